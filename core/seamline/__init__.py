@@ -1,0 +1,25 @@
+"""An agent harness in which everything is a plugin. The vocabulary of each seam is in `seamline.<key>`."""
+
+from seamline.errors import CompositionError, SeamlineError
+from seamline.extras import require_extra
+from seamline.face import Invocation
+from seamline.harness import Harness
+from seamline.home import seamline_home
+from seamline.kernel.context import Context
+from seamline.kernel.plugins import PluginConfig, hookimpl
+from seamline.kernel.registry import Seam
+from seamline.version import __version__
+
+__all__ = [
+    "CompositionError",
+    "Context",
+    "Harness",
+    "Invocation",
+    "PluginConfig",
+    "Seam",
+    "SeamlineError",
+    "__version__",
+    "hookimpl",
+    "require_extra",
+    "seamline_home",
+]

@@ -1,0 +1,77 @@
+"""The `agent` seam: taking one turn of a session, from the user's message to the final answer."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+from seamline.errors import SeamlineError
+from seamline.kernel.registry import Seam
+from seamline.llm import Image, Request, Text, Usage
+from seamline.sessions import Session
+
+__all__ = ["Agent", "Result", "Runner", "Step", "Turn", "TurnFailed"]
+
+Section = str | Callable[[Session], Awaitable[str | None]]
+
+
+@dataclass(frozen=True)
+class Turn:
+    session: Session
+    content: Sequence[Text | Image]
+    model: str | None = None  # Instead of the session's or the profile's.
+
+
+@dataclass(frozen=True)
+class Step:
+    """One request and the tool calls of its reply. `agent/step` middleware wraps it, and returns the `Reply`."""
+
+    session: Session
+    number: int  # Counts from 1 in each turn.
+    template: Request  # All but the messages.
+
+    @property
+    def request(self) -> Request:
+        """With the history as it stands now, so it shows a `history/replace` that was just appended."""
+        return replace(self.template, messages=tuple(self.session.history.messages))
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    usage: Usage  # Of this turn.
+    session_id: str
+    outcome: Literal["completed", "failed"] = "completed"
+    error: SeamlineError | None = None
+
+
+class TurnFailed(SeamlineError):
+    """Raised by `Harness`, with the code of the cause. The session, named in `result`, can be resumed."""
+
+    def __init__(self, error: SeamlineError, result: Result) -> None:
+        super().__init__(error.code, error.message)
+        self.result = result
+
+
+class Runner(Protocol):
+    async def run(self, turn: Turn) -> Result:
+        """Log the turn from `turn/start` to `turn/end`. A failure is a result; a cancellation is logged and raised."""
+
+
+class Agent(Seam[Runner]):
+    requires = ("run",)
+    events = ("step",)
+
+    async def run(self, session: Session, task: str | Sequence[Text | Image], model: str | None = None) -> Result:
+        if not (task.strip() if isinstance(task, str) else task):
+            raise SeamlineError("USAGE", "the task is empty. Say what the agent should do.")
+        return await self.adapter().run(Turn(session, [Text(task)] if isinstance(task, str) else task, model))
+
+    def add_prompt(self, section: Section) -> None:
+        """Add text to the system prompt, in row order; or `async def section(session)`, called once a turn."""
+        self._registry.add_middleware("prompt", section, self._row)
+
+    async def prompt(self, session: Session) -> list[str]:
+        """The sections that rows have added. For providers."""
+        sections = [entry.value for entry in self._registry.middleware.get("prompt", [])]
+        texts = [section if isinstance(section, str) else await section(session) for section in sections]
+        return [text for text in texts if text]

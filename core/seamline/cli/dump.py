@@ -1,0 +1,136 @@
+"""`--dump-config`: the composed tree, as a profile that composes to the same tree, or as JSON."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TextIO
+
+import yaml
+
+from seamline.cli import seams
+from seamline.cli.effective import DEFAULT, Setting, effective_config
+from seamline.cli.folding import VENDORS, folded_routes
+from seamline.cli.paint import Paint
+from seamline.kernel import variables
+from seamline.kernel.rows import Row
+from seamline.kernel.tree import Tree
+from seamline.text import inert
+
+COMMENT_COLUMN = 44
+_PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)\Z)[A-Za-z_/][\w./@+:-]*(?<!:)\Z")
+
+
+def dump(tree: Tree, out: TextIO, *, as_json: bool, unfold: bool) -> None:
+    if as_json:
+        data = {
+            "plugins": [_row_as_json(row, tree) for row in tree.profile.root.children],
+            "seams": seams.map_as_json(tree),
+            "warnings": seams.warnings(tree),
+            "errors": tree.profile.problems.lines(),
+        }
+        print(json.dumps(data, indent=2), file=out, flush=True)
+    else:
+        print(*_Yaml(tree, Paint(out), unfold).document(), sep="\n", file=out, flush=True)
+
+
+def _row_as_json(row: Row, tree: Tree) -> dict[str, Any]:
+    config, shape = effective_config(row, tree), _shape_of(row)
+    origin = {"row": str(row.origin), "config": dict(_origins(config, ""))}
+    return {
+        "id": row.id,
+        "name": row.name,
+        "disabled": row.disabled,
+        **shape,
+        "config": config.value,
+        "origin": origin | {key: str(row.origins[key]) for key in shape},
+        "plugins": [_row_as_json(child, tree) for child in row.children],
+    }
+
+
+def _origins(setting: Setting, path: str) -> Iterator[tuple[str, str]]:
+    for key, child in setting.children.items():
+        yield from _origins(child, f"{path}{key}.") if child.children else [(path + key, child.origin)]
+
+
+def _shape_of(row: Row) -> dict[str, Any]:
+    return {key: getattr(row, key) for key in ("disabled", "isolate", "prefix") if getattr(row, key)}
+
+
+class _Line(NamedTuple):
+    indent: str
+    key: str
+    value: str = ""
+    comment: str = ""
+
+
+class _Yaml:
+    def __init__(self, tree: Tree, paint: Paint, unfold: bool) -> None:
+        self.tree = tree
+        self.paint = paint
+        self.folded = {} if unfold else folded_routes(tree.profile)
+
+    def document(self) -> Iterator[str]:
+        rows = self.tree.profile.root.children
+        if self.folded:
+            yield self.render(_Line("", "extends", VENDORS, "the shipped routes; --all unfolds them"))
+        yield self.render(_Line("", "plugins", "" if rows else "[]"))
+        yield from (self.render(line) for row in rows for line in self.row(row, "  "))
+        yield self.paint("# seam ← providers [routes] → consumers", "quiet")
+        for line in (*seams.map_lines(self.tree, self.folded, self.paint), *seams.warning_lines(self.tree, self.paint)):
+            yield f"{self.paint('#', 'quiet')} {line}"
+
+    def row(self, row: Row, indent: str) -> Iterator[_Line]:
+        config, shape, inner = effective_config(row, self.tree), _shape_of(row), indent + "  "
+        names = {key: variables.escape(text) for key, text in (("id", row.id), ("name", row.name)) if text}
+        if row.name and not (config.children or shape or row.children):
+            yield _Line(f"{indent}- ", "", _flow(names), str(row.origin))
+            return
+        yield _Line(f"{indent}- ", "id", _flow(names["id"]), str(row.origin))
+        if row.name:
+            yield _Line(inner, "name", _flow(names["name"]))
+        yield from (_Line(inner, key, _flow(value), str(row.origins[key])) for key, value in shape.items())
+        if folded := self.folded.get(row):
+            routes = config.children["routes"]
+            routes.children = {name: route for name, route in routes.children.items() if name not in folded}
+            routes.value, routes.origin = {}, f"shipped: {len(folded)} more, folded"
+        if config.children:
+            yield from self.setting("config", config, inner)
+        if row.children or not row.name:
+            yield _Line(inner, "plugins", "" if row.children else "[]")
+            yield from (line for child in row.children for line in self.row(child, inner + "  "))
+
+    def setting(self, key: str, setting: Setting, indent: str) -> Iterator[_Line]:
+        if not setting.children:
+            yield _Line(indent, key, _flow(setting.value), setting.origin)
+            return
+        written = {name: child for name, child in setting.children.items() if not child.implicit}
+        implicit = {name: child for name, child in setting.children.items() if child.implicit}
+        notes = [name if child.value is None else f"{name} (a secret default)" for name, child in implicit.items()]
+        yield _Line(indent, key, "" if written else "{}", f"unset: {', '.join(notes)}" if notes else "")
+        for name, child in written.items():
+            yield from self.setting(name, child, indent + "  ")
+
+    def render(self, line: _Line) -> str:
+        key = f"{_flow(line.key) if line.key else ''}{':' * bool(line.key)}{' ' * bool(line.key and line.value)}"
+        is_name = line.indent.endswith("- ")
+        text = line.indent + self.paint(key, "key") + self.paint(line.value, "name" if is_name else "value")
+        if not line.comment:
+            return text
+        padding = " " * max(2, COMMENT_COLUMN - len(line.indent + key + line.value))
+        is_ours = line.comment.startswith((DEFAULT, "unset: ", "shipped/", "shipped: ", "the shipped "))
+        return text + padding + self.paint(f"# {line.comment}", "quiet" if is_ours else "changed")
+
+
+def _flow(value: Any) -> str:
+    """`value` as YAML on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if _PLAIN.match(value):
+        return value
+    quoted = yaml.dump(value, default_style='"', allow_unicode=True, width=math.inf)
+    return inert(quoted.rstrip("\n"))  # Its escapes are YAML's too.

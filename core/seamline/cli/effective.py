@@ -1,0 +1,92 @@
+"""A row's effective config as it may be shown: defaults filled in, origins attached and secrets masked."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from seamline.errors import SeamlineError
+from seamline.kernel import secrets, variables
+from seamline.kernel.nodes import Node
+from seamline.kernel.plugins import Plugin
+from seamline.kernel.rows import Row
+from seamline.kernel.shapes import Shape
+from seamline.kernel.tree import Tree
+
+DEFAULT = "default"
+_MASKED_KEYS = ("headers", "env")
+_PYDANTIC_MASK = "**********"
+
+
+@dataclass
+class Setting:
+    value: Any  # Plain data. A list is one value, since a later layer replaces it whole.
+    origin: str
+    children: dict[str, Setting]
+
+    @property
+    def implicit(self) -> bool:
+        """A default that a profile cannot spell out: it is null, or masked."""
+        return self.origin == DEFAULT and (self.value is None or secrets.MASK in str(self.value))
+
+
+def effective_config(row: Row, tree: Tree) -> Setting:
+    node = row.config or Node({}, row.origin)
+    plugin = _plugin_of(row, tree)
+    if plugin is None:
+        return _setting(node, Shape(), masked=False)
+    config = _setting(node, Shape(plugin.config), masked=False)
+    assert isinstance(node.value, dict)
+    for key in set(tree.route_settings(plugin)).intersection(node.value):
+        config.children[key] = _setting(node.value[key], Shape(str), masked=False)
+        config.value[key] = config.children[key].value
+    return config
+
+
+def _plugin_of(row: Row, tree: Tree) -> Plugin | None:
+    """Someone else's plugin is not imported for a disabled row. Any of its values may then be a secret."""
+    if row.name and row.config and tree.loader.is_shipped(row.name):
+        with suppress(SeamlineError):
+            tree.loader.load(row.name)
+    return tree.loader.loaded.get(row.name or "") if row.enabled or row.config else None
+
+
+def _setting(node: Node, shape: Shape, masked: bool) -> Setting:
+    masked = masked or shape.secret or not shape.options
+    if isinstance(node.value, dict):
+        children = {
+            key: _setting(child, shape.at(key), masked or key in _MASKED_KEYS) for key, child in node.value.items()
+        }
+        for key, field in shape.fields.items():
+            if key not in children and not field.is_required():
+                children[key] = Setting(_default(field), DEFAULT, {})
+        return Setting({key: child.value for key, child in children.items()}, str(node.origin), children)
+    value: Any = None
+    if isinstance(node.value, list):
+        value = [_setting(item, shape.at(index), masked).value for index, item in enumerate(node.value)]
+    elif node.value is not None and masked:
+        value = secrets.mask(node.value)
+    elif node.value is not None:
+        text = secrets.mask_url_password(node.value)
+        value = shape.read(text) if node.style == "plain" else text
+    return Setting(value, str(node.origin), {})
+
+
+def _default(field: FieldInfo) -> Any:
+    if field.default_factory_takes_validated_data:
+        return None
+    return _as_written(to_jsonable_python(field.get_default(call_default_factory=True), by_alias=True, fallback=str))
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_written(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_written, value))
+    if isinstance(value, str):
+        return secrets.MASK if value == _PYDANTIC_MASK else variables.escape(value)
+    return value

@@ -1,0 +1,32 @@
+"""Which shipped routes a dump may leave out. It then extends the profile that holds them, and so loses nothing."""
+
+from seamline.kernel.nodes import Node, merge
+from seamline.kernel.rows import Profile, Row
+from seamline.kernel.sources import SHIPPED, find
+
+VENDORS = "vendors"
+
+
+def folded_routes(profile: Profile) -> dict[Row, list[str]]:
+    """The routes of each row that are exactly as shipped. Empty if extending `vendors` would give another tree."""
+    layers, shipped = profile.sources.layers, SHIPPED / f"{VENDORS}.yaml"
+    if not layers or layers[0].file != shipped or find(VENDORS) != shipped:
+        return {}
+    folded = {}
+    for node in layers[0].rows:
+        entries = _entries(node)
+        row = profile.rows[str(entries["name"].value)]
+        original = merge(None, entries["config"])
+        if row.name != row.id or _lost_a_key(original, row.config):
+            return {}
+        routes = _entries(_entries(row.config)["routes"])
+        folded[row] = [name for name, route in _entries(_entries(original)["routes"]).items() if routes[name] == route]
+    return folded
+
+
+def _entries(node: Node | None) -> dict[str, Node]:
+    return node.value if node and isinstance(node.value, dict) else {}
+
+
+def _lost_a_key(original: Node, now: Node | None) -> bool:
+    return now is None or any(_lost_a_key(old, _entries(now).get(key)) for key, old in _entries(original).items())

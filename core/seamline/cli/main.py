@@ -1,0 +1,103 @@
+import argparse
+import gc
+import logging
+import os
+import sys
+from importlib import metadata
+
+from seamline.cli import process
+from seamline.cli.options import Parser, composed
+from seamline.errors import CompositionError, SeamlineError, explain
+from seamline.face import Invocation
+from seamline.kernel.tree import Tree
+from seamline.text import inert
+from seamline.version import __version__
+
+
+def main() -> int:
+    gc.freeze()  # What has been imported is here to stay, so the collector need not walk it again.
+    argv = sys.argv[1:]
+    process.log_to_stderr(debug="--debug" in argv)
+    try:
+        commands = metadata.entry_points(group="seamline.commands")
+        if argv and argv[0] in commands.names:
+            return int(commands[argv[0]].load()(argv[1:]) or 0)
+        return _run(_parser(sorted(commands.names)), argv)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        os._exit(141)
+    except Exception as error:
+        logging.getLogger("seamline").debug("", exc_info=True)
+        expected = isinstance(error, SeamlineError)
+        print(
+            inert(explain(error) if expected else f"INTERNAL: {explain(error)}. --debug shows more."), file=sys.stderr
+        )
+        return 2 if getattr(error, "code", None) in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
+    finally:
+        gc.freeze()
+
+
+def _parser(commands: list[str]) -> Parser:
+    epilog = f"commands: {', '.join(commands)}. Each has its own --help."
+    parser = Parser("seamline", "Compose an agent from a profile, and give it a task.", epilog)
+    parser.add_argument("task", metavar="TASK", nargs="*", help='in quotes; piped input is added, and "-" waits for it')
+    parser.add_argument("--version", action="version", version=f"seamline {__version__}")
+    parser.add_argument("--json", action="store_true", help="print events, or the dump, as JSON")
+    parser.add_argument("--dump-config", action="store_true", help="print the composed profile and its seam map")
+    parser.add_argument("--all", action="store_true", help="with --dump-config: unfold the shipped routes")
+    parser.add_profile_flags()
+    parser.add_model_flags()
+    session = parser.add_argument_group("session").add_mutually_exclusive_group()
+    session.add_argument("--resume", metavar="ID", help="go on with this session")
+    session.add_argument(
+        "--continue", dest="latest", action="store_true", help="go on with the last one in this folder"
+    )
+    session.add_argument("--fork", metavar="ID", help="go on with a copy of this session")
+    return parser
+
+
+def _run(parser: Parser, argv: list[str]) -> int:
+    args = parser.parse_intermixed_args(argv)
+    invocation = _invocation(parser, args)
+    tree = composed(args)
+    if args.dump_config:
+        from seamline.cli.dump import dump
+
+        dump(tree, invocation.stdout, as_json=args.json, unfold=args.all)
+        tree.raise_problems()
+        return 0
+    tree.raise_problems()
+    return process.run(lambda: _run_face(tree, invocation))
+
+
+def _invocation(parser: Parser, args: argparse.Namespace) -> Invocation:
+    tasks = [task for task in args.task if task != "-"]
+    if len(tasks) > 1:
+        parser.error(
+            f"put the task in quotes, as one argument. If you meant a command, there are these {parser.epilog}"
+        )
+    if args.base_url and not (args.model or args.resume or args.latest or args.fork or args.dump_config):
+        parser.error("--base-url needs --model, with the id that the server knows the model by")
+    if args.all and not args.dump_config:
+        parser.error("--all goes with --dump-config. To allow every tool call, use --approve all")
+    return Invocation(
+        stdout=process.take_stdout(),
+        task=tasks[0] if tasks else None,
+        wait_for_stdin="-" in args.task,
+        json=args.json,
+        resume=args.resume,
+        resume_latest=args.latest,
+        fork=args.fork,
+    )
+
+
+async def _run_face(tree: Tree, invocation: Invocation) -> int:
+    if not tree.face:
+        advice = 'Write "extends: headless" in it, or give it with --patch and not --profile.'
+        raise CompositionError([f"{tree.profile.name}: this profile has no face for the command line to run. {advice}"])
+    for line in tree.profile.deprecations.lines():
+        logging.getLogger("seamline").warning("%s", line)
+    async with tree.started():
+        gc.freeze()
+        return await tree.face[1](invocation)

@@ -1,0 +1,50 @@
+"""The flags that shape a composition, shared by every command that composes one."""
+
+import argparse
+from dataclasses import fields
+from typing import NoReturn
+
+from seamline.errors import SeamlineError, suggest
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
+from seamline.kernel.tree import Tree
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str | None = None, epilog: str | None = None, **more: object) -> None:
+        # An abbreviation that works today would break as soon as a second flag began the same way.
+        super().__init__(prog=prog, description=description, epilog=epilog, allow_abbrev=False)
+        self.add_argument("--debug", action="store_true", help="show tracebacks")
+
+    def error(self, message: str) -> NoReturn:
+        unknown = message.removeprefix("unrecognized arguments: ")
+        if unknown != message:  # Only the flag is repeated, since what follows it may be a key.
+            flag = next((word.partition("=")[0] for word in unknown.split() if word.startswith("-")), None)
+            advice = suggest(flag, self._option_string_actions) if flag else ""
+            message = f"there is no flag {flag}. {advice}" if flag else "there are too many arguments."
+        raise SeamlineError(
+            "USAGE", f"{message.rstrip('.')}{'' if message.endswith('?') else '.'} See {self.prog} --help."
+        )
+
+    def add_profile_flags(self) -> None:
+        add = self.add_argument_group("profile").add_argument
+        add("--profile", metavar="NAME|FILE", default="headless", help="what to compose (default: headless)")
+        add("--patch", metavar="NAME|FILE", action="append", default=[], help="a layer on top; may be repeated")
+        add("--set", metavar="ID.KEY=VALUE", action="append", default=[], help="one setting of a row; may be repeated")
+
+    def add_model_flags(self) -> None:
+        add = self.add_argument_group("model and limits").add_argument
+        add("--model", metavar="[ROUTE/]MODEL", help="such as deepseek/deepseek-chat")
+        add("--base-url", metavar="URL", help='a server of your own, as the route "adhoc"; --model is then its id')
+        add("--api", metavar="PROTOCOL", help="the protocol of --base-url (default: openai-chat)")
+        add("--api-key", metavar="KEY", help="the key for this model's route")
+        add("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max")
+        add("--approve", metavar="ask|all|none", help="what needs approval is asked about, allowed or refused")
+        add("--max-steps", metavar="N", type=int, help="model requests in a turn")
+        add("--retries", metavar="N", type=int, help="extra tries of one request")
+
+
+def composed(args: argparse.Namespace) -> Tree:
+    given = {field.name: getattr(args, field.name) for field in fields(Flags) if hasattr(args, field.name)}
+    return compose(Flags(**given), SEAMS)

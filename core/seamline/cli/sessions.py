@@ -1,0 +1,98 @@
+"""`seamline sessions list | show | repair`."""
+
+import argparse
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TextIO
+
+from seamline.cli import process
+from seamline.cli.options import Parser, composed
+from seamline.kernel.tree import Tree
+from seamline.llm import Message
+from seamline.sessions import Event, Sessions
+from seamline.text import inert, one_line, to_json
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("seamline sessions", "Look into stored sessions. Nothing here changes or deletes one.")
+    actions = parser.add_subparsers(required=True, metavar="list|show|repair", parser_class=Parser)
+    listing = actions.add_parser("list", help="the sessions, newest first")
+    listing.add_argument("text", metavar="TEXT", nargs="?", default="", help="only those with this in folder or task")
+    listing.add_argument("--json", action="store_true", help="one JSON object a line")
+    show = actions.add_parser("show", help="one session's conversation")
+    show.add_argument("id", metavar="ID")
+    show.add_argument("--json", action="store_true", help="its events, one a line")
+    show.add_argument("--requests", action="store_true", help="each request, rebuilt from the log, as a line of JSON")
+    repair = actions.add_parser("repair", help="copy what can be read of a damaged session into a new one")
+    repair.add_argument("id", metavar="ID")
+    for each, action in ((listing, _list), (show, _show), (repair, _repair)):
+        each.add_profile_flags()
+        each.set_defaults(action=action)
+    args = parser.parse_args(argv)
+    out = process.take_stdout()
+    tree = composed(args)
+    return process.run(lambda: _run(tree, args, out))
+
+
+async def _run(tree: Tree, args: argparse.Namespace, out: TextIO) -> int:
+    async with tree.started(only="sessions"):
+        with out:
+            await args.action(tree.service("sessions"), args, out)
+    return 0
+
+
+async def _list(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:
+    async for summary in sessions.summaries():
+        if args.text.lower() not in f"{summary.cwd}\n{summary.first_message}".lower():
+            continue
+        if args.json:
+            print(json.dumps(summary._asdict()), file=out)
+        else:
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated / 1000))
+            print(summary.id, when, one_line(summary.cwd), one_line(summary.first_message, 60), sep="  ", file=out)
+
+
+async def _show(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:
+    if args.requests:
+        async for request in sessions.requests(args.id):
+            data = {"route": request.route, "model": request.model, "system": request.system, **request.options}
+            data["tools"] = list(map(asdict, request.tools))
+            data["messages"] = [message.as_json() for message in request.messages]
+            print(to_json(data).decode(), file=out)
+        return
+    async for event in sessions.read(args.id):
+        if args.json:
+            out.write(event.as_line().decode())
+        else:
+            out.writelines(inert(line) + "\n" for line in _transcript(event))
+
+
+def _transcript(event: Event) -> Iterator[str]:
+    data = event.data
+    match event.type:
+        case "session/start" | "session/move":
+            yield f"[in {data['cwd']}]"
+        case "user/message":
+            yield "\n> " + Message.from_json(data | {"role": "user"}).text.replace("\n", "\n> ") + "\n"
+        case "assistant/message":
+            message = Message.from_json(data | {"role": "assistant"})
+            yield from [message.text] * bool(message.text)
+            yield from (f"→ {each.name} {one_line(each.arguments)}" for each in message.tool_calls)
+        case "tool/result":
+            text = "".join(block.get("text", "[image]") for block in data["content"])
+            yield f"  {'✗' if data['is_error'] else '←'} {one_line(text)}"
+        case "history/replace":
+            yield f"[events {data['start']} to {data['end']} were replaced]"
+        case "turn/end" if error := data.get("error"):
+            yield f"[{data['outcome']}] {error['code']}: {error['message']}"
+
+
+async def _repair(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:
+    if not (repaired := await sessions.repair(args.id)):
+        print(f"{args.id} is not damaged.", file=out)
+        return
+    copy, lost = repaired
+    out.writelines(inert(f"Left out {damage.where}: {damage.what}.\n") for damage in lost)
+    print(f"The rest is in a new session. Go on with: seamline --resume {copy}", file=out)

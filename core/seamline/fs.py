@@ -1,0 +1,130 @@
+"""The `fs` seam: the files of the world where work happens. Paths are POSIX paths in that world."""
+
+import posixpath
+import re
+from collections.abc import AsyncGenerator, Callable
+from typing import Literal, NamedTuple, Protocol
+
+from seamline.kernel.registry import Seam
+from seamline.sessions import Permit, Session
+
+__all__ = ["FileInfo", "FileSystem", "Fs", "Match", "Place", "glob_matcher"]
+
+_SECRET = re.compile(
+    r"""/( \.env(rc|[.-](?!(.*\.)?(example|sample|template|dist)$)[^/]*)? | [^/]+\.(env|pem|key|p12|pfx)
+         | id_(rsa|dsa|ecdsa|ed25519) | \.(netrc|npmrc|pypirc|pgpass|git-credentials) )$
+      | /\.(ssh|aws|gnupg|kube|seamline)(/|$)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_GIT = re.compile(r"/\.git(/|$)", re.IGNORECASE)
+
+
+class Place(NamedTuple):
+    path: str  # Absolute, with every symlink followed. It need not exist.
+    requested: str  # Absolute, but as it was asked for.
+    workspace: str
+    zone: Literal["workspace", "scratch", "outside", "seamline"]  # The last is Seamline's own home.
+
+    @property
+    def shown(self) -> str:
+        """The path as the model should see it."""
+        return posixpath.relpath(self.path, self.workspace) if self.zone == "workspace" else self.path
+
+    @property
+    def private(self) -> bool:
+        """Whether it is a file such as `.env`, by its real name or by the name it was asked for."""
+        return self.zone == "seamline" or self._is_named(_SECRET)
+
+    def permit(self, action: Literal["read", "write"]) -> Permit:
+        """What to ask the session for. The permit has a concern unless this is an ordinary file of the workspace."""
+        concern = None
+        if self.private:
+            concern = "it may hold secrets"
+        elif self.zone == "outside":
+            concern = "it is outside the workspace"
+        elif action == "write" and self._is_named(_GIT):
+            concern = "git may run what is written there"
+        return Permit(action, self.path, concern, workspace=self.workspace, requested=self.requested)
+
+    def _is_named(self, pattern: re.Pattern[str]) -> bool:
+        """The names of the workspace and the folders above it do not count."""
+        paths = (path for path in (self.path, self.requested) if path != self.workspace)
+        return any(pattern.search("/" + path.removeprefix(self.workspace + "/")) for path in paths)
+
+
+class FileInfo(NamedTuple):
+    kind: Literal["file", "folder", "other"]
+    size: int
+    version: str  # Changes whenever the content does.
+
+
+class Match(NamedTuple):
+    path: str
+    line: int
+    text: str
+
+
+class FileSystem(Protocol):
+    """Failures are `OSError`. Only `resolve` takes a path from the model; the rest take the real path it gives."""
+
+    async def resolve(self, session: Session, path: str) -> Place:
+        """A relative path starts at the session's workspace."""
+
+    async def stat(self, session: Session, path: str) -> FileInfo | None:
+        """None if nothing is there."""
+
+    async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
+        """Fewer bytes than `size` means the end. Refuses all but regular files, and so never blocks."""
+
+    async def write(self, session: Session, path: str, content: bytes) -> None:
+        """Creates folders as needed. The mode and hard links survive, and a failure leaves the old content."""
+
+    async def scratch(self, session: Session) -> str:
+        """A private folder outside the workspace, which is removed with the session."""
+
+    def walk(self, session: Session, root: str, depth: int | None) -> AsyncGenerator[str, None]:
+        """Sorted paths under `root`, relative to it; a folder ends in "/". Skips what git ignores; follows no link."""
+
+    def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
+        """Lines that match a Perl-style regular expression, in the text files of `walk` that match a glob.
+
+        `root` may be one file. A pattern that is invalid or too slow is a `ValueError`.
+        """
+
+
+class Fs(Seam[FileSystem]):
+    requires = ("resolve", "stat", "read", "write", "scratch", "walk", "search")
+
+    async def authorize(self, session: Session, action: Literal["read", "write"], path: str) -> Place:
+        """Resolve a path from the model, and get the permit for it or raise `Denied`."""
+        place = await self.resolve(session, path)
+        await session.permit(place.permit(action))
+        return place
+
+    async def resolve(self, session: Session, path: str) -> Place:
+        return await self.adapter().resolve(session, path)
+
+    async def stat(self, session: Session, path: str) -> FileInfo | None:
+        return await self.adapter().stat(session, path)
+
+    async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
+        return await self.adapter().read(session, path, start, size)
+
+    async def write(self, session: Session, path: str, content: bytes) -> None:
+        await self.adapter().write(session, path, content)
+
+    async def scratch(self, session: Session) -> str:
+        return await self.adapter().scratch(session)
+
+    def walk(self, session: Session, root: str, depth: int | None = None) -> AsyncGenerator[str, None]:
+        return self.adapter().walk(session, root, depth)
+
+    def search(self, session: Session, root: str, pattern: str, include: str = "**") -> AsyncGenerator[Match, None]:
+        return self.adapter().search(session, root, pattern, include)
+
+
+def glob_matcher(*patterns: str) -> Callable[[str], bool]:
+    """A test of paths against globs, with `**` and `{a,b}`, in which `*` also matches a leading dot."""
+    from wcmatch import glob
+
+    return glob.compile(patterns, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX).match

@@ -1,0 +1,16 @@
+"""Turns profiles into a running tree of plugins. Private: the public names are exported by `seamline`.
+
+In reading order:
+
+    nodes      YAML, with the file and line of every value
+    variables  ${NAME} in values
+    sources    finding a profile, and reading the files that it extends
+    flags      command-line flags as one more layer
+    rows       merging the layers into one tree of rows
+    plugins    importing the plugin that a row names
+    settings   a row's config, checked against the plugin's own model (with `shapes`)
+    registry   the routes and middleware of a seam
+    context    what a plugin's `apply` is given
+    compose    calling every `apply`; `wiring` then checks the result
+    tree       the result, which can be inspected or started
+"""

@@ -1,0 +1,116 @@
+"""The compose phase: import the plugins, create the services, and call each `apply`. It has no side effects."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from seamline.errors import SeamlineError, explain, suggest
+from seamline.kernel import settings, wiring
+from seamline.kernel.context import Context
+from seamline.kernel.flags import Flags
+from seamline.kernel.nodes import Node, Origin
+from seamline.kernel.registry import Seam
+from seamline.kernel.rows import Profile, Row
+from seamline.kernel.sources import text_of
+from seamline.kernel.tree import Tree
+
+
+def compose(flags: Flags, seams: Mapping[str, type[Seam[Any]]], objects: Sequence[object] = ()) -> Tree:
+    """Never raises for a bad profile: the mistakes are in `tree.profile.problems`, beside all that did compose."""
+    tree = Tree(Profile(flags), seams)
+    given = {_add_row_for(module, tree.profile): module for module in objects}
+
+    for row in tree.profile.root.descendants():
+        if row.name and row.enabled:
+            with _blaming(row, tree):
+                tree.plugins[row] = tree.loader.load(row.name, given.get(row))
+        elif row.config and row.config.value and not row.name:
+            advice = "Add a name, or put the settings on a row inside the branch."
+            tree.profile.problems.add(row.config.origin, f'"{row.id}" has a config but names no plugin. {advice}')
+
+    for phase in (_define, _apply):
+        for row in tree.plugins:
+            if row not in tree.failed:
+                with _blaming(row, tree):
+                    phase(row, tree)
+
+    for registry in tree.registries.values():
+        registry.composed = True
+    if tree.profile.sources.complete:
+        wiring.check(tree)
+    if not tree.profile.problems:
+        for row, check in tree.checks:
+            with _blaming(row, tree):
+                if warning := check():
+                    tree.profile.warnings.add(Origin(row.id), warning)
+    return tree
+
+
+def _add_row_for(module: object, profile: Profile) -> Row:
+    id = name = getattr(module, "__name__", type(module).__name__)
+    while id in profile.rows:
+        id += "+"
+    row = profile.add_row(id, Origin(f"plugins=[{name}]"), profile.root)
+    row.name = f"<{id}>"
+    return row
+
+
+def _define(row: Row, tree: Tree) -> None:
+    for key, service in tree.plugins[row].provides.items():
+        if not key.isidentifier() or hasattr(Context, key):
+            raise SeamlineError("BAD_PLUGIN", f'ctx.{key} cannot be a service. Choose another key in "provides".')
+        is_seam = Seam in getattr(service, "__mro__", ())
+        taken_by_service = any(each.key == key and each.seam is None for each in tree.registries.values())
+        if tree.seams.get(key, service) is not service or (is_seam and taken_by_service):
+            raise SeamlineError("DUPLICATE_ADAPTER", f'the key "{key}" is already defined. Choose another key.')
+        if is_seam:
+            tree.seams[key] = service
+        else:
+            tree.registry(key, row).register([key], service(), row)
+
+
+def _apply(row: Row, tree: Tree) -> None:
+    plugin, node = tree.plugins[row], row.config or Node({}, row.origin)
+    assert isinstance(node.value, dict)
+    choices = {key: node.value[key] for key in tree.route_settings(plugin) if key in node.value}
+    for key, choice in choices.items():
+        tree.choices[row, key] = text_of(choice, f"{row.id}.{key}", tree.profile.problems)
+    config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, skip=choices)
+
+    ctx = Context(tree, row)
+    services = {key: _service(key, row, tree) for key in plugin.keys}
+    if config is None or None in services.values():
+        tree.failed.add(row)
+        return
+    vars(ctx).update(services)
+    plugin.apply(ctx=ctx, config=config)
+
+
+def _service(key: str, row: Row, tree: Tree) -> Any:
+    """What `ctx.<key>` is for this row, or None after reporting why there is nothing."""
+    known = {*tree.seams, *(key for plugin in tree.plugins.values() for key in plugin.provides)}
+    if key not in known:
+        advice = f"{suggest(key, known)} Otherwise add the plugin that provides it."
+        tree.profile.problems.add(row.origin, f'"{row.id}" injects "{key}", which no row defines. {advice}')
+        return None
+    registry = tree.registry(key, row)
+    if key in tree.plugins[row].inject:
+        registry.roles.setdefault(row, "consumer")
+    if registry.seam:
+        return registry.seam(registry, row, tree.choices.get((row, key)))
+    if key not in registry.routes:
+        tree.profile.problems.add(row.origin, wiring.missing_provider(row, registry, tree))
+        return None
+    return registry.routes[key].value
+
+
+@contextmanager
+def _blaming(row: Row, tree: Tree) -> Iterator[None]:
+    """A plugin that fails is a problem of its row, and the search for other problems goes on."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        logging.getLogger("seamline").debug("%s failed", row.id, exc_info=True)
+        tree.profile.problems.add(row.origin, f"{row.id}: {explain(error).removeprefix('BAD_PLUGIN: ')}")
+        tree.failed.add(row)

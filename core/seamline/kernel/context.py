@@ -1,0 +1,89 @@
+"""What a plugin's `apply` is given."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from seamline.errors import SeamlineError, suggest
+from seamline.kernel.rows import Row
+
+if TYPE_CHECKING:
+    from seamline.agent import Agent
+    from seamline.face import Invocation
+    from seamline.fs import Fs
+    from seamline.kernel.tree import Tree
+    from seamline.llm import Llm
+    from seamline.sessions import Sessions
+    from seamline.shell import Shell
+    from seamline.subprocess import Subprocess
+    from seamline.tools import Tools
+    from seamline.user import User
+
+Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
+_Lifespan = TypeVar("_Lifespan", bound=Lifespan)
+
+
+class NotInjected(SeamlineError, AttributeError):
+    pass
+
+
+class Context:
+    """A row's view of the tree. `ctx.<key>` exists only for the keys that the plugin injects or provides."""
+
+    agent: Agent
+    fs: Fs
+    llm: Llm
+    sessions: Sessions
+    shell: Shell
+    subprocess: Subprocess
+    tools: Tools
+    user: User
+
+    def __init__(self, tree: Tree, row: Row) -> None:
+        self._tree = tree
+        self._row = row
+
+    def __getattr__(self, key: str) -> Any:
+        raise NotInjected("BAD_PLUGIN", f'ctx.{key} is not injected. Add it to the plugin: inject = ["{key}"].')
+
+    @property
+    def id(self) -> str:
+        """The id of this row."""
+        return self._row.id
+
+    def on(self, event: str, middleware: Callable[..., Any]) -> None:
+        """Wrap an event, such as `tools/call`, in `async def middleware(value, next)`. Earlier rows are outer."""
+        known = [f"{key}/{name}" for key, seam in self._tree.seams.items() for name in seam.events]
+        if event not in known:
+            raise SeamlineError("BAD_PLUGIN", f'there is no event "{event}". {suggest(event, known)}')
+        key, _, name = event.partition("/")
+        self._tree.registry(key, self._row).add_middleware(name, middleware, self._row)
+
+    def lifespan(self, manager: _Lifespan) -> _Lifespan:
+        """Enter an async context manager, or a function that gives one, at start, and leave it on any exit."""
+        if not (isinstance(manager, AbstractAsyncContextManager) or callable(manager)):
+            raise SeamlineError("BAD_PLUGIN", "lifespan takes an async context manager. Use @asynccontextmanager.")
+        self._tree.lifespans.setdefault(self._row, []).append(manager)
+        return manager
+
+    def face(self, run: Callable[[Invocation], Awaitable[int]]) -> None:
+        """Be what the command line runs. `run` returns the exit status."""
+        if self._tree.face:
+            first = self._tree.face[0]
+            message = f'a profile has one face, and "{first.id}" ({first.origin}) is one already. Disable either.'
+            raise SeamlineError("DUPLICATE_ADAPTER", message)
+        self._tree.face = (self._row, run)
+
+    def warn_if(self, check: Callable[[], str | None]) -> None:
+        """Call `check` once all rows are composed. What it returns is a warning in the dump."""
+        self._tree.checks.append((self._row, check))
+
+    def hide_variables(self, names: Iterable[str]) -> None:
+        """Keep these variables from commands. Those substituted into a `SecretStr` field are hidden already."""
+        self._tree.secrets.variables.update(names)
+
+    def environment(self) -> dict[str, str]:
+        """The environment for a command: this process's, less every credential that a row knows of."""
+        return self._tree.secrets.environment()

@@ -1,0 +1,86 @@
+"""Command-line flags, and the `Harness` keywords that mirror them. Each is shorthand for a `--set`."""
+
+import csv
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from seamline.kernel import variables
+from seamline.kernel.nodes import MAX_DEPTH, Node, Origin, Problems, parse
+
+StrPath = str | os.PathLike[str]
+
+
+class Change(NamedTuple):
+    row: str
+    keys: list[str]
+    node: Node
+
+
+@dataclass(kw_only=True)
+class Flags:
+    profile: StrPath = "headless"
+    patch: StrPath | Sequence[StrPath] = ()
+    set: str | Sequence[str] | Mapping[str, Any] = ()
+    model: str | None = None
+    base_url: str | None = None
+    api: str | None = None
+    api_key: str | None = None
+    thinking: str | None = None
+    approve: str | None = None
+    max_steps: int | None = None
+    retries: int | None = None
+
+    def patches(self) -> list[str]:
+        return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]
+
+    def changes(self, problems: Problems) -> Iterator[Change]:
+        if self.api and not self.base_url:
+            problems.add(Origin("--api"), "this is the protocol of --base-url. Give that too, or leave --api out.")
+        for path, node in (*self._settings(problems), *self._shorthands()):
+            # As in TOML, a key that has a dot in it goes in double quotes.
+            row, *keys = next(csv.reader([path.replace("\n", " ").replace("\r", " ")], delimiter=".")) or [""]
+            if 0 < len(keys) <= MAX_DEPTH:
+                yield Change(row, keys, node)
+            else:
+                problems.add(node.origin, "write ID.KEY=VALUE, such as agent-loop.max_steps=20.")
+
+    def _settings(self, problems: Problems) -> Iterator[tuple[str, Node]]:
+        origin = Origin("--set")
+        if isinstance(self.set, Mapping):
+            yield from ((path, _node_of(value, origin)) for path, value in self.set.items())
+            return
+        for setting in [self.set] if isinstance(self.set, str) else self.set:
+            path, equals, text = setting.partition("=")
+            if not equals:
+                yield "", Node(None, origin)
+            elif not text.startswith(("[", "{", '"', "'")):
+                yield path, Node(None if text == "null" else text, origin, "plain")
+            elif node := parse(text, f"--set {path}", problems):
+                yield path, node
+
+    def _shorthands(self) -> Iterator[tuple[str, Node]]:
+        for flag, path, value in (
+            ("--base-url", f"{self.api or 'openai-chat'}.routes.adhoc.base_url", self.base_url),
+            ("--model", "agent-loop.model", f"adhoc/{self.model or ''}" if self.base_url else self.model),
+            ("--model", "agent-loop.keep_session_model", False if self.model else None),
+            ("--api-key", "agent-loop.api_key", self.api_key),
+            ("--thinking", "agent-loop.thinking", self.thinking),
+            ("--max-steps", "agent-loop.max_steps", self.max_steps),
+            ("--retries", "agent-loop.retries", self.retries),
+            ("--approve", "approvals.mode", self.approve),
+        ):
+            if value is not None:
+                yield path, _node_of(value, Origin(flag))
+
+
+def _node_of(value: Any, origin: Origin) -> Node:
+    """A Python value as if it had been written in a profile, with no variables in it."""
+    if isinstance(value, Mapping):
+        return Node({str(key): _node_of(item, origin) for key, item in value.items()}, origin)
+    if isinstance(value, list | tuple):
+        return Node([_node_of(item, origin) for item in value], origin)
+    if isinstance(value, bool | int | float):
+        return Node(str(value).lower(), origin, "plain")
+    return Node(None if value is None else variables.escape(str(value)), origin)

@@ -1,0 +1,186 @@
+"""YAML as a tree of nodes that know where they were written.
+
+Scalars stay text here. What `no` or `1.10` means is decided later, by the field that receives it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import yaml
+
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 64
+MAX_VALUES = 200_000
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Origin(NamedTuple):
+    source: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}" if self.line else self.source
+
+
+class Problems(dict[tuple[Origin, str], None]):
+    """Collects mistakes, so that all are reported at once."""
+
+    def add(self, origin: Origin, message: str) -> None:
+        self[origin, message] = None
+
+    def lines(self) -> list[str]:
+        return [f"{origin}: {message}" for origin, message in sorted(self, key=lambda problem: problem[0])]
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    value: str | list[Node] | dict[str, Node] | None
+    origin: Origin
+    style: Literal["plain", "quoted", "blank"] = "quoted"
+
+
+def merge(old: Node | None, new: Node) -> Node:
+    """Mappings merge key by key, null deletes a key, and anything else is replaced."""
+    if not isinstance(new.value, dict):
+        return new
+    entries = dict(old.value) if old and isinstance(old.value, dict) else {}
+    for key, node in new.value.items():
+        if node.value is None:
+            entries.pop(key, None)
+        else:
+            entries[key] = merge(entries.get(key), node)
+    return Node(entries, new.origin)
+
+
+def parse(content: bytes | str, source: str, problems: Problems) -> Node | None:
+    """The document in `content`, or None if it is empty or unreadable."""
+    if len(content) > MAX_BYTES:
+        problems.add(Origin(source), f"this is larger than {MAX_BYTES >> 20} MiB. Split it, and use extends.")
+        return None
+    try:
+        return _Reader(yaml.parse(content, _LOADER), source, problems).document()
+    except _Refused as refusal:
+        problems.add(*refusal.args)
+    except yaml.MarkedYAMLError as error:
+        problems.add(*_syntax_problem(error, content, source))
+    except (yaml.reader.ReaderError, UnicodeError) as error:
+        before = content[: getattr(error, "position", 0)]
+        line = 1 + (before.count(b"\n") if isinstance(before, bytes) else before.count("\n"))
+        problems.add(Origin(source, line), "this is not UTF-8 text, or holds a control character. Save it as UTF-8.")
+    return None
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes | str, source: str) -> tuple[Origin, str]:
+    # The parser's own message quotes the line, which may hold a secret.
+    index = error.problem_mark.line if error.problem_mark else 0
+    lines = (content if isinstance(content, bytes) else content.encode()).splitlines()
+    line = b"".join(lines[index : index + 1])
+    if b"\t" in line:
+        fix = "Indent with spaces, not tabs."
+    elif b"\xc2\xa0" in line:
+        fix = "Replace the no-break spaces on this line with ordinary ones."
+    elif b"${" in line:
+        fix = 'Inside { } or [ ], put a variable in quotes: "${NAME}".'
+    else:
+        fix = "Check the indentation, and put text that has a colon or a bracket in quotes."
+    start = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    return Origin(source, index + 1), f"invalid YAML: {error.problem}{start}. {fix}"
+
+
+class _Refused(Exception):
+    """The rest of the file is not read. The arguments are an origin and a message."""
+
+
+class _Reader:
+    def __init__(self, events: Iterator[yaml.Event], source: str, problems: Problems) -> None:
+        self.events = events
+        self.source = source
+        self.problems = problems
+        self.anchors: dict[str, Node] = {}
+        self.values = 0
+        self.characters = 0
+
+    def document(self) -> Node | None:
+        nodes = (self.node(event, 0) for event in self.events if isinstance(event, yaml.NodeEvent))
+        documents = (node for node in nodes if node.value is not None)
+        first = next(documents, None)
+        if second := next(documents, None):
+            raise _Refused(second.origin, 'a second YAML document starts here. Remove the "---", or use extends.')
+        return first
+
+    def node(self, event: yaml.Event, depth: int) -> Node:
+        assert isinstance(event, yaml.NodeEvent)
+        origin = Origin(self.source, event.start_mark.line + 1 if event.start_mark else 0)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise _Refused(origin, "this alias has no anchor above it. If it is text, put it in quotes.")
+            self.count_copy(self.anchors[event.anchor], origin, depth)
+            return self.anchors[event.anchor]
+        self.count(getattr(event, "value", ""), origin, depth)
+        tag = getattr(event, "tag", None)
+        if tag not in (None, "tag:yaml.org,2002:str"):
+            raise _Refused(origin, 'YAML tags are not allowed. If this is text that starts with "!", put it in quotes.')
+        if isinstance(event, yaml.ScalarEvent):
+            node = _scalar(event.value, origin, plain=not (event.style or tag))
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = Node(list(self.children(depth)), origin)
+        else:
+            node = Node(self.entries(depth), origin)
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def children(self, depth: int) -> Iterator[Node]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield self.node(event, depth + 1)
+
+    def entries(self, depth: int) -> dict[str, Node]:
+        inherited: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        children = self.children(depth)
+        for key, node in zip(children, children, strict=True):
+            if not isinstance(key.value, str):
+                self.problems.add(key.origin, "a key must be text. Put it in quotes.")
+            elif key.value == "<<" and key.style == "plain":
+                for parent in node.value if isinstance(node.value, list) else [node]:
+                    if isinstance(parent.value, dict):
+                        inherited = parent.value | inherited
+                    else:
+                        self.problems.add(key.origin, '"<<" takes a mapping, or a list of mappings.')
+            elif key.value in own:
+                first = own[key.value].origin
+                self.problems.add(key.origin, f'the key "{key.value}" is already set at {first}. Keep one of the two.')
+            else:
+                own[key.value] = replace(node, origin=key.origin)
+        return inherited | own
+
+    def count(self, text: str, origin: Origin, depth: int) -> None:
+        self.values += 1
+        self.characters += len(text)
+        if depth > MAX_DEPTH:
+            raise _Refused(origin, f"this is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+        if self.values > MAX_VALUES or self.characters > MAX_BYTES:
+            limits = f"{MAX_VALUES:,} values or {MAX_BYTES >> 20} MiB of text"
+            raise _Refused(origin, f"with its aliases expanded, this file has more than {limits}. Make it smaller.")
+
+    def count_copy(self, node: Node, origin: Origin, depth: int) -> None:
+        """Charge an alias for all that it stands for, so that a short file cannot expand without bound."""
+        if isinstance(node.value, dict):
+            self.count("".join(node.value), origin, depth)
+            children = list(node.value.values())
+        else:
+            self.count(node.value if isinstance(node.value, str) else "", origin, depth)
+            children = node.value if isinstance(node.value, list) else []
+        for child in children:
+            self.count_copy(child, origin, depth + 1)
+
+
+def _scalar(text: str, origin: Origin, plain: bool) -> Node:
+    if not plain:
+        return Node(text, origin)
+    if not text:
+        return Node(None, origin, "blank")
+    return Node(None if text in ("null", "Null", "NULL", "~") else text, origin, "plain")

@@ -1,0 +1,129 @@
+"""Finds and imports the plugins that a profile names, and no others."""
+
+import inspect
+import sys
+import types
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pluggy
+import pydantic
+
+from seamline.errors import SeamlineError, explain, suggest
+from seamline.version import API_VERSION
+
+hookimpl = pluggy.HookimplMarker("seamline")
+
+
+class PluginConfig(pydantic.BaseModel):
+    """The base of a plugin's `Config`, and of the models nested in it. Unknown keys are refused."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+    # Old key to new key. A profile that still uses the old one works, with a warning.
+    renamed_keys: ClassVar[Mapping[str, str]] = {}
+
+
+class _Hooks:
+    @pluggy.HookspecMarker("seamline")
+    def apply(self, ctx: Any, config: Any) -> None:
+        """Register what the plugin brings. No network, no processes, no writes."""
+
+
+class Plugin:
+    """A module, or any object with the same attributes, that pluggy has checked."""
+
+    def __init__(self, module: Any) -> None:
+        self.inject: list[str] = getattr(module, "inject", [])
+        self.provides: dict[str, Any] = getattr(module, "provides", {})
+        self.config: type[pydantic.BaseModel] = getattr(module, "Config", PluginConfig)
+
+        # One manager for each plugin, since a row must call its own plugin and no other.
+        manager = pluggy.PluginManager("seamline")
+        manager.add_hookspecs(_Hooks)
+        manager.register(module)
+        manager.check_pending()
+        self.apply = manager.hook.apply
+
+        hooks = [hook.function for hook in self.apply.get_hookimpls()]
+        needed = getattr(module, "api_version", API_VERSION)
+        if needed not in range(1, API_VERSION + 1):
+            raise _unfit(f"it needs plugin API {needed!r}, and this Seamline has {API_VERSION}. Upgrade Seamline.")
+        if not hooks and (hasattr(module, "apply") or not self.provides):
+            raise _unfit('it has no hook. Write "def apply(ctx, config)", with "@hookimpl" above it.')
+        if any(map(inspect.iscoroutinefunction, hooks)):
+            raise _unfit("its apply is async, but must only register. Give async work to ctx.lifespan.")
+        if not isinstance(self.inject, list | tuple) or not all(isinstance(key, str) for key in self.inject):
+            raise _unfit('its inject must be a list of keys, such as ["llm"].')
+        if not isinstance(self.provides, dict) or not all(map(callable, self.provides.values())):
+            raise _unfit('its provides must map keys to classes, such as {"notes": Notes}.')
+        if not (isinstance(self.config, type) and issubclass(self.config, pydantic.BaseModel)):
+            raise _unfit("its Config must be a subclass of PluginConfig.")
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys that its `ctx` has."""
+        return list(dict.fromkeys([*self.inject, *self.provides]))
+
+
+class Loader:
+    def __init__(self) -> None:
+        self.loaded: dict[str, Plugin] = {}
+
+    @cached_property
+    def installed(self) -> dict[str, list[metadata.EntryPoint]]:
+        found = defaultdict(list)
+        for entry in metadata.entry_points(group="seamline.plugins"):
+            found[entry.name].append(entry)
+        return dict(found)
+
+    def load(self, name: str, module: object = None) -> Plugin:
+        """The plugin that `name` means, or the given `module` under that name."""
+        if name not in self.loaded:
+            entry = None if module or name.startswith("/") else self._entry(name)
+            try:
+                self.loaded[name] = Plugin(entry.load() if entry else module or _run_file(Path(name)))
+            except (Exception, SystemExit) as error:
+                package = f" of the package {entry.dist.name}" if entry and entry.dist else ""
+                cause = error.message if isinstance(error, SeamlineError) else explain(error)
+                raise _unfit(f'the plugin "{name}"{package} failed to load: {cause}') from error
+        return self.loaded[name]
+
+    def is_shipped(self, name: str) -> bool:
+        return [entry.module.partition(".")[0] for entry in self.installed.get(name, [])] == ["seamline_plugins"]
+
+    def likely_providers(self, key: str) -> list[str]:
+        """Guessed from module paths, such as `seamline_plugins.fs.local`, so that nothing has to be imported."""
+        return sorted(name for name, entries in self.installed.items() if key in entries[0].module.split(".")[:-1])
+
+    def _entry(self, name: str) -> metadata.EntryPoint:
+        entries = self.installed.get(name, [])
+        if not entries:
+            install = f"Otherwise install its package beside Seamline, or name a file: ./{name}.py."
+            raise _unfit(f'no plugin named "{name}" is installed. {suggest(name, self.installed)} {install}')
+        if len(entries) > 1:
+            packages = " and ".join(entry.dist.name for entry in entries if entry.dist)
+            raise _unfit(f'the packages {packages} each have a plugin named "{name}". Uninstall one of them.')
+        return entries[0]
+
+
+def _run_file(file: Path) -> types.ModuleType:
+    # Not importlib's loader, which would write a __pycache__ beside the file: a dump has no side effects.
+    try:
+        source = file.read_bytes()
+    except OSError as error:
+        raise _unfit(f"{error.strerror}. The path is relative to the profile that names it.") from None
+    module = types.ModuleType(f"seamline_file_{zlib.crc32(bytes(file)):08x}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
+    exec(compile(source, file, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+def _unfit(message: str) -> SeamlineError:
+    return SeamlineError("BAD_PLUGIN", message)

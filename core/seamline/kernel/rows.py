@@ -1,0 +1,159 @@
+"""Merges layers into one tree of rows. No plugin is imported here."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from seamline.errors import suggest
+from seamline.home import seamline_home
+from seamline.kernel.flags import Change, Flags
+from seamline.kernel.nodes import Node, Origin, Problems, merge
+from seamline.kernel.sources import Layer, Sources, items_of, text_of
+
+_KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix")
+
+
+@dataclass(eq=False)
+class Row:
+    id: str
+    origin: Origin
+    parent: Row | None = None
+    name: str | None = None  # An entry point, or the absolute path of a file.
+    config: Node | None = None
+    disabled: bool = False
+    isolate: list[str] = field(default_factory=list)
+    prefix: str = ""
+    children: list[Row] = field(default_factory=list)
+    origins: dict[str, Origin] = field(default_factory=dict)  # Where each of the keys above was last set.
+
+    def lineage(self) -> Iterator[Row]:
+        """This row, then the branches that hold it, innermost first."""
+        row: Row | None = self
+        while row:
+            yield row
+            row = row.parent
+
+    def descendants(self) -> Iterator[Row]:
+        for child in self.children:
+            yield child
+            yield from child.descendants()
+
+    @property
+    def enabled(self) -> bool:
+        return not any(row.disabled for row in self.lineage())
+
+    @property
+    def full_prefix(self) -> str:
+        return "".join(reversed([row.prefix for row in self.lineage()]))
+
+
+class Profile:
+    """The rows that the layers add up to, and what was wrong on the way."""
+
+    def __init__(self, flags: Flags) -> None:
+        self.name = os.fspath(flags.profile)
+        self.root = Row("", Origin(self.name))
+        self.rows: dict[str, Row] = {}
+        self.problems = Problems()
+        self.warnings = Problems()  # Shown in dumps.
+        self.deprecations = Problems()  # Shown in runs too.
+
+        self.sources = Sources(self.problems, [])
+        self.sources.add(self.name, Origin("--profile"))
+        if (shared := seamline_home() / "config.yaml").exists():
+            self.sources.add(str(shared), Origin("$SEAMLINE_HOME"), optional=True)
+        for patch in flags.patches():
+            self.sources.add(patch, Origin("--patch"))
+
+        for layer in self.sources.layers:
+            self._apply_rows(layer.rows, self.root, layer, seen={})
+        for change in flags.changes(self.problems):
+            self._apply_change(change)
+
+    def add_row(self, id: str, origin: Origin, parent: Row) -> Row:
+        row = self.rows[id] = Row(id, origin, parent)
+        parent.children.append(row)
+        return row
+
+    def _apply_rows(self, nodes: list[Node], parent: Row, layer: Layer, seen: dict[str, Origin]) -> None:
+        for node in nodes:
+            if not isinstance(node.value, dict) or not (naming := node.value.get("id") or node.value.get("name")):
+                self.problems.add(node.origin, 'a row is a mapping with an id or a name, such as "- name: tool-bash".')
+                continue
+            id = text_of(naming, "a row's id", self.problems)
+            if id in seen:
+                advice = "Merge the two rows, or give one its own id. To override a row, use its id in a later file."
+                self.problems.add(naming.origin, f'the id "{id}" is already used at {seen[id]}. {advice}')
+            elif id and (row := self._row_for(id, node.value, naming.origin, parent, layer)):
+                seen[id] = naming.origin
+                self._update(row, node.value, layer.file.parent)
+                self._apply_rows(items_of(node.value.get("plugins")), row, layer, seen)
+
+    def _row_for(self, id: str, entries: dict[str, Node], origin: Origin, parent: Row, layer: Layer) -> Row | None:
+        if row := self.rows.get(id):
+            if parent is self.root or parent in list(row.lineage())[1:]:
+                return row
+            message = f'the id "{id}" is taken by the row at {row.origin}, outside "{parent.id}".'
+            self.problems.add(origin, f"{message} Ids are unique in the whole tree, so give this row its own.")
+        elif "name" in entries or "plugins" in entries:
+            return self.add_row(id, origin, parent)
+        elif layer.optional:
+            self.warnings.add(origin, f'skipped, because this profile has no row "{id}".')
+        else:
+            self._no_such_row(id, origin, " To add a row, give it a name.")
+        return None
+
+    def _no_such_row(self, id: str, origin: Origin, advice: str = "") -> None:
+        if self.sources.complete:
+            self.problems.add(origin, f'there is no row "{id}" to change. {suggest(id, self.rows)}{advice}')
+
+    def _update(self, row: Row, entries: dict[str, Node], folder: Path) -> None:
+        if "name" in entries and (name := text_of(entries["name"], "name", self.problems)):
+            if "/" in name or name.endswith(".py"):
+                name = os.path.abspath(folder / os.path.expanduser(name))
+            if name != row.name:
+                row.name, row.config, row.origin = name, None, entries["name"].origin
+        for key, node in entries.items():
+            row.origins[key] = node.origin
+            if key not in _KEYS:
+                advice = f'{suggest(key, _KEYS)} A plugin\'s own settings go under "config:".'
+                self.problems.add(node.origin, f"a row has no key {key!r}. {advice}")
+            elif key == "config":
+                self._configure(row, node)
+            elif key == "disabled":
+                self._disable(row, node)
+            elif key == "isolate":
+                row.isolate = [text_of(item, "a key to isolate", self.problems) for item in items_of(node)]
+            elif key == "prefix":
+                row.prefix = text_of(node, "prefix", self.problems) if node.value else ""
+                if not re.fullmatch(r"([A-Za-z][A-Za-z0-9_-]*)?", row.prefix):
+                    self.problems.add(node.origin, "a prefix is a letter, then letters, digits, _ or -.")
+
+    def _configure(self, row: Row, node: Node) -> None:
+        if isinstance(node.value, dict):
+            row.config = merge(row.config, node)
+        elif node.value is not None:
+            self.problems.add(node.origin, 'config is a mapping. Write "key: value", with a space after the colon.')
+        elif node.style != "blank":  # A bare "config:" is what commenting out its last line leaves behind.
+            row.config = None
+
+    def _disable(self, row: Row, node: Node) -> None:
+        text = "false" if node.value is None else text_of(node, "disabled", self.problems).lower()
+        if text not in ("true", "false", ""):
+            self.problems.add(node.origin, f"disabled is true or false, not {text!r}.")
+        row.disabled, row.origins["disabled"] = text == "true", node.origin
+
+    def _apply_change(self, change: Change) -> None:
+        row, node = self.rows.get(change.row), change.node
+        if row is None:
+            self._no_such_row(change.row, node.origin)
+        elif change.keys == ["disabled"]:
+            self._disable(row, node)
+        else:
+            for key in reversed(change.keys):
+                node = Node({key: node}, node.origin)
+            self._configure(row, node)

@@ -1,0 +1,39 @@
+"""Keeps credentials out of dumps and out of the environment of commands."""
+
+import os
+import re
+
+from seamline.kernel import variables
+
+MASK = "<masked>"
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)(?!\$\{)[^/\s]+(?=@)")
+_MASKED = re.compile(rf"\A{MASK}\Z|:{MASK}@|:-{MASK}\}}")
+_SHORTEST = 8  # A shorter value, such as a dummy key, could equal an innocent variable by chance.
+
+
+def mask(text: str) -> str:
+    """A secret as it may be shown. A variable stays as written, since its name is no secret."""
+    return variables.replace_defaults(text, MASK) if variables.names(text) else MASK
+
+
+def mask_url_password(text: str) -> str:
+    return _URL_PASSWORD.sub(rf"\1{MASK}", text)
+
+
+def is_masked(text: str) -> bool:
+    return bool(_MASKED.search(text))
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self.variables: set[str] = set()
+        self.values: set[str] = set()
+
+    def environment(self) -> dict[str, str]:
+        """This process's environment, less every credential, under whatever name it is held."""
+        values = self.values | {os.environ[name] for name in self.variables if name in os.environ}
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if name not in self.variables and not (len(value) >= _SHORTEST and value in values)
+        }

@@ -1,0 +1,108 @@
+"""Checks a row's config against its plugin's `Config`, and reports each mistake where it was written."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pydantic
+from pydantic_core import ErrorDetails
+
+from seamline.errors import suggest
+from seamline.kernel import variables
+from seamline.kernel.nodes import Node
+from seamline.kernel.rows import Profile, Row
+from seamline.kernel.secrets import Secrets, is_masked
+from seamline.kernel.shapes import Shape
+
+Path = tuple[str | int, ...]
+_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
+
+
+def validate(
+    row: Row, node: Node, model: type[pydantic.BaseModel], profile: Profile, secrets: Secrets, skip: Iterable[str]
+) -> pydantic.BaseModel | None:
+    """The plugin's config, or None after adding to `profile.problems`."""
+    reader = _Reader(row, profile, secrets, {(key,) for key in skip})
+    shape = Shape(model)
+    values = reader.read(node, shape, ())
+    try:
+        config = model.model_validate(values)
+    except pydantic.ValidationError as invalid:
+        for error in invalid.errors(include_url=False, include_input=False):
+            reader.report(error, node, shape)
+        return None
+    return None if reader.failed else config
+
+
+class _Reader:
+    def __init__(self, row: Row, profile: Profile, secrets: Secrets, skipped: set[Path]) -> None:
+        self.row = row
+        self.profile = profile
+        self.secrets = secrets
+        self.skipped = skipped
+        self.failed: set[Path] = set()
+
+    def read(self, node: Node, shape: Shape, path: Path) -> Any:
+        if isinstance(node.value, dict):
+            self._rename(node.value, shape, path)
+            return dict(self._entries(node.value, shape, path))
+        if isinstance(node.value, list):
+            return [self.read(item, shape.at(index), (*path, index)) for index, item in enumerate(node.value)]
+        return None if node.value is None else self._scalar(node, node.value, shape, path)
+
+    def _scalar(self, node: Node, written: str, shape: Shape, path: Path) -> Any:
+        if is_masked(written):
+            self._fail(node, path, "this value was masked by --dump-config. Put the real one back, or a ${VARIABLE}.")
+        try:
+            text = variables.expand(written)
+        except variables.VariableError as error:
+            return self._fail(node, path, str(error))
+        if shape.secret or (path[-2:-1] == ("headers",) and _CREDENTIAL_HEADER.search(str(path[-1]))):
+            self.secrets.variables.update(variables.names(written))
+            self.secrets.values.add(text)
+        return shape.read(text) if node.style == "plain" and text == written else text
+
+    def _rename(self, entries: dict[str, Node], shape: Shape, path: Path) -> None:
+        for old, new in getattr(shape.model, "renamed_keys", {}).items():
+            if node := entries.pop(old, None):
+                entries.setdefault(new, node)
+                self.profile.deprecations.add(node.origin, f'{self._name((*path, old))} is now called "{new}".')
+
+    def _entries(self, entries: dict[str, Node], shape: Shape, path: Path) -> Iterator[tuple[str, Any]]:
+        for key, node in entries.items():
+            inner, here = shape.at(key), (*path, key)
+            if inner.options or not shape.model:
+                yield key, self.read(node, inner, here)
+            elif here not in self.skipped:
+                # Not left to pydantic, where a nested plain BaseModel would drop a misspelt key in silence.
+                advice = suggest(key, shape.fields) if shape.fields else "This plugin takes none."
+                self._fail(node, here, f"there is no such setting. {advice}")
+
+    def report(self, error: ErrorDetails, node: Node, shape: Shape) -> None:
+        """Pydantic's location has extra steps for unions, so follow it only as far as the YAML does."""
+        path: Path = ()
+        for step in error["loc"]:
+            children: dict[Any, Node] = {}
+            if isinstance(node.value, dict | list):
+                children = node.value if isinstance(node.value, dict) else dict(enumerate(node.value))
+            if step in children:
+                node, shape, path = children[step], shape.at(step), (*path, step)
+        if error["type"] == "missing":
+            self._fail(node, (*path, error["loc"][-1]), "this setting is required. Add it.")
+        elif error["type"] == "literal_error" and isinstance(node.value, str):
+            choices = re.findall(r"'([^']*)'", error["msg"]) or re.findall(r"\d+", error["msg"])
+            self._fail(node, path, f"{node.value!r} is not one of its values. {suggest(node.value, choices)}")
+        elif error["type"] in ("model_type", "dict_type"):
+            self._fail(node, path, 'this should be a mapping of "key: value" lines.')
+        else:
+            self._fail(node, path, error["msg"].removeprefix("Value error, ").rstrip(".") + ".")
+
+    def _fail(self, node: Node, path: Path, message: str) -> None:
+        if path not in self.failed:
+            self.failed.add(path)
+            self.profile.problems.add(node.origin, f"{self._name(path)}: {message}")
+
+    def _name(self, path: Path) -> str:
+        return ".".join(map(str, (self.row.id, *path)))

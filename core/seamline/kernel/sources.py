@@ -1,0 +1,109 @@
+"""Finds profiles, and lists the layers that they bring: first what a profile extends, then the profile."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from seamline.errors import suggest
+from seamline.home import seamline_home
+from seamline.kernel import variables
+from seamline.kernel.nodes import MAX_BYTES, MAX_DEPTH, Node, Origin, Problems, parse
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAGE.parent.parent / "profiles"
+_KEYS = ("extends", "plugins")
+
+
+class Layer(NamedTuple):
+    rows: list[Node]
+    file: Path
+    optional: bool  # A change to a row that is not there is skipped, where otherwise it is a mistake.
+
+
+def find(reference: str, beside: Path | None = None) -> Path | None:
+    """The file that a name or a path means. A name never refers to the working directory."""
+    if "/" in reference or reference.lower().endswith((".yaml", ".yml", ".json")):
+        return (beside.parent if beside else Path.cwd()) / Path(reference).expanduser()
+    folders = [SHIPPED] if beside and beside.parent == SHIPPED else [seamline_home() / "profiles", SHIPPED]
+    candidates = (folder / f"{reference}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
+    return next((file for file in candidates if file.exists() and file.resolve() != beside), None)
+
+
+def label(file: Path) -> str:
+    """The short name under which a file appears in messages and dumps."""
+    for folder, name in ((SHIPPED, "shipped/"), (Path.cwd(), ""), (Path.home(), "~/")):
+        if file.is_relative_to(folder):
+            return f"{name}{file.relative_to(folder)}"
+    return str(file)
+
+
+def text_of(node: Node, what: str, problems: Problems) -> str:
+    """The text of a value such as an id, with variables substituted. Empty if that was reported as a problem."""
+    try:
+        if isinstance(node.value, str) and (text := variables.expand(node.value)):
+            return text
+        problems.add(node.origin, f"{what} must be a piece of text.")
+    except variables.VariableError as error:
+        problems.add(node.origin, f"{what}: {error}")
+    return ""
+
+
+def items_of(node: Node | None) -> list[Node]:
+    """A list, where one item may be written alone."""
+    if node is None or node.value is None:
+        return []
+    return node.value if isinstance(node.value, list) else [node]
+
+
+@dataclass
+class Sources:
+    problems: Problems
+    layers: list[Layer]
+    complete: bool = True  # If a file could not be read, most other findings would only be its echo.
+
+    def add(self, reference: str, origin: Origin, *, optional: bool = False, chain: tuple[Path, ...] = ()) -> None:
+        found = find(reference, chain[-1] if chain else None)
+        if found is None:
+            known = [file.stem for folder in (SHIPPED, seamline_home() / "profiles") for file in folder.glob("*.y*ml")]
+            advice = f"{suggest(reference, known)} For a file, give its path, such as ./{reference}.yaml."
+            return self._fail(origin, f'there is no profile named "{reference}". {advice}')
+        try:
+            file = found.resolve()
+            with found.open("rb") as stream:
+                content = stream.read(MAX_BYTES + 1)
+        except (OSError, RuntimeError, ValueError) as error:
+            return self._fail(
+                origin, f"cannot read {label(found)}: {getattr(error, 'strerror', error)}. Check the path."
+            )
+        if file in chain:
+            circle = " → ".join(map(label, (*chain[chain.index(file) :], file)))
+            return self._fail(origin, f"profiles extend each other in a circle: {circle}. Remove one extends.")
+        if len(chain) > MAX_DEPTH:
+            return self._fail(origin, f"extends goes more than {MAX_DEPTH} files deep. Flatten it.")
+        if chain and any(layer.file == file for layer in self.layers):
+            return None  # Reading a shared parent again would undo what came after it.
+
+        entries = self._entries(content, label(file))
+        for parent in items_of(entries.get("extends")):
+            if name := text_of(parent, "extends", self.problems):
+                self.add(name, parent.origin, optional=optional, chain=(*chain, file))
+        self.layers.append(Layer(items_of(entries.get("plugins")), file, optional))
+        return None
+
+    def _entries(self, content: bytes, source: str) -> dict[str, Node]:
+        before = len(self.problems)
+        document = parse(content, source, self.problems)
+        if document is None:
+            self.complete &= len(self.problems) == before
+            return {}
+        if not isinstance(document.value, dict):
+            self._fail(document.origin, 'a profile is a mapping. Put its rows in a list under "plugins:".')
+            return {}
+        for key, node in document.value.items():
+            if key not in _KEYS:
+                self.problems.add(node.origin, f"a profile has no key {key!r}. {suggest(key, _KEYS)}")
+        return document.value
+
+    def _fail(self, origin: Origin, message: str) -> None:
+        self.problems.add(origin, message)
+        self.complete = False

@@ -1,0 +1,97 @@
+"""A composed profile, which can be inspected as it is, or started."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from seamline.errors import CompositionError, SeamlineError, explain
+from seamline.kernel.context import Lifespan
+from seamline.kernel.nodes import Origin
+from seamline.kernel.plugins import Loader, Plugin
+from seamline.kernel.registry import Registry, Seam
+from seamline.kernel.rows import Profile, Row
+from seamline.kernel.secrets import Secrets
+
+
+class Tree:
+    def __init__(self, profile: Profile, seams: Mapping[str, type[Seam[Any]]]) -> None:
+        self.profile = profile
+        self.seams = dict(seams)
+        self.loader = Loader()
+        self.plugins: dict[Row, Plugin] = {}
+        self.failed: set[Row] = set()
+        self.registries: dict[tuple[Row, str], Registry] = {}
+        self.choices: dict[tuple[Row, str], str] = {}  # The route that a consumer's config names for a key.
+        self.lifespans: dict[Row, list[Lifespan]] = {}
+        self.checks: list[tuple[Row, Callable[[], str | None]]] = []
+        self.face: tuple[Row, Callable[[Any], Awaitable[int]]] | None = None
+        self.secrets = Secrets()
+
+    def registry(self, key: str, row: Row) -> Registry:
+        """The registry that `row` sees: that of the nearest branch that isolates `key`, or else the root's."""
+        scope = next(branch for branch in row.lineage() if key in branch.isolate or branch.parent is None)
+        if (scope, key) not in self.registries:
+            self.registries[scope, key] = Registry(key, scope, self.seams.get(key))
+        return self.registries[scope, key]
+
+    def service(self, key: str) -> Any:
+        """A seam of the root, for a caller that is no row, such as `Harness`."""
+        caller = Row("caller", Origin(self.profile.name), self.profile.root)
+        registry = self.registry(key, caller)
+        if not registry.routes:
+            raise CompositionError([f'{caller.origin}: nothing provides "{key}". Start with "extends: base".'])
+        return self.seams[key](registry, caller)
+
+    def route_settings(self, plugin: Plugin) -> list[str]:
+        """The config keys with which any consumer can name its route, such as `shell: bash`."""
+        single = [key for key in plugin.inject if key in self.seams and not self.seams[key].routed]
+        return [key for key in single if key not in plugin.config.model_fields]
+
+    def stands_on(self, row: Row) -> list[Registry]:
+        """The registries that `row` consumes."""
+        injected = [self.registry(key, row) for key in self.plugins[row].inject]
+        return [registry for registry in injected if registry.roles.get(row) == "consumer"]
+
+    def with_foundations(self, rows: Iterable[Row]) -> list[Row]:
+        """`rows` and all the rows that they stand on, each after those that it needs."""
+        seen: set[Row] = set()
+        ordered: list[Row] = []
+
+        def visit(row: Row) -> None:
+            if row not in seen:
+                seen.add(row)
+                for registry in self.stands_on(row):
+                    for needed in (*registry.rows("provider"), *registry.rows("middleware")):
+                        visit(needed)
+                ordered.append(row)
+
+        for row in rows:
+            visit(row)
+        return ordered
+
+    def raise_problems(self) -> None:
+        if self.profile.problems:
+            raise CompositionError(self.profile.problems.lines())
+
+    @asynccontextmanager
+    async def started(self, only: str | None = None) -> AsyncIterator[None]:
+        """Enter the lifespans of all rows, or just of those that the seam `only` needs. They are left in reverse."""
+        self.raise_problems()
+        rows = self.registry(only, self.profile.root).rows("provider") if only else self.plugins
+        async with AsyncExitStack() as stack:
+            for row in self.with_foundations(rows):
+                for lifespan in self.lifespans.get(row, []):
+                    await _enter(lifespan, row, stack)
+            yield
+
+
+async def _enter(lifespan: Lifespan, row: Row, stack: AsyncExitStack) -> None:
+    try:
+        manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
+        await manager.__aenter__()
+    except Exception as error:
+        raise SeamlineError("START", f'"{row.id}" ({row.origin}) failed to start: {explain(error)}') from error
+    # Left as if all went well: a lifespan cannot swallow a failure, and needs no "finally" to clean up after one.
+    stack.push_async_callback(manager.__aexit__, None, None, None)

@@ -1,0 +1,42 @@
+"""`${NAME}` and `${NAME:-default}`, substituted in parsed values so that their content is never read as YAML."""
+
+import os
+import re
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?")
+
+
+class VariableError(ValueError):
+    pass
+
+
+def expand(text: str) -> str:
+    return _REFERENCE.sub(_value, text)
+
+
+def names(text: str) -> list[str]:
+    return [found["name"] for found in _REFERENCE.finditer(text) if found["name"]]
+
+
+def escape(text: str) -> str:
+    """What to write so that `expand` gives `text` back."""
+    return text.replace("${", "$${")
+
+
+def replace_defaults(text: str, replacement: str) -> str:
+    return _REFERENCE.sub(lambda found: f"${{{found['name']}:-{replacement}}}" if found["default"] else found[0], text)
+
+
+def _value(found: re.Match[str]) -> str:
+    name, default = found["name"], found["default"]
+    if found[0] == "$${":
+        return "${"
+    if name is None:
+        raise VariableError(
+            '"${" must start ${NAME} or ${NAME:-default}, with no nesting. For the text itself, write "$${".'
+        )
+    if default is not None:
+        return os.environ.get(name) or default
+    if name not in os.environ:
+        raise VariableError(f"the variable {name} is not set. Set it, or give a default: ${{{name}:-value}}.")
+    return os.environ[name]

@@ -1,0 +1,71 @@
+"""Checks on the composed tree as a whole."""
+
+from seamline.errors import suggest
+from seamline.kernel.registry import Registry
+from seamline.kernel.rows import Row
+from seamline.kernel.tree import Tree
+
+
+def check(tree: Tree) -> None:
+    problems = tree.profile.problems
+    keys = {*tree.seams, *(registry.key for registry in tree.registries.values())}
+    for row in tree.profile.root.descendants():
+        for key in row.isolate if row.enabled else ():
+            if key and key not in keys:
+                problems.add(row.origins["isolate"], f'there is no key "{key}" to isolate. {suggest(key, keys)}')
+
+    for row in tree.plugins:
+        for registry in tree.stands_on(row) if row not in tree.failed else ():
+            if problem := _route_problem(row, registry, tree) or _leak(row, registry, tree):
+                problems.add(row.origin, problem)
+
+    for registry in tree.registries.values():
+        if not registry.rows("consumer") and not tree.failed:
+            for row in registry.rows("provider"):
+                tree.profile.warnings.add(row.origin, f'"{row.id}" provides {registry.label}, which nobody consumes.')
+
+
+def missing_provider(row: Row, registry: Registry, tree: Tree) -> str:
+    candidates = tree.loader.likely_providers(registry.key)
+    where = f'the branch "{registry.scope.id}"' if registry.scope.parent else "this profile"
+    advice = f"Add one of: {', '.join(candidates)}." if candidates else "Add a plugin that registers on it."
+    for other in registry.scope.descendants():
+        if not other.enabled and (other.id == registry.key or other.name in candidates):
+            off = next(branch for branch in other.lineage() if branch.disabled)
+            advice = f'Enable "{off.id}", which {off.origins["disabled"]} disables, or disable "{row.id}" too.'
+    return f'"{row.id}" needs the "{registry.key}" service, and nothing in {where} provides it. {advice}'
+
+
+def _route_problem(row: Row, registry: Registry, tree: Tree) -> str | None:
+    key, routes = registry.key, list(registry.routes)
+    if registry.seam is None or _provider_may_have_failed(registry, tree):
+        return None
+    if not routes and not registry.claims:
+        return None if registry.seam.may_be_empty else missing_provider(row, registry, tree)
+    chosen = tree.choices.get((row, key))
+    if chosen and chosen not in routes and not chosen.startswith(tuple(registry.claims)):
+        return f'"{row.id}" names the {key} route "{chosen}", which nothing provides. {suggest(chosen, routes)}'
+    if chosen is None and len(routes) > 1 and not registry.seam.routed:
+        advice = f"Name one in its config, such as {{{key}: {routes[0]}}}."
+        return f'"{row.id}" needs one {key} route, and there are several: {", ".join(routes)}. {advice}'
+    return None
+
+
+def _provider_may_have_failed(registry: Registry, tree: Tree) -> bool:
+    """If so, that failure is already reported, and its consumers are not to blame."""
+    return any(row in registry.roles or row.id == registry.key for row in tree.failed)
+
+
+def _leak(row: Row, registry: Registry, tree: Tree) -> str | None:
+    """A branch that isolates `subprocess` but uses the outer `shell` would run its commands outside."""
+    chosen = registry.routes.get(tree.choices.get((row, registry.key), ""))
+    for provider in tree.with_foundations([chosen.row] if chosen else registry.rows("provider")):
+        for beneath in tree.stands_on(provider):
+            branch = tree.registry(beneath.key, row).scope
+            if branch not in beneath.scope.lineage() and branch not in registry.scope.lineage():
+                return (
+                    f'"{row.id}" uses the outer "{registry.key}", where "{provider.id}" stands on the outer '
+                    f'"{beneath.key}", though the branch "{branch.id}" isolates that. Add "{registry.key}" to its '
+                    "isolate, and give the branch a provider of its own."
+                )
+    return None

@@ -1,0 +1,122 @@
+"""What a reply is streamed in. These are made once for each token, so they are plain and small.
+
+A consumer sees `BlockStart`, deltas and `BlockEnd` for each block, then `Usage`, then `Finish`. An adapter need only
+yield deltas and a `Finish`. It sets `index`, to any number, only to keep two blocks of one kind apart.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from seamline.llm.messages import Json, Message, Reasoning, Source, Text, ToolCall
+
+Kind = Literal["text", "reasoning", "tool-call"]
+Reason = Literal["stop", "tool-calls", "length"]
+
+
+@dataclass(slots=True)
+class BlockStart:
+    index: int
+    kind: Kind
+
+    def as_json(self) -> Json:
+        return {"type": "block-start", "index": self.index, "kind": self.kind}
+
+
+@dataclass(slots=True)
+class TextDelta:
+    """An empty one is not passed on, but tells the idle timeout that the adapter is at work."""
+
+    text: str
+    index: int | None = None
+
+    def as_json(self) -> Json:
+        return {"type": "text-delta", "index": self.index, "text": self.text}
+
+
+@dataclass(slots=True)
+class ReasoningDelta:
+    text: str
+    index: int | None = None
+
+    def as_json(self) -> Json:
+        return {"type": "reasoning-delta", "index": self.index, "text": self.text}
+
+
+@dataclass(slots=True)
+class ToolCallDelta:
+    """`arguments` is a piece of their JSON. The id and the name come whole. The seam makes up a missing id."""
+
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    index: int | None = None
+
+    def as_json(self) -> Json:
+        call = {"id": self.id, "name": self.name, "arguments": self.arguments}
+        return {"type": "tool-call-delta", "index": self.index, **call}
+
+
+@dataclass(slots=True)
+class BlockEnd:
+    """The seam fills in `block` from the deltas, so middleware that changes a reply changes those."""
+
+    index: int
+    block: Text | Reasoning | ToolCall | None = None
+
+    def as_json(self) -> Json:
+        return {"type": "block-end", "index": self.index, "block": self.block and self.block.as_json()}
+
+
+@dataclass(slots=True)
+class Usage:
+    input: int = 0  # Without cached tokens.
+    output: int = 0  # With reasoning.
+    cache_read: int = 0
+    cache_write: int = 0
+    cost: float | None = None  # In US dollars. None is unknown.
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+    def figures(self) -> Json:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+    def as_json(self) -> Json:
+        return {"type": "usage", **self.figures()}
+
+
+@dataclass(slots=True)
+class Finish:
+    reason: Reason
+    replay: Any = None  # Comes back as `Message.replay`.
+    source: Source | None = None  # Filled in by the seam.
+
+    def as_json(self) -> Json:
+        return {"type": "finish", "reason": self.reason}
+
+
+Chunk = BlockStart | TextDelta | ReasoningDelta | ToolCallDelta | BlockEnd | Usage | Finish
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A whole stream, assembled."""
+
+    message: Message
+    finish: Reason
+    usage: Usage
+
+    def as_json(self) -> Json:
+        return self.message.as_json() | {"finish": self.finish, "usage": self.usage.figures()}

@@ -1,0 +1,122 @@
+"""Turns what an adapter yields into the one grammar that consumers see, or into a `PROTOCOL` error."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import get_args
+
+from seamline.llm.chunks import (
+    BlockEnd,
+    BlockStart,
+    Chunk,
+    Finish,
+    Kind,
+    Reason,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+    Usage,
+)
+from seamline.llm.errors import LlmError
+from seamline.llm.messages import Reasoning, Source, Text, ToolCall
+from seamline.text import well_formed
+
+MAX_CHARACTERS = 32 << 20
+
+
+@dataclass(slots=True)
+class _Open:
+    key: int | None  # The adapter's index.
+    index: int  # The consumer's.
+    kind: Kind
+    parts: list[str] = field(default_factory=list)
+    id: str = ""
+    name: str = ""
+
+
+class Framer:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.open: dict[int | None, _Open] = {}
+        self.latest: _Open | None = None
+        self.blocks = 0
+        self.characters = 0
+        self.call_ids: set[str] = set()
+        self.usage = Usage()
+        self.finish: Finish | None = None
+
+    def feed(self, chunk: Chunk) -> Sequence[Chunk]:
+        out: list[Chunk] = []
+        if isinstance(chunk, (TextDelta, ReasoningDelta)):
+            if chunk.text:
+                kind: Kind = "text" if isinstance(chunk, TextDelta) else "reasoning"
+                block = self._extend(chunk.index, kind, chunk.text, out)
+                out.append(type(chunk)(chunk.text, block.index))
+        elif isinstance(chunk, ToolCallDelta):
+            self._tool_call(chunk, out)
+        elif isinstance(chunk, Usage):
+            self.usage = chunk
+        elif isinstance(chunk, BlockStart) and chunk.index not in self.open:
+            self._start(chunk.index, chunk.kind, out)
+        elif isinstance(chunk, BlockEnd) and chunk.index in self.open:
+            out.append(self._close(chunk.index))
+        elif isinstance(chunk, Finish) and not self.finish and chunk.reason in get_args(Reason):
+            self.finish, self.latest = chunk, None
+            out.extend(map(self._close, list(self.open)))
+        else:
+            raise self._broken(f"yielded {repr(chunk)[:200]}, which is not a valid chunk at this point")
+        return out
+
+    def end(self) -> Sequence[Chunk]:
+        if not self.finish:
+            raise self._broken("ended its stream without a Finish, so the reply may be incomplete")
+        # Servers say "stop" after tool calls, and the reverse. What was sent decides.
+        reason: Reason = "length" if self.finish.reason == "length" else "tool-calls" if self.call_ids else "stop"
+        return [self.usage, Finish(reason, self.finish.replay, self.finish.source or self.source)]
+
+    def _tool_call(self, delta: ToolCallDelta, out: list[Chunk]) -> None:
+        latest = self.latest
+        if delta.index is None and latest and latest.name and delta.name and not (delta.id and delta.id == latest.id):
+            self._start(None, "tool-call", out)
+        block = self._extend(delta.index, "tool-call", delta.arguments, out)
+        if not block.id:
+            block.id = delta.id if delta.id and delta.id not in self.call_ids else f"call_{os.urandom(8).hex()}"
+            self.call_ids.add(block.id)
+        block.name = block.name or delta.name
+        out.append(ToolCallDelta(block.id, block.name, delta.arguments, block.index))
+
+    def _extend(self, key: int | None, kind: Kind, text: str, out: list[Chunk]) -> _Open:
+        block = self.latest if key is None else self.open.get(key)
+        if block is None or (key is None and block.kind != kind):
+            block = self._start(key, kind, out)
+        if block.kind != kind or not isinstance(text, str):
+            raise self._broken(f"sent a {kind} delta of {type(text).__name__} into a {block.kind} block")
+        self.characters += len(text)
+        if self.characters > MAX_CHARACTERS:
+            raise self._broken(f"sent more than {MAX_CHARACTERS:,} characters in one reply")
+        block.parts.append(text)
+        return block
+
+    def _start(self, key: int | None, kind: Kind, out: list[Chunk]) -> _Open:
+        if self.finish:
+            raise self._broken("went on after its Finish")
+        if None in self.open:  # Nothing can refer to a block that has no index once another has begun.
+            out.append(self._close(None))
+        self.latest = self.open[key] = block = _Open(key, self.blocks, kind)
+        self.blocks += 1
+        out.append(BlockStart(block.index, kind))
+        return block
+
+    def _close(self, key: int | None) -> BlockEnd:
+        block = self.open.pop(key)
+        if block is self.latest:
+            self.latest = None
+        text = well_formed("".join(block.parts))
+        if block.kind != "tool-call":
+            return BlockEnd(block.index, Text(text) if block.kind == "text" else Reasoning(text))
+        if not block.name:
+            raise self._broken("sent a tool call with no name")
+        return BlockEnd(block.index, ToolCall(block.id, block.name, text if text.strip() else "{}"))
+
+    def _broken(self, what: str) -> LlmError:
+        return LlmError("PROTOCOL", f'the route "{self.source.route}" {what}.')

@@ -1,0 +1,156 @@
+"""Messages and their blocks, and the JSON in which the session log holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from seamline.text import from_json
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+    def as_json(self) -> Json:
+        return {"type": "text", "text": self.text}
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    text: str
+
+    def as_json(self) -> Json:
+        return {"type": "reasoning", "text": self.text}
+
+
+@dataclass(frozen=True)
+class Image:
+    media_type: str
+    data: str  # Base64.
+
+    def as_json(self) -> Json:
+        return {"type": "image", "media_type": self.media_type, "data": self.data}
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # As the model wrote them.
+
+    @cached_property
+    def input(self) -> Json | None:
+        """The parsed arguments, or None if they are not a JSON object, as when the reply was cut off."""
+        try:
+            parsed = from_json(self.arguments)
+        except ValueError:
+            return None
+        return parsed if isinstance(parsed, dict) else None
+
+    def as_json(self) -> Json:
+        return {"type": "tool-call", "id": self.id, "name": self.name, "arguments": self.arguments}
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    id: str
+    content: Sequence[Text | Image]
+    is_error: bool = False
+
+    @cached_property
+    def text(self) -> str:
+        return _text_of(self.content)
+
+    def as_json(self) -> Json:
+        content = [block.as_json() for block in self.content]
+        return {"type": "tool-result", "id": self.id, "content": content, "is_error": self.is_error}
+
+
+Block = Text | Reasoning | Image | ToolCall | ToolResult
+
+
+class Source(NamedTuple):
+    """What made a reply. The protocol is the name of the plugin that served the route."""
+
+    route: str
+    protocol: str
+    model: str
+
+
+@dataclass(frozen=True)
+class Message:
+    """A `tool` message holds one result. Those of one reply follow it at once, in the order of its calls."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: Sequence[Block]
+    source: Source | None = None
+    replay: Any = None  # JSON that the vendor wants back, such as signatures. Only its source is ever given it.
+
+    @cached_property
+    def text(self) -> str:
+        return _text_of(self.content)
+
+    @cached_property
+    def tool_calls(self) -> list[ToolCall]:
+        return [block for block in self.content if isinstance(block, ToolCall)]
+
+    @cached_property
+    def images(self) -> list[Image]:
+        """Those inside tool results too."""
+        inner = [each for block in self.content if isinstance(block, ToolResult) for each in block.content]
+        return [block for block in (*self.content, *inner) if isinstance(block, Image)]
+
+    def as_json(self) -> Json:
+        data = {"role": self.role, "content": [block.as_json() for block in self.content]}
+        replay = {} if self.replay is None else {"replay": self.replay}
+        return data | (self.source._asdict() if self.source else {}) | replay
+
+    @staticmethod
+    def from_json(data: Json) -> Message:
+        source = Source(data["route"], data["protocol"], data["model"]) if "route" in data else None
+        return Message(data["role"], tuple(map(_block_from_json, data["content"])), source, data.get("replay"))
+
+
+def _text_of(blocks: Sequence[Block]) -> str:
+    return "".join([block.text for block in blocks if isinstance(block, Text | ToolResult)])
+
+
+def _block_from_json(data: Json) -> Any:
+    match data:
+        case {"type": "text", "text": str(text)}:
+            return Text(text)
+        case {"type": "reasoning", "text": str(text)}:
+            return Reasoning(text)
+        case {"type": "image", "media_type": str(media_type), "data": str(encoded)}:
+            return Image(media_type, encoded)
+        case {"type": "tool-call", "id": str(id), "name": str(name), "arguments": str(arguments)}:
+            return ToolCall(id, name, arguments)
+        case {"type": "tool-result", "id": str(id), "content": list(content), "is_error": bool(is_error)}:
+            return ToolResult(id, tuple(map(_block_from_json, content)), is_error)
+    raise ValueError("a block of a message is malformed")
+
+
+def interrupted(call_id: str, *notes: str) -> ToolResult:
+    text = "This call was interrupted, and its outcome is unknown. Check what it did before you repeat it."
+    return ToolResult(call_id, (Text("\n".join([text, *notes])),), is_error=True)
+
+
+def paired(messages: Iterable[Message]) -> Iterator[Message]:
+    """`messages`, with exactly one result after each call. Every vendor refuses a history that breaks this."""
+    waiting: list[str] = []
+    for message in messages:
+        if message.role != "tool":
+            yield from (Message("tool", (interrupted(id),)) for id in waiting)
+            waiting = [call.id for call in message.tool_calls]
+            yield message
+            continue
+        for result in message.content:
+            if isinstance(result, ToolResult) and result.id in waiting:
+                waiting.remove(result.id)
+                yield message if len(message.content) == 1 else Message("tool", (result,))
+    yield from (Message("tool", (interrupted(id),)) for id in waiting)

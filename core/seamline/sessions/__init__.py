@@ -1,0 +1,9 @@
+"""The `sessions` seam. A session is a log of events, and what the model sees is what that log adds up to."""
+
+from seamline.sessions.history import History
+from seamline.sessions.permits import Denied, Permit
+from seamline.sessions.seam import Sessions
+from seamline.sessions.session import Session
+from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary
+
+__all__ = ["Damage", "Denied", "Event", "History", "Log", "Permit", "Session", "SessionStore", "Sessions", "Summary"]

@@ -1,0 +1,147 @@
+"""What a log adds up to. Running, resuming and `show --requests` all use this one fold."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from seamline.errors import SeamlineError
+from seamline.llm import Message, Request, Source, ToolResult, ToolSpec, Usage
+from seamline.llm.request import messages_for
+from seamline.sessions.store import Event
+
+FORMAT = 1
+Json = dict[str, Any]
+
+
+class History:
+    """Read it freely. It changes only through `Session.append`."""
+
+    def __init__(self) -> None:
+        self.seq = 0
+        self.cwd = ""
+        self.parent: str | None = None
+        self.messages: list[Message] = []
+        self.seqs: list[int] = []  # The event that each message stands at, for `history/replace`.
+        self.open_calls: list[str] = []  # Ids of calls in the last reply that have no result yet.
+        self.model: str | None = None  # `route/id`, of the last turn that got an answer.
+        self.usage = Usage(cost=0.0)
+        self.turn = 0
+        self.turn_start: Event | None = None  # None between turns.
+        self.turn_usage = Usage(cost=0.0)
+        self._header: Json = {}
+        self._kept: dict[str, list[Json]] = {}
+
+    def recall(self, type: str) -> Sequence[Json]:
+        """The data of every event of a plugin's own type. This is how state survives a resume."""
+        return self._kept.get(type, ())
+
+    def apply(self, event: Event) -> None:
+        """Raises `ValueError`, and changes nothing, if an event of a known type is malformed."""
+        if event.type != "assistant/chunk":
+            try:
+                _FOLDS.get(event.type, History._keep)(self, event)
+            except (KeyError, TypeError) as error:
+                raise ValueError(f"this {event.type} event is malformed ({error!r})") from None
+        self.seq = event.seq
+
+    def request_events(self, request: Request, source: Source) -> list[tuple[str, Json]]:
+        """The least that must be appended for `rebuild` to give `request` back."""
+        tools = [vars(tool) for tool in request.tools]
+        header = source._asdict() | {"system": request.system, "tools": tools, "options": request.options}
+        sent = {}
+        if list(request.messages) != self.messages:
+            positions = {id(message): position for position, message in enumerate(self.messages)}
+            sent["messages"] = [positions[id(m)] if id(m) in positions else m.as_json() for m in request.messages]
+        if header == self._header:
+            return [("request/sent", sent)]
+        return [("request/header", header | {"tools": list(map(asdict, request.tools))}), ("request/sent", sent)]
+
+    def rebuild(self, sent: Event) -> Request:
+        """The request that the `request/sent` event just applied stands for."""
+        header, messages = self._header, self.messages
+        if (listed := sent.data.get("messages")) is not None:
+            messages = [messages[each] if isinstance(each, int) else Message.from_json(each) for each in listed]
+        source = Source(header["route"], header["protocol"], header["model"])
+        return Request(
+            route=source.route,
+            model=source.model,
+            system=header["system"],
+            tools=[ToolSpec(**tool) for tool in header["tools"]],
+            messages=messages_for(source, messages),
+            **header["options"],
+        )
+
+    def _keep(self, event: Event) -> None:
+        self._kept.setdefault(event.type, []).append(event.data)
+
+    def _ignore(self, event: Event) -> None:
+        pass
+
+    def _session_start(self, event: Event) -> None:
+        if event.data["format"] > FORMAT:
+            formats = f"format {event.data['format']}, and this Seamline reads up to {FORMAT}"
+            raise SeamlineError("SESSION_FORMAT", f"this session has {formats}. Upgrade Seamline to open it.")
+        self.cwd, self.parent = event.data["cwd"], event.data.get("parent")
+
+    def _session_move(self, event: Event) -> None:
+        self.cwd = event.data["cwd"]
+
+    def _turn_start(self, event: Event) -> None:
+        self.turn, self.turn_start, self.turn_usage = self.turn + 1, event, Usage(cost=0.0)
+
+    def _turn_end(self, event: Event) -> None:
+        self.turn_start = None
+
+    def _request_header(self, event: Event) -> None:
+        self._header = {key: event.data[key] for key in ("route", "protocol", "model", "system", "tools", "options")}
+
+    def _user_message(self, event: Event) -> None:
+        self._add(Message.from_json({"role": "user", "content": event.data["content"]}), event)
+
+    def _assistant_message(self, event: Event) -> None:
+        usage = Usage(**event.data.get("usage", {}))
+        message = Message.from_json(event.data | {"role": "assistant"})
+        self.usage, self.turn_usage = self.usage + usage, self.turn_usage + usage
+        self.model = self.turn_start.data.get("model") if self.turn_start else self.model
+        self._add(message, event)
+
+    def _tool_result(self, event: Event) -> None:
+        message = Message.from_json({"role": "tool", "content": [event.data | {"type": "tool-result"}]})
+        [result] = message.content
+        if isinstance(result, ToolResult) and result.id in self.open_calls:
+            self.open_calls.remove(result.id)
+            self.messages.append(message)
+            self.seqs.append(event.seq)
+
+    def _history_replace(self, event: Event) -> None:
+        """The new messages all stand at `start`, so a later range that covers that covers them."""
+        start, end = event.data["start"], event.data["end"]
+        messages = list(map(Message.from_json, event.data["messages"]))
+        if not 0 < start <= end < event.seq:
+            raise ValueError("a history/replace event must name a range of earlier events")
+        covered = slice(bisect_left(self.seqs, start), bisect_right(self.seqs, end))
+        self.messages[covered] = messages
+        self.seqs[covered] = [start] * len(messages)
+
+    def _add(self, message: Message, event: Event) -> None:
+        self.messages.append(message)
+        self.seqs.append(event.seq)
+        self.open_calls = [call.id for call in message.tool_calls]
+
+
+_FOLDS: dict[str, Callable[[History, Event], None]] = {
+    "session/start": History._session_start,
+    "session/move": History._session_move,
+    "turn/start": History._turn_start,
+    "turn/end": History._turn_end,
+    "user/message": History._user_message,
+    "request/header": History._request_header,
+    "request/sent": History._ignore,
+    "assistant/message": History._assistant_message,
+    "tool/call": History._ignore,
+    "tool/result": History._tool_result,
+    "history/replace": History._history_replace,
+}

@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from seamline.errors import SeamlineError
+
+if TYPE_CHECKING:
+    from seamline.sessions.session import Session
+
+
+@dataclass(frozen=True)
+class Permit:
+    """Something that a tool is about to do.
+
+    `sessions/permit` middleware decides: it returns True to grant, returns `await next(permit)` to have no opinion,
+    and raises `Denied` to refuse. With no opinion at all, only what has no `concern` is granted.
+    """
+
+    action: Literal["read", "write", "command", "tool"]
+    target: str  # A real, absolute path; a command line; or a tool's name.
+    concern: str | None = "it needs approval"  # Why a person should look. None is routine, though a rule may deny it.
+    confined: bool = False  # For a command: its `subprocess` provider says that it cannot reach beyond a sandbox.
+    workspace: str | None = None  # For a path: the workspace, in the world where the path is.
+    requested: str | None = None  # For a path: absolute, but before symlinks were followed.
+    may_ask: bool = True  # False when a tool only wants to know, as a search does for each file.
+    session: Session | None = None  # Filled in by the session.
+
+
+class Denied(SeamlineError):
+    def __init__(self, message: str) -> None:
+        super().__init__("DENIED", message)

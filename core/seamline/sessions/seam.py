@@ -1,0 +1,151 @@
+import os
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from seamline.errors import SeamlineError
+from seamline.kernel.registry import Seam
+from seamline.llm import Request
+from seamline.sessions.history import FORMAT, History
+from seamline.sessions.permits import Permit
+from seamline.sessions.session import Listener, Session
+from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary
+
+
+class Sessions(Seam[SessionStore]):
+    requires = ("create", "open", "read", "summaries")
+    events = ("permit",)
+
+    @asynccontextmanager
+    async def open(
+        self,
+        *,
+        resume: str | None = None,
+        fork: str | None = None,
+        cwd: str | None = None,
+        parent: str | None = None,
+        on_event: Listener | None = None,
+    ) -> AsyncIterator[Session]:
+        """A new session in `cwd`, the one to `resume`, or a copy of the one to `fork`.
+
+        An old session keeps its own folder. Only if that is gone does it move to `cwd`.
+        """
+        if resume is not None and fork is not None:
+            raise SeamlineError("USAGE", "a session is either resumed or forked. Give one of the two.")
+        cwd = os.path.abspath(cwd or os.getcwd())
+        if fork is not None:
+            await self._load(fork, History())  # Checked first, so that a failure leaves no half copy.
+        id = _new_id() if resume is None else resume
+        log = await (self.adapter().create(id) if resume is None else self.adapter().open(id))
+        session = self._session(id, log, on_event)
+        try:
+            if resume is not None:
+                await self._load(resume, session.history)
+            elif fork is not None:
+                async for event in self.read(fork):
+                    session._record(_restarted(event, id=id, forked_from=fork))
+            if not session.history.seq:
+                session.append("session/start", self._start(id, cwd) | {"parent": parent})
+            elif session.cwd != cwd and not os.path.isdir(session.cwd):
+                session.append("session/move", {"cwd": cwd})
+            yield session
+        finally:
+            await session._close()
+
+    async def read(self, id: str, history: History | None = None) -> AsyncGenerator[Event, None]:
+        """The events of a session, each applied to `history`. Damage is an error with the code `SESSION_DAMAGED`."""
+        history = history or History()
+        async for event in self.adapter().read(id):
+            if isinstance(event, Damage):
+                raise _damaged(id, event)
+            try:
+                history.apply(event)
+            except ValueError as error:
+                raise _damaged(id, Damage(f"event {event.seq}", str(error))) from None
+            yield event
+
+    async def requests(self, id: str) -> AsyncIterator[Request]:
+        """Every request of a session as its adapter was given it, rebuilt from the log alone."""
+        history = History()
+        async for event in self.read(id, history):
+            if event.type == "request/sent":
+                try:
+                    yield history.rebuild(event)
+                except (LookupError, TypeError, ValueError):
+                    message = f"the request at event {event.seq} cannot be rebuilt, since part of the log was lost."
+                    raise SeamlineError("SESSION_DAMAGED", message) from None
+
+    def summaries(self) -> AsyncIterator[Summary]:
+        return self.adapter().summaries()
+
+    async def latest(self, cwd: str) -> str:
+        """The id of the session that last worked in `cwd`."""
+        async for summary in self.summaries():
+            if summary.cwd == cwd and summary.parent is None:
+                return summary.id
+        raise SeamlineError("NO_SESSION", f'no session has run in {cwd}. "seamline sessions list" shows all there are.')
+
+    async def repair(self, id: str) -> tuple[str, list[Damage]] | None:
+        """Copy all that can be read into a new session. Returns its id and what was left out; None if it is whole."""
+        try:
+            await self._load(id, History())
+            return None
+        except SeamlineError as error:
+            if error.code != "SESSION_DAMAGED":
+                raise
+        events = [event async for event in self.adapter().read(id)]
+        copy = _new_id()
+        session, lost = self._session(copy, await self.adapter().create(copy), None), []
+        try:
+            for event in events:
+                if isinstance(event, Damage):
+                    lost.append(event)
+                elif damage := self._salvage(_restarted(event, id=copy, repaired_from=id), session, len(events)):
+                    lost.append(damage)
+            await session.sync()
+        finally:
+            await session._close()
+        return copy, lost
+
+    async def _load(self, id: str, history: History) -> None:
+        async for _ in self.read(id, history):
+            pass
+
+    def _salvage(self, event: Event, session: Session, total: int) -> Damage | None:
+        """Events keep their numbers, which `history/replace` refers to, so each gap is filled."""
+        if not session.history.seq < event.seq <= session.history.seq + total + 100_000:
+            return Damage(f"event {event.seq}", "it is out of order")
+        if not session.history.seq and event.seq > 1:
+            session.append("session/start", self._start(session.id, os.getcwd()))
+        while session.history.seq < event.seq - 1:
+            session.append("session/lost", {})
+        try:
+            session._record(event)
+        except ValueError as error:
+            return Damage(f"event {event.seq}", str(error))
+        return None
+
+    def _session(self, id: str, log: Log, listener: Listener | None) -> Session:
+        return Session(id, log, self.chain("permit", _is_routine), listener)
+
+    def _start(self, id: str, cwd: str) -> dict[str, Any]:
+        *_, root = self._row.lineage()
+        return {"id": id, "format": FORMAT, "cwd": cwd, "profile": root.origin.source}
+
+
+async def _is_routine(permit: Permit) -> bool:
+    return permit.concern is None
+
+
+def _new_id() -> str:
+    return f"{time.strftime('%Y%m%d')}-{os.urandom(5).hex()}"
+
+
+def _restarted(event: Event, **start: str) -> Event:
+    return Event(event.seq, event.time, event.type, event.data | start) if event.type == "session/start" else event
+
+
+def _damaged(id: str, damage: Damage) -> SeamlineError:
+    advice = f"The log was left as it is. To copy what can be read into a new session: seamline sessions repair {id}"
+    return SeamlineError("SESSION_DAMAGED", f"{damage.where}: {damage.what}. {advice}")

@@ -1,0 +1,119 @@
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import replace
+from time import time_ns
+from typing import Any, TypeVar
+
+from seamline.errors import explain
+from seamline.llm import Request, Source, ToolResult
+from seamline.llm.messages import interrupted
+from seamline.sessions.history import History
+from seamline.sessions.permits import Denied, Permit
+from seamline.sessions.store import Event, Log
+from seamline.text import one_line
+
+Resource = TypeVar("Resource")
+Listener = Callable[[Event], object]
+
+
+class Session:
+    """An open session: its log, its live resources, and the way to a permit."""
+
+    def __init__(
+        self, id: str, log: Log, judge: Callable[[Permit], Awaitable[bool]], listener: Listener | None
+    ) -> None:
+        self.id = id
+        self.history = History()
+        self._log = log
+        self._judge = judge
+        self._listener = listener
+        self._resources: dict[Hashable, Any] = {}
+        self._opening: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._exits = AsyncExitStack()
+        self._exits.push_async_callback(log.close)
+
+    @property
+    def cwd(self) -> str:
+        return self.history.cwd
+
+    @property
+    def parent(self) -> str | None:
+        return self.history.parent
+
+    def append(self, type: str, data: dict[str, Any]) -> Event:
+        """Log an event. A plugin may use types of its own, such as `notes/added`, with any JSON object as data."""
+        if not (isinstance(type, str) and isinstance(data, dict)):
+            raise TypeError("an event has a text type, and a dict as its data")
+        return self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, data))
+
+    async def flush(self) -> None:
+        await self._log.flush()
+
+    async def sync(self) -> None:
+        await self._log.sync()
+
+    async def log_request(self, request: Request, source: Source) -> None:
+        """Called by the `llm` seam, so middleware and side requests are logged with no effort of their own."""
+        for type, data in self.history.request_events(request, source):
+            self.append(type, data)
+        await self.flush()
+
+    def log_result(self, result: ToolResult) -> None:
+        content = [block.as_json() for block in result.content]
+        self.append("tool/result", {"id": result.id, "content": content, "is_error": bool(result.is_error)})
+
+    def log_interruption(self, call_id: str, *notes: str) -> None:
+        self.log_result(interrupted(call_id, *notes))
+
+    async def resource(self, key: Hashable, open: Callable[[], AbstractAsyncContextManager[Resource]]) -> Resource:
+        """The session's live object under `key`. It is opened on first use, and closed with the session."""
+        if key not in self._resources:
+            async with self._opening[key]:
+                if key not in self._resources:
+                    self._resources[key] = await self._exits.enter_async_context(open())
+        resource: Resource = self._resources[key]
+        return resource
+
+    async def permit(self, permit: Permit) -> None:
+        """Return if it may be done, perhaps after asking the user. Otherwise raise `Denied`."""
+        try:
+            granted = await self._judge(replace(permit, session=self))
+            if not isinstance(granted, bool):
+                raise TypeError(f"it answered {granted!r}, not True or False")
+        except Denied:
+            raise
+        except Exception as error:
+            raise Denied(f"Not done: guard broken. {explain(error)}") from error
+        if not granted:
+            refusal = f"{permit.action} {one_line(permit.target)}: {permit.concern}"
+            if permit.may_ask:
+                hint = 'This profile has no approval policy. Add the row "- name: approvals".'
+                logging.getLogger("seamline").warning("Refused %s. %s", refusal, hint)
+            raise Denied(f"Not allowed to {refusal}.")
+
+    async def allows(self, permit: Permit) -> bool:
+        """Whether it would be granted without asking anyone."""
+        try:
+            await self.permit(replace(permit, may_ask=False))
+        except Denied:
+            return False
+        return True
+
+    def _record(self, event: Event) -> Event:
+        self.history.apply(event)
+        try:
+            self._log.append(event)
+        except BaseException:
+            self.history.seq -= 1  # A gap in the numbers would read as damage.
+            raise
+        if self._listener:
+            self._listener(event)
+        return event
+
+    async def _close(self) -> None:
+        await self._exits.aclose()

@@ -1,0 +1,4 @@
+__version__ = "0.1.0"
+
+# Goes up when the plugin interface gains something. Plugins written for a lower number keep working.
+API_VERSION = 1
