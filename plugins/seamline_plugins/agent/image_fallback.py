@@ -1,0 +1,62 @@
+"""When a model refuses an image that a tool returned, takes the image out of the history and asks again.
+
+Otherwise one bad image would fail every later request of the session.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from seamline import Context, hookimpl
+from seamline.agent import Step
+from seamline.llm import Image, LlmError, Message, Reply, Text, ToolResult
+from seamline.sessions import History
+
+inject = ["agent"]
+
+_ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal", re.IGNORECASE)
+_NOTE = Text("[The image was left out, because the model refused it.]")
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    ctx.on("agent/step", _without_refused_images)
+
+
+async def _without_refused_images(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+    try:
+        return await next(step)
+    except LlmError as error:
+        history = step.session.history
+        if not (suspects := _suspects(error, history)):
+            raise
+    for seq in suspects:
+        messages = [
+            _stripped(each).as_json() for at, each in zip(history.seqs, history.messages, strict=True) if at == seq
+        ]
+        step.session.append("history/replace", {"start": seq, "end": seq, "messages": messages})
+    return await next(step)
+
+
+def _suspects(error: LlmError, history: History) -> list[int]:
+    """The events with a tool's image: all if the error speaks of images, and otherwise those never yet accepted."""
+    named = error.code in ("UNSUPPORTED", "BAD_REQUEST", "SERVER", "MODEL_NOT_FOUND") and _ABOUT_IMAGES.search(
+        error.message
+    )
+    suspects: list[int] = []
+    for seq, message in zip(history.seqs, history.messages, strict=True):
+        if message.role == "assistant" and not named:
+            suspects.clear()
+        elif message.role == "tool" and message.images:
+            suspects.append(seq)
+    return suspects if named or error.code == "BAD_REQUEST" else []
+
+
+def _stripped(message: Message) -> Message:
+    content = [
+        replace(block, content=[_NOTE if isinstance(part, Image) else part for part in block.content])
+        if isinstance(block, ToolResult)
+        else block
+        for block in message.content
+    ]
+    return replace(message, content=content)

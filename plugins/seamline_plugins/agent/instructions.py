@@ -1,0 +1,51 @@
+"""Adds the project's AGENTS.md to the system prompt: the workspace's, after those above it in the same repository."""
+
+import logging
+from pathlib import PurePosixPath
+
+from seamline import Context, SeamlineError, hookimpl
+from seamline.fs import Fs
+from seamline.sessions import Session
+
+inject = ["agent", "fs"]
+
+NAME = "AGENTS.md"
+MAX_BYTES = 256 << 10
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    async def section(session: Session) -> str:
+        workspace = PurePosixPath((await ctx.fs.resolve(session, ".")).path)
+        folders = await _up_to_repository(ctx.fs, session, workspace)
+        texts = [await _read(ctx.fs, session, folder / NAME, str(folders[-1])) for folder in reversed(folders)]
+        return "\n\n".join(["Follow the project's instructions:", *filter(None, texts)]) if any(texts) else ""
+
+    ctx.agent.add_prompt(section)
+
+
+async def _up_to_repository(fs: Fs, session: Session, workspace: PurePosixPath) -> list[PurePosixPath]:
+    folders = [workspace, *workspace.parents]
+    for count, folder in enumerate(folders, 1):
+        if await fs.stat(session, str(folder / ".git")):
+            return folders[:count]
+    return [workspace]
+
+
+async def _read(fs: Fs, session: Session, path: PurePosixPath, repository: str) -> str:
+    info = await fs.stat(session, str(path))
+    if info is None or info.kind != "file":
+        return ""
+    place = await fs.resolve(session, str(path))
+    if place.zone == "outside" and PurePosixPath(place.path).is_relative_to(repository):
+        place = place._replace(zone="workspace")
+    # In a cloned repository this file could be a link to a private key.
+    if not await session.allows(place.permit("read")):
+        logging.getLogger("seamline").warning("%s is left out, since %s may not be read unasked.", path, place.path)
+        return ""
+    if info.size > MAX_BYTES:
+        raise SeamlineError("INSTRUCTIONS", f"{path} is larger than {MAX_BYTES >> 10} KiB. Shorten it.")
+    text = (await fs.read(session, place.path, 0, MAX_BYTES)).decode("utf-8-sig", "replace")
+    if "\0" in text:
+        raise SeamlineError("INSTRUCTIONS", f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()

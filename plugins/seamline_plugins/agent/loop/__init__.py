@@ -1,0 +1,21 @@
+"""The agent loop: ask the model, run the tools it calls, and repeat until it answers."""
+
+from seamline import Context, hookimpl
+from seamline_plugins.agent.loop.config import Config
+from seamline_plugins.agent.loop.loop import Loop
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = ["agent", "llm", "tools"]
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    ctx.agent.register(["loop"], Loop(ctx, config))
+
+    @ctx.warn_if
+    def route_is_unknown() -> str | None:
+        route, slash, _ = config.model.partition("/")
+        if slash and route not in ctx.llm.routes:
+            return f'no row provides the route "{route}" of its model. There are: {", ".join(ctx.llm.routes)}.'
+        return None

@@ -1,0 +1,44 @@
+"""Runs the tool calls of one reply. Neighbours that only read run side by side, and results keep their order."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import groupby
+
+from seamline.llm import Text, ToolCall, ToolResult
+from seamline.sessions import Session
+from seamline.tools import Tools
+
+
+async def run_calls(tools: Tools, session: Session, calls: Sequence[ToolCall]) -> None:
+    for read_only, neighbours in groupby(calls, key=lambda call: tools.is_read_only(call.name)):
+        for batch in [list(neighbours)] if read_only else [[call] for call in neighbours]:
+            for call in batch:
+                _log_call(session, call)
+            # Synced first, so that no crash can leave a change on disk that the log knows nothing of.
+            await (session.flush() if read_only else session.sync())
+            for result in await _run(tools, session, batch):
+                session.log_result(result)
+
+
+def refuse_calls(session: Session, calls: Sequence[ToolCall]) -> None:
+    """For a reply that was cut off, whose arguments may be incomplete even where they parse."""
+    for call in calls:
+        _log_call(session, call)
+        reason = Text("The reply hit its output limit, so this call did not run. Send it again, smaller.")
+        session.log_result(ToolResult(call.id, [reason], is_error=True))
+
+
+async def _run(tools: Tools, session: Session, batch: list[ToolCall]) -> Sequence[ToolResult]:
+    if len(batch) > 1:
+        async with asyncio.TaskGroup() as group:
+            running = [group.create_task(tools.call(session, call)) for call in batch]
+        return [task.result() for task in running]
+    try:
+        return [await tools.call(session, batch[0])]
+    except asyncio.CancelledError as cancelled:
+        session.log_interruption(batch[0].id, *getattr(cancelled, "__notes__", ()))
+        raise
+
+
+def _log_call(session: Session, call: ToolCall) -> None:
+    session.append("tool/call", {"id": call.id, "name": call.name, "arguments": call.arguments})

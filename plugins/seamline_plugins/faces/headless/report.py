@@ -1,0 +1,120 @@
+"""What is shown while a turn runs."""
+
+import asyncio
+import os
+import shutil
+import sys
+import time
+from contextlib import AbstractContextManager
+from typing import TextIO
+
+from seamline.llm import ToolCall, Usage
+from seamline.sessions import Event, Session
+from seamline.text import one_line
+
+
+class JsonLines(AbstractContextManager["JsonLines"]):
+    """Every event, exactly as it is logged."""
+
+    def __init__(self, out: TextIO) -> None:
+        self.out = out.buffer
+        self.lines: list[bytes] = []
+        self.turn = asyncio.current_task()
+        self.broken: OSError | None = None
+
+    def begin(self, session: Session) -> None:
+        pass
+
+    def on_event(self, event: Event) -> None:
+        if not self.lines:  # One write for all the events of a network read.
+            asyncio.get_running_loop().call_soon(self._write_or_abort)
+        self.lines.append(event.as_line())
+
+    def __exit__(self, *_: object) -> None:
+        if self.broken:
+            raise self.broken
+        self._write()
+
+    def _write(self) -> None:
+        lines, self.lines = self.lines, []
+        self.out.writelines(lines)
+        self.out.flush()
+
+    def _write_or_abort(self) -> None:
+        try:
+            self._write()
+        except OSError as error:  # Nobody is reading any more, so spend nothing further.
+            if self.turn and not self.broken:
+                self.turn.cancel()
+            self.broken = error
+
+
+class Progress(AbstractContextManager["Progress"]):
+    """A line for each tool call, failure and retry. On a terminal, also the end of what the model is writing."""
+
+    def __init__(self) -> None:
+        self.session_id = ""
+        self.live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.tail = ""
+        self.drawn_at = 0.0
+
+    def begin(self, session: Session) -> None:
+        self.session_id = session.id
+        if session.cwd != os.getcwd():
+            self._say(f"This session works in {session.cwd}.")
+
+    def on_event(self, event: Event) -> None:
+        data = event.data
+        if not self.session_id:  # What a fork copies is no news.
+            return
+        if event.type == "assistant/chunk":
+            if self.live:
+                self._draw(data["chunk"].get("text") or data["chunk"].get("arguments") or "")
+            return
+        self._erase()
+        if event.type == "assistant/message" and data["finish"] == "tool-calls":
+            self._say("".join(block["text"] for block in data["content"] if block["type"] == "text"))
+        elif event.type == "tool/call":
+            self._say(f"→ {data['name']} {_gist(ToolCall(**data))}")
+        elif event.type == "tool/result" and data["is_error"]:
+            self._say(f"✗ {''.join(block.get('text', '') for block in data['content'])}")
+        elif event.type == "request/retry":
+            self._say(
+                f"↻ retry {data['attempt']} of {data['retries']} in {data['wait']:g} s. " + _failure(data["error"])
+            )
+        elif event.type == "turn/end" and (usage := Usage(**data["usage"])).total:
+            cost = f", ${usage.cost:.4f}" if usage.cost else ""
+            self._say(
+                f"session {self.session_id}: {usage.total - usage.output:,} tokens in, {usage.output:,} out{cost}"
+            )
+
+    def __exit__(self, *_: object) -> None:
+        self._erase()
+
+    def _say(self, text: str) -> None:
+        if line := one_line(text, 300):
+            sys.stderr.write(line + "\n")
+
+    def _draw(self, text: str) -> None:
+        self.tail = (self.tail + text)[-200:]
+        if time.monotonic() - self.drawn_at > 0.08:
+            self.drawn_at = time.monotonic()
+            room = shutil.get_terminal_size().columns - 4
+            # Wrapping is switched off, so that wide characters cannot push it onto a second line.
+            sys.stderr.write(f"\r\x1b[K\x1b[?7l… {one_line(self.tail[-room:])}\x1b[?7h")
+            sys.stderr.flush()
+
+    def _erase(self) -> None:
+        if self.drawn_at:
+            sys.stderr.write("\r\x1b[K")
+            sys.stderr.flush()
+            self.tail, self.drawn_at = "", 0.0
+
+
+def _gist(call: ToolCall) -> str:
+    first = next(iter((call.input or {}).values()), None)
+    return one_line(first if isinstance(first, str) else call.arguments, 120)
+
+
+def _failure(error: dict[str, str]) -> str:
+    return f"{error['code']}: {error['message']}"

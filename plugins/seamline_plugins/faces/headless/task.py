@@ -1,0 +1,55 @@
+"""The task: the argument, and whatever is piped in."""
+
+import asyncio
+import logging
+import os
+import select
+import stat
+
+from seamline import Invocation, SeamlineError
+
+PATIENCE_SECONDS = 2
+MAX_BYTES = 16 << 20
+_STDIN = 0
+
+
+async def read_task(invocation: Invocation) -> str:
+    piped = ""
+    if invocation.wait_for_stdin or _is_piped():
+        waits = invocation.wait_for_stdin or not invocation.task
+        if waits or await _readable(PATIENCE_SECONDS):
+            piped = await _read_all()
+        else:
+            note = 'Nothing came on stdin in %s s, so the run starts without it. To wait for it, add a "-" argument.'
+            logging.getLogger("seamline").warning(note, PATIENCE_SECONDS)
+    task = "\n\n".join(part for part in (invocation.task, piped) if part and part.strip())
+    if not task:
+        raise SeamlineError("USAGE", 'give a task, such as: seamline "Summarise README.md". See seamline --help.')
+    return task
+
+
+def _is_piped() -> bool:
+    mode = os.fstat(_STDIN).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode) or stat.S_ISSOCK(mode)
+
+
+async def _readable(seconds: float) -> bool:
+    # The event loop cannot watch a regular file, and a blocked thread could not be cancelled. So, short waits.
+    for _ in range(round(seconds * 10)):
+        if (await asyncio.to_thread(select.select, [_STDIN], [], [], 0.1))[0]:
+            return True
+    return False
+
+
+async def _read_all() -> str:
+    content = bytearray()
+    while True:
+        if not await _readable(1):
+            continue
+        if not (data := os.read(_STDIN, 1 << 20)):
+            return content.decode("utf-8-sig", "replace")
+        content += data
+        if len(content) > MAX_BYTES:
+            raise SeamlineError(
+                "USAGE", f"more than {MAX_BYTES >> 20} MiB was piped in. Name a file in the task instead."
+            )

@@ -1,0 +1,67 @@
+"""A real model in this process, on mistral.rs, with no key and no server. Needs the `embedded` extra."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+from seamline import Context, hookimpl, require_extra
+from seamline.llm import Capabilities, Chunk, LlmError, Request, TextDelta
+from seamline_plugins.llm.embedded.config import Config
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = ["llm"]
+
+
+class Embedded:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.runners: dict[str, Any] = {}
+        self.loading = threading.Lock()
+
+    def capabilities(self, route: str, model: str) -> Capabilities:
+        return Capabilities(options=("temperature", "top_p", "max_tokens", "stop"))
+
+    async def stream(self, request: Request) -> AsyncIterator[Chunk]:
+        from seamline_plugins.llm.embedded import engine
+
+        model = self.config.model if request.model == "default" else request.model
+        loop, queue = asyncio.get_running_loop(), asyncio.Queue[Chunk | BaseException | None]()
+        abandoned = threading.Event()
+
+        def send(item: Chunk | BaseException | None) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(queue.put_nowait, item)
+
+        def work() -> None:
+            try:
+                with self.loading:
+                    if model not in self.runners:
+                        self.runners[model] = engine.load(model, self.config)
+                for chunk in engine.generate(self.runners[model], request, self.config):
+                    if abandoned.is_set():
+                        break
+                    send(chunk)
+                send(None)
+            except BaseException as error:
+                send(error)
+
+        threading.Thread(target=work, daemon=True).start()  # Not the loop's pool, which is waited for at exit.
+        try:
+            while model not in self.runners and queue.empty():
+                yield TextDelta("")  # A download may take longer than the idle timeout.
+                await asyncio.sleep(0.1)
+            while item := await queue.get():
+                if isinstance(item, BaseException):
+                    raise item if isinstance(item, Exception) else LlmError("SERVER", f"mistral.rs failed: {item}")
+                yield item
+        finally:
+            abandoned.set()
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    require_extra("embedded", "mistralrs", "huggingface_hub")
+    ctx.llm.register(["embedded"], Embedded(config))

@@ -1,0 +1,59 @@
+"""Gets a model's files, and says how large they are before it starts."""
+
+import logging
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from huggingface_hub import constants, snapshot_download
+from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+from seamline import SeamlineError
+from seamline.text import one_line
+
+_FILES = ["*.json", "*.jinja", "model*.safetensors"]
+_SUBFOLDERS = ["*/*"]
+
+
+def model_folder(model: str) -> str:
+    if os.path.isdir(folder := os.path.expanduser(model)):
+        return folder
+    marker = Path(constants.HF_HUB_CACHE, "models--" + model.replace("/", "--"), ".seamline-complete")
+    if marker.exists():
+        with suppress(OSError):  # Once it is here, it works with no network.
+            return snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS, local_files_only=True)
+    try:
+        folder = _download(model)
+        marker.touch()
+    except SeamlineError:
+        raise
+    except Exception as error:
+        raise _failed(model, f"{type(error).__name__}: {one_line(str(error), 300)}") from error
+    return folder
+
+
+def _download(model: str) -> str:
+    with disable_progress_bars():
+        files = snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS, dry_run=True)
+    if not any(file.filename.endswith(".safetensors") for file in files):
+        raise _failed(model, "it has no weights in safetensors format")
+    if size := sum(file.file_size or 0 for file in files if file.will_download):
+        os.makedirs(constants.HF_HUB_CACHE, exist_ok=True)
+        if (free := shutil.disk_usage(constants.HF_HUB_CACHE).free) < size:
+            raise _failed(
+                model, f"it needs {size / 1e9:.2f} GB, and {constants.HF_HUB_CACHE} has {free / 1e9:.2f} GB free"
+            )
+        note = "Downloading %s, %.2f GB, to %s. This happens once; Ctrl-C stops it."
+        logging.getLogger("seamline").warning(note, model, size / 1e9, constants.HF_HUB_CACHE)
+    return snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS)
+
+
+def _failed(model: str, cause: str) -> SeamlineError:
+    return SeamlineError(
+        "DOWNLOAD",
+        f"cannot get the model {model} from Hugging Face ({cause}).\n"
+        "  Check the id and the network, and try again. A gated model needs HF_TOKEN; HF_HOME moves the cache.\n"
+        "  Or use a folder that you have: --set embedded.model=FOLDER\n"
+        "  Or use another model: --model ROUTE/MODEL, or make run MODEL=ROUTE/MODEL",
+    )

@@ -1,0 +1,95 @@
+"""Drives mistral.rs, whose calls all block."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from seamline import SeamlineError
+from seamline.llm import Chunk, Finish, LlmError, Message, ReasoningDelta, Request, TextDelta, ToolCallDelta, Usage
+from seamline.text import well_formed
+from seamline_plugins.llm.embedded.config import Config
+from seamline_plugins.llm.embedded.download import model_folder
+
+CALL_MARKER = "<tool_call>"
+
+
+def load(model: str, config: Config) -> Any:
+    folder = model_folder(model)
+    os.environ.setdefault("RUST_LOG", "error")
+    from mistralrs import Runner, Which
+
+    template = config.chat_template and os.path.expanduser(config.chat_template)
+    if not template and "smollm2" in model.lower():  # Its own template shows it no tools.
+        template = str(Path(__file__).with_name("smollm2.jinja"))
+    logging.getLogger("seamline").info("Loading %s.", model)
+    try:
+        return Runner(
+            which=Which.Plain(model_id=folder),  # type: ignore[arg-type]
+            token_source="none",
+            jinja_explicit=template,
+            in_situ_quant=None if config.quantization == "none" else config.quantization,
+        )
+    except BaseException as error:  # A panic in Rust is no Exception.
+        raise SeamlineError(
+            "MODEL_LOAD", f"mistral.rs cannot load {model}: {error}. Check the embedded row."
+        ) from error
+
+
+def generate(runner: Any, request: Request, config: Config) -> Iterator[Chunk]:
+    try:
+        yield from _chunks(runner.send_chat_completion_request(_chat_request(request, config)))
+    except ValueError as error:
+        too_long = re.search(r"longer than|too long|exceeds.*(length|context)", str(error))
+        raise LlmError("CONTEXT_OVERFLOW" if too_long else "BAD_REQUEST", f"mistral.rs says: {error}") from error
+
+
+def _chat_request(request: Request, config: Config) -> Any:
+    from mistralrs import ChatCompletionRequest, ToolChoice
+
+    system = [{"role": "system", "content": well_formed(request.system)}] if request.system else []
+    schemas = [json.dumps({"type": "function", "function": vars(tool)}) for tool in request.tools]
+    return ChatCompletionRequest(
+        model="default",
+        messages=[*system, *map(_message, request.messages)],
+        tool_schemas=schemas or None,
+        tool_choice=ToolChoice.Auto if schemas else None,
+        temperature=request.temperature or 0,
+        top_p=request.top_p,
+        stop_seqs=list(request.stop) if request.stop else None,
+        max_tokens=request.max_tokens or config.max_tokens,
+        stream=True,
+    )
+
+
+def _message(message: Message) -> dict[str, str]:
+    """Calls go back as the text in which the model wrote them."""
+    calls = [json.dumps({"name": call.name, "arguments": call.input or {}}) for call in message.tool_calls]
+    text = message.text + "\n".join(f"{CALL_MARKER}\n{call}\n</tool_call>" for call in calls)
+    return {"role": message.role, "content": well_formed(text)}
+
+
+def _chunks(responses: Iterator[Any]) -> Iterator[Chunk]:
+    """mistral.rs lets the marker of a call through as text, so what may be one is held back until that is known."""
+    held = ""
+    for response in responses:
+        choice = response.choices[0]
+        yield ReasoningDelta(choice.delta.reasoning_content or "")
+        held += choice.delta.content or ""
+        start = next(at for at in range(len(held) + 1) if CALL_MARKER.startswith(held[at : at + len(CALL_MARKER)]))
+        yield TextDelta(held[:start])
+        held = held[start:]
+        for call in choice.delta.tool_calls or ():
+            held = ""
+            yield ToolCallDelta("", call.function.name, call.function.arguments)
+        if choice.finish_reason:
+            yield TextDelta(held)
+            if response.usage:
+                yield Usage(response.usage.prompt_tokens, response.usage.completion_tokens, cost=0)
+            if choice.finish_reason == "error":
+                raise LlmError("SERVER", "mistral.rs failed while generating.")
+            yield Finish("length" if choice.finish_reason == "length" else "stop")
+            return

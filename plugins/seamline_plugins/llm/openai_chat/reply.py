@@ -1,0 +1,120 @@
+"""Reads the JSON objects of a reply, in all the dialects that compatible servers speak."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from seamline.llm import Chunk, Finish, LlmError, ReasoningDelta, TextDelta, ToolCallDelta, Usage
+from seamline.text import to_json
+from seamline_plugins.llm.openai_chat.config import Cost
+from seamline_plugins.llm.openai_chat.errors import error_from
+
+Json = dict[str, Any]
+
+
+@dataclass
+class _Call:
+    position: int
+    id: str
+    name: str
+    extra: Any = None  # Gemini's thought signature.
+
+
+class ReplyReader:
+    def __init__(self, cost: Cost | None) -> None:
+        self.cost = cost
+        self.calls: list[_Call] = []
+        self.by_index: dict[int | None, _Call] = {}
+        self.reasoning_details: list[Json] = []
+        self.usage: Json | None = None
+        self.reason: str | None = None
+        self.has_content = False
+
+    def read(self, event: Json) -> list[Chunk]:
+        """One streamed object, or the whole reply from a server that does not stream."""
+        if event.get("error") or event.get("object") == "error":
+            raise error_from(200, event)
+        chunks: list[Chunk] = []
+        for choice in event.get("choices") or ():
+            if choice.get("error"):
+                raise error_from(200, choice)
+            delta = choice.get("delta") or choice.get("message")
+            if delta and len(delta) == 1 and type(text := delta.get("content")) is str:  # Nearly every event.
+                chunks += [TextDelta(text)] if text else ()
+            elif delta:
+                chunks += self._delta(delta)
+            self.reason = choice.get("finish_reason") or self.reason
+            self.usage = choice.get("usage") or self.usage
+        self.usage = event.get("usage") or self.usage  # Where it is sent more than once, it is a running total.
+        self.has_content = self.has_content or bool(chunks)
+        return chunks
+
+    def end(self, saw_end_marker: bool) -> list[Chunk]:
+        if self.reason == "content_filter":
+            raise LlmError("CONTENT_FILTER", "the server's content filter stopped the reply.")
+        if self.reason in ("error", "abort", "insufficient_system_resource"):
+            raise LlmError("SERVER", f'the server gave up on the reply, with the reason "{self.reason}".')
+        if not (self.reason or (saw_end_marker and self.has_content)):
+            raise LlmError("PROTOCOL", "the reply ended before it was finished.")
+        replay: Json = {"reasoning_details": self.reasoning_details} if self.reasoning_details else {}
+        if any(call.extra for call in self.calls):
+            replay["extra_content"] = [call.extra for call in self.calls]
+        was_cut = self.reason in ("length", "model_length", "max_tokens")
+        return [self._usage(), Finish("length" if was_cut else "stop", replay or None)]
+
+    def _delta(self, delta: Json) -> Iterator[Chunk]:
+        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+            yield ReasoningDelta(thought)
+        for detail in delta.get("reasoning_details") or ():
+            self._keep_detail(detail)
+        content = delta.get("content") or delta.get("refusal")
+        if isinstance(content, list):
+            for part in content:
+                if part.get("type") == "thinking":
+                    yield from (ReasoningDelta(each.get("text") or "") for each in part.get("thinking") or ())
+                else:
+                    yield TextDelta(part.get("text") or "")
+        elif content:
+            yield TextDelta(content)
+        yield from map(self._call, delta.get("tool_calls") or ())
+
+    def _call(self, piece: Json) -> ToolCallDelta:
+        function = piece.get("function") or {}
+        index, id, name = piece.get("index"), str(piece.get("id") or ""), function.get("name") or ""
+        call = self.by_index.get(index) or (self.calls[-1] if self.calls and index is None else None)
+        # Some servers give every call the same index, or none. A new call then shows by its id or its name.
+        if call is None or (name and call.name and (id != call.id if id else index is None or name != call.name)):
+            call = self.by_index[index] = _Call(len(self.calls), id, name)
+            self.calls.append(call)
+        call.name, call.extra = call.name or name, piece.get("extra_content") or call.extra
+        arguments = function.get("arguments") or ""
+        return ToolCallDelta(
+            id, name, arguments if isinstance(arguments, str) else to_json(arguments).decode(), call.position
+        )
+
+    def _keep_detail(self, detail: Json) -> None:
+        """OpenRouter streams each detail in pieces, and wants it back whole."""
+        last = self.reasoning_details[-1] if self.reasoning_details else {}
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        if field and (last.get("type"), last.get("index")) == (detail["type"], detail.get("index")):
+            joined = (last.get(field) or "") + (detail.get(field) or "")
+            last |= {key: value for key, value in detail.items() if value} | {field: joined}
+        else:
+            self.reasoning_details.append(detail)
+
+    def _usage(self) -> Usage:
+        if not self.usage:
+            return Usage()
+        details = self.usage.get("prompt_tokens_details") or {}
+        cached = (
+            details.get("cached_tokens") or self.usage.get("prompt_cache_hit_tokens") or self.usage.get("cached_tokens")
+        )
+        read, written = int(cached or 0), int(details.get("cache_write_tokens") or 0)
+        fresh = max(0, int(self.usage.get("prompt_tokens") or 0) - read - written)
+        usage = Usage(fresh, int(self.usage.get("completion_tokens") or 0), read, written)
+        if price := self.cost:
+            prices = [price.input if each is None else each for each in (price.cache_read, price.cache_write)]
+            usage.cost = (
+                fresh * price.input + usage.output * price.output + read * prices[0] + written * prices[1]
+            ) / 1e6
+        return usage

@@ -1,0 +1,147 @@
+"""The HTTP side of one request: the connection, the event stream, and all the ways they fail."""
+
+import asyncio
+import ssl
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, aclosing, suppress
+from functools import cache
+from typing import Any
+
+from seamline import __version__
+from seamline.llm import Chunk, LlmError, Request
+from seamline.text import from_json, one_line, to_json
+from seamline_plugins.llm.openai_chat.config import Route
+from seamline_plugins.llm.openai_chat.errors import error_from
+from seamline_plugins.llm.openai_chat.reply import ReplyReader
+
+# Where rich and click are installed, httpx imports its own command line, which takes longer than all the rest of it.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+import httpx  # noqa: E402
+from httpx_sse import EventSource  # noqa: E402
+
+MAX_EVENT_BYTES = 32 << 20
+CONNECT_SECONDS = 30
+_HEADERS = {
+    "user-agent": f"seamline/{__version__}",
+    "content-type": "application/json",
+    "accept": "text/event-stream, application/json",
+    "accept-encoding": "identity",  # Compression delays a stream, and would get round the limit on size.
+}
+
+
+async def post(
+    request: Request, route: Route, key: str | None, body: dict[str, Any], reader: ReplyReader
+) -> AsyncGenerator[Chunk, None]:
+    try:
+        async with AsyncExitStack() as stack:
+            url = _endpoint(route.base_url)
+            if request.session:  # A client for each session is far cheaper than one large pool.
+                client = await request.session.resource((__name__, url), lambda: _client(url))
+            else:
+                client = await stack.enter_async_context(_client(url))
+            headers = {"authorization": f"Bearer {key}"} if key else {}
+            headers |= {name.lower(): value for name, value in route.headers.items()}
+            response = await stack.enter_async_context(
+                client.stream("POST", url, content=to_json(body), headers=headers)
+            )
+            response.stream = capped = _Capped(response.stream)
+
+            if not (response.is_success and "text/event-stream" in response.headers.get("content-type", "")):
+                for chunk in await _read_whole(response, reader):
+                    yield chunk
+                return
+            events = await stack.enter_async_context(aclosing(EventSource(response).aiter_sse()))
+            is_done = False
+            async for event in events:
+                capped.unread = 0
+                if is_done := event.data.startswith("[DONE]"):
+                    await _drain(events)
+                    break
+                if event.data and event.event != "ping":
+                    parsed = from_json(event.data)
+                    for chunk in reader.read({"error": parsed} if event.event == "error" else parsed):
+                        yield chunk
+            for chunk in reader.end(is_done):
+                yield chunk
+    except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
+        raise _transport_error(route, error) from error
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise LlmError("PROTOCOL", f"the reply is not a chat completion ({one_line(str(error))}).") from error
+    except LlmError as error:
+        for secret in (key or "", *route.headers.values()):  # Some servers quote the key that they refuse.
+            error.message = error.message.replace(secret, "<masked>") if len(secret) >= 8 else error.message
+        error.args = (error.code, error.message)
+        raise
+
+
+async def _read_whole(response: httpx.Response, reader: ReplyReader) -> list[Chunk]:
+    """A refusal, or the reply of a server that does not stream."""
+    content = await response.aread()
+    try:
+        body = from_json(content)
+    except ValueError:
+        body = content[:4000].decode(errors="replace")
+    if not response.is_success:
+        error = error_from(response.status_code, body, response.headers)
+        if response.is_redirect or (response.status_code in (404, 405) and error.code == "BAD_REQUEST"):
+            error.message += f" (at {response.url.path}). Check the base URL, which usually ends in /v1."
+        raise error
+    if not isinstance(body, dict):
+        raise LlmError("PROTOCOL", f"the reply is not a chat completion. Check the base URL. {one_line(str(body))}")
+    return [*reader.read(body), *reader.end(saw_end_marker=True)]
+
+
+async def _drain(events: AsyncIterator[object]) -> None:
+    """Read to the end, so that the connection can be used again. The reply is whole, so no failure matters now."""
+    with suppress(TimeoutError, httpx.HTTPError):
+        async with asyncio.timeout(0.5):
+            async for _ in events:
+                pass
+
+
+class _Capped(httpx.AsyncByteStream):
+    """httpx-sse would gather an endless line for ever."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+        self.unread = 0
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for data in self.stream:
+            self.unread += len(data)
+            if self.unread > MAX_EVENT_BYTES:
+                raise LlmError("PROTOCOL", f"the server sent more than {MAX_EVENT_BYTES >> 20} MiB in one event.")
+            yield data
+
+    async def aclose(self) -> None:
+        await self.stream.aclose()
+
+
+@cache
+def _endpoint(base_url: str) -> httpx.URL:
+    url = httpx.URL(base_url)
+    return url.copy_with(path=url.path.rstrip("/") + "/chat/completions")
+
+
+def _client(url: httpx.URL) -> httpx.AsyncClient:
+    return httpx.AsyncClient(
+        headers=_HEADERS,
+        verify=_tls(url.scheme),
+        timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),  # Silence after that is for the seam to judge.
+        trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),  # A proxy cannot reach this machine's loopback.
+    )
+
+
+@cache
+def _tls(scheme: str) -> ssl.SSLContext:
+    """Loading the certificates is slow, so it is done once, and not at all for plain HTTP."""
+    return httpx.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _transport_error(route: Route, error: Exception) -> LlmError:
+    address = route.base_url.partition("//")[2].partition("/")[0].rpartition("@")[2]
+    cause = str(error) or type(error).__name__
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        return LlmError("TRANSPORT", f"cannot connect to {address} ({cause}). Check that the server runs there.")
+    return LlmError("TRANSPORT", f"the connection to {address} failed ({cause}).")

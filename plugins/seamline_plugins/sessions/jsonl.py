@@ -1,0 +1,187 @@
+"""Sessions as files: `$SEAMLINE_HOME/sessions/<id>.jsonl`, private and append-only, one event a line."""
+
+import asyncio
+import fcntl
+import mmap
+import os
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+from seamline import Context, SeamlineError, hookimpl, seamline_home
+from seamline.sessions import Damage, Event, Summary
+from seamline.text import from_json
+
+inject = ["sessions"]
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    ctx.sessions.register(["jsonl"], Folder(seamline_home() / "sessions"))
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    async def create(self, id: str) -> "Writer":
+        with _storing(self.path):
+            if not self.path.is_dir():
+                self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                self.path.mkdir(0o700, exist_ok=True)
+            return Writer(self.path / f"{id}.jsonl", is_new=True)
+
+    async def open(self, id: str) -> "Writer":
+        with _storing(self.path):
+            return Writer(self._existing(id), is_new=False)
+
+    async def read(self, id: str) -> AsyncIterator[Event | Damage]:
+        path, expected = self._existing(id), 1
+        with _storing(path), path.open("rb") as file:
+            for number, line in enumerate(file, 1):  # Bytes split at LF only, and never at U+2028.
+                if event := _parse(line):
+                    if expected and event.seq != expected:
+                        yield Damage(f"{path}:{number}", f"event {expected} should be here, not {event.seq}")
+                    expected = event.seq + 1
+                    yield event
+                elif line.strip() and line.endswith(b"\n"):
+                    expected = 0
+                    yield Damage(f"{path}:{number}", "this line is not an event")
+                if number % 4096 == 0:
+                    await asyncio.sleep(0)  # A long log must not hold up other sessions.
+
+    async def summaries(self) -> AsyncIterator[Summary]:
+        with _storing(self.path):
+            times = {path: path.stat().st_mtime_ns for path in self.path.glob("*.jsonl")}
+            for path in sorted(times, key=times.__getitem__, reverse=True):
+                yield _summary(path, times[path] // 1_000_000)
+
+    def _existing(self, id: str) -> Path:
+        if not (re.fullmatch(r"[\w .()-]{1,100}", id) and (path := self.path / f"{id}.jsonl").is_file()):
+            raise SeamlineError("NO_SESSION", f'there is no session "{id}". "seamline sessions list" shows their ids.')
+        return path
+
+
+class Writer:
+    def __init__(self, path: Path, is_new: bool) -> None:
+        self.path = path
+        self.is_new = is_new
+        self.tail_is_checked = is_new
+        self.holder = path.with_suffix(".pid")  # Only for the message. The lock is on the log, and dies with us.
+        self.file = _open_private(path, "xb" if is_new else "ab")
+        try:
+            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with _open_private(self.holder, "wb") as holder:
+                holder.write(b"%d" % os.getpid())
+        except OSError as error:
+            self.file.close()
+            raise self._busy() if isinstance(error, BlockingIOError) else error from None
+
+    def append(self, event: Event) -> None:
+        try:
+            if not self.tail_is_checked:
+                self._set_torn_line_aside()
+            self.file.write(event.as_line())
+        except OSError as error:
+            raise _storage_error(self.path, error) from error
+
+    async def flush(self) -> None:
+        with _storing(self.path):
+            self.file.flush()
+
+    async def sync(self) -> None:
+        with _storing(self.path):
+            self.file.flush()
+            await asyncio.to_thread(self._sync)
+
+    async def close(self) -> None:
+        with _storing(self.path), self.file:
+            self.holder.unlink(missing_ok=True)
+
+    def _sync(self) -> None:
+        os.fsync(self.file)
+        if self.is_new:  # A new file's name is part of its folder.
+            self.is_new = False
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def _set_torn_line_aside(self) -> None:
+        with _mapped(self.path) as content:
+            start = content.rfind(b"\n") + 1
+            tail = content[start:]
+        if _parse(tail):
+            self.file.write(b"\n")
+        elif tail:
+            with _open_private(self.path.with_suffix(".torn"), "ab") as torn:
+                torn.write(tail + b"\n")
+            self.file.truncate(start)
+        self.tail_is_checked = True
+
+    def _busy(self) -> SeamlineError:
+        holder = "another process"
+        with suppress(OSError, ValueError):
+            holder = f"process {int(self.holder.read_bytes())}"
+        id = self.path.stem
+        return SeamlineError(
+            "SESSION_BUSY", f"{holder} has the session {id} open. Wait, or work on a copy: --fork {id}"
+        )
+
+
+def _parse(line: bytes) -> Event | None:
+    with suppress(ValueError, TypeError, KeyError):
+        fields = from_json(line)
+        event = Event(fields["seq"], fields["time"], fields["type"], fields["data"])
+        if type(event.seq) is int and type(event.type) is str and type(event.data) is dict:
+            return event
+    return None
+
+
+def _summary(path: Path, updated: int) -> Summary:
+    """From the first lines alone, so that a listing costs little and damage further on cannot hide a session."""
+    cwd, task, parent = "", "", None
+    with path.open("rb") as file:
+        for event in filter(None, map(_parse, islice(file, 8))):
+            match event:
+                case Event(type="session/start", data={"cwd": str(cwd)}):
+                    parent = event.data.get("parent")
+                case Event(type="user/message", data={"content": [{"text": str(task)}, *_]}):
+                    break
+    if not os.path.isdir(cwd):
+        with _mapped(path) as content:
+            if (at := content.rfind(b'"type":"session/move"')) >= 0:
+                moved = _parse(content[content.rfind(b"\n", 0, at) + 1 : content.find(b"\n", at)])
+                cwd = str(moved.data.get("cwd", cwd)) if moved else cwd
+    return Summary(path.stem, updated, cwd, task[:1000], parent)
+
+
+def _open_private(path: Path, mode: str) -> BinaryIO:
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))  # type: ignore[return-value]
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
+    with path.open("rb") as file:
+        if not os.fstat(file.fileno()).st_size:  # An empty file cannot be mapped.
+            yield b""
+            return
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            yield content
+
+
+@contextmanager
+def _storing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _storage_error(path, error) from error
+
+
+def _storage_error(path: Path, error: OSError) -> SeamlineError:
+    advice = "Mend that, or set SEAMLINE_HOME to a folder that you can write to."
+    return SeamlineError("STORAGE", f"cannot keep the session log at {path}: {error.strerror}. {advice}")

@@ -1,0 +1,20 @@
+"""The file tools: read, write, edit, grep and glob. They touch files only through `fs`."""
+
+from seamline import Context, hookimpl
+from seamline_plugins.tools.files.changing import Changing
+from seamline_plugins.tools.files.finding import Finding
+from seamline_plugins.tools.files.reading import Reading
+from seamline_plugins.tools.files.versions import Versions
+
+inject = ["tools", "fs"]
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    versions = Versions(ctx.id)
+    reading, changing, finding = Reading(ctx.fs, versions), Changing(ctx.fs, versions), Finding(ctx.fs)
+    ctx.tools.tool(reading.read, read_only=True)
+    ctx.tools.tool(changing.write)
+    ctx.tools.tool(changing.edit)
+    ctx.tools.tool(finding.grep, read_only=True)
+    ctx.tools.tool(finding.glob, read_only=True)

@@ -1,0 +1,75 @@
+"""Replacing text in a file's bytes. Any line ending matches any other, and no byte outside the change moves."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from os.path import commonprefix
+
+from seamline.text import well_formed
+from seamline.tools import ToolError
+
+_ENDING = re.compile(rb"\r\n|\r|\n")
+
+
+def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool, name: str) -> tuple[bytes, int]:
+    """The new content, and the number of places changed."""
+    text, old, new = (_with_lf(each) for each in (content, *(well_formed(t).encode() for t in (old_text, new_text))))
+    if b"\0" in content:
+        raise ToolError(f"{name} is binary or UTF-16, and edit takes UTF-8 text.")
+    if not old or old == new:
+        raise ToolError("old must not be empty, and new must differ from it. To create a file, use write.")
+    starts = list(_find(text, old, len(old))) if everywhere else list(islice(_find(text, old, 1), 21))
+    if not starts:
+        raise ToolError(f"The text to replace is not in {name}. {_closest(text, old)}")
+    if len(starts) > 1 and not everywhere:
+        times = max(len(starts), text.count(old))
+        lines = ", ".join(str(text.count(b"\n", 0, start) + 1) for start in starts[:20]) + ", ..." * (times > 20)
+        advice = "Include a neighbouring line so that it matches once, or set replace_all."
+        raise ToolError(f"The text to replace appears {times} times in {name} (lines {lines}). {advice}")
+
+    # What old and new have in common at either end stays as it is in the file, with its own line endings.
+    head = len(commonprefix([old, new]))
+    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    middle = new[head : len(new) - tail]
+    offsets = _offsets_in(content, (offset for start in starts for offset in (start + head, start + len(old) - tail)))
+    pieces, done, ending = [], 0, None
+    for start, end in zip(offsets, offsets, strict=True):
+        if not done or (ending and ending.start() < start):
+            ending = _ENDING.search(content, start) or ending or _ENDING.search(content)
+        pieces += [content[done:start], middle.replace(b"\n", ending[0] if ending else b"\n")]
+        done = end
+    return b"".join([*pieces, content[done:]]), len(starts)
+
+
+def _with_lf(content: bytes) -> bytes:
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _find(text: bytes, old: bytes, stride: int) -> Iterator[int]:
+    start = text.find(old)
+    while start >= 0:
+        yield start
+        start = text.find(old, start + stride)
+
+
+def _offsets_in(content: bytes, offsets: Iterator[int]) -> Iterator[int]:
+    """Maps rising offsets in `_with_lf(content)` back to `content`."""
+    shift, pair = 0, content.find(b"\r\n")
+    for offset in offsets:
+        while 0 <= pair < offset + shift:
+            shift, pair = shift + 1, content.find(b"\r\n", pair + 2)
+        yield offset + shift
+
+
+def _closest(text: bytes, old: bytes) -> str:
+    import difflib
+
+    wanted = old.decode().split("\n")
+    lines = text[: 1 << 20].decode(errors="replace").split("\n")[:20_000]
+    stripped = [line.strip()[:200] for line in lines]
+    longest = max(wanted, key=lambda line: len(line.strip()))
+    if not (similar := difflib.get_close_matches(longest.strip()[:200], set(stripped), n=1, cutoff=0.5)):
+        return "Read the file again, and copy the text exactly."
+    first = max(0, stripped.index(similar[0]) - wanted.index(longest))
+    passage = "\n".join(lines[first : first + len(wanted)])[:2000]
+    return f"The closest passage starts at line {first + 1}:\n{passage}"

@@ -1,0 +1,40 @@
+"""Which version of each file the model last saw, so that it does not write over a change it knows nothing of."""
+
+from contextlib import nullcontext
+
+from seamline.fs import FileInfo, Fs, Place
+from seamline.sessions import Session
+from seamline.tools import ToolError
+
+EVENT = "file/seen"
+
+
+class Versions:
+    def __init__(self, row: str) -> None:
+        self.row = row  # Two rows may see the same path in different worlds.
+
+    async def note(self, session: Session, place: Place, info: FileInfo | None) -> None:
+        seen = await self._seen(session)
+        if info and seen.get(place.path) != info.version:
+            seen[place.path] = info.version
+            session.append(EVENT, {"row": self.row, "path": place.path, "version": info.version})
+
+    async def has_changed(self, session: Session, place: Place, info: FileInfo) -> bool:
+        return (await self._seen(session)).get(place.path, info.version) != info.version
+
+    async def _seen(self, session: Session) -> dict[str, str]:
+        def recall() -> nullcontext[dict[str, str]]:
+            events = session.history.recall(EVENT)
+            return nullcontext({data["path"]: data["version"] for data in events if data["row"] == self.row})
+
+        return await session.resource(self, recall)
+
+
+async def existing_file(fs: Fs, session: Session, place: Place) -> FileInfo:
+    info = await fs.stat(session, place.path)
+    if info is None:
+        raise ToolError(f"{place.shown} does not exist. Use glob to see which files do.")
+    if info.kind != "file":
+        what = "a folder. Use glob to list it" if info.kind == "folder" else "a pipe, a socket or a device"
+        raise ToolError(f"{place.shown} is not a regular file but {what}.")
+    return info

@@ -1,0 +1,82 @@
+"""The approval policy: rules first, then the user. Deny beats everything, even `--approve all`."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from typing import Literal
+
+from pydantic import Field
+
+from seamline import Context, PluginConfig, hookimpl
+from seamline.llm import ToolResult
+from seamline.sessions import Denied, Permit, Session
+from seamline.text import one_line
+from seamline.tools import Call
+from seamline.user import Question
+from seamline_plugins.user.approvals.rules import Rules
+
+inject = ["sessions", "user"]
+
+_VERBS = {"read": "read", "write": "write", "command": "run", "tool": "use"}
+_FOR_THE_SESSION = "session"
+
+
+class Config(PluginConfig):
+    mode: Literal["ask", "all", "none"] = Field("ask", description="The answer where no rule gives one.")
+    allow: Rules = Field(default_factory=Rules)
+    deny: Rules = Field(default_factory=Rules)
+
+
+class Policy:
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self.ctx = ctx
+        self.config = config
+
+    async def judge(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
+        if rule := self.config.deny.denying(permit):
+            raise Denied(f'Not allowed to {_deed(permit)}: the rule "{rule}" denies it. Do not try another way.')
+        granted = await next(permit)  # Before any yes of ours, so that a later guard still has its say.
+        if granted is not False:
+            return granted
+        if permit.confined or self.config.mode == "all" or self.config.allow.allows(permit):
+            return True
+        assert permit.session
+        return await self.ask(permit.session, permit)
+
+    async def check_tool(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
+        """Most tools never ask for a permit, and a deny rule must hold for them too."""
+        await call.session.permit(Permit("tool", call.name, concern=None))
+        return await next(call)
+
+    async def ask(self, session: Session, permit: Permit) -> bool:
+        approved: set[tuple[str, str]] = await session.resource(self, lambda: nullcontext(set()))
+        if (permit.action, permit.target) in approved:
+            return True
+        if not permit.may_ask:
+            return False
+        answer = None
+        if self.config.mode == "ask":
+            target = permit.target.replace("\n", "\n    ")
+            text = f"Allow the agent to {_VERBS[permit.action]} this? ({permit.concern})\n    {target}"
+            answer = await self.ctx.user.ask(session, Question(text, ["yes", _FOR_THE_SESSION, "no"]))
+        if answer == _FOR_THE_SESSION:
+            approved.add((permit.action, permit.target))
+        if answer in ("yes", _FOR_THE_SESSION):
+            return True
+        if answer is not None:
+            raise Denied(f"The user did not allow you to {_deed(permit)}.")
+        hint = f"To allow it, pass --approve all, or add a rule to {self.ctx.id}.allow.{permit.action}."
+        logging.getLogger("seamline").warning("Refused to %s. %s", _deed(permit), hint)
+        raise Denied(f"Not allowed to {_deed(permit)}: {permit.concern}, and nobody is there to approve.")
+
+
+def _deed(permit: Permit) -> str:
+    return f"{_VERBS[permit.action]} `{one_line(permit.target)}`"
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    policy = Policy(ctx, config)
+    ctx.on("sessions/permit", policy.judge)
+    if config.deny.tool:
+        ctx.on("tools/call", policy.check_tool)

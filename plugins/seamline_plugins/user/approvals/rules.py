@@ -1,0 +1,85 @@
+"""Allow and deny rules. An allow rule must surely apply; a deny rule need only seem to."""
+
+import os
+import posixpath
+import shlex
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from seamline import PluginConfig
+from seamline.fs import glob_matcher
+from seamline.sessions import Permit
+from seamline_plugins.user.approvals.commands import every_command, plain_commands
+
+
+def _one_command(rule: str) -> str:
+    commands = plain_commands(rule)
+    if commands is None or len(commands) != 1:
+        raise ValueError('a rule is the first words of one command, such as "git diff". Give each its own rule')
+    return rule
+
+
+Pattern = Annotated[str, Field(min_length=1)]
+
+
+class Rules(PluginConfig):
+    command: list[Annotated[str, AfterValidator(_one_command)]] = Field([], description="The first words of commands.")
+    read: list[Pattern] = Field([], description="Globs of paths.")
+    write: list[Pattern] = Field([], description="Globs of paths.")
+    tool: list[Pattern] = Field([], description="Globs of the names of tools.")
+
+    def allows(self, permit: Permit) -> bool:
+        if permit.action == "command":
+            commands = plain_commands(permit.target) if self.command else None
+            return commands is not None and all(any(_begins(each, rule) for rule in self.command) for each in commands)
+        return any(_matches(permit, permit.target, rule) for rule in getattr(self, permit.action))
+
+    def denying(self, permit: Permit) -> str | None:
+        """The first rule that denies it."""
+        if permit.action == "command":
+            commands = list(every_command(permit.target)) if self.command else []
+            return next((rule for rule in self.command if any(_resembles(each, rule) for each in commands)), None)
+        names = filter(None, {permit.target, permit.requested})
+        return next(
+            (rule for name in names for rule in getattr(self, permit.action) if _matches(permit, name, rule)), None
+        )
+
+
+@cache
+def _words(rule: str) -> list[str]:
+    """`git diff *` means the same as `git diff`."""
+    words = shlex.split(rule)
+    return words[:-1] if words[1:] and words[-1] == "*" else words
+
+
+def _begins(command: list[str], rule: str) -> bool:
+    return len(command) >= len(_words(rule)) and all(map(fnmatchcase, command, _words(rule)))
+
+
+def _resembles(command: list[str], rule: str) -> bool:
+    """So `git push` also denies `/usr/bin/git -C repo push`."""
+    program, *wanted = _words(rule)
+    arguments: Iterator[str] = iter(command[1:])
+    same_program = fnmatchcase(posixpath.basename(command[0]), posixpath.basename(program))
+    return same_program and all(any(fnmatchcase(argument, word) for argument in arguments) for word in wanted)
+
+
+def _matches(permit: Permit, name: str, rule: str) -> bool:
+    if permit.action == "tool":
+        return fnmatchcase(name, rule)
+    if rule.startswith(("/", "~")):
+        return _path_matcher(os.path.expanduser(rule))(name)
+    relative = posixpath.relpath(name, permit.workspace or "/")
+    return relative.startswith("../") == rule.startswith("../") and _path_matcher(rule)(relative)
+
+
+@cache
+def _path_matcher(rule: str) -> Callable[[str], bool]:
+    """As in .gitignore: a name with no slash in it matches at any depth, and a folder stands for all in it."""
+    path = rule.removesuffix("/**").rstrip("/")
+    path = path.removeprefix("./") if "/" in rule.rstrip("/") or rule == "/" else f"**/{path}"
+    return glob_matcher(path, f"{path}/**")

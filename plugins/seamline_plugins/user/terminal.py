@@ -1,0 +1,69 @@
+"""Asks on the terminal, even when stdin is a pipe. With stderr redirected, or in the background, nobody is there."""
+
+import asyncio
+import os
+import select
+import termios
+
+from seamline import Context, hookimpl
+from seamline.sessions import Session
+from seamline.text import inert
+from seamline.user import Question
+
+inject = ["user"]
+
+_STDERR = 2
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self.one_at_a_time = asyncio.Lock()
+
+    async def ask(self, session: Session, question: Question) -> str | None:
+        async with self.one_at_a_time:
+            if not _is_watched():
+                return None
+            with open("/dev/tty", "rb", buffering=0) as keyboard:
+                termios.tcflush(keyboard, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
+                _say(inert(question.text) + "\n")
+                while True:
+                    _say(f"{inert(' / '.join(question.choices))}> ")
+                    if not (line := await _read_line(keyboard.fileno())):
+                        _say("\n")
+                        return None
+                    typed = line.decode(errors="replace").strip()
+                    if not question.choices:
+                        return typed
+                    if choice := _meant(typed.lower(), question):
+                        return choice
+
+
+def _meant(typed: str, question: Question) -> str | None:
+    """The choice that was typed whole, or the only one that starts so."""
+    exact = [choice for choice in question.choices if choice.lower() == typed]
+    meant = exact or [choice for choice in question.choices if typed and choice.lower().startswith(typed)]
+    return meant[0] if len(meant) == 1 else None
+
+
+def _is_watched() -> bool:
+    try:
+        return os.tcgetpgrp(_STDERR) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _say(text: str) -> None:
+    with open(_STDERR, "w", encoding="utf-8", errors="backslashreplace", closefd=False) as screen:
+        screen.write(text)
+
+
+async def _read_line(keyboard: int) -> bytes:
+    # Polled, because the event loop cannot watch /dev/tty on macOS.
+    while not select.select([keyboard], [], [], 0)[0]:
+        await asyncio.sleep(0.03)
+    return os.read(keyboard, 1 << 16)
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    ctx.user.register(["terminal"], Terminal())

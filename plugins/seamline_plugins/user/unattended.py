@@ -1,0 +1,17 @@
+"""Nobody is there: every question is left unanswered, at once."""
+
+from seamline import Context, hookimpl
+from seamline.sessions import Session
+from seamline.user import Question
+
+inject = ["user"]
+
+
+class Nobody:
+    async def ask(self, session: Session, question: Question) -> None:
+        return None
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    ctx.user.register(["unattended"], Nobody())

@@ -1,0 +1,17 @@
+# An agent with six tools, working in this folder, and no face.
+extends: vendors
+plugins:
+  - {id: sessions, name: sessions-jsonl}
+  - {id: fs, name: fs-local}
+  - {id: subprocess, name: subprocess-local}
+  - {id: shell, name: bash}
+  - name: tool-fs
+  - name: tool-bash
+  - {id: user, name: user-unattended}
+  - name: approvals
+  - name: agent-loop
+    config:
+      model: openai/gpt-5.4
+  - name: instructions
+  - name: limits
+  - name: image-fallback

@@ -1,0 +1,7 @@
+# An overlay: a small real model in this process, with no key. Needs the "embedded" extra.
+plugins:
+  - name: embedded
+  - id: agent-loop
+    config:
+      model: embedded/default
+      idle_timeout: 1800 # A CPU can take minutes to read a long prompt.

@@ -1,0 +1,6 @@
+# An overlay: a scripted model, for tests. Set mock.replies.
+plugins:
+  - name: mock
+  - id: agent-loop
+    config:
+      model: mock/scripted

@@ -1,0 +1,45 @@
+# Routes to vendors and local servers. A compatible vendor is data, not code.
+plugins:
+  - name: openai-chat
+    config:
+      routes:
+        openai:
+          base_url: https://api.openai.com/v1
+          api_key_env: OPENAI_API_KEY
+          compat: {max_tokens_field: max_completion_tokens}
+        deepseek:
+          base_url: https://api.deepseek.com/v1
+          api_key_env: DEEPSEEK_API_KEY
+          compat: {reasoning_field: reasoning_content, thinking: false}
+        qwen:
+          base_url: https://dashscope-intl.aliyuncs.com/compatible-mode/v1
+          api_key_env: DASHSCOPE_API_KEY
+          compat: {thinking: false}
+        kimi:
+          base_url: https://api.moonshot.ai/v1
+          api_key_env: MOONSHOT_API_KEY
+          compat: {reasoning_field: reasoning_content, thinking: false}
+        openrouter:
+          base_url: https://openrouter.ai/api/v1
+          api_key_env: OPENROUTER_API_KEY
+        groq:
+          base_url: https://api.groq.com/openai/v1
+          api_key_env: GROQ_API_KEY
+        mistral:
+          base_url: https://api.mistral.ai/v1
+          api_key_env: MISTRAL_API_KEY
+          compat: {call_ids: nine-characters, assistant_after_tool: true, stream_usage: false, thinking: false}
+        litellm:
+          base_url: http://localhost:4000/v1
+          api_key_env: LITELLM_API_KEY
+          compat: {key_optional: true}
+        ollama:
+          base_url: http://localhost:11434/v1
+        vllm:
+          base_url: http://localhost:8000/v1
+        llama-cpp:
+          base_url: http://localhost:8080/v1
+          compat: {thinking: false}
+        lmstudio:
+          base_url: http://localhost:1234/v1
+          compat: {thinking: false}
