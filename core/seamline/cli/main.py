@@ -1,5 +1,4 @@
 import argparse
-import gc
 import logging
 import os
 import sys
@@ -15,7 +14,6 @@ from seamline.version import __version__
 
 
 def main() -> int:
-    gc.freeze()  # What has been imported is here to stay, so the collector need not walk it again.
     argv = sys.argv[1:]
     process.log_to_stderr(debug="--debug" in argv)
     try:
@@ -34,8 +32,6 @@ def main() -> int:
             inert(explain(error) if expected else f"INTERNAL: {explain(error)}. --debug shows more."), file=sys.stderr
         )
         return 2 if getattr(error, "code", None) in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
-    finally:
-        gc.freeze()
 
 
 def _parser(commands: list[str]) -> Parser:
@@ -99,5 +95,4 @@ async def _run_face(tree: Tree, invocation: Invocation) -> int:
     for line in tree.profile.deprecations.lines():
         logging.getLogger("seamline").warning("%s", line)
     async with tree.started():
-        gc.freeze()
         return await tree.face[1](invocation)

@@ -1,7 +1,7 @@
 """The compose phase: import the plugins, create the services, and call each `apply`. It has no side effects."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -58,6 +58,7 @@ def _add_row_for(module: object, profile: Profile) -> Row:
 
 def _define(row: Row, tree: Tree) -> None:
     for key, service in tree.plugins[row].provides.items():
+        make: Callable[[], object] = service
         if not key.isidentifier() or hasattr(Context, key):
             raise SeamlineError("BAD_PLUGIN", f'ctx.{key} cannot be a service. Choose another key in "provides".')
         is_seam = Seam in getattr(service, "__mro__", ())
@@ -67,7 +68,7 @@ def _define(row: Row, tree: Tree) -> None:
         if is_seam:
             tree.seams[key] = service
         else:
-            tree.registry(key, row).register([key], service(), row)
+            tree.registry(key, row).register([key], make(), row)
 
 
 def _apply(row: Row, tree: Tree) -> None:

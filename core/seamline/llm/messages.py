@@ -145,7 +145,8 @@ def paired(messages: Iterable[Message]) -> Iterator[Message]:
     waiting: list[str] = []
     for message in messages:
         if message.role != "tool":
-            yield from (Message("tool", (interrupted(id),)) for id in waiting)
+            while waiting:
+                yield Message("tool", (interrupted(waiting.pop(0)),))
             waiting = [call.id for call in message.tool_calls]
             yield message
             continue

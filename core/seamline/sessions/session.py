@@ -79,6 +79,13 @@ class Session:
         resource: Resource = self._resources[key]
         return resource
 
+    def memo(self, key: Hashable, make: Callable[[], Resource]) -> Resource:
+        """Like `resource`, for a plain value that needs no closing. It does not survive a resume."""
+        if key not in self._resources:
+            self._resources[key] = make()
+        value: Resource = self._resources[key]
+        return value
+
     async def permit(self, permit: Permit) -> None:
         """Return if it may be done, perhaps after asking the user. Otherwise raise `Denied`."""
         try:

@@ -3,7 +3,6 @@
 import itertools
 import json
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from pydantic import Field
@@ -55,7 +54,7 @@ class Mock:
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         self.requests.append(request)
-        reply = self.replies[min(await self._position(request), len(self.replies) - 1)]
+        reply = self.replies[min(self._position(request), len(self.replies) - 1)]
         reply = reply(request) if callable(reply) else reply
         for part in [reply] if isinstance(reply, Part) else reply:
             if isinstance(part, Fails):
@@ -64,11 +63,11 @@ class Mock:
         yield Usage(input=request.rough_tokens(), output=1, cost=0)
         yield Finish("stop")
 
-    async def _position(self, request: Request) -> int:
+    def _position(self, request: Request) -> int:
         answered = sum(message.role == "assistant" for message in request.messages)
         if request.session is None:
             return answered
-        return next(await request.session.resource(self, lambda: nullcontext(itertools.count(answered))))
+        return next(request.session.memo(self, lambda: itertools.count(answered)))
 
 
 @hookimpl

@@ -17,10 +17,11 @@ from seamline_plugins.fs.local.writing import write_file
 inject = ["fs"]
 
 Item = TypeVar("Item")
+_PAGE = 64 << 10
 
 
 class Local:
-    """Looking up a name takes less time than handing it to a thread would, so only content goes through threads."""
+    """Looking up a name or reading a page takes less time than handing it to a thread would. The rest uses threads."""
 
     def __init__(self) -> None:
         self.home = os.path.realpath(seamline_home())
@@ -52,7 +53,7 @@ class Local:
         return FileInfo("folder" if stat.S_ISDIR(found.st_mode) else "other", found.st_size, version)
 
     async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
-        return await asyncio.to_thread(_read, path, start, size)
+        return _read(path, start, size) if size <= _PAGE else await asyncio.to_thread(_read, path, start, size)
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
         await asyncio.to_thread(write_file, path, content)

@@ -1,15 +1,11 @@
 """OpenAI's Chat Completions protocol, which most vendors and local servers speak. Each of them is a route."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from typing import get_args
 
 from seamline import Context, hookimpl
 from seamline.llm import Capabilities, Chunk, Request, Thinking
 from seamline_plugins.llm.openai_chat.config import Config, Route
-from seamline_plugins.llm.openai_chat.credentials import find_key
-from seamline_plugins.llm.openai_chat.reply import ReplyReader
-from seamline_plugins.llm.openai_chat.request import request_body
 
 __all__ = ["Config", "apply", "inject"]
 
@@ -30,15 +26,10 @@ class OpenAIChat:
     async def list_models(self, route: str) -> list[str]:
         return list(self.routes[route].models)
 
-    async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        from seamline_plugins.llm.openai_chat.transport import post  # Imports httpx, which a dump does not need.
+    def stream(self, request: Request) -> AsyncIterator[Chunk]:
+        from seamline_plugins.llm.openai_chat.transport import exchange  # Imports httpx, which a dump does not need.
 
-        route = self.routes[request.route]
-        key = await find_key(request, self.routes)
-        reader = ReplyReader(route.model(request.model).cost)
-        async with aclosing(post(request, route, key, request_body(request, route), reader)) as chunks:
-            async for chunk in chunks:
-                yield chunk
+        return exchange(request, self.routes)
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from seamline.llm import Image, Message, Reasoning, Request, Text, ToolCall, ToolResult, ToolSpec
 from seamline_plugins.llm.openai_chat.config import Compat, Model, Route
@@ -13,11 +13,16 @@ _NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
 _LONGEST_ID = 40
 
 
+class _Translations(NamedTuple):
+    messages: list[Message]
+    wire: list[Json | None]
+
+
 def request_body(request: Request, route: Route) -> Json:
     """Only what was asked for is sent, since strict servers refuse fields that they do not know."""
     compat = route.compat
     messages = [{"role": compat.system_role, "content": request.system}] if request.system else []
-    for message in _messages(request, compat):
+    for message in _messages(request, _translated(request, compat)):
         _append(messages, message, compat)
     body: Json = {"model": request.model, "messages": messages, "stream": True}
     if compat.stream_usage:
@@ -46,23 +51,40 @@ def _tool(tool: ToolSpec) -> Json:
     }
 
 
-def _messages(request: Request, compat: Compat) -> Iterator[Json]:
+def _translated(request: Request, compat: Compat) -> list[Json | None]:
+    """One for each message. A request mostly begins with the last one's messages, so the session keeps those."""
+    fresh = _Translations([], [])
+    kept = request.session.memo((__name__, id(compat)), lambda: fresh) if request.session else fresh
+    if list(request.messages[: len(kept.messages)]) != kept.messages:
+        kept.messages.clear()
+        kept.wire.clear()
+    for message in request.messages[len(kept.messages) :]:
+        kept.wire.append(_translate(message, request, compat))
+        kept.messages.append(message)
+    return kept.wire
+
+
+def _translate(message: Message, request: Request, compat: Compat) -> Json | None:
+    if message.role == "user":
+        return _user(message.content)
+    if message.role == "assistant":
+        return _assistant(message, request, compat) if message.tool_calls or message.text.strip() else None
+    [result] = message.content
+    assert isinstance(result, ToolResult)
+    text = result.text if result.text.strip() else "[See the image.]" if message.images else "[No output.]"
+    return {"role": "tool", "tool_call_id": _call_id(result.id, compat), "content": text}
+
+
+def _messages(request: Request, translated: list[Json | None]) -> Iterator[Json]:
     images: list[Image] = []  # A tool message carries text only, so these follow the last result of the reply.
-    for message in request.messages:
+    for message, wire in zip(request.messages, translated, strict=True):
         if message.role == "tool":
-            [result] = message.content
-            assert isinstance(result, ToolResult)
-            text = result.text if result.text.strip() else "[See the image.]" if message.images else "[No output.]"
-            yield {"role": "tool", "tool_call_id": _call_id(result.id, compat), "content": text}
             images += message.images
-            continue
-        if images:
+        elif images:
             yield _tool_images(images)
             images = []
-        if message.role == "user":
-            yield _user(message.content)
-        elif message.tool_calls or message.text.strip():
-            yield _assistant(message, request, compat)
+        if wire:
+            yield wire
     if images:
         yield _tool_images(images)
 

@@ -2,25 +2,23 @@
 
 import asyncio
 import ssl
-import sys
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing, suppress
 from functools import cache
-from typing import Any
+
+import httpx
+from httpx_sse import EventSource
 
 from seamline import __version__
 from seamline.llm import Chunk, LlmError, Request
 from seamline.text import from_json, one_line, to_json
+from seamline_plugins.llm.openai_chat.body import Body
 from seamline_plugins.llm.openai_chat.config import Route
+from seamline_plugins.llm.openai_chat.credentials import find_key
 from seamline_plugins.llm.openai_chat.errors import error_from
 from seamline_plugins.llm.openai_chat.reply import ReplyReader
+from seamline_plugins.llm.openai_chat.request import request_body
 
-# Where rich and click are installed, httpx imports its own command line, which takes longer than all the rest of it.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-import httpx  # noqa: E402
-from httpx_sse import EventSource  # noqa: E402
-
-MAX_EVENT_BYTES = 32 << 20
 CONNECT_SECONDS = 30
 _HEADERS = {
     "user-agent": f"seamline/{__version__}",
@@ -30,9 +28,9 @@ _HEADERS = {
 }
 
 
-async def post(
-    request: Request, route: Route, key: str | None, body: dict[str, Any], reader: ReplyReader
-) -> AsyncGenerator[Chunk, None]:
+async def exchange(request: Request, routes: Mapping[str, Route]) -> AsyncGenerator[Chunk, None]:
+    route, key = routes[request.route], await find_key(request, routes)
+    content, reader = to_json(request_body(request, route)), ReplyReader(route.model(request.model).cost)
     try:
         async with AsyncExitStack() as stack:
             url = _endpoint(route.base_url)
@@ -42,11 +40,9 @@ async def post(
                 client = await stack.enter_async_context(_client(url))
             headers = {"authorization": f"Bearer {key}"} if key else {}
             headers |= {name.lower(): value for name, value in route.headers.items()}
-            response = await stack.enter_async_context(
-                client.stream("POST", url, content=to_json(body), headers=headers)
-            )
-            response.stream = capped = _Capped(response.stream)
-
+            response = await stack.enter_async_context(client.stream("POST", url, content=content, headers=headers))
+            response.stream = body = Body(response.stream)
+            response.encoding = "utf-8"  # Whatever the header says.
             if not (response.is_success and "text/event-stream" in response.headers.get("content-type", "")):
                 for chunk in await _read_whole(response, reader):
                     yield chunk
@@ -54,13 +50,13 @@ async def post(
             events = await stack.enter_async_context(aclosing(EventSource(response).aiter_sse()))
             is_done = False
             async for event in events:
-                capped.unread = 0
-                if is_done := event.data.startswith("[DONE]"):
+                body.unread, data, name = 0, event.data, event.event
+                if is_done := data.startswith("[DONE]"):
                     await _drain(events)
                     break
-                if event.data and event.event != "ping":
-                    parsed = from_json(event.data)
-                    for chunk in reader.read({"error": parsed} if event.event == "error" else parsed):
+                if data and name != "ping":
+                    parsed = from_json(data)
+                    for chunk in reader.read({"error": parsed} if name == "error" else parsed):
                         yield chunk
             for chunk in reader.end(is_done):
                 yield chunk
@@ -98,24 +94,6 @@ async def _drain(events: AsyncIterator[object]) -> None:
         async with asyncio.timeout(0.5):
             async for _ in events:
                 pass
-
-
-class _Capped(httpx.AsyncByteStream):
-    """httpx-sse would gather an endless line for ever."""
-
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
-        self.unread = 0
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for data in self.stream:
-            self.unread += len(data)
-            if self.unread > MAX_EVENT_BYTES:
-                raise LlmError("PROTOCOL", f"the server sent more than {MAX_EVENT_BYTES >> 20} MiB in one event.")
-            yield data
-
-    async def aclose(self) -> None:
-        await self.stream.aclose()
 
 
 @cache

@@ -22,10 +22,10 @@ class Changing:
         place = await self.fs.authorize(session, "write", path)
         async with self.lock:
             info = await self.fs.stat(session, place.path)
-            if info and await self.versions.has_changed(session, place, info):
+            if info and self.versions.has_changed(session, place, info):
                 raise ToolError(f"{place.shown} has changed since you read it. Read it again, or use edit.")
             await self.fs.write(session, place.path, well_formed(content).encode())
-            await self.versions.note(session, place, await self.fs.stat(session, place.path))
+            self.versions.note(session, place, await self.fs.stat(session, place.path))
         return f"Wrote {place.shown}."
 
     async def edit(self, session: Session, path: str, old: str, new: str, replace_all: bool = False) -> str:
@@ -42,6 +42,6 @@ class Changing:
                 raise ToolError(f"{place.shown} is being written by something else. Try again.")
             after, count = await asyncio.to_thread(replace_text, before, old, new, replace_all, place.shown)
             await self.fs.write(session, place.path, after)
-            if not await self.versions.has_changed(session, place, info):
-                await self.versions.note(session, place, await self.fs.stat(session, place.path))
+            if not self.versions.has_changed(session, place, info):
+                self.versions.note(session, place, await self.fs.stat(session, place.path))
         return f"Edited {place.shown}." if count == 1 else f"Edited {place.shown} in {count} places."

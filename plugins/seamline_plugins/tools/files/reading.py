@@ -45,7 +45,7 @@ class Reading:
             raise ToolError(f"{place.shown} is binary or UTF-16 ({info.size:,} bytes), and read takes UTF-8 text.")
         if not data and start:
             raise ToolError(f"{place.shown} ends before that. It has {offset - (column == 1)} lines.")
-        await self.versions.note(session, place, info)
+        self.versions.note(session, place, info)
         return _page(data, offset, limit, column).removeprefix("\ufeff") or "[The file is empty.]"
 
     async def _start_of_line(self, session: Session, place: Place, line: int) -> int:

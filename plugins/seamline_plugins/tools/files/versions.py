@@ -1,7 +1,5 @@
 """Which version of each file the model last saw, so that it does not write over a change it knows nothing of."""
 
-from contextlib import nullcontext
-
 from seamline.fs import FileInfo, Fs, Place
 from seamline.sessions import Session
 from seamline.tools import ToolError
@@ -13,21 +11,18 @@ class Versions:
     def __init__(self, row: str) -> None:
         self.row = row  # Two rows may see the same path in different worlds.
 
-    async def note(self, session: Session, place: Place, info: FileInfo | None) -> None:
-        seen = await self._seen(session)
+    def note(self, session: Session, place: Place, info: FileInfo | None) -> None:
+        seen = self._seen(session)
         if info and seen.get(place.path) != info.version:
             seen[place.path] = info.version
             session.append(EVENT, {"row": self.row, "path": place.path, "version": info.version})
 
-    async def has_changed(self, session: Session, place: Place, info: FileInfo) -> bool:
-        return (await self._seen(session)).get(place.path, info.version) != info.version
+    def has_changed(self, session: Session, place: Place, info: FileInfo) -> bool:
+        return self._seen(session).get(place.path, info.version) != info.version
 
-    async def _seen(self, session: Session) -> dict[str, str]:
-        def recall() -> nullcontext[dict[str, str]]:
-            events = session.history.recall(EVENT)
-            return nullcontext({data["path"]: data["version"] for data in events if data["row"] == self.row})
-
-        return await session.resource(self, recall)
+    def _seen(self, session: Session) -> dict[str, str]:
+        mine = (data for data in session.history.recall(EVENT) if data["row"] == self.row)
+        return session.memo(self, lambda: {data["path"]: data["version"] for data in mine})
 
 
 async def existing_file(fs: Fs, session: Session, place: Place) -> FileInfo:

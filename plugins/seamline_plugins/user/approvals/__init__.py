@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from typing import Literal
 
 from pydantic import Field
@@ -49,7 +48,7 @@ class Policy:
         return await next(call)
 
     async def ask(self, session: Session, permit: Permit) -> bool:
-        approved: set[tuple[str, str]] = await session.resource(self, lambda: nullcontext(set()))
+        approved: set[tuple[str, str]] = session.memo(self, set)
         if (permit.action, permit.target) in approved:
             return True
         if not permit.may_ask:

@@ -1,0 +1,53 @@
+"""Reading the body of a response: in bursts, and never without bound."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+import httpx
+
+from seamline.llm import LlmError
+
+MAX_EVENT_BYTES = 32 << 20
+BURST_BYTES = 64 << 10
+
+
+class Body(httpx.AsyncByteStream):
+    """Servers send each token as an HTTP chunk. Taking all that has arrived at once costs a fifth less CPU."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+        self.unread = 0  # Bytes since the last whole event, since httpx-sse would gather an endless line for ever.
+        self.burst = bytearray()
+        self.arrived, self.taken = asyncio.Event(), asyncio.Event()
+        self.reader = asyncio.create_task(self._read_ahead())
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while self.burst or not self.reader.done():
+            await self.arrived.wait()
+            self.arrived.clear()
+            self.taken.set()
+            data, self.burst = bytes(self.burst), bytearray()
+            self.unread += len(data)
+            if self.unread > MAX_EVENT_BYTES:
+                raise LlmError("PROTOCOL", f"the server sent more than {MAX_EVENT_BYTES >> 20} MiB in one event.")
+            yield data
+        self.reader.result()
+
+    async def aclose(self) -> None:
+        if self.reader.cancel():
+            await asyncio.wait([self.reader])
+        if not self.reader.cancelled():
+            self.reader.exception()  # Marks it as seen. Whoever closes early has no use for it.
+        await self.stream.aclose()
+
+    async def _read_ahead(self) -> None:
+        try:
+            async for data in self.stream:
+                self.burst += data
+                self.arrived.set()
+                if len(self.burst) > BURST_BYTES:
+                    self.taken.clear()
+                    await self.taken.wait()
+        finally:
+            self.arrived.set()
