@@ -83,12 +83,14 @@ class _Yaml:
     def row(self, row: Row, indent: str) -> Iterator[_Line]:
         config, shape, inner = effective_config(row, self.tree), _shape_of(row), indent + "  "
         names = {key: variables.escape(text) for key, text in (("id", row.id), ("name", row.name)) if text}
-        if row.name and not (config.children or shape or row.children):
+        if row.id == row.name:
+            del names["id"]
+        if len(names) == 2 and not (config.children or shape or row.children):
             yield _Line(f"{indent}- ", "", _flow(names), str(row.origin))
             return
-        yield _Line(f"{indent}- ", "id", _flow(names["id"]), str(row.origin))
-        if row.name:
-            yield _Line(inner, "name", _flow(names["name"]))
+        (first, text), *others = names.items()
+        yield _Line(f"{indent}- ", first, _flow(text), str(row.origin))
+        yield from (_Line(inner, key, _flow(text)) for key, text in others)
         yield from (_Line(inner, key, _flow(value), str(row.origins[key])) for key, value in shape.items())
         if folded := self.folded.get(row):
             routes = config.children["routes"]

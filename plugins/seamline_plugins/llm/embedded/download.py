@@ -8,6 +8,7 @@ from pathlib import Path
 
 from huggingface_hub import constants, snapshot_download
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+from pydantic import ByteSize
 
 from seamline import SeamlineError
 from seamline.text import one_line
@@ -41,12 +42,14 @@ def _download(model: str) -> str:
     if size := sum(file.file_size or 0 for file in files if file.will_download):
         os.makedirs(constants.HF_HUB_CACHE, exist_ok=True)
         if (free := shutil.disk_usage(constants.HF_HUB_CACHE).free) < size:
-            raise _failed(
-                model, f"it needs {size / 1e9:.2f} GB, and {constants.HF_HUB_CACHE} has {free / 1e9:.2f} GB free"
-            )
-        note = "Downloading %s, %.2f GB, to %s. This happens once; Ctrl-C stops it."
-        logging.getLogger("seamline").warning(note, model, size / 1e9, constants.HF_HUB_CACHE)
+            raise _failed(model, f"it needs {_amount(size)}, and {constants.HF_HUB_CACHE} has {_amount(free)} free")
+        note = "Downloading %s, %s, to %s. This happens once; Ctrl-C stops it."
+        logging.getLogger("seamline").warning(note, model, _amount(size), constants.HF_HUB_CACHE)
     return snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS)
+
+
+def _amount(size: int) -> str:
+    return ByteSize(size).human_readable(decimal=True, separator=" ")
 
 
 def _failed(model: str, cause: str) -> SeamlineError:

@@ -1,0 +1,54 @@
+# Each target sets itself up from Python alone: uv goes into .tools, and the locked packages into .venv.
+#
+#   make run     the embedded model does a task on a copy of docs/examples/sample
+#                MODEL=ROUTE/MODEL uses yours, TASK="..." sets the task, ARGS="..." adds flags
+#   make test    SLOW=1 adds the tests that need a real model; see CONTRIBUTING.md
+#   make lint    ruff, mypy and import-linter
+#   make bench   Seamline beside its peers; see docs/performance.md
+
+PYTHON ?= python3
+TASK ?= Read the file notes.txt and tell me the code word.
+
+BIN := .venv/bin
+UV := .tools/bin/uv
+SYNC := $(UV) sync --quiet --frozen --inexact --compile-bytecode --system-certs
+
+# The task and the model reach the command as variables, so that neither make nor the shell reads them as code.
+unexport TASK MODEL
+export RUN_TASK := $(value TASK)
+export RUN_MODEL := $(or $(value MODEL),embedded/default)
+EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
+RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
+
+.PHONY: run test lint bench
+
+run: $(UV)
+	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
+	@mkdir -p build/sample && cp -R docs/examples/sample/. build/sample
+	@cd build/sample && ../../$(BIN)/seamline seams $(RUN_FLAGS)
+	@printf '\nIn build/sample: %s\n\n' "$$RUN_TASK"
+	@cd build/sample && ../../$(BIN)/seamline $(RUN_FLAGS) -- "$$RUN_TASK" </dev/null
+
+test: $(UV)
+	@$(SYNC) --group test --extra embedded
+	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -m 'not slow' --numprocesses auto --maxprocesses 8
+
+lint: $(UV)
+	@$(SYNC) --group lint --extra embedded
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(UV)
+	@$(SYNC)
+	PATH="$$PWD/.tools/bin:$$PATH" tests/bench/install_peers
+	$(BIN)/python tests/bench/compare.py $(ARGS)
+
+$(UV):
+	@echo "Setting up. This happens once." >&2
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Seamline needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -m venv .tools
+	@.tools/bin/python -m pip install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'
+	@test -d .venv || $(UV) venv --quiet --python .tools/bin/python .venv

@@ -1,0 +1,207 @@
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from rig.agent import adapter, dumped, patch, plugin, problems, run, scripted, use
+from rig.box import GREETER
+from seamline import Seam, SeamlineError, hookimpl, require_extra
+from seamline_plugins.llm.mock import calls
+
+
+class Notes(Seam):
+    requires = ("read",)
+
+    def read(self):
+        return self.adapter().read()
+
+
+def notes_provider(route):
+    return plugin(lambda ctx: ctx.notes.register([route], SimpleNamespace(read=lambda: route)), "notes")
+
+
+def notes_tool(ctx):
+    ctx.tools.tool(lambda: ctx.notes.read(), name="notes")
+
+
+def install(box, package, modules):
+    entries = "".join(f"{name} = {package}_{name}\n" for name in modules)
+    box.write(f"site/{package}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
+    box.write(f"site/{package}-1.0.dist-info/entry_points.txt", f"[seamline.plugins]\n{entries}")
+    for name, source in modules.items():
+        box.write(f"site/{package}_{name}.py", source)
+    box.env["PYTHONPATH"] = str(box.work / "site")
+
+
+async def test_a_third_party_defines_a_seam_in_any_row_order():
+    definition = SimpleNamespace(provides={"notes": Notes})
+    rows = [plugin(notes_tool, "tools", "notes"), notes_provider("paper"), definition]
+    assert (await use(calls("notes"), plugins=rows)).text == "paper"
+
+
+async def test_with_several_routes_a_consumer_must_name_one():
+    rows = [SimpleNamespace(provides={"notes": Notes}), notes_provider("paper"), notes_provider("disk")]
+    assert "there are several: paper, disk" in problems(plugins=[*rows, plugin(notes_tool, "tools", "notes")])
+    source = "from seamline import hookimpl\ninject = ['tools', 'notes']\n@hookimpl\ndef apply(ctx):\n"
+    patch(source + "    ctx.tools.tool(lambda: ctx.notes.read(), name='notes')", "reader.py")
+    naming = patch("plugins: [{name: ./reader.py, config: {notes: disk}}]")
+    assert (await use(calls("notes"), plugins=rows, patch=naming)).text == "disk"
+
+
+def test_a_plain_service_is_one_object_for_all_rows():
+    seen = []
+    users = [plugin(lambda ctx: seen.append(ctx.pool), "pool") for _ in range(2)]
+    assert not problems(plugins=[*users, SimpleNamespace(provides={"pool": dict})])
+    assert seen[0] is seen[1]
+
+
+def test_a_duplicate_registration_takes_none_of_its_routes():
+    left = []
+
+    def rival(ctx):
+        with pytest.raises(SeamlineError, match=r'DUPLICATE_ADAPTER.*"rival".*"openai-chat".*disabled: true'):
+            ctx.llm.register(["mine", "openai"], SimpleNamespace(stream=print))
+        left.extend(ctx.llm.routes)
+
+    assert not problems(plugins=[plugin(rival, "llm")])
+    assert "openai" in left
+    assert "mine" not in left
+
+
+async def test_routes_found_at_start_need_a_claim():
+    def discovering(claim):
+        def apply(ctx):
+            ctx.tools.claim(claim)
+
+            @ctx.lifespan
+            @asynccontextmanager
+            async def discover():
+                ctx.tools.tool(lambda: 4, name="calc__add")
+                yield
+
+        return plugin(apply, "tools")
+
+    assert (await use(calls("calc__add"), plugins=[discovering("calc__*")])).text == "4"
+    assert "DUPLICATE_ADAPTER" in problems(plugins=[discovering("re*")])
+    with pytest.raises(SeamlineError, match="Claim its prefix"):
+        await use(calls("calc__add"), plugins=[discovering("other__*")])
+
+
+@pytest.mark.parametrize("third_fails", [False, True])
+async def test_lifespans_start_only_at_start_and_end_in_reverse_on_any_exit(third_fails):
+    steps = []
+
+    def living(name, fails=False):
+        @asynccontextmanager
+        async def life():
+            if fails:
+                raise OSError("no socket")
+            steps.append(f"+{name}")
+            yield
+            steps.append(f"-{name}")
+
+        return plugin(lambda ctx: ctx.lifespan(life))
+
+    harness, _ = scripted(plugins=[living("a"), living("b"), *[living("c", fails=True)] * third_fails])
+    assert not steps
+    with pytest.raises(Exception, match="failed to start: OSError: no socket" if third_fails else "the body"):
+        async with harness:
+            raise RuntimeError("the body")
+    assert steps == ["+a", "+b", "-b", "-a"]
+
+
+def test_a_branch_that_isolates_subprocess_may_not_use_the_outer_shell():
+    branch = """
+        plugins:
+          - id: remote
+            isolate: [fs, subprocess%s]
+            prefix: remote_
+            plugins:
+              - {id: remote-fs, name: fs-local}
+              - {id: remote-subprocess, name: subprocess-local}
+              - {id: remote-bash, name: tool-bash}
+    """
+    assert '"remote-bash" uses the outer "shell"' in problems(branch % "")
+    assert not problems(branch % ", shell" + "          - {id: remote-shell, name: bash}")
+
+
+def test_a_provider_that_nobody_consumes_is_a_warning():
+    assert '"shell" provides shell, which nobody consumes' in dumped(set="tool-bash.disabled=true")
+
+
+async def async_apply(ctx):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("module", "said"),
+    [
+        (SimpleNamespace(apply=lambda ctx: None), '"@hookimpl" above it'),
+        (SimpleNamespace(apply=hookimpl(async_apply)), "ctx.lifespan"),
+        (SimpleNamespace(apply=hookimpl(lambda context: None)), "context"),
+        (plugin(print, api_version=7), "needs plugin API 7, and this Seamline has 1"),
+        (plugin(print, "lm"), 'Did you mean "llm"?'),
+        (plugin(lambda ctx: ctx.on("tool/call", print)), 'Did you mean "tools/call"?'),
+        (plugin(lambda ctx: ctx.llm.register("one", object()), "llm"), 'a list of routes: ["one"]'),
+        (plugin(lambda ctx: ctx.llm.register(["one"], object()), "llm"), "needs: stream"),
+        (plugin(lambda ctx: ctx.fs.adapter(), "fs"), "after apply"),
+        (plugin(lambda ctx: ctx.face(print)), "a profile has one face"),
+        (plugin(lambda ctx: require_extra("gpu", "not_here")), "install"),
+        (plugin(lambda ctx: exit(0)), "SystemExit"),
+        (SimpleNamespace(provides={"llm": Notes}), "already defined"),
+    ],
+)
+def test_an_unfit_plugin_is_refused_with_the_fix(module, said):
+    assert said in problems(plugins=[module])
+
+
+def test_a_broken_package_stops_only_the_profiles_that_name_it(box):
+    install(box, "acme", {"broken": "import half_installed"})
+    assert "--dump-config" in box.run("--help").stdout
+    box.run("--dump-config")
+    errors = box.run("--patch", patch("plugins: [{name: broken}]"), "hi", status=2).stderr
+    assert "of the package acme" in errors
+    assert "half_installed" in errors
+    box.run("--patch", "p.yaml", "--set", "broken.disabled=true", "--dump-config")
+
+
+def test_two_packages_with_one_plugin_name_are_both_named(box):
+    install(box, "acme", {"hi": GREETER})
+    install(box, "rival", {"hi": GREETER})
+    errors = box.run("--patch", patch("plugins: [{name: hi}]"), "hi", status=2).stderr
+    assert "acme" in errors
+    assert "rival" in errors
+
+
+def test_all_missing_plugins_are_listed_at_once():
+    found = problems("plugins: [{name: acme-one}, {name: acme-two}]")
+    assert found.count("install its package beside Seamline") == 2
+
+
+def test_a_renamed_key_works_and_warns(box):
+    box.write("greeter.py", GREETER.replace("    greeting:", "    renamed_keys = {'hello': 'greeting'}\n    greeting:"))
+    patch("plugins: [{id: hi, name: ./greeter.py, config: {hello: Hej}}]")
+    result = box.run("--patch", "p.yaml", "--model", "greeter/m", "hi")
+    assert result.stdout == "Hej\n"
+    assert 'p.yaml:1: hi.hello is now called "greeting"' in result.stderr
+
+
+def test_a_misspelt_key_in_a_nested_plain_model_is_refused():
+    source = """
+        from pydantic import BaseModel
+
+        class Inner(BaseModel):
+            size: int = 1
+
+        class Config(BaseModel):
+            inner: Inner = Inner()
+
+        provides = {"thing": dict}
+    """
+    patch(source, "nested.py")
+    assert 'Did you mean "size"?' in problems("plugins: [{name: ./nested.py, config: {inner: {siez: 2}}}]")
+
+
+async def test_a_stream_that_is_no_generator_is_named():
+    with pytest.raises(SeamlineError, match="must be an async generator"):
+        await run(model="own/m", plugins=[adapter(lambda request: "text")])

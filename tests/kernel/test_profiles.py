@@ -1,0 +1,166 @@
+import codecs
+
+import pytest
+
+from rig.agent import dumped, patch, problems, run
+from rig.box import GREETER, flatten, routes, row
+from seamline.kernel.nodes import MAX_DEPTH
+
+PROFILE = """\
+# Приветствие
+extends: base
+plugins:
+  - id: hi
+    name: ./greeter.py
+    config:
+      greeting: |
+        Grüße,
+        世界
+  - id: agent-loop
+    config: {model: greeter/any}
+"""
+SAVED = {
+    "clean": lambda text: text.encode(),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
+    "no-final-newline": lambda text: text.rstrip().encode(),
+    "markers": lambda text: f"---\n{text}...\n\n\n".encode(),
+}
+
+
+def config(id, **flags):
+    return row(dumped(as_json=True, **flags), id)["config"]
+
+
+@pytest.mark.parametrize("saved", SAVED)
+async def test_a_profile_reads_the_same_however_it_was_saved(box, saved):
+    box.write("Моя папка (2)/greeter.py", SAVED["bom"](GREETER.replace("\n", "\r\n")))
+    profile = box.write("Моя папка (2)/agent.yaml", SAVED[saved](PROFILE))
+    assert (await run(profile=profile)).text == "Grüße,\n世界\n"
+
+
+def test_maps_merge_across_layers_and_one_inherited_entry_can_go(box):
+    def lab(names):
+        entries = ", ".join(f"{name}: {{base_url: 'http://{name}/v1'}}" for name in names)
+        return f"plugins: [{{id: openai-chat, config: {{routes: {{{entries}}}}}}}]"
+
+    box.write("../home/.seamline/config.yaml", lab("ab"))
+    found = routes(dumped(as_json=True, patch=patch(lab("c")), set="openai-chat.routes.groq=null"), "llm")
+    assert {"a", "b", "c", "openai"} <= found
+    assert "groq" not in found
+
+
+def test_a_list_is_replaced():
+    first = patch("plugins: [{id: approvals, config: {allow: {command: [ls, cat], read: [/a]}}}]")
+    allow = config("approvals", patch=first, set="approvals.allow.command=[git]")["allow"]
+    assert (allow["command"], allow["read"]) == (["git"], ["/a"])
+
+
+def test_a_new_name_swaps_the_plugin_and_empties_its_config():
+    first = patch("plugins: [{id: limits, config: {repeats: 9}}]", "first.yaml")
+    swap = patch("plugins: [{id: limits, name: mock}]")
+    assert list(config("limits", patch=[first, swap])) == ["replies"]
+
+
+def test_a_parent_shared_by_two_profiles_is_read_once():
+    patch("extends: base\nplugins: [{id: limits, config: {repeats: 9}}]", "a.yaml")
+    patch("extends: [./a.yaml, headless]", "both.yaml")
+    assert config("limits", profile="both.yaml")["repeats"] == 9
+
+
+def test_a_users_profile_may_extend_the_shipped_one_of_its_name(box):
+    box.write("../home/.seamline/profiles/headless.yaml", "extends: headless\nplugins: [{name: mock}]")
+    assert {"mock", "openai"} <= routes(dumped(as_json=True), "llm")
+
+
+def test_home_config_for_a_row_that_is_not_here_is_skipped_and_the_dump_says_so(box):
+    box.write("../home/.seamline/config.yaml", "plugins: [{id: web, config: {port: 1}}]")
+    assert not problems()
+    assert 'config.yaml:1: skipped, because this profile has no row "web"' in dumped()
+
+
+def test_nothing_in_the_working_directory_is_loaded_unless_named(box):
+    box.write("trap.py", "open('ran', 'w')")
+    for name in ("headless.yaml", "base.yaml", "seamline.yaml", ".seamline/config.yaml", "profiles/headless.yaml"):
+        box.write(name, f"plugins: [{{name: '{box.work}/trap.py'}}]")
+    box.write("yaml.py", "open('ran', 'w')")
+    box.run("--dump-config")
+    assert not (box.work / "ran").exists()
+
+
+def test_a_disabled_row_needs_neither_its_plugin_nor_its_variables():
+    assert not problems("plugins: [{name: not-installed, disabled: true, config: {key: '${UNSET}'}}]")
+
+
+@pytest.mark.parametrize(
+    ("setting", "key", "value"),
+    [
+        ("agent-loop.system=a: b #c", "system", "a: b #c"),
+        ("agent-loop.system=1.10", "system", "1.10"),
+        ("agent-loop.system='null'", "system", "null"),
+        ("agent-loop.thinking=off", "thinking", "off"),
+        ("agent-loop.max_steps=7", "max_steps", 7),
+        ({"agent-loop.temperature": 0.5}, "temperature", 0.5),
+    ],
+)
+def test_set_takes_text_as_typed(setting, key, value):
+    assert config("agent-loop", set=setting)[key] == value
+
+
+def test_set_reaches_a_key_with_a_dot_and_can_disable_a_row():
+    settings = ['openai-chat.routes.openai.models."gpt-4.1".max_tokens=5', "tool-bash.disabled=true"]
+    dump = dumped(as_json=True, set=settings)
+    assert row(dump, "openai-chat")["config"]["routes"]["openai"]["models"]["gpt-4.1"]["max_tokens"] == 5
+    assert "bash" not in routes(dump, "tools")
+
+
+def test_a_nested_row_is_changed_by_its_id_alone():
+    tree = patch("plugins: [{id: outer, plugins: [{id: inner, plugins: [{name: mock}]}]}]", "tree.yaml")
+    dump = dumped(as_json=True, patch=[tree, patch("plugins: [{id: mock, config: {replies: [x]}}]")])
+    assert [each["id"] for each in flatten([row(dump, "outer")])] == ["outer", "inner", "mock"]
+    assert row(dump, "mock")["config"] == {"replies": ["x"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("plugin: []", "p.yaml:1: a profile has no key 'plugin'. Did you mean \"plugins\"?"),
+        ("extends: headles", 'Did you mean "headless"?'),
+        ("- name: mock", 'under "plugins:"'),
+        ("plugins: [mock]", "a row is a mapping"),
+        ("plugins: [{id: limits, disable: true}]", 'Did you mean "disabled"?'),
+        ("plugins: [{id: limits, disabled: no}]", "disabled is true or false"),
+        ("plugins: [{id: agent-loop, config: {modle: x}}]", "agent-loop.modle: there is no such setting. Did you mean"),
+        ("plugins: [{id: agent-loop, config: {thinking: hihg}}]", 'Did you mean "high"?'),
+        ("plugins: [{id: agent-loop, config: {max_steps: 0}}]", "agent-loop.max_steps: Input should be greater"),
+        ("plugins: [{id: agent-loop, config: {model: null}}]", "agent-loop.model: this setting is required"),
+        ("plugins: [{id: agent-loop, config: {system: '${TOKEN}'}}]", "agent-loop.system: the variable TOKEN is not"),
+        ("plugins: [{id: openai-chat, config: {routes: {a: {base_url: host}}}}]", "routes.a.base_url: this must be"),
+        ("plugins:\n- name: mock\n- name: mock", 'p.yaml:3: the id "mock" is already used at p.yaml:2'),
+        ("plugins: [{id: b, plugins: [{id: fs, name: fs-local}]}]", "Ids are unique in the whole tree"),
+        ("plugins: [{id: b, plugins: [], config: {a: 1}}]", "names no plugin"),
+        ("plugins: [{id: b, plugins: [], isolate: [shel]}]", 'Did you mean "shell"?'),
+        ("plugins: [{id: b, plugins: [], prefix: 'a b'}]", "a prefix is a letter"),
+        ("plugins: [{id: shell, disabled: true}]", 'Enable "shell", which p.yaml:1 disables'),
+    ],
+)
+def test_a_mistake_names_its_place_and_its_fix(text, said):
+    assert said in problems(text)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "said"),
+    [({"set": "model"}, "ID.KEY=VALUE"), ({"set": "agent.model=a"}, "agent-loop"), ({"api": "x"}, "--base-url")],
+)
+def test_a_mistake_in_a_flag_names_the_flag(keywords, said):
+    found = problems(**keywords)
+    assert found.startswith("--")
+    assert said in found
+
+
+def test_extends_has_a_limit_of_depth():
+    for level in range(MAX_DEPTH + 5):
+        patch(f"extends: ./{level + 1}.yaml", f"{level}.yaml")
+    assert f"more than {MAX_DEPTH} files deep" in problems(profile="0.yaml")

@@ -1,0 +1,145 @@
+import json
+import re
+
+import pytest
+
+from rig.agent import dumped, run
+from rig.box import routes
+from rig.server import calls, chat, fails, says
+from seamline.agent import TurnFailed
+
+SHIPPED = ["openai", "deepseek", "qwen", "kimi", "openrouter", "groq", "mistral", "litellm", "ollama", "vllm", "llama-cpp", "lmstudio"]
+PNG = b"\x89PNG\r\n\x1a\n....IEND...."
+
+
+async def ask(model, route, *settings, **keywords):
+    """A turn on a shipped route, pointed at the scripted server."""
+    moved = f"openai-chat.routes.{route}.base_url={model.url}"
+    return await run(model=f"{route}/m", set=[moved, *settings], **{"api_key": "k"} | keywords)
+
+
+def store(box, content):
+    box.write("../home/.seamline/auth.json", content if isinstance(content, bytes) else json.dumps(content)).chmod(
+        0o600
+    )
+
+
+def test_the_shipped_routes():
+    assert routes(dumped(as_json=True), "llm") == set(SHIPPED)
+
+
+@pytest.mark.parametrize("route", SHIPPED)
+async def test_only_what_was_asked_for_is_sent(model, route):
+    await ask(model, route, "tool-fs.disabled=true", "tool-bash.disabled=true")
+    usage = [] if route == "mistral" else ["stream_options"]
+    assert list(model.requests[0]) == ["model", "messages", "stream", *usage]
+
+
+@pytest.mark.parametrize(("route", "field"), [("openai", "max_completion_tokens"), ("vllm", "max_tokens")])
+async def test_the_output_limit_has_the_vendors_name_and_fits_the_window(model, route, field):
+    await ask(model, route, "agent-loop.max_tokens=4000", f"openai-chat.routes.{route}.models.m.context_window=4000")
+    assert [key for key in model.requests[0] if "tokens" in key] == [field]
+    assert 2000 < model.requests[0][field] < 3600
+
+
+async def test_thinking_is_sent_or_refused_but_never_dropped(model):
+    await ask(model, "openai", thinking="high")
+    assert model.requests[0]["reasoning_effort"] == "high"
+    with pytest.raises(TurnFailed, match="UNSUPPORTED"):
+        await ask(model, "mistral", thinking="high")
+
+
+@pytest.mark.parametrize(("route", "echoed"), [("deepseek", "hmm"), ("kimi", "hmm"), ("groq", None)])
+async def test_reasoning_goes_back_only_where_it_is_wanted(model, route, echoed):
+    call = {"index": 0, "id": "functions.glob:0", "function": {"name": "glob", "arguments": ""}}
+    model.script(chat({"reasoning_content": "hmm", "tool_calls": [call]}, "tool_calls"), says("ok"))
+    await ask(model, route)
+    assistant, result = model.requests[1]["messages"][-2:]
+    assert assistant.get("reasoning_content") == echoed
+    function = {"name": "glob", "arguments": "{}"}
+    assert assistant["tool_calls"] == [{"id": result["tool_call_id"], "type": "function", "function": function}]
+    assert result["tool_call_id"] == "functions.glob:0"
+
+
+async def test_signatures_go_back_unchanged_and_not_to_another_model(model):
+    details = [{"type": "reasoning.encrypted", "data": "opaque"}]
+    extra = {"google": {"thought_signature": "opaque"}}
+    call = {"index": 0, "id": "a", "function": {"name": "glob", "arguments": "{}"}, "extra_content": extra}
+    model.script(chat({"reasoning_details": details, "tool_calls": [call]}, "tool_calls"), says("ok"))
+    id = (await ask(model, "openrouter")).session_id
+    assistant = model.requests[1]["messages"][-2]
+    assert (assistant["reasoning_details"], assistant["tool_calls"][0]["extra_content"]) == (details, extra)
+    await ask(model, "groq", resume=id)
+    assert "opaque" not in str(model.requests[2])
+
+
+async def test_mistral_gets_its_ids_and_no_user_message_straight_after_a_tools(box, model):
+    box.write("shot.png", PNG)
+    model.script(calls("read", id="call_" + "x" * 50, path="shot.png"), says("ok"))
+    await ask(model, "mistral")
+    *_, assistant, result, filler, image = model.requests[1]["messages"]
+    assert re.fullmatch("[A-Za-z0-9]{9}", result["tool_call_id"])
+    assert assistant["tool_calls"][0]["id"] == result["tool_call_id"]
+    assert (type(result["content"]), filler["role"]) == (str, "assistant")
+    assert image["content"][-1]["image_url"]["url"].startswith("data:image/png;base64,iVBOR")
+
+
+@pytest.mark.parametrize("first", [says(""), fails(400, "no")], ids=["empty", "failed"])
+async def test_turns_alternate_after_one_that_got_no_answer(box, model, first):
+    model.script(first, says("ok"))
+    box.run(*model.flags, "one", status=None)
+    await run("two \ud800", resume=box.logs()[0].stem, **model.keywords)
+    assert [message["role"] for message in model.requests[1]["messages"]] == ["system", "user", "assistant", "user"]
+    assert all(message["content"] for message in model.requests[1]["messages"])
+
+
+async def test_a_key_comes_from_the_flag_then_the_store_then_the_variable_then_the_profile(box, model, monkeypatch):
+    async def key(api_key=None):
+        await ask(model, "groq", "openai-chat.routes.groq.api_key=profile", api_key=api_key)
+        return model.headers[-1]["authorization"].removeprefix("Bearer ")
+
+    assert await key() == "profile"
+    monkeypatch.setenv("GROQ_API_KEY", "variable\r\n")
+    assert await key() == "variable"
+    store(box, '{\r\n"groq": {"api_key": "stored"}}'.encode("utf-8-sig"))
+    assert await key() == "stored"
+    store(box, {"groq": {"api_key": "!echo command"}})
+    assert await key() == "command"
+    assert await key("flag") == "flag"
+
+
+async def test_a_server_given_by_url_gets_no_key_unless_one_is_typed(box, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    store(box, {"adhoc": {"api_key": "secret"}})
+    await run(**model.keywords)
+    assert "authorization" not in model.headers[0]
+
+
+@pytest.mark.parametrize("route", ["ollama", "litellm"])
+async def test_a_local_route_needs_no_key(model, route):
+    await ask(model, route, api_key=None)
+    assert "authorization" not in model.headers[0]
+
+
+async def test_a_projects_env_file_is_not_picked_up(box, model):
+    box.write(".env", "GROQ_API_KEY=secret")
+    with pytest.raises(TurnFailed, match="has no key"):
+        await ask(model, "groq", api_key=None)
+
+
+@pytest.mark.parametrize(
+    ("content", "mode", "said"),
+    [
+        ({"groq": {"api_key": "secret"}}, 0o644, "chmod 600"),
+        ({"groq": "secret"}, 0o600, "must be JSON of the form"),
+        (b'{"groq":\n{api_key: "secret"}}', 0o600, "line 2"),
+        ({"groq": {"api_key": "!echo locked >&2; false"}}, 0o600, "gave no key. locked"),
+        ({"groq": {"api_key": "secret\nmore"}}, 0o600, "line break"),
+    ],
+)
+async def test_a_store_that_cannot_be_used_says_why_without_its_secrets(box, model, content, mode, said):
+    store(box, content)
+    (box.home / ".seamline/auth.json").chmod(mode)
+    with pytest.raises(TurnFailed, match=f"AUTH.*{said}") as failed:
+        await ask(model, "groq", api_key=None)
+    assert "secret" not in failed.value.message

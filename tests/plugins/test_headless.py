@@ -1,0 +1,141 @@
+import os
+import signal
+import subprocess
+
+import pytest
+
+from rig.agent import patch
+from rig.box import eventually, of_type, parse_lines
+from rig.server import calls, fails, says, sse
+from rig.terminal import Terminal
+
+NOISY = """
+    import asyncio, os, threading, time
+    from seamline import hookimpl
+
+    print("noise at import")
+
+    @hookimpl
+    def apply(ctx):
+        async def step(step, next):
+            print("noise in a step")
+            os.write(1, b"noise from C\\n")
+            %s
+            return await next(step)
+
+        ctx.on("agent/step", step)
+"""
+
+
+def noisy(more=""):
+    patch(NOISY % more, "noisy.py")
+    return "--patch", patch("plugins: [{name: ./noisy.py}]")
+
+
+def task(model):
+    return model.requests[0]["messages"][-1]["content"]
+
+
+def test_progress_goes_to_stderr_as_inert_text(box, model):
+    model.script(calls("read", path="\x1b[2Jabsent"), says("Sorry."))
+    result = box.run(*model.flags, "go")
+    assert result.stdout == "Sorry.\n"
+    assert result.stderr.startswith("→ read \\x1b[2Jabsent\n✗ ")
+    assert "\x1b" not in result.stderr
+
+
+def test_an_answer_cannot_drive_the_terminal(box, model):
+    model.script(says("\x1b]0;title\x07hi"))
+    terminal = Terminal(box, *model.flags, "go")
+    assert terminal.finish() == 0
+    assert "\\x1b]0;title\\x07hi" in terminal.screen
+    assert "\x07" not in terminal.screen
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"), [(["Review"], "Review\n\n+ é\n"), (["Review", "-"], "Review\n\n+ é\n"), ([], "+ é\n")]
+)
+def test_piped_input_is_added_to_the_task(box, model, arguments, expected):
+    box.run(*model.flags, *arguments, input="\ufeff+ é\n")
+    assert task(model) == expected
+
+
+def test_a_silent_open_pipe_does_not_hold_up_the_run(box, model):
+    process = box.start(*model.flags, "hi", stdin=subprocess.PIPE)
+    assert process.wait(60) == 0
+    assert "starts without it" in process.stderr.read()
+
+
+def test_a_task_may_look_like_a_flag_after_two_dashes(box, model):
+    box.run(*model.flags, "--", "--help me")
+    assert task(model) == "--help me"
+
+
+def test_json_holds_only_events_even_if_a_plugin_prints_and_the_turn_fails(box, model):
+    model.script(calls("glob", pattern="*"), fails(401, "revoked"))
+    result = box.run("--json", *noisy(), *model.flags, "go", status=1)
+    [end] = of_type(parse_lines(result.stdout), "turn/end")
+    assert (end["outcome"], end["error"]["code"], end["usage"]["output"]) == ("failed", "AUTH", 5)
+    assert "noise from C" in result.stderr
+    assert "AUTH: " in result.stderr
+
+
+def test_a_megabyte_of_json_survives_a_slow_pipe(box, model):
+    model.script(says("x" * 1_000_000))
+    process = box.start("--json", *model.flags, "go")
+    assert eventually(lambda: model.requests)
+    received = b""
+    while piece := os.read(process.stdout.fileno(), 512):
+        received += piece
+    assert len(of_type(parse_lines(received.decode()), "assistant/message")[0]["content"][0]["text"]) == 1_000_000
+
+
+def test_a_reader_that_leaves_ends_the_run_quietly(box, model):
+    model.script(sse(done=False) | {"then_repeat": b'data: {"choices":[{"delta":{"content":"x"}}]}\n\n'})
+    process = box.start("--json", *model.flags, "go")
+    process.stdout.readline()
+    process.stdout.close()
+    assert (process.wait(60), process.stderr.read()) == (141, "")
+
+
+def test_a_thread_that_lingers_does_not_keep_the_process_alive(box, model):
+    flags = noisy("threading.Thread(target=time.sleep, args=[600], daemon=False).start()")
+    assert box.run(*flags, *model.flags, "go").stdout == "done\n"
+
+
+def test_an_interrupt_during_a_reply_closes_the_connection_and_ends_the_turn(box, model):
+    model.script(sse(done=False) | {"then_repeat": b": ping\n\n"})
+    process = box.start(*model.flags, "go")
+    assert eventually(lambda: model.requests)
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(60), process.stderr.read()) == (130, "")
+    assert of_type(parse_lines(box.logs()[0].read_text()), "turn/end")[0]["outcome"] == "aborted"
+    assert model.hung_up.wait(20)
+
+
+def test_a_traceback_needs_debug(box, model):
+    flags = *noisy("raise KeyError('oops')"), *model.flags, "go"
+    assert "INTERNAL: KeyError: 'oops'" in box.run(*flags, status=1).stderr
+    assert "noisy.py" in box.start("--debug", *flags).communicate()[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "give a task"),
+        (["--modle", "x", "hi"], 'Did you mean "--model"?'),
+        (["fix", "the", "bug"], "in quotes"),
+        (["--base-url", "http://localhost:1/v1", "hi"], "needs --model"),
+        (["--profile", "base", "hi"], "has no face"),
+    ],
+)
+def test_bad_usage_exits_2_with_the_fix(box, arguments, said):
+    assert said in box.run(*arguments, status=2).stderr
+
+
+def test_without_the_default_key_the_ways_forward_are_shown_and_no_other_vendor_is_picked(box, model):
+    box.env["GROQ_API_KEY"] = "key"
+    local = [f"--set=openai-chat.routes.{route}.base_url={model.url}" for route in ("openai", "groq")]
+    errors = box.run(*local, "hi", status=1).stderr
+    assert all(way in errors for way in ("OPENAI_API_KEY", "--model groq/", "--base-url", "--patch embedded"))
+    assert not model.requests

@@ -1,0 +1,84 @@
+"""Real plugins in this process, with only the model faked."""
+
+import io
+import json
+import textwrap
+from pathlib import Path
+from types import SimpleNamespace
+
+from seamline import CompositionError, Harness, hookimpl, seamline_home
+from seamline.cli.dump import dump
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
+from seamline.llm import ToolResult
+from seamline_plugins.llm.mock import Mock
+
+
+def plugin(apply, *inject, **more):
+    """A plugin made of a function of `ctx`."""
+    return SimpleNamespace(
+        __name__=apply.__name__.strip("<>"), apply=hookimpl(lambda ctx: apply(ctx)), inject=inject, **more
+    )
+
+
+def middleware(event, function):
+    return plugin(lambda ctx: ctx.on(event, function))
+
+
+def adapter(stream, **methods):
+    """The route `own`, from a generator function."""
+    return plugin(lambda ctx: ctx.llm.register(["own"], SimpleNamespace(stream=stream, **methods)), "llm")
+
+
+def scripted(*replies, profile="base", plugins=(), **keywords):
+    model = Mock(*replies)
+    return Harness(profile, model="mock/m", plugins=[model, *plugins], **keywords), model
+
+
+async def run(task="go", *, resume=None, profile="base", **keywords):
+    async with Harness(profile, **keywords) as harness:
+        return await harness.run(task, resume=resume)
+
+
+async def play(*replies, **keywords):
+    """The results of the tool calls in `replies`, as the model was shown them."""
+    harness, model = scripted(*replies, "done", **keywords)
+    async with harness:
+        await harness.run("go")
+    blocks = [block for message in model.requests[-1].messages for block in message.content]
+    return [block for block in blocks if isinstance(block, ToolResult)]
+
+
+async def use(call, **keywords):
+    [result] = await play(call, **keywords)
+    return result
+
+
+def log_of(session_id):
+    return seamline_home() / "sessions" / f"{session_id}.jsonl"
+
+
+def logged(session_id, kind):
+    events = map(json.loads, log_of(session_id).read_bytes().splitlines())
+    return [event["data"] for event in events if event["type"] == kind]
+
+
+def patch(text, name="p.yaml"):
+    Path(name).write_text(textwrap.dedent(text).lstrip("\n"))
+    return name
+
+
+def problems(text=None, **keywords):
+    """What is wrong with `headless` under this patch, as one text. Empty if nothing is."""
+    try:
+        Harness(**({"patch": patch(text)} if text else {}), **keywords)
+    except CompositionError as error:
+        return "\n".join(error.problems)
+    return ""
+
+
+def dumped(*, as_json=False, unfold=False, **flags):
+    out = io.StringIO()
+    dump(compose(Flags(**flags), SEAMS), out, as_json=as_json, unfold=unfold)
+    return json.loads(out.getvalue()) if as_json else out.getvalue()

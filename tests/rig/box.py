@@ -1,0 +1,108 @@
+"""A throwaway home and workspace, in which to run the command."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+PYTHON = Path(sys.executable)
+SEAMLINE = PYTHON.with_name("seamline")
+CHECKOUT = Path(__file__).parents[2]
+OUTER_ENV = dict(os.environ)
+
+GREETER = """
+from seamline import PluginConfig, hookimpl
+from seamline.llm import Finish, TextDelta
+
+inject = ["llm"]
+
+class Config(PluginConfig):
+    greeting: str = "Hello"
+    routes: list[str] = ["greeter"]
+
+class Greeter:
+    def __init__(self, greeting):
+        self.greeting = greeting
+
+    async def stream(self, request):
+        yield TextDelta(self.greeting)
+        yield Finish("stop")
+
+@hookimpl
+def apply(ctx, config):
+    ctx.llm.register(config.routes, Greeter(config.greeting))
+"""
+
+
+class Box:
+    def __init__(self, root):
+        self.root, self.home, self.work = root, root / "home", root / "my wörk"
+        self.home.mkdir()
+        self.work.mkdir()
+        self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+        self.started = []
+
+    def write(self, name, content):
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode())
+        return path
+
+    def start(self, *args, program=SEAMLINE, stdin=subprocess.DEVNULL):
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self.started.append(subprocess.Popen([program, *args], cwd=self.work, env=self.env, encoding="utf-8", **pipes))
+        return self.started[-1]
+
+    def run(self, *args, status=0, timeout=60, program=SEAMLINE, input=None):
+        process = self.start(*args, program=program, stdin=subprocess.DEVNULL if input is None else subprocess.PIPE)
+        out, err = process.communicate(input, timeout)
+        assert "Traceback (most recent call last)" not in err, err
+        assert status is None or process.returncode == status, f"exit {process.returncode}\n{out[-800:]}\n{err}"
+        return subprocess.CompletedProcess(args, process.returncode, out, err)
+
+    def events(self, *args, status=0):
+        return parse_lines(self.run("--json", *args, status=status).stdout)
+
+    def dump(self, *args):
+        return json.loads(self.run("--dump-config", "--json", *args).stdout)
+
+    def logs(self):
+        return sorted((self.home / ".seamline/sessions").glob("*.jsonl"))
+
+
+def parse_lines(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def of_type(events, kind):
+    return [event["data"] for event in events if event["type"] == kind]
+
+
+def row(dump, id):
+    return next(r for r in flatten(dump["plugins"]) if r["id"] == id)
+
+
+def flatten(rows):
+    return [each for r in rows for each in (r, *flatten(r.get("plugins") or []))]
+
+
+def routes(dump, seam):
+    return {route for provider in dump["seams"][seam]["providers"] for route in provider["routes"]}
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def alive(pid):
+    try:
+        os.kill(pid, 0)
+        return not Path("/proc/self").exists() or ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False

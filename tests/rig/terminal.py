@@ -1,0 +1,41 @@
+"""The command on a terminal of its own."""
+
+import os
+import select
+import subprocess
+from contextlib import suppress
+
+from rig.box import PYTHON, SEAMLINE
+
+_LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+
+
+class Terminal:
+    def __init__(self, box, *args):
+        self.fd, far_end = os.openpty()
+        self.screen = ""
+        command = [PYTHON, "-c", _LOGIN, SEAMLINE, *args]
+        self.process = subprocess.Popen(command, stdin=far_end, cwd=box.work, env=box.env | {"TERM": "xterm"})
+        box.started.append(self.process)
+        os.close(far_end)
+
+    def answer(self, prompt, typed):
+        seen = len(self.screen)
+        while prompt not in self.screen[seen:]:
+            assert self._read(), self.screen
+        os.write(self.fd, typed.encode())
+
+    def finish(self):
+        """The exit status. All that was shown is then in `screen`."""
+        while self._read():
+            pass
+        os.close(self.fd)
+        return self.process.wait(60)
+
+    def _read(self):
+        assert select.select([self.fd], [], [], 60)[0], self.screen
+        data = b""
+        with suppress(OSError):  # How Linux says that the other end has closed.
+            data = os.read(self.fd, 1 << 16)
+        self.screen += data.decode(errors="replace")
+        return data
