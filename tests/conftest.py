@@ -6,7 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("rig")
 
-from rig.box import CHECKOUT, OUTER_ENV, Box  # noqa: E402
+from rig.box import CHECKOUT, OUTER_ENV, PYTHON, Box  # noqa: E402
 from rig.server import Model  # noqa: E402
 
 hypothesis.configuration.set_hypothesis_home_dir(CHECKOUT / ".hypothesis")
@@ -57,3 +57,28 @@ def model():
     yield server
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture
+def online(box):
+    """A box that can reach the package index and Hugging Face as this machine does, and shares its model cache."""
+    wanted = ("SSL_CERT_", "REQUESTS_CA_", "HF_HUB_", "HF_ENDPOINT", "PIP_", "UV_", "HTTPS_PROXY", "PYENV_")
+    box.env |= {name: value for name, value in OUTER_ENV.items() if name.upper().startswith(wanted)}
+    box.env["HF_HUB_CACHE"] = f"{OUTER_ENV.get('HF_HOME', OUTER_ENV['HOME'] + '/.cache/huggingface')}/hub"
+    box.env["PYTHON"] = os.path.realpath(PYTHON)
+    return box
+
+
+@pytest.fixture
+def fresh_copy(box):
+    """A git repository of the project's files as they are now."""
+    copy = box.root / "fresh copy"
+    listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in box.run("-C", CHECKOUT, "-c", "safe.directory=*", *listing, program="git").stdout.split("\0"):
+        if (CHECKOUT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, copy / name)
+    author = "-c", "user.name=test", "-c", "user.email=test@example.com"
+    for command in (["init"], ["add", "."], [*author, "commit", "--message", "Copy"]):
+        box.run("-C", copy, *command, program="git")
+    return copy

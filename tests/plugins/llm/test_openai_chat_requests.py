@@ -8,7 +8,8 @@ from rig.box import routes
 from rig.server import calls, chat, fails, says
 from seamline.agent import TurnFailed
 
-SHIPPED = ["openai", "deepseek", "qwen", "kimi", "openrouter", "groq", "mistral", "litellm", "ollama", "vllm", "llama-cpp", "lmstudio"]
+VENDORS = ["openai", "deepseek", "qwen", "kimi", "openrouter", "groq", "mistral"]
+SHIPPED = [*VENDORS, "litellm", "ollama", "vllm", "llama-cpp", "lmstudio"]
 PNG = b"\x89PNG\r\n\x1a\n....IEND...."
 
 

@@ -1,0 +1,48 @@
+"""What needs no model. The rest is in `real_model/`."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from rig.agent import problems
+from seamline.llm import TextDelta, ToolCallDelta
+
+
+def response(content=None, call=None, finish=None):
+    calls = call and [SimpleNamespace(function=SimpleNamespace(name=call, arguments="{}"))]
+    delta = SimpleNamespace(content=content, reasoning_content=None, tool_calls=calls)
+    return SimpleNamespace(choices=[SimpleNamespace(delta=delta, finish_reason=finish)], usage=None)
+
+
+@pytest.mark.parametrize(
+    ("responses", "text", "tools"),
+    [
+        ([response("Sure.<tool"), response("_call>\n"), response(call="read", finish="stop")], "Sure.", ["read"]),
+        ([response("a <"), response(" b <to", finish="stop")], "a < b <to", []),
+    ],
+)
+def test_the_marker_of_a_call_is_kept_out_of_the_text(responses, text, tools):
+    from seamline_plugins.llm.embedded.engine import _chunks
+
+    chunks = list(_chunks(responses))
+    assert "".join(chunk.text for chunk in chunks if isinstance(chunk, TextDelta)) == text
+    assert [chunk.name for chunk in chunks if isinstance(chunk, ToolCallDelta)] == tools
+
+
+def test_a_failed_download_says_why_and_what_to_do(box, model):
+    box.env["HF_ENDPOINT"] = model.url  # It serves no models.
+    errors = box.run("--patch", "embedded", "hi", status=1).stderr
+    assert all(
+        part in errors for part in ("DOWNLOAD: cannot get the model", "embedded.model=FOLDER", "make run MODEL=")
+    )
+
+
+def test_a_folder_that_holds_no_model_is_named(box):
+    errors = box.run("--patch", "embedded", "--set", f"embedded.model={box.work}", "hi", status=1).stderr
+    assert f"MODEL_LOAD: mistral.rs cannot load {box.work}" in errors
+
+
+def test_without_the_extra_the_row_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mistralrs", None)
+    assert "'seamline[embedded] @ file://" in problems("extends: embedded")
