@@ -88,6 +88,8 @@ def test_a_key_brought_in_by_a_merge_key_may_be_overridden():
         (b"a:\n\tb: 1", "f.yaml:2: invalid YAML"),
         (b"a: {b: ${KEY}}", "put a variable in quotes"),
         (b"a: 1\nb: caf\xe9", "f.yaml:2: this is not UTF-8"),
+        ("a:\xa01\nb: 2".encode(), "no-break spaces"),
+        (b"```yaml\na: 1\n```", "backticks"),
         (b"a: 1\n---\nb: 2", "a second YAML document"),
         (b"a: !cmd x", "tags are not allowed"),
         (b"a: *star", "no anchor"),
@@ -96,7 +98,7 @@ def test_a_key_brought_in_by_a_merge_key_may_be_overridden():
         (b"#" * (MAX_BYTES + 1), "larger than 4 MiB"),
         (b"a: &a " + b"x" * 100_000 + b"\nb: [" + b"*a," * 100 + b"]", "aliases expanded"),
     ],
-    ids=range(10),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_cannot_be_read_says_why(content, said):
     data, problems = read(content)

@@ -101,6 +101,7 @@ def test_a_disabled_row_needs_neither_its_plugin_nor_its_variables():
         ("agent-loop.system=1.10", "system", "1.10"),
         ("agent-loop.system='null'", "system", "null"),
         ("agent-loop.thinking=off", "thinking", "off"),
+        ("agent-loop.max_steps='7'", "max_steps", 7),
         ("agent-loop.max_steps=7", "max_steps", 7),
         ({"agent-loop.temperature": 0.5}, "temperature", 0.5),
     ],

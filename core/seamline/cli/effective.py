@@ -72,7 +72,8 @@ def _setting(node: Node, shape: Shape, masked: bool) -> Setting:
         value = secrets.mask(node.value)
     elif node.value is not None:
         text = secrets.mask_url_password(node.value)
-        value = shape.read(text) if node.style == "plain" else text
+        takes_text = str in shape.classes or Any in shape.classes  # Otherwise "5" is 5, even in quotes.
+        value = text if node.style != "plain" and takes_text else shape.read(text)
     return Setting(value, str(node.origin), {})
 
 

@@ -80,8 +80,10 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes | str, source: s
     line = b"".join(lines[index : index + 1])
     if b"\t" in line:
         fix = "Indent with spaces, not tabs."
-    elif b"\xc2\xa0" in line:
-        fix = "Replace the no-break spaces on this line with ordinary ones."
+    elif b"\xc2\xa0" in b"".join(lines[max(0, index - 1) : index + 1]):
+        fix = "Replace the no-break spaces on this line or the one above with ordinary ones."
+    elif line.startswith(b"```"):
+        fix = "Remove the lines of backticks that were copied with it."
     elif b"${" in line:
         fix = 'Inside { } or [ ], put a variable in quotes: "${NAME}".'
     else:
