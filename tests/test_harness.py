@@ -1,11 +1,14 @@
+import asyncio
+import itertools
 import json
 
 import pytest
 
 import seamline
-from rig.agent import log_of, scripted
+from rig.agent import log_of, logged, plugin, scripted
 from seamline import Harness, SeamlineError
 from seamline.agent import TurnFailed
+from seamline.sessions import Session
 from seamline_plugins.llm.mock import Fails, calls
 
 
@@ -53,3 +56,33 @@ async def test_misuse_says_what_to_do():
         Harness(cwd="absent")
     with pytest.raises(SeamlineError, match="extends: base"):
         Harness("vendors")
+
+
+async def test_an_open_session_keeps_its_resources_and_takes_one_turn_at_a_time():
+    def count(session: Session):
+        return next(session.memo("count", itertools.count))
+
+    counter = plugin(lambda ctx: ctx.tools.tool(count), "tools")
+    harness, _ = scripted(*[calls("count"), lambda request: request.messages[-1].text] * 2, plugins=[counter])
+    async with harness:
+        async with harness.session() as chat:
+            first, busy = await asyncio.gather(chat.run("a"), chat.run("b"), return_exceptions=True)
+            assert (first.text, busy.code, (await chat.run("c")).text) == ("0", "SESSION_BUSY", "1")
+        with pytest.raises(SeamlineError, match="closed"):
+            await chat.run("d")
+
+
+async def test_leaving_the_harness_aborts_a_running_turn(box):
+    started = asyncio.Event()
+
+    async def wait():
+        started.set()
+        await asyncio.Future()
+
+    harness, _ = scripted(calls("wait"), plugins=[plugin(lambda ctx: ctx.tools.tool(wait), "tools")])
+    async with harness:
+        turn = asyncio.create_task(harness.run("go"))
+        await started.wait()
+    assert logged(box.logs()[0].stem, "turn/end")[0]["outcome"] == "aborted"
+    with pytest.raises(asyncio.CancelledError):
+        await turn

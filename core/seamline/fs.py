@@ -24,6 +24,7 @@ class Place(NamedTuple):
     requested: str  # Absolute, but as it was asked for.
     workspace: str
     zone: Literal["workspace", "scratch", "outside", "seamline"]  # The last is Seamline's own home.
+    world: str | None = None  # Filled in by the seam.
 
     @property
     def shown(self) -> str:
@@ -44,7 +45,7 @@ class Place(NamedTuple):
             concern = "it is outside the workspace"
         elif action == "write" and self._is_named(_GIT):
             concern = "git may run what is written there"
-        return Permit(action, self.path, concern, workspace=self.workspace, requested=self.requested)
+        return Permit(action, self.path, concern, world=self.world, workspace=self.workspace, requested=self.requested)
 
     def _is_named(self, pattern: re.Pattern[str]) -> bool:
         """The names of the workspace and the folders above it do not count."""
@@ -102,7 +103,7 @@ class Fs(Seam[FileSystem]):
         return place
 
     async def resolve(self, session: Session, path: str) -> Place:
-        return await self.adapter().resolve(session, path)
+        return (await self.adapter().resolve(session, path))._replace(world=self.branch)
 
     async def stat(self, session: Session, path: str) -> FileInfo | None:
         return await self.adapter().stat(session, path)

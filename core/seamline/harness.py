@@ -1,9 +1,10 @@
 """Seamline from Python."""
 
 import asyncio
+import builtins
 import os
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self
 
 from seamline.agent import Agent, Result, TurnFailed
@@ -13,7 +14,7 @@ from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags, StrPath
 from seamline.kernel.registry import Seam
 from seamline.llm import Image, Llm, Text
-from seamline.sessions import Event, Sessions
+from seamline.sessions import Event, Session, Sessions
 from seamline.sessions.session import Listener
 from seamline.shell import Shell
 from seamline.subprocess import Subprocess
@@ -77,7 +78,7 @@ class Harness:
         self._agent: Agent = self._tree.service("agent")
         self._sessions: Sessions = self._tree.service("sessions")
         self._running: AsyncExitStack | None = None
-        self._streams: dict[asyncio.Task[Result], None] = {}
+        self._turns: builtins.set[asyncio.Task[Result]] = builtins.set()
 
     async def __aenter__(self) -> Self:
         stack = AsyncExitStack()
@@ -87,7 +88,7 @@ class Harness:
 
     async def __aexit__(self, *_: object) -> None:
         stack, self._running = self._running, None
-        await _cancel(*self._streams)
+        await _cancel(*self._turns)
         if stack:
             await stack.aclose()
 
@@ -95,34 +96,79 @@ class Harness:
         self, task: Task, *, resume: str | None = None, fork: str | None = None, model: str | None = None
     ) -> Result:
         """Take one turn, in a new session or in the one with the given id. Raises `TurnFailed` if it fails."""
-        return await self._turn(task, resume, fork, model, None)
+        return await self._start(self._only_turn(task, resume, fork, model, None))
 
     async def stream(
         self, task: Task, *, resume: str | None = None, fork: str | None = None, model: str | None = None
     ) -> AsyncGenerator[Event, None]:
         """Like `run`, but yields each event as it is logged. Closing the stream early aborts the turn."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        turn = asyncio.create_task(self._turn(task, resume, fork, model, events.put_nowait))
+        turn = self._start(self._only_turn(task, resume, fork, model, events.put_nowait))
         turn.add_done_callback(lambda _: events.put_nowait(None))
-        self._streams[turn] = None
         try:
             while event := await events.get():
                 yield event
             await turn
         finally:
             await _cancel(turn)
-            del self._streams[turn]
 
-    async def _turn(
-        self, task: Task, resume: str | None, fork: str | None, model: str | None, on_event: Listener | None
-    ) -> Result:
+    @asynccontextmanager
+    async def session(
+        self, *, resume: str | None = None, fork: str | None = None, on_event: Listener | None = None
+    ) -> AsyncIterator["Conversation"]:
+        """Keep a session open for several turns, and with it its connections and background commands."""
         if not self._running:
             raise SeamlineError("USAGE", 'this harness is not started. Use "async with Harness(...) as harness".')
         async with self._sessions.open(resume=resume, fork=fork, cwd=self._cwd, on_event=on_event) as session:
-            result = await self._agent.run(session, task, model)
+            conversation = Conversation(self, session)
+            try:
+                yield conversation
+            finally:
+                await conversation._end()
+
+    async def _only_turn(
+        self, task: Task, resume: str | None, fork: str | None, model: str | None, on_event: Listener | None
+    ) -> Result:
+        async with self.session(resume=resume, fork=fork, on_event=on_event) as conversation:
+            return await conversation._take(task, model)
+
+    def _start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        """As a task of the harness's own, so that no turn goes on after the plugins have stopped."""
+        turn = asyncio.create_task(work)
+        self._turns.add(turn)
+        turn.add_done_callback(self._turns.discard)
+        return turn
+
+
+class Conversation:
+    """An open session, from `Harness.session`. It takes one turn at a time."""
+
+    def __init__(self, harness: Harness, session: Session) -> None:
+        self.id = session.id
+        self._harness = harness
+        self._session = session
+        self._turn: asyncio.Task[Result] | None = None
+        self._is_open = True
+
+    async def run(self, task: Task, *, model: str | None = None) -> Result:
+        """Raises `TurnFailed` if the turn fails. The conversation can go on after that."""
+        if not (self._is_open and self._harness._running):
+            raise SeamlineError("USAGE", 'this session is closed. Run turns inside its "async with".')
+        if self._turn and not self._turn.done():
+            raise SeamlineError("SESSION_BUSY", f"the session {self.id} is in a turn. Wait for that to end.")
+        self._turn = self._harness._start(self._take(task, model))
+        return await self._turn
+
+    async def _take(self, task: Task, model: str | None) -> Result:
+        result = await self._harness._agent.run(self._session, task, model)
         if result.error:
             raise TurnFailed(result.error, result) from result.error
         return result
+
+    async def _end(self) -> None:
+        self._is_open = False
+        if self._turn:
+            await _cancel(self._turn)
 
 
 async def _cancel(*turns: asyncio.Task[Result]) -> None:

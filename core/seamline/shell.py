@@ -24,7 +24,7 @@ class Shell(Seam[Interpreter]):
     async def authorize(self, session: Session, command: str) -> None:
         """Get the permit for a command from the model, or raise `Denied`."""
         confined = getattr(self.adapter(), "confined", False) is True
-        await session.permit(Permit("command", command, "commands need approval", confined=confined))
+        await session.permit(Permit("command", command, "commands need approval", world=self.branch, confined=confined))
 
     async def spawn(self, session: Session, command: str, launch: Launch | None = None) -> Process:
         return await self.adapter().spawn(session, command, launch or Launch())

@@ -34,14 +34,15 @@ def to_json(value: Any) -> bytes:
         return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
-def from_json(text: str | bytes) -> Any:
-    """Raises `ValueError` for anything that is not JSON."""
+def from_json(text: str | bytes, *, allow_nan: bool = True) -> Any:
+    """Raises `ValueError` for anything that is not JSON. Servers do send NaN and Infinity, which strictly are not."""
     try:
-        return pydantic_core.from_json(text)
+        return pydantic_core.from_json(text, allow_inf_nan=allow_nan)
     except (ValueError, TypeError) as error:
         if "recursion limit" in str(error):
             raise
         try:
-            return json.loads(text)  # Slower, but takes the half of a surrogate pair that a stream may end a chunk on.
+            # Slower, but takes the half of a surrogate pair that a stream may end a chunk on.
+            return json.loads(text, parse_constant=float if allow_nan else int)
         except RecursionError:
             raise ValueError("nested too deeply") from None

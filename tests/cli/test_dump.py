@@ -27,6 +27,11 @@ SECRETS = """
               api_key: ${LAB_KEY:-secret-2}
               headers: {x-team: secret-3}
               api_kye: secret-4
+            more:
+              base_url: http://secret-6@lab/v1?api-key=secret-7
+              api_key: secret-8${X:-}
+              api_key_env: secret-9
+              headers: {cookie: "sid=secret-10; user=${HOME}", authorization: "Bearer ${HOME}"}
       - {name: ./absent.py, disabled: true, config: {token: secret-5}}
 """
 
@@ -75,12 +80,19 @@ def test_shipped_routes_are_folded_unless_asked_for():
 @pytest.mark.parametrize("as_json", [False, True])
 def test_no_secret_is_shown_even_in_a_broken_or_disabled_row(as_json):
     text = str(dumped(as_json=as_json, patch=patch(SECRETS)))
-    assert "${LAB_KEY:-<masked>}" in text
+    assert all(kept in text for kept in ("${LAB_KEY:-<masked>}", "Bearer ${HOME}", "<masked>${HOME}"))
     assert "secret-" not in text + problems(SECRETS)
 
 
-def test_a_masked_value_is_refused_on_load():
-    assert "was masked by --dump-config" in problems(profile=patch(dumped(api_key="sk-1")))
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f"api_key={key}" for key in ("sk-1", "sk-${HOME}", "${HOME}-sk", "${X:-sk}")),
+        *(f"base_url=http://{rest}" for rest in ("me:sk@lab/v1", "sk@lab/v1", "lab/v1?key=sk")),
+    ],
+)
+def test_a_masked_value_is_refused_on_load(setting):
+    assert "was masked by --dump-config" in problems(profile=patch(dumped(set=f"openai-chat.routes.groq.{setting}")))
 
 
 def test_a_broken_composition_shows_what_it_can_and_fails(box):

@@ -14,6 +14,7 @@ from seamline import SeamlineError
 from seamline.agent import TurnFailed
 from seamline.llm import Message, Text
 from seamline_plugins.llm.mock import Fails, calls
+from seamline_plugins.sessions.jsonl import Folder
 
 texts = st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from("\u2028\x85\n\r"), min_size=1, max_size=8)
 tool_calls = st.builds(calls, st.sampled_from(["glob", "absent"]), pattern=texts)
@@ -205,3 +206,15 @@ async def test_a_home_that_cannot_hold_a_log_says_so(box, monkeypatch):
     monkeypatch.setenv("SEAMLINE_HOME", str(box.write("a-file", "")))
     with pytest.raises(SeamlineError, match=r"STORAGE.*SEAMLINE_HOME"):
         await session()
+
+
+async def test_a_reader_does_not_take_a_line_that_is_being_written_for_damage():
+    id = await session()
+    whole = log_of(id).read_bytes()
+    log_of(id).write_bytes(whole[:-1])
+    events = []
+    async for event in Folder(log_of(id).parent).read(id):
+        events.append(event)
+        if len(events) == whole.count(b"\n"):
+            log_of(id).write_bytes(whole + b"garbage\n")
+    assert events[-1].type == "turn/end"

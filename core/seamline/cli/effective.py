@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,6 @@ from seamline.kernel.shapes import Shape
 from seamline.kernel.tree import Tree
 
 DEFAULT = "default"
-_MASKED_KEYS = ("headers", "env")
 _PYDANTIC_MASK = "**********"
 
 
@@ -59,7 +59,8 @@ def _setting(node: Node, shape: Shape, masked: bool) -> Setting:
     masked = masked or shape.secret or not shape.options
     if isinstance(node.value, dict):
         children = {
-            key: _setting(child, shape.at(key), masked or key in _MASKED_KEYS) for key, child in node.value.items()
+            key: _setting(child, shape.at(key), masked or _is_sensitive(key, child))
+            for key, child in node.value.items()
         }
         for key, field in shape.fields.items():
             if key not in children and not field.is_required():
@@ -71,10 +72,15 @@ def _setting(node: Node, shape: Shape, masked: bool) -> Setting:
     elif node.value is not None and masked:
         value = secrets.mask(node.value)
     elif node.value is not None:
-        text = secrets.mask_url_password(node.value)
+        text = secrets.mask_in_url(node.value)
         takes_text = str in shape.classes or Any in shape.classes  # Otherwise "5" is 5, even in quotes.
         value = text if node.style != "plain" and takes_text else shape.read(text)
     return Setting(value, str(node.origin), {})
+
+
+def _is_sensitive(key: str, node: Node) -> bool:
+    is_pasted_key = key.endswith("key_env") and not re.fullmatch(r"\w+|\$\{.*\}", str(node.value))
+    return key in ("headers", "env") or is_pasted_key
 
 
 def _default(field: FieldInfo) -> Any:

@@ -61,6 +61,8 @@ class Flags:
                 yield path, node
 
     def _shorthands(self) -> Iterator[tuple[str, Node]]:
+        if self.model or self.base_url:  # A key that was set for another model must not follow to this one.
+            yield "agent-loop.api_key", Node(None, Origin("--model"))
         for flag, path, value in (
             ("--base-url", f"{self.api or 'openai-chat'}.routes.adhoc.base_url", self.base_url),
             ("--model", "agent-loop.model", f"adhoc/{self.model or ''}" if self.base_url else self.model),

@@ -94,6 +94,11 @@ class Seam(Generic[Adapter]):
     def routes(self) -> list[str]:
         return list(self._registry.routes)
 
+    @property
+    def branch(self) -> str | None:
+        """The id of the branch that isolates this registry, if any does."""
+        return self._registry.scope.id or None
+
     def register(self, routes: Iterable[str], adapter: Adapter) -> None:
         """Take all of `routes`, or fail with `DUPLICATE_ADAPTER` and take none."""
         if isinstance(routes, str):

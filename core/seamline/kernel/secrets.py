@@ -6,18 +6,25 @@ import re
 from seamline.kernel import variables
 
 MASK = "<masked>"
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)(?!\$\{)[^/\s]+(?=@)")
-_MASKED = re.compile(rf"\A{MASK}\Z|:{MASK}@|:-{MASK}\}}")
+_IN_URL = re.compile(
+    r"""(?P<before> ://[^/\s:@]*: | https?://(?=[^/\s:@]+@) ) (?!\$\{) [^/\s]+ (?=@)
+      | (?P<parameter> [?&][\w-]{0,40}(?:key|token|secret|password|sig)\w{0,40}= ) (?!\$\{) [^&\s]+""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_HARMLESS = re.compile(r"(?i)(bearer|basic|token)?\W?")
+_MASKED = re.compile(rf"\A{MASK}(\Z|\$)|[}}=]{MASK}|[:/]{MASK}@|:-{MASK}\}}")
 _SHORTEST = 8  # A shorter value, such as a dummy key, could equal an innocent variable by chance.
 
 
 def mask(text: str) -> str:
     """A secret as it may be shown. A variable stays as written, since its name is no secret."""
-    return variables.replace_defaults(text, MASK) if variables.names(text) else MASK
+    if not variables.names(text):
+        return MASK
+    return variables.replace_literals(text, lambda literal: literal if _HARMLESS.fullmatch(literal) else MASK)
 
 
-def mask_url_password(text: str) -> str:
-    return _URL_PASSWORD.sub(rf"\1{MASK}", text)
+def mask_in_url(text: str) -> str:
+    return _IN_URL.sub(rf"\g<before>\g<parameter>{MASK}", text) if "://" in text else text
 
 
 def is_masked(text: str) -> bool:

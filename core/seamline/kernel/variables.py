@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?")
 
@@ -23,8 +24,15 @@ def escape(text: str) -> str:
     return text.replace("${", "$${")
 
 
-def replace_defaults(text: str, replacement: str) -> str:
-    return _REFERENCE.sub(lambda found: f"${{{found['name']}:-{replacement}}}" if found["default"] else found[0], text)
+def replace_literals(text: str, replace: Callable[[str], str]) -> str:
+    """Rewrite all that does not come from the environment: the text around variables, and their defaults."""
+    result, done = "", 0
+    for found in _REFERENCE.finditer(text):
+        if found["name"]:
+            default = "" if found["default"] is None else f":-{replace(found['default'])}"
+            result += f"{replace(text[done : found.start()])}${{{found['name']}{default}}}"
+            done = found.end()
+    return result + replace(text[done:])
 
 
 def _value(found: re.Match[str]) -> str:

@@ -90,6 +90,11 @@ class Usage:
     def total(self) -> int:
         return self.input + self.output + self.cache_read + self.cache_write
 
+    @staticmethod
+    def from_figures(figures: Json) -> Usage:
+        """Passes over what a later release may have added."""
+        return Usage(**{name: figures[name] for name in Usage.__slots__ if name in figures})
+
     def figures(self) -> Json:
         return {name: getattr(self, name) for name in self.__slots__}
 

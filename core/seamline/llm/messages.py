@@ -47,7 +47,7 @@ class ToolCall:
     def input(self) -> Json | None:
         """The parsed arguments, or None if they are not a JSON object, as when the reply was cut off."""
         try:
-            parsed = from_json(self.arguments)
+            parsed = from_json(self.arguments, allow_nan=False)
         except ValueError:
             return None
         return parsed if isinstance(parsed, dict) else None

@@ -102,7 +102,7 @@ class History:
         self._add(Message.from_json({"role": "user", "content": event.data["content"]}), event)
 
     def _assistant_message(self, event: Event) -> None:
-        usage = Usage(**event.data.get("usage", {}))
+        usage = Usage.from_figures(event.data.get("usage", {}))
         message = Message.from_json(event.data | {"role": "assistant"})
         self.usage, self.turn_usage = self.usage + usage, self.turn_usage + usage
         self.model = self.turn_start.data.get("model") if self.turn_start else self.model

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal
 
 from seamline.errors import SeamlineError
@@ -20,6 +20,8 @@ class Permit:
     action: Literal["read", "write", "command", "tool"]
     target: str  # A real, absolute path; a command line; or a tool's name.
     concern: str | None = "it needs approval"  # Why a person should look. None is routine, though a rule may deny it.
+    _: KW_ONLY
+    world: str | None = None  # For a path or a command: the isolated branch that it is in, if any.
     confined: bool = False  # For a command: its `subprocess` provider says that it cannot reach beyond a sandbox.
     workspace: str | None = None  # For a path: the workspace, in the world where the path is.
     requested: str | None = None  # For a path: absolute, but before symlinks were followed.

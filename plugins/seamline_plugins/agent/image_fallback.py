@@ -4,7 +4,7 @@ Otherwise one bad image would fail every later request of the session.
 """
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
 from seamline import Context, hookimpl
@@ -14,7 +14,8 @@ from seamline.sessions import History
 
 inject = ["agent"]
 
-_ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal", re.IGNORECASE)
+_ABOUT_IMAGES = re.compile(r"\b(image|vision|multi-?modal)", re.IGNORECASE)
+_REFUSALS = ("UNSUPPORTED", "BAD_REQUEST", "SERVER", "MODEL_NOT_FOUND")
 _NOTE = Text("[The image was left out, because the model refused it.]")
 
 
@@ -24,25 +25,32 @@ def apply(ctx: Context) -> None:
 
 
 async def _without_refused_images(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+    history = step.session.history
     try:
         return await next(step)
     except LlmError as error:
-        history = step.session.history
         if not (suspects := _suspects(error, history)):
             raise
-    for seq in suspects:
-        messages = [
-            _stripped(each).as_json() for at, each in zip(history.seqs, history.messages, strict=True) if at == seq
-        ]
-        step.session.append("history/replace", {"start": seq, "end": seq, "messages": messages})
-    return await next(step)
+    originals = {
+        seq: [m for at, m in zip(history.seqs, history.messages, strict=True) if at == seq] for seq in suspects
+    }
+    for seq, messages in originals.items():
+        _replace(step, seq, map(_stripped, messages))
+    try:
+        return await next(step)
+    except LlmError:  # So the images were not to blame.
+        for seq, messages in originals.items():
+            _replace(step, seq, messages)
+        raise
+
+
+def _replace(step: Step, seq: int, messages: Iterable[Message]) -> None:
+    step.session.append("history/replace", {"start": seq, "end": seq, "messages": [m.as_json() for m in messages]})
 
 
 def _suspects(error: LlmError, history: History) -> list[int]:
     """The events with a tool's image: all if the error speaks of images, and otherwise those never yet accepted."""
-    named = error.code in ("UNSUPPORTED", "BAD_REQUEST", "SERVER", "MODEL_NOT_FOUND") and _ABOUT_IMAGES.search(
-        error.message
-    )
+    named = error.code in _REFUSALS and _ABOUT_IMAGES.search(error.message)
     suspects: list[int] = []
     for seq, message in zip(history.seqs, history.messages, strict=True):
         if message.role == "assistant" and not named:

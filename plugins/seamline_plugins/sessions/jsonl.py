@@ -50,6 +50,8 @@ class Folder:
                 elif line.strip() and line.endswith(b"\n"):
                     expected = 0
                     yield Damage(f"{path}:{number}", "this line is not an event")
+                if not line.endswith(b"\n"):  # A writer may be in the middle of it, and the rest is no new line.
+                    return
                 if number % 4096 == 0:
                     await asyncio.sleep(0)  # A long log must not hold up other sessions.
 

@@ -134,3 +134,23 @@ async def test_the_mock_is_scripted_in_yaml(box):
     """
     assert (await run(patch=patch(script))).text == "42"
     assert (box.work / "a.txt").read_text() == "1.10"
+
+
+async def test_an_image_stays_if_the_request_fails_without_it_too(box, model):
+    box.write("shot.png", PNG)
+    model.script(server_calls("read", path="shot.png"), *[fails(400, "no model image-9")] * 2, says("ok"))
+    with pytest.raises(TurnFailed) as failed:
+        await run(**model.keywords)
+    await run(resume=failed.value.result.session_id, **model.keywords)
+    assert "image_url" in str(model.requests[-1]["messages"])
+
+
+async def test_a_cancellation_keeps_the_results_of_the_calls_that_had_finished():
+    async def wait():
+        await asyncio.Future()
+
+    waiting = plugin(lambda ctx: ctx.tools.tool(wait, read_only=True), "tools")
+    error, _ = await failure([calls("wait"), calls("read", path=".")], set="limits.seconds=1", plugins=[waiting])
+    first, second = (data["content"][0]["text"] for data in logged(error.result.session_id, "tool/result"))
+    assert "interrupted" in first
+    assert "a folder" in second

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +12,10 @@ from rig.server import calls, fails, says, sse
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, Source, ToolCall
 from seamline.llm.framing import Framer
+from seamline_plugins.llm.openai_chat.body import Body
 from seamline_plugins.llm.openai_chat.reply import ReplyReader
 
+SHOUTED = {"headers": {"content-type": "Text/Event-Stream; charset=iso-8859-1"}}
 CASES = sorted(Path(__file__).with_name("replies").glob("*.json"))
 
 
@@ -92,9 +95,10 @@ async def test_a_server_that_holds_the_stream_open_after_its_end_does_not_hold_t
     assert (await run(**model.keywords)).text == "whole"
 
 
-async def test_a_long_reply_arrives_whole(model):
+async def test_a_reply_longer_than_the_limit_of_one_event_arrives_whole(model, monkeypatch):
+    monkeypatch.setattr("seamline_plugins.llm.openai_chat.body.MAX_EVENT_BYTES", 200_000)
     words = [f"{number}é " for number in range(5000)]
-    model.script(sse(*({"choices": [{"delta": {"content": word}}]} for word in words)))
+    model.script(sse(*({"choices": [{"delta": {"content": word}}]} for word in words)) | SHOUTED)
     assert (await run(**model.keywords)).text == "".join(words)
 
 
@@ -119,3 +123,25 @@ async def test_cost_is_unknown_unless_the_route_has_a_price(model):
     assert (await run(**model.keywords)).usage.cost is None
     price = "openai-chat.routes.adhoc.models.test-model.cost={input: 2, output: 10}"
     assert (await run(set=price, **model.keywords)).usage.cost == pytest.approx((10 * 2 + 5 * 10) / 1e6)
+
+
+@pytest.mark.parametrize("reply", [fails(401, "bad token {}"), says("") | {"headers": {}, "body": "x" * 150 + " {}"}])
+async def test_a_token_from_a_header_is_masked_even_if_the_quote_is_cut(model, reply):
+    token = "secret" * 20
+    header = f"openai-chat.routes.adhoc.headers.Authorization=Bearer {token}"
+    error = await failure(model, reply | {"body": reply["body"].replace("{}", token)}, set=header)
+    assert "<masked>" in error.message
+    assert "secret" not in error.message
+
+
+async def test_reading_ahead_stops_while_nobody_takes_what_was_read():
+    pieces = iter(range(1000))
+
+    async def stream():
+        for _ in pieces:
+            yield b"x" * 1000
+
+    body = Body(stream())
+    await asyncio.sleep(0)
+    assert next(pieces) < 100
+    await body.aclose()

@@ -1,12 +1,20 @@
 import json
 import re
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from rig.agent import dumped, run
+from rig.agent import dumped, middleware, patch, run
 from rig.box import routes
 from rig.server import calls, chat, fails, says
+from seamline import Harness, SeamlineError
 from seamline.agent import TurnFailed
+from seamline.llm import Image, Message, Reasoning, Request, Source, Text, ToolCall, ToolResult
+from seamline_plugins.llm.openai_chat.config import Route
+from seamline_plugins.llm.openai_chat.request import request_body
 
 VENDORS = ["openai", "deepseek", "qwen", "kimi", "openrouter", "groq", "mistral"]
 SHIPPED = [*VENDORS, "litellm", "ollama", "vllm", "llama-cpp", "lmstudio"]
@@ -144,3 +152,68 @@ async def test_a_store_that_cannot_be_used_says_why_without_its_secrets(box, mod
     with pytest.raises(TurnFailed, match=f"AUTH.*{said}") as failed:
         await ask(model, "groq", api_key=None)
     assert "secret" not in failed.value.message
+
+
+async def test_options_headers_and_the_system_role_reach_the_wire(model):
+    async def sampling(request, next):
+        async for chunk in next(replace(request, top_p=0.5, stop=["END"])):
+            yield chunk
+
+    route = "openai-chat.routes.groq={headers: {X-Team: search}, compat: {system_role: developer}}"
+    await ask(model, "groq", route, "agent-loop.temperature=0", plugins=[middleware("llm/stream", sampling)])
+    [sent] = model.requests
+    assert (sent["temperature"], sent["top_p"], sent["stop"]) == (0, 0.5, ["END"])
+    assert (sent["messages"][0]["role"], model.headers[0]["x-team"]) == ("developer", "search")
+
+
+async def test_a_long_id_is_shortened_and_another_routes_reasoning_is_left_out(model):
+    call = {"index": 0, "id": "x" * 41, "function": {"name": "glob", "arguments": '{"pattern": NaN}'}}
+    model.script(chat({"reasoning_content": "hmm", "tool_calls": [call]}, "tool_calls"), says("ok"))
+    await ask(model, "deepseek", resume=(await ask(model, "kimi")).session_id)
+    assistant, result = model.requests[-1]["messages"][2:4]
+    assert len(result["tool_call_id"]) <= 40
+    assert assistant["tool_calls"][0]["id"] == result["tool_call_id"]
+    assert (assistant["reasoning_content"], assistant["tool_calls"][0]["function"]["arguments"]) == ("", "{}")
+
+
+HISTORY = [
+    Message("user", [Text("a")]),
+    Message("user", [Text("b")]),
+    Message("assistant", [Reasoning("hmm"), ToolCall("c", "read", "{}")], Source("one", "openai-chat", "m")),
+    Message("tool", [ToolResult("c", [Image("image/png", "AA==")])]),
+]
+
+
+@given(st.lists(st.tuples(st.sampled_from(["one", "two"]), st.lists(st.sampled_from(HISTORY), max_size=4))))
+def test_what_a_session_keeps_between_requests_never_changes_one(requests):
+    route = Route(base_url="http://lab/v1", compat={"reasoning_field": "reasoning"})
+    kept = {}
+    session = SimpleNamespace(memo=lambda key, make: kept.setdefault(key, make()))
+    for name, messages in requests:
+        request = Request(route=name, model="m", messages=messages)
+        assert request_body(replace(request, session=session), route) == request_body(request, route)
+
+
+async def test_a_key_never_follows_to_another_route(model):
+    settings = [f"openai-chat.routes.{route}.base_url={model.url}" for route in ("groq", "ollama")]
+    profile = patch("plugins: [{id: agent-loop, config: {model: groq/m, api_key: for-groq}}]")
+    async with Harness(patch=profile, set=settings) as harness:
+        await harness.run("one")
+        elsewhere = await harness.run("two", model="ollama/m")
+        await harness.run("three", resume=elsewhere.session_id)
+    await run(patch=profile, set=settings, model="ollama/m")
+    await run(patch=profile, **model.keywords)
+    assert [headers["authorization"] for headers in model.headers] == ["Bearer for-groq", None, None, None, None]
+
+
+async def test_a_base_url_with_no_model_resumes_only_a_session_that_used_one(model):
+    await run(base_url=model.url, resume=(await run(**model.keywords)).session_id)
+    assert model.requests[1]["model"] == "test-model"
+    with pytest.raises(SeamlineError, match="needs --model"):
+        await run(base_url=model.url, resume=(await ask(model, "groq")).session_id)
+
+
+async def test_a_proxy_setting_that_cannot_work_is_named(monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "gopher://127.0.0.1:1")
+    with pytest.raises(TurnFailed, match=r"TRANSPORT: cannot set up.*ALL_PROXY"):
+        await run(base_url="http://127.0.0.2:1/v1", model="m")

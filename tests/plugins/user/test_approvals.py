@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.agent import play, plugin, problems, use
+from rig.agent import patch, play, plugin, problems, use
 from rig.box import of_type, parse_lines
 from rig.server import calls as server_calls
 from rig.server import says
@@ -83,6 +83,7 @@ def test_any_line_can_be_judged(line):
         ("git diff > file", False),
         ("git diff <(rm x)", False),
         ("GIT_EXTERNAL_DIFF=evil git diff", False),
+        ("head -v 'a[$(rm x)]'", False),
         ("git difftool", False),
         ("./git diff", False),
     ],
@@ -102,6 +103,9 @@ def test_every_part_of_a_line_must_be_allowed(line, allowed):
         ("sh -c 'cd /; rm x'", True),
         ("if true; then A=1 rm x; fi > log", True),
         ("git -C repo push", True),
+        ("cat > n <<EOF\nIt's done\nEOF\nrm n && echo 'gone'", True),
+        ("# don't keep it\nrm $F\necho 'gone'", True),
+        ("function f { rm x; }; f", True),
         ("echo rm", False),
         ("git commit -m 'rm x'", False),
     ],
@@ -191,3 +195,36 @@ def test_the_terminal_asks_and_the_answers_are_logged(box, model, answers, runs)
     assert log.read_text() == "x\n" * runs
     assert "\x1b[2K" not in terminal.screen
     assert len(of_type(parse_lines(box.logs()[0].read_text()), "user/answer")) == min(2, len(answers))
+
+
+@pytest.mark.parametrize("rule", ["s.txt", "**/s.txt", "real/", "{root}/link", "{root}/link/*.txt"])
+async def test_a_deny_rule_holds_outside_the_workspace_and_through_a_link(box, rule):
+    (box.root / "link").symlink_to(box.write("../real/s.txt", "hidden-value").parent)
+    tries = [calls("read", path="../real/s.txt"), calls("grep", pattern="hidden-v", path="../real")]
+    denying = {"approvals.deny.read": [rule.format(root=box.root)]}
+    *results, listing = await play([*tries, calls("glob", pattern="../r*/*")], set=denying, approve="all")
+    assert "hidden-value" not in str(results)
+    assert listing.text == "No matches."
+
+
+async def test_an_allow_rule_may_name_a_link_but_a_bare_name_stays_inside_the_workspace(box):
+    (box.root / "link").symlink_to(box.write("../real/s.txt", "text").parent)
+    read = calls("read", path="../link/s.txt")
+    assert (await use(read, set={"approvals.allow.read": [f"{box.root}/link"]})).text == "text"
+    assert (await use(read, set={"approvals.allow.read": ["s.txt"]})).is_error
+
+
+@pytest.mark.needs("bash")
+async def test_an_answer_holds_only_in_the_branch_that_the_question_names():
+    questions = []
+
+    async def ask(session, question):
+        questions.append(question.text)
+        return "session"
+
+    rows = "{id: s, name: bash}, {id: t, name: tool-bash}"
+    branch = patch(f"plugins: [{{id: far, isolate: [shell], prefix: far_, plugins: [{rows}]}}]")
+    user = plugin(lambda ctx: ctx.user.register(["test"], SimpleNamespace(ask=ask)), "user")
+    commands = [calls(tool, command="true") for tool in ("far_bash", "far_bash", "bash")]
+    await play(commands, patch=branch, plugins=[user], set="user.disabled=true")
+    assert ['in "far"' in text for text in questions] == [True, False]

@@ -16,8 +16,7 @@ async def run_calls(tools: Tools, session: Session, calls: Sequence[ToolCall]) -
                 _log_call(session, call)
             # Synced first, so that no crash can leave a change on disk that the log knows nothing of.
             await (session.flush() if read_only else session.sync())
-            for result in await _run(tools, session, batch):
-                session.log_result(result)
+            await (_run_together(tools, session, batch) if batch[1:] else _run(tools, session, batch[0]))
 
 
 def refuse_calls(session: Session, calls: Sequence[ToolCall]) -> None:
@@ -28,16 +27,24 @@ def refuse_calls(session: Session, calls: Sequence[ToolCall]) -> None:
         session.log_result(ToolResult(call.id, [reason], is_error=True))
 
 
-async def _run(tools: Tools, session: Session, batch: list[ToolCall]) -> Sequence[ToolResult]:
-    if len(batch) > 1:
+async def _run(tools: Tools, session: Session, call: ToolCall) -> None:
+    try:
+        session.log_result(await tools.call(session, call))
+    except asyncio.CancelledError as cancelled:
+        session.log_interruption(call.id, *getattr(cancelled, "__notes__", ()))
+        raise
+
+
+async def _run_together(tools: Tools, session: Session, batch: list[ToolCall]) -> None:
+    try:
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(tools.call(session, call)) for call in batch]
-        return [task.result() for task in running]
-    try:
-        return [await tools.call(session, batch[0])]
-    except asyncio.CancelledError as cancelled:
-        session.log_interruption(batch[0].id, *getattr(cancelled, "__notes__", ()))
-        raise
+    finally:  # A cancellation must not lose the results that are in.
+        for call, task in zip(batch, running, strict=True):
+            if task.cancelled():
+                session.log_interruption(call.id)
+            else:
+                session.log_result(task.result())
 
 
 def _log_call(session: Session, call: ToolCall) -> None:

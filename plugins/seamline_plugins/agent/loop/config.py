@@ -1,6 +1,6 @@
 from pydantic import Field, SecretStr
 
-from seamline import PluginConfig
+from seamline import PluginConfig, SeamlineError
 from seamline.llm import Thinking
 
 
@@ -14,4 +14,12 @@ class Config(PluginConfig):
     thinking: Thinking | None = None
     temperature: float | None = Field(None, ge=0)
     max_tokens: int | None = Field(None, ge=1, description="Output tokens of one reply.")
-    api_key: SecretStr | None = Field(None, description="For the model's route, ahead of any other key.")
+    api_key: SecretStr | None = Field(None, description="What --api-key sets. It goes only to the route of `model`.")
+
+    def model_after(self, last: str | None) -> str:
+        """The model for a session that last used `last`."""
+        model = (self.keep_session_model and last) or self.model
+        # --base-url without --model leaves a route and no id. It must not be passed over for a vendor's.
+        if self.model.endswith("/") and (model == self.model or not model.startswith(self.model)):
+            raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
+        return model

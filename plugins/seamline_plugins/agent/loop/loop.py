@@ -23,7 +23,7 @@ class Loop:
         session, history = turn.session, turn.session.history
         if history.turn_start:
             await end_turn(session, "aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
-        model = turn.model or (self.config.keep_session_model and history.model) or self.config.model
+        model = turn.model or self.config.model_after(history.model)
         session.append("turn/start", {"turn": history.turn + 1, "model": model})
         session.append("user/message", {"content": [block.as_json() for block in turn.content]})
         try:
@@ -63,6 +63,7 @@ class Loop:
     async def template(self, session: Session, name: str) -> Request:
         config = self.config
         route, model = await self.ctx.llm.resolve(name)
+        keyed_route = route if name == config.model else config.model.partition("/")[0]
         sections = [OPENING if config.system is None else config.system, *await self.ctx.agent.prompt(session)]
         return Request(
             route=route,
@@ -74,7 +75,7 @@ class Loop:
             thinking=config.thinking,
             session=session,
             idle_timeout=config.idle_timeout,
-            api_keys={route: config.api_key.get_secret_value()} if config.api_key else {},
+            api_keys={keyed_route: config.api_key.get_secret_value()} if config.api_key else {},
         )
 
 

@@ -75,14 +75,14 @@ class Progress(AbstractContextManager["Progress"]):
         if event.type == "assistant/message" and data["finish"] == "tool-calls":
             self._say("".join(block["text"] for block in data["content"] if block["type"] == "text"))
         elif event.type == "tool/call":
-            self._say(f"→ {data['name']} {_gist(ToolCall(**data))}")
+            self._say(f"→ {data['name']} {_gist(ToolCall(data['id'], data['name'], data['arguments']))}")
         elif event.type == "tool/result" and data["is_error"]:
             self._say(f"✗ {''.join(block.get('text', '') for block in data['content'])}")
         elif event.type == "request/retry":
             self._say(
                 f"↻ retry {data['attempt']} of {data['retries']} in {data['wait']:g} s. " + _failure(data["error"])
             )
-        elif event.type == "turn/end" and (usage := Usage(**data["usage"])).total:
+        elif event.type == "turn/end" and (usage := Usage.from_figures(data["usage"])).total:
             cost = f", ${usage.cost:.4f}" if usage.cost else ""
             self._say(
                 f"session {self.session_id}: {usage.total - usage.output:,} tokens in, {usage.output:,} out{cost}"

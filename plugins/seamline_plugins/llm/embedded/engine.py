@@ -43,7 +43,7 @@ def generate(runner: Any, request: Request, config: Config) -> Iterator[Chunk]:
     try:
         yield from _chunks(runner.send_chat_completion_request(_chat_request(request, config)))
     except ValueError as error:
-        too_long = re.search(r"longer than|too long|exceeds.*(length|context)", str(error))
+        too_long = re.search(r"(longer|length is greater) than|too long|exceeds.*(length|context)", str(error))
         raise LlmError("CONTEXT_OVERFLOW" if too_long else "BAD_REQUEST", f"mistral.rs says: {error}") from error
 
 

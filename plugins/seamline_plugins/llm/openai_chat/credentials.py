@@ -83,7 +83,7 @@ def _ways_forward(name: str, routes: Mapping[str, Route]) -> str:
     )
     return (
         f'the route "{name}" has no key. Any of these will get you going:\n'
-        f"  give it one                 set {routes[name].api_key_env}, or pass --api-key\n"
+        f"  give it one                 set {routes[name].api_key_env}, or pass --api-key with --model\n"
         f"  use a route that has a key  --model {others}\n"
         "  use a server of your own    --base-url http://localhost:8080/v1 --model MODEL\n"
         "  run a small model, no key   --patch embedded"

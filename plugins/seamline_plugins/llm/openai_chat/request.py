@@ -54,7 +54,8 @@ def _tool(tool: ToolSpec) -> Json:
 def _translated(request: Request, compat: Compat) -> list[Json | None]:
     """One for each message. A request mostly begins with the last one's messages, so the session keeps those."""
     fresh = _Translations([], [])
-    kept = request.session.memo((__name__, id(compat)), lambda: fresh) if request.session else fresh
+    key = (__name__, request.route, *vars(compat).values())
+    kept = request.session.memo(key, lambda: fresh) if request.session else fresh
     if list(request.messages[: len(kept.messages)]) != kept.messages:
         kept.messages.clear()
         kept.wire.clear()
@@ -139,6 +140,10 @@ def _call(call: ToolCall, compat: Compat) -> Json:
 
 
 def _call_id(id: str, compat: Compat) -> str:
-    if len(id) <= _LONGEST_ID if compat.call_ids == "any" else _NINE_CHARACTERS.fullmatch(id):
-        return id
-    return hashlib.sha256(id.encode(errors="replace")).hexdigest()[: 32 if compat.call_ids == "any" else 9]
+    if compat.call_ids == "nine-characters":
+        return id if _NINE_CHARACTERS.fullmatch(id) else _digest(id)[:9]
+    return id if len(id) <= _LONGEST_ID else _digest(id)[:32]
+
+
+def _digest(id: str) -> str:
+    return hashlib.sha256(id.encode(errors="replace")).hexdigest()

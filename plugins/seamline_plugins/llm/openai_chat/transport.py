@@ -1,6 +1,7 @@
 """The HTTP side of one request: the connection, the event stream, and all the ways they fail."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing, suppress
@@ -9,7 +10,7 @@ from functools import cache
 import httpx
 from httpx_sse import EventSource
 
-from seamline import __version__
+from seamline import SeamlineError, __version__
 from seamline.llm import Chunk, LlmError, Request
 from seamline.text import from_json, one_line, to_json
 from seamline_plugins.llm.openai_chat.body import Body
@@ -43,7 +44,8 @@ async def exchange(request: Request, routes: Mapping[str, Route]) -> AsyncGenera
             response = await stack.enter_async_context(client.stream("POST", url, content=content, headers=headers))
             response.stream = body = Body(response.stream)
             response.encoding = "utf-8"  # Whatever the header says.
-            if not (response.is_success and "text/event-stream" in response.headers.get("content-type", "")):
+            response.headers["content-type"] = kind = response.headers.get("content-type", "").lower()
+            if not (response.is_success and "text/event-stream" in kind):
                 for chunk in await _read_whole(response, reader):
                     yield chunk
                 return
@@ -65,10 +67,16 @@ async def exchange(request: Request, routes: Mapping[str, Route]) -> AsyncGenera
     except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise LlmError("PROTOCOL", f"the reply is not a chat completion ({one_line(str(error))}).") from error
     except LlmError as error:
-        for secret in (key or "", *route.headers.values()):  # Some servers quote the key that they refuse.
-            error.message = error.message.replace(secret, "<masked>") if len(secret) >= 8 else error.message
+        error.message = _masked(error.message, [key or "", *route.headers.values()])
         error.args = (error.code, error.message)
         raise
+
+
+def _masked(message: str, secrets: list[str]) -> str:
+    """Some servers quote the key that they refuse, without its "Bearer", and the quote may have been cut short."""
+    for secret in (word for text in secrets for word in text.split() if len(word) >= 8):
+        message = re.sub(re.escape(secret[:12]) + r"[^\s\"',]*", "<masked>", message)
+    return message
 
 
 async def _read_whole(response: httpx.Response, reader: ReplyReader) -> list[Chunk]:
@@ -99,16 +107,21 @@ async def _drain(events: AsyncIterator[object]) -> None:
 @cache
 def _endpoint(base_url: str) -> httpx.URL:
     url = httpx.URL(base_url)
-    return url.copy_with(path=url.path.rstrip("/") + "/chat/completions")
+    path, mark, query = url.raw_path.partition(b"?")
+    return url.copy_with(raw_path=path.rstrip(b"/") + b"/chat/completions" + mark + query)
 
 
 def _client(url: httpx.URL) -> httpx.AsyncClient:
-    return httpx.AsyncClient(
-        headers=_HEADERS,
-        verify=_tls(url.scheme),
-        timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),  # Silence after that is for the seam to judge.
-        trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),  # A proxy cannot reach this machine's loopback.
-    )
+    try:
+        return httpx.AsyncClient(
+            headers=_HEADERS,
+            verify=_tls(url.scheme),
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),  # Silence after that is for the seam to judge.
+            trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),  # A proxy cannot reach our loopback.
+        )
+    except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:  # No LlmError, since no retry can help.
+        advice = "Check the variables HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and SSL_CERT_FILE."
+        raise SeamlineError("TRANSPORT", f"cannot set up a connection ({one_line(str(error))}). {advice}") from None
 
 
 @cache

@@ -32,10 +32,11 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
     tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
     middle = new[head : len(new) - tail]
     offsets = _offsets_in(content, (offset for start in starts for offset in (start + head, start + len(old) - tail)))
-    pieces, done, ending = [], 0, None
+    endings = _ENDING.finditer(content)
+    pieces, done, ending = [], 0, next(endings, None)
     for start, end in zip(offsets, offsets, strict=True):
-        if not done or (ending and ending.start() < start):
-            ending = _ENDING.search(content, start) or ending or _ENDING.search(content)
+        while ending and ending.start() < start and (later := next(endings, None)):
+            ending = later  # New lines end like the line that they are put in, or else like the last.
         pieces += [content[done:start], middle.replace(b"\n", ending[0] if ending else b"\n")]
         done = end
     return b"".join([*pieces, content[done:]]), len(starts)

@@ -45,7 +45,7 @@ class Finding:
             self.fs.walk(session, root.path, None if "**" in pattern else pattern.count("/") + 1)
         ) as names:
             async for name in names:
-                if matches(name):
+                if matches(name) and await self._may_be_listed(session, posixpath.join(root.path, name)):
                     if len(found) == MAX_PATHS:
                         return "\n".join([*found, "[There are more. Narrow the pattern.]"])
                     found.append(posixpath.join(root.shown, name).removeprefix("./"))
@@ -56,6 +56,14 @@ class Finding:
         if not await self.fs.stat(session, root.path):
             raise ToolError(f"{root.shown} does not exist. Use glob to see what does.")
         return root
+
+    async def _may_be_listed(self, session: Session, path: str) -> bool:
+        """The name of a private file is no secret, so only a rule can hide one."""
+        try:
+            place = await self.fs.resolve(session, path)
+        except OSError:  # A loop of links.
+            return False
+        return await session.allows(replace(place.permit("read"), concern=None))
 
     async def _name_if_readable(self, session: Session, root: Place, path: str) -> str | None:
         """The permit for a folder covers the ordinary files in it, but not the private ones."""

@@ -48,18 +48,19 @@ class Policy:
         return await next(call)
 
     async def ask(self, session: Session, permit: Permit) -> bool:
-        approved: set[tuple[str, str]] = session.memo(self, set)
-        if (permit.action, permit.target) in approved:
+        approved: set[tuple[str | None, str, str]] = session.memo(self, set)
+        if (permit.world, permit.action, permit.target) in approved:
             return True
         if not permit.may_ask:
             return False
         answer = None
         if self.config.mode == "ask":
             target = permit.target.replace("\n", "\n    ")
-            text = f"Allow the agent to {_VERBS[permit.action]} this? ({permit.concern})\n    {target}"
+            where = f' in "{permit.world}"' if permit.world else ""
+            text = f"Allow the agent to {_VERBS[permit.action]} this{where}? ({permit.concern})\n    {target}"
             answer = await self.ctx.user.ask(session, Question(text, ["yes", _FOR_THE_SESSION, "no"]))
         if answer == _FOR_THE_SESSION:
-            approved.add((permit.action, permit.target))
+            approved.add((permit.world, permit.action, permit.target))
         if answer in ("yes", _FOR_THE_SESSION):
             return True
         if answer is not None:

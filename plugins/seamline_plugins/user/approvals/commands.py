@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 _WORD = r"""(?: [^\s;&|<>()`$'"\\] | '[^']*+' | "(?:[^"`$\\]|\\.)*+" | \\. )++"""
 _PLAIN_TOKEN = re.compile(
@@ -19,7 +20,8 @@ _ANY_TOKEN = re.compile(
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
-_KEYWORDS = frozenset(["!", "{", "if", "then", "elif", "else", "while", "until", "do", "coproc"])
+_SUBSTITUTION = re.compile(r"\$\(|`")
+_KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "while", "until", "do", "coproc"])
 _SHELLS = frozenset(["bash", "sh", "zsh", "dash", "eval", "ssh", "su", "watch", "trap"])
 _WRAPPERS = _SHELLS | {"sudo", "doas", "env", "xargs", "find", "nohup", "nice", "time", "timeout", "setsid", "stdbuf"}
 _WRAPPERS |= {"command", "builtin", "exec", "busybox"}
@@ -37,16 +39,20 @@ def plain_commands(line: str) -> list[list[str]] | None:
         if token["separator"]:
             commands.append([])
         elif token["word"]:
-            if not commands[-1] and _ASSIGNMENT.match(token["word"]):
+            word = _unquoted(token["word"])
+            # Even in quotes: `test -v` and `printf -v` run a substitution in what they take for an array's index.
+            if word == "{" or _SUBSTITUTION.search(word) or (not commands[-1] and _ASSIGNMENT.match(token["word"])):
                 return None
-            commands[-1].append(_unquoted(token["word"]))
+            commands[-1].append(word)
         position = token.end()
     return [command for command in commands if command]
 
 
 def every_command(line: str, depth: int = 0) -> Iterator[list[str]]:
     """All that looks like a command: inside substitutions, after `sudo` or `xargs`, in `sh -c '...'`, and so on."""
-    for command in plain_commands(line) or _rough_commands(line):
+    # An apostrophe in a comment or a here-document would seem to quote the lines after it, so each is also read alone.
+    readings = {line, *line.split("\n")}
+    for command in plain_commands(line) or chain.from_iterable(map(_rough_commands, readings)):
         while command and (command[0] in _KEYWORDS or _ASSIGNMENT.match(command[0])):
             yield from _inside(command.pop(0), depth)
         program = posixpath.basename(command[0]) if command else ""
@@ -58,7 +64,7 @@ def every_command(line: str, depth: int = 0) -> Iterator[list[str]]:
 
 
 def _inside(word: str, depth: int, is_script: bool = False) -> Iterator[list[str]]:
-    if depth < _DEEPEST and ("$(" in word or "`" in word or (is_script and not word.isalnum())):
+    if depth < _DEEPEST and (_SUBSTITUTION.search(word) or (is_script and not word.isalnum())):
         yield from every_command(word, depth + 1)
 
 
@@ -66,7 +72,7 @@ def _rough_commands(line: str) -> list[list[str]]:
     commands: list[list[str]] = [[]]
     is_target = False
     for token in _ANY_TOKEN.finditer(line):
-        if token["separator"]:
+        if token["separator"] or token["word"] == "{":
             commands.append([])
         elif token["word"] and is_target:
             commands.insert(-1, [":", _unquoted(token["word"])])  # No argument, but it may hold a substitution.

@@ -1,7 +1,9 @@
 """Allow and deny rules. An allow rule must surely apply; a deny rule need only seem to."""
 
+import glob
 import os
 import posixpath
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
@@ -43,10 +45,11 @@ class Rules(PluginConfig):
         if permit.action == "command":
             commands = list(every_command(permit.target)) if self.command else []
             return next((rule for rule in self.command if any(_resembles(each, rule) for each in commands)), None)
-        names = filter(None, {permit.target, permit.requested})
-        return next(
-            (rule for name in names for rule in getattr(self, permit.action) if _matches(permit, name, rule)), None
-        )
+        for rule in getattr(self, permit.action):
+            for name in filter(None, {permit.target, permit.requested}):
+                if _matches(permit, name, rule) or _matches_outside(permit, name, rule):
+                    return str(rule)
+        return None
 
 
 @cache
@@ -72,9 +75,24 @@ def _matches(permit: Permit, name: str, rule: str) -> bool:
     if permit.action == "tool":
         return fnmatchcase(name, rule)
     if rule.startswith(("/", "~")):
-        return _path_matcher(os.path.expanduser(rule))(name)
+        forms = [os.path.expanduser(rule), *([] if permit.world else [_with_links_followed(rule)])]
+        return any(_path_matcher(form)(name) for form in forms)
     relative = posixpath.relpath(name, permit.workspace or "/")
     return relative.startswith("../") == rule.startswith("../") and _path_matcher(rule)(relative)
+
+
+def _matches_outside(permit: Permit, name: str, rule: str) -> bool:
+    """A deny rule for any depth, such as `.env`, holds beyond the workspace too."""
+    at_any_depth = rule.startswith("**/") or "/" not in rule.rstrip("/")
+    is_outside = name.startswith("/") and not name.startswith(f"{permit.workspace}/")
+    return at_any_depth and is_outside and name != permit.workspace and _path_matcher(rule)(name.lstrip("/"))
+
+
+@cache
+def _with_links_followed(rule: str) -> str:
+    """Paths are judged by where they lead, so a rule for a path on this machine must lead there too."""
+    fixed, pattern = re.split(r"(?=/[^/]*[*?\[{])|\Z", os.path.expanduser(rule), maxsplit=1)
+    return glob.escape(os.path.realpath(fixed or "/")).rstrip("/") + pattern or "/"
 
 
 @cache
