@@ -4,4 +4,5 @@ plugins:
   - id: agent-loop
     config:
       model: embedded/default
+      keep_session_model: false
       idle_timeout: 1800 # A CPU can take minutes to read a long prompt.

@@ -4,3 +4,4 @@ plugins:
   - id: agent-loop
     config:
       model: mock/scripted
+      keep_session_model: false

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from seamline.errors import SeamlineError
-from seamline.kernel.registry import Seam
-from seamline.llm import Image, Request, Text, Usage
+from seamline.kernel.registry import Entry, Seam
+from seamline.llm import Image, Reply, Request, Text, Usage
 from seamline.sessions import Session
 
 __all__ = ["Agent", "Result", "Runner", "Step", "Turn", "TurnFailed"]
 
-Section = str | Callable[[Session], Awaitable[str | None]]
+Section = str | Callable[[Session], Awaitable[str | None] | str | None]
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,32 @@ class Agent(Seam[Runner]):
     events = ("step",)
 
     async def run(self, session: Session, task: str | Sequence[Text | Image], model: str | None = None) -> Result:
+        if not (
+            isinstance(task, Sequence)
+            and (isinstance(task, str) or all(isinstance(each, Text | Image) for each in task))
+        ):
+            raise SeamlineError("USAGE", "a task is text, or a list of Text and Image from seamline.llm.")
         if not (task.strip() if isinstance(task, str) else task):
             raise SeamlineError("USAGE", "the task is empty. Say what the agent should do.")
         return await self.adapter().run(Turn(session, [Text(task)] if isinstance(task, str) else task, model))
 
     def add_prompt(self, section: Section) -> None:
-        """Add text to the system prompt, in row order; or `async def section(session)`, called once a turn."""
+        """Add text to the system prompt, in row order; or a function of the session, called once a turn."""
         self._registry.add_middleware("prompt", section, self._row)
 
     async def prompt(self, session: Session) -> list[str]:
         """The sections that rows have added. For providers."""
         sections = [entry.value for entry in self._registry.middleware.get("prompt", [])]
-        texts = [section if isinstance(section, str) else await section(session) for section in sections]
+        values = (section if isinstance(section, str) else section(session) for section in sections)
+        texts = [await value if isinstance(value, Awaitable) else value for value in values]
         return [text for text in texts if text]
+
+    def _link(self, middleware: Entry, next: Callable[[Step], Awaitable[Reply]]) -> Callable[[Step], Awaitable[Reply]]:
+        async def checked(step: Step) -> Reply:
+            running = middleware.value(step, next)
+            if isinstance(running, Awaitable) and isinstance(reply := await running, Reply):
+                return reply
+            message = f'the agent/step middleware of "{middleware.row.id}" must end in "return await next(step)".'
+            raise SeamlineError("BAD_PLUGIN", message)
+
+        return checked

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rig.agent import adapter, dumped, patch, plugin, problems, run, scripted, use
+from rig.agent import adapter, dumped, middleware, patch, plugin, problems, run, scripted, use
 from rig.box import GREETER
 from seamline import Seam, SeamlineError, hookimpl, require_extra
 from seamline_plugins.llm.mock import calls
@@ -138,7 +138,9 @@ async def async_apply(ctx):
     [
         (SimpleNamespace(apply=lambda ctx: None), '"@hookimpl" above it'),
         (SimpleNamespace(apply=hookimpl(async_apply)), "ctx.lifespan"),
-        (SimpleNamespace(apply=hookimpl(lambda context: None)), "context"),
+        (SimpleNamespace(apply=hookimpl(lambda context: None)), "exactly those names"),
+        (async_apply, "names the module"),
+        (plugin(lambda ctx: ctx.tools.tool("t"), "tools"), 'name="t"'),
         (plugin(print, api_version=7), "needs plugin API 7, and this Seamline has 1"),
         (plugin(print, "lm"), 'Did you mean "llm"?'),
         (plugin(lambda ctx: ctx.on("tool/call", print)), 'Did you mean "tools/call"?'),
@@ -202,6 +204,32 @@ def test_a_misspelt_key_in_a_nested_plain_model_is_refused():
     assert 'Did you mean "size"?' in problems("plugins: [{name: ./nested.py, config: {inner: {siez: 2}}}]")
 
 
-async def test_a_stream_that_is_no_generator_is_named():
-    with pytest.raises(SeamlineError, match="must be an async generator"):
-        await run(model="own/m", plugins=[adapter(lambda request: "text")])
+async def passes_on(value, next):
+    return await next(value)
+
+
+async def forgets_to_return(value, next):
+    await next(value)
+
+
+@pytest.mark.parametrize(
+    ("model", "module", "said"),
+    [
+        ("own/m", adapter(lambda request: "text"), 'stream of "own" must be an async generator'),
+        ("own/m", adapter(print, capabilities=lambda *_: {}), "seamline.llm.Capabilities"),
+        ("mock/m", middleware("llm/stream", passes_on), 'middleware of "lambda" must be an async generator'),
+        ("mock/m", middleware("agent/step", forgets_to_return), 'middleware of "lambda" must end in "return await'),
+    ],
+)
+async def test_a_function_of_the_wrong_shape_is_named_with_the_right_one(model, module, said):
+    with pytest.raises(SeamlineError, match=f"BAD_PLUGIN.*{said}"):
+        await run(patch="mock", model=model, plugins=[module])
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [("\n\n{}['key']", "(line 3 of the plugin)"), ("import neighbour", "cannot import the files beside it")],
+)
+def test_a_file_that_fails_says_where_or_why(box, source, said):
+    box.write("mine.py", source.encode())
+    assert said in problems("plugins: [{name: ./mine.py}]")

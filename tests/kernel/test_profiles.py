@@ -129,6 +129,11 @@ def test_a_nested_row_is_changed_by_its_id_alone():
     [
         ("plugin: []", "p.yaml:1: a profile has no key 'plugin'. Did you mean \"plugins\"?"),
         ("extends: headles", 'Did you mean "headless"?'),
+        ("plugins: [{id: agent-loop, config: {system: Review, be kind}}]", '"agent-loop.be kind" has no value'),
+        ("plugins: [{id: agent-loop, config: {api_key:sk-1}}]", '"agent-loop.api_key:…" has no value'),
+        ("plugins:\n- id: approvals\n  config:\n    deny:\n", 'p.yaml:4: "approvals.deny" has no value'),
+        ("plugins: [{id: agent-loop, config: {sytem: null}}]", 'Did you mean "system"?'),
+        ("plugins: [{id: approvals, config: {deny: {command: rm}}}]", "such as [one]"),
         ("- name: mock", 'under "plugins:"'),
         ("plugins: [mock]", "a row is a mapping"),
         ("plugins: [{id: limits, disable: true}]", 'Did you mean "disabled"?'),
@@ -153,7 +158,15 @@ def test_a_mistake_names_its_place_and_its_fix(text, said):
 
 @pytest.mark.parametrize(
     ("keywords", "said"),
-    [({"set": "model"}, "ID.KEY=VALUE"), ({"set": "agent.model=a"}, "agent-loop"), ({"api": "x"}, "--base-url")],
+    [
+        ({"set": "agent-loop.config.model=a"}, 'Leave out "config"'),
+        ({"set": "openai-chat.routes.groq.models.a-4.1.images=true"}, "double quotes"),
+        ({"set": "agent-loop.system=[a] b"}, "read as YAML"),
+        ({"base_url": "http://lab", "api": "x"}, "Check --api"),
+        ({"set": "model"}, "ID.KEY=VALUE"),
+        ({"set": "agent.model=a"}, "agent-loop"),
+        ({"api": "x"}, "--base-url"),
+    ],
 )
 def test_a_mistake_in_a_flag_names_the_flag(keywords, said):
     found = problems(**keywords)
@@ -165,3 +178,33 @@ def test_extends_has_a_limit_of_depth():
     for level in range(MAX_DEPTH + 5):
         patch(f"extends: ./{level + 1}.yaml", f"{level}.yaml")
     assert f"more than {MAX_DEPTH} files deep" in problems(profile="0.yaml")
+
+
+def test_an_overlay_given_as_the_profile_says_how_to_use_it():
+    assert "--patch" in problems(profile="mock")
+
+
+def test_set_reaches_a_row_whose_id_is_a_path(box):
+    box.write("greeter.py", GREETER)
+    row_id = "./greeter.py"
+    assert (
+        config(row_id, patch=patch(f"plugins: [{{name: {row_id}}}]"), set=f"{row_id}.greeting=Hej")["greeting"] == "Hej"
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ("{name: bash, disabled: true}", '"shell" still runs'),
+        ("{name: tool-bsh, disabled: true}", '"tool-bash" still runs'),
+        ("{id: approvals, config: {deny: {tool: [Bash, edit]}}}", "has Bash, which matches no tool"),
+        ("{id: openai-chat, config: {routes: {groq: {api_key: $MY_KEY}}}}", "A variable is ${NAME}"),
+    ],
+)
+def test_a_row_that_does_not_do_what_it_seems_to_is_a_warning_in_a_run_too(box, row, said):
+    assert said in box.run("--patch", "mock", "--patch", patch(f"plugins: [{row}]"), "hi").stderr
+
+
+def test_deleting_what_is_not_there_is_a_warning():
+    assert "routes.grok: there was nothing" in dumped(set="openai-chat.routes.grok=null")
+    assert "warning" not in dumped(model="groq/m", set=["agent-loop.system=null", "tool-bash.shell=null"])

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from rig.agent import patch
-from rig.box import eventually, of_type, parse_lines
+from rig.box import SEAMLINE, eventually, of_type, parse_lines
 from rig.server import calls, fails, says, sse
 from rig.terminal import Terminal
 
@@ -123,6 +123,8 @@ def test_a_traceback_needs_debug(box, model):
     ("arguments", "said"),
     [
         ([], "give a task"),
+        (["--patch", "mock", "seams"], "a command comes first"),
+        (["--patch", "mock", "session"], "a command comes first"),
         (["--modle", "x", "hi"], 'Did you mean "--model"?'),
         (["fix", "the", "bug"], "in quotes"),
         (["--base-url", "http://localhost:1/v1", "hi"], "needs --model"),
@@ -139,3 +141,8 @@ def test_without_the_default_key_the_ways_forward_are_shown_and_no_other_vendor_
     errors = box.run(*local, "hi", status=1).stderr
     assert all(way in errors for way in ("OPENAI_API_KEY", "--model groq/", "--base-url", "--patch embedded"))
     assert not model.requests
+
+
+@pytest.mark.needs("bash")
+def test_closed_input_and_error_streams_are_no_failure(box):
+    assert "mock model" in box.run("-c", '"$0" --patch mock hi <&- 2>&-', SEAMLINE, program="bash").stdout

@@ -114,7 +114,7 @@ async def test_a_fork_shares_the_past_and_leaves_the_original_alone():
 
 async def test_a_resumed_session_keeps_its_model_unless_one_is_given():
     id = (await run(patch="mock", model="mock/first")).session_id
-    await run(patch="mock", resume=id)
+    await run(patch="mock", resume=id, set="agent-loop.keep_session_model=null")
     await run(patch="mock", resume=id, model="mock/second")
     assert [data["model"] for data in logged(id, "assistant/message")] == ["first", "first", "second"]
 

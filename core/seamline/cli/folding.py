@@ -1,6 +1,6 @@
 """Which shipped routes a dump may leave out. It then extends the profile that holds them, and so loses nothing."""
 
-from seamline.kernel.nodes import Node, merge
+from seamline.kernel.nodes import Node, entries_of, merge
 from seamline.kernel.rows import Profile, Row
 from seamline.kernel.sources import SHIPPED, find
 
@@ -14,19 +14,17 @@ def folded_routes(profile: Profile) -> dict[Row, list[str]]:
         return {}
     folded = {}
     for node in layers[0].rows:
-        entries = _entries(node)
+        entries = entries_of(node)
         row = profile.rows[str(entries["name"].value)]
         original = merge(None, entries["config"])
         if row.name != row.id or _lost_a_key(original, row.config):
             return {}
-        routes = _entries(_entries(row.config)["routes"])
-        folded[row] = [name for name, route in _entries(_entries(original)["routes"]).items() if routes[name] == route]
+        routes = entries_of(entries_of(row.config)["routes"])
+        folded[row] = [
+            name for name, route in entries_of(entries_of(original)["routes"]).items() if routes[name] == route
+        ]
     return folded
 
 
-def _entries(node: Node | None) -> dict[str, Node]:
-    return node.value if node and isinstance(node.value, dict) else {}
-
-
 def _lost_a_key(original: Node, now: Node | None) -> bool:
-    return now is None or any(_lost_a_key(old, _entries(now).get(key)) for key, old in _entries(original).items())
+    return now is None or any(_lost_a_key(old, entries_of(now).get(key)) for key, old in entries_of(original).items())

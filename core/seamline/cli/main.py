@@ -15,12 +15,13 @@ from seamline.version import __version__
 
 def main() -> int:
     argv = sys.argv[1:]
+    process.open_closed_streams()
     process.log_to_stderr(debug="--debug" in argv)
     try:
         commands = metadata.entry_points(group="seamline.commands")
         if argv and argv[0] in commands.names:
             return int(commands[argv[0]].load()(argv[1:]) or 0)
-        return _run(_parser(sorted(commands.names)), argv)
+        return _run(sorted(commands.names), argv)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # The reader, such as head, has seen enough.
@@ -53,8 +54,12 @@ def _parser(commands: list[str]) -> Parser:
     return parser
 
 
-def _run(parser: Parser, argv: list[str]) -> int:
+def _run(commands: list[str], argv: list[str]) -> int:
+    parser = _parser(commands)
     args = parser.parse_intermixed_args(argv)
+    if args.task and "--" not in argv and _looks_like_a_command(args.task[0], commands):
+        advice = f'If "{args.task[0]}" is the task, put -- before it'
+        parser.error(f"a command comes first, and is one of: {', '.join(commands)}. {advice}")
     invocation = _invocation(parser, args)
     tree = composed(args)
     if args.dump_config:
@@ -65,6 +70,12 @@ def _run(parser: Parser, argv: list[str]) -> int:
         return 0
     tree.raise_problems()
     return process.run(lambda: _run_face(tree, invocation))
+
+
+def _looks_like_a_command(word: str, commands: list[str]) -> bool:
+    """A slip must not be sent to a model, at a price. The reserved words are kept for commands to come."""
+    words = (*commands, "help", "version", "auth", "batch", "delegate", "doctor", "models", "plugins")
+    return word in words or f"{word}s" in words
 
 
 def _invocation(parser: Parser, args: argparse.Namespace) -> Invocation:
@@ -92,7 +103,7 @@ async def _run_face(tree: Tree, invocation: Invocation) -> int:
     if not tree.face:
         advice = 'Write "extends: headless" in it, or give it with --patch and not --profile.'
         raise CompositionError([f"{tree.profile.name}: this profile has no face for the command line to run. {advice}"])
-    for line in tree.profile.deprecations.lines():
+    for line in tree.profile.notices.lines():
         logging.getLogger("seamline").warning("%s", line)
     async with tree.started():
         return await tree.face[1](invocation)

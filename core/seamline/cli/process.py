@@ -14,6 +14,13 @@ from seamline.text import inert
 EXIT_GRACE_SECONDS = 3
 
 
+def open_closed_streams() -> None:
+    """Some supervisors start a program with these closed. The first file to be opened would then stand in for one."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+
+
 def take_stdout() -> TextIO:
     """The real stdout. From now on, whatever else is printed, even by a C library or a child, goes to stderr."""
     sys.stdout.flush()

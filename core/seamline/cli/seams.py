@@ -67,7 +67,9 @@ def map_lines(tree: Tree, folded: dict[Row, list[str]], paint: Paint) -> Iterato
 
 
 def warnings(tree: Tree) -> list[str]:
-    return tree.profile.deprecations.lines() + tree.profile.warnings.lines()
+    failed = ", ".join(row.id for row in tree.profile.root.descendants() if row in tree.failed)
+    missing = [f"these rows failed, so the map lacks them: {failed}."] if failed else []
+    return tree.profile.notices.lines() + tree.profile.warnings.lines() + missing
 
 
 def warning_lines(tree: Tree, paint: Paint) -> list[str]:

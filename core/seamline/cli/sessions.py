@@ -95,4 +95,4 @@ async def _repair(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> 
         return
     copy, lost = repaired
     out.writelines(inert(f"Left out {damage.where}: {damage.what}.\n") for damage in lost)
-    print(f"The rest is in a new session. Go on with: seamline --resume {copy}", file=out)
+    print(f"The rest is in a new session. To go on with it, add --resume {copy}", file=out)

@@ -10,6 +10,7 @@ from seamline.kernel import settings, wiring
 from seamline.kernel.context import Context
 from seamline.kernel.flags import Flags
 from seamline.kernel.nodes import Node, Origin
+from seamline.kernel.plugins import line_in
 from seamline.kernel.registry import Seam
 from seamline.kernel.rows import Profile, Row
 from seamline.kernel.sources import text_of
@@ -43,11 +44,13 @@ def compose(flags: Flags, seams: Mapping[str, type[Seam[Any]]], objects: Sequenc
         for row, check in tree.checks:
             with _blaming(row, tree):
                 if warning := check():
-                    tree.profile.warnings.add(Origin(row.id), warning)
+                    tree.profile.notices.add(Origin(row.id), warning)
     return tree
 
 
 def _add_row_for(module: object, profile: Profile) -> Row:
+    if isinstance(module, str):
+        raise SeamlineError("USAGE", f'plugins takes modules. To add "{module}" by name, write a row in a patch.')
     id = name = getattr(module, "__name__", type(module).__name__)
     while id in profile.rows:
         id += "+"
@@ -77,7 +80,7 @@ def _apply(row: Row, tree: Tree) -> None:
     choices = {key: node.value[key] for key in tree.route_settings(plugin) if key in node.value}
     for key, choice in choices.items():
         tree.choices[row, key] = text_of(choice, f"{row.id}.{key}", tree.profile.problems)
-    config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, skip=choices)
+    config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, skip=tree.route_settings(plugin))
 
     ctx = Context(tree, row)
     services = {key: _service(key, row, tree) for key in plugin.keys}
@@ -92,7 +95,7 @@ def _service(key: str, row: Row, tree: Tree) -> Any:
     """What `ctx.<key>` is for this row, or None after reporting why there is nothing."""
     known = {*tree.seams, *(key for plugin in tree.plugins.values() for key in plugin.provides)}
     if key not in known:
-        advice = f"{suggest(key, known)} Otherwise add the plugin that provides it."
+        advice = f"{suggest(key, known)} Otherwise add the plugin that provides it.{wiring.disabled_rows(tree)}"
         tree.profile.problems.add(row.origin, f'"{row.id}" injects "{key}", which no row defines. {advice}')
         return None
     registry = tree.registry(key, row)
@@ -113,5 +116,7 @@ def _blaming(row: Row, tree: Tree) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         logging.getLogger("seamline").debug("%s failed", row.id, exc_info=True)
-        tree.profile.problems.add(row.origin, f"{row.id}: {explain(error).removeprefix('BAD_PLUGIN: ')}")
+        tree.profile.problems.add(
+            row.origin, f"{row.id}: {explain(error).removeprefix('BAD_PLUGIN: ')}{line_in(row.name, error)}"
+        )
         tree.failed.add(row)

@@ -77,7 +77,7 @@ class Context:
         self._tree.face = (self._row, run)
 
     def warn_if(self, check: Callable[[], str | None]) -> None:
-        """Call `check` once all rows are composed. What it returns is a warning in the dump."""
+        """Call `check` once all rows are composed. What it returns is a warning, in dumps and in runs."""
         self._tree.checks.append((self._row, check))
 
     def hide_variables(self, names: Iterable[str]) -> None:

@@ -13,8 +13,7 @@ StrPath = str | os.PathLike[str]
 
 
 class Change(NamedTuple):
-    row: str
-    keys: list[str]
+    path: list[str]  # A row's id, and then keys.
     node: Node
 
 
@@ -40,9 +39,9 @@ class Flags:
             problems.add(Origin("--api"), "this is the protocol of --base-url. Give that too, or leave --api out.")
         for path, node in (*self._settings(problems), *self._shorthands()):
             # As in TOML, a key that has a dot in it goes in double quotes.
-            row, *keys = next(csv.reader([path.replace("\n", " ").replace("\r", " ")], delimiter=".")) or [""]
-            if 0 < len(keys) <= MAX_DEPTH:
-                yield Change(row, keys, node)
+            parts = next(csv.reader([path.replace("\n", " ").replace("\r", " ")], delimiter="."))
+            if 1 < len(parts) <= MAX_DEPTH:
+                yield Change(parts, node)
             else:
                 problems.add(node.origin, "write ID.KEY=VALUE, such as agent-loop.max_steps=20.")
 

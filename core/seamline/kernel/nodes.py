@@ -42,11 +42,16 @@ class Node:
     style: Literal["plain", "quoted", "blank"] = "quoted"
 
 
+def entries_of(node: Node | None) -> dict[str, Node]:
+    """Empty for anything but a mapping."""
+    return node.value if node and isinstance(node.value, dict) else {}
+
+
 def merge(old: Node | None, new: Node) -> Node:
     """Mappings merge key by key, null deletes a key, and anything else is replaced."""
     if not isinstance(new.value, dict):
         return new
-    entries = dict(old.value) if old and isinstance(old.value, dict) else {}
+    entries = dict(entries_of(old))
     for key, node in new.value.items():
         if node.value is None:
             entries.pop(key, None)
@@ -78,7 +83,9 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes | str, source: s
     index = error.problem_mark.line if error.problem_mark else 0
     lines = (content if isinstance(content, bytes) else content.encode()).splitlines()
     line = b"".join(lines[index : index + 1])
-    if b"\t" in line:
+    if isinstance(content, str):
+        fix = "A value that starts with [, { or a quote is read as YAML. If it is text, put all of it in double quotes."
+    elif b"\t" in line:
         fix = "Indent with spaces, not tabs."
     elif b"\xc2\xa0" in b"".join(lines[max(0, index - 1) : index + 1]):
         fix = "Replace the no-break spaces on this line or the one above with ordinary ones."
@@ -87,7 +94,7 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes | str, source: s
     elif b"${" in line:
         fix = 'Inside { } or [ ], put a variable in quotes: "${NAME}".'
     else:
-        fix = "Check the indentation, and put text that has a colon or a bracket in quotes."
+        fix = "Check the indentation, and put text that has a colon or a bracket, or starts with *, in quotes."
     start = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
     return Origin(source, index + 1), f"invalid YAML: {error.problem}{start}. {fix}"
 

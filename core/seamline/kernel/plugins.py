@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 import types
 import zlib
 from collections import defaultdict
@@ -46,10 +47,15 @@ class Plugin:
         # One manager for each plugin, since a row must call its own plugin and no other.
         manager = pluggy.PluginManager("seamline")
         manager.add_hookspecs(_Hooks)
-        manager.register(module)
-        manager.check_pending()
+        try:
+            manager.register(module)
+            manager.check_pending()
+        except pluggy.PluginValidationError as error:
+            raise _unfit('its hook must be "def apply(ctx, config)", with exactly those names.') from error
         self.apply = manager.hook.apply
 
+        if inspect.isfunction(module):
+            raise _unfit('it is a function. An entry point names the module, with no ":apply".')
         hooks = [hook.function for hook in self.apply.get_hookimpls()]
         needed = getattr(module, "api_version", API_VERSION)
         if needed not in range(1, API_VERSION + 1):
@@ -112,6 +118,13 @@ class Loader:
         return entries[0]
 
 
+def line_in(name: str | None, error: BaseException) -> str:
+    """Where in a plugin's own file an error arose, if it did."""
+    frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == name]
+    return f" (line {lines[-1]} of the plugin)" if lines else ""
+
+
 def _run_file(file: Path) -> types.ModuleType:
     # Not importlib's loader, which would write a __pycache__ beside the file: a dump has no side effects.
     try:
@@ -121,7 +134,11 @@ def _run_file(file: Path) -> types.ModuleType:
     module = types.ModuleType(f"seamline_file_{zlib.crc32(bytes(file)):08x}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
-    exec(compile(source, file, "exec", dont_inherit=True), module.__dict__)
+    try:
+        exec(compile(source, file, "exec", dont_inherit=True), module.__dict__)
+    except ImportError as error:
+        advice = "Install what it needs. A plugin file cannot import the files beside it; make a package of them."
+        raise _unfit(f"{explain(error)}. {advice}") from error
     return module
 
 

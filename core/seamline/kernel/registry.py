@@ -67,10 +67,11 @@ class Registry:
         return [route for route, entry in self.routes.items() if entry.row is row] + claimed
 
     def _duplicate(self, route: str, first: Row, second: Row) -> SeamlineError:
+        rename = 'Give one row a "prefix:"' if self.key == "tools" else "Rename one of the routes"
         return SeamlineError(
             "DUPLICATE_ADAPTER",
             f'"{second.id}" registers the {self.label} route "{route}", which "{first.id}" ({first.origin}) already '
-            f"has. Rename one of the routes, or switch a row off: {{id: {first.id}, disabled: true}}.",
+            f"has. {rename}, or switch a row off: {{id: {first.id}, disabled: true}}.",
         )
 
 
@@ -105,7 +106,8 @@ class Seam(Generic[Adapter]):
             raise SeamlineError("BAD_PLUGIN", f'register takes a list of routes: ["{routes}"].')
         if isinstance(adapter, type):
             raise SeamlineError("BAD_PLUGIN", f"register takes an instance, not the class: {adapter.__name__}().")
-        if missing := [method for method in self.requires if not callable(getattr(adapter, method, None))]:
+        required = [self.requires] if isinstance(self.requires, str) else self.requires  # ("one") lacks its comma.
+        if missing := [method for method in required if not callable(getattr(adapter, method, None))]:
             message = f"{type(adapter).__name__} lacks what a {self._registry.key} adapter needs: {', '.join(missing)}."
             raise SeamlineError("BAD_PLUGIN", message)
         self._registry.register([self._route_name(route) for route in routes], adapter, self._row)

@@ -11,7 +11,7 @@ from pathlib import Path
 from seamline.errors import suggest
 from seamline.home import seamline_home
 from seamline.kernel.flags import Change, Flags
-from seamline.kernel.nodes import Node, Origin, Problems, merge
+from seamline.kernel.nodes import Node, Origin, Problems, entries_of, merge
 from seamline.kernel.sources import Layer, Sources, items_of, text_of
 
 _KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix")
@@ -29,6 +29,7 @@ class Row:
     prefix: str = ""
     children: list[Row] = field(default_factory=list)
     origins: dict[str, Origin] = field(default_factory=dict)  # Where each of the keys above was last set.
+    idle_nulls: dict[tuple[str, ...], Origin] = field(default_factory=dict)  # They deleted nothing, so may be typos.
 
     def lineage(self) -> Iterator[Row]:
         """This row, then the branches that hold it, innermost first."""
@@ -60,7 +61,7 @@ class Profile:
         self.rows: dict[str, Row] = {}
         self.problems = Problems()
         self.warnings = Problems()  # Shown in dumps.
-        self.deprecations = Problems()  # Shown in runs too.
+        self.notices = Problems()  # Shown in runs too.
 
         self.sources = Sources(self.problems, [])
         self.sources.add(self.name, Origin("--profile"))
@@ -108,15 +109,20 @@ class Profile:
         return None
 
     def _no_such_row(self, id: str, origin: Origin, advice: str = "") -> None:
+        advice = suggest(id, self.rows) + advice
+        if "agent-loop" not in self.rows:
+            advice += ' To build on the usual agent, write "extends: headless", or give this profile with --patch.'
+        elif origin.source == "--base-url":
+            advice = "That row speaks the protocol that --api names. Check --api, or add the row."
         if self.sources.complete:
-            self.problems.add(origin, f'there is no row "{id}" to change. {suggest(id, self.rows)}{advice}')
+            self.problems.add(origin, f'there is no row "{id}" to change. {advice}')
 
     def _update(self, row: Row, entries: dict[str, Node], folder: Path) -> None:
         if "name" in entries and (name := text_of(entries["name"], "name", self.problems)):
             if "/" in name or name.endswith(".py"):
                 name = os.path.abspath(folder / os.path.expanduser(name))
             if name != row.name:
-                row.name, row.config, row.origin = name, None, entries["name"].origin
+                row.name, row.config, row.origin, row.idle_nulls = name, None, entries["name"].origin, {}
         for key, node in entries.items():
             row.origins[key] = node.origin
             if key not in _KEYS:
@@ -135,11 +141,24 @@ class Profile:
 
     def _configure(self, row: Row, node: Node) -> None:
         if isinstance(node.value, dict):
+            self._check_nulls(row, row.config, node, ())
             row.config = merge(row.config, node)
         elif node.value is not None:
             self.problems.add(node.origin, 'config is a mapping. Write "key: value", with a space after the colon.')
         elif node.style != "blank":  # A bare "config:" is what commenting out its last line leaves behind.
             row.config = None
+
+    def _check_nulls(self, row: Row, old: Node | None, new: Node, path: tuple[str, ...]) -> None:
+        if new.style == "blank":  # In {a: one, two} and {a:b}, YAML sees the keys "two" and "a:b".
+            advice = "Inside { }, put a space after each colon, and put text that has a comma in quotes."
+            name = ".".join([row.id, *path[:-1], re.sub(":.+", ":…", path[-1])])  # What follows may be a secret.
+            self.problems.add(
+                new.origin, f'"{name}" has no value. Give one, remove it, or delete it with null. {advice}'
+            )
+        elif new.value is None and old is None:
+            row.idle_nulls[path] = new.origin
+        for key, node in entries_of(new).items():
+            self._check_nulls(row, entries_of(old).get(key), node, (*path, key))
 
     def _disable(self, row: Row, node: Node) -> None:
         text = "false" if node.value is None else text_of(node, "disabled", self.problems).lower()
@@ -148,12 +167,15 @@ class Profile:
         row.disabled, row.origins["disabled"] = text == "true", node.origin
 
     def _apply_change(self, change: Change) -> None:
-        row, node = self.rows.get(change.row), change.node
+        path, node = change
+        # An id may hold dots, as that of ./my_plugin.py does.
+        cut = next((cut for cut in range(len(path) - 1, 1, -1) if ".".join(path[:cut]) in self.rows), 1)
+        row, keys = self.rows.get(".".join(path[:cut])), path[cut:]
         if row is None:
-            self._no_such_row(change.row, node.origin)
-        elif change.keys == ["disabled"]:
+            self._no_such_row(path[0], node.origin)
+        elif keys == ["disabled"]:
             self._disable(row, node)
         else:
-            for key in reversed(change.keys):
+            for key in reversed(keys):
                 node = Node({key: node}, node.origin)
             self._configure(row, node)

@@ -27,6 +27,8 @@ def validate(
     reader = _Reader(row, profile, secrets, {(key,) for key in skip})
     shape = Shape(model)
     values = reader.read(node, shape, ())
+    for path, origin in row.idle_nulls.items():
+        reader.check_idle_null(Node(None, origin), shape, path)
     try:
         config = model.model_validate(values)
     except pydantic.ValidationError as invalid:
@@ -62,13 +64,15 @@ class _Reader:
         if shape.secret or (path[-2:-1] == ("headers",) and _CREDENTIAL_HEADER.search(str(path[-1]))):
             self.secrets.variables.update(variables.names(written))
             self.secrets.values.add(text)
+            if re.search(r"(^| )\$[A-Z_][A-Z0-9_]*$", written):
+                self.profile.notices.add(node.origin, f"{self._name(path)} is used as typed. A variable is ${{NAME}}.")
         return shape.read(text) if node.style == "plain" and text == written else text
 
     def _rename(self, entries: dict[str, Node], shape: Shape, path: Path) -> None:
         for old, new in getattr(shape.model, "renamed_keys", {}).items():
             if node := entries.pop(old, None):
                 entries.setdefault(new, node)
-                self.profile.deprecations.add(node.origin, f'{self._name((*path, old))} is now called "{new}".')
+                self.profile.notices.add(node.origin, f'{self._name((*path, old))} is now called "{new}".')
 
     def _entries(self, entries: dict[str, Node], shape: Shape, path: Path) -> Iterator[tuple[str, Any]]:
         for key, node in entries.items():
@@ -77,8 +81,24 @@ class _Reader:
                 yield key, self.read(node, inner, here)
             elif here not in self.skipped:
                 # Not left to pydantic, where a nested plain BaseModel would drop a misspelt key in silence.
-                advice = suggest(key, shape.fields) if shape.fields else "This plugin takes none."
-                self._fail(node, here, f"there is no such setting. {advice}")
+                self._no_such_setting(node, shape, here)
+
+    def check_idle_null(self, node: Node, shape: Shape, path: Path) -> None:
+        for key in path[:-1]:
+            shape = shape.at(key)
+        if not shape.model:
+            self.profile.warnings.add(node.origin, f"{self._name(path)}: there was nothing of this name to delete.")
+        elif not shape.at(path[-1]).options and path not in self.skipped and node.origin.source != "--model":
+            self._no_such_setting(node, shape, path)
+
+    def _no_such_setting(self, node: Node, shape: Shape, path: Path) -> None:
+        key = str(path[-1])
+        advice = suggest(key, shape.fields) if shape.fields else "This plugin takes none."
+        if path == ("config",):
+            advice = 'Leave out "config".'
+        elif node.origin.source == "--set" and key[:1].isdigit():
+            advice = """Put a key that has a dot in double quotes: 'a."gpt-4.1".b=c'."""
+        self._fail(node, path, f"there is no such setting. {advice}")
 
     def report(self, error: ErrorDetails, node: Node, shape: Shape) -> None:
         """Pydantic's location has extra steps for unions, so follow it only as far as the YAML does."""
@@ -94,6 +114,8 @@ class _Reader:
         elif error["type"] == "literal_error" and isinstance(node.value, str):
             choices = re.findall(r"'([^']*)'", error["msg"]) or re.findall(r"\d+", error["msg"])
             self._fail(node, path, f"{node.value!r} is not one of its values. {suggest(node.value, choices)}")
+        elif error["type"] == "list_type":
+            self._fail(node, path, "this should be a list, such as [one] or [one, two].")
         elif error["type"] in ("model_type", "dict_type"):
             self._fail(node, path, 'this should be a mapping of "key: value" lines.')
         else:

@@ -10,6 +10,8 @@ def check(tree: Tree) -> None:
     problems = tree.profile.problems
     keys = {*tree.seams, *(registry.key for registry in tree.registries.values())}
     for row in tree.profile.root.descendants():
+        if row.disabled and row.id == row.name and row.origins["disabled"].source == row.origin.source:
+            _check_disabling(row, tree)
         for key in row.isolate if row.enabled else ():
             if key and key not in keys:
                 problems.add(row.origins["isolate"], f'there is no key "{key}" to isolate. {suggest(key, keys)}')
@@ -28,12 +30,34 @@ def check(tree: Tree) -> None:
 def missing_provider(row: Row, registry: Registry, tree: Tree) -> str:
     candidates = tree.loader.likely_providers(registry.key)
     where = f'the branch "{registry.scope.id}"' if registry.scope.parent else "this profile"
-    advice = f"Add one of: {', '.join(candidates)}." if candidates else "Add a plugin that registers on it."
+    advice = (
+        f"Add one of: {', '.join(candidates)}."
+        if candidates
+        else f"Add a plugin that registers on it.{disabled_rows(tree)}"
+    )
     for other in registry.scope.descendants():
         if not other.enabled and (other.id == registry.key or other.name in candidates):
             off = next(branch for branch in other.lineage() if branch.disabled)
             advice = f'Enable "{off.id}", which {off.origins["disabled"]} disables, or disable "{row.id}" too.'
     return f'"{row.id}" needs the "{registry.key}" service, and nothing in {where} provides it. {advice}'
+
+
+def disabled_rows(tree: Tree) -> str:
+    """They were not imported, so what they would have provided is not known."""
+    ids = [row.id for row in tree.profile.root.descendants() if row.disabled]
+    return f" These rows are disabled: {', '.join(ids)}." if ids else ""
+
+
+def _check_disabling(row: Row, tree: Tree) -> None:
+    """`{name: bash, disabled: true}` adds a row and disables that, where its author meant one that was there."""
+    import difflib
+
+    running = {name: other.id for other in tree.plugins for name in (other.name, other.id) if name}
+    if meant := difflib.get_close_matches(row.id, running, n=1, cutoff=0.85):
+        message = (
+            f'this disables a new row "{row.id}", and "{running[meant[0]]}" still runs. To disable a row, give its id.'
+        )
+        tree.profile.notices.add(row.origin, message)
 
 
 def _route_problem(row: Row, registry: Registry, tree: Tree) -> str | None:

@@ -60,11 +60,14 @@ class Framer:
             self._start(chunk.index, chunk.kind, out)
         elif isinstance(chunk, BlockEnd) and chunk.index in self.open:
             out.append(self._close(chunk.index))
-        elif isinstance(chunk, Finish) and not self.finish and chunk.reason in get_args(Reason):
+        elif isinstance(chunk, Finish) and chunk.reason not in get_args(Reason):
+            raise self._broken(f"finished with {chunk.reason!r}. The reasons are: {', '.join(get_args(Reason))}")
+        elif isinstance(chunk, Finish) and not self.finish:
             self.finish, self.latest = chunk, None
             out.extend(map(self._close, list(self.open)))
         else:
-            raise self._broken(f"yielded {repr(chunk)[:200]}, which is not a valid chunk at this point")
+            fault = "out of order" if isinstance(chunk, Chunk) else "no chunk. Text goes in a TextDelta"
+            raise self._broken(f"yielded {repr(chunk)[:200]}, which is {fault}")
         return out
 
     def end(self) -> Sequence[Chunk]:

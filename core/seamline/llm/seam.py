@@ -1,6 +1,6 @@
 import asyncio
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Protocol
@@ -68,7 +68,9 @@ class Llm(Seam[LlmAdapter]):
 
     def capabilities(self, route: str, model: str) -> Capabilities:
         declared = self._optional(route, "capabilities")
-        return declared(route, model) if declared else Capabilities()
+        if not isinstance(capabilities := declared(route, model) if declared else Capabilities(), Capabilities):
+            raise SeamlineError("BAD_PLUGIN", f'capabilities of "{route}" must return a seamline.llm.Capabilities.')
+        return capabilities
 
     async def list_models(self, route: str) -> list[str]:
         declared: Callable[[str], Awaitable[list[str]]] | None = self._optional(route, "list_models")
@@ -77,6 +79,10 @@ class Llm(Seam[LlmAdapter]):
     def estimate_tokens(self, request: Request) -> int:
         declared = self._optional(request.route, "estimate_tokens")
         return int(declared(request)) if declared else request.rough_tokens()
+
+    def _link(self, middleware: Entry, next: Callable[[Request], Any]) -> Callable[[Request], Any]:
+        what = f'the llm/stream middleware of "{middleware.row.id}"'
+        return lambda request: _generator(middleware.value(request, next), what)
 
     def _optional(self, route: str, method: str) -> Any:
         return getattr(self._entry(route).value, method, None)
@@ -117,6 +123,14 @@ class Llm(Seam[LlmAdapter]):
                 await stream.aclose()
 
 
+def _generator(stream: object, what: str) -> AsyncIterator[Chunk]:
+    if isinstance(stream, AsyncIterator):
+        return stream
+    if isinstance(stream, Coroutine):
+        stream.close()  # Or Python would also warn that it was never awaited.
+    raise SeamlineError("BAD_PLUGIN", f'{what} must be an async generator: an "async def" that yields chunks.')
+
+
 async def _framed(
     open: Callable[[], AsyncIterator[Chunk]],
     source: Source,
@@ -125,9 +139,7 @@ async def _framed(
 ) -> AsyncGenerator[Chunk, None]:
     if before:
         await before()
-    chunks = open()
-    if not isinstance(chunks, AsyncIterator):
-        raise SeamlineError("BAD_PLUGIN", f'the stream of "{source.route}" must be an async generator, which yields.')
+    chunks = _generator(open(), f'the stream of "{source.route}"')
     framer, idle = Framer(source), IdleTimer(idle_timeout)
     try:
         idle.resume()

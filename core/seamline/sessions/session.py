@@ -97,11 +97,11 @@ class Session:
         except Exception as error:
             raise Denied(f"Not done: guard broken. {explain(error)}") from error
         if not granted:
-            refusal = f"{permit.action} {one_line(permit.target)}: {permit.concern}"
+            refusal = f"{one_line(permit.target)} ({permit.action}): {permit.concern}"
             if permit.may_ask:
-                hint = 'This profile has no approval policy. Add the row "- name: approvals".'
+                hint = 'This profile has no approval policy. Add or enable the row "approvals".'
                 logging.getLogger("seamline").warning("Refused %s. %s", refusal, hint)
-            raise Denied(f"Not allowed to {refusal}.")
+            raise Denied(f"Not allowed: {refusal}.")
 
     async def allows(self, permit: Permit) -> bool:
         """Whether it would be granted without asking anyone."""

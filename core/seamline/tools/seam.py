@@ -29,6 +29,9 @@ class Tools(Seam[Tool]):
     def tool(self, function: Any = None, /, *, name: str | None = None, read_only: bool = False) -> Any:
         """Make a tool of a typed function. A plain one runs in a thread. A `Session` parameter gets the session."""
 
+        if isinstance(function, str):
+            raise SeamlineError("BAD_PLUGIN", f'to name a tool, write @ctx.tools.tool(name="{function}").')
+
         def decorate(function: Function) -> Function:
             self.register([name or function.__name__], FunctionTool(function, read_only))
             return function

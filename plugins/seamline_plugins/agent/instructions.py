@@ -1,6 +1,7 @@
 """Adds the project's AGENTS.md to the system prompt: the workspace's, after those above it in the same repository."""
 
 import logging
+import re
 from pathlib import PurePosixPath
 
 from seamline import Context, SeamlineError, hookimpl
@@ -45,7 +46,7 @@ async def _read(fs: Fs, session: Session, path: PurePosixPath, repository: str) 
         return ""
     if info.size > MAX_BYTES:
         raise SeamlineError("INSTRUCTIONS", f"{path} is larger than {MAX_BYTES >> 10} KiB. Shorten it.")
-    text = (await fs.read(session, place.path, 0, MAX_BYTES)).decode("utf-8-sig", "replace")
-    if "\0" in text:
+    text = (await fs.read(session, place.path, 0, MAX_BYTES)).decode("utf-8-sig", "surrogateescape")
+    if re.search("[\0\udc80-\udcff]", text):
         raise SeamlineError("INSTRUCTIONS", f"{path} is not UTF-8 text. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()

@@ -36,6 +36,7 @@ class Terminal:
                         return typed
                     if choice := _meant(typed.lower(), question):
                         return choice
+                    _say("Type one of these, or its first letters.\n")
 
 
 def _meant(typed: str, question: Question) -> str | None:

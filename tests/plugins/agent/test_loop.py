@@ -107,7 +107,9 @@ async def test_instructions_that_link_to_a_private_file_are_left_out(box, caplog
     assert "left out" in caplog.text
 
 
-@pytest.mark.parametrize("content", ["Be kind.".encode("utf-16"), b"x" * 300_000], ids=["utf-16", "huge"])
+@pytest.mark.parametrize(
+    "content", ["Hi".encode("utf-16"), b"caf\xe9", b"x" * 300_000], ids=["utf-16", "latin-1", "huge"]
+)
 async def test_instructions_that_cannot_be_used_stop_the_turn(box, content):
     box.write("AGENTS.md", content)
     assert "AGENTS.md" in (await failure("hi"))[0].message

@@ -24,6 +24,8 @@ class Loop:
         if history.turn_start:
             await end_turn(session, "aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
         model = turn.model or self.config.model_after(history.model)
+        if not turn.model and model != self.config.model and not self.config.model.endswith("/"):
+            logging.getLogger("seamline").info("This session keeps its model, %s. --model changes it.", model)
         session.append("turn/start", {"turn": history.turn + 1, "model": model})
         session.append("user/message", {"content": [block.as_json() for block in turn.content]})
         try:
@@ -88,6 +90,6 @@ async def end_turn(session: Session, outcome: str, error: SeamlineError | None =
 
 
 def unexpected(cause: Exception) -> SeamlineError:
-    error = SeamlineError("INTERNAL", f"{type(cause).__name__}: {cause}. --debug shows which plugin raised it.")
+    error = SeamlineError("INTERNAL", f"{type(cause).__name__}: {cause}. --debug shows the traceback.")
     error.__cause__ = cause
     return error

@@ -82,11 +82,10 @@ class Progress(AbstractContextManager["Progress"]):
             self._say(
                 f"↻ retry {data['attempt']} of {data['retries']} in {data['wait']:g} s. " + _failure(data["error"])
             )
-        elif event.type == "turn/end" and (usage := Usage.from_figures(data["usage"])).total:
-            cost = f", ${usage.cost:.4f}" if usage.cost else ""
-            self._say(
-                f"session {self.session_id}: {usage.total - usage.output:,} tokens in, {usage.output:,} out{cost}"
-            )
+        elif event.type == "turn/end":
+            usage = Usage.from_figures(data["usage"])
+            if usage.total or data["outcome"] == "completed":
+                self._say(f"session {self.session_id}{_spent(usage)}")
 
     def __exit__(self, *_: object) -> None:
         self._erase()
@@ -109,6 +108,11 @@ class Progress(AbstractContextManager["Progress"]):
             sys.stderr.write("\r\x1b[K")
             sys.stderr.flush()
             self.tail, self.drawn_at = "", 0.0
+
+
+def _spent(usage: Usage) -> str:
+    cost = f", ${usage.cost:.4f}" if usage.cost else ""
+    return f": {usage.total - usage.output:,} tokens in, {usage.output:,} out{cost}" if usage.total else ""
 
 
 def _gist(call: ToolCall) -> str:

@@ -1,5 +1,6 @@
 """The approval policy: rules first, then the user. Deny beats everything, even `--approve all`."""
 
+import fnmatch
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Literal
@@ -14,7 +15,7 @@ from seamline.tools import Call
 from seamline.user import Question
 from seamline_plugins.user.approvals.rules import Rules
 
-inject = ["sessions", "user"]
+inject = ["sessions", "tools", "user"]
 
 _VERBS = {"read": "read", "write": "write", "command": "run", "tool": "use"}
 _FOR_THE_SESSION = "session"
@@ -44,8 +45,17 @@ class Policy:
 
     async def check_tool(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         """Most tools never ask for a permit, and a deny rule must hold for them too."""
-        await call.session.permit(Permit("tool", call.name, concern=None))
+        if self.config.deny.tool:
+            await call.session.permit(Permit("tool", call.name, concern=None))
         return await next(call)
+
+    def unknown_tools(self) -> str | None:
+        """A misspelt rule would deny nothing. A name with "__" in it may be discovered at start."""
+        tools = self.ctx.tools.routes
+        idle = [rule for rule in self.config.deny.tool if "__" not in rule and not fnmatch.filter(tools, rule)]
+        return (
+            f"deny.tool has {', '.join(idle)}, which matches no tool. There are: {', '.join(tools)}." if idle else None
+        )
 
     async def ask(self, session: Session, permit: Permit) -> bool:
         approved: set[tuple[str | None, str, str]] = session.memo(self, set)
@@ -67,7 +77,7 @@ class Policy:
             raise Denied(f"The user did not allow you to {_deed(permit)}.")
         hint = f"To allow it, pass --approve all, or add a rule to {self.ctx.id}.allow.{permit.action}."
         logging.getLogger("seamline").warning("Refused to %s. %s", _deed(permit), hint)
-        raise Denied(f"Not allowed to {_deed(permit)}: {permit.concern}, and nobody is there to approve.")
+        raise Denied(f"Not allowed to {_deed(permit)}: {permit.concern}, and nobody has approved it.")
 
 
 def _deed(permit: Permit) -> str:
@@ -78,5 +88,5 @@ def _deed(permit: Permit) -> str:
 def apply(ctx: Context, config: Config) -> None:
     policy = Policy(ctx, config)
     ctx.on("sessions/permit", policy.judge)
-    if config.deny.tool:
-        ctx.on("tools/call", policy.check_tool)
+    ctx.on("tools/call", policy.check_tool)
+    ctx.warn_if(policy.unknown_tools)
