@@ -1,7 +1,6 @@
 """The flags that shape a composition, shared by every command that composes one."""
 
 import argparse
-from dataclasses import fields
 from typing import NoReturn
 
 from seamline.errors import SeamlineError, suggest
@@ -46,5 +45,5 @@ class Parser(argparse.ArgumentParser):
 
 
 def composed(args: argparse.Namespace) -> Tree:
-    given = {field.name: getattr(args, field.name) for field in fields(Flags) if hasattr(args, field.name)}
+    given = {name: getattr(args, name) for name in Flags._fields if hasattr(args, name)}
     return compose(Flags(**given), SEAMS)

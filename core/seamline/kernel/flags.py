@@ -3,7 +3,6 @@
 import csv
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from seamline.kernel import variables
@@ -17,8 +16,7 @@ class Change(NamedTuple):
     node: Node
 
 
-@dataclass(kw_only=True)
-class Flags:
+class Flags(NamedTuple):
     profile: StrPath = "headless"
     patch: StrPath | Sequence[StrPath] = ()
     set: str | Sequence[str] | Mapping[str, Any] = ()

@@ -6,7 +6,6 @@ Scalars stay text here. What `no` or `1.10` means is decided later, by the field
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import yaml
@@ -35,8 +34,7 @@ class Problems(dict[tuple[Origin, str], None]):
         return [f"{origin}: {message}" for origin, message in sorted(self, key=lambda problem: problem[0])]
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(NamedTuple):
     value: str | list[Node] | dict[str, Node] | None
     origin: Origin
     style: Literal["plain", "quoted", "blank"] = "quoted"
@@ -163,7 +161,7 @@ class _Reader:
                 first = own[key.value].origin
                 self.problems.add(key.origin, f'the key "{key.value}" is already set at {first}. Keep one of the two.')
             else:
-                own[key.value] = replace(node, origin=key.origin)
+                own[key.value] = node._replace(origin=key.origin)
         return inherited | own
 
     def count(self, text: str, origin: Origin, depth: int) -> None:

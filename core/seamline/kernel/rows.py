@@ -17,7 +17,7 @@ from seamline.kernel.sources import Layer, Sources, items_of, text_of
 _KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Row:
     id: str
     origin: Origin
@@ -63,7 +63,7 @@ class Profile:
         self.warnings = Problems()  # Shown in dumps.
         self.notices = Problems()  # Shown in runs too.
 
-        self.sources = Sources(self.problems, [])
+        self.sources = Sources(self.problems)
         self.sources.add(self.name, Origin("--profile"))
         if (shared := seamline_home() / "config.yaml").exists():
             self.sources.add(str(shared), Origin("$SEAMLINE_HOME"), optional=True)

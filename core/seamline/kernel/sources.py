@@ -1,6 +1,5 @@
 """Finds profiles, and lists the layers that they bring: first what a profile extends, then the profile."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,11 +54,11 @@ def items_of(node: Node | None) -> list[Node]:
     return node.value if isinstance(node.value, list) else [node]
 
 
-@dataclass
 class Sources:
-    problems: Problems
-    layers: list[Layer]
-    complete: bool = True  # If a file could not be read, most other findings would only be its echo.
+    def __init__(self, problems: Problems) -> None:
+        self.problems = problems
+        self.layers: list[Layer] = []
+        self.complete = True  # If a file could not be read, most other findings would only be its echo.
 
     def add(self, reference: str, origin: Origin, *, optional: bool = False, chain: tuple[Path, ...] = ()) -> None:
         found = find(reference, chain[-1] if chain else None)

@@ -24,7 +24,7 @@ from seamline.text import well_formed
 MAX_CHARACTERS = 32 << 20
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class _Open:
     key: int | None  # The adapter's index.
     index: int  # The consumer's.

@@ -163,7 +163,7 @@ def _summary(path: Path, updated: int) -> Summary:
 
 
 def _open_private(path: Path, mode: str) -> BinaryIO:
-    return open(path, mode, 1 << 15, opener=lambda name, flags: os.open(name, flags, 0o600))  # type: ignore[return-value]
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))  # type: ignore[return-value]
 
 
 @contextmanager

@@ -39,7 +39,8 @@ class Body(httpx.AsyncByteStream):
             await asyncio.wait([self.reader])
         if not self.reader.cancelled():
             self.reader.exception()  # Marks it as seen. Whoever closes early has no use for it.
-        await self.stream.aclose()
+        stream, self.stream = self.stream, None  # It refers back to the response, which holds the whole request.
+        await stream.aclose()
 
     async def _read_ahead(self) -> None:
         try:

@@ -66,6 +66,9 @@ class Model(PluginConfig):
     cost: Cost | None = None
 
 
+_UNLISTED = Model.model_construct()
+
+
 class Route(PluginConfig):
     base_url: Annotated[str, AfterValidator(_base_url)]
     api_key: SecretStr | None = None
@@ -75,7 +78,7 @@ class Route(PluginConfig):
     models: dict[str, Model] = {}
 
     def model(self, id: str) -> Model:
-        return self.models.get(id) or Model()
+        return self.models.get(id) or _UNLISTED
 
 
 class Config(PluginConfig):

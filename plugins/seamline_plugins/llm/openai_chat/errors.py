@@ -10,21 +10,21 @@ from typing import Any
 from seamline.llm import ErrorCode, LlmError
 from seamline.text import to_json
 
-_QUOTA = re.compile(
+_QUOTA = (
     r"insufficient.(quota|balance|credits|funds)|exceeded.(your )?current.quota|credit balance|arrearage"
     r"|billing.(hard.limit|not.active)|budget.(has been )?exceeded"
 )
-_OVERFLOW = re.compile(
+_OVERFLOW = (
     r"context.(length|window|size)|exceed_context|range of input length|(prompt|input) (is )?too long"
     r"|reduce the length|too large for model|exceeded model token limit|maximum (prompt|model) length"
 )
-_FILTER = re.compile(r"content.(filter|policy|management policy)|data_inspection_failed|content exists risk")
-_NO_MODEL = re.compile(
+_FILTER = r"content.(filter|policy|management policy)|data_inspection_failed|content exists risk"
+_NO_MODEL = (
     r"model.not.(found|exist)|not a valid model|(invalid|unknown|no such).model\b"
     r"|\bmodel\b.{0,120}(does not exist|not found)"
 )
-_BAD_KEY = re.compile(r"(invalid|incorrect).(api.)?key|api.key.(not valid|invalid)|authentication.error")
-_RATE = re.compile(r"rate.?limit|too many requests")
+_BAD_KEY = r"(invalid|incorrect).(api.)?key|api.key.(not valid|invalid)|authentication.error"
+_RATE = r"rate.?limit|too many requests"
 
 
 def error_from(status: int, body: Any, headers: Mapping[str, str] | None = None) -> LlmError:
@@ -41,19 +41,19 @@ def error_from(status: int, body: Any, headers: Mapping[str, str] | None = None)
 
 
 def _code(status: int, text: str) -> ErrorCode:
-    if status == 402 or _QUOTA.search(text):
+    if status == 402 or re.search(_QUOTA, text):
         return "QUOTA"
     if status == 429:
         return "RATE_LIMIT"
-    if _OVERFLOW.search(text):
+    if re.search(_OVERFLOW, text):
         return "CONTEXT_OVERFLOW"
-    if _FILTER.search(text):
+    if re.search(_FILTER, text):
         return "CONTENT_FILTER"
-    if status in (401, 403) or _BAD_KEY.search(text):
+    if status in (401, 403) or re.search(_BAD_KEY, text):
         return "AUTH"
-    if _NO_MODEL.search(text) and status < 500:
+    if re.search(_NO_MODEL, text) and status < 500:
         return "MODEL_NOT_FOUND"
-    if status == 200 and _RATE.search(text):
+    if status == 200 and re.search(_RATE, text):
         return "RATE_LIMIT"
     if status == 413:
         return "CONTEXT_OVERFLOW"

@@ -12,7 +12,7 @@ from seamline_plugins.llm.openai_chat.errors import error_from
 Json = dict[str, Any]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Call:
     position: int
     id: str
