@@ -123,8 +123,8 @@ def test_a_traceback_needs_debug(box, model):
     ("arguments", "said"),
     [
         ([], "give a task"),
-        (["--patch", "mock", "seams"], "a command comes first"),
-        (["--patch", "mock", "session"], "a command comes first"),
+        (["--patch", "mock", "seams"], "A command comes first"),
+        (["--patch", "mock", "session"], "A command comes first"),
         (["--modle", "x", "hi"], 'Did you mean "--model"?'),
         (["fix", "the", "bug"], "in quotes"),
         (["--base-url", "http://localhost:1/v1", "hi"], "needs --model"),

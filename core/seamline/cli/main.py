@@ -1,6 +1,7 @@
 import argparse
 import logging
 import os
+import re
 import sys
 from importlib import metadata
 
@@ -12,16 +13,19 @@ from seamline.kernel.tree import Tree
 from seamline.text import inert
 from seamline.version import __version__
 
+_WORD = re.compile(r"\w[\w-]*")
+# Given as a task, these are slips, which must not be sent to a model at a price. Some are kept for commands to come.
+_RESERVED = re.compile(r"(auth|batch|delegate|doctor|help|model|plugin|seam|session|version)s?")
+
 
 def main() -> int:
     argv = sys.argv[1:]
     process.open_closed_streams()
     process.log_to_stderr(debug="--debug" in argv)
     try:
-        commands = metadata.entry_points(group="seamline.commands")
-        if argv and argv[0] in commands.names:
-            return int(commands[argv[0]].load()(argv[1:]) or 0)
-        return _run(sorted(commands.names), argv)
+        if argv and _WORD.fullmatch(argv[0]) and (command := _commands().get(argv[0])):
+            return int(command.load()(argv[1:]) or 0)
+        return _run(argv)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # The reader, such as head, has seen enough.
@@ -35,9 +39,23 @@ def main() -> int:
         return 2 if getattr(error, "code", None) in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
 
 
-def _parser(commands: list[str]) -> Parser:
-    epilog = f"commands: {', '.join(commands)}. Each has its own --help."
-    parser = Parser("seamline", "Compose an agent from a profile, and give it a task.", epilog)
+def _commands() -> dict[str, metadata.EntryPoint]:
+    """This looks into every installed package, so an ordinary run does not call it."""
+    return {entry.name: entry for entry in metadata.entry_points(group="seamline.commands")}
+
+
+def _about_commands() -> str:
+    return f"A command comes first, and has its own --help. The commands are: {', '.join(sorted(_commands()))}."
+
+
+class _MainParser(Parser):
+    def format_help(self) -> str:
+        self.epilog = _about_commands()
+        return super().format_help()
+
+
+def _parser() -> Parser:
+    parser = _MainParser("seamline", "Compose an agent from a profile, and give it a task.")
     parser.add_argument("task", metavar="TASK", nargs="*", help='in quotes; piped input is added, and "-" waits for it')
     parser.add_argument("--version", action="version", version=f"seamline {__version__}")
     parser.add_argument("--json", action="store_true", help="print events, or the dump, as JSON")
@@ -54,12 +72,11 @@ def _parser(commands: list[str]) -> Parser:
     return parser
 
 
-def _run(commands: list[str], argv: list[str]) -> int:
-    parser = _parser(commands)
+def _run(argv: list[str]) -> int:
+    parser = _parser()
     args = parser.parse_intermixed_args(argv)
-    if args.task and "--" not in argv and _looks_like_a_command(args.task[0], commands):
-        advice = f'If "{args.task[0]}" is the task, put -- before it'
-        parser.error(f"a command comes first, and is one of: {', '.join(commands)}. {advice}")
+    if args.task and _RESERVED.fullmatch(args.task[0]) and "--" not in argv:
+        parser.error(f'if "{args.task[0]}" is the task, put -- before it. {_about_commands()}')
     invocation = _invocation(parser, args)
     tree = composed(args)
     if args.dump_config:
@@ -72,18 +89,10 @@ def _run(commands: list[str], argv: list[str]) -> int:
     return process.run(lambda: _run_face(tree, invocation))
 
 
-def _looks_like_a_command(word: str, commands: list[str]) -> bool:
-    """A slip must not be sent to a model, at a price. The reserved words are kept for commands to come."""
-    words = (*commands, "help", "version", "auth", "batch", "delegate", "doctor", "models", "plugins")
-    return word in words or f"{word}s" in words
-
-
 def _invocation(parser: Parser, args: argparse.Namespace) -> Invocation:
     tasks = [task for task in args.task if task != "-"]
     if len(tasks) > 1:
-        parser.error(
-            f"put the task in quotes, as one argument. If you meant a command, there are these {parser.epilog}"
-        )
+        parser.error(f"put the task in quotes, as one argument. {_about_commands()}")
     if args.base_url and not (args.model or args.resume or args.latest or args.fork or args.dump_config):
         parser.error("--base-url needs --model, with the id that the server knows the model by")
     if args.all and not args.dump_config:

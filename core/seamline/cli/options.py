@@ -11,9 +11,9 @@ from seamline.kernel.tree import Tree
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, description: str | None = None, epilog: str | None = None, **more: object) -> None:
+    def __init__(self, prog: str, description: str | None = None, **more: object) -> None:
         # An abbreviation that works today would break as soon as a second flag began the same way.
-        super().__init__(prog=prog, description=description, epilog=epilog, allow_abbrev=False)
+        super().__init__(prog=prog, description=description, allow_abbrev=False)
         self.add_argument("--debug", action="store_true", help="show tracebacks")
 
     def error(self, message: str) -> NoReturn:
