@@ -5,7 +5,7 @@ import sys
 
 
 def main() -> int:
-    gc.set_threshold(50_000)  # At the usual 700, a tenth of the start-up goes on looking for garbage among modules.
+    gc.set_threshold(100_000)  # At the usual 700, a tenth of the start-up goes on looking for garbage among modules.
     # Where rich and click are installed, httpx imports its own command line, which takes longer than the rest of it.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
     from seamline.cli.main import main
