@@ -145,3 +145,13 @@ async def test_reading_ahead_stops_while_nobody_takes_what_was_read():
     await asyncio.sleep(0)
     assert next(pieces) < 100
     await body.aclose()
+
+
+@pytest.mark.parametrize(("count", "most_deltas"), [(20, 20), (400, 200)])
+async def test_deltas_are_joined_only_in_a_backlog_and_none_is_held_back(model, count, most_deltas):
+    words = [f"{number} " for number in range(count)]
+    stalling = sse(*({"choices": [{"delta": {"content": word}}]} for word in words), done=False)
+    error = await failure(model, stalling | {"then_repeat": b": ping\n\n"}, set="agent-loop.idle_timeout=1")
+    texts = [data["chunk"]["text"] for data in logged(error.result.session_id, "assistant/chunk")[1:]]
+    assert "".join(texts) == "".join(words)
+    assert texts == words if count == most_deltas else len(texts) < most_deltas

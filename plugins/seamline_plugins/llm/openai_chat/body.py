@@ -10,6 +10,7 @@ from seamline.llm import LlmError
 
 MAX_EVENT_BYTES = 32 << 20
 BURST_BYTES = 64 << 10
+BACKLOG_LINES = 100
 
 
 class Body(httpx.AsyncByteStream):
@@ -18,6 +19,7 @@ class Body(httpx.AsyncByteStream):
     def __init__(self, stream: Any) -> None:
         self.stream = stream
         self.unread = 0  # Bytes since the last whole event, since httpx-sse would gather an endless line for ever.
+        self.backlog = 0  # If we are far behind the server, the lines of data that are here and not yet taken.
         self.burst = bytearray()
         self.arrived, self.taken = asyncio.Event(), asyncio.Event()
         self.reader = asyncio.create_task(self._read_ahead())
@@ -31,8 +33,16 @@ class Body(httpx.AsyncByteStream):
             self.unread += len(data)
             if self.unread > MAX_EVENT_BYTES:
                 raise LlmError("PROTOCOL", f"the server sent more than {MAX_EVENT_BYTES >> 20} MiB in one event.")
+            lines = data.count(b"\ndata:") - 1  # The last may be cut.
+            self.backlog = lines if lines >= BACKLOG_LINES else 0
             yield data
         self.reader.result()
+
+    def took(self, data: str) -> bool:
+        """Note that an event was taken. Returns whether another surely follows with no waiting."""
+        self.unread = 0
+        self.backlog -= 1 + data.count("\n")
+        return self.backlog > 0
 
     async def aclose(self) -> None:
         if self.reader.cancel():

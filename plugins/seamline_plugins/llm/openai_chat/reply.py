@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from seamline.llm import Chunk, Finish, LlmError, ReasoningDelta, TextDelta, ToolCallDelta, Usage
@@ -39,14 +41,15 @@ class ReplyReader:
             if choice.get("error"):
                 raise error_from(200, choice)
             delta = choice.get("delta") or choice.get("message")
-            if delta and len(delta) == 1 and type(text := delta.get("content")) is str:  # Nearly every event.
-                chunks += [TextDelta(text)] if text else ()
+            if delta and len(delta) == 1 and type(text := delta.get("content")) is str and text:  # Nearly every event.
+                chunks.append(TextDelta(text))
             elif delta:
                 chunks += self._delta(delta)
             self.reason = choice.get("finish_reason") or self.reason
             self.usage = choice.get("usage") or self.usage
         self.usage = event.get("usage") or self.usage  # Where it is sent more than once, it is a running total.
-        self.has_content = self.has_content or bool(chunks)
+        if chunks:
+            self.has_content = True
         return chunks
 
     def end(self, saw_end_marker: bool) -> list[Chunk]:
@@ -118,3 +121,12 @@ class ReplyReader:
                 fresh * price.input + usage.output * price.output + read * prices[0] + written * prices[1]
             ) / 1e6
         return usage
+
+
+def joined(chunks: list[Chunk]) -> Iterator[Chunk]:
+    """Each run of text as one delta, which is how a reader that has fallen behind catches up."""
+    for kind, run in groupby(chunks, type):
+        if kind is TextDelta or kind is ReasoningDelta:
+            yield kind("".join(map(attrgetter("text"), run)))
+        else:
+            yield from run

@@ -17,7 +17,7 @@ from seamline_plugins.llm.openai_chat.body import Body
 from seamline_plugins.llm.openai_chat.config import Route
 from seamline_plugins.llm.openai_chat.credentials import find_key
 from seamline_plugins.llm.openai_chat.errors import error_from
-from seamline_plugins.llm.openai_chat.reply import ReplyReader
+from seamline_plugins.llm.openai_chat.reply import ReplyReader, joined
 from seamline_plugins.llm.openai_chat.request import request_body
 
 CONNECT_SECONDS = 30
@@ -50,17 +50,20 @@ async def exchange(request: Request, routes: Mapping[str, Route]) -> AsyncGenera
                     yield chunk
                 return
             events = await stack.enter_async_context(aclosing(EventSource(response).aiter_sse()))
-            is_done = False
+            is_done, chunks = False, []
             async for event in events:
-                body.unread, data, name = 0, event.data, event.event
+                data, name = event.data, event.event
                 if is_done := data.startswith("[DONE]"):
                     await _drain(events)
                     break
                 if data and name != "ping":
                     parsed = from_json(data)
-                    for chunk in reader.read({"error": parsed} if name == "error" else parsed):
+                    chunks += reader.read({"error": parsed} if name == "error" else parsed)
+                if not body.took(data):
+                    for chunk in joined(chunks) if chunks[1:] else chunks:
                         yield chunk
-            for chunk in reader.end(is_done):
+                    chunks = []
+            for chunk in joined(chunks + reader.end(is_done)):
                 yield chunk
     except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
         raise _transport_error(route, error) from error
