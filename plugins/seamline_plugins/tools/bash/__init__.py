@@ -13,7 +13,7 @@ from seamline_plugins.tools.bash.output import Output
 
 inject = ["tools", "shell", "fs"]
 
-MAX_COMMAND_BYTES = 120_000  # Linux takes no longer argument.
+MAX_COMMAND_BYTES = 120_000  # Linux limits one argument to 128 KiB.
 
 
 @hookimpl
