@@ -62,14 +62,12 @@ class Agent(Seam[Runner]):
     events = ("step",)
 
     async def run(self, session: Session, task: str | Sequence[Text | Image], model: str | None = None) -> Result:
-        if not (
-            isinstance(task, Sequence)
-            and (isinstance(task, str) or all(isinstance(each, Text | Image) for each in task))
-        ):
+        content = [Text(task)] if isinstance(task, str) else task
+        if not (isinstance(content, Sequence) and all(isinstance(block, Text | Image) for block in content)):
             raise SeamlineError("USAGE", "a task is text, or a list of Text and Image from seamline.llm.")
         if not (task.strip() if isinstance(task, str) else task):
             raise SeamlineError("USAGE", "the task is empty. Say what the agent should do.")
-        return await self.adapter().run(Turn(session, [Text(task)] if isinstance(task, str) else task, model))
+        return await self.adapter().run(Turn(session, content, model))
 
     def add_prompt(self, section: Section) -> None:
         """Add text to the system prompt, in row order; or a function of the session, called once a turn."""

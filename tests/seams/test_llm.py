@@ -48,6 +48,17 @@ def framed(chunks):
     return [*(each for chunk in chunks for each in framer.feed(chunk)), *framer.end()]
 
 
+def stalling(on_close):
+    async def stream(request):
+        try:
+            yield TextDelta("a")
+            await asyncio.Future()
+        finally:
+            on_close(request)
+
+    return stream
+
+
 async def failure(stream, task="go", **keywords):
     with pytest.raises(TurnFailed) as failed:
         await run(task, model="own/m", plugins=[adapter(stream)], **{"retries": 0} | keywords)
@@ -122,13 +133,7 @@ def test_each_call_is_followed_by_exactly_one_result(history):
 
 async def test_silence_is_a_timeout_and_closes_the_stream():
     closed = []
-
-    async def stream(request):
-        try:
-            yield TextDelta("a")
-            await asyncio.Future()
-        finally:
-            closed.append(True)
+    stream = stalling(lambda request: closed.append(True))
 
     error = await failure(stream, set="agent-loop.idle_timeout=0.05")
     assert (error.code, closed) == ("TRANSPORT", [True])
@@ -138,13 +143,7 @@ async def test_silence_is_a_timeout_and_closes_the_stream():
 @pytest.mark.parametrize("wrapped", [False, True])
 async def test_cancelling_the_consumer_closes_the_adapters_stream(wrapped):
     closed = []
-
-    async def stream(request):
-        try:
-            yield TextDelta("a")
-            await asyncio.Future()
-        finally:
-            closed.append(request.session.id)
+    stream = stalling(lambda request: closed.append(request.session.id))
 
     async def passing(request, next):
         async for chunk in next(request):

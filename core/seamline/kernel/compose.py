@@ -77,10 +77,11 @@ def _define(row: Row, tree: Tree) -> None:
 def _apply(row: Row, tree: Tree) -> None:
     plugin, node = tree.plugins[row], row.config or Node({}, row.origin)
     assert isinstance(node.value, dict)
-    choices = {key: node.value[key] for key in tree.route_settings(plugin) if key in node.value}
-    for key, choice in choices.items():
-        tree.choices[row, key] = text_of(choice, f"{row.id}.{key}", tree.profile.problems)
-    config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, skip=tree.route_settings(plugin))
+    route_keys = tree.route_settings(plugin)
+    for key in route_keys:
+        if key in node.value:
+            tree.choices[row, key] = text_of(node.value[key], f"{row.id}.{key}", tree.profile.problems)
+    config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, skip=route_keys)
 
     ctx = Context(tree, row)
     services = {key: _service(key, row, tree) for key in plugin.keys}

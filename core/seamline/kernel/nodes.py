@@ -79,7 +79,7 @@ def parse(content: bytes | str, source: str, problems: Problems) -> Node | None:
 def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes | str, source: str) -> tuple[Origin, str]:
     # The parser's own message quotes the line, which may hold a secret.
     index = error.problem_mark.line if error.problem_mark else 0
-    lines = (content if isinstance(content, bytes) else content.encode()).splitlines()
+    lines = content.splitlines() if isinstance(content, bytes) else []
     line = b"".join(lines[index : index + 1])
     if isinstance(content, str):
         fix = "A value that starts with [, { or a quote is read as YAML. If it is text, put all of it in double quotes."

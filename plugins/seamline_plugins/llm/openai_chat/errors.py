@@ -10,6 +10,7 @@ from typing import Any
 from seamline.llm import ErrorCode, LlmError
 from seamline.text import to_json
 
+# Not compiled here, since most runs meet no error.
 _QUOTA = (
     r"insufficient.(quota|balance|credits|funds)|exceeded.(your )?current.quota|credit balance|arrearage"
     r"|billing.(hard.limit|not.active)|budget.(has been )?exceeded"
