@@ -5,6 +5,7 @@
 #   make test    SLOW=1 adds the tests that need a real model; see CONTRIBUTING.md
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
+#   make catalog rewrites the shipped model catalog from its published sources
 
 PYTHON ?= python3
 TASK ?= Read the file notes.txt and tell me the code word.
@@ -20,7 +21,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -30,12 +31,12 @@ run: $(UV)
 	@cd build/sample && ../../$(BIN)/seamline $(RUN_FLAGS) -- "$$RUN_TASK" </dev/null
 
 test: $(UV)
-	@$(SYNC) --group test --extra embedded
+	@$(SYNC) --group test --all-extras
 	$(BIN)/pytest -q -m slow
 	$(BIN)/pytest -q -m 'not slow' --numprocesses auto --maxprocesses 8
 
 lint: $(UV)
-	@$(SYNC) --group lint --extra embedded
+	@$(SYNC) --group lint --all-extras
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -45,6 +46,10 @@ bench: $(UV)
 	@$(SYNC)
 	PATH="$$PWD/.tools/bin:$$PATH" tests/bench/install_peers
 	$(BIN)/python tests/bench/compare.py $(ARGS)
+
+catalog: $(UV)
+	@$(SYNC)
+	$(UV) run --quiet --frozen --no-sync --system-certs --with genai-prices --with litellm scripts/make_catalog.py
 
 $(UV):
 	@echo "Setting up. This happens once." >&2

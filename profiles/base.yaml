@@ -14,4 +14,6 @@ plugins:
       model: openai/gpt-5.4
   - name: instructions
   - name: limits
+  - name: structured-output
+  - name: compaction
   - name: image-fallback

@@ -1,34 +1,61 @@
 # Routes to vendors and local servers. A compatible vendor is data, not code.
 plugins:
-  - name: openai-chat
+  - name: openai-responses
     config:
       routes:
         openai:
           base_url: https://api.openai.com/v1
           api_key_env: OPENAI_API_KEY
-          compat: {max_tokens_field: max_completion_tokens}
+        azure:
+          base_url: /openai/v1
+          host_env: AZURE_OPENAI_ENDPOINT
+          api_key_env: AZURE_OPENAI_API_KEY
+          compat: {key_header: api-key}
+  - name: anthropic
+    config:
+      routes:
+        anthropic:
+          base_url: https://api.anthropic.com/v1
+          api_key_env: ANTHROPIC_API_KEY
+  - name: google
+    config:
+      routes:
+        google:
+          base_url: https://generativelanguage.googleapis.com/v1beta
+          api_key_env: GEMINI_API_KEY
+  - name: openai-chat
+    config:
+      routes:
+        openai-chat: # For audio and stop sequences, which Responses lacks.
+          base_url: https://api.openai.com/v1
+          api_key_env: OPENAI_API_KEY
+          catalog: openai
+          compat: {max_tokens_field: max_completion_tokens, cache: key}
         deepseek:
           base_url: https://api.deepseek.com/v1
           api_key_env: DEEPSEEK_API_KEY
-          compat: {reasoning_field: reasoning_content, thinking: false}
+          compat: {reasoning_field: reasoning_content, thinking: thinking, lacks: [schema]}
         qwen:
           base_url: https://dashscope-intl.aliyuncs.com/compatible-mode/v1
           api_key_env: DASHSCOPE_API_KEY
-          compat: {thinking: false}
+          compat: {thinking: enable_thinking}
         kimi:
           base_url: https://api.moonshot.ai/v1
           api_key_env: MOONSHOT_API_KEY
-          compat: {reasoning_field: reasoning_content, thinking: false}
+          compat: {reasoning_field: reasoning_content, thinking: thinking}
         openrouter:
           base_url: https://openrouter.ai/api/v1
           api_key_env: OPENROUTER_API_KEY
+          compat: {thinking: reasoning}
+          models:
+            anthropic/*: {compat: {cache: marks}}
         groq:
           base_url: https://api.groq.com/openai/v1
           api_key_env: GROQ_API_KEY
         mistral:
           base_url: https://api.mistral.ai/v1
           api_key_env: MISTRAL_API_KEY
-          compat: {call_ids: nine-characters, assistant_after_tool: true, stream_usage: false, thinking: false}
+          compat: {call_ids: nine-characters, assistant_after_tool: true, stream_usage: false}
         litellm:
           base_url: http://localhost:4000/v1
           api_key_env: LITELLM_API_KEY
@@ -39,7 +66,7 @@ plugins:
           base_url: http://localhost:8000/v1
         llama-cpp:
           base_url: http://localhost:8080/v1
-          compat: {thinking: false}
+          compat: {thinking: chat_template_kwargs}
         lmstudio:
           base_url: http://localhost:1234/v1
-          compat: {thinking: false}
+          compat: {thinking: none}

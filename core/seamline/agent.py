@@ -1,12 +1,13 @@
 """The `agent` seam: taking one turn of a session, from the user's message to the final answer."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal, Protocol
 
 from seamline.errors import SeamlineError
 from seamline.kernel.registry import Entry, Seam
-from seamline.llm import Image, Reply, Request, Text, Usage
+from seamline.llm import Input, Reply, Request, Text, Usage
+from seamline.schemas import flaw
 from seamline.sessions import Session
 
 __all__ = ["Agent", "Result", "Runner", "Step", "Turn", "TurnFailed"]
@@ -17,8 +18,9 @@ Section = str | Callable[[Session], Awaitable[str | None] | str | None]
 @dataclass(frozen=True)
 class Turn:
     session: Session
-    content: Sequence[Text | Image]
+    content: Sequence[Input]
     model: str | None = None  # Instead of the session's or the profile's.
+    schema: dict[str, Any] | None = None  # A JSON Schema for the answer.
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Step:
     session: Session
     number: int  # Counts from 1 in each turn.
     template: Request  # All but the messages.
+    retries: int = 0  # Extra tries that each of its requests may have.
 
     @property
     def request(self) -> Request:
@@ -42,6 +45,15 @@ class Result:
     session_id: str
     outcome: Literal["completed", "failed"] = "completed"
     error: SeamlineError | None = None
+    _: KW_ONLY
+    session_usage: Usage = field(default_factory=Usage)  # Of all its turns.
+    output: Any = None  # The answer as an object, if `Harness.run` was given `output`.
+
+    @staticmethod
+    def of(session: Session, text: str, error: SeamlineError | None = None) -> "Result":
+        """For the turn that has just ended."""
+        turn, total = session.history.turn_usage, session.history.usage
+        return Result(text, turn, session.id, "failed" if error else "completed", error, session_usage=total)
 
 
 class TurnFailed(SeamlineError):
@@ -61,13 +73,22 @@ class Agent(Seam[Runner]):
     requires = ("run",)
     events = ("step",)
 
-    async def run(self, session: Session, task: str | Sequence[Text | Image], model: str | None = None) -> Result:
+    async def run(
+        self,
+        session: Session,
+        task: str | Sequence[Input],
+        model: str | None = None,
+        *,
+        schema: dict[str, Any] | None = None,
+    ) -> Result:
         content = [Text(task)] if isinstance(task, str) else task
-        if not (isinstance(content, Sequence) and all(isinstance(block, Text | Image) for block in content)):
-            raise SeamlineError("USAGE", "a task is text, or a list of Text and Image from seamline.llm.")
+        if not (isinstance(content, Sequence) and all(isinstance(block, Input) for block in content)):
+            raise SeamlineError("USAGE", "a task is text, or a list of Text, Image and Audio from seamline.llm.")
         if not (task.strip() if isinstance(task, str) else task):
             raise SeamlineError("USAGE", "the task is empty. Say what the agent should do.")
-        return await self.adapter().run(Turn(session, content, model))
+        if schema is not None and (found := flaw(schema)):
+            raise SeamlineError("USAGE", f"the schema of the answer is not a JSON Schema: {found}.")
+        return await self.adapter().run(Turn(session, content, model, schema))
 
     def add_prompt(self, section: Section) -> None:
         """Add text to the system prompt, in row order; or a function of the session, called once a turn."""

@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import TextIO
+from typing import Any, TextIO
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,3 +13,4 @@ class Invocation:
     resume: str | None = None
     resume_latest: bool = False
     fork: str | None = None
+    schema: dict[str, Any] | None = None  # For the answer.

@@ -5,6 +5,7 @@ import builtins
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 from seamline.agent import Agent, Result, TurnFailed
@@ -13,7 +14,8 @@ from seamline.fs import Fs
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags, StrPath
 from seamline.kernel.registry import Seam
-from seamline.llm import Image, Llm, Text
+from seamline.llm import Input, Llm
+from seamline.output import Output
 from seamline.sessions import Event, Session, Sessions
 from seamline.sessions.session import Listener
 from seamline.shell import Shell
@@ -31,7 +33,7 @@ SEAMS: Mapping[str, type[Seam[Any]]] = {
     "sessions": Sessions,
     "user": User,
 }
-Task = str | Sequence[Text | Image]
+Task = str | Sequence[Input]
 
 
 class Harness:
@@ -53,6 +55,7 @@ class Harness:
         thinking: str | None = None,
         approve: str | None = None,
         max_steps: int | None = None,
+        max_cost: float | None = None,
         retries: int | None = None,
         cwd: StrPath | None = None,
         plugins: Sequence[object] = (),
@@ -68,6 +71,7 @@ class Harness:
             thinking=thinking,
             approve=approve,
             max_steps=max_steps,
+            max_cost=max_cost,
             retries=retries,
         )
         self._cwd = os.path.realpath(cwd or os.getcwd())
@@ -93,17 +97,32 @@ class Harness:
             await stack.aclose()
 
     async def run(
-        self, task: Task, *, resume: str | None = None, fork: str | None = None, model: str | None = None
+        self,
+        task: Task,
+        *,
+        resume: str | None = None,
+        fork: str | None = None,
+        model: str | None = None,
+        output: Any = None,
     ) -> Result:
-        """Take one turn, in a new session or in the one with the given id. Raises `TurnFailed` if it fails."""
-        return await self._start(self._only_turn(task, resume, fork, model, None))
+        """Take one turn, in a new session or in the one with the given id. Raises `TurnFailed` if it fails.
+
+        With `output`, a type such as a pydantic model or a JSON Schema, the answer is also in `result.output`.
+        """
+        return await self._start(self._only_turn(task, resume, fork, model, output, None))
 
     async def stream(
-        self, task: Task, *, resume: str | None = None, fork: str | None = None, model: str | None = None
+        self,
+        task: Task,
+        *,
+        resume: str | None = None,
+        fork: str | None = None,
+        model: str | None = None,
+        output: Any = None,
     ) -> AsyncGenerator[Event, None]:
         """Like `run`, but yields each event as it is logged. Closing the stream early aborts the turn."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        turn = self._start(self._only_turn(task, resume, fork, model, events.put_nowait))
+        turn = self._start(self._only_turn(task, resume, fork, model, output, events.put_nowait))
         turn.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -127,10 +146,16 @@ class Harness:
                 await conversation._end()
 
     async def _only_turn(
-        self, task: Task, resume: str | None, fork: str | None, model: str | None, on_event: Listener | None
+        self,
+        task: Task,
+        resume: str | None,
+        fork: str | None,
+        model: str | None,
+        output: Any,
+        on_event: Listener | None,
     ) -> Result:
         async with self.session(resume=resume, fork=fork, on_event=on_event) as conversation:
-            return await conversation._take(task, model)
+            return await conversation._take(task, model, output)
 
     def _start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
         """As a task of the harness's own, so that no turn goes on after the plugins have stopped."""
@@ -150,17 +175,23 @@ class Conversation:
         self._turn: asyncio.Task[Result] | None = None
         self._is_open = True
 
-    async def run(self, task: Task, *, model: str | None = None) -> Result:
+    async def run(self, task: Task, *, model: str | None = None, output: Any = None) -> Result:
         """Raises `TurnFailed` if the turn fails. The conversation can go on after that."""
         if not (self._is_open and self._harness._running):
             raise SeamlineError("USAGE", 'this session is closed. Run turns inside its "async with".')
         if self._turn and not self._turn.done():
             raise SeamlineError("SESSION_BUSY", f"the session {self.id} is in a turn. Wait for that to end.")
-        self._turn = self._harness._start(self._take(task, model))
+        self._turn = self._harness._start(self._take(task, model, output))
         return await self._turn
 
-    async def _take(self, task: Task, model: str | None) -> Result:
-        result = await self._harness._agent.run(self._session, task, model)
+    async def _take(self, task: Task, model: str | None, output: Any) -> Result:
+        wanted = None if output is None else Output(output)
+        result = await self._harness._agent.run(self._session, task, model, schema=wanted.schema if wanted else None)
+        if wanted and not result.error:
+            try:
+                result = replace(result, output=wanted.parse(result.text))
+            except SeamlineError as error:
+                result = replace(result, outcome="failed", error=error)
         if result.error:
             raise TurnFailed(result.error, result) from result.error
         return result

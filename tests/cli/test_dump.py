@@ -54,7 +54,9 @@ def test_a_dump_composes_to_the_same_tree(system, input, unfold):
     [
         "{id: openai-chat, config: {routes: {groq: null}}}",
         "{id: openai-chat, config: {routes: {groq: {base_url: 'http://proxy/v1'}}}}",
-        "{id: openai-chat, config: {routes: {openai: {compat: null}}}}",
+        "{id: openai-chat, config: {routes: {mistral: {compat: null}}}}",
+        "{id: google, config: {routes: {google: null}}}",
+        "{id: anthropic, prefix: a_}",
         "{id: openai-chat, disabled: true}, {name: mock}",
         "{id: b, isolate: [fs], prefix: b_, plugins: [{id: b-fs, name: fs-local}, {id: b-tools, name: tool-fs}]}",
     ],

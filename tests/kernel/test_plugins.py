@@ -59,7 +59,7 @@ def test_a_duplicate_registration_takes_none_of_its_routes():
     left = []
 
     def rival(ctx):
-        with pytest.raises(SeamlineError, match=r'DUPLICATE_ADAPTER.*"rival".*"openai-chat".*disabled: true'):
+        with pytest.raises(SeamlineError, match=r'DUPLICATE_ADAPTER.*"rival".*"openai-responses".*disabled: true'):
             ctx.llm.register(["mine", "openai"], SimpleNamespace(stream=print))
         left.extend(ctx.llm.routes)
 

@@ -137,7 +137,9 @@ def test_bad_usage_exits_2_with_the_fix(box, arguments, said):
 
 def test_without_the_default_key_the_ways_forward_are_shown_and_no_other_vendor_is_picked(box, model):
     box.env["GROQ_API_KEY"] = "key"
-    local = [f"--set=openai-chat.routes.{route}.base_url={model.url}" for route in ("openai", "groq")]
+    local = [
+        f"--set={route}.base_url={model.url}" for route in ("openai-responses.routes.openai", "openai-chat.routes.groq")
+    ]
     errors = box.run(*local, "hi", status=1).stderr
     assert all(way in errors for way in ("OPENAI_API_KEY", "--model groq/", "--base-url", "--patch embedded"))
     assert not model.requests

@@ -6,7 +6,10 @@ import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from seamline import CompositionError, Harness, hookimpl, seamline_home
+from seamline.agent import TurnFailed
 from seamline.cli.dump import dump
 from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
@@ -39,6 +42,18 @@ def scripted(*replies, profile="base", plugins=(), **keywords):
 async def run(task="go", *, resume=None, profile="base", **keywords):
     async with Harness(profile, **keywords) as harness:
         return await harness.run(task, resume=resume)
+
+
+async def failure(task="go", **keywords):
+    with pytest.raises(TurnFailed) as failed:
+        await run(task, **keywords)
+    return failed.value
+
+
+def llm_of(*plugins, **flags):
+    tree = compose(Flags(**flags), SEAMS, plugins)
+    tree.raise_problems()
+    return tree.service("llm")
 
 
 async def play(*replies, **keywords):

@@ -1,11 +1,16 @@
-"""A scripted Chat Completions server on loopback."""
+"""A scripted model server on loopback. The replies here are Chat Completions; `dialects` has the other protocols."""
 
 import json
+import re
 import socket
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
+
+ENDPOINT = re.compile(
+    r"/v1/(chat/completions|responses|messages|.*:stream(GenerateContent|RawPredict)|.*/converse-stream)"
+)
 
 
 def sse(*events, done=True):
@@ -30,6 +35,10 @@ def calls(tool, raw=None, id="call_1", **arguments):
     return chat({"tool_calls": [{"index": 0, "id": id, "type": "function", "function": function}]}, "tool_calls")
 
 
+def gives(value, status=200):
+    return {"status": status, "headers": {"content-type": "application/json"}, "body": json.dumps(value)}
+
+
 def fails(status, message, headers=None, **error):
     body = json.dumps({"error": {"message": message, **error}})
     return {"status": status, "headers": {"content-type": "application/json", **(headers or {})}, "body": body}
@@ -40,15 +49,24 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        known = self.path.partition("?")[0] == "/v1/chat/completions"
+        content = self.rfile.read(int(self.headers["content-length"]))
+        if not ENDPOINT.fullmatch(self.path.partition("?")[0]):
+            return self.do_GET(content)
         self.server.clients.add(self.client_address)
-        reply = self.server.answer(request, self.headers) if known else fails(404, f"no such path: {self.path}")
+        self.server.seen.append((self.path, self.headers, content))
+        return self.send(self.server.answer(json.loads(content), self.headers))
+
+    def do_GET(self, content=b""):
+        self.server.seen.append((self.path, self.headers, content))
+        page = self.server.pages.get(self.path) or fails(404, f"no such path: {self.path}")
+        self.send(page(content) if callable(page) else page)
+
+    def send(self, reply):
         self.send_response(reply["status"])
         for name, value in {**reply["headers"], "transfer-encoding": "chunked"}.items():
             self.send_header(name, value)
         self.end_headers()
-        body = reply["body"].encode()
+        body = reply["body"] if isinstance(reply["body"], bytes) else reply["body"].encode()
         cuts = [0, *reply.get("split_at", ()), len(body)]
         for start, end in pairwise(cuts):
             if end > start:
@@ -78,6 +96,8 @@ class Model(ThreadingHTTPServer):
         self.flags = ["--base-url", self.url, "--model", "test-model"]
         self.keywords = {"base_url": self.url, "model": "test-model"}
         self.clients = set()
+        self.pages = {}  # What other paths answer.
+        self.seen = []  # The path, headers and bytes of every request.
         self.hung_up = threading.Event()
         self.script(says("done"))
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

@@ -11,7 +11,6 @@ from seamline.agent import TurnFailed
 from seamline.llm import (
     BlockEnd,
     BlockStart,
-    Capabilities,
     Finish,
     Image,
     LlmError,
@@ -198,17 +197,3 @@ async def test_replay_state_goes_only_to_the_model_that_made_it():
         await harness.run("three", resume=id, model="own/a")
     assert seen == [[], [None], [{"signed": "a"}, None]]
     assert [data["replay"]["signed"] for data in logged(id, "assistant/message")] == ["a", "b", "a"]
-
-
-async def test_a_bare_model_id_is_found_among_the_listed_models():
-    async def stream(request):
-        yield TextDelta(f"{request.route} {request.model} {request.thinking}")
-        yield Finish("stop")
-
-    async def list_models(route):
-        return ["org/tiny"]
-
-    own = adapter(stream, list_models=list_models, capabilities=lambda *_: Capabilities(thinking=["low"]))
-    assert (await run(model="org/tiny", thinking="low", plugins=[own])).text == "own org/tiny low"
-    with pytest.raises(TurnFailed, match=r'MODEL_NOT_FOUND.*Did you mean "deepseek"'):
-        await run(model="depseek/chat")

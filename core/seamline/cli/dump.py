@@ -13,6 +13,7 @@ from seamline.cli.effective import DEFAULT, Setting, effective_config
 from seamline.cli.folding import VENDORS, folded_routes
 from seamline.cli.paint import Paint
 from seamline.kernel import variables
+from seamline.kernel.nodes import entries_of
 from seamline.kernel.rows import Row
 from seamline.kernel.tree import Tree
 from seamline.text import inert
@@ -71,14 +72,20 @@ class _Yaml:
         self.folded = {} if unfold else folded_routes(tree.profile)
 
     def document(self) -> Iterator[str]:
-        rows = self.tree.profile.root.children
+        rows = [row for row in self.tree.profile.root.children if not self.is_as_shipped(row)]
         if self.folded:
-            yield self.render(_Line("", "extends", VENDORS, "the shipped routes; --all unfolds them"))
+            yield self.render(_Line("", "extends", VENDORS, "the shipped protocols and routes; --all unfolds them"))
         yield self.render(_Line("", "plugins", "" if rows else "[]"))
         yield from (self.render(line) for row in rows for line in self.row(row, "  "))
         yield self.paint("# seam ← providers [routes] → consumers", "quiet")
         for line in (*seams.map_lines(self.tree, self.folded, self.paint), *seams.warning_lines(self.tree, self.paint)):
             yield f"{self.paint('#', 'quiet')} {line}"
+
+    def is_as_shipped(self, row: Row) -> bool:
+        if row not in self.folded or _shape_of(row) or row.children:
+            return False
+        config = entries_of(row.config)
+        return list(config) == ["routes"] and list(entries_of(config["routes"])) == self.folded[row]
 
     def row(self, row: Row, indent: str) -> Iterator[_Line]:
         config, shape, inner = effective_config(row, self.tree), _shape_of(row), indent + "  "
@@ -109,6 +116,10 @@ class _Yaml:
         written = {name: child for name, child in setting.children.items() if not child.implicit}
         implicit = {name: child for name, child in setting.children.items() if child.implicit}
         notes = [name if child.value is None else f"{name} (a secret default)" for name, child in implicit.items()]
+        defaults = {name: child.value for name, child in written.items() if child.origin == DEFAULT}
+        if defaults and len(defaults) == len(written) and len(_flow(defaults)) <= COMMENT_COLUMN:
+            yield _Line(indent, key, _flow(defaults), DEFAULT + f"; unset: {', '.join(notes)}" * bool(notes))
+            return
         yield _Line(indent, key, "" if written else "{}", f"unset: {', '.join(notes)}" if notes else "")
         for name, child in written.items():
             yield from self.setting(name, child, indent + "  ")

@@ -7,6 +7,7 @@ from importlib import metadata
 
 from seamline.cli import process
 from seamline.cli.options import Parser, composed
+from seamline.cli.schema import read_schema
 from seamline.errors import CompositionError, SeamlineError, explain
 from seamline.face import Invocation
 from seamline.kernel.tree import Tree
@@ -61,6 +62,7 @@ def _parser() -> Parser:
     parser.add_argument("--json", action="store_true", help="print events, or the dump, as JSON")
     parser.add_argument("--dump-config", action="store_true", help="print the composed profile and its seam map")
     parser.add_argument("--all", action="store_true", help="with --dump-config: unfold the shipped routes")
+    parser.add_argument("--schema", metavar="FILE", help="a JSON Schema that the answer must fit")
     parser.add_profile_flags()
     parser.add_model_flags()
     session = parser.add_argument_group("session").add_mutually_exclusive_group()
@@ -105,6 +107,7 @@ def _invocation(parser: Parser, args: argparse.Namespace) -> Invocation:
         resume=args.resume,
         resume_latest=args.latest,
         fork=args.fork,
+        schema=None if args.schema is None else read_schema(args.schema),
     )
 
 

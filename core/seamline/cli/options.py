@@ -8,6 +8,7 @@ from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.kernel.tree import Tree
+from seamline.llm import Llm
 
 
 class Parser(argparse.ArgumentParser):
@@ -34,16 +35,28 @@ class Parser(argparse.ArgumentParser):
 
     def add_model_flags(self) -> None:
         add = self.add_argument_group("model and limits").add_argument
-        add("--model", metavar="[ROUTE/]MODEL", help="such as deepseek/deepseek-chat")
+        add("--model", metavar="[ROUTE/]MODEL", help='ROUTE/ID, an id, or a part of one; see "seamline models"')
         add("--base-url", metavar="URL", help='a server of your own, as the route "adhoc"; --model is then its id')
-        add("--api", metavar="PROTOCOL", help="the protocol of --base-url (default: openai-chat)")
+        add(
+            "--api",
+            metavar="PROTOCOL",
+            help="of --base-url: openai-chat (default), openai-responses, anthropic or google",
+        )
         add("--api-key", metavar="KEY", help="the key for this model's route")
         add("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max")
         add("--approve", metavar="ask|all|none", help="what needs approval is asked about, allowed or refused")
         add("--max-steps", metavar="N", type=int, help="model requests in a turn")
+        add("--max-cost", metavar="DOLLARS", type=float, help="what a turn may cost")
         add("--retries", metavar="N", type=int, help="extra tries of one request")
 
 
 def composed(args: argparse.Namespace) -> Tree:
     given = {name: getattr(args, name) for name in Flags._fields if hasattr(args, name)}
     return compose(Flags(**given), SEAMS)
+
+
+def named_route(llm: Llm, name: str) -> str:
+    if name not in llm.routes:
+        advice = f"{suggest(name, llm.routes)} A route of an overlay or a profile needs its --patch or --profile."
+        raise SeamlineError("USAGE", f'there is no route "{name}". {advice}')
+    return name

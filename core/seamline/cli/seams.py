@@ -97,7 +97,8 @@ def _consumers(registry: Registry, tree: Tree) -> list[Row]:
 
 def _routes(registry: Registry, row: Row, folded: dict[Row, list[str]]) -> str:
     routes = [route for route in registry.routes_of(row) if route not in folded.get(row, ())]
-    routes += [f"{len(folded[row])} shipped routes"] if folded.get(row) else []
+    shipped = folded.get(row, [])
+    routes += [f"{len(shipped)} shipped routes"] if len(shipped) > 2 else shipped
     return f" [{', '.join(routes)}]" if routes and registry.seam else ""
 
 

@@ -85,6 +85,7 @@ def _transcript(event: Event) -> Iterator[str]:
             yield f"  {'✗' if data['is_error'] else '←'} {one_line(text)}"
         case "history/replace":
             yield f"[events {data['start']} to {data['end']} were replaced]"
+            yield from (Message.from_json(each).text for each in data["messages"][-1:] if "reason" in data)
         case "turn/end" if error := data.get("error"):
             yield f"[{data['outcome']}] {error['code']}: {error['message']}"
 

@@ -27,6 +27,7 @@ class Flags(NamedTuple):
     thinking: str | None = None
     approve: str | None = None
     max_steps: int | None = None
+    max_cost: float | None = None
     retries: int | None = None
 
     def patches(self) -> list[str]:
@@ -67,6 +68,7 @@ class Flags(NamedTuple):
             ("--api-key", "agent-loop.api_key", self.api_key),
             ("--thinking", "agent-loop.thinking", self.thinking),
             ("--max-steps", "agent-loop.max_steps", self.max_steps),
+            ("--max-cost", "limits.cost", self.max_cost),
             ("--retries", "agent-loop.retries", self.retries),
             ("--approve", "approvals.mode", self.approve),
         ):

@@ -30,6 +30,7 @@ class Registry:
         self.middleware: dict[str, list[Entry]] = {}
         self.roles: dict[Row, Role] = {}
         self.composed = False
+        self.memo: dict[str, Any] = {}  # What a core seam has worked out from the above, for all its handles.
 
     def register(self, routes: list[str], adapter: object, row: Row) -> None:
         for route in routes:

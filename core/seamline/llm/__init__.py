@@ -1,42 +1,44 @@
 """The `llm` seam: a vendor-neutral request goes in, and a stream of chunks in one grammar comes out."""
 
-from seamline.llm.chunks import (
-    BlockEnd,
-    BlockStart,
-    Chunk,
-    Finish,
-    ReasoningDelta,
-    Reply,
-    TextDelta,
-    ToolCallDelta,
-    Usage,
-)
+from seamline.llm.capabilities import Capabilities
+from seamline.llm.catalog import RouteInfo
+from seamline.llm.chunks import BlockEnd, BlockStart, Chunk, Finish, ReasoningDelta, Reply, TextDelta, ToolCallDelta
 from seamline.llm.errors import ErrorCode, LlmError
-from seamline.llm.messages import Block, Image, Message, Reasoning, Source, Text, ToolCall, ToolResult
-from seamline.llm.request import Capabilities, Request, Thinking, ToolSpec
+from seamline.llm.messages import Audio, Block, Image, Input, Message, Reasoning, Source, Text, ToolCall, ToolResult
+from seamline.llm.models import Cost, Model, ThinkingSetting
+from seamline.llm.request import Cache, Option, Request, Thinking, ToolSpec
 from seamline.llm.seam import Llm, LlmAdapter
+from seamline.llm.usage import Usage
 
 __all__ = [
+    "Audio",
     "Block",
     "BlockEnd",
     "BlockStart",
+    "Cache",
     "Capabilities",
     "Chunk",
+    "Cost",
     "ErrorCode",
     "Finish",
     "Image",
+    "Input",
     "Llm",
     "LlmAdapter",
     "LlmError",
     "Message",
+    "Model",
+    "Option",
     "Reasoning",
     "ReasoningDelta",
     "Reply",
     "Request",
+    "RouteInfo",
     "Source",
     "Text",
     "TextDelta",
     "Thinking",
+    "ThinkingSetting",
     "ToolCall",
     "ToolCallDelta",
     "ToolResult",

@@ -15,10 +15,10 @@ from seamline.llm.chunks import (
     ReasoningDelta,
     TextDelta,
     ToolCallDelta,
-    Usage,
 )
 from seamline.llm.errors import LlmError
 from seamline.llm.messages import Reasoning, Source, Text, ToolCall
+from seamline.llm.usage import Usage
 from seamline.text import well_formed
 
 MAX_CHARACTERS = 32 << 20

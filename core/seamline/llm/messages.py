@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from seamline.llm.usage import Usage
 from seamline.text import from_json
 
 Json = dict[str, Any]
@@ -38,6 +39,15 @@ class Image:
 
 
 @dataclass(frozen=True)
+class Audio:
+    media_type: str
+    data: str  # Base64.
+
+    def as_json(self) -> Json:
+        return {"type": "audio", "media_type": self.media_type, "data": self.data}
+
+
+@dataclass(frozen=True)
 class ToolCall:
     id: str
     name: str
@@ -61,6 +71,7 @@ class ToolResult:
     id: str
     content: Sequence[Text | Image]
     is_error: bool = False
+    usage: Usage | None = field(default=None, compare=False)  # What the tool spent on models. It counts in the turn.
 
     @cached_property
     def text(self) -> str:
@@ -71,7 +82,8 @@ class ToolResult:
         return {"type": "tool-result", "id": self.id, "content": content, "is_error": self.is_error}
 
 
-Block = Text | Reasoning | Image | ToolCall | ToolResult
+Input = Text | Image | Audio
+Block = Input | Reasoning | ToolCall | ToolResult
 
 
 class Source(NamedTuple):
@@ -105,6 +117,10 @@ class Message:
         inner = [each for block in self.content if isinstance(block, ToolResult) for each in block.content]
         return [block for block in (*self.content, *inner) if isinstance(block, Image)]
 
+    @cached_property
+    def audio(self) -> list[Audio]:
+        return [block for block in self.content if isinstance(block, Audio)]
+
     def as_json(self) -> Json:
         data = {"role": self.role, "content": [block.as_json() for block in self.content]}
         replay = {} if self.replay is None else {"replay": self.replay}
@@ -128,6 +144,8 @@ def _block_from_json(data: Json) -> Any:
             return Reasoning(text)
         case {"type": "image", "media_type": str(media_type), "data": str(encoded)}:
             return Image(media_type, encoded)
+        case {"type": "audio", "media_type": str(media_type), "data": str(encoded)}:
+            return Audio(media_type, encoded)
         case {"type": "tool-call", "id": str(id), "name": str(name), "arguments": str(arguments)}:
             return ToolCall(id, name, arguments)
         case {"type": "tool-result", "id": str(id), "content": list(content), "is_error": bool(is_error)}:

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from seamline.llm.messages import Json, Message, Source, paired
 
@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from seamline.sessions import Session
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
-_OPTIONS = ("temperature", "top_p", "max_tokens", "stop", "thinking")
+Option = Literal["temperature", "top_p", "max_tokens", "stop", "json_mode", "schema", "parallel_tools", "cache"]
+Cache = Literal["off", "short", "long"]
+_OPTIONS = (*get_args(Option), "thinking")
 
 
 @dataclass(frozen=True)
@@ -34,46 +36,30 @@ class Request:
     max_tokens: int | None = None
     stop: Sequence[str] | None = None
     thinking: Thinking | None = None
+    json_mode: bool = False  # The answer is a JSON object.
+    schema: Json | None = None  # The answer is JSON that fits this JSON Schema.
+    parallel_tools: bool = True  # If not, a reply calls one tool at most.
+    cache: Cache | None = None  # How long to mark the prompt for caching. None is "short" where there are marks.
 
     # The model sees none of these, so they are not logged.
     session: Session | None = None
     idle_timeout: float = 300
     api_keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # By route, so a key cannot stray.
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # Over those of the route and the model.
 
     @property
     def options(self) -> Json:
-        """The sampling options that are set, and `thinking`."""
+        """The options, `thinking` among them, that are not at their defaults."""
         values = {name: getattr(self, name) for name in _OPTIONS} | {"stop": list(self.stop) if self.stop else None}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name, value in values.items() if value is not getattr(Request, name)}
 
     def rough_tokens(self) -> int:
-        """A guess that needs no tokenizer: a token for four characters, and 1,500 for an image."""
+        """A guess that needs no tokenizer: a token for four characters, and 1,500 for an image or a recording."""
         characters = len(self.system) + sum(len(tool.description) + len(str(tool.parameters)) for tool in self.tools)
         for message in self.messages:
             calls = sum(len(call.name) + len(call.arguments) for call in message.tool_calls)
-            characters += 16 + len(message.text) + calls + 6000 * len(message.images)
+            characters += 16 + len(message.text) + calls + 6000 * (len(message.images) + len(message.audio))
         return characters // 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class Capabilities:
-    """What an adapter can honour. The seam refuses anything else with `UNSUPPORTED`."""
-
-    tools: bool = True
-    images: bool = False
-    options: Collection[str] = ()  # Of temperature, top_p, max_tokens and stop.
-    thinking: Collection[Thinking] = ()
-
-    def lacking(self, request: Request) -> list[str]:
-        lacking = [name for name in request.options if name != "thinking" and name not in self.options]
-        if request.thinking and request.thinking not in self.thinking:
-            levels = f" (it has {', '.join(self.thinking)})" if self.thinking else ""
-            lacking.append(f'thinking "{request.thinking}"{levels}')
-        if request.tools and not self.tools:
-            lacking.append("tools")
-        if not self.images and any(message.images for message in request.messages):
-            lacking.append("images")
-        return lacking
 
 
 def messages_for(source: Source, messages: Sequence[Message]) -> list[Message]:

@@ -1,22 +1,31 @@
 import asyncio
+import itertools
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from seamline.errors import SeamlineError, suggest
 from seamline.kernel.registry import Entry, Seam
-from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply, Usage
+from seamline.llm import resolver
+from seamline.llm.capabilities import Capabilities
+from seamline.llm.catalog import Catalog, RouteInfo
+from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
 from seamline.llm.errors import LlmError
-from seamline.llm.framing import Framer
-from seamline.llm.idle import IdleTimer
 from seamline.llm.messages import Block, Message, Source
-from seamline.llm.request import Capabilities, Request, messages_for
+from seamline.llm.models import Model
+from seamline.llm.request import Request, messages_for
+from seamline.llm.streams import as_generator, framed
+from seamline.llm.usage import Usage
+
+OnChunk = Callable[[Chunk], object]
+Declared = TypeVar("Declared", Capabilities, RouteInfo)
 
 
 class LlmAdapter(Protocol):
-    """It may also have `capabilities`, `list_models` and `estimate_tokens`, with the signatures of `Llm`."""
+    """It may also have `capabilities`, `describe`, `list_models` and `estimate_tokens`, as `Llm` has them."""
 
     def stream(self, request: Request) -> AsyncIterator[Chunk]:
         """Yield deltas, a `Usage` if known, and a `Finish`; or raise `LlmError`. Closing must drop the connection."""
@@ -29,14 +38,101 @@ class Llm(Seam[LlmAdapter]):
 
     def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         """The reply, chunk by chunk. Cancelling or closing this closes the adapter's stream."""
-        if not self._registry.middleware:
+        if "stream" not in self._registry.middleware:
             return self._dispatch(request)
         # Framed again, so that middleware too may yield bare deltas, and cannot break the grammar.
         source = Source(request.route, "middleware", request.model)
-        return _framed(lambda: self._through_middleware(request), source, math.inf)
+        return framed(lambda: self._through_middleware(request), source, math.inf)
 
-    async def complete(self, request: Request, on_chunk: Callable[[Chunk], object] | None = None) -> Reply:
-        """The whole reply."""
+    async def complete(self, request: Request, on_chunk: OnChunk | None = None, *, retries: int = 0) -> Reply:
+        """The whole reply. Each retry is an event of the request's session, so the user sees it."""
+        attempts = itertools.count(1)
+        while True:
+            try:
+                return await self._assemble(request, on_chunk)
+            except LlmError as error:
+                if (wait := error.wait_before(attempt := next(attempts), retries)) is None:
+                    raise error.with_reset_time() from error.__cause__
+                failure = {"code": error.code, "message": error.message}
+            if request.session:
+                retry = {"error": failure, "wait": wait, "attempt": attempt, "retries": retries}
+                request.session.append("request/retry", retry)
+            await asyncio.sleep(wait)
+
+    def capabilities(self, route: str, model: str) -> Capabilities:
+        """What the adapter can honour, less what the catalog says that the model cannot."""
+        return self._declared(route, "capabilities", Capabilities, model).narrowed_to(self.model(route, model))
+
+    def estimate_tokens(self, request: Request) -> int:
+        declared = getattr(self._entry(request.route).value, "estimate_tokens", Request.rough_tokens)
+        return int(declared(request))
+
+    def describe(self, route: str) -> RouteInfo:
+        return self._declared(route, "describe", RouteInfo)
+
+    def obstacle(self, route: str) -> str | None:
+        """What to do before the route can be used, as far as can be told without trying it."""
+        info = self.describe(route)
+        return info.problem or (info.credentials.obstacle() if info.credentials else None)
+
+    def resolve(self, name: str, *, by_credential: bool = True) -> tuple[str, str]:
+        """The route and id for `route/id`, an id, or a part of one. Of several, the only usable one wins."""
+        return resolver.resolve(self, name, by_credential)
+
+    def models(self, route: str) -> list[str]:
+        """The ids that the catalog lists."""
+        return self._catalog.ids(route)
+
+    def model(self, route: str, id: str) -> Model:
+        """All that the catalog knows about a model, which may be nothing."""
+        return self._catalog.model(route, id)
+
+    def add_models(self, models: Mapping[str, Model], *, override: bool = False) -> None:
+        """Add to the catalog, by `ROUTE/ID`. With `override`, over what any other plugin adds."""
+        if not all("/" in name and isinstance(model, Model) for name, model in models.items()):
+            raise SeamlineError("BAD_PLUGIN", 'add_models takes {"ROUTE/ID": seamline.llm.Model(...)}.')
+        self._registry.add_middleware("overrides" if override else "models", dict(models), self._row)
+
+    async def list_models(self, route: str) -> Mapping[str, Model] | None:
+        """The route's own listing, which may take a request. None if it has none. An adapter may give just ids."""
+        if not (declared := getattr(self._entry(route).value, "list_models", None)):
+            return None
+        listing = await declared(route)
+        return listing if isinstance(listing, Mapping) else {id: Model() for id in listing}
+
+    async def refresh_models(self, route: str) -> Mapping[str, Model] | None:
+        """Keep the route's listing in the catalog, for later runs too."""
+        if (listing := await self.list_models(route)) is not None:
+            self._catalog.store_listing(route, listing)
+        return listing
+
+    @property
+    def _catalog(self) -> Catalog:
+        registry = self._registry
+        if not registry.composed:
+            raise SeamlineError("BAD_PLUGIN", "other rows may yet add to the catalog. Use it after apply, not in it.")
+        if "catalog" not in registry.memo:
+            added = (entry.value for layer in ("models", "overrides") for entry in registry.middleware.get(layer, []))
+            registry.memo["catalog"] = Catalog(self.describe, added)
+        catalog: Catalog = registry.memo["catalog"]
+        return catalog
+
+    def _declared(self, route: str, method: str, kind: type[Declared], *arguments: str) -> Declared:
+        declared = getattr(self._entry(route).value, method, None)
+        if not isinstance(answer := declared(route, *arguments) if declared else kind(), kind):
+            raise SeamlineError("BAD_PLUGIN", f'{method} of "{route}" must return a seamline.llm.{kind.__name__}.')
+        return answer
+
+    def _link(self, middleware: Entry, next: Callable[[Request], Any]) -> Callable[[Request], Any]:
+        what = f'the llm/stream middleware of "{middleware.row.id}"'
+        return lambda request: as_generator(middleware.value(request, next), what)
+
+    def _entry(self, route: str) -> Entry:
+        if route not in self._registry.routes:
+            raise LlmError("MODEL_NOT_FOUND", f'there is no route "{route}". {suggest(route, self.routes)}')
+        return self._registry.routes[route]
+
+    async def _assemble(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         blocks: dict[int, Block] = {}
         async with aclosing(self.stream(request)) as chunks:
             async for chunk in chunks:
@@ -50,54 +146,10 @@ class Llm(Seam[LlmAdapter]):
         content = tuple(blocks[index] for index in sorted(blocks))
         return Reply(Message("assistant", content, chunk.source, chunk.replay), chunk.reason, usage)
 
-    async def resolve(self, name: str) -> tuple[str, str]:
-        """The route and the model id for `route/id`, or for a bare id that just one route lists."""
-        route, slash, model = name.partition("/")
-        if route in self.routes and model:
-            return route, model
-        listing = [each for each in self.routes if name in await self.list_models(each)]
-        if len(listing) == 1:
-            return listing[0], name
-        if route == "adhoc":
-            advice = "It was reached with --base-url. Give that again, or choose another with --model."
-        elif listing or route in self.routes or not slash:
-            advice = f"Write it as ROUTE/MODEL, with one of these routes: {', '.join(listing or self.routes)}."
-        else:
-            advice = f'There is no route "{route}". {suggest(route, self.routes)}'
-        raise LlmError("MODEL_NOT_FOUND", f'cannot tell where the model "{name}" is served. {advice}')
-
-    def capabilities(self, route: str, model: str) -> Capabilities:
-        declared = self._optional(route, "capabilities")
-        if not isinstance(capabilities := declared(route, model) if declared else Capabilities(), Capabilities):
-            raise SeamlineError("BAD_PLUGIN", f'capabilities of "{route}" must return a seamline.llm.Capabilities.')
-        return capabilities
-
-    async def list_models(self, route: str) -> list[str]:
-        declared: Callable[[str], Awaitable[list[str]]] | None = self._optional(route, "list_models")
-        return await declared(route) if declared else []
-
-    def estimate_tokens(self, request: Request) -> int:
-        declared = self._optional(request.route, "estimate_tokens")
-        return int(declared(request)) if declared else request.rough_tokens()
-
-    def _link(self, middleware: Entry, next: Callable[[Request], Any]) -> Callable[[Request], Any]:
-        what = f'the llm/stream middleware of "{middleware.row.id}"'
-        return lambda request: _generator(middleware.value(request, next), what)
-
-    def _optional(self, route: str, method: str) -> Any:
-        return getattr(self._entry(route).value, method, None)
-
-    def _entry(self, route: str) -> Entry:
-        if route not in self._registry.routes:
-            raise LlmError("MODEL_NOT_FOUND", f'there is no route "{route}". {suggest(route, self.routes)}')
-        return self._registry.routes[route]
-
     def _dispatch(self, request: Request) -> AsyncGenerator[Chunk, None]:
         adapter, row = self._entry(request.route)
         source = Source(request.route, row.name or row.id, request.model)
-        if lacking := self.capabilities(request.route, request.model).lacking(request):
-            advice = "Leave that out, or choose another model."
-            raise LlmError("UNSUPPORTED", f"{request.route}/{request.model} cannot take {', '.join(lacking)}. {advice}")
+        request = self._within_capabilities(request)
 
         async def logged() -> None:
             # Here, beneath all middleware, what is logged is what the adapter gets.
@@ -105,7 +157,19 @@ class Llm(Seam[LlmAdapter]):
                 await request.session.log_request(request, source)
 
         given = replace(request, messages=messages_for(source, request.messages))
-        return _framed(lambda: adapter.stream(given), source, request.idle_timeout, logged)
+        cost = self.model(request.route, request.model).cost
+        price = partial(cost.of, long_cache=request.cache == "long") if cost else None
+        return framed(lambda: adapter.stream(given), source, request.idle_timeout, logged, price)
+
+    def _within_capabilities(self, request: Request) -> Request:
+        capabilities = self.capabilities(request.route, request.model)
+        if not capabilities.lacking(request):
+            return request
+        request = replace(request, messages=capabilities.without_old_media(request.messages))
+        if lacking := capabilities.lacking(request):
+            advice = "Leave that out, or choose another model."
+            raise LlmError("UNSUPPORTED", f"{request.route}/{request.model} cannot take {', '.join(lacking)}. {advice}")
+        return request
 
     async def _through_middleware(self, request: Request) -> AsyncIterator[Chunk]:
         opened: list[AsyncGenerator[Chunk, None]] = []
@@ -121,41 +185,3 @@ class Llm(Seam[LlmAdapter]):
         finally:
             for stream in opened:  # Middleware that is closed does not close what it was reading.
                 await stream.aclose()
-
-
-def _generator(stream: object, what: str) -> AsyncIterator[Chunk]:
-    if isinstance(stream, AsyncIterator):
-        return stream
-    if isinstance(stream, Coroutine):
-        stream.close()  # Or Python would also warn that it was never awaited.
-    raise SeamlineError("BAD_PLUGIN", f'{what} must be an async generator: an "async def" that yields chunks.')
-
-
-async def _framed(
-    open: Callable[[], AsyncIterator[Chunk]],
-    source: Source,
-    idle_timeout: float,
-    before: Callable[[], Awaitable[None]] | None = None,
-) -> AsyncGenerator[Chunk, None]:
-    if before:
-        await before()
-    chunks = _generator(open(), f'the stream of "{source.route}"')
-    framer, idle = Framer(source), IdleTimer(idle_timeout)
-    try:
-        idle.resume()
-        async for chunk in chunks:
-            idle.pause()
-            for framed in framer.feed(chunk):
-                yield framed
-            idle.resume()
-    except asyncio.CancelledError:
-        if not idle.caused_cancellation():
-            raise
-        advice = "For a slow model, raise agent-loop.idle_timeout."
-        raise LlmError("TRANSPORT", f'"{source.route}" sent nothing for {idle_timeout:g} s. {advice}') from None
-    finally:
-        idle.stop()
-        if isinstance(chunks, AsyncGenerator):
-            await chunks.aclose()
-    for framed in framer.end():
-        yield framed

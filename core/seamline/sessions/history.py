@@ -31,6 +31,9 @@ class History:
         self.turn = 0
         self.turn_start: Event | None = None  # None between turns.
         self.turn_usage = Usage(cost=0.0)
+        self.asked: list[Message] = []  # What the user has said in the latest turn.
+        self.measured = (0, 0)  # A number of messages, and the tokens that the server counted for them and the prompt.
+        self._turn_model: str | None = None
         self._header: Json = {}
         self._kept: dict[str, list[Json]] = {}
 
@@ -91,6 +94,10 @@ class History:
 
     def _turn_start(self, event: Event) -> None:
         self.turn, self.turn_start, self.turn_usage = self.turn + 1, event, Usage(cost=0.0)
+        self._turn_model, self.asked = event.data.get("model"), []
+
+    def _turn_resolved(self, event: Event) -> None:
+        self._turn_model = event.data["model"]
 
     def _turn_end(self, event: Event) -> None:
         self.turn_start = None
@@ -100,17 +107,25 @@ class History:
 
     def _user_message(self, event: Event) -> None:
         self._add(Message.from_json({"role": "user", "content": event.data["content"]}), event)
+        self.asked.append(self.messages[-1])
 
     def _assistant_message(self, event: Event) -> None:
         usage = Usage.from_figures(event.data.get("usage", {}))
         message = Message.from_json(event.data | {"role": "assistant"})
-        self.usage, self.turn_usage = self.usage + usage, self.turn_usage + usage
-        self.model = self.turn_start.data.get("model") if self.turn_start else self.model
+        self._count(event)
+        self.model = self._turn_model or self.model
         self._add(message, event)
+        self.measured = (len(self.messages), usage.total)
+
+    def _count(self, event: Event) -> None:
+        usage = Usage.from_figures(event.data.get("usage", {}))
+        self.usage, self.turn_usage = self.usage + usage, self.turn_usage + usage
 
     def _tool_result(self, event: Event) -> None:
         message = Message.from_json({"role": "tool", "content": [event.data | {"type": "tool-result"}]})
         [result] = message.content
+        if "usage" in event.data:
+            self._count(event)
         if isinstance(result, ToolResult) and result.id in self.open_calls:
             self.open_calls.remove(result.id)
             self.messages.append(message)
@@ -125,6 +140,7 @@ class History:
         covered = slice(bisect_left(self.seqs, start), bisect_right(self.seqs, end))
         self.messages[covered] = messages
         self.seqs[covered] = [start] * len(messages)
+        self.measured = (0, 0)
 
     def _add(self, message: Message, event: Event) -> None:
         self.messages.append(message)
@@ -136,6 +152,7 @@ _FOLDS: dict[str, Callable[[History, Event], None]] = {
     "session/start": History._session_start,
     "session/move": History._session_move,
     "turn/start": History._turn_start,
+    "turn/model": History._turn_resolved,
     "turn/end": History._turn_end,
     "user/message": History._user_message,
     "request/header": History._request_header,
@@ -143,5 +160,6 @@ _FOLDS: dict[str, Callable[[History, Event], None]] = {
     "assistant/message": History._assistant_message,
     "tool/call": History._ignore,
     "tool/result": History._tool_result,
+    "usage/extra": History._count,
     "history/replace": History._history_replace,
 }

@@ -10,7 +10,7 @@ from time import time_ns
 from typing import Any, TypeVar
 
 from seamline.errors import explain
-from seamline.llm import Request, Source, ToolResult
+from seamline.llm import Request, Source, ToolResult, Usage
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
 from seamline.sessions.permits import Denied, Permit
@@ -65,7 +65,12 @@ class Session:
 
     def log_result(self, result: ToolResult) -> None:
         content = [block.as_json() for block in result.content]
-        self.append("tool/result", {"id": result.id, "content": content, "is_error": bool(result.is_error)})
+        spent = {"usage": result.usage.figures()} if result.usage else {}
+        self.append("tool/result", {"id": result.id, "content": content, "is_error": bool(result.is_error)} | spent)
+
+    def log_usage(self, usage: Usage, purpose: str) -> None:
+        """Count in the turn what was spent beside its steps, such as on a summary."""
+        self.append("usage/extra", {"purpose": purpose, "usage": usage.figures()})
 
     def log_interruption(self, call_id: str, *notes: str) -> None:
         self.log_result(interrupted(call_id, *notes))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, overload
 
 from seamline.errors import SeamlineError, explain, suggest
 from seamline.kernel.registry import Entry, Seam
-from seamline.llm import ToolCall, ToolResult, ToolSpec
+from seamline.llm import ToolCall, ToolResult, ToolSpec, Usage
 from seamline.sessions import Denied, Session
 from seamline.text import from_json
 from seamline.tools.function import FunctionTool
@@ -71,23 +71,27 @@ class Tools(Seam[Tool]):
     def _link(self, middleware: Entry, next: Callable[[Call], Awaitable[ToolResult]]) -> Callable[[Call], Any]:
         async def guarded(call: Call) -> ToolResult:
             passed_on = False
+            spent: Usage | None = None
 
             async def noting(call: Call) -> ToolResult:
-                nonlocal passed_on
+                nonlocal passed_on, spent
                 passed_on = True
-                return await next(call)
+                result = await next(call)
+                spent = spent + result.usage if spent and result.usage else spent or result.usage
+                return result
 
             try:
                 if isinstance(result := await middleware.value(call, noting), ToolResult):
-                    return call.result(result.content or None, is_error=result.is_error)
+                    # What was spent beneath still counts if the middleware gives a result of its own.
+                    return call.result(result.content or None, is_error=result.is_error, usage=spent or result.usage)
                 cause = f"it returned {type(result).__name__}, not a ToolResult"
             except (Denied, ToolError) as refusal:
-                return call.result(refusal.message, is_error=True)
+                return call.result(refusal.message, is_error=True, usage=spent)
             except Exception as error:
                 logging.getLogger("seamline").debug("%s failed", middleware.row.id, exc_info=True)
                 cause = explain(error)
             outcome = "The tool may have run, but its result is withheld" if passed_on else "The tool did not run"
-            return call.result(f'{outcome}: guard broken in "{middleware.row.id}". {cause}', is_error=True)
+            return call.result(f'{outcome}: guard broken in "{middleware.row.id}". {cause}', is_error=True, usage=spent)
 
         return guarded
 

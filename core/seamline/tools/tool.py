@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from seamline.errors import SeamlineError
-from seamline.llm import Image, Text, ToolResult
+from seamline.llm import Image, Text, ToolResult, Usage
 from seamline.sessions import Session
 from seamline.text import to_json
 
@@ -17,12 +17,12 @@ class Call:
     input: dict[str, Any]
     session: Session
 
-    def result(self, value: object, *, is_error: bool = False) -> ToolResult:
-        """The result for `value`: text, `Text` and `Image` blocks, or anything else as JSON."""
+    def result(self, value: object, *, is_error: bool = False, usage: Usage | None = None) -> ToolResult:
+        """For text, `Text` and `Image` blocks, or anything else as JSON. Any `usage` counts in the turn."""
         blocks: Sequence[Any] = value if isinstance(value, list | tuple) and value else [value]
         if not all(isinstance(block, Text | Image) for block in blocks):
             blocks = [] if value is None else [Text(value if isinstance(value, str) else to_json(value).decode())]
-        return ToolResult(self.id, tuple(map(_clipped, blocks)), is_error)
+        return ToolResult(self.id, tuple(map(_clipped, blocks)), is_error, usage)
 
 
 class Tool(Protocol):

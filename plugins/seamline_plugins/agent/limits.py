@@ -1,4 +1,4 @@
-"""Ends a turn that repeats a failing call, or that goes over its tokens or its time. The session can be resumed."""
+"""Ends a turn that repeats a failing call, or that goes over its tokens, cost or time. The session can be resumed."""
 
 import asyncio
 import time
@@ -17,6 +17,7 @@ inject = ["agent"]
 class Config(PluginConfig):
     repeats: int = Field(5, ge=2, description="Steps in a row with the same calls, all failing in the same way.")
     tokens: int | None = Field(None, ge=1, description="Of a turn, in and out. Checked before each request.")
+    cost: float | None = Field(None, gt=0, description="Of a turn, in US dollars. Checked before each request.")
     seconds: float | None = Field(None, gt=0, description="Of a turn.")
 
 
@@ -26,6 +27,8 @@ def apply(ctx: Context, config: Config) -> None:
         history = step.session.history
         if config.tokens and history.turn_usage.total >= config.tokens:
             raise SeamlineError("BUDGET", f"the turn has used its {config.tokens:,} tokens. Raise {ctx.id}.tokens.")
+        if config.cost:
+            _check_cost(history.turn_usage.cost, config.cost)
         failures = list(islice(_failed_steps(history.messages), config.repeats))
         if len(failures) == config.repeats and len(set(failures)) == 1:
             message = f"the model made the same failing call {config.repeats} times. Give it a hint with --continue."
@@ -43,6 +46,17 @@ def apply(ctx: Context, config: Config) -> None:
             ) from None
 
     ctx.on("agent/step", limit)
+
+
+def _check_cost(spent: float | None, limit: float) -> None:
+    if spent is None:
+        advice = "Give the model a cost in the profile, or limit tokens instead."
+        raise SeamlineError(
+            "BUDGET", f"what this turn has cost is unknown, so it cannot be held to ${limit:g}. {advice}"
+        )
+    if spent >= limit:
+        advice = "Go on with --continue, or raise --max-cost."
+        raise SeamlineError("BUDGET", f"the turn has cost ${spent:.4f}, and its limit is ${limit:g}. {advice}")
 
 
 def _failed_steps(messages: Sequence[Message]) -> Iterator[tuple[str, ...]]:

@@ -1,7 +1,4 @@
 import asyncio
-import json
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -12,11 +9,10 @@ from rig.server import calls, fails, says, sse
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, Source, ToolCall
 from seamline.llm.framing import Framer
-from seamline_plugins.llm.openai_chat.body import Body
+from seamline.wire.body import Body
 from seamline_plugins.llm.openai_chat.reply import ReplyReader
 
 SHOUTED = {"headers": {"content-type": "Text/Event-Stream; charset=iso-8859-1"}}
-CASES = sorted(Path(__file__).with_name("replies").glob("*.json"))
 
 
 async def failure(model, reply, **keywords):
@@ -26,40 +22,11 @@ async def failure(model, reply, **keywords):
     return failed.value
 
 
-@pytest.mark.parametrize("file", CASES, ids=lambda file: file.stem)
-async def test_what_real_servers_send_is_read_rightly(model, file):
-    case = json.loads(file.read_text(encoding="utf-8"))
-    expect = case["expect"]
-    model.script(case["response"])
-    try:
-        result = await run(retries=0, max_steps=1, **model.keywords)
-    except TurnFailed as failed:
-        result = failed.result
-    if "error" in expect:
-        assert result.error.code in ([expect["error"]] if isinstance(expect["error"], str) else expect["error"])
-        return
-    [message] = logged(result.session_id, "assistant/message")
-
-    def blocks(kind):
-        return [block for block in message["content"] if block["type"] == kind]
-
-    got = {
-        "text": "".join(block["text"] for block in blocks("text")),
-        "reasoning": "".join(block["text"] for block in blocks("reasoning")),
-        "finish": message["finish"].replace("-", "_"),
-        "usage": {key: message["usage"][key] for key in expect.get("usage", ())},
-    }
-    with suppress(ValueError):
-        got["tool_calls"] = [{"name": b["name"], "arguments": json.loads(b["arguments"])} for b in blocks("tool-call")]
-    assert {key: got[key] for key in expect} == expect
-    assert len({block["id"] for block in blocks("tool-call")} - {""}) == len(blocks("tool-call"))
-
-
 @settings(max_examples=50)
 @given(st.lists(st.lists(st.text('{}"a:', min_size=1), min_size=1, max_size=3), min_size=1, max_size=3), st.data())
 def test_interleaved_pieces_of_calls_are_put_back_together(arguments, data):
     order = data.draw(st.permutations([index for index, pieces in enumerate(arguments) for _ in pieces]))
-    reader, framer, left = ReplyReader(None), Framer(Source("", "", "")), [list(pieces) for pieces in arguments]
+    reader, framer, left = ReplyReader(), Framer(Source("", "", "")), [list(pieces) for pieces in arguments]
     for index in order:
         is_first = len(left[index]) == len(arguments[index])
         function = {"name": f"tool{index}" * is_first, "arguments": left[index].pop(0)}
@@ -96,7 +63,7 @@ async def test_a_server_that_holds_the_stream_open_after_its_end_does_not_hold_t
 
 
 async def test_a_reply_longer_than_the_limit_of_one_event_arrives_whole(model, monkeypatch):
-    monkeypatch.setattr("seamline_plugins.llm.openai_chat.body.MAX_EVENT_BYTES", 200_000)
+    monkeypatch.setattr("seamline.wire.body.MAX_EVENT_BYTES", 200_000)
     words = [f"{number}é " for number in range(5000)]
     model.script(sse(*({"choices": [{"delta": {"content": word}}]} for word in words)) | SHOUTED)
     assert (await run(**model.keywords)).text == "".join(words)

@@ -1,22 +1,16 @@
 import json
 import re
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rig.agent import dumped, middleware, patch, run
 from rig.box import routes
-from rig.server import calls, chat, fails, says
+from rig.server import calls, chat, fails, says, sse
 from seamline import Harness, SeamlineError
 from seamline.agent import TurnFailed
-from seamline.llm import Image, Message, Reasoning, Request, Source, Text, ToolCall, ToolResult
-from seamline_plugins.llm.openai_chat.config import Route
-from seamline_plugins.llm.openai_chat.request import request_body
 
-VENDORS = ["openai", "deepseek", "qwen", "kimi", "openrouter", "groq", "mistral"]
+VENDORS = ["openai-chat", "deepseek", "qwen", "kimi", "openrouter", "groq", "mistral"]
 SHIPPED = [*VENDORS, "litellm", "ollama", "vllm", "llama-cpp", "lmstudio"]
 PNG = b"\x89PNG\r\n\x1a\n....IEND...."
 
@@ -34,28 +28,55 @@ def store(box, content):
 
 
 def test_the_shipped_routes():
-    assert routes(dumped(as_json=True), "llm") == set(SHIPPED)
+    assert routes(dumped(as_json=True), "llm") == {*SHIPPED, "openai", "azure", "anthropic", "google"}
 
 
 @pytest.mark.parametrize("route", SHIPPED)
 async def test_only_what_was_asked_for_is_sent(model, route):
     await ask(model, route, "tool-fs.disabled=true", "tool-bash.disabled=true")
     usage = [] if route == "mistral" else ["stream_options"]
-    assert list(model.requests[0]) == ["model", "messages", "stream", *usage]
+    cache = ["prompt_cache_key"] if route == "openai-chat" else []
+    assert list(model.requests[0]) == ["model", "messages", "stream", *usage, *cache]
 
 
-@pytest.mark.parametrize(("route", "field"), [("openai", "max_completion_tokens"), ("vllm", "max_tokens")])
+@pytest.mark.parametrize(("route", "field"), [("openai-chat", "max_completion_tokens"), ("vllm", "max_tokens")])
 async def test_the_output_limit_has_the_vendors_name_and_fits_the_window(model, route, field):
     await ask(model, route, "agent-loop.max_tokens=4000", f"openai-chat.routes.{route}.models.m.context_window=4000")
     assert [key for key in model.requests[0] if "tokens" in key] == [field]
     assert 2000 < model.requests[0][field] < 3600
 
 
-async def test_thinking_is_sent_or_refused_but_never_dropped(model):
-    await ask(model, "openai", thinking="high")
-    assert model.requests[0]["reasoning_effort"] == "high"
-    with pytest.raises(TurnFailed, match="UNSUPPORTED"):
-        await ask(model, "mistral", thinking="high")
+@pytest.mark.parametrize(
+    ("route", "level", "mapped", "shown"),
+    [
+        ("openai-chat", "xhigh", None, {"reasoning_effort": "xhigh"}),
+        ("deepseek", "off", None, {"thinking": {"type": "disabled"}}),
+        ("deepseek", "high", None, {"thinking": {"type": "enabled"}}),
+        ("kimi", "max", "[max]", {"reasoning_effort": "max"}),
+        ("qwen", "high", None, {"enable_thinking": True}),
+        ("qwen", "low", "{low: 900}", {"enable_thinking": True, "thinking_budget": 900}),
+        ("openrouter", "low", None, {"reasoning": {"effort": "low"}}),
+        ("openrouter", "off", None, {"reasoning": {"enabled": False}}),
+        ("openrouter", "low", "{low: 900}", {"reasoning": {"max_tokens": 900}}),
+        ("llama-cpp", "off", None, {"chat_template_kwargs": {"enable_thinking": False}}),
+    ],
+)
+async def test_thinking_goes_in_the_vendors_own_field(model, route, level, mapped, shown):
+    await ask(model, route, *[f"openai-chat.routes.{route}.models.m.thinking={mapped}"] * bool(mapped), thinking=level)
+    assert {key: value for key, value in model.requests[0].items() if re.search("think|reason|kwargs", key)} == shown
+
+
+async def test_thinking_is_refused_where_the_server_has_none(model):
+    with pytest.raises(TurnFailed, match=r"UNSUPPORTED.*it has no levels"):
+        await ask(model, "lmstudio", thinking="high")
+
+
+async def test_openrouter_gets_cache_marks_for_claude_alone_and_its_price_is_taken(model):
+    model.script(sse({"choices": [{"delta": {"content": "a"}}], "usage": {"prompt_tokens": 1, "cost": 0.5}}))
+    moved = f"openai-chat.routes.openrouter.base_url={model.url}"
+    for id in ("anthropic/claude", "other/model"):
+        assert (await run(model=f"openrouter/{id}", set=moved, api_key="k")).usage.cost == 0.5
+    assert [json.dumps(sent).count("cache_control") for sent in model.requests] == [2, 0]
 
 
 @pytest.mark.parametrize(("route", "echoed"), [("deepseek", "hmm"), ("kimi", "hmm"), ("groq", None)])
@@ -174,24 +195,6 @@ async def test_a_long_id_is_shortened_and_another_routes_reasoning_is_left_out(m
     assert len(result["tool_call_id"]) <= 40
     assert assistant["tool_calls"][0]["id"] == result["tool_call_id"]
     assert (assistant["reasoning_content"], assistant["tool_calls"][0]["function"]["arguments"]) == ("", "{}")
-
-
-HISTORY = [
-    Message("user", [Text("a")]),
-    Message("user", [Text("b")]),
-    Message("assistant", [Reasoning("hmm"), ToolCall("c", "read", "{}")], Source("one", "openai-chat", "m")),
-    Message("tool", [ToolResult("c", [Image("image/png", "AA==")])]),
-]
-
-
-@given(st.lists(st.tuples(st.sampled_from(["one", "two"]), st.lists(st.sampled_from(HISTORY), max_size=4))))
-def test_what_a_session_keeps_between_requests_never_changes_one(requests):
-    route = Route(base_url="http://lab/v1", compat={"reasoning_field": "reasoning"})
-    kept = {}
-    session = SimpleNamespace(memo=lambda key, make: kept.setdefault(key, make()))
-    for name, messages in requests:
-        request = Request(route=name, model="m", messages=messages)
-        assert request_body(replace(request, session=session), route) == request_body(request, route)
 
 
 async def test_a_key_never_follows_to_another_route(model):

@@ -16,6 +16,6 @@ def apply(ctx: Context, config: Config) -> None:
     @ctx.warn_if
     def route_is_unknown() -> str | None:
         route, slash, _ = config.model.partition("/")
-        if slash and route not in ctx.llm.routes:
+        if slash and route not in ctx.llm.routes and not any(config.model in ctx.llm.models(r) for r in ctx.llm.routes):
             return f'no row provides the route "{route}" of its model. There are: {", ".join(ctx.llm.routes)}.'
         return None

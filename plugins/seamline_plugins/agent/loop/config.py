@@ -1,11 +1,15 @@
+from typing import Any, get_args
+
 from pydantic import Field, SecretStr
 
-from seamline import PluginConfig, SeamlineError
-from seamline.llm import Thinking
+from seamline import PluginConfig
+from seamline.llm import Cache, Option, Thinking
+
+_OF_A_REQUEST = {*get_args(Option), "thinking", "idle_timeout"} - {"schema"}
 
 
 class Config(PluginConfig):
-    model: str = Field(min_length=1, description="ROUTE/MODEL")
+    model: str = Field(min_length=1, description="ROUTE/MODEL, an id, or a part of one.")
     keep_session_model: bool = Field(True, description="A resumed session goes on with the model that it had.")
     system: str | None = Field(None, description="Replaces the opening of the system prompt.")
     max_steps: int = Field(100, ge=1, description="Model requests in one turn.")
@@ -13,13 +17,15 @@ class Config(PluginConfig):
     idle_timeout: float = Field(300, gt=0, description="Seconds that a reply may stay silent.")
     thinking: Thinking | None = None
     temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    stop: list[str] | None = Field(None, description="Sequences that end a reply.")
+    json_mode: bool | None = Field(None, description="Whether the answer is a JSON object.")
+    parallel_tools: bool | None = Field(None, description="If false, a reply calls one tool at most.")
+    cache: Cache | None = Field(None, description="How long the prompt is marked for caching.")
     max_tokens: int | None = Field(None, ge=1, description="Output tokens of one reply.")
     api_key: SecretStr | None = Field(None, description="What --api-key sets. It goes only to the route of `model`.")
 
-    def model_after(self, last: str | None) -> str:
-        """The model for a session that last used `last`."""
-        model = (self.keep_session_model and last) or self.model
-        # --base-url without --model leaves a route and no id. It must not be passed over for a vendor's.
-        if self.model.endswith("/") and (model == self.model or not model.startswith(self.model)):
-            raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
-        return model
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that are set, and are fields of a request too."""
+        return {name: value for name, value in vars(self).items() if name in _OF_A_REQUEST and value is not None}

@@ -3,11 +3,11 @@ import logging
 
 from seamline import Context, SeamlineError
 from seamline.agent import Result, Step, Turn
-from seamline.llm import Reply, Request
+from seamline.llm import Chunk, Reply, Request
 from seamline.sessions import Session
 from seamline_plugins.agent.loop.calls import refuse_calls, run_calls
+from seamline_plugins.agent.loop.choice import Choice
 from seamline_plugins.agent.loop.config import Config
-from seamline_plugins.agent.loop.retry import ask_with_retries
 
 OPENING = (
     "You are a capable assistant, working in the user's folder. Use your tools when the task needs them. Be brief."
@@ -23,13 +23,12 @@ class Loop:
         session, history = turn.session, turn.session.history
         if history.turn_start:
             await end_turn(session, "aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
-        model = turn.model or self.config.model_after(history.model)
-        if not turn.model and model != self.config.model and not self.config.model.endswith("/"):
-            logging.getLogger("seamline").info("This session keeps its model, %s. --model changes it.", model)
-        session.append("turn/start", {"turn": history.turn + 1, "model": model})
+        choice = Choice(self.ctx.llm, self.config, turn)
+        session.append("turn/start", {"turn": history.turn + 1, "model": choice.name})
         session.append("user/message", {"content": [block.as_json() for block in turn.content]})
         try:
-            answer = await self.take_steps(session, await self.template(session, model))
+            with choice.explaining_its_loss():
+                answer = await self.take_steps(session, await self.template(turn, choice))
         except asyncio.CancelledError:
             await end_turn(session, "aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
             raise
@@ -38,14 +37,14 @@ class Loop:
             error = cause if isinstance(cause, SeamlineError) else unexpected(cause)
             await end_turn(session, "failed", error)
             cut_answer = history.messages[-1].text if history.messages[-1].role == "assistant" else ""
-            return Result(cut_answer, history.turn_usage, session.id, "failed", error)
+            return Result.of(session, cut_answer, error)
         await end_turn(session, "completed")
-        return Result(answer, history.turn_usage, session.id)
+        return Result.of(session, answer)
 
     async def take_steps(self, session: Session, template: Request) -> str:
         step = self.ctx.agent.chain("step", self.step)
         for number in range(1, self.config.max_steps + 1):
-            reply: Reply = await step(Step(session, number, template))
+            reply: Reply = await step(Step(session, number, template, self.config.retries))
             if reply.finish == "length":
                 raise SeamlineError("MAX_TOKENS", "the reply hit its output limit. Raise agent-loop.max_tokens.")
             if reply.finish == "stop":
@@ -54,30 +53,28 @@ class Loop:
         raise SeamlineError("MAX_STEPS", f"there was no answer after {self.config.max_steps} steps. {advice}")
 
     async def step(self, step: Step) -> Reply:
-        reply = await ask_with_retries(self.ctx.llm, step, self.config.retries)
-        step.session.append("assistant/message", reply.as_json())
+        session, turn = step.session, step.session.history.turn
+
+        def log(chunk: Chunk) -> None:
+            session.append("assistant/chunk", {"turn": turn, "step": step.number, "chunk": chunk.as_json()})
+
+        reply = await self.ctx.llm.complete(step.request, log, retries=step.retries)
+        session.append("assistant/message", reply.as_json())
         if reply.finish == "length":
-            refuse_calls(step.session, reply.message.tool_calls)
+            refuse_calls(session, reply.message.tool_calls)
         else:
-            await run_calls(self.ctx.tools, step.session, reply.message.tool_calls)
+            await run_calls(self.ctx.tools, session, reply.message.tool_calls)
         return reply
 
-    async def template(self, session: Session, name: str) -> Request:
-        config = self.config
-        route, model = await self.ctx.llm.resolve(name)
-        keyed_route = route if name == config.model else config.model.partition("/")[0]
-        sections = [OPENING if config.system is None else config.system, *await self.ctx.agent.prompt(session)]
+    async def template(self, turn: Turn, choice: Choice) -> Request:
+        opening = OPENING if self.config.system is None else self.config.system
         return Request(
-            route=route,
-            model=model,
-            system="\n\n".join(filter(None, sections)),
+            **choice.destination(),
+            system="\n\n".join(filter(None, [opening, *await self.ctx.agent.prompt(turn.session)])),
             tools=self.ctx.tools.specs(),
-            temperature=config.temperature,
-            max_tokens=config.max_tokens,
-            thinking=config.thinking,
-            session=session,
-            idle_timeout=config.idle_timeout,
-            api_keys={keyed_route: config.api_key.get_secret_value()} if config.api_key else {},
+            schema=turn.schema,
+            session=turn.session,
+            **self.config.options,
         )
 
 
@@ -85,7 +82,8 @@ async def end_turn(session: Session, outcome: str, error: SeamlineError | None =
     for call_id in list(session.history.open_calls):
         session.log_interruption(call_id)
     failure = {"error": {"code": error.code, "message": error.message}} if error else {}
-    session.append("turn/end", {"outcome": outcome, **failure, "usage": session.history.turn_usage.figures()})
+    spent = {"usage": session.history.turn_usage.figures(), "session_usage": session.history.usage.figures()}
+    session.append("turn/end", {"outcome": outcome, **failure, **spent})
     await session.sync()
 
 

@@ -20,7 +20,7 @@ def apply(ctx: Context) -> None:
         with JsonLines(out) if invocation.json else Progress() as report:
             async with ctx.sessions.open(resume=resume, fork=invocation.fork, on_event=report.on_event) as session:
                 report.begin(session)
-                result = await ctx.agent.run(session, task)
+                result = await ctx.agent.run(session, task, schema=invocation.schema)
         if result.text and not invocation.json:
             print(inert(result.text) if out.isatty() else result.text, file=out, flush=True)
         if result.error:

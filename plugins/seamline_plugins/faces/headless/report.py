@@ -82,10 +82,12 @@ class Progress(AbstractContextManager["Progress"]):
             self._say(
                 f"↻ retry {data['attempt']} of {data['retries']} in {data['wait']:g} s. " + _failure(data["error"])
             )
+        elif event.type == "turn/model":
+            self._say(f"Using {data['model']}.")
         elif event.type == "turn/end":
-            usage = Usage.from_figures(data["usage"])
+            usage, total = Usage.from_figures(data["usage"]), Usage.from_figures(data["session_usage"])
             if usage.total or data["outcome"] == "completed":
-                self._say(f"session {self.session_id}{_spent(usage)}")
+                self._say(f"session {self.session_id}{_spent(usage, total)}")
 
     def __exit__(self, *_: object) -> None:
         self._erase()
@@ -110,8 +112,9 @@ class Progress(AbstractContextManager["Progress"]):
             self.tail, self.drawn_at = "", 0.0
 
 
-def _spent(usage: Usage) -> str:
+def _spent(usage: Usage, total: Usage) -> str:
     cost = f", ${usage.cost:.4f}" if usage.cost else ""
+    cost += f" (${total.cost:.4f} in all its turns)" if total.cost and total.cost != usage.cost else ""
     return f": {usage.total - usage.output:,} tokens in, {usage.output:,} out{cost}" if usage.total else ""
 
 

@@ -1,38 +1,33 @@
 """OpenAI's Chat Completions protocol, which most vendors and local servers speak. Each of them is a route."""
 
-from collections.abc import AsyncIterator
 from typing import get_args
 
 from seamline import Context, hookimpl
-from seamline.llm import Capabilities, Chunk, Request, Thinking
+from seamline.llm import Capabilities, Option, Request, Thinking
+from seamline.wire import HttpAdapter, Post, Target
 from seamline_plugins.llm.openai_chat.config import Config, Route
 
 __all__ = ["Config", "apply", "inject"]
 
 inject = ["llm"]
 
+_SWITCH: tuple[Thinking, ...] = ("off", "high")
+_LEVELS = {"reasoning_effort": get_args(Thinking), "reasoning": get_args(Thinking), "none": ()}
 
-class OpenAIChat:
-    def __init__(self, routes: dict[str, Route]) -> None:
-        self.routes = routes
 
-    def capabilities(self, route: str, model: str) -> Capabilities:
-        return Capabilities(
-            images=self.routes[route].model(model).images,
-            options=("temperature", "top_p", "max_tokens", "stop"),
-            thinking=get_args(Thinking) if self.routes[route].compat.thinking else (),
-        )
+class OpenAIChat(HttpAdapter[Route]):
+    def offers(self, target: Target) -> Capabilities:
+        options = [option for option in get_args(Option) if option != "cache" or target.compat.cache]
+        levels = _LEVELS.get(target.compat.thinking, _SWITCH)
+        return Capabilities(images=True, audio=True, options=options, thinking=levels)
 
-    async def list_models(self, route: str) -> list[str]:
-        return list(self.routes[route].models)
+    def prepare(self, request: Request, target: Target) -> Post:
+        from seamline_plugins.llm.openai_chat.reply import ReplyReader
+        from seamline_plugins.llm.openai_chat.request import request_body
 
-    def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        from seamline_plugins.llm.openai_chat.transport import exchange  # Imports httpx, which a dump does not need.
-
-        return exchange(request, self.routes)
+        return Post("/chat/completions", request_body(request, target), ReplyReader())
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    ctx.llm.register(config.routes, OpenAIChat(config.routes))
-    ctx.hide_variables(route.api_key_env for route in config.routes.values() if route.api_key_env)
+    OpenAIChat(ctx, config.routes).register()

@@ -1,15 +1,13 @@
 """Reads the JSON objects of a reply, in all the dialects that compatible servers speak."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 from seamline.llm import Chunk, Finish, LlmError, ReasoningDelta, TextDelta, ToolCallDelta, Usage
 from seamline.text import to_json
-from seamline_plugins.llm.openai_chat.config import Cost
-from seamline_plugins.llm.openai_chat.errors import error_from
+from seamline.wire import Reader, error_from
 
 Json = dict[str, Any]
 
@@ -22,9 +20,8 @@ class _Call:
     extra: Any = None  # Gemini's thought signature.
 
 
-class ReplyReader:
-    def __init__(self, cost: Cost | None) -> None:
-        self.cost = cost
+class ReplyReader(Reader):
+    def __init__(self) -> None:
         self.calls: list[_Call] = []
         self.by_index: dict[int | None, _Call] = {}
         self.reasoning_details: list[Json] = []
@@ -33,7 +30,6 @@ class ReplyReader:
         self.has_content = False
 
     def read(self, event: Json) -> list[Chunk]:
-        """One streamed object, or the whole reply from a server that does not stream."""
         if event.get("error") or event.get("object") == "error":
             raise error_from(200, event)
         chunks: list[Chunk] = []
@@ -52,13 +48,13 @@ class ReplyReader:
             self.has_content = True
         return chunks
 
-    def end(self, saw_end_marker: bool) -> list[Chunk]:
+    def end(self) -> list[Chunk]:
         if self.reason == "content_filter":
             raise LlmError("CONTENT_FILTER", "the server's content filter stopped the reply.")
         if self.reason in ("error", "abort", "insufficient_system_resource"):
             raise LlmError("SERVER", f'the server gave up on the reply, with the reason "{self.reason}".')
-        if not (self.reason or (saw_end_marker and self.has_content)):
-            raise LlmError("PROTOCOL", "the reply ended before it was finished.")
+        if not (self.reason or (self.done and self.has_content)):
+            raise self.unfinished()
         replay: Json = {"reasoning_details": self.reasoning_details} if self.reasoning_details else {}
         if any(call.extra for call in self.calls):
             replay["extra_content"] = [call.extra for call in self.calls]
@@ -114,19 +110,6 @@ class ReplyReader:
         )
         read, written = int(cached or 0), int(details.get("cache_write_tokens") or 0)
         fresh = max(0, int(self.usage.get("prompt_tokens") or 0) - read - written)
-        usage = Usage(fresh, int(self.usage.get("completion_tokens") or 0), read, written)
-        if price := self.cost:
-            prices = [price.input if each is None else each for each in (price.cache_read, price.cache_write)]
-            usage.cost = (
-                fresh * price.input + usage.output * price.output + read * prices[0] + written * prices[1]
-            ) / 1e6
-        return usage
-
-
-def joined(chunks: list[Chunk]) -> Iterator[Chunk]:
-    """Each run of text as one delta, which is how a reader that has fallen behind catches up."""
-    for kind, run in groupby(chunks, type):
-        if kind is TextDelta or kind is ReasoningDelta:
-            yield kind("".join(map(attrgetter("text"), run)))
-        else:
-            yield from run
+        cost = self.usage.get("cost")  # What a gateway such as OpenRouter charged.
+        is_price = isinstance(cost, int | float) and 0 <= cost < math.inf
+        return Usage(fresh, int(self.usage.get("completion_tokens") or 0), read, written, cost if is_price else None)

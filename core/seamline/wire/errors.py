@@ -12,36 +12,43 @@ from seamline.text import to_json
 
 # Not compiled here, since most runs meet no error.
 _QUOTA = (
-    r"insufficient.(quota|balance|credits|funds)|exceeded.(your )?current.quota|credit balance|arrearage"
-    r"|billing.(hard.limit|not.active)|budget.(has been )?exceeded"
+    r"insufficient.(quota|balance|credits|funds)|exceeded.(your )?current.quota|arrearage"
+    r"|billing.(hard.limit|not.active)|budget.(has been )?exceeded|credit.balance|api usage limits"
 )
 _OVERFLOW = (
-    r"context.(length|window|size)|exceed_context|range of input length|(prompt|input) (is )?too long"
+    r"context.(length|window|size|limit)|exceed_context|range of input length|(prompt|input) (is )?too long"
     r"|reduce the length|too large for model|exceeded model token limit|maximum (prompt|model) length"
+    r"|input token count.{0,40}exceeds|too many (total text bytes|input tokens)"
 )
 _FILTER = r"content.(filter|policy|management policy)|data_inspection_failed|content exists risk"
 _NO_MODEL = (
     r"model.not.(found|exist)|not a valid model|(invalid|unknown|no such).model\b"
-    r"|\bmodel\b.{0,120}(does not exist|not found)"
+    r'|\bmodels?\b.{0,160}(does not exist|not found|decommissioned)|"model: |model identifier is invalid'
+    r"|deploymentnotfound|model.{0,40}end of its life"
 )
 _BAD_KEY = r"(invalid|incorrect).(api.)?key|api.key.(not valid|invalid)|authentication.error"
 _RATE = r"rate.?limit|too many requests"
+_DELAY = r'"retrydelay":"(\d{1,9}(?:\.\d+)?)s"'
 
 
 def error_from(status: int, body: Any, headers: Mapping[str, str] | None = None) -> LlmError:
     """`body` is parsed JSON, or text. A status of 200 is for an error inside a stream."""
     body = body[0] if isinstance(body, list) and body else body
     detail = (body.get("error") or body) if isinstance(body, dict) else body
-    words = (detail.get("message") or detail.get("detail") or detail) if isinstance(detail, dict) else detail
+    fields = detail if isinstance(detail, dict) else {}
+    words = fields.get("message") or fields.get("Message") or fields.get("detail") or detail
     message = " ".join((words if isinstance(words, str) else to_json(words).decode())[:4000].split())
-    inner_status = str(detail.get("code") or detail.get("status")) if isinstance(detail, dict) else ""
-    effective = int(inner_status) if status == 200 and re.fullmatch(r"[45]\d\d", inner_status) else status
-    code = _code(effective, to_json(detail)[:8000].decode(errors="replace").lower())
+    text = to_json(detail)[:8000].decode(errors="replace").lower()
+    inner_status = str(fields.get("code") or fields.get("status"))
+    code = _code(int(inner_status) if status == 200 and re.fullmatch(r"[45]\d\d", inner_status) else status, text)
     said = f"answered {status}" if status != 200 else "reported an error"
-    return LlmError(code, f"the server {said}: {message or '(no message)'}", retry_after=_retry_after(headers or {}))
+    wait = float(found[1]) if (found := re.search(_DELAY, text)) else _retry_after(headers or {})
+    return LlmError(code, f"the server {said}: {message or '(no message)'}", retry_after=wait)
 
 
 def _code(status: int, text: str) -> ErrorCode:
+    if status == 429 and re.search(_DELAY, text):  # Google words a limit for the minute as it does one for the day.
+        return "QUOTA" if "perday" in text else "RATE_LIMIT"
     if status == 402 or re.search(_QUOTA, text):
         return "QUOTA"
     if status == 429:
@@ -56,9 +63,11 @@ def _code(status: int, text: str) -> ErrorCode:
         return "MODEL_NOT_FOUND"
     if status == 200 and re.search(_RATE, text):
         return "RATE_LIMIT"
+    if status == 200 and "invalid_request" in text:
+        return "BAD_REQUEST"
     if status == 413:
         return "CONTEXT_OVERFLOW"
-    return "SERVER" if status in (200, 408) or status >= 500 else "BAD_REQUEST"
+    return "SERVER" if status in (200, 408, 424) or status >= 500 else "BAD_REQUEST"
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,35 +1,11 @@
-"""Real models: SmolLM2 1.7B where the answer matters, and 135M for the plumbing."""
-
-import shutil
+"""The embedded model: SmolLM2 1.7B where the answer matters, and 135M for the plumbing."""
 
 import pytest
 
-from rig.box import CHECKOUT, OUTER_ENV, of_type
-
 pytestmark = pytest.mark.slow
 
-TASK = "Read the file notes.txt and tell me the code word."
 TINY = {"embedded.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "embedded.quantization": "none"}
 NO_TOOLS = {"tool-fs.disabled": True, "tool-bash.disabled": True}
-
-
-@pytest.fixture
-def llama():
-    if not OUTER_ENV.get("LLAMA_URL"):
-        pytest.skip("needs llama.cpp. Start tests/real_model/serve, and set LLAMA_URL")
-    return "--set", f"openai-chat.routes.llama-cpp.base_url={OUTER_ENV['LLAMA_URL']}", "--model", "llama-cpp/smol"
-
-
-def test_through_llama_cpp_a_model_reads_a_file_and_answers_from_it(box, llama):
-    shutil.copy(CHECKOUT / "docs/examples/sample/notes.txt", box.work)
-    result = box.run(*llama, "--max-steps", "4", TASK, timeout=600)
-    assert "→ read notes.txt" in result.stderr
-    assert "heron" in result.stdout.lower()
-
-
-def test_llama_cpp_reports_an_overflow(box, llama):
-    [end] = of_type(box.events(*llama, "word " * 9000, status=1), "turn/end")
-    assert end["error"]["code"] == "CONTEXT_OVERFLOW"
 
 
 @pytest.mark.needs("git", "make")

@@ -7,8 +7,8 @@ from typing import Any
 import httpx
 
 from seamline.llm import LlmError
+from seamline.wire.reader import MAX_EVENT_BYTES
 
-MAX_EVENT_BYTES = 32 << 20
 BURST_BYTES = 64 << 10
 BACKLOG_LINES = 100
 

@@ -1,0 +1,6 @@
+"""Credentials for routes: the order in which they are looked up, `auth.json`, and OAuth logins."""
+
+from seamline.auth.config import OAuth
+from seamline.auth.credentials import Credential, Credentials
+
+__all__ = ["Credential", "Credentials", "OAuth"]

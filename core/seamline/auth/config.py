@@ -1,0 +1,36 @@
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from seamline.kernel.plugins import PluginConfig
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def _secure(text: str) -> str:
+    url = urlsplit(text)
+    if not url.hostname or not (url.scheme == "https" or (url.scheme == "http" and url.hostname in LOOPBACK)):
+        raise ValueError("this must be an https URL, or an http one on this machine")
+    return text
+
+
+SecureUrl = Annotated[str, AfterValidator(_secure)]
+
+
+class OAuth(PluginConfig):
+    """An OAuth client of your own, as registered with the vendor."""
+
+    client_id: str
+    client_secret: SecretStr | None = Field(None, description="Only if the vendor gives public clients one.")
+    token_url: SecureUrl
+    authorize_url: SecureUrl | None = Field(None, description="For a login in a browser, with PKCE.")
+    device_url: SecureUrl | None = Field(None, description="For a login with a device code.")
+    scopes: list[str] = []
+    redirect_port: int = Field(0, ge=0, le=65535, description="Of http://127.0.0.1:PORT/callback. 0 is any.")
+
+    @model_validator(mode="after")
+    def _has_a_flow(self) -> Self:
+        if not (self.authorize_url or self.device_url):
+            raise ValueError("give authorize_url, device_url or both")
+        return self

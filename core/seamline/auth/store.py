@@ -1,0 +1,68 @@
+"""`auth.json`: by route, `{"api_key": KEY}` or `{"oauth": TOKENS}`. A change keeps all else that is in the file."""
+
+import json
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from seamline.errors import SeamlineError
+from seamline.home import seamline_home, write_privately
+from seamline.llm import LlmError
+from seamline.text import from_json
+
+LOCK_SECONDS = 90  # Longer than a refresh may take.
+Entries = dict[str, dict[str, Any]]
+
+
+def path() -> Path:
+    return seamline_home() / "auth.json"
+
+
+def read() -> Entries:
+    """Needs no lock, since the file is only ever replaced whole."""
+    file = path()
+    try:
+        if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            raise LlmError("AUTH", f"other users can get at {file}, so it is not used. Run: chmod 600 {file}")
+        entries: Entries = from_json(file.read_bytes().strip() or b"{}")
+        if not all(map(_is_entry, entries.values())):
+            raise TypeError
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise LlmError("AUTH", f"cannot read {file}: {error.strerror}.") from None
+    except (ValueError, TypeError, AttributeError) as error:
+        where = f" (line {error.lineno})" if hasattr(error, "lineno") else ""
+        raise LlmError("AUTH", f'{file}{where} must be JSON of the form {{"ROUTE": {{"api_key": "..."}}}}.') from None
+    return entries
+
+
+@contextmanager
+def editing() -> Iterator[Entries]:
+    """The entries as they are now, with every other writer kept out. Unless this fails, changes to them are saved."""
+    from filelock import FileLock, Timeout
+
+    try:
+        seamline_home().mkdir(0o700, parents=True, exist_ok=True)
+        held = FileLock(f"{path().resolve()}.lock", mode=0o600).acquire(timeout=LOCK_SECONDS)
+    except Timeout:
+        raise SeamlineError("STORAGE", f"another process has held {path()} for {LOCK_SECONDS} s. End it.") from None
+    except OSError as error:
+        raise SeamlineError("STORAGE", f"cannot lock {path()}: {error.strerror}.") from None
+    with held:
+        entries = read()
+        before = json.dumps(entries)
+        yield entries
+        if json.dumps(entries) != before:
+            write_privately(path(), json.dumps(entries, indent=2).encode() + b"\n")
+
+
+def _is_entry(entry: object) -> bool:
+    match entry:
+        case {"api_key": key}:
+            return isinstance(key, str)
+        case {"oauth": {"access_token": str(), **rest}}:
+            return isinstance(rest.get("expires_at"), int | float | None)
+    return False

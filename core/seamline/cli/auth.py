@@ -1,0 +1,118 @@
+"""`seamline auth login | logout | status`. No secret is ever printed."""
+
+import argparse
+import getpass
+import json
+import sys
+import webbrowser
+from typing import Any, TextIO
+
+from seamline.auth import Credentials, OAuth, login, store
+from seamline.auth.credentials import checked
+from seamline.cli import process
+from seamline.cli.options import Parser, composed, named_route
+from seamline.cli.paint import Paint
+from seamline.cli.table import Line, table
+from seamline.errors import SeamlineError, suggest
+from seamline.llm import Llm
+from seamline.text import inert
+
+LONGEST_KEY = 64 << 10
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("seamline auth", "Keep the credentials of routes in auth.json.")
+    actions = parser.add_subparsers(required=True, metavar="login|logout|status", parser_class=Parser)
+    enter = actions.add_parser("login", help="store a key, typed or piped in, or log in with the route's OAuth")
+    enter.add_argument("route", metavar="ROUTE")
+    way = enter.add_mutually_exclusive_group()
+    way.add_argument("--device", action="store_true", help="log in with a device code, and not in a browser here")
+    way.add_argument("--key", action="store_true", help="ask for a key, though the route has OAuth")
+    leave = actions.add_parser("logout", help="forget what is stored for a route")
+    leave.add_argument("route", metavar="ROUTE")
+    status = actions.add_parser("status", help="where each route's credential comes from")
+    status.add_argument("route", metavar="ROUTE", nargs="?")
+    status.add_argument("--json", action="store_true", help="one JSON object a line")
+    for each, action in ((enter, _login), (leave, _logout), (status, _status)):
+        each.add_profile_flags()
+        each.set_defaults(action=action)
+    args = parser.parse_args(argv)
+    with process.take_stdout() as out:
+        tree = composed(args)
+        tree.raise_problems()
+        args.action(tree.service("llm"), args, out)
+    return 0
+
+
+def _login(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
+    route = named_route(llm, args.route)
+    if not (credentials := llm.describe(route).credentials):
+        raise SeamlineError("USAGE", f'the provider of "{route}" takes no credential from auth.json.')
+    oauth = None if args.key else credentials.oauth
+    if args.device and not (oauth and oauth.device_url):
+        raise SeamlineError("USAGE", f'"{route}" has no oauth.device_url. Add one to the route, or leave --device out.')
+    store.read()  # If the file cannot be used, that is better known before the login than after.
+    entry = {"oauth": _tokens(oauth, args.device)} if oauth else {"api_key": _key(route)}
+    with store.editing() as entries:
+        entries[route] = entry
+    print(inert(f"Stored for {route}, in {store.path()}."), file=out)
+
+
+def _key(route: str) -> str:
+    """Never an argument, which would stay in the shell's history."""
+    try:
+        if sys.stdin.isatty():
+            text = getpass.getpass(f"The key for {route} (it is not shown): ")
+        else:
+            text = sys.stdin.buffer.read(LONGEST_KEY + 1).decode("utf-8-sig", "replace")
+    except EOFError:
+        text = ""
+    if not text.strip() or len(text) > LONGEST_KEY:
+        raise SeamlineError("USAGE", "that is no key, so nothing was stored. Type or pipe in the key alone.")
+    return text.strip() if text.startswith("!") else checked(text, route)
+
+
+def _tokens(oauth: OAuth, device: bool) -> dict[str, Any]:
+    def visit(url: str) -> None:
+        print(f"To log in, open:\n  {inert(url)}", file=sys.stderr, flush=True)
+        if sys.stderr.isatty():
+            webbrowser.open(url)
+
+    def show(url: str, code: str) -> None:
+        print(inert(f"To log in, open {url} and enter the code {code}"), file=sys.stderr, flush=True)
+
+    return login.with_device_code(oauth, show) if device or not oauth.authorize_url else login.in_browser(oauth, visit)
+
+
+def _logout(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
+    stored = store.read()
+    if args.route not in (*llm.routes, *stored):  # What is stored for a route that is gone can still be removed.
+        raise SeamlineError("USAGE", f'there is no route "{args.route}". {suggest(args.route, (*llm.routes, *stored))}')
+    if args.route in stored:
+        with store.editing() as entries:
+            entries.pop(args.route, None)
+    credentials = llm.describe(args.route).credentials if args.route in llm.routes else None
+    rest = f" It has a key in {sources[0]}." if credentials and (sources := credentials.sources()) else ""
+    print(inert(f"{'Forgot what' if args.route in stored else 'Nothing'} was stored for {args.route}.{rest}"), file=out)
+
+
+def _status(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
+    lines: list[Line] = []
+    for route in [named_route(llm, args.route)] if args.route else sorted(llm.routes):
+        credentials, obstacle = llm.describe(route).credentials, llm.obstacle(route)
+        if args.json:
+            sources = credentials.sources() if credentials else []
+            print(
+                json.dumps({"route": route, "sources": sources, "usable": not obstacle, "obstacle": obstacle}), file=out
+            )
+        lines.append(
+            ("quiet" if obstacle else None, (route, _source(credentials), f"no: {obstacle}" if obstacle else "yes"))
+        )
+    if not args.json:
+        print(*table(("ROUTE", "CREDENTIAL", "USABLE"), lines, Paint(out)), sep="\n", file=out)
+
+
+def _source(credentials: Credentials | None) -> str:
+    if not (credentials and (sources := credentials.sources())):
+        return "none" if credentials and credentials.required else "none needed"
+    return sources[0] + f", ahead of {' and '.join(sources[1:])}" * bool(sources[1:])

@@ -1,0 +1,63 @@
+"""What a model can be asked for. Nothing else is sent to it, and nothing is dropped in silence."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from seamline.llm.messages import Audio, Block, Image, Message, Text, ToolResult
+from seamline.llm.models import Model
+from seamline.llm.request import Option, Request, Thinking
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What an adapter can honour. The seam refuses anything else with `UNSUPPORTED`."""
+
+    tools: bool = True
+    images: bool = False
+    audio: bool = False
+    options: Collection[Option] = ()
+    thinking: Collection[Thinking] = ()  # For a model whose levels the catalog does not know.
+
+    def narrowed_to(self, model: Model) -> Capabilities:
+        inputs = ("image", "audio") if model.inputs is None else model.inputs
+        return replace(
+            self,
+            images=self.images and "image" in inputs,
+            audio=self.audio and "audio" in inputs,
+            thinking=model.levels if self.thinking and model.levels is not None else self.thinking,
+        )
+
+    def lacking(self, request: Request) -> list[str]:
+        honoured = (*self.options, "thinking", *["cache"] * (request.cache == "off"))
+        lacking = [name for name in request.options if name not in honoured]
+        if request.thinking and request.thinking not in self.thinking:
+            lacking.append(f'thinking "{request.thinking}" (it has {", ".join(self.thinking) or "no levels"})')
+        if request.tools and not self.tools:
+            lacking.append("tools")
+        if not self.images and any(message.images for message in request.messages):
+            lacking.append("images")
+        if not self.audio and any(message.audio for message in request.messages):
+            lacking.append("audio")
+        return lacking
+
+    def without_old_media(self, messages: Sequence[Message]) -> list[Message]:
+        """With a note for each image or recording of an earlier turn that this model cannot take.
+
+        Otherwise one picture would tie a session for good to the models that can see.
+        """
+        latest = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
+        return [*map(self._noted_message, messages[:latest]), *messages[latest:]]
+
+    def _noted_message(self, message: Message) -> Message:
+        if (self.images or not message.images) and (self.audio or not message.audio):
+            return message
+        return replace(message, content=tuple(map(self._noted, message.content)))
+
+    def _noted(self, block: Block) -> Block:
+        if isinstance(block, ToolResult):
+            return replace(block, content=tuple(map(self._noted, block.content)))  # type: ignore[arg-type]
+        if (isinstance(block, Image) and not self.images) or (isinstance(block, Audio) and not self.audio):
+            return Text(f"[Left out here: {block.media_type}, which this model cannot take.]")
+        return block

@@ -1,0 +1,107 @@
+"""The models of each route, from five layers. A route's files are read only when it is asked about."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache, reduce
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from seamline.home import seamline_home, write_privately
+from seamline.llm.messages import Json
+from seamline.llm.models import Model
+from seamline.text import from_json, to_json
+
+if TYPE_CHECKING:
+    from seamline.auth import Credentials
+
+FORMAT = 1
+SHIPPED = Path(__file__).with_name("shipped")
+Layer = Mapping[str, Model | Json]  # By id. An id with a * lists no model, and describes all that it matches.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RouteInfo:
+    """What an adapter knows about a route without asking its server."""
+
+    models: Mapping[str, Model] = field(default_factory=dict)
+    catalog: str | None = None  # Another route, whose shipped entries describe this one's models too.
+    credentials: Credentials | None = None
+    problem: str | None = None  # What to do first, if more than a credential is missing.
+
+
+class Catalog:
+    def __init__(self, describe: Callable[[str], RouteInfo], added: Iterable[Mapping[str, Model]]) -> None:
+        """`added` is what plugins gave, by `ROUTE/ID`, with the overrides last."""
+        self._describe = describe
+        self._added = list(added)
+        self._listings: dict[str, Layer] = {}
+        self._models: dict[tuple[str, str], Model] = {}
+
+    def ids(self, route: str) -> list[str]:
+        layers = (_shipped(route), *self._layers_over_shipped(route))
+        return list(dict.fromkeys(id for layer in layers for id in layer if "*" not in id))
+
+    def model(self, route: str, id: str) -> Model:
+        if (route, id) not in self._models:
+            layers = (_shipped(self._describe(route).catalog or route), *self._layers_over_shipped(route))
+            entries = (Model.model_validate(entry) for layer in layers for entry in _matching(layer, id))
+            self._models[route, id] = reduce(Model.under, entries, Model.model_construct())
+        return self._models[route, id]
+
+    def store_listing(self, route: str, models: Mapping[str, Model]) -> None:
+        entries = {id: model.model_dump(exclude_none=True, exclude_defaults=True) for id, model in models.items()}
+        write_privately(_listing_file(route), to_json({"format": FORMAT, "time": int(time.time()), "models": entries}))
+        self._listings.clear()
+        self._models.clear()
+
+    def _layers_over_shipped(self, route: str) -> list[Layer]:
+        if route not in self._listings:
+            self._listings[route] = _listing(route)
+        return [self._listings[route], self._describe(route).models, *(_of_route(each, route) for each in self._added)]
+
+
+def shipped_routes() -> list[str]:
+    return sorted(file.stem for file in SHIPPED.glob("*.json"))
+
+
+def _matching(layer: Layer, id: str) -> list[Model | Json]:
+    """Patterns first, so that a model's own entry wins."""
+    matches = [entry for pattern, entry in layer.items() if "*" in pattern and fnmatchcase(id, pattern)]
+    return [*matches, layer[id]] if id in layer else matches
+
+
+def _of_route(models: Mapping[str, Model], route: str) -> Layer:
+    names = ((name.partition("/"), model) for name, model in models.items())
+    return {id: model for (pattern, _, id), model in names if fnmatchcase(route, pattern)}
+
+
+@cache
+def _shipped(route: str) -> Layer:
+    file = SHIPPED / f"{quote(route, safe='')}.json"
+    models: Layer = from_json(file.read_bytes())["models"] if file.exists() else {}
+    return models
+
+
+def _listing_file(route: str) -> Path:
+    return seamline_home() / "models" / f"{quote(route, safe='')}.json"
+
+
+def _listing(route: str) -> Layer:
+    """Only a cache, so one that cannot be read stops nothing."""
+    file = _listing_file(route)
+    try:
+        stored = from_json(file.read_bytes())
+        if stored["format"] > FORMAT:
+            raise ValueError("a later Seamline wrote it")
+        return {id: Model.model_validate(entry) for id, entry in stored["models"].items()}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        logging.getLogger("seamline").warning("%s cannot be read. Run: seamline models refresh %s", file, route)
+        return {}

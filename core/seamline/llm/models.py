@@ -1,0 +1,79 @@
+"""What is known about a model. Every field may be unknown, since a model needs no entry to be used."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, Field
+
+from seamline.kernel.plugins import PluginConfig
+from seamline.llm.request import Thinking
+from seamline.llm.usage import Usage
+
+ThinkingSetting = bool | int | str  # A switch, a budget of tokens, or the vendor's word for an effort.
+
+
+def _header(text: str) -> str:
+    if not (text.isascii() and text.strip().isprintable()):
+        raise ValueError("a header holds only printable ASCII characters")
+    return text.strip()
+
+
+Headers = dict[Annotated[str, AfterValidator(_header)], Annotated[str, AfterValidator(_header)]]
+
+
+class Rates(PluginConfig):
+    """US dollars for a million tokens. Cached tokens cost the same as others unless they have a price."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(None, ge=0)
+    cache_write: float | None = Field(None, ge=0)
+    cache_write_long: float | None = Field(None, ge=0)
+
+
+class Tier(Rates):
+    above: int = Field(ge=0, description="A prompt with more tokens than this is charged, whole, at these rates.")
+
+
+class Cost(Rates):
+    tiers: list[Tier] = []
+
+    def of(self, usage: Usage, long_cache: bool = False) -> float:
+        reached = [tier for tier in self.tiers if usage.total - usage.output > tier.above]
+        rates: Rates = max(reached, key=lambda tier: tier.above) if reached else self
+        read = rates.input if rates.cache_read is None else rates.cache_read
+        write = rates.input if rates.cache_write is None else rates.cache_write
+        if long_cache and rates.cache_write_long is not None:
+            write = rates.cache_write_long
+        fresh = usage.input * rates.input + usage.output * rates.output
+        return (fresh + usage.cache_read * read + usage.cache_write * write) / 1e6
+
+
+class Model(PluginConfig):
+    name: str | None = None
+    inputs: list[Literal["text", "image", "audio"]] | None = None
+    context_window: int | None = Field(None, ge=1)
+    max_tokens: int | None = Field(None, ge=1, description="The most that it can write in one reply.")
+    thinking: dict[Thinking, ThinkingSetting] | list[Thinking] | None = Field(
+        None, description="Its levels, each with a budget, an effort or a switch. In a list, each is an effort."
+    )
+    cost: Cost | None = None
+    headers: Headers = {}
+    compat: dict[str, Any] = Field({}, description="Over the compat of its route.")
+
+    @property
+    def levels(self) -> list[Thinking] | None:
+        """Its thinking levels, from least to most."""
+        return None if self.thinking is None else [level for level in get_args(Thinking) if level in self.thinking]
+
+    def setting_for(self, level: Thinking) -> ThinkingSetting:
+        """What a level that it has stands for. Unless it is mapped, "off" is a switch and any other an effort."""
+        return self.thinking[level] if isinstance(self.thinking, dict) else level != "off" and level
+
+    def under(self, later: Model) -> Model:
+        """`later` wins field by field, and in `headers` and `compat` key by key."""
+        fields = {name: getattr(later, name) for name in later.model_fields_set}
+        return self.model_copy(
+            update=fields | {"headers": self.headers | later.headers, "compat": self.compat | later.compat}
+        )

@@ -1,0 +1,65 @@
+"""Finds the model that a name means. It never asks a server, and never guesses between two that could be used."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from seamline.errors import SeamlineError, suggest
+from seamline.llm.errors import LlmError
+
+if TYPE_CHECKING:
+    from seamline.llm.seam import Llm
+
+SHOWN = 12
+Match = tuple[str, str]
+
+
+def resolve(llm: Llm, name: str, by_credential: bool) -> Match:
+    route, _, id = name.partition("/")
+    if route in llm.routes and id:
+        return route, id
+    listed = [(route, id) for route in llm.routes for id in llm.models(route)]
+    matches = _whole(name.lower(), listed) or _partial(name.lower(), listed)
+    if not matches:
+        raise LlmError("MODEL_NOT_FOUND", f'there is no model "{name}". {_advice(llm, name, listed)}')
+    if len(matches) == 1:
+        return matches[0]
+    obstacles = {route: llm.obstacle(route) if by_credential else None for route in dict(matches)}
+    usable = [(route, id) for route, id in matches if not obstacles[route]]
+    if len(usable) == 1:
+        return usable[0]
+    if usable:
+        raise SeamlineError("AMBIGUOUS_MODEL", f'"{name}" fits several models. Name one:{_lines(usable, obstacles)}')
+    raise LlmError("AUTH", f'"{name}" fits these models, and none has a credential:{_lines(matches, obstacles)}')
+
+
+def _whole(name: str, listed: list[Match]) -> list[Match]:
+    """A gateway's "maker/model" is the model too."""
+    return [(route, id) for route, id in listed if id.lower() == name or id.lower().endswith(f"/{name}")]
+
+
+def _partial(name: str, listed: list[Match]) -> list[Match]:
+    """Without dated snapshots of a model that fits as well."""
+    found = dict.fromkeys((route, id) for route, id in listed if name in id.lower())
+    undated = {(route, id): re.sub(r"[-@]20\d\d-?\d\d-?\d\d$", "", id) for route, id in found}
+    return [(route, id) for (route, id), alias in undated.items() if alias == id or (route, alias) not in found]
+
+
+def _advice(llm: Llm, name: str, listed: list[Match]) -> str:
+    import difflib
+
+    route, slash, _ = name.partition("/")
+    if route in llm.routes:
+        return f'"{route}" is a route. Write {route}/MODEL; "seamline models {route}/" lists them.'
+    if slash:
+        return f'There is no route "{route}" either. {suggest(route, llm.routes)}'
+    nearest = difflib.get_close_matches(name[:100].lower(), [id for _, id in listed], n=1, cutoff=0.75)
+    guess = f'Did you mean "{nearest[0]}"? ' if nearest else ""
+    return f'{guess}"seamline models" lists those that are known, and any other works as ROUTE/MODEL.'
+
+
+def _lines(matches: list[Match], obstacles: dict[str, str | None]) -> str:
+    lines = [f"{route}/{id}  ({obstacles[route]})" if obstacles[route] else f"{route}/{id}" for route, id in matches]
+    more = [f'and {len(lines) - SHOWN} more, which "seamline models" lists'] if lines[SHOWN:] else []
+    return "".join(f"\n  {line}" for line in [*lines[:SHOWN], *more])

@@ -1,0 +1,41 @@
+"""What the protocols of model vendors have in common, for the plugins that speak them.
+
+Subclass `HttpAdapter` to say what to send, and `Reader` to say what comes back. Routes, credentials, headers, HTTP,
+server-sent events, error codes and retries then come with it.
+"""
+
+from seamline.wire.adapter import HttpAdapter
+from seamline.wire.config import BaseUrl, Compat, Config, Route, Routes
+from seamline.wire.endpoint import Endpoint
+from seamline.wire.errors import error_from
+from seamline.wire.history import CallIds, Round, rounds, translated
+from seamline.wire.reader import MAX_EVENT_BYTES, Reader
+from seamline.wire.replay import PartsReader, bound, parts
+from seamline.wire.schemas import closed_schema, is_strict, object_schema, plain_schema
+from seamline.wire.target import Post, Target
+
+__all__ = [
+    "MAX_EVENT_BYTES",
+    "BaseUrl",
+    "CallIds",
+    "Compat",
+    "Config",
+    "Endpoint",
+    "HttpAdapter",
+    "PartsReader",
+    "Post",
+    "Reader",
+    "Round",
+    "Route",
+    "Routes",
+    "Target",
+    "bound",
+    "closed_schema",
+    "error_from",
+    "is_strict",
+    "object_schema",
+    "parts",
+    "plain_schema",
+    "rounds",
+    "translated",
+]

@@ -1,0 +1,146 @@
+"""The part of an adapter that is the same for every protocol."""
+
+import asyncio
+import itertools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Generic
+
+from seamline.auth import Credential, Credentials
+from seamline.errors import SeamlineError
+from seamline.kernel.context import Context
+from seamline.llm import Capabilities, Chunk, LlmError, Model, Request, RouteInfo, TextDelta
+from seamline.version import USER_AGENT
+from seamline.wire.config import AnyRoute, clean_url
+from seamline.wire.endpoint import Endpoint
+from seamline.wire.failures import explained, no_credential
+from seamline.wire.target import Post, Target
+
+
+class HttpAdapter(ABC, Generic[AnyRoute]):
+    """Write `offers` and `prepare`, and call `YourAdapter(ctx, config.routes).register()` in `apply`."""
+
+    key_header = "authorization"  # There, a key goes as a bearer token. In any other, it goes alone.
+    headers: Mapping[str, str] = {}  # For every request.
+
+    def __init__(self, ctx: Context, routes: Mapping[str, AnyRoute]) -> None:
+        self.ctx = ctx
+        self.routes = routes
+
+    @abstractmethod
+    def offers(self, target: Target) -> Capabilities:
+        """What the protocol has. The catalog and `compat.lacks` narrow it."""
+
+    @abstractmethod
+    def prepare(self, request: Request, target: Target) -> Post:
+        """Called for each try. Send only what was asked for, since strict servers refuse what they do not know."""
+
+    def receive(self, endpoint: Endpoint, post: Post, target: Target) -> AsyncGenerator[Sequence[Chunk], None]:
+        """Send `post`, and yield what its reader reads. Override it if replies are not server-sent events."""
+        return endpoint.events(post)
+
+    async def read_listing(self, endpoint: Endpoint) -> Mapping[str, Model]:
+        """Override it if the server does not list its models as OpenAI does."""
+        from seamline.wire.listing import listed_models
+
+        return listed_models(await endpoint.get("/models"))
+
+    def base_url(self, name: str) -> str:
+        """Raises `ValueError`, with what to do, if the route has none yet."""
+        route = self.routes[name]
+        if not route.base_url.startswith("/"):
+            return route.base_url
+        try:
+            host = clean_url(os.environ.get(route.host_env or "", ""))
+        except ValueError:
+            raise ValueError(f"set {route.host_env} to its address, which starts with https://") from None
+        return "/".join(host.partition("?")[0].split("/")[:3]) + route.base_url.rstrip("/")
+
+    def credentials(self, name: str) -> Credentials:
+        route = self.routes[name]
+        places = {"api_key_env": route.api_key_env, "api_key": route.api_key, "oauth": route.oauth}
+        return Credentials(name, **places, optional=route.compat.key_optional)  # type: ignore[arg-type]
+
+    def register(self) -> None:
+        self.ctx.llm.register(self.routes, self)
+        self.ctx.hide_variables(route.api_key_env for route in self.routes.values() if route.api_key_env)
+
+    # The rest is what the seam calls.
+
+    def capabilities(self, route: str, model: str) -> Capabilities:
+        offered = self.offers(target := self._target(route, model))
+        lacks = target.compat.lacks
+        return replace(offered, options=[each for each in offered.options if each not in lacks]) if lacks else offered
+
+    def describe(self, name: str) -> RouteInfo:
+        route, problem = self.routes[name], None
+        try:
+            self.base_url(name)
+        except ValueError as error:
+            problem = str(error)
+        return RouteInfo(
+            models=route.models, catalog=route.catalog, credentials=self.credentials(name), problem=problem
+        )
+
+    async def list_models(self, name: str) -> Mapping[str, Model]:
+        target = Target(name, "", Model(), self.routes[name].compat)
+        endpoint = self._endpoint(target, credential := await self._credential(name, None, None), {})
+        with explained(target, endpoint, credential):
+            return await self.read_listing(endpoint)
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        target, refused, retries = self._target(request.route, request.model), None, itertools.count(1)
+        while True:
+            credential = await self._credential(request.route, request.api_keys.get(request.route), refused)
+            post, begun = self.prepare(request, target), False
+            endpoint = self._endpoint(target, credential, post.headers, request)
+            try:
+                with explained(target, endpoint, credential):
+                    async with aclosing(self.receive(endpoint, post, target)) as batches:
+                        async for batch in batches:
+                            for chunk in batch:
+                                begun = True
+                                yield chunk
+                    ending = list(post.reader.end())
+                break
+            except LlmError as error:
+                if error.code == "AUTH" and credential and credential.is_token and not (refused or begun):
+                    refused = credential  # It may have been revoked before its time.
+                    continue
+                if begun or (wait := error.wait_before(next(retries), self.routes[request.route].retries)) is None:
+                    raise
+            yield TextDelta("")  # The wait is not the model's silence.
+            await asyncio.sleep(wait)
+        for chunk in ending:
+            yield chunk
+
+    def _target(self, route: str, id: str) -> Target:
+        model, compat = self.ctx.llm.model(route, id), self.routes[route].compat
+        try:
+            return Target(route, id, model, compat.under(model.compat) if model.compat else compat)
+        except ValueError as error:
+            raise SeamlineError("COMPOSITION", f"in the catalog's entry for {route}/{id}, {error}") from None
+
+    async def _credential(self, name: str, given: str | None, refused: Credential | None) -> Credential | None:
+        if problem := self.describe(name).problem:
+            raise LlmError("AUTH", f'the route "{name}" is not set up: {problem}.')
+        credentials = self.credentials(name)
+        if not (credential := await credentials.find(given, refused=refused)) and credentials.required:
+            raise no_credential(credentials, self.ctx.llm)
+        return credential
+
+    def _endpoint(
+        self, target: Target, credential: Credential | None, own: Mapping[str, str], request: Request | None = None
+    ) -> Endpoint:
+        key = {}
+        if credential and not credential.sign:
+            name = "authorization" if credential.is_token else (target.compat.key_header or self.key_header).lower()
+            key = {name: f"Bearer {credential.secret}" if name == "authorization" else credential.secret}
+        theirs = (self.routes[target.route].headers, target.model.headers, request.headers if request else {})
+        layers = ({"user-agent": USER_AGENT}, self.headers, own, key, *theirs)
+        headers = {name.lower(): value for layer in layers for name, value in layer.items()}
+        sign = credential.sign if credential else None
+        return Endpoint(self.base_url(target.route), headers, sign, request.session if request else None)

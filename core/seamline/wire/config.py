@@ -1,0 +1,94 @@
+"""The settings of a route, whatever its protocol."""
+
+import re
+from typing import Annotated, Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_validator
+
+from seamline.auth import OAuth
+from seamline.errors import suggest
+from seamline.kernel.plugins import PluginConfig
+from seamline.llm import Model, Option
+from seamline.llm.catalog import shipped_routes
+from seamline.llm.models import Headers
+
+
+def clean_url(text: str) -> str:
+    """Without an endpoint's own path, which is often pasted with it."""
+    url = urlsplit(text.strip())
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or re.search(r"\s", text.strip()):
+        raise ValueError("this must be a URL such as http://localhost:8000/v1")
+    return url._replace(path=re.sub("/(chat/completions|responses|messages)$", "", url.path.rstrip("/"))).geturl()
+
+
+def _route_name(name: str) -> str:
+    if "/" in name:
+        raise ValueError('a route\'s name cannot hold "/", which parts it from the model in ROUTE/MODEL')
+    return name
+
+
+def _variable(name: str) -> str:
+    if not name.isidentifier():
+        raise ValueError("this is the name of a variable, such as LAB_KEY. A key itself goes in api_key")
+    return name
+
+
+BaseUrl = Annotated[str, AfterValidator(lambda text: text if text.startswith("/") else clean_url(text))]
+Variable = Annotated[str, AfterValidator(_variable)]
+
+
+class Compat(PluginConfig):
+    """Where a server differs from the usual. A protocol may subclass it."""
+
+    key_optional: bool = Field(False, description="Whether to try without a key when none is found.")
+    key_header: str | None = Field(None, pattern=r"^[\w-]+$", description="Instead of the protocol's own.")
+    overflow: list[Annotated[str, Field(min_length=1)]] = Field([], description="Its words for a full context.")
+    lacks: list[Option] = Field([], description="Options that the protocol has, and this server does not.")
+
+    def under(self, flags: dict[str, Any]) -> Self:
+        """With a model's own flags. What it `lacks` adds to what the route does. Raises `ValueError`."""
+        if unknown := flags.keys() - (known := type(self).model_fields):
+            raise ValueError(f'compat has no flag "{min(unknown)}". {suggest(min(unknown), known)}')
+        try:
+            merged = self.model_validate(vars(self) | flags)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            raise ValueError(f"compat.{error['loc'][0]}: {error['msg']}") from None
+        return merged.model_copy(update={"lacks": [*self.lacks, *merged.lacks]})
+
+
+class Route(PluginConfig):
+    base_url: BaseUrl
+    host_env: Variable | None = Field(None, description="Holds the scheme and host, where base_url is only a path.")
+    api_key: SecretStr | None = None
+    api_key_env: Variable | None = None
+    oauth: OAuth | None = None
+    headers: Headers = {}
+    retries: int = Field(0, ge=0, description="Quiet extra tries, inside each of the agent's, until a reply begins.")
+    catalog: str | None = Field(None, description="A shipped route, whose entries describe this one's models too.")
+    compat: Compat = Field(default_factory=Compat)
+    models: dict[str, Model] = {}
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.base_url.startswith("/") and not self.host_env:
+            raise ValueError("base_url must be a URL such as http://localhost:8000/v1")
+        if self.catalog and self.catalog not in (shipped := shipped_routes()):
+            raise ValueError(f'no catalog "{self.catalog}" is shipped. {suggest(self.catalog, shipped)}')
+        for id, model in self.models.items():
+            try:
+                _ = model.compat and self.compat.under(model.compat)
+            except ValueError as error:
+                raise ValueError(f'in the model "{id}", {error}') from None
+        return self
+
+
+AnyRoute = TypeVar("AnyRoute", bound=Route)
+Routes = dict[Annotated[str, AfterValidator(_route_name)], AnyRoute]
+
+
+class Config(PluginConfig):
+    """For a protocol that adds no settings of its own."""
+
+    routes: Routes[Route] = {}

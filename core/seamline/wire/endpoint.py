@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from seamline.llm import Chunk, LlmError
+from seamline.sessions import Session
+from seamline.wire.target import Post
+
+if TYPE_CHECKING:
+    import httpx
+
+MAX_PAGES = 100
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A route's server, with the credential and the headers for one request. Every failure is an `LlmError`.
+
+    httpx is imported on first use, since a dump does not need it.
+    """
+
+    base_url: str
+    headers: Mapping[str, str] = field(repr=False)
+    sign: Callable[[httpx.Request], None] | None = None
+    session: Session | None = None  # It keeps the connection.
+
+    def url(self, path: str) -> str:
+        """The query of the base URL, such as Azure's `api-version`, is kept."""
+        (base, _, base_query), (path, _, query) = self.base_url.partition("?"), path.partition("?")
+        return f"{base}{path}?{'&'.join(filter(None, (base_query, query)))}".removesuffix("?")
+
+    def open(self, path: str, body: object = None) -> AbstractAsyncContextManager[httpx.Response]:
+        """POST `body` as JSON, or GET if there is none. Gives a successful response, as yet unread."""
+        from seamline.wire.http import respond
+
+        return respond(self, path, body)
+
+    async def get(self, path: str) -> Any:
+        """The JSON there."""
+        from seamline.wire.http import read_json
+
+        async with self.open(path) as response:
+            return await read_json(response)
+
+    async def get_all(self, path: str, items: str, next_field: str, parameter: str) -> list[Any]:
+        """The `items` of every page. Each page has the token of the next in `next_field`, to send as `parameter`."""
+        found: list[Any] = []
+        query = ""
+        for _ in range(MAX_PAGES):
+            page = await self.get(path + query)
+            found += page.get(items) or []
+            if not page.get(next_field):
+                return found
+            query = f"{'&' if '?' in path else '?'}{parameter}={quote(page[next_field], safe='')}"
+        raise LlmError("PROTOCOL", f"the listing goes on for more than {MAX_PAGES} pages.")
+
+    async def body(self, post: Post) -> AsyncGenerator[bytes, None]:
+        """Send `post`, and give the reply as it comes. Bounding what is kept of it is then up to you."""
+        async with self.open(post.path, post.body) as response:
+            async for data in response.aiter_bytes():
+                response.stream.took("")  # type: ignore[union-attr]
+                yield data
+
+    def events(self, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
+        """Send `post`, and give what its reader makes of the server-sent events."""
+        from seamline.wire.sse import read_events
+
+        return read_events(self, post)

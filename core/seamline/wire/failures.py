@@ -1,0 +1,49 @@
+"""What the user is told when a request fails."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from seamline.auth import Credential, Credentials
+from seamline.llm import Llm, LlmError
+from seamline.text import one_line
+from seamline.wire.endpoint import Endpoint
+from seamline.wire.target import Target
+
+_NO_SECRET = re.compile(r"user-agent|.*-(version|beta|title|referer)")
+
+
+@contextmanager
+def explained(target: Target, endpoint: Endpoint, credential: Credential | None) -> Iterator[None]:
+    """A reply of the wrong shape is `PROTOCOL`, the route's own words for an overflow count, and no secret shows."""
+    try:
+        try:
+            yield
+        except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as cause:
+            what = one_line(f"{type(cause).__name__}: {cause}")
+            raise LlmError("PROTOCOL", f"the reply is not in the protocol of this route ({what}).") from cause
+    except LlmError as error:
+        is_overflow = any(words.lower() in error.message.lower() for words in target.compat.overflow)
+        secrets = [value for name, value in endpoint.headers.items() if not _NO_SECRET.fullmatch(name)]
+        message = _masked(error.message, [credential.secret if credential else "", *secrets])
+        raise error.reworded(message, "CONTEXT_OVERFLOW" if is_overflow else None) from None
+
+
+def no_credential(credentials: Credentials, llm: Llm) -> LlmError:
+    with_key = [route for route in llm.routes if (other := llm.describe(route).credentials) and other.sources()]
+    others = f"{with_key[0]}/MODEL  (keys found for: {', '.join(with_key)})" if with_key else ""
+    return LlmError(
+        "AUTH",
+        f'the route "{credentials.route}" has no key. Any of these will get you going:\n'
+        f"  give it one                 {credentials.advice}\n"
+        f"  use a route that has a key  --model {others or 'ROUTE/MODEL  (none has one yet)'}\n"
+        "  use a server of your own    --base-url http://localhost:8080/v1 --model MODEL\n"
+        "  run a small model, no key   --patch embedded",
+    )
+
+
+def _masked(message: str, secrets: Iterable[str]) -> str:
+    """Some servers quote the key that they refuse, without its "Bearer", and the quote may have been cut short."""
+    for secret in (word for text in secrets for word in text.split() if len(word) >= 8):
+        message = re.sub(re.escape(secret[:12]) + r"[^\s\"',]*", "<masked>", message)
+    return message

@@ -1,0 +1,34 @@
+"""Reads the `/models` listing of OpenAI, with the fields that other servers add to it."""
+
+from contextlib import suppress
+from typing import Any
+
+from seamline.llm import Cost, Model
+
+_WINDOWS = ("context_length", "context_window", "max_context_length", "max_model_len", "max_input_tokens", "n_ctx")
+_PRICES = {"prompt": "input", "completion": "output", "input_cache_read": "cache_read"}
+_PRICES |= {"input_cache_write": "cache_write"}
+
+
+def listed_models(listing: Any) -> dict[str, Model]:
+    return {str(entry["id"]): _model(entry) for entry in (listing if isinstance(listing, list) else listing["data"])}
+
+
+def _model(entry: dict[str, Any]) -> Model:
+    """The fields are OpenRouter's, Groq's, Mistral's, vLLM's and llama.cpp's."""
+    flat = (entry.get("meta") or {}) | (entry.get("top_provider") or {}) | entry
+    inputs = (entry.get("architecture") or {}).get("input_modalities")
+    return Model(
+        name=entry.get("name") or entry.get("display_name"),
+        inputs=[kind for kind in inputs if kind in ("text", "image", "audio")] if inputs else None,
+        context_window=next((flat[key] for key in _WINDOWS if flat.get(key)), None),
+        max_tokens=flat.get("max_completion_tokens") or flat.get("max_output_tokens") or None,
+        cost=_cost(entry.get("pricing") or {}),
+    )
+
+
+def _cost(per_token: dict[str, Any]) -> Cost | None:
+    with suppress(ValueError, TypeError):  # A router whose price varies gives -1.
+        rates = {ours: round(float(per_token[its]) * 1e6, 6) for its, ours in _PRICES.items() if its in per_token}
+        return Cost.model_validate(rates)
+    return None

@@ -1,0 +1,109 @@
+"""Carries signatures and encrypted reasoning from a reply into later requests, each in its own place.
+
+The replay state is `{"parts": [[KIND, EXTRA], ...]}`, with one entry for each text ("text") and each call ("call") of
+the reply, and one (null) for anything that stands between them, such as a signed thought.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from seamline.llm import BlockEnd, Chunk, Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolCallDelta
+from seamline.text import to_json
+from seamline.wire.history import Round
+from seamline.wire.reader import Reader
+
+Json = dict[str, Any]
+Part = tuple[Text | ToolCall | None, Json]
+
+
+@dataclass(eq=False)
+class _Slot:
+    kind: str | None = None
+    extra: Json = field(default_factory=dict)
+    is_open: bool = False
+    has_content: bool = False
+
+
+class PartsReader(Reader):
+    """For a protocol whose reply is a list of numbered parts. `binding` is what `bound` gave, if it is used."""
+
+    def __init__(self, binding: str | None = None) -> None:
+        self._binding = binding
+        self._slots: dict[int, _Slot] = {}
+
+    def text(self, index: int, text: str | None) -> list[Chunk]:
+        return self._add(index, "text", TextDelta(text, index), text) if text else []
+
+    def reasoning(self, index: int, text: str | None) -> list[Chunk]:
+        return self._add(index, None, ReasoningDelta(text, index), text) if text else []
+
+    def call(self, index: int, id: str | None = None, name: str | None = None, arguments: object = None) -> list[Chunk]:
+        """`arguments` is a piece of their JSON, or all of them as an object."""
+        piece = "" if not arguments else arguments if isinstance(arguments, str) else to_json(arguments).decode()
+        return self._add(index, "call", ToolCallDelta(id or "", name or "", piece, index), piece)
+
+    def close(self, index: int) -> list[Chunk]:
+        slot = self._slot(index)
+        was_open, slot.is_open = slot.is_open, False
+        return [BlockEnd(index)] if was_open else []
+
+    def has_content(self, index: int) -> bool:
+        """Whether any text or arguments of this part have come. Some servers send them only once it is done."""
+        return self._slot(index).has_content
+
+    def extra(self, index: int) -> Json:
+        """Put here what must go back with this part. For one that is no text or call, that is the part itself."""
+        return self._slot(index).extra
+
+    def replay(self) -> Json | None:
+        """For `Finish`."""
+        if not any(slot.extra for slot in self._slots.values()):
+            return None
+        kept = [[slot.kind, slot.extra] for slot in self._slots.values() if slot.kind or slot.extra]
+        return {"parts": kept} | ({"binding": self._binding} if self._binding else {})
+
+    def _slot(self, index: int) -> _Slot:
+        return self._slots.get(index) or self._slots.setdefault(index, _Slot())
+
+    def _add(self, index: int, kind: str | None, delta: Chunk, content: str) -> list[Chunk]:
+        slot = self._slot(index)
+        slot.kind, slot.is_open, slot.has_content = kind, True, slot.has_content or bool(content)
+        return [delta]
+
+
+def parts(message: Message) -> list[Part]:
+    """A reply's texts and calls, each with its extra, and None with each extra that stands alone.
+
+    Blank text is left out, and so is a thought that led to nothing. Vendors refuse both.
+    """
+    blocks = [block for block in message.content if isinstance(block, Text | ToolCall)]
+    layout = (message.replay or {}).get("parts", [])
+    kinds = ["text" if isinstance(block, Text) else "call" for block in blocks]
+    if [kind for kind, _ in layout if kind] != kinds:  # There is none, or middleware has changed the reply.
+        layout = [(kind, {}) for kind in kinds]
+    remaining = iter(blocks)
+    woven = [(next(remaining) if kind else None, extra) for kind, extra in layout]
+    kept: list[Part] = [(block, extra) for block, extra in woven if not isinstance(block, Text) or block.text.strip()]
+    while kept and kept[-1][0] is None:
+        kept.pop()
+    return kept
+
+
+def bound(
+    opening: object, history: Iterable[Round], translate: Callable[[Round], Iterator[Json]]
+) -> tuple[list[Json], str]:
+    """The history on the wire, and the binding for the reader of the next reply.
+
+    Claude's signatures hold only after the very system prompt, tools (the `opening`) and messages that they were made
+    after. Once any of that has changed, as in a compaction, they would fail every request, and are left out.
+    """
+    digest, wire = hashlib.sha256(to_json(opening)), []
+    for round in history:
+        if round.message.replay and round.message.replay.get("binding") != digest.hexdigest()[:32]:
+            round = round._replace(message=replace(round.message, replay=None))
+        for message in translate(round):
+            digest.update(to_json(message))
+            wire.append(message)
+    return wire, digest.hexdigest()[:32]

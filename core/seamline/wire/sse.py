@@ -1,0 +1,66 @@
+"""Reads a reply that comes as server-sent events, or as one JSON value from a server that does not stream."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, suppress
+from itertools import groupby
+
+import httpx
+from httpx_sse import EventSource
+
+from seamline.llm import Chunk, ReasoningDelta, TextDelta
+from seamline.text import from_json
+from seamline.wire.body import Body
+from seamline.wire.endpoint import Endpoint
+from seamline.wire.errors import error_from
+from seamline.wire.http import read_json
+from seamline.wire.target import Post
+
+
+async def read_events(endpoint: Endpoint, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
+    reader = post.reader
+    async with endpoint.open(post.path, post.body) as response:
+        if "text/event-stream" not in response.headers["content-type"]:
+            whole = await read_json(response)
+            for each in whole if isinstance(whole, list) else [whole]:
+                yield list(reader.read(each))
+            reader.done = True
+            return
+        body = response.stream
+        assert isinstance(body, Body)
+        chunks: list[Chunk] = []
+        async with aclosing(EventSource(response).aiter_sse()) as events:
+            async for event in events:
+                data, name = event.data, event.event
+                if data.startswith("[DONE]"):
+                    reader.done = True
+                elif name == "error":
+                    raise error_from(200, from_json(data) if data.startswith("{") else data)
+                elif data and name != "ping":
+                    chunks += reader.read(from_json(data))
+                if reader.done:
+                    break
+                if not body.took(data) and chunks:
+                    yield _joined(chunks) if chunks[1:] else chunks
+                    chunks = []
+            yield _joined(chunks)
+            await _drain(events)
+
+
+def _joined(chunks: list[Chunk]) -> list[Chunk]:
+    """Each run of text as one delta, which is how a reader that has fallen behind catches up."""
+    joined: list[Chunk] = []
+    for (kind, index), run in groupby(chunks, lambda chunk: (type(chunk), getattr(chunk, "index", None))):
+        if kind is TextDelta or kind is ReasoningDelta:
+            joined.append(kind("".join([delta.text for delta in run]), index))  # type: ignore[union-attr]
+        else:
+            joined += run
+    return joined
+
+
+async def _drain(events: AsyncIterator[object]) -> None:
+    """Read to the end, so that the connection can be used again. The reply is whole, so no failure matters now."""
+    with suppress(TimeoutError, httpx.HTTPError):
+        async with asyncio.timeout(0.5):
+            async for _ in events:
+                pass

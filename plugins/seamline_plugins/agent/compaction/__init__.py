@@ -1,0 +1,103 @@
+"""Keeps a session inside the model's context window, by putting a summary in place of its older messages.
+
+The log stays whole: the summary is one more event, which says what it stands for.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from pydantic import Field
+
+from seamline import Context, PluginConfig, hookimpl
+from seamline.agent import Step
+from seamline.llm import Llm, LlmError, Reply
+
+inject = ["agent", "llm"]
+
+MOST_IN_VAIN = 2
+
+
+class Config(PluginConfig):
+    threshold: float = Field(0.8, gt=0, le=1, description="How full the window may get.")
+    keep: int = Field(20_000, ge=0, description="Tokens of the latest messages to keep, up to a quarter of the window.")
+    model: str | None = Field(None, description="What writes the summary, if not the turn's own model.")
+
+
+@dataclass
+class _Turn:
+    in_vain: int = 0  # Compactions in a row that left the window over the threshold.
+    has_failed: bool = False
+
+
+class Compaction:
+    def __init__(self, llm: Llm, config: Config) -> None:
+        self.llm = llm
+        self.config = config
+
+    async def __call__(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        window = self.llm.model(step.template.route, step.template.model).context_window
+        if window:
+            await self.make_room(step, window)
+        try:
+            return await next(step)
+        except LlmError as error:
+            if error.code != "CONTEXT_OVERFLOW":
+                raise
+            size = self.size(step)  # Whatever the catalog says, the window is smaller than this.
+            if not await self.compact(step, min(window or size, size)):
+                raise self.overflow(step, error.message) from None
+        try:
+            return await next(step)
+        except LlmError as error:
+            raise self.overflow(step, error.message) if error.code == "CONTEXT_OVERFLOW" else error from None
+
+    async def make_room(self, step: Step, window: int) -> None:
+        limit, turn = window * self.config.threshold, step.session.memo((self, step.session.history.turn), _Turn)
+        if self.size(step) <= limit:
+            turn.in_vain = 0
+            return
+        if self.llm.estimate_tokens(step.template) > limit or turn.in_vain >= MOST_IN_VAIN:
+            raise self.overflow(step, f"no summary can make room in a window of {window:,} tokens.")
+        if not turn.has_failed:  # The request may fit all the same, so the server decides.
+            outcome = await self.compact(step, window)
+            turn.has_failed = outcome is False
+            turn.in_vain = turn.in_vain + 1 if outcome and self.size(step) > limit else 0
+
+    async def compact(self, step: Step, window: int) -> bool | None:
+        """Whether it worked. None if there is nothing to gain."""
+        from seamline_plugins.agent.compaction.summary import summarise
+
+        try:
+            return await summarise(self.llm, step, window, self.config.keep, self.config.model) or None
+        except LlmError as error:
+            logging.getLogger("seamline").warning("No summary could be made, so the history stays as it is. %s", error)
+            return False
+
+    def size(self, step: Step) -> int:
+        """In tokens. An estimate can be far too low, so the server's last count is heeded too."""
+        request, (messages, tokens) = step.request, step.session.history.measured
+        since = replace(request, system="", tools=(), messages=request.messages[messages:])
+        return max(self.llm.estimate_tokens(request), tokens + self.llm.estimate_tokens(since))
+
+    def overflow(self, step: Step, cause: str) -> LlmError:
+        nothing = replace(step.template, system="", tools=())
+        system, tools, asked, messages = (
+            self.llm.estimate_tokens(replace(nothing, **part))
+            for part in (
+                {"system": step.template.system},
+                {"tools": step.template.tools},
+                {"messages": step.session.history.asked},
+                {"messages": step.request.messages},
+            )
+        )
+        return LlmError(
+            "CONTEXT_OVERFLOW",
+            f"{cause}\n  In tokens, roughly: the system prompt {system:,}, the tools {tools:,}, the latest request "
+            f"{asked:,}, other messages {max(0, messages - asked):,}. Shorten the largest, or choose a larger model.",
+        )
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    ctx.on("agent/step", Compaction(ctx.llm, config))

@@ -1,0 +1,60 @@
+"""Which model takes a turn, and which route gets the key of --api-key."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from seamline import SeamlineError
+from seamline.agent import Turn
+from seamline.llm import Llm, LlmError
+from seamline_plugins.agent.loop.config import Config
+
+
+class Choice:
+    def __init__(self, llm: Llm, config: Config, turn: Turn) -> None:
+        self.llm = llm
+        self.config = config
+        self.session = turn.session
+        last = turn.session.history.model if config.keep_session_model else None
+        self.name = turn.model or last or config.model
+        self.is_kept = bool(last and not turn.model and last != config.model)
+        # --base-url without --model leaves a route and no id. It must not be passed over for a vendor's.
+        if config.model.endswith("/") and not (turn.model or (last or "").startswith(config.model)):
+            raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
+        if self.is_kept and not config.model.endswith("/"):
+            logging.getLogger("seamline").info("This session keeps its model, %s. --model changes it.", last)
+
+    def destination(self) -> dict[str, Any]:
+        """The `route`, `model` and `api_keys` of the turn's requests."""
+        if self.is_kept and (gone := self.name.partition("/")[0]) not in self.llm.routes:
+            cause = "--base-url is not given" if gone == "adhoc" else f'this profile has no route "{gone}"'
+            raise LlmError("MODEL_NOT_FOUND", f"{cause}.")
+        route, model = self._resolve(self.name)
+        if self.name != f"{route}/{model}":  # A later turn must not resolve it to something else.
+            self.session.append("turn/model", {"model": f"{route}/{model}"})
+        return {"route": route, "model": model, "api_keys": self._keys()}
+
+    @contextmanager
+    def explaining_its_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except LlmError as error:
+            if not (self.is_kept and error.code == "MODEL_NOT_FOUND"):
+                raise
+            raise error.reworded(
+                f"this session's model, {self.name}, is gone: {error.message}\n"
+                f"  Nothing is lost. To go on with another model: --resume {self.session.id} --model MODEL"
+            ) from None
+
+    def _resolve(self, name: str) -> tuple[str, str]:
+        """A key that was typed says nothing of its route, so it must not follow a guess made from other keys."""
+        return self.llm.resolve(name, by_credential=not (self.config.api_key and name == self.config.model))
+
+    def _keys(self) -> dict[str, str]:
+        if self.config.api_key:
+            with suppress(SeamlineError):  # The turn has another model, and the key's own cannot be found.
+                name = self.config.model
+                route = name[:-1] if name.endswith("/") else self._resolve(name)[0]
+                return {route: self.config.api_key.get_secret_value()}
+        return {}

@@ -1,0 +1,44 @@
+"""Anthropic's Messages protocol. `Anthropic` is public, for providers that reach Claude by another way."""
+
+from collections.abc import Mapping
+from typing import get_args
+from urllib.parse import urlsplit
+
+from seamline import Context, hookimpl
+from seamline.llm import Capabilities, Model, Option, Request, Thinking
+from seamline.wire import Config, Endpoint, HttpAdapter, Post, Route, Target
+
+__all__ = ["Anthropic", "Config", "apply", "inject"]
+
+inject = ["llm"]
+
+
+class Anthropic(HttpAdapter[Route]):
+    key_header = "x-api-key"
+    headers = {"anthropic-version": "2023-06-01"}  # Compatible servers know no later one, and it has temperature.
+
+    def offers(self, target: Target) -> Capabilities:
+        options = [option for option in get_args(Option) if option != "json_mode"]
+        return Capabilities(images=True, options=options, thinking=[t for t in get_args(Thinking) if t != "minimal"])
+
+    def prepare(self, request: Request, target: Target) -> Post:
+        from seamline_plugins.llm.anthropic.reply import ReplyReader
+        from seamline_plugins.llm.anthropic.request import request_body
+
+        body, binding = request_body(request, target)
+        return Post("/messages", body, ReplyReader(binding))
+
+    def base_url(self, name: str) -> str:
+        """As with Anthropic's SDK, the version may be left out."""
+        url = urlsplit(super().base_url(name))
+        return url._replace(path=url.path.removesuffix("/v1") + "/v1").geturl()
+
+    async def read_listing(self, endpoint: Endpoint) -> Mapping[str, Model]:
+        from seamline_plugins.llm.anthropic.listing import listed_models
+
+        return listed_models(await endpoint.get("/models?limit=1000"))
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    Anthropic(ctx, config.routes).register()

@@ -1,0 +1,89 @@
+"""Reads the events of a message."""
+
+from collections import defaultdict
+from typing import Any
+
+from seamline.llm import Chunk, Finish, LlmError, Usage
+from seamline.wire import PartsReader, error_from
+
+Json = dict[str, Any]
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+class ReplyReader(PartsReader):
+    def __init__(self, binding: str) -> None:
+        super().__init__(binding)
+        self.blocks: dict[int, Json] = {}  # As they started.
+        self.thoughts: defaultdict[int, list[str]] = defaultdict(list)
+        self.counts = dict.fromkeys(_COUNTS, 0)
+        self.reason: str | None = None
+
+    def read(self, event: Json) -> list[Chunk]:
+        match event.get("type"):
+            case "content_block_delta":
+                return self._delta(event["index"], event["delta"])
+            case "content_block_start":
+                return self._start(event["index"], event["content_block"])
+            case "content_block_stop":
+                return self._stop(event["index"])
+            case "message_start":
+                self._note(event["message"])
+            case "message_delta":
+                self._note((event.get("delta") or {}) | {"usage": event.get("usage")})
+            case "message_stop":
+                self.done = True
+            case "message":
+                self._note(event)
+                return [c for at, block in enumerate(event["content"]) for c in self._start(at, block) + self._stop(at)]
+            case "error" | None if event.get("error"):
+                raise error_from(200, event)
+        return []
+
+    def end(self) -> list[Chunk]:
+        match self.reason:
+            case None:
+                raise self.unfinished()
+            case "refusal":
+                raise LlmError("CONTENT_FILTER", 'the model stopped with the reason "refusal".')
+            case "model_context_window_exceeded":
+                raise LlmError("CONTEXT_OVERFLOW", "the reply filled the model's context window.")
+            case "schema_enforcement_failed":
+                raise LlmError("SERVER", "the server could not hold the reply to its schema.")
+        finish = Finish("length" if self.reason == "max_tokens" else "stop", self.replay())
+        return [Usage(*self.counts.values()), finish]
+
+    def _note(self, message: Json) -> None:
+        """Counts are totals, however often they are sent."""
+        usage = message.get("usage") or {}
+        self.counts |= {name: int(usage[name]) for name in _COUNTS if usage.get(name)}
+        self.reason = message.get("stop_reason") or self.reason
+
+    def _start(self, index: int, block: Json) -> list[Chunk]:
+        self.blocks[index] = block
+        self.extra(index)  # Takes its place in the order.
+        if block["type"] == "tool_use":
+            return self.call(index, block.get("id"), block.get("name"))
+        return self._delta(index, block) if block["type"] in ("text", "thinking") else []
+
+    def _delta(self, index: int, delta: Json) -> list[Chunk]:
+        if "text" in delta:
+            return self.text(index, delta["text"])
+        if "partial_json" in delta and self.blocks[index]["type"] == "tool_use":
+            return self.call(index, arguments=delta["partial_json"])
+        if delta["type"] == "signature_delta":
+            self.blocks[index]["signature"] = (self.blocks[index].get("signature") or "") + delta["signature"]
+        elif delta.get("thinking"):
+            self.thoughts[index].append(delta["thinking"])
+        return self.reasoning(index, delta.get("thinking"))
+
+    def _stop(self, index: int) -> list[Chunk]:
+        block, chunks = self.blocks.get(index, {"type": None}), []
+        if block["type"] == "redacted_thinking":
+            self.extra(index).update(type="redacted_thinking", data=block["data"])
+        elif block["type"] == "thinking" and block.get("signature"):
+            self.extra(index).update(
+                type="thinking", thinking="".join(self.thoughts[index]), signature=block["signature"]
+            )
+        elif block["type"] == "tool_use" and not self.has_content(index):
+            chunks = self.call(index, arguments=block.get("input"))
+        return chunks + self.close(index)

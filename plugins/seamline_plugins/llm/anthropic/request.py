@@ -1,0 +1,72 @@
+"""A request in the protocol's own terms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from seamline.llm import Block, Image, Request, ToolCall, ToolResult, ToolSpec
+from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, rounds
+from seamline_plugins.llm.anthropic.thinking import plan
+
+Json = dict[str, Any]
+
+
+def request_body(request: Request, target: Target) -> tuple[Json, str]:
+    """Also gives the binding of the signatures in the reply."""
+    system: list[Json] = [{"type": "text", "text": request.system}] if request.system.strip() else []
+    tools = list(map(_tool, request.tools))
+    messages, binding = bound([system, tools], rounds(request, CallIds()), _messages)
+    if request.cache != "off" and "cache" not in target.compat.lacks:
+        # The last request's end is marked again, since the server looks back only twenty blocks for it.
+        ends = [message["content"] for message in messages if message["role"] == "user"][-2:]
+        for blocks in filter(None, [system or tools, *ends]):
+            blocks[-1]["cache_control"] = {"type": "ephemeral"} | ({"ttl": "1h"} if request.cache == "long" else {})
+    max_tokens, thinking, effort = plan(request, target)
+    answer = None if request.schema is None else {"type": "json_schema", "schema": plain_schema(request.schema)}
+    optional = {
+        "system": system or None,
+        "tools": tools or None,
+        "tool_choice": {"type": "auto", "disable_parallel_tool_use": True}
+        if tools and not request.parallel_tools
+        else None,
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "stop_sequences": request.options.get("stop"),
+        "thinking": thinking,
+        "output_config": _given({"effort": effort, "format": answer}) or None,
+    }
+    return {"model": target.id, "max_tokens": max_tokens, "messages": messages, "stream": True} | _given(
+        optional
+    ), binding
+
+
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _tool(tool: ToolSpec) -> Json:
+    return {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool.parameters)}
+
+
+def _messages(round: Round) -> Iterator[Json]:
+    if round.message.role == "user":
+        yield {"role": "user", "content": list(map(_block, round.message.content))}
+        return
+    yield {"role": "assistant", "content": [_block(block) if block else extra for block, extra in parts(round.message)]}
+    if round.results:
+        yield {"role": "user", "content": list(map(_block, round.results))}
+
+
+def _block(block: Block) -> Json:
+    match block:
+        case Image(media_type, data):
+            return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+        case ToolCall(id, name):
+            return {"type": "tool_use", "id": id, "name": name, "input": block.input}
+        case ToolResult(id, content, is_error):
+            return {
+                "type": "tool_result",
+                "tool_use_id": id,
+                "content": list(map(_block, content)),
+                "is_error": is_error,
+            }
+    return block.as_json()

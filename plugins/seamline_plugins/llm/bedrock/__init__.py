@@ -1,0 +1,66 @@
+"""Amazon Bedrock's Converse protocol. Needs the `bedrock` extra: botocore signs, and reads the frames."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import replace
+from urllib.parse import quote
+
+from seamline import Context, hookimpl, require_extra, wire
+from seamline.auth import Credentials
+from seamline.llm import Capabilities, Chunk, Model, Option, Request
+from seamline_plugins.llm.bedrock.config import Config, Route, family
+from seamline_plugins.llm.bedrock.credentials import SECRET_VARIABLES, Account, AwsCredentials
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = ["llm"]
+
+
+class Bedrock(wire.HttpAdapter[Route]):
+    headers = {"accept": "*/*"}
+
+    def __init__(self, ctx: Context, routes: Mapping[str, Route]) -> None:
+        super().__init__(ctx, routes)
+        self.accounts = {name: Account(route) for name, route in routes.items()}
+
+    def offers(self, target: wire.Target) -> Capabilities:
+        options: list[Option] = ["temperature", "top_p", "max_tokens", "stop", "schema"]
+        if family(target) in ("anthropic", "nova"):
+            options.append("cache")
+        return Capabilities(images=True, audio=True, options=options, thinking=("off", "low", "medium", "high"))
+
+    def prepare(self, request: Request, target: wire.Target) -> wire.Post:
+        from seamline_plugins.llm.bedrock.reply import ReplyReader
+        from seamline_plugins.llm.bedrock.request import request_body
+
+        may_mark = "cache" in self.capabilities(target.route, target.id).options
+        body, binding = request_body(request, target, may_mark)
+        return wire.Post(f"/model/{quote(target.id, safe='')}/converse-stream", body, ReplyReader(binding))
+
+    def receive(
+        self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target
+    ) -> AsyncGenerator[Sequence[Chunk], None]:
+        from seamline_plugins.llm.bedrock.frames import read_frames
+
+        return read_frames(endpoint, post)
+
+    def base_url(self, name: str) -> str:
+        region = self.accounts[name].region()
+        return super().base_url(name) or f"https://bedrock-runtime.{region}.amazonaws.com"
+
+    def credentials(self, name: str) -> Credentials:
+        return AwsCredentials(**vars(super().credentials(name)), account=self.accounts[name])
+
+    async def read_listing(self, endpoint: wire.Endpoint) -> Mapping[str, Model]:
+        """Newer models can be called only through an inference profile."""
+        control = replace(endpoint, base_url=endpoint.base_url.replace("//bedrock-runtime", "//bedrock", 1))
+        models = await control.get("/foundation-models?byInferenceType=ON_DEMAND&byOutputModality=TEXT")
+        profiles = await control.get_all("/inference-profiles", "inferenceProfileSummaries", "nextToken", "nextToken")
+        listed = {each["modelId"]: Model(name=each.get("modelName")) for each in models["modelSummaries"]}
+        return listed | {each["inferenceProfileId"]: Model(name=each.get("inferenceProfileName")) for each in profiles}
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    require_extra("bedrock", "botocore")
+    Bedrock(ctx, config.routes).register()
+    ctx.hide_variables(SECRET_VARIABLES)

@@ -1,0 +1,109 @@
+"""After the usual places, which hold a Bedrock API key, AWS's own chain of credentials, and SigV4."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import threading
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from seamline.auth import Credential, Credentials
+from seamline.llm import LlmError
+from seamline.text import one_line
+from seamline_plugins.llm.bedrock.config import Route
+
+if TYPE_CHECKING:
+    import httpx
+
+SECRET_VARIABLES = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
+_ROLE_VARIABLES = ["AWS_WEB_IDENTITY_TOKEN_FILE", *(f"AWS_CONTAINER_CREDENTIALS_{k}_URI" for k in ("RELATIVE", "FULL"))]
+_PROFILE_KEYS = {"aws_access_key_id", "credential_process", "role_arn", "sso_session", "sso_start_url", "login_session"}
+
+
+class Account:
+    """One route's view of the AWS configuration."""
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self._lock = threading.Lock()
+
+    def region(self) -> str:
+        """Raises `ValueError`, with what to do, if there is none."""
+        region = self.route.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        if not re.fullmatch("[a-z0-9-]+", region := region or self._profile().get("region", "")):
+            raise ValueError("set AWS_REGION, or the route's region, to one such as us-east-1")
+        return region
+
+    def source(self) -> str | None:
+        """Told from files and variables alone."""
+        if os.environ.get("AWS_ACCESS_KEY_ID") and not self.route.profile:
+            return "$AWS_ACCESS_KEY_ID"
+        try:
+            if _PROFILE_KEYS & self._profile().keys():
+                return f'the AWS profile "{self._session.profile or "default"}"'
+        except ValueError:
+            return None
+        role = next((f"${name}" for name in _ROLE_VARIABLES if os.environ.get(name)), None)
+        return role or ("the metadata server" if self.route.metadata else None)
+
+    def credential(self) -> Credential | None:
+        """Blocks, since botocore may run a program or ask a server."""
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            with self._lock:
+                if not self.route.metadata:
+                    self._session.get_component("credential_provider").remove("iam-role")
+                found = self._session.get_credentials()
+                keys = found and found.get_frozen_credentials()
+        except (BotoCoreError, ClientError, OSError, ValueError) as error:
+            raise LlmError("AUTH", f"{self.source()} gave no AWS credentials: {one_line(str(error), 400)}") from None
+        # A server that refuses a signature quotes the session token.
+        return Credential(keys.token or keys.secret_key, sign=partial(_sign, keys, self.region())) if keys else None
+
+    @cached_property
+    def _session(self) -> Any:
+        from botocore.session import Session
+
+        return Session(profile=self.route.profile)
+
+    def _profile(self) -> dict[str, str]:
+        from botocore.exceptions import BotoCoreError
+
+        try:
+            return dict(self._session.get_scoped_config())
+        except BotoCoreError as error:
+            raise ValueError(f"mend the AWS configuration: {one_line(str(error))}") from None
+
+
+@dataclass(kw_only=True)
+class AwsCredentials(Credentials):
+    account: Account
+
+    @property
+    def required(self) -> bool:
+        return not self.optional
+
+    @property
+    def advice(self) -> str:
+        return f"set up AWS credentials, or {super().advice}"
+
+    def sources(self) -> list[str]:
+        return super().sources() + list(filter(None, [self.account.source()]))
+
+    async def find(self, given: str | None = None, *, refused: Credential | None = None) -> Credential | None:
+        return await super().find(given, refused=refused) or await asyncio.to_thread(self.account.credential)
+
+
+def _sign(keys: Any, region: str, request: httpx.Request) -> None:
+    """The very URL and bytes that are sent. Other headers stay unsigned, since a proxy may change them."""
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+
+    amazons = {name: value for name, value in request.headers.items() if name.startswith(("x-amz", "content-type"))}
+    signed = AWSRequest(request.method, str(request.url), amazons, request.content)
+    SigV4Auth(keys, "bedrock", region).add_auth(signed)
+    request.headers.update(dict(signed.headers.items()))

@@ -1,0 +1,97 @@
+"""A request in the protocol's own terms."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from seamline.llm import Audio, Block, Image, Request, ToolCall, ToolResult, ToolSpec
+from seamline.text import to_json
+from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, rounds
+from seamline_plugins.llm.anthropic.thinking import plan
+from seamline_plugins.llm.bedrock.config import family
+
+Json = dict[str, Any]
+_NO_TOOL = ToolSpec("no_tool", "No tool is on offer now. Do not call this.", {})
+_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "jpg": "jpeg"}
+
+
+def request_body(request: Request, target: Target, may_mark: bool) -> tuple[Json, str]:
+    """Also gives the binding of the signatures in the reply."""
+    system: list[Json] = [{"text": request.system}] if request.system.strip() else []
+    # A history with calls in it is refused unless some tool is on offer.
+    has_calls = any(message.tool_calls for message in request.messages)
+    tools = list(map(_tool, request.tools or [_NO_TOOL] * has_calls))
+    messages, binding = bound([system, tools], rounds(request, CallIds()), partial(_messages, target))
+    if may_mark and request.cache != "off":
+        ends = [message["content"] for message in messages if message["role"] == "user"][-2:]
+        for blocks in filter(None, [system, *ends]):
+            blocks.append({"cachePoint": {"type": "default"} | ({"ttl": "1h"} if request.cache == "long" else {})})
+    max_tokens, fields, effort = _thinking(request, target)
+    sampling = {"temperature": request.temperature, "topP": request.top_p, "stopSequences": request.options.get("stop")}
+    body = {
+        "messages": messages,
+        "system": system,
+        "toolConfig": tools and {"tools": tools},
+        "inferenceConfig": _given(sampling | {"maxTokens": max_tokens}),
+        "additionalModelRequestFields": fields,
+        "outputConfig": _given({"effort": effort, "textFormat": _format(request)}),
+    }
+    return {name: value for name, value in body.items() if value}, binding
+
+
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _thinking(request: Request, target: Target) -> tuple[int | None, Json, str | None]:
+    """The output limit, the model's own fields, and Claude's effort."""
+    if family(target) == "anthropic":
+        limit, thinking, effort = plan(request, target)
+        return limit, _given({"thinking": thinking}), effort
+    setting = target.thinking(request)
+    if type(setting) is int:
+        raise target.unsupported("a thinking budget, but only an effort. Change its thinking in the catalog")
+    word = setting if isinstance(setting, str) else "medium" if setting else "none"
+    nova = {"type": "enabled", "maxReasoningEffort": word} if setting else {"type": "disabled"}
+    forms: dict[str, Json] = {"nova": {"reasoningConfig": nova}, "gpt": {"reasoning": {"effort": word}}}
+    fields = {} if setting is None else forms.get(family(target), {"reasoning_effort": word})
+    return request.max_tokens and target.output_limit(request.max_tokens, request), fields, None
+
+
+def _format(request: Request) -> Json | None:
+    if request.schema is None:
+        return None
+    definition = {"name": "answer", "schema": to_json(plain_schema(request.schema)).decode()}
+    return {"type": "json_schema", "structure": {"jsonSchema": definition}}
+
+
+def _tool(tool: ToolSpec) -> Json:
+    spec = {"name": tool.name, "description": tool.description or None}
+    return {"toolSpec": _given(spec) | {"inputSchema": {"json": object_schema(tool.parameters)}}}
+
+
+def _messages(target: Target, round: Round) -> Iterator[Json]:
+    if round.message.role == "user":
+        yield {"role": "user", "content": list(map(_block, round.message.content))}
+        return
+    yield {"role": "assistant", "content": [_block(block) if block else extra for block, extra in parts(round.message)]}
+    if round.results and family(target) in ("anthropic", "nova"):
+        yield {"role": "user", "content": [_result(result) for result in round.results]}
+    elif round.results:  # Others take neither a status nor an image in a result.
+        texts = [{"toolUseId": r.id, "content": [{"text": r.text or "[See the image.]"}]} for r in round.results]
+        yield {"role": "user", "content": [*({"toolResult": text} for text in texts), *map(_block, round.images)]}
+
+
+def _result(result: ToolResult) -> Json:
+    status = "error" if result.is_error else "success"
+    return {"toolResult": {"toolUseId": result.id, "content": list(map(_block, result.content)), "status": status}}
+
+
+def _block(block: Block) -> Json:
+    if isinstance(block, Image | Audio):
+        format = block.media_type.partition("/")[2]
+        media = {"format": _FORMATS.get(format, format), "source": {"bytes": block.data}}
+        return {"image" if isinstance(block, Image) else "audio": media}
+    if isinstance(block, ToolCall):
+        return {"toolUse": {"toolUseId": block.id, "name": block.name, "input": block.input}}
+    return {"text": block.as_json()["text"]}

@@ -1,0 +1,47 @@
+"""Google's Gemini protocol. `Google` is public, for providers that reach Gemini by another way."""
+
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from seamline import Context, hookimpl
+from seamline.llm import Capabilities, Model, Request
+from seamline.wire import Config, Endpoint, HttpAdapter, Post, Route, Target
+
+__all__ = ["Config", "Google", "apply", "inject"]
+
+inject = ["llm"]
+
+
+class Google(HttpAdapter[Route]):
+    key_header = "x-goog-api-key"
+
+    def offers(self, target: Target) -> Capabilities:
+        return Capabilities(
+            images=True,
+            audio=True,
+            options=("temperature", "top_p", "max_tokens", "stop", "json_mode", "schema"),
+            thinking=("off", "minimal", "low", "medium", "high", "xhigh"),
+        )
+
+    def prepare(self, request: Request, target: Target) -> Post:
+        from seamline_plugins.llm.google.reply import ReplyReader
+        from seamline_plugins.llm.google.request import request_body
+
+        path = f"/models/{quote(target.id.removeprefix('models/'), safe='@')}:streamGenerateContent?alt=sse"
+        return Post(path, request_body(request, target), ReplyReader())
+
+    async def read_listing(self, endpoint: Endpoint) -> Mapping[str, Model]:
+        return {
+            entry["name"].removeprefix("models/"): Model(
+                name=entry.get("displayName"),
+                context_window=entry.get("inputTokenLimit") or None,
+                max_tokens=entry.get("outputTokenLimit") or None,
+            )
+            for entry in await endpoint.get_all("/models?pageSize=1000", "models", "nextPageToken", "pageToken")
+            if "generateContent" in entry.get("supportedGenerationMethods", ["generateContent"])
+        }
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    Google(ctx, config.routes).register()

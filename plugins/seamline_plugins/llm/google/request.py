@@ -1,0 +1,78 @@
+"""A request in the protocol's own terms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from seamline.llm import Audio, Block, Image, Request, Text, ToolCall, ToolSpec
+from seamline.wire import CallIds, Round, Target, object_schema, parts, translated
+
+Json = dict[str, Any]
+_UNSIGNED = "skip_thought_signature_validator"  # Google's word for a call that another model made.
+
+
+def request_body(request: Request, target: Target) -> Json:
+    body: Json = {"contents": translated(request, CallIds(), _contents, key=__name__)}
+    if request.system.strip():
+        body["systemInstruction"] = {"parts": [{"text": request.system}]}
+    if request.tools:
+        body["tools"] = [{"functionDeclarations": list(map(_tool, request.tools))}]
+    settings = {
+        "temperature": request.temperature,
+        "topP": request.top_p,
+        "stopSequences": request.options.get("stop"),
+        "maxOutputTokens": request.max_tokens and target.output_limit(request.max_tokens, request),
+        "responseMimeType": "application/json" if request.json_mode or request.schema is not None else None,
+        "responseJsonSchema": request.schema,
+        "thinkingConfig": _thinking(request, target),
+    }
+    given = {name: value for name, value in settings.items() if value is not None}
+    return body | ({"generationConfig": given} if given else {})
+
+
+def _tool(tool: ToolSpec) -> Json:
+    return {"name": tool.name, "description": tool.description, "parametersJsonSchema": object_schema(tool.parameters)}
+
+
+def _thinking(request: Request, target: Target) -> Json | None:
+    match target.thinking(request):
+        case False:
+            return {"thinkingBudget": 0}
+        case str(level):
+            return {"thinkingLevel": level.upper(), "includeThoughts": True}
+        case int(budget):
+            return {"thinkingBudget": -1 if budget is True else budget, "includeThoughts": True}
+    return None
+
+
+def _contents(round: Round) -> Iterator[Json]:
+    if round.message.role == "user":
+        yield {"role": "user", "parts": list(map(_part, round.message.content))}
+        return
+    said = [_signed(block, extra) if block else extra for block, extra in parts(round.message)]
+    calls = [part for part in said if "functionCall" in part]
+    if calls:
+        calls[0].setdefault("thoughtSignature", _UNSIGNED)
+    yield {"role": "model", "parts": said}
+    responses = []
+    for part, result in zip(calls, round.results, strict=True):
+        naming = {key: value for key, value in part["functionCall"].items() if key != "args"}
+        response = {"error" if result.is_error else "output": result.text or "[See the image.]"}
+        responses.append({"functionResponse": naming | {"response": response}})
+    if responses:
+        yield {"role": "user", "parts": responses}
+    if round.images:  # Only some models take them inside a response.
+        yield {"role": "user", "parts": [{"text": "The images from the results above:"}, *map(_part, round.images)]}
+
+
+def _signed(block: Text | ToolCall, extra: Json) -> Json:
+    signature = {"thoughtSignature": extra["signature"]} if "signature" in extra else {}
+    if isinstance(block, Text):
+        return _part(block) | signature
+    own_id = {"id": extra["id"]} if "id" in extra else {}
+    return {"functionCall": own_id | {"name": block.name, "args": block.input}} | signature
+
+
+def _part(block: Block) -> Json:
+    if isinstance(block, Image | Audio):
+        return {"inlineData": {"mimeType": block.media_type, "data": block.data}}
+    return {"text": block.as_json()["text"]}

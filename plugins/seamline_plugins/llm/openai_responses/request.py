@@ -1,0 +1,93 @@
+"""A request in the protocol's own terms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from seamline.llm import Block, Image, Request, Text, ToolCall, ToolSpec
+from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, object_schema, parts, translated
+
+Json = dict[str, Any]
+_SHORTEST_LIMIT = 16
+_JSON_PLEASE = {"role": "developer", "content": "Answer with a JSON object."}  # JSON mode wants the word in the input.
+
+
+def request_body(request: Request, target: Target) -> Json:
+    items = [_JSON_PLEASE] * request.json_mode + translated(request, CallIds(), _items, key=__name__)
+    body: Json = {"model": target.id, "input": items, "stream": True, "store": False}
+    if request.system:
+        body["instructions"] = request.system
+    if request.tools:
+        body["tools"] = list(map(_tool, request.tools))
+        body |= {} if request.parallel_tools else {"parallel_tool_calls": False}
+    body |= {name: value for name, value in request.options.items() if name in ("temperature", "top_p")}
+    if request.max_tokens:
+        if request.max_tokens < _SHORTEST_LIMIT:
+            raise target.unsupported(f"a max_tokens below {_SHORTEST_LIMIT}")
+        body["max_output_tokens"] = target.output_limit(request.max_tokens, request)
+    if request.schema is not None:
+        schema = closed_schema(request.schema)
+        body["text"] = {
+            "format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict(schema)}
+        }
+    elif request.json_mode:
+        body["text"] = {"format": {"type": "json_object"}}
+    if target.model.levels != []:  # A model that does not reason refuses this.
+        body["include"] = ["reasoning.encrypted_content"]
+    if request.thinking:
+        body["reasoning"] = _reasoning(request, target)
+    if request.session and request.cache != "off" and "cache" not in target.compat.lacks:
+        body["prompt_cache_key"] = request.session.id
+    if request.cache == "long":
+        body["prompt_cache_retention"] = "24h"
+    return body
+
+
+def _tool(tool: ToolSpec) -> Json:
+    """Left out, `strict` would be on, and every optional parameter would become a required one."""
+    parameters = object_schema(tool.parameters)
+    return {"type": "function", **vars(tool), "parameters": parameters, "strict": False}
+
+
+def _reasoning(request: Request, target: Target) -> Json:
+    match target.thinking(request):
+        case False:
+            return {"effort": "none"}
+        case True:
+            return {"effort": "medium", "summary": "auto"}
+        case str(effort):
+            return {"effort": effort, "summary": "auto"}
+    raise target.unsupported("a thinking budget, but only an effort. Change its thinking in the catalog")
+
+
+def _items(round: Round) -> Iterator[Json]:
+    if round.message.role == "user":
+        yield {"type": "message", "role": "user", "content": list(map(_input, round.message.content))}
+        return
+    follows_reasoning = False
+    for block, extra in parts(round.message):
+        # An item needs its id after the reasoning that led to it, and is refused with one if that is missing.
+        kept = {key: value for key, value in extra.items() if key != "id" or follows_reasoning}
+        if isinstance(block, ToolCall):
+            yield {
+                "type": "function_call",
+                "call_id": block.id,
+                "name": block.name,
+                "arguments": block.arguments,
+            } | kept
+        elif block:
+            content = [{"type": "output_text", "text": block.text, "annotations": []}]
+            whole = {"content": content, "status": "completed"} if "id" in kept else {"content": block.text}
+            yield {"type": "message", "role": "assistant"} | whole | kept
+        else:
+            follows_reasoning = True
+            yield extra
+    for result in round.results:
+        is_text = all(isinstance(block, Text) for block in result.content)
+        output = result.text if is_text else list(map(_input, result.content))
+        yield {"type": "function_call_output", "call_id": result.id, "output": output}
+
+
+def _input(block: Block) -> Json:
+    if isinstance(block, Image):
+        return {"type": "input_image", "image_url": f"data:{block.media_type};base64,{block.data}", "detail": "auto"}
+    return block.as_json() | {"type": "input_text"}

@@ -1,0 +1,88 @@
+"""Gemini and Claude on Google Cloud's Vertex AI. Needs the `vertex` extra."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from urllib.parse import quote
+
+from pydantic import Field
+
+from seamline import Context, PluginConfig, hookimpl, require_extra, wire
+from seamline.auth import Credentials
+from seamline.llm import Capabilities, Model, Request
+from seamline_plugins.llm.anthropic import Anthropic
+from seamline_plugins.llm.google import Google
+from seamline_plugins.llm.vertex.credentials import FILE_VARIABLE, ApplicationDefault, GoogleCredentials
+
+inject = ["llm"]
+
+
+class Route(wire.Route):
+    base_url: wire.BaseUrl = Field("", description="By default, Google's for the location.")
+    project: str | None = Field(None, description="By default, $GOOGLE_CLOUD_PROJECT, or that of the credentials.")
+    location: str = Field("global", pattern="^[a-z0-9-]+$")
+    metadata: bool = Field(False, description="Whether to ask the metadata server of a machine in the cloud.")
+
+
+class Config(PluginConfig):
+    routes: wire.Routes[Route] = {}
+
+
+class Vertex(wire.HttpAdapter[Route]):
+    def __init__(self, ctx: Context, routes: Mapping[str, Route]) -> None:
+        super().__init__(ctx, routes)
+        self.claude, self.gemini = Anthropic(ctx, {}), Google(ctx, {})
+        self.defaults = {name: ApplicationDefault(route.metadata) for name, route in routes.items()}
+
+    def offers(self, target: wire.Target) -> Capabilities:
+        return (self.claude if _is_claude(target) else self.gemini).offers(target)
+
+    def prepare(self, request: Request, target: wire.Target) -> wire.Post:
+        project, location = self._project(target.route), self.routes[target.route].location
+        publishers = f"/projects/{quote(project or '', safe='')}/locations/{location}/publishers"
+        billed = self.defaults[target.route].file().get("quota_project_id")
+        headers = {"x-goog-user-project": billed} if billed else {}
+        if not _is_claude(target):
+            post = self.gemini.prepare(request, target)
+            return replace(post, path=f"{publishers}/google{post.path}", headers=headers)
+        post = self.claude.prepare(request, target)
+        body = {name: value for name, value in post.body.items() if name != "model"}
+        path = f"{publishers}/anthropic/models/{quote(target.id, safe='@')}:streamRawPredict"
+        return wire.Post(path, body | {"anthropic_version": "vertex-2023-10-16"}, post.reader, headers)
+
+    def base_url(self, name: str) -> str:
+        if not self._project(name):
+            raise ValueError("set GOOGLE_CLOUD_PROJECT, or the route's project")
+        location = self.routes[name].location
+        hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+        return super().base_url(name) or f"https://{hosts.get(location, f'{location}-aiplatform')}.googleapis.com/v1"
+
+    def credentials(self, name: str) -> Credentials:
+        return GoogleCredentials(**vars(super().credentials(name)), default=self.defaults[name])
+
+    async def read_listing(self, endpoint: wire.Endpoint) -> Mapping[str, Model]:
+        garden = replace(endpoint, base_url=endpoint.base_url.removesuffix("/v1") + "/v1beta1")  # v1 has no listing.
+        ids = []
+        for publisher in ("google", "anthropic"):
+            entries = await garden.get_all(
+                f"/publishers/{publisher}/models", "publisherModels", "nextPageToken", "pageToken"
+            )
+            ids += [entry["name"].rpartition("/")[2] for entry in entries]
+        return {id: Model() for id in ids if id.startswith(("gemini", "claude"))}
+
+    def _project(self, name: str) -> str | None:
+        if project := self.routes[name].project or os.environ.get("GOOGLE_CLOUD_PROJECT"):
+            return project
+        file = self.defaults[name].file()
+        return file.get("project_id") or file.get("quota_project_id")
+
+
+def _is_claude(target: wire.Target) -> bool:
+    return target.id.startswith("claude")
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    require_extra("vertex", "google.auth")
+    Vertex(ctx, config.routes).register()
+    ctx.hide_variables([FILE_VARIABLE])

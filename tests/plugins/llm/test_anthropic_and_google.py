@@ -1,0 +1,142 @@
+import pytest
+
+from rig.agent import failure, llm_of, logged, run
+from rig.dialects import Thought, Use, anthropic, reply
+from rig.server import fails, gives, sse
+from rig.vendors import VENDORS
+
+claude, gemini = VENDORS["anthropic"].keywords, VENDORS["google"].keywords
+GLOB = Use("a", "glob", '{"pattern": "*"}')
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/messages"])
+async def test_anthropics_url_may_come_without_its_version(model, ending):
+    model.script(reply("anthropic", "done"))
+    await run(**claude(model, base_url=model.url.removesuffix("/v1") + ending))
+    [(path, headers, _)] = model.seen
+    assert (path, headers["x-api-key"], headers["anthropic-version"]) == ("/v1/messages", "k", "2023-06-01")
+
+
+async def test_thoughts_go_back_unchanged_and_in_order_but_never_unsigned(model):
+    events = list(anthropic([Thought(""), "A.", Thought("unsigned", ""), Thought("two", "U0lHMg=="), GLOB]))
+    hidden = {"type": "redacted_thinking", "data": "b3BhcXVl"}
+    events[1:1] = (
+        {"type": "content_block_start", "index": 9, "content_block": hidden},
+        {"type": "content_block_stop", "index": 9},
+    )
+    model.script(sse(*events, done=False), reply("anthropic", "done"))
+    await run(**claude(model))
+    assert model.requests[1]["messages"][1]["content"] == [
+        hidden,
+        {"type": "thinking", "thinking": "", "signature": "U0lHTkVE"},
+        {"type": "text", "text": "A."},
+        {"type": "thinking", "thinking": "two", "signature": "U0lHMg=="},
+        {"type": "tool_use", "id": "a", "name": "glob", "input": {"pattern": "*"}},
+    ]
+
+
+async def test_a_message_that_is_not_streamed_is_read(model):
+    use = {"type": "tool_use", "id": "a", "name": "glob", "input": {"pattern": "*"}}
+    whole = {"type": "message", "content": [{"type": "text", "text": "Hi."}, use], "stop_reason": "tool_use"}
+    model.script(gives(whole), reply("anthropic", "done"))
+    assert logged((await run(**claude(model))).session_id, "tool/call")[0]["arguments"] == '{"pattern":"*"}'
+
+
+@pytest.mark.parametrize("setting", ["temperature=0.5", "max_tokens=2048"])
+async def test_what_cannot_go_with_a_thinking_budget_is_refused(model, setting):
+    keywords = claude(model, models={"m": {"thinking": {"low": 2048}}})
+    error = await failure(**keywords, thinking="low", set=f"agent-loop.{setting}")
+    assert error.code == "UNSUPPORTED" and setting.partition("=")[0] in error.message
+
+
+async def test_a_budget_stays_below_an_output_limit_that_the_model_or_the_window_lowers(model):
+    model.script(reply("anthropic", "done"))
+    await run(**claude(model, models={"m": {"thinking": {"high": 16384}, "max_tokens": 4096}}), thinking="high")
+    assert (model.requests[0]["max_tokens"], model.requests[0]["thinking"]["budget_tokens"]) == (4096, 3072)
+
+
+def ended(reason):
+    return sse({"candidates": [{"finishReason": reason}]}, done=False)
+
+
+def exhausted(quota):
+    details = [{"violations": [{"quotaId": quota}]}, {"retryDelay": "0.01s"}]
+    return fails(429, "You exceeded your current quota.", details=details)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "answer", "code"),
+    [
+        (claude, sse(*anthropic(["No"], "refusal")), "CONTENT_FILTER"),
+        (claude, sse(*anthropic(["So"], "max_tokens")), "MAX_TOKENS"),
+        (claude, sse(*anthropic(["So"], "model_context_window_exceeded")), "CONTEXT_OVERFLOW"),
+        (claude, fails(404, "model: m", type="not_found_error"), "MODEL_NOT_FOUND"),
+        (claude, fails(400, "You have reached your specified API usage limits."), "QUOTA"),
+        (claude, sse({"type": "error", "error": {"type": "invalid_request_error", "message": "No."}}), "BAD_REQUEST"),
+        (claude, sse({"type": "content_block_delta"}), "PROTOCOL"),
+        (gemini, ended("RECITATION"), "CONTENT_FILTER"),
+        (gemini, ended("MAX_TOKENS"), "MAX_TOKENS"),
+        (gemini, exhausted("GenerateRequestsPerDayPerProjectPerModel"), "QUOTA"),
+        (gemini, fails(404, "models/m is not found for API version v1beta"), "MODEL_NOT_FOUND"),
+        (
+            gemini,
+            fails(400, "The input token count (9) exceeds the maximum number of tokens allowed"),
+            "CONTEXT_OVERFLOW",
+        ),
+    ],
+)
+async def test_each_failure_has_its_code(model, keywords, answer, code):
+    model.script(answer)
+    assert (await failure(**keywords(model))).code == code
+
+
+async def test_googles_delay_is_heeded(model):
+    model.script(exhausted("RequestsPerMinute"), reply("google", "done"))
+    result = await run(**gemini(model) | {"retries": 1})
+    assert [retry["wait"] for retry in logged(result.session_id, "request/retry")] == [0.01]
+
+
+async def test_gemini_gets_each_signature_and_id_on_the_part_that_it_came_with(model):
+    call = {"name": "glob", "args": {"pattern": "*"}}
+    calls = [{"functionCall": call | {"id": "own"}, "thoughtSignature": "U0lHMg=="}, {"functionCall": call}]
+    pieces = [{"text": "Look"}, {"text": "ing."}, {"text": "", "thoughtSignature": "U0lHMQ=="}, *calls]
+    events = [{"candidates": [{"content": {"parts": [piece]}}]} for piece in pieces]
+    usage = {"promptTokenCount": 100, "cachedContentTokenCount": 60}
+    model.script(
+        gives([*events, {"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage}]), reply("google", "ok")
+    )
+    result = await run(**gemini(model))
+    _, said, results = model.requests[1]["contents"]
+    assert said["parts"] == [{"text": "Looking.", "thoughtSignature": "U0lHMQ=="}, *calls]
+    assert [part["functionResponse"].get("id") for part in results["parts"]] == ["own", None]
+    assert (result.usage.input, result.usage.cache_read) == (50, 60)
+    assert (
+        model.seen[0][0] == "/v1/models/m:streamGenerateContent?alt=sse" and model.headers[0]["x-goog-api-key"] == "k"
+    )
+
+
+async def test_anthropics_listing_gives_limits_and_levels(model):
+    yes = {"supported": True}
+    can = {"image_input": yes, "effort": {"low": yes, "max": yes}, "thinking": {"types": {"adaptive": yes}}}
+    old = {"thinking": {"types": {"enabled": yes, "disabled": yes}}}
+    data = [
+        {"id": "new", "max_input_tokens": 9, "capabilities": can},
+        {"id": "old", "capabilities": old},
+        {"id": "bare"},
+    ]
+    model.pages["/v1/models?limit=1000"] = gives({"data": data})
+    new, old, bare = (await llm_of(patch=claude(model)["patch"]).list_models("lab")).values()
+    assert (new.context_window, new.inputs, new.levels) == (9, ["text", "image"], ["low", "max"])
+    assert (old.setting_for("off"), old.setting_for("low"), bare.levels) == (False, 2048, None)
+
+
+async def test_googles_listing_is_followed_to_its_end_and_no_further(model):
+    embedder = {"name": "models/embed", "supportedGenerationMethods": ["embedContent"]}
+    first = {"models": [{"name": "models/a", "inputTokenLimit": 9}, embedder], "nextPageToken": "p/2"}
+    model.pages["/v1/models?pageSize=1000"] = gives(first)
+    model.pages["/v1/models?pageSize=1000&pageToken=p%2F2"] = gives({"models": [{"name": "models/b"}]})
+    llm = llm_of(patch=gemini(model)["patch"])
+    assert {id: each.context_window for id, each in (await llm.list_models("lab")).items()} == {"a": 9, "b": None}
+    model.pages["/v1/models?pageSize=1000&pageToken=p%2F2"] = gives(first)
+    with pytest.raises(Exception, match=r"PROTOCOL.*100 pages"):
+        await llm.list_models("lab")

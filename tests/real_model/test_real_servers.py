@@ -1,0 +1,95 @@
+"""llama.cpp with SmolLM2 1.7B, and LiteLLM in front of it.
+
+They run in a network namespace with loopback alone, so they can have the ports that the shipped routes name.
+"""
+
+import json
+import shutil
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from rig.box import CHECKOUT, OUTER_ENV, PYTHON, SEAMLINE, eventually, of_type, parse_lines
+
+pytestmark = [pytest.mark.slow, pytest.mark.needs("unshare", "nsenter", "ip", "micromamba")]
+
+TASK = "Read the file notes.txt and tell me the code word."
+LLAMA = "--base-url", "http://localhost:8080/v1", "--model", "smol"
+_IS_UP = "import sys, urllib.request as web; web.urlopen(sys.argv[1])"
+
+
+@pytest.fixture(scope="module")
+def inside(tmp_path_factory):
+    """What to put before a command to run it beside the servers."""
+    env = OUTER_ENV | {"PATH": f"{CHECKOUT}/.tools/bin:{OUTER_ENV['PATH']}"}
+    with ExitStack() as stack:
+
+        def start(*command, **streams):
+            process = stack.enter_context(subprocess.Popen(command, env=env, **streams))
+            stack.callback(process.kill)
+            return process
+
+        hold = "ip link set lo up && echo && exec sleep infinity"
+        holder = start("unshare", "--map-root-user", "--net", "sh", "-c", hold, stdout=subprocess.PIPE)
+        assert holder.stdout.readline(), "network namespaces are not allowed here"
+        enter = ["nsenter", f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
+        for name, port, health in (("serve", "8080", "health"), ("litellm", "4000", "health/liveliness")):
+            script, log = Path(__file__).with_name(name), tmp_path_factory.mktemp(name) / "log"
+            subprocess.run([script, "--prepare"], env=env, check=True)
+            start(*enter, script, port, stdout=stack.enter_context(log.open("w")), stderr=subprocess.STDOUT)
+            probe = [*enter, PYTHON, "-c", _IS_UP, f"http://127.0.0.1:{port}/{health}"]
+            is_up = eventually(lambda: not subprocess.run(probe, env={}, capture_output=True).returncode, 180)  # noqa: B023
+            assert is_up, log.read_text()
+        yield [shutil.which(enter[0]), *enter[1:]]
+
+
+@pytest.fixture
+def seamline(box, inside):
+    shutil.copy(CHECKOUT / "docs/examples/sample/notes.txt", box.work)
+    return lambda *args, **more: box.run(*inside[1:], SEAMLINE, *args, program=inside[0], timeout=900, **more)
+
+
+def test_one_session_with_calls_moves_through_three_protocols_and_recovers_from_an_overflow(box, seamline):
+    def turn(api, task, *more):
+        events = parse_lines(seamline(*LLAMA, "--api", api, "--max-steps", "4", "--json", *more, task).stdout)
+        assert {message["protocol"] for message in of_type(events, "assistant/message")} == {api}
+        return events
+
+    more = []
+    for api, file, word in (
+        ("openai-chat", "notes", "heron"),
+        ("openai-responses", "b", "otter"),
+        ("anthropic", "c", "lynx"),
+    ):
+        box.write(f"{file}.txt", f"The code word is {word}.\n")
+        events = turn(api, f"Read the file {file}.txt and tell me the code word.", *more)
+        assert word in str(of_type(events, "tool/result"))
+        assert word in str(of_type(events, "assistant/message")[-1]["content"]).lower()
+        more = ["--continue"]
+
+    # Each digit is a token, so this is far beyond the server's window. Alone, no summary can make it fit.
+    flood = seamline(*LLAMA, "--continue", "--set", "compaction.disabled=true", "0123456789" * 600, status=1)
+    assert "CONTEXT_OVERFLOW" in flood.stderr
+    events = turn("openai-responses", "Read the file b.txt and tell me the code word.", "--continue")
+    assert [each["reason"] for each in of_type(events, "history/replace")] == ["compaction"]
+    assert of_type(events, "usage/extra")[0]["usage"]["output"] and "0123456789" * 600 in box.logs()[0].read_text()
+
+
+def test_llama_cpp_lists_its_model_and_holds_it_to_a_schema(box, seamline):
+    seamline("models", "refresh", "llama-cpp")
+    assert json.loads(seamline("models", "smol", "--json").stdout)["context_window"] == 4096
+    box.write("n.json", json.dumps({"type": "object", "properties": {"sum": {"type": "integer"}}, "required": ["sum"]}))
+    no_tools = "--set", "tool-fs.disabled=true", "--set", "tool-bash.disabled=true"
+    answer = seamline("--model", "smol", *no_tools, "--schema", "n.json", "What is 2 plus 3?").stdout
+    assert list(json.loads(answer)) == ["sum"]
+
+
+def test_a_litellm_proxy_works_as_a_route(seamline):
+    assert "AUTH" in seamline("--model", "litellm/proxied", "--retries", "0", TASK, status=1).stderr
+    seamline("auth", "login", "litellm", input="sk-tests")
+    seamline("models", "refresh", "litellm")
+    result = seamline("--model", "proxied", "--max-steps", "4", TASK)
+    assert "→ read notes.txt" in result.stderr and "heron" in result.stdout.lower()
+    assert "CONTEXT_OVERFLOW" in seamline("--model", "proxied", "0123456789" * 600, status=1).stderr
