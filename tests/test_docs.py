@@ -6,6 +6,7 @@ from typing import get_args
 import pytest
 
 from rig.box import CHECKOUT, PYTHON
+from rig.server import sse
 from seamline import PluginConfig
 from seamline.llm import ErrorCode
 
@@ -39,8 +40,10 @@ def test_links_lead_somewhere(page):
 def test_every_shipped_plugin_and_setting_is_in_the_manual():
     entries = metadata.distribution("seamline").entry_points.select(group="seamline.plugins")
     names = {entry.name for entry in entries if entry.load()}
-    for config in PluginConfig.__subclasses__():
-        if config.__module__.startswith("seamline_plugins"):
+    configs = PluginConfig.__subclasses__()
+    for config in configs:
+        configs += config.__subclasses__()
+        if config.__module__.startswith(("seamline_plugins.", "seamline.")):
             names.update(config.model_fields)
     assert len(names) > len(entries)
     assert not [name for name in names if not re.search(rf"[`.{{ ]{name}[`:]", MANUAL)]
@@ -50,3 +53,13 @@ def test_every_error_code_is_in_the_manual():
     source = "".join(file.read_text() for top in ("core", "plugins") for file in (CHECKOUT / top).rglob("*.py"))
     codes = {*re.findall(r'SeamlineError\(\s*"([A-Z_]+)"', source), *get_args(ErrorCode)}
     assert not [code for code in codes if f"`{code}`" not in (CHECKOUT / "docs/operating.md").read_text()]
+
+
+def test_the_manuals_protocol_answers_through_a_server(box, model):
+    page = (CHECKOUT / "docs/providers.md").read_text()
+    for name, body in re.findall(r"^```\w+\n# (\S+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        box.write(name, body)
+    model.pages["/v1/generate"] = sse({"word": "Hello"}, {"word": ".", "last": True}, done=False)
+    flags = "--patch", "acme.yaml", "--set", f"acme.routes.acme.base_url={model.url}", "--api-key", "k"
+    assert box.run(*flags, "--model", "acme/m", "Hi").stdout == "Hello.\n"
+    assert model.seen[0][1]["x-acme-key"] == "k"

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from seamline import Context, PluginConfig, hookimpl
-from seamline.llm import Chunk, ErrorCode, Finish, LlmError, Request, TextDelta, ToolCallDelta, Usage
+from seamline.llm import Capabilities, Chunk, ErrorCode, Finish, LlmError, Request, TextDelta, ToolCallDelta, Usage
 
 inject = ["llm"]
 
@@ -51,6 +51,10 @@ class Mock:
     @hookimpl
     def apply(self, ctx: Context) -> None:
         ctx.llm.register(["mock"], self)
+
+    def capabilities(self, route: str, model: str) -> Capabilities:
+        """A script can stand in for an answer in JSON."""
+        return Capabilities(options=("json_mode", "schema"))
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         self.requests.append(request)
