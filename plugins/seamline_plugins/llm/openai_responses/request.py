@@ -1,6 +1,6 @@
 """A request in the protocol's own terms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from seamline.llm import Block, Image, Request, Text, ToolCall, ToolSpec
@@ -61,7 +61,7 @@ def _reasoning(request: Request, target: Target) -> Json:
 
 def _items(round: Round) -> Iterator[Json]:
     if round.message.role == "user":
-        yield {"type": "message", "role": "user", "content": list(map(_input, round.message.content))}
+        yield {"type": "message", "role": "user", "content": _content(round.message.content)}
         return
     follows_reasoning = False
     for block, extra in parts(round.message):
@@ -82,9 +82,12 @@ def _items(round: Round) -> Iterator[Json]:
             follows_reasoning = True
             yield extra
     for result in round.results:
-        is_text = all(isinstance(block, Text) for block in result.content)
-        output = result.text if is_text else list(map(_input, result.content))
-        yield {"type": "function_call_output", "call_id": result.id, "output": output}
+        yield {"type": "function_call_output", "call_id": result.id, "output": _content(result.content)}
+
+
+def _content(blocks: Sequence[Block]) -> str | list[Json]:
+    """Plain text is the form that most servers know."""
+    return blocks[0].text if len(blocks) == 1 and isinstance(blocks[0], Text) else list(map(_input, blocks))
 
 
 def _input(block: Block) -> Json:
