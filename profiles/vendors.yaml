@@ -47,8 +47,6 @@ plugins:
           base_url: https://openrouter.ai/api/v1
           api_key_env: OPENROUTER_API_KEY
           compat: {thinking: reasoning}
-          models:
-            anthropic/*: {compat: {cache: marks}}
         groq:
           base_url: https://api.groq.com/openai/v1
           api_key_env: GROQ_API_KEY

@@ -29,6 +29,8 @@ ROUTES = {
     "groq": (["groq"], "groq/", "groq"),
     "mistral": (["mistral"], "mistral/", "mistral"),
 }
+# OpenRouter lists hundreds of models with their prices, so a refresh serves better than a copy. It passes marks on.
+PATTERNS = {"openrouter": {"anthropic/*": {"compat": {"cache": "marks"}}}}
 NOT_FOR_AGENTS = re.compile(r"^ft:|@default|tts|realtime|search|computer-use|robotics|live|image|guard|-exp|gemma-2")
 RATES = {
     "input": ("input_mtok", "input_cost_per_token"),
@@ -44,8 +46,11 @@ def main():
     litellm = metadata.distribution("litellm")  # Not imported, since that would fetch from the network.
     table = json.loads(litellm.locate_file("litellm/model_prices_and_context_window_backup.json").read_bytes())
     sources = [f"{name} {metadata.version(name)}" for name in ("genai-prices", "litellm")]
-    for route in ROUTES:
-        models = {id: describe(route, id, entry) for id, entry in sorted(entries(route, table).items())}
+    listed = {
+        route: {id: describe(route, id, entry) for id, entry in sorted(entries(route, table).items())}
+        for route in ROUTES
+    }
+    for route, models in (listed | PATTERNS).items():
         lines = ",\n".join(f"{json.dumps(id)}: {json.dumps(model)}" for id, model in models.items())
         head = json.dumps({"format": FORMAT, "date": str(TODAY), "sources": sources})
         (SHIPPED / f"{route}.json").write_text(f'{head[:-1]}, "models": {{\n{lines}\n}}}}\n')

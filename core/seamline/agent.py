@@ -17,6 +17,8 @@ Section = str | Callable[[Session], Awaitable[str | None] | str | None]
 
 @dataclass(frozen=True)
 class Turn:
+    """What a provider of `agent` is asked to do."""
+
     session: Session
     content: Sequence[Input]
     model: str | None = None  # Instead of the session's or the profile's.
@@ -40,6 +42,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Result:
+    """How a turn ended."""
+
     text: str
     usage: Usage  # Of this turn.
     session_id: str

@@ -12,6 +12,8 @@ __all__ = ["Question", "Respondent", "User"]
 
 @dataclass(frozen=True)
 class Question:
+    """For whoever is there."""
+
     text: str
     choices: Sequence[str] = ()  # With none, the answer is free text.
 

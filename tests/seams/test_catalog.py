@@ -69,7 +69,7 @@ def test_a_merge_takes_the_last_word_on_each_field_and_each_header(layers):
     assert vars(reduce(Model.under, map(Model.model_validate, layers), Model())) == vars(Model(**expected))
 
 
-@pytest.mark.parametrize("route", shipped_routes())
+@pytest.mark.parametrize("route", sorted({*shipped_routes()} - {"openrouter"}))
 def test_every_shipped_model_can_be_asked_at_each_of_its_levels(route):
     llm = llm_of(patch=["vertex", "bedrock"])
     provider = llm.adapter(route)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
@@ -20,15 +20,17 @@ if TYPE_CHECKING:
 ADHOC = "adhoc"  # The route of --base-url. Its URL is anyone's, so it gets no key that was not typed beside it.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Credential:
-    secret: str = field(repr=False)
+    """What one request is authorised with."""
+
+    secret: str
     _: KW_ONLY
     is_token: bool = False  # It goes as a bearer token, wherever keys go. If it is refused, a new one may be had.
     sign: Callable[[httpx.Request], None] | None = None  # Adds headers to a request. The secret is then not sent.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Credentials:
     """Where one route's credential may be. To add a place after these, override `sources` and `find`."""
 

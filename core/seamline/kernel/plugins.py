@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 
 import pluggy
 import pydantic
+from pydantic_core import CoreSchema, core_schema
 
 from seamline.errors import SeamlineError, explain, suggest
 from seamline.version import API_VERSION
@@ -28,6 +29,21 @@ class PluginConfig(pydantic.BaseModel):
 
     # Old key to new key. A profile that still uses the old one works, with a warning.
     renamed_keys: ClassVar[Mapping[str, str]] = {}
+
+
+class OnDemand:
+    """In `Annotated[SomeConfig, OnDemand]`: its validator is built once, and only if a profile has such a value.
+
+    Otherwise pydantic builds it anew inside every model that holds it, at each start.
+    """
+
+    @staticmethod
+    def __get_pydantic_core_schema__(source: type[pydantic.BaseModel], _: object) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(source.model_validate)
+
+    @staticmethod
+    def __get_pydantic_json_schema__(schema: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler(schema["function"]["function"].__self__.__pydantic_core_schema__)
 
 
 class _Hooks:

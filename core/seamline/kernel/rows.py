@@ -19,6 +19,8 @@ _KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix")
 
 @dataclass(eq=False, repr=False)
 class Row:
+    """A plugin with its config, a branch, or both."""
+
     id: str
     origin: Origin
     parent: Row | None = None

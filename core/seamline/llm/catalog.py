@@ -25,7 +25,7 @@ SHIPPED = Path(__file__).with_name("shipped")
 Layer = Mapping[str, Model | Json]  # By id. An id with a * lists no model, and describes all that it matches.
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class RouteInfo:
     """What an adapter knows about a route without asking its server."""
 

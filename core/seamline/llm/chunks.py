@@ -18,6 +18,8 @@ Reason = Literal["stop", "tool-calls", "length"]
 
 @dataclass(slots=True)
 class BlockStart:
+    """Indexes count from 0, in order of first appearance."""
+
     index: int
     kind: Kind
 
@@ -38,6 +40,8 @@ class TextDelta:
 
 @dataclass(slots=True)
 class ReasoningDelta:
+    """A piece of what the model shows of its thinking."""
+
     text: str
     index: int | None = None
 
@@ -72,6 +76,8 @@ class BlockEnd:
 
 @dataclass(slots=True)
 class Finish:
+    """The last chunk. A stream without it has failed."""
+
     reason: Reason
     replay: Any = None  # Comes back as `Message.replay`.
     source: Source | None = None  # Filled in by the seam.

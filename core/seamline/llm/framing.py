@@ -26,6 +26,8 @@ MAX_CHARACTERS = 32 << 20
 
 @dataclass(eq=False, repr=False)
 class _Open:
+    """A block that has begun and not ended."""
+
     key: int | None  # The adapter's index.
     index: int  # The consumer's.
     kind: Kind

@@ -15,6 +15,8 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Text:
+    """Words, from anyone."""
+
     text: str
 
     def as_json(self) -> Json:
@@ -23,6 +25,8 @@ class Text:
 
 @dataclass(frozen=True)
 class Reasoning:
+    """What a model shows of its thinking. Any signature is in the `replay` of its message."""
+
     text: str
 
     def as_json(self) -> Json:
@@ -31,6 +35,8 @@ class Reasoning:
 
 @dataclass(frozen=True)
 class Image:
+    """A picture, from the user or a tool."""
+
     media_type: str
     data: str  # Base64.
 
@@ -40,6 +46,8 @@ class Image:
 
 @dataclass(frozen=True)
 class Audio:
+    """A recording, from the user."""
+
     media_type: str
     data: str  # Base64.
 
@@ -49,6 +57,8 @@ class Audio:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A model's request to run a tool."""
+
     id: str
     name: str
     arguments: str  # As the model wrote them.
@@ -68,6 +78,8 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolResult:
+    """The answer to the call with the same id."""
+
     id: str
     content: Sequence[Text | Image]
     is_error: bool = False

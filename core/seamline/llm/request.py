@@ -17,6 +17,8 @@ _OPTIONS = (*get_args(Option), "thinking")
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool as the model sees it."""
+
     name: str
     description: str
     parameters: Json  # A JSON Schema of an object.

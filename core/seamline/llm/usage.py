@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(slots=True)
 class Usage:
+    """Counts of tokens, and what they cost. Two can be added."""
+
     input: int = 0  # Without cached tokens.
     output: int = 0  # With reasoning.
     cache_read: int = 0

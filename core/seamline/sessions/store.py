@@ -9,6 +9,8 @@ from seamline.text import to_json
 
 @dataclass(slots=True)
 class Event:
+    """One line of a log."""
+
     seq: int  # Counts from 1, with no gaps.
     time: int  # Milliseconds since 1970.
     type: str

@@ -12,6 +12,8 @@ MAX_RESULT_CHARACTERS = 200_000
 
 @dataclass(frozen=True)
 class Call:
+    """A call as its tool and the middleware see it."""
+
     id: str
     name: str
     input: dict[str, Any]

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_va
 
 from seamline.auth import OAuth
 from seamline.errors import suggest
-from seamline.kernel.plugins import PluginConfig
+from seamline.kernel.plugins import OnDemand, PluginConfig
 from seamline.llm import Model, Option
 from seamline.llm.catalog import shipped_routes
 from seamline.llm.models import Headers
@@ -63,12 +63,12 @@ class Route(PluginConfig):
     host_env: Variable | None = Field(None, description="Holds the scheme and host, where base_url is only a path.")
     api_key: SecretStr | None = None
     api_key_env: Variable | None = None
-    oauth: OAuth | None = None
+    oauth: Annotated[OAuth, OnDemand] | None = None
     headers: Headers = {}
     retries: int = Field(0, ge=0, description="Quiet extra tries, inside each of the agent's, until a reply begins.")
     catalog: str | None = Field(None, description="A shipped route, whose entries describe this one's models too.")
-    compat: Compat = Field(default_factory=Compat)
-    models: dict[str, Model] = {}
+    compat: Annotated[Compat, OnDemand] = Field(default_factory=Compat)
+    models: dict[str, Annotated[Model, OnDemand]] = {}
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MAX_PAGES = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Endpoint:
     """A route's server, with the credential and the headers for one request. Every failure is an `LlmError`.
 
@@ -24,7 +24,7 @@ class Endpoint:
     """
 
     base_url: str
-    headers: Mapping[str, str] = field(repr=False)
+    headers: Mapping[str, str]
     sign: Callable[[httpx.Request], None] | None = None
     session: Session | None = None  # It keeps the connection.
 

@@ -10,7 +10,7 @@ from seamline.text import one_line
 from seamline.wire.endpoint import Endpoint
 from seamline.wire.target import Target
 
-_NO_SECRET = re.compile(r"user-agent|.*-(version|beta|title|referer)")
+_NO_SECRET = r"user-agent|.*-(version|beta|title|referer)"
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def explained(target: Target, endpoint: Endpoint, credential: Credential | None)
             raise LlmError("PROTOCOL", f"the reply is not in the protocol of this route ({what}).") from cause
     except LlmError as error:
         is_overflow = any(words.lower() in error.message.lower() for words in target.compat.overflow)
-        secrets = [value for name, value in endpoint.headers.items() if not _NO_SECRET.fullmatch(name)]
+        secrets = [value for name, value in endpoint.headers.items() if not re.fullmatch(_NO_SECRET, name)]
         message = _masked(error.message, [credential.secret if credential else "", *secrets])
         raise error.reworded(message, "CONTEXT_OVERFLOW" if is_overflow else None) from None
 

@@ -6,7 +6,7 @@ A repair depends only on what went before, so each request begins with the bytes
 import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from seamline.llm import Audio, Block, Image, Message, Request, Text, ToolCall, ToolResult
@@ -53,7 +53,7 @@ def translated(
     shelf: dict[Hashable, _Kept] = request.session.memo(__name__, dict) if request.session else {}
     kept = shelf.pop(key := (key, ids, request.route, request.model), None)
     if kept is None or list(request.messages[: len(kept.messages)]) != kept.messages:
-        kept = _Kept(_Repair(ids))
+        kept = _Kept(ids)
     new = request.messages[len(kept.messages) :]
     kept.wire += [each for round in kept.repair.rounds(new) for each in translate(round)]
     kept.messages += new
@@ -102,11 +102,11 @@ class _Repair:
         return id
 
 
-@dataclass
 class _Kept:
-    repair: _Repair
-    messages: list[Message] = field(default_factory=list)
-    wire: list[Json] = field(default_factory=list)
+    def __init__(self, ids: CallIds) -> None:
+        self.repair = _Repair(ids)
+        self.messages: list[Message] = []
+        self.wire: list[Json] = []
 
 
 def _said(message: Message) -> Message:

@@ -6,7 +6,7 @@ the reply, and one (null) for anything that stands between them, such as a signe
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from seamline.llm import BlockEnd, Chunk, Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolCallDelta
@@ -18,12 +18,12 @@ Json = dict[str, Any]
 Part = tuple[Text | ToolCall | None, Json]
 
 
-@dataclass(eq=False)
 class _Slot:
-    kind: str | None = None
-    extra: Json = field(default_factory=dict)
-    is_open: bool = False
-    has_content: bool = False
+    def __init__(self) -> None:
+        self.kind: str | None = None
+        self.extra: Json = {}
+        self.is_open = False
+        self.has_content = False
 
 
 class PartsReader(Reader):

@@ -8,7 +8,7 @@ from seamline.wire.reader import Reader
 SHORTEST_REPLY = 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Target:
     """The model that a request goes to."""
 
@@ -31,7 +31,7 @@ class Target:
         return LlmError("UNSUPPORTED", f"{self.route}/{self.id} cannot take {what}.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Post:
     """A request in a protocol's own terms, and who reads the reply."""
 

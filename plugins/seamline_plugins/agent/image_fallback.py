@@ -14,7 +14,7 @@ from seamline.sessions import History
 
 inject = ["agent"]
 
-_ABOUT_IMAGES = re.compile(r"\b(image|vision|multi-?modal)", re.IGNORECASE)
+_ABOUT_IMAGES = r"(?i)\b(image|vision|multi-?modal)"
 _REFUSALS = ("UNSUPPORTED", "BAD_REQUEST", "SERVER", "MODEL_NOT_FOUND")
 _NOTE = Text("[The image was left out, because the model refused it.]")
 
@@ -50,7 +50,7 @@ def _replace(step: Step, seq: int, messages: Iterable[Message]) -> None:
 
 def _suspects(error: LlmError, history: History) -> list[int]:
     """The events with a tool's image: all if the error speaks of images, and otherwise those never yet accepted."""
-    named = error.code in _REFUSALS and _ABOUT_IMAGES.search(error.message)
+    named = error.code in _REFUSALS and re.search(_ABOUT_IMAGES, error.message)
     suspects: list[int] = []
     for seq, message in zip(history.seqs, history.messages, strict=True):
         if message.role == "assistant" and not named:

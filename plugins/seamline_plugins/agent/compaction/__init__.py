@@ -5,7 +5,7 @@ The log stays whole: the summary is one more event, which says what it stands fo
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pydantic import Field
 
@@ -24,10 +24,9 @@ class Config(PluginConfig):
     model: str | None = Field(None, description="What writes the summary, if not the turn's own model.")
 
 
-@dataclass
 class _Turn:
-    in_vain: int = 0  # Compactions in a row that left the window over the threshold.
-    has_failed: bool = False
+    in_vain = 0  # Compactions in a row that left the window over the threshold.
+    has_failed = False
 
 
 class Compaction:

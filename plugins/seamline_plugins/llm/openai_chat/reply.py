@@ -14,6 +14,8 @@ Json = dict[str, Any]
 
 @dataclass(eq=False, repr=False)
 class _Call:
+    """As far as it has come."""
+
     position: int
     id: str
     name: str
