@@ -31,7 +31,7 @@ run: $(UV)
 	@cd build/sample && ../../$(BIN)/seamline $(RUN_FLAGS) -- "$$RUN_TASK" </dev/null
 
 test: $(UV)
-	@$(SYNC) --group test --all-extras
+	@$(SYNC) --no-compile-bytecode --group test --all-extras
 	$(BIN)/pytest -q -m slow
 	$(BIN)/pytest -q -m 'not slow' --numprocesses auto --maxprocesses 8
 

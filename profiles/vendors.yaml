@@ -50,6 +50,7 @@ plugins:
         groq:
           base_url: https://api.groq.com/openai/v1
           api_key_env: GROQ_API_KEY
+          compat: {json_with_tools: false}
         mistral:
           base_url: https://api.mistral.ai/v1
           api_key_env: MISTRAL_API_KEY

@@ -46,15 +46,23 @@ def main():
     litellm = metadata.distribution("litellm")  # Not imported, since that would fetch from the network.
     table = json.loads(litellm.locate_file("litellm/model_prices_and_context_window_backup.json").read_bytes())
     sources = [f"{name} {metadata.version(name)}" for name in ("genai-prices", "litellm")]
-    listed = {
-        route: {id: describe(route, id, entry) for id, entry in sorted(entries(route, table).items())}
-        for route in ROUTES
-    }
-    for route, models in (listed | PATTERNS).items():
-        lines = ",\n".join(f"{json.dumps(id)}: {json.dumps(model)}" for id, model in models.items())
+    found = {route: dict(sorted(entries(route, table).items())) for route in ROUTES}
+    # Responses takes no audio, so these models are listed under the route that does.
+    listeners = [id for id, entry in found["openai"].items() if entry.get("supports_audio_input")]
+    found["openai-chat"] = {id: found["openai"].pop(id) for id in listeners}
+    for route, tabled in (found | {route: {} for route in PATTERNS}).items():
+        parts = {"models": dict(PATTERNS.get(route, {})), "retired": {}}
+        for id, entry in tabled.items():
+            part = "retired" if entry.get("deprecation_date", "9999") <= str(TODAY) else "models"
+            parts[part][id] = describe(route.removesuffix("-chat"), id, entry)
         head = json.dumps({"format": FORMAT, "date": str(TODAY), "sources": sources})
-        (SHIPPED / f"{route}.json").write_text(f'{head[:-1]}, "models": {{\n{lines}\n}}}}\n')
-        print(f"{route}: {len(models)} models")
+        body = ", ".join(f'"{part}": {one_a_line(models)}' for part, models in parts.items())
+        (SHIPPED / f"{route}.json").write_text(f"{head[:-1]}, {body}}}\n")
+        print(f"{route}: {len(parts['models'])} models, and {len(parts['retired'])} retired")
+
+
+def one_a_line(models):
+    return "{" + ",".join(f"\n{json.dumps(id)}: {json.dumps(model)}" for id, model in models.items()) + "\n}"
 
 
 def entries(route, table):
@@ -66,7 +74,6 @@ def entries(route, table):
             entry.get("litellm_provider") in owners
             and entry.get("mode") in ("chat", "responses")
             and entry.get("supports_function_calling")
-            and entry.get("deprecation_date", "9999") > str(TODAY)
             and not NOT_FOR_AGENTS.search(id)
             and (route == "groq" or "/" not in id)
         ):
@@ -84,6 +91,7 @@ def describe(route, id, entry):
         entry.get("supports_native_structured_output", entry.get("supports_response_schema")) is False
     )
     lacks += ["cache"] * (route == "bedrock" and not entry.get("supports_prompt_caching"))
+    compat = ({"lacks": lacks} if lacks else {}) | ({"json_with_tools": False} if id.startswith("gemini-2") else {})
     model = {
         "name": priced and priced.name,
         "inputs": [kind for kind, taken in inputs.items() if taken or kind in entry.get("supported_modalities", ())],
@@ -91,7 +99,7 @@ def describe(route, id, entry):
         "max_tokens": entry.get("max_output_tokens"),
         "thinking": thinking(route, id, entry) if entry.get("supports_reasoning") else [],
         "cost": (priced and published_cost(priced)) or tabled_cost(entry),
-        "compat": {"lacks": lacks} if lacks else None,
+        "compat": compat or None,
     }
     known = {name: value for name, value in model.items() if value is not None}
     return Model.model_validate(known).model_dump(exclude_defaults=True)

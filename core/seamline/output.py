@@ -36,3 +36,5 @@ class Output:
     def _adapt(self, kind: Any) -> None:
         self._adapter = pydantic.TypeAdapter(kind)
         self.schema = self._adapter.json_schema()
+        if reference := self.schema.pop("$ref", None):  # A model that holds itself.
+            self.schema |= self.schema["$defs"][reference.rpartition("/")[2]]

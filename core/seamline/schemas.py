@@ -16,6 +16,8 @@ def flaw(schema: object) -> str | None:
 
     if not isinstance(schema, dict):
         return "it is not a JSON object"
+    if not schema.keys() & {"type", "properties", "items", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}:
+        return 'it has no "type", so anything would fit. Give the schema itself, and no example or wrapper'
     try:
         _dialect(schema).check_schema(schema)
         root = DRAFT202012.create_resource(schema)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import adapter, failure, llm_of, logged, patch, plugin, problems, run
+from rig.agent import adapter, dumped, failure, llm_of, logged, patch, plugin, problems, run
 from rig.server import fails, gives, says
 from seamline import Harness, SeamlineError
 from seamline.llm import Cost, Finish, Model, Request, RouteInfo, TextDelta, Usage
@@ -163,7 +163,8 @@ async def test_resuming_with_a_model_that_is_gone_says_so_and_offers_the_way_on(
 
 async def test_a_route_can_borrow_a_catalog_without_taking_its_names():
     llm = llm_of()
-    assert llm.model("openai-chat", "gpt-5.4") == llm.model("openai", "gpt-5.4") and not llm.models("openai-chat")
+    assert llm.model("openai-chat", "gpt-5.4") == llm.model("openai", "gpt-5.4")
+    assert "gpt-5.4" not in llm.models("openai-chat")
 
 
 @pytest.mark.parametrize(
@@ -196,3 +197,26 @@ async def test_a_listing_that_is_damaged_stops_nothing(box, model, caplog):
     async with Harness(patch=routes(model, east=[]), model="east/a") as harness:
         await harness.run("go")
     assert "seamline models refresh east" in caplog.text
+
+
+async def test_a_second_way_to_the_same_account_makes_no_name_ambiguous(model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "k")
+    model.pages["/v1/models"] = gives({"data": [{"id": "gpt-5.4"}]})
+    llm = llm_of(set=f"openai-chat.routes.openai-chat.base_url={model.url}")
+    await llm.refresh_models("openai-chat")
+    assert llm.resolve("gpt-5.4") == ("openai", "gpt-5.4")
+
+
+def test_a_key_pasted_as_a_variables_name_is_refused_and_not_shown():
+    pasted = "openai-chat.routes.groq.api_key_env=gsk_secret123"
+    assert "in capitals" in (said := problems(set=pasted)) and "secret123" not in said + dumped(set=pasted)
+
+
+def test_a_dump_with_the_clouds_composes_again():
+    assert not problems(profile=patch(dumped(patch=["vertex", "bedrock"])))
+
+
+def test_an_override_lists_no_model_and_one_for_no_route_is_a_warning():
+    profile = patch("plugins: [{name: model-overrides, config: {models: {groq/typo: {}, labb/m: {}}}}]")
+    assert "typo" not in llm_of(patch=profile).models("groq")
+    assert "no route fits labb/m" in dumped(patch=profile)

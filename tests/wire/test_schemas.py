@@ -7,7 +7,7 @@ from seamline.wire import closed_schema, is_strict, object_schema, plain_schema
 
 names = st.sampled_from(["a", "minimum", "properties", "$ref"])  # A property may be named like a keyword.
 leaves = st.sampled_from(
-    [({"type": "integer", "minimum": 1}, 2), ({"type": "string", "maxLength": 3}, "ab"), ({}, None)]
+    [({"type": "integer", "minimum": 1}, 2), ({"type": "string", "maxLength": 3}, "ab"), ({"type": "null"}, None)]
 )
 
 
@@ -53,3 +53,9 @@ def test_a_choice_at_the_root_of_a_tool_becomes_one_object():
 def test_a_remote_reference_is_a_flaw_and_is_not_fetched(model):
     assert "leads nowhere" in flaw({"properties": {"a": {"$ref": f"{model.url}/schema"}}}) and not model.seen
     assert not flaw({"$defs": {"a": {}}, "items": {"$ref": "#/$defs/a"}})
+
+
+def test_the_parts_of_an_all_of_stay_open_and_a_wrapper_is_no_schema():
+    both = {"allOf": [{"properties": {name: {}}} for name in "ab"]}
+    assert not mismatch({"a": 1, "b": 2}, closed_schema(both))
+    assert "wrapper" in flaw({"name": "answer", "schema": both})

@@ -28,4 +28,4 @@ async def output_of(command: str, route: str) -> str:
     if process.returncode or not out.strip():
         said = one_line(errors.decode(errors="replace"))
         raise LlmError("AUTH", f'the command for "{route}" in auth.json gave no key. {said}'.strip())
-    return out.decode(errors="replace")
+    return out.decode(errors="replace").strip().splitlines()[0]  # pass prints notes after the secret.

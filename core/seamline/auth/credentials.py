@@ -79,7 +79,7 @@ class Credentials:
         return Credential(key) if key else None
 
     def _stored(self) -> dict[str, Any]:
-        return {} if self.route == ADHOC else store.read().get(self.route, {})
+        return {} if self.route == ADHOC else store.entry_of(self.route)
 
     def _from_variable(self) -> str:
         return os.environ.get(self.api_key_env or "", "").strip() if self.route != ADHOC else ""

@@ -27,16 +27,23 @@ def read() -> Entries:
         if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
             raise LlmError("AUTH", f"other users can get at {file}, so it is not used. Run: chmod 600 {file}")
         entries: Entries = from_json(file.read_bytes().strip() or b"{}")
-        if not all(map(_is_entry, entries.values())):
+        if not isinstance(entries, dict):
             raise TypeError
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
         raise LlmError("AUTH", f"cannot read {file}: {error.strerror}.") from None
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError) as error:
         where = f" (line {error.lineno})" if hasattr(error, "lineno") else ""
         raise LlmError("AUTH", f'{file}{where} must be JSON of the form {{"ROUTE": {{"api_key": "..."}}}}.') from None
     return entries
+
+
+def entry_of(route: str) -> dict[str, Any]:
+    """Empty if there is none. Another route's entry may have a shape that only a later release knows."""
+    if (entry := read().get(route)) is not None and not _is_entry(entry):
+        raise LlmError("AUTH", f'in {path()}, "{route}" must be JSON of the form {{"api_key": "..."}}.')
+    return entry or {}
 
 
 @contextmanager

@@ -91,6 +91,6 @@ def _refresh(route: str, oauth: OAuth, refused: str | None) -> Json:
         try:
             tokens = new_tokens(oauth, grant_type="refresh_token", refresh_token=tokens["refresh_token"])
         except Refused as refusal:
-            raise LlmError("AUTH", f"{refusal.message} {again}") from None
+            raise LlmError("AUTH", f"{refusal.message.rstrip('.')}. {again}") from None
         entries[route]["oauth"] = tokens
         return tokens

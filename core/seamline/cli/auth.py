@@ -3,6 +3,7 @@
 import argparse
 import getpass
 import json
+import re
 import sys
 import webbrowser
 from typing import Any, TextIO
@@ -67,7 +68,8 @@ def _key(route: str) -> str:
             text = sys.stdin.buffer.read(LONGEST_KEY + 1).decode("utf-8-sig", "replace")
     except EOFError:
         text = ""
-    if not text.strip() or len(text) > LONGEST_KEY:
+    is_dressed = re.match(r"""\s*(["']|Bearer |export |[A-Z_]+=.)""", text)  # As it stood in a script.
+    if not text.strip() or is_dressed or len(text) > LONGEST_KEY:
         raise SeamlineError("USAGE", "that is no key, so nothing was stored. Type or pipe in the key alone.")
     return text.strip() if text.startswith("!") else checked(text, route)
 
@@ -108,6 +110,9 @@ def _status(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
         lines.append(
             ("quiet" if obstacle else None, (route, _source(credentials), f"no: {obstacle}" if obstacle else "yes"))
         )
+    if not (args.json or args.route):
+        others = sorted(store.read().keys() - {*llm.routes})
+        lines += [("quiet", (route, "auth.json", "no: this profile has no such route")) for route in others]
     if not args.json:
         print(*table(("ROUTE", "CREDENTIAL", "USABLE"), lines, Paint(out)), sep="\n", file=out)
 

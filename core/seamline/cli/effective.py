@@ -79,7 +79,7 @@ def _setting(node: Node, shape: Shape, masked: bool) -> Setting:
 
 
 def _is_sensitive(key: str, node: Node) -> bool:
-    is_pasted_key = key.endswith("key_env") and not re.fullmatch(r"\w+|\$\{.*\}", str(node.value))
+    is_pasted_key = key.endswith("key_env") and not re.fullmatch(r"[A-Z0-9_]+|\$\{.*\}", str(node.value))
     return key in ("headers", "env") or is_pasted_key
 
 

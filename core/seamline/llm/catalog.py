@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache, reduce
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("shipped")
 Layer = Mapping[str, Model | Json]  # By id. An id with a * lists no model, and describes all that it matches.
+Added = Mapping[str, Model]  # From a plugin, by ROUTE/ID.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,20 +37,24 @@ class RouteInfo:
 
 
 class Catalog:
-    def __init__(self, describe: Callable[[str], RouteInfo], added: Iterable[Mapping[str, Model]]) -> None:
-        """`added` is what plugins gave, by `ROUTE/ID`, with the overrides last."""
+    def __init__(
+        self, describe: Callable[[str], RouteInfo], added: Sequence[Added], overrides: Sequence[Added]
+    ) -> None:
         self._describe = describe
-        self._added = list(added)
+        self._added = added
+        self._overrides = overrides
         self._listings: dict[str, Layer] = {}
         self._models: dict[tuple[str, str], Model] = {}
 
     def ids(self, route: str) -> list[str]:
-        layers = (_shipped(route), *self._layers_over_shipped(route))
+        layers = (_shipped(route)["models"], *self._layers_over_shipped(route))
         return list(dict.fromkeys(id for layer in layers for id in layer if "*" not in id))
 
     def model(self, route: str, id: str) -> Model:
         if (route, id) not in self._models:
-            layers = (_shipped(self._describe(route).catalog or route), *self._layers_over_shipped(route))
+            files = map(_shipped, filter(None, [self._describe(route).catalog, route]))
+            shipped = [file[part] for file in files for part in ("retired", "models")]
+            layers = (*shipped, *self._layers_over_shipped(route), *(_of_route(o, route) for o in self._overrides))
             entries = (Model.model_validate(entry) for layer in layers for entry in _matching(layer, id))
             self._models[route, id] = reduce(Model.under, entries, Model.model_construct())
         return self._models[route, id]
@@ -76,16 +81,16 @@ def _matching(layer: Layer, id: str) -> list[Model | Json]:
     return [*matches, layer[id]] if id in layer else matches
 
 
-def _of_route(models: Mapping[str, Model], route: str) -> Layer:
+def _of_route(models: Added, route: str) -> Layer:
     names = ((name.partition("/"), model) for name, model in models.items())
     return {id: model for (pattern, _, id), model in names if fnmatchcase(route, pattern)}
 
 
 @cache
-def _shipped(route: str) -> Layer:
+def _shipped(route: str) -> dict[str, Layer]:
+    """Its "retired" models are described, since a gateway may still serve them, but not listed."""
     file = SHIPPED / f"{quote(route, safe='')}.json"
-    models: Layer = from_json(file.read_bytes())["models"] if file.exists() else {}
-    return models
+    return from_json(file.read_bytes()) if file.exists() else {"models": {}, "retired": {}}
 
 
 def _listing_file(route: str) -> Path:

@@ -20,18 +20,27 @@ def resolve(llm: Llm, name: str, by_credential: bool) -> Match:
     if route in llm.routes and id:
         return route, id
     listed = [(route, id) for route in llm.routes for id in llm.models(route)]
-    matches = _whole(name.lower(), listed) or _partial(name.lower(), listed)
+    matches = _whole(name.lower(), listed) or (_partial(name.lower(), listed) if name not in llm.routes else [])
     if not matches:
         raise LlmError("MODEL_NOT_FOUND", f'there is no model "{name}". {_advice(llm, name, listed)}')
     if len(matches) == 1:
         return matches[0]
     obstacles = {route: llm.obstacle(route) if by_credential else None for route in dict(matches)}
     usable = [(route, id) for route, id in matches if not obstacles[route]]
+    usable = [(route, id) for route, id in usable if (_twin(llm, route), id) not in usable]
     if len(usable) == 1:
         return usable[0]
     if usable:
         raise SeamlineError("AMBIGUOUS_MODEL", f'"{name}" fits several models. Name one:{_lines(usable, obstacles)}')
     raise LlmError("AUTH", f'"{name}" fits these models, and none has a credential:{_lines(matches, obstacles)}')
+
+
+def _twin(llm: Llm, route: str) -> str | None:
+    """The route to which this is only a second way: it has that one's catalog, and its key."""
+    info = llm.describe(route)
+    other = llm.describe(info.catalog).credentials if info.catalog and info.catalog in {*llm.routes} - {route} else None
+    has_its_key = other and info.credentials and other.api_key_env and other.api_key_env == info.credentials.api_key_env
+    return info.catalog if has_its_key else None
 
 
 def _whole(name: str, listed: list[Match]) -> list[Match]:
@@ -52,6 +61,8 @@ def _advice(llm: Llm, name: str, listed: list[Match]) -> str:
     route, slash, _ = name.partition("/")
     if route in llm.routes:
         return f'"{route}" is a route. Write {route}/MODEL; "seamline models {route}/" lists them.'
+    if route in ("vertex", "bedrock"):
+        return f"That route is in an overlay. Add --patch {route}."
     if slash:
         return f'There is no route "{route}" either. {suggest(route, llm.routes)}'
     nearest = difflib.get_close_matches(name[:100].lower(), [id for _, id in listed], n=1, cutoff=0.75)

@@ -88,7 +88,7 @@ class Llm(Seam[LlmAdapter]):
         return self._catalog.model(route, id)
 
     def add_models(self, models: Mapping[str, Model], *, override: bool = False) -> None:
-        """Add to the catalog, by `ROUTE/ID`. With `override`, over what any other plugin adds."""
+        """Add to the catalog, by `ROUTE/ID`. With `override`, it has the last word, and lists no model."""
         if not all("/" in name and isinstance(model, Model) for name, model in models.items()):
             raise SeamlineError("BAD_PLUGIN", 'add_models takes {"ROUTE/ID": seamline.llm.Model(...)}.')
         self._registry.add_middleware("overrides" if override else "models", dict(models), self._row)
@@ -112,8 +112,8 @@ class Llm(Seam[LlmAdapter]):
         if not registry.composed:
             raise SeamlineError("BAD_PLUGIN", "other rows may yet add to the catalog. Use it after apply, not in it.")
         if "catalog" not in registry.memo:
-            added = (entry.value for layer in ("models", "overrides") for entry in registry.middleware.get(layer, []))
-            registry.memo["catalog"] = Catalog(self.describe, added)
+            added = ([entry.value for entry in registry.middleware.get(key, [])] for key in ("models", "overrides"))
+            registry.memo["catalog"] = Catalog(self.describe, *added)
         catalog: Catalog = registry.memo["catalog"]
         return catalog
 
@@ -165,6 +165,8 @@ class Llm(Seam[LlmAdapter]):
         capabilities = self.capabilities(request.route, request.model)
         if not capabilities.lacking(request):
             return request
+        if request.thinking == "off" and self.model(request.route, request.model).levels == []:
+            request = replace(request, thinking=None)  # It never thinks, so there is nothing to switch off.
         request = replace(request, messages=capabilities.without_old_media(request.messages))
         if lacking := capabilities.lacking(request):
             advice = "Leave that out, or choose another model."

@@ -61,6 +61,8 @@ class Tools(Seam[Tool]):
     async def _run(self, call: Call) -> ToolResult:
         try:
             value = await self.adapter(call.name).run(call)
+            if isinstance(value, ToolResult) and not isinstance(value.usage, Usage | None):
+                raise TypeError("the usage of its result must be a seamline.llm.Usage")
             return value if isinstance(value, ToolResult) else call.result(value)
         except SeamlineError as error:
             return call.result(error.message, is_error=True)

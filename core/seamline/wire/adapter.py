@@ -13,10 +13,11 @@ from seamline.auth import Credential, Credentials
 from seamline.errors import SeamlineError
 from seamline.kernel.context import Context
 from seamline.llm import Capabilities, Chunk, LlmError, Model, Request, RouteInfo, TextDelta
+from seamline.text import to_json
 from seamline.version import USER_AGENT
 from seamline.wire.config import AnyRoute, clean_url
 from seamline.wire.endpoint import Endpoint
-from seamline.wire.failures import explained, no_credential
+from seamline.wire.failures import explained, no_credential, with_source
 from seamline.wire.target import Post, Target
 
 
@@ -95,7 +96,7 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         target, refused, retries = self._target(request.route, request.model), None, itertools.count(1)
         while True:
             credential = await self._credential(request.route, request.api_keys.get(request.route), refused)
-            post, begun = self.prepare(request, target), False
+            post, begun = self.prepare(_fitted(request, target), target), False
             endpoint = self._endpoint(target, credential, post.headers, request)
             try:
                 with explained(target, endpoint, credential):
@@ -110,10 +111,13 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
                 if error.code == "AUTH" and credential and credential.is_token and not (refused or begun):
                     refused = credential  # It may have been revoked before its time.
                     continue
+                if error.code == "AUTH" and credential:
+                    raise with_source(error, self.credentials(request.route), request) from None
                 if begun or (wait := error.wait_before(next(retries), self.routes[request.route].retries)) is None:
                     raise
-            yield TextDelta("")  # The wait is not the model's silence.
-            await asyncio.sleep(wait)
+            for _ in range(pauses := 1 + int(2 * wait / request.idle_timeout)):
+                yield TextDelta("")  # The wait is not the model's silence.
+                await asyncio.sleep(wait / pauses)
         for chunk in ending:
             yield chunk
 
@@ -144,3 +148,11 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         headers = {name.lower(): value for layer in layers for name, value in layer.items()}
         sign = credential.sign if credential else None
         return Endpoint(self.base_url(target.route), headers, sign, request.session if request else None)
+
+
+def _fitted(request: Request, target: Target) -> Request:
+    if target.compat.json_with_tools or not (request.tools and (request.json_mode or request.schema is not None)):
+        return request
+    schema = to_json(request.schema or {"type": "object"}).decode()
+    system = f"{request.system}\n\nYour final answer is JSON alone, with no code fence. It fits this schema: {schema}"
+    return replace(request, system=system.lstrip(), schema=None, json_mode=False)

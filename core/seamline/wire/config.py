@@ -29,12 +29,12 @@ def _route_name(name: str) -> str:
 
 
 def _variable(name: str) -> str:
-    if not name.isidentifier():
-        raise ValueError("this is the name of a variable, such as LAB_KEY. A key itself goes in api_key")
+    if not (name.isidentifier() and name.isupper()):  # Some keys would pass for names, and then be shown.
+        raise ValueError("this is the name of a variable, in capitals, such as LAB_KEY. A key itself goes in api_key")
     return name
 
 
-BaseUrl = Annotated[str, AfterValidator(lambda text: text if text.startswith("/") else clean_url(text))]
+BaseUrl = Annotated[str, AfterValidator(lambda text: text if text[:1] in ("", "/") else clean_url(text))]
 Variable = Annotated[str, AfterValidator(_variable)]
 
 
@@ -44,6 +44,7 @@ class Compat(PluginConfig):
     key_optional: bool = Field(False, description="Whether to try without a key when none is found.")
     key_header: str | None = Field(None, pattern=r"^[\w-]+$", description="Instead of the protocol's own.")
     overflow: list[Annotated[str, Field(min_length=1)]] = Field([], description="Its words for a full context.")
+    json_with_tools: bool = Field(True, description="If not, a request with tools asks for its JSON in the prompt.")
     lacks: list[Option] = Field([], description="Options that the protocol has, and this server does not.")
 
     def under(self, flags: dict[str, Any]) -> Self:
@@ -72,7 +73,8 @@ class Route(PluginConfig):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.base_url.startswith("/") and not self.host_env:
+        is_missing = not self.base_url and type(self).model_fields["base_url"].is_required()
+        if is_missing or (self.base_url.startswith("/") and not self.host_env):
             raise ValueError("base_url must be a URL such as http://localhost:8000/v1")
         if self.catalog and self.catalog not in (shipped := shipped_routes()):
             raise ValueError(f'no catalog "{self.catalog}" is shipped. {suggest(self.catalog, shipped)}')

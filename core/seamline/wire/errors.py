@@ -53,7 +53,7 @@ def _code(status: int, text: str) -> ErrorCode:
         return "QUOTA"
     if status == 429:
         return "RATE_LIMIT"
-    if re.search(_OVERFLOW, text):
+    if re.search(_OVERFLOW, text) and status not in (401, 403):
         return "CONTEXT_OVERFLOW"
     if re.search(_FILTER, text):
         return "CONTENT_FILTER"

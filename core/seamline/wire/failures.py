@@ -1,11 +1,12 @@
 """What the user is told when a request fails."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from seamline.auth import Credential, Credentials
-from seamline.llm import Llm, LlmError
+from seamline.llm import Llm, LlmError, Request
 from seamline.text import one_line
 from seamline.wire.endpoint import Endpoint
 from seamline.wire.target import Target
@@ -20,13 +21,25 @@ def explained(target: Target, endpoint: Endpoint, credential: Credential | None)
         try:
             yield
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as cause:
+            logging.getLogger("seamline").debug("the reply could not be read", exc_info=True)
             what = one_line(f"{type(cause).__name__}: {cause}")
-            raise LlmError("PROTOCOL", f"the reply is not in the protocol of this route ({what}).") from cause
+            raise LlmError(
+                "PROTOCOL", f"the reply is not in the protocol of this route ({what}). --debug shows where."
+            ) from cause
     except LlmError as error:
         is_overflow = any(words.lower() in error.message.lower() for words in target.compat.overflow)
         secrets = [value for name, value in endpoint.headers.items() if not re.fullmatch(_NO_SECRET, name)]
         message = _masked(error.message, [credential.secret if credential else "", *secrets])
         raise error.reworded(message, "CONTEXT_OVERFLOW" if is_overflow else None) from None
+
+
+def with_source(refusal: LlmError, credentials: Credentials, request: Request) -> LlmError:
+    """Otherwise the user mends a variable while a stored key is the one that is sent."""
+    sources = ["--api-key"] * (request.route in request.api_keys) + credentials.sources()
+    ahead = f", ahead of {' and '.join(sources[1:])}" * bool(sources[1:])
+    return refusal.reworded(
+        f'{refusal.message}\n  The key for "{request.route}" came from {"".join(sources[:1])}{ahead}.'
+    )
 
 
 def no_credential(credentials: Credentials, llm: Llm) -> LlmError:

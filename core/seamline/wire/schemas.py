@@ -23,7 +23,7 @@ def object_schema(schema: Json) -> Json:
 
 def closed_schema(schema: Json) -> Json:
     """An object that lists its properties gets no others, as constrained decoding demands."""
-    return dict(_rewritten(schema, _closed))
+    return dict(_rewritten(schema, _closer(schema)))
 
 
 def is_strict(schema: Json) -> bool:
@@ -33,7 +33,8 @@ def is_strict(schema: Json) -> bool:
 
 def plain_schema(schema: Json) -> Json:
     """Closed, and with bounds and the like moved into descriptions, since Claude refuses them."""
-    return dict(_rewritten(schema, lambda node: _closed(_plain(node))))
+    close = _closer(schema)
+    return dict(_rewritten(schema, lambda node: close(_plain(node))))
 
 
 def _rewritten(schema: Any, rewrite: Callable[[Json], Json]) -> Any:
@@ -57,6 +58,11 @@ def _nodes(schema: Json) -> list[Json]:
 
     _rewritten(schema, note)
     return found
+
+
+def _closer(schema: Json) -> Callable[[Json], Json]:
+    """Nothing could fit the parts of an `allOf`, if each forbade the others' properties."""
+    return dict if any("allOf" in node for node in _nodes(schema)) else _closed
 
 
 def _closed(node: Json) -> Json:

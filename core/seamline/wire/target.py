@@ -22,9 +22,12 @@ class Target:
         return self.model.setting_for(request.thinking) if request.thinking else None
 
     def output_limit(self, asked: int, request: Request) -> int:
-        """Some servers refuse a request whose prompt and output limit together pass the window."""
+        """Some servers refuse a request whose prompt and output limit together pass the window.
+
+        It never falls below an eighth of the window: an overflow is then compacted, where a cut reply would fail.
+        """
         window = self.model.context_window
-        room = window - request.rough_tokens() * 5 // 4 if window else asked
+        room = max(window - request.rough_tokens() * 5 // 4, window // 8) if window else asked
         return min(asked, self.model.max_tokens or asked, max(room, SHORTEST_REPLY))
 
     def unsupported(self, what: str) -> LlmError:

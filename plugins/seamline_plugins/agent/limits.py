@@ -50,7 +50,9 @@ def apply(ctx: Context, config: Config) -> None:
 
 def _check_cost(spent: float | None, limit: float) -> None:
     if spent is None:
-        advice = "Give the model a cost in the profile, or limit tokens instead."
+        advice = (
+            "The model has no price, the server gave no usage, or a tool reported none. Mend that, or limit tokens."
+        )
         raise SeamlineError(
             "BUDGET", f"what this turn has cost is unknown, so it cannot be held to ${limit:g}. {advice}"
         )

@@ -27,7 +27,7 @@ async def _checked(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Repl
     faults.append(fault)
     if len(faults) > CORRECTIONS:
         raise SeamlineError("BAD_OUTPUT", f"after {CORRECTIONS} corrections, the answer {fault}. Try another model.")
-    correction = Text(f"That answer {fault}. Answer again, with the JSON alone.")
+    correction = Text(f"That answer {fault}. Answer again, with the JSON alone and no code fence.")
     step.session.append("user/message", {"content": [correction.as_json()]})
     return replace(reply, finish="tool-calls")  # Which makes the loop take another step.
 

@@ -1,8 +1,9 @@
 """Has the last word in the catalog, on any route, whichever plugin serves it."""
 
+import fnmatch
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from seamline import Context, PluginConfig, hookimpl
 from seamline.llm import Model
@@ -10,10 +11,23 @@ from seamline.llm import Model
 inject = ["llm"]
 
 
+def _with_route(name: str) -> str:
+    if "/" not in name:
+        raise ValueError(f'write ROUTE/ID, or "*/{name}" for any route')
+    return name
+
+
 class Config(PluginConfig):
-    models: dict[Annotated[str, Field(pattern="/")], Model] = Field({}, description="By ROUTE/ID. * matches anything.")
+    models: dict[Annotated[str, AfterValidator(_with_route)], Model] = Field(
+        {}, description="By ROUTE/ID. * matches anything."
+    )
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     ctx.llm.add_models(config.models, override=True)
+
+    @ctx.warn_if
+    def route_is_unknown() -> str | None:
+        idle = [name for name in config.models if not fnmatch.filter(ctx.llm.routes, name.partition("/")[0])]
+        return f"no route fits {', '.join(idle)}. There are: {', '.join(ctx.llm.routes)}." if idle else None

@@ -18,7 +18,8 @@ TASK = "Fetch every page, and don't lose ü."
 class Server:
     """A model with a real window, which calls `page` two at a time, as often as it is told, and then answers."""
 
-    def __init__(self, window, known=True, page=1000, density=1):
+    def __init__(self, window, known=True, page=1000, density=1, hidden=0):
+        self.hidden, self.finish = hidden, "stop"
         self.window, self.page, self.density = window, page, density
         self.steps, self.summaries, self.overflows, self.calls = [], [], 0, 0
         self.summarise = lambda: "NOTES"
@@ -27,6 +28,7 @@ class Server:
 
     async def stream(self, request):
         tokens = request.rough_tokens() * self.density
+        tokens += self.hidden * sum(message.role == "assistant" for message in request.messages)
         if tokens > self.window:
             self.overflows += 1
             raise LlmError("CONTEXT_OVERFLOW", f"{tokens} is too many.")
@@ -39,7 +41,7 @@ class Server:
             for chunk in [ToolCallDelta("", "page", "{}")] * 2 if self.calls >= 0 else [TextDelta("done")]:
                 yield chunk
         yield Usage(tokens, 1, cost=1)
-        yield Finish("stop")
+        yield Finish(self.finish if request.system == INSTRUCTIONS else "stop")
 
     def harness(self, calls=0, **settings):
         def paging(ctx):
@@ -89,6 +91,25 @@ async def test_the_servers_own_count_is_heeded_where_the_estimate_is_too_low():
     await server.run(calls=80)
     assert server.summaries and all(request.rough_tokens() * 3 <= 16_000 for request in server.steps)
     assert server.overflows <= len(server.summaries), "only a summary's first try may be too long"
+    assert len(server.summaries) <= 3
+
+
+async def test_a_window_that_is_filled_by_what_no_estimate_sees_is_compacted_and_does_not_thrash():
+    server = Server(64_000, page=20, hidden=2000)  # As with reasoning that is sent back.
+    assert (await server.run(calls=160)).text == "done"
+    assert 2 <= len(server.summaries) <= 5 and not server.overflows
+
+
+async def test_a_summary_that_is_cut_off_is_not_all_that_is_left():
+    server = Server(16_000)
+    server.finish = "length"
+    await server.run(calls=16)
+    assert "NOTES" in (notes := server.steps[-1].messages[1].text) and "Assistant calls page" in notes
+
+
+async def test_a_summary_model_that_cannot_be_used_is_a_warning_at_once_and_ends_no_turn(box):
+    assert "cannot write summaries" in box.run("--patch", "mock", "--set", "compaction.model=claude", "hi").stderr
+    assert (await Server(16_000).run(calls=14, **{"compaction.model": "nosuch"})).text == "done"
 
 
 async def test_one_result_far_larger_than_the_window_is_summarised_from_less_and_less():

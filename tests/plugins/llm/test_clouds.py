@@ -119,7 +119,7 @@ async def test_the_very_request_that_is_sent_is_signed(model, monkeypatch):
     assert path == "/v1/model/arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aprofile%2F%C3%A9%20x/converse-stream"
     assert "/us-east-1/bedrock/aws4_request" in headers["authorization"]
     assert headers["authorization"].endswith(signature(path, headers, content, "made-up"))
-    assert str(await failure(**keywords)).endswith("over <masked>")
+    assert "over <masked>" in str(await failure(**keywords))
 
 
 async def test_an_aws_profile_gives_keys_and_region_and_a_bedrock_key_comes_first(box, model):

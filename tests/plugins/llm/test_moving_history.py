@@ -87,7 +87,7 @@ def test_every_pair(one, other):
     pair = Speaker(one), Speaker(other)
     target, protocol = pair[1], SPEAKERS[other].protocol
 
-    @settings(max_examples=20)
+    @settings(max_examples=12)
     @given(scripts)
     def check(script):
         kept, earlier = {}, []

@@ -131,11 +131,13 @@ async def test_reasoning_comes_back_before_the_items_that_it_led_to_and_only_the
     first = reply("openai-responses", Thought("hm"), "Looking.", GLOB)
     second = reply("openai-responses", Thought("bare", ""), GLOB._replace(id="call_b"), Thought("led nowhere"))
     model.script(first, second, reply("openai-responses", "done"))
-    await run(**lab(model))
+    await run(**lab(model, models={"m": {"thinking": ["low"]}}))
     sent = model.requests[-1]
     assert [item.get("id") for item in sent["input"]] == [None, "rs_0", "msg_1", "fc_2", None, None, None]
     assert sent["input"][2]["phase"] == "commentary"
     assert (sent["store"], sent["include"]) == (False, ["reasoning.encrypted_content"])
+    await run(**lab(model))
+    assert "include" not in model.requests[-1], "a model that may not reason would refuse it"
 
 
 async def test_a_server_that_does_not_stream_or_gives_only_the_end_is_read(model):

@@ -236,3 +236,34 @@ async def test_cache_marks_move_to_the_end_and_can_be_switched_off(model, name, 
     await run(**vendor.keywords(model), set="agent-loop.cache=off")
     await run(**vendor.keywords(model, compat={"lacks": ["cache"]}))
     assert mark not in json.dumps(model.requests[-2:])
+
+
+async def test_the_output_limit_does_not_dwindle_as_the_window_fills(model):
+    model.script(reply("anthropic", "done"))
+    await run("word" * 77_000, **VENDORS["anthropic"].keywords(model, models={"m": {"context_window": 100_000}}))
+    assert model.requests[0]["max_tokens"] == 8192
+
+
+async def test_a_server_that_takes_no_schema_beside_tools_gets_it_in_the_prompt(model):
+    model.script(reply("google", '{"n": 0}'), reply("google", '{"n": 3}'))
+    async with Harness("base", **VENDORS["google"].keywords(model, compat={"json_with_tools": False})) as harness:
+        assert (await harness.run("count", output=SCHEMA)).output == {"n": 3}
+    assert "generationConfig" not in model.requests[0] and "minimum" in str(model.requests[0]["systemInstruction"])
+
+
+async def test_off_suits_a_model_that_never_thinks(model):
+    await run(**VENDORS["chat"].keywords(model, models={"m": {"thinking": []}}), thinking="off")
+    assert "reasoning_effort" not in model.requests[0]
+
+
+async def test_an_adapters_wait_is_not_taken_for_silence(model):
+    model.script(fails(429, "Slow.", {"retry-after": "1.5"}), reply("anthropic", "done"))
+    await run(**VENDORS["anthropic"].keywords(model, retries=1), set="agent-loop.idle_timeout=1")
+    assert len(model.requests) == 2
+
+
+async def test_a_key_that_is_refused_is_traced_to_its_source(box, model):
+    box.write("../home/.seamline/auth.json", '{"lab": {"api_key": "stale"}, "other": 3}').chmod(0o600)
+    model.script(fails(403, "Your plan lacks this context window."))
+    error = await failure(**VENDORS["chat"].keywords(model))
+    assert error.code == "AUTH" and "came from auth.json, ahead of the profile" in error.message

@@ -6,12 +6,14 @@ The log stays whole: the summary is one more event, which says what it stands fo
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import Literal
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, hookimpl
+from seamline import Context, PluginConfig, SeamlineError, hookimpl
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Reply
+from seamline_plugins.agent.compaction.gauge import Gauge
 
 inject = ["agent", "llm"]
 
@@ -43,8 +45,8 @@ class Compaction:
         except LlmError as error:
             if error.code != "CONTEXT_OVERFLOW":
                 raise
-            size = self.size(step)  # Whatever the catalog says, the window is smaller than this.
-            if not await self.compact(step, min(window or size, size)):
+            gauge = Gauge(self.llm, step)  # Whatever the catalog says, the window is smaller than what it reads.
+            if await self.compact(step, gauge, min(window or gauge.size, gauge.size)) != "shortened":
                 raise self.overflow(step, error.message) from None
         try:
             return await next(step)
@@ -53,31 +55,27 @@ class Compaction:
 
     async def make_room(self, step: Step, window: int) -> None:
         limit, turn = window * self.config.threshold, step.session.memo((self, step.session.history.turn), _Turn)
-        if self.size(step) <= limit:
+        if (gauge := Gauge(self.llm, step)).size <= limit:
             turn.in_vain = 0
             return
-        if self.llm.estimate_tokens(step.template) > limit or turn.in_vain >= MOST_IN_VAIN:
+        if gauge.fixed > limit or turn.in_vain >= MOST_IN_VAIN:
             raise self.overflow(step, f"no summary can make room in a window of {window:,} tokens.")
         if not turn.has_failed:  # The request may fit all the same, so the server decides.
-            outcome = await self.compact(step, window)
-            turn.has_failed = outcome is False
-            turn.in_vain = turn.in_vain + 1 if outcome and self.size(step) > limit else 0
+            outcome = await self.compact(step, gauge, window)
+            turn.has_failed = outcome == "failed"
+            is_still_full = gauge.fixed + gauge.tokens(step.session.history.messages) > limit
+            turn.in_vain = turn.in_vain + 1 if outcome == "shortened" and is_still_full else 0
 
-    async def compact(self, step: Step, window: int) -> bool | None:
-        """Whether it worked. None if there is nothing to gain."""
+    async def compact(self, step: Step, gauge: Gauge, window: int) -> Literal["shortened", "no gain", "failed"]:
         from seamline_plugins.agent.compaction.summary import summarise
 
         try:
-            return await summarise(self.llm, step, window, self.config.keep, self.config.model) or None
-        except LlmError as error:
-            logging.getLogger("seamline").warning("No summary could be made, so the history stays as it is. %s", error)
-            return False
-
-    def size(self, step: Step) -> int:
-        """In tokens. An estimate can be far too low, so the server's last count is heeded too."""
-        request, (messages, tokens) = step.request, step.session.history.measured
-        since = replace(request, system="", tools=(), messages=request.messages[messages:])
-        return max(self.llm.estimate_tokens(request), tokens + self.llm.estimate_tokens(since))
+            is_shorter = await summarise(self.llm, step, gauge, window, self.config.keep, self.config.model)
+        except SeamlineError as error:
+            by = f" by {self.config.model} (compaction.model)" if self.config.model else ""
+            logging.getLogger("seamline").warning("No summary was made%s, so the history stays. %s", by, error)
+            return "failed"
+        return "shortened" if is_shorter else "no gain"
 
     def overflow(self, step: Step, cause: str) -> LlmError:
         nothing = replace(step.template, system="", tools=())
@@ -100,3 +98,11 @@ class Compaction:
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     ctx.on("agent/step", Compaction(ctx.llm, config))
+
+    @ctx.warn_if
+    def model_cannot_be_used() -> str | None:
+        try:
+            obstacle = config.model and ctx.llm.obstacle(ctx.llm.resolve(config.model)[0])
+        except SeamlineError as error:
+            obstacle = error.message
+        return f'its model "{config.model}" cannot write summaries yet: {obstacle}' if obstacle else None

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Message, Request, Text
 from seamline.sessions import History
+from seamline_plugins.agent.compaction.gauge import Gauge
 from seamline_plugins.agent.compaction.transcript import transcript
 
 TRIES = 4
@@ -24,35 +24,30 @@ INSTRUCTIONS = (
 OPENING = "[Earlier messages were removed to save room. These notes stand for them. Go on from there.]\n\n"
 
 
-async def summarise(llm: Llm, step: Step, window: int, keep: int, model: str | None) -> bool:
+async def summarise(llm: Llm, step: Step, gauge: Gauge, window: int, keep: int, model: str | None) -> bool:
     """Whether the history got shorter. It is changed only at the very end, so a failure leaves it as it was."""
-    history, bare = step.session.history, replace(step.template, system="", tools=())
-
-    def tokens(messages: Sequence[Message]) -> int:
-        return llm.estimate_tokens(replace(bare, messages=messages))
-
-    room = max(0, window - llm.estimate_tokens(step.template))
+    history = step.session.history
     for attempt in range(TRIES):
         # An overflow here shows that the window is smaller than was thought, so less is kept as well.
         scale = SHRINK**attempt
-        cut = _cut(history, min(keep, room // 4 // scale), tokens)
+        cut = _cut(history, min(keep, max(0, window - gauge.fixed) // 4 // scale), gauge.tokens)
         old, kept = history.messages[:cut], history.messages[cut:]
         asked = [message for message in history.asked if not any(message is each for each in kept)]
-        if tokens(old) - tokens(asked) <= SHORTEST_SUMMARY:
+        if (freed := gauge.tokens(old) - gauge.tokens(asked)) <= SHORTEST_SUMMARY:
             return False
         if not attempt:
-            logging.getLogger("seamline").info("The context is full. Summarising %d messages.", len(old))
+            logging.getLogger("seamline").info("The context is full, so its older messages are being summarised.")
         try:
-            notes = await _ask(llm, step, _request(llm, step.template, old, window // scale, model))
+            notes = await _ask(llm, step, _request(llm, step.template, old, window // scale, model), old)
             break
         except LlmError as error:
             if error.code != "CONTEXT_OVERFLOW" or attempt == TRIES - 1:
                 raise
-    new = [*asked, Message("user", (Text(OPENING + notes),))]
-    if tokens(new) >= tokens(old):
+    summary = Message("user", (Text(OPENING + notes),))
+    if gauge.estimate([summary]) >= freed:
         raise LlmError("PROTOCOL", "the summary was no shorter than what it stood for.")
     covered = {"start": history.seqs[0], "end": history.seqs[cut - 1]}
-    messages = [message.as_json() for message in new]
+    messages = [message.as_json() for message in (*asked, summary)]
     step.session.append("history/replace", covered | {"reason": "compaction", "messages": messages})
     return True
 
@@ -73,15 +68,20 @@ def _cut(history: History, budget: int, tokens: Callable[[Sequence[Message]], in
 def _request(llm: Llm, template: Request, old: Sequence[Message], window: int, name: str | None) -> Request:
     """The messages go as one text, which needs no tools, and which can be shortened anywhere."""
     route, model = llm.resolve(name) if name else (template.route, template.model)
-    window = min(window, llm.model(route, model).context_window or window)
+    known = llm.model(route, model)
+    window = min(window, known.context_window or window)
     text = transcript(old, window * CHARACTERS_PER_TOKEN * 3 // 4)
     limit = min(LONGEST_SUMMARY, max(SHORTEST_SUMMARY, window // 8))
+    capabilities = llm.capabilities(route, model)
+    least = next(iter(capabilities.thinking), None)
     return Request(
         route=route,
         model=model,
         system=INSTRUCTIONS,
         messages=[Message("user", (Text(f"<transcript>\n{text}\n</transcript>\n\nNow write the notes."),))],
-        max_tokens=limit if "max_tokens" in llm.capabilities(route, model).options else None,
+        max_tokens=limit if "max_tokens" in capabilities.options else None,
+        # As little as it can, since thinking counts against that limit.
+        thinking=least if least and known.levels and type(known.setting_for(least)) is not int else None,
         cache="off",
         session=template.session,
         idle_timeout=template.idle_timeout,
@@ -90,9 +90,13 @@ def _request(llm: Llm, template: Request, old: Sequence[Message], window: int, n
     )
 
 
-async def _ask(llm: Llm, step: Step, request: Request) -> str:
+async def _ask(llm: Llm, step: Step, request: Request, old: Sequence[Message]) -> str:
     reply = await llm.complete(request, retries=step.retries)
     step.session.log_usage(reply.usage, "compaction")
     if not reply.message.text.strip():
         raise LlmError("PROTOCOL", "the summary was empty.")
-    return reply.message.text
+    if reply.finish != "length":
+        return reply.message.text
+    logging.getLogger("seamline").warning("The summary was cut off, so excerpts of the messages are added to it.")
+    excerpts = transcript(old, (request.max_tokens or SHORTEST_SUMMARY) * CHARACTERS_PER_TOKEN // 2)
+    return f"{reply.message.text}\n\n[The notes break off here. Excerpts of the messages follow.]\n\n{excerpts}"

@@ -10,6 +10,8 @@ from seamline.agent import Turn
 from seamline.llm import Llm, LlmError
 from seamline_plugins.agent.loop.config import Config
 
+_NO_ID = "adhoc/"
+
 
 class Choice:
     def __init__(self, llm: Llm, config: Config, turn: Turn) -> None:
@@ -20,15 +22,16 @@ class Choice:
         self.name = turn.model or last or config.model
         self.is_kept = bool(last and not turn.model and last != config.model)
         # --base-url without --model leaves a route and no id. It must not be passed over for a vendor's.
-        if config.model.endswith("/") and not (turn.model or (last or "").startswith(config.model)):
+        if config.model == _NO_ID and not (turn.model or (last or "").startswith(config.model)):
             raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
-        if self.is_kept and not config.model.endswith("/"):
+        if self.is_kept and config.model != _NO_ID:
             logging.getLogger("seamline").info("This session keeps its model, %s. --model changes it.", last)
 
     def destination(self) -> dict[str, Any]:
         """The `route`, `model` and `api_keys` of the turn's requests."""
         if self.is_kept and (gone := self.name.partition("/")[0]) not in self.llm.routes:
-            cause = "--base-url is not given" if gone == "adhoc" else f'this profile has no route "{gone}"'
+            flag = "--base-url" if gone == "adhoc" else "--profile or --patch"
+            cause = f'this profile has no route "{gone}". If it came from {flag}, give that again'
             raise LlmError("MODEL_NOT_FOUND", f"{cause}.")
         route, model = self._resolve(self.name)
         if self.name != f"{route}/{model}":  # A later turn must not resolve it to something else.
@@ -55,6 +58,6 @@ class Choice:
         if self.config.api_key:
             with suppress(SeamlineError):  # The turn has another model, and the key's own cannot be found.
                 name = self.config.model
-                route = name[:-1] if name.endswith("/") else self._resolve(name)[0]
+                route = "adhoc" if name == _NO_ID else self._resolve(name)[0]
                 return {route: self.config.api_key.get_secret_value()}
         return {}

@@ -8,6 +8,7 @@ from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, p
 from seamline_plugins.llm.anthropic.thinking import plan
 
 Json = dict[str, Any]
+_ONE_AT_A_TIME = {"type": "auto", "disable_parallel_tool_use": True}
 
 
 def request_body(request: Request, target: Target) -> tuple[Json, str]:
@@ -25,18 +26,15 @@ def request_body(request: Request, target: Target) -> tuple[Json, str]:
     optional = {
         "system": system or None,
         "tools": tools or None,
-        "tool_choice": {"type": "auto", "disable_parallel_tool_use": True}
-        if tools and not request.parallel_tools
-        else None,
+        "tool_choice": _ONE_AT_A_TIME if tools and not request.parallel_tools else None,
         "temperature": request.temperature,
         "top_p": request.top_p,
         "stop_sequences": request.options.get("stop"),
         "thinking": thinking,
         "output_config": _given({"effort": effort, "format": answer}) or None,
     }
-    return {"model": target.id, "max_tokens": max_tokens, "messages": messages, "stream": True} | _given(
-        optional
-    ), binding
+    required = {"model": target.id, "max_tokens": max_tokens, "messages": messages, "stream": True}
+    return required | _given(optional), binding
 
 
 def _given(fields: Json) -> Json:

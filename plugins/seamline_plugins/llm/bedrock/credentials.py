@@ -18,8 +18,9 @@ from seamline_plugins.llm.bedrock.config import Route
 if TYPE_CHECKING:
     import httpx
 
-SECRET_VARIABLES = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
 _ROLE_VARIABLES = ["AWS_WEB_IDENTITY_TOKEN_FILE", *(f"AWS_CONTAINER_CREDENTIALS_{k}_URI" for k in ("RELATIVE", "FULL"))]
+SECRET_VARIABLES = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", *_ROLE_VARIABLES]
+SECRET_VARIABLES += ["AWS_CONTAINER_AUTHORIZATION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"]
 _PROFILE_KEYS = {"aws_access_key_id", "credential_process", "role_arn", "sso_session", "sso_start_url", "login_session"}
 
 

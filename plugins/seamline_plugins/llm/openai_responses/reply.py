@@ -70,9 +70,7 @@ class ReplyReader(PartsReader):
     def _finish_item(self, index: int, item: Json) -> list[Chunk]:
         self.items.append(item)
         chunks = [] if self.has_content(index) else self._whole(index, item)
-        if item["type"] == "reasoning" and item.get(
-            "encrypted_content"
-        ):  # Without it, the server cannot go on from it.
+        if item["type"] == "reasoning" and item.get("encrypted_content"):  # It is of no use without that.
             self.extra(index).update({key: item[key] for key in ("type", "id", "encrypted_content")})
             self.extra(index)["summary"] = item.get("summary") or []
         elif _is_call(item) or (item["type"] == "message" and self.has_content(index)):

@@ -31,7 +31,7 @@ def request_body(request: Request, target: Target) -> Json:
         }
     elif request.json_mode:
         body["text"] = {"format": {"type": "json_object"}}
-    if target.model.levels != []:  # A model that does not reason refuses this.
+    if target.model.levels or request.thinking:  # A model that does not reason refuses this.
         body["include"] = ["reasoning.encrypted_content"]
     if request.thinking:
         body["reasoning"] = _reasoning(request, target)

@@ -147,7 +147,8 @@ async def _connect(endpoint: Endpoint, path: str) -> _Line:
         )
     except InvalidStatus as refusal:
         response = refusal.response
-        error = error_from(response.status_code, response.body.decode(errors="replace"))
+        headers = {name.lower(): value for name, value in response.headers.raw_items()}
+        error = error_from(response.status_code, response.body.decode(errors="replace"), headers)
         advice = ' If it has no WebSocket, set the route\'s transport to "sse".' * (error.code != "AUTH")
         raise error.reworded(error.message + advice) from None
     except (OSError, ImportError, WebSocketException) as cause:
