@@ -6,19 +6,16 @@ from collections.abc import Iterator
 from itertools import chain
 
 _WORD = r"""(?: [^\s;&|<>()`$'"\\] | '[^']*+' | "(?:[^"`$\\]|\\.)*+" | \\. )++"""
-_PLAIN_TOKEN = re.compile(
-    rf"""(?P<skip> [ \t]++ | \\\n | \#[^\n]*+
+# The two long ones are compiled on first use, since most runs have no rule for commands.
+_PLAIN_TOKEN = rf"""(?xsa)
+         (?P<skip> [ \t]++ | \\\n | \#[^\n]*+
                  | (?: [12]?>&[12] | (?:[12&]?>>?|<) [ \t]*+ /dev/null ) (?=[ \t\n;&|]|\Z) )
        | (?P<separator> && | \|\| | \|& | &(?!>) | [;|\n] )
-       | (?P<word> {_WORD} ) (?![<>])""",
-    re.VERBOSE | re.DOTALL | re.ASCII,
-)
+       | (?P<word> {_WORD} ) (?![<>])"""
 _QUOTING = re.compile(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""", re.DOTALL)
-_ANY_TOKEN = re.compile(
-    r"""(?P<redirect> \d*+[<>]++&?(?!\() | &>++ ) | (?P<separator> [;&|()`\n] | [$<>]\( )
-      | (?P<word> (?: '[^']*+' | "(?:[^"\\]|\\.)*+" | \\. | \$(?!\() | [^\s;&|<>()`$] )++ )""",
-    re.VERBOSE | re.DOTALL | re.ASCII,
-)
+_ANY_TOKEN = r"""(?xsa)
+        (?P<redirect> \d*+[<>]++&?(?!\() | &>++ ) | (?P<separator> [;&|()`\n] | [$<>]\( )
+      | (?P<word> (?: '[^']*+' | "(?:[^"\\]|\\.)*+" | \\. | \$(?!\() | [^\s;&|<>()`$] )++ )"""
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _SUBSTITUTION = re.compile(r"\$\(|`")
 _KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "while", "until", "do", "coproc"])
@@ -34,7 +31,7 @@ def plain_commands(line: str) -> list[list[str]] | None:
     commands: list[list[str]] = [[]]
     position = 0
     while position < len(line):
-        if not (token := _PLAIN_TOKEN.match(line, position)):
+        if not (token := re.compile(_PLAIN_TOKEN).match(line, position)):
             return None
         if token["separator"]:
             commands.append([])
@@ -71,7 +68,7 @@ def _inside(word: str, depth: int, is_script: bool = False) -> Iterator[list[str
 def _rough_commands(line: str) -> list[list[str]]:
     commands: list[list[str]] = [[]]
     is_target = False
-    for token in _ANY_TOKEN.finditer(line):
+    for token in re.finditer(_ANY_TOKEN, line):
         if token["separator"] or token["word"] == "{":
             commands.append([])
         elif token["word"] and is_target:
