@@ -88,6 +88,11 @@ class Credentials:
         return self.api_key.get_secret_value() if self.api_key and self.route != ADHOC else ""
 
 
+def in_order(sources: list[str]) -> str:
+    """The source that is used, and those that it hides."""
+    return "".join(sources[:1]) + f", ahead of {' and '.join(sources[1:])}" * bool(sources[1:])
+
+
 def checked(key: str, route: str) -> str:
     if not (key.strip().isascii() and key.strip().isprintable()):
         message = f'the key for "{route}" holds a line break or a character that no key has. Copy it again.'

@@ -9,7 +9,7 @@ import webbrowser
 from typing import Any, TextIO
 
 from seamline.auth import Credentials, OAuth, login, store
-from seamline.auth.credentials import checked
+from seamline.auth.credentials import checked, in_order
 from seamline.cli import process
 from seamline.cli.options import Parser, composed, named_route
 from seamline.cli.paint import Paint
@@ -120,4 +120,4 @@ def _status(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
 def _source(credentials: Credentials | None) -> str:
     if not (credentials and (sources := credentials.sources())):
         return "none" if credentials and credentials.required else "none needed"
-    return sources[0] + f", ahead of {' and '.join(sources[1:])}" * bool(sources[1:])
+    return in_order(sources)

@@ -12,7 +12,7 @@ from seamline.wire.history import CallIds, Round, rounds, translated
 from seamline.wire.reader import MAX_EVENT_BYTES, Reader
 from seamline.wire.replay import PartsReader, bound, parts
 from seamline.wire.schemas import closed_schema, is_strict, object_schema, plain_schema
-from seamline.wire.target import Post, Target
+from seamline.wire.target import Post, Target, without_none
 
 __all__ = [
     "MAX_EVENT_BYTES",
@@ -38,4 +38,5 @@ __all__ = [
     "plain_schema",
     "rounds",
     "translated",
+    "without_none",
 ]

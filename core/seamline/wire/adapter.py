@@ -62,8 +62,13 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
 
     def credentials(self, name: str) -> Credentials:
         route = self.routes[name]
-        places = {"api_key_env": route.api_key_env, "api_key": route.api_key, "oauth": route.oauth}
-        return Credentials(name, **places, optional=route.compat.key_optional)  # type: ignore[arg-type]
+        return Credentials(
+            name,
+            api_key_env=route.api_key_env,
+            api_key=route.api_key,
+            oauth=route.oauth,
+            optional=route.compat.key_optional,
+        )
 
     def register(self) -> None:
         self.ctx.llm.register(self.routes, self)
@@ -77,13 +82,9 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         return replace(offered, options=[each for each in offered.options if each not in lacks]) if lacks else offered
 
     def describe(self, name: str) -> RouteInfo:
-        route, problem = self.routes[name], None
-        try:
-            self.base_url(name)
-        except ValueError as error:
-            problem = str(error)
+        route, credentials = self.routes[name], self.credentials(name)
         return RouteInfo(
-            models=route.models, catalog=route.catalog, credentials=self.credentials(name), problem=problem
+            models=route.models, catalog=route.catalog, credentials=credentials, problem=self._problem(name)
         )
 
     async def list_models(self, name: str) -> Mapping[str, Model]:
@@ -121,6 +122,13 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         for chunk in ending:
             yield chunk
 
+    def _problem(self, name: str) -> str | None:
+        try:
+            self.base_url(name)
+        except ValueError as error:
+            return str(error)
+        return None
+
     def _target(self, route: str, id: str) -> Target:
         model, compat = self.ctx.llm.model(route, id), self.routes[route].compat
         try:
@@ -129,7 +137,7 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
             raise SeamlineError("COMPOSITION", f"in the catalog's entry for {route}/{id}, {error}") from None
 
     async def _credential(self, name: str, given: str | None, refused: Credential | None) -> Credential | None:
-        if problem := self.describe(name).problem:
+        if problem := self._problem(name):
             raise LlmError("AUTH", f'the route "{name}" is not set up: {problem}.')
         credentials = self.credentials(name)
         if not (credential := await credentials.find(given, refused=refused)) and credentials.required:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from seamline.auth import Credential, Credentials
+from seamline.auth.credentials import in_order
+from seamline.errors import explain
 from seamline.llm import Llm, LlmError, Request
 from seamline.text import one_line
 from seamline.wire.endpoint import Endpoint
@@ -22,7 +24,7 @@ def explained(target: Target, endpoint: Endpoint, credential: Credential | None)
             yield
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as cause:
             logging.getLogger("seamline").debug("the reply could not be read", exc_info=True)
-            what = one_line(f"{type(cause).__name__}: {cause}")
+            what = one_line(explain(cause))
             raise LlmError(
                 "PROTOCOL", f"the reply is not in the protocol of this route ({what}). --debug shows where."
             ) from cause
@@ -36,10 +38,7 @@ def explained(target: Target, endpoint: Endpoint, credential: Credential | None)
 def with_source(refusal: LlmError, credentials: Credentials, request: Request) -> LlmError:
     """Otherwise the user mends a variable while a stored key is the one that is sent."""
     sources = ["--api-key"] * (request.route in request.api_keys) + credentials.sources()
-    ahead = f", ahead of {' and '.join(sources[1:])}" * bool(sources[1:])
-    return refusal.reworded(
-        f'{refusal.message}\n  The key for "{request.route}" came from {"".join(sources[:1])}{ahead}.'
-    )
+    return refusal.reworded(f'{refusal.message}\n  The key for "{request.route}" came from {in_order(sources)}.')
 
 
 def no_credential(credentials: Credentials, llm: Llm) -> LlmError:

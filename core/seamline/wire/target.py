@@ -42,3 +42,8 @@ class Post:
     body: dict[str, Any]
     reader: Reader
     headers: Mapping[str, str] = field(default_factory=dict)
+
+
+def without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    """For a body, since strict servers refuse a null where a field was not asked for."""
+    return {name: value for name, value in fields.items() if value is not None}

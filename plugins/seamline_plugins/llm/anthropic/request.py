@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seamline.llm import Block, Image, Request, ToolCall, ToolResult, ToolSpec
-from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, rounds
+from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, rounds, without_none
 from seamline_plugins.llm.anthropic.thinking import plan
 
 Json = dict[str, Any]
@@ -31,14 +31,10 @@ def request_body(request: Request, target: Target) -> tuple[Json, str]:
         "top_p": request.top_p,
         "stop_sequences": request.options.get("stop"),
         "thinking": thinking,
-        "output_config": _given({"effort": effort, "format": answer}) or None,
+        "output_config": without_none({"effort": effort, "format": answer}) or None,
     }
     required = {"model": target.id, "max_tokens": max_tokens, "messages": messages, "stream": True}
-    return required | _given(optional), binding
-
-
-def _given(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
+    return required | without_none(optional), binding
 
 
 def _tool(tool: ToolSpec) -> Json:

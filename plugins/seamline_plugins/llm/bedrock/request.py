@@ -6,7 +6,7 @@ from typing import Any
 
 from seamline.llm import Audio, Block, Image, Request, ToolCall, ToolResult, ToolSpec
 from seamline.text import to_json
-from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, rounds
+from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, rounds, without_none
 from seamline_plugins.llm.anthropic.thinking import plan
 from seamline_plugins.llm.bedrock.config import family
 
@@ -32,22 +32,18 @@ def request_body(request: Request, target: Target, may_mark: bool) -> tuple[Json
         "messages": messages,
         "system": system,
         "toolConfig": tools and {"tools": tools},
-        "inferenceConfig": _given(sampling | {"maxTokens": max_tokens}),
+        "inferenceConfig": without_none(sampling | {"maxTokens": max_tokens}),
         "additionalModelRequestFields": fields,
-        "outputConfig": _given({"effort": effort, "textFormat": _format(request)}),
+        "outputConfig": without_none({"effort": effort, "textFormat": _format(request)}),
     }
     return {name: value for name, value in body.items() if value}, binding
-
-
-def _given(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _thinking(request: Request, target: Target) -> tuple[int | None, Json, str | None]:
     """The output limit, the model's own fields, and Claude's effort."""
     if family(target) == "anthropic":
         limit, thinking, effort = plan(request, target)
-        return limit, _given({"thinking": thinking}), effort
+        return limit, without_none({"thinking": thinking}), effort
     setting = target.thinking(request)
     if type(setting) is int:
         raise target.unsupported("a thinking budget, but only an effort. Change its thinking in the catalog")
@@ -67,7 +63,7 @@ def _format(request: Request) -> Json | None:
 
 def _tool(tool: ToolSpec) -> Json:
     spec = {"name": tool.name, "description": tool.description or None}
-    return {"toolSpec": _given(spec) | {"inputSchema": {"json": object_schema(tool.parameters)}}}
+    return {"toolSpec": without_none(spec) | {"inputSchema": {"json": object_schema(tool.parameters)}}}
 
 
 def _messages(target: Target, round: Round) -> Iterator[Json]:

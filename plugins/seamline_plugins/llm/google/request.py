@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seamline.llm import Audio, Block, Image, Request, Text, ToolCall, ToolSpec
-from seamline.wire import CallIds, Round, Target, object_schema, parts, translated
+from seamline.wire import CallIds, Round, Target, object_schema, parts, translated, without_none
 
 Json = dict[str, Any]
 _UNSIGNED = "skip_thought_signature_validator"  # Google's word for a call that another model made.
@@ -25,7 +25,7 @@ def request_body(request: Request, target: Target) -> Json:
         "responseJsonSchema": request.schema,
         "thinkingConfig": _thinking(request, target),
     }
-    given = {name: value for name, value in settings.items() if value is not None}
+    given = without_none(settings)
     return body | ({"generationConfig": given} if given else {})
 
 
