@@ -53,10 +53,8 @@ def box(tmp_path, monkeypatch):
 
 @pytest.fixture
 def model():
-    server = Model()
-    yield server
-    server.shutdown()
-    server.server_close()
+    with Model() as server:
+        yield server
 
 
 @pytest.fixture

@@ -62,4 +62,4 @@ def test_the_manuals_protocol_answers_through_a_server(box, model):
     model.pages["/v1/generate"] = sse({"word": "Hello"}, {"word": ".", "last": True}, done=False)
     flags = "--patch", "acme.yaml", "--set", f"acme.routes.acme.base_url={model.url}", "--api-key", "k"
     assert box.run(*flags, "--model", "acme/m", "Hi").stdout == "Hello.\n"
-    assert model.seen[0][1]["x-acme-key"] == "k"
+    assert model.received[0][1]["x-acme-key"] == "k"

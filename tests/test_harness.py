@@ -9,12 +9,12 @@ from rig.agent import log_of, logged, plugin, scripted
 from seamline import Harness, SeamlineError
 from seamline.agent import TurnFailed
 from seamline.sessions import Session
-from seamline_plugins.llm.mock import Fails, calls
+from seamline.testing import Fails, calls
 
 
 def test_the_export_list_is_short_and_deliberate():
-    names = "CompositionError Context Harness Invocation PluginConfig Seam SeamlineError"
-    assert seamline.__all__ == [*names.split(), "__version__", "hookimpl", "require_extra", "seamline_home"]
+    names = "CompositionError Context Finding Harness Invocation PluginConfig Seam SeamlineError __version__"
+    assert seamline.__all__ == [*names.split(), "expand_variables", "hookimpl", "require_extra", "seamline_home"]
 
 
 async def test_a_stream_gives_the_events_of_the_log():

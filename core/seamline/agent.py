@@ -37,7 +37,7 @@ class Step:
     @property
     def request(self) -> Request:
         """With the history as it stands now, so it shows a `history/replace` that was just appended."""
-        return replace(self.template, messages=tuple(self.session.history.messages))
+        return replace(self.template, messages=tuple(self.session.history.messages), is_step=True)
 
 
 @dataclass(frozen=True)

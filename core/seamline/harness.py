@@ -5,18 +5,20 @@ import builtins
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
-from seamline.agent import Agent, Result, TurnFailed
+from seamline.agent import Agent, Result
+from seamline.conversation import Conversation, Task, cancel, not_started
 from seamline.errors import SeamlineError
 from seamline.fs import Fs
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags, StrPath
 from seamline.kernel.registry import Seam
-from seamline.llm import Input, Llm
-from seamline.output import Output
-from seamline.sessions import Event, Session, Sessions
+from seamline.kernel.running import Running
+from seamline.kernel.tree import Tree
+from seamline.llm import Llm
+from seamline.sessions import Event, Sessions
 from seamline.sessions.session import Listener
 from seamline.shell import Shell
 from seamline.subprocess import Subprocess
@@ -33,7 +35,6 @@ SEAMS: Mapping[str, type[Seam[Any]]] = {
     "sessions": Sessions,
     "user": User,
 }
-Task = str | Sequence[Input]
 
 
 class Harness:
@@ -74,27 +75,44 @@ class Harness:
             max_cost=max_cost,
             retries=retries,
         )
-        self._cwd = os.path.realpath(cwd or os.getcwd())
-        if not os.path.isdir(self._cwd):
-            raise SeamlineError("USAGE", f"the workspace {self._cwd} is not a folder. Check cwd.")
-        self._tree = compose(flags, SEAMS, plugins)
-        self._tree.raise_problems()
-        self._agent: Agent = self._tree.service("agent")
-        self._sessions: Sessions = self._tree.service("sessions")
-        self._running: AsyncExitStack | None = None
+        workspace = os.path.realpath(cwd or os.getcwd())
+        if not os.path.isdir(workspace):
+            raise SeamlineError("USAGE", f"the workspace {workspace} is not a folder. Check cwd.")
+        self._compose = partial(_runnable, flags, plugins, workspace)
+        self._tree = self._compose()
+        self._running: Running | None = None
+        self._trees: list[Running] = []  # With those that a reload has replaced, but that a turn still uses.
+        self._conversations: builtins.set[Conversation] = builtins.set()
         self._turns: builtins.set[asyncio.Task[Result]] = builtins.set()
+        self._reloading = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        stack = AsyncExitStack()
-        await stack.enter_async_context(self._tree.started())
-        self._running = stack
+        self._running = await self._started(self._tree)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        stack, self._running = self._running, None
-        await _cancel(*self._turns)
-        if stack:
-            await stack.aclose()
+        self._running = None
+        await cancel(*self._turns)
+        async with AsyncExitStack() as stack:
+            while self._trees:
+                stack.push_async_callback(self._trees.pop(0).stop)
+
+    async def reload(self) -> None:
+        """Compose again, and start the result. If either fails, this raises and the old tree goes on.
+
+        A running turn ends in the old tree, which then stops. Open sessions move over, without their live resources.
+        """
+        async with self._reloading:
+            if not (old := self._running):
+                raise not_started()
+            new = await self._started(self._compose())
+            if self._running is not old:  # The harness was left meanwhile, and has stopped both.
+                return
+            self._running, self._tree = new, new.tree
+            try:
+                await asyncio.gather(*(conversation._follow_reload() for conversation in self._conversations))
+            finally:
+                await old.release()
 
     async def run(
         self,
@@ -129,21 +147,31 @@ class Harness:
                 yield event
             await turn
         finally:
-            await _cancel(turn)
+            await cancel(turn)
 
     @asynccontextmanager
     async def session(
         self, *, resume: str | None = None, fork: str | None = None, on_event: Listener | None = None
-    ) -> AsyncIterator["Conversation"]:
+    ) -> AsyncIterator[Conversation]:
         """Keep a session open for several turns, and with it its connections and background commands."""
-        if not self._running:
-            raise SeamlineError("USAGE", 'this harness is not started. Use "async with Harness(...) as harness".')
-        async with self._sessions.open(resume=resume, fork=fork, cwd=self._cwd, on_event=on_event) as session:
-            conversation = Conversation(self, session)
-            try:
-                yield conversation
-            finally:
-                await conversation._end()
+        conversation = Conversation(lambda: self._running, self._start, on_event)
+        await conversation._open(resume=resume, fork=fork)
+        self._conversations.add(conversation)
+        try:
+            yield conversation
+        finally:
+            self._conversations.discard(conversation)
+            await conversation._close()
+
+    async def _started(self, tree: Tree) -> Running:
+        running = Running(tree)
+        self._trees = [*(each for each in self._trees if not each.life.done()), running]
+        try:
+            await running.wait_for_start()
+        except BaseException:
+            self._trees = [each for each in self._trees if each is not running]
+            raise
+        return running
 
     async def _only_turn(
         self,
@@ -165,45 +193,9 @@ class Harness:
         return turn
 
 
-class Conversation:
-    """An open session, from `Harness.session`. It takes one turn at a time."""
-
-    def __init__(self, harness: Harness, session: Session) -> None:
-        self.id = session.id
-        self._harness = harness
-        self._session = session
-        self._turn: asyncio.Task[Result] | None = None
-        self._is_open = True
-
-    async def run(self, task: Task, *, model: str | None = None, output: Any = None) -> Result:
-        """Raises `TurnFailed` if the turn fails. The conversation can go on after that."""
-        if not (self._is_open and self._harness._running):
-            raise SeamlineError("USAGE", 'this session is closed. Run turns inside its "async with".')
-        if self._turn and not self._turn.done():
-            raise SeamlineError("SESSION_BUSY", f"the session {self.id} is in a turn. Wait for that to end.")
-        self._turn = self._harness._start(self._take(task, model, output))
-        return await self._turn
-
-    async def _take(self, task: Task, model: str | None, output: Any) -> Result:
-        wanted = None if output is None else Output(output)
-        result = await self._harness._agent.run(self._session, task, model, schema=wanted.schema if wanted else None)
-        if wanted and not result.error:
-            try:
-                result = replace(result, output=wanted.parse(result.text))
-            except SeamlineError as error:
-                result = replace(result, outcome="failed", error=error)
-        if result.error:
-            raise TurnFailed(result.error, result) from result.error
-        return result
-
-    async def _end(self) -> None:
-        self._is_open = False
-        if self._turn:
-            await _cancel(self._turn)
-
-
-async def _cancel(*turns: asyncio.Task[Result]) -> None:
-    for turn in turns:
-        if not turn.cancelling():  # A second cancellation would cut its cleaning up short.
-            turn.cancel()
-    await asyncio.gather(*turns, return_exceptions=True)
+def _runnable(flags: Flags, plugins: Sequence[object], cwd: str) -> Tree:
+    tree = compose(flags, SEAMS, plugins, cwd)
+    tree.raise_problems()
+    tree.service("agent")
+    tree.service("sessions")
+    return tree

@@ -108,4 +108,4 @@ async def test_a_refresh_that_fails_erases_nothing_and_says_what_to_do(oauth, la
 async def test_a_token_goes_only_to_the_server_that_gave_it(model, oauth, lab):
     log_in(oauth, expires_at=0)
     moved = {"anthropic.routes.lab.oauth.token_url": f"{model.url}/token"}
-    assert "other OAuth settings" in (await failure(**lab, set=moved)).message and not model.seen
+    assert "other OAuth settings" in (await failure(**lab, set=moved)).message and not model.received

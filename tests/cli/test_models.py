@@ -33,7 +33,7 @@ def test_a_refreshed_listing_serves_offline_and_a_failed_refresh_keeps_it(box, m
     flags = only(box, lab={"base_url": model.url, "api_key": "k"}, shut=shut, dead={"base_url": f"{model.url}/dead"})
     refreshed = box.run("models", "refresh", *flags)
     assert refreshed.stdout == "lab: 2 listed\n" and re.fullmatch("dead: not refreshed.*\n", refreshed.stderr)
-    assert len(model.seen) == 2
+    assert len(model.received) == 2
 
     model.pages["/v1/models"] = fails(500, "Down.")
     errors = box.run("models", "refresh", "lab", "shut", *flags, status=1).stderr

@@ -6,7 +6,7 @@ import pytest
 from rig.agent import adapter, dumped, middleware, patch, plugin, problems, run, scripted, use
 from rig.box import GREETER
 from seamline import Seam, SeamlineError, hookimpl, require_extra
-from seamline_plugins.llm.mock import calls
+from seamline.testing import calls
 
 
 class Notes(Seam):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from rig.box import PYTHON
+
 pytestmark = pytest.mark.slow
 
 TINY = {"embedded.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "embedded.quantization": "none"}
@@ -32,3 +34,17 @@ def test_the_download_says_its_size_first_and_happens_once(online):
     second = tiny(online, "word " * 9000, status=1)
     assert "Downloading" not in second.stderr
     assert "CONTEXT_OVERFLOW" in second.stderr
+
+
+def test_it_passes_the_conformance_suite(online):
+    suite = """
+        from seamline.testing import LlmSuite
+
+        class TestEmbedded(LlmSuite):
+            plugin = "embedded"
+            model = "embedded/default"
+            config = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "quantization": "none", "max_tokens": 8}
+            timeout = 240
+    """
+    online.write("test_embedded.py", suite)
+    assert " 8 passed" in online.run("-m", "pytest", "test_embedded.py", program=PYTHON, timeout=900).stdout

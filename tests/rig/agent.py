@@ -14,8 +14,7 @@ from seamline.cli.dump import dump
 from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.llm import ToolResult
-from seamline_plugins.llm.mock import Mock
+from seamline.testing import ScriptedModel
 
 
 def plugin(apply, *inject, **more):
@@ -35,7 +34,7 @@ def adapter(stream, **methods):
 
 
 def scripted(*replies, profile="base", plugins=(), **keywords):
-    model = Mock(*replies)
+    model = ScriptedModel(*replies)
     return Harness(profile, model="mock/m", plugins=[model, *plugins], **keywords), model
 
 
@@ -61,8 +60,7 @@ async def play(*replies, **keywords):
     harness, model = scripted(*replies, "done", **keywords)
     async with harness:
         await harness.run("go")
-    blocks = [block for message in model.requests[-1].messages for block in message.content]
-    return [block for block in blocks if isinstance(block, ToolResult)]
+    return model.results
 
 
 async def use(call, **keywords):

@@ -5,7 +5,11 @@ import struct
 import zlib
 from typing import NamedTuple
 
-from rig.server import sse
+from rig.server import as_response, sse
+from seamline.llm import Text, Usage
+from seamline.testing import events
+
+USAGE = Usage(10, 5)
 
 
 class Thought(NamedTuple):
@@ -32,7 +36,7 @@ def chat(parts):
     yield {"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
 
 
-def responses(parts, id="resp_1"):
+def responses(parts, id="resp_1", usage=USAGE, is_cut=False):
     for index, part in enumerate(parts):
         match part:
             case Thought(text, signature):
@@ -49,12 +53,17 @@ def responses(parts, id="resp_1"):
         yield {"type": "response.output_item.added", "output_index": index, "item": item}
         yield {"type": f"response.{kind}.delta", "output_index": index, "delta": text}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
-    usage = {"input_tokens": 10, "output_tokens": 5}
-    yield {"type": "response.completed", "response": {"id": id, "status": "completed", "usage": usage}}
+    counts = {"input_tokens": usage.input + usage.cache_read, "output_tokens": usage.output}
+    response = {"id": id, "usage": counts | {"input_tokens_details": {"cached_tokens": usage.cache_read}}}
+    if is_cut:
+        response["incomplete_details"] = {"reason": "max_output_tokens"}
+    status = "incomplete" if is_cut else "completed"
+    yield {"type": f"response.{status}", "response": response | {"status": status}}
 
 
-def anthropic(parts, stop="end_turn"):
-    yield {"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1}}}
+def anthropic(parts, stop="end_turn", usage=USAGE, is_cut=False):
+    counts = {"input_tokens": usage.input, "cache_read_input_tokens": usage.cache_read, "output_tokens": 1}
+    yield {"type": "message_start", "message": {"usage": counts}}
     for index, part in enumerate(parts):
         match part:
             case Thought(text, signature):
@@ -69,11 +78,15 @@ def anthropic(parts, stop="end_turn"):
         yield {"type": "content_block_start", "index": index, "content_block": block}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
-    yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 5}}
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": "max_tokens" if is_cut else stop},
+        "usage": {"output_tokens": usage.output},
+    }
     yield {"type": "message_stop"}
 
 
-def google(parts):
+def google(parts, usage=USAGE, is_cut=False):
     """The signature of a thought rides on the part after it."""
     signed = {}
     for part in parts:
@@ -88,12 +101,16 @@ def google(parts):
         yield {"candidates": [{"content": {"parts": [piece if is_thought else piece | signed]}}]}
         signed = {"thoughtSignature": part.signature} if is_thought else {}
     yield {
-        "candidates": [{"finishReason": "STOP"}],
-        "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 5},
+        "candidates": [{"finishReason": "MAX_TOKENS" if is_cut else "STOP"}],
+        "usageMetadata": {
+            "promptTokenCount": usage.input + usage.cache_read,
+            "cachedContentTokenCount": usage.cache_read,
+            "candidatesTokenCount": usage.output,
+        },
     }
 
 
-def bedrock(parts, stop="end_turn"):
+def bedrock(parts, stop="end_turn", usage=USAGE, is_cut=False):
     yield {"messageStart": {"role": "assistant"}}
     for index, part in enumerate(parts):
         at = {"contentBlockIndex": index}
@@ -107,8 +124,16 @@ def bedrock(parts, stop="end_turn"):
                 deltas = [{"text": part}]
         yield from ({"contentBlockDelta": at | {"delta": delta}} for delta in deltas)
         yield {"contentBlockStop": at}
-    yield {"messageStop": {"stopReason": stop}}
-    yield {"metadata": {"usage": {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15}}}
+    yield {"messageStop": {"stopReason": "max_tokens" if is_cut else stop}}
+    yield {
+        "metadata": {
+            "usage": {
+                "inputTokens": usage.input,
+                "cacheReadInputTokens": usage.cache_read,
+                "outputTokens": usage.output,
+            }
+        }
+    }
 
 
 def frame(headers, payload):
@@ -123,8 +148,8 @@ def frame(headers, payload):
     return message + struct.pack(">I", zlib.crc32(message))
 
 
-def frames(events, *more):
-    body = [frame({":message-type": "event", ":event-type": kind}, event[kind]) for event in events for kind in event]
+def frames(sent, *more):
+    body = [frame({":message-type": "event", ":event-type": kind}, event[kind]) for event in sent for kind in event]
     headers = {"content-type": "application/vnd.amazon.eventstream"}
     return {"status": 200, "headers": headers, "body": b"".join([*body, *more]), "split_at": [5, 40]}
 
@@ -139,5 +164,13 @@ EVENTS = {
 
 
 def reply(protocol, *parts):
-    events = EVENTS[protocol](parts)
-    return frames(events) if protocol == "bedrock" else sse(*events, done=protocol == "openai-chat")
+    sent = EVENTS[protocol](parts)
+    return frames(sent) if protocol == "bedrock" else sse(*sent, done=protocol == "openai-chat")
+
+
+def encoded(protocol, whole):
+    """For the conformance suite, which has Chat Completions itself."""
+    blocks = whole.message.content
+    parts = [each.text if isinstance(each, Text) else Use(each.id, each.name, each.arguments) for each in blocks]
+    sent = EVENTS[protocol](parts, usage=whole.usage, is_cut=whole.finish == "length")
+    return as_response(frames(sent)) if protocol == "bedrock" else events(*sent)

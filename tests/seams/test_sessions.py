@@ -13,7 +13,7 @@ from rig.box import parse_lines
 from seamline import SeamlineError
 from seamline.agent import TurnFailed
 from seamline.llm import Message, Text
-from seamline_plugins.llm.mock import Fails, calls
+from seamline.testing import Fails, calls
 from seamline_plugins.sessions.jsonl import Folder
 
 texts = st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from("\u2028\x85\n\r"), min_size=1, max_size=8)

@@ -6,8 +6,8 @@ import pytest
 
 from rig.agent import logged, middleware, play, plugin, problems, scripted, use
 from seamline.sessions import Denied, Session
+from seamline.testing import calls
 from seamline.tools import ToolError
-from seamline_plugins.llm.mock import calls
 
 WRITE = calls("write", path="out.txt", content="x")
 

@@ -21,12 +21,12 @@ SecureUrl = Annotated[str, AfterValidator(_secure)]
 class OAuth(PluginConfig):
     """An OAuth client of your own, as registered with the vendor."""
 
-    client_id: str
+    client_id: str = Field(description="As the vendor gave it.")
     client_secret: SecretStr | None = Field(None, description="Only if the vendor gives public clients one.")
-    token_url: SecureUrl
+    token_url: SecureUrl = Field(description="Where a code or a refresh token is exchanged.")
     authorize_url: SecureUrl | None = Field(None, description="For a login in a browser, with PKCE.")
     device_url: SecureUrl | None = Field(None, description="For a login with a device code.")
-    scopes: list[str] = []
+    scopes: list[str] = Field([], description="What a login asks for.")
     redirect_port: int = Field(0, ge=0, le=65535, description="Of http://127.0.0.1:PORT/callback. 0 is any.")
 
     @model_validator(mode="after")

@@ -16,7 +16,8 @@ from seamline.kernel.nodes import Node
 from seamline.kernel.plugins import Plugin
 from seamline.kernel.rows import Row
 from seamline.kernel.shapes import Shape
-from seamline.kernel.tree import Tree
+from seamline.kernel.sources import Sources
+from seamline.kernel.tree import Tree, route_settings
 
 DEFAULT = "default"
 _PYDANTIC_MASK = "**********"
@@ -35,14 +36,14 @@ class Setting:
 
 
 def effective_config(row: Row, tree: Tree) -> Setting:
-    node = row.config or Node({}, row.origin)
+    node, sources = row.config or Node({}, row.origin), tree.profile.sources
     plugin = _plugin_of(row, tree)
     if plugin is None:
-        return _setting(node, Shape(), masked=False)
-    config = _setting(node, Shape(plugin.config), masked=False)
+        return _setting(node, Shape(), sources)
+    config = _setting(node, Shape(plugin.config), sources)
     assert isinstance(node.value, dict)
-    for key in set(tree.route_settings(plugin)).intersection(node.value):
-        config.children[key] = _setting(node.value[key], Shape(str), masked=False)
+    for key in set(route_settings(plugin, tree.seams)).intersection(node.value):
+        config.children[key] = _setting(node.value[key], Shape(str), sources)
         config.value[key] = config.children[key].value
     return config
 
@@ -55,22 +56,24 @@ def _plugin_of(row: Row, tree: Tree) -> Plugin | None:
     return tree.loader.loaded.get(row.name or "") if row.enabled or row.config else None
 
 
-def _setting(node: Node, shape: Shape, masked: bool) -> Setting:
+def _setting(node: Node, shape: Shape, sources: Sources, masked: bool = False) -> Setting:
     masked = masked or shape.secret or not shape.options
     if isinstance(node.value, dict):
         children = {
-            key: _setting(child, shape.at(key), masked or _is_sensitive(key, child))
+            key: _setting(child, shape.at(key), sources, masked or _is_sensitive(key, child))
             for key, child in node.value.items()
         }
         for key, field in shape.fields.items():
             if key not in children and not field.is_required():
-                children[key] = Setting(_default(field), DEFAULT, {})
+                children[key] = Setting(default_of(field), DEFAULT, {})
         return Setting({key: child.value for key, child in children.items()}, str(node.origin), children)
     value: Any = None
     if isinstance(node.value, list):
-        value = [_setting(item, shape.at(index), masked).value for index, item in enumerate(node.value)]
+        value = [_setting(item, shape.at(index), sources, masked).value for index, item in enumerate(node.value)]
     elif node.value is not None and masked:
         value = secrets.mask(node.value)
+    elif node.value and shape.is_path and not node.value.startswith("${"):  # The dump may be saved anywhere.
+        value = sources.absolute(node.value, node.origin)
     elif node.value is not None:
         text = secrets.mask_in_url(node.value)
         takes_text = str in shape.classes or Any in shape.classes  # Otherwise "5" is 5, even in quotes.
@@ -83,7 +86,7 @@ def _is_sensitive(key: str, node: Node) -> bool:
     return key in ("headers", "env") or is_pasted_key
 
 
-def _default(field: FieldInfo) -> Any:
+def default_of(field: FieldInfo) -> Any:
     if field.default_factory_takes_validated_data:
         return None
     return _as_written(to_jsonable_python(field.get_default(call_default_factory=True), by_alias=True, fallback=str))

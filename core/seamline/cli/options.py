@@ -50,9 +50,12 @@ class Parser(argparse.ArgumentParser):
         add("--retries", metavar="N", type=int, help="extra tries of one request")
 
 
+def flags_of(args: argparse.Namespace) -> Flags:
+    return Flags(**{name: getattr(args, name) for name in Flags._fields if hasattr(args, name)})
+
+
 def composed(args: argparse.Namespace) -> Tree:
-    given = {name: getattr(args, name) for name in Flags._fields if hasattr(args, name)}
-    return compose(Flags(**given), SEAMS)
+    return compose(flags_of(args), SEAMS)
 
 
 def named_route(llm: Llm, name: str) -> str:

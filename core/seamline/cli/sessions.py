@@ -1,23 +1,25 @@
-"""`seamline sessions list | show | repair`."""
+"""`seamline sessions list | show | repair | replay`."""
 
 import argparse
 import json
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import TextIO
 
 from seamline.cli import process
-from seamline.cli.options import Parser, composed
+from seamline.cli.options import Parser, composed, flags_of
+from seamline.cli.paint import Paint, Style
 from seamline.kernel.tree import Tree
 from seamline.llm import Message
 from seamline.sessions import Event, Sessions
-from seamline.text import inert, one_line, to_json
+from seamline.text import counted, inert, one_line, to_json
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("seamline sessions", "Look into stored sessions. Nothing here changes or deletes one.")
-    actions = parser.add_subparsers(required=True, metavar="list|show|repair", parser_class=Parser)
+    actions = parser.add_subparsers(required=True, metavar="list|show|repair|replay", parser_class=Parser)
     listing = actions.add_parser("list", help="the sessions, newest first")
     listing.add_argument("text", metavar="TEXT", nargs="?", default="", help="only those with this in folder or task")
     listing.add_argument("--json", action="store_true", help="one JSON object a line")
@@ -27,11 +29,17 @@ def main(argv: list[str]) -> int:
     show.add_argument("--requests", action="store_true", help="each request, rebuilt from the log, as a line of JSON")
     repair = actions.add_parser("repair", help="copy what can be read of a damaged session into a new one")
     repair.add_argument("id", metavar="ID")
-    for each, action in ((listing, _list), (show, _show), (repair, _repair)):
+    again = actions.add_parser("replay", help="run one again with no model, and show the first request that differs")
+    again.add_argument("id", metavar="ID|FILE", help="a session, or a copy of its log")
+    again.add_argument("--in-place", action="store_true", help="let its tools change the workspace, and not a copy")
+    again.add_model_flags()
+    for each, action in ((listing, _list), (show, _show), (repair, _repair), (again, _replay)):
         each.add_profile_flags()
         each.set_defaults(action=action)
     args = parser.parse_args(argv)
     out = process.take_stdout()
+    if args.action is _replay:
+        return process.run(lambda: _replay(args, out))
     tree = composed(args)
     return process.run(lambda: _run(tree, args, out))
 
@@ -97,3 +105,18 @@ async def _repair(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> 
     copy, lost = repaired
     out.writelines(inert(f"Left out {damage.where}: {damage.what}.\n") for damage in lost)
     print(f"The rest is in a new session. To go on with it, add --resume {copy}", file=out)
+
+
+async def _replay(args: argparse.Namespace, out: TextIO) -> int:
+    from seamline.replay import replay
+
+    recorded = Path(args.id).absolute() if "/" in args.id or args.id.endswith((".jsonl", ".json")) else args.id
+    turns, requests, difference = await replay(recorded, flags_of(args), in_place=args.in_place)
+    paint = Paint(out)
+    styles: dict[str, Style] = {"-": "changed", "+": "value", "@": "key"}
+    lines = (difference or f"Nothing differs, in {counted(turns, 'turn')} and {counted(requests, 'request')}.").split(
+        "\n"
+    )
+    for line in lines:
+        print(paint(line, styles[line[0]]) if line[:1] in styles else inert(line), file=out, flush=True)
+    return int(bool(difference))

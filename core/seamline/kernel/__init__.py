@@ -4,6 +4,7 @@ In reading order:
 
     nodes      YAML, with the file and line of every value
     variables  ${NAME} in values
+    packages   the plugins and profiles of installed packages
     sources    finding a profile, and reading the files that it extends
     flags      command-line flags as one more layer
     rows       merging the layers into one tree of rows
@@ -12,5 +13,5 @@ In reading order:
     registry   the routes and middleware of a seam
     context    what a plugin's `apply` is given
     compose    calling every `apply`; `wiring` then checks the result
-    tree       the result, which can be inspected or started
+    tree       the result, which can be inspected or started; `running` keeps it so for `Harness`
 """

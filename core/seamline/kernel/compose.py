@@ -1,12 +1,13 @@
 """The compose phase: import the plugins, create the services, and call each `apply`. It has no side effects."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from seamline.errors import SeamlineError, explain, suggest
-from seamline.kernel import settings, wiring
+from seamline.kernel import packages, settings, wiring
 from seamline.kernel.context import Context
 from seamline.kernel.flags import Flags
 from seamline.kernel.nodes import Node, Origin
@@ -14,12 +15,14 @@ from seamline.kernel.plugins import line_in
 from seamline.kernel.registry import Seam
 from seamline.kernel.rows import Profile, Row
 from seamline.kernel.sources import text_of
-from seamline.kernel.tree import Tree
+from seamline.kernel.tree import Tree, route_settings
 
 
-def compose(flags: Flags, seams: Mapping[str, type[Seam[Any]]], objects: Sequence[object] = ()) -> Tree:
+def compose(
+    flags: Flags, seams: Mapping[str, type[Seam[Any]]], objects: Sequence[object] = (), cwd: str | None = None
+) -> Tree:
     """Never raises for a bad profile: the mistakes are in `tree.profile.problems`, beside all that did compose."""
-    tree = Tree(Profile(flags), seams)
+    tree = Tree(Profile(flags), seams, cwd or os.getcwd())
     given = {_add_row_for(module, tree.profile): module for module in objects}
 
     for row in tree.profile.root.descendants():
@@ -29,6 +32,10 @@ def compose(flags: Flags, seams: Mapping[str, type[Seam[Any]]], objects: Sequenc
         elif row.config and row.config.value and not row.name:
             advice = "Add a name, or put the settings on a row inside the branch."
             tree.profile.problems.add(row.config.origin, f'"{row.id}" has a config but names no plugin. {advice}')
+
+    missing = [row.name for row in tree.failed if row.name] + tree.profile.sources.unknown
+    if missing and (remedy := packages.restoring(missing)):
+        tree.profile.problems.add(Origin("packages"), remedy)
 
     for phase in (_define, _apply):
         for row in tree.plugins:
@@ -77,7 +84,7 @@ def _define(row: Row, tree: Tree) -> None:
 def _apply(row: Row, tree: Tree) -> None:
     plugin, node = tree.plugins[row], row.config or Node({}, row.origin)
     assert isinstance(node.value, dict)
-    route_keys = tree.route_settings(plugin)
+    route_keys = route_settings(plugin, tree.seams)
     for key in route_keys:
         if key in node.value:
             tree.choices[row, key] = text_of(node.value[key], f"{row.id}.{key}", tree.profile.problems)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from seamline.errors import SeamlineError, suggest
 from seamline.kernel.rows import Row
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from seamline.fs import Fs
     from seamline.kernel.tree import Tree
     from seamline.llm import Llm
-    from seamline.sessions import Sessions
+    from seamline.sessions import Session, Sessions
     from seamline.shell import Shell
     from seamline.subprocess import Subprocess
     from seamline.tools import Tools
@@ -23,6 +23,17 @@ if TYPE_CHECKING:
 
 Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
 _Lifespan = TypeVar("_Lifespan", bound=Lifespan)
+
+
+class Finding(NamedTuple):
+    """One line of `seamline doctor`. A `problem` is something that does not work, and makes it exit with 1."""
+
+    status: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str = ""
+
+
+Examination = Callable[["Session"], AsyncIterator[Finding]]
 
 
 class NotInjected(SeamlineError, AttributeError):
@@ -53,6 +64,11 @@ class Context:
         """The id of this row."""
         return self._row.id
 
+    @property
+    def cwd(self) -> str:
+        """The workspace of new sessions, for what starts before any does. A session's own is `session.cwd`."""
+        return self._tree.cwd
+
     def on(self, event: str, middleware: Callable[..., Any]) -> None:
         """Wrap an event, such as `tools/call`, in `async def middleware(value, next)`. Earlier rows are outer."""
         known = [f"{key}/{name}" for key, seam in self._tree.seams.items() for name in seam.events]
@@ -79,6 +95,11 @@ class Context:
     def warn_if(self, check: Callable[[], str | None]) -> None:
         """Call `check` once all rows are composed. What it returns is a warning, in dumps and in runs."""
         self._tree.checks.append((self._row, check))
+
+    def doctor(self, examine: Examination) -> Examination:
+        """Have `seamline doctor` call `async def examine(session)`, which yields findings, once all has started."""
+        self._tree.examinations.append((self._row, examine))
+        return examine
 
     def hide_variables(self, names: Iterable[str]) -> None:
         """Keep these variables from commands. Those substituted into a `SecretStr` field are hidden already."""

@@ -1,6 +1,7 @@
 """Command-line flags, and the `Harness` keywords that mirror them. Each is shorthand for a `--set`."""
 
 import csv
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -32,6 +33,14 @@ class Flags(NamedTuple):
 
     def patches(self) -> list[str]:
         return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]
+
+    def with_overlay(self, profile: StrPath, settings: Mapping[str, str]) -> "Flags":
+        """For a command that adds rows of its own, after all the user's."""
+        if isinstance(self.set, Mapping):
+            return self._replace(patch=[*self.patches(), profile], set={**self.set, **settings})
+        added = (f"{path}={json.dumps(variables.escape(text), ensure_ascii=False)}" for path, text in settings.items())
+        given = [self.set] if isinstance(self.set, str) else self.set
+        return self._replace(patch=[*self.patches(), profile], set=[*given, *added])
 
     def changes(self, problems: Problems) -> Iterator[Change]:
         if self.api and not self.base_url:

@@ -1,12 +1,13 @@
 """Finds and imports the plugins that a profile names, and no others."""
 
 import inspect
+import re
 import sys
 import traceback
 import types
 import zlib
-from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -17,9 +18,11 @@ import pydantic
 from pydantic_core import CoreSchema, core_schema
 
 from seamline.errors import SeamlineError, explain, suggest
+from seamline.kernel import packages
 from seamline.version import API_VERSION
 
 hookimpl = pluggy.HookimplMarker("seamline")
+_TOO_NEW = f"it needs plugin API {{}}, and this Seamline has {API_VERSION}. Upgrade Seamline."
 
 
 class PluginConfig(pydantic.BaseModel):
@@ -56,9 +59,13 @@ class Plugin:
     """A module, or any object with the same attributes, that pluggy has checked."""
 
     def __init__(self, module: Any) -> None:
+        self.module = module
+        self.api_version: int = getattr(module, "api_version", API_VERSION)
         self.inject: list[str] = getattr(module, "inject", [])
         self.provides: dict[str, Any] = getattr(module, "provides", {})
         self.config: type[pydantic.BaseModel] = getattr(module, "Config", PluginConfig)
+
+        _check_api(self.api_version)  # First, since whatever else looks wrong may be right in that version.
 
         # One manager for each plugin, since a row must call its own plugin and no other.
         manager = pluggy.PluginManager("seamline")
@@ -73,9 +80,6 @@ class Plugin:
         if inspect.isfunction(module):
             raise _unfit('it is a function. An entry point names the module, with no ":apply".')
         hooks = [hook.function for hook in self.apply.get_hookimpls()]
-        needed = getattr(module, "api_version", API_VERSION)
-        if needed not in range(1, API_VERSION + 1):
-            raise _unfit(f"it needs plugin API {needed!r}, and this Seamline has {API_VERSION}. Upgrade Seamline.")
         if not hooks and (hasattr(module, "apply") or not self.provides):
             raise _unfit('it has no hook. Write "def apply(ctx, config)", with "@hookimpl" above it.')
         if any(map(inspect.iscoroutinefunction, hooks)):
@@ -99,10 +103,7 @@ class Loader:
 
     @cached_property
     def installed(self) -> dict[str, list[metadata.EntryPoint]]:
-        found = defaultdict(list)
-        for entry in metadata.entry_points(group="seamline.plugins"):
-            found[entry.name].append(entry)
-        return dict(found)
+        return packages.installed(packages.PLUGINS)
 
     def load(self, name: str, module: object = None) -> Plugin:
         """The plugin that `name` means, or the given `module` under that name."""
@@ -112,12 +113,12 @@ class Loader:
                 self.loaded[name] = Plugin(entry.load() if entry else module or _run_file(Path(name)))
             except (Exception, SystemExit) as error:
                 package = f" of the package {entry.dist.name}" if entry and entry.dist else ""
-                cause = error.message if isinstance(error, SeamlineError) else explain(error)
+                cause = _cause(error)
                 raise _unfit(f'the plugin "{name}"{package} failed to load: {cause}') from error
         return self.loaded[name]
 
     def is_shipped(self, name: str) -> bool:
-        return [entry.module.partition(".")[0] for entry in self.installed.get(name, [])] == ["seamline_plugins"]
+        return list(map(packages.is_shipped, self.installed.get(name, []))) == [True]
 
     def likely_providers(self, key: str) -> list[str]:
         """Guessed from module paths, such as `seamline_plugins.fs.local`, so that nothing has to be imported."""
@@ -128,10 +129,7 @@ class Loader:
         if not entries:
             install = f"Otherwise install its package beside Seamline, or name a file: ./{name}.py."
             raise _unfit(f'no plugin named "{name}" is installed. {suggest(name, self.installed)} {install}')
-        if len(entries) > 1:
-            packages = " and ".join(entry.dist.name for entry in entries if entry.dist)
-            raise _unfit(f'the packages {packages} each have a plugin named "{name}". Uninstall one of them.')
-        return entries[0]
+        return packages.only(entries, "plugin")
 
 
 def line_in(name: str | None, error: BaseException) -> str:
@@ -139,6 +137,23 @@ def line_in(name: str | None, error: BaseException) -> str:
     frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
     lines = [line for frame, line in frames if frame.f_code.co_filename == name]
     return f" (line {lines[-1]} of the plugin)" if lines else ""
+
+
+def _check_api(needed: object) -> None:
+    if type(needed) is not int or needed < 1:
+        raise _unfit(f"its api_version must be a whole number, such as {API_VERSION}, and not {needed!r}.")
+    if needed > API_VERSION:
+        raise _unfit(_TOO_NEW.format(needed))
+
+
+def _cause(error: BaseException) -> str:
+    """A plugin for a later API usually fails at its imports, so its api_version is looked for in its source."""
+    for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__):
+        with suppress(OSError):
+            source = Path(frame.f_code.co_filename).read_bytes()
+            if (stated := re.search(rb"(?m)^api_version *= *(\d{1,9})", source)) and int(stated[1]) > API_VERSION:
+                return _TOO_NEW.format(int(stated[1]))
+    return error.message if isinstance(error, SeamlineError) else explain(error)
 
 
 def _run_file(file: Path) -> types.ModuleType:

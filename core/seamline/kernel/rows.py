@@ -17,6 +17,11 @@ from seamline.kernel.sources import Layer, Sources, items_of, text_of
 _KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix")
 
 
+def is_file(name: str) -> bool:
+    """Whether a plugin's name is a path, and not an entry point."""
+    return "/" in name or name.endswith(".py")
+
+
 @dataclass(eq=False, repr=False)
 class Row:
     """A plugin with its config, a branch, or both."""
@@ -121,7 +126,7 @@ class Profile:
 
     def _update(self, row: Row, entries: dict[str, Node], folder: Path) -> None:
         if "name" in entries and (name := text_of(entries["name"], "name", self.problems)):
-            if "/" in name or name.endswith(".py"):
+            if is_file(name):
                 name = os.path.abspath(folder / os.path.expanduser(name))
             if name != row.name:
                 row.name, row.config, row.origin, row.idle_nulls = name, None, entries["name"].origin, {}

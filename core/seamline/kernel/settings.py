@@ -66,6 +66,8 @@ class _Reader:
             self.secrets.values.add(text)
             if re.search(r"(^| )\$[A-Z_][A-Z0-9_]*$", written):
                 self.profile.notices.add(node.origin, f"{self._name(path)} is used as typed. A variable is ${{NAME}}.")
+        if text and shape.is_path:
+            return self.profile.sources.absolute(text, node.origin)
         return shape.read(text) if node.style == "plain" and text == written else text
 
     def _rename(self, entries: dict[str, Node], shape: Shape, path: Path) -> None:

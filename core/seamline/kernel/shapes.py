@@ -9,6 +9,7 @@ import typing
 from collections.abc import Collection, Iterator, Mapping
 from enum import Enum
 from functools import cached_property
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
@@ -29,6 +30,10 @@ class Shape:
     @property
     def secret(self) -> bool:
         return bool(self._subclasses(SecretStr, SecretBytes, Secret))
+
+    @property
+    def is_path(self) -> bool:
+        return bool(self._subclasses(PurePath)) and str not in self.classes
 
     @cached_property
     def model(self) -> type[BaseModel] | None:

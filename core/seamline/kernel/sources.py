@@ -1,11 +1,13 @@
 """Finds profiles, and lists the layers that they bring: first what a profile extends, then the profile."""
 
+import os
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from seamline.errors import suggest
+from seamline.errors import SeamlineError, suggest
 from seamline.home import seamline_home
-from seamline.kernel import variables
+from seamline.kernel import packages, variables
 from seamline.kernel.nodes import MAX_BYTES, MAX_DEPTH, Node, Origin, Problems, parse
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -19,13 +21,22 @@ class Layer(NamedTuple):
     optional: bool  # A change to a row that is not there is skipped, where otherwise it is a mistake.
 
 
+def is_path(reference: str) -> bool:
+    return "/" in reference or reference.lower().endswith((".yaml", ".yml", ".json"))
+
+
 def find(reference: str, beside: Path | None = None) -> Path | None:
     """The file that a name or a path means. A name never refers to the working directory."""
-    if "/" in reference or reference.lower().endswith((".yaml", ".yml", ".json")):
+    if is_path(reference):
         return (beside.parent if beside else Path.cwd()) / Path(reference).expanduser()
     folders = [SHIPPED] if beside and beside.parent == SHIPPED else [seamline_home() / "profiles", SHIPPED]
     candidates = (folder / f"{reference}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
     return next((file for file in candidates if file.exists() and file.resolve() != beside), None)
+
+
+def known_profiles() -> list[str]:
+    files = (file for folder in (SHIPPED, seamline_home() / "profiles") for file in folder.glob("*.y*ml"))
+    return sorted({*(file.stem for file in files), *packages.installed(packages.PROFILES)})
 
 
 def label(file: Path) -> str:
@@ -58,14 +69,15 @@ class Sources:
     def __init__(self, problems: Problems) -> None:
         self.problems = problems
         self.layers: list[Layer] = []
+        self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
+        self.unknown: list[str] = []
         self.complete = True  # If a file could not be read, most other findings would only be its echo.
 
     def add(self, reference: str, origin: Origin, *, optional: bool = False, chain: tuple[Path, ...] = ()) -> None:
-        found = find(reference, chain[-1] if chain else None)
-        if found is None:
-            known = [file.stem for folder in (SHIPPED, seamline_home() / "profiles") for file in folder.glob("*.y*ml")]
-            advice = f"{suggest(reference, known)} For a file, give its path, such as ./{reference}.yaml."
-            return self._fail(origin, f'there is no profile named "{reference}". {advice}')
+        try:
+            found = find(reference, chain[-1] if chain else None) or self._in_a_package(reference)
+        except SeamlineError as error:
+            return self._fail(origin, error.message)
         try:
             file = found.resolve()
             with found.open("rb") as stream:
@@ -88,6 +100,20 @@ class Sources:
                 self.add(name, parent.origin, optional=optional, chain=(*chain, file))
         self.layers.append(Layer(items_of(entries.get("plugins")), file, optional))
         return None
+
+    def absolute(self, path: str, origin: Origin) -> str:
+        """A path in a file starts from that file, and one in a flag from the working directory."""
+        folders = (layer.file.parent for layer in self.layers if label(layer.file) == origin.source)
+        return os.path.abspath(next(folders, Path.cwd()) / os.path.expanduser(path))
+
+    def _in_a_package(self, name: str) -> Path:
+        """Looked at last, so that installing a package cannot change what a name meant."""
+        if name in (installed := packages.installed(packages.PROFILES)):
+            self.packaged.append(packages.only(installed[name], "profile"))
+            return packages.profile_file(self.packaged[-1])
+        self.unknown.append(name)
+        advice = f"{suggest(name, known_profiles())} For a file, give its path, such as ./{name}.yaml."
+        raise SeamlineError("USAGE", f'there is no profile named "{name}". {advice}')
 
     def _entries(self, content: bytes, source: str) -> dict[str, Node]:
         before = len(self.problems)

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from seamline.errors import CompositionError, SeamlineError, explain
-from seamline.kernel.context import Lifespan
+from seamline.kernel import packages
+from seamline.kernel.context import Examination, Lifespan
 from seamline.kernel.nodes import Origin
 from seamline.kernel.plugins import Loader, Plugin
 from seamline.kernel.registry import Registry, Seam
 from seamline.kernel.rows import Profile, Row
 from seamline.kernel.secrets import Secrets
 
+OnFailure = Callable[[Row, str], None]
+
 
 class Tree:
-    def __init__(self, profile: Profile, seams: Mapping[str, type[Seam[Any]]]) -> None:
+    def __init__(self, profile: Profile, seams: Mapping[str, type[Seam[Any]]], cwd: str) -> None:
         self.profile = profile
+        self.cwd = cwd
         self.seams = dict(seams)
         self.loader = Loader()
         self.plugins: dict[Row, Plugin] = {}
@@ -26,6 +31,7 @@ class Tree:
         self.choices: dict[tuple[Row, str], str] = {}  # The route that a consumer's config names for a key.
         self.lifespans: dict[Row, list[Lifespan]] = {}
         self.checks: list[tuple[Row, Callable[[], str | None]]] = []
+        self.examinations: list[tuple[Row, Examination]] = []
         self.face: tuple[Row, Callable[[Any], Awaitable[int]]] | None = None
         self.secrets = Secrets()
 
@@ -36,18 +42,13 @@ class Tree:
             self.registries[scope, key] = Registry(key, scope, self.seams.get(key))
         return self.registries[scope, key]
 
-    def service(self, key: str) -> Any:
+    def service(self, key: str, *, may_be_empty: bool = False) -> Any:
         """A seam of the root, for a caller that is no row, such as `Harness`."""
         caller = Row("caller", Origin(self.profile.name), self.profile.root)
         registry = self.registry(key, caller)
-        if not registry.routes:
+        if not (registry.routes or may_be_empty):
             raise CompositionError([f'{caller.origin}: nothing provides "{key}". Start with "extends: base".'])
         return self.seams[key](registry, caller)
-
-    def route_settings(self, plugin: Plugin) -> list[str]:
-        """The config keys with which any consumer can name its route, such as `shell: bash`."""
-        single = [key for key in plugin.inject if key in self.seams and not self.seams[key].routed]
-        return [key for key in single if key not in plugin.config.model_fields]
 
     def stands_on(self, row: Row) -> list[Registry]:
         """The registries that `row` consumes."""
@@ -76,22 +77,38 @@ class Tree:
             raise CompositionError(self.profile.problems.lines())
 
     @asynccontextmanager
-    async def started(self, only: str | None = None) -> AsyncIterator[None]:
-        """Enter the lifespans of all rows, or just of those that the seam `only` needs. They are left in reverse."""
-        self.raise_problems()
+    async def started(self, only: str | None = None, on_failure: OnFailure | None = None) -> AsyncIterator[None]:
+        """Enter the lifespans of all rows, or just of those that the seam `only` needs. They are left in reverse.
+
+        With `on_failure`, whatever can start does. That is for looking at a tree, and never for running a tool in it.
+        """
+        if not on_failure:
+            self.raise_problems()
+        used = (entry for name in self.loader.loaded for entry in self.loader.installed.get(name, []))
+        packages.remember([*used, *self.profile.sources.packaged])
         rows = self.registry(only, self.profile.root).rows("provider") if only else self.plugins
         async with AsyncExitStack() as stack:
             for row in self.with_foundations(rows):
-                for lifespan in self.lifespans.get(row, []):
-                    await _enter(lifespan, row, stack)
+                try:
+                    for lifespan in self.lifespans.get(row, []):
+                        await _enter(lifespan, stack)
+                except Exception as error:
+                    (on_failure or _stop)(row, explain(error).removeprefix("START: "))
             yield
 
 
-async def _enter(lifespan: Lifespan, row: Row, stack: AsyncExitStack) -> None:
-    try:
-        manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
-        await manager.__aenter__()
-    except Exception as error:
-        raise SeamlineError("START", f'"{row.id}" ({row.origin}) failed to start: {explain(error)}') from error
+def route_settings(plugin: Plugin, seams: Mapping[str, type[Seam[Any]]]) -> list[str]:
+    """The config keys with which any consumer can name its route, such as `shell: bash`."""
+    single = [key for key in plugin.inject if key in seams and not seams[key].routed]
+    return [key for key in single if key not in plugin.config.model_fields]
+
+
+def _stop(row: Row, cause: str) -> None:
+    raise SeamlineError("START", f'"{row.id}" ({row.origin}) failed to start: {cause}') from sys.exception()
+
+
+async def _enter(lifespan: Lifespan, stack: AsyncExitStack) -> None:
+    manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
+    await manager.__aenter__()
     # Left as if all went well: a lifespan cannot swallow a failure, and needs no "finally" to clean up after one.
     stack.push_async_callback(manager.__aexit__, None, None, None)

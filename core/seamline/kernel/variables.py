@@ -12,6 +12,7 @@ class VariableError(ValueError):
 
 
 def expand(text: str) -> str:
+    """Raises `ValueError`, with what to do, for a variable that is unset or badly written."""
     return _REFERENCE.sub(_value, text)
 
 

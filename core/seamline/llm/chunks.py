@@ -89,6 +89,26 @@ class Finish:
 Chunk = BlockStart | TextDelta | ReasoningDelta | ToolCallDelta | BlockEnd | Usage | Finish
 
 
+def chunk_from_json(data: Json) -> Chunk:
+    """As an adapter would yield it, so the seam has yet to fill in a `BlockEnd` and a `Finish`."""
+    match data:
+        case {"type": "block-start", "index": int(index), "kind": kind}:
+            return BlockStart(index, kind)
+        case {"type": "text-delta", "index": int(index), "text": str(text)}:
+            return TextDelta(text, index)
+        case {"type": "reasoning-delta", "index": int(index), "text": str(text)}:
+            return ReasoningDelta(text, index)
+        case {"type": "tool-call-delta", "index": int(index), "id": str(id), "name": str(name), "arguments": str(text)}:
+            return ToolCallDelta(id, name, text, index)
+        case {"type": "block-end", "index": int(index)}:
+            return BlockEnd(index)
+        case {"type": "usage"}:
+            return Usage.from_figures(data)
+        case {"type": "finish", "reason": reason}:
+            return Finish(reason)
+    raise ValueError("a chunk is malformed")
+
+
 @dataclass(frozen=True)
 class Reply:
     """A whole stream, assembled."""

@@ -1,6 +1,10 @@
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any
+
+from seamline.llm.errors import LlmError
 
 
 class IdleTimer:
@@ -24,11 +28,19 @@ class IdleTimer:
         """While the consumer has the chunk, the time is not the model's."""
         self.waiting = None
 
-    def stop(self) -> None:
-        self._handle.cancel()
-
-    def caused_cancellation(self) -> bool:
-        return self.expired and self.waiting is not None and self.waiting.uncancel() == 0
+    @contextmanager
+    def watching(self, route: str) -> Iterator[None]:
+        """Turns its own cancellation, and no other, into an error."""
+        self.resume()
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not (self.expired and self.waiting and self.waiting.uncancel() == 0):
+                raise
+            advice = "For a slow model, raise agent-loop.idle_timeout."
+            raise LlmError("TRANSPORT", f'"{route}" sent nothing for {self.seconds:g} s. {advice}') from None
+        finally:
+            self._handle.cancel()
 
     def _check(self) -> None:
         left = self.since + self.seconds - monotonic() if self.waiting else self.seconds

@@ -11,6 +11,7 @@ from seamline.llm.usage import Usage
 from seamline.text import from_json
 
 Json = dict[str, Any]
+INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check what it did before you repeat it."
 
 
 @dataclass(frozen=True)
@@ -166,8 +167,7 @@ def _block_from_json(data: Json) -> Any:
 
 
 def interrupted(call_id: str, *notes: str) -> ToolResult:
-    text = "This call was interrupted, and its outcome is unknown. Check what it did before you repeat it."
-    return ToolResult(call_id, (Text("\n".join([text, *notes])),), is_error=True)
+    return ToolResult(call_id, (Text("\n".join([INTERRUPTED, *notes])),), is_error=True)
 
 
 def paired(messages: Iterable[Message]) -> Iterator[Message]:

@@ -25,11 +25,11 @@ Headers = dict[Annotated[str, AfterValidator(_header)], Annotated[str, AfterVali
 class Rates(PluginConfig):
     """US dollars for a million tokens. Cached tokens cost the same as others unless they have a price."""
 
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cache_read: float | None = Field(None, ge=0)
-    cache_write: float | None = Field(None, ge=0)
-    cache_write_long: float | None = Field(None, ge=0)
+    input: float = Field(ge=0, description="US dollars for a million tokens of the prompt.")
+    output: float = Field(ge=0, description="For a million of the reply.")
+    cache_read: float | None = Field(None, ge=0, description="For a million read from the cache.")
+    cache_write: float | None = Field(None, ge=0, description="For a million written to it.")
+    cache_write_long: float | None = Field(None, ge=0, description="The same, with cache: long.")
 
 
 class Tier(Rates):
@@ -37,7 +37,7 @@ class Tier(Rates):
 
 
 class Cost(Rates):
-    tiers: list[Tier] = []
+    tiers: list[Tier] = Field([], description="Other rates, for long prompts.")
 
     def of(self, usage: Usage, long_cache: bool = False) -> float:
         reached = [tier for tier in self.tiers if usage.total - usage.output > tier.above]
@@ -51,15 +51,15 @@ class Cost(Rates):
 
 
 class Model(PluginConfig):
-    name: str | None = None
-    inputs: list[Literal["text", "image", "audio"]] | None = None
-    context_window: int | None = Field(None, ge=1)
+    name: str | None = Field(None, description="For people.")
+    inputs: list[Literal["text", "image", "audio"]] | None = Field(None, description="What it can be given.")
+    context_window: int | None = Field(None, ge=1, description="In tokens.")
     max_tokens: int | None = Field(None, ge=1, description="The most that it can write in one reply.")
     thinking: dict[Thinking, ThinkingSetting] | list[Thinking] | None = Field(
         None, description="Its levels, each with a budget, an effort or a switch. In a list, each is an effort."
     )
-    cost: Cost | None = None
-    headers: Headers = {}
+    cost: Cost | None = Field(None, description="Its prices.")
+    headers: Headers = Field({}, description="Over those of its route.")
     compat: dict[str, Any] = Field({}, description="Over the compat of its route.")
 
     @property

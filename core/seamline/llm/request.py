@@ -43,7 +43,8 @@ class Request:
     parallel_tools: bool = True  # If not, a reply calls one tool at most.
     cache: Cache | None = None  # How long to mark the prompt for caching. None is "short" where there are marks.
 
-    # The model sees none of these, so they are not logged.
+    # The model sees none of these.
+    is_step: bool = False  # The agent's own, whose chunks it logs. Any other, such as for a summary, is an aside.
     session: Session | None = None
     idle_timeout: float = 300
     api_keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # By route, so a key cannot stray.

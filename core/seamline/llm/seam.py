@@ -16,6 +16,7 @@ from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
 from seamline.llm.errors import LlmError
 from seamline.llm.messages import Block, Message, Source
 from seamline.llm.models import Model
+from seamline.llm.record import Record
 from seamline.llm.request import Request, messages_for
 from seamline.llm.streams import as_generator, framed
 from seamline.llm.usage import Usage
@@ -150,16 +151,12 @@ class Llm(Seam[LlmAdapter]):
         adapter, row = self._entry(request.route)
         source = Source(request.route, row.name or row.id, request.model)
         request = self._within_capabilities(request)
-
-        async def logged() -> None:
-            # Here, beneath all middleware, what is logged is what the adapter gets.
-            if request.session:
-                await request.session.log_request(request, source)
-
+        keeps_chunks = not request.is_step or "stream" in self._registry.middleware
+        record = Record(request.session, request, source, keeps_chunks) if request.session else None
         given = replace(request, messages=messages_for(source, request.messages))
         cost = self.model(request.route, request.model).cost
         price = partial(cost.of, long_cache=request.cache == "long") if cost else None
-        return framed(lambda: adapter.stream(given), source, request.idle_timeout, logged, price)
+        return framed(lambda: adapter.stream(given), source, request.idle_timeout, record, price)
 
     def _within_capabilities(self, request: Request) -> Request:
         capabilities = self.capabilities(request.route, request.model)

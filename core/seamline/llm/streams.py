@@ -1,7 +1,6 @@
-"""Reads an adapter's stream for a consumer: framed, priced, timed, and closed whatever happens."""
+"""Reads an adapter's stream for a consumer: framed, priced, timed, logged, and closed whatever happens."""
 
-import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 
 from seamline.errors import SeamlineError
@@ -10,6 +9,7 @@ from seamline.llm.errors import LlmError
 from seamline.llm.framing import Framer
 from seamline.llm.idle import IdleTimer
 from seamline.llm.messages import Source
+from seamline.llm.record import Record
 from seamline.llm.usage import Usage
 
 
@@ -25,30 +25,33 @@ async def framed(
     open: Callable[[], AsyncIterator[Chunk]],
     source: Source,
     idle_timeout: float,
-    before: Callable[[], Awaitable[None]] | None = None,
+    record: Record | None = None,
     price: Callable[[Usage], float] | None = None,
 ) -> AsyncGenerator[Chunk, None]:
-    if before:
-        await before()
+    if record:
+        await record.begin()
     chunks = as_generator(open(), f'the stream of "{source.route}"')
-    framer, idle = Framer(source), IdleTimer(idle_timeout)
+    framer, idle, kept = Framer(source), IdleTimer(idle_timeout), record.chunks if record else None
     try:
-        idle.resume()
-        async for chunk in chunks:
-            idle.pause()
-            for each in framer.feed(chunk):
-                yield each
-            idle.resume()
-    except asyncio.CancelledError:
-        if not idle.caused_cancellation():
-            raise
-        advice = "For a slow model, raise agent-loop.idle_timeout."
-        raise LlmError("TRANSPORT", f'"{source.route}" sent nothing for {idle_timeout:g} s. {advice}') from None
+        with idle.watching(source.route):
+            async for chunk in chunks:
+                idle.pause()
+                for each in framer.feed(chunk):
+                    if kept is not None:
+                        kept.append(each)
+                    yield each
+                idle.resume()
+        if price and framer.usage.cost is None and framer.usage.total:  # With no count of tokens, the cost is unknown.
+            framer.usage = replace(framer.usage, cost=price(framer.usage))
+        ending = framer.end()
+    except LlmError as error:
+        if record:
+            record.end(error=error)
+        raise
     finally:
-        idle.stop()
         if isinstance(chunks, AsyncGenerator):
             await chunks.aclose()
-    if price and framer.usage.cost is None and framer.usage.total:  # With no count of tokens, the cost is unknown.
-        framer.usage = replace(framer.usage, cost=price(framer.usage))
-    for each in framer.end():
+    if record:
+        record.end(ending)
+    for each in ending:
         yield each

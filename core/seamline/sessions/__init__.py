@@ -2,8 +2,22 @@
 
 from seamline.sessions.history import History
 from seamline.sessions.permits import Denied, Permit
+from seamline.sessions.recording import Exchange, Recording
 from seamline.sessions.seam import Sessions
 from seamline.sessions.session import Session
 from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary
 
-__all__ = ["Damage", "Denied", "Event", "History", "Log", "Permit", "Session", "SessionStore", "Sessions", "Summary"]
+__all__ = [
+    "Damage",
+    "Denied",
+    "Event",
+    "Exchange",
+    "History",
+    "Log",
+    "Permit",
+    "Recording",
+    "Session",
+    "SessionStore",
+    "Sessions",
+    "Summary",
+]

@@ -54,7 +54,7 @@ class History:
         """The least that must be appended for `rebuild` to give `request` back."""
         tools = [vars(tool) for tool in request.tools]
         header = source._asdict() | {"system": request.system, "tools": tools, "options": request.options}
-        sent = {}
+        sent: Json = {} if request.is_step else {"aside": True}
         if list(request.messages) != self.messages:
             positions = {id(message): position for position, message in enumerate(self.messages)}
             sent["messages"] = [positions[id(m)] if id(m) in positions else m.as_json() for m in request.messages]
@@ -74,6 +74,7 @@ class History:
             system=header["system"],
             tools=[ToolSpec(**tool) for tool in header["tools"]],
             messages=messages_for(source, messages),
+            is_step=not sent.data.get("aside"),
             **header["options"],
         )
 
@@ -157,6 +158,7 @@ _FOLDS: dict[str, Callable[[History, Event], None]] = {
     "user/message": History._user_message,
     "request/header": History._request_header,
     "request/sent": History._ignore,
+    "request/reply": History._ignore,
     "assistant/message": History._assistant_message,
     "tool/call": History._ignore,
     "tool/result": History._tool_result,

@@ -25,6 +25,7 @@ class Permit:
     confined: bool = False  # For a command: its `subprocess` provider says that it cannot reach beyond a sandbox.
     workspace: str | None = None  # For a path: the workspace, in the world where the path is.
     requested: str | None = None  # For a path: absolute, but before symlinks were followed.
+    detail: str = ""  # Shown to whoever is asked, such as a tool's arguments. No rule looks at it.
     may_ask: bool = True  # False when a tool only wants to know, as a search does for each file.
     session: Session | None = None  # Filled in by the session.
 

@@ -9,6 +9,7 @@ from seamline.kernel.registry import Seam
 from seamline.llm import Request
 from seamline.sessions.history import FORMAT, History
 from seamline.sessions.permits import Permit
+from seamline.sessions.recording import Recording
 from seamline.sessions.session import Listener, Session
 from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary
 
@@ -26,10 +27,12 @@ class Sessions(Seam[SessionStore]):
         cwd: str | None = None,
         parent: str | None = None,
         on_event: Listener | None = None,
+        stored: bool = True,
     ) -> AsyncIterator[Session]:
         """A new session in `cwd`, the one to `resume`, or a copy of the one to `fork`.
 
-        An old session keeps its own folder. Only if that is gone does it move to `cwd`.
+        An old session keeps its own folder. Only if that is gone does it move to `cwd`. Unless `stored`, a new session
+        or a copy leaves no trace.
         """
         if resume is not None and fork is not None:
             raise SeamlineError("USAGE", "a session is either resumed or forked. Give one of the two.")
@@ -37,7 +40,10 @@ class Sessions(Seam[SessionStore]):
         if fork is not None:
             await self._load(fork, History())  # Checked first, so that a failure leaves no half copy.
         id = _new_id() if resume is None else resume
-        log = await (self.adapter().create(id) if resume is None else self.adapter().open(id))
+        if resume is not None:
+            log = await self.adapter().open(id)
+        else:
+            log = await self.adapter().create(id) if stored else _Unstored()
         session = self._session(id, log, on_event)
         try:
             if resume is not None:
@@ -76,13 +82,16 @@ class Sessions(Seam[SessionStore]):
                     message = f"the request at event {event.seq} cannot be rebuilt, since part of the log was lost."
                     raise SeamlineError("SESSION_DAMAGED", message) from None
 
+    async def recording(self, id: str) -> Recording:
+        return Recording([event async for event in self.read(id)])
+
     def summaries(self) -> AsyncIterator[Summary]:
         return self.adapter().summaries()
 
     async def latest(self, cwd: str) -> str:
-        """The id of the session that last worked in `cwd`."""
+        """The id of the session that was last given a task in `cwd`."""
         async for summary in self.summaries():
-            if summary.cwd == cwd and summary.parent is None:
+            if summary.cwd == cwd and summary.parent is None and summary.first_message:
                 return summary.id
         raise SeamlineError("NO_SESSION", f'no session has run in {cwd}. "seamline sessions list" shows all there are.')
 
@@ -132,6 +141,16 @@ class Sessions(Seam[SessionStore]):
     def _start(self, id: str, cwd: str) -> dict[str, Any]:
         *_, root = self._row.lineage()
         return {"id": id, "format": FORMAT, "cwd": cwd, "profile": root.origin.source}
+
+
+class _Unstored:
+    def append(self, event: Event) -> None:
+        pass
+
+    async def flush(self) -> None:
+        pass
+
+    sync = close = flush
 
 
 async def _is_routine(permit: Permit) -> bool:

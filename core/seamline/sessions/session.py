@@ -10,7 +10,7 @@ from time import time_ns
 from typing import Any, TypeVar
 
 from seamline.errors import explain
-from seamline.llm import Request, Source, ToolResult, Usage
+from seamline.llm import Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
 from seamline.sessions.permits import Denied, Permit
@@ -57,11 +57,15 @@ class Session:
     async def sync(self) -> None:
         await self._log.sync()
 
-    async def log_request(self, request: Request, source: Source) -> None:
-        """Called by the `llm` seam, so middleware and side requests are logged with no effort of their own."""
+    async def log_request(self, request: Request, source: Source) -> int:
+        """Called by the `llm` seam, so middleware and asides are logged with no effort of their own. Gives its seq."""
         for type, data in self.history.request_events(request, source):
-            self.append(type, data)
+            sent = self.append(type, data)
         await self.flush()
+        return sent.seq
+
+    def log_call(self, call: ToolCall) -> None:
+        self.append("tool/call", {"id": call.id, "name": call.name, "arguments": call.arguments})
 
     def log_result(self, result: ToolResult) -> None:
         content = [block.as_json() for block in result.content]

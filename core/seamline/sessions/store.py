@@ -1,10 +1,11 @@
 """What a provider of `sessions` promises."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from seamline.text import to_json
+from seamline.text import from_json, to_json
 
 
 @dataclass(slots=True)
@@ -19,6 +20,16 @@ class Event:
     def as_line(self) -> bytes:
         return to_json({"seq": self.seq, "time": self.time, "type": self.type, "data": self.data}) + b"\n"
 
+    @staticmethod
+    def from_line(line: bytes) -> "Event | None":
+        """None if it is no event."""
+        with suppress(ValueError, TypeError, KeyError):
+            fields = from_json(line)
+            event = Event(fields["seq"], fields["time"], fields["type"], fields["data"])
+            if type(event.seq) is int and type(event.type) is str and type(event.data) is dict:
+                return event
+        return None
+
 
 class Damage(NamedTuple):
     """Stands where an event could not be read."""
@@ -31,7 +42,7 @@ class Summary(NamedTuple):
     id: str
     updated: int  # Milliseconds since 1970.
     cwd: str
-    first_message: str
+    first_message: str  # Its start. Empty only if the user has said nothing.
     parent: str | None
 
 

@@ -38,6 +38,11 @@ class Tools(Seam[Tool]):
 
         return decorate(function) if function else decorate
 
+    @property
+    def prefix(self) -> str:
+        """What the profile puts before the names of this row's tools."""
+        return self._row.full_prefix
+
     def specs(self) -> list[ToolSpec]:
         """Sorted, so that the order of rows or of discovery cannot spoil a prompt cache."""
         tools = {name: self.adapter(name) for name in sorted(self.routes)}
@@ -98,7 +103,7 @@ class Tools(Seam[Tool]):
         return guarded
 
     def _route_name(self, route: str) -> str:
-        name = self._row.full_prefix + route
+        name = self.prefix + route
         if not _NAME.fullmatch(name):
             rule = "a letter, then up to 63 letters, digits, _ or -"
             raise SeamlineError("BAD_PLUGIN", f'"{name}" cannot name a tool. Vendors take only {rule}.')

@@ -4,6 +4,9 @@ Subclass `HttpAdapter` to say what to send, and `Reader` to say what comes back.
 server-sent events, error codes and retries then come with it.
 """
 
+from seamline.auth.config import LOOPBACK
+from seamline.llm.models import Headers
+from seamline.version import USER_AGENT
 from seamline.wire.adapter import HttpAdapter
 from seamline.wire.config import BaseUrl, Compat, Config, Route, Routes
 from seamline.wire.endpoint import Endpoint
@@ -15,12 +18,15 @@ from seamline.wire.schemas import closed_schema, is_strict, object_schema, plain
 from seamline.wire.target import Post, Target, without_none
 
 __all__ = [
+    "LOOPBACK",
     "MAX_EVENT_BYTES",
+    "USER_AGENT",
     "BaseUrl",
     "CallIds",
     "Compat",
     "Config",
     "Endpoint",
+    "Headers",
     "HttpAdapter",
     "PartsReader",
     "Post",

@@ -60,16 +60,18 @@ class Compat(PluginConfig):
 
 
 class Route(PluginConfig):
-    base_url: BaseUrl
+    base_url: BaseUrl = Field(description="The server's address, which ends in its version, such as /v1.")
     host_env: Variable | None = Field(None, description="Holds the scheme and host, where base_url is only a path.")
-    api_key: SecretStr | None = None
-    api_key_env: Variable | None = None
-    oauth: Annotated[OAuth, OnDemand] | None = None
-    headers: Headers = {}
+    api_key: SecretStr | None = Field(None, description="Used if no other credential is found.")
+    api_key_env: Variable | None = Field(None, description="The variable that holds its key.")
+    oauth: Annotated[OAuth, OnDemand] | None = Field(None, description="For seamline auth login.")
+    headers: Headers = Field({}, description="Sent with every request.")
     retries: int = Field(0, ge=0, description="Quiet extra tries, inside each of the agent's, until a reply begins.")
     catalog: str | None = Field(None, description="A shipped route, whose entries describe this one's models too.")
-    compat: Annotated[Compat, OnDemand] = Field(default_factory=Compat)
-    models: dict[str, Annotated[Model, OnDemand]] = {}
+    compat: Annotated[Compat, OnDemand] = Field(
+        default_factory=Compat, description="Where this server differs from the usual."
+    )
+    models: dict[str, Annotated[Model, OnDemand]] = Field({}, description="What is known of its models, by id.")
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -93,4 +95,4 @@ Routes = dict[Annotated[str, AfterValidator(_route_name)], AnyRoute]
 class Config(PluginConfig):
     """For a protocol that adds no settings of its own."""
 
-    routes: Routes[Route] = {}
+    routes: Routes[Route] = Field({}, description="The servers, by name.")

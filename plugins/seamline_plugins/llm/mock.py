@@ -1,30 +1,11 @@
-"""A scripted model, for tests. Script it in YAML with `replies`, or in Python: `Harness(plugins=[Mock(...)])`."""
-
-import itertools
-import json
-from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any
+"""A scripted model, for trying a profile with no key. In Python, `seamline.testing.ScriptedModel` is the same."""
 
 from pydantic import Field
 
 from seamline import Context, PluginConfig, hookimpl
-from seamline.llm import Capabilities, Chunk, ErrorCode, Finish, LlmError, Request, TextDelta, ToolCallDelta, Usage
+from seamline.scripted import Part, ScriptedModel
 
 inject = ["llm"]
-
-
-class Calls(PluginConfig):
-    tool: str
-    input: dict[str, Any] = {}
-
-
-class Fails(PluginConfig):
-    error: ErrorCode
-    message: str = "The script says so."
-
-
-Part = str | Calls | Fails
-Scripted = Part | Sequence[Part]
 
 
 class Config(PluginConfig):
@@ -35,45 +16,6 @@ class Config(PluginConfig):
     )
 
 
-def calls(tool: str, /, **input: Any) -> Calls:
-    return Calls(tool=tool, input=input)
-
-
-class Mock:
-    """The route `mock`. Each session goes through the replies in order. A reply may be a function of the request."""
-
-    inject = inject
-
-    def __init__(self, *replies: Scripted | Callable[[Request], Scripted]) -> None:
-        self.replies = replies
-        self.requests: list[Request] = []
-
-    @hookimpl
-    def apply(self, ctx: Context) -> None:
-        ctx.llm.register(["mock"], self)
-
-    def capabilities(self, route: str, model: str) -> Capabilities:
-        """A script can stand in for an answer in JSON."""
-        return Capabilities(options=("json_mode", "schema"))
-
-    async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        self.requests.append(request)
-        reply = self.replies[min(self._position(request), len(self.replies) - 1)]
-        reply = reply(request) if callable(reply) else reply
-        for part in [reply] if isinstance(reply, Part) else reply:
-            if isinstance(part, Fails):
-                raise LlmError(part.error, part.message, retry_after=0)
-            yield TextDelta(part) if isinstance(part, str) else ToolCallDelta("", part.tool, json.dumps(part.input))
-        yield Usage(input=request.rough_tokens(), output=1, cost=0)
-        yield Finish("stop")
-
-    def _position(self, request: Request) -> int:
-        answered = sum(message.role == "assistant" for message in request.messages)
-        if request.session is None:
-            return answered
-        return next(request.session.memo(self, lambda: itertools.count(answered)))
-
-
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    Mock(*config.replies).apply(ctx)
+    ScriptedModel(*config.replies).apply(ctx)

@@ -11,16 +11,26 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from seamline import Context, SeamlineError, hookimpl, seamline_home
-from seamline.sessions import Damage, Event, Summary
-from seamline.text import from_json
+from seamline import Context, Finding, SeamlineError, hookimpl, seamline_home
+from seamline.sessions import Damage, Event, Session, Summary
 
 inject = ["sessions"]
+
+_ADVICE = "Mend that, or set SEAMLINE_HOME to a folder that you can write to."
 
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    ctx.sessions.register(["jsonl"], Folder(seamline_home() / "sessions"))
+    path = seamline_home() / "sessions"
+    ctx.sessions.register(["jsonl"], Folder(path))
+
+    @ctx.doctor
+    async def examine(session: Session) -> AsyncIterator[Finding]:
+        nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+        if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+            yield Finding("ok", f"sessions are kept in {path}")
+        else:
+            yield Finding("problem", f"{nearest} is not a folder that you can write to.", _ADVICE)
 
 
 class Folder:
@@ -42,7 +52,7 @@ class Folder:
         path, expected = self._existing(id), 1
         with _storing(path), path.open("rb") as file:
             for number, line in enumerate(file, 1):  # Bytes split at LF only, and never at U+2028.
-                if event := _parse(line):
+                if event := Event.from_line(line):
                     if expected and event.seq != expected:
                         yield Damage(f"{path}:{number}", f"event {expected} should be here, not {event.seq}")
                     expected = event.seq + 1
@@ -117,7 +127,7 @@ class Writer:
         with _mapped(self.path) as content:
             start = content.rfind(b"\n") + 1
             tail = content[start:]
-        if _parse(tail):
+        if Event.from_line(tail):
             self.file.write(b"\n")
         elif tail:
             with _open_private(self.path.with_suffix(".torn"), "ab") as torn:
@@ -135,29 +145,23 @@ class Writer:
         )
 
 
-def _parse(line: bytes) -> Event | None:
-    with suppress(ValueError, TypeError, KeyError):
-        fields = from_json(line)
-        event = Event(fields["seq"], fields["time"], fields["type"], fields["data"])
-        if type(event.seq) is int and type(event.type) is str and type(event.data) is dict:
-            return event
-    return None
-
-
 def _summary(path: Path, updated: int) -> Summary:
     """From the first lines alone, so that a listing costs little and damage further on cannot hide a session."""
     cwd, task, parent = "", "", None
     with path.open("rb") as file:
-        for event in filter(None, map(_parse, islice(file, 8))):
+        for event in filter(None, map(Event.from_line, islice(file, 8))):
             match event:
                 case Event(type="session/start", data={"cwd": str(cwd)}):
                     parent = event.data.get("parent")
                 case Event(type="user/message", data={"content": [{"text": str(task)}, *_]}):
                     break
+                case Event(type="user/message"):
+                    task = "[no text]"
+                    break
     if not os.path.isdir(cwd):
         with _mapped(path) as content:
             if (at := content.rfind(b'"type":"session/move"')) >= 0:
-                moved = _parse(content[content.rfind(b"\n", 0, at) + 1 : content.find(b"\n", at)])
+                moved = Event.from_line(content[content.rfind(b"\n", 0, at) + 1 : content.find(b"\n", at)])
                 cwd = str(moved.data.get("cwd", cwd)) if moved else cwd
     return Summary(path.stem, updated, cwd, task[:1000], parent)
 
@@ -185,5 +189,4 @@ def _storing(path: Path) -> Iterator[None]:
 
 
 def _storage_error(path: Path, error: OSError) -> SeamlineError:
-    advice = "Mend that, or set SEAMLINE_HOME to a folder that you can write to."
-    return SeamlineError("STORAGE", f"cannot keep the session log at {path}: {error.strerror}. {advice}")
+    return SeamlineError("STORAGE", f"cannot keep the session log at {path}: {error.strerror}. {_ADVICE}")

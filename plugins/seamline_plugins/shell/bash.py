@@ -1,8 +1,9 @@
 """Runs command lines with bash, through `subprocess`, and so in whichever world that is."""
 
+from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from seamline import Context, hookimpl
+from seamline import Context, Finding, hookimpl
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process, Subprocess
 
@@ -35,7 +36,19 @@ class Bash:
         argv = ["bash", "--noprofile", "--norc", "-c", "--", command]
         return await self.subprocess.spawn(session, argv, replace(launch, env={**UNATTENDED, **launch.env}))
 
+    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+        try:
+            process = await self.spawn(session, "echo $BASH_VERSION", Launch(merge_stderr=True))
+            said = (await process.stdout.read(1000)).decode(errors="replace").strip()
+            if await process.wait():
+                raise OSError(said)
+        except OSError as error:
+            yield Finding("problem", f"bash does not run: {error}", "Install it, on the PATH where commands run.")
+        else:
+            yield Finding("ok", f"bash {said} runs")
+
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    ctx.shell.register(["bash"], Bash(ctx.subprocess))
+    ctx.shell.register(["bash"], bash := Bash(ctx.subprocess))
+    ctx.doctor(bash.examine)

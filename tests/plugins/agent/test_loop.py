@@ -7,7 +7,7 @@ from rig.server import calls as server_calls
 from rig.server import fails, says
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, ToolCallDelta
-from seamline_plugins.llm.mock import Fails, calls
+from seamline.testing import Fails, calls
 
 PNG = b"\x89PNG\r\n\x1a\n....IEND...."
 

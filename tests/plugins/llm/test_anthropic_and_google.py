@@ -13,7 +13,7 @@ GLOB = Use("a", "glob", '{"pattern": "*"}')
 async def test_anthropics_url_may_come_without_its_version(model, ending):
     model.script(reply("anthropic", "done"))
     await run(**claude(model, base_url=model.url.removesuffix("/v1") + ending))
-    [(path, headers, _)] = model.seen
+    [(path, headers, _)] = model.received
     assert (path, headers["x-api-key"], headers["anthropic-version"]) == ("/v1/messages", "k", "2023-06-01")
 
 
@@ -111,7 +111,8 @@ async def test_gemini_gets_each_signature_and_id_on_the_part_that_it_came_with(m
     assert [part["functionResponse"].get("id") for part in results["parts"]] == ["own", None]
     assert (result.usage.input, result.usage.cache_read) == (50, 60)
     assert (
-        model.seen[0][0] == "/v1/models/m:streamGenerateContent?alt=sse" and model.headers[0]["x-goog-api-key"] == "k"
+        model.received[0][0] == "/v1/models/m:streamGenerateContent?alt=sse"
+        and model.headers[0]["x-goog-api-key"] == "k"
     )
 
 

@@ -16,7 +16,7 @@ from rig.agent import failure, llm_of, problems, run, use
 from rig.dialects import Use, bedrock, frame, frames, reply
 from rig.server import fails, gives, says
 from rig.vendors import VENDORS
-from seamline_plugins.llm.mock import calls
+from seamline.testing import calls
 
 vertex, converse = VENDORS["vertex-claude"].keywords, VENDORS["bedrock"].keywords
 AWS_KEYS = {
@@ -79,7 +79,7 @@ async def test_a_service_account_becomes_a_token_that_is_kept_until_it_is_refuse
     ]
     assert grants[0]["scope"].endswith("/cloud-platform")
     assert (
-        model.seen[-1][0]
+        model.received[-1][0]
         == "/v1/projects/from-file/locations/global/publishers/anthropic/models/claude-x@1:streamRawPredict"
     )
     assert "model" not in model.requests[0] and model.requests[0]["anthropic_version"] == "vertex-2023-10-16"
@@ -115,7 +115,7 @@ async def test_the_very_request_that_is_sent_is_signed(model, monkeypatch):
     model.script(reply("bedrock", "done"), fails(403, f"Bad signature over {AWS_KEYS['AWS_SESSION_TOKEN']}"))
     keywords = converse(model, api_key=None) | {"model": "lab/arn:aws:bedrock:us-east-1:1:profile/é x"}
     await run("é", **keywords)
-    [(path, headers, content)] = model.seen
+    [(path, headers, content)] = model.received
     assert path == "/v1/model/arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aprofile%2F%C3%A9%20x/converse-stream"
     assert "/us-east-1/bedrock/aws4_request" in headers["authorization"]
     assert headers["authorization"].endswith(signature(path, headers, content, "made-up"))

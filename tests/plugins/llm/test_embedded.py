@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from rig.agent import problems
+from rig.box import CHECKOUT
 from seamline.llm import TextDelta, ToolCallDelta
 
 
@@ -45,4 +46,4 @@ def test_a_folder_that_holds_no_model_is_named(box):
 
 def test_without_the_extra_the_row_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "mistralrs", None)
-    assert "'seamline[embedded] @ file://" in problems("extends: embedded")
+    assert f"-e '{CHECKOUT.as_uri()}[embedded]'" in problems("extends: embedded")

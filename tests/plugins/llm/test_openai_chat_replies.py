@@ -72,7 +72,7 @@ async def test_a_reply_longer_than_the_limit_of_one_event_arrives_whole(model, m
 async def test_a_session_keeps_one_connection(model):
     model.script(calls("glob", pattern="*"), calls("glob", pattern="**"), says("done"))
     await run(**model.keywords)
-    assert (len(model.requests), len(model.clients)) == (3, 1)
+    assert (len(model.requests), model.connections) == (3, 1)
 
 
 async def test_a_key_that_the_server_quotes_stays_out_of_the_error_and_the_log(model):

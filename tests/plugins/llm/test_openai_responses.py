@@ -115,7 +115,7 @@ async def test_a_silent_socket_is_closed(sockets):
 async def test_with_no_socket_to_be_had_auto_asks_once_and_uses_sse_and_the_others_say_so(model):
     model.script(reply("openai-responses", GLOB), reply("openai-responses", "done"))
     assert (await run(**lab(model, transport="auto"))).text == "done"
-    assert [bool(content) for *_, content in model.seen] == [False, True, True]
+    assert [bool(content) for *_, content in model.received] == [False, True, True]
     assert 'transport to "sse"' in (await failure(**lab(model, transport="websocket"))).message
 
 
@@ -123,7 +123,7 @@ async def test_without_the_extra_auto_uses_sse_and_the_others_name_it(model, mon
     monkeypatch.setitem(sys.modules, "websockets", None)
     model.script(reply("openai-responses", "done"))
     await run(**lab(model, transport="auto"))
-    assert len(model.seen) == 1
+    assert len(model.received) == 1
     assert "seamline[websocket]" in problems(**lab(model, transport="websocket"))
 
 
@@ -155,5 +155,5 @@ async def test_azure_takes_its_address_and_key_from_its_variables(model, monkeyp
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", "key")
     model.pages["/openai/v1/responses"] = reply("openai-responses", "done")
     assert (await run(model="azure/mine")).text == "done"
-    [(_, headers, content)] = model.seen
+    [(_, headers, content)] = model.received
     assert (headers["api-key"], headers["authorization"], json.loads(content)["model"]) == ("key", None, "mine")

@@ -48,7 +48,7 @@ async def test_a_turn_with_reasoning_parallel_calls_and_an_image(box, model, ven
     sent = model.requests[1]
     assert {"Looking.", "alpha"} <= set(check_rules(vendor.protocol, sent))
     assert json.dumps(sent).count(SIGNATURE) == 1 and "iVBOR" in json.dumps(sent)
-    assert model.headers[0]["user-agent"] == f"seamline/{__version__}" and len(model.clients) == 1
+    assert model.headers[0]["user-agent"] == f"seamline/{__version__}" and model.connections == 1
     check_shape(vendor.protocol, model.requests[vendor.protocol != "openai-chat"])  # Its signature is OpenRouter's.
 
 

@@ -10,7 +10,7 @@ from rig.agent import logged, patch, play, plugin, scripted, use
 from rig.box import alive
 from seamline.sessions import Session
 from seamline.subprocess import Launch
-from seamline_plugins.llm.mock import calls
+from seamline.testing import calls
 
 pytestmark = pytest.mark.needs("bash")
 

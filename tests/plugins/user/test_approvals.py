@@ -11,7 +11,7 @@ from rig.server import calls as server_calls
 from rig.server import says
 from rig.terminal import Terminal
 from seamline.sessions import Permit
-from seamline_plugins.llm.mock import calls
+from seamline.testing import calls
 from seamline_plugins.user.approvals.commands import every_command, plain_commands
 from seamline_plugins.user.approvals.rules import Rules
 

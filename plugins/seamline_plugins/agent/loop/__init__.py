@@ -1,6 +1,9 @@
 """The agent loop: ask the model, run the tools it calls, and repeat until it answers."""
 
-from seamline import Context, hookimpl
+from collections.abc import AsyncIterator
+
+from seamline import Context, Finding, hookimpl
+from seamline.sessions import Session
 from seamline_plugins.agent.loop.config import Config
 from seamline_plugins.agent.loop.loop import Loop
 
@@ -12,6 +15,12 @@ inject = ["agent", "llm", "tools"]
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     ctx.agent.register(["loop"], Loop(ctx, config))
+
+    @ctx.doctor
+    def model_can_be_asked(session: Session) -> AsyncIterator[Finding]:
+        from seamline_plugins.agent.loop.examine import examine
+
+        return examine(ctx.llm, config)
 
     @ctx.warn_if
     def route_is_unknown() -> str | None:

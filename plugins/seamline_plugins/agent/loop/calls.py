@@ -13,7 +13,7 @@ async def run_calls(tools: Tools, session: Session, calls: Sequence[ToolCall]) -
     for read_only, neighbours in groupby(calls, key=lambda call: tools.is_read_only(call.name)):
         for batch in [list(neighbours)] if read_only else [[call] for call in neighbours]:
             for call in batch:
-                _log_call(session, call)
+                session.log_call(call)
             # Synced first, so that no crash can leave a change on disk that the log knows nothing of.
             await (session.flush() if read_only else session.sync())
             await (_run_together(tools, session, batch) if batch[1:] else _run(tools, session, batch[0]))
@@ -22,7 +22,7 @@ async def run_calls(tools: Tools, session: Session, calls: Sequence[ToolCall]) -
 def refuse_calls(session: Session, calls: Sequence[ToolCall]) -> None:
     """For a reply that was cut off, whose arguments may be incomplete even where they parse."""
     for call in calls:
-        _log_call(session, call)
+        session.log_call(call)
         reason = Text("The reply hit its output limit, so this call did not run. Send it again, smaller.")
         session.log_result(ToolResult(call.id, [reason], is_error=True))
 
@@ -45,7 +45,3 @@ async def _run_together(tools: Tools, session: Session, batch: list[ToolCall]) -
                 session.log_interruption(call.id)
             else:
                 session.log_result(task.result())
-
-
-def _log_call(session: Session, call: ToolCall) -> None:
-    session.append("tool/call", {"id": call.id, "name": call.name, "arguments": call.arguments})

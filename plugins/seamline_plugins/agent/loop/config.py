@@ -15,9 +15,9 @@ class Config(PluginConfig):
     max_steps: int = Field(100, ge=1, description="Model requests in one turn.")
     retries: int = Field(3, ge=0, description="Extra tries of one request.")
     idle_timeout: float = Field(300, gt=0, description="Seconds that a reply may stay silent.")
-    thinking: Thinking | None = None
-    temperature: float | None = Field(None, ge=0)
-    top_p: float | None = Field(None, ge=0, le=1)
+    thinking: Thinking | None = Field(None, description="How much the model thinks.")
+    temperature: float | None = Field(None, ge=0, description="Sent only if set.")
+    top_p: float | None = Field(None, ge=0, le=1, description="Sent only if set.")
     stop: list[str] | None = Field(None, description="Sequences that end a reply.")
     json_mode: bool | None = Field(None, description="Whether the answer is a JSON object.")
     parallel_tools: bool | None = Field(None, description="If false, a reply calls one tool at most.")

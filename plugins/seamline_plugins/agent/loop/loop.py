@@ -1,5 +1,6 @@
 import asyncio
 import logging
+from dataclasses import replace
 
 from seamline import Context, SeamlineError
 from seamline.agent import Result, Step, Turn
@@ -44,6 +45,8 @@ class Loop:
     async def take_steps(self, session: Session, template: Request) -> str:
         step = self.ctx.agent.chain("step", self.step)
         for number in range(1, self.config.max_steps + 1):
+            if (tools := self.ctx.tools.specs()) != template.tools:  # A server may change its list in mid-turn.
+                template = replace(template, tools=tools)
             reply: Reply = await step(Step(session, number, template, self.config.retries))
             if reply.finish == "length":
                 raise SeamlineError("MAX_TOKENS", "the reply hit its output limit. Raise agent-loop.max_tokens.")
@@ -71,7 +74,6 @@ class Loop:
         return Request(
             **choice.destination(),
             system="\n\n".join(filter(None, [opening, *await self.ctx.agent.prompt(turn.session)])),
-            tools=self.ctx.tools.specs(),
             schema=turn.schema,
             session=turn.session,
             **self.config.options,

@@ -20,7 +20,7 @@ class Route(wire.Route):
 
 
 class Config(PluginConfig):
-    routes: wire.Routes[Route] = {}
+    routes: wire.Routes[Route] = Field({}, description="The servers, by name.")
 
 
 _MARKS: dict[str, Family] = {"anthropic.": "anthropic", "amazon.nova": "nova", "gpt-oss": "other", "openai.": "gpt"}

@@ -19,7 +19,7 @@ class Route(wire.Route):
 
 
 class Config(PluginConfig):
-    routes: wire.Routes[Route] = {}
+    routes: wire.Routes[Route] = Field({}, description="The servers, by name.")
 
 
 class OpenAIResponses(wire.HttpAdapter[Route]):

@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from seamline.llm import Chunk, LlmError
 from seamline.text import from_json, one_line, to_json
-from seamline.wire import MAX_EVENT_BYTES, Endpoint, Post, error_from
+from seamline.wire import LOOPBACK, MAX_EVENT_BYTES, Endpoint, Post, error_from
 from seamline_plugins.llm.openai_responses.reply import ReplyReader
 
 Json = dict[str, Any]
@@ -140,7 +140,7 @@ async def _connect(endpoint: Endpoint, path: str) -> _Line:
             additional_headers=endpoint.headers,
             user_agent_header=None,
             compression=None,
-            proxy=None if url.hostname in ("localhost", "127.0.0.1", "::1") else True,
+            proxy=None if url.hostname in LOOPBACK else True,
             open_timeout=CONNECT_SECONDS,
             ping_interval=None,  # Silence is for the seam to judge.
             max_size=MAX_EVENT_BYTES,

@@ -20,12 +20,12 @@ inject = ["llm"]
 class Route(wire.Route):
     base_url: wire.BaseUrl = Field("", description="By default, Google's for the location.")
     project: str | None = Field(None, description="By default, $GOOGLE_CLOUD_PROJECT, or that of the credentials.")
-    location: str = Field("global", pattern="^[a-z0-9-]+$")
+    location: str = Field("global", pattern="^[a-z0-9-]+$", description="Such as europe-west4.")
     metadata: bool = Field(False, description="Whether to ask the metadata server of a machine in the cloud.")
 
 
 class Config(PluginConfig):
-    routes: wire.Routes[Route] = {}
+    routes: wire.Routes[Route] = Field({}, description="The servers, by name.")
 
 
 class Vertex(wire.HttpAdapter[Route]):

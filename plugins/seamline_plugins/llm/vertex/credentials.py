@@ -8,10 +8,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from seamline import __version__
 from seamline.auth import Credential, Credentials
 from seamline.llm import LlmError
 from seamline.text import from_json, one_line
+from seamline.wire import USER_AGENT
 
 FILE_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -91,7 +91,7 @@ def _send(url: str, method: str = "GET", body: Any = None, headers: Any = None, 
     import httpx
     from google.auth.exceptions import TransportError
 
-    headers = dict(headers or {}) | {"user-agent": f"seamline/{__version__}"}
+    headers = dict(headers or {}) | {"user-agent": USER_AGENT}
     try:  # A proxy cannot reach the metadata server, which alone is plain HTTP.
         answer = httpx.request(
             method, url, content=body, headers=headers, timeout=timeout, trust_env=url[:5] == "https"

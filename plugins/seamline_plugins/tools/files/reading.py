@@ -1,4 +1,3 @@
-import base64
 import codecs
 from typing import Annotated
 
@@ -7,20 +6,11 @@ from pydantic import Field
 from seamline.fs import Fs, Place
 from seamline.llm import Image
 from seamline.sessions import Session
-from seamline.tools import ToolError
+from seamline.tools import MAX_IMAGE_BYTES, ToolError, image_from
 from seamline_plugins.tools.files.versions import Versions, existing_file
 
 PAGE_BYTES = 50_000
-MAX_IMAGE_BYTES = 5_000_000
 _BLOCK_BYTES = 1 << 20
-
-# Media type: the bytes that such a file starts with, and those that a whole one has near its end.
-_IMAGES = {
-    "image/png": (b"\x89PNG\r\n\x1a\n", b"IEND"),
-    "image/jpeg": (b"\xff\xd8\xff", b"\xff\xd9"),
-    "image/gif": (b"GIF8", b"\x00;"),
-    "image/webp": (b"RIFF", b"WEBPVP8"),
-}
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 Position = Annotated[int, Field(ge=1)]
@@ -81,7 +71,6 @@ def _decoded(data: bytes) -> str:
 def _image(place: Place, data: bytes) -> Image:
     if len(data) > MAX_IMAGE_BYTES:
         raise ToolError(f"{place.shown} is over {MAX_IMAGE_BYTES // 1_000_000} MB. Make a smaller copy and read that.")
-    for media_type, (start, mark) in _IMAGES.items():
-        if data.startswith(start) and mark in data:
-            return Image(media_type, base64.b64encode(data).decode())
+    if image := image_from(data):
+        return image
     raise ToolError(f"{place.shown} is not a whole PNG, JPEG, GIF or WebP image. It starts with {data[:40]!r}.")

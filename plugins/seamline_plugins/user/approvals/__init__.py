@@ -23,8 +23,8 @@ _FOR_THE_SESSION = "session"
 
 class Config(PluginConfig):
     mode: Literal["ask", "all", "none"] = Field("ask", description="The answer where no rule gives one.")
-    allow: Rules = Field(default_factory=Rules)
-    deny: Rules = Field(default_factory=Rules)
+    allow: Rules = Field(default_factory=Rules, description="What needs no approval.")
+    deny: Rules = Field(default_factory=Rules, description="What is refused, whatever else allows it.")
 
 
 class Policy:
@@ -65,7 +65,7 @@ class Policy:
             return False
         answer = None
         if self.config.mode == "ask":
-            target = permit.target.replace("\n", "\n    ")
+            target = f"{permit.target}\n{permit.detail}".rstrip("\n").replace("\n", "\n    ")
             where = f' in "{permit.world}"' if permit.world else ""
             text = f"Allow the agent to {_VERBS[permit.action]} this{where}? ({permit.concern})\n    {target}"
             answer = await self.ctx.user.ask(session, Question(text, ["yes", _FOR_THE_SESSION, "no"]))

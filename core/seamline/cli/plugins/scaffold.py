@@ -1,0 +1,80 @@
+"""Writes a new plugin's package from the files in `templates`."""
+
+import re
+import shlex
+import sys
+from importlib import util
+from pathlib import Path
+
+from seamline.errors import SeamlineError
+from seamline.extras import install_command
+from seamline.kernel import packages
+from seamline.kernel.flags import Flags
+from seamline.kernel.nodes import entries_of
+from seamline.kernel.rows import Profile
+from seamline.kernel.sources import known_profiles
+from seamline.version import API_VERSION, __version__
+
+TEMPLATES = Path(__file__).with_name("templates")
+SEAMS = ("llm", "tools", "fs", "shell")
+LONGEST_NAME = 40
+
+_TRY = {
+    "llm": '"Hello"',
+    "tools": "--patch mock --set 'mock.replies=[{tool: @snake@_count, input: {text: a b c}}, Done.]' \"Count\"",
+    "fs": "--patch mock --set 'mock.replies=[{tool: read, input: {path: notes.txt}}, Done.]' \"Read\"",
+    "shell": "--patch mock --set 'mock.replies=[{tool: bash, input: {command: pwd}}, Done.]' --approve all \"Run\"",
+}
+
+
+def write(folder: Path, seam: str) -> str:
+    """Returns what to do next."""
+    name = _checked(folder.name)
+    snake = name.replace("-", "_")
+    module = f"seamline_{snake}"
+    words = {"name": name, "snake": snake, "module": module, "seam": seam, "Class": snake.title().replace("_", "")}
+    words |= {"api": str(API_VERSION), "version": __version__, "needs": ', "pathspec", "regex"' * (seam == "fs")}
+    words["try"] = _filled(f"seamline --patch @name@ {_TRY[seam]}", words)
+    files = {
+        "pyproject.toml": "pyproject.toml",
+        "README.md": "README.md",
+        ".gitignore": "gitignore",
+        f"{module}/__init__.py": f"{seam}/plugin.py",
+        f"{module}/{name}.yaml": f"{seam}/profile.yaml",
+        f"tests/test_{snake}.py": f"{seam}/test.py",
+    }
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise SeamlineError("USAGE", f"{folder} is there already, and was left as it is. Choose another name.")
+        for path, template in files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(_filled((TEMPLATES / f"{template}.in").read_text("utf-8"), words), "utf-8")
+    except OSError as error:
+        raise SeamlineError(
+            "STORAGE", f"cannot write {error.filename}: {error.strerror}. Choose another place."
+        ) from None
+    steps = [
+        shlex.join(["cd", str(folder)]),
+        install_command(["-e", ".[test]"]),
+        shlex.join([sys.executable, "-m", "pytest"]),
+        words["try"],
+    ]
+    return "\n  ".join([f"Wrote {folder}. The plugin is {module}/__init__.py. To install, test and run it:", *steps])
+
+
+def _checked(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > LONGEST_NAME:
+        rule = f"up to {LONGEST_NAME} small letters, digits and hyphens, starting with a letter, such as acme-search"
+        raise SeamlineError("USAGE", f'"{name}" cannot name a plugin. A name is {rule}.')
+    module = f"seamline_{name.replace('-', '_')}"
+    usual = Profile(Flags())
+    routes = [route for row in usual.rows.values() for route in entries_of(entries_of(row.config).get("routes"))]
+    if name in (*packages.installed(packages.PLUGINS), *known_profiles(), *usual.rows, *routes) or util.find_spec(
+        module
+    ):
+        raise SeamlineError("USAGE", f'there is a plugin, profile, row or route called "{name}". Choose another name.')
+    return name
+
+
+def _filled(template: str, words: dict[str, str]) -> str:
+    return re.sub(r"@(\w+)@", lambda found: words[found[1]], template)

@@ -1,0 +1,90 @@
+"""What installed packages bring, and a record of where they came from, for when an upgrade has wiped them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any
+
+from seamline.errors import SeamlineError
+from seamline.extras import install_command, requirement
+from seamline.home import seamline_home, write_privately
+from seamline.text import from_json, to_json
+
+PLUGINS, PROFILES = "seamline.plugins", "seamline.profiles"
+FORMAT = 1
+
+
+def installed(group: str) -> dict[str, list[metadata.EntryPoint]]:
+    found = defaultdict(list)
+    for entry in metadata.entry_points(group=group):
+        found[entry.name].append(entry)
+    return dict(found)
+
+
+def only(entries: list[metadata.EntryPoint], what: str) -> metadata.EntryPoint:
+    if len(entries) > 1:
+        packages = " and ".join(entry.dist.name for entry in entries if entry.dist)
+        message = f'the packages {packages} each have a {what} named "{entries[0].name}". Uninstall one of them.'
+        raise SeamlineError("BAD_PLUGIN", message)
+    return entries[0]
+
+
+def is_shipped(entry: metadata.EntryPoint) -> bool:
+    return entry.value.startswith("seamline_plugins.")
+
+
+def profile_file(entry: metadata.EntryPoint) -> Path:
+    """`NAME = "package"` means NAME.yaml in that package's folder. Nothing is imported."""
+    top, *inner = entry.value.split(".")
+    if not (top.isidentifier() and (spec := util.find_spec(top)) and spec.submodule_search_locations):
+        message = f'the profile "{entry.name}" should be in the package folder "{entry.value}", and there is none.'
+        raise SeamlineError("BAD_PLUGIN", f"{message} Mend its entry point, or install it again.")
+    return Path(next(iter(spec.submodule_search_locations)), *inner, f"{entry.name}.yaml")
+
+
+def remember(entries: Iterable[metadata.EntryPoint]) -> None:
+    """Only a convenience, so nothing that goes wrong here stops a run."""
+    if not (packages := [entry.dist for entry in entries if entry.dist and not is_shipped(entry)]):
+        return
+    with suppress(SeamlineError, ValueError, LookupError):
+        before = _remembered()
+        now = before | {package.name: _entry_for(package) for package in packages}
+        if now != before:
+            write_privately(_record(), to_json({"format": FORMAT, "packages": now}) + b"\n")
+
+
+def restoring(names: Collection[str] | None = None) -> str | None:
+    """What to do about packages that were used and are gone: all, or those that had a plugin or profile in `names`."""
+    try:
+        gone = {
+            package: entry["install"]
+            for package, entry in sorted(_remembered().items())
+            if (names is None or {*names} & {*entry["names"]}) and not [*metadata.distributions(name=package)]
+        }
+        command = install_command(argument for arguments in gone.values() for argument in arguments)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
+    return f"{' and '.join(gone)} used to be installed. To restore that, run: {command}" if gone else None
+
+
+def _entry_for(package: metadata.Distribution) -> dict[str, list[str]]:
+    names = {entry.name for entry in package.entry_points if entry.group in (PLUGINS, PROFILES)}
+    return {"install": requirement(package), "names": sorted(names)}
+
+
+def _record() -> Path:
+    return seamline_home() / "packages.json"
+
+
+def _remembered() -> dict[str, Any]:
+    """Raises `ValueError` for the record of a later release, which must not be written over."""
+    try:
+        stored = from_json(_record().read_bytes())
+        is_later, packages = stored["format"] > FORMAT, dict(stored["packages"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+    if is_later:
+        raise ValueError("a later Seamline wrote it")
+    return packages

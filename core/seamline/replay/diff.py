@@ -1,0 +1,85 @@
+"""Two requests as a diff that a person can read."""
+
+import difflib
+import json
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from os.path import commonprefix
+
+from seamline.llm import Audio, Block, Image, Request, ToolCall, ToolResult
+from seamline.text import inert, well_formed
+
+ROUTE = "replay"
+MOST_LINES = 120
+WIDEST_LINE = 240
+_MOST_COMPARED = 2000  # difflib takes time that grows with the square of this.
+
+Section = tuple[str, str]
+
+
+def diff(recorded: Request, now: Request, as_recorded: Callable[[str], str]) -> str:
+    """Empty if the model would see no difference. `as_recorded` is applied to both, to put right what has moved."""
+    if _seen(recorded) == _seen(now):
+        return ""
+    old, new = ({title: as_recorded(text) for title, text in _sections(each)} for each in (recorded, now))
+    lines = [line for title in old | new for line in _changes(title, old.get(title), new.get(title))]
+    more = [f"[and {len(lines) - MOST_LINES:,} more lines]"] if lines[MOST_LINES:] else []
+    return "\n".join(["--- recorded", "+++ now", *map(inert, lines[:MOST_LINES]), *more]) if lines else ""
+
+
+def model_of(request: Request) -> str:
+    """A request to the replay route has the model that it stands in for as its id."""
+    return request.model if request.route == ROUTE else f"{request.route}/{request.model}"
+
+
+def _seen(request: Request) -> tuple[object, ...]:
+    messages = [(message.role, tuple(message.content)) for message in request.messages]
+    return model_of(request), request.options, request.system, list(request.tools), messages
+
+
+def _sections(request: Request) -> Iterator[Section]:
+    yield "model", model_of(request)
+    yield from ((f"option {name}", _as_json(value)) for name, value in request.options.items())
+    yield "system prompt", request.system
+    yield from ((f"tool {tool.name}", f"{tool.description}\n{_as_json(tool.parameters)}") for tool in request.tools)
+    names: dict[str, str] = {}
+    for number, message in enumerate(request.messages, 1):
+        names |= {call.id: call.name for call in message.tool_calls}
+        results = [f"the result of {names[block.id]}" for block in message.content if isinstance(block, ToolResult)]
+        yield f"message {number}, {''.join(results) or f'from the {message.role}'}", _text_of(message.content)
+
+
+def _text_of(blocks: Sequence[Block]) -> str:
+    return "\n".join(map(_block_text, blocks))
+
+
+def _block_text(block: Block) -> str:
+    if isinstance(block, ToolCall):
+        return f"[calls {block.name}] {block.arguments}"
+    if isinstance(block, ToolResult):
+        return "[error] " * block.is_error + _text_of(block.content)
+    if isinstance(block, Image | Audio):
+        return f"[{block.media_type}, checksum {zlib.crc32(block.data.encode()):08x}]"
+    return well_formed(block.text)
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)
+
+
+def _changes(title: str, old: str | None, new: str | None) -> Iterator[str]:
+    if old == new:
+        return
+    yield f"@@ {title} @@"
+    before, after = ([] if text is None else text.split("\n") for text in (old, new))
+    start = max(0, len(commonprefix([before, after])) - 2)
+    compared = slice(start, start + _MOST_COMPARED)
+    column = max(0, len(commonprefix([old or "", new or ""]).rpartition("\n")[2]) - WIDEST_LINE // 2)
+    for line in list(difflib.unified_diff(before[compared], after[compared], n=2, lineterm=""))[3:]:
+        yield "…" if line.startswith("@@") else line[0] + _clipped(line[1:], column)
+
+
+def _clipped(line: str, column: int) -> str:
+    """A long line is shown around where the first difference is."""
+    start = min(column, max(0, len(line) - WIDEST_LINE))
+    return "…" * bool(start) + line[start : start + WIDEST_LINE] + "…" * (len(line) > start + WIDEST_LINE)

@@ -1,0 +1,82 @@
+"""A scripted model, as a plugin. It needs no pytest, and `seamline.testing` has the same names."""
+
+import itertools
+import json
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
+
+from seamline.kernel.context import Context
+from seamline.kernel.plugins import PluginConfig, hookimpl
+from seamline.llm import (
+    Capabilities,
+    Chunk,
+    ErrorCode,
+    Finish,
+    LlmError,
+    Request,
+    TextDelta,
+    ToolCallDelta,
+    ToolResult,
+    Usage,
+)
+
+__all__ = ["Calls", "Fails", "Part", "ScriptedModel", "calls"]
+
+
+class Calls(PluginConfig):
+    tool: str
+    input: dict[str, Any] = {}
+
+
+class Fails(PluginConfig):
+    error: ErrorCode
+    message: str = "The script says so."
+
+
+Part = str | Calls | Fails
+Scripted = Part | Sequence[Part]
+
+
+def calls(tool: str, /, **input: Any) -> Calls:
+    return Calls(tool=tool, input=input)
+
+
+class ScriptedModel:
+    """The route `mock`. Each session goes through the replies in order. A reply may be a function of the request."""
+
+    inject = ("llm",)
+
+    def __init__(self, *replies: Scripted | Callable[[Request], Scripted]) -> None:
+        self.replies = replies
+        self.requests: list[Request] = []
+
+    @property
+    def results(self) -> list[ToolResult]:
+        """Those of its tool calls, as it was last shown them."""
+        messages = self.requests[-1].messages if self.requests else ()
+        return [block for message in messages for block in message.content if isinstance(block, ToolResult)]
+
+    @hookimpl
+    def apply(self, ctx: Context) -> None:
+        ctx.llm.register(["mock"], self)
+
+    def capabilities(self, route: str, model: str) -> Capabilities:
+        """A script can stand in for an answer in JSON."""
+        return Capabilities(options=("json_mode", "schema"))
+
+    async def stream(self, request: Request) -> AsyncIterator[Chunk]:
+        self.requests.append(request)
+        reply = self.replies[min(self._position(request), len(self.replies) - 1)]
+        reply = reply(request) if callable(reply) else reply
+        for part in [reply] if isinstance(reply, Part) else reply:
+            if isinstance(part, Fails):
+                raise LlmError(part.error, part.message, retry_after=0)
+            yield TextDelta(part) if isinstance(part, str) else ToolCallDelta("", part.tool, json.dumps(part.input))
+        yield Usage(input=request.rough_tokens(), output=1, cost=0)
+        yield Finish("stop")
+
+    def _position(self, request: Request) -> int:
+        answered = sum(message.role == "assistant" for message in request.messages)
+        if request.session is None:
+            return answered
+        return next(request.session.memo(self, lambda: itertools.count(answered)))

@@ -1,0 +1,126 @@
+"""A log read as what was asked of the models and what they gave, so that it can be played again."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from seamline.errors import SeamlineError
+from seamline.llm import Chunk, Input, LlmError, Message, Request, ToolResult
+from seamline.llm.chunks import chunk_from_json
+from seamline.llm.messages import INTERRUPTED, interrupted
+from seamline.sessions.history import History
+from seamline.sessions.store import Event
+
+
+class Exchange:
+    """One request, and what its adapter gave."""
+
+    def __init__(self, request: Request) -> None:
+        self.route, self.model, self.is_step = request.route, request.model, request.is_step
+        self.chunks: list[Chunk] = []  # With no `Finish` if it failed, or was interrupted.
+        self.error: LlmError | None = None
+        self.interrupted: dict[str, ToolResult] = {}  # Those of its calls that never ended, by id.
+
+
+class RecordedTurn:
+    def __init__(self, model: str | None) -> None:
+        self.model = model
+        self.content: Sequence[Input] = ()
+        self.schema: dict[str, Any] | None = None
+        self.requests = 0
+        self.ending = "aborted"  # Or "completed", or the code of its error.
+
+
+class Recording:
+    def __init__(self, events: Sequence[Event]) -> None:
+        """Raises `SESSION_DAMAGED` if they do not add up."""
+        self.events = events
+        self.exchanges: list[Exchange] = []
+        self.turns: list[RecordedTurn] = []
+        self.folders: list[str] = []  # Where it worked.
+        self.has_images = self.has_audio = False
+        self.tools_called: set[str] = set()
+        self._sent: dict[int, Exchange] = {}
+        self._step: Exchange | None = None
+        self._is_streaming = False  # Whether the agent's chunks are, as far as is known, the adapter's own.
+        history = History()
+        for event in events:
+            try:
+                history.apply(event)
+                self._read(event, history)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                message = f"event {event.seq} cannot be played, since it or one before it is damaged ({error})."
+                raise SeamlineError("SESSION_DAMAGED", message) from None
+
+    @staticmethod
+    def from_file(path: Path) -> "Recording":
+        """A copy of a log, or the output of `seamline sessions show ID --json`."""
+        advice = "Save it again with: seamline sessions show ID --json"
+        try:
+            lines = path.read_text("utf-8-sig").split("\n")
+        except OSError as error:
+            raise SeamlineError("NO_SESSION", f"cannot read {path}: {error.strerror}. Check the path.") from None
+        except UnicodeError:
+            raise SeamlineError("SESSION_DAMAGED", f"{path} is not UTF-8 text. {advice}") from None
+        events: list[Event] = []
+        for number, line in enumerate(lines, 1):
+            if (event := Event.from_line(line.encode())) and event.seq == len(events) + 1:
+                events.append(event)
+            elif line.strip():
+                raise SeamlineError(
+                    "SESSION_DAMAGED", f"{path}:{number}: this is not event {len(events) + 1}. {advice}"
+                )
+        return Recording(events)
+
+    def requests(self) -> Iterator[Request]:
+        """That of each exchange. They are made one at a time, since each holds the whole history."""
+        history = History()
+        for event in self.events:
+            history.apply(event)
+            if event.type == "request/sent":
+                yield history.rebuild(event)
+
+    def _read(self, event: Event, history: History) -> None:
+        data = event.data
+        match event.type:
+            case "assistant/chunk" if self._step and self._is_streaming:
+                self._step.chunks.append(chunk_from_json(data["chunk"]))
+            case "session/start" | "session/move":
+                self.folders.append(data["cwd"])
+            case "turn/start":
+                self.turns.append(RecordedTurn(data.get("model")))
+            case "turn/model":
+                self.turns[-1].model = data["model"]
+            case "user/message" if not self.turns[-1].content:  # Any later one is a plugin's, which it will add again.
+                self.turns[-1].content = history.messages[-1].content  # type: ignore[assignment]
+            case "request/sent":
+                self._add_exchange(event, history.rebuild(event))
+            case "request/reply":
+                self._add_reply(self._sent[data["sent"]], data)
+            case "assistant/message" if self._step:
+                self._step.interrupted = {id: interrupted(id) for id in history.open_calls}
+            case "tool/call":
+                self.tools_called.add(data["name"])
+            case "tool/result" if self._step:
+                [result] = Message.from_json({"role": "tool", "content": [data | {"type": "tool-result"}]}).content
+                assert isinstance(result, ToolResult)
+                if self._step.interrupted.pop(result.id, None) and result.text.startswith(INTERRUPTED):
+                    self._step.interrupted[result.id] = result
+            case "turn/end":
+                self.turns[-1].ending = data["error"]["code"] if data["outcome"] == "failed" else data["outcome"]
+
+    def _add_exchange(self, sent: Event, request: Request) -> None:
+        self._sent[sent.seq] = exchange = Exchange(request)
+        self.exchanges.append(exchange)
+        self.turns[-1].requests += 1
+        self.has_images |= any(message.images for message in request.messages)
+        self.has_audio |= any(message.audio for message in request.messages)
+        if request.is_step:
+            self._step, self._is_streaming, self.turns[-1].schema = exchange, True, request.schema
+
+    def _add_reply(self, exchange: Exchange, data: dict[str, Any]) -> None:
+        if "chunks" in data:
+            exchange.chunks = list(map(chunk_from_json, data["chunks"]))
+        if error := data.get("error"):
+            exchange.error = LlmError(error["code"], error["message"], retry_after=error.get("retry_after"))
+        self._is_streaming &= exchange is not self._step

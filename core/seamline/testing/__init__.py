@@ -1,0 +1,34 @@
+"""For the tests of plugins: conformance suites, a scripted model and a model server. Needs pytest.
+
+The fixtures `harness`, `workspace` and `model_server` come with it, and need no import.
+"""
+
+from seamline.scripted import Fails, ScriptedModel, calls
+from seamline.testing.replaying import assert_replays
+from seamline.testing.server import ModelServer, Received, Response, events
+from seamline.testing.suites.fs import FsSuite, PosixFsSuite
+from seamline.testing.suites.http import HttpLlmSuite
+from seamline.testing.suites.llm import LlmSuite
+from seamline.testing.suites.sessions import SessionsSuite
+from seamline.testing.suites.shell import ShellSuite
+from seamline.testing.suites.subprocess import SubprocessSuite
+from seamline.testing.suites.tools import ToolsSuite
+
+__all__ = [
+    "Fails",
+    "FsSuite",
+    "HttpLlmSuite",
+    "LlmSuite",
+    "ModelServer",
+    "PosixFsSuite",
+    "Received",
+    "Response",
+    "ScriptedModel",
+    "SessionsSuite",
+    "ShellSuite",
+    "SubprocessSuite",
+    "ToolsSuite",
+    "assert_replays",
+    "calls",
+    "events",
+]

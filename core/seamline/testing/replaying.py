@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+from typing import Any
+
+from seamline.kernel.flags import Flags, StrPath
+from seamline.replay import replay
+
+
+async def assert_replays(log: StrPath, profile: StrPath = "headless", *, cwd: StrPath = ".", **keywords: Any) -> None:
+    """Fail with a diff, unless the session in the file `log` makes the same requests today. `cwd` is left unchanged.
+
+    The keywords are those of `Harness`.
+    """
+    __tracebackhide__ = True
+    plugins = keywords.pop("plugins", ())
+    flags = Flags(profile, **keywords)
+    outcome = await replay(Path(log).absolute(), flags, cwd=os.path.realpath(cwd), plugins=plugins)
+    if outcome.difference:
+        raise AssertionError(f"{os.fspath(log)} does not replay. {outcome.difference}")

@@ -1,0 +1,148 @@
+"""A scripted model server on loopback."""
+
+from __future__ import annotations
+
+import json
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from email.message import Message as Headers
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count, pairwise
+from typing import Any, NamedTuple, Self
+
+from seamline.llm import Message, Reply, Text, ToolCall, Usage
+from seamline.scripted import Calls
+from seamline.testing.chat import chat_events
+
+
+@dataclass(frozen=True)
+class Response:
+    body: bytes | str = b""
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=lambda: {"content-type": "application/json"})
+    split_at: Sequence[int] = ()  # The offsets at which the body is cut into separate writes.
+    then_repeat: bytes | None = None  # Sent again and again, until the client hangs up. Empty is silence.
+    drop: bool = False  # Whether the connection is then cut, with no proper end.
+
+    @property
+    def content(self) -> bytes:
+        return self.body if isinstance(self.body, bytes) else self.body.encode()
+
+
+class Received(NamedTuple):
+    path: str
+    headers: Headers  # Their names are found in any case.
+    content: bytes
+
+    @property
+    def json(self) -> Any:
+        return json.loads(self.content)
+
+
+def events(*objects: object, done: bool = False) -> Response:
+    """Server-sent events, each with one object as JSON. With `done`, they end in `[DONE]`."""
+    body = "".join(f"data: {json.dumps(each, ensure_ascii=False)}\n\n" for each in objects) + "data: [DONE]\n\n" * done
+    return Response(body, headers={"content-type": "text/event-stream"})
+
+
+Scripted = Response | str | Calls | Sequence[str | Calls]
+
+
+class ModelServer:
+    """Answers with the scripted replies in order, whatever the path, and then repeats the last."""
+
+    def __init__(self) -> None:
+        self._server = _Server(self)
+        self._replies: Sequence[Scripted | Callable[[Received], Scripted]] = ["Done."]
+        self._order, self._ids = count(), count(1)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self.received: list[Received] = []
+        self.connections = 0
+        self.hung_up = threading.Event()  # Set when a client leaves in the middle of a response.
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def script(self, *replies: Scripted | Callable[[Received], Scripted]) -> None:
+        """Text and `calls(...)` are sent as Chat Completions, and a `Response` as it is. A function gives either."""
+        self._replies, self._order = replies, count()
+
+    def answer(self, request: Received) -> Response:
+        scripted = self._replies[min(next(self._order), len(self._replies) - 1)]
+        reply = scripted(request) if callable(scripted) else scripted
+        if isinstance(reply, Response):
+            return reply
+        blocks = [
+            Text(part)
+            if isinstance(part, str)
+            else ToolCall(f"call_{next(self._ids)}", part.tool, json.dumps(part.input))
+            for part in ([reply] if isinstance(reply, str | Calls) else reply)
+        ]
+        message = Message("assistant", blocks)
+        return events(
+            *chat_events(Reply(message, "tool-calls" if message.tool_calls else "stop", Usage(10, 5))), done=True
+        )
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, model: ModelServer) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.model = model
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        self.server.model.connections += 1
+        try:
+            super().handle()
+        except OSError:
+            self.server.model.hung_up.set()
+
+    def do_POST(self) -> None:
+        request = Received(self.path, self.headers, self.rfile.read(int(self.headers.get("content-length", 0))))
+        self.server.model.received.append(request)
+        response = self.server.model.answer(request)
+        self.send_response(response.status)
+        for name, value in {**response.headers, "transfer-encoding": "chunked"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self._send_body(response)
+
+    do_GET = do_POST
+
+    def _send_body(self, response: Response) -> None:
+        body = response.content
+        for start, end in pairwise([0, *response.split_at, len(body)]):
+            if end > start:
+                self._send_piece(body[start:end], pause=end < len(body))
+        while filler := response.then_repeat:
+            self._send_piece(filler, pause=len(filler) < 1000)
+        if response.then_repeat is not None:
+            self.rfile.read()
+            raise ConnectionResetError
+        if response.drop:
+            self.close_connection = True
+            self.connection.shutdown(socket.SHUT_RDWR)
+        else:
+            self.wfile.write(b"0\r\n\r\n")
+
+    def _send_piece(self, piece: bytes, pause: bool) -> None:
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+        time.sleep(0.01 * pause)
+
+    def log_message(self, *_: object) -> None:
+        pass

@@ -1,0 +1,184 @@
+import asyncio
+import posixpath
+from collections.abc import Mapping
+from contextlib import aclosing
+
+from seamline.fs import Fs, Match
+from seamline.testing.suites.programs import sh
+from seamline.testing.suites.rules import expect, failure_of, require, rule
+from seamline.testing.suites.suite import Suite
+
+TREE = {"b.txt": "one\ntwo words\n", "a/x.py": "two\n", "a/deep/y.py": "none\r\ntwo\r\n", ".hidden": "two\n"}
+
+
+class FsSuite(Suite):
+    """For any file system. It reaches the files only through the provider, so they may be anywhere."""
+
+    key = "fs"
+
+    @rule("Join the path to the workspace, normalise it, and put the result in Place.path. It need not exist.")
+    async def test_a_path_resolves_from_the_workspace(self) -> None:
+        """Every spelling of a path, relative or absolute, resolves to one absolute path."""
+        root = (await self._fs.resolve(self.session, ".")).workspace
+        require(root.startswith("/"), f"the workspace {root} is not absolute.")
+        for spelling in ("new/ö b.txt", "./new//ö b.txt", "other/../new/ö b.txt", f"{root}/new/ö b.txt"):
+            place = await self._fs.resolve(self.session, spelling)
+            expect((place.path, place.zone), (posixpath.join(root, "new/ö b.txt"), "workspace"), f'"{spelling}"')
+
+    @rule('Work out the zone from the normalised path, and compare with the workspace plus "/".')
+    async def test_what_is_outside_says_so(self) -> None:
+        """A path that leaves the workspace is outside it, since the zone decides what needs approval."""
+        root = await self._path(".")
+        for path in ("..", "../x", "a/../../x", f"{root}-twin/x", "/etc/passwd"):
+            expect((await self._fs.resolve(self.session, path)).zone, "outside", f'the zone of "{path}"')
+
+    @rule("Store bytes, and not text. Create missing folders, and replace all of the old content.")
+    async def test_what_is_written_is_read_back(self) -> None:
+        """Any bytes can be written, in folders that are not there yet, and come back unchanged."""
+        path = await self._path("new/folder/it's ö $(x).bin")
+        for content in (bytes(range(256)) * 1000 + b"\r\n", b"short", b""):
+            await self._fs.write(self.session, path, content)
+            expect(await self._fs.read(self.session, path, 0, 1 << 20), content, "the content")
+
+    @rule("Return content[start : start + size], however the storage hands it over.")
+    async def test_a_range_is_read(self) -> None:
+        """A read gives exactly the range that was asked for, and is short only at the end."""
+        await self._write({"digits": "0123456789" * 30_000})
+        for start, size, wanted in (2, 3, b"234"), (299_998, 9, b"89"), (400_000, 1, b""), (0, 200_000, None):
+            found = await self._fs.read(self.session, await self._path("digits"), start, size)
+            expect(found, b"0123456789" * 20_000 if wanted is None else wanted, f"{size} bytes from {start}")
+
+    @rule("Return None where nothing is, and otherwise FileInfo(kind, size, version).")
+    async def test_stat_tells_what_is_there(self) -> None:
+        """A file, a folder and nothing are told apart, and a file has its size in bytes."""
+        await self._write({"a/ö": "ö"})
+        file, folder, *absent = [
+            await self._fs.stat(self.session, await self._path(path)) for path in ("a/ö", "a", "b", "a/ö/below")
+        ]
+        expect(file and (file.kind, file.size), ("file", 2), "a file")
+        expect(folder and folder.kind, "folder", "a folder")
+        expect(absent, [None, None], "what is not there")
+
+    @rule("Make the version from a hash, an ETag, or the time in nanoseconds with the size.")
+    async def test_the_version_follows_the_content(self) -> None:
+        """The version changes when the content does, and not otherwise, so that unseen changes are not overwritten."""
+        versions = []
+        for content in ("one", None, "two"):
+            await asyncio.sleep(0.02)  # A file's time moves in steps of some milliseconds.
+            await self._write({"a": content} if content else {})
+            info = await self._fs.stat(self.session, await self._path("a"))
+            versions.append(info and info.version)
+        require(versions[0] == versions[1] != versions[2], f"written, left alone and changed, it was {versions}.")
+
+    @rule("Turn your storage's errors into OSError, such as FileNotFoundError or IsADirectoryError.")
+    async def test_failures_are_os_errors(self) -> None:
+        """What cannot be done is an OSError, and changes nothing."""
+        await self._write({"a/file": "kept"})
+        fs, session, root = self._fs, self.session, await self._path(".")
+        await failure_of(fs.read(session, f"{root}/absent", 0, 1), OSError, "reading what is not there")
+        await failure_of(fs.read(session, f"{root}/a", 0, 1), OSError, "reading a folder")
+        await failure_of(fs.write(session, f"{root}/a", b""), OSError, "writing over a folder")
+        await failure_of(fs.write(session, f"{root}/a/file/below", b""), OSError, "writing below a file")
+        await failure_of(fs.resolve(session, "a\0b"), OSError, "a path with a NUL")
+        expect(await fs.read(session, f"{root}/a/file", 0, 9), b"kept", "the file")
+
+    @rule('Keep one folder for each session with session.resource, and give its paths the zone "scratch".')
+    async def test_the_scratch_folder_is_the_sessions_own(self) -> None:
+        """A session has one scratch folder, which it may use unasked. No other session may, and it ends with it."""
+        async with self._new_session() as other:
+            path = f"{await self._fs.scratch(other)}/log"
+            expect(f"{await self._fs.scratch(other)}/log", path, "the folder, the second time")
+            await self._fs.write(other, path, b"x")
+            expect((await self._fs.resolve(other, path)).zone, "scratch", "its zone")
+            expect((await self._fs.resolve(self.session, path)).zone, "outside", "its zone for another session")
+        expect(await self._fs.stat(self.session, path), None, "its file, after the session")
+
+    @rule('Yield paths relative to root, sorted, with "/" after a folder. A depth of 1 is what is directly in root.')
+    async def test_a_walk_is_sorted_and_stops_at_its_depth(self) -> None:
+        """A walk lists files and folders, hidden ones too, in sorted order."""
+        await self._write({f"top/{name}": text for name, text in TREE.items()})
+        expect(await self._walk("top"), [".hidden", "a/", "a/deep/", "a/deep/y.py", "a/x.py", "b.txt"], "the walk")
+        expect(await self._walk("top", 1), [".hidden", "a/", "b.txt"], "the walk to depth 1")
+
+    @rule("Read each .gitignore on the way down. pathspec.GitIgnoreSpec knows the patterns.")
+    async def test_what_git_ignores_is_skipped(self) -> None:
+        """Walks and searches skip .git, and what a .gitignore ignores."""
+        rules = {"top/.gitignore": "build/\n*.log\n!keep.log\n", "top/a/.gitignore": "/own\n"}
+        names = ("build/x", "a/x.log", "a/own", ".git/config", "keep.log", "own")
+        await self._write(rules | {f"top/{name}": "word" for name in names})
+        expect(await self._walk("top"), [".gitignore", "a/", "a/.gitignore", "keep.log", "own"], "the walk")
+        expect([match.path for match in await self._search("top", "word")], ["keep.log", "own"], "the files found")
+
+    @rule("Yield Match(absolute path, line from 1, the line without its ending). glob_matcher knows the globs.")
+    async def test_a_search_finds_lines(self) -> None:
+        """A search takes a Perl-style pattern and a glob, looks in a folder or in one file, and skips binary files."""
+        await self._write({f"top/{name}": text for name, text in (TREE | {"c.py": "two\n\0"}).items()})
+        wanted = [Match("a/deep/y.py", 2, "two"), Match("a/x.py", 1, "two")]
+        expect(await self._search("top", r"^t\wo(?! )$", "**/*.py"), wanted, "the matches")
+        expect(await self._search("top/b.txt", "words"), [Match(".", 2, "two words")], "the matches in one file")
+
+    @rule("Catch the error of your regular expressions, and raise ValueError. The regex package has a timeout.")
+    async def test_a_bad_pattern_is_a_value_error(self) -> None:
+        """A pattern that is invalid is a ValueError, which the model is told about."""
+        await self._write({"top/a": "text"})
+        await failure_of(self._search("top", "(unclosed"), ValueError, "an invalid pattern")
+
+    @property
+    def _fs(self) -> Fs:
+        fs: Fs = self._seam("fs")
+        return fs
+
+    async def _path(self, path: str) -> str:
+        return (await self._fs.resolve(self.session, path)).path
+
+    async def _write(self, files: Mapping[str, str]) -> None:
+        for name, text in files.items():
+            await self._fs.write(self.session, await self._path(name), text.encode())
+
+    async def _walk(self, root: str, depth: int | None = None) -> list[str]:
+        async with aclosing(self._fs.walk(self.session, await self._path(root), depth)) as names:
+            return [name async for name in names]
+
+    async def _search(self, root: str, pattern: str, include: str = "**") -> list[Match]:
+        start = await self._path(root)
+        async with aclosing(self._fs.search(self.session, start, pattern, include)) as matches:
+            return [match._replace(path=posixpath.relpath(match.path, start)) async for match in matches]
+
+
+class PosixFsSuite(FsSuite):
+    """For files with links and modes. It sets those up with `sh`, so the profile's `subprocess` must see the files."""
+
+    @rule("Follow every link, as realpath does, before you work out the zone. Keep the other spelling in requested.")
+    async def test_links_are_followed(self) -> None:
+        """A path resolves to where its links lead, so a link is no way out of the workspace or into a private file."""
+        await self._sh("ln -s / out; ln -s .env notes; ln -s real .npmrc")
+        expect((await self._fs.resolve(self.session, "out/etc/absent")).zone, "outside", "the zone beyond a link")
+        for name in ("notes", ".npmrc"):
+            require((await self._fs.resolve(self.session, name)).private, f"the link {name} is not private.")
+
+    @rule("Write in place where a file has hard links, and copy the mode to any file that replaces it.")
+    async def test_a_write_keeps_the_mode_and_the_links(self) -> None:
+        """Only the content of a file changes."""
+        await self._sh("echo old > script; chmod 750 script; echo old > one; ln one two")
+        await self._write({"script": "new", "one": "new"})
+        expect((await self._sh("ls -l script"))[:10], "-rwxr-x---", "the mode")
+        expect(await self._sh("cat two"), "new", "the other hard link")
+
+    @rule('Give it the kind "other". Open with O_NONBLOCK, and refuse all but regular files.')
+    async def test_a_pipe_is_refused(self) -> None:
+        """Reading or writing a named pipe is an OSError, and never a wait."""
+        await self._sh("mkfifo pipe")
+        info = await self._fs.stat(self.session, path := await self._path("pipe"))
+        expect(info and info.kind, "other", "its kind")
+        await self._promptly(failure_of(self._fs.read(self.session, path, 0, 1), OSError, "reading it"), "reading it")
+        await self._promptly(failure_of(self._fs.write(self.session, path, b"x"), OSError, "writing it"), "writing it")
+
+    @rule("Use lstat while walking, and open only regular files while searching.")
+    async def test_a_walk_follows_no_link(self) -> None:
+        """A link is listed, but neither entered nor searched, since it may lead out of the workspace."""
+        await self._sh("mkdir top beyond; echo word > beyond/a; ln -s ../beyond top/folder; ln -s ../beyond/a top/file")
+        expect(await self._walk("top"), ["file", "folder"], "the walk")
+        expect(await self._search("top", "word"), [], "the matches")
+
+    async def _sh(self, script: str) -> str:
+        return await sh(self._seam("subprocess"), self.session, f"set -e; {script}")

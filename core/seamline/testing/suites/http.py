@@ -1,0 +1,205 @@
+import asyncio
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from seamline.llm import Block, LlmError, Message, Reply, Text, TextDelta, ToolCall, Usage
+from seamline.llm.chunks import Reason
+from seamline.testing.chat import chat_events
+from seamline.testing.server import ModelServer, Received, Response, events
+from seamline.testing.suites.llm import WEATHER, LlmSuite, said
+from seamline.testing.suites.rules import expect, failure_of, require, rule
+from seamline.version import USER_AGENT
+
+_REFUSALS = (
+    (401, "Incorrect API key provided.", "AUTH"),
+    (429, "Rate limit reached. Slow down.", "RATE_LIMIT"),
+    (402, "Insufficient balance.", "QUOTA"),
+    (404, "The model does not exist.", "MODEL_NOT_FOUND"),
+    (400, "This model's maximum context length is 8192 tokens.", "CONTEXT_OVERFLOW"),
+    (400, "The value of a field is wrong.", "BAD_REQUEST"),
+    (503, "We are overloaded.", "SERVER"),
+)
+
+
+class HttpLlmSuite(LlmSuite):
+    """For a model behind HTTP. The suite is the server, and speaks Chat Completions unless you override `encode`."""
+
+    api_key = "conformance-key-0123456789"
+    server: ModelServer
+
+    def config_for(self, url: str) -> Mapping[str, Any]:
+        """The settings that point the plugin at `url`, with `self.api_key`. By default, those of `seamline.wire`."""
+        return {"routes": {self.model.partition("/")[0] or "test": {"base_url": url, "api_key": self.api_key}}}
+
+    def encode(self, reply: Reply) -> Response:
+        """`reply` as the vendor would send it."""
+        return events(*chat_events(reply), done=True)
+
+    def encode_error(self, status: int, message: str) -> Response:
+        """A refusal as the vendor would send it."""
+        return Response(json.dumps({"error": {"message": message}}), status)
+
+    @rule("Send the system prompt, every message and every tool.")
+    async def test_the_whole_request_is_sent(self) -> None:
+        """All that the model should see reaches the server."""
+        await self._ask(**self._history())
+        texts = ["Be brief.", "How is the weather?", "Take a coat.", "Say hello."]
+        texts += ["Tell the weather.", "Troms", "Sleet all day."] * self._capabilities.tools
+        missing = [text for text in texts if text.encode() not in self.server.received[-1].content]
+        require(not missing, f"the request lacks {missing}.")
+
+    @rule("Send it, or take it out of capabilities so that the seam refuses it with UNSUPPORTED.")
+    async def test_a_declared_option_is_never_dropped(self) -> None:
+        """Each option that is declared changes what is sent."""
+        for name, is_declared, fields in self._features():
+            if is_declared:
+                await self._ask(tools=fields.get("tools", []) * (name != "tools"), messages=[said("Say hello.")])
+                await self._ask(**fields)
+                without, with_it = ((each.content, each.headers.items()) for each in self.server.received[-2:])
+                require(with_it != without, f"the request is the same with {name} as without.")
+
+    @rule("Split events at line feeds alone, and decode UTF-8 across reads. httpx_sse and seamline.wire do both.")
+    async def test_text_arrives_unchanged(self) -> None:
+        """Text comes through exactly, wherever the network cuts it."""
+        text = ' Ünï 🦩\u2028\x85 "quoted"\r\n\n  data: [DONE] '
+        response = self.encode(_reply(Text(text)))
+        middle = max(0, response.content.find("🦩".encode())) + 2
+        self.server.script(replace(response, split_at=sorted({1, middle, len(response.content) - 1})))
+        expect((await self._ask()).message.text, text, "the text")
+
+    @rule("Yield a ToolCallDelta(id, name, arguments, index) for each piece, with an index of its own for each call.")
+    async def test_tool_calls_arrive_whole(self) -> None:
+        """Several calls in one reply keep their names and arguments apart."""
+        if not self._capabilities.tools:
+            pytest.skip("the model takes no tools")
+        cities = ["Oslo", "Lima"]
+        calls = (ToolCall(f"call_{city}", "weather", json.dumps({"city": city})) for city in cities)
+        self.server.script(self.encode(_reply(Text("Looking."), *calls, finish="tool-calls")))
+        found = [(call.name, call.input) for call in (await self._ask(tools=[WEATHER])).message.tool_calls]
+        expect(found, [("weather", {"city": city}) for city in cities], "the calls")
+
+    @rule('Give Finish("length") when the vendor says that it hit the limit on output.')
+    async def test_a_reply_that_hit_its_limit_says_so(self) -> None:
+        """A reply that was cut off by the output limit does not pass for an answer."""
+        self.server.script(self.encode(_reply(Text("It was the"), finish="length")))
+        expect((await self._ask()).finish, "length", "the finish")
+
+    @rule("Yield Usage(input, output, cache_read). Take cached tokens out of input, if the vendor counts them in it.")
+    async def test_usage_is_counted_once(self) -> None:
+        """The server's counts are passed on, and no token is counted twice."""
+        self.server.script(self.encode(replace(_reply(Text("Hi.")), usage=Usage(60, 5, cache_read=40))))
+        usage = (await self._ask()).usage
+        found, knows_no_cache = (usage.input, usage.cache_read, usage.output), [(60, 0, 5), (100, 0, 5)]
+        if found not in knows_no_cache:
+            expect(found, (60, 40, 5), "(input, cache_read, output)")
+
+    @rule('Yield Finish only after the vendor\'s own end marker. Turn a failed read into LlmError("TRANSPORT").')
+    async def test_a_cut_reply_is_a_failure(self) -> None:
+        """A reply that ends early, or is empty, is PROTOCOL or TRANSPORT, and never an answer."""
+        half = self._first_half()
+        for what, response in (
+            ("ends", half),
+            ("breaks off", replace(half, drop=True)),
+            ("is empty", replace(half, body=b"")),
+        ):
+            self.server.script(response)
+            error = await failure_of(self._ask(), LlmError, f"a reply that {what}")
+            require(error.code in ("PROTOCOL", "TRANSPORT"), f"a reply that {what} is {error.code}.")
+
+    @rule("Raise seamline.wire.error_from(status, body, headers), which knows the codes.")
+    async def test_refusals_have_their_codes(self) -> None:
+        """Each kind of refusal has its code, which decides what is done next, and keeps the vendor's words."""
+        for status, words, code in _REFUSALS:
+            self.server.script(self.encode_error(status, words))
+            error = await failure_of(self._ask(), LlmError, f"status {status}")
+            expect(error.code, code, f'the code for {status} "{words}"')
+            require(words in error.message, f'"{words}" is not in "{error.message}".')
+        self.server.script(Response("<html>Bad gateway</html>", 502, {"content-type": "text/html"}))
+        expect((await failure_of(self._ask(), LlmError, "status 502")).code, "SERVER", "the code for a proxy's page")
+
+    @rule("Pass the response's headers to error_from, or give LlmError a retry_after. Leave retries to the agent.")
+    async def test_the_servers_wait_is_passed_on(self) -> None:
+        """A refused request is sent once, and its Retry-After is in the error."""
+        refusal = self.encode_error(429, "Rate limit reached.")
+        self.server.script(replace(refusal, headers={**refusal.headers, "retry-after": "7"}))
+        expect((await failure_of(self._ask(), LlmError, "status 429")).retry_after, 7, "retry_after")
+        expect(len(self.server.received), 1, "the number of requests")
+
+    @rule('Catch your client\'s errors, and raise LlmError("TRANSPORT", ...). Leave URLs and headers out of messages.')
+    async def test_a_server_that_is_down_is_a_transport_error(self) -> None:
+        """A connection that fails is TRANSPORT, and the error does not show the key."""
+        self.server.__exit__()
+        error = await failure_of(self._ask(), LlmError, "a closed port")
+        expect(error.code, "TRANSPORT", "the code")
+        require(self.api_key not in error.message, "the message has the key in it.")
+
+    @rule("Send seamline.wire.USER_AGENT, request.headers, and request.api_keys.get(route) ahead of your own key.")
+    async def test_headers_are_sent(self) -> None:
+        """A request has the key, Seamline's User-Agent and the request's own headers. A key given for it wins."""
+        await self._ask(headers={"x-trace": "7"})
+        headers = self.server.received[-1].headers
+        expect(headers["user-agent"], USER_AGENT, "User-Agent")
+        expect(headers["x-trace"], "7", "a header of the request")
+        require(self.api_key in str(headers), "the key is in no header.")
+        await self._ask(api_keys={self._request().route: "key-of-the-flag", "elsewhere": "key-of-another"})
+        sent = str(self.server.received[-1].headers)
+        require(
+            "key-of-the-flag" in sent and "key-of-another" not in sent, "the key of --api-key was not the one sent."
+        )
+
+    @rule("Yield each delta as it is read, from inside the async with that holds the response.")
+    async def test_cancelling_closes_the_connection(self) -> None:
+        """Text is passed on as it comes, and a consumer that is cancelled hangs up, so that nothing more is billed."""
+        self.server.script(replace(self._first_half(), then_repeat=b""))
+        has_text = asyncio.Event()
+        asking = asyncio.create_task(
+            self._llm.complete(self._request(), lambda chunk: has_text.set() if isinstance(chunk, TextDelta) else None)
+        )
+        try:
+            await self._promptly(has_text.wait(), "the first text of a reply that is still coming")
+        finally:
+            asking.cancel()
+        await self._promptly(asyncio.wait([asking]), "the cancellation")
+        require(await asyncio.to_thread(self.server.hung_up.wait, self.patience), "the connection stayed open.")
+
+    @rule("Keep a reply's state in local variables, and a connection in session.resource. The adapter is shared.")
+    async def test_requests_at_once_stay_apart(self) -> None:
+        """One adapter serves many sessions at the same time."""
+        words = ["alpha", "bravo", "charlie"]
+
+        def echo(request: Received) -> Response:
+            response = self.encode(
+                _reply(*[Text(next(word for word in words if word.encode() in request.content))] * 2)
+            )
+            return replace(response, split_at=range(0, len(response.content), len(response.content) // 3 + 1))
+
+        async def ask(word: str) -> str:
+            async with self._new_session() as session:
+                return (await self._ask(messages=[said(word)], session=session)).message.text
+
+        self.server.script(echo)
+        expect(await asyncio.gather(*map(ask, words)), [word * 2 for word in words], "the replies")
+
+    @asynccontextmanager
+    async def _prepared(self) -> AsyncIterator[None]:
+        with ModelServer() as self.server:
+            self.server.script(self.encode(_reply(Text("Hello."))))
+            yield
+
+    def _config(self) -> Mapping[str, Any]:
+        return {**self.config, **self.config_for(self.server.url)}
+
+    def _first_half(self) -> Response:
+        """Of a long reply, and cut between two events if it has lines."""
+        whole = self.encode(_reply(*[Text("And so on. ")] * 20))
+        half = whole.content[: len(whole.content) // 2]
+        return replace(whole, body=half[: half.rfind(b"\n\n") + 2] if b"\n\n" in half else half, split_at=())
+
+
+def _reply(*blocks: Block, finish: Reason = "stop") -> Reply:
+    return Reply(Message("assistant", blocks), finish, Usage(10, 5))

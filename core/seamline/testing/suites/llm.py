@@ -1,0 +1,157 @@
+import asyncio
+from collections.abc import Iterator
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, get_args
+
+from seamline.llm import (
+    Audio,
+    Capabilities,
+    ErrorCode,
+    Image,
+    Llm,
+    LlmError,
+    Message,
+    Option,
+    Reasoning,
+    Reply,
+    Request,
+    Source,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+)
+from seamline.testing.suites.rules import Breach, expect, failure_of, require, rule
+from seamline.testing.suites.suite import Suite
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+SILENCE = "UklGRiQAAABXQVZFZm10IBAAAAABAAEAQB8AAEAfAAABAAgAZGF0YQAAAAA="
+WEATHER = ToolSpec("weather", "Tell the weather.", {"type": "object", "properties": {"city": {"type": "string"}}})
+SAMPLES: dict[str, Any] = {
+    "temperature": 0.25,
+    "top_p": 0.75,
+    "max_tokens": 77,
+    "stop": ["HALT"],
+    "json_mode": True,
+    "schema": {"type": "object", "properties": {"sum": {"type": "integer"}}, "required": ["sum"]},
+    "parallel_tools": False,
+    "cache": "long",
+}
+
+
+def said(text: str, *media: Image | Audio) -> Message:
+    return Message("user", (Text(text), *media))
+
+
+class LlmSuite(Suite):
+    """For any model. It really asks `model`, so point it at one that costs nothing."""
+
+    key = "llm"
+    model = ""  # ROUTE/ID. By default, the model "test" of the plugin's first route.
+
+    @rule("Make stream an async generator. Yield TextDelta for text, and Finish(reason) last, on every path.")
+    async def test_a_reply_follows_the_grammar(self) -> None:
+        """A reply is deltas, then any Usage, then one Finish, and nothing after it."""
+        reply = await self._ask()
+        require(reply.message.content, "the reply was empty.")
+        require(min(reply.usage.input, reply.usage.output) >= 0, f"a count is negative in {reply.usage}.")
+
+    @rule("Clean up in a finally block or an async with, and never swallow CancelledError or GeneratorExit.")
+    async def test_cancelling_leaves_nothing_running(self) -> None:
+        """A consumer may leave or be cancelled at any time. The stream then ends at once, and the route still works."""
+        await self._ask()  # What starts on first use, such as a connection, is no leak.
+        before = asyncio.all_tasks()
+        async with aclosing(self._llm.stream(self._request())) as stream:
+            await anext(stream)
+            await self._promptly(stream.aclose(), "closing the stream")
+        asking = asyncio.create_task(self._ask())
+        await asyncio.sleep(0)
+        if asking.cancel():
+            await self._promptly(asyncio.wait([asking]), "the cancellation")
+            require(asking.cancelled(), "the cancellation was swallowed.")
+        if left := asyncio.all_tasks() - before:
+            _, running = await asyncio.wait(left, timeout=self.patience)
+            require(not running, f"a task was left running: {next(iter(running), None)}.")
+        await self._ask()
+
+    @rule("Return Capabilities(options=[...]) with just what stream honours. The seam refuses the rest for you.")
+    async def test_an_option_is_taken_or_unsupported(self) -> None:
+        """What the adapter declares, it takes. Anything else is refused with UNSUPPORTED."""
+        unknown = {*self._capabilities.options} - {*get_args(Option)}
+        require(not unknown, f"it declares {', '.join(unknown)}. The options are: {', '.join(get_args(Option))}.")
+        for name, is_declared, fields in self._features():
+            if not is_declared:
+                error = await failure_of(self._ask(**fields), LlmError, f"a request with {name}")
+                expect(error.code, "UNSUPPORTED", f"the code for {name}")
+                continue
+            try:
+                await self._ask(**fields)
+            except Exception as error:
+                raise Breach(f"it declares {name}, and failed with it: {error!r}.") from error
+
+    @rule("Translate every role and kind of block. Leave out Reasoning if the model cannot take it back.")
+    async def test_another_models_history_is_taken(self) -> None:
+        """A session may come from another model, with its reasoning, its tool calls and their results."""
+        await self._ask(**self._history())
+
+    @rule("Catch what your client raises, and raise LlmError(code, message) with one of seamline.llm.ErrorCode.")
+    async def test_the_only_failure_is_an_llm_error(self) -> None:
+        """Whatever the text, and with or without a session, the adapter answers or raises an LlmError."""
+        for fields in ({"messages": [said(" ")]}, {"messages": [said("\0 \ud83d \u2028 🦩")]}, {"session": None}):
+            try:
+                await self._ask(**fields)
+            except LlmError as error:
+                require(error.code in get_args(ErrorCode), f'"{error.code}" is not one of the codes.')
+
+    @rule("Return a RouteInfo from describe, and a count from estimate_tokens. Or leave them out.")
+    async def test_it_can_be_described_and_measured(self) -> None:
+        """The optional methods give what the seam expects, and a longer request has more tokens."""
+        self._llm.describe(self._request().route)
+        short, long = (self._llm.estimate_tokens(self._request(messages=[said("word " * n)])) for n in (1, 1000))
+        require(0 <= short < long, f"one word is {short} tokens, and a thousand are {long}.")
+
+    @property
+    def _llm(self) -> Llm:
+        llm: Llm = self._seam("llm")
+        return llm
+
+    @property
+    def _capabilities(self) -> Capabilities:
+        return self._llm.capabilities(self._request().route, self._request().model)
+
+    def _request(self, **fields: Any) -> Request:
+        routes = self.tree.registry("llm", self._row).routes_of(self._row)
+        route, _, model = (self.model or f"{routes[0]}/test").partition("/")
+        require(route in routes, f'the suite\'s model is "{self.model}", and the plugin has: {", ".join(routes)}.')
+        plain = Request(route=route, model=model, messages=[said("Say hello.")], session=self.session, is_step=True)
+        return replace(plain, **fields)
+
+    async def _ask(self, **fields: Any) -> Reply:
+        return await self._llm.complete(self._request(**fields))
+
+    def _features(self) -> Iterator[tuple[str, bool, dict[str, Any]]]:
+        """Each with whether it is declared, and the fields of a request that uses it."""
+        has = self._capabilities
+        for name, value in SAMPLES.items():
+            yield (
+                name,
+                name in has.options,
+                {name: value, "tools": [WEATHER] * (has.tools and name == "parallel_tools")},
+            )
+        level = next((level for level in get_args(Thinking)[1:] if level in has.thinking), "high")
+        yield "thinking", level in has.thinking, {"thinking": level}
+        yield "tools", has.tools, {"tools": [WEATHER]}
+        yield "images", has.images, {"messages": [said("Say hello.", Image("image/png", PIXEL))]}
+        yield "audio", has.audio, {"messages": [said("Say hello.", Audio("audio/wav", SILENCE))]}
+
+    def _history(self) -> dict[str, Any]:
+        other, has_tools = Source("other", "other", "other"), self._capabilities.tools
+        call = [
+            Message("assistant", (Reasoning("Hm."), ToolCall("call_1", "weather", '{"city": "Tromsø"}')), other, "x"),
+            Message("tool", (ToolResult("call_1", (Text("Sleet all day."),)),)),
+        ]
+        answer = Message("assistant", (Reasoning("Hm."), Text("Take a coat.")), other, {"signature": "theirs"})
+        messages = [said("How is the weather?"), *call * has_tools, answer, said("Say hello.")]
+        return {"system": "Be brief.", "messages": messages, "tools": [WEATHER] * has_tools}

@@ -1,0 +1,125 @@
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from seamline.errors import SeamlineError
+from seamline.sessions import Damage, Event, Log, Sessions, SessionStore
+from seamline.testing.suites.rules import expect, failure_of, rule
+from seamline.testing.suites.suite import Suite
+
+
+class SessionsSuite(Suite):
+    """For any store. Its ids are new each time, so the store need not be empty."""
+
+    key = "sessions"
+
+    @rule("Store seq, time, type and data as they are, and read in the order of seq. Event.as_line gives safe JSON.")
+    async def test_events_come_back_as_they_were(self) -> None:
+        """Events of any type come back whole and in order, whatever their text, size or number."""
+        odd = {"text": 'a\nb\r\u2028\x85\0 "🦩"', "z": [1, 2.5, None, True], "a": {"big": 2**53 + 1}}
+        written = _events(odd, {"text": "x" * 1_000_000}, *({"n": n} for n in range(1200)))
+        found = await self._read(await self._stored(written))
+        expect(len(found), len(written), "the number of events")
+        for one, other in zip(found, written, strict=True):
+            expect(repr(one), repr(other), f"event {other.seq}, with its keys in their order,")
+
+    @rule("Encode with Event.as_line or seamline.text.to_json, which replace it.")
+    async def test_half_a_character_is_stored(self) -> None:
+        """A lone surrogate, which a stream may end a chunk on, does not stop the log."""
+        expect(len(await self._read(await self._stored(_events({"text": "a\ud83d"}, {})))), 2, "the number of events")
+
+    @rule("Write the buffer out in flush and in sync, to where another process can read it.")
+    async def test_what_is_flushed_can_be_read_from_elsewhere(self) -> None:
+        """After flush or sync, another harness can read the events, while the writer is still open."""
+        written = _events({}, {})
+        async with _closing(await self._store.create(id := _new_id())) as log, self._other_store() as other:
+            for event, write_out in zip(written, (log.flush, log.sync), strict=True):
+                log.append(event)
+                await write_out()
+                expect([each async for each in other.read(id)], written[: event.seq], "what the other read")
+
+    @rule('Take a lock that dies with its holder, and raise SeamlineError("SESSION_BUSY", ...) if it is held.')
+    async def test_there_is_one_writer(self) -> None:
+        """A session that is open cannot be opened again, here or elsewhere, until it is closed."""
+        async with self._other_store() as other:
+            async with _closing(await self._store.create(id := _new_id())) as log:
+                log.append(*_events({}))
+                await log.flush()
+                for store in (self._store, other):
+                    error = await self._promptly(failure_of(store.open(id), SeamlineError, "a second open"), "open")
+                    expect(error.code, "SESSION_BUSY", "the code")
+            await (await other.open(id)).close()
+
+    @rule("Open for appending, and flush in close.")
+    async def test_a_session_goes_on_where_it_ended(self) -> None:
+        """Opening a session changes nothing, and what is appended follows what was there."""
+        first, second = _events({"n": 1}, {"n": 2})
+        await (await self._store.open(id := await self._stored([first]))).close()
+        async with _closing(await self._store.open(id)) as log:
+            log.append(second)
+        expect(await self._read(id), [first, second], "the events")
+
+    @rule("Create exclusively, and raise a SeamlineError if the id is taken.")
+    async def test_no_session_is_written_over(self) -> None:
+        """Creating a session with an id that is taken fails, and leaves the old one."""
+        id = await self._stored(written := _events({}))
+        await failure_of(self._store.create(id), SeamlineError, "creating it again")
+        expect(await self._read(id), written, "the events")
+
+    @rule('Raise SeamlineError("NO_SESSION", ...). The id comes from the user, so keep it out of paths and queries.')
+    async def test_an_unknown_id_is_no_session(self) -> None:
+        """Opening or reading an id that is not there is NO_SESSION, whatever the id."""
+        for id in (_new_id(), "../outside", "' OR '1'='1", ""):
+            for what, work in ("opening", self._store.open), ("reading", self._read):
+                error = await failure_of(work(id), SeamlineError, f'{what} "{id}"')
+                expect(error.code, "NO_SESSION", f'the code for {what} "{id}"')
+
+    @rule("Order by the last write. Take cwd and parent from session/start, and the text of the first user/message.")
+    async def test_summaries_come_latest_first(self) -> None:
+        """The listing has each session's folder, parent and first task, with the most recently written first."""
+        sessions: Sessions = self._seam("sessions")
+        ids: list[str] = []
+        for task, resumes in ("one", False), ("two", False), ("more", True):
+            async with sessions.open(resume=ids[0] if resumes else None, parent=ids[0] if ids else None) as session:
+                session.append("user/message", {"content": [{"type": "text", "text": task}]})
+            ids.append(session.id)
+            await asyncio.sleep(0.02)  # A store's clock may move in steps of some milliseconds.
+        found = [(s.id, s.cwd, s.first_message, s.parent) async for s in self._store.summaries() if s.id in ids]
+        expect(found, [(ids[0], session.cwd, "one", None), (ids[1], session.cwd, "two", ids[0])], "the summaries")
+
+    @property
+    def _store(self) -> SessionStore:
+        store: SessionStore = self._seam("sessions").adapter()
+        return store
+
+    @asynccontextmanager
+    async def _other_store(self) -> AsyncIterator[SessionStore]:
+        async with (tree := self._composed()).started(only="sessions"):
+            yield tree.service("sessions").adapter()
+
+    async def _stored(self, events: list[Event]) -> str:
+        async with _closing(await self._store.create(id := _new_id())) as log:
+            for event in events:
+                log.append(event)
+        return id
+
+    async def _read(self, id: str) -> list[Event | Damage]:
+        return [event async for event in self._store.read(id)]
+
+
+def _new_id() -> str:
+    return f"20260101-{os.urandom(5).hex()}"
+
+
+def _events(*data: dict[str, Any]) -> list[Event]:
+    return [Event(seq, 1_767_225_600_000 + seq, "suite/note", each) for seq, each in enumerate(data, 1)]
+
+
+@asynccontextmanager
+async def _closing(log: Log) -> AsyncIterator[Log]:
+    try:
+        yield log
+    finally:
+        await log.close()

@@ -1,0 +1,117 @@
+"""What every suite has: the plugin under test in a started tree, and the rules for any plugin."""
+
+import asyncio
+import inspect
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pytest
+
+from seamline.errors import CompositionError
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
+from seamline.kernel.rows import Profile, Row, is_file
+from seamline.kernel.shapes import Shape
+from seamline.kernel.sources import is_path
+from seamline.kernel.tree import Tree
+from seamline.sessions import Session, Sessions
+from seamline.testing.suites.effects import side_effects
+from seamline.testing.suites.rules import Breach, require, rule
+
+_SECRET_NAME = re.compile(r"(^|_)(api_?key|token|password|secret)$")
+
+
+class Suite:
+    """Subclass one of its kinds as `Test...`, and set `plugin`. Each rule gets a fresh tree, session and workspace."""
+
+    key: ClassVar[str]
+
+    plugin: Any = None  # An entry point, a file beside the test, or a module.
+    config: Mapping[str, Any] = {}
+    patch: str | Sequence[str] = ()  # Profiles to lay over `base` first.
+    timeout: float = 30  # Seconds for one rule.
+    patience: float = 5  # Seconds for what should happen at once.
+
+    tree: Tree
+    session: Session
+
+    @rule("Only register in apply. Give connecting, starting and writing to ctx.lifespan, or do it on first use.")
+    async def test_composing_has_no_side_effects(self) -> None:
+        """Composing opens no connection, starts no process and writes no file, since --dump-config does it too."""
+        require(not self._effects, f"apply did this: {', '.join(self._effects[:3])}.")
+
+    @rule("Give the field the type pydantic.SecretStr, and read it with get_secret_value().")
+    async def test_secrets_are_marked(self) -> None:
+        """A setting that holds a key, a token or a password is a secret, so that dumps mask it."""
+        fields = Shape(self.tree.plugins[self._row].config).fields
+        bare = [name for name in fields if _SECRET_NAME.search(name) and str in Shape(fields[name].annotation).classes]
+        require(not bare, f"{', '.join(bare)} is plain text.")
+
+    def _seam(self, key: str) -> Any:
+        return self.tree.service(key, may_be_empty=True)
+
+    async def _run(self, check: Callable[[Any], Awaitable[None]], workspace: Path, patcher: pytest.MonkeyPatch) -> None:
+        self._workspace, self._patcher = workspace, patcher
+        try:
+            async with asyncio.timeout(self.timeout) as limit, self._prepared():
+                self.tree = self._composed()
+                async with self.tree.started(), self._new_session() as self.session:
+                    await check(self)
+        except TimeoutError:
+            if limit.expired():
+                raise Breach(f"it was still not done after {self.timeout:g} s.") from None
+            raise
+
+    @asynccontextmanager
+    async def _prepared(self) -> AsyncIterator[None]:
+        yield
+
+    @asynccontextmanager
+    async def _new_session(self) -> AsyncIterator[Session]:
+        sessions: Sessions = self._seam("sessions")
+        async with sessions.open(cwd=str(self._workspace), stored=False) as session:
+            yield session
+
+    async def _promptly(self, work: Awaitable[Any], what: str) -> Any:
+        """`work` is left behind if it is late, since it may be what ignores a cancellation."""
+        task = asyncio.ensure_future(work)
+        require((await asyncio.wait([task], timeout=self.patience))[0], f"{what} took over {self.patience:g} s.")
+        return task.result()
+
+    def _composed(self) -> Tree:
+        if not self.plugin:
+            raise CompositionError([f'{type(self).__name__} needs the name of its plugin, as in: plugin = "acme"'])
+        flags, modules = self._flags(), [] if isinstance(self.plugin, str) else [self.plugin]
+        with side_effects() as self._effects:
+            tree = compose(flags, SEAMS, modules, str(self._workspace))
+        tree.raise_problems()
+        self._row: Row = tree.profile.rows[self._id] if self._id else [*tree.plugins][-1]
+        if tree.registry(self.key, tree.profile.root).roles.get(self._row) != "provider":
+            raise CompositionError([f'"{self._row.id}" registers nothing on {self.key}.'])
+        return tree
+
+    def _flags(self) -> Flags:
+        """The plugin takes the row that it has in the patches, or else the place of the shipped provider."""
+        folder = Path(inspect.getfile(type(self))).parent
+        patches = [str(folder / each) if is_path(each) else each for each in Flags(patch=self.patch).patches()]
+        rows = Profile(Flags("base", patches)).rows
+        self._id: str | None = None
+        if not isinstance(self.plugin, str):
+            return Flags("base", patches, {f"{self.key}.disabled": True} if self.key in rows else {})
+        name = os.path.abspath(folder / self.plugin) if is_file(self.plugin) else self.plugin
+        free = self.key if self.key in rows else Path(name).stem
+        self._id = next((row.id for row in rows.values() if row.name == name), free)
+        layer = self._workspace.with_name("suite.json")
+        row = {"id": self._id, "name": name, "config": self._config()}
+        if not layer.exists():
+            layer.write_text(json.dumps({"plugins": [row]}, default=str, ensure_ascii=False), "utf-8")
+        return Flags("base", [*patches, str(layer)])
+
+    def _config(self) -> Mapping[str, Any]:
+        return self.config

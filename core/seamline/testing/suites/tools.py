@@ -1,0 +1,44 @@
+import json
+
+from seamline.llm import ToolCall, ToolSpec
+from seamline.schemas import flaw
+from seamline.testing.suites.rules import expect, require, rule
+from seamline.testing.suites.suite import Suite
+from seamline.tools import Tools
+
+
+class ToolsSuite(Suite):
+    """For every tool of a plugin."""
+
+    key = "tools"
+
+    @rule("Give the function a docstring, and its parameters types.")
+    async def test_the_model_is_told_how_to_call_it(self) -> None:
+        """A tool has a description, and its parameters are a valid JSON Schema of an object."""
+        require(self._specs(), "the plugin has no tool.")
+        for spec in self._specs():
+            require(spec.description.strip(), f"{spec.name} has no description.")
+            require(not (found := flaw(spec.parameters)), f"the schema of {spec.name} is invalid: {found}.")
+            expect(spec.parameters.get("type"), "object", f"the type of the parameters of {spec.name}")
+
+    @rule("Check call.input in run, and raise ToolError. @ctx.tools.tool does it for you.")
+    async def test_missing_arguments_are_an_error(self) -> None:
+        """A call that lacks required arguments gets an error that the model can act on."""
+        tools: Tools = self._seam("tools")
+        for spec in self._specs():
+            if spec.parameters.get("required"):
+                result = await tools.call(self.session, ToolCall("call", spec.name, "{}"))
+                is_told = result.is_error and not result.text.startswith(f"{spec.name} failed:")
+                require(is_told, f'with no arguments, {spec.name} gave "{result.text}".')
+
+    @rule("Keep times, random values and the order of sets out of descriptions and schemas.")
+    async def test_the_tools_are_the_same_at_each_start(self) -> None:
+        """Two starts give the same list, byte for byte, so that prompt caches hold."""
+        first = json.dumps(list(map(vars, self._specs())))
+        self.tree = self._composed()
+        async with self.tree.started():
+            expect(json.dumps(list(map(vars, self._specs()))), first, "the second list")
+
+    def _specs(self) -> list[ToolSpec]:
+        own = self.tree.registry("tools", self._row).routes_of(self._row)
+        return [spec for spec in self._seam("tools").specs() if spec.name in own]

@@ -1,0 +1,46 @@
+"""For `seamline doctor`: whether the model could be asked. It uses the route's listing, which costs nothing."""
+
+from collections.abc import AsyncIterator
+
+from seamline import Finding, SeamlineError
+from seamline.llm import Llm, LlmError
+from seamline_plugins.agent.loop.config import Config
+
+
+async def examine(llm: Llm, config: Config) -> AsyncIterator[Finding]:
+    try:
+        route, model = llm.resolve(config.model, by_credential=not config.api_key)
+    except SeamlineError as error:
+        yield Finding("problem", error.message, "Name another with --model, or in agent-loop.model.")
+        return
+    name, info = f"{route}/{model}", llm.describe(route)
+    if obstacle := info.problem if config.api_key else llm.obstacle(route):
+        fix = f"{obstacle[0].upper()}{obstacle[1:]}"
+        yield Finding("problem", f"{name} cannot be used yet. --model chooses another.", fix)
+        return
+    sources = ["--api-key"] if config.api_key else info.credentials.sources() if info.credentials else []
+    yield Finding(
+        "ok", f"the model is {name}, " + (f"with the credential in {sources[0]}" if sources else "with no key")
+    )
+    try:
+        listed = await llm.list_models(route)
+    except LlmError as error:
+        yield _refusal(route, error, is_key_untried=bool(config.api_key))
+        return
+    if listed and not any(model in (id, id.partition(":")[0]) for id in listed):
+        fix = f'If that is no alias, choose from "seamline models refresh {route}", then "seamline models {route}/".'
+        yield Finding("warning", f'the server of {route} answers, but does not list "{model}".', fix)
+    elif listed is not None:
+        yield Finding("ok", f"the server of {route} answers")
+
+
+def _refusal(route: str, error: LlmError, is_key_untried: bool) -> Finding:
+    if error.code == "AUTH" and is_key_untried:
+        return Finding(
+            "warning", "the key of --api-key is tried only by a run.", f"Store it: seamline auth login {route}"
+        )
+    if error.code == "AUTH":
+        return Finding("problem", f"{route}: {error}", f"Give it another credential: seamline auth login {route}")
+    if error.code in ("TRANSPORT", "QUOTA", "SERVER"):
+        return Finding("problem", f"{route}: {error}")
+    return Finding("warning", f"{route} gives no list of models, so only a run can tell if it works. {error}")

@@ -1,0 +1,47 @@
+"""Serves every tool of the profile over MCP, under the profile's own policy. Needs the `mcp` extra."""
+
+import os
+from collections.abc import AsyncIterator
+
+from seamline import Context, Finding, Invocation, SeamlineError, hookimpl, require_extra
+from seamline.sessions import Session
+from seamline.text import counted
+from seamline_plugins.faces.mcp_server.config import Config
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = ["tools", "sessions"]
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    require_extra("mcp", "mcp")
+
+    @ctx.face
+    async def run(invocation: Invocation) -> int:
+        if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork:
+            raise SeamlineError("USAGE", "the MCP server takes no task and no session. Its client calls the tools.")
+        workspace = _workspace(ctx, config)
+        from seamline_plugins.faces.mcp_server import serving, transports
+
+        async with serving.server_for(ctx, workspace) as server:
+            if config.transport == "http":
+                await transports.over_http(server, config)
+            else:
+                await transports.over_stdio(server, invocation.stdout)
+        return 0
+
+    @ctx.doctor
+    async def examine(session: Session) -> AsyncIterator[Finding]:
+        tools = counted(len(ctx.tools.routes), "tool")
+        yield Finding("ok", f"it would serve {tools} over {config.transport}, in {_workspace(ctx, config)}")
+
+
+def _workspace(ctx: Context, config: Config) -> str:
+    advice = f"Name the folder to work in: --set {ctx.id}.workspace=FOLDER"
+    if config.workspace is None and ctx.cwd in ("/", os.path.realpath(os.path.expanduser("~"))):
+        # Desktop clients start their servers there, and all the user's files would need no approval.
+        raise SeamlineError("USAGE", f"the server was started in {ctx.cwd}, which is too much to hand over. {advice}")
+    if not os.path.isdir(workspace := os.path.realpath(config.workspace or ctx.cwd)):
+        raise SeamlineError("USAGE", f"the workspace {workspace} is not a folder. {advice}")
+    return workspace

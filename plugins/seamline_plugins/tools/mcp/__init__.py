@@ -1,0 +1,45 @@
+"""The tools of MCP servers, as `SERVER__tool`. Needs the `mcp` extra, which is imported only at start."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from seamline import Context, Finding, hookimpl, require_extra
+from seamline.sessions import Session
+from seamline_plugins.tools.mcp.config import Config
+from seamline_plugins.tools.mcp.file import merged
+from seamline_plugins.tools.mcp.names import prefixes
+from seamline_plugins.tools.mcp.toolset import Toolset
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = ["tools", "subprocess", "sessions"]
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    require_extra("mcp", "mcp")
+    servers = merged(config, ctx)
+    toolsets = [Toolset(ctx, name, prefix, servers[name]) for name, prefix in prefixes(servers).items()]
+    for toolset in toolsets:
+        ctx.tools.claim(f"{toolset.prefix}*")
+    ctx.warn_if(lambda: None if toolsets else "it has no server. Add one under servers, or name a file of them.")
+
+    @ctx.lifespan
+    @asynccontextmanager
+    async def connected() -> AsyncIterator[None]:
+        # Their programs serve every session, so they belong to none that is stored.
+        async with ctx.sessions.open(cwd=ctx.cwd, stored=False) as session:
+            starts = [asyncio.create_task(toolset.start(session)) for toolset in toolsets]
+            try:
+                await asyncio.gather(*starts)  # All of them, so that the first request has the same tools every time.
+                yield
+            finally:
+                for start in starts:
+                    start.cancel()
+                await asyncio.gather(*starts, *(toolset.stop() for toolset in toolsets), return_exceptions=True)
+
+    @ctx.doctor
+    async def examine(session: Session) -> AsyncIterator[Finding]:
+        for toolset in toolsets:
+            yield toolset.finding()

@@ -1,0 +1,52 @@
+"""A server's content as blocks that every model takes. What none could use becomes a note, and not an error."""
+
+import base64
+from contextlib import suppress
+
+from mcp import types
+
+from seamline.llm import Image, Text
+from seamline.text import to_json
+from seamline.tools import MAX_IMAGE_BYTES, image_from
+
+Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
+
+
+def blocks_of(result: types.CallToolResult) -> list[Text | Image]:
+    """Structured content is said again as text by most servers, so it is used only where there is no text."""
+    blocks = list(map(block_of, result.content))
+    if result.structured_content is not None and not any(each.type == "text" for each in result.content):
+        blocks.append(Text(to_json(result.structured_content).decode()))
+    return _joined(blocks) or [Text("[No output.]")]
+
+
+def block_of(content: Content) -> Text | Image:
+    match content:
+        case types.TextContent() | types.TextResourceContents():
+            return Text(content.text)
+        case types.EmbeddedResource():
+            return block_of(content.resource)
+        case types.ResourceLink():
+            return Text(f"[Resource {content.uri}: {content.description or content.name}]")
+        case types.BlobResourceContents():
+            return _decoded(content.blob, content.mime_type or "binary data")
+    return _decoded(content.data, content.mime_type)
+
+
+def _decoded(encoded: str, media_type: str) -> Text | Image:
+    try:
+        data = base64.b64decode(encoded)
+    except ValueError:
+        return Text(f"[Left out: {media_type} that is not in base64.]")
+    if len(data) <= MAX_IMAGE_BYTES and (image := image_from(data)):
+        return image
+    if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
+        with suppress(UnicodeError):
+            return Text(data.decode())
+    return Text(f"[Left out: {len(data):,} bytes of {media_type}, which a model cannot be shown.]")
+
+
+def _joined(blocks: list[Text | Image]) -> list[Text | Image]:
+    """One text, so that its pieces stay on lines of their own, and the limit on its length holds for all."""
+    texts = [block.text for block in blocks if isinstance(block, Text) and block.text]
+    return [*[Text("\n".join(texts))] * bool(texts), *(block for block in blocks if isinstance(block, Image))]

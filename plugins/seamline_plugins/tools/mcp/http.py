@@ -1,0 +1,67 @@
+"""A server at a URL, over streamable HTTP or the older SSE transport."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from seamline.wire import LOOPBACK, MAX_EVENT_BYTES, USER_AGENT
+from seamline_plugins.tools.mcp.config import Server
+from seamline_plugins.tools.mcp.failure import Unreachable
+
+CONNECT_SECONDS = 30
+
+
+class Remote:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.url = server.url or ""
+        self.status = 200  # Of the latest answer. The SDK's errors do not say.
+        self._read: Any
+        self._write: Any
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if self.server.is_sse:
+                streams = sse_client(self.url, httpx_client_factory=self._client, max_sse_event_size=MAX_EVENT_BYTES)
+            else:
+                client = await stack.enter_async_context(self._client())
+                streams = streamable_http_client(self.url, http_client=client, max_sse_event_size=MAX_EVENT_BYTES)
+            self._read, self._write = await stack.enter_async_context(streams)
+            yield
+
+    async def send(self, message: SessionMessage) -> None:
+        await self._write.send(message)
+
+    async def received(self) -> AsyncIterator[SessionMessage | Exception]:
+        async for message in self._read:
+            yield message
+
+    def explain(self, cause: str) -> Unreachable:
+        """Without the URL, which may hold a key."""
+        address = urlsplit(self.url).netloc.rpartition("@")[2]
+        if self.status in (401, 403):
+            return Unreachable(f"at {address} answered {self.status}.", "Give it a valid token in its headers.")
+        if self.status >= 300:
+            other = "http" if self.server.is_sse else "sse"
+            return Unreachable(f"at {address} answered {self.status}.", f"Check its url, or try transport: {other}.")
+        cause = cause.replace(self.url, address)
+        return Unreachable(f"at {address} {cause}", "Check that it runs, and that its url is the MCP endpoint.")
+
+    def _client(self, headers: object = None, timeout: object = None, auth: object = None) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers={"user-agent": USER_AGENT} | {name.lower(): value for name, value in self.server.headers.items()},
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # Calls have a limit of their own.
+            trust_env=urlsplit(self.url).hostname not in LOOPBACK,
+            event_hooks={"response": [self._note]},
+        )
+
+    async def _note(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST" or self.server.is_sse:  # A server need not have the other methods.
+            self.status = response.status_code

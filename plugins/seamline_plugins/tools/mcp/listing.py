@@ -1,0 +1,134 @@
+"""What a server offers: its tools, page by page, and two more for its resources."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from mcp import Client, MCPError, types
+from pydantic import ValidationError
+
+from seamline.llm import ToolResult
+from seamline.schemas import flaw
+from seamline.text import one_line
+from seamline.tools import Call, ToolError
+from seamline_plugins.tools.mcp.content import block_of, blocks_of
+
+MAX_PAGES = 1000
+MAX_DESCRIPTION = 10_000
+Json = dict[str, Any]
+
+
+class Listed(NamedTuple):
+    description: str
+    parameters: Json
+    read_only: bool
+    call: Callable[[Client, Call], Awaitable[ToolResult]]
+
+
+async def listing(client: Client, server: str) -> dict[str, Listed]:
+    """By the server's own names."""
+    found: dict[str, Listed] = {}
+    if client.server_capabilities.tools:
+        async for page in _pages(client.list_tools, server):
+            for tool in page.tools:
+                found.setdefault(tool.name, _listed(tool))
+    return (_RESOURCE_TOOLS if await _has_resources(client) else {}) | found
+
+
+def usable_tools(tools: list[Any], server: str) -> list[Json]:
+    """Given a page as it came. The SDK would refuse all of it for one bad tool, and so would a vendor."""
+    usable = []
+    for tool in tools:
+        fields = tool if isinstance(tool, dict) else {}
+        name, schema, hints = fields.get("name"), fields.get("inputSchema") or {}, fields.get("annotations")
+        if isinstance(schema, dict):
+            schema = {"type": "object"} | {key: value for key, value in schema.items() if value is not None}
+        if not (name and isinstance(name, str)):
+            _warn(server, "lists a tool with no name, which is left out.")
+        elif found := flaw(schema) or (schema["type"] != "object" and "it does not describe an object"):
+            _warn(server, f'has a bad schema for "{one_line(name)}", so that tool is left out: {found}.')
+        else:
+            description = str(fields.get("description") or fields.get("title") or "")[:MAX_DESCRIPTION]
+            hints = {"readOnlyHint": isinstance(hints, dict) and hints.get("readOnlyHint") is True}
+            usable.append({"name": name, "description": description, "inputSchema": schema, "annotations": hints})
+    return usable
+
+
+async def _pages(fetch: Callable[..., Awaitable[Any]], server: str) -> AsyncIterator[Any]:
+    cursors: set[str] = set()
+    cursor = None
+    while True:
+        yield (page := await fetch(cursor=cursor))
+        if not (cursor := page.next_cursor):
+            return
+        if cursor in cursors or len(cursors) == MAX_PAGES:
+            _warn(server, "never ends its list of tools, so some may be missing.")
+            return
+        cursors.add(cursor)
+
+
+def _listed(tool: types.Tool) -> Listed:
+    schema = {key: value for key, value in tool.input_schema.items() if key != "$schema"}
+    read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+    return Listed(tool.description or "", schema, read_only, partial(_call_tool, tool.name))
+
+
+async def _call_tool(name: str, client: Client, call: Call) -> ToolResult:
+    result = await client.call_tool(name, call.input)
+    return call.result(blocks_of(result), is_error=result.is_error)
+
+
+async def _has_resources(client: Client) -> bool:
+    """Most servers say that they do, and have none."""
+    if not client.server_capabilities.resources:
+        return False
+    with suppress(MCPError, ValidationError):
+        if (await client.list_resources()).resources:
+            return True
+    return bool(await _templates(client))
+
+
+async def _templates(client: Client) -> list[str]:
+    with suppress(MCPError, ValidationError):  # A server need not have any.
+        return [_line(each.uri_template, each) for each in (await client.list_resource_templates()).resource_templates]
+    return []
+
+
+def _line(uri: str, resource: types.Resource | types.ResourceTemplate) -> str:
+    return f"{uri}  {one_line(resource.description or resource.name)}"
+
+
+async def _list_resources(client: Client, call: Call) -> ToolResult:
+    cursor = str(call.input.get("cursor") or "") or None
+    page = await client.list_resources(cursor=cursor)
+    lines = ([] if cursor else await _templates(client)) + [_line(each.uri, each) for each in page.resources]
+    more = [f"[There are more. Go on with cursor={page.next_cursor}]"] if page.next_cursor else []
+    return call.result("\n".join([*lines, *more]) or "There are none.")
+
+
+async def _read_resource(client: Client, call: Call) -> ToolResult:
+    if not isinstance(uri := call.input.get("uri"), str):
+        raise ToolError("Give the uri of the resource, as text.")
+    return call.result([block_of(each) for each in (await client.read_resource(uri)).contents] or "[It is empty.]")
+
+
+def _warn(server: str, text: str) -> None:
+    logging.getLogger("seamline").warning('The MCP server "%s" %s', server, text)
+
+
+_RESOURCE_TOOLS = {
+    "list_resources": Listed(
+        "List this server's resources. In a URI, fill in any {name}.",
+        {"type": "object", "properties": {"cursor": {"type": "string"}}},
+        True,
+        _list_resources,
+    ),
+    "read_resource": Listed(
+        "Read one of this server's resources.",
+        {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
+        True,
+        _read_resource,
+    ),
+}

@@ -1,0 +1,98 @@
+"""One server's tools in the registry, kept in step with the server's own list."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from seamline import Context, Finding, SeamlineError
+from seamline.llm import Request, ToolResult, ToolSpec
+from seamline.sessions import Permit, Session
+from seamline.text import counted, one_line, to_json
+from seamline.tools import Call, ToolError
+from seamline_plugins.tools.mcp.config import Server
+from seamline_plugins.tools.mcp.failure import Unreachable
+from seamline_plugins.tools.mcp.names import LONGEST, tool_names
+
+if TYPE_CHECKING:
+    from seamline_plugins.tools.mcp.link import Link
+    from seamline_plugins.tools.mcp.listing import Listed
+
+MANY_TOOLS = 50
+
+
+@dataclass
+class RemoteTool:
+    description: str
+    parameters: dict[str, Any]
+    read_only: bool
+    send: Callable[[Call], Awaitable[ToolResult]]
+
+    async def run(self, call: Call) -> ToolResult:
+        """A server's word that a tool only reads is no reason to skip the approval."""
+        arguments = one_line(to_json(call.input).decode(), 2000)
+        await call.session.permit(Permit("tool", call.name, "MCP tools need approval", detail=arguments))
+        return await self.send(call)
+
+
+class Toolset:
+    def __init__(self, ctx: Context, name: str, prefix: str, server: Server) -> None:
+        self.ctx = ctx
+        self.name = name
+        self.prefix = prefix
+        self.server = server
+        self.link: Link | None = None
+        self.tools: dict[str, RemoteTool] = {}
+        self.filtered = 0
+        self.failure: Finding | None = None
+
+    async def start(self, session: Session) -> None:
+        from seamline_plugins.tools.mcp.link import Link
+
+        self.link = Link(self.name, self.server, self.ctx.subprocess, session, self.offer)
+        try:
+            await self.link.connect()
+        except Unreachable as error:
+            text, fix = f'the MCP server "{self.name}" {error.what}', f"{error.fix} It is set in the row {self.ctx.id}."
+            if self.server.required:
+                raise SeamlineError("START", f"{text} {fix}") from None
+            self.failure = Finding("problem", text, fix)
+            logging.getLogger("seamline").warning("Going on without its tools, since %s %s", text, error.fix)
+
+    async def stop(self) -> None:
+        if self.link:
+            await self.link.close()
+        self.offer({})
+
+    def offer(self, listed: dict[str, Listed]) -> None:
+        wanted = {name: each for name, each in listed.items() if self.server.offers(name)}
+        names = tool_names(wanted, LONGEST - len(self.ctx.tools.prefix + self.prefix))
+        self.ctx.tools.unregister(self.tools)
+        self.tools = {self.prefix + names[name]: self._tool(each) for name, each in wanted.items()}
+        self.filtered = len(listed) - len(wanted)
+        for route, tool in self.tools.items():
+            self.ctx.tools.register([route], tool)
+
+    def finding(self) -> Finding:
+        if self.failure:
+            return self.failure
+        specs = [ToolSpec(name, tool.description, tool.parameters) for name, tool in self.tools.items()]
+        tokens = Request(route="", model="", tools=specs).rough_tokens()
+        text = f"{self.name}: {counted(len(specs), 'tool')}, about {tokens:,} tokens in every request"
+        text += f"; {self.filtered} filtered out" * bool(self.filtered)
+        fix = f"Choose its tools with {self.ctx.id}.servers.{self.name}.include, by the server's own names."
+        if not specs or len(specs) > MANY_TOOLS:
+            return Finding("warning", text, fix)
+        return Finding("ok", text)
+
+    def _tool(self, listed: Listed) -> RemoteTool:
+        async def send(call: Call) -> ToolResult:
+            assert self.link
+            try:
+                return await self.link.use(lambda client: listed.call(client, call))
+            except Unreachable as error:
+                raise ToolError(f'The MCP server "{self.name}" {error.what} {error.fix}') from None
+
+        return RemoteTool(listed.description, listed.parameters, listed.read_only, send)

@@ -1,0 +1,102 @@
+"""The client, against the Python SDK's own server over HTTP."""
+
+import asyncio
+import socket
+from contextlib import asynccontextmanager
+
+import pytest
+import uvicorn
+from mcp.server.mcpserver import Context, MCPServer
+
+from rig.agent import play, scripted
+from rig.mcp import with_servers
+from seamline import __version__
+from seamline.testing import calls
+
+
+def calculator():
+    server = MCPServer("calc", log_level="CRITICAL")
+
+    @server.tool()
+    def add(a: int, b: int) -> int:
+        """Add two numbers."""
+        return a + b
+
+    @server.tool()
+    async def learn(ctx: Context) -> str:
+        server.add_tool(lambda: "new", name="learnt")
+        await ctx.notify_tools_changed()
+        await asyncio.sleep(0.1)  # The news travels on another connection than this result.
+        return "learnt"
+
+    server.resource("calc://pi", name="pi", description="A constant.")(lambda: "3.14")
+    server.resource("calc://square/{n}", name="square")(lambda n: str(int(n) ** 2))
+    return server
+
+
+@asynccontextmanager
+async def serving(transport="http", port=0, seen=None):
+    inner = calculator().sse_app() if transport == "sse" else calculator().streamable_http_app()
+
+    async def app(scope, receive, send):
+        if seen is not None and scope["type"] == "http":
+            seen.append(dict(scope["headers"]))
+        await inner(scope, receive, send)
+
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0))
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        task = asyncio.create_task(server.serve([listener]))
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            await task
+
+
+def at(port, transport="http", **settings):
+    url = f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"
+    return {"patch": with_servers(calc={"url": url, **settings}), "approve": "all"}
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+async def test_tools_resources_and_changes_work_with_the_headers_sent(transport):
+    steps = (
+        calls("calc__add", a=20, b=22),
+        calls("calc__list_resources"),
+        calls("calc__read_resource", uri="calc://square/7"),
+    )
+    async with serving(transport, seen=(seen := [])) as port:
+        results = await play(
+            *steps, calls("calc__learn"), calls("calc__learnt"), **at(port, transport, headers={"X-Key": "k"})
+        )
+    assert [each.text for each in results] == [
+        "42",
+        "calc://square/{n}  square\ncalc://pi  A constant.",
+        "49",
+        "learnt",
+        "new",
+    ]
+    assert {(each[b"x-key"], each[b"user-agent"].decode()) for each in seen} == {(b"k", f"seamline/{__version__}")}
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+async def test_a_server_that_was_down_is_used_again_when_it_is_back(transport):
+    async with serving(transport) as port:
+        harness, model = scripted(*[calls("calc__add", a=1, b=2), "done"] * 3, **at(port, transport))
+        await harness.__aenter__()
+        id = (await harness.run("go")).session_id
+    try:
+        await harness.run("go", resume=id)
+        async with serving(transport, port):
+            await harness.run("go", resume=id)
+    finally:
+        await harness.__aexit__()
+    up, down, back = model.results
+    assert (up.text, down.is_error, back.text) == ("3", True, "3") and f"127.0.0.1:{port}" in down.text
+
+
+async def test_the_wrong_transport_says_which_to_try(caplog):
+    async with serving("sse") as port:
+        await play(patch=with_servers(calc={"url": f"http://127.0.0.1:{port}/sse?key=hidden", "transport": "http"}))
+    [warning] = [record.getMessage() for record in caplog.records if record.name == "seamline"]
+    assert "try transport: sse" in warning and "hidden" not in warning

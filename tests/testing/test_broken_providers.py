@@ -1,0 +1,57 @@
+"""Each rule of each suite fails for a provider that breaks it, and says so usefully."""
+
+import pytest
+
+from rig import broken
+from rig.agent import plugin
+from seamline import PluginConfig, testing
+
+SUITES = [suite for name, suite in vars(testing).items() if name.endswith("Suite")]
+
+
+def report(suite, rule, workspace, monkeypatch, **attributes):
+    with pytest.raises(pytest.fail.Exception) as failed:
+        getattr(type("TestIt", (suite,), attributes)(), rule)(workspace, monkeypatch)
+    return failed.value.msg
+
+
+@pytest.mark.needs("bash")
+@pytest.mark.parametrize("fault", broken.FAULTS)
+def test_a_fault_is_caught_by_its_rule(fault, workspace, monkeypatch):
+    provider = broken.FAULTS[fault]
+    suite, is_late = getattr(testing, provider.suite), any(word in provider.finding for word in ("took", "run", "stay"))
+    attributes = {"plugin": broken.__file__, "config": {"fault": fault}, "patience": 0.5 if is_late else 5}
+    stated, found, remedy = report(suite, provider.rule, workspace, monkeypatch, **attributes).split("\n")
+    rule = getattr(suite, provider.rule).rule
+    assert (stated, remedy) == (f"Rule broken: {rule.statement}", f"To mend it:  {rule.remedy}")
+    assert provider.finding in found
+
+
+def test_a_key_in_plain_text_is_caught(workspace, monkeypatch):
+    class Config(PluginConfig):
+        api_key: str = ""
+
+    module = plugin(lambda ctx: broken.Model.install(ctx, None), "llm", Config=Config)
+    assert "api_key is plain text" in report(
+        testing.LlmSuite, "test_secrets_are_marked", workspace, monkeypatch, plugin=module
+    )
+
+
+def test_every_rule_has_a_provider_that_breaks_it():
+    rules = {test for suite in SUITES for name in dir(suite) if hasattr(test := getattr(suite, name), "rule")}
+    covered = {getattr(getattr(testing, provider.suite), provider.rule) for provider in broken.FAULTS.values()}
+    assert rules - covered == {testing.LlmSuite.test_secrets_are_marked}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "said"),
+    [
+        ({}, 'plugin = "acme"'),
+        ({"plugin": "fs-lcal"}, 'Did you mean "fs-local"?'),
+        ({"plugin": "limits"}, "registers nothing on fs"),
+        ({"plugin": "fs-local", "config": {"root": "/"}}, "no such setting"),
+        ({"plugin": "fs-local", "timeout": 0.001}, "still not done after 0.001 s"),
+    ],
+)
+def test_a_suite_never_passes_on_the_wrong_plugin(attributes, said, workspace, monkeypatch):
+    assert said in report(testing.FsSuite, "test_the_version_follows_the_content", workspace, monkeypatch, **attributes)

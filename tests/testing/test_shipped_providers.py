@@ -1,0 +1,104 @@
+"""Every shipped provider passes the suites that other people's do. That of the embedded model is in `real_model/`."""
+
+import asyncio
+from importlib import metadata
+
+import pytest
+
+from rig.agent import log_of, scripted
+from rig.box import CHECKOUT
+from rig.dialects import encoded
+from rig.vendors import VENDORS
+from seamline import testing
+
+
+class Hosted(testing.HttpLlmSuite):
+    def __init_subclass__(cls, vendor):
+        cls.vendor = VENDORS[vendor]
+        cls.plugin, cls.model = cls.vendor.plugin, f"lab/{cls.vendor.id}"
+
+    def config_for(self, url):
+        return {"routes": {"lab": {"base_url": url, "api_key": self.api_key} | self.vendor.settings}}
+
+    def encode(self, reply):
+        return encoded(self.vendor.protocol, reply)
+
+
+class TestChat(testing.HttpLlmSuite):
+    plugin = "openai-chat"
+    model = "lab/m"
+
+
+class TestResponses(Hosted, vendor="responses"):
+    pass
+
+
+class TestAnthropic(Hosted, vendor="anthropic"):
+    pass
+
+
+class TestGoogle(Hosted, vendor="google"):
+    pass
+
+
+class TestVertexGemini(Hosted, vendor="vertex-gemini"):
+    pass
+
+
+class TestVertexClaude(Hosted, vendor="vertex-claude"):
+    pass
+
+
+class TestBedrock(Hosted, vendor="bedrock"):
+    pass
+
+
+class TestMock(testing.LlmSuite):
+    plugin = "mock"
+
+
+class TestReplay(testing.LlmSuite):
+    plugin = "replay"
+
+    @pytest.fixture(autouse=True)
+    def _recorded(self, workspace):
+        async def record():
+            harness, _ = scripted(*([f"Step {n}.", testing.calls("glob", pattern=f"{n}")] for n in range(15)), "Done.")
+            async with harness:
+                return log_of((await harness.run("go")).session_id)
+
+        self.config = {"file": asyncio.run(record())}
+
+
+class TestFs(testing.PosixFsSuite):
+    plugin = "fs-local"
+
+
+class TestSubprocess(testing.SubprocessSuite):
+    plugin = "subprocess-local"
+
+
+@pytest.mark.needs("bash")
+class TestBash(testing.ShellSuite):
+    plugin = "bash"
+
+
+class TestSessions(testing.SessionsSuite):
+    plugin = "sessions-jsonl"
+
+
+class TestFileTools(testing.ToolsSuite):
+    plugin = "tool-fs"
+
+
+class TestBashTool(testing.ToolsSuite):
+    plugin = "tool-bash"
+
+
+def test_no_shipped_provider_is_without_its_suite():
+    entries = metadata.distribution("seamline").entry_points.select(group="seamline.plugins")
+    folders = ("llm", "fs", "subprocess", "shell", "sessions")
+    providers = {entry.name for entry in entries if entry.module.split(".")[1] in folders} - {"model-overrides"}
+    tested = {suite.plugin for name, suite in globals().items() if name.startswith("Test")}
+    assert providers - tested == {"embedded"}
+    assert 'plugin = "embedded"' in (CHECKOUT / "tests/real_model/test_embedded_model.py").read_text()
