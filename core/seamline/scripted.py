@@ -61,8 +61,8 @@ class ScriptedModel:
         ctx.llm.register(["mock"], self)
 
     def capabilities(self, route: str, model: str) -> Capabilities:
-        """A script can stand in for an answer in JSON."""
-        return Capabilities(options=("json_mode", "schema"))
+        """A script can stand in for an answer in JSON, and be shown a tool's image."""
+        return Capabilities(images=True, options=("json_mode", "schema"))
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         self.requests.append(request)

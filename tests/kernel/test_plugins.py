@@ -24,15 +24,6 @@ def notes_tool(ctx):
     ctx.tools.tool(lambda: ctx.notes.read(), name="notes")
 
 
-def install(box, package, modules):
-    entries = "".join(f"{name} = {package}_{name}\n" for name in modules)
-    box.write(f"site/{package}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
-    box.write(f"site/{package}-1.0.dist-info/entry_points.txt", f"[seamline.plugins]\n{entries}")
-    for name, source in modules.items():
-        box.write(f"site/{package}_{name}.py", source)
-    box.env["PYTHONPATH"] = str(box.work / "site")
-
-
 async def test_a_third_party_defines_a_seam_in_any_row_order():
     definition = SimpleNamespace(provides={"notes": Notes})
     rows = [plugin(notes_tool, "tools", "notes"), notes_provider("paper"), definition]
@@ -142,6 +133,8 @@ async def async_apply(ctx):
         (async_apply, "names the module"),
         (plugin(lambda ctx: ctx.tools.tool("t"), "tools"), 'name="t"'),
         (plugin(print, api_version=7), "needs plugin API 7, and this Seamline has 1"),
+        (SimpleNamespace(api_version=2, apply=hookimpl(lambda ctx, new: None)), "needs plugin API 2"),
+        (plugin(print, api_version="1.0"), "must be a whole number"),
         (plugin(print, "lm"), 'Did you mean "llm"?'),
         (plugin(lambda ctx: ctx.on("tool/call", print)), 'Did you mean "tools/call"?'),
         (plugin(lambda ctx: ctx.llm.register("one", object()), "llm"), 'a list of routes: ["one"]'),
@@ -158,7 +151,7 @@ def test_an_unfit_plugin_is_refused_with_the_fix(module, said):
 
 
 def test_a_broken_package_stops_only_the_profiles_that_name_it(box):
-    install(box, "acme", {"broken": "import half_installed"})
+    box.install("acme", {"broken": "import half_installed"})
     assert "--dump-config" in box.run("--help").stdout
     box.run("--dump-config")
     errors = box.run("--patch", patch("plugins: [{name: broken}]"), "hi", status=2).stderr
@@ -168,8 +161,8 @@ def test_a_broken_package_stops_only_the_profiles_that_name_it(box):
 
 
 def test_two_packages_with_one_plugin_name_are_both_named(box):
-    install(box, "acme", {"hi": GREETER})
-    install(box, "rival", {"hi": GREETER})
+    box.install("acme", {"hi": GREETER})
+    box.install("rival", {"hi": GREETER})
     errors = box.run("--patch", patch("plugins: [{name: hi}]"), "hi", status=2).stderr
     assert "acme" in errors
     assert "rival" in errors
@@ -228,7 +221,11 @@ async def test_a_function_of_the_wrong_shape_is_named_with_the_right_one(model, 
 
 @pytest.mark.parametrize(
     ("source", "said"),
-    [("\n\n{}['key']", "(line 3 of the plugin)"), ("import neighbour", "cannot import the files beside it")],
+    [
+        ("\n\n{}['key']", "(line 3 of the plugin)"),
+        ("import neighbour", "cannot import the files beside it"),
+        ("from seamline import New\napi_version = 2", "needs plugin API 2, and this Seamline has 1"),
+    ],
 )
 def test_a_file_that_fails_says_where_or_why(box, source, said):
     box.write("mine.py", source.encode())

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from rig.box import CHECKOUT, OUTER_ENV, PYTHON, SEAMLINE, eventually, of_type, parse_lines
+from rig.island import PROGRAMS, island
 
-pytestmark = [pytest.mark.slow, pytest.mark.needs("unshare", "nsenter", "ip", "micromamba")]
+pytestmark = [pytest.mark.slow, pytest.mark.needs("micromamba", *PROGRAMS)]
 
 TASK = "Read the file notes.txt and tell me the code word."
 LLAMA = "--base-url", "http://localhost:8080/v1", "--model", "smol"
@@ -33,10 +34,7 @@ def inside(tmp_path_factory):
             stack.callback(process.kill)
             return process
 
-        hold = "ip link set lo up && echo && exec sleep infinity"
-        holder = start("unshare", "--map-root-user", "--net", "sh", "-c", hold, stdout=subprocess.PIPE)
-        assert holder.stdout.readline(), "network namespaces are not allowed here"
-        enter = ["nsenter", f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
+        enter = stack.enter_context(island())
         for name, port, health, *size in SERVERS:
             script, log = Path(__file__).with_name(name), tmp_path_factory.mktemp(name) / "log"
             subprocess.run([script, "--prepare", *size], env=env, check=True)
@@ -44,7 +42,7 @@ def inside(tmp_path_factory):
             probe = [*enter, PYTHON, "-c", _IS_UP, f"http://127.0.0.1:{port}/{health}"]
             is_up = eventually(lambda: not subprocess.run(probe, env={}, capture_output=True).returncode, 180)  # noqa: B023
             assert is_up, log.read_text()
-        yield [shutil.which(enter[0]), *enter[1:]]
+        yield enter
 
 
 @pytest.fixture

@@ -51,6 +51,20 @@ class Box:
         path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode())
         return path
 
+    def install(self, package, modules, profiles=()):
+        """A package on PYTHONPATH, with a plugin for each module's source and a profile for each text."""
+        profiles, info = dict(profiles), f"site/{package}-1.0.dist-info"
+        entries = ["[seamline.plugins]", *(f"{name} = {package}_{name}" for name in modules)]
+        entries += ["[seamline.profiles]", *(f"{name} = {package}" for name in profiles)]
+        self.write(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
+        self.write(f"{info}/entry_points.txt", "\n".join(entries))
+        for name, source in modules.items():
+            self.write(f"site/{package}_{name}.py", source)
+        for name, text in profiles.items():
+            self.write(f"site/{package}/{name}.yaml", text)
+        self.env["PYTHONPATH"] = str(self.work / "site")
+        return self.work / "site"
+
     def start(self, *args, program=SEAMLINE, stdin=subprocess.DEVNULL):
         pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.started.append(subprocess.Popen([program, *args], cwd=self.work, env=self.env, encoding="utf-8", **pipes))

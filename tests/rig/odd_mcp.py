@@ -7,6 +7,7 @@ import threading
 import time
 
 QUIRKS = json.loads(sys.argv[1])
+OF_2026 = {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"}
 NAMES = ["echo", "give", "die", "hang", "env", "grow", "fail"]
 PAGES = QUIRKS.get("pages") or [
     [{"name": name, "description": name, "inputSchema": {"type": "object"}} for name in NAMES]
@@ -49,6 +50,10 @@ def call(name, arguments):
 
 def answer(method, params):
     match method:
+        case "initialize" if QUIRKS.get("only_2026"):
+            raise LookupError
+        case "server/discover" if QUIRKS.get("only_2026"):
+            return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
         case "initialize":
             time.sleep(QUIRKS.get("delay", 0))
             capabilities = {"tools": {"listChanged": True}, "resources": {}}
@@ -78,6 +83,6 @@ for request in map(json.loads, sys.stdin):
         continue
     try:
         if (result := answer(request["method"], request.get("params") or {})) is not None:
-            send(id=request["id"], result=result)
+            send(id=request["id"], result=result | (OF_2026 if QUIRKS.get("only_2026") else {}))
     except LookupError:
         send(id=request["id"], error={"code": -32601, "message": "no such thing"})

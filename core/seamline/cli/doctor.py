@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
@@ -63,6 +64,8 @@ async def _report(tree: Tree) -> Report:
             found = await asyncio.gather(*(_findings(examine, session) for _, examine in wanted))
             report += [(row.id, each) for (row, _), findings in zip(wanted, found, strict=True) for each in findings]
             report += _tools(tree)
+    places = {row.id: place for place, row in enumerate(tree.plugins)}
+    report.sort(key=lambda line: places.get(line[0], -1))
     news = (line for line in logged if not any(finding.text in line for _, finding in report))
     return report + [("start", Finding("warning", line)) for line in dict.fromkeys(news)]
 
@@ -102,8 +105,8 @@ def _tools(tree: Tree) -> Report:
     for row in dict.fromkeys(entry.row for entry in routes.values()):
         specs = [spec for spec in tools.specs() if routes[spec.name].row is row]
         costs = {spec.name: Request(route="", model="", tools=[spec]).rough_tokens() for spec in specs}
-        listed = ", ".join(f"{name} {cost:,}" for name, cost in costs.items())
-        text = f"{counted(len(costs), 'tool')}, about {sum(costs.values()):,} tokens: {listed}"
+        listed = textwrap.fill(" ".join(f"{name}:{cost}" for name, cost in costs.items()), 90, break_on_hyphens=False)
+        text = f"{counted(len(costs), 'tool')}, about {sum(costs.values()):,} tokens\n{listed}"
         report.append((row.id, Finding("ok", text)))
     return report
 

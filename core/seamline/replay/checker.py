@@ -4,12 +4,14 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from seamline.agent import Agent
 from seamline.errors import SeamlineError
 from seamline.kernel.context import Context
 from seamline.kernel.plugins import hookimpl
+from seamline.kernel.registry import Entry
 from seamline.kernel.tree import Tree
 from seamline.llm import Chunk, Request, ToolResult
 from seamline.replay.diff import ROUTE, diff
@@ -40,15 +42,16 @@ class Checker:
     async def first_difference(self, recording: Recording, tree: Tree, model: str | None) -> str | None:
         agent: Agent = tree.service("agent")
         sessions: Sessions = tree.service("sessions")
+        _stand_in_for_lost_routes(recording, tree)
         self.recorded = zip(recording.exchanges, recording.requests(), strict=True)
         self.to_here = partial(_moved, recording.folders, tree.cwd)
         self.as_recorded = partial(_moved, [*recording.folders, tree.cwd], recording.folders[0])
         async with sessions.open(cwd=tree.cwd, on_event=self.on_event, stored=False) as self.session:
-            for number, self.turn in enumerate(turn for turn in recording.turns if turn.content):
-                self.sent, name = 0, model or _playable(self.turn.model, tree.service("llm").routes)
-                result = await agent.run(self.session, self.turn.content, name, schema=self.turn.schema)
+            for number, turn in enumerate((turn for turn in recording.turns if turn.content), 1):
+                self.turn, self.sent = turn, 0
+                result = await agent.run(self.session, turn.content, model or turn.model, schema=turn.schema)
                 if difference := self.difference or self.other_ending(result.error):
-                    return f"In turn {number + 1}, {difference}"
+                    return f"In turn {number}, {difference}"
         return None
 
     def on_event(self, event: Event) -> None:
@@ -90,9 +93,13 @@ def _to_the_recording(request: Request, next: Callable[[Request], AsyncIterator[
     return next(request if is_there else replace(request, route=ROUTE, model=f"{request.route}/{request.model}"))
 
 
-def _playable(model: str | None, routes: list[str]) -> str | None:
-    """A route such as that of --base-url may not be there now."""
-    return f"{ROUTE}/{model}" if model and "/" in model and model.partition("/")[0] not in routes else model
+def _stand_in_for_lost_routes(recording: Recording, tree: Tree) -> None:
+    """One such as that of --base-url may not be there now, and middleware should still see its name."""
+    routes = tree.registry("llm", tree.profile.root).routes
+    player, row = routes[ROUTE]
+    stand_in = SimpleNamespace(capabilities=lambda route, model: player.capabilities(ROUTE, ""))
+    for exchange in recording.exchanges:
+        routes.setdefault(exchange.route, Entry(stand_in, row))
 
 
 def _moved(folders: list[str], destination: str, text: str) -> str:

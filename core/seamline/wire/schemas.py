@@ -15,7 +15,7 @@ _STRICT = {*_COMMON, "additionalProperties", "pattern", "minimum", "maximum", "m
 def object_schema(schema: Json) -> Json:
     """For a tool's parameters, whose root must be an object with `properties`, and no choice between forms."""
     choices = ("anyOf", "oneOf", "allOf")
-    forms = [form for key in choices for form in schema.get(key, ()) if isinstance(form, dict)]
+    forms = [_followed(form, schema) for key in choices for form in schema.get(key, ()) if isinstance(form, dict)]
     properties = {name: each for form in (*forms, schema) for name, each in form.get("properties", {}).items()}
     root = {key: value for key, value in schema.items() if key not in choices}
     return root | {"type": "object", "properties": properties}
@@ -35,6 +35,14 @@ def plain_schema(schema: Json) -> Json:
     """Closed, and with bounds and the like moved into descriptions, since Claude refuses them."""
     close = _closer(schema)
     return dict(_rewritten(schema, lambda node: close(_plain(node))))
+
+
+def _followed(form: Json, root: Json) -> Json:
+    """What a `$ref` to one of the root's definitions stands for."""
+    match str(form.get("$ref")).split("/"):
+        case ["#", "$defs" | "definitions" as kind, name] if isinstance(found := root.get(kind, {}).get(name), dict):
+            return found
+    return form
 
 
 def _rewritten(schema: Any, rewrite: Callable[[Json], Json]) -> Any:

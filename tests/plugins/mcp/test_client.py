@@ -160,8 +160,12 @@ async def test_a_banner_is_skipped_and_a_megabyte_on_one_line_is_read():
     assert "The whole result had 1,000,006 characters" in result.text
 
 
-async def test_a_server_that_dies_at_an_unknown_method_is_greeted_in_the_old_way():
-    assert (await use(calls("odd__echo"), **allowed(odd=odd({"fragile": True})))).text == "echo: "
+@pytest.mark.parametrize(
+    ("quirk", "handshake", "starts"), [("only_2026", False, 1), ("fragile", False, 2), ("fragile", True, 1)]
+)
+async def test_the_oldest_and_the_newest_servers_are_both_understood(quirk, handshake, starts, caplog):
+    assert (await use(calls("odd__echo"), **allowed(odd=odd({quirk: True}, handshake=handshake)))).text == "echo: "
+    assert len(server_pids()) == starts and ("handshake: true" in caplog.text) == (starts == 2)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The client, against the Python SDK's own server over HTTP."""
 
 import asyncio
+import gc
 import socket
 from contextlib import asynccontextmanager
 
@@ -79,6 +80,7 @@ async def test_tools_resources_and_changes_work_with_the_headers_sent(transport)
     assert {(each[b"x-key"], each[b"user-agent"].decode()) for each in seen} == {(b"k", f"seamline/{__version__}")}
 
 
+@pytest.mark.filterwarnings("ignore:Unclosed <MemoryObject")  # The SDK's SSE server, when it is cut off.
 @pytest.mark.parametrize("transport", ["http", "sse"])
 async def test_a_server_that_was_down_is_used_again_when_it_is_back(transport):
     async with serving(transport) as port:
@@ -91,6 +93,7 @@ async def test_a_server_that_was_down_is_used_again_when_it_is_back(transport):
             await harness.run("go", resume=id)
     finally:
         await harness.__aexit__()
+        gc.collect()
     up, down, back = model.results
     assert (up.text, down.is_error, back.text) == ("3", True, "3") and f"127.0.0.1:{port}" in down.text
 

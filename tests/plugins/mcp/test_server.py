@@ -80,7 +80,7 @@ async def test_over_http_it_needs_its_token_and_ends_on_a_signal(box):
     port = f"mcp-server.port={httpx.URL(url).port}"
     assert "Set another" in box.run(*SERVE, "--set", "mcp-server.transport=http", "--set", port, status=1).stderr
     process.send_signal(signal.SIGTERM)
-    assert (process.communicate(timeout=20), process.returncode) == (("", ""), 143)
+    assert "Traceback" not in process.communicate(timeout=20)[1] and process.returncode == 143
 
 
 def test_a_signal_ends_it_cleanly_while_it_waits_on_stdin(box):

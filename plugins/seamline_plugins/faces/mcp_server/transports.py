@@ -7,8 +7,10 @@ import os
 import secrets
 import socket
 import sys
+import threading
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 import anyio
@@ -35,9 +37,19 @@ async def over_stdio(server: Server[Any], stdout: TextIO) -> None:
 
 
 async def _lines() -> AsyncIterator[str]:
-    """The SDK's own reader cannot be cancelled, so a signal would have to wait for the client's next line."""
-    stdin = open(os.dup(0), encoding="utf-8", errors="replace", newline="\n", closefd=False)  # noqa: SIM115
-    while line := await anyio.to_thread.run_sync(stdin.readline, MAX_EVENT_BYTES, abandon_on_cancel=True):
+    """In a daemon thread. The SDK's own reader would keep the process alive until the client's next line."""
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str](1)
+    stdin = open(0, encoding="utf-8", errors="replace", newline="\n", closefd=False)  # noqa: SIM115
+
+    def read() -> None:
+        line = None
+        with suppress(RuntimeError, CancelledError):  # The loop has ended.
+            while line != "":
+                line = stdin.readline(MAX_EVENT_BYTES)
+                asyncio.run_coroutine_threadsafe(lines.put(line), loop).result()
+
+    threading.Thread(target=read, daemon=True).start()
+    while line := await lines.get():
         yield line
 
 

@@ -16,7 +16,7 @@ class Route(wire.Route):
     region: str | None = Field(None, description="By default, $AWS_REGION, or that of the AWS profile.")
     profile: str | None = Field(None, description="Of the AWS configuration. By default, $AWS_PROFILE.")
     metadata: bool = Field(False, description="Whether to ask the metadata server of an EC2 machine.")
-    compat: Compat = Field(default_factory=Compat)
+    compat: Compat = Field(default_factory=Compat, description="Where this server differs from the usual.")
 
 
 class Config(PluginConfig):

@@ -23,7 +23,7 @@ class Compat(wire.Compat):
 
 
 class Route(wire.Route):
-    compat: Compat = Field(default_factory=Compat)
+    compat: Compat = Field(default_factory=Compat, description="Where this server differs from the usual.")
 
 
 class Config(PluginConfig):

@@ -27,6 +27,7 @@ class Server(PluginConfig):
     exclude: list[str] = Field([], description="Globs of those to leave out.")
     required: bool = Field(False, description="Whether the run stops if it cannot be reached at start.")
     disabled: bool = Field(False, description="Leaves it out.")
+    handshake: bool = Field(False, description="Whether to skip asking for the protocol of 2026, which some mind.")
     start_timeout: float = Field(60, gt=0, description="Seconds to connect and list its tools.")
     timeout: float = Field(300, gt=0, description="Seconds for one call.")
 

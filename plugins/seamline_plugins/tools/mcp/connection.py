@@ -28,10 +28,11 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 class Connection:
     """A task of its own holds the SDK's client, which must be left in the task that entered it."""
 
-    def __init__(self, name: str, transport: Program | Remote, on_listing: OnListing) -> None:
+    def __init__(self, name: str, transport: Program | Remote, on_listing: OnListing, probes: bool) -> None:
         self.name = name
         self.transport = transport
         self.on_listing = on_listing
+        self.probes = probes  # Whether it first asks for the protocol of 2026, which has no handshake.
         self.client: Client | None = None
         self.is_settled = asyncio.Event()  # It has a client, or has failed to get one.
         self.is_over = asyncio.Event()
@@ -74,6 +75,7 @@ class Connection:
         return Client(
             self._streams(),
             client_info=types.Implementation(name="seamline", version=__version__),
+            mode="auto" if self.probes else "legacy",
             validate_tool_results=False,
             cache=None,
         )

@@ -1,6 +1,7 @@
 """The way to one server. A call finds it connected, or connects it again; and no call that may have run is repeated."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -32,6 +33,7 @@ class Link:
         self.server = server
         self.program = partial(Program, name, server, subprocess, session)
         self.on_listing = on_listing
+        self.probes = not server.handshake
         self.connection: Connection | None = None
         self.connecting = asyncio.Lock()
 
@@ -39,20 +41,32 @@ class Link:
         """Raises `Unreachable`."""
         async with self.connecting:
             if not self.connection or self.connection.is_over.is_set():
-                await self.close()
-                transport = Remote(self.server) if self.server.url else self.program()
-                self.connection = Connection(self.name, transport, self.on_listing)
-            connection = self.connection
-            with suppress(TimeoutError):
-                await asyncio.wait_for(connection.is_settled.wait(), self.server.start_timeout)
-            if connection.client:
-                return connection
-            late = connection.transport.explain(f"did not answer in {self.server.start_timeout:g} s.")
-            failure = connection.failure or Unreachable(
+                self.connection = await self._begin(self.probes)
+            if not await self._is_up(self.connection) and self.probes and self.connection.is_over.is_set():
+                self.connection = await self._begin(probes=False)
+                if await self._is_up(self.connection):  # Some older servers die of a method that they do not know.
+                    self.probes = False
+                    note = 'The MCP server "%s" had to be greeted twice. To save that, give it handshake: true.'
+                    logging.getLogger("seamline").warning(note, self.name)
+            if self.connection.client:
+                return self.connection
+            late = self.connection.transport.explain(f"did not answer in {self.server.start_timeout:g} s.")
+            failure = self.connection.failure or Unreachable(
                 late.what, f"{late.fix} If it is slow, raise its start_timeout."
             )
             await self.close()
             raise failure
+
+    async def _begin(self, probes: bool) -> Connection:
+        await self.close()
+        return Connection(
+            self.name, Remote(self.server) if self.server.url else self.program(), self.on_listing, probes
+        )
+
+    async def _is_up(self, connection: Connection) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(connection.is_settled.wait(), self.server.start_timeout)
+        return connection.client is not None
 
     async def close(self) -> None:
         if self.connection:

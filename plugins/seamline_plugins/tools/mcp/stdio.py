@@ -35,15 +35,13 @@ class Program:
         self.errors = asyncio.create_task(self._read_errors())
         try:
             yield
+            with suppress(TimeoutError, OSError):
+                async with asyncio.timeout(GRACE_SECONDS):
+                    await self.process.close_stdin()
+                    await self.process.wait()
         finally:
-            try:
-                with suppress(TimeoutError, OSError):
-                    async with asyncio.timeout(GRACE_SECONDS):
-                        await self.process.close_stdin()
-                        await self.process.wait()
-            finally:
-                self.errors.cancel()
-                await self.process.kill()
+            self.errors.cancel()
+            await self.process.kill()
 
     async def send(self, message: SessionMessage) -> None:
         with suppress(OSError):  # It has exited, which `received` is about to find.

@@ -1,0 +1,25 @@
+"""A subcommand in this process, which saves the second that starting one takes."""
+
+import io
+import signal
+from importlib import metadata
+from typing import NamedTuple
+from unittest import mock
+
+from seamline.cli import process
+
+
+class Ran(NamedTuple):
+    status: int
+    stdout: str
+
+
+def command(name, *arguments):
+    out = io.StringIO()
+    [entry] = metadata.entry_points(group="seamline.commands", name=name)
+    with (
+        mock.patch.multiple(process, take_stdout=lambda: out, _exit_soon=lambda status: None),
+        mock.patch.object(signal, "signal"),
+        mock.patch.object(out, "close", lambda: None),
+    ):
+        return Ran(entry.load()(list(map(str, arguments))), out.getvalue())

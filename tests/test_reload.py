@@ -1,0 +1,112 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import anyio
+import pytest
+
+from rig.agent import logged, patch, plugin, scripted
+from seamline import CompositionError, Harness, SeamlineError
+from seamline.testing import calls
+
+
+def saying(system):
+    return patch(f"plugins: [{{id: agent-loop, config: {{system: {system}}}}}]")
+
+
+def living(lives, fails=lambda: False):
+    @asynccontextmanager
+    async def life():
+        if fails():
+            raise OSError("no socket")
+        lives.append("on")
+        mine = len(lives) - 1
+        async with anyio.create_task_group():  # Which must be left in the task that entered it.
+            yield
+        lives[mine] = "off"
+
+    return plugin(lambda ctx: ctx.lifespan(life))
+
+
+async def test_the_conversation_stays_and_the_old_tree_stops():
+    harness, model = scripted("one", "two", patch=saying("Old."), plugins=[living(lives := [])])
+    async with harness, harness.session() as chat:
+        await chat.run("a")
+        saying("New.")
+        await asyncio.create_task(harness.reload())
+        assert lives == ["off", "on"]
+        with pytest.raises(SeamlineError, match="SESSION_BUSY"):
+            await harness.run("elsewhere", resume=chat.id)
+        await chat.run("b")
+    assert [request.system for request in model.requests] == ["Old.", "New."] and lives == ["off", "off"]
+    assert [message.text for message in model.requests[1].messages] == ["a", "one", "b"]
+
+
+async def test_a_plugins_file_is_read_again(box):
+    source = "from seamline import hookimpl\ninject = ['agent']\n@hookimpl\ndef apply(ctx): ctx.agent.add_prompt('%s')"
+    box.write("mine.py", source % "First.")
+    harness, model = scripted("ok", patch=patch("plugins: [{name: ./mine.py}]"))
+    async with harness:
+        box.write("mine.py", source % "Second.")
+        await harness.reload()
+        await harness.run("go")
+    assert model.requests[0].system.endswith("Second.")
+
+
+async def test_a_bad_edit_or_a_failed_start_leaves_the_old_tree_running():
+    lives, is_broken = [], []
+    harness, model = scripted("ok", patch=saying("Old."), plugins=[living(lives, lambda: is_broken)])
+    async with harness, harness.session() as chat:
+        patch("plugins: [{id: agent-loop, config: {sistem: New.}}]")
+        with pytest.raises(CompositionError, match='p.yaml:1.*Did you mean "system"'):  # noqa: RUF043
+            await harness.reload()
+        saying("New.")
+        is_broken.append(True)
+        with pytest.raises(SeamlineError, match="no socket"):
+            await harness.reload()
+        await chat.run("go")
+        assert (model.requests[0].system, lives) == ("Old.", ["on"])
+
+
+@pytest.mark.parametrize("in_a_session", [False, True])
+async def test_a_running_turn_ends_in_its_own_tree_and_holds_up_no_other(in_a_session):
+    lives, waiting, go = [], asyncio.Event(), asyncio.Event()
+
+    async def wait():
+        waiting.set()
+        await go.wait()
+
+    def reply(request):
+        return calls("wait") if request.messages[-1].text == "slow" else request.system
+
+    tools = plugin(lambda ctx: ctx.tools.tool(wait), "tools")
+    harness, _ = scripted(reply, patch=saying("Old."), plugins=[tools, living(lives)])
+    async with harness, harness.session() as chat:
+        slow = asyncio.create_task((chat if in_a_session else harness).run("slow"))
+        await waiting.wait()
+        saying("New.")
+        await harness.reload()
+        assert ((await harness.run("quick")).text, lives) == ("New.", ["on", "on"])
+        go.set()
+        assert ((await slow).text, lives) == ("Old.", ["off", "on"])
+        assert (await chat.run("next")).text == "New."
+
+
+async def test_a_tool_may_reload_and_leaving_stops_every_tree(box):
+    lives, reloaded = [], asyncio.Event()
+
+    async def reload():
+        await harness.reload()
+        reloaded.set()
+        await asyncio.Future()
+
+    harness, _ = scripted(calls("reload"), plugins=[plugin(lambda ctx: ctx.tools.tool(reload), "tools"), living(lives)])
+    async with harness:
+        turn = asyncio.create_task(harness.run("go"))
+        await reloaded.wait()
+    await asyncio.wait([turn])
+    assert lives == ["off", "off"] and logged(box.logs()[0].stem, "turn/end")[0]["outcome"] == "aborted"
+
+
+async def test_a_harness_that_is_not_started_cannot_reload():
+    with pytest.raises(SeamlineError, match="async with"):
+        await Harness().reload()

@@ -1,0 +1,197 @@
+"""The replay provider, and running a recorded session against today's tools."""
+
+import asyncio
+import shutil
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rig.agent import failure, log_of, logged, middleware, plugin, run, scripted
+from rig.dialects import Thought, Use, reply
+from rig.server import fails, says
+from rig.vendors import VENDORS
+from seamline import SeamlineError
+from seamline.kernel.flags import Flags
+from seamline.llm import LlmError, Message, Request, Text, TextDelta
+from seamline.replay import replay, workspace
+from seamline.replay.diff import diff
+from seamline.sessions import Session
+from seamline.testing import Fails, assert_replays, calls
+
+
+async def record(*replies, tasks=("go",), **keywords):
+    harness, _ = scripted(*replies, **keywords)
+    async with harness, harness.session() as chat:
+        for task in tasks:
+            await asyncio.gather(chat.run(task), return_exceptions=True)
+    return chat.id
+
+
+async def difference(id, plugins=(), in_place=False, **flags):
+    return (await replay(id, Flags("base", **flags), plugins=plugins, in_place=in_place)).difference
+
+
+async def test_the_provider_plays_chunk_for_chunk_with_no_key_and_a_turn_a_run(box, model):
+    box.write("a.txt", "alpha")
+    first = reply("anthropic", Thought("hm"), "Looking.", Use("one", "read", '{"path": "a.txt"}'))
+    model.script(
+        fails(529, "busy", {"retry-after": "0"}), first, reply("anthropic", "alpha"), reply("anthropic", "two")
+    )
+    keywords = VENDORS["anthropic"].keywords(model) | {"retries": 1}
+    id = (await run(**keywords)).session_id
+    await run("more", resume=id, **keywords)
+
+    playing = {"patch": "replay", "set": {"replay.session": id}, "retries": 1}
+    again = (await run("anything", **playing)).session_id
+    assert (await run("else", resume=again, **playing)).text == "two" and len(model.requests) == 4
+    for kind in ("assistant/chunk", "tool/result", "request/retry"):
+        assert logged(again, kind) == logged(id, kind)
+    assert (await failure(resume=again, **playing)).code == "REPLAY_ENDED"
+    assert await difference(id) is None and len(box.logs()) == 2
+
+
+async def test_the_first_request_that_differs_is_shown_as_a_diff(box):
+    box.write("a.txt", "one\ntwo\nthree\n")
+    id = await record("hello", calls("read", path="a.txt"), "done", tasks=("hi", "read it"))
+    assert await difference(id) is None
+    box.write("a.txt", "one\n2\x1b[2J\nthree\n")
+    assert await difference(id) == (
+        "In turn 2, request 2 differs.\n--- recorded\n+++ now\n@@ message 5, the result of read @@\n"
+        " one\n-two\n+2\\x1b[2J\n three\n "
+    )
+
+
+@pytest.mark.parametrize(
+    ("setting", "shown"),
+    [
+        ("agent-loop.system=Be rude.", "@@ system prompt @@"),
+        ("tool-bash.disabled=true", "@@ tool bash @@\n-Run a command"),
+        ("agent-loop.temperature=0.5", "@@ option temperature @@\n+0.5"),
+        ("approvals.deny.tool=[glob]", "+[error] Not allowed"),
+        ("agent-loop.max_steps=1", "-completed, after 2 requests\n+MAX_STEPS, after 1 request"),
+    ],
+)
+async def test_a_change_of_the_profile_shows(setting, shown):
+    assert shown in await difference(await record(calls("glob", pattern="*"), "done"), set=setting)
+
+
+async def test_a_turn_that_now_goes_further_shows():
+    id = await record(calls("glob", pattern="*"), max_steps=1)
+    assert await difference(id, max_steps=1) is None
+    assert "request 2 is new. The recorded turn had ended (MAX_STEPS)" in await difference(id)
+
+
+async def test_failures_and_a_summary_are_played_too_and_no_model_is_asked(box, model):
+    box.write("big.txt", "word " * 3000)
+    read = reply("openai-chat", Use("one", "read", '{"path": "big.txt"}'))
+    overflow = fails(400, "maximum context length exceeded")
+    model.script(
+        read, says("seen"), overflow, says("Notes."), says("done"), fails(429, "later", {"retry-after": "9999"})
+    )
+    keywords = VENDORS["chat"].keywords(model) | {"retries": 3}
+    id = (await run(**keywords)).session_id
+    await run(resume=id, **keywords)
+    assert (await failure(resume=id, **keywords)).code == "RATE_LIMIT" and logged(id, "history/replace")
+    assert await difference(id, patch=keywords["patch"]) is None and await difference(id) is None
+    assert len(model.requests) == 6
+
+
+async def test_middleware_gets_what_the_adapter_gave_and_not_its_own_work():
+    async def changing(request, next):
+        try:
+            async for chunk in next(request):
+                yield replace(chunk, text=f"<{chunk.text}>") if isinstance(chunk, TextDelta) else chunk
+        except LlmError:
+            async for chunk in next(replace(request, model="second")):
+                yield chunk
+
+    plugins = [middleware("llm/stream", changing)]
+    id = await record("one", Fails(error="QUOTA"), "two", "three", tasks="abc", plugins=plugins)
+    assert await difference(id, plugins) is None
+    assert "-<one>\n+one" in await difference(id)
+
+
+async def test_a_tools_own_request_and_a_schema_are_played():
+    def asking(ctx):
+        @ctx.tools.tool
+        async def ask(session: Session):
+            aside = Request(route="mock", model="m", messages=[Message("user", (Text("?"),))], session=session)
+            return (await ctx.llm.complete(aside)).message.text
+
+    plugins = [plugin(asking, "tools", "llm")]
+    harness, _ = scripted(calls("ask"), "aside", "not JSON", "{}", plugins=plugins)
+    async with harness:
+        id = (await harness.run("go", output={"type": "object"})).session_id
+    assert await difference(id, plugins) is None
+
+
+@pytest.mark.parametrize("crash", [False, True])
+async def test_a_call_that_was_interrupted_is_not_run(crash):
+    started = []
+
+    async def hang():
+        started.append(asyncio.current_task())
+        asyncio.current_task().cancel()
+        await asyncio.Future()
+
+    plugins = [plugin(lambda ctx: ctx.tools.tool(hang), "tools")]
+    id = await record(calls("hang"), "done", tasks="a" if crash else "ab", plugins=plugins)
+    if crash:
+        log_of(id).write_bytes(b"".join(log_of(id).read_bytes().splitlines(True)[:-2]))
+        await run(resume=id, patch="mock", plugins=plugins)
+    assert await difference(id, plugins) is None and len(started) == 1
+
+
+async def test_tools_that_change_things_work_in_a_copy_of_the_repository(box, monkeypatch):
+    box.write("../.git/HEAD", "")
+    box.write("../AGENTS.md", "Be kind.")
+    path = str(box.work / "a.txt")
+    id = await record(calls("write", path=path, content="old"), calls("read", path=f"{path}.gone"), "done")
+    box.write("a.txt", "later work")
+    assert await difference(id) is None and (box.work / "a.txt").read_text() == "later work"
+    assert await difference(id, in_place=True) is None and (box.work / "a.txt").read_text() == "old"
+    monkeypatch.setattr(workspace, "MAX_FILES", 2)
+    with pytest.raises(SeamlineError, match="too much to copy.*--in-place"):  # noqa: RUF043
+        await difference(id)
+
+
+async def test_a_saved_log_is_a_regression_test_in_another_folder(box):
+    box.write("a.txt", "alpha")
+    id = await record(calls("edit", path=str(box.work / "a.txt"), old="alpha", new="beta"), "done")
+    box.write("saved.jsonl", b"\xef\xbb\xbf" + log_of(id).read_bytes().replace(b"\n", b"\r\n"))
+    shutil.rmtree(box.home / ".seamline")
+    await assert_replays("saved.jsonl", cwd=box.write("../fixture/a.txt", "alpha").parent)
+    with pytest.raises(AssertionError, match=r"(?s)saved.jsonl does not replay.*-Edited a.txt"):
+        await assert_replays("saved.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (lambda lines: [*lines[:3], b"junk\n", *lines[3:]], "x.jsonl:4: this is not event 4"),
+        (lambda lines: [line.replace(b"text-delta", b"txt") for line in lines], "cannot be played"),
+        (lambda lines: lines[:1], "no request"),
+        (lambda lines: [b"\xff"], "not UTF-8"),
+    ],
+)
+async def test_a_bad_log_says_what_is_wrong(box, spoil, said):
+    lines = log_of(await record("hi")).read_bytes().splitlines(True)
+    with pytest.raises(SeamlineError, match=said):
+        await difference(box.write("x.jsonl", b"".join(spoil(lines))))
+
+
+@given(st.text("ab\n-+@", max_size=600), st.text("ab\n-+@", max_size=600), st.integers(0, 2000))
+def test_a_diff_is_short_and_shows_a_change_exactly_when_there_is_one(old, new, padding):
+    shown = diff(*(Request(route="r", model="m", system="x" * padding + text) for text in (old, new)), str)
+    changes = [line for line in shown.split("\n")[3:] if line[0] in "+-"]
+    assert bool(changes) == (old != new) and all(len(line) < 250 for line in changes)
+
+
+def test_the_command_exits_with_one_on_a_difference(box):
+    box.run("--patch", "mock", "hi")
+    id = box.logs()[0].stem
+    assert box.run("sessions", "replay", id).stdout == "Nothing differs, in 1 turn and 1 request.\n"
+    assert "+Hm" in box.run("sessions", "replay", box.logs()[0], "--set", "agent-loop.system=Hm", status=1).stdout
+    assert "NO_SESSION" in box.run("sessions", "replay", "absent", status=2).stderr
