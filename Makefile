@@ -5,6 +5,7 @@
 #   make test    SLOW=1 adds the tests that need a real model; see CONTRIBUTING.md
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
+#   make docs    rewrites the seam reference from the code
 #   make catalog rewrites the shipped model catalog from its published sources
 
 PYTHON ?= python3
@@ -21,7 +22,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run test lint bench catalog
+.PHONY: run test lint bench docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -46,6 +47,10 @@ bench: $(UV)
 	@$(SYNC)
 	PATH="$$PWD/.tools/bin:$$PATH" tests/bench/install_peers
 	$(BIN)/python tests/bench/compare.py $(ARGS)
+
+docs: $(UV)
+	@$(SYNC) --group test --all-extras
+	$(BIN)/python scripts/make_reference.py
 
 catalog: $(UV)
 	@$(SYNC)

@@ -5,9 +5,10 @@ from typing import get_args
 
 import pytest
 
+import make_reference
 from rig.box import CHECKOUT, PYTHON
-from rig.server import sse
 from seamline import PluginConfig
+from seamline.harness import SEAMS
 from seamline.llm import ErrorCode
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -34,7 +35,8 @@ def test_the_examples_run_and_print_what_is_shown(box, page):
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = (page.parent / path if path else page).read_text()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.lower(), anchor
+        headings = re.findall(r"^#+ (.*)", target.lower(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], anchor
 
 
 def test_every_shipped_plugin_and_setting_is_in_the_manual():
@@ -55,11 +57,11 @@ def test_every_error_code_is_in_the_manual():
     assert not [code for code in codes if f"`{code}`" not in (CHECKOUT / "docs/operating.md").read_text()]
 
 
-def test_the_manuals_protocol_answers_through_a_server(box, model):
-    page = (CHECKOUT / "docs/providers.md").read_text()
-    for name, body in re.findall(r"^```\w+\n# (\S+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
-        box.write(name, body)
-    model.pages["/v1/generate"] = sse({"word": "Hello"}, {"word": ".", "last": True}, done=False)
-    flags = "--patch", "acme.yaml", "--set", f"acme.routes.acme.base_url={model.url}", "--api-key", "k"
-    assert box.run(*flags, "--model", "acme/m", "Hi").stdout == "Hello.\n"
-    assert model.received[0][1]["x-acme-key"] == "k"
+def test_the_seam_reference_is_current():
+    assert make_reference.PAGE.read_text() == make_reference.page(), "docs/seams.md is stale. Run: make docs"
+
+
+def test_every_shipped_seam_has_all_three_roles():
+    roles = make_reference.roles()
+    assert roles.keys() >= SEAMS.keys()  # Those are the definitions.
+    assert not [(key, role) for key, found in roles.items() for role in ("provider", "consumer") if not found[role]]

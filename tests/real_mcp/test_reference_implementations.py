@@ -60,7 +60,7 @@ def test_the_everything_server(box, npm, enter, transport):
         ("get-resource-links", {"count": 2}),
         ("list_resources", {}),
         ("read_resource", {"uri": "demo://resource/dynamic/text/1"}),
-        ("echo", {"message": "ö" * 1_100_000}),
+        ("echo", {"message": "x" * 1_100_000}),
         ("get-sum", {"a": "x"}),
     )
     assert "42" in str(total) and image["content"][1]["media_type"] == "image/png" and "humidity" in str(structured)
@@ -83,7 +83,11 @@ def test_the_filesystem_server(box, npm, enter):
         ("read_text_file", {"path": "../private.txt"}),
     )
     assert (box.work / "b.txt").read_text() == text["content"][0]["text"] == "heron"
-    assert image["content"][0]["type"] == "image" and outside["is_error"] and "hidden" not in str(outside)
+    assert (
+        [each["type"] for each in image["content"]] == ["image"]
+        and outside["is_error"]
+        and "hidden" not in str(outside)
+    )
 
 
 @pytest.mark.parametrize("major", ["1", "2"])

@@ -20,6 +20,6 @@ def command(name, *arguments):
     with (
         mock.patch.multiple(process, take_stdout=lambda: out, _exit_soon=lambda status: None),
         mock.patch.object(signal, "signal"),
-        mock.patch.object(out, "close", lambda: None),
+        mock.patch.object(out, "close", return_value=None),
     ):
         return Ran(entry.load()(list(map(str, arguments))), out.getvalue())

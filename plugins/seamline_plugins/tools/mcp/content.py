@@ -13,9 +13,9 @@ Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceCo
 
 
 def blocks_of(result: types.CallToolResult) -> list[Text | Image]:
-    """Structured content is said again as text by most servers, so it is used only where there is no text."""
+    """Structured content repeats the rest, images and all, so it is used only alone."""
     blocks = list(map(block_of, result.content))
-    if result.structured_content is not None and not any(each.type == "text" for each in result.content):
+    if result.structured_content is not None and not blocks:
         blocks.append(Text(to_json(result.structured_content).decode()))
     return _joined(blocks) or [Text("[No output.]")]
 
