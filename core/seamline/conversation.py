@@ -1,13 +1,14 @@
 """A session that `Harness` keeps open."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
 from seamline.agent import Agent, Result, TurnFailed
-from seamline.errors import SeamlineError
+from seamline.errors import SeamlineError, explain
 from seamline.kernel.running import Running
 from seamline.llm import Input
 from seamline.output import Output
@@ -52,7 +53,8 @@ class Conversation:
     async def _take(self, task: Task, model: str | None, output: Any) -> Result:
         wanted = None if output is None else Output(output)
         async with self._busy:
-            agent: Agent = (await self._open(resume=self.id)).tree.service("agent")
+            (running := await self._open(resume=self.id)).check()
+            agent: Agent = running.tree.service("agent")
             result = await agent.run(self._session, task, model, schema=wanted.schema if wanted else None)
         if wanted and not result.error:
             try:
@@ -80,11 +82,13 @@ class Conversation:
         return running
 
     async def _follow_reload(self) -> None:
-        """Unless it is in a turn, which stays where it began. If the session cannot move, its next turn says why."""
+        """Unless it is in a turn, which stays where it began. If the session cannot move, its next turn tries again."""
         if self._current() and not (self._busy.locked() or self._is_closed):
             async with self._busy:
-                with suppress(SeamlineError):
+                try:
                     await self._open(resume=self.id)
+                except Exception as error:
+                    logging.getLogger("seamline").warning("The session %s did not move. %s", self.id, explain(error))
 
     async def _close(self) -> None:
         self._is_closed = True

@@ -23,6 +23,8 @@ class CompositionError(SeamlineError):
 
 def explain(error: BaseException) -> str:
     """One line for any exception, expected or not."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     return str(error) if isinstance(error, SeamlineError) else f"{type(error).__name__}: {error}"
 
 

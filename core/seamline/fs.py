@@ -115,7 +115,9 @@ class Fs(Seam[FileSystem]):
         await self.adapter().write(session, path, content)
 
     async def scratch(self, session: Session) -> str:
-        return await self.adapter().scratch(session)
+        path, name = await self.adapter().scratch(session), f"{self._registry.label}/scratch"
+        session.memo((name, path), lambda: session.append("session/place", {"name": name, "path": path}))  # For replay.
+        return path
 
     def walk(self, session: Session, root: str, depth: int | None = None) -> AsyncGenerator[str, None]:
         return self.adapter().walk(session, root, depth)

@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
@@ -74,6 +74,7 @@ class Harness:
             max_steps=max_steps,
             max_cost=max_cost,
             retries=retries,
+            folder=os.getcwd(),
         )
         workspace = os.path.realpath(cwd or os.getcwd())
         if not os.path.isdir(workspace):
@@ -84,6 +85,7 @@ class Harness:
         self._trees: list[Running] = []  # With those that a reload has replaced, but that a turn still uses.
         self._conversations: builtins.set[Conversation] = builtins.set()
         self._turns: builtins.set[asyncio.Task[Result]] = builtins.set()
+        self._handovers: builtins.set[asyncio.Task[None]] = builtins.set()
         self._reloading = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -93,9 +95,9 @@ class Harness:
     async def __aexit__(self, *_: object) -> None:
         self._running = None
         await cancel(*self._turns)
-        async with AsyncExitStack() as stack:
-            while self._trees:
-                stack.push_async_callback(self._trees.pop(0).stop)
+        await asyncio.gather(*self._handovers)
+        while self._trees:
+            await self._trees.pop().stop()
 
     async def reload(self) -> None:
         """Compose again, and start the result. If either fails, this raises and the old tree goes on.
@@ -109,10 +111,9 @@ class Harness:
             if self._running is not old:  # The harness was left meanwhile, and has stopped both.
                 return
             self._running, self._tree = new, new.tree
-            try:
-                await asyncio.gather(*(conversation._follow_reload() for conversation in self._conversations))
-            finally:
-                await old.release()
+            self._handovers.add(handover := asyncio.create_task(self._hand_over(old)))
+            handover.add_done_callback(self._handovers.discard)
+            await asyncio.shield(handover)  # Cancelling would cut the closing of a session short.
 
     async def run(
         self,
@@ -166,12 +167,12 @@ class Harness:
     async def _started(self, tree: Tree) -> Running:
         running = Running(tree)
         self._trees = [*(each for each in self._trees if not each.life.done()), running]
-        try:
-            await running.wait_for_start()
-        except BaseException:
-            self._trees = [each for each in self._trees if each is not running]
-            raise
+        await running.wait_for_start()
         return running
+
+    async def _hand_over(self, old: Running) -> None:
+        await asyncio.gather(*(conversation._follow_reload() for conversation in self._conversations))
+        await old.release()
 
     async def _only_turn(
         self,

@@ -59,15 +59,21 @@ async def _report(tree: Tree) -> Report:
 
     sessions: Sessions = tree.service("sessions", may_be_empty=True)
     with _warnings() as logged:
-        async with tree.started(on_failure=failed), sessions.open(cwd=tree.cwd, stored=False) as session:
-            wanted = [(row, examine) for row, examine in tree.examinations if _is_in_use(row, tree)]
-            found = await asyncio.gather(*(_findings(examine, session) for _, examine in wanted))
-            report += [(row.id, each) for (row, _), findings in zip(wanted, found, strict=True) for each in findings]
-            report += _tools(tree)
+        try:
+            async with tree.started(on_failure=failed), sessions.open(cwd=tree.cwd, stored=False) as session:
+                report += await _examined(tree, session) + _tools(tree)
+        except Exception as error:
+            report.append(("profile", Finding("problem", f"a plugin ended badly: {explain(error)}")))
     places = {row.id: place for place, row in enumerate(tree.plugins)}
     report.sort(key=lambda line: places.get(line[0], -1))
     news = (line for line in logged if not any(finding.text in line for _, finding in report))
     return report + [("start", Finding("warning", line)) for line in dict.fromkeys(news)]
+
+
+async def _examined(tree: Tree, session: Session) -> Report:
+    wanted = [(row, examine) for row, examine in tree.examinations if _is_in_use(row, tree)]
+    found = await asyncio.gather(*(_findings(examine, session) for _, examine in wanted))
+    return [(row.id, finding) for (row, _), findings in zip(wanted, found, strict=True) for finding in findings]
 
 
 def _with_fix(problem: str) -> Finding:

@@ -69,7 +69,10 @@ def _setting(node: Node, shape: Shape, sources: Sources, masked: bool = False) -
         return Setting({key: child.value for key, child in children.items()}, str(node.origin), children)
     value: Any = None
     if isinstance(node.value, list):
-        value = [_setting(item, shape.at(index), sources, masked).value for index, item in enumerate(node.value)]
+        value = [
+            _setting(item, shape.at(index), sources, masked or _is_secret_argument(node.value, index)).value
+            for index, item in enumerate(node.value)
+        ]
     elif node.value is not None and masked:
         value = secrets.mask(node.value)
     elif node.value and shape.is_path and not node.value.startswith("${"):  # The dump may be saved anywhere.
@@ -84,6 +87,13 @@ def _setting(node: Node, shape: Shape, sources: Sources, masked: bool = False) -
 def _is_sensitive(key: str, node: Node) -> bool:
     is_pasted_key = key.endswith("key_env") and not re.fullmatch(r"[A-Z0-9_]+|\$\{.*\}", str(node.value))
     return key in ("headers", "env") or is_pasted_key
+
+
+def _is_secret_argument(words: list[Node], index: int) -> bool:
+    """As in `--token VALUE`, `--api-key=VALUE`, `TOKEN=VALUE` and a header for authorization."""
+    name, word = r"[\w-]{0,40}(key|token|secret|password|authorization)", str(words[index].value)
+    follows_one = index and re.fullmatch(f"-{name}", str(words[index - 1].value), re.IGNORECASE)
+    return bool(follows_one or re.match(f"{name}[=:](?! ?(Bearer )?\\$\\{{)", word, re.IGNORECASE))
 
 
 def default_of(field: FieldInfo) -> Any:

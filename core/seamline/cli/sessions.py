@@ -31,6 +31,7 @@ def main(argv: list[str]) -> int:
     repair.add_argument("id", metavar="ID")
     again = actions.add_parser("replay", help="run one again with no model, and show the first request that differs")
     again.add_argument("id", metavar="ID|FILE", help="a session, or a copy of its log")
+    again.add_argument("--cwd", metavar="FOLDER", help="the workspace, with its files as they were before the session")
     again.add_argument("--in-place", action="store_true", help="let its tools change the workspace, and not a copy")
     again.add_model_flags()
     for each, action in ((listing, _list), (show, _show), (repair, _repair), (again, _replay)):
@@ -111,7 +112,7 @@ async def _replay(args: argparse.Namespace, out: TextIO) -> int:
     from seamline.replay import replay
 
     recorded = Path(args.id).absolute() if "/" in args.id or args.id.endswith((".jsonl", ".json")) else args.id
-    turns, requests, difference = await replay(recorded, flags_of(args), in_place=args.in_place)
+    turns, requests, difference = await replay(recorded, flags_of(args), cwd=args.cwd, in_place=args.in_place)
     paint = Paint(out)
     styles: dict[str, Style] = {"-": "changed", "+": "value", "@": "key"}
     lines = (difference or f"Nothing differs, in {counted(turns, 'turn')} and {counted(requests, 'request')}.").split(

@@ -30,6 +30,7 @@ class Flags(NamedTuple):
     max_steps: int | None = None
     max_cost: float | None = None
     retries: int | None = None
+    folder: str | None = None  # Where their paths start from, if the working directory may have changed since.
 
     def patches(self) -> list[str]:
         return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]

@@ -66,7 +66,8 @@ def restoring(names: Collection[str] | None = None) -> str | None:
         command = install_command(argument for arguments in gone.values() for argument in arguments)
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
-    return f"{' and '.join(gone)} used to be installed. To restore that, run: {command}" if gone else None
+    known = f"{' and '.join(gone)} used to be installed, as {_record()} says."
+    return f"{known} To restore that, run: {command}" if gone else None
 
 
 def _entry_for(package: metadata.Distribution) -> dict[str, list[str]]:

@@ -1,9 +1,11 @@
 """A started tree that lasts for as long as anyone holds it, so that another can take over without a pause."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from seamline.errors import SeamlineError, explain
 from seamline.kernel.tree import Tree
 
 
@@ -13,19 +15,27 @@ class Running:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self._holders = 1  # Whoever starts it.
-        self._started = asyncio.Event()
+        self._is_started = False
+        self._failure: Exception | None = None
+        self._settled = asyncio.Event()
         self._unwanted = asyncio.Event()
         self.life = asyncio.create_task(self._live())
+        self.life.add_done_callback(lambda _: self._settled.set())
 
     async def wait_for_start(self) -> None:
         try:
-            await self._started.wait()
+            await self._settled.wait()
         except asyncio.CancelledError:
-            self.life.cancel()
-            await asyncio.wait([self.life])
+            await self.stop()
             raise
+        if not self._is_started:
+            raise self._failure or SeamlineError("START", "it was stopped before it had started.")
+
+    def check(self) -> None:
+        """A task of a plugin's own can bring the tree down, and a guard may have gone with it."""
         if self.life.done():
-            self.life.result()
+            cause = explain(self._failure) if self._failure else "it was cancelled"
+            raise SeamlineError("START", f"the plugins have stopped ({cause}). Reload the harness, or make another.")
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
@@ -41,13 +51,19 @@ class Running:
             await self.stop()
 
     async def stop(self) -> None:
+        """Never fails, since whoever happens to let go last is not to blame. A failure is logged."""
+        if not (self._is_started or self._unwanted.is_set()):
+            self.life.cancel()
         self._unwanted.set()
-        await asyncio.shield(self.life)
+        await asyncio.wait([self.life])
 
     async def _live(self) -> None:
         try:
             async with self.tree.started():
-                self._started.set()
+                self._is_started = True
+                self._settled.set()
                 await self._unwanted.wait()
-        finally:
-            self._started.set()
+        except Exception as error:
+            self._failure = error
+            if self._is_started:
+                logging.getLogger("seamline").warning("A plugin ended badly. %s", explain(error), exc_info=True)

@@ -25,26 +25,16 @@ def is_path(reference: str) -> bool:
     return "/" in reference or reference.lower().endswith((".yaml", ".yml", ".json"))
 
 
-def find(reference: str, beside: Path | None = None) -> Path | None:
-    """The file that a name or a path means. A name never refers to the working directory."""
-    if is_path(reference):
-        return (beside.parent if beside else Path.cwd()) / Path(reference).expanduser()
+def find(name: str, beside: Path | None = None) -> Path | None:
+    """The user's or the shipped profile of that name, and never one in the working directory."""
     folders = [SHIPPED] if beside and beside.parent == SHIPPED else [seamline_home() / "profiles", SHIPPED]
-    candidates = (folder / f"{reference}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
+    candidates = (folder / f"{name}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
     return next((file for file in candidates if file.exists() and file.resolve() != beside), None)
 
 
 def known_profiles() -> list[str]:
     files = (file for folder in (SHIPPED, seamline_home() / "profiles") for file in folder.glob("*.y*ml"))
     return sorted({*(file.stem for file in files), *packages.installed(packages.PROFILES)})
-
-
-def label(file: Path) -> str:
-    """The short name under which a file appears in messages and dumps."""
-    for folder, name in ((SHIPPED, "shipped/"), (Path.cwd(), ""), (Path.home(), "~/")):
-        if file.is_relative_to(folder):
-            return f"{name}{file.relative_to(folder)}"
-    return str(file)
 
 
 def text_of(node: Node, what: str, problems: Problems) -> str:
@@ -66,8 +56,9 @@ def items_of(node: Node | None) -> list[Node]:
 
 
 class Sources:
-    def __init__(self, problems: Problems) -> None:
+    def __init__(self, problems: Problems, folder: Path) -> None:
         self.problems = problems
+        self.folder = folder  # The working directory of whoever gave the flags.
         self.layers: list[Layer] = []
         self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
         self.unknown: list[str] = []
@@ -75,7 +66,7 @@ class Sources:
 
     def add(self, reference: str, origin: Origin, *, optional: bool = False, chain: tuple[Path, ...] = ()) -> None:
         try:
-            found = find(reference, chain[-1] if chain else None) or self._in_a_package(reference)
+            found = self._file(reference, chain[-1] if chain else None)
         except SeamlineError as error:
             return self._fail(origin, error.message)
         try:
@@ -84,27 +75,39 @@ class Sources:
                 content = stream.read(MAX_BYTES + 1)
         except (OSError, RuntimeError, ValueError) as error:
             return self._fail(
-                origin, f"cannot read {label(found)}: {getattr(error, 'strerror', error)}. Check the path."
+                origin, f"cannot read {self.label(found)}: {getattr(error, 'strerror', error)}. Check the path."
             )
         if file in chain:
-            circle = " → ".join(map(label, (*chain[chain.index(file) :], file)))
+            circle = " → ".join(map(self.label, (*chain[chain.index(file) :], file)))
             return self._fail(origin, f"profiles extend each other in a circle: {circle}. Remove one extends.")
         if len(chain) > MAX_DEPTH:
             return self._fail(origin, f"extends goes more than {MAX_DEPTH} files deep. Flatten it.")
         if chain and any(layer.file == file for layer in self.layers):
             return None  # Reading a shared parent again would undo what came after it.
 
-        entries = self._entries(content, label(file))
+        entries = self._entries(content, self.label(file))
         for parent in items_of(entries.get("extends")):
             if name := text_of(parent, "extends", self.problems):
                 self.add(name, parent.origin, optional=optional, chain=(*chain, file))
         self.layers.append(Layer(items_of(entries.get("plugins")), file, optional))
         return None
 
+    def label(self, file: Path) -> str:
+        """The short name under which a file appears in messages and dumps."""
+        for folder, name in ((SHIPPED, "shipped/"), (self.folder, ""), (Path.home(), "~/")):
+            if file.is_relative_to(folder):
+                return f"{name}{file.relative_to(folder)}"
+        return str(file)
+
     def absolute(self, path: str, origin: Origin) -> str:
         """A path in a file starts from that file, and one in a flag from the working directory."""
-        folders = (layer.file.parent for layer in self.layers if label(layer.file) == origin.source)
-        return os.path.abspath(next(folders, Path.cwd()) / os.path.expanduser(path))
+        folders = (layer.file.parent for layer in self.layers if self.label(layer.file) == origin.source)
+        return os.path.abspath(next(folders, self.folder) / os.path.expanduser(path))
+
+    def _file(self, reference: str, beside: Path | None) -> Path:
+        if is_path(reference):
+            return (beside.parent if beside else self.folder) / Path(reference).expanduser()
+        return find(reference, beside) or self._in_a_package(reference)
 
     def _in_a_package(self, name: str) -> Path:
         """Looked at last, so that installing a package cannot change what a name meant."""

@@ -1,8 +1,9 @@
 """Runs a recorded session again, with today's tools and profile, and finds the first thing that differs. Private."""
 
 import logging
+import os
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, chdir
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,10 @@ from seamline.kernel.flags import Flags
 from seamline.kernel.sources import SHIPPED
 from seamline.kernel.tree import Tree
 from seamline.replay.checker import Checker
-from seamline.replay.workspace import copy_of
+from seamline.replay.places import Places
+from seamline.replay.workspace import copy_of, repository_of
 from seamline.sessions import Recording
+from seamline.sessions.recording import WORKSPACE
 
 
 class Outcome(NamedTuple):
@@ -31,28 +34,55 @@ async def replay(
     in_place: bool = False,
     plugins: Sequence[object] = (),
 ) -> Outcome:
-    """`recorded` is a session's id, or the path of a log. No model is asked, and no session is stored."""
-    checker = Checker()
+    """`recorded` is a session's id, or the path of a log. No model is asked, and no session is stored.
+
+    The process changes its directory meanwhile, since a plugin's tool may use relative paths.
+    """
     source = {"replay.file" if isinstance(recorded, Path) else "replay.session": str(recorded)}
-    tree = compose(flags.with_overlay(SHIPPED / "replay.yaml", source), SEAMS, [*plugins, checker], cwd)
-    tree.raise_problems()
-    recording = await _read(recorded, tree)
-    if not recording.exchanges:
-        raise SeamlineError("USAGE", f"{recorded} has no request to a model, so there is nothing to replay.")
-    if isinstance(recorded, str) and not cwd and Path(recording.folders[-1]).is_dir():
-        tree.cwd = recording.folders[-1]
+    flags = flags.with_overlay(SHIPPED / "replay.yaml", source)._replace(folder=os.getcwd())
+    recording = await _read(recorded, first := compose(flags, SEAMS, plugins))
+    workspace = _workspace(cwd, recording.places[WORKSPACE][-1] if isinstance(recorded, str) else "")
+    changes_things = not all(map(first.service("tools", may_be_empty=True).is_read_only, recording.tools_called))
+    places = Places(recording.places)
     async with AsyncExitStack() as stack:
-        if not (in_place or all(map(tree.service("tools", may_be_empty=True).is_read_only, recording.tools_called))):
-            logging.getLogger("seamline").info("Its tools may change things, so it runs in a copy of %s.", tree.cwd)
-            tree.cwd = stack.enter_context(copy_of(Path(tree.cwd)))
+        if changes_things and not in_place:
+            root = repository_of(workspace)
+            logging.getLogger("seamline").info("Its tools may change things, so it runs in a copy of %s.", root)
+            copy = stack.enter_context(copy_of(root))
+            places.add_copy(str(root), str(copy))
+            workspace = copy / workspace.relative_to(root)
+        places.settle(WORKSPACE, str(workspace))
+        stack.enter_context(chdir(workspace))
+        checker = Checker(recording, tree := compose(flags, SEAMS, plugins), places)
         await stack.enter_async_context(tree.started())
-        difference = await checker.first_difference(recording, tree, None if flags.base_url else flags.model)
+        difference = await checker.first_difference(None if flags.base_url else flags.model)
+    if difference:
+        difference = "\n".join([difference, *_hints(recording, flags, changes_things)])
     return Outcome(len(recording.turns), len(recording.exchanges), difference)
 
 
 async def _read(recorded: str | Path, tree: Tree) -> Recording:
+    tree.raise_problems()
     if isinstance(recorded, Path):
-        return Recording.from_file(recorded)
-    async with tree.started(only="sessions"):
-        recording: Recording = await tree.service("sessions").recording(recorded)
+        recording = Recording.from_file(recorded)
+    else:
+        async with tree.started(only="sessions"):
+            recording = await tree.service("sessions").recording(recorded)
+    if not (recording.exchanges and WORKSPACE in recording.places):
+        raise SeamlineError("USAGE", f"{recorded} has no request to a model, so there is nothing to replay.")
     return recording
+
+
+def _workspace(given: str | None, own: str) -> Path:
+    if given and not os.path.isdir(given):
+        raise SeamlineError("USAGE", f"the workspace {given} is not a folder. Check --cwd.")
+    return Path(given or (own if os.path.isdir(own) else ".")).resolve()
+
+
+def _hints(recording: Recording, flags: Flags, changes_things: bool) -> list[str]:
+    hints = []
+    if changes_things:
+        hints.append("The session may have changed files. It needs them as they were before it; --cwd names a folder.")
+    if (profile := recording.events[0].data.get("profile")) not in (os.fspath(flags.profile), "base", "headless"):
+        hints.append(f"It was recorded with --profile {profile}.")
+    return hints

@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
 
-from seamline.llm import Audio, Block, Image, Request, ToolCall, ToolResult
+from seamline.llm import Audio, Block, Image, Reasoning, Request, ToolCall, ToolResult
+from seamline.sessions import Recording
 from seamline.text import inert, well_formed
 
-ROUTE = "replay"
 MOST_LINES = 120
 WIDEST_LINE = 240
 _MOST_COMPARED = 2000  # difflib takes time that grows with the square of this.
@@ -27,18 +27,17 @@ def diff(recorded: Request, now: Request, as_recorded: Callable[[str], str]) -> 
     return "\n".join(["--- recorded", "+++ now", *map(inert, lines[:MOST_LINES]), *more]) if lines else ""
 
 
-def model_of(request: Request) -> str:
-    """A request to the replay route has the model that it stands in for as its id."""
-    return request.model if request.route == ROUTE else f"{request.route}/{request.model}"
+def _model_of(request: Request) -> str:
+    return request.model if request.route == Recording.ROUTE else f"{request.route}/{request.model}"
 
 
 def _seen(request: Request) -> tuple[object, ...]:
     messages = [(message.role, tuple(message.content)) for message in request.messages]
-    return model_of(request), request.options, request.system, list(request.tools), messages
+    return _model_of(request), request.options, request.system, list(request.tools), messages
 
 
 def _sections(request: Request) -> Iterator[Section]:
-    yield "model", model_of(request)
+    yield "model", _model_of(request)
     yield from ((f"option {name}", _as_json(value)) for name, value in request.options.items())
     yield "system prompt", request.system
     yield from ((f"tool {tool.name}", f"{tool.description}\n{_as_json(tool.parameters)}") for tool in request.tools)
@@ -55,12 +54,12 @@ def _text_of(blocks: Sequence[Block]) -> str:
 
 def _block_text(block: Block) -> str:
     if isinstance(block, ToolCall):
-        return f"[calls {block.name}] {block.arguments}"
+        return f"[calls {block.name} as {block.id}] {block.arguments}"
     if isinstance(block, ToolResult):
         return "[error] " * block.is_error + _text_of(block.content)
     if isinstance(block, Image | Audio):
         return f"[{block.media_type}, checksum {zlib.crc32(block.data.encode()):08x}]"
-    return well_formed(block.text)
+    return "[thinks] " * isinstance(block, Reasoning) + well_formed(block.text)
 
 
 def _as_json(value: object) -> str:

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from seamline.errors import SeamlineError
-from seamline.llm import Chunk, Input, LlmError, Message, Request, ToolResult
+from seamline.llm import Chunk, ErrorCode, Finish, Input, LlmError, Message, Request, ToolResult
 from seamline.llm.chunks import chunk_from_json
 from seamline.llm.messages import INTERRUPTED, interrupted
 from seamline.sessions.history import History
 from seamline.sessions.store import Event
+
+WORKSPACE = "workspace"
 
 
 class Exchange:
@@ -18,8 +20,14 @@ class Exchange:
     def __init__(self, request: Request) -> None:
         self.route, self.model, self.is_step = request.route, request.model, request.is_step
         self.chunks: list[Chunk] = []  # With no `Finish` if it failed, or was interrupted.
-        self.error: LlmError | None = None
-        self.interrupted: dict[str, ToolResult] = {}  # Those of its calls that never ended, by id.
+        self.error: SeamlineError | None = None
+        self.stopped: dict[str, ToolResult] = {}  # The results of calls that the user interrupted or refused, by id.
+        self.has_images = any(message.images for message in request.messages)
+        self.has_audio = any(message.audio for message in request.messages)
+
+    @property
+    def is_finished(self) -> bool:
+        return any(isinstance(chunk, Finish) for chunk in self.chunks[-1:])
 
 
 class RecordedTurn:
@@ -32,17 +40,19 @@ class RecordedTurn:
 
 
 class Recording:
+    ROUTE = "replay"  # The route that plays one. Its model's id is the ROUTE/ID that it stands in for.
+
     def __init__(self, events: Sequence[Event]) -> None:
         """Raises `SESSION_DAMAGED` if they do not add up."""
         self.events = events
         self.exchanges: list[Exchange] = []
         self.turns: list[RecordedTurn] = []
-        self.folders: list[str] = []  # Where it worked.
-        self.has_images = self.has_audio = False
+        self.places: dict[str, list[str]] = {}  # The paths that its workspace and its other folders have had.
         self.tools_called: set[str] = set()
         self._sent: dict[int, Exchange] = {}
         self._step: Exchange | None = None
         self._is_streaming = False  # Whether the agent's chunks are, as far as is known, the adapter's own.
+        self._was_refused = False
         history = History()
         for event in events:
             try:
@@ -86,7 +96,9 @@ class Recording:
             case "assistant/chunk" if self._step and self._is_streaming:
                 self._step.chunks.append(chunk_from_json(data["chunk"]))
             case "session/start" | "session/move":
-                self.folders.append(data["cwd"])
+                self.places.setdefault(WORKSPACE, []).append(data["cwd"])
+            case "session/place":
+                self.places.setdefault(data["name"], []).append(data["path"])
             case "turn/start":
                 self.turns.append(RecordedTurn(data.get("model")))
             case "turn/model":
@@ -98,23 +110,25 @@ class Recording:
             case "request/reply":
                 self._add_reply(self._sent[data["sent"]], data)
             case "assistant/message" if self._step:
-                self._step.interrupted = {id: interrupted(id) for id in history.open_calls}
+                self._step.stopped = {id: interrupted(id) for id in history.open_calls}
             case "tool/call":
                 self.tools_called.add(data["name"])
+                self._was_refused = False
+            case "user/answer":
+                self._was_refused |= data["answer"] == "no"
             case "tool/result" if self._step:
-                [result] = Message.from_json({"role": "tool", "content": [data | {"type": "tool-result"}]}).content
-                assert isinstance(result, ToolResult)
-                if self._step.interrupted.pop(result.id, None) and result.text.startswith(INTERRUPTED):
-                    self._step.interrupted[result.id] = result
+                self._add_result(self._step, data)
+            case "request/retry":
+                self._blame(data["error"])
             case "turn/end":
                 self.turns[-1].ending = data["error"]["code"] if data["outcome"] == "failed" else data["outcome"]
+                if data["outcome"] == "failed":
+                    self._blame(data["error"])
 
     def _add_exchange(self, sent: Event, request: Request) -> None:
         self._sent[sent.seq] = exchange = Exchange(request)
         self.exchanges.append(exchange)
         self.turns[-1].requests += 1
-        self.has_images |= any(message.images for message in request.messages)
-        self.has_audio |= any(message.audio for message in request.messages)
         if request.is_step:
             self._step, self._is_streaming, self.turns[-1].schema = exchange, True, request.schema
 
@@ -122,5 +136,30 @@ class Recording:
         if "chunks" in data:
             exchange.chunks = list(map(chunk_from_json, data["chunks"]))
         if error := data.get("error"):
-            exchange.error = LlmError(error["code"], error["message"], retry_after=error.get("retry_after"))
+            exchange.error = _error(error)
         self._is_streaming &= exchange is not self._step
+
+    def _add_result(self, step: Exchange, data: dict[str, Any]) -> None:
+        [result] = Message.from_json({"role": "tool", "content": [data | {"type": "tool-result"}]}).content
+        assert isinstance(result, ToolResult)
+        if (
+            step.stopped.pop(result.id, None)
+            and result.is_error
+            and (self._was_refused or result.text.startswith(INTERRUPTED))
+        ):
+            step.stopped[result.id] = result
+
+    def _blame(self, error: dict[str, Any]) -> None:
+        """For what ended a request without its adapter saying so, such as a bug in it, or a limit on time."""
+        if (
+            self.exchanges
+            and self.turns[-1].requests
+            and not (self.exchanges[-1].error or self.exchanges[-1].is_finished)
+        ):
+            self.exchanges[-1].error = _error(error)
+
+
+def _error(data: dict[str, Any]) -> SeamlineError:
+    if data["code"] in get_args(ErrorCode):
+        return LlmError(data["code"], data["message"], retry_after=data.get("retry_after"))
+    return SeamlineError(data["code"], data["message"])

@@ -7,9 +7,9 @@ from seamline.replay import replay
 
 
 async def assert_replays(log: StrPath, profile: StrPath = "headless", *, cwd: StrPath = ".", **keywords: Any) -> None:
-    """Fail with a diff, unless the session in the file `log` makes the same requests today. `cwd` is left unchanged.
+    """Fail with a diff, unless the session in the file `log` makes the same requests today.
 
-    The keywords are those of `Harness`.
+    It is `seamline sessions replay`, and the keywords are those of `Harness`.
     """
     __tracebackhide__ = True
     plugins = keywords.pop("plugins", ())

@@ -1,19 +1,20 @@
 """Plays a recorded session back, chunk for chunk, with no key. It answers in order, whatever it is asked."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Self, get_args
 
 from pydantic import Field, model_validator
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
-from seamline.llm import Capabilities, Chunk, Finish, LlmError, Option, Request, RouteInfo, Thinking
+from seamline.llm import Capabilities, Chunk, LlmError, Option, Request, RouteInfo, Thinking
 from seamline.sessions import Exchange, Recording
 
 inject = ["llm", "sessions"]
 
-ROUTE = "replay"
+ROUTE = Recording.ROUTE
 PLAYED = "replay/played"
 
 
@@ -53,18 +54,19 @@ class Replay:
         original, _, id = model.partition("/")
         if self._is_known(original):
             return self.ctx.llm.capabilities(original, id)
-        images, audio = self.recording.has_images, self.recording.has_audio
+        images = any(exchange.has_images for exchange in self.recording.exchanges)
+        audio = any(exchange.has_audio for exchange in self.recording.exchanges)
         return Capabilities(images=images, audio=audio, options=get_args(Option), thinking=get_args(Thinking))
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         exchange = self._next(request)
         for chunk in exchange.chunks:
             yield chunk
-        if error := exchange.error:
-            is_sat_out = error.wait_before(1, 1) is not None
-            raise LlmError(error.code, error.message, retry_after=0 if is_sat_out else error.retry_after)  # type: ignore[arg-type]
-        if not any(isinstance(chunk, Finish) for chunk in exchange.chunks[-1:]):
-            raise SeamlineError("INTERRUPTED", "the recorded turn was interrupted here.")
+        error = exchange.error
+        if isinstance(error, LlmError) and error.wait_before(1, 1) is not None:
+            error.retry_after = 0  # There is no need to sit out a recorded wait.
+        if not exchange.is_finished:
+            raise error or SeamlineError("INTERRUPTED", "the recorded turn was interrupted here.")
 
     def _next(self, request: Request) -> Exchange:
         """The place is kept as an event, so that a session can be played one turn a run."""
@@ -82,8 +84,15 @@ class Replay:
         return route != ROUTE and route in self.ctx.llm.routes
 
 
+def _to_the_recording(request: Request, next: Callable[[Request], AsyncIterator[Chunk]]) -> AsyncIterator[Chunk]:
+    """A summary or a tool may name a route of its own, which must not be asked either."""
+    is_there = request.route == ROUTE
+    return next(request if is_there else replace(request, route=ROUTE, model=f"{request.route}/{request.model}"))
+
+
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     replay = Replay(ctx, config)
     ctx.llm.register([ROUTE], replay)
+    ctx.on("llm/stream", _to_the_recording)
     ctx.lifespan(replay.loaded)

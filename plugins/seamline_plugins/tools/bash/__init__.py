@@ -1,7 +1,7 @@
 """The bash tool. It asks for a permit, and runs the command through `shell`."""
 
 import asyncio
-import os
+import zlib
 from typing import Annotated
 
 from pydantic import Field
@@ -40,7 +40,7 @@ def apply(ctx: Context) -> None:
 
     async def save(session: Session, output: Output) -> str | None:
         try:
-            path = f"{await ctx.fs.scratch(session)}/output-{os.urandom(4).hex()}.log"
+            path = f"{await ctx.fs.scratch(session)}/output-{zlib.crc32(output.start):08x}.log"  # The same in a replay.
             await ctx.fs.write(session, path, bytes(output.start))
         except OSError:  # The command has run, and its result matters more than this copy.
             return None

@@ -1,24 +1,24 @@
-"""The pytest plugin. No fixture is automatic, so other tests in the same environment are left alone."""
+"""The pytest plugin. Every pytest run in the environment loads it, so it imports Seamline only when a test asks."""
+
+from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from seamline.harness import Harness
-from seamline.scripted import ScriptedModel
-from seamline.testing.server import ModelServer
-
-_CREDENTIAL = re.compile(r"(^|_)(KEY|TOKEN|SECRET|CREDENTIALS)(_|$)")
+if TYPE_CHECKING:
+    from seamline import Harness
+    from seamline.testing import ModelServer, ScriptedModel
 
 
 @pytest.fixture
 def workspace(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
-    """An empty working directory, with a throwaway Seamline home, and no key in the environment to spend money with."""
-    for name in [name for name in os.environ if _CREDENTIAL.search(name)]:
+    """An empty working directory, with a throwaway Seamline home, and no variable that is named like a key."""
+    for name in [name for name in os.environ if re.search("(^|_)(KEY|TOKEN|SECRET|CREDENTIALS)(_|$)", name)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SEAMLINE_HOME", str(tmp_path / "seamline-home"))
     (folder := tmp_path.resolve() / "workspace").mkdir()
@@ -29,6 +29,8 @@ def workspace(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
 @pytest.fixture
 def harness(workspace: Path) -> Callable[..., Harness]:
     """`async with harness(model, **keywords)` is a `Harness` of `base` in `workspace`. The model may be left out."""
+    from seamline import Harness
+    from seamline.scripted import ScriptedModel
 
     def make(scripted: ScriptedModel | None = None, /, *, profile: str = "base", **keywords: Any) -> Harness:
         if scripted is not None:
@@ -42,5 +44,7 @@ def harness(workspace: Path) -> Callable[..., Harness]:
 
 @pytest.fixture
 def model_server() -> Iterator[ModelServer]:
+    from seamline.testing import ModelServer
+
     with ModelServer() as server:
         yield server
