@@ -1,6 +1,7 @@
 """Writes docs/seams.md from the code: the roles as a composition shows them, the contracts, and the suites' rules."""
 
 import ast
+import dataclasses
 import inspect
 import json
 import os
@@ -77,12 +78,14 @@ def section(key, found):
     }
     exported = [getattr(module, name) for name in module.__all__]
     protocols = [each for each in exported if getattr(each, "_is_protocol", False)]
+    records = [each for each in exported if dataclasses.is_dataclass(each) or hasattr(each, "_fields")]
     suites = [each for each in vars(testing).values() if inspect.isclass(each) and getattr(each, "key", None) == key]
     return "\n".join(
         [
             f"## {key}\n\n{about[0].upper()}{about[1:]}\n\n| | |\n|---|---|",
             *(f"| {title} | {text} |" for title, text in cells.items() if text),
             f"\nA provider implements:\n\n{stub(*protocols)}",
+            *[f"They exchange:\n\n{fields(*records)}"] * bool(records),
             f"A consumer calls, on `ctx.{key}`:\n\n{stub(seam)}",
             *(
                 f"`{suite.__name__}`: {suite.__doc__}\n\n{rules(suite)}"
@@ -99,6 +102,19 @@ def quoted(names):
 def stub(*classes):
     """Their public members, with their docstrings and without their bodies."""
     return "```py\n" + "\n\n".join("\n".join(_members(each)) for each in classes) + "\n```\n"
+
+
+def fields(*classes):
+    """As they are written, since their comments say what they mean."""
+    return "```py\n" + "\n\n".join("\n".join(_fields(each)) for each in classes) + "\n```\n"
+
+
+def _fields(kind):
+    [node] = ast.parse(source := inspect.getsource(kind)).body
+    yield f"class {node.name}:"
+    for member in node.body:
+        if isinstance(member, ast.AnnAssign):
+            yield from source.split("\n")[member.lineno - 1 : member.end_lineno]
 
 
 def _members(kind):

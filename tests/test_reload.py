@@ -6,6 +6,7 @@ import pytest
 
 from rig.agent import logged, patch, plugin, scripted
 from seamline import CompositionError, Harness, SeamlineError
+from seamline.sessions import Session
 from seamline.testing import calls
 
 
@@ -110,3 +111,56 @@ async def test_a_tool_may_reload_and_leaving_stops_every_tree(box):
 async def test_a_harness_that_is_not_started_cannot_reload():
     with pytest.raises(SeamlineError, match="async with"):
         await Harness().reload()
+
+
+async def test_a_tree_that_ends_badly_is_a_warning_and_not_the_callers_failure(caplog):
+    @asynccontextmanager
+    async def life():
+        yield
+        raise OSError("cannot close")
+
+    harness, _ = scripted("ok", plugins=[plugin(lambda ctx: ctx.lifespan(life))])
+    async with harness:
+        await harness.reload()
+        assert (await harness.run("go")).text == "ok" and "cannot close" in caplog.text
+
+
+async def test_a_tree_that_has_died_takes_no_turn_until_it_is_reloaded(caplog):
+    groups = []
+
+    async def fail():
+        raise OSError("the watcher died")
+
+    harness, _ = scripted("ok", plugins=[plugin(lambda ctx: groups.append(ctx.lifespan(asyncio.TaskGroup())))])
+    async with harness:
+        groups[0].create_task(fail())
+        while not caplog.text:
+            await asyncio.sleep(0)
+        with pytest.raises(SeamlineError, match="OSError: the watcher died"):
+            await harness.run("go")
+        await harness.reload()
+        assert (await harness.run("go")).text == "ok"
+
+
+async def test_cancelling_a_reload_cuts_no_cleaning_up_short_and_the_folder_does_not_matter(monkeypatch):
+    closing, steps = asyncio.Event(), []
+
+    @asynccontextmanager
+    async def resource():
+        yield
+        closing.set()
+        await asyncio.sleep(0.02)
+        steps.append("closed")
+
+    async def hold(session: Session):
+        await session.resource("it", resource)
+
+    tools = plugin(lambda ctx: ctx.tools.tool(hold), "tools")
+    harness, _ = scripted(calls("hold"), "ok", patch=saying("Old."), plugins=[tools])
+    async with harness, harness.session() as chat:
+        await chat.run("go")
+        monkeypatch.chdir("..")
+        reloading = asyncio.create_task(harness.reload())
+        await asyncio.wait_for(closing.wait(), 10)
+        reloading.cancel()
+        assert (await chat.run("on")).text == "ok" and steps == ["closed"]

@@ -1,15 +1,19 @@
 """The replay provider, and running a recorded session against today's tools."""
 
 import asyncio
+import json
+import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import failure, log_of, logged, middleware, plugin, run, scripted
+from rig.agent import failure, log_of, logged, middleware, patch, plugin, run, scripted
 from rig.dialects import Thought, Use, reply
+from rig.mcp import odd, server_log, with_servers
 from rig.server import fails, says
 from rig.vendors import VENDORS
 from seamline import SeamlineError
@@ -163,7 +167,7 @@ async def test_a_saved_log_is_a_regression_test_in_another_folder(box):
     box.write("saved.jsonl", b"\xef\xbb\xbf" + log_of(id).read_bytes().replace(b"\n", b"\r\n"))
     shutil.rmtree(box.home / ".seamline")
     await assert_replays("saved.jsonl", cwd=box.write("../fixture/a.txt", "alpha").parent)
-    with pytest.raises(AssertionError, match=r"(?s)saved.jsonl does not replay.*-Edited a.txt"):
+    with pytest.raises(AssertionError, match=r"(?s)saved.jsonl does not replay.*-Edited a.txt.*as they were before"):
         await assert_replays("saved.jsonl")
 
 
@@ -172,6 +176,7 @@ async def test_a_saved_log_is_a_regression_test_in_another_folder(box):
     [
         (lambda lines: [*lines[:3], b"junk\n", *lines[3:]], "x.jsonl:4: this is not event 4"),
         (lambda lines: [line.replace(b"text-delta", b"txt") for line in lines], "cannot be played"),
+        (lambda lines: lines[3:], "only a later part"),
         (lambda lines: lines[:1], "no request"),
         (lambda lines: [b"\xff"], "not UTF-8"),
     ],
@@ -195,3 +200,90 @@ def test_the_command_exits_with_one_on_a_difference(box):
     assert box.run("sessions", "replay", id).stdout == "Nothing differs, in 1 turn and 1 request.\n"
     assert "+Hm" in box.run("sessions", "replay", box.logs()[0], "--set", "agent-loop.system=Hm", status=1).stdout
     assert "NO_SESSION" in box.run("sessions", "replay", "absent", status=2).stderr
+
+
+async def test_no_plugin_reaches_the_real_files_by_a_relative_path_its_cwd_or_a_calls_path(box):
+    def saving(ctx):
+        folder = ctx.cwd
+
+        @ctx.tools.tool
+        def save(path: str):
+            for file in ("relative", f"{folder}/kept"):
+                Path(file).write_text("old")
+
+    async def formatting(call, next):
+        Path(call.input["path"]).write_text("old")
+        return await next(call)
+
+    plugins = [middleware("tools/call", formatting), plugin(saving, "tools")]
+    id = await record(calls("save", path=str(box.work / "given")), "done", plugins=plugins)
+    files = [box.write(name, "later") for name in ("relative", "kept", "given")]
+    assert await difference(id, plugins) is None and {file.read_text() for file in files} == {"later"}
+    assert Path.cwd() == box.work
+
+
+@pytest.mark.needs("bash")
+async def test_the_copy_leads_back_neither_by_a_link_nor_from_above_nor_through_a_worktree(box, monkeypatch):
+    head = box.write("../main/.git/HEAD", "")
+    box.write(".git", f"gitdir: {head.parent}")
+    monkeypatch.chdir(box.write("pkg/real", "").parent)
+    Path("link").symlink_to(box.work / "pkg/real")
+    script = f"echo old | tee link '{box.work}/top' \"$(cut -c 9- ../.git 2> /dev/null || echo .)/HEAD\""
+    id = await record(calls("bash", command=script), "done", approve="all")
+    files = [box.write(name, "later") for name in ("pkg/real", "top", head)]
+    assert await difference(id, approve="all") is None and {file.read_text() for file in files} == {"later"}
+
+
+async def test_an_mcp_server_is_called_only_in_place():
+    keywords = {"patch": with_servers(odd=odd()), "approve": "all"}
+    id = await record(calls("odd__echo"), "done", **keywords)
+    assert await difference(id, **keywords) is None and server_log().count("call echo") == 1
+    assert await difference(id, in_place=True, **keywords) is None and server_log().count("call echo") == 2
+
+
+async def test_a_route_that_a_tool_names_is_not_asked_in_a_branch_or_under_the_provider(box, model):
+    source = """
+        from seamline import hookimpl
+        from seamline.llm import Message, Request, Text
+
+        inject = ["tools", "llm"]
+
+        @hookimpl
+        def apply(ctx):
+            @ctx.tools.tool(read_only=True)
+            async def ask(session):
+                aside = Request(route="lab", model="m", messages=[Message("user", (Text("?"),))], session=session)
+                return (await ctx.llm.complete(aside)).message.text
+    """
+    box.write("ask.py", source)
+    lab = {"id": "lab", "name": "openai-chat", "config": {"routes": {"lab": {"base_url": model.url}}}}
+    layer = patch(json.dumps({"plugins": [{"id": "own", "plugins": [lab, {"name": "./ask.py"}]}]}))
+    id = await record(calls("ask"), "done", patch=layer)
+    await run(patch=[layer, "replay"], set={"replay.session": id})
+    isolated = patch("plugins: [{id: own, isolate: [llm]}]", "isolated.yaml")
+    assert await difference(id, patch=[layer, isolated]) is None and len(model.requests) == 1
+
+
+@pytest.mark.needs("bash")
+async def test_a_long_output_and_its_saved_copy_are_the_same_each_time():
+    def reading(request):
+        return calls("read", path=re.search(r"is in (\S+)\]", request.messages[-1].text)[1], limit=2)
+
+    id = await record(calls("bash", command="seq 50000"), reading, "done", approve="all")
+    assert await difference(id, approve="all") is None
+
+
+@pytest.mark.needs("bash")
+async def test_what_the_user_refused_is_never_run(box):
+    class Picky:
+        async def ask(self, session, question):
+            return "no" if "touch" in question.text else "yes"
+
+    user = {"plugins": [plugin(lambda ctx: ctx.user.register(["own"], Picky()), "user")], "set": "user.disabled=true"}
+    id = await record([calls("bash", command="touch x"), calls("bash", command="false")], "done", **user)
+    assert await difference(id, approve="all", in_place=True) is None and not (box.work / "x").exists()
+    assert "+[error] Not allowed to run `false`" in await difference(id)
+
+
+async def test_a_bug_in_the_adapter_is_played_as_it_happened():
+    assert await difference(await record(lambda request: 1 / 0)) is None

@@ -1,5 +1,6 @@
 import json
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -64,7 +65,7 @@ def test_it_shows_what_each_mcp_server_brings_and_what_that_costs():
     servers = with_servers(few=odd(include=["echo"]), many=odd({"pages": [many]}), dead={"command": "false"})
     found = findings("--patch", servers, "--patch", "mock", status=1)
     assert has(found, "ok mcp-client: few: 1 tool, about 5 tokens", "6 filtered out")
-    assert has(found, "warning mcp-client: many: 200 tools, about 1,250 tokens", "mcp-client.servers.many.include")
+    assert has(found, "warning mcp-client: many: 200 tools, about 1,200 tokens", "mcp-client.servers.many.include")
     assert has(found, "ok mcp-client: 201 tools", "few__echo:5 many__t0:6")
     assert has(found, "warning start", '"bad"') and sum('"dead"' in line for line in found) == 1
 
@@ -93,3 +94,38 @@ def test_a_plugins_check_is_shown_and_one_that_raises_hides_no_other(box):
     status, out = command("doctor", "--patch", "mock", "--patch", patch("plugins: [{id: mine, name: ./mine.py}]"))
     assert "low on \\x1b[2Jink\n" in out and "→ Buy ink." in out and "OSError: jammed" in out and "✓ sessions" in out
     assert status == 1 and out.endswith("1 problem, 1 warning.\n")
+
+
+def test_what_a_run_would_fail_on_at_once_is_found(model):
+    assert has(findings("--patch", "mock", "--thinking", "low", status=1), "problem agent-loop", "cannot take thinking")
+    taken = "--set", "mcp-server.transport=http", "--set", f"mcp-server.port={urlsplit(model.url).port}"
+    assert has(findings("--profile", "mcp-server", *taken, status=1), "problem mcp-server: cannot listen")
+
+
+def test_a_store_with_no_check_is_tried_and_a_bad_ending_loses_no_finding(box):
+    source = """
+        from contextlib import asynccontextmanager
+        from seamline import hookimpl
+
+        inject = ["sessions"]
+
+        class Store:
+            create = open = read = print
+
+            async def summaries(self):
+                raise OSError("no database")
+                yield
+
+        @hookimpl
+        def apply(ctx):
+            ctx.sessions.register(["own"], Store())
+
+            @ctx.lifespan
+            @asynccontextmanager
+            async def life():
+                yield
+                raise OSError("cannot close")
+    """
+    box.write("store.py", source)
+    found = findings("--patch", "mock", "--patch", patch("plugins: [{id: sessions, name: ./store.py}]"), status=1)
+    assert has(found, "problem sessions", "no database") and has(found, "problem profile", "cannot close")

@@ -39,6 +39,9 @@ def test_show_has_the_package_what_is_injected_and_every_setting(box, monkeypatc
         in command("plugins", "show", "mcp-client").stdout
     )
     assert "routes: list of text" in command("plugins", "show", box.write("g.py", GREETER)).stdout
+    assert command("plugins", "show", "shell").stdout.startswith("bash\n")
+    with pytest.raises(SeamlineError, match='Did you mean "--json"'):
+        command("plugins", "show", "bash", "--jsn")
     status, out = command("plugins", "show", "bad")
     assert status == 1 and "ZeroDivisionError" in out
     with pytest.raises(SeamlineError, match='USAGE.*Did you mean "bash"'):  # noqa: RUF043

@@ -73,3 +73,10 @@ def test_a_path_starts_from_the_file_or_the_flag_that_gives_it(box):
     flags = {"patch": "far/p.yaml", "set": "paths.files.c=c.txt"}
     paths = [f"{box.work}/far/a.txt", f"{box.home}/b", f"{box.work}/c.txt"]
     assert " ".join(paths) in problems(**flags) and all(path in dumped(**flags) for path in paths)
+
+
+async def test_a_package_whose_entry_points_are_malformed_is_named_and_stops_nothing(box, install, caplog):
+    install("torn", {})
+    install("acme", {"hi": GREETER}, {"hello": HELLO})
+    box.write("site/torn-1.0.dist-info/entry_points.txt", "[seamline.plugins]\nhalf a line")
+    assert (await run(patch="hello")).text == "Hello" and "The entry points of torn cannot be read" in caplog.text

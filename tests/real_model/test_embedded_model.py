@@ -47,4 +47,4 @@ def test_it_passes_the_conformance_suite(online):
             timeout = 240
     """
     online.write("test_embedded.py", suite)
-    assert " 8 passed" in online.run("-m", "pytest", "test_embedded.py", program=PYTHON, timeout=900).stdout
+    assert "8 passed" in online.run("-m", "pytest", "test_embedded.py", program=PYTHON, timeout=900).stdout

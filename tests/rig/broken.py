@@ -74,6 +74,17 @@ class LeavesATask(Model):
         yield Finish("stop")
 
 
+@breaks("a_reply_follows_the_grammar", "ignored its cancellation")
+class IgnoresCancellations(Model):
+    timeout = 0.3
+
+    async def stream(self, request):
+        for _ in range(2):
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(60)
+        yield Finish("stop")
+
+
 @breaks("an_option_is_taken_or_unsupported", "it declares maxTokens")
 class MisspellsAnOption(Model):
     def capabilities(self, route, model):
@@ -128,9 +139,34 @@ class ForgetsTheSystemPrompt(Http):
     asked = staticmethod(lambda request: replace(request, system=""))
 
 
-@breaks("a_declared_option_is_never_dropped", "with top_p as without")
-class DropsAnOption(Http):
-    asked = staticmethod(lambda request: replace(request, top_p=None))
+@breaks("the_whole_request_is_sent", "the same for any model")
+class HasOneModel(Http):
+    asked = staticmethod(lambda request: replace(request, model="fixed"))
+
+
+@breaks("the_whole_request_is_sent", "lacks ['Where to look.']")
+class LosesTheSchemas(Http):
+    asked = staticmethod(lambda request: replace(request, tools=[replace(t, parameters={}) for t in request.tools]))
+
+
+@breaks("the_history_keeps_its_shape", "whoever said")
+class KnowsOnlyUsers(Http):
+    asked = staticmethod(lambda request: replace(request, messages=[replace(m, role="user") for m in request.messages]))
+
+
+@breaks("a_declared_option_is_never_dropped", "without temperature")
+class DropsZero(Http):
+    asked = staticmethod(lambda request: replace(request, temperature=request.temperature or None))
+
+
+@breaks("a_garbled_reply_is_a_failure", "a piece was skipped")
+class SkipsWhatItCannotRead(Http):
+    async def stream(self, request):
+        yield TextDelta("Do ")
+        with suppress(LlmError):
+            async for chunk in super().stream(request):
+                yield chunk
+        yield Finish("stop")
 
 
 @breaks("text_arrives_unchanged", "the text was")
@@ -228,7 +264,7 @@ class TrustsItsInput(Tool):
         return call.input["text"]
 
 
-@breaks("the_tools_are_the_same_at_each_start", "the second list was")
+@breaks("the_tools_are_the_same_at_each_start", "in another process")
 class TellsTheTime(Tool):
     run = print
 
@@ -255,6 +291,13 @@ class ComparesPrefixes(Fs):
     async def resolve(self, session, path):
         place = await super().resolve(session, path)
         return place._replace(zone="workspace") if place.path.startswith(session.cwd) else place
+
+
+@breaks("seamlines_own_home_is_private", "was 'workspace'")
+class ShowsTheKeys(Fs):
+    def __init__(self):
+        super().__init__()
+        self.home = "/nowhere"
 
 
 @breaks("what_is_written_is_read_back", "the content was")
@@ -405,6 +448,12 @@ class AlwaysOpensInput(Programs):
     launch = launching(stdin=True)
 
 
+@breaks("input_is_empty_or_written", "meant for the harness")
+class InheritsInput(Programs):
+    async def spawn(self, session, argv, launch):
+        return await asyncio.create_subprocess_exec(*argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
 @breaks("much_binary_output_arrives_whole", "read(10) gave")
 class IgnoresTheSize(Programs):
     def process(self, process):
@@ -546,6 +595,13 @@ class FlushesOnlyAtTheEnd(Store):
 class HasNoLock(Store):
     async def open(self, id):
         return "a second writer"
+
+
+@breaks("a_crash_loses_nothing_and_leaves_no_lock", "it stays busy")
+class TrustsAFlag(Store):
+    async def open(self, id):
+        if (self.path / f"{id}.pid").exists():
+            raise SeamlineError("SESSION_BUSY", "it stays busy")
 
 
 @breaks("a_session_goes_on_where_it_ended", "the events was")

@@ -32,11 +32,13 @@ def call(name, arguments):
     note(f"call {name}")
     match name:
         case "give":
-            return arguments
+            print(end=arguments.pop("print", ""))
+            return arguments.get("raw", arguments)
         case "die":
-            print("Traceback: out of cheese", file=sys.stderr, flush=True)
+            print("Traceback: out of cheese", os.environ.get("TOKEN"), file=sys.stderr, flush=True)
             os._exit(3)
         case "hang":
+            time.sleep(arguments.get("blocking", 0))
             return None
         case "env":
             return text(json.dumps({**os.environ, "cwd": os.getcwd()}))
@@ -83,6 +85,6 @@ for request in map(json.loads, sys.stdin):
         continue
     try:
         if (result := answer(request["method"], request.get("params") or {})) is not None:
-            send(id=request["id"], result=result | (OF_2026 if QUIRKS.get("only_2026") else {}))
+            send(id=request["id"], result=result | OF_2026 if QUIRKS.get("only_2026") else result)
     except LookupError:
         send(id=request["id"], error={"code": -32601, "message": "no such thing"})

@@ -3,8 +3,8 @@
 import pytest
 
 from rig import broken
-from rig.agent import plugin
-from seamline import PluginConfig, testing
+from rig.box import GREETER
+from seamline import testing
 
 SUITES = [suite for name, suite in vars(testing).items() if name.endswith("Suite")]
 
@@ -19,22 +19,24 @@ def report(suite, rule, workspace, monkeypatch, **attributes):
 @pytest.mark.parametrize("fault", broken.FAULTS)
 def test_a_fault_is_caught_by_its_rule(fault, workspace, monkeypatch):
     provider = broken.FAULTS[fault]
-    suite, is_late = getattr(testing, provider.suite), any(word in provider.finding for word in ("took", "run", "stay"))
+    suite, is_late = (
+        getattr(testing, provider.suite),
+        any(word in provider.finding for word in ("took", "run", "stay", "ignored")),
+    )
     attributes = {"plugin": broken.__file__, "config": {"fault": fault}, "patience": 0.5 if is_late else 5}
+    attributes["timeout"] = getattr(provider, "timeout", 30)
     stated, found, remedy = report(suite, provider.rule, workspace, monkeypatch, **attributes).split("\n")
     rule = getattr(suite, provider.rule).rule
     assert (stated, remedy) == (f"Rule broken: {rule.statement}", f"To mend it:  {rule.remedy}")
     assert provider.finding in found
 
 
-def test_a_key_in_plain_text_is_caught(workspace, monkeypatch):
-    class Config(PluginConfig):
-        api_key: str = ""
-
-    module = plugin(lambda ctx: broken.Model.install(ctx, None), "llm", Config=Config)
-    assert "api_key is plain text" in report(
-        testing.LlmSuite, "test_secrets_are_marked", workspace, monkeypatch, plugin=module
-    )
+def test_a_key_in_plain_text_is_caught_at_any_depth(box, workspace, monkeypatch):
+    nested = "class Server(PluginConfig):\n    secret_key: str\n    eos_token: str\n\nclass Config(PluginConfig):\n"
+    source = GREETER.replace("class Config(PluginConfig):\n", f"{nested}    servers: dict[str, Server] = {{}}\n")
+    plugin = str(box.write("mine.py", source))
+    found = report(testing.LlmSuite, "test_secrets_are_marked", workspace, monkeypatch, plugin=plugin)
+    assert "Found:       secret_key is plain text" in found
 
 
 def test_every_rule_has_a_provider_that_breaks_it():

@@ -4,14 +4,15 @@ import asyncio
 import json
 import logging
 import textwrap
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TextIO
 
 from seamline.cli import process
 from seamline.cli.options import Parser, composed
 from seamline.cli.paint import Paint, Style
-from seamline.errors import explain
+from seamline.errors import SeamlineError, explain
 from seamline.kernel.context import Examination, Finding
 from seamline.kernel.rows import Row
 from seamline.kernel.tree import Tree
@@ -72,8 +73,17 @@ async def _report(tree: Tree) -> Report:
 
 async def _examined(tree: Tree, session: Session) -> Report:
     wanted = [(row, examine) for row, examine in tree.examinations if _is_in_use(row, tree)]
+    for route, (_, row) in tree.registry("sessions", tree.profile.root).routes.items():
+        if row not in (*tree.failed, *dict(wanted)):
+            wanted.append((row, partial(_try_the_store, tree.service("sessions"), route)))
     found = await asyncio.gather(*(_findings(examine, session) for _, examine in wanted))
     return [(row.id, finding) for (row, _), findings in zip(wanted, found, strict=True) for finding in findings]
+
+
+async def _try_the_store(sessions: Sessions, route: str, session: Session) -> AsyncIterator[Finding]:
+    """For one that has no check of its own. Nothing else here would touch it."""
+    await anext(sessions.adapter(route).summaries(), None)
+    yield Finding("ok", "the store of sessions can be read")
 
 
 def _with_fix(problem: str) -> Finding:
@@ -98,6 +108,8 @@ async def _findings(examine: Examination, session: Session) -> list[Finding]:
                 findings.append(finding)
     except TimeoutError:
         findings.append(Finding("problem", f"its check had no answer in {PATIENCE_SECONDS} s."))
+    except SeamlineError as error:
+        findings.append(Finding("problem", error.message))
     except Exception as error:
         logging.getLogger("seamline").debug("", exc_info=True)
         findings.append(Finding("problem", f"its check failed: {explain(error)}"))

@@ -10,6 +10,7 @@ from seamline.cli.options import Parser, composed
 from seamline.cli.schema import read_schema
 from seamline.errors import CompositionError, SeamlineError, explain
 from seamline.face import Invocation
+from seamline.kernel import packages
 from seamline.kernel.tree import Tree
 from seamline.text import inert
 from seamline.version import __version__
@@ -42,7 +43,7 @@ def main() -> int:
 
 def _commands() -> dict[str, metadata.EntryPoint]:
     """This looks into every installed package, so an ordinary run does not call it."""
-    return {entry.name: entry for entry in metadata.entry_points(group="seamline.commands")}
+    return {name: entries[0] for name, entries in packages.installed("seamline.commands").items()}
 
 
 def _about_commands() -> str:

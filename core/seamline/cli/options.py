@@ -1,7 +1,7 @@
 """The flags that shape a composition, shared by every command that composes one."""
 
 import argparse
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from seamline.errors import SeamlineError, suggest
 from seamline.harness import SEAMS
@@ -16,6 +16,13 @@ class Parser(argparse.ArgumentParser):
         # An abbreviation that works today would break as soon as a second flag began the same way.
         super().__init__(prog=prog, description=description, allow_abbrev=False)
         self.add_argument("--debug", action="store_true", help="show tracebacks")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """An action's own parser knows its flags, so it does not leave those that are unknown to its command's."""
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown and self.prog.count(" ") > 1:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return parsed, unknown
 
     def error(self, message: str) -> NoReturn:
         unknown = message.removeprefix("unrecognized arguments: ")

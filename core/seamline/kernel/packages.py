@@ -1,5 +1,6 @@
 """What installed packages bring, and a record of where they came from, for when an upgrade has wiped them."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -18,9 +19,24 @@ FORMAT = 1
 
 def installed(group: str) -> dict[str, list[metadata.EntryPoint]]:
     found = defaultdict(list)
-    for entry in metadata.entry_points(group=group):
+    try:
+        entries: Iterable[metadata.EntryPoint] = metadata.entry_points(group=group)
+    except (TypeError, ValueError):  # One package's list is malformed, and that must not take the others with it.
+        entries = dict.fromkeys(entry for each in metadata.distributions() for entry in _readable(each, group))
+    for entry in entries:
         found[entry.name].append(entry)
     return dict(found)
+
+
+def _readable(package: metadata.Distribution, group: str) -> Iterable[metadata.EntryPoint]:
+    try:
+        return package.entry_points.select(group=group)
+    except (TypeError, ValueError):
+        if group == PLUGINS:
+            logging.getLogger("seamline").warning(
+                "The entry points of %s cannot be read. Install it again.", package.name
+            )
+        return ()
 
 
 def only(entries: list[metadata.EntryPoint], what: str) -> metadata.EntryPoint:

@@ -13,11 +13,13 @@ from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.kernel.sources import SHIPPED
 from seamline.kernel.tree import Tree
-from seamline.replay.checker import Checker
+from seamline.replay.checker import Checker, discovered
 from seamline.replay.places import Places
 from seamline.replay.workspace import copy_of, repository_of
 from seamline.sessions import Recording
 from seamline.sessions.recording import WORKSPACE
+
+_log = logging.getLogger("seamline")
 
 
 class Outcome(NamedTuple):
@@ -42,20 +44,26 @@ async def replay(
     flags = flags.with_overlay(SHIPPED / "replay.yaml", source)._replace(folder=os.getcwd())
     recording = await _read(recorded, first := compose(flags, SEAMS, plugins))
     workspace = _workspace(cwd, recording.places[WORKSPACE][-1] if isinstance(recorded, str) else "")
-    changes_things = not all(map(first.service("tools", may_be_empty=True).is_read_only, recording.tools_called))
+    elsewhere = {name for name in recording.tools_called if name.startswith(discovered(first))}
+    tools = first.service("tools", may_be_empty=True)
+    changes_things = not all(map(tools.is_read_only, recording.tools_called - elsewhere))
+    if elsewhere and not in_place:
+        _log.info("These tools are not run, and give what they gave then: %s.", ", ".join(sorted(elsewhere)))
+    if recording.turns[-1].ending == "aborted":
+        _log.info("Its last turn never ended, so that is compared only as far as it goes.")
     places = Places(recording.places)
     async with AsyncExitStack() as stack:
         if changes_things and not in_place:
             root = repository_of(workspace)
-            logging.getLogger("seamline").info("Its tools may change things, so it runs in a copy of %s.", root)
+            _log.info("Its tools may change things, so it runs in a copy of %s.", root)
             copy = stack.enter_context(copy_of(root))
             places.add_copy(str(root), str(copy))
             workspace = copy / workspace.relative_to(root)
         places.settle(WORKSPACE, str(workspace))
         stack.enter_context(chdir(workspace))
-        checker = Checker(recording, tree := compose(flags, SEAMS, plugins), places)
+        checker = Checker(recording, tree := compose(flags, SEAMS, plugins), places, in_place)
         await stack.enter_async_context(tree.started())
-        difference = await checker.first_difference(None if flags.base_url else flags.model)
+        difference = await checker.first_difference(flags.model and "adhoc/" * bool(flags.base_url) + flags.model)
     if difference:
         difference = "\n".join([difference, *_hints(recording, flags, changes_things)])
     return Outcome(len(recording.turns), len(recording.exchanges), difference)

@@ -18,10 +18,11 @@ from seamline.tools import Call
 
 
 class Checker:
-    def __init__(self, recording: Recording, tree: Tree, places: Places) -> None:
+    def __init__(self, recording: Recording, tree: Tree, places: Places, in_place: bool) -> None:
         self.recording = recording
         self.tree = tree
         self.places = places
+        self.not_run = () if in_place else discovered(tree)
         self.recorded = zip(recording.exchanges, recording.requests(), strict=True)
         self.session: Session
         self.step: Exchange | None = None
@@ -75,7 +76,10 @@ class Checker:
             raise _stop()
         exchange, recorded = next(self.recorded)
         self.step = exchange if exchange.is_step else self.step
-        if changes := diff(recorded, request, self.places.as_recorded):
+        if exchange.is_step != request.is_step:
+            kinds = {True: "a step of the agent", False: "an aside, such as a summary"}
+            self.difference = f"request {self.sent} was {kinds[exchange.is_step]}, and is now {kinds[request.is_step]}."
+        elif changes := diff(recorded, request, self.places.as_recorded):
             self.difference = f"request {self.sent} differs.\n{changes}"
 
     def other_ending(self, error: SeamlineError | None) -> str | None:
@@ -87,9 +91,14 @@ class Checker:
         return "\n".join(["the ending differs.", "--- recorded", "+++ now", before, now])
 
     async def call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        if self.step and call.id in self.step.stopped:
-            return self.step.stopped[call.id]
+        if self.step and (call.id in self.step.stopped or call.name.startswith(self.not_run)):
+            return self.step.results[call.id]
         return await next(replace(call, input=self.places.as_now(call.input)))
+
+
+def discovered(tree: Tree) -> tuple[str, ...]:
+    """How the names of tools that are found at start begin. They work elsewhere, where no copy can hold them."""
+    return tuple(prefix for each in tree.registries.values() if each.key == "tools" for prefix in each.claims)
 
 
 def _stop() -> SeamlineError:

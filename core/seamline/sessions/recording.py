@@ -21,7 +21,8 @@ class Exchange:
         self.route, self.model, self.is_step = request.route, request.model, request.is_step
         self.chunks: list[Chunk] = []  # With no `Finish` if it failed, or was interrupted.
         self.error: SeamlineError | None = None
-        self.stopped: dict[str, ToolResult] = {}  # The results of calls that the user interrupted or refused, by id.
+        self.results: dict[str, ToolResult] = {}  # Of its tool calls, by id.
+        self.stopped: set[str] = set()  # Those of them that the user interrupted or refused.
         self.has_images = any(message.images for message in request.messages)
         self.has_audio = any(message.audio for message in request.messages)
 
@@ -76,6 +77,8 @@ class Recording:
         for number, line in enumerate(lines, 1):
             if (event := Event.from_line(line.encode())) and event.seq == len(events) + 1:
                 events.append(event)
+            elif event and not events:
+                raise SeamlineError("SESSION_DAMAGED", f"{path} has only a later part of its session. {advice}")
             elif line.strip():
                 raise SeamlineError(
                     "SESSION_DAMAGED", f"{path}:{number}: this is not event {len(events) + 1}. {advice}"
@@ -110,7 +113,8 @@ class Recording:
             case "request/reply":
                 self._add_reply(self._sent[data["sent"]], data)
             case "assistant/message" if self._step:
-                self._step.stopped = {id: interrupted(id) for id in history.open_calls}
+                self._step.results = {id: interrupted(id) for id in history.open_calls}
+                self._step.stopped = set(history.open_calls)
             case "tool/call":
                 self.tools_called.add(data["name"])
                 self._was_refused = False
@@ -142,12 +146,9 @@ class Recording:
     def _add_result(self, step: Exchange, data: dict[str, Any]) -> None:
         [result] = Message.from_json({"role": "tool", "content": [data | {"type": "tool-result"}]}).content
         assert isinstance(result, ToolResult)
-        if (
-            step.stopped.pop(result.id, None)
-            and result.is_error
-            and (self._was_refused or result.text.startswith(INTERRUPTED))
-        ):
-            step.stopped[result.id] = result
+        step.results[result.id] = result
+        if not (result.is_error and (self._was_refused or result.text.startswith(INTERRUPTED))):
+            step.stopped.discard(result.id)
 
     def _blame(self, error: dict[str, Any]) -> None:
         """For what ended a request without its adapter saying so, such as a bug in it, or a limit on time."""

@@ -9,11 +9,11 @@ from seamline.replay import replay
 async def assert_replays(log: StrPath, profile: StrPath = "headless", *, cwd: StrPath = ".", **keywords: Any) -> None:
     """Fail with a diff, unless the session in the file `log` makes the same requests today.
 
-    It is `seamline sessions replay`, and the keywords are those of `Harness`.
+    It is `seamline sessions replay`, and the keywords are `in_place` and those of `Harness`.
     """
     __tracebackhide__ = True
-    plugins = keywords.pop("plugins", ())
+    plugins, in_place = keywords.pop("plugins", ()), keywords.pop("in_place", False)
     flags = Flags(profile, **keywords)
-    outcome = await replay(Path(log).absolute(), flags, cwd=os.path.realpath(cwd), plugins=plugins)
+    outcome = await replay(Path(log).absolute(), flags, cwd=os.path.realpath(cwd), in_place=in_place, plugins=plugins)
     if outcome.difference:
         raise AssertionError(f"{os.fspath(log)} does not replay. {outcome.difference}")

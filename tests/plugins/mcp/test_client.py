@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import middleware, patch, play, plugin, problems, run, scripted, use
+from rig.agent import dumped, middleware, patch, play, plugin, problems, run, scripted, use
 from rig.box import alive, eventually
 from rig.mcp import odd, server_log, server_pids, tool, with_servers
 from seamline import SeamlineError
@@ -143,7 +143,7 @@ async def test_each_kind_of_content_becomes_what_a_model_can_take():
     ]
     mixed, structured, failed, refused, malformed = await play(
         calls("odd__give", content=content),
-        calls("odd__give", content=[], structuredContent={"sum": 3}),
+        calls("odd__give", content=[{"type": "text", "text": ""}], structuredContent={"sum": 3}),
         calls("odd__give", content=content[:1], isError=True),
         calls("odd__fail"),
         calls("odd__give", content="text"),
@@ -189,7 +189,10 @@ async def test_a_dead_server_is_a_warning_unless_it_is_required(server, said, ca
 
 
 async def test_a_death_in_mid_call_fails_with_its_last_words_and_the_next_call_reconnects():
-    died, echoed = await play(calls("odd__die"), calls("odd__echo", text="back"), **allowed())
+    died, echoed = await play(
+        calls("odd__die"), calls("odd__echo", text="back"), **allowed(odd=odd(env={"TOKEN": "s3cret-t0ken"}))
+    )
+    assert "cheese $TOKEN" in died.text
     assert died.is_error and "status 3" in died.text and "out of cheese" in died.text and echoed.text == "echo: back"
     assert server_log().count("call die") == 1 and len(server_pids()) == 2
 
@@ -261,3 +264,35 @@ def test_the_sdk_is_imported_only_by_a_profile_that_starts_a_server(box):
 )
 def test_a_mistake_in_a_server_is_named(servers, said):
     assert said in problems(patch=with_servers(**servers))
+
+
+async def test_a_reply_that_is_partly_wrong_is_used_as_far_as_it_can_be():
+    text = {"type": "text", "text": "kept"}
+    printed, novel, broken = await play(
+        calls("odd__give", content=[text], print="working..."),
+        calls("odd__give", content=[text, {"type": "hologram"}]),
+        calls("odd__give", raw="disk full"),
+        **allowed(odd=odd(timeout=10)),
+    )
+    assert (printed.text, novel.text) == ("kept", "kept\n[Left out: content of the kind hologram.]")
+    assert broken.is_error and "(malformed)" in broken.text and "disk full" in broken.text
+
+
+async def test_a_server_that_is_stuck_is_started_again(monkeypatch):
+    monkeypatch.setattr("seamline_plugins.tools.mcp.stdio.GRACE_SECONDS", 0.01)
+    late, echoed = await play(calls("odd__hang", blocking=60), calls("odd__echo"), **allowed(odd=odd(timeout=0.4)))
+    assert "did not answer" in late.text and echoed.text == "echo: " and len(server_pids()) == 2
+
+
+def test_a_dump_masks_a_secret_among_the_arguments():
+    args = [
+        "--token",
+        "one-secret",
+        "--api-key=two-secret",
+        "Authorization: Bearer three-secret",
+        "--key",
+        "${K:-}",
+        "plain",
+    ]
+    dump = dumped(patch=with_servers(a={"command": "x", "args": args}))
+    assert "-secret" not in dump and '"--token", "<masked>"' in dump and '"${K:-}", plain]' in dump

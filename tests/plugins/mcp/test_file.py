@@ -12,14 +12,15 @@ from rig.mcp import odd
 from seamline import SeamlineError
 from seamline.testing import calls
 from seamline_plugins.tools.mcp.config import Config
-from seamline_plugins.tools.mcp.file import merged
+from seamline_plugins.tools.mcp.file import merged, without_comments
 
 ROW = "plugins: [{name: mcp-client, config: {file: servers.json}}]"
 
 
-def read(box, content, **own):
+def read(box, content, warnings=None, **own):
     file = box.write("servers.json", content if isinstance(content, bytes) else json.dumps(content).encode())
-    return merged(Config(file=file, servers=own), SimpleNamespace(hide_variables=list))
+    ctx = SimpleNamespace(id="mcp", cwd="/project", hide_variables=list, warn_if=lambda said: warnings.append(said()))
+    return merged(Config(file=file, servers=own), ctx)
 
 
 async def test_the_file_is_found_beside_its_profile_and_never_in_the_working_directory(box):
@@ -69,20 +70,54 @@ def test_the_file_may_be_saved_as_windows_does(box, encoding):
     assert list(read(box, text.encode(encoding))) == ["ö"]
 
 
+def test_an_editors_file_is_read_with_its_comments_commas_and_variables(box):
+    text = r"""{ // Mine.
+      "servers": {"a": {"command": "${workspaceFolder}${/}x", /* "off": 1, */ "args": ["http://h/*,]", "\"//",],
+                        "env": {"DEBUG": true, "K": "${input:key}"}},},
+    }"""
+    [a] = read(box, text.encode(), a={"env": {"K": "mine"}}).values()
+    assert (a.command, a.args, a.env) == ("/project/x", ["http://h/*,]", '"//'], {"DEBUG": "true", "K": "mine"})
+
+
+def test_the_servers_of_this_project_alone_are_added(box):
+    projects = {f"/{name}": {"mcpServers": {name: {"command": "x"}}} for name in ("project", "other")}
+    assert list(read(box, {"projects": projects, "mcpServers": {"all": {"command": "x"}}})) == ["all", "project"]
+
+
+@given(st.dictionaries(text := st.text('/*,]}"\\\n a', max_size=6), st.lists(text, max_size=2), max_size=3))
+def test_taking_out_comments_leaves_json_as_it_is(value):
+    assert without_comments(text := json.dumps(value, indent=1)) == text
+    assert json.loads(without_comments(text.replace("\n", ' /* " */ // " \n'))) == value
+
+
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        ("x", "it must be an object"),
+        ({"command": "x", "args": "-y"}, "args: Input should be a valid list"),
+        ({"command": "${NOPE}"}, "NOPE is not set"),
+        ({"command": "x", "env": {"K": "${input:key}"}}, "another client asks for"),
+        ({"url": "ws://localhost"}, "must be a URL"),
+    ],
+)
+def test_an_entry_that_cannot_be_used_is_left_out_unless_it_is_required(box, entry, said):
+    file = {"mcpServers": {"a": entry, "b": {"command": "x"}}}
+    assert list(read(box, file, warnings := [])) == ["b"] and said in warnings[0] and "mcp.servers.a" in warnings[0]
+    with pytest.raises(SeamlineError, match=said):
+        read(box, file, a={"required": True})
+
+
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        (b'{"mcpServers": {\n// off\n}}', "servers.json:2: this is not JSON"),
+        (b'{"mcpServers": { /* \n */\n a: 1}}', "servers.json:3: this is not JSON"),
         (b'{"mcpServers": {"a": {}, "a": {}}}', '"a" appears twice'),
         (b'{"a": {"command": "x"}}', 'no "mcpServers"'),
-        (b'{"mcpServers": {"a": "x"}}', 'the server "a": it must be an object'),
-        (b'{"mcpServers": {"a": {"command": "x", "args": "-y"}}}', "args: Input should be a valid list"),
-        (b'{"mcpServers": {"a": {"command": "${NOPE}"}}}', "NOPE is not set"),
         (b'{"mcpServers": {"\xf6": {}}}', "Save it as UTF-8"),
         (b"[" * 100_000, "servers.json"),
         (None, "cannot read"),
     ],
-    ids=range(9),
+    ids=range(6),
 )
 def test_a_bad_file_is_a_problem_of_the_profile(box, content, said):
     if content:
@@ -106,8 +141,7 @@ KEYS = st.sampled_from(["command", "args", "env", "url", "headers", "type", "tra
 
 
 @given(st.dictionaries(KEYS, VALUES, max_size=4))
-def test_any_entry_is_a_server_or_a_clear_error(box, entry):
-    try:
-        assert all(server.command or server.url for server in read(box, {"mcpServers": {"a": entry}}).values())
-    except SeamlineError as error:
-        assert 'the server "a"' in error.message  # noqa: PT017
+def test_any_entry_is_a_server_or_a_clear_warning(box, entry):
+    servers = read(box, {"mcpServers": {"a": entry}}, warnings := [])
+    assert all(server.command or server.url for server in servers.values())
+    assert len(servers) + len(warnings) == (entry.get("disabled") is not True)

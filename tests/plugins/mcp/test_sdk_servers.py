@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
+from starlette.responses import Response
 
 from rig.agent import play, scripted
 from rig.mcp import with_servers
@@ -36,13 +37,13 @@ def calculator():
 
 
 @asynccontextmanager
-async def serving(transport="http", port=0, seen=None):
+async def serving(transport="http", port=0, seen=None, refusing=()):
     inner = calculator().sse_app() if transport == "sse" else calculator().streamable_http_app()
 
     async def app(scope, receive, send):
         if seen is not None and scope["type"] == "http":
             seen.append(dict(scope["headers"]))
-        await inner(scope, receive, send)
+        await (Response(status_code=401) if refusing and scope["type"] == "http" else inner)(scope, receive, send)
 
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0))
     with socket.create_server(("127.0.0.1", port)) as listener:
@@ -103,3 +104,9 @@ async def test_the_wrong_transport_says_which_to_try(caplog):
         await play(patch=with_servers(calc={"url": f"http://127.0.0.1:{port}/sse?key=hidden", "transport": "http"}))
     [warning] = [record.getMessage() for record in caplog.records if record.name == "seamline"]
     assert "try transport: sse" in warning and "hidden" not in warning
+
+
+async def test_a_token_that_expires_in_mid_session_says_so():
+    async with serving(refusing=(expired := [])) as port:
+        [result] = await play(lambda request: expired.append(True) or calls("calc__add", a=1, b=2), **at(port))
+    assert "answered 401" in result.text and "a valid token" in result.text

@@ -13,8 +13,9 @@ from seamline.cli.plugins.settings import Setting, settings_of
 from seamline.cli.table import Line, table
 from seamline.errors import SeamlineError
 from seamline.kernel import packages
+from seamline.kernel.flags import Flags
 from seamline.kernel.plugins import Loader, line_in
-from seamline.kernel.rows import is_file
+from seamline.kernel.rows import Profile, is_file
 from seamline.text import inert
 
 Facts = dict[str, Any]
@@ -35,6 +36,8 @@ def list_plugins(out: TextIO, as_json: bool) -> None:
 
 def show_plugin(name: str, out: TextIO, as_json: bool) -> int:
     loader = Loader()
+    if name not in loader.installed and (row := Profile(Flags()).rows.get(name)) and row.name:
+        name = row.name  # Such as "shell", which is how dumps know it.
     name = os.path.abspath(os.path.expanduser(name)) if is_file(name) else name
     facts = _facts(name, loader)
     if facts["error"] and name not in loader.installed and not os.path.exists(name):

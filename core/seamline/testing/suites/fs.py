@@ -1,7 +1,8 @@
 import asyncio
 import posixpath
+import time
 from collections.abc import Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from seamline.fs import Fs, Match
 from seamline.testing.suites.programs import sh
@@ -31,6 +32,17 @@ class FsSuite(Suite):
         root = await self._path(".")
         for path in ("..", "../x", "a/../../x", f"{root}-twin/x", "/etc/passwd"):
             expect((await self._fs.resolve(self.session, path)).zone, "outside", f'the zone of "{path}"')
+
+    @rule('Give the zone "seamline" to what is under seamline.seamline_home(), if your files include it.')
+    async def test_seamlines_own_home_is_private(self) -> None:
+        """Where the provider can reach Seamline's own home, with its keys, that is private, even in the workspace."""
+        self._patcher.setenv("SEAMLINE_HOME", str(home := self._workspace / "state"))
+        home.mkdir()
+        (home / "auth.json").write_text("{}")
+        async with (tree := self._composed()).started(only="fs"):
+            place = await tree.service("fs").resolve(self.session, "state/auth.json")
+            if await tree.service("fs").stat(self.session, place.path):
+                expect(place.zone, "seamline", "the zone of auth.json")
 
     @rule("Store bytes, and not text. Create missing folders, and replace all of the old content.")
     async def test_what_is_written_is_read_back(self) -> None:
@@ -119,8 +131,12 @@ class FsSuite(Suite):
 
     @rule("Catch the error of your regular expressions, and raise ValueError. The regex package has a timeout.")
     async def test_a_bad_pattern_is_a_value_error(self) -> None:
-        """A pattern that is invalid is a ValueError, which the model is told about."""
-        await self._write({"top/a": "text"})
+        """A pattern that is invalid or too slow is a ValueError, which the model is told about."""
+        await self._write({"top/a": "a" * 29 + "!"})
+        began = time.monotonic()
+        with suppress(ValueError):
+            await self._search("top", "^(a+)+$")
+        require(time.monotonic() - began < self.patience, f"a pattern that backtracks took over {self.patience:g} s.")
         await failure_of(self._search("top", "(unclosed"), ValueError, "an invalid pattern")
 
     @property

@@ -1,13 +1,14 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 import pytest
 
-from seamline.llm import Block, LlmError, Message, Reply, Text, TextDelta, ToolCall, Usage
+from seamline.llm import Block, LlmError, Message, Reply, Text, TextDelta, ToolCall, ToolResult, Usage
 from seamline.llm.chunks import Reason
 from seamline.testing.chat import chat_events
 from seamline.testing.server import ModelServer, Received, Response, events
@@ -15,6 +16,7 @@ from seamline.testing.suites.llm import WEATHER, LlmSuite, said
 from seamline.testing.suites.rules import expect, failure_of, require, rule
 from seamline.version import USER_AGENT
 
+_OTHER_VALUES = {"temperature": 0, "top_p": 0.5, "max_tokens": 88, "stop": ["END"]}
 _REFUSALS = (
     (401, "Incorrect API key provided.", "AUTH"),
     (429, "Rate limit reached. Slow down.", "RATE_LIMIT"),
@@ -44,24 +46,52 @@ class HttpLlmSuite(LlmSuite):
         """A refusal as the vendor would send it."""
         return Response(json.dumps({"error": {"message": message}}), status)
 
-    @rule("Send the system prompt, every message and every tool.")
-    async def test_the_whole_request_is_sent(self) -> None:
-        """All that the model should see reaches the server."""
-        await self._ask(**self._history())
-        texts = ["Be brief.", "How is the weather?", "Take a coat.", "Say hello."]
-        texts += ["Tell the weather.", "Troms", "Sleet all day."] * self._capabilities.tools
-        missing = [text for text in texts if text.encode() not in self.server.received[-1].content]
-        require(not missing, f"the request lacks {missing}.")
+    def decode(self, request: Received) -> str:
+        """The path and the body as text, in which words can be looked for."""
+        return f"{unquote(request.path)} {request.content.decode(errors='replace')}"
 
-    @rule("Send it, or take it out of capabilities so that the seam refuses it with UNSUPPORTED.")
+    @rule(
+        "Send request.model, the system prompt, each tool with its schema, and every message in order. Or mend decode."
+    )
+    async def test_the_whole_request_is_sent(self) -> None:
+        """All that the model should see reaches the server, in its order."""
+        sent, has_tools = await self._sent(**self._history()), self._capabilities.tools
+        history = ["How is the weather?", *["Troms", "Sleet all day."] * has_tools, "Take a coat.", "Say hello."]
+        texts = ["Be brief.", *history, *["Tell the weather.", "Where to look."] * has_tools]
+        require(not (missing := [text for text in texts if text not in sent]), f"the request lacks {missing}.")
+        expect(sorted(history, key=sent.index), history, "the order of the messages")
+        with suppress(LlmError):  # It may know only its own.
+            require(await self._sent(model="another") != await self._sent(), "the request is the same for any model.")
+
+    @rule("Send each message's role, and with each result the id of its call, or send results in the calls' order.")
+    async def test_the_history_keeps_its_shape(self) -> None:
+        """The server can tell who said what, and which result answers which call."""
+        first, last, between = said("One."), said("Three."), (Text("Two."),)
+        own, users = [
+            await self._sent(messages=[first, Message(role, between), last]) for role in ("assistant", "user")
+        ]
+        require(own != users, "the request is the same whoever said something.")
+        if self._capabilities.tools:
+            calls = Message("assistant", [ToolCall(id, "weather", json.dumps({"city": id})) for id in ("aaa", "bbb")])
+            straight, crossed = [
+                await self._sent(
+                    messages=[first, calls, _result(one, "Sun."), _result(other, "Rain.")], tools=[WEATHER]
+                )
+                for one, other in (("aaa", "bbb"), ("bbb", "aaa"))
+            ]
+            require(straight != crossed, "the request is the same whichever call a result answers.")
+
+    @rule("Send its value whenever it is not None, or take it out of capabilities so that the seam refuses it.")
     async def test_a_declared_option_is_never_dropped(self) -> None:
-        """Each option that is declared changes what is sent."""
+        """Each option that is declared changes what is sent, and so does its value, even if that is 0."""
         for name, is_declared, fields in self._features():
             if is_declared:
-                await self._ask(tools=fields.get("tools", []) * (name != "tools"), messages=[said("Say hello.")])
-                await self._ask(**fields)
-                without, with_it = ((each.content, each.headers.items()) for each in self.server.received[-2:])
-                require(with_it != without, f"the request is the same with {name} as without.")
+                without = {"tools": fields.get("tools", []) * (name != "tools")}
+                cases = [without, fields, *[fields | {name: _OTHER_VALUES.get(name)}] * (name in _OTHER_VALUES)]
+                sent = {await self._sent(**case) + str(self.server.received[-1].headers) for case in cases}
+                require(
+                    len(sent) == len(cases), f"the request is the same without {name}, or with another value of it."
+                )
 
     @rule("Split events at line feeds alone, and decode UTF-8 across reads. httpx_sse and seamline.wire do both.")
     async def test_text_arrives_unchanged(self) -> None:
@@ -74,14 +104,18 @@ class HttpLlmSuite(LlmSuite):
 
     @rule("Yield a ToolCallDelta(id, name, arguments, index) for each piece, with an index of its own for each call.")
     async def test_tool_calls_arrive_whole(self) -> None:
-        """Several calls in one reply keep their names and arguments apart."""
+        """Several calls in one reply keep their names, their arguments and the server's ids."""
         if not self._capabilities.tools:
             pytest.skip("the model takes no tools")
         cities = ["Oslo", "Lima"]
         calls = (ToolCall(f"call_{city}", "weather", json.dumps({"city": city})) for city in cities)
-        self.server.script(self.encode(_reply(Text("Looking."), *calls, finish="tool-calls")))
-        found = [(call.name, call.input) for call in (await self._ask(tools=[WEATHER])).message.tool_calls]
-        expect(found, [("weather", {"city": city}) for city in cities], "the calls")
+        self.server.script(response := self.encode(_reply(Text("Looking."), *calls, finish="tool-calls")))
+        found = (await self._ask(tools=[WEATHER])).message.tool_calls
+        expect(
+            [(call.name, call.input) for call in found], [("weather", {"city": city}) for city in cities], "the calls"
+        )
+        if b"call_Oslo" in response.content:
+            expect([call.id for call in found], ["call_Oslo", "call_Lima"], "the ids")
 
     @rule('Give Finish("length") when the vendor says that it hit the limit on output.')
     async def test_a_reply_that_hit_its_limit_says_so(self) -> None:
@@ -92,11 +126,25 @@ class HttpLlmSuite(LlmSuite):
     @rule("Yield Usage(input, output, cache_read). Take cached tokens out of input, if the vendor counts them in it.")
     async def test_usage_is_counted_once(self) -> None:
         """The server's counts are passed on, and no token is counted twice."""
-        self.server.script(self.encode(replace(_reply(Text("Hi.")), usage=Usage(60, 5, cache_read=40))))
+        cached, *plain = (
+            self.encode(replace(_reply(Text("Hi.")), usage=usage))
+            for usage in (Usage(60, 5, 40), Usage(60, 5), Usage(100, 5))
+        )
+        self.server.script(cached)
         usage = (await self._ask()).usage
-        found, knows_no_cache = (usage.input, usage.cache_read, usage.output), [(60, 0, 5), (100, 0, 5)]
-        if found not in knows_no_cache:
-            expect(found, (60, 40, 5), "(input, cache_read, output)")
+        wanted = (
+            ((60, 0, 5), (100, 0, 5))[plain.index(cached)] if cached in plain else (60, 40, 5)
+        )  # It may have no cache.
+        expect((usage.input, usage.cache_read, usage.output), wanted, "(input, cache_read, output)")
+
+    @rule('Catch what your parser raises, and raise LlmError("PROTOCOL", ...). Never skip what cannot be read.')
+    async def test_a_garbled_reply_is_a_failure(self) -> None:
+        """A piece that cannot be read is an LlmError, and not a hole in the answer."""
+        whole = self.encode(_reply(Text("Do "), Text("~~~~"), Text(" delete it.")))
+        self.server.script(replace(whole, body=whole.content.replace(b"~~", b'"^', 1)))
+        with suppress(LlmError):
+            text = (await self._ask()).message.text
+            require("~~~~" in text or '"^' in text, f'a piece was skipped, which left "{text}".')
 
     @rule('Yield Finish only after the vendor\'s own end marker. Turn a failed read into LlmError("TRANSPORT").')
     async def test_a_cut_reply_is_a_failure(self) -> None:
@@ -173,9 +221,7 @@ class HttpLlmSuite(LlmSuite):
         words = ["alpha", "bravo", "charlie"]
 
         def echo(request: Received) -> Response:
-            response = self.encode(
-                _reply(*[Text(next(word for word in words if word.encode() in request.content))] * 2)
-            )
+            response = self.encode(_reply(*[Text(next(word for word in words if word in self.decode(request)))] * 2))
             return replace(response, split_at=range(0, len(response.content), len(response.content) // 3 + 1))
 
         async def ask(word: str) -> str:
@@ -194,6 +240,10 @@ class HttpLlmSuite(LlmSuite):
     def _config(self) -> Mapping[str, Any]:
         return {**self.config, **self.config_for(self.server.url)}
 
+    async def _sent(self, **fields: Any) -> str:
+        await self._ask(**fields)
+        return self.decode(self.server.received[-1])
+
     def _first_half(self) -> Response:
         """Of a long reply, and cut between two events if it has lines."""
         whole = self.encode(_reply(*[Text("And so on. ")] * 20))
@@ -203,3 +253,7 @@ class HttpLlmSuite(LlmSuite):
 
 def _reply(*blocks: Block, finish: Reason = "stop") -> Reply:
     return Reply(Message("assistant", blocks), finish, Usage(10, 5))
+
+
+def _result(id: str, text: str) -> Message:
+    return Message("tool", (ToolResult(id, (Text(text),)),))

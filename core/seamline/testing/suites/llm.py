@@ -28,7 +28,11 @@ from seamline.testing.suites.suite import Suite
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 SILENCE = "UklGRiQAAABXQVZFZm10IBAAAAABAAEAQB8AAEAfAAABAAgAZGF0YQAAAAA="
-WEATHER = ToolSpec("weather", "Tell the weather.", {"type": "object", "properties": {"city": {"type": "string"}}})
+WEATHER = ToolSpec(
+    "weather",
+    "Tell the weather.",
+    {"type": "object", "properties": {"city": {"type": "string", "description": "Where to look."}}},
+)
 SAMPLES: dict[str, Any] = {
     "temperature": 0.25,
     "top_p": 0.75,

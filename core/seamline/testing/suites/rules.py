@@ -36,10 +36,12 @@ def rule(remedy: str) -> Callable[[Callable[[Any], Coroutine[Any, Any, None]]], 
         def test(self: Any, workspace: Path, monkeypatch: pytest.MonkeyPatch) -> None:
             __tracebackhide__ = True
             try:
-                asyncio.run(self._run(check, workspace, monkeypatch))
+                _run(self._run(check, workspace, monkeypatch), self.timeout + self.patience, self.patience)
                 return
             except CompositionError as error:
-                report = f"The suite cannot compose its profile. Check its plugin, config and patch.\n{error}"
+                report = (
+                    f"The suite cannot compose its profile. Check its plugin, patch, and config or config_for.\n{error}"
+                )
             except Exception as error:
                 found = str(error) if isinstance(error, Breach) else explain(error) + _place(error)
                 report = f"Rule broken: {stated.statement}\nFound:       {found}\nTo mend it:  {remedy}"
@@ -50,6 +52,22 @@ def rule(remedy: str) -> Callable[[Callable[[Any], Coroutine[Any, Any, None]]], 
         return test
 
     return decorate
+
+
+def _run(work: Coroutine[Any, Any, None], limit: float, patience: float) -> None:
+    """Not `asyncio.run`, which would wait for ever for a task that swallows its cancellation."""
+    loop = asyncio.new_event_loop()
+    try:
+        main = loop.create_task(work)
+        loop.run_until_complete(asyncio.wait([main], timeout=limit))
+        require(main.done(), f"it was still not done after {limit:g} s, and ignored its cancellation.")
+        main.result()
+    finally:
+        if left := [task for task in asyncio.all_tasks(loop) if task.cancel()]:
+            loop.run_until_complete(asyncio.wait(left, timeout=patience))
+        if not asyncio.all_tasks(loop):
+            loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
 
 
 def expect(found: object, wanted: object, what: str) -> None:

@@ -1,12 +1,14 @@
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from seamline.errors import SeamlineError
 from seamline.sessions import Damage, Event, Log, Sessions, SessionStore
-from seamline.testing.suites.rules import expect, failure_of, rule
+from seamline.testing.suites.elsewhere import until_killed
+from seamline.testing.suites.rules import expect, failure_of, require, rule
 from seamline.testing.suites.suite import Suite
 
 
@@ -52,6 +54,19 @@ class SessionsSuite(Suite):
                     expect(error.code, "SESSION_BUSY", "the code")
             await (await other.open(id)).close()
 
+    @rule("Use a lock that the system frees, such as flock or a connection's own, and not a file or a row as a flag.")
+    async def test_a_crash_loses_nothing_and_leaves_no_lock(self) -> None:
+        """After kill -9 of its writer, a session has all that was flushed, and can be opened."""
+        id = await until_killed(self._patches, "write")
+        expect([getattr(event, "type", event) for event in await self._read(id)], ["session/start"], "the log")
+        deadline = time.monotonic() + self.patience
+        while time.monotonic() < deadline:
+            with suppress(SeamlineError):
+                await (await self._store.open(id)).close()
+                return
+            await asyncio.sleep(0.1)
+        await (await self._store.open(id)).close()
+
     @rule("Open for appending, and flush in close.")
     async def test_a_session_goes_on_where_it_ended(self) -> None:
         """Opening a session changes nothing, and what is appended follows what was there."""
@@ -86,8 +101,10 @@ class SessionsSuite(Suite):
                 session.append("user/message", {"content": [{"type": "text", "text": task}]})
             ids.append(session.id)
             await asyncio.sleep(0.02)  # A store's clock may move in steps of some milliseconds.
-        found = [(s.id, s.cwd, s.first_message, s.parent) async for s in self._store.summaries() if s.id in ids]
+        listed = [summary async for summary in self._store.summaries() if summary.id in ids]
+        found = [(each.id, each.cwd, each.first_message, each.parent) for each in listed]
         expect(found, [(ids[0], session.cwd, "one", None), (ids[1], session.cwd, "two", ids[0])], "the summaries")
+        require(abs(listed[0].updated / 1000 - time.time()) < 3600, f"updated is {listed[0].updated}, and not in ms.")
 
     @property
     def _store(self) -> SessionStore:

@@ -1,34 +1,16 @@
 import asyncio
-import json
-import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
-import pytest
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process, Subprocess
+from seamline.testing.suites.elsewhere import until_killed
 from seamline.testing.suites.programs import HEARTBEAT, STARTED, drained, is_beating, sh
 from seamline.testing.suites.rules import expect, failure_of, require, rule
 from seamline.testing.suites.suite import Suite
 
 KEY = "conformance-key-0123456789"
-
-_DOOMED = """
-import asyncio, json, sys
-from seamline.harness import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
-
-async def main(patches, script):
-    tree = compose(Flags("base", json.loads(patches)), SEAMS)
-    async with tree.started(), tree.service("sessions").open(stored=False) as session:
-        process = await tree.service("subprocess").spawn(session, ["sh", "-c", script])
-        print(await process.stdout.read(99), flush=True)
-        await asyncio.sleep(60)
-
-asyncio.run(main(*sys.argv[1:]))
-"""
 
 
 class SubprocessSuite(Suite):
@@ -80,7 +62,8 @@ class SubprocessSuite(Suite):
     @rule("Open a pipe only for Launch(stdin=True). Otherwise give it /dev/null, and never the harness's own input.")
     async def test_input_is_empty_or_written(self) -> None:
         """A program reads an empty input, unless it is to be written to. Then it can answer before the input ends."""
-        expect(await self._promptly(self._sh("cat"), "`cat` with no input"), "", "what it read")
+        with _own_input(b"meant for the harness"):
+            expect(await self._promptly(self._sh("cat"), "`cat` with no input"), "", "what it read")
         process = await self._spawn("cat", Launch(stdin=True))
         await process.write(b"\xff")
         expect(await self._promptly(process.stdout.read(9), "the echo of one byte"), b"\xff", "the echo")
@@ -102,6 +85,8 @@ class SubprocessSuite(Suite):
         expect(
             await self._sh("if (: < /dev/tty) 2> /dev/null || [ -t 1 ]; then echo one; fi"), "", "the terminal found"
         )
+        theirs = await self._sh("cut -d ' ' -f 6 /proc/self/stat 2> /dev/null || true")  # Tests may have no terminal.
+        require(not int(theirs or 0) or int(theirs) != os.getsid(0), "it is in the harness's own session.")
 
     @rule("End the output when the program exits, and not when the last holder of its pipe does.")
     async def test_a_child_in_the_background_holds_nothing_up(self) -> None:
@@ -130,15 +115,7 @@ class SubprocessSuite(Suite):
     @rule("Run it under something that ends it when a pipe from the harness closes. No cleanup runs after kill -9.")
     async def test_nothing_outlives_the_harness(self) -> None:
         """What is still running ends when the harness dies, even by kill -9."""
-        if not isinstance(self.plugin, str):
-            pytest.skip("another process cannot load a plugin that is given as a module")
-        arguments = json.dumps(self._flags().patches()), f"({HEARTBEAT}) & {STARTED}; sleep 10"
-        doomed = await asyncio.create_subprocess_exec(sys.executable, "-c", _DOOMED, *arguments, stdout=-1)
-        try:
-            require(doomed.stdout and b"started" in await doomed.stdout.readline(), "a second harness did not start.")
-        finally:
-            doomed.kill()
-            await doomed.communicate()
+        await until_killed(self._patches, "spawn", f"({HEARTBEAT}) & {STARTED}; sleep 10")
         deadline = asyncio.get_running_loop().time() + min(self.patience, 2)
         while await is_beating(self._subprocess, self.session):
             require(asyncio.get_running_loop().time() < deadline, "a child still runs.")
@@ -164,3 +141,18 @@ class SubprocessSuite(Suite):
         process = await self._subprocess.spawn(session, ["sh", "-c", f"{before}({HEARTBEAT}) & {STARTED}; wait"])
         await process.stdout.read(99)
         return process
+
+
+@contextmanager
+def _own_input(content: bytes) -> Iterator[None]:
+    """pytest leaves this process an empty one, which would hide that a program has inherited it."""
+    (reading, writing), before = os.pipe(), os.dup(0)
+    os.write(writing, content)
+    os.close(writing)
+    os.dup2(reading, 0)
+    try:
+        yield
+    finally:
+        os.dup2(before, 0)
+        os.close(before)
+        os.close(reading)

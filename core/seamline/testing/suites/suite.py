@@ -5,7 +5,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -24,7 +24,9 @@ from seamline.sessions import Session, Sessions
 from seamline.testing.suites.effects import side_effects
 from seamline.testing.suites.rules import Breach, require, rule
 
-_SECRET_NAME = re.compile(r"(^|_)(api_?key|token|password|secret)$")
+_SECRET_NAME = re.compile(
+    r"(^|_)((api|secret|access|private)_?key|(api|access|auth|refresh)_token|password|secret)$|^token$"
+)
 
 
 class Suite:
@@ -32,7 +34,7 @@ class Suite:
 
     key: ClassVar[str]
 
-    plugin: Any = None  # An entry point, a file beside the test, or a module.
+    plugin = ""  # An entry point, or a file beside the test.
     config: Mapping[str, Any] = {}
     patch: str | Sequence[str] = ()  # Profiles to lay over `base` first.
     timeout: float = 30  # Seconds for one rule.
@@ -49,8 +51,7 @@ class Suite:
     @rule("Give the field the type pydantic.SecretStr, and read it with get_secret_value().")
     async def test_secrets_are_marked(self) -> None:
         """A setting that holds a key, a token or a password is a secret, so that dumps mask it."""
-        fields = Shape(self.tree.plugins[self._row].config).fields
-        bare = [name for name in fields if _SECRET_NAME.search(name) and str in Shape(fields[name].annotation).classes]
+        bare = list(_bare_secrets(Shape(self.tree.plugins[self._row].config), ()))
         require(not bare, f"{', '.join(bare)} is plain text.")
 
     def _seam(self, key: str) -> Any:
@@ -85,33 +86,40 @@ class Suite:
         return task.result()
 
     def _composed(self) -> Tree:
-        if not self.plugin:
+        if not (self.plugin and isinstance(self.plugin, str)):
             raise CompositionError([f'{type(self).__name__} needs the name of its plugin, as in: plugin = "acme"'])
-        flags, modules = self._flags(), [] if isinstance(self.plugin, str) else [self.plugin]
+        id, self._patches = self._layers()
         with side_effects() as self._effects:
-            tree = compose(flags, SEAMS, modules, str(self._workspace))
+            tree = compose(Flags("base", self._patches), SEAMS, cwd=str(self._workspace))
         tree.raise_problems()
-        self._row: Row = tree.profile.rows[self._id] if self._id else [*tree.plugins][-1]
+        self._row: Row = tree.profile.rows[id]
         if tree.registry(self.key, tree.profile.root).roles.get(self._row) != "provider":
-            raise CompositionError([f'"{self._row.id}" registers nothing on {self.key}.'])
+            raise CompositionError([f'"{id}" registers nothing on {self.key}.'])
         return tree
 
-    def _flags(self) -> Flags:
+    def _layers(self) -> tuple[str, list[str]]:
         """The plugin takes the row that it has in the patches, or else the place of the shipped provider."""
         folder = Path(inspect.getfile(type(self))).parent
         patches = [str(folder / each) if is_path(each) else each for each in Flags(patch=self.patch).patches()]
         rows = Profile(Flags("base", patches)).rows
-        self._id: str | None = None
-        if not isinstance(self.plugin, str):
-            return Flags("base", patches, {f"{self.key}.disabled": True} if self.key in rows else {})
         name = os.path.abspath(folder / self.plugin) if is_file(self.plugin) else self.plugin
         free = self.key if self.key in rows else Path(name).stem
-        self._id = next((row.id for row in rows.values() if row.name == name), free)
-        layer = self._workspace.with_name("suite.json")
-        row = {"id": self._id, "name": name, "config": self._config()}
-        if not layer.exists():
-            layer.write_text(json.dumps({"plugins": [row]}, default=str, ensure_ascii=False), "utf-8")
-        return Flags("base", [*patches, str(layer)])
+        id = next((row.id for row in rows.values() if row.name == name), free)
+        profile = {"plugins": [{"id": id, "name": name, "config": self._config()}]}
+        (layer := self._workspace.with_name("suite.json")).write_text(
+            json.dumps(profile, default=str, ensure_ascii=False), "utf-8"
+        )
+        return id, [*patches, str(layer)]
 
     def _config(self) -> Mapping[str, Any]:
         return self.config
+
+
+def _bare_secrets(shape: Shape, within: tuple[object, ...]) -> Iterator[str]:
+    """At any depth: in a nested model, or in a mapping or a list of them."""
+    for name in shape.fields if shape.model not in within else ():
+        inner = shape.at(name)
+        if _SECRET_NAME.search(name) and str in inner.classes:
+            yield name
+        for nested in (inner, inner.at(""), inner.at(0)):
+            yield from _bare_secrets(nested, (*within, shape.model))

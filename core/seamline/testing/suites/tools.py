@@ -2,6 +2,7 @@ import json
 
 from seamline.llm import ToolCall, ToolSpec
 from seamline.schemas import flaw
+from seamline.testing.suites.elsewhere import until_killed
 from seamline.testing.suites.rules import expect, require, rule
 from seamline.testing.suites.suite import Suite
 from seamline.tools import Tools
@@ -34,10 +35,10 @@ class ToolsSuite(Suite):
     @rule("Keep times, random values and the order of sets out of descriptions and schemas.")
     async def test_the_tools_are_the_same_at_each_start(self) -> None:
         """Two starts give the same list, byte for byte, so that prompt caches hold."""
-        first = json.dumps(list(map(vars, self._specs())))
-        self.tree = self._composed()
-        async with self.tree.started():
-            expect(json.dumps(list(map(vars, self._specs()))), first, "the second list")
+        theirs = json.loads(await until_killed(self._patches, "list"))
+        for spec in self._specs():
+            again = next((each for each in theirs if each["name"] == spec.name), None)
+            expect(json.dumps(again), json.dumps(vars(spec)), f"in another process, {spec.name}")
 
     def _specs(self) -> list[ToolSpec]:
         own = self.tree.registry("tools", self._row).routes_of(self._row)

@@ -1,9 +1,10 @@
 """For `seamline doctor`: whether the model could be asked. It uses the route's listing, which costs nothing."""
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from seamline import Finding, SeamlineError
-from seamline.llm import Llm, LlmError
+from seamline.llm import Llm, LlmError, Request
 from seamline_plugins.agent.loop.config import Config
 
 
@@ -22,6 +23,13 @@ async def examine(llm: Llm, config: Config) -> AsyncIterator[Finding]:
     yield Finding(
         "ok", f"the model is {name}, " + (f"with the credential in {sources[0]}" if sources else "with no key")
     )
+    request = Request(route=route, model=model, **config.options)
+    if request.thinking == "off" and llm.model(route, model).levels == []:  # It never thinks.
+        request = replace(request, thinking=None)
+    if lacking := llm.capabilities(route, model).lacking(request):
+        yield Finding(
+            "problem", f"{name} cannot take {', '.join(lacking)}.", "Leave that out, or choose another model."
+        )
     try:
         listed = await llm.list_models(route)
     except LlmError as error:

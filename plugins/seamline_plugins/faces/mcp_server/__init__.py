@@ -33,6 +33,8 @@ def apply(ctx: Context, config: Config) -> None:
 
     @ctx.doctor
     async def examine(session: Session) -> AsyncIterator[Finding]:
+        if config.transport == "http":
+            config.listen().close()
         tools = counted(len(ctx.tools.routes), "tool")
         yield Finding("ok", f"it would serve {tools} over {config.transport}, in {_workspace(ctx, config)}")
 

@@ -1,9 +1,11 @@
+import os
+import socket
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from seamline import PluginConfig
+from seamline import PluginConfig, SeamlineError
 
 SHORTEST_TOKEN = 8
 
@@ -23,3 +25,13 @@ class Config(PluginConfig):
     token: Annotated[SecretStr, AfterValidator(_token)] | None = Field(
         None, description="What an http client must send as its bearer token. If there is none, one is made."
     )
+
+    def listen(self) -> socket.socket:
+        try:
+            return socket.create_server(
+                (self.host, self.port), family=socket.AF_INET6 if ":" in self.host else socket.AF_INET
+            )
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            message = f"cannot listen on {self.host}:{self.port}: {cause}. Set another mcp-server.host or port."
+            raise SeamlineError("START", message) from None

@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import logging
-import os
 import secrets
 import socket
 import sys
@@ -21,7 +20,6 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from seamline import SeamlineError
 from seamline.wire import LOOPBACK, MAX_EVENT_BYTES
 from seamline_plugins.faces.mcp_server.config import Config
 
@@ -57,24 +55,13 @@ async def over_http(server: Server[Any], config: Config) -> None:
     token = config.token.get_secret_value() if config.token else secrets.token_urlsafe(24)
     app = server.streamable_http_app(host=config.host, max_request_body_size=MAX_EVENT_BYTES)
     settings = uvicorn.Config(_guarded(app, token), log_config=None, log_level="critical", timeout_graceful_shutdown=1)
-    with _listening(config) as listener:
+    with config.listen() as listener:
         host = f"[{config.host}]" if ":" in config.host else config.host
         made = "" if config.token else f" with the header Authorization: Bearer {token}"
         _log.info("Serving MCP at http://%s:%d/mcp%s", host, listener.getsockname()[1], made)
         if config.host not in LOOPBACK:
             _log.warning("Other machines can reach it, and it has no TLS. Put a proxy that has in front of it.")
         await _Uvicorn(settings).serve_until_cancelled(listener)
-
-
-def _listening(config: Config) -> socket.socket:
-    try:
-        return socket.create_server(
-            (config.host, config.port), family=socket.AF_INET6 if ":" in config.host else socket.AF_INET
-        )
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        message = f"cannot listen on {config.host}:{config.port}: {cause}. Set another mcp-server.host or port."
-        raise SeamlineError("START", message) from None
 
 
 def _guarded(app: ASGIApp, token: str) -> ASGIApp:

@@ -13,7 +13,8 @@ from mcp.shared.message import SessionMessage
 
 from seamline import __version__
 from seamline.text import one_line
-from seamline_plugins.tools.mcp.failure import Unreachable
+from seamline_plugins.tools.mcp.content import known_blocks
+from seamline_plugins.tools.mcp.failure import ServerFailure
 from seamline_plugins.tools.mcp.http import Remote
 from seamline_plugins.tools.mcp.listing import Listed, listing, usable_tools
 from seamline_plugins.tools.mcp.stdio import Program
@@ -37,7 +38,7 @@ class Connection:
         self.is_settled = asyncio.Event()  # It has a client, or has failed to get one.
         self.is_over = asyncio.Event()
         self.is_in_step = asyncio.Event()  # With the server's list of tools.
-        self.failure: Unreachable | None = None
+        self.failure: ServerFailure | None = None
         self._has_changed = asyncio.Event()
         self.life = asyncio.create_task(self._live())
 
@@ -63,7 +64,7 @@ class Connection:
             logging.getLogger("seamline").debug("%s failed", self.name, exc_info=True)
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            self.failure = error if isinstance(error, Unreachable) else None
+            self.failure = error if isinstance(error, ServerFailure) else None
             cause = f"failed ({one_line(str(error)) or type(error).__name__})."
         finally:
             self.failure = self.failure or self.transport.explain(cause)
@@ -97,6 +98,8 @@ class Connection:
                 match item:
                     case SessionMessage(message=types.JSONRPCResponse(result={"tools": list(tools)})):
                         tools[:] = usable_tools(tools, self.name)
+                    case SessionMessage(message=types.JSONRPCResponse(result={"content": list(blocks)})):
+                        blocks[:] = known_blocks(blocks)
                     case SessionMessage(message=types.JSONRPCNotification(method="notifications/tools/list_changed")):
                         self.is_in_step.clear()  # Here, so that it is known before any result that follows it.
                         self._has_changed.set()

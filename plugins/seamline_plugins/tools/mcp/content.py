@@ -2,22 +2,33 @@
 
 import base64
 from contextlib import suppress
+from typing import Any
 
 from mcp import types
 
 from seamline.llm import Image, Text
-from seamline.text import to_json
+from seamline.text import one_line, to_json
 from seamline.tools import MAX_IMAGE_BYTES, image_from
 
+_KINDS = ("text", "image", "audio", "resource", "resource_link")
 Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
 
 
 def blocks_of(result: types.CallToolResult) -> list[Text | Image]:
     """Structured content repeats the rest, images and all, so it is used only alone."""
-    blocks = list(map(block_of, result.content))
-    if result.structured_content is not None and not blocks:
-        blocks.append(Text(to_json(result.structured_content).decode()))
-    return _joined(blocks) or [Text("[No output.]")]
+    blocks = _joined(list(map(block_of, result.content)))
+    if blocks or result.structured_content is None:
+        return blocks or [Text("[No output.]")]
+    return [Text(to_json(result.structured_content).decode())]
+
+
+def known_blocks(blocks: list[Any]) -> list[Any]:
+    """Given content as it came. The SDK would refuse all of it for one block of a new kind."""
+    kinds = (block.get("type") if isinstance(block, dict) else None for block in blocks)
+    return [
+        block if kind in _KINDS else {"type": "text", "text": f"[Left out: content of the kind {one_line(str(kind))}.]"}
+        for block, kind in zip(blocks, kinds, strict=True)
+    ]
 
 
 def block_of(content: Content) -> Text | Image:

@@ -1,4 +1,4 @@
-class Unreachable(Exception):
+class ServerFailure(Exception):
     """`what` finishes a sentence that begins with the server's name."""
 
     def __init__(self, what: str, fix: str) -> None:

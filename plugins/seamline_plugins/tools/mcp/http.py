@@ -12,7 +12,7 @@ from mcp.shared.message import SessionMessage
 
 from seamline.wire import LOOPBACK, MAX_EVENT_BYTES, USER_AGENT
 from seamline_plugins.tools.mcp.config import Server
-from seamline_plugins.tools.mcp.failure import Unreachable
+from seamline_plugins.tools.mcp.failure import ServerFailure
 
 CONNECT_SECONDS = 30
 
@@ -21,6 +21,7 @@ class Remote:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.url = server.url or ""
+        self.address = urlsplit(self.url).netloc.rpartition("@")[2]  # The rest of the URL may hold a key.
         self.status = 200  # Of the latest answer. The SDK's errors do not say.
         self._read: Any
         self._write: Any
@@ -43,16 +44,20 @@ class Remote:
         async for message in self._read:
             yield message
 
-    def explain(self, cause: str) -> Unreachable:
-        """Without the URL, which may hold a key."""
-        address = urlsplit(self.url).netloc.rpartition("@")[2]
+    @property
+    def refusal(self) -> ServerFailure | None:
+        if self.status < 300:
+            return None
+        fix = f"Check its url, or try transport: {'http' if self.server.is_sse else 'sse'}."
         if self.status in (401, 403):
-            return Unreachable(f"at {address} answered {self.status}.", "Give it a valid token in its headers.")
-        if self.status >= 300:
-            other = "http" if self.server.is_sse else "sse"
-            return Unreachable(f"at {address} answered {self.status}.", f"Check its url, or try transport: {other}.")
-        cause = cause.replace(self.url, address)
-        return Unreachable(f"at {address} {cause}", "Check that it runs, and that its url is the MCP endpoint.")
+            fix = "Give it a valid token in its headers."
+        elif self.status == 429 or self.status >= 500:
+            fix = "Try again later."
+        return ServerFailure(f"at {self.address} answered {self.status}.", fix)
+
+    def explain(self, cause: str) -> ServerFailure:
+        what = f"at {self.address} {cause.replace(self.url, self.address)}"
+        return self.refusal or ServerFailure(what, "Check that it runs, and that its url is the MCP endpoint.")
 
     def _client(self, headers: object = None, timeout: object = None, auth: object = None) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(

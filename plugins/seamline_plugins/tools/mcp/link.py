@@ -14,14 +14,14 @@ from pydantic import ValidationError
 from seamline.sessions import Session
 from seamline.subprocess import Subprocess
 from seamline.text import one_line
-from seamline.tools import ToolError
 from seamline_plugins.tools.mcp.config import Server
 from seamline_plugins.tools.mcp.connection import Connection, OnListing
-from seamline_plugins.tools.mcp.failure import Unreachable
+from seamline_plugins.tools.mcp.failure import ServerFailure
 from seamline_plugins.tools.mcp.http import Remote
 from seamline_plugins.tools.mcp.stdio import Program
 
-LISTING_SECONDS = 5
+PATIENCE_SECONDS = 5
+_UNKNOWN = "The call may have taken effect, and was not repeated."
 Answer = TypeVar("Answer")
 
 
@@ -38,7 +38,7 @@ class Link:
         self.connecting = asyncio.Lock()
 
     async def connect(self) -> Connection:
-        """Raises `Unreachable`."""
+        """Raises `ServerFailure`."""
         async with self.connecting:
             if not self.connection or self.connection.is_over.is_set():
                 self.connection = await self._begin(self.probes)
@@ -51,7 +51,7 @@ class Link:
             if self.connection.client:
                 return self.connection
             late = self.connection.transport.explain(f"did not answer in {self.server.start_timeout:g} s.")
-            failure = self.connection.failure or Unreachable(
+            failure = self.connection.failure or ServerFailure(
                 late.what, f"{late.fix} If it is slow, raise its start_timeout."
             )
             await self.close()
@@ -73,34 +73,52 @@ class Link:
             await self.connection.close()
 
     async def use(self, ask: Callable[[Client], Awaitable[Answer]]) -> Answer:
-        """Raises `Unreachable` if nothing was sent, and otherwise `ToolError`."""
+        """Raises `ServerFailure`."""
         try:
-            try:
-                return await self._ask(connection := await self.connect(), ask)
-            except SessionNotFoundError:  # It was restarted, and refused the call unread.
-                await connection.close()
-                return await self._ask(await self.connect(), ask)
-        except MCPError as error:
-            raise ToolError(f'The MCP server "{self.name}" answered with an error: {error.message}') from None
-        except ValidationError as error:
-            raise ToolError(f'The MCP server "{self.name}" gave a malformed answer: {one_line(str(error))}') from None
+            return await self._ask(ask)
+        except _Forgotten:  # It was restarted, and refused the call unread.
+            return await self._ask(ask)
 
-    async def _ask(self, connection: Connection, ask: Callable[[Client], Awaitable[Answer]]) -> Answer:
+    async def _ask(self, ask: Callable[[Client], Awaitable[Answer]]) -> Answer:
+        connection = await self.connect()
         assert connection.client
-        unknown = "The call may have taken effect, and was not repeated."
         try:
             async with asyncio.timeout(self.server.timeout):
                 answer = await ask(connection.client)
         except TimeoutError:
-            message = f'The MCP server "{self.name}" did not answer in {self.server.timeout:g} s. {unknown}'
-            raise ToolError(message) from None
+            late = connection.transport.explain(f"did not answer in {self.server.timeout:g} s.")
+            if not await _is_alive(connection.client, min(self.server.timeout, PATIENCE_SECONDS)):
+                await connection.close()
+            raise ServerFailure(late.what, _UNKNOWN) from None
         except SessionNotFoundError:
-            raise
+            await connection.close()
+            raise _Forgotten("has lost the session.", "Try again.") from None
         except ConnectionClosedError:
             await connection.close()
             what = connection.failure.what if connection.failure else "closed the connection."
-            raise ToolError(f'The MCP server "{self.name}" {what} {unknown} The next call connects again.') from None
-        if not connection.is_in_step.is_set():  # The call changed the list, and the next request should show that.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(connection.is_in_step.wait(), LISTING_SECONDS)
+            raise ServerFailure(what, f"{_UNKNOWN} The next call connects again.") from None
+        except MCPError as error:
+            refusal = connection.transport.refusal
+            words = f"answered with an error: {error.message}"
+            raise (
+                ServerFailure(f"{refusal.what} {error.message}.", refusal.fix) if refusal else ServerFailure(words, "")
+            ) from None
+        except ValidationError as error:
+            raise ServerFailure(f"gave a malformed answer: {one_line(str(error))}", _UNKNOWN) from None
+        with suppress(TimeoutError):  # If the call changed the list, the next request should show that.
+            await asyncio.wait_for(connection.is_in_step.wait(), PATIENCE_SECONDS)
         return answer
+
+
+class _Forgotten(ServerFailure):
+    pass
+
+
+async def _is_alive(client: Client, seconds: float) -> bool:
+    """A server that is stuck would make every later call wait out its time too."""
+    try:
+        with suppress(ValidationError):
+            await asyncio.wait_for(client.list_tools(), seconds)
+    except (TimeoutError, MCPError) as error:
+        return type(error) is MCPError  # A refusal is a sign of life.
+    return True

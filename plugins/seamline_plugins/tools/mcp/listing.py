@@ -1,5 +1,6 @@
 """What a server offers: its tools, page by page, and two more for its resources."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -16,6 +17,7 @@ from seamline.tools import Call, ToolError
 from seamline_plugins.tools.mcp.content import block_of, blocks_of
 
 MAX_PAGES = 1000
+RESOURCES_SECONDS = 5
 MAX_DESCRIPTION = 10_000
 Json = dict[str, Any]
 
@@ -47,6 +49,8 @@ def usable_tools(tools: list[Any], server: str) -> list[Json]:
             schema = {"type": "object"} | {key: value for key, value in schema.items() if value is not None}
         if not (name and isinstance(name, str)):
             _warn(server, "lists a tool with no name, which is left out.")
+        elif fields.get("execution") == {"taskSupport": "required"}:
+            continue  # It can be called only as a task, which this client does not start.
         elif found := flaw(schema) or (schema["type"] != "object" and "it does not describe an object"):
             _warn(server, f'has a bad schema for "{one_line(name)}", so that tool is left out: {found}.')
         else:
@@ -82,12 +86,14 @@ async def _call_tool(name: str, client: Client, call: Call) -> ToolResult:
 
 async def _has_resources(client: Client) -> bool:
     """Most servers say that they do, and have none."""
-    if not client.server_capabilities.resources:
-        return False
-    with suppress(MCPError, ValidationError):
-        if (await client.list_resources()).resources:
-            return True
-    return bool(await _templates(client))
+    if client.server_capabilities.resources:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RESOURCES_SECONDS):
+                with suppress(MCPError, ValidationError):
+                    if (await client.list_resources()).resources:
+                        return True
+                return bool(await _templates(client))
+    return False
 
 
 async def _templates(client: Client) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -13,13 +14,16 @@ from seamline.subprocess import Launch, Process, Subprocess
 from seamline.text import from_json, one_line, to_json
 from seamline.wire import MAX_EVENT_BYTES
 from seamline_plugins.tools.mcp.config import Server
-from seamline_plugins.tools.mcp.failure import Unreachable
+from seamline_plugins.tools.mcp.failure import ServerFailure
 
 GRACE_SECONDS = 1
-TAIL_BYTES = 2000
+TAIL_BYTES = 4000
+SHORTEST_SECRET = 8
 
 
 class Program:
+    refusal: ServerFailure | None = None  # Only HTTP has any.
+
     def __init__(self, name: str, server: Server, subprocess: Subprocess, session: Session) -> None:
         self.name = name
         self.server = server
@@ -27,7 +31,7 @@ class Program:
         self.session = session
         self.process: Process
         self.said = b""  # The end of what it wrote beside its messages.
-        self.failure: Unreachable | None = None
+        self.failure: ServerFailure | None = None
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -57,7 +61,7 @@ class Program:
                 line.clear()
             line += rest
             if len(line) > MAX_EVENT_BYTES:
-                self.failure = Unreachable(f"sent a message of over {MAX_EVENT_BYTES >> 20} MiB.", "Ask it for less.")
+                self.failure = ServerFailure(f"sent a message of over {MAX_EVENT_BYTES >> 20} MiB.", "Ask it for less.")
                 return
         ending = "closed its output"
         with suppress(TimeoutError):
@@ -65,32 +69,43 @@ class Program:
                 status = await self.process.wait()
                 ending = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
                 await self.errors
-        self.failure = Unreachable(f"{ending}.{self.last_words}", "Run its command by hand to see why.")
+        self.failure = ServerFailure(f"{ending}.{self.last_words}", "Run its command by hand to see why.")
 
-    def explain(self, cause: str) -> Unreachable:
-        return self.failure or Unreachable(f"{cause}{self.last_words}", "Check that its command starts an MCP server.")
+    def explain(self, cause: str) -> ServerFailure:
+        return self.failure or ServerFailure(
+            f"{cause}{self.last_words}", "Check that its command starts an MCP server."
+        )
 
     @property
     def last_words(self) -> str:
-        words = " ".join(self.said.decode(errors="replace").split())
+        words = " ".join(self._masked(self.said).split())
         return f" It last said: {'…' * (len(words) > 500)}{one_line(words[-500:], 2000)}\n " if words else ""
 
     async def _spawn(self) -> Process:
-        command, launch = self.server.command or "", Launch(cwd=self.server.cwd, env=self.server.env, stdin=True)
+        command, launch = (
+            os.path.expanduser(self.server.command or ""),
+            Launch(cwd=self.server.cwd, env=self.server.env, stdin=True),
+        )
         try:
             return await self.subprocess.spawn(self.session, [command, *self.server.args], launch)
         except (OSError, ValueError) as error:
             cause = f"{error.strerror}: {error.filename}" if isinstance(error, OSError) else error
             fix = "Put its arguments in args." if " " in command else f"Install {command}, or mend its command or cwd."
-            raise Unreachable(f"cannot be started ({cause}).", fix) from None
+            raise ServerFailure(f"cannot be started ({cause}).", fix) from None
 
     def _parsed(self, line: bytes) -> SessionMessage | None:
+        """A banner is passed over, and so is a stray print that lacked its line break."""
+        start, fields = max(0, line.find(b'{"')), None
         try:  # By way of our own reader, which takes a lone surrogate.
-            fields = from_json(line.decode(errors="replace"))
+            fields = from_json(line[start:].decode(errors="replace"))
             return SessionMessage(types.jsonrpc_message_adapter.validate_json(to_json(fields), by_name=False))
         except ValueError:
-            self._note(line + b"\n")  # Such as a banner.
-            return None
+            self._note(line + b"\n")
+        match fields:
+            case {"jsonrpc": _, "id": int(id) | str(id), **rest} if "method" not in rest:  # Someone waits for this.
+                error = types.ErrorData(code=types.PARSE_ERROR, message=f"(malformed) {one_line(self._masked(line))}")
+                return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=id, error=error))
+        return None
 
     async def _read_errors(self) -> None:
         while data := await self.process.stderr.read(1 << 16):
@@ -98,4 +113,11 @@ class Program:
 
     def _note(self, data: bytes) -> None:
         self.said = (self.said + data)[-TAIL_BYTES:]
-        logging.getLogger("seamline").debug("%s: %s", self.name, data[:TAIL_BYTES].decode(errors="replace").rstrip())
+        logging.getLogger("seamline").debug("%s: %s", self.name, self._masked(data)[:TAIL_BYTES].rstrip())
+
+    def _masked(self, data: bytes) -> str:
+        """A server that is refused may well quote its token, and this goes to the model and the log."""
+        text = data.decode(errors="replace")
+        for name, value in self.server.env.items():
+            text = text.replace(value, f"${name}") if len(value) >= SHORTEST_SECRET else text
+        return text

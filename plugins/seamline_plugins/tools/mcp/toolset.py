@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from seamline import Context, Finding, SeamlineError
 from seamline.llm import Request, ToolResult, ToolSpec
 from seamline.sessions import Permit, Session
-from seamline.text import counted, one_line, to_json
+from seamline.text import counted, to_json
 from seamline.tools import Call, ToolError
 from seamline_plugins.tools.mcp.config import Server
-from seamline_plugins.tools.mcp.failure import Unreachable
+from seamline_plugins.tools.mcp.failure import ServerFailure
 from seamline_plugins.tools.mcp.names import LONGEST, tool_names
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class RemoteTool:
 
     async def run(self, call: Call) -> ToolResult:
         """A server's word that a tool only reads is no reason to skip the approval."""
-        arguments = one_line(to_json(call.input).decode(), 2000)
+        arguments = to_json(call.input).decode()
         await call.session.permit(Permit("tool", call.name, "MCP tools need approval", detail=arguments))
         return await self.send(call)
 
@@ -54,8 +54,11 @@ class Toolset:
         self.link = Link(self.name, self.server, self.ctx.subprocess, session, self.offer)
         try:
             await self.link.connect()
-        except Unreachable as error:
-            text, fix = f'the MCP server "{self.name}" {error.what}', f"{error.fix} It is set in the row {self.ctx.id}."
+        except ServerFailure as error:
+            text, fix = (
+                f'the MCP server "{self.name}" {error.what}',
+                f"{error.fix} It is a server of the row {self.ctx.id}.",
+            )
             if self.server.required:
                 raise SeamlineError("START", f"{text} {fix}") from None
             self.failure = Finding("problem", text, fix)
@@ -79,7 +82,7 @@ class Toolset:
         if self.failure:
             return self.failure
         specs = [ToolSpec(name, tool.description, tool.parameters) for name, tool in self.tools.items()]
-        tokens = Request(route="", model="", tools=specs).rough_tokens()
+        tokens = sum(Request(route="", model="", tools=[spec]).rough_tokens() for spec in specs)
         text = f"{self.name}: {counted(len(specs), 'tool')}, about {tokens:,} tokens in every request"
         text += f"; {self.filtered} filtered out" * bool(self.filtered)
         fix = f"Choose its tools with {self.ctx.id}.servers.{self.name}.include, by the server's own names."
@@ -92,7 +95,7 @@ class Toolset:
             assert self.link
             try:
                 return await self.link.use(lambda client: listed.call(client, call))
-            except Unreachable as error:
-                raise ToolError(f'The MCP server "{self.name}" {error.what} {error.fix}') from None
+            except ServerFailure as error:
+                raise ToolError(f'The MCP server "{self.name}" {error.what} {error.fix}'.rstrip()) from None
 
         return RemoteTool(listed.description, listed.parameters, listed.read_only, send)

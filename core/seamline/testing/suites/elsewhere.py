@@ -1,0 +1,46 @@
+"""A second harness in a process of its own, for the rules that are about crashes and restarts."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
+from seamline.testing.suites.rules import require
+
+
+async def until_killed(patches: Sequence[str], job: str, argument: str = "") -> str:
+    """Do one of the jobs below there, and end that process with kill -9. Gives what the job said."""
+    command = sys.executable, "-c", f"import {__name__} as it; it.main()", json.dumps([patches, job, argument])
+    env = os.environ | {"PYTHONHASHSEED": "random"}
+    process = await asyncio.create_subprocess_exec(*command, env=env, stdout=asyncio.subprocess.PIPE, limit=1 << 26)
+    try:
+        require(process.stdout and (said := await process.stdout.readline()), "a second harness could not do its part.")
+        return said.decode().strip()
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.communicate()
+
+
+def main() -> None:
+    asyncio.run(_do(*json.loads(sys.argv[1])))
+
+
+async def _do(patches: list[str], job: str, argument: str) -> None:
+    out, sys.stdout = sys.stdout, sys.stderr
+    tree = compose(Flags("base", patches), SEAMS)
+    async with tree.started(), tree.service("sessions").open(stored=job == "write") as session:
+        if job == "write":
+            await session.flush()
+            said = session.id
+        elif job == "spawn":
+            process = await tree.service("subprocess").spawn(session, ["sh", "-c", argument])
+            said = repr(await process.stdout.read(99))
+        else:
+            said = json.dumps(list(map(vars, tree.service("tools").specs())))
+        print(said, file=out, flush=True)
+        await asyncio.sleep(60)
