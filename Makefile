@@ -33,8 +33,8 @@ run: $(UV)
 
 test: $(UV)
 	@$(SYNC) --no-compile-bytecode --group test --all-extras
-	$(BIN)/pytest -q -m slow
-	$(BIN)/pytest -q -m 'not slow' --numprocesses auto --maxprocesses 8
+	$(if $(SLOW),$(BIN)/pytest -q -m slow)
+	$(BIN)/pytest -q $(if $(SLOW),-m 'not slow') --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: $(UV)
 	@$(SYNC) --group lint --all-extras

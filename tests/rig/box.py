@@ -8,10 +8,13 @@ import textwrap
 import time
 from pathlib import Path
 
+from rig.forked import run_forked
+
 PYTHON = Path(sys.executable)
 SEAMLINE = PYTHON.with_name("seamline")
 CHECKOUT = Path(__file__).parents[2]
 OUTER_ENV = dict(os.environ)
+_PLAIN = ("HOME", "PATH", "LANG")
 
 GREETER = """
 from seamline import PluginConfig, hookimpl
@@ -71,11 +74,15 @@ class Box:
         return self.started[-1]
 
     def run(self, *args, status=0, timeout=60, program=SEAMLINE, input=None):
-        process = self.start(*args, program=program, stdin=subprocess.DEVNULL if input is None else subprocess.PIPE)
-        out, err = process.communicate(input, timeout)
+        # Python and some libraries read their variables at start, so a test that sets any gets a whole process.
+        if program == SEAMLINE and all(name in _PLAIN or name.endswith("_KEY") for name in self.env):
+            ended, out, err = run_forked(args, self.work, self.env, input, timeout)
+        else:
+            process = self.start(*args, program=program, stdin=subprocess.DEVNULL if input is None else subprocess.PIPE)
+            (out, err), ended = process.communicate(input, timeout), process.returncode
         assert "Traceback (most recent call last)" not in err, err
-        assert status is None or process.returncode == status, f"exit {process.returncode}\n{out[-800:]}\n{err}"
-        return subprocess.CompletedProcess(args, process.returncode, out, err)
+        assert status is None or ended == status, f"exit {ended}\n{out[-800:]}\n{err}"
+        return subprocess.CompletedProcess(args, ended, out, err)
 
     def events(self, *args, status=0):
         return parse_lines(self.run("--json", *args, status=status).stdout)
