@@ -86,8 +86,8 @@ def test_nothing_in_the_working_directory_is_loaded_unless_named(box):
     for name in ("headless.yaml", "base.yaml", "seamline.yaml", ".seamline/config.yaml", "profiles/headless.yaml"):
         box.write(name, f"plugins: [{{name: '{box.work}/trap.py'}}]")
     box.write("yaml.py", "open('ran', 'w')")
-    box.run("--dump-config")
-    assert not (box.work / "ran").exists()
+    whole_process = box.start("--dump-config")
+    assert "agent-loop" in whole_process.communicate()[0] and not (box.work / "ran").exists()
 
 
 def test_a_disabled_row_needs_neither_its_plugin_nor_its_variables():

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
@@ -19,7 +20,8 @@ def run_forked(arguments, cwd, env, input, timeout):
         streams = [os.devnull if input is None else f"{folder}/in", f"{folder}/out", f"{folder}/errors"]
         Path(streams[0]).write_text(input or "", "utf-8")
         process = _context.Process(target=_main, args=(list(map(os.fspath, arguments)), cwd, env, streams))
-        process.start()
+        with chdir("/"):  # The first start makes the parent, which would import from its working directory.
+            process.start()
         try:
             process.join(timeout)
             assert process.exitcode is not None, f"still running after {timeout} s"

@@ -18,24 +18,20 @@ FORMAT = 1
 
 
 def installed(group: str) -> dict[str, list[metadata.EntryPoint]]:
+    """Package by package, since `metadata.entry_points` parses every list there is, and fails with any of them."""
     found = defaultdict(list)
-    try:
-        entries: Iterable[metadata.EntryPoint] = metadata.entry_points(group=group)
-    except (TypeError, ValueError):  # One package's list is malformed, and that must not take the others with it.
-        entries = dict.fromkeys(entry for each in metadata.distributions() for entry in _readable(each, group))
-    for entry in entries:
+    for entry in dict.fromkeys(entry for package in metadata.distributions() for entry in _entries(package, group)):
         found[entry.name].append(entry)
     return dict(found)
 
 
-def _readable(package: metadata.Distribution, group: str) -> Iterable[metadata.EntryPoint]:
+def _entries(package: metadata.Distribution, group: str) -> Iterable[metadata.EntryPoint]:
     try:
-        return package.entry_points.select(group=group)
+        return (
+            package.entry_points.select(group=group) if group in (package.read_text("entry_points.txt") or "") else ()
+        )
     except (TypeError, ValueError):
-        if group == PLUGINS:
-            logging.getLogger("seamline").warning(
-                "The entry points of %s cannot be read. Install it again.", package.name
-            )
+        logging.getLogger("seamline").warning("The entry points of %s cannot be read. Install it again.", package.name)
         return ()
 
 
