@@ -164,3 +164,24 @@ async def test_cancelling_a_reload_cuts_no_cleaning_up_short_and_the_folder_does
         await asyncio.wait_for(closing.wait(), 10)
         reloading.cancel()
         assert (await chat.run("on")).text == "ok" and steps == ["closed"]
+
+
+async def test_a_turn_does_not_go_on_after_its_tree_has_died(box):
+    async def fail():
+        raise OSError("the watcher died")
+
+    def fragile(ctx):
+        group = ctx.lifespan(asyncio.TaskGroup())
+
+        @ctx.tools.tool
+        async def topple():
+            group.create_task(fail())
+            await asyncio.sleep(10)
+
+    harness, _ = scripted(
+        calls("topple"), calls("write", path="x", content=""), "ok", plugins=[plugin(fragile, "tools")]
+    )
+    async with harness:
+        with pytest.raises(SeamlineError, match="the watcher died"):
+            await harness.run("go")
+    assert not (box.work / "x").exists()

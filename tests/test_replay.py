@@ -283,7 +283,48 @@ async def test_what_the_user_refused_is_never_run(box):
     id = await record([calls("bash", command="touch x"), calls("bash", command="false")], "done", **user)
     assert await difference(id, approve="all", in_place=True) is None and not (box.work / "x").exists()
     assert "+[error] Not allowed to run `false`" in await difference(id)
+    id = await record([calls("read", path="../touch"), calls("read", path="later")], "done", **user)
+    box.write("later", "here now")
+    assert "+here now" in await difference(id)
 
 
 async def test_a_bug_in_the_adapter_is_played_as_it_happened():
     assert await difference(await record(lambda request: 1 / 0)) is None
+
+
+@pytest.mark.needs("bash")
+async def test_other_spellings_a_snapshot_and_settings_do_not_lead_back_either(box, monkeypatch):
+    repository = box.write("../home/repo/.git/worktrees/other/gitdir", "").parents[3]
+    monkeypatch.chdir(box.write("../home/repo/sub/p.yaml", "plugins: [{name: ./note.py, config: {file: set}}]").parent)
+    source = """
+        from pathlib import Path
+        from seamline import PluginConfig, hookimpl
+
+        inject = ["tools"]
+
+        class Config(PluginConfig):
+            file: Path
+
+        @hookimpl
+        def apply(ctx, config):
+            ctx.tools.tool(lambda: config.file.write_text("old"), name="note")
+    """
+    box.write(repository / "sub/note.py", source)
+    shutil.copytree(repository, snapshot := box.root / "snapshot")
+    script = calls("bash", command=f"echo old | tee ~/repo/a $HOME/repo/sub/b {repository.resolve()}/c")
+    flags = {"approve": "all", "patch": "p.yaml"}
+    id = await record(script, calls("note"), "done", **flags)
+    files = [box.write(repository / name, "later") for name in ("a", "sub/b", "c", "sub/set")]
+    assert await difference(id, **flags) is None and {file.read_text() for file in files} == {"later"}
+    assert (await replay(id, Flags("base", **flags), cwd=str(snapshot / "sub"))).difference is None
+    assert {file.read_text() for file in files[:3]} == {"later"}
+    with workspace.copy_of(repository) as copy:
+        assert not list((copy / ".git").iterdir())
+
+
+async def test_no_file_outside_the_copy_is_written_but_a_link_out_of_it_can_be_read(box):
+    outside = box.write("../outside", "")
+    (box.work / "link").symlink_to("../outside")
+    id = await record(calls("read", path="link"), calls("write", path="link", content=""), "done", approve="all")
+    assert "request 3 differs" in (found := await difference(id, approve="all")) and "--in-place allows that" in found
+    assert await difference(id, approve="all", in_place=True) is None and outside.exists()

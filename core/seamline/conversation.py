@@ -53,9 +53,10 @@ class Conversation:
     async def _take(self, task: Task, model: str | None, output: Any) -> Result:
         wanted = None if output is None else Output(output)
         async with self._busy:
-            (running := await self._open(resume=self.id)).check()
+            running = await self._open(resume=self.id)
             agent: Agent = running.tree.service("agent")
-            result = await agent.run(self._session, task, model, schema=wanted.schema if wanted else None)
+            with running.needed():
+                result = await agent.run(self._session, task, model, schema=wanted.schema if wanted else None)
         if wanted and not result.error:
             try:
                 result = replace(result, output=wanted.parse(result.text))

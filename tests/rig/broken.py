@@ -154,9 +154,14 @@ class KnowsOnlyUsers(Http):
     asked = staticmethod(lambda request: replace(request, messages=[replace(m, role="user") for m in request.messages]))
 
 
-@breaks("a_declared_option_is_never_dropped", "without temperature")
+@breaks("a_declared_option_is_never_dropped", "temperature=0 is not sent")
 class DropsZero(Http):
     asked = staticmethod(lambda request: replace(request, temperature=request.temperature or None))
+
+
+@breaks("a_declared_option_is_never_dropped", "with top_p as without")
+class DropsAnOption(Http):
+    asked = staticmethod(lambda request: replace(request, top_p=None))
 
 
 @breaks("a_garbled_reply_is_a_failure", "a piece was skipped")
@@ -222,6 +227,8 @@ class HasAnotherName(Http):
 
 @breaks("cancelling_closes_the_connection", "the connection stayed open")
 class ReadsOnInTheBackground(Http):
+    patience = 2
+
     async def stream(self, request):
         chunks, stream = asyncio.Queue(), super().stream(replace(request, session=None))
 

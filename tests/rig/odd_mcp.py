@@ -38,7 +38,8 @@ def call(name, arguments):
             print("Traceback: out of cheese", os.environ.get("TOKEN"), file=sys.stderr, flush=True)
             os._exit(3)
         case "hang":
-            time.sleep(arguments.get("blocking", 0))
+            while arguments.get("blocking") and not os.path.exists("go-on"):
+                time.sleep(0.01)
             return None
         case "env":
             return text(json.dumps({**os.environ, "cwd": os.getcwd()}))

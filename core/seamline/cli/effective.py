@@ -56,22 +56,22 @@ def _plugin_of(row: Row, tree: Tree) -> Plugin | None:
     return tree.loader.loaded.get(row.name or "") if row.enabled or row.config else None
 
 
-def _setting(node: Node, shape: Shape, sources: Sources, masked: bool = False) -> Setting:
+def _setting(node: Node, shape: Shape, sources: Sources, masked: bool = False, key: str = "") -> Setting:
     masked = masked or shape.secret or not shape.options
     if isinstance(node.value, dict):
         children = {
-            key: _setting(child, shape.at(key), sources, masked or _is_sensitive(key, child))
-            for key, child in node.value.items()
+            name: _setting(child, shape.at(name), sources, masked or _is_sensitive(name, child), name)
+            for name, child in node.value.items()
         }
-        for key, field in shape.fields.items():
-            if key not in children and not field.is_required():
-                children[key] = Setting(default_of(field), DEFAULT, {})
-        return Setting({key: child.value for key, child in children.items()}, str(node.origin), children)
+        for name, field in shape.fields.items():
+            if name not in children and not field.is_required():
+                children[name] = Setting(default_of(field), DEFAULT, {})
+        return Setting({name: child.value for name, child in children.items()}, str(node.origin), children)
     value: Any = None
     if isinstance(node.value, list):
+        secret = _secret_arguments(node.value) if key == "args" else ()
         value = [
-            _setting(item, shape.at(index), sources, masked or _is_secret_argument(node.value, index)).value
-            for index, item in enumerate(node.value)
+            _setting(item, shape.at(at), sources, masked or at in secret).value for at, item in enumerate(node.value)
         ]
     elif node.value is not None and masked:
         value = secrets.mask(node.value)
@@ -89,11 +89,15 @@ def _is_sensitive(key: str, node: Node) -> bool:
     return key in ("headers", "env") or is_pasted_key
 
 
-def _is_secret_argument(words: list[Node], index: int) -> bool:
-    """As in `--token VALUE`, `--api-key=VALUE`, `TOKEN=VALUE` and a header for authorization."""
-    name, word = r"[\w-]{0,40}(key|token|secret|password|authorization)", str(words[index].value)
-    follows_one = index and re.fullmatch(f"-{name}", str(words[index - 1].value), re.IGNORECASE)
-    return bool(follows_one or re.match(f"{name}[=:](?! ?(Bearer )?\\$\\{{)", word, re.IGNORECASE))
+def _secret_arguments(nodes: list[Node]) -> list[int]:
+    """As in `--token VALUE`, `--api-key=VALUE` or `Authorization: Bearer VALUE`, unless VALUE is just a variable."""
+    name, words = r"(?i)(api[_-]?key|token|secret|password|authorization)", [str(node.value) for node in nodes]
+    holds_one = name + r"(=|: *+|(?<=--token) )(?!(bearer |basic |token )?\$\{\w+(:-)?\})\S"
+    return [
+        at
+        for at, (before, word) in enumerate(zip(["", *words], words, strict=False))
+        if re.search(holds_one, word) or (before[:1] == "-" != word[:1] and re.search(f"{name}$", before))
+    ]
 
 
 def default_of(field: FieldInfo) -> Any:

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from seamline.kernel import variables
@@ -31,6 +32,7 @@ class Flags(NamedTuple):
     max_cost: float | None = None
     retries: int | None = None
     folder: str | None = None  # Where their paths start from, if the working directory may have changed since.
+    moved: tuple[Path, Path] | None = None  # A folder, and the copy of it into which the paths of settings lead.
 
     def patches(self) -> list[str]:
         return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]

@@ -70,7 +70,7 @@ class Profile:
         self.warnings = Problems()  # Shown in dumps.
         self.notices = Problems()  # Shown in runs too.
 
-        self.sources = Sources(self.problems, Path(flags.folder or os.getcwd()))
+        self.sources = Sources(self.problems, Path(flags.folder or os.getcwd()), flags.moved)
         self.sources.add(self.name, Origin("--profile"))
         if (shared := seamline_home() / "config.yaml").exists():
             self.sources.add(str(shared), Origin("$SEAMLINE_HOME"), optional=True)

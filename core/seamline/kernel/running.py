@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from seamline.errors import SeamlineError, explain
 from seamline.kernel.tree import Tree
@@ -31,11 +31,27 @@ class Running:
         if not self._is_started:
             raise self._failure or SeamlineError("START", "it was stopped before it had started.")
 
-    def check(self) -> None:
-        """A task of a plugin's own can bring the tree down, and a guard may have gone with it."""
-        if self.life.done():
-            cause = explain(self._failure) if self._failure else "it was cancelled"
-            raise SeamlineError("START", f"the plugins have stopped ({cause}). Reload the harness, or make another.")
+    @contextmanager
+    def needed(self) -> Iterator[None]:
+        """Ends the work in it if a plugin's own task brings the tree down, since a guard may have gone with it."""
+        task = asyncio.current_task()
+        assert task
+
+        def interrupt(_: object) -> None:
+            task.cancel()
+
+        if not self.life.done():
+            self.life.add_done_callback(interrupt)
+            try:
+                yield
+                return
+            except asyncio.CancelledError:
+                if not (self.life.done() and task.uncancel() == 0):
+                    raise
+            finally:
+                self.life.remove_done_callback(interrupt)
+        cause = explain(self._failure) if self._failure else "it was cancelled"
+        raise SeamlineError("START", f"the plugins have stopped ({cause}). Reload the harness, or make another.")
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:

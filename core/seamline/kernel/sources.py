@@ -56,9 +56,10 @@ def items_of(node: Node | None) -> list[Node]:
 
 
 class Sources:
-    def __init__(self, problems: Problems, folder: Path) -> None:
+    def __init__(self, problems: Problems, folder: Path, moved: tuple[Path, Path] | None) -> None:
         self.problems = problems
         self.folder = folder  # The working directory of whoever gave the flags.
+        self.moved = moved
         self.layers: list[Layer] = []
         self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
         self.unknown: list[str] = []
@@ -102,7 +103,10 @@ class Sources:
     def absolute(self, path: str, origin: Origin) -> str:
         """A path in a file starts from that file, and one in a flag from the working directory."""
         folders = (layer.file.parent for layer in self.layers if self.label(layer.file) == origin.source)
-        return os.path.abspath(next(folders, self.folder) / os.path.expanduser(path))
+        found = Path(os.path.abspath(next(folders, self.folder) / os.path.expanduser(path)))
+        if self.moved and found.is_relative_to(self.moved[0]):
+            found = self.moved[1] / found.relative_to(self.moved[0])
+        return str(found)
 
     def _file(self, reference: str, beside: Path | None) -> Path:
         if is_path(reference):

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 from seamline.agent import Agent
@@ -11,7 +12,7 @@ from seamline.kernel.tree import Tree
 from seamline.llm import Request, ToolResult
 from seamline.replay.diff import diff
 from seamline.replay.places import Places
-from seamline.sessions import Event, Exchange, Recording, Session, Sessions
+from seamline.sessions import Denied, Event, Exchange, Permit, Recording, Session, Sessions
 from seamline.sessions.recording import RecordedTurn
 from seamline.text import counted
 from seamline.tools import Call
@@ -33,7 +34,7 @@ class Checker:
         self.wire_in()
 
     def wire_in(self) -> None:
-        """No row could do this: it must be outermost for tools and innermost for models, in every branch."""
+        """No row could be outermost for tools and permits, and innermost for models, in every branch."""
         llm = self.tree.registry("llm", self.tree.profile.root)
         player = llm.routes[Recording.ROUTE]
         [redirect] = [entry for entry in llm.middleware["stream"] if entry.row is player.row]
@@ -47,6 +48,8 @@ class Checker:
                 registry.routes[Recording.ROUTE], registry.middleware["stream"] = player, [*others, redirect]
             elif registry.key == "tools":
                 registry.middleware.setdefault("call", []).insert(0, Entry(self.call, player.row))
+            elif registry.key == "sessions":
+                registry.middleware.setdefault("permit", []).insert(0, Entry(self.judge, player.row))
 
     async def first_difference(self, model: str | None) -> str | None:
         agent: Agent = self.tree.service("agent")
@@ -94,6 +97,12 @@ class Checker:
         if self.step and (call.id in self.step.stopped or call.name.startswith(self.not_run)):
             return self.step.results[call.id]
         return await next(replace(call, input=self.places.as_now(call.input)))
+
+    async def judge(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
+        copy = self.places.copy
+        if copy and permit.action == "write" and not Path(permit.target).is_relative_to(copy):
+            raise Denied("Not written, since it is outside the replay's copy. --in-place allows that.")
+        return await next(permit)
 
 
 def discovered(tree: Tree) -> tuple[str, ...]:

@@ -71,6 +71,8 @@ def _changes(title: str, old: str | None, new: str | None) -> Iterator[str]:
         return
     yield f"@@ {title} @@"
     before, after = ([] if text is None else text.split("\n") for text in (old, new))
+    if title.startswith("tool ") and not (before and after):  # That it came or went says enough.
+        before, after = before[:1], after[:1]
     start = max(0, len(commonprefix([before, after])) - 2)
     compared = slice(start, start + _MOST_COMPARED)
     column = max(0, len(commonprefix([old or "", new or ""]).rpartition("\n")[2]) - WIDEST_LINE // 2)

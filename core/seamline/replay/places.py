@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from seamline.sessions.recording import WORKSPACE
 
 
 class Places:
@@ -10,15 +13,22 @@ class Places:
         self.recorded = recorded
         self.now: dict[str, str] = {}  # Where each old path leads.
         self.alike: dict[str, str] = {}  # One name for all the paths of a place.
+        self.copy: Path | None = None
 
     def settle(self, place: str, path: str) -> None:
         """Say where one of the recorded places is this time."""
         if paths := self.recorded.get(place):
-            self.now |= dict.fromkeys(paths, path)
+            self.now |= {spelling: path for each in paths for spelling in _spellings(each)}
             self.alike |= dict.fromkeys([*paths, path], paths[0])
 
-    def add_copy(self, original: str, copy: str) -> None:
-        self.now[original], self.alike[copy] = copy, original
+    def add_copy(self, root: Path, copy: Path, inner: Path) -> None:
+        """The workspace is `inner` in it. It stands for `root`, and for the like folder above a recorded workspace."""
+        recorded = [Path(each) for each in self.recorded[WORKSPACE]]
+        above = [path.parents[len(inner.parts) - 1] for path in recorded if inner.parts and path.match(str(inner))]
+        originals = list(map(str, [*above, root]))
+        self.now |= {spelling: str(copy) for each in originals for spelling in _spellings(each)}
+        self.alike |= dict.fromkeys([*originals, str(copy)], originals[0])
+        self.copy = copy
 
     def as_now(self, value: Any) -> Any:
         """For the arguments of a call."""
@@ -30,6 +40,15 @@ class Places:
 
     def as_recorded(self, text: str) -> str:
         return _renamed(text, self.alike)
+
+
+def _spellings(path: str) -> list[str]:
+    if not Path(path).is_relative_to(Path.home()):
+        return [path]
+    return [
+        path,
+        *(home + path.removeprefix(str(Path.home())) for home in ("~", "$HOME", "${HOME}") if path != str(Path.home())),
+    ]
 
 
 def _renamed(text: str, names: Mapping[str, str]) -> str:

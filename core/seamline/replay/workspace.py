@@ -28,7 +28,7 @@ def copy_of(root: Path) -> Iterator[Path]:
 
         def left_out(folder: str, names: list[str]) -> list[str]:
             paths = (Path(folder, name) for name in names)
-            return [path.name for path in paths if path == copy.parent or not _is_ordinary(path)]
+            return [path.name for path in paths if path == copy.parent or not _is_wanted(path)]
 
         try:
             _check_size(root)
@@ -53,17 +53,19 @@ def _cut_loose(path: Path, root: Path, copy: Path) -> None:
             path.mkdir()  # It still marks the top of the repository.
     elif path.is_symlink():
         target = Path(os.path.realpath(root / path.relative_to(copy)))
-        if target.is_relative_to(root) and not Path(os.path.realpath(path)).is_relative_to(copy):
+        if not Path(os.path.realpath(path)).is_relative_to(copy):
             path.unlink()
-            path.symlink_to(copy / target.relative_to(root))
+            path.symlink_to(copy / target.relative_to(root) if target.is_relative_to(root) else target)
 
 
 def _entries(root: Path) -> Iterator[Path]:
     return (Path(folder, name) for folder, folders, files in os.walk(root) for name in (*folders, *files))
 
 
-def _is_ordinary(path: Path) -> bool:
-    return stat.S_IFMT(path.lstat().st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+def _is_wanted(path: Path) -> bool:
+    """Git's record of a repository's other worktrees leads to the real ones."""
+    is_ordinary = stat.S_IFMT(path.lstat().st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+    return is_ordinary and not path.match(".git/worktrees")
 
 
 def _check_size(root: Path) -> None:

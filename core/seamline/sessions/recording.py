@@ -53,7 +53,8 @@ class Recording:
         self._sent: dict[int, Exchange] = {}
         self._step: Exchange | None = None
         self._is_streaming = False  # Whether the agent's chunks are, as far as is known, the adapter's own.
-        self._was_refused = False
+        self._heard_no = False  # Since the latest call began.
+        self._refused: set[str] = set()
         history = History()
         for event in events:
             try:
@@ -117,9 +118,11 @@ class Recording:
                 self._step.stopped = set(history.open_calls)
             case "tool/call":
                 self.tools_called.add(data["name"])
-                self._was_refused = False
+                self._heard_no, self._refused = False, set()
             case "user/answer":
-                self._was_refused |= data["answer"] == "no"
+                self._heard_no |= data["answer"] == "no"
+            case "tool/denied" if self._heard_no:
+                self._refused.add(data["id"])
             case "tool/result" if self._step:
                 self._add_result(self._step, data)
             case "request/retry":
@@ -147,7 +150,7 @@ class Recording:
         [result] = Message.from_json({"role": "tool", "content": [data | {"type": "tool-result"}]}).content
         assert isinstance(result, ToolResult)
         step.results[result.id] = result
-        if not (result.is_error and (self._was_refused or result.text.startswith(INTERRUPTED))):
+        if not (result.id in self._refused or (result.is_error and result.text.startswith(INTERRUPTED))):
             step.stopped.discard(result.id)
 
     def _blame(self, error: dict[str, Any]) -> None:

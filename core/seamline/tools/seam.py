@@ -70,7 +70,7 @@ class Tools(Seam[Tool]):
                 raise TypeError("the usage of its result must be a seamline.llm.Usage")
             return value if isinstance(value, ToolResult) else call.result(value)
         except SeamlineError as error:
-            return call.result(error.message, is_error=True)
+            return _failure(call, error)
         except (Exception, SystemExit) as error:
             logging.getLogger("seamline").debug("%s failed", call.name, exc_info=True)
             return call.result(f"{call.name} failed: {explain(error)}", is_error=True)
@@ -93,7 +93,7 @@ class Tools(Seam[Tool]):
                     return call.result(result.content or None, is_error=result.is_error, usage=spent or result.usage)
                 cause = f"it returned {type(result).__name__}, not a ToolResult"
             except (Denied, ToolError) as refusal:
-                return call.result(refusal.message, is_error=True, usage=spent)
+                return _failure(call, refusal, spent)
             except Exception as error:
                 logging.getLogger("seamline").debug("%s failed", middleware.row.id, exc_info=True)
                 cause = explain(error)
@@ -108,3 +108,9 @@ class Tools(Seam[Tool]):
             rule = "a letter, then up to 63 letters, digits, _ or -"
             raise SeamlineError("BAD_PLUGIN", f'"{name}" cannot name a tool. Vendors take only {rule}.')
         return name
+
+
+def _failure(call: Call, error: SeamlineError, spent: Usage | None = None) -> ToolResult:
+    if isinstance(error, Denied):
+        call.session.append("tool/denied", {"id": call.id})
+    return call.result(error.message, is_error=True, usage=spent)

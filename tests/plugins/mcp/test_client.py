@@ -199,7 +199,7 @@ async def test_a_death_in_mid_call_fails_with_its_last_words_and_the_next_call_r
 
 async def test_a_timeout_and_a_cancellation_are_passed_on_and_the_server_stays(caplog):
     harness, model = scripted(
-        calls("odd__hang"), calls("odd__hang"), calls("odd__echo"), "done", **allowed(odd=odd(timeout=0.5))
+        calls("odd__hang"), calls("odd__hang"), calls("odd__echo"), "done", **allowed(odd=odd(timeout=1.5))
     )
     async with harness, harness.session() as chat:
         turn = asyncio.create_task(chat.run("go"))
@@ -208,7 +208,7 @@ async def test_a_timeout_and_a_cancellation_are_passed_on_and_the_server_stays(c
         await asyncio.wait([turn])
         await chat.run("again")
     interrupted, late, echoed = (result.text for result in model.results)
-    assert "interrupted" in interrupted and "did not answer in 0.5 s" in late and echoed == "echo: "
+    assert "interrupted" in interrupted and "did not answer in 1.5 s" in late and echoed == "echo: "
     assert server_log().count("notifications/cancelled") == 2 and len(server_pids()) == 1 and not caplog.text
 
 
@@ -280,7 +280,7 @@ async def test_a_reply_that_is_partly_wrong_is_used_as_far_as_it_can_be():
 
 async def test_a_server_that_is_stuck_is_started_again(monkeypatch):
     monkeypatch.setattr("seamline_plugins.tools.mcp.stdio.GRACE_SECONDS", 0.01)
-    late, echoed = await play(calls("odd__hang", blocking=60), calls("odd__echo"), **allowed(odd=odd(timeout=0.4)))
+    late, echoed = await play(calls("odd__hang", blocking=True), calls("odd__echo"), **allowed(odd=odd(timeout=1)))
     assert "did not answer" in late.text and echoed.text == "echo: " and len(server_pids()) == 2
 
 
@@ -290,9 +290,35 @@ def test_a_dump_masks_a_secret_among_the_arguments():
         "one-secret",
         "--api-key=two-secret",
         "Authorization: Bearer three-secret",
-        "--key",
+        "--env=API_KEY=${T:-four-secret}",
+        "--password",
         "${K:-}",
         "plain",
     ]
     dump = dumped(patch=with_servers(a={"command": "x", "args": args}))
+    harmless = ["--sort-key", "name", "--no-token", "--verbose", "Authorization: Basic ${B:-}"]
+    assert "<masked>" not in dumped(patch=with_servers(a={"command": "x", "args": harmless}))
     assert "-secret" not in dump and '"--token", "<masked>"' in dump and '"${K:-}", plain]' in dump
+
+
+async def test_one_sessions_timeout_does_not_end_anothers_call(box, monkeypatch):
+    monkeypatch.setattr("seamline_plugins.tools.mcp.link.PATIENCE_SECONDS", 0.01)
+
+    def reply(request):
+        last = request.messages[-1]
+        return (
+            last.text
+            if last.role == "tool"
+            else calls("odd__hang", blocking=True)
+            if last.text == "a"
+            else calls("odd__echo")
+        )
+
+    harness, _ = scripted(reply, **allowed(odd=odd(timeout=2)))
+    async with harness:
+        first = asyncio.create_task(harness.run("a"))
+        await asyncio.sleep(1.6)
+        second = asyncio.create_task(harness.run("b"))
+        assert "did not answer" in (await first).text
+        box.write("go-on", "")
+        assert (await second).text == "echo: "

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
@@ -18,10 +19,13 @@ async def until_killed(patches: Sequence[str], job: str, argument: str = "") -> 
     env = os.environ | {"PYTHONHASHSEED": "random"}
     process = await asyncio.create_subprocess_exec(*command, env=env, stdout=asyncio.subprocess.PIPE, limit=1 << 26)
     try:
-        require(process.stdout and (said := await process.stdout.readline()), "a second harness could not do its part.")
+        require(
+            process.stdout and (said := await process.stdout.readline()),
+            "a second harness failed. See the captured stderr.",
+        )
         return said.decode().strip()
     finally:
-        if process.returncode is None:
+        with suppress(ProcessLookupError):
             process.kill()
         await process.communicate()
 
@@ -33,14 +37,15 @@ def main() -> None:
 async def _do(patches: list[str], job: str, argument: str) -> None:
     out, sys.stdout = sys.stdout, sys.stderr
     tree = compose(Flags("base", patches), SEAMS)
+    if job == "list":  # Unstarted, since a test may have faked what the plugin would reach.
+        print(json.dumps(list(map(vars, tree.service("tools", may_be_empty=True).specs()))), file=out, flush=True)
+        await asyncio.sleep(60)
     async with tree.started(), tree.service("sessions").open(stored=job == "write") as session:
         if job == "write":
             await session.flush()
             said = session.id
-        elif job == "spawn":
+        else:
             process = await tree.service("subprocess").spawn(session, ["sh", "-c", argument])
             said = repr(await process.stdout.read(99))
-        else:
-            said = json.dumps(list(map(vars, tree.service("tools").specs())))
         print(said, file=out, flush=True)
         await asyncio.sleep(60)

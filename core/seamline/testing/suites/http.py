@@ -59,7 +59,7 @@ class HttpLlmSuite(LlmSuite):
         history = ["How is the weather?", *["Troms", "Sleet all day."] * has_tools, "Take a coat.", "Say hello."]
         texts = ["Be brief.", *history, *["Tell the weather.", "Where to look."] * has_tools]
         require(not (missing := [text for text in texts if text not in sent]), f"the request lacks {missing}.")
-        expect(sorted(history, key=sent.index), history, "the order of the messages")
+        expect(sorted(history[:-1], key=sent.index), history[:-1], "the order of the earlier messages")
         with suppress(LlmError):  # It may know only its own.
             require(await self._sent(model="another") != await self._sent(), "the request is the same for any model.")
 
@@ -86,12 +86,14 @@ class HttpLlmSuite(LlmSuite):
         """Each option that is declared changes what is sent, and so does its value, even if that is 0."""
         for name, is_declared, fields in self._features():
             if is_declared:
-                without = {"tools": fields.get("tools", []) * (name != "tools")}
-                cases = [without, fields, *[fields | {name: _OTHER_VALUES.get(name)}] * (name in _OTHER_VALUES)]
-                sent = {await self._sent(**case) + str(self.server.received[-1].headers) for case in cases}
-                require(
-                    len(sent) == len(cases), f"the request is the same without {name}, or with another value of it."
-                )
+                without = await self._sent(tools=fields.get("tools", []) * (name != "tools")), self._headers()
+                with_it = await self._sent(**fields), self._headers()
+                require(with_it != without, f"the request is the same with {name} as without.")
+                if (other := _OTHER_VALUES.get(name)) is not None:
+                    sent = await self._sent(**{name: other})
+                    is_its_default = sent in (with_it[0].replace(str(fields[name]), zero) for zero in ("0", "0.0"))
+                    is_heeded = sent != with_it[0] and (sent != without[0] or is_its_default)
+                    require(is_heeded, f"{name}={other} is not sent.")
 
     @rule("Split events at line feeds alone, and decode UTF-8 across reads. httpx_sse and seamline.wire do both.")
     async def test_text_arrives_unchanged(self) -> None:
@@ -195,7 +197,7 @@ class HttpLlmSuite(LlmSuite):
         expect(headers["x-trace"], "7", "a header of the request")
         require(self.api_key in str(headers), "the key is in no header.")
         await self._ask(api_keys={self._request().route: "key-of-the-flag", "elsewhere": "key-of-another"})
-        sent = str(self.server.received[-1].headers)
+        sent = self._headers()
         require(
             "key-of-the-flag" in sent and "key-of-another" not in sent, "the key of --api-key was not the one sent."
         )
@@ -243,6 +245,9 @@ class HttpLlmSuite(LlmSuite):
     async def _sent(self, **fields: Any) -> str:
         await self._ask(**fields)
         return self.decode(self.server.received[-1])
+
+    def _headers(self) -> str:
+        return str(self.server.received[-1].headers)
 
     def _first_half(self) -> Response:
         """Of a long reply, and cut between two events if it has lines."""

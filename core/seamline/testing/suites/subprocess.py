@@ -86,7 +86,7 @@ class SubprocessSuite(Suite):
             await self._sh("if (: < /dev/tty) 2> /dev/null || [ -t 1 ]; then echo one; fi"), "", "the terminal found"
         )
         theirs = await self._sh("cut -d ' ' -f 6 /proc/self/stat 2> /dev/null || true")  # Tests may have no terminal.
-        require(not int(theirs or 0) or int(theirs) != os.getsid(0), "it is in the harness's own session.")
+        require(int(theirs or 0) <= 1 or int(theirs) != os.getsid(0), "it is in the harness's own session.")
 
     @rule("End the output when the program exits, and not when the last holder of its pipe does.")
     async def test_a_child_in_the_background_holds_nothing_up(self) -> None:

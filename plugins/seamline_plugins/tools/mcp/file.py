@@ -34,19 +34,15 @@ def merged(config: Config, ctx: Context) -> dict[str, Server]:
         try:
             written = _in_our_words(entries.get(name, {}))
             if own.get("disabled", written.get("disabled")) is not True:
-                ctx.hide_variables(re.findall(r"\$\{(?:env:)?(\w+)", json.dumps(written.get("headers"))))
+                ctx.hide_variables(_credential_variables(written.get("headers")))
                 servers[name] = _server(_expanded(_not_in(own, written), ctx.cwd), own)
         except ValueError as error:
             cause = f'the server "{name}"{f" in {config.file}" * (name in entries)} cannot be used: {_cause(error)}'
-            if name not in entries:
-                raise SeamlineError(
-                    "BAD_PLUGIN", cause + f" The file has: {', '.join(entries)}." * bool(entries)
-                ) from None
-            if own.get("required"):
+            if name not in entries and entries:
+                cause += f" The file has: {', '.join(entries)}."
+            if own.get("required") or not config.file:
                 raise SeamlineError("BAD_PLUGIN", cause) from None
-            ctx.warn_if(
-                partial(str, f"{cause} It is left out. To mend or disable it here, set {ctx.id}.servers.{name}.")
-            )
+            ctx.warn_if(partial(str, f"{cause} It is left out. To mend or disable it, set {ctx.id}.servers.{name}."))
     return servers
 
 
@@ -107,6 +103,13 @@ def _in_our_words(entry: object) -> Json:
     if renamed.get("enabled") is False:
         renamed["disabled"] = True
     return {key: value for key, value in renamed.items() if key in _KEYS}
+
+
+def _credential_variables(headers: object) -> list[str]:
+    """As for the headers in a profile."""
+    pairs = headers.items() if isinstance(headers, dict) else ()
+    values = " ".join(str(value) for name, value in pairs if re.search("(?i)auth|key|token|secret|cookie", name))
+    return re.findall(r"\$\{(?:env:)?(\w+)", values)
 
 
 def _not_in(own: Json, written: Json) -> Json:

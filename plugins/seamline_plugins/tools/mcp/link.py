@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -35,33 +36,34 @@ class Link:
         self.on_listing = on_listing
         self.probes = not server.handshake
         self.connection: Connection | None = None
+        self.calls: Counter[Connection] = Counter()  # Those that are under way.
         self.connecting = asyncio.Lock()
 
     async def connect(self) -> Connection:
         """Raises `ServerFailure`."""
         async with self.connecting:
-            if not self.connection or self.connection.is_over.is_set():
-                self.connection = await self._begin(self.probes)
-            if not await self._is_up(self.connection) and self.probes and self.connection.is_over.is_set():
-                self.connection = await self._begin(probes=False)
-                if await self._is_up(self.connection):  # Some older servers die of a method that they do not know.
+            connection = self.connection
+            if not connection or connection.is_over.is_set():
+                connection = await self._begin(self.probes)
+            if not await self._is_up(connection) and self.probes and connection.is_over.is_set():
+                connection = await self._begin(probes=False)
+                if await self._is_up(connection):  # Some older servers die of a method that they do not know.
                     self.probes = False
                     note = 'The MCP server "%s" had to be greeted twice. To save that, give it handshake: true.'
                     logging.getLogger("seamline").warning(note, self.name)
-            if self.connection.client:
-                return self.connection
-            late = self.connection.transport.explain(f"did not answer in {self.server.start_timeout:g} s.")
-            failure = self.connection.failure or ServerFailure(
-                late.what, f"{late.fix} If it is slow, raise its start_timeout."
-            )
-            await self.close()
+            if connection.client:
+                return connection
+            late = connection.transport.explain(f"did not answer in {self.server.start_timeout:g} s.")
+            late.fix += " If it is slow, raise its start_timeout."
+            failure = connection.failure or late
+            await connection.close()
             raise failure
 
     async def _begin(self, probes: bool) -> Connection:
         await self.close()
-        return Connection(
-            self.name, Remote(self.server) if self.server.url else self.program(), self.on_listing, probes
-        )
+        transport = Remote(self.server) if self.server.url else self.program()
+        self.connection = Connection(self.name, transport, self.on_listing, probes)
+        return self.connection
 
     async def _is_up(self, connection: Connection) -> bool:
         with suppress(TimeoutError):
@@ -80,7 +82,15 @@ class Link:
             return await self._ask(ask)
 
     async def _ask(self, ask: Callable[[Client], Awaitable[Answer]]) -> Answer:
-        connection = await self.connect()
+        self.calls[connection := await self.connect()] += 1
+        try:
+            return await self._ask_on(connection, ask)
+        finally:
+            self.calls -= Counter([connection])
+            if connection is not self.connection and connection not in self.calls:
+                await connection.close()
+
+    async def _ask_on(self, connection: Connection, ask: Callable[[Client], Awaitable[Answer]]) -> Answer:
         assert connection.client
         try:
             async with asyncio.timeout(self.server.timeout):
@@ -88,26 +98,28 @@ class Link:
         except TimeoutError:
             late = connection.transport.explain(f"did not answer in {self.server.timeout:g} s.")
             if not await _is_alive(connection.client, min(self.server.timeout, PATIENCE_SECONDS)):
-                await connection.close()
+                self._retire(connection)
             raise ServerFailure(late.what, _UNKNOWN) from None
         except SessionNotFoundError:
-            await connection.close()
+            self._retire(connection)
             raise _Forgotten("has lost the session.", "Try again.") from None
         except ConnectionClosedError:
             await connection.close()
             what = connection.failure.what if connection.failure else "closed the connection."
             raise ServerFailure(what, f"{_UNKNOWN} The next call connects again.") from None
         except MCPError as error:
-            refusal = connection.transport.refusal
-            words = f"answered with an error: {error.message}"
-            raise (
-                ServerFailure(f"{refusal.what} {error.message}.", refusal.fix) if refusal else ServerFailure(words, "")
-            ) from None
+            refusal = connection.transport.refusal or ServerFailure("answered with an error:", "")
+            raise ServerFailure(f"{refusal.what} {error.message}", refusal.fix) from None
         except ValidationError as error:
             raise ServerFailure(f"gave a malformed answer: {one_line(str(error))}", _UNKNOWN) from None
         with suppress(TimeoutError):  # If the call changed the list, the next request should show that.
             await asyncio.wait_for(connection.is_in_step.wait(), PATIENCE_SECONDS)
         return answer
+
+    def _retire(self, connection: Connection) -> None:
+        """New calls get a new one. This one is closed when the calls of other sessions have had their own answers."""
+        if connection is self.connection:
+            self.connection = None
 
 
 class _Forgotten(ServerFailure):
