@@ -21,10 +21,6 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_xdist_auto_num_workers():
-    return (os.cpu_count() or 1) + 1  # Many tests wait for a process or a timeout.
-
-
 def pytest_collection_finish():
     gc.freeze()  # Or each collection of garbage goes through all that the vendors' SDKs have imported.
     gc.set_threshold(20_000)
