@@ -16,7 +16,6 @@ from seamline.errors import SeamlineError, explain
 from seamline.kernel.context import Examination, Finding
 from seamline.kernel.rows import Row
 from seamline.kernel.tree import Tree
-from seamline.llm import Request
 from seamline.sessions import Session, Sessions
 from seamline.text import counted, inert
 from seamline.tools import Tools
@@ -122,7 +121,7 @@ def _tools(tree: Tree) -> Report:
     routes, report = tree.registry("tools", tree.profile.root).routes, []
     for row in dict.fromkeys(entry.row for entry in routes.values()):
         specs = [spec for spec in tools.specs() if routes[spec.name].row is row]
-        costs = {spec.name: Request(route="", model="", tools=[spec]).rough_tokens() for spec in specs}
+        costs = {spec.name: spec.rough_tokens() for spec in specs}
         listed = textwrap.fill(" ".join(f"{name}:{cost}" for name, cost in costs.items()), 90, break_on_hyphens=False)
         text = f"{counted(len(costs), 'tool')}, about {sum(costs.values()):,} tokens\n{listed}"
         report.append((row.id, Finding("ok", text)))

@@ -23,6 +23,10 @@ class ToolSpec:
     description: str
     parameters: Json  # A JSON Schema of an object.
 
+    def rough_tokens(self) -> int:
+        """What it adds to every request."""
+        return Request(route="", model="", tools=[self]).rough_tokens()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:

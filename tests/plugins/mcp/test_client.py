@@ -322,3 +322,9 @@ async def test_one_sessions_timeout_does_not_end_anothers_call(box, monkeypatch)
         assert "did not answer" in (await first).text
         box.write("go-on", "")
         assert (await second).text == "echo: "
+
+
+async def test_a_message_over_the_limit_fails_its_call_alone(monkeypatch):
+    monkeypatch.setattr("seamline_plugins.tools.mcp.stdio.MAX_EVENT_BYTES", 1 << 20)
+    huge, echoed = await play(calls("odd__echo", text="x", times=1_200_000), calls("odd__echo"), **allowed())
+    assert "a message of over 1 MiB" in huge.text and echoed.text == "echo: "

@@ -110,3 +110,16 @@ async def test_a_token_that_expires_in_mid_session_says_so():
     async with serving(refusing=(expired := [])) as port:
         [result] = await play(lambda request: expired.append(True) or calls("calc__add", a=1, b=2), **at(port))
     assert "answered 401" in result.text and "a valid token" in result.text
+
+
+async def test_calls_that_a_restarted_server_refused_unread_are_all_sent_again():
+    async with serving() as port:
+        harness, _ = scripted(
+            calls("calc__add", a=1, b=2), lambda request: request.messages[-1].text, **at(port, handshake=True)
+        )
+        await harness.__aenter__()
+    async with serving(port=port):
+        try:
+            assert [each.text for each in await asyncio.gather(*map(harness.run, "abcd"))] == ["3"] * 4
+        finally:
+            await harness.__aexit__()

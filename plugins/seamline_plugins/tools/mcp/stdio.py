@@ -82,10 +82,8 @@ class Program:
         return f" It last said: {'…' * (len(words) > 500)}{one_line(words[-500:], 2000)}\n " if words else ""
 
     async def _spawn(self) -> Process:
-        command, launch = (
-            os.path.expanduser(self.server.command or ""),
-            Launch(cwd=self.server.cwd, env=self.server.env, stdin=True),
-        )
+        command = os.path.expanduser(self.server.command or "")
+        launch = Launch(cwd=self.server.cwd, env=self.server.env, stdin=True)
         try:
             return await self.subprocess.spawn(self.session, [command, *self.server.args], launch)
         except (OSError, ValueError) as error:

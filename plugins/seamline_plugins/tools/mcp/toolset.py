@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from seamline import Context, Finding, SeamlineError
-from seamline.llm import Request, ToolResult, ToolSpec
+from seamline.llm import ToolResult, ToolSpec
 from seamline.sessions import Permit, Session
 from seamline.text import counted, to_json
 from seamline.tools import Call, ToolError
@@ -55,10 +55,8 @@ class Toolset:
         try:
             await self.link.connect()
         except ServerFailure as error:
-            text, fix = (
-                f'the MCP server "{self.name}" {error.what}',
-                f"{error.fix} It is a server of the row {self.ctx.id}.",
-            )
+            text = f'the MCP server "{self.name}" {error.what}'
+            fix = f"{error.fix} It is a server of the row {self.ctx.id}."
             if self.server.required:
                 raise SeamlineError("START", f"{text} {fix}") from None
             self.failure = Finding("problem", text, fix)
@@ -82,7 +80,7 @@ class Toolset:
         if self.failure:
             return self.failure
         specs = [ToolSpec(name, tool.description, tool.parameters) for name, tool in self.tools.items()]
-        tokens = sum(Request(route="", model="", tools=[spec]).rough_tokens() for spec in specs)
+        tokens = sum(spec.rough_tokens() for spec in specs)
         text = f"{self.name}: {counted(len(specs), 'tool')}, about {tokens:,} tokens in every request"
         text += f"; {self.filtered} filtered out" * bool(self.filtered)
         fix = f"Choose its tools with {self.ctx.id}.servers.{self.name}.include, by the server's own names."
