@@ -21,6 +21,10 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_xdist_auto_num_workers():
+    return (os.cpu_count() or 1) + 1  # A quarter of the time goes on waiting for processes and timeouts.
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each collection of garbage goes through all that the vendors' SDKs have imported.
     gc.set_threshold(20_000)

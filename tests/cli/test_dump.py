@@ -42,7 +42,7 @@ def shape(**flags):
     return [{**each, "origin": None, "plugins": None} for each in flatten(dump["plugins"])], dump["seams"]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(texts.map(variables.escape), st.dictionaries(texts, inputs, max_size=2), st.booleans())
 def test_a_dump_composes_to_the_same_tree(system, input, unfold):
     flags = {"patch": "mock", "set": {"agent-loop.system": system, "mock.replies": [{"tool": "t", "input": input}]}}

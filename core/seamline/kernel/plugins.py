@@ -8,7 +8,7 @@ import types
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any, ClassVar
@@ -110,7 +110,7 @@ class Loader:
         if name not in self.loaded:
             entry = None if module or name.startswith("/") else self._entry(name)
             try:
-                self.loaded[name] = Plugin(entry.load() if entry else module or _run_file(Path(name)))
+                self.loaded[name] = _imported(entry) if entry else Plugin(module or _run_file(Path(name)))
             except (Exception, SystemExit) as error:
                 package = f" of the package {entry.dist.name}" if entry and entry.dist else ""
                 cause = _cause(error)
@@ -137,6 +137,12 @@ def line_in(name: str | None, error: BaseException) -> str:
     frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
     lines = [line for frame, line in frames if frame.f_code.co_filename == name]
     return f" (line {lines[-1]} of the plugin)" if lines else ""
+
+
+@cache
+def _imported(entry: metadata.EntryPoint) -> Plugin:
+    """A module is imported once, however often a process composes, so it is checked once too."""
+    return Plugin(entry.load())
 
 
 def _check_api(needed: object) -> None:

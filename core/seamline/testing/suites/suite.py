@@ -82,6 +82,7 @@ class Suite:
     async def _promptly(self, work: Awaitable[Any], what: str) -> Any:
         """`work` is left behind if it is late, since it may be what ignores a cancellation."""
         task = asyncio.ensure_future(work)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # Or asyncio reports a late failure too.
         require((await asyncio.wait([task], timeout=self.patience))[0], f"{what} took over {self.patience:g} s.")
         return task.result()
 
