@@ -118,10 +118,9 @@ async def _findings(examine: Examination, session: Session) -> list[Finding]:
 def _tools(tree: Tree) -> Report:
     """After the start, so with those that were discovered."""
     tools: Tools = tree.service("tools", may_be_empty=True)
-    routes, report = tree.registry("tools", tree.profile.root).routes, []
+    routes, specs, report = tree.registry("tools", tree.profile.root).routes, tools.specs(), []
     for row in dict.fromkeys(entry.row for entry in routes.values()):
-        specs = [spec for spec in tools.specs() if routes[spec.name].row is row]
-        costs = {spec.name: spec.rough_tokens() for spec in specs}
+        costs = {spec.name: spec.rough_tokens() for spec in specs if routes[spec.name].row is row}
         listed = textwrap.fill(" ".join(f"{name}:{cost}" for name, cost in costs.items()), 90, break_on_hyphens=False)
         text = f"{counted(len(costs), 'tool')}, about {sum(costs.values()):,} tokens\n{listed}"
         report.append((row.id, Finding("ok", text)))

@@ -115,9 +115,7 @@ async def _replay(args: argparse.Namespace, out: TextIO) -> int:
     turns, requests, difference = await replay(recorded, flags_of(args), cwd=args.cwd, in_place=args.in_place)
     paint = Paint(out)
     styles: dict[str, Style] = {"-": "changed", "+": "value", "@": "key"}
-    lines = (difference or f"Nothing differs, in {counted(turns, 'turn')} and {counted(requests, 'request')}.").split(
-        "\n"
-    )
-    for line in lines:
+    report = difference or f"Nothing differs, in {counted(turns, 'turn')} and {counted(requests, 'request')}."
+    for line in report.split("\n"):
         print(paint(line, styles[line[0]]) if line[:1] in styles else inert(line), file=out, flush=True)
     return int(bool(difference))
