@@ -36,6 +36,8 @@ def pytest_runtest_setup(item):
             pytest.skip(f"needs {' and '.join(missing)} on PATH")
     if item.get_closest_marker("slow") and not OUTER_ENV.get("SLOW"):
         pytest.skip("needs a real model or the package index. Run: make test SLOW=1")
+    if item.get_closest_marker("long") and not OUTER_ENV.get("SLOW"):
+        pytest.skip("takes long. Run: make test SLOW=1")
 
 
 @pytest.hookimpl(wrapper=True)

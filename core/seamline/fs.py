@@ -3,12 +3,13 @@
 import posixpath
 import re
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from seamline.kernel.registry import Seam
 from seamline.sessions import Permit, Session
 
-__all__ = ["FileInfo", "FileSystem", "Fs", "Match", "Place", "glob_matcher"]
+__all__ = ["FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher"]
 
 _SECRET = re.compile(
     r"""/( \.env(rc|[.-](?!(.*\.)?(example|sample|template|dist)$)[^/]*)? | [^/]+\.(env|pem|key|p12|pfx)
@@ -65,6 +66,15 @@ class Match(NamedTuple):
     text: str
 
 
+@dataclass(frozen=True)
+class Write:
+    """What `fs/write` middleware wraps. If that raises first, nothing is written."""
+
+    session: Session
+    path: str
+    content: bytes
+
+
 class FileSystem(Protocol):
     """Failures are `OSError`. Only `resolve` takes a path from the model; the rest take the real path it gives."""
 
@@ -80,6 +90,9 @@ class FileSystem(Protocol):
     async def write(self, session: Session, path: str, content: bytes) -> None:
         """Creates folders as needed. The mode and hard links survive, and a failure leaves the old content."""
 
+    async def remove(self, session: Session, path: str) -> None:
+        """Removes a file or an empty folder, and refuses a folder that holds anything."""
+
     async def scratch(self, session: Session) -> str:
         """A private folder outside the workspace, which is removed with the session."""
 
@@ -94,7 +107,8 @@ class FileSystem(Protocol):
 
 
 class Fs(Seam[FileSystem]):
-    requires = ("resolve", "stat", "read", "write", "scratch", "walk", "search")
+    requires = ("resolve", "stat", "read", "write", "remove", "scratch", "walk", "search")
+    events = ("write",)
 
     async def authorize(self, session: Session, action: Literal["read", "write"], path: str) -> Place:
         """Resolve a path from the model, and get the permit for it or raise `Denied`."""
@@ -112,7 +126,11 @@ class Fs(Seam[FileSystem]):
         return await self.adapter().read(session, path, start, size)
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
-        await self.adapter().write(session, path, content)
+        last = self.adapter().write
+        await self.chain("write", lambda it: last(it.session, it.path, it.content))(Write(session, path, content))
+
+    async def remove(self, session: Session, path: str) -> None:
+        await self.adapter().remove(session, path)
 
     async def scratch(self, session: Session) -> str:
         path, name = await self.adapter().scratch(session), f"{self._registry.label}/scratch"

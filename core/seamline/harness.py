@@ -18,12 +18,15 @@ from seamline.kernel.registry import Seam
 from seamline.kernel.running import Running
 from seamline.kernel.tree import Tree
 from seamline.llm import Llm
+from seamline.lsp import Lsp
 from seamline.sessions import Event, Sessions
 from seamline.sessions.session import Listener
 from seamline.shell import Shell
 from seamline.subprocess import Subprocess
+from seamline.terminals import Terminals
 from seamline.tools import Tools
 from seamline.user import User
+from seamline.web import Web
 
 SEAMS: Mapping[str, type[Seam[Any]]] = {
     "agent": Agent,
@@ -32,6 +35,9 @@ SEAMS: Mapping[str, type[Seam[Any]]] = {
     "fs": Fs,
     "shell": Shell,
     "subprocess": Subprocess,
+    "terminals": Terminals,
+    "lsp": Lsp,
+    "web": Web,
     "sessions": Sessions,
     "user": User,
 }

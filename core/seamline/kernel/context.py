@@ -15,11 +15,14 @@ if TYPE_CHECKING:
     from seamline.fs import Fs
     from seamline.kernel.tree import Tree
     from seamline.llm import Llm
+    from seamline.lsp import Lsp
     from seamline.sessions import Session, Sessions
     from seamline.shell import Shell
     from seamline.subprocess import Subprocess
+    from seamline.terminals import Terminals
     from seamline.tools import Tools
     from seamline.user import User
+    from seamline.web import Web
 
 Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
 _Lifespan = TypeVar("_Lifespan", bound=Lifespan)
@@ -46,11 +49,14 @@ class Context:
     agent: Agent
     fs: Fs
     llm: Llm
+    lsp: Lsp
     sessions: Sessions
     shell: Shell
     subprocess: Subprocess
+    terminals: Terminals
     tools: Tools
     user: User
+    web: Web
 
     def __init__(self, tree: Tree, row: Row) -> None:
         self._tree = tree

@@ -58,6 +58,9 @@ class Local:
     async def write(self, session: Session, path: str, content: bytes) -> None:
         await asyncio.to_thread(write_file, path, content)
 
+    async def remove(self, session: Session, path: str) -> None:
+        (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+
     async def scratch(self, session: Session) -> str:
         return await session.resource(self, lambda: self._scratch(session))
 

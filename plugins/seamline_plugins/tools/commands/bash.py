@@ -9,7 +9,7 @@ from pydantic import Field
 from seamline import Context, hookimpl
 from seamline.sessions import Session
 from seamline.tools import ToolError
-from seamline_plugins.tools.bash.output import Output
+from seamline_plugins.tools.commands.output import Output
 
 inject = ["tools", "shell", "fs"]
 
