@@ -1,0 +1,58 @@
+"""Fetches pages over HTTP, from this machine, and turns HTML into Markdown. Needs the `web` extra."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from seamline import Context, Finding, SeamlineError, hookimpl, require_extra
+from seamline.sessions import Session
+from seamline.text import one_line
+from seamline.web import Page
+from seamline_plugins.web.fetch.config import Config
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = ["web"]
+
+MAX_REDIRECTS = 10
+
+
+class HttpFetcher:
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self.ctx = ctx
+        self.config = config
+
+    async def fetch(self, session: Session, url: str, follow: Callable[[str], Awaitable[str]]) -> Page:
+        from seamline_plugins.web.fetch.content import readable
+        from seamline_plugins.web.fetch.download import Body, download
+
+        clock, seconds_left = asyncio.get_running_loop().time, self.config.timeout
+        for _ in range(MAX_REDIRECTS + 1):
+            deadline, stage = clock() + seconds_left, "arrive"
+            try:
+                async with asyncio.timeout_at(deadline):
+                    answer = await download(url, self.config, self.ctx.id)
+                    if isinstance(answer, Body):
+                        stage = "become Markdown"
+                        return Page(url, await readable(answer, self.ctx.environment()))
+            except TimeoutError:
+                limit = f"{self.config.timeout:g} s ({self.ctx.id}.timeout)"
+                raise SeamlineError("TRANSPORT", f"{one_line(url)} did not {stage} within {limit}.") from None
+            seconds_left = deadline - clock()  # The time that a person takes to approve does not count.
+            url = await follow(answer)
+        raise SeamlineError("PROTOCOL", f"Gave up after {MAX_REDIRECTS} redirects, at {one_line(url)}.")
+
+    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+        allowed = f", and from {', '.join(self.config.allow)}" * bool(self.config.allow)
+        yield Finding("ok", f"fetches from public addresses{allowed}")
+        if proxies := [name for name in os.environ if name.lower() in ("http_proxy", "https_proxy", "all_proxy")]:
+            fix = "If this machine has no other way out, fetches will fail."
+            yield Finding("warning", f"it connects directly, and ignores {' and '.join(proxies)}.", fix)
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    require_extra("web", "markdownify")
+    fetcher = HttpFetcher(ctx, config)
+    ctx.web.register([ctx.id], fetcher)
+    ctx.doctor(fetcher.examine)

@@ -1,0 +1,119 @@
+"""One GET, sent to an address that the guard has passed, and read no further than the size limit."""
+
+import asyncio
+import gzip
+import io
+import socket
+import ssl
+import zlib
+from contextlib import aclosing, suppress
+from functools import cache
+from typing import NamedTuple
+from urllib.parse import urljoin
+
+import httpx
+
+from seamline import SeamlineError
+from seamline.sessions import Denied
+from seamline.text import one_line
+from seamline.wire import USER_AGENT
+from seamline_plugins.web.fetch.config import Config
+from seamline_plugins.web.fetch.guard import allowance, objection
+
+SECONDS_BEFORE_NEXT_ADDRESS = 4
+_HEADERS = {
+    "user-agent": USER_AGENT,
+    "accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
+    "accept-encoding": "gzip",
+}
+
+
+class Body(NamedTuple):
+    url: str
+    media_type: str
+    charset: str | None
+    data: bytes
+
+
+async def download(url: str, config: Config, row: str) -> Body | str:
+    """The body, or the URL that the server redirects to. `row` is whose settings an error names."""
+    target, shown = httpx.URL(url), one_line(url)
+    try:
+        addresses = await _checked_addresses(target, config, row)
+        # A bare transport, unlike a client, knows no cookies, .netrc or proxies, and follows no redirect.
+        async with (
+            httpx.AsyncHTTPTransport(verify=_tls(target.scheme)) as transport,
+            aclosing(await _send(transport, target, addresses)) as response,
+        ):
+            if response.has_redirect_location:
+                return urljoin(url, response.headers["location"])
+            media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+            if not response.is_success:
+                raise await _refusal(response, shown, media_type)
+            if (data := await _read(response, config.max_bytes)) is None:
+                limit = f"{config.max_bytes:,} bytes ({row}.max_bytes)"
+                raise SeamlineError("UNSUPPORTED", f"{shown} is larger than {limit}. Look for a smaller page.")
+            return Body(url, media_type, response.charset_encoding, data)
+    except socket.gaierror as error:
+        raise SeamlineError("TRANSPORT", f"Cannot find the host of {shown} ({error.strerror}).") from None
+    except (httpx.HTTPError, OSError, EOFError, ValueError, zlib.error) as error:
+        cause = one_line(str(error)) or type(error).__name__
+        raise SeamlineError("TRANSPORT", f"Fetching {shown} failed: {cause.rstrip('.')}.") from None
+
+
+async def _checked_addresses(url: httpx.URL, config: Config, row: str) -> list[str]:
+    """The resolver reads the host even if it is a number, so no odd spelling of an address gets past the guard."""
+    host, port = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
+    found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, port, type=socket.SOCK_STREAM)
+    addresses = list(dict.fromkeys(str(address[0]) for *_, address in found))
+    allowed = [allowance(entry) for entry in config.allow]
+    for address in addresses:
+        if kind := objection(host, port, address, allowed):
+            advice = f"Only the user can open it, by adding it to {row}.allow."
+            raise Denied(f"Not fetched: {one_line(str(url))} leads to the {kind} address {address}. {advice}")
+    return addresses
+
+
+async def _send(transport: httpx.AsyncHTTPTransport, url: httpx.URL, addresses: list[str]) -> httpx.Response:
+    """The request names the address, so there is no second lookup whose answer could differ."""
+
+    async def send_to(address: str, patience: float | None) -> httpx.Response:
+        headers = {"host": url.netloc.decode(), **_HEADERS}
+        extensions = {"sni_hostname": url.raw_host.decode().removesuffix("."), "timeout": {"connect": patience}}
+        request = httpx.Request("GET", url.copy_with(host=address), headers=headers, extensions=extensions)
+        return await transport.handle_async_request(request)
+
+    for address in addresses[:-1]:
+        with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+            return await send_to(address, SECONDS_BEFORE_NEXT_ADDRESS)
+    return await send_to(addresses[-1], None)
+
+
+async def _read(response: httpx.Response, limit: int) -> bytes | None:
+    """None if there is more than `limit`. httpx would unpack each piece whole, however large it grew."""
+    encoding = response.headers.get("content-encoding", "").lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
+        raise ValueError(f'it came in the encoding "{encoding}", where gzip was asked for')
+    if int(response.headers.get("content-length", 0)) > limit:
+        return None
+    sent = io.BytesIO()
+    async for piece in response.aiter_raw():
+        sent.write(piece)
+        if sent.tell() > limit:
+            return None
+    sent.seek(0)
+    data = await asyncio.to_thread(gzip.GzipFile(fileobj=sent).read, limit + 1) if "gzip" in encoding else sent.read()
+    return data if len(data) <= limit else None
+
+
+async def _refusal(response: httpx.Response, shown: str, media_type: str) -> SeamlineError:
+    """An API explains itself in the body. A site's error page says little, at length."""
+    words = await _read(response, 10_000) if media_type.endswith(("json", "/plain")) else None
+    status = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
+    message = f"{shown} answered {status}. {one_line((words or b'').decode(errors='replace'), 500)}"
+    return SeamlineError("SERVER" if response.is_server_error else "BAD_REQUEST", message.strip())
+
+
+@cache
+def _tls(scheme: str) -> ssl.SSLContext:
+    return httpx.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

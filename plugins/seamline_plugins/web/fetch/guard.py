@@ -1,0 +1,75 @@
+"""Which addresses a fetch may reach. Nothing here touches the network."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from typing import NamedTuple
+
+Address = IPv4Address | IPv6Address
+Network = IPv4Network | IPv6Network
+
+# Listed here, since what `ipaddress` calls global differs between releases of Python, and includes multicast.
+_NOT_PUBLIC = {
+    ip_network(network): kind
+    for kind, networks in {
+        "loopback": "127.0.0.0/8 ::1",
+        "unspecified": "0.0.0.0/8 ::",
+        "private": "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 fc00::/7 fec0::/10",
+        "link-local": "169.254.0.0/16 fe80::/10",
+        "multicast": "224.0.0.0/4 ff00::/8",
+        "cloud-internal": "168.63.129.16",  # Azure's, which lies in a public range.
+        "reserved": "192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4"
+        " 2001::/23 2001:db8::/32 3fff::/20 ::/3 4000::/2 8000::/1",  # The last three are all but 2000::/3.
+    }.items()
+    for network in networks.split()
+}
+_NAT64 = IPv6Network("64:ff9b::/96")
+_HOST = re.compile(
+    r"(?: (?P<name> (\*\.)? ([\w-]+\.)* [a-z][\w-]* )\.? | (?P<v4> [\d.]+ ) | \[ (?P<v6> [\da-f:.]+ ) \] )"
+    r"(?: : (?P<port> \d{1,5} ) )?",
+    re.VERBOSE | re.ASCII,
+)
+
+
+class Allowance(NamedTuple):
+    place: Network | str  # Text is a host's name, which may start with "*.".
+    port: int | None = None
+
+    def covers(self, host: str, port: int, address: Address) -> bool:
+        if self.port not in (None, port):
+            return False
+        if isinstance(self.place, str):
+            return fnmatchcase(host.lower().removesuffix("."), self.place)
+        return address in self.place or _destination(address) in self.place
+
+
+def allowance(entry: str) -> Allowance:
+    """One entry of the setting `allow`. Raises `ValueError`."""
+    try:
+        if not (found := _HOST.fullmatch(entry.strip().lower())):
+            return Allowance(ip_network(entry.strip(), strict=False))
+        place = found["name"] or ip_network(found["v4"] or found["v6"])
+        return Allowance(place, int(found["port"]) if found["port"] else None)
+    except ValueError:
+        raise ValueError(
+            "this must be a network or a host, such as 10.0.0.0/8, localhost:3000 or *.corp.example"
+        ) from None
+
+
+def objection(host: str, port: int, resolved: str, allowed: Iterable[Allowance] = ()) -> str | None:
+    """What kind of address `resolved` is, such as "private", if it may not be reached. `host` is what led to it."""
+    address = ip_address(resolved.partition("%")[0])
+    if any(each.covers(host, port, address) for each in allowed):
+        return None
+    destination = _destination(address)
+    return next((kind for network, kind in _NOT_PUBLIC.items() if destination in network), None)
+
+
+def _destination(address: Address) -> Address:
+    """The IPv4 address that an IPv6 one stands for, if it does."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address

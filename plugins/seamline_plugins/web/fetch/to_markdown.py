@@ -1,0 +1,158 @@
+"""HTML to Markdown. It runs as a program of its own, which imports nothing of Seamline so as to start quickly."""
+
+import json
+import os
+import re
+import resource
+import signal
+import sys
+import textwrap
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote, urljoin
+
+from bs4 import BeautifulSoup, Comment, Tag
+from bs4.element import NavigableString
+from markdownify import MarkdownConverter
+
+MAX_DEPTH = 120
+MAX_MEMORY = 2 << 30
+MAX_GROWTH = 20  # Links made absolute and indented lines can make the Markdown longer than its page.
+LONGEST_LINK = 2000
+WIDEST_CELL = 20
+
+_UNSEEN = {"script", "style", "template", "svg", "iframe", "title", "datalist"}
+_BLOCKS = {"address", "aside", "details", "figure", "footer", "form", "header", "main", "nav", "option", "summary"}
+# A start tag: the open elements that it ends, and those past which it does not look.
+_ENDS = {
+    "li": ({"li"}, {"ul", "ol", "menu"}),
+    **dict.fromkeys(("dt", "dd"), ({"dt", "dd"}, {"dl"})),
+    **dict.fromkeys(("td", "th"), ({"td", "th"}, {"tr", "table"})),
+    "tr": ({"tr"}, {"table"}),
+    "p": ({"p"}, {"div", "li", "dd", "td", "th", "blockquote"}),
+    "a": ({"a"}, {"td", "th"}),
+    "option": ({"option"}, {"select"}),
+}
+
+
+class Document(BeautifulSoup):
+    """Python's parser nests every element whose end tag is left out, as HTML lets it be. This does as browsers do."""
+
+    def handle_starttag(self, name: str, *arguments: Any, **keywords: Any) -> Tag | None:
+        if name in _ENDS:
+            ended, fences = _ENDS[name]
+            nearest = next((tag for tag in reversed(self.tagStack) if tag.name in ended or tag.name in fences), None)
+            if nearest and nearest.name in ended:
+                self.handle_endtag(nearest.name)
+        if len(self.tagStack) > MAX_DEPTH:
+            self.handle_endtag(self.tagStack[-1].name)
+        tag = super().handle_starttag(name, *arguments, **keywords)
+        if tag and tag.is_empty_element:  # Or the parser would list each <br>, and search that list at every end tag.
+            self.handle_endtag(name)
+            return None
+        return tag
+
+    def string_container(self, base_class: type[NavigableString] | None = None) -> type[NavigableString]:
+        """Only markup that is no text, such as `<?xml ...?>`, comes with a class."""
+        return Comment if base_class else NavigableString
+
+
+class Converter(MarkdownConverter):
+    """markdownify counts an item's or a row's neighbours anew for each, which takes minutes for a long list."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            heading_style="atx", escape_underscores=False, escape_asterisks=False, code_language_callback=_language
+        )
+        self.seen: Counter[int] = Counter()  # Items or rows so far, by the id() of their list or table.
+
+    def convert_li(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        bullet = "- "
+        if el.parent and el.parent.name == "ol":
+            bullet = f"{_number(el.parent, 'start') + self.seen[id(el.parent)]}. "
+            self.seen[id(el.parent)] += 1
+        return f"{bullet}{textwrap.indent(text, ' ' * len(bullet)).strip()}\n" if text.strip() else ""
+
+    def convert_td(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        return " " + " ".join(text.split()).replace("|", r"\|") + " |" * _width(el)
+
+    convert_th = convert_td
+
+    def convert_tr(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        self.seen[table := id(_table_of(el))] += 1
+        if self.seen[table] > 1:
+            return f"|{text}\n"
+        return f"|{text}\n|{' --- |' * sum(map(_width, el.find_all(['td', 'th'])))}\n"
+
+
+def to_markdown(html: str, url: str) -> str:
+    html = re.sub(r"\r\n?", "\n", html).replace("<![", "<! [")  # The parser gives up at a "<![" that it does not know.
+    document = Document(html, "html.parser")
+    titles = (tag.get_text() for tag in document.find_all("title") if not tag.find_parent("svg"))
+    title = " ".join(next(titles, "").split())
+    base = document.find("base", href=True)
+    _tidy(document, (base and _absolute(url, base["href"])) or url)
+    markdown = Converter().convert_soup(document).strip()
+    return markdown if not title or f"# {title}" in markdown else f"# {title}\n\n{markdown}".strip()
+
+
+def _tidy(document: Document, base: str) -> None:
+    tags = document.find_all(True)
+    # A table that holds tables or code lays out a page, and a cell of Markdown has only one line.
+    layouts = {id(table) for tag in tags if tag.name in ("table", "pre") and (table := _table_of(tag))}
+    for tag in tags:
+        if tag.name in _UNSEEN:
+            tag.clear()
+        elif tag.name in _BLOCKS or (layouts and tag.name in ("tr", "td", "th") and id(_table_of(tag)) in layouts):
+            tag.name = "div"
+        for attribute in {"href", "src", "poster"} & tag.attrs.keys():
+            tag[attribute] = _absolute(base, tag[attribute])
+        if tag.name == "img" and not (tag.get("src") and tag.get("alt")):
+            tag.name, tag.string = "span", str(tag.get("alt", ""))
+
+
+def _absolute(base: str, link: object) -> str:
+    """Empty if it leads nowhere that the model could go."""
+    with suppress(ValueError):
+        url = urljoin(base, str(link).strip())
+        if len(url) <= LONGEST_LINK and re.match(r"(?i)https?://|mailto:", url):
+            return re.sub(r"[\s()<>]", lambda found: quote(found[0]), url)
+    return ""
+
+
+def _table_of(tag: Tag) -> Tag | None:
+    return next((parent for parent in tag.parents if parent.name == "table"), None)
+
+
+def _width(cell: Tag) -> int:
+    return min(_number(cell, "colspan"), WIDEST_CELL) or 1
+
+
+def _number(tag: Tag, attribute: str) -> int:
+    return int(found[0]) if (found := re.match(r"\d{1,9}", str(tag.get(attribute)))) else 1
+
+
+def _language(pre: Tag) -> str:
+    classes = " ".join(str(tag.get("class")) for tag in (pre, pre.code) if tag)
+    return found[1] if (found := re.search(r"\blang(?:uage)?-([\w+#-]+)", classes)) else ""
+
+
+def main(harness: int) -> None:
+    signal.signal(signal.SIGALRM, lambda *_: os.getppid() == harness or os._exit(1))  # Never outlive it.
+    signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+    with suppress(ValueError, OSError):  # macOS has no such limit.
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
+    try:
+        html, url = json.load(sys.stdin.buffer)
+        markdown = to_markdown(html, url)
+        if len(markdown) > MAX_GROWTH * len(html) + LONGEST_LINK:
+            sys.exit(f"it would grow to over {MAX_GROWTH} times its size")
+        sys.stdout.buffer.write(markdown.encode(errors="replace"))
+        sys.stdout.flush()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)  # Python drops the handler as it exits.
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
