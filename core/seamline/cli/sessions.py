@@ -1,4 +1,4 @@
-"""`seamline sessions list | show | repair | replay`."""
+"""`seamline sessions list | show | repair | replay | undo`."""
 
 import argparse
 import json
@@ -18,8 +18,8 @@ from seamline.text import counted, inert, one_line, to_json
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("seamline sessions", "Look into stored sessions. Nothing here changes or deletes one.")
-    actions = parser.add_subparsers(required=True, metavar="list|show|repair|replay", parser_class=Parser)
+    parser = Parser("seamline sessions", "Look into stored sessions, or undo a turn. Nothing here deletes one.")
+    actions = parser.add_subparsers(required=True, metavar="list|show|repair|replay|undo", parser_class=Parser)
     listing = actions.add_parser("list", help="the sessions, newest first")
     listing.add_argument("text", metavar="TEXT", nargs="?", default="", help="only those with this in folder or task")
     listing.add_argument("--json", action="store_true", help="one JSON object a line")
@@ -34,13 +34,17 @@ def main(argv: list[str]) -> int:
     again.add_argument("--cwd", metavar="FOLDER", help="the workspace, with its files as they were before the session")
     again.add_argument("--in-place", action="store_true", help="let its tools change the workspace, and not a copy")
     again.add_model_flags()
-    for each, action in ((listing, _list), (show, _show), (repair, _repair), (again, _replay)):
+    undo = actions.add_parser("undo", help="preview, then restore what the file tools changed in a turn")
+    undo.add_argument("id", metavar="ID")
+    undo.add_argument("--turn", metavar="N", type=int, help="default: the latest that has a file to restore")
+    undo.add_argument("--yes", action="store_true", help="do not ask")
+    for each, action in ((listing, _list), (show, _show), (repair, _repair), (again, _replay), (undo, _undo)):
         each.add_profile_flags()
         each.set_defaults(action=action)
     args = parser.parse_args(argv)
     out = process.take_stdout()
-    if args.action is _replay:
-        return process.run(lambda: _replay(args, out))
+    if args.action in (_replay, _undo):  # These start more than the sessions.
+        return process.run(lambda: args.action(args, out))
     tree = composed(args)
     return process.run(lambda: _run(tree, args, out))
 
@@ -119,3 +123,10 @@ async def _replay(args: argparse.Namespace, out: TextIO) -> int:
     for line in report.split("\n"):
         print(paint(line, styles[line[0]]) if line[:1] in styles else inert(line), file=out, flush=True)
     return int(bool(difference))
+
+
+async def _undo(args: argparse.Namespace, out: TextIO) -> int:
+    from seamline.cli.undo import undo
+
+    with out:
+        return await undo(composed(args), args.id, args.turn, args.yes, out)

@@ -1,0 +1,47 @@
+"""The work before a write."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from seamline.checkpoints import copies
+from seamline.checkpoints.changes import WRITE, Change
+from seamline.checkpoints.world import World
+from seamline.errors import SeamlineError
+from seamline.fs import Fs, Write
+
+
+@asynccontextmanager
+async def checkpoint(fs: Fs, write: Write) -> AsyncIterator[None]:
+    """Make the write inside this, and it can be undone. Fails with `STORAGE` if there is nowhere to keep a copy."""
+    place = await fs.resolve(write.session, write.path)
+    if place.zone == "scratch":
+        yield
+        return
+    change = await _save(await World.of(fs, write.session), place.path, write.content)
+    async with change.logged(write.session, WRITE):
+        yield
+
+
+async def _save(world: World, real_path: str, content: bytes) -> Change:
+    change = Change(
+        turn=world.session.history.turn,
+        world=world.fs.branch,
+        route=world.route,
+        host=world.host,
+        workspace=world.workspace,
+        path=world.relative(real_path),
+        after=copies.digest_of(content),
+    )
+    try:
+        old = await world.content(change.path)
+    except OSError as error:
+        return change.model_copy(update={"unsaved": error.strerror or str(error)})
+    if old is None:
+        return change.model_copy(update={"folders": await world.missing_folders(change.path)})
+    try:
+        await copies.keep(old)
+    except SeamlineError as error:
+        advice = 'The user must mend that, or disable the row "checkpoints".'
+        message = f"{change.path} was not written, since its checkpoint failed: {error.message} {advice}"
+        raise SeamlineError("STORAGE", message) from None
+    return change.model_copy(update={"before": copies.digest_of(old)})

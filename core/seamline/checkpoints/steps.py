@@ -1,0 +1,107 @@
+"""Undo for one file: how far back it can go, and taking it there."""
+
+from dataclasses import dataclass, field
+
+from seamline.checkpoints import copies
+from seamline.checkpoints.changes import UNDO, Change
+from seamline.checkpoints.diff import diff
+from seamline.checkpoints.world import World
+from seamline.errors import SeamlineError
+
+
+class LeftAlone(Exception):
+    """Its text says why."""
+
+
+@dataclass
+class Step:
+    change: Change
+    caveat: str = ""  # Why the file goes only a part of the way back.
+    diff: list[str] = field(default_factory=list)
+
+    @property
+    def removes(self) -> bool:
+        return self.change.after is None
+
+
+async def plan_step(world: World, writes: list[Change]) -> Step | None:
+    """For a turn's writes to one file. None if it is as it was before them. Raises `LeftAlone`."""
+    first = writes[0]
+    may_have_failed = all(write.unsaved and not write.is_done for write in writes)  # As a write to a folder does.
+    try:
+        content = await _look(world, first.path)
+    except LeftAlone:
+        if may_have_failed:
+            return None
+        raise
+    now = copies.digest_of(content)
+    if may_have_failed and now not in (write.after for write in writes):
+        return None
+    if now == first.before and not first.unsaved:
+        return None
+    target, obstacle = _way_back(writes, now)
+    if target == now:
+        raise LeftAlone(obstacle or _has_changed(content))
+    old = await _copy(target)
+    is_whole = target == first.before and not first.unsaved
+    return Step(
+        writes[-1].model_copy(update={"before": now, "after": target, "unsaved": "", "folders": []}),
+        "" if is_whole else obstacle or "something else changed it between two of the turn's writes",
+        ["[not shown, since it may hold secrets]"] if await world.is_private(first.path) else diff(content, old),
+    )
+
+
+async def take_step(world: World, change: Change) -> None:
+    """Keeps a copy of what it writes over. Raises `LeftAlone`."""
+    old = await _copy(change.after)
+    try:
+        await copies.keep(await _unchanged(world, change))
+    except SeamlineError as error:
+        raise LeftAlone(f"what it holds could not be kept: {error.message}") from None
+    async with change.logged(world.session, UNDO):
+        await _unchanged(world, change)  # Again, since waiting for the disk took time.
+        try:
+            await world.put(change.path, old)
+        except OSError as error:
+            raise LeftAlone(f"it cannot be changed ({error.strerror or error})") from None
+    await world.remove_if_empty(change.folders)
+
+
+def _way_back(writes: list[Change], state: str | None) -> tuple[str | None, str]:
+    """The earliest content from which the writes alone led to `state`, and any want of a copy that ends the way."""
+    for write in reversed(writes):
+        if write.after == state and write.unsaved:
+            return state, f"no copy of it was kept ({write.unsaved})"
+        if write.after == state:
+            state = write.before
+        elif write.is_done:
+            break
+    return state, ""
+
+
+async def _look(world: World, path: str) -> bytes | None:
+    try:
+        if not await world.is_direct(path):
+            raise LeftAlone("its path now leads elsewhere, through a link")
+        return await world.content(path)
+    except OSError as error:
+        raise LeftAlone(f"it cannot be checked ({error.strerror or error})") from None
+
+
+async def _unchanged(world: World, change: Change) -> bytes:
+    content = await _look(world, change.path)
+    if content is None or copies.digest_of(content) != change.before:
+        raise LeftAlone(_has_changed(content))
+    return content
+
+
+async def _copy(digest: str | None) -> bytes | None:
+    if digest is None:
+        return None
+    if (content := await copies.load(digest)) is None:
+        raise LeftAlone(f"its copy is gone or damaged ({copies.path_of(digest)})")
+    return content
+
+
+def _has_changed(content: bytes | None) -> str:
+    return f"it has {'been removed' if content is None else 'changed'} since"

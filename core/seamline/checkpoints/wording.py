@@ -1,0 +1,68 @@
+"""A plan in words, for the user and for the model."""
+
+from collections.abc import Iterator
+
+from seamline.checkpoints import copies
+from seamline.checkpoints.changes import Change
+from seamline.checkpoints.plans import Plan
+from seamline.text import counted, inert
+
+MOST_DIFFS = 20
+MOST_NAMED = 50  # To the model.
+NO_CHECKPOINTS = (
+    "This session has no checkpoints: it ran without them, or its file tools wrote nothing. For later turns, add "
+    '--patch checkpoints, or put the row "{name: checkpoints}" in your profile or config.yaml.'
+)
+
+
+def described(plan: Plan) -> Iterator[str]:
+    if plan.steps or plan.left or plan.calls:
+        yield f"Turn {plan.turn.number}: {plan.turn.task or 'calls outside any turn'}"
+    for number, step in enumerate(plan.steps):
+        change = step.change
+        folders = f", and {change.folders[-1]}/ if that leaves it empty" if change.folders else ""
+        yield ""
+        yield f"{'Remove' if step.removes else 'Restore'} {change.name}{folders}"
+        if step.caveat:
+            yield f"  Only in part, since {step.caveat}."
+            yield from _original(plan.turn.writes[change.file][0])
+        yield from step.diff if number < MOST_DIFFS else ()
+    for first, reason in plan.left:
+        yield ""
+        yield f"Leave {first.name} alone: {reason}."
+        yield from _original(first)
+    if plan.calls:
+        yield ""
+        yield "What these calls did cannot be undone:"
+        yield from (f"  {call}" for call in plan.calls)
+
+
+def _original(first: Change) -> Iterator[str]:
+    if first.before and copies.has(first.before):
+        yield f"  What it held before the turn is in {copies.path_of(first.before)}"
+
+
+def passed_over(plan: Plan) -> str:
+    counts = [counted(len(items), noun) for items, noun in ((plan.left, "file"), (plan.calls, "call")) if items]
+    number = plan.turn.number
+    return f"Turn {number} is passed over: {' and '.join(counts)} cannot be undone. --turn {number} says more."
+
+
+def news(plan: Plan) -> str:
+    kinds = {
+        "Restored": [step.change for step in plan.steps if not (step.removes or step.caveat)],
+        "Restored in part": [step.change for step in plan.steps if step.caveat and not step.removes],
+        "Removed": [step.change for step in plan.steps if step.removes],
+    }
+    lists = " ".join(f"{kind}: {names(changes)}." for kind, changes in kinds.items() if changes)
+    advice = "Nothing else was undone. Read a file again before you rely on it."
+    return f'The user undid file changes that you made for "{plan.turn.task}". {lists} {advice}'
+
+
+def names(changes: list[Change]) -> str:
+    more = f" and {len(changes) - MOST_NAMED:,} more" * (len(changes) > MOST_NAMED)
+    return ", ".join(line(change.name) for change in changes[:MOST_NAMED]) + more
+
+
+def line(text: str) -> str:
+    return inert(text).replace("\n", "\\n")
