@@ -1,0 +1,88 @@
+"""Language servers on stdio. They start through `subprocess`, and so run in whichever world that is."""
+
+import posixpath
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+
+from seamline import Context, Finding, SeamlineError, hookimpl
+from seamline.lsp import Diagnostic, Document, Location, Position, Symbol
+from seamline.sessions import Session
+from seamline.subprocess import Launch
+from seamline_plugins.lsp.stdio import shapes
+from seamline_plugins.lsp.stdio.config import Config, ServerConfig
+from seamline_plugins.lsp.stdio.keeper import Keeper
+from seamline_plugins.lsp.stdio.server import Server
+
+inject = ["lsp", "subprocess", "fs"]
+
+
+class Stdio:
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self.ctx = ctx
+        self.servers = config.servers
+
+    def server_for(self, path: str) -> str | None:
+        return next((name for name, server in self.servers.items() if server.language_of(path)), None)
+
+    async def definition(self, session: Session, document: Document, position: Position) -> list[Location]:
+        params = shapes.at(document, position)
+        async with self._server(session, document) as server:
+            return shapes.locations(await server.ask("textDocument/definition", params))
+
+    async def references(self, session: Session, document: Document, position: Position) -> list[Location]:
+        params = shapes.at(document, position) | {"context": {"includeDeclaration": True}}
+        async with self._server(session, document) as server:
+            return shapes.locations(await server.ask("textDocument/references", params, needs_index=True))
+
+    async def hover(self, session: Session, document: Document, position: Position) -> str:
+        params = shapes.at(document, position)
+        async with self._server(session, document) as server:
+            return shapes.hover(await server.ask("textDocument/hover", params))
+
+    async def symbols(self, session: Session, document: Document) -> list[Symbol]:
+        async with self._server(session, document) as server:
+            found = await server.ask("textDocument/documentSymbol", shapes.about(document))
+            return list(shapes.symbols(found, document.path))
+
+    async def search(self, session: Session, document: Document, query: str) -> list[Symbol]:
+        async with self._server(session, document) as server:
+            found = await server.ask("workspace/symbol", {"query": query}, needs_index=True)
+            return list(shapes.symbols(found, document.path))
+
+    async def diagnostics(self, session: Session, document: Document) -> list[Diagnostic]:
+        async with self._server(session, document) as server:
+            return shapes.diagnostics(await server.diagnostics(document))
+
+    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+        """Only looks for the programs, since to start one needs approval."""
+        present, missing = list[str](), list[str]()
+        for name, server in self.servers.items():
+            (present if await self._is_installed(session, server) else missing).append(f"{name} ({server.command[0]})")
+        lacking = f"; not installed: {', '.join(missing)}" if missing else ""
+        if present:
+            yield Finding("ok", f"language servers: {', '.join(present)}{lacking}")
+        else:
+            fix = f"Install one where commands run, or add one to {self.ctx.id}.servers."
+            yield Finding("warning", f"no language server can run{lacking}", fix)
+
+    async def _is_installed(self, session: Session, server: ServerConfig) -> bool:
+        look = ["sh", "-c", 'cd -- "$1" && command -v -- "$2"', "sh", server.root, server.command[0]]
+        process = await self.ctx.subprocess.spawn(session, look, Launch(env=server.env))
+        return await process.wait() == 0
+
+    def _server(self, session: Session, document: Document) -> AbstractAsyncContextManager[Server]:
+        if not (name := self.server_for(document.path)):
+            served = [glob for each in self.servers.values() for globs in each.languages.values() for glob in globs]
+            raise SeamlineError(
+                "UNSUPPORTED",
+                f"No language server is set for {posixpath.basename(document.path)}, only for: "
+                f"{' '.join(served) or 'nothing'}. Use grep, or have one added to {self.ctx.id}.servers.",
+            )
+        keeper = session.memo((self, name), lambda: Keeper(self.ctx, session, name, self.servers[name]))
+        return keeper.ready_for(document)
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    ctx.lsp.register(["stdio"], stdio := Stdio(ctx, config))
+    ctx.doctor(stdio.examine)

@@ -1,0 +1,141 @@
+"""JSON-RPC with one process."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from seamline.subprocess import Process
+from seamline_plugins.lsp.stdio.framing import framed, messages
+
+METHOD_NOT_FOUND = -32601
+_STDERR_BYTES = 2000
+_GRACE_SECONDS = 1
+
+
+class Ended(Exception):
+    """No more answers will come. The text says why, and follows the name of the server."""
+
+
+class Refused(Exception):
+    """An error in place of a result."""
+
+    def __init__(self, code: object, message: object) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Connection:
+    """`handle(method, params)` takes the server's notifications and requests, and may raise `Refused`."""
+
+    def __init__(self, process: Process, handle: Callable[[str, Any], object]) -> None:
+        self.ended: str | None = None
+        self.heard = 0  # How many messages have come.
+        self.stderr = b""  # The last of it.
+        self._process = process
+        self._handle = handle
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, asyncio.Future[dict[str, Any] | None]] = {}
+        # One task writes, so that no cancellation tears a message, and a full pipe never holds up the reading.
+        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self._writing = asyncio.create_task(self._write())
+        self._draining = asyncio.create_task(self._drain_stderr())
+        self.reading = asyncio.create_task(self._read())
+
+    def notify(self, method: str, params: object = None) -> None:
+        self._send({"method": method}, params)
+
+    async def request(self, method: str, params: object = None) -> Any:
+        """Raises `Refused` or `Ended`. Cancelling it tells the server to stop working on it."""
+        if self.ended:
+            raise Ended(self.ended)
+        id = next(self._ids)
+        self._waiting[id] = answer = asyncio.get_running_loop().create_future()
+        self._send({"id": id, "method": method}, params)
+        try:
+            response = await answer
+        except asyncio.CancelledError:
+            self.notify("$/cancelRequest", {"id": id})
+            raise
+        finally:
+            del self._waiting[id]
+        match response:
+            case None:
+                raise Ended(self.ended)
+            case {"error": dict(error)}:
+                raise Refused(error.get("code"), error.get("message"))
+            case {"error": error} if error:
+                raise Refused(None, error)
+        return response.get("result")
+
+    async def aclose(self) -> None:
+        """Gives the server a moment to save its index and let go of its locks."""
+        try:
+            with suppress(TimeoutError, Ended, Refused):
+                async with asyncio.timeout(_GRACE_SECONDS):
+                    await self.request("shutdown")
+                    self.notify("exit")
+                    await asyncio.wait([self.reading])
+        finally:
+            await self.kill()
+
+    async def kill(self) -> None:
+        self._end("was stopped")
+        tasks = (self.reading, self._writing, self._draining)
+        for task in tasks:
+            task.cancel()
+        with suppress(OSError):  # Its world is out of reach.
+            await self._process.kill()
+        await asyncio.wait(tasks)
+
+    def _send(self, message: dict[str, Any], params: object = None) -> None:
+        if not self.ended:
+            self._outbox.put_nowait(framed(message if params is None else message | {"params": params}))
+
+    def _end(self, reason: str) -> None:
+        self.ended = self.ended or reason
+        for answer in self._waiting.values():
+            if not answer.done():
+                answer.set_result(None)
+
+    async def _write(self) -> None:
+        with suppress(OSError):  # The reader will find out why.
+            while True:
+                await self._process.write(await self._outbox.get())
+
+    async def _drain_stderr(self) -> None:
+        with suppress(OSError):
+            while data := await self._process.stderr.read(1 << 16):
+                logging.getLogger("seamline").debug("language server: %r", data)
+                self.stderr = (self.stderr + data)[-_STDERR_BYTES:]
+
+    async def _read(self) -> None:
+        try:
+            async for message in messages(self._process.stdout):
+                self.heard += 1
+                self._receive(message)
+            async with asyncio.timeout(_GRACE_SECONDS):
+                status = await self._process.wait()
+                await asyncio.wait([self._draining])
+            self._end(f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}")
+        except TimeoutError:
+            self._end("closed its output")
+        except OSError as error:
+            self._end(f"was cut off ({error})")
+        except Exception as error:
+            self._end(f"sent a message that cannot be used ({error})")
+
+    def _receive(self, message: Any) -> None:
+        match message:
+            case {"method": str(method), "id": id}:
+                try:
+                    self._send({"id": id, "result": self._handle(method, message.get("params"))})
+                except Refused as refusal:
+                    self._send({"id": id, "error": {"code": refusal.code, "message": str(refusal)}})
+            case {"method": str(method)}:
+                with suppress(Refused):
+                    self._handle(method, message.get("params"))
+            case {"id": int(id)} if id in self._waiting and not self._waiting[id].done():
+                self._waiting[id].set_result(message)

@@ -1,0 +1,94 @@
+"""Finds the files that have changed. No world reports that, and a command may have changed any of them."""
+
+import asyncio
+import posixpath
+import re
+from collections.abc import Iterable
+from contextlib import aclosing, suppress
+from enum import IntEnum
+
+from seamline import SeamlineError
+from seamline.fs import Fs, glob_matcher
+from seamline.lsp import Document, read_document
+from seamline.sessions import Session
+from seamline_plugins.lsp.stdio.config import ServerConfig
+
+MAX_FILES = 100_000
+_CALLS_AT_ONCE = 128
+
+Versions = dict[str, str]  # By path.
+
+
+class Change(IntEnum):
+    """By the protocol's numbers."""
+
+    CREATED = 1
+    CHANGED = 2
+    DELETED = 3
+
+
+class Project:
+    """The files that matter to one server."""
+
+    def __init__(self, fs: Fs, session: Session, config: ServerConfig, root: str) -> None:
+        self.fs = fs
+        self.session = session
+        self.config = config
+        self.root = root
+        self._is_read_at_start = glob_matcher(*config.restart_on)
+
+    def restarts_on(self, path: str) -> bool:
+        return self._is_read_at_start(path.removeprefix(posixpath.join(self.root, "")))
+
+    async def survey(self, also: Iterable[str]) -> Versions:
+        """Those that exist now. `also` may be ignored by git, or outside the root."""
+        paths = set(also).union(*await asyncio.gather(self._walk("", None), *map(self._find, self.config.restart_on)))
+        versions: Versions = {}
+        queue = iter(paths)
+
+        async def look_up() -> None:
+            for path in queue:
+                with suppress(OSError):  # Such as a loop of links. The server cannot read it either.
+                    if info := await self.fs.stat(self.session, path):
+                        versions[path] = info.version
+
+        await asyncio.gather(*(look_up() for _ in range(min(len(paths), _CALLS_AT_ONCE))))
+        return versions
+
+    async def read(self, paths: Iterable[str]) -> list[Document]:
+        """Those that can be read without asking anyone. The server may find the rest by itself."""
+        return [document for document in await asyncio.gather(*map(self._read, paths)) if document]
+
+    async def _read(self, path: str) -> Document | None:
+        with suppress(OSError, SeamlineError):
+            place = await self.fs.resolve(self.session, path)
+            if place.path == path and await self.session.allows(place.permit("read")):
+                return await read_document(self.fs, self.session, place)
+        return None
+
+    async def _find(self, glob: str) -> list[str]:
+        """What the walk from the root would skip, as git ignores it: installed packages, above all."""
+        fixed, *wild = re.split(r"[*?\[{]", glob, maxsplit=1)
+        if not wild:
+            return [posixpath.join(self.root, glob)]
+        if folder := posixpath.dirname(fixed):
+            with suppress(OSError):
+                return await self._walk(folder, None if "**" in glob else glob.count("/") - folder.count("/"))
+        return []
+
+    async def _walk(self, folder: str, depth: int | None) -> list[str]:
+        top, paths = posixpath.normpath(posixpath.join(self.root, folder)), []
+        async with aclosing(self.fs.walk(self.session, top, depth)) as names:
+            async for name in names:
+                path = posixpath.join(top, name.removesuffix("/"))
+                if self.restarts_on(path) or (not folder and self.config.language_of(name)):
+                    paths.append(path)
+                if len(paths) > MAX_FILES:
+                    fix = 'Give the server a smaller "root", or have git ignore some.'
+                    raise SeamlineError("UNSUPPORTED", f"{top} has over {MAX_FILES:,} files of this language. {fix}")
+        return paths
+
+
+def changes_between(old: Versions, new: Versions) -> dict[str, Change]:
+    changed = {path: Change.CHANGED if path in old else Change.CREATED for path in new if new[path] != old.get(path)}
+    return dict(sorted((changed | dict.fromkeys(old.keys() - new.keys(), Change.DELETED)).items()))

@@ -1,0 +1,109 @@
+"""Between the seam's vocabulary and the protocol's, in which most things have several shapes."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+from urllib.parse import quote, unquote, urlsplit
+
+from seamline.lsp import Diagnostic, Document, Location, Position, Symbol
+
+SYMBOL_KINDS = dict(
+    enumerate(
+        (
+            *("file", "module", "namespace", "package", "class", "method", "property", "field", "constructor"),
+            *("enum", "interface", "function", "variable", "constant", "string", "number", "boolean", "array"),
+            *("object", "key", "null", "enum member", "struct", "event", "operator", "type parameter"),
+        ),
+        start=1,
+    )
+)
+_SEVERITIES: dict[object, Literal["warning", "information", "hint"]] = {2: "warning", 3: "information", 4: "hint"}
+
+
+def uri_of(path: str) -> str:
+    return "file://" + quote(path, errors="surrogateescape")
+
+
+def path_of(uri: str) -> str:
+    """Servers differ in what they escape, so compare paths and never URIs."""
+    parts = urlsplit(uri, allow_fragments=False)
+    is_here = parts.scheme == "file" and parts.netloc in ("", "localhost")
+    return unquote(parts.path, errors="surrogateescape") if is_here else uri
+
+
+def about(document: Document) -> dict[str, Any]:
+    return {"textDocument": {"uri": uri_of(document.path)}}
+
+
+def at(document: Document, position: Position) -> dict[str, Any]:
+    """The protocol counts from 0, in units of UTF-16."""
+    before = re.split(r"\r\n?|\n", document.text, maxsplit=position.line)[position.line - 1][: position.column - 1]
+    return about(document) | {"position": {"line": position.line - 1, "character": len(before.encode("utf-16le")) // 2}}
+
+
+def locations(result: Any) -> list[Location]:
+    return [_location(each) for each in ([result] if isinstance(result, dict) else _listed(result))]
+
+
+def hover(result: Any) -> str:
+    return "" if result is None else _markup(result["contents"]).strip()
+
+
+def symbols(result: Any, path: str, container: str = "") -> Iterator[Symbol]:
+    """From a flat list, or from the tree of the file at `path`."""
+    for each in _listed(result):
+        match each:
+            case {"name": str(name), "location": location}:
+                yield Symbol(name, _kind(each), _location(location), str(each.get("containerName") or ""))
+            case {"name": str(name), "selectionRange": span} | {"name": str(name), "range": span}:
+                yield Symbol(name, _kind(each), Location(path, _line(span)), container)
+                yield from symbols(each.get("children"), path, name)
+            case _:
+                raise ValueError("not a symbol")
+
+
+def diagnostics(items: Any) -> list[Diagnostic]:
+    return [
+        Diagnostic(
+            _line(each["range"]),
+            _SEVERITIES.get(each.get("severity"), "error"),
+            _markup(each["message"]),
+            str(each.get("code") or ""),
+        )
+        for each in _listed(items)
+    ]
+
+
+def _listed(result: Any) -> list[Any]:
+    if not isinstance(result, list | None):
+        raise ValueError("not a list")
+    return result or []
+
+
+def _kind(symbol: dict[str, Any]) -> str:
+    return SYMBOL_KINDS.get(symbol.get("kind", 0), "symbol")
+
+
+def _line(span: Any) -> int:
+    match span:
+        case {"start": {"line": int(line)}} if line >= 0:
+            return line + 1
+    raise ValueError("not a range")
+
+
+def _location(value: Any) -> Location:
+    match value:
+        case {"targetUri": str(uri), "targetSelectionRange": span} | {"uri": str(uri), "range": span}:
+            return Location(path_of(uri), _line(span))
+        case {"uri": str(uri)}:  # A symbol of the workspace may name only its file.
+            return Location(path_of(uri), 1)
+    raise ValueError("not a location")
+
+
+def _markup(contents: Any) -> str:
+    match contents:
+        case {"language": str(language), "value": str(code)}:
+            return f"```{language}\n{code}\n```"
+        case str(text) | {"value": str(text)}:
+            return text
+    return "\n\n".join(filter(None, map(_markup, _listed(contents))))
