@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 from seamline.kernel.registry import Seam
 from seamline.sessions import Permit, Session
 
-__all__ = ["FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher"]
+__all__ = ["FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher", "is_private"]
 
 _SECRET = re.compile(
     r"""/( \.env(rc|[.-](?!(.*\.)?(example|sample|template|dist)$)[^/]*)? | [^/]+\.(env|pem|key|p12|pfx)
@@ -144,8 +144,18 @@ class Fs(Seam[FileSystem]):
         return self.adapter().search(session, root, pattern, include)
 
 
+def is_private(path: str) -> bool:
+    """By its name alone, as `/.env` is. The path starts with "/", and that of a folder ends with one."""
+    return bool(_SECRET.search(path))
+
+
 def glob_matcher(*patterns: str) -> Callable[[str], bool]:
     """A test of paths against globs, with `**` and `{a,b}`, in which `*` also matches a leading dot."""
+    expressions = list(map(re.compile, glob_expressions(*patterns)))
+    return lambda path: any(expression.match(path) for expression in expressions)
+
+
+def glob_expressions(*patterns: str) -> list[str]:
     from wcmatch import glob
 
-    return glob.compile(patterns, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX).match
+    return glob.translate(patterns, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX)[0]

@@ -12,12 +12,13 @@ __all__ = ["Launch", "Launcher", "Output", "Process", "Subprocess"]
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """How to start a program. It never has a controlling terminal."""
+    """How to start a program. It has no controlling terminal, unless `terminal` gives it one of its own."""
 
     cwd: str | None = None  # By default, the session's workspace.
     env: Mapping[str, str] = field(default_factory=dict)  # Added to the world's own, which has no model credential.
     stdin: bool = False  # Whether `Process.write` is to be used. Otherwise the program reads an empty input.
     merge_stderr: bool = False
+    terminal: tuple[int, int] | None = None  # Columns and rows. `write` then types on it, and `stdout` is its output.
 
 
 class Output(Protocol):

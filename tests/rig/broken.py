@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -340,8 +341,14 @@ class HidesFailures(Fs):
 
 @breaks("the_scratch_folder_is_the_sessions_own", "for another session was 'scratch'")
 class SharesItsScratch(Fs):
-    async def resolve(self, session, path):
-        return await super().resolve(next(iter(self.scratch_folders), session), path)
+    def _disk(self, session):
+        return vars(self).setdefault("disk", super()._disk(session))
+
+
+@breaks("only_a_file_or_an_empty_folder_is_removed", "a folder with a file in it gave None")
+class RemovesTrees(Fs):
+    async def remove(self, session, path):
+        shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
 
 
 @breaks("a_walk_is_sorted_and_stops_at_its_depth", "to depth 1")
@@ -472,6 +479,11 @@ class IgnoresTheSize(Programs):
 @breaks("there_is_no_terminal", "was 'one'")
 class AsksForATerminal(Programs):
     argv = staticmethod(lambda argv: [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])", *argv])
+
+
+@breaks("a_terminal_is_given_when_asked_for", "and not b'17 91'")
+class HasOnlyPipes(Programs):
+    launch = launching(terminal=None)
 
 
 @breaks("a_child_in_the_background_holds_nothing_up", "the program took over")

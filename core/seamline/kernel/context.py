@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from seamline.errors import SeamlineError, suggest
@@ -74,6 +75,14 @@ class Context:
     def cwd(self) -> str:
         """The workspace of new sessions, for what starts before any does. A session's own is `session.cwd`."""
         return self._tree.cwd
+
+    @property
+    def sources(self) -> list[Path]:
+        """What this run is made from: profiles, plugins, and the files that settings name. Whole only after apply."""
+        sources = self._tree.profile.sources
+        modules = (getattr(plugin.module, "__file__", None) for plugin in self._tree.plugins.values())
+        files = [*(layer.file for layer in sources.layers), *map(Path, filter(None, modules)), *sources.named]
+        return [file for file in files if file.is_file()]
 
     def on(self, event: str, middleware: Callable[..., Any]) -> None:
         """Wrap an event, such as `tools/call`, in `async def middleware(value, next)`. Earlier rows are outer."""

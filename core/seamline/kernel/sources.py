@@ -62,6 +62,7 @@ class Sources:
         self.moved = moved
         self.layers: list[Layer] = []
         self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
+        self.named: list[Path] = []  # By settings.
         self.unknown: list[str] = []
         self.complete = True  # If a file could not be read, most other findings would only be its echo.
 
@@ -106,6 +107,7 @@ class Sources:
         found = Path(os.path.abspath(next(folders, self.folder) / os.path.expanduser(path)))
         if self.moved and found.is_relative_to(self.moved[0]):
             found = self.moved[1] / found.relative_to(self.moved[0])
+        self.named.append(found)
         return str(found)
 
     def _file(self, reference: str, beside: Path | None) -> Path:

@@ -93,7 +93,7 @@ class Tree:
                     for lifespan in self.lifespans.get(row, []):
                         await _enter(lifespan, stack)
                 except Exception as error:
-                    (on_failure or _stop)(row, explain(error).removeprefix("START: "))
+                    (on_failure or _stop)(row, explain(error).removeprefix("START: ").removeprefix("UNREACHABLE: "))
             yield
 
 

@@ -198,7 +198,7 @@ async def test_searching_outside_the_workspace_needs_approval(call):
 
 
 async def test_searches_are_capped(box, monkeypatch):
-    monkeypatch.setattr("seamline_plugins.fs.local.searching.SECONDS_PER_SEARCH", 0.05)
+    monkeypatch.setattr("seamline_plugins.fs.local.SECONDS_PER_SEARCH", 0.05)
     box.write("many", "x\n" * 1000 + "y" * 100_000 + "z\n" + "a" * 60 + "!")
     many, wide, slow, bad = await play([calls("grep", pattern=each) for each in ("x", "z", r"(a|aa)+\1$", "(")])
     assert many.text.count("\n") == 200

@@ -94,6 +94,16 @@ class FsSuite(Suite):
         await failure_of(fs.resolve(session, "a\0b"), OSError, "a path with a NUL")
         expect(await fs.read(session, f"{root}/a/file", 0, 9), b"kept", "the file")
 
+    @rule("Remove one file, or one folder if it is empty, and never a tree.")
+    async def test_only_a_file_or_an_empty_folder_is_removed(self) -> None:
+        """Undo removes what a turn made, so removing must never take anything else with it."""
+        await self._write({"a/one": "", "a/two": ""})
+        fs, session, folder = self._fs, self.session, await self._path("a")
+        await fs.remove(session, f"{folder}/one")
+        await failure_of(fs.remove(session, f"{folder}/one"), OSError, "removing what is not there")
+        await failure_of(fs.remove(session, folder), OSError, "removing a folder with a file in it")
+        expect(await self._walk("a"), ["two"], "what is left")
+
     @rule('Keep one folder for each session with session.resource, and give its paths the zone "scratch".')
     async def test_the_scratch_folder_is_the_sessions_own(self) -> None:
         """A session has one scratch folder, which it may use unasked. No other session may, and it ends with it."""
@@ -116,7 +126,7 @@ class FsSuite(Suite):
     async def test_what_git_ignores_is_skipped(self) -> None:
         """Walks and searches skip .git, and what a .gitignore ignores."""
         rules = {"top/.gitignore": "build/\n*.log\n!keep.log\n", "top/a/.gitignore": "/own\n"}
-        names = ("build/x", "a/x.log", "a/own", ".git/config", "keep.log", "own")
+        names = ("build/x", "a/x.log", "a/own", ".git/description", "keep.log", "own")
         await self._write(rules | {f"top/{name}": "word" for name in names})
         expect(await self._walk("top"), [".gitignore", "a/", "a/.gitignore", "keep.log", "own"], "the walk")
         expect([match.path for match in await self._search("top", "word")], ["keep.log", "own"], "the files found")

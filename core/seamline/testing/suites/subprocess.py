@@ -88,6 +88,18 @@ class SubprocessSuite(Suite):
         theirs = await self._sh("cut -d ' ' -f 6 /proc/self/stat 2> /dev/null || true")  # Tests may have no terminal.
         require(int(theirs or 0) <= 1 or int(theirs) != os.getsid(0), "it is in the harness's own session.")
 
+    @rule("Open a pseudo-terminal of that size, and make it the controlling terminal of a new session.")
+    async def test_a_terminal_is_given_when_asked_for(self) -> None:
+        """With `terminal`, a program has one of that size, on which it reads what is typed, and Ctrl-C works."""
+        script = 'stty size < /dev/tty && read word && echo "got $word" >&2 && while :; do sleep 0.1; done'
+        process, shown = await self._spawn(script, Launch(terminal=(91, 17))), b""
+        for wanted, keys in (b"17 91", b"heron\r"), (b"got heron", b"\x03"):
+            while wanted not in shown:
+                shown += (data := await self._promptly(process.stdout.read(99), f"showing {wanted!r}"))
+                require(data, f"it showed {shown!r}, and not {wanted!r}.")
+            await process.write(keys)
+        expect(await self._promptly(process.wait(), "ending after Ctrl-C"), -2, "the status")
+
     @rule("End the output when the program exits, and not when the last holder of its pipe does.")
     async def test_a_child_in_the_background_holds_nothing_up(self) -> None:
         """Output ends and wait returns when the program exits. What it left in the background goes on."""

@@ -1,5 +1,7 @@
 """Listing a tree as git sees it."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +18,7 @@ class Ignores(NamedTuple):
 
 def walk(root: str, depth: int | None, workspace: str) -> Iterator[str]:
     start = root.rstrip("/") + "/"
-    above = [folder for folder in reversed(Path(root).parents) if folder.is_relative_to(os.path.realpath(workspace))]
+    above = [folder for folder in reversed(Path(root).parents) if folder.is_relative_to(workspace)]
     inherited = [rules for folder in above for rules in _rules_in(os.path.join(folder, ""))]
     if _is_ignored(start, inherited):  # Whoever names an ignored folder wants to see into it.
         inherited = []

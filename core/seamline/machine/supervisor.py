@@ -1,8 +1,8 @@
-"""A script that stands between the harness and one program: `python -I -S supervisor.py SOCKET PROGRAM ARGS...`.
+"""A script that stands between the harness and one program. Its arguments are `SOCKET PROGRAM ARGS...`.
 
 It writes two lines to the socket: the program's pid, or minus an errno, and later its exit status. When the socket
 closes, which even `kill -9` of the harness brings about, it ends the program and all that it left behind.
-It imports little, since it runs for every command.
+It imports little, since it runs for every command, and it must fit in a socket's buffer, which may be 8 KiB.
 """
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` would import `enum` and double the start-up.
@@ -28,8 +28,9 @@ def main(lifeline: int, argv: list[str]) -> None:
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
+    on_terminal = os.isatty(0)
     try:
-        pid = os.posix_spawnp(argv[0], argv, os.environ, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+        pid = start_on_terminal(argv) if on_terminal else start(argv)
     except OSError as error:
         return report(lifeline, -(error.errno or 1))
     try:
@@ -39,7 +40,34 @@ def main(lifeline: int, argv: list[str]) -> None:
         report(lifeline, pid)
         watch(pid, lifeline, signals)
     finally:
-        end_all(pid, lifeline)
+        end_all(pid, lifeline, signal.SIGHUP if on_terminal else signal.SIGTERM)  # A shell there ignores SIGTERM.
+
+
+def start(argv: list[str]) -> int:
+    return os.posix_spawnp(argv[0], argv, os.environ, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+
+
+def start_on_terminal(argv: list[str]) -> int:
+    """As the leader of a session, with the terminal as its own, so that Ctrl-C and job control work."""
+    import fcntl
+    import termios
+
+    failure, failing = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            os.setsid()
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT, signal.SIGTSTP):
+                signal.signal(number, signal.SIG_DFL)
+            os.execvp(argv[0], argv)
+        except OSError as error:
+            report(failing, error.errno or 1)
+        finally:
+            os._exit(1)
+    os.close(failing)
+    if said := os.read(failure, 99):
+        raise OSError(int(said), "")
+    return pid
 
 
 def watch(pid: int, lifeline: int, signals: int) -> None:
@@ -52,8 +80,8 @@ def watch(pid: int, lifeline: int, signals: int) -> None:
             return
 
 
-def end_all(pid: int, lifeline: int) -> None:
-    send(-pid, signal.SIGTERM)  # First a chance to remove lock files.
+def end_all(pid: int, lifeline: int, warning: int) -> None:
+    send(-pid, warning)  # First a chance to remove lock files.
     deadline = time.monotonic() + GRACE_SECONDS
     while reap(pid, lifeline) and time.monotonic() < deadline:
         time.sleep(0.005)

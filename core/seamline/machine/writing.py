@@ -1,5 +1,7 @@
 """Writing a file so that a crash leaves the old content or the new, and nothing else about the file changes."""
 
+from __future__ import annotations
+
 import errno
 import os
 import stat

@@ -1,0 +1,130 @@
+from __future__ import annotations
+
+import asyncio
+import errno
+import os
+import stat
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from seamline.machine.writing import write_file
+
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
+
+    from seamline.machine.searching import Finder, Found
+
+Item = TypeVar("Item")
+Zone = Literal["workspace", "scratch", "outside", "seamline"]
+_PAGE = 64 << 10
+
+
+class Disk:
+    """One session's files, with the promises of `seamline.fs.FileSystem` and plain tuples for its types.
+
+    Looking up a name or reading a page takes less time than handing it to a thread would. The rest uses threads.
+    """
+
+    def __init__(self, workspace: str, seamline_home: str) -> None:
+        self._workspace = os.path.realpath(os.path.expanduser(workspace))
+        self._home = os.path.realpath(seamline_home)
+        self._scratch: TemporaryDirectory[str] | None = None
+
+    def resolve(self, path: str) -> tuple[str, str, str, Zone]:
+        if "\0" in path:
+            raise OSError(errno.EINVAL, "A path cannot hold a NUL character")
+        joined = os.path.join(self._workspace, os.path.expanduser(path))
+        real = os.path.realpath(joined)
+        if os.path.realpath(real) != real:  # A loop of links ends the resolving early, and hides the links after it.
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+        return real, os.path.normpath(joined), self._workspace, self._zone(real)
+
+    def stat(self, path: str) -> tuple[Literal["file", "folder", "other"], int, str] | None:
+        try:
+            found = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        version = f"{found.st_mtime_ns}-{found.st_size}"
+        if stat.S_ISREG(found.st_mode):
+            return "file", found.st_size, version
+        return "folder" if stat.S_ISDIR(found.st_mode) else "other", found.st_size, version
+
+    async def read(self, path: str, start: int, size: int) -> bytes:
+        return _read(path, start, size) if size <= _PAGE else await asyncio.to_thread(_read, path, start, size)
+
+    async def write(self, path: str, content: bytes) -> None:
+        await asyncio.to_thread(write_file, path, content)
+
+    def remove(self, path: str) -> None:
+        (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+
+    def scratch(self) -> str:
+        """It lasts until `close`."""
+        import tempfile
+
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="seamline-")
+        return os.path.realpath(self._scratch.name)
+
+    def walk(self, root: str, depth: int | None) -> AsyncGenerator[str, None]:
+        from seamline.machine.walking import walk
+
+        return _in_slices(walk(root, depth, self._workspace), in_thread=True)
+
+    def search(
+        self, root: str, find: Finder, wanted: Callable[[str], object], *, in_thread: bool = True
+    ) -> AsyncGenerator[Found, None]:
+        """`find(text, start, end)` is like a pattern's `search`, but raises `TimeoutError` if it takes too long."""
+        from seamline.machine.searching import search
+
+        return _in_slices(search(root, find, wanted, self._workspace), in_thread)
+
+    def close(self) -> None:
+        if self._scratch:
+            try:
+                self._scratch.cleanup()
+            except OSError:  # A command may have put something there that cannot be removed.
+                return
+
+    def _zone(self, path: str) -> Zone:
+        if _within(path, self._home):
+            return "seamline"
+        if _within(path, self._workspace):
+            return "workspace"
+        return "scratch" if self._scratch and _within(path, self.scratch()) else "outside"
+
+
+def _within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _read(path: str, start: int, size: int) -> bytes:
+    # Without O_NONBLOCK, opening a FIFO would wait for a writer. A link now would be one put there since the permit.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", path)
+        with open(descriptor, "rb", closefd=False) as file:
+            file.seek(start)
+            return file.read(size)
+    finally:
+        os.close(descriptor)
+
+
+async def _in_slices(items: Iterator[Item | None], in_thread: bool) -> AsyncGenerator[Item, None]:
+    """Advances `items` a short while at a time, so it can be cancelled. A None among them is only a sign of life."""
+
+    def advance() -> tuple[list[Item], bool]:
+        batch, deadline = [], time.monotonic() + 0.05
+        for item in items:
+            if item is not None:
+                batch.append(item)
+            if len(batch) >= 500 or time.monotonic() > deadline:
+                return batch, True
+        return batch, False
+
+    more = True
+    while more:
+        batch, more = await (asyncio.to_thread(advance) if in_thread else asyncio.sleep(0.001, advance()))
+        for item in batch:
+            yield item

@@ -1,0 +1,55 @@
+"""What passes between the harness and an outpost: JSON arrays, one on each line, in ASCII so that any pipe will do.
+
+    to it     ["call", ID, METHOD, *ARGUMENTS], ["cancel", ID], ["beat"]
+    from it   ["ready"], ["done", ID, VALUE], ["failed", ID, ERRNO, TEXT, PATH], ["beat"],
+              ["stdout" or "stderr", PROGRAM, BYTES], ["exit", PROGRAM, STATUS]
+
+Both ends come from one release, so this is no format to keep.
+"""
+
+from __future__ import annotations
+
+import base64
+import errno
+import json
+from collections.abc import Iterator
+from typing import Any
+
+MAX_LINE_BYTES = 256 << 20
+WINDOW_BYTES = 1 << 20  # How far a program's output may run ahead of its reader.
+_BYTES = "\0"  # No path or variable can have this name.
+
+
+def encoded(*message: object) -> bytes:
+    return json.dumps(message, default=lambda data: {_BYTES: base64.b64encode(data).decode()}).encode() + b"\n"
+
+
+def decoded(line: bytes) -> Any:
+    return json.loads(line, object_hook=lambda fields: base64.b64decode(fields[_BYTES]) if _BYTES in fields else fields)
+
+
+def described(error: Exception) -> tuple[str | None, str, str | None]:
+    """An errno goes by its name, since the numbers differ between systems."""
+    if isinstance(error, ValueError):
+        return None, str(error), None
+    if isinstance(error, OSError) and error.errno in errno.errorcode:
+        return errno.errorcode[error.errno], str(error.strerror), error.filename
+    return "EIO", f"{type(error).__name__}: {error}", None
+
+
+def error_from(name: str | None, text: str, path: str | None) -> Exception:
+    return ValueError(text) if name is None else OSError(getattr(errno, name, errno.EIO), text, path)
+
+
+class Lines:
+    def __init__(self) -> None:
+        self.unfinished = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            line, self.unfinished = bytes(self.unfinished + end), bytearray()
+            yield line
+        self.unfinished += rest
+        if len(self.unfinished) > MAX_LINE_BYTES:
+            raise ValueError(f"a message is over {MAX_LINE_BYTES >> 20} MiB")

@@ -1,0 +1,60 @@
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Protocol
+
+from seamline.errors import SeamlineError
+
+CLOSING_SECONDS = 2
+
+
+class Channel(Protocol):
+    """The streams of a program in another world. They need carry only ASCII."""
+
+    async def write(self, data: bytes) -> None:
+        """To its input."""
+
+    async def read(self) -> bytes:
+        """What comes next of its output and its errors. Empty once it has ended."""
+
+
+class Unreachable(SeamlineError, OSError):
+    """Say why, and what to do about it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("UNREACHABLE", message)
+
+
+class _Pipes:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdin and process.stdout
+        self.pid, self.input, self.output = process.pid, process.stdin, process.stdout
+
+    async def write(self, data: bytes) -> None:
+        self.input.write(data)
+        await self.input.drain()
+
+    async def read(self) -> bytes:
+        return await self.output.read(1 << 20)
+
+
+@asynccontextmanager
+async def piped(argv: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> AsyncIterator[Channel]:
+    """A channel through a program of this machine, such as `docker exec -i`."""
+    pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
+    process = await asyncio.create_subprocess_exec(
+        *argv, stdin=pipe, stdout=pipe, stderr=merged, env=env, pass_fds=pass_fds, start_new_session=True
+    )
+    pipes = _Pipes(process)
+    try:
+        yield pipes
+    finally:
+        pipes.input.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSING_SECONDS):
+                while await pipes.read():
+                    pass
+                await process.wait()
+        if process.returncode is None:
+            process.kill()
+            await process.wait()

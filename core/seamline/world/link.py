@@ -1,0 +1,148 @@
+"""One connection to an outpost, from its start to its end. What comes from there is not trusted to be well formed."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any, Protocol
+
+from seamline.errors import explain
+from seamline.machine.messages import MAX_LINE_BYTES, Lines, decoded, encoded, error_from
+from seamline.text import one_line
+from seamline.world.channel import Channel, Unreachable
+from seamline.world.parcel import parcel
+
+START_SECONDS = 60
+_READY = encoded("ready").strip()
+
+
+class Listener(Protocol):
+    def hear(self, kind: str, value: Any) -> None: ...
+
+    def lose(self, why: str) -> None: ...
+
+
+class Link:
+    """A task of its own holds the channel, which may have to be left in the task that entered it."""
+
+    def __init__(
+        self, name: str, remedy: str, silence: float | None, open: Callable[[], AbstractAsyncContextManager[Channel]]
+    ) -> None:
+        self.name, self.remedy, self.silence = name, remedy, silence
+        self.ids = itertools.count(1)
+        self.listeners: dict[int, Listener] = {}
+        self.failure: str | None = None  # Why it is over.
+        self._answers: dict[int, asyncio.Future[Any]] = {}
+        self._outbox: list[bytes] = []
+        self._has_mail = asyncio.Event()
+        self._is_ready = False
+        self._is_settled = asyncio.Event()
+        self._said = b""  # The end of what came before it was ready, such as a banner or an error.
+        self._life = asyncio.create_task(self._live(open))
+
+    async def ready(self) -> None:
+        await self._is_settled.wait()
+        if self.failure:
+            raise Unreachable(self.failure)
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        """One round trip. If the link is lost meanwhile, the call is not repeated."""
+        if self.failure:
+            raise Unreachable(self.failure)
+        id = self.tell(method, *arguments)
+        self._answers[id] = asyncio.get_running_loop().create_future()
+        try:
+            return await self._answers[id]
+        except asyncio.CancelledError:
+            self._post("cancel", id)
+            raise
+        finally:
+            del self._answers[id]
+
+    def tell(self, method: str, *arguments: object) -> int:
+        """A call whose answer nobody waits for. Calls begin in order."""
+        self._post("call", id := next(self.ids), method, *arguments)
+        return id
+
+    async def close(self) -> None:
+        if not self.failure:
+            self._fail(f"the connection to {self.name} is closed.")
+            self._life.cancel()
+        await asyncio.wait([self._life])
+
+    def _post(self, *message: object) -> None:
+        if len(line := encoded(*message)) > MAX_LINE_BYTES:
+            raise Unreachable(f"this is too large to send to {self.name} in one piece.")
+        if not self.failure:
+            self._outbox.append(line)
+            self._has_mail.set()
+
+    async def _live(self, open: Callable[[], AbstractAsyncContextManager[Channel]]) -> None:
+        try:
+            async with open() as channel:
+                sending = asyncio.create_task(self._send(channel))
+                try:
+                    await self._receive(channel)
+                except Exception as error:  # Callers are told now, since closing may take a while.
+                    self._fail(self._explained(error))
+                finally:
+                    sending.cancel()
+        except Exception as error:
+            self._fail(self._explained(error))
+        finally:
+            self._fail(f"the connection to {self.name} is closed.")
+
+    async def _send(self, channel: Channel) -> None:
+        with suppress(Exception):  # What is read, or the silence, then says what is wrong.
+            await channel.write(parcel(self.silence))
+            await self._is_settled.wait()  # Until then, Python's own buffer would swallow messages.
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self.silence and self.silence / 4):
+                        await self._has_mail.wait()
+                mail, self._outbox = self._outbox, []
+                self._has_mail.clear()
+                await channel.write(b"".join(mail) or encoded("beat"))
+
+    async def _receive(self, channel: Channel) -> None:
+        lines = Lines()
+        while True:
+            async with asyncio.timeout(self.silence if self._is_ready else START_SECONDS):
+                if not (data := await channel.read()):
+                    raise EOFError
+            self._said = b"" if self._is_ready else (self._said + data)[-1000:]
+            for line in lines.feed(data):
+                if self._is_ready:
+                    self._take(*decoded(line))
+                elif line == _READY:
+                    self._is_ready = True
+                    self._is_settled.set()
+
+    def _take(self, kind: str, id: int = 0, *values: Any) -> None:
+        if kind not in ("done", "failed"):
+            if id in self.listeners:
+                self.listeners[id].hear(kind, *values)
+        elif (answer := self._answers.get(id)) and not answer.done():
+            answer.set_result(*values) if kind == "done" else answer.set_exception(error_from(*values))
+
+    def _explained(self, error: Exception) -> str:
+        logging.getLogger("seamline").debug("the link to %s failed", self.name, exc_info=error)
+        if isinstance(error, Unreachable) and not self._is_ready:
+            return error.message
+        cause = {EOFError: "it ended", TimeoutError: "it went silent"}.get(type(error)) or one_line(explain(error))
+        if self._is_ready:
+            outcome = "What was under way may have taken effect, and its programs end. The next call connects again."
+            return f"the connection to {self.name} was lost ({cause}). {outcome}"
+        said = one_line(self._said.decode(errors="replace"), 1000).rstrip(".")
+        return f"cannot work in {self.name}: {said or cause}. {self.remedy}"
+
+    def _fail(self, why: str) -> None:
+        if not self.failure:
+            self.failure = why
+            self._is_settled.set()
+            for answer in self._answers.values():
+                if not answer.done():
+                    answer.set_exception(Unreachable(why))
+            for listener in list(self.listeners.values()):
+                listener.lose(why)

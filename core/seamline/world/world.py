@@ -1,0 +1,77 @@
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from typing import Self
+
+from seamline.fs import FileSystem
+from seamline.kernel.context import Finding
+from seamline.sessions import Session
+from seamline.subprocess import Launcher
+from seamline.world.channel import Channel, Unreachable
+from seamline.world.files import Files
+from seamline.world.link import Link
+from seamline.world.parcel import ARGUMENTS
+from seamline.world.programs import Programs
+from seamline.world.seat import Seat
+
+
+class World:
+    """Subclass it, and write `connect`. Register `files` and `programs`, and give `connected` to `ctx.lifespan`.
+
+    All sessions share one channel. If that is lost, the next call opens another.
+    """
+
+    name = "the other machine"  # For messages.
+    python = "python3"  # There. It must be 3.9 or later.
+    workspace: str | None = None  # There. By default, the same path as here.
+    env: Mapping[str, str] = {}  # Added to the environment that `connect` starts a program in.
+    silence: float | None = 60  # Seconds with no sign of life, after which each end takes the other for dead.
+    remedy = "It needs Python 3.9 or later."  # For when the channel opens, and the outpost does not start.
+
+    def __init__(self) -> None:
+        self.files: FileSystem = Files(self._seat)
+        self.programs: Launcher = Programs(self._seat)
+        self._link: Link | None = None
+        self._is_open = False
+
+    def connect(self, argv: Sequence[str]) -> AbstractAsyncContextManager[Channel]:
+        """Start `argv` in the world, or raise `Unreachable`. On leaving, end its input."""
+        raise NotImplementedError
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[Self]:
+        self._is_open = True
+        try:
+            await self._linked()
+            yield self
+        finally:
+            self._is_open = False
+            if self._link:
+                await self._link.close()
+
+    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+        """For `ctx.doctor`."""
+        yield Finding("ok", f"the workspace is {(await self.files.resolve(session, '.')).path}, in {self.name}")
+
+    async def _linked(self) -> Link:
+        while self._is_open and (link := self._link) and link.failure:
+            await link.close()
+            self._link = None if self._link is link else self._link
+        if not self._is_open:
+            raise Unreachable(f"there is no connection to {self.name}, since its row is not running.")
+        if not self._link:
+            self._link = Link(self.name, self.remedy, self.silence, lambda: self.connect([self.python, *ARGUMENTS]))
+        await (link := self._link).ready()
+        return link
+
+    async def _seat(self, session: Session) -> Seat:
+        link = await self._linked()
+        return await session.resource(link, lambda: self._seated(link, self.workspace or session.cwd))
+
+    @asynccontextmanager
+    async def _seated(self, link: Link, workspace: str) -> AsyncIterator[Seat]:
+        async with aclosing(Seat(link, workspace, self.env)) as seat:
+            found = await seat.call("stat", (await seat.call("resolve", "."))[0])
+            if not found or found[0] != "folder":
+                advice = "Make it, or name another as the workspace in the settings of that row."
+                raise Unreachable(f"there is no folder {workspace} in {self.name}. {advice}")
+            yield seat

@@ -1,0 +1,74 @@
+"""The files of this machine."""
+
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, closing
+from functools import partial
+
+from seamline import Context, hookimpl, seamline_home
+from seamline.fs import FileInfo, Match, Place, glob_matcher
+from seamline.machine import Disk
+from seamline.sessions import Session
+
+inject = ["fs"]
+
+SECONDS_PER_SEARCH = 2
+MAX_REPEATS = 10_000_000  # A counted repeat is unrolled when it is compiled.
+
+
+class Local:
+    def __init__(self) -> None:
+        self.home = str(seamline_home())
+
+    async def resolve(self, session: Session, path: str) -> Place:
+        return Place(*self._disk(session).resolve(path))
+
+    async def stat(self, session: Session, path: str) -> FileInfo | None:
+        found = self._disk(session).stat(path)
+        return FileInfo(*found) if found else None
+
+    async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
+        return await self._disk(session).read(path, start, size)
+
+    async def write(self, session: Session, path: str, content: bytes) -> None:
+        await self._disk(session).write(path, content)
+
+    async def remove(self, session: Session, path: str) -> None:
+        self._disk(session).remove(path)
+
+    async def scratch(self, session: Session) -> str:
+        return await session.resource((self, "scratch"), lambda: _scratch(self._disk(session)))
+
+    def walk(self, session: Session, root: str, depth: int | None) -> AsyncGenerator[str, None]:
+        return self._disk(session).walk(root, depth)
+
+    async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
+        async with aclosing(self._disk(session).search(root, _finder(pattern), glob_matcher(include))) as matches:
+            async for match in matches:
+                yield Match(*match)
+
+    def _disk(self, session: Session) -> Disk:
+        return session.memo(self, lambda: Disk(session.cwd, self.home))
+
+
+@asynccontextmanager
+async def _scratch(disk: Disk) -> AsyncIterator[str]:
+    with closing(disk):
+        yield disk.scratch()
+
+
+def _finder(pattern: str) -> Callable[[str, int, int], object]:
+    """With `regex` and not `re`, which cannot be stopped in a thread when a pattern backtracks for ever."""
+    import regex
+
+    if math.prod(int(count[:9]) or 1 for count in regex.findall(r"\{(\d+)", pattern)) > MAX_REPEATS:
+        raise ValueError("the pattern's repeat counts are too large")
+    try:
+        return partial(regex.compile(pattern, regex.MULTILINE).search, concurrent=True, timeout=SECONDS_PER_SEARCH)
+    except (regex.error, RecursionError) as error:
+        raise ValueError(f"the pattern is not a valid regular expression: {error}") from None
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    ctx.fs.register(["local"], Local())

@@ -1,0 +1,35 @@
+"""Starts programs on this machine. They are not confined, but see no model credential and never outlive us."""
+
+import os
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from pydantic import Field
+
+from seamline import Context, PluginConfig, hookimpl
+from seamline.machine import Programs, without_credentials
+from seamline.sessions import Session
+from seamline.subprocess import Launch, Process
+
+inject = ["subprocess"]
+
+
+class Config(PluginConfig):
+    keep_env: list[str] = Field([], description="Variables that commands may see, though they look like credentials.")
+
+
+class Local:
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self.ctx = ctx
+        self.config = config
+
+    async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:
+        env = without_credentials(self.ctx.environment())
+        env |= {name: os.environ[name] for name in self.config.keep_env if name in os.environ}
+        programs = await session.resource(self, lambda: aclosing(Programs(session.cwd)))
+        return await programs.spawn(argv, **vars(launch) | {"env": env | dict(launch.env)})
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    ctx.subprocess.register(["local"], Local(ctx, config))

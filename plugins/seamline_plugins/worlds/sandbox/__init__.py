@@ -1,0 +1,53 @@
+"""The one policy of `fs-sandbox` and `subprocess-sandbox`: bubblewrap on Linux, Seatbelt on macOS."""
+
+import os
+from collections.abc import AsyncIterator
+
+from seamline import Context, Finding, hookimpl
+from seamline.sessions import Session
+from seamline_plugins.worlds.sandbox.adapters import Files, Programs
+from seamline_plugins.worlds.sandbox.cell import Cell, probed
+from seamline_plugins.worlds.sandbox.config import Config
+from seamline_plugins.worlds.sandbox.policy import Policy, environment
+
+__all__ = ["Config", "apply", "provides"]
+
+
+class Sandbox:
+    ctx: Context
+    config: Config
+
+    def __init__(self) -> None:
+        self.files, self.programs = Files(self._cell), Programs(self._cell)
+
+    @property
+    def limits(self) -> str:
+        """For the model, which would otherwise try way after way."""
+        files = "It writes only in the workspace and the temp folder, and hides home and files such as .env."
+        return files if self.config.network else f"{files} It has no network."
+
+    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+        cell = await self._cell(session)
+        yield Finding("ok", f"it starts, and can write {', '.join(map(str, cell.policy.writable))}")
+        folders = dict.fromkeys(filter(os.path.isdir, os.get_exec_path()))
+        if lost := [folder for folder in folders if not await self.files.stat(session, folder)]:
+            fix = f"If commands need those programs, add their folders to {self.ctx.id}.read."
+            yield Finding("warning", f"it hides these folders of your PATH: {', '.join(lost)}", fix)
+
+    async def _cell(self, session: Session) -> Cell:
+        return await session.resource(self, lambda: self._new_cell(session).connected())
+
+    def _new_cell(self, session: Session) -> Cell:
+        policy = Policy(self.config, session.cwd, self.ctx.sources)
+        return Cell(policy, environment(self.config, self.ctx.environment()))
+
+
+provides = {"sandbox": Sandbox}
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    sandbox: Sandbox = ctx.sandbox
+    sandbox.ctx, sandbox.config = ctx, config
+    ctx.lifespan(lambda: probed(config.network))
+    ctx.doctor(sandbox.examine)

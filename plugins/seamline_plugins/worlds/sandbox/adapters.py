@@ -1,0 +1,82 @@
+"""The two providers. Each finds the session's own sandbox, and passes the call on."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+from seamline.fs import FileInfo, Match, Place
+from seamline.sessions import Session
+from seamline.subprocess import Launch, Process
+from seamline_plugins.worlds.sandbox.cell import Cell
+from seamline_plugins.worlds.sandbox.git import is_placeholder
+
+CellOf = Callable[[Session], Awaitable[Cell]]
+
+
+class Files:
+    def __init__(self, cell_of: CellOf) -> None:
+        self.cell_of = cell_of
+
+    async def resolve(self, session: Session, path: str) -> Place:
+        return await (await self.cell_of(session)).files.resolve(session, path)
+
+    async def stat(self, session: Session, path: str) -> FileInfo | None:
+        cell = await self.cell_of(session)
+        found = await cell.files.stat(session, path)
+        if found and found.kind == "other" and cell.policy.hides(Path(path)):  # What covers it is a device.
+            return FileInfo("file", 0, "hidden")
+        return None if is_placeholder(Path(path)) else found
+
+    async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
+        (cell := await self.cell_of(session)).check_read(path)
+        return await cell.files.read(session, path, start, size)
+
+    async def write(self, session: Session, path: str, content: bytes) -> None:
+        (cell := await self.cell_of(session)).check_write(path)
+        await cell.files.write(session, path, content)
+
+    async def remove(self, session: Session, path: str) -> None:
+        (cell := await self.cell_of(session)).check_write(path)
+        await cell.files.remove(session, path)
+
+    async def scratch(self, session: Session) -> str:
+        return await (await self.cell_of(session)).files.scratch(session)
+
+    async def walk(self, session: Session, root: str, depth: int | None) -> AsyncGenerator[str, None]:
+        async with aclosing((await self.cell_of(session)).files.walk(session, root, depth)) as names:
+            async for name in names:
+                yield name
+
+    async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
+        (cell := await self.cell_of(session)).check_read(root)
+        async with aclosing(cell.files.search(session, root, pattern, include)) as matches:
+            async for match in matches:
+                if not cell.policy.hides(Path(match.path)):
+                    yield match
+
+
+class Programs:
+    confined = True
+
+    def __init__(self, cell_of: CellOf) -> None:
+        self.cell_of = cell_of
+
+    async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:
+        cell = await self.cell_of(session)
+        await cell.files.stat(session, "/")  # Starts it again if it has ended.
+        await cell.walls.tighten()
+        process = await cell.programs.spawn(session, argv, launch)
+        return Typed(process, cell) if launch.terminal else process
+
+
+class Typed:
+    """What is typed on a terminal is as good as a new command."""
+
+    def __init__(self, process: Process, cell: Cell) -> None:
+        self.process, self.cell = process, cell
+        self.stdout, self.stderr = process.stdout, process.stderr
+        self.close_stdin, self.wait, self.kill = process.close_stdin, process.wait, process.kill
+
+    async def write(self, data: bytes) -> None:
+        await self.cell.walls.tighten()
+        await self.process.write(data)

@@ -1,0 +1,53 @@
+"""One session's sandbox. Its files are worked from inside it, so the kernel holds the tools to the policy too."""
+
+import asyncio
+import errno
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+
+from seamline.world import Channel, Unreachable, World
+from seamline_plugins.worlds.sandbox.bubblewrap import Bubblewrap
+from seamline_plugins.worlds.sandbox.policy import PYTHON, Policy
+from seamline_plugins.worlds.sandbox.seatbelt import Seatbelt
+
+Walls: type[Bubblewrap | Seatbelt] = Seatbelt if sys.platform == "darwin" else Bubblewrap
+
+
+class Cell(World):
+    name = "the sandbox"
+    python = PYTHON
+    silence = None  # A pipe cannot die unnoticed, and a harness that is suspended keeps its programs.
+
+    def __init__(self, policy: Policy, env: Mapping[str, str]) -> None:
+        super().__init__()
+        policy.check()
+        self.policy, self.walls = policy, Walls(policy, env)
+        self.workspace, self.remedy = str(policy.workspace), "Check the paths in sandbox.read and sandbox.write."
+
+    def connect(self, argv: Sequence[str]) -> AbstractAsyncContextManager[Channel]:
+        return self.walls.connect(argv)
+
+    def check_read(self, path: str) -> None:
+        """These checks give the reason, which the kernel would not, and hold for files that are yet to be made."""
+        if self.policy.hides(Path(path)):
+            raise PermissionError(errno.EACCES, "The sandbox hides files that may hold secrets", path)
+
+    def check_write(self, path: str) -> None:
+        self.check_read(path)
+        if not any(map(Path(path).is_relative_to, [*self.policy.writable, self.walls.temporary])):
+            raise PermissionError(errno.EROFS, "The sandbox writes only in the workspace and its temp folder", path)
+        if reason := self.policy.why_not_write(Path(path)):
+            raise PermissionError(errno.EROFS, f"The sandbox keeps this read-only, since {reason}", path)
+
+
+@asynccontextmanager
+async def probed(network: bool) -> AsyncIterator[None]:
+    """So that a run stops before it has spent anything."""
+    probe = await asyncio.create_subprocess_exec(*Walls.probe(network), stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
+    said, _ = await probe.communicate()
+    if probe.returncode:
+        raise Unreachable(f"{said.decode(errors='replace').strip().rstrip('.')}. {Walls.remedy}")
+    yield

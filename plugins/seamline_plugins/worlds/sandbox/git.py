@@ -1,0 +1,56 @@
+"""Keeps a command from leaving something that git would later run outside the sandbox."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from seamline_plugins.worlds.sandbox.survey import Cover
+
+
+def covers(git: Path) -> Iterator[tuple[Path, Cover]]:
+    """For a `.git` folder. A mount needs something to cover, so what is missing is made."""
+    if is_placeholder(git):
+        yield git, "read-only"
+        return
+    yield git, "pinned"
+    _remove_detour(git)
+    with suppress(OSError):
+        (git / "hooks").mkdir()
+    with suppress(OSError):
+        (git / "config").touch(exist_ok=False)
+    for folder in (git, *git.glob("worktrees/*/"), *_submodules(git / "modules")):
+        paths = (folder / name for name in ("hooks", "config", "config.worktree", "commondir"))
+        yield from ((path, "read-only") for path in paths if os.path.exists(path))
+
+
+def hold_the_place(workspace: Path) -> None:
+    """Git passes over an empty `.git`, and covering one keeps a command from making its own."""
+    with suppress(OSError):
+        (workspace / ".git").mkdir()
+
+
+def give_up_the_place(workspace: Path) -> None:
+    with suppress(OSError):  # It is a real one.
+        (workspace / ".git").rmdir()
+
+
+def is_placeholder(git: Path) -> bool:
+    with suppress(OSError):
+        return git.name == ".git" and not os.listdir(git)
+    return False
+
+
+def _remove_detour(git: Path) -> None:
+    """This file would make git take its config from elsewhere. Git never puts it here, and chokes on an empty one."""
+    with suppress(OSError):
+        (git / "commondir").unlink()
+        logging.getLogger("seamline").warning("Removed %s, which led git to another config.", git / "commondir")
+
+
+def _submodules(modules: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(modules):
+        if "config" in files:
+            folders[:] = {"modules"}.intersection(folders)
+            yield Path(folder)

@@ -1,0 +1,89 @@
+"""What one session's sandbox may reach. The file tools, and the kernel of either system, are held to this."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from seamline import seamline_home
+from seamline.fs import is_private
+from seamline.world import Unreachable
+from seamline_plugins.worlds.sandbox.config import Config
+
+PYTHON = os.path.realpath(sys.executable)
+# Commands run unasked, so they get no variable that might be a token.
+_PLAIN_VARIABLE = re.compile(r"HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|VIRTUAL_ENV|\w*PATH|\w+_(HOME|ROOT)")
+_NETWORK_VARIABLE = re.compile(r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)")
+# What git runs, or what tells it where to find that.
+RUN_BY_GIT = r"/\.git/((modules|worktrees)/.+/)?(hooks(/.*)?|config|config\.worktree|commondir)$"
+
+
+class Policy:
+    def __init__(self, config: Config, workspace: str, sources: Iterable[Path]) -> None:
+        self.network = config.network
+        self.workspace, self.home, self.state = _real([Path(workspace), Path.home(), seamline_home()])
+        self.writable = [self.workspace, *_real(config.write)]
+        self.opened = _real([*config.read, *config.write])
+        self.repository = next(self._repositories(), None)  # Around the workspace. Git and AGENTS.md need it.
+        python = [Path(PYTHON), Path(sys.base_prefix, "lib"), Path(sys.base_prefix, sys.platlibdir)]
+        self.readable = [*_real(filter(Path.exists, python)), *filter(None, [self.repository]), *_real(config.read)]
+        own = _real([*sources, Path(sys.prefix), *map(Path, filter(None, sys.path))])
+        self.own = [path for path in dict.fromkeys(own) if self._could_be_changed(path)]
+
+    def check(self) -> None:
+        for path in self.writable:
+            if self.home.is_relative_to(path) or path.is_relative_to(self.state):
+                whose = "Seamline's home" if path.is_relative_to(self.state) else "your home"
+                advice = "Run Seamline in a project's folder, and keep sandbox.write to such folders."
+                raise Unreachable(f"a sandbox that can write {path} would not protect {whose}. {advice}")
+        if missing := next((path for path in self.opened if not path.exists()), None):
+            raise Unreachable(f"there is no {missing}. Make it, or take it out of sandbox.read and sandbox.write.")
+
+    def hides(self, path: Path, *, is_suspect: bool = False) -> bool:
+        """A suspect has a private name, or a link with one leads to it. What the profile names is never hidden."""
+        roots = (root for root in (*self.writable, *self.readable) if path.is_relative_to(root))
+        root = max(roots, key=lambda root: len(root.parts), default=path)
+        if path == root or _is_certificate(path):
+            return path.is_relative_to(self.state)
+        is_named = is_private(f"/{path.relative_to(root)}" + "/" * os.path.isdir(path))
+        return is_named or is_suspect or path.is_relative_to(self.state)
+
+    def why_not_write(self, path: Path) -> str | None:
+        if path.name == ".git" or re.search(RUN_BY_GIT, str(path)):
+            return "git may run what is written there"
+        if any(map(path.is_relative_to, self.own)):
+            return "it is one of the files that Seamline runs from"
+        return None
+
+    def _repositories(self) -> Iterator[Path]:
+        above = () if _is_repository(self.workspace) else self.workspace.parents
+        return (folder for folder in above if _is_repository(folder) and not self.home.is_relative_to(folder))
+
+    def _could_be_changed(self, path: Path) -> bool:
+        is_inside = any(path.is_relative_to(root) for root in self.writable)
+        return is_inside and path.exists() and not any(root.is_relative_to(path) for root in self.writable)
+
+
+def environment(config: Config, available: Mapping[str, str]) -> dict[str, str]:
+    patterns = [_PLAIN_VARIABLE, *[_NETWORK_VARIABLE] * config.network]
+    plain = {name: value for name, value in available.items() if any(each.fullmatch(name) for each in patterns)}
+    return plain | {name: os.environ[name] for name in config.keep_env if name in os.environ}
+
+
+def _is_certificate(path: Path) -> bool:
+    """Programs need their lists of authorities, which are no secret."""
+    if path.suffix == ".pem" and os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            content = file.read(4 << 20)
+            return b"BEGIN CERTIFICATE" in content and b"PRIVATE KEY" not in content and not file.read(1)
+    return False
+
+
+def _is_repository(folder: Path) -> bool:
+    return os.path.isfile(folder / ".git") or os.path.exists(folder / ".git/HEAD")
+
+
+def _real(paths: Iterable[Path]) -> list[Path]:
+    return [Path(os.path.realpath(path)) for path in paths]

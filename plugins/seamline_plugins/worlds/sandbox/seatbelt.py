@@ -1,0 +1,96 @@
+"""The sandbox on macOS. Its rules are patterns, so they hold for new files too. The last rule that matches decides."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from seamline.world import Channel, piped
+from seamline_plugins.worlds.sandbox.policy import PYTHON, RUN_BY_GIT, Policy
+
+PROGRAM = "/usr/bin/sandbox-exec"
+SYSTEM = ("/usr", "/bin", "/sbin", "/opt", "/System", "/Library", "/Applications", "/nix/store", "/private/etc")
+SYSTEM_DATA = ("/private/var/db/timezone", "/private/var/db/dyld", "/private/var/select")
+# What `seamline.fs.is_private` says, with no lookahead, which Seatbelt lacks.
+PRIVATE = (
+    r"/\.env(rc|[-.][^/]*)?$",
+    r"/[^/]+\.(env|pem|key|p12|pfx)$",
+    r"/id_(rsa|dsa|ecdsa|ed25519)$",
+    r"/\.(netrc|npmrc|pypirc|pgpass|git-credentials)$",
+    r"/\.(ssh|aws|gnupg|kube|seamline)(/.*)?$",
+)
+SAMPLES = r"/\.env[-.]([^/]*\.)?(example|sample|template|dist)$"
+_ALWAYS = """(version 1)
+(deny default)
+(allow process-fork process-exec sysctl-read pseudo-tty ipc-posix-sem file-read-metadata)
+(allow signal process-info* (target same-sandbox))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow file-read* (literal "/") (regex #"^/dev/(u?random|zero)$"))
+(allow file-read* file-write* file-ioctl (regex #"^/dev/(null|tty|ptmx|fd/[0-9]+)$"))
+(allow file-read* file-write* file-ioctl (require-all (regex #"^/dev/ttys") (extension "com.apple.sandbox.pty")))"""
+_NETWORK = """(allow system-socket)
+(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
+(allow network-bind network-inbound (local ip))
+(allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.SystemConfiguration.configd"))"""
+
+
+class Seatbelt:
+    remedy = "Seatbelt cannot be used inside another sandbox. Run Seamline from an ordinary terminal."
+
+    def __init__(self, policy: Policy, env: Mapping[str, str]) -> None:
+        self.policy, self.env = policy, env
+        self.temporary = Path(tempfile.gettempdir()).resolve() / f"seamline-{os.urandom(6).hex()}"
+
+    @staticmethod
+    def probe(network: bool) -> list[str]:
+        return [PROGRAM, "-p", f"{_ALWAYS}\n(allow file-read*)\n{_NETWORK * network}", PYTHON, "-I", "-S", "-c", ""]
+
+    @asynccontextmanager
+    async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
+        self.temporary.mkdir(0o700)
+        try:
+            env = {**self.env, "TMPDIR": str(self.temporary), "HOME": str(self.temporary)}
+            async with piped([*self.command(), *argv], env) as channel:
+                yield channel
+        finally:
+            shutil.rmtree(self.temporary, ignore_errors=True)
+
+    async def tighten(self) -> None:
+        pass
+
+    def command(self) -> list[str]:
+        """Paths go as parameters, so that no name is read as a rule."""
+        policy, parameters = self.policy, list[str]()
+
+        def under(paths: Iterable[Path | str], how: str = "subpath") -> str:
+            first = len(parameters)
+            parameters.extend(f"P{number}={path}" for number, path in enumerate(paths, first))
+            return " ".join(f'({how} (param "P{number}"))' for number in range(first, len(parameters)))
+
+        writable = [*policy.writable, self.temporary]
+        mine = f"(require-any {under([*policy.writable, *filter(None, [policy.repository]), *policy.opened])})"
+        private = f"(require-any {' '.join(map(_regex, PRIVATE))}) (require-not {_regex(SAMPLES)})"
+        opened = "".join(f" (require-not {under([path], 'literal')})" for path in policy.opened)
+        pinned = {folder for path in policy.own for folder in path.parents}
+        rules = [
+            _ALWAYS,
+            f"(allow file-read* {under(SYSTEM + SYSTEM_DATA)})",
+            '(deny file-read* (subpath "/System/Volumes/Data") (subpath "/Library/Keychains"))',
+            f"(allow file-read* {under([*policy.readable, *writable])})",
+            f"(allow file-write* {under(writable)})",
+            f"(deny file-read-data file-write* (require-all {mine} {private}{opened}))",
+            f"(deny file-read* file-write* {under([policy.state])})",
+            f"(deny file-write* (require-all {mine} (require-any {_regex(RUN_BY_GIT)} {_regex('/[.]git$')})))",
+            *[f"(deny file-write* {under(policy.own)} {under(pinned, 'literal')})"] * bool(policy.own),
+            _NETWORK * policy.network,
+        ]
+        return [PROGRAM, "-p", "\n".join(rules), *(word for each in parameters for word in ("-D", each)), "--"]
+
+
+def _regex(pattern: str) -> str:
+    """For any case of letters, since the file system may not tell them apart."""
+    either = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", pattern)
+    return f'(regex #"{either}")'

@@ -1,0 +1,91 @@
+"""The one ssh connection that `fs-ssh` and `subprocess-ssh` share. Needs the `ssh` extra, imported only at start."""
+
+from __future__ import annotations
+
+import shlex
+import warnings
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from seamline import Context, PluginConfig, hookimpl, require_extra
+from seamline.world import Channel, Unreachable, World
+
+if TYPE_CHECKING:
+    import asyncssh
+
+CONNECT_SECONDS = 30
+# Whatever ~/.ssh/config says: the agent's commands get none of the user's keys, screen or variables.
+_ALWAYS: dict[str, Any] = {"agent_forwarding": False, "x11_forwarding": False, "send_env": [], "request_pty": False}
+
+
+class Config(PluginConfig):
+    host: str = Field(pattern=r"^([^\s@]+@)?\w[\w.:%-]*$", description="[USER@]HOST, or a Host of ~/.ssh/config.")
+    port: int | None = Field(None, ge=1, le=65535, description="By default, as ~/.ssh/config says, or 22.")
+    workspace: str | None = Field(None, description="A folder there. By default, the same path as here.")
+    python: str = Field("python3", description="Python 3.9 or later, there.")
+    env: dict[str, str] = Field({}, description="Added to the environment of commands.")
+    timeout: float = Field(60, ge=1, description="Seconds of silence after which the connection counts as lost.")
+
+
+class Streams:
+    def __init__(self, process: asyncssh.SSHClientProcess[bytes]) -> None:
+        self.process = process
+
+    async def write(self, data: bytes) -> None:
+        self.process.stdin.write(data)
+        await self.process.stdin.drain()
+
+    async def read(self) -> bytes:
+        return await self.process.stdout.read(1 << 20)
+
+
+class Ssh(World):
+    """All programs and files go through one channel, so a server's limit of ten is never met."""
+
+    def configure(self, row: str, config: Config) -> None:
+        self.row, self.port = row, config.port
+        self.name, self.workspace, self.python = config.host, config.workspace, config.python
+        self.env, self.silence = config.env, config.timeout
+        self.remedy = f"It needs Python 3.9 or later there. Install that, or give its path as {row}.python."
+
+    @asynccontextmanager
+    async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
+        with warnings.catch_warnings(action="ignore"):  # It names ciphers that cryptography is retiring.
+            import asyncssh
+
+        user, _, host = self.name.rpartition("@")
+        given: dict[str, Any] = {key: value for key, value in (("username", user), ("port", self.port)) if value}
+        async with AsyncExitStack() as stack:
+            try:
+                connecting = asyncssh.connect(host, connect_timeout=CONNECT_SECONDS, **_ALWAYS, **given)
+                connection = await stack.enter_async_context(connecting)
+                process = await connection.create_process(shlex.join(argv), encoding=None, stderr=asyncssh.STDOUT)
+            except (OSError, ValueError, asyncssh.Error) as error:
+                raise Unreachable(f"cannot connect to {self.name}: {self._explained(error)}") from error
+            yield Streams(process)
+
+    def _explained(self, error: Exception) -> str:
+        import asyncssh
+
+        by_hand = shlex.join(["ssh", *["-p", str(self.port)] * bool(self.port), self.name])
+        if isinstance(error, asyncssh.HostKeyNotVerifiable):
+            return f"its key is not in your known hosts, or has changed. Run {by_hand} once, and check the key."
+        if isinstance(error, asyncssh.PermissionDenied):
+            return "it took none of your keys. No password is asked for, so put a key that it knows in ssh-agent."
+        cause = str(error).rstrip(".") or f"no answer in {CONNECT_SECONDS} s"
+        return f"{cause}. Check {self.row}.host and ~/.ssh/config, and that this works: {by_hand}"
+
+
+provides = {"ssh": Ssh}
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    require_extra("ssh", "asyncssh")
+    ssh: Ssh = ctx.ssh
+    ssh.configure(ctx.id, config)
+    ctx.lifespan(ssh.connected)
+    ctx.doctor(ssh.examine)

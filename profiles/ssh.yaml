@@ -1,0 +1,5 @@
+# An overlay: files and commands are on another machine. Set ssh.host, and ssh.workspace.
+plugins:
+  - name: ssh
+  - {id: fs, name: fs-ssh}
+  - {id: subprocess, name: subprocess-ssh}

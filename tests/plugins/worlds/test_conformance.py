@@ -1,0 +1,37 @@
+"""The worlds pass the suites that the local providers do. Those of e2b are beside its other tests."""
+
+import pytest
+
+from rig import sshd as ssh
+from seamline import testing
+
+pytestmark = pytest.mark.long
+
+
+@pytest.mark.needs("bwrap")
+class InSandbox:
+    patch = "sandbox"
+
+
+@pytest.mark.needs(*ssh.PROGRAMS)
+class OverSsh:
+    @pytest.fixture(autouse=True)
+    def _connected(self, box, sshd, workspace, monkeypatch):
+        monkeypatch.setenv("HOME", str(box.home))
+        self.patch = str(box.write("far.yaml", "extends: ssh\nplugins: [{id: ssh, config: {host: far}}]"))
+
+
+class TestSandboxFs(InSandbox, testing.PosixFsSuite):
+    plugin = "fs-sandbox"
+
+
+class TestSandboxSubprocess(InSandbox, testing.SubprocessSuite):
+    plugin = "subprocess-sandbox"
+
+
+class TestSshFs(OverSsh, testing.PosixFsSuite):
+    plugin = "fs-ssh"
+
+
+class TestSshSubprocess(OverSsh, testing.SubprocessSuite):
+    plugin = "subprocess-ssh"
