@@ -1,0 +1,35 @@
+"""Runs the hook files of other agents. `claude_code` and `codex` are the plugins, and the rest is what they share."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+
+from seamline import Context, Finding
+from seamline.sessions import Session
+from seamline_plugins.hooks.bridges.bridge import Bridge
+from seamline_plugins.hooks.bridges.calls import Calls
+from seamline_plugins.hooks.bridges.config import Config
+from seamline_plugins.hooks.bridges.dialect import Dialect
+from seamline_plugins.hooks.bridges.file import read_hooks
+from seamline_plugins.hooks.bridges.turns import Turns
+
+SEAMS = ("shell", "fs", "tools", "agent", "sessions", "user")
+
+
+def install(ctx: Context, config: Config, dialect: Dialect) -> None:
+    hooks, warnings = read_hooks(config, dialect, ctx.id)
+    for warning in warnings:
+        ctx.warn_if(partial(str, warning))
+    bridge = Bridge(ctx, config, dialect, hooks)
+    calls, turns = Calls(bridge), Turns(bridge)
+    ctx.on("tools/call", calls.around)
+    ctx.on("sessions/permit", calls.judge)
+    # A section is asked for before any step, so a prompt that is blocked reaches no model, not even for a summary.
+    ctx.agent.add_prompt(turns.begin)
+    ctx.on("agent/step", turns.step)
+
+    @ctx.doctor
+    async def examine(session: Session) -> AsyncIterator[Finding]:
+        from seamline_plugins.hooks.bridges.examine import findings
+
+        async for finding in findings(bridge, session):
+            yield finding

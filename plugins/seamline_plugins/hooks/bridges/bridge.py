@@ -1,0 +1,115 @@
+"""Runs the hooks of an event side by side, in the world of the row's shell."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+from seamline import Context, SeamlineError
+from seamline.sessions import Session
+from seamline.text import inert, to_json
+from seamline_plugins.hooks.bridges.answer import Answer, answer_of, combined
+from seamline_plugins.hooks.bridges.config import Config
+from seamline_plugins.hooks.bridges.dialect import Dialect
+from seamline_plugins.hooks.bridges.hook import Hook, Json
+from seamline_plugins.hooks.bridges.running import Broken, run
+
+GRACE_SECONDS = 2  # For hooks that are still in the background when the session ends.
+
+
+class Job(NamedTuple):
+    hook: Hook
+    fields: Json  # Those of the event.
+    translate: Callable[[Answer], Answer] = lambda answer: answer  # Into our terms. It may raise `Broken`.
+
+
+class State:
+    """What lasts for as long as a session is open."""
+
+    def __init__(self, workspace: str) -> None:
+        self.workspace = workspace
+        self.background: set[asyncio.Task[None]] = set()
+        self.news: list[str] = []  # From the background, for the next step.
+        self.halts: dict[int, str] = {}  # By turn.
+
+
+class Bridge:
+    def __init__(self, ctx: Context, config: Config, dialect: Dialect, hooks: Sequence[Hook]) -> None:
+        self.ctx = ctx
+        self.config = config
+        self.dialect = dialect
+        self.hooks = hooks
+
+    async def state(self, session: Session) -> State:
+        return await session.resource(self, lambda: self._open(session))
+
+    async def fire(self, session: Session, event: str, fields: Json, subject: str = "") -> Answer:
+        """For an event that is not a tool's. `subject` is what its matchers look at."""
+        return await self.run_all(session, await self.state(session), self._jobs(event, fields, subject))
+
+    async def run_all(self, session: Session, state: State, jobs: Sequence[Job]) -> Answer:
+        if not self.dialect.runs_duplicates:
+            jobs = list({(job.hook.command, job.hook.args, job.hook.in_background): job for job in jobs}.values())
+        for job in jobs:
+            if job.hook.in_background:
+                state.background.add(task := asyncio.create_task(self._run_in_background(session, state, job)))
+                task.add_done_callback(state.background.discard)
+        async with asyncio.TaskGroup() as group:
+            running = [group.create_task(self._run(session, state, job)) for job in jobs if not job.hook.in_background]
+        return combined([task.result() for task in running])
+
+    def warn(self, text: str) -> None:
+        logging.getLogger("seamline").warning("%s: %s", self.ctx.id, inert(text))
+
+    def _jobs(self, event: str, fields: Json, subject: str) -> list[Job]:
+        return [Job(hook, fields) for hook in self.hooks if hook.event == event and hook.matcher.search(subject)]
+
+    async def _run(self, session: Session, state: State, job: Job) -> Answer:
+        hook, status = job.hook, None
+        env = self.dialect.environment(self.config.file, state.workspace)
+        common = {"session_id": session.id, "cwd": state.workspace, "hook_event_name": hook.event}
+        stdin = to_json(common | self.dialect.fields(session) | job.fields) + b"\n"
+        try:
+            exit = await run(self.ctx.shell, session, hook.command_line(env), env, stdin, hook.timeout)
+            status = exit.status
+            answer = job.translate(answer_of(hook, exit, self.config.non_blocking))
+        except (Broken, SeamlineError) as failure:
+            answer = self._failed(hook, str(failure), status)
+        if answer.notice:
+            self.warn(f"{hook}: {answer.notice}")
+        ran = {"format": 1, "row": self.ctx.id, "event": hook.event, "command": hook.command, "status": status}
+        session.append("hook/ran", ran | {"decision": answer.decision, "input": answer.input})
+        return answer
+
+    def _failed(self, hook: Hook, failure: str, status: int | None) -> Answer:
+        if not hook.is_guard:
+            return Answer(notice=failure)
+        advice = "So the tool is blocked. Mend the hook"
+        if status and 0 < status < 126:
+            advice += f", or add {status} to {self.ctx.id}.non_blocking if that is only a warning"
+        return Answer("broken", f"{hook} {failure}.", notice=f"{failure}. {advice}.")
+
+    async def _run_in_background(self, session: Session, state: State, job: Job) -> None:
+        answer = await self._run(session, state, job)
+        state.news += filter(None, [answer.reason if answer.decision == "block" else "", answer.context])
+
+    @asynccontextmanager
+    async def _open(self, session: Session) -> AsyncIterator[State]:
+        state = State((await self.ctx.fs.resolve(session, ".")).path)
+        endings = [] if session.parent else self._jobs("SessionEnd", {"reason": "other"}, "other")
+        if endings or any(hook.in_background for hook in self.hooks):
+            # A session's resources close in reverse, so those that a command needs must be open before this one is.
+            with suppress(Broken):
+                await run(self.ctx.shell, session, "exit", {}, b"", timeout=60)
+        try:
+            yield state
+        finally:
+            try:
+                await self.run_all(session, state, endings)
+                if state.background:
+                    await asyncio.wait(state.background, timeout=GRACE_SECONDS)
+            finally:
+                for task in state.background:
+                    task.cancel()
+                await asyncio.gather(*state.background, return_exceptions=True)

@@ -1,0 +1,14 @@
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from seamline import PluginConfig
+
+
+class Config(PluginConfig):
+    file: Path = Field(description="The file that has the hooks. It is read on this machine, when the profile is.")
+    skip: list[str] = Field([], description="Events, and types of hook, to go without.")
+    non_blocking: list[Annotated[int, Field(ge=1, le=125)]] = Field(
+        [], description="Exit statuses with which a guard only warns, and is not taken to be broken."
+    )

@@ -1,0 +1,144 @@
+"""Reads a hook file. A mistake in it stops the composition, and what cannot be run is never dropped in silence."""
+
+import difflib
+import json
+import re
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from seamline import SeamlineError
+from seamline.text import one_line
+from seamline_plugins.hooks.bridges.config import Config
+from seamline_plugins.hooks.bridges.dialect import Dialect
+from seamline_plugins.hooks.bridges.hook import GUARDS, TOOL_EVENTS, Hook, Json
+
+MAX_BYTES = 4 << 20
+SECONDS = 600
+SECONDS_AT_THE_END = 5
+_WITHOUT_MATCHERS = ("UserPromptSubmit", "Stop")
+_SHAPE = '{"hooks": {"EVENT": [{"matcher": "...", "hooks": [{"type": "command", "command": "..."}]}]}}'
+
+
+class _Handler(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    type: str
+    command: str = ""
+    args: tuple[str, ...] | None = None
+    shell: Literal["bash", "powershell"] = "bash"
+    timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
+    condition: str | None = Field(None, alias="if")
+    is_async: bool = Field(False, alias="async")
+    rewakes: bool = Field(False, alias="asyncRewake")
+
+
+class _Group(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    matcher: str | None = None
+    hooks: list[_Handler]
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    hooks: dict[str, list[_Group]]
+
+
+def read_hooks(config: Config, dialect: Dialect, row: str) -> tuple[list[Hook], list[str]]:
+    """The hooks that can be run, and a warning for each kind that cannot."""
+    hooks, warnings = [], []
+    for event, groups in _events(config.file).items():
+        for matcher, handler in ((group.matcher, handler) for group in groups for handler in group.hooks):
+            if event in config.skip or handler.type in config.skip:
+                continue
+            if event in dialect.events and handler.type == "command":
+                hooks.append(_hook(config.file, event, _matcher(config.file, event, matcher, dialect), handler))
+                continue
+            name = one_line(handler.type if event in dialect.events else event)
+            kind = f'{event} hooks of type "{name}"' if event in dialect.events else f"{name} hooks"
+            lack, remedy = f"{config.file} has {kind}, which Seamline cannot run.", f'add "{name}" to {row}.skip.'
+            if guard := _guard_like(event):
+                advice = "Write them as commands" if guard == event else f'If you meant "{guard}", write that'
+                raise _mistake(f"{lack} They may guard tools. {advice}; or, to go without them, {remedy}")
+            warnings.append(f"{lack} They are left out. To say that you know, {remedy}")
+    return hooks, list(dict.fromkeys(warnings))
+
+
+def _guard_like(event: str) -> str | None:
+    """A misspelt guard must not pass for an event that is merely unknown here."""
+    guards = {guard.lower(): guard for guard in GUARDS}
+    nearest = difflib.get_close_matches(event[:100].lower(), guards, n=1, cutoff=0.85)
+    return guards[nearest[0]] if nearest else None
+
+
+def _hook(file: Path, event: str, matcher: re.Pattern[str], handler: _Handler) -> Hook:
+    command, args = handler.command, handler.args
+    if not command.strip():
+        raise _mistake(f'{file}: a {event} hook has no "command". Give it one.')
+    if handler.condition and event not in TOOL_EVENTS:
+        raise _mistake(f'{file}: a {event} hook has "if", which fits only the events of tools. Remove it.')
+    if handler.shell == "powershell" and args is None:
+        command, args = "pwsh", ("-NoProfile", "-NonInteractive", "-Command", command)
+    timeout = handler.timeout or (SECONDS_AT_THE_END if event == "SessionEnd" else SECONDS)
+    return Hook(event, matcher, command, args, timeout, handler.condition, handler.is_async or handler.rewakes)
+
+
+def _matcher(file: Path, event: str, written: str | None, dialect: Dialect) -> re.Pattern[str]:
+    if not written or written == "*" or event in _WITHOUT_MATCHERS:
+        written = ""
+    elif re.fullmatch(dialect.plain_list, written):
+        written = f"^({'|'.join(name.strip() for name in re.split('[|,]', written))})$"
+    try:
+        return re.compile(written)
+    except (re.error, RecursionError, OverflowError) as error:
+        cause = f'the {event} matcher "{one_line(written)}" is not a regular expression ({error})'
+        raise _mistake(f"{file}: {cause}. Mend it.") from None
+
+
+def _events(file: Path) -> dict[str, list[_Group]]:
+    try:
+        return _File.model_validate(_parsed(file)).hooks
+    except OSError as error:
+        cause = f"cannot read {file}: {error.strerror}. The path is relative to the profile that names it."
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = one_line(".".join(map(str, first["loc"]))) or "its content"
+        fault = "is missing" if first["type"] == "missing" else f"is wrong ({first['msg'].partition(' or inst')[0]})"
+        cause = f"{file}: {where} {fault}. The shape is {_SHAPE}."
+    except json.JSONDecodeError as error:
+        cause = f"{file}:{error.lineno}: this is not JSON ({error.msg}). Mend it."
+    except UnicodeError:
+        cause = f"{file} is not UTF-8 text. Save it as UTF-8."
+    except (ValueError, RecursionError) as error:
+        cause = f"{file}: {one_line(str(error))}. Mend it."
+    raise _mistake(cause)
+
+
+def _parsed(file: Path) -> Any:
+    with file.open("rb") as stream:
+        content = stream.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+    if file.suffix != ".toml":
+        return json.loads(content, object_pairs_hook=_unique)
+    settings = tomllib.loads(content.decode("utf-8-sig"))
+    if isinstance(settings.get("hooks"), dict):
+        settings["hooks"].pop("state", None)  # Where Codex notes which hooks its user trusts.
+    return settings
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> Json:
+    """A second list of hooks would otherwise take the place of the first."""
+    uses = Counter(key for key, value in pairs if isinstance(value, list | dict))
+    if repeated := [key for key, count in uses.items() if count > 1]:
+        raise ValueError(f'"{repeated[0]}" appears twice in one object')
+    return dict(pairs)
+
+
+def _mistake(message: str) -> SeamlineError:
+    return SeamlineError("BAD_PLUGIN", message)
