@@ -35,6 +35,11 @@ def test_hooks_in_a_codex_config_read_the_same():
     assert read(toml + '[hooks.state."a:0"]\ntrusted_hash = "1"\n', "config.toml") == read(CLEAN)
 
 
+def test_a_matcher_with_our_name_for_a_tool_is_reported():
+    _, [warning] = read(CLEAN.replace('[{"hooks"', '[{"matcher": "bash|write|Write", "hooks"'))
+    assert '"bash", which hooks know as "Bash"' in warning
+
+
 def test_a_mistake_names_the_file_and_the_cause():
     for content, cause in {
         CLEAN.replace("]}\n", "],}\n"): "hooks.json:2: this is not JSON",

@@ -245,3 +245,26 @@ async def test_hooks_run_in_the_world_of_their_row_and_see_the_tools_of_its_bran
     near, far = await play([calls("bash", command="echo near"), calls("far_bash", command="echo far")], **keywords)
     assert near.text == "near" and far.text.endswith("from there")
     assert [each["tool_input"]["command"] for each in hooks.seen] == ["echo near", "echo far"]
+
+
+@long
+@pytest.mark.needs("bwrap")
+async def test_in_the_sandbox_hooks_are_confined_and_ask_still_asks(hooks, tmp_path):
+    ask = f"touch {tmp_path}/escaped; {hooks.specific(permissionDecision='ask')}"
+    hooks(PreToolUse=ask, SessionEnd="mktemp && touch ended")
+    result = await use(TOUCH, patch=["sandbox", "hooks.yaml"])
+    assert "nobody is there" in result.text and not ran()
+    assert Path("ended").exists() and not (tmp_path / "escaped").exists()
+
+
+@long
+async def test_a_guard_on_bash_holds_for_the_shipped_terminals_and_jobs(hooks):
+    hooks(PreToolUse={"matcher": "Bash", "command": "exit 2"})
+    asked = [
+        calls("persistent_bash", command="touch ran"),
+        calls("job", action="start", command="touch ran"),
+        calls("terminal", action="open", command="touch ran"),
+        calls("terminal", action="send", text="touch ran"),
+    ]
+    results = await play(asked, patch=["terminals", "jobs", "hooks.yaml"], approve="all")
+    assert [result.text for result in results] == ["A PreToolUse hook denied this call."] * 4

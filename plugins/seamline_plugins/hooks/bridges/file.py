@@ -5,6 +5,7 @@ import json
 import re
 import tomllib
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -66,7 +67,15 @@ def read_hooks(config: Config, dialect: Dialect, row: str) -> tuple[list[Hook], 
                 advice = "Write them as commands" if guard == event else f'If you meant "{guard}", write that'
                 raise _mistake(f"{lack} They may guard tools. {advice}; or, to go without them, {remedy}")
             warnings.append(f"{lack} They are left out. To say that you know, {remedy}")
+    warnings += (f"{config.file}: {idle}" for hook in hooks for idle in _our_names_in(hook, dialect))
     return hooks, list(dict.fromkeys(warnings))
+
+
+def _our_names_in(hook: Hook, dialect: Dialect) -> Iterator[str]:
+    """A matcher such as "bash" looks right, and would never fit."""
+    for tool, view in {"bash": dialect.bash, **dialect.tool_views}.items():
+        if hook.event in TOOL_EVENTS and hook.matcher.fullmatch(tool) and not view.fits(hook):
+            yield f'a {hook.event} matcher has "{tool}", which hooks know as "{view.name}". Write that.'
 
 
 def _guard_like(event: str) -> str | None:

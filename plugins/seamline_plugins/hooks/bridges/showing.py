@@ -19,8 +19,7 @@ async def jobs_for(bridge: Bridge, event: str, call: Call, fields: Json, result:
     hooks = [hook for hook in bridge.hooks if hook.event == event]
     workspace, jobs = (await bridge.state(call.session)).workspace, dict[int, Job]()
     for view in views_of(call, bridge.ctx.tools, bridge.dialect):
-        names = (view.name, *view.aliases)
-        if not (fitting := {at: hook for at, hook in enumerate(hooks) if any(map(hook.matcher.search, names))}):
+        if not (fitting := {at: hook for at, hook in enumerate(hooks) if view.fits(hook)}):
             continue
         shown = view.forth(await _with_absolute_path(bridge, call) if "path" in view.needs else call.input, workspace)
         about: Json = {"tool_name": view.name, "tool_input": shown}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from seamline.llm import ToolResult
-from seamline_plugins.hooks.bridges.hook import Json
+from seamline_plugins.hooks.bridges.hook import Hook, Json
 
 Response = Callable[[Json, ToolResult], object]  # Makes `tool_response`, given the input that hooks are shown.
 
@@ -17,6 +17,9 @@ class View(NamedTuple):
     response: Response = lambda input, result: result.text
     aliases: tuple[str, ...] = ()  # Other names that a matcher may have for it.
     is_exact: bool = True  # If not, hooks may refuse the call, but do not understand it well enough to approve it.
+
+    def fits(self, hook: Hook) -> bool:
+        return any(map(hook.matcher.search, (self.name, *self.aliases)))
 
     def updated(self, ours: Json, shown: Json, wanted: Json) -> Json:
         """`ours` with the changes from `shown` to `wanted`. What a hook left alone stays as the model wrote it."""
