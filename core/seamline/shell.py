@@ -1,18 +1,36 @@
 """The `shell` seam: running a command line, in whatever world the shell's `subprocess` points at."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
+from seamline.kernel.context import Finding
 from seamline.kernel.registry import Seam
 from seamline.sessions import Permit, Session
 from seamline.subprocess import Launch, Process
 
-__all__ = ["Interpreter", "Shell"]
+__all__ = ["UNATTENDED", "Interpreter", "Shell", "examine"]
+
+# Nobody is there to page, edit or type a password. Git goes on with the message it has; other editors fail.
+UNATTENDED = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "EDITOR": "false",
+    "VISUAL": "false",
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "BASH_ENV": "",
+    "POWERSHELL_TELEMETRY_OPTOUT": "1",
+    "POWERSHELL_UPDATECHECK": "Off",
+}
 
 
 class Interpreter(Protocol):
-    """It may have `confined`, which passes on what its `subprocess` says."""
+    """It may have `confined`, which passes on what its `subprocess` says, and a `Permit.syntax` other than "sh"."""
 
     async def spawn(self, session: Session, command: str, launch: Launch) -> Process:
         """Start `command` with no start-up files, pager or editor."""
@@ -24,7 +42,8 @@ class Shell(Seam[Interpreter]):
     async def authorize(self, session: Session, command: str) -> None:
         """Get the permit for a command from the model, or raise `Denied`."""
         confined = getattr(self.adapter(), "confined", False) is True
-        await session.permit(Permit("command", command, "commands need approval", world=self.branch, confined=confined))
+        syntax, concern = getattr(self.adapter(), "syntax", "sh"), "commands need approval"
+        await session.permit(Permit("command", command, concern, world=self.branch, confined=confined, syntax=syntax))
 
     async def spawn(self, session: Session, command: str, launch: Launch | None = None) -> Process:
         return await self.adapter().spawn(session, command, launch or Launch())
@@ -49,3 +68,16 @@ class Shell(Seam[Interpreter]):
             if status is None:
                 await process.kill()
         return status
+
+
+async def examine(shell: Interpreter, session: Session, name: str, print_version: str) -> AsyncIterator[Finding]:
+    """For a provider's `ctx.doctor`."""
+    try:
+        process = await shell.spawn(session, print_version, Launch(merge_stderr=True))
+        said = (await process.stdout.read(1000)).decode(errors="replace").strip()
+        if await process.wait():
+            raise OSError(said)
+    except OSError as error:
+        yield Finding("problem", f"{name} does not run: {error}", "Install it, on the PATH where commands run.")
+    else:
+        yield Finding("ok", f"{name} {said} runs")

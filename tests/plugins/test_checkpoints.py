@@ -401,6 +401,17 @@ async def test_a_replay_with_checkpoints_shows_no_difference(box):
     assert text("a") == "old"
 
 
+async def test_a_replay_undoes_what_the_user_undid_between_turns(box):
+    box.write("a", "old")
+    id = await record([edit("a", "old", "new"), write("sub/b", "new")])
+    await undo(id)
+    harness, model = scripted(*[""] * 3, [calls("read", path="a"), calls("glob", pattern="**")], "done")
+    async with harness:
+        await harness.run("look", resume=id)
+    assert "old" in model.results[2].text
+    assert (await replay(id, Flags("base", ["checkpoints"]))).difference is None
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(("typed", "status"), [("Y\n", 0), ("\n", 1), ("\x04", 1), ("\x03", 130)])
 async def test_on_a_terminal_it_asks(box, typed, status):

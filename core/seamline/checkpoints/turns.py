@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from seamline.checkpoints.changes import DONE, UNDO, WRITE, Change
 from seamline.sessions import Event
+from seamline.sessions.history import Json
 from seamline.text import one_line
 
 _FILE_TOOL = re.compile(r"(?!.*__).*(write|edit)")  # With a branch's prefix, but not of an MCP server.
@@ -29,6 +30,7 @@ class Turn:
     writes: dict[tuple[str | None, str], list[Change]] = field(default_factory=lambda: defaultdict(list))
     undos: list[Change] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    aftermath: list[Change | Json] = field(default_factory=list)  # Undos that followed it, and their messages.
 
     def changes_left(self) -> list[list[Change]]:
         """The writes to each file that has not been undone."""
@@ -48,6 +50,8 @@ def turns_of(events: Iterable[Event]) -> list[Turn]:
         data, turn = event.data, turns[-1]
         if event.type == "turn/start":
             turns.append(Turn(len(turns)))
+        elif event.type == "user/message" and "undo" in data:
+            turn.aftermath.append(data)
         elif event.type == "user/message" and not turn.task:
             turn.task = one_line(" ".join(block.get("text", "") for block in data["content"]), 60) or "[no text]"
         elif event.type == "tool/call":
@@ -65,6 +69,7 @@ def turns_of(events: Iterable[Event]) -> list[Turn]:
         elif event.type == UNDO:
             announced[event.seq] = change = Change.of(event)
             turns[min(change.turn, turn.number)].undos.append(change)
+            turn.aftermath.append(change)
         elif event.type == DONE and data.get("seq") in announced:
             announced[data["seq"]].is_done = True
     return turns

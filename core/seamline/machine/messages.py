@@ -32,7 +32,7 @@ def described(error: Exception) -> tuple[str | None, str, str | None]:
     """An errno goes by its name, since the numbers differ between systems."""
     if isinstance(error, ValueError):
         return None, str(error), None
-    if isinstance(error, OSError) and error.errno in errno.errorcode:
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
         return errno.errorcode[error.errno], str(error.strerror), error.filename
     return "EIO", f"{type(error).__name__}: {error}", None
 

@@ -67,7 +67,7 @@ class Outpost:
         try:
             if method == "enter":
                 self.guests[guest] = Guest(self.send, *arguments)
-                value = None
+                value: Any = None
             elif method == "leave":
                 value = self._leave(guest)
             else:

@@ -6,12 +6,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from seamline.agent import Agent
+from seamline.checkpoints.turns import turns_of
 from seamline.errors import SeamlineError
+from seamline.fs import Fs
 from seamline.kernel.registry import Entry
 from seamline.kernel.tree import Tree
 from seamline.llm import Request, ToolResult
 from seamline.replay.diff import diff
 from seamline.replay.places import Places
+from seamline.replay.undos import repeat_undos
 from seamline.sessions import Denied, Event, Exchange, Permit, Recording, Session, Sessions
 from seamline.sessions.recording import RecordedTurn
 from seamline.text import counted
@@ -23,6 +26,7 @@ class Checker:
         self.recording = recording
         self.tree = tree
         self.places = places
+        self.in_place = in_place
         self.not_run = () if in_place else discovered(tree)
         self.recorded = zip(recording.exchanges, recording.requests(), strict=True)
         self.session: Session
@@ -54,13 +58,20 @@ class Checker:
     async def first_difference(self, model: str | None) -> str | None:
         agent: Agent = self.tree.service("agent")
         sessions: Sessions = self.tree.service("sessions")
+        handles = [Fs(each, each.scope) for each in self.tree.registries.values() if each.key == "fs" and each.routes]
+        turns = zip(self.recording.turns, turns_of(self.recording.events)[1:], strict=True)
         async with sessions.open(cwd=self.tree.cwd, on_event=self.on_event, stored=False) as self.session:
-            for number, turn in enumerate((turn for turn in self.recording.turns if turn.content), 1):
+            for number, (turn, changes) in enumerate((pair for pair in turns if pair[0].content), 1):
                 self.turn, self.sent = turn, 0
                 result = await agent.run(self.session, turn.content, model or turn.model, schema=turn.schema)
                 if difference := self.difference or self.other_ending(result.error):
                     return f"In turn {number}, {difference}"
+                if turn is not self.recording.turns[-1]:
+                    await repeat_undos(changes, self.session, handles, self.may_change)
         return None
+
+    def may_change(self, path: str) -> bool:
+        return Path(path).is_relative_to(self.places.copy) if self.places.copy else self.in_place
 
     def on_event(self, event: Event) -> None:
         """Raising here ends the turn. If a plugin catches that, its next request or tool call meets it again."""

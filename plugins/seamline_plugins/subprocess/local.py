@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
 from pydantic import Field
 
@@ -27,7 +28,7 @@ class Local:
         env = without_credentials(self.ctx.environment())
         env |= {name: os.environ[name] for name in self.config.keep_env if name in os.environ}
         programs = await session.resource(self, lambda: aclosing(Programs(session.cwd)))
-        return await programs.spawn(argv, **vars(launch) | {"env": env | dict(launch.env)})
+        return await programs.spawn(argv, **vars(replace(launch, env=env | dict(launch.env))))
 
 
 @hookimpl

@@ -31,7 +31,7 @@ class Config(PluginConfig):
 
 
 class Streams:
-    def __init__(self, process: asyncssh.SSHClientProcess[bytes]) -> None:
+    def __init__(self, process: asyncssh.SSHClientProcess[Any]) -> None:
         self.process = process
 
     async def write(self, data: bytes) -> None:
@@ -39,7 +39,7 @@ class Streams:
         await self.process.stdin.drain()
 
     async def read(self) -> bytes:
-        return await self.process.stdout.read(1 << 20)
+        return bytes(await self.process.stdout.read(1 << 20))
 
 
 class Ssh(World):

@@ -228,3 +228,20 @@ async def test_an_answer_holds_only_in_the_branch_that_the_question_names():
     commands = [calls(tool, command="true") for tool in ("far_bash", "far_bash", "bash")]
     await play(commands, patch=branch, plugins=[user], set="user.disabled=true")
     assert ['in "far"' in text for text in questions] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_allowed", "is_denied"),
+    [
+        ("git diff 'a b' | head; git diff", True, False),
+        (r"git diff \; Remove-Item a", False, True),
+        ("git diff \rremove-item a", False, True),
+        ("git diff '\u2019; rm a; \u2018'", False, False),
+        ("git diff @{a=Remove-Item b}", False, True),
+        ("git diff & { REMOVE-`ITEM a }", False, True),
+    ],
+)
+def test_rules_do_not_take_powershell_for_sh(line, is_allowed, is_denied):
+    permit = Permit("command", line, syntax="powershell")
+    assert Rules(command=["git diff", "head"]).allows(permit) == is_allowed
+    assert bool(Rules(command=["Remove-Item"]).denying(permit)) == is_denied

@@ -1,12 +1,17 @@
+import asyncio
 import posixpath
 import re
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import compress
+from typing import TypeVar
 
 from seamline.fs import Fs, Place, glob_matcher
 from seamline.sessions import Session
 from seamline.tools import ToolError
 
+Item = TypeVar("Item")
 MAX_MATCHES = 200
 MAX_PATHS = 500
 _LEADING_FOLDERS = re.compile(r"[^*?\[{\\]*/|")
@@ -20,20 +25,17 @@ class Finding:
         """Search files for a regular expression. `include` is a glob, such as *.py. Skips ignored and private files."""
         root = await self._root(session, path)
         lines: list[str] = []
-        current, shown = None, None
+        search = self.fs.search(session, root.path, pattern, include if "/" in include else f"**/{include}")
         try:
-            search = self.fs.search(session, root.path, pattern, include if "/" in include else f"**/{include}")
-            async with aclosing(search) as matches:
-                async for match in matches:
-                    if match.path != current:
-                        current, shown = match.path, await self._name_if_readable(session, root, match.path)
-                    if shown and len(lines) == MAX_MATCHES:
-                        return "\n".join([*lines, "[There are more. Narrow the pattern, path or include.]"])
-                    if shown:
-                        lines.append(f"{shown}:{match.line}:{match.text}")
+            async with aclosing(search):
+                while len(lines) <= MAX_MATCHES and (matches := await _take(search, MAX_MATCHES + 1)):
+                    paths = list({match.path for match in matches})
+                    names = await asyncio.gather(*(self._name_if_readable(session, root, path) for path in paths))
+                    shown = dict(zip(paths, names, strict=True))
+                    lines += [f"{shown[each.path]}:{each.line}:{each.text}" for each in matches if shown[each.path]]
         except ValueError as error:
             raise ToolError(f"Cannot search: {error}.") from None
-        return "\n".join(lines) or "No matches."
+        return _listed(lines, MAX_MATCHES, "Narrow the pattern, path or include.")
 
     async def glob(self, session: Session, pattern: str, path: str = ".") -> str:
         """List the files and folders that match a glob, such as * or src/**/*.py. Skips what git ignores."""
@@ -41,15 +43,13 @@ class Finding:
         pattern = pattern.removeprefix(folders) or "*"
         root = await self._root(session, posixpath.join(path, folders))
         matches, found = glob_matcher(pattern), list[str]()
-        async with aclosing(
-            self.fs.walk(session, root.path, None if "**" in pattern else pattern.count("/") + 1)
-        ) as names:
-            async for name in names:
-                if matches(name) and await self._may_be_listed(session, posixpath.join(root.path, name)):
-                    if len(found) == MAX_PATHS:
-                        return "\n".join([*found, "[There are more. Narrow the pattern.]"])
-                    found.append(posixpath.join(root.shown, name).removeprefix("./"))
-        return "\n".join(found) or "No matches."
+        walk = self.fs.walk(session, root.path, None if "**" in pattern else pattern.count("/") + 1)
+        async with aclosing(walk), aclosing(name async for name in walk if matches(name)) as wanted:
+            while len(found) <= MAX_PATHS and (names := await _take(wanted, MAX_PATHS + 1)):
+                checks = (self._may_be_listed(session, posixpath.join(root.path, name)) for name in names)
+                allowed = compress(names, await asyncio.gather(*checks))
+                found += [posixpath.join(root.shown, name).removeprefix("./") for name in allowed]
+        return _listed(found, MAX_PATHS, "Narrow the pattern.")
 
     async def _root(self, session: Session, path: str) -> Place:
         root = await self.fs.authorize(session, "read", path)
@@ -72,3 +72,17 @@ class Finding:
         place = await self.fs.resolve(session, path)
         permit = place.permit("read") if place.private else replace(place.permit("read"), concern=None)
         return place.shown if await session.allows(permit) else None
+
+
+async def _take(items: AsyncIterator[Item], count: int) -> list[Item]:
+    """Their paths are then checked side by side, since on another machine each check is a round trip."""
+    taken = []
+    async for item in items:
+        taken.append(item)
+        if len(taken) == count:
+            break
+    return taken
+
+
+def _listed(lines: list[str], most: int, advice: str) -> str:
+    return "\n".join(lines[:most] + [f"[There are more. {advice}]"] * (len(lines) > most)) or "No matches."

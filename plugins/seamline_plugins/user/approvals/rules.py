@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -16,6 +16,8 @@ from seamline import PluginConfig
 from seamline.fs import glob_matcher
 from seamline.sessions import Permit
 from seamline_plugins.user.approvals.commands import every_command, plain_commands
+
+_SAME_IN_POWERSHELL = re.compile(r"""(?:[\w ./:=,*+~;|-]|&&|'[\w ./:=,*+~-]*'|"[\w ./:=,*+~-]*")*+""", re.ASCII)
 
 
 def _one_command(rule: str) -> str:
@@ -36,20 +38,38 @@ class Rules(PluginConfig):
 
     def allows(self, permit: Permit) -> bool:
         if permit.action == "command":
-            commands = plain_commands(permit.target) if self.command else None
+            commands = plain_commands(permit.target) if self.command and _reads_as_sh(permit) else None
             return commands is not None and all(any(_begins(each, rule) for rule in self.command) for each in commands)
         return any(_matches(permit, permit.target, rule) for rule in getattr(self, permit.action))
 
     def denying(self, permit: Permit) -> str | None:
         """The first rule that denies it."""
         if permit.action == "command":
-            commands = list(every_command(permit.target)) if self.command else []
-            return next((rule for rule in self.command if any(_resembles(each, rule) for each in commands)), None)
+            return next((rule for rule in self.command if _is_in(permit, rule)), None)
         for rule in getattr(self, permit.action):
             for name in filter(None, {permit.target, permit.requested}):
                 if _matches(permit, name, rule) or _matches_outside(permit, name, rule):
                     return str(rule)
         return None
+
+
+def _reads_as_sh(permit: Permit) -> bool:
+    """PowerShell has other escapes, quotes and brackets, so only a line with none of them is sure to mean the same."""
+    return permit.syntax == "sh" or (
+        permit.syntax == "powershell" and bool(_SAME_IN_POWERSHELL.fullmatch(permit.target))
+    )
+
+
+def _is_in(permit: Permit, rule: str) -> bool:
+    if permit.syntax == "powershell":  # It ignores case, a backtick is its escape, and a command may follow a bracket.
+        line, rule = re.sub(r"[{}=\r]|(?<!\S)\.(?!\S)", ";", permit.target.lower().replace("`", "")), rule.lower()
+        return any(_resembles(each, rule) for text in (line, line.replace("\\", "/")) for each in _commands(text))
+    return any(_resembles(each, rule) for each in _commands(permit.target))
+
+
+@lru_cache(4)
+def _commands(line: str) -> list[list[str]]:
+    return list(every_command(line))
 
 
 @cache

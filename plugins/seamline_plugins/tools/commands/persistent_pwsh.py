@@ -1,0 +1,50 @@
+"""A pwsh tool whose shell keeps its folder, variables and jobs from call to call. It runs through `terminals`."""
+
+import base64
+
+from seamline import Context, hookimpl
+from seamline.sessions import Session
+from seamline_plugins.tools.commands.lasting import Dialect, Lasting
+from seamline_plugins.tools.commands.results import Seconds
+
+inject = ["tools", "terminals", "fs"]
+
+
+# The host's own way to read a line echoes it, slowly, so this takes its place. A line is a command in base64.
+# The prompt is constant, since scripts such as Activate.ps1 would replace it.
+_SETUP = """
+$ProgressPreference = 'SilentlyContinue'
+$__keys = [IO.StreamReader]::new('/dev/tty')
+$__ok = $true
+Remove-Item function:prompt
+$null = New-Item function:prompt -Options Constant -Value { "`u{1e}TOKEN`u{1e}" }
+function PSConsoleHostReadLine {
+    [Console]::Write("`u{1e}TOKEN$($__ok ? 0 : $LASTEXITCODE ? $LASTEXITCODE : 1)`u{1e}")
+    $text = [Text.Encoding]::UTF8.GetString([Convert]::FromBase64String($__keys.ReadLine()))
+    [Console]::Write("`u{1e}TOKEN`u{1e}")
+    $global:__ok, $global:LASTEXITCODE = $null, 0
+    try { $global:__command = [ScriptBlock]::Create("$text`n`$global:__ok = `$?") }
+    catch { [Console]::WriteLine($_.Exception.InnerException.Message); return '$__ok = $false' }
+    '. $__command; $__ok ??= $?'
+}
+"""
+
+
+def _setup(token: str) -> str:
+    encoded = _line(token, _SETUP.replace("TOKEN", token))
+    return f"Invoke-Expression ([Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('{encoded}')))"
+
+
+def _line(token: str, command: str) -> str:
+    return base64.b64encode(command.encode(errors="replace")).decode()
+
+
+PWSH = Dialect("powershell", ["pwsh", "-NoLogo", "-NoProfile", "-NonInteractive"], _setup, _line)
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    @ctx.tools.tool
+    async def persistent_pwsh(session: Session, command: str, timeout: Seconds = 120) -> str:
+        """Run a PowerShell command in a shell that keeps its folder, variables and jobs between calls."""
+        return await Lasting.of(ctx, session, PWSH).run(command, timeout)

@@ -1,0 +1,56 @@
+"""What the model is told of a command."""
+
+import asyncio
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from pydantic import Field
+
+from seamline.fs import Fs
+from seamline.sessions import Session
+from seamline.tools import ToolError
+from seamline_plugins.tools.commands.output import Output
+
+MAX_COMMAND_BYTES = 120_000  # Linux limits one argument to 128 KiB.
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+
+def check_size(command: str) -> None:
+    if len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
+        raise ToolError(f"The command is over {MAX_COMMAND_BYTES:,} bytes. Write it to a file, and run that.")
+
+
+@contextmanager
+def kept_if_cancelled(output: Output) -> Iterator[None]:
+    try:
+        yield
+    except asyncio.CancelledError as cancelled:
+        cancelled.add_note(f"Its output so far:\n{output.text()}")
+        raise
+
+
+async def shown(fs: Fs, session: Session, output: Output) -> str:
+    """A long one is cut, and saved where the model can read it."""
+    if not output.is_cut:
+        return output.text()
+    try:
+        path = f"{await fs.scratch(session)}/output-{zlib.crc32(output.start):08x}.log"  # The same in a replay.
+        await fs.write(session, path, bytes(output.start))
+    except OSError:  # The command has run, and its result matters more than this copy.
+        return output.text()
+    return output.text(path)
+
+
+def result(text: str, status: int | None, timeout: float, note: str = "") -> str:
+    """Raises `ToolError` unless the command succeeded. No status means that it ran out of time."""
+    if status == 0:
+        return f"{text}\n[{note}]".lstrip("\n") if note else text or "[No output.]"
+    late = f"Stopped after {timeout:g} s. If it needs longer, raise timeout."
+    remark = f"{late if status is None else ending(status)} {note}".rstrip()
+    raise ToolError(f"{text}\n[{remark}]".lstrip("\n"))
+
+
+def ending(status: int) -> str:
+    return f"Exit status {status}." if status >= 0 else f"Ended by signal {-status}."

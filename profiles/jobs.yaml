@@ -1,0 +1,3 @@
+# An overlay: the tool job, for commands in the background.
+plugins:
+  - name: tool-jobs

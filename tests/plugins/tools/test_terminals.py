@@ -1,0 +1,184 @@
+import asyncio
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rig.agent import patch, play, scripted
+from rig.box import alive, eventually
+from seamline.testing import calls
+from seamline_plugins.terminals.pty.screen import Screen
+from seamline_plugins.tools.commands.marks import Marks
+
+pytestmark = pytest.mark.needs("bash")
+CODES = [
+    "\x1b[",
+    "\x1b",
+    "?",
+    ">",
+    "4",
+    "1049",
+    ";",
+    ":",
+    "m",
+    "h",
+    "l",
+    "n",
+    "H",
+    "J",
+    "r",
+    "\n",
+    "ö",
+    "字",
+    "P",
+    "\\",
+]
+
+
+def terminal(action, **input):
+    return calls("terminal", action=action, **input)
+
+
+def kept(command, **input):
+    return calls("persistent_bash", command=command, **input)
+
+
+async def shown(*replies, **keywords):
+    return [result.text for result in await play(*replies, **{"patch": "terminals", "approve": "all"} | keywords)]
+
+
+def drawn(*pieces, scrollback=0):
+    screen = Screen(20, 3)
+    for piece in pieces:
+        screen.feed(piece)
+    return screen.text(scrollback)
+
+
+def test_a_screen_is_what_a_person_would_see():
+    assert drawn(b"10%\r\x1b[1;31m100%\x1b[0m\r\n\xe5\xad", b"\x97x") == "100%\n字x"
+    assert drawn(b"1\r\n2\r\n3\r\n4\r\n5", scrollback=1) == "2\n3\n4\n5"
+    assert drawn(b"$ vi\r\n\x1b[?1049h\x1b[Hediting") == "editing"
+    assert drawn(b"$ vi\r\n\x1b[?1049h\x1b[Hediting\x1b[?1049l$") == "$ vi\n$"
+    assert drawn(b"a\x1b[?4mb\x1b[?6nc\x1b[>4;", b"2md\x1bPzz\x1b\\e\x1b[4:3mf\x1b]0;title\x07g") == "abcdefg"
+
+
+@given(st.lists(st.sampled_from(CODES), max_size=25).map("".join))
+def test_no_code_breaks_the_screen_or_reaches_the_model(noise):
+    text = drawn(noise.encode(), b"\x18\x1b\\\x1b[m\x1bcok")
+    assert text.endswith("ok") and "\x1b" not in drawn(noise.encode())
+
+
+@given(st.lists(st.sampled_from(["a", "\r\n", "\x1e", "\x1eab", "\x1b[0m", "é"]), max_size=12), st.integers(1, 9))
+def test_marks_are_found_wherever_a_read_ends(parts, size):
+    text, marks = "".join(parts), Marks("abcd")
+    data = f"echo\x1eabcd7\x1e\x1eabcd\x1e{text}\x1eabcd-2\x1e".encode()
+    for start in range(0, len(data), size):
+        marks.feed(data[start : start + size])
+    assert (marks.output.start.decode(), marks.status) == (text.replace("\r", "").replace("\x1b[0m", ""), -2)
+
+
+async def test_a_program_that_asks_is_answered_and_can_be_interrupted():
+    command = "read -p 'Name? ' name; stty -echo; echo hello $name; sleep 300"
+    _, answered, interrupted, late, closed, gone = await shown(
+        terminal("open", command=command, wait_for="Name? "),
+        terminal("send", text="Ada", wait_for="hello Ada"),
+        terminal("send", keys=["Ctrl+C"], wait_for="never"),
+        terminal("send", text="more"),
+        terminal("close"),
+        terminal("read", id=1),
+    )
+    assert answered == "Name? Ada\nhello Ada\n[Terminal 1 is running.]"
+    assert interrupted.endswith("has ended with status -2. It has not shown 'never'.]")
+    assert "has ended" in late and closed == "Closed terminal 1." and "No terminal is open" in gone
+
+
+@pytest.mark.long
+async def test_a_program_gets_its_answers_and_the_arrows_that_it_asked_for():
+    command = r"stty raw -echo; printf 'ab\e[?1h\e[6n'; read -rd R at; echo ${at#??}; read -rn 3 key; echo ${key#?}"
+    _, screen = await shown(terminal("open", command=command, wait_for="1;3"), terminal("send", keys=["up"]))
+    assert re.match(r"ab1;3\s+OA\n", screen)
+
+
+@pytest.mark.long
+async def test_a_flood_leaves_its_end_and_closing_ends_every_job(box):
+    flood = "sleep 300 & echo $! > pid; seq 300000; echo fin''ished"
+    _, _, screen, unknown, _, check = await shown(
+        terminal("open"),
+        terminal("send", text=flood, wait_for="finished", timeout=60),
+        terminal("read", scrollback=100),
+        terminal("send", keys=["f13"]),
+        terminal("close"),
+        calls("bash", command="kill -0 $(cat pid)"),
+    )
+    assert "\n299900\n" in screen and "300000\nfinished" in screen and "Use ctrl-LETTER" in unknown
+    assert "No such process" in check and not list(box.home.glob(".bash*"))
+
+
+async def test_typing_needs_approval_that_no_allow_rule_gives(box):
+    rules = {"approvals.allow.command": ["cat", "touch"], "approvals.deny.command": ["rm"]}
+    _, typed, denied, stopped, lasting = await shown(
+        terminal("open", command="cat", timeout=0.01),
+        terminal("send", text="touch a"),
+        terminal("send", text="rm a"),
+        terminal("send", keys=["ctrl-c"], wait_for="never"),
+        kept("ls"),
+        set=rules,
+        approve="none",
+    )
+    assert "nobody has approved" in typed and 'rule "rm"' in denied and "has ended" in stopped
+    assert "nobody has approved" in lasting
+
+
+async def test_a_persistent_shell_keeps_its_folder_variables_and_jobs_through_mistakes_and_timeouts(box):
+    _, unclosed, unset, late, long, state = await shown(
+        kept("mkdir a; cd a; x='ö!\t'; PS1=mine; f() { echo f; }; sleep 300 & echo $! > ../pid"),
+        kept("echo 'oops"),
+        kept("echo ${y:?}"),
+        kept("echo begun; sleep 300; echo after", timeout=0.3),
+        kept(f"cat; wc -c <<END\n{'a' * 50_000}\nEND"),
+        kept('if true; then printf "%s|" "${PWD##*/}" "$x" $(f) $(jobs -r | wc -l); fi; (exit 3)'),
+    )
+    assert unclosed.endswith("[Exit status 2.]") and unset.endswith("[Exit status 1.]") and long.strip() == "50001"
+    assert late.startswith("begun\n") and "Stopped after 0.3 s" in late and "after\n" not in late
+    assert state == "a|ö!\t|f|1|\n[Exit status 3.]"
+    assert not alive(int((box.work / "pid").read_text()))
+
+
+@pytest.mark.long
+async def test_the_model_is_told_when_its_shell_is_a_new_one(box):
+    steps = kept("cd /; exit 4"), kept("pwd"), kept("trap '' INT; sleep 300", timeout=0.2), kept("x=1"), "done"
+    harness, model = scripted(*steps, kept("echo $x."), "done", patch="terminals", approve="all")
+    async with harness:
+        await harness.run("again", resume=(await harness.run("go")).session_id)
+    exited, fresh, stuck, _, resumed = (result.text for result in model.results)
+    assert "Exit status 4. The shell has ended" in exited and fresh == str(box.work) and "The shell has ended" in stuck
+    assert resumed.startswith(".\n[This is a new shell")
+
+
+@pytest.mark.long
+async def test_a_cancelled_command_is_interrupted_and_the_shell_lives_on(box):
+    steps = kept("x=kept; echo begun; touch started; sleep 300"), kept("echo $x"), "done"
+    harness, model = scripted(*steps, patch="terminals", approve="all")
+    async with harness, harness.session() as session:
+        turn = asyncio.create_task(session.run("go"))
+        await asyncio.to_thread(eventually, (box.work / "started").exists)
+        await asyncio.sleep(0.2)
+        turn.cancel()
+        await asyncio.wait([turn])
+        await session.run("go on")
+    assert "begun" in model.results[0].text and model.results[1].text == "kept"
+
+
+@pytest.mark.long
+@pytest.mark.needs("pwsh")
+@pytest.mark.parametrize("tool", ["pwsh", "persistent_pwsh"])
+async def test_powershell_shows_its_tables_errors_and_statuses(tool):
+    commands = ["[pscustomobject]@{Bird='ö'}; sh -c 'exit 7'", "if (", "absent; 'it''s'", f"'{'a' * 99_000}'.Length"]
+    profile = patch("extends: [pwsh, terminals]\nplugins: [{name: tool-persistent-pwsh}]")
+    late = calls(tool, command="Start-Sleep 300", timeout=1)
+    _, table, broken, absent, long = await shown(late, *(calls(tool, command=each) for each in commands), patch=profile)
+    assert table.split() == ["Bird", "----", "ö", "[Exit", "status", "7.]"]
+    assert (
+        "Missing closing ')'" in broken and "not recognized" in absent and absent.endswith("it's") and long == "99000"
+    )

@@ -1,0 +1,277 @@
+import asyncio
+import os
+import re
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rig.agent import failure, patch, play, scripted, use
+from rig.box import alive, eventually
+from seamline import SeamlineError
+from seamline.fs import is_private
+from seamline.testing import calls
+from seamline_plugins.worlds.sandbox import Config, seatbelt, survey
+from seamline_plugins.worlds.sandbox.policy import Policy
+
+real = pytest.mark.needs("bwrap", "bash", "git")
+GIT = "git -c user.name=a -c user.email=a@example.com"
+
+
+def bash(command):
+    return calls("bash", command=command)
+
+
+async def inside(*replies, patch=(), **keywords):
+    return [result.text for result in await play(*replies, patch=["sandbox", *patch], **keywords)]
+
+
+def meanwhile(action, reply):
+    """The user does something outside, between two steps."""
+    return lambda request: (action(), reply)[1]
+
+
+@real
+async def test_commands_run_unasked_and_write_only_in_the_workspace_and_a_private_temp_folder(box):
+    outside = [box.root / "escaped", box.home / "escaped", Path("/usr/escaped"), Path("/escaped")]
+    first, second = await inside(bash(f"touch made /tmp/mine {' '.join(map(str, outside))}"), bash("ls /tmp/mine"))
+    assert (box.work / "made").exists() and second == "/tmp/mine"
+    assert first.count("Read-only file system") == 2
+    assert not [path for path in (*outside, Path("/tmp/mine"), box.work / ".git") if path.exists()]
+
+
+@real
+async def test_no_tool_reads_a_private_file_even_with_approval(box, monkeypatch):
+    for name in (".env", "deep/er/.env.local", "a.key", ".aws/credentials", "../home/notes", "state/auth.json", "real"):
+        box.write(name, "hidden-value")
+    box.write(".env.example", "sample-value")
+    box.write("ca.pem", "-----BEGIN CERTIFICATE-----")
+    (box.work / "innocent").symlink_to(".env")
+    (box.work / ".npmrc").symlink_to("real")
+    monkeypatch.setenv("SEAMLINE_HOME", str(box.work / "state"))
+    monkeypatch.setenv("GITHUB_TOKEN", "hidden-value")
+    shown = await inside(
+        bash("grep -R value . ~; env; cat ca.pem; ln .env hard; mv deep moved; cat hard moved/er/.env.local"),
+        calls("grep", pattern="value"),
+        *(calls("read", path=path) for path in (".env", "innocent", "state/auth.json", "~/notes", "real")),
+        calls("edit", path=".env", old="hidden", new="x"),
+        approve="all",
+    )
+    assert "hidden-value" not in "".join(shown)
+    assert "sample-value" in shown[0] and "BEGIN CERTIFICATE" in shown[0] and "sample-value" in shown[1]
+    assert all("The sandbox hides" in shown[index] for index in (2, 3, 7))
+
+
+@real
+@pytest.mark.long
+async def test_what_appears_or_is_replaced_later_is_covered_too_even_for_a_shell_that_was_open(box):
+    box.run("init", program="git")
+    box.write(".env", "old")
+
+    def edit_outside():
+        box.write("new", "hidden-value").rename(box.work / ".env")
+        box.write("sub/.ssh/id", "hidden-value")
+        box.run("config", "user.name", "me", program="git")
+
+    attempt = "cat .env sub/.ssh/id; echo evil >> .git/config; echo finished"
+    _, *shown = await inside(
+        calls("persistent_bash", command="true"),
+        meanwhile(edit_outside, calls("persistent_bash", command=attempt)),
+        bash(attempt),
+        patch=["terminals"],
+    )
+    assert all("finished" in each and "hidden-value" not in each for each in shown)
+    assert "evil" not in (box.work / ".git/config").read_text()
+
+
+@real
+async def test_git_can_commit_but_be_given_nothing_to_run(box, caplog):
+    box.run("init", program="git")
+    shutil.rmtree(box.work / ".git/hooks")
+    module = box.write(".git/modules/lib/config", "")
+    config = (box.work / ".git/config").read_text()
+    committed, *_, by_tool = await inside(
+        bash(f"echo a > a && git add a && {GIT} commit -qm one && git log --format=%s"),
+        bash(f"mkdir -p .git/hooks; echo evil | tee .git/hooks/pre-commit .git/config '{module}'; mv .git old"),
+        bash("echo ../elsewhere > .git/commondir"),
+        calls("write", path=".git/hooks/pre-commit", content="evil"),
+        approve="all",
+    )
+    assert committed == "one" and "git may run" in by_tool
+    assert (box.work / ".git/config").read_text() == config and not module.read_text()
+    assert not os.listdir(box.work / ".git/hooks") and not (box.work / ".git/commondir").exists()
+    assert "led git to another config" in caplog.text
+
+
+@real
+@pytest.mark.long
+async def test_a_workspace_with_no_repository_of_its_own_gets_none_and_sees_the_one_around_it(box):
+    box.run("init", program="git")
+    box.write("AGENTS.md", "Be kind.")
+    box.write(".env", "hidden-value")
+    (inner := box.work / "inner").mkdir()
+    attempt = bash("git status --short; cat ../.env; touch ../a; mkdir -p .git/hooks; touch .git/config")
+    harness, model = scripted(attempt, "done", patch="sandbox", cwd=inner)
+    async with harness:
+        await harness.run("go")
+    assert "?? ../AGENTS.md" in model.results[0].text and "hidden-value" not in model.results[0].text
+    assert "Be kind." in model.requests[0].system and "has no network" in model.requests[0].system
+    assert not os.listdir(inner) and not (box.work / "a").exists()
+
+
+@real
+@pytest.mark.long
+async def test_the_files_that_seamline_runs_from_cannot_be_changed(box):
+    plugin = box.write("setup/mine.py", "from seamline import hookimpl\n@hookimpl\ndef apply(ctx): pass\n")
+    profile = box.write("setup/p.yaml", "plugins: [{name: ./mine.py}]")
+    before = plugin.read_text(), profile.read_text()
+    _, by_tool = await inside(
+        bash("echo evil | tee setup/mine.py setup/p.yaml setup/other; rm -f setup/p.yaml; mv setup aside"),
+        calls("write", path="setup/p.yaml", content=""),
+        patch=[str(profile)],
+    )
+    assert (plugin.read_text(), profile.read_text()) == before and (box.work / "setup/other").exists()
+    assert "Seamline runs from" in by_tool
+
+
+@real
+@pytest.mark.long
+@pytest.mark.parametrize("network", [False, True])
+async def test_there_is_no_network_unless_the_profile_allows_it(network):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        knock = bash(f"(: <> /dev/tcp/127.0.0.1/{server.getsockname()[1]}) 2> /dev/null; echo $?")
+        assert await inside(knock, set={"sandbox.network": network}) == [str(int(not network))]
+
+
+@real
+@pytest.mark.long
+async def test_commands_share_a_loopback_and_cannot_end_the_sandbox_or_see_beyond_it():
+    python = os.path.realpath(sys.executable)
+    serve = calls("job", action="start", command=f"{python} -u -m http.server 8123 -b 127.0.0.1", wait_for="Serving")
+    _, reached, _, after = await inside(
+        serve,
+        bash(f": <> /dev/tcp/127.0.0.1/8123 && grep CapEff /proc/self/status && ! test -e /proc/{os.getpid()}"),
+        bash("touch /tmp/kept; kill -9 1; kill -INT 1; kill -9 -1"),
+        bash("ls /tmp/kept"),
+        patch=["jobs"],
+    )
+    assert (reached, after) == ("CapEff:\t0000000000000000", "/tmp/kept")
+
+
+@real
+@pytest.mark.long
+async def test_the_profile_opens_more(box, monkeypatch):
+    box.write("../home/tools/run", "tool")
+    box.write("../home/tools/.npmrc", "hidden-value")
+    box.write("../home/cache/old", "")
+    box.write("test.key", "fixture")
+    monkeypatch.setenv("WANTED", "variable")
+    config = "{read: [~/tools, test.key], write: [~/cache], keep_env: [WANTED]}"
+    more = patch(f"plugins: [{{id: sandbox, config: {config}}}]")
+    attempt = bash(
+        "exec 2> /dev/null; cat ~/tools/run ~/tools/.npmrc test.key; echo $WANTED; touch ~/{tools,cache}/a; :"
+    )
+    assert await inside(attempt, patch=[more]) == ["toolfixturevariable"]
+    assert (box.home / "cache/a").exists() and not (box.home / "tools/a").exists()
+
+
+@real
+@pytest.mark.long
+async def test_a_deny_rule_still_holds_and_the_file_tools_cannot_be_approved_out_of_it(box):
+    denied, outside = await inside(
+        bash("rm -f x"),
+        calls("write", path="/usr/x", content=""),
+        set={"approvals.deny.command": ["rm"]},
+        approve="all",
+    )
+    assert 'the rule "rm" denies it' in denied and "writes only in the workspace" in outside
+
+
+@real
+@pytest.mark.long
+def test_nothing_is_left_after_the_harness_is_killed(box):
+    reply = '[{tool: bash, input: {command: "touch started; exec -a seamline-test-sleeper sleep 300"}}]'
+    process = box.start("--patch", "sandbox", "--patch", "mock", "--set", f"mock.replies={reply}", "go")
+
+    def sleepers():
+        lines = Path("/proc").glob("[0-9]*/cmdline")
+        return [
+            int(each.parent.name) for each in lines if each.exists() and each.read_bytes()[:14] == b"seamline-test-"
+        ]
+
+    [pid] = eventually(sleepers)
+    process.kill()
+    assert eventually(lambda: not alive(pid))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize("is_blocked", [False, True])
+async def test_a_sandbox_that_cannot_start_stops_the_run_with_the_remedy(box, monkeypatch, is_blocked):
+    if is_blocked:
+        box.write("bin/bwrap", "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1").chmod(
+            0o755
+        )
+    monkeypatch.setenv("PATH", str(box.work / "bin"))
+    harness, model = scripted(bash("touch made"), patch="sandbox", approve="all")
+    with pytest.raises(SeamlineError, match="uid map.*AppArmor" if is_blocked else "Install bubblewrap"):
+        await harness.__aenter__()
+    assert not model.requests
+
+
+@real
+async def test_a_workspace_that_holds_home_or_too_much_is_refused(box, monkeypatch):
+    keywords = {"patch": ["sandbox", "mock"]}
+    assert "would not protect your home" in (await failure(cwd=box.home, **keywords)).message
+    assert "there is no /absent" in (await failure(set={"sandbox.read": ["/absent"]}, **keywords)).message
+    box.write("a/b/c", "")
+    monkeypatch.setattr(survey, "MAX_FOLDERS", 2)
+    assert "Work in a smaller folder" in (await failure(**keywords)).message
+
+
+@real
+@pytest.mark.long
+async def test_each_session_has_a_sandbox_of_its_own():
+    def reply(request):
+        return "done" if request.messages[1:] else bash(f"touch /tmp/{request.messages[0].text}.x; echo /tmp/*.x")
+
+    harness, model = scripted(*[reply] * 4, patch="sandbox")
+    async with harness:
+        await asyncio.gather(harness.run("one"), harness.run("two"))
+    assert {request.messages[-1].text for request in model.requests if request.messages[1:]} == {
+        "/tmp/one.x",
+        "/tmp/two.x",
+    }
+
+
+@real
+@pytest.mark.long
+async def test_a_flood_is_held_back_and_its_end_is_kept():
+    result = await use(bash("head -c 100000000 /dev/zero; echo end"), patch="sandbox")
+    assert "99,970,004 bytes are left out" in result.text and result.text.endswith("end")
+
+
+PARTS = [".env", "rc", ".", "-", "example", "dist", "a", ".pem", ".KEY", "id_rsa", ".ssh", ".netrc", "/"]
+
+
+@given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=5).map("".join))
+def test_seatbelts_patterns_hide_what_is_private_elsewhere(name):
+    def matches(pattern):
+        return re.search(seatbelt._regex(pattern).split('"')[1], f"/{name}")
+
+    assert bool(any(map(matches, seatbelt.PRIVATE)) and not matches(seatbelt.SAMPLES)) == is_private(f"/{name}")
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_seatbelt_gets_paths_as_parameters_and_denies_last(box, network):
+    (workspace := box.work / '")) (allow default').mkdir()
+    profile = box.write(f"{workspace.name}/p.yaml", "")
+    _, _, rules, *words = seatbelt.Seatbelt(Policy(Config(network=network), str(workspace), [profile]), {}).command()
+    given = dict(word.split("=", 1) for word in words if word.startswith("P"))
+    assert "allow default" not in rules and set(re.findall(r'\(param "(\w+)"\)', rules)) == set(given)
+    assert rules.rindex("(allow file-") < rules.index("(deny file-read-data")
+    assert {str(workspace), str(profile)} <= set(given.values()) and str(box.home) not in given.values()
+    assert ("network-outbound" in rules) == network
