@@ -21,9 +21,13 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/seams.md"
 LEAST_CONFIG = {
     "agent-loop": {"model": "mock/any"},
+    "hooks-claude-code": {"file": "hooks.json"},
+    "hooks-codex": {"file": "hooks.json"},
     "mcp-client": {"servers": {"any": {"command": "any"}}},
     "replay": {"session": "any"},
+    "ssh": {"host": "any"},
 }
+HOOK = {"type": "command", "command": "any"}
 OPENING = """# Seam reference
 
 <!-- `make docs` writes this page from the code. -->
@@ -46,6 +50,7 @@ def roles():
     )
     with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, SEAMLINE_HOME=home):
         rows = [{"name": name, "config": LEAST_CONFIG.get(name, {})} for name in names]
+        Path(home, "hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [HOOK]}]}}))
         (profile := Path(home, "all.json")).write_text(json.dumps({"plugins": rows}))
         tree = compose(Flags(profile), SEAMS)
     if problems := [line for line in tree.profile.problems.lines() if "one face" not in line and "several" not in line]:

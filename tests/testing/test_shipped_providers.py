@@ -1,4 +1,4 @@
-"""Every shipped provider passes the suites that other people's do. That of the embedded model is in `real_model/`."""
+"""Every shipped provider passes the suites that other people's do. The worlds and the embedded model do so elsewhere."""
 
 import asyncio
 from importlib import metadata
@@ -83,6 +83,20 @@ class TestBash(testing.ShellSuite):
     plugin = "bash"
 
 
+@pytest.mark.long
+@pytest.mark.needs("pwsh")
+class TestPwsh(testing.ShellSuite):
+    plugin = "pwsh"
+    commands = {
+        "fail": "'out'; sh -c 'echo err >&2; exit 3'",
+        "quote": "'it''s $x \"ö\"'\n# A comment.\nWrite-Output  'two  spaces'",
+        "folder": "$PWD.Path",
+        "variable": '"$env:WORD"',
+        "pagers": '"$env:PAGER $env:GIT_PAGER $env:EDITOR $env:GIT_EDITOR"',
+        "linger": f"sh -c '{testing.ShellSuite.commands['linger']}'",
+    }
+
+
 class TestSessions(testing.SessionsSuite):
     plugin = "sessions-jsonl"
 
@@ -98,7 +112,8 @@ class TestBashTool(testing.ToolsSuite):
 def test_no_shipped_provider_is_without_its_suite():
     entries = metadata.distribution("seamline").entry_points.select(group="seamline.plugins")
     folders = ("llm", "fs", "subprocess", "shell", "sessions")
-    providers = {entry.name for entry in entries if entry.module.split(".")[1] in folders} - {"model-overrides"}
+    providers = {entry.name for entry in entries if entry.module.split(".")[1] in folders}
     tested = {suite.plugin for name, suite in globals().items() if name.startswith("Test")}
-    assert providers - tested == {"embedded"}
-    assert 'plugin = "embedded"' in (CHECKOUT / "tests/real_model/test_embedded_model.py").read_text()
+    elsewhere = "".join(file.read_text() for file in CHECKOUT.glob("tests/**/test_*.py"))
+    untested = {name for name in providers - tested if f'    plugin = "{name}"\n' not in elsewhere}
+    assert untested == {"model-overrides", "checkpoints"}  # These are no providers.

@@ -14,6 +14,7 @@ from seamline.world.channel import Channel, Unreachable
 from seamline.world.parcel import parcel
 
 START_SECONDS = 60
+LAST_WORDS_SECONDS = 1
 _READY = encoded("ready").strip()
 
 
@@ -94,7 +95,7 @@ class Link:
             self._fail(f"the connection to {self.name} is closed.")
 
     async def _send(self, channel: Channel) -> None:
-        with suppress(Exception):  # What is read, or the silence, then says what is wrong.
+        try:
             await channel.write(parcel(self.silence))
             await self._is_settled.wait()  # Until then, Python's own buffer would swallow messages.
             while True:
@@ -104,6 +105,10 @@ class Link:
                 mail, self._outbox = self._outbox, []
                 self._has_mail.clear()
                 await channel.write(b"".join(mail) or encoded("beat"))
+        except Exception as error:
+            await asyncio.sleep(LAST_WORDS_SECONDS)  # If the outpost has ended, what it said explains more.
+            self._fail(self._explained(error))
+            self._life.cancel()
 
     async def _receive(self, channel: Channel) -> None:
         lines = Lines()

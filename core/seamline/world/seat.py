@@ -13,6 +13,8 @@ ENDING_SECONDS = 10
 
 
 class Seat:
+    """The path of Seamline's home goes along, since the world may be this machine, or share its folders."""
+
     def __init__(self, link: Link, workspace: str, env: Mapping[str, str]) -> None:
         self.link = link
         self.id = next(link.ids)

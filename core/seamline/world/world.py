@@ -25,11 +25,12 @@ class World:
     workspace: str | None = None  # There. By default, the same path as here.
     env: Mapping[str, str] = {}  # Added to the environment that `connect` starts a program in.
     silence: float | None = 60  # Seconds with no sign of life, after which each end takes the other for dead.
+    confined = False  # If programs there can harm nothing else, they run without approval.
     remedy = "It needs Python 3.9 or later."  # For when the channel opens, and the outpost does not start.
 
     def __init__(self) -> None:
         self.files: FileSystem = Files(self._seat)
-        self.programs: Launcher = Programs(self._seat)
+        self.programs: Launcher = Programs(self._seat, self.confined)
         self._link: Link | None = None
         self._is_open = False
 

@@ -97,14 +97,14 @@ async def test_git_can_commit_but_be_given_nothing_to_run(box, caplog):
     committed, *_, by_tool = await inside(
         bash(f"echo a > a && git add a && {GIT} commit -qm one && git log --format=%s"),
         bash(f"mkdir -p .git/hooks; echo evil | tee .git/hooks/pre-commit .git/config '{module}'; mv .git old"),
-        bash("echo ../elsewhere > .git/commondir"),
+        bash("echo ../elsewhere > .git/commondir; git init -q nested"),
         calls("write", path=".git/hooks/pre-commit", content="evil"),
         approve="all",
     )
     assert committed == "one" and "git may run" in by_tool
     assert (box.work / ".git/config").read_text() == config and not module.read_text()
     assert not os.listdir(box.work / ".git/hooks") and not (box.work / ".git/commondir").exists()
-    assert "led git to another config" in caplog.text
+    assert "led git to another config" in caplog.text and "nested/.git is new" in caplog.text
 
 
 @real

@@ -21,7 +21,10 @@ SCENARIO = [
     (calls("grep", pattern="Hello"), "lib.py:2:    return 'Hello ' + name"),
     (calls("bash", command="python3 -B main.py"), "Hello Ada"),
     (calls("pwsh", command="(python3 -B main.py).ToUpper()"), "HELLO ADA"),
-    (calls("job", action="start", command="python3 -B main.py; sleep 300", wait_for="Ada"), "Hello Ada\n[Job 1 is running.]"),
+    (
+        calls("job", action="start", command="python3 -B main.py; sleep 300", wait_for="Ada"),
+        "Hello Ada\n[Job 1 is running.]",
+    ),
     (calls("persistent_bash", command="mkdir inner; cd inner; word=heron"), "[No output.]"),
     (calls("persistent_bash", command="echo $word in ${PWD##*/}"), "heron in inner"),
     (calls("persistent_pwsh", command="cd inner; $word = 'egret'"), "[No output.]"),
@@ -29,9 +32,12 @@ SCENARIO = [
     (calls("terminal", action="open", command="python3 -B -q", wait_for=">>>"), ">>>\n[Terminal 1 is running.]"),
     (calls("terminal", action="send", text="from lib import *", wait_for=">>>"), None),
     (calls("terminal", action="send", text="exit(len(greet('')))", wait_for="!"), None),
-    (calls("terminal", action="read"), ">>> from lib import *\n>>> exit(len(greet('')))\n[Terminal 1 has ended with status 6.]"),
+    (
+        calls("terminal", action="read"),
+        ">>> from lib import *\n>>> exit(len(greet('')))\n[Terminal 1 has ended with status 6.]",
+    ),
     (calls("lsp", action="definition", path="main.py", line=3, symbol="greet"), "lib.py:1: def greet(name):"),
-]  # fmt: skip
+]
 
 
 @pytest.fixture(autouse=True)

@@ -55,9 +55,9 @@ class Rules(PluginConfig):
 
 def _reads_as_sh(permit: Permit) -> bool:
     """PowerShell has other escapes, quotes and brackets, so only a line with none of them is sure to mean the same."""
-    return permit.syntax == "sh" or (
-        permit.syntax == "powershell" and bool(_SAME_IN_POWERSHELL.fullmatch(permit.target))
-    )
+    if permit.syntax == "powershell":
+        return bool(_SAME_IN_POWERSHELL.fullmatch(permit.target))
+    return permit.syntax == "sh"
 
 
 def _is_in(permit: Permit, rule: str) -> bool:

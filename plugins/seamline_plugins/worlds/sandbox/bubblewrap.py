@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from seamline.world import Channel, Unreachable, piped
@@ -33,6 +33,7 @@ class Bubblewrap:
     def __init__(self, policy: Policy, env: Mapping[str, str]) -> None:
         self.policy, self.env = policy, env
         self.survey = Survey()
+        self.repositories = git.Repositories()
         self.surveying = asyncio.Lock()
         self.info = -1  # A file in which bubblewrap says which process is the sandbox's first.
 
@@ -48,9 +49,10 @@ class Bubblewrap:
             command = [*_bare(self.policy.network), *mounts, "--info-fd", str(self.info), "--", *argv]
             async with piped(command, self.env, [self.info]) as channel:
                 yield channel
-            await self._covers()  # For what that clears away.
         finally:
             os.close(self.info)
+            with suppress(OSError):
+                await self._covers()  # For what that clears away, and warns of.
             git.give_up_the_place(self.policy.workspace)
 
     async def tighten(self) -> None:
@@ -68,7 +70,9 @@ class Bubblewrap:
 
     async def _covers(self) -> dict[Path, Cover]:
         async with self.surveying:
-            return await asyncio.to_thread(lambda: dict(self._find_covers()))
+            covers = await asyncio.to_thread(lambda: dict(self._find_covers()))
+        self.repositories.note(path for path in covers if path.name == ".git")
+        return covers
 
     def _find_covers(self) -> Iterator[tuple[Path, Cover]]:
         """Of two for one path, the later holds."""

@@ -2,11 +2,25 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from seamline_plugins.worlds.sandbox.survey import Cover
+
+
+class Repositories:
+    """No mount can stop a command from making a new one, with a config of its own. So the user is told."""
+
+    def __init__(self) -> None:
+        self._known: set[Path] | None = None
+
+    def note(self, gits: Iterable[Path]) -> None:
+        found = set(gits)
+        for git in sorted(found - (found if self._known is None else self._known)):
+            advice = "If a command made it, read its config and hooks before you run git here, outside the sandbox."
+            logging.getLogger("seamline").warning("%s is new. %s", git, advice)
+        self._known = found | (self._known or set())
 
 
 def covers(git: Path) -> Iterator[tuple[Path, Cover]]:

@@ -18,13 +18,12 @@ from seamline.sessions import Session
 from seamline.subprocess import Launch, Launcher, Process
 from seamline.text import one_line
 from seamline.world import Channel, Unreachable, World
+from seamline_plugins.worlds.e2b.command import PARTING_SECONDS, Command
 
 if TYPE_CHECKING:
     from e2b import ApiParams, AsyncCommandHandle, AsyncSandbox, SandboxInfo
 
 KEY_VARIABLE = "E2B_API_KEY"
-PIECE_BYTES = 512 << 10  # Of input in one request. In base64 it is under the 1 MiB at which many proxies refuse.
-PARTING_SECONDS = 1  # For each step of closing. After a signal the command line waits only 3 s for all of them.
 
 _log = logging.getLogger("seamline")
 Held = TypeVar("Held")
@@ -41,27 +40,12 @@ class Config(PluginConfig):
     timeout: int = Field(300, ge=1, description="Seconds for which the sandbox outlives a harness that has died.")
 
 
-class Confined:
-    """Programs there cannot reach this machine, and reach the internet only if the profile says so."""
-
-    confined = True
-
-    def __init__(self, programs: Launcher) -> None:
-        self._programs = programs
-
-    async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:
-        return await self._programs.spawn(session, argv, launch)
-
-
 class E2b(World):
+    confined = True  # Programs there cannot reach this machine, and reach the internet only if the profile says so.
     remedy = "Its template needs python3, 3.9 or later, on the PATH."
 
     _sandbox: AsyncSandbox
     _command: Command | None = None
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.programs = Confined(self.programs)
 
     def configure(self, row: str, config: Config) -> None:
         self._row, self._config, self._key = row, config, ""
@@ -195,67 +179,6 @@ class E2b(World):
 
 
 provides = {"e2b": E2b}
-
-
-class Command:
-    """A program in the sandbox, as a channel. Its output is one long response, and each input is a request."""
-
-    _handle: AsyncCommandHandle[None]
-
-    def __init__(self) -> None:
-        self._output: asyncio.Queue[bytes | Exception] = asyncio.Queue(16)
-        self._is_closed = False
-
-    async def start(self, sandbox: AsyncSandbox, argv: Sequence[str]) -> Self:
-        self._handle = await sandbox.commands.run(
-            f"exec {shlex.join(argv)} 2>&1",  # In a login shell, which sets the template's PATH.
-            background=True,
-            stdin=True,
-            on_stdout=lambda text: self._output.put(text.encode()),
-            retain_output=False,
-            timeout=0,  # By default it is killed after a minute.
-        )
-        self._ending = asyncio.create_task(self._await_end())
-        return self
-
-    async def write(self, data: bytes) -> None:
-        try:
-            for start in range(0, len(data), PIECE_BYTES):
-                await self._handle.send_stdin(data[start : start + PIECE_BYTES])
-        except Exception as error:
-            # It may have arrived, so it cannot be sent again. If the program has ended, its last words come first.
-            await asyncio.wait([self._ending], timeout=PARTING_SECONDS)
-            await self._output.put(error)
-            raise
-
-    async def read(self) -> bytes:
-        if isinstance(data := await self._output.get(), Exception):
-            raise data
-        return data
-
-    async def close(self) -> None:
-        """The program outlives its stream. If this cannot reach it, the silence ends it."""
-        if self._is_closed:
-            return
-        self._ending.cancel()
-        await self._handle.disconnect()
-        with suppress(Exception):
-            async with asyncio.timeout(PARTING_SECONDS):
-                try:
-                    await self._handle.close_stdin()
-                except Exception:  # As in a template from before envd 0.5.2.
-                    await self._handle.kill()
-            self._is_closed = True
-
-    async def _await_end(self) -> None:
-        from e2b import CommandExitException
-
-        try:
-            with suppress(CommandExitException):
-                await self._handle.wait()
-            await self._output.put(b"")
-        except Exception as error:
-            await self._output.put(error)
 
 
 def _is_online(info: SandboxInfo) -> bool:

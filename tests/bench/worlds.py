@@ -1,0 +1,100 @@
+#!/usr/bin/env python3
+"""What a command and a search cost in each world, beside the local one. Needs bubblewrap and sshd.
+
+The worlds take turns, and each figure is a median. Round trips are counted by delaying the wire to a real sshd,
+and seeing how many of those delays a call then takes.
+"""
+
+import argparse
+import asyncio
+import os
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from rig.sshd import Sshd
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
+from seamline.llm import ToolCall
+
+ROUND_TRIP_SECONDS = 0.1
+FOLDERS, FILES_IN_EACH = 1000, 5
+CALLS = {
+    "command": ToolCall("1", "bash", '{"command": "echo hi"}'),
+    "grep": ToolCall("1", "grep", '{"pattern": "needle"}'),
+}
+
+
+def make_workspace(workspace):
+    """Gives the size of its files. One in 50 has a match."""
+    text = "a line of an ordinary file\n" * 300
+    for number in range(FOLDERS * FILES_IN_EACH):
+        (folder := workspace / f"{number // FILES_IN_EACH}").mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.txt").write_text(text + "needle\n" * (number % 50 == 0))
+    return len(text) * FOLDERS * FILES_IN_EACH
+
+
+async def enter(stack, workspace, **flags):
+    """Gives a function that times one call of a tool there."""
+    tree = compose(Flags("base", approve="all", **flags), SEAMS, cwd=str(workspace))
+    await stack.enter_async_context(tree.started())
+    session = await stack.enter_async_context(tree.service("sessions").open(cwd=str(workspace), stored=False))
+
+    async def timed(call):
+        start = time.perf_counter()
+        result = await tree.service("tools").call(session, call)
+        assert not result.is_error and result.text.endswith(("hi", "needle")), result.text
+        return time.perf_counter() - start
+
+    return timed
+
+
+async def compare(root, runs):
+    size = make_workspace(workspace := root / "work")
+    async with AsyncExitStack() as stack:
+        sshd = stack.enter_context(Sshd(root / "sshd", root / "home"))
+        worlds = {
+            "local": await enter(stack, workspace),
+            "sandbox": await enter(stack, workspace, patch="sandbox"),
+            "ssh": await enter(stack, workspace, patch="ssh", set="ssh.host=far"),
+        }
+        first = {name: await timed(CALLS["command"]) for name, timed in worlds.items()}
+        print(f"The first command in the sandbox, with its start: {first['sandbox'] * 1000:.0f} ms")
+        for what, call in CALLS.items():
+            count = runs if what == "command" else max(runs // 10, 1)
+            rounds = [{name: await timed(call) for name, timed in worlds.items()} for _ in range(count)]
+            medians = {name: statistics.median(each[name] for each in rounds) for name in worlds}
+            for name, own in medians.items():
+                local = medians["local"]
+                print(f"{what:8}{name:8}{own * 1000:8.1f} ms {own / local:5.2f}x {(own - local) * 1000:+7.1f} ms")
+
+            extra, before = [], sshd.bytes_carried
+            for _ in range(5):
+                sshd.delay = ROUND_TRIP_SECONDS / 2
+                delayed, sshd.delay = await worlds["ssh"](call), 0
+                extra.append(delayed - await worlds["ssh"](call))
+            trips, carried = statistics.median(extra) / ROUND_TRIP_SECONDS, (sshd.bytes_carried - before) / 10
+            share = f", {carried / size:.2%} of the files" * (what == "grep")
+            print(f"{what:8}ssh     {trips:8.1f} round trips, {carried / 1000:.1f} kB on the wire{share}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, default=101)
+    runs = parser.parse_args().runs
+    with tempfile.TemporaryDirectory() as root:
+        (home := Path(root, "home")).mkdir()
+        kept = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+        os.environ.clear()
+        os.environ.update(kept)
+        asyncio.run(compare(Path(root), runs))
+
+
+if __name__ == "__main__":
+    main()
