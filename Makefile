@@ -2,14 +2,17 @@
 #
 #   make run     the embedded model does a task on a copy of docs/examples/sample
 #                MODEL=ROUTE/MODEL uses yours, TASK="..." sets the task, ARGS="..." adds flags
-#   make test    SLOW=1 adds the tests that need a real model; see CONTRIBUTING.md
+#   make test    SLOW=1 adds the long tests, and those that need a real model; see CONTRIBUTING.md
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
+#   make bench-worlds   a command and a search in the sandbox and over ssh
 #   make docs    rewrites the seam reference from the code
 #   make catalog rewrites the shipped model catalog from its published sources
 
 PYTHON ?= python3
 TASK ?= Read the file notes.txt and tell me the code word.
+# What to put before the tests that need no network, to run them without one.
+ISLAND ?=
 
 BIN := .venv/bin
 UV := .tools/bin/uv
@@ -22,7 +25,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run test lint bench docs catalog
+.PHONY: run test lint bench bench-worlds docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -34,7 +37,7 @@ run: $(UV)
 test: $(UV)
 	@$(SYNC) --no-compile-bytecode --group test --all-extras
 	$(if $(SLOW),$(BIN)/pytest -q -m slow)
-	$(BIN)/pytest -q $(if $(SLOW),-m 'not slow') --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(ISLAND) $(BIN)/pytest -q $(if $(SLOW),-m 'not slow') --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: $(UV)
 	@$(SYNC) --group lint --all-extras
@@ -47,6 +50,10 @@ bench: $(UV)
 	@$(SYNC)
 	PATH="$$PWD/.tools/bin:$$PATH" tests/bench/install_peers
 	$(BIN)/python tests/bench/compare.py $(ARGS)
+
+bench-worlds: $(UV)
+	@$(SYNC) --extra ssh
+	$(BIN)/python tests/bench/worlds.py $(ARGS)
 
 docs: $(UV)
 	@$(SYNC) --group test --all-extras

@@ -1,4 +1,4 @@
-"""Every shipped provider passes the suites that other people's do. The worlds and the embedded model do so elsewhere."""
+"""Every shipped provider passes the suites that other people's do. Worlds and the embedded model do so elsewhere."""
 
 import asyncio
 from importlib import metadata

@@ -49,9 +49,10 @@ def _programs(monkeypatch):
 @pytest.mark.parametrize("world", ["local", "sandbox", "ssh"])
 async def test_edit_run_keep_state_and_find_a_definition(box, world):
     (hidden := box.root / "far side").mkdir()
+    pwsh = os.path.dirname(os.path.realpath(shutil.which("pwsh")))
     rows = {
         "local": [],
-        "sandbox": [{"id": "sandbox", "config": {"read": [f"{shutil.which('pwsh')}/../..", shutil.which("ty")]}}],
+        "sandbox": [{"id": "sandbox", "config": {"read": [pwsh, f"{shutil.which('pwsh')}/../..", shutil.which("ty")]}}],
         "ssh": [{"id": "ssh", "config": {"host": "far", "workspace": str(hidden)}}],
     }
     overlays = ["pwsh", "terminals", "jobs", "lsp", *[world] * (world != "local")]

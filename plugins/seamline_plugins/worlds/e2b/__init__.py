@@ -5,23 +5,22 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-import shlex
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from pydantic import Field, SecretStr
 
 from seamline import Context, PluginConfig, __version__, hookimpl, require_extra
-from seamline.sessions import Session
-from seamline.subprocess import Launch, Launcher, Process
+from seamline.sessions import Session as Session
+from seamline.subprocess import Launch as Launch, Launcher as Launcher, Process as Process
 from seamline.text import one_line
 from seamline.world import Channel, Unreachable, World
 from seamline_plugins.worlds.e2b.command import PARTING_SECONDS, Command
 
 if TYPE_CHECKING:
-    from e2b import ApiParams, AsyncCommandHandle, AsyncSandbox, SandboxInfo
+    from e2b import ApiParams, AsyncSandbox, SandboxInfo
 
 KEY_VARIABLE = "E2B_API_KEY"
 
