@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from pydantic import Field, SecretStr
 
 from seamline import Context, PluginConfig, __version__, hookimpl, require_extra
-from seamline.sessions import Session as Session
-from seamline.subprocess import Launch as Launch, Launcher as Launcher, Process as Process
 from seamline.text import one_line
 from seamline.world import Channel, Unreachable, World
 from seamline_plugins.worlds.e2b.command import PARTING_SECONDS, Command
