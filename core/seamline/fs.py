@@ -76,7 +76,10 @@ class Write:
 
 
 class FileSystem(Protocol):
-    """Failures are `OSError`. Only `resolve` takes a path from the model; the rest take the real path it gives."""
+    """Failures are `OSError`. Only `resolve` takes a path from the model; the rest take the real path it gives.
+
+    It may have `is_local = True`, if its files are this machine's.
+    """
 
     async def resolve(self, session: Session, path: str) -> Place:
         """A relative path starts at the session's workspace."""

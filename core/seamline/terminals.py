@@ -44,11 +44,11 @@ class Emulator(Protocol):
 class Terminals(Seam[Emulator]):
     requires = ("open",)
 
-    async def authorize(self, session: Session, text: str, syntax: str) -> None:
-        """Get the permit for a command or for keys from the model, or raise `Denied`. See `Permit.syntax`."""
+    async def authorize(self, session: Session, text: str, syntax: str, detail: str) -> None:
+        """Get the permit for a command or for keys from the model, or raise `Denied`. `detail` says where it goes."""
         confined = getattr(self.adapter(), "confined", False) is True
-        concern = "commands need approval"
-        await session.permit(Permit("command", text, concern, world=self.branch, confined=confined, syntax=syntax))
+        permit = Permit("command", text, "commands need approval", world=self.branch, confined=confined)
+        await session.permit(replace(permit, syntax=syntax, detail=detail))
 
     async def open(
         self, session: Session, argv: Sequence[str], launch: Launch | None = None, on_output: OnOutput | None = None

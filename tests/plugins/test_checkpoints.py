@@ -37,6 +37,7 @@ class Config(PluginConfig):
 @hookimpl
 def apply(ctx, config):
     class Far(Local):
+        is_local = False
         is_started = False
 
         async def read(self, session, path, start, size):

@@ -17,6 +17,7 @@ _FILE_TOOL = re.compile(r"(?!.*__).*(write|edit)")  # With a branch's prefix, bu
 class Call:
     name: str
     arguments: str
+    was_denied: bool = False  # If it succeeds all the same, a hook has had it run with other input.
     is_accounted_for: bool = False  # It was refused, or all that it did is among the writes.
 
     def __str__(self) -> str:
@@ -58,9 +59,9 @@ def turns_of(events: Iterable[Event]) -> list[Turn]:
             running[data["id"]] = Call(data["name"], data["arguments"])
             turn.calls.append(running[data["id"]])
         elif event.type == "tool/denied" and data["id"] in running:
-            running[data["id"]].is_accounted_for = True
+            running[data["id"]].was_denied = True
         elif event.type == "tool/result" and (call := running.pop(data["id"], None)):
-            call.is_accounted_for |= bool(data["is_error"] and _FILE_TOOL.fullmatch(call.name))
+            call.is_accounted_for |= bool(data["is_error"] and (call.was_denied or _FILE_TOOL.fullmatch(call.name)))
         elif event.type == WRITE:
             announced[event.seq] = change = Change.of(event)
             turn.writes[change.file].append(change)

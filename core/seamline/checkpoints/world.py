@@ -12,7 +12,7 @@ from seamline.errors import SeamlineError
 from seamline.fs import Fs
 from seamline.sessions import Session
 
-_THIS_MACHINE = ("local", "sandbox")
+_HERE = "local"  # Stands for the route of any provider of this machine's files.
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,15 @@ class World:
         known: dict[Fs, World] = session.memo(__name__, dict)
         if fs not in known:
             route = next(route for route in fs.routes if fs.adapter(route) is fs.adapter())
-            host = "" if route in _THIS_MACHINE else await _host_name(fs, session)
+            route = _HERE if getattr(fs.adapter(), "is_local", False) else route
+            host = "" if route == _HERE else await _host_name(fs, session)
             known[fs] = World(fs, session, route, host, (await fs.resolve(session, ".")).path)
         return known[fs]
 
     async def holds(self, change: Change) -> bool:
         """Whether these are the files that it was made in, though the workspace may have moved."""
-        if change.route in _THIS_MACHINE:
-            return self.route in _THIS_MACHINE  # The session itself says where its workspace is.
+        if change.route == _HERE:
+            return self.route == _HERE  # The session itself says where its workspace is.
         if change.route != self.route or change.host not in ("", self.host):
             return False
         if change.workspace == self.workspace:

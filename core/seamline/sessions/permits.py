@@ -27,6 +27,7 @@ class Permit:
     workspace: str | None = None  # For a path: the workspace, in the world where the path is.
     requested: str | None = None  # For a path: absolute, but before symlinks were followed.
     detail: str = ""  # Shown to whoever is asked, such as a tool's arguments. No rule looks at it.
+    is_unforeseen: bool = False  # The arguments of the call do not show it, as with a redirect.
     may_ask: bool = True  # False when a tool only wants to know, as a search does for each file.
     session: Session | None = None  # Filled in by the session.
 

@@ -17,6 +17,8 @@ MAX_REPEATS = 10_000_000  # A counted repeat is unrolled when it is compiled.
 
 
 class Local:
+    is_local = True
+
     def __init__(self) -> None:
         self.home = str(seamline_home())
 

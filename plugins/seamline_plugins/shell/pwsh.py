@@ -11,8 +11,14 @@ from seamline.subprocess import Launch, Process, Subprocess
 
 inject = ["shell", "subprocess"]
 
-# By itself, PowerShell turns the status of any program that fails into 1. "exit" would lose a table in the making.
-_PASS_THE_STATUS_ON = "\nif (-not $?) { $Host.SetShouldExit($LASTEXITCODE ? $LASTEXITCODE : 1) }"
+# Given a command directly, PowerShell says nothing of a mistake in its syntax, and turns any program's failure into 1.
+# It would also cut tables at 80 columns, and "exit" would lose one in the making.
+_RUN = """
+try { $null = [ScriptBlock]::Create($__text) }
+catch { [Console]::Error.WriteLine($_.Exception.InnerException.Message); exit 1 }
+. ([ScriptBlock]::Create("$__text`n`n`$global:__ok = `$?")) | Out-String -Stream -Width 4096
+if (-not ($__ok ?? ($? -and -not $LASTEXITCODE))) { $Host.SetShouldExit($LASTEXITCODE ? $LASTEXITCODE : 1) }
+"""
 
 
 class Pwsh:
@@ -26,9 +32,8 @@ class Pwsh:
         return self.subprocess.confined
 
     async def spawn(self, session: Session, command: str, launch: Launch) -> Process:
-        # Given directly, a command with a mistake in its syntax would fail without a word.
-        quoted = re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", command + _PASS_THE_STATUS_ON)
-        argv = ["pwsh", "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", f"Invoke-Expression '{quoted}'"]
+        quoted = re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", command)
+        argv = ["pwsh", "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", f"$__text = '{quoted}'{_RUN}"]
         return await self.subprocess.spawn(session, argv, replace(launch, env={**UNATTENDED, **launch.env}))
 
     def examine(self, session: Session) -> AsyncIterator[Finding]:

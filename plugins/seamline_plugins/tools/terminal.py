@@ -37,7 +37,7 @@ class Desk:
     async def open(self, command: str) -> int:
         if sum(terminal.status is None for terminal in self.opened.values()) >= MAX_TERMINALS:
             raise ToolError(f"{MAX_TERMINALS} terminals are open. Close one first.")
-        await self.terminals.authorize(self.session, command or "bash", "sh")
+        await self.terminals.authorize(self.session, command or "bash", "sh", "(on a new terminal)")
         argv = ["bash", "--noprofile", "--norc", *(["-c", "--", command] if command else [])]
         self.opened[id := next(self.ids)] = await self.terminals.open(self.session, argv, _LAUNCH)
         self.session.append("terminal/opened", {"id": id})
@@ -50,13 +50,17 @@ class Desk:
             raise ToolError("No terminal is open. They end with the run, so open one again.")
         raise ToolError(f"Give the id of an open terminal: {', '.join(map(str, self.opened))}.")
 
-    async def send(self, terminal: Terminal, text: str, keys: list[str] | None, timeout: float) -> None:
-        keys = ["enter"] * (not text.endswith("\n")) if keys is None else keys
+    async def send(self, id: int, text: str, keys: list[str] | None, timeout: float) -> None:
+        if not (text or keys):
+            raise ToolError('Give the text to type, or keys, such as ["enter"].')
+        if keys is None:
+            keys = [] if text.endswith("\n") else ["enter"]
         typed = re.sub("\r?\n", "\r", text) + "".join(map(_code_of, keys))
         if typed != "\x03":  # Stopping something needs nobody's leave.
-            await self.terminals.authorize(self.session, typed.replace("\r", "\n"), "keys")
+            where = f"(typed on terminal {id}, with the keys: {', '.join(keys) or 'none'})"
+            await self.terminals.authorize(self.session, typed.replace("\r", "\n").removesuffix("\n"), "keys", where)
         try:
-            await asyncio.wait_for(terminal.send(typed), timeout)
+            await asyncio.wait_for(self.opened[id].send(typed), timeout)
         except TimeoutError:
             raise ToolError("The program is not reading what is typed. Read the terminal, or close it.") from None
         except OSError:
@@ -80,9 +84,13 @@ async def _until_still(terminal: Terminal, before: str | None) -> None:
 
 
 async def _until_shown(terminal: Terminal, text: str, times: int) -> None:
-    """With the lines that have left the screen, so that it is neither missed nor counted twice."""
-    while (await terminal.screen(SCROLLBACK_LINES)).count(text) < times and terminal.status is None:
+    while _times(text, await terminal.screen(SCROLLBACK_LINES)) < times and terminal.status is None:
         await asyncio.sleep(0.05)
+
+
+def _times(text: str, screen: str) -> int:
+    """White space does not count, since the screen wraps long lines and trims the space after a prompt."""
+    return "".join(screen.split()).count("".join(text.split()))
 
 
 async def _changes(terminal: Terminal, seconds: float) -> bool:
@@ -117,15 +125,16 @@ def apply(ctx: Context) -> None:
         if action == "close":
             await desk.opened.pop(id).close()
             return f"Closed terminal {id}."
-        before, wanted, times = {"open": "", "read": None}.get(action), wait_for.strip(), 1
+        before, wanted, times = "" if action == "open" else None, wait_for.strip(), 1
         if action == "send":  # Neither what is there already nor the echo of what is typed is an answer.
             before = await chosen.screen()
-            times += (await chosen.screen(SCROLLBACK_LINES)).count(wanted) + text.count(wanted)
-            await desk.send(chosen, text, keys, timeout)
+            times += _times(wanted, await chosen.screen(SCROLLBACK_LINES)) + _times(wanted, text)
+            await desk.send(id, text, keys, timeout)
         with suppress(TimeoutError):
             await asyncio.wait_for(
                 _until_shown(chosen, wanted, times) if wanted else _until_still(chosen, before), timeout
             )
         state = "is running" if chosen.status is None else f"has ended with status {chosen.status}"
-        late = "" if wanted in await chosen.screen(SCROLLBACK_LINES) else f" It has not shown {wanted!r}."
+        is_late = wanted and _times(wanted, await chosen.screen(SCROLLBACK_LINES)) < times
+        late = f" It has not newly shown {wanted!r}." if is_late else ""
         return f"{await chosen.screen(scrollback)}\n[Terminal {id} {state}.{late}]".lstrip("\n")

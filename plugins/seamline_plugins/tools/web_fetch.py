@@ -61,7 +61,8 @@ class Fetching:
             host = (urlsplit(target).hostname or "").removesuffix(".")
             if host not in visited and not any(fnmatchcase(host, entry) for entry in self.config.trusted):
                 concern = f"a redirect leads to {host}" if visited else "a URL can carry data out"
-                await session.permit(Permit("tool", f"{self.ctx.tools.prefix}web_fetch", concern, detail=target))
+                name = f"{self.ctx.tools.prefix}web_fetch"
+                await session.permit(Permit("tool", name, concern, detail=target, is_unforeseen=bool(visited)))
             visited.add(host)
 
         return await self.ctx.web.fetch(session, url, approve, route=self.config.web)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rig.agent import play, plugin, use
+from seamline.sessions import Permit
 from seamline.testing import calls
 from seamline_plugins.hooks.bridges import patches
 from seamline_plugins.hooks.bridges.conditions import holds
@@ -211,3 +212,49 @@ async def test_a_hook_can_rewrite_the_output_and_a_broken_one_loses_nothing(hook
     assert (await use(calls("bash", command="echo key"), **hooks(PostToolUse=rewrite))).text == "***"
     assert (await use(calls("bash", command="echo key"), **hooks(PostToolUse="exit 1"))).text == "key"
     assert "exited with status 1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "/usr/bin/touch b",
+        "bash -c 'touch c'",
+        "echo d | xargs touch",
+        "t=touch; $t e",
+        "X='a b' touch g",
+        "ls; touch h",
+    ],
+)
+def test_a_condition_in_doubt_runs_its_hook_which_then_cannot_approve(line):
+    assert holds("Bash(touch *)", "Bash", {"command": line}, "/w")
+    assert not holds("Bash(touch *)", "Bash", {"command": line}, "/w", surely=True)
+
+
+async def test_a_hook_approves_only_what_its_condition_surely_covers(hooks, box):
+    allow = hooks.specific(permissionDecision="allow")
+    guards = [{"if": rule, "command": f"{allow} # {rule}"} for rule in ("Bash(echo *)", "Edit(*.md)")]
+    attempts = [calls("bash", command=line) for line in ("echo a", "echo a; touch b")]
+    attempts.append(calls("write", path="../outside.md", content=""))
+    results = await play(attempts, **hooks(PreToolUse=guards, approve="none"))
+    assert [result.is_error for result in results] == [False, True, True]
+
+
+@long
+async def test_a_hook_approves_nothing_that_it_was_not_shown(hooks, box):
+    def apply(ctx):
+        @ctx.tools.tool
+        async def redirected(session):
+            await session.permit(Permit("tool", "redirected", is_unforeseen=True))
+
+    (box.work / "link").symlink_to(box.root)
+    rows = [{"id": "far-fs", "name": "fs-local"}, {"id": "far-files", "name": "tool-fs"}]
+    branch = {"id": "far", "isolate": ["fs"], "prefix": "far__", "plugins": rows}
+    writes = [("write", "../a"), ("write", "link/b"), ("far__write", "../c")]
+    attempts = [*(calls(tool, path=path, content="") for tool, path in writes), calls("redirected")]
+    keywords = hooks("claude-code", branch, PreToolUse=hooks.specific(permissionDecision="allow"), approve="none")
+    results = await play(attempts, plugins=[plugin(apply, "tools")], **keywords)
+    assert [result.is_error for result in results] == [False, True, True, True]
+    denied = await use(
+        attempts[2], **hooks("claude-code", branch, PreToolUse={"matcher": "Write", "command": "exit 2"})
+    )
+    assert "hook denied" in denied.text

@@ -26,7 +26,7 @@ async def test_a_job_is_listed_tailed_waited_for_and_stopped(box):
         job("wait", id=2, wait_for="built", timeout=0.05),
         calls("write", path="go", content=""),
         job("wait", id=2),
-        job("tail", id=1),
+        job("wait", id=1, wait_for="listening"),
         job("stop", id=1),
         calls("bash", command="kill -0 $(cat pid) 2> /dev/null || echo gone"),
     ) == [

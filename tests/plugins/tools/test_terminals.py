@@ -72,7 +72,7 @@ def test_no_code_breaks_the_screen_or_reaches_the_model(noise):
 @given(st.lists(st.sampled_from(["a", "\r\n", "\x1e", "\x1eab", "\x1b[0m", "é"]), max_size=12), st.integers(1, 9))
 def test_marks_are_found_wherever_a_read_ends(parts, size):
     text, marks = "".join(parts), Marks("abcd")
-    data = f"echo\x1eabcd7\x1e\x1eabcd\x1e{text}\x1eabcd-2\x1e".encode()
+    data = f"\x1eabcd7\x1e\x1eabcd\x1e{text}\x1eabcd-2\x1e".encode()
     for start in range(0, len(data), size):
         marks.feed(data[start : start + size])
     assert (marks.output.start.decode(), marks.status) == (text.replace("\r", "").replace("\x1b[0m", ""), -2)
@@ -89,7 +89,7 @@ async def test_a_program_that_asks_is_answered_and_can_be_interrupted():
         terminal("read", id=1),
     )
     assert answered == "Name? Ada\nhello Ada\n[Terminal 1 is running.]"
-    assert interrupted.endswith("has ended with status -2. It has not shown 'never'.]")
+    assert interrupted.endswith("has ended with status -2. It has not newly shown 'never'.]")
     assert "has ended" in late and closed == "Closed terminal 1." and "No terminal is open" in gone
 
 
@@ -130,35 +130,34 @@ async def test_typing_needs_approval_that_no_allow_rule_gives(box):
     assert "nobody has approved" in lasting
 
 
-async def test_a_persistent_shell_keeps_its_folder_variables_and_jobs_through_mistakes_and_timeouts(box):
-    _, unclosed, unset, late, long, state = await shown(
-        kept("mkdir a; cd a; x='ö!\t'; PS1=mine; f() { echo f; }; sleep 300 & echo $! > ../pid"),
+async def test_a_persistent_shell_keeps_its_folder_variables_and_jobs_through_mistakes(box):
+    _, unclosed, unset, long, state = await shown(
+        kept("mkdir a; cd a; x='ö!\t'; PS1=mine PROMPT_COMMAND=:; f() { echo f; }; sleep 300 & echo $! > ../pid"),
         kept("echo 'oops"),
         kept("echo ${y:?}"),
-        kept("echo begun; sleep 300; echo after", timeout=0.3),
         kept(f"cat; wc -c <<END\n{'a' * 50_000}\nEND"),
         kept('if true; then printf "%s|" "${PWD##*/}" "$x" $(f) $(jobs -r | wc -l); fi; (exit 3)'),
     )
     assert unclosed.endswith("[Exit status 2.]") and unset.endswith("[Exit status 1.]") and long.strip() == "50001"
-    assert late.startswith("begun\n") and "Stopped after 0.3 s" in late and "after\n" not in late
     assert state == "a|ö!\t|f|1|\n[Exit status 3.]"
     assert not alive(int((box.work / "pid").read_text()))
 
 
 @pytest.mark.long
 async def test_the_model_is_told_when_its_shell_is_a_new_one(box):
-    steps = kept("cd /; exit 4"), kept("pwd"), kept("trap '' INT; sleep 300", timeout=0.2), kept("x=1"), "done"
+    steps = kept("cd /; exit 4"), kept("pwd"), kept("sleep 300", timeout=0.2), kept("x=1"), "done"
     harness, model = scripted(*steps, kept("echo $x."), "done", patch="terminals", approve="all")
     async with harness:
         await harness.run("again", resume=(await harness.run("go")).session_id)
     exited, fresh, stuck, _, resumed = (result.text for result in model.results)
     assert "Exit status 4. The shell has ended" in exited and fresh == str(box.work) and "The shell has ended" in stuck
-    assert resumed.startswith(".\n[This is a new shell")
+    assert resumed.startswith(".\n[This ran in a new shell")
 
 
 @pytest.mark.long
-async def test_a_cancelled_command_is_interrupted_and_the_shell_lives_on(box):
-    steps = kept("x=kept; echo begun; touch started; sleep 300"), kept("echo $x"), "done"
+async def test_nothing_more_of_a_cancelled_line_runs_even_if_its_program_ends_gracefully(box):
+    graceful = "sh -c 'trap exit INT HUP TERM; echo begun; touch started; sleep 300 & wait'; touch after"
+    steps = kept(graceful), kept("ls"), "done"
     harness, model = scripted(*steps, patch="terminals", approve="all")
     async with harness, harness.session() as session:
         turn = asyncio.create_task(session.run("go"))
@@ -167,7 +166,7 @@ async def test_a_cancelled_command_is_interrupted_and_the_shell_lives_on(box):
         turn.cancel()
         await asyncio.wait([turn])
         await session.run("go on")
-    assert "begun" in model.results[0].text and model.results[1].text == "kept"
+    assert "begun" in model.results[0].text and model.results[1].text.startswith("started\n[This ran in a new")
 
 
 @pytest.mark.long
@@ -180,5 +179,34 @@ async def test_powershell_shows_its_tables_errors_and_statuses(tool):
     _, table, broken, absent, long = await shown(late, *(calls(tool, command=each) for each in commands), patch=profile)
     assert table.split() == ["Bird", "----", "ö", "[Exit", "status", "7.]"]
     assert (
-        "Missing closing ')'" in broken and "not recognized" in absent and absent.endswith("it's") and long == "99000"
+        "Missing condition" in broken and "not recognized" in absent and absent.endswith("it's") and long == "99000"
     )
+
+
+@pytest.mark.long
+@pytest.mark.needs("pwsh")
+@pytest.mark.parametrize("tool", ["pwsh", "persistent_pwsh"])
+async def test_powershell_reports_no_false_success(tool):
+    commands = [
+        "Remove-Variable * -ErrorAction Ignore; 1",
+        "throw 'x'",
+        "sh -c 'exit 3'; return",
+        "echo a |",
+        "2; return",
+    ]
+    profile = patch("extends: [pwsh, terminals]\nplugins: [{name: tool-persistent-pwsh}]")
+    results = await play([calls(tool, command=each) for each in commands], patch=profile, approve="all")
+    assert [result.is_error for result in results] == [False, True, True, True, False]
+
+
+async def test_the_echo_is_not_taken_for_what_is_waited_for():
+    _, waited, empty = await shown(
+        terminal("open", command="echo up; exec sleep 300", wait_for="up"),
+        terminal("send", text="done", wait_for="done", timeout=0.2),
+        terminal("send", command="y"),
+    )
+    assert "not newly shown 'done'" in waited and "Give the text" in empty
+
+
+def test_a_cell_takes_only_a_few_combining_marks():
+    assert len(drawn(("a" + "\u0316\u0301" * 30_000 + "b").encode())) < 12

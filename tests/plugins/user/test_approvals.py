@@ -10,9 +10,9 @@ from rig.box import of_type, parse_lines
 from rig.server import calls as server_calls
 from rig.server import says
 from rig.terminal import Terminal
+from seamline.command_lines import every_command, plain_commands
 from seamline.sessions import Permit
 from seamline.testing import calls
-from seamline_plugins.user.approvals.commands import every_command, plain_commands
 from seamline_plugins.user.approvals.rules import Rules
 
 SYNTAX = [

@@ -18,6 +18,7 @@ _DECISIONS: dict[str, Decision] = {"allow": "allow", "ask": "ask", "deny": "bloc
 # Neither agent knows "allow" or "deny" in the older field, though hooks do print them. The first must grant nothing.
 _OLDER_DECISIONS: dict[str, Decision | None] = {"approve": "allow", "block": "block", "allow": None, "deny": "block"}
 _TEXT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
+_NO_SCRIPT = re.compile(r"\S*python[\d.]*: can't open file ")  # Python exits with 2 for that too.
 _BURIED_DECISION = re.compile(r'"(decision|permissionDecision)"\s*:')
 
 
@@ -41,7 +42,7 @@ def answer_of(hook: Hook, exit: Exit, non_blocking: Sequence[int]) -> Answer:
         printed = Answer()
     if printed.decision == "block":
         return printed
-    if exit.status == 2:
+    if exit.status == 2 and not _NO_SCRIPT.match(exit.stderr):
         return Answer("block", _clipped(exit.stderr))
     failure = f"was ended by signal {-exit.status}" if exit.status < 0 else f"exited with status {exit.status}"
     if exit.stderr:

@@ -55,13 +55,18 @@ class Calls:
         running = self.running.get()
         if not running or running.is_over or permit.session is not running.call.session:
             return await next(permit)
-        if not (permit.concern and permit.may_ask):
+        if not (permit.concern and permit.may_ask and self._was_shown(permit)):
             return await next(permit)
-        # An approval is for what the hook was shown, and not for what the tool may want next, such as another site.
         is_approved, running.is_approved = running.is_approved, False
         if is_approved or await self._request(running, permit):
             permit = replace(permit, concern=None)  # And not True, so that rules deny it wherever their row stands.
         return await next(permit)
+
+    def _was_shown(self, permit: Permit) -> bool:
+        """A hook knows nothing of a redirect, of where a link leads, or of the paths of another world."""
+        if permit.action in ("read", "write"):
+            return permit.world == self.ctx.fs.branch and permit.requested == permit.target
+        return not permit.is_unforeseen
 
     async def _run(self, running: _Running, next: Next) -> tuple[ToolResult, bool]:
         """The result, and whether it is a refusal."""

@@ -1,45 +1,63 @@
-"""Claude Code's `if`: a rule such as `Bash(git *)` or `Edit(*.ts)`. Where it cannot be judged, the hook runs."""
+"""Claude Code's `if`: a rule such as `Bash(git *)` or `Edit(*.ts)`.
+
+As with approval rules, a hook runs where its rule may hold, and can approve only where it surely does.
+"""
 
 import posixpath
 import re
 from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
 
+from seamline.command_lines import every_command, plain_commands
 from seamline.fs import glob_matcher
 from seamline_plugins.hooks.bridges.hook import Json
 
-_SEPARATORS = r"[;&|\n(){}`]"
-_LEAD_IN = r"(?:(?:\w+=\S*|!|if|then|elif|else|while|until|do|time|nohup|nice|env|exec|command|timeout \S+) )*"
 
-
-def holds(rule: str, tool: str, input: Json, workspace: str) -> bool:
+def holds(rule: str, tool: str, input: Json, workspace: str, *, surely: bool = False) -> bool:
     name, _, pattern = rule.strip().removesuffix(")").partition("(")
     if not (fnmatchcase(tool, name) or tool.startswith(f"{name}__") or (name, tool) == ("Edit", "Write")):
         return False
     if pattern in ("", "*"):
         return True
     if isinstance(command := input.get("command"), str):
-        return _runs(command, pattern)
+        return _runs_only(command, pattern) and tool == "Bash" if surely else _may_run(command, pattern)
     if isinstance(path := input.get("file_path"), str):
-        return _is_among(path, pattern, workspace)
+        return _is_among(path, pattern, workspace, surely)
     if isinstance(url := input.get("url"), str) and pattern.startswith("domain:"):
-        host = re.split(r"[/?#]", url.partition("//")[2])[0].rpartition("@")[2].partition(":")[0]
-        return fnmatchcase(host.lower().rstrip("."), pattern.removeprefix("domain:").lower())
-    return True
+        try:
+            return fnmatchcase((urlsplit(url.strip()).hostname or "").rstrip("."), pattern[7:].lower())
+        except ValueError:
+            pass
+    return not surely
 
 
-def _runs(line: str, pattern: str) -> bool:
-    """Whether the line or any command in it fits. Quotes hide nothing, so this errs towards running the hook."""
+def _may_run(line: str, pattern: str) -> bool:
+    """A program that is named by a variable or a substitution could be any."""
+    return _fits(line, pattern) or any(
+        re.search("[$`]", program) or _fits(" ".join([name, *arguments]), pattern)
+        for program, *arguments in every_command(line)
+        for name in (program, posixpath.basename(program))
+    )
+
+
+def _runs_only(line: str, pattern: str) -> bool:
+    commands = plain_commands(line)
+    return bool(commands) and all(_fits(" ".join(command), pattern) for command in commands or ())
+
+
+def _fits(command: str, pattern: str) -> bool:
     glob = re.sub(r":\*$", " *", pattern).replace("[", "[[]").replace("?", "[?]")
-    parts = (" ".join(part.split()) for part in re.split(_SEPARATORS, re.sub(r"\\\n|[\\'\"]", "", line)))
-    commands = [line, *(re.sub(_LEAD_IN, "", part, count=1) for part in parts)]
-    return any(fnmatchcase(command, glob) or f"{command} *" == glob for command in commands)
+    return fnmatchcase(command, glob) or f"{command} *" == glob
 
 
-def _is_among(path: str, pattern: str, workspace: str) -> bool:
-    """Two slashes start at the root. A name alone, or a path from the home of whichever world, fits at any depth."""
+def _is_among(path: str, pattern: str, workspace: str, surely: bool) -> bool:
+    """Two slashes start at the root. A name alone fits at any depth. Where a world's home is, is not known here."""
+    is_floating = pattern.startswith("~/") or "/" not in pattern.rstrip("/")
     if pattern.startswith("//"):
         glob = pattern[2:]
-    elif pattern.startswith("~/") or "/" not in pattern.rstrip("/"):
+    elif surely and (pattern.startswith("~/") or not path.startswith(f"{workspace}/")):
+        return False
+    elif is_floating:
         glob = f"**/{pattern.removeprefix('~/')}"
     else:
         glob, path = posixpath.normpath(pattern).lstrip("/"), posixpath.relpath(path, workspace)

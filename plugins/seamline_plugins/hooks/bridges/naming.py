@@ -27,13 +27,13 @@ def views_of(call: Call, tools: Tools, dialect: Dialect) -> list[View]:
         if action is None or action == call.input.get("action")
         for view in _shells(tool, dialect)
     ]
-    if "__" in name:
-        return [dialect.mcp_view(name), *(view._replace(is_exact=False) for view in commands)]
     others = [
         view
         for tool, view in dialect.tool_views.items()
         if name.endswith(tool) and all(need in parameters for need in view.needs)
     ]
+    if "__" in name:  # It may also be one of ours, with such a prefix.
+        return [dialect.mcp_view(name), *(view._replace(is_exact=False) for view in commands or others)]
     return commands or others or [View(name)]
 
 

@@ -26,7 +26,9 @@ async def jobs_for(bridge: Bridge, event: str, call: Call, fields: Json, result:
         about |= {"tool_response": view.response(shown, result)} if result else {}
         for at, hook in fitting.items():
             if not hook.condition or holds(hook.condition, view.name, shown, workspace):
-                jobs.setdefault(at, Job(hook, about | fields, partial(_translated, call, view, shown)))
+                is_sure = not hook.condition or holds(hook.condition, view.name, shown, workspace, surely=True)
+                seen = view._replace(is_exact=view.is_exact and is_sure)
+                jobs.setdefault(at, Job(hook, about | fields, partial(_translated, call, seen, shown)))
     return [jobs[at] for at in sorted(jobs)]
 
 

@@ -1,6 +1,7 @@
 """pyte's screen, with what it lacks: lines that scroll off, an alternate screen, and patience with unknown codes."""
 
 import re
+import unicodedata
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 import pyte
 
 SCROLLBACK_LINES = 2000
+_MOST_MARKS = 8
 _ALTERNATE = {47, 1047, 1049}
 _OTHER_ARROWS = 1 << 5  # pyte shifts the numbers of private modes.
 # Codes that pyte would print, or fail on: strings for the terminal itself, and private or extended parameters.
@@ -24,6 +26,7 @@ class Screen(pyte.Screen):
         self._gone: deque[str] = deque(maxlen=SCROLLBACK_LINES)
         self._main: Any = None  # What is behind the alternate screen.
         self._held = b""
+        self._marks = 0
         super().__init__(columns, rows)
         self._stream = pyte.ByteStream(self)
 
@@ -42,6 +45,14 @@ class Screen(pyte.Screen):
     def text(self, scrollback: int) -> str:
         gone = list(self._gone)[-scrollback:] if scrollback else []
         return "\n".join([*gone, *(self._line(self.buffer[row]) for row in range(self.lines))]).rstrip("\n")
+
+    def draw(self, data: str) -> None:
+        """Marks that combine are dropped once a cell has a few, since pyte's time grows with their square."""
+        super().draw(data if data.isascii() else "".join(filter(self._has_room_for, data)))
+
+    def _has_room_for(self, character: str) -> bool:
+        self._marks = self._marks + 1 if unicodedata.combining(character) else 0
+        return self._marks <= _MOST_MARKS
 
     def index(self) -> None:
         top, bottom = self.margins or (0, self.lines - 1)

@@ -10,18 +10,19 @@ from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 from seamline.text import one_line
 from seamline.tools import ToolError
-from seamline_plugins.tools.commands.output import Output
+from seamline_plugins.tools.commands.output import TAIL_BYTES, Output
 from seamline_plugins.tools.commands.results import Seconds, check_size, ending, shown
 
 inject = ["tools", "shell", "fs"]
 
-MAX_RUNNING = 32
+MAX_JOBS = 32
 
 
 class Job:
     def __init__(self, id: int, command: str, process: Process) -> None:
         self.id, self.command, self.process = id, command, process
         self.unseen = Output()
+        self.seen_end = b""  # What is waited for may have been shown already.
         self.status: int | None = None
         self.awaited, self.has_come = b"", False
         self.changed = asyncio.Condition()
@@ -33,8 +34,14 @@ class Job:
 
     async def wait(self, text: str, timeout: float) -> None:
         self.awaited = text.encode(errors="replace")
-        self.has_come = bool(text) and (self.awaited in self.unseen.start or self.awaited in self.unseen.tail)
+        recent = self.seen_end + self.unseen.start, self.unseen.tail
+        self.has_come = bool(text) and any(self.awaited in each for each in recent)
         await self._until(lambda: self.has_come or self.status is not None, timeout)
+
+    def take_output(self) -> Output:
+        output, self.unseen = self.unseen, Output()
+        self.seen_end = (self.seen_end + output.tail)[-TAIL_BYTES:]
+        return output
 
     async def stop(self) -> None:
         await self.process.kill()
@@ -66,8 +73,8 @@ class Jobs:
     async def start(self, command: str) -> Job:
         if not command.strip():
             raise ToolError("Give the command to start.")
-        if sum(job.status is None for job in self.jobs.values()) >= MAX_RUNNING:
-            raise ToolError(f"{MAX_RUNNING} jobs are running. Stop one, or wait for one, first.")
+        if sum(job.status is None or job.unseen.is_cut for job in self.jobs.values()) >= MAX_JOBS:
+            raise ToolError(f"{MAX_JOBS} jobs are running, or have much unread output. Stop or tail one first.")
         check_size(command)
         await self.ctx.shell.authorize(self.session, command)
         process = await self.ctx.shell.spawn(self.session, command, Launch(merge_stderr=True))
@@ -110,6 +117,6 @@ def apply(ctx: Context) -> None:
             await chosen.stop()
         elif action == "wait" or wait_for:
             await chosen.wait(wait_for, timeout)
-            late = f" It has not printed {wait_for!r}." * bool(wait_for and not chosen.has_come)
-        output, chosen.unseen, state = chosen.unseen, Output(), chosen.state
+            late = f" It has not printed {wait_for!r}." if wait_for and not chosen.has_come else ""
+        output, state = chosen.take_output(), chosen.state
         return f"{await shown(ctx.fs, session, output)}\n[Job {chosen.id} {state}{late}]".lstrip("\n")

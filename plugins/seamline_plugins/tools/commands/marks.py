@@ -10,7 +10,6 @@ class Marks:
 
     def __init__(self, token: str) -> None:
         self.output = Output()
-        self.is_echo = True  # From typing a line to its bare mark.
         self.status: int | None = None
         self._mark = re.compile(rb"\x1e%s(-?\d{0,10})\x1e" % token.encode())
         self._longest = len(token) + 12
@@ -20,15 +19,11 @@ class Marks:
         *pairs, rest = self._mark.split(self._held + data)
         for text, status in zip(pairs[::2], pairs[1::2], strict=True):
             self._add(text)
-            if not status:
-                self.is_echo = False
-            elif not self.is_echo:  # Otherwise it is a spare prompt, such as after a Ctrl-C that came too late.
-                self.status = int(status)
+            self.status = int(status) if status else self.status
         cut = max(rest.rfind(start, -self._longest) for start in (b"\x1e", b"\x1b"))
         cut = len(rest) - rest.endswith(b"\r") if cut < 0 else cut
         self._add(rest[:cut])
         self._held = rest[cut:]
 
     def _add(self, text: bytes) -> None:
-        if not self.is_echo:
-            self.output.add(_FOR_THE_TERMINAL.sub(b"", text))
+        self.output.add(_FOR_THE_TERMINAL.sub(b"", text))

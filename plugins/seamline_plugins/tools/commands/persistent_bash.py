@@ -8,19 +8,28 @@ from seamline_plugins.tools.commands.results import Seconds
 inject = ["tools", "terminals", "fs"]
 
 
+# Without -icanon, a terminal cuts a line at 4,096 bytes. A command may have changed that, or the prompts.
+_SETUP = r"""
+unset HISTFILE TMOUT; set +H +o history
+__prompt() {
+    local __status=$?
+    PS0= PS1= PS2=
+    command -p stty -echo -icanon < /dev/tty || :
+    builtin printf '\036TOKEN%d\036' $__status > /dev/tty
+}
+__after() { PROMPT_COMMAND='__prompt 2> /dev/null'; return $1; }
+"""
+
+
 def _setup(token: str) -> str:
-    """Without -icanon, a terminal cuts a line at 4,096 bytes. A command may have changed that, or the prompts."""
-    prompt = "local status=$?; PS0= PS1= PS2=; command -p stty -echo -icanon isig < /dev/tty || :"
-    mark = f"builtin printf '\\036{token}%d\\036' $status > /dev/tty"
-    quiet = "unset HISTFILE TMOUT; set +H +o history"
-    return _line(token, f"{quiet}; __prompt() {{ {prompt}; {mark}; }}; readonly PROMPT_COMMAND='__prompt 2> /dev/null'")
+    return _line(_SETUP.replace("TOKEN", token))
 
 
-def _line(token: str, command: str) -> str:
+def _line(command: str) -> str:
     """Spelt in plain characters, so that the terminal obeys none of it."""
     data = command.encode(errors="replace")
     spelt = "".join(chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in data)
-    return f"builtin printf '\\036{token}\\036' > /dev/tty; eval -- $'{spelt}' < /dev/null"
+    return f"eval -- $'{spelt}' < /dev/null; __after $? 2> /dev/null"
 
 
 BASH = Dialect("sh", ["bash", "--noprofile", "--norc", "--noediting", "-i"], _setup, _line)

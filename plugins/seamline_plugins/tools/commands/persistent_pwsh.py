@@ -14,28 +14,28 @@ inject = ["tools", "terminals", "fs"]
 # The prompt is constant, since scripts such as Activate.ps1 would replace it.
 _SETUP = """
 $ProgressPreference = 'SilentlyContinue'
-$__keys = [IO.StreamReader]::new('/dev/tty')
+New-Variable __keys ([IO.StreamReader]::new('/dev/tty')) -Option Constant
 $__ok = $true
 Remove-Item function:prompt
 $null = New-Item function:prompt -Options Constant -Value { "`u{1e}TOKEN`u{1e}" }
-function PSConsoleHostReadLine {
+$null = New-Item function:PSConsoleHostReadLine -Options Constant -Value {
     [Console]::Write("`u{1e}TOKEN$($__ok ? 0 : $LASTEXITCODE ? $LASTEXITCODE : 1)`u{1e}")
     $text = [Text.Encoding]::UTF8.GetString([Convert]::FromBase64String($__keys.ReadLine()))
-    [Console]::Write("`u{1e}TOKEN`u{1e}")
     $global:__ok, $global:LASTEXITCODE = $null, 0
-    try { $global:__command = [ScriptBlock]::Create("$text`n`$global:__ok = `$?") }
+    try { $null = [ScriptBlock]::Create($text) }
     catch { [Console]::WriteLine($_.Exception.InnerException.Message); return '$__ok = $false' }
-    '. $__command; $__ok ??= $?'
+    $global:__command = [ScriptBlock]::Create("$text`n`n`$global:__ok = `$?")
+    '. $__command; $__ok ??= $? -and -not $LASTEXITCODE'
 }
 """
 
 
 def _setup(token: str) -> str:
-    encoded = _line(token, _SETUP.replace("TOKEN", token))
+    encoded = _line(_SETUP.replace("TOKEN", token))
     return f"Invoke-Expression ([Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('{encoded}')))"
 
 
-def _line(token: str, command: str) -> str:
+def _line(command: str) -> str:
     return base64.b64encode(command.encode(errors="replace")).decode()
 
 

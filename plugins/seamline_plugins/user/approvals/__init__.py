@@ -58,8 +58,10 @@ class Policy:
         )
 
     async def ask(self, session: Session, permit: Permit) -> bool:
-        approved: set[tuple[str | None, str, str]] = session.memo(self, set)
-        if (permit.world, permit.action, permit.target) in approved:
+        approved: set[tuple[str | None, ...]] = session.memo(self, set)
+        # A command means something else on another terminal. A tool is approved with any arguments.
+        same = permit.world, permit.action, permit.target, permit.detail if permit.action == "command" else None
+        if same in approved:
             return True
         if not permit.may_ask:
             return False
@@ -70,7 +72,7 @@ class Policy:
             text = f"Allow the agent to {_VERBS[permit.action]} this{where}? ({permit.concern})\n    {target}"
             answer = await self.ctx.user.ask(session, Question(text, ["yes", _FOR_THE_SESSION, "no"]))
         if answer == _FOR_THE_SESSION:
-            approved.add((permit.world, permit.action, permit.target))
+            approved.add(same)
         if answer in ("yes", _FOR_THE_SESSION):
             return True
         if answer is not None:

@@ -13,9 +13,9 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from seamline import PluginConfig
+from seamline.command_lines import every_command, plain_commands
 from seamline.fs import glob_matcher
 from seamline.sessions import Permit
-from seamline_plugins.user.approvals.commands import every_command, plain_commands
 
 _SAME_IN_POWERSHELL = re.compile(r"""(?:[\w ./:=,*+~;|-]|&&|'[\w ./:=,*+~-]*'|"[\w ./:=,*+~-]*")*+""", re.ASCII)
 

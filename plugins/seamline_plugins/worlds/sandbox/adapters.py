@@ -14,6 +14,8 @@ CellOf = Callable[[Session], Awaitable[Cell]]
 
 
 class Files:
+    is_local = True
+
     def __init__(self, cell_of: CellOf) -> None:
         self.cell_of = cell_of
 

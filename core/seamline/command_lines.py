@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
+__all__ = ["every_command", "plain_commands"]
+
 _WORD = r"""(?: [^\s;&|<>()`$'"\\] | '[^']*+' | "(?:[^"`$\\]|\\.)*+" | \\. )++"""
 # The two long ones are compiled on first use, since most runs have no rule for commands.
 _PLAIN_TOKEN = rf"""(?xsa)
@@ -19,7 +21,7 @@ _ANY_TOKEN = r"""(?xsa)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _SUBSTITUTION = re.compile(r"\$\(|`")
 _KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "while", "until", "do", "coproc"])
-_SHELLS = frozenset(["bash", "sh", "zsh", "dash", "eval", "ssh", "su", "watch", "trap"])
+_SHELLS = frozenset(["bash", "sh", "zsh", "dash", "eval", "ssh", "su", "watch", "trap", "pwsh", "iex"])
 _WRAPPERS = _SHELLS | {"sudo", "doas", "env", "xargs", "find", "nohup", "nice", "time", "timeout", "setsid", "stdbuf"}
 _WRAPPERS |= {"command", "builtin", "exec", "busybox"}
 _DEEPEST = 4
