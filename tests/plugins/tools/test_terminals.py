@@ -178,9 +178,7 @@ async def test_powershell_shows_its_tables_errors_and_statuses(tool):
     late = calls(tool, command="Start-Sleep 300", timeout=1)
     _, table, broken, absent, long = await shown(late, *(calls(tool, command=each) for each in commands), patch=profile)
     assert table.split() == ["Bird", "----", "ö", "[Exit", "status", "7.]"]
-    assert (
-        "Missing condition" in broken and "not recognized" in absent and absent.endswith("it's") and long == "99000"
-    )
+    assert "Missing condition" in broken and "not recognized" in absent and absent.endswith("it's") and long == "99000"
 
 
 @pytest.mark.long
