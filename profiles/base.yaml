@@ -13,6 +13,7 @@ plugins:
     config:
       model: openai/gpt-5.4
   - name: instructions
+  - name: same-world
   - name: limits
   - name: structured-output
   - name: compaction

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
+from seamline.errors import SeamlineError
 from seamline.kernel.context import Finding
 from seamline.kernel.registry import Seam
 from seamline.sessions import Permit, Session
@@ -23,6 +24,7 @@ UNATTENDED = {
     "SSH_ASKPASS_REQUIRE": "never",
     "TERM": "dumb",
     "NO_COLOR": "1",
+    "PYTHONUNBUFFERED": "1",  # Or a job, or a command that times out, shows nothing of what it has printed.
     "BASH_ENV": "",
     "POWERSHELL_TELEMETRY_OPTOUT": "1",
     "POWERSHELL_UPDATECHECK": "Off",
@@ -77,6 +79,8 @@ async def examine(shell: Interpreter, session: Session, name: str, print_version
         said = (await process.stdout.read(1000)).decode(errors="replace").strip()
         if await process.wait():
             raise OSError(said)
+    except SeamlineError as error:  # Its world is at fault, and has said what to do.
+        yield Finding("problem", f"{name} cannot be tried: {error.message}")
     except OSError as error:
         yield Finding("problem", f"{name} does not run: {error}", "Install it, on the PATH where commands run.")
     else:

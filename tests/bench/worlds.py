@@ -24,20 +24,21 @@ from seamline.kernel.flags import Flags
 from seamline.llm import ToolCall
 
 ROUND_TRIP_SECONDS = 0.1
-FOLDERS, FILES_IN_EACH = 1000, 5
+MOST_EXTRA_SECONDS, MOST_TRIPS, MOST_SHARE = 0.02, 2, 0.01
+FILES_IN_EACH = 5
 CALLS = {
     "command": ToolCall("1", "bash", '{"command": "echo hi"}'),
     "grep": ToolCall("1", "grep", '{"pattern": "needle"}'),
 }
 
 
-def make_workspace(workspace):
+def make_workspace(workspace, folders):
     """Gives the size of its files. One in 50 has a match."""
     text = "a line of an ordinary file\n" * 300
-    for number in range(FOLDERS * FILES_IN_EACH):
+    for number in range(folders * FILES_IN_EACH):
         (folder := workspace / f"{number // FILES_IN_EACH}").mkdir(parents=True, exist_ok=True)
         (folder / f"{number}.txt").write_text(text + "needle\n" * (number % 50 == 0))
-    return len(text) * FOLDERS * FILES_IN_EACH
+    return len(text) * folders * FILES_IN_EACH
 
 
 async def enter(stack, workspace, **flags):
@@ -55,8 +56,9 @@ async def enter(stack, workspace, **flags):
     return timed
 
 
-async def compare(root, runs):
-    size = make_workspace(workspace := root / "work")
+async def compare(root, runs, folders):
+    """Gives the targets that were missed."""
+    size, missed = make_workspace(workspace := root / "work", folders), []
     async with AsyncExitStack() as stack:
         sshd = stack.enter_context(Sshd(root / "sshd", root / "home"))
         worlds = {
@@ -82,18 +84,25 @@ async def compare(root, runs):
             trips, carried = statistics.median(extra) / ROUND_TRIP_SECONDS, (sshd.bytes_carried - before) / 10
             share = f", {carried / size:.2%} of the files" * (what == "grep")
             print(f"{what:8}ssh     {trips:8.1f} round trips, {carried / 1000:.1f} kB on the wire{share}")
+            if what == "command" and medians["sandbox"] - medians["local"] > MOST_EXTRA_SECONDS:
+                missed.append("the sandbox's extra time")
+            if trips > MOST_TRIPS if what == "command" else carried / size > MOST_SHARE:
+                missed.append(f"the wire for {what}")
+    return missed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=101)
-    runs = parser.parse_args().runs
+    parser.add_argument("--folders", type=int, default=1000)
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         (home := Path(root, "home")).mkdir()
         kept = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
         os.environ.clear()
         os.environ.update(kept)
-        asyncio.run(compare(Path(root), runs))
+        if missed := asyncio.run(compare(Path(root), given.runs, given.folders)):
+            sys.exit(f"Over its limit: {', '.join(missed)}.")
 
 
 if __name__ == "__main__":

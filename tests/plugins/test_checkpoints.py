@@ -333,6 +333,7 @@ async def test_with_two_routes_on_one_fs_it_warns_and_guesses_at_neither(box):
           - {id: tool-fs, config: {fs: local}}
           - {id: tool-bash, disabled: true}
           - {id: instructions, disabled: true}
+          - {id: same-world, disabled: true}
     """)
     assert "exactly one fs route" in str(compose(Flags("base", [both, "checkpoints"]), SEAMS).profile.notices.lines())
     result = await use(write("a", "new"), patch=[both, "checkpoints"])

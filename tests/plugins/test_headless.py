@@ -148,3 +148,14 @@ def test_without_the_default_key_the_ways_forward_are_shown_and_no_other_vendor_
 @pytest.mark.needs("bash")
 def test_closed_input_and_error_streams_are_no_failure(box):
     assert "mock model" in box.run("-c", '"$0" --patch mock hi <&- 2>&-', SEAMLINE, program="bash").stdout
+
+
+@pytest.mark.needs("bash")
+def test_progress_shows_what_a_job_runs_and_why_a_long_command_failed(box):
+    replies = (
+        "[{tool: job, input: {action: start, command: sleep 9}}, {tool: bash, input: {command: seq 999; nil}}, Ok]"
+    )
+    shown = box.run(
+        "--patch", "mock", "--patch", "jobs", "--approve", "all", "--set", f"mock.replies={replies}", "go"
+    ).stderr
+    assert "→ job start sleep 9" in shown and "nil: command not found" in shown

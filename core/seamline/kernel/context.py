@@ -79,9 +79,8 @@ class Context:
     @property
     def sources(self) -> list[Path]:
         """What this run is made from: profiles, plugins, and the files that settings name. Whole only after apply."""
-        sources = self._tree.profile.sources
         modules = (getattr(plugin.module, "__file__", None) for plugin in self._tree.plugins.values())
-        files = [*(layer.file for layer in sources.layers), *map(Path, filter(None, modules)), *sources.named]
+        files = [*self._tree.profile.sources.named, *map(Path, filter(None, modules))]
         return [file for file in files if file.is_file()]
 
     def on(self, event: str, middleware: Callable[..., Any]) -> None:

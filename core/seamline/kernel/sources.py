@@ -62,7 +62,7 @@ class Sources:
         self.moved = moved
         self.layers: list[Layer] = []
         self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
-        self.named: list[Path] = []  # By settings.
+        self.named: list[Path] = []  # By settings, flags and `extends`, with no link followed.
         self.unknown: list[str] = []
         self.complete = True  # If a file could not be read, most other findings would only be its echo.
 
@@ -87,6 +87,7 @@ class Sources:
         if chain and any(layer.file == file for layer in self.layers):
             return None  # Reading a shared parent again would undo what came after it.
 
+        self.named.append(found)
         entries = self._entries(content, self.label(file))
         for parent in items_of(entries.get("extends")):
             if name := text_of(parent, "extends", self.problems):
@@ -122,6 +123,8 @@ class Sources:
             return packages.profile_file(self.packaged[-1])
         self.unknown.append(name)
         advice = f"{suggest(name, known_profiles())} For a file, give its path, such as ./{name}.yaml."
+        if name in packages.installed(packages.PLUGINS):
+            advice = f'That is a plugin. Put "plugins: [{{name: {name}}}]" in a file, and give its path.'
         raise SeamlineError("USAGE", f'there is no profile named "{name}". {advice}')
 
     def _entries(self, content: bytes, source: str) -> dict[str, Node]:

@@ -6,5 +6,6 @@ calls it there. So it needs only Python 3.9, the standard library and pathspec, 
 
 from seamline.machine.files import Disk
 from seamline.machine.programs import Programs, without_credentials
+from seamline.machine.searching import SECONDS_PER_SEARCH
 
-__all__ = ["Disk", "Programs", "without_credentials"]
+__all__ = ["SECONDS_PER_SEARCH", "Disk", "Programs", "without_credentials"]

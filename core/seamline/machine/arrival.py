@@ -13,7 +13,8 @@ class Sources:
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         loader: Any = self
         is_package = any(other.startswith(name + ".") for other in self.modules)
-        return util.spec_from_loader(name, loader, is_package=is_package) if name in self.modules else None
+        spec = util.spec_from_loader(name, loader, origin=name, is_package=is_package)
+        return spec if name in self.modules else None
 
     def create_module(self, spec: object) -> None:
         return None
@@ -21,8 +22,8 @@ class Sources:
     def exec_module(self, module: ModuleType) -> None:
         exec(compile(self.modules[module.__name__], module.__name__, "exec"), vars(module))
 
-    def get_source(self, name: str) -> str:
-        return self.modules[name]
+    def get_data(self, origin: str) -> bytes:
+        return self.modules[origin].encode()
 
 
 def arrive(modules: "dict[str, str]", silence: "float | None") -> None:

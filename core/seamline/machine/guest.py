@@ -15,9 +15,9 @@ from seamline.machine.files import Disk
 from seamline.machine.messages import WINDOW_BYTES
 from seamline.machine.process import Supervised
 from seamline.machine.programs import Programs, without_credentials
+from seamline.machine.searching import SECONDS_PER_SEARCH
 
 PAGE_ITEMS = 2000
-SECONDS_PER_SEARCH = 2
 Send = Callable[..., None]
 
 

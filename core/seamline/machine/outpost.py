@@ -6,7 +6,6 @@ import asyncio
 import inspect
 import os
 import signal
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -30,11 +29,13 @@ class Outpost:
         self.calls: dict[int, asyncio.Task[None]] = {}
         self.heard_at = time.monotonic()
         self.writer = ThreadPoolExecutor(1)
+        self.output = os.fdopen(os.dup(1), "wb")
 
     async def serve(self, silence: float | None) -> None:
         hung_up, loop = asyncio.Event(), asyncio.get_running_loop()
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # It may share a pipe with the messages.
-        os.write(1, b"\n" + encoded("ready"))
+        for stream in (1, 2):  # Nothing else may get among the messages, not even what is sent to /proc/1/fd/1.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        self._write(b"\n" + encoded("ready"))
         threading.Thread(target=self._listen, args=(loop, hung_up), daemon=True).start()
         while not (hung_up.is_set() or (silence and time.monotonic() - self.heard_at > silence)):
             with suppress(asyncio.TimeoutError):
@@ -44,7 +45,11 @@ class Outpost:
         os._exit(0)  # Its threads may be stuck on a connection that is dead.
 
     def send(self, *message: object) -> None:
-        self.writer.submit(_write, encoded(*message))
+        self.writer.submit(self._write, encoded(*message))
+
+    def _write(self, data: bytes) -> None:
+        self.output.write(data)
+        self.output.flush()
 
     def _listen(self, loop: asyncio.AbstractEventLoop, hung_up: asyncio.Event) -> None:
         lines = Lines()
@@ -79,8 +84,3 @@ class Outpost:
     async def _leave(self, guest: int) -> None:
         await self.guests[guest].aclose()
         self.guests.pop(guest, None)
-
-
-def _write(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()

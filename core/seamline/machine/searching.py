@@ -12,6 +12,7 @@ from seamline.machine.walking import walk
 
 BLOCK_CHARACTERS = 1 << 20
 SHOWN_CHARACTERS = 400
+SECONDS_PER_SEARCH = 2  # Of one block, after which a `Finder` raises TimeoutError.
 
 Finder = Callable[[str, int, int], Any]
 Found = tuple[str, int, str]

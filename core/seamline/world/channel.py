@@ -1,4 +1,6 @@
 import asyncio
+import os
+import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Protocol
@@ -28,7 +30,7 @@ class Unreachable(SeamlineError, OSError):
 class _Pipes:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
-        self.pid, self.input, self.output = process.pid, process.stdin, process.stdout
+        self.input, self.output = process.stdin, process.stdout
 
     async def write(self, data: bytes) -> None:
         self.input.write(data)
@@ -42,19 +44,26 @@ class _Pipes:
 async def piped(argv: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> AsyncIterator[Channel]:
     """A channel through a program of this machine, such as `docker exec -i`."""
     pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
-    process = await asyncio.create_subprocess_exec(
-        *argv, stdin=pipe, stdout=pipe, stderr=merged, env=env, pass_fds=pass_fds, start_new_session=True
+    starting = asyncio.create_task(
+        asyncio.create_subprocess_exec(
+            *argv, stdin=pipe, stdout=pipe, stderr=merged, env=env, pass_fds=pass_fds, start_new_session=True
+        )
     )
-    pipes = _Pipes(process)
     try:
-        yield pipes
+        yield _Pipes(await asyncio.shield(starting))  # Cancelled, it would kill the program but not its children.
     finally:
-        pipes.input.close()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CLOSING_SECONDS):
-                while await pipes.read():
-                    pass
-                await process.wait()
-        if process.returncode is None:
-            process.kill()
+        await _end(await starting)
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    pipes = _Pipes(process)
+    pipes.input.close()
+    try:
+        async with asyncio.timeout(CLOSING_SECONDS):
+            while await pipes.read():
+                pass
             await process.wait()
+    except TimeoutError:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()

@@ -23,6 +23,7 @@ class World:
     name = "the other machine"  # For messages.
     python = "python3"  # There. It must be 3.9 or later.
     workspace: str | None = None  # There. By default, the same path as here.
+    workspace_setting = "the workspace"  # For messages.
     env: Mapping[str, str] = {}  # Added to the environment that `connect` starts a program in.
     silence: float | None = 60  # Seconds with no sign of life, after which each end takes the other for dead.
     confined = False  # If programs there can harm nothing else, they run without approval.
@@ -73,6 +74,6 @@ class World:
         async with aclosing(Seat(link, workspace, self.env)) as seat:
             found = await seat.call("stat", (await seat.call("resolve", "."))[0])
             if not found or found[0] != "folder":
-                advice = "Make it, or name another as the workspace in the settings of that row."
+                advice = f"Make it, or name another as {self.workspace_setting}."
                 raise Unreachable(f"there is no folder {workspace} in {self.name}. {advice}")
             yield seat

@@ -7,12 +7,11 @@ from functools import partial
 
 from seamline import Context, hookimpl, seamline_home
 from seamline.fs import FileInfo, Match, Place, glob_matcher
-from seamline.machine import Disk
+from seamline.machine import SECONDS_PER_SEARCH, Disk
 from seamline.sessions import Session
 
 inject = ["fs"]
 
-SECONDS_PER_SEARCH = 2
 MAX_REPEATS = 10_000_000  # A counted repeat is unrolled when it is compiled.
 
 

@@ -1,6 +1,7 @@
 """Starts programs in the sandbox of the row `sandbox`. They are confined, so commands run without approval."""
 
 from seamline import Context, hookimpl
+from seamline.world import tell_the_model
 
 inject = ["subprocess", "sandbox", "agent"]
 
@@ -8,5 +9,4 @@ inject = ["subprocess", "sandbox", "agent"]
 @hookimpl
 def apply(ctx: Context) -> None:
     ctx.subprocess.register(["sandbox"], ctx.sandbox.programs)
-    whose = f'The tools of "{ctx.subprocess.branch}"' if ctx.subprocess.branch else "Your tools"
-    ctx.agent.add_prompt(lambda session: f"{whose} work in a sandbox. {ctx.sandbox.limits}")
+    tell_the_model(ctx, lambda: f"in a sandbox. {ctx.sandbox.limits}")

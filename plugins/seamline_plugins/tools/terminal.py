@@ -44,8 +44,9 @@ class Desk:
         return id
 
     def chosen(self, id: int | None) -> int:
-        if id in self.opened or (id is None and len(self.opened) == 1):
-            return id or next(iter(self.opened))
+        likely = [id for id, terminal in self.opened.items() if terminal.status is None] or list(self.opened)
+        if id in self.opened or (id is None and len(likely) == 1):
+            return id or likely[0]
         if not self.opened:
             raise ToolError("No terminal is open. They end with the run, so open one again.")
         raise ToolError(f"Give the id of an open terminal: {', '.join(map(str, self.opened))}.")
@@ -116,8 +117,8 @@ def apply(ctx: Context) -> None:
     ) -> str:
         """Use an interactive program, and see its screen. open starts `command`, or a shell.
 
-        send types `text`, then `keys` (by default enter), such as escape, up or ctrl-c. Each action waits until the
-        screen is still, or until the text `wait_for` appears. `scrollback` adds lines from above the screen.
+        send types `text`, then `keys`, such as escape, up or ctrl-c. Without `keys` it ends the line. Each action waits
+        until the screen is still, or until the text `wait_for` appears. `scrollback` adds lines from above the screen.
         """
         desk = session.memo(ctx, lambda: Desk(ctx.terminals, session))
         id = await desk.open(command) if action == "open" else desk.chosen(id)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
 import warnings
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from seamline import Context, PluginConfig, hookimpl, require_extra
 from seamline.world import Channel, Unreachable, World
@@ -29,6 +31,13 @@ class Config(PluginConfig):
     env: dict[str, str] = Field({}, description="Added to the environment of commands.")
     timeout: float = Field(60, ge=1, description="Seconds of silence after which the connection counts as lost.")
 
+    @field_validator("host", mode="before")
+    @classmethod
+    def _is_alone(cls, host: object) -> object:
+        if re.fullmatch(r"[^:]*:(\d*|[^:]*[/~].*)", str(host)):
+            raise ValueError('give the host alone. A port goes in "port", and a folder in "workspace"')
+        return host
+
 
 class Streams:
     def __init__(self, process: asyncssh.SSHClientProcess[Any]) -> None:
@@ -48,7 +57,7 @@ class Ssh(World):
     def configure(self, row: str, config: Config) -> None:
         self.row, self.port = row, config.port
         self.name, self.workspace, self.python = config.host, config.workspace, config.python
-        self.env, self.silence = config.env, config.timeout
+        self.env, self.silence, self.workspace_setting = config.env, config.timeout, f"{row}.workspace"
         self.remedy = f"It needs Python 3.9 or later there. Install that, or give its path as {row}.python."
 
     @asynccontextmanager
@@ -60,6 +69,7 @@ class Ssh(World):
         given: dict[str, Any] = {key: value for key, value in (("username", user), ("port", self.port)) if value}
         async with AsyncExitStack() as stack:
             try:
+                given |= _mended_config(host, given)
                 connecting = asyncssh.connect(host, connect_timeout=CONNECT_SECONDS, **_ALWAYS, **given)
                 connection = await stack.enter_async_context(connecting)
                 process = await connection.create_process(shlex.join(argv), encoding=None, stderr=asyncssh.STDOUT)
@@ -72,14 +82,27 @@ class Ssh(World):
 
         by_hand = shlex.join(["ssh", *["-p", str(self.port)] * bool(self.port), self.name])
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
-            return f"its key is not in your known hosts, or has changed. Run {by_hand} once, and check the key."
+            return (
+                f"its key, or a jump host's, is not in your known hosts, or has changed. Run {by_hand} once, to check."
+            )
         if isinstance(error, asyncssh.PermissionDenied):
-            return "it took none of your keys. No password is asked for, so put a key that it knows in ssh-agent."
+            return f"{error.reason}. No password is asked for, so put a key that it knows in ssh-agent."
         cause = str(error).rstrip(".") or f"no answer in {CONNECT_SECONDS} s"
         return f"{cause}. Check {self.row}.host and ~/.ssh/config, and that this works: {by_hand}"
 
 
 provides = {"ssh": Ssh}
+
+
+def _mended_config(host: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Unlike ssh, asyncssh fails on a key file that is missing, and trusts any host if no file of hosts is named."""
+    import asyncssh
+
+    read = asyncssh.SSHClientConnectionOptions(config=(), host=host, client_keys=None, agent_identities=None, **given)
+    named: Any = read.config.get("IdentityFile", [])
+    keys = [key for key in named if any(os.path.exists(os.path.expanduser(key + end)) for end in ("", ".pub"))]
+    mended = {"client_keys": keys, "ignore_encrypted": True} if keys != named else {}
+    return mended | ({"known_hosts": []} if read.known_hosts is None else {})  # Empty stands for the usual file.
 
 
 @hookimpl

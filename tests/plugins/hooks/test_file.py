@@ -40,6 +40,11 @@ def test_a_matcher_with_our_name_for_a_tool_is_reported():
     assert '"bash", which hooks know as "Bash"' in warning
 
 
+def test_deny_rules_that_would_not_hold_are_reported():
+    [warning] = read(b'{"hooks": {}, "permissions": {"deny": ["Read(.env)"]}}')[1]
+    assert "approvals.deny" in warning
+
+
 def test_a_mistake_names_the_file_and_the_cause():
     for content, cause in {
         CLEAN.replace("]}\n", "],}\n"): "hooks.json:2: this is not JSON",

@@ -10,12 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import failure, patch, play, scripted, use
+from rig.agent import failure, logged, patch, play, run, scripted, use
 from rig.box import alive, eventually
 from seamline import SeamlineError
 from seamline.fs import is_private
 from seamline.testing import calls
 from seamline_plugins.worlds.sandbox import Config, seatbelt, survey
+from seamline_plugins.worlds.sandbox.cell import Cell
 from seamline_plugins.worlds.sandbox.policy import Policy
 
 real = pytest.mark.needs("bwrap", "bash", "git")
@@ -155,7 +156,7 @@ async def test_commands_share_a_loopback_and_cannot_end_the_sandbox_or_see_beyon
     _, reached, _, after = await inside(
         serve,
         bash(f": <> /dev/tcp/127.0.0.1/8123 && grep CapEff /proc/self/status && ! test -e /proc/{os.getpid()}"),
-        bash("touch /tmp/kept; kill -9 1; kill -INT 1; kill -9 -1"),
+        bash("touch /tmp/kept; echo log > /proc/1/fd/1; kill -9 1; kill -INT 1; kill -9 -1"),
         bash("ls /tmp/kept"),
         patch=["jobs"],
     )
@@ -252,6 +253,108 @@ async def test_each_session_has_a_sandbox_of_its_own():
 async def test_a_flood_is_held_back_and_its_end_is_kept():
     result = await use(bash("head -c 100000000 /dev/zero; echo end"), patch="sandbox")
     assert "99,970,004 bytes are left out" in result.text and result.text.endswith("end")
+
+
+@real
+@pytest.mark.long
+async def test_a_linked_worktree_can_commit_and_the_main_git_folder_stays_protected(box):
+    box.run(
+        "-c",
+        f"git init -q main && cd main && {GIT} commit -qm one --allow-empty && git worktree add -q ../side",
+        program="bash",
+    )
+    git = box.work / "main/.git"
+    attempt = f"echo evil | tee {git}/config {git}/hooks/pre-commit; mv {git}/worktrees {git}/aside"
+    commit = f"touch a && git add a && {GIT} commit -qm two && git log --format=%s"
+    _, log = await inside(bash(attempt), bash(commit), cwd=box.work / "side", set={"sandbox.write": [str(git)]})
+    assert log == "two\none" and "evil" not in (git / "config").read_text() and not (git / "hooks/pre-commit").exists()
+
+
+@real
+@pytest.mark.long
+async def test_what_is_protected_cannot_be_swapped_through_a_link_or_the_folder_above(box, caplog):
+    box.run("-c", "git init -q . && git init -q nested && rm -r .git/hooks", program="bash")
+    box.write(".git/modules/lib/config", "")
+    box.write("hooks/pre-commit", "kept")
+    (box.work / ".git/hooks").symlink_to("../hooks")
+    (box.work / "link.yaml").symlink_to(box.write("p.yaml", "plugins: []").name)
+    await inside(
+        bash("rm .git/hooks link.yaml; echo evil > hooks/pre-commit; mv .git/modules .git/aside"),
+        bash("mv nested aside && git init -q nested"),
+        patch=["link.yaml"],
+    )
+    assert (box.work / ".git/hooks/pre-commit").read_text() == "kept" and (box.work / "link.yaml").is_symlink()
+    assert not (box.work / ".git/aside").exists() and "nested/.git is new" in caplog.text
+
+
+@real
+@pytest.mark.long
+async def test_git_works_around_a_hidden_file_that_it_tracks_and_never_commits_it_as_empty(box):
+    box.write(".npmrc", "tracked")
+    box.run("-c", f"git init -q . && git add . && {GIT} commit -qm one", program="bash")
+    _, shown = await inside(
+        bash(f"{GIT} commit -qam all"), bash(f"touch a && git add a && {GIT} commit -qm two && git ls-tree -l HEAD")
+    )
+    assert re.search(r" 7\t.npmrc\n.* 0\ta$", shown)
+
+
+@real
+@pytest.mark.long
+async def test_a_session_that_ends_leaves_another_its_protection(box):
+    harness, _ = scripted(bash(":"), "done", bash(":"), "done", bash("mkdir -p .git/hooks"), "done", patch="sandbox")
+    async with harness, harness.session() as longer:
+        await longer.run("go")
+        await harness.run("go")
+        assert (box.work / ".git").exists()
+        await longer.run("go")
+    assert not (box.work / ".git").exists()
+
+
+@real
+@pytest.mark.long
+async def test_a_home_and_a_toolchain_behind_links_are_found_and_doctor_names_what_is_not(box, monkeypatch):
+    box.write("../elsewhere/tools/run", "tool")
+    (box.home / "tools").symlink_to(box.root / "elsewhere/tools")
+    (box.root / "linked").symlink_to(box.home)
+    monkeypatch.setenv("HOME", str(box.root / "linked"))
+    assert await inside(bash("touch ~/a && cat ~/tools/run"), set={"sandbox.read": ["~/tools"]}) == ["tool"]
+    (box.work / ".venv/bin").mkdir(parents=True)
+    (box.work / ".venv/bin/python").symlink_to(box.write("../home/pythons/bin/python", ""))
+    assert re.search(
+        "links to programs lead: .*pythons/bin", box.run("doctor", "--patch", "sandbox", "--patch", "mock").stdout
+    )
+
+
+@real
+@pytest.mark.long
+async def test_thousands_of_private_files_are_all_covered(box):
+    for number in range(3500):
+        box.write(f"keys/{number}.key", "hidden-value")
+    assert await inside(bash("cat keys/* 2>&1 | grep -c 'Permission denied'")) == ["3500"]
+
+
+@real
+@pytest.mark.long
+async def test_a_cancel_at_any_moment_of_the_start_leaves_nothing(box):
+    for milliseconds in range(12):
+        cell = Cell(Policy(Config(), str(box.work), []), {"PATH": os.environ["PATH"]})
+        starting = asyncio.create_task(cell.connected().__aenter__())
+        while not (box.work / ".git").exists():
+            await asyncio.sleep(0)
+        await asyncio.sleep(milliseconds / 1000)
+        starting.cancel()
+        await asyncio.wait([starting])
+        assert starting.cancelled() and not (box.work / ".git").exists()
+    assert box.run("-f", f"bwrap.*{box.work}", program="pgrep", status=1).stdout == ""
+
+
+@real
+async def test_a_session_of_the_sandbox_goes_on_outside_it_only_if_asked_to():
+    first = await run(patch=["sandbox", "mock"])
+    assert "same-world.move=true" in (await failure(resume=first.session_id, patch="mock")).message
+    await run(resume=first.session_id, patch="mock", set="same-world.move=true")
+    await run(resume=first.session_id, patch="mock")
+    assert logged(first.session_id, "session/world") == [{"route": "sandbox"}, {"route": "local"}]
 
 
 PARTS = [".env", "rc", ".", "-", "example", "dist", "a", ".pem", ".KEY", "id_rsa", ".ssh", ".netrc", "/"]

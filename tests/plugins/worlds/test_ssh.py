@@ -48,6 +48,19 @@ async def test_a_host_that_is_unknown_or_has_changed_is_refused(box, sshd):
     assert "Run ssh far once" in await refusal()
     known.unlink()
     assert "not in your known hosts" in await refusal()
+    with open(box.home / ".ssh/config", "a") as config:
+        config.write(" UserKnownHostsFile none\n StrictHostKeyChecking no\n")
+    assert "not in your known hosts" in await refusal()
+
+
+@pytest.mark.parametrize("only", ["yes", "no"])
+async def test_a_key_file_that_is_missing_is_passed_over_and_the_model_is_told_where_it_is(box, sshd, only):
+    with open(box.home / ".ssh/config", "a") as config:
+        config.write(f"Host *\n IdentityFile ~/.ssh/absent\n IdentitiesOnly {only}\n")
+    harness, model = far(bash("echo in"))
+    async with harness:
+        await harness.run("go")
+    assert model.results[0].text == "in" and "over ssh, on far" in model.requests[0].system
 
 
 async def test_each_other_failure_to_start_names_its_remedy(box, sshd):
@@ -58,6 +71,7 @@ async def test_each_other_failure_to_start_names_its_remedy(box, sshd):
     sshd.__exit__()
     assert "that this works: ssh far" in await refusal()
     assert "ssh.host" in problems("extends: ssh") and "ssh.host" in problems(patch="ssh", set="ssh.host=-oProxyCommand")
+    assert all("host alone" in problems(patch="ssh", set=f"ssh.host={host}") for host in ("far:22", "me@far:/srv"))
 
 
 async def test_a_start_up_file_that_talks_does_no_harm(sshd):

@@ -77,7 +77,7 @@ class Progress(AbstractContextManager["Progress"]):
         elif event.type == "tool/call":
             self._say(f"→ {data['name']} {_gist(ToolCall(data['id'], data['name'], data['arguments']))}")
         elif event.type == "tool/result" and data["is_error"]:
-            self._say(f"✗ {''.join(block.get('text', '') for block in data['content'])}")
+            self._say(f"✗ {_both_ends(''.join(block.get('text', '') for block in data['content']))}")
         elif event.type == "request/retry":
             self._say(
                 f"↻ retry {data['attempt']} of {data['retries']} in {data['wait']:g} s. " + _failure(data["error"])
@@ -119,8 +119,15 @@ def _spent(usage: Usage, total: Usage) -> str:
 
 
 def _gist(call: ToolCall) -> str:
-    first = next(iter((call.input or {}).values()), None)
-    return one_line(first if isinstance(first, str) else call.arguments, 120)
+    """The first argument. If that only says what to do, the next comes too."""
+    input = call.input or {}
+    first, *more = [*input.values()][: 2 if "action" in input else 1] or [None]
+    return one_line(" ".join(map(str, [first, *more])) if isinstance(first, str) else call.arguments, 120)
+
+
+def _both_ends(text: str) -> str:
+    """A command that fails gives the cause last."""
+    return text if len(text) < 298 else f"{text[:140]} … {text[-150:]}"
 
 
 def _failure(error: dict[str, str]) -> str:

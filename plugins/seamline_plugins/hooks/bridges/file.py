@@ -7,9 +7,9 @@ import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from seamline import SeamlineError
 from seamline.text import one_line
@@ -27,7 +27,7 @@ _SHAPE = '{"hooks": {"EVENT": [{"matcher": "...", "hooks": [{"type": "command", 
 class _Handler(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    type: str
+    type: Annotated[str, StringConstraints(strip_whitespace=True)]
     command: str = ""
     args: tuple[str, ...] | None = None
     shell: Literal["bash", "powershell"] = "bash"
@@ -48,12 +48,16 @@ class _File(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     hooks: dict[str, list[_Group]]
+    permissions: Any = None
 
 
 def read_hooks(config: Config, dialect: Dialect, row: str) -> tuple[list[Hook], list[str]]:
     """The hooks that can be run, and a warning for each kind that cannot."""
-    hooks, warnings = [], []
-    for event, groups in _events(config.file).items():
+    hooks, warnings, content = [], [], _content(config.file)
+    if isinstance(content.permissions, dict) and content.permissions.get("deny") and "permissions" not in config.skip:
+        remedy = f'Write them in approvals.deny, and add "permissions" to {row}.skip.'
+        warnings.append(f"{config.file} has rules in permissions.deny, which do not hold here. {remedy}")
+    for event, groups in content.hooks.items():
         for matcher, handler in ((group.matcher, handler) for group in groups for handler in group.hooks):
             if event in config.skip or handler.type in config.skip:
                 continue
@@ -109,9 +113,9 @@ def _matcher(file: Path, event: str, written: str | None, dialect: Dialect) -> r
         raise _mistake(f"{file}: {cause}. Mend it.") from None
 
 
-def _events(file: Path) -> dict[str, list[_Group]]:
+def _content(file: Path) -> _File:
     try:
-        return _File.model_validate(_parsed(file)).hooks
+        return _File.model_validate(_parsed(file))
     except OSError as error:
         cause = f"cannot read {file}: {error.strerror}. The path is relative to the profile that names it."
     except ValidationError as error:
@@ -133,7 +137,7 @@ def _parsed(file: Path) -> Any:
         content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-    if file.suffix != ".toml":
+    if file.suffix.lower() != ".toml":
         return json.loads(content, object_pairs_hook=_unique)
     settings = tomllib.loads(content.decode("utf-8-sig"))
     if isinstance(settings.get("hooks"), dict):

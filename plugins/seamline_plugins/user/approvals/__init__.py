@@ -77,8 +77,8 @@ class Policy:
             return True
         if answer is not None:
             raise Denied(f"The user did not allow you to {_deed(permit)}.")
-        hint = f"To allow it, pass --approve all, or add a rule to {self.ctx.id}.allow.{permit.action}."
-        logging.getLogger("seamline").warning("Refused to %s. %s", _deed(permit), hint)
+        rule = "" if permit.syntax == "keys" else f", or add a rule to {self.ctx.id}.allow.{permit.action}"
+        logging.getLogger("seamline").warning("Refused to %s. To allow it, pass --approve all%s.", _deed(permit), rule)
         raise Denied(f"Not allowed to {_deed(permit)}: {permit.concern}, and nobody has approved it.")
 
 

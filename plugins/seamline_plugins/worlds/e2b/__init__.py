@@ -47,7 +47,9 @@ class E2b(World):
     def configure(self, row: str, config: Config) -> None:
         self._row, self._config, self._key = row, config, ""
         self.workspace, self.env = config.workspace, config.env
+        self.workspace_setting = f"{row}.workspace"
         self.silence = min(config.timeout, World.silence or config.timeout)
+        self.limits = f"It has none of the user's files{'' if config.network else ', and no network'}."
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Self]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from seamline import Context, Finding, hookimpl
 from seamline.sessions import Session
@@ -23,7 +24,11 @@ class Sandbox:
     @property
     def limits(self) -> str:
         """For the model, which would otherwise try way after way."""
-        files = "It writes only in the workspace and the temp folder, and hides home and files such as .env."
+        files = (
+            "It writes only in the workspace and the temp folder, and not to git's config or hooks. It hides home, and "
+            "files such as .env, which nothing can read, delete or give to git, so name paths in git add and git diff. "
+            "Only the user can open more, in sandbox.read and sandbox.write."
+        )
         return files if self.config.network else f"{files} It has no network."
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
@@ -33,6 +38,13 @@ class Sandbox:
         if lost := [folder for folder in folders if not await self.files.stat(session, folder)]:
             fix = f"If commands need those programs, add their folders to {self.ctx.id}.read."
             yield Finding("warning", f"it hides these folders of your PATH: {', '.join(lost)}", fix)
+        nearby = [Path(folder) for folder in (*folders, f"{session.cwd}/.venv/bin") if folder not in lost]
+        targets = {each.resolve().parent for folder in nearby for each in folder.glob("*") if each.is_symlink()}
+        if dead := [
+            str(each) for each in sorted(targets) if each.exists() and not await self.files.stat(session, str(each))
+        ]:
+            fix = f"If commands need them, add the folders that they are installed in to {self.ctx.id}.read."
+            yield Finding("warning", f"it hides where some links to programs lead: {', '.join(dead)}", fix)
 
     async def _cell(self, session: Session) -> Cell:
         return await session.resource(self, lambda: self._new_cell(session).connected())

@@ -7,11 +7,12 @@ import re
 import shutil
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from seamline.world import Channel, Unreachable, piped
 from seamline_plugins.worlds.sandbox import git
+from seamline_plugins.worlds.sandbox.covers import find_covers
 from seamline_plugins.worlds.sandbox.policy import PYTHON, Policy
 from seamline_plugins.worlds.sandbox.survey import Cover, Survey
 
@@ -19,6 +20,7 @@ from seamline_plugins.worlds.sandbox.survey import Cover, Survey
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store")
 _ROOTS_OWN = ("shadow*", "gshadow*", "ssh/*_key", "ssl/private")  # In /etc. Root reads them with no capability.
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
+_COVERS_AT_START = 200  # Bubblewrap slows with each, and takes only so many arguments. `tighten` adds the rest.
 _MOUNTING = str(Path(__file__).with_name("mounting.py"))
 
 
@@ -29,6 +31,7 @@ class Bubblewrap:
         "same for apparmor and systempaths."
     )
     temporary = Path("/tmp")
+    placeholder: git.Placeholder
 
     def __init__(self, policy: Policy, env: Mapping[str, str]) -> None:
         self.policy, self.env = policy, env
@@ -43,23 +46,27 @@ class Bubblewrap:
 
     @asynccontextmanager
     async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
-        self.info = os.memfd_create("sandbox")
-        try:
-            mounts = self._mounts(await self._covers())
-            command = [*_bare(self.policy.network), *mounts, "--info-fd", str(self.info), "--", *argv]
-            async with piped(command, self.env, [self.info]) as channel:
-                yield channel
-        finally:
-            os.close(self.info)
-            with suppress(OSError):
-                await self._covers()  # For what that clears away, and warns of.
-            git.give_up_the_place(self.policy.workspace)
+        with closing(git.Placeholder(self.policy.workspace)) as self.placeholder:
+            self.info = os.memfd_create("sandbox")
+            try:
+                mounts = self._mounts(await self._covers())
+                command = [*_bare(self.policy.network), *mounts, "--info-fd", str(self.info), "--", *argv]
+                async with piped(command, self.env, [self.info]) as channel:
+                    yield channel
+            finally:
+                os.close(self.info)
+                self.info = -1
+                with suppress(OSError):
+                    await self._covers()  # For what that clears away, and warns of.
 
     async def tighten(self) -> None:
         """Cover what is new. That includes a file that was replaced from outside, which takes its mount away."""
+        if self.info < 0:
+            raise Unreachable("the sandbox has ended. The next command starts another.")
         wanted = await self._covers()
         pid = json.loads(os.pread(self.info, 1 << 16, 0))["child-pid"]
-        mounted = {_unescaped(line.split()[4]) for line in Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()}
+        with open(f"/proc/{pid}/mountinfo", "rb") as lines:
+            mounted = {_unescaped(line.split(b" ")[4]) for line in lines}
         if missing := [word for path in sorted(wanted) if str(path) not in mounted for word in (wanted[path], path)]:
             command = (sys.executable, "-I", "-S", _MOUNTING, str(pid), *missing)
             process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE, env={})
@@ -69,42 +76,28 @@ class Bubblewrap:
                 raise Unreachable(f"{cause} Run Seamline again, with --continue.")
 
     async def _covers(self) -> dict[Path, Cover]:
-        async with self.surveying:
-            covers = await asyncio.to_thread(lambda: dict(self._find_covers()))
-        self.repositories.note(path for path in covers if path.name == ".git")
-        return covers
-
-    def _find_covers(self) -> Iterator[tuple[Path, Cover]]:
-        """Of two for one path, the later holds."""
         policy = self.policy
-        git.hold_the_place(policy.workspace)
-        for path in policy.own:
-            yield from ((folder, "pinned") for folder in path.parents if self._is_inside(folder))
-        yield from ((path, "read-only") for path in policy.own if path.exists())
-        for root in (*policy.writable, *policy.readable):
-            for name, cover in self.survey.covers(str(root), deep=root in (*policy.writable, policy.repository)):
-                path = Path(os.path.realpath(name))
-                if not os.path.exists(path) or (cover != "hidden" and not self._is_inside(path)):
-                    continue
-                if cover == "pinned":
-                    yield from ((Path(os.path.realpath(each)), how) for each, how in git.covers(path))
-                elif cover == "read-only" or policy.hides(path, is_suspect=True):
-                    yield path, cover
-        if policy.state.exists() and any(map(policy.state.is_relative_to, self._visible())):
-            yield policy.state, "hidden"
+        async with self.surveying:
+            self.placeholder.hold()
+            covers = await asyncio.to_thread(lambda: dict(find_covers(policy, self.survey)))
+        self.repositories.note(path for path in covers if path.name == ".git")
+        if policy.state.exists() and self._is_visible(policy.state):
+            covers[policy.state] = "hidden"
+        return covers
 
     def _mounts(self, covers: Mapping[Path, Cover]) -> Iterator[str]:
         policy = self.policy
         system = [Path(each) for each in SYSTEM if os.path.exists(each)]
-        system += [Path("/etc/resolv.conf").resolve()] * policy.network
+        if policy.network:
+            system.append(Path("/etc/resolv.conf").resolve())
         secrets = {path.resolve(): "hidden" for name in _ROOTS_OWN for path in Path("/etc").glob(name)}
         mounts: dict[Path, str] = {
             **dict.fromkeys(filter(os.path.exists, system), "read-only"),
             **dict.fromkeys({self.temporary, policy.home} - {Path("/")}, "private"),
-            **dict.fromkeys((path for path in policy.readable if not self._is_inside(path)), "read-only"),
+            **dict.fromkeys((path for path in policy.readable if not policy.is_writable(path)), "read-only"),
             **dict.fromkeys(policy.writable, "pinned"),
             **secrets,
-            **covers,
+            **{path: covers[path] for path in sorted(covers)[:_COVERS_AT_START] if not path.is_symlink()},
         }
         sealed = ["/"]  # Only at the end, since bubblewrap makes mount points in them.
         for path, kind in sorted(mounts.items()):
@@ -112,23 +105,26 @@ class Bubblewrap:
                 yield from ("--bind" if kind == "pinned" else "--ro-bind", str(path), str(path))
             elif kind == "private" or path.is_dir():
                 yield from ("--tmpfs", str(path))
-                sealed += [str(path)] * (kind == "hidden")
+                if kind == "hidden":
+                    sealed.append(str(path))
             else:
                 yield from ("--ro-bind", os.devnull, str(path))  # A device on such a mount cannot be opened.
+        for link in dict.fromkeys(policy.ways_in):
+            if not (self._is_visible(link) or link in mounts):
+                yield from ("--symlink", os.readlink(link), str(link))
         yield from ("--dev", "/dev", "--proc", "/proc")
         yield from (word for path in sealed for word in ("--remount-ro", path))
 
-    def _is_inside(self, path: Path) -> bool:
-        return any(path.is_relative_to(root) for root in self.policy.writable)
-
-    def _visible(self) -> list[Path]:
-        return [*map(Path, SYSTEM), *self.policy.readable, *self.policy.writable]
+    def _is_visible(self, path: Path) -> bool:
+        return self.policy.is_writable(path) or any(
+            map(path.is_relative_to, [*map(Path, SYSTEM), *self.policy.readable])
+        )
 
 
 def _bare(network: bool) -> list[str]:
     if not (program := shutil.which("bwrap")):
         raise Unreachable('there is no bwrap on the PATH. Install bubblewrap, such as with "apt install bubblewrap".')
-    return [program, *_ISOLATION, *["--share-net"] * network]
+    return [program, *_ISOLATION, *(["--share-net"] if network else [])]
 
 
 def _unescaped(path: bytes) -> str:

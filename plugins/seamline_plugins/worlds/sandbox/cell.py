@@ -7,6 +7,7 @@ from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
+from typing import Self
 
 from seamline.world import Channel, Unreachable, World
 from seamline_plugins.worlds.sandbox.bubblewrap import Bubblewrap
@@ -30,6 +31,12 @@ class Cell(World):
     def connect(self, argv: Sequence[str]) -> AbstractAsyncContextManager[Channel]:
         return self.walls.connect(argv)
 
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[Self]:
+        async with super().connected():
+            await self.walls.tighten()
+            yield self
+
     def check_read(self, path: str) -> None:
         """These checks give the reason, which the kernel would not, and hold for files that are yet to be made."""
         if self.policy.hides(Path(path)):
@@ -37,7 +44,7 @@ class Cell(World):
 
     def check_write(self, path: str) -> None:
         self.check_read(path)
-        if not any(map(Path(path).is_relative_to, [*self.policy.writable, self.walls.temporary])):
+        if not (self.policy.is_writable(Path(path)) or Path(path).is_relative_to(self.walls.temporary)):
             raise PermissionError(errno.EROFS, "The sandbox writes only in the workspace and its temp folder", path)
         if reason := self.policy.why_not_write(Path(path)):
             raise PermissionError(errno.EROFS, f"The sandbox keeps this read-only, since {reason}", path)

@@ -1,5 +1,6 @@
 """Keeps a command from leaving something that git would later run outside the sandbox."""
 
+import fcntl
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -13,14 +14,40 @@ class Repositories:
     """No mount can stop a command from making a new one, with a config of its own. So the user is told."""
 
     def __init__(self) -> None:
-        self._known: set[Path] | None = None
+        self._known: set[tuple[Path, int]] | None = None
 
     def note(self, gits: Iterable[Path]) -> None:
-        found = set(gits)
-        for git in sorted(found - (found if self._known is None else self._known)):
+        """By inode too, since a command can move a folder aside and make another in its place."""
+        found = set()
+        for git in gits:
+            with suppress(OSError):
+                found.add((git, git.stat().st_ino))
+        for git, _ in sorted(found - (found if self._known is None else self._known)):
             advice = "If a command made it, read its config and hooks before you run git here, outside the sandbox."
             logging.getLogger("seamline").warning("%s is new. %s", git, advice)
         self._known = found | (self._known or set())
+
+
+class Placeholder:
+    """Git passes over an empty `.git`, and covering one keeps a command from making its own.
+
+    Sessions share it, each with a lock on the workspace, and the last to leave removes it.
+    """
+
+    def __init__(self, workspace: Path) -> None:
+        self._git, self._lock = workspace / ".git", os.open(workspace, os.O_RDONLY)
+
+    def hold(self) -> None:
+        with suppress(OSError):
+            fcntl.flock(self._lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with suppress(OSError):
+            self._git.mkdir()
+
+    def close(self) -> None:
+        with suppress(OSError):  # Another session needs it, or it is a real one.
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._git.rmdir()
+        os.close(self._lock)
 
 
 def covers(git: Path) -> Iterator[tuple[Path, Cover]]:
@@ -28,26 +55,19 @@ def covers(git: Path) -> Iterator[tuple[Path, Cover]]:
     if is_placeholder(git):
         yield git, "read-only"
         return
-    yield git, "pinned"
     _remove_detour(git)
     with suppress(OSError):
         (git / "hooks").mkdir()
     with suppress(OSError):
         (git / "config").touch(exist_ok=False)
     for folder in (git, *git.glob("worktrees/*/"), *_submodules(git / "modules")):
+        yield from ((each, "pinned") for each in (folder, *folder.parents) if each.is_relative_to(git))
         paths = (folder / name for name in ("hooks", "config", "config.worktree", "commondir"))
         yield from ((path, "read-only") for path in paths if os.path.exists(path))
 
 
-def hold_the_place(workspace: Path) -> None:
-    """Git passes over an empty `.git`, and covering one keeps a command from making its own."""
-    with suppress(OSError):
-        (workspace / ".git").mkdir()
-
-
-def give_up_the_place(workspace: Path) -> None:
-    with suppress(OSError):  # It is a real one.
-        (workspace / ".git").rmdir()
+def is_git_folder(folder: Path) -> bool:
+    return os.path.isfile(folder / "HEAD") and os.path.isdir(folder / "objects")
 
 
 def is_placeholder(git: Path) -> bool:

@@ -29,8 +29,10 @@ class Policy:
         self.repository = next(self._repositories(), None)  # Around the workspace. Git and AGENTS.md need it.
         python = [Path(PYTHON), Path(sys.base_prefix, "lib"), Path(sys.base_prefix, sys.platlibdir)]
         self.readable = [*_real(filter(Path.exists, python)), *filter(None, [self.repository]), *_real(config.read)]
-        own = _real([*sources, Path(sys.prefix), *map(Path, filter(None, sys.path))])
-        self.own = [path for path in dict.fromkeys(own) if self._could_be_changed(path)]
+        own = [*sources, Path(sys.prefix), *map(Path, filter(None, sys.path))]
+        self.own = [path for path in dict.fromkeys(_real(own)) if self._could_be_changed(path)]
+        self.own_links = [link for path in own for link in links_to(path) if self.is_writable(link)]
+        self.ways_in = [link for path in (Path.home(), *config.read, *config.write) for link in links_to(path)]
 
     def check(self) -> None:
         for path in self.writable:
@@ -50,11 +52,14 @@ class Policy:
         is_named = is_private(f"/{path.relative_to(root)}" + "/" * os.path.isdir(path))
         return is_named or is_suspect or path.is_relative_to(self.state)
 
+    def is_writable(self, path: Path) -> bool:
+        return any(path.is_relative_to(root) for root in self.writable)
+
     def why_not_write(self, path: Path) -> str | None:
         if path.name == ".git" or re.search(RUN_BY_GIT, str(path)):
             return "git may run what is written there"
         if any(map(path.is_relative_to, self.own)):
-            return "it is one of the files that Seamline runs from"
+            return "Seamline runs from it. The user can name it in sandbox.write"
         return None
 
     def _repositories(self) -> Iterator[Path]:
@@ -62,14 +67,21 @@ class Policy:
         return (folder for folder in above if _is_repository(folder) and not self.home.is_relative_to(folder))
 
     def _could_be_changed(self, path: Path) -> bool:
-        is_inside = any(path.is_relative_to(root) for root in self.writable)
-        return is_inside and path.exists() and not any(root.is_relative_to(path) for root in self.writable)
+        return self.is_writable(path) and path.exists() and not any(root.is_relative_to(path) for root in self.writable)
 
 
 def environment(config: Config, available: Mapping[str, str]) -> dict[str, str]:
-    patterns = [_PLAIN_VARIABLE, *[_NETWORK_VARIABLE] * config.network]
+    patterns = [_PLAIN_VARIABLE, _NETWORK_VARIABLE] if config.network else [_PLAIN_VARIABLE]
     plain = {name: value for name, value in available.items() if any(each.fullmatch(name) for each in patterns)}
     return plain | {name: os.environ[name] for name in config.keep_env if name in os.environ}
+
+
+def links_to(path: Path) -> Iterator[Path]:
+    """Each symbolic link that is followed on the way to `path`, by where it really is."""
+    for step in (path.absolute(), *path.absolute().parents):
+        if os.path.islink(step) and os.path.exists(step):  # So it is no loop.
+            yield (link := Path(os.path.realpath(step.parent), step.name))
+            yield from links_to(link.parent / os.readlink(link))
 
 
 def _is_certificate(path: Path) -> bool:

@@ -23,9 +23,15 @@ PRIVATE = (
     r"/\.(ssh|aws|gnupg|kube|seamline)(/.*)?$",
 )
 SAMPLES = r"/\.env[-.]([^/]*\.)?(example|sample|template|dist)$"
+_HOLDS_WHAT_GIT_RUNS = r"/\.git/(modules|worktrees)(/[^/]+)?$"
+# Not every sysctl, since one gives the environment of any of the user's processes.
 _ALWAYS = """(version 1)
 (deny default)
-(allow process-fork process-exec sysctl-read pseudo-tty ipc-posix-sem file-read-metadata)
+(allow process-fork process-exec pseudo-tty ipc-posix-sem file-read-metadata)
+(allow sysctl-read (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")
+  (sysctl-name-prefix "kern.max") (sysctl-name "kern.argmax" "kern.hostname" "kern.version" "kern.usrstack64")
+  (sysctl-name "kern.ngroups" "kern.boottime" "kern.secure_kernel" "vm.loadavg" "sysctl.proc_translated"))
+(deny process-info*)
 (allow signal process-info* (target same-sandbox))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
 (allow file-read* (literal "/") (regex #"^/dev/(u?random|zero)$"))
@@ -46,7 +52,8 @@ class Seatbelt:
 
     @staticmethod
     def probe(network: bool) -> list[str]:
-        return [PROGRAM, "-p", f"{_ALWAYS}\n(allow file-read*)\n{_NETWORK * network}", PYTHON, "-I", "-S", "-c", ""]
+        rules = [_ALWAYS, "(allow file-read*)", _NETWORK if network else ""]
+        return [PROGRAM, "-p", "\n".join(rules), PYTHON, "-I", "-S", "-c", ""]
 
     @asynccontextmanager
     async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
@@ -71,10 +78,10 @@ class Seatbelt:
             return " ".join(f'({how} (param "P{number}"))' for number in range(first, len(parameters)))
 
         writable = [*policy.writable, self.temporary]
-        mine = f"(require-any {under([*policy.writable, *filter(None, [policy.repository]), *policy.opened])})"
+        mine = f"(require-any {under([*writable, *filter(None, [policy.repository]), *policy.opened])})"
         private = f"(require-any {' '.join(map(_regex, PRIVATE))}) (require-not {_regex(SAMPLES)})"
         opened = "".join(f" (require-not {under([path], 'literal')})" for path in policy.opened)
-        pinned = {folder for path in policy.own for folder in path.parents}
+        pinned = {*policy.own_links, *(folder for path in (*policy.own, *policy.own_links) for folder in path.parents)}
         rules = [
             _ALWAYS,
             f"(allow file-read* {under(SYSTEM + SYSTEM_DATA)})",
@@ -84,8 +91,9 @@ class Seatbelt:
             f"(deny file-read-data file-write* (require-all {mine} {private}{opened}))",
             f"(deny file-read* file-write* {under([policy.state])})",
             f"(deny file-write* (require-all {mine} (require-any {_regex(RUN_BY_GIT)} {_regex('/[.]git$')})))",
-            *[f"(deny file-write* {under(policy.own)} {under(pinned, 'literal')})"] * bool(policy.own),
-            _NETWORK * policy.network,
+            f"(deny file-write-unlink (require-all {mine} {_regex(_HOLDS_WHAT_GIT_RUNS)}))",
+            f"(deny file-write* {under(policy.own)} {under(pinned, 'literal')})" if pinned else "",
+            _NETWORK if policy.network else "",
         ]
         return [PROGRAM, "-p", "\n".join(rules), *(word for each in parameters for word in ("-D", each)), "--"]
 

@@ -13,7 +13,7 @@ MAX_FOLDERS = 200_000
 _PACKAGES = frozenset(["node_modules", "site-packages", "__pycache__"])
 _SETTLED_NANOSECONDS = 50_000_000  # A folder's time moves in steps, so a recent one may hide a later change.
 
-# What is pinned is a mount of itself, so it can be written in but not swapped for another.
+# What is pinned is a mount of itself, so it cannot be swapped for another. A folder can still be written in.
 Cover = Literal["hidden", "read-only", "pinned"]
 
 

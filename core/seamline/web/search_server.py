@@ -1,0 +1,68 @@
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from pydantic import SecretStr
+
+from seamline.errors import SeamlineError
+from seamline.kernel.context import Context, Finding
+from seamline.llm import LlmError, Model
+from seamline.sessions import Session
+from seamline.text import one_line
+
+
+class SearchServer:
+    """A search provider's JSON API. Make it in `apply`: it hides the key from commands, and has doctor look for it.
+
+    The key is that of `name` in auth.json, or else in `api_key_env`, or else `api_key`. With neither of those, none is
+    needed. It goes as a bearer token, or alone in any other `key_header`.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        name: str,
+        base_url: str,
+        *,
+        api_key: SecretStr | None = None,
+        api_key_env: str | None = None,
+        key_header: str = "authorization",
+    ) -> None:
+        from seamline.auth import Credentials
+
+        if not base_url.startswith(("http://", "https://")):
+            raise SeamlineError("USAGE", "base_url must be a URL such as https://search.example.com.")
+        self._name, self._base_url, self._key_header = name, base_url.rstrip("/"), key_header
+        self._credentials = Credentials(name, api_key_env=api_key_env, api_key=api_key)
+        self._advice = f'Set {api_key_env}, or api_key in the row "{ctx.id}".'
+        if api_key_env:
+            ctx.hide_variables([api_key_env])
+            ctx.doctor(self._examine)
+
+    async def ask(
+        self, session: Session, path: str, body: object = None, headers: Mapping[str, str] | None = None
+    ) -> Any:
+        """POST `body` as JSON, or GET if there is none. Gives the JSON of the reply. No error shows the key."""
+        from seamline.wire import USER_AGENT, Compat, Endpoint, Target
+        from seamline.wire.failures import explained
+        from seamline.wire.http import read_json
+
+        sent = {"user-agent": USER_AGENT, "accept": "application/json", **(headers or {})}
+        if key := await self._credentials.find():
+            sent[self._key_header] = "Bearer " * (self._key_header == "authorization") + key.secret
+        elif self._credentials.required:
+            raise SeamlineError("AUTH", f"Searching with {self._name} needs a key. {self._advice}")
+        endpoint = Endpoint(self._base_url, sent, session=session)
+        try:
+            with explained(Target(self._name, "", Model(), Compat()), endpoint, key):
+                async with endpoint.open(path, body) as response:
+                    return await read_json(response)
+        except LlmError as error:
+            cause = one_line(error.message.replace(", which usually ends in /v1", ""), 600)  # That is for models.
+            source = f" (The key came from {self._credentials.sources()[0]}.)" if key and error.code == "AUTH" else ""
+            raise SeamlineError(error.code, f"Searching with {self._name} failed: {cause}{source}") from None
+
+    async def _examine(self, session: Session) -> AsyncIterator[Finding]:
+        if sources := self._credentials.sources():
+            yield Finding("ok", f"{self._name} has a key in {sources[0]}. It was not tried, since a search costs.")
+        else:
+            yield Finding("problem", f"{self._name} has no key.", self._advice)
