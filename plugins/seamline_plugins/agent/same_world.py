@@ -15,7 +15,7 @@ HERE = "local"  # Where a session is until its log says otherwise.
 
 
 class Config(PluginConfig):
-    move: bool = Field(False, description="Whether a session of another world may go on here.")
+    move: bool | None = Field(None, description="Whether a session of another world may go on here.")
 
 
 @hookimpl
