@@ -33,11 +33,11 @@ CALLS = {
 
 
 def make_workspace(workspace, folders):
-    """Gives the size of its files. One in 50 has a match."""
-    text = "a line of an ordinary file\n" * 300
+    """Gives the size of its files. A hundred have a match."""
+    text, spacing = "a line of an ordinary file\n" * 300, max(folders * FILES_IN_EACH // 100, 1)
     for number in range(folders * FILES_IN_EACH):
         (folder := workspace / f"{number // FILES_IN_EACH}").mkdir(parents=True, exist_ok=True)
-        (folder / f"{number}.txt").write_text(text + "needle\n" * (number % 50 == 0))
+        (folder / f"{number}.txt").write_text(text + "needle\n" * (number % spacing == 0))
     return len(text) * folders * FILES_IN_EACH
 
 

@@ -92,11 +92,14 @@ class _Yaml:
         names = {key: variables.escape(text) for key, text in (("id", row.id), ("name", row.name)) if text}
         if row.id == row.name:
             del names["id"]
+        origin = str(row.origin)
+        if config.children and all(each.implicit and each.value is None for each in config.children.values()):
+            origin, config.children = f"{origin}; unset: {', '.join(config.children)}", {}
         if len(names) == 2 and not (config.children or shape or row.children):
-            yield _Line(f"{indent}- ", "", _flow(names), str(row.origin))
+            yield _Line(f"{indent}- ", "", _flow(names), origin)
             return
         (first, text), *others = names.items()
-        yield _Line(f"{indent}- ", first, _flow(text), str(row.origin))
+        yield _Line(f"{indent}- ", first, _flow(text), origin)
         yield from (_Line(inner, key, _flow(text)) for key, text in others)
         yield from (_Line(inner, key, _flow(value), str(row.origins[key])) for key, value in shape.items())
         if folded := self.folded.get(row):
