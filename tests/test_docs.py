@@ -17,7 +17,12 @@ MANUAL = "".join(page.read_text() for page in PAGES)
 
 @pytest.mark.needs("bash")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.stem
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.long] if commands > 3 else [])
+        for page in PAGES
+        if (commands := page.read_text().count("\n$ "))
+    ],
 )
 def test_the_examples_run_and_print_what_is_shown(box, page):
     env = box.env | {"PATH": f"{PYTHON.parent}:{box.env['PATH']}"}

@@ -61,6 +61,7 @@ def test_a_login_that_is_denied_stores_nothing(box, lab):
     assert "access_denied" in errors and not store.read()
 
 
+@pytest.mark.long
 def test_a_login_with_a_device_code_waits_for_the_user(box, oauth, lab):
     login = box.start("auth", "login", "lab", "--device", "--patch", lab["patch"])
     code = re.search(r"/activate and enter the code (\S+)", login.stderr.readline())[1]
@@ -69,6 +70,7 @@ def test_a_login_with_a_device_code_waits_for_the_user(box, oauth, lab):
     assert login.wait(60) == 0 and store.read()["lab"]["oauth"]["access_token"] == oauth.issued[0]["access_token"]
 
 
+@pytest.mark.long
 def test_eight_processes_make_one_refresh(box, model, oauth, lab):
     log_in(oauth, expires_at=0)
     with store.editing():  # Held until all eight have found the token expired, and wait for the lock.

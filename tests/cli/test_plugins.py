@@ -86,6 +86,7 @@ def test_the_schema_takes_every_good_profile_and_finds_mistakes(box):
     assert mistakes("extends: headles") == ["$.extends"]
 
 
+@pytest.mark.long
 def test_what_new_writes_passes_its_own_tests(box):
     folders = [box.work / f"my-{seam}" for seam in SEAMS]
     for seam, folder in zip(SEAMS, folders, strict=True):

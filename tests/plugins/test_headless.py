@@ -60,6 +60,7 @@ def test_piped_input_is_added_to_the_task(box, model, arguments, expected):
     assert task(model) == expected
 
 
+@pytest.mark.long
 def test_a_silent_open_pipe_does_not_hold_up_the_run(box, model):
     process = box.start(*model.flags, "hi", stdin=subprocess.PIPE)
     assert process.wait(60) == 0
@@ -98,6 +99,7 @@ def test_a_reader_that_leaves_ends_the_run_quietly(box, model):
     assert (process.wait(60), process.stderr.read()) == (141, "")
 
 
+@pytest.mark.long
 def test_a_thread_that_lingers_does_not_keep_the_process_alive(box, model):
     flags = noisy("threading.Thread(target=time.sleep, args=[600], daemon=False).start()")
     assert box.run(*flags, *model.flags, "go").stdout == "done\n"

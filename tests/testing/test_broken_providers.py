@@ -17,6 +17,7 @@ def report(suite, rule, workspace, monkeypatch, **attributes):
 
 @pytest.mark.needs("bash")
 @pytest.mark.parametrize("fault", broken.FAULTS)
+@pytest.mark.long
 def test_a_fault_is_caught_by_its_rule(fault, workspace, monkeypatch):
     provider = broken.FAULTS[fault]
     suite, is_late = (

@@ -83,6 +83,7 @@ def play(script, pair):
 
 
 @pytest.mark.parametrize(("one", "other"), list(product(SPEAKERS, SPEAKERS)))
+@pytest.mark.long
 def test_every_pair(one, other):
     pair = Speaker(one), Speaker(other)
     target, protocol = pair[1], SPEAKERS[other].protocol

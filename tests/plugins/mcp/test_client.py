@@ -213,6 +213,7 @@ async def test_a_timeout_and_a_cancellation_are_passed_on_and_the_server_stays(c
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.long
 def test_no_server_outlives_the_harness(box, number):
     script = "mock.replies=[{tool: odd__hang}]"
     process = box.start(
@@ -278,6 +279,7 @@ async def test_a_reply_that_is_partly_wrong_is_used_as_far_as_it_can_be():
     assert broken.is_error and "(malformed)" in broken.text and "disk full" in broken.text
 
 
+@pytest.mark.long
 async def test_a_server_that_is_stuck_is_started_again(monkeypatch):
     monkeypatch.setattr("seamline_plugins.tools.mcp.stdio.GRACE_SECONDS", 0.01)
     late, echoed = await play(calls("odd__hang", blocking=True), calls("odd__echo"), **allowed(odd=odd(timeout=1)))
@@ -301,6 +303,7 @@ def test_a_dump_masks_a_secret_among_the_arguments():
     assert "-secret" not in dump and '"--token", "<masked>"' in dump and '"${K:-}", plain]' in dump
 
 
+@pytest.mark.long
 async def test_one_sessions_timeout_does_not_end_anothers_call(box, monkeypatch):
     monkeypatch.setattr("seamline_plugins.tools.mcp.link.PATIENCE_SECONDS", 0.01)
 

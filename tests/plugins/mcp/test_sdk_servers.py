@@ -83,6 +83,7 @@ async def test_tools_resources_and_changes_work_with_the_headers_sent(transport)
 
 @pytest.mark.filterwarnings("ignore:Unclosed <MemoryObject")  # The SDK's SSE server, when it is cut off.
 @pytest.mark.parametrize("transport", ["http", "sse"])
+@pytest.mark.long
 async def test_a_server_that_was_down_is_used_again_when_it_is_back(transport):
     async with serving(transport) as port:
         harness, model = scripted(*[calls("calc__add", a=1, b=2), "done"] * 3, **at(port, transport))

@@ -61,6 +61,7 @@ async def test_every_tool_is_served_under_the_policy_and_logged(box):
     assert "NO_SESSION" in box.run("--continue", "hi", status=2).stderr
 
 
+@pytest.mark.long
 async def test_over_http_it_needs_its_token_and_ends_on_a_signal(box):
     box.write("a.txt", "alpha")
     process = box.start(*SERVE, "--set", "mcp-server.transport=http", "--set", "mcp-server.port=0")
