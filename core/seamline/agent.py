@@ -17,7 +17,7 @@ Section = str | Callable[[Session], Awaitable[str | None] | str | None]
 
 @dataclass(frozen=True)
 class Turn:
-    """What a provider of `agent` is asked to do."""
+    """What a provider of `agent` is asked to do. `agent/turn` middleware wraps it, and returns the `Result`."""
 
     session: Session
     content: Sequence[Input]
@@ -75,7 +75,7 @@ class Runner(Protocol):
 
 class Agent(Seam[Runner]):
     requires = ("run",)
-    events = ("step",)
+    events = ("turn", "step")
 
     async def run(
         self,
@@ -92,7 +92,8 @@ class Agent(Seam[Runner]):
             raise SeamlineError("USAGE", "the task is empty. Say what the agent should do.")
         if schema is not None and (found := flaw(schema)):
             raise SeamlineError("USAGE", f"the schema of the answer is not a JSON Schema: {found}.")
-        return await self.adapter().run(Turn(session, content, model, schema))
+        result: Result = await self.chain("turn", self.adapter().run)(Turn(session, content, model, schema))
+        return result
 
     def add_prompt(self, section: Section) -> None:
         """Add text to the system prompt, in row order; or a function of the session, called once a turn."""
@@ -105,12 +106,13 @@ class Agent(Seam[Runner]):
         texts = [await value if isinstance(value, Awaitable) else value for value in values]
         return [text for text in texts if text]
 
-    def _link(self, middleware: Entry, next: Callable[[Step], Awaitable[Reply]]) -> Callable[[Step], Awaitable[Reply]]:
-        async def checked(step: Step) -> Reply:
-            running = middleware.value(step, next)
-            if isinstance(running, Awaitable) and isinstance(reply := await running, Reply):
-                return reply
-            message = f'the agent/step middleware of "{middleware.row.id}" must end in "return await next(step)".'
+    def _link(self, middleware: Entry, next: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        async def checked(work: Turn | Step) -> Any:
+            name, outcome = ("turn", Result) if isinstance(work, Turn) else ("step", Reply)
+            running = middleware.value(work, next)
+            if isinstance(running, Awaitable) and isinstance(returned := await running, outcome):
+                return returned
+            message = f'the agent/{name} middleware of "{middleware.row.id}" must end in "return await next({name})".'
             raise SeamlineError("BAD_PLUGIN", message)
 
         return checked

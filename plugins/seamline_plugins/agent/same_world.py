@@ -5,28 +5,27 @@ from collections.abc import Awaitable, Callable
 from pydantic import Field
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
-from seamline.agent import Step
-from seamline.llm import Reply
+from seamline.agent import Result, Turn
 
 inject = ["agent", "fs"]
 
 EVENT = "session/world"
-HERE = "local"  # Where a session is until its log says otherwise.
+HERE = "local"  # Where a session is until its log says otherwise. It may leave freely.
 
 
 class Config(PluginConfig):
-    move: bool | None = Field(None, description="Whether a session of another world may go on here.")
+    move: bool | None = Field(None, description="Whether a session of another world may go on in this one.")
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    async def check(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        moves, now = step.session.history.recall(EVENT), ", ".join(ctx.fs.routes)
+    async def check(turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
+        moves, now = turn.session.history.recall(EVENT), ", ".join(ctx.fs.routes)
         if (before := moves[-1]["route"] if moves else HERE) != now:
-            if now == HERE and not config.move:
-                advice = f"Give its --patch or --profile again, or move it here with --set {ctx.id}.move=true"
-                raise SeamlineError("USAGE", f'this session works in the world "{before}". {advice}')
-            step.session.append(EVENT, {"route": now})
-        return await next(step)
+            if before != HERE and not config.move:
+                advice = f"Give its --patch or --profile again, or move it with --set {ctx.id}.move=true"
+                raise SeamlineError("USAGE", f'this session works in the world "{before}", not "{now}". {advice}')
+            turn.session.append(EVENT, {"route": now})
+        return await next(turn)
 
-    ctx.on("agent/step", check)
+    ctx.on("agent/turn", check)

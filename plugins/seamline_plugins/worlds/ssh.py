@@ -95,14 +95,25 @@ provides = {"ssh": Ssh}
 
 
 def _mended_config(host: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Unlike ssh, asyncssh fails on a key file that is missing, and trusts any host if no file of hosts is named."""
+    """Unlike ssh, asyncssh fails on a file that is missing, and trusts any host if `UserKnownHostsFile` is none."""
     import asyncssh
 
     read = asyncssh.SSHClientConnectionOptions(config=(), host=host, client_keys=None, agent_identities=None, **given)
-    named: Any = read.config.get("IdentityFile", [])
-    keys = [key for key in named if any(os.path.exists(os.path.expanduser(key + end)) for end in ("", ".pub"))]
-    mended = {"client_keys": keys, "ignore_encrypted": True} if keys != named else {}
-    return mended | ({"known_hosts": []} if read.known_hosts is None else {})  # Empty stands for the usual file.
+    if read.config.has_match_final():
+        read.update(reload=True, final=True)
+    config: Any = read.config
+    hosts = [*config.get("UserKnownHostsFile", ["~/.ssh/known_hosts"]), *config.get("GlobalKnownHostsFile", [])]
+    mended: dict[str, Any] = {"known_hosts": list(filter(_exists, hosts))}  # Empty stands for the usual file.
+    if named := config.get("IdentityFile"):
+        is_strict = config.get("IdentitiesOnly")  # Then a public key picks one of the agent's.
+        files = (key if _exists(key) else f"{key}.pub" for key in named)
+        keys = [key for key in files if _exists(key) and (is_strict or not key.endswith(".pub"))]
+        mended |= {"client_keys": keys or (None if is_strict else []), "ignore_encrypted": True}
+    return mended
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))
 
 
 @hookimpl

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import failure, logged, patch, play, run, scripted, use
+from rig.agent import failure, log_of, logged, patch, play, run, scripted, use
 from rig.box import alive, eventually
 from seamline import SeamlineError
 from seamline.fs import is_private
@@ -351,10 +351,32 @@ async def test_a_cancel_at_any_moment_of_the_start_leaves_nothing(box):
 @real
 async def test_a_session_of_the_sandbox_goes_on_outside_it_only_if_asked_to():
     first = await run(patch=["sandbox", "mock"])
-    assert "same-world.move=true" in (await failure(resume=first.session_id, patch="mock")).message
+    before = log_of(first.session_id)
+    with pytest.raises(SeamlineError, match=r"same-world\.move=true"):
+        await run(resume=first.session_id, patch="mock")
+    assert log_of(first.session_id) == before
     await run(resume=first.session_id, patch="mock", set="same-world.move=true")
     await run(resume=first.session_id, patch="mock")
     assert logged(first.session_id, "session/world") == [{"route": "sandbox"}, {"route": "local"}]
+
+
+@real
+@pytest.mark.long
+async def test_protecting_a_file_opens_no_folder_above_it(box, monkeypatch):
+    plugin = box.write("env/lib/mine.py", "from seamline import hookimpl\n@hookimpl\ndef apply(ctx): pass\n")
+    box.write("state/profiles/mine.yaml", f"plugins: [{{name: '{plugin}'}}] # hidden-value")
+    monkeypatch.setattr(sys, "prefix", str(box.work / "env"))
+    monkeypatch.setenv("SEAMLINE_HOME", str(box.work / "state"))
+    [shown] = await inside(bash("touch env/lib/new state/profiles/new; cat state/profiles/*"), patch=["mine"])
+    assert "hidden-value" not in shown and not list(box.work.rglob("new"))
+
+
+@real
+@pytest.mark.long
+async def test_git_does_not_prune_the_worktrees_that_it_cannot_see(box):
+    box.run("-c", f"git init -q . && {GIT} commit -qm one --allow-empty && git worktree add -q ../side", program="bash")
+    await inside(bash("git worktree prune"))
+    assert (box.work / ".git/worktrees/side/gitdir").exists()
 
 
 PARTS = [".env", "rc", ".", "-", "example", "dist", "a", ".pem", ".KEY", "id_rsa", ".ssh", ".netrc", "/"]

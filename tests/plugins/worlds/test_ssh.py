@@ -49,14 +49,16 @@ async def test_a_host_that_is_unknown_or_has_changed_is_refused(box, sshd):
     known.unlink()
     assert "not in your known hosts" in await refusal()
     with open(box.home / ".ssh/config", "a") as config:
-        config.write(" UserKnownHostsFile none\n StrictHostKeyChecking no\n")
+        config.write("Match final all\n UserKnownHostsFile none\n StrictHostKeyChecking no\n")
     assert "not in your known hosts" in await refusal()
 
 
 @pytest.mark.parametrize("only", ["yes", "no"])
-async def test_a_key_file_that_is_missing_is_passed_over_and_the_model_is_told_where_it_is(box, sshd, only):
+async def test_a_file_that_is_missing_is_passed_over_and_the_model_is_told_where_it_is(box, sshd, only):
     with open(box.home / ".ssh/config", "a") as config:
-        config.write(f"Host *\n IdentityFile ~/.ssh/absent\n IdentitiesOnly {only}\n")
+        config.write(" UserKnownHostsFile ~/.ssh/known_hosts ~/.ssh/absent\n IdentityFile ~/.ssh/half\n")
+        config.write(f" IdentitiesOnly {only}\nMatch final all\n IdentityFile ~/.ssh/absent\n")
+    box.write("../home/.ssh/half.pub", (sshd.folder / "host.pub").read_bytes())
     harness, model = far(bash("echo in"))
     async with harness:
         await harness.run("go")

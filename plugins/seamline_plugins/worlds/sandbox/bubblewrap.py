@@ -12,12 +12,10 @@ from pathlib import Path
 
 from seamline.world import Channel, Unreachable, piped
 from seamline_plugins.worlds.sandbox import git
-from seamline_plugins.worlds.sandbox.covers import find_covers
+from seamline_plugins.worlds.sandbox.covers import SYSTEM, find_covers, is_visible
 from seamline_plugins.worlds.sandbox.policy import PYTHON, Policy
 from seamline_plugins.worlds.sandbox.survey import Cover, Survey
 
-# Only these, and not all of /, since a socket such as Docker's can be used through a read-only mount.
-SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store")
 _ROOTS_OWN = ("shadow*", "gshadow*", "ssh/*_key", "ssl/private")  # In /etc. Root reads them with no capability.
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
 _COVERS_AT_START = 200  # Bubblewrap slows with each, and takes only so many arguments. `tighten` adds the rest.
@@ -76,13 +74,10 @@ class Bubblewrap:
                 raise Unreachable(f"{cause} Run Seamline again, with --continue.")
 
     async def _covers(self) -> dict[Path, Cover]:
-        policy = self.policy
         async with self.surveying:
             self.placeholder.hold()
-            covers = await asyncio.to_thread(lambda: dict(find_covers(policy, self.survey)))
+            covers = await asyncio.to_thread(find_covers, self.policy, self.survey)
         self.repositories.note(path for path in covers if path.name == ".git")
-        if policy.state.exists() and self._is_visible(policy.state):
-            covers[policy.state] = "hidden"
         return covers
 
     def _mounts(self, covers: Mapping[Path, Cover]) -> Iterator[str]:
@@ -110,15 +105,10 @@ class Bubblewrap:
             else:
                 yield from ("--ro-bind", os.devnull, str(path))  # A device on such a mount cannot be opened.
         for link in dict.fromkeys(policy.ways_in):
-            if not (self._is_visible(link) or link in mounts):
+            if not (is_visible(policy, link) or link in mounts):
                 yield from ("--symlink", os.readlink(link), str(link))
         yield from ("--dev", "/dev", "--proc", "/proc")
         yield from (word for path in sealed for word in ("--remount-ro", path))
-
-    def _is_visible(self, path: Path) -> bool:
-        return self.policy.is_writable(path) or any(
-            map(path.is_relative_to, [*map(Path, SYSTEM), *self.policy.readable])
-        )
 
 
 def _bare(network: bool) -> list[str]:

@@ -70,6 +70,14 @@ def is_git_folder(folder: Path) -> bool:
     return os.path.isfile(folder / "HEAD") and os.path.isdir(folder / "objects")
 
 
+def worktree_of(records: Path) -> Path | None:
+    """The `.git` file of the linked worktree that this folder is about, if it is about one that exists."""
+    if records.parent.name == "worktrees" and os.path.isfile(records / "gitdir"):
+        with suppress(OSError, ValueError), open(records / "gitdir", "rb") as file:
+            return Path(os.path.realpath(records / os.fsdecode(file.read(4096).rstrip(b"\n")), strict=True))
+    return None
+
+
 def is_placeholder(git: Path) -> bool:
     with suppress(OSError):
         return git.name == ".git" and not os.listdir(git)
