@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
 import shlex
@@ -69,7 +70,7 @@ class Ssh(World):
         given: dict[str, Any] = {key: value for key, value in (("username", user), ("port", self.port)) if value}
         async with AsyncExitStack() as stack:
             try:
-                given |= _mended_config(host, given)
+                given |= await asyncio.to_thread(_mended_config, host, given)  # `Match exec` runs programs.
                 connecting = asyncssh.connect(host, connect_timeout=CONNECT_SECONDS, **_ALWAYS, **given)
                 connection = await stack.enter_async_context(connecting)
                 process = await connection.create_process(shlex.join(argv), encoding=None, stderr=asyncssh.STDOUT)

@@ -121,8 +121,8 @@ def _spent(usage: Usage, total: Usage) -> str:
 def _gist(call: ToolCall) -> str:
     """The first argument. If that only says what to do, the next comes too."""
     input = call.input or {}
-    first, *more = [*input.values()][: 2 if "action" in input else 1] or [None]
-    return one_line(" ".join(map(str, [first, *more])) if isinstance(first, str) else call.arguments, 120)
+    shown = list(input.values())[: 2 if "action" in input else 1]
+    return one_line(" ".join(map(str, shown)) if shown and isinstance(shown[0], str) else call.arguments, 120)
 
 
 def _both_ends(text: str) -> str:

@@ -1,7 +1,7 @@
 """The one policy of `fs-sandbox` and `subprocess-sandbox`: bubblewrap on Linux, Seatbelt on macOS."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
 from seamline import Context, Finding, hookimpl
@@ -35,16 +35,17 @@ class Sandbox:
         cell = await self._cell(session)
         yield Finding("ok", f"it starts, and can write {', '.join(map(str, cell.policy.writable))}")
         folders = dict.fromkeys(filter(os.path.isdir, os.get_exec_path()))
-        if lost := [folder for folder in folders if not await self.files.stat(session, folder)]:
+        if lost := await self._hidden_among(session, folders):
             fix = f"If commands need those programs, add their folders to {self.ctx.id}.read."
             yield Finding("warning", f"it hides these folders of your PATH: {', '.join(lost)}", fix)
         nearby = [Path(folder) for folder in (*folders, f"{session.cwd}/.venv/bin") if folder not in lost]
         targets = {each.resolve().parent for folder in nearby for each in folder.glob("*") if each.is_symlink()}
-        if dead := [
-            str(each) for each in sorted(targets) if each.exists() and not await self.files.stat(session, str(each))
-        ]:
+        if dead := await self._hidden_among(session, map(str, sorted(targets))):
             fix = f"If commands need them, add the folders that they are installed in to {self.ctx.id}.read."
             yield Finding("warning", f"it hides where some links to programs lead: {', '.join(dead)}", fix)
+
+    async def _hidden_among(self, session: Session, folders: Iterable[str]) -> list[str]:
+        return [folder for folder in folders if os.path.exists(folder) and not await self.files.stat(session, folder)]
 
     async def _cell(self, session: Session) -> Cell:
         return await session.resource(self, lambda: self._new_cell(session).connected())

@@ -34,7 +34,7 @@ class Cell(World):
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Self]:
         async with super().connected():
-            await self.walls.tighten()
+            await self.walls.tighten()  # Bubblewrap starts with only some covers, and with none on a link.
             yield self
 
     def check_read(self, path: str) -> None:

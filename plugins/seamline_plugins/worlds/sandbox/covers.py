@@ -44,8 +44,10 @@ def _candidates(policy: Policy, survey: Survey) -> Covers:
                 continue
             if cover == "pinned":
                 yield from _of_git(policy, Path(name))
-            elif policy.is_writable(path) if cover == "read-only" else policy.hides(path, is_suspect=True):
-                yield path, cover
+            elif cover == "read-only" and policy.is_writable(path):
+                yield path, "read-only"
+            elif cover == "hidden" and policy.hides(path, is_suspect=True):
+                yield path, "hidden"
     if policy.state.exists() and is_visible(policy, policy.state):
         yield policy.state, "hidden"
 
