@@ -22,6 +22,8 @@ from seamline.lsp import Lsp
 from seamline.sessions import Event, Sessions
 from seamline.sessions.session import Listener
 from seamline.shell import Shell
+from seamline.skills import Skills
+from seamline.subagents import Subagents
 from seamline.subprocess import Subprocess
 from seamline.terminals import Terminals
 from seamline.tools import Tools
@@ -38,6 +40,8 @@ SEAMS: Mapping[str, type[Seam[Any]]] = {
     "terminals": Terminals,
     "lsp": Lsp,
     "web": Web,
+    "subagents": Subagents,
+    "skills": Skills,
     "sessions": Sessions,
     "user": User,
 }

@@ -1,8 +1,8 @@
 """The `subprocess` seam: starting programs in the world where work happens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from seamline.kernel.registry import Seam
 from seamline.sessions import Session
@@ -47,7 +47,10 @@ class Process(Protocol):
 
 
 class Launcher(Protocol):
-    """It may have `confined = True`, if programs cannot reach beyond a sandbox. They then run without approval."""
+    """It may have `confined = True`, if programs cannot reach beyond a sandbox. They then run without approval.
+
+    It may have `limitation(need)`, as `Subprocess` has it.
+    """
 
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:
         """A program that cannot be started is an `OSError`."""
@@ -59,6 +62,11 @@ class Subprocess(Seam[Launcher]):
     @property
     def confined(self) -> bool:
         return getattr(self.adapter(), "confined", False) is True
+
+    def limitation(self, need: Literal["network", "home"]) -> str | None:
+        """If programs there lack the network, or cannot see the user's home: a sentence on that, with the remedy."""
+        declared: Callable[[str], str | None] | None = getattr(self.adapter(), "limitation", None)
+        return declared(need) if declared else None
 
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch | None = None) -> Process:
         return await self.adapter().spawn(session, argv, launch or Launch())

@@ -27,9 +27,11 @@ class User(Seam[Respondent]):
     requires = ("ask",)
 
     async def ask(self, session: Session, question: Question) -> str | None:
-        """The answer, or None if nobody is there. Both the question and the answer are logged."""
-        asked = session.append("user/ask", {"text": question.text, "choices": list(question.choices)})
-        await session.flush()
-        answer = await self.adapter().ask(session, question)
-        session.append("user/answer", {"ask": asked.seq, "answer": answer})
+        """The answer, or None if nobody is there. Both are logged. A subagent's goes up to the user's own session."""
+        data = {"text": question.text, "choices": list(question.choices)}
+        asked = {each: each.append("user/ask", data).seq for each in (session, *session.ancestors)}
+        await session.root.flush()
+        answer = await self.adapter().ask(session.root, question)
+        for each, seq in asked.items():
+            each.append("user/answer", {"ask": seq, "answer": answer})
         return answer

@@ -17,8 +17,9 @@ async def checkpoint(fs: Fs, write: Write) -> AsyncIterator[None]:
     if place.zone == "scratch":
         yield
         return
-    change = await _save(await World.of(fs, write.session), place.path, write.content)
-    async with change.logged(write.session, WRITE):
+    session = write.session.root  # What a subagent writes is undone with the user's turn.
+    change = await _save(await World.of(fs, session), place.path, write.content)
+    async with change.logged(session, WRITE):
         yield
 
 

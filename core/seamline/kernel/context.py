@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from seamline.lsp import Lsp
     from seamline.sessions import Session, Sessions
     from seamline.shell import Shell
+    from seamline.skills import Skills
+    from seamline.subagents import Subagents
     from seamline.subprocess import Subprocess
     from seamline.terminals import Terminals
     from seamline.tools import Tools
@@ -53,6 +55,8 @@ class Context:
     lsp: Lsp
     sessions: Sessions
     shell: Shell
+    skills: Skills
+    subagents: Subagents
     subprocess: Subprocess
     terminals: Terminals
     tools: Tools

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from seamline.errors import suggest
 from seamline.home import seamline_home
+from seamline.kernel import packages
 from seamline.kernel.flags import Change, Flags
 from seamline.kernel.nodes import Node, Origin, Problems, entries_of, merge
 from seamline.kernel.sources import Layer, Sources, items_of, text_of
@@ -20,6 +21,13 @@ _KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix")
 def is_file(name: str) -> bool:
     """Whether a plugin's name is a path, and not an entry point."""
     return "/" in name or name.endswith(".py")
+
+
+def _rows_named(start: str, entries: dict[str, Node], origin: Origin) -> list[Node]:
+    """What `name: START*` stands for: a row for each installed plugin so named, with the rest of its name as id."""
+    names = sorted(name for name in packages.installed(packages.PLUGINS) if name.startswith(start))
+    named = ({"id": Node(name.removeprefix(start), origin), "name": Node(name, origin)} for name in names)
+    return [Node(entries | naming, origin) for naming in named]
 
 
 @dataclass(eq=False, repr=False)
@@ -69,6 +77,7 @@ class Profile:
         self.problems = Problems()
         self.warnings = Problems()  # Shown in dumps.
         self.notices = Problems()  # Shown in runs too.
+        self._waiting: dict[str, dict[str, Node]] = {}  # What config.yaml says of rows that a patch may yet add.
 
         self.sources = Sources(self.problems, Path(flags.folder or os.getcwd()), flags.moved)
         self.sources.add(self.name, Origin("--profile"))
@@ -79,6 +88,8 @@ class Profile:
 
         for layer in self.sources.layers:
             self._apply_rows(layer.rows, self.root, layer, seen={})
+        for id, entries in self._waiting.items():
+            self.warnings.add(entries["id"].origin, f'skipped, because this profile has no row "{id}".')
         for change in flags.changes(self.problems):
             self._apply_change(change)
 
@@ -93,7 +104,11 @@ class Profile:
                 self.problems.add(node.origin, 'a row is a mapping with an id or a name, such as "- name: tool-bash".')
                 continue
             id = text_of(naming, "a row's id", self.problems)
-            if id in seen:
+            if id.endswith("*") and "id" not in node.value:
+                if not (rows := _rows_named(id.removesuffix("*"), node.value, naming.origin)):
+                    self.problems.add(naming.origin, f'no installed plugin has a name such as "{id}". Check it.')
+                self._apply_rows(rows, parent, layer, seen={})
+            elif id in seen:
                 advice = "Merge the two rows, or give one its own id. To override a row, use its id in a later file."
                 self.problems.add(naming.origin, f'the id "{id}" is already used at {seen[id]}. {advice}')
             elif id and (row := self._row_for(id, node.value, naming.origin, parent, layer)):
@@ -108,9 +123,13 @@ class Profile:
             message = f'the id "{id}" is taken by the row at {row.origin}, outside "{parent.id}".'
             self.problems.add(origin, f"{message} Ids are unique in the whole tree, so give this row its own.")
         elif "name" in entries or "plugins" in entries:
-            return self.add_row(id, origin, parent)
+            row = self.add_row(id, origin, parent)
+            if waiting := self._waiting.pop(id, None):
+                self._update(row, {key: node for key, node in entries.items() if key == "name"}, layer.file.parent)
+                self._update(row, waiting, layer.file.parent)
+            return row
         elif layer.optional:
-            self.warnings.add(origin, f'skipped, because this profile has no row "{id}".')
+            self._waiting[id] = entries
         else:
             self._no_such_row(id, origin, " To add a row, give it a name.")
         return None

@@ -162,6 +162,7 @@ _FOLDS: dict[str, Callable[[History, Event], None]] = {
     "assistant/message": History._assistant_message,
     "tool/call": History._ignore,
     "tool/result": History._tool_result,
+    "subagent/event": History._ignore,
     "usage/extra": History._count,
     "history/replace": History._history_replace,
 }

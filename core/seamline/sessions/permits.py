@@ -28,6 +28,7 @@ class Permit:
     requested: str | None = None  # For a path: absolute, but before symlinks were followed.
     detail: str = ""  # Shown to whoever is asked, such as a tool's arguments. No rule looks at it.
     is_unforeseen: bool = False  # The arguments of the call do not show it, as with a redirect.
+    agent: str | None = None  # The subagent that wants it, if one does.
     may_ask: bool = True  # False when a tool only wants to know, as a search does for each file.
     session: Session | None = None  # Filled in by the session.
 

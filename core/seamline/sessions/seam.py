@@ -25,14 +25,14 @@ class Sessions(Seam[SessionStore]):
         resume: str | None = None,
         fork: str | None = None,
         cwd: str | None = None,
-        parent: str | None = None,
+        parent: Session | str | None = None,
         on_event: Listener | None = None,
         stored: bool = True,
     ) -> AsyncIterator[Session]:
         """A new session in `cwd`, the one to `resume`, or a copy of the one to `fork`.
 
         An old session keeps its own folder. Only if that is gone does it move to `cwd`. Unless `stored`, a new session
-        or a copy leaves no trace.
+        or a copy leaves no trace. Under an open `parent`, it has no more rights than that, and its budget and user.
         """
         if resume is not None and fork is not None:
             raise SeamlineError("USAGE", "a session is either resumed or forked. Give one of the two.")
@@ -45,6 +45,8 @@ class Sessions(Seam[SessionStore]):
         else:
             log = await self.adapter().create(id) if stored else _Unstored()
         session = self._session(id, log, on_event)
+        if isinstance(parent, Session):
+            session.ancestors, parent = (parent, *parent.ancestors), parent.id
         try:
             if resume is not None:
                 await self._load(resume, session.history)

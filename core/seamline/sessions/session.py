@@ -29,6 +29,8 @@ class Session:
     ) -> None:
         self.id = id
         self.history = History()
+        self.agent: str | None = None  # For a subagent: its name.
+        self.ancestors: tuple[Session, ...] = ()  # For a subagent: the open sessions that wait for it, nearest first.
         self._log = log
         self._judge = judge
         self._listener = listener
@@ -44,6 +46,11 @@ class Session:
     @property
     def parent(self) -> str | None:
         return self.history.parent
+
+    @property
+    def root(self) -> Session:
+        """The session that the user is at. It is this one, unless this is a subagent's."""
+        return self.ancestors[-1] if self.ancestors else self
 
     def append(self, type: str, data: dict[str, Any]) -> Event:
         """Log an event. A plugin may use types of its own, such as `notes/added`, with any JSON object as data."""
@@ -97,7 +104,10 @@ class Session:
 
     async def permit(self, permit: Permit) -> None:
         """Return if it may be done, perhaps after asking the user. Otherwise raise `Denied`."""
+        permit = replace(permit, agent=permit.agent or self.agent)
         try:
+            for ancestor in self.ancestors:  # What a guard denies to a session, it denies to those that work for it.
+                await ancestor._judge(replace(permit, session=ancestor, may_ask=False))
             granted = await self._judge(replace(permit, session=self))
             if not isinstance(granted, bool):
                 raise TypeError(f"it answered {granted!r}, not True or False")

@@ -1,11 +1,12 @@
 import logging
 import re
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
 from seamline.errors import SeamlineError, explain, suggest
 from seamline.kernel.registry import Entry, Seam
+from seamline.kernel.rows import Row
 from seamline.llm import ToolCall, ToolResult, ToolSpec, Usage
 from seamline.sessions import Denied, Session
 from seamline.text import from_json
@@ -14,6 +15,14 @@ from seamline.tools.tool import Call, Tool, ToolError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+
+
+@dataclass
+class _View:
+    """How one session's tools differ from the profile's."""
+
+    lent: dict[Row, dict[str, Tool]] = field(default_factory=dict)
+    filters: list[Callable[[str], bool]] = field(default_factory=list)
 
 
 class Tools(Seam[Tool]):
@@ -43,19 +52,30 @@ class Tools(Seam[Tool]):
         """What the profile puts before the names of this row's tools."""
         return self._row.full_prefix
 
-    def specs(self) -> list[ToolSpec]:
+    def specs(self, session: Session | None = None) -> list[ToolSpec]:
         """Sorted, so that the order of rows or of discovery cannot spoil a prompt cache."""
-        tools = {name: self.adapter(name) for name in sorted(self.routes)}
-        return [ToolSpec(name, tool.description, tool.parameters) for name, tool in tools.items()]
+        tools = self._tools(session)
+        return [ToolSpec(name, tools[name].description, tools[name].parameters) for name in sorted(tools)]
+
+    def lend(self, session: Session, tools: Mapping[str, Tool]) -> None:
+        """Give tools to one open session and its subagents, in place of those that this row lent it before."""
+        self._view(session).lent[self._row] = {self._route_name(name): tool for name, tool in tools.items()}
+
+    def narrow(self, session: Session, keeps: Callable[[str], bool]) -> None:
+        """Leave one open session only the tools whose names pass. Its subagents are not narrowed."""
+        self._view(session).filters.append(keeps)
 
     def is_read_only(self, name: str) -> bool:
         return name in self._registry.routes and self.adapter(name).read_only
 
+    def is_concurrent(self, name: str) -> bool:
+        return name in self._registry.routes and getattr(self.adapter(name), "concurrent", False) is True
+
     async def call(self, session: Session, asked: ToolCall) -> ToolResult:
         """Run a call through the middleware. Whatever goes wrong is a result that the model reads."""
         call = Call(asked.id, asked.name, {}, session)
-        if asked.name not in self._registry.routes:
-            return call.result(f'There is no tool "{asked.name}". {suggest(asked.name, self.routes)}', is_error=True)
+        if asked.name not in (tools := self._tools(session)):
+            return call.result(f'There is no tool "{asked.name}". {suggest(asked.name, tools)}', is_error=True)
         if asked.input is None:
             message = "The arguments were not a complete JSON object, so the tool did not run. Send them again."
             return call.result(message, is_error=True)
@@ -63,9 +83,25 @@ class Tools(Seam[Tool]):
         result: ToolResult = await self.chain("call", self._run)(replace(call, input=from_json(asked.arguments)))
         return result if result.id == asked.id else replace(result, id=asked.id)
 
+    def _view(self, session: Session) -> _View:
+        return session.memo(self._registry, _View)
+
+    def _tools(self, session: Session | None) -> dict[str, Tool]:
+        tools = {name: self.adapter(name) for name in self.routes}
+        if session is None:
+            return tools
+        for holder in (session, *session.ancestors):
+            for lent in self._view(holder).lent.values():
+                tools = lent | tools
+        for keeps in self._view(session).filters:
+            tools = {name: tool for name, tool in tools.items() if keeps(name)}
+        return tools
+
     async def _run(self, call: Call) -> ToolResult:
         try:
-            value = await self.adapter(call.name).run(call)
+            if not (tool := self._tools(call.session).get(call.name)):  # Middleware has renamed it, or it has gone.
+                raise ToolError(f'There is no tool "{call.name}".')
+            value = await tool.run(call)
             if isinstance(value, ToolResult) and not isinstance(value.usage, Usage | None):
                 raise TypeError("the usage of its result must be a seamline.llm.Usage")
             return value if isinstance(value, ToolResult) else call.result(value)

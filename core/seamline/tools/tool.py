@@ -28,7 +28,10 @@ class Call:
 
 
 class Tool(Protocol):
-    """What `@ctx.tools.tool` makes of a function. Write one yourself when the schema comes from elsewhere."""
+    """What `@ctx.tools.tool` makes of a function. Write one yourself when the schema comes from elsewhere.
+
+    It may have `concurrent = True`, if neighbouring calls of it can run side by side though they change things.
+    """
 
     description: str
     parameters: dict[str, Any]

@@ -13,8 +13,9 @@ from seamline.world.seat import Seat, SeatOf
 class Programs:
     """The adapter for `subprocess`."""
 
-    def __init__(self, seat_of: SeatOf, confined: bool) -> None:
+    def __init__(self, seat_of: SeatOf, confined: bool, limitation: Callable[[str], str | None]) -> None:
         self._seat_of = seat_of
+        self.limitation = limitation
         self.confined = confined
 
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:

@@ -31,13 +31,17 @@ class World:
 
     def __init__(self) -> None:
         self.files: FileSystem = Files(self._seat)
-        self.programs: Launcher = Programs(self._seat, self.confined)
+        self.programs: Launcher = Programs(self._seat, self.confined, self.limitation)
         self._link: Link | None = None
         self._is_open = False
 
     def connect(self, argv: Sequence[str]) -> AbstractAsyncContextManager[Channel]:
         """Start `argv` in the world, or raise `Unreachable`. On leaving, end its input."""
         raise NotImplementedError
+
+    def limitation(self, need: str) -> str | None:
+        """As `Subprocess` has it."""
+        return None
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Self]:

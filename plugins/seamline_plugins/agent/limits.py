@@ -24,11 +24,14 @@ class Config(PluginConfig):
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     async def limit(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        history = step.session.history
-        if config.tokens and history.turn_usage.total >= config.tokens:
+        history, spent = (
+            step.session.history,
+            step.session.root.history.turn_usage,
+        )  # Subagents count in the user's turn.
+        if config.tokens and spent.total >= config.tokens:
             raise SeamlineError("BUDGET", f"the turn has used its {config.tokens:,} tokens. Raise {ctx.id}.tokens.")
         if config.cost:
-            _check_cost(history.turn_usage.cost, config.cost)
+            _check_cost(spent.cost, config.cost)
         failures = list(islice(_failed_steps(history.messages), config.repeats))
         if len(failures) == config.repeats and len(set(failures)) == 1:
             message = f"the model made the same failing call {config.repeats} times. Give it a hint with --continue."

@@ -1,4 +1,4 @@
-"""Runs the tool calls of one reply. Neighbours that only read run side by side, and results keep their order."""
+"""Runs the tool calls of one reply. Neighbours that can run side by side do, and results keep their order."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from seamline.tools import Tools
 
 
 async def run_calls(tools: Tools, session: Session, calls: Sequence[ToolCall]) -> None:
-    for read_only, neighbours in groupby(calls, key=lambda call: tools.is_read_only(call.name)):
-        for batch in [list(neighbours)] if read_only else [[call] for call in neighbours]:
+    kinds = groupby(calls, key=lambda call: (tools.is_read_only(call.name), tools.is_concurrent(call.name)))
+    for (read_only, concurrent), neighbours in kinds:
+        for batch in [list(neighbours)] if read_only or concurrent else [[call] for call in neighbours]:
             for call in batch:
                 session.log_call(call)
             # Synced first, so that no crash can leave a change on disk that the log knows nothing of.

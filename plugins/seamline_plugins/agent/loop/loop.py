@@ -45,7 +45,7 @@ class Loop:
     async def take_steps(self, session: Session, template: Request) -> str:
         step = self.ctx.agent.chain("step", self.step)
         for number in range(1, self.config.max_steps + 1):
-            if (tools := self.ctx.tools.specs()) != template.tools:  # A server may change its list in mid-turn.
+            if (tools := self.ctx.tools.specs(session)) != template.tools:  # The list may change in mid-turn.
                 template = replace(template, tools=tools)
             reply: Reply = await step(Step(session, number, template, self.config.retries))
             if reply.finish == "length":

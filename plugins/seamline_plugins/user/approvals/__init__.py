@@ -58,7 +58,7 @@ class Policy:
         )
 
     async def ask(self, session: Session, permit: Permit) -> bool:
-        approved: set[tuple[str | None, ...]] = session.memo(self, set)
+        approved: set[tuple[str | None, ...]] = session.root.memo(self, set)
         # A command means something else on another terminal. A tool is approved with any arguments.
         same = permit.world, permit.action, permit.target, permit.detail if permit.action == "command" else None
         if same in approved:
@@ -69,7 +69,8 @@ class Policy:
         if self.config.mode == "ask":
             target = f"{permit.target}\n{permit.detail}".rstrip("\n").replace("\n", "\n    ")
             where = f' in "{permit.world}"' if permit.world else ""
-            text = f"Allow the agent to {_VERBS[permit.action]} this{where}? ({permit.concern})\n    {target}"
+            who = f'the subagent "{permit.agent}"' if permit.agent else "the agent"
+            text = f"Allow {who} to {_VERBS[permit.action]} this{where}? ({permit.concern})\n    {target}"
             answer = await self.ctx.user.ask(session, Question(text, ["yes", _FOR_THE_SESSION, "no"]))
         if answer == _FOR_THE_SESSION:
             approved.add(same)

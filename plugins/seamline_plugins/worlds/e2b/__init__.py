@@ -51,6 +51,11 @@ class E2b(World):
         self.silence = min(config.timeout, World.silence or config.timeout)
         self.limits = f"It has none of the user's files{'' if config.network else ', and no network'}."
 
+    def limitation(self, need: str) -> str | None:
+        if need == "network" and not self._config.network:
+            return f"The e2b sandbox has no network. Give it one: --set {self._row}.network=true"
+        return None
+
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Self]:
         options = self._options()

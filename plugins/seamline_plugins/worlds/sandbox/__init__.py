@@ -19,7 +19,7 @@ class Sandbox:
     config: Config
 
     def __init__(self) -> None:
-        self.files, self.programs = Files(self._cell), Programs(self._cell)
+        self.files, self.programs = Files(self._cell), Programs(self._cell, self._limitation)
 
     @property
     def limits(self) -> str:
@@ -43,6 +43,14 @@ class Sandbox:
         if dead := await self._hidden_among(session, map(str, sorted(targets))):
             fix = f"If commands need them, add the folders that they are installed in to {self.ctx.id}.read."
             yield Finding("warning", f"it hides where some links to programs lead: {', '.join(dead)}", fix)
+
+    def _limitation(self, need: str) -> str | None:
+        row = self.ctx.id
+        if need == "network":
+            return None if self.config.network else f"The sandbox has no network. Give it one: --set {row}.network=true"
+        return (
+            f"The sandbox hides your home. Add a program's folder to {row}.read, and that of its login to {row}.write."
+        )
 
     async def _hidden_among(self, session: Session, folders: Iterable[str]) -> list[str]:
         return [folder for folder in folders if os.path.exists(folder) and not await self.files.stat(session, folder)]

@@ -60,8 +60,9 @@ class Files:
 class Programs:
     confined = True
 
-    def __init__(self, cell_of: CellOf) -> None:
+    def __init__(self, cell_of: CellOf, limitation: Callable[[str], str | None]) -> None:
         self.cell_of = cell_of
+        self.limitation = limitation
 
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:
         cell = await self.cell_of(session)

@@ -1,0 +1,67 @@
+"""What a subagent is seen to do. Its text, reasoning and usage are the chunks of `seamline.llm`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from seamline.llm import ReasoningDelta, TextDelta, Usage
+from seamline.sessions import Event
+from seamline.text import one_line
+
+MAX_OUTPUT_CHARACTERS = 4000
+
+
+@dataclass(frozen=True)
+class Started:
+    """It may come again, when more is known."""
+
+    session_id: str | None = None  # What `resume` takes.
+    model: str | None = None  # As the agent itself reports it.
+
+    def as_json(self) -> dict[str, Any]:
+        return {"type": "started", **vars(self)}
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """By the agent's own name for the tool."""
+
+    id: str
+    name: str
+    input: dict[str, Any] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"type": "tool-use", **vars(self)}
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    """Of the use with the same id. The log keeps only its start."""
+
+    id: str
+    text: str
+    is_error: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        return {"type": "tool-output", **vars(self), "text": self.text[:MAX_OUTPUT_CHARACTERS]}
+
+
+Progress = Started | TextDelta | ReasoningDelta | ToolUse | ToolOutput | Usage
+
+
+def progress_line(event: Event) -> str | None:
+    """One inert line for a face to show, if this is a `subagent/...` event that is worth one."""
+    match event.type, event.data:
+        case "subagent/event", {"event": {"type": "started", "model": str(model)}}:
+            text = f"uses {model}"
+        case "subagent/event", {"event": {"type": "tool-use", "name": name, "input": input}}:
+            text = f"→ {name} {one_line(next((each for each in input.values() if isinstance(each, str)), ''), 120)}"
+        case "subagent/event", {"event": {"type": "tool-output", "is_error": True, "text": output}}:
+            text = f"✗ {output}"
+        case "subagent/end", {"status": status, "usage": figures, "session_id": session}:
+            usage = Usage.from_figures(figures)
+            spent = [f"{usage.total - usage.output:,} tokens in, {usage.output:,} out"] * bool(usage.total)
+            cost = [f"${usage.cost:.4f}"] if usage.cost else []
+            text = ", ".join([status, *spent, *cost, *[f"session {session}"] * bool(session)])
+        case _:
+            return None
+    return "  " + one_line(f"{event.data['agent']}: {text}", 300)

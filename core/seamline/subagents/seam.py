@@ -1,0 +1,144 @@
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from seamline.errors import SeamlineError, explain
+from seamline.kernel.registry import Seam
+from seamline.llm import Usage
+from seamline.sessions import Permit, Session
+from seamline.subagents.events import Progress
+from seamline.subagents.job import Job, Outcome
+from seamline.subagents.options import AgentInfo, Option, Options
+
+
+class Subagent(Protocol):
+    """It may also have `describe`, `obstacle` and `list_models`, as `Subagents` has them."""
+
+    async def run(self, job: Job) -> str | None:
+        """Emit events, and return the answer, or None if that is `job.answer`. A failure is a `SeamlineError`.
+
+        On cancellation, which is also how a timeout arrives, end all that was started before leaving.
+        """
+
+
+class Subagents(Seam[Subagent]):
+    requires = ("run",)
+    events = ("run",)
+    routed = True
+    may_be_empty = True
+
+    async def run(
+        self,
+        session: Session,
+        agent: str,
+        task: str,
+        options: Options | None = None,
+        *,
+        on_event: Callable[[Progress], object] | None = None,
+        is_approved: bool = False,
+    ) -> Outcome:
+        """A failure or a timeout is an outcome. All is logged in `session`, and what is spent counts in its turn.
+
+        `is_approved` is for an agent that the user has named. A rule can still deny it.
+        """
+        info = self.describe(agent)
+        if not task.strip():
+            raise SeamlineError("USAGE", f"the task is empty. Say what {agent} should do.")
+        job = Job(agent, task, _merged(info.defaults or Options(), options or Options()), session, on_event)
+        job._log("subagent/start", task=task, options=list(job.options.given()))
+        outcome = None
+        try:
+            _drop_unhonoured(job, info)
+            if obstacle := await self.obstacle(session, agent):
+                raise SeamlineError("UNAVAILABLE", obstacle)
+            await session.permit(
+                Permit("tool", f"subagent__{agent}", None if is_approved else info.concern, detail=task)
+            )
+            outcome = job._outcome("completed", await self.chain("run", self._timed)(job))
+        except Exception as cause:
+            logging.getLogger("seamline").debug("%s failed", agent, exc_info=True)
+            error = cause if isinstance(cause, SeamlineError) else _unexpected(cause)
+            outcome = job._outcome("timeout" if error.code == "TIMEOUT" else "failed", error=error)
+        finally:
+            job._log("subagent/end", **(outcome or job._outcome("cancelled")).as_json())
+        return outcome
+
+    def describe(self, agent: str) -> AgentInfo:
+        declared = getattr(self.adapter(agent), "describe", None)
+        if not isinstance(info := declared(agent) if declared else AgentInfo(), AgentInfo):
+            raise SeamlineError("BAD_PLUGIN", f'describe of "{agent}" must return a seamline.subagents.AgentInfo.')
+        return info
+
+    async def obstacle(self, session: Session, agent: str) -> str | None:
+        """Why it cannot take a task in the session's world, with the remedy. None if it is installed and ready."""
+        declared = getattr(self.adapter(agent), "obstacle", None)
+        found: str | None = await declared(session, agent) if declared else None
+        return found
+
+    async def obstacles(self, session: Session) -> dict[str, str | None]:
+        """Of every agent."""
+        found = await asyncio.gather(*(self.obstacle(session, agent) for agent in self.routes))
+        return dict(zip(self.routes, found, strict=True))
+
+    async def list_models(self, session: Session, agent: str) -> Sequence[str] | None:
+        """What its option `model` takes. None if it cannot tell."""
+        declared = getattr(self.adapter(agent), "list_models", None)
+        models: Sequence[str] | None = await declared(session, agent) if declared else None
+        return models
+
+    async def _timed(self, job: Job) -> str | None:
+        options = job.options
+        work = asyncio.create_task(self.adapter(job.agent).run(job))
+        silence = [asyncio.create_task(job._silence(options.idle_timeout))] if options.idle_timeout else []
+        try:
+            done, _ = await asyncio.wait([work, *silence], timeout=options.timeout, return_when="FIRST_COMPLETED")
+        finally:
+            await _stop(work, *silence)
+            if job._usage is None and (job._has_worked or not (work.cancelled() or work.exception())):
+                job.emit(Usage())  # It did work, at a cost that is unknown.
+        if work in done:
+            return work.result()
+        if done:
+            raise SeamlineError(
+                "TIMEOUT", f"{job.agent} was silent for {options.idle_timeout:g} s. Raise idle_timeout."
+            )
+        raise SeamlineError("TIMEOUT", f"{job.agent} was not done in {options.timeout:g} s. Raise its timeout.")
+
+
+async def _stop(*tasks: asyncio.Task[str | None]) -> None:
+    """A cancellation that comes meanwhile waits too, or it would cut their cleaning up short."""
+    for task in tasks:
+        task.cancel()
+    ended = asyncio.gather(*tasks, return_exceptions=True)
+    try:
+        await asyncio.shield(ended)
+    finally:
+        await ended
+
+
+def _merged(defaults: Options, options: Options) -> Options:
+    servers = defaults.mcp_servers | options.mcp_servers
+    lists = {
+        "extra_args": defaults.extra_args + options.extra_args,
+        "skills": sorted({*defaults.skills, *options.skills}),
+    }
+    merged = defaults.given() | options.given() | lists | {"mcp_servers": servers}
+    return Options(**merged, strict=defaults.strict or options.strict)
+
+
+def _drop_unhonoured(job: Job, info: AgentInfo) -> None:
+    reasons: dict[Option, str] = {
+        name: "it has no such option" for name in job.options.given() if name not in info.honoured
+    }
+    if (level := job.options.thinking) and level not in info.thinking:
+        reasons.setdefault("thinking", f'it has no level "{level}", only {", ".join(info.thinking)}')
+    for name, reason in reasons.items():
+        job.ignore(name, reason)
+    job.options = job.options.model_copy(update={name: Options.model_fields[name].get_default() for name in reasons})
+
+
+def _unexpected(cause: Exception) -> SeamlineError:
+    error = SeamlineError("INTERNAL", f"{explain(cause)}. --debug shows the traceback.")
+    error.__cause__ = cause
+    return error
