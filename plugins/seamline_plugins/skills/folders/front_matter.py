@@ -1,0 +1,71 @@
+"""Reads the head of a SKILL.md.
+
+Many are not valid YAML, as with a colon in a description, and other agents take them all the same. So the lines are
+split by key, and only the values that matter are read. The others may hold anything, and cost nothing.
+"""
+
+import re
+import textwrap
+from typing import NamedTuple
+
+import yaml
+
+from seamline.text import one_line, well_formed
+from seamline_plugins.skills.folders.flaw import Flaw
+
+MAX_DESCRIPTION = 2000  # The specification allows 1,024 characters, and people write more.
+
+_FENCED = re.compile(r"\s*+---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_KEY = re.compile(r"""^["']?([\w.-]++)["']?[ \t]*+:(?!//)""", re.MULTILINE)
+_COMMENT_LINE = re.compile(r"^[ \t]*+#.*", re.MULTILINE)
+_COMMENT = re.compile(r"[ \t]#+(?:[ \t].*)?$", re.MULTILINE)  # Unlike YAML, not the end of "Fix bug #12".
+_BLOCK = re.compile(r"[|>][1-9+-]{0,2}[ \t]*+(?:#.*)?(?:\n|\Z)")
+_QUOTED = re.compile(r"""("(?:[^"\\]|\\[\s\S])*+"|'(?:[^']|'')*+')(?:\s++#.*+)*+\s*+""")
+_MANUAL = "disable-model-invocation"
+_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
+
+
+class FrontMatter(NamedTuple):
+    name: str  # It may be empty.
+    description: str  # One line.
+    is_manual: bool
+
+
+def parse(content: bytes) -> FrontMatter:
+    text = content.decode("utf-8-sig", "surrogateescape")
+    if re.search("[\0\udc80-\udcff]", text):
+        raise Flaw("it is not UTF-8 text", "Save it as UTF-8.")
+    if not (fenced := _FENCED.match(re.sub(r"\r\n?", "\n", text))):
+        raise Flaw("it has no front matter", 'Start it with the lines "---", "description: ..." and "---".')
+    _, *parts = _KEY.split(textwrap.dedent(fenced[1]))
+    entries = list(zip(parts[::2], parts[1::2], strict=True))
+    name, description, manual = (_value(key, entries) for key in ("name", "description", _MANUAL))
+    if not description:
+        raise Flaw("its front matter has no description", 'Add a line "description: ...", which says when to use it.')
+    if manual.lower() not in (*_YES, *_NO):
+        raise Flaw(f'its {_MANUAL} is "{one_line(manual, 40)}"', "Write true or false.")
+    return FrontMatter(name, one_line(description, MAX_DESCRIPTION), manual.lower() in _YES)
+
+
+def _value(key: str, entries: list[tuple[str, str]]) -> str:
+    written = [value for each, value in entries if each.lower() == key]
+    if len(written) > 1:
+        raise Flaw(f'its front matter has "{key}" twice', "Remove one.")
+    return " ".join(_scalar(key, written[0]).split()) if written else ""
+
+
+def _scalar(key: str, written: str) -> str:
+    """Always text: `yes` and `1.10` stay as they were typed."""
+    start = re.sub(r"\A(?:\s++#(?!\S).*+)*+\s*+", "", written)
+    if header := _BLOCK.match(start):
+        return re.sub(r"(?m)^#.*", "", start[header.end() :])
+    if quoted := _QUOTED.fullmatch(start):
+        try:
+            return well_formed(yaml.safe_load(quoted[1]))
+        except (yaml.YAMLError, ValueError, OverflowError):  # A backslash that is no escape, as in "C:\Users".
+            return quoted[1][1:-1]
+    first, _, rest = written.partition("\n")
+    plain = _COMMENT.sub("", first + "\n" + _COMMENT_LINE.sub("", rest)).strip()
+    if re.fullmatch(r"\*[\w-]+", plain):
+        raise Flaw(f"its {key} is a YAML alias", "Write the text itself.")
+    return "" if plain in ("~", "null") else plain
