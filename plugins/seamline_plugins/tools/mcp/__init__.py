@@ -1,6 +1,5 @@
 """The tools of MCP servers, as `SERVER__tool`. Needs the `mcp` extra, which is imported only at start."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -9,7 +8,7 @@ from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Config
 from seamline_plugins.tools.mcp.file import merged
 from seamline_plugins.tools.mcp.names import prefixes
-from seamline_plugins.tools.mcp.toolset import Toolset
+from seamline_plugins.tools.mcp.toolset import Toolset, running
 
 __all__ = ["Config", "apply", "inject"]
 
@@ -29,15 +28,8 @@ def apply(ctx: Context, config: Config) -> None:
     @asynccontextmanager
     async def connected() -> AsyncIterator[None]:
         # Their programs serve every session, so they belong to none that is stored.
-        async with ctx.sessions.open(cwd=ctx.cwd, stored=False) as session:
-            starts = [asyncio.create_task(toolset.start(session)) for toolset in toolsets]
-            try:
-                await asyncio.gather(*starts)  # All of them, so that the first request has the same tools every time.
-                yield
-            finally:
-                for start in starts:
-                    start.cancel()
-                await asyncio.gather(*starts, *(toolset.stop() for toolset in toolsets), return_exceptions=True)
+        async with ctx.sessions.open(cwd=ctx.cwd, stored=False) as session, running(toolsets, session):
+            yield
 
     @ctx.doctor
     async def examine(session: Session) -> AsyncIterator[Finding]:

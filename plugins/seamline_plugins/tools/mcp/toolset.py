@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +45,7 @@ class Toolset:
         self.name = name
         self.prefix = prefix
         self.server = server
+        self.origin = f"It is a server of the row {ctx.id}."
         self.link: Link | None = None
         self.tools: dict[str, RemoteTool] = {}
         self.filtered = 0
@@ -56,7 +59,7 @@ class Toolset:
             await self.link.connect()
         except ServerFailure as error:
             text = f'the MCP server "{self.name}" {error.what}'
-            fix = f"{error.fix} It is a server of the row {self.ctx.id}."
+            fix = f"{error.fix} {self.origin}"
             if self.server.required:
                 raise SeamlineError("START", f"{text} {fix}") from None
             self.failure = Finding("problem", text, fix)
@@ -70,9 +73,12 @@ class Toolset:
     def offer(self, listed: dict[str, Listed]) -> None:
         wanted = {name: each for name, each in listed.items() if self.server.offers(name)}
         names = tool_names(wanted, LONGEST - len(self.ctx.tools.prefix + self.prefix))
-        self.ctx.tools.unregister(self.tools)
-        self.tools = {self.prefix + names[name]: self._tool(each) for name, each in wanted.items()}
+        old, self.tools = self.tools, {self.prefix + names[name]: self._tool(each) for name, each in wanted.items()}
         self.filtered = len(listed) - len(wanted)
+        self.publish(old)
+
+    def publish(self, old: Mapping[str, RemoteTool]) -> None:
+        self.ctx.tools.unregister(old)
         for route, tool in self.tools.items():
             self.ctx.tools.register([route], tool)
 
@@ -97,3 +103,15 @@ class Toolset:
                 raise ToolError(f'The MCP server "{self.name}" {error.what} {error.fix}'.rstrip()) from None
 
         return RemoteTool(listed.description, listed.parameters, listed.read_only, send)
+
+
+@asynccontextmanager
+async def running(toolsets: Collection[Toolset], session: Session) -> AsyncIterator[None]:
+    starts = [asyncio.create_task(toolset.start(session)) for toolset in toolsets]
+    try:
+        await asyncio.gather(*starts)  # All of them, so that the first request has the same tools every time.
+        yield
+    finally:
+        for start in starts:
+            start.cancel()
+        await asyncio.gather(*starts, *(toolset.stop() for toolset in toolsets), return_exceptions=True)

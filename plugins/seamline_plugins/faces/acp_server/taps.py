@@ -1,0 +1,67 @@
+"""What the face puts on the seams. Sessions that no editor has open pass through untouched."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from seamline.fs import Fs, Write
+from seamline.llm import ToolResult
+from seamline.sessions import Session
+from seamline.tools import Call
+from seamline.user import Question
+
+if TYPE_CHECKING:
+    from seamline_plugins.faces.acp_server.thread import Thread
+
+SYSTEM_PROMPT = "acp/system-prompt"
+MAX_DIFF_BYTES = 1 << 20
+
+# The call that this task works for. A question does not name it, and several may run at once.
+running_call: ContextVar[str | None] = ContextVar("running_call", default=None)
+
+
+class Taps:
+    def __init__(self, fs: Fs) -> None:
+        self.fs = fs
+        self.threads: dict[str, Thread] = {}
+
+    async def ask(self, session: Session, question: Question) -> str | None:
+        thread = self.threads.get(session.id)
+        return await thread.ask(question) if thread and question.choices else None
+
+    async def note_call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
+        if call.session.id not in self.threads:  # A subagent's calls are part of the one that started it.
+            return await next(call)
+        token = running_call.set(call.id)
+        try:
+            return await next(call)
+        finally:
+            running_call.reset(token)
+
+    async def note_write(self, write: Write, next: Callable[[Write], Awaitable[None]]) -> None:
+        """The arguments of a call tell neither what it overwrote, nor where in the file it made its change."""
+        thread = self.threads.get(write.session.id)
+        card = thread and thread.feed.running_card()
+        change = await self._change(write) if card else None
+        await next(write)
+        if card and change:
+            card.note_change(write.path, *change)
+
+    async def _change(self, write: Write) -> tuple[str | None, str] | None:
+        """The text before and after, unless it is large, binary, or not to be read without asking."""
+        session = write.session
+        with suppress(OSError, UnicodeError):
+            place, info = await self.fs.resolve(session, write.path), await self.fs.stat(session, write.path)
+            is_small = max(info.size if info else 0, len(write.content)) <= MAX_DIFF_BYTES
+            if is_small and await session.allows(place.permit("read")):
+                old = (await self.fs.read(session, write.path, 0, info.size)).decode() if info else None
+                return old, write.content.decode()
+        return None
+
+
+def editors_prompt(session: Session) -> str | None:
+    given = session.history.recall(SYSTEM_PROMPT)
+    return given[-1]["text"] if given else None

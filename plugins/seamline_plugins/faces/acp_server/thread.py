@@ -1,0 +1,136 @@
+"""A session that the editor has open. It takes one turn at a time."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, Literal
+
+from acp import Client, schema
+
+from seamline import Context, Finding, SeamlineError
+from seamline.agent import Result
+from seamline.llm import Input, Usage
+from seamline.user import Question
+from seamline_plugins.faces.acp_server.asking import TurnCancelled, ask
+from seamline_plugins.faces.acp_server.feed import Feed
+
+if TYPE_CHECKING:
+    from seamline_plugins.tools.mcp.sessions import McpSessions
+
+StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
+_LIMITS: dict[str, StopReason] = {
+    "MAX_STEPS": "max_turn_requests",
+    "MAX_TOKENS": "max_tokens",
+    "CONTENT_FILTER": "refusal",
+}
+
+
+class Thread:
+    def __init__(
+        self, ctx: Context, client: Client, feed: Feed, exits: AsyncExitStack, servers: dict[str, dict[str, Any]]
+    ) -> None:
+        self.ctx = ctx
+        self.client = client
+        self.feed = feed
+        self.session = feed.session
+        self.exits = exits
+        self.chosen_model: str | None = None
+        self.warnings: list[tuple[str, str]] = []  # Kept for the first turn. Until then a client may drop them.
+        self.turn: asyncio.Task[None] | None = None  # None once it is cancelled, though it may still be cleaning up.
+        self.in_a_turn = asyncio.Lock()
+        self.asking = asyncio.Lock()
+        mcp: McpSessions = ctx.mcp_sessions
+        # In the background, so that a slow server does not keep the user from typing.
+        self.connecting: asyncio.Task[list[Finding]] = asyncio.create_task(mcp.connect(self.session, servers))
+
+    @property
+    def model(self) -> str | None:
+        """The `route/id` of the next turn, if that is known."""
+        return self.chosen_model or self.session.history.model
+
+    async def prompt(self, task: Sequence[Input]) -> schema.PromptResponse:
+        self.refuse_if_busy()
+        spent, result = Usage(), None
+
+        async def take() -> None:
+            nonlocal spent, result
+            async with self.in_a_turn:
+                await self._get_ready()
+                number = self.session.history.turn
+                try:
+                    result = await self._run(task)
+                finally:
+                    spent = spent if self.session.history.turn == number else self.session.history.turn_usage
+
+        self.turn = turn = asyncio.create_task(take())
+        try:
+            await asyncio.wait([turn])
+        finally:
+            was_cancelled = self.turn is not turn
+            if not was_cancelled:
+                self.cancel()  # It is still running only if the request itself was cancelled.
+            await asyncio.wait([turn])
+        if not turn.cancelled():
+            turn.result()
+        reason = "cancelled" if was_cancelled or not result else _stop_reason(result)
+        return schema.PromptResponse(stop_reason=reason, usage=_tokens(spent))
+
+    def refuse_if_busy(self) -> None:
+        if self.turn:
+            raise SeamlineError("SESSION_BUSY", f"the session {self.session.id} is in a turn. Wait, or cancel that.")
+
+    def cancel(self) -> None:
+        """Only once, since a second cancellation would cut the turn's cleaning up short."""
+        if self.turn:
+            self.turn.cancel()
+            self.turn = None
+
+    async def ask(self, question: Question) -> str | None:
+        async with self.asking:  # A second request about one call would take the place of the first.
+            try:
+                return await ask(self.client, self.feed, question)
+            except TurnCancelled:
+                self.cancel()
+        await asyncio.sleep(0)  # The cancellation arrives here, so that the model is not told of a refusal.
+        return None
+
+    async def close(self) -> None:
+        self.cancel()
+        self.connecting.cancel()
+        await asyncio.gather(self.connecting, return_exceptions=True)
+        async with self.in_a_turn:
+            await self.exits.aclose()
+
+    async def _get_ready(self) -> None:
+        problems = await asyncio.shield(self.connecting)
+        while problems:
+            problem = problems.pop(0)
+            self.feed.warn("Going on without an MCP server", f"{problem.text} {problem.fix}")
+        while self.warnings:
+            self.feed.warn(*self.warnings.pop(0))
+
+    async def _run(self, task: Sequence[Input]) -> Result:
+        history = self.session.history
+        start = history.seq + 1
+        result = await self.ctx.agent.run(self.session, task, self.chosen_model)
+        if result.error and _LIMITS.get(result.error.code) == "refusal" and history.seq >= start:
+            # The protocol promises the user that the next request has nothing of a refused turn.
+            self.session.append("history/replace", {"start": start, "end": history.seq, "messages": []})
+            await self.session.flush()
+        return result
+
+
+def _stop_reason(result: Result) -> StopReason:
+    if result.error and result.error.code not in _LIMITS:
+        raise result.error
+    return _LIMITS[result.error.code] if result.error else "end_turn"
+
+
+def _tokens(usage: Usage) -> schema.Usage:
+    return schema.Usage(
+        total_tokens=usage.total,
+        input_tokens=usage.input,
+        output_tokens=usage.output,
+        cached_read_tokens=usage.cache_read,
+        cached_write_tokens=usage.cache_write,
+    )

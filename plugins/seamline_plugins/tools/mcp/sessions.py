@@ -1,0 +1,73 @@
+"""MCP servers for one session alone, such as those that an editor names. Only then does it need the `mcp` extra."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from seamline import Context, Finding, SeamlineError, hookimpl, require_extra
+from seamline.sessions import Session
+from seamline_plugins.tools.mcp.config import Server
+from seamline_plugins.tools.mcp.names import prefixes
+from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, running
+
+inject = ["tools", "subprocess"]
+
+
+class McpSessions:
+    ctx: Context
+
+    async def connect(self, session: Session, servers: Mapping[str, Mapping[str, Any]]) -> list[Finding]:
+        """Give a session, once, the tools of `servers` until it closes. Each has the settings of `mcp-client`.
+
+        Those that cannot be used are left out, with a finding each.
+        """
+        toolsets: dict[str, Toolset] = {}
+        problems = []
+        for name, settings in servers.items():
+            try:
+                require_extra("mcp", "mcp")
+                prefix = prefixes([*toolsets, name])[name]
+                toolsets[name] = _Lent(self.ctx, name, prefix, _server(settings), session, toolsets)
+            except SeamlineError as error:
+                problems.append(Finding("problem", f'the MCP server "{name}" cannot be used:', error.message))
+                logging.getLogger("seamline").warning("Going on without its tools, since %s %s", *problems[-1][1:])
+        await session.resource(self, lambda: running(toolsets.values(), session))
+        return problems + [toolset.failure for toolset in toolsets.values() if toolset.failure]
+
+
+class _Lent(Toolset):
+    def __init__(
+        self, ctx: Context, name: str, prefix: str, server: Server, session: Session, all: Mapping[str, Toolset]
+    ) -> None:
+        super().__init__(ctx, name, prefix, server)
+        self.origin = "It was named by the client that opened this session."
+        self.session = session
+        self.all = all
+
+    def publish(self, old: Mapping[str, RemoteTool]) -> None:
+        """A loan takes the place of the row's last, so it holds the tools of every server."""
+        self.ctx.tools.lend(
+            self.session, {name: tool for each in self.all.values() for name, tool in each.tools.items()}
+        )
+
+
+def _server(settings: Mapping[str, Any]) -> Server:
+    try:
+        server = Server.model_validate(settings)
+    except ValidationError as error:  # Its own text quotes the values, which may be secret.
+        flaw = error.errors()[0]
+        where = ".".join(map(str, flaw["loc"]))
+        raise SeamlineError("USAGE", f"mend its {where}: {flaw['msg'].removeprefix('Value error, ')}.") from None
+    if not (server.command or server.url):
+        raise SeamlineError("USAGE", "it needs a command or a URL.")
+    return server
+
+
+provides = {"mcp_sessions": McpSessions}
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    ctx.mcp_sessions.ctx = ctx
