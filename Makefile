@@ -3,6 +3,7 @@
 #   make run     the embedded model does a task on a copy of docs/examples/sample
 #                MODEL=ROUTE/MODEL uses yours, TASK="..." sets the task, ARGS="..." adds flags
 #   make test    SLOW=1 adds the long tests, and those that need a real model; see CONTRIBUTING.md
+#   make test-agents    the real agent CLIs against a scripted model; AGENTS="codex pi" picks some
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
 #   make bench-worlds   a command and a search in the sandbox and over ssh
@@ -25,7 +26,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run test lint bench bench-worlds docs catalog
+.PHONY: run test test-agents lint bench bench-worlds docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -37,7 +38,11 @@ run: $(UV)
 test: $(UV)
 	@$(SYNC) --no-compile-bytecode --group test --all-extras
 	$(if $(SLOW),$(BIN)/pytest -q -m slow)
-	$(ISLAND) $(BIN)/pytest -q $(if $(SLOW),-m 'not slow') --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(ISLAND) $(BIN)/pytest -q -m 'not agents$(if $(SLOW), and not slow)' --numprocesses auto --maxprocesses 8 --dist worksteal
+
+test-agents: $(UV)
+	@$(SYNC) --no-compile-bytecode --group test --all-extras
+	tests/real_agents/run $(AGENTS)
 
 lint: $(UV)
 	@$(SYNC) --group lint --all-extras

@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from typing import Any, TextIO
 
+from seamline.stdin import with_piped_input
+
 
 @dataclass(frozen=True, kw_only=True)
 class Invocation:
@@ -14,3 +16,7 @@ class Invocation:
     resume_latest: bool = False
     fork: str | None = None
     schema: dict[str, Any] | None = None  # For the answer.
+
+    async def read_task(self) -> str:
+        """The task, and whatever is piped in. With neither, this is a usage error."""
+        return await with_piped_input(self.task, self.wait_for_stdin)

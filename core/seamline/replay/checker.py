@@ -117,8 +117,11 @@ class Checker:
 
 
 def discovered(tree: Tree) -> tuple[str, ...]:
-    """How the names of tools that are found at start begin. They work elsewhere, where no copy can hold them."""
-    return tuple(prefix for each in tree.registries.values() if each.key == "tools" for prefix in each.claims)
+    """How the names begin of tools that are found at start, or that delegate. No copy can hold their work."""
+    callers = {row for each in tree.registries.values() if each.key == "subagents" for row in each.rows("consumer")}
+    tools = [each for each in tree.registries.values() if each.key == "tools"]
+    delegating = [name for each in tools for name, entry in each.routes.items() if entry.row in callers]
+    return (*(prefix for each in tools for prefix in each.claims), *delegating)
 
 
 def _stop() -> SeamlineError:

@@ -10,11 +10,14 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
 from seamline.errors import SeamlineError
+from seamline.fs import Fs
 from seamline.llm import TextDelta, Usage
 from seamline.sessions import Denied, Permit, Session
 from seamline.subagents.events import Progress, Started, ToolOutput, ToolUse
 from seamline.subagents.options import Option, Options
 from seamline.text import one_line
+
+DEPTH_VARIABLE = "SEAMLINE_SUBAGENT_DEPTH"  # So that the count goes on in a Seamline that an agent CLI starts.
 
 Status = Literal["completed", "failed", "timeout", "cancelled"]
 
@@ -50,13 +53,13 @@ class Job:
         self, agent: str, task: str, options: Options, session: Session, on_event: Callable[[Progress], object] | None
     ) -> None:
         self.agent, self.task, self.options, self.session = agent, task, options, session
+        self.refused: list[str] = []
         self._id = os.urandom(4).hex()
         self._on_event = on_event
         self._started = Started()
         self._answer: list[str] = []
         self._usage: Usage | None = None
         self._ignored: dict[str, str] = {}
-        self._refused: list[str] = []
         self._heard_at = time.monotonic()
         self._waits = 0
         self._has_worked = False
@@ -86,6 +89,22 @@ class Job:
         """The text that has been emitted since the last tool call."""
         return "".join(self._answer).strip()
 
+    @property
+    def depth(self) -> int:
+        """1 if its caller is no subagent."""
+        inherited = os.environ.get(DEPTH_VARIABLE, "")
+        return len(self.session.ancestors) + 1 + (int(inherited) if inherited.isdecimal() else 0)
+
+    async def folder(self, fs: Fs) -> str:
+        """The real path of its working directory. One outside the workspace needs approval."""
+        place = await fs.resolve(self.session, self.options.cwd or ".")
+        if self.options.cwd:
+            found = await fs.stat(self.session, place.path)
+            if not found or found.kind != "folder":
+                raise SeamlineError("USAGE", f"there is no folder {place.path} for {self.agent}. Check its cwd.")
+            await self.permit(place.permit("write" if place.zone == "outside" else "read"))
+        return place.path
+
     def touch(self) -> None:
         """A sign of life, for the idle timeout. An event is one too."""
         self._heard_at = time.monotonic()
@@ -111,8 +130,8 @@ class Job:
 
     def note_refusal(self, deed: str) -> None:
         """For what was not allowed, which an agent may well pass over in its answer."""
-        if (deed := one_line(deed)) not in self._refused:
-            self._refused.append(deed)
+        if (deed := one_line(deed)) not in self.refused:
+            self.refused.append(deed)
 
     def ignore(self, option: Option, reason: str) -> None:
         """For an option that turns out not to be honoured. With `strict`, this raises."""
@@ -138,7 +157,7 @@ class Job:
             error=error,
             model=self._started.model,
             ignored=self._ignored,
-            refused=self._refused,
+            refused=self.refused,
         )
 
     def _log(self, type: str, /, **data: Any) -> None:

@@ -76,10 +76,10 @@ class Subagents(Seam[Subagent]):
         found: str | None = await declared(session, agent) if declared else None
         return found
 
-    async def obstacles(self, session: Session) -> dict[str, str | None]:
-        """Of every agent."""
-        found = await asyncio.gather(*(self.obstacle(session, agent) for agent in self.routes))
-        return dict(zip(self.routes, found, strict=True))
+    async def obstacles(self, session: Session, agents: Sequence[str]) -> dict[str, str | None]:
+        """Of several agents, side by side."""
+        found = await asyncio.gather(*(self.obstacle(session, agent) for agent in agents))
+        return dict(zip(agents, found, strict=True))
 
     async def list_models(self, session: Session, agent: str) -> Sequence[str] | None:
         """What its option `model` takes. None if it cannot tell."""

@@ -5,7 +5,6 @@ import os
 from seamline import Context, Invocation, hookimpl
 from seamline.text import inert
 from seamline_plugins.faces.headless.report import JsonLines, Progress
-from seamline_plugins.faces.headless.task import read_task
 
 inject = ["agent", "sessions"]
 
@@ -16,7 +15,7 @@ def apply(ctx: Context) -> None:
     async def run(invocation: Invocation) -> int:
         out = invocation.stdout
         resume = await ctx.sessions.latest(os.getcwd()) if invocation.resume_latest else invocation.resume
-        task = await read_task(invocation)
+        task = await invocation.read_task()
         with JsonLines(out) if invocation.json else Progress() as report:
             async with ctx.sessions.open(resume=resume, fork=invocation.fork, on_event=report.on_event) as session:
                 report.begin(session)

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from seamline.llm import ToolCall, Usage
 from seamline.sessions import Event, Session
+from seamline.subagents import progress_line
 from seamline.text import one_line
 
 
@@ -82,6 +83,9 @@ class Progress(AbstractContextManager["Progress"]):
             self._say(
                 f"↻ retry {data['attempt']} of {data['retries']} in {data['wait']:g} s. " + _failure(data["error"])
             )
+        elif event.type.startswith("subagent/"):
+            if line := progress_line(event):
+                sys.stderr.write(line + "\n")
         elif event.type == "turn/model":
             self._say(f"Using {data['model']}.")
         elif event.type == "turn/end":
@@ -119,9 +123,9 @@ def _spent(usage: Usage, total: Usage) -> str:
 
 
 def _gist(call: ToolCall) -> str:
-    """The first argument. If that only says what to do, the next comes too."""
+    """The first argument. If that only says what to do, or who is to, the next comes too."""
     input = call.input or {}
-    shown = list(input.values())[: 2 if "action" in input else 1]
+    shown = list(input.values())[: 2 if input.keys() & {"action", "agent"} else 1]
     return one_line(" ".join(map(str, shown)) if shown and isinstance(shown[0], str) else call.arguments, 120)
 
 

@@ -6,23 +6,23 @@ import os
 import select
 import stat
 
-from seamline import Invocation, SeamlineError
+from seamline.errors import SeamlineError
 
 PATIENCE_SECONDS = 2
 MAX_BYTES = 16 << 20
 _STDIN = 0
 
 
-async def read_task(invocation: Invocation) -> str:
+async def with_piped_input(given: str | None, must_wait: bool) -> str:
     piped = ""
-    if invocation.wait_for_stdin or _is_piped():
-        waits = invocation.wait_for_stdin or not invocation.task
+    if must_wait or _is_piped():
+        waits = must_wait or not given
         if waits or await _readable(PATIENCE_SECONDS):
             piped = await _read_all()
         else:
             note = 'Nothing came on stdin in %s s, so the run starts without it. To wait for it, add a "-" argument.'
             logging.getLogger("seamline").warning(note, PATIENCE_SECONDS)
-    task = "\n\n".join(part for part in (invocation.task, piped) if part and part.strip())
+    task = "\n\n".join(part for part in (given, piped) if part and part.strip())
     if not task:
         raise SeamlineError("USAGE", 'give a task, such as: seamline "Summarise README.md". See seamline --help.')
     return task

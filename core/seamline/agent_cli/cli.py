@@ -1,0 +1,184 @@
+"""What all agent CLIs share: what a provider declares, and what it has to hand for one task."""
+
+import os
+import posixpath
+import re
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import ClassVar, Literal
+
+from seamline.agent_cli.config import CliConfig
+from seamline.agent_cli.program import Json, Program
+from seamline.agent_cli.staging import Staging
+from seamline.errors import SeamlineError
+from seamline.kernel.context import Context
+from seamline.llm import Thinking
+from seamline.sessions import Denied, Permit
+from seamline.subagents import Job, Option
+from seamline.subagents.job import DEPTH_VARIABLE
+from seamline.subprocess import Launch
+from seamline.text import one_line, to_json
+
+SHORTEST_SECRET = 8
+_CODES = {"401": "AUTH", "402": "QUOTA", "429": "RATE_LIMIT"}
+_STATUS = re.compile(r"""(?i)(?:^|\b(?:http|status|error|code)\W{1,3})(401|402|429)\b""")
+_ASKS = "it asks before it does this"
+
+
+class Cli:
+    """The class attributes describe a program. An instance does one task."""
+
+    title: ClassVar[str]  # As its makers call it.
+    program: ClassVar[str]
+    install: ClassVar[str]  # How to get it, as a sentence.
+    tested_with: ClassVar[str | None] = None  # The version of the real program that this has met.
+    credentials: ClassVar[Sequence[str]] = ()  # The variables that it is given, though commands are not.
+    honours: ClassVar[Collection[Option]] = ()  # Beside cwd, extra_args, the timeouts, and what the next four imply.
+    flags: ClassVar[Mapping[Option, str]] = {}  # The options that are one flag and its value.
+    levels: ClassVar[Mapping[Thinking, str]] = {}  # Its own word for each thinking level that it has.
+    skills_folder: ClassVar[str | None] = None  # Under the working directory, if it reads skills only from there.
+    streams: ClassVar[bool] = True  # If not, silence says nothing.
+    checks: ClassVar[bool] = True  # Whether it has permission checks at all.
+    reserved: ClassVar[str] = ""  # The flags, with spaces between, that would change its protocol, session or checks.
+
+    def __init__(self, ctx: Context, config: CliConfig, job: Job, cwd: str) -> None:
+        self.ctx, self.config, self.job = ctx, config, job
+        self.options = job.options
+        self.cwd = cwd  # In the world where it runs.
+        self._staging = Staging(ctx.fs.adapter(), job.session)
+        self._credentials = {name: os.environ[name] for name in self._credential_names(config) if name in os.environ}
+
+    @classmethod
+    def register(cls, ctx: Context, config: CliConfig) -> None:
+        """As the agent that has the row's id."""
+        from seamline.agent_cli.provider import Provider
+
+        ctx.hide_variables(name for name in cls._credential_names(config) if re.search("KEY|TOKEN|SECRET", name))
+        ctx.subagents.register([ctx.id], Provider(cls, ctx, config))
+
+    @classmethod
+    def obstacle(cls) -> str | None:
+        """What the provider itself lacks, with the remedy."""
+        return None
+
+    async def drive(self) -> str | None:
+        """Do the task, as `Subagent.run` does."""
+        raise NotImplementedError
+
+    async def models(self) -> Sequence[str] | None:
+        """For a program that can list them. The job has no task then."""
+        return None
+
+    @property
+    def level(self) -> str | None:
+        """Its own word for the thinking level that was asked for."""
+        return self.levels[self.options.thinking] if self.options.thinking else None
+
+    def option_flags(self) -> list[str]:
+        """Those of `flags`, and then `extra_args`. Each is one word, so that no value can be taken for a flag."""
+        values = self.options.given() | ({"thinking": self.level} if self.level else {})
+        return [
+            *(f"{flag}={values[name]}" for name, flag in self.flags.items() if name in values),
+            *self.options.extra_args,
+        ]
+
+    @asynccontextmanager
+    async def started(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> AsyncIterator[Program]:
+        """The program, in the session's world. On leaving, it and all that it started have ended."""
+        env = self._credentials | self.config.env | dict(env or {}) | {DEPTH_VARIABLE: str(self.job.depth)}
+        argv = [*self._command(self.config), *arguments]
+        try:
+            process = await self.ctx.subprocess.spawn(self.job.session, argv, Launch(cwd=self.cwd, env=env, stdin=True))
+        except (OSError, ValueError) as error:
+            raise self.failure(f"{argv[0]} cannot be started: {getattr(error, 'strerror', error)}.") from None
+        async with Program(self.job.agent, process, self.job.touch, self._masked)._running() as program:
+            yield program
+
+    async def output_of(self, *arguments: str) -> str:
+        """Of a short command of the program's, such as one that lists its models."""
+        async with self.started(arguments) as program:
+            await program.close_stdin()
+            output = await program.output()
+            if await program.status():
+                raise self.failure(await program.ending())
+        return output
+
+    async def file(self, name: str, content: str | Json) -> str:
+        """The path of a private file that lasts for this task. A secret or a long text goes here, not in argv."""
+        data = content.encode(errors="replace") if isinstance(content, str) else to_json(content)
+        await self._staging.put(folder := await self._scratch(), {name: data})
+        return f"{folder}/{name}"
+
+    async def skills(self, inner: str = "") -> str | None:
+        """The path of a private folder, with the task's skills in `inner`. None if it has none."""
+        if not self.options.skills:
+            return None
+        folder = f"{await self._scratch()}/skills"
+        await self._place_skills(posixpath.join(folder, inner))
+        return folder
+
+    async def refusal(
+        self, action: Literal["command", "read", "write", "tool"], target: str, detail: str = ""
+    ) -> str | None:
+        """Put a question of the program's to the policy. None if it may go on; otherwise what to tell it."""
+        confined, world = self.ctx.subprocess.confined, self.ctx.subprocess.branch
+        if action == "tool":
+            permit = Permit("tool", f"{self.job.agent}__{target}", _ASKS, detail=detail)
+        elif action == "command":
+            permit = Permit("command", target, _ASKS, world=world, confined=confined, detail=detail)
+        else:
+            permit = (await self.ctx.fs.resolve(self.job.session, posixpath.join(self.cwd, target))).permit(action)
+            permit = permit if permit.concern else replace(permit, concern=_ASKS, confined=confined)
+        try:
+            await self.job.permit(replace(permit, concern=None) if self.config.bypass_permissions else permit)
+        except Denied as denied:
+            return denied.message
+        return None
+
+    def failure(self, message: str, code: str | None = None) -> SeamlineError:
+        """In the program's own words, less any credential. An HTTP status among them gives the code."""
+        status = _STATUS.search(message)
+        code = code or (_CODES[status[1]] if status else "SUBAGENT")
+        names = " or ".join(self._credential_names(self.config))
+        remedy = f"Log in with {self.program} itself{f', or set {names}' * bool(names)}." if code == "AUTH" else None
+        limitation = self.ctx.subprocess.limitation("home") if code in ("AUTH", "SUBAGENT") else None
+        return SeamlineError(
+            code, "\n  ".join(filter(None, [one_line(self._masked(message), 2000), remedy, limitation]))
+        )
+
+    @classmethod
+    def _command(cls, config: CliConfig) -> list[str]:
+        program, *arguments = config.command or [cls.program]
+        return [os.path.expanduser(program), *arguments]
+
+    @classmethod
+    def _credential_names(cls, config: CliConfig) -> Sequence[str]:
+        return cls.credentials if config.credentials is None else config.credentials
+
+    async def _scratch(self) -> str:
+        return f"{await self.ctx.fs.scratch(self.job.session)}/subagent-{self.job._id}"
+
+    async def _place_skills(self, parent: str) -> None:
+        fs, session = self.ctx.fs, self.job.session
+        for name in self.options.skills:
+            files = await self.ctx.skills.files(session, name)
+            place = await fs.resolve(session, posixpath.join(parent, name))
+            if not await fs.stat(session, place.path):
+                await session.permit(place.permit("write"))
+            if await self._staging.put(place.path, {path: file.content for path, file in files.items()}):
+                if scripts := [f"{place.path}/{path}" for path, file in files.items() if file.is_executable]:
+                    await (await self.ctx.subprocess.spawn(session, ["chmod", "+x", *scripts])).wait()
+            elif not await self._holds(f"{place.path}/SKILL.md", files["SKILL.md"].content):
+                self.job.ignore("skills", f"{place.shown} is there already, with something else in it")
+
+    async def _holds(self, path: str, content: bytes) -> bool:
+        fs, session = self.ctx.fs, self.job.session
+        return bool(await fs.stat(session, path)) and await fs.read(session, path, 0, len(content) + 1) == content
+
+    def _masked(self, text: str) -> str:
+        """A program that is refused may well quote its key, and this goes to the model and the log."""
+        secrets = {name: value for name, value in self.config.env.items() if re.search("KEY|TOKEN|SECRET", name)}
+        for name, value in (self._credentials | secrets).items():
+            text = text.replace(value, f"${name}") if len(value) >= SHORTEST_SECRET else text
+        return text

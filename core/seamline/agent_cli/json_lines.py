@@ -1,0 +1,57 @@
+"""The driver for a program that prints one JSON object a line."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from seamline.agent_cli.cli import Cli
+from seamline.agent_cli.program import Json, Program
+from seamline.errors import SeamlineError
+
+
+class JsonLinesCli(Cli):
+    """Write `arguments` and `read`. An exit status of 0 counts for nothing unless `read` has called `succeed`."""
+
+    is_two_way: ClassVar[bool] = False  # Its input stays open for answers, and the first verdict ends the task.
+
+    _verdict: tuple[str | None, SeamlineError | None] | None = None
+
+    async def arguments(self) -> Sequence[str]:
+        """`option_flags` are added to these."""
+        raise NotImplementedError
+
+    async def environment(self) -> Mapping[str, str]:
+        """More variables for it."""
+        return {}
+
+    async def begin(self, program: Program) -> None:
+        """Hand it the task."""
+        await program.write(self.job.task)
+        await program.close_stdin()
+
+    async def read(self, message: Json, program: Program) -> None:
+        """Emit the events that one line stands for, and give a verdict if it holds one. The last verdict counts."""
+        raise NotImplementedError
+
+    def succeed(self, answer: str | None = None) -> None:
+        """By default, the answer is the text after the last tool call."""
+        self._verdict = answer, None
+
+    def fail(self, message: str, code: str | None = None) -> None:
+        self._verdict = None, self.failure(f"{self.job.agent} failed: {message}", code)
+
+    async def drive(self) -> str | None:
+        async with self.started([*await self.arguments(), *self.option_flags()], await self.environment()) as program:
+            feeding = asyncio.create_task(self.begin(program))  # It may print much before it reads.
+            try:
+                while not (self.is_two_way and self._verdict) and (message := await program.receive()) is not None:
+                    await self.read(message, program)
+            finally:
+                feeding.cancel()
+            status = await program.status()
+            answer, error = self._verdict or (None, None)
+            if not error and (status or not self._verdict):
+                error = self.failure(await program.ending())
+        if error:
+            raise error
+        return answer

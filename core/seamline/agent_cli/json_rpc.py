@@ -1,0 +1,50 @@
+"""The driver for a program that serves JSON-RPC, one message a line."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from seamline.agent_cli.cli import Cli
+from seamline.agent_cli.program import Json, Program
+
+_IDS = count(1)
+_METHOD_NOT_FOUND = -32601
+
+
+class JsonRpcCli(Cli):
+    """Write `drive` with `call` and `listen`. Whatever the program sends meanwhile goes to `hear` and `answer`."""
+
+    def hear(self, method: str, params: Json) -> None:
+        """A notification."""
+
+    async def answer(self, method: str, params: Json) -> Json | None:
+        """The result for a request of the program's. None is a method that is not known."""
+        return None
+
+    async def notify(self, program: Program, method: str) -> None:
+        await program.send({"jsonrpc": "2.0", "method": method})
+
+    async def call(self, program: Program, method: str, **params: Any) -> Any:
+        """The result. Parameters that are None are left out, and an error is raised."""
+        id, given = next(_IDS), {name: value for name, value in params.items() if value is not None}
+        await program.send({"jsonrpc": "2.0", "id": id, "method": method, "params": given})
+        response = await self.listen(program, lambda message: message.get("id") == id and "method" not in message)
+        if error := response.get("error"):
+            raise self.failure(f"{self.job.agent} refused {method}: {error['message']}")
+        return response.get("result")
+
+    async def listen(self, program: Program, until: Callable[[Json], object]) -> Json:
+        """The first message that passes `until`."""
+        while (message := await program.receive()) is not None:
+            method, params = message.get("method"), message.get("params") or {}
+            if method and "id" in message:
+                result = await self.answer(method, params)
+                unknown = {"error": {"code": _METHOD_NOT_FOUND, "message": f"Seamline has no {method}."}}
+                await program.send(
+                    {"jsonrpc": "2.0", "id": message["id"]} | (unknown if result is None else {"result": result})
+                )
+            elif method:
+                self.hear(method, params)
+            if until(message):
+                return message
+        raise self.failure(await program.ending())

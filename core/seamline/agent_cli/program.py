@@ -1,0 +1,115 @@
+"""A running agent CLI: its messages, and its last words."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Self
+
+from seamline.errors import SeamlineError
+from seamline.subprocess import Process
+from seamline.text import from_json, one_line, to_json
+
+Json = dict[str, Any]
+
+MAX_MESSAGE_BYTES = 64 << 20
+TAIL_BYTES = 4000
+GRACE_SECONDS = 5  # To save its session, once its input has ended.
+
+
+class Program:
+    """From `Cli.started`. All that it writes, on either stream, is a sign of life."""
+
+    def __init__(self, name: str, process: Process, touch: Callable[[], None], masked: Callable[[str], str]) -> None:
+        self._name, self._process, self._touch, self._masked = name, process, touch, masked
+        self._unread = bytearray()
+        self._said = b""  # The end of what it wrote beside its messages.
+        self._errors = asyncio.create_task(self._read_errors())
+
+    async def write(self, text: str) -> None:
+        with suppress(OSError):  # It has exited, which the reader is about to find.
+            await self._process.write(text.encode(errors="replace"))
+
+    async def send(self, message: Json) -> None:
+        await self.write(to_json(message).decode() + "\n")
+
+    async def close_stdin(self) -> None:
+        with suppress(OSError):
+            await self._process.close_stdin()
+
+    async def receive(self) -> Json | None:
+        """The next line that is a JSON object, or None at the end. A banner is passed over."""
+        while line := await self._line():
+            start = max(0, line.find(b'{"'))  # A stray print may lack its line break.
+            with suppress(ValueError):
+                if isinstance(message := from_json(line[start:].decode(errors="replace")), dict):
+                    return message
+            self._note(line)
+        return None
+
+    async def output(self) -> str:
+        """All that it has yet to write."""
+        while await self._read():
+            pass
+        content, self._unread = self._unread, bytearray()
+        self._note(bytes(content[-TAIL_BYTES:]))
+        return content.decode(errors="replace")
+
+    async def status(self) -> int | None:
+        """Ends its input, and waits a little for its exit. None if it goes on all the same."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GRACE_SECONDS):
+                await self.close_stdin()
+                while await self._read():
+                    self._unread.clear()
+                await asyncio.wait([self._errors])
+                return await self._process.wait()
+        return None
+
+    async def ending(self) -> str:
+        """For a program that has stopped short: how it did, and what it last said."""
+        status = await self.status()
+        how = {None: "closed its output", 0: "exited before it was done"}.get(status)
+        how = how or (
+            f"exited with status {status}" if status and status > 0 else f"was ended by signal {-(status or 0)}"
+        )
+        words = " ".join(self._masked(self._said.decode(errors="replace")).split())
+        said = (
+            f"It last said: {'…' * (len(words) > 600)}{one_line(words[-600:], 2000)}" if words else "It said nothing."
+        )
+        return f"{self._name} {how}. {said}"
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[Self]:
+        try:
+            yield self
+            await self.status()
+        finally:
+            self._errors.cancel()
+            await self._process.kill()
+
+    async def _line(self) -> bytes:
+        searched = 0
+        while (end := self._unread.find(b"\n", searched) + 1) == 0:
+            searched = end = len(self._unread)
+            if not await self._read():
+                break
+        line = bytes(self._unread[:end])
+        del self._unread[:end]
+        return line
+
+    async def _read(self) -> bool:
+        self._unread += (data := await self._process.stdout.read(1 << 16))
+        self._touch()
+        if len(self._unread) > MAX_MESSAGE_BYTES:
+            raise SeamlineError("PROTOCOL", f"{self._name} wrote a message of over {MAX_MESSAGE_BYTES >> 20} MiB.")
+        return bool(data)
+
+    async def _read_errors(self) -> None:
+        while data := await self._process.stderr.read(1 << 16):
+            self._touch()
+            self._note(data)
+
+    def _note(self, data: bytes) -> None:
+        self._said = (self._said + data)[-TAIL_BYTES:]
+        logging.getLogger("seamline").debug("%s: %s", self._name, self._masked(data.decode(errors="replace")).rstrip())

@@ -1,0 +1,193 @@
+"""`seamline delegate AGENT TASK`, and `seamline delegate --list`."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import Any, TextIO, get_args
+
+from pydantic import ValidationError
+
+from seamline.cli import process
+from seamline.cli.options import Parser, flags_of
+from seamline.cli.paint import Paint
+from seamline.cli.table import Line, table
+from seamline.errors import SeamlineError, suggest
+from seamline.face import Invocation
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.rows import Profile
+from seamline.kernel.tree import Tree
+from seamline.sessions import Event
+from seamline.subagents import Option, Options, Subagents, progress_line
+from seamline.text import inert, one_line
+
+_FLAGS = {"extra_args": "--arg", "mcp_servers": "--mcp", "skills": "--skill"}
+_OF_EVERY_AGENT = "cwd", "timeout"
+
+
+def main(argv: list[str]) -> int:
+    parser = _parser()
+    args = parser.parse_intermixed_args(argv)
+    tasks = [word for word in args.task if word != "-"]
+    if args.list and (args.agent or args.models):
+        parser.error("--list stands alone. For the models of one agent: seamline delegate AGENT --models")
+    if not (args.list or args.agent) or len(tasks) > (0 if args.models else 1):
+        parser.error('give an agent and one task in quotes, as in: seamline delegate codex "Fix the tests"')
+    options = _options(parser, args)
+    with process.take_stdout() as out:
+        tree = _composed(args)
+        subagents: Subagents = tree.service("subagents", may_be_empty=True)
+        if args.agent and args.agent not in subagents.routes:
+            parser.error(f'there is no agent "{args.agent}". {suggest(args.agent, subagents.routes)}')
+        if args.list or args.models:
+            return process.run(lambda: _show(tree, subagents, args, out))
+        if (args.base_url or args.api_key) and subagents.describe(args.agent).concern:
+            parser.error(f"--base-url and --api-key are for agents in this process. Give {args.agent}.env its own")
+        invocation = Invocation(stdout=out, task="".join(tasks), wait_for_stdin="-" in args.task, json=args.json)
+        return process.run(lambda: _delegate(tree, subagents, args.agent, options, invocation))
+
+
+def _parser() -> Parser:
+    parser = Parser("seamline delegate", "Hand a task to a subagent, such as claude-code or codex.")
+    add = parser.add_argument
+    add("agent", metavar="AGENT", nargs="?")
+    add("task", metavar="TASK", nargs="*", help='in quotes; piped input is added, and "-" waits for it')
+    add("--list", action="store_true", help="print the agents, and the options that each honours")
+    add("--models", action="store_true", help="print the models that AGENT knows")
+    add("--json", action="store_true", help="print events, or a list, as JSON")
+    add = parser.add_argument_group("options of the task").add_argument
+    add("--cwd", metavar="FOLDER", help="where it works")
+    add("--model", metavar="MODEL", help="by the agent's own name for it")
+    add("--system", metavar="TEXT", help="added to its system prompt")
+    add("--thread-name", metavar="NAME", help="what its own list of sessions calls this one")
+    add("--max-turns", metavar="N", type=int, help="model requests that it may make")
+    add("--timeout", metavar="SECONDS", type=float, help="for the whole task")
+    add("--idle-timeout", metavar="SECONDS", type=float, help="that it may be silent")
+    add("--resume", metavar="ID", help="go on with this session of the agent's")
+    add("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max")
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add(
+        "--arg",
+        dest="extra_args",
+        metavar="WORD",
+        **many,
+        help="for its command line, as --arg=--flag; may be repeated",
+    )
+    add("--mcp", dest="mcp_servers", metavar="NAME=COMMAND|URL", **many, help="an MCP server; may be repeated")
+    add("--skill", dest="skills", metavar="NAME", **many, help="a skill to give it; may be repeated")
+    add("--strict", action="store_true", help="fail if it cannot honour one of these")
+    add("--approve", metavar="ask|all|none", help="what it asks to do is asked about, allowed or refused")
+    parser.add_profile_flags()
+    add = parser.add_argument_group("for agents in this process, as in seamline --help").add_argument
+    add("--base-url", metavar="URL")
+    add("--api", metavar="PROTOCOL")
+    add("--api-key", metavar="KEY")
+    add("--max-cost", metavar="DOLLARS", type=float)
+    return parser
+
+
+def _options(parser: Parser, args: argparse.Namespace) -> Options:
+    given = {name: getattr(args, name) for name in Options.model_fields}
+    if args.base_url:
+        given["model"] = args.model and f"adhoc/{args.model}"
+    if args.cwd and not _is_below(args.cwd):
+        given["cwd"] = os.path.realpath(args.cwd) if os.path.isdir(args.cwd) else args.cwd
+    try:
+        return Options(**given | {"mcp_servers": dict(map(_server, args.mcp_servers))})
+    except ValidationError as invalid:
+        name, message = str(invalid.errors()[0]["loc"][0]), invalid.errors()[0]["msg"]
+        parser.error(f"{_FLAGS.get(name) or '--' + name.replace('_', '-')}: {message.removeprefix('Value error, ')}")
+    except ValueError:
+        parser.error('write --mcp NAME=URL, or --mcp NAME="COMMAND ARGUMENTS"')
+
+
+def _server(text: str) -> tuple[str, dict[str, Any]]:
+    name, target = text.split("=", 1)
+    command, *arguments = shlex.split(target)
+    return name, {"url": target} if target.startswith(("http://", "https://")) else {
+        "command": command,
+        "args": arguments,
+    }
+
+
+def _is_below(folder: str) -> bool:
+    return os.path.commonpath([os.getcwd(), os.path.realpath(folder)]) == os.getcwd()
+
+
+def _composed(args: argparse.Namespace) -> Tree:
+    """The overlays go beneath the user's patches, and are not laid over a profile that has them."""
+    is_here = args.base_url or args.api_key
+    flags = flags_of(args)._replace(model=args.model if is_here else None, thinking=None)
+    had = {layer.file.stem for layer in Profile(flags).sources.layers if layer.file.parent.name == "profiles"}
+    flags = flags._replace(patch=[*(name for name in ("subagents", "skills") if name not in had), *args.patch])
+    # A folder elsewhere that the user names is the workspace, and so needs no approval.
+    is_elsewhere = args.cwd and os.path.isdir(args.cwd) and not _is_below(args.cwd)
+    tree = compose(flags, SEAMS, cwd=os.path.realpath(args.cwd) if is_elsewhere else None)
+    tree.raise_problems()
+    return tree
+
+
+async def _delegate(tree: Tree, subagents: Subagents, agent: str, options: Options, invocation: Invocation) -> int:
+    out, task = invocation.stdout, await invocation.read_task()
+
+    def report(event: Event) -> None:
+        if invocation.json:
+            print(event.as_line().decode(), end="", file=out, flush=True)
+        elif line := progress_line(event):
+            print(line.lstrip(), file=sys.stderr)
+
+    for line in tree.profile.notices.lines():
+        print(inert(line), file=sys.stderr)
+    async with tree.started(), tree.service("sessions").open(cwd=tree.cwd, on_event=report) as session:
+        outcome = await subagents.run(session, agent, task, options, is_approved=True)
+    if outcome.answer and not invocation.json:
+        print(inert(outcome.answer) if out.isatty() else outcome.answer, file=out, flush=True)
+    if outcome.refused:
+        print(f"It was not allowed this, which may be left undone: {'; '.join(outcome.refused)}", file=sys.stderr)
+    if outcome.error:
+        raise outcome.error
+    return 0
+
+
+async def _show(tree: Tree, subagents: Subagents, args: argparse.Namespace, out: TextIO) -> int:
+    async with tree.started(), tree.service("sessions").open(cwd=tree.cwd, stored=False) as session:
+        obstacles = await subagents.obstacles(session, subagents.routes if args.list else [args.agent])
+        if args.list:
+            matrix = [
+                entry_of(subagents, agent) | {"installed": not it, "obstacle": it} for agent, it in obstacles.items()
+            ]
+            print(*[json.dumps(matrix, indent=2)] if args.json else _table(matrix, Paint(out)), sep="\n", file=out)
+            return 0
+        if obstacle := obstacles[args.agent]:
+            raise SeamlineError("UNAVAILABLE", obstacle)
+        if (models := await subagents.list_models(session, args.agent)) is None:
+            raise SeamlineError("UNSUPPORTED", f"{args.agent} cannot list its models. Its own manual has them.")
+    print(*[json.dumps(list(models))] if args.json else map(one_line, models), sep="\n", file=out)
+    return 0
+
+
+def entry_of(subagents: Subagents, agent: str) -> dict[str, Any]:
+    info = subagents.describe(agent)
+    levels = list(info.thinking) if "thinking" in info.honoured else []
+    return {"name": agent, "options": info.honoured, "thinking": levels, "tested_with": info.tested_with}
+
+
+def _table(matrix: list[dict[str, Any]], paint: Paint) -> Iterator[str]:
+    columns = [name for name in get_args(Option) if name not in _OF_EVERY_AGENT]
+    heading = [_FLAGS.get(name, name).removeprefix("--").partition("_")[0].upper() for name in columns]
+    lines: list[Line] = [
+        (
+            None if entry["installed"] else "quiet",
+            [
+                entry["name"],
+                "yes" if entry["installed"] else "no",
+                *("yes" if it in entry["options"] else "-" for it in columns),
+            ],
+        )
+        for entry in matrix
+    ]
+    yield from table(["AGENT", "INSTALLED", *heading], lines, paint)
+    yield "\nAll honour --timeout and --cwd. One that is not installed says what it lacks when it is given a task."

@@ -1,0 +1,14 @@
+"""A subagent in this process, which starts with its caller's history."""
+
+from seamline import Context, hookimpl
+from seamline_plugins.subagents.children.child import INJECT, Children
+from seamline_plugins.subagents.children.role import Config
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = INJECT
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    Children(ctx, config, inherits=True).register()

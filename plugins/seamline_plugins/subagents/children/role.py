@@ -1,0 +1,99 @@
+"""What sets a child apart from the profile's own agent: its prompt, its tools and its limits."""
+
+import fnmatch
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pydantic import Field
+
+from seamline import Context, SeamlineError
+from seamline.agent import Step
+from seamline.llm import Reply, Thinking
+from seamline.sessions import Denied, Permit, Session
+from seamline.subagents import Job, Options
+
+_ROLE = object()
+
+
+class Config(Options):
+    description: str | None = Field(None, description="What the model is told of this agent.")
+    tools: list[str] = Field(["*"], description="Globs of the tools that it is offered. Its subagents have their own.")
+    read_only: bool = Field(False, description="Whether it, and all its subagents, may change nothing.")
+
+
+@dataclass(frozen=True)
+class Role:
+    ctx: Context  # Of the row whose middleware plays it.
+    prompt: str = ""
+    tools: tuple[list[str], ...] = ()  # A tool must match a glob of each.
+    read_only: bool = False
+    thinking: Thinking | None = None
+    max_turns: int | None = None
+
+    @classmethod
+    async def of(cls, ctx: Context, config: Config, job: Job, inherits: bool) -> Self:
+        """A fork starts from its parent's role. No child leaves a read-only one."""
+        options, parent = job.options, _role(job.session) or cls(ctx)
+        base = parent if inherits else cls(ctx)
+        skills = [(await ctx.skills.files(job.session, name))["SKILL.md"].content for name in options.skills]
+        prompts = [base.prompt, options.system, *(text.decode("utf-8-sig", "replace") for text in skills)]
+        return cls(
+            ctx,
+            "\n\n".join(filter(None, prompts)),
+            (*base.tools, config.tools),
+            parent.read_only or config.read_only,
+            options.thinking or base.thinking,
+            options.max_turns,
+        )
+
+    def give(self, child: Session) -> None:
+        _roles(child).append(self)
+        self.ctx.tools.narrow(child, self._offers)
+
+    def _offers(self, tool: str) -> bool:
+        """A tool that asks for no permit could change anything, so a read-only agent lacks it."""
+        is_harmless = self.ctx.tools.is_read_only(tool) or tool == f"{self.ctx.tools.prefix}subagent"
+        is_listed = all(any(fnmatch.fnmatchcase(tool, glob) for glob in globs) for globs in self.tools)
+        return is_listed and (is_harmless or not self.read_only)
+
+
+def play_roles(ctx: Context, config: Config) -> None:
+    def own(session: Session | None) -> Role | None:
+        return role if session and (role := _role(session)) and role.ctx is ctx else None
+
+    async def shape(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        if not (role := own(step.session)):
+            return await next(step)
+        if role.max_turns and step.number > role.max_turns:
+            raise SeamlineError("MAX_STEPS", f"there was no answer after {role.max_turns} steps. Raise max_turns.")
+        return await next(
+            replace(step, template=replace(step.template, thinking=role.thinking or step.template.thinking))
+        )
+
+    async def guard(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
+        is_harmless = permit.action == "read" or (
+            permit.action == "tool" and (not permit.concern or ctx.tools.is_read_only(permit.target))
+        )
+        if (role := own(permit.session)) and role.read_only and not is_harmless:
+            raise Denied(f'Not allowed: "{permit.agent}" may only read.')
+        return await next(permit)
+
+    @ctx.warn_if
+    def unknown_tools() -> str | None:
+        """A name with "__" in it may be discovered at start."""
+        idle = [glob for glob in config.tools if "__" not in glob and not fnmatch.filter(ctx.tools.routes, glob)]
+        there = f"There are: {', '.join(ctx.tools.routes)}."
+        return f"tools has {', '.join(idle)}, which matches no tool. {there}" if idle and idle != ["*"] else None
+
+    ctx.agent.add_prompt(lambda session: role.prompt if (role := own(session)) else None)
+    ctx.on("agent/step", shape)
+    ctx.on("sessions/permit", guard)
+
+
+def _role(session: Session) -> Role | None:
+    return next(iter(_roles(session)), None)
+
+
+def _roles(session: Session) -> list[Role]:
+    return session.memo(_ROLE, list)

@@ -1,0 +1,9 @@
+# An overlay: the tool subagent, and the agents that it can hand a task to. An agent's name is the id of its row.
+plugins:
+  - {id: spawn, name: subagent-spawn}
+  - {id: fork, name: subagent-fork}
+  - {id: acp, name: subagent-acp}
+  - {id: seamline, name: subagent-seamline}
+  - name: agent-cli-*
+  - name: subagent-limits
+  - name: tool-subagent

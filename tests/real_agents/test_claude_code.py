@@ -1,0 +1,50 @@
+import json
+
+from rig.dialects import USAGE, Use, anthropic
+from rig.real_agent import RealAgent
+from seamline.testing import Response
+
+
+def messages(parts, usage=USAGE):
+    """With the names of events, and the fields that Anthropic's own SDK needs."""
+    start, *rest = anthropic(parts, "tool_use" if isinstance(parts[-1], Use) else "end_turn", usage)
+    start["message"] |= {"id": f"msg_{id(start)}", "role": "assistant", "model": "claude-sonnet-4-6", "content": []}
+    body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in (start, *rest))
+    return Response(body, headers={"content-type": "text/event-stream"})
+
+
+class TestClaudeCode(RealAgent):
+    plugin, program, shell_tool = "agent-cli-claude-code", "claude", "Bash"
+    model = model_on_the_wire = "claude-sonnet-4-6"
+
+    def config_for(self, url, home):
+        env = {"ANTHROPIC_BASE_URL": url.removesuffix("/v1"), "ANTHROPIC_API_KEY": "dummy"}
+        return {"env": env | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_MAX_RETRIES": "0"}}
+
+    def encode(self, reply):
+        blocks = reply.message.content
+        return messages([getattr(it, "text", None) or Use(it.id, it.name, it.arguments) for it in blocks], reply.usage)
+
+    def test_it_lists_its_models(self, box, model_server):
+        assert "sonnet" in self.delegate(box, model_server.url, "--models").stdout
+
+    def test_an_edit_needs_a_rule_or_the_bypass(self, box, model_server):
+        write = Use("toolu_1", "Write", json.dumps({"file_path": str(box.work / "new.txt"), "content": "egret"}))
+        for flags, settings, is_written in [
+            ([], {}, False),
+            (["--set", "approvals.allow.write=[new.*]"], {}, True),
+            ([], {"bypass_permissions": True}, True),
+            (["--set", "approvals.deny.write=[new.*]"], {"bypass_permissions": True}, False),
+        ]:
+            model_server.script(messages([write]), messages(["Done."]))
+            ran = self.delegate(box, model_server.url, "Write it.", *flags, **settings)
+            assert (box.work / "new.txt").exists() == is_written == ("not allowed this" not in ran.stderr)
+            (box.work / "new.txt").unlink(missing_ok=True)
+
+    def test_a_resumed_task_costs_only_its_own_turn(self, box, model_server):
+        model_server.script(messages(["Hello."]))
+        first = json.loads(
+            self.delegate(box, model_server.url, "Hi.", "--json", model=self.model).stdout.splitlines()[-1]
+        )["data"]
+        again = self.delegate(box, model_server.url, "Hi.", "--json", "--resume", first["session_id"], model=self.model)
+        assert json.loads(again.stdout.splitlines()[-1])["data"]["usage"] == first["usage"] and first["usage"]["cost"]
