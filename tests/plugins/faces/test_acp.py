@@ -338,6 +338,18 @@ async def test_the_mcp_servers_of_the_editor_serve_one_session(box, model, edito
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(("kind", "path"), [(schema.HttpMcpServer, "/mcp"), (schema.SseMcpServer, "/events")])
+async def test_a_server_on_http_is_asked_with_the_headers_of_the_editor(model, editors, kind, path):
+    model.pages[path] = fails(401, "who are you?")
+    editor = await editors(*model.flags)
+    server = kind(name="far", url=model.url.removesuffix("/v1") + path, headers=[{"name": "X-Token", "value": "t"}])
+    assert (await editor.say(await editor.new(mcp_servers=[server]))).stop_reason == "end_turn"
+    first = model.received[0]
+    assert (first.path, first.headers["x-token"], bool(first.content)) == (path, "t", kind is schema.HttpMcpServer)
+    assert "401" in text_of(editor.calls()[0])
+
+
+@pytest.mark.long
 async def test_a_slow_mcp_server_holds_up_neither_a_cancellation_nor_the_end(box, model, editors):
     editor = await editors(*model.flags)
     session = await editor.new(mcp_servers=[stdio_server("slow", {"delay": 60})])
