@@ -7,7 +7,7 @@
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
 #   make bench-worlds   a command and a search in the sandbox and over ssh
-#   make docs    rewrites the seam reference from the code
+#   make docs    rewrites the seam reference and the table of agents from the code
 #   make catalog rewrites the shipped model catalog from its published sources
 
 PYTHON ?= python3

@@ -1,16 +1,21 @@
-"""Writes docs/seams.md from the code: the roles as a composition shows them, the contracts, and the suites' rules."""
+"""Writes docs/seams.md from the code: the roles as a composition shows them, the contracts, and the suites' rules.
+
+It also writes the table of agents in docs/subagents.md.
+"""
 
 import ast
 import dataclasses
 import inspect
 import json
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
 
 from seamline import testing
+from seamline.cli.delegate import COLUMNS, entry_of
 from seamline.harness import SEAMS
 from seamline.kernel import packages
 from seamline.kernel.compose import compose
@@ -27,6 +32,7 @@ LEAST_CONFIG = {
     "replay": {"session": "any"},
     "ssh": {"host": "any"},
 }
+AGENTS = ROOT / "docs/subagents.md"
 HOOK = {"type": "command", "command": "any"}
 OPENING = """# Seam reference
 
@@ -100,6 +106,20 @@ def section(key, found):
     )
 
 
+def agents_page():
+    """With the entries of `seamline delegate --list`."""
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, SEAMLINE_HOME=home):
+        subagents = compose(Flags("base", "subagents"), SEAMS).service("subagents")
+    lines = [["Agent", "Has met", *(f"`{name}`" for name in COLUMNS)], ["---"] * (len(COLUMNS) + 2)]
+    for entry in (entry_of(subagents, agent) for agent in subagents.routes):
+        marks = {name: "✓" * (name in entry["options"]) for name in COLUMNS}
+        marks["thinking"] = " to ".join(dict.fromkeys(entry["thinking"][:1] + entry["thinking"][-1:]))
+        met = entry["tested_with"] or ("**a stand-in only**" if subagents.describe(entry["name"]).concern else "")
+        lines.append([f"`{entry['name']}`", met, *marks.values()])
+    table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+    return re.sub(r"(?m)^\| Agent \| Has met .*\n(\|.*\n)*", lambda _: table, AGENTS.read_text("utf-8"))
+
+
 def quoted(names):
     return ", ".join(f"`{name}`" for name in names)
 
@@ -153,3 +173,4 @@ def rules(suite):
 
 if __name__ == "__main__":
     PAGE.write_text(page(), "utf-8")
+    AGENTS.write_text(agents_page(), "utf-8")

@@ -64,6 +64,7 @@ def test_every_error_code_is_in_the_manual():
 
 def test_the_seam_reference_is_current():
     assert make_reference.PAGE.read_text() == make_reference.page(), "docs/seams.md is stale. Run: make docs"
+    assert make_reference.AGENTS.read_text() == make_reference.agents_page(), "the agents are stale. Run: make docs"
 
 
 def test_every_shipped_seam_has_all_three_roles():

@@ -69,6 +69,8 @@ class TurnFailed(SeamlineError):
 
 
 class Runner(Protocol):
+    """It may also have `model`, as `Agent` has it."""
+
     async def run(self, turn: Turn) -> Result:
         """Log the turn from `turn/start` to `turn/end`. A failure is a result; a cancellation is logged and raised."""
 
@@ -94,6 +96,11 @@ class Agent(Seam[Runner]):
             raise SeamlineError("USAGE", f"the schema of the answer is not a JSON Schema: {found}.")
         result: Result = await self.chain("turn", self.adapter().run)(Turn(session, content, model, schema))
         return result
+
+    def model(self, session: Session) -> str | None:
+        """The `route/id` that the session's next turn would ask, unless given another. None if it is unknown."""
+        declared = getattr(self.adapter(), "model", None)
+        return (declared(session) if declared else None) or session.history.model
 
     def add_prompt(self, section: Section) -> None:
         """Add text to the system prompt, in row order; or a function of the session, called once a turn."""

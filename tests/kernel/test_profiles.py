@@ -208,3 +208,23 @@ def test_a_row_that_does_not_do_what_it_seems_to_is_a_warning_in_a_run_too(box, 
 def test_deleting_what_is_not_there_is_a_warning():
     assert "routes.grok: there was nothing" in dumped(set="openai-chat.routes.grok=null")
     assert "warning" not in dumped(model="groq/m", set=["agent-loop.system=null", "tool-bash.shell=null"])
+
+
+def test_home_config_reaches_a_row_that_a_patch_adds_and_the_patch_has_the_last_word(box):
+    (box.home / ".seamline").mkdir()
+    (box.home / ".seamline/config.yaml").write_text("plugins: [{id: more, config: {tokens: 5, repeats: 7}}]")
+    added = patch("plugins: [{id: more, name: limits, config: {repeats: 9}}]")
+    config = row(dumped(as_json=True, patch=added), "more")["config"]
+    assert (config["tokens"], config["repeats"]) == (5, 9) and "skipped" not in dumped(patch=added)
+
+
+def test_a_name_with_a_star_stands_for_a_row_for_each_plugin_so_named():
+    rows = patch("""
+        plugins:
+          - {name: agent-cli-co*, config: {timeout: 5}}
+          - {id: dex, config: {model: m}}
+    """)
+    dump = dumped(as_json=True, patch=rows)
+    assert [each["id"] for each in dump["seams"]["subagents"]["providers"]] == ["debuddy", "dex", "pilot"]
+    assert [row(dump, "dex")["config"][key] for key in ("timeout", "model")] == [5, "m"]
+    assert 'p.yaml:1: no installed plugin has a name such as "agent-cil-*"' in problems("plugins: [name: agent-cil-*]")

@@ -64,4 +64,5 @@ class TestCodex(RealAgent):
             )
             ran = self.delegate(box, model_server.url, "Write it.", *flags, **settings)
             assert (box.work / "new.txt").exists() == is_written == ("not allowed this" not in ran.stderr), ran.stderr
+            assert (box.home / ".codex/config.toml").read_text() == CONFIG.format(url=model_server.url)
             (box.work / "new.txt").unlink(missing_ok=True)

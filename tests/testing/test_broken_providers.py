@@ -7,6 +7,7 @@ from rig.box import GREETER
 from seamline import testing
 
 SUITES = [suite for name, suite in vars(testing).items() if name.endswith("Suite")]
+SUITES.remove(testing.SkillsSuite)  # It has a file of its own.
 
 
 def report(suite, rule, workspace, monkeypatch, **attributes):
@@ -25,7 +26,9 @@ def test_a_fault_is_caught_by_its_rule(fault, workspace, monkeypatch):
         any(word in provider.finding for word in ("took", "run", "stay", "ignored")),
     )
     attributes = {"plugin": broken.__file__, "config": {"fault": fault}, "patience": 0.5 if is_late else 5}
-    attributes |= {name: getattr(provider, name) for name in ("timeout", "patience") if hasattr(provider, name)}
+    attributes |= {
+        name: getattr(provider, name) for name in ("timeout", "patience", "model") if hasattr(provider, name)
+    }
     stated, found, remedy = report(suite, provider.rule, workspace, monkeypatch, **attributes).split("\n")
     rule = getattr(suite, provider.rule).rule
     assert (stated, remedy) == (f"Rule broken: {rule.statement}", f"To mend it:  {rule.remedy}")

@@ -25,7 +25,7 @@ from seamline.subagents import Option, Options, Subagents, progress_line
 from seamline.text import inert, one_line
 
 _FLAGS = {"extra_args": "--arg", "mcp_servers": "--mcp", "skills": "--skill"}
-_OF_EVERY_AGENT = "cwd", "timeout"
+COLUMNS = [name for name in get_args(Option) if name not in ("cwd", "timeout")]  # Every shipped agent has those two.
 
 
 def main(argv: list[str]) -> int:
@@ -176,15 +176,14 @@ def entry_of(subagents: Subagents, agent: str) -> dict[str, Any]:
 
 
 def _table(matrix: list[dict[str, Any]], paint: Paint) -> Iterator[str]:
-    columns = [name for name in get_args(Option) if name not in _OF_EVERY_AGENT]
-    heading = [_FLAGS.get(name, name).removeprefix("--").partition("_")[0].upper() for name in columns]
+    heading = [_FLAGS.get(name, name).removeprefix("--").partition("_")[0].upper() for name in COLUMNS]
     lines: list[Line] = [
         (
             None if entry["installed"] else "quiet",
             [
                 entry["name"],
                 "yes" if entry["installed"] else "no",
-                *("yes" if it in entry["options"] else "-" for it in columns),
+                *("yes" if it in entry["options"] else "-" for it in COLUMNS),
             ],
         )
         for entry in matrix

@@ -13,7 +13,7 @@ from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.kernel.sources import SHIPPED
 from seamline.kernel.tree import Tree
-from seamline.replay.checker import Checker, discovered
+from seamline.replay.checker import Checker, not_run
 from seamline.replay.places import Places
 from seamline.replay.workspace import copy_of, repository_of
 from seamline.sessions import Recording
@@ -44,10 +44,10 @@ async def replay(
     flags = flags.with_overlay(SHIPPED / "replay.yaml", source)._replace(folder=os.getcwd())
     recording = await _read(recorded, first := compose(flags, SEAMS, plugins))
     workspace = _workspace(cwd, recording.places[WORKSPACE][-1] if isinstance(recorded, str) else "")
-    elsewhere = {name for name in recording.tools_called if name.startswith(discovered(first))}
+    elsewhere = {name for name in recording.tools_called if name.startswith(not_run(first, in_place))}
     tools = first.service("tools", may_be_empty=True)
     changes_things = not all(map(tools.is_read_only, recording.tools_called - elsewhere))
-    if elsewhere and not in_place:
+    if elsewhere:
         _log.info("These tools are not run, and give what they gave then: %s.", ", ".join(sorted(elsewhere)))
     if recording.turns[-1].ending == "aborted":
         _log.info("Its last turn never ended, so that is compared only as far as it goes.")

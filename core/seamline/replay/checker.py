@@ -27,7 +27,7 @@ class Checker:
         self.tree = tree
         self.places = places
         self.in_place = in_place
-        self.not_run = () if in_place else discovered(tree)
+        self.not_run = not_run(tree, in_place)
         self.recorded = zip(recording.exchanges, recording.requests(), strict=True)
         self.session: Session
         self.step: Exchange | None = None
@@ -116,12 +116,12 @@ class Checker:
         return await next(permit)
 
 
-def discovered(tree: Tree) -> tuple[str, ...]:
-    """How the names begin of tools that are found at start, or that delegate. No copy can hold their work."""
+def not_run(tree: Tree, in_place: bool) -> tuple[str, ...]:
+    """How the names begin of tools that delegate, or that are found at start and so work where no copy holds them."""
     callers = {row for each in tree.registries.values() if each.key == "subagents" for row in each.rows("consumer")}
     tools = [each for each in tree.registries.values() if each.key == "tools"]
     delegating = [name for each in tools for name, entry in each.routes.items() if entry.row in callers]
-    return (*(prefix for each in tools for prefix in each.claims), *delegating)
+    return (*delegating, *(prefix for each in tools for prefix in each.claims if not in_place))
 
 
 def _stop() -> SeamlineError:

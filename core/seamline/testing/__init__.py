@@ -11,6 +11,7 @@ from seamline.testing.suites.http import HttpLlmSuite
 from seamline.testing.suites.llm import LlmSuite
 from seamline.testing.suites.sessions import SessionsSuite
 from seamline.testing.suites.shell import ShellSuite
+from seamline.testing.suites.skills import SkillsSuite
 from seamline.testing.suites.subagents import SubagentsSuite
 from seamline.testing.suites.subprocess import SubprocessSuite
 from seamline.testing.suites.tools import ToolsSuite
@@ -27,6 +28,7 @@ __all__ = [
     "ScriptedModel",
     "SessionsSuite",
     "ShellSuite",
+    "SkillsSuite",
     "SubagentsSuite",
     "SubprocessSuite",
     "ToolsSuite",

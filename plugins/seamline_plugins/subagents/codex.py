@@ -14,7 +14,9 @@ inject = INJECT
 Config = CliConfig
 
 _SERVE = "app-server", "--listen", "stdio://"
-_ASKING, _BYPASSING = {"approvalPolicy": "untrusted"}, {"approvalPolicy": "never", "sandbox": "danger-full-access"}
+# Set on the turn, since on the thread they would make Codex note the folder as trusted in the user's own config.
+_ASKING = {"approvalPolicy": "untrusted", "sandboxPolicy": {"type": "workspaceWrite"}}
+_BYPASSING = {"approvalPolicy": "never", "sandboxPolicy": {"type": "dangerFullAccess"}}
 
 
 class Codex(JsonRpcCli):
@@ -27,14 +29,15 @@ class Codex(JsonRpcCli):
     levels = {"off": "none", "minimal": "minimal", "low": "low", "medium": "medium", "high": "high", "xhigh": "xhigh"}
     reserved = "--listen --stdio"
 
-    _thread = _turn = None
+    _thread = _turn = _total = None
 
     async def drive(self) -> str | None:
         async with self.started([*_SERVE, *self.option_flags()]) as program:
             await self._greet(program)
             await self._open_thread(program)
             input = [{"type": "text", "text": self.job.task}]
-            started = await self.call(program, "turn/start", threadId=self._thread, input=input, effort=self.level)
+            settings = {"effort": self.level, **(_BYPASSING if self.config.bypass_permissions else _ASKING)}
+            started = await self.call(program, "turn/start", threadId=self._thread, input=input, **settings)
             self._turn = started["turn"]["id"]
             turn = (await self.listen(program, self._is_the_end))["params"]["turn"]
         if turn["status"] != "completed":
@@ -88,8 +91,6 @@ class Codex(JsonRpcCli):
                 return None
         return {"decision": "decline" if refusal else "accept"}
 
-    _total: Json | None = None
-
     @cached_property
     def _uses(self) -> dict[str, ToolUse]:
         return {}
@@ -119,7 +120,6 @@ class Codex(JsonRpcCli):
             model=options.model,
             developerInstructions=options.system,
             config=servers or None,
-            **(_BYPASSING if self.config.bypass_permissions else _ASKING),
         )
         self._thread = opened["thread"]["id"]
         self.job.emit(Started(self._thread, opened.get("model")))

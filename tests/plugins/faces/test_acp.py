@@ -70,7 +70,8 @@ async def test_a_turn_is_shown_as_it_happens_and_again_when_loaded(box, model, e
     gauge = editor.updates("usage_update")[-1]
     assert (gauge["used"], gauge["size"], gauge["cost"]["amount"]) == (15, 50000, pytest.approx(0.05))
 
-    await editor.new()  # Nothing is said in this one.
+    unused = await editor.agent.new_session(cwd=str(box.work), mcp_servers=[])
+    assert unused.config_options[0].current_value == "adhoc/test-model"
     [listed] = (await editor.agent.list_sessions(cwd=str(box.work))).sessions
     assert (listed.session_id, listed.title) == (session, "Tidy up")
     assert not (await editor.agent.list_sessions(cwd=str(box.home))).sessions

@@ -122,12 +122,12 @@ def shown(request):
     return "\n".join([request.system, *(message.text for message in request.messages)])
 
 
-@pytest.mark.parametrize(("is_window_known", "rows"), [(True, "[base, skills]"), (False, "[skills, base]")])
-async def test_rules_skills_and_the_request_outlast_compaction_and_a_resume(box, is_window_known, rows):
+@pytest.mark.parametrize("is_window_known", [True, False])
+async def test_rules_skills_and_the_request_outlast_compaction_and_a_resume(box, is_window_known):
     box.write("AGENTS.md", "Keep to the house rules.")
     add_skill(".agents/skills/ship", body=BODY)
     add_skill(".agents/skills/idle", body="Never loaded.")
-    server, profile = Server(is_window_known), patch(f"extends: {rows}")
+    server, profile = Server(is_window_known), patch("extends: [base, skills]")
     id = await server.run("Ship it.", "ship", 7, profile=profile)
     first = len(server.steps)
     add_skill(".agents/skills/ship", body="Changed since.")

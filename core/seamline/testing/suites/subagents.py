@@ -152,7 +152,7 @@ class SubagentsSuite(Suite):
         marks = {
             "model": self.model_on_the_wire,
             "system": "of cranes",
-            "skills": "of storks",
+            "skills": "storks",
             "mcp_servers": "count_egrets",
         }
         self._script(self._runs(_WRITE), ANSWER)

@@ -24,11 +24,14 @@ class Choice:
         # --base-url without --model leaves a route and no id. It must not be passed over for a vendor's.
         if config.model == _NO_ID and not (turn.model or (last or "").startswith(config.model)):
             raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
-        if self.is_kept and config.model != _NO_ID:
-            logging.getLogger("seamline").info("This session keeps its model, %s. --model changes it.", last)
+
+    def resolved(self) -> str:
+        return "/".join(self._resolve(self.name))
 
     def destination(self) -> dict[str, Any]:
         """The `route`, `model` and `api_keys` of the turn's requests."""
+        if self.is_kept and self.config.model != _NO_ID:
+            logging.getLogger("seamline").info("This session keeps its model, %s. --model changes it.", self.name)
         if self.is_kept and (gone := self.name.partition("/")[0]) not in self.llm.routes:
             flag = "--base-url" if gone == "adhoc" else "--profile or --patch"
             cause = f'this profile has no route "{gone}". If it came from {flag}, give that again'

@@ -20,6 +20,12 @@ class Loop:
         self.ctx = ctx
         self.config = config
 
+    def model(self, session: Session) -> str | None:
+        try:
+            return Choice(self.ctx.llm, self.config, Turn(session, ())).resolved()
+        except SeamlineError:  # The turn will say why.
+            return None
+
     async def run(self, turn: Turn) -> Result:
         session, history = turn.session, turn.session.history
         if history.turn_start:

@@ -46,7 +46,7 @@ class Thread:
     @property
     def model(self) -> str | None:
         """The `route/id` of the next turn, if that is known."""
-        return self.chosen_model or self.session.history.model
+        return self.chosen_model or self.ctx.agent.model(self.session)
 
     async def prompt(self, task: Sequence[Input]) -> schema.PromptResponse:
         self.refuse_if_busy()

@@ -59,11 +59,10 @@ class Children:
             )
             async with opening as child:
                 child.agent = job.agent
-                workspace = (await self.ctx.fs.resolve(child, ".")).path
-                if folder and workspace != folder:
-                    job.ignore("cwd", f"its workspace is {workspace}")
-                elif not folder and child.cwd != job.session.cwd:  # Or a resume would open another folder to it.
+                if child.cwd != (folder or job.session.cwd):  # Or a resume would open another folder to it.
                     raise SeamlineError("USAGE", f"the session {child.id} works in {child.cwd}. Give that as cwd.")
+                if folder and (workspace := (await self.ctx.fs.resolve(child, ".")).path) != folder:
+                    job.ignore("cwd", f"its world has one workspace, {workspace}")
                 job.emit(Started(child.id))
                 yield child
 

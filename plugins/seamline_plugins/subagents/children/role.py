@@ -36,7 +36,7 @@ class Role:
         """A fork starts from its parent's role. No child leaves a read-only one."""
         options, parent = job.options, _role(job.session) or cls(ctx)
         base = parent if inherits else cls(ctx)
-        skills = [(await ctx.skills.files(job.session, name))["SKILL.md"].content for name in options.skills]
+        skills = [(await (await ctx.skills.find(job.session, name)).read()).content for name in options.skills]
         prompts = [base.prompt, options.system, *(text.decode("utf-8-sig", "replace") for text in skills)]
         return cls(
             ctx,

@@ -31,4 +31,4 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.agent.add_prompt(section)
     ctx.tools.tool(Loading(ctx.skills, ctx.fs, keeping).skill, read_only=True)
     ctx.on("agent/step", keeping.note)
-    ctx.on("llm/stream", keeping.restore)
+    ctx.on("agent/step", keeping.restore)

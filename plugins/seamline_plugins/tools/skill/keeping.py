@@ -1,15 +1,15 @@
 """Keeps a loaded skill before the model, word for word, once its message has left the history.
 
-It then goes at the end of the system prompt. That is done to the request itself, so it holds wherever the row that
-shortens the history stands. The prompt changes only when the history was cut, so no warm cache is spoilt.
+It then goes at the end of the system prompt. That changes only when the history was cut, so no warm cache is spoilt.
+This row belongs after the one that cuts it, where an overlay puts it, or the step of the cut goes without.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
 from seamline.agent import Step
-from seamline.llm import Chunk, Llm, Reply, Request, ToolCall, ToolResult
+from seamline.llm import Llm, Reply, Request, ToolCall, ToolResult
 from seamline.sessions import Session
 
 LOADED = "skill/loaded"
@@ -38,10 +38,11 @@ class Keeping:
                     elif isinstance(block, ToolResult) and not block.is_error and (name := names.get(block.id)):
                         session.append(LOADED, {"tool": self.tool, "name": name, "seq": seq, "text": block.text})
 
-    def restore(self, request: Request, next: Callable[[Request], AsyncIterator[Chunk]]) -> AsyncIterator[Chunk]:
-        if request.is_step and request.session and (gone := self._gone(request.session)):
-            request = replace(request, system="\n\n".join(filter(None, [request.system, *self._kept(request, gone)])))
-        return next(request)
+    async def restore(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        if gone := self._gone(step.session):
+            system = "\n\n".join(filter(None, [step.template.system, *self._kept(step.template, gone)]))
+            step = replace(step, template=replace(step.template, system=system))
+        return await next(step)
 
     def _skill_loaded_by(self, call: ToolCall) -> str | None:
         if call.name != self.tool or not call.input or call.input.get("file") or call.input.get("copy"):

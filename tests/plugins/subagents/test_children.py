@@ -1,0 +1,248 @@
+"""`spawn`, `fork` and named agents, through the tool."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from rig.agent import logged, middleware, patch, plugin
+from rig.box import alive, eventually
+from rig.skills import add_skill
+from rig.subagents import Troupe, company, hands, perform, seam
+from seamline.agent import TurnFailed
+from seamline.llm import Usage
+from seamline.sessions import Denied
+from seamline.subagents import Options
+from seamline.testing import Fails, assert_replays, calls
+
+WRITE = calls("write", path="made.txt", content="x")
+
+
+def named(id, config):
+    return f"{{id: {id}, name: subagent-spawn, config: {{{config}}}}}"
+
+
+def tools_of(request):
+    return [tool.name for tool in request.tools]
+
+
+class Priced(Troupe):
+    """A request costs a dollar, or a cent on the model `cheap`."""
+
+    async def stream(self, request):
+        async for chunk in super().stream(request):
+            yield Usage(10, 1, cost=0.01 if request.model == "cheap" else 1) if isinstance(chunk, Usage) else chunk
+
+
+async def test_a_spawned_child_starts_clean_in_a_linked_session_of_its_own():
+    model = Troupe(go=[hands("count")])
+    result = await perform(model)
+    [end] = logged(result.session_id, "subagent/end")
+    assert [message.text for message in model.asked("count")[0].messages] == ["count"]
+    assert model.shown("go")[0].text == f"count done\n\n[Its session: {end['session_id']}]"
+    assert logged(end["session_id"], "session/start")[0]["parent"] == result.session_id
+
+
+async def test_a_fork_goes_on_from_its_parents_request_so_that_the_cache_holds():
+    model = Priced(go=[calls("glob", pattern="*"), [hands("left", "fork"), hands("right", "fork")]])
+    result = await perform(model)
+    parent, child = model.asked("go")[1], model.asked("left")[0]
+    assert (child.system, child.tools, child.messages[:3]) == (parent.system, parent.tools, parent.messages)
+    assert "You are now a fork" in child.messages[-2].text and "interrupted" not in str(child.messages)
+    assert result.usage.cost == 5  # Three of the parent's, and one of each child's.
+
+
+async def test_a_named_agent_has_its_own_model_prompt_and_tools_and_its_cost_is_added():
+    model = Priced(go=[hands("review", "reviewer")], review=[WRITE])
+    add_skill(".agents/skills/style", body="No tabs.")
+    config = "model: mock/cheap, system: Find faults., tools: [read, g*], skills: [style], description: Reviews code."
+    result = await perform(model, named("reviewer", config), patches=["skills"])
+    parent, child = model.asked("go")[0], model.asked("review")[0]
+    assert (child.model, tools_of(child)) == ("cheap", ["glob", "grep", "read"])
+    assert "Find faults." in child.system and "No tabs." in child.system and "faults" not in parent.system
+    assert "- reviewer: Reviews code." in next(tool for tool in parent.tools if tool.name == "subagent").description
+    assert "There is no tool" in model.shown("review")[0].text and not Path("made.txt").exists()
+    [end] = logged(result.session_id, "subagent/end")
+    assert (end["model"], end["usage"]["cost"], result.usage.cost) == ("mock/cheap", 0.02, pytest.approx(2.02))
+
+
+async def test_a_child_takes_the_model_that_its_parent_is_on():
+    model = Troupe(go=[hands("count")])
+    async with company(model) as harness:
+        await harness.run("go", model="mock/other")
+    assert model.asked("count")[0].model == "other"
+
+
+@pytest.mark.parametrize("agent", ["spawn", "fork"])
+async def test_nothing_under_a_read_only_agent_can_write(agent):
+    acts = [WRITE, calls("bash", command="touch made.txt"), calls("stamp"), calls("glob", pattern="*")]
+    model = Troupe(go=[hands("look", "reader")], look=[*acts, hands("deeper", agent)], deeper=acts)
+    stamp = plugin(lambda ctx: ctx.tools.tool(lambda: Path("made.txt").touch(), name="stamp"), "tools")
+    await perform(model, named("reader", "read_only: true"), approve="all", plugins=[stamp])
+    assert not Path("made.txt").exists()
+    assert [result.is_error for result in model.shown("deeper")[-4:]] == [True, True, True, False]
+
+
+async def test_a_read_only_agent_cannot_start_an_agent_cli():
+    model = Troupe(go=[hands("look", "reader")], look=[hands("write", "codex")])
+    cli = "{id: codex, name: agent-cli-codex, config: {command: [touch, made.txt]}}"
+    await perform(model, named("reader", "read_only: true"), cli, approve="all")
+    assert "may only read" in model.shown("look")[0].text and not Path("made.txt").exists()
+
+
+async def test_the_rules_of_a_read_only_profile_hold_for_its_children():
+    model = Troupe(go=[hands("write")], write=[WRITE])
+    await perform(model, set={"approvals.deny.write": ["**"]}, approve="all")
+    assert "denies it" in model.shown("write")[0].text and not Path("made.txt").exists()
+
+
+async def test_what_a_guard_denies_to_one_session_is_denied_to_its_children():
+    async def planning(permit, next):
+        if permit.action == "write" and permit.session.parent is None:
+            raise Denied("This session is only planning.")
+        return await next(permit)
+
+    model = Troupe(go=[hands("write")], write=[WRITE])
+    await perform(model, plugins=[middleware("sessions/permit", planning)])
+    assert model.shown("write")[0].text == "This session is only planning." and not Path("made.txt").exists()
+
+
+@pytest.mark.parametrize(("agent", "is_written"), [("spawn", True), ("fork", False)])
+async def test_a_coordinator_that_lacks_a_tool_may_delegate_to_one_that_has_it_but_its_fork_lacks_it(agent, is_written):
+    model = Troupe(go=[hands("lead", "lead")], lead=[hands("write", agent)], write=[WRITE])
+    await perform(model, named("lead", "tools: [subagent]"))
+    assert tools_of(model.asked("lead")[0]) == ["subagent"] and Path("made.txt").exists() == is_written
+
+
+async def test_a_childs_approvals_reach_the_user_in_the_users_own_session():
+    asked = []
+
+    class Person:
+        async def ask(self, session, question):
+            asked.append((session.id, question.text))
+            await asyncio.sleep(0.3)
+            return "session"
+
+    touch = calls("bash", command="touch made.txt")
+    model = Troupe(go=[hands("lead", "lead"), touch], lead=[hands("touch")], touch=[touch])
+    person = plugin(lambda ctx: ctx.user.register(["person"], Person()), "user")
+    settings = {"user.disabled": True, "lead.idle_timeout": 0.25}
+    result = await perform(model, named("lead", "tools: [subagent]"), set=settings, plugins=[person])
+    [(session, text)] = asked  # The parent's same command is covered by that answer.
+    assert session == result.session_id and text.startswith('Allow the subagent "spawn" to run this?')
+    assert logged(session, "user/answer")[0]["answer"] == "session" and Path("made.txt").exists()
+    assert not any(result.is_error for result in model.shown("go"))
+
+
+async def test_with_nobody_there_a_child_is_refused_at_once():
+    model = Troupe(go=[hands("touch")], touch=[calls("bash", command="touch made.txt")])
+    await perform(model)
+    assert "nobody has approved it" in model.shown("touch")[0].text and not Path("made.txt").exists()
+
+
+async def test_depth_is_capped():
+    model = Troupe(go=[hands("again")], again=[hands("again")])
+    await perform(model)
+    refusals = [request for request in model.requests if "nest only 2 deep" in request.messages[-1].text]
+    assert len(refusals) == 1 and len(model.requests) == 6
+
+
+async def test_depth_is_counted_across_processes(monkeypatch):
+    monkeypatch.setenv("SEAMLINE_SUBAGENT_DEPTH", "2")
+    await perform(model := Troupe(go=[hands("count")]))
+    assert "nest only 2 deep" in model.shown("go")[0].text
+
+
+async def test_the_count_is_capped_over_all_levels_and_starts_again_with_each_turn():
+    model = Troupe(go=[[hands("a"), hands("b")]], a=[[hands("leaf")] * 3], b=[[hands("leaf")] * 3])
+    async with company(model, set={"subagent-limits.count": 4}) as harness, harness.session() as session:
+        await session.run("go")
+        assert len(model.asked("leaf")) == 2
+        model.scripts["more"] = [hands("leaf")]
+        await session.run("more")
+    assert len(model.asked("leaf")) == 3
+
+
+async def test_children_spend_from_the_budget_of_the_users_turn():
+    look = [calls("glob", pattern=f"{number}") for number in range(9)]
+    model = Priced(go=[hands("lead")], lead=[[hands("a"), hands("b")]], a=look, b=look)
+    with pytest.raises(TurnFailed) as failed:
+        await perform(model, max_cost=6)
+    assert failed.value.code == "BUDGET" and 6 <= len(model.requests) == failed.value.result.usage.cost <= 7
+
+
+@pytest.mark.parametrize(("at_once", "most"), [(8, 3), (2, 2)])
+async def test_children_run_side_by_side_and_answer_in_order(at_once, most):
+    running, peaks, full = set(), [], asyncio.Event()
+
+    async def meet(session) -> str:
+        running.add(session.id)
+        peaks.append(len(running))
+        if len(running) == most:
+            full.set()
+        await asyncio.wait_for(full.wait(), 10)
+        running.discard(session.id)
+        return "met"
+
+    model = Troupe(go=[[hands(task) for task in "abc"]], **{task: [calls("meet")] for task in "abc"})
+    tool = plugin(lambda ctx: ctx.tools.tool(meet), "tools")
+    await perform(model, set={"subagent-limits.at_once": at_once}, plugins=[tool])
+    assert max(peaks) == most and [result.text[:6] for result in model.shown("go")] == ["a done", "b done", "c done"]
+
+
+@pytest.mark.needs("bash")
+async def test_cancelling_the_parent_stops_them_all(box):
+    linger = {task: [calls("bash", command=f"echo $$ > {task}.pid; exec sleep 60")] for task in "ab"}
+    model = Troupe(go=[[hands("lead"), hands("a")]], lead=[hands("b")], **linger)
+    files = [box.work / f"{task}.pid" for task in linger]
+    async with company(model, approve="all") as harness:
+        turn = asyncio.create_task(harness.run("go"))
+        assert await asyncio.to_thread(eventually, lambda: all(file.exists() and file.read_text() for file in files))
+        turn.cancel()
+        await asyncio.wait([turn])
+        assert not any(alive(int(file.read_text())) for file in files)
+    assert [logged(log.stem, "turn/end")[0]["outcome"] for log in box.logs()] == ["aborted"] * 4
+
+
+async def test_a_childs_failure_is_a_result_that_the_parent_reads():
+    model = Troupe(go=[hands("count")], count=[Fails(error="QUOTA", message="No credit.")])
+    assert (await perform(model)).text == "go done"
+    assert model.shown("go")[0].is_error and "QUOTA: No credit." in model.shown("go")[0].text
+
+
+async def test_the_model_can_go_on_with_its_own_child_and_with_no_other_session():
+    model = Troupe(go=[hands("first")])
+    async with company(model) as harness:
+        other, result = await harness.run("secret"), await harness.run("go")
+        child = logged(result.session_id, "subagent/end")[0]["session_id"]
+        model.scripts["more"] = [hands("second", resume=child), hands("pry", resume=other.session_id)]
+        await harness.run("more", resume=result.session_id)
+    assert [message.text for message in model.asked("second")[0].messages] == ["first", "first done", "second"]
+    assert not model.asked("pry") and "No earlier answer" in model.shown("more")[-1].text
+
+
+async def test_a_folder_outside_the_workspace_needs_approval_and_a_resume_is_no_way_into_one(box):
+    (box.root / "elsewhere").mkdir()
+    flags = {"patch": patch("plugins: [{id: spawn, name: subagent-spawn}]"), "model": "mock/m"}
+    async with seam(Troupe(), **flags, approve="all") as (subagents, session, _):
+        child = (await subagents.run(session, "spawn", "go", Options(cwd="../elsewhere"))).session_id
+    async with seam(Troupe(), **flags) as (subagents, session, _):
+        asked = Options(cwd="../elsewhere"), Options(resume=child), Options(resume=child, cwd="."), Options(cwd="none")
+        errors = [(await subagents.run(session, "spawn", "go", options)).error for options in asked]
+    assert [error and error.code for error in errors] == ["DENIED", "USAGE", "USAGE", "USAGE"]
+
+
+async def test_undoing_the_parents_turn_takes_back_what_its_child_wrote(box):
+    result = await perform(Troupe(go=[hands("write")], write=[WRITE]), patches=["checkpoints"])
+    assert Path("made.txt").exists()
+    box.run("sessions", "undo", result.session_id, "--yes", status=None)
+    assert not Path("made.txt").exists()
+
+
+async def test_a_replay_gives_what_the_subagent_gave_and_starts_none(box):
+    result = await perform(Troupe(go=[hands("write")], write=[WRITE]))
+    Path("made.txt").unlink()
+    await assert_replays(
+        box.home / f".seamline/sessions/{result.session_id}.jsonl", profile="base", patch="../company.yaml"
+    )
+    assert not Path("made.txt").exists() and len(box.logs()) == 2

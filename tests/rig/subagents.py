@@ -1,0 +1,71 @@
+"""A model that tells its callers apart by their task, and the seam with no model at all."""
+
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+from rig.agent import patch, plugin
+from seamline import Harness
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
+from seamline.testing import ScriptedModel, calls
+
+IN_PROCESS = """
+plugins:
+  - {id: spawn, name: subagent-spawn}
+  - {id: fork, name: subagent-fork}
+  - name: subagent-limits
+  - name: tool-subagent
+"""
+
+
+def hands(task, agent="spawn", **more):
+    return calls("subagent", agent=agent, task=task, **more)
+
+
+class Troupe(ScriptedModel):
+    """Each task has its own replies, and then "TASK done"."""
+
+    def __init__(self, **scripts):
+        super().__init__(self.reply)
+        self.scripts = scripts
+
+    def reply(self, request):
+        task, history = task_of(request), request.session.history
+        said = history.messages[history.messages.index(history.asked[0]) :]
+        step = sum(message.role == "assistant" for message in said)
+        return [*self.scripts.get(task, ()), f"{task} done"][step]
+
+    def asked(self, task):
+        return [request for request in self.requests if task_of(request) == task]
+
+    def shown(self, task):
+        """The results of its tool calls, as the agent with this task last saw them."""
+        return [message.content[0] for message in self.asked(task)[-1].messages if message.role == "tool"]
+
+
+def task_of(request):
+    return [message.text for message in request.messages if message.role == "user"][-1]
+
+
+def company(model, *rows, plugins=(), patches=(), **keywords):
+    overlay = patch(IN_PROCESS + "".join(f"  - {row}\n" for row in rows), "../company.yaml")
+    return Harness("base", model="mock/m", patch=[overlay, *patches], plugins=[model, *plugins], **keywords)
+
+
+async def perform(model, *rows, **keywords):
+    async with company(model, *rows, **keywords) as harness:
+        return await harness.run("go")
+
+
+def provider(run, **methods):
+    """The agent `own`, from a function of the job."""
+    return plugin(lambda ctx: ctx.subagents.register(["own"], SimpleNamespace(run=run, **methods)), "subagents")
+
+
+@asynccontextmanager
+async def seam(*plugins, **flags):
+    """`ctx.subagents`, a session, and the events of that session."""
+    tree, events = compose(Flags("base", **flags), SEAMS, plugins), []
+    async with tree.started(), tree.service("sessions").open(on_event=events.append) as session:
+        yield tree.service("subagents"), session, events
