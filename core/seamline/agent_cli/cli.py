@@ -104,6 +104,17 @@ class Cli:
                 raise self.failure(await program.ending())
         return output
 
+    async def shell(self, script: str, *arguments: str) -> str:
+        """What a short script of `sh` prints, where the program runs and with the profile's `env`."""
+        argv, launch = ["sh", "-c", script, "sh", *arguments], Launch(cwd=self.cwd, env=self.config.env)
+        process = await self.ctx.subprocess.spawn(self.job.session, argv, launch)
+        async with Program("sh", process, self.job.touch, lambda _: "")._running() as program:  # Nothing is logged.
+            return await program.output()
+
+    async def variable(self, name: str) -> str:
+        """As the program would find it, whether from `env` or from its world. Empty if it is not set."""
+        return await self.shell(f'printf %s "${name}"')
+
     async def file(self, name: str, content: str | Json) -> str:
         """The path of a private file that lasts for this task. A secret or a long text goes here, not in argv."""
         data = content.encode(errors="replace") if isinstance(content, str) else to_json(content)
