@@ -40,6 +40,8 @@ class Provider:
 
     async def obstacle(self, session: Session, agent: str) -> str | None:
         subprocess, program = self.ctx.subprocess, self.kind._command(self.config)[0]
+        if not program:  # It has no usual one, and the profile names none.
+            return f"{agent} has no command. {self.kind.install}"
         if offline := subprocess.limitation("network"):
             return f"{agent} cannot reach its model. {offline}"
         search = await subprocess.spawn(session, ["sh", "-c", _IS_PROGRAM, program], Launch(env=self.config.env))
