@@ -106,7 +106,7 @@ class Cli:
 
     async def shell(self, script: str, *arguments: str) -> str:
         """What a short script of `sh` prints, where the program runs and with the profile's `env`."""
-        argv, launch = ["sh", "-c", script, "sh", *arguments], Launch(cwd=self.cwd, env=self.config.env)
+        argv, launch = ["sh", "-c", script, "sh", *arguments], Launch(cwd=self.cwd, env=self.config.env, stdin=True)
         process = await self.ctx.subprocess.spawn(self.job.session, argv, launch)
         async with Program("sh", process, self.job.touch, lambda _: "")._running() as program:  # Nothing is logged.
             return await program.output()
