@@ -1,11 +1,12 @@
 """For a provider of `subagents` that drives a program. Subclass one of the drivers, and call its `register`."""
 
+from seamline.agent_cli.acp import AcpCli
 from seamline.agent_cli.cli import Cli
 from seamline.agent_cli.config import CliConfig
 from seamline.agent_cli.json_lines import JsonLinesCli
 from seamline.agent_cli.json_rpc import JsonRpcCli
 from seamline.agent_cli.program import Json, Program
 
-__all__ = ["INJECT", "Cli", "CliConfig", "Json", "JsonLinesCli", "JsonRpcCli", "Program"]
+__all__ = ["INJECT", "AcpCli", "Cli", "CliConfig", "Json", "JsonLinesCli", "JsonRpcCli", "Program"]
 
 INJECT = ("subagents", "subprocess", "fs", "skills")

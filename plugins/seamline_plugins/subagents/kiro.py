@@ -1,0 +1,32 @@
+"""Kiro CLI, over the ACP of its third engine. It asks before it acts, and the approval policy answers."""
+
+from seamline import Context, hookimpl
+from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
+
+inject = INJECT
+Config = CliConfig
+
+
+class Kiro(AcpCli):
+    title = "Kiro CLI"
+    program = "kiro-cli"
+    install = "Install it from https://kiro.dev/cli."
+    credentials = ("KIRO_API_KEY",)
+    levels = {"low": "low", "medium": "medium", "high": "high", "xhigh": "xhigh", "max": "max"}
+    skills_folder = ".kiro/skills"
+    invents_sessions = True
+    reserved = "--agent-engine --auth-method -a --trust-all-tools --trust-tools"
+
+    async def arguments(self) -> list[str]:
+        return ["acp", "--agent-engine=v3", "--auth-method=cli"]  # Without the last, it asks its client for a token.
+
+    async def prompt(self) -> Json:
+        """A session begins on autopilot, and then asks about nothing."""
+        if not self.config.bypass_permissions:
+            await self.call("session/set_config_option", sessionId=self.session_id, configId="autopilot", value="off")
+        return await super().prompt()
+
+
+@hookimpl
+def apply(ctx: Context, config: CliConfig) -> None:
+    Kiro.register(ctx, config)
