@@ -1,18 +1,21 @@
 """The driver for a program that prints one JSON object a line."""
 
 import asyncio
+import logging
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from seamline.agent_cli.cli import Cli
 from seamline.agent_cli.program import Json, Program
 from seamline.errors import SeamlineError
+from seamline.subagents import ToolOutput, ToolUse
 
 
 class JsonLinesCli(Cli):
     """Write `arguments` and `read`. An exit status of 0 counts for nothing unless `read` has called `succeed`."""
 
     is_two_way: ClassVar[bool] = False  # Its input stays open for answers, and the first verdict ends the task.
+    allowing: ClassVar[str] = ""  # If it cannot ask for approval: a narrower remedy than the bypass, to follow "or".
 
     _verdict: tuple[str | None, SeamlineError | None] | None = None
 
@@ -33,6 +36,27 @@ class JsonLinesCli(Cli):
         """Emit the events that one line stands for, and give a verdict if it holds one. The last verdict counts."""
         raise NotImplementedError
 
+    async def conclude(self, status: int | None, program: Program) -> None:
+        """Once its output has ended, for what only its exit status or its files can tell."""
+
+    def use(self, id: str, name: str, input: Json) -> None:
+        """Emit a tool call, and keep it for `refuse`."""
+        self._uses[id] = use = ToolUse(id, name, input)
+        self.job.emit(use)
+
+    def refuse(self, id: str, words: str) -> None:
+        """Emit the end of a call that its own checks did not allow. The first time, the user is told the remedy."""
+        if not (self.job.refused or self.config.bypass_permissions):
+            logging.getLogger("seamline").warning("%s cannot ask for approval. %s", self.job.agent, self.remedy)
+        use = self._uses.get(id) or ToolUse(id, "a tool")
+        target = next((value for value in use.input.values() if isinstance(value, str)), "")
+        self.job.note_refusal(f"{use.name} {target}")
+        self.job.emit(ToolOutput(id, words, is_error=True))
+
+    @property
+    def remedy(self) -> str:
+        return f"To let it do more, set {self.job.agent}.bypass_permissions{self.allowing and f', or {self.allowing}'}."
+
     def succeed(self, answer: str | None = None) -> None:
         """By default, the answer is the text after the last tool call."""
         self._verdict = answer, None
@@ -41,6 +65,7 @@ class JsonLinesCli(Cli):
         self._verdict = None, self.failure(f"{self.job.agent} failed: {message}", code)
 
     async def drive(self) -> str | None:
+        self._uses: dict[str, ToolUse] = {}
         async with self.started([*await self.arguments(), *self.option_flags()], await self.environment()) as program:
             feeding = asyncio.create_task(self.begin(program))  # It may print much before it reads.
             try:
@@ -48,7 +73,7 @@ class JsonLinesCli(Cli):
                     await self.read(message, program)
             finally:
                 feeding.cancel()
-            status = await program.status()
+            await self.conclude(status := await program.status(), program)
             answer, error = self._verdict or (None, None)
             if not error and (status or not self._verdict):
                 error = self.failure(await program.ending())

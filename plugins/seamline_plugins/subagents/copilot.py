@@ -1,0 +1,117 @@
+"""GitHub Copilot CLI, over JSON lines. It cannot ask for approval, and goes on without what it is refused."""
+
+import posixpath
+import re
+import uuid
+
+from seamline import Context, hookimpl
+from seamline.agent_cli import INJECT, CliConfig, Json, JsonLinesCli, Program
+from seamline.llm import ReasoningDelta, TextDelta, Usage
+from seamline.subagents import McpServer, Started, ToolOutput
+from seamline.text import from_json
+
+inject = INJECT
+Config = CliConfig
+
+_CODES = {"authentication": "AUTH", "quota": "QUOTA", "rate_limit": "RATE_LIMIT", "context_limit": "CONTEXT_OVERFLOW"}
+_COUNTS = "inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens"
+_FOLDERS = "COPILOT_CUSTOM_INSTRUCTIONS_DIRS"
+# Its output has no counts. Each run ends its session's log with the totals so far, so the last two give this run's.
+_TOTALS = """grep '^{"type":"session.shutdown"' "${COPILOT_HOME:-$HOME/.copilot}/session-state/$1/events.jsonl" |
+    tail -n 2"""
+
+
+class Copilot(JsonLinesCli):
+    title = "GitHub Copilot CLI"
+    program = "copilot"
+    install = "Install it: npm install -g @github/copilot."
+    tested_with = "1.0.102"
+    credentials = "COPILOT_GITHUB_TOKEN", "COPILOT_PROVIDER_API_KEY", "COPILOT_PROVIDER_BEARER_TOKEN"
+    honours = "system", "thread_name", "mcp_servers", "skills"
+    flags = {"model": "--model", "resume": "--resume", "thinking": "--reasoning-effort"}
+    levels = {"off": "none"} | {level: level for level in ("minimal", "low", "medium", "high", "xhigh", "max")}
+    reserved = """--output-format --stream -s --silent -p --prompt -i --interactive --acp -C -r --continue --session-id
+        --connect --allow-all --allow-all-tools --allow-all-paths --yolo --assisted-approval"""
+    allowing = "add such as --allow-tool=write to its extra_args"
+
+    _new_id: str | None = None
+    _closed_id: str | None = None
+
+    async def arguments(self) -> list[str]:
+        arguments = ["--output-format=json", "--stream=on", "--no-ask-user", "--no-auto-update"]
+        if not self.options.resume:  # Left to itself, it names the session only at the end.
+            self._new_id = str(uuid.uuid4())
+            arguments.append(f"--session-id={self._new_id}")
+            arguments += [f"--name={self.options.thread_name}"] * bool(self.options.thread_name)
+        elif self.options.thread_name:
+            self.job.ignore("thread_name", "a resumed session keeps its name")
+        if skills := await self.skills(".github/skills"):
+            arguments.append(f"--add-dir={skills}")
+        if servers := {name: _server(server) for name, server in self.options.mcp_servers.items()}:
+            arguments.append(f"--additional-mcp-config=@{await self.file('mcp.json', {'mcpServers': servers})}")
+        return arguments + ["--allow-all"] * self.config.bypass_permissions
+
+    async def environment(self) -> dict[str, str]:
+        # The first of these also decides whether it trusts the folder's own hooks and servers.
+        env = {"COPILOT_ALLOW_ALL": str(self.config.bypass_permissions).lower(), "SEAMLINE_DOLLAR": "$"}
+        if self.options.system:
+            path = await self.file("instructions/task.instructions.md", self.options.system)
+            env[_FOLDERS] = f"{await self.variable(_FOLDERS)},{posixpath.dirname(path)}".lstrip(",")
+        return env
+
+    async def read(self, message: Json, program: Program) -> None:
+        kind, data = message.get("type"), message.get("data") or {}
+        match kind, data:
+            case "tool.execution_complete", {"error": {"code": "denied", "message": words}}:
+                self.refuse(data["toolCallId"], words)
+            case _ if message.get("agentId"):
+                pass  # The work of a subagent of its own.
+            case "model.call_start", _:
+                self.job.emit(Started(self._new_id or self.options.resume, data.get("model")))
+            case "assistant.message_delta", {"deltaContent": text}:
+                self.job.emit(TextDelta(text))
+            case "assistant.reasoning_delta", {"deltaContent": text}:
+                self.job.emit(ReasoningDelta(text))
+            case "tool.execution_start", {"toolCallId": id, "toolName": name}:
+                input = data.get("arguments") or {}
+                self.use(id, name, input if isinstance(input, dict) else {"input": input})  # A patch is plain text.
+            case "tool.execution_complete", {"toolCallId": id, "success": is_done}:
+                text = (data.get("result") or {}).get("content") or (data.get("error") or {}).get("message", "")
+                self.job.emit(ToolOutput(id, text, not is_done))
+            case "assistant.message", {"content": answer} if not data.get("toolRequests"):
+                self.succeed(answer)
+            case "session.error", {"message": words}:
+                self.fail(words, _CODES.get(data.get("errorType", "")))
+            case "abort", _:  # It exits 0 after this.
+                self.fail("it was interrupted.")
+            case "result", _:
+                self._closed_id = message["sessionId"]
+                self.job.emit(Started(self._closed_id))
+
+    async def conclude(self, status: int | None, program: Program) -> None:
+        if self._closed_id and (lines := (await self.shell(_TOTALS, self._closed_id)).rstrip()):
+            *_, before, after = [0] * len(_COUNTS), *map(_counts, lines.split("\n"))
+            whole, output, read, written = (max(0, now - then) for then, now in zip(before, after, strict=True))
+            self.job.emit(Usage(max(0, whole - read - written), output, read, written))
+
+    async def models(self) -> list[str] | None:
+        listed = re.search(r'`model`:.*\n((?: +- ".+"\n)+)', await self.output_of("help", "config"))
+        return re.findall('"(.+)"', listed[1]) if listed else None
+
+
+def _server(server: McpServer) -> Json:
+    """It expands variables in these values, and has no escape for a dollar sign."""
+    values = {name: value.replace("$", "${SEAMLINE_DOLLAR}") for name, value in (server.env | server.headers).items()}
+    if server.url:
+        return {"type": "http", "url": server.url, "headers": values, "tools": ["*"]}
+    return {"type": "stdio", "command": server.command, "args": server.args, "env": values, "tools": ["*"]}
+
+
+def _counts(shutdown: str) -> list[int]:
+    models = from_json(shutdown)["data"]["modelMetrics"].values()
+    return [sum(model["usage"].get(name, 0) for model in models) for name in _COUNTS]
+
+
+@hookimpl
+def apply(ctx: Context, config: CliConfig) -> None:
+    Copilot.register(ctx, config)

@@ -1,0 +1,108 @@
+"""Gemini CLI, over JSON lines. It cannot ask for approval, so it hides from its model the tools that would need it.
+
+MCP servers, thinking and a turn limit are settings. It reads those only from the user's files and from root's.
+"""
+
+import logging
+import posixpath
+import re
+
+from seamline import Context, hookimpl
+from seamline.agent_cli import INJECT, CliConfig, Json, JsonLinesCli, Program
+from seamline.llm import TextDelta, Usage
+from seamline.subagents import Started, ToolOutput
+
+inject = INJECT
+Config = CliConfig
+
+_UNTRUSTED = 55
+_CODES = {41: "AUTH", 53: "MAX_STEPS", 401 % 256: "AUTH", 429 % 256: "RATE_LIMIT"}  # It exits with an HTTP status too.
+
+
+class Gemini(JsonLinesCli):
+    title = "Gemini CLI"
+    program = "gemini"
+    install = "Install it: npm install -g @google/gemini-cli."
+    tested_with = "0.72.0"
+    credentials = "GEMINI_API_KEY", "GOOGLE_API_KEY"
+    honours = ("system",)
+    flags = {"model": "--model", "resume": "--resume"}
+    skills_folder = ".gemini/skills"
+    reserved = """-o --output-format -p --prompt -i --prompt-interactive --acp --experimental-acp -r --session-id
+        --session-file --list-sessions --delete-session -w --worktree -y --yolo --approval-mode"""
+    allowing = "add such as --allowed-tools=write_file,replace to its extra_args"
+
+    _trouble: str | None = None
+
+    async def arguments(self) -> list[str]:
+        arguments = ["--output-format=stream-json"]
+        if self.options.skills and not (self.config.bypass_permissions or self._has_rules):
+            self.job.ignore("skills", "it needs the bypass, or --allowed-tools=activate_skill, to load one")
+        if self.options.system:  # GEMINI_SYSTEM_MD would replace its own prompt.
+            path = await self.file("instructions/GEMINI.md", self.options.system)
+            arguments.append(f"--include-directories={posixpath.dirname(path)}")
+        return arguments + ["--approval-mode=yolo"] * self.config.bypass_permissions
+
+    async def environment(self) -> dict[str, str]:
+        return {"NO_COLOR": "1"} | ({"GEMINI_CLI_TRUST_WORKSPACE": "true"} if self.config.bypass_permissions else {})
+
+    async def begin(self, program: Program) -> None:
+        await program.write(" " * self.job.task.startswith("/") + self.job.task)  # Or it is a command of Gemini's.
+        await program.close_stdin()
+
+    async def read(self, message: Json, program: Program) -> None:
+        match message:
+            case {"type": "init"}:
+                self.job.emit(Started(message["session_id"], message.get("model")))
+            case {"type": "message", "role": "assistant", "content": text}:
+                self.job.emit(TextDelta(text))
+            case {"type": "tool_use", "tool_id": id, "tool_name": name}:
+                self.use(id, name, message.get("parameters") or {})
+            case {"type": "tool_result", "tool_id": id, "error": {"type": kind, "message": words}}:
+                if kind == "policy_violation" or (kind == "tool_not_registered" and not self.config.bypass_permissions):
+                    self.refuse(id, words)
+                else:
+                    self.job.emit(ToolOutput(id, words, is_error=True))
+            case {"type": "tool_result", "tool_id": id, "status": status}:
+                self.job.emit(ToolOutput(id, message.get("output") or "", status != "success"))
+            case {"type": "error", "message": words} if message.get("severity") == "error" or "Loop detected" in words:
+                self._trouble = words  # It stops there, and may call that a success.
+            case {"type": "result", "status": status}:
+                self._emit_usage(message.get("stats") or {})
+                self._trouble = (message.get("error") or {}).get("message") or self._trouble
+                if status == "success":
+                    self.succeed()
+
+    async def conclude(self, status: int | None, program: Program) -> None:
+        if status == _UNTRUSTED:
+            self.fail(
+                f"it does not trust {self.cwd}, whose own settings could run commands. Run gemini there once and trust "
+                f"the folder, or add --skip-trust to its extra_args, or set {self.job.agent}.bypass_permissions.",
+                "DENIED",
+            )
+        elif self._trouble or status in _CODES:
+            self.fail(self._trouble or await program.ending(), _CODES.get(status or 0))
+        elif status == 0 and not (self.config.bypass_permissions or self.job.refused or self._has_rules):
+            # A model that is not shown a tool does not try it, so there is no refusal to note.
+            notice = "%s had no tool that needs approval, as commands and edits do. %s"
+            logging.getLogger("seamline").warning(notice, self.job.agent, self.remedy)
+
+    async def models(self) -> list[str]:
+        return re.findall(r"(?m)^(\S+) \(", await self.output_of("--list-models"))
+
+    @property
+    def _has_rules(self) -> bool:
+        return any(word.startswith(("--allowed-tools", "--policy")) for word in self.options.extra_args)
+
+    def _emit_usage(self, stats: Json) -> None:
+        if not (whole := stats.get("input_tokens")):
+            return
+        if models := stats.get("models"):  # "auto" is no model, and a small one may have done the choosing.
+            self.job.emit(Started(model=max(models, key=lambda name: models[name]["input_tokens"])))
+        output = max(stats["output_tokens"], stats["total_tokens"] - whole)  # Only the total has its thoughts.
+        self.job.emit(Usage(whole - stats["cached"], output, stats["cached"]))
+
+
+@hookimpl
+def apply(ctx: Context, config: CliConfig) -> None:
+    Gemini.register(ctx, config)

@@ -1,0 +1,125 @@
+"""Pi, over JSON lines. It has no permission checks, and exits 0 whatever its model said."""
+
+import re
+
+from seamline import Context, hookimpl
+from seamline.agent_cli import INJECT, CliConfig, Json, JsonLinesCli, Program
+from seamline.llm import ReasoningDelta, TextDelta, Usage
+from seamline.subagents import McpServer, Started, ToolOutput, ToolUse
+from seamline.text import to_json
+
+inject = INJECT
+Config = CliConfig
+
+# It has no flag for servers or turns, and that for the system prompt would displace the user's APPEND_SYSTEM.md.
+_EXTENSION = """
+export default function (pi) {
+  for (const [name, server] of Object.entries(servers)) pi.registerMcpServer(name, server);
+  pi.on("before_agent_start", (event) => {
+    if (system) event.systemPromptOptions.sections.caller_instructions = system;
+  });
+  let turns = 0;
+  pi.on("turn_end", (event, context) => {
+    if (++turns === maxTurns && event.toolResults.length) context.abort();
+  });
+}
+"""
+
+
+class Pi(JsonLinesCli):
+    title = "Pi"
+    program = "pi"
+    install = "Install it: npm install -g @earendil-works/pi-coding-agent."
+    tested_with = "1.10.0"
+    credentials = "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"
+    checks = False
+    honours = "system", "max_turns", "mcp_servers", "skills"
+    flags = {"model": "--model", "thread_name": "--name", "resume": "--session", "thinking": "--thinking"}
+    levels = {level: level for level in ("off", "minimal", "low", "medium", "high", "xhigh", "max")}
+    reserved = "--mode --export -c --continue -r --resume --session-id --fork --no-session -a --approve"
+
+    _turns = 0
+
+    async def arguments(self) -> list[str]:
+        options = self.options
+        if options.resume and not re.fullmatch(r"[\w-]+", options.resume):  # It would start a session at that path.
+            raise self.failure(f'"{options.resume}" is no session id of Pi\'s. Give that of an earlier task.', "USAGE")
+        arguments = ["--print", "--mode", "json"]
+        if skills := await self.skills():
+            arguments += ["--skill", skills]
+        if options.mcp_servers or options.system or options.max_turns:
+            servers = {name: _server(server) for name, server in options.mcp_servers.items()}
+            given = to_json([servers, options.system, options.max_turns]).decode()
+            source = f"const [servers, system, maxTurns] = {given};{_EXTENSION}"
+            arguments += ["--extension", await self.file("seamline.mjs", source)]
+        return arguments + ["--approve"] * self.config.bypass_permissions  # That trusts the folder's own extensions.
+
+    def option_flags(self) -> list[str]:
+        """It does not know --flag=value."""
+        words, extra = super().option_flags(), self.options.extra_args
+        return [part for word in words[: len(words) - len(extra)] for part in word.split("=", 1)] + extra
+
+    async def begin(self, program: Program) -> None:
+        # After a slash comes a command of Pi's. It would strip a space, but not a word joiner.
+        await program.write("\N{WORD JOINER}" * self.job.task.lstrip().startswith("/") + self.job.task)
+        await program.close_stdin()
+
+    async def read(self, message: Json, program: Program) -> None:
+        match message:
+            case {"type": "session", "id": id}:
+                self.job.emit(Started(id))
+            case {"type": "message_start", "message": {"role": "assistant", "provider": provider, "model": model}}:
+                self.job.emit(Started(model=f"{provider}/{model}"))
+            case {"type": "message_update", "assistantMessageEvent": {"type": "text_delta", "delta": text}}:
+                self.job.emit(TextDelta(text))
+            case {"type": "message_update", "assistantMessageEvent": {"type": "thinking_delta", "delta": text}}:
+                self.job.emit(ReasoningDelta(text))
+            case {"type": "tool_execution_start", "toolCallId": id, "toolName": name, "args": input}:
+                self.job.emit(ToolUse(id, name, input))
+            case {"type": "tool_execution_end", "toolCallId": id, "result": result}:
+                self.job.emit(ToolOutput(id, _text_of(result), bool(message.get("isError"))))
+            case {"type": "message_end", "message": {"role": "assistant"} as reply}:
+                self._emit_usage(reply["usage"])
+                self._judge(reply)
+            case {"type": "compaction_end", "result": {"usage": usage}}:
+                self._emit_usage(usage)
+
+    async def models(self) -> list[str]:
+        heading, *rows = (line.split() for line in (await self.output_of("--list-models")).strip().split("\n"))
+        return [f"{row[0]}/{row[1]}" for row in rows] if heading[:2] == ["provider", "model"] else []
+
+    def _emit_usage(self, usage: Json) -> None:
+        if usage["totalTokens"]:  # It says that a model costs 0 if it has no price for it.
+            counts = usage["input"], usage["output"], usage["cacheRead"], usage["cacheWrite"]
+            self.job.emit(Usage(*counts, usage["cost"]["total"] or None))
+
+    def _judge(self, reply: Json) -> None:
+        """It may try again after an error, and then a later verdict counts."""
+        self._turns += 1
+        if (reason := reply["stopReason"]) == "stop":
+            self.succeed(_text_of(reply).strip())  # The deltas may hold a broken try too.
+        elif reason == "length":
+            self.fail("its model's reply was cut off at the limit of tokens.", "MAX_TOKENS")
+        elif self.options.max_turns and self._turns >= self.options.max_turns + (reason != "toolUse"):
+            self.fail("it has used its turns. Raise max_turns.", "MAX_STEPS")
+        elif reason != "toolUse":
+            words = reply.get("errorMessage") or f"its model's reply ended as {reason}."
+            self.fail("HTTP " * words[:3].isdecimal() + words)
+
+
+def _server(server: McpServer) -> Json:
+    """In these values, it would read $ as the start of a variable, and ! as that of a command."""
+    literal = {name: re.sub(r"\$|^!", r"$\g<0>", value) for name, value in (server.env | server.headers).items()}
+    return server.model_dump(exclude_defaults=True) | {
+        "headers" if server.url else "env": literal,
+        "exposure": "direct",
+    }
+
+
+def _text_of(message: Json) -> str:
+    return "".join(block.get("text", "") for block in message.get("content") or ())
+
+
+@hookimpl
+def apply(ctx: Context, config: CliConfig) -> None:
+    Pi.register(ctx, config)
