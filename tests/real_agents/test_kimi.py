@@ -70,6 +70,12 @@ class TestKimi(Kimi):
             written = [path.unlink() for path in box.root.rglob("new.txt")]
             assert bool(written) == is_written == ("not allowed this" not in ran.stderr), (rule, ran.stderr)
 
+    def test_a_command_of_its_own_subagent_is_judged_as_one_only_if_it_is_shown_whole(self, box, model_server):
+        commands = calls("Bash", command="touch short"), calls("Bash", command=f"touch long {'a' * 60}; rm -f nothing")
+        model_server.script(calls("Agent", prompt="Go.", description="Files"), *commands, "It is done. " * 30, "Done.")
+        ran = self.delegate(box, model_server.url, "Go.", "--set", "approvals.allow.command=[touch]")
+        assert [path.name for path in box.work.iterdir()] == ["short"] and "tool kimi__Bash" in ran.stderr
+
     def test_a_task_that_begins_with_a_slash_reaches_the_model(self, box, model_server):
         model_server.script("So it is.")
         assert self.delegate(box, model_server.url, "/tmp is full").stdout == "So it is.\n"

@@ -1,16 +1,18 @@
 """Any agent that serves the Agent Client Protocol, by its command."""
 
+import re
 from typing import Literal, get_args
 
 from pydantic import Field
 
 from seamline import Context, hookimpl
-from seamline.agent_cli import INJECT, AcpCli, CliConfig
+from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
 from seamline.llm import Thinking
 
 inject = INJECT
 
 ByProtocol = Literal["model", "system", "thread_name", "resume", "mcp_servers", "thinking"]
+_AN_ERROR = re.compile(r"(Error|HTTP [45]\d\d): .+", re.DOTALL)
 
 
 class Config(CliConfig):
@@ -18,9 +20,18 @@ class Config(CliConfig):
     skills_folder: str | None = Field(None, description="Where it reads skills, under its working directory.")
 
 
+class AnyAgent(AcpCli):
+    async def prompt(self) -> Json:
+        """Some give an error as if the model had said it, and then count no tokens."""
+        result = await super().prompt()
+        if not result.get("usage") and (error := _AN_ERROR.match(self.job.answer.rpartition("Retrying...")[2])):
+            raise self.failure(f"{self.job.agent} failed: {error[0]}")
+        return result
+
+
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    class Agent(AcpCli):
+    class Agent(AnyAgent):
         title = ctx.id if config.command else "Any ACP agent"
         program = config.command[0] if config.command else ""
         install = "Install it." if config.command else f"Set {ctx.id}.command to that of an ACP agent: [goose, acp]."

@@ -13,6 +13,7 @@ Config = CliConfig
 
 _RECORDS = r"""grep -hE '^\{"type":"(usage\.record|turn\.ended)"' \
     "${KIMI_CODE_HOME:-$HOME/.kimi-code}"/sessions/*/"$1"/agents/*/wire.jsonl"""
+_RUNNING = "Requesting approval to Running: "  # And the command, which is cut short if it is long.
 _COUNTS = "inputOther", "output", "inputCacheRead", "inputCacheCreation"
 
 
@@ -57,6 +58,12 @@ class Kimi(AcpCli):
     def tool_call(self, call: Json) -> Json:
         """It asks before it sends `rawInput`. Until then, the input is the text of the call, as the model writes it."""
         match call:
+            case {"title": "Bash", "content": [{"content": {"text": str(text)}}]} if text.startswith(_RUNNING):
+                # A subagent of its own announces no call, and may use the id of another's.
+                shown, known = text.removeprefix(_RUNNING), str(call.get("rawInput", {}).get("command"))
+                if not shown.endswith("…"):
+                    return call | {"kind": "execute", "rawInput": call.get("rawInput", {}) | {"command": shown}}
+                return call if known.startswith(shown[:-1]) else call | {"rawInput": {}}
             case {"content": [{"content": {"text": str(text)}}]} if "rawInput" not in call and text.endswith("}"):
                 return call | {"rawInput": _parsed(text)} if _parsed(text) else call
         return call

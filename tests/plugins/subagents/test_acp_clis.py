@@ -321,6 +321,7 @@ async def test_each_way_to_stop_short_is_a_failure_with_its_cause(stage, caplog)
             (serves(error(429, "Slow down.")), {}, "RATE_LIMIT: it failed: Slow down."),
             (serves({"result": None, "error": "No birds."}), {}, "it failed: No birds."),
             (serves("Out of memory", 3), {}, "exited with status 3. It last said: Out of memory"),
+            (serves(says("Info: Retrying..."), says("Error: no key (HTTP 401)."), ends()), {}, "AUTH"),
             (serves(new=[result()]), {}, "PROTOCOL"),
             ({"initialize": [result(protocolVersion=2)]}, {}, "only version 2"),
             (serves(capabilities={"loadSession": False}), {"resume": "s1"}, "cannot resume"),
