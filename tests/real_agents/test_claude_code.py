@@ -1,6 +1,6 @@
 import json
 
-from rig.dialects import USAGE, Use, anthropic
+from rig.dialects import USAGE, Thought, Use, anthropic
 from rig.real_agent import RealAgent
 from seamline.testing import Response
 
@@ -48,3 +48,11 @@ class TestClaudeCode(RealAgent):
         )["data"]
         again = self.delegate(box, model_server.url, "Hi.", "--json", "--resume", first["session_id"], model=self.model)
         assert json.loads(again.stdout.splitlines()[-1])["data"]["usage"] == first["usage"] and first["usage"]["cost"]
+
+    def test_a_task_stays_text_and_its_thinking_is_seen(self, box, model_server):
+        box.write(".env", "marzipan")
+        for task in ("/cost", "Look at @.env"):
+            model_server.script(messages([Thought("Pondering."), "Done."]))
+            ran = self.delegate(box, model_server.url, task, "--json")
+            assert task.encode() in (sent := model_server.received[-1].content) and b"marzipan" not in sent
+            assert '"reasoning-delta","index":null,"text":"Pondering."' in ran.stdout

@@ -1,6 +1,6 @@
 import json
 
-from rig.dialects import Use, responses
+from rig.dialects import Thought, Use, responses
 from rig.real_agent import RealAgent
 from seamline.testing import events
 
@@ -23,6 +23,7 @@ def response(parts, **more):
     """With the fields that Codex needs, and Seamline's own reader does not."""
     sent = list(responses(parts, **more))
     for event in sent:
+        event["summary_index"] = 0
         if (item := event.get("item", {})).get("type") == "message":
             item["role"] = "assistant"
             item.pop("phase", None)
@@ -66,3 +67,9 @@ class TestCodex(RealAgent):
             assert (box.work / "new.txt").exists() == is_written == ("not allowed this" not in ran.stderr), ran.stderr
             assert (box.home / ".codex/config.toml").read_text() == CONFIG.format(url=model_server.url)
             (box.work / "new.txt").unlink(missing_ok=True)
+
+    def test_its_thinking_is_seen_and_its_thread_is_named(self, box, model_server):
+        model_server.script(response([Thought("Pondering."), "Done."]))
+        ran = self.delegate(box, model_server.url, "Think.", "--json", "--thread-name", "Of herons")
+        assert '"reasoning-delta","index":null,"text":"Pondering."' in ran.stdout
+        assert "Of herons" in (box.home / ".codex/session_index.jsonl").read_text()

@@ -173,9 +173,7 @@ class AcpCli(Cli):
 
     async def _resume(self, id: str, params: Json) -> None:
         can_resume = self._has("sessionCapabilities", "resume") and not self.invents_sessions
-        if not (
-            can_resume or self._capabilities.get("loadSession")
-        ):  # A task that goes on is no use without its start.
+        if not (can_resume or self._capabilities.get("loadSession")):  # The task is no use without its start.
             raise self.failure(f"{self.job.agent} cannot resume a session. Give it the whole task.", "UNSUPPORTED")
         self.session_id = id
         opened = await self.call("session/resume" if can_resume else "session/load", sessionId=id, **params)
@@ -268,10 +266,8 @@ class AcpCli(Cli):
         return no or {"outcome": "cancelled"}
 
     async def _is_allowed(self, call: Json) -> bool:
-        for action, target, detail in deeds_of(call):
-            if action in ("read", "write") and target.startswith("~"):  # It is not under the working directory.
-                target = (await self.ctx.fs.resolve(self.job.session, target)).requested
-            if await self.refusal(action, target, detail):
+        for deed in deeds_of(call):
+            if await self.refusal(*deed):
                 return False
         return True
 

@@ -31,6 +31,7 @@ class Cli:
 
     title: ClassVar[str]  # As its makers call it.
     program: ClassVar[str]
+    usual_path: ClassVar[str | None] = None  # Where it is looked for before the PATH.
     install: ClassVar[str]  # How to get it, as a sentence.
     tested_with: ClassVar[str | None] = None  # The version of the real program that this has met.
     credentials: ClassVar[Sequence[str]] = ()  # The variables that it is given, though commands are not.
@@ -42,10 +43,11 @@ class Cli:
     checks: ClassVar[bool] = True  # Whether it has permission checks at all.
     reserved: ClassVar[str] = ""  # The flags, with spaces between, that would change its protocol, session or checks.
 
-    def __init__(self, ctx: Context, config: CliConfig, job: Job, cwd: str) -> None:
+    def __init__(self, ctx: Context, config: CliConfig, job: Job, cwd: str, command: Sequence[str]) -> None:
         self.ctx, self.config, self.job = ctx, config, job
         self.options = job.options
         self.cwd = cwd  # In the world where it runs.
+        self._command = command
         self._staging = Staging(ctx.fs.adapter(), job.session)
         self._credentials = {name: os.environ[name] for name in self._credential_names(config) if name in os.environ}
 
@@ -75,6 +77,11 @@ class Cli:
         """Its own word for the thinking level that was asked for."""
         return self.levels[self.options.thinking] if self.options.thinking else None
 
+    @property
+    def login_advice(self) -> str:
+        names = ", ".join(self._credential_names(self.config)) or "none"
+        return f"Log in with {self.program} itself, or set a key that {self.job.agent}.credentials names: {names}."
+
     def option_flags(self) -> list[str]:
         """Those of `flags`, and then `extra_args`. Each is one word, so that no value can be taken for a flag."""
         values = self.options.given() | ({"thinking": self.level} if self.level else {})
@@ -87,7 +94,7 @@ class Cli:
     async def started(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> AsyncIterator[Program]:
         """The program, in the session's world. On leaving, it and all that it started have ended."""
         env = self._credentials | self.config.env | dict(env or {}) | {DEPTH_VARIABLE: str(self.job.depth)}
-        argv = [*self._command(self.config), *arguments]
+        argv = [*self._command, *arguments]
         try:
             process = await self.ctx.subprocess.spawn(self.job.session, argv, Launch(cwd=self.cwd, env=env, stdin=True))
         except (OSError, ValueError) as error:
@@ -129,6 +136,11 @@ class Cli:
         await self._place_skills(posixpath.join(folder, inner))
         return folder
 
+    async def sweep(self, *names: str) -> None:
+        """Remove these folders of the working directory after the task, if they are new and empty."""
+        for name in names:
+            await self._staging.put(posixpath.join(self.cwd, name), {})
+
     async def refusal(
         self, action: Literal["command", "read", "write", "tool"], target: str, detail: str = ""
     ) -> str | None:
@@ -139,7 +151,8 @@ class Cli:
         elif action == "command":
             permit = Permit("command", target, _ASKS, world=world, confined=confined, detail=detail)
         else:
-            permit = (await self.ctx.fs.resolve(self.job.session, posixpath.join(self.cwd, target))).permit(action)
+            path = target if target.startswith("~") else posixpath.join(self.cwd, target)
+            permit = (await self.ctx.fs.resolve(self.job.session, path)).permit(action)
             permit = permit if permit.concern else replace(permit, concern=_ASKS, confined=confined)
         try:
             await self.job.permit(replace(permit, concern=None) if self.config.bypass_permissions else permit)
@@ -151,17 +164,11 @@ class Cli:
         """In the program's own words, less any credential. An HTTP status among them gives the code."""
         status = _STATUS.search(message)
         code = code or (_CODES[status[1]] if status else "SUBAGENT")
-        names = " or ".join(self._credential_names(self.config))
-        remedy = f"Log in with {self.program} itself{f', or set {names}' * bool(names)}." if code == "AUTH" else None
+        remedy = self.login_advice if code == "AUTH" else None
         limitation = self.ctx.subprocess.limitation("home") if code in ("AUTH", "SUBAGENT") else None
         return SeamlineError(
             code, "\n  ".join(filter(None, [one_line(self._masked(message), 2000), remedy, limitation]))
         )
-
-    @classmethod
-    def _command(cls, config: CliConfig) -> list[str]:
-        program, *arguments = config.command or [cls.program]
-        return [os.path.expanduser(program), *arguments]
 
     @classmethod
     def _credential_names(cls, config: CliConfig) -> Sequence[str]:

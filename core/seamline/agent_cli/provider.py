@@ -1,6 +1,7 @@
 """The adapter that stands for one agent CLI on the seam."""
 
 import asyncio
+import os
 import posixpath
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -39,13 +40,12 @@ class Provider:
         )
 
     async def obstacle(self, session: Session, agent: str) -> str | None:
-        subprocess, program = self.ctx.subprocess, self.kind._command(self.config)[0]
+        subprocess, program = self.ctx.subprocess, (self.config.command or [self.kind.program])[0]
         if not program:  # It has no usual one, and the profile names none.
             return f"{agent} has no command. {self.kind.install}"
         if offline := subprocess.limitation("network"):
             return f"{agent} cannot reach its model. {offline}"
-        search = await subprocess.spawn(session, ["sh", "-c", _IS_PROGRAM, program], Launch(env=self.config.env))
-        if await search.wait() == 0:
+        if await self._is_program(session, (await self._command(session))[0]):
             return self.kind.obstacle()
         remedies = [subprocess.limitation("home"), self.kind.install, f"If it is elsewhere, set {agent}.command."]
         return " ".join(filter(None, [f'there is no program "{program}" where commands run.', *remedies]))
@@ -67,7 +67,7 @@ class Provider:
 
     @asynccontextmanager
     async def _prepared(self, job: Job) -> AsyncIterator[Cli]:
-        cli = self.kind(self.ctx, self.config, job, await job.folder(self.ctx.fs))
+        cli = self.kind(self.ctx, self.config, job, await job.folder(self.ctx.fs), await self._command(job.session))
         try:
             async with aclosing(cli._staging):
                 yield cli
@@ -77,6 +77,16 @@ class Provider:
             known = f"{cli.title} {cli.tested_with}" if cli.tested_with else f"the documented output of {cli.title}"
             message = f"{job.agent} said something unexpected ({explain(error)}). This provider knows {known}."
             raise cli.failure(message, "PROTOCOL") from error
+
+    async def _command(self, session: Session) -> list[str]:
+        if self.config.command:
+            return [os.path.expanduser(self.config.command[0]), *self.config.command[1:]]
+        usual = self.kind.usual_path
+        return [usual if usual and await self._is_program(session, usual) else self.kind.program]
+
+    async def _is_program(self, session: Session, name: str) -> bool:
+        search = await self.ctx.subprocess.spawn(session, ["sh", "-c", _IS_PROGRAM, name], Launch(env=self.config.env))
+        return await search.wait() == 0
 
     def _check_arguments(self, job: Job) -> None:
         options = {flag: f"Use the option {name}." for name, flag in self.kind.flags.items() if name == "resume"}

@@ -62,7 +62,8 @@ class ClaudeCode(JsonLinesCli):
 
     async def begin(self, program: Program) -> None:
         content = [{"type": "text", "text": self.job.task}]
-        await program.send({"type": "user", "message": {"role": "user", "content": content}})
+        # Without that mark, it runs a task that starts with "/" as its own command, and reads "@path" unasked.
+        await program.send({"type": "user", "message": {"role": "user", "content": content}, "client_composed": True})
 
     async def read(self, message: Json, program: Program) -> None:
         match message:

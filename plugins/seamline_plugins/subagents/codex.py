@@ -15,7 +15,7 @@ Config = CliConfig
 
 _SERVE = "app-server", "--listen", "stdio://"
 # Set on the turn, since on the thread they would make Codex note the folder as trusted in the user's own config.
-_ASKING = {"approvalPolicy": "untrusted", "sandboxPolicy": {"type": "workspaceWrite"}}
+_ASKING = {"approvalPolicy": "untrusted", "sandboxPolicy": {"type": "workspaceWrite", "excludeSlashTmp": True}}
 _BYPASSING = {"approvalPolicy": "never", "sandboxPolicy": {"type": "dangerFullAccess"}}
 
 
@@ -32,7 +32,10 @@ class Codex(JsonRpcCli):
     _thread = _turn = _total = None
 
     async def drive(self) -> str | None:
-        async with self.started([*_SERVE, *self.option_flags()]) as program:
+        # If it is killed, its sandbox leaves these in each folder that it can write, so /tmp is not one of those.
+        await self.sweep(".git", ".codex", ".agents", ".aws")
+        temporary = await self.ctx.fs.scratch(self.job.session)
+        async with self.started([*_SERVE, *self.option_flags()], {"TMPDIR": temporary}) as program:
             await self._greet(program)
             await self._open_thread(program)
             input = [{"type": "text", "text": self.job.task}]

@@ -2,8 +2,6 @@
 
 import os
 import sysconfig
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import get_args
 
 from pydantic import Field
@@ -11,10 +9,9 @@ from pydantic import Field
 from seamline import Context, SeamlineError, __version__, hookimpl
 from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
 from seamline.llm import Thinking
-from seamline.machine import without_credentials
 from seamline.text import from_json
 
-inject = (*INJECT, "llm")
+inject = INJECT
 
 _SHELLS = "bash", "persistent_bash"  # Whose commands the rules can read.
 
@@ -27,8 +24,10 @@ class Config(CliConfig):
 class Seamline(AcpCli):
     title = "Seamline, as a process of its own"
     program = "seamline"
+    usual_path = os.path.join(sysconfig.get_path("scripts"), program)  # Its environment may not be activated.
     install = 'Install Seamline there, with its extra "acp".'
     tested_with = __version__
+    credentials = "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"
     honours = "system", "resume", "mcp_servers"
     flags = {"model": "--model", "thinking": "--thinking", "max_turns": "--max-steps"}
     levels = {level: level for level in get_args(Thinking)}
@@ -51,8 +50,8 @@ class Seamline(AcpCli):
 
     def rejection(self, method: str, error: Json) -> SeamlineError:
         match error:
-            case {"data": {"code": str(code)}, "message": message}:  # The message has its own remedy.
-                return SeamlineError(code, self.failure(f"{self.job.agent} failed: {message}", "INTERNAL").message)
+            case {"data": {"code": str(code)}, "message": message}:
+                return self.failure(f"{self.job.agent} failed: {message}", code)
         return super().rejection(method, error)
 
     def _layers(self, *first: str) -> list[str]:
@@ -61,25 +60,4 @@ class Seamline(AcpCli):
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    command, credentials = list(config.command), list(config.credentials or ())
-    Seamline.register(ctx, config.model_copy(update={"command": command, "credentials": credentials}))
-
-    @ctx.lifespan
-    @asynccontextmanager
-    async def complete_the_settings() -> AsyncIterator[None]:
-        """These depend on other rows, which may come later."""
-        script = os.path.join(sysconfig.get_path("scripts"), Seamline.program)
-        if not command and ctx.subprocess.routes[0] in ("local", "sandbox") and os.path.isfile(script):
-            command.append(script)
-        if (
-            config.credentials is None and ctx.subprocess.routes[0] == "local"
-        ):  # No key leaves for another world unasked.
-            credentials[:] = _model_keys(ctx)
-        yield
-
-
-def _model_keys(ctx: Context) -> list[str]:
-    """Only those that it keeps from its commands by their names, since its profile may not know of them."""
-    places = (ctx.llm.describe(route).credentials for route in ctx.llm.routes)
-    names = {each.api_key_env: "" for each in places if each and each.api_key_env}
-    return sorted(names.keys() - without_credentials(names).keys())
+    Seamline.register(ctx, config)

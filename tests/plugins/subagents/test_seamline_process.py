@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.long, pytest.mark.needs("bash")]
 
 def settings(url, home):
     priced = {"default": {"context_window": 100_000, "cost": {"input": 1000, "output": 2000}}}
-    route = {"base_url": url, "api_key_env": "GROQ_API_KEY", "api_key": "unset", "models": priced}
+    route = {"base_url": url, "api_key_env": "OPENAI_API_KEY", "api_key": "unset", "models": priced}
     rows = [
         {"id": "openai-chat", "config": {"routes": {"lab": route}}},
         {"id": "agent-loop", "config": {"model": "lab/default", "retries": 0}},
@@ -47,7 +47,7 @@ def parent(box, model_server, monkeypatch):
 
 
 async def test_it_gets_the_model_keys_and_its_commands_meet_our_rules_and_see_none(parent, model_server, monkeypatch):
-    monkeypatch.setenv("GROQ_API_KEY", "the-key-of-the-birds")
+    monkeypatch.setenv("OPENAI_API_KEY", "the-key-of-the-birds")
     model_server.script(calls("bash", command="env"), calls("bash", command="touch new"), "Done.")
     async with parent({"allow": {"command": ["env"]}}) as (subagents, session, _):
         outcome = await subagents.run(session, "seamline", "Look.", is_approved=True)

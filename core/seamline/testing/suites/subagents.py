@@ -128,6 +128,7 @@ class SubagentsSuite(Suite):
         await self._promptly(asyncio.wait([running]), "the cancellation")
         require(running.cancelled(), "the cancellation was swallowed.")
         require(not await is_beating(self._seam("subprocess"), self.session), "its command runs on.")
+        expect([path.name for path in self._workspace.iterdir()], ["beats"], "what is in the workspace")
         expect(self.session.history.recall("subagent/end")[-1]["status"], "cancelled", "the logged status")
 
     @rule("Put the agent's questions to job.permit, and bypass its checks only if the profile says so.")
