@@ -3,10 +3,11 @@
 import posixpath
 import re
 import uuid
+from typing import get_args
 
 from seamline import Context, hookimpl
 from seamline.agent_cli import INJECT, CliConfig, Json, JsonLinesCli, Program
-from seamline.llm import ReasoningDelta, TextDelta, Usage
+from seamline.llm import ReasoningDelta, TextDelta, Thinking, Usage
 from seamline.subagents import McpServer, Started, ToolOutput
 from seamline.text import from_json
 
@@ -29,10 +30,10 @@ class Copilot(JsonLinesCli):
     credentials = "COPILOT_GITHUB_TOKEN", "COPILOT_PROVIDER_API_KEY", "COPILOT_PROVIDER_BEARER_TOKEN"
     honours = "system", "thread_name", "mcp_servers", "skills"
     flags = {"model": "--model", "resume": "--resume", "thinking": "--reasoning-effort"}
-    levels = {"off": "none"} | {level: level for level in ("minimal", "low", "medium", "high", "xhigh", "max")}
+    levels = {level: "none" if level == "off" else level for level in get_args(Thinking)}
     reserved = """--output-format --stream -s --silent -p --prompt -i --interactive --acp -C -r --continue --session-id
         --connect --allow-all --allow-all-tools --allow-all-paths --yolo --assisted-approval"""
-    allowing = "add such as --allow-tool=write to its extra_args"
+    allowing = "add a flag such as --allow-tool=write to its extra_args"
 
     _new_id: str | None = None
     _closed_id: str | None = None

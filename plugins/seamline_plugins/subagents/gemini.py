@@ -25,12 +25,12 @@ class Gemini(JsonLinesCli):
     install = "Install it: npm install -g @google/gemini-cli."
     tested_with = "0.72.0"
     credentials = "GEMINI_API_KEY", "GOOGLE_API_KEY"
-    honours = ("system",)
+    honours = {"system"}
     flags = {"model": "--model", "resume": "--resume"}
     skills_folder = ".gemini/skills"
     reserved = """-o --output-format -p --prompt -i --prompt-interactive --acp --experimental-acp -r --session-id
         --session-file --list-sessions --delete-session -w --worktree -y --yolo --approval-mode"""
-    allowing = "add such as --allowed-tools=write_file,replace to its extra_args"
+    allowing = "add a flag such as --allowed-tools=write_file,replace to its extra_args"
 
     _trouble: str | None = None
 
@@ -84,7 +84,7 @@ class Gemini(JsonLinesCli):
             self.fail(self._trouble or await program.ending(), _CODES.get(status or 0))
         elif status == 0 and not (self.config.bypass_permissions or self.job.refused or self._has_rules):
             # A model that is not shown a tool does not try it, so there is no refusal to note.
-            notice = "%s had no tool that needs approval, as commands and edits do. %s"
+            notice = "%s had no tool that needs approval, as commands and edits do by default. %s"
             logging.getLogger("seamline").warning(notice, self.job.agent, self.remedy)
 
     async def models(self) -> list[str]:

@@ -1,11 +1,11 @@
 """OpenCode, over JSON lines. Short of the bypass, it is set to ask before commands and edits, and then refuses them."""
 
 import posixpath
-from typing import Any
+from typing import Any, get_args
 
 from seamline import Context, hookimpl
 from seamline.agent_cli import INJECT, CliConfig, Json, JsonLinesCli, Program
-from seamline.llm import ReasoningDelta, TextDelta, Usage
+from seamline.llm import ReasoningDelta, TextDelta, Thinking, Usage
 from seamline.subagents import McpServer, Started, ToolOutput
 from seamline.text import from_json, to_json
 
@@ -25,10 +25,10 @@ class OpenCode(JsonLinesCli):
     credentials = "OPENCODE_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"
     honours = "system", "max_turns", "mcp_servers", "skills"
     flags = {"model": "--model", "thread_name": "--title", "resume": "--session", "thinking": "--variant"}
-    levels = {"off": "none"} | {level: level for level in ("minimal", "low", "medium", "high", "xhigh", "max")}
+    levels = {level: "none" if level == "off" else level for level in get_args(Thinking)}
     reserved = """--format --command -i --interactive --mini --attach --dir -c --continue -s --fork
         --auto --yolo --dangerously-skip-permissions"""
-    allowing = """give it such as OPENCODE_PERMISSION: '{"edit": "allow"}' in its env"""
+    allowing = """put a rule such as OPENCODE_PERMISSION: '{"edit": "allow"}' in its env"""
 
     _steps = 0
     _reason: str | None = None  # Why the latest step ended. Nothing else marks the end of a run.
@@ -83,7 +83,7 @@ class OpenCode(JsonLinesCli):
                 self.fail(status + (data.get("message") or error["name"]), code)
 
     async def conclude(self, status: int | None, program: Program) -> None:
-        if self._reason == "stop":
+        if self._reason == "stop" and not status:
             self.succeed()
         elif self._reason == "length":
             self.fail("its model's reply was cut off at the limit of tokens.", "MAX_TOKENS")

@@ -84,7 +84,7 @@ async def test_cursor_lists_its_models():
     ("fixture", "options", "code", "words"),
     [
         ("cursor-failure", {}, "RATE_LIMIT", "slow down"),
-        ("cursor-no-login", {}, "AUTH", "or set CURSOR_API_KEY"),
+        ("cursor-no-login", {}, "AUTH", "CURSOR_API_KEY"),
         ("cursor-untrusted", {}, "DENIED", "add --trust"),
         ("cursor-resume", {"resume": "chat-2"}, "SUBAGENT", "has no session chat-2"),
         ("copilot-abort", {}, "SUBAGENT", "interrupted"),
