@@ -1,6 +1,6 @@
 """Writes docs/seams.md from the code: the roles as a composition shows them, the contracts, and the suites' rules.
 
-It also writes the table of agents in docs/subagents.md.
+It also writes the tables of agents in docs/subagents.md.
 """
 
 import ast
@@ -110,14 +110,20 @@ def agents_page():
     """With the entries of `seamline delegate --list`."""
     with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, SEAMLINE_HOME=home):
         subagents = compose(Flags("base", "subagents"), SEAMS).service("subagents")
-    lines = [["Agent", "Has met", *(f"`{name}`" for name in COLUMNS)], ["---"] * (len(COLUMNS) + 2)]
+    matrix, keys = [["Agent", "Has met", *(f"`{name}`" for name in COLUMNS)]], [["Agent", "Gets"]]
     for entry in (entry_of(subagents, agent) for agent in subagents.routes):
         marks = {name: "✓" * (name in entry["options"]) for name in COLUMNS}
         marks["thinking"] = " to ".join(dict.fromkeys(entry["thinking"][:1] + entry["thinking"][-1:]))
         met = entry["tested_with"] or ("**a stand-in only**" if subagents.describe(entry["name"]).concern else "")
-        lines.append([f"`{entry['name']}`", met, *marks.values()])
-    table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-    return re.sub(r"(?m)^\| Agent \| Has met .*\n(\|.*\n)*", lambda _: table, AGENTS.read_text("utf-8"))
+        matrix.append([f"`{entry['name']}`", met, *marks.values()])
+        keys += [[f"`{entry['name']}`", quoted(entry["credentials"])]] * bool(entry["credentials"])
+    return with_table(with_table(AGENTS.read_text("utf-8"), *matrix), *keys)
+
+
+def with_table(text, heading, *rows):
+    """In place of the one whose heading starts in the same way."""
+    table = "".join(f"| {' | '.join(cells)} |\n" for cells in (heading, ["---"] * len(heading), *rows))
+    return re.sub(rf"(?m)^\| {heading[0]} \| {heading[1]} .*\n(\|.*\n)*", lambda _: table, text)
 
 
 def quoted(names):

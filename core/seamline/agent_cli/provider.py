@@ -36,6 +36,7 @@ class Provider:
             thinking=list(kind.levels),
             defaults=config,
             concern=_UNCHECKED if config.bypass_permissions or not kind.checks else AgentInfo.concern,
+            credentials=kind._credential_names(config),
             tested_with=kind.tested_with,
         )
 

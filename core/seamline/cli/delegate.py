@@ -172,7 +172,8 @@ async def _show(tree: Tree, subagents: Subagents, args: argparse.Namespace, out:
 def entry_of(subagents: Subagents, agent: str) -> dict[str, Any]:
     info = subagents.describe(agent)
     levels = list(info.thinking) if "thinking" in info.honoured else []
-    return {"name": agent, "options": info.honoured, "thinking": levels, "tested_with": info.tested_with}
+    more = {"thinking": levels, "credentials": list(info.credentials), "tested_with": info.tested_with}
+    return {"name": agent, "options": info.honoured, **more}
 
 
 def _table(matrix: list[dict[str, Any]], paint: Paint) -> Iterator[str]:

@@ -71,6 +71,7 @@ class AgentInfo:
     thinking: Collection[Thinking] = get_args(Thinking)  # The levels that it has, if it honours that option.
     defaults: Options | None = None
     concern: str | None = "it is another agent, with tools of its own"  # None if all that it does asks for permits.
+    credentials: Collection[str] = ()  # The names of the user's variables that it is given.
     tested_with: str | None = None  # The version of the real program that the provider has met.
 
     @property

@@ -35,6 +35,7 @@ def apply(ctx: Context, config: Config) -> None:
         title = ctx.id if config.command else "Any ACP agent"
         program = config.command[0] if config.command else ""
         install = "Install it." if config.command else f"Set {ctx.id}.command to that of an ACP agent: [goose, acp]."
+        tested_with = None if config.command else "Kimi Code 2.1.0"
         honours = [option for option in get_args(ByProtocol) if option not in config.lacks]
         levels = {} if "thinking" in config.lacks else {level: level for level in get_args(Thinking)}
         skills_folder = config.skills_folder
