@@ -212,3 +212,22 @@ def test_sessions_run_side_by_side_from_python(box, model):
     """,
     )
     assert box.run("many.py", program=PYTHON).stdout.strip() == "20" and len(box.logs()) == 20
+
+
+@pytest.mark.long
+def test_a_signal_that_reaches_another_thread_still_ends_the_run(box, model):
+    plugin = """
+        import asyncio, signal, threading
+        from seamline import hookimpl
+
+        async def idle(turn, next):
+            threading.Timer(0.2, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM)).start()
+            await asyncio.Event().wait()
+
+        @hookimpl
+        def apply(ctx):
+            ctx.on("agent/turn", idle)
+    """
+    box.write("idle.py", plugin)
+    box.write("p.yaml", "plugins: [{name: ./idle.py}]")
+    assert box.start("--patch", "p.yaml", *model.flags, "go").wait(10) == 143

@@ -66,6 +66,8 @@ def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # Respect nohup.
                 signal.signal(number, stop)
+        # With any handler of its own, every signal wakes the loop, even one that reaches another thread.
+        loop.add_signal_handler(signal.SIGURG, lambda: None)
         try:
             result = await main()
             status = status if signalled else result

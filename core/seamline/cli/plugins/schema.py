@@ -36,6 +36,7 @@ def profile_schema(profile: Profile) -> Json:
     ]
     about = {name: inspect.cleandoc(plugin.module.__doc__ or "") for name, plugin in plugins.items()}
     names = [{"const": name, "description": about.get(name, "")} for name in packages.installed(packages.PLUGINS)]
+    names.append({"type": "string", "pattern": r"\*$", "description": "A row for each plugin that starts so."})
     parent = {"anyOf": [{"enum": known_profiles()}, _PATH]}
     definitions = {"row": _row(names, list(ids)) | {"allOf": by_name + by_id}}
     for name, config in configs.items():
