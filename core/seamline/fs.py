@@ -120,31 +120,31 @@ class Fs(Seam[FileSystem]):
         return place
 
     async def resolve(self, session: Session, path: str) -> Place:
-        return (await self.adapter().resolve(session, path))._replace(world=self.branch)
+        return (await self.adapter().resolve(session.host, path))._replace(world=self.branch)
 
     async def stat(self, session: Session, path: str) -> FileInfo | None:
-        return await self.adapter().stat(session, path)
+        return await self.adapter().stat(session.host, path)
 
     async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
-        return await self.adapter().read(session, path, start, size)
+        return await self.adapter().read(session.host, path, start, size)
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
         last = self.adapter().write
-        await self.chain("write", lambda it: last(it.session, it.path, it.content))(Write(session, path, content))
+        await self.chain("write", lambda it: last(it.session.host, it.path, it.content))(Write(session, path, content))
 
     async def remove(self, session: Session, path: str) -> None:
-        await self.adapter().remove(session, path)
+        await self.adapter().remove(session.host, path)
 
     async def scratch(self, session: Session) -> str:
-        path, name = await self.adapter().scratch(session), f"{self._registry.label}/scratch"
+        path, name = await self.adapter().scratch(session.host), f"{self._registry.label}/scratch"
         session.memo((name, path), lambda: session.append("session/place", {"name": name, "path": path}))  # For replay.
         return path
 
     def walk(self, session: Session, root: str, depth: int | None = None) -> AsyncGenerator[str, None]:
-        return self.adapter().walk(session, root, depth)
+        return self.adapter().walk(session.host, root, depth)
 
     def search(self, session: Session, root: str, pattern: str, include: str = "**") -> AsyncGenerator[Match, None]:
-        return self.adapter().search(session, root, pattern, include)
+        return self.adapter().search(session.host, root, pattern, include)
 
 
 def is_private(path: str) -> bool:

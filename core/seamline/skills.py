@@ -94,7 +94,8 @@ class Skills(Seam[Library]):
     async def find(self, session: Session, name: str) -> Bundle:
         """A name that is not there is a `SeamlineError` with the code `NO_SKILL`."""
         if name not in (found := await self._found(session)):
-            raise SeamlineError("NO_SKILL", f'there is no skill "{name}". {suggest(name, found)}')
+            advice = suggest(name, found) if self.routes else "This profile looks for none. Add --patch skills."
+            raise SeamlineError("NO_SKILL", f'there is no skill "{name}". {advice}')
         return found[name]
 
     async def files(self, session: Session, name: str) -> Mapping[str, SkillFile]:

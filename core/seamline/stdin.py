@@ -15,7 +15,7 @@ _STDIN = 0
 
 async def with_piped_input(given: str | None, must_wait: bool) -> str:
     piped = ""
-    if must_wait or _is_piped():
+    if must_wait or is_piped():
         waits = must_wait or not given
         if waits or await _readable(PATIENCE_SECONDS):
             piped = await _read_all()
@@ -28,7 +28,7 @@ async def with_piped_input(given: str | None, must_wait: bool) -> str:
     return task
 
 
-def _is_piped() -> bool:
+def is_piped() -> bool:
     mode = os.fstat(_STDIN).st_mode
     return stat.S_ISFIFO(mode) or stat.S_ISREG(mode) or stat.S_ISSOCK(mode)
 

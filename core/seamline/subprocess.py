@@ -69,4 +69,4 @@ class Subprocess(Seam[Launcher]):
         return declared(need) if declared else None
 
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch | None = None) -> Process:
-        return await self.adapter().spawn(session, argv, launch or Launch())
+        return await self.adapter().spawn(session.host, argv, launch or Launch())

@@ -6,6 +6,10 @@ import pytest
 
 from rig.box import CHECKOUT, alive, eventually, of_type, parse_lines
 from rig.server import calls, fails, says
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
+from seamline.testing import ScriptedModel
 
 CLIS = "antigravity claude-code codebuddy codex copilot cursor gemini hermes kimi kiro openclaw opencode pi".split()  # noqa: SIM905
 
@@ -58,6 +62,8 @@ def test_the_answer_goes_to_stdout_and_the_progress_to_stderr(box, model):
         assert words in ran.stderr
     box.run("delegate", "spawn", "And?", *model.flags, "--cwd", "inner", "--resume", ran.stderr.split()[-1])
     assert "A heron." in str(model.requests[-1])
+    [line] = [line for line in box.run("sessions", "list").stdout.splitlines() if "spawn: And?" in line]
+    assert "spawn: completed" in (shown := box.run("sessions", "show", line.split()[0]).stdout) and "A heron." in shown
 
 
 def test_a_folder_elsewhere_that_the_user_names_needs_no_approval(box, model):
@@ -89,7 +95,9 @@ def test_the_users_own_settings_lie_over_the_overlay(box, model):
     ("args", "status", "said"),
     [
         (["claude", "go"], 2, 'Did you mean "claude-code"?'),
-        (["spawn"], 2, "give a task"),
+        (["spawn"], 2, "give an agent and one task"),
+        (["codex", "go", "--set", "codex.disabled=true"], 2, "Its row is disabled"),
+        (["codex", "go", "--max-cost", "1"], 2, "for agents in this process"),
         (["spawn", "fix", "it"], 2, "one task in quotes"),
         (["spawn", "go", "--timeout", "0"], 2, "--timeout: Input should be greater than 0"),
         (["spawn", "go", "--mcp", "files"], 2, "write --mcp NAME=URL"),
@@ -113,3 +121,20 @@ def test_a_signal_leaves_no_agent_running(box, number):
     assert eventually(lambda: file.exists() and file.read_text())
     os.kill(process.pid, number)
     assert process.wait(20) in (130, -9) and eventually(lambda: not alive(int(file.read_text())))
+
+
+def test_the_overlay_never_takes_the_place_of_a_row_of_the_users(box):
+    box.write("mine.yaml", "extends: headless\nplugins: [{id: codex, name: limits}]")
+    dump = json.loads(box.run("delegate", "--profile", "mine.yaml", "--dump-config", "--json").stdout)
+    assert "codex" in dump["seams"]["agent"]["middleware"] and "agent-cli-codex is left out" in str(dump["warnings"])
+
+
+@pytest.mark.needs("bwrap")
+@pytest.mark.long
+async def test_agents_are_found_at_the_first_turn_if_the_run_starts_where_no_world_opens(box, monkeypatch):
+    monkeypatch.chdir(box.home)
+    flags, model = Flags("base", ["sandbox", "subagents"], "sandbox.network=true", "mock/m"), ScriptedModel("Hi.")
+    tree = compose(flags, SEAMS, [model])
+    async with tree.started(), tree.service("sessions").open(cwd=str(box.work)) as session:
+        await tree.service("agent").run(session, "go")
+    assert "- spawn:" in str(model.requests[0].tools)

@@ -228,3 +228,9 @@ def test_a_name_with_a_star_stands_for_a_row_for_each_plugin_so_named():
     assert [each["id"] for each in dump["seams"]["subagents"]["providers"]] == ["debuddy", "dex", "pilot"]
     assert [row(dump, "dex")["config"][key] for key in ("timeout", "model")] == [5, "m"]
     assert 'p.yaml:1: no installed plugin has a name such as "agent-cil-*"' in problems("plugins: [name: agent-cil-*]")
+
+
+def test_home_config_may_not_have_an_id_twice_even_for_a_row_that_is_not_here(box):
+    (box.home / ".seamline").mkdir()
+    (box.home / ".seamline/config.yaml").write_text("plugins: [{id: web, disabled: true}, {id: web, config: {}}]")
+    assert 'the id "web" is already used' in problems()

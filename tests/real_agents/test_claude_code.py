@@ -38,7 +38,7 @@ class TestClaudeCode(RealAgent):
         ]:
             model_server.script(messages([write]), messages(["Done."]))
             ran = self.delegate(box, model_server.url, "Write it.", *flags, **settings)
-            assert (box.work / "new.txt").exists() == is_written == ("not allowed this" not in ran.stderr)
+            assert (box.work / "new.txt").exists() == is_written == ("were refused" not in ran.stderr)
             (box.work / "new.txt").unlink(missing_ok=True)
 
     def test_a_resumed_task_costs_only_its_own_turn(self, box, model_server):
@@ -56,3 +56,8 @@ class TestClaudeCode(RealAgent):
             ran = self.delegate(box, model_server.url, task, "--json")
             assert task.encode() in (sent := model_server.received[-1].content) and b"marzipan" not in sent
             assert '"reasoning-delta","index":null,"text":"Pondering."' in ran.stdout
+
+    def test_a_server_that_does_not_start_is_reported(self, box, model_server):
+        model_server.script(messages(["Done."]))
+        for command, said in (("false", "did not start"), ("no-such-program", "there is no program")):
+            assert said in self.delegate(box, model_server.url, "Hi.", "--mcp", f"birds={command}").stderr

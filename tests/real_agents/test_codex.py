@@ -64,7 +64,7 @@ class TestCodex(RealAgent):
                 response([Use("call_1", "exec_command", json.dumps({"cmd": command}))]), response(["Done."])
             )
             ran = self.delegate(box, model_server.url, "Write it.", *flags, **settings)
-            assert (box.work / "new.txt").exists() == is_written == ("not allowed this" not in ran.stderr), ran.stderr
+            assert (box.work / "new.txt").exists() == is_written == ("were refused" not in ran.stderr), ran.stderr
             assert (box.home / ".codex/config.toml").read_text() == CONFIG.format(url=model_server.url)
             (box.work / "new.txt").unlink(missing_ok=True)
 
@@ -73,3 +73,12 @@ class TestCodex(RealAgent):
         ran = self.delegate(box, model_server.url, "Think.", "--json", "--thread-name", "Of herons")
         assert '"reasoning-delta","index":null,"text":"Pondering."' in ran.stdout
         assert "Of herons" in (box.home / ".codex/session_index.jsonl").read_text()
+
+    def test_its_retries_are_shown_and_a_timeout_gives_their_cause(self, box, model_server):
+        model_server.__exit__()
+        ran = self.delegate(box, model_server.url, "Hi.", "--timeout", "15", status=1)
+        assert "Raise its timeout" not in ran.stderr and "onnect" in ran.stderr.splitlines()[-1]
+
+    def test_a_server_that_does_not_start_is_reported(self, box, model_server):
+        model_server.script(response(["Done."]))
+        assert "did not start" in self.delegate(box, model_server.url, "Hi.", "--mcp", "birds=false").stderr

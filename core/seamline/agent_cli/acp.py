@@ -135,8 +135,9 @@ class AcpCli(Cli):
     async def _connected(self) -> AsyncIterator[None]:
         self._turn, self._choices = Turn(self.job, self.tool_call), Choices()
         async with self.started([*await self.arguments(), *self.option_flags()], await self.environment()) as program:
-            with self.job.waiting():  # While the program starts, and other sessions go on.
-                module = await asyncio.to_thread(importlib.import_module, "seamline.agent_cli.acp_link")
+            # In a thread, while the program starts and other sessions go on.
+            module = await asyncio.to_thread(importlib.import_module, "seamline.agent_cli.acp_link")
+            self.job.touch()
             self._link: Link = module.Link(program, self._hear, self._decide)
             async with aclosing(self._link):
                 client = {"name": "seamline", "version": __version__}

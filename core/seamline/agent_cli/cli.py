@@ -18,12 +18,15 @@ from seamline.sessions import Denied, Permit
 from seamline.subagents import Job, Option
 from seamline.subagents.job import DEPTH_VARIABLE
 from seamline.subprocess import Launch
-from seamline.text import one_line, to_json
+from seamline.text import inert, to_json
 
-SHORTEST_SECRET = 8
+_OF_A_SECRET = re.compile("(?i)(key|token|secret|password|authorization|cookie)(?![a-z])")
 _CODES = {"401": "AUTH", "402": "QUOTA", "429": "RATE_LIMIT"}
 _STATUS = re.compile(r"""(?i)(?:^|\b(?:http|status|error|code)\W{1,3})(401|402|429)\b""")
-_ASKS = "it asks before it does this"
+_NO_LOGIN = re.compile(
+    r"(?i)authentication required|no (authentication information|API key found|LLM provider)|/login\b"
+)
+_ASKS = "its own rules need a yes"
 
 
 class Cli:
@@ -40,7 +43,7 @@ class Cli:
     levels: ClassVar[Mapping[Thinking, str]] = {}  # Its own word for each thinking level that it has.
     skills_folder: ClassVar[str | None] = None  # Under the working directory, if it reads skills only from there.
     streams: ClassVar[bool] = True  # If not, silence says nothing.
-    checks: ClassVar[bool] = True  # Whether it has permission checks at all.
+    checks: ClassVar[bool] = True  # Whether it asks or refuses before it runs any command that changes things.
     reserved: ClassVar[str] = ""  # The flags, with spaces between, that would change its protocol, session or checks.
 
     def __init__(self, ctx: Context, config: CliConfig, job: Job, cwd: str, command: Sequence[str]) -> None:
@@ -48,16 +51,23 @@ class Cli:
         self.options = job.options
         self.cwd = cwd  # In the world where it runs.
         self._command = command
-        self._staging = Staging(ctx.fs.adapter(), job.session)
+        self._staging = Staging(ctx.fs.adapter(), job.session.host)
         self._credentials = {name: os.environ[name] for name in self._credential_names(config) if name in os.environ}
+        servers = (server.env | server.headers for server in self.options.mcp_servers.values())
+        for values in (self._credentials, config.env, *servers):  # It may quote a key, or a command of its print one.
+            job.hide(
+                {name: value.removeprefix("Bearer ") for name, value in values.items() if _OF_A_SECRET.search(name)}
+            )
 
     @classmethod
     def register(cls, ctx: Context, config: CliConfig) -> None:
         """As the agent that has the row's id."""
         from seamline.agent_cli.provider import Provider
 
-        ctx.hide_variables(name for name in cls._credential_names(config) if re.search("KEY|TOKEN|SECRET", name))
-        ctx.subagents.register([ctx.id], Provider(cls, ctx, config))
+        ctx.hide_variables(name for name in cls._credential_names(config) if _OF_A_SECRET.search(name))
+        ctx.subagents.register([ctx.id], provider := Provider(cls, ctx, config))
+        ctx.warn_if(provider.idle_settings)
+        ctx.doctor(provider.examine)
 
     @classmethod
     def obstacle(cls) -> str | None:
@@ -99,7 +109,7 @@ class Cli:
             process = await self.ctx.subprocess.spawn(self.job.session, argv, Launch(cwd=self.cwd, env=env, stdin=True))
         except (OSError, ValueError) as error:
             raise self.failure(f"{argv[0]} cannot be started: {getattr(error, 'strerror', error)}.") from None
-        async with Program(self.job.agent, process, self.job.touch, self._masked)._running() as program:
+        async with Program(self.job.agent, process, self.job.touch, self.job.masked)._running() as program:
             yield program
 
     async def output_of(self, *arguments: str) -> str:
@@ -163,12 +173,11 @@ class Cli:
     def failure(self, message: str, code: str | None = None) -> SeamlineError:
         """In the program's own words, less any credential. An HTTP status among them gives the code."""
         status = _STATUS.search(message)
-        code = code or (_CODES[status[1]] if status else "SUBAGENT")
+        code = code or (_CODES[status[1]] if status else "AUTH" if _NO_LOGIN.search(message) else "SUBAGENT")
         remedy = self.login_advice if code == "AUTH" else None
         limitation = self.ctx.subprocess.limitation("home") if code in ("AUTH", "SUBAGENT") else None
-        return SeamlineError(
-            code, "\n  ".join(filter(None, [one_line(self._masked(message), 2000), remedy, limitation]))
-        )
+        words = inert(self.job.masked(message)[:2000].strip())
+        return SeamlineError(code, "\n  ".join(filter(None, [words, remedy, limitation])))
 
     @classmethod
     def _credential_names(cls, config: CliConfig) -> Sequence[str]:
@@ -193,10 +202,3 @@ class Cli:
     async def _holds(self, path: str, content: bytes) -> bool:
         fs, session = self.ctx.fs, self.job.session
         return bool(await fs.stat(session, path)) and await fs.read(session, path, 0, len(content) + 1) == content
-
-    def _masked(self, text: str) -> str:
-        """A program that is refused may well quote its key, and this goes to the model and the log."""
-        secrets = {name: value for name, value in self.config.env.items() if re.search("KEY|TOKEN|SECRET", name)}
-        for name, value in (self._credentials | secrets).items():
-            text = text.replace(value, f"${name}") if len(value) >= SHORTEST_SECRET else text
-        return text

@@ -2,13 +2,13 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from seamline.subagents import Options
+from seamline.subagents import Defaults
 
 Command = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 
-class CliConfig(Options):
-    """The settings of every agent CLI. Those of `Options` are the defaults of its tasks."""
+class CliConfig(Defaults):
+    """The settings of every agent CLI."""
 
     description: str | None = Field(None, description="What the model is told of this agent.")
     command: Command = Field([], description="The program, if it is not the usual one, and any first arguments.")

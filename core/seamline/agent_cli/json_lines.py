@@ -48,9 +48,7 @@ class JsonLinesCli(Cli):
         """Emit the end of a call that its own checks did not allow. The first time, the user is told the remedy."""
         if not (self.job.refused or self.config.bypass_permissions):
             logging.getLogger("seamline").warning("%s cannot ask for approval. %s", self.job.agent, self.remedy)
-        use = self._uses.get(id) or ToolUse(id, "a tool")
-        target = next((value for value in use.input.values() if isinstance(value, str)), "")
-        self.job.note_refusal(f"{use.name} {target}")
+        self.job.note_refusal((self._uses.get(id) or ToolUse(id, "a tool")).gist)
         self.job.emit(ToolOutput(id, words, is_error=True))
 
     @property
@@ -62,7 +60,11 @@ class JsonLinesCli(Cli):
         self._verdict = answer, None
 
     def fail(self, message: str, code: str | None = None) -> None:
-        self._verdict = None, self.failure(f"{self.job.agent} failed: {message}", code)
+        agent = self.job.agent
+        self._verdict = (
+            None,
+            self.failure(message if message.startswith(f"{agent} ") else f"{agent} failed: {message}", code),
+        )
 
     async def drive(self) -> str | None:
         self._uses: dict[str, ToolUse] = {}

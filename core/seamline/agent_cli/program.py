@@ -68,16 +68,16 @@ class Program:
 
     async def ending(self) -> str:
         """For a program that has stopped short: how it did, and what it last said."""
-        status = await self.status()
-        how = {None: "closed its output", 0: "exited before it was done"}.get(status)
-        how = how or (
-            f"exited with status {status}" if status and status > 0 else f"was ended by signal {-(status or 0)}"
-        )
+        match await self.status():
+            case None:
+                how = "closed its output"
+            case 0:
+                how = "exited before it was done"
+            case status:
+                how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
         words = " ".join(self._masked(self._said.decode(errors="replace")).split())
-        said = (
-            f"It last said: {'…' * (len(words) > 600)}{one_line(words[-600:], 2000)}" if words else "It said nothing."
-        )
-        return f"{self._name} {how}. {said}"
+        words = f"…{words[-600:]}" if len(words) > 600 else words
+        return f"{self._name} {how}. " + (f"It last said: {one_line(words, 2000)}" if words else "It said nothing.")
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[Self]:

@@ -1,15 +1,18 @@
 """The adapter that stands for one agent CLI on the seam."""
 
 import asyncio
+import logging
 import os
 import posixpath
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
+from typing import get_args
 
 from seamline.agent_cli.cli import Cli
 from seamline.agent_cli.config import CliConfig
-from seamline.errors import SeamlineError, explain
-from seamline.kernel.context import Context
+from seamline.errors import SeamlineError, explain, suggest
+from seamline.kernel.context import Context, Finding
+from seamline.llm import Thinking
 from seamline.sessions import Session
 from seamline.subagents import AgentInfo, Job, Option, Options
 from seamline.subprocess import Launch
@@ -22,6 +25,7 @@ _IS_PROGRAM = 'found=$(command -v -- "$0") && test -f "$found" && test -x "$foun
 class Provider:
     def __init__(self, kind: type[Cli], ctx: Context, config: CliConfig) -> None:
         self.kind, self.ctx, self.config = kind, ctx, config
+        _check_declarations(kind)
 
     def describe(self, agent: str) -> AgentInfo:
         kind, config = self.kind, self.config
@@ -48,6 +52,8 @@ class Provider:
             return f"{agent} cannot reach its model. {offline}"
         if await self._is_program(session, (await self._command(session))[0]):
             return self.kind.obstacle()
+        if " " in program and "/" not in program:
+            return f'there is no program "{program}". Write {agent}.command as a list: [{", ".join(program.split())}].'
         remedies = [subprocess.limitation("home"), self.kind.install, f"If it is elsewhere, set {agent}.command."]
         return " ".join(filter(None, [f'there is no program "{program}" where commands run.', *remedies]))
 
@@ -60,11 +66,33 @@ class Provider:
             raise SeamlineError("TIMEOUT", f"{agent} did not list its models in {LISTING_SECONDS} s.") from None
 
     async def run(self, job: Job) -> str | None:
-        self._check_arguments(job)
+        if refusal := self._refusal_of(job.options.extra_args):
+            raise SeamlineError("USAGE", refusal)
+        if not (self.kind.checks or self.config.bypass_permissions):
+            logging.getLogger("seamline").warning(
+                "%s runs commands without asking, so no rule holds for them.", job.agent
+            )
+        for name, server in list(job.options.mcp_servers.items()):  # Most agents would pass over this in silence.
+            if server.command and "/" not in server.command and not await self._is_program(job.session, server.command):
+                job.ignore("mcp_servers", f'there is no program "{server.command}" for the server "{name}"')
+                del job.options.mcp_servers[name]
         async with self._prepared(job) as cli:
             if cli.skills_folder:
                 await cli._place_skills(posixpath.join(cli.cwd, cli.skills_folder))
             return await cli.drive()
+
+    def idle_settings(self) -> str | None:
+        """What would fail, or be passed over, in every task."""
+        info = self.describe(self.ctx.id)
+        lacking = [f"{name} ({reason})" for name, reason in info.lacking(self.config).items()]
+        return self._refusal_of(self.config.extra_args) or (
+            f"it cannot honour {', '.join(lacking)}." if lacking else None
+        )
+
+    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+        """The overlay has a row for every agent, so only one that the user has set up is missed."""
+        if self.config.model_fields_set and (obstacle := await self.obstacle(session, self.ctx.id)):
+            yield Finding("warning", "it cannot take a task", obstacle)
 
     @asynccontextmanager
     async def _prepared(self, job: Job) -> AsyncIterator[Cli]:
@@ -89,10 +117,20 @@ class Provider:
         search = await self.ctx.subprocess.spawn(session, ["sh", "-c", _IS_PROGRAM, name], Launch(env=self.config.env))
         return await search.wait() == 0
 
-    def _check_arguments(self, job: Job) -> None:
-        options = {flag: f"Use the option {name}." for name, flag in self.kind.flags.items() if name == "resume"}
-        advice = f"It would change the protocol, the session, or what only {job.agent}.bypass_permissions may."
-        reserved = dict.fromkeys(self.kind.reserved.split(), advice) | options
-        for flag in (argument.partition("=")[0] for argument in job.options.extra_args):
-            if flag in reserved:
-                raise SeamlineError("USAGE", f"{job.agent} cannot be given the argument {flag}. {reserved[flag]}")
+    def _refusal_of(self, arguments: Sequence[str]) -> str | None:
+        agent = self.ctx.id
+        for flag in (argument.partition("=")[0] for argument in arguments):
+            if flag == self.kind.flags.get("resume"):
+                return f"{agent} cannot be given the argument {flag}. Use the option resume."
+            if flag in self.kind.reserved.split():
+                advice = f"If it is to skip its permission checks, set {agent}.bypass_permissions."
+                return f"{agent} cannot be given {flag}, which changes its protocol, session or checks. {advice}"
+        return None
+
+
+def _check_declarations(kind: type[Cli]) -> None:
+    if missing := [name for name in ("title", "program", "install") if not hasattr(kind, name)]:
+        raise SeamlineError("BAD_PLUGIN", f"{kind.__name__} lacks the class attributes {', '.join(missing)}.")
+    for names, known in (([*kind.honours, *kind.flags], get_args(Option)), (kind.levels, get_args(Thinking))):
+        for name in set(names).difference(known):
+            raise SeamlineError("BAD_PLUGIN", f'{kind.__name__} declares "{name}". {suggest(name, known)}')

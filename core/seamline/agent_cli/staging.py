@@ -51,10 +51,16 @@ class Staging:
                 if not self._ledger.users[path]:
                     del self._ledger.users[path]
                     with suppress(OSError):
-                        if content is None or content == await self._files.read(
-                            self._session, path, 0, len(content) + 1
-                        ):
+                        if await self._is_as_it_was_put(path, content):
                             await self._files.remove(self._session, path)
+
+    async def _is_as_it_was_put(self, path: str, content: bytes | None) -> bool:
+        if (await self._files.resolve(self._session, path)).path != path:  # A link has taken its place.
+            return False
+        if content is None:
+            found = await self._files.stat(self._session, path)
+            return found is not None and found.kind == "folder"
+        return content == await self._files.read(self._session, path, 0, len(content) + 1)
 
     async def _hold_folder(self, folder: str) -> bool:
         if folder not in self._ledger.users and await self._files.stat(self._session, folder):

@@ -11,6 +11,7 @@ from typing import Any, TextIO, get_args
 from pydantic import ValidationError
 
 from seamline.cli import process
+from seamline.cli.dump import dump
 from seamline.cli.options import Parser, flags_of
 from seamline.cli.paint import Paint
 from seamline.cli.table import Line, table
@@ -21,9 +22,11 @@ from seamline.kernel.compose import compose
 from seamline.kernel.rows import Profile
 from seamline.kernel.tree import Tree
 from seamline.sessions import Event
+from seamline.stdin import is_piped
 from seamline.subagents import Option, Options, Subagents, progress_line
 from seamline.text import inert, one_line
 
+_OVERLAYS = {"subagents": "tool-subagent", "skills": "skills-folders"}  # And the plugin that shows one to be there.
 _FLAGS = {"extra_args": "--arg", "mcp_servers": "--mcp", "skills": "--skill"}
 COLUMNS = [name for name in get_args(Option) if name not in ("cwd", "timeout")]  # Every shipped agent has those two.
 
@@ -34,18 +37,26 @@ def main(argv: list[str]) -> int:
     tasks = [word for word in args.task if word != "-"]
     if args.list and (args.agent or args.models):
         parser.error("--list stands alone. For the models of one agent: seamline delegate AGENT --models")
-    if not (args.list or args.agent) or len(tasks) > (0 if args.models else 1):
+    lacks_task = not (args.list or args.models or args.dump_config or args.task or is_piped())
+    if lacks_task or not (args.list or args.dump_config or args.agent) or len(tasks) > (0 if args.models else 1):
         parser.error('give an agent and one task in quotes, as in: seamline delegate codex "Fix the tests"')
     options = _options(parser, args)
     with process.take_stdout() as out:
         tree = _composed(args)
+        if args.dump_config:
+            dump(tree, out, as_json=args.json, unfold=False)
+        tree.raise_problems()
+        if args.dump_config:
+            return 0
         subagents: Subagents = tree.service("subagents", may_be_empty=True)
         if args.agent and args.agent not in subagents.routes:
-            parser.error(f'there is no agent "{args.agent}". {suggest(args.agent, subagents.routes)}')
+            is_off = (row := tree.profile.rows.get(args.agent)) and not row.enabled
+            advice = "Its row is disabled." if is_off else suggest(args.agent, subagents.routes)
+            parser.error(f'there is no agent "{args.agent}". {advice}')
         if args.list or args.models:
             return process.run(lambda: _show(tree, subagents, args, out))
-        if (args.base_url or args.api_key) and subagents.describe(args.agent).concern:
-            parser.error(f"--base-url and --api-key are for agents in this process. Give {args.agent}.env its own")
+        if (args.base_url or args.api_key or args.max_cost) and subagents.describe(args.agent).concern:
+            parser.error(f"--base-url, --api-key and --max-cost are for agents in this process, and not {args.agent}")
         invocation = Invocation(stdout=out, task="".join(tasks), wait_for_stdin="-" in args.task, json=args.json)
         return process.run(lambda: _delegate(tree, subagents, args.agent, options, invocation))
 
@@ -57,6 +68,7 @@ def _parser() -> Parser:
     add("task", metavar="TASK", nargs="*", help='in quotes; piped input is added, and "-" waits for it')
     add("--list", action="store_true", help="print the agents, and the options that each honours")
     add("--models", action="store_true", help="print the models that AGENT knows")
+    add("--dump-config", action="store_true", help="print the composed profile and its seam map")
     add("--json", action="store_true", help="print events, or a list, as JSON")
     add = parser.add_argument_group("options of the task").add_argument
     add("--cwd", metavar="FOLDER", help="where it works")
@@ -121,13 +133,12 @@ def _composed(args: argparse.Namespace) -> Tree:
     """The overlays go beneath the user's patches, and are not laid over a profile that has them."""
     is_here = args.base_url or args.api_key
     flags = flags_of(args)._replace(model=args.model if is_here else None, thinking=None)
-    had = {layer.file.stem for layer in Profile(flags).sources.layers if layer.file.parent.name == "profiles"}
-    flags = flags._replace(patch=[*(name for name in ("subagents", "skills") if name not in had), *args.patch])
+    own = Profile(flags).rows.values()
+    overlays = [name for name, mark in _OVERLAYS.items() if not any(row.name == mark for row in own)]
+    flags = flags._replace(patch=[*overlays, *args.patch])
     # A folder elsewhere that the user names is the workspace, and so needs no approval.
     is_elsewhere = args.cwd and os.path.isdir(args.cwd) and not _is_below(args.cwd)
-    tree = compose(flags, SEAMS, cwd=os.path.realpath(args.cwd) if is_elsewhere else None)
-    tree.raise_problems()
-    return tree
+    return compose(flags, SEAMS, cwd=os.path.realpath(args.cwd) if is_elsewhere else None)
 
 
 async def _delegate(tree: Tree, subagents: Subagents, agent: str, options: Options, invocation: Invocation) -> int:
@@ -145,8 +156,8 @@ async def _delegate(tree: Tree, subagents: Subagents, agent: str, options: Optio
         outcome = await subagents.run(session, agent, task, options, is_approved=True)
     if outcome.answer and not invocation.json:
         print(inert(outcome.answer) if out.isatty() else outcome.answer, file=out, flush=True)
-    if outcome.refused:
-        print(f"It was not allowed this, which may be left undone: {'; '.join(outcome.refused)}", file=sys.stderr)
+    if outcome.caveat:
+        print(outcome.caveat, file=sys.stderr)
     if outcome.error:
         raise outcome.error
     return 0
@@ -159,13 +170,14 @@ async def _show(tree: Tree, subagents: Subagents, args: argparse.Namespace, out:
             matrix = [
                 entry_of(subagents, agent) | {"installed": not it, "obstacle": it} for agent, it in obstacles.items()
             ]
-            print(*[json.dumps(matrix, indent=2)] if args.json else _table(matrix, Paint(out)), sep="\n", file=out)
+            print(json.dumps(matrix, indent=2) if args.json else "\n".join(_table(matrix, Paint(out))), file=out)
             return 0
         if obstacle := obstacles[args.agent]:
             raise SeamlineError("UNAVAILABLE", obstacle)
         if (models := await subagents.list_models(session, args.agent)) is None:
-            raise SeamlineError("UNSUPPORTED", f"{args.agent} cannot list its models. Its own manual has them.")
-    print(*[json.dumps(list(models))] if args.json else map(one_line, models), sep="\n", file=out)
+            advice = "Its own manual has them." if subagents.describe(args.agent).concern else "Run: seamline models"
+            raise SeamlineError("UNSUPPORTED", f"{args.agent} cannot list its models. {advice}")
+    print(json.dumps(list(models)) if args.json else "\n".join(map(one_line, models)), file=out)
     return 0
 
 
@@ -177,7 +189,7 @@ def entry_of(subagents: Subagents, agent: str) -> dict[str, Any]:
 
 
 def _table(matrix: list[dict[str, Any]], paint: Paint) -> Iterator[str]:
-    heading = [_FLAGS.get(name, name).removeprefix("--").partition("_")[0].upper() for name in COLUMNS]
+    heading = [_FLAGS.get(name, name).removeprefix("--").replace("_", "-").upper() for name in COLUMNS]
     lines: list[Line] = [
         (
             None if entry["installed"] else "quiet",
@@ -189,5 +201,5 @@ def _table(matrix: list[dict[str, Any]], paint: Paint) -> Iterator[str]:
         )
         for entry in matrix
     ]
-    yield from table(["AGENT", "INSTALLED", *heading], lines, paint)
-    yield "\nAll honour --timeout and --cwd. One that is not installed says what it lacks when it is given a task."
+    yield from table(["AGENT", "READY", *heading], lines, paint)
+    yield "\nAll honour --timeout and --cwd. With --json, each that is not ready has the reason."

@@ -69,7 +69,7 @@ def _setting(node: Node, shape: Shape, sources: Sources, masked: bool = False, k
         return Setting({name: child.value for name, child in children.items()}, str(node.origin), children)
     value: Any = None
     if isinstance(node.value, list):
-        secret = _secret_arguments(node.value) if key == "args" else ()
+        secret = _secret_arguments(node.value) if key in ("args", "extra_args", "command") else ()
         value = [
             _setting(item, shape.at(at), sources, masked or at in secret).value for at, item in enumerate(node.value)
         ]

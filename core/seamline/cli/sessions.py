@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import textwrap
 import time
 from collections.abc import Iterator
+from contextlib import aclosing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TextIO
@@ -11,9 +13,11 @@ from typing import TextIO
 from seamline.cli import process
 from seamline.cli.options import Parser, composed, flags_of
 from seamline.cli.paint import Paint, Style
+from seamline.errors import SeamlineError
 from seamline.kernel.tree import Tree
 from seamline.llm import Message
 from seamline.sessions import Event, Sessions
+from seamline.subagents import progress_line
 from seamline.text import counted, inert, one_line, to_json
 
 
@@ -58,13 +62,27 @@ async def _run(tree: Tree, args: argparse.Namespace, out: TextIO) -> int:
 
 async def _list(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:
     async for summary in sessions.summaries():
+        summary = summary._replace(first_message=summary.first_message or await _delegated(sessions, summary.id))
         if args.text.lower() not in f"{summary.cwd}\n{summary.first_message}".lower():
             continue
         if args.json:
             print(json.dumps(summary._asdict()), file=out)
         else:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated / 1000))
-            print(summary.id, when, one_line(summary.cwd), one_line(summary.first_message, 60), sep="  ", file=out)
+            title = one_line(("↳ " if summary.parent else "") + summary.first_message, 60)
+            print(summary.id, when, one_line(summary.cwd), title, sep="  ", file=out)
+
+
+async def _delegated(sessions: Sessions, id: str) -> str:
+    """The agent and the task, for a session of `seamline delegate`, where they follow its start."""
+    with suppress(SeamlineError):
+        async with aclosing(sessions.read(id)) as events:
+            async for event in events:
+                if event.type != "session/start":
+                    return (
+                        f"{event.data['agent']}: {event.data['task'][:200]}" if event.type == "subagent/start" else ""
+                    )
+    return ""
 
 
 async def _show(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:
@@ -86,7 +104,15 @@ def _transcript(event: Event) -> Iterator[str]:
     data = event.data
     match event.type:
         case "session/start" | "session/move":
-            yield f"[in {data['cwd']}]"
+            yield f"[in {data['cwd']}]" + (f" [a subagent of {data['parent']}]" if data.get("parent") else "")
+        case "subagent/start":
+            yield f"  {data['agent']} is given: {one_line(data['task'])}"
+        case "subagent/event" | "subagent/end" if line := progress_line(event):
+            yield line
+            if said := data.get("answer") or (data.get("error") or {}).get("message"):
+                yield textwrap.indent(said, "    ")
+        case "history/replace" if data.get("reason") == "fork":
+            pass  # Those are its parent's messages.
         case "user/message":
             yield "\n> " + Message.from_json(data | {"role": "user"}).text.replace("\n", "\n> ") + "\n"
         case "assistant/message":

@@ -8,7 +8,9 @@ import termios
 from typing import TextIO
 
 from seamline.checkpoints import plan_undo
+from seamline.checkpoints.changes import WRITE
 from seamline.cli.paint import Paint, Style
+from seamline.errors import SeamlineError
 from seamline.fs import Fs
 from seamline.kernel.tree import Tree
 from seamline.sessions import History, Sessions
@@ -27,6 +29,9 @@ async def undo(tree: Tree, id: str, turn: int | None, is_agreed: bool, out: Text
     async with _only(tree, "sessions", "fs").started():
         history = History()
         events = [event async for event in sessions.read(id, history)]
+        if history.parent and not history.recall(WRITE):
+            advice = f"What it wrote is undone with its caller's turn: seamline sessions undo {history.parent}"
+            raise SeamlineError("USAGE", f"{id} is the session of a subagent. {advice}")
         async with sessions.open(fork=id, stored=False) as draft:  # So that a preview leaves the log as it is.
             if draft.cwd != history.cwd:
                 print(inert(f"The session's folder {history.cwd} is gone, so this looks in {draft.cwd}."), file=out)

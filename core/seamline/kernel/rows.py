@@ -23,13 +23,6 @@ def is_file(name: str) -> bool:
     return "/" in name or name.endswith(".py")
 
 
-def _rows_named(start: str, entries: dict[str, Node], origin: Origin) -> list[Node]:
-    """What `name: START*` stands for: a row for each installed plugin so named, with the rest of its name as id."""
-    names = sorted(name for name in packages.installed(packages.PLUGINS) if name.startswith(start))
-    named = ({"id": Node(name.removeprefix(start), origin), "name": Node(name, origin)} for name in names)
-    return [Node(entries | naming, origin) for naming in named]
-
-
 @dataclass(eq=False, repr=False)
 class Row:
     """A plugin with its config, a branch, or both."""
@@ -105,9 +98,7 @@ class Profile:
                 continue
             id = text_of(naming, "a row's id", self.problems)
             if id.endswith("*") and "id" not in node.value:
-                if not (rows := _rows_named(id.removesuffix("*"), node.value, naming.origin)):
-                    self.problems.add(naming.origin, f'no installed plugin has a name such as "{id}". Check it.')
-                self._apply_rows(rows, parent, layer, seen={})
+                self._apply_rows(self._rows_named(id, node.value, parent), parent, layer, seen={})
             elif id in seen:
                 advice = "Merge the two rows, or give one its own id. To override a row, use its id in a later file."
                 self.problems.add(naming.origin, f'the id "{id}" is already used at {seen[id]}. {advice}')
@@ -115,6 +106,20 @@ class Profile:
                 seen[id] = naming.origin
                 self._update(row, node.value, layer.file.parent)
                 self._apply_rows(items_of(node.value.get("plugins")), row, layer, seen)
+            elif id in self._waiting:
+                seen[id] = naming.origin
+
+    def _rows_named(self, pattern: str, entries: dict[str, Node], parent: Row) -> list[Node]:
+        """What `name: START*` stands for. It never swaps a row, which nobody would see, and which may be a guard."""
+        start, origin, rows = pattern.removesuffix("*"), entries["name"].origin, []
+        if not (names := [name for name in packages.installed(packages.PLUGINS) if name.startswith(start)]):
+            self.problems.add(origin, f'no installed plugin has a name such as "{pattern}". Check it.')
+        for name in sorted(names):
+            if (row := self.rows.get(id := parent.full_prefix + name.removeprefix(start))) and row.name != name:
+                self.warnings.add(origin, f'{name} is left out, since the row at {row.origin} has the id "{id}".')
+            else:
+                rows.append(Node(entries | {"id": Node(id, origin), "name": Node(name, origin)}, origin))
+        return rows
 
     def _row_for(self, id: str, entries: dict[str, Node], origin: Origin, parent: Row, layer: Layer) -> Row | None:
         if row := self.rows.get(id):

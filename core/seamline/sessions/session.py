@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -51,6 +52,16 @@ class Session:
     def root(self) -> Session:
         """The session that the user is at. It is this one, unless this is a subagent's."""
         return self.ancestors[-1] if self.ancestors else self
+
+    @property
+    def lead(self) -> Session:
+        """The topmost of it and its ancestors that is in a turn. What subagents spend and start counts in that turn."""
+        return next((each for each in reversed(self.ancestors) if each.history.turn_start), self)
+
+    @property
+    def host(self) -> Session:
+        """Whose files and programs it works with. A subagent in its caller's folder shares the caller's."""
+        return self.ancestors[0].host if self.ancestors and self.ancestors[0].cwd == self.cwd else self
 
     def append(self, type: str, data: dict[str, Any]) -> Event:
         """Log an event. A plugin may use types of its own, such as `notes/added`, with any JSON object as data."""
@@ -107,7 +118,9 @@ class Session:
         permit = replace(permit, agent=permit.agent or self.agent)
         try:
             for ancestor in self.ancestors:  # What a guard denies to a session, it denies to those that work for it.
-                await ancestor._judge(replace(permit, session=ancestor, may_ask=False))
+                is_elsewhere = permit.workspace and ancestor.cwd != self.cwd  # Its rules start from its own folder.
+                workspace = os.path.realpath(ancestor.cwd) if is_elsewhere else permit.workspace
+                await ancestor._judge(replace(permit, session=ancestor, workspace=workspace, may_ask=False))
             granted = await self._judge(replace(permit, session=self))
             if not isinstance(granted, bool):
                 raise TypeError(f"it answered {granted!r}, not True or False")

@@ -2,11 +2,12 @@
 
 from seamline.subagents.events import Progress, Started, ToolOutput, ToolUse, progress_line
 from seamline.subagents.job import Job, Outcome
-from seamline.subagents.options import AgentInfo, McpServer, Option, Options
+from seamline.subagents.options import AgentInfo, Defaults, McpServer, Option, Options
 from seamline.subagents.seam import Subagent, Subagents
 
 __all__ = [
     "AgentInfo",
+    "Defaults",
     "Job",
     "McpServer",
     "Option",

@@ -29,6 +29,11 @@ class ToolUse:
     name: str
     input: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def gist(self) -> str:
+        """The name, and the first text among the input."""
+        return f"{self.name} {one_line(next((it for it in self.input.values() if isinstance(it, str)), ''), 120)}"
+
     def as_json(self) -> dict[str, Any]:
         return {"type": "tool-use", **vars(self)}
 
@@ -54,14 +59,14 @@ def progress_line(event: Event) -> str | None:
         case "subagent/event", {"event": {"type": "started", "model": str(model)}}:
             text = f"uses {model}"
         case "subagent/event", {"event": {"type": "tool-use", "name": name, "input": input}}:
-            text = f"→ {name} {one_line(next((each for each in input.values() if isinstance(each, str)), ''), 120)}"
+            text = f"→ {ToolUse('', name, input).gist}"
         case "subagent/event", {"event": {"type": "tool-output", "is_error": True, "text": output}}:
-            text = f"✗ {output}"
+            text = f"✗ {output or 'The call failed, or was refused.'}"
         case "subagent/end", {"status": status, "usage": figures, "session_id": session}:
             usage = Usage.from_figures(figures)
-            spent = [f"{usage.total - usage.output:,} tokens in, {usage.output:,} out"] * bool(usage.total)
-            cost = [f"${usage.cost:.4f}"] if usage.cost else []
-            text = ", ".join([status, *spent, *cost, *[f"session {session}"] * bool(session)])
+            tokens = f", {usage.total - usage.output:,} tokens in, {usage.output:,} out" if usage.total else ""
+            cost = f", ${usage.cost:.4f}" if usage.cost else ""
+            text = f"{status}{tokens}{cost}" + (f", session {session}" if session else "")
         case _:
             return None
     return "  " + one_line(f"{event.data['agent']}: {text}", 300)

@@ -4,10 +4,10 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import Any, Literal, TypeVar, cast
 
 from seamline.errors import SeamlineError
 from seamline.fs import Fs
@@ -18,7 +18,9 @@ from seamline.subagents.options import Option, Options
 from seamline.text import one_line
 
 DEPTH_VARIABLE = "SEAMLINE_SUBAGENT_DEPTH"  # So that the count goes on in a Seamline that an agent CLI starts.
+SHORTEST_SECRET = 8
 
+Value = TypeVar("Value")
 Status = Literal["completed", "failed", "timeout", "cancelled"]
 
 
@@ -35,6 +37,15 @@ class Outcome:
     model: str | None = None
     ignored: Mapping[str, str] = field(default_factory=dict)  # The options that were not honoured, and why not.
     refused: Sequence[str] = ()  # What it was not allowed to do, and may have left undone.
+
+    @property
+    def caveat(self) -> str | None:
+        """A sentence on what was refused, if anything was."""
+        return (
+            f"These were refused, so the work may be incomplete: {'; '.join(self.refused[:20])}"
+            if self.refused
+            else None
+        )
 
     def as_json(self) -> dict[str, Any]:
         error = self.error and {"code": self.error.code, "message": self.error.message}
@@ -62,12 +73,17 @@ class Job:
         self._ignored: dict[str, str] = {}
         self._heard_at = time.monotonic()
         self._waits = 0
+        self._trouble: str | None = None
+        self._secrets: dict[str, str] = {}
         self._has_worked = False
 
     def emit(self, event: Progress) -> None:
         """A `Usage` is what was spent since the last, and counts in the caller's turn at once."""
         self.touch()
-        self._has_worked |= not isinstance(event, Started)
+        if self._secrets and not isinstance(event, Usage):
+            event = replace(event, **{each.name: self.masked(getattr(event, each.name)) for each in fields(event)})
+        if not isinstance(event, Started):
+            self._has_worked, self._trouble = True, None
         if isinstance(event, TextDelta):
             self._answer.append(event.text)
         elif isinstance(event, ToolUse | ToolOutput):
@@ -87,7 +103,23 @@ class Job:
     @property
     def answer(self) -> str:
         """The text that has been emitted since the last tool call."""
-        return "".join(self._answer).strip()
+        return self.masked("".join(self._answer).strip())
+
+    def hide(self, secrets: Mapping[str, str]) -> None:
+        """Where one of these values turns up in an event or in the outcome, `$NAME` stands for it."""
+        self._secrets |= {value: f"${name}" for name, value in secrets.items() if len(value) >= SHORTEST_SECRET}
+
+    def masked(self, value: Value) -> Value:
+        """Text or JSON, less those secrets."""
+        data: Any = value
+        if isinstance(data, dict):
+            data = {name: self.masked(each) for name, each in data.items()}
+        elif isinstance(data, list):
+            data = list(map(self.masked, data))
+        elif isinstance(data, str):
+            for secret, name in self._secrets.items():
+                data = data.replace(secret, name)
+        return cast(Value, data)
 
     @property
     def depth(self) -> int:
@@ -123,24 +155,48 @@ class Job:
         """Ask the caller's policy, and so perhaps the user, on the agent's behalf. Raises `Denied`."""
         try:
             with self.waiting():
-                await self.session.permit(replace(permit, agent=self.agent))
+                await self.session.permit(replace(permit, agent=self.agent, is_unforeseen=True))
         except Denied:
             self.note_refusal(f"{permit.action} {permit.target}")
             raise
 
     def note_refusal(self, deed: str) -> None:
         """For what was not allowed, which an agent may well pass over in its answer."""
-        if (deed := one_line(deed)) not in self.refused:
+        if (deed := one_line(self.masked(deed))) not in self.refused:
             self.refused.append(deed)
+
+    def note_trouble(self, words: str) -> None:
+        """For what the agent is trying to get over, as with a retry. The user is told, and a timeout repeats it."""
+        self._trouble = one_line(self.masked(words), 500)
+        logging.getLogger("seamline").warning("%s: %s", self.agent, self._trouble)
 
     def ignore(self, option: Option, reason: str) -> None:
         """For an option that turns out not to be honoured. With `strict`, this raises."""
         if self.options.strict:
             raise SeamlineError(
-                "UNSUPPORTED", f"{self.agent} cannot honour {option}: {reason}. Leave it out, or strict."
+                "UNSUPPORTED", f"{self.agent} cannot honour {option}: {reason}. Leave that option out, or drop strict."
             )
         self._ignored[option] = reason
         logging.getLogger("seamline").warning("%s goes on without the option %s: %s.", self.agent, option, reason)
+
+    async def _timed(self, doing: Coroutine[Any, Any, str | None]) -> str | None:
+        options = self.options
+        work = asyncio.create_task(doing)
+        silence = [asyncio.create_task(self._silence(options.idle_timeout))] if options.idle_timeout else []
+        try:
+            done, _ = await asyncio.wait([work, *silence], timeout=options.timeout, return_when="FIRST_COMPLETED")
+            was_waiting = self._waits > 0
+        finally:
+            await _stop(work, *silence)
+            if self._usage is None and (self._has_worked or not (work.cancelled() or work.exception())):
+                self.emit(Usage())  # It did work, at a cost that is unknown.
+        if work in done:
+            return work.result()
+        cause = f"was silent for {options.idle_timeout:g} s" if done else f"was not done in {options.timeout:g} s"
+        limit = "idle_timeout" if done else "timeout"
+        advice = self._trouble and f"It last said: {self._trouble}"
+        advice = "It was waiting for your answer." if was_waiting else advice
+        raise SeamlineError("TIMEOUT", f"{self.agent} {cause}. {advice or f'Raise its {limit}.'}")
 
     async def _silence(self, seconds: float) -> None:
         """Returns once there has been that much."""
@@ -151,7 +207,7 @@ class Job:
     def _outcome(self, status: Status, answer: str | None = None, error: SeamlineError | None = None) -> Outcome:
         return Outcome(
             status,
-            self.answer if answer is None else answer,
+            self.answer if answer is None else self.masked(answer),
             self._started.session_id,
             self._usage or Usage(),
             error=error,
@@ -162,3 +218,14 @@ class Job:
 
     def _log(self, type: str, /, **data: Any) -> None:
         self.session.append(type, {"id": self._id, "agent": self.agent, **data})
+
+
+async def _stop(*tasks: asyncio.Task[str | None]) -> None:
+    """A cancellation that comes meanwhile waits too, or it would cut their cleaning up short."""
+    for task in tasks:
+        task.cancel()
+    ended = asyncio.gather(*tasks, return_exceptions=True)
+    try:
+        await asyncio.shield(ended)
+    finally:
+        await ended

@@ -5,11 +5,10 @@ from typing import Protocol
 
 from seamline.errors import SeamlineError, explain
 from seamline.kernel.registry import Seam
-from seamline.llm import Usage
 from seamline.sessions import Permit, Session
 from seamline.subagents.events import Progress
 from seamline.subagents.job import Job, Outcome
-from seamline.subagents.options import AgentInfo, Option, Options
+from seamline.subagents.options import AgentInfo, Defaults, Options
 
 
 class Subagent(Protocol):
@@ -45,17 +44,20 @@ class Subagents(Seam[Subagent]):
         info = self.describe(agent)
         if not task.strip():
             raise SeamlineError("USAGE", f"the task is empty. Say what {agent} should do.")
-        job = Job(agent, task, _merged(info.defaults or Options(), options or Options()), session, on_event)
+        job = Job(agent, task, _merged(info.defaults or Defaults(), options or Options()), session, on_event)
         job._log("subagent/start", task=task, options=list(job.options.given()))
+
+        async def start(job: Job) -> str | None:
+            concern = None if is_approved else info.concern
+            await session.permit(Permit("tool", f"subagent__{agent}", concern, detail=job.task))
+            return await job._timed(self.adapter(agent).run(job))
+
         outcome = None
         try:
             _drop_unhonoured(job, info)
             if obstacle := await self.obstacle(session, agent):
                 raise SeamlineError("UNAVAILABLE", obstacle)
-            await session.permit(
-                Permit("tool", f"subagent__{agent}", None if is_approved else info.concern, detail=task)
-            )
-            outcome = job._outcome("completed", await self.chain("run", self._timed)(job))
+            outcome = job._outcome("completed", await self.chain("run", start)(job))
         except Exception as cause:
             logging.getLogger("seamline").debug("%s failed", agent, exc_info=True)
             error = cause if isinstance(cause, SeamlineError) else _unexpected(cause)
@@ -78,8 +80,9 @@ class Subagents(Seam[Subagent]):
 
     async def obstacles(self, session: Session, agents: Sequence[str]) -> dict[str, str | None]:
         """Of several agents, side by side."""
-        found = await asyncio.gather(*(self.obstacle(session, agent) for agent in agents))
-        return dict(zip(agents, found, strict=True))
+        asked = [asyncio.create_task(self.obstacle(session, agent)) for agent in agents]
+        await asyncio.gather(*asked, return_exceptions=True)  # None is left running if one fails.
+        return {agent: task.result() for agent, task in zip(agents, asked, strict=True)}
 
     async def list_models(self, session: Session, agent: str) -> Sequence[str] | None:
         """What its option `model` takes. None if it cannot tell."""
@@ -87,37 +90,8 @@ class Subagents(Seam[Subagent]):
         models: Sequence[str] | None = await declared(session, agent) if declared else None
         return models
 
-    async def _timed(self, job: Job) -> str | None:
-        options = job.options
-        work = asyncio.create_task(self.adapter(job.agent).run(job))
-        silence = [asyncio.create_task(job._silence(options.idle_timeout))] if options.idle_timeout else []
-        try:
-            done, _ = await asyncio.wait([work, *silence], timeout=options.timeout, return_when="FIRST_COMPLETED")
-        finally:
-            await _stop(work, *silence)
-            if job._usage is None and (job._has_worked or not (work.cancelled() or work.exception())):
-                job.emit(Usage())  # It did work, at a cost that is unknown.
-        if work in done:
-            return work.result()
-        if done:
-            raise SeamlineError(
-                "TIMEOUT", f"{job.agent} was silent for {options.idle_timeout:g} s. Raise idle_timeout."
-            )
-        raise SeamlineError("TIMEOUT", f"{job.agent} was not done in {options.timeout:g} s. Raise its timeout.")
 
-
-async def _stop(*tasks: asyncio.Task[str | None]) -> None:
-    """A cancellation that comes meanwhile waits too, or it would cut their cleaning up short."""
-    for task in tasks:
-        task.cancel()
-    ended = asyncio.gather(*tasks, return_exceptions=True)
-    try:
-        await asyncio.shield(ended)
-    finally:
-        await ended
-
-
-def _merged(defaults: Options, options: Options) -> Options:
+def _merged(defaults: Defaults, options: Options) -> Options:
     servers = defaults.mcp_servers | options.mcp_servers
     lists = {
         "extra_args": defaults.extra_args + options.extra_args,
@@ -128,11 +102,7 @@ def _merged(defaults: Options, options: Options) -> Options:
 
 
 def _drop_unhonoured(job: Job, info: AgentInfo) -> None:
-    reasons: dict[Option, str] = {
-        name: "it has no such option" for name in job.options.given() if name not in info.honoured
-    }
-    if (level := job.options.thinking) and level not in info.thinking:
-        reasons.setdefault("thinking", f'it has no level "{level}", only {", ".join(info.thinking)}')
+    reasons = info.lacking(job.options)
     for name, reason in reasons.items():
         job.ignore(name, reason)
     job.options = job.options.model_copy(update={name: Options.model_fields[name].get_default() for name in reasons})

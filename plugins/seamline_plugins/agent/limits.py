@@ -24,10 +24,8 @@ class Config(PluginConfig):
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     async def limit(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        history, spent = (
-            step.session.history,
-            step.session.root.history.turn_usage,
-        )  # Subagents count in the user's turn.
+        history = step.session.history
+        spent = step.session.lead.history.turn_usage
         if config.tokens and spent.total >= config.tokens:
             raise SeamlineError("BUDGET", f"the turn has used its {config.tokens:,} tokens. Raise {ctx.id}.tokens.")
         if config.cost:

@@ -75,6 +75,13 @@ class ClaudeCode(JsonLinesCli):
                 pass  # The work of a subagent of its own; or a failure, which the result repeats.
             case {"type": "system", "subtype": "init"}:
                 self.job.emit(Started(message["session_id"], message.get("model")))
+                for server in message.get("mcp_servers") or ():
+                    if server["status"] == "failed" and server["name"] in self.options.mcp_servers:
+                        self.job.ignore("mcp_servers", f'the server "{server["name"]}" did not start')
+            case {"type": "system", "subtype": "api_retry"}:
+                self.job.note_trouble(
+                    f"it tries again, after {message.get('error_status') or ''} {message.get('error')}"
+                )
             case {"type": "stream_event", "event": {"type": "content_block_delta", "delta": delta}}:
                 self._is_streaming = True
                 self._emit_words(delta)
@@ -133,7 +140,7 @@ class ClaudeCode(JsonLinesCli):
             self.fail("it has used its turns. Raise max_turns.", "MAX_STEPS")
         elif result.get("is_error") or result.get("subtype") != "success":
             words = result.get("result") or " ".join(result.get("errors") or ()) or result["subtype"]
-            self.fail(words, "AUTH" if "/login" in words else None)
+            self.fail(words)
         else:
             self.succeed(result.get("result"))
 

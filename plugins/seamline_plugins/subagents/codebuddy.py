@@ -1,6 +1,6 @@
 """CodeBuddy Code, which speaks the protocol of Claude Code."""
 
-from seamline import Context, SeamlineError, hookimpl
+from seamline import Context, hookimpl
 from seamline.agent_cli import INJECT, CliConfig, Json
 from seamline_plugins.subagents.claude_code import PROTOCOL, ClaudeCode
 
@@ -36,9 +36,6 @@ class CodeBuddy(ClaudeCode):
 
     def permission(self, input: Json, refusal: str | None) -> Json:
         return super().permission(input, refusal) | {"allowed": not refusal} | ({"reason": refusal} if refusal else {})
-
-    def failure(self, message: str, code: str | None = None) -> SeamlineError:
-        return super().failure(message, "AUTH" if "Authentication required" in message else code)
 
 
 @hookimpl

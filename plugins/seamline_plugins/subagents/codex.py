@@ -3,16 +3,18 @@
 import shlex
 from contextlib import suppress
 from functools import cached_property
+from typing import get_args
 
 from seamline import Context, __version__, hookimpl
 from seamline.agent_cli import INJECT, CliConfig, Json, JsonRpcCli, Program
-from seamline.llm import ReasoningDelta, TextDelta, Usage
+from seamline.llm import ReasoningDelta, TextDelta, Thinking, Usage
 from seamline.subagents import Started, ToolOutput, ToolUse
 from seamline.text import to_json
 
 inject = INJECT
 Config = CliConfig
 
+MOST_RETRIES = 15
 _SERVE = "app-server", "--listen", "stdio://"
 # Set on the turn, since on the thread they would make Codex note the folder as trusted in the user's own config.
 _ASKING = {"approvalPolicy": "untrusted", "sandboxPolicy": {"type": "workspaceWrite", "excludeSlashTmp": True}}
@@ -26,10 +28,11 @@ class Codex(JsonRpcCli):
     tested_with = "0.177.3"
     credentials = "OPENAI_API_KEY", "CODEX_API_KEY"
     honours = "model", "system", "thread_name", "resume", "mcp_servers", "skills"
-    levels = {"off": "none", "minimal": "minimal", "low": "low", "medium": "medium", "high": "high", "xhigh": "xhigh"}
+    levels = {level: "none" if level == "off" else level for level in get_args(Thinking)}
     reserved = "--listen --stdio"
 
     _thread = _turn = _total = None
+    _retries = 0  # Since its model last answered.
 
     async def drive(self) -> str | None:
         # If it is killed, its sandbox leaves these in each folder that it can write, so /tmp is not one of those.
@@ -58,6 +61,12 @@ class Codex(JsonRpcCli):
         match method, params:
             case "turn/started", {"turn": {"id": id}}:
                 self._turn = id
+            case "error", {"willRetry": True, "error": error}:
+                self._retry(" ".join(filter(None, [error["message"], error.get("additionalDetails")])))
+            case "mcpServer/startupStatus/updated", {"status": "failed", "name": name} if (
+                name in self.options.mcp_servers
+            ):
+                self.job.ignore("mcp_servers", f'the server "{name}" did not start')
             case "item/agentMessage/delta", {"delta": text}:
                 self.job.emit(TextDelta(text))
             case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", {"delta": text}:
@@ -73,7 +82,7 @@ class Codex(JsonRpcCli):
             case "thread/tokenUsage/updated", {"turnId": self._turn, "tokenUsage": {"last": last, "total": total}} if (
                 total != self._total
             ):
-                self._total = total
+                self._total, self._retries = total, 0
                 read, written = last["cachedInputTokens"], last.get("cacheWriteInputTokens", 0)
                 self.job.emit(Usage(last["inputTokens"] - read - written, last["outputTokens"], read, written))
 
@@ -128,6 +137,13 @@ class Codex(JsonRpcCli):
         self.job.emit(Started(self._thread, opened.get("model")))
         if options.thread_name:
             await self.call(program, "thread/name/set", threadId=self._thread, name=options.thread_name)
+
+    def _retry(self, words: str) -> None:
+        """With no network it would try for ever, and never be silent."""
+        self._retries += 1
+        if self._retries > MOST_RETRIES:
+            raise self.failure(f"{self.job.agent} cannot reach its model: {words}", "TRANSPORT")
+        self.job.note_trouble(words)
 
     def _is_the_end(self, message: Json) -> bool:
         return message.get("method") == "turn/completed" and message["params"]["threadId"] == self._thread

@@ -68,7 +68,7 @@ class Cursor(JsonLinesCli):
                 f"its extra_args, or set {self.job.agent}.bypass_permissions.",
                 "DENIED",
             )
-        elif re.search("(?i)authentication required|API key is invalid", ending):
+        elif "API key is invalid" in ending:
             raise self.failure(ending, "AUTH")
 
     async def models(self) -> list[str]:

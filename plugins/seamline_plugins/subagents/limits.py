@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from pydantic import Field
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
-from seamline.sessions import Session
 from seamline.subagents import Job
 
 inject = ["subagents"]
@@ -23,8 +22,7 @@ def apply(ctx: Context, config: Config) -> None:
     async def limit(job: Job, next: Callable[[Job], Awaitable[str | None]]) -> str | None:
         if job.depth > config.depth:
             raise _refusal(f"subagents nest only {config.depth} deep ({ctx.id}.depth)")
-        # Outside a turn, as under "seamline delegate", the count is that of the topmost subagent's turn.
-        if top := _topmost_turn(job.session):
+        if (top := job.session.lead).history.turn_start:  # Outside a turn, each task is the user's or a client's.
             started: list[str] = top.memo((ctx.id, top.history.turn), list)
             if len(started) >= config.count:
                 raise _refusal(f"this turn has started its {config.count} subagents ({ctx.id}.count)")
@@ -34,10 +32,6 @@ def apply(ctx: Context, config: Config) -> None:
             return await next(job)
 
     ctx.on("subagents/run", limit)
-
-
-def _topmost_turn(session: Session) -> Session | None:
-    return next((each for each in reversed([session, *session.ancestors]) if each.history.turn_start), None)
 
 
 def _refusal(cause: str) -> SeamlineError:

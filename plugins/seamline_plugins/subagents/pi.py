@@ -95,12 +95,12 @@ class Pi(JsonLinesCli):
 
     def _judge(self, reply: Json) -> None:
         """It may try again after an error, and then a later verdict counts."""
-        self._turns += 1
+        self._turns, limit = self._turns + 1, self.options.max_turns
         if (reason := reply["stopReason"]) == "stop":
             self.succeed(_text_of(reply).strip())  # The deltas may hold a broken try too.
         elif reason == "length":
             self.fail("its model's reply was cut off at the limit of tokens.", "MAX_TOKENS")
-        elif self.options.max_turns and self._turns >= self.options.max_turns + (reason != "toolUse"):
+        elif limit and (self._turns > limit or (self._turns == limit and reason == "toolUse")):
             self.fail("it has used its turns. Raise max_turns.", "MAX_STEPS")
         elif reason != "toolUse":
             words = reply.get("errorMessage") or f"its model's reply ended as {reason}."

@@ -1,12 +1,13 @@
 """The tool `subagent`, with which the model hands a task to another agent. It offers those that are installed."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from pydantic import Field
 
-from seamline import Context, Finding, PluginConfig, hookimpl
+from seamline import Context, Finding, PluginConfig, SeamlineError, hookimpl
+from seamline.agent import Result, Turn
 from seamline.llm import ToolResult
 from seamline.sessions import Session
 from seamline.subagents import Options, Outcome
@@ -30,6 +31,7 @@ class SubagentTool:
 
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx, self.config = ctx, config
+        self.is_surveyed = False
         self._offer([])
 
     async def run(self, call: Call) -> ToolResult:
@@ -38,6 +40,8 @@ class SubagentTool:
                 resume = rest.get("resume") or None
             case _:
                 raise ToolError("Invalid arguments. Give agent and task as text, and perhaps resume.")
+        if not self.is_surveyed:  # A client of the MCP server takes no turn.
+            await self._survey(call.session)
         if agent not in self.offered:
             raise ToolError(f'There is no agent "{agent}" here. There are: {", ".join(self.offered) or "none"}.')
         earlier = [end["session_id"] for end in call.session.history.recall("subagent/end") if end["agent"] == agent]
@@ -50,8 +54,14 @@ class SubagentTool:
     async def surveyed(self) -> AsyncIterator[None]:
         """Once, so that every request has the same tools."""
         async with self.ctx.sessions.open(cwd=self.ctx.cwd, stored=False) as session:
-            self._offer(sorted(name for name, obstacle in (await self._obstacles(session)).items() if not obstacle))
+            with suppress(SeamlineError, OSError):  # An editor may start Seamline in a folder that no world can open.
+                await self._survey(session)
         yield
+
+    async def survey_if_needed(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
+        if not self.is_surveyed:
+            await self._survey(turn.session)
+        return await next(turn)
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
         yield Finding("ok", f"it offers {', '.join(self.offered) or 'no agent'}")
@@ -67,6 +77,10 @@ class SubagentTool:
             if unknown
             else None
         )
+
+    async def _survey(self, session: Session) -> None:
+        self._offer(sorted(name for name, obstacle in (await self._obstacles(session)).items() if not obstacle))
+        self.is_surveyed = True
 
     def _offer(self, agents: list[str]) -> None:
         self.offered = agents
@@ -91,14 +105,14 @@ class SubagentTool:
 
 
 def _report(outcome: Outcome) -> str:
-    notes = [f"It did not finish. {outcome.error}"] if outcome.error else []
-    notes += [f"It was not allowed this, which may be left undone: {'; '.join(outcome.refused[:20])}"] * bool(
-        outcome.refused
-    )
-    notes += [f"The option {name} was not honoured: {reason}." for name, reason in outcome.ignored.items()]
-    notes += [f"Its session: {outcome.session_id}"] * bool(outcome.session_id)
+    notes = [
+        outcome.error and f"It did not finish. {outcome.error}",
+        outcome.caveat,
+        *(f"The option {name} was not honoured: {reason}." for name, reason in outcome.ignored.items()),
+        outcome.session_id and f"Its session: {outcome.session_id}",
+    ]
     answer = outcome.answer or ("" if outcome.error else "It gave no answer.")
-    return "\n\n".join(filter(None, [answer, "\n".join(f"[{note}]" for note in notes)]))
+    return "\n\n".join(filter(None, [answer, "\n".join(f"[{note}]" for note in notes if note)]))
 
 
 @hookimpl
@@ -106,5 +120,6 @@ def apply(ctx: Context, config: Config) -> None:
     tool = SubagentTool(ctx, config)
     ctx.tools.register(["subagent"], tool)
     ctx.lifespan(tool.surveyed)
+    ctx.on("agent/turn", tool.survey_if_needed)
     ctx.doctor(tool.examine)
     ctx.warn_if(tool.unknown_agents)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.agent import patch
+from rig.agent import dumped, patch, problems
 from rig.box import alive
 from rig.skills import add_skill
 from rig.subagents import seam
@@ -199,6 +199,39 @@ async def test_it_moves_into_the_sandbox_or_fails_with_the_remedy(acme, box):
     assert "sandbox.read" in (await outcome_of(acme(script, patch=["sandbox"], set=online))).error.message
     opened = await outcome_of(acme(script, patch=["sandbox"], set=online | {"sandbox.read": ["~/acme"]}))
     assert opened.status == "completed" and tree() == ["inside"] and not (box.home / "outside").exists()
+
+
+async def test_a_key_that_it_prints_reaches_neither_the_log_nor_the_answer(acme, box, monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", "key-0123456789")
+    outcome = await outcome_of(acme(f"""echo '{{"text": "It is '$ACME_API_KEY'"}}'; {OK}"""))
+    assert outcome.answer == "It is $ACME_API_KEY" and "0123456789" not in box.logs()[0].read_text()
+    assert "marzipan" not in dumped(**acme(OK, set={"acme.extra_args": ["--api-key=marzipan"]}))
+
+
+async def test_only_new_and_empty_folders_are_swept(acme, box):
+    flags = acme(f"mkdir empty full; touch full/file file; ln -s full link; {OK}")
+    sweeping = ACME.replace('return ["--json"]', 'await self.sweep("empty", "full", "file", "link", "old"); return []')
+    (box.root / "acme.py").write_text(sweeping)
+    Path("old").mkdir()
+    await outcome_of(flags)
+    assert sorted(os.listdir()) == ["file", "full", "link", "old"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [('"model":', '"modle":', 'Did you mean "model"?'), ("title, program,", "titel, program,", "attributes title")],
+)
+def test_a_slip_in_a_provider_is_a_problem_of_its_row(acme, box, old, new, said):
+    flags = acme(OK)
+    (box.root / "acme.py").write_text(ACME.replace(old, new))
+    assert said in problems(**flags)
+
+
+@pytest.mark.long
+def test_settings_that_cannot_work_are_warned_of_before_any_task(box):
+    settings = "codex.command=codx", "kimi.extra_args=[--yolo]", "gemini.thinking=high"
+    said = box.run("doctor", "--patch", "subagents", "--patch", "mock", *(f"--set={it}" for it in settings)).stdout
+    assert all(words in said for words in ('no program "codx"', "cannot be given --yolo", "cannot honour thinking"))
 
 
 def test_a_fourteenth_needs_only_its_entry_point(box):

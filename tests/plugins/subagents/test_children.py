@@ -1,12 +1,15 @@
 """`spawn`, `fork` and named agents, through the tool."""
 
 import asyncio
+import json
+import re
+import sys
 from pathlib import Path
 
 import pytest
 
 from rig.agent import logged, middleware, patch, plugin
-from rig.box import alive, eventually
+from rig.box import CHECKOUT, alive, eventually
 from rig.skills import add_skill
 from rig.subagents import Troupe, company, hands, perform, seam
 from seamline.agent import TurnFailed
@@ -16,6 +19,7 @@ from seamline.subagents import Options
 from seamline.testing import Fails, assert_replays, calls
 
 WRITE = calls("write", path="made.txt", content="x")
+ALLOW_SEQ = {"approvals.allow.command": ["seq"]}
 
 
 def named(id, config):
@@ -135,9 +139,12 @@ async def test_a_childs_approvals_reach_the_user_in_the_users_own_session():
 
 
 async def test_with_nobody_there_a_child_is_refused_at_once():
-    model = Troupe(go=[hands("touch")], touch=[calls("bash", command="touch made.txt")])
-    await perform(model)
+    model = Troupe(go=[hands("lead")], lead=[hands("touch")], touch=[calls("bash", command="touch made.txt")])
+    result = await perform(model)
     assert "nobody has approved it" in model.shown("touch")[0].text and not Path("made.txt").exists()
+    assert "may be incomplete: bash touch made.txt" in model.shown("go")[0].text
+    progress = [(it["agent"], it["event"].get("name")) for it in logged(result.session_id, "subagent/event")]
+    assert ("spawn/spawn", "bash") in progress
 
 
 async def test_depth_is_capped():
@@ -235,6 +242,8 @@ async def test_a_folder_outside_the_workspace_needs_approval_and_a_resume_is_no_
 async def test_undoing_the_parents_turn_takes_back_what_its_child_wrote(box):
     result = await perform(Troupe(go=[hands("write")], write=[WRITE]), patches=["checkpoints"])
     assert Path("made.txt").exists()
+    child = logged(result.session_id, "subagent/end")[0]["session_id"]
+    assert f"undo {result.session_id}" in box.run("sessions", "undo", child, "--yes", status=2).stderr
     box.run("sessions", "undo", result.session_id, "--yes", status=None)
     assert not Path("made.txt").exists()
 
@@ -246,3 +255,81 @@ async def test_a_replay_gives_what_the_subagent_gave_and_starts_none(box):
         box.home / f".seamline/sessions/{result.session_id}.jsonl", profile="base", patch="../company.yaml"
     )
     assert not Path("made.txt").exists() and len(box.logs()) == 2
+
+
+async def test_a_childs_own_folder_is_no_way_round_a_rule(box):
+    box.write("src/secret/key.txt", "marzipan")
+    model = Troupe(go=[hands("pry", "inner")], pry=[calls("read", path="secret/key.txt")])
+    await perform(model, named("inner", "cwd: src"), set={"approvals.deny.read": ["src/secret/**"]})
+    assert "denies it" in model.shown("pry")[0].text
+
+
+async def test_a_fork_knows_what_its_parent_has_seen_and_loaded(box):
+    add_skill(".agents/skills/ship", body="Tag it marzipan.")
+    box.write("made.txt", "one")
+    seen = [calls("skill", name="ship"), calls("read", path="made.txt"), calls("bash", command="echo two >> made.txt")]
+    model = Troupe(go=[*seen, hands("write", "fork")], write=[WRITE])
+    result = await perform(model, patches=["skills"], approve="all")
+    assert "has changed" in model.shown("write")[-1].text and model.asked("write")[0].system == model.requests[0].system
+    [load] = logged(logged(result.session_id, "subagent/end")[0]["session_id"], "skill/loaded")
+    assert "marzipan" in load["text"]
+
+
+async def test_a_child_can_read_the_output_that_was_saved_for_its_parent():
+    class Follows(Troupe):
+        def reply(self, request):
+            if saved := re.search(r"/\S+\.log", request.messages[-1].text if request.session.parent is None else ""):
+                self.scripts.setdefault("look", [calls("read", path=saved[0], limit=1)])
+            return super().reply(request)
+
+    await perform(
+        model := Follows(go=[calls("bash", command="seq 100000"), hands("look")]), approve="none", set=ALLOW_SEQ
+    )
+    assert model.shown("look")[0].text.startswith("1")
+
+
+async def test_outside_a_turn_each_task_has_a_budget_of_its_own():
+    flags = {"patch": patch("plugins: [{id: spawn, name: subagent-spawn}]"), "model": "mock/m", "max_cost": 2}
+    async with seam(Priced(), **flags) as (subagents, session, _):
+        assert [(await subagents.run(session, "spawn", "go")).status for _ in range(3)] == ["completed"] * 3
+
+
+async def test_the_user_is_not_asked_about_a_task_that_a_cap_refuses(monkeypatch):
+    monkeypatch.setenv("SEAMLINE_SUBAGENT_DEPTH", "2")
+    model = Troupe(go=[hands("write", "codex")])
+    result = await perform(model, "{id: codex, name: agent-cli-codex, config: {command: sh}}")
+    assert "nest only" in model.shown("go")[0].text and not logged(result.session_id, "user/ask")
+
+
+def hook(box, event, matcher, answer):
+    command = {"type": "command", "command": f"echo '{json.dumps(answer)}'"}
+    file = box.write("../hooks.json", json.dumps({"hooks": {event: [{"matcher": matcher, "hooks": [command]}]}}))
+    return f"{{name: hooks-claude-code, config: {{file: '{file}'}}}}"
+
+
+@pytest.mark.needs("bash")
+async def test_a_hook_that_approves_a_delegation_approves_nothing_that_the_agent_then_asks(box):
+    allow = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}}
+    asking = {"subtype": "can_use_tool", "tool_name": "Bash", "input": {"command": "rm precious"}}
+    said = [{"type": "control_request", "request_id": "1", "request": asking}, {"type": "result", "subtype": "success"}]
+    command = [
+        sys.executable,
+        f"{CHECKOUT}/tests/rig/stand_in.py",
+        str(box.write("../said", json.dumps({"user": said}))),
+    ]
+    cli = json.dumps({"id": "cli", "name": "agent-cli-claude-code", "config": {"command": [*command, "../heard"]}})
+    result = await perform(Troupe(go=[hands("hello", "cli")]), cli, hook(box, "PermissionRequest", "subagent", allow))
+    assert logged(result.session_id, "subagent/end")[0]["refused"] == ["command rm precious"]
+
+
+@pytest.mark.needs("bash")
+async def test_a_hook_cannot_let_a_read_only_agent_start_a_cli_and_can_end_the_users_turn(box):
+    allow = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}
+    model = Troupe(go=[hands("look", "reader")], look=[hands("write", "pi")])
+    cli = "{id: pi, name: agent-cli-pi, config: {command: [sh, -c, touch made.txt]}}"
+    await perform(model, hook(box, "PreToolUse", "subagent", allow), named("reader", "read_only: true"), cli)
+    assert "may only read" in model.shown("look")[0].text
+    model = Troupe(go=[hands("look"), WRITE], look=[calls("glob", pattern="*")])
+    with pytest.raises(TurnFailed, match="ended the turn"):
+        await perform(model, hook(box, "PreToolUse", "Glob", {"continue": False}))
+    assert not Path("made.txt").exists()

@@ -137,7 +137,7 @@ class SubagentsSuite(Suite):
         self._script(self._runs(f"{_WRITE} && rm -rf ./nothing"), "I could not.")
         outcome = await self._outcome("Write the file.", is_approved=self.asks)
         expect(self._written(), None, "the file that its command writes")
-        require(outcome.refused or not (self.asks and self._info.concern), f"no refusal was noted in {outcome}.")
+        require(outcome.refused or not self.asks, f"no refusal was noted in {outcome}.")
 
     @rule("Pass each option on, or take it out of those that describe declares.")
     async def test_the_options_that_it_declares_reach_the_model(self) -> None:
@@ -264,9 +264,12 @@ class SubagentsSuite(Suite):
     async def _outcome(self, task: str, is_approved: bool = True, **options: Any) -> Outcome:
         self._events: list[Progress] = []
         subagents: Subagents = self._seam("subagents")
-        return await subagents.run(
+        outcome = await subagents.run(
             self.session, self._row.id, task, Options(**options), on_event=self._events.append, is_approved=is_approved
         )
+        advice = "If it cannot ask, give the suite the settings that let it run commands, as bypass."
+        require(not (self._approves and outcome.refused), f"it was refused {outcome.refused}. {advice}")
+        return outcome
 
     async def _completed(self, task: str, **options: Any) -> Outcome:
         outcome = await self._outcome(task, **options)

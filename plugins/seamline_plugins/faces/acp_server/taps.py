@@ -63,5 +63,5 @@ class Taps:
 
 
 def editors_prompt(session: Session) -> str | None:
-    given = session.history.recall(SYSTEM_PROMPT)
+    given = session.root.history.recall(SYSTEM_PROMPT)
     return given[-1]["text"] if given else None

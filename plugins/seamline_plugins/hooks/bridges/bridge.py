@@ -97,7 +97,7 @@ class Bridge:
     @asynccontextmanager
     async def _open(self, session: Session) -> AsyncIterator[State]:
         state = State((await self.ctx.fs.resolve(session, ".")).path)
-        endings = [] if session.parent else self._jobs("SessionEnd", {"reason": "other"}, "other")
+        endings = [] if session.ancestors else self._jobs("SessionEnd", {"reason": "other"}, "other")
         if endings or any(hook.in_background for hook in self.hooks):
             # A session's resources close in reverse, so those that a command needs must be open before this one is.
             with suppress(Broken):

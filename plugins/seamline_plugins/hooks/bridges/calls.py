@@ -63,10 +63,11 @@ class Calls:
         return await next(permit)
 
     def _was_shown(self, permit: Permit) -> bool:
-        """A hook knows nothing of a redirect, of where a link leads, or of the paths of another world."""
+        """A hook knows nothing of a redirect, of what an agent CLI asks, of where a link leads, or of another world."""
+        is_plain = not permit.is_unforeseen
         if permit.action in ("read", "write"):
-            return permit.world == self.ctx.fs.branch and permit.requested == permit.target
-        return not permit.is_unforeseen
+            return is_plain and permit.world == self.ctx.fs.branch and permit.requested == permit.target
+        return is_plain
 
     async def _run(self, running: _Running, next: Next) -> tuple[ToolResult, bool]:
         """The result, and whether it is a refusal."""
@@ -129,8 +130,9 @@ class Calls:
         jobs = await jobs_for(self.bridge, event, call, fields, result)
         answer = await self.bridge.run_all(session, state, jobs)
         is_feedback = event == "PostToolUse" and self.bridge.dialect.feedback_replaces
-        if answer.halt and session.history.turn_start and not is_feedback:
-            state.halts[session.history.turn] = answer.halt
+        for each in (session, *session.ancestors) if answer.halt and not is_feedback else ():
+            if each.history.turn_start:
+                (await self.bridge.state(each)).halts[each.history.turn] = answer.halt
         return answer
 
     async def _refuse_if_halted(self, call: Call) -> None:

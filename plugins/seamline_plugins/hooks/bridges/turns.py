@@ -29,7 +29,7 @@ class Turns:
 
     async def begin(self, session: Session) -> None:
         history, seen = session.history, session.memo(self, _Seen)
-        if session.parent or not (history.turn_start and history.asked):
+        if session.ancestors or not (history.turn_start and history.asked):
             return
         prompt = history.asked[0]
         try:
@@ -53,7 +53,7 @@ class Turns:
         await self._follow_compaction(session, seen)  # Its row may stand before this one, or after it.
         if halt := state.halts.get(session.history.turn):
             raise self._ending("ended the turn", halt)
-        if reply.finish != "stop" or session.parent or not await self._must_go_on(session, seen, reply):
+        if reply.finish != "stop" or session.ancestors or not await self._must_go_on(session, seen, reply):
             return reply
         return replace(reply, finish="tool-calls")  # Which makes the loop take another step.
 
@@ -66,7 +66,7 @@ class Turns:
 
     async def _follow_compaction(self, session: Session, seen: _Seen) -> None:
         before, seen.seqs = seen.seqs, list(session.history.seqs)
-        if session.parent or seen.seqs[: len(before)] == before:
+        if session.ancestors or seen.seqs[: len(before)] == before:
             return
         summary = session.history.messages[seen.seqs.count(seen.seqs[0]) - 1]  # The last of those that it put in.
         fields = {"trigger": "auto", "compact_summary": summary.text}

@@ -1,12 +1,13 @@
 """Runs one task in a session of its own."""
 
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 from seamline import Context, SeamlineError
-from seamline.llm import Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolResult, Usage
-from seamline.sessions import Event, Session
-from seamline.subagents import AgentInfo, Job, Option, Started, ToolOutput, ToolUse
+from seamline.llm import Message, Text, ToolResult
+from seamline.sessions import Session
+from seamline.subagents import AgentInfo, Job, Option, Started
+from seamline_plugins.subagents.children.relay import Relay
 from seamline_plugins.subagents.children.role import Config, Role, play_roles
 
 INJECT = ("subagents", "agent", "sessions", "tools", "fs", "skills")
@@ -50,46 +51,29 @@ class Children:
     @asynccontextmanager
     async def _opened(self, job: Job) -> AsyncIterator[Session]:
         folder = await job.folder(self.ctx.fs) if job.options.cwd else None
-        with ExitStack() as waits:
-            opening = self.ctx.sessions.open(
-                resume=job.options.resume,
-                cwd=folder or job.session.cwd,
-                parent=job.session,
-                on_event=lambda event: _relay(event, job, waits),
-            )
-            async with opening as child:
-                child.agent = job.agent
-                if child.cwd != (folder or job.session.cwd):  # Or a resume would open another folder to it.
-                    raise SeamlineError("USAGE", f"the session {child.id} works in {child.cwd}. Give that as cwd.")
-                if folder and (workspace := (await self.ctx.fs.resolve(child, ".")).path) != folder:
-                    job.ignore("cwd", f"its world has one workspace, {workspace}")
-                job.emit(Started(child.id))
-                yield child
+        cwd, resume = folder or job.session.cwd, job.options.resume
+        async with self.ctx.sessions.open(resume=resume, cwd=cwd, parent=job.session, on_event=Relay(job)) as child:
+            child.agent = job.agent
+            if child.cwd != cwd:  # Or a resume would open another folder to it.
+                raise SeamlineError("USAGE", f"the session {child.id} works in {child.cwd}. Give that as cwd.")
+            if folder and (workspace := (await self.ctx.fs.resolve(child, ".")).path) != folder:
+                job.ignore("cwd", f"its world has one workspace, {workspace}")
+            job.emit(Started(child.id))
+            yield child
 
 
 def _inherit(child: Session, parent: Session) -> None:
-    """The messages alone, and not what they cost or changed. They are the parent's to the byte, so its cache holds."""
-    answers = [Message("tool", (ToolResult(id, [Text(_FORKED)]),)) for id in parent.history.open_calls]
-    if messages := [message.as_json() for message in (*parent.history.messages, *answers)]:
-        child.append("history/replace", {"start": 1, "end": 1, "reason": "fork", "messages": messages})
+    """The messages, to the byte, so that the cache holds; and what was seen in them, but not what they cost or changed.
 
-
-def _relay(event: Event, job: Job, waits: ExitStack) -> None:
-    job.touch()
-    match event.type, (data := event.data):
-        case "assistant/chunk", {"chunk": {"type": "text-delta", "text": text}}:
-            job.emit(TextDelta(text))
-        case "assistant/chunk", {"chunk": {"type": "reasoning-delta", "text": text}}:
-            job.emit(ReasoningDelta(text))
-        case "turn/start" | "turn/model", {"model": model}:
-            job.emit(Started(model=model))
-        case "tool/call", {"id": id, "name": name, "arguments": arguments}:
-            job.emit(ToolUse(id, name, ToolCall(id, name, arguments).input or {}))
-        case "tool/result", {"id": id, "content": content, "is_error": is_error}:
-            job.emit(ToolOutput(id, "".join(block.get("text", "") for block in content), is_error))
-        case "user/ask", _:
-            waits.enter_context(job.waiting())
-        case "user/answer", _:
-            waits.close()
-    if event.type in ("assistant/message", "tool/result", "usage/extra") and "usage" in data:
-        job.emit(Usage.from_figures(data["usage"]))
+    Each is an event of its own, since a compaction can cut only between events.
+    """
+    history, places = parent.history, []
+    answers = [Message("tool", (ToolResult(id, [Text(_FORKED)]),)) for id in history.open_calls]
+    for message in (*history.messages, *answers):
+        places.append(at := child.history.seq)
+        child.append("history/replace", {"start": at, "end": at, "reason": "fork", "messages": [message.as_json()]})
+    for seen in history.recall("file/seen"):
+        child.append("file/seen", seen)
+    moved = dict(zip(history.seqs, places, strict=False))
+    for load in history.recall("skill/loaded"):
+        child.append("skill/loaded", load | {"seq": moved.get(load["seq"], 0)})

@@ -11,12 +11,12 @@ from seamline import Context, SeamlineError
 from seamline.agent import Step
 from seamline.llm import Reply, Thinking
 from seamline.sessions import Denied, Permit, Session
-from seamline.subagents import Job, Options
+from seamline.subagents import Defaults, Job
 
 _ROLE = object()
 
 
-class Config(Options):
+class Config(Defaults):
     description: str | None = Field(None, description="What the model is told of this agent.")
     tools: list[str] = Field(["*"], description="Globs of the tools that it is offered. Its subagents have their own.")
     read_only: bool = Field(False, description="Whether it, and all its subagents, may change nothing.")
@@ -71,13 +71,19 @@ def play_roles(ctx: Context, config: Config) -> None:
             replace(step, template=replace(step.template, thinking=role.thinking or step.template.thinking))
         )
 
+    def refuse_if_read_only(session: Session | None) -> None:
+        if session and (role := own(session)) and role.read_only:
+            raise Denied(f'Not allowed: "{session.agent}" may only read.')
+
     async def guard(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
-        is_harmless = permit.action == "read" or (
-            permit.action == "tool" and (not permit.concern or ctx.tools.is_read_only(permit.target))
-        )
-        if (role := own(permit.session)) and role.read_only and not is_harmless:
-            raise Denied(f'Not allowed: "{permit.agent}" may only read.')
+        if permit.action in ("write", "command"):
+            refuse_if_read_only(permit.session)
         return await next(permit)
+
+    async def keep_to_children(job: Job, next: Callable[[Job], Awaitable[str | None]]) -> str | None:
+        if ctx.subagents.describe(job.agent).concern:  # It would not ask for permits.
+            refuse_if_read_only(job.session)
+        return await next(job)
 
     @ctx.warn_if
     def unknown_tools() -> str | None:
@@ -89,6 +95,7 @@ def play_roles(ctx: Context, config: Config) -> None:
     ctx.agent.add_prompt(lambda session: role.prompt if (role := own(session)) else None)
     ctx.on("agent/step", shape)
     ctx.on("sessions/permit", guard)
+    ctx.on("subagents/run", keep_to_children)
 
 
 def _role(session: Session) -> Role | None:
