@@ -238,7 +238,7 @@ async def test_with_no_command_or_no_library_it_is_not_installed(stage, monkeypa
 
 
 async def test_options_go_as_far_as_the_agent_has_them(stage):
-    servers = {"near": McpServer(command="birds", env={"A": "1"}), "far": McpServer(url="http://127.0.0.1/mcp")}
+    servers = {"near": McpServer(command="sh", env={"A": "1"}), "far": McpServer(url="http://127.0.0.1/mcp")}
     options = {
         "system": "Of cranes.",
         "thread_name": "Birds",
@@ -261,7 +261,7 @@ async def test_options_go_as_far_as_the_agent_has_them(stage):
         assert [each["value"] for each in stage.sent("set_config_option")] == ["pro", "none"]
         assert stage.sent("new")[0]["systemPrompt"]["content"][0]["text"] == "Of cranes."
         assert stage.sent("new")[0]["mcpServers"] == [
-            {"name": "near", "command": "birds", "args": [], "env": [{"name": "A", "value": "1"}]},
+            {"name": "near", "command": "sh", "args": [], "env": [{"name": "A", "value": "1"}]},
             {"name": "far", "type": "http", "url": "http://127.0.0.1/mcp", "headers": []},
         ]
         assert (stage.sent("set_title")[0]["title"], stage.sent("prompt")[0]["prompt"][0]["text"]) == (
