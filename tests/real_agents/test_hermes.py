@@ -65,5 +65,5 @@ class TestHermes(RealAgent):
         ]:
             self.script(model_server, call, "Done.")
             ran = self.delegate(box, model_server.url, "Write it.", "--set", f"approvals.{rule}", **settings)
-            assert (box.work / "new.txt").exists() == is_written == ("not allowed this" not in ran.stderr), ran.stderr
+            assert (box.work / "new.txt").exists() == is_written == ("were refused" not in ran.stderr), ran.stderr
             (box.work / "new.txt").unlink(missing_ok=True)

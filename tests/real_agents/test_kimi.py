@@ -68,7 +68,7 @@ class TestKimi(Kimi):
             model_server.script(call, "Done.")
             ran = self.delegate(box, model_server.url, "Write it.", "--set", f"approvals.{rule}", **settings)
             written = [path.unlink() for path in box.root.rglob("new.txt")]
-            assert bool(written) == is_written == ("not allowed this" not in ran.stderr), (rule, ran.stderr)
+            assert bool(written) == is_written == ("were refused" not in ran.stderr), (rule, ran.stderr)
 
     def test_a_command_of_its_own_subagent_is_judged_as_one_only_if_it_is_shown_whole(self, box, model_server):
         commands = calls("Bash", command="touch short"), calls("Bash", command=f"touch long {'a' * 60}; rm -f nothing")

@@ -19,7 +19,8 @@ from seamline.subprocess import Launch
 
 LISTING_SECONDS = 120
 _UNCHECKED = "it is another agent, which runs any command without asking"
-_IS_PROGRAM = 'found=$(command -v -- "$0") && test -f "$found" && test -x "$found"'
+# A built-in, such as `false`, is found with no path, and hides the program of its name.
+_IS_PROGRAM = 'found=$(command -v -- "$0") && case $found in */*) test -f "$found" && test -x "$found";; esac'
 
 
 class Provider:
@@ -70,7 +71,7 @@ class Provider:
             raise SeamlineError("USAGE", refusal)
         if not (self.kind.checks or self.config.bypass_permissions):
             logging.getLogger("seamline").warning(
-                "%s runs commands without asking, so no rule holds for them.", job.agent
+                "%s may run commands without asking. No rule holds for those.", job.agent
             )
         for name, server in list(job.options.mcp_servers.items()):  # Most agents would pass over this in silence.
             if server.command and "/" not in server.command and not await self._is_program(job.session, server.command):

@@ -14,7 +14,7 @@ from rig.box import alive
 from rig.skills import add_skill
 from rig.subagents import seam
 from seamline.agent_cli import Program
-from seamline.subagents import Options
+from seamline.subagents import McpServer, Options
 
 ACME = """
 from seamline import hookimpl
@@ -138,6 +138,15 @@ async def test_no_process_is_left_behind_even_one_that_detached(acme, options):
 async def test_one_that_is_not_installed_says_how_to_get_it(acme):
     outcome = await outcome_of(acme(OK, set={"acme.command": None}))
     assert outcome.error.code == "UNAVAILABLE" and "pipx install acme. If it is elsewhere" in outcome.error.message
+
+
+async def test_one_without_checks_is_warned_of_and_a_server_without_a_program_is_left_out(acme, box, caplog):
+    flags = acme(OK)
+    (box.root / "acme.py").write_text(ACME.replace('reserved = "--yolo"', 'checks, honours = False, ["mcp_servers"]'))
+    servers = {"there": McpServer(command="true"), "absent": McpServer(command="no-such-program")}
+    outcome = await outcome_of(flags, mcp_servers=servers)
+    assert outcome.ignored == {"mcp_servers": 'there is no program "no-such-program" for the server "absent"'}
+    assert "acme may run commands without asking" in caplog.text and '"there"' not in caplog.text
 
 
 async def test_skills_are_put_where_it_reads_them_and_taken_away(acme, box):
