@@ -19,9 +19,9 @@ MANUAL = "".join(page.read_text() for page in PAGES)
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.long] if commands > 3 else [])
+        pytest.param(page, id=page.stem, marks=[] if page.stem == "README" else [pytest.mark.long])
         for page in PAGES
-        if (commands := page.read_text().count("\n$ "))
+        if "\n$ " in page.read_text()
     ],
 )
 def test_the_examples_run_and_print_what_is_shown(box, page):

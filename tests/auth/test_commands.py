@@ -13,6 +13,7 @@ def stored(box):
     return json.loads(file.read_text())
 
 
+@pytest.mark.long
 def test_login_status_and_logout_never_show_the_secret(box, model):
     box.env["GROQ_API_KEY"] = "secret-variable"
     runs = [box.run("auth", "login", "groq", input="\ufeffsecret-stored\r\n"), box.run("auth", "status")]

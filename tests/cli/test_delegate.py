@@ -82,6 +82,7 @@ def test_json_is_the_log_and_ends_with_the_outcome_after_a_failure_too(box, mode
     assert of_type(events, "subagent/start")[0]["task"] == "go"
 
 
+@pytest.mark.long
 def test_the_users_own_settings_lie_over_the_overlay(box, model):
     (box.home / ".seamline").mkdir()
     (box.home / ".seamline/config.yaml").write_text("plugins: [{id: codex, config: {command: sh}}]")

@@ -18,6 +18,7 @@ from seamline.kernel.flags import Flags
 from seamline.kernel.rows import Profile
 
 
+@pytest.mark.long
 def test_a_broken_plugin_is_listed_with_its_cause_and_breaks_nothing_else(box):
     modules = {"hi": f'"""Greets. At length."""\nprint("noise")\n{GREETER}', "gone": "", "quits": "exit(3)"}
     site = box.install("acme", modules | {"future": "from seamline import New\napi_version = 9"})
@@ -54,6 +55,7 @@ def test_every_shipped_plugin_and_setting_is_described():
         assert shown["about"] and not [each["name"] for each in shown["settings"] if not each["description"]]
 
 
+@pytest.mark.long
 def test_the_schema_takes_every_good_profile_and_finds_mistakes(box):
     box.write("mine.py", GREETER.replace("    greeting:", "    renamed_keys = {'hello': 'greeting'}\n    greeting:"))
     schema = profile_schema(Profile(Flags(patch=box.write("p.yaml", "plugins: [{id: mine, name: ./mine.py}]"))))

@@ -111,6 +111,7 @@ def test_a_command_sees_no_model_credential(box, model):
     ("command", "timeout"), [("echo begun; sleep 300", 1), ("sleep 300 & echo begun", 300), ("cat; echo begun", 300)]
 )
 @pytest.mark.needs("bash")
+@pytest.mark.long
 def test_a_command_cannot_hang_the_turn(box, model, command, timeout):
     assert "begun" in use_tool(box, model, calls("bash", command=command, timeout=timeout), "--approve", "all")[1]
 

@@ -120,6 +120,7 @@ def test_later_layers_win(box):
         ("${ODD}", "a: [b #${c}"),
     ],
 )
+@pytest.mark.long
 def test_text_reaches_the_plugin_as_typed(box, typed, meant):
     box.env["ODD"] = "a: [b #${c}"
     assert box.run(*greeter(box, typed), "hi").stdout.strip() == meant

@@ -150,6 +150,7 @@ def test_an_unfit_plugin_is_refused_with_the_fix(module, said):
     assert said in problems(plugins=[module])
 
 
+@pytest.mark.long
 def test_a_broken_package_stops_only_the_profiles_that_name_it(box):
     box.install("acme", {"broken": "import half_installed"})
     assert "--dump-config" in box.run("--help").stdout

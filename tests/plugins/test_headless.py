@@ -81,6 +81,7 @@ def test_json_holds_only_events_even_if_a_plugin_prints_and_the_turn_fails(box, 
     assert "AUTH: " in result.stderr
 
 
+@pytest.mark.long
 def test_a_megabyte_of_json_survives_a_slow_pipe(box, model):
     model.script(says("x" * 1_000_000))
     process = box.start("--json", *model.flags, "go")

@@ -41,14 +41,17 @@ class TestGoogle(Hosted, vendor="google"):
     pass
 
 
+@pytest.mark.long
 class TestVertexGemini(Hosted, vendor="vertex-gemini"):
     pass
 
 
+@pytest.mark.long
 class TestVertexClaude(Hosted, vendor="vertex-claude"):
     pass
 
 
+@pytest.mark.long
 class TestBedrock(Hosted, vendor="bedrock"):
     pass
 

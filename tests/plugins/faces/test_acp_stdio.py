@@ -39,6 +39,7 @@ def test_it_takes_no_task_and_composes_without_the_library(box):
     assert "pydantic" in imported and not imported & {"acp", "mcp"}
 
 
+@pytest.mark.long
 def test_every_line_of_a_file_is_answered_however_bad(box):
     lines = [
         b"not json \xff\n\n[]\n42\n",

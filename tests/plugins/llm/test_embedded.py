@@ -31,6 +31,7 @@ def test_the_marker_of_a_call_is_kept_out_of_the_text(responses, text, tools):
     assert [chunk.name for chunk in chunks if isinstance(chunk, ToolCallDelta)] == tools
 
 
+@pytest.mark.long
 def test_a_failed_download_says_why_and_what_to_do(box, model):
     box.env["HF_ENDPOINT"] = model.url  # It serves no models.
     errors = box.run("--patch", "embedded", "hi", status=1).stderr

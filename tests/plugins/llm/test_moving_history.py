@@ -111,6 +111,7 @@ def test_every_pair(one, other):
 
 
 @pytest.mark.parametrize("name", ["chat", "responses", "anthropic", "google", "bedrock"])
+@pytest.mark.long
 def test_the_checks_themselves_notice_a_lost_result_and_an_unknown_field(name):
     speaker, protocol = Speaker(name), SPEAKERS[name].protocol
     *_, history = play([(0, [Use("a", "read", "{}")], [[Text("found")]])], [speaker])

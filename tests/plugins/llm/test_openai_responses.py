@@ -59,6 +59,7 @@ async def sockets():
         ("auto", [(None, 1), ("resp_1", 1), ("resp_2", 1)]),
     ],
 )
+@pytest.mark.long
 async def test_a_session_keeps_one_socket_and_the_cached_transport_sends_only_what_is_new(sockets, transport, sent):
     sockets.script = [[Thought("hm"), "Looking.", GLOB], ["one"], ["two"]]
     async with Harness("base", **lab(sockets, transport=transport)) as harness, harness.session() as chat:
@@ -106,6 +107,7 @@ async def test_a_failure_on_a_new_socket_has_its_code(sockets, step, code):
     assert (await failure(**lab(sockets, transport="websocket"))).code == code
 
 
+@pytest.mark.long
 async def test_a_silent_socket_is_closed(sockets):
     sockets.script = [{"type": "response.created"}]
     assert "sent nothing" in (await failure(**lab(sockets, transport="auto"), set="agent-loop.idle_timeout=1")).message

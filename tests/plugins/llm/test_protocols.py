@@ -36,6 +36,7 @@ OPTIONS = {
 
 
 @every
+@pytest.mark.long
 async def test_a_turn_with_reasoning_parallel_calls_and_an_image(box, model, vendor):
     box.write("a.txt", "alpha")
     box.write("b.png", b"\x89PNG\r\n\x1a\n....IEND....")
@@ -54,6 +55,7 @@ async def test_a_turn_with_reasoning_parallel_calls_and_an_image(box, model, ven
 
 @every
 @pytest.mark.parametrize("setting", OPTIONS)
+@pytest.mark.long
 async def test_an_option_is_sent_or_refused_but_never_dropped(model, vendor, setting):
     model.script(reply(vendor.protocol, "{}"))
     keywords = vendor.keywords(model) | {"set": f"agent-loop.{setting}"}
@@ -67,6 +69,7 @@ async def test_an_option_is_sent_or_refused_but_never_dropped(model, vendor, set
 
 
 @every
+@pytest.mark.long
 async def test_a_schema_is_sent_and_its_answer_parsed(model, vendor):
     model.script(reply(vendor.protocol, '{"n": 3}'))
     async with Harness("base", **vendor.keywords(model)) as harness:
@@ -77,6 +80,7 @@ async def test_a_schema_is_sent_and_its_answer_parsed(model, vendor):
 
 
 @every
+@pytest.mark.long
 async def test_audio_is_sent_where_the_protocol_has_it(model, vendor):
     model.script(reply(vendor.protocol, "heard"))
     task = [Text("Listen."), Audio("audio/wav", "UklGRg==")]
@@ -196,6 +200,7 @@ async def test_the_adapter_does_not_retry_once_a_reply_has_begun(model):
         ("bedrock", "max", {"outputConfig": {"effort": "max"}}),
     ],
 )
+@pytest.mark.long
 async def test_a_level_is_a_budget_an_effort_or_a_switch(model, name, setting, shown):
     vendor = VENDORS[name]
     model.script(reply(vendor.protocol, "done"))
@@ -256,6 +261,7 @@ async def test_off_suits_a_model_that_never_thinks(model):
     assert "reasoning_effort" not in model.requests[0]
 
 
+@pytest.mark.long
 async def test_an_adapters_wait_is_not_taken_for_silence(model):
     model.script(fails(429, "Slow.", {"retry-after": "1.5"}), reply("anthropic", "done"))
     await run(**VENDORS["anthropic"].keywords(model, retries=1), set="agent-loop.idle_timeout=1")

@@ -86,6 +86,7 @@ async def test_a_long_or_odd_name_gets_an_alias_that_leads_back():
 
 
 @given(st.text(min_size=1), st.sets(st.text("ab._ö", min_size=1, max_size=80)))
+@pytest.mark.long
 def test_names_are_valid_distinct_and_independent_of_order(server, tools):
     prefix = prefixes([server])[server]
     names = tool_names(sorted(tools), 64 - len(prefix))
@@ -197,6 +198,7 @@ async def test_a_death_in_mid_call_fails_with_its_last_words_and_the_next_call_r
     assert server_log().count("call die") == 1 and len(server_pids()) == 2
 
 
+@pytest.mark.long
 async def test_a_timeout_and_a_cancellation_are_passed_on_and_the_server_stays(caplog):
     harness, model = scripted(
         calls("odd__hang"), calls("odd__hang"), calls("odd__echo"), "done", **allowed(odd=odd(timeout=1.5))
@@ -246,6 +248,7 @@ async def test_a_reload_stops_the_servers_that_it_replaces():
     assert [result.text for result in model.results] == ["echo: ", "echo: "]
 
 
+@pytest.mark.long
 def test_the_sdk_is_imported_only_by_a_profile_that_starts_a_server(box):
     box.env["PYTHONPROFILEIMPORTTIME"] = "1"
     assert "mcp" not in box.run("--patch", "mock", "hi").stderr
@@ -327,6 +330,7 @@ async def test_one_sessions_timeout_does_not_end_anothers_call(box, monkeypatch)
         assert (await second).text == "echo: "
 
 
+@pytest.mark.long
 async def test_a_message_over_the_limit_fails_its_call_alone(monkeypatch):
     monkeypatch.setattr("seamline_plugins.tools.mcp.stdio.MAX_EVENT_BYTES", 1 << 20)
     huge, echoed = await play(calls("odd__echo", text="x", times=1_200_000), calls("odd__echo"), **allowed())

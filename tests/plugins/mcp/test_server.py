@@ -84,6 +84,7 @@ async def test_over_http_it_needs_its_token_and_ends_on_a_signal(box):
     assert "Traceback" not in process.communicate(timeout=20)[1] and process.returncode == 143
 
 
+@pytest.mark.long
 def test_a_signal_ends_it_cleanly_while_it_waits_on_stdin(box):
     process = box.start(*SERVE, stdin=subprocess.PIPE)
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}

@@ -310,6 +310,7 @@ async def test_what_strays_from_the_schema_is_passed_over(stage, caplog):
     assert stage.heard[-1]["error"]["code"] == -32601 and not caplog.records
 
 
+@pytest.mark.long
 async def test_each_way_to_stop_short_is_a_failure_with_its_cause(stage, caplog):
     async with stage.agent():
         for script, options, words in [

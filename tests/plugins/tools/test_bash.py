@@ -42,6 +42,7 @@ async def test_a_background_child_does_not_hold_the_call_and_ends_with_the_sessi
     assert not alive(int((box.work / "pid").read_text()))
 
 
+@pytest.mark.long
 async def test_a_timeout_keeps_the_output_and_kills_the_children(box):
     slow = calls("bash", command="sleep 300 & echo $! > pid; echo begun; wait", timeout=2)
     result, check = await play(slow, calls("bash", command="kill -0 $(cat pid)"), approve="all")

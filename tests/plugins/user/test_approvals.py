@@ -51,6 +51,7 @@ def ran_by_bash(line):
 @pytest.mark.needs("bash")
 @settings(max_examples=400)
 @given(st.sampled_from(["", "ok "]), lines)
+@pytest.mark.long
 def test_an_allowed_line_runs_nothing_else_in_bash(start, rest):
     if Rules(command=["ok"]).allows(Permit("command", start + rest)):
         assert "bad" not in ran_by_bash(start + rest)
@@ -59,6 +60,7 @@ def test_an_allowed_line_runs_nothing_else_in_bash(start, rest):
 @pytest.mark.needs("bash")
 @settings(max_examples=300)
 @given(lines, lines)
+@pytest.mark.long
 def test_a_plain_line_that_runs_a_denied_command_in_bash_is_denied(before, after):
     line = f"{before}bad {after}"
     if plain_commands(line) and "bad" in ran_by_bash(line):
@@ -184,6 +186,7 @@ async def test_a_command_of_a_confined_provider_needs_no_approval():
 
 @pytest.mark.needs("bash")
 @pytest.mark.parametrize(("answers", "runs"), [(["y\n", "what\n", "n\n"], 1), (["s\n"], 2), (["\x04", "no\n"], 0)])
+@pytest.mark.long
 def test_the_terminal_asks_and_the_answers_are_logged(box, model, answers, runs):
     log = box.write("runs", "")
     command = "echo x >> runs # \x1b[2K"

@@ -79,6 +79,7 @@ def states(cloud):
     return [sandbox.state for sandbox in cloud.sandboxes]
 
 
+@pytest.mark.long
 async def test_files_and_commands_share_one_sandbox_that_ends_with_the_run(cloud, box, caplog):
     caplog.set_level(logging.INFO, "seamline")
     script = calls("write", path="hi.sh", content="echo $WORD from $PWD"), calls("bash", command="sh hi.sh; env")
