@@ -37,7 +37,7 @@ run: $(UV)
 
 test: $(UV)
 	@$(SYNC) --no-compile-bytecode --group test --all-extras
-	$(if $(SLOW),$(BIN)/pytest -q -m slow)
+	$(if $(SLOW),$(BIN)/pytest -q -m slow --numprocesses 2 --dist loadfile)
 	$(ISLAND) $(BIN)/pytest -q -m 'not agents$(if $(SLOW), and not slow)' --numprocesses auto --maxprocesses 8 --dist worksteal
 
 test-agents: $(UV)

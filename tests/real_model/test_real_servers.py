@@ -1,4 +1,4 @@
-"""llama.cpp with SmolLM2 1.7B, and LiteLLM in front of it. The 135M model writes the summary, which saves minutes.
+"""llama.cpp with SmolLM2 360M, and LiteLLM in front of it. The 135M model writes the summary, which saves a minute.
 
 They run in a network namespace with loopback alone, so they can have the ports that the shipped routes name.
 """
