@@ -36,7 +36,7 @@ run: $(UV)
 	@cd build/sample && ../../$(BIN)/seamline $(RUN_FLAGS) -- "$$RUN_TASK" </dev/null
 
 test: $(UV)
-	@$(SYNC) --no-compile-bytecode --group test --all-extras
+	@$(SYNC) --no-compile-bytecode --group test $(if $(SLOW),--group browser) --all-extras
 	$(if $(SLOW),$(BIN)/pytest -q -m slow --numprocesses 2 --dist loadfile)
 	$(ISLAND) $(BIN)/pytest -q -m 'not agents$(if $(SLOW), and not slow)' --numprocesses auto --maxprocesses 8 --dist worksteal
 

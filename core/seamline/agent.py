@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 from seamline.errors import SeamlineError
 from seamline.kernel.registry import Entry, Seam
-from seamline.llm import Input, Reply, Request, Text, Usage
+from seamline.llm import Input, Reply, Request, Text, Thinking, Usage
 from seamline.schemas import flaw
 from seamline.sessions import Session
 
@@ -23,6 +23,7 @@ class Turn:
     content: Sequence[Input]
     model: str | None = None  # Instead of the session's or the profile's.
     schema: dict[str, Any] | None = None  # A JSON Schema for the answer.
+    thinking: Thinking | None = None  # Instead of the profile's.
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class TurnFailed(SeamlineError):
 
 
 class Runner(Protocol):
-    """It may also have `model`, as `Agent` has it."""
+    """It may also have `model` and `request`, as `Agent` has them."""
 
     async def run(self, turn: Turn) -> Result:
         """Log the turn from `turn/start` to `turn/end`. A failure is a result; a cancellation is logged and raised."""
@@ -77,7 +78,7 @@ class Runner(Protocol):
 
 class Agent(Seam[Runner]):
     requires = ("run",)
-    events = ("turn", "step")
+    events = ("turn", "step", "compact")
 
     async def run(
         self,
@@ -86,6 +87,7 @@ class Agent(Seam[Runner]):
         model: str | None = None,
         *,
         schema: dict[str, Any] | None = None,
+        thinking: Thinking | None = None,
     ) -> Result:
         content = [Text(task)] if isinstance(task, str) else task
         if not (isinstance(content, Sequence) and all(isinstance(block, Input) for block in content)):
@@ -94,13 +96,33 @@ class Agent(Seam[Runner]):
             raise SeamlineError("USAGE", "the task is empty. Say what the agent should do.")
         if schema is not None and (found := flaw(schema)):
             raise SeamlineError("USAGE", f"the schema of the answer is not a JSON Schema: {found}.")
-        result: Result = await self.chain("turn", self.adapter().run)(Turn(session, content, model, schema))
+        result: Result = await self.chain("turn", self.adapter().run)(Turn(session, content, model, schema, thinking))
         return result
 
     def model(self, session: Session) -> str | None:
         """The `route/id` that the session's next turn would ask, unless given another. None if it is unknown."""
         declared = getattr(self.adapter(), "model", None)
         return (declared(session) if declared else None) or session.history.model
+
+    def request(self, session: Session, model: str | None = None) -> Request:
+        """The route, model, keys and options of the session's next turn, with no prompt, tools or messages."""
+        if declared := getattr(self.adapter(), "request", None):
+            request: Request = declared(session, model)
+            return request
+        route, _, id = (model or self.model(session) or "").partition("/")
+        if not id:
+            raise SeamlineError("MODEL_NOT_FOUND", "the agent does not say which model it uses. Name one: ROUTE/MODEL.")
+        return Request(route=route, model=id, session=session)
+
+    async def compact(self, session: Session, model: str | None = None) -> bool:
+        """Between turns, have `agent/compact` middleware shorten the history. It gets a `Step`, and says if it did."""
+        if "compact" not in self._registry.middleware:
+            raise SeamlineError("USAGE", 'nothing in this profile compacts. Add or enable the row "compaction".')
+
+        async def unchanged(step: Step) -> bool:
+            return False
+
+        return bool(await self.chain("compact", unchanged)(Step(session, 0, self.request(session, model))))
 
     def add_prompt(self, section: Section) -> None:
         """Add text to the system prompt, in row order; or a function of the session, called once a turn."""
@@ -114,6 +136,8 @@ class Agent(Seam[Runner]):
         return [text for text in texts if text]
 
     def _link(self, middleware: Entry, next: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        is_compaction = any(middleware is entry for entry in self._registry.middleware.get("compact", []))
+
         async def checked(work: Turn | Step) -> Any:
             name, outcome = ("turn", Result) if isinstance(work, Turn) else ("step", Reply)
             running = middleware.value(work, next)
@@ -122,4 +146,4 @@ class Agent(Seam[Runner]):
             message = f'the agent/{name} middleware of "{middleware.row.id}" must end in "return await next({name})".'
             raise SeamlineError("BAD_PLUGIN", message)
 
-        return checked
+        return super()._link(middleware, next) if is_compaction else checked

@@ -12,6 +12,7 @@ from seamline.agent import Agent, Result
 from seamline.conversation import Conversation, Task, cancel, not_started
 from seamline.errors import SeamlineError
 from seamline.fs import Fs
+from seamline.http import Http
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags, StrPath
 from seamline.kernel.registry import Seam
@@ -23,6 +24,7 @@ from seamline.sessions import Event, Sessions
 from seamline.sessions.session import Listener
 from seamline.shell import Shell
 from seamline.skills import Skills
+from seamline.slash import Slash
 from seamline.subagents import Subagents
 from seamline.subprocess import Subprocess
 from seamline.terminals import Terminals
@@ -44,6 +46,8 @@ SEAMS: Mapping[str, type[Seam[Any]]] = {
     "skills": Skills,
     "sessions": Sessions,
     "user": User,
+    "slash": Slash,
+    "http": Http,
 }
 
 

@@ -24,7 +24,8 @@ async def with_piped_input(given: str | None, must_wait: bool) -> str:
             logging.getLogger("seamline").warning(note, PATIENCE_SECONDS)
     task = "\n\n".join(part for part in (given, piped) if part and part.strip())
     if not task:
-        raise SeamlineError("USAGE", 'give a task, such as: seamline "Summarise README.md". See seamline --help.')
+        chat = "The chat needs a terminal, and either no --profile or one that extends chat. See seamline --help."
+        raise SeamlineError("USAGE", f'give a task, such as: seamline "Summarise README.md". {chat}')
     return task
 
 

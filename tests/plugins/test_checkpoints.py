@@ -13,8 +13,8 @@ from rig.sshd import PROGRAMS, Sshd
 from rig.terminal import Terminal
 from seamline import SeamlineError, seamline_home
 from seamline.checkpoints import copies, plan_undo
-from seamline.checkpoints.diff import MOST_LINES, diff
 from seamline.cli import undo as command
+from seamline.diffs import MOST_LINES, diff
 from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags

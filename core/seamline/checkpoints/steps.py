@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from seamline.checkpoints import copies
 from seamline.checkpoints.changes import UNDO, Change
-from seamline.checkpoints.diff import diff
 from seamline.checkpoints.world import World
+from seamline.diffs import diff
 from seamline.errors import SeamlineError
 
 

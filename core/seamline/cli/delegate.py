@@ -16,13 +16,12 @@ from seamline.cli.options import Parser, flags_of
 from seamline.cli.paint import Paint
 from seamline.cli.table import Line, table
 from seamline.errors import SeamlineError, suggest
-from seamline.face import Invocation
 from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.rows import Profile
 from seamline.kernel.tree import Tree
 from seamline.sessions import Event
-from seamline.stdin import is_piped
+from seamline.stdin import is_piped, with_piped_input
 from seamline.subagents import Option, Options, Subagents, progress_line
 from seamline.text import inert, one_line
 
@@ -57,8 +56,7 @@ def main(argv: list[str]) -> int:
             return process.run(lambda: _show(tree, subagents, args, out))
         if (args.base_url or args.api_key or args.max_cost) and subagents.describe(args.agent).concern:
             parser.error(f"--base-url, --api-key and --max-cost are for agents in this process, and not {args.agent}")
-        invocation = Invocation(stdout=out, task="".join(tasks), wait_for_stdin="-" in args.task, json=args.json)
-        return process.run(lambda: _delegate(tree, subagents, args.agent, options, invocation))
+        return process.run(lambda: _delegate(tree, subagents, options, args, out))
 
 
 def _parser() -> Parser:
@@ -141,11 +139,12 @@ def _composed(args: argparse.Namespace) -> Tree:
     return compose(flags, SEAMS, cwd=os.path.realpath(args.cwd) if is_elsewhere else None)
 
 
-async def _delegate(tree: Tree, subagents: Subagents, agent: str, options: Options, invocation: Invocation) -> int:
-    out, task = invocation.stdout, await invocation.read_task()
+async def _delegate(tree: Tree, subagents: Subagents, options: Options, args: argparse.Namespace, out: TextIO) -> int:
+    agent, given = args.agent, "".join(task for task in args.task if task != "-")
+    task = await with_piped_input(given, "-" in args.task)
 
     def report(event: Event) -> None:
-        if invocation.json:
+        if args.json:
             print(event.as_line().decode(), end="", file=out, flush=True)
         elif line := progress_line(event):
             print(line.lstrip(), file=sys.stderr)
@@ -154,7 +153,7 @@ async def _delegate(tree: Tree, subagents: Subagents, agent: str, options: Optio
         print(inert(line), file=sys.stderr)
     async with tree.started(), tree.service("sessions").open(cwd=tree.cwd, on_event=report) as session:
         outcome = await subagents.run(session, agent, task, options, is_approved=True)
-    if outcome.answer and not invocation.json:
+    if outcome.answer and not args.json:
         print(inert(outcome.answer) if out.isatty() else outcome.answer, file=out, flush=True)
     if outcome.caveat:
         print(outcome.caveat, file=sys.stderr)

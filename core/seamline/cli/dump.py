@@ -24,15 +24,18 @@ _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)\Z)[A-Za-z_/][\w.
 
 def dump(tree: Tree, out: TextIO, *, as_json: bool, unfold: bool) -> None:
     if as_json:
-        data = {
-            "plugins": [_row_as_json(row, tree) for row in tree.profile.root.children],
-            "seams": seams.map_as_json(tree),
-            "warnings": seams.warnings(tree),
-            "errors": tree.profile.problems.lines(),
-        }
-        print(json.dumps(data, indent=2), file=out, flush=True)
+        print(json.dumps(as_data(tree), indent=2), file=out, flush=True)
     else:
         print(*_Yaml(tree, Paint(out), unfold).document(), sep="\n", file=out, flush=True)
+
+
+def as_data(tree: Tree) -> dict[str, Any]:
+    return {
+        "plugins": [_row_as_json(row, tree) for row in tree.profile.root.children],
+        "seams": seams.map_as_json(tree),
+        "warnings": seams.warnings(tree),
+        "errors": tree.profile.problems.lines(),
+    }
 
 
 def _row_as_json(row: Row, tree: Tree) -> dict[str, Any]:

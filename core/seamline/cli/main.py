@@ -4,14 +4,14 @@ import os
 import re
 import sys
 from importlib import metadata
+from typing import Any
 
 from seamline.cli import process
 from seamline.cli.options import Parser, composed
 from seamline.cli.schema import read_schema
-from seamline.errors import CompositionError, SeamlineError, explain
-from seamline.face import Invocation
+from seamline.cli.stage import Stage
+from seamline.errors import SeamlineError, explain
 from seamline.kernel import packages
-from seamline.kernel.tree import Tree
 from seamline.text import inert
 from seamline.version import __version__
 
@@ -57,14 +57,14 @@ class _MainParser(Parser):
 
 
 def _parser() -> Parser:
-    parser = _MainParser("seamline", "Compose an agent from a profile, and give it a task.")
+    parser = _MainParser("seamline", "Compose an agent from a profile, and give it a task. With no task, chat with it.")
     parser.add_argument("task", metavar="TASK", nargs="*", help='in quotes; piped input is added, and "-" waits for it')
     parser.add_argument("--version", action="version", version=f"seamline {__version__}")
     parser.add_argument("--json", action="store_true", help="print events, or the dump, as JSON")
     parser.add_argument("--dump-config", action="store_true", help="print the composed profile and its seam map")
     parser.add_argument("--all", action="store_true", help="with --dump-config: unfold the shipped routes")
     parser.add_argument("--schema", metavar="FILE", help="a JSON Schema that the answer must fit")
-    parser.add_profile_flags()
+    parser.add_profile_flags(default=None)
     parser.add_model_flags()
     session = parser.add_argument_group("session").add_mutually_exclusive_group()
     session.add_argument("--resume", metavar="ID", help="go on with this session")
@@ -80,19 +80,25 @@ def _run(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     if args.task and _RESERVED.fullmatch(args.task[0]) and "--" not in argv:
         parser.error(f'if "{args.task[0]}" is the task, put -- before it. {_about_commands()}')
-    invocation = _invocation(parser, args)
+    args.profile = _default_profile(args) if args.profile is None else args.profile
+    asked = _asked(parser, args)
     tree = composed(args)
     if args.dump_config:
         from seamline.cli.dump import dump
 
-        dump(tree, invocation.stdout, as_json=args.json, unfold=args.all)
+        dump(tree, asked["stdout"], as_json=args.json, unfold=args.all)
         tree.raise_problems()
         return 0
     tree.raise_problems()
-    return process.run(lambda: _run_face(tree, invocation))
+    return process.run(lambda: Stage(lambda: composed(args), asked).run(tree))
 
 
-def _invocation(parser: Parser, args: argparse.Namespace) -> Invocation:
+def _default_profile(args: argparse.Namespace) -> str:
+    is_for_a_script = args.task or args.json or args.schema or args.dump_config
+    return "chat" if os.isatty(0) and os.isatty(1) and not is_for_a_script else "headless"
+
+
+def _asked(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
     tasks = [task for task in args.task if task != "-"]
     if len(tasks) > 1:
         parser.error(f"put the task in quotes, as one argument. {_about_commands()}")
@@ -100,23 +106,13 @@ def _invocation(parser: Parser, args: argparse.Namespace) -> Invocation:
         parser.error("--base-url needs --model, with the id that the server knows the model by")
     if args.all and not args.dump_config:
         parser.error("--all goes with --dump-config. To allow every tool call, use --approve all")
-    return Invocation(
-        stdout=process.take_stdout(),
-        task=tasks[0] if tasks else None,
-        wait_for_stdin="-" in args.task,
-        json=args.json,
-        resume=args.resume,
-        resume_latest=args.latest,
-        fork=args.fork,
-        schema=None if args.schema is None else read_schema(args.schema),
-    )
-
-
-async def _run_face(tree: Tree, invocation: Invocation) -> int:
-    if not tree.face:
-        advice = 'Write "extends: headless" in it, or give it with --patch and not --profile.'
-        raise CompositionError([f"{tree.profile.name}: this profile has no face for the command line to run. {advice}"])
-    for line in tree.profile.notices.lines():
-        logging.getLogger("seamline").warning("%s", line)
-    async with tree.started():
-        return await tree.face[1](invocation)
+    return {
+        "stdout": process.take_stdout(),
+        "task": tasks[0] if tasks else None,
+        "wait_for_stdin": "-" in args.task,
+        "json": args.json,
+        "resume": args.resume,
+        "resume_latest": args.latest,
+        "fork": args.fork,
+        "schema": None if args.schema is None else read_schema(args.schema),
+    }

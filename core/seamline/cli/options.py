@@ -34,9 +34,10 @@ class Parser(argparse.ArgumentParser):
             "USAGE", f"{message.rstrip('.')}{'' if message.endswith('?') else '.'} See {self.prog} --help."
         )
 
-    def add_profile_flags(self) -> None:
+    def add_profile_flags(self, default: str | None = "headless") -> None:
         add = self.add_argument_group("profile").add_argument
-        add("--profile", metavar="NAME|FILE", default="headless", help="what to compose (default: headless)")
+        usual = default or "headless, or chat on a terminal with no task"
+        add("--profile", metavar="NAME|FILE", default=default, help=f"what to compose (default: {usual})")
         add("--patch", metavar="NAME|FILE", action="append", default=[], help="a layer on top; may be repeated")
         add("--set", metavar="ID.KEY=VALUE", action="append", default=[], help="one setting of a row; may be repeated")
 

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from seamline.agent import Agent
     from seamline.face import Invocation
     from seamline.fs import Fs
+    from seamline.http import Http
     from seamline.kernel.tree import Tree
     from seamline.llm import Llm
     from seamline.lsp import Lsp
     from seamline.sessions import Session, Sessions
     from seamline.shell import Shell
     from seamline.skills import Skills
+    from seamline.slash import Slash
     from seamline.subagents import Subagents
     from seamline.subprocess import Subprocess
     from seamline.terminals import Terminals
@@ -51,11 +53,13 @@ class Context:
 
     agent: Agent
     fs: Fs
+    http: Http
     llm: Llm
     lsp: Lsp
     sessions: Sessions
     shell: Shell
     skills: Skills
+    slash: Slash
     subagents: Subagents
     subprocess: Subprocess
     terminals: Terminals

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from seamline.llm.usage import Usage
-from seamline.text import from_json
+from seamline.text import from_json, one_line
 
 Json = dict[str, Any]
 INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check what it did before you repeat it."
@@ -72,6 +72,15 @@ class ToolCall:
         except ValueError:
             return None
         return parsed if isinstance(parsed, dict) else None
+
+    @property
+    def gist(self) -> str:
+        """The first argument, as an inert line. If that only says what to do, or who is to, the next comes too."""
+        input = self.input or {}
+        if "path" in input and not input.keys() & {"pattern", "action"}:  # A model may give the content first.
+            input = {"path": input["path"]}
+        shown = list(input.values())[: 2 if input.keys() & {"action", "agent"} else 1]
+        return one_line(" ".join(map(str, shown)) if shown and isinstance(shown[0], str) else self.arguments, 120)
 
     def as_json(self) -> Json:
         return {"type": "tool-call", "id": self.id, "name": self.name, "arguments": self.arguments}

@@ -163,6 +163,8 @@ _FOLDS: dict[str, Callable[[History, Event], None]] = {
     "tool/call": History._ignore,
     "tool/result": History._tool_result,
     "subagent/event": History._ignore,
+    "user/display": History._ignore,
+    "fs/diff": History._ignore,
     "usage/extra": History._count,
     "history/replace": History._history_replace,
 }

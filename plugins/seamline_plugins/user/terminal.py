@@ -4,11 +4,12 @@ import asyncio
 import os
 import select
 import termios
+from collections.abc import Sequence
 
 from seamline import Context, hookimpl
 from seamline.sessions import Session
 from seamline.text import inert
-from seamline.user import Question
+from seamline.user import Display, Question
 
 inject = ["user"]
 
@@ -32,11 +33,22 @@ class Terminal:
                         _say("\n")
                         return None
                     typed = line.decode(errors="replace").strip()
-                    if not question.choices:
-                        return typed
                     if choice := _meant(typed.lower(), question):
                         return choice
+                    if not question.choices or (question.is_open and typed):
+                        return typed
                     _say("Type one of these, or its first letters.\n")
+
+    async def show(self, session: Session, display: Display) -> bool:
+        async with self.one_at_a_time:
+            if is_watched := _is_watched():
+                _say(inert("\n".join(filter(None, [display.title, display.text, *_aligned(display.rows)]))) + "\n")
+            return is_watched
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [min(40, max(map(len, column))) for column in zip(*rows, strict=False)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _meant(typed: str, question: Question) -> str | None:

@@ -18,6 +18,7 @@ from seamline_plugins.agent.compaction.gauge import Gauge
 inject = ["agent", "llm"]
 
 MOST_IN_VAIN = 2
+UNKNOWN_WINDOW = 128_000  # A first guess. If the server refuses that much, less is sent.
 
 
 class Config(PluginConfig):
@@ -77,6 +78,13 @@ class Compaction:
             return "failed"
         return "shortened" if is_shorter else "no gain"
 
+    async def on_demand(self, step: Step, next: Callable[[Step], Awaitable[bool]]) -> bool:
+        from seamline_plugins.agent.compaction.summary import summarise
+
+        gauge = Gauge(self.llm, step)
+        window = self.llm.model(step.template.route, step.template.model).context_window or UNKNOWN_WINDOW
+        return await summarise(self.llm, step, gauge, window, 0, self.config.model) or await next(step)
+
     def overflow(self, step: Step, cause: str) -> LlmError:
         nothing = replace(step.template, system="", tools=())
         system, tools, asked, messages = (
@@ -97,7 +105,9 @@ class Compaction:
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    ctx.on("agent/step", Compaction(ctx.llm, config))
+    compaction = Compaction(ctx.llm, config)
+    ctx.on("agent/step", compaction)
+    ctx.on("agent/compact", compaction.on_demand)
 
     @ctx.warn_if
     def model_cannot_be_used() -> str | None:

@@ -35,7 +35,7 @@ async def summarise(llm: Llm, step: Step, gauge: Gauge, window: int, keep: int, 
         asked = [message for message in history.asked if not any(message is each for each in kept)]
         if (freed := gauge.tokens(old) - gauge.tokens(asked)) <= SHORTEST_SUMMARY:
             return False
-        if not attempt:
+        if history.turn_start and not attempt:
             logging.getLogger("seamline").info("The context is full, so its older messages are being summarised.")
         try:
             notes = await _ask(llm, step, _request(llm, step.template, old, window // scale, model), old)

@@ -28,18 +28,22 @@ class Choice:
     def resolved(self) -> str:
         return "/".join(self._resolve(self.name))
 
-    def destination(self) -> dict[str, Any]:
+    def address(self) -> dict[str, Any]:
         """The `route`, `model` and `api_keys` of the turn's requests."""
+        route, model = self._resolve(self.name)
+        return {"route": route, "model": model, "api_keys": self._keys()}
+
+    def destination(self) -> dict[str, Any]:
+        """The address, for a turn that has begun. What the user would not expect of it is said and logged."""
         if self.is_kept and self.config.model != _NO_ID:
             logging.getLogger("seamline").info("This session keeps its model, %s. --model changes it.", self.name)
         if self.is_kept and (gone := self.name.partition("/")[0]) not in self.llm.routes:
             flag = "--base-url" if gone == "adhoc" else "--profile or --patch"
             cause = f'this profile has no route "{gone}". If it came from {flag}, give that again'
             raise LlmError("MODEL_NOT_FOUND", f"{cause}.")
-        route, model = self._resolve(self.name)
-        if self.name != f"{route}/{model}":  # A later turn must not resolve it to something else.
-            self.session.append("turn/model", {"model": f"{route}/{model}"})
-        return {"route": route, "model": model, "api_keys": self._keys()}
+        if (resolved := self.resolved()) != self.name:  # A later turn must not resolve it to something else.
+            self.session.append("turn/model", {"model": resolved})
+        return self.address()
 
     @contextmanager
     def explaining_its_loss(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 import asyncio
 import logging
 from dataclasses import replace
+from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline.agent import Result, Step, Turn
@@ -25,6 +26,10 @@ class Loop:
             return Choice(self.ctx.llm, self.config, Turn(session, ())).resolved()
         except SeamlineError:  # The turn will say why.
             return None
+
+    def request(self, session: Session, model: str | None) -> Request:
+        choice = Choice(self.ctx.llm, self.config, Turn(session, (), model))
+        return Request(**choice.address(), session=session, **self.config.options)
 
     async def run(self, turn: Turn) -> Result:
         session, history = turn.session, turn.session.history
@@ -77,12 +82,13 @@ class Loop:
 
     async def template(self, turn: Turn, choice: Choice) -> Request:
         opening = OPENING if self.config.system is None else self.config.system
+        options: dict[str, Any] = self.config.options | {"thinking": turn.thinking or self.config.thinking}
         return Request(
             **choice.destination(),
             system="\n\n".join(filter(None, [opening, *await self.ctx.agent.prompt(turn.session)])),
             schema=turn.schema,
             session=turn.session,
-            **self.config.options,
+            **options,
         )
 
 

@@ -8,6 +8,7 @@ from acp import schema
 
 from seamline.llm import ToolCall
 from seamline.text import one_line, well_formed
+from seamline.user import Display
 from seamline_plugins.faces.acp_server.content import fenced, shown, text_block
 
 PROGRESS_LINES = 20
@@ -88,6 +89,17 @@ class Card:
         new = self.texts.get("content", self.texts.get("new"))
         is_an_edit = self.kind == "edit" and new is not None
         return [_diff(self.path, self.texts.get("old"), new or "")] if self.path and is_an_edit else []
+
+
+def shown_alone(id: str, display: Display) -> schema.ToolCallStart:
+    """The protocol has no display, so it is a call that is over."""
+    rows = [" | ".join(" ".join(cell.replace("|", "\\|").split()) for cell in row) for row in display.rows]
+    rows[1:1] = [" | ".join(["---"] * len(row)) for row in display.rows[:1]]
+    text = fenced(display.text) if display.kind == "diff" else display.text or "\n".join(f"| {row} |" for row in rows)
+    [block] = shown([display.image.as_json() if display.image else {"type": "text", "text": text}])
+    content = [schema.ContentToolCallContent(content=block)]
+    title = one_line(display.title) or display.kind.title()
+    return schema.ToolCallStart(tool_call_id=id, title=title, status="completed", content=[*content])
 
 
 def _verbatim(text: str) -> schema.ContentToolCallContent:

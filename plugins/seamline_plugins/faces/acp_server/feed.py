@@ -11,7 +11,8 @@ from seamline.llm import Llm, ToolCall, Usage
 from seamline.sessions import Event, Session
 from seamline.subagents import progress_line
 from seamline.text import one_line
-from seamline_plugins.faces.acp_server.card import Card
+from seamline.user import Display
+from seamline_plugins.faces.acp_server.card import Card, shown_alone
 from seamline_plugins.faces.acp_server.content import fenced, shown, text_block
 from seamline_plugins.faces.acp_server.stdio import Stdio
 from seamline_plugins.faces.acp_server.taps import running_call
@@ -20,10 +21,11 @@ from seamline_plugins.faces.acp_server.taps import running_call
 class Feed:
     session: Session
 
-    def __init__(self, stdio: Stdio, llm: Llm, takes_notices: bool) -> None:
+    def __init__(self, stdio: Stdio, llm: Llm, editor: schema.ClientCapabilities | None) -> None:
         self.stdio = stdio
         self.llm = llm
-        self.takes_notices = takes_notices
+        self.takes_notices = bool(editor and editor.session and editor.session.notices)
+        self.takes_forms = bool(editor and editor.elicitation and editor.elicitation.form)
         self.cards: dict[str, Card] = {}  # Of the calls that are running, by the model's ids.
         self.subagents: dict[str, Card | None] = {}  # The call that started each.
         self.message_id = ""
@@ -107,6 +109,8 @@ class Feed:
                 # A model may give the same id in every reply, and the editor needs each to be new.
                 self.cards[id] = Card(f"{one_line(id)}-{event.seq}", ToolCall(id, name, arguments), self.session.cwd)
                 self.send(self.cards[id].start())
+            case "user/display", _:
+                self.send(shown_alone(new_id(), Display.from_json(event.data)))
             case "tool/result", {"id": id, "content": content, "is_error": is_error} if id in self.cards:
                 self.send(self.cards.pop(id).end(content, is_error))
 

@@ -71,7 +71,7 @@ class Server:
         self.ctx = ctx
         self.threads = threads
         self.stdio = stdio
-        self.takes_notices = False
+        self.editor: schema.ClientCapabilities | None = None
         self.closing: set[asyncio.Task[None]] = set()
 
     def on_connect(self, client: Client) -> None:
@@ -80,8 +80,7 @@ class Server:
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None, **_: Any
     ) -> schema.InitializeResponse:
-        session = client_capabilities and client_capabilities.session
-        self.takes_notices = bool(session and session.notices)
+        self.editor = client_capabilities
         return schema.InitializeResponse(
             protocol_version=PROTOCOL_VERSION,
             agent_capabilities=schema.AgentCapabilities.model_validate(_CAPABILITIES),
@@ -181,7 +180,7 @@ class Server:
         if id in self.threads:  # Opened afresh, since its servers may have changed.
             self.threads[id].refuse_if_busy()
             await asyncio.shield(self._close(self.threads[id]))
-        feed = Feed(self.stdio, self.ctx.llm, self.takes_notices)
+        feed = Feed(self.stdio, self.ctx.llm, self.editor)
         async with AsyncExitStack() as exits:
             opening = self.ctx.sessions.open(resume=id, cwd=cwd, on_event=feed.on_event)
             feed.session = session = await exits.enter_async_context(opening)

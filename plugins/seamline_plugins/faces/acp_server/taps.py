@@ -7,17 +7,17 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from seamline.diffs import before_write
 from seamline.fs import Fs, Write
 from seamline.llm import ToolResult
 from seamline.sessions import Session
 from seamline.tools import Call
-from seamline.user import Question
+from seamline.user import Display, Question
 
 if TYPE_CHECKING:
     from seamline_plugins.faces.acp_server.thread import Thread
 
 SYSTEM_PROMPT = "acp/system-prompt"
-MAX_DIFF_BYTES = 1 << 20
 
 # The call that this task works for. A question does not name it, and several may run at once.
 running_call: ContextVar[str | None] = ContextVar("running_call", default=None)
@@ -30,7 +30,10 @@ class Taps:
 
     async def ask(self, session: Session, question: Question) -> str | None:
         thread = self.threads.get(session.id)
-        return await thread.ask(question) if thread and question.choices else None
+        return await thread.ask(question) if thread and (question.choices or thread.feed.takes_forms) else None
+
+    async def show(self, session: Session, display: Display) -> bool:
+        return session.id in self.threads  # The feed has it from the log.
 
     async def note_call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         if call.session.id not in self.threads:  # A subagent's calls are part of the one that started it.
@@ -52,13 +55,9 @@ class Taps:
 
     async def _change(self, write: Write) -> tuple[str | None, str] | None:
         """The text before and after, unless it is large, binary, or not to be read without asking."""
-        session = write.session
-        with suppress(OSError, UnicodeError):
-            place, info = await self.fs.resolve(session, write.path), await self.fs.stat(session, write.path)
-            is_small = max(info.size if info else 0, len(write.content)) <= MAX_DIFF_BYTES
-            if is_small and await session.allows(place.permit("read")):
-                old = (await self.fs.read(session, write.path, 0, info.size)).decode() if info else None
-                return old, write.content.decode()
+        with suppress(UnicodeError):
+            if before := await before_write(self.fs, write):
+                return None if before.content is None else before.content.decode(), write.content.decode()
         return None
 
 

@@ -76,7 +76,7 @@ class Progress(AbstractContextManager["Progress"]):
         if event.type == "assistant/message" and data["finish"] == "tool-calls":
             self._say("".join(block["text"] for block in data["content"] if block["type"] == "text"))
         elif event.type == "tool/call":
-            self._say(f"→ {data['name']} {_gist(ToolCall(data['id'], data['name'], data['arguments']))}")
+            self._say(f"→ {data['name']} {ToolCall(data['id'], data['name'], data['arguments']).gist}")
         elif event.type == "tool/result" and data["is_error"]:
             self._say(f"✗ {_both_ends(''.join(block.get('text', '') for block in data['content']))}")
         elif event.type == "request/retry":
@@ -120,13 +120,6 @@ def _spent(usage: Usage, total: Usage) -> str:
     cost = f", ${usage.cost:.4f}" if usage.cost else ""
     cost += f" (${total.cost:.4f} in all its turns)" if total.cost and total.cost != usage.cost else ""
     return f": {usage.total - usage.output:,} tokens in, {usage.output:,} out{cost}" if usage.total else ""
-
-
-def _gist(call: ToolCall) -> str:
-    """The first argument. If that only says what to do, or who is to, the next comes too."""
-    input = call.input or {}
-    shown = list(input.values())[: 2 if input.keys() & {"action", "agent"} else 1]
-    return one_line(" ".join(map(str, shown)) if shown and isinstance(shown[0], str) else call.arguments, 120)
 
 
 def _both_ends(text: str) -> str:

@@ -26,7 +26,7 @@ def apply(ctx: Context, config: Config) -> None:
 
         async with serving.server_for(ctx, workspace) as server:
             if config.transport == "http":
-                await transports.over_http(server, config)
+                await transports.over_http(server, config, ctx.id)
             else:
                 await transports.over_stdio(server, invocation.stdout)
         return 0
@@ -34,7 +34,7 @@ def apply(ctx: Context, config: Config) -> None:
     @ctx.doctor
     async def examine(session: Session) -> AsyncIterator[Finding]:
         if config.transport == "http":
-            config.listen().close()
+            config.listen(ctx.id).close()
         tools = counted(len(ctx.tools.routes), "tool")
         yield Finding("ok", f"it would serve {tools} over {config.transport}, in {_workspace(ctx, config)}")
 

@@ -3,24 +3,22 @@
 import asyncio
 import hmac
 import logging
-import secrets
-import socket
 import sys
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, TextIO
 
 import anyio
-import uvicorn
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from seamline.wire import LOOPBACK, MAX_EVENT_BYTES
+from seamline.serving import serve
+from seamline.wire import MAX_EVENT_BYTES
 from seamline_plugins.faces.mcp_server.config import Config
 
 _log = logging.getLogger("seamline")
@@ -51,17 +49,13 @@ async def _lines() -> AsyncIterator[str]:
         yield line
 
 
-async def over_http(server: Server[Any], config: Config) -> None:
-    token = config.token.get_secret_value() if config.token else secrets.token_urlsafe(24)
+async def over_http(server: Server[Any], config: Config, row: str) -> None:
+    token = config.token_or_new()
     app = server.streamable_http_app(host=config.host, max_request_body_size=MAX_EVENT_BYTES)
-    settings = uvicorn.Config(_guarded(app, token), log_config=None, log_level="critical", timeout_graceful_shutdown=1)
-    with config.listen() as listener:
-        host = f"[{config.host}]" if ":" in config.host else config.host
+    with config.listen(row) as listener:
         made = "" if config.token else f" with the header Authorization: Bearer {token}"
-        _log.info("Serving MCP at http://%s:%d/mcp%s", host, listener.getsockname()[1], made)
-        if config.host not in LOOPBACK:
-            _log.warning("Other machines can reach it, and it has no TLS. Put a proxy that has in front of it.")
-        await _Uvicorn(settings).serve_until_cancelled(listener)
+        _log.info("Serving MCP at %s/mcp%s", config.url(listener), made)
+        await serve(_guarded(app, token), listener)
 
 
 def _guarded(app: ASGIApp, token: str) -> ASGIApp:
@@ -74,18 +68,3 @@ def _guarded(app: ASGIApp, token: str) -> ASGIApp:
         return await app(scope, receive, send)
 
     return guarded
-
-
-class _Uvicorn(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """They are the command's own, and reach this as a cancellation."""
-        yield
-
-    async def serve_until_cancelled(self, listener: socket.socket) -> None:
-        serving = asyncio.create_task(self.serve([listener]))
-        try:
-            await asyncio.shield(serving)
-        finally:
-            self.should_exit = True
-            await serving

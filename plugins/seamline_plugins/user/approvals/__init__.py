@@ -71,7 +71,8 @@ class Policy:
             where = f' in "{permit.world}"' if permit.world else ""
             who = f'the subagent "{permit.agent}"' if permit.agent else "the agent"
             text = f"Allow {who} to {_VERBS[permit.action]} this{where}? ({permit.concern})\n    {target}"
-            answer = await self.ctx.user.ask(session, Question(text, ["yes", _FOR_THE_SESSION, "no"]))
+            question = Question(text, ["yes", _FOR_THE_SESSION, "no"], is_approval=True)
+            answer = await self.ctx.user.ask(session, question)
         if answer == _FOR_THE_SESSION:
             approved.add(same)
         if answer in ("yes", _FOR_THE_SESSION):

@@ -1,27 +1,50 @@
-"""Two contents as a few lines that a person can read, and that a terminal will not obey."""
+"""What a write changes, as a few lines that a person can read, and that a terminal will not obey."""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from os.path import commonprefix
+from typing import NamedTuple
 
+from seamline.fs import Fs, Place, Write
 from seamline.text import counted, inert
 
+__all__ = ["Before", "before_write", "diff"]
+
+MOST_BYTES = 1 << 20
 MOST_LINES = 30
 WIDEST_LINE = 160
 _CONTEXT = 2
 _MOST_COMPARED = 2000  # difflib takes time that grows with the square of this.
 
 
-def diff(now: bytes | None, then: bytes | None) -> list[str]:
-    now, then = now or b"", then or b""
-    if b"\0" in now or b"\0" in then:
-        return [f"[not UTF-8 text: {counted(len(now), 'byte')} now, and {len(then):,} after undo]"]
-    old, new = _lines(now), _lines(then)
+class Before(NamedTuple):
+    place: Place
+    content: bytes | None  # None if there was no file.
+
+
+async def before_write(fs: Fs, write: Write) -> Before | None:
+    """For `fs/write` middleware. None if the file is large, or not to be read without asking."""
+    session = write.session
+    with suppress(OSError):
+        place, info = await fs.resolve(session, write.path), await fs.stat(session, write.path)
+        is_small = max(info.size if info else 0, len(write.content)) <= MOST_BYTES
+        if is_small and await session.allows(place.permit("read")):
+            return Before(place, await fs.read(session, write.path, 0, info.size) if info else None)
+    return None
+
+
+def diff(before: bytes | None, after: bytes | None, most: int = MOST_LINES) -> list[str]:
+    """Each line starts with "@@ line N", a space, "-" or "+", or is a remark in square brackets."""
+    before, after = before or b"", after or b""
+    if b"\0" in before or b"\0" in after:
+        return [f"[not UTF-8 text: from {counted(len(before), 'byte')} to {len(after):,}]"]
+    old, new = _lines(before), _lines(after)
     if old == new:
-        return ["[only the ends of lines differ]"] * (now != then)
-    lines = list(islice(_hunks(old, new), MOST_LINES + 1))
-    return [*lines[:MOST_LINES], "[and more]"] if lines[MOST_LINES:] else lines
+        return ["[only the ends of lines differ]"] * (before != after)
+    lines = list(islice(_hunks(old, new), most + 1))
+    return [*lines[:most], "[and more]"] if lines[most:] else lines
 
 
 def _lines(content: bytes) -> list[str]:

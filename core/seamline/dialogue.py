@@ -1,0 +1,206 @@
+"""A session with a person at it, for faces such as the chat and the web app.
+
+Turns run in the background. What is sent during one waits in a queue, and questions wait for their answers.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+from seamline.errors import SeamlineError, explain
+from seamline.kernel.context import Context
+from seamline.llm import Request, Thinking
+from seamline.sessions import Session
+from seamline.slash import Prompt, Typed
+from seamline.text import one_line, well_formed
+from seamline.user import Display, Question
+
+__all__ = ["INJECT", "Dialogue", "Status"]
+
+INJECT = ["agent", "sessions", "llm", "slash"]  # What the face's `ctx` must have.
+MOST_QUEUED = 100
+
+
+class Status(NamedTuple):
+    model: str | None  # `route/id` of the next turn, if that is known.
+    thinking: Thinking | None
+    levels: list[Thinking]  # Those that the model has.
+    tokens: int  # In the context.
+    window: int | None
+    cost: float | None  # Of the session, in US dollars.
+
+
+class Dialogue:
+    """`on_change` is called when `is_busy`, `queue`, `questions` or a choice changes.
+
+    `on_error` gets the failures that no event tells of, such as a command's.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        session: Session,
+        on_change: Callable[[], object],
+        on_error: Callable[[SeamlineError], object],
+    ) -> None:
+        self.session = session
+        self.model: str | None = None  # What the user chose, over the session's and the profile's.
+        self.thinking: Thinking | None = None
+        self.queue: dict[int, str] = {}
+        self.questions: dict[int, Question] = {}  # That wait for an answer, by id, the oldest first.
+        self._ctx = ctx
+        self._on_change = on_change
+        self._on_error = on_error
+        self._answers: dict[int, asyncio.Future[str]] = {}
+        self._ids = itertools.count(1)
+        self._work: asyncio.Task[None] | None = None
+        session.memo(Dialogue, list[Dialogue]).append(self)
+
+    @staticmethod
+    def of(session: Session) -> "Dialogue | None":
+        held: list[Dialogue] = session.memo(Dialogue, list)
+        return held[-1] if held else None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._work is not None
+
+    def send(self, text: str) -> int | None:
+        """Start a turn. If one is running, queue the text, and give its id in the queue."""
+        if not text.strip():
+            raise SeamlineError("USAGE", "the message is empty. Say what the agent should do.")
+        if not self._work:
+            self._start(self._take_turn(well_formed(text)))
+            return None
+        if len(self.queue) >= MOST_QUEUED:
+            raise SeamlineError("SESSION_BUSY", f"{MOST_QUEUED} messages are waiting already. Wait, or cancel.")
+        self.queue[id := next(self._ids)] = well_formed(text)
+        self._on_change()
+        return id
+
+    def run_command(self, name: str, argument: str = "") -> None:
+        """Start one of the `slash` seam's."""
+        self._ctx.slash.find(name)
+        if self._work:
+            raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this one to end, or cancel it.")
+        self._start(self._run_command(name, argument))
+
+    def withdraw(self, id: int) -> str | None:
+        """Take a message out of the queue. None if it is no longer there."""
+        text = self.queue.pop(id, None)
+        self._on_change()
+        return text
+
+    def take_queue(self) -> list[str]:
+        texts = list(self.queue.values())
+        if texts:
+            self.queue.clear()
+            self._on_change()
+        return texts
+
+    def cancel(self) -> list[str]:
+        """Stop what is running. Gives back what was queued, which is then not sent."""
+        if self._work and not self._work.cancelling():  # A second cancellation would cut its cleaning up short.
+            self._work.cancel()
+        return self.take_queue()
+
+    async def rest(self) -> None:
+        """Wait for the end of the turn or command that is running now."""
+        if self._work:
+            await asyncio.wait([self._work])
+
+    async def stop(self) -> None:
+        """Cancel, and wait. Do this before the session closes."""
+        while self._work:
+            self.cancel()
+            await self.rest()
+
+    async def ask(self, question: Question) -> str | None:
+        """For the provider of `user`. It waits for as long as the answer takes."""
+        self.questions[question.id] = question
+        self._answers[question.id] = answer = asyncio.Future[str]()
+        self._on_change()
+        try:
+            return await answer
+        finally:
+            self.questions.pop(question.id, None)
+            del self._answers[question.id]
+            self._on_change()
+
+    def answer(self, id: int, answer: str) -> None:
+        if id not in self.questions or self._answers[id].done():
+            raise SeamlineError("NO_QUESTION", f"no question {id} is waiting. It was answered, or its turn has ended.")
+        if not (answer in (question := self.questions[id]).choices or (question.takes_text and answer.strip())):
+            wanted = "some text" if question.takes_text else f"one of: {', '.join(question.choices)}"
+            raise SeamlineError("USAGE", f'"{one_line(answer, 40)}" is no answer to that. Give {wanted}.')
+        del self.questions[id]
+        self._answers[id].set_result(well_formed(answer))
+
+    def choose_model(self, name: str) -> None:
+        """From the next turn on. A thinking level that it lacks is dropped."""
+        route, id = self._ctx.llm.resolve(name)
+        request = self._ctx.agent.request(self.session, f"{route}/{id}")
+        if route not in request.api_keys and (obstacle := self._ctx.llm.obstacle(route)):
+            raise SeamlineError("AUTH", f"{route}/{id} cannot be used yet: {obstacle}")
+        self.model = f"{route}/{id}"
+        self.thinking = self.thinking if self.thinking in self._levels(request) else None
+        self._on_change()
+
+    def choose_thinking(self, level: str | None) -> None:
+        """From the next turn on. None goes back to the profile's."""
+        status = self.status()
+        if level is not None and level not in status.levels:
+            has = f"Choose from: {', '.join(status.levels)}." if status.levels else "It has none."
+            raise SeamlineError("USAGE", f'{status.model} has no thinking level "{one_line(level, 40)}". {has}')
+        self.thinking = next((each for each in status.levels if each == level), None)
+        self._on_change()
+
+    def status(self) -> Status:
+        llm, history = self._ctx.llm, self.session.history
+        tokens, cost = history.measured[1], history.usage.cost
+        try:
+            request = self._ctx.agent.request(self.session, self.model)
+        except SeamlineError:  # The turn will say why.
+            return Status(self.model, self.thinking, [], tokens, None, cost)
+        route, id = request.route, request.model
+        if history.messages and not tokens:  # After a summary, or from a server that counts nothing.
+            tokens = llm.estimate_tokens(Request(route=route, model=id, messages=history.messages))
+        window = llm.model(route, id).context_window
+        return Status(f"{route}/{id}", self.thinking or request.thinking, self._levels(request), tokens, window, cost)
+
+    def _levels(self, request: Request) -> list[Thinking]:
+        return list(self._ctx.llm.capabilities(request.route, request.model).thinking)
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._work = asyncio.create_task(work)
+        self._work.add_done_callback(self._end)
+        self._on_change()
+
+    def _end(self, work: asyncio.Task[None]) -> None:
+        self._work = None
+        if error := not work.cancelled() and work.exception():
+            logging.getLogger("seamline").debug("a turn or a command failed", exc_info=error)
+            self._on_error(error if isinstance(error, SeamlineError) else SeamlineError("INTERNAL", explain(error)))
+        if texts := list(self.queue.values()):  # They came after its last step.
+            self.queue.clear()
+            self._start(self._take_turn("\n\n".join(texts)))
+        else:
+            self._on_change()
+
+    async def _take_turn(self, text: str) -> None:
+        turn = self.session.history.turn
+        result = await self._ctx.agent.run(self.session, text, self.model, thinking=self.thinking)
+        if result.error and self.session.history.turn == turn:  # It was refused before it began.
+            raise result.error
+
+    async def _run_command(self, name: str, argument: str) -> None:
+        try:
+            result = await self._ctx.slash.find(name).run(Typed(self.session, argument, self.model))
+            if isinstance(result, Prompt):
+                await self._take_turn(result.text)
+            elif result:
+                self.session.append("user/display", Display("markdown", str(result)).as_json())
+        finally:
+            await self.session.flush()

@@ -1,0 +1,96 @@
+"""The `http` seam: what the server answers. A route is a method and a path, such as `GET /api/sessions/{id}`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from seamline.errors import SeamlineError
+from seamline.kernel.registry import Seam
+from seamline.text import from_json, one_line
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
+    from starlette.responses import Response
+
+__all__ = ["Endpoint", "Handler", "Http", "HttpError", "read_body"]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Body = TypeVar("Body", bound=BaseModel)
+
+_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+
+class Handler(Protocol):
+    async def __call__(self, request: Request) -> Response | dict[str, Any] | list[Any]:
+        """The types are Starlette's. The request has passed the guards. Plain data is sent as JSON.
+
+        A `SeamlineError` is sent as an error, with a status that suits its code.
+        """
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """What `@ctx.http.route` registers."""
+
+    handle: Handler
+    _: KW_ONLY
+    is_page: bool = False  # A browser loads it, and can add no header. So a cookie will do, and it must hold no data.
+
+
+class HttpError(SeamlineError):
+    """A failure with a status of its own."""
+
+    def __init__(self, status: int, code: str, message: str, *, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(code, message)
+        self.status = status
+        self.headers = headers
+
+    def as_json(self) -> dict[str, Any]:
+        """Anthropic's shape with our code added, so that the clients of every route can read a guard's refusal."""
+        type = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
+        return {"type": "error", "error": {"type": type, "code": self.code, "message": self.message}}
+
+
+async def read_body(request: Request, model: type[Body]) -> Body:
+    """The body as JSON, checked against a pydantic model. An empty one counts as {}."""
+    try:
+        return model.model_validate(from_json(await request.body() or b"{}", allow_nan=False))
+    except ValidationError as invalid:
+        mistakes = (f"{'.'.join(map(str, each['loc'])) or 'the body'}: {each['msg']}" for each in invalid.errors()[:5])
+        raise HttpError(400, "USAGE", one_line("; ".join(mistakes), 1000) + ".") from None
+    except ValueError as error:
+        raise HttpError(400, "USAGE", f"the body is not JSON: {error}.") from None
+
+
+class Http(Seam[Endpoint]):
+    requires = ("handle",)
+    routed = True
+    may_be_empty = True
+
+    def route(self, route: str, *, is_page: bool = False) -> Callable[[Function], Function]:
+        """Have an async function answer a route, such as "GET /hello/{name}"."""
+
+        def decorate(function: Function) -> Function:
+            self.register([route], Endpoint(function, is_page=is_page))
+            return function
+
+        return decorate
+
+    def _route_name(self, route: str) -> str:
+        if not re.fullmatch(r"(GET|POST|PUT|PATCH|DELETE) /\S*", route):
+            raise SeamlineError("BAD_PLUGIN", f'"{route}" is no route. Write a method and a path: "GET /hello".')
+        return route

@@ -1,0 +1,22 @@
+"""Gives the model, at its next step, what the user has sent during the turn. Otherwise that starts the next turn."""
+
+from collections.abc import Awaitable, Callable
+
+from seamline import Context, hookimpl
+from seamline.agent import Step
+from seamline.dialogue import Dialogue
+from seamline.llm import Reply, Text
+
+inject = ["agent"]
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    ctx.on("agent/step", _steered)
+
+
+async def _steered(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+    if dialogue := Dialogue.of(step.session):
+        for text in dialogue.take_queue():
+            step.session.append("user/message", {"content": [Text(text).as_json()], "steers": True})
+    return await next(step)

@@ -1,0 +1,6 @@
+from seamline import Context, hookimpl
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    pass

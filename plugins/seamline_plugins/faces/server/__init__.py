@@ -1,0 +1,60 @@
+"""The face that answers the routes of the `http` seam, behind a token. Needs the `server` extra."""
+
+import logging
+import resource
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import Field
+
+from seamline import Context, Finding, Invocation, SeamlineError, hookimpl, require_extra
+from seamline.serving import ListenConfig, serve
+from seamline.sessions import Session
+
+inject = ["http"]
+
+OPEN_FILES = 65_536
+
+
+class Config(ListenConfig):
+    port: int = Field(8787, ge=0, le=65535, description="0 is any that is free.")
+    hosts: list[str] = Field([], description="More names that it may be reached by, such as a proxy's.")
+    max_body: int = Field(32 << 20, ge=1, description="Bytes in the body of one request.")
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    require_extra("server", "starlette", "uvicorn")
+
+    @ctx.face
+    async def run(invocation: Invocation) -> int:
+        if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork or invocation.schema:
+            raise SeamlineError("USAGE", "the server takes no task, session or schema. Its clients give it work.")
+        if Path(ctx.cwd) in (Path("/"), Path.home().resolve()):
+            logging.getLogger("seamline").warning("The workspace is %s, so tools change all in it unasked.", ctx.cwd)
+        from seamline_plugins.faces.server.app import application
+        from seamline_plugins.faces.server.guard import Guard
+
+        _allow_many_files()
+        token = config.token_or_new()
+        app = Guard(application(ctx.http, invocation), token, [config.host, *config.hosts], config.max_body)
+        with config.listen(ctx.id) as listener:
+            # A token that the user set is theirs to keep, and must not reach a service's log.
+            query = "" if config.token else f"?token={token}"
+            print(f"Seamline is at {config.url(listener)}/{query}", file=invocation.stdout, flush=True)
+            await serve(app, listener)
+        return 0
+
+    @ctx.doctor
+    async def examine(session: Session) -> AsyncIterator[Finding]:
+        with config.listen(ctx.id) as listener:
+            yield Finding("ok", f"it would serve {len(ctx.http.routes)} routes at {config.url(listener)}")
+
+
+def _allow_many_files() -> None:
+    """A streaming session has three or four open, and the usual limit is 1,024, or 256 on macOS."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,25 @@
+"""Logs what each write changed, as an `fs/diff` event for faces to show. A call's arguments do not tell that."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from seamline import Context, hookimpl
+from seamline.diffs import before_write, diff
+from seamline.fs import Write
+
+inject = ["fs"]
+
+MOST_LINES = 400
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    async def log_diff(write: Write, next: Callable[[Write], Awaitable[None]]) -> None:
+        before = await before_write(ctx.fs, write) if len(ctx.fs.routes) == 1 else None
+        await next(write)
+        if before:
+            lines = await asyncio.to_thread(diff, before.content, write.content, MOST_LINES)
+            change = {"path": before.place.shown, "is_new": before.content is None, "lines": lines}
+            write.session.root.append("fs/diff", change)
+
+    ctx.on("fs/write", log_diff)

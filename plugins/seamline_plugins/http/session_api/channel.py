@@ -1,0 +1,116 @@
+"""One session as the server has it: held open for turns, or only looked at."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+from dataclasses import asdict
+from typing import Any
+
+from seamline import Context, SeamlineError
+from seamline.dialogue import Dialogue
+from seamline.llm import Thinking
+from seamline.sessions import Event, History, Session
+from seamline_plugins.http.session_api.reader import Reader, frame_of
+
+Choices = dict[str, tuple[str | None, Thinking | None]]  # By session. They outlast its closing.
+
+_CHANGING_THE_STATUS = ("assistant/message", "history/replace", "usage/extra", "tool/result")
+
+
+class Channel:
+    dialogue: Dialogue
+
+    def __init__(self, ctx: Context, id: str, choices: Choices) -> None:
+        self.ctx = ctx
+        self.id = id
+        self.readers: set[Reader] = set()
+        self.is_held = False
+        self.used_at = time.monotonic()
+        self._choices = choices
+        self._is_loaded = False
+        self._exits = AsyncExitStack()
+        self._changing = asyncio.Lock()
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.readers) or self._changing.locked() or (self.is_held and self.dialogue.is_busy)
+
+    @property
+    def seq(self) -> int:
+        return self.dialogue.session.history.seq
+
+    def touch(self) -> None:
+        self.used_at = time.monotonic()
+
+    def state(self) -> dict[str, Any]:
+        dialogue = self.dialogue
+        return {
+            "id": self.id,
+            "cwd": dialogue.session.cwd,
+            "seq": self.seq,
+            "is_open": self.is_held,
+            "is_busy": dialogue.is_busy,
+            "queue": [{"id": id, "text": text} for id, text in dialogue.queue.items()],
+            "questions": list(map(asdict, dialogue.questions.values())),
+            **dialogue.status()._asdict(),
+        }
+
+    async def look(self, *, again: bool = False) -> None:
+        async with self._changing:
+            if not self.is_held and (again or not self._is_loaded):
+                history = History()
+                async for _ in self.ctx.sessions.read(self.id, history):
+                    pass
+                await self._stand_in(history)
+
+    async def hold(self, *, fork: str | None = None) -> None:
+        """With no id, this makes the session."""
+        async with self._changing:
+            if not self.is_held:
+                opening = self.ctx.sessions.open(
+                    resume=self.id or None, fork=fork, cwd=self.ctx.cwd, on_event=self._on_event
+                )
+                session = await self._exits.enter_async_context(opening)
+                self.id, self.is_held = session.id, True
+                self._take_up(session)
+                await session.flush()
+
+    async def release(self) -> None:
+        """Cancel any turn, and close the session. Its readers stay."""
+        async with self._changing:
+            if self.is_held:
+                await self.dialogue.stop()
+                self.is_held = False
+                await self._stand_in(self.dialogue.session.history)
+                await self._exits.aclose()
+
+    async def _stand_in(self, history: History) -> None:
+        """A session with no log of its own answers for the model, the context and the cost."""
+        async with self.ctx.sessions.open(stored=False) as blank:
+            blank.history = history
+            self._take_up(blank)
+
+    def _take_up(self, session: Session) -> None:
+        self.dialogue = Dialogue(self.ctx, session, self._on_change, self._on_error)
+        self.dialogue.model, self.dialogue.thinking = self._choices.get(self.id, (None, None))
+        self._is_loaded = True
+        self._on_change()
+
+    def _on_event(self, event: Event) -> None:
+        if self.readers:
+            frame = frame_of(event)
+            for reader in self.readers:
+                reader.add(event.seq, frame)
+            if event.type in _CHANGING_THE_STATUS:
+                self._on_change()
+
+    def _on_change(self) -> None:
+        self.touch()
+        if self.dialogue.model or self.dialogue.thinking or self.id in self._choices:
+            self._choices[self.id] = self.dialogue.model, self.dialogue.thinking
+        for reader in self.readers:
+            reader.note_change()
+
+    def _on_error(self, error: SeamlineError) -> None:
+        for reader in self.readers:
+            reader.note_failure(error)

@@ -1,0 +1,50 @@
+"""A page of a session without its chunks, so that a client opens a long one as quickly as a short one."""
+
+from collections import deque
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from seamline.sessions import Event
+from seamline.subagents import progress_line
+
+_OPENING_A_PART = ("user/message", "request/sent")  # No call is open at these, unless a tool asks a model.
+_LEFT_OUT = ("request/header", "request/reply")
+
+
+async def page_of(log: AsyncGenerator[Event, None], before: int | None, limit: int) -> dict[str, Any]:
+    """The last `limit` messages and steps. `after` is where to follow from, which is before any unfinished reply."""
+    parts, count = deque[list[Event]]([[]], maxlen=limit), 0
+    unfinished: list[Event] = []
+    after = 0
+    async with aclosing(log):
+        async for event in log:
+            if before is not None and event.seq >= before:
+                break
+            if event.type == "assistant/chunk":
+                unfinished.append(event)
+                continue
+            if event.type == "turn/end" and unfinished:
+                parts[-1].append(_joined(unfinished))
+            if event.type in ("assistant/message", "request/retry", "turn/end"):
+                unfinished.clear()
+            if unfinished:
+                continue  # Whoever follows the events will meet it among the chunks.
+            if event.type in _OPENING_A_PART and not event.data.get("aside") and (count := count + 1) > 1:
+                parts.append([])
+            if _is_shown(event):
+                parts[-1].append(event)
+            after = event.seq
+    events = [event for part in parts for event in part]
+    return {"events": events, "after": after, "before": events[0].seq if count > limit else None}
+
+
+def _is_shown(event: Event) -> bool:
+    return progress_line(event) is not None if event.type == "subagent/event" else event.type not in _LEFT_OUT
+
+
+def _joined(chunks: list[Event]) -> Event:
+    """The text of a reply that was cut off, as one chunk."""
+    text = "".join(chunk["text"] for each in chunks if (chunk := each.data["chunk"])["type"] == "text-delta")
+    return replace(chunks[-1], data=chunks[-1].data | {"chunk": {"type": "text-delta", "index": 0, "text": text}})

@@ -1,0 +1,14 @@
+"""The command /compact."""
+
+from seamline import Context, hookimpl
+from seamline.slash import Typed
+
+inject = ["slash", "agent"]
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    @ctx.slash.command
+    async def compact(typed: Typed) -> str | None:
+        """Put a summary in place of the conversation so far, to free the context."""
+        return None if await ctx.agent.compact(typed.session, typed.model) else "There is too little to summarise."

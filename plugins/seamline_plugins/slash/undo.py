@@ -1,0 +1,27 @@
+"""The command /undo."""
+
+from seamline import Context, SeamlineError, hookimpl
+from seamline.checkpoints import plan_undo
+from seamline.slash import Typed
+from seamline.user import Display, Question
+
+inject = ["slash", "sessions", "fs", "tools", "user"]
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    @ctx.slash.command
+    async def undo(typed: Typed) -> None:
+        """Take back the file changes of the last turn that made any, or of the turn with this number."""
+        session, number = typed.session, typed.argument.removeprefix("--turn").strip()
+        if number and not (number.isdecimal() and len(number) < 10):
+            raise SeamlineError("USAGE", "/undo takes nothing, or the number of a turn.")
+        await session.flush()
+        events = [event async for event in ctx.sessions.read(session.id) if event.type != "assistant/chunk"]
+        planned = await plan_undo(session, events, [ctx.fs], ctx.tools.is_read_only, int(number) if number else None)
+        await ctx.user.show(session, Display("diff", "\n".join(planned.preview())))
+        if planned.turn is None:
+            return
+        if await ctx.user.ask(session, Question(f"Undo turn {planned.turn}?", ["yes", "no"])) == "yes":
+            lines, _ = await planned.apply(session)
+            await ctx.user.show(session, Display("diff", "\n".join(lines)))

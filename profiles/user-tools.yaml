@@ -1,0 +1,4 @@
+# An overlay: the tools ask_user and display.
+plugins:
+  - name: tool-ask-user
+  - name: tool-display

@@ -1,0 +1,74 @@
+"""`seamline --profile web` as a process, and a client of it."""
+
+import json
+import re
+
+import httpx
+from httpx_sse import connect_sse
+
+TOKEN = "a-token-for-the-tests"
+
+
+class Served:
+    def __init__(self, box, *args, token=TOKEN):
+        chosen = ["--set", f"server.token={token}"] if token else []
+        self.process = box.start("--profile", "web", "--set", "server.port=0", *chosen, *args)
+        line = self.process.stdout.readline()
+        assert line, self.process.stderr.read()
+        self.printed = line.split()[-1]
+        self.url = re.match(r"http://[^/]+", self.printed)[0]
+        self.token = token or self.printed.partition("token=")[2]
+        self.client = httpx.Client(base_url=self.url, headers={"authorization": f"Bearer {self.token}"}, timeout=30)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        if self.process.poll() is None:
+            self.process.terminate()
+        self.errors = self.process.communicate(timeout=20)[1]
+        assert "Traceback" not in self.errors, self.errors
+
+    def call(self, method, path, body=None, status=200):
+        response = self.client.request(method, f"/api/{path}", json=body)
+        assert response.status_code == status, response.text
+        return response.json() if status < 400 else response.json()["error"]
+
+    def get(self, path, status=200):
+        return self.call("GET", path, status=status)
+
+    def post(self, path, status=200, **body):
+        return self.call("POST", path, body, status)
+
+    def new(self, text=None, **body):
+        """The path of a new session."""
+        session = f"sessions/{self.post('sessions', 201, **body)['id']}"
+        if text:
+            self.post(f"{session}/messages", text=text)
+        return session
+
+    def frames(self, session, after=0):
+        """Each as its kind and its data."""
+        headers = {"last-event-id": str(after)}
+        with connect_sse(self.client, "GET", f"/api/{session}/events", headers=headers) as source:
+            for frame in source.iter_sse():
+                if frame.data:
+                    yield frame.event, json.loads(frame.data)
+
+    def until(self, session, type="turn/end", after=0):
+        """The events after `after`, up to the first of that type."""
+        events, frames = [], self.frames(session, after)
+        for kind, data in frames:
+            events += [data] * (kind == "message")
+            if kind == "message" and data["type"] == type:
+                frames.close()
+                return events
+        raise AssertionError(f"the stream ended with no {type}")
+
+    def state(self, session, condition):
+        """The first that meets the condition."""
+        frames = self.frames(session)
+        found = next(data for kind, data in frames if kind == "state" and condition(data))
+        frames.close()
+        return found
