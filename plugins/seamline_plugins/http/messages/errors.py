@@ -1,0 +1,45 @@
+"""A failure as the error that Anthropic would give, since clients act on its status and its words."""
+
+import logging
+import math
+import re
+
+from seamline import SeamlineError
+from seamline.http import HttpError
+from seamline.llm import LlmError
+
+_STATUSES = {
+    "AMBIGUOUS_MODEL": 400,
+    "BAD_REQUEST": 400,
+    "CONTENT_FILTER": 400,
+    "CONTEXT_OVERFLOW": 400,
+    "UNSUPPORTED": 400,
+    "USAGE": 400,
+    "QUOTA": 402,
+    "MODEL_NOT_FOUND": 404,
+    "RATE_LIMIT": 429,
+    "AUTH": 502,  # A 401 would have the caller mend its token, which is right.
+    "PROTOCOL": 502,
+    "SERVER": 502,
+    "TRANSPORT": 502,
+}
+_OPENINGS = {
+    "AUTH": "your token is right, but this server has no working credential for the model: ",
+    "CONTEXT_OVERFLOW": "prompt is too long: ",  # At these words, Claude Code compacts.
+}
+
+
+def as_http(error: Exception) -> HttpError:
+    if isinstance(error, HttpError):
+        return error
+    if not isinstance(error, SeamlineError):
+        message = f"{type(error).__name__}: {error}. --debug shows the traceback."
+        logging.getLogger("seamline").warning("The Messages API failed: %s", message)
+        logging.getLogger("seamline").debug("", exc_info=error)
+        error = SeamlineError("INTERNAL", message)
+    is_overloaded = error.code == "SERVER" and re.search(r"(?i)overloaded|answered (503|529)", error.message)
+    headers = {"x-should-retry": "true" if isinstance(error, LlmError) and error.retryable else "false"}
+    if isinstance(error, LlmError) and error.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(error.retry_after))
+    status = 529 if is_overloaded else _STATUSES.get(error.code, 500)
+    return HttpError(status, error.code, _OPENINGS.get(error.code, "") + error.message, headers=headers)
