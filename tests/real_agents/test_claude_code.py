@@ -1,7 +1,11 @@
 import json
 
-from rig.dialects import USAGE, Thought, Use, anthropic
+import pytest
+
+from rig.dialects import USAGE, Thought, Use, anthropic, reply
 from rig.real_agent import RealAgent
+from rig.server import Model, calls, fails, says
+from rig.web import TOKEN, Served
 from seamline.testing import Response
 
 
@@ -61,3 +65,51 @@ class TestClaudeCode(RealAgent):
         model_server.script(messages(["Done."]))
         for command, said in (("false", "did not start"), ("no-such-program", "there is no program")):
             assert said in self.delegate(box, model_server.url, "Hi.", "--mcp", f"birds={command}").stderr
+
+    @pytest.fixture
+    def served(self, box):
+        """An `openai-chat` model behind the Messages API, and a function that has Claude Code do a task with it."""
+        with Model() as upstream, Served(box, *upstream.flags) as server:
+
+            def task(*args, status=0, **variables):
+                env = {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": TOKEN, **variables}
+                env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
+                command = [*map("=".join, env.items()), "claude", "--output-format", "json", "--print", *args]
+                return json.loads(box.run(*command, program="env", status=status, timeout=self.timeout).stdout)
+
+            yield upstream, task
+
+    @pytest.mark.parametrize("name", [None, "claude-sonnet-4-6", "adhoc/other-model"])
+    def test_the_messages_api_serves_it_a_task_with_a_tool_call(self, box, served, name):
+        upstream, task = served
+        notes = box.write("notes.txt", "The code word is marzipan.")
+        read = Use("call_1", "Read", json.dumps({"file_path": str(notes)}))
+        thought = Thought("Pondering.", "U0VDUkVU")
+        upstream.script(reply("openai-chat", thought, read), reply("openai-chat", thought, "It is marzipan."))
+        done = task("Find the code word.", *["--model", name] * bool(name))
+        assert (done["result"], done["is_error"], done["usage"]["input_tokens"]) == ("It is marzipan.", False, 20)
+        assert "The code word is marzipan." in upstream.tool_result()
+        sent = upstream.requests[-1]
+        assert sent["model"] == ("other-model" if name == "adhoc/other-model" else "test-model")
+        assert [each["role"] for each in sent["messages"]] == ["system", "user", "assistant", "tool"]
+        assert sent["messages"][2]["reasoning_details"][0]["data"] == thought.signature
+
+    def test_the_messages_api_lets_it_load_a_deferred_tool(self, served):
+        upstream, task = served
+        upstream.script(calls("ToolSearch", query="select:WebFetch"), says("Loaded."))
+        assert task("Load it.", ENABLE_TOOL_SEARCH="true")["result"] == "Loaded."
+        offered = [[tool["function"]["name"] for tool in sent["tools"]] for sent in upstream.requests]
+        assert ["WebFetch" in names for names in offered] == [False, True]
+
+    def test_it_compacts_when_the_messages_api_reports_an_overflow(self, box, served):
+        upstream, task = served
+        reads = [calls("Read", file_path=str(box.write(f"{name}.txt", name))) for name in ("egret", "heron", "ibis")]
+        upstream.script(*reads, fails(400, "maximum context length"), says("<summary>Birds.</summary>"), says("Done."))
+        assert task("Read them.")["result"] == "Done."
+        assert "Birds." in json.dumps(upstream.requests[-1]["messages"])
+
+    def test_it_is_told_that_the_messages_api_has_a_wrong_key(self, served):
+        upstream, task = served
+        upstream.script(fails(401, "Incorrect API key provided."))
+        assert "your token is right" in task("Hi.", status=1)["result"]
+        assert len(upstream.requests) == 1
