@@ -7,6 +7,7 @@
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
 #   make bench-worlds   a command and a search in the sandbox and over ssh
+#   make bench-server   500 sessions that stream at once, and very long ones in Chromium
 #   make docs    rewrites the seam reference and the table of agents from the code
 #   make catalog rewrites the shipped model catalog from its published sources
 
@@ -26,7 +27,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run test test-agents lint bench bench-worlds docs catalog
+.PHONY: run test test-agents lint bench bench-worlds bench-server docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -59,6 +60,10 @@ bench: $(UV)
 bench-worlds: $(UV)
 	@$(SYNC) --extra ssh
 	$(BIN)/python tests/bench/worlds.py $(ARGS)
+
+bench-server: $(UV)
+	@$(SYNC) --group browser --extra server
+	$(BIN)/python tests/bench/server.py $(ARGS)
 
 docs: $(UV)
 	@$(SYNC) --group test --all-extras

@@ -42,8 +42,8 @@ class Dialogue:
         self,
         ctx: Context,
         session: Session,
-        on_change: Callable[[], object],
-        on_error: Callable[[SeamlineError], object],
+        on_change: Callable[[], object] = lambda: None,
+        on_error: Callable[[SeamlineError], object] = logging.getLogger("seamline").warning,
     ) -> None:
         self.session = session
         self.model: str | None = None  # What the user chose, over the session's and the profile's.

@@ -7,6 +7,35 @@ import httpx
 from httpx_sse import connect_sse
 
 TOKEN = "a-token-for-the-tests"
+PARROT = """
+import asyncio, os
+from seamline import hookimpl
+from seamline.llm import Finish, TextDelta
+
+inject = ["llm"]
+
+class Parrot:
+    async def stream(self, request):
+        for word in request.messages[-1].text.split(" "):
+            while word.startswith("wait:") and not os.path.exists(word[5:]):
+                await asyncio.sleep(0.01)
+            for number in range(int(word[6:]) if word.startswith("count:") else 0):
+                yield TextDelta(f"{number} ")
+                await asyncio.sleep(0)
+            if ":" not in word:
+                yield TextDelta(f"{word} ")
+        yield Finish("stop")
+
+@hookimpl
+def apply(ctx):
+    ctx.llm.register(["parrot"], Parrot())
+"""
+
+
+def parrot(box):
+    """Flags for a model that says each word back. At `wait:FILE` it waits for a file, and `count:N` is N chunks."""
+    box.write("parrot.py", PARROT)
+    return "--patch", box.write("parrot.yaml", "plugins: [{name: ./parrot.py}]"), "--model", "parrot/grey"
 
 
 class Served:

@@ -23,8 +23,8 @@ class Hub:
 
     async def create(self, fork: str | None) -> Channel:
         await self._make_room()
-        if fork in self.channels:
-            await self.channels[fork].dialogue.session.flush()
+        if fork is not None:
+            await self.flush(fork)
         channel = Channel(self.ctx, "", self.choices)
         await channel.hold(fork=fork)
         self.channels[channel.id] = channel
@@ -42,6 +42,11 @@ class Hub:
             await self._make_room()
             await channel.hold()
         return channel
+
+    async def flush(self, id: str) -> None:
+        """So that its log has all that has happened."""
+        if (channel := self.channels.get(id)) and channel.is_held:
+            await channel.dialogue.session.flush()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

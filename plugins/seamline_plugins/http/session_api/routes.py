@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from seamline import Context, SeamlineError
+from seamline.dialogue import Dialogue
 from seamline.http import HttpError, read_body
 from seamline.sessions import History
 from seamline.text import one_line, to_json
@@ -63,9 +64,9 @@ def _add_server_routes(ctx: Context, hub: Hub) -> None:
     async def models(request: Request) -> Json:
         llm = ctx.llm
         async with ctx.sessions.open(stored=False) as blank:
-            default = ctx.agent.model(blank)
+            default, levels = ctx.agent.model(blank), Dialogue(ctx, blank).status().levels
         usable = [f"{route}/{id}" for route in llm.routes if not llm.obstacle(route) for id in llm.models(route)]
-        return {"default": default, "models": sorted({*usable, *filter(None, [default])})}
+        return {"default": default, "levels": levels, "models": sorted({*usable, *filter(None, [default])})}
 
     @ctx.http.route("GET /api/commands")
     async def commands(request: Request) -> Json:
@@ -101,8 +102,7 @@ def _add_server_routes(ctx: Context, hub: Hub) -> None:
 
 def _add_reading_routes(ctx: Context, hub: Hub) -> None:
     async def flushed(request: Request) -> str:
-        if (channel := hub.channels.get(id := request.path_params["id"])) and channel.is_held:
-            await channel.dialogue.session.flush()
+        await hub.flush(id := request.path_params["id"])
         return str(id)
 
     @ctx.http.route("GET /api/sessions/{id}")

@@ -1,6 +1,13 @@
-from seamline import Context, hookimpl
+"""The web app: the files of a page that is a client of the session API, and the Markdown rendering that it needs."""
+
+from seamline import Context, hookimpl, require_extra
+
+inject = ["http"]
 
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    pass
+    require_extra("server", "starlette")
+    from seamline_plugins.http.web_app.routes import add_routes
+
+    add_routes(ctx)

@@ -1,0 +1,76 @@
+// The message box, the commands that match what is in it, and the queue. A draft outlasts a reload.
+
+import { get } from "./api.js";
+import { byId, el, fill, iconButton, whenChanged } from "./dom.js";
+import { oneLine } from "./words.js";
+
+const input = byId("input");
+const hasKeys = matchMedia("(hover: hover)"); // On a phone, Enter is the only way to a new line.
+let draft = "";
+let commands = {};
+
+export function startComposer(onSubmit) {
+  get("/api/commands").then((found) => (commands = found.commands), () => {}); // Other requests will say what is wrong.
+  input.oninput = changed;
+  input.onkeydown = (key) => {
+    if (key.isComposing || key.keyCode === 229) return; // Safari ends the composition before it reports its Enter.
+    const [first] = matching();
+    if (key.key === "Tab" && !key.shiftKey && first) write(`/${first} `);
+    else if (key.key === "Enter" && !key.shiftKey && !key.altKey && hasKeys.matches) byId("composer").requestSubmit();
+    else return;
+    key.preventDefault();
+  };
+  byId("composer").onsubmit = async (submit) => {
+    submit.preventDefault();
+    const text = input.value;
+    if (!text.trim()) return;
+    write("");
+    if (!(await onSubmit(text))) giveBack([text]);
+  };
+}
+
+export function openDraft(session) {
+  draft = `draft/${session}`;
+  input.value = sessionStorage[draft] ?? "";
+  changed();
+  if (hasKeys.matches) input.focus();
+}
+
+/** A new session has been given its id. */
+export function moveDraft(session) {
+  sessionStorage.removeItem(draft);
+  draft = `draft/${session}`;
+  changed();
+}
+
+export function giveBack(texts) {
+  write([...texts, input.value].filter(Boolean).join("\n\n"));
+}
+
+export const showQueue = whenChanged((queue, onWithdraw) => {
+  const line = ({ id, text }) =>
+    el("li", el("span.tag", "queued"), el("span.gist", oneLine(text)), iconButton("close", "Withdraw", () => onWithdraw(id)));
+  fill(byId("queue"), queue.map(line));
+});
+
+function write(text) {
+  input.value = text;
+  changed();
+  input.focus();
+}
+
+function matching() {
+  return /^\/[\w-]*$/.test(input.value) ? Object.keys(commands).filter((name) => `/${name}`.startsWith(input.value)) : [];
+}
+
+function changed() {
+  input.style.height = "auto";
+  input.style.height = `${input.scrollHeight}px`;
+  const offer = (name) => el("li", el("button.quiet", { onclick: () => write(`/${name} `) }, el("code", `/${name}`), commands[name]));
+  fill(byId("commands"), matching().map(offer));
+  try {
+    sessionStorage[draft] = input.value;
+  } catch {
+    sessionStorage.removeItem(draft); // It is too large to keep.
+  }
+}

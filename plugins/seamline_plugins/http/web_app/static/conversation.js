@@ -1,0 +1,126 @@
+// A run of a session's events, drawn. Events of a type that is not named here are skipped.
+
+import { el, folded } from "./dom.js";
+import { Markdown } from "./markdown.js";
+import { Step } from "./step.js";
+import { gist } from "./tool-card.js";
+import * as views from "./views.js";
+import { oneLine, sentence, spent, textOf } from "./words.js";
+
+export const APPROVALS = { yes: "Allow once", session: "Allow for this session", no: "No" };
+
+export class Conversation {
+  element = el("div");
+  #step;
+  #asked = new Map();
+
+  /** `panel` has `addRequest(seq)`, `showRequest(seq)`, `addDisplay(seq, display)` and `showDisplay(seq)`. */
+  constructor(panel) {
+    this.panel = panel;
+  }
+
+  get running() {
+    return [...(this.#step?.calls.values() ?? [])].filter((card) => card.isRunning);
+  }
+
+  take({ seq, type, data }) {
+    const step = this.#step;
+    switch (type) {
+      case "user/message":
+        return this.#add("undo" in data ? note(`Turn ${data.undo} was undone.`) : message(data));
+      case "request/sent":
+        return this.#request(seq, data);
+      case "assistant/chunk":
+        return this.#openStep(seq).take(data.chunk);
+      case "assistant/message":
+        return this.#openStep(seq).complete(data);
+      case "request/retry":
+        if (!step?.isWhole) step?.discard();
+        return this.#add(note(`${sentence(data.error.message)} Trying again (${data.attempt} of ${data.retries}).`));
+      case "tool/call":
+        return step?.calls.get(data.id)?.mark("running");
+      case "tool/result":
+        return step?.calls.get(data.id)?.finish(data);
+      case "fs/diff":
+        return this.#add(change(data));
+      case "user/ask":
+        return this.#asked.set(seq, data);
+      case "user/answer":
+        return this.#add(this.#asked.has(data.ask) && answered(this.#asked.get(data.ask), data.answer));
+      case "user/display":
+        return this.#display(seq, data);
+      case "subagent/event":
+      case "subagent/end":
+        return this.#add(progress(data));
+      case "history/replace":
+        return this.#add(summary(data));
+      case "turn/end":
+        step?.cutOff();
+        this.#step = undefined;
+        if (data.outcome === "aborted") return this.#add(note("Stopped."));
+        return this.#add(data.error && el("p.failure", el("code", data.error.code), sentence(data.error.message)));
+    }
+  }
+
+  #add(element) {
+    if (element) this.element.append(element);
+  }
+
+  #request(seq, { aside }) {
+    this.panel.addRequest(seq);
+    if (aside) return;
+    if (!this.#step?.isWhole) this.#step?.discard();
+    this.#step = undefined;
+    this.#openStep(seq);
+  }
+
+  #openStep(seq) {
+    if (!this.#step || this.#step.isWhole) {
+      this.#step = new Step(() => this.panel.showRequest(seq));
+      this.#add(this.#step.element);
+    }
+    return this.#step;
+  }
+
+  /** What a tool shows goes to the panel. What a command shows is its answer, and stays here. */
+  #display(seq, display) {
+    if (!this.running.length) return this.#add(el("div.shown", display.title && el("h4", display.title), views.display(display)));
+    this.panel.addDisplay(seq, display);
+    const onclick = () => this.panel.showDisplay(seq);
+    this.#add(el("button.display-link", { onclick }, el("span.tag", display.kind), display.title || "Show"));
+  }
+}
+
+const note = (text) => el("p.note", text);
+
+function message({ content }) {
+  const parts = content.map((block) => (block.type === "text" ? el("p.plain", block.text) : views.block(block)));
+  return el("div.user", { role: "group", ariaLabel: "You" }, parts);
+}
+
+function change({ path, is_new, lines }) {
+  const count = (sign) => lines.filter((line) => line[0] === sign).length;
+  const heading = [el("span.path", path), is_new && el("span.tag", "new")];
+  if (lines.at(-1) !== "[and more]") heading.push(el("ins", `+${count("+")}`), el("del", `−${count("-")}`));
+  const details = el("details.change", el("summary", heading), views.diff(lines));
+  return Object.assign(details, { open: lines.length <= 40 });
+}
+
+function answered({ text, is_approval }, answer) {
+  const said = answer === null ? "No answer" : is_approval ? APPROVALS[answer] : answer;
+  const about = is_approval ? text.slice(text.indexOf("\n")) : text;
+  const line = [el("span.name", oneLine(said, 60)), el("span.gist", oneLine(about))];
+  return folded(".answered", line, () => [el("pre", text), el("h5", "answer"), el("pre", said)]);
+}
+
+function progress({ agent, event, status, usage }) {
+  const line = (text) => el("p.progress", el("span.tag", agent), text);
+  if (status) return line(usage?.output ? `${status}, ${spent(usage)}` : status);
+  if (event.type === "tool-use") return line(`${event.name} ${gist(Object(event.input))}`);
+  if (event.type === "tool-output" && event.is_error) return line(`✗ ${oneLine(event.text || "The call failed.")}`);
+}
+
+function summary({ messages }) {
+  const text = messages.map((each) => textOf(each.content)).join("\n\n");
+  return folded(".summary", "For the model, a summary now stands for earlier messages", () => new Markdown(text).element);
+}

@@ -1,0 +1,81 @@
+// Markdown, which the server renders. What is waiting goes in one request, and the next waits for its answer.
+
+import { pause, post } from "./api.js";
+import { el, fill, iconButton } from "./dom.js";
+
+const MOST_TEXTS = 50;
+const MOST_CHARACTERS = 200_000;
+
+const policy = window.trustedTypes?.createPolicy("markdown", { createHTML: (html) => html });
+const waiting = new Set();
+let isRendering = false;
+
+export class Markdown {
+  element = el("div.markdown");
+  text = "";
+  #blocks = []; // The HTML of each child, as the server gave it.
+
+  constructor(text = "") {
+    this.add(text);
+  }
+
+  add(text) {
+    if (!text) return;
+    this.text += text;
+    waiting.add(this);
+    if (!isRendering) renderAll();
+  }
+
+  /** Blocks that are as they were stay, and so does a selection in them. */
+  show(html) {
+    const parsed = el("template", { innerHTML: policy ? policy.createHTML(html) : html }).content;
+    const blocks = [...parsed.children].map((block) => block.outerHTML);
+    let same = 0;
+    while (same < blocks.length && blocks[same] === this.#blocks[same]) same++;
+    for (const stale of [...this.element.childNodes].slice(same)) stale.remove();
+    for (const block of [...parsed.children].slice(same)) this.element.append(dressed(block));
+    this.#blocks = blocks;
+  }
+
+  showPlain() {
+    fill(this.element, el("p.plain", this.text));
+    this.#blocks = [];
+  }
+}
+
+async function renderAll() {
+  isRendering = true;
+  await null; // For the rest of a page of messages to join.
+  while (waiting.size) {
+    const started = performance.now();
+    const batch = takeBatch();
+    try {
+      const rendered = await post("/app/markdown", { texts: batch.map((each) => each.text) });
+      batch.forEach((each, index) => each.show(rendered[index]));
+    } catch {
+      batch.forEach((each) => each.showPlain());
+    }
+    // A growing reply is rendered whole each time, so the longer it is, the less often.
+    const isGrowing = batch.some((each) => waiting.has(each));
+    await pause(isGrowing ? Math.max(50, 4 * (performance.now() - started)) : waiting.size ? 0 : 50);
+  }
+  isRendering = false;
+}
+
+/** The newest first, since those are on the screen. */
+function takeBatch() {
+  const batch = [];
+  let characters = 0;
+  for (const each of [...waiting].reverse().slice(0, MOST_TEXTS)) {
+    if ((characters += each.text.length) > MOST_CHARACTERS && batch.length) break;
+    batch.push(each);
+    waiting.delete(each);
+  }
+  return batch;
+}
+
+function dressed(block) {
+  if (block.tagName === "TABLE") return el("div.scrolls", block);
+  if (block.tagName !== "PRE" || !navigator.clipboard) return block;
+  return el("div.code", block, iconButton("copy", "Copy", () => navigator.clipboard.writeText(block.textContent)));
+}

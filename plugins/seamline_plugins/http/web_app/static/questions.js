@@ -1,0 +1,44 @@
+// Approvals and questions that wait for an answer. They never take the focus, so typing cannot answer one.
+
+import { APPROVALS } from "./conversation.js";
+import { byId, el } from "./dom.js";
+
+const cards = new Map(); // By session and id. One that is still waiting stays as it is, with what was typed in it.
+
+export function showQuestions(session, questions, onAnswer) {
+  const waiting = new Map(questions.map((question) => [`${session}/${question.id}`, question]));
+  for (const [key, card] of cards) {
+    if (waiting.has(key)) continue;
+    if (card.contains(document.activeElement)) byId("input").focus();
+    card.remove();
+    cards.delete(key);
+  }
+  for (const [key, question] of waiting) {
+    if (cards.has(key)) continue;
+    cards.set(key, card(question, (answer) => onAnswer(question.id, answer)));
+    byId("questions").append(cards.get(key));
+  }
+}
+
+function card({ text, choices, is_open, is_approval }, answer) {
+  const buttons = choices.map((choice, index) => {
+    // The second half of a double click would land on the next question.
+    const onclick = (click) => click.detail < 2 && answer(choice);
+    return el(is_approval && !index ? "button.primary" : "button", { onclick }, is_approval ? APPROVALS[choice] : choice);
+  });
+  const [heading, ...rest] = text.split("\n");
+  const body = is_approval
+    ? [el("p", heading), el("pre", { tabIndex: 0 }, rest.map((line) => line.replace(/^ {4}/, "")).join("\n"))]
+    : el("p.plain", text);
+  const name = { role: "group", ariaLabel: is_approval ? "Approval" : "Question" };
+  return el("div.question", name, body, el("div.choices", buttons), (is_open || !choices.length) && freeText(answer));
+}
+
+function freeText(answer) {
+  const input = el("input", { placeholder: "Type an answer", ariaLabel: "Answer", required: true });
+  const onsubmit = (submit) => {
+    submit.preventDefault();
+    answer(input.value);
+  };
+  return el("form.choices", { onsubmit }, input, el("button", "Answer"));
+}

@@ -1,0 +1,58 @@
+// The list of sessions. It is asked for again every few seconds, which also tells a hidden tab when it is wanted.
+
+import { get } from "./api.js";
+import { byId, el, fill, inert, whenChanged } from "./dom.js";
+import { ago } from "./words.js";
+
+const PAGE = 50;
+const EVERY = 5000;
+let latest = [];
+let older = [];
+let asked = 0;
+
+export function startSessionList() {
+  byId("more-sessions").onclick = async () => {
+    const page = await get(`/api/sessions?limit=${PAGE}&offset=${all().length}`);
+    older = [...all(), ...page.sessions];
+    byId("more-sessions").hidden = !page.has_more;
+    draw();
+  };
+  setInterval(refreshSessionList, EVERY);
+}
+
+export async function refreshSessionList() {
+  draw();
+  const number = ++asked;
+  const page = await get(`/api/sessions?limit=${PAGE}`).catch(() => null);
+  if (!page || number !== asked) return;
+  latest = page.sessions;
+  if (!older.length) byId("more-sessions").hidden = !page.has_more;
+  draw();
+}
+
+function all() {
+  const seen = new Set(latest.map((each) => each.id));
+  return [...latest, ...older.filter((each) => !seen.has(each.id))];
+}
+
+function draw() {
+  const current = location.hash.slice(1);
+  const lines = all().map(({ id, title, cwd, updated, is_busy, is_asking }) => {
+    const activity = is_asking ? "asking" : is_busy ? "working" : "";
+    return { id, title: title || "New session", cwd, activity, age: activity || ago(updated), isCurrent: id === current };
+  });
+  drawLines(lines);
+  const { title = current || "New session", activity } = lines.find((line) => line.isCurrent) ?? {};
+  fill(byId("title"), title);
+  document.title = inert(`${{ asking: "● ", working: "… " }[activity] ?? ""}${title} · Seamline`);
+}
+
+const drawLines = whenChanged((lines) => {
+  const list = byId("session-list");
+  const focused = list.contains(document.activeElement) && document.activeElement.hash;
+  const link = ({ id, title, cwd, activity, age, isCurrent }) =>
+    el("a", { href: `#${id}`, title: inert(`${title}\n${cwd}`), ariaCurrent: isCurrent ? "page" : null },
+      el("span.gist", title), el(activity ? `span.age.${activity}` : "span.age", age));
+  fill(list, lines.map((line) => el("li", link(line))));
+  [...list.querySelectorAll("a")].find((each) => each.hash === focused)?.focus();
+});

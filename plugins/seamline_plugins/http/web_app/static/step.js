@@ -1,0 +1,77 @@
+// One request to the model: the reply as it streams in, and the calls that it makes.
+
+import { el, fill, folded, iconButton } from "./dom.js";
+import { Markdown } from "./markdown.js";
+import { ToolCard } from "./tool-card.js";
+import { spent } from "./words.js";
+
+export class Step {
+  calls = new Map(); // By id.
+  isWhole = false;
+  #blocks = new Map(); // By index.
+
+  constructor(onInspect) {
+    this.button = iconButton("inspect", "What the model was sent", onInspect);
+    this.element = el("section.step", this.button);
+  }
+
+  take(chunk) {
+    if (chunk.type === "text-delta") this.#block(chunk.index, () => new Markdown()).add(chunk.text);
+    if (chunk.type === "reasoning-delta") this.#block(chunk.index, () => new Reasoning()).add(chunk.text);
+    if (chunk.type === "tool-call-delta" && chunk.name) this.#block(chunk.index, () => new ToolCard(chunk.name));
+  }
+
+  /** What was streamed stays where it agrees with the whole message, so that nothing flickers. */
+  complete({ content, usage }) {
+    const streamed = [...this.#blocks.values()];
+    const blocks = content.map(({ type, id, name, text, arguments: json }) => {
+      if (type === "tool-call") {
+        this.calls.set(id, new ToolCard(name)).get(id).describe(json);
+        return this.calls.get(id);
+      }
+      const Kind = type === "reasoning" ? Reasoning : Markdown;
+      const found = streamed.findIndex((each) => each instanceof Kind && each.text === text);
+      return text?.trim() && (found < 0 ? new Kind(text) : streamed.splice(found, 1)[0]);
+    });
+    for (const stale of streamed) stale.element.remove();
+    let previous = this.button;
+    for (const { element } of blocks.filter(Boolean)) {
+      if (previous.nextSibling !== element) previous.after(element);
+      previous = element;
+    }
+    if (usage) this.button.title += ` (${spent(usage)})`;
+    this.isWhole = true;
+  }
+
+  /** The turn has ended, so a call that is not yet whole never will be. */
+  cutOff() {
+    for (const block of this.#blocks.values()) if (block instanceof ToolCard) block.element.remove();
+  }
+
+  discard() {
+    fill(this.element, this.button);
+    this.#blocks.clear();
+  }
+
+  #block(index, make) {
+    if (!this.#blocks.has(index)) this.element.append(this.#blocks.set(index, make()).get(index).element);
+    return this.#blocks.get(index);
+  }
+}
+
+class Reasoning {
+  #frame;
+
+  constructor(text = "") {
+    this.text = text;
+    this.element = folded(".reasoning", "Thinking", () => el("p.plain", this.text));
+  }
+
+  add(text) {
+    this.text += text;
+    this.#frame ??= setTimeout(() => {
+      this.#frame = undefined;
+      this.element.refresh();
+    }, 100);
+  }
+}

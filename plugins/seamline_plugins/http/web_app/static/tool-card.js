@@ -1,0 +1,72 @@
+// One call of a tool: a line, which opens to show its arguments and its result.
+
+import { el, fill, folded } from "./dom.js";
+import { block } from "./views.js";
+import { counted, oneLine, textOf } from "./words.js";
+
+export class ToolCard {
+  #gist = el("span.gist");
+  #outcome = el("span.outcome");
+  #arguments = [];
+  #result;
+
+  constructor(name) {
+    this.name = name;
+    this.element = folded(".tool", [el("span.name", name), this.#gist, this.#outcome], () => this.#body());
+    this.mark("waiting");
+  }
+
+  get isRunning() {
+    return this.element.dataset.state === "running";
+  }
+
+  mark(state) {
+    this.element.dataset.state = state;
+  }
+
+  describe(json) {
+    this.#arguments = namedArguments(json);
+    fill(this.#gist, gist(Object.fromEntries(this.#arguments)));
+    this.element.refresh();
+  }
+
+  /** Before an approval: the question names a file, but not what is to be written there. */
+  reveal() {
+    if (this.#arguments.length > 1) this.element.open = true;
+  }
+
+  finish(result) {
+    this.#result = result;
+    this.mark(result.is_error ? "failed" : "done");
+    const text = textOf(result.content).trim();
+    const lines = text.split("\n").length;
+    fill(this.#outcome, result.is_error ? oneLine(text, 120) : lines > 1 && counted(lines, "line"));
+    this.element.refresh();
+  }
+
+  #body() {
+    const given = this.#arguments.map(([name, value]) => [
+      el("h5", name),
+      el("pre", typeof value === "string" ? value : JSON.stringify(value, null, 2)),
+    ]);
+    return [given, this.#result && [el("h5", this.#result.is_error ? "error" : "result"), this.#result.content.map(block)]];
+  }
+}
+
+function namedArguments(json) {
+  try {
+    const input = JSON.parse(json);
+    if (input?.constructor === Object) return Object.entries(input);
+  } catch {
+    // A model can write anything.
+  }
+  return [["arguments", json]];
+}
+
+/** The argument that says most. A model may give them in any order. */
+export function gist(input) {
+  const telling = ["action", "agent", "command", "pattern", "path", "question", "title", "task"];
+  const found = telling.filter((name) => name in input).map((name) => input[name]);
+  const shown = found.length ? found.slice(0, 2) : Object.values(input).slice(0, 1);
+  return oneLine(shown.map((value) => (typeof value === "string" ? value : JSON.stringify(value))).join(" "), 160);
+}

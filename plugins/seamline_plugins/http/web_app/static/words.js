@@ -1,0 +1,29 @@
+// Figures and long texts, as short words.
+
+export const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+export const dollars = (cost) => `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
+
+export function oneLine(text, width = 200) {
+  const line = text.slice(0, width * 4).trim().replace(/\s+/g, " ");
+  return line.length > width ? `${line.slice(0, width - 1)}…` : line;
+}
+
+export function spent({ input, output, cache_read, cache_write, cost }) {
+  const tokens = `${compact(input + cache_read + cache_write)} tokens in, ${compact(output)} out`;
+  return cost ? `${tokens}, ${dollars(cost)}` : tokens;
+}
+
+export function ago(milliseconds) {
+  const minutes = Math.floor((Date.now() - milliseconds) / 60_000);
+  if (minutes < 1) return "now";
+  if (minutes < 60) return `${minutes} min`;
+  if (minutes < 24 * 60) return `${Math.floor(minutes / 60)} h`;
+  return new Date(milliseconds).toLocaleDateString(undefined, { month: "short", day: "numeric" });
+}
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const textOf = (blocks) => blocks.map((block) => block.text ?? textOf(block.content ?? [])).join("");
