@@ -2,5 +2,6 @@
 
 from seamline.auth.config import OAuth
 from seamline.auth.credentials import Credential, Credentials
+from seamline.auth.keys import store_key
 
-__all__ = ["Credential", "Credentials", "OAuth"]
+__all__ = ["Credential", "Credentials", "OAuth", "store_key"]

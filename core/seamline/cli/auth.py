@@ -3,13 +3,13 @@
 import argparse
 import getpass
 import json
-import re
 import sys
 import webbrowser
 from typing import Any, TextIO
 
-from seamline.auth import Credentials, OAuth, login, store
-from seamline.auth.credentials import checked, in_order
+from seamline.auth import Credentials, OAuth, login, store, store_key
+from seamline.auth.credentials import in_order
+from seamline.auth.keys import LONGEST_KEY
 from seamline.cli import process
 from seamline.cli.options import Parser, composed, named_route
 from seamline.cli.paint import Paint
@@ -17,8 +17,6 @@ from seamline.cli.table import Line, table
 from seamline.errors import SeamlineError, suggest
 from seamline.llm import Llm
 from seamline.text import inert
-
-LONGEST_KEY = 64 << 10
 
 
 def main(argv: list[str]) -> int:
@@ -53,9 +51,12 @@ def _login(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
     if args.device and not (oauth and oauth.device_url):
         raise SeamlineError("USAGE", f'"{route}" has no oauth.device_url. Add one to the route, or leave --device out.')
     store.read()  # If the file cannot be used, that is better known before the login than after.
-    entry = {"oauth": _tokens(oauth, args.device)} if oauth else {"api_key": _key(route)}
-    with store.editing() as entries:
-        entries[route] = entry
+    if oauth:
+        tokens = _tokens(oauth, args.device)
+        with store.editing() as entries:
+            entries[route] = {"oauth": tokens}
+    else:
+        store_key(route, _key(route))
     print(inert(f"Stored for {route}, in {store.path()}."), file=out)
 
 
@@ -63,15 +64,10 @@ def _key(route: str) -> str:
     """Never an argument, which would stay in the shell's history."""
     try:
         if sys.stdin.isatty():
-            text = getpass.getpass(f"The key for {route} (it is not shown): ")
-        else:
-            text = sys.stdin.buffer.read(LONGEST_KEY + 1).decode("utf-8-sig", "replace")
+            return getpass.getpass(f"The key for {route} (it is not shown): ")
+        return sys.stdin.buffer.read(LONGEST_KEY + 1).decode("utf-8-sig", "replace")
     except EOFError:
-        text = ""
-    is_dressed = re.match(r"""\s*(["']|Bearer |export |[A-Z_]+=.)""", text)  # As it stood in a script.
-    if not text.strip() or is_dressed or len(text) > LONGEST_KEY:
-        raise SeamlineError("USAGE", "that is no key, so nothing was stored. Type or pipe in the key alone.")
-    return text.strip() if text.startswith("!") else checked(text, route)
+        return ""
 
 
 def _tokens(oauth: OAuth, device: bool) -> dict[str, Any]:
@@ -90,9 +86,7 @@ def _logout(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
     stored = store.read()
     if args.route not in (*llm.routes, *stored):  # What is stored for a route that is gone can still be removed.
         raise SeamlineError("USAGE", f'there is no route "{args.route}". {suggest(args.route, (*llm.routes, *stored))}')
-    if args.route in stored:
-        with store.editing() as entries:
-            entries.pop(args.route, None)
+    store_key(args.route, None)
     credentials = llm.describe(args.route).credentials if args.route in llm.routes else None
     rest = f" It has a key in {sources[0]}." if credentials and (sources := credentials.sources()) else ""
     print(inert(f"{'Forgot what' if args.route in stored else 'Nothing'} was stored for {args.route}.{rest}"), file=out)

@@ -5,6 +5,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from seamline import defaults
 from seamline.errors import SeamlineError, suggest
 from seamline.home import seamline_home
 from seamline.kernel import packages, variables
@@ -93,6 +94,8 @@ class Sources:
             if name := text_of(parent, "extends", self.problems):
                 self.add(name, parent.origin, optional=optional, chain=(*chain, file))
         self.layers.append(Layer(items_of(entries.get("plugins")), file, optional))
+        if file == SHIPPED / "base.yaml" and os.path.exists(default := defaults.path()):
+            self.add(str(default), Origin("$SEAMLINE_HOME"), optional=True, chain=(*chain, file))
         return None
 
     def label(self, file: Path) -> str:
