@@ -1,6 +1,32 @@
-from seamline import Context, hookimpl
+"""A conversation in the terminal. It is what `seamline` runs with no task."""
+
+import os
+
+from seamline import Context, Invocation, SeamlineError, hookimpl
+from seamline.dialogue import INJECT
+from seamline_plugins.faces.chat.config import OWN_COMMANDS, Config
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = [*INJECT, "fs"]
 
 
 @hookimpl
-def apply(ctx: Context) -> None:
-    pass
+def apply(ctx: Context, config: Config) -> None:
+    def hidden_commands() -> str | None:
+        hidden = ", ".join(f"/{name}" for name in ctx.slash.routes if name in OWN_COMMANDS)
+        return f"the chat's own {hidden} hides a plugin's. Give that command another name." if hidden else None
+
+    ctx.warn_if(hidden_commands)
+
+    @ctx.face
+    async def run(invocation: Invocation) -> int:
+        if invocation.json or invocation.schema is not None:
+            raise SeamlineError("USAGE", "--json and --schema are for scripts. Use them with --profile headless.")
+        if not (os.isatty(0) and invocation.stdout.isatty()):
+            advice = 'In a script or a pipe, give a task to the headless profile: seamline "TASK"'
+            raise SeamlineError("USAGE", f"the chat needs a terminal for its input and output. {advice}")
+        from seamline_plugins.faces.chat.chat import Chat
+
+        await Chat(ctx, config, invocation).run()
+        return 0

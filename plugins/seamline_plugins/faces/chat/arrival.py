@@ -1,0 +1,69 @@
+"""How a chat begins: from the command line, or from the chat before a reload."""
+
+import os
+
+from rich.text import Text
+
+from seamline import Context, Invocation, SeamlineError, __version__
+from seamline_plugins.faces.chat import choices
+from seamline_plugins.faces.chat.commands import Commands
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, NOTICE, QUIET, styled, wrapped
+from seamline_plugins.faces.chat.reloading import Carried
+from seamline_plugins.faces.chat.seat import Seat
+from seamline_plugins.faces.chat.setup import model_origin
+from seamline_plugins.faces.chat.terminal.screen import Screen
+
+
+async def arrive(ctx: Context, invocation: Invocation, screen: Screen, seat: Seat, commands: Commands) -> list[str]:
+    """Open the session. Gives the lines to act on first."""
+    if isinstance(invocation.carried, Carried):
+        return await _carry_on(invocation.carried, screen, seat)
+    resume = await ctx.sessions.latest(ctx.cwd) if invocation.resume_latest else invocation.resume
+    is_old = resume is not None or invocation.fork is not None
+    await seat.open(resume=resume, fork=invocation.fork, stored=is_old)
+    title = Text.assemble(
+        ("Seamline", f"bold {ACCENT}"), styled(f" {__version__} · {_homely(seat.session.cwd)}", QUIET)
+    )
+    screen.out.write(wrapped(title, screen.out.width))
+    if is_old:
+        await commands.recap()
+    lines = [invocation.task] if invocation.task else []
+    if obstacle := _obstacle(ctx, seat):
+        if not is_old and model_origin(invocation.dump()).startswith("shipped/base.yaml"):
+            screen.say("No model is set up yet. Choose one, and it becomes your default.", "")
+            return ["/setup", *lines]
+        screen.say(f"{obstacle}\n/model chooses another model.", NOTICE)
+    return lines
+
+
+async def _carry_on(carried: Carried, screen: Screen, seat: Seat) -> list[str]:
+    screen.say(carried.news)
+    screen.editor.give_back(carried.draft)
+    try:
+        await seat.open(resume=carried.session, stored=carried.session is not None)
+    except SeamlineError as error:  # The new config may keep its sessions elsewhere.
+        screen.fail(error)
+        await seat.open(stored=False)
+        screen.say("This is a new session.")
+    try:
+        if carried.model:
+            seat.dialogue.choose_model(carried.model)
+        seat.dialogue.choose_thinking(carried.thinking)
+    except SeamlineError as error:
+        screen.fail(error)
+    return carried.lines
+
+
+def _obstacle(ctx: Context, seat: Seat) -> str | None:
+    """Why the model cannot be used, as far as that can be told without trying it."""
+    try:
+        request = ctx.agent.request(seat.session, seat.dialogue.model)
+    except SeamlineError as error:
+        return str(error)
+    obstacle = request.route not in request.api_keys and choices.obstacle(ctx.llm, request.route)
+    return f"{request.route}/{request.model} cannot be used yet: {obstacle}" if obstacle else None
+
+
+def _homely(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path

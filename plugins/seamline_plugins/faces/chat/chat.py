@@ -1,0 +1,113 @@
+"""Joins the screen to the session: what the user does goes one way, and events go the other."""
+
+import time
+
+from seamline import Context, Invocation, seamline_home
+from seamline.dialogue import Status
+from seamline.sessions import Event
+from seamline_plugins.faces.chat.arrival import arrive
+from seamline_plugins.faces.chat.commands import Commands
+from seamline_plugins.faces.chat.completion import Completions
+from seamline_plugins.faces.chat.config import Config
+from seamline_plugins.faces.chat.feed import Feed
+from seamline_plugins.faces.chat.lines import Lines
+from seamline_plugins.faces.chat.questions import Questions
+from seamline_plugins.faces.chat.reloading import Reloader
+from seamline_plugins.faces.chat.seat import Seat
+from seamline_plugins.faces.chat.status import activity_row, queue_rows, status_line
+from seamline_plugins.faces.chat.terminal.editor import Editor
+from seamline_plugins.faces.chat.terminal.history import PrivateHistory
+from seamline_plugins.faces.chat.terminal.screen import Screen
+from seamline_plugins.faces.chat.terminal.view import Live
+
+
+class Chat:
+    def __init__(self, ctx: Context, config: Config, invocation: Invocation) -> None:
+        self._ctx, self._config, self._invocation = ctx, config, invocation
+        completions = Completions(ctx.fs, lambda: self._seat.session, lambda: self._commands.descriptions())
+        self._editor = Editor(PrivateHistory(seamline_home() / "history"), completions)
+        self._screen = screen = Screen(invocation.stdout, self._editor, self, self._live, config.plain)
+        self._seat: Seat = Seat(ctx, self._on_event, self._on_change, screen.fail)
+        self._feed = Feed(screen.out, screen.is_plain)
+        self._questions = Questions(screen, self._feed.calls, config.bell)
+        self._reloader = Reloader(ctx, invocation, self._seat)
+        self._commands: Commands = Commands(ctx, invocation, screen, self._seat, self._feed, self._reloader)
+        self._lines = Lines(ctx.fs, screen, self._seat, self._commands, self._reloader)
+        self._status: Status | None = None  # None if it may have changed.
+        self._busy_since: float | None = None
+
+    async def run(self) -> None:
+        try:
+            lines = await arrive(self._ctx, self._invocation, self._screen, self._seat, self._commands)
+            await self._screen.run(on_start=lambda: self._lines.enter(*lines))
+        finally:
+            await self._lines.stop()
+            await self._seat.close()
+            self._screen.flush()
+        if carried := self._reloader.carried:
+            carried.lines += self._lines.waiting
+            carried.draft = self._editor.draft.text
+        elif self._seat.stored_id:
+            self._screen.say(f"To go on: seamline --resume {self._seat.stored_id}")
+            self._screen.flush()
+
+    def submit(self, text: str) -> None:
+        self._lines.enter(text)
+
+    def interrupt(self) -> bool:
+        """A command of the chat's own, or else the turn."""
+        was_busy = self._lines.is_busy or self._seat.dialogue.is_busy
+        if self._lines.is_busy:
+            self._lines.cancel()
+        else:
+            self._editor.give_back(*self._seat.dialogue.cancel())
+        return was_busy
+
+    def withdraw(self) -> bool:
+        dialogue = self._seat.dialogue
+        if text := dialogue.queue and dialogue.withdraw(max(dialogue.queue)):
+            self._editor.give_back(text)
+        return bool(text)
+
+    def quit(self) -> None:
+        self._screen.close()
+
+    def _on_event(self, event: Event) -> None:
+        self._feed.on_event(event)
+        if event.type == "user/message":
+            self._lines.unlogged = ""
+        if event.type not in ("assistant/chunk", "subagent/event"):
+            self._status = None
+        self._screen.refresh()
+
+    def _on_change(self) -> None:
+        dialogue, self._status = self._seat.dialogue, None
+        self._questions.follow(dialogue)
+        if dialogue.is_busy:
+            self._busy_since = self._busy_since or time.monotonic()
+        elif self._busy_since:
+            self._come_to_rest()
+        self._screen.refresh()
+
+    def _come_to_rest(self) -> None:
+        self._editor.give_back(self._lines.unlogged)
+        self._busy_since, self._lines.unlogged = None, ""
+        if self._screen.is_plain:
+            self._screen.say(status_line(self._seat.dialogue.status()).plain)
+        if self._config.bell:
+            self._screen.ring()
+
+    def _live(self) -> Live:
+        dialogue, out = self._seat.dialogue, self._screen.out
+        self._status = self._status or dialogue.status()
+        status = status_line(self._status)
+        if not self._busy_since:
+            return Live([], status, "Esc cancels" if self._lines.is_busy else "/help for commands and keys")
+        activity = "A question waits until you stop typing" if dialogue.questions else self._feed.activity
+        rows = [
+            *self._feed.unfinished(),
+            *out.spaced([activity_row(activity, time.monotonic() - self._busy_since)]),
+            *queue_rows(dialogue.queue.values(), out.width),
+        ]
+        hint = "↑ takes back · Esc interrupts" if dialogue.queue else "Esc interrupts"
+        return Live(rows, status, hint, is_moving=True)

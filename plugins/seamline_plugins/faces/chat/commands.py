@@ -1,0 +1,166 @@
+"""The chat's own commands. Each is the method of its name, and takes what was typed after that."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from rich.text import Text
+
+from seamline import Context, Invocation, SeamlineError
+from seamline.text import one_line
+from seamline_plugins.faces.chat import choices
+from seamline_plugins.faces.chat.config import OWN_COMMANDS
+from seamline_plugins.faces.chat.drawing import blocks
+from seamline_plugins.faces.chat.drawing.rows import QUIET, styled
+from seamline_plugins.faces.chat.drawing.tables import table
+from seamline_plugins.faces.chat.feed import Feed
+from seamline_plugins.faces.chat.reloading import Reloader
+from seamline_plugins.faces.chat.seat import Seat
+from seamline_plugins.faces.chat.setup import Setup
+from seamline_plugins.faces.chat.terminal.menu import Option
+from seamline_plugins.faces.chat.terminal.screen import Screen
+
+KEYS = {
+    "Enter": "Send. During a turn, the message waits for the next step.",
+    "Alt+Enter": "A new line. So are Ctrl-J, and \\ before Enter.",
+    "Tab": "Complete a /command or an @file.",
+    "Esc": "Interrupt, and take back what is queued.",
+    "Up": "Take back the last queued message, or go back in the history.",
+    "Ctrl-C": "Interrupt, or clear the input. Twice, quit.",
+    "Ctrl-D": "Quit.",
+}
+_BETWEEN_TURNS = ("new", "resume", "fork", "reload", "setup")
+_TAKE_NOTHING = ("new", "reload", "setup", "help", "quit")
+_OF_THE_PROFILE = "default"
+_ROLES = ("middleware", "consumers")
+
+
+class Commands:
+    def __init__(
+        self, ctx: Context, invocation: Invocation, screen: Screen, seat: Seat, feed: Feed, reloader: Reloader
+    ) -> None:
+        self._ctx, self._invocation, self._screen = ctx, invocation, screen
+        self._seat, self._feed, self._reloader = seat, feed, reloader
+
+    def descriptions(self) -> dict[str, str]:
+        """The plugins' too."""
+        return dict(sorted((self._ctx.slash.descriptions() | OWN_COMMANDS).items()))
+
+    async def run(self, name: str, argument: str) -> None:
+        if name not in (known := self.descriptions()):
+            guess = "".join(f'Did you mean "/{each}"? ' for each in get_close_matches(name[:100], known, n=1))
+            advice = f"{guess}/help lists them. To send it as a message, put a space first."
+            raise SeamlineError("USAGE", f'there is no command "/{one_line(name, 40)}". {advice}')
+        if name in _BETWEEN_TURNS and self._seat.dialogue.is_busy:
+            raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this one to end, or press Esc.")
+        if name in _TAKE_NOTHING and argument:
+            raise SeamlineError("USAGE", f"/{name} takes nothing after it.")
+        if name in OWN_COMMANDS:
+            await getattr(self, name)(argument)
+        else:
+            await self._seat.store()
+            self._seat.dialogue.run_command(name, argument)
+
+    async def model(self, name: str) -> None:
+        if self._reloader.is_stale and await self._reload_for(f"/model {name}"):
+            return
+        llm, dialogue = self._ctx.llm, self._seat.dialogue
+        if not name:
+            models = choices.models_of(llm, (route for route in llm.routes if not choices.obstacle(llm, route)))
+            current = dialogue.status().model
+            options = [Option(current, current, "in use")] if current else []
+            options += choices.model_options({name: model for name, model in models.items() if name != current})
+            name = await self._screen.search("Which model? Any other works as ROUTE/MODEL.", options, takes_text=True)
+        dialogue.choose_model(name)
+        self._screen.say(f"The model is now {dialogue.model}{', from the next turn on' * dialogue.is_busy}.")
+
+    async def thinking(self, level: str) -> None:
+        dialogue = self._seat.dialogue
+        status = dialogue.status()
+        if not (level or status.levels):
+            raise SeamlineError("USAGE", f"{status.model} has no thinking levels. /model chooses another model.")
+        if not level:
+            options = [Option(_OF_THE_PROFILE, _OF_THE_PROFILE), *(Option(each, each) for each in status.levels)]
+            current = [each.value for each in options].index(dialogue.thinking or _OF_THE_PROFILE)
+            level = await self._screen.choose("How much should it think?", options, current)
+        dialogue.choose_thinking(None if level == _OF_THE_PROFILE else level)
+        self._screen.say(f"Thinking is now {dialogue.status().thinking or 'left to the model'}.")
+
+    async def new(self, _: str) -> None:
+        left = self._seat.stored_id
+        await self._seat.move(stored=False)
+        self._screen.say("This is a new session." + f" To go back: /resume {left}" * bool(left))
+
+    async def resume(self, id: str) -> None:
+        if not id:
+            options = await choices.session_options(self._ctx.sessions, self._ctx.cwd, but=self._seat.stored_id)
+            if not options:
+                raise SeamlineError("NO_SESSION", "there is no earlier session.")
+            id = await self._screen.search("Which session?", options)
+        if id == self._seat.stored_id:
+            raise SeamlineError("USAGE", "that is this session. /resume alone lists the others.")
+        await self._seat.open(resume=id)
+        await self.recap()
+
+    async def fork(self, id: str) -> None:
+        if id and id != self._seat.stored_id:
+            await self._seat.open(fork=id)
+            return await self.recap()
+        if not (left := self._seat.stored_id):
+            raise SeamlineError("NO_SESSION", "there is nothing to copy yet. Send a message, or give a session's id.")
+        await self._seat.session.flush()
+        await self._seat.move(fork=left)
+        return self._screen.say(f"This is a copy, session {self._seat.stored_id}. To go back: /resume {left}")
+
+    async def seams(self, key: str) -> None:
+        seams: dict[str, dict[str, Any]] = self._invocation.dump()["seams"]
+        if key and key not in seams:
+            raise SeamlineError("USAGE", f'there is no seam "{one_line(key, 40)}". There are: {", ".join(seams)}.')
+        body = [
+            [styled(name, "bold"), _providers(seam, bool(key)), *(styled(", ".join(seam[role])) for role in _ROLES)]
+            for name, seam in seams.items()
+            if key in ("", name)
+        ]
+        heading = [Text(role) for role in ("seam", "providers", *_ROLES)]
+        self._screen.out.write(table(heading, body, self._screen.out.width))
+
+    async def reload(self, _: str) -> None:
+        await self._reloader.reload("Reloaded.")
+
+    async def setup(self, _: str) -> None:
+        await Setup(self._ctx.llm, self._screen, self._reloader, self._invocation.dump()).run()
+
+    async def help(self, _: str) -> None:
+        out = self._screen.out
+        commands = [(f"/{name}", styled(one_line(text))) for name, text in self.descriptions().items()]
+        rows = blocks.pairs([*commands, ("", Text()), *((key, Text(text)) for key, text in KEYS.items())], out.width)
+        out.write(rows)
+
+    async def quit(self, _: str) -> None:
+        self._screen.close()
+
+    async def recap(self) -> None:
+        """Show where an earlier conversation left off."""
+        session = self._seat.session
+        await session.flush()
+        await self._feed.replay(self._ctx.sessions.read(session.id))
+        elsewhere = f" It works in {session.cwd}." * (session.cwd != self._ctx.cwd)
+        self._screen.say(f"This is session {session.id}.{elsewhere}")
+
+    async def _reload_for(self, line: str) -> bool:
+        """Whether a new tree takes over, and will act on the line."""
+        if self._seat.dialogue.is_busy:
+            self._screen.say("The config has changed. It can be read again between turns.")
+            return False
+        try:
+            await self._reloader.reload("The config has changed, and was read again.", then=line.strip())
+        except SeamlineError as error:
+            self._screen.fail(error)
+            return False
+        return True
+
+
+def _providers(seam: dict[str, Any], with_routes: bool) -> Text:
+    if not with_routes:
+        return styled(", ".join(each["id"] for each in seam["providers"]))
+    lines = (styled(each["id"]) + styled(f" ({', '.join(each['routes'])})", QUIET) for each in seam["providers"])
+    return Text("\n").join(lines)

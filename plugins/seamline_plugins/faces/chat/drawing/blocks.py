@@ -1,0 +1,99 @@
+"""Messages, diffs, displays and failures."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.text import Text
+
+from seamline.user import Display
+from seamline_plugins.faces.chat.drawing.markdown import markdown
+from seamline_plugins.faces.chat.drawing.rows import (
+    ACCENT,
+    BAD,
+    GOOD,
+    NOTICE,
+    PROMPT,
+    QUIET,
+    Rows,
+    more,
+    remark,
+    styled,
+    wrapped,
+)
+from seamline_plugins.faces.chat.drawing.tables import table
+
+MOST_MESSAGE_LINES = 20
+MOST_DIFF_LINES = 40
+_DIFF_STYLES = {"+": GOOD, "-": BAD, "@": QUIET}
+
+
+def message(text: str, width: int) -> Rows:
+    """The user's own."""
+    lines = text.strip("\n").split("\n")
+    shown = styled("\n".join(lines[:MOST_MESSAGE_LINES]), "bold")
+    return wrapped(shown, width, styled(PROMPT, f"bold {ACCENT}")) + more(len(lines) - MOST_MESSAGE_LINES)
+
+
+def question(text: str, width: int) -> Rows:
+    return wrapped(styled(text, "bold"), width, styled("? ", f"bold {NOTICE}"))
+
+
+def failure(text: str, width: int) -> Rows:
+    return remark(text, width, BAD, "✗ ")
+
+
+def diff(lines: Iterable[str], width: int, margin: str = "") -> Rows:
+    """Whole, with each line coloured by its first character."""
+    texts = (styled(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)
+    return [row for text in texts for row in wrapped(text, width, margin)]
+
+
+def change(lines: Sequence[str], width: int) -> Rows:
+    """Those of an `fs/diff` event, with their numbers in the file."""
+    numbered = list(_numbered(lines[:MOST_DIFF_LINES]))
+    digits = max((len(number) for number, _ in numbered), default=0)
+    rows: Rows = []
+    for number, line in numbered:
+        style = _DIFF_STYLES.get(line[:1], QUIET)
+        sign, text = (line[0], line[1:]) if number else (" ", line)
+        rows += wrapped(
+            styled(text, style), width, Text.assemble((f"  {number:>{digits}} ", QUIET), (f"{sign} ", style))
+        )
+    return rows + more(len(lines) - MOST_DIFF_LINES)
+
+
+def tally(lines: Sequence[str]) -> Text:
+    counts = ((sign, sum(line.startswith(sign) for line in lines)) for sign in "+-")
+    return Text.assemble(*((f" {sign}{count}", _DIFF_STYLES[sign]) for sign, count in counts if count))
+
+
+def display(shown: Display, width: int) -> Rows:
+    title = remark(shown.title, width, "bold") if shown.title else []
+    if shown.kind == "table":
+        heading, *body = [[styled(cell.replace("\n", " ")) for cell in row] for row in shown.rows] or [[]]
+        return title + table(heading, body, width)
+    if shown.kind == "diff":
+        return title + diff(shown.text.rstrip("\n").split("\n"), width)
+    if shown.kind == "image":
+        return title + wrapped(styled(shown.text, "underline"), width, styled("Image: ", QUIET))
+    return title + markdown(shown.text, width)
+
+
+def pairs(entries: Sequence[tuple[str, Text]], width: int) -> Rows:
+    """Names, each with its text beside it."""
+    size = min(width // 2, max((len(name) for name, _ in entries), default=0))
+    return [row for name, text in entries for row in wrapped(text, width, styled(f"{name:<{size}}  ", ACCENT))]
+
+
+def _numbered(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """A line that was removed has its old number, and the others their new."""
+    old = new = 1
+    for position, line in enumerate(lines):
+        if line.startswith("@@ line "):
+            start = int(line.split()[-1])
+            old, new = start, start + new - old
+            yield from [("", "⋮")] * bool(position)
+        elif line.startswith("["):
+            yield "", line
+        else:
+            yield str(old if line.startswith("-") else new), line
+            old, new = old + (not line.startswith("+")), new + (not line.startswith("-"))

@@ -1,0 +1,67 @@
+"""The session that the user is at."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+
+from seamline import Context, SeamlineError
+from seamline.dialogue import Dialogue
+from seamline.sessions import Event, Session
+
+
+class Seat:
+    dialogue: Dialogue
+
+    def __init__(
+        self,
+        ctx: Context,
+        on_event: Callable[[Event], object],
+        on_change: Callable[[], object],
+        on_error: Callable[[SeamlineError], object],
+    ) -> None:
+        self.stored_id: str | None = None  # A new session is not stored until it is used.
+        self._ctx = ctx
+        self._on_event, self._on_change, self._on_error = on_event, on_change, on_error
+        self._exits = AsyncExitStack()
+        self._leaving: list[asyncio.Task[None]] = []
+
+    @property
+    def session(self) -> Session:
+        return self.dialogue.session
+
+    async def open(self, *, resume: str | None = None, fork: str | None = None, stored: bool = True) -> None:
+        """If it fails, the user stays where they were."""
+        exits = AsyncExitStack()
+
+        def relay(event: Event) -> None:
+            if self._exits is exits:  # What a fork copies is no news.
+                self._on_event(event)
+
+        opening = self._ctx.sessions.open(resume=resume, fork=fork, stored=stored, on_event=relay)
+        session = await exits.enter_async_context(opening)
+        self.dialogue = dialogue = Dialogue(self._ctx, session, self._on_change, self._on_error)
+        exits.push_async_callback(dialogue.stop)
+        self.stored_id = session.id if stored else None
+        if session.history.model and session.history.model == self._ctx.agent.model(session):
+            dialogue.model = session.history.model  # Or every turn would remark that the session keeps its model.
+        old, self._exits = self._exits, exits
+        self._leaving = [*(each for each in self._leaving if not each.done()), asyncio.create_task(old.aclose())]
+        self._on_change()
+        await asyncio.shield(self._leaving[-1])  # An interruption must not cut the closing of a session short.
+
+    async def move(self, *, fork: str | None = None, stored: bool = True) -> None:
+        """To a new session or a copy, with the model and the thinking level that the user has now."""
+        left = self.dialogue
+        try:
+            await self.open(fork=fork, stored=stored)
+        finally:
+            self.dialogue.model, self.dialogue.thinking = left.model, left.thinking
+            self._on_change()
+
+    async def store(self) -> None:
+        if not self.stored_id:
+            await self.move()
+
+    async def close(self) -> None:
+        await self._exits.aclose()
+        await asyncio.gather(*self._leaving, return_exceptions=True)  # Whoever moved was told of a failure.

@@ -1,0 +1,108 @@
+"""Helps to choose a default model, on the first run and for /setup."""
+
+from typing import Any
+
+from seamline import SeamlineError, defaults, require_extra
+from seamline.auth import store_key
+from seamline.llm import Llm
+from seamline_plugins.faces.chat import choices
+from seamline_plugins.faces.chat.own_server import base_url, listed_models
+from seamline_plugins.faces.chat.reloading import Reloader
+from seamline_plugins.faces.chat.terminal.menu import Option
+from seamline_plugins.faces.chat.terminal.screen import Screen
+
+Row = dict[str, Any]
+
+OWN_ROUTE = "my-server"
+_KEY, _SERVER, _EMBEDDED = "/key", "/server", "/embedded"  # No route has a slash in its name.
+
+
+class Setup:
+    def __init__(self, llm: Llm, screen: Screen, reloader: Reloader, dump: dict[str, Any]) -> None:
+        self._llm, self._screen, self._reloader = llm, screen, reloader
+        self._shipped = _shipped_routes(dump)
+
+    async def run(self) -> None:
+        rows, settings = await self._choose()
+        news = f"The default model is now {settings['model']}. It is saved in {defaults.path()}."
+        with defaults.saving([*rows, {"id": "agent-loop", "config": settings}]):
+            await self._reloader.reload(news, model=settings["model"])
+
+    async def _choose(self) -> tuple[list[Row], Row]:
+        """The rows that the model needs, and the settings of the agent loop."""
+        vendors = {
+            route: credentials
+            for route in self._llm.routes
+            if route in self._shipped
+            and (credentials := self._llm.describe(route).credentials)
+            and credentials.required
+            if self._llm.describe(route).catalog not in self._shipped  # A second way to the same vendor.
+        }
+        ready = [route for route in vendors if not choices.obstacle(self._llm, route)]
+        options = [
+            *(Option(route, route, f"its key is in {vendors[route].sources()[0]}") for route in ready),
+            Option(_KEY, "A vendor, with a key that you type in"),
+            Option(_SERVER, "A server of your own", "Ollama, vLLM, llama.cpp, LM Studio…"),
+            Option(_EMBEDDED, "A small model in this process", "no key; a download of some GB"),
+        ]
+        way = await self._screen.choose("Where should the model come from?", options)
+        if way == _SERVER:
+            return await self._own_server()
+        if way == _EMBEDDED:
+            require_extra("embedded", "mistralrs", "huggingface_hub")
+            # A CPU can take minutes to read a long prompt.
+            return [{"name": "embedded"}], {"model": "embedded/default", "idle_timeout": 1800}
+        if way == _KEY:
+            way = await self._screen.choose("Which vendor?", [Option(route, route) for route in sorted(vendors)])
+            if problem := self._llm.describe(way).problem:
+                raise SeamlineError("USAGE", f"{way} needs more than a key: {problem}")
+            await self._take_key(way)
+        models = {id: self._llm.model(way, id) for id in self._llm.models(way)}
+        return [], {"model": f"{way}/{await self._model_among(choices.model_options(models))}"}
+
+    async def _take_key(self, route: str) -> None:
+        while True:
+            key = await self._screen.enter(f"The key for {route}? It goes into auth.json.", is_secret=True)
+            try:
+                return store_key(route, key)
+            except SeamlineError as error:
+                self._screen.fail(error)
+
+    async def _own_server(self) -> tuple[list[Row], Row]:
+        while True:
+            typed = await self._screen.enter("Its URL? Such as http://localhost:11434/v1")
+            try:
+                key, ids = await self._reach(url := base_url(typed))
+                break
+            except SeamlineError as error:
+                self._screen.fail(error)
+        id = await self._model_among([Option(id, id) for id in ids])
+        store_key(OWN_ROUTE, key)  # With none, that of an earlier server goes, or it would be sent to this one.
+        row = {"id": "openai-chat", "config": {"routes": {OWN_ROUTE: {"base_url": url}}}}
+        return [row], {"model": f"{OWN_ROUTE}/{id}"}
+
+    async def _reach(self, url: str) -> tuple[str | None, list[str]]:
+        try:
+            return None, await listed_models(url, None)
+        except SeamlineError as error:
+            if error.code != "AUTH":
+                raise
+        key = await self._screen.enter("It wants a key. Which? It goes into auth.json.", is_secret=True)
+        return key, await listed_models(url, key)
+
+    async def _model_among(self, options: list[Option]) -> str:
+        if not options:
+            return await self._screen.enter("The id of the model?")
+        return await self._screen.search("Which model? One that is not listed works too.", options, takes_text=True)
+
+
+def model_origin(dump: dict[str, Any]) -> str:
+    """Where the agent's model is named, such as `shipped/base.yaml:14`."""
+    origins = (row["origin"]["config"].get("model", "") for row in dump["plugins"] if row["id"] == "agent-loop")
+    return next(origins, "")
+
+
+def _shipped_routes(dump: dict[str, Any]) -> set[str]:
+    """All profiles read the default, so it can use only the routes that all of them have."""
+    rows = {row["id"] for row in dump["plugins"] if row["origin"]["row"].startswith("shipped/vendors.yaml")}
+    return {route for each in dump["seams"]["llm"]["providers"] if each["id"] in rows for route in each["routes"]}

@@ -1,0 +1,1 @@
+"""The terminal: keys in, and rows out. Nothing here knows of agents or sessions."""

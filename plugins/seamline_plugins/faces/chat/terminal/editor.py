@@ -1,0 +1,55 @@
+"""What the user is typing: a message, or the answer to a menu, for which the message is set aside."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import Completer
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import History
+
+from seamline_plugins.faces.chat.terminal.menu import Menu
+
+
+class Editor:
+    def __init__(self, history: History, completer: Completer) -> None:
+        self.draft = Buffer(history=history, completer=completer, complete_while_typing=True)
+        self.answer = Buffer(on_text_changed=self._follow)
+        self.menu: Menu | None = None
+        self.notice = ""  # About the last key. The next one clears it.
+        self._answered: asyncio.Future[str] | None = None
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.answer if self.menu else self.draft
+
+    def take_draft(self) -> str:
+        text = self.draft.text
+        self.draft.reset(append_to_history=bool(text.strip()))
+        return text
+
+    def give_back(self, *texts: str) -> None:
+        """Put them before whatever has been typed since."""
+        if any(texts):
+            self.draft.document = Document("\n".join(filter(None, [*texts, self.draft.text])))
+
+    @contextmanager
+    def showing(self, menu: Menu) -> Iterator[asyncio.Future[str]]:
+        self.menu, self._answered = menu, asyncio.Future()
+        try:
+            yield self._answered
+        finally:
+            self.menu, self.notice = None, ""
+            self.answer.reset()
+
+    def confirm(self) -> None:
+        assert self.menu and self._answered
+        if (answer := self.menu.answer(self.answer.text)) is None:
+            self.notice = "Choose one of the options first." if self.menu.options else "Type an answer first."
+        elif not self._answered.done():
+            self._answered.set_result(answer)
+
+    def _follow(self, answer: Buffer) -> None:
+        if self.menu:
+            self.menu.follow(answer.text)

@@ -1,0 +1,158 @@
+"""The live part under the scrollback: what is in progress, a menu, the input and the status line."""
+
+import asyncio
+from contextlib import suppress
+from typing import TextIO
+
+from prompt_toolkit.application import Application
+from prompt_toolkit.buffer import Buffer, CompletionState
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
+from prompt_toolkit.layout import (
+    BufferControl,
+    ConditionalContainer,
+    Dimension,
+    FormattedTextControl,
+    HSplit,
+    Layout,
+    VerticalAlign,
+    Window,
+)
+from prompt_toolkit.layout.processors import ConditionalProcessor, PasswordProcessor
+from prompt_toolkit.output import ColorDepth, Output
+from prompt_toolkit.output.vt100 import Vt100_Output
+from rich.text import Text
+
+from seamline_plugins.faces.chat.drawing.rows import (
+    ACCENT,
+    NOTICE,
+    PROMPT,
+    QUIET,
+    Rows,
+    as_ansi,
+    clipped,
+    folded,
+    styled,
+)
+from seamline_plugins.faces.chat.terminal.editor import Editor
+from seamline_plugins.faces.chat.terminal.menu import Menu, Option
+from seamline_plugins.faces.chat.terminal.view import GetLive, Live, size_of
+
+FRAME_SECONDS = 0.1
+MOST_OPTIONS = 10
+MOST_COMPLETIONS = 6
+
+
+class FullView:
+    reset = "\x1b[?2004l\x1b[?7h\x1b[?25h"
+
+    def __init__(self, terminal: TextIO, editor: Editor, live: GetLive, has_colour: bool) -> None:
+        self._editor, self._live, self._has_colour = editor, live, has_colour
+        self._frames = _Frames(terminal, has_colour)
+        self._above: Rows = []
+        self._below: Rows = []
+        self._next_frame: asyncio.TimerHandle | None = None
+        self.output: Output = self._frames
+        above = Window(FormattedTextControl(lambda: self._formatted(self._above)), height=lambda: len(self._above))
+        below = Window(FormattedTextControl(lambda: self._formatted(self._below)), height=lambda: len(self._below))
+        parts = [above, self._input(editor.draft), self._input(editor.answer), below]
+        self.layout = Layout(HSplit(parts, align=VerticalAlign.TOP, window_too_small=Window()))
+
+    def begin_frame(self, app: Application[None], finished: Rows) -> None:
+        self._frames.begin()
+        if finished:
+            app.renderer.erase()
+            self.write_out(finished)
+        self._arrange(live := self._live())
+        if self._next_frame:
+            self._next_frame.cancel()
+        if live.is_moving:
+            self._next_frame = asyncio.get_running_loop().call_later(FRAME_SECONDS, app.invalidate)
+
+    def end_frame(self, app: Application[None]) -> None:
+        self._frames.end()
+
+    def introduce(self, menu: Menu, width: int) -> Rows:
+        return menu.heading
+
+    def write_out(self, rows: Rows) -> None:
+        self.write("".join(as_ansi(row, self._has_colour) + "\r\n" for row in rows))
+
+    def write(self, text: str) -> None:
+        self.output.write_raw(text)
+        self.output.flush()
+
+    def _arrange(self, live: Live) -> None:
+        """The rule is below the cursor. Above it, a window that shrinks would rewrap it, and leave a copy."""
+        editor, (height, columns) = self._editor, self.output.get_size()
+        width, menu, completing = columns - 1, editor.menu, editor.draft.complete_state
+        hint = styled(editor.notice, NOTICE) if editor.notice else styled(menu.hint if menu else live.hint, QUIET)
+        if completing and completing.completions and not menu:
+            footer = _completions(completing, width, min(MOST_COMPLETIONS, height // 4))
+        else:
+            footer = [_status_line(Text() if menu else live.status, hint, width, bool(menu or editor.notice))]
+        self._below = [styled("─" * width, QUIET), *footer][: height - 1]
+        room = max(0, height - len(self._below) - self._input_height())
+        rows = _fitting(menu, width, room - 1) if menu else folded(live.rows[-height:], width)
+        self._above = [*rows, Text()][-room:] if room else []
+
+    def _input_height(self) -> int:
+        """About what the input takes. It scrolls if that is too little."""
+        height, columns = self.output.get_size()
+        most = max(1, height // 3)
+        lines = self._editor.buffer.text[: most * columns].split("\n")
+        return min(most, sum(Text(line).cell_len // max(1, columns - len(PROMPT)) + 1 for line in lines))
+
+    def _input(self, buffer: Buffer) -> ConditionalContainer:
+        is_secret = Condition(lambda: bool(self._editor.menu and self._editor.menu.is_secret))
+        control = BufferControl(buffer, input_processors=[ConditionalProcessor(PasswordProcessor("•"), is_secret)])
+        window = Window(
+            control, height=lambda: Dimension.exact(self._input_height()), wrap_lines=True, get_line_prefix=self._margin
+        )
+        return ConditionalContainer(window, Condition(lambda: self._editor.buffer is buffer))
+
+    def _margin(self, line: int, wraps: int) -> StyleAndTextTuples:
+        mark, colour = ("? ", NOTICE) if self._editor.menu else (PROMPT, ACCENT)
+        return [(f"bold ansi{colour}", "  " if line or wraps else mark)]
+
+    def _formatted(self, rows: Rows) -> ANSI:
+        return ANSI("\n".join(as_ansi(row, self._has_colour) for row in rows))
+
+
+class _Frames(Vt100_Output):
+    """Sends each frame in one write, so that nothing flickers. It never asks the terminal where the cursor is."""
+
+    def __init__(self, terminal: TextIO, has_colour: bool) -> None:
+        depth = ColorDepth.DEPTH_4_BIT if has_colour else ColorDepth.DEPTH_1_BIT
+        super().__init__(terminal, lambda: size_of(terminal), default_color_depth=depth, enable_cpr=False)
+        self._is_in_frame = False
+
+    def begin(self) -> None:
+        self._is_in_frame = True
+
+    def end(self) -> None:
+        self._is_in_frame = False
+        self.flush()
+
+    def flush(self) -> None:
+        if not self._is_in_frame:
+            with suppress(OSError):  # It has hung up, and a signal says so.
+                super().flush()
+
+
+def _fitting(menu: Menu, width: int, room: int) -> Rows:
+    """Options may take several rows each."""
+    attempts = (menu.rows(width, most) for most in range(MOST_OPTIONS, 0, -1))
+    return next((rows for rows in attempts if len(rows) <= room), None) or menu.rows(width, 1)[: max(1, room)]
+
+
+def _completions(state: CompletionState, width: int, most: int) -> Rows:
+    options = [Option(each.text, each.display_text, each.display_meta_text) for each in state.completions]
+    return Menu([], options, is_searchable=True, default=state.complete_index).rows(width, max(1, most))
+
+
+def _status_line(status: Text, hint: Text, width: int, is_hint_needed: bool) -> Text:
+    gap = width - status.cell_len - hint.cell_len
+    if status and gap >= 2:
+        return status + " " * gap + hint
+    return clipped((hint if is_hint_needed else status).copy(), width)

@@ -1,0 +1,37 @@
+"""What was typed in earlier chats: one JSON string a line, in a private file."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from prompt_toolkit.history import History
+
+MOST_BYTES = 1 << 20  # Of the file's end are read.
+
+
+class PrivateHistory(History):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        self._has_failed = False
+
+    def load_history_strings(self) -> Iterator[str]:
+        with suppress(OSError), self._path.open("rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - MOST_BYTES))
+            for line in reversed(file.readlines()):
+                with suppress(ValueError, RecursionError):
+                    if isinstance(text := json.loads(line), str):
+                        yield text
+
+    def store_string(self, string: str) -> None:
+        try:
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with open(self._path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(json.dumps(string).encode() + b"\n")
+        except OSError as error:
+            if not self._has_failed:
+                logging.getLogger("seamline").warning("Cannot keep the history in %s: %s.", self._path, error.strerror)
+            self._has_failed = True

@@ -1,0 +1,56 @@
+"""Tells a paste from typing, even where the terminal does not mark it."""
+
+import select
+import time
+from typing import TextIO
+
+from prompt_toolkit.input.vt100 import Vt100Input
+from prompt_toolkit.key_binding import KeyPress
+from prompt_toolkit.keys import Keys
+
+PAUSE_SECONDS = 0.04  # Keys that come closer together than this are one burst.
+MOST_TYPED_AT_ONCE = 200
+LONE_ESCAPE = Keys.F24  # Under its own name, it would wait to see if it is the start of Alt and a key.
+
+
+class Keyboard(Vt100Input):
+    """Holds a burst of keys back until prompt_toolkit flushes it, which it does after a pause."""
+
+    def __init__(self, stdin: TextIO) -> None:
+        super().__init__(stdin)
+        self._burst: list[KeyPress] = []
+        self._last_key_at = 0.0
+
+    @property
+    def quiet_seconds(self) -> float:
+        return 0 if self._burst or self._has_unread() else time.monotonic() - self._last_key_at
+
+    def read_keys(self) -> list[KeyPress]:
+        self._last_key_at = time.monotonic()
+        self._burst += super().read_keys()
+        is_one_key = len(self._burst) == 1 and self._burst[0].key != Keys.Enter
+        return self._take() if is_one_key else []
+
+    def flush_keys(self) -> list[KeyPress]:
+        if self._has_unread():  # The pause was this process's own.
+            return []
+        self._burst += super().flush_keys()
+        keys = self._take()
+        if _is_paste(keys):
+            return [KeyPress(Keys.BracketedPaste, "".join(key.data for key in keys))]
+        if keys and keys[-1].key == Keys.Escape:
+            keys[-1] = KeyPress(LONE_ESCAPE, "")
+        return keys
+
+    def _take(self) -> list[KeyPress]:
+        keys, self._burst = self._burst, []
+        return keys
+
+    def _has_unread(self) -> bool:
+        return not self.closed and bool(select.select([self.fileno()], [], [], 0)[0])
+
+
+def _is_paste(keys: list[KeyPress]) -> bool:
+    """A short line and Enter is taken for typing, since a slow link delivers typing so."""
+    texts = [key for key in keys if not isinstance(key.key, Keys) or key.key in (Keys.Enter, Keys.ControlJ, Keys.Tab)]
+    return len(texts) > MOST_TYPED_AT_ONCE or any(key.key == Keys.Enter for key in texts[:-1])

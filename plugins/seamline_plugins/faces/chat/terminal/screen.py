@@ -1,0 +1,132 @@
+"""One prompt_toolkit application, which owns the terminal for as long as the chat runs."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import TextIO
+
+from prompt_toolkit.application import Application
+
+from seamline import SeamlineError
+from seamline_plugins.faces.chat.drawing import blocks
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, NOTICE, QUIET, remark
+from seamline_plugins.faces.chat.terminal.capture import captured
+from seamline_plugins.faces.chat.terminal.editor import Editor
+from seamline_plugins.faces.chat.terminal.full_view import FullView
+from seamline_plugins.faces.chat.terminal.keyboard import PAUSE_SECONDS, Keyboard
+from seamline_plugins.faces.chat.terminal.keys import Actions, bindings
+from seamline_plugins.faces.chat.terminal.menu import Menu, Option
+from seamline_plugins.faces.chat.terminal.plain_view import PlainView
+from seamline_plugins.faces.chat.terminal.scrollback import Scrollback
+from seamline_plugins.faces.chat.terminal.signals import restored_on_signal
+from seamline_plugins.faces.chat.terminal.view import GetLive, View, size_of
+
+# How long the keyboard must rest before a question that the user did not call up is shown.
+REST_SECONDS, REST_IN_A_DRAFT_SECONDS = 0.5, 1.5
+
+
+class Screen:
+    def __init__(self, terminal: TextIO, editor: Editor, actions: Actions, live: GetLive, is_plain: bool) -> None:
+        self.is_plain = is_plain or os.environ.get("TERM") in ("dumb", "unknown")
+        self.editor = editor
+        self.out = Scrollback(lambda: size_of(terminal).columns, self.refresh)
+        self._terminal = terminal
+        self._keyboard = Keyboard(sys.stdin)
+        self._one_menu = asyncio.Lock()
+        has_colour = not os.environ.get("NO_COLOR")
+        view = PlainView(terminal, editor) if self.is_plain else FullView(terminal, editor, live, has_colour)
+        self._view: View = view
+        self._app = Application[None](
+            view.layout,
+            key_bindings=bindings(editor, actions),
+            input=self._keyboard,
+            output=view.output,
+            erase_when_done=True,
+            min_redraw_interval=0.02,
+            before_render=lambda app: view.begin_frame(app, self.out.take()),
+            after_render=view.end_frame,
+        )
+        self._app.ttimeoutlen = PAUSE_SECONDS
+        self._app.key_processor.before_key_press += self._clear_notice
+        self._app.layout.focus(editor.draft)
+
+    async def run(self, on_start: Callable[[], None]) -> None:
+        """Until `close`, or until the terminal is gone."""
+        try:
+            with restored_on_signal(0, self._terminal.fileno(), self._view.reset), captured(self._show_printed):
+                await self._app.run_async(on_start, set_exception_handler=False, handle_sigint=False)
+        except EOFError:
+            pass
+        finally:
+            self.flush()
+
+    def close(self) -> None:
+        if self._app.is_running and not self._app.is_done:
+            self._app.exit()
+
+    def refresh(self) -> None:
+        """From any thread."""
+        self._app.invalidate()
+
+    def flush(self) -> None:
+        """Write out what is finished, when the application is not running."""
+        self._view.write_out(self.out.take())
+
+    def ring(self) -> None:
+        self._view.write("\a")
+
+    def say(self, text: str, style: str = QUIET) -> None:
+        self.out.write(remark(text, self.out.width, style), "remarks")
+
+    def fail(self, error: BaseException) -> None:
+        unexpected = f"INTERNAL: {type(error).__name__}: {error}. --debug shows the traceback."
+        self.out.write(blocks.failure(str(error) if isinstance(error, SeamlineError) else unexpected, self.out.width))
+
+    async def choose(self, question: str, options: Sequence[Option], default: int = 0) -> str:
+        hint = "↑ ↓ or a number, then Enter. Esc cancels."
+        return await self.ask(Menu(blocks.question(question, self.out.width), options, hint=hint, default=default))
+
+    async def search(self, question: str, options: Sequence[Option], *, takes_text: bool = False) -> str:
+        heading, hint = blocks.question(question, self.out.width), "Type to narrow, or ↑ ↓, then Enter. Esc cancels."
+        default = 0 if options else None
+        return await self.ask(
+            Menu(heading, options, hint=hint, takes_text=takes_text, is_searchable=True, default=default)
+        )
+
+    async def enter(self, question: str, *, is_secret: bool = False) -> str:
+        heading, hint = blocks.question(question, self.out.width), "Enter confirms. Esc cancels."
+        return await self.ask(Menu(heading, hint=hint, takes_text=True, is_secret=is_secret))
+
+    async def ask(self, menu: Menu, *, is_unexpected: bool = False) -> str:
+        """The value of an option, or the text that was typed. Cancel it to take the menu away."""
+        async with self._one_menu:
+            while is_unexpected and self._is_typing():  # What is typed before a question is seen must not answer it.
+                await asyncio.sleep(0.05)
+            self.out.write(self._view.introduce(menu, self.out.width), menu)
+            try:
+                with self.editor.showing(menu) as answered:
+                    self._focus()
+                    try:
+                        answer = await answered
+                    except asyncio.CancelledError:
+                        self.editor.give_back(self.editor.answer.text * is_unexpected)
+                        raise
+                    label = menu.chosen.label if menu.chosen else answer
+            finally:
+                self._focus()
+        self.out.write(remark("(not shown)" if menu.is_secret else label, self.out.width, ACCENT, "  → "), menu)
+        return answer
+
+    def _is_typing(self) -> bool:
+        return self._keyboard.quiet_seconds < (REST_IN_A_DRAFT_SECONDS if self.editor.draft.text else REST_SECONDS)
+
+    def _focus(self) -> None:
+        self._app.layout.focus(self.editor.buffer)
+        self.refresh()
+
+    def _clear_notice(self, _: object) -> None:
+        self.editor.notice = ""
+
+    def _show_printed(self, line: str) -> None:
+        self.say(line, NOTICE)

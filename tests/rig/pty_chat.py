@@ -1,0 +1,172 @@
+"""The chat in a pseudo-terminal, with pyte as the screen."""
+
+import fcntl
+import json
+import os
+import re
+import select
+import signal
+import struct
+import subprocess
+import termios
+import time
+from contextlib import suppress
+
+import pyte
+
+from rig.box import PYTHON, SEAMLINE
+from rig.server import sse
+
+ENTER, ESCAPE, UP, DOWN, TAB = "\r", "\x1b", "\x1b[A", "\x1b[B", "\t"
+CTRL_C, CTRL_D, CTRL_U, CTRL_Z = "\x03", "\x04", "\x15", "\x1a"
+PROMPT = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
+IDLE = "/help for commands"
+PATIENCE_SECONDS = 40
+
+_LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+
+
+def stalls(*deltas):
+    """A reply that starts with these, and then stays open."""
+    chunks = ({"content": each} if isinstance(each, str) else each for each in deltas)
+    return sse(*({"choices": [{"index": 0, "delta": each}]} for each in chunks), done=False) | {"then_repeat": b""}
+
+
+def several(*calls, text=None):
+    """One reply with these (tool, arguments)."""
+    functions = ({"name": tool, "arguments": json.dumps(arguments)} for tool, arguments in calls)
+    listed = [{"index": n, "id": f"call_{n}", "function": each} for n, each in enumerate(functions)]
+    return sse(
+        {"choices": [{"index": 0, "delta": {"content": text, "tool_calls": listed}, "finish_reason": "tool_calls"}]}
+    )
+
+
+class Screen(pyte.Screen):
+    """It keeps what scrolls off its top. pyte knows no dim text, so that is marked as blinking."""
+
+    def __init__(self, columns, rows):
+        self.scrollback = []
+        super().__init__(columns, rows)
+
+    def index(self):
+        if self.cursor.y == self.lines - 1:
+            self.scrollback.append(self.text_of(0))
+        super().index()
+
+    def select_graphic_rendition(self, *codes, **more):
+        super().select_graphic_rendition(*(5 if code == 2 else code for code in codes), **more)
+
+    def text_of(self, row):
+        return "".join(self.buffer[row][column].data for column in range(self.columns)).rstrip()
+
+
+class Chat:
+    def __init__(self, box, *args, size=(100, 30), program=SEAMLINE, **env):
+        self.fd, far_end = os.openpty()
+        self.screen = Screen(*size)
+        self.raw = b""
+        self._stream = pyte.ByteStream(self.screen)
+        self.resize(*size)
+        self.modes_before = self.modes
+        command, env = [PYTHON, "-c", _LOGIN, program, *args], box.env | {"TERM": "xterm-256color"} | env
+        self.process = subprocess.Popen(command, stdin=far_end, cwd=box.work, env=env)
+        box.started.append(self.process)
+        os.close(far_end)
+        os.set_blocking(self.fd, False)
+
+    @property
+    def window(self):
+        return "\n".join(map(self.screen.text_of, range(self.screen.lines))).rstrip()
+
+    @property
+    def text(self):
+        """The scrollback and the window."""
+        return "\n".join([*self.screen.scrollback, self.window])
+
+    @property
+    def input(self):
+        """The row that the cursor is in, without its prompt."""
+        return self.screen.text_of(self.screen.cursor.y)[2:]
+
+    @property
+    def modes(self):
+        return termios.tcgetattr(self.fd)
+
+    def press(self, keys):
+        data = keys.encode()
+        while data:
+            if select.select([self.fd], [self.fd], [], PATIENCE_SECONDS)[1]:
+                data = data[os.write(self.fd, data) :]
+            else:
+                self._read(0)
+        return self
+
+    def type(self, text):
+        """Wait for its echo too, so that the next key is no part of the same burst."""
+        return self.press(text).until(lambda: self.input.endswith(text.rstrip()[-20:]))
+
+    def send(self, text):
+        """Type a line, enter it, and wait until it has left the input."""
+        return self.type(text).press(ENTER).until(lambda: not self.input.endswith(text.rstrip()[-20:]))
+
+    def run(self, line, *expected):
+        """Enter a line, and wait for what it shows, and then for the chat to be at rest."""
+        before = {text: self.text.count(text) for text in expected}
+        self.type(line).press(ENTER).until(lambda: all(self.text.count(text) > n for text, n in before.items()))
+        return self.rests()
+
+    def sees(self, *texts):
+        return self.until(lambda: all(text in self.text for text in texts))
+
+    def asks(self, text):
+        """Wait for a menu, whose question or options hold the text."""
+        is_open = lambda: self.screen.text_of(self.screen.cursor.y).startswith("?")  # noqa: E731
+        return self.until(lambda: is_open() and text in self.text.rpartition("  → ")[2])
+
+    def rests(self):
+        return self.until(lambda: IDLE in self.window.rpartition("\n")[2])
+
+    def until(self, condition):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self._read(0) or not condition():
+            assert time.monotonic() < deadline, f"It never came to that. The screen:\n{self.text[-4000:]}"
+            assert self._read(0.05) is not None or condition(), f"The chat has ended:\n{self.text[-4000:]}"
+        return self
+
+    def resize(self, columns, rows):
+        self.screen.resize(rows, columns)
+        fcntl.ioctl(self.fd, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+    def finish(self):
+        """The exit status, once all that was written is on the screen."""
+        self.until(lambda: self.process.poll() is not None)
+        while self._read(0):
+            pass
+        assert not re.search("Traceback|INTERNAL|never retrieved", self.text), self.text
+        return self.process.returncode
+
+    def quit(self):
+        assert self.press(CTRL_D).finish() == 0
+
+    def close(self):
+        """As when the window is closed."""
+        if self.fd is not None:
+            os.close(self.fd)
+            self.fd = None
+
+    def kill(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self
+
+    def _read(self, seconds):
+        """None at the end."""
+        if not select.select([self.fd], [], [], seconds)[0]:
+            return b""
+        with suppress(OSError):  # How Linux says that the other end has closed.
+            if data := os.read(self.fd, 1 << 16):
+                self.raw += data
+                self._stream.feed(data)
+                return data
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(PATIENCE_SECONDS)
+        return None
