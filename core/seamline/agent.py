@@ -78,7 +78,7 @@ class Runner(Protocol):
 
 class Agent(Seam[Runner]):
     requires = ("run",)
-    events = ("turn", "step", "compact")
+    events = ("turn", "step", "steer", "compact")
 
     async def run(
         self,
@@ -114,6 +114,14 @@ class Agent(Seam[Runner]):
             raise SeamlineError("MODEL_NOT_FOUND", "the agent does not say which model it uses. Name one: ROUTE/MODEL.")
         return Request(route=route, model=id, session=session)
 
+    async def steer(self, session: Session, text: str) -> None:
+        """Between two steps, add a message from the user. `agent/steer` middleware gets it first, as a `Turn`."""
+
+        async def add(turn: Turn) -> None:
+            session.append("user/message", {"content": [block.as_json() for block in turn.content], "steers": True})
+
+        await self.chain("steer", add)(Turn(session, [Text(text)]))
+
     async def compact(self, session: Session, model: str | None = None) -> bool:
         """Between turns, have `agent/compact` middleware shorten the history. It gets a `Step`, and says if it did."""
         if "compact" not in self._registry.middleware:
@@ -136,7 +144,7 @@ class Agent(Seam[Runner]):
         return [text for text in texts if text]
 
     def _link(self, middleware: Entry, next: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        is_compaction = any(middleware is entry for entry in self._registry.middleware.get("compact", []))
+        around = (entry for event in ("turn", "step") for entry in self._registry.middleware.get(event, []))
 
         async def checked(work: Turn | Step) -> Any:
             name, outcome = ("turn", Result) if isinstance(work, Turn) else ("step", Reply)
@@ -146,4 +154,4 @@ class Agent(Seam[Runner]):
             message = f'the agent/{name} middleware of "{middleware.row.id}" must end in "return await next({name})".'
             raise SeamlineError("BAD_PLUGIN", message)
 
-        return super()._link(middleware, next) if is_compaction else checked
+        return checked if any(middleware is entry for entry in around) else super()._link(middleware, next)

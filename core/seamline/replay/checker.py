@@ -1,17 +1,18 @@
 """Takes a recording's turns in a tree that has the replay provider, and compares each request with the recorded one."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-from seamline.agent import Agent
+from seamline.agent import Agent, Step
 from seamline.checkpoints.turns import turns_of
 from seamline.errors import SeamlineError
 from seamline.fs import Fs
 from seamline.kernel.registry import Entry
 from seamline.kernel.tree import Tree
-from seamline.llm import Request, ToolResult
+from seamline.llm import Reply, Request, ToolResult
 from seamline.replay.diff import diff
 from seamline.replay.places import Places
 from seamline.replay.undos import repeat_undos
@@ -28,7 +29,8 @@ class Checker:
         self.places = places
         self.in_place = in_place
         self.not_run = not_run(tree, in_place)
-        self.recorded = zip(recording.exchanges, recording.requests(), strict=True)
+        self.requests = recording.requests()
+        self.ahead = deque(recording.exchanges)
         self.session: Session
         self.step: Exchange | None = None
         self.turn = RecordedTurn(None)
@@ -52,6 +54,8 @@ class Checker:
                 registry.routes[Recording.ROUTE], registry.middleware["stream"] = player, [*others, redirect]
             elif registry.key == "tools":
                 registry.middleware.setdefault("call", []).insert(0, Entry(self.call, player.row))
+            elif registry.key == "agent":
+                registry.middleware.setdefault("step", []).append(Entry(self.steer, player.row))
             elif registry.key == "sessions":
                 registry.middleware.setdefault("permit", []).insert(0, Entry(self.judge, player.row))
 
@@ -88,7 +92,7 @@ class Checker:
             if self.turn.ending != "aborted":
                 self.difference = f"request {self.sent} is new. The recorded turn had ended ({self.turn.ending})."
             raise _stop()
-        exchange, recorded = next(self.recorded)
+        exchange, recorded = self.ahead.popleft(), next(self.requests)
         self.step = exchange if exchange.is_step else self.step
         if exchange.is_step != request.is_step:
             kinds = {True: "a step of the agent", False: "an aside, such as a summary"}
@@ -104,6 +108,11 @@ class Checker:
         now = f"+{ending}, after {counted(self.sent, 'request')}" + (f": {error.message}" if error else "")
         return "\n".join(["the ending differs.", "--- recorded", "+++ now", before, now])
 
+    async def steer(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        for text in self.ahead[0].steers if self.ahead else ():
+            await self.tree.service("agent").steer(step.session, text)
+        return await next(step)
+
     async def call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         if self.step and (call.id in self.step.stopped or call.name.startswith(self.not_run)):
             return self.step.results[call.id]
@@ -117,8 +126,9 @@ class Checker:
 
 
 def not_run(tree: Tree, in_place: bool) -> tuple[str, ...]:
-    """How the names begin of tools that delegate, or that are found at start and so work where no copy holds them."""
-    callers = {row for each in tree.registries.values() if each.key == "subagents" for row in each.rows("consumer")}
+    """How the names begin of tools that turn to an agent or the user, or are found at start and so work elsewhere."""
+    others = [each for each in tree.registries.values() if each.key in ("subagents", "user")]
+    callers = {row for each in others for row in each.rows("consumer")}
     tools = [each for each in tree.registries.values() if each.key == "tools"]
     delegating = [name for each in tools for name, entry in each.routes.items() if entry.row in callers]
     return (*delegating, *(prefix for each in tools for prefix in each.claims if not in_place))

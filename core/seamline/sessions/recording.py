@@ -23,6 +23,7 @@ class Exchange:
         self.error: SeamlineError | None = None
         self.results: dict[str, ToolResult] = {}  # Of its tool calls, by id.
         self.stopped: set[str] = set()  # Those of them that the user interrupted or refused.
+        self.steers: list[str] = []  # What the user sent in mid-turn, just before it.
         self.has_images = any(message.images for message in request.messages)
         self.has_audio = any(message.audio for message in request.messages)
 
@@ -55,6 +56,7 @@ class Recording:
         self._is_streaming = False  # Whether the agent's chunks are, as far as is known, the adapter's own.
         self._heard_no = False  # Since the latest call began.
         self._refused: set[str] = set()
+        self._steers: list[str] = []  # Since the latest request.
         history = History()
         for event in events:
             try:
@@ -107,6 +109,8 @@ class Recording:
                 self.turns.append(RecordedTurn(data.get("model")))
             case "turn/model":
                 self.turns[-1].model = data["model"]
+            case "user/message" if data.get("steers"):
+                self._steers.append(history.messages[-1].text)
             case "user/message" if not self.turns[-1].content:  # Any later one is a plugin's, which it will add again.
                 self.turns[-1].content = history.messages[-1].content  # type: ignore[assignment]
             case "request/sent":
@@ -134,6 +138,7 @@ class Recording:
 
     def _add_exchange(self, sent: Event, request: Request) -> None:
         self._sent[sent.seq] = exchange = Exchange(request)
+        exchange.steers, self._steers = self._steers, []
         self.exchanges.append(exchange)
         self.turns[-1].requests += 1
         if request.is_step:

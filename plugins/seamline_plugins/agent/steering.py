@@ -2,21 +2,25 @@
 
 from collections.abc import Awaitable, Callable
 
-from seamline import Context, hookimpl
+from seamline import Context, SeamlineError, hookimpl
 from seamline.agent import Step
 from seamline.dialogue import Dialogue
-from seamline.llm import Reply, Text
+from seamline.llm import Reply
 
 inject = ["agent"]
 
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    ctx.on("agent/step", _steered)
+    async def steered(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        while (dialogue := Dialogue.of(step.session)) and dialogue.queue:
+            id = min(dialogue.queue)
+            try:  # It stays queued meanwhile, so that a cancellation gives it back.
+                await ctx.agent.steer(step.session, dialogue.queue[id])
+            except SeamlineError:
+                dialogue.withdraw(id)
+                raise
+            dialogue.withdraw(id)
+        return await next(step)
 
-
-async def _steered(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-    if dialogue := Dialogue.of(step.session):
-        for text in dialogue.take_queue():
-            step.session.append("user/message", {"content": [Text(text).as_json()], "steers": True})
-    return await next(step)
+    ctx.on("agent/step", steered)

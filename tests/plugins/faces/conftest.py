@@ -27,6 +27,7 @@ class Editor:
                 *("--profile", "acp", *args),
                 env=self.box.env,
                 cwd=self.box.root,
+                use_unstable_protocol=True,  # For forms.
                 transport_kwargs={"stderr": errors},
                 observers=[lambda it: self.wire.append(it.message) if it.direction == "incoming" else None],
             )
@@ -40,6 +41,9 @@ class Editor:
         answer = self.answers.pop(0)
         outcome = {"outcome": "selected", "optionId": answer} if isinstance(answer, str) else answer()
         return {"outcome": await outcome if inspect.isawaitable(outcome) else outcome}
+
+    async def create_elicitation(self, **_):
+        return {"action": "accept", "content": {"answer": self.answers.pop(0)}}
 
     async def new(self, cwd=None, mcp_servers=(), **more):
         opened = await self.agent.new_session(cwd=str(cwd or self.box.work), mcp_servers=list(mcp_servers), **more)

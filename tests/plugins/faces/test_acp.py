@@ -370,3 +370,21 @@ async def test_the_mcp_extra_is_needed_only_for_servers(box, model, editors):
     assert not editor.updates("notice")
     assert (await editor.say(await editor.new(mcp_servers=[stdio_server("odd")]))).stop_reason == "end_turn"
     assert "seamline[mcp]" in editor.updates("notice")[0]["description"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("forms", "free_answer"), [({}, "Nobody is there"), ({"form": {}}, "answered: Ada")])
+async def test_the_model_can_ask_the_user_and_show_them_things(editors, model, forms, free_answer):
+    model.script(
+        calls("display", title="Sizes", table=[["File", "Bytes"], ["a|b", 4]]),
+        calls("ask_user", question="Which?", choices=["no", "blue"]),
+        calls("ask_user", question="Your name?"),
+        says("Done."),
+    )
+    editor = await editors(*model.flags, capabilities=schema.ClientCapabilities.model_validate({"elicitation": forms}))
+    editor.answers = ["blue", "Ada"]
+    await editor.say(await editor.new())
+    [table] = [call["content"][0]["content"]["text"] for call in editor.calls() if call["title"] == "Sizes"]
+    assert table == "| File | Bytes |\n| --- | --- |\n| a\\|b | 4 |"
+    assert [option["name"] for option in editor.requests()[0]["options"]] == ["no", "blue"]
+    assert "answered: blue" in str(model.requests[2]) and free_answer in model.tool_result()

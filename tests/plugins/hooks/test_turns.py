@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from rig import server
 from rig.agent import log_of, scripted
+from rig.web import Served
 from seamline.agent import TurnFailed
 from seamline.testing import Fails, assert_replays, calls
 
@@ -138,3 +140,19 @@ async def test_a_session_with_hooks_replays(hooks):
     Path("hooks.json").write_text(Path("hooks.json").read_text().replace("Be kind.", "Be curt."))
     with pytest.raises(AssertionError, match="Be curt"):
         await assert_replays(log_of(id), "base", **keywords)
+
+
+@long
+def test_a_message_that_steers_passes_the_same_hooks_as_a_prompt(hooks, box, model):
+    hooks(UserPromptSubmit="if grep -q hunter2; then echo That is a password. >&2; exit 2; fi; echo Checked.")
+    model.script(server.calls("ask_user", question="Ready?"))
+    with Served(box, "--patch", "hooks.yaml", *model.flags) as served:
+        session = served.new("Go")
+        for text in ("Use tabs", "Log in with hunter2"):
+            [question] = served.state(session, lambda state: state["questions"])["questions"]
+            served.post(f"{session}/messages", text=text)
+            served.post(f"{session}/answers", id=question["id"], answer="Yes")
+        assert "That is a password" in served.until(session)[-1]["data"]["error"]["message"]
+        assert not served.state(session, lambda state: not state["is_busy"])["queue"]
+    assert len(model.requests) == 2 and str(model.requests[-1]).count("Checked.") == 2
+    assert "Use tabs" in str(model.requests[-1]) and "with hunter2" not in box.logs()[0].read_text()

@@ -111,6 +111,7 @@ def test_a_message_sent_in_a_turn_steers_its_next_step_unless_it_is_withdrawn(bo
         state = served.get(session)
     assert not (state["is_busy"] or state["questions"] or state["queue"])
     assert logged(box, session)[-1]["data"]["outcome"] == "aborted" and len(model.requests) == 3
+    assert "Nothing differs" in box.run("sessions", "replay", state["id"], "--profile", "web").stdout
 
 
 def test_what_is_queued_after_the_last_step_starts_the_next_turn(box):

@@ -302,3 +302,15 @@ def test_a_page_whose_token_no_longer_holds_asks_for_it(box, model, browser):
         tab["#token input"].fill(served.token)
         tab["#token input"].press("Enter")
         tab.sees("test-model", "#status")
+
+
+@in_a_browser
+def test_a_reply_that_outgrows_markdown_is_shown_whole_as_plain_text(box, model, browser):
+    with Served(box, *parrot(box)) as served, Tab(browser, served) as tab:
+        tab.send(f"**start** wait:a {'😀' * 150_000} wait:b count:3000 end")
+        tab.sees("start", ".step strong")
+        for gate, words in (("a", "**start**"), ("b", "2999 end")):
+            box.write(gate, "")
+            tab[".piece"].get_by_text(words).wait_for(state="attached")
+        numbers = " ".join(map(str, range(3000)))
+        assert tab[".step .markdown"].text_content() == f"**start** {'😀' * 150_000} {numbers} end "

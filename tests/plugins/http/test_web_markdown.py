@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seamline.text import inert
-from seamline_plugins.http.web_app.markdown import MOST_CHARACTERS, as_html
+from seamline_plugins.http.web_app.markdown import as_html
 
 HARMLESS = {"p", "br", "hr", "em", "strong", "s", "code", "pre", "blockquote", "ul", "ol", "li", "a"}
 HARMLESS |= {"table", "thead", "tbody", "tr", "th", "td", *(f"h{level}" for level in range(1, 7))}
@@ -57,7 +57,6 @@ def test_no_text_gives_anything_that_runs_or_loads(text):
         ("[x](src/app.py)", '<a title="src/app.py"'),
         ("| n |\n|--:|\n| 1 |", '<td class="right">1</td>'),
         ("one\r\ntwo", "<p>one<br />\ntwo</p>"),
-        pytest.param("*<" * MOST_CHARACTERS, "<pre>*&lt;*", id="too long"),
     ],
 )
 def test_what_is_rendered(text, html):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from seamline import SeamlineError
-from seamline.agent import Step
+from seamline.agent import Step, Turn
 from seamline.llm import Message, Reply, Text
 from seamline.sessions import Session
 from seamline.text import one_line
@@ -36,13 +36,16 @@ class Turns:
             if not seen.has_started:
                 await self._start(session, "resume" if history.turn > 1 else "startup")
             seen.has_started, seen.seqs, seen.continuations = True, list(history.seqs), 0
-            answer = await self.bridge.fire(session, "UserPromptSubmit", {"prompt": prompt.text})
-            if answer.decision == "block" or answer.halt:
-                raise self._ending("blocked the prompt", answer.halt or answer.reason)
+            context = await self._submit(session, prompt.text)
         except BaseException:  # Also a cancellation, or the next turn would send what no hook has passed.
             _withdraw(session, prompt)
             raise
-        _tell(session, answer.context)
+        _tell(session, context)
+
+    async def steer(self, turn: Turn, next: Callable[[Turn], Awaitable[None]]) -> None:
+        context = await self._submit(turn.session, Message("user", turn.content).text)
+        await next(turn)
+        _tell(turn.session, context)
 
     async def step(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         session, seen, state = step.session, step.session.memo(self, _Seen), await self.bridge.state(step.session)
@@ -56,6 +59,13 @@ class Turns:
         if reply.finish != "stop" or session.ancestors or not await self._must_go_on(session, seen, reply):
             return reply
         return replace(reply, finish="tool-calls")  # Which makes the loop take another step.
+
+    async def _submit(self, session: Session, prompt: str) -> str:
+        """Gives the context that hooks add."""
+        answer = await self.bridge.fire(session, "UserPromptSubmit", {"prompt": prompt})
+        if answer.decision == "block" or answer.halt:
+            raise self._ending("blocked the prompt", answer.halt or answer.reason)
+        return answer.context
 
     async def _start(self, session: Session, source: str) -> None:
         answer = await self.bridge.fire(session, "SessionStart", {"source": source}, source)

@@ -11,8 +11,6 @@ from markdown_it.token import Token
 
 from seamline.text import inert, well_formed
 
-MOST_CHARACTERS = 200_000  # A longer text is shown as it is.
-
 
 class _Renderer(RendererHTML):
     def image(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
@@ -41,6 +39,5 @@ _MARKDOWN.enable(["table", "strikethrough"])
 
 
 def as_html(text: str) -> str:
-    text = well_formed(text).replace("\r\n", "\n")
     # Made inert last, since an entity such as &#x202e; gives a control character too.
-    return inert(f"<pre>{html.escape(text)}</pre>" if len(text) > MOST_CHARACTERS else _MARKDOWN.render(text))
+    return inert(_MARKDOWN.render(well_formed(text)))

@@ -10,7 +10,7 @@ from seamline import Context
 from seamline.http import HttpError, read_body
 from seamline_plugins.http.web_app.markdown import as_html
 
-MOST_TEXTS = 50
+MOST_TEXTS, MOST_CHARACTERS = 50, 200_000  # As in markdown.js, which shows a longer text as it is.
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
@@ -31,6 +31,8 @@ def add_routes(ctx: Context) -> None:
     @ctx.http.route("POST /app/markdown")
     async def markdown(request: Request) -> list[str]:
         texts = (await read_body(request, _Texts)).texts
+        if sum(map(len, texts)) > MOST_CHARACTERS:
+            raise HttpError(413, "USAGE", f"at most {MOST_CHARACTERS:,} characters are rendered at once.")
         return await asyncio.to_thread(lambda: list(map(as_html, texts)))
 
 

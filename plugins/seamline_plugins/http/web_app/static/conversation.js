@@ -8,11 +8,13 @@ import * as views from "./views.js";
 import { oneLine, sentence, spent, textOf } from "./words.js";
 
 export const APPROVALS = { yes: "Allow once", session: "Allow for this session", no: "No" };
+const REPLACEMENTS = { compaction: "Compacted: the model now has a summary of earlier messages" };
 
 export class Conversation {
   element = el("div");
   #step;
   #asked = new Map();
+  #hasTask = false; // In this turn. Plugins add messages in the user's name too.
 
   /** `panel` has `addRequest(seq)`, `showRequest(seq)`, `addDisplay(seq, display)` and `showDisplay(seq)`. */
   constructor(panel) {
@@ -27,7 +29,11 @@ export class Conversation {
     const step = this.#step;
     switch (type) {
       case "user/message":
-        return this.#add("undo" in data ? note(`Turn ${data.undo} was undone.`) : message(data));
+        if ("undo" in data) return this.#add(note(`Turn ${data.undo} was undone.`));
+        this.#add(this.#hasTask && !data.steers ? forTheModel("A plugin told the model more", [data]) : message(data));
+        return (this.#hasTask = true);
+      case "turn/start":
+        return (this.#hasTask = false);
       case "request/sent":
         return this.#request(seq, data);
       case "assistant/chunk":
@@ -53,7 +59,7 @@ export class Conversation {
       case "subagent/end":
         return this.#add(progress(data));
       case "history/replace":
-        return this.#add(summary(data));
+        return this.#add(forTheModel(REPLACEMENTS[data.reason] ?? "The model's history was changed", data.messages));
       case "turn/end":
         step?.cutOff();
         this.#step = undefined;
@@ -69,6 +75,7 @@ export class Conversation {
   #request(seq, { aside }) {
     this.panel.addRequest(seq);
     if (aside) return;
+    this.#hasTask = true;
     if (!this.#step?.isWhole) this.#step?.discard();
     this.#step = undefined;
     this.#openStep(seq);
@@ -120,7 +127,7 @@ function progress({ agent, event, status, usage }) {
   if (event.type === "tool-output" && event.is_error) return line(`✗ ${oneLine(event.text || "The call failed.")}`);
 }
 
-function summary({ messages }) {
+function forTheModel(words, messages) {
   const text = messages.map((each) => textOf(each.content)).join("\n\n");
-  return folded(".summary", "For the model, a summary now stands for earlier messages", () => new Markdown(text).element);
+  return folded(".summary", words, () => new Markdown(text).element);
 }

@@ -14,6 +14,8 @@ export class Markdown {
   element = el("div.markdown");
   text = "";
   #blocks = []; // The HTML of each child, as the server gave it.
+  #settled = 0; // Characters of plain text that are in pieces which will not change.
+  #growing;
 
   constructor(text = "") {
     this.add(text);
@@ -35,11 +37,17 @@ export class Markdown {
     for (const stale of [...this.element.childNodes].slice(same)) stale.remove();
     for (const block of [...parsed.children].slice(same)) this.element.append(dressed(block));
     this.#blocks = blocks;
+    this.#settled = 0;
   }
 
+  /** In pieces, which the browser lays out only when they are near the screen. */
   showPlain() {
-    fill(this.element, el("p.plain", this.text));
+    if (this.#blocks.length) fill(this.element);
     this.#blocks = [];
+    this.#growing?.remove();
+    const pieces = this.text.slice(this.#settled).match(/[^]{1,4000}$|[^]{2000,4000}\n|[^]{2000,4000}\s|[^]{4000}/gu);
+    for (const piece of pieces) this.element.append((this.#growing = el("div.plain.piece", piece)));
+    this.#settled = this.text.length - pieces.at(-1).length;
   }
 }
 
@@ -50,8 +58,8 @@ async function renderAll() {
     const started = performance.now();
     const batch = takeBatch();
     try {
-      const rendered = await post("/app/markdown", { texts: batch.map((each) => each.text) });
-      batch.forEach((each, index) => each.show(rendered[index]));
+      if (batch[0].text.length > MOST_CHARACTERS) batch[0].showPlain(); // It is alone in its batch.
+      else (await post("/app/markdown", { texts: batch.map((each) => each.text) })).forEach((html, at) => batch[at].show(html));
     } catch {
       batch.forEach((each) => each.showPlain());
     }
