@@ -22,6 +22,8 @@ __all__ = ["INJECT", "Dialogue", "Status"]
 INJECT = ["agent", "sessions", "llm", "slash"]  # What the face's `ctx` must have.
 MOST_QUEUED = 100
 
+_log = logging.getLogger("seamline")
+
 
 class Status(NamedTuple):
     model: str | None  # `route/id` of the next turn, if that is known.
@@ -43,7 +45,7 @@ class Dialogue:
         ctx: Context,
         session: Session,
         on_change: Callable[[], object] = lambda: None,
-        on_error: Callable[[SeamlineError], object] = logging.getLogger("seamline").warning,
+        on_error: Callable[[SeamlineError], object] = _log.warning,
     ) -> None:
         self.session = session
         self.model: str | None = None  # What the user chose, over the session's and the profile's.
@@ -181,7 +183,7 @@ class Dialogue:
     def _end(self, work: asyncio.Task[None]) -> None:
         self._work = None
         if error := not work.cancelled() and work.exception():
-            logging.getLogger("seamline").debug("a turn or a command failed", exc_info=error)
+            _log.debug("a turn or a command failed", exc_info=error)
             self._on_error(error if isinstance(error, SeamlineError) else SeamlineError("INTERNAL", explain(error)))
         if texts := list(self.queue.values()):  # They came after its last step.
             self.queue.clear()
