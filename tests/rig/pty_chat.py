@@ -20,7 +20,7 @@ from rig.server import sse
 ENTER, ESCAPE, UP, DOWN, TAB = "\r", "\x1b", "\x1b[A", "\x1b[B", "\t"
 CTRL_C, CTRL_D, CTRL_U, CTRL_Z = "\x03", "\x04", "\x15", "\x1a"
 PROMPT = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
-IDLE = "/help for commands"
+IDLE = "/help for more"
 PATIENCE_SECONDS = 40
 
 _LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
@@ -85,8 +85,9 @@ class Chat:
 
     @property
     def input(self):
-        """The row that the cursor is in, without its prompt."""
-        return self.screen.text_of(self.screen.cursor.y)[2:]
+        """What is before the cursor in its row, without the prompt."""
+        cursor = self.screen.cursor
+        return "".join(self.screen.buffer[cursor.y][column].data for column in range(2, cursor.x)).rstrip()
 
     @property
     def modes(self):

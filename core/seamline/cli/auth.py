@@ -86,7 +86,9 @@ def _logout(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
     stored = store.read()
     if args.route not in (*llm.routes, *stored):  # What is stored for a route that is gone can still be removed.
         raise SeamlineError("USAGE", f'there is no route "{args.route}". {suggest(args.route, (*llm.routes, *stored))}')
-    store_key(args.route, None)
+    if args.route in stored:
+        with store.editing() as entries:
+            entries.pop(args.route, None)
     credentials = llm.describe(args.route).credentials if args.route in llm.routes else None
     rest = f" It has a key in {sources[0]}." if credentials and (sources := credentials.sources()) else ""
     print(inert(f"{'Forgot what' if args.route in stored else 'Nothing'} was stored for {args.route}.{rest}"), file=out)

@@ -10,7 +10,7 @@ from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, NOTICE, QUIET, styled, wrapped
 from seamline_plugins.faces.chat.reloading import Carried
 from seamline_plugins.faces.chat.seat import Seat
-from seamline_plugins.faces.chat.setup import model_origin
+from seamline_plugins.faces.chat.setup import is_shipped, model_origin
 from seamline_plugins.faces.chat.terminal.screen import Screen
 
 
@@ -29,7 +29,7 @@ async def arrive(ctx: Context, invocation: Invocation, screen: Screen, seat: Sea
         await commands.recap()
     lines = [invocation.task] if invocation.task else []
     if obstacle := _obstacle(ctx, seat):
-        if not is_old and model_origin(invocation.dump()).startswith("shipped/base.yaml"):
+        if not is_old and is_shipped(model_origin(invocation.dump())):
             screen.say("No model is set up yet. Choose one, and it becomes your default.", "")
             return ["/setup", *lines]
         screen.say(f"{obstacle}\n/model chooses another model.", NOTICE)

@@ -102,7 +102,7 @@ class Chat:
         self._status = self._status or dialogue.status()
         status = status_line(self._status)
         if not self._busy_since:
-            return Live([], status, "Esc cancels" if self._lines.is_busy else "/help for commands and keys")
+            return Live([], status, "Esc cancels" if self._lines.is_busy else "/help for more")
         activity = "A question waits until you stop typing" if dialogue.questions else self._feed.activity
         rows = [
             *self._feed.unfinished(),
@@ -110,4 +110,4 @@ class Chat:
             *queue_rows(dialogue.queue.values(), out.width),
         ]
         hint = "↑ takes back · Esc interrupts" if dialogue.queue else "Esc interrupts"
-        return Live(rows, status, hint, is_moving=True)
+        return Live(rows, status, hint, is_moving=not self._editor.menu)

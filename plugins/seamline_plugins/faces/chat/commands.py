@@ -3,15 +3,13 @@
 from difflib import get_close_matches
 from typing import Any
 
-from rich.text import Text
-
 from seamline import Context, Invocation, SeamlineError
 from seamline.text import one_line
 from seamline_plugins.faces.chat import choices
 from seamline_plugins.faces.chat.config import OWN_COMMANDS
 from seamline_plugins.faces.chat.drawing import blocks
-from seamline_plugins.faces.chat.drawing.rows import QUIET, styled
-from seamline_plugins.faces.chat.drawing.tables import table
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, styled
+from seamline_plugins.faces.chat.drawing.seams import seam_map
 from seamline_plugins.faces.chat.feed import Feed
 from seamline_plugins.faces.chat.reloading import Reloader
 from seamline_plugins.faces.chat.seat import Seat
@@ -31,7 +29,6 @@ KEYS = {
 _BETWEEN_TURNS = ("new", "resume", "fork", "reload", "setup")
 _TAKE_NOTHING = ("new", "reload", "setup", "help", "quit")
 _OF_THE_PROFILE = "default"
-_ROLES = ("middleware", "consumers")
 
 
 class Commands:
@@ -115,13 +112,7 @@ class Commands:
         seams: dict[str, dict[str, Any]] = self._invocation.dump()["seams"]
         if key and key not in seams:
             raise SeamlineError("USAGE", f'there is no seam "{one_line(key, 40)}". There are: {", ".join(seams)}.')
-        body = [
-            [styled(name, "bold"), _providers(seam, bool(key)), *(styled(", ".join(seam[role])) for role in _ROLES)]
-            for name, seam in seams.items()
-            if key in ("", name)
-        ]
-        heading = [Text(role) for role in ("seam", "providers", *_ROLES)]
-        self._screen.out.write(table(heading, body, self._screen.out.width))
+        self._screen.out.write(seam_map({key: seams[key]} if key else seams, self._screen.out.width, bool(key)))
 
     async def reload(self, _: str) -> None:
         await self._reloader.reload("Reloaded.")
@@ -131,9 +122,9 @@ class Commands:
 
     async def help(self, _: str) -> None:
         out = self._screen.out
-        commands = [(f"/{name}", styled(one_line(text))) for name, text in self.descriptions().items()]
-        rows = blocks.pairs([*commands, ("", Text()), *((key, Text(text)) for key, text in KEYS.items())], out.width)
-        out.write(rows)
+        commands = {f"/{name}": one_line(text) for name, text in self.descriptions().items()}
+        entries = [(styled(name, ACCENT), styled(text)) for name, text in (commands | {"": ""} | KEYS).items()]
+        out.write(blocks.pairs(entries, out.width))
 
     async def quit(self, _: str) -> None:
         self._screen.close()
@@ -157,10 +148,3 @@ class Commands:
             self._screen.fail(error)
             return False
         return True
-
-
-def _providers(seam: dict[str, Any], with_routes: bool) -> Text:
-    if not with_routes:
-        return styled(", ".join(each["id"] for each in seam["providers"]))
-    lines = (styled(each["id"]) + styled(f" ({', '.join(each['routes'])})", QUIET) for each in seam["providers"])
-    return Text("\n").join(lines)

@@ -1,6 +1,7 @@
 """Helps to choose a default model, on the first run and for /setup."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from seamline import SeamlineError, defaults, require_extra
 from seamline.auth import store_key
@@ -13,7 +14,6 @@ from seamline_plugins.faces.chat.terminal.screen import Screen
 
 Row = dict[str, Any]
 
-OWN_ROUTE = "my-server"
 _KEY, _SERVER, _EMBEDDED = "/key", "/server", "/embedded"  # No route has a slash in its name.
 
 
@@ -21,10 +21,13 @@ class Setup:
     def __init__(self, llm: Llm, screen: Screen, reloader: Reloader, dump: dict[str, Any]) -> None:
         self._llm, self._screen, self._reloader = llm, screen, reloader
         self._shipped = _shipped_routes(dump)
+        self._origin = model_origin(dump)
 
     async def run(self) -> None:
         rows, settings = await self._choose()
         news = f"The default model is now {settings['model']}. It is saved in {defaults.path()}."
+        if self._origin and not (is_shipped(self._origin) or defaults.path().name in self._origin):
+            news += f" This session uses it, but where {self._origin} names another model, that wins."
         with defaults.saving([*rows, {"id": "agent-loop", "config": settings}]):
             await self._reloader.reload(news, model=settings["model"])
 
@@ -41,7 +44,7 @@ class Setup:
         ready = [route for route in vendors if not choices.obstacle(self._llm, route)]
         options = [
             *(Option(route, route, f"its key is in {vendors[route].sources()[0]}") for route in ready),
-            Option(_KEY, "A vendor, with a key that you type in"),
+            Option(_KEY, "A vendor", "with a key that you type in"),
             Option(_SERVER, "A server of your own", "Ollama, vLLM, llama.cpp, LM Studio…"),
             Option(_EMBEDDED, "A small model in this process", "no key; a download of some GB"),
         ]
@@ -77,9 +80,11 @@ class Setup:
             except SeamlineError as error:
                 self._screen.fail(error)
         id = await self._model_among([Option(id, id) for id in ids])
-        store_key(OWN_ROUTE, key)  # With none, that of an earlier server goes, or it would be sent to this one.
-        row = {"id": "openai-chat", "config": {"routes": {OWN_ROUTE: {"base_url": url}}}}
-        return [row], {"model": f"{OWN_ROUTE}/{id}"}
+        route = urlsplit(url).netloc  # So a key that is stored for one server never goes to another.
+        if key:
+            store_key(route, key)
+        row = {"id": "openai-chat", "config": {"routes": {route: {"base_url": url}}}}
+        return [row], {"model": f"{route}/{id}"}
 
     async def _reach(self, url: str) -> tuple[str | None, list[str]]:
         try:
@@ -100,6 +105,10 @@ def model_origin(dump: dict[str, Any]) -> str:
     """Where the agent's model is named, such as `shipped/base.yaml:14`."""
     origins = (row["origin"]["config"].get("model", "") for row in dump["plugins"] if row["id"] == "agent-loop")
     return next(origins, "")
+
+
+def is_shipped(origin: str) -> bool:
+    return origin.startswith("shipped/base.yaml")
 
 
 def _shipped_routes(dump: dict[str, Any]) -> set[str]:

@@ -78,10 +78,10 @@ def display(shown: Display, width: int) -> Rows:
     return title + markdown(shown.text, width)
 
 
-def pairs(entries: Sequence[tuple[str, Text]], width: int) -> Rows:
+def pairs(entries: Sequence[tuple[Text, Text]], width: int) -> Rows:
     """Names, each with its text beside it."""
     size = min(width // 2, max((len(name) for name, _ in entries), default=0))
-    return [row for name, text in entries for row in wrapped(text, width, styled(f"{name:<{size}}  ", ACCENT))]
+    return [row for name, text in entries for row in wrapped(text, width, name + " " * (max(0, size - len(name)) + 2))]
 
 
 def _numbered(lines: Sequence[str]) -> Iterator[tuple[str, str]]:

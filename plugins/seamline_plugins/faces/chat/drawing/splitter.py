@@ -51,9 +51,12 @@ class Splitter:
         return [*(ending._end_line() if ending._line else ()), *ending._end_table()]
 
     def _end_line(self) -> list[Piece]:
-        line, kind = self._line, self._cut_kind or self._classify(self._line)
+        line, cut_kind = self._line, self._cut_kind
         self._line, self._cut_kind = "", None
-        if opening := kind == "prose" and not self._fence and OPENING.match(line):
+        if cut_kind:
+            return [Piece(cut_kind, line)]
+        kind = self._classify(line[:LONGEST_PROSE])
+        if opening := kind == "prose" and OPENING.match(line):
             kind, self._fence = "opening", opening["fence"]
         elif self._fence and line.strip().startswith(self._fence) and not line.strip().strip(self._fence[0]):
             kind, self._fence = "closing", ""

@@ -41,6 +41,7 @@ from seamline_plugins.faces.chat.terminal.view import GetLive, Live, size_of
 FRAME_SECONDS = 0.1
 MOST_OPTIONS = 10
 MOST_COMPLETIONS = 6
+LOW_WINDOW = 6  # Rows. It has none to spare for a rule.
 
 
 class FullView:
@@ -91,9 +92,13 @@ class FullView:
             footer = _completions(completing, width, min(MOST_COMPLETIONS, height // 4))
         else:
             footer = [_status_line(Text() if menu else live.status, hint, width, bool(menu or editor.notice))]
-        self._below = [styled("─" * width, QUIET), *footer][: height - 1]
+        self._below = ([styled("─" * width, QUIET)] * (height > LOW_WINDOW) + footer)[: height - 1]
         room = max(0, height - len(self._below) - self._input_height())
-        rows = _fitting(menu, width, room - 1) if menu else folded(live.rows[-height:], width)
+        if menu:
+            apart = [Text()] * bool(menu.heading[1:] and menu.options)
+            rows = apart + _fitting(menu, width, room - 1)
+        else:
+            rows = folded(live.rows[-height:], width)
         self._above = [*rows, Text()][-room:] if room else []
 
     def _input_height(self) -> int:

@@ -11,10 +11,11 @@ from prompt_toolkit.keys import Keys
 PAUSE_SECONDS = 0.04  # Keys that come closer together than this are one burst.
 MOST_TYPED_AT_ONCE = 200
 LONE_ESCAPE = Keys.F24  # Under its own name, it would wait to see if it is the start of Alt and a key.
+_ALT_ENTER = "\x1b\r"
 
 
 class Keyboard(Vt100Input):
-    """Holds a burst of keys back until prompt_toolkit flushes it, which it does after a pause."""
+    """Holds back a burst that may be a paste until prompt_toolkit flushes it, which it does after a pause."""
 
     def __init__(self, stdin: TextIO) -> None:
         super().__init__(stdin)
@@ -28,8 +29,8 @@ class Keyboard(Vt100Input):
     def read_keys(self) -> list[KeyPress]:
         self._last_key_at = time.monotonic()
         self._burst += super().read_keys()
-        is_one_key = len(self._burst) == 1 and self._burst[0].key != Keys.Enter
-        return self._take() if is_one_key else []
+        may_be_paste = len(self._burst) > MOST_TYPED_AT_ONCE or any(key.key == Keys.Enter for key in self._burst)
+        return [] if may_be_paste else self._take()
 
     def flush_keys(self) -> list[KeyPress]:
         if self._has_unread():  # The pause was this process's own.
@@ -37,7 +38,7 @@ class Keyboard(Vt100Input):
         self._burst += super().flush_keys()
         keys = self._take()
         if _is_paste(keys):
-            return [KeyPress(Keys.BracketedPaste, "".join(key.data for key in keys))]
+            return [KeyPress(Keys.BracketedPaste, "".join(key.data for key in keys).replace(_ALT_ENTER, "\n"))]
         if keys and keys[-1].key == Keys.Escape:
             keys[-1] = KeyPress(LONE_ESCAPE, "")
         return keys
