@@ -17,7 +17,7 @@ from seamline.slash import Prompt, Typed
 from seamline.text import one_line, well_formed
 from seamline.user import Display, Question
 
-__all__ = ["INJECT", "Dialogue", "Status"]
+__all__ = ["INJECT", "Dialogue", "Failure", "Status"]
 
 INJECT = ["agent", "sessions", "llm", "slash"]  # What the face's `ctx` must have.
 MOST_QUEUED = 100
@@ -32,6 +32,12 @@ class Status(NamedTuple):
     tokens: int  # In the context.
     window: int | None
     cost: float | None  # Of the session, in US dollars.
+
+
+class Failure(NamedTuple):
+    code: str
+    message: str
+    text: str  # What the user had sent, if it was refused and so is in no event.
 
 
 class Dialogue:
@@ -52,12 +58,15 @@ class Dialogue:
         self.thinking: Thinking | None = None
         self.queue: dict[int, str] = {}
         self.questions: dict[int, Question] = {}  # That wait for an answer, by id, the oldest first.
+        self.failure: Failure | None = None  # The latest that no event tells of, until the user sends more.
         self._ctx = ctx
         self._on_change = on_change
         self._on_error = on_error
         self._answers: dict[int, asyncio.Future[str]] = {}
         self._ids = itertools.count(1)
         self._work: asyncio.Task[None] | None = None
+        self._task = "", 0  # The text that is to start a turn, and the number of the turn before.
+        self._steering: int | None = None  # Of the queued message that is on its way to the model.
         session.memo(Dialogue, list[Dialogue]).append(self)
 
     @staticmethod
@@ -73,8 +82,9 @@ class Dialogue:
         """Start a turn. If one is running, queue the text, and give its id in the queue."""
         if not text.strip():
             raise SeamlineError("USAGE", "the message is empty. Say what the agent should do.")
+        self.failure = None
         if not self._work:
-            self._start(self._take_turn(well_formed(text)))
+            self._start_turn(well_formed(text))
             return None
         if len(self.queue) >= MOST_QUEUED:
             raise SeamlineError("SESSION_BUSY", f"{MOST_QUEUED} messages are waiting already. Wait, or cancel.")
@@ -87,26 +97,36 @@ class Dialogue:
         self._ctx.slash.find(name)
         if self._work:
             raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this one to end, or cancel it.")
+        self.failure = None
         self._start(self._run_command(name, argument))
 
     def withdraw(self, id: int) -> str | None:
-        """Take a message out of the queue. None if it is no longer there."""
-        text = self.queue.pop(id, None)
+        """Take a message out of the queue. None if it is too late for that."""
+        text = None if id == self._steering else self.queue.pop(id, None)
         self._on_change()
         return text
 
-    def take_queue(self) -> list[str]:
-        texts = list(self.queue.values())
-        if texts:
-            self.queue.clear()
-            self._on_change()
-        return texts
+    async def steer(self) -> None:
+        """Between two steps, give the model what is queued."""
+        while self.queue:
+            self._steering, text = next(iter(self.queue.items()))  # It stays queued, for `cancel` to give back.
+            try:
+                await self._ctx.agent.steer(self.session, text)
+            except Exception as error:
+                self.failure = _failure(error, text)
+                raise
+            finally:
+                self.queue.pop(self._steering, None)
+                self._on_change()
 
     def cancel(self) -> list[str]:
-        """Stop what is running. Gives back what was queued, which is then not sent."""
+        """Stop what is running. Gives back the messages that the model has not been given, and now will not be."""
         if self._work and not self._work.cancelling():  # A second cancellation would cut its cleaning up short.
             self._work.cancel()
-        return self.take_queue()
+        texts = list(filter(None, [self._take_unsent(), *self.queue.values()]))
+        self.queue.clear()
+        self._on_change()
+        return texts
 
     async def rest(self) -> None:
         """Wait for the end of the turn or command that is running now."""
@@ -144,8 +164,8 @@ class Dialogue:
         """From the next turn on. A thinking level that it lacks is dropped."""
         route, id = self._ctx.llm.resolve(name)
         request = self._ctx.agent.request(self.session, f"{route}/{id}")
-        if route not in request.api_keys and (obstacle := self._ctx.llm.obstacle(route)):
-            raise SeamlineError("AUTH", f"{route}/{id} cannot be used yet: {obstacle}")
+        if obstacle := self._obstacle(request):
+            raise SeamlineError("AUTH", obstacle)
         self.model = f"{route}/{id}"
         self.thinking = self.thinking if self.thinking in self._levels(request) else None
         self._on_change()
@@ -172,8 +192,27 @@ class Dialogue:
         window = llm.model(route, id).context_window
         return Status(f"{route}/{id}", self.thinking or request.thinking, self._levels(request), tokens, window, cost)
 
+    def obstacle(self) -> str | None:
+        """Why the next turn would fail, as far as can be told without trying."""
+        try:
+            return self._obstacle(self._ctx.agent.request(self.session, self.model))
+        except SeamlineError as error:
+            return error.message
+
+    def _obstacle(self, request: Request) -> str | None:
+        advice = None if request.route in request.api_keys else self._ctx.llm.obstacle(request.route)
+        return advice and f"{request.route}/{request.model} cannot be used yet: {advice}"
+
     def _levels(self, request: Request) -> list[Thinking]:
         return list(self._ctx.llm.capabilities(request.route, request.model).thinking)
+
+    def _start_turn(self, text: str) -> None:
+        self._task = text, self.session.history.turn
+        self._start(self._take_turn(text))
+
+    def _take_unsent(self) -> str:
+        (text, turn), self._task = self._task, ("", 0)
+        return text if self.session.history.turn == turn else ""
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         self._work = asyncio.create_task(work)
@@ -184,10 +223,11 @@ class Dialogue:
         self._work = None
         if error := not work.cancelled() and work.exception():
             _log.debug("a turn or a command failed", exc_info=error)
-            self._on_error(error if isinstance(error, SeamlineError) else SeamlineError("INTERNAL", explain(error)))
+            self.failure = _failure(error, self._take_unsent())
+            self._on_error(SeamlineError(self.failure.code, self.failure.message))
         if texts := list(self.queue.values()):  # They came after its last step.
             self.queue.clear()
-            self._start(self._take_turn("\n\n".join(texts)))
+            self._start_turn("\n\n".join(texts))
         else:
             self._on_change()
 
@@ -206,3 +246,8 @@ class Dialogue:
                 self.session.append("user/display", Display("markdown", str(result)).as_json())
         finally:
             await self.session.flush()
+
+
+def _failure(error: BaseException, text: str) -> Failure:
+    ours = error if isinstance(error, SeamlineError) else SeamlineError("INTERNAL", explain(error))
+    return Failure(ours.code, ours.message, text)

@@ -11,13 +11,13 @@ from pydantic import BaseModel, ValidationError
 
 from seamline.errors import SeamlineError
 from seamline.kernel.registry import Seam
-from seamline.text import from_json, one_line
+from seamline.text import from_json, one_line, to_json
 
 if TYPE_CHECKING:
     from starlette.requests import Request
     from starlette.responses import Response
 
-__all__ = ["Endpoint", "Handler", "Http", "HttpError", "read_body"]
+__all__ = ["Endpoint", "Handler", "Http", "HttpError", "json_response", "read_body"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Body = TypeVar("Body", bound=BaseModel)
@@ -63,6 +63,13 @@ class HttpError(SeamlineError):
         """Anthropic's shape with our code added, so that the clients of every route can read a guard's refusal."""
         type = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
         return {"type": "error", "error": {"type": type, "code": self.code, "message": self.message}}
+
+
+def json_response(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """For when plain data will not do, since it needs a status or headers."""
+    from starlette.responses import Response
+
+    return Response(to_json(data), status, headers, "application/json")
 
 
 async def read_body(request: Request, model: type[Body]) -> Body:

@@ -108,7 +108,6 @@ def unfinished(served, size):
 def opened(browser, served, session):
     """Seconds until the end is on the screen, and the longest that the page could not have answered a key."""
     with Tab(browser, served) as tab:
-        tab["#map .band"].first.wait_for()
         tab.page.evaluate(WATCH_TASKS)
         start = time.perf_counter()
         tab.page.evaluate("id => location.hash = id", session.removeprefix("sessions/"))

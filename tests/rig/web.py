@@ -30,6 +30,30 @@ class Parrot:
 def apply(ctx):
     ctx.llm.register(["parrot"], Parrot())
 """
+GATEKEEPER = """
+import asyncio, os, pathlib
+from seamline import SeamlineError, hookimpl
+
+async def guard(turn, next):
+    text = turn.content[0].text
+    while text == "slow" and not os.path.exists("pass"):
+        pathlib.Path("checking").touch()
+        await asyncio.sleep(0.01)
+    if "secret" in text:
+        raise SeamlineError("DENIED", "that is a secret.")
+    return await next(turn)
+
+@hookimpl
+def apply(ctx):
+    ctx.on("agent/turn", guard)
+    ctx.on("agent/steer", guard)
+"""
+
+
+def gatekeeper(box):
+    """Flags for a guard of prompts. It refuses any with "secret", and holds "slow" until there is a file named pass."""
+    box.write("gatekeeper.py", GATEKEEPER)
+    return "--patch", box.write("gatekeeper.yaml", "plugins: [{name: ./gatekeeper.py}]")
 
 
 def parrot(box):

@@ -10,8 +10,8 @@ from seamline.text import counted, inert
 MOST_DIFFS = 20
 MOST_NAMED = 50  # To the model.
 NO_CHECKPOINTS = (
-    "This session has no checkpoints: it ran without them, or its file tools wrote nothing. For later turns, add "
-    '--patch checkpoints, or put the row "{name: checkpoints}" in your profile or config.yaml.'
+    "This session has no checkpoints. Either its file tools wrote nothing, or its profile keeps no copies, "
+    "which --patch checkpoints would mend."
 )
 
 

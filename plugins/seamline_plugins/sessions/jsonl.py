@@ -67,7 +67,9 @@ class Folder:
 
     async def summaries(self) -> AsyncIterator[Summary]:
         with _storing(self.path):
-            times = {path: path.stat().st_mtime_ns for path in self.path.glob("*.jsonl")}
+            times = await asyncio.to_thread(
+                lambda: {path: path.stat().st_mtime_ns for path in self.path.glob("*.jsonl")}
+            )
             for path in sorted(times, key=times.__getitem__, reverse=True):
                 yield _summary(path, times[path] // 1_000_000)
 

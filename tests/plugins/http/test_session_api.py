@@ -9,7 +9,7 @@ import pytest
 
 from rig.box import eventually, of_type, parse_lines
 from rig.server import calls, fails, says
-from rig.web import Served, parrot
+from rig.web import Served, gatekeeper, parrot
 
 PNG = base64.b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==")
 
@@ -172,7 +172,10 @@ def test_a_session_switches_its_model_forks_and_outlives_the_server(box, model):
         assert (state["model"], state["tokens"], state["window"], state["cost"]) == ("lab/big", 15, 9000, 1.0)
         assert (model.requests[0]["model"], model.requests[0]["reasoning_effort"]) == ("big", "high")
         copy = served.new(fork=state["id"])
+        assert served.get(copy)["thinking"] == "high"
         turn(served, copy, "In the copy")
+        served.post("sessions", 400, model="no/such")
+        assert len(box.logs()) == 2
     with Served(box, *flags) as served:
         assert [each["title"] for each in served.get("sessions")["sessions"]] == ["First", "First"]
         assert served.get("sessions?limit=1")["has_more"] and not served.get("sessions?offset=1")["has_more"]
@@ -207,11 +210,8 @@ def test_compact_and_undo_are_commands_and_a_display_is_an_event(box, model):
         assert "In short." in str(model.requests[-1]) and "Long. Long." not in str(model.requests[-1])
 
         assert '"compact"' in served.post(f"{session}/commands", 400, name="compat")["message"]
-        frames = served.frames(session, served.get(session)["seq"])
-        next(frames)
         served.post(f"{session}/commands", name="undo", argument="everything")
-        assert "number of a turn" in next(data for kind, data in frames if kind == "failure")["message"]
-        frames.close()
+        assert "number of a turn" in at_rest(served, session)["failure"]["message"]
 
 
 def test_a_session_that_is_left_alone_is_free_for_another_process(box, model):
@@ -262,3 +262,40 @@ def test_bad_requests_are_explained_and_a_failed_turn_leaves_the_session_usable(
         served.client.post(f"/api/{session}/messages", content=rb'{"text": "half \ud83d"}')
         assert eventually(lambda: len(of_type(logged(box, session), "turn/end")) == 2)
     assert logged(box, session)[-1]["data"]["outcome"] == "completed"
+
+
+def test_a_message_that_a_guard_refuses_or_holds_is_not_lost_or_sent_behind_the_users_back(box, model):
+    model.script(calls("ask_user", question="Ready?"))
+    with Served(box, *gatekeeper(box), *model.flags) as served:
+        session = served.new("a secret")
+        assert at_rest(served, session)["failure"] == {
+            "code": "DENIED",
+            "message": "that is a secret.",
+            "text": "a secret",
+        }
+        served.post(f"{session}/messages", text="slow")
+        assert served.post(f"{session}/cancel") == {"withdrawn": ["slow"]} and not served.get(session)["failure"]
+
+        (box.work / "checking").unlink(missing_ok=True)
+        served.post(f"{session}/messages", text="Go")
+        question = asked(served, session)
+        slow, _ = (served.post(f"{session}/messages", text=text)["queued"] for text in ("slow", "another secret"))
+        served.post(f"{session}/answers", id=question["id"], answer="Yes")
+        assert eventually((box.work / "checking").exists)
+        served.call("DELETE", f"{session}/queue/{slow}", status=404)
+        box.write("pass", "")
+        assert at_rest(served, session)["failure"]["text"] == "another secret"
+    assert [each["content"][0]["text"] for each in of_type(logged(box, session), "user/message")] == ["Go", "slow"]
+
+
+def test_what_follows_a_reply_that_a_crash_cut_off_stays_in_the_transcript(box):
+    with Served(box, *parrot(box)) as served:
+        served.until(session := served.new("half wait:ever"), "assistant/chunk")
+        served.process.kill()
+    with Served(box, *parrot(box)) as served:
+        served.post(f"{session}/commands", name="undo")
+        at_rest(served, session)
+        turn(served, session, "Again")
+        at_rest(served, session)
+        types = [event["type"] for event in served.get(f"{session}/transcript")["events"]]
+    assert types[types.index("assistant/chunk") :][:3] == ["assistant/chunk", "user/display", "turn/end"]

@@ -7,7 +7,7 @@ import pytest
 
 from rig.browser import PHONE, Tab, chromium
 from rig.server import calls, chat, fails, says
-from rig.web import Served, parrot
+from rig.web import Served, gatekeeper, parrot
 
 pytestmark = [pytest.mark.long, pytest.mark.needs("chromium")]
 
@@ -294,14 +294,74 @@ def test_on_a_phone_nothing_overflows_and_the_panes_are_drawers(box, model, brow
 
 
 @in_a_browser
-def test_a_page_whose_token_no_longer_holds_asks_for_it(box, model, browser):
+def test_after_a_crash_and_a_new_token_the_page_keeps_its_place_and_what_was_queued(box, model, browser):
+    model.script(calls("bash", command="true"))
+    with Served(box, *model.flags) as first, Tab(browser, first) as tab:
+        same_port = "--set", f"server.port={first.url.rpartition(':')[2]}"
+        tab.send("Go")
+        tab.sees("Allow once", "#questions")
+        tab.send("Queued")
+        tab.sees("Queued", "#queue")
+        first.process.kill()
+        first.process.wait()
+        with Served(box, *same_port, *model.flags):
+            tab.sees("This turn was cut off")
+            assert tab["#input"].input_value() == "Queued" and not tab["[data-state=running], .question"].count()
+        with Served(box, *same_port, *model.flags, token=None) as third:
+            tab["#token input"].fill(third.token)
+            with tab.page.expect_navigation():
+                tab["#token input"].press("Enter")
+            tab.sees("Go", ".user")
+            tab.page.goto(f"{first.url}/?token={first.token}")  # An old link.
+            tab.sees("test-model", "#status")
+
+
+@in_a_browser
+def test_the_page_says_what_stands_in_the_way_and_where_a_session_works(box, model, browser):
+    box.run(*model.flags, "From elsewhere")
+    elsewhere, box.work = box.work, box.root / "here"
+    box.work.mkdir()
+    with Served(box, *gatekeeper(box)) as served, Tab(browser, served) as tab:
+        tab.sees("openai/gpt-5.4 cannot be used yet: Set OPENAI_API_KEY", "#refusal")
+        tab.send("My secret")
+        tab.press("Edit the message")
+        assert tab["#input"].input_value() == "My secret" and tab["#folder"].is_hidden()
+        tab["#sessions"].get_by_text(elsewhere.name).click()
+        tab.sees(f"This session works in {elsewhere}", "#folder")
+        assert tab["#refusal"].is_hidden()
+
+
+@in_a_browser
+def test_a_subagents_write_is_shown_for_approval_and_escape_closes_things_before_it_stops(box, model, browser):
+    model.script(
+        calls("subagent", agent="spawn", task="Write it"),
+        calls("write", path="../out\u200bside.txt", content="The very content"),
+    )
     with Served(box, *model.flags) as served, Tab(browser, served) as tab:
-        tab.sees("test-model", "#status")
-        tab.page.evaluate("localStorage.clear()")
-        tab.page.reload()
-        tab["#token input"].fill(served.token)
-        tab["#token input"].press("Enter")
-        tab.sees("test-model", "#status")
+        tab.send("Go")
+        tab.sees(r"out\u200bside.txt", "#questions")
+        tab.sees("The very content", ".delegated .body")
+        tab.press("agent-loop")
+        tab["#input"].fill("/")
+        for closed in ("#commands button", "#row"):
+            tab.page.keyboard.press("Escape")
+            tab[closed].first.wait_for(state="hidden")
+        assert served.get("sessions")["sessions"][0]["is_asking"]
+        tab.page.keyboard.press("Escape")
+        tab.sees("Stopped.")
+
+
+@in_a_browser
+def test_tabs_that_open_in_the_background_leave_the_browsers_few_connections_free(box, model, browser):
+    with Served(box, *model.flags) as served, Tab(browser, served) as tab:
+        served.until(session := served.new("Hello"))
+        for _ in range(6):
+            other = tab.context.new_page()
+            other.add_init_script('Object.defineProperty(document, "hidden", {value: true})')
+            other.goto(f"{served.url}/#{session.partition('/')[2]}")
+            other.locator(".user").wait_for()
+        tab.send("Still there?")
+        tab.sees("done", ".step")
 
 
 @in_a_browser

@@ -61,3 +61,13 @@ def test_no_text_gives_anything_that_runs_or_loads(text):
 )
 def test_what_is_rendered(text, html):
     assert html in as_html(text)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "text",
+    [f"[a]: http://x/{'y' * 20_000}\n\n{'[a] ' * 5000}", "\n".join(["|a" * 250, "|-" * 250, *"a" * 250, "\n"]) * 100],
+    ids=["references", "tables"],
+)
+def test_a_short_text_does_not_become_a_huge_page(text):
+    assert len(text) <= len(as_html(text)) < 2 * len(text)

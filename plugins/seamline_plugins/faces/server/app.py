@@ -9,8 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from seamline import Invocation, SeamlineError
-from seamline.http import Endpoint, Http, HttpError
-from seamline.text import to_json
+from seamline.http import Endpoint, Http, HttpError, json_response
 from seamline_plugins.faces.server.guard import BY_COOKIE, no_token, refusal
 
 _STATUSES = {
@@ -44,7 +43,7 @@ def _route(route: str, endpoint: Endpoint) -> Route:
             return refusal(no_token())
         try:
             answer = await endpoint.handle(request)
-            return answer if isinstance(answer, Response) else Response(to_json(answer), media_type="application/json")
+            return answer if isinstance(answer, Response) else json_response(answer)
         except HttpError as error:
             return refusal(error)
         except SeamlineError as error:

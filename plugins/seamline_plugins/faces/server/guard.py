@@ -9,8 +9,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from seamline.http import HttpError
-from seamline.text import to_json
+from seamline.http import HttpError, json_response
 from seamline.wire import LOOPBACK
 
 BY_COOKIE = "seamline.by_cookie"  # In the scope of a request that may load pages, and nothing else.
@@ -105,7 +104,7 @@ def no_token() -> HttpError:
 
 
 def refusal(error: HttpError) -> Response:
-    return Response(to_json(error.as_json()), error.status, error.headers, "application/json")
+    return json_response(error.as_json(), error.status, error.headers)
 
 
 def _same(given: str, secret: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from seamline.http import json_response
 from seamline.text import to_json
 from seamline_plugins.http.messages.errors import as_http
 from seamline_plugins.http.messages.exchange import Exchange
@@ -16,10 +17,6 @@ from seamline_plugins.http.messages.whole import assembled
 
 Json = dict[str, Any]
 _OF_A_STREAM = {"content-type": "text/event-stream", "x-accel-buffering": "no"}  # Or nginx holds the events back.
-
-
-def json_response(data: Json, headers: dict[str, str], status: int = 200) -> Response:
-    return Response(to_json(data), status, headers, "application/json")
 
 
 class _Attended(Response, ABC):
@@ -41,7 +38,7 @@ class _Attended(Response, ABC):
 
     def refusal(self, cause: Exception) -> Response:
         error = as_http(cause)
-        return json_response(error.as_json(), {**self.exchange.notes.headers(), **(error.headers or {})}, error.status)
+        return json_response(error.as_json(), error.status, {**self.exchange.notes.headers(), **(error.headers or {})})
 
 
 class Whole(_Attended):
@@ -55,7 +52,7 @@ class Whole(_Attended):
             await self.exchange.run(keep)
         except Exception as error:
             return self.refusal(error)
-        return json_response(assembled(events), self.exchange.notes.headers())
+        return json_response(assembled(events), headers=self.exchange.notes.headers())
 
 
 class Streamed(_Attended):

@@ -4,13 +4,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from seamline import Context, SeamlineError, llm
-from seamline.http import read_body
+from seamline.http import json_response, read_body
 from seamline_plugins.http.messages.body import Ask, Prompt
 from seamline_plugins.http.messages.errors import as_http
 from seamline_plugins.http.messages.exchange import Exchange
 from seamline_plugins.http.messages.notes import Notes
 from seamline_plugins.http.messages.request import with_prompt
-from seamline_plugins.http.messages.responses import Streamed, Whole, json_response
+from seamline_plugins.http.messages.responses import Streamed, Whole
 from seamline_plugins.http.messages.sessions import SessionPool
 
 
@@ -30,7 +30,7 @@ def add_routes(ctx: Context, ping_after: float, status_wait: float) -> None:
     async def count_tokens(request: Request) -> Response:
         prompt, notes = await read_body(request, Prompt), Notes()
         tokens = ctx.llm.estimate_tokens(with_prompt(await _address(ctx, prompt.model), prompt, notes))
-        return json_response({"input_tokens": tokens}, notes.headers())
+        return json_response({"input_tokens": tokens}, headers=notes.headers())
 
 
 async def _address(ctx: Context, name: str) -> llm.Request:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import asdict
 from typing import Any
 
-from seamline import Context, SeamlineError
+from seamline import Context
 from seamline.dialogue import Dialogue
 from seamline.llm import Thinking
 from seamline.sessions import Event, History, Session
@@ -52,6 +52,7 @@ class Channel:
             "is_busy": dialogue.is_busy,
             "queue": [{"id": id, "text": text} for id, text in dialogue.queue.items()],
             "questions": list(map(asdict, dialogue.questions.values())),
+            "failure": dialogue.failure and dialogue.failure._asdict(),
             **dialogue.status()._asdict(),
         }
 
@@ -91,7 +92,7 @@ class Channel:
             self._take_up(blank)
 
     def _take_up(self, session: Session) -> None:
-        self.dialogue = Dialogue(self.ctx, session, self._on_change, self._on_error)
+        self.dialogue = Dialogue(self.ctx, session, self._on_change, lambda error: None)  # The state has it.
         self.dialogue.model, self.dialogue.thinking = self._choices.get(self.id, (None, None))
         self._is_loaded = True
         self._on_change()
@@ -110,7 +111,3 @@ class Channel:
             self._choices[self.id] = self.dialogue.model, self.dialogue.thinking
         for reader in self.readers:
             reader.note_change()
-
-    def _on_error(self, error: SeamlineError) -> None:
-        for reader in self.readers:
-            reader.note_failure(error)

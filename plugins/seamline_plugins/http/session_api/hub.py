@@ -28,6 +28,8 @@ class Hub:
         channel = Channel(self.ctx, "", self.choices)
         await channel.hold(fork=fork)
         self.channels[channel.id] = channel
+        if fork in self.choices:
+            channel.dialogue.model, channel.dialogue.thinking = self.choices[channel.id] = self.choices[fork]
         return channel
 
     async def look_at(self, id: str) -> Channel:

@@ -29,7 +29,6 @@ class Reader:
         self._channel = channel
         self._sent = after
         self._waiting = deque[tuple[int, bytes]](maxlen=MOST_WAITING)
-        self._failures = deque[SeamlineError](maxlen=10)
         self._has_changed = True
         self._woken = asyncio.Event()
 
@@ -39,10 +38,6 @@ class Reader:
 
     def note_change(self) -> None:
         self._has_changed = True
-        self._woken.set()
-
-    def note_failure(self, error: SeamlineError) -> None:
-        self._failures.append(error)
         self._woken.set()
 
     async def frames(self) -> AsyncGenerator[bytes, None]:
@@ -66,7 +61,7 @@ class Reader:
                 except TimeoutError:
                     yield b": ping\n\n"
         except SeamlineError as error:
-            yield _failure(error)
+            yield b"event: failure\ndata: %s\n\n" % to_json({"code": error.code, "message": error.message})
         finally:
             channel.readers.discard(self)
             channel.touch()
@@ -83,8 +78,6 @@ class Reader:
                 self._sent = seq
         if self._waiting:  # Another process has written in between.
             self._woken.set()
-        while self._failures:
-            frames.append(_failure(self._failures.popleft()))
         if self._has_changed:
             self._has_changed = False
             frames.append(b"event: state\ndata: %s\n\n" % to_json(self._channel.state()))
@@ -104,7 +97,3 @@ class Reader:
         if self._sent == start:
             raise SeamlineError("SESSION_DAMAGED", f"the log of {channel.id} has lost its events after {start}.")
         yield bytes(batch)
-
-
-def _failure(error: SeamlineError) -> bytes:
-    return b"event: failure\ndata: %s\n\n" % to_json({"code": error.code, "message": error.message})

@@ -4,16 +4,15 @@ from contextlib import aclosing
 from dataclasses import asdict
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from seamline import Context, SeamlineError
 from seamline.dialogue import Dialogue
-from seamline.http import HttpError, read_body
+from seamline.http import HttpError, json_response, read_body
 from seamline.sessions import History
-from seamline.text import one_line, to_json
-from seamline_plugins.http.session_api.channel import Channel
+from seamline.text import one_line
 from seamline_plugins.http.session_api.hub import Hub
 from seamline_plugins.http.session_api.reader import Reader
 from seamline_plugins.http.session_api.transcript import page_of
@@ -27,7 +26,7 @@ class _Body(BaseModel):
 
 
 class _Choice(_Body):
-    model: str | None = None
+    model: str = Field("", min_length=1)
     thinking: str | None = None
 
 
@@ -64,9 +63,11 @@ def _add_server_routes(ctx: Context, hub: Hub) -> None:
     async def models(request: Request) -> Json:
         llm = ctx.llm
         async with ctx.sessions.open(stored=False) as blank:
-            default, levels = ctx.agent.model(blank), Dialogue(ctx, blank).status().levels
-        usable = [f"{route}/{id}" for route in llm.routes if not llm.obstacle(route) for id in llm.models(route)]
-        return {"default": default, "levels": levels, "models": sorted({*usable, *filter(None, [default])})}
+            dialogue = Dialogue(ctx, blank)
+            status, problem = dialogue.status(), dialogue.obstacle()
+        usable = {f"{route}/{id}" for route in llm.routes if not llm.obstacle(route) for id in llm.models(route)}
+        usable |= {status.model} if status.model and not problem else set()
+        return {"default": status.model, "levels": status.levels, "problem": problem, "models": sorted(usable)}
 
     @ctx.http.route("GET /api/commands")
     async def commands(request: Request) -> Json:
@@ -91,13 +92,11 @@ def _add_server_routes(ctx: Context, hub: Hub) -> None:
     @ctx.http.route("POST /api/sessions")
     async def create(request: Request) -> Response:
         new = await read_body(request, _New)
-        channel = await hub.create(new.fork)
-        try:
-            _choose(channel, new)
-        except SeamlineError:
-            await channel.release()
-            raise
-        return Response(to_json(channel.state()), 201, media_type="application/json")
+        if new.model or not new.fork:  # So that a refusal leaves no log behind.
+            async with ctx.sessions.open(stored=False) as blank:
+                _choose(Dialogue(ctx, blank), new)
+        _choose((channel := await hub.create(new.fork)).dialogue, new)
+        return json_response(channel.state(), 201)
 
 
 def _add_reading_routes(ctx: Context, hub: Hub) -> None:
@@ -141,7 +140,7 @@ def _add_changing_routes(ctx: Context, hub: Hub) -> None:
     @ctx.http.route("PATCH /api/sessions/{id}")
     async def choose(request: Request) -> Json:
         choice = await read_body(request, _Choice)
-        _choose(channel := await hub.look_at(request.path_params["id"]), choice)
+        _choose((channel := await hub.look_at(request.path_params["id"])).dialogue, choice)
         return channel.state()
 
     @ctx.http.route("POST /api/sessions/{id}/messages")
@@ -183,11 +182,10 @@ def _add_changing_routes(ctx: Context, hub: Hub) -> None:
         return channel.state()
 
 
-def _choose(channel: Channel, choice: _Choice) -> None:
-    dialogue = channel.dialogue
+def _choose(dialogue: Dialogue, choice: _Choice) -> None:
     before = dialogue.model, dialogue.thinking
     try:
-        if choice.model is not None:
+        if choice.model:
             dialogue.choose_model(choice.model)
         if "thinking" in choice.model_fields_set:
             dialogue.choose_thinking(choice.thinking)

@@ -1,4 +1,4 @@
-"""A page of a session without its chunks, so that a client opens a long one as quickly as a short one."""
+"""A page of a session without its chunks, so that a client need not take in all of a long one."""
 
 from collections import deque
 from collections.abc import AsyncGenerator
@@ -10,6 +10,7 @@ from seamline.sessions import Event
 from seamline.subagents import progress_line
 
 _OPENING_A_PART = ("user/message", "request/sent")  # No call is open at these, unless a tool asks a model.
+_ENDING_A_REPLY = ("assistant/message", "request/retry", "turn/end")
 _LEFT_OUT = ("request/header", "request/reply")
 
 
@@ -17,6 +18,7 @@ async def page_of(log: AsyncGenerator[Event, None], before: int | None, limit: i
     """The last `limit` messages and steps. `after` is where to follow from, which is before any unfinished reply."""
     parts, count = deque[list[Event]]([[]], maxlen=limit), 0
     unfinished: list[Event] = []
+    meanwhile: list[Event] = []  # If the reply is still open, whoever follows the events meets these among its chunks.
     after = 0
     async with aclosing(log):
         async for event in log:
@@ -25,12 +27,13 @@ async def page_of(log: AsyncGenerator[Event, None], before: int | None, limit: i
             if event.type == "assistant/chunk":
                 unfinished.append(event)
                 continue
-            if event.type == "turn/end" and unfinished:
-                parts[-1].append(_joined(unfinished))
-            if event.type in ("assistant/message", "request/retry", "turn/end"):
-                unfinished.clear()
+            if event.type in _ENDING_A_REPLY:
+                parts[-1] += [_joined(unfinished)] if unfinished and event.type == "turn/end" else []
+                parts[-1] += filter(_is_shown, meanwhile)
+                unfinished, meanwhile = [], []
             if unfinished:
-                continue  # Whoever follows the events will meet it among the chunks.
+                meanwhile.append(event)
+                continue
             if event.type in _OPENING_A_PART and not event.data.get("aside") and (count := count + 1) > 1:
                 parts.append([])
             if _is_shown(event):

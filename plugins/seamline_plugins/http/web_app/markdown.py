@@ -7,9 +7,12 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
+from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from seamline.text import inert, well_formed
+
+MOST_TOKENS = 100_000  # A table's short rows are filled out, so a few lines can give this many.
 
 
 class _Renderer(RendererHTML):
@@ -34,10 +37,23 @@ class _Renderer(RendererHTML):
     th_open = td_open
 
 
+def _give_up(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A rule that skips the rest, once there is too much."""
+    if is_too_much := len(state.tokens) > MOST_TOKENS:
+        state.line = end
+    return is_too_much
+
+
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}, renderer_cls=_Renderer)
 _MARKDOWN.enable(["table", "strikethrough"])
+_MARKDOWN.disable("reference")  # Each use would repeat the address, so a short text could fill the memory.
+_MARKDOWN.block.ruler.before("table", "give_up", _give_up)
 
 
 def as_html(text: str) -> str:
-    # Made inert last, since an entity such as &#x202e; gives a control character too.
-    return inert(_MARKDOWN.render(well_formed(text)))
+    tokens = _MARKDOWN.parse(text := well_formed(text))
+    if len(tokens) <= MOST_TOKENS:
+        rendered = _MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})
+    else:
+        rendered = f"<pre>{html.escape(text)}</pre>"
+    return inert(rendered)  # Last, since an entity such as &#x202e; gives a control character too.

@@ -6,8 +6,10 @@ const SILENCE = 40_000; // The server pings every 15 s, so a longer silence is a
 
 const given = new URLSearchParams(location.search).get("token");
 if (given) {
-  localStorage.token = given;
   history.replaceState(null, "", location.pathname + location.hash);
+  // An old link must not replace the token that works, which all tabs share.
+  const headers = { authorization: `Bearer ${given}` };
+  if (await fetch("/api/commands", { headers }).then(({ ok }) => ok, () => false)) localStorage.token = given;
 }
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -18,9 +20,18 @@ async function request(path, options) {
     throw new Error("the server cannot be reached. Is it still running?");
   });
   if (response.ok) return response;
-  if (response.status === 401 && !byId("token").open) byId("token").showModal();
+  if (response.status === 401) return askForTheToken();
   const { error } = await response.json().catch(() => ({ error: { message: `the server said ${response.status}.` } }));
   throw Object.assign(new Error(error.message), { status: response.status });
+}
+
+/** Never settles, since the answer loads the page again. */
+function askForTheToken() {
+  const dialog = byId("token");
+  dialog.querySelector("form").action = `/${location.hash}`;
+  byId("offline").hidden = true;
+  if (!dialog.open) dialog.showModal();
+  return new Promise(() => {});
 }
 
 export async function call(method, path, body) {
@@ -34,19 +45,20 @@ export const post = (path, body = {}) => call("POST", path, body);
 /** Give `on.message`, `on.state` and `on.failure` all that follows an event, once each, until the signal aborts. */
 export async function follow(path, after, signal, on) {
   for (let failures = 0; !signal.aborted; failures++) {
+    while (document.hidden) await new Promise((shown) => addEventListener("visibilitychange", shown, { once: true }));
     try {
       for await (const [kind, data] of frames(path, after, signal)) {
         if (signal.aborted) return;
         if (kind === "message") after = data.seq;
         if (kind === "state") failures = 0;
         on[kind]?.(data);
+        if (kind === "failure") return;
       }
     } catch (error) {
       if (error.status < 500 && !signal.aborted) return on.failure(error);
     }
     if (failures && !signal.aborted) on.offline();
     await pause(Math.min(100 * 2 ** failures, 5000));
-    while (document.hidden) await new Promise((shown) => addEventListener("visibilitychange", shown, { once: true }));
   }
 }
 

@@ -1,18 +1,21 @@
 // Joins the parts. The address names the session, as /#ID.
 
 import { call, get, post } from "./api.js";
-import { giveBack, moveDraft, openDraft, showQueue, startComposer } from "./composer.js";
-import { byId, fill, say, whenChanged } from "./dom.js";
+import { closeCommands, giverToThisDraft, moveDraft, openDraft, showQueue, startComposer } from "./composer.js";
+import { byId, el, fill, say, whenChanged } from "./dom.js";
 import { closeDrawers, followTheEnd, isPanelBeside, startPanes } from "./panes.js";
 import { showQuestions } from "./questions.js";
-import { drawSeamMap, pulse } from "./seam-map.js";
+import { closeRow, drawSeamMap, pulse } from "./seam-map.js";
 import { refreshSessionList, startSessionList } from "./session-list.js";
 import { Session } from "./session.js";
 import { showStatus, startModelPicker } from "./status.js";
-import { sentence } from "./words.js";
+import { folderName, sentence } from "./words.js";
 
 const RESTING = { levels: [], tokens: 0, queue: [], questions: [], is_busy: false };
 
+startPanes();
+const config = await get("/api/config");
+const workspace = config.cwd;
 const toTheEnd = followTheEnd();
 let session;
 let state = RESTING;
@@ -51,27 +54,37 @@ function open() {
   refreshSessionList();
   attempt(async () => {
     if (id) return opened.load();
-    const { default: model, levels } = await get("/api/models");
-    if (opened === session && !opened.id) showState({ ...RESTING, model, levels });
+    const { default: model, levels, problem } = await get("/api/models");
+    if (opened === session && !opened.id) showState({ ...RESTING, model, levels, failure: problem && { message: problem } });
   });
 }
 
 const answer = (id, answer) => attempt(() => post(`${session.path}/answers`, { id, answer }));
-const withdraw = (id) => attempt(async () => giveBack([(await call("DELETE", `${session.path}/queue/${id}`)).text]));
-const stop = () => attempt(async () => giveBack((await post(`${session.path}/cancel`)).withdrawn));
+const takeBack = (request) => attempt(() => request().then(giverToThisDraft()));
+const withdraw = (id) => takeBack(async () => [(await call("DELETE", `${session.path}/queue/${id}`)).text]);
+const stop = () => takeBack(async () => (await post(`${session.path}/cancel`)).withdrawn);
 
 function showState(now) {
+  if (now.id && !now.is_open && state.queue.length) giverToThisDraft()(state.queue.map((each) => each.text)); // A restart.
+  if (now.id && !now.is_busy) session.conversation.rest();
   state = now;
+  showRefusal(state.failure);
+  say(byId("folder"), state.cwd && state.cwd !== workspace && `This session works in ${state.cwd}`);
   showStatus(state);
   showQueue(state.queue, withdraw);
   showQuestions(session.id, state.questions, answer);
-  if (state.questions.some((each) => each.is_approval)) for (const card of session.conversation.running) card.reveal();
+  if (state.questions.some((each) => each.is_approval)) session.conversation.reveal();
   byId("offline").hidden = true;
   byId("working").hidden = !state.is_busy || state.questions.length > 0;
   byId("welcome").hidden = Boolean(session.id) && (!state.id || state.is_busy || Boolean(byId("log").textContent));
   byId("fork").disabled = !session.id || state.is_busy;
   showActivity(state.questions[0]?.text ?? (state.is_busy ? "Working" : "Ready"));
 }
+
+const showRefusal = whenChanged((failure) => {
+  const edit = failure?.text && el("button", { onclick: () => giverToThisDraft()([failure.text]) }, "Edit the message");
+  say(byId("refusal"), failure && [sentence(failure.message), edit]);
+});
 
 const showActivity = whenChanged((words) => {
   fill(byId("announcer"), words);
@@ -101,8 +114,7 @@ function showEarlier() {
   });
 }
 
-startPanes();
-startSessionList();
+startSessionList(workspace);
 startModelPicker((model) => session.choose({ model }));
 startComposer((text) => {
   toTheEnd();
@@ -114,11 +126,11 @@ byId("earlier").onclick = showEarlier;
 byId("fork").onclick = () => attempt(async () => (location.hash = (await post("/api/sessions", { fork: session.id })).id));
 addEventListener("keydown", (key) => {
   if (key.key !== "Escape" || key.isComposing || document.querySelector("dialog[open]")) return;
-  if (!closeDrawers() && state.is_busy) stop();
+  if (!(closeCommands() || closeRow() || closeDrawers()) && state.is_busy) stop();
 });
 addEventListener("hashchange", open);
+// A hidden tab has no stream, and the server would close its session as unused, with the session's jobs.
+setInterval(() => document.hidden && state.is_open && get(session.path).catch(() => {}), 60_000);
+fill(byId("workspace"), `New sessions work in ${folderName(workspace)}`).title = workspace;
+drawSeamMap(config);
 open();
-get("/api/config").then((config) => {
-  fill(byId("workspace"), `in ${config.cwd.split("/").at(-1) || "/"}`).title = `New sessions work in ${config.cwd}`;
-  drawSeamMap(config);
-}, showFailure);

@@ -6,7 +6,7 @@ import { oneLine } from "./words.js";
 
 const input = byId("input");
 const hasKeys = matchMedia("(hover: hover)"); // On a phone, Enter is the only way to a new line.
-let draft = "";
+let draft; // {key} in sessionStorage. The key changes when a new session gets its id.
 let commands = {};
 
 export function startComposer(onSubmit) {
@@ -25,26 +25,40 @@ export function startComposer(onSubmit) {
     const text = input.value;
     if (!text.trim()) return;
     write("");
+    const giveBack = giverToThisDraft();
     if (!(await onSubmit(text))) giveBack([text]);
   };
 }
 
 export function openDraft(session) {
-  draft = `draft/${session}`;
-  input.value = sessionStorage[draft] ?? "";
+  draft = { key: `draft/${session}` };
+  input.value = sessionStorage[draft.key] ?? "";
   changed();
   if (hasKeys.matches) input.focus();
 }
 
 /** A new session has been given its id. */
 export function moveDraft(session) {
-  sessionStorage.removeItem(draft);
-  draft = `draft/${session}`;
+  sessionStorage.removeItem(draft.key);
+  draft.key = `draft/${session}`;
   changed();
 }
 
-export function giveBack(texts) {
-  write([...texts, input.value].filter(Boolean).join("\n\n"));
+/** A function that puts texts back in this session's box, even if another is on the screen by then. */
+export function giverToThisDraft() {
+  const own = draft;
+  return (texts) => {
+    const before = (typed) => [...texts, typed].filter(Boolean).join("\n\n");
+    if (own.key === draft.key) write(before(input.value));
+    else sessionStorage[own.key] = before(sessionStorage[own.key]);
+  };
+}
+
+/** Whether there was a list to close. */
+export function closeCommands() {
+  const wasShown = byId("commands").hasChildNodes();
+  fill(byId("commands"));
+  return wasShown;
 }
 
 export const showQueue = whenChanged((queue, onWithdraw) => {
@@ -69,8 +83,8 @@ function changed() {
   const offer = (name) => el("li", el("button.quiet", { onclick: () => write(`/${name} `) }, el("code", `/${name}`), commands[name]));
   fill(byId("commands"), matching().map(offer));
   try {
-    sessionStorage[draft] = input.value;
+    sessionStorage[draft.key] = input.value;
   } catch {
-    sessionStorage.removeItem(draft); // It is too large to keep.
+    sessionStorage.removeItem(draft.key); // It is too large to keep.
   }
 }

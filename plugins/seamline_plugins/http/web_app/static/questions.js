@@ -26,7 +26,8 @@ function card({ text, choices, is_open, is_approval }, answer) {
     const onclick = (click) => click.detail < 2 && answer(choice);
     return el(is_approval && !index ? "button.primary" : "button", { onclick }, is_approval ? APPROVALS[choice] : choice);
   });
-  const [heading, ...rest] = text.split("\n");
+  // What is approved shows even the characters that have no shape.
+  const [heading, ...rest] = text.replace(/\p{Cf}/gu, (found) => `\\u${found.codePointAt(0).toString(16).padStart(4, "0")}`).split("\n");
   const body = is_approval
     ? [el("p", heading), el("pre", { tabIndex: 0 }, rest.map((line) => line.replace(/^ {4}/, "")).join("\n"))]
     : el("p.plain", text);

@@ -13,6 +13,7 @@ export function rowView(row, roles, onClose) {
   const facts = [
     ["plugin", row.name],
     ["from", row.origin.row],
+    ["holds", row.plugins.map((each) => each.id).join(", ")],
     ...["disabled", "isolate", "prefix"].filter((key) => row[key]).map((key) => [key, `${row[key]} (${row.origin[key]})`]),
     ...roles.filter((each) => each.routes).map(({ key, routes }) => ["provides", `${key}: ${routes.join(", ")}`]),
     ["wraps", keys("wraps")],

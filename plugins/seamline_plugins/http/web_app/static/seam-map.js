@@ -9,15 +9,16 @@ const MOST = 4; // Rows on a side, before the rest are folded.
 
 let dump;
 let selected;
+let opener;
 const unfolded = new Set();
 
 export function drawSeamMap(config) {
   dump = config;
-  const idle = rows(dump.plugins).filter((row) => row.name && !rolesOf(row.id).length);
+  const idle = rows(dump.plugins).filter((row) => !rolesOf(row.id).length);
   fill(byId("map"),
     el("div.legend", el("span", "providers"), el("span", "seam"), el("span", "consumers")),
     Object.entries(dump.seams).map(([key, seam]) => band(key, seam)),
-    idle.length && [el("h4", "On no seam"), el("div.beads", idle.map((row) => chip(row.id, row.disabled ? ".disabled" : "")))],
+    idle.length && [el("h4", "Branches, and rows on no seam"), el("div.beads", idle.map((row) => chip(row.id, row.isOff ? ".disabled" : "")))],
     dump.warnings.map((text) => el("p.note", text)));
   mark("selected", selected);
 }
@@ -29,11 +30,20 @@ export function pulse(key, route) {
   const provider = providers.length === 1 ? providers[0] : providers.find((each) => each.routes.some(has));
   const band = [...byId("map").querySelectorAll(".band")].find((each) => each.dataset.seam === key);
   for (const element of band?.querySelectorAll(".seam, .providers [data-row]") ?? []) {
-    if (element.dataset.row && element.dataset.row !== provider?.id) continue;
+    if ("row" in element.dataset && element.dataset.row !== provider?.id) continue;
     element.classList.add("live");
     clearTimeout(element.fading);
     element.fading = setTimeout(() => element.classList.remove("live"), 1500);
   }
+}
+
+/** Whether one was in view. */
+export function closeRow() {
+  if (!byId("row").checkVisibility()) return false;
+  mark("selected", (selected = undefined));
+  byId("row").hidden = true;
+  opener.focus();
+  return true;
 }
 
 function band(key, { providers, middleware, consumers }) {
@@ -89,17 +99,13 @@ function mark(state, id) {
 
 function select(id, button) {
   mark("selected", (selected = id));
-  const close = () => {
-    mark("selected", (selected = undefined));
-    byId("row").hidden = true;
-    button.focus();
-  };
+  opener = button;
   const row = rows(dump.plugins).find((each) => each.id === id);
-  Object.assign(fill(byId("row"), rowView(row, rolesOf(id), close)), { hidden: false, scrollTop: 0 }).focus();
+  Object.assign(fill(byId("row"), rowView(row, rolesOf(id), closeRow)), { hidden: false, scrollTop: 0 }).focus();
   button.scrollIntoView({ block: "nearest" });
 }
 
-const rows = (tree) => tree.flatMap((row) => [row, ...rows(row.plugins)]);
+const rows = (tree, isOff) => tree.flatMap((row) => [{ ...row, isOff: isOff || row.disabled }, ...rows(row.plugins, isOff || row.disabled)]);
 
 function rolesOf(id) {
   return Object.entries(dump.seams).flatMap(([key, { providers, middleware, consumers }]) => [

@@ -2,15 +2,17 @@
 
 import { get } from "./api.js";
 import { byId, el, fill, inert, whenChanged } from "./dom.js";
-import { ago } from "./words.js";
+import { ago, folderName } from "./words.js";
 
 const PAGE = 50;
 const EVERY = 5000;
 let latest = [];
 let older = [];
 let asked = 0;
+let workspace;
 
-export function startSessionList() {
+export function startSessionList(cwd) {
+  workspace = cwd;
   byId("more-sessions").onclick = async () => {
     const page = await get(`/api/sessions?limit=${PAGE}&offset=${all().length}`);
     older = [...all(), ...page.sessions];
@@ -52,7 +54,9 @@ const drawLines = whenChanged((lines) => {
   const focused = list.contains(document.activeElement) && document.activeElement.hash;
   const link = ({ id, title, cwd, activity, age, isCurrent }) =>
     el("a", { href: `#${id}`, title: inert(`${title}\n${cwd}`), ariaCurrent: isCurrent ? "page" : null },
-      el("span.gist", title), el(activity ? `span.age.${activity}` : "span.age", age));
+      cwd !== workspace && el("span.tag.gist", folderName(cwd)),
+      el("span.gist", title),
+      el(activity ? `span.age.${activity}` : "span.age", age));
   fill(list, lines.map((line) => el("li", link(line))));
   [...list.querySelectorAll("a")].find((each) => each.hash === focused)?.focus();
 });

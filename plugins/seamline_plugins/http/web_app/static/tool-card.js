@@ -10,9 +10,9 @@ export class ToolCard {
   #arguments = [];
   #result;
 
-  constructor(name) {
-    this.name = name;
-    this.element = folded(".tool", [el("span.name", name), this.#gist, this.#outcome], () => this.#body());
+  constructor(name, subagent) {
+    const line = [subagent && el("span.tag", subagent), el("span.name", name), this.#gist, this.#outcome];
+    this.element = folded(subagent ? ".tool.delegated" : ".tool", line, () => this.#body());
     this.mark("waiting");
   }
 
@@ -64,7 +64,7 @@ function namedArguments(json) {
 }
 
 /** The argument that says most. A model may give them in any order. */
-export function gist(input) {
+function gist(input) {
   const telling = ["action", "agent", "command", "pattern", "path", "question", "title", "task"];
   const found = telling.filter((name) => name in input).map((name) => input[name]);
   const shown = found.length ? found.slice(0, 2) : Object.values(input).slice(0, 1);

@@ -24,6 +24,9 @@ export function ago(milliseconds) {
   return new Date(milliseconds).toLocaleDateString(undefined, { month: "short", day: "numeric" });
 }
 
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** A first word that is a name, such as a model's, stays as it is. */
+export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*,? )/, (letter) => letter.toUpperCase());
+
+export const folderName = (path) => path.split("/").at(-1) || "/";
 
 export const textOf = (blocks) => blocks.map((block) => block.text ?? textOf(block.content ?? [])).join("");
