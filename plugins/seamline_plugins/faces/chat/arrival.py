@@ -5,7 +5,6 @@ import os
 from rich.text import Text
 
 from seamline import Context, Invocation, SeamlineError, __version__
-from seamline_plugins.faces.chat import choices
 from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, NOTICE, QUIET, styled, wrapped
 from seamline_plugins.faces.chat.reloading import Carried
@@ -28,7 +27,7 @@ async def arrive(ctx: Context, invocation: Invocation, screen: Screen, seat: Sea
     if is_old:
         await commands.recap()
     lines = [invocation.task] if invocation.task else []
-    if obstacle := _obstacle(ctx, seat):
+    if obstacle := seat.dialogue.obstacle():
         if not is_old and is_shipped(model_origin(invocation.dump())):
             screen.say("No model is set up yet. Choose one, and it becomes your default.", "")
             return ["/setup", *lines]
@@ -52,16 +51,6 @@ async def _carry_on(carried: Carried, screen: Screen, seat: Seat) -> list[str]:
     except SeamlineError as error:
         screen.fail(error)
     return carried.lines
-
-
-def _obstacle(ctx: Context, seat: Seat) -> str | None:
-    """Why the model cannot be used, as far as that can be told without trying it."""
-    try:
-        request = ctx.agent.request(seat.session, seat.dialogue.model)
-    except SeamlineError as error:
-        return str(error)
-    obstacle = request.route not in request.api_keys and choices.obstacle(ctx.llm, request.route)
-    return f"{request.route}/{request.model} cannot be used yet: {obstacle}" if obstacle else None
 
 
 def _homely(path: str) -> str:

@@ -74,8 +74,6 @@ class Chat:
 
     def _on_event(self, event: Event) -> None:
         self._feed.on_event(event)
-        if event.type == "user/message":
-            self._lines.unlogged = ""
         if event.type not in ("assistant/chunk", "subagent/event"):
             self._status = None
         self._screen.refresh()
@@ -90,8 +88,9 @@ class Chat:
         self._screen.refresh()
 
     def _come_to_rest(self) -> None:
-        self._editor.give_back(self._lines.unlogged)
-        self._busy_since, self._lines.unlogged = None, ""
+        self._busy_since = None
+        if failure := self._seat.dialogue.failure:
+            self._editor.give_back(failure.text)
         if self._screen.is_plain:
             self._screen.say(status_line(self._seat.dialogue.status()).plain)
         if self._config.bell:

@@ -21,7 +21,6 @@ _COMMAND = re.compile(r"/([a-z][a-z0-9-]*)(?:\s+(.*))?", re.DOTALL)
 class Lines:
     def __init__(self, fs: Fs, screen: Screen, seat: Seat, commands: Commands, reloader: Reloader) -> None:
         self.waiting: deque[str] = deque()
-        self.unlogged = ""  # A message whose turn has not begun, and may yet be refused.
         self._fs, self._screen, self._seat, self._commands, self._reloader = fs, screen, seat, commands, reloader
         self._task: asyncio.Task[None] | None = None
 
@@ -71,9 +70,8 @@ class Lines:
         return self.waiting.clear()
 
     def _send(self, text: str) -> None:
-        if self._seat.dialogue.send(text) is None:
-            self.unlogged = text
-        elif self._screen.is_plain:
+        is_queued = self._seat.dialogue.send(text) is not None
+        if is_queued and self._screen.is_plain:
             self._screen.say(f"Queued: {one_line(text)}")
 
     async def _run(self, line: str, name: str, argument: str) -> None:
