@@ -59,11 +59,11 @@ plugins:
   - id: openai-chat
     config:
       routes:
-        lab:
+        demo:
           base_url: {url}
-          models: {{qwen3-coder: {{context_window: 256000, cost: {{input: 0.4, output: 1.6}}}}}}
+          models: {{scripted: {{context_window: 256000, cost: {{input: 0.4, output: 1.6}}}}}}
   - id: agent-loop
-    config: {{model: lab/qwen3-coder}}
+    config: {{model: demo/scripted}}
 """
 ANSWER = """\
 `fetch` now **doubles its wait** after each 503, and the test passes.

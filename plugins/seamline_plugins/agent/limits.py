@@ -32,7 +32,8 @@ def apply(ctx: Context, config: Config) -> None:
             _check_cost(spent.cost, config.cost)
         failures = list(islice(_failed_steps(history.messages), config.repeats))
         if len(failures) == config.repeats and len(set(failures)) == 1:
-            message = f"the model made the same failing call {config.repeats} times. Give it a hint with --continue."
+            advice = "Give it a hint, in another message or with --continue."
+            message = f"the model made the same failing call {config.repeats} times. {advice}"
             raise SeamlineError("REPEATED_CALL", message)
         if not (config.seconds and history.turn_start):
             return await next(step)
@@ -58,7 +59,7 @@ def _check_cost(spent: float | None, limit: float) -> None:
             "BUDGET", f"what this turn has cost is unknown, so it cannot be held to ${limit:g}. {advice}"
         )
     if spent >= limit:
-        advice = "Go on with --continue, or raise --max-cost."
+        advice = "Go on with another message or --continue, or raise --max-cost."
         raise SeamlineError("BUDGET", f"the turn has cost ${spent:.4f}, and its limit is ${limit:g}. {advice}")
 
 

@@ -17,7 +17,7 @@ def apply(ctx: Context) -> None:
     async def log_diff(write: Write, next: Callable[[Write], Awaitable[None]]) -> None:
         before = await before_write(ctx.fs, write) if len(ctx.fs.routes) == 1 else None
         await next(write)
-        if before:
+        if before and before.place.zone != "scratch":  # Which holds the outputs that tools have saved.
             lines = await asyncio.to_thread(diff, before.content, write.content, MOST_LINES)
             change = {"path": before.place.shown, "is_new": before.content is None, "lines": lines}
             write.session.root.append("fs/diff", change)

@@ -84,7 +84,7 @@ def test_it_listens_on_loopback_and_prints_an_address_that_opens_the_page(box):
 
 
 def test_a_plugins_routes_fail_in_one_shape_and_take_bodies_up_to_the_limit(box):
-    with with_hello(box, "--set", "server.max_body=1000", "--set", "server.hosts=[agent.example]") as served:
+    with with_hello(box, "--set", "server.max_body=1000", "--set", "server.hosts=['https://Agent.example/']") as served:
         assert TOKEN not in served.printed
         client = served.client
         assert client.post("/size", content=b"x" * 1000).json() == {"size": 1000}

@@ -63,7 +63,7 @@ class Loop:
                 raise SeamlineError("MAX_TOKENS", "the reply hit its output limit. Raise agent-loop.max_tokens.")
             if reply.finish == "stop":
                 return reply.message.text
-        advice = "Go on with --continue, or raise --max-steps."
+        advice = "Go on with another message or --continue, or raise --max-steps."
         raise SeamlineError("MAX_STEPS", f"there was no answer after {self.config.max_steps} steps. {advice}")
 
     async def step(self, step: Step) -> Reply:

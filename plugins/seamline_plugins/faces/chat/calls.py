@@ -86,10 +86,9 @@ class Calls:
         return [*(call.call.input or {} for call in self._running.values()), *self._delegated.values()]
 
     def _note(self, change: Json) -> None:
-        """A file outside the workspace that no call names is a tool's own, such as the copy of a long output."""
         if writers := [call for call in self._running.values() if "path" in (call.call.input or {})]:
             writers[0].changes.append(change)
-        elif not change["path"].startswith("/") or any("path" in input for input in self._inputs()):
+        else:
             self._out.write(self._changed(change, is_named=True), self._group)
 
     def _announce(self, call: _Call) -> None:

@@ -33,7 +33,7 @@ class Guard:
     def __init__(self, app: ASGIApp, token: str, hosts: Sequence[str], max_body: int) -> None:
         self.app = app
         self.token = token
-        self.hosts = {_name_in(f"//{host}") or host for host in hosts}
+        self.hosts = {_name_in(host if "//" in host else f"//{host}") or host for host in hosts}
         self.max_body = max_body
         # A browser sends a host's cookies to all its ports, so the cookie is not the token, and only loads pages.
         digest = hmac.digest(token.encode(), b"pages", "sha256").hex()
