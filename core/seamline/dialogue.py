@@ -65,7 +65,7 @@ class Dialogue:
         self._answers: dict[int, asyncio.Future[str]] = {}
         self._ids = itertools.count(1)
         self._work: asyncio.Task[None] | None = None
-        self._task = "", 0  # The text that is to start a turn, and the number of the turn before.
+        self._task = "", 0  # What the user sent to start the work, and the number of the turn before.
         self._steering: int | None = None  # Of the queued message that is on its way to the model.
         session.memo(Dialogue, list[Dialogue]).append(self)
 
@@ -98,6 +98,7 @@ class Dialogue:
         if self._work:
             raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this one to end, or cancel it.")
         self.failure = None
+        self._task = f"/{name} {argument}" if argument else "", self.session.history.turn
         self._start(self._run_command(name, argument))
 
     def withdraw(self, id: int) -> str | None:
@@ -220,10 +221,10 @@ class Dialogue:
         self._on_change()
 
     def _end(self, work: asyncio.Task[None]) -> None:
-        self._work = None
+        self._work, unsent = None, self._take_unsent()
         if error := not work.cancelled() and work.exception():
             _log.debug("a turn or a command failed", exc_info=error)
-            self.failure = _failure(error, self._take_unsent())
+            self.failure = _failure(error, unsent)
             self._on_error(SeamlineError(self.failure.code, self.failure.message))
         if texts := list(self.queue.values()):  # They came after its last step.
             self.queue.clear()

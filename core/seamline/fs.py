@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 from seamline.kernel.registry import Seam
@@ -113,10 +113,12 @@ class Fs(Seam[FileSystem]):
     requires = ("resolve", "stat", "read", "write", "remove", "scratch", "walk", "search")
     events = ("write",)
 
-    async def authorize(self, session: Session, action: Literal["read", "write"], path: str) -> Place:
-        """Resolve a path from the model, and get the permit for it or raise `Denied`."""
+    async def authorize(
+        self, session: Session, action: Literal["read", "write"], path: str, *, detail: str = ""
+    ) -> Place:
+        """Resolve a path from the model, and get the permit or raise `Denied`. Whoever is asked sees `detail`."""
         place = await self.resolve(session, path)
-        await session.permit(place.permit(action))
+        await session.permit(replace(place.permit(action), detail=detail))
         return place
 
     async def resolve(self, session: Session, path: str) -> Place:

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 from seamline import Context, hookimpl
 from seamline.sessions import Session
-from seamline.text import inert
+from seamline.text import inert, one_line
 from seamline.user import Display, Question
 
 inject = ["user"]
 
 _STDERR = 2
+_A_WINDOWFUL = 1000  # Characters.
 
 
 class Terminal:
@@ -27,6 +28,8 @@ class Terminal:
             with open("/dev/tty", "rb", buffering=0) as keyboard:
                 termios.tcflush(keyboard, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
                 _say(inert(question.text) + "\n")
+                if len(question.text) > _A_WINDOWFUL or question.text.count("\n") > 15:
+                    _say(f"Read all of that. It starts: {one_line(question.text)}\n")
                 while True:
                     _say(f"{inert(' / '.join(question.choices))}> ")
                     if not (line := await _read_line(keyboard.fileno())):

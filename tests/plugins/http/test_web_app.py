@@ -340,7 +340,8 @@ def test_a_subagents_write_is_shown_for_approval_and_escape_closes_things_before
     with Served(box, *model.flags) as served, Tab(browser, served) as tab:
         tab.send("Go")
         tab.sees(r"out\u200bside.txt", "#questions")
-        tab.sees("The very content", ".delegated .body")
+        tab.sees("+The very content", "#questions .added")
+        tab.sees("write", ".delegated")
         tab.press("agent-loop")
         tab["#input"].fill("/")
         for closed in ("#commands button", "#row"):

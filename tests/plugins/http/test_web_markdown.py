@@ -56,6 +56,7 @@ def test_no_text_gives_anything_that_runs_or_loads(text):
         ('[x](https://a.example "https://b.example")', 'title="https://a.example"'),
         ("[x](src/app.py)", '<a title="src/app.py"'),
         ("| n |\n|--:|\n| 1 |", '<td class="right">1</td>'),
+        ("**See** __init__.py", "<strong>See</strong> __init__.py"),
         ("one\r\ntwo", "<p>one<br />\ntwo</p>"),
     ],
 )

@@ -35,7 +35,9 @@ class Choice:
 
     def destination(self) -> dict[str, Any]:
         """The address, for a turn that has begun. What the user would not expect of it is said and logged."""
-        if self.is_kept and self.config.model != _NO_ID:
+        told: set[str] = self.session.memo(Choice, set)
+        if self.is_kept and self.config.model != _NO_ID and self.name not in told:
+            told.add(self.name)
             logging.getLogger("seamline").info("This session keeps its model, %s. --model changes it.", self.name)
         if self.is_kept and (gone := self.name.partition("/")[0]) not in self.llm.routes:
             flag = "--base-url" if gone == "adhoc" else "--profile or --patch"

@@ -1,8 +1,6 @@
 """Tool calls, the agent's and its subagents': a line for each, with its change or the end of its output."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from posixpath import basename
 from typing import Any
 
 from rich.text import Text
@@ -37,7 +35,6 @@ class Calls:
         self._out = out
         self._announces_all = announces_all  # At its start, where there is no live part to show that it runs.
         self._running: dict[str, _Call] = {}
-        self._delegated: dict[tuple[str, str], Json] = {}  # The input of subagents' calls that are running.
         self._group = object()
 
     def on_event(self, event: Event) -> None:
@@ -54,36 +51,15 @@ class Calls:
             case "subagent/start", _:
                 for call in self._running.values():
                     self._announce(call)
-            case "subagent/event", {"id": agent, "event": {"type": "tool-use", "id": id, "input": input}}:
-                self._delegated[agent, id] = input
-            case "subagent/event", {"id": agent, "event": {"type": "tool-output", "id": id}}:
-                self._delegated.pop((agent, id), None)
         if line := progress_line(event):
             self._out.write([clipped(styled(line, QUIET), self._out.width)], self._group)
 
     def forget(self) -> None:
         self._running.clear()
-        self._delegated.clear()
 
     def running(self) -> Rows:
         waiting = (call for call in self._running.values() if not call.is_announced)
         return [clipped(call.title("○", ACCENT), self._out.width) for call in waiting]
-
-    def intended(self, approval: str) -> Iterator[str]:
-        """The change that an approval is for, as the lines of a diff. A question does not name its call."""
-        inputs = self._inputs()
-        for input in inputs:
-            match input:
-                case {"path": str(path)} if inputs[1:] and basename(path) not in approval:
-                    pass
-                case {"path": str(), "old": str(old), "new": str(new)}:
-                    yield from ["@@ everywhere in the file"] * bool(input.get("replace_all"))
-                    yield from (*_marked("-", old), *_marked("+", new))
-                case {"path": str(), "content": str(content)}:
-                    yield from _marked("+", content)
-
-    def _inputs(self) -> list[Json]:
-        return [*(call.call.input or {} for call in self._running.values()), *self._delegated.values()]
 
     def _note(self, change: Json) -> None:
         if writers := [call for call in self._running.values() if "path" in (call.call.input or {})]:
@@ -131,7 +107,3 @@ def _end_of(output: str, most: int, style: str, width: int) -> Rows:
     if style == BAD and len(lines) == 1:  # A tool's own words, which say what is wrong.
         return remark(one_line(lines[0], 500), width, style, "  ")
     return earlier + [clipped(styled(f"  {line[: 2 * width].rstrip()}", style), width) for line in lines[-most:]]
-
-
-def _marked(sign: str, text: str) -> list[str]:
-    return [sign + line for line in text.removesuffix("\n").split("\n")] if text else []

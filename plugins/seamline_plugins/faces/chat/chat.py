@@ -29,7 +29,7 @@ class Chat:
         self._screen = screen = Screen(invocation.stdout, self._editor, self, self._live, config.plain)
         self._seat: Seat = Seat(ctx, self._on_event, self._on_change, screen.fail)
         self._feed = Feed(screen.out, screen.is_plain)
-        self._questions = Questions(screen, self._feed.calls, config.bell)
+        self._questions = Questions(screen, config.bell)
         self._reloader = Reloader(ctx, invocation, self._seat)
         self._commands: Commands = Commands(ctx, invocation, screen, self._seat, self._feed, self._reloader)
         self._lines = Lines(ctx.fs, screen, self._seat, self._commands, self._reloader)
@@ -102,7 +102,9 @@ class Chat:
         status = status_line(self._status)
         if not self._busy_since:
             return Live([], status, "Esc cancels" if self._lines.is_busy else "/help for more")
-        activity = "A question waits until you stop typing" if dialogue.questions else self._feed.activity
+        if dialogue.questions:  # It is just above, and nothing may push it away.
+            return Live([], status, "You can answer once you stop typing" if self._editor.draft.text else "")
+        activity = self._feed.activity
         rows = [
             *self._feed.unfinished(),
             *out.spaced([activity_row(activity, time.monotonic() - self._busy_since)]),

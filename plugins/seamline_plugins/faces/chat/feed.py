@@ -46,7 +46,7 @@ class Feed:
             case "user/display", _:
                 self._out.write(blocks.display(Display.from_json(event.data), width))
             case "request/retry", {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
-                void = "The reply above broke off, and does not count. " * self._end_reply()
+                void = "The reply above broke off, and does not count. " if self._end_reply() else ""
                 text = f"{void}Retry {attempt} of {retries} in {wait:g} s. {one_line(_worded(error), 300)}"
                 self._out.write(remark(text, width, NOTICE, "↻ "))
             case "history/replace", {"reason": "compaction"}:

@@ -87,6 +87,8 @@ class Lines:
         if not (found := _COMMAND.fullmatch(line.rstrip())):
             return None
         name, argument = found[1], found[2] or ""
+        if name == "exit" and name not in self._commands.descriptions():
+            return "quit", argument
         if name not in self._commands.descriptions():
             with suppress(OSError):
                 place = await self._fs.resolve(self._seat.session, f"/{name}")

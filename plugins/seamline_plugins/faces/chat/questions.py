@@ -5,19 +5,20 @@ from contextlib import suppress
 
 from seamline import SeamlineError
 from seamline.dialogue import Dialogue
+from seamline.text import one_line
 from seamline.user import Question
-from seamline_plugins.faces.chat.calls import Calls
 from seamline_plugins.faces.chat.drawing import blocks
-from seamline_plugins.faces.chat.drawing.rows import remark
+from seamline_plugins.faces.chat.drawing.rows import NOTICE, remark
 from seamline_plugins.faces.chat.terminal.menu import Menu, Option
 from seamline_plugins.faces.chat.terminal.screen import Screen
 
+ROWS_OF_THE_MENU = 9  # With the input and the status line.
 _APPROVALS = {"yes": "Yes, once", "session": "Yes, for this session", "no": "No"}
 
 
 class Questions:
-    def __init__(self, screen: Screen, calls: Calls, has_bell: bool) -> None:
-        self._screen, self._calls, self._has_bell = screen, calls, has_bell
+    def __init__(self, screen: Screen, has_bell: bool) -> None:
+        self._screen, self._has_bell = screen, has_bell
         self._current: tuple[Question, asyncio.Task[None]] | None = None
 
     def follow(self, dialogue: Dialogue) -> None:
@@ -46,7 +47,12 @@ class Questions:
             heading += remark(rest, width, "", "  ") if rest else []
             return Menu(heading, options, hint=hint, takes_text=question.takes_text)
         # Each row keeps the indent, so that no part of a command can pass for the chat's own words.
-        heading += [row for line in rest.split("\n") for row in remark(line.removeprefix("    "), width, "", "    ")]
-        heading += blocks.diff(self._calls.intended(question.text), width, "    ")
+        lines = [line.removeprefix("    ") for line in rest.split("\n")]
+        if lines[1:] and lines[1].startswith("@@ "):
+            heading += blocks.diff(lines, width, "    ")
+        else:
+            heading += [row for line in lines for row in remark(line, width, "", "    ")]
+        if len(heading) > self._screen.height - ROWS_OF_THE_MENU:
+            heading += remark(f"Scroll up, and read all of it. It starts: {one_line(rest, 60)}", width, NOTICE)
         options = [Option(choice, _APPROVALS.get(choice, choice)) for choice in question.choices]
         return Menu(heading, options, hint="Answer with y, s or n, or ↑ ↓, then Enter. Esc interrupts.")

@@ -42,8 +42,6 @@ class Seat:
         self.dialogue = dialogue = Dialogue(self._ctx, session, self._on_change, self._on_error)
         exits.push_async_callback(dialogue.stop)
         self.stored_id = session.id if stored else None
-        if session.history.model and session.history.model == self._ctx.agent.model(session):
-            dialogue.model = session.history.model  # Or every turn would remark that the session keeps its model.
         old, self._exits = self._exits, exits
         self._leaving = [*(each for each in self._leaving if not each.done()), asyncio.create_task(old.aclose())]
         self._on_change()

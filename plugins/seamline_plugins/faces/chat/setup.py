@@ -7,6 +7,7 @@ from seamline import SeamlineError, defaults, require_extra
 from seamline.auth import store_key
 from seamline.llm import Llm
 from seamline_plugins.faces.chat import choices
+from seamline_plugins.faces.chat.drawing.rows import NOTICE
 from seamline_plugins.faces.chat.own_server import base_url, listed_models
 from seamline_plugins.faces.chat.reloading import Reloader
 from seamline_plugins.faces.chat.terminal.menu import Option
@@ -14,6 +15,7 @@ from seamline_plugins.faces.chat.terminal.screen import Screen
 
 Row = dict[str, Any]
 
+MOST_SAVED = 200  # Of a server's models, for the menu of /model.
 _KEY, _SERVER, _EMBEDDED = "/key", "/server", "/embedded"  # No route has a slash in its name.
 
 
@@ -22,12 +24,15 @@ class Setup:
         self._llm, self._screen, self._reloader = llm, screen, reloader
         self._shipped = _shipped_routes(dump)
         self._origin = model_origin(dump)
+        self._servers = _saved_servers(dump)  # They stay, since sessions may name them.
 
     async def run(self) -> None:
         rows, settings = await self._choose()
         news = f"The default model is now {settings['model']}. It is saved in {defaults.path()}."
         if self._origin and not (is_shipped(self._origin) or defaults.path().name in self._origin):
             news += f" This session uses it, but where {self._origin} names another model, that wins."
+        if self._servers:
+            rows.append({"id": "openai-chat", "config": {"routes": self._servers}})
         with defaults.saving([*rows, {"id": "agent-loop", "config": settings}]):
             await self._reloader.reload(news, model=settings["model"])
 
@@ -79,12 +84,14 @@ class Setup:
                 break
             except SeamlineError as error:
                 self._screen.fail(error)
+        if not ids:
+            self._screen.say(f"{url}/models lists no model. If it should, press Esc and check the URL.", NOTICE)
         id = await self._model_among([Option(id, id) for id in ids])
         route = urlsplit(url).netloc  # So a key that is stored for one server never goes to another.
         if key:
             store_key(route, key)
-        row = {"id": "openai-chat", "config": {"routes": {route: {"base_url": url}}}}
-        return [row], {"model": f"{route}/{id}"}
+        self._servers[route] = {"base_url": url, "models": {each: {} for each in [*ids[:MOST_SAVED], id]}}
+        return [], {"model": f"{route}/{id}"}
 
     async def _reach(self, url: str) -> tuple[str | None, list[str]]:
         try:
@@ -98,7 +105,8 @@ class Setup:
     async def _model_among(self, options: list[Option]) -> str:
         if not options:
             return await self._screen.enter("The id of the model?")
-        return await self._screen.search("Which model? One that is not listed works too.", options, takes_text=True)
+        question = "Which model? One that is not listed works too."  # The first of many may be the dearest.
+        return await self._screen.search(question, options, takes_text=True, has_default=len(options) == 1)
 
 
 def model_origin(dump: dict[str, Any]) -> str:
@@ -115,3 +123,13 @@ def _shipped_routes(dump: dict[str, Any]) -> set[str]:
     """All profiles read the default, so it can use only the routes that all of them have."""
     rows = {row["id"] for row in dump["plugins"] if row["origin"]["row"].startswith("shipped/vendors.yaml")}
     return {route for each in dump["seams"]["llm"]["providers"] if each["id"] in rows for route in each["routes"]}
+
+
+def _saved_servers(dump: dict[str, Any]) -> dict[str, Row]:
+    return {
+        name: {"base_url": route["base_url"], "models": {id: {} for id in route["models"]}}
+        for row in dump["plugins"]
+        if row["id"] == "openai-chat"
+        for name, route in row["config"].get("routes", {}).items()
+        if defaults.path().name in row["origin"]["config"].get(f"routes.{name}.base_url", "")
+    }

@@ -36,6 +36,12 @@ class _Renderer(RendererHTML):
 
     th_open = td_open
 
+    def strong_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        """More often, __ is part of a name such as __init__.py."""
+        return "__" if tokens[idx].markup == "__" else self.renderToken(tokens, idx, options, env)
+
+    strong_close = strong_open
+
 
 def _give_up(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """A rule that skips the rest, once there is too much."""

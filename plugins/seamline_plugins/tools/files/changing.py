@@ -19,7 +19,8 @@ class Changing:
 
     async def write(self, session: Session, path: str, content: str) -> str:
         """Create a file, or replace all that is in it."""
-        place = await self.fs.authorize(session, "write", path)
+        change = _intended("in place of all that the file holds", "", content)
+        place = await self.fs.authorize(session, "write", path, detail=change)
         async with self.lock:
             info = await self.fs.stat(session, place.path)
             if info and self.versions.has_changed(session, place, info):
@@ -30,7 +31,8 @@ class Changing:
 
     async def edit(self, session: Session, path: str, old: str, new: str, replace_all: bool = False) -> str:
         """Replace the text `old`, which must appear exactly once in the file, with `new`."""
-        place = await self.fs.authorize(session, "write", path)
+        change = _intended("everywhere in the file" if replace_all else "in one place", old, new)
+        place = await self.fs.authorize(session, "write", path, detail=change)
         # Its errors quote the file. Writing was approved, so all that is left to honour is a rule against reading.
         await session.permit(replace(place.permit("read"), concern=None))
         async with self.lock:
@@ -45,3 +47,9 @@ class Changing:
             if not self.versions.has_changed(session, place, info):
                 self.versions.note(session, place, await self.fs.stat(session, place.path))
         return f"Edited {place.shown}." if count == 1 else f"Edited {place.shown} in {count} places."
+
+
+def _intended(where: str, old: str, new: str) -> str:
+    """As a diff, made of the arguments alone, since the file may not be read yet."""
+    sides = ((sign, text.removesuffix("\n")) for sign, text in (("-", old), ("+", new)) if text)
+    return "\n".join([f"@@ {where}", *(sign + text.replace("\n", f"\n{sign}") for sign, text in sides)])

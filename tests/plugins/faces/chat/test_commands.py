@@ -152,3 +152,20 @@ def test_during_a_turn_only_harmless_commands_run(model, chat):
     screen.send("/compact").sees("/compact runs between turns").send("/model").asks("in use").press(ESCAPE)
     screen.sees("Cancelled.", "Esc interrupts").send("/model adhoc/next").sees("from the next turn on")
     assert "Interrupted" not in screen.text
+
+
+@long
+def test_a_new_session_has_the_configs_model_and_not_the_last_sessions(box, model, start):
+    def configure(id):
+        rows = f"{{id: openai-chat, config: {{routes: {{lab: {{base_url: '{model.url}'}}}}}}}}"
+        box.write(
+            "../home/.seamline/config.yaml", f"plugins: [{rows}, {{id: agent-loop, config: {{model: lab/{id}}}}}]"
+        )
+
+    configure("one")
+    screen = start().rests().run("first", "done")
+    configure("two")
+    screen.run("/reload", "Reloaded.").run("second", "done").run("third", "done")
+    screen.run("/new", "new session").run("fourth", "done")
+    assert [each["model"] for each in model.requests] == ["one", "one", "one", "two"]
+    assert screen.text.count("keeps its model") == 1 and screen.type("/exit").press(ENTER).finish() == 0

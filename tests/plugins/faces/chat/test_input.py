@@ -155,7 +155,7 @@ def test_ctrl_c_interrupts_then_clears_then_quits(box, model, chat):
     assert eventually(lambda: not alive(int((box.work / "pid").read_text()))) and screen.input == "draft"
     screen.press(CTRL_C).until(lambda: not screen.input).press(CTRL_C).sees("again to quit")
     assert screen.press(CTRL_C).finish() == 0
-    assert screen.modes == screen.modes_before
+    assert screen.modes == screen.modes_before and "draft" not in (box.home / ".seamline/history").read_text()
 
 
 @long
@@ -201,3 +201,12 @@ def test_without_a_terminal_the_error_says_what_to_do(box):
     assert "needs a terminal" in box.run("--profile", "chat", "hello", status=2).stderr
     assert "--profile headless" in box.run("--profile", "chat", "--json", status=2).stderr
     assert not box.logs()
+
+
+@long
+def test_keys_that_a_stall_has_bunched_up_are_not_sent_and_backspace_still_erases(model, chat, said):
+    screen = chat()
+    screen.press("helo\x7flo\rthere").until(lambda: screen.input == "there")
+    assert not model.requests
+    screen.press(ENTER).sees("done")
+    assert said() == ["hello\nthere"]

@@ -1,6 +1,6 @@
 import pytest
 
-from rig.pty_chat import DOWN, ENTER, ESCAPE, PROMPT, several
+from rig.pty_chat import DOWN, ENTER, ESCAPE, PROMPT, UP, several
 from rig.server import calls, says
 from seamline_plugins.faces.chat.terminal.menu import Menu, Option
 
@@ -51,6 +51,7 @@ def test_an_approval_shows_all_of_a_long_command_and_the_intended_change(box, mo
     )
     screen = chat(size=(60, 12)).send("go").asks("Yes, once")
     assert "".join(command.split()) in "".join(screen.text.split())
+    assert "It starts: echo step-0" in screen.window
     screen.send("n").asks("    -MODE=old\n    +MODE=new").send("y").sees("Ok.")
     assert (box.work / ".env").read_text() == "MODE=new\n"
 
@@ -82,6 +83,7 @@ def test_questions_come_one_at_a_time_and_take_a_choice_or_text(model, chat):
         (["yes", "no"], {}, "3", None),
         (["yes", "yonder"], {}, "y", None),
         (["2", "1"], {}, "1", "1"),
+        (["4", "8"], {"takes_text": True}, "2", "2"),
         (["red"], {"takes_text": True}, "r", "r"),
         (["gpt-5.1", "gpt-5"], {"is_searchable": True}, "gpt-5", "gpt-5"),
         (["gpt-4", "gpt-5-mini"], {"is_searchable": True}, "mini 5", "gpt-5-mini"),
@@ -92,3 +94,36 @@ def test_what_is_typed_names_an_option_or_none(values, traits, typed, answer):
     menu = Menu([], [Option(value, value) for value in values], **traits)
     menu.follow(typed)
     assert menu.answer(typed) == answer
+
+
+def test_a_name_that_is_part_of_a_listed_one_can_be_chosen():
+    menu = Menu([], [Option("qwen3-coder", "qwen3-coder")], is_searchable=True, takes_text=True)
+    menu.follow("qwen3")
+    menu.move(1)
+    assert menu.answer("qwen3") == "qwen3"
+
+
+@long
+def test_other_output_waits_while_a_question_is_open(box, model, chat, plugin):
+    chatty = """
+        import asyncio, pathlib
+        from seamline import hookimpl
+
+        async def chatter():
+            await asyncio.sleep(0.2)
+            print("noise\\n" * 60)
+            pathlib.Path("printed").touch()
+
+        async def around(call, next):
+            return (await asyncio.gather(next(call), chatter()))[0]
+
+        @hookimpl
+        def apply(ctx):
+            ctx.on("tools/call", around)
+    """
+    model.script(calls("write", path=".env", content=""), says("Ok."))
+    screen = chat(*plugin(chatty)).send("go").asks("Yes, once").until((box.work / "printed").exists)
+    screen.type("use tabs").press(UP).sees(f"{PROMPT} 3. No")
+    assert "in place of all that the file holds" in screen.window and "noise" not in screen.text
+    screen.press(ENTER).sees("noise", "Ok.").rests()
+    assert screen.input == "use tabs"

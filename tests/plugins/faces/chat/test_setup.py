@@ -70,7 +70,13 @@ def test_the_first_run_finds_a_server_then_sends_the_task_and_headless_follows(b
     assert said() == ["my task"] and "authorization" not in model.headers[-1]
     assert config.read_text() == "# Mine.\nplugins: []\n"
     assert box.run("again").stdout == "done\n" and model.requests[-1]["model"] == "large"
-    assert FIRST_QUESTION not in start().rests().text
+    screen = start().rests()
+    assert FIRST_QUESTION not in screen.text
+
+    first, second = model.url.split("/")[2], model.url.split("/")[2].replace("127.0.0.1", "localhost")
+    screen.send("/setup").asks(FIRST_QUESTION).send("2").asks("URL").send(second).asks("large")
+    screen.press(ENTER).sees("Choose one of the options first.").send("sma").sees(f"now {second}/small").rests()
+    screen.send("/model").asks("Which model?").send(f"{first} small").sees(f"The model is now {first}/small")
 
 
 @long

@@ -21,7 +21,7 @@ from seamline_plugins.faces.chat.drawing.rows import (
 )
 from seamline_plugins.faces.chat.drawing.tables import table
 
-MOST_MESSAGE_LINES = 20
+MOST_MESSAGE_LINES, MOST_MESSAGE_CHARACTERS = 20, 4000
 MOST_DIFF_LINES = 40
 _DIFF_STYLES = {"+": GOOD, "-": BAD, "@": QUIET}
 
@@ -30,6 +30,7 @@ def message(text: str, width: int) -> Rows:
     """The user's own."""
     lines = text.strip("\n").split("\n")
     shown = styled("\n".join(lines[:MOST_MESSAGE_LINES]), "bold")
+    shown.truncate(MOST_MESSAGE_CHARACTERS, overflow="ellipsis")
     return wrapped(shown, width, styled(PROMPT, f"bold {ACCENT}")) + more(len(lines) - MOST_MESSAGE_LINES)
 
 

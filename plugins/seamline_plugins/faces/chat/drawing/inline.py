@@ -12,7 +12,9 @@ _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 def inline(source: str) -> Text:
     text, opened = Text(), []
     for token in _PARSER.parseInline(source)[0].children or ():
-        if token.nesting > 0:
+        if token.markup == "__":  # More often it is __init__.py than emphasis.
+            text.append(token.markup)
+        elif token.nesting > 0:
             opened.append((len(text), token))
         elif token.nesting < 0:
             start, opening = opened.pop()

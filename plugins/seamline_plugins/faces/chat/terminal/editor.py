@@ -43,6 +43,17 @@ class Editor:
             self.menu, self.notice = None, ""
             self.answer.reset()
 
+    def move(self, step: int) -> None:
+        """Through the options, or through an answer in the user's own words."""
+        assert self.menu
+        if self.answer.text and not self.menu.is_searchable:
+            if self.menu.takes_text and not self.menu.chosen:
+                return self.answer.cursor_up() if step < 0 else self.answer.cursor_down()
+            if not self.menu.chosen:
+                self.give_back(self.answer.text)
+            self.answer.reset()
+        return self.menu.move(step)
+
     def confirm(self) -> None:
         assert self.menu and self._answered
         if (answer := self.menu.answer(self.answer.text)) is None:

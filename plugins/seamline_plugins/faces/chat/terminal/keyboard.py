@@ -2,6 +2,8 @@
 
 import select
 import time
+from collections.abc import Iterator
+from itertools import groupby
 from typing import TextIO
 
 from prompt_toolkit.input.vt100 import Vt100Input
@@ -38,7 +40,7 @@ class Keyboard(Vt100Input):
         self._burst += super().flush_keys()
         keys = self._take()
         if _is_paste(keys):
-            return [KeyPress(Keys.BracketedPaste, "".join(key.data for key in keys).replace(_ALT_ENTER, "\n"))]
+            return list(_as_pastes(keys))
         if keys and keys[-1].key == Keys.Escape:
             keys[-1] = KeyPress(LONE_ESCAPE, "")
         return keys
@@ -55,3 +57,12 @@ def _is_paste(keys: list[KeyPress]) -> bool:
     """A short line and Enter is taken for typing, since a slow link delivers typing so."""
     texts = [key for key in keys if not isinstance(key.key, Keys) or key.key in (Keys.Enter, Keys.ControlJ, Keys.Tab)]
     return len(texts) > MOST_TYPED_AT_ONCE or any(key.key == Keys.Enter for key in texts[:-1])
+
+
+def _as_pastes(keys: list[KeyPress]) -> Iterator[KeyPress]:
+    """After a stall it may be typing all the same, so Backspace and Ctrl-C stay keys."""
+    for is_key, run in groupby(keys, lambda key: key.key in (Keys.Backspace, Keys.ControlC)):
+        if is_key:
+            yield from run
+        else:
+            yield KeyPress(Keys.BracketedPaste, "".join(key.data for key in run).replace(_ALT_ENTER, "\n"))

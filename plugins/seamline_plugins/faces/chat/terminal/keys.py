@@ -67,8 +67,7 @@ def bindings(editor: Editor, actions: Actions) -> KeyBindings:
     @keys.add("up", filter=in_menu)
     @keys.add("down", filter=in_menu)
     def choose(event: KeyPressEvent) -> None:
-        assert editor.menu
-        editor.menu.move(-1 if event.key_sequence[0].key == "up" else 1)
+        editor.move(-1 if event.key_sequence[0].key == "up" else 1)
 
     @keys.add(LONE_ESCAPE)
     @keys.add("escape", LONE_ESCAPE)
@@ -81,7 +80,10 @@ def bindings(editor: Editor, actions: Actions) -> KeyBindings:
     @keys.add("c-c")
     def stop(event: KeyPressEvent) -> None:
         nonlocal has_warned
-        if actions.interrupt() or editor.take_draft():
+        if actions.interrupt():
+            has_warned = False
+        elif draft.text:
+            draft.reset()  # Not into the history: it may be a key that was pasted by mistake.
             has_warned = False
         elif event.is_repeat and has_warned:
             actions.quit()

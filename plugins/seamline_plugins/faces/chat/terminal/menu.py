@@ -28,7 +28,7 @@ class Menu:
     default: int | None = None  # Without one, Enter alone answers nothing.
 
     def __post_init__(self) -> None:
-        self.is_numbered = not self.is_searchable
+        self.is_numbered = not (self.is_searchable or any(each.value.isdecimal() for each in self.options))
         self.shown = self.options
         self.at = self.default
 
@@ -47,7 +47,8 @@ class Menu:
         if text and self.is_searchable:
             named = [] if self.at is None else [self.options[self.at]]
             fitting = [each for each in self.options if each not in named and _fits(text, each)]
-            self.shown = named + fitting
+            as_typed = [Option(typed.strip(), typed.strip(), "as typed")] if self.takes_text and not named else []
+            self.shown = named + fitting + as_typed
             self.at = 0 if self.shown else None
 
     def answer(self, typed: str) -> str | None:

@@ -40,7 +40,7 @@ class PlainView:
         self._draw(*(("", "") if app.is_done else self._input()))
 
     def introduce(self, menu: Menu, width: int) -> Rows:
-        menu.is_numbered = True
+        menu.is_numbered |= menu.is_searchable
         return menu.heading + menu.rows(width, MOST_OPTIONS) + remark(menu.hint, width)
 
     def write_out(self, rows: Rows) -> None:

@@ -22,7 +22,8 @@ from seamline_plugins.faces.chat.terminal.scrollback import Scrollback
 from seamline_plugins.faces.chat.terminal.signals import restored_on_signal
 from seamline_plugins.faces.chat.terminal.view import GetLive, View, size_of
 
-# How long the keyboard must rest before a question that the user did not call up is shown.
+# A question that the user did not call up takes keys once it has been in view, and the keyboard at rest, this long.
+NOTICING_SECONDS = 0.4
 REST_SECONDS, REST_IN_A_DRAFT_SECONDS = 0.5, 1.5
 
 
@@ -50,6 +51,10 @@ class Screen:
         self._app.ttimeoutlen = PAUSE_SECONDS
         self._app.key_processor.before_key_press += self._clear_notice
         self._app.layout.focus(editor.draft)
+
+    @property
+    def height(self) -> int:
+        return size_of(self._terminal).rows
 
     async def run(self, on_start: Callable[[], None]) -> None:
         """Until `close`, or until the terminal is gone."""
@@ -87,9 +92,11 @@ class Screen:
         hint = "↑ ↓ or a number, then Enter. Esc cancels."
         return await self.ask(Menu(blocks.question(question, self.out.width), options, hint=hint, default=default))
 
-    async def search(self, question: str, options: Sequence[Option], *, takes_text: bool = False) -> str:
+    async def search(
+        self, question: str, options: Sequence[Option], *, takes_text: bool = False, has_default: bool = True
+    ) -> str:
         heading, hint = blocks.question(question, self.out.width), "Type to narrow, or ↑ ↓, then Enter. Esc cancels."
-        default = 0 if options else None
+        default = 0 if options and has_default else None
         return await self.ask(
             Menu(heading, options, hint=hint, takes_text=takes_text, is_searchable=True, default=default)
         )
@@ -101,22 +108,33 @@ class Screen:
     async def ask(self, menu: Menu, *, is_unexpected: bool = False) -> str:
         """The value of an option, or the text that was typed. Cancel it to take the menu away."""
         async with self._one_menu:
-            while is_unexpected and self._is_typing():  # What is typed before a question is seen must not answer it.
-                await asyncio.sleep(0.05)
             self.out.write(self._view.introduce(menu, self.out.width), menu)
-            try:
-                with self.editor.showing(menu) as answered:
-                    self._focus()
-                    try:
-                        answer = await answered
-                    except asyncio.CancelledError:
-                        self.editor.give_back(self.editor.answer.text * is_unexpected)
-                        raise
-                    label = menu.chosen.label if menu.chosen else answer
-            finally:
-                self._focus()
-        self.out.write(remark("(not shown)" if menu.is_secret else label, self.out.width, ACCENT, "  → "), menu)
+            with self.out.holding_back():  # Or a subagent's progress would push the question out of sight.
+                if is_unexpected:
+                    await self._let_it_be_seen()
+                answer = await self._answer_to(menu, keeps_typing=is_unexpected)
+        label = "(not shown)" if menu.is_secret else menu.chosen.label if menu.chosen else answer
+        self.out.write(remark(label, self.out.width, ACCENT, "  → "), menu)
         return answer
+
+    async def _let_it_be_seen(self) -> None:
+        """What is typed before a question is seen must not answer it."""
+        await asyncio.sleep(NOTICING_SECONDS)
+        while self._is_typing():
+            await asyncio.sleep(0.05)
+
+    async def _answer_to(self, menu: Menu, keeps_typing: bool) -> str:
+        try:
+            with self.editor.showing(menu) as answered:
+                self._focus()
+                try:
+                    return await answered
+                except asyncio.CancelledError:
+                    if keeps_typing:
+                        self.editor.give_back(self.editor.answer.text)
+                    raise
+        finally:
+            self._focus()
 
     def _is_typing(self) -> bool:
         return self._keyboard.quiet_seconds < (REST_IN_A_DRAFT_SECONDS if self.editor.draft.text else REST_SECONDS)

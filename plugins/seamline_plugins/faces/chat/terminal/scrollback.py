@@ -1,7 +1,8 @@
 """Finished rows on their way to the terminal. Each is written once, and never drawn again."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from rich.text import Text
 
@@ -14,6 +15,7 @@ class Scrollback:
         self._on_write = on_write
         self._rows: deque[Text] = deque()  # Other threads add to it too.
         self._group: object = None
+        self._free: int | None = None  # How many rows may go out, while later ones are held back.
 
     @property
     def width(self) -> int:
@@ -31,8 +33,19 @@ class Scrollback:
         """As `write` would have them."""
         return [Text(), *rows] if rows and (group is None or group != self._group) else rows
 
+    @contextmanager
+    def holding_back(self) -> Iterator[None]:
+        """What is written meanwhile goes out afterwards."""
+        self._free = len(self._rows)
+        try:
+            yield
+        finally:
+            self._free = None
+            self._on_write()
+
     def take(self) -> Rows:
-        rows = [self._rows.popleft() for _ in range(len(self._rows))]
+        rows = [self._rows.popleft() for _ in range(len(self._rows) if self._free is None else self._free)]
+        self._free = None if self._free is None else 0
         for row in rows:
             row.rstrip()
         return rows

@@ -9,7 +9,13 @@ if (given) {
   history.replaceState(null, "", location.pathname + location.hash);
   // An old link must not replace the token that works, which all tabs share.
   const headers = { authorization: `Bearer ${given}` };
-  if (await fetch("/api/commands", { headers }).then(({ ok }) => ok, () => false)) localStorage.token = given;
+  if (
+    await fetch("/api/commands", { headers }).then(
+      ({ ok }) => ok,
+      () => false,
+    )
+  )
+    localStorage.token = given;
 }
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -73,8 +79,10 @@ async function* frames(path, after, signal) {
     if (signal.aborted) return;
     const response = await request(path, { headers: { "last-event-id": after }, signal: connection.signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    let rest = "", kind = "message", restedAt = performance.now();
-    for (let read; !(read = await reader.read()).done; ) {
+    let rest = "",
+      kind = "message",
+      restedAt = performance.now();
+    for (let read; !(read = await reader.read()).done;) {
       clearTimeout(watchdog);
       watchdog = setTimeout(hangUp, SILENCE);
       const lines = read.value.split("\n");
@@ -84,7 +92,8 @@ async function* frames(path, after, signal) {
         if (line.startsWith("event: ")) kind = line.slice(7);
         else if (line.startsWith("data: ")) yield [kind, JSON.parse(line.slice(6))];
         else if (!line) kind = "message";
-        if (performance.now() - restedAt > 20) { // A backlog must not freeze the page.
+        if (performance.now() - restedAt > 20) {
+          // A backlog must not freeze the page.
           await pause(0);
           restedAt = performance.now();
         }

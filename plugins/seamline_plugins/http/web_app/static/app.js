@@ -55,7 +55,8 @@ function open() {
   attempt(async () => {
     if (id) return opened.load();
     const { default: model, levels, problem } = await get("/api/models");
-    if (opened === session && !opened.id) showState({ ...RESTING, model, levels, failure: problem && { message: problem } });
+    if (opened === session && !opened.id)
+      showState({ ...RESTING, model, levels, failure: problem && { message: problem } });
   });
 }
 
@@ -73,7 +74,6 @@ function showState(now) {
   showStatus(state);
   showQueue(state.queue, withdraw);
   showQuestions(session.id, state.questions, answer);
-  if (state.questions.some((each) => each.is_approval)) session.conversation.reveal();
   byId("offline").hidden = true;
   byId("working").hidden = !state.is_busy || state.questions.length > 0;
   byId("welcome").hidden = Boolean(session.id) && (!state.id || state.is_busy || Boolean(byId("log").textContent));
@@ -123,7 +123,8 @@ startComposer((text) => {
 byId("thinking").onchange = ({ target }) => attempt(() => session.choose({ thinking: target.value || null }));
 byId("stop").onclick = stop;
 byId("earlier").onclick = showEarlier;
-byId("fork").onclick = () => attempt(async () => (location.hash = (await post("/api/sessions", { fork: session.id })).id));
+byId("fork").onclick = () =>
+  attempt(async () => (location.hash = (await post("/api/sessions", { fork: session.id })).id));
 addEventListener("keydown", (key) => {
   if (key.key !== "Escape" || key.isComposing || document.querySelector("dialog[open]")) return;
   if (!(closeCommands() || closeRow() || closeDrawers()) && state.is_busy) stop();

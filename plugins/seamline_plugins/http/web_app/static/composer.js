@@ -10,7 +10,10 @@ let draft; // {key} in sessionStorage. The key changes when a new session gets i
 let commands = {};
 
 export function startComposer(onSubmit) {
-  get("/api/commands").then((found) => (commands = found.commands), () => {}); // Other requests will say what is wrong.
+  get("/api/commands").then(
+    (found) => (commands = found.commands),
+    () => {},
+  ); // Other requests will say what is wrong.
   input.oninput = changed;
   input.onkeydown = (key) => {
     if (key.isComposing || key.keyCode === 229) return; // Safari ends the composition before it reports its Enter.
@@ -63,7 +66,12 @@ export function closeCommands() {
 
 export const showQueue = whenChanged((queue, onWithdraw) => {
   const line = ({ id, text }) =>
-    el("li", el("span.tag", "queued"), el("span.gist", oneLine(text)), iconButton("close", "Withdraw", () => onWithdraw(id)));
+    el(
+      "li",
+      el("span.tag", "queued"),
+      el("span.gist", oneLine(text)),
+      iconButton("close", "Withdraw", () => onWithdraw(id)),
+    );
   fill(byId("queue"), queue.map(line));
 });
 
@@ -74,13 +82,16 @@ function write(text) {
 }
 
 function matching() {
-  return /^\/[\w-]*$/.test(input.value) ? Object.keys(commands).filter((name) => `/${name}`.startsWith(input.value)) : [];
+  return /^\/[\w-]*$/.test(input.value)
+    ? Object.keys(commands).filter((name) => `/${name}`.startsWith(input.value))
+    : [];
 }
 
 function changed() {
   input.style.height = "auto";
   input.style.height = `${input.scrollHeight}px`;
-  const offer = (name) => el("li", el("button.quiet", { onclick: () => write(`/${name} `) }, el("code", `/${name}`), commands[name]));
+  const offer = (name) =>
+    el("li", el("button.quiet", { onclick: () => write(`/${name} `) }, el("code", `/${name}`), commands[name]));
   fill(byId("commands"), matching().map(offer));
   try {
     sessionStorage[draft.key] = input.value;

@@ -14,7 +14,6 @@ export class Conversation {
   element = el("div");
   #step;
   #asked = new Map();
-  #delegated = new Map(); // The latest call of each subagent that is at work.
   #hasTask = false; // In this turn. Plugins add messages in the user's name too.
 
   /** `panel` has `addRequest(seq)`, `showRequest(seq)`, `addDisplay(seq, display)` and `showDisplay(seq)`. */
@@ -24,11 +23,6 @@ export class Conversation {
 
   get #running() {
     return [...(this.#step?.calls.values() ?? [])].filter((card) => card.isRunning);
-  }
-
-  /** For an approval, open what may be asking for it. */
-  reveal() {
-    for (const card of this.#delegated.size ? this.#delegated.values() : this.#running) card.reveal();
   }
 
   /** Nothing is running on the server, so a turn that is open will not go on here. */
@@ -57,7 +51,9 @@ export class Conversation {
         return this.#openStep(seq).complete(data);
       case "request/retry":
         if (!step?.isWhole) step?.discard();
-        return this.#add(note(`Retry ${data.attempt} of ${data.retries}, after ${data.wait.toFixed(1)} s: ${data.error.message}`));
+        return this.#add(
+          note(`Retry ${data.attempt} of ${data.retries}, after ${data.wait.toFixed(1)} s: ${data.error.message}`),
+        );
       case "tool/call":
         return step?.calls.get(data.id)?.mark("running");
       case "tool/result":
@@ -72,7 +68,7 @@ export class Conversation {
         return this.#display(seq, data);
       case "subagent/event":
       case "subagent/end":
-        return this.#add(this.#progress(data));
+        return this.#add(progress(data));
       case "history/replace":
         return this.#add(forTheModel(REPLACEMENTS[data.reason] ?? "The model's history was changed", data.messages));
       case "turn/end":
@@ -104,22 +100,10 @@ export class Conversation {
     return this.#step;
   }
 
-  #progress({ id, agent, event, status, usage }) {
-    const line = (text) => el("p.progress", el("span.tag", agent), text);
-    if (status) {
-      this.#delegated.delete(id);
-      return line(usage?.output ? `${status}, ${spent(usage)}` : status);
-    }
-    if (event.type === "tool-output" && event.is_error) return line(`✗ ${oneLine(event.text || "The call failed.")}`);
-    if (event.type !== "tool-use") return;
-    const card = new ToolCard(event.name, agent);
-    card.describe(JSON.stringify(event.input));
-    return this.#delegated.set(id, card).get(id).element;
-  }
-
   /** What a tool shows goes to the panel. What a command shows is its answer, and stays here. */
   #display(seq, display) {
-    if (!this.#running.length) return this.#add(el("div.shown", display.title && el("h4", display.title), views.display(display)));
+    if (!this.#running.length)
+      return this.#add(el("div.shown", display.title && el("h4", display.title), views.display(display)));
     this.panel.addDisplay(seq, display);
     const onclick = () => this.panel.showDisplay(seq);
     this.#add(el("button.display-link", { onclick }, el("span.tag", display.kind), display.title || "Show"));
@@ -146,6 +130,16 @@ function answered({ text, is_approval }, answer) {
   const about = is_approval ? text.slice(text.indexOf("\n")) : text;
   const line = [el("span.name", oneLine(said, 60)), el("span.gist", oneLine(about))];
   return folded(".answered", line, () => [el("pre", text), el("h5", "answer"), el("pre", said)]);
+}
+
+function progress({ agent, event, status, usage }) {
+  const line = (text) => el("p.progress", el("span.tag", agent), text);
+  if (status) return line(usage?.output ? `${status}, ${spent(usage)}` : status);
+  if (event.type === "tool-output" && event.is_error) return line(`✗ ${oneLine(event.text || "The call failed.")}`);
+  if (event.type !== "tool-use") return;
+  const card = new ToolCard(event.name, agent);
+  card.describe(JSON.stringify(event.input));
+  return card.element;
 }
 
 function forTheModel(words, messages) {

@@ -15,7 +15,8 @@ export function inert(text) {
 /** Replace an element's children. Lists are flattened, and whatever is falsy is left out. */
 export function fill(element, ...children) {
   const nodes = document.createDocumentFragment();
-  for (const child of children.flat(Infinity)) if (child) nodes.append(typeof child === "string" ? inert(child) : child);
+  for (const child of children.flat(Infinity))
+    if (child) nodes.append(typeof child === "string" ? inert(child) : child);
   element.replaceChildren(nodes);
   return element;
 }

@@ -58,8 +58,12 @@ async function renderAll() {
     const started = performance.now();
     const batch = takeBatch();
     try {
-      if (batch[0].text.length > MOST_CHARACTERS) batch[0].showPlain(); // It is alone in its batch.
-      else (await post("/app/markdown", { texts: batch.map((each) => each.text) })).forEach((html, at) => batch[at].show(html));
+      if (batch[0].text.length > MOST_CHARACTERS)
+        batch[0].showPlain(); // It is alone in its batch.
+      else
+        (await post("/app/markdown", { texts: batch.map((each) => each.text) })).forEach((html, at) =>
+          batch[at].show(html),
+        );
     } catch {
       batch.forEach((each) => each.showPlain());
     }
@@ -85,5 +89,9 @@ function takeBatch() {
 function dressed(block) {
   if (block.tagName === "TABLE") return el("div.scrolls", block);
   if (block.tagName !== "PRE" || !navigator.clipboard) return block;
-  return el("div.code", block, iconButton("copy", "Copy", () => navigator.clipboard.writeText(block.textContent)));
+  return el(
+    "div.code",
+    block,
+    iconButton("copy", "Copy", () => navigator.clipboard.writeText(block.textContent)),
+  );
 }

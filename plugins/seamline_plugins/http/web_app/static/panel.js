@@ -16,8 +16,13 @@ export class Panel {
     this.fetchRequest = fetchRequest;
     this.signal = signal;
     fill(byId("displays"), el("p.empty", "Tables, diffs, images and notes that the agent shows you are kept here."));
-    fill(byId("request"), el("p.empty", "Once the model has been asked something, this shows exactly what it was sent."));
-    byId("request").addEventListener("shown", () => this.#drawRequest(this.#wanted ?? this.#requests.at(-1)), { signal });
+    fill(
+      byId("request"),
+      el("p.empty", "Once the model has been asked something, this shows exactly what it was sent."),
+    );
+    byId("request").addEventListener("shown", () => this.#drawRequest(this.#wanted ?? this.#requests.at(-1)), {
+      signal,
+    });
   }
 
   addRequest(seq) {
@@ -37,7 +42,10 @@ export class Panel {
 
   addDisplay(seq, display) {
     const heading = [el("span.tag", display.kind), el("span.gist", display.title)];
-    this.#displays.set(seq, folded(".display", heading, () => views.display(display)));
+    this.#displays.set(
+      seq,
+      folded(".display", heading, () => views.display(display)),
+    );
     const newestFirst = [...this.#displays].sort(([a], [b]) => b - a).map(([, element]) => element);
     fill(byId("displays"), newestFirst);
     newestFirst.forEach((element, index) => (element.open = !index));

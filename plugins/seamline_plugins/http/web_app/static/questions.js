@@ -2,6 +2,7 @@
 
 import { APPROVALS } from "./conversation.js";
 import { byId, el } from "./dom.js";
+import { diff } from "./views.js";
 
 const cards = new Map(); // By session and id. One that is still waiting stays as it is, with what was typed in it.
 
@@ -15,7 +16,10 @@ export function showQuestions(session, questions, onAnswer) {
   }
   for (const [key, question] of waiting) {
     if (cards.has(key)) continue;
-    cards.set(key, card(question, (answer) => onAnswer(question.id, answer)));
+    cards.set(
+      key,
+      card(question, (answer) => onAnswer(question.id, answer)),
+    );
     byId("questions").append(cards.get(key));
   }
 }
@@ -24,15 +28,27 @@ function card({ text, choices, is_open, is_approval }, answer) {
   const buttons = choices.map((choice, index) => {
     // The second half of a double click would land on the next question.
     const onclick = (click) => click.detail < 2 && answer(choice);
-    return el(is_approval && !index ? "button.primary" : "button", { onclick }, is_approval ? APPROVALS[choice] : choice);
+    return el(
+      is_approval && !index ? "button.primary" : "button",
+      { onclick },
+      is_approval ? APPROVALS[choice] : choice,
+    );
   });
-  // What is approved shows even the characters that have no shape.
-  const [heading, ...rest] = text.replace(/\p{Cf}/gu, (found) => `\\u${found.codePointAt(0).toString(16).padStart(4, "0")}`).split("\n");
-  const body = is_approval
-    ? [el("p", heading), el("pre", { tabIndex: 0 }, rest.map((line) => line.replace(/^ {4}/, "")).join("\n"))]
-    : el("p.plain", text);
   const name = { role: "group", ariaLabel: is_approval ? "Approval" : "Question" };
-  return el("div.question", name, body, el("div.choices", buttons), (is_open || !choices.length) && freeText(answer));
+  return el(
+    "div.question",
+    name,
+    is_approval ? approval(text) : el("p.plain", text),
+    el("div.choices", buttons),
+    (is_open || !choices.length) && freeText(answer),
+  );
+}
+
+/** What is approved shows even the characters that have no shape. */
+function approval(text) {
+  const spelt = text.replace(/\p{Cf}/gu, (found) => `\\u${found.codePointAt(0).toString(16).padStart(4, "0")}`);
+  const [heading, ...lines] = spelt.split("\n").map((line) => line.replace(/^ {4}/, ""));
+  return [el("p", heading), lines[1]?.startsWith("@@ ") ? diff(lines) : el("pre", lines.join("\n"))];
 }
 
 function freeText(answer) {

@@ -15,11 +15,13 @@ export function requestView(seq, request, onPrevious, onNext) {
   const shown = messages.slice(-MOST_MESSAGES).map(message);
   if (shown.length) shown.at(-1).open = true;
   return [
-    el("header",
+    el(
+      "header",
       el("h3.gist", `${route}/${model}`),
       el("span.age", `event ${seq}`),
       step("back", "The request before", onPrevious),
-      step("on", "The request after", onNext)),
+      step("on", "The request after", onNext),
+    ),
     Object.keys(options).length && part("Options", oneLine(JSON.stringify(options)), () => el("pre", asJson(options))),
     part("System", oneLine(system ?? ""), () => el("pre", system)),
     part(counted(tools.length, "tool"), tools.map((each) => each.name).join(", "), () => tools.map(tool)),
@@ -48,7 +50,8 @@ function message({ role, content, replay }) {
 
 function labelled(each) {
   if (each.type === "tool-call") return [el("h5", `call ${each.id}: ${each.name}`), el("pre", each.arguments)];
-  if (each.type === "tool-result") return [el("h5", `${each.is_error ? "error" : "result"} of ${each.id}`), each.content.map(block)];
+  if (each.type === "tool-result")
+    return [el("h5", `${each.is_error ? "error" : "result"} of ${each.id}`), each.content.map(block)];
   return [each.type !== "text" && el("h5", each.type), block(each)];
 }
 

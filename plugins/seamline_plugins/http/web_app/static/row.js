@@ -9,19 +9,28 @@ export function rowView(row, roles, onClose) {
   const all = settings(row.config, row.origin.config);
   const mine = all.filter(isUsers);
   const rest = all.filter((each) => !isUsers(each));
-  const keys = (role) => roles.filter((each) => each.role === role).map((each) => each.key).join(", ");
+  const keys = (role) =>
+    roles
+      .filter((each) => each.role === role)
+      .map((each) => each.key)
+      .join(", ");
   const facts = [
     ["plugin", row.name],
     ["from", row.origin.row],
     ["holds", row.plugins.map((each) => each.id).join(", ")],
-    ...["disabled", "isolate", "prefix"].filter((key) => row[key]).map((key) => [key, `${row[key]} (${row.origin[key]})`]),
+    ...["disabled", "isolate", "prefix"]
+      .filter((key) => row[key])
+      .map((key) => [key, `${row[key]} (${row.origin[key]})`]),
     ...roles.filter((each) => each.routes).map(({ key, routes }) => ["provides", `${key}: ${routes.join(", ")}`]),
     ["wraps", keys("wraps")],
     ["uses", keys("uses")],
   ];
   return [
     el("header", el("h3.gist", row.id), iconButton("close", "Close the row", onClose)),
-    el("dl", facts.map(([name, value]) => value && [el("dt", name), el("dd", value)])),
+    el(
+      "dl",
+      facts.map(([name, value]) => value && [el("dt", name), el("dd", value)]),
+    ),
     !all.length && el("p.note", "It has no settings."),
     rest.length > 12
       ? [table(mine), folded(".part", `${counted(rest.length, "setting")} as shipped`, () => table(rest))]
@@ -40,9 +49,14 @@ function settings(config, origins, prefix = "") {
 
 function table(lines) {
   const line = (each) =>
-    el(isUsers(each) ? "tr.changed" : "tr",
+    el(
+      isUsers(each) ? "tr.changed" : "tr",
       el("th", { scope: "row" }, each.path),
-      el("td", each.value === null ? "unset" : typeof each.value === "string" ? each.value : JSON.stringify(each.value)),
-      el("td.origin", each.origin));
+      el(
+        "td",
+        each.value === null ? "unset" : typeof each.value === "string" ? each.value : JSON.stringify(each.value),
+      ),
+      el("td.origin", each.origin),
+    );
   return lines.length && el("table.settings", el("tbody", lines.map(line)));
 }

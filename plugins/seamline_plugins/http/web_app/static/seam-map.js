@@ -15,11 +15,19 @@ const unfolded = new Set();
 export function drawSeamMap(config) {
   dump = config;
   const idle = rows(dump.plugins).filter((row) => !rolesOf(row.id).length);
-  fill(byId("map"),
+  fill(
+    byId("map"),
     el("div.legend", el("span", "providers"), el("span", "seam"), el("span", "consumers")),
     Object.entries(dump.seams).map(([key, seam]) => band(key, seam)),
-    idle.length && [el("h4", "Branches, and rows on no seam"), el("div.beads", idle.map((row) => chip(row.id, row.isOff ? ".disabled" : "")))],
-    dump.warnings.map((text) => el("p.note", text)));
+    idle.length && [
+      el("h4", "Branches, and rows on no seam"),
+      el(
+        "div.beads",
+        idle.map((row) => chip(row.id, row.isOff ? ".disabled" : "")),
+      ),
+    ],
+    dump.warnings.map((text) => el("p.note", text)),
+  );
   mark("selected", selected);
 }
 
@@ -47,14 +55,20 @@ export function closeRow() {
 }
 
 function band(key, { providers, middleware, consumers }) {
-  const left = side(`${key} providers`, providers.map((each) => each.id));
+  const left = side(
+    `${key} providers`,
+    providers.map((each) => each.id),
+  );
   const right = side(`${key} consumers`, consumers);
   const height = Math.max(left.length, right.length, 1) * PITCH;
-  const band = el("div.band", { role: "group", ariaLabel: `The ${key} seam` },
+  const band = el(
+    "div.band",
+    { role: "group", ariaLabel: `The ${key} seam` },
     el("div.providers", { role: "group", ariaLabel: "Providers" }, left, threads(left, height)),
     el("h3.seam", key),
     el("div.consumers", { role: "group", ariaLabel: "Consumers" }, right, threads(right, height)),
-    middleware.length && el("div.beads", el("span", "through"), side(`${key} middleware`, middleware)));
+    middleware.length && el("div.beads", el("span", "through"), side(`${key} middleware`, middleware)),
+  );
   band.dataset.seam = key;
   return band;
 }
@@ -67,7 +81,11 @@ function side(name, ids) {
     const band = [...byId("map").querySelectorAll(".band")].find((each) => name.startsWith(`${each.dataset.seam} `));
     [...band.querySelectorAll("button")].find((each) => each.dataset.row === ids[MOST - 1]).focus();
   };
-  const more = el("button.chip.more", { onclick, title: ids.slice(MOST - 1).join(", ") }, `${ids.length - MOST + 1} more`);
+  const more = el(
+    "button.chip.more",
+    { onclick, title: ids.slice(MOST - 1).join(", ") },
+    `${ids.length - MOST + 1} more`,
+  );
   return [...ids.slice(0, MOST - 1).map((id) => chip(id)), more];
 }
 
@@ -82,12 +100,16 @@ function threads(chips, height) {
 
 function chip(id, classes = "") {
   const routes = rolesOf(id).flatMap((role) => role.routes ?? []);
-  const button = el(`button.chip${classes}`, {
-    title: routes.length > 1 ? `${id}: ${counted(routes.length, "route")}` : id,
-    onclick: () => select(id, button),
-    onpointerenter: () => mark("hovered", id),
-    onpointerleave: () => mark("hovered"),
-  }, id);
+  const button = el(
+    `button.chip${classes}`,
+    {
+      title: routes.length > 1 ? `${id}: ${counted(routes.length, "route")}` : id,
+      onclick: () => select(id, button),
+      onpointerenter: () => mark("hovered", id),
+      onpointerleave: () => mark("hovered"),
+    },
+    id,
+  );
   button.dataset.row = id;
   return button;
 }
@@ -105,7 +127,8 @@ function select(id, button) {
   button.scrollIntoView({ block: "nearest" });
 }
 
-const rows = (tree, isOff) => tree.flatMap((row) => [{ ...row, isOff: isOff || row.disabled }, ...rows(row.plugins, isOff || row.disabled)]);
+const rows = (tree, isOff) =>
+  tree.flatMap((row) => [{ ...row, isOff: isOff || row.disabled }, ...rows(row.plugins, isOff || row.disabled)]);
 
 function rolesOf(id) {
   return Object.entries(dump.seams).flatMap(([key, { providers, middleware, consumers }]) => [

@@ -41,7 +41,14 @@ function draw() {
   const current = location.hash.slice(1);
   const lines = all().map(({ id, title, cwd, updated, is_busy, is_asking }) => {
     const activity = is_asking ? "asking" : is_busy ? "working" : "";
-    return { id, title: title || "New session", cwd, activity, age: activity || ago(updated), isCurrent: id === current };
+    return {
+      id,
+      title: title || "New session",
+      cwd,
+      activity,
+      age: activity || ago(updated),
+      isCurrent: id === current,
+    };
   });
   drawLines(lines);
   const { title = current || "New session", activity } = lines.find((line) => line.isCurrent) ?? {};
@@ -53,10 +60,16 @@ const drawLines = whenChanged((lines) => {
   const list = byId("session-list");
   const focused = list.contains(document.activeElement) && document.activeElement.hash;
   const link = ({ id, title, cwd, activity, age, isCurrent }) =>
-    el("a", { href: `#${id}`, title: inert(`${title}\n${cwd}`), ariaCurrent: isCurrent ? "page" : null },
+    el(
+      "a",
+      { href: `#${id}`, title: inert(`${title}\n${cwd}`), ariaCurrent: isCurrent ? "page" : null },
       cwd !== workspace && el("span.tag.gist", folderName(cwd)),
       el("span.gist", title),
-      el(activity ? `span.age.${activity}` : "span.age", age));
-  fill(list, lines.map((line) => el("li", link(line))));
+      el(activity ? `span.age.${activity}` : "span.age", age),
+    );
+  fill(
+    list,
+    lines.map((line) => el("li", link(line))),
+  );
   [...list.querySelectorAll("a")].find((each) => each.hash === focused)?.focus();
 });

@@ -9,7 +9,9 @@ const MOST_LISTED = 100;
 export function showStatus({ model, thinking, levels, tokens, window, cost, is_busy }) {
   fill(byId("model"), model ?? "Choose a model");
   showLevels(levels, thinking);
-  const used = window ? [el("meter", { max: window, value: tokens }), `${compact(tokens)} of ${compact(window)}`] : `${compact(tokens)} tokens`;
+  const used = window
+    ? [el("meter", { max: window, value: tokens }), `${compact(tokens)} of ${compact(window)}`]
+    : `${compact(tokens)} tokens`;
   fill(byId("context"), tokens && used).title = "How much of the context is used";
   fill(byId("cost"), typeof cost === "number" && tokens && dollars(cost));
   byId("stop").hidden = !is_busy;

@@ -30,11 +30,6 @@ export class ToolCard {
     this.element.refresh();
   }
 
-  /** Before an approval: the question names a file, but not what is to be written there. */
-  reveal() {
-    if (this.#arguments.length > 1) this.element.open = true;
-  }
-
   finish(result) {
     this.#result = result;
     this.mark(result.is_error ? "failed" : "done");
@@ -49,7 +44,10 @@ export class ToolCard {
       el("h5", name),
       el("pre", typeof value === "string" ? value : JSON.stringify(value, null, 2)),
     ]);
-    return [given, this.#result && [el("h5", this.#result.is_error ? "error" : "result"), this.#result.content.map(block)]];
+    return [
+      given,
+      this.#result && [el("h5", this.#result.is_error ? "error" : "result"), this.#result.content.map(block)],
+    ];
   }
 }
 

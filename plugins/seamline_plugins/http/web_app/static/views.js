@@ -37,7 +37,23 @@ export function display({ kind, text, rows, image: picture }) {
 }
 
 function table([heading, ...rows]) {
-  const sides = heading.map((_, column) => (rows.every((row) => /^[-+$]?[\d.,]*%?$/.test(row[column])) ? ".right" : ""));
-  const line = (tag, cells) => el("tr", cells.map((cell, column) => el(tag + sides[column], cell)));
-  return el("div.scrolls", el("table", el("thead", line("th", heading)), el("tbody", rows.map((row) => line("td", row)))));
+  const sides = heading.map((_, column) =>
+    rows.every((row) => /^[-+$]?[\d.,]*%?$/.test(row[column])) ? ".right" : "",
+  );
+  const line = (tag, cells) =>
+    el(
+      "tr",
+      cells.map((cell, column) => el(tag + sides[column], cell)),
+    );
+  return el(
+    "div.scrolls",
+    el(
+      "table",
+      el("thead", line("th", heading)),
+      el(
+        "tbody",
+        rows.map((row) => line("td", row)),
+      ),
+    ),
+  );
 }

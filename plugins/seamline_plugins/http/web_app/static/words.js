@@ -7,7 +7,10 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 export const dollars = (cost) => `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
 
 export function oneLine(text, width = 200) {
-  const line = text.slice(0, width * 4).trim().replace(/\s+/g, " ");
+  const line = text
+    .slice(0, width * 4)
+    .trim()
+    .replace(/\s+/g, " ");
   return line.length > width ? `${line.slice(0, width - 1)}…` : line;
 }
 
