@@ -83,6 +83,7 @@ def test_it_listens_on_loopback_and_prints_an_address_that_opens_the_page(box):
     assert not served.errors
 
 
+@pytest.mark.long
 def test_a_plugins_routes_fail_in_one_shape_and_take_bodies_up_to_the_limit(box):
     with with_hello(box, "--set", "server.max_body=1000", "--set", "server.hosts=['https://Agent.example/']") as served:
         assert TOKEN not in served.printed

@@ -89,6 +89,7 @@ def test_approvals_and_questions_wait_for_any_client(box, model):
     assert results[3] == "The user answered: green, please" and "did not allow" in results[4]
 
 
+@pytest.mark.long
 def test_a_message_sent_in_a_turn_steers_its_next_step_unless_it_is_withdrawn(box, model):
     model.script(calls("ask_user", question="Ready?"), says("Done."), calls("ask_user", question="Again?"))
     with Served(box, *model.flags) as served:
@@ -114,6 +115,7 @@ def test_a_message_sent_in_a_turn_steers_its_next_step_unless_it_is_withdrawn(bo
     assert "Nothing differs" in box.run("sessions", "replay", state["id"], "--profile", "web").stdout
 
 
+@pytest.mark.long
 def test_what_is_queued_after_the_last_step_starts_the_next_turn(box):
     with Served(box, *parrot(box)) as served:
         session = served.new("first wait:go")
@@ -124,6 +126,7 @@ def test_what_is_queued_after_the_last_step_starts_the_next_turn(box):
     assert of_type(following, "assistant/message")[0]["content"][0]["text"] == "second "
 
 
+@pytest.mark.long
 def test_each_request_can_be_seen_as_the_model_got_it_and_a_transcript_comes_in_pages(box, model):
     model.script(
         calls("write", path="a.txt", content="one\n"), calls("edit", path="a.txt", old="one", new="two"), says("Hi")
@@ -155,6 +158,7 @@ def test_each_request_can_be_seen_as_the_model_got_it_and_a_transcript_comes_in_
     ]
 
 
+@pytest.mark.long
 def test_a_session_switches_its_model_forks_and_outlives_the_server(box, model):
     routes = {
         "lab": {"base_url": model.url, "models": {"big": {"context_window": 9000, "cost": {"input": 1e5, "output": 0}}}}
@@ -183,6 +187,7 @@ def test_a_session_switches_its_model_forks_and_outlives_the_server(box, model):
     assert [each["content"] for each in model.requests[-1]["messages"][1:]] == ["First", "done", "Second"]
 
 
+@pytest.mark.long
 def test_compact_and_undo_are_commands_and_a_display_is_an_event(box, model):
     box.write("dot.png", PNG)
     model.script(
@@ -214,6 +219,7 @@ def test_compact_and_undo_are_commands_and_a_display_is_an_event(box, model):
         assert "number of a turn" in at_rest(served, session)["failure"]["message"]
 
 
+@pytest.mark.long
 def test_a_session_that_is_left_alone_is_free_for_another_process(box, model):
     with Served(box, *model.flags, "--set", "session-api.idle=0.1") as served:
         session = served.new()
@@ -225,6 +231,7 @@ def test_a_session_that_is_left_alone_is_free_for_another_process(box, model):
         assert "Elsewhere" in str(model.requests[-1])
 
 
+@pytest.mark.long
 def test_past_max_open_a_resting_session_is_closed_and_a_busy_one_is_not(box):
     with Served(box, *parrot(box), "--set", "session-api.max_open=1") as served:
         resting = served.new()
@@ -235,6 +242,7 @@ def test_past_max_open_a_resting_session_is_closed_and_a_busy_one_is_not(box):
     assert logged(box, busy)[-1]["data"]["outcome"] == "aborted"  # By the server's stopping.
 
 
+@pytest.mark.long
 def test_bad_requests_are_explained_and_a_failed_turn_leaves_the_session_usable(box, model):
     model.script(fails(400, "no such luck"), says("Better."))
     with Served(box, *model.flags) as served:
@@ -264,6 +272,7 @@ def test_bad_requests_are_explained_and_a_failed_turn_leaves_the_session_usable(
     assert logged(box, session)[-1]["data"]["outcome"] == "completed"
 
 
+@pytest.mark.long
 def test_a_message_that_a_guard_refuses_or_holds_is_not_lost_or_sent_behind_the_users_back(box, model):
     model.script(calls("ask_user", question="Ready?"))
     with Served(box, *gatekeeper(box), *model.flags) as served:
@@ -288,6 +297,7 @@ def test_a_message_that_a_guard_refuses_or_holds_is_not_lost_or_sent_behind_the_
     assert [each["content"][0]["text"] for each in of_type(logged(box, session), "user/message")] == ["Go", "slow"]
 
 
+@pytest.mark.long
 def test_what_follows_a_reply_that_a_crash_cut_off_stays_in_the_transcript(box):
     with Served(box, *parrot(box)) as served:
         served.until(session := served.new("half wait:ever"), "assistant/chunk")
