@@ -21,6 +21,23 @@ LLAMA = "--base-url", "http://localhost:8080/v1", "--model", "smol"
 SERVERS = ("serve", "8080", "health"), ("serve", "8000", "health", "135M"), ("litellm", "4000", "health/liveliness")
 FLOOD = "0123456789" * 300  # Each digit is a token, so this is beyond the window of 2,048, and looks as if it fits.
 _IS_UP = "import sys, urllib.request as web; web.urlopen(sys.argv[1])"
+_CALLER = """
+import sys, anthropic
+url, token, task = sys.argv[1:]
+schema = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
+tools = [{"name": "read", "description": "Read a file.", "input_schema": schema}]
+said = [{"role": "user", "content": task}]
+
+def reply():
+    client = anthropic.Anthropic(base_url=url, api_key=token)
+    with client.messages.stream(model="any", max_tokens=200, tools=tools, messages=said) as stream:
+        return stream.get_final_message().content
+
+call = reply()[-1]
+result = {"type": "tool_result", "tool_use_id": call.id, "content": "The code word is heron."}
+said += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+print(call.input, reply(), sep="\\n")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -93,3 +110,12 @@ def test_a_litellm_proxy_works_as_a_route(seamline):
     result = seamline("--model", "proxied", "--max-steps", "4", TASK)
     assert "→ read notes.txt" in result.stderr and "heron" in result.stdout.lower()
     assert "CONTEXT_OVERFLOW" in seamline("--model", "proxied", FLOOD, status=1).stderr
+
+
+def test_anthropics_client_completes_a_tool_call_through_the_messages_api(box, inside):
+    server = box.start(*inside[1:], SEAMLINE, "--profile", "web", *LLAMA, program=inside[0])
+    url, token = server.stdout.readline().split()[-1].split("/?token=")
+    asked, answer = box.run(
+        *inside[1:], PYTHON, "-c", _CALLER, url, token, TASK, program=inside[0], timeout=900
+    ).stdout.split("\n", 1)
+    assert "notes.txt" in asked and "heron" in answer.lower()
