@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
-from seamline.errors import SeamlineError, explain
+from seamline.errors import SeamlineError
 from seamline.kernel.context import Context
 from seamline.llm import Request, Thinking
 from seamline.sessions import Session
@@ -114,7 +114,7 @@ class Dialogue:
             try:
                 await self._ctx.agent.steer(self.session, text)
             except Exception as error:
-                self.failure = _failure(error, text)
+                self._note_failure(SeamlineError.of(error), text)
                 raise
             finally:
                 self.queue.pop(self._steering, None)
@@ -207,6 +207,9 @@ class Dialogue:
     def _levels(self, request: Request) -> list[Thinking]:
         return list(self._ctx.llm.capabilities(request.route, request.model).thinking)
 
+    def _note_failure(self, error: SeamlineError, text: str) -> None:
+        self.failure = Failure(error.code, error.message, text)
+
     def _start_turn(self, text: str) -> None:
         self._task = text, self.session.history.turn
         self._start(self._take_turn(text))
@@ -222,10 +225,10 @@ class Dialogue:
 
     def _end(self, work: asyncio.Task[None]) -> None:
         self._work, unsent = None, self._take_unsent()
-        if error := not work.cancelled() and work.exception():
-            _log.debug("a turn or a command failed", exc_info=error)
-            self.failure = _failure(error, unsent)
-            self._on_error(SeamlineError(self.failure.code, self.failure.message))
+        if cause := not work.cancelled() and work.exception():
+            _log.debug("a turn or a command failed", exc_info=cause)
+            self._note_failure(error := SeamlineError.of(cause), unsent)
+            self._on_error(error)
         if texts := list(self.queue.values()):  # They came after its last step.
             self.queue.clear()
             self._start_turn("\n\n".join(texts))
@@ -247,8 +250,3 @@ class Dialogue:
                 self.session.append("user/display", Display("markdown", str(result)).as_json())
         finally:
             await self.session.flush()
-
-
-def _failure(error: BaseException, text: str) -> Failure:
-    ours = error if isinstance(error, SeamlineError) else SeamlineError("INTERNAL", explain(error))
-    return Failure(ours.code, ours.message, text)

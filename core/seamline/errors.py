@@ -12,6 +12,15 @@ class SeamlineError(Exception):
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
+    @staticmethod
+    def of(cause: BaseException) -> "SeamlineError":
+        """The cause itself if it is one, and otherwise an `INTERNAL` that names it."""
+        if isinstance(cause, SeamlineError):
+            return cause
+        error = SeamlineError("INTERNAL", f"{explain(cause)}. --debug shows the traceback.")
+        error.__cause__ = cause
+        return error
+
 
 class CompositionError(SeamlineError):
     """A profile cannot run. `problems` has every mistake that was found, each starting with its `file:line`."""

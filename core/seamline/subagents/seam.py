@@ -3,7 +3,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from seamline.errors import SeamlineError, explain
+from seamline.errors import SeamlineError
 from seamline.kernel.registry import Seam
 from seamline.sessions import Permit, Session
 from seamline.subagents.events import Progress
@@ -60,7 +60,7 @@ class Subagents(Seam[Subagent]):
             outcome = job._outcome("completed", await self.chain("run", start)(job))
         except Exception as cause:
             logging.getLogger("seamline").debug("%s failed", agent, exc_info=True)
-            error = cause if isinstance(cause, SeamlineError) else _unexpected(cause)
+            error = SeamlineError.of(cause)
             outcome = job._outcome("timeout" if error.code == "TIMEOUT" else "failed", error=error)
         finally:
             job._log("subagent/end", **(outcome or job._outcome("cancelled")).as_json())
@@ -106,9 +106,3 @@ def _drop_unhonoured(job: Job, info: AgentInfo) -> None:
     for name, reason in reasons.items():
         job.ignore(name, reason)
     job.options = job.options.model_copy(update={name: Options.model_fields[name].get_default() for name in reasons})
-
-
-def _unexpected(cause: Exception) -> SeamlineError:
-    error = SeamlineError("INTERNAL", f"{explain(cause)}. --debug shows the traceback.")
-    error.__cause__ = cause
-    return error

@@ -46,7 +46,7 @@ class Loop:
             raise
         except Exception as cause:
             logging.getLogger("seamline").debug("the turn failed", exc_info=True)
-            error = cause if isinstance(cause, SeamlineError) else unexpected(cause)
+            error = SeamlineError.of(cause)
             await end_turn(session, "failed", error)
             cut_answer = history.messages[-1].text if history.messages[-1].role == "assistant" else ""
             return Result.of(session, cut_answer, error)
@@ -99,9 +99,3 @@ async def end_turn(session: Session, outcome: str, error: SeamlineError | None =
     spent = {"usage": session.history.turn_usage.figures(), "session_usage": session.history.usage.figures()}
     session.append("turn/end", {"outcome": outcome, **failure, **spent})
     await session.sync()
-
-
-def unexpected(cause: Exception) -> SeamlineError:
-    error = SeamlineError("INTERNAL", f"{type(cause).__name__}: {cause}. --debug shows the traceback.")
-    error.__cause__ = cause
-    return error

@@ -58,7 +58,7 @@ def _explained(method: Callable[Arguments, Awaitable[Answer]]) -> Callable[Argum
             code, message = error.code, error.message
         except Exception as error:
             logging.getLogger("seamline").debug("%s failed", method.__name__, exc_info=True)
-            code, message = "INTERNAL", f"{type(error).__name__}: {error}. --debug shows the traceback."
+            code, message = "INTERNAL", SeamlineError.of(error).message
         raise RequestError(_NUMBERS.get(code, -32603), message, {"code": code})
 
     return answer

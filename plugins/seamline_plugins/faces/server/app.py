@@ -53,7 +53,7 @@ def _route(route: str, endpoint: Endpoint) -> Route:
         except HTTPException:
             raise
         except Exception as error:
-            message = f"{route} failed: {type(error).__name__}: {error}. --debug shows the traceback."
+            message = f"{route} failed: {SeamlineError.of(error).message}"
             logging.getLogger("seamline").warning("%s", message)
             logging.getLogger("seamline").debug("", exc_info=True)
             return refusal(HttpError(500, "INTERNAL", message))

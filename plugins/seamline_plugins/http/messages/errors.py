@@ -33,10 +33,9 @@ def as_http(error: Exception) -> HttpError:
     if isinstance(error, HttpError):
         return error
     if not isinstance(error, SeamlineError):
-        message = f"{type(error).__name__}: {error}. --debug shows the traceback."
-        logging.getLogger("seamline").warning("The Messages API failed: %s", message)
-        logging.getLogger("seamline").debug("", exc_info=error)
-        error = SeamlineError("INTERNAL", message)
+        error = SeamlineError.of(error)
+        logging.getLogger("seamline").warning("The Messages API failed: %s", error.message)
+        logging.getLogger("seamline").debug("", exc_info=error.__cause__)
     is_overloaded = error.code == "SERVER" and re.search(r"(?i)overloaded|answered (503|529)", error.message)
     headers = {"x-should-retry": "true" if isinstance(error, LlmError) and error.retryable else "false"}
     if isinstance(error, LlmError) and error.retry_after is not None:

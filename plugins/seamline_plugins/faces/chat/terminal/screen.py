@@ -85,8 +85,7 @@ class Screen:
         self.out.write(remark(text, self.out.width, style), "remarks")
 
     def fail(self, error: BaseException) -> None:
-        unexpected = f"INTERNAL: {type(error).__name__}: {error}. --debug shows the traceback."
-        self.out.write(blocks.failure(str(error) if isinstance(error, SeamlineError) else unexpected, self.out.width))
+        self.out.write(blocks.failure(str(SeamlineError.of(error)), self.out.width))
 
     async def choose(self, question: str, options: Sequence[Option], default: int = 0) -> str:
         hint = "↑ ↓ or a number, then Enter. Esc cancels."
