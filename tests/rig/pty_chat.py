@@ -1,7 +1,6 @@
 """The chat in a pseudo-terminal, with pyte as the screen."""
 
 import fcntl
-import json
 import os
 import re
 import select
@@ -16,6 +15,7 @@ import pyte
 
 from rig.box import PYTHON, SEAMLINE
 from rig.server import sse
+from rig.terminal import LOGIN
 
 ENTER, ESCAPE, UP, DOWN, TAB = "\r", "\x1b", "\x1b[A", "\x1b[B", "\t"
 CTRL_C, CTRL_D, CTRL_U, CTRL_Z = "\x03", "\x04", "\x15", "\x1a"
@@ -23,22 +23,11 @@ PROMPT = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
 IDLE = "/help for more"
 PATIENCE_SECONDS = 40
 
-_LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
-
 
 def stalls(*deltas):
     """A reply that starts with these, and then stays open."""
     chunks = ({"content": each} if isinstance(each, str) else each for each in deltas)
     return sse(*({"choices": [{"index": 0, "delta": each}]} for each in chunks), done=False) | {"then_repeat": b""}
-
-
-def several(*calls, text=None):
-    """One reply with these (tool, arguments)."""
-    functions = ({"name": tool, "arguments": json.dumps(arguments)} for tool, arguments in calls)
-    listed = [{"index": n, "id": f"call_{n}", "function": each} for n, each in enumerate(functions)]
-    return sse(
-        {"choices": [{"index": 0, "delta": {"content": text, "tool_calls": listed}, "finish_reason": "tool_calls"}]}
-    )
 
 
 class Screen(pyte.Screen):
@@ -68,7 +57,7 @@ class Chat:
         self._stream = pyte.ByteStream(self.screen)
         self.resize(*size)
         self.modes_before = self.modes
-        command, env = [PYTHON, "-c", _LOGIN, program, *args], box.env | {"TERM": "xterm-256color"} | env
+        command, env = [PYTHON, "-c", LOGIN, program, *args], box.env | {"TERM": "xterm-256color"} | env
         self.process = subprocess.Popen(command, stdin=far_end, cwd=box.work, env=env)
         box.started.append(self.process)
         os.close(far_end)

@@ -32,6 +32,13 @@ def calls(tool, raw=None, id="call_1", **arguments):
     return chat({"tool_calls": [{"index": 0, "id": id, "type": "function", "function": function}]}, "tool_calls")
 
 
+def together(*wanted):
+    """One reply with these (tool, arguments)."""
+    functions = [{"name": name, "arguments": json.dumps(input)} for name, input in wanted]
+    listed = [{"index": at, "id": f"c{at}", "type": "function", "function": it} for at, it in enumerate(functions)]
+    return chat({"tool_calls": listed}, "tool_calls")
+
+
 def gives(value, status=200):
     return {"status": status, "headers": {"content-type": "application/json"}, "body": json.dumps(value)}
 

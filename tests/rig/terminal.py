@@ -7,14 +7,14 @@ from contextlib import suppress
 
 from rig.box import PYTHON, SEAMLINE
 
-_LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
 
 
 class Terminal:
     def __init__(self, box, *args):
         self.fd, far_end = os.openpty()
         self.screen = ""
-        command = [PYTHON, "-c", _LOGIN, SEAMLINE, *args]
+        command = [PYTHON, "-c", LOGIN, SEAMLINE, *args]
         self.process = subprocess.Popen(command, stdin=far_end, cwd=box.work, env=box.env | {"TERM": "xterm"})
         box.started.append(self.process)
         os.close(far_end)

@@ -10,7 +10,7 @@ from acp import schema
 
 from rig.box import alive, of_type, parse_lines
 from rig.mcp import odd, server_pids
-from rig.server import calls, chat, fails, says, sse
+from rig.server import calls, chat, fails, says, sse, together
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....IEND....").decode()
 PRICED = "--set", "openai-chat.routes.adhoc.models.test-model={context_window: 50000, cost: {input: 1000, output: 0}}"
@@ -19,12 +19,6 @@ NOTICES = schema.ClientCapabilities.model_validate({"session": {"notices": {}}})
 
 def delta(**fields):
     return {"choices": [{"index": 0, "delta": fields, "finish_reason": None}]}
-
-
-def together(*wanted):
-    functions = [{"name": name, "arguments": json.dumps(input)} for name, input in wanted]
-    listed = [{"index": at, "id": f"c{at}", "type": "function", "function": it} for at, it in enumerate(functions)]
-    return chat({"tool_calls": listed}, "tool_calls")
 
 
 def text_of(call):

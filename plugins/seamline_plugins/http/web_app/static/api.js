@@ -9,13 +9,8 @@ if (given) {
   history.replaceState(null, "", location.pathname + location.hash);
   // An old link must not replace the token that works, which all tabs share.
   const headers = { authorization: `Bearer ${given}` };
-  if (
-    await fetch("/api/commands", { headers }).then(
-      ({ ok }) => ok,
-      () => false,
-    )
-  )
-    localStorage.token = given;
+  const response = await fetch("/api/commands", { headers }).catch(() => null);
+  if (response?.ok) localStorage.token = given;
 }
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

@@ -57,21 +57,18 @@ async function renderAll() {
   while (waiting.size) {
     const started = performance.now();
     const batch = takeBatch();
-    try {
-      if (batch[0].text.length > MOST_CHARACTERS)
-        batch[0].showPlain(); // It is alone in its batch.
-      else
-        (await post("/app/markdown", { texts: batch.map((each) => each.text) })).forEach((html, at) =>
-          batch[at].show(html),
-        );
-    } catch {
-      batch.forEach((each) => each.showPlain());
-    }
+    await render(batch).catch(() => batch.forEach((each) => each.showPlain()));
     // A growing reply is rendered whole each time, so the longer it is, the less often.
     const isGrowing = batch.some((each) => waiting.has(each));
     await pause(isGrowing ? Math.max(50, 4 * (performance.now() - started)) : waiting.size ? 0 : 50);
   }
   isRendering = false;
+}
+
+async function render(batch) {
+  if (batch[0].text.length > MOST_CHARACTERS) return batch[0].showPlain(); // It is alone in its batch.
+  const rendered = await post("/app/markdown", { texts: batch.map((each) => each.text) });
+  batch.forEach((each, index) => each.show(rendered[index]));
 }
 
 /** The newest first, since those are on the screen. */
