@@ -24,6 +24,7 @@ class Turn:
     model: str | None = None  # Instead of the session's or the profile's.
     schema: dict[str, Any] | None = None  # A JSON Schema for the answer.
     thinking: Thinking | None = None  # Instead of the profile's.
+    has_begun: bool = False  # Another process has logged its start, and perhaps some steps. This one goes on with it.
 
 
 @dataclass(frozen=True)
