@@ -65,6 +65,21 @@ def test_strangers_are_refused_on_every_route_of_every_plugin(box):
     assert not box.logs()
 
 
+def test_a_probe_learns_that_the_server_is_up_and_nothing_else(box):
+    with with_hello(box) as served, httpx.Client(base_url=served.url) as probe:
+        for headers in ({}, {"host": "pod.example:8787"}, {"host": "["}, {"authorization": "Bearer wrong"}):
+            answer = probe.get("/health", headers=headers)
+            assert (answer.status_code, answer.json()) == (200, {"status": "ok"})
+        assert answer.headers["cache-control"] == "no-store"
+        assert probe.head("/health").status_code == 200
+        # Or a page under any Host could use it to try tokens.
+        assert "set-cookie" not in probe.get(f"/health?token={TOKEN}").headers
+
+        for near in ("POST /health", "GET /health/", "GET /healthy", "GET /hello/health", "GET /health/..%2Fhello/you"):
+            assert probe.request(*near.split()).status_code == 401, near
+        assert probe.get("/hello/you", headers={"host": "localhost/health?"}).status_code == 401
+
+
 def test_it_listens_on_loopback_and_prints_an_address_that_opens_the_page(box):
     with Served(box, token=None) as served, httpx.Client(base_url=served.url) as browser:
         assert served.url.startswith("http://127.0.0.1:") and len(served.token) >= 32

@@ -1,4 +1,4 @@
-"""What every request must pass: its Host, its Origin, the token and the size of its body."""
+"""What every request but a health probe must pass: its Host, its Origin, the token and the size of its body."""
 
 import hmac
 from collections.abc import Sequence
@@ -43,6 +43,9 @@ class Guard:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         request = Request(scope)
+        if request.method in ("GET", "HEAD") and scope["path"] == "/health":
+            # A probe has no token, and any Host. It is answered here, so that nothing unchecked reaches a route.
+            return await json_response({"status": "ok"}, headers=_HEADERS)(scope, receive, send)
         is_entering = request.method == "GET" and _same(request.query_params.get("token", ""), self.token)
 
         async def with_headers(message: Message) -> None:
