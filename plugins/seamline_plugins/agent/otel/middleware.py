@@ -1,0 +1,94 @@
+"""A span around each turn, model call and tool call."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from opentelemetry.trace import SpanKind, Tracer
+
+from seamline.agent import Result, Turn
+from seamline.llm import Block, BlockEnd, Chunk, Finish, Request, Text, ToolResult, Usage
+from seamline.subagents import Job
+from seamline.tools import Call
+from seamline_plugins.agent.otel import attributes, content
+from seamline_plugins.agent.otel.handover import find_trace, leave_trace
+from seamline_plugins.agent.otel.operation import Operation, Recorder, current
+
+NextTurn = Callable[[Turn], Awaitable[Result]]
+
+
+class Tracing:
+    def __init__(self, tracer: Tracer, sends_content: bool) -> None:
+        self.recorder = Recorder(tracer, sends_content)
+
+    def by_event(self) -> dict[str, Callable[..., Any]]:
+        return {"agent/turn": self.turn, "llm/stream": self.stream, "tools/call": self.call, "subagents/run": self.job}
+
+    async def turn(self, turn: Turn, next: NextTurn) -> Result:
+        session, callers_trace = turn.session, None
+        with self.recorder.harmless():
+            callers_trace = find_trace(session) if turn.has_begun else None
+        if callers_trace:  # The caller's span stands for the turn, and this one for a worker's share of it.
+            with Operation(self.recorder, "take_turn", attributes.of_session, session, parent=callers_trace) as share:
+                return await self._take(turn, next, share)
+        name = f"invoke_agent {attributes.agent_of(session)}"
+        with Operation(self.recorder, name, attributes.of_turn, session) as whole:
+            whole.add_content(content.of_task, turn.content)
+            result = await self._take(turn, next, whole)
+            whole.add(attributes.of_result, result, session.history.turn)
+            whole.add_content(content.of_answer, [Text(result.text)] if result.text else [])
+            return result
+
+    async def _take(self, turn: Turn, next: NextTurn, operation: Operation) -> Result:
+        with operation.as_parent():
+            if not turn.has_begun:
+                with self.recorder.harmless():
+                    leave_trace(turn.session)
+            result = await next(turn)
+        if result.error:
+            operation.fail(result.error.code, result.error.message)
+        return result
+
+    async def stream(self, request: Request, next: Callable[[Request], AsyncIterator[Chunk]]) -> AsyncIterator[Chunk]:
+        """Its span is never a parent: a generator shares its context with whoever reads it."""
+        began, first_chunk = time.monotonic(), None
+        blocks: dict[int, Block] = {}
+        usage, finish = Usage(), None
+        with Operation(self.recorder, f"chat {request.model}", attributes.of_request, request, SpanKind.CLIENT) as chat:
+            chat.add_content(content.of_request, request)
+            try:
+                async for chunk in next(request):
+                    if first_chunk is None:
+                        first_chunk = time.monotonic() - began
+                    if type(chunk) is BlockEnd and chunk.block:
+                        blocks[chunk.index] = chunk.block
+                    elif type(chunk) is Usage:
+                        usage = chunk
+                    elif type(chunk) is Finish:
+                        finish = chunk
+                    yield chunk
+            except GeneratorExit:
+                if not finish:  # A reader may well stop at the `Finish`.
+                    raise
+            finally:
+                chat.add(attributes.of_reply, finish, usage, first_chunk)
+                chat.add_content(content.of_answer, [blocks[index] for index in sorted(blocks)])
+
+    async def call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
+        history = call.session.history
+        earlier_denials = len(history.recall("tool/denied"))
+        with Operation(self.recorder, f"execute_tool {call.name}", attributes.of_call, call) as tool, tool.as_parent():
+            tool.add_content(content.of_call, call)
+            result = await next(call)
+            if result.is_error:
+                is_denied = {"id": call.id} in history.recall("tool/denied")[earlier_denials:]
+                tool.fail("DENIED" if is_denied else "TOOL", result.text)
+            else:
+                tool.add_content(content.of_tool_result, result)
+            return result
+
+    async def job(self, job: Job, next: Callable[[Job], Awaitable[str | None]]) -> str | None:
+        """An agent in this process takes a turn, which has a span. For another program, this name is all there is."""
+        if tool := current():
+            tool.add(attributes.of_job, job)
+        return await next(job)
