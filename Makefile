@@ -2,12 +2,14 @@
 #
 #   make run     the embedded model does a task on a copy of docs/examples/sample
 #                MODEL=ROUTE/MODEL uses yours, TASK="..." sets the task, ARGS="..." adds flags
+#   make fleet   PostgreSQL, Temporal and two workers on this machine; ARGS="..." adds flags to the workers
 #   make test    SLOW=1 adds the long tests, and those that need a real model; see CONTRIBUTING.md
 #   make test-agents    the real agent CLIs against a scripted model; AGENTS="codex pi" picks some
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
 #   make bench-worlds   a command and a search in the sandbox and over ssh
 #   make bench-server   500 sessions that stream at once, and very long ones in Chromium
+#   make bench-fleet    one, two and four workers, and what a chunk costs the database
 #   make docs    rewrites the seam reference and the table of agents from the code
 #   make catalog rewrites the shipped model catalog from its published sources
 
@@ -27,7 +29,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run test test-agents lint bench bench-worlds bench-server docs catalog
+.PHONY: run fleet test test-agents lint bench bench-worlds bench-server bench-fleet docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -35,6 +37,10 @@ run: $(UV)
 	@cd build/sample && ../../$(BIN)/seamline seams $(RUN_FLAGS)
 	@printf '\nIn build/sample: %s\n\n' "$$RUN_TASK"
 	@cd build/sample && ../../$(BIN)/seamline $(RUN_FLAGS) -- "$$RUN_TASK" </dev/null
+
+fleet: $(UV)
+	@$(SYNC) --extra fleet
+	@exec $(BIN)/python scripts/fleet.py $(ARGS)
 
 test: $(UV)
 	@$(SYNC) --no-compile-bytecode --group test $(if $(SLOW),--group browser) --all-extras
@@ -64,6 +70,10 @@ bench-worlds: $(UV)
 bench-server: $(UV)
 	@$(SYNC) --group browser --extra server
 	$(BIN)/python tests/bench/server.py $(ARGS)
+
+bench-fleet: $(UV)
+	@$(SYNC) --extra fleet
+	PYTHONPATH=scripts $(BIN)/python tests/bench/fleet.py $(ARGS)
 
 docs: $(UV)
 	@$(SYNC) --group test --all-extras

@@ -69,6 +69,38 @@ def model():
         yield server
 
 
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    from servers import Postgres
+
+    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def temporal(tmp_path_factory):
+    from servers import Temporal
+
+    with Temporal(tmp_path_factory.mktemp("temporal")) as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres, box):
+    from rig.fleet import Database
+
+    return Database(postgres, box)
+
+
+@pytest.fixture
+def fleet(postgres, temporal, box):
+    from rig.fleet import Fleet
+
+    yield (fleet := Fleet(postgres, temporal, box))
+    for worker in fleet.workers:
+        assert "Traceback" not in worker.said() and "never retrieved" not in worker.said(), worker.said()
+
+
 @pytest.fixture
 def online(box):
     """A box that can reach the package index and Hugging Face as this machine does, and shares its model cache."""

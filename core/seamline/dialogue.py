@@ -7,7 +7,7 @@ import asyncio
 import itertools
 import logging
 from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from seamline.errors import SeamlineError
 from seamline.kernel.context import Context
@@ -60,7 +60,8 @@ class Dialogue:
         self.questions: dict[int, Question] = {}  # That wait for an answer, by id, the oldest first.
         self.failure: Failure | None = None  # The latest that no event tells of, until the user sends more.
         self._ctx = ctx
-        self._on_change = on_change
+        self._tell_face = on_change
+        self._changed = asyncio.Event()
         self._on_error = on_error
         self._answers: dict[int, asyncio.Future[str]] = {}
         self._ids = itertools.count(1)
@@ -129,6 +130,10 @@ class Dialogue:
         self._on_change()
         return texts
 
+    async def next_change(self) -> None:
+        """Wait for the next call of `on_change`."""
+        await self._changed.wait()
+
     async def rest(self) -> None:
         """Wait for the end of the turn or command that is running now."""
         if self._work:
@@ -163,11 +168,10 @@ class Dialogue:
 
     def choose_model(self, name: str) -> None:
         """From the next turn on. A thinking level that it lacks is dropped."""
-        route, id = self._ctx.llm.resolve(name)
-        request = self._ctx.agent.request(self.session, f"{route}/{id}")
+        request = self._ctx.agent.request(self.session, name)
         if obstacle := self._obstacle(request):
             raise SeamlineError("AUTH", obstacle)
-        self.model = f"{route}/{id}"
+        self.model = f"{request.route}/{request.model}"
         self.thinking = self.thinking if self.thinking in self._levels(request) else None
         self._on_change()
 
@@ -188,6 +192,8 @@ class Dialogue:
         except SeamlineError:  # The turn will say why.
             return Status(self.model, self.thinking, [], tokens, None, cost)
         route, id = request.route, request.model
+        if route not in llm.routes:  # Only the process that runs the turns has it.
+            return Status(f"{route}/{id}", self.thinking or request.thinking, self._levels(request), tokens, None, cost)
         if history.messages and not tokens:  # After a summary, or from a server that counts nothing.
             tokens = llm.estimate_tokens(Request(route=route, model=id, messages=history.messages))
         window = llm.model(route, id).context_window
@@ -200,11 +206,18 @@ class Dialogue:
         except SeamlineError as error:
             return error.message
 
+    def _on_change(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+        self._tell_face()
+
     def _obstacle(self, request: Request) -> str | None:
-        advice = None if request.route in request.api_keys else self._ctx.llm.obstacle(request.route)
+        advice = None if request.route in request.api_keys else self._ctx.agent.obstacle(request.route)
         return advice and f"{request.route}/{request.model} cannot be used yet: {advice}"
 
     def _levels(self, request: Request) -> list[Thinking]:
+        if request.route not in self._ctx.llm.routes:
+            return list(get_args(Thinking))
         return list(self._ctx.llm.capabilities(request.route, request.model).thinking)
 
     def _note_failure(self, error: SeamlineError, text: str) -> None:

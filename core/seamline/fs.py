@@ -78,7 +78,7 @@ class Write:
 class FileSystem(Protocol):
     """Failures are `OSError`. Only `resolve` takes a path from the model; the rest take the real path it gives.
 
-    It may have `is_local = True`, if its files are this machine's.
+    It may have `is_local = True`, if its files are this machine's, or else a `name` that tells its machine from others.
     """
 
     async def resolve(self, session: Session, path: str) -> Place:

@@ -1,4 +1,4 @@
-"""`seamline sessions list | show | repair | replay | undo`."""
+"""`seamline sessions list | show | copy | repair | replay | undo`."""
 
 import argparse
 import json
@@ -23,7 +23,7 @@ from seamline.text import counted, inert, one_line, to_json
 
 def main(argv: list[str]) -> int:
     parser = Parser("seamline sessions", "Look into stored sessions, or undo a turn. Nothing here deletes one.")
-    actions = parser.add_subparsers(required=True, metavar="list|show|repair|replay|undo", parser_class=Parser)
+    actions = parser.add_subparsers(required=True, metavar="list|show|copy|repair|replay|undo", parser_class=Parser)
     listing = actions.add_parser("list", help="the sessions, newest first")
     listing.add_argument("text", metavar="TEXT", nargs="?", default="", help="only those with this in folder or task")
     listing.add_argument("--json", action="store_true", help="one JSON object a line")
@@ -31,6 +31,13 @@ def main(argv: list[str]) -> int:
     show.add_argument("id", metavar="ID")
     show.add_argument("--json", action="store_true", help="its events, one a line")
     show.add_argument("--requests", action="store_true", help="each request, rebuilt from the log, as a line of JSON")
+    show.add_argument("--follow", action="store_true", help="go on with each new event; needs a shared store")
+    copy = actions.add_parser("copy", help="copy sessions to or from the store of an overlay, such as postgres")
+    copy.add_argument("ids", metavar="ID", nargs="*")
+    copy.add_argument("--all", action="store_true", help="every session")
+    way = copy.add_mutually_exclusive_group(required=True)
+    way.add_argument("--to", dest="target", metavar="NAME|FILE", help="the overlay whose store gets them")
+    way.add_argument("--from", dest="source", metavar="NAME|FILE", help="the overlay whose store has them")
     repair = actions.add_parser("repair", help="copy what can be read of a damaged session into a new one")
     repair.add_argument("id", metavar="ID")
     again = actions.add_parser("replay", help="run one again with no model, and show the first request that differs")
@@ -42,12 +49,13 @@ def main(argv: list[str]) -> int:
     undo.add_argument("id", metavar="ID")
     undo.add_argument("--turn", metavar="N", type=int, help="default: the latest that has a file to restore")
     undo.add_argument("--yes", action="store_true", help="do not ask")
-    for each, action in ((listing, _list), (show, _show), (repair, _repair), (again, _replay), (undo, _undo)):
+    doing = {listing: _list, show: _show, copy: _copy, repair: _repair, again: _replay, undo: _undo}
+    for each, action in doing.items():
         each.add_profile_flags()
         each.set_defaults(action=action)
     args = parser.parse_args(argv)
     out = process.take_stdout()
-    if args.action in (_replay, _undo):  # These start more than the sessions.
+    if args.action in (_copy, _replay, _undo):  # These start more than the sessions.
         return process.run(lambda: args.action(args, out))
     tree = composed(args)
     return process.run(lambda: _run(tree, args, out))
@@ -93,11 +101,13 @@ async def _show(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> No
             data["messages"] = [message.as_json() for message in request.messages]
             print(to_json(data).decode(), file=out)
         return
-    async for event in sessions.read(args.id):
+    async for event in sessions.follow(args.id) if args.follow else sessions.read(args.id):
         if args.json:
             out.write(event.as_line().decode())
         else:
             out.writelines(inert(line) + "\n" for line in _transcript(event))
+        if args.follow:
+            out.flush()
 
 
 def _transcript(event: Event) -> Iterator[str]:
@@ -125,8 +135,17 @@ def _transcript(event: Event) -> Iterator[str]:
         case "history/replace":
             yield f"[events {data['start']} to {data['end']} were replaced]"
             yield from (Message.from_json(each).text for each in data["messages"][-1:] if "reason" in data)
+        case "worker/start":
+            yield f"[on the worker {data['worker']}]"
         case "turn/end" if error := data.get("error"):
             yield f"[{data['outcome']}] {error['code']}: {error['message']}"
+
+
+async def _copy(args: argparse.Namespace, out: TextIO) -> int:
+    from seamline.cli.copying import copy
+
+    with out:
+        return await copy(args, out)
 
 
 async def _repair(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:

@@ -142,6 +142,10 @@ class Seam(Generic[Adapter]):
             last = self._link(entry, last)
         return last
 
+    def middleware(self, event: str) -> list[str]:
+        """The ids of the rows that wrap `event`."""
+        return [entry.row.id for entry in self._registry.middleware.get(event, [])]
+
     def _link(self, middleware: Entry, next: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return lambda value: middleware.value(value, next)
 

@@ -15,7 +15,7 @@ from seamline.kernel.flags import Change, Flags
 from seamline.kernel.nodes import Node, Origin, Problems, entries_of, merge
 from seamline.kernel.sources import Layer, Sources, items_of, text_of
 
-_KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix")
+_KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix", "keep_config")
 
 
 def is_file(name: str) -> bool:
@@ -149,11 +149,13 @@ class Profile:
             self.problems.add(origin, f'there is no row "{id}" to change. {advice}')
 
     def _update(self, row: Row, entries: dict[str, Node], folder: Path) -> None:
+        keeps_config = "keep_config" in entries and self._is_true("keep_config", entries["keep_config"])
         if "name" in entries and (name := text_of(entries["name"], "name", self.problems)):
             if is_file(name):
                 name = os.path.abspath(folder / os.path.expanduser(name))
             if name != row.name:
-                row.name, row.config, row.origin, row.idle_nulls = name, None, entries["name"].origin, {}
+                row.name, row.origin, row.idle_nulls = name, entries["name"].origin, {}
+                row.config = row.config if keeps_config else None
         for key, node in entries.items():
             row.origins[key] = node.origin
             if key not in _KEYS:
@@ -192,10 +194,13 @@ class Profile:
             self._check_nulls(row, entries_of(old).get(key), node, (*path, key))
 
     def _disable(self, row: Row, node: Node) -> None:
-        text = "false" if node.value is None else text_of(node, "disabled", self.problems).lower()
+        row.disabled, row.origins["disabled"] = self._is_true("disabled", node), node.origin
+
+    def _is_true(self, key: str, node: Node) -> bool:
+        text = "false" if node.value is None else text_of(node, key, self.problems).lower()
         if text not in ("true", "false", ""):
-            self.problems.add(node.origin, f"disabled is true or false, not {text!r}.")
-        row.disabled, row.origins["disabled"] = text == "true", node.origin
+            self.problems.add(node.origin, f"{key} is true or false, not {text!r}.")
+        return text == "true"
 
     def _apply_change(self, change: Change) -> None:
         path, node = change

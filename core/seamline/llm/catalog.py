@@ -33,6 +33,7 @@ class RouteInfo:
     models: Mapping[str, Model] = field(default_factory=dict)
     catalog: str | None = None  # Another route, whose shipped entries describe this one's models too.
     credentials: Credentials | None = None
+    base_url: str | None = None
     problem: str | None = None  # What to do first, if more than a credential is missing.
 
 

@@ -5,19 +5,25 @@ from seamline.sessions.permits import Denied, Permit
 from seamline.sessions.recording import Exchange, Recording
 from seamline.sessions.seam import Sessions
 from seamline.sessions.session import Session
+from seamline.sessions.sharing import BorrowedLog, LendableLog, Loan, SharedStore, Visit
 from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary
 
 __all__ = [
+    "BorrowedLog",
     "Damage",
     "Denied",
     "Event",
     "Exchange",
     "History",
+    "LendableLog",
+    "Loan",
     "Log",
     "Permit",
     "Recording",
     "Session",
     "SessionStore",
     "Sessions",
+    "SharedStore",
     "Summary",
+    "Visit",
 ]

@@ -31,6 +31,7 @@ class History:
         self.turn = 0
         self.turn_start: Event | None = None  # None between turns.
         self.turn_usage = Usage(cost=0.0)
+        self.steps = 0  # Replies in the latest turn.
         self.asked: list[Message] = []  # What the user has said in the latest turn.
         self.measured = (0, 0)  # A number of messages, and the tokens that the server counted for them and the prompt.
         self._turn_model: str | None = None
@@ -95,7 +96,7 @@ class History:
 
     def _turn_start(self, event: Event) -> None:
         self.turn, self.turn_start, self.turn_usage = self.turn + 1, event, Usage(cost=0.0)
-        self._turn_model, self.asked = event.data.get("model"), []
+        self._turn_model, self.asked, self.steps = event.data.get("model"), [], 0
 
     def _turn_resolved(self, event: Event) -> None:
         self._turn_model = event.data["model"]
@@ -116,6 +117,7 @@ class History:
         self._count(event)
         self.model = self._turn_model or self.model
         self._add(message, event)
+        self.steps += 1
         self.measured = (len(self.messages), usage.total)
 
     def _count(self, event: Event) -> None:

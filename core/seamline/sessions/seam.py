@@ -1,8 +1,8 @@
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, cast
 
 from seamline.errors import SeamlineError
 from seamline.kernel.registry import Seam
@@ -11,7 +11,8 @@ from seamline.sessions.history import FORMAT, History
 from seamline.sessions.permits import Permit
 from seamline.sessions.recording import Recording
 from seamline.sessions.session import Listener, Session
-from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary
+from seamline.sessions.sharing import Loan, SharedStore, Visit
+from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary, damaged
 
 
 class Sessions(Seam[SessionStore]):
@@ -66,12 +67,44 @@ class Sessions(Seam[SessionStore]):
         history = history or History()
         async for event in self.adapter().read(id):
             if isinstance(event, Damage):
-                raise _damaged(id, event)
+                raise damaged(id, event)
             try:
                 history.apply(event)
             except ValueError as error:
-                raise _damaged(id, Damage(f"event {event.seq}", str(error))) from None
+                raise damaged(id, Damage(f"event {event.seq}", str(error))) from None
             yield event
+
+    async def follow(self, id: str) -> AsyncGenerator[Event, None]:
+        """All its events, and then each new one, whichever process writes it. The store must be a shared one."""
+        async with aclosing(self._shared().follow(id, 0)) as events:
+            async for event in events:
+                if isinstance(event, Damage):
+                    raise damaged(id, event)
+                yield event
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether sessions can be followed, lent and visited."""
+        return hasattr(self.adapter(), "borrow")
+
+    async def lend(self, session: Session) -> Loan:
+        """Let another process write an open session, until the loan is ended."""
+        if isinstance(session._log, _Unstored):
+            raise SeamlineError("USAGE", "a session that is not stored cannot be handed to another process.")
+        await session.sync()
+        return Loan(self._shared(), session)
+
+    @asynccontextmanager
+    async def visit(self, id: str) -> AsyncIterator[Visit]:
+        """For a session that another process has open, and lends."""
+        visit = Visit(self._shared(), self._session(id, _Unstored(), None))
+        try:
+            yield visit
+        finally:
+            try:
+                await visit.session._close()
+            finally:
+                await visit.give_back()
 
     async def requests(self, id: str) -> AsyncIterator[Request]:
         """Every request of a session as its adapter was given it, rebuilt from the log alone."""
@@ -137,6 +170,11 @@ class Sessions(Seam[SessionStore]):
             return Damage(f"event {event.seq}", str(error))
         return None
 
+    def _shared(self) -> SharedStore:
+        if not self.is_shared:
+            raise SeamlineError("USAGE", "this needs a store that processes share. Add --patch postgres.")
+        return cast(SharedStore, self.adapter())
+
     def _session(self, id: str, log: Log, listener: Listener | None) -> Session:
         return Session(id, log, self.chain("permit", _is_routine), listener)
 
@@ -165,8 +203,3 @@ def _new_id() -> str:
 
 def _restarted(event: Event, **start: str) -> Event:
     return Event(event.seq, event.time, event.type, event.data | start) if event.type == "session/start" else event
-
-
-def _damaged(id: str, damage: Damage) -> SeamlineError:
-    advice = f"The log was left as it is. To copy what can be read into a new session: seamline sessions repair {id}"
-    return SeamlineError("SESSION_DAMAGED", f"{damage.where}: {damage.what}. {advice}")

@@ -4,14 +4,14 @@ import asyncio
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace
 from time import time_ns
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from seamline.errors import explain
-from seamline.llm import Request, Source, ToolCall, ToolResult, Usage
+from seamline.errors import SeamlineError, explain
+from seamline.llm import Input, Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
 from seamline.sessions.permits import Denied, Permit
@@ -33,6 +33,7 @@ class Session:
         self.agent: str | None = None  # For a subagent: its name.
         self.ancestors: tuple[Session, ...] = ()  # For a subagent: the open sessions that wait for it, nearest first.
         self._log = log
+        self._is_away = False  # Another process writes its log for now.
         self._judge = judge
         self._listener = listener
         self._resources: dict[Hashable, Any] = {}
@@ -67,6 +68,8 @@ class Session:
         """Log an event. A plugin may use types of its own, such as `notes/added`, with any JSON object as data."""
         if not (isinstance(type, str) and isinstance(data, dict)):
             raise TypeError("an event has a text type, and a dict as its data")
+        if self._is_away:
+            raise SeamlineError("SESSION_BUSY", f"another process is writing the session {self.id}. Wait for it.")
         return self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, data))
 
     async def flush(self) -> None:
@@ -96,6 +99,27 @@ class Session:
 
     def log_interruption(self, call_id: str, *notes: str) -> None:
         self.log_result(interrupted(call_id, *notes))
+
+    async def begin_turn(self, content: Sequence[Input], data: dict[str, Any]) -> None:
+        """For providers of `agent`. `data` goes into turn/start."""
+        if self.history.turn_start:
+            await self.end_turn("aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
+        self.append("turn/start", {"turn": self.history.turn + 1, **data})
+        self.append("user/message", {"content": [block.as_json() for block in content]})
+
+    async def end_turn(
+        self, outcome: Literal["completed", "failed", "aborted"], error: SeamlineError | None = None
+    ) -> None:
+        self.interrupt_calls()
+        failure = {"error": {"code": error.code, "message": error.message}} if error else {}
+        spent = {"usage": self.history.turn_usage.figures(), "session_usage": self.history.usage.figures()}
+        self.append("turn/end", {"outcome": outcome, **failure, **spent})
+        await self.sync()
+
+    def interrupt_calls(self) -> None:
+        """Give each call that has no result the one that says so. It may have run, so it is never run again."""
+        for call_id in list(self.history.open_calls):
+            self.log_interruption(call_id)
 
     async def resource(self, key: Hashable, open: Callable[[], AbstractAsyncContextManager[Resource]]) -> Resource:
         """The session's live object under `key`. It is opened on first use, and closed with the session."""
@@ -153,6 +177,12 @@ class Session:
         if self._listener:
             self._listener(event)
         return event
+
+    def _absorb(self, event: Event) -> None:
+        """Take in what another process has logged."""
+        self.history.apply(event)
+        if self._listener:
+            self._listener(event)
 
     async def _close(self) -> None:
         await self._exits.aclose()

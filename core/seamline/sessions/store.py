@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from seamline.errors import SeamlineError
 from seamline.text import from_json, to_json
 
 
@@ -36,6 +37,11 @@ class Damage(NamedTuple):
 
     where: str  # Such as "file:line".
     what: str
+
+
+def damaged(id: str, damage: Damage) -> SeamlineError:
+    advice = f"The log was left as it is. To copy what can be read into a new session: seamline sessions repair {id}"
+    return SeamlineError("SESSION_DAMAGED", f"{damage.where}: {damage.what}. {advice}")
 
 
 class Summary(NamedTuple):

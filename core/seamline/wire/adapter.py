@@ -84,7 +84,11 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
     def describe(self, name: str) -> RouteInfo:
         route, credentials = self.routes[name], self.credentials(name)
         return RouteInfo(
-            models=route.models, catalog=route.catalog, credentials=credentials, problem=self._problem(name)
+            models=route.models,
+            catalog=route.catalog,
+            credentials=credentials,
+            base_url=route.base_url,
+            problem=self._problem(name),
         )
 
     async def list_models(self, name: str) -> Mapping[str, Model]:

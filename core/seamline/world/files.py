@@ -1,4 +1,4 @@
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
@@ -10,8 +10,12 @@ from seamline.world.seat import SeatOf
 class Files:
     """The adapter for `fs`."""
 
-    def __init__(self, seat_of: SeatOf) -> None:
-        self._seat_of = seat_of
+    def __init__(self, seat_of: SeatOf, name: Callable[[], str]) -> None:
+        self._seat_of, self._name = seat_of, name
+
+    @property
+    def name(self) -> str:
+        return self._name()
 
     async def resolve(self, session: Session, path: str) -> Place:
         return Place(*await self._call(session, "resolve", path))

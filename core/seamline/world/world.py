@@ -30,7 +30,7 @@ class World:
     remedy = "It needs Python 3.9 or later."  # For when the channel opens, and the outpost does not start.
 
     def __init__(self) -> None:
-        self.files: FileSystem = Files(self._seat)
+        self.files: FileSystem = Files(self._seat, lambda: self.name)
         self.programs: Launcher = Programs(self._seat, self.confined, self.limitation)
         self._link: Link | None = None
         self._is_open = False

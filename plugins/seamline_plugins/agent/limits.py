@@ -23,8 +23,10 @@ class Config(PluginConfig):
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
+    settings = ctx.agent.carry(config)
+
     async def limit(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        history = step.session.history
+        history, config = step.session.history, settings(step.session)
         spent = step.session.lead.history.turn_usage
         if config.tokens and spent.total >= config.tokens:
             raise SeamlineError("BUDGET", f"the turn has used its {config.tokens:,} tokens. Raise {ctx.id}.tokens.")

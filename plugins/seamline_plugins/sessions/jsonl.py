@@ -16,6 +16,7 @@ from seamline.sessions import Damage, Event, Session, Summary
 
 inject = ["sessions"]
 
+_ID = re.compile(r"[\w .()-]{1,100}")
 _ADVICE = "Mend that, or set SEAMLINE_HOME to a folder that you can write to."
 
 
@@ -38,6 +39,8 @@ class Folder:
         self.path = path
 
     async def create(self, id: str) -> "Writer":
+        if not _ID.fullmatch(id):  # It may come from another store.
+            raise SeamlineError("USAGE", f'"{id}" cannot name a file. To give the session a new id, use --fork.')
         with _storing(self.path):
             if not self.path.is_dir():
                 self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -74,7 +77,7 @@ class Folder:
                 yield _summary(path, times[path] // 1_000_000)
 
     def _existing(self, id: str) -> Path:
-        if not (re.fullmatch(r"[\w .()-]{1,100}", id) and (path := self.path / f"{id}.jsonl").is_file()):
+        if not (_ID.fullmatch(id) and (path := self.path / f"{id}.jsonl").is_file()):
             raise SeamlineError("NO_SESSION", f'there is no session "{id}". "seamline sessions list" shows their ids.')
         return path
 

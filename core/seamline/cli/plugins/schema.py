@@ -78,6 +78,7 @@ def _row(names: list[Json], ids: list[str]) -> Json:
             "name": {"description": "An installed plugin, or a .py file beside this one.", "anyOf": [*names, _PATH]},
             "config": {"description": "The plugin's settings.", "type": ["object", "null"]},
             "disabled": {"description": "Switches off the row and all in it."} | _loosened({"type": "boolean"}),
+            "keep_config": {"description": "With a new name: keeps the settings."} | _loosened({"type": "boolean"}),
             "plugins": _rows("Rows inside this one, which makes it a branch."),
             "isolate": _one_or_many(
                 {"type": "string", "examples": list(SEAMS)}, "Keys for which the branch has registries of its own."

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 
 from seamline import Context, Finding, hookimpl
+from seamline.agent import AgentConfig as Config
 from seamline.sessions import Session
-from seamline_plugins.agent.loop.config import Config
 from seamline_plugins.agent.loop.loop import Loop
 
 __all__ = ["Config", "apply", "inject"]

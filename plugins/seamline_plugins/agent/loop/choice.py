@@ -6,15 +6,14 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from seamline import SeamlineError
-from seamline.agent import Turn
+from seamline.agent import AgentConfig, Turn
 from seamline.llm import Llm, LlmError
-from seamline_plugins.agent.loop.config import Config
 
 _NO_ID = "adhoc/"
 
 
 class Choice:
-    def __init__(self, llm: Llm, config: Config, turn: Turn) -> None:
+    def __init__(self, llm: Llm, config: AgentConfig, turn: Turn) -> None:
         self.llm = llm
         self.config = config
         self.session = turn.session

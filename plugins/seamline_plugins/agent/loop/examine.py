@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from seamline import Finding, SeamlineError
+from seamline.agent import AgentConfig
 from seamline.llm import Llm, LlmError, Request
-from seamline_plugins.agent.loop.config import Config
 
 
-async def examine(llm: Llm, config: Config) -> AsyncIterator[Finding]:
+async def examine(llm: Llm, config: AgentConfig) -> AsyncIterator[Finding]:
     try:
         route, model = llm.resolve(config.model, by_credential=not config.api_key)
     except SeamlineError as error:

@@ -197,8 +197,8 @@ class Server:
         """The model, with those of the catalog that have what they need to be asked."""
         if not (current := thread.model):
             return []
-        llm = self.ctx.llm
-        usable = [f"{route}/{id}" for route in llm.routes if not llm.obstacle(route) for id in llm.models(route)]
+        llm, agent = self.ctx.llm, self.ctx.agent
+        usable = [f"{route}/{id}" for route in llm.routes if not agent.obstacle(route) for id in llm.models(route)]
         models = [schema.SessionConfigSelectOption(value=name, name=name) for name in dict.fromkeys([current, *usable])]
         return [
             schema.SessionConfigOptionSelect(

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from seamline import SeamlineError
+from seamline.agent import Agent
 from seamline.llm import Llm, Model
 from seamline.sessions import Sessions, Summary
 from seamline.text import one_line
@@ -13,9 +14,9 @@ from seamline_plugins.faces.chat.terminal.menu import Option
 MOST_SESSIONS = 200
 
 
-def obstacle(llm: Llm, route: str) -> str | None:
+def obstacle(asked: Llm | Agent, route: str) -> str | None:
     try:
-        return llm.obstacle(route)
+        return asked.obstacle(route)
     except SeamlineError as error:  # An auth.json that cannot be used.
         return error.message
 

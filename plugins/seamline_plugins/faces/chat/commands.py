@@ -60,9 +60,9 @@ class Commands:
     async def model(self, name: str) -> None:
         if self._reloader.is_stale and await self._reload_for(f"/model {name}"):
             return
-        llm, dialogue = self._ctx.llm, self._seat.dialogue
+        llm, agent, dialogue = self._ctx.llm, self._ctx.agent, self._seat.dialogue
         if not name:
-            models = choices.models_of(llm, (route for route in llm.routes if not choices.obstacle(llm, route)))
+            models = choices.models_of(llm, (route for route in llm.routes if not choices.obstacle(agent, route)))
             current = dialogue.status().model
             options = [Option(current, current, "in use")] if current else []
             options += choices.model_options({name: model for name, model in models.items() if name != current})

@@ -65,7 +65,7 @@ def _add_server_routes(ctx: Context, hub: Hub) -> None:
         async with ctx.sessions.open(stored=False) as blank:
             dialogue = Dialogue(ctx, blank)
             status, problem = dialogue.status(), dialogue.obstacle()
-        usable = {f"{route}/{id}" for route in llm.routes if not llm.obstacle(route) for id in llm.models(route)}
+        usable = {f"{route}/{id}" for route in llm.routes if not ctx.agent.obstacle(route) for id in llm.models(route)}
         usable |= {status.model} if status.model and not problem else set()
         return {"default": status.model, "levels": status.levels, "problem": problem, "models": sorted(usable)}
 

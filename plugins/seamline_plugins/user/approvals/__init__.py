@@ -15,7 +15,7 @@ from seamline.tools import Call
 from seamline.user import Question
 from seamline_plugins.user.approvals.rules import Rules
 
-inject = ["sessions", "tools", "user"]
+inject = ["agent", "sessions", "tools", "user"]
 
 _VERBS = {"read": "read", "write": "write", "command": "run", "tool": "use"}
 _FOR_THE_SESSION = "session"
@@ -31,21 +31,24 @@ class Policy:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
         self.config = config
+        # The default mode goes too, so that a worker's "all" never stands in for a caller's "ask".
+        self.settings = ctx.agent.carry(config.model_copy(update={"mode": config.mode}))
 
     async def judge(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
-        if rule := self.config.deny.denying(permit):
+        assert permit.session
+        turns = self.settings(permit.session)  # On a worker, the caller's rules count beside its own.
+        if rule := self.config.deny.denying(permit) or turns.deny.denying(permit):
             raise Denied(f'Not allowed to {_deed(permit)}: the rule "{rule}" denies it. Do not try another way.')
         granted = await next(permit)  # Before any yes of ours, so that a later guard still has its say.
         if granted is not False:
             return granted
-        if permit.confined or self.config.mode == "all" or self.config.allow.allows(permit):
+        if permit.confined or turns.mode == "all" or self.config.allow.allows(permit) or turns.allow.allows(permit):
             return True
-        assert permit.session
         return await self.ask(permit.session, permit)
 
     async def check_tool(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         """Most tools never ask for a permit, and a deny rule must hold for them too."""
-        if self.config.deny.tool:
+        if self.config.deny.tool or self.settings(call.session).deny.tool:
             await call.session.permit(Permit("tool", call.name, concern=None))
         return await next(call)
 
@@ -66,7 +69,7 @@ class Policy:
         if not permit.may_ask:
             return False
         answer = None
-        if self.config.mode == "ask":
+        if self.settings(session).mode == "ask":
             target = f"{permit.target}\n{permit.detail}".rstrip("\n").replace("\n", "\n    ")
             where = f' in "{permit.world}"' if permit.world else ""
             who = f'the subagent "{permit.agent}"' if permit.agent else "the agent"

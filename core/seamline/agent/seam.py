@@ -1,77 +1,23 @@
-"""The `agent` seam: taking one turn of a session, from the user's message to the final answer."""
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Literal, Protocol
+from pydantic import ValidationError
 
+from seamline.agent.turn import Result, Step, Turn
 from seamline.errors import SeamlineError
+from seamline.kernel.plugins import PluginConfig
 from seamline.kernel.registry import Entry, Seam
-from seamline.llm import Input, Reply, Request, Text, Thinking, Usage
+from seamline.llm import Input, Message, Reply, Request, Text, Thinking
 from seamline.schemas import flaw
 from seamline.sessions import Session
 
-__all__ = ["Agent", "Result", "Runner", "Step", "Turn", "TurnFailed"]
-
 Section = str | Callable[[Session], Awaitable[str | None] | str | None]
-
-
-@dataclass(frozen=True)
-class Turn:
-    """What a provider of `agent` is asked to do. `agent/turn` middleware wraps it, and returns the `Result`."""
-
-    session: Session
-    content: Sequence[Input]
-    model: str | None = None  # Instead of the session's or the profile's.
-    schema: dict[str, Any] | None = None  # A JSON Schema for the answer.
-    thinking: Thinking | None = None  # Instead of the profile's.
-    has_begun: bool = False  # Another process has logged its start, and perhaps some steps. This one goes on with it.
-
-
-@dataclass(frozen=True)
-class Step:
-    """One request and the tool calls of its reply. `agent/step` middleware wraps it, and returns the `Reply`."""
-
-    session: Session
-    number: int  # Counts from 1 in each turn.
-    template: Request  # All but the messages.
-    retries: int = 0  # Extra tries that each of its requests may have.
-
-    @property
-    def request(self) -> Request:
-        """With the history as it stands now, so it shows a `history/replace` that was just appended."""
-        return replace(self.template, messages=tuple(self.session.history.messages), is_step=True)
-
-
-@dataclass(frozen=True)
-class Result:
-    """How a turn ended."""
-
-    text: str
-    usage: Usage  # Of this turn.
-    session_id: str
-    outcome: Literal["completed", "failed"] = "completed"
-    error: SeamlineError | None = None
-    _: KW_ONLY
-    session_usage: Usage = field(default_factory=Usage)  # Of all its turns.
-    output: Any = None  # The answer as an object, if `Harness.run` was given `output`.
-
-    @staticmethod
-    def of(session: Session, text: str, error: SeamlineError | None = None) -> "Result":
-        """For the turn that has just ended."""
-        turn, total = session.history.turn_usage, session.history.usage
-        return Result(text, turn, session.id, "failed" if error else "completed", error, session_usage=total)
-
-
-class TurnFailed(SeamlineError):
-    """Raised by `Harness`, with the code of the cause. The session, named in `result`, can be resumed."""
-
-    def __init__(self, error: SeamlineError, result: Result) -> None:
-        super().__init__(error.code, error.message)
-        self.result = result
+Config = TypeVar("Config", bound=PluginConfig)
+Settings = Mapping[str, Mapping[str, Any]]  # By the id of their row.
 
 
 class Runner(Protocol):
-    """It may also have `model` and `request`, as `Agent` has them."""
+    """It may also have `model`, `request`, `obstacle` and `compact`, as `Agent` has them."""
 
     async def run(self, turn: Turn) -> Result:
         """Log the turn from `turn/start` to `turn/end`. A failure is a result; a cancellation is logged and raised."""
@@ -100,6 +46,72 @@ class Agent(Seam[Runner]):
         result: Result = await self.chain("turn", self.adapter().run)(Turn(session, content, model, schema, thinking))
         return result
 
+    async def take_up(self, turn: Turn) -> Result:
+        """Go on with a turn that `has_begun`. Its message is logged already, so what middleware does to that is too."""
+        session, has_passed = turn.session, False
+        assert turn.has_begun and session.history.turn_start
+        at = session.history.turn_start.seq + 1
+
+        def replace_message(*messages: Message) -> None:
+            if not session.history.steps:
+                replaced = {
+                    "start": at,
+                    "end": at,
+                    "reason": "guard",
+                    "messages": [each.as_json() for each in messages],
+                }
+                session.append("history/replace", replaced)
+
+        async def run(passed: Turn) -> Result:
+            nonlocal has_passed
+            has_passed = True
+            if list(passed.content) != list(turn.content):
+                replace_message(Message("user", tuple(passed.content)))
+            return await self.adapter().run(passed)
+
+        try:
+            result: Result = await self.chain("turn", run)(turn)
+        except Exception as error:
+            result = Result.of(session, "", SeamlineError.of(error))
+        if session.history.turn_start:
+            if not has_passed:
+                replace_message()
+            await session.end_turn(result.outcome, result.error)
+        return result
+
+    def carry(self, config: Config, *, but: Collection[str] = ()) -> Callable[[Session], Config]:
+        """Have the settings that were given to this row go with each turn to the process that runs it.
+
+        Gives a function for those that hold in a session: the ones that came with its turn, over `config`.
+        """
+        self._registry.add_middleware("settings", (config, set(but)), self._row)
+
+        def holding(session: Session) -> Config:
+            adopted: Config = self._adopted(session.root).get(self._row.id, config)
+            return adopted
+
+        return holding
+
+    def carried(self) -> Settings:
+        """What rows want to go with a turn, as JSON. For a provider that has turns run elsewhere."""
+        rows = self._carriers().items()
+        dumps = {id: config.model_dump(mode="json", exclude_unset=True, exclude=but) for id, (config, but) in rows}
+        return {id: dump for id, dump in dumps.items() if dump}
+
+    def adopt(self, session: Session, settings: Settings) -> None:
+        """Let what `carried` gave in another process hold for an open session, and for its subagents."""
+        carried, adopted = self._carriers(), self._adopted(session)
+        adopted.clear()
+        for id, given in settings.items():
+            if id not in carried:
+                raise SeamlineError("USAGE", f'the turn has settings for the row "{id}", which is not here. Add it.')
+            config = carried[id][0]
+            try:
+                adopted[id] = config.model_validate(dict(config) | dict(given))
+            except ValidationError as invalid:
+                key = invalid.errors()[0]["loc"][0]
+                raise SeamlineError("USAGE", f"{id}.{key} cannot be taken here. Use one version of Seamline.") from None
+
     def model(self, session: Session) -> str | None:
         """The `route/id` that the session's next turn would ask, unless given another. None if it is unknown."""
         declared = getattr(self.adapter(), "model", None)
@@ -115,6 +127,11 @@ class Agent(Seam[Runner]):
             raise SeamlineError("MODEL_NOT_FOUND", "the agent does not say which model it uses. Name one: ROUTE/MODEL.")
         return Request(route=route, model=id, session=session)
 
+    def obstacle(self, route: str) -> str | None:
+        """What to do before turns can use an `llm` route, as far as is known here."""
+        declared = getattr(self.adapter(), "obstacle", None)
+        return declared(route) if declared else None
+
     async def steer(self, session: Session, text: str) -> None:
         """Between two steps, add a message from the user. `agent/steer` middleware gets it first, as a `Turn`."""
 
@@ -125,6 +142,8 @@ class Agent(Seam[Runner]):
 
     async def compact(self, session: Session, model: str | None = None) -> bool:
         """Between turns, have `agent/compact` middleware shorten the history. It gets a `Step`, and says if it did."""
+        if declared := getattr(self.adapter(), "compact", None):
+            return bool(await declared(session, model))
         if "compact" not in self._registry.middleware:
             raise SeamlineError("USAGE", 'nothing in this profile compacts. Add or enable the row "compaction".')
 
@@ -143,6 +162,12 @@ class Agent(Seam[Runner]):
         values = (section if isinstance(section, str) else section(session) for section in sections)
         texts = [await value if isinstance(value, Awaitable) else value for value in values]
         return [text for text in texts if text]
+
+    def _carriers(self) -> dict[str, tuple[PluginConfig, set[str]]]:
+        return {entry.row.id: entry.value for entry in self._registry.middleware.get("settings", [])}
+
+    def _adopted(self, session: Session) -> dict[str, Any]:
+        return session.memo(self._registry, dict)
 
     def _link(self, middleware: Entry, next: Callable[[Any], Any]) -> Callable[[Any], Any]:
         around = (entry for event in ("turn", "step") for entry in self._registry.middleware.get(event, []))

@@ -2,13 +2,15 @@ from typing import Any, get_args
 
 from pydantic import Field, SecretStr
 
-from seamline import PluginConfig
+from seamline.kernel.plugins import PluginConfig
 from seamline.llm import Cache, Option, Thinking
 
 _OF_A_REQUEST = {*get_args(Option), "thinking", "idle_timeout"} - {"schema"}
 
 
-class Config(PluginConfig):
+class AgentConfig(PluginConfig):
+    """The settings of the row `agent-loop`, which flags such as --model set, whichever plugin it names."""
+
     model: str = Field(min_length=1, description="ROUTE/MODEL, an id, or a part of one.")
     keep_session_model: bool = Field(True, description="A resumed session goes on with the model that it had.")
     system: str | None = Field(None, description="Replaces the opening of the system prompt.")

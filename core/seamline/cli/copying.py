@@ -1,0 +1,39 @@
+"""`seamline sessions copy`."""
+
+import argparse
+import logging
+from typing import TextIO
+
+from seamline.cli.options import flags_of
+from seamline.errors import SeamlineError
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.sessions import Sessions
+from seamline.sessions.copying import copy_session
+from seamline.text import counted
+
+
+async def copy(args: argparse.Namespace, out: TextIO) -> int:
+    if bool(args.ids) == args.all:
+        raise SeamlineError("USAGE", "give the ids of the sessions to copy, or else --all.")
+    flags, overlay = flags_of(args), args.source or args.target
+    usual = compose(flags._replace(set=()), SEAMS)  # A --set is for the overlay's row, which this one lacks.
+    other = compose(flags._replace(patch=[*flags.patches(), overlay]), SEAMS)
+    async with usual.started(only="sessions"), other.started(only="sessions"):
+        source, target = (tree.service("sessions") for tree in ((other, usual) if args.source else (usual, other)))
+        return await _copy_all(args.ids, source, target, out)
+
+
+async def _copy_all(ids: list[str], source: Sessions, target: Sessions, out: TextIO) -> int:
+    ids = ids or [summary.id async for summary in source.summaries()][::-1]  # The oldest first, as they were written.
+    added: list[int] = []
+    for id in ids:
+        try:
+            added.append(await copy_session(id, source, target))
+        except SeamlineError as error:
+            if len(ids) == 1 or error.code == "STORAGE":
+                raise
+            logging.getLogger("seamline").warning("%s was not copied whole. %s", id, error)
+    there = f" {added.count(0):,} had been copied already." if 0 in added else ""
+    print(f"Copied {counted(sum(map(bool, added)), 'session')}, with {counted(sum(added), 'event')}.{there}", file=out)
+    return int(len(added) < len(ids))

@@ -1,0 +1,27 @@
+"""Hands each turn to a worker, through Temporal, and follows it in the log. The overlay `fleet` has it."""
+
+from pydantic import Field
+
+from seamline import Context, SeamlineError, hookimpl, require_extra
+from seamline.agent import AgentConfig
+
+inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "user"]
+
+
+class Config(AgentConfig):
+    silence: float = Field(5, ge=1, description="Seconds without a heartbeat, after which a turn moves.")
+    caller_only: list[str] = Field(
+        ["checkpoints", "diffs", "otel", "steering"], description="Ids of rows with middleware that workers may lack."
+    )
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    require_extra("fleet", "temporalio")
+    if config.api_key:
+        advice = "Leave it out, and give the key to the workers: in their environment, or with seamline auth login."
+        raise SeamlineError("USAGE", f"--api-key ({ctx.id}.api_key) would have to travel to a worker. {advice}")
+    from seamline_plugins.agent.temporal.caller.runner import Remote
+
+    ctx.agent.carry(config, but=["model", "keep_session_model", "api_key", "silence", "caller_only"])
+    ctx.agent.register(["temporal"], Remote(ctx, config))

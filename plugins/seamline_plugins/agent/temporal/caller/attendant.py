@@ -1,0 +1,85 @@
+"""Does for a worker what only the caller can: it asks the user, and passes on what they type in mid-turn."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Coroutine
+from typing import Any
+
+from seamline import Context
+from seamline.dialogue import Dialogue
+from seamline.sessions import Event, Loan, Session
+from seamline.text import one_line
+from seamline.user import Display, Question
+from seamline_plugins.agent.temporal.order import ARRIVAL, PROBE, STEERED, WITHDRAWAL
+
+
+class Attendant:
+    def __init__(self, ctx: Context, session: Session, loan: Loan) -> None:
+        self._user, self._session, self._loan = ctx.user.adapter(), session, loan
+        self._dialogue = Dialogue.of(session) if "steering" in ctx.agent.middleware("step") else None
+        self._replying: dict[int, asyncio.Task[None]] = {}  # By the seq of the event that asked.
+        self._failure = asyncio.Future[Any]()
+
+    async def serve(self) -> Any:
+        """Never returns. It raises what a reply does."""
+        if self._dialogue:
+            self._start(0, self._pass_on_the_queue(self._dialogue))
+        try:
+            await self._failure
+        finally:
+            for task in self._replying.values():
+                task.cancel()
+            await asyncio.gather(*self._replying.values(), return_exceptions=True)
+
+    def hear(self, event: Event) -> None:
+        if event.type == "user/ask":
+            self._reply(event, self._ask(event))
+        elif event.type == "user/display":
+            self._reply(event, self._show(event))
+        elif event.type == PROBE:
+            self._reply(event, asyncio.to_thread(os.path.lexists, os.path.join(self._session.cwd, event.data["name"])))
+        elif event.type == STEERED and self._dialogue:
+            self._dialogue.withdraw(event.data["id"])
+        elif event.type == WITHDRAWAL and (task := self._replying.get(event.data["ask"])):
+            task.cancel()
+        elif event.type == ARRIVAL:  # Whoever asked has gone.
+            for seq in self._replying.keys() - {0}:
+                self._replying[seq].cancel()
+
+    def _reply(self, event: Event, answer: Coroutine[Any, Any, object]) -> None:
+        async def reply() -> None:
+            await self._loan.send({"reply_to": event.seq, "value": await answer})
+
+        self._start(event.seq, reply())
+        self._replying[event.seq].add_done_callback(lambda _: answer.close())  # It may never have been started.
+
+    def _start(self, seq: int, work: Coroutine[Any, Any, None]) -> None:
+        def end(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+                self._failure.set_exception(error)
+
+        self._replying[seq] = asyncio.create_task(work)
+        self._replying[seq].add_done_callback(end)
+
+    async def _ask(self, event: Event) -> str | None:
+        question = Question(**event.data, id=event.seq)
+        answer = await self._user.ask(self._session, question)
+        if answer is None and question.is_approval:
+            hint = "To allow it, pass --approve all, or add a rule to approvals.allow."
+            logging.getLogger("seamline").warning("Refused, unanswered: %s\n%s", one_line(question.text, 300), hint)
+        return answer
+
+    async def _show(self, event: Event) -> bool:
+        show = getattr(self._user, "show", None)
+        return bool(show and await show(self._session, Display.from_json(event.data)))
+
+    async def _pass_on_the_queue(self, dialogue: Dialogue) -> None:
+        sent: dict[int, str] = {}
+        while True:
+            if sent == dialogue.queue:
+                await dialogue.next_change()
+                continue
+            before, sent = sent, dict(dialogue.queue)
+            added = [[id, text] for id, text in sent.items() if id not in before]
+            await self._loan.send({"queued": added, "withdrawn": list(before.keys() - sent.keys())})

@@ -1,0 +1,162 @@
+"""Hands one open session to workers, time after time, and takes it back."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from datetime import timedelta
+from typing import Any, Literal, Self
+
+from temporalio.client import WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from seamline import Context, SeamlineError
+from seamline.sessions import Loan, Session
+from seamline_plugins.agent.temporal.caller.attendant import Attendant
+from seamline_plugins.agent.temporal.connection import Temporal
+from seamline_plugins.agent.temporal.order import ARRIVAL
+from seamline_plugins.agent.temporal.race import first_of
+from seamline_plugins.agent.temporal.workflow import SessionWorkflow, Ticket
+
+PARTING_SECONDS = 2  # For a worker to stop, and log what it has. A signal leaves the process only 3.
+PATIENCE_SECONDS = 60  # For a Temporal that is restarting.
+UNWATCHED_SECONDS = 2  # A turn that is over by then costs Temporal no further request.
+
+# A worker that dies in the middle of a workflow's task holds the turn up for this long.
+_TASK_TIMEOUT = timedelta(seconds=3)
+_PASSING = {
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+}
+
+_log = logging.getLogger("seamline")
+
+
+class Lookout:
+    """Says why turns are waiting, at most once a minute for all of them."""
+
+    def __init__(self, temporal: Temporal) -> None:
+        self._temporal, self._next = temporal, 0.0
+
+    async def explain_the_wait(self) -> None:
+        if time.monotonic() < self._next:
+            return
+        self._next = time.monotonic() + 60
+        with suppress(RPCError):
+            advice = "All are busy, or have just gone." if await self._temporal.workers() else "None is running."
+            _log.info("Waiting for a worker. %s To start one: seamline --profile worker", advice)
+
+
+class Dispatch:
+    def __init__(self, ctx: Context, session: Session, silence: float, lookout: Lookout) -> None:
+        self._ctx, self._session, self._silence, self._lookout = ctx, session, silence, lookout
+        self._temporal: Temporal = ctx.temporal
+        self._workflow: WorkflowHandle[SessionWorkflow, None] | None = None
+        self._loan: Loan | None = None
+        self._worker: str | None = None  # The latest to have had the session since it was opened here.
+        self._has_arrived = False
+
+    @asynccontextmanager
+    async def lasting(self) -> AsyncIterator[Self]:
+        try:
+            yield self
+        finally:
+            if self._workflow:
+                with suppress(RPCError):  # Left alone, it ends by itself.
+                    await self._workflow.signal(SessionWorkflow.close, rpc_timeout=timedelta(seconds=1))
+
+    async def hand_over(self, work: Literal["turn", "compact"], until: str) -> dict[str, Any]:
+        """Gives the data of the event that ends the work. On any exit, the session is this process's again."""
+        self._loan = loan = await self._ctx.sessions.lend(self._session)
+        ticket, self._has_arrived = Ticket(self._session.id, loan.epoch, work, self._silence, self._worker), False
+        attendant = Attendant(self._ctx, self._session, loan)
+        try:
+            return await first_of(self._follow(loan, attendant, until), self._entrust(ticket), attendant.serve())
+        except BaseException:
+            with suppress(SeamlineError, TimeoutError):
+                async with asyncio.timeout(PARTING_SECONDS):
+                    await loan.send({"cancel": True})
+            raise
+        finally:
+            await self.take_back()
+
+    async def take_back(self) -> None:
+        if self._loan:
+            for event in await self._loan.end(PARTING_SECONDS):
+                self._worker = event.data["worker"] if event.type == ARRIVAL else self._worker
+            self._loan = None
+
+    async def end_any_turn(self, outcome: Literal["failed", "aborted"], error: SeamlineError) -> None:
+        """For one that no worker has ended."""
+        if self._session.history.turn_start and not self._loan:
+            await self._session.end_turn(outcome, error)
+
+    def error_in(self, ending: dict[str, Any]) -> SeamlineError | None:
+        if not (error := ending.get("error")):
+            return None
+        where = f"on the worker {self._worker}, " if error["code"] in ("AUTH", "MODEL_NOT_FOUND", "INTERNAL") else ""
+        return SeamlineError(error["code"], where + error["message"])
+
+    async def _follow(self, loan: Loan, attendant: Attendant, until: str) -> dict[str, Any]:
+        async with aclosing(loan.events()) as events:
+            while (event := await anext(events)).type != until:
+                if event.type == ARRIVAL:
+                    self._worker, self._has_arrived = event.data["worker"], True
+                attendant.hear(event)
+        return event.data
+
+    async def _entrust(self, ticket: Ticket) -> Any:
+        """Never returns. It raises if Temporal does not take the ticket, or gives it up."""
+        self._workflow = workflow = await self._submit(ticket)
+        await asyncio.sleep(UNWATCHED_SECONDS)
+        if not self._has_arrived:
+            await self._lookout.explain_the_wait()
+        while True:
+            try:
+                await workflow.result()
+                await asyncio.sleep(PATIENCE_SECONDS)  # The last events are on their way.
+                raise _given_up(ticket, "it has ended")
+            except WorkflowFailureError as failure:
+                raise _given_up(ticket, _cause_of(failure)) from None
+            except RPCError as error:  # A turn that has a worker needs no Temporal.
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    raise _given_up(ticket, "Temporal has lost it") from None
+                await asyncio.sleep(1)
+
+    async def _submit(self, ticket: Ticket) -> WorkflowHandle[SessionWorkflow, None]:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return await self._temporal.client.start_workflow(
+                    SessionWorkflow.run,
+                    id=ticket.session,
+                    task_queue=self._temporal.queue,
+                    task_timeout=_TASK_TIMEOUT,
+                    start_signal="take",
+                    start_signal_args=[ticket],
+                )
+            except RPCError as error:
+                if error.status not in _PASSING or time.monotonic() > deadline:
+                    message = f"Temporal at {self._temporal.address} did not take the turn: {error}. Mend that."
+                    raise SeamlineError("UNREACHABLE", message) from None
+            await asyncio.sleep(1)
+
+
+def _cause_of(failure: BaseException) -> str:
+    while failure.__cause__ and not isinstance(failure, ApplicationError):
+        failure = failure.__cause__
+    if not isinstance(failure, ApplicationError):
+        return f"it was stopped ({failure})"
+    if failure.type == "NO_SESSION":
+        return "a worker did not find the session. Give the workers the same database"
+    return f"a worker failed with {failure.type}, and its own output says more"
+
+
+def _given_up(ticket: Ticket, cause: str) -> SeamlineError:
+    advice = f"Nothing is lost. To go on: --resume {ticket.session}"
+    return SeamlineError("WORKER_LOST", f"the session's workflow gave the turn up: {cause}. {advice}")

@@ -1,0 +1,96 @@
+"""The adapter for `agent`."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from seamline import Context, SeamlineError
+from seamline.agent import Result, Turn
+from seamline.llm import Request
+from seamline.sessions import Session
+from seamline_plugins.agent.temporal import order
+from seamline_plugins.agent.temporal.caller.dispatch import Dispatch, Lookout
+from seamline_plugins.agent.temporal.order import COMPACT, COMPACTED, Caller, Order
+
+if TYPE_CHECKING:
+    from seamline_plugins.agent.temporal.caller import Config
+
+
+class Remote:
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self.ctx = ctx
+        self.config = config
+        self._lookout = Lookout(ctx.temporal)
+
+    def model(self, session: Session) -> str | None:
+        try:
+            request = self.request(session, None)
+        except SeamlineError:  # The turn will say why.
+            return None
+        return f"{request.route}/{request.model}"
+
+    def request(self, session: Session, model: str | None) -> Request:
+        name = self._name(session, model)
+        try:
+            route, id = self.ctx.llm.resolve(name, by_credential=False)
+        except SeamlineError:  # Workers may have routes that this profile lacks.
+            route, _, id = name.partition("/")
+            if not id:
+                raise
+        return Request(route=route, model=id, session=session, **self.config.options)
+
+    async def run(self, turn: Turn) -> Result:
+        session, history = turn.session, turn.session.history
+        dispatch = await self._dispatch(session)
+        await session.begin_turn(turn.content, self._order(turn).model_dump(mode="json", exclude_none=True))
+        try:
+            ending = await dispatch.hand_over("turn", until="turn/end")
+            error = dispatch.error_in(ending)
+        except asyncio.CancelledError:
+            await dispatch.end_any_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
+            raise
+        except Exception as cause:
+            await dispatch.end_any_turn("failed", error := SeamlineError.of(cause))
+        answer = history.messages[-1].text if history.messages and history.messages[-1].role == "assistant" else ""
+        return Result.of(session, answer if history.steps else "", error)
+
+    async def compact(self, session: Session, model: str | None) -> bool:
+        dispatch = await self._dispatch(session)
+        session.append(COMPACT, self._order(Turn(session, (), model)).model_dump(mode="json", exclude_none=True))
+        ending = await dispatch.hand_over("compact", until=COMPACTED)
+        if error := dispatch.error_in(ending):
+            raise error
+        return bool(ending["is_shorter"])
+
+    async def _dispatch(self, session: Session) -> Dispatch:
+        if not self.ctx.sessions.is_shared:
+            raise SeamlineError("USAGE", "workers cannot reach this profile's sessions. Use all of --patch fleet.")
+        dispatch = await session.resource(
+            self, lambda: Dispatch(self.ctx, session, self.config.silence, self._lookout).lasting()
+        )
+        await dispatch.take_back()  # The last try may have failed.
+        return dispatch
+
+    def _name(self, session: Session, model: str | None) -> str:
+        name = model or (session.history.model if self.config.keep_session_model else None) or self.config.model
+        if name == "adhoc/":
+            raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
+        return name
+
+    def _order(self, turn: Turn) -> Order:
+        ctx, world = self.ctx, order.world_of(self.ctx.fs)
+        caller = Caller(
+            tools=[tool.name for tool in ctx.tools.specs(turn.session)],
+            guards=[id for id in order.guards_of(ctx) if id not in self.config.caller_only],
+            world=None if world == "local" else world,
+            folder=order.folder_of(turn.session.cwd),
+            adhoc=order.adhoc_of(ctx.llm),
+        )
+        return Order(
+            model=self._name(turn.session, turn.model),
+            thinking=turn.thinking,
+            answer_schema=turn.schema,
+            settings=ctx.agent.carried(),
+            caller=caller,
+        )

@@ -1,0 +1,114 @@
+"""The two kinds of writer: the process that has a session open, and the one to which it lends the session."""
+
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any, LiteralString
+
+from seamline.text import from_json, to_json
+from seamline_plugins.sessions.postgres.database import Database
+from seamline_plugins.sessions.postgres.outbox import Fence, Outbox, Writer
+from seamline_plugins.sessions.postgres.presence import Presence, channel
+
+LOOK_SECONDS = 5  # A death notifies nobody. After a restart of the server, the living are back well within this.
+
+_SEND = """
+    UPDATE seamline.sessions SET notes = notes || %(note)s::text WHERE id = %(id)s AND epoch = %(epoch)s
+    RETURNING pg_notify(%(channel)s, '')
+"""
+_TAKE_BACK = """
+    UPDATE seamline.sessions SET epoch = %(epoch)s::bigint + 1, attempt = 0, borrower = NULL, notes = '{}'
+    WHERE id = %(id)s AND holder = %(me)s AND epoch - %(epoch)s IN (0, 1)
+        AND (%(by_force)s OR coalesce(pg_try_advisory_xact_lock_shared(borrower), true))
+    RETURNING pg_notify(%(channel)s, '')
+"""
+_CLOSE = """
+    UPDATE seamline.sessions SET holder = NULL WHERE id = %(id)s AND holder = %(me)s
+    RETURNING pg_notify(%(channel)s, '')
+"""
+_GIVE_BACK = """
+    UPDATE seamline.sessions SET borrower = NULL WHERE id = %(id)s AND epoch = %(epoch)s AND attempt = %(attempt)s
+    RETURNING pg_notify(%(channel)s, '')
+"""
+_NOTES = """
+    SELECT notes[%(seen)s::integer + 1:] FROM seamline.sessions
+    WHERE id = %(id)s AND epoch = %(epoch)s AND attempt = %(attempt)s
+"""
+_IS_LENDER_DEAD = """
+    SELECT pg_try_advisory_xact_lock_shared(holder) FROM seamline.sessions WHERE id = %(id)s AND holder = %(lender)s
+"""
+
+
+class _Log(Writer):
+    def __init__(self, database: Database, presence: Presence, outbox: Outbox, fence: Fence) -> None:
+        super().__init__(outbox, fence)
+        self._database, self._presence = database, presence
+
+    async def _run(self, statement: LiteralString, **more: object) -> list[tuple[Any, ...]]:
+        names = self.fence._asdict() | {"me": self._presence.key, "channel": channel("loan", self.fence.id)}
+        return await self._database.rows(statement, **names, **more)
+
+    def _changes(self, every: float) -> aclosing[AsyncGenerator[None, None]]:
+        return aclosing(self._presence.changes("loan", self.fence.id, every))
+
+
+class HeldLog(_Log):
+    on_close: Callable[[], None]
+
+    @property
+    def epoch(self) -> int:
+        return self.fence.epoch
+
+    async def send(self, note: dict[str, Any]) -> None:
+        await self._run(_SEND, note=to_json(note).decode())
+
+    async def take_back(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
+        async with self._changes(every=0.25) as changes:
+            async for _ in changes:
+                if await self._run(_TAKE_BACK, by_force=(is_late := time.monotonic() >= deadline)):
+                    break
+                if is_late:
+                    raise self.lost()
+        self.fence = self.fence._replace(epoch=self.epoch + 1)
+
+    async def close(self) -> None:
+        try:
+            await self.flush()
+        finally:
+            try:
+                await self._run(_CLOSE)
+            finally:
+                self.on_close()
+
+
+class BorrowedLog(_Log):
+    lender: int | None
+
+    async def notes(self) -> AsyncGenerator[dict[str, Any], None]:
+        seen = 0
+        async with self._changes(every=6 * LOOK_SECONDS) as changes:
+            async for _ in changes:
+                if not (rows := await self._run(_NOTES, seen=seen)):
+                    self.abandon()
+                    raise self.lost()
+                for note in rows[0][0]:
+                    seen += 1
+                    yield from_json(note)
+
+    async def wait_for_lender_to_leave(self) -> None:
+        dead_since = None
+        async with self._changes(every=LOOK_SECONDS) as changes:
+            async for _ in changes:
+                if not (rows := await self._run(_IS_LENDER_DEAD, lender=self.lender)):
+                    return
+                dead_since = (dead_since or time.monotonic()) if rows[0][0] else None
+                if dead_since and time.monotonic() - dead_since >= LOOK_SECONDS:
+                    return
+
+    async def close(self) -> None:
+        try:
+            if self.batches:
+                await self.flush()
+        finally:
+            await self._run(_GIVE_BACK)

@@ -1,0 +1,177 @@
+"""Events on their way to the database. One statement carries those of all the sessions of a process."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from seamline import SeamlineError
+from seamline.sessions import Event
+from seamline.text import well_formed
+from seamline_plugins.sessions.postgres.database import Database
+from seamline_plugins.sessions.postgres.presence import channel
+
+BATCH_BYTES = 1 << 20
+
+# A batch is taken only from the session's one writer, and only where the log ends. Sent again, it changes nothing.
+_APPEND = """
+    WITH sent AS (
+        SELECT * FROM unnest(
+            %(id)b::text[], %(epoch)b::bigint[], %(attempt)b::integer[], %(first)b::bigint[], %(last)b::bigint[],
+            %(lines)b::text[], %(updated)b::bigint[], %(cwd)b::text[], %(parent)b::text[], %(first_message)b::text[],
+            %(channel)b::text[]
+        ) WITH ORDINALITY AS _(id, epoch, attempt, first, last, lines, updated, cwd, parent, first_message, channel, n)
+    ), taken AS (
+        UPDATE seamline.sessions AS s SET
+            head = sent.last, updated = coalesce(sent.updated, s.updated), cwd = coalesce(sent.cwd, s.cwd),
+            parent = coalesce(sent.parent, s.parent), first_message = coalesce(s.first_message, sent.first_message)
+        FROM sent
+        WHERE s.id = sent.id AND s.epoch = sent.epoch AND s.attempt = sent.attempt
+            AND s.head IN (sent.first - 1, sent.last)
+        RETURNING sent.*
+    ), stored AS (
+        INSERT INTO seamline.batches SELECT id, last, lines FROM taken ON CONFLICT DO NOTHING
+    )
+    SELECT n, pg_notify(channel, '') FROM taken
+"""
+
+
+class Fence(NamedTuple):
+    """Who writes. Each new writer of a session has a higher epoch, or a higher attempt."""
+
+    id: str
+    epoch: int
+    attempt: int
+
+
+@dataclass
+class Batch:
+    first: int
+    last: int = 0
+    lines: bytearray = field(default_factory=bytearray)
+    is_sent: bool = False  # It may have been stored, so it must stay as it is.
+    updated: int | None = None  # This and the rest are for the session's summary.
+    cwd: str | None = None
+    parent: str | None = None
+    first_message: str | None = None
+
+    def add(self, event: Event, line: bytes) -> None:
+        self.lines += line
+        self.last = event.seq
+        if event.type != "assistant/chunk":
+            self._summarise(event)
+
+    def _summarise(self, event: Event) -> None:
+        if type(event.time) is int and 0 <= event.time < 1 << 63:  # A copied log may have anything there.
+            self.updated = event.time
+        match event.type, event.data:
+            case "session/start", {"cwd": str(cwd), "parent": str(parent)}:
+                self.cwd, self.parent = _storable(cwd), _storable(parent)
+            case "session/start" | "session/move", {"cwd": str(cwd)}:
+                self.cwd = _storable(cwd)
+            case "user/message", {"content": [{"text": str(text)}, *_]}:
+                self.first_message = self.first_message or _storable(text[:1000])
+            case "user/message", _:
+                self.first_message = self.first_message or "[no text]"
+
+
+class Writer:
+    """The part of a log that appends."""
+
+    def __init__(self, outbox: "Outbox", fence: Fence) -> None:
+        self.fence = fence
+        self.batches: deque[Batch] = deque()
+        self._outbox = outbox
+        self._is_lost = False
+        self._failure: SeamlineError | None = None  # Of the latest try.
+        self._tried = asyncio.Event()
+
+    def append(self, event: Event) -> None:
+        if self._is_lost:
+            raise self.lost()
+        line, batches = event.as_line(), self.batches
+        if not batches or batches[-1].is_sent or len(batches[-1].lines) > BATCH_BYTES:
+            batches.append(Batch(event.seq))
+            self._outbox.collect(self)
+        batches[-1].add(event, line)
+
+    async def flush(self) -> None:
+        wanted = self.batches[-1].last if self.batches else 0
+        while self.batches and self.batches[0].first <= wanted:
+            self._outbox.collect(self, at_once=True)
+            self._tried.clear()
+            await self._tried.wait()
+            if self._failure:
+                raise self._failure
+        if self._is_lost:
+            raise self.lost()
+
+    sync = flush  # Each statement is a commit.
+
+    def abandon(self) -> None:
+        self._is_lost = True
+        self.batches.clear()
+        self._tried.set()
+
+    def settle(self, is_stored: bool, failure: SeamlineError | None) -> None:
+        """After a failure the batch stays, and the next flush tries it again."""
+        self._failure = failure
+        self._tried.set()
+        if not (is_stored or failure):
+            self.abandon()
+        elif is_stored and self.batches:
+            self.batches.popleft()
+            if self.batches:
+                self._outbox.collect(self, at_once=len(self.batches) > 1)
+
+    def lost(self) -> SeamlineError:
+        advice = "This one has stopped. To go on, resume the session."
+        return SeamlineError("SESSION_LOST", f"another writer has taken over the session {self.fence.id}. {advice}")
+
+
+class Outbox:
+    def __init__(self, database: Database, batch_seconds: float) -> None:
+        self._database, self._batch_seconds = database, batch_seconds
+        self._writers: set[Writer] = set()
+        self._has_any, self._is_urgent = asyncio.Event(), asyncio.Event()
+
+    def collect(self, writer: Writer, *, at_once: bool = False) -> None:
+        self._writers.add(writer)
+        self._has_any.set()
+        if at_once:
+            self._is_urgent.set()
+
+    async def keep_sending(self) -> None:
+        while True:
+            await self._has_any.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._batch_seconds):
+                    await self._is_urgent.wait()
+            self._has_any.clear()
+            self._is_urgent.clear()
+            writers, self._writers = [writer for writer in self._writers if writer.batches], set()
+            if writers:
+                await self._send(writers)
+
+    async def _send(self, writers: list[Writer]) -> None:
+        rows = [_row(writer.fence, writer.batches[0]) for writer in writers]
+        stored, failure = set(), None
+        try:
+            columns = {name: [row[name] for row in rows] for name in rows[0]}
+            stored = {number for number, _ in await self._database.rows(_APPEND, **columns)}
+        except Exception as error:  # Whatever it is, those who wait must hear of it.
+            failure = SeamlineError.of(error)
+        for number, writer in enumerate(writers, 1):
+            writer.settle(number in stored, failure)
+
+
+def _row(fence: Fence, batch: Batch) -> dict[str, object]:
+    batch.is_sent = True
+    row = fence._asdict() | vars(batch) | {"lines": batch.lines.decode(), "channel": channel("events", fence.id)}
+    del row["is_sent"]
+    return row
+
+
+def _storable(text: str) -> str:
+    return well_formed(text).replace("\0", "\ufffd")

@@ -1,0 +1,126 @@
+"""Workers that die, freeze or drain in the middle of a turn."""
+
+import json
+
+from rig.box import alive, eventually, of_type
+from rig.fleet import NEEDS_FLEET, do, until_there
+from seamline import Harness
+from seamline_plugins.agent.temporal.worker.arrival import MOVED
+
+pytestmark = NEEDS_FLEET
+
+JOB = 'job {"action": "start", "command": "echo $$ > job; echo up; sleep 600", "wait_for": "up"}'
+HELD = f"run echo two >> ran; {until_there('go')}"
+
+
+def start(fleet, box, *steps, flags=()):
+    return box.start(*fleet.flags, *fleet.quick, "--approve", "all", "--patch", "jobs", *flags, do(*steps))
+
+
+def answer_of(caller, status=0):
+    out, errors = caller.communicate(timeout=60)
+    assert caller.returncode == status, errors
+    return out if status == 0 else errors
+
+
+def has_run(box, *words):
+    return (box.work / "ran").exists() and (box.work / "ran").read_text().split() == list(words)
+
+
+def test_after_a_kill_another_goes_on_and_runs_nothing_twice(fleet, box):
+    fleet.pair()
+    caller = start(fleet, box, JOB, "run echo one >> ran", HELD, "run echo three >> ran", "say ALL")
+    assert eventually(lambda: has_run(box, "one", "two"))
+    fleet.worker_at().signal("SIGKILL")
+    seen = answer_of(caller)
+    assert has_run(box, "one", "two", "three") and not alive(int((box.work / "job").read_text()))
+    assert seen.index("nterrupted") < seen.index(MOVED)
+    events = fleet.events()
+    assert len(of_type(events, "turn/start")) == len(of_type(events, "turn/end")) == 1
+    assert [each["chunk"] for each in of_type(events, "assistant/chunk") if each["step"] == 5]
+
+
+def test_a_reply_that_was_cut_off_is_asked_for_again_and_the_steps_are_still_counted(fleet, box):
+    fleet.pair()
+    caller = start(fleet, box, "run true", f"say half wait:{box.root}/go whole ALL", flags=["--max-steps", "2"])
+    assert eventually(lambda: "half" in json.dumps(of_type(fleet.events(), "assistant/chunk")))
+    fleet.worker_at().signal("SIGKILL")
+    (box.root / "go").touch()
+    assert (seen := answer_of(caller)).startswith("half whole do") and MOVED not in seen
+
+
+def test_a_frozen_worker_that_wakes_writes_nothing_and_runs_nothing_more(fleet, box):
+    fleet.pair()
+    caller = start(fleet, box, HELD, "run echo three >> ran", f"say wait:{box.root}/end PID")
+    assert eventually(lambda: has_run(box, "two"))
+    (frozen := fleet.worker_at()).signal("SIGSTOP")
+    box.write("go", "")  # So that it has a result to log when it wakes, and a next step to take.
+    assert eventually(lambda: has_run(box, "two", "three"))
+    frozen.signal("SIGCONT")
+    assert eventually(lambda: "the turn is left to another" in frozen.said())
+    (box.root / "end").touch()
+    assert int(answer_of(caller)) == (other := fleet.worker_at(2)).process.pid
+    assert has_run(box, "two", "three") and len(of_type(fleet.events(), "tool/result")) == 2
+
+    other.signal("SIGKILL")
+    assert int(answer_of(start(fleet, box, "say PID"))) == frozen.process.pid
+
+
+def test_sigterm_lets_the_step_end_and_then_moves_the_turn(fleet, box):
+    first = fleet.worker()
+    caller = start(fleet, box, f"{HELD}; echo whole", "say LAST PID")
+    assert eventually(lambda: has_run(box, "two"))
+    first.signal("SIGTERM")
+    second = fleet.worker()
+    assert first.process.poll() is None
+    box.write("go", "")
+    assert answer_of(caller).split() == ["whole", str(second.process.pid)]
+    assert first.process.wait(20) == 143
+
+
+def test_a_step_that_outlasts_the_drain_is_interrupted_and_the_turn_goes_on(fleet, box):
+    first = fleet.worker("--set", "worker.drain=0.5")
+    caller = start(fleet, box, HELD, "say LAST")
+    assert eventually(lambda: has_run(box, "two"))
+    first.signal("SIGTERM")
+    assert first.process.wait(20) == 143
+    fleet.worker()
+    assert "nterrupted" in answer_of(caller) and has_run(box, "two")
+
+
+def test_ctrl_c_at_a_worker_does_not_end_its_turns(fleet, box):
+    fleet.pair()
+    caller = start(fleet, box, HELD, "say the end")
+    assert eventually(lambda: has_run(box, "two"))
+    (first := fleet.worker_at()).signal("SIGINT")
+    assert first.process.wait(20) == 130 and answer_of(caller) == "the end \n"
+
+
+async def test_between_turns_the_model_is_told_once_that_its_jobs_have_gone(fleet):
+    first = fleet.worker()
+    keywords = fleet.keywords() | {"patch": ["jobs", "fleet"]}
+    async with Harness("base", approve="all", **keywords) as harness, harness.session() as session:
+        await session.run(do(JOB))
+        first.signal("SIGKILL")
+        fleet.worker()
+        for _ in range(2):
+            assert (await session.run(do("say ALL"))).text.count(MOVED) >= 1
+    assert json.dumps(of_type(fleet.events(), "user/message")).count(MOVED) == 1
+
+
+def test_a_turn_that_kills_each_worker_is_given_up(fleet, box):
+    caller = box.start(*fleet.flags, "--set", "agent-loop.silence=1", do("die"))
+    for _ in range(5):
+        assert fleet.worker().process.wait(30) == -9
+    survivor = fleet.worker()
+    assert "WORKER_LOST: 5 workers were lost in one step" in answer_of(caller, 1) and survivor.process.poll() is None
+
+
+def test_a_turn_outlasts_a_restart_of_temporal(fleet, box):
+    fleet.worker()
+    caller = box.start(*fleet.flags, "--approve", "all", do(HELD, "run echo three >> ran"))
+    assert eventually(lambda: has_run(box, "two"))
+    fleet.temporal.stop()
+    fleet.temporal.start()
+    box.write("go", "")
+    assert answer_of(caller) == "Done. \n" and has_run(box, "two", "three")

@@ -1,0 +1,197 @@
+"""Turns on workers, as a caller knows them."""
+
+import asyncio
+import base64
+import json
+import re
+
+import pytest
+
+from rig.agent import failure
+from rig.box import alive, eventually, of_type
+from rig.fleet import NEEDS_FLEET, do, soon, until_there
+from rig.server import says
+from rig.web import gatekeeper
+from seamline import Harness
+
+pytestmark = NEEDS_FLEET
+
+ALL = "--approve", "all"
+
+
+def results(events):
+    return ["".join(block["text"] for block in each["content"]) for each in of_type(events, "tool/result")]
+
+
+def test_a_task_runs_on_a_worker_in_the_callers_folder(fleet, box):
+    worker = fleet.worker()
+    events = box.events(*fleet.flags, *ALL, do("run echo made > here.txt", "say TOOLS PID"))
+    assert (box.work / "here.txt").read_text() == "made\n" and not box.logs()
+    assert events == fleet.events() and events[-1]["type"] == "turn/end"
+    answer = box.run(*fleet.flags, "--continue", do("say ALL")).stdout
+    assert f"bash edit glob grep read write {worker.process.pid}" in answer
+
+
+async def test_the_callers_limits_and_choices_hold_on_the_worker(fleet):
+    fleet.worker(*ALL, "--max-steps", "50")
+    globs = do(*[f'glob {{"pattern": "{number}"}}' for number in range(5)])
+    assert (await failure(globs, max_steps=2, **fleet.keywords())).code == "MAX_STEPS"
+    assert (await failure(globs, max_cost=0.025, **fleet.keywords())).result.usage.cost == pytest.approx(0.03)
+    async with Harness("base", thinking="high", **fleet.keywords()) as harness:
+        assert (await harness.run(do("say THINKING"))).text == "high "
+        assert (await harness.run(do('say {"a": 1}'), output={"type": "object"})).output == {"a": 1}
+        assert "nobody has approved it" in (await harness.run(do("run true", "say LAST"))).text
+
+
+def test_settings_from_the_callers_config_file_survive_the_overlay(fleet, box):
+    fleet.worker()
+    (box.home / ".seamline").mkdir()
+    settings = "plugins: [{id: agent-loop, config: {model: actor/mine, thinking: low}}]"
+    (box.home / ".seamline/config.yaml").write_text(settings)
+    assert box.run("--patch", "fleet", *fleet.where_flags, do("say THINKING")).stdout == "low \n"
+    assert of_type(fleet.events(), "turn/start")[0]["model"] == "actor/mine"
+
+
+def test_a_deny_rule_of_either_side_beats_approve_all(fleet, box):
+    fleet.worker("--set", "approvals.deny.command=[rm]")
+    task = do("run rm x", "run touch y", "run echo fine")
+    shown = results(box.events(*fleet.flags, *ALL, "--set", "approvals.deny.command=[touch]", task))
+    assert ["denies it" in text for text in shown] == [True, True, False]
+
+
+def test_a_tool_that_the_caller_has_switched_off_is_not_there_for_a_subagent_either(fleet, box):
+    fleet.worker()
+    task = do("subagent " + json.dumps({"agent": "spawn", "task": do("say TOOLS")}), "say TOOLS / LAST")
+    off = "--patch", "subagents", "--set", "tool-bash.disabled=true"
+    own, childs = box.run(*fleet.flags, *off, task).stdout.split("/")
+    assert "read" in own and "read" in childs and "bash" not in own + childs
+
+
+def test_a_worker_that_would_be_less_careful_than_the_caller_refuses(fleet, box):
+    fleet.worker()
+    for flags, said in [
+        (gatekeeper(box), "lacks middleware that the caller's profile has: ./gatekeeper.py"),
+        (["--patch", "sandbox"], 'works in the world "local", not "sandbox"'),
+    ]:
+        assert said in box.run(*fleet.flags, *flags, *ALL, do("run touch ran"), status=2).stderr
+    assert not (box.work / "ran").exists()
+
+
+def test_a_prompt_that_a_workers_guard_refuses_never_reaches_the_model(fleet, box):
+    fleet.worker(*gatekeeper(box))
+    assert "DENIED: that is a secret" in box.run(*fleet.flags, "my secret", status=1).stderr
+    assert "secret" not in box.run(*fleet.flags, "--continue", do("say ALL")).stdout
+
+
+def test_the_key_stays_with_the_worker_and_temporal_gets_only_ids(fleet, box, model):
+    model.script(says("the reply"))
+    route = f"openai-chat.routes.lab={{base_url: '{model.url}', api_key_env: LAB_KEY}}"
+    fleet.worker("--set", route, env={"LAB_KEY": "sk-of-the-worker"})
+    assert box.run(*fleet.flags, "--model", "lab/m", "the prompt").stdout == "the reply\n"
+    assert model.headers[0]["authorization"] == "Bearer sk-of-the-worker"
+    assert "sk-of-the-worker" not in str(fleet.sql("SELECT s::text FROM seamline.sessions s") + fleet.events())
+
+    [id] = fleet.ids()
+    history = fleet.cli("workflow", "show", "--workflow-id", id, "--output", "json", "--no-json-shorthand-payloads")
+    payloads = [json.loads(base64.b64decode(data)) for data in re.findall(r'"data":\s*"([^"]+)"', history)]
+    tickets = [each for each in payloads if isinstance(each, dict)]
+    assert tickets == [{"session": id, "epoch": 1, "work": "turn", "silence": 5, "worker": None}] * 2
+    assert not any(isinstance(each, str | list) for each in payloads)
+
+
+def test_what_a_worker_lacks_is_blamed_on_it(fleet, box, model):
+    worker = fleet.worker(*model.flags)
+    flags = "--patch", "fleet", *fleet.where_flags
+    assert f"AUTH: on the worker {worker.name}, " in box.run(*flags, "--model", "openai/gpt-5.4", "go", status=1).stderr
+    assert box.run(*flags, *model.flags, "go").stdout == "done\n"
+    other = "--base-url", f"{model.url}/other", "--model", "m"
+    assert "was not started with this --base-url" in box.run(*flags, *other, "go", status=2).stderr
+
+
+async def test_a_session_is_one_workflow_and_keeps_its_worker_and_its_jobs_until_it_is_closed(fleet, box):
+    fleet.pair()
+    keywords = fleet.keywords() | {"patch": ["jobs", "fleet"]}
+    async with Harness("base", approve="all", **keywords) as harness, harness.session() as session:
+        await session.run(
+            do('job {"action": "start", "command": "echo $$ > pid; echo up; sleep 600", "wait_for": "up"}')
+        )
+        for _ in range(4):
+            assert "is running" in (await session.run(do('job {"action": "list"}', "say LAST"))).text
+    await soon(lambda: not alive(int((box.work / "pid").read_text())))
+
+    def runs():
+        return json.loads(fleet.cli("workflow", "list", "--query", f"WorkflowId='{session.id}'", "--output", "json"))
+
+    await soon(lambda: [each["status"] for each in runs()] == ["WORKFLOW_EXECUTION_STATUS_COMPLETED"])
+    assert fleet.cli("workflow", "show", "--workflow-id", session.id).count("ActivityTaskScheduled") == 5
+
+
+def test_a_signal_to_the_caller_stops_the_command_on_the_worker(fleet, box):
+    fleet.worker()
+    caller = box.start(*fleet.flags, *ALL, do("run echo so far; echo $$ > p; mv p pid; sleep 600"))
+    assert eventually((box.work / "pid").exists)
+    caller.terminate()
+    assert caller.wait(20) == 143
+    assert eventually(lambda: not alive(int((box.work / "pid").read_text())))
+    assert of_type(fleet.events(), "turn/end")[0]["outcome"] == "aborted" and "so far" in results(fleet.events())[0]
+
+
+def test_with_no_worker_the_caller_says_so_and_a_cancelled_turn_is_never_run(fleet, box):
+    caller = box.start(*fleet.flags, *ALL, do("run touch ran"))
+    assert "Waiting for a worker. None is running." in caller.stderr.readline()
+    caller.terminate()
+    assert caller.wait(20) == 143
+    fleet.worker()
+    assert box.run(*fleet.flags, "--continue", do("say again")).stdout == "again \n"
+    assert [each["outcome"] for each in of_type(fleet.events(), "turn/end")] == ["aborted", "completed"]
+    assert not (box.work / "ran").exists()
+
+
+def test_a_turn_outlives_its_caller_and_then_nobody_is_there_to_ask(fleet, box):
+    fleet.worker()
+    allowed = "--set", "approvals.allow.command=[bash wait.sh]"
+    box.write("wait.sh", until_there("go"))
+    caller = box.start(*fleet.flags, *allowed, do("run bash wait.sh", "run touch ran"))
+    fleet.wait_for("tool/call")
+    caller.kill()
+    caller.wait()
+    assert "a worker is taking a turn" in box.run(*fleet.flags, "--continue", "more", status=1).stderr
+    box.write("go", "")
+    assert fleet.wait_for("turn/end")["data"]["outcome"] == "completed"
+    assert "nobody has approved it" in results(fleet.events())[1]
+
+
+async def test_a_workflow_that_is_terminated_fails_the_turn_and_stops_the_command(fleet, box):
+    fleet.worker()
+    turn = asyncio.create_task(failure(do("run echo $$ > p; mv p pid; sleep 600"), approve="all", **fleet.keywords()))
+    await soon((box.work / "pid").exists)
+    await asyncio.to_thread(fleet.cli, "workflow", "terminate", "--workflow-id", fleet.ids()[0])
+    assert (await turn).code == "WORKER_LOST"
+    await soon(lambda: not alive(int((box.work / "pid").read_text())))
+    assert len(of_type(fleet.events(), "turn/end")) == 1
+
+
+def test_a_worker_with_another_database_is_found_out(fleet, box):
+    fleet.worker(env={"SEAMLINE_POSTGRES_URL": fleet.server.url()})
+    assert "Give the workers the same database" in box.run(*fleet.flags, "go", status=1).stderr
+
+
+@pytest.mark.needs("bwrap")
+class TestFilesThatTheWorkerCannotReach:
+    def hiding(self, folder, *more):
+        return ["bwrap", "--dev-bind", "/", "/", "--die-with-parent", "--tmpfs", folder, *more]
+
+    def test_a_folder_that_it_lacks(self, fleet, box):
+        (inner := box.work / "inner").mkdir()
+        fleet.worker(before=self.hiding(box.work))
+        box.work = inner
+        assert f"has no folder {inner}. Mount one folder" in box.run(*fleet.flags, "go", status=1).stderr
+
+    def test_a_folder_of_its_own_at_the_same_path(self, fleet, box):
+        fleet.worker(before=self.hiding(box.work))
+        assert "but it is not the caller's" in box.run(*fleet.flags, "go", status=1).stderr
+
+    def test_a_shared_folder_on_another_machine_will_do(self, fleet, box):
+        (other := box.root / "boot_id").write_text("another machine")
+        fleet.worker(before=self.hiding("/mnt", "--bind", other, "/proc/sys/kernel/random/boot_id"))
+        assert of_type(box.events(*fleet.flags, "go"), "worker/probe") and not list(box.work.iterdir())
