@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field, SecretStr
 
 from seamline.errors import SeamlineError
 from seamline.kernel.plugins import PluginConfig
+from seamline.open_files import allow_many_files
 from seamline.wire import LOOPBACK
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
     """Until it is cancelled. Requests then have a second to end."""
     import uvicorn
 
+    allow_many_files()
     if listener.getsockname()[0] not in LOOPBACK:
         warning = "Other machines can reach it, and it has no TLS. Put a proxy that has in front of it."
         logging.getLogger("seamline").warning(warning)

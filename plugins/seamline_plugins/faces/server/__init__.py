@@ -1,9 +1,7 @@
 """The face that answers the routes of the `http` seam, behind a token. Needs the `server` extra."""
 
 import logging
-import resource
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
@@ -13,8 +11,6 @@ from seamline.serving import ListenConfig, serve
 from seamline.sessions import Session
 
 inject = ["http"]
-
-OPEN_FILES = 65_536
 
 
 class Config(ListenConfig):
@@ -36,7 +32,6 @@ def apply(ctx: Context, config: Config) -> None:
         from seamline_plugins.faces.server.app import application
         from seamline_plugins.faces.server.guard import Guard
 
-        _allow_many_files()
         token = config.token_or_new()
         app = Guard(application(ctx.http, invocation), token, [config.host, *config.hosts], config.max_body)
         with config.listen(ctx.id) as listener:
@@ -50,11 +45,3 @@ def apply(ctx: Context, config: Config) -> None:
     async def examine(session: Session) -> AsyncIterator[Finding]:
         with config.listen(ctx.id) as listener:
             yield Finding("ok", f"it would serve {len(ctx.http.routes)} routes at {config.url(listener)}")
-
-
-def _allow_many_files() -> None:
-    """A streaming session has three or four open, and the usual limit is 1,024, or 256 on macOS."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
