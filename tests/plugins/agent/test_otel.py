@@ -432,6 +432,13 @@ async def test_settings_win_over_variables_and_headers_stay_secret(collector, no
     assert "SECRET" not in variables.text + dumped(patch=[layer]) + told
 
 
+async def test_a_header_that_cannot_be_sent_is_not_quoted(collector, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "key=SECRET%0Avalue")
+    await traced("ok")
+    [warning] = warnings(caplog)
+    assert "InvalidHeader" in warning and "SECRET" not in warning
+
+
 @pytest.mark.parametrize(
     "variable", ["OTEL_SDK_DISABLED=true", "OTEL_TRACES_EXPORTER=none", "OTEL_TRACES_SAMPLER=always_off"]
 )
@@ -479,9 +486,9 @@ def test_a_server_that_is_stopped_exports_the_turns_that_it_cancels(collector, b
 
 
 @pytest.mark.long
-def test_the_doctor_tries_the_collector_and_leaves_no_span(collector, box):
+def test_the_doctor_tries_the_collector(collector, box):
     doctor = "doctor", "--patch", "mock", "--patch", "otel", "--set", f"otel.endpoint={collector.endpoint}"
     assert "takes spans, without content" in box.run(*doctor).stdout
-    assert collector.received and not collector.spans
+    assert collector.tree() == ["doctor"]
     collector.script(Response(status=401))
     assert "401" in box.run(*doctor, status=1).stdout

@@ -3,16 +3,17 @@
 import asyncio
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from urllib.parse import urlsplit
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Tracer
 
 from seamline import Finding, __version__
@@ -45,10 +46,14 @@ async def exporting(config: Config, row: str) -> AsyncIterator[Tracer]:
 
 
 async def examine(config: Config, row: str) -> Finding:
-    """Sends an empty batch, which tries the address and the headers, and leaves no span."""
+    """Sends one span, since some collectors refuse an empty batch."""
+    provider = TracerProvider(ALWAYS_ON, _resource(config), shutdown_on_exit=False)
+    span = provider.get_tracer("seamline", __version__).start_span("doctor")
+    span.end()
+    assert isinstance(span, ReadableSpan)
     exporter = Exporter(config, row, timeout=5)
     exporter.quiet_until = float("inf")
-    result = await asyncio.to_thread(exporter.export, [])
+    result = await asyncio.to_thread(exporter.export, [span])
     exporter.shutdown()  # type: ignore[no-untyped-call]
     if result is SpanExportResult.SUCCESS:
         return Finding("ok", f"{exporter.address} takes spans, {'with' if config.sends_content else 'without'} content")
@@ -61,8 +66,7 @@ class Exporter(OTLPSpanExporter):
     def __init__(self, config: Config, row: str, timeout: float | None = None) -> None:
         headers = {name: value.get_secret_value() for name, value in config.headers.items()}
         super().__init__(config.url, headers=headers, timeout=timeout)
-        url = urlsplit(config.url)
-        self.address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"  # Without any credential.
+        self.address = re.sub(r"[^/]*@|\?.*", "", config.url)  # Without a password or a query.
         self.advice = f"Check the collector, {row}.endpoint and {row}.headers."
         self.trouble = ""
         self.quiet_until = 0.0
@@ -126,8 +130,10 @@ def _batch_size(config: Config) -> int | None:
 
 
 def _cause(record: logging.LogRecord) -> str:
-    """The innermost exception has it in a few words, such as "Connection refused"."""
+    """Such as "Connection refused". Not an exception's whole text, which may quote a header or the URL."""
     error = next((each for each in record.args or () if isinstance(each, BaseException)), None)
-    while error and error.__context__:
+    if error is None:
+        return one_line(record.getMessage()).rstrip(".")
+    while error.__context__:
         error = error.__context__
-    return one_line(str(error or record.getMessage())).rstrip(".")
+    return getattr(error, "strerror", None) or type(error).__name__

@@ -41,7 +41,7 @@ class Tracing:
 
     async def _take(self, turn: Turn, next: NextTurn, operation: Operation) -> Result:
         with operation.as_parent():
-            if not turn.has_begun:
+            if not (turn.has_begun or turn.session.ancestors):  # A subagent's turn stays in its caller's process.
                 with self.recorder.harmless():
                     leave_trace(turn.session)
             result = await next(turn)
