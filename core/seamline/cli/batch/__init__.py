@@ -1,0 +1,126 @@
+"""`seamline batch TASKS.jsonl --out RESULTS.jsonl`.
+
+In reading order: `arguments` and `tasks` take the input, and `ledger`, on `records`, is what is kept between runs.
+`plan` finds what is left. `run` takes tasks from `waiting`, makes an `attempt` at each, and watches for `outages`.
+"""
+
+import argparse
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from seamline.cli import process
+from seamline.cli.batch.arguments import parse
+from seamline.cli.batch.attempt import LOST_SESSION, Means
+from seamline.cli.batch.budget import Budget
+from seamline.cli.batch.ledger import Ledger
+from seamline.cli.batch.plan import Plan, plan_for, urgency
+from seamline.cli.batch.progress import Score, say, showing
+from seamline.cli.batch.routes import routes_of
+from seamline.cli.batch.run import Run
+from seamline.cli.batch.tally import Tally
+from seamline.cli.batch.tasks import Task, read_tasks
+from seamline.cli.batch.waiting import Waiting
+from seamline.cli.options import flags_of
+from seamline.errors import SeamlineError
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.rows import Profile
+from seamline.kernel.tree import Tree
+from seamline.open_files import allow_many_files
+from seamline.text import counted
+
+_UNATTENDED = Path(__file__).with_name("unattended.yaml")
+
+
+def main(argv: list[str]) -> int:
+    args = parse(argv)
+    process.take_stdout().close()
+    tree = _composed(args)
+    tasks, bad_lines = read_tasks(args.tasks)
+    if args.base_url:
+        tasks = [_on_own_server(task, args.model) for task in tasks]
+    ledger = Ledger(Path(args.out).resolve())
+    with ledger.opened():
+        plan = plan_for(tasks, ledger, args.retry_failed)
+        plan.bad_lines += bad_lines
+        for number, fault in sorted(plan.bad_lines):
+            say(f"{args.tasks}:{number}: {fault}")
+        if strays := len(ledger.finished.keys() - {task.key for task in tasks}):
+            say(f"{args.out} has {counted(strays, 'result')} of no task in {args.tasks}. Nothing is deleted.")
+        allow_many_files()
+        return process.run(lambda: _carry_out(plan, ledger, tree, args))
+
+
+def _composed(args: argparse.Namespace) -> Tree:
+    flags = flags_of(args)
+    if "user" in Profile(flags).rows:
+        flags = flags._replace(patch=[_UNATTENDED, *args.patch])
+    tree = compose(flags, SEAMS)
+    tree.raise_problems()
+    tree.service("agent")
+    tree.service("sessions")
+    return tree
+
+
+def _on_own_server(task: Task, default: str | None) -> Task:
+    """As with --model, all of the name is the id. Or "openai/gpt-oss" would send the task to a vendor."""
+    if task.model:
+        return replace(task, model=f"adhoc/{task.model.removeprefix('adhoc/')}")
+    if not default:
+        raise SeamlineError("USAGE", f"--base-url needs --model, since the task in line {task.line} names none.")
+    return task
+
+
+async def _carry_out(plan: Plan, ledger: Ledger, tree: Tree, args: argparse.Namespace) -> int:
+    budget = Budget(args.budget, ledger.costs)
+    total = len(plan.to_do) + plan.completed + plan.failed
+    score = Score(budget, total, plan.completed, plan.failed, len(plan.bad_lines), bool(ledger.unpriced))
+    if not plan.to_do:
+        return _conclude(score)
+    say_once = cache(say)
+    busy = "Waiting for sessions that are in use elsewhere, as by a worker that is still in an earlier run's turn."
+    means = Means(tree.service("agent"), tree.service("sessions"), ledger, budget, lambda: say_once(busy))
+    async with tree.started():
+        await _count_interrupted(means)
+        if plan.to_reopen:
+            await ledger.reopen(plan.to_reopen)
+        run = Run(args.tasks, await _lined_up(plan.to_do, means, args), means, score, args.keep_going)
+        say(f"Running {len(plan.to_do):,} of {counted(total, 'task')}, up to {args.concurrency:,} at once.")
+        try:
+            async with showing(score):
+                await run.to_the_end()
+        finally:
+            for obstacle in run.obstacles():
+                say(obstacle)
+            if run.with_refusals:
+                say(f'Tool calls were refused in {counted(run.with_refusals, "task")}. See "refused" in the results.')
+            status = _conclude(score)
+    return status
+
+
+async def _count_interrupted(means: Means) -> None:
+    """What a turn spent before it was interrupted is only in its log."""
+    for key, entry in means.ledger.entries.items():
+        if entry.state != "started" or not entry.session or key in means.ledger.finished:
+            continue
+        try:
+            tally = await Tally.of(means.sessions, entry.session)
+        except SeamlineError as error:
+            if error.code in LOST_SESSION:
+                continue
+            raise
+        if tally.cost > entry.cost:
+            means.budget.count(entry.session, tally.cost)
+            await means.ledger.note(key, entry._replace(cost=tally.cost))
+
+
+async def _lined_up(tasks: list[Task], means: Means, args: argparse.Namespace) -> Waiting:
+    caps = dict(args.route_concurrency)
+    routes = await routes_of((task.model for task in tasks), caps, means.agent, means.sessions) if caps else {}
+    return Waiting(sorted(tasks, key=lambda task: urgency(task, means.ledger)), args.concurrency, routes, caps)
+
+
+def _conclude(score: Score) -> int:
+    say(score.summary() + " --retry-failed tries the failed again." * bool(score.failed))
+    return 1 if score.failed or score.unfinished or score.bad_lines else 0

@@ -1,0 +1,117 @@
+"""What a batch keeps: the results, and beside them a journal of the sessions that it has started."""
+
+import fcntl
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from seamline.cli.batch.records import Record, Records, Shape, storing
+from seamline.cli.batch.tasks import Task
+from seamline.errors import SeamlineError
+
+# "stalled" is after a failure that has no result: it is to be tried again, and not to be read from the log.
+State = Literal["started", "stalled", "finished"]
+
+_TASK: Shape = {"id": str | int, "fingerprint": str, "session": str | None}
+_RESULT = _TASK | {"outcome": str, "usage": dict}
+_ENTRY = _TASK | {"state": str, "turns": int, "cost": float | int}
+
+
+class Entry(NamedTuple):
+    """A line of the journal. The last one for a task holds."""
+
+    state: State
+    fingerprint: str
+    session: str | None
+    turns: int = 0  # How many the session had when it was started. How those ended is no news.
+    cost: float = 0.0  # Of the session so far, as far as it is known.
+
+
+class Finished(NamedTuple):
+    """What is remembered of a result."""
+
+    line: int  # In the results.
+    fingerprint: str
+    has_failed: bool
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self.finished: dict[str, Finished] = {}
+        self.entries: dict[str, Entry] = {}
+        self.costs: dict[str, float] = {}  # By session, with those that no task has any more.
+        self.unpriced = 0  # Results whose cost is unknown.
+        self._results = Records(path, _RESULT)
+        self._journal = Records(path.with_name(f"{path.name}.journal"), _ENTRY)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Locks and reads both files. Neither is changed unless both are a batch's."""
+        if not self._journal.path.exists():
+            self._read_results()  # So that no journal is left beside a file that is refused.
+            if self._results.torn and not self.finished:
+                raise self._results.foreign(1)
+        with self._locked():
+            self._read_journal()
+            if not self._results.path.exists():  # Deleting the results is how a user starts afresh.
+                self.entries, self.costs = {}, {}
+                self._journal.clear()
+            self._read_results()
+            self._journal.make_ready()
+            self._results.make_ready()
+            yield
+
+    async def note(self, key: str, entry: Entry) -> None:
+        await self._journal.append({"id": key} | entry._asdict())
+
+    async def finish(self, task: Task, result: Record, cost: float) -> None:
+        """The journal is told too, so that a result which is missing later is known to have been deleted."""
+        await self._results.append(result)
+        await self.note(task.key, Entry("finished", task.fingerprint, result["session"], cost=cost))
+
+    async def reopen(self, tasks: Sequence[Task]) -> None:
+        """Make these unfinished. Their results move to the journal."""
+        lines = {self.finished.pop(task.key).line for task in tasks}
+        moved = []
+        for number, result in self._results.read():
+            if number in lines:
+                key = str(result["id"])
+                self.entries[key] = Entry("stalled", result["fingerprint"], result["session"], cost=_cost(result) or 0)
+                moved.append({"id": key} | self.entries[key]._asdict() | {"result": result})
+        await self._journal.append(*moved)
+        self._results.remove(lines)
+
+    def _read_journal(self) -> None:
+        for _, record in self._journal.read():
+            entry = self.entries[record["id"]] = Entry(*(record[name] for name in Entry._fields))
+            self._count(entry.session, entry.cost)
+
+    def _read_results(self) -> None:
+        self.finished, self.unpriced = {}, 0
+        for number, result in self._results.read():
+            self.finished[str(result["id"])] = Finished(number, result["fingerprint"], result["outcome"] != "completed")
+            self._count(result["session"], _cost(result) or 0)
+            self.unpriced += _cost(result) is None
+
+    def _count(self, session: str | None, cost: float) -> None:
+        if session:
+            self.costs[session] = max(cost, self.costs.get(session, 0))
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """The lock is on the journal, which is never replaced, and it dies with this process."""
+        with ExitStack() as stack:
+            with storing(self._journal.path):
+                journal = stack.enter_context(self._journal.path.open("ab"))
+                try:
+                    fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    message = f"another batch is writing {self._results.path}. Wait for it, or give another --out."
+                    raise SeamlineError("USAGE", message) from None
+            yield
+
+
+def _cost(result: Record) -> float | None:
+    cost = result["usage"].get("cost")
+    return cost if isinstance(cost, int | float) else None

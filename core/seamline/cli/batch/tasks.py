@@ -1,0 +1,161 @@
+"""Reads the file of tasks."""
+
+import hashlib
+import io
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args
+
+from seamline.errors import SeamlineError, suggest
+from seamline.llm import Thinking
+from seamline.schemas import flaw
+from seamline.text import from_json, one_line, well_formed
+
+MAX_FILE_BYTES = 2 << 30
+MAX_LINE_CHARACTERS = 16 << 20
+KEYS = ("task", "id", "model", "thinking", "cwd", "schema", "meta")
+_FORM = 'Each line is one JSON object, such as {"task": "Fix the tests"}.'
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: str | int
+    line: int
+    fingerprint: str  # Of all that decides what is done, and so not of `id` and `meta`.
+    text: str
+    model: str | None
+    thinking: Thinking | None
+    cwd: str | None
+    schema: dict[str, Any] | None
+    meta: Any
+
+    @property
+    def key(self) -> str:
+        """7 and "7" are one id, since tools turn each into the other."""
+        return str(self.id)
+
+
+class BadLine(NamedTuple):
+    line: int
+    fault: str
+
+
+def read_tasks(path: str) -> tuple[list[Task], list[BadLine]]:
+    """Raises only if the file as a whole is of no use."""
+    parser = LineParser()
+    bad_lines: list[BadLine] = []
+    for number, line in enumerate(_lines(path), 1):
+        if line == "[" and not (parser.tasks or bad_lines):  # Or the last of its items would pass for a task.
+            raise SeamlineError("USAGE", f"{path} is a JSON array. {_FORM} Convert it with: jq -c '.[]'")
+        if line and (bad := parser.add(number, line)):
+            bad_lines.append(bad)
+    if bad_lines and not parser.tasks:
+        number, fault = bad_lines[0]
+        raise SeamlineError("USAGE", f"no line of {path} is a task. The first is {path}:{number}: {fault}")
+    if not parser.tasks:
+        raise SeamlineError("USAGE", f"{path} is empty. {_FORM}")
+    return list(parser.tasks.values()), bad_lines
+
+
+def _lines(path: str) -> Iterator[str]:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise SeamlineError("USAGE", f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB. Split it.")
+        for line in io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "surrogateescape"):
+            yield line.lstrip("\ufeff").strip()  # Files that were joined have a BOM each.
+    except OSError as error:
+        raise SeamlineError("USAGE", f"cannot read {path}: {error.strerror}. Give a file of tasks.") from None
+    except UnicodeError:
+        raise SeamlineError("USAGE", f"{path} is not text. Save it as UTF-8.") from None
+
+
+class LineParser:
+    def __init__(self) -> None:
+        self.tasks: dict[str, Task] = {}
+        self._copies: Counter[str] = Counter()
+
+    def add(self, number: int, line: str) -> BadLine | None:
+        try:
+            task = _task(number, _fields(line))
+        except ValueError as error:
+            return BadLine(number, str(error))
+        if task.id == "":
+            task = replace(task, id=self._id_from_content(task))
+        if first := self.tasks.get(task.key):
+            return BadLine(number, f'line {first.line} has the id "{one_line(task.key)}" too. Give each task its own.')
+        self.tasks[task.key] = task
+        return None
+
+    def _id_from_content(self, task: Task) -> str:
+        """It does not depend on where the line is. Identical lines are numbered."""
+        digest = _digest([task.fingerprint, task.meta])
+        self._copies[digest] += 1
+        return f"{digest}-{self._copies[digest]}"
+
+
+def _fields(line: str) -> dict[str, Any]:
+    """Those that are not null."""
+    if len(line) > MAX_LINE_CHARACTERS:
+        raise ValueError(
+            f"it has over {MAX_LINE_CHARACTERS:,} characters. Put the data in a file for the agent to read."
+        )
+    try:
+        fields = from_json(line.encode())
+    except UnicodeEncodeError:
+        raise ValueError("it is not UTF-8. Save the file as that.") from None
+    except ValueError as error:
+        cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else str(error)
+        advice = "For indented JSON, use: jq -c ." if line == "{" else ""
+        raise ValueError(f"it is not JSON ({one_line(cause)}). {_FORM} {advice}".rstrip()) from None
+    if isinstance(fields, list):
+        raise ValueError(f"it is an array. {_FORM} Convert it with: jq -c '.[]'")
+    if not isinstance(fields, dict):
+        raise ValueError(f"it is not an object. {_FORM}")
+    for key in fields:
+        if key not in KEYS:
+            raise ValueError(f'"{one_line(key, 60)}" is not a key. {suggest(key, KEYS)} Your own data goes in "meta".')
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _task(number: int, fields: dict[str, Any]) -> Task:
+    """With no id of its own, it gets an empty one."""
+    if "task" not in fields:
+        raise ValueError(f'it has no "task". {_FORM}')
+    for key in ("task", "model", "cwd"):
+        if key in fields and not (isinstance(fields[key], str) and fields[key].strip()):
+            raise ValueError(f'"{key}" must be text, and not empty.')
+    if "id" in fields and (type(fields["id"]) not in (str, int) or fields["id"] == ""):
+        raise ValueError('"id" must be a whole number, or text that is not empty.')
+    if "thinking" in fields and fields["thinking"] not in get_args(Thinking):
+        raise ValueError(f'"thinking" must be one of {", ".join(get_args(Thinking))}.')
+    id, meta = fields.pop("id", ""), fields.pop("meta", None)
+    return Task(
+        id=well_formed(id) if isinstance(id, str) else id,
+        line=number,
+        fingerprint=_digest(fields),
+        text=fields["task"],
+        model=fields.get("model"),
+        thinking=fields.get("thinking"),
+        cwd=fields.get("cwd"),
+        schema=_schema(json.dumps(fields["schema"])) if "schema" in fields else None,
+        meta=meta,
+    )
+
+
+@lru_cache(1024)
+def _schema(text: str) -> dict[str, Any]:
+    """Checking one is slow, and most lines share theirs."""
+    schema: dict[str, Any] = json.loads(text)
+    if found := flaw(schema):
+        raise ValueError(f'"schema" is not a JSON Schema: {found}.')
+    return schema
+
+
+def _digest(value: object) -> str:
+    """Stored results are matched by this, so it must never change."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

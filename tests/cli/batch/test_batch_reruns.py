@@ -1,0 +1,147 @@
+import fcntl
+import json
+import resource
+import signal
+import subprocess
+
+import pytest
+
+from rig.box import SEAMLINE, eventually, parse_lines
+from rig.server import calls, fails, says
+from seamline.cli.batch.attempt import GO_ON
+
+
+def test_only_what_is_new_or_deleted_runs_again(batch, model):
+    same = {"task": "same"}
+    batch.write(same, "a", same, "gone", "deleted")
+    batch.run("--concurrency", "1")
+    kept = b"".join(batch.out.read_bytes().splitlines(keepends=True)[:-1])
+    batch.out.write_bytes(kept.rstrip())
+
+    model.script(says("again"))
+    batch.write("new", "deleted", same, same, same, {"id": "a", "task": "a", "meta": 1})
+    assert "1 result of no task" in batch.run()
+
+    assert sorted(batch.asked) == ["deleted", "new", "same"]
+    assert batch.out.read_bytes().startswith(kept) and len(batch.results) == 7
+
+
+def test_deleting_the_results_starts_afresh(batch):
+    batch.write("a")
+    batch.run("--budget", "0.1")
+    batch.out.unlink()
+    batch.run("--budget", "0.1")
+    assert batch.asked == ["a", "a"]
+
+
+def test_a_task_that_has_changed_keeps_its_result_and_is_reported(batch):
+    batch.write("a")
+    batch.run()
+    batch.write({"id": "a", "task": "another"})
+    assert 'tasks.jsonl:1: "a" has changed' in batch.run("--retry-failed", status=1)
+    assert batch.asked == ["a"] and batch.results["a"]["task"] == "a"
+
+
+def test_a_failed_task_is_finished_until_it_is_retried(batch, model):
+    batch.write("a", "b")
+    model.script(calls("glob", pattern="*"), fails(400, "odd"), says("done"))
+    assert "tasks.jsonl:1: BAD_REQUEST" in batch.run("--concurrency", "1", status=1)
+    failed = batch.results["a"]
+    batch.out.chmod(0o600)
+    batch.run(status=1)
+    assert len(model.requests) == 3
+
+    assert "Cost: $0.3000" in batch.run("--retry-failed")
+
+    assert batch.outcomes == {"a": "completed", "b": "completed"} and batch.out.stat().st_mode & 0o777 == 0o600
+    assert batch.results["a"]["session"] == failed["session"]
+    assert failed in [entry.get("result") for entry in parse_lines(batch.journal.read_text())]
+
+
+@pytest.mark.parametrize("reply", [says('{"n": 1}'), fails(400, "odd")], ids=["completed", "failed"])
+def test_a_turn_that_ended_gives_its_result_from_the_log(batch, model, reply):
+    batch.write({"id": "a", "task": "a", "schema": {"type": "object"}})
+    model.script(reply)
+    batch.run("--keep-going", status=None)
+    whole = batch.out.read_bytes()
+    batch.forget_the_last_result()
+    batch.out.write_bytes(whole[:40])
+
+    batch.run(status=None)
+
+    assert batch.out.read_bytes() == whole and len(model.requests) == 1
+
+
+def test_a_task_whose_session_is_lost_is_not_run_again_unasked(batch, box):
+    batch.write("a")
+    batch.run()
+    batch.forget_the_last_result()
+    box.logs()[0].unlink()
+    batch.run(status=1)
+    assert batch.results["a"]["error"]["code"] == "NO_SESSION" and batch.asked == ["a"]
+    batch.run("--retry-failed")
+
+
+@pytest.mark.parametrize(
+    "content", [b"my notes", b'{"id": 1, "outcome": "x"}\n', b'{"format":1,"id":1}', b"\0\0", b'{"format": 2}\n']
+)
+def test_a_file_that_is_not_ours_is_left_alone(batch, content):
+    batch.write("a")
+    batch.out.write_bytes(content)
+    assert "--out" in batch.refusal()
+    assert batch.out.read_bytes() == content and not batch.journal.exists()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_an_interrupted_task_goes_on_in_its_session(batch, box, model, number):
+    batch.write("a", "b")
+    model.script(calls("bash", command="echo x >> ran; sleep 60"), says("done"))
+    running = batch.start("--approve", "all", "--concurrency", "1")
+    assert eventually((box.work / "ran").exists)
+    assert "another batch is writing" in box.run(*batch.command, status=2).stderr
+    running.send_signal(number)
+    assert running.wait(20) in (-signal.SIGKILL, 143) and not batch.results
+    [log] = box.logs()
+
+    assert "has cost $0.1000" in batch.run("--budget", "0.1", status=1)
+    batch.run("--approve", "all", "--concurrency", "1")
+
+    assert batch.results["a"]["session"] == log.stem and (box.work / "ran").read_text() == "x\n"
+    assert model.requests[1]["messages"][-1]["content"] == GO_ON
+
+
+@pytest.mark.long
+def test_a_busy_session_is_waited_for(batch, box, model):
+    batch.write("a")
+    batch.run()
+    result = batch.results["a"]
+    batch.forget_the_last_result()
+    [log] = box.logs()
+    *events, answer, end = log.read_bytes().splitlines(keepends=True)
+    with log.open("wb", buffering=0) as worker:
+        fcntl.flock(worker, fcntl.LOCK_EX)
+        worker.writelines(events)
+        running = batch.start()
+        assert any("Waiting for sessions" in line for line in running.stderr)
+        worker.write(answer + end)
+
+    assert running.wait(20) == 0 and "Cost: $0.1000" in running.stderr.read()
+    assert batch.results["a"] == result and len(model.requests) == 1
+
+
+@pytest.mark.long
+def test_a_full_disk_loses_no_task_and_leaves_no_half_line(batch, box):
+    batch.write(*({"id": id, "task": id, "meta": "x" * 40_000} for id in "abc"))
+    full = subprocess.run(
+        [SEAMLINE, *batch.command, "--concurrency", "1"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert full.returncode == 1 and "STORAGE: cannot keep" in full.stderr
+    assert json.loads(batch.out.read_text())["id"] == "a"
+
+    batch.run()
+
+    assert batch.asked == ["a", "b", "c"] and len(batch.results) == 3
