@@ -63,12 +63,16 @@ class Ledger:
             yield
 
     async def note(self, key: str, entry: Entry) -> None:
-        await self._journal.append({"id": key} | entry._asdict())
+        self._journal.append({"id": key} | entry._asdict())
+        await self._journal.sync()
 
-    async def finish(self, task: Task, result: Record, cost: float) -> None:
-        """The journal is told too, so that a result which is missing later is known to have been deleted."""
-        await self._results.append(result)
-        await self.note(task.key, Entry("finished", task.fingerprint, result["session"], cost=cost))
+    def add_result(self, result: Record) -> None:
+        self._results.append(result)
+
+    async def note_finished(self, task: Task, session: str | None, cost: float) -> None:
+        """After `add_result`. If that result is missing later, it is then known to have been deleted."""
+        await self._results.sync()
+        await self.note(task.key, Entry("finished", task.fingerprint, session, cost=cost))
 
     async def reopen(self, tasks: Sequence[Task]) -> None:
         """Make these unfinished. Their results move to the journal."""
@@ -79,7 +83,8 @@ class Ledger:
                 key = str(result["id"])
                 self.entries[key] = Entry("stalled", result["fingerprint"], result["session"], cost=_cost(result) or 0)
                 moved.append({"id": key} | self.entries[key]._asdict() | {"result": result})
-        await self._journal.append(*moved)
+        self._journal.append(*moved)
+        await self._journal.sync()
         self._results.remove(lines)
 
     def _read_journal(self) -> None:

@@ -83,6 +83,7 @@ async def _draw_bar(score: Score, console: Console) -> None:
     bar = Progress(*columns, console=console, auto_refresh=False, transient=True, speed_estimate_period=600)
     row = bar.add_task(score.so_far(), total=score.total, completed=score.total - score.unfinished)
     with bar, _logging_above_the_bar():
+        console.show_cursor()  # Or it would stay hidden after a kill.
         while True:
             bar.update(row, description=score.so_far(), completed=score.total - score.unfinished, refresh=True)
             await asyncio.sleep(BAR_SECONDS)

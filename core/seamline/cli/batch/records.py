@@ -59,8 +59,8 @@ class Records:
             os.truncate(self.path, 0)
         self.torn = b""
 
-    async def append(self, *records: Record) -> None:
-        """On disk when this returns."""
+    def append(self, *records: Record) -> None:
+        """All or none. After this, they survive the death of the process."""
         content = memoryview(b"".join(to_json({"format": FORMAT} | record) + b"\n" for record in records))
         with storing(self.path), self.path.open("ab", buffering=0) as file:
             size = file.tell()
@@ -70,6 +70,10 @@ class Records:
             except OSError:
                 file.truncate(size)
                 raise
+
+    async def sync(self) -> None:
+        """After this, they survive the death of the machine."""
+        with storing(self.path), self.path.open("ab") as file:
             await asyncio.to_thread(os.fsync, file.fileno())
 
     def remove(self, numbers: Container[int]) -> None:

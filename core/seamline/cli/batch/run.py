@@ -75,10 +75,12 @@ class Run:
             await self._file(each)
 
     async def _file(self, attempt: Attempt) -> None:
-        await self._means.ledger.finish(attempt.task, attempt.result(), attempt.tally.cost)
+        self._means.ledger.add_result(attempt.result())
         self.with_refusals += bool(attempt.tally.refused)
         if attempt.error:
             self._score.failed += 1
             say(f"{self._source}:{attempt.task.line}: {one_line(str(attempt.error), 300)}")
         else:
             self._score.completed += 1
+        # Last, so that a signal cannot come between a result and its count.
+        await self._means.ledger.note_finished(attempt.task, attempt.session_id, attempt.tally.cost)
