@@ -3,6 +3,8 @@ extends: [base, skills, subagents, jobs, checkpoints, user-tools, postgres]
 plugins:
   - {id: user, disabled: true} # Questions go to the caller.
   - name: diffs
+  - name: slash-compact
+  - name: slash-undo
   - name: temporal
   - name: worker
     config:

@@ -256,7 +256,7 @@ class Dialogue:
 
     async def _run_command(self, name: str, argument: str) -> None:
         try:
-            result = await self._ctx.slash.find(name).run(Typed(self.session, argument, self.model))
+            result = await self._ctx.slash.run(Typed(self.session, argument, self.model, name))
             if isinstance(result, Prompt):
                 await self._take_turn(result.text)
             elif result:

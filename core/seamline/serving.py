@@ -20,7 +20,7 @@ from seamline.wire import LOOPBACK
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-__all__ = ["ListenConfig", "serve"]
+__all__ = ["ListenConfig", "allow_many_files", "serve"]
 
 SHORTEST_TOKEN = 8
 

@@ -22,6 +22,7 @@ class Typed:
     session: Session
     argument: str = ""  # All that follows the name.
     model: str | None = None  # What the user has chosen for this session, if anything.
+    name: str = ""  # Without the slash.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Command(Protocol):
 
 class Slash(Seam[Command]):
     requires = ("run",)
+    events = ("run",)
     routed = True
     may_be_empty = True
 
@@ -57,6 +59,11 @@ class Slash(Seam[Command]):
         if name not in self.routes:
             raise SeamlineError("USAGE", f'there is no command "/{name}". {suggest(name, self.routes)}')
         return self.adapter(name)
+
+    async def run(self, typed: Typed) -> str | Prompt | None:
+        """The command `typed.name`, through any `slash/run` middleware."""
+        result: str | Prompt | None = await self.chain("run", lambda typed: self.find(typed.name).run(typed))(typed)
+        return result
 
     def _route_name(self, route: str) -> str:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", route):

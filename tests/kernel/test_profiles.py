@@ -64,6 +64,13 @@ def test_a_new_name_swaps_the_plugin_and_empties_its_config():
     assert list(config("limits", patch=[first, swap])) == ["replies"]
 
 
+def test_keep_config_carries_the_settings_over_a_swap():
+    first = patch("plugins: [{id: limits, config: {repeats: 9}}]", "first.yaml")
+    patch("from seamline_plugins.agent.limits import *", "own.py")
+    swap = patch("plugins: [{id: limits, name: ./own.py, keep_config: true, config: {tokens: 5}}]")
+    assert config("limits", patch=[first, swap]).items() >= {"repeats": 9, "tokens": 5}.items()
+
+
 def test_a_parent_shared_by_two_profiles_is_read_once():
     patch("extends: base\nplugins: [{id: limits, config: {repeats: 9}}]", "a.yaml")
     patch("extends: [./a.yaml, headless]", "both.yaml")

@@ -36,7 +36,8 @@ class Actor:
         kind, _, rest = (steps[done] if done < len(steps) else "say Done.").partition(" ")
         if kind == "say":
             seen = {"TOOLS": " ".join(tool.name for tool in request.tools), "THINKING": str(request.thinking)}
-            seen |= {"LAST": messages[-1].text, "ALL": "|".join(each.text for each in messages), "PID": str(os.getpid())}
+            seen |= {"LAST": messages[-1].text, "ALL": "|".join(each.text for each in messages)}
+            seen |= {"PID": str(os.getpid()), "LONG": "Long. " * 400}
             for word in rest.split(" "):
                 while word.startswith("wait:") and not os.path.exists(word[5:]):
                     await asyncio.sleep(0.02)
@@ -111,7 +112,8 @@ class Worker:
         box.started.append(self.process)
 
     def ready(self):
-        assert (line := self.process.stdout.readline()), self.said()
+        line = self.process.stdout.readline()
+        assert line, self.said()
         self.name = re.match(r"The worker (\S+)", line)[1]
         return self
 

@@ -17,7 +17,7 @@ Settings = Mapping[str, Mapping[str, Any]]  # By the id of their row.
 
 
 class Runner(Protocol):
-    """It may also have `model`, `request`, `obstacle` and `compact`, as `Agent` has them."""
+    """It may also have `model`, `request` and `obstacle`, as `Agent` has them."""
 
     async def run(self, turn: Turn) -> Result:
         """Log the turn from `turn/start` to `turn/end`. A failure is a result; a cancellation is logged and raised."""
@@ -142,8 +142,6 @@ class Agent(Seam[Runner]):
 
     async def compact(self, session: Session, model: str | None = None) -> bool:
         """Between turns, have `agent/compact` middleware shorten the history. It gets a `Step`, and says if it did."""
-        if declared := getattr(self.adapter(), "compact", None):
-            return bool(await declared(session, model))
         if "compact" not in self._registry.middleware:
             raise SeamlineError("USAGE", 'nothing in this profile compacts. Add or enable the row "compaction".')
 

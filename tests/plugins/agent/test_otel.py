@@ -18,6 +18,7 @@ from opentelemetry.sdk import trace as sdk
 
 from rig.agent import adapter, dumped, logged, patch, plugin, problems, run, scripted, use
 from rig.box import eventually
+from rig.fleet import do
 from rig.web import Served, parrot
 from seamline import Harness, hookimpl
 from seamline.agent import Result, Turn, TurnFailed
@@ -492,3 +493,15 @@ def test_the_doctor_tries_the_collector(collector, box):
     assert collector.tree() == ["doctor"]
     collector.script(Response(status=401))
     assert "401" in box.run(*doctor, status=1).stdout
+
+
+@pytest.mark.long
+@pytest.mark.needs("postgres", "temporal")
+def test_a_turn_on_the_fleet_is_one_trace(fleet, box):
+    with Collector() as collector:
+        traced = "--patch", "otel", "--set", f"otel.endpoint={collector.endpoint}"
+        worker = fleet.worker(*traced)
+        box.run(*fleet.flags, *traced, do('glob {"pattern": "*"}'))
+        worker.signal("SIGTERM")
+        worker.process.wait(20)
+    assert collector.tree() == [TURN, ["take_turn", [CHAT, "execute_tool glob", CHAT]]]

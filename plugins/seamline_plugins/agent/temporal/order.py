@@ -20,8 +20,8 @@ ARRIVAL = "worker/start"
 PROBE = "worker/probe"
 STEERED = "worker/steered"
 WITHDRAWAL = "worker/withdraw"
-COMPACT = "worker/compact"
-COMPACTED = "worker/compacted"
+COMMAND = "worker/command"
+COMMAND_END = "worker/command-end"
 
 
 class Caller(BaseModel):

@@ -25,7 +25,7 @@ _RETRIES = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(second
 class Ticket:
     session: str
     epoch: int  # Of the loan.
-    work: Literal["turn", "compact"]
+    work: Literal["turn", "command"]
     silence: float  # Seconds without a heartbeat, after which a worker is taken for dead.
     worker: str | None = None  # The one that still has the session's jobs and terminals. It names a queue of its own.
 

@@ -3,6 +3,7 @@
 import json
 
 from rig.box import alive, eventually, of_type
+from rig.faults import fault_run
 from rig.fleet import NEEDS_FLEET, do, until_there
 from seamline import Harness
 from seamline_plugins.agent.temporal.worker.arrival import MOVED
@@ -27,6 +28,10 @@ def has_run(box, *words):
     return (box.work / "ran").exists() and (box.work / "ran").read_text().split() == list(words)
 
 
+def test_through_many_faults_each_task_completes_with_no_command_run_twice_and_no_gap_in_its_log(fleet, box):
+    assert fault_run(fleet, box), "no turn was moved by a kill"
+
+
 def test_after_a_kill_another_goes_on_and_runs_nothing_twice(fleet, box):
     fleet.pair()
     caller = start(fleet, box, JOB, "run echo one >> ran", HELD, "run echo three >> ran", "say ALL")
@@ -37,16 +42,17 @@ def test_after_a_kill_another_goes_on_and_runs_nothing_twice(fleet, box):
     assert seen.index("nterrupted") < seen.index(MOVED)
     events = fleet.events()
     assert len(of_type(events, "turn/start")) == len(of_type(events, "turn/end")) == 1
-    assert [each["chunk"] for each in of_type(events, "assistant/chunk") if each["step"] == 5]
+    assert of_type(events, "assistant/chunk")[-1]["step"] == 5
 
 
-def test_a_reply_that_was_cut_off_is_asked_for_again_and_the_steps_are_still_counted(fleet, box):
+def test_a_reply_that_was_cut_off_is_asked_for_again_and_counts_as_one_step(fleet, box):
     fleet.pair()
     caller = start(fleet, box, "run true", f"say half wait:{box.root}/go whole ALL", flags=["--max-steps", "2"])
     assert eventually(lambda: "half" in json.dumps(of_type(fleet.events(), "assistant/chunk")))
     fleet.worker_at().signal("SIGKILL")
     (box.root / "go").touch()
-    assert (seen := answer_of(caller)).startswith("half whole do") and MOVED not in seen
+    seen = answer_of(caller)
+    assert seen.startswith("half whole do") and MOVED not in seen
 
 
 def test_a_frozen_worker_that_wakes_writes_nothing_and_runs_nothing_more(fleet, box):
@@ -59,7 +65,8 @@ def test_a_frozen_worker_that_wakes_writes_nothing_and_runs_nothing_more(fleet, 
     frozen.signal("SIGCONT")
     assert eventually(lambda: "the turn is left to another" in frozen.said())
     (box.root / "end").touch()
-    assert int(answer_of(caller)) == (other := fleet.worker_at(2)).process.pid
+    other = fleet.worker_at(2)
+    assert int(answer_of(caller)) == other.process.pid
     assert has_run(box, "two", "three") and len(of_type(fleet.events(), "tool/result")) == 2
 
     other.signal("SIGKILL")
@@ -103,8 +110,8 @@ async def test_between_turns_the_model_is_told_once_that_its_jobs_have_gone(flee
         await session.run(do(JOB))
         first.signal("SIGKILL")
         fleet.worker()
-        for _ in range(2):
-            assert (await session.run(do("say ALL"))).text.count(MOVED) >= 1
+        assert MOVED in (await session.run(do("say ALL"))).text
+        await session.run("And again.")
     assert json.dumps(of_type(fleet.events(), "user/message")).count(MOVED) == 1
 
 

@@ -95,7 +95,7 @@ def test_the_key_stays_with_the_worker_and_temporal_gets_only_ids(fleet, box, mo
     history = fleet.cli("workflow", "show", "--workflow-id", id, "--output", "json", "--no-json-shorthand-payloads")
     payloads = [json.loads(base64.b64decode(data)) for data in re.findall(r'"data":\s*"([^"]+)"', history)]
     tickets = [each for each in payloads if isinstance(each, dict)]
-    assert tickets == [{"session": id, "epoch": 1, "work": "turn", "silence": 5, "worker": None}] * 2
+    assert tickets == [{"session": id, "epoch": 1, "work": "turn", "silence": 4, "worker": None}] * 2
     assert not any(isinstance(each, str | list) for each in payloads)
 
 
@@ -176,22 +176,17 @@ def test_a_worker_with_another_database_is_found_out(fleet, box):
     assert "Give the workers the same database" in box.run(*fleet.flags, "go", status=1).stderr
 
 
-@pytest.mark.needs("bwrap")
-class TestFilesThatTheWorkerCannotReach:
-    def hiding(self, folder, *more):
-        return ["bwrap", "--dev-bind", "/", "/", "--die-with-parent", "--tmpfs", folder, *more]
+def test_a_turn_that_was_queued_by_a_caller_that_died_is_void_once_the_session_is_resumed(fleet, box):
+    caller = box.start(*fleet.flags, *ALL, do("run touch ran"))
+    assert "Waiting for a worker" in caller.stderr.readline()
+    caller.kill()
+    caller.wait()
+    resumed = box.start(*fleet.flags, "--continue", do("say again"))
+    fleet.wait_for("turn/start", 2)
+    fleet.worker()
+    assert resumed.communicate(timeout=60)[0] == "again \n" and not (box.work / "ran").exists()
 
-    def test_a_folder_that_it_lacks(self, fleet, box):
-        (inner := box.work / "inner").mkdir()
-        fleet.worker(before=self.hiding(box.work))
-        box.work = inner
-        assert f"has no folder {inner}. Mount one folder" in box.run(*fleet.flags, "go", status=1).stderr
 
-    def test_a_folder_of_its_own_at_the_same_path(self, fleet, box):
-        fleet.worker(before=self.hiding(box.work))
-        assert "but it is not the caller's" in box.run(*fleet.flags, "go", status=1).stderr
-
-    def test_a_shared_folder_on_another_machine_will_do(self, fleet, box):
-        (other := box.root / "boot_id").write_text("another machine")
-        fleet.worker(before=self.hiding("/mnt", "--bind", other, "/proc/sys/kernel/random/boot_id"))
-        assert of_type(box.events(*fleet.flags, "go"), "worker/probe") and not list(box.work.iterdir())
+def test_the_caller_is_told_of_tools_that_the_worker_lacks(fleet, box):
+    fleet.worker("--set", "tool-bash.disabled=true")
+    assert "The worker lacks these tools, so add them to its profile: bash." in box.run(*fleet.flags, "go").stderr

@@ -9,7 +9,8 @@ inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "user"]
 
 
 class Config(AgentConfig):
-    silence: float = Field(5, ge=1, description="Seconds without a heartbeat, after which a turn moves.")
+    silence: float = Field(4, ge=1, description="Seconds without a heartbeat, after which a turn moves.")
+    commands: list[str] = Field(["compact", "undo"], description="Slash commands that run on the session's worker.")
     caller_only: list[str] = Field(
         ["checkpoints", "diffs", "otel", "steering"], description="Ids of rows with middleware that workers may lack."
     )
@@ -23,5 +24,6 @@ def apply(ctx: Context, config: Config) -> None:
         raise SeamlineError("USAGE", f"--api-key ({ctx.id}.api_key) would have to travel to a worker. {advice}")
     from seamline_plugins.agent.temporal.caller.runner import Remote
 
-    ctx.agent.carry(config, but=["model", "keep_session_model", "api_key", "silence", "caller_only"])
-    ctx.agent.register(["temporal"], Remote(ctx, config))
+    ctx.agent.carry(config, but=["model", "keep_session_model", "api_key", "silence", "commands", "caller_only"])
+    ctx.agent.register(["temporal"], remote := Remote(ctx, config))
+    ctx.on("slash/run", remote.run_command)

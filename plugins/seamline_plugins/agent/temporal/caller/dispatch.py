@@ -38,10 +38,16 @@ _log = logging.getLogger("seamline")
 
 
 class Lookout:
-    """Says why turns are waiting, at most once a minute for all of them."""
+    """Tells the user what is amiss with the workers, once for all the turns that it concerns."""
 
     def __init__(self, temporal: Temporal) -> None:
         self._temporal, self._next = temporal, 0.0
+        self._lacking: set[str] = set()
+
+    def note_lack(self, tools: list[str]) -> None:
+        if news := [tool for tool in tools if tool not in self._lacking]:
+            self._lacking.update(news)
+            _log.warning("The worker lacks these tools, so add them to its profile: %s.", ", ".join(news))
 
     async def explain_the_wait(self) -> None:
         if time.monotonic() < self._next:
@@ -70,7 +76,7 @@ class Dispatch:
                 with suppress(RPCError):  # Left alone, it ends by itself.
                     await self._workflow.signal(SessionWorkflow.close, rpc_timeout=timedelta(seconds=1))
 
-    async def hand_over(self, work: Literal["turn", "compact"], until: str) -> dict[str, Any]:
+    async def hand_over(self, work: Literal["turn", "command"], until: str) -> dict[str, Any]:
         """Gives the data of the event that ends the work. On any exit, the session is this process's again."""
         self._loan = loan = await self._ctx.sessions.lend(self._session)
         ticket, self._has_arrived = Ticket(self._session.id, loan.epoch, work, self._silence, self._worker), False
@@ -107,6 +113,7 @@ class Dispatch:
             while (event := await anext(events)).type != until:
                 if event.type == ARRIVAL:
                     self._worker, self._has_arrived = event.data["worker"], True
+                    self._lookout.note_lack(event.data["lacks"])
                 attendant.hear(event)
         return event.data
 

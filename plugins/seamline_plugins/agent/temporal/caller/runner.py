@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
 
 from seamline import Context, SeamlineError
 from seamline.agent import Result, Turn
 from seamline.llm import Request
 from seamline.sessions import Session
+from seamline.slash import Prompt, Typed
 from seamline_plugins.agent.temporal import order
 from seamline_plugins.agent.temporal.caller.dispatch import Dispatch, Lookout
-from seamline_plugins.agent.temporal.order import COMPACT, COMPACTED, Caller, Order
+from seamline_plugins.agent.temporal.order import COMMAND, COMMAND_END, Caller, Order
 
 if TYPE_CHECKING:
     from seamline_plugins.agent.temporal.caller import Config
@@ -43,7 +45,7 @@ class Remote:
     async def run(self, turn: Turn) -> Result:
         session, history = turn.session, turn.session.history
         dispatch = await self._dispatch(session)
-        await session.begin_turn(turn.content, self._order(turn).model_dump(mode="json", exclude_none=True))
+        await session.begin_turn(turn.content, self._order(turn))
         try:
             ending = await dispatch.hand_over("turn", until="turn/end")
             error = dispatch.error_in(ending)
@@ -55,13 +57,16 @@ class Remote:
         answer = history.messages[-1].text if history.messages and history.messages[-1].role == "assistant" else ""
         return Result.of(session, answer if history.steps else "", error)
 
-    async def compact(self, session: Session, model: str | None) -> bool:
-        dispatch = await self._dispatch(session)
-        session.append(COMPACT, self._order(Turn(session, (), model)).model_dump(mode="json", exclude_none=True))
-        ending = await dispatch.hand_over("compact", until=COMPACTED)
+    async def run_command(self, typed: Typed, next: Callable[[Typed], Awaitable[Any]]) -> Any:
+        if typed.name not in self.config.commands:
+            return await next(typed)
+        dispatch = await self._dispatch(session := typed.session)
+        ordered = self._order(Turn(session, (), typed.model))
+        session.append(COMMAND, {"name": typed.name, "argument": typed.argument, **ordered})
+        ending = await dispatch.hand_over("command", until=COMMAND_END)
         if error := dispatch.error_in(ending):
             raise error
-        return bool(ending["is_shorter"])
+        return Prompt(ending["prompt"]) if "prompt" in ending else ending["text"]
 
     async def _dispatch(self, session: Session) -> Dispatch:
         if not self.ctx.sessions.is_shared:
@@ -78,7 +83,7 @@ class Remote:
             raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
         return name
 
-    def _order(self, turn: Turn) -> Order:
+    def _order(self, turn: Turn) -> dict[str, Any]:
         ctx, world = self.ctx, order.world_of(self.ctx.fs)
         caller = Caller(
             tools=[tool.name for tool in ctx.tools.specs(turn.session)],
@@ -93,4 +98,4 @@ class Remote:
             answer_schema=turn.schema,
             settings=ctx.agent.carried(),
             caller=caller,
-        )
+        ).model_dump(mode="json", exclude_none=True)

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from seamline import Context, Invocation, PluginConfig, SeamlineError, hookimpl, require_extra
 
-inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "user"]
+inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "user", "slash"]
 
 
 class Config(PluginConfig):

@@ -13,6 +13,7 @@ from seamline import Context, SeamlineError
 from seamline.llm import Text
 from seamline_plugins.agent.temporal import order
 from seamline_plugins.agent.temporal.order import ARRIVAL, FORMAT, PROBE, Caller, Order
+from seamline_plugins.agent.temporal.worker.guests import Guest
 from seamline_plugins.agent.temporal.worker.line import Line
 
 if TYPE_CHECKING:
@@ -31,28 +32,30 @@ _SHARE_FILES = "Mount one folder at that path for the caller and all workers, or
 
 
 class Arrival:
-    def __init__(self, ctx: Context, config: Config, worker: str, line: Line, has_stayed: bool) -> None:
-        self._ctx, self._config, self._worker, self._line, self._has_stayed = ctx, config, worker, line, has_stayed
-        self._session = line.session
+    def __init__(self, ctx: Context, config: Config, worker: str, epoch: int, line: Line, guest: Guest) -> None:
+        self._ctx, self._config, self._worker, self._epoch = ctx, config, worker, epoch
+        self._line, self._session, self._guest = line, line.session, guest
 
     async def settle_in(self, ordered: dict[str, Any]) -> Order:
         """Raises why the work cannot be done."""
         history = self._session.history
         earlier = list(history.recall(ARRIVAL))
-        place = {"turn": history.turn, "steps": history.steps}
-        self._session.append(ARRIVAL, {"worker": self._worker, **place})
+        place = {"epoch": self._epoch, "steps": history.steps}
+        lacks = sorted({*ordered.get("caller", {}).get("tools", ())} - {*self._ctx.tools.routes})
+        self._session.append(ARRIVAL, {"worker": self._worker, **place, "lacks": lacks})
         await self._session.sync()  # So that it counts, though the turn may be what kills this process.
 
         if ordered.get("format") != FORMAT:
             raise self._refusal("USAGE", "runs another version of Seamline", "Upgrade the workers first.")
-        if history.turn_start and sum(place.items() <= each.items() for each in earlier) >= MOST_TRIES_OF_A_STEP:
+        if sum(place.items() <= each.items() for each in earlier) >= MOST_TRIES_OF_A_STEP:
             advice = f"See why they stopped, and then go on: --resume {self._session.id}"
             raise SeamlineError("WORKER_LOST", f"{MOST_TRIES_OF_A_STEP} workers were lost in one step. {advice}")
         given = Order.model_validate(ordered)
         self._check_profile(given)
-        if not self._has_stayed:
+        if not self._guest.is_settled:
             await self._check_files(given.caller)
             self._tell_of_losses()
+            self._guest.is_settled = True
         self._ctx.agent.adopt(self._session, given.settings)
         self._line.callers_tools = given.caller.tools
         return given

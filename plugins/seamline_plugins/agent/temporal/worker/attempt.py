@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from seamline import Context, SeamlineError
 from seamline.agent import Turn
 from seamline.sessions import BorrowedLog, Session
-from seamline_plugins.agent.temporal.order import COMPACT, COMPACTED
+from seamline.slash import Prompt, Typed
+from seamline_plugins.agent.temporal.order import ARRIVAL, COMMAND, COMMAND_END
 from seamline_plugins.agent.temporal.worker.arrival import Arrival
 from seamline_plugins.agent.temporal.worker.guests import Guest, Guests
 from seamline_plugins.agent.temporal.worker.line import Line
@@ -78,9 +79,9 @@ class Attempt:
 
     async def _do(self, guest: Guest, line: Line) -> None:
         session = guest.visit.session
-        arrival = Arrival(self._ctx, self._config, self._worker, line, guest.has_stayed)
-        if self._ticket.work == "compact":
-            await self._compact(session, arrival)
+        arrival = Arrival(self._ctx, self._config, self._worker, self._ticket.epoch, line, guest)
+        if self._ticket.work == "command":
+            await self._run_command(session, arrival)
         elif start := session.history.turn_start:  # If not, the last worker got as far as its end.
             await self._take_turn(session, arrival, start.data)
 
@@ -97,12 +98,17 @@ class Attempt:
         turn = Turn(session, content, order.model, order.answer_schema, order.thinking, has_begun=True)  # type: ignore[arg-type]
         await self._ctx.agent.take_up(turn)
 
-    async def _compact(self, session: Session, arrival: Arrival) -> None:
-        if any(each["epoch"] == self._ticket.epoch for each in session.history.recall(COMPACTED)):
+    async def _run_command(self, session: Session, arrival: Arrival) -> None:
+        history, epoch = session.history, self._ticket.epoch
+        if any(each["epoch"] == epoch for each in history.recall(COMMAND_END)):
             return
+        typed, is_begun = history.recall(COMMAND)[-1], any(each["epoch"] == epoch for each in history.recall(ARRIVAL))
         try:
-            order = await arrival.settle_in(session.history.recall(COMPACT)[-1])
-            ending: dict[str, Any] = {"is_shorter": await self._ctx.agent.compact(session, order.model)}
-        except SeamlineError as error:
-            ending = {"error": {"code": error.code, "message": error.message}}
-        session.append(COMPACTED, ending | {"epoch": self._ticket.epoch})
+            if is_begun:
+                raise SeamlineError("WORKER_LOST", f"its worker was lost during /{typed['name']}. Give it again.")
+            order = await arrival.settle_in(typed)
+            result = await self._ctx.slash.run(Typed(session, typed["argument"], order.model, typed["name"]))
+            ending: dict[str, Any] = {"prompt": result.text} if isinstance(result, Prompt) else {"text": result}
+        except Exception as cause:
+            ending = {"error": {"code": (error := SeamlineError.of(cause)).code, "message": error.message}}
+        session.append(COMMAND_END, ending | {"epoch": epoch})

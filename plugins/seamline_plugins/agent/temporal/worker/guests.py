@@ -13,7 +13,7 @@ from seamline.sessions import BorrowedLog, Sessions, Visit
 class Guest:
     visit: Visit
     exits: AsyncExitStack
-    has_stayed: bool = False  # Since an earlier turn.
+    is_settled: bool = False  # Its files were found to be right, in an earlier turn.
     stay: asyncio.Task[None] | None = field(default=None, repr=False)
 
     async def close(self) -> None:
@@ -41,7 +41,7 @@ class Guests:
         return Guest(await exits.enter_async_context(self._sessions.visit(id)), exits)
 
     def have_stay(self, guest: Guest, log: BorrowedLog) -> None:
-        guest.has_stayed, guest.stay = True, asyncio.create_task(self._stay(guest, log))
+        guest.stay = asyncio.create_task(self._stay(guest, log))
         self._staying[guest.visit.session.id] = guest
         self._stays.add(guest.stay)
         guest.stay.add_done_callback(self._stays.discard)
@@ -56,5 +56,6 @@ class Guests:
     async def _stay(self, guest: Guest, log: BorrowedLog) -> None:
         with suppress(SeamlineError):
             await log.wait_for_lender_to_leave()
-        del self._staying[guest.visit.session.id]
+        if self._staying.get(id := guest.visit.session.id) is guest:
+            del self._staying[id]
         await guest.close()

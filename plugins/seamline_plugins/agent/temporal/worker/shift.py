@@ -17,7 +17,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from seamline import Context, SeamlineError
-from seamline.open_files import allow_many_files
+from seamline.serving import allow_many_files
 from seamline_plugins.agent.temporal.race import first_of
 from seamline_plugins.agent.temporal.worker.attempt import Attempt
 from seamline_plugins.agent.temporal.worker.guests import Guests

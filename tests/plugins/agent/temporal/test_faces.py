@@ -1,0 +1,107 @@
+"""The web server and the chat, with their turns on a worker."""
+
+from rig.box import alive, eventually, of_type
+from rig.fleet import NEEDS_FLEET, do, until_there
+from rig.pty_chat import ESCAPE, Chat
+from rig.server import calls, says
+from rig.web import Served
+
+pytestmark = NEEDS_FLEET
+
+
+def asked(served, session, but=None):
+    state = served.state(session, lambda state: state["questions"] and state["questions"][0]["id"] != but)
+    return state["questions"][0]
+
+
+def at_rest(served, session):
+    return served.state(session, lambda state: not state["is_busy"])
+
+
+def texts(events, kind):
+    return [each["content"][0]["text"] for each in of_type(events, kind)]
+
+
+def test_approvals_questions_and_displays_reach_the_web_client(fleet, box):
+    fleet.worker()
+    touch, question = "run echo x >> made", 'ask_user {"question": "Which?", "choices": ["red", "blue"]}'
+    with Served(box, *fleet.flags) as served:
+        session = served.new(do(touch, touch, question, 'display {"markdown": "Look"}', "run rm made"))
+        for answer in "session", "green, please", "no":
+            served.post(f"{session}/answers", id=asked(served, session)["id"], answer=answer)
+        results = texts(events := served.until(session), "tool/result")
+        assert events == fleet.events()
+
+        at_rest(served, session)
+        served.until(session, after=served.post(f"{session}/messages", text=do(touch))["after"])
+    assert (box.work / "made").read_text() == "x\n" * 3
+    assert results[2:4] == ["The user answered: green, please", "Shown to the user."] and "did not allow" in results[4]
+
+
+def test_steering_withdrawing_and_cancelling(fleet, box):
+    fleet.worker()
+    with Served(box, *fleet.flags, "--approve", "all") as served:
+        session = served.new(do('ask_user {"question": "Ready?"}', "say ALL"))
+        question = asked(served, session)
+        regretted, _ = (served.post(f"{session}/messages", text=text)["queued"] for text in ("Oops", "Use tabs"))
+        assert served.call("DELETE", f"{session}/queue/{regretted}") == {"text": "Oops"}
+        assert eventually(lambda: f'"withdrawn":[{regretted}]' in str(fleet.sql("SELECT notes FROM seamline.sessions")))
+        served.post(f"{session}/answers", id=question["id"], answer="Yes")
+        assert texts(served.until(session), "user/message")[1:] == ["Use tabs"]
+        assert not at_rest(served, session)["queue"] and len(of_type(fleet.events(), "turn/start")) == 1
+
+        served.post(f"{session}/messages", text=do("run echo $$ > p; mv p pid; sleep 600"))
+        assert eventually((box.work / "pid").exists)
+        served.post(f"{session}/messages", text="Never sent")
+        assert served.post(f"{session}/cancel") == {"withdrawn": ["Never sent"]}
+        assert not served.get(session)["is_busy"] and eventually(lambda: not alive(int((box.work / "pid").read_text())))
+    assert fleet.events()[-1]["data"]["outcome"] == "aborted" and "Never sent" not in str(fleet.events())
+
+
+def test_a_question_of_a_worker_that_died_is_withdrawn_and_a_steering_message_is_given_once(fleet, box):
+    fleet.pair()
+    with Served(box, *fleet.flags, *fleet.quick) as served:
+        session = served.new(do('ask_user {"question": "One?"}', "run touch ran", 'ask_user {"question": "Two?"}'))
+        first = asked(served, session)
+        served.post(f"{session}/messages", text="Use tabs")
+        assert eventually(lambda: "Use tabs" in str(fleet.sql("SELECT notes FROM seamline.sessions")))
+        served.post(f"{session}/answers", id=first["id"], answer="Yes")
+        approval = asked(served, session)
+        fleet.worker_at().signal("SIGKILL")
+        served.post(f"{session}/answers", id=asked(served, session, but=approval["id"])["id"], answer="Yes")
+        assert texts(served.until(session), "user/message")[1:] == ["Use tabs"]
+    assert not (box.work / "ran").exists()
+
+
+def test_compact_and_undo_run_on_the_worker_and_models_need_no_key_here(fleet, box):
+    fleet.pair()
+    with Served(box, *fleet.flags) as served:
+        session = served.new(do('write {"path": "a.txt", "content": "Hi"}', "say LONG"))
+        assert of_type(served.until(session), "fs/diff") and at_rest(served, session)
+
+        served.post(f"{session}/commands", name="undo")
+        served.post(f"{session}/answers", id=asked(served, session)["id"], answer="yes")
+        assert not at_rest(served, session)["failure"] and not (box.work / "a.txt").exists()
+        served.post(f"{session}/commands", name="undo", argument="everything")
+        assert "number of a turn" in at_rest(served, session)["failure"]["message"]
+
+        served.until(session, "history/replace", served.post(f"{session}/commands", name="compact")["after"])
+        assert not at_rest(served, session)["failure"]
+
+        assert "openai/gpt-5.4" in served.get("models")["models"]
+        assert served.call("PATCH", session, {"model": "actor/other", "thinking": "low"})["model"] == "actor/other"
+        after = served.post(f"{session}/messages", text=do("say THINKING"))["after"]
+        assert texts(served.until(session, after=after), "assistant/message") == ["low "]
+
+
+def test_the_chat_asks_streams_and_is_interrupted(fleet, box, model):
+    model.script(calls("bash", command="touch made"), says("It is made."), calls("bash", command=until_there("never")))
+    fleet.worker(*model.flags)
+    chat = Chat(box, "--patch", "fleet", *fleet.where_flags, "--model", "adhoc/test-model")
+    chat.rests().send("go").asks("touch made").send("y").sees("It is made.").rests()
+    assert (box.work / "made").exists()
+    chat.send("more").asks("never").send("y")
+    fleet.wait_for("user/answer", 2)
+    chat.until(lambda: "Esc interrupts" in chat.window).press(ESCAPE).sees("Interrupted.").rests().quit()
+    assert [each["outcome"] for each in of_type(fleet.events(), "turn/end")] == ["completed", "aborted"]
+    chat.close()

@@ -1,0 +1,90 @@
+"""A batch on three workers, of which two are killed and one is frozen, while the database crashes."""
+
+import json
+import signal
+from collections import Counter
+from itertools import pairwise
+from time import sleep, time
+
+from rig.box import eventually, of_type, parse_lines
+from rig.fleet import do
+
+TASKS, STEPS = 200, 4
+
+
+def fault_run(fleet, box, say=lambda text: None):
+    """Gives, for each turn that a kill cut off, the seconds until another worker had it."""
+    lines = []
+    for task in range(TASKS):
+        steps = [f"run echo {task}.{step} >> ran; sleep 0.2" for step in range(STEPS)]
+        lines.append(json.dumps({"id": str(task), "task": do(*steps, f"say end of {task}")}))
+    box.write("tasks.jsonl", "\n".join(lines))
+    out = box.work / "results.jsonl"
+    workers = [each.ready() for each in [fleet.launch("--set", "worker.concurrency=10") for _ in range(3)]]
+    batch = box.start("batch", "tasks.jsonl", "--out", out, "--concurrency", "24", "--approve", "all", *fleet.flags)
+    killed = {}
+
+    def after(results):
+        assert eventually(lambda: out.exists() and out.read_text().count("\n") >= results, 200), batch.poll()
+
+    def kill(number):
+        killed[workers[number].name] = freeze_in_a_command(fleet, workers[number])
+        workers[number].signal("SIGKILL")
+        dead, workers[number] = workers[number], fleet.worker("--set", "worker.concurrency=10")
+        assert eventually(lambda: not has_a_command(fleet, dead), 60)  # Or the next fault would add to its delay.
+
+    after(15)
+    kill(0)
+    after(45)
+    freeze_in_a_command(fleet, workers[1])
+    assert eventually(lambda: not has_a_command(fleet, workers[1]), 60)
+    workers[1].signal("SIGCONT")
+    after(110)
+    fleet.server.stop(signal.SIGQUIT)  # With no checkpoint, as in a crash.
+    fleet.server.start()
+    after(140)
+    kill(2)
+    errors = batch.communicate(timeout=300)[1]
+    assert batch.returncode == 0, errors
+
+    results = parse_lines(out.read_text())
+    assert sorted((int(each["id"]), each["text"]) for each in results) == [(n, f"end of {n} ") for n in range(TASKS)]
+    ran = Counter((box.work / "ran").read_text().split())
+    assert set(ran.values()) == {1} and len(fleet.ids()) == TASKS
+    assert "the turn is left to another" in workers[1].said()
+
+    delays, interrupted = [], 0
+    for result in results:
+        events = fleet.events(result["session"])
+        assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
+        assert [each["outcome"] for each in of_type(events, "turn/end")] == ["completed"]
+        outcomes = of_type(events, "tool/result")
+        assert len(outcomes) == STEPS
+        for step, outcome in enumerate(outcomes):
+            assert "nterrupted" in str(outcome) if outcome["is_error"] else f"{result['id']}.{step}" in ran
+            interrupted += outcome["is_error"]
+        for left, came in pairwise(event for event in events if event["type"] == "worker/start"):
+            if (kill_time := killed.get(left["data"]["worker"])) and came["time"] / 1000 > kill_time:
+                delays.append(came["time"] / 1000 - kill_time)
+    say(f"{TASKS} tasks complete. {len(ran)} commands ran, each once. {interrupted} calls were marked as interrupted.")
+    return delays
+
+
+def has_a_command(fleet, worker):
+    """By the logs."""
+    lent = "SELECT string_agg(lines, '' ORDER BY last) FROM seamline.sessions JOIN seamline.batches ON session = id"
+    logs = [parse_lines(lines) for (lines,) in fleet.sql(f"{lent} WHERE borrower IS NOT NULL GROUP BY id")]
+    in_a_call = [of_type(log, "worker/start")[-1]["worker"] for log in logs if log[-1]["type"] == "tool/call"]
+    return worker.name in in_a_call
+
+
+def freeze_in_a_command(fleet, worker):
+    """Gives the time."""
+    for _ in range(200):
+        worker.signal("SIGSTOP")
+        frozen_at = time()
+        if has_a_command(fleet, worker):
+            return frozen_at
+        worker.signal("SIGCONT")
+        sleep(0.1)
+    raise AssertionError("it is given no work")
