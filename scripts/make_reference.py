@@ -26,6 +26,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/seams.md"
 LEAST_CONFIG = {
     "agent-loop": {"model": "mock/any"},
+    "agent-temporal": {"model": "mock/any"},
     "hooks-claude-code": {"file": "hooks.json"},
     "hooks-codex": {"file": "hooks.json"},
     "mcp-client": {"servers": {"any": {"command": "any"}}},

@@ -1,7 +1,7 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 
 from seamline.agent.turn import Result, Step, Turn
 from seamline.errors import SeamlineError
@@ -80,11 +80,14 @@ class Agent(Seam[Runner]):
         return result
 
     def carry(self, config: Config, *, but: Collection[str] = ()) -> Callable[[Session], Config]:
-        """Have the settings that were given to this row go with each turn to the process that runs it.
+        """Have the settings that were given to this row, but no secret, go with each turn to where it runs.
 
         Gives a function for those that hold in a session: the ones that came with its turn, over `config`.
         """
-        self._registry.add_middleware("settings", (config, set(but)), self._row)
+        secrets = {name for name, value in config if isinstance(value, SecretStr)}
+        self._carriers()[self._row.id] = config, {*but, *secrets}
+        if self._registry.roles.get(self._row) == "consumer":  # It takes no turn, so it needs no provider.
+            self._registry.roles[self._row] = "middleware"
 
         def holding(session: Session) -> Config:
             adopted: Config = self._adopted(session.root).get(self._row.id, config)
@@ -162,7 +165,8 @@ class Agent(Seam[Runner]):
         return [text for text in texts if text]
 
     def _carriers(self) -> dict[str, tuple[PluginConfig, set[str]]]:
-        return {entry.row.id: entry.value for entry in self._registry.middleware.get("settings", [])}
+        carriers: dict[str, tuple[PluginConfig, set[str]]] = self._registry.memo.setdefault("carriers", {})
+        return carriers
 
     def _adopted(self, session: Session) -> dict[str, Any]:
         return session.memo(self._registry, dict)

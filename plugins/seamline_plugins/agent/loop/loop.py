@@ -19,7 +19,7 @@ class Loop:
     def __init__(self, ctx: Context, config: AgentConfig) -> None:
         self.ctx = ctx
         self.config = config
-        self.settings = ctx.agent.carry(config, but=["api_key"])
+        self.settings = ctx.agent.carry(config)
 
     def model(self, session: Session) -> str | None:
         try:

@@ -24,6 +24,6 @@ def apply(ctx: Context, config: Config) -> None:
         raise SeamlineError("USAGE", f"--api-key ({ctx.id}.api_key) would have to travel to a worker. {advice}")
     from seamline_plugins.agent.temporal.caller.runner import Remote
 
-    ctx.agent.carry(config, but=["model", "keep_session_model", "api_key", "silence", "commands", "caller_only"])
+    ctx.agent.carry(config, but=["model", "keep_session_model", "silence", "commands", "caller_only"])
     ctx.agent.register(["temporal"], remote := Remote(ctx, config))
     ctx.on("slash/run", remote.run_command)
