@@ -159,5 +159,5 @@ class Fleet(Database):
         return self.box.run(*args, "--address", self.temporal.address, program="temporal").stdout
 
 
-async def soon(condition):
-    assert await asyncio.to_thread(eventually, condition)
+async def soon(condition, seconds=20):
+    assert await asyncio.to_thread(eventually, condition, seconds)

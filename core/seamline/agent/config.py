@@ -2,8 +2,10 @@ from typing import Any, get_args
 
 from pydantic import Field, SecretStr
 
+from seamline.errors import SeamlineError
 from seamline.kernel.plugins import PluginConfig
 from seamline.llm import Cache, Option, Thinking
+from seamline.sessions import Session
 
 _OF_A_REQUEST = {*get_args(Option), "thinking", "idle_timeout"} - {"schema"}
 
@@ -31,3 +33,16 @@ class AgentConfig(PluginConfig):
     def options(self) -> dict[str, Any]:
         """Those that are set, and are fields of a request too."""
         return {name: value for name, value in vars(self).items() if name in _OF_A_REQUEST and value is not None}
+
+    @classmethod
+    def carried(cls) -> list[str]:
+        """The settings that go with a turn as they are."""
+        return [name for name in AgentConfig.model_fields if name not in ("model", "keep_session_model", "api_key")]
+
+    def model_for(self, session: Session, asked: str | None) -> str:
+        """The name of the model of its next turn."""
+        last = session.history.model if self.keep_session_model else None
+        # --base-url without --model leaves a route and no id. It must not be passed over for a vendor's.
+        if self.model == "adhoc/" and not (asked or (last or "").startswith(self.model)):
+            raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
+        return asked or last or self.model

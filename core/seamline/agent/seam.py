@@ -1,13 +1,13 @@
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
-from pydantic import SecretStr, ValidationError
+from pydantic import ValidationError
 
 from seamline.agent.turn import Result, Step, Turn
 from seamline.errors import SeamlineError
 from seamline.kernel.plugins import PluginConfig
 from seamline.kernel.registry import Entry, Seam
-from seamline.llm import Input, Message, Reply, Request, Text, Thinking
+from seamline.llm import Input, Reply, Request, Text, Thinking
 from seamline.schemas import flaw
 from seamline.sessions import Session
 
@@ -49,24 +49,12 @@ class Agent(Seam[Runner]):
     async def take_up(self, turn: Turn) -> Result:
         """Go on with a turn that `has_begun`. Its message is logged already, so what middleware does to that is too."""
         session, has_passed = turn.session, False
-        assert turn.has_begun and session.history.turn_start
-        at = session.history.turn_start.seq + 1
-
-        def replace_message(*messages: Message) -> None:
-            if not session.history.steps:
-                replaced = {
-                    "start": at,
-                    "end": at,
-                    "reason": "guard",
-                    "messages": [each.as_json() for each in messages],
-                }
-                session.append("history/replace", replaced)
 
         async def run(passed: Turn) -> Result:
             nonlocal has_passed
             has_passed = True
             if list(passed.content) != list(turn.content):
-                replace_message(Message("user", tuple(passed.content)))
+                session.replace_task(passed.content)
             return await self.adapter().run(passed)
 
         try:
@@ -75,17 +63,16 @@ class Agent(Seam[Runner]):
             result = Result.of(session, "", SeamlineError.of(error))
         if session.history.turn_start:
             if not has_passed:
-                replace_message()
+                session.replace_task()
             await session.end_turn(result.outcome, result.error)
         return result
 
-    def carry(self, config: Config, *, but: Collection[str] = ()) -> Callable[[Session], Config]:
-        """Have the settings that were given to this row, but no secret, go with each turn to where it runs.
+    def carry(self, config: Config, *names: str) -> Callable[[Session], Config]:
+        """Have these settings of this row, if they were given, go with each turn to where it runs. Name no secret.
 
         Gives a function for those that hold in a session: the ones that came with its turn, over `config`.
         """
-        secrets = {name for name, value in config if isinstance(value, SecretStr)}
-        self._carriers()[self._row.id] = config, {*but, *secrets}
+        self._carriers()[self._row.id] = config, set(names)
         if self._registry.roles.get(self._row) == "consumer":  # It takes no turn, so it needs no provider.
             self._registry.roles[self._row] = "middleware"
 
@@ -98,7 +85,7 @@ class Agent(Seam[Runner]):
     def carried(self) -> Settings:
         """What rows want to go with a turn, as JSON. For a provider that has turns run elsewhere."""
         rows = self._carriers().items()
-        dumps = {id: config.model_dump(mode="json", exclude_unset=True, exclude=but) for id, (config, but) in rows}
+        dumps = {id: config.model_dump(mode="json", exclude_unset=True, include=keys) for id, (config, keys) in rows}
         return {id: dump for id, dump in dumps.items() if dump}
 
     def adopt(self, session: Session, settings: Settings) -> None:

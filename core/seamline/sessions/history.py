@@ -31,6 +31,8 @@ class History:
         self.turn = 0
         self.turn_start: Event | None = None  # None between turns.
         self.turn_usage = Usage(cost=0.0)
+        self.turn_time = 0  # When work on the latest turn began, which is after any wait for a worker.
+        self.has_asked_model = False  # In the latest turn.
         self.steps = 0  # Replies in the latest turn.
         self.asked: list[Message] = []  # What the user has said in the latest turn.
         self.measured = (0, 0)  # A number of messages, and the tokens that the server counted for them and the prompt.
@@ -97,6 +99,15 @@ class History:
     def _turn_start(self, event: Event) -> None:
         self.turn, self.turn_start, self.turn_usage = self.turn + 1, event, Usage(cost=0.0)
         self._turn_model, self.asked, self.steps = event.data.get("model"), [], 0
+        self.turn_time, self.has_asked_model = event.time, False
+
+    def _worker_start(self, event: Event) -> None:
+        self._keep(event)
+        if not self.has_asked_model:
+            self.turn_time = event.time
+
+    def _request_sent(self, event: Event) -> None:
+        self.has_asked_model = True
 
     def _turn_resolved(self, event: Event) -> None:
         self._turn_model = event.data["model"]
@@ -156,10 +167,11 @@ _FOLDS: dict[str, Callable[[History, Event], None]] = {
     "session/move": History._session_move,
     "turn/start": History._turn_start,
     "turn/model": History._turn_resolved,
+    "worker/start": History._worker_start,
     "turn/end": History._turn_end,
     "user/message": History._user_message,
     "request/header": History._request_header,
-    "request/sent": History._ignore,
+    "request/sent": History._request_sent,
     "request/reply": History._ignore,
     "assistant/message": History._assistant_message,
     "tool/call": History._ignore,

@@ -11,7 +11,7 @@ from time import time_ns
 from typing import Any, Literal, TypeVar
 
 from seamline.errors import SeamlineError, explain
-from seamline.llm import Input, Request, Source, ToolCall, ToolResult, Usage
+from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
 from seamline.sessions.permits import Denied, Permit
@@ -77,6 +77,8 @@ class Session:
 
     async def sync(self) -> None:
         await self._log.sync()
+        if self.ancestors:  # This fails if the turn that it works for has been taken over.
+            await self.root.flush()
 
     async def log_request(self, request: Request, source: Source) -> int:
         """Called by the `llm` seam, so middleware and asides are logged with no effort of their own. Gives its seq."""
@@ -103,6 +105,7 @@ class Session:
     async def begin_turn(self, content: Sequence[Input], data: dict[str, Any]) -> None:
         """For providers of `agent`. `data` goes into turn/start."""
         if self.history.turn_start:
+            self.replace_task()
             await self.end_turn("aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
         self.append("turn/start", {"turn": self.history.turn + 1, **data})
         self.append("user/message", {"content": [block.as_json() for block in content]})
@@ -115,6 +118,16 @@ class Session:
         spent = {"usage": self.history.turn_usage.figures(), "session_usage": self.history.usage.figures()}
         self.append("turn/end", {"outcome": outcome, **failure, **spent})
         await self.sync()
+
+    def replace_task(self, content: Sequence[Input] = ()) -> None:
+        """Unless a request has held it, change the open turn's message, or withdraw one that no guard may have seen."""
+        if self.history.turn_start and not self.history.has_asked_model:
+            at, messages = (
+                self.history.turn_start.seq + 1,
+                [Message("user", tuple(content)).as_json()] if content else [],
+            )
+            if at <= self.history.seq:
+                self.append("history/replace", {"start": at, "end": at, "reason": "guard", "messages": messages})
 
     def interrupt_calls(self) -> None:
         """Give each call that has no result the one that says so. It may have run, so it is never run again."""

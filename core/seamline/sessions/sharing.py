@@ -31,8 +31,8 @@ class BorrowedLog(Log, Protocol):
     def notes(self) -> AsyncGenerator[Note, None]:
         """All that the lender sends, from the first. It ends only with an error, such as `SESSION_LOST`."""
 
-    async def wait_for_lender_to_leave(self) -> None:
-        """Until the lender has closed the session, or has died. It works after `close` too."""
+    async def wait_until_left(self) -> None:
+        """Until the lender has closed the session, died, or lent it to another process. It works after `close` too."""
 
     def abandon(self) -> None:
         """Write nothing more, as if this process had died."""

@@ -23,7 +23,7 @@ class Config(PluginConfig):
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    settings = ctx.agent.carry(config)
+    settings = ctx.agent.carry(config, *Config.model_fields)
 
     async def limit(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         history, config = step.session.history, settings(step.session)
@@ -40,7 +40,7 @@ def apply(ctx: Context, config: Config) -> None:
         if not (config.seconds and history.turn_start):
             return await next(step)
         try:
-            async with asyncio.timeout(config.seconds - (time.time() - history.turn_start.time / 1000)) as timeout:
+            async with asyncio.timeout(config.seconds - (time.time() - history.turn_time / 1000)) as timeout:
                 return await next(step)
         except TimeoutError:
             if not timeout.expired():

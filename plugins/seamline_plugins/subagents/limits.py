@@ -8,7 +8,7 @@ from pydantic import Field
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
 from seamline.subagents import Job
 
-inject = ["subagents"]
+inject = ["subagents", "agent"]
 
 
 class Config(PluginConfig):
@@ -19,7 +19,10 @@ class Config(PluginConfig):
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
+    settings = ctx.agent.carry(config, *Config.model_fields)
+
     async def limit(job: Job, next: Callable[[Job], Awaitable[str | None]]) -> str | None:
+        config = settings(job.session)
         if job.depth > config.depth:
             raise _refusal(f"subagents nest only {config.depth} deep ({ctx.id}.depth)")
         if (top := job.session.lead).history.turn_start:  # Outside a turn, each task is the user's or a client's.

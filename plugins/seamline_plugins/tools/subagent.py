@@ -13,7 +13,7 @@ from seamline.sessions import Session
 from seamline.subagents import Options, Outcome
 from seamline.tools import Call, ToolError
 
-inject = ["tools", "subagents", "sessions"]
+inject = ["tools", "subagents", "sessions", "agent"]
 
 _ABOUT = (
     "Hand a task to another agent, and wait for its answer. It works in the same files. Say all that it needs to know, "
@@ -31,6 +31,7 @@ class SubagentTool:
 
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx, self.config = ctx, config
+        self.settings = ctx.agent.carry(config, "agents")
         self.is_surveyed = False
         self._offer([])
 
@@ -42,8 +43,9 @@ class SubagentTool:
                 raise ToolError("Invalid arguments. Give agent and task as text, and perhaps resume.")
         if not self.is_surveyed:  # A client of the MCP server takes no turn.
             await self._survey(call.session)
-        if agent not in self.offered:
-            raise ToolError(f'There is no agent "{agent}" here. There are: {", ".join(self.offered) or "none"}.')
+        wanted = self.settings(call.session).agents
+        if agent not in (there := [name for name in self.offered if wanted is None or name in wanted]):
+            raise ToolError(f'There is no agent "{agent}" here. There are: {", ".join(there) or "none"}.')
         earlier = [end["session_id"] for end in call.session.history.recall("subagent/end") if end["agent"] == agent]
         if resume and resume not in earlier:  # Or it could read any session of the user's.
             raise ToolError(f"No earlier answer of {agent} had that session. Leave resume out to start a new one.")

@@ -284,3 +284,27 @@ def test_show_follows_a_session_that_another_process_writes(database, box):
 def test_a_stored_session_can_be_replayed(database, box):
     box.run(*MOCK, *STORE, "go")
     assert "Nothing differs" in box.run("sessions", "replay", database.ids()[0], *STORE).stdout
+
+
+async def test_a_session_that_was_closed_in_an_outage_is_free_after_it(database, postgres, monkeypatch):
+    monkeypatch.setattr("seamline_plugins.sessions.postgres.logs.CLOSING_SECONDS", 0.1)
+    async with process("postgres.patience=0.1") as sessions:
+        try:
+            async with sessions.open() as session:
+                await session.flush()
+                await asyncio.to_thread(postgres.stop)
+            await asyncio.sleep(1.5)
+        finally:
+            await asyncio.to_thread(postgres.start)
+        await soon(lambda: database.sql("SELECT holder FROM seamline.sessions") == [(None,)])
+
+
+async def test_a_subagent_cannot_get_ready_for_a_tool_once_its_parents_turn_is_taken_over(database):
+    async with process() as caller, process() as worker, caller.open() as session:
+        loan = await caller.lend(session)
+        async with worker.visit(session.id) as visit:
+            await visit.borrow(loan.epoch, 1)
+            async with worker.open(parent=visit.session) as child:
+                await loan.end()
+                visit.session.append("subagent/event", {})  # As each call of a child does.
+                assert await code_of(child.sync()) == "SESSION_LOST"

@@ -17,12 +17,8 @@ class Choice:
         self.llm = llm
         self.config = config
         self.session = turn.session
-        last = turn.session.history.model if config.keep_session_model else None
-        self.name = turn.model or last or config.model
-        self.is_kept = bool(last and not turn.model and last != config.model)
-        # --base-url without --model leaves a route and no id. It must not be passed over for a vendor's.
-        if config.model == _NO_ID and not (turn.model or (last or "").startswith(config.model)):
-            raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
+        self.name = config.model_for(turn.session, turn.model)
+        self.is_kept = not turn.model and self.name != config.model
 
     def resolved(self) -> str:
         return "/".join(self._resolve(self.name))

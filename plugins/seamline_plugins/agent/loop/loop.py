@@ -19,7 +19,7 @@ class Loop:
     def __init__(self, ctx: Context, config: AgentConfig) -> None:
         self.ctx = ctx
         self.config = config
-        self.settings = ctx.agent.carry(config)
+        self.settings = ctx.agent.carry(config, *config.carried())
 
     def model(self, session: Session) -> str | None:
         try:
@@ -55,10 +55,8 @@ class Loop:
         return Result.of(session, answer)
 
     async def take_steps(self, session: Session, template: Request) -> str:
-        step, config, history = self.ctx.agent.chain("step", self.step), self.settings(session), session.history
-        if history.steps and history.messages[-1].role == "assistant":  # Another process got as far as the answer.
-            return history.messages[-1].text
-        for number in range(history.steps + 1, config.max_steps + 1):
+        step, config = self.ctx.agent.chain("step", self.step), self.settings(session)
+        for number in range(session.history.steps + 1, config.max_steps + 1):
             if (tools := self.ctx.tools.specs(session)) != template.tools:  # The list may change in mid-turn.
                 template = replace(template, tools=tools)
             reply: Reply = await step(Step(session, number, template, config.retries))

@@ -49,8 +49,8 @@ class Order(BaseModel):
 
 def guards_of(ctx: Context) -> list[str]:
     """The rows with middleware around what happens inside a turn."""
-    inside = ["tools/call", "sessions/permit", "fs/write", "llm/stream", "agent/step", "agent/steer"]
-    events = (event.split("/") for event in inside)
+    inside = "tools/call sessions/permit fs/write llm/stream subagents/run agent/step agent/steer agent/compact"
+    events = (event.split("/") for event in inside.split())
     return sorted({id for key, name in events for id in getattr(ctx, key).middleware(name)})
 
 

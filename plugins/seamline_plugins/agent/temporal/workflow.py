@@ -26,6 +26,7 @@ class Ticket:
     session: str
     epoch: int  # Of the loan.
     work: Literal["turn", "command"]
+    seq: int  # Of the event that asks for it.
     silence: float  # Seconds without a heartbeat, after which a worker is taken for dead.
     worker: str | None = None  # The one that still has the session's jobs and terminals. It names a queue of its own.
 

@@ -36,7 +36,7 @@ class Turns:
             if not seen.has_started:
                 await self._start(session, "resume" if history.turn > 1 else "startup")
             seen.has_started, seen.seqs, seen.continuations = True, list(history.seqs), 0
-            if history.steps:  # The turn has moved here from a process where its prompt has passed.
+            if history.has_asked_model:  # The turn has moved here from a process where its prompt has passed.
                 return
             context = await self._submit(session, prompt.text)
         except BaseException:  # Also a cancellation, or the next turn would send what no hook has passed.

@@ -7,7 +7,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, LiteralString
 
 import psycopg
@@ -42,6 +42,7 @@ class Database:
         self._url, self._setting = url, setting
         self._connections, self._patience = connections, patience
         self._is_missed = False
+        self._insisting: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Connection]:
@@ -66,7 +67,12 @@ class Database:
             open=False,
         )
         async with first, self._pool:
-            yield first
+            try:
+                yield first
+            finally:
+                for task in self._insisting:
+                    task.cancel()
+                await asyncio.gather(*self._insisting, return_exceptions=True)
 
     async def connect(self) -> Connection:
         return await psycopg.AsyncConnection.connect(self._url, autocommit=True)
@@ -92,6 +98,20 @@ class Database:
             if time.monotonic() > deadline or self._pool.closed:
                 raise SeamlineError("STORAGE", f"{self.name} cannot be used: {cause}. Mend that, and go on.")
             await asyncio.sleep(RETRY_SECONDS)
+
+    def insist(self, statement: LiteralString, **parameters: object) -> asyncio.Task[None]:
+        """For letting go of a session, which would otherwise be busy for as long as this process lives."""
+
+        async def keep_trying() -> None:
+            while True:
+                with suppress(SeamlineError):
+                    await self.rows(statement, **parameters)
+                    return
+                await asyncio.sleep(1)
+
+        self._insisting.add(task := asyncio.create_task(keep_trying()))
+        task.add_done_callback(self._insisting.discard)
+        return task
 
     def _completed_url(self) -> str:
         form = "postgresql://USER:PASSWORD@HOST/NAME"

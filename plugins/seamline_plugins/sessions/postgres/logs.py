@@ -1,5 +1,6 @@
 """The two kinds of writer: the process that has a session open, and the one to which it lends the session."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -11,6 +12,7 @@ from seamline_plugins.sessions.postgres.outbox import Fence, Outbox, Writer
 from seamline_plugins.sessions.postgres.presence import Presence, channel
 
 LOOK_SECONDS = 5  # A death notifies nobody. After a restart of the server, the living are back well within this.
+CLOSING_SECONDS = 5  # After that, it goes on in the background.
 
 _SEND = """
     UPDATE seamline.sessions SET notes = notes || %(note)s::text WHERE id = %(id)s AND epoch = %(epoch)s
@@ -35,7 +37,8 @@ _NOTES = """
     WHERE id = %(id)s AND epoch = %(epoch)s AND attempt = %(attempt)s
 """
 _IS_LENDER_DEAD = """
-    SELECT pg_try_advisory_xact_lock_shared(holder) FROM seamline.sessions WHERE id = %(id)s AND holder = %(lender)s
+    SELECT pg_try_advisory_xact_lock_shared(holder) FROM seamline.sessions
+    WHERE id = %(id)s AND holder = %(lender)s AND coalesce(borrower, %(me)s) = %(me)s
 """
 
 
@@ -45,8 +48,10 @@ class _Log(Writer):
         self._database, self._presence = database, presence
 
     async def _run(self, statement: LiteralString, **more: object) -> list[tuple[Any, ...]]:
-        names = self.fence._asdict() | {"me": self._presence.key, "channel": channel("loan", self.fence.id)}
-        return await self._database.rows(statement, **names, **more)
+        return await self._database.rows(statement, **self._names(), **more)
+
+    def _names(self) -> dict[str, object]:
+        return self.fence._asdict() | {"me": self._presence.key, "channel": channel("loan", self.fence.id)}
 
     def _changes(self, every: float) -> aclosing[AsyncGenerator[None, None]]:
         return aclosing(self._presence.changes("loan", self.fence.id, every))
@@ -76,10 +81,12 @@ class HeldLog(_Log):
         try:
             await self.flush()
         finally:
-            try:
-                await self._run(_CLOSE)
-            finally:
-                self.on_close()
+            await asyncio.wait([self.let_go()], timeout=CLOSING_SECONDS)
+
+    def let_go(self) -> asyncio.Task[None]:
+        task = self._database.insist(_CLOSE, **self._names())
+        task.add_done_callback(lambda _: self.on_close())
+        return task
 
 
 class BorrowedLog(_Log):
@@ -96,7 +103,7 @@ class BorrowedLog(_Log):
                     seen += 1
                     yield from_json(note)
 
-    async def wait_for_lender_to_leave(self) -> None:
+    async def wait_until_left(self) -> None:
         dead_since = None
         async with self._changes(every=LOOK_SECONDS) as changes:
             async for _ in changes:
@@ -111,4 +118,4 @@ class BorrowedLog(_Log):
             if self.batches:
                 await self.flush()
         finally:
-            await self._run(_GIVE_BACK)
+            await asyncio.wait([self._database.insist(_GIVE_BACK, **self._names())], timeout=CLOSING_SECONDS)

@@ -155,9 +155,9 @@ class Outbox:
                 await self._send(writers)
 
     async def _send(self, writers: list[Writer]) -> None:
-        rows = [_row(writer.fence, writer.batches[0]) for writer in writers]
         stored, failure = set(), None
         try:
+            rows = [_row(writer.fence, writer.batches[0]) for writer in writers]
             columns = {name: [row[name] for row in rows] for name in rows[0]}
             stored = {number for number, _ in await self._database.rows(_APPEND, **columns)}
         except Exception as error:  # Whatever it is, those who wait must hear of it.

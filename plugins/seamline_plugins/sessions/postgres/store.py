@@ -127,16 +127,17 @@ class Store:
         if id in self._open:
             return None
         self._open.add(id)
-        rows = []
+        log = HeldLog(self._database, self._presence, self._outbox, Fence(id, 0, 0))
+        log.on_close = lambda: self._open.discard(id)
         try:
             rows = await self._database.rows(statement, id=id, me=self._presence.key, now=time.time_ns() // 1_000_000)
-        finally:
-            if not rows:
-                self._open.discard(id)
+        except BaseException:  # It may have been done all the same.
+            log.let_go()
+            raise
         if not rows:
+            log.on_close()
             return None
-        log = HeldLog(self._database, self._presence, self._outbox, Fence(id, rows[0][0], 0))
-        log.on_close = lambda: self._open.discard(id)
+        log.fence = Fence(id, rows[0][0], 0)
         return log
 
     async def _is_borrowed(self, id: str) -> bool:

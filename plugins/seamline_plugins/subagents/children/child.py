@@ -21,6 +21,7 @@ _FORKED = (
 class Children:
     def __init__(self, ctx: Context, config: Config, inherits: bool) -> None:
         self.ctx, self.config, self.inherits = ctx, config, inherits
+        self.settings = ctx.agent.carry(config, "tools", "read_only")
 
     def register(self) -> None:
         self.ctx.subagents.register([self.ctx.id], self)
@@ -36,7 +37,7 @@ class Children:
 
     async def run(self, job: Job) -> str:
         parent = job.session
-        role = await Role.of(self.ctx, self.config, job, self.inherits)
+        role = await Role.of(self.ctx, self.settings(parent), job, self.inherits)
         async with self._opened(job) as child:
             role.give(child)
             if self.inherits and not job.options.resume:

@@ -32,7 +32,8 @@ class Policy:
         self.ctx = ctx
         self.config = config
         # The default mode goes too, so that a worker's "all" never stands in for a caller's "ask".
-        self.settings = ctx.agent.carry(config.model_copy(update={"mode": config.mode}))
+        given = {"mode": config.mode, "allow": config.allow.from_this_home(), "deny": config.deny.from_this_home()}
+        self.settings = ctx.agent.carry(config.model_copy(update=given), *given)
 
     async def judge(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
         assert permit.session

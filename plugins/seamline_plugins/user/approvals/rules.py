@@ -36,6 +36,12 @@ class Rules(PluginConfig):
     write: list[Pattern] = Field([], description="Globs of paths.")
     tool: list[Pattern] = Field([], description="Globs of the names of tools.")
 
+    def from_this_home(self) -> "Rules":
+        """With `~` spelt out, for a process that has another."""
+        paths = {"read": self.read, "write": self.write}
+        spelt = {action: list(map(os.path.expanduser, rules)) for action, rules in paths.items() if rules}
+        return self.model_copy(update=spelt)
+
     def allows(self, permit: Permit) -> bool:
         if permit.action == "command":
             commands = plain_commands(permit.target) if self.command and _reads_as_sh(permit) else None

@@ -88,6 +88,11 @@ def test_compact_and_undo_run_on_the_worker_and_models_need_no_key_here(fleet, b
         served.until(session, "history/replace", served.post(f"{session}/commands", name="compact")["after"])
         assert not at_rest(served, session)["failure"]
 
+        fork = served.new(fork=session.removeprefix("sessions/"))  # Its log has the commands of the first.
+        for _ in range(3):
+            served.post(f"{fork}/commands", name="undo", argument="everything")
+            assert "number of a turn" in at_rest(served, fork)["failure"]["message"]
+
         assert "openai/gpt-5.4" in served.get("models")["models"]
         assert served.call("PATCH", session, {"model": "actor/other", "thinking": "low"})["model"] == "actor/other"
         after = served.post(f"{session}/messages", text=do("say THINKING"))["after"]

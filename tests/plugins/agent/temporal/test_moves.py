@@ -1,10 +1,11 @@
 """Workers that die, freeze or drain in the middle of a turn."""
 
+import asyncio
 import json
 
 from rig.box import alive, eventually, of_type
 from rig.faults import fault_run
-from rig.fleet import NEEDS_FLEET, do, until_there
+from rig.fleet import NEEDS_FLEET, do, soon, until_there
 from seamline import Harness
 from seamline_plugins.agent.temporal.worker.arrival import MOVED
 
@@ -131,3 +132,31 @@ def test_a_turn_outlasts_a_restart_of_temporal(fleet, box):
     fleet.temporal.start()
     box.write("go", "")
     assert answer_of(caller) == "Done. \n" and has_run(box, "two", "three")
+
+
+def test_an_answer_that_a_hook_was_judging_is_judged_after_the_move(fleet, box):
+    hook = {"type": "command", "command": f"echo judged >> ran; {until_there('go')}"}
+    file = box.write("hooks.json", json.dumps({"hooks": {"Stop": [{"hooks": [hook]}]}}))
+    row = {"name": "hooks-claude-code", "config": {"file": str(file)}}
+    fleet.pair("--patch", box.write("hooked.json", json.dumps({"plugins": [row]})))
+    caller = start(fleet, box, "say the answer")
+    assert eventually(lambda: has_run(box, "judged") and of_type(fleet.events(), "assistant/message"))
+    fleet.worker_at().signal("SIGKILL")
+    assert eventually(lambda: has_run(box, "judged", "judged"))
+    box.write("go", "")
+    assert answer_of(caller) == "the answer \n"
+
+
+async def test_a_worker_that_was_passed_over_ends_the_jobs_that_it_had(fleet, box):
+    first = fleet.worker()
+    keywords = fleet.keywords() | {"patch": ["jobs", "fleet"]}
+    async with Harness("base", approve="all", **keywords) as harness, harness.session() as session:
+        await session.run(do(JOB))
+        fleet.worker()
+        first.signal("SIGSTOP")
+        turn = asyncio.create_task(session.run(do(HELD)))
+        await soon(lambda: has_run(box, "two"), 60)
+        first.signal("SIGCONT")
+        await soon(lambda: not alive(int((box.work / "job").read_text())))
+        box.write("go", "")
+        await turn

@@ -95,7 +95,7 @@ def test_the_key_stays_with_the_worker_and_temporal_gets_only_ids(fleet, box, mo
     history = fleet.cli("workflow", "show", "--workflow-id", id, "--output", "json", "--no-json-shorthand-payloads")
     payloads = [json.loads(base64.b64decode(data)) for data in re.findall(r'"data":\s*"([^"]+)"', history)]
     tickets = [each for each in payloads if isinstance(each, dict)]
-    assert tickets == [{"session": id, "epoch": 1, "work": "turn", "silence": 4, "worker": None}] * 2
+    assert tickets == [{"session": id, "epoch": 1, "work": "turn", "seq": 2, "silence": 4, "worker": None}] * 2
     assert not any(isinstance(each, str | list) for each in payloads)
 
 
@@ -190,3 +190,71 @@ def test_a_turn_that_was_queued_by_a_caller_that_died_is_void_once_the_session_i
 def test_the_caller_is_told_of_tools_that_the_worker_lacks(fleet, box):
     fleet.worker("--set", "tool-bash.disabled=true")
     assert "The worker lacks these tools, so add them to its profile: bash." in box.run(*fleet.flags, "go").stderr
+
+
+def test_a_prompt_that_was_cancelled_before_any_guard_saw_it_is_never_sent(fleet, box):
+    caller = box.start(*fleet.flags, "my secret")
+    assert "Waiting for a worker" in caller.stderr.readline()
+    caller.terminate()
+    caller.wait(20)
+    fleet.worker(*gatekeeper(box))
+    assert "secret" not in box.run(*fleet.flags, "--continue", do("say ALL")).stdout
+
+
+def test_a_home_in_a_rule_is_the_callers(fleet, box):
+    fleet.worker()
+    (private := box.home / "private").write_text("hidden")
+    task = do("read " + json.dumps({"path": str(private)}), "say LAST")
+    assert "denies it" in box.run(*fleet.flags, *ALL, "--set", "approvals.deny.read=[~/private]", task).stdout
+
+
+def test_a_caller_with_no_policy_does_not_get_the_workers(fleet, box):
+    fleet.worker(*ALL)
+    box.run(*fleet.flags, "--set", "approvals.disabled=true", do("run touch ran"))
+    assert not (box.work / "ran").exists()
+
+
+def test_the_callers_bounds_on_subagents_hold(fleet, box):
+    fleet.worker()
+    write = do('write {"path": "made", "content": "x"}')
+    task = "--patch", "subagents", do("subagent " + json.dumps({"agent": "spawn", "task": write}))
+    for setting in "spawn.read_only=true", "tool-subagent.agents=[fork]", "spawn.tools=[read]":
+        box.run(*fleet.flags, "--set", setting, *task)
+        assert not (box.work / "made").exists()
+    box.run(*fleet.flags, *task)
+    assert (box.work / "made").exists()
+
+
+def test_the_wait_for_a_worker_is_not_counted_in_a_turns_seconds(fleet, box):
+    caller = box.start(*fleet.flags, "--set", "limits.seconds=2", do("run true"))
+    assert "Waiting for a worker" in caller.stderr.readline()  # Which it says after those 2 s.
+    fleet.worker()
+    assert caller.communicate(timeout=60)[0] == "Done. \n"
+
+
+async def test_a_turn_that_is_cancelled_at_once_leaves_the_jobs_alone(fleet):
+    worker = fleet.worker()
+    keywords = fleet.keywords() | {"patch": ["jobs", "fleet"]}
+    async with Harness("base", approve="all", **keywords) as harness, harness.session() as session:
+        await session.run(do('job {"action": "start", "command": "sleep 600"}'))
+        worker.signal("SIGSTOP")
+        turn = asyncio.create_task(session.run("Never mind."))
+        await asyncio.to_thread(fleet.wait_for, "turn/start", 2)
+        await asyncio.sleep(0.2)
+        turn.cancel()
+        await asyncio.wait([turn])
+        worker.signal("SIGCONT")
+        await asyncio.sleep(0.5)
+        assert "is running" in (await session.run(do('job {"action": "list"}', "say LAST"))).text
+
+
+def test_a_cancellation_reaches_the_worker_while_the_database_is_away(fleet, box):
+    worker = fleet.worker()
+    caller = box.start(*fleet.flags, *ALL, do("run echo $$ > p; mv p pid; sleep 600"))
+    assert eventually((box.work / "pid").exists)
+    fleet.server.stop()
+    try:
+        caller.terminate()
+        assert eventually(lambda: not alive(int((box.work / "pid").read_text()))), worker.said()
+    finally:
+        fleet.server.start()

@@ -5,14 +5,15 @@ from pydantic import Field
 from seamline import Context, SeamlineError, hookimpl, require_extra
 from seamline.agent import AgentConfig
 
-inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "user"]
+inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "subagents", "user"]
 
 
 class Config(AgentConfig):
     silence: float = Field(4, ge=1, description="Seconds without a heartbeat, after which a turn moves.")
     commands: list[str] = Field(["compact", "undo"], description="Slash commands that run on the session's worker.")
     caller_only: list[str] = Field(
-        ["checkpoints", "diffs", "otel", "steering"], description="Ids of rows with middleware that workers may lack."
+        ["checkpoints", "diffs", "otel", "steering", "user"],
+        description="Ids of rows with middleware that workers may lack.",
     )
 
 
@@ -24,6 +25,6 @@ def apply(ctx: Context, config: Config) -> None:
         raise SeamlineError("USAGE", f"--api-key ({ctx.id}.api_key) would have to travel to a worker. {advice}")
     from seamline_plugins.agent.temporal.caller.runner import Remote
 
-    ctx.agent.carry(config, but=["model", "keep_session_model", "silence", "commands", "caller_only"])
+    ctx.agent.carry(config, *config.carried())
     ctx.agent.register(["temporal"], remote := Remote(ctx, config))
     ctx.on("slash/run", remote.run_command)

@@ -76,17 +76,16 @@ class Dispatch:
                 with suppress(RPCError):  # Left alone, it ends by itself.
                     await self._workflow.signal(SessionWorkflow.close, rpc_timeout=timedelta(seconds=1))
 
-    async def hand_over(self, work: Literal["turn", "command"], until: str) -> dict[str, Any]:
+    async def hand_over(self, work: Literal["turn", "command"], seq: int, until: str) -> dict[str, Any]:
         """Gives the data of the event that ends the work. On any exit, the session is this process's again."""
         self._loan = loan = await self._ctx.sessions.lend(self._session)
-        ticket, self._has_arrived = Ticket(self._session.id, loan.epoch, work, self._silence, self._worker), False
+        ticket = Ticket(self._session.id, loan.epoch, work, seq, self._silence, self._worker)
+        self._has_arrived = False
         attendant = Attendant(self._ctx, self._session, loan)
         try:
             return await first_of(self._follow(loan, attendant, until), self._entrust(ticket), attendant.serve())
         except BaseException:
-            with suppress(SeamlineError, TimeoutError):
-                async with asyncio.timeout(PARTING_SECONDS):
-                    await loan.send({"cancel": True})
+            await self._call_off(loan)
             raise
         finally:
             await self.take_back()
@@ -100,6 +99,7 @@ class Dispatch:
     async def end_any_turn(self, outcome: Literal["failed", "aborted"], error: SeamlineError) -> None:
         """For one that no worker has ended."""
         if self._session.history.turn_start and not self._loan:
+            self._session.replace_task()
             await self._session.end_turn(outcome, error)
 
     def error_in(self, ending: dict[str, Any]) -> SeamlineError | None:
@@ -107,6 +107,18 @@ class Dispatch:
             return None
         where = f"on the worker {self._worker}, " if error["code"] in ("AUTH", "MODEL_NOT_FOUND", "INTERNAL") else ""
         return SeamlineError(error["code"], where + error["message"])
+
+    async def _call_off(self, loan: Loan) -> None:
+        try:
+            async with asyncio.timeout(1):
+                await loan.send({"cancel": True})
+        except (SeamlineError, TimeoutError):  # The database is away. The worker hears of this at its next heartbeat.
+            try:
+                if self._workflow:
+                    async with asyncio.timeout(1):
+                        await self._workflow.terminate()
+            except (RPCError, TimeoutError):
+                _log.warning("The worker could not be told to stop, so the turn of %s may go on.", self._session.id)
 
     async def _follow(self, loan: Loan, attendant: Attendant, until: str) -> dict[str, Any]:
         async with aclosing(loan.events()) as events:

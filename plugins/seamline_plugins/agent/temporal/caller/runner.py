@@ -33,7 +33,7 @@ class Remote:
         return f"{request.route}/{request.model}"
 
     def request(self, session: Session, model: str | None) -> Request:
-        name = self._name(session, model)
+        name = self.config.model_for(session, model)
         try:
             route, id = self.ctx.llm.resolve(name, by_credential=False)
         except SeamlineError:  # Workers may have routes that this profile lacks.
@@ -46,8 +46,9 @@ class Remote:
         session, history = turn.session, turn.session.history
         dispatch = await self._dispatch(session)
         await session.begin_turn(turn.content, self._order(turn))
+        assert history.turn_start
         try:
-            ending = await dispatch.hand_over("turn", until="turn/end")
+            ending = await dispatch.hand_over("turn", history.turn_start.seq, until="turn/end")
             error = dispatch.error_in(ending)
         except asyncio.CancelledError:
             await dispatch.end_any_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
@@ -62,8 +63,8 @@ class Remote:
             return await next(typed)
         dispatch = await self._dispatch(session := typed.session)
         ordered = self._order(Turn(session, (), typed.model))
-        session.append(COMMAND, {"name": typed.name, "argument": typed.argument, **ordered})
-        ending = await dispatch.hand_over("command", until=COMMAND_END)
+        asking = session.append(COMMAND, {"name": typed.name, "argument": typed.argument, **ordered})
+        ending = await dispatch.hand_over("command", asking.seq, until=COMMAND_END)
         if error := dispatch.error_in(ending):
             raise error
         return Prompt(ending["prompt"]) if "prompt" in ending else ending["text"]
@@ -77,12 +78,6 @@ class Remote:
         await dispatch.take_back()  # The last try may have failed.
         return dispatch
 
-    def _name(self, session: Session, model: str | None) -> str:
-        name = model or (session.history.model if self.config.keep_session_model else None) or self.config.model
-        if name == "adhoc/":
-            raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
-        return name
-
     def _order(self, turn: Turn) -> dict[str, Any]:
         ctx, world = self.ctx, order.world_of(self.ctx.fs)
         caller = Caller(
@@ -93,7 +88,7 @@ class Remote:
             adhoc=order.adhoc_of(ctx.llm),
         )
         return Order(
-            model=self._name(turn.session, turn.model),
+            model=self.config.model_for(turn.session, turn.model),
             thinking=turn.thinking,
             answer_schema=turn.schema,
             settings=ctx.agent.carried(),

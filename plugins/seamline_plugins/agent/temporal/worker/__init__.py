@@ -4,7 +4,7 @@ from pydantic import Field
 
 from seamline import Context, Invocation, PluginConfig, SeamlineError, hookimpl, require_extra
 
-inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "user", "slash"]
+inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "subagents", "user", "slash"]
 
 
 class Config(PluginConfig):

@@ -32,15 +32,15 @@ _SHARE_FILES = "Mount one folder at that path for the caller and all workers, or
 
 
 class Arrival:
-    def __init__(self, ctx: Context, config: Config, worker: str, epoch: int, line: Line, guest: Guest) -> None:
-        self._ctx, self._config, self._worker, self._epoch = ctx, config, worker, epoch
+    def __init__(self, ctx: Context, config: Config, worker: str, seq: int, line: Line, guest: Guest) -> None:
+        self._ctx, self._config, self._worker, self._seq = ctx, config, worker, seq
         self._line, self._session, self._guest = line, line.session, guest
 
     async def settle_in(self, ordered: dict[str, Any]) -> Order:
         """Raises why the work cannot be done."""
         history = self._session.history
         earlier = list(history.recall(ARRIVAL))
-        place = {"epoch": self._epoch, "steps": history.steps}
+        place = {"for": self._seq, "steps": history.steps}
         lacks = sorted({*ordered.get("caller", {}).get("tools", ())} - {*self._ctx.tools.routes})
         self._session.append(ARRIVAL, {"worker": self._worker, **place, "lacks": lacks})
         await self._session.sync()  # So that it counts, though the turn may be what kills this process.
@@ -52,11 +52,13 @@ class Arrival:
             raise SeamlineError("WORKER_LOST", f"{MOST_TRIES_OF_A_STEP} workers were lost in one step. {advice}")
         given = Order.model_validate(ordered)
         self._check_profile(given)
-        if not self._guest.is_settled:
+        if not (self._guest.is_settled and earlier[-1]["worker"] == self._worker):
             await self._check_files(given.caller)
             self._tell_of_losses()
             self._guest.is_settled = True
-        self._ctx.agent.adopt(self._session, given.settings)
+        # A caller with no policy refuses all that needs approval.
+        no_policy = {"approvals": {"mode": "none"}} if "approvals" in order.guards_of(self._ctx) else {}
+        self._ctx.agent.adopt(self._session, no_policy | given.settings)
         self._line.callers_tools = given.caller.tools
         return given
 

@@ -23,9 +23,8 @@ _log = logging.getLogger("seamline")
 
 
 class Attempt:
-    def __init__(self, ctx: Context, config: Config, worker: str, ticket: Ticket, number: int) -> None:
-        self.is_last_step = False  # Set when the worker drains.
-        self._ctx, self._config, self._worker, self._ticket, self._number = ctx, config, worker, ticket, number
+    def __init__(self, ctx: Context, config: Config, worker: str, ticket: Ticket, draining: asyncio.Event) -> None:
+        self._ctx, self._config, self._worker, self._ticket, self._draining = ctx, config, worker, ticket, draining
         self._log: BorrowedLog | None = None
         self._work: asyncio.Task[None] | None = None
         self._reason_to_leave: str | None = None
@@ -37,26 +36,23 @@ class Attempt:
             self._log.abandon()
         self._cancel()
 
-    async def make(self, guests: Guests) -> None:
-        guest = await guests.receive(self._ticket.session, may_have_stayed=self._number == 1)
+    async def make(self, guests: Guests, number: int) -> None:
+        if not (guest := await guests.receive(self._ticket.session, self._ticket.epoch, number)):
+            return
+        self._log = guest.log
         try:
-            self._log = await guest.visit.borrow(self._ticket.epoch, self._number)
-            if self._log:
-                await self._see_through(guest, self._log)
+            await self._see_through(guest)
         except BaseException:
             await guest.close()
             raise
-        if self._log:
-            guests.have_stay(guest, self._log)
-            await guest.visit.give_back()
-        else:
-            await guest.close()
+        guests.have_stay(guest)
+        await guest.visit.give_back()
 
-    async def _see_through(self, guest: Guest, log: BorrowedLog) -> None:
-        line = Line(guest.visit.session, log, self)
+    async def _see_through(self, guest: Guest) -> None:
+        line = Line(guest.visit.session, guest.log, self.leave, self._draining)
         self._work = work = asyncio.create_task(self._do(guest, line))
         listening = asyncio.create_task(line.listen(on_cancel=self._cancel))
-        if self._reason_to_leave or self.is_last_step:
+        if self._reason_to_leave or self._draining.is_set():
             self.leave("the worker is draining")
         try:
             await asyncio.wait([work])
@@ -71,7 +67,7 @@ class Attempt:
             raise SeamlineError("WORKER_LOST", f"the turn is left to another, since {self._reason_to_leave}.")
         if failure:
             raise failure
-        await log.flush()
+        await guest.log.flush()
 
     def _cancel(self) -> None:
         if self._work and not self._work.cancelling():  # A second cancellation would cut its cleaning up short.
@@ -79,7 +75,7 @@ class Attempt:
 
     async def _do(self, guest: Guest, line: Line) -> None:
         session = guest.visit.session
-        arrival = Arrival(self._ctx, self._config, self._worker, self._ticket.epoch, line, guest)
+        arrival = Arrival(self._ctx, self._config, self._worker, self._ticket.seq, line, guest)
         if self._ticket.work == "command":
             await self._run_command(session, arrival)
         elif start := session.history.turn_start:  # If not, the last worker got as far as its end.
@@ -88,10 +84,12 @@ class Attempt:
     async def _take_turn(self, session: Session, arrival: Arrival, start: dict[str, Any]) -> None:
         content = session.history.asked[0].content
         session.interrupt_calls()
+        _drop_any_answer(session)
         try:
             order = await arrival.settle_in(start)
         except SeamlineError as error:
             _log.warning("%s: %s", session.id, error)
+            session.replace_task()
             await session.end_turn("failed", error)
             return
         _log.info("%s: turn %d, from step %d", session.id, session.history.turn, session.history.steps + 1)
@@ -99,10 +97,10 @@ class Attempt:
         await self._ctx.agent.take_up(turn)
 
     async def _run_command(self, session: Session, arrival: Arrival) -> None:
-        history, epoch = session.history, self._ticket.epoch
-        if any(each["epoch"] == epoch for each in history.recall(COMMAND_END)):
+        history, seq = session.history, self._ticket.seq
+        if any(each["for"] == seq for each in history.recall(COMMAND_END)):
             return
-        typed, is_begun = history.recall(COMMAND)[-1], any(each["epoch"] == epoch for each in history.recall(ARRIVAL))
+        typed, is_begun = history.recall(COMMAND)[-1], any(each["for"] == seq for each in history.recall(ARRIVAL))
         try:
             if is_begun:
                 raise SeamlineError("WORKER_LOST", f"its worker was lost during /{typed['name']}. Give it again.")
@@ -111,4 +109,12 @@ class Attempt:
             ending: dict[str, Any] = {"prompt": result.text} if isinstance(result, Prompt) else {"text": result}
         except Exception as cause:
             ending = {"error": {"code": (error := SeamlineError.of(cause)).code, "message": error.message}}
-        session.append(COMMAND_END, ending | {"epoch": epoch})
+        session.append(COMMAND_END, ending | {"for": seq})
+
+
+def _drop_any_answer(session: Session) -> None:
+    """The last worker was lost while middleware, such as a Stop hook, judged it. So it is asked for again."""
+    history = session.history
+    if history.steps and history.messages[-1].role == "assistant":
+        at = history.seqs[-1]
+        session.append("history/replace", {"start": at, "end": at, "reason": "move", "messages": []})

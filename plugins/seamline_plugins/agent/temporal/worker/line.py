@@ -6,19 +6,18 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seamline import SeamlineError
 from seamline.sessions import BorrowedLog, Session
 from seamline_plugins.agent.temporal.race import first_of
 
-if TYPE_CHECKING:
-    from seamline_plugins.agent.temporal.worker.attempt import Attempt
-
 
 class Line:
-    def __init__(self, session: Session, log: BorrowedLog, attempt: Attempt) -> None:
-        self.session, self.attempt = session, attempt
+    def __init__(
+        self, session: Session, log: BorrowedLog, leave: Callable[[str], None], draining: asyncio.Event
+    ) -> None:
+        self.session, self.leave, self.draining = session, leave, draining
         self.queue: dict[int, str] = {}  # What the user has typed during the turn.
         self.callers_tools: list[str] = []
         self._log = log
@@ -43,7 +42,7 @@ class Line:
                         case {"queued": added, "withdrawn": withdrawn}:
                             self.queue = {id: text for id, text in [*self.queue.items(), *added] if id not in withdrawn}
         except SeamlineError as error:
-            self.attempt.leave("it was taken over" if error.code == "SESSION_LOST" else error.message.rstrip("."))
+            self.leave("it was taken over" if error.code == "SESSION_LOST" else error.message.rstrip("."))
 
     async def reply_to(self, seq: int) -> Any:
         """None if the caller has gone."""
@@ -52,7 +51,7 @@ class Line:
             return await self._replies[seq]
 
         async def departure() -> None:
-            await self._log.wait_for_lender_to_leave()
+            await self._log.wait_until_left()
             self._is_caller_gone = True
 
         await self.session.flush()

@@ -51,9 +51,9 @@ class Relay:
     async def between_steps(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         if step.session.ancestors or not (line := Line.of(step.session)):
             return await next(step)
-        if line.attempt.is_last_step:
+        if line.draining.is_set():
             await step.session.sync()
-            line.attempt.leave("the worker is draining")
+            line.leave("the worker is draining")
             await asyncio.sleep(0)  # Where the cancellation arrives.
         await self._steer(step.session, line)
         return await next(step)

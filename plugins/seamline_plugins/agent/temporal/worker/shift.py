@@ -53,18 +53,13 @@ class Shift:
             await first_of(self._draining.wait(), _end_of(running))
             signal.signal(signal.SIGTERM, at_once)
             _log.info("Draining. Each turn moves on after its step, or in %g s.", self._config.drain)
-            await self._drain(workers)
+            await asyncio.gather(*(worker.shutdown() for worker in workers))
         finally:
             for attempt in self._attempts:
                 attempt.leave("the worker was stopped")
             await asyncio.gather(*(worker.shutdown() for worker in workers), running)
             await self._guests.close()
         return 128 + signal.SIGTERM
-
-    async def _drain(self, workers: list[Worker]) -> None:
-        for attempt in self._attempts:
-            attempt.is_last_step = True
-        await asyncio.gather(*(worker.shutdown() for worker in workers))
 
     def _worker(self, queue: str, **more: Any) -> Worker:
         return Worker(
@@ -83,12 +78,11 @@ class Shift:
 
     @activity.defn(name=ACTIVITY)
     async def _take(self, ticket: Ticket, earlier_attempts: int) -> None:
-        attempt = Attempt(self._ctx, self._config, self._name, ticket, earlier_attempts + activity.info().attempt)
-        attempt.is_last_step = self._draining.is_set()
+        attempt = Attempt(self._ctx, self._config, self._name, ticket, self._draining)
         self._attempts.add(attempt)
         pulse = _Pulse(attempt, ticket.silence)
         try:
-            return await attempt.make(self._guests)
+            return await attempt.make(self._guests, earlier_attempts + activity.info().attempt)
         except Exception as cause:
             _log.debug("a turn was left", exc_info=True)
             _log.warning("%s: %s", ticket.session, error := SeamlineError.of(cause))
