@@ -52,6 +52,8 @@ def run(running: ExitStack) -> None:
     )
     while any(worker.poll() is None for worker in workers):
         time.sleep(0.2)
+        postgres.check()
+        temporal.check()
     raise RuntimeError("All the workers have ended.")
 
 

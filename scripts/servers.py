@@ -63,6 +63,10 @@ class Server:
             self.stop()
             raise
 
+    def check(self) -> None:
+        if self.process.poll() is not None:
+            raise self._failure("has stopped")
+
     def stop(self, how: signal.Signals = signal.SIGINT) -> None:
         self.process.send_signal(how)
         try:
@@ -76,9 +80,9 @@ class Server:
         with self.log.open("ab") as log:  # In a group of its own, so that Ctrl-C stops the workers first.
             return subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0)
 
-    def _failure(self) -> RuntimeError:
+    def _failure(self, what: str = "did not start") -> RuntimeError:
         end = self.log.read_text(errors="replace")[-1500:]
-        return RuntimeError(f"{type(self).__name__} did not start. This is the end of {self.log}:\n{end}")
+        return RuntimeError(f"{type(self).__name__} {what}. This is the end of {self.log}:\n{end}")
 
     def _command(self) -> list[str]:
         raise NotImplementedError

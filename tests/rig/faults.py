@@ -36,8 +36,9 @@ def fault_run(fleet, box, say=lambda text: None):
     after(15)
     kill(0)
     after(45)
-    freeze_in_a_command(fleet, workers[1])
+    frozen_at = freeze_in_a_command(fleet, workers[1])
     assert eventually(lambda: not has_a_command(fleet, workers[1]), 60)
+    say(f"The commands of the frozen worker were all with others after {time() - frozen_at:.1f} s.")
     workers[1].signal("SIGCONT")
     after(110)
     fleet.server.stop(signal.SIGQUIT)  # With no checkpoint, as in a crash.

@@ -1,5 +1,5 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -14,6 +14,15 @@ from seamline.sessions import Session
 Section = str | Callable[[Session], Awaitable[str | None] | str | None]
 Config = TypeVar("Config", bound=PluginConfig)
 Settings = Mapping[str, Mapping[str, Any]]  # By the id of their row.
+
+
+class _Carrier(NamedTuple):
+    config: PluginConfig
+    names: set[str]
+    must_match: bool
+
+    def dump(self) -> dict[str, Any]:
+        return self.config.model_dump(mode="json", exclude_unset=not self.must_match, include=self.names)
 
 
 class Runner(Protocol):
@@ -67,12 +76,13 @@ class Agent(Seam[Runner]):
             await session.end_turn(result.outcome, result.error)
         return result
 
-    def carry(self, config: Config, *names: str) -> Callable[[Session], Config]:
+    def carry(self, config: Config, *names: str, must_match: bool = False) -> Callable[[Session], Config]:
         """Have these settings of this row, if they were given, go with each turn to where it runs. Name no secret.
 
         Gives a function for those that hold in a session: the ones that came with its turn, over `config`.
+        With `must_match`, defaults go too, and the turn is refused where the row has other values.
         """
-        self._carriers()[self._row.id] = config, set(names)
+        self._carriers()[self._row.id] = _Carrier(config, set(names), must_match)
         if self._registry.roles.get(self._row) == "consumer":  # It takes no turn, so it needs no provider.
             self._registry.roles[self._row] = "middleware"
 
@@ -84,8 +94,7 @@ class Agent(Seam[Runner]):
 
     def carried(self) -> Settings:
         """What rows want to go with a turn, as JSON. For a provider that has turns run elsewhere."""
-        rows = self._carriers().items()
-        dumps = {id: config.model_dump(mode="json", exclude_unset=True, include=keys) for id, (config, keys) in rows}
+        dumps = {id: carrier.dump() for id, carrier in self._carriers().items()}
         return {id: dump for id, dump in dumps.items() if dump}
 
     def adopt(self, session: Session, settings: Settings) -> None:
@@ -95,7 +104,10 @@ class Agent(Seam[Runner]):
         for id, given in settings.items():
             if id not in carried:
                 raise SeamlineError("USAGE", f'the turn has settings for the row "{id}", which is not here. Add it.')
-            config = carried[id][0]
+            config, _, must_match = carried[id]
+            if must_match and (others := [key for key, value in carried[id].dump().items() if given.get(key) != value]):
+                advice = "Give both the same, or leave the row out of the caller's profile."
+                raise SeamlineError("USAGE", f"the caller and the worker differ in {id}.{others[0]}. {advice}")
             try:
                 adopted[id] = config.model_validate(dict(config) | dict(given))
             except ValidationError as invalid:
@@ -151,8 +163,8 @@ class Agent(Seam[Runner]):
         texts = [await value if isinstance(value, Awaitable) else value for value in values]
         return [text for text in texts if text]
 
-    def _carriers(self) -> dict[str, tuple[PluginConfig, set[str]]]:
-        carriers: dict[str, tuple[PluginConfig, set[str]]] = self._registry.memo.setdefault("carriers", {})
+    def _carriers(self) -> dict[str, _Carrier]:
+        carriers: dict[str, _Carrier] = self._registry.memo.setdefault("carriers", {})
         return carriers
 
     def _adopted(self, session: Session) -> dict[str, Any]:

@@ -90,7 +90,7 @@ class Sessions(Seam[SessionStore]):
     async def lend(self, session: Session) -> Loan:
         """Let another process write an open session, until the loan is ended."""
         if isinstance(session._log, _Unstored):
-            raise SeamlineError("USAGE", "a session that is not stored cannot be handed to another process.")
+            raise SeamlineError("USAGE", "this session is not stored, so no worker can run it. Use --patch postgres.")
         await session.sync()
         return Loan(self._shared(), session)
 

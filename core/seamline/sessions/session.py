@@ -121,13 +121,10 @@ class Session:
 
     def replace_task(self, content: Sequence[Input] = ()) -> None:
         """Unless a request has held it, change the open turn's message, or withdraw one that no guard may have seen."""
-        if self.history.turn_start and not self.history.has_asked_model:
-            at, messages = (
-                self.history.turn_start.seq + 1,
-                [Message("user", tuple(content)).as_json()] if content else [],
-            )
-            if at <= self.history.seq:
-                self.append("history/replace", {"start": at, "end": at, "reason": "guard", "messages": messages})
+        start = self.history.turn_start
+        if start and start.seq < self.history.seq and not self.history.has_asked_model:
+            at, messages = start.seq + 1, [Message("user", tuple(content)).as_json()] if content else []
+            self.append("history/replace", {"start": at, "end": at, "reason": "guard", "messages": messages})
 
     def interrupt_calls(self) -> None:
         """Give each call that has no result the one that says so. It may have run, so it is never run again."""

@@ -78,7 +78,10 @@ class Folder:
 
     def _existing(self, id: str) -> Path:
         if not (_ID.fullmatch(id) and (path := self.path / f"{id}.jsonl").is_file()):
-            raise SeamlineError("NO_SESSION", f'there is no session "{id}". "seamline sessions list" shows their ids.')
+            advice = '"seamline sessions list" shows their ids.'
+            if os.environ.get("SEAMLINE_POSTGRES_URL"):
+                advice += " One in the database needs --patch fleet, or --patch postgres."
+            raise SeamlineError("NO_SESSION", f'there is no session "{id}". {advice}')
         return path
 
 

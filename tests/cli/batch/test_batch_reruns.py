@@ -8,6 +8,7 @@ import pytest
 
 from rig.box import SEAMLINE, eventually, parse_lines
 from rig.server import calls, fails, says
+from seamline import SeamlineError
 from seamline.cli.batch.attempt import GO_ON
 
 
@@ -77,7 +78,9 @@ def test_a_task_whose_session_is_lost_is_not_run_again_unasked(batch, box):
     batch.run()
     batch.forget_the_last_result()
     box.logs()[0].unlink()
-    batch.run(status=1)
+    with pytest.raises(SeamlineError, match="Give the --patch of the earlier run"):
+        batch.run()
+    batch.run("--keep-going", status=1)
     assert batch.results["a"]["error"]["code"] == "NO_SESSION" and batch.asked == ["a"]
     batch.run("--retry-failed")
 

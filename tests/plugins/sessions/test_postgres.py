@@ -189,7 +189,7 @@ def test_a_database_that_cannot_hold_all_text_is_refused(postgres, box):
     [
         ("", "no database is named. Set SEAMLINE_POSTGRES_URL"),
         ("postgresql://seamline:hunter22@127.0.0.1:PORT/postgres", "password authentication failed"),
-        ("postgresql://seamline:hunter22@127.0.0.1:CLOSED/postgres", "Start the server"),
+        ("postgresql://seamline:hunter22@127.0.0.1:CLOSED/postgres", "Check that it is running"),
         ("postgresql://seamline:my@hunter22@127.0.0.1:PORT/postgres", "percent-encoded"),
         ("postgresql://seamline:hunter22/x@127.0.0.1:PORT/postgres", "percent-encoded"),
         ("postgresql://seamline:hunter22%@127.0.0.1:PORT/postgres", "percent-encoded"),

@@ -82,7 +82,10 @@ async def _carry_out(plan: Plan, ledger: Ledger, tree: Tree, args: argparse.Name
     busy = "Waiting for sessions that are in use elsewhere, as by a worker that is still in an earlier run's turn."
     means = Means(tree.service("agent"), tree.service("sessions"), ledger, budget, lambda: say_once(busy))
     async with tree.started():
-        await _count_interrupted(means)
+        found, lost = await _count_interrupted(means)
+        if lost and not found and not args.keep_going:
+            advice = "Give the --patch of the earlier run, such as fleet. Or add --keep-going to fail those tasks."
+            raise SeamlineError("USAGE", f"this store has none of the sessions of the unfinished tasks. {advice}")
         if plan.to_reopen:
             await ledger.reopen(plan.to_reopen)
         run = Run(args.tasks, await _lined_up(plan.to_do, means, args), means, score, args.keep_going)
@@ -99,20 +102,24 @@ async def _carry_out(plan: Plan, ledger: Ledger, tree: Tree, args: argparse.Name
     return status
 
 
-async def _count_interrupted(means: Means) -> None:
-    """What a turn spent before it was interrupted is only in its log."""
+async def _count_interrupted(means: Means) -> tuple[int, int]:
+    """What a turn spent before it was interrupted is only in its log. Gives how many logs are there, and are not."""
+    found = lost = 0
     for key, entry in means.ledger.entries.items():
         if entry.state != "started" or not entry.session or key in means.ledger.finished:
             continue
         try:
             tally = await Tally.of(means.sessions, entry.session)
         except SeamlineError as error:
-            if error.code in LOST_SESSION:
-                continue
-            raise
+            if error.code not in LOST_SESSION:
+                raise
+            lost += error.code == "NO_SESSION"
+            continue
+        found += 1
         if tally.cost > entry.cost:
             means.budget.count(entry.session, tally.cost)
             await means.ledger.note(key, entry._replace(cost=tally.cost))
+    return found, lost
 
 
 async def _lined_up(tasks: list[Task], means: Means, args: argparse.Namespace) -> Waiting:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -46,6 +47,10 @@ class Temporal:
         from temporalio.runtime import Runtime, TelemetryConfig
         from temporalio.service import RPCError
 
+        if "://" in self.address:
+            raise SeamlineError(
+                "UNREACHABLE", "the address of Temporal is HOST:PORT. Leave out what comes before that."
+            )
         key = self._config.api_key.get_secret_value() if self._config.api_key else os.environ.get(KEY_VARIABLE)
         quiet = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
         try:
@@ -61,7 +66,7 @@ class Temporal:
         yield
 
     async def workers(self) -> int:
-        """How many have asked the queue for work in the last few minutes."""
+        """How many have asked the queue for work lately. An idle one asks every minute."""
         from temporalio.api.enums.v1 import TaskQueueType
         from temporalio.api.taskqueue.v1 import TaskQueue
         from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -71,12 +76,15 @@ class Temporal:
             task_queue=TaskQueue(name=self.queue),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
         )
-        return len((await self.client.workflow_service.describe_task_queue(request)).pollers)
+        pollers = (await self.client.workflow_service.describe_task_queue(request)).pollers
+        return sum(time.time() - poller.last_access_time.seconds < 90 for poller in pollers)
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
         where = f'the queue "{self.queue}" of Temporal at {self.address}'
         if workers := await self.workers():
-            yield Finding("ok", f"{counted(workers, 'worker')} lately asked {where} for work")
+            yield Finding(
+                "ok", f"{counted(workers, 'worker')} lately asked {where} for work. Only a turn tries their keys"
+            )
         else:
             yield Finding("warning", f"no worker has lately asked {where} for work.", "Run: seamline --profile worker")
 

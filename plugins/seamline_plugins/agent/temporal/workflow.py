@@ -46,7 +46,7 @@ class SessionWorkflow:
             if self._is_over() or (workflow.all_handlers_finished() and turns == len(self._epochs)):
                 return
 
-    @workflow.signal
+    @workflow.signal(unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)  # If an operator cancels it.
     async def take(self, ticket: Ticket) -> None:
         """It need not wait for an earlier ticket, whose loan is over."""
         if ticket.epoch in self._epochs:

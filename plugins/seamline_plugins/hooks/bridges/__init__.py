@@ -21,6 +21,7 @@ def install(ctx: Context, config: Config, dialect: Dialect) -> None:
         ctx.warn_if(partial(str, warning))
     bridge = Bridge(ctx, config, dialect, hooks)
     calls, turns = Calls(bridge), Turns(bridge)
+    ctx.agent.carry(config, "file", "skip", "non_blocking", must_match=True)
     ctx.on("tools/call", calls.around)
     ctx.on("sessions/permit", calls.judge)
     # A section is asked for before any step, so a prompt that is blocked reaches no model, not even for a summary.

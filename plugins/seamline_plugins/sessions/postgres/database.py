@@ -51,7 +51,7 @@ class Database:
         try:
             first = await self.connect()
         except psycopg.Error as error:
-            advice = f"Start the server, or check {self._setting}."
+            advice = f"Check that it is running, and check {self._setting}."
             raise SeamlineError("UNREACHABLE", f"cannot connect to PostgreSQL: {cause_of(error)}. {advice}") from None
         self.name = f'the database "{first.info.dbname}" at {first.info.host}:{first.info.port}'
         logging.getLogger("psycopg").addHandler(logging.NullHandler())  # Or it reports each attempt to connect.
@@ -96,7 +96,8 @@ class Database:
                 self._is_missed = False
                 return rows
             if time.monotonic() > deadline or self._pool.closed:
-                raise SeamlineError("STORAGE", f"{self.name} cannot be used: {cause}. Mend that, and go on.")
+                message = f"{self.name} cannot be used, after {self._patience:g} s of trying ({cause})."
+                raise SeamlineError("STORAGE", f"{message} See to the server, and then go on.")
             await asyncio.sleep(RETRY_SECONDS)
 
     def insist(self, statement: LiteralString, **parameters: object) -> asyncio.Task[None]:

@@ -74,8 +74,8 @@ class Store:
     async def open(self, id: str) -> HeldLog:
         if log := await self._hold(_checked(id), _OPEN):
             return log
-        holder = "a worker is taking a turn of" if await self._is_borrowed(id) else "another process has open"
-        raise SeamlineError("SESSION_BUSY", f"{holder} the session {id}. Wait, or work on a copy: --fork {id}")
+        cause = "a worker is taking a turn of" if await self._is_borrowed(id) else "another process has"
+        raise SeamlineError("SESSION_BUSY", f"{cause} the session {id}. Wait, or work on a copy: --fork {id}")
 
     async def borrow(self, id: str, epoch: int, attempt: int) -> BorrowedLog | None:
         fence, me = Fence(id, epoch, attempt), self._presence.key

@@ -63,6 +63,7 @@ class Sandbox:
         return Cell(policy, environment(self.config, self.ctx.environment()))
 
 
+inject = ["agent"]
 provides = {"sandbox": Sandbox}
 
 
@@ -70,5 +71,6 @@ provides = {"sandbox": Sandbox}
 def apply(ctx: Context, config: Config) -> None:
     sandbox: Sandbox = ctx.sandbox
     sandbox.ctx, sandbox.config = ctx, config
+    ctx.agent.carry(config, *Config.model_fields, must_match=True)
     ctx.lifespan(lambda: probed(config.network))
     ctx.doctor(sandbox.examine)

@@ -110,3 +110,13 @@ def test_the_chat_asks_streams_and_is_interrupted(fleet, box, model):
     chat.until(lambda: "Esc interrupts" in chat.window).press(ESCAPE).sees("Interrupted.").rests().quit()
     assert [each["outcome"] for each in of_type(fleet.events(), "turn/end")] == ["completed", "aborted"]
     chat.close()
+
+
+def test_a_worker_that_drains_does_not_wait_for_an_approval_and_says_that_nothing_ran(fleet, box):
+    fleet.pair("--set", "worker.drain=600")
+    with Served(box, *fleet.flags) as served:
+        session = served.new(do("run touch ran"))
+        asked(served, session)
+        (first := fleet.worker_at()).signal("SIGTERM")
+        [result] = texts(served.until(session), "tool/result")
+    assert result.startswith("Not done: the session is moving") and first.process.wait(20) == 143

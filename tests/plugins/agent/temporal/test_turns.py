@@ -102,7 +102,8 @@ def test_the_key_stays_with_the_worker_and_temporal_gets_only_ids(fleet, box, mo
 def test_what_a_worker_lacks_is_blamed_on_it(fleet, box, model):
     worker = fleet.worker(*model.flags)
     flags = "--patch", "fleet", *fleet.where_flags
-    assert f"AUTH: on the worker {worker.name}, " in box.run(*flags, "--model", "openai/gpt-5.4", "go", status=1).stderr
+    said = box.run(*flags, "--model", "openai/gpt-5.4", "go", status=1).stderr
+    assert f'AUTH: on the worker {worker.name}, the route "openai" has no key. Give the key to the workers' in said
     assert box.run(*flags, *model.flags, "go").stdout == "done\n"
     other = "--base-url", f"{model.url}/other", "--model", "m"
     assert "was not started with this --base-url" in box.run(*flags, *other, "go", status=2).stderr
@@ -258,3 +259,12 @@ def test_a_cancellation_reaches_the_worker_while_the_database_is_away(fleet, box
         assert eventually(lambda: not alive(int((box.work / "pid").read_text()))), worker.said()
     finally:
         fleet.server.start()
+
+
+@pytest.mark.needs("bwrap")
+def test_a_worker_whose_sandbox_is_not_the_callers_refuses(fleet, box):
+    fleet.worker("--patch", "sandbox", "--set", "sandbox.network=true")
+    said = box.run(*fleet.flags, "--patch", "sandbox", do("run touch ran"), status=2).stderr
+    assert "the caller and the worker differ in sandbox.network" in said and not (box.work / "ran").exists()
+    box.run(*fleet.flags, "--patch", "sandbox", "--set", "sandbox.network=true", do("run touch ran"))
+    assert (box.work / "ran").exists()

@@ -66,8 +66,9 @@ class Attendant:
         question = Question(**event.data, id=event.seq)
         answer = await self._user.ask(self._session, question)
         if answer is None and question.is_approval:
+            deed = one_line(question.text.partition("\n")[2] or question.text)
             hint = "To allow it, pass --approve all, or add a rule to approvals.allow."
-            logging.getLogger("seamline").warning("Refused, unanswered: %s\n%s", one_line(question.text, 300), hint)
+            logging.getLogger("seamline").warning("Refused `%s`. %s", deed, hint)
         return answer
 
     async def _show(self, event: Event) -> bool:

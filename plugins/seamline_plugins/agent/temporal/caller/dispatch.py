@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shlex
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -50,12 +51,21 @@ class Lookout:
             _log.warning("The worker lacks these tools, so add them to its profile: %s.", ", ".join(news))
 
     async def explain_the_wait(self) -> None:
-        if time.monotonic() < self._next:
+        if not self._is_due():
             return
-        self._next = time.monotonic() + 60
         with suppress(RPCError):
-            advice = "All are busy, or have just gone." if await self._temporal.workers() else "None is running."
-            _log.info("Waiting for a worker. %s To start one: seamline --profile worker", advice)
+            why = "They may be busy, or have just gone." if await self._temporal.workers() else "None is running."
+            command = f"seamline --profile worker --set temporal.queue={shlex.quote(self._temporal.queue)}"
+            _log.info("Waiting for a worker. %s To start one: %s", why, command)
+
+    def explain_the_silence(self) -> None:
+        if self._is_due():
+            _log.warning("Waiting up to %d s for Temporal at %s.", PATIENCE_SECONDS, self._temporal.address)
+
+    def _is_due(self) -> bool:
+        if is_due := time.monotonic() >= self._next:
+            self._next = time.monotonic() + 60
+        return is_due
 
 
 class Dispatch:
@@ -105,8 +115,13 @@ class Dispatch:
     def error_in(self, ending: dict[str, Any]) -> SeamlineError | None:
         if not (error := ending.get("error")):
             return None
-        where = f"on the worker {self._worker}, " if error["code"] in ("AUTH", "MODEL_NOT_FOUND", "INTERNAL") else ""
-        return SeamlineError(error["code"], where + error["message"])
+        code, message = error["code"], error["message"]
+        if code == "AUTH":  # Its other lines advise what would work only without the fleet.
+            cause = message.partition("\n")[0].partition(" Any of these")[0]
+            message = f"{cause} Give the key to the workers, where they run, and restart them. One here is not used."
+        if code in ("AUTH", "MODEL_NOT_FOUND", "INTERNAL"):
+            message = f"on the worker {self._worker}, {message}"
+        return SeamlineError(code, message)
 
     async def _call_off(self, loan: Loan) -> None:
         try:
@@ -131,7 +146,11 @@ class Dispatch:
 
     async def _entrust(self, ticket: Ticket) -> Any:
         """Never returns. It raises if Temporal does not take the ticket, or gives it up."""
-        self._workflow = workflow = await self._submit(ticket)
+        reminder = asyncio.get_running_loop().call_later(2 * UNWATCHED_SECONDS, self._lookout.explain_the_silence)
+        try:
+            self._workflow = workflow = await self._submit(ticket)
+        finally:
+            reminder.cancel()
         await asyncio.sleep(UNWATCHED_SECONDS)
         if not self._has_arrived:
             await self._lookout.explain_the_wait()

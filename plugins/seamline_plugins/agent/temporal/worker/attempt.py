@@ -94,7 +94,8 @@ class Attempt:
             return
         _log.info("%s: turn %d, from step %d", session.id, session.history.turn, session.history.steps + 1)
         turn = Turn(session, content, order.model, order.answer_schema, order.thinking, has_begun=True)  # type: ignore[arg-type]
-        await self._ctx.agent.take_up(turn)
+        result = await self._ctx.agent.take_up(turn)
+        _log.info("%s: turn %d %s", session.id, session.history.turn, result.outcome)
 
     async def _run_command(self, session: Session, arrival: Arrival) -> None:
         history, seq = session.history, self._ticket.seq

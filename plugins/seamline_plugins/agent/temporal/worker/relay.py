@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from seamline import Context, SeamlineError
 from seamline.agent import Result, Step, Turn
 from seamline.llm import Reply
-from seamline.sessions import Session
+from seamline.sessions import Denied, Session
 from seamline.user import Display, Question
 from seamline_plugins.agent.temporal.order import STEERED, WITHDRAWAL
+from seamline_plugins.agent.temporal.race import first_of
 from seamline_plugins.agent.temporal.worker.line import Line
 
 if TYPE_CHECKING:
@@ -26,9 +27,14 @@ class Relay:
     async def ask(self, session: Session, question: Question) -> str | None:
         if not (line := Line.of(session)):
             return None
+
+        async def drain() -> None:
+            await line.draining.wait()
+            raise Denied("Not done: the session is moving to another worker, and the user had not answered. Try again.")
+
         try:
-            answer: str | None = await line.reply_to(question.id)
-        except asyncio.CancelledError:  # The turn may go on, as when a subagent has run out of time.
+            answer: str | None = await first_of(line.reply_to(question.id), drain())
+        except (asyncio.CancelledError, Denied):  # The turn may go on, as when a subagent has run out of time.
             with suppress(SeamlineError):
                 session.append(WITHDRAWAL, {"ask": question.id})
             raise

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from seamline import Context, SeamlineError
 from seamline.serving import allow_many_files
@@ -49,6 +49,7 @@ class Shift:
         loop = asyncio.get_running_loop()
         at_once = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._draining.set))
         print(f'The worker {self._name} takes turns from the queue "{queue}".', file=out, flush=True)
+        _log.info("Each caller chooses its model, approval mode and limits. Only approvals.deny here overrules it.")
         try:
             await first_of(self._draining.wait(), _end_of(running))
             signal.signal(signal.SIGTERM, at_once)
@@ -70,6 +71,9 @@ class Shift:
             max_concurrent_activities=self._config.concurrency,
             max_heartbeat_throttle_interval=timedelta(seconds=0.2),
             graceful_shutdown_timeout=timedelta(seconds=self._config.drain),
+            # Each request for work that a frozen worker has open swallows a task, until that times out.
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             max_cached_workflows=0,  # Or a workflow would wait for the worker that has it cached, though that has died.
             workflow_runner=UnsandboxedWorkflowRunner(),
             debug_mode=True,  # Or a freeze in the middle of a workflow's task is reported as its deadlock.
