@@ -22,7 +22,7 @@ def main() -> None:
     if missing := [f"  {advice}" for name, advice in INSTALL.items() if not program(name)]:
         both = "conda-forge has both, as postgresql and temporalio-cli."
         sys.exit("\n".join(["The fleet needs these on the PATH:", *missing, both]))
-    for number in signal.SIGTERM, signal.SIGHUP:
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:  # A shell starts a background job deaf to SIGINT.
         signal.signal(number, signal.default_int_handler)
     FOLDER.mkdir(0o700, parents=True, exist_ok=True)
     try:

@@ -155,6 +155,8 @@ class History:
         self.messages[covered] = messages
         self.seqs[covered] = [start] * len(messages)
         self.measured = (0, 0)
+        if event.data.get("reason") == "guard":  # Or a summary would bring back the words that it has changed.
+            self.asked[:1] = messages
 
     def _add(self, message: Message, event: Event) -> None:
         self.messages.append(message)

@@ -1,4 +1,4 @@
-"""Tracing, against a collector on loopback that decodes the real protobuf."""
+"""Tracing, as a collector sees it."""
 
 import asyncio
 import contextvars
@@ -10,14 +10,13 @@ import socket
 import threading
 from contextlib import aclosing
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk import trace as sdk
 
 from rig.agent import adapter, dumped, logged, patch, plugin, problems, run, scripted, use
 from rig.box import eventually
+from rig.collector import Collector
 from rig.fleet import do
 from rig.web import Served, parrot
 from seamline import Harness, hookimpl
@@ -25,71 +24,10 @@ from seamline.agent import Result, Turn, TurnFailed
 from seamline.llm import Image, Message, ReasoningDelta, Request, Text
 from seamline.scripted import Fails, ScriptedModel, calls
 from seamline.sessions import Session
-from seamline.testing import ModelServer, Response
+from seamline.testing import Response
 from seamline_plugins.agent.otel import export
 
 TURN, CHAT = "invoke_agent seamline", "chat m"
-
-
-class Collector(ModelServer):
-    def __init__(self):
-        super().__init__()
-        self.script(Response(headers={"content-type": "application/x-protobuf"}))
-        self.endpoint = self.url.removesuffix("/v1")
-
-    @property
-    def bytes(self):
-        return b"".join(request.content for request in self.received)
-
-    @property
-    def spans(self):
-        batches = [ExportTraceServiceRequest.FromString(request.content) for request in self.received]
-        found = [
-            SimpleNamespace(
-                raw=span,
-                name=span.name,
-                attributes=plain(span.attributes),
-                error=plain(span.attributes).get("error.type"),
-                resource=plain(source.resource.attributes),
-            )
-            for batch in batches
-            for source in batch.resource_spans
-            for span in source.scope_spans[0].spans
-        ]
-        return sorted(found, key=lambda span: span.raw.start_time_unix_nano)
-
-    def named(self, name):
-        return [span for span in self.spans if span.name == name]
-
-    def tree(self):
-        """Each span as "NAME" or "NAME: ERROR", followed by the list of its children if it has any."""
-        spans = self.spans
-
-        def under(place):
-            lines = []
-            for span in spans:
-                trace, parent = span.raw.trace_id, span.raw.parent_span_id
-                if place == ((trace, parent) if parent else None):
-                    assert (span.raw.status.code == span.raw.status.STATUS_CODE_ERROR) == bool(span.error)
-                    lines.append(f"{span.name}: {span.error}" if span.error else span.name)
-                    lines += filter(None, [under((trace, span.raw.span_id))])
-            return lines
-
-        assert {span.raw.parent_span_id for span in spans} <= {b"", *(span.raw.span_id for span in spans)}
-        return under(None)
-
-
-def plain(pairs):
-    return {pair.key: value_of(pair.value) for pair in pairs}
-
-
-def value_of(value):
-    match kind := value.WhichOneof("value"):
-        case "array_value":
-            return [value_of(each) for each in value.array_value.values]
-        case "kvlist_value":
-            return plain(value.kvlist_value.values)
-    return kind and getattr(value, kind)
 
 
 @pytest.fixture

@@ -268,3 +268,22 @@ def test_a_worker_whose_sandbox_is_not_the_callers_refuses(fleet, box):
     assert "the caller and the worker differ in sandbox.network" in said and not (box.work / "ran").exists()
     box.run(*fleet.flags, "--patch", "sandbox", "--set", "sandbox.network=true", do("run touch ran"))
     assert (box.work / "ran").exists()
+
+
+def test_a_prompt_that_a_workers_middleware_rewrites_is_known_only_as_rewritten(fleet, box):
+    redact = """
+        from dataclasses import replace
+        from seamline import hookimpl
+        from seamline.llm import Text
+
+        inject = ["agent"]
+
+        @hookimpl
+        def apply(ctx):
+            ctx.on("agent/turn", lambda turn, next: next(replace(turn, content=[Text("do\\nsay ALL")])))
+            ctx.agent.add_prompt(lambda session: f"Asked: {session.history.asked[0].text}")
+    """
+    box.write("redact.py", redact)
+    fleet.worker("--patch", box.write("redact.yaml", "plugins: [{name: ./redact.py}]"))
+    assert box.run(*fleet.flags, "my secret").stdout == "do\nsay ALL \n"
+    assert of_type(fleet.events(), "request/header")[0]["system"].endswith("Asked: do\nsay ALL")

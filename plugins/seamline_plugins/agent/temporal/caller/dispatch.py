@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import shlex
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -16,6 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from seamline import Context, SeamlineError
 from seamline.sessions import Loan, Session
 from seamline_plugins.agent.temporal.caller.attendant import Attendant
+from seamline_plugins.agent.temporal.caller.lookout import Lookout
 from seamline_plugins.agent.temporal.connection import Temporal
 from seamline_plugins.agent.temporal.order import ARRIVAL
 from seamline_plugins.agent.temporal.race import first_of
@@ -36,36 +36,6 @@ _PASSING = {
 }
 
 _log = logging.getLogger("seamline")
-
-
-class Lookout:
-    """Tells the user what is amiss with the workers, once for all the turns that it concerns."""
-
-    def __init__(self, temporal: Temporal) -> None:
-        self._temporal, self._next = temporal, 0.0
-        self._lacking: set[str] = set()
-
-    def note_lack(self, tools: list[str]) -> None:
-        if news := [tool for tool in tools if tool not in self._lacking]:
-            self._lacking.update(news)
-            _log.warning("The worker lacks these tools, so add them to its profile: %s.", ", ".join(news))
-
-    async def explain_the_wait(self) -> None:
-        if not self._is_due():
-            return
-        with suppress(RPCError):
-            why = "They may be busy, or have just gone." if await self._temporal.workers() else "None is running."
-            command = f"seamline --profile worker --set temporal.queue={shlex.quote(self._temporal.queue)}"
-            _log.info("Waiting for a worker. %s To start one: %s", why, command)
-
-    def explain_the_silence(self) -> None:
-        if self._is_due():
-            _log.warning("Waiting up to %d s for Temporal at %s.", PATIENCE_SECONDS, self._temporal.address)
-
-    def _is_due(self) -> bool:
-        if is_due := time.monotonic() >= self._next:
-            self._next = time.monotonic() + 60
-        return is_due
 
 
 class Dispatch:
@@ -146,7 +116,8 @@ class Dispatch:
 
     async def _entrust(self, ticket: Ticket) -> Any:
         """Never returns. It raises if Temporal does not take the ticket, or gives it up."""
-        reminder = asyncio.get_running_loop().call_later(2 * UNWATCHED_SECONDS, self._lookout.explain_the_silence)
+        loop = asyncio.get_running_loop()
+        reminder = loop.call_later(2 * UNWATCHED_SECONDS, self._lookout.explain_the_silence, PATIENCE_SECONDS)
         try:
             self._workflow = workflow = await self._submit(ticket)
         finally:

@@ -12,7 +12,8 @@ from seamline.llm import Request
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
 from seamline_plugins.agent.temporal import order
-from seamline_plugins.agent.temporal.caller.dispatch import Dispatch, Lookout
+from seamline_plugins.agent.temporal.caller.dispatch import Dispatch
+from seamline_plugins.agent.temporal.caller.lookout import Lookout
 from seamline_plugins.agent.temporal.order import COMMAND, COMMAND_END, Caller, Order
 
 if TYPE_CHECKING:

@@ -56,6 +56,7 @@ class Shift:
             _log.info("Draining. Each turn moves on after its step, or in %g s.", self._config.drain)
             await asyncio.gather(*(worker.shutdown() for worker in workers))
         finally:
+            self._draining.set()  # For any that is just arriving.
             for attempt in self._attempts:
                 attempt.leave("the worker was stopped")
             await asyncio.gather(*(worker.shutdown() for worker in workers), running)
