@@ -14,7 +14,7 @@ PYTHON = Path(sys.executable)
 SEAMLINE = PYTHON.with_name("seamline")
 CHECKOUT = Path(__file__).parents[2]
 OUTER_ENV = dict(os.environ)
-_PLAIN = ("HOME", "PATH", "LANG")
+_PLAIN = ("HOME", "PATH", "LANG", "PYTEST_DEBUG_TEMPROOT")
 
 GREETER = """
 from seamline import PluginConfig, hookimpl
@@ -46,6 +46,8 @@ class Box:
         self.home.mkdir()
         self.work.mkdir()
         self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+        # A pytest that a test starts would otherwise spend its time limit on deleting the folders of earlier runs.
+        self.env["PYTEST_DEBUG_TEMPROOT"] = str(root)
         self.started = []
 
     def write(self, name, content):
