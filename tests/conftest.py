@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 
 import hypothesis
 import pytest
@@ -19,6 +20,13 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture, hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # Programs inherit an ignored signal, as under nohup or in a background job. They do not inherit a handler.
+    for number in signal.SIGHUP, signal.SIGINT:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_xdist_auto_num_workers():
