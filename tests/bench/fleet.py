@@ -36,7 +36,7 @@ def cpu(pid):
 
 
 def new_box(folder):
-    return Box(Path(tempfile.mkdtemp(dir=folder)))
+    return Box(Path(tempfile.mkdtemp(dir=folder)), forks=False)  # A fork would not show what a process costs.
 
 
 def stop(box):

@@ -14,7 +14,7 @@ PYTHON = Path(sys.executable)
 SEAMLINE = PYTHON.with_name("seamline")
 CHECKOUT = Path(__file__).parents[2]
 OUTER_ENV = dict(os.environ)
-_PLAIN = ("HOME", "PATH", "LANG", "PYTEST_DEBUG_TEMPROOT")
+_PLAIN = ("HOME", "PATH", "LANG", "PYTEST_DEBUG_TEMPROOT", "SEAMLINE_POSTGRES_URL")
 
 GREETER = """
 from seamline import PluginConfig, hookimpl
@@ -41,7 +41,8 @@ def apply(ctx, config):
 
 
 class Box:
-    def __init__(self, root):
+    def __init__(self, root, forks=True):
+        self._forks = forks
         self.root, self.home, self.work = root, root / "home", root / "my wörk"
         self.home.mkdir()
         self.work.mkdir()
@@ -75,9 +76,12 @@ class Box:
         self.started.append(subprocess.Popen([program, *args], cwd=self.work, env=self.env, encoding="utf-8", **pipes))
         return self.started[-1]
 
+    def may_fork(self, env):
+        """Python and some libraries read their variables at start, so a test that sets any gets a whole process."""
+        return self._forks and all(name in _PLAIN or name.endswith("_KEY") for name in env)
+
     def run(self, *args, status=0, timeout=60, program=SEAMLINE, input=None):
-        # Python and some libraries read their variables at start, so a test that sets any gets a whole process.
-        if program == SEAMLINE and all(name in _PLAIN or name.endswith("_KEY") for name in self.env):
+        if program == SEAMLINE and self.may_fork(self.env):
             ended, out, err = run_forked(args, self.work, self.env, input, timeout)
         else:
             process = self.start(*args, program=program, stdin=subprocess.DEVNULL if input is None else subprocess.PIPE)

@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from rig.box import SEAMLINE, eventually, parse_lines
+from rig.forked import Forked
 
 NEEDS_POSTGRES = [pytest.mark.long, pytest.mark.needs("postgres")]
 NEEDS_FLEET = [*NEEDS_POSTGRES, pytest.mark.needs("temporal", "bash")]
@@ -99,20 +100,19 @@ class Worker:
         self.log = box.root / f"worker-{secrets.token_hex(3)}.log"
         home = self.log.with_suffix("")  # As on a machine of its own.
         home.mkdir()
-        with self.log.open("w") as errors:
-            self.process = subprocess.Popen(
-                [*before, SEAMLINE, "--profile", "worker", *flags],
-                cwd=home,
-                env=box.env | {"HOME": str(home)} | env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                text=True,
-            )
+        self._out = self.log.with_suffix(".out")
+        arguments, env = ["--profile", "worker", *flags], box.env | {"HOME": str(home)} | env
+        with self._out.open("w") as out, self.log.open("w") as errors:
+            if box.may_fork(env) and not before:
+                self.process = Forked(arguments, home, env, [os.devnull, self._out, self.log])
+            else:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": errors}
+                self.process = subprocess.Popen([*before, SEAMLINE, *arguments], cwd=home, env=env, **streams)
         box.started.append(self.process)
 
     def ready(self):
-        line = self.process.stdout.readline()
+        eventually(lambda: "\n" in self._out.read_text() or self.process.poll() is not None, 60)
+        line = self._out.read_text()
         assert line, self.said()
         self.name = re.match(r"The worker (\S+)", line)[1]
         return self

@@ -9,9 +9,37 @@ from contextlib import chdir
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    ["pytest", "httpx", "httpcore", "httpx_sse", "anyio._backends._asyncio", "seamline.cli.main"]
-)
+_HTTP = "httpx", "httpcore", "httpx_sse", "anyio._backends._asyncio"
+_FLEET = "psycopg", "psycopg_pool", "temporalio.client", "temporalio.worker"
+_context.set_forkserver_preload(["pytest", *_HTTP, *_FLEET, "seamline.cli.main"])
+
+
+class Forked:
+    """With as much of Popen's interface as the tests use. `streams` names the files for stdin, stdout and stderr."""
+
+    def __init__(self, arguments, cwd, env, streams):
+        self._process = _context.Process(target=_main, args=(list(map(os.fspath, arguments)), cwd, env, streams))
+        with chdir("/"):  # The first start makes the parent, which would import from its working directory.
+            self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.join()
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout):
+        self._process.join(timeout)
+        assert self.poll() is not None, f"still running after {timeout} s"
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
 
 
 def run_forked(arguments, cwd, env, input, timeout):
@@ -19,13 +47,9 @@ def run_forked(arguments, cwd, env, input, timeout):
     with tempfile.TemporaryDirectory() as folder:
         streams = [os.devnull if input is None else f"{folder}/in", f"{folder}/out", f"{folder}/errors"]
         Path(streams[0]).write_text(input or "", "utf-8")
-        process = _context.Process(target=_main, args=(list(map(os.fspath, arguments)), cwd, env, streams))
-        with chdir("/"):  # The first start makes the parent, which would import from its working directory.
-            process.start()
+        process = Forked(arguments, cwd, env, streams)
         try:
-            process.join(timeout)
-            assert process.exitcode is not None, f"still running after {timeout} s"
-            return process.exitcode, *(Path(name).read_text("utf-8") for name in streams[1:])
+            return process.wait(timeout), *(Path(name).read_text("utf-8") for name in streams[1:])
         finally:
             process.kill()
 
