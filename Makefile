@@ -43,7 +43,7 @@ fleet: $(UV)
 	@exec $(BIN)/python scripts/fleet.py $(ARGS)
 
 test: $(UV)
-	@$(SYNC) --no-compile-bytecode --group test $(if $(SLOW),--group browser) --all-extras
+	@$(SYNC) --group test $(if $(SLOW),--group browser,--no-compile-bytecode) --all-extras
 	$(if $(SLOW),$(BIN)/pytest -q -m slow --numprocesses 2 --dist loadfile)
 	$(ISLAND) $(BIN)/pytest -q -m 'not agents$(if $(SLOW), and not slow)' --numprocesses auto --maxprocesses 8 --dist worksteal
 

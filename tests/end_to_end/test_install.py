@@ -17,7 +17,7 @@ def test_installed_outside_the_checkout_it_runs_a_task(online, fresh_copy, model
         box.run("build", "--out-dir", "dist", fresh_copy, program=UV, timeout=300)  # By way of the source archive.
         [requirement] = box.work.glob("dist/*.whl")
     box.run("-m", "venv", "venv", program=PYTHON)
-    box.run("install", requirement, program=box.work / "venv/bin/pip", timeout=600)
+    box.run("install", "--no-compile", requirement, program=box.work / "venv/bin/pip", timeout=600)
     fresh_copy.rename(box.root / "gone")
 
     model.script(calls("bash", command="echo heron"), says("It is heron."))
