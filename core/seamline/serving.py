@@ -45,11 +45,14 @@ class ListenConfig(PluginConfig):
     def listen(self, row: str) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:
-            return socket.create_server((self.host, self.port), family=family)
+            listener = socket.create_server((self.host, self.port), family=family)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             message = f"cannot listen on {self.host}:{self.port}: {cause}. Set another {row}.host or port."
             raise SeamlineError("START", message) from None
+        # Without this, a small write waits for the last one's acknowledgement. Only later connections inherit it.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        return listener
 
     def url(self, listener: socket.socket) -> str:
         return f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{listener.getsockname()[1]}"
@@ -63,8 +66,6 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
     if listener.getsockname()[0] not in LOOPBACK:
         warning = "Other machines can reach it, and it has no TLS. Put a proxy that has in front of it."
         logging.getLogger("seamline").warning(warning)
-    # Accepted sockets inherit this. Without it, a small write waits for the last one's acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     server = uvicorn.Server(
         uvicorn.Config(app, ws="none", log_config=None, log_level="critical", timeout_graceful_shutdown=1)
     )
