@@ -31,7 +31,7 @@ def fault_run(fleet, box, say=lambda text: None):
         killed[workers[number].name] = freeze_in_a_command(fleet, workers[number])
         workers[number].signal("SIGKILL")
         dead, workers[number] = workers[number], fleet.worker("--set", "worker.concurrency=10")
-        assert eventually(lambda: not has_a_command(fleet, dead), 60)  # Or the next fault would add to its delay.
+        assert eventually(lambda: not last_events(fleet, dead), 60)  # Or the next fault would add to their delay.
 
     after(15)
     kill(0)
@@ -71,12 +71,16 @@ def fault_run(fleet, box, say=lambda text: None):
     return delays
 
 
-def has_a_command(fleet, worker):
-    """By the logs."""
+def last_events(fleet, worker):
+    """The type of the latest event in each turn that it has, by the logs."""
     lent = "SELECT string_agg(lines, '' ORDER BY last) FROM seamline.sessions JOIN seamline.batches ON session = id"
     logs = [parse_lines(lines) for (lines,) in fleet.sql(f"{lent} WHERE borrower IS NOT NULL GROUP BY id")]
-    in_a_call = [of_type(log, "worker/start")[-1]["worker"] for log in logs if log[-1]["type"] == "tool/call"]
-    return worker.name in in_a_call
+    taken = [(starts[-1]["worker"], log[-1]["type"]) for log in logs if (starts := of_type(log, "worker/start"))]
+    return [latest for name, latest in taken if name == worker.name]
+
+
+def has_a_command(fleet, worker):
+    return "tool/call" in last_events(fleet, worker)
 
 
 def freeze_in_a_command(fleet, worker):
