@@ -76,7 +76,7 @@ def last_events(fleet, worker):
     lent = "SELECT string_agg(lines, '' ORDER BY last) FROM seamline.sessions JOIN seamline.batches ON session = id"
     logs = [parse_lines(lines) for (lines,) in fleet.sql(f"{lent} WHERE borrower IS NOT NULL GROUP BY id")]
     taken = [(starts[-1]["worker"], log[-1]["type"]) for log in logs if (starts := of_type(log, "worker/start"))]
-    return [latest for name, latest in taken if name == worker.name]
+    return [latest for name, latest in taken if name == worker.name and latest != "turn/end"]
 
 
 def has_a_command(fleet, worker):
