@@ -1,5 +1,7 @@
 """The embedded model: SmolLM2 1.7B where the answer matters, and 135M for the plumbing."""
 
+import json
+
 import pytest
 
 from rig.box import PYTHON
@@ -18,9 +20,9 @@ def test_make_run_in_a_fresh_copy_shows_the_map_and_the_embedded_model_answers(o
     assert "heron" in result.stdout.lower()
 
 
-def tiny(box, task, status=0, **settings):
+def tiny(box, *arguments, status=0, **settings):
     flags = [f"--set={key}={value!s}" for key, value in (TINY | NO_TOOLS | settings).items()]
-    return box.run("--patch", "embedded", *flags, task, status=status, timeout=300)
+    return box.run(*arguments, "--patch", "embedded", *flags, status=status, timeout=300)
 
 
 def test_the_download_says_its_size_first_and_happens_once(online):
@@ -34,6 +36,14 @@ def test_the_download_says_its_size_first_and_happens_once(online):
     second = tiny(online, "word " * 9000, status=1)
     assert "Downloading" not in second.stderr
     assert "CONTEXT_OVERFLOW" in second.stderr
+
+
+def test_sessions_that_ask_at_once_are_all_answered(online):
+    online.write("tasks.jsonl", '{"task": "Count to ten."}\n' * 6)
+    batch = "batch", "tasks.jsonl", "--out", "results.jsonl", "--concurrency", "6"
+    tiny(online, *batch, status=None, **{"embedded.max_tokens": 1, "agent-loop.system": "Be brief."})
+    results = [json.loads(line) for line in (online.work / "results.jsonl").read_text().splitlines()]
+    assert [result["error"]["code"] for result in results] == ["MAX_TOKENS"] * 6
 
 
 def test_it_passes_the_conformance_suite(online):

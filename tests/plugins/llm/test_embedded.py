@@ -1,12 +1,16 @@
 """What needs no model. The rest is in `real_model/`."""
 
+import asyncio
 import sys
+import threading
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from rig.agent import problems
 from rig.box import CHECKOUT
+from seamline import Harness
 from seamline.llm import TextDelta, ToolCallDelta
 
 
@@ -29,6 +33,29 @@ def test_the_marker_of_a_call_is_kept_out_of_the_text(responses, text, tools):
     chunks = list(_chunks(responses))
     assert "".join(chunk.text for chunk in chunks if isinstance(chunk, TextDelta)) == text
     assert [chunk.name for chunk in chunks if isinstance(chunk, ToolCallDelta)] == tools
+
+
+async def test_requests_are_handed_over_one_at_a_time_and_answered_side_by_side(monkeypatch):
+    from seamline_plugins.llm.embedded import engine
+
+    borrowed, all_are_answering = threading.Lock(), threading.Barrier(4, timeout=30)
+
+    def reply():
+        all_are_answering.wait()
+        yield response("Hello", finish="stop")
+
+    def send(request):
+        if not borrowed.acquire(blocking=False):
+            raise RuntimeError("Already borrowed")
+        time.sleep(0.02)
+        borrowed.release()
+        return reply()
+
+    monkeypatch.setattr(engine, "load", lambda *_: SimpleNamespace(send_chat_completion_request=send))
+    monkeypatch.setattr(engine, "_chat_request", lambda request, config: request)
+    async with Harness("base", patch=["embedded"]) as harness:
+        results = await asyncio.gather(*(harness.run("hi") for _ in range(4)))
+    assert [result.text for result in results] == ["Hello"] * 4
 
 
 @pytest.mark.long

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from seamline_plugins.llm.embedded.config import Config
 from seamline_plugins.llm.embedded.download import model_folder
 
 CALL_MARKER = "<tool_call>"
+
+_handing_over = threading.Lock()
 
 
 def load(model: str, config: Config) -> Any:
@@ -41,7 +44,9 @@ def load(model: str, config: Config) -> Any:
 
 def generate(runner: Any, request: Request, config: Config) -> Iterator[Chunk]:
     try:
-        yield from _chunks(runner.send_chat_completion_request(_chat_request(request, config)))
+        with _handing_over:  # A runner refuses a request while it takes another. The replies do run side by side.
+            responses = runner.send_chat_completion_request(_chat_request(request, config))
+        yield from _chunks(responses)
     except ValueError as error:
         too_long = re.search(r"(longer|length is greater) than|too long|exceeds.*(length|context)", str(error))
         raise LlmError("CONTEXT_OVERFLOW" if too_long else "BAD_REQUEST", f"mistral.rs says: {error}") from error
