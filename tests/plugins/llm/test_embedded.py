@@ -35,9 +35,20 @@ def test_the_marker_of_a_call_is_kept_out_of_the_text(responses, text, tools):
     assert [chunk.name for chunk in chunks if isinstance(chunk, ToolCallDelta)] == tools
 
 
-async def test_requests_are_handed_over_one_at_a_time_and_answered_side_by_side(monkeypatch):
+@pytest.fixture
+def harness_on(monkeypatch):
+    """A harness whose runner is the given function of a request."""
     from seamline_plugins.llm.embedded import engine
 
+    def harness(send):
+        monkeypatch.setattr(engine, "load", lambda *_: SimpleNamespace(send_chat_completion_request=send))
+        monkeypatch.setattr(engine, "_chat_request", lambda request, config: request)
+        return Harness("base", patch=["embedded"])
+
+    return harness
+
+
+async def test_requests_are_handed_over_one_at_a_time_and_answered_side_by_side(harness_on):
     borrowed, all_are_answering = threading.Lock(), threading.Barrier(4, timeout=30)
 
     def reply():
@@ -51,11 +62,29 @@ async def test_requests_are_handed_over_one_at_a_time_and_answered_side_by_side(
         borrowed.release()
         return reply()
 
-    monkeypatch.setattr(engine, "load", lambda *_: SimpleNamespace(send_chat_completion_request=send))
-    monkeypatch.setattr(engine, "_chat_request", lambda request, config: request)
-    async with Harness("base", patch=["embedded"]) as harness:
+    async with harness_on(send) as harness:
         results = await asyncio.gather(*(harness.run("hi") for _ in range(4)))
     assert [result.text for result in results] == ["Hello"] * 4
+
+
+async def test_an_abandoned_reply_has_left_the_engine_when_the_harness_closes(harness_on):
+    begun, left = threading.Event(), threading.Event()
+
+    def endless(request):
+        try:
+            while True:
+                begun.set()
+                time.sleep(0.2)
+                yield response("word")
+        finally:
+            left.set()
+
+    async with harness_on(endless) as harness:
+        running = asyncio.create_task(harness.run("hi"))
+        await asyncio.to_thread(begun.wait, 30)
+        running.cancel()
+        await asyncio.wait([running])
+    assert left.is_set()
 
 
 @pytest.mark.long

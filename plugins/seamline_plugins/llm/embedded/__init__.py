@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
 
 from seamline import Context, hookimpl, require_extra
@@ -14,12 +14,26 @@ __all__ = ["Config", "apply", "inject"]
 
 inject = ["llm"]
 
+LAST_TOKEN_SECONDS = 2
+
 
 class Embedded:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.runners: dict[str, Any] = {}
         self.loading = threading.Lock()
+        self.generating: set[threading.Thread] = set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """An abandoned reply stops at its next token. If that comes while Python shuts down, the process aborts."""
+        try:
+            yield
+        finally:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LAST_TOKEN_SECONDS):
+                    while self.generating:
+                        await asyncio.sleep(0.01)
 
     def capabilities(self, route: str, model: str) -> Capabilities:
         return Capabilities(options=("temperature", "top_p", "max_tokens", "stop"))
@@ -40,13 +54,15 @@ class Embedded:
                 with self.loading:
                     if model not in self.runners:
                         self.runners[model] = engine.load(model, self.config)
-                for chunk in engine.generate(self.runners[model], request, self.config):
-                    if abandoned.is_set():
-                        break
-                    send(chunk)
+                self.generating.add(threading.current_thread())
+                with closing(engine.generate(self.runners[model], request, self.config)) as chunks:
+                    while not abandoned.is_set() and (chunk := next(chunks, None)):
+                        send(chunk)
                 send(None)
             except BaseException as error:
                 send(error)
+            finally:
+                self.generating.discard(threading.current_thread())
 
         threading.Thread(target=work, daemon=True).start()  # Not the loop's pool, which is waited for at exit.
         try:
@@ -64,4 +80,6 @@ class Embedded:
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("embedded", "mistralrs", "huggingface_hub")
-    ctx.llm.register(["embedded"], Embedded(config))
+    adapter = Embedded(config)
+    ctx.llm.register(["embedded"], adapter)
+    ctx.lifespan(adapter.running)

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def load(model: str, config: Config) -> Any:
         ) from error
 
 
-def generate(runner: Any, request: Request, config: Config) -> Iterator[Chunk]:
+def generate(runner: Any, request: Request, config: Config) -> Generator[Chunk, None, None]:
     try:
         with _handing_over:  # A runner refuses a request while it takes another. The replies do run side by side.
             responses = runner.send_chat_completion_request(_chat_request(request, config))
