@@ -1,10 +1,8 @@
 """The embedded model: SmolLM2 1.7B where the answer matters, and 135M for the plumbing."""
 
-import json
-
 import pytest
 
-from rig.box import PYTHON
+from rig.box import PYTHON, parse_lines
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +40,7 @@ def test_sessions_that_ask_at_once_are_all_answered(online):
     online.write("tasks.jsonl", '{"task": "Count to ten."}\n' * 6)
     batch = "batch", "tasks.jsonl", "--out", "results.jsonl", "--concurrency", "6"
     tiny(online, *batch, status=None, **{"embedded.max_tokens": 1, "agent-loop.system": "Be brief."})
-    results = [json.loads(line) for line in (online.work / "results.jsonl").read_text().splitlines()]
+    results = parse_lines((online.work / "results.jsonl").read_text())
     assert [result["error"]["code"] for result in results] == ["MAX_TOKENS"] * 6
 
 
