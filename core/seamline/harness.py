@@ -8,47 +8,16 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
-from seamline.agent import Agent, Result
+from seamline.agent import Result
 from seamline.conversation import Conversation, Task, cancel, not_started
 from seamline.errors import SeamlineError
-from seamline.fs import Fs
-from seamline.http import Http
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags, StrPath
-from seamline.kernel.registry import Seam
 from seamline.kernel.running import Running
 from seamline.kernel.tree import Tree
-from seamline.llm import Llm
-from seamline.lsp import Lsp
-from seamline.sessions import Event, Sessions
+from seamline.seams import SEAMS
+from seamline.sessions import Event
 from seamline.sessions.session import Listener
-from seamline.shell import Shell
-from seamline.skills import Skills
-from seamline.slash import Slash
-from seamline.subagents import Subagents
-from seamline.subprocess import Subprocess
-from seamline.terminals import Terminals
-from seamline.tools import Tools
-from seamline.user import User
-from seamline.web import Web
-
-SEAMS: Mapping[str, type[Seam[Any]]] = {
-    "agent": Agent,
-    "llm": Llm,
-    "tools": Tools,
-    "fs": Fs,
-    "shell": Shell,
-    "subprocess": Subprocess,
-    "terminals": Terminals,
-    "lsp": Lsp,
-    "web": Web,
-    "subagents": Subagents,
-    "skills": Skills,
-    "sessions": Sessions,
-    "user": User,
-    "slash": Slash,
-    "http": Http,
-}
 
 
 class Harness:

@@ -15,10 +15,10 @@ from seamline import SeamlineError, seamline_home
 from seamline.checkpoints import copies, plan_undo
 from seamline.cli import undo as command
 from seamline.diffs import MOST_LINES, diff
-from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.replay import replay
+from seamline.seams import SEAMS
 from seamline.sessions import Session
 from seamline.testing import calls
 from seamline.text import inert

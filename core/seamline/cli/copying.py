@@ -6,8 +6,8 @@ from typing import TextIO
 
 from seamline.cli.options import flags_of
 from seamline.errors import SeamlineError
-from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
+from seamline.seams import SEAMS
 from seamline.sessions import Sessions
 from seamline.sessions.copying import copy_session
 from seamline.text import counted

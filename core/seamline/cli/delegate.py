@@ -16,10 +16,10 @@ from seamline.cli.options import Parser, flags_of
 from seamline.cli.paint import Paint
 from seamline.cli.table import Line, table
 from seamline.errors import SeamlineError, suggest
-from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.rows import Profile
 from seamline.kernel.tree import Tree
+from seamline.seams import SEAMS
 from seamline.sessions import Event
 from seamline.stdin import is_piped, with_piped_input
 from seamline.subagents import Option, Options, Subagents, progress_line

@@ -93,10 +93,10 @@ class Context:
 
     def on(self, event: str, middleware: Callable[..., Any]) -> None:
         """Wrap an event, such as `tools/call`, in `async def middleware(value, next)`. Earlier rows are outer."""
-        known = [f"{key}/{name}" for key, seam in self._tree.seams.items() for name in seam.events]
-        if event not in known:
+        seams, (key, _, name) = self._tree.seams, event.partition("/")
+        if key not in seams or name not in seams[key].events:
+            known = [f"{key}/{name}" for key, seam in seams.items() for name in seam.events]
             raise SeamlineError("BAD_PLUGIN", f'there is no event "{event}". {suggest(event, known)}')
-        key, _, name = event.partition("/")
         self._tree.registry(key, self._row).add_middleware(name, middleware, self._row)
 
     def lifespan(self, manager: _Lifespan) -> _Lifespan:

@@ -55,6 +55,13 @@ class _Hooks:
         """Register what the plugin brings. No network, no processes, no writes."""
 
 
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        """Pluggy's own look at each of a module's names is slow, and nearly all of them are no hooks."""
+        is_marked = hasattr(getattr(plugin, name, None), "seamline_impl")
+        return super().parse_hookimpl_opts(plugin, name) if is_marked else None
+
+
 class Plugin:
     """A module, or any object with the same attributes, that pluggy has checked."""
 
@@ -68,7 +75,7 @@ class Plugin:
         _check_api(self.api_version)  # First, since whatever else looks wrong may be right in that version.
 
         # One manager for each plugin, since a row must call its own plugin and no other.
-        manager = pluggy.PluginManager("seamline")
+        manager = _Manager("seamline")
         manager.add_hookspecs(_Hooks)
         try:
             manager.register(module)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 from seamline.errors import CompositionError, SeamlineError, explain
 from seamline.kernel import packages
@@ -23,7 +24,7 @@ class Tree:
     def __init__(self, profile: Profile, seams: Mapping[str, type[Seam[Any]]], cwd: str) -> None:
         self.profile = profile
         self.cwd = cwd
-        self.seams = dict(seams)
+        self.seams = ChainMap({}, cast(dict[str, type[Seam[Any]]], seams))  # Plugins add theirs to the first.
         self.loader = Loader()
         self.plugins: dict[Row, Plugin] = {}
         self.failed: set[Row] = set()

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from seamline.machine.walking import walk
-
 BLOCK_CHARACTERS = 1 << 20
 SHOWN_CHARACTERS = 400
 SECONDS_PER_SEARCH = 2  # Of one block, after which a `Finder` raises TimeoutError.
@@ -22,6 +20,8 @@ def search(root: str, find: Finder, wanted: Callable[[str], object], workspace: 
     if not os.path.isdir(root):
         yield from _search_file(root, find)
         return
+    from seamline.machine.walking import walk  # Its pathspec is slow to import, and most runs never search.
+
     for name in walk(root, None, workspace):
         yield None
         with suppress(OSError):  # One file that cannot be read must not end the search.

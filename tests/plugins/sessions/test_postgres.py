@@ -10,9 +10,9 @@ import pytest
 from rig.box import parse_lines
 from rig.fleet import NEEDS_POSTGRES, Database, soon
 from seamline import SeamlineError, testing
-from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
+from seamline.seams import SEAMS
 from seamline_plugins.sessions.postgres import schema
 
 pytestmark = NEEDS_POSTGRES

@@ -23,11 +23,11 @@ from seamline.cli.batch.tasks import Task, read_tasks
 from seamline.cli.batch.waiting import Waiting
 from seamline.cli.options import flags_of
 from seamline.errors import SeamlineError
-from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.rows import Profile
 from seamline.kernel.tree import Tree
 from seamline.open_files import allow_many_files
+from seamline.seams import SEAMS
 from seamline.text import counted
 
 _UNATTENDED = Path(__file__).with_name("unattended.yaml")

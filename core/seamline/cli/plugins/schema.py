@@ -9,12 +9,12 @@ from urllib.parse import quote
 from pydantic.json_schema import GenerateJsonSchema
 
 from seamline.errors import explain
-from seamline.harness import SEAMS
 from seamline.kernel import packages
 from seamline.kernel.plugins import Loader, Plugin
 from seamline.kernel.rows import Profile
 from seamline.kernel.sources import known_profiles
 from seamline.kernel.tree import route_settings
+from seamline.seams import SEAMS
 
 Json = dict[str, Any]
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}

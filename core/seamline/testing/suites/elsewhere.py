@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
+from seamline.seams import SEAMS
 from seamline.testing.suites.rules import require
 
 

@@ -10,7 +10,6 @@ from typing import TextIO
 
 from seamline.llm import ToolCall, Usage
 from seamline.sessions import Event, Session
-from seamline.subagents import progress_line
 from seamline.text import one_line
 
 
@@ -84,6 +83,8 @@ class Progress(AbstractContextManager["Progress"]):
                 f"↻ retry {data['attempt']} of {data['retries']} in {data['wait']:g} s. " + _failure(data["error"])
             )
         elif event.type.startswith("subagent/"):
+            from seamline.subagents import progress_line
+
             if line := progress_line(event):
                 sys.stderr.write(line + "\n")
         elif event.type == "turn/model":
