@@ -26,6 +26,7 @@ from seamline.llm import (
 )
 from seamline.llm.framing import Framer
 from seamline.llm.messages import paired
+from seamline.llm.request import GivenMessages, messages_for
 
 words = st.text("ab ", max_size=3)
 deltas = st.one_of(
@@ -128,6 +129,14 @@ def test_each_call_is_followed_by_exactly_one_result(history):
             waiting = [call.id for call in message.tool_calls]
     assert not waiting
     assert [m for m in result if m.role != "tool"] == [m for m in history if m.role != "tool"]
+
+
+@given(st.lists(messages, max_size=8), st.lists(st.integers(0, 8), max_size=4))
+def test_what_a_session_keeps_of_the_pairing_changes_nothing(history, lengths):
+    source = Source("route", "protocol", "model")
+    kept = GivenMessages(source)
+    for length in lengths:
+        assert kept.of(history[:length]) == messages_for(source, history[:length])
 
 
 async def test_silence_is_a_timeout_and_closes_the_stream():

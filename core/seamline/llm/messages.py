@@ -143,6 +143,11 @@ class Message:
     def audio(self) -> list[Audio]:
         return [block for block in self.content if isinstance(block, Audio)]
 
+    @cached_property
+    def _rough_characters(self) -> int:
+        calls = sum(len(call.name) + len(call.arguments) for call in self.tool_calls)
+        return 16 + len(self.text) + calls + 6000 * (len(self.images) + len(self.audio))
+
     def as_json(self) -> Json:
         data = {"role": self.role, "content": [block.as_json() for block in self.content]}
         replay = {} if self.replay is None else {"replay": self.replay}

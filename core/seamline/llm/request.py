@@ -63,10 +63,7 @@ class Request:
     def rough_tokens(self) -> int:
         """A guess that needs no tokenizer: a token for four characters, and 1,500 for an image or a recording."""
         characters = len(self.system) + sum(len(tool.description) + len(str(tool.parameters)) for tool in self.tools)
-        for message in self.messages:
-            calls = sum(len(call.name) + len(call.arguments) for call in message.tool_calls)
-            characters += 16 + len(message.text) + calls + 6000 * (len(message.images) + len(message.audio))
-        return characters // 4
+        return (characters + sum([message._rough_characters for message in self.messages])) // 4
 
 
 def messages_for(source: Source, messages: Sequence[Message]) -> list[Message]:
@@ -75,3 +72,21 @@ def messages_for(source: Source, messages: Sequence[Message]) -> list[Message]:
         message if message.replay is None or message.source == source else replace(message, replay=None)
         for message in paired(messages)
     ]
+
+
+class GivenMessages:
+    """`messages_for`, for the requests of one session. Each usually begins with the last, so only the rest is done."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._asked: list[Message] = []
+        self._given: list[Message] = []
+
+    def of(self, messages: Sequence[Message]) -> list[Message]:
+        messages, done = list(messages), len(self._asked)
+        may_answer_an_old_call = any(message.role == "tool" for message in messages[done : done + 1])
+        if messages[:done] != self._asked or may_answer_an_old_call:
+            done, self._given = 0, []
+        self._given += messages_for(self._source, messages[done:])
+        self._asked = messages
+        return list(self._given)

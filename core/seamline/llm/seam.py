@@ -17,7 +17,7 @@ from seamline.llm.errors import LlmError
 from seamline.llm.messages import Block, Message, Source
 from seamline.llm.models import Model
 from seamline.llm.record import Record
-from seamline.llm.request import Request, messages_for
+from seamline.llm.request import GivenMessages, Request
 from seamline.llm.streams import as_generator, framed
 from seamline.llm.usage import Usage
 
@@ -153,7 +153,9 @@ class Llm(Seam[LlmAdapter]):
         request = self._within_capabilities(request)
         keeps_chunks = not request.is_step or "stream" in self._registry.middleware
         record = Record(request.session, request, source, keeps_chunks) if request.session else None
-        given = replace(request, messages=messages_for(source, request.messages))
+        make = partial(GivenMessages, source)
+        messages = request.session.memo((GivenMessages, source), make) if request.session else make()
+        given = replace(request, messages=messages.of(request.messages))
         cost = self.model(request.route, request.model).cost
         price = partial(cost.of, long_cache=request.cache == "long") if cost else None
         return framed(lambda: adapter.stream(given), source, request.idle_timeout, record, price)

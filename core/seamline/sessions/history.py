@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from seamline.errors import SeamlineError
 from seamline.llm import Message, Request, Source, ToolResult, ToolSpec, Usage
 from seamline.llm.request import messages_for
 from seamline.sessions.store import Event
+from seamline.text import from_json, to_json
 
 FORMAT = 1
 Json = dict[str, Any]
@@ -63,7 +63,8 @@ class History:
             sent["messages"] = [positions[id(m)] if id(m) in positions else m.as_json() for m in request.messages]
         if header == self._header:
             return [("request/sent", sent)]
-        return [("request/header", header | {"tools": list(map(asdict, request.tools))}), ("request/sent", sent)]
+        copied = from_json(to_json(tools))  # Or a later change to a tool's schema would change this header too.
+        return [("request/header", header | {"tools": copied}), ("request/sent", sent)]
 
     def rebuild(self, sent: Event) -> Request:
         """The request that the `request/sent` event just applied stands for."""

@@ -10,7 +10,7 @@ from seamline.llm import LlmError
 from seamline.wire.reader import MAX_EVENT_BYTES
 
 BURST_BYTES = 64 << 10
-BACKLOG_LINES = 100
+BACKLOG_LINES = 20
 
 
 class Body(httpx.AsyncByteStream):

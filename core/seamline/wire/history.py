@@ -5,13 +5,12 @@ A repair depends only on what went before, so each request begins with the bytes
 
 import hashlib
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from seamline.llm import Audio, Block, Image, Message, Request, Text, ToolCall, ToolResult
 
-Json = dict[str, Any]
 _NO_REPLY = Message("assistant", (Text("[No reply.]"),))
 _GO_ON = Message("user", (Text("[Go on.]"),))
 
@@ -40,28 +39,12 @@ def rounds(request: Request, ids: CallIds) -> Iterator[Round]:
 
     No message is empty, no user's text or result is blank, ids are unique and fit, and arguments are a JSON object.
     """
-    return _Repair(ids).rounds(request.messages)
+    return Repair(ids).rounds(request.messages)
 
 
-def translated(
-    request: Request, ids: CallIds, translate: Callable[[Round], Iterable[Json]], key: Hashable
-) -> list[Json]:
-    """`translate` of each of `rounds`. Do not change the objects, since the session keeps them for its next request.
+class Repair:
+    """What `rounds` does, for a history that is given a part at a time."""
 
-    `key` stands for `translate` and all that it depends on besides the round, the route and the model.
-    """
-    shelf: dict[Hashable, _Kept] = request.session.memo(__name__, dict) if request.session else {}
-    kept = shelf.pop(key := (key, ids, request.route, request.model), None)
-    if kept is None or list(request.messages[: len(kept.messages)]) != kept.messages:
-        kept = _Kept(ids)
-    new = request.messages[len(kept.messages) :]
-    kept.wire += [each for round in kept.repair.rounds(new) for each in translate(round)]
-    kept.messages += new
-    shelf[key] = kept
-    return list(kept.wire)
-
-
-class _Repair:
     def __init__(self, ids: CallIds) -> None:
         self.ids = ids
         self.used: set[str] = set()
@@ -100,13 +83,6 @@ class _Repair:
             id = hashlib.sha256(f"{len(self.used)} {id}".encode(errors="replace")).hexdigest()[: self.ids.length]
         self.used.add(id)
         return id
-
-
-class _Kept:
-    def __init__(self, ids: CallIds) -> None:
-        self.repair = _Repair(ids)
-        self.messages: list[Message] = []
-        self.wire: list[Json] = []
 
 
 def _said(message: Message) -> Message:

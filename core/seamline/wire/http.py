@@ -11,8 +11,9 @@ import httpx
 from seamline.auth.config import LOOPBACK
 from seamline.errors import SeamlineError
 from seamline.llm import LlmError
-from seamline.text import from_json, one_line, to_json
+from seamline.text import from_json, one_line
 from seamline.wire.body import Body
+from seamline.wire.encoding import encode
 from seamline.wire.endpoint import Endpoint
 from seamline.wire.errors import error_from
 
@@ -34,7 +35,7 @@ async def respond(endpoint: Endpoint, path: str, body: object) -> AsyncIterator[
                 client = await endpoint.session.resource((__name__, endpoint.base_url), lambda: _client(url))
             else:
                 client = await stack.enter_async_context(_client(url))
-            method, content = ("GET", None) if body is None else ("POST", to_json(body))
+            method, content = ("GET", None) if body is None else ("POST", encode(body))
             request = client.build_request(method, url, content=content, headers=endpoint.headers)
             if endpoint.sign:
                 endpoint.sign(request)

@@ -4,14 +4,10 @@ The replay state is `{"parts": [[KIND, EXTRA], ...]}`, with one entry for each t
 the reply, and one (null) for anything that stands between them, such as a signed thought.
 """
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from seamline.llm import BlockEnd, Chunk, Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolCallDelta
 from seamline.text import to_json
-from seamline.wire.history import Round
 from seamline.wire.reader import Reader
 
 Json = dict[str, Any]
@@ -89,21 +85,3 @@ def parts(message: Message) -> list[Part]:
     while kept and kept[-1][0] is None:
         kept.pop()
     return kept
-
-
-def bound(
-    opening: object, history: Iterable[Round], translate: Callable[[Round], Iterator[Json]]
-) -> tuple[list[Json], str]:
-    """The history on the wire, and the binding for the reader of the next reply.
-
-    Claude's signatures hold only after the very system prompt, tools (the `opening`) and messages that they were made
-    after. Once any of that has changed, as in a compaction, they would fail every request, and are left out.
-    """
-    digest, wire = hashlib.sha256(to_json(opening)), []
-    for round in history:
-        if round.message.replay and round.message.replay.get("binding") != digest.hexdigest()[:32]:
-            round = round._replace(message=replace(round.message, replay=None))
-        for message in translate(round):
-            digest.update(to_json(message))
-            wire.append(message)
-    return wire, digest.hexdigest()[:32]

@@ -19,6 +19,7 @@ from seamline.llm import BlockEnd, Image, Message, Request, Source, Text, ToolRe
 from seamline.llm.framing import Framer
 from seamline.llm.request import messages_for
 from seamline.text import to_json
+from seamline.wire.encoding import encode
 
 SIGNATURE = "U0lHTkVE"
 PICTURE = Image("image/png", "AA==")
@@ -62,7 +63,7 @@ class Speaker:
         return Message.from_json(json.loads(stored))
 
     def history_in(self, history, session=None):
-        body = json.loads(to_json(self.prepare(history, session).body))
+        body = json.loads(encode(self.prepare(history, session).body))
         return body, body.get("messages") or body.get("input") or body["contents"]
 
 

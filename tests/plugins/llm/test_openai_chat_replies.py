@@ -114,7 +114,7 @@ async def test_reading_ahead_stops_while_nobody_takes_what_was_read():
     await body.aclose()
 
 
-@pytest.mark.parametrize(("count", "most_deltas"), [(20, 20), (400, 200)])
+@pytest.mark.parametrize(("count", "most_deltas"), [(15, 15), (400, 200)])
 @pytest.mark.long
 async def test_deltas_are_joined_only_in_a_backlog_and_none_is_held_back(model, count, most_deltas):
     words = [f"{number} " for number in range(count)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seamline.llm import Block, Image, Request, ToolCall, ToolResult, ToolSpec
-from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, rounds, without_none
+from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, without_none
 from seamline_plugins.llm.anthropic.thinking import plan
 
 Json = dict[str, Any]
@@ -15,12 +15,15 @@ def request_body(request: Request, target: Target) -> tuple[Json, str]:
     """Also gives the binding of the signatures in the reply."""
     system: list[Json] = [{"type": "text", "text": request.system}] if request.system.strip() else []
     tools = list(map(_tool, request.tools))
-    messages, binding = bound([system, tools], rounds(request, CallIds()), _messages)
+    messages, binding = bound(request, CallIds(), _messages, key=__name__, opening=[system, tools])
     if request.cache != "off" and "cache" not in target.compat.lacks:
+        mark = {"cache_control": {"type": "ephemeral"} | ({"ttl": "1h"} if request.cache == "long" else {})}
+        if opening := system or tools:
+            opening[-1] |= mark
         # The last request's end is marked again, since the server looks back only twenty blocks for it.
-        ends = [message["content"] for message in messages if message["role"] == "user"][-2:]
-        for blocks in filter(None, [system or tools, *ends]):
-            blocks[-1]["cache_control"] = {"type": "ephemeral"} | ({"ttl": "1h"} if request.cache == "long" else {})
+        for at in [at for at, message in enumerate(messages) if message["role"] == "user"][-2:]:
+            *blocks, last = messages[at]["content"]
+            messages[at] = messages[at] | {"content": [*blocks, last | mark]}
     max_tokens, thinking, effort = plan(request, target)
     answer = None if request.schema is None else {"type": "json_schema", "schema": plain_schema(request.schema)}
     optional = {

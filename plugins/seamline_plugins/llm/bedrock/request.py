@@ -6,7 +6,7 @@ from typing import Any
 
 from seamline.llm import Audio, Block, Image, Request, ToolCall, ToolResult, ToolSpec
 from seamline.text import to_json
-from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, rounds, without_none
+from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, without_none
 from seamline_plugins.llm.anthropic.thinking import plan
 from seamline_plugins.llm.bedrock.config import family
 
@@ -21,11 +21,13 @@ def request_body(request: Request, target: Target, may_mark: bool) -> tuple[Json
     # A history with calls in it is refused unless some tool is on offer.
     has_calls = any(message.tool_calls for message in request.messages)
     tools = list(map(_tool, request.tools or [_NO_TOOL] * has_calls))
-    messages, binding = bound([system, tools], rounds(request, CallIds()), partial(_messages, target))
+    messages, binding = bound(request, CallIds(), partial(_messages, target), key=__name__, opening=[system, tools])
     if may_mark and request.cache != "off":
-        ends = [message["content"] for message in messages if message["role"] == "user"][-2:]
-        for blocks in filter(None, [system, *ends]):
-            blocks.append({"cachePoint": {"type": "default"} | ({"ttl": "1h"} if request.cache == "long" else {})})
+        mark = {"cachePoint": {"type": "default"} | ({"ttl": "1h"} if request.cache == "long" else {})}
+        if system:
+            system.append(mark)
+        for at in [at for at, message in enumerate(messages) if message["role"] == "user"][-2:]:
+            messages[at] = messages[at] | {"content": [*messages[at]["content"], mark]}
     max_tokens, fields, effort = _thinking(request, target)
     sampling = {"temperature": request.temperature, "topP": request.top_p, "stopSequences": request.options.get("stop")}
     body = {
