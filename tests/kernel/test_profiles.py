@@ -4,7 +4,10 @@ import pytest
 
 from rig.agent import dumped, patch, problems, run
 from rig.box import GREETER, flatten, routes, row
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
 from seamline.kernel.nodes import MAX_DEPTH
+from seamline.seams import SEAMS
 
 PROFILE = """\
 # Приветствие
@@ -210,6 +213,23 @@ def test_set_reaches_a_row_whose_id_is_a_path(box):
 )
 def test_a_row_that_does_not_do_what_it_seems_to_is_a_warning_in_a_run_too(box, row, said):
     assert said in box.run("--patch", "mock", "--patch", patch(f"plugins: [{row}]"), "hi").stderr
+
+
+@pytest.mark.parametrize(("id", "is_said"), [("approval", True), ("tool-pwsh", False), ("sandbox", False)])
+def test_a_misspelt_row_of_the_home_config_is_a_warning_in_a_run_too(box, id, is_said):
+    box.write("../home/.seamline/config.yaml", f"plugins: [{{id: {id}, disabled: true}}]")
+    assert ("skipped, because" in str(compose(Flags(), SEAMS).profile.notices.lines())) == is_said
+    assert "skipped, because" in dumped()
+
+
+@pytest.mark.parametrize("name", ["nope/x", "no-such-model"])
+def test_the_dump_warns_of_a_model_that_a_run_would_not_find(name):
+    assert f'has its model, "{name}"' in dumped(model=name) and "warning" not in dumped(model="haiku")
+
+
+def test_a_bad_value_from_a_variable_names_the_variable(monkeypatch):
+    monkeypatch.setenv("HEAT", "hot")
+    assert "It comes from ${HEAT}." in problems(set="agent-loop.temperature=${HEAT:-1}")
 
 
 def test_deleting_what_is_not_there_is_a_warning():

@@ -19,6 +19,7 @@ from seamline.kernel.tree import Tree
 from seamline.text import inert
 
 COMMENT_COLUMN = 44
+_WHY = "for why a setting has its value: seamline config ID.KEY"
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)\Z)[A-Za-z_/][\w./@+:-]*(?<!:)\Z")
 
 
@@ -78,7 +79,7 @@ class _Yaml:
         rows = [row for row in self.tree.profile.root.children if not self.is_as_shipped(row)]
         if self.folded:
             yield self.render(_Line("", "extends", VENDORS, "the shipped protocols and routes; --all unfolds them"))
-        yield self.render(_Line("", "plugins", "" if rows else "[]"))
+        yield self.render(_Line("", "plugins", "" if rows else "[]", _WHY))
         yield from (self.render(line) for row in rows for line in self.row(row, "  "))
         yield self.paint("# seam ← providers [routes] → consumers", "quiet")
         for line in (*seams.map_lines(self.tree, self.folded, self.paint), *seams.warning_lines(self.tree, self.paint)):
@@ -99,12 +100,15 @@ class _Yaml:
         if config.children and all(each.implicit and each.value is None for each in config.children.values()):
             origin, config.children = f"{origin}; unset: {', '.join(config.children)}", {}
         if len(names) == 2 and not (config.children or shape or row.children):
-            yield _Line(f"{indent}- ", "", _flow(names), origin)
+            yield _Line(f"{indent}- ", "", flow(names), origin)
+            return
+        if len(names) == 2 and not (shape or row.children) and (defaults := _short_defaults(config)):
+            yield _Line(f"{indent}- ", "", flow(names | {"config": defaults}), f"{origin}; config: {_note(config)}")
             return
         (first, text), *others = names.items()
-        yield _Line(f"{indent}- ", first, _flow(text), origin)
-        yield from (_Line(inner, key, _flow(text)) for key, text in others)
-        yield from (_Line(inner, key, _flow(value), str(row.origins[key])) for key, value in shape.items())
+        yield _Line(f"{indent}- ", first, flow(text), origin)
+        yield from (_Line(inner, key, flow(text)) for key, text in others)
+        yield from (_Line(inner, key, flow(value), str(row.origins[key])) for key, value in shape.items())
         if folded := self.folded.get(row):
             routes = config.children["routes"]
             routes.children = {name: route for name, route in routes.children.items() if name not in folded}
@@ -117,36 +121,52 @@ class _Yaml:
 
     def setting(self, key: str, setting: Setting, indent: str) -> Iterator[_Line]:
         if not setting.children:
-            yield _Line(indent, key, _flow(setting.value), setting.origin)
+            yield _Line(indent, key, flow(setting.value), setting.origin)
+            return
+        if defaults := _short_defaults(setting):
+            yield _Line(indent, key, flow(defaults), _note(setting))
             return
         written = {name: child for name, child in setting.children.items() if not child.implicit}
-        implicit = {name: child for name, child in setting.children.items() if child.implicit}
-        notes = [name if child.value is None else f"{name} (a secret default)" for name, child in implicit.items()]
-        defaults = {name: child.value for name, child in written.items() if child.origin == DEFAULT}
-        if defaults and len(defaults) == len(written) and len(_flow(defaults)) <= COMMENT_COLUMN:
-            yield _Line(indent, key, _flow(defaults), DEFAULT + f"; unset: {', '.join(notes)}" * bool(notes))
-            return
-        yield _Line(indent, key, "" if written else "{}", f"unset: {', '.join(notes)}" if notes else "")
+        yield _Line(indent, key, "" if written else "{}", _unset(setting))
         for name, child in written.items():
             yield from self.setting(name, child, indent + "  ")
 
     def render(self, line: _Line) -> str:
-        key = f"{_flow(line.key) if line.key else ''}{':' * bool(line.key)}{' ' * bool(line.key and line.value)}"
+        key = f"{flow(line.key)}:" if line.key else ""
+        if key and line.value:
+            key += " "
         is_name = line.indent.endswith("- ")
         text = line.indent + self.paint(key, "key") + self.paint(line.value, "name" if is_name else "value")
         if not line.comment:
             return text
         padding = " " * max(2, COMMENT_COLUMN - len(line.indent + key + line.value))
-        is_ours = line.comment.startswith((DEFAULT, "unset: ", "shipped/", "shipped: ", "the shipped "))
+        is_ours = line.comment.startswith((DEFAULT, "unset: ", "shipped/", "shipped: ", "the shipped ", _WHY))
         return text + padding + self.paint(f"# {line.comment}", "quiet" if is_ours else "changed")
 
 
-def _flow(value: Any) -> str:
+def _short_defaults(setting: Setting) -> dict[str, Any] | None:
+    """What it holds, if that is all defaults, and fits on its own line."""
+    written = {name: child.value for name, child in setting.children.items() if not child.implicit}
+    are_defaults = all(child.origin == DEFAULT for child in setting.children.values())
+    return written if are_defaults and len(flow(written)) <= COMMENT_COLUMN else None
+
+
+def _note(defaults: Setting) -> str:
+    return "; ".join(filter(None, [DEFAULT, _unset(defaults)]))
+
+
+def _unset(setting: Setting) -> str:
+    implicit = {name: child for name, child in setting.children.items() if child.implicit}
+    names = [name if child.value is None else f"{name} (a secret default)" for name, child in implicit.items()]
+    return f"unset: {', '.join(names)}" if names else ""
+
+
+def flow(value: Any) -> str:
     """`value` as YAML on one line."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_flow, value)) + "]"
+        return "[" + ", ".join(map(flow, value)) + "]"
     if not isinstance(value, str):
         return json.dumps(value)
     if _PLAIN.match(value):

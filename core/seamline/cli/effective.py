@@ -28,6 +28,7 @@ class Setting:
     value: Any  # Plain data. A list is one value, since a later layer replaces it whole.
     origin: str
     children: dict[str, Setting]
+    is_secret: bool = False
 
     @property
     def implicit(self) -> bool:
@@ -36,8 +37,17 @@ class Setting:
 
 
 def effective_config(row: Row, tree: Tree) -> Setting:
-    node, sources = row.config or Node({}, row.origin), tree.profile.sources
+    return shown_config(row.config or Node({}, row.origin), row, tree)
+
+
+def config_shape(row: Row, tree: Tree) -> Shape:
     plugin = _plugin_of(row, tree)
+    return Shape(plugin.config) if plugin else Shape()
+
+
+def shown_config(node: Node, row: Row, tree: Tree) -> Setting:
+    """`node` is the row's config, or what one layer gave of it."""
+    plugin, sources = _plugin_of(row, tree), tree.profile.sources
     if plugin is None:
         return _setting(node, Shape(), sources)
     config = _setting(node, Shape(plugin.config), sources)
@@ -81,7 +91,7 @@ def _setting(node: Node, shape: Shape, sources: Sources, masked: bool = False, k
         text = secrets.mask_in_url(node.value)
         takes_text = str in shape.classes or Any in shape.classes  # Otherwise "5" is 5, even in quotes.
         value = text if node.style != "plain" and takes_text else shape.read(text)
-    return Setting(value, str(node.origin), {})
+    return Setting(value, str(node.origin), {}, is_secret=masked)
 
 
 def _is_sensitive(key: str, node: Node) -> bool:

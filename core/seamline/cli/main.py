@@ -17,7 +17,7 @@ from seamline.version import __version__
 
 _WORD = re.compile(r"\w[\w-]*")
 # Given as a task, these are slips, which must not be sent to a model at a price. Some are kept for commands to come.
-_RESERVED = re.compile(r"(auth|batch|delegate|doctor|help|model|plugin|seam|session|version)s?")
+_RESERVED = re.compile(r"(auth|batch|config|delegate|doctor|help|model|plugin|seam|session|version)s?")
 
 
 def main() -> int:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from seamline.errors import SeamlineError, suggest
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
+from seamline.kernel.sources import known_profiles
 from seamline.kernel.tree import Tree
 from seamline.llm import Llm
 from seamline.seams import SEAMS
@@ -69,5 +70,7 @@ def composed(args: argparse.Namespace) -> Tree:
 def named_route(llm: Llm, name: str) -> str:
     if name not in llm.routes:
         advice = f"{suggest(name, llm.routes)} A route of an overlay or a profile needs its --patch or --profile."
+        if name in known_profiles():
+            advice = f'If it is in the profile "{name}", add --patch {name}.'
         raise SeamlineError("USAGE", f'there is no route "{name}". {advice}')
     return name

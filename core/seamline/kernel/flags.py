@@ -49,8 +49,7 @@ class Flags(NamedTuple):
         if self.api and not self.base_url:
             problems.add(Origin("--api"), "this is the protocol of --base-url. Give that too, or leave --api out.")
         for path, node in (*self._settings(problems), *self._shorthands()):
-            # As in TOML, a key that has a dot in it goes in double quotes.
-            parts = next(csv.reader([path.replace("\n", " ").replace("\r", " ")], delimiter="."))
+            parts = split_path(path)
             if 1 < len(parts) <= MAX_DEPTH:
                 yield Change(parts, node)
             else:
@@ -86,6 +85,11 @@ class Flags(NamedTuple):
         ):
             if value is not None:
                 yield path, _node_of(value, Origin(flag))
+
+
+def split_path(path: str) -> list[str]:
+    """The parts of ID.KEY. As in TOML, a key that has a dot in it goes in double quotes."""
+    return next(csv.reader([path.replace("\n", " ").replace("\r", " ")], delimiter="."))
 
 
 def _node_of(value: Any, origin: Origin) -> Node:

@@ -37,6 +37,7 @@ class Row:
     prefix: str = ""
     children: list[Row] = field(default_factory=list)
     origins: dict[str, Origin] = field(default_factory=dict)  # Where each of the keys above was last set.
+    edits: list[Node] = field(default_factory=list)  # What each layer did to `config`. A null emptied it.
     idle_nulls: dict[tuple[str, ...], Origin] = field(default_factory=dict)  # They deleted nothing, so may be typos.
 
     def lineage(self) -> Iterator[Row]:
@@ -82,7 +83,7 @@ class Profile:
         for layer in self.sources.layers:
             self._apply_rows(layer.rows, self.root, layer, seen={})
         for id, entries in self._waiting.items():
-            self.warnings.add(entries["id"].origin, f'skipped, because this profile has no row "{id}".')
+            self._skip(id, entries["id"].origin)
         for change in flags.changes(self.problems):
             self._apply_change(change)
 
@@ -90,6 +91,11 @@ class Profile:
         row = self.rows[id] = Row(id, origin, parent)
         parent.children.append(row)
         return row
+
+    def row_at(self, path: list[str]) -> tuple[Row | None, list[str]]:
+        """The row that a path starts with, and the keys after it. An id may hold dots, as ./my_plugin.py does."""
+        cut = next((cut for cut in range(len(path), 1, -1) if ".".join(path[:cut]) in self.rows), 1)
+        return self.rows.get(".".join(path[:cut])), path[cut:]
 
     def _apply_rows(self, nodes: list[Node], parent: Row, layer: Layer, seen: dict[str, Origin]) -> None:
         for node in nodes:
@@ -139,6 +145,17 @@ class Profile:
             self._no_such_row(id, origin, " To add a row, give it a name.")
         return None
 
+    def _skip(self, id: str, origin: Origin) -> None:
+        """A row of another profile is only noted. One that looks like a slip is said aloud: it may hold a guard."""
+        import difflib
+
+        message = f'skipped, because this profile has no row "{id}".'
+        meant = difflib.get_close_matches(id.lower(), self.rows, n=1, cutoff=0.85)
+        if meant and id not in packages.installed(packages.PLUGINS):
+            self.notices.add(origin, f'{message} Did you mean "{meant[0]}"?')
+        else:
+            self.warnings.add(origin, message)
+
     def _no_such_row(self, id: str, origin: Origin, advice: str = "") -> None:
         advice = suggest(id, self.rows) + advice
         if "agent-loop" not in self.rows:
@@ -155,7 +172,8 @@ class Profile:
                 name = os.path.abspath(folder / os.path.expanduser(name))
             if name != row.name:
                 row.name, row.origin, row.idle_nulls = name, entries["name"].origin, {}
-                row.config = row.config if keeps_config else None
+                if not keeps_config:
+                    self._configure(row, Node(None, row.origin))
         for key, node in entries.items():
             row.origins[key] = node.origin
             if key not in _KEYS:
@@ -176,10 +194,12 @@ class Profile:
         if isinstance(node.value, dict):
             self._check_nulls(row, row.config, node, ())
             row.config = merge(row.config, node)
+            row.edits.append(node)
         elif node.value is not None:
             self.problems.add(node.origin, 'config is a mapping. Write "key: value", with a space after the colon.')
         elif node.style != "blank":  # A bare "config:" is what commenting out its last line leaves behind.
             row.config = None
+            row.edits.append(node)
 
     def _check_nulls(self, row: Row, old: Node | None, new: Node, path: tuple[str, ...]) -> None:
         if new.style == "blank":  # In {a: one, two} and {a:b}, YAML sees the keys "two" and "a:b".
@@ -204,9 +224,8 @@ class Profile:
 
     def _apply_change(self, change: Change) -> None:
         path, node = change
-        # An id may hold dots, as that of ./my_plugin.py does.
-        cut = next((cut for cut in range(len(path) - 1, 1, -1) if ".".join(path[:cut]) in self.rows), 1)
-        row, keys = self.rows.get(".".join(path[:cut])), path[cut:]
+        row, keys = self.row_at(path[:-1])
+        keys.append(path[-1])
         if row is None:
             self._no_such_row(path[0], node.origin)
         elif keys == ["disabled"]:

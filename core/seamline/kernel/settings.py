@@ -121,7 +121,9 @@ class _Reader:
         elif error["type"] in ("model_type", "dict_type"):
             self._fail(node, path, 'this should be a mapping of "key: value" lines.')
         else:
-            self._fail(node, path, error["msg"].removeprefix("Value error, ").rstrip(".") + ".")
+            names = variables.names(node.value) if isinstance(node.value, str) else []
+            source = f" It comes from ${{{names[0]}}}." if names else ""
+            self._fail(node, path, f"{error['msg'].removeprefix('Value error, ').rstrip('.')}.{source}")
 
     def _fail(self, node: Node, path: Path, message: str) -> None:
         if path not in self.failed:

@@ -20,6 +20,11 @@ def names(text: str) -> list[str]:
     return [found["name"] for found in _REFERENCE.finditer(text) if found["name"]]
 
 
+def is_set(name: str) -> bool:
+    """As `${NAME:-default}` sees it, so an empty one is not."""
+    return bool(os.environ.get(name))
+
+
 def escape(text: str) -> str:
     """What to write so that `expand` gives `text` back."""
     return text.replace("${", "$${")

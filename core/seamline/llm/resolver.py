@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from seamline.errors import SeamlineError, suggest
+from seamline.kernel.sources import known_profiles
 from seamline.llm.errors import LlmError
 
 if TYPE_CHECKING:
@@ -61,8 +62,8 @@ def _advice(llm: Llm, name: str, listed: list[Match]) -> str:
     route, slash, _ = name.partition("/")
     if route in llm.routes:
         return f'"{route}" is a route. Write {route}/MODEL; "seamline models {route}/" lists them.'
-    if route in ("vertex", "bedrock"):
-        return f"That route is in an overlay. Add --patch {route}."
+    if route in known_profiles():
+        return f'If that route is in the profile "{route}", add --patch {route}.'
     if slash:
         return f'There is no route "{route}" either. {suggest(route, llm.routes)}'
     nearest = difflib.get_close_matches(name[:100].lower(), [id for _, id in listed], n=1, cutoff=0.75)

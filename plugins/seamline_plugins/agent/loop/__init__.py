@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from seamline import Context, Finding, hookimpl
+from seamline import Context, Finding, SeamlineError, hookimpl
 from seamline.agent import AgentConfig as Config
 from seamline.sessions import Session
 from seamline_plugins.agent.loop.loop import Loop
@@ -23,8 +23,10 @@ def apply(ctx: Context, config: Config) -> None:
         return examine(ctx.llm, config)
 
     @ctx.warn_if
-    def route_is_unknown() -> str | None:
-        route, slash, _ = config.model.partition("/")
-        if slash and route not in ctx.llm.routes and not any(config.model in ctx.llm.models(r) for r in ctx.llm.routes):
-            return f'no row provides the route "{route}" of its model. There are: {", ".join(ctx.llm.routes)}.'
+    def model_is_unknown() -> str | None:
+        try:
+            ctx.llm.resolve(config.model, by_credential=False)
+        except SeamlineError as error:
+            if error.code == "MODEL_NOT_FOUND" and config.model != "adhoc/":  # That is --base-url with no --model.
+                return f'no route of this profile has its model, "{config.model}".'
         return None
