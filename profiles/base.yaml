@@ -8,6 +8,7 @@ plugins:
   - name: tool-fs
   - name: tool-bash
   - {id: user, name: user-unattended}
+  - name: mask-keys
   - name: approvals
   - name: agent-loop
     config:

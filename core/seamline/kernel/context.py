@@ -127,6 +127,10 @@ class Context:
         """Keep these variables from commands. Those substituted into a `SecretStr` field are hidden already."""
         self._tree.secrets.variables.update(names)
 
+    def credentials(self) -> set[str]:
+        """The values of all rows' secret settings and hidden variables, to keep them out of what is shown."""
+        return self._tree.secrets.known()
+
     def environment(self) -> dict[str, str]:
         """The environment for a command: this process's, less every credential that a row knows of."""
         return self._tree.secrets.environment()

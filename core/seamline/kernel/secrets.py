@@ -36,9 +36,12 @@ class Secrets:
         self.variables: set[str] = set()
         self.values: set[str] = set()
 
+    def known(self) -> set[str]:
+        return self.values | {os.environ[name] for name in self.variables if name in os.environ}
+
     def environment(self) -> dict[str, str]:
         """This process's environment, less every credential, under whatever name it is held."""
-        values = self.values | {os.environ[name] for name in self.variables if name in os.environ}
+        values = self.known()
         return {
             name: value
             for name, value in os.environ.items()
