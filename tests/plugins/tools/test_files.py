@@ -123,6 +123,29 @@ async def test_links_and_modes_survive_a_change(box, link, mode):
     assert sorted(os.listdir()) == ["link", "real"]
 
 
+@pytest.mark.parametrize(
+    ("before", "content", "after"),
+    [
+        (b"\xef\xbb\xbfa\r\nb\r\n", "a\nc\n", b"\xef\xbb\xbfa\r\nc\r\n"),
+        (b"a\r\nb\n", "a\nc\n", b"a\nc\n"),
+        (b"caf\xe9\n", "caf\ufffd!\n", b"caf\xe9\n"),
+        (b"caf\xe9\n", "café\n", "café\n".encode()),
+    ],
+)
+async def test_a_file_that_is_read_and_written_back_loses_nothing_that_read_did_not_show(box, before, content, after):
+    file = box.write("a.txt", before)
+    _, written = await play(calls("read", path="a.txt"), calls("write", path="a.txt", content=content))
+    assert file.read_bytes() == after and written.is_error == (before == after)
+
+
+async def test_an_edit_does_not_make_a_stale_reading_fresh(box):
+    file = box.write("a.txt", "one\n")
+    by_the_user = calls("bash", command="echo mine >> a.txt")
+    edit, write = calls("edit", path="a.txt", old="one", new="two"), calls("write", path="a.txt", content="three\n")
+    *_, written = await play(calls("read", path="a.txt"), by_the_user, edit, write, approve="all")
+    assert written.is_error and file.read_text() == "two\nmine\n"
+
+
 async def test_two_edits_in_one_reply_both_land_in_order(box):
     edits = [calls("edit", path="new/a", old=old, new=new) for old, new in (("1", "2"), ("2", "3"))]
     await play([calls("write", path="new/a", content="1"), *edits])

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 from seamline.fs import Fs
 from seamline.sessions import Session
-from seamline.text import well_formed
 from seamline.tools import ToolError
 from seamline_plugins.tools.files.editing import replace_text
+from seamline_plugins.tools.files.rewriting import rewritten
 from seamline_plugins.tools.files.versions import Versions, existing_file
 
 MAX_EDIT_BYTES = 64 << 20
@@ -25,7 +25,10 @@ class Changing:
             info = await self.fs.stat(session, place.path)
             if info and self.versions.has_changed(session, place, info):
                 raise ToolError(f"{place.shown} has changed since you read it. Read it again, or use edit.")
-            await self.fs.write(session, place.path, well_formed(content).encode())
+            old = b""
+            if info and self.versions.has_seen(session, place):
+                old = await self.fs.read(session, place.path, 0, min(info.size, MAX_EDIT_BYTES))
+            await self.fs.write(session, place.path, rewritten(old, content, place.shown))
             self.versions.note(session, place, await self.fs.stat(session, place.path))
         return f"Wrote {place.shown}."
 

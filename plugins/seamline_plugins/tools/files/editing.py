@@ -23,7 +23,8 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
         raise ToolError(f"The text to replace is not in {name}. {_closest(text, old)}")
     if len(starts) > 1 and not everywhere:
         times = max(len(starts), text.count(old))
-        lines = ", ".join(str(text.count(b"\n", 0, start) + 1) for start in starts[:20]) + ", ..." * (times > 20)
+        numbers = [str(text.count(b"\n", 0, start) + 1) for start in starts[:20]]
+        lines = ", ".join([*numbers, "..."] if times > 20 else numbers)
         advice = "Include a neighbouring line so that it matches once, or set replace_all."
         raise ToolError(f"The text to replace appears {times} times in {name} (lines {lines}). {advice}")
 

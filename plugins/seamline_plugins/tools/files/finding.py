@@ -85,4 +85,5 @@ async def _take(items: AsyncIterator[Item], count: int) -> list[Item]:
 
 
 def _listed(lines: list[str], most: int, advice: str) -> str:
-    return "\n".join(lines[:most] + [f"[There are more. {advice}]"] * (len(lines) > most)) or "No matches."
+    shown = [*lines[:most], f"[There are more. {advice}]"] if len(lines) > most else lines
+    return "\n".join(shown) or "No matches."

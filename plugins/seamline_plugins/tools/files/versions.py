@@ -17,6 +17,9 @@ class Versions:
             seen[place.path] = info.version
             session.append(EVENT, {"row": self.row, "path": place.path, "version": info.version})
 
+    def has_seen(self, session: Session, place: Place) -> bool:
+        return place.path in self._seen(session)
+
     def has_changed(self, session: Session, place: Place, info: FileInfo) -> bool:
         return self._seen(session).get(place.path, info.version) != info.version
 
