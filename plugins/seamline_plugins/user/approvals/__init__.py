@@ -3,12 +3,14 @@
 import fnmatch
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
 
 from seamline import Context, PluginConfig, hookimpl
-from seamline.llm import ToolResult
+from seamline.agent import Result, Step, Turn
+from seamline.llm import Reply, ToolResult
 from seamline.sessions import Denied, Permit, Session
 from seamline.text import one_line
 from seamline.tools import Call
@@ -19,6 +21,7 @@ inject = ["agent", "sessions", "tools", "user"]
 
 _VERBS = {"read": "read", "write": "write", "command": "run", "tool": "use"}
 _FOR_THE_SESSION = "session"
+_DENY_EVENT = "approvals/deny"
 
 
 class Config(PluginConfig):
@@ -53,6 +56,24 @@ class Policy:
             await call.session.permit(Permit("tool", call.name, concern=None))
         return await next(call)
 
+    async def hide_denied_tools(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        """Or the model would pay for their descriptions, and spend steps on trying them."""
+        if rules := [*self.config.deny.tool, *self.settings(step.session).deny.tool]:
+            kept = [tool for tool in step.template.tools if not any(fnmatch.fnmatchcase(tool.name, r) for r in rules)]
+            step = replace(step, template=replace(step.template, tools=kept))
+        return await next(step)
+
+    async def note_lost_rules(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
+        """A session that goes on without its --profile or --patch has lost their rules, perhaps by an oversight."""
+        now = [f"{kind} {rule}" for kind, rules in self.settings(turn.session).deny for rule in rules]
+        logged = turn.session.history.recall(_DENY_EVENT)
+        if now != (before := logged[-1]["rules"] if logged else []):
+            turn.session.append(_DENY_EVENT, {"rules": now})
+        if lost := [rule for rule in before if rule not in now]:
+            message = "This session's rules denied %s, and this profile's do not. Was a --profile or --patch forgotten?"
+            logging.getLogger("seamline").warning(message, ", ".join(lost))
+        return await next(turn)
+
     def unknown_tools(self) -> str | None:
         """A misspelt rule would deny nothing. A name with "__" in it may be discovered at start."""
         tools = self.ctx.tools.routes
@@ -83,8 +104,8 @@ class Policy:
             return True
         if answer is not None:
             raise Denied(f"The user did not allow you to {_deed(permit)}.")
-        rule = "" if permit.syntax == "keys" else f", or add a rule to {self.ctx.id}.allow.{permit.action}"
-        logging.getLogger("seamline").warning("Refused to %s. To allow it, pass --approve all%s.", _deed(permit), rule)
+        rule = "" if permit.syntax == "keys" else f"add a rule to {self.ctx.id}.allow.{permit.action}, or "
+        logging.getLogger("seamline").warning("Refused to %s. To allow it, %spass --approve all.", _deed(permit), rule)
         raise Denied(f"Not allowed to {_deed(permit)}: {permit.concern}, and nobody has approved it.")
 
 
@@ -97,4 +118,6 @@ def apply(ctx: Context, config: Config) -> None:
     policy = Policy(ctx, config)
     ctx.on("sessions/permit", policy.judge)
     ctx.on("tools/call", policy.check_tool)
+    ctx.on("agent/turn", policy.note_lost_rules)
+    ctx.on("agent/step", policy.hide_denied_tools)
     ctx.warn_if(policy.unknown_tools)
