@@ -1,11 +1,12 @@
 import asyncio
 import itertools
 import json
+from contextlib import asynccontextmanager
 
 import pytest
 
 import seamline
-from rig.agent import log_of, logged, plugin, scripted
+from rig.agent import log_of, logged, plugin, run, scripted
 from seamline import Harness, SeamlineError
 from seamline.agent import TurnFailed
 from seamline.sessions import Session
@@ -86,3 +87,17 @@ async def test_leaving_the_harness_aborts_a_running_turn(box):
     assert logged(box.logs()[0].stem, "turn/end")[0]["outcome"] == "aborted"
     with pytest.raises(asyncio.CancelledError):
         await turn
+
+
+async def test_a_plugin_that_will_not_stop_is_cancelled_and_the_rest_stop(monkeypatch, caplog):
+    monkeypatch.setattr("seamline.kernel.tree.SECONDS_TO_STOP", 0.05)
+    stopped = []
+
+    @asynccontextmanager
+    async def life(seconds):
+        yield
+        await asyncio.sleep(seconds)
+        stopped.append(seconds)
+
+    await run(patch="mock", plugins=[plugin(lambda ctx: [ctx.lifespan(life(seconds)) for seconds in (0, 600)])])
+    assert stopped == [0] and "was cancelled" in caplog.text

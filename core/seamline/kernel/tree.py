@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import sys
 from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -17,6 +19,7 @@ from seamline.kernel.registry import Registry, Seam
 from seamline.kernel.rows import Profile, Row
 from seamline.kernel.secrets import Secrets
 
+SECONDS_TO_STOP = 10  # For each lifespan.
 OnFailure = Callable[[Row, str], None]
 
 
@@ -92,7 +95,7 @@ class Tree:
             for row in self.with_foundations(rows):
                 try:
                     for lifespan in self.lifespans.get(row, []):
-                        await _enter(lifespan, stack)
+                        await _enter(row, lifespan, stack)
                 except Exception as error:
                     (on_failure or _stop)(row, explain(error).removeprefix("START: ").removeprefix("UNREACHABLE: "))
             yield
@@ -108,8 +111,18 @@ def _stop(row: Row, cause: str) -> None:
     raise SeamlineError("START", f'"{row.id}" ({row.origin}) failed to start: {cause}') from sys.exception()
 
 
-async def _enter(lifespan: Lifespan, stack: AsyncExitStack) -> None:
+async def _enter(row: Row, lifespan: Lifespan, stack: AsyncExitStack) -> None:
     manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
     await manager.__aenter__()
-    # Left as if all went well: a lifespan cannot swallow a failure, and needs no "finally" to clean up after one.
-    stack.push_async_callback(manager.__aexit__, None, None, None)
+    stack.push_async_callback(_leave, row, manager)
+
+
+async def _leave(row: Row, manager: AbstractAsyncContextManager[Any]) -> None:
+    """As if all went well: a lifespan cannot swallow a failure, and needs no "finally" to clean up after one."""
+    try:
+        async with asyncio.timeout(SECONDS_TO_STOP) as patience:
+            await manager.__aexit__(None, None, None)
+    except TimeoutError:
+        if not patience.expired():
+            raise
+        logging.getLogger("seamline").warning('"%s" was cancelled, after %g s of stopping.', row.id, SECONDS_TO_STOP)
