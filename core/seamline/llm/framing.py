@@ -64,7 +64,9 @@ class Framer:
             out.append(self._close(chunk.index))
         elif isinstance(chunk, Finish) and chunk.reason not in get_args(Reason):
             raise self._broken(f"finished with {chunk.reason!r}. The reasons are: {', '.join(get_args(Reason))}")
-        elif isinstance(chunk, Finish) and not self.finish:
+        elif isinstance(chunk, Finish) and self.finish:
+            raise self._broken("yielded a second Finish")
+        elif isinstance(chunk, Finish):
             self.finish, self.latest = chunk, None
             out.extend(map(self._close, list(self.open)))
         else:

@@ -40,7 +40,7 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         """Called for each try. Send only what was asked for, since strict servers refuse what they do not know."""
 
     def receive(self, endpoint: Endpoint, post: Post, target: Target) -> AsyncGenerator[Sequence[Chunk], None]:
-        """Send `post`, and yield what its reader reads. Override it if replies are not server-sent events."""
+        """Send `post`, and yield what its reader reads, but not its `end`. For JSON lines: `endpoint.lines(post)`."""
         return endpoint.events(post)
 
     async def read_listing(self, endpoint: Endpoint) -> Mapping[str, Model]:

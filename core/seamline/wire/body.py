@@ -62,3 +62,8 @@ class Body(httpx.AsyncByteStream):
                     await self.taken.wait()
         finally:
             self.arrived.set()
+
+
+def body_of(response: httpx.Response) -> Body:
+    assert isinstance(response.stream, Body)
+    return response.stream

@@ -59,10 +59,12 @@ class Endpoint:
         raise LlmError("PROTOCOL", f"the listing goes on for more than {MAX_PAGES} pages.")
 
     async def body(self, post: Post) -> AsyncGenerator[bytes, None]:
-        """Send `post`, and give the reply as it comes. Bounding what is kept of it is then up to you."""
+        """Send `post`, and give the reply's bytes as they come. Bounding what is kept of it is then up to you."""
+        from seamline.wire.body import body_of
+
         async with self.open(post.path, post.body) as response:
             async for data in response.aiter_bytes():
-                response.stream.took("")  # type: ignore[union-attr]
+                body_of(response).took("")
                 yield data
 
     def events(self, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
@@ -70,3 +72,9 @@ class Endpoint:
         from seamline.wire.sse import read_events
 
         return read_events(self, post)
+
+    def lines(self, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
+        """Like `events`, for a reply with one JSON object on each line."""
+        from seamline.wire.lines import read_lines
+
+        return read_lines(self, post)

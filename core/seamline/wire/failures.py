@@ -37,7 +37,7 @@ def explained(target: Target, endpoint: Endpoint, credential: Credential | None)
 
 def with_source(refusal: LlmError, credentials: Credentials, request: Request) -> LlmError:
     """Otherwise the user mends a variable while a stored key is the one that is sent."""
-    sources = ["--api-key"] * (request.route in request.api_keys) + credentials.sources()
+    sources = ["--api-key", *credentials.sources()] if request.route in request.api_keys else credentials.sources()
     return refusal.reworded(f'{refusal.message}\n  The key for "{request.route}" came from {in_order(sources)}.')
 
 

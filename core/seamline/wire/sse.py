@@ -10,7 +10,7 @@ from httpx_sse import EventSource
 
 from seamline.llm import Chunk, ReasoningDelta, TextDelta
 from seamline.text import from_json
-from seamline.wire.body import Body
+from seamline.wire.body import body_of
 from seamline.wire.endpoint import Endpoint
 from seamline.wire.errors import error_from
 from seamline.wire.http import read_json
@@ -26,8 +26,7 @@ async def read_events(endpoint: Endpoint, post: Post) -> AsyncGenerator[Sequence
                 yield list(reader.read(each))
             reader.done = True
             return
-        body = response.stream
-        assert isinstance(body, Body)
+        body = body_of(response)
         chunks: list[Chunk] = []
         async with aclosing(EventSource(response).aiter_sse()) as events:
             async for event in events:
