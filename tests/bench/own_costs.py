@@ -1,0 +1,67 @@
+"""What Seamline's other jobs cost, each beside the run that it must beat. It fails if one does not.
+
+Usage: own_costs.py [--seamline VENV] [--runs N]
+"""
+
+import argparse
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from compare import PEERS, command, measure, medians, prepare, rig
+
+EVENTS = 500_000
+# job: (the job that it is held against, the most that it may cost of that)
+TARGETS = {"--help": ("hello", 1), "--dump-config": ("hello", 1), "resume": ("stream-x10", 0.5)}
+
+
+def lengthen(log):
+    """Repeats its text chunk, since Seamline would log so fast a stream in fewer events."""
+    events = list(map(json.loads, log.read_bytes().splitlines()))
+    at = next(at for at, event in enumerate(events) if event["data"].get("chunk", {}).get("type") == "text-delta")
+    events[at : at + 1] *= EVENTS - len(events) + 1
+    with log.open("w") as file:
+        for seq, event in enumerate(events, 1):
+            print(json.dumps(event | {"seq": seq}, separators=(",", ":")), file=file)
+
+
+def costs(args, url, home):
+    env, hello = prepare(home, url), command("seamline", args.seamline, url, "hello", 1)
+    measure(hello, home, env, 1)
+    [log] = home.glob(".seamline/sessions/*.jsonl")
+    lengthen(log)
+    long_log = shutil.copy(log, home)
+    jobs = {  # Each with the number of answers that it prints.
+        "hello": (hello, 1),
+        "--help": ([hello[0], "--help"], 0),
+        "--dump-config": ([hello[0], "--dump-config"], 0),
+        "stream-x10": (command("seamline", args.seamline, url, f"stream-{EVENTS}", 1), 1),
+        "resume": ([*hello, "--resume", log.stem], 1),
+    }
+    runs = {name: [] for name in jobs}
+    for _ in range(args.runs):
+        shutil.copy(long_log, log)
+        for name, (argv, answers) in jobs.items():
+            runs[name].append(measure(argv, home, env, answers))
+    return {name: medians(each) for name, each in runs.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seamline", type=lambda path: Path(path).absolute(), default=PEERS / "seamline")
+    parser.add_argument("--runs", type=int, default=3)
+    args = parser.parse_args()
+    with rig() as (url, home):
+        figures = costs(args, url, home)
+    missed = []
+    for name, (other, most) in TARGETS.items():
+        ratio = figures[name]["cpu_s"] / figures[other]["cpu_s"]
+        print(f"{name:15}{ratio:.2f} times the CPU of {other:12}{figures[name]['peak_mb']:.0f} MB")
+        if ratio >= most:
+            missed.append(name)
+    sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
