@@ -86,11 +86,13 @@ def entries(route, table):
 def describe(route, id, entry):
     priced = priced_model(ROUTES[route][2], id)
     inputs = {"text": True, "image": entry.get("supports_vision"), "audio": entry.get("supports_audio_input")}
-    lacks = ["temperature", "top_p"] * (entry.get("supports_sampling_params") is False)
-    lacks += ["schema"] * (
-        entry.get("supports_native_structured_output", entry.get("supports_response_schema")) is False
-    )
-    lacks += ["cache"] * (route == "bedrock" and not entry.get("supports_prompt_caching"))
+    lacks = []
+    if entry.get("supports_sampling_params") is False:
+        lacks += ["temperature", "top_p"]
+    if entry.get("supports_native_structured_output", entry.get("supports_response_schema")) is False:
+        lacks.append("schema")
+    if route == "bedrock" and not entry.get("supports_prompt_caching"):
+        lacks.append("cache")
     compat = ({"lacks": lacks} if lacks else {}) | ({"json_with_tools": False} if id.startswith("gemini-2") else {})
     model = {
         "name": priced and priced.name,

@@ -46,4 +46,5 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
         return f'Did you mean "{nearest[0]}"?'
     if not names:
         return "There is none to choose from."
-    return f"Choose from: {', '.join(names[:30])}{', ...' * (len(names) > 30)}."
+    shown = [*names[:30], "..."] if len(names) > 30 else names
+    return f"Choose from: {', '.join(shown)}."

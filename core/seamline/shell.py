@@ -20,6 +20,7 @@ UNATTENDED = {
     "VISUAL": "false",
     "GIT_EDITOR": "true",
     "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_ASKPASS": "",
     "GIT_TERMINAL_PROMPT": "0",
     "SSH_ASKPASS_REQUIRE": "never",
     "TERM": "dumb",

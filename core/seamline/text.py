@@ -6,6 +6,8 @@ from typing import Any
 
 import pydantic_core
 
+__all__ = ["counted", "from_json", "inert", "one_line", "to_json", "well_formed"]
+
 # Control characters other than tab and newline, and the marks that reorder text on screen.
 _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -22,7 +24,7 @@ def one_line(text: str, width: int = 200) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def well_formed(text: str) -> str:

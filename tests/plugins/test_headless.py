@@ -101,8 +101,9 @@ def test_a_reader_that_leaves_ends_the_run_quietly(box, model):
 
 
 @pytest.mark.long
-def test_a_thread_that_lingers_does_not_keep_the_process_alive(box, model):
-    flags = noisy("threading.Thread(target=time.sleep, args=[600], daemon=False).start()")
+def test_a_thread_or_a_task_that_lingers_does_not_keep_the_process_alive(box, model):
+    thread = "threading.Thread(target=time.sleep, args=[600], daemon=False).start()"
+    flags = noisy(f"{thread}; ctx.task = asyncio.create_task(asyncio.sleep(600))")
     assert box.run(*flags, *model.flags, "go").stdout == "done\n"
 
 

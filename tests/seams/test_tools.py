@@ -128,4 +128,5 @@ async def test_a_resource_opens_once_and_closes_with_its_session():
 def test_a_tool_that_vendors_would_refuse_is_refused_at_once():
     assert "cannot name a tool" in problems(plugins=[tools(lambda: 1)])
     assert "named parameters only" in problems(plugins=[tools(lambda *words: 1, name="t")])
-    assert "DUPLICATE_ADAPTER" in problems(plugins=[tools(lambda: 1, name="read")])
+    twice = problems(plugins=[tools(lambda: 1, name="read")])
+    assert "DUPLICATE_ADAPTER" in twice and '"tool-fs" (shipped/' in twice and 'Give one row a "prefix:"' in twice

@@ -48,7 +48,8 @@ class Credentials:
     @property
     def advice(self) -> str:
         """How to give the route a credential."""
-        return f"set {self.api_key_env}, or " * bool(self.api_key_env) + f"run: seamline auth login {self.route}"
+        login = f"run: seamline auth login {self.route}"
+        return f"set {self.api_key_env}, or {login}" if self.api_key_env else login
 
     def sources(self) -> list[str]:
         """The places that hold one now, the first of which is used. It runs no command and asks no server."""
@@ -90,7 +91,7 @@ class Credentials:
 
 def in_order(sources: list[str]) -> str:
     """The source that is used, and those that it hides."""
-    return "".join(sources[:1]) + f", ahead of {' and '.join(sources[1:])}" * bool(sources[1:])
+    return f"{sources[0]}, ahead of {' and '.join(sources[1:])}" if len(sources) > 1 else "".join(sources)
 
 
 def checked(key: str, route: str) -> str:

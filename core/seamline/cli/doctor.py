@@ -133,7 +133,8 @@ def _warnings() -> Iterator[list[str]]:
     lines: list[str] = []
 
     def take(record: logging.LogRecord) -> bool:
-        lines.extend([record.getMessage()] * (record.levelno >= logging.WARNING))
+        if record.levelno >= logging.WARNING:
+            lines.append(record.getMessage())
         return record.levelno < logging.WARNING
 
     logging.getLogger("seamline").addFilter(take)
@@ -150,7 +151,8 @@ def _show(report: Report, out: TextIO) -> None:
         first, *more = inert(text).split("\n")
         print(paint(*_MARKS[status]), paint(row.ljust(width), "name"), "", first, file=out)
         out.writelines(f"{indent}{line.strip()}\n" for line in more if line.strip())
-        out.writelines([f"{indent}{paint('→', 'key')} {inert(fix)}\n"] * bool(fix))
+        if fix:
+            print(f"{indent}{paint('→', 'key')} {inert(fix)}", file=out)
     problems, warnings = (sum(finding.status == kind for _, finding in report) for kind in ("problem", "warning"))
     summary = f"{counted(problems, 'problem')}, {counted(warnings, 'warning')}."
     print(summary if problems or warnings else "All is well.", file=out)

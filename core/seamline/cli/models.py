@@ -75,7 +75,7 @@ def _line(entry: _Entry) -> Line:
         f"{entry.route}/{entry.id}",
         _tokens(model.context_window),
         _tokens(model.max_tokens),
-        f"{cost.input:g}, {cost.output:g}{'+' * bool(cost.tiers)}" if cost else "?",
+        f"{cost.input:g}, {cost.output:g}{'+' if cost.tiers else ''}" if cost else "?",
         "?" if model.inputs is None else ",".join(model.inputs),
         "?" if model.levels is None else ",".join(model.levels) or "-",
         f"no: {entry.obstacle.partition(', or ')[0]}" if entry.obstacle else "yes",

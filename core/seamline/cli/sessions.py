@@ -2,9 +2,7 @@
 
 import argparse
 import json
-import textwrap
 import time
-from collections.abc import Iterator
 from contextlib import aclosing, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -13,11 +11,10 @@ from typing import TextIO
 from seamline.cli import process
 from seamline.cli.options import Parser, composed, flags_of
 from seamline.cli.paint import Paint, Style
+from seamline.cli.transcript import transcript
 from seamline.errors import SeamlineError
 from seamline.kernel.tree import Tree
-from seamline.llm import Message
-from seamline.sessions import Event, Sessions
-from seamline.subagents import progress_line
+from seamline.sessions import Sessions
 from seamline.text import counted, inert, one_line, to_json
 
 
@@ -86,10 +83,10 @@ async def _delegated(sessions: Sessions, id: str) -> str:
     with suppress(SeamlineError):
         async with aclosing(sessions.read(id)) as events:
             async for event in events:
+                if event.type == "subagent/start":
+                    return f"{event.data['agent']}: {event.data['task'][:200]}"
                 if event.type != "session/start":
-                    return (
-                        f"{event.data['agent']}: {event.data['task'][:200]}" if event.type == "subagent/start" else ""
-                    )
+                    break
     return ""
 
 
@@ -105,40 +102,9 @@ async def _show(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> No
         if args.json:
             out.write(event.as_line().decode())
         else:
-            out.writelines(inert(line) + "\n" for line in _transcript(event))
+            out.writelines(inert(line) + "\n" for line in transcript(event))
         if args.follow:
             out.flush()
-
-
-def _transcript(event: Event) -> Iterator[str]:
-    data = event.data
-    match event.type:
-        case "session/start" | "session/move":
-            yield f"[in {data['cwd']}]" + (f" [a subagent of {data['parent']}]" if data.get("parent") else "")
-        case "subagent/start":
-            yield f"  {data['agent']} is given: {one_line(data['task'])}"
-        case "subagent/event" | "subagent/end" if line := progress_line(event):
-            yield line
-            if said := data.get("answer") or (data.get("error") or {}).get("message"):
-                yield textwrap.indent(said, "    ")
-        case "history/replace" if data.get("reason") == "fork":
-            pass  # Those are its parent's messages.
-        case "user/message":
-            yield "\n> " + Message.from_json(data | {"role": "user"}).text.replace("\n", "\n> ") + "\n"
-        case "assistant/message":
-            message = Message.from_json(data | {"role": "assistant"})
-            yield from [message.text] * bool(message.text)
-            yield from (f"→ {each.name} {one_line(each.arguments)}" for each in message.tool_calls)
-        case "tool/result":
-            text = "".join(block.get("text", "[image]") for block in data["content"])
-            yield f"  {'✗' if data['is_error'] else '←'} {one_line(text)}"
-        case "history/replace":
-            yield f"[events {data['start']} to {data['end']} were replaced]"
-            yield from (Message.from_json(each).text for each in data["messages"][-1:] if "reason" in data)
-        case "worker/start":
-            yield f"[on the worker {data['worker']}]"
-        case "turn/end" if error := data.get("error"):
-            yield f"[{data['outcome']}] {error['code']}: {error['message']}"
 
 
 async def _copy(args: argparse.Namespace, out: TextIO) -> int:

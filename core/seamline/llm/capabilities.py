@@ -30,7 +30,9 @@ class Capabilities:
         )
 
     def lacking(self, request: Request) -> list[str]:
-        honoured = (*self.options, "thinking", *["cache"] * (request.cache == "off"))
+        honoured = {*self.options, "thinking"}
+        if request.cache == "off":  # That is how a protocol with no cache is anyway.
+            honoured.add("cache")
         lacking = [name for name in request.options if name not in honoured]
         if request.thinking and request.thinking not in self.thinking:
             lacking.append(f'thinking "{request.thinking}" (it has {", ".join(self.thinking) or "no levels"})')

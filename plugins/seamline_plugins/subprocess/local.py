@@ -1,13 +1,13 @@
 """Starts programs on this machine. They are not confined, but see no model credential and never outlive us."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, hookimpl
+from seamline import Context, Finding, PluginConfig, hookimpl
 from seamline.machine import Programs, without_credentials
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
@@ -34,3 +34,7 @@ class Local:
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     ctx.subprocess.register(["local"], Local(ctx, config))
+
+    @ctx.doctor
+    async def examine(session: Session) -> AsyncIterator[Finding]:
+        yield Finding("ok", "an allowed command has all your rights, and can read .env; --patch sandbox confines it")

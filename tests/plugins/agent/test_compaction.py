@@ -138,6 +138,7 @@ async def test_if_no_summary_is_made_the_history_is_intact_and_the_overflow_is_r
     id = error.result.session_id
     assert error.code == "CONTEXT_OVERFLOW" and "is too many" in error.message and not logged(id, "history/replace")
     assert len(server.summaries) == 2
+    assert (await server.failure("Again.", resume=id)).code == "CONTEXT_OVERFLOW" and len(server.summaries) <= 4
     server.summarise = lambda: "NOTES"
     assert (await server.run("Go on.", resume=id)).text == "done"
 

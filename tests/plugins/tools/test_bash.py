@@ -73,6 +73,20 @@ async def test_there_is_no_pager_editor_input_or_terminal(box):
     assert (await bash("read -r line || read -r line < /dev/tty")).is_error
 
 
+@pytest.mark.needs("git")
+async def test_git_asks_nobody_for_a_password_and_goes_on_with_a_rebase(box, monkeypatch):
+    (helper := box.write("ask", "#!/bin/sh\ntouch asked\n")).chmod(0o700)
+    monkeypatch.setenv("GIT_ASKPASS", str(helper))
+    refused = await bash("printf 'protocol=https\\nhost=example.com\\n' | git credential fill")
+    assert "prompts disabled" in refused.text and not (box.work / "asked").exists()
+    result = await bash(
+        "git init -q; git config user.name a; git config user.email a@example.com;"
+        "for n in 1 2 3; do echo $n > f; git add f; git commit -qm $n; done;"
+        "git rebase --onto HEAD~2 HEAD~1; echo 4 > f; git add f; git rebase --continue"
+    )
+    assert "Successfully rebased" in result.text
+
+
 async def test_a_flood_gives_its_head_its_tail_and_a_file_that_the_model_can_read():
     def read_saved(request):
         return calls("read", path=re.search(r"is in (.*)\]", request.messages[-1].text)[1], offset=50_000, limit=1)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from seamline.llm import Request, Thinking, ThinkingSetting
 from seamline.wire import Target
 
+__all__ = ["Plan", "plan"]
+
 EFFORTS: tuple[Thinking, ...] = ("low", "medium", "high", "xhigh", "max")
 BUDGETS: dict[Thinking, ThinkingSetting] = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
 SMALLEST_BUDGET = 1024

@@ -20,7 +20,7 @@ def request_body(request: Request, target: Target, may_mark: bool) -> tuple[Json
     system: list[Json] = [{"text": request.system}] if request.system.strip() else []
     # A history with calls in it is refused unless some tool is on offer.
     has_calls = any(message.tool_calls for message in request.messages)
-    tools = list(map(_tool, request.tools or [_NO_TOOL] * has_calls))
+    tools = list(map(_tool, [_NO_TOOL] if has_calls and not request.tools else request.tools))
     messages, binding = bound(request, CallIds(), partial(_messages, target), key=__name__, opening=[system, tools])
     if may_mark and request.cache != "off":
         mark = {"cachePoint": {"type": "default"} | ({"ttl": "1h"} if request.cache == "long" else {})}

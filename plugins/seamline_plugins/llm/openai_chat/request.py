@@ -12,8 +12,9 @@ _JSON_PLEASE = "Answer with a JSON object."  # JSON mode is refused unless the p
 
 def request_body(request: Request, target: Target) -> Json:
     compat = target.compat
-    system = "\n\n".join(filter(None, [request.system, _JSON_PLEASE * request.json_mode]))
-    messages = [{"role": compat.system_role, "content": system}] * bool(system) + history(request, target)
+    messages = history(request, target)
+    if system := "\n\n".join(filter(None, [request.system, _JSON_PLEASE if request.json_mode else ""])):
+        messages.insert(0, {"role": compat.system_role, "content": system})
     body: Json = {"model": target.id, "messages": messages, "stream": True}
     if compat.stream_usage:
         body["stream_options"] = {"include_usage": True}

@@ -12,7 +12,9 @@ _JSON_PLEASE = {"role": "developer", "content": "Answer with a JSON object."}  #
 
 
 def request_body(request: Request, target: Target) -> Json:
-    items = [_JSON_PLEASE] * request.json_mode + translated(request, CallIds(), _items, key=__name__)
+    items = translated(request, CallIds(), _items, key=__name__)
+    if request.json_mode:
+        items.insert(0, _JSON_PLEASE)
     body: Json = {"model": target.id, "input": items, "stream": True, "store": False}
     if request.system:
         body["instructions"] = request.system

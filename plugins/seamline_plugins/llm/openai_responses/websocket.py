@@ -149,7 +149,7 @@ async def _connect(endpoint: Endpoint, path: str) -> _Line:
         response = refusal.response
         headers = {name.lower(): value for name, value in response.headers.raw_items()}
         error = error_from(response.status_code, response.body.decode(errors="replace"), headers)
-        advice = ' If it has no WebSocket, set the route\'s transport to "sse".' * (error.code != "AUTH")
+        advice = "" if error.code == "AUTH" else ' If it has no WebSocket, set the route\'s transport to "sse".'
         raise error.reworded(error.message + advice) from None
     except (OSError, ImportError, WebSocketException) as cause:
         raise LlmError("TRANSPORT", f"cannot open a WebSocket to {url.hostname} ({one_line(str(cause))}).") from cause

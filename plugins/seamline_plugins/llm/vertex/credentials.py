@@ -27,9 +27,9 @@ class ApplicationDefault:
     def source(self) -> str | None:
         if os.environ.get(FILE_VARIABLE):
             return f"the file in ${FILE_VARIABLE}"
-        return (
-            "gcloud's application default login" if _path().exists() else "the metadata server" * self.metadata or None
-        )
+        if _path().exists():
+            return "gcloud's application default login"
+        return "the metadata server" if self.metadata else None
 
     def file(self) -> dict[str, Any]:
         """Empty if it cannot be read. google-auth says why, when a token is needed."""

@@ -1,0 +1,41 @@
+"""A log as a conversation to read, for `seamline sessions show`."""
+
+import textwrap
+from collections.abc import Iterator
+
+from seamline.llm import Message
+from seamline.sessions import Event
+from seamline.subagents import progress_line
+from seamline.text import one_line
+
+
+def transcript(event: Event) -> Iterator[str]:
+    data = event.data
+    match event.type:
+        case "session/start" | "session/move":
+            yield f"[in {data['cwd']}]" + (f" [a subagent of {data['parent']}]" if data.get("parent") else "")
+        case "subagent/start":
+            yield f"  {data['agent']} is given: {one_line(data['task'])}"
+        case "subagent/event" | "subagent/end" if line := progress_line(event):
+            yield line
+            if said := data.get("answer") or (data.get("error") or {}).get("message"):
+                yield textwrap.indent(said, "    ")
+        case "history/replace" if data.get("reason") == "fork":
+            pass  # Those are its parent's messages.
+        case "user/message":
+            yield "\n> " + Message.from_json(data | {"role": "user"}).text.replace("\n", "\n> ") + "\n"
+        case "assistant/message":
+            message = Message.from_json(data | {"role": "assistant"})
+            if message.text:
+                yield message.text
+            yield from (f"→ {each.name} {one_line(each.arguments)}" for each in message.tool_calls)
+        case "tool/result":
+            text = "".join(block.get("text", "[image]") for block in data["content"])
+            yield f"  {'✗' if data['is_error'] else '←'} {one_line(text)}"
+        case "history/replace":
+            yield f"[events {data['start']} to {data['end']} were replaced]"
+            yield from (Message.from_json(each).text for each in data["messages"][-1:] if "reason" in data)
+        case "worker/start":
+            yield f"[on the worker {data['worker']}]"
+        case "turn/end" if error := data.get("error"):
+            yield f"[{data['outcome']}] {error['code']}: {error['message']}"
