@@ -62,6 +62,7 @@ bench: $(UV)
 	@$(SYNC)
 	PATH="$$PWD/.tools/bin:$$PATH" tests/bench/install_peers
 	$(BIN)/python tests/bench/compare.py $(ARGS)
+	$(BIN)/python tests/bench/own_costs.py
 
 bench-worlds: $(UV)
 	@$(SYNC) --extra ssh
@@ -78,6 +79,7 @@ bench-fleet: $(UV)
 docs: $(UV)
 	@$(SYNC) --group test --all-extras
 	$(BIN)/python scripts/make_reference.py
+	$(BIN)/python scripts/make_api.py
 
 catalog: $(UV)
 	@$(SYNC)

@@ -1,0 +1,135 @@
+"""Writes docs/api.md, the list of all that a program, a plugin or a profile may rely on."""
+
+import contextlib
+import importlib
+import inspect
+import io
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+from unittest import mock
+
+import pydantic
+
+from seamline.cli.main import main
+from seamline.kernel.shapes import Shape
+from seamline.kernel.sources import SHIPPED
+from seamline.seams import SEAMS
+
+PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
+LIBRARIES = """
+    auth wire agent_cli world machine checkpoints command_lines defaults dialogue diffs schemas scripted serving text
+    testing
+"""
+# Other providers build on these.
+PROTOCOLS = "llm.anthropic", "llm.anthropic.thinking", "llm.google", "subagents.claude_code"
+MODULES = [
+    "seamline",
+    *(f"seamline.{name}" for name in (*SEAMS, *LIBRARIES.split())),
+    *(f"seamline_plugins.{name}" for name in PROTOCOLS),
+]
+OPENING = """# The public interface
+
+<!-- `make docs` writes this page from the code, and a test fails if the two differ. -->
+
+What is listed here keeps working in every later release. All else is private, whatever its name. The shipped plugins
+use only this. The [seam reference](seams.md) has the types and the promises, and `help()` has the rest.
+"""
+
+
+def page():
+    return "\n".join([OPENING, commands(), profiles(), plugins(), "## Modules\n", *map(module_section, MODULES)])
+
+
+def commands():
+    lines = []
+    for command in ["", *sorted(entries("seamline.commands"))]:
+        actions = re.search(r"^ +((?:\w+\|)+\w+)$", help_of(command), re.MULTILINE)
+        for words in [f"{command} {action}" for action in actions[1].split("|")] if actions else [command]:
+            flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", help_of(words), re.MULTILINE)
+            lines.append(f"| `{f'seamline {words}'.strip()}` | {quoted(flag for flag in flags if flag != '--help')} |")
+    return "\n".join(["## Commands\n", "| Command | Flags |", "|---|---|", *lines, ""])
+
+
+def help_of(words):
+    with (
+        mock.patch.object(sys, "argv", ["seamline", *words.split(), "--help"]),
+        mock.patch("seamline.cli.process.log_to_stderr"),
+        contextlib.redirect_stdout(io.StringIO()) as out,
+        contextlib.suppress(SystemExit),
+    ):
+        main()
+    return out.getvalue()
+
+
+def profiles():
+    return f"## Profiles\n\n{quoted(sorted(file.stem for file in SHIPPED.glob('*.yaml')))}\n"
+
+
+def plugins():
+    lines = []
+    for name, entry in sorted(entries("seamline.plugins").items()):
+        config = getattr(entry.load(), "Config", None)
+        lines.append(f"| `{name}` | {', '.join(settings(Shape(config))) if config else ''} |")
+    return "\n".join(["## Plugins\n", "| Plugin | Settings |", "|---|---|", *lines, ""])
+
+
+def settings(shape):
+    """With those inside them in brackets, unless they are of a class that a module below exports."""
+    for key in shape.fields:
+        inner = shape.at(key)
+        inner = next((each for each in (inner, inner.at("any"), inner.at(0)) if each.model), None)
+        if inner and inner.model in exported():
+            yield f"`{key}` (see `{inner.model.__name__}`)"
+        else:
+            yield f"`{key}` ({', '.join(settings(inner))})" if inner else f"`{key}`"
+
+
+def exported():
+    modules = map(importlib.import_module, MODULES)
+    return [getattr(module, name) for module in modules for name in module.__all__]
+
+
+def module_section(name):
+    module = importlib.import_module(name)
+    lines = [line for each in module.__all__ for line in described(each, getattr(module, each))]
+    return "\n".join([f"### {name}\n", module.__doc__.strip().split("\n")[0], "\n```text", *lines, "```\n"])
+
+
+def described(name, value):
+    if not (inspect.isclass(value) and value.__module__.startswith("seamline")):
+        yield name + (parameters(value) if inspect.isfunction(value) else "")
+        return
+    if issubclass(value, pydantic.BaseModel):
+        yield f"{name}({', '.join(value.model_fields)})"
+    else:
+        has_own = "__init__" in vars(value) or hasattr(value, "_fields")
+        yield name + (parameters(value) if has_own and not getattr(value, "_is_protocol", False) else "")
+    fields = {*getattr(value, "_fields", ()), *getattr(value, "__dataclass_fields__", ()), "model_config"}
+    for member, each in vars(value).items():
+        if not (member.startswith(("_", "test_")) or member in fields):
+            function = getattr(each, "__func__", each)
+            yield f"    {member}{parameters(function) if inspect.isfunction(function) else ''}"
+
+
+def parameters(callable):
+    """Their names, with = after one that may be left out."""
+    bare = [
+        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else ...)
+        for each in inspect.signature(callable).parameters.values()
+        if each.name not in ("self", "cls")
+    ]
+    return str(inspect.Signature(bare)).replace("=Ellipsis", "=")
+
+
+def entries(group):
+    return {entry.name: entry for entry in metadata.distribution("seamline").entry_points.select(group=group)}
+
+
+def quoted(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
