@@ -17,7 +17,7 @@ from seamline.slash import Prompt, Typed
 from seamline.text import one_line, well_formed
 from seamline.user import Display, Question
 
-__all__ = ["INJECT", "Dialogue", "Failure", "Status"]
+__all__ = ["INJECT", "Dialogue", "Failure", "Status", "usable_models"]
 
 INJECT = ["agent", "sessions", "llm", "slash"]  # What the face's `ctx` must have.
 MOST_QUEUED = 100
@@ -38,6 +38,18 @@ class Failure(NamedTuple):
     code: str
     message: str
     text: str  # What the user had sent, if it was refused and so is in no event.
+
+
+def usable_models(ctx: Context) -> list[str]:
+    """The `route/id` of each model in the catalog whose route the agent could use now. Needs `agent` and `llm`."""
+
+    def is_usable(route: str) -> bool:
+        try:
+            return not ctx.agent.obstacle(route)
+        except SeamlineError:  # An auth.json that cannot be read. A turn on that route will say so.
+            return False
+
+    return [f"{route}/{id}" for route in filter(is_usable, ctx.llm.routes) for id in ctx.llm.models(route)]
 
 
 class Dialogue:

@@ -13,6 +13,7 @@ from acp import PROTOCOL_VERSION, Agent, Client, RequestError, schema
 from acp.core import AgentSideConnection
 
 from seamline import Context, SeamlineError, __version__
+from seamline.dialogue import usable_models
 from seamline.text import one_line
 from seamline_plugins.faces.acp_server.content import system_prompt_of, task_of
 from seamline_plugins.faces.acp_server.feed import Feed
@@ -194,12 +195,11 @@ class Server:
         return thread
 
     def _options(self, thread: Thread) -> list[Any]:
-        """The model, with those of the catalog that have what they need to be asked."""
+        """The only one is the model."""
         if not (current := thread.model):
             return []
-        llm, agent = self.ctx.llm, self.ctx.agent
-        usable = [f"{route}/{id}" for route in llm.routes if not agent.obstacle(route) for id in llm.models(route)]
-        models = [schema.SessionConfigSelectOption(value=name, name=name) for name in dict.fromkeys([current, *usable])]
+        names = dict.fromkeys([current, *usable_models(self.ctx)])
+        models = [schema.SessionConfigSelectOption(value=name, name=name) for name in names]
         return [
             schema.SessionConfigOptionSelect(
                 id="model", name="Model", category="model", current_value=current, options=models

@@ -1,28 +1,15 @@
 """The menus of models and of sessions."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from seamline import SeamlineError
-from seamline.agent import Agent
-from seamline.llm import Llm, Model
+from seamline.llm import Model
 from seamline.sessions import Sessions, Summary
 from seamline.text import one_line
 from seamline_plugins.faces.chat.drawing.rows import short
 from seamline_plugins.faces.chat.terminal.menu import Option
 
 MOST_SESSIONS = 200
-
-
-def obstacle(asked: Llm | Agent, route: str) -> str | None:
-    try:
-        return asked.obstacle(route)
-    except SeamlineError as error:  # An auth.json that cannot be used.
-        return error.message
-
-
-def models_of(llm: Llm, routes: Iterable[str]) -> dict[str, Model]:
-    return {f"{route}/{id}": llm.model(route, id) for route in routes for id in llm.models(route)}
 
 
 def model_options(models: Mapping[str, Model]) -> list[Option]:

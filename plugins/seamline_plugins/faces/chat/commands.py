@@ -4,6 +4,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from seamline import Context, Invocation, SeamlineError
+from seamline.dialogue import usable_models
 from seamline.text import one_line
 from seamline_plugins.faces.chat import choices
 from seamline_plugins.faces.chat.config import OWN_COMMANDS
@@ -60,12 +61,12 @@ class Commands:
     async def model(self, name: str) -> None:
         if self._reloader.is_stale and await self._reload_for(f"/model {name}"):
             return
-        llm, agent, dialogue = self._ctx.llm, self._ctx.agent, self._seat.dialogue
+        llm, dialogue = self._ctx.llm, self._seat.dialogue
         if not name:
-            models = choices.models_of(llm, (route for route in llm.routes if not choices.obstacle(agent, route)))
             current = dialogue.status().model
+            others = {each: llm.model(*each.split("/", 1)) for each in usable_models(self._ctx) if each != current}
             options = [Option(current, current, "in use")] if current else []
-            options += choices.model_options({name: model for name, model in models.items() if name != current})
+            options += choices.model_options(others)
             name = await self._screen.search("Which model? Any other works as ROUTE/MODEL.", options, takes_text=True)
         dialogue.choose_model(name)
         self._screen.say(f"The model is now {dialogue.model}{', from the next turn on' * dialogue.is_busy}.")

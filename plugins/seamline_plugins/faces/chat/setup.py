@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from seamline import SeamlineError, defaults, require_extra
-from seamline.auth import store_key
+from seamline.auth import Credentials, store_key
 from seamline.llm import Llm
 from seamline_plugins.faces.chat import choices
 from seamline_plugins.faces.chat.drawing.rows import NOTICE
@@ -38,15 +38,8 @@ class Setup:
 
     async def _choose(self) -> tuple[list[Row], Row]:
         """The rows that the model needs, and the settings of the agent loop."""
-        vendors = {
-            route: credentials
-            for route in self._llm.routes
-            if route in self._shipped
-            and (credentials := self._llm.describe(route).credentials)
-            and credentials.required
-            if self._llm.describe(route).catalog not in self._shipped  # A second way to the same vendor.
-        }
-        ready = [route for route in vendors if not choices.obstacle(self._llm, route)]
+        vendors = self._vendors()
+        ready = filter(self._is_ready, vendors)
         options = [
             *(Option(route, route, f"its key is in {vendors[route].sources()[0]}") for route in ready),
             Option(_KEY, "A vendor", "with a key that you type in"),
@@ -67,6 +60,21 @@ class Setup:
             await self._take_key(way)
         models = {id: self._llm.model(way, id) for id in self._llm.models(way)}
         return [], {"model": f"{way}/{await self._model_among(choices.model_options(models))}"}
+
+    def _vendors(self) -> dict[str, Credentials]:
+        """The shipped routes that need a key, less those that are only a second way to another."""
+        infos = {route: self._llm.describe(route) for route in self._llm.routes if route in self._shipped}
+        return {
+            route: info.credentials
+            for route, info in infos.items()
+            if info.credentials and info.credentials.required and info.catalog not in self._shipped
+        }
+
+    def _is_ready(self, route: str) -> bool:
+        try:
+            return not self._llm.obstacle(route)
+        except SeamlineError:  # An auth.json that cannot be read.
+            return False
 
     async def _take_key(self, route: str) -> None:
         while True:

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from seamline import Context, SeamlineError
-from seamline.dialogue import Dialogue
+from seamline.dialogue import Dialogue, usable_models
 from seamline.http import HttpError, json_response, read_body
 from seamline.sessions import History
 from seamline.text import one_line
@@ -61,11 +61,10 @@ def _add_server_routes(ctx: Context, hub: Hub) -> None:
 
     @ctx.http.route("GET /api/models")
     async def models(request: Request) -> Json:
-        llm = ctx.llm
         async with ctx.sessions.open(stored=False) as blank:
             dialogue = Dialogue(ctx, blank)
             status, problem = dialogue.status(), dialogue.obstacle()
-        usable = {f"{route}/{id}" for route in llm.routes if not ctx.agent.obstacle(route) for id in llm.models(route)}
+        usable = set(usable_models(ctx))
         usable |= {status.model} if status.model and not problem else set()
         return {"default": status.model, "levels": status.levels, "problem": problem, "models": sorted(usable)}
 
