@@ -1,15 +1,21 @@
 import pytest
 
 from rig.agent import plugin
-from seamline import Harness
-from seamline.dialogue import INJECT, usable_models
+from seamline import Harness, SeamlineError
+from seamline.dialogue import INJECT, Dialogue, usable_models
+from seamline.llm import Model
 
 
 @pytest.fixture
 async def ctx():
-    """That of a face."""
+    """That of a face. Only the route `anthropic` lists the model `heron`."""
     given = []
-    async with Harness("chat", plugins=[plugin(given.append, *INJECT)]):
+
+    def face(ctx):
+        ctx.llm.add_models({"anthropic/heron": Model()})
+        given.append(ctx)
+
+    async with Harness("chat", plugins=[plugin(face, *INJECT)]):
         yield given[0]
 
 
@@ -19,3 +25,13 @@ async def test_models_are_usable_while_their_routes_key_can_be_read(ctx, box, mo
     assert "openai" in routes and not routes & {"anthropic", "azure"}
     box.write("../home/.seamline/auth.json", "{").chmod(0o600)
     assert "openai/gpt-5.4" not in usable_models(ctx)
+
+
+async def test_a_name_that_only_an_unusable_route_lists_is_refused_with_the_way_round(ctx, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "any")
+    async with ctx.sessions.open(stored=False) as session:
+        dialogue = Dialogue(ctx, session)
+        with pytest.raises(SeamlineError, match=r'(?s)anthropic/heron cannot be used.*No other route lists "heron"'):
+            dialogue.choose_model("heron")
+        dialogue.choose_model("openai/heron")
+    assert dialogue.model == "openai/heron"

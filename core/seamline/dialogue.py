@@ -181,9 +181,12 @@ class Dialogue:
     def choose_model(self, name: str) -> None:
         """From the next turn on. A thinking level that it lacks is dropped."""
         request = self._ctx.agent.request(self.session, name)
+        found = f"{request.route}/{request.model}"
         if obstacle := self._obstacle(request):
+            if name != found:  # The user did not name that route.
+                obstacle += f'\n  No other route lists "{one_line(name, 60)}". To ask one anyway, write ROUTE/MODEL.'
             raise SeamlineError("AUTH", obstacle)
-        self.model = f"{request.route}/{request.model}"
+        self.model = found
         self.thinking = self.thinking if self.thinking in self._levels(request) else None
         self._on_change()
 
