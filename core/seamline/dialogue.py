@@ -22,8 +22,6 @@ __all__ = ["INJECT", "Dialogue", "Failure", "Status", "usable_models"]
 INJECT = ["agent", "sessions", "llm", "slash"]  # What the face's `ctx` must have.
 MOST_QUEUED = 100
 
-_log = logging.getLogger("seamline")
-
 
 class Status(NamedTuple):
     model: str | None  # `route/id` of the next turn, if that is known.
@@ -35,6 +33,8 @@ class Status(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """Of a command, or of a message that was refused."""
+
     code: str
     message: str
     text: str  # What the user had sent, if it was refused and so is in no event.
@@ -53,32 +53,23 @@ def usable_models(ctx: Context) -> list[str]:
 
 
 class Dialogue:
-    """`on_change` is called when `is_busy`, `queue`, `questions` or a choice changes.
+    """`on_change` is called when `is_busy`, `queue`, `questions`, `failure` or a choice changes."""
 
-    `on_error` gets the failures that no event tells of, such as a command's.
-    """
-
-    def __init__(
-        self,
-        ctx: Context,
-        session: Session,
-        on_change: Callable[[], object] = lambda: None,
-        on_error: Callable[[SeamlineError], object] = _log.warning,
-    ) -> None:
+    def __init__(self, ctx: Context, session: Session, on_change: Callable[[], object] = lambda: None) -> None:
         self.session = session
         self.model: str | None = None  # What the user chose, over the session's and the profile's.
         self.thinking: Thinking | None = None
         self.queue: dict[int, str] = {}
         self.questions: dict[int, Question] = {}  # That wait for an answer, by id, the oldest first.
-        self.failure: Failure | None = None  # The latest that no event tells of, until the user sends more.
+        self.failure: Failure | None = None  # The latest, until the user sends more.
         self._ctx = ctx
         self._tell_face = on_change
         self._changed = asyncio.Event()
-        self._on_error = on_error
         self._answers: dict[int, asyncio.Future[str]] = {}
         self._ids = itertools.count(1)
         self._work: asyncio.Task[None] | None = None
-        self._task = "", 0  # What the user sent to start the work, and the number of the turn before.
+        self._sent = ""  # What the user sent to start the work.
+        self._turn_before = 0  # While the session is still at this turn, the model has not been given that.
         self._steering: int | None = None  # Of the queued message that is on its way to the model.
         session.memo(Dialogue, list[Dialogue]).append(self)
 
@@ -111,8 +102,7 @@ class Dialogue:
         if self._work:
             raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this one to end, or cancel it.")
         self.failure = None
-        self._task = f"/{name} {argument}" if argument else "", self.session.history.turn
-        self._start(self._run_command(name, argument))
+        self._start(self._run_command(name, argument), f"/{name} {argument}" if argument else "")
 
     def withdraw(self, id: int) -> str | None:
         """Take a message out of the queue. None if it is too late for that."""
@@ -127,7 +117,7 @@ class Dialogue:
             try:
                 await self._ctx.agent.steer(self.session, text)
             except Exception as error:
-                self._note_failure(SeamlineError.of(error), text)
+                self._note_failure(error, text)
                 raise
             finally:
                 self.queue.pop(self._steering, None)
@@ -207,11 +197,11 @@ class Dialogue:
         except SeamlineError:  # The turn will say why.
             return Status(self.model, self.thinking, [], tokens, None, cost)
         route, id = request.route, request.model
-        if route not in llm.routes:  # Only the process that runs the turns has it.
-            return Status(f"{route}/{id}", self.thinking or request.thinking, self._levels(request), tokens, None, cost)
-        if history.messages and not tokens:  # After a summary, or from a server that counts nothing.
-            tokens = llm.estimate_tokens(Request(route=route, model=id, messages=history.messages))
-        window = llm.model(route, id).context_window
+        window = None
+        if route in llm.routes:  # Otherwise only the process that runs the turns has it.
+            window = llm.model(route, id).context_window
+            if history.messages and not tokens:  # After a summary, or from a server that counts nothing.
+                tokens = llm.estimate_tokens(Request(route=route, model=id, messages=history.messages))
         return Status(f"{route}/{id}", self.thinking or request.thinking, self._levels(request), tokens, window, cost)
 
     def obstacle(self) -> str | None:
@@ -235,28 +225,28 @@ class Dialogue:
             return list(get_args(Thinking))
         return list(self._ctx.llm.capabilities(request.route, request.model).thinking)
 
-    def _note_failure(self, error: SeamlineError, text: str) -> None:
+    def _note_failure(self, cause: BaseException, text: str) -> None:
+        error = SeamlineError.of(cause)
         self.failure = Failure(error.code, error.message, text)
 
     def _start_turn(self, text: str) -> None:
-        self._task = text, self.session.history.turn
-        self._start(self._take_turn(text))
+        self._start(self._take_turn(text), text)
 
     def _take_unsent(self) -> str:
-        (text, turn), self._task = self._task, ("", 0)
-        return text if self.session.history.turn == turn else ""
+        text, self._sent = self._sent, ""
+        return text if self.session.history.turn == self._turn_before else ""
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, work: Coroutine[Any, Any, None], sent: str) -> None:
+        self._sent, self._turn_before = sent, self.session.history.turn
         self._work = asyncio.create_task(work)
         self._work.add_done_callback(self._end)
         self._on_change()
 
     def _end(self, work: asyncio.Task[None]) -> None:
         self._work, unsent = None, self._take_unsent()
-        if cause := not work.cancelled() and work.exception():
-            _log.debug("a turn or a command failed", exc_info=cause)
-            self._note_failure(error := SeamlineError.of(cause), unsent)
-            self._on_error(error)
+        if not work.cancelled() and (cause := work.exception()):
+            logging.getLogger("seamline").debug("a turn or a command failed", exc_info=cause)
+            self._note_failure(cause, unsent)
         if texts := list(self.queue.values()):  # They came after its last step.
             self.queue.clear()
             self._start_turn("\n\n".join(texts))

@@ -3,7 +3,7 @@
 import time
 
 from seamline import Context, Invocation, seamline_home
-from seamline.dialogue import Status
+from seamline.dialogue import Failure, Status
 from seamline.sessions import Event
 from seamline_plugins.faces.chat.arrival import arrive
 from seamline_plugins.faces.chat.commands import Commands
@@ -27,7 +27,7 @@ class Chat:
         completions = Completions(ctx.fs, lambda: self._seat.session, lambda: self._commands.descriptions())
         self._editor = Editor(PrivateHistory(seamline_home() / "history"), completions)
         self._screen = screen = Screen(invocation.stdout, self._editor, self, self._live, config.plain)
-        self._seat: Seat = Seat(ctx, self._on_event, self._on_change, screen.fail)
+        self._seat: Seat = Seat(ctx, self._on_event, self._on_change)
         self._feed = Feed(screen.out, screen.is_plain)
         self._questions = Questions(screen, config.bell)
         self._reloader = Reloader(ctx, invocation, self._seat)
@@ -35,6 +35,7 @@ class Chat:
         self._lines = Lines(ctx.fs, screen, self._seat, self._commands, self._reloader)
         self._status: Status | None = None  # None if it may have changed.
         self._busy_since: float | None = None
+        self._failure: Failure | None = None  # The last that was shown.
 
     async def run(self) -> None:
         try:
@@ -81,6 +82,9 @@ class Chat:
     def _on_change(self) -> None:
         dialogue, self._status = self._seat.dialogue, None
         self._questions.follow(dialogue)
+        if dialogue.failure and dialogue.failure is not self._failure:
+            self._failure = dialogue.failure
+            self._feed.show_failure(self._failure.code, self._failure.message)
         if dialogue.is_busy:
             self._busy_since = self._busy_since or time.monotonic()
         elif self._busy_since:

@@ -27,6 +27,7 @@ class Feed:
         self._reply: MarkdownStream | None = None
         self._thought = ""
         self._awaits_task = False  # The next message is the user's own, and no plugin's note to the model.
+        self._last_failure = ""  # Of this turn. A message that is refused in mid-turn also ends the turn with that.
 
     def on_event(self, event: Event) -> None:
         width = self._out.width
@@ -37,7 +38,7 @@ class Feed:
                 if not self._end_reply():
                     self._out.write(markdown(_text_of(content), width))
             case "turn/start", _:
-                self._awaits_task = True
+                self._awaits_task, self._last_failure = True, ""
             case "user/message", {"content": content} if self._awaits_task or event.data.get("steers"):
                 self._awaits_task = False
                 self._out.write(blocks.message(_text_of(content), width))
@@ -71,6 +72,10 @@ class Feed:
             self.on_event(event)
         self.calls.forget()  # The process died in these.
 
+    def show_failure(self, code: str, message: str) -> None:
+        self._last_failure = f"{code}: {message}"
+        self._out.write(blocks.failure(self._last_failure, self._out.width))
+
     def unfinished(self) -> Rows:
         width = self._out.width
         if self._reply and (rest := self._reply.rest(width)):
@@ -102,7 +107,7 @@ class Feed:
         self.calls.forget()
         if outcome == "aborted":
             self._out.write(remark("Interrupted.", self._out.width, NOTICE))
-        elif error:
+        elif error and _worded(error) != self._last_failure:
             advice = "\n/model chooses another model, and /setup a default." * (error["code"] in _OF_THE_MODEL)
             self._out.write(blocks.failure(_worded(error) + advice, self._out.width))
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from seamline import Context, SeamlineError
+from seamline import Context
 from seamline.dialogue import Dialogue
 from seamline.sessions import Event, Session
 
@@ -12,16 +12,10 @@ from seamline.sessions import Event, Session
 class Seat:
     dialogue: Dialogue
 
-    def __init__(
-        self,
-        ctx: Context,
-        on_event: Callable[[Event], object],
-        on_change: Callable[[], object],
-        on_error: Callable[[SeamlineError], object],
-    ) -> None:
+    def __init__(self, ctx: Context, on_event: Callable[[Event], object], on_change: Callable[[], object]) -> None:
         self.stored_id: str | None = None  # A new session is not stored until it is used.
         self._ctx = ctx
-        self._on_event, self._on_change, self._on_error = on_event, on_change, on_error
+        self._on_event, self._on_change = on_event, on_change
         self._exits = AsyncExitStack()
         self._leaving: list[asyncio.Task[None]] = []
 
@@ -39,7 +33,7 @@ class Seat:
 
         opening = self._ctx.sessions.open(resume=resume, fork=fork, stored=stored, on_event=relay)
         session = await exits.enter_async_context(opening)
-        self.dialogue = dialogue = Dialogue(self._ctx, session, self._on_change, self._on_error)
+        self.dialogue = dialogue = Dialogue(self._ctx, session, self._on_change)
         exits.push_async_callback(dialogue.stop)
         self.stored_id = session.id if stored else None
         old, self._exits = self._exits, exits

@@ -92,7 +92,7 @@ class Channel:
             self._take_up(blank)
 
     def _take_up(self, session: Session) -> None:
-        self.dialogue = Dialogue(self.ctx, session, self._on_change, lambda error: None)  # The state has it.
+        self.dialogue = Dialogue(self.ctx, session, self._on_change)
         self.dialogue.model, self.dialogue.thinking = self._choices.get(self.id, (None, None))
         self._is_loaded = True
         self._on_change()

@@ -33,9 +33,12 @@ inject = ["agent"]
 @hookimpl
 def apply(ctx):
     async def refuse(turn, next):
-        raise SeamlineError("DENIED", "not today.")
+        if "careful" in turn.content[0].text:
+            raise SeamlineError("DENIED", "not today.")
+        return await next(turn)
 
     ctx.on("agent/turn", refuse)
+    ctx.on("agent/steer", refuse)
 """
 ELSEWHERE = """
 import itertools
@@ -141,9 +144,15 @@ def test_escape_interrupts_and_gives_the_queue_back(model, chat, said):
 
 
 @long
-def test_a_message_that_is_refused_goes_back_into_the_input(chat, plugin):
-    screen = chat(*plugin(REFUSER)).run("my careful words", "not today")
+def test_a_message_that_is_refused_goes_back_into_the_input(box, model, chat, plugin):
+    screen = chat(*plugin(REFUSER), "--approve", "all").run("my careful words", "not today")
     assert screen.input == "my careful words"
+
+    model.script(calls("bash", command=WAITS))
+    screen.press(CTRL_C).until(lambda: not screen.input).send("go").sees("○ bash").send("be careful").sees("queued")
+    box.write("go", "")
+    screen.until(lambda: screen.input == "be careful").rests()
+    assert screen.text.count("not today") == 2
 
 
 @long
