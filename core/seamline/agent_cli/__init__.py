@@ -1,6 +1,6 @@
 """For a provider of `subagents` that drives a program. Subclass one of the drivers, and call its `register`."""
 
-from seamline.agent_cli.acp import AcpCli
+from seamline.agent_cli.acp.driver import AcpCli
 from seamline.agent_cli.cli import Cli
 from seamline.agent_cli.config import CliConfig
 from seamline.agent_cli.json_lines import JsonLinesCli

@@ -8,9 +8,11 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from seamline.agent_cli.acp_choices import Choices
-from seamline.agent_cli.acp_tools import deeds_of, is_a_question, mapping, mappings, name_of
-from seamline.agent_cli.acp_turn import Turn
+from seamline.agent_cli.acp.calls import name_of
+from seamline.agent_cli.acp.choices import Choices
+from seamline.agent_cli.acp.loose import mapping, mappings
+from seamline.agent_cli.acp.permissions import deeds_of, is_a_question, outcome_for
+from seamline.agent_cli.acp.turn import Turn
 from seamline.agent_cli.cli import Cli
 from seamline.agent_cli.program import Json
 from seamline.errors import SeamlineError
@@ -20,7 +22,7 @@ from seamline.text import one_line, to_json
 from seamline.version import __version__
 
 if TYPE_CHECKING:
-    from seamline.agent_cli.acp_link import Link
+    from seamline.agent_cli.acp.link import Link
 
 PROTOCOL_VERSION = 1
 CANCEL_SECONDS = 2  # To end its turn and keep its session, before it is killed.
@@ -53,7 +55,7 @@ class AcpCli(Cli):
 
     async def call(self, method: str, **params: Any) -> Json:
         """The result of a request. All of the driver's own go through here."""
-        from seamline.agent_cli.acp_link import Rejected
+        from seamline.agent_cli.acp.link import Rejected
 
         try:
             result = await self._link.call(method, params)
@@ -99,7 +101,8 @@ class AcpCli(Cli):
         detail = next(filter(None, map(mapping(data).get, ("details", "message", "error"))), data) or ""
         detail = detail if isinstance(detail, str) else to_json(detail).decode()
         words = message if detail in message else f"{message.rstrip('.')}: {detail}"
-        words += f" (status {code})" * (code in range(400, 600))
+        if code in range(400, 600):
+            words += f" (status {code})"
         how = "failed" if method == "session/prompt" else f"refused {method}"
         return self.failure(f"{self.job.agent} {how}: {words}", "AUTH" if code == _NEEDS_A_LOGIN else None)
 
@@ -129,14 +132,15 @@ class AcpCli(Cli):
     async def models(self) -> Sequence[str] | None:
         async with self._connected():
             await self._open()
-        return list(choice.names) if (choice := self._choices.model) and choice.names else None
+        choice = self._choices.model
+        return list(choice.names) if choice and choice.names else None
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[None]:
         self._turn, self._choices = Turn(self.job, self.tool_call), Choices()
         async with self.started([*await self.arguments(), *self.option_flags()], await self.environment()) as program:
             # In a thread, while the program starts and other sessions go on.
-            module = await asyncio.to_thread(importlib.import_module, "seamline.agent_cli.acp_link")
+            module = await asyncio.to_thread(importlib.import_module, "seamline.agent_cli.acp.link")
             self.job.touch()
             self._link: Link = module.Link(program, self._hear, self._decide)
             async with aclosing(self._link):
@@ -155,6 +159,7 @@ class AcpCli(Cli):
         return mapping(self._capabilities.get(group)).get(name) not in (None, False)
 
     def _wanted(self, option: Option) -> Any:
+        """Its value, unless a flag has carried that."""
         return None if option in self.flags else getattr(self.options, option)
 
     async def _open(self) -> None:
@@ -207,11 +212,13 @@ class AcpCli(Cli):
         self.job.emit(Started(model=model))
 
     async def _choose_level(self) -> None:
-        if not (self._wanted("thinking") and (level := self.level)):
+        level = self.level
+        if not (level and self._wanted("thinking")):
             return
+        words = ("off", "none") if level == "off" else (level,)
         if not (choice := self._choices.thinking):
             self.job.ignore("thinking", "it offers no thinking levels for this model")
-        elif value := choice.value_of(level, *["none"] * (level == "off")):
+        elif value := choice.value_of(*words):
             await self._set("thinking", choice.id, value)
         else:
             self.job.ignore("thinking", f'this model has no level "{level}", only {", ".join(choice.names)}')
@@ -241,7 +248,8 @@ class AcpCli(Cli):
     def _hear(self, params: Json) -> None:
         if self.session_id and params.get("sessionId", self.session_id) != self.session_id:
             return  # That of a subagent of its own.
-        self._choices.note(update := mapping(params.get("update")))
+        update = mapping(params.get("update"))
+        self._choices.note(update)
         self._turn.hear(update)
         if self._turn.is_live and "configOptions" in update and (choice := self._choices.model):
             self.job.emit(Started(model=choice.current))
@@ -251,13 +259,7 @@ class AcpCli(Cli):
         options, asked = mappings(params.get("options")), mapping(params.get("toolCall"))
         is_its_own = params.get("sessionId", self.session_id) == self.session_id
         call = self._turn.tools.asked_about(asked) if is_its_own else self.tool_call(asked)
-        yes, no = (
-            next(
-                ({"outcome": "selected", "optionId": it.get("optionId")} for it in options if it.get("kind") == kind),
-                None,
-            )
-            for kind in ("allow_once", "reject_once")
-        )
+        yes, no = outcome_for("allow_once", options), outcome_for("reject_once", options)
         if is_a_question(call, options):
             return no
         if not yes:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from seamline.agent_cli.acp_tools import mapping, mappings
+from seamline.agent_cli.acp.loose import mapping, mappings
 from seamline.agent_cli.program import Json
 
 
@@ -31,7 +31,8 @@ class Choices:
 
     @property
     def model(self) -> Choice | None:
-        if (choice := self._option("model", "model")) or not self._models:
+        choice = self._option("model", "model")
+        if choice or not self._models:
             return choice
         names = _names(mappings(self._models.get("availableModels")), "modelId")
         return Choice(None, _word(self._models.get("currentModelId")), names)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from itertools import product
 
-from seamline.agent_cli.acp_tools import ToolCalls, mapping, mappings
+from seamline.agent_cli.acp.calls import ToolCalls
+from seamline.agent_cli.acp.loose import mapping, mappings
 from seamline.agent_cli.program import Json
 from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.subagents import Job, ToolOutput, ToolUse
@@ -29,10 +30,10 @@ class Turn:
 
     def hear(self, update: Json) -> None:
         match update.get("sessionUpdate"), self.is_live:
-            case "usage_update", False:
-                self._cost_before = self._cost_before if (cost := _dollars(update)) is None else cost
-            case "usage_update", True:
-                self._cost = self._cost if (cost := _dollars(update)) is None else cost
+            case "usage_update", False if (cost := _dollars(update)) is not None:
+                self._cost_before = cost
+            case "usage_update", True if (cost := _dollars(update)) is not None:
+                self._cost = cost
             case "user_message_chunk" | "agent_message_chunk" | "tool_call" | "tool_call_update", False:
                 self.replayed += 1
             case "agent_message_chunk", True if text := _text(update):
@@ -48,11 +49,15 @@ class Turn:
     def end(self, result: Json) -> None:
         self.is_live = False
         self.tools.flush()
-        # Agents that know no price report a cost of 0.
-        cost = self._cost - self._cost_before if self._cost and self._cost_before is not None else None
-        cost = cost if cost and cost > 0 else None
-        if (counts := mapping(result.get("usage"))) or cost:
+        counts, cost = mapping(result.get("usage")), self._own_cost()
+        if counts or cost:
             self._job.emit(_usage(counts, cost))
+
+    def _own_cost(self) -> float | None:
+        """Agents that know no price report a cost of 0."""
+        if self._cost and self._cost_before is not None and self._cost > self._cost_before:
+            return self._cost - self._cost_before
+        return None
 
     def _emit_tool(self, event: ToolUse | ToolOutput) -> None:
         if isinstance(event, ToolUse):
