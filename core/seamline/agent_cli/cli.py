@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 
 from seamline.agent_cli.config import CliConfig
 from seamline.agent_cli.program import Json, Program
+from seamline.agent_cli.provider import Provider
 from seamline.agent_cli.staging import Staging
 from seamline.errors import SeamlineError
 from seamline.kernel.context import Context
@@ -55,18 +56,15 @@ class Cli:
         self._credentials = {name: os.environ[name] for name in self._credential_names(config) if name in os.environ}
         servers = (server.env | server.headers for server in self.options.mcp_servers.values())
         for values in (self._credentials, config.env, *servers):  # It may quote a key, or a command of its print one.
-            job.hide(
-                {name: value.removeprefix("Bearer ") for name, value in values.items() if _OF_A_SECRET.search(name)}
-            )
+            job.hide(_secrets_among(values))
 
     @classmethod
     def register(cls, ctx: Context, config: CliConfig) -> None:
         """As the agent that has the row's id."""
-        from seamline.agent_cli.provider import Provider
-
         ctx.hide_variables(name for name in cls._credential_names(config) if _OF_A_SECRET.search(name))
-        ctx.subagents.register([ctx.id], provider := Provider(cls, ctx, config))
-        ctx.warn_if(provider.idle_settings)
+        provider = Provider(cls, ctx, config)
+        ctx.subagents.register([ctx.id], provider)
+        ctx.warn_if(provider.useless_settings)
         ctx.doctor(provider.examine)
 
     @classmethod
@@ -163,7 +161,8 @@ class Cli:
         else:
             path = target if target.startswith("~") else posixpath.join(self.cwd, target)
             permit = (await self.ctx.fs.resolve(self.job.session, path)).permit(action)
-            permit = permit if permit.concern else replace(permit, concern=_ASKS, confined=confined)
+            if not permit.concern:
+                permit = replace(permit, concern=_ASKS, confined=confined)
         try:
             await self.job.permit(replace(permit, concern=None) if self.config.bypass_permissions else permit)
         except Denied as denied:
@@ -172,8 +171,7 @@ class Cli:
 
     def failure(self, message: str, code: str | None = None) -> SeamlineError:
         """In the program's own words, less any credential. An HTTP status among them gives the code."""
-        status = _STATUS.search(message)
-        code = code or (_CODES[status[1]] if status else "AUTH" if _NO_LOGIN.search(message) else "SUBAGENT")
+        code = code or _code_in(message)
         remedy = self.login_advice if code == "AUTH" else None
         limitation = self.ctx.subprocess.limitation("home") if code in ("AUTH", "SUBAGENT") else None
         words = inert(self.job.masked(message)[:2000].strip())
@@ -202,3 +200,13 @@ class Cli:
     async def _holds(self, path: str, content: bytes) -> bool:
         fs, session = self.ctx.fs, self.job.session
         return bool(await fs.stat(session, path)) and await fs.read(session, path, 0, len(content) + 1) == content
+
+
+def _secrets_among(values: Mapping[str, str]) -> dict[str, str]:
+    return {name: value.removeprefix("Bearer ") for name, value in values.items() if _OF_A_SECRET.search(name)}
+
+
+def _code_in(message: str) -> str:
+    if status := _STATUS.search(message):
+        return _CODES[status[1]]
+    return "AUTH" if _NO_LOGIN.search(message) else "SUBAGENT"

@@ -53,18 +53,17 @@ class JsonLinesCli(Cli):
 
     @property
     def remedy(self) -> str:
-        return f"To let it do more, set {self.job.agent}.bypass_permissions{self.allowing and f', or {self.allowing}'}."
+        narrower = f", or {self.allowing}" if self.allowing else ""
+        return f"To let it do more, set {self.job.agent}.bypass_permissions{narrower}."
 
     def succeed(self, answer: str | None = None) -> None:
         """By default, the answer is the text after the last tool call."""
         self._verdict = answer, None
 
     def fail(self, message: str, code: str | None = None) -> None:
-        agent = self.job.agent
-        self._verdict = (
-            None,
-            self.failure(message if message.startswith(f"{agent} ") else f"{agent} failed: {message}", code),
-        )
+        if not message.startswith(f"{self.job.agent} "):
+            message = f"{self.job.agent} failed: {message}"
+        self._verdict = None, self.failure(message, code)
 
     async def drive(self) -> str | None:
         self._uses: dict[str, ToolUse] = {}
@@ -75,7 +74,8 @@ class JsonLinesCli(Cli):
                     await self.read(message, program)
             finally:
                 feeding.cancel()
-            await self.conclude(status := await program.status(), program)
+            status = await program.status()
+            await self.conclude(status, program)
             answer, error = self._verdict or (None, None)
             if not error and (status or not self._verdict):
                 error = self.failure(await program.ending())

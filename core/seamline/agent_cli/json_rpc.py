@@ -39,10 +39,9 @@ class JsonRpcCli(Cli):
             method, params = message.get("method"), message.get("params") or {}
             if method and "id" in message:
                 result = await self.answer(method, params)
-                unknown = {"error": {"code": _METHOD_NOT_FOUND, "message": f"Seamline has no {method}."}}
-                await program.send(
-                    {"jsonrpc": "2.0", "id": message["id"]} | (unknown if result is None else {"result": result})
-                )
+                unknown = {"code": _METHOD_NOT_FOUND, "message": f"Seamline has no {method}."}
+                reply = {"error": unknown} if result is None else {"result": result}
+                await program.send({"jsonrpc": "2.0", "id": message["id"], **reply})
             elif method:
                 self.hear(method, params)
             if until(message):

@@ -99,7 +99,8 @@ class Program:
         return line
 
     async def _read(self) -> bool:
-        self._unread += (data := await self._process.stdout.read(1 << 16))
+        data = await self._process.stdout.read(1 << 16)
+        self._unread += data
         self._touch()
         if len(self._unread) > MAX_MESSAGE_BYTES:
             raise SeamlineError("PROTOCOL", f"{self._name} wrote a message of over {MAX_MESSAGE_BYTES >> 20} MiB.")

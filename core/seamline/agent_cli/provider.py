@@ -1,14 +1,15 @@
 """The adapter that stands for one agent CLI on the seam."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import os
 import posixpath
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
-from seamline.agent_cli.cli import Cli
 from seamline.agent_cli.config import CliConfig
 from seamline.errors import SeamlineError, explain, suggest
 from seamline.kernel.context import Context, Finding
@@ -16,6 +17,9 @@ from seamline.llm import Thinking
 from seamline.sessions import Session
 from seamline.subagents import AgentInfo, Job, Option, Options
 from seamline.subprocess import Launch
+
+if TYPE_CHECKING:
+    from seamline.agent_cli.cli import Cli
 
 LISTING_SECONDS = 120
 _UNCHECKED = "it is another agent, which runs any command without asking"
@@ -82,13 +86,12 @@ class Provider:
                 await cli._place_skills(posixpath.join(cli.cwd, cli.skills_folder))
             return await cli.drive()
 
-    def idle_settings(self) -> str | None:
+    def useless_settings(self) -> str | None:
         """What would fail, or be passed over, in every task."""
-        info = self.describe(self.ctx.id)
-        lacking = [f"{name} ({reason})" for name, reason in info.lacking(self.config).items()]
-        return self._refusal_of(self.config.extra_args) or (
-            f"it cannot honour {', '.join(lacking)}." if lacking else None
-        )
+        if refusal := self._refusal_of(self.config.extra_args):
+            return refusal
+        lacking = [f"{name} ({reason})" for name, reason in self.describe(self.ctx.id).lacking(self.config).items()]
+        return f"it cannot honour {', '.join(lacking)}." if lacking else None
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
         """The overlay has a row for every agent, so only one that the user has set up is missed."""

@@ -38,14 +38,13 @@ class ClaudeCode(JsonLinesCli):
     _is_streaming = False
 
     async def arguments(self) -> list[str]:
-        # Its own way to bypass is refused to root, so it is always made to ask. Nobody could answer the last three.
         arguments = [
             *PROTOCOL,
             "--include-partial-messages",
-            "--permission-mode=default",
+            "--permission-mode=default",  # Its own way to bypass is refused to root, so it is always made to ask.
             "--permission-prompt-tool=stdio",
+            "--disallowedTools=AskUserQuestion,EnterPlanMode,ExitPlanMode",  # Nobody could answer these.
         ]
-        arguments.append("--disallowedTools=AskUserQuestion,EnterPlanMode,ExitPlanMode")
         if self.options.system:  # Without the second flag, a resumed session keeps the prompt that it had.
             prompt = await self.file("system.md", self.options.system)
             arguments += [f"--append-system-prompt-file={prompt}", "--system-prompt-snapshot=off"]
@@ -139,8 +138,7 @@ class ClaudeCode(JsonLinesCli):
         if result.get("subtype") == "error_max_turns":
             self.fail("it has used its turns. Raise max_turns.", "MAX_STEPS")
         elif result.get("is_error") or result.get("subtype") != "success":
-            words = result.get("result") or " ".join(result.get("errors") or ()) or result["subtype"]
-            self.fail(words)
+            self.fail(result.get("result") or " ".join(result.get("errors") or ()) or result["subtype"])
         else:
             self.succeed(result.get("result"))
 

@@ -8,7 +8,7 @@ from typing import get_args
 from seamline import Context, __version__, hookimpl
 from seamline.agent_cli import INJECT, CliConfig, Json, JsonRpcCli, Program
 from seamline.llm import ReasoningDelta, TextDelta, Thinking, Usage
-from seamline.subagents import Started, ToolOutput, ToolUse
+from seamline.subagents import McpServer, Started, ToolOutput, ToolUse
 from seamline.text import to_json
 
 inject = INJECT
@@ -117,17 +117,12 @@ class Codex(JsonRpcCli):
             self.job.ignore("system", "a resumed thread keeps the instructions that it had")
         if skills := await self.skills():
             await self.call(program, "skills/extraRoots/set", extraRoots=[skills])
-        servers = {
-            f"mcp_servers.{name}": {"url": it.url, "http_headers": it.headers}
-            if it.url
-            else it.model_dump(exclude_defaults=True)
-            for name, it in options.mcp_servers.items()
-        }
+        servers = {f"mcp_servers.{name}": _server(server) for name, server in options.mcp_servers.items()}
         opened = await self.call(
             program,
             "thread/resume" if options.resume else "thread/start",
             threadId=options.resume,
-            excludeTurns=options.resume and True,
+            excludeTurns=True if options.resume else None,
             cwd=self.cwd,
             model=options.model,
             developerInstructions=options.system,
@@ -147,6 +142,12 @@ class Codex(JsonRpcCli):
 
     def _is_the_end(self, message: Json) -> bool:
         return message.get("method") == "turn/completed" and message["params"]["threadId"] == self._thread
+
+
+def _server(server: McpServer) -> Json:
+    if server.url:
+        return {"url": server.url, "http_headers": server.headers}
+    return server.model_dump(exclude_defaults=True)
 
 
 def _use_of(item: Json) -> ToolUse | None:

@@ -43,14 +43,17 @@ class Copilot(JsonLinesCli):
         if not self.options.resume:  # Left to itself, it names the session only at the end.
             self._new_id = str(uuid.uuid4())
             arguments.append(f"--session-id={self._new_id}")
-            arguments += [f"--name={self.options.thread_name}"] * bool(self.options.thread_name)
+            if self.options.thread_name:
+                arguments.append(f"--name={self.options.thread_name}")
         elif self.options.thread_name:
             self.job.ignore("thread_name", "a resumed session keeps its name")
         if skills := await self.skills(".github/skills"):
             arguments.append(f"--add-dir={skills}")
         if servers := {name: _server(server) for name, server in self.options.mcp_servers.items()}:
             arguments.append(f"--additional-mcp-config=@{await self.file('mcp.json', {'mcpServers': servers})}")
-        return arguments + ["--allow-all"] * self.config.bypass_permissions
+        if self.config.bypass_permissions:
+            arguments.append("--allow-all")
+        return arguments
 
     async def environment(self) -> dict[str, str]:
         # The first of these also decides whether it trusts the folder's own hooks and servers.
@@ -91,7 +94,8 @@ class Copilot(JsonLinesCli):
 
     async def conclude(self, status: int | None, program: Program) -> None:
         if self._closed_id and (lines := (await self.shell(_TOTALS, self._closed_id)).rstrip()):
-            *_, before, after = [0] * len(_COUNTS), *map(_counts, lines.split("\n"))
+            totals = [[0] * len(_COUNTS), *map(_counts, lines.split("\n"))]  # A first run starts from nothing.
+            before, after = totals[-2:]
             whole, output, read, written = (max(0, now - then) for then, now in zip(before, after, strict=True))
             self.job.emit(Usage(max(0, whole - read - written), output, read, written))
 

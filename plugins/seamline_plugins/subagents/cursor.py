@@ -30,7 +30,7 @@ class Cursor(JsonLinesCli):
     _has_spoken = False
 
     async def arguments(self) -> list[str]:
-        bypass = ["--force", "--trust", "--approve-mcps"] * self.config.bypass_permissions
+        bypass = ["--force", "--trust", "--approve-mcps"] if self.config.bypass_permissions else []
         return ["--print", "--output-format=stream-json", f"--workspace={self.cwd}", *bypass]
 
     async def read(self, message: Json, program: Program) -> None:

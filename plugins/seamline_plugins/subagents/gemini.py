@@ -41,13 +41,16 @@ class Gemini(JsonLinesCli):
         if self.options.system:  # GEMINI_SYSTEM_MD would replace its own prompt.
             path = await self.file("instructions/GEMINI.md", self.options.system)
             arguments.append(f"--include-directories={posixpath.dirname(path)}")
-        return arguments + ["--approval-mode=yolo"] * self.config.bypass_permissions
+        if self.config.bypass_permissions:
+            arguments.append("--approval-mode=yolo")
+        return arguments
 
     async def environment(self) -> dict[str, str]:
         return {"NO_COLOR": "1"} | ({"GEMINI_CLI_TRUST_WORKSPACE": "true"} if self.config.bypass_permissions else {})
 
     async def begin(self, program: Program) -> None:
-        await program.write(" " * self.job.task.startswith("/") + self.job.task)  # Or it is a command of Gemini's.
+        task = self.job.task
+        await program.write(f" {task}" if task.startswith("/") else task)  # Or it is a command of Gemini's.
         await program.close_stdin()
 
     async def read(self, message: Json, program: Program) -> None:

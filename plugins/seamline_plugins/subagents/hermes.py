@@ -50,9 +50,8 @@ class Hermes(AcpCli):
     async def prompt(self) -> Json:
         """It gives an error as if the model had said it. Most often, only the lack of usage tells them apart."""
         result = await super().prompt()
-        if result.get("stopReason") == "end_turn" and (
-            not result.get("usage") or self.job.answer.startswith(_NO_REPLY)
-        ):
+        is_an_error = not result.get("usage") or self.job.answer.startswith(_NO_REPLY)
+        if is_an_error and result.get("stopReason") == "end_turn":
             words = self.job.answer or "its model gave no reply. --debug shows what else it said."
             raise self.failure(f"{self.job.agent} failed: {words}")
         return result

@@ -43,8 +43,8 @@ class Kimi(AcpCli):
         result = await super().prompt()
         await self.call("session/close", sessionId=self.session_id)  # This writes the log out.
         error = None
-        for line in await self._records():
-            match None if line in earlier else _parsed(line):
+        for line in [line for line in await self._records() if line not in earlier]:
+            match _parsed(line):
                 case {"type": "usage.record", "usage": dict(usage)}:
                     self.job.emit(Usage(*(usage.get(name, 0) for name in _COUNTS)))
                 case {"agentId": "main", "reason": "failed", "error": dict(found)}:
@@ -74,8 +74,9 @@ class Kimi(AcpCli):
     async def _repository(self) -> str | None:
         folder = self.cwd
         while not await self.ctx.fs.stat(self.job.session, posixpath.join(folder, ".git")):
-            if folder == (folder := posixpath.dirname(folder)):
+            if folder == "/":
                 return None
+            folder = posixpath.dirname(folder)
         return folder
 
 

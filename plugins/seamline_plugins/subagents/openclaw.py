@@ -99,7 +99,8 @@ def _error_of(reply: Json) -> str:
     told = [it.get("text") for it in reply.get("payloads", ()) if it.get("isError")]
     said = (reply.get("error") or meta.get("error") or {}).get("message")
     is_cut = meta.get("aborted") or meta.get("stopReason") in ("error", "timeout") or reply.get("ok") is False
-    return said or next(filter(None, told), "it stopped before it was done." if is_cut else "")
+    unexplained = "it stopped before it was done." if is_cut else ""
+    return said or next(filter(None, told), unexplained)
 
 
 @hookimpl

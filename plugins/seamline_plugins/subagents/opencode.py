@@ -40,7 +40,8 @@ class OpenCode(JsonLinesCli):
                 raise self.failure(f"{self.job.agent} has no session {resume} in {self.cwd}. Check resume and cwd.")
             if self.options.thread_name:
                 self.job.ignore("thread_name", "a resumed session keeps its name")
-        return ["run", "--format=json", "--thinking", f"--dir={self.cwd}", *["--auto"] * self.config.bypass_permissions]
+        bypass = ["--auto"] if self.config.bypass_permissions else []
+        return ["run", "--format=json", "--thinking", f"--dir={self.cwd}", *bypass]
 
     async def environment(self) -> dict[str, str]:
         try:

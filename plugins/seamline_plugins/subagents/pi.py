@@ -52,7 +52,9 @@ class Pi(JsonLinesCli):
             given = to_json([servers, options.system, options.max_turns]).decode()
             source = f"const [servers, system, maxTurns] = {given};{_EXTENSION}"
             arguments += ["--extension", await self.file("seamline.mjs", source)]
-        return arguments + ["--approve"] * self.config.bypass_permissions  # That trusts the folder's own extensions.
+        if self.config.bypass_permissions:
+            arguments.append("--approve")  # That trusts the folder's own extensions.
+        return arguments
 
     def option_flags(self) -> list[str]:
         """It does not know --flag=value."""
@@ -61,7 +63,8 @@ class Pi(JsonLinesCli):
 
     async def begin(self, program: Program) -> None:
         # After a slash comes a command of Pi's. It would strip a space, but not a word joiner.
-        await program.write("\N{WORD JOINER}" * self.job.task.lstrip().startswith("/") + self.job.task)
+        task = self.job.task
+        await program.write(f"\N{WORD JOINER}{task}" if task.lstrip().startswith("/") else task)
         await program.close_stdin()
 
     async def read(self, message: Json, program: Program) -> None:
@@ -104,16 +107,14 @@ class Pi(JsonLinesCli):
             self.fail("it has used its turns. Raise max_turns.", "MAX_STEPS")
         elif reason != "toolUse":
             words = reply.get("errorMessage") or f"its model's reply ended as {reason}."
-            self.fail("HTTP " * words[:3].isdecimal() + words)
+            self.fail(f"HTTP {words}" if words[:3].isdecimal() else words)
 
 
 def _server(server: McpServer) -> Json:
     """In these values, it would read $ as the start of a variable, and ! as that of a command."""
     literal = {name: re.sub(r"\$|^!", r"$\g<0>", value) for name, value in (server.env | server.headers).items()}
-    return server.model_dump(exclude_defaults=True) | {
-        "headers" if server.url else "env": literal,
-        "exposure": "direct",
-    }
+    field = "headers" if server.url else "env"
+    return server.model_dump(exclude_defaults=True) | {field: literal, "exposure": "direct"}
 
 
 def _text_of(message: Json) -> str:

@@ -39,7 +39,8 @@ class Seamline(AcpCli):
 
     async def arguments(self) -> list[str]:
         approve = "all" if self.config.bypass_permissions else "ask"
-        return [*self._layers(*["skills"] * bool(self.options.skills)), f"--approve={approve}"]
+        layers = self._layers("skills") if self.options.skills else self._layers()
+        return [*layers, f"--approve={approve}"]
 
     async def models(self) -> list[str]:
         known = map(from_json, (await self.output_of("models", "--json", *self._layers())).splitlines())

@@ -1,6 +1,6 @@
 """The tool `subagent`, with which the model hands a task to another agent. It offers those that are installed."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -43,8 +43,8 @@ class SubagentTool:
                 raise ToolError("Invalid arguments. Give agent and task as text, and perhaps resume.")
         if not self.is_surveyed:  # A client of the MCP server takes no turn.
             await self._survey(call.session)
-        wanted = self.settings(call.session).agents
-        if agent not in (there := [name for name in self.offered if wanted is None or name in wanted]):
+        there = _among(self.offered, self.settings(call.session).agents)
+        if agent not in there:
             raise ToolError(f'There is no agent "{agent}" here. There are: {", ".join(there) or "none"}.')
         earlier = [end["session_id"] for end in call.session.history.recall("subagent/end") if end["agent"] == agent]
         if resume and resume not in earlier:  # Or it could read any session of the user's.
@@ -67,18 +67,16 @@ class SubagentTool:
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
         yield Finding("ok", f"it offers {', '.join(self.offered) or 'no agent'}")
-        for name, obstacle in (await self._obstacles(session)).items() if self.config.agents else ():
-            if obstacle:
-                yield Finding("problem", f"{name} is not offered", obstacle)
+        if self.config.agents:
+            for name, obstacle in (await self._obstacles(session)).items():
+                if obstacle:
+                    yield Finding("problem", f"{name} is not offered", obstacle)
 
     def unknown_agents(self) -> str | None:
         routes = self.ctx.subagents.routes
-        unknown = [name for name in self.config.agents or () if name not in routes]
-        return (
-            f"agents has {', '.join(unknown)}, which no row provides. There are: {', '.join(routes)}."
-            if unknown
-            else None
-        )
+        if unknown := [name for name in self.config.agents or () if name not in routes]:
+            return f"agents has {', '.join(unknown)}, which no row provides. There are: {', '.join(routes)}."
+        return None
 
     async def _survey(self, session: Session) -> None:
         self._offer(sorted(name for name, obstacle in (await self._obstacles(session)).items() if not obstacle))
@@ -100,10 +98,11 @@ class SubagentTool:
         }
 
     async def _obstacles(self, session: Session) -> dict[str, str | None]:
-        wanted = [
-            name for name in self.ctx.subagents.routes if self.config.agents is None or name in self.config.agents
-        ]
-        return await self.ctx.subagents.obstacles(session, wanted)
+        return await self.ctx.subagents.obstacles(session, _among(self.ctx.subagents.routes, self.config.agents))
+
+
+def _among(agents: Iterable[str], wanted: list[str] | None) -> list[str]:
+    return [name for name in agents if wanted is None or name in wanted]
 
 
 def _report(outcome: Outcome) -> str:

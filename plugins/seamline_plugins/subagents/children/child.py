@@ -71,7 +71,8 @@ def _inherit(child: Session, parent: Session) -> None:
     history, places = parent.history, []
     answers = [Message("tool", (ToolResult(id, [Text(_FORKED)]),)) for id in history.open_calls]
     for message in (*history.messages, *answers):
-        places.append(at := child.history.seq)
+        at = child.history.seq
+        places.append(at)
         child.append("history/replace", {"start": at, "end": at, "reason": "fork", "messages": [message.as_json()]})
     for seen in history.recall("file/seen"):
         child.append("file/seen", seen)

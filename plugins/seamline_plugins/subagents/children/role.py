@@ -60,16 +60,20 @@ class Role:
 
 def play_roles(ctx: Context, config: Config) -> None:
     def own(session: Session | None) -> Role | None:
-        return role if session and (role := _role(session)) and role.ctx is ctx else None
+        role = _role(session) if session else None
+        return role if role and role.ctx is ctx else None
+
+    def prompt(session: Session) -> str | None:
+        role = own(session)
+        return role.prompt if role else None
 
     async def shape(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         if not (role := own(step.session)):
             return await next(step)
         if role.max_turns and step.number > role.max_turns:
             raise SeamlineError("MAX_STEPS", f"there was no answer after {role.max_turns} steps. Raise max_turns.")
-        return await next(
-            replace(step, template=replace(step.template, thinking=role.thinking or step.template.thinking))
-        )
+        template = replace(step.template, thinking=role.thinking or step.template.thinking)
+        return await next(replace(step, template=template))
 
     def refuse_if_read_only(session: Session | None) -> None:
         if session and (role := own(session)) and role.read_only:
@@ -92,7 +96,7 @@ def play_roles(ctx: Context, config: Config) -> None:
         there = f"There are: {', '.join(ctx.tools.routes)}."
         return f"tools has {', '.join(idle)}, which matches no tool. {there}" if idle and idle != ["*"] else None
 
-    ctx.agent.add_prompt(lambda session: role.prompt if (role := own(session)) else None)
+    ctx.agent.add_prompt(prompt)
     ctx.on("agent/step", shape)
     ctx.on("sessions/permit", guard)
     ctx.on("subagents/run", keep_to_children)
