@@ -32,7 +32,8 @@ class ToolUse:
     @property
     def gist(self) -> str:
         """The name, and the first text among the input."""
-        return f"{self.name} {one_line(next((it for it in self.input.values() if isinstance(it, str)), ''), 120)}"
+        first = next((value for value in self.input.values() if isinstance(value, str)), "")
+        return f"{self.name} {one_line(first, 120)}"
 
     def as_json(self) -> dict[str, Any]:
         return {"type": "tool-use", **vars(self)}

@@ -1,13 +1,13 @@
-"""One task in the hands of a provider, and how it ended."""
+"""One task in the hands of a provider."""
 
 import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any, Literal, TypeVar, cast
+from dataclasses import fields, replace
+from typing import Any, TypeVar, cast
 
 from seamline.errors import SeamlineError
 from seamline.fs import Fs
@@ -15,41 +15,13 @@ from seamline.llm import TextDelta, Usage
 from seamline.sessions import Denied, Permit, Session
 from seamline.subagents.events import Progress, Started, ToolOutput, ToolUse
 from seamline.subagents.options import Option, Options
+from seamline.subagents.outcome import Outcome, Status
 from seamline.text import one_line
 
 DEPTH_VARIABLE = "SEAMLINE_SUBAGENT_DEPTH"  # So that the count goes on in a Seamline that an agent CLI starts.
 SHORTEST_SECRET = 8
 
 Value = TypeVar("Value")
-Status = Literal["completed", "failed", "timeout", "cancelled"]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How a task ended. Only the log ever sees one that was cancelled."""
-
-    status: Status
-    answer: str  # The text after its last tool call. After a failure, as far as it got.
-    session_id: str | None
-    usage: Usage
-    _: KW_ONLY
-    error: SeamlineError | None = None
-    model: str | None = None
-    ignored: Mapping[str, str] = field(default_factory=dict)  # The options that were not honoured, and why not.
-    refused: Sequence[str] = ()  # What it was not allowed to do, and may have left undone.
-
-    @property
-    def caveat(self) -> str | None:
-        """A sentence on what was refused, if anything was."""
-        return (
-            f"These were refused, so the work may be incomplete: {'; '.join(self.refused[:20])}"
-            if self.refused
-            else None
-        )
-
-    def as_json(self) -> dict[str, Any]:
-        error = self.error and {"code": self.error.code, "message": self.error.message}
-        return vars(self) | {"usage": self.usage.figures(), "error": error}
 
 
 class Job:
@@ -188,15 +160,20 @@ class Job:
             was_waiting = self._waits > 0
         finally:
             await _stop(work, *silence)
-            if self._usage is None and (self._has_worked or not (work.cancelled() or work.exception())):
+            has_succeeded = not (work.cancelled() or work.exception())
+            if self._usage is None and (self._has_worked or has_succeeded):
                 self.emit(Usage())  # It did work, at a cost that is unknown.
         if work in done:
             return work.result()
-        cause = f"was silent for {options.idle_timeout:g} s" if done else f"was not done in {options.timeout:g} s"
-        limit = "idle_timeout" if done else "timeout"
-        advice = self._trouble and f"It last said: {self._trouble}"
-        advice = "It was waiting for your answer." if was_waiting else advice
-        raise SeamlineError("TIMEOUT", f"{self.agent} {cause}. {advice or f'Raise its {limit}.'}")
+        if done:
+            cause, advice = f"was silent for {options.idle_timeout:g} s", "Raise its idle_timeout."
+        else:
+            cause, advice = f"was not done in {options.timeout:g} s", "Raise its timeout."
+        if was_waiting:
+            advice = "It was waiting for your answer."
+        elif self._trouble:
+            advice = f"It last said: {self._trouble}"
+        raise SeamlineError("TIMEOUT", f"{self.agent} {cause}. {advice}")
 
     async def _silence(self, seconds: float) -> None:
         """Returns once there has been that much."""

@@ -7,8 +7,9 @@ from seamline.errors import SeamlineError
 from seamline.kernel.registry import Seam
 from seamline.sessions import Permit, Session
 from seamline.subagents.events import Progress
-from seamline.subagents.job import Job, Outcome
+from seamline.subagents.job import Job
 from seamline.subagents.options import AgentInfo, Defaults, Options
+from seamline.subagents.outcome import Outcome
 
 
 class Subagent(Protocol):
@@ -92,13 +93,12 @@ class Subagents(Seam[Subagent]):
 
 
 def _merged(defaults: Defaults, options: Options) -> Options:
-    servers = defaults.mcp_servers | options.mcp_servers
-    lists = {
+    joined = {
+        "mcp_servers": defaults.mcp_servers | options.mcp_servers,
         "extra_args": defaults.extra_args + options.extra_args,
         "skills": sorted({*defaults.skills, *options.skills}),
     }
-    merged = defaults.given() | options.given() | lists | {"mcp_servers": servers}
-    return Options(**merged, strict=defaults.strict or options.strict)
+    return Options(**defaults.given() | options.given() | joined, strict=defaults.strict or options.strict)
 
 
 def _drop_unhonoured(job: Job, info: AgentInfo) -> None:
