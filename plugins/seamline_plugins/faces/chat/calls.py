@@ -77,7 +77,7 @@ class Calls:
         if name in _SEEN_ANYWAY and not is_error:
             return
         note = Text()
-        rows = [row for each in call.changes for row in self._changed(each, is_named=bool(call.changes[1:]))]
+        rows = [row for each in call.changes for row in self._changed(each, is_named=len(call.changes) > 1)]
         if is_error:
             rows += _end_of(output, FAILURE_LINES, BAD, width)
         elif call.changes:
@@ -90,20 +90,24 @@ class Calls:
         title = call.title("✗", BAD) if is_error else call.title("●", GOOD)
         if is_error or not call.is_announced:
             rows.insert(0, clipped(title, max(1, width - note.cell_len)) + note)
-        if rows[1:] and not call.is_announced:  # One with more to say stands apart.
+        if len(rows) > 1 and not call.is_announced:  # One with more to say stands apart.
             self._out.write(rows)
         else:
             self._out.write(rows, self._group)
 
     def _changed(self, change: Json, is_named: bool) -> Rows:
-        name = [styled(f"  {one_line(change['path'])}", "bold") + blocks.tally(change["lines"])]
-        return name * is_named + blocks.change(change["lines"], self._out.width)
+        rows = blocks.change(change["lines"], self._out.width)
+        if is_named:
+            rows.insert(0, styled(f"  {one_line(change['path'])}", "bold") + blocks.tally(change["lines"]))
+        return rows
 
 
 def _end_of(output: str, most: int, style: str, width: int) -> Rows:
     """A command gives its verdict last."""
     lines = [line for line in output.split("\n") if line.strip()]
-    earlier = [styled(f"  … {counted(len(lines) - most, 'earlier line')}", QUIET)] * (len(lines) > most)
     if style == BAD and len(lines) == 1:  # A tool's own words, which say what is wrong.
         return remark(one_line(lines[0], 500), width, style, "  ")
-    return earlier + [clipped(styled(f"  {line[: 2 * width].rstrip()}", style), width) for line in lines[-most:]]
+    rows = [clipped(styled(f"  {line[: 2 * width].rstrip()}", style), width) for line in lines[-most:]]
+    if len(lines) > most:
+        rows.insert(0, styled(f"  … {counted(len(lines) - most, 'earlier line')}", QUIET))
+    return rows

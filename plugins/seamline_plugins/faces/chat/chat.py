@@ -66,7 +66,8 @@ class Chat:
 
     def withdraw(self) -> bool:
         dialogue = self._seat.dialogue
-        if text := dialogue.queue and dialogue.withdraw(max(dialogue.queue)):
+        text = dialogue.withdraw(max(dialogue.queue)) if dialogue.queue else None
+        if text:
             self._editor.give_back(text)
         return bool(text)
 

@@ -69,7 +69,8 @@ class Commands:
             options += choices.model_options(others)
             name = await self._screen.search("Which model? Any other works as ROUTE/MODEL.", options, takes_text=True)
         dialogue.choose_model(name)
-        self._screen.say(f"The model is now {dialogue.model}{', from the next turn on' * dialogue.is_busy}.")
+        when = ", from the next turn on" if dialogue.is_busy else ""
+        self._screen.say(f"The model is now {dialogue.model}{when}.")
 
     async def thinking(self, level: str) -> None:
         dialogue = self._seat.dialogue
@@ -86,7 +87,8 @@ class Commands:
     async def new(self, _: str) -> None:
         left = self._seat.stored_id
         await self._seat.move(stored=False)
-        self._screen.say("This is a new session." + f" To go back: /resume {left}" * bool(left))
+        way_back = f" To go back: /resume {left}" if left else ""
+        self._screen.say(f"This is a new session.{way_back}")
 
     async def resume(self, id: str) -> None:
         if not id:
@@ -100,14 +102,16 @@ class Commands:
         await self.recap()
 
     async def fork(self, id: str) -> None:
-        if id and id != self._seat.stored_id:
+        left = self._seat.stored_id
+        if id and id != left:
             await self._seat.open(fork=id)
-            return await self.recap()
-        if not (left := self._seat.stored_id):
+            await self.recap()
+        elif left:
+            await self._seat.session.flush()
+            await self._seat.move(fork=left)
+            self._screen.say(f"This is a copy, session {self._seat.stored_id}. To go back: /resume {left}")
+        else:
             raise SeamlineError("NO_SESSION", "there is nothing to copy yet. Send a message, or give a session's id.")
-        await self._seat.session.flush()
-        await self._seat.move(fork=left)
-        return self._screen.say(f"This is a copy, session {self._seat.stored_id}. To go back: /resume {left}")
 
     async def seams(self, key: str) -> None:
         seams: dict[str, dict[str, Any]] = self._invocation.dump()["seams"]
@@ -135,7 +139,7 @@ class Commands:
         session = self._seat.session
         await session.flush()
         await self._feed.replay(self._ctx.sessions.read(session.id))
-        elsewhere = f" It works in {session.cwd}." * (session.cwd != self._ctx.cwd)
+        elsewhere = f" It works in {session.cwd}." if session.cwd != self._ctx.cwd else ""
         self._screen.say(f"This is session {session.id}.{elsewhere}")
 
     async def _reload_for(self, line: str) -> bool:

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
+from typing import NamedTuple
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
@@ -24,10 +25,16 @@ _COMMAND = re.compile(r"/([a-z0-9-]*)")
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
 
 
+class _Tree(NamedTuple):
+    session: Session
+    walked_at: float
+    paths: list[str]
+
+
 class Completions(Completer):
     def __init__(self, fs: Fs, session: Callable[[], Session], commands: Callable[[], Mapping[str, str]]) -> None:
         self._fs, self._session, self._commands = fs, session, commands
-        self._tree: tuple[Session, float, list[str]] | None = None
+        self._tree: _Tree | None = None
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         if typed := _COMMAND.fullmatch(document.text):
@@ -56,11 +63,11 @@ class Completions(Completer):
         return [path for path in dict.fromkeys(found) if path != folder][:MOST_OFFERED]
 
     async def _whole_tree(self) -> list[str]:
-        session = self._session()
-        if not (self._tree and self._tree[0] is session and time.monotonic() - self._tree[1] < FRESH_SECONDS):
+        session, tree = self._session(), self._tree
+        if not (tree and tree.session is session and time.monotonic() - tree.walked_at < FRESH_SECONDS):
             paths = await self._walk(".", depth=None)
-            self._tree = session, time.monotonic(), paths
-        return self._tree[2]
+            self._tree = tree = _Tree(session, time.monotonic(), paths)
+        return tree.paths
 
     async def _walk(self, folder: str, depth: int | None) -> list[str]:
         """As many as there is time and room for."""
@@ -82,5 +89,5 @@ def _distance(wanted: str, path: str) -> tuple[bool, bool, int]:
 
 def _as_mention(path: str) -> str:
     """That of a folder is left open, to go on with."""
-    quote = '"' * (" " in path)
-    return f"@{quote}{path}" + f"{quote} " * (not path.endswith("/"))
+    quote = '"' if " " in path else ""
+    return f"@{quote}{path}" if path.endswith("/") else f"@{quote}{path}{quote} "

@@ -62,7 +62,8 @@ class Feed:
         last = deque[Event](maxlen=MOST_REPLAYED_EVENTS)
         turns = 0
         async for event in events:
-            turns += event.type == "turn/start"
+            if event.type == "turn/start":
+                turns += 1
             if not event.type.startswith(("assistant/chunk", "request/", "subagent/event")):
                 last.append(event)
         starts = [index for index, event in enumerate(last) if event.type == "turn/start"][-REPLAYED_TURNS:]
@@ -108,7 +109,7 @@ class Feed:
         if outcome == "aborted":
             self._out.write(remark("Interrupted.", self._out.width, NOTICE))
         elif error and _worded(error) != self._last_failure:
-            advice = "\n/model chooses another model, and /setup a default." * (error["code"] in _OF_THE_MODEL)
+            advice = "\n/model chooses another model, and /setup a default." if error["code"] in _OF_THE_MODEL else ""
             self._out.write(blocks.failure(_worded(error) + advice, self._out.width))
 
 

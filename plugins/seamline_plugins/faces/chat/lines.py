@@ -57,17 +57,21 @@ class Lines:
     def _end(self, task: asyncio.Task[None]) -> None:
         self._task = None
         if self._reloader.carried:
-            return self._screen.close()
-        if task.cancelled():
+            self._screen.close()
+        elif task.cancelled():
             self._screen.say("Cancelled.")
+            self._give_back()
         elif error := task.exception():
             logging.getLogger("seamline").debug("a line failed", exc_info=error)
             self._screen.fail(error)
+            self._give_back()
         else:
             self.enter()  # One may have come since the work ended.
-            return self._screen.refresh()
+            self._screen.refresh()
+
+    def _give_back(self) -> None:
         self._screen.editor.give_back(*self.waiting)
-        return self.waiting.clear()
+        self.waiting.clear()
 
     def _send(self, text: str) -> None:
         is_queued = self._seat.dialogue.send(text) is not None
@@ -79,7 +83,8 @@ class Lines:
         try:
             await self._commands.run(name, argument)
         except SeamlineError:
-            self.waiting.extendleft([line] * bool(argument))  # A bare name is quicker typed again than cleared away.
+            if argument:  # A bare name is quicker typed again than cleared away.
+                self.waiting.appendleft(line)
             raise
 
     async def _command_in(self, line: str) -> tuple[str, str] | None:
@@ -87,9 +92,9 @@ class Lines:
         if not (found := _COMMAND.fullmatch(line.rstrip())):
             return None
         name, argument = found[1], found[2] or ""
-        if name == "exit" and name not in self._commands.descriptions():
-            return "quit", argument
         if name not in self._commands.descriptions():
+            if name == "exit":
+                return "quit", argument
             with suppress(OSError):
                 place = await self._fs.resolve(self._seat.session, f"/{name}")
                 if await self._fs.stat(self._seat.session, place.path):

@@ -32,23 +32,29 @@ class Questions:
     async def _put(self, question: Question, dialogue: Dialogue) -> None:
         if self._has_bell:
             self._screen.ring()
-        answer = await self._screen.ask(self._menu(question), is_unexpected=True)
+        menu = self._approval_menu(question) if question.is_approval else self._question_menu(question)
+        answer = await self._screen.ask(menu, is_unexpected=True)
         with suppress(SeamlineError):  # Its turn was interrupted at the same moment.
             dialogue.answer(question.id, answer)
 
-    def _menu(self, question: Question) -> Menu:
+    def _question_menu(self, question: Question) -> Menu:
+        width = self._screen.out.width
+        first, _, rest = question.text.partition("\n")
+        heading = blocks.question(first, width) + (remark(rest, width, "", "  ") if rest else [])
+        options = [Option(choice, choice) for choice in question.choices]
+        ways = ["↑ ↓ or a number"] if options else []
+        if question.takes_text:
+            ways.append("your own words")
+        hint = f"Answer with {', or '.join(ways)}, then Enter. Esc interrupts."
+        return Menu(heading, options, hint=hint, takes_text=question.takes_text)
+
+    def _approval_menu(self, question: Question) -> Menu:
         width = self._screen.out.width
         first, _, rest = question.text.partition("\n")
         heading = blocks.question(first, width)
-        if not question.is_approval:
-            options = [Option(choice, choice) for choice in question.choices]
-            ways = ["↑ ↓ or a number"] * bool(options) + ["your own words"] * question.takes_text
-            hint = f"Answer with {', or '.join(ways)}, then Enter. Esc interrupts."
-            heading += remark(rest, width, "", "  ") if rest else []
-            return Menu(heading, options, hint=hint, takes_text=question.takes_text)
         # Each row keeps the indent, so that no part of a command can pass for the chat's own words.
         lines = [line.removeprefix("    ") for line in rest.split("\n")]
-        if lines[1:] and lines[1].startswith("@@ "):
+        if len(lines) > 1 and lines[1].startswith("@@ "):
             heading += blocks.diff(lines, width, "    ")
         else:
             heading += [row for line in lines for row in remark(line, width, "", "    ")]

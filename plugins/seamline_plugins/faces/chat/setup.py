@@ -88,7 +88,8 @@ class Setup:
         while True:
             typed = await self._screen.enter("Its URL? Such as http://localhost:11434/v1")
             try:
-                key, ids = await self._reach(url := base_url(typed))
+                url = base_url(typed)
+                key, ids = await self._reach(url)
                 break
             except SeamlineError as error:
                 self._screen.fail(error)

@@ -30,7 +30,7 @@ def status_line(status: Status) -> Text:
 
 def activity_row(activity: str, seconds: float) -> Text:
     minutes, rest = divmod(int(seconds), 60)
-    time = f"{minutes} min " * bool(minutes) + f"{rest} s"
+    time = f"{minutes} min {rest} s" if minutes else f"{rest} s"
     return Text.assemble((_SPINNER[int(seconds * 10) % len(_SPINNER)], ACCENT), f" {activity}… ", (time, QUIET))
 
 

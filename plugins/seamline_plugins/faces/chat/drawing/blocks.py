@@ -56,9 +56,8 @@ def change(lines: Sequence[str], width: int) -> Rows:
     for number, line in numbered:
         style = _DIFF_STYLES.get(line[:1], QUIET)
         sign, text = (line[0], line[1:]) if number else (" ", line)
-        rows += wrapped(
-            styled(text, style), width, Text.assemble((f"  {number:>{digits}} ", QUIET), (f"{sign} ", style))
-        )
+        margin = Text.assemble((f"  {number:>{digits}} ", QUIET), (f"{sign} ", style))
+        rows += wrapped(styled(text, style), width, margin)
     return rows + more(len(lines) - MOST_DIFF_LINES)
 
 
@@ -92,9 +91,13 @@ def _numbered(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
         if line.startswith("@@ line "):
             start = int(line.split()[-1])
             old, new = start, start + new - old
-            yield from [("", "⋮")] * bool(position)
+            if position:
+                yield "", "⋮"
         elif line.startswith("["):
             yield "", line
         else:
             yield str(old if line.startswith("-") else new), line
-            old, new = old + (not line.startswith("+")), new + (not line.startswith("-"))
+            if not line.startswith("+"):
+                old += 1
+            if not line.startswith("-"):
+                new += 1

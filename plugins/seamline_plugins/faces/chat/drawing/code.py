@@ -25,7 +25,7 @@ class Highlighter:
         coloured = self._syntax.highlight(code + _PROBE)
         if is_final:
             is_open = coloured.get_style_at_offset(CONSOLE, len(code) + 1) != self._usual
-            # Of a long one, the line that opened it is what matters.
-            self._context = [] if not is_open else lines if len(lines) < MOST_CONTEXT else lines[:1]
+            kept = lines if len(lines) < MOST_CONTEXT else lines[:1]  # The line that opened it is what matters.
+            self._context = kept if is_open else []
         row = coloured[len(code) - len(line) : len(code)]
         return row if row.plain == line else Text(line)

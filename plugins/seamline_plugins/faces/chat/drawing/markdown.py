@@ -54,7 +54,7 @@ class _Painter:
             self._heading = []
         if not (rows := self._rows(piece, width)):
             return []
-        blank = [Text()] * (self._owes_blank and self._has_begun)
+        blank = [Text()] if self._owes_blank and self._has_begun else []
         self._has_begun, self._owes_blank = True, False
         return blank + rows
 
@@ -94,15 +94,15 @@ class _Painter:
         rows = wrapped(text, width, first, rest)
         self._unfinished = None
         if goes_on:
-            margin = rest if rows[1:] else first
+            margin = rest if len(rows) > 1 else first
             last = rows.pop()[len(margin) :]
             last.rstrip()
-            self._unfinished = margin, last + " " * line.endswith(" ")
+            self._unfinished = margin, last + (" " if line.endswith(" ") else "")
         return rows
 
     def _table(self, lines: list[str], width: int) -> Rows:
         if not self._heading:
-            if not (lines[1:] and _UNDER_HEADING.fullmatch(lines[1])):
+            if not (len(lines) > 1 and _UNDER_HEADING.fullmatch(lines[1])):
                 return [row for line in lines for row in wrapped(inline(line), width)]
             self._heading, lines = _cells(lines[0]), lines[2:]
         else:
@@ -126,5 +126,6 @@ def _parts(line: str, width: int) -> tuple[Text, Text, Text]:
 
 def _cells(line: str) -> list[Text]:
     cells = _CELL_BORDER.split(line.strip())[1:]
-    cells = cells[:-1] if cells[1:] and not cells[-1] else cells
+    if len(cells) > 1 and not cells[-1]:  # The row has a closing border.
+        cells.pop()
     return [inline(cell.strip().replace("\\|", "|")) for cell in cells]

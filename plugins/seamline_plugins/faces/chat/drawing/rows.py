@@ -49,7 +49,9 @@ def more(count: int, margin: str = "  ") -> Rows:
 
 
 def short(count: int) -> str:
-    size, unit = (1_000_000, "M") if count >= 999_950 else (1000, "k") if count >= 1000 else (1, "")
+    if count < 1000:
+        return str(count)
+    size, unit = (1000, "k") if count < 999_950 else (1_000_000, "M")
     return f"{count / size:.1f}".removesuffix(".0") + unit
 
 

@@ -9,7 +9,9 @@ from seamline_plugins.faces.chat.drawing.rows import ACCENT, QUIET, Rows, styled
 def seam_map(seams: dict[str, dict[str, Any]], width: int, with_routes: bool) -> Rows:
     size, entries = max(map(len, seams)), []
     for key, seam in seams.items():
-        providers = [each["id"] + f" ({', '.join(each['routes'])})" * with_routes for each in seam["providers"]]
+        providers = [
+            f"{each['id']} ({', '.join(each['routes'])})" if with_routes else each["id"] for each in seam["providers"]
+        ]
         roles = [
             (key, "from", providers or ["no provider"]),
             ("", "through", seam["middleware"]),

@@ -56,7 +56,7 @@ class Splitter:
         if cut_kind:
             return [Piece(cut_kind, line)]
         kind = self._classify(line[:LONGEST_PROSE])
-        if opening := kind == "prose" and OPENING.match(line):
+        if kind == "prose" and (opening := OPENING.match(line)):
             kind, self._fence = "opening", opening["fence"]
         elif self._fence and line.strip().startswith(self._fence) and not line.strip().strip(self._fence[0]):
             kind, self._fence = "closing", ""

@@ -48,11 +48,13 @@ class Editor:
         assert self.menu
         if self.answer.text and not self.menu.is_searchable:
             if self.menu.takes_text and not self.menu.chosen:
-                return self.answer.cursor_up() if step < 0 else self.answer.cursor_down()
+                move_cursor = self.answer.cursor_up if step < 0 else self.answer.cursor_down
+                move_cursor()
+                return
             if not self.menu.chosen:
                 self.give_back(self.answer.text)
             self.answer.reset()
-        return self.menu.move(step)
+        self.menu.move(step)
 
     def confirm(self) -> None:
         assert self.menu and self._answered

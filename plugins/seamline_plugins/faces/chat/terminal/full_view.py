@@ -45,7 +45,7 @@ LOW_WINDOW = 6  # Rows. It has none to spare for a rule.
 
 
 class FullView:
-    reset = "\x1b[?2004l\x1b[?7h\x1b[?25h"
+    reset = "\x1b[?2004l\x1b[?7h\x1b[?25h"  # Pastes are not marked, lines wrap, and the cursor shows.
 
     def __init__(self, terminal: TextIO, editor: Editor, live: GetLive, has_colour: bool) -> None:
         self._editor, self._live, self._has_colour = editor, live, has_colour
@@ -87,15 +87,18 @@ class FullView:
         """The rule is below the cursor. Above it, a window that shrinks would rewrap it, and leave a copy."""
         editor, (height, columns) = self._editor, self.output.get_size()
         width, menu, completing = columns - 1, editor.menu, editor.draft.complete_state
-        hint = styled(editor.notice, NOTICE) if editor.notice else styled(menu.hint if menu else live.hint, QUIET)
+        usual_hint = menu.hint if menu else live.hint
+        hint = styled(editor.notice, NOTICE) if editor.notice else styled(usual_hint, QUIET)
         if completing and completing.completions and not menu:
             footer = _completions(completing, width, min(MOST_COMPLETIONS, height // 4))
         else:
             footer = [_status_line(Text() if menu else live.status, hint, width, bool(menu or editor.notice))]
-        self._below = ([styled("─" * width, QUIET)] * (height > LOW_WINDOW) + footer)[: height - 1]
+        if height > LOW_WINDOW:
+            footer.insert(0, styled("─" * width, QUIET))
+        self._below = footer[: height - 1]
         room = max(0, height - len(self._below) - self._input_height())
         if menu:
-            apart = [Text()] * bool(menu.heading[1:] and menu.options)
+            apart = [Text()] if len(menu.heading) > 1 and menu.options else []
             rows = apart + _fitting(menu, width, room - 1)
         else:
             rows = folded(live.rows[-height:], width)

@@ -43,7 +43,8 @@ class Menu:
     def follow(self, typed: str) -> None:
         """Point at what `typed` means."""
         text = typed.strip().lower()
-        self.shown, self.at = self.options, self._named(text) if text else self.default
+        self.shown = self.options
+        self.at = self._named(text) if text else self.default
         if text and self.is_searchable:
             named = [] if self.at is None else [self.options[self.at]]
             fitting = [each for each in self.options if each not in named and _fits(text, each)]
@@ -52,7 +53,9 @@ class Menu:
             self.at = 0 if self.shown else None
 
     def answer(self, typed: str) -> str | None:
-        return self.chosen.value if self.chosen else typed.strip() if self.takes_text and typed.strip() else None
+        if self.chosen:
+            return self.chosen.value
+        return typed.strip() if self.takes_text and typed.strip() else None
 
     def rows(self, width: int, most: int) -> Rows:
         """At most about `most`, around the chosen option."""
@@ -66,8 +69,9 @@ class Menu:
             text = styled(" ".join(option.label.split()).ljust(size), f"bold {ACCENT}" if is_chosen else "")
             text += styled(f"  {one_line(option.note)}" if option.note else "", QUIET)
             rows += [clipped(margin + text, width)] if self.is_searchable else wrapped(text, width, margin)
-        hidden = len(self.shown) - most
-        return rows + [styled(f"  … {hidden:,} more", QUIET)] * (hidden > 0)
+        if len(self.shown) > most:
+            rows.append(styled(f"  … {len(self.shown) - most:,} more", QUIET))
+        return rows
 
     def _named(self, text: str) -> int | None:
         """By its whole name, its number, or the start of its name where no other answer could start so."""

@@ -33,11 +33,13 @@ class PlainView:
     def begin_frame(self, app: Application[None], finished: Rows) -> None:
         is_news = self._editor.notice not in ("", self._notice)
         self._notice = self._editor.notice
-        if rows := finished + [styled(self._notice)] * is_news:
+        rows = [*finished, styled(self._notice)] if is_news else finished
+        if rows:
             self.write_out(rows)
 
     def end_frame(self, app: Application[None]) -> None:
-        self._draw(*(("", "") if app.is_done else self._input()))
+        before, after = ("", "") if app.is_done else self._input()
+        self._draw(before, after)
 
     def introduce(self, menu: Menu, width: int) -> Rows:
         menu.is_numbered |= menu.is_searchable

@@ -112,8 +112,8 @@ class Screen:
                 if is_unexpected:
                     await self._let_it_be_seen()
                 answer = await self._answer_to(menu, keeps_typing=is_unexpected)
-        label = "(not shown)" if menu.is_secret else menu.chosen.label if menu.chosen else answer
-        self.out.write(remark(label, self.out.width, ACCENT, "  → "), menu)
+        label = menu.chosen.label if menu.chosen else answer
+        self.out.write(remark("(not shown)" if menu.is_secret else label, self.out.width, ACCENT, "  → "), menu)
         return answer
 
     async def _let_it_be_seen(self) -> None:
