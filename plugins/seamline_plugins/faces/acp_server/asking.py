@@ -44,21 +44,19 @@ async def ask(client: Client, feed: Feed, question: Question) -> str | None:
 
 
 async def _request(client: Client, feed: Feed, card: Card, question: Question) -> str | None:
-    options = [
-        schema.PermissionOption(option_id=choice, name=name, kind=kind)
-        for choice in question.choices
-        for name, kind in [_OPTIONS[choice] if question.is_approval else (choice, "allow_once")]
-    ]
+    options = [_option(choice, question) for choice in question.choices]
     asked = card.asking(question.text)
-    if not (
-        response := await _reply(
-            client.request_permission(session_id=feed.session.id, tool_call=asked, options=options)
-        )
-    ):
+    response = await _reply(client.request_permission(session_id=feed.session.id, tool_call=asked, options=options))
+    if not response:
         return None
     if isinstance(response.outcome, schema.DeniedOutcome):
         raise TurnCancelled
     return response.outcome.option_id if response.outcome.option_id in question.choices else None
+
+
+def _option(choice: str, question: Question) -> schema.PermissionOption:
+    name, kind = _OPTIONS[choice] if question.is_approval else (choice, "allow_once")
+    return schema.PermissionOption(option_id=choice, name=name, kind=kind)
 
 
 async def _form(client: Client, feed: Feed, question: Question) -> str | None:

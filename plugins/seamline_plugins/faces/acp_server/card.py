@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from acp import schema
@@ -33,7 +34,7 @@ class Card:
         self.texts = {key: well_formed(value) for key, value in (call.input or {}).items() if isinstance(value, str)}
         is_in_a_file = self.kind != "other" and "path" in self.texts
         self.path = os.path.normpath(os.path.join(cwd, self.texts["path"])) if is_in_a_file else None
-        self.changes: dict[str, tuple[str | None, str]] = {}
+        self.changes: dict[str, tuple[str | None, str]] = {}  # By path: the text before the call, and now.
         self.progress = deque[str](maxlen=PROGRESS_LINES)
 
     @property
@@ -43,7 +44,8 @@ class Card:
         return one_line(" ".join([self.call.name, *(self.texts[key] for key in _IN_A_TITLE if key in self.texts)]))
 
     def note_change(self, path: str, old: str | None, new: str) -> None:
-        self.changes[path] = self.changes[path][0] if path in self.changes else old, new
+        first = self.changes[path][0] if path in self.changes else old
+        self.changes[path] = first, new
 
     def start(self) -> schema.ToolCallStart:
         return schema.ToolCallStart(**self._fields(), status="in_progress")
@@ -63,7 +65,8 @@ class Card:
 
     def end(self, blocks: list[dict[str, Any]], is_error: bool) -> schema.ToolCallProgress:
         content: list[Any] = [_diff(path, *texts) for path, texts in self.changes.items()]
-        content = content or ([] if is_error else self._intended())
+        if not (content or is_error):
+            content = self._intended()
         content += [
             _verbatim(block.text) if block.type == "text" else schema.ContentToolCallContent(content=block)
             for block in shown(blocks)
@@ -73,7 +76,7 @@ class Card:
 
     def _fields(self) -> dict[str, Any]:
         input = self.call.input or {}
-        line = next((each for key in ("line", "offset") if type(each := input.get(key)) is int and each > 0), None)
+        line = next((each for each in (input.get("line"), input.get("offset")) if type(each) is int and each > 0), None)
         return {
             "tool_call_id": self.id,
             "title": self.title,
@@ -87,19 +90,26 @@ class Card:
     def _intended(self) -> list[Any]:
         """The change as the arguments give it. That is all there is before it is made, and in an old log."""
         new = self.texts.get("content", self.texts.get("new"))
-        is_an_edit = self.kind == "edit" and new is not None
-        return [_diff(self.path, self.texts.get("old"), new or "")] if self.path and is_an_edit else []
+        if self.kind == "edit" and self.path and new is not None:
+            return [_diff(self.path, self.texts.get("old"), new)]
+        return []
 
 
 def shown_alone(id: str, display: Display) -> schema.ToolCallStart:
     """The protocol has no display, so it is a call that is over."""
-    rows = [" | ".join(" ".join(cell.replace("|", "\\|").split()) for cell in row) for row in display.rows]
-    rows[1:1] = [" | ".join(["---"] * len(row)) for row in display.rows[:1]]
-    text = fenced(display.text) if display.kind == "diff" else display.text or "\n".join(f"| {row} |" for row in rows)
+    text = fenced(display.text) if display.kind == "diff" else display.text or _table(display.rows)
     [block] = shown([display.image.as_json() if display.image else {"type": "text", "text": text}])
     content = [schema.ContentToolCallContent(content=block)]
     title = one_line(display.title) or display.kind.title()
     return schema.ToolCallStart(tool_call_id=id, title=title, status="completed", content=[*content])
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    """In Markdown."""
+    lines = [[" ".join(cell.replace("|", "\\|").split()) for cell in row] for row in rows]
+    if lines:
+        lines.insert(1, ["---"] * len(lines[0]))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _verbatim(text: str) -> schema.ContentToolCallContent:

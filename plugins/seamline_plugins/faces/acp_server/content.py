@@ -77,4 +77,5 @@ def _place(uri: str) -> str:
     if not uri.startswith("file:///"):
         return well_formed(uri)
     parts = urlsplit(uri)
-    return well_formed(unquote(parts.path) + f" ({parts.fragment})" * bool(parts.fragment))
+    path = unquote(parts.path)
+    return well_formed(f"{path} ({parts.fragment})" if parts.fragment else path)

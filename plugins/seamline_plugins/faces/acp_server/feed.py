@@ -59,7 +59,8 @@ class Feed:
                 self._say(text, is_thought=kind == "reasoning-delta")
             case "request/retry", {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
                 # What was sent cannot be taken back, so a mark in the thread parts it from the next attempt.
-                title = "That reply broke off. " * self.has_spoken + f"Retry {attempt} of {retries} in {wait:g} s"
+                broke_off = "That reply broke off. " if self.has_spoken else ""
+                title = f"{broke_off}Retry {attempt} of {retries} in {wait:g} s"
                 self.warn(title, f"{error['code']}: {error['message']}", in_the_thread=self.has_spoken)
                 self._end_message()
             case "assistant/message" | "turn/end", _:
@@ -70,7 +71,7 @@ class Feed:
                 self.subagents[id] = self.running_card()
             case "subagent/event" | "subagent/end", {"id": id}:
                 card = self.subagents.pop(id, None) if event.type == "subagent/end" else self.subagents.get(id)
-                if card in self.cards.values() and card and (line := progress_line(event)):
+                if card and card in self.cards.values() and (line := progress_line(event)):
                     card.progress.append(line.strip())
                     self.send(card.going_on())
             case _:
@@ -124,7 +125,8 @@ class Feed:
         if self.context:
             (used, size), cost = self.context, self.session.history.usage.cost
             spent = None if cost is None else schema.Cost(amount=cost, currency="USD")
-            if (gauge := schema.UsageUpdate(used=used, size=size, cost=spent)) != self.gauge:
+            gauge = schema.UsageUpdate(used=used, size=size, cost=spent)
+            if gauge != self.gauge:
                 self.gauge = gauge
                 self.send(gauge)
 

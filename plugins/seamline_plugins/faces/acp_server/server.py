@@ -174,10 +174,10 @@ class Server:
         **_: Any,
     ) -> Thread:
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
-            raise SeamlineError(
-                "USAGE", f'"{one_line(cwd)}" cannot be a workspace. Give the absolute path of a folder.'
-            )
-        cwd, system = os.path.realpath(cwd), system_prompt and system_prompt_of(system_prompt)
+            advice = "Give the absolute path of a folder."
+            raise SeamlineError("USAGE", f'"{one_line(cwd)}" cannot be a workspace. {advice}')
+        cwd = os.path.realpath(cwd)
+        system = system_prompt_of(system_prompt) if system_prompt else None
         if id in self.threads:  # Opened afresh, since its servers may have changed.
             self.threads[id].refuse_if_busy()
             await asyncio.shield(self._close(self.threads[id]))

@@ -1,4 +1,4 @@
-"""The library's transport, on two threads.
+"""A transport for the library, on two threads.
 
 Its own cannot read a file, has no limit on a line, and sends only from a coroutine, which a session's listener is not.
 """
@@ -39,7 +39,8 @@ class Stdio:
         self.outgoing.put(to_json({"jsonrpc": "2.0", **message}) + b"\n")
 
     async def send(self, message: Json) -> None:
-        self.unanswered -= "method" not in message
+        if "method" not in message:
+            self.unanswered -= 1
         self.post(message)
 
     async def receive(self) -> Json | None:
@@ -51,7 +52,8 @@ class Stdio:
             except RequestError as error:
                 self.post({"id": None, "error": error.to_error_obj()})
                 continue
-            self.unanswered += message.get("method") is not None and "id" in message
+            if message.get("method") is not None and "id" in message:
+                self.unanswered += 1
             return message
         return None
 
@@ -83,7 +85,8 @@ class Stdio:
             while line := self.outgoing.get():
                 rest = memoryview(line)
                 while rest:
-                    rest, self.wrote_at = rest[os.write(stdout, rest[:_PIECE_BYTES]) :], time.monotonic()
+                    rest = rest[os.write(stdout, rest[:_PIECE_BYTES]) :]
+                    self.wrote_at = time.monotonic()
         except OSError:  # Nobody is reading any more, so spend nothing further.
             self._hand_over(b"")
 

@@ -60,7 +60,8 @@ class Thread:
                 try:
                     result = await self._run(task)
                 finally:
-                    spent = spent if self.session.history.turn == number else self.session.history.turn_usage
+                    if self.session.history.turn != number:  # Otherwise it was refused before it began.
+                        spent = self.session.history.turn_usage
 
         self.turn = turn = asyncio.create_task(take())
         try:
@@ -121,9 +122,11 @@ class Thread:
 
 
 def _stop_reason(result: Result) -> StopReason:
-    if result.error and result.error.code not in _LIMITS:
+    if not result.error:
+        return "end_turn"
+    if result.error.code not in _LIMITS:
         raise result.error
-    return _LIMITS[result.error.code] if result.error else "end_turn"
+    return _LIMITS[result.error.code]
 
 
 def _tokens(usage: Usage) -> schema.Usage:
