@@ -75,7 +75,7 @@ def _on_own_server(task: Task, default: str | None) -> Task:
 async def _carry_out(plan: Plan, ledger: Ledger, tree: Tree, args: argparse.Namespace) -> int:
     budget = Budget(args.budget, ledger.costs)
     total = len(plan.to_do) + plan.completed + plan.failed
-    score = Score(budget, total, plan.completed, plan.failed, len(plan.bad_lines), bool(ledger.unpriced))
+    score = Score(budget, total, plan.completed, plan.failed, len(plan.bad_lines), ledger.has_unpriced_results)
     if not plan.to_do:
         return _conclude(score)
     say_once = cache(say)
@@ -113,7 +113,8 @@ async def _count_interrupted(means: Means) -> tuple[int, int]:
         except SeamlineError as error:
             if error.code not in LOST_SESSION:
                 raise
-            lost += error.code == "NO_SESSION"
+            if error.code == "NO_SESSION":
+                lost += 1
             continue
         found += 1
         if tally.cost > entry.cost:
@@ -129,5 +130,6 @@ async def _lined_up(tasks: list[Task], means: Means, args: argparse.Namespace) -
 
 
 def _conclude(score: Score) -> int:
-    say(score.summary() + " --retry-failed tries the failed again." * bool(score.failed))
+    advice = " --retry-failed tries the failed again." if score.failed else ""
+    say(score.summary() + advice)
     return 1 if score.failed or score.unfinished or score.bad_lines else 0

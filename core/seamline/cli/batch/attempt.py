@@ -117,7 +117,8 @@ class Attempt:
         try:
             result = await self._turn
         except asyncio.CancelledError:
-            if (this := asyncio.current_task()) and this.cancelling():
+            this = asyncio.current_task()
+            if this and this.cancelling():
                 raise
             return self._take_logged_ending(session)  # The budget stopped it, but perhaps too late.
         finally:

@@ -41,7 +41,7 @@ class Ledger:
         self.finished: dict[str, Finished] = {}
         self.entries: dict[str, Entry] = {}
         self.costs: dict[str, float] = {}  # By session, with those that no task has any more.
-        self.unpriced = 0  # Results whose cost is unknown.
+        self.has_unpriced_results = False
         self._results = Records(path, _RESULT)
         self._journal = Records(path.with_name(f"{path.name}.journal"), _ENTRY)
 
@@ -93,11 +93,11 @@ class Ledger:
             self._count(entry.session, entry.cost)
 
     def _read_results(self) -> None:
-        self.finished, self.unpriced = {}, 0
+        self.finished, self.has_unpriced_results = {}, False
         for number, result in self._results.read():
             self.finished[str(result["id"])] = Finished(number, result["fingerprint"], result["outcome"] != "completed")
             self._count(result["session"], _cost(result) or 0)
-            self.unpriced += _cost(result) is None
+            self.has_unpriced_results |= _cost(result) is None
 
     def _count(self, session: str | None, cost: float) -> None:
         if session:

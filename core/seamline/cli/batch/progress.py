@@ -75,7 +75,8 @@ async def _say_lines(score: Score) -> None:
     while True:
         await asyncio.sleep(LINE_SECONDS)
         if said != score.so_far():
-            say(said := score.so_far())
+            said = score.so_far()
+            say(said)
 
 
 async def _draw_bar(score: Score, console: Console) -> None:

@@ -76,7 +76,8 @@ class Run:
 
     async def _file(self, attempt: Attempt) -> None:
         self._means.ledger.add_result(attempt.result())
-        self.with_refusals += bool(attempt.tally.refused)
+        if attempt.tally.refused:
+            self.with_refusals += 1
         if attempt.error:
             self._score.failed += 1
             say(f"{self._source}:{attempt.task.line}: {one_line(str(attempt.error), 300)}")

@@ -1,14 +1,18 @@
-"""Runs the hook files of other agents. `claude_code` and `codex` are the plugins, and the rest is what they share."""
+"""Runs the hook files of other agents. `claude_code` and `codex` are the plugins, and each is a `dialect`.
 
-from collections.abc import AsyncIterator
+`file` reads each `hook`. `calls` and `turns` are the middleware that fires them, through the `bridge`, which leaves one
+command to `running` and its result to `answer`. A tool call reaches a hook as one of the agent's `views`: `naming`
+finds them, and `showing` picks the hooks, with their `conditions`.
+"""
+
 from functools import partial
 
-from seamline import Context, Finding
-from seamline.sessions import Session
+from seamline import Context
 from seamline_plugins.hooks.bridges.bridge import Bridge
 from seamline_plugins.hooks.bridges.calls import Calls
 from seamline_plugins.hooks.bridges.config import Config
 from seamline_plugins.hooks.bridges.dialect import Dialect
+from seamline_plugins.hooks.bridges.examine import findings
 from seamline_plugins.hooks.bridges.file import read_hooks
 from seamline_plugins.hooks.bridges.turns import Turns
 
@@ -28,10 +32,4 @@ def install(ctx: Context, config: Config, dialect: Dialect) -> None:
     ctx.agent.add_prompt(turns.begin)
     ctx.on("agent/step", turns.step)
     ctx.on("agent/steer", turns.steer)
-
-    @ctx.doctor
-    async def examine(session: Session) -> AsyncIterator[Finding]:
-        from seamline_plugins.hooks.bridges.examine import findings
-
-        async for finding in findings(bridge, session):
-            yield finding
+    ctx.doctor(partial(findings, bridge))

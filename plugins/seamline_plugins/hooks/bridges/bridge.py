@@ -53,7 +53,8 @@ class Bridge:
             jobs = list({(job.hook.command, job.hook.args, job.hook.in_background): job for job in jobs}.values())
         for job in jobs:
             if job.hook.in_background:
-                state.background.add(task := asyncio.create_task(self._run_in_background(session, state, job)))
+                task = asyncio.create_task(self._run_in_background(session, state, job))
+                state.background.add(task)
                 task.add_done_callback(state.background.discard)
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(self._run(session, state, job)) for job in jobs if not job.hook.in_background]

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from seamline.llm import Text, ToolResult
-from seamline.sessions import Denied, Permit
+from seamline.sessions import Denied, Permit, Session
 from seamline.text import one_line, to_json
 from seamline.tools import Call
 from seamline.user import Question
@@ -64,10 +64,11 @@ class Calls:
 
     def _was_shown(self, permit: Permit) -> bool:
         """A hook knows nothing of a redirect, of what an agent CLI asks, of where a link leads, or of another world."""
-        is_plain = not permit.is_unforeseen
+        if permit.is_unforeseen:
+            return False
         if permit.action in ("read", "write"):
-            return is_plain and permit.world == self.ctx.fs.branch and permit.requested == permit.target
-        return is_plain
+            return permit.world == self.ctx.fs.branch and permit.requested == permit.target
+        return True
 
     async def _run(self, running: _Running, next: Next) -> tuple[ToolResult, bool]:
         """The result, and whether it is a refusal."""
@@ -130,10 +131,15 @@ class Calls:
         jobs = await jobs_for(self.bridge, event, call, fields, result)
         answer = await self.bridge.run_all(session, state, jobs)
         is_feedback = event == "PostToolUse" and self.bridge.dialect.feedback_replaces
-        for each in (session, *session.ancestors) if answer.halt and not is_feedback else ():
-            if each.history.turn_start:
-                (await self.bridge.state(each)).halts[each.history.turn] = answer.halt
+        if answer.halt and not is_feedback:
+            await self._halt(session, answer.halt)
         return answer
+
+    async def _halt(self, session: Session, reason: str) -> None:
+        """Its turn, and the turns of those that it works for."""
+        for each in (session, *session.ancestors):
+            if each.history.turn_start:
+                (await self.bridge.state(each)).halts[each.history.turn] = reason
 
     async def _refuse_if_halted(self, call: Call) -> None:
         if call.session.history.turn in (await self.bridge.state(call.session)).halts:

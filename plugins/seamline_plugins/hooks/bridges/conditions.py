@@ -5,6 +5,7 @@ As with approval rules, a hook runs where its rule may hold, and can approve onl
 
 import posixpath
 import re
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
@@ -20,14 +21,15 @@ def holds(rule: str, tool: str, input: Json, workspace: str, *, surely: bool = F
     if pattern in ("", "*"):
         return True
     if isinstance(command := input.get("command"), str):
-        return _runs_only(command, pattern) and tool == "Bash" if surely else _may_run(command, pattern)
+        if surely:
+            return tool == "Bash" and _runs_only(command, pattern)
+        return _may_run(command, pattern)
     if isinstance(path := input.get("file_path"), str):
         return _is_among(path, pattern, workspace, surely)
     if isinstance(url := input.get("url"), str) and pattern.startswith("domain:"):
-        try:
-            return fnmatchcase((urlsplit(url.strip()).hostname or "").rstrip("."), pattern[7:].lower())
-        except ValueError:
-            pass
+        with suppress(ValueError):
+            host = (urlsplit(url.strip()).hostname or "").rstrip(".")
+            return fnmatchcase(host, pattern.removeprefix("domain:").lower())
     return not surely
 
 

@@ -23,7 +23,8 @@ async def jobs_for(bridge: Bridge, event: str, call: Call, fields: Json, result:
             continue
         shown = view.forth(await _with_absolute_path(bridge, call) if "path" in view.needs else call.input, workspace)
         about: Json = {"tool_name": view.name, "tool_input": shown}
-        about |= {"tool_response": view.response(shown, result)} if result else {}
+        if result:
+            about["tool_response"] = view.response(shown, result)
         for at, hook in fitting.items():
             if not hook.condition or holds(hook.condition, view.name, shown, workspace):
                 is_sure = not hook.condition or holds(hook.condition, view.name, shown, workspace, surely=True)
