@@ -1,6 +1,6 @@
 """Writes docs/seams.md from the code: the roles as a composition shows them, the contracts, and the suites' rules.
 
-It also writes the tables of agents in docs/subagents.md.
+It also writes the tables of agents in docs/agent-clis.md.
 """
 
 import ast
@@ -33,7 +33,7 @@ LEAST_CONFIG = {
     "replay": {"session": "any"},
     "ssh": {"host": "any"},
 }
-AGENTS = ROOT / "docs/subagents.md"
+AGENTS = ROOT / "docs/agent-clis.md"
 HOOK = {"type": "command", "command": "any"}
 OPENING = """# Seam reference
 
