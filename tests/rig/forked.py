@@ -6,18 +6,24 @@ import os
 import sys
 import tempfile
 from contextlib import chdir
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
 _HTTP = "httpx", "httpcore", "httpx_sse", "anyio._backends._asyncio"
 _FLEET = "psycopg", "psycopg_pool", "temporalio.client", "temporalio.worker"
-_context.set_forkserver_preload(["pytest", *_HTTP, *_FLEET, "seamline.cli.main"])
+_FACES = ("acp", "prompt_toolkit", "markdown_it") if os.environ.get("SLOW") else ()  # Only long tests start many.
+_context.set_forkserver_preload(["pytest", *_HTTP, *_FLEET, *_FACES, "seamline.cli.main"])
 
 
 class Forked:
-    """With as much of Popen's interface as the tests use. `streams` names the files for stdin, stdout and stderr."""
+    """With as much of Popen's interface as the tests use.
+
+    `streams` are stdin, stdout and stderr, each a path or a descriptor. A terminal as stdin becomes its own.
+    """
 
     def __init__(self, arguments, cwd, env, streams):
+        streams = [Connection(os.dup(each)) if isinstance(each, int) else each for each in streams]  # To be sent.
         self._process = _context.Process(target=_main, args=(list(map(os.fspath, arguments)), cwd, env, streams))
         with chdir("/"):  # The first start makes the parent, which would import from its working directory.
             self._process.start()
@@ -61,7 +67,12 @@ def _main(arguments, cwd, env, streams):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    for number, name in enumerate(streams):
-        os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND if number else os.O_RDONLY), number)
+    for number, stream in enumerate(streams):
+        mode = os.O_WRONLY | os.O_CREAT | os.O_APPEND if number else os.O_RDONLY
+        os.dup2(stream.fileno() if isinstance(stream, Connection) else os.open(stream, mode), number)
+        if isinstance(stream, Connection):
+            stream.close()
+    if os.isatty(0):
+        os.login_tty(os.dup(0))
     sys.stdin, sys.argv = open(0, encoding="utf-8", closefd=False), ["seamline", *arguments]  # noqa: SIM115
     sys.exit(main())

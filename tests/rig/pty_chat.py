@@ -14,6 +14,7 @@ from contextlib import suppress
 import pyte
 
 from rig.box import PYTHON, SEAMLINE
+from rig.forked import Forked
 from rig.server import sse
 from rig.terminal import LOGIN
 
@@ -57,8 +58,11 @@ class Chat:
         self._stream = pyte.ByteStream(self.screen)
         self.resize(*size)
         self.modes_before = self.modes
-        command, env = [PYTHON, "-c", LOGIN, program, *args], box.env | {"TERM": "xterm-256color"} | env
-        self.process = subprocess.Popen(command, stdin=far_end, cwd=box.work, env=env)
+        env = box.env | {"TERM": "xterm-256color"} | env
+        if program == SEAMLINE and box.may_fork(box.env):
+            self.process = Forked(args, box.work, env, [far_end] * 3)
+        else:
+            self.process = subprocess.Popen([PYTHON, "-c", LOGIN, program, *args], stdin=far_end, cwd=box.work, env=env)
         box.started.append(self.process)
         os.close(far_end)
         os.set_blocking(self.fd, False)
@@ -133,7 +137,7 @@ class Chat:
         while self._read(0):
             pass
         assert not re.search("Traceback|INTERNAL|never retrieved", self.text), self.text
-        return self.process.returncode
+        return self.process.poll()
 
     def quit(self):
         assert self.press(CTRL_D).finish() == 0
