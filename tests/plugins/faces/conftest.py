@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import json
+import socket
+import subprocess
 from contextlib import AsyncExitStack
 
 import acp
@@ -10,6 +12,7 @@ import pytest
 from acp import schema
 
 from rig.box import SEAMLINE
+from rig.forked import Forked
 
 
 class Editor:
@@ -19,20 +22,34 @@ class Editor:
         self.answers = []  # For requests of permission: an option's id, or a function that gives the outcome.
 
     async def start(self, exits, args, capabilities):
-        errors = exits.enter_context((self.box.root / "stderr").open("a"))
-        self.agent, self.process = await exits.enter_async_context(
-            acp.spawn_agent_process(
-                self,
-                str(SEAMLINE),
-                *("--profile", "acp", *args),
-                env=self.box.env,
-                cwd=self.box.root,
-                use_unstable_protocol=True,  # For forms.
-                transport_kwargs={"stderr": errors},
-                observers=[lambda it: self.wire.append(it.message) if it.direction == "incoming" else None],
-            )
+        ours, theirs = socket.socketpair()
+        with theirs, (self.box.root / "stderr").open("a") as errors:
+            self.process = self._launch(["--profile", "acp", *args], theirs.fileno(), errors.fileno())
+        self.box.started.append(self.process)
+        reader, self._writer = await asyncio.open_unix_connection(sock=ours)
+        exits.callback(self._writer.close)
+        self.agent = acp.connect_to_agent(
+            self,
+            self._writer,
+            reader,
+            use_unstable_protocol=True,  # For forms.
+            observers=[lambda it: self.wire.append(it.message) if it.direction == "incoming" else None],
         )
+        exits.push_async_callback(self.agent.close)
+        exits.push_async_callback(self.leave)
         self.greeting = await self.agent.initialize(protocol_version=1, client_capabilities=capabilities)
+
+    def _launch(self, args, link, errors):
+        box = self.box
+        if box.may_fork(box.env):
+            return Forked(args, box.root, box.env, [link, link, errors])
+        return subprocess.Popen([SEAMLINE, *args], cwd=box.root, env=box.env, stdin=link, stdout=link, stderr=errors)
+
+    async def leave(self):
+        """End the agent's input. Gives its exit status."""
+        if self.process.poll() is None:
+            self._writer.write_eof()
+        return await asyncio.to_thread(self.process.wait, 20)
 
     async def session_update(self, **_):
         pass

@@ -263,7 +263,7 @@ async def test_a_session_is_loaded_after_its_process_was_killed(box, model, edit
     for editor in (first, second):
         assert (await editor.failure(editor.agent.load_session(**load))).startswith("SESSION_BUSY")
     first.process.kill()
-    await asyncio.gather(turn, first.process.wait(), return_exceptions=True)
+    await asyncio.gather(turn, asyncio.to_thread(first.process.wait, 20), return_exceptions=True)
     await second.agent.load_session(**load)
     assert [call["status"] for call in second.calls()] == ["failed"]
     assert (await second.say(session)).stop_reason == "end_turn" and len(second.calls()) == 1
@@ -333,15 +333,16 @@ async def test_the_mcp_servers_of_the_editor_serve_one_session(box, model, edito
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("kind", "path"), [(schema.HttpMcpServer, "/mcp"), (schema.SseMcpServer, "/events")])
-async def test_a_server_on_http_is_asked_with_the_headers_of_the_editor(model, editors, kind, path):
-    model.pages[path] = fails(401, "who are you?")
+async def test_a_server_on_http_is_asked_with_the_headers_of_the_editor(model, editors):
     editor = await editors(*model.flags)
-    server = kind(name="far", url=model.url.removesuffix("/v1") + path, headers=[{"name": "X-Token", "value": "t"}])
-    assert (await editor.say(await editor.new(mcp_servers=[server]))).stop_reason == "end_turn"
-    first = model.received[0]
-    assert (first.path, first.headers["x-token"], bool(first.content)) == (path, "t", kind is schema.HttpMcpServer)
-    assert "401" in text_of(editor.calls()[0])
+    for kind, path in ((schema.HttpMcpServer, "/mcp"), (schema.SseMcpServer, "/events")):
+        model.pages[path] = fails(401, "who are you?")
+        url, earlier = model.url.removesuffix("/v1") + path, len(model.received)
+        server = kind(name="far", url=url, headers=[{"name": "X-Token", "value": "t"}])
+        assert (await editor.say(await editor.new(mcp_servers=[server]))).stop_reason == "end_turn"
+        first = model.received[earlier]
+        assert (first.path, first.headers["x-token"], bool(first.content)) == (path, "t", kind is schema.HttpMcpServer)
+    assert ["401" in text_of(call) for call in editor.calls()] == [True, True]
 
 
 @pytest.mark.long
@@ -352,8 +353,7 @@ async def test_a_slow_mcp_server_holds_up_neither_a_cancellation_nor_the_end(box
     await editor.until(server_pids)
     await editor.agent.cancel(session_id=session)
     assert (await turn).stop_reason == "cancelled" and not model.requests
-    editor.process.stdin.close()
-    assert await asyncio.wait_for(editor.process.wait(), 20) == 0 and not any(map(alive, server_pids()))
+    assert await editor.leave() == 0 and not any(map(alive, server_pids()))
 
 
 @pytest.mark.long

@@ -6,10 +6,12 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import ExitStack
 
 import pytest
 
 from rig.box import SEAMLINE, alive, eventually, of_type, parse_lines
+from rig.forked import Forked
 from rig.server import calls, sse
 
 SERVE = "--profile", "acp"
@@ -19,13 +21,24 @@ def request(id, method, **params):
     return json.dumps({"jsonrpc": "2.0", "id": id, "method": method, "params": params}) + "\n"
 
 
-def prompted(box, *args):
-    process = box.start(*SERVE, *args, stdin=subprocess.PIPE)
-    print(request(1, "session/new", cwd=str(box.work), mcpServers=[]), file=process.stdin, flush=True)
-    session = json.loads(process.stdout.readline())["result"]["sessionId"]
-    prompt = request(2, "session/prompt", sessionId=session, prompt=[{"type": "text", "text": "go"}])
-    print(prompt, file=process.stdin, flush=True)
-    return process
+@pytest.fixture
+def prompted(box):
+    """Starts an agent on pipes, and gives it a prompt."""
+
+    def start(*args):
+        its, ours = zip(os.pipe(), os.pipe()[::-1], os.pipe()[::-1], strict=True)
+        box.started.append(process := Forked([*SERVE, *args], box.work, box.env, its))
+        for end in its:
+            os.close(end)
+        process.stdin, process.stdout, process.stderr = map(pipes.enter_context, map(open, ours, "wrr"))
+        print(request(1, "session/new", cwd=str(box.work), mcpServers=[]), file=process.stdin, flush=True)
+        session = json.loads(process.stdout.readline())["result"]["sessionId"]
+        prompt = request(2, "session/prompt", sessionId=session, prompt=[{"type": "text", "text": "go"}])
+        print(prompt, file=process.stdin, flush=True)
+        return process
+
+    with ExitStack() as pipes:
+        yield start
 
 
 def endings(box):
@@ -79,9 +92,9 @@ def test_one_socket_that_does_not_block_may_be_both_streams(box):
 @pytest.mark.needs("bash")
 @pytest.mark.parametrize("approve", ["all", "ask"])
 @pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM])
-def test_the_end_of_input_or_a_signal_ends_the_turn_and_leaves_nothing(box, model, number, approve):
+def test_the_end_of_input_or_a_signal_ends_the_turn_and_leaves_nothing(box, model, prompted, number, approve):
     model.script(calls("bash", command="sleep 60 & echo $! > pid.tmp; mv pid.tmp pid; wait"))
-    process = prompted(box, *model.flags, "--approve", approve)
+    process = prompted(*model.flags, "--approve", approve)
     if approve == "ask":
         assert any("session/request_permission" in line for line in process.stdout)
     else:
@@ -95,11 +108,11 @@ def test_the_end_of_input_or_a_signal_ends_the_turn_and_leaves_nothing(box, mode
 
 @pytest.mark.long
 @pytest.mark.parametrize("client", ["slow", "stuck", "gone"])
-def test_a_slow_client_loses_nothing_and_one_that_never_reads_is_left(box, model, client):
-    words = [f"{number:0200} " for number in range(3000)]
+def test_a_slow_client_loses_nothing_and_one_that_never_reads_is_left(box, model, prompted, client):
+    words = [f"{number:02000} " for number in range(500)]  # Far more than a pipe holds.
     deltas = ({"choices": [{"delta": {"content": word}}]} for word in words)
     model.script(sse(*deltas, {"choices": [{"finish_reason": "stop"}]}))
-    process = prompted(box, *model.flags)
+    process = prompted(*model.flags)
     if client == "gone":
         process.stdout.close()
     else:
