@@ -5,7 +5,9 @@ import signal
 import pytest
 
 from rig.box import CHECKOUT, alive, eventually, of_type, parse_lines
+from rig.command import command
 from rig.server import calls, fails, says
+from seamline import SeamlineError
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.seams import SEAMS
@@ -93,25 +95,28 @@ def test_the_users_own_settings_lie_over_the_overlay(box, model):
 
 
 @pytest.mark.parametrize(
-    ("args", "status", "said"),
+    ("args", "code", "said"),
     [
-        (["claude", "go"], 2, 'Did you mean "claude-code"?'),
-        (["spawn"], 2, "give an agent and one task"),
-        (["codex", "go", "--set", "codex.disabled=true"], 2, "Its row is disabled"),
-        (["codex", "go", "--max-cost", "1"], 2, "for agents in this process"),
-        (["spawn", "fix", "it"], 2, "one task in quotes"),
-        (["spawn", "go", "--timeout", "0"], 2, "--timeout: Input should be greater than 0"),
-        (["spawn", "go", "--mcp", "files"], 2, "write --mcp NAME=URL"),
-        (["spawn", "go", "--cwd", "nowhere"], 2, "there is no folder"),
-        (["codex", "go", "--base-url", "http://127.0.0.1:1", "--model", "m"], 2, "for agents in this process"),
-        (["codex", "go"], 1, "UNAVAILABLE: there is no program"),
-        (["spawn", "go", "--strict", "--thread-name", "x"], 1, "UNSUPPORTED: spawn cannot honour thread_name"),
-        (["spawn", "--models"], 1, "cannot list its models"),
+        (["claude", "go"], "USAGE", 'Did you mean "claude-code"?'),
+        (["spawn"], "USAGE", "give an agent and one task"),
+        (["codex", "go", "--set", "codex.disabled=true"], "USAGE", "Its row is disabled"),
+        (["codex", "go", "--max-cost", "1"], "USAGE", "for agents in this process"),
+        (["spawn", "fix", "it"], "USAGE", "one task in quotes"),
+        (["spawn", "go", "--timeout", "0"], "USAGE", "--timeout: Input should be greater than 0"),
+        (["spawn", "go", "--mcp", "files"], "USAGE", "write --mcp NAME=URL"),
+        (["spawn", "go", "--cwd", "nowhere"], "USAGE", "there is no folder"),
+        (["codex", "go", "--base-url", "http://127.0.0.1:1", "--model", "m"], "USAGE", "for agents in this process"),
+        (["codex", "go"], "UNAVAILABLE", "there is no program"),
+        (["spawn", "go", "--strict", "--thread-name", "x"], "UNSUPPORTED", "spawn cannot honour thread_name"),
+        (["spawn", "--models"], "UNSUPPORTED", "cannot list its models"),
     ],
 )
 @pytest.mark.long
-def test_a_slip_is_explained(box, args, status, said):
-    assert said in box.run("delegate", *args, status=status).stderr
+def test_a_slip_is_explained(box, monkeypatch, args, code, said):
+    monkeypatch.setenv("PATH", box.env["PATH"])
+    with pytest.raises(SeamlineError) as refused:
+        command("delegate", *args)
+    assert refused.value.code == code and said in refused.value.message
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
