@@ -69,7 +69,10 @@ class Chat:
 
     @property
     def window(self):
-        return "\n".join(map(self.screen.text_of, range(self.screen.lines))).rstrip()
+        if self.screen.dirty:
+            self.screen.dirty.clear()
+            self._window = "\n".join(map(self.screen.text_of, range(self.screen.lines))).rstrip()
+        return self._window
 
     @property
     def text(self):

@@ -20,7 +20,8 @@ def start(box):
 @pytest.fixture
 def chat(start, model):
     """Starts a chat with the scripted model, and waits until it is ready."""
-    return lambda *args, **more: start(*model.flags, *args, **more).rests()
+    one_agent = "--set", "tool-subagent.agents=[spawn]"  # Looking for the agent CLIs takes a process for each.
+    return lambda *args, **more: start(*model.flags, *one_agent, *args, **more).rests()
 
 
 @pytest.fixture
