@@ -6,6 +6,8 @@ import inspect
 import io
 import re
 import sys
+import textwrap
+from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
 from unittest import mock
@@ -29,12 +31,14 @@ MODULES = [
     *(f"seamline.{name}" for name in (*SEAMS, *LIBRARIES.split())),
     *(f"seamline_plugins.{name}" for name in PROTOCOLS),
 ]
+GIVEN = "Context", "Conversation", "Seam", "Session", "Loan", "Visit", "Job"  # Only Seamline makes these.
 OPENING = """# The public interface
 
 <!-- `make docs` writes this page from the code, and a test fails if the two differ. -->
 
-What is listed here keeps working in every later release. All else is private, whatever its name. The shipped plugins
-use only this. The [seam reference](seams.md) has the types and the promises, and `help()` has the rest.
+What is listed here keeps working in every later release, as do the attributes, [events](log.md), [error codes](errors.md)
+and [HTTP routes](server.md) that the manual names. All else is private, whatever its name, and the shipped plugins import
+none of it. A parameter that ends in `=` may be left out. The [seam reference](seams.md) has the types and the promises.
 """
 
 
@@ -68,11 +72,12 @@ def profiles():
 
 
 def plugins():
-    lines = []
+    sharing = defaultdict(list)
     for name, entry in sorted(entries("seamline.plugins").items()):
         config = getattr(entry.load(), "Config", None)
-        lines.append(f"| `{name}` | {', '.join(settings(Shape(config))) if config else ''} |")
-    return "\n".join(["## Plugins\n", "| Plugin | Settings |", "|---|---|", *lines, ""])
+        sharing[", ".join(settings(Shape(config))) or "None"].append(name)
+    lines = [f"| {quoted(names)} | {their_settings} |" for their_settings, names in sharing.items()]
+    return "\n".join(["## Plugins\n", "| Plugins | Settings |", "|---|---|", *lines, ""])
 
 
 def settings(shape):
@@ -99,18 +104,23 @@ def module_section(name):
 
 def described(name, value):
     if not (inspect.isclass(value) and value.__module__.startswith("seamline")):
-        yield name + (parameters(value) if inspect.isfunction(value) else "")
-        return
-    if issubclass(value, pydantic.BaseModel):
-        yield f"{name}({', '.join(value.model_fields)})"
-    else:
-        has_own = "__init__" in vars(value) or hasattr(value, "_fields")
-        yield name + (parameters(value) if has_own and not getattr(value, "_is_protocol", False) else "")
-    fields = {*getattr(value, "_fields", ()), *getattr(value, "__dataclass_fields__", ()), "model_config"}
-    for member, each in vars(value).items():
-        if not (member.startswith(("_", "test_")) or member in fields):
-            function = getattr(each, "__func__", each)
-            yield f"    {member}{parameters(function) if inspect.isfunction(function) else ''}"
+        return [name + (parameters(value) if inspect.isfunction(value) else "")]
+    is_model = issubclass(value, pydantic.BaseModel)
+    fields = (
+        [*value.model_fields] if is_model else [*getattr(value, "_fields", getattr(value, "__dataclass_fields__", ()))]
+    )
+    is_made_by_callers = name not in GIVEN and not getattr(value, "_is_protocol", False)
+    if is_model:
+        name += f"({', '.join(fields)})"
+    elif is_made_by_callers and (fields or "__init__" in vars(value)):
+        name += parameters(value)
+    members = [
+        member + (parameters(function) if inspect.isfunction(function := getattr(each, "__func__", each)) else "")
+        for member, each in (inspect.get_annotations(value) | dict(vars(value))).items()
+        if not member.startswith(("_", "test_", "model_config")) and member not in fields
+    ]
+    unbroken = "  ".join(member.replace(" ", "\0") for member in members)
+    return [name, *("    " + line.replace("\0", " ") for line in textwrap.wrap(unbroken, 116, break_long_words=False))]
 
 
 def parameters(callable):

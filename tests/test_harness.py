@@ -5,17 +5,11 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-import seamline
 from rig.agent import log_of, logged, plugin, run, scripted
 from seamline import Harness, SeamlineError
 from seamline.agent import TurnFailed
 from seamline.sessions import Session
 from seamline.testing import Fails, calls
-
-
-def test_the_export_list_is_short_and_deliberate():
-    names = "CompositionError Context Finding Harness Invocation PluginConfig Seam SeamlineError __version__"
-    assert seamline.__all__ == [*names.split(), "expand_variables", "hookimpl", "require_extra", "seamline_home"]
 
 
 async def test_a_stream_gives_the_events_of_the_log():

@@ -1,5 +1,6 @@
 """An agent harness in which everything is a plugin. The vocabulary of each seam is in `seamline.<key>`."""
 
+from seamline.conversation import Conversation
 from seamline.errors import CompositionError, SeamlineError
 from seamline.extras import require_extra
 from seamline.face import Invocation
@@ -14,6 +15,7 @@ from seamline.version import __version__
 __all__ = [
     "CompositionError",
     "Context",
+    "Conversation",
     "Finding",
     "Harness",
     "Invocation",

@@ -11,20 +11,18 @@ from contextlib import aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, get_args
 
 from seamline.agent_cli.config import CliConfig
+from seamline.agent_cli.lookup import is_program
 from seamline.errors import SeamlineError, explain, suggest
 from seamline.kernel.context import Context, Finding
 from seamline.llm import Thinking
 from seamline.sessions import Session
 from seamline.subagents import AgentInfo, Job, Option, Options
-from seamline.subprocess import Launch
 
 if TYPE_CHECKING:
     from seamline.agent_cli.cli import Cli
 
 LISTING_SECONDS = 120
 _UNCHECKED = "it is another agent, which runs any command without asking"
-# A built-in, such as `false`, is found with no path, and hides the program of its name.
-_IS_PROGRAM = 'found=$(command -v -- "$0") && case $found in */*) test -f "$found" && test -x "$found";; esac'
 
 
 class Provider:
@@ -118,8 +116,7 @@ class Provider:
         return [usual if usual and await self._is_program(session, usual) else self.kind.program]
 
     async def _is_program(self, session: Session, name: str) -> bool:
-        search = await self.ctx.subprocess.spawn(session, ["sh", "-c", _IS_PROGRAM, name], Launch(env=self.config.env))
-        return await search.wait() == 0
+        return await is_program(self.ctx.subprocess, session, name, self.config.env)
 
     def _refusal_of(self, arguments: Sequence[str]) -> str | None:
         agent = self.ctx.id

@@ -9,6 +9,8 @@ from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.subagents import Started, ToolOutput, ToolUse
 from seamline.text import to_json
 
+__all__ = ["PROTOCOL", "ClaudeCode", "Config", "apply", "inject"]
+
 inject = INJECT
 Config = CliConfig
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -14,6 +15,7 @@ from rig.box import alive
 from rig.skills import add_skill
 from rig.subagents import seam
 from seamline.agent_cli import Program
+from seamline.machine import Programs
 from seamline.subagents import McpServer, Options
 
 ACME = """
@@ -276,3 +278,14 @@ def test_messages_come_through_whatever_is_between_them_and_wherever_reads_cut_t
         return [await program.receive() for _ in range(len(lines) + 1)]
 
     assert asyncio.run(received()) == [*(message for _, message, _ in lines), None]
+
+
+async def test_the_agents_are_looked_for_together(box, monkeypatch):
+    box.write("bin/codex", "#!/bin/sh\n").chmod(0o700)
+    box.write("bin/gemini", "not executable")
+    monkeypatch.setenv("PATH", f"{box.work}/bin:/bin")
+    with mock.patch.object(Programs, "spawn", autospec=True, side_effect=Programs.spawn) as spawn:
+        async with seam(patch=patch("plugins: [name: agent-cli-*]")) as (subagents, session, _):
+            obstacles = await subagents.obstacles(session, subagents.routes)
+    assert not obstacles["codex"] and "no program" in obstacles["gemini"] and len(obstacles) == 13
+    assert spawn.call_count <= 2  # An agent with a usual path is looked for there first.

@@ -10,10 +10,10 @@ from seamline.cli.delegate.listing import show
 from seamline.cli.dump import dump
 from seamline.cli.options import flags_of
 from seamline.errors import suggest
-from seamline.harness import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.rows import Profile
 from seamline.kernel.tree import Tree
+from seamline.seams import SEAMS
 from seamline.sessions import Event
 from seamline.stdin import with_piped_input
 from seamline.subagents import Options, Subagents, progress_line
