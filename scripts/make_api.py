@@ -31,14 +31,17 @@ MODULES = [
     *(f"seamline.{name}" for name in (*SEAMS, *LIBRARIES.split())),
     *(f"seamline_plugins.{name}" for name in PROTOCOLS),
 ]
-GIVEN = "Context", "Conversation", "Seam", "Session", "Loan", "Visit", "Job"  # Only Seamline makes these.
+# Only Seamline makes these, so how it does is private.
+GIVEN = "Bundle", "Context", "Conversation", "Exchange", "Job", "Loan", "Program", "Seam", "Session", "Undo", "Visit"
 OPENING = """# The public interface
 
 <!-- `make docs` writes this page from the code, and a test fails if the two differ. -->
 
-What is listed here keeps working in every later release, as do the attributes, [events](log.md), [error codes](errors.md)
-and [HTTP routes](server.md) that the manual names. All else is private, whatever its name, and the shipped plugins import
-none of it. A parameter that ends in `=` may be left out. The [seam reference](seams.md) has the types and the promises.
+What is listed here keeps working in every later release, as do the attributes, [events](log.md),
+[error codes](errors.md) and [HTTP routes](server.md) that the manual names. All else is private, whatever its name, and
+the shipped plugins import none of it.
+
+A parameter that ends in `=` may be left out. The [seam reference](seams.md) has the types and the promises.
 """
 
 
