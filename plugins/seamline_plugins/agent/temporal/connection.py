@@ -48,9 +48,8 @@ class Temporal:
         from temporalio.service import RPCError
 
         if "://" in self.address:
-            raise SeamlineError(
-                "UNREACHABLE", "the address of Temporal is HOST:PORT. Leave out what comes before that."
-            )
+            message = "the address of Temporal is HOST:PORT. Leave out what comes before that."
+            raise SeamlineError("UNREACHABLE", message)
         key = self._config.api_key.get_secret_value() if self._config.api_key else os.environ.get(KEY_VARIABLE)
         quiet = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
         try:
@@ -82,9 +81,8 @@ class Temporal:
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
         where = f'the queue "{self.queue}" of Temporal at {self.address}'
         if workers := await self.workers():
-            yield Finding(
-                "ok", f"{counted(workers, 'worker')} lately asked {where} for work. Only a turn tries their keys"
-            )
+            text = f"{counted(workers, 'worker')} lately asked {where} for work. Only a turn tries their keys"
+            yield Finding("ok", text)
         else:
             yield Finding("warning", f"no worker has lately asked {where} for work.", "Run: seamline --profile worker")
 

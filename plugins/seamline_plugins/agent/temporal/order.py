@@ -23,6 +23,8 @@ WITHDRAWAL = "worker/withdraw"
 COMMAND = "worker/command"
 COMMAND_END = "worker/command-end"
 
+_INSIDE_A_TURN = "tools/call sessions/permit fs/write llm/stream subagents/run agent/step agent/steer agent/compact"
+
 
 class Caller(BaseModel):
     """How the caller's profile stands, so that a worker can refuse to be less careful than it."""
@@ -49,8 +51,7 @@ class Order(BaseModel):
 
 def guards_of(ctx: Context) -> list[str]:
     """The rows with middleware around what happens inside a turn."""
-    inside = "tools/call sessions/permit fs/write llm/stream subagents/run agent/step agent/steer agent/compact"
-    events = (event.split("/") for event in inside.split())
+    events = (event.split("/") for event in _INSIDE_A_TURN.split())
     return sorted({id for key, name in events for id in getattr(ctx, key).middleware(name)})
 
 

@@ -58,7 +58,7 @@ class _Log(Writer):
 
 
 class HeldLog(_Log):
-    on_close: Callable[[], None]
+    on_close: Callable[[], None]  # Set by the store, which counts the session as open until then.
 
     @property
     def epoch(self) -> int:
@@ -71,7 +71,8 @@ class HeldLog(_Log):
         deadline = time.monotonic() + patience
         async with self._changes(every=0.25) as changes:
             async for _ in changes:
-                if await self._run(_TAKE_BACK, by_force=(is_late := time.monotonic() >= deadline)):
+                is_late = time.monotonic() >= deadline
+                if await self._run(_TAKE_BACK, by_force=is_late):
                     break
                 if is_late:
                     raise self.lost()
@@ -90,7 +91,7 @@ class HeldLog(_Log):
 
 
 class BorrowedLog(_Log):
-    lender: int | None
+    lender: int | None  # Set by the store: the key of the holder's presence.
 
     async def notes(self) -> AsyncGenerator[dict[str, Any], None]:
         seen = 0
@@ -109,8 +110,12 @@ class BorrowedLog(_Log):
             async for _ in changes:
                 if not (rows := await self._run(_IS_LENDER_DEAD, lender=self.lender)):
                     return
-                dead_since = (dead_since or time.monotonic()) if rows[0][0] else None
-                if dead_since and time.monotonic() - dead_since >= LOOK_SECONDS:
+                [(seems_dead,)] = rows
+                if not seems_dead:
+                    dead_since = None
+                elif dead_since is None:
+                    dead_since = time.monotonic()
+                elif time.monotonic() - dead_since >= LOOK_SECONDS:
                     return
 
     async def close(self) -> None:

@@ -3,12 +3,11 @@
 import asyncio
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from seamline import SeamlineError
 from seamline.sessions import Event
-from seamline.text import well_formed
+from seamline_plugins.sessions.postgres.batch import Batch
 from seamline_plugins.sessions.postgres.database import Database
 from seamline_plugins.sessions.postgres.presence import channel
 
@@ -43,37 +42,6 @@ class Fence(NamedTuple):
     id: str
     epoch: int
     attempt: int
-
-
-@dataclass
-class Batch:
-    first: int
-    last: int = 0
-    lines: bytearray = field(default_factory=bytearray)
-    is_sent: bool = False  # It may have been stored, so it must stay as it is.
-    updated: int | None = None  # This and the rest are for the session's summary.
-    cwd: str | None = None
-    parent: str | None = None
-    first_message: str | None = None
-
-    def add(self, event: Event, line: bytes) -> None:
-        self.lines += line
-        self.last = event.seq
-        if event.type != "assistant/chunk":
-            self._summarise(event)
-
-    def _summarise(self, event: Event) -> None:
-        if type(event.time) is int and 0 <= event.time < 1 << 63:  # A copied log may have anything there.
-            self.updated = event.time
-        match event.type, event.data:
-            case "session/start", {"cwd": str(cwd), "parent": str(parent)}:
-                self.cwd, self.parent = _storable(cwd), _storable(parent)
-            case "session/start" | "session/move", {"cwd": str(cwd)}:
-                self.cwd = _storable(cwd)
-            case "user/message", {"content": [{"text": str(text)}, *_]}:
-                self.first_message = self.first_message or _storable(text[:1000])
-            case "user/message", _:
-                self.first_message = self.first_message or "[no text]"
 
 
 class Writer:
@@ -118,7 +86,7 @@ class Writer:
         """After a failure the batch stays, and the next flush tries it again."""
         self._failure = failure
         self._tried.set()
-        if not (is_stored or failure):
+        if not (is_stored or failure):  # The fence has turned it away.
             self.abandon()
         elif is_stored and self.batches:
             self.batches.popleft()
@@ -171,7 +139,3 @@ def _row(fence: Fence, batch: Batch) -> dict[str, object]:
     row = fence._asdict() | vars(batch) | {"lines": batch.lines.decode(), "channel": channel("events", fence.id)}
     del row["is_sent"]
     return row
-
-
-def _storable(text: str) -> str:
-    return well_formed(text).replace("\0", "\ufffd")

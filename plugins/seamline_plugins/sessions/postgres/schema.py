@@ -39,9 +39,8 @@ _MIGRATING = int.from_bytes(b"seamline")
 async def migrate(connection: Connection, name: str) -> None:
     """A database that is up to date is only read, so its users need no right to make tables."""
     if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
-        raise SeamlineError(
-            "STORAGE", f"{name} holds only {encoding} text. Make another: createdb -E UTF8 -T template0"
-        )
+        advice = "Make another: createdb -E UTF8 -T template0"
+        raise SeamlineError("STORAGE", f"{name} holds only {encoding} text. {advice}")
     try:
         if await _version(connection, name) < len(STEPS):
             await connection.execute("SELECT pg_advisory_lock(%s)", [_MIGRATING])  # Workers start side by side.

@@ -1,20 +1,11 @@
 """Hands each turn to a worker, through Temporal, and follows it in the log. The overlay `fleet` has it."""
 
-from pydantic import Field
-
 from seamline import Context, SeamlineError, hookimpl, require_extra
-from seamline.agent import AgentConfig
+from seamline_plugins.agent.temporal.caller.config import Config
+
+__all__ = ["Config", "apply", "inject"]
 
 inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "subagents", "user"]
-
-
-class Config(AgentConfig):
-    silence: float = Field(4, ge=1, description="Seconds without a heartbeat, after which a turn moves.")
-    commands: list[str] = Field(["compact", "undo"], description="Slash commands that run on the session's worker.")
-    caller_only: list[str] = Field(
-        ["checkpoints", "diffs", "otel", "steering", "user"],
-        description="Ids of rows with middleware that workers may lack.",
-    )
 
 
 @hookimpl
@@ -26,5 +17,6 @@ def apply(ctx: Context, config: Config) -> None:
     from seamline_plugins.agent.temporal.caller.runner import Remote
 
     ctx.agent.carry(config, *config.carried())
-    ctx.agent.register(["temporal"], remote := Remote(ctx, config))
+    remote = Remote(ctx, config)
+    ctx.agent.register(["temporal"], remote)
     ctx.on("slash/run", remote.run_command)

@@ -13,6 +13,8 @@ from seamline.text import one_line
 from seamline.user import Display, Question
 from seamline_plugins.agent.temporal.order import ARRIVAL, PROBE, STEERED, WITHDRAWAL
 
+_QUEUE = 0  # In place of a seq, for the one task that answers no event.
+
 
 class Attendant:
     def __init__(self, ctx: Context, session: Session, loan: Loan) -> None:
@@ -24,7 +26,7 @@ class Attendant:
     async def serve(self) -> Any:
         """Never returns. It raises what a reply does."""
         if self._dialogue:
-            self._start(0, self._pass_on_the_queue(self._dialogue))
+            self._start(_QUEUE, self._pass_on_the_queue(self._dialogue))
         try:
             await self._failure
         finally:
@@ -44,7 +46,7 @@ class Attendant:
         elif event.type == WITHDRAWAL and (task := self._replying.get(event.data["ask"])):
             task.cancel()
         elif event.type == ARRIVAL:  # Whoever asked has gone.
-            for seq in self._replying.keys() - {0}:
+            for seq in self._replying.keys() - {_QUEUE}:
                 self._replying[seq].cancel()
 
     def _reply(self, event: Event, answer: Coroutine[Any, Any, object]) -> None:

@@ -27,7 +27,7 @@ UNWATCHED_SECONDS = 2  # A turn that is over by then costs Temporal no further r
 
 # A worker that dies in the middle of a workflow's task holds the turn up for this long.
 _TASK_TIMEOUT = timedelta(seconds=3)
-_PASSING = {
+_TRANSIENT = {
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.UNKNOWN,
     RPCStatusCode.CANCELLED,
@@ -73,7 +73,8 @@ class Dispatch:
     async def take_back(self) -> None:
         if self._loan:
             for event in await self._loan.end(PARTING_SECONDS):
-                self._worker = event.data["worker"] if event.type == ARRIVAL else self._worker
+                if event.type == ARRIVAL:
+                    self._worker = event.data["worker"]
             self._loan = None
 
     async def end_any_turn(self, outcome: Literal["failed", "aborted"], error: SeamlineError) -> None:
@@ -150,7 +151,7 @@ class Dispatch:
                     start_signal_args=[ticket],
                 )
             except RPCError as error:
-                if error.status not in _PASSING or time.monotonic() > deadline:
+                if error.status not in _TRANSIENT or time.monotonic() > deadline:
                     message = f"Temporal at {self._temporal.address} did not take the turn: {error}. Mend that."
                     raise SeamlineError("UNREACHABLE", message) from None
             await asyncio.sleep(1)

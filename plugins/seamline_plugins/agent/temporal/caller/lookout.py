@@ -7,6 +7,8 @@ from temporalio.service import RPCError
 
 from seamline_plugins.agent.temporal.connection import Temporal
 
+QUIET_SECONDS = 60  # Between two explanations of a wait.
+
 _log = logging.getLogger("seamline")
 
 
@@ -14,7 +16,8 @@ class Lookout:
     """Tells the user what is amiss with the workers, once for all the turns that it concerns."""
 
     def __init__(self, temporal: Temporal) -> None:
-        self._temporal, self._next = temporal, 0.0
+        self._temporal = temporal
+        self._quiet_until = 0.0
         self._lacking: set[str] = set()
 
     def note_lack(self, tools: list[str]) -> None:
@@ -35,6 +38,7 @@ class Lookout:
             _log.warning("Waiting up to %d s for Temporal at %s.", patience, self._temporal.address)
 
     def _is_due(self) -> bool:
-        if is_due := time.monotonic() >= self._next:
-            self._next = time.monotonic() + 60
-        return is_due
+        if time.monotonic() < self._quiet_until:
+            return False
+        self._quiet_until = time.monotonic() + QUIET_SECONDS
+        return True

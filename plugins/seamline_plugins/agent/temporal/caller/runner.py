@@ -1,10 +1,8 @@
 """The adapter for `agent`."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline.agent import Result, Turn
@@ -12,12 +10,10 @@ from seamline.llm import Request
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
 from seamline_plugins.agent.temporal import order
+from seamline_plugins.agent.temporal.caller.config import Config
 from seamline_plugins.agent.temporal.caller.dispatch import Dispatch
 from seamline_plugins.agent.temporal.caller.lookout import Lookout
 from seamline_plugins.agent.temporal.order import COMMAND, COMMAND_END, Caller, Order
-
-if TYPE_CHECKING:
-    from seamline_plugins.agent.temporal.caller import Config
 
 
 class Remote:
@@ -55,14 +51,16 @@ class Remote:
             await dispatch.end_any_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
             raise
         except Exception as cause:
-            await dispatch.end_any_turn("failed", error := SeamlineError.of(cause))
-        answer = history.messages[-1].text if history.messages and history.messages[-1].role == "assistant" else ""
-        return Result.of(session, answer if history.steps else "", error)
+            error = SeamlineError.of(cause)
+            await dispatch.end_any_turn("failed", error)
+        has_answer = history.steps and history.messages and history.messages[-1].role == "assistant"
+        return Result.of(session, history.messages[-1].text if has_answer else "", error)
 
     async def run_command(self, typed: Typed, next: Callable[[Typed], Awaitable[Any]]) -> Any:
         if typed.name not in self.config.commands:
             return await next(typed)
-        dispatch = await self._dispatch(session := typed.session)
+        session = typed.session
+        dispatch = await self._dispatch(session)
         ordered = self._order(Turn(session, (), typed.model))
         asking = session.append(COMMAND, {"name": typed.name, "argument": typed.argument, **ordered})
         ending = await dispatch.hand_over("command", asking.seq, until=COMMAND_END)

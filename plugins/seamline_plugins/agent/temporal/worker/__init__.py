@@ -1,17 +1,11 @@
 """The face of a worker: it takes turns from Temporal, and runs them. It also puts their questions to the caller."""
 
-from pydantic import Field
+from seamline import Context, Invocation, SeamlineError, hookimpl, require_extra
+from seamline_plugins.agent.temporal.worker.config import Config
 
-from seamline import Context, Invocation, PluginConfig, SeamlineError, hookimpl, require_extra
+__all__ = ["Config", "apply", "inject"]
 
 inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "subagents", "user", "slash"]
-
-
-class Config(PluginConfig):
-    concurrency: int = Field(50, ge=1, description="New turns that it runs at once.")
-    drain: float = Field(25, ge=0, description="Seconds that the steps in hand get after SIGTERM.")
-    optional_tools: list[str] = Field([], description="Tools that a turn gets only if its caller has them too.")
-    check_files: bool = Field(True, description="Whether to make sure that all who work on a session share its files.")
 
 
 @hookimpl

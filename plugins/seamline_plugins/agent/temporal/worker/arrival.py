@@ -1,23 +1,19 @@
 """What a worker does before it takes up a session: it makes sure that it can do as the caller expects."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import secrets
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline.llm import Text
 from seamline_plugins.agent.temporal import order
 from seamline_plugins.agent.temporal.order import ARRIVAL, FORMAT, PROBE, Caller, Order
+from seamline_plugins.agent.temporal.worker.config import Config
 from seamline_plugins.agent.temporal.worker.guests import Guest
 from seamline_plugins.agent.temporal.worker.line import Line
-
-if TYPE_CHECKING:
-    from seamline_plugins.agent.temporal.worker import Config
 
 MOST_TRIES_OF_A_STEP = 5
 PROBE_SECONDS = 3
@@ -40,14 +36,15 @@ class Arrival:
         """Raises why the work cannot be done."""
         history = self._session.history
         earlier = list(history.recall(ARRIVAL))
-        place = {"for": self._seq, "steps": history.steps}
+        tries = sum(each["for"] == self._seq and each["steps"] == history.steps for each in earlier)
         lacks = sorted({*ordered.get("caller", {}).get("tools", ())} - {*self._ctx.tools.routes})
-        self._session.append(ARRIVAL, {"worker": self._worker, **place, "lacks": lacks})
+        arrival = {"worker": self._worker, "for": self._seq, "steps": history.steps, "lacks": lacks}
+        self._session.append(ARRIVAL, arrival)
         await self._session.sync()  # So that it counts, though the turn may be what kills this process.
 
         if ordered.get("format") != FORMAT:
             raise self._refusal("USAGE", "runs another version of Seamline", "Upgrade the workers first.")
-        if sum(place.items() <= each.items() for each in earlier) >= MOST_TRIES_OF_A_STEP:
+        if tries >= MOST_TRIES_OF_A_STEP:
             advice = f"See why they stopped, and then go on: --resume {self._session.id}"
             raise SeamlineError("WORKER_LOST", f"{MOST_TRIES_OF_A_STEP} workers were lost in one step. {advice}")
         given = Order.model_validate(ordered)
@@ -81,18 +78,22 @@ class Arrival:
             raise self._refusal("UNREACHABLE", f"has no folder {session.cwd}", _SHARE_FILES)
         if not self._config.check_files:
             return
-        if is_here and caller.folder != order.folder_of(session.cwd) and await self._does_caller_see_it() is False:
-            raise self._refusal("UNREACHABLE", f"has a folder {session.cwd}, but it is not the caller's", _SHARE_FILES)
         if not is_here:
-            world, before = order.world_of(fs), session.history.recall(_WORLD)
-            if before and before[-1]["world"] != world:
-                cause = f'works in "{world}", and the files of this session are in "{before[-1]["world"]}"'
-                raise self._refusal("UNREACHABLE", cause, "Give all workers one ssh.host, or one e2b.sandbox_id.")
-            if not before:
-                session.append(_WORLD, {"world": world})
+            self._check_remote_world()
+        elif caller.folder != order.folder_of(session.cwd) and await self._does_caller_see_it() is False:
+            raise self._refusal("UNREACHABLE", f"has a folder {session.cwd}, but it is not the caller's", _SHARE_FILES)
+
+    def _check_remote_world(self) -> None:
+        """The first worker logs its own, and later ones must have the same."""
+        world, before = order.world_of(self._ctx.fs), self._session.history.recall(_WORLD)
+        if not before:
+            self._session.append(_WORLD, {"world": world})
+        elif before[-1]["world"] != world:
+            cause = f'works in "{world}", and the files of this session are in "{before[-1]["world"]}"'
+            raise self._refusal("UNREACHABLE", cause, "Give all workers one ssh.host, or one e2b.sandbox_id.")
 
     async def _does_caller_see_it(self) -> bool | None:
-        """A file that is made for a moment. None if it cannot be made, or the caller does not say."""
+        """Asks after a file that is made for a moment. None if it cannot be made, or the caller does not say."""
         probe = Path(self._session.cwd, f".seamline-probe-{secrets.token_hex(8)}")
         with suppress(OSError):  # Which includes a timeout.
             probe.touch()

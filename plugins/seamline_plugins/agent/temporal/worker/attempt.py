@@ -1,10 +1,8 @@
 """One worker's try at one ticket. It ends the work, or leaves it just as a death would, for the next to go on with."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline.agent import Turn
@@ -12,12 +10,10 @@ from seamline.sessions import BorrowedLog, Session
 from seamline.slash import Prompt, Typed
 from seamline_plugins.agent.temporal.order import ARRIVAL, COMMAND, COMMAND_END
 from seamline_plugins.agent.temporal.worker.arrival import Arrival
+from seamline_plugins.agent.temporal.worker.config import Config
 from seamline_plugins.agent.temporal.worker.guests import Guest, Guests
 from seamline_plugins.agent.temporal.worker.line import Line
 from seamline_plugins.agent.temporal.workflow import Ticket
-
-if TYPE_CHECKING:
-    from seamline_plugins.agent.temporal.worker import Config
 
 _log = logging.getLogger("seamline")
 
@@ -45,7 +41,7 @@ class Attempt:
         except BaseException:
             await guest.close()
             raise
-        guests.have_stay(guest)
+        guests.keep(guest)
         await guest.visit.give_back()
 
     async def _see_through(self, guest: Guest) -> None:
@@ -101,15 +97,16 @@ class Attempt:
         history, seq = session.history, self._ticket.seq
         if any(each["for"] == seq for each in history.recall(COMMAND_END)):
             return
-        typed, is_begun = history.recall(COMMAND)[-1], any(each["for"] == seq for each in history.recall(ARRIVAL))
+        typed = history.recall(COMMAND)[-1]
         try:
-            if is_begun:
+            if any(each["for"] == seq for each in history.recall(ARRIVAL)):
                 raise SeamlineError("WORKER_LOST", f"its worker was lost during /{typed['name']}. Give it again.")
             order = await arrival.settle_in(typed)
             result = await self._ctx.slash.run(Typed(session, typed["argument"], order.model, typed["name"]))
             ending: dict[str, Any] = {"prompt": result.text} if isinstance(result, Prompt) else {"text": result}
         except Exception as cause:
-            ending = {"error": {"code": (error := SeamlineError.of(cause)).code, "message": error.message}}
+            error = SeamlineError.of(cause)
+            ending = {"error": {"code": error.code, "message": error.message}}
         session.append(COMMAND_END, ending | {"for": seq})
 
 

@@ -32,7 +32,7 @@ class Guests:
         self._stays: set[asyncio.Task[None]] = set()
 
     async def receive(self, id: str, epoch: int, attempt: int) -> Guest | None:
-        """None if that loan is over, which disturbs no stay. Whoever receives one has it stay, or closes it."""
+        """None if that loan is over, which disturbs no stay. Whoever receives one must keep it, or close it."""
         if guest := self._staying.get(id):
             async with guest.changing:
                 if self._staying.get(id) is guest:
@@ -47,7 +47,7 @@ class Guests:
                 return None
             return Guest(visit, log, exits.pop_all())
 
-    def have_stay(self, guest: Guest) -> None:
+    def keep(self, guest: Guest) -> None:
         guest.stay = asyncio.create_task(self._stay(guest))
         self._staying[guest.visit.session.id] = guest
         self._stays.add(guest.stay)

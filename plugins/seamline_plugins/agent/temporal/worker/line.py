@@ -23,11 +23,11 @@ class Line:
         self._log = log
         self._replies: defaultdict[int, asyncio.Future[Any]] = defaultdict(asyncio.Future)
         self._is_caller_gone = False
-        session.memo(Line, list[Line])[:] = [self]
+        session.memo(Line, list[Line])[:] = [self]  # In place of that of the last loan.
 
     @staticmethod
     def of(session: Session) -> Line | None:
-        """That of the turn which it works for."""
+        """The latest of this session, or of the one whose subagent it is."""
         return next(iter(session.root.memo(Line, list[Line])), None)
 
     async def listen(self, on_cancel: Callable[[], None]) -> None:

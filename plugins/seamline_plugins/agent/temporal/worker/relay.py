@@ -1,11 +1,8 @@
 """What a turn on a worker gets from its caller: a user, messages in mid-turn, and its choice of tools."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from seamline import Context, SeamlineError
 from seamline.agent import Result, Step, Turn
@@ -14,10 +11,8 @@ from seamline.sessions import Denied, Session
 from seamline.user import Display, Question
 from seamline_plugins.agent.temporal.order import STEERED, WITHDRAWAL
 from seamline_plugins.agent.temporal.race import first_of
+from seamline_plugins.agent.temporal.worker.config import Config
 from seamline_plugins.agent.temporal.worker.line import Line
-
-if TYPE_CHECKING:
-    from seamline_plugins.agent.temporal.worker import Config
 
 
 class Relay:

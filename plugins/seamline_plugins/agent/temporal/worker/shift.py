@@ -1,7 +1,5 @@
 """A worker's life: asking Temporal for turns, showing it that they are alive, and draining."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os
@@ -10,7 +8,7 @@ import secrets
 import signal
 import time
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -20,11 +18,9 @@ from seamline import Context, SeamlineError
 from seamline.serving import allow_many_files
 from seamline_plugins.agent.temporal.race import first_of
 from seamline_plugins.agent.temporal.worker.attempt import Attempt
+from seamline_plugins.agent.temporal.worker.config import Config
 from seamline_plugins.agent.temporal.worker.guests import Guests
 from seamline_plugins.agent.temporal.workflow import ACTIVITY, SessionWorkflow, Ticket
-
-if TYPE_CHECKING:
-    from seamline_plugins.agent.temporal.worker import Config
 
 BEATS_IN_A_SILENCE = 4
 _WORTH_ANOTHER_TRY = ("STORAGE", "SESSION_LOST", "WORKER_LOST")
@@ -47,12 +43,12 @@ class Shift:
         workers = [self._worker(queue, workflows=[SessionWorkflow]), self._worker(self._name)]
         running = asyncio.gather(*(worker.run() for worker in workers))
         loop = asyncio.get_running_loop()
-        at_once = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._draining.set))
+        usual_handler = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._draining.set))
         print(f'The worker {self._name} takes turns from the queue "{queue}".', file=out, flush=True)
         _log.info("Each caller chooses its model, approval mode and limits. Only approvals.deny here overrules it.")
         try:
             await first_of(self._draining.wait(), _end_of(running))
-            signal.signal(signal.SIGTERM, at_once)
+            signal.signal(signal.SIGTERM, usual_handler)  # So a second signal stops it at once.
             _log.info("Draining. Each turn moves on after its step, or in %g s.", self._config.drain)
             await asyncio.gather(*(worker.shutdown() for worker in workers))
         finally:
@@ -90,7 +86,8 @@ class Shift:
             return await attempt.make(self._guests, earlier_attempts + activity.info().attempt)
         except Exception as cause:
             _log.debug("a turn was left", exc_info=True)
-            _log.warning("%s: %s", ticket.session, error := SeamlineError.of(cause))
+            error = SeamlineError.of(cause)
+            _log.warning("%s: %s", ticket.session, error)
         finally:
             pulse.stop()
             self._attempts.discard(attempt)
