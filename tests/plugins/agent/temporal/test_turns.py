@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import re
+from datetime import datetime
 
 import pytest
 
@@ -30,6 +31,8 @@ def test_a_task_runs_on_a_worker_in_the_callers_folder(fleet, box):
     assert events == fleet.events() and events[-1]["type"] == "turn/end"
     answer = box.run(*fleet.flags, "--continue", do("say ALL")).stdout
     assert f"bash edit glob grep read write {worker.process.pid}" in answer
+    logged_at, line = worker.said().splitlines()[1].split(" ", 1)
+    assert line == f"{fleet.ids()[0]}: turn 1, from step 1" and datetime.fromisoformat(logged_at).tzinfo
 
 
 async def test_the_callers_limits_and_choices_hold_on_the_worker(fleet):

@@ -7,7 +7,7 @@ import platform
 import secrets
 import signal
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, TextIO
 
 from temporalio import activity
@@ -38,6 +38,7 @@ class Shift:
 
     async def work(self, out: TextIO) -> int:
         allow_many_files()
+        _log.addFilter(_add_the_time)
         logging.getLogger("temporalio").addHandler(logging.NullHandler())  # Or each move prints a traceback.
         queue = self._ctx.temporal.queue
         workers = [self._worker(queue, workflows=[SessionWorkflow]), self._worker(self._name)]
@@ -115,6 +116,13 @@ class _Pulse:
         activity.heartbeat()
         self._last = time.monotonic()
         self._set()
+
+
+def _add_the_time(record: logging.LogRecord) -> bool:
+    """An operator reads a worker's lines later, and beside those of other machines."""
+    time_of_day = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="milliseconds")
+    record.msg = f"{time_of_day} {record.msg}"
+    return True
 
 
 async def _end_of(running: asyncio.Future[Any]) -> bool:
