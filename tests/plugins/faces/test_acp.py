@@ -322,7 +322,7 @@ async def test_the_mcp_servers_of_the_editor_serve_one_session(box, model, edito
     editor.answers = ["yes", "no"]
     await editor.say(session)
     clash, bad, dead, env, refused = editor.calls()
-    assert "Rename one" in text_of(clash) and "mend its url" in text_of(bad) and "no licence" in text_of(dead)
+    assert "Rename one" in text_of(clash) and "url: this must be" in text_of(bad) and "no licence" in text_of(dead)
     assert "${NOT_EXPANDED}" in text_of(env) and refused["status"] == "failed"
     await editor.say(other)
     assert "__echo" not in json.dumps(model.requests[-1])

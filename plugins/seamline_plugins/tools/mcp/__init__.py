@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from seamline import Context, Finding, hookimpl, require_extra
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Config
-from seamline_plugins.tools.mcp.file import merged
 from seamline_plugins.tools.mcp.names import prefixes
+from seamline_plugins.tools.mcp.servers import merged
 from seamline_plugins.tools.mcp.toolset import Toolset, running
 
 __all__ = ["Config", "apply", "inject"]

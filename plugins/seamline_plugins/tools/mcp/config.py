@@ -1,16 +1,18 @@
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from seamline import PluginConfig
 from seamline.wire import Headers
 
 
 def _url(text: str) -> str:
-    if urlsplit(text.strip()).scheme not in ("http", "https") or not urlsplit(text.strip()).hostname:
+    url = urlsplit(text.strip())
+    if url.scheme not in ("http", "https") or not url.hostname:
         raise ValueError("this must be a URL such as https://example.com/mcp")
     return text.strip()
 
@@ -38,6 +40,14 @@ class Server(PluginConfig):
             raise ValueError("a server has either command, args, env and cwd, or url, headers and transport")
         return self
 
+    @classmethod
+    def complete(cls, settings: Mapping[str, Any]) -> Self:
+        """From all of its settings. Raises `ValueError`."""
+        server = cls.model_validate(settings)
+        if not (server.command or server.url):
+            raise ValueError("it has neither a command nor a url. Give one")
+        return server
+
     @property
     def is_sse(self) -> bool:
         return self.transport == "sse" if self.transport else urlsplit(self.url or "").path.rstrip("/").endswith("/sse")
@@ -50,3 +60,12 @@ class Server(PluginConfig):
 class Config(PluginConfig):
     servers: dict[str, Server] = Field({}, description="By name. One that is in the file too adds to that entry.")
     file: Path | None = Field(None, description='A JSON file with "mcpServers", as other MCP clients have.')
+
+
+def complaint(error: ValueError) -> str:
+    """As a sentence. pydantic's own text would quote the values, which may be secret."""
+    if not isinstance(error, ValidationError):
+        return str(error).rstrip(".") + "."
+    first = error.errors()[0]
+    where, what = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+    return f"{where}: {what}." if where else f"{what}."

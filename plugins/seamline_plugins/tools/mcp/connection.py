@@ -44,8 +44,9 @@ class Connection:
 
     async def close(self) -> None:
         self.is_over.set()
-        if not self.client or not (await asyncio.wait([self.life], timeout=CLOSING_SECONDS))[0]:
-            self.life.cancel()
+        if self.client:
+            await asyncio.wait([self.life], timeout=CLOSING_SECONDS)
+        self.life.cancel()
         await asyncio.wait([self.life])
 
     async def _live(self) -> None:

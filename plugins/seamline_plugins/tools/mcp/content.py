@@ -24,11 +24,14 @@ def blocks_of(result: types.CallToolResult) -> list[Text | Image]:
 
 def known_blocks(blocks: list[Any]) -> list[Any]:
     """Given content as it came. The SDK would refuse all of it for one block of a new kind."""
-    kinds = (block.get("type") if isinstance(block, dict) else None for block in blocks)
-    return [
-        block if kind in _KINDS else {"type": "text", "text": f"[Left out: content of the kind {one_line(str(kind))}.]"}
-        for block, kind in zip(blocks, kinds, strict=True)
-    ]
+    return list(map(_block_or_note, blocks))
+
+
+def _block_or_note(block: Any) -> Any:
+    kind = block.get("type") if isinstance(block, dict) else None
+    if kind in _KINDS:
+        return block
+    return {"type": "text", "text": f"[Left out: content of the kind {one_line(str(kind))}.]"}
 
 
 def block_of(content: Content) -> Text | Image:
@@ -60,4 +63,5 @@ def _decoded(encoded: str, media_type: str) -> Text | Image:
 def _joined(blocks: list[Text | Image]) -> list[Text | Image]:
     """One text, so that its pieces stay on lines of their own, and the limit on its length holds for all."""
     texts = [block.text for block in blocks if isinstance(block, Text) and block.text]
-    return [*[Text("\n".join(texts))] * bool(texts), *(block for block in blocks if isinstance(block, Image))]
+    images: list[Text | Image] = [block for block in blocks if isinstance(block, Image)]
+    return [Text("\n".join(texts)), *images] if texts else images

@@ -78,15 +78,16 @@ class Link:
         """Raises `ServerFailure`."""
         try:
             return await self._ask(ask)
-        except _Forgotten:  # It was restarted, and refused the call unread.
+        except _Forgotten:
             return await self._ask(ask)
 
     async def _ask(self, ask: Callable[[Client], Awaitable[Answer]]) -> Answer:
-        self.calls[connection := await self.connect()] += 1
+        connection = await self.connect()
+        self.calls[connection] += 1
         try:
             return await self._ask_on(connection, ask)
         finally:
-            self.calls -= Counter([connection])
+            self.calls -= Counter([connection])  # Which drops a count of 0.
             if connection is not self.connection and connection not in self.calls:
                 await connection.close()
 
@@ -123,7 +124,7 @@ class Link:
 
 
 class _Forgotten(ServerFailure):
-    pass
+    """The server was restarted, and refused the call unread. So that may be sent again."""
 
 
 async def _is_alive(client: Client, seconds: float) -> bool:

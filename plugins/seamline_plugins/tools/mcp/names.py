@@ -17,8 +17,11 @@ def prefixes(servers: Iterable[str]) -> dict[str, str]:
     owners: dict[str, str] = {}
     for server in servers:
         plain = re.sub("_+", "_", _plain(server)).strip("_")
-        plain = plain if plain[:1].isalpha() else f"mcp_{plain}".rstrip("_")
-        prefix = f"{plain if len(plain) <= LONGEST_SERVER else _alias(plain, server, LONGEST_SERVER)}__"
+        if not plain[:1].isalpha():
+            plain = f"mcp_{plain}".rstrip("_")
+        if len(plain) > LONGEST_SERVER:
+            plain = _alias(plain, server, LONGEST_SERVER)
+        prefix = f"{plain}__"
         if prefix in owners:
             message = f'the tools of "{owners[prefix]}" and "{server}" would both be {prefix}*. Rename one server.'
             raise SeamlineError("DUPLICATE_ADAPTER", message)

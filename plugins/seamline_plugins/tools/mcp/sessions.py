@@ -4,11 +4,9 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
-
 from seamline import Context, Finding, SeamlineError, hookimpl, require_extra
 from seamline.sessions import Session
-from seamline_plugins.tools.mcp.config import Server
+from seamline_plugins.tools.mcp.config import Server, complaint
 from seamline_plugins.tools.mcp.names import prefixes
 from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, running
 
@@ -29,40 +27,29 @@ class McpSessions:
             try:
                 require_extra("mcp", "mcp")
                 prefix = prefixes([*toolsets, name])[name]
-                toolsets[name] = _Lent(self.ctx, name, prefix, _server(settings), session, toolsets)
-            except SeamlineError as error:
-                problems.append(Finding("problem", f'the MCP server "{name}" cannot be used:', error.message))
-                logging.getLogger("seamline").warning("Going on without its tools, since %s %s", *problems[-1][1:])
+                toolsets[name] = _Lent(self.ctx, name, prefix, Server.complete(settings), session, toolsets)
+            except (SeamlineError, ValueError) as error:
+                text = f'the MCP server "{name}" cannot be used:'
+                cause = error.message if isinstance(error, SeamlineError) else complaint(error)
+                problems.append(Finding("problem", text, cause))
+                logging.getLogger("seamline").warning("Going on without its tools, since %s %s", text, cause)
         await session.resource(self, lambda: running(toolsets.values(), session))
         return problems + [toolset.failure for toolset in toolsets.values() if toolset.failure]
 
 
 class _Lent(Toolset):
     def __init__(
-        self, ctx: Context, name: str, prefix: str, server: Server, session: Session, all: Mapping[str, Toolset]
+        self, ctx: Context, name: str, prefix: str, server: Server, session: Session, peers: Mapping[str, Toolset]
     ) -> None:
         super().__init__(ctx, name, prefix, server)
         self.origin = "It was named by the client that opened this session."
         self.session = session
-        self.all = all
+        self.peers = peers
 
     def publish(self, old: Mapping[str, RemoteTool]) -> None:
         """A loan takes the place of the row's last, so it holds the tools of every server."""
-        self.ctx.tools.lend(
-            self.session, {name: tool for each in self.all.values() for name, tool in each.tools.items()}
-        )
-
-
-def _server(settings: Mapping[str, Any]) -> Server:
-    try:
-        server = Server.model_validate(settings)
-    except ValidationError as error:  # Its own text quotes the values, which may be secret.
-        flaw = error.errors()[0]
-        where = ".".join(map(str, flaw["loc"]))
-        raise SeamlineError("USAGE", f"mend its {where}: {flaw['msg'].removeprefix('Value error, ')}.") from None
-    if not (server.command or server.url):
-        raise SeamlineError("USAGE", "it needs a command or a URL.")
-    return server
+        tools = {name: tool for each in self.peers.values() for name, tool in each.tools.items()}
+        self.ctx.tools.lend(self.session, tools)
 
 
 provides = {"mcp_sessions": McpSessions}

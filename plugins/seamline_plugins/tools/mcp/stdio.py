@@ -11,13 +11,14 @@ from mcp.shared.message import SessionMessage
 
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process, Subprocess
-from seamline.text import from_json, one_line, to_json
+from seamline.text import from_json, inert, one_line, to_json
 from seamline.wire import MAX_EVENT_BYTES
 from seamline_plugins.tools.mcp.config import Server
 from seamline_plugins.tools.mcp.failure import ServerFailure
 
 GRACE_SECONDS = 1
 TAIL_BYTES = 4000
+QUOTED_CHARACTERS = 500
 SHORTEST_SECRET = 8
 
 
@@ -72,14 +73,15 @@ class Program:
         self.failure = ServerFailure(f"{ending}.{self.last_words}", "Run its command by hand to see why.")
 
     def explain(self, cause: str) -> ServerFailure:
-        return self.failure or ServerFailure(
-            f"{cause}{self.last_words}", "Check that its command starts an MCP server."
-        )
+        fix = "Check that its command starts an MCP server."
+        return self.failure or ServerFailure(f"{cause}{self.last_words}", fix)
 
     @property
     def last_words(self) -> str:
         words = " ".join(self._masked(self.said).split())
-        return f" It last said: {'…' * (len(words) > 500)}{one_line(words[-500:], 2000)}\n " if words else ""
+        if len(words) > QUOTED_CHARACTERS:
+            words = "…" + words[-QUOTED_CHARACTERS:]
+        return f" It last said: {inert(words)}\n " if words else ""
 
     async def _spawn(self) -> Process:
         command = os.path.expanduser(self.server.command or "")
@@ -117,5 +119,6 @@ class Program:
         """A server that is refused may well quote its token, and this goes to the model and the log."""
         text = data.decode(errors="replace")
         for name, value in self.server.env.items():
-            text = text.replace(value, f"${name}") if len(value) >= SHORTEST_SECRET else text
+            if len(value) >= SHORTEST_SECRET:
+                text = text.replace(value, f"${name}")
         return text

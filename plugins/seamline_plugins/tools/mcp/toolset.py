@@ -88,7 +88,8 @@ class Toolset:
         specs = [ToolSpec(name, tool.description, tool.parameters) for name, tool in self.tools.items()]
         tokens = sum(spec.rough_tokens() for spec in specs)
         text = f"{self.name}: {counted(len(specs), 'tool')}, about {tokens:,} tokens in every request"
-        text += f"; {self.filtered} filtered out" * bool(self.filtered)
+        if self.filtered:
+            text += f"; {self.filtered} filtered out"
         fix = f"Choose its tools with {self.ctx.id}.servers.{self.name}.include, by the server's own names."
         if not specs or len(specs) > MANY_TOOLS:
             return Finding("warning", text, fix)
