@@ -129,7 +129,10 @@ class Link:
             if id in self.listeners:
                 self.listeners[id].hear(kind, *values)
         elif (answer := self._answers.get(id)) and not answer.done():
-            answer.set_result(*values) if kind == "done" else answer.set_exception(error_from(*values))
+            if kind == "done":
+                answer.set_result(*values)
+            else:
+                answer.set_exception(error_from(*values))
 
     def _explained(self, error: Exception) -> str:
         logging.getLogger("seamline").debug("the link to %s failed", self.name, exc_info=error)

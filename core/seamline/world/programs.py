@@ -20,7 +20,7 @@ class Programs:
 
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:
         seat = await self._seat_of(session)
-        process = Distant(seat, bool(launch.merge_stderr or launch.terminal))
+        process = RemoteProcess(seat, bool(launch.merge_stderr or launch.terminal))
         seat.link.listeners[process.id] = process
         try:
             await seat.call("spawn", process.id, list(argv), vars(launch) | {"env": dict(launch.env)})
@@ -32,6 +32,8 @@ class Programs:
 
 
 class Stream:
+    """One output of a program. The outpost sends more only as it is told that some has been read."""
+
     def __init__(self, on_taken: Callable[[int], None]) -> None:
         self._on_taken = on_taken
         self._unread = bytearray()
@@ -63,7 +65,7 @@ class Stream:
         self._changed.set()
 
 
-class Distant:
+class RemoteProcess:
     def __init__(self, seat: Seat, is_merged: bool) -> None:
         self.id = next(seat.link.ids)
         self.stdout, self.stderr = (Stream(partial(seat.tell, "taken", self.id, name)) for name in ("stdout", "stderr"))

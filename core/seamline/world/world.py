@@ -61,12 +61,14 @@ class World:
     async def _linked(self) -> Link:
         while self._is_open and (link := self._link) and link.failure:
             await link.close()
-            self._link = None if self._link is link else self._link
+            if self._link is link:  # Another call may have opened the next meanwhile.
+                self._link = None
         if not self._is_open:
             raise Unreachable(f"there is no connection to {self.name}, since its row is not running.")
         if not self._link:
             self._link = Link(self.name, self.remedy, self.silence, lambda: self.connect([self.python, *ARGUMENTS]))
-        await (link := self._link).ready()
+        link = self._link
+        await link.ready()
         return link
 
     async def _seat(self, session: Session) -> Seat:

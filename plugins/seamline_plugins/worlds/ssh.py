@@ -81,11 +81,10 @@ class Ssh(World):
     def _explained(self, error: Exception) -> str:
         import asyncssh
 
-        by_hand = shlex.join(["ssh", *["-p", str(self.port)] * bool(self.port), self.name])
+        by_hand = shlex.join(["ssh", "-p", str(self.port), self.name] if self.port else ["ssh", self.name])
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
-            return (
-                f"its key, or a jump host's, is not in your known hosts, or has changed. Run {by_hand} once, to check."
-            )
+            advice = f"Run {by_hand} once, to check."
+            return f"its key, or a jump host's, is not in your known hosts, or has changed. {advice}"
         if isinstance(error, asyncssh.PermissionDenied):
             return f"{error.reason}. No password is asked for, so put a key that it knows in ssh-agent."
         cause = str(error).rstrip(".") or f"no answer in {CONNECT_SECONDS} s"

@@ -15,8 +15,9 @@ from rig.box import alive, eventually
 from seamline import SeamlineError
 from seamline.fs import is_private
 from seamline.testing import calls
-from seamline_plugins.worlds.sandbox import Config, seatbelt, survey
+from seamline_plugins.worlds.sandbox import Config, seatbelt
 from seamline_plugins.worlds.sandbox.cell import Cell
+from seamline_plugins.worlds.sandbox.linux import survey
 from seamline_plugins.worlds.sandbox.policy import Policy
 
 real = pytest.mark.needs("bwrap", "bash", "git")

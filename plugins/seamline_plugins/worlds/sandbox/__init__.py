@@ -48,9 +48,8 @@ class Sandbox:
         row = self.ctx.id
         if need == "network":
             return None if self.config.network else f"The sandbox has no network. Give it one: --set {row}.network=true"
-        return (
-            f"The sandbox hides your home. Add a program's folder to {row}.read, and that of its login to {row}.write."
-        )
+        advice = f"Add a program's folder to {row}.read, and that of its login to {row}.write."
+        return f"The sandbox hides your home. {advice}"
 
     async def _hidden_among(self, session: Session, folders: Iterable[str]) -> list[str]:
         return [folder for folder in folders if os.path.exists(folder) and not await self.files.stat(session, folder)]

@@ -8,7 +8,7 @@ from seamline.fs import FileInfo, Match, Place
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 from seamline_plugins.worlds.sandbox.cell import Cell
-from seamline_plugins.worlds.sandbox.git import is_placeholder
+from seamline_plugins.worlds.sandbox.linux.git import is_placeholder
 
 CellOf = Callable[[Session], Awaitable[Cell]]
 
@@ -30,15 +30,18 @@ class Files:
         return None if is_placeholder(Path(path)) else found
 
     async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
-        (cell := await self.cell_of(session)).check_read(path)
+        cell = await self.cell_of(session)
+        cell.check_read(path)
         return await cell.files.read(session, path, start, size)
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
-        (cell := await self.cell_of(session)).check_write(path)
+        cell = await self.cell_of(session)
+        cell.check_write(path)
         await cell.files.write(session, path, content)
 
     async def remove(self, session: Session, path: str) -> None:
-        (cell := await self.cell_of(session)).check_write(path)
+        cell = await self.cell_of(session)
+        cell.check_write(path)
         await cell.files.remove(session, path)
 
     async def scratch(self, session: Session) -> str:
@@ -50,7 +53,8 @@ class Files:
                 yield name
 
     async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
-        (cell := await self.cell_of(session)).check_read(root)
+        cell = await self.cell_of(session)
+        cell.check_read(root)
         async with aclosing(cell.files.search(session, root, pattern, include)) as matches:
             async for match in matches:
                 if not cell.policy.hides(Path(match.path)):
@@ -69,10 +73,10 @@ class Programs:
         await cell.files.stat(session, "/")  # Starts it again if it has ended.
         await cell.walls.tighten()
         process = await cell.programs.spawn(session, argv, launch)
-        return Typed(process, cell) if launch.terminal else process
+        return OnTerminal(process, cell) if launch.terminal else process
 
 
-class Typed:
+class OnTerminal:
     """What is typed on a terminal is as good as a new command."""
 
     def __init__(self, process: Process, cell: Cell) -> None:

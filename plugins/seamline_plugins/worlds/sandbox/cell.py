@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from seamline.world import Channel, Unreachable, World
-from seamline_plugins.worlds.sandbox.bubblewrap import Bubblewrap
+from seamline_plugins.worlds.sandbox.linux.bubblewrap import Bubblewrap
 from seamline_plugins.worlds.sandbox.policy import PYTHON, Policy
 from seamline_plugins.worlds.sandbox.seatbelt import Seatbelt
 

@@ -49,7 +49,8 @@ class Policy:
         root = max(roots, key=lambda root: len(root.parts), default=path)
         if path == root or _is_certificate(path):
             return path.is_relative_to(self.state)
-        is_named = is_private(f"/{path.relative_to(root)}" + "/" * os.path.isdir(path))
+        inner = path.relative_to(root)
+        is_named = is_private(f"/{inner}/" if os.path.isdir(path) else f"/{inner}")
         return is_named or is_suspect or path.is_relative_to(self.state)
 
     def is_writable(self, path: Path) -> bool:

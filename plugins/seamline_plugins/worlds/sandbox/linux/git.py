@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from seamline_plugins.worlds.sandbox.survey import Cover
+from seamline_plugins.worlds.sandbox.linux.survey import Cover
 
 
 class Repositories:
@@ -22,10 +22,12 @@ class Repositories:
         for git in gits:
             with suppress(OSError):
                 found.add((git, git.stat().st_ino))
-        for git, _ in sorted(found - (found if self._known is None else self._known)):
+        if self._known is None:
+            self._known = found
+        for git, _ in sorted(found - self._known):
             advice = "If a command made it, read its config and hooks before you run git here, outside the sandbox."
             logging.getLogger("seamline").warning("%s is new. %s", git, advice)
-        self._known = found | (self._known or set())
+        self._known |= found
 
 
 class Placeholder:

@@ -37,7 +37,8 @@ class Survey:
                 raise Unreachable(f"{message} Work in a smaller folder.")
             if listing := self._listing(pending.pop()):
                 yield from listing.covers
-                pending += listing.folders * deep
+                if deep:
+                    pending += listing.folders
 
     def _listing(self, folder: str) -> Listing | None:
         try:
@@ -61,9 +62,10 @@ def _list(folder: str, stamp: tuple[int, int] | None) -> Listing:
         return Listing(stamp, [(folder, "hidden")], [])
     for entry in entries:
         is_folder = entry.is_dir(follow_symlinks=False)
+        leads_to_a_folder = is_folder or (entry.is_symlink() and os.path.isdir(entry))
         if entry.name == ".git":
-            covers.append((entry.path, "pinned" if os.path.isdir(entry) else "read-only"))
-        elif is_private(f"/{entry.name}" + "/" * (is_folder or (entry.is_symlink() and os.path.isdir(entry)))):
+            covers.append((entry.path, "pinned" if leads_to_a_folder else "read-only"))
+        elif is_private(f"/{entry.name}/" if leads_to_a_folder else f"/{entry.name}"):
             covers.append((entry.path, "hidden"))
         elif is_folder and entry.name not in _PACKAGES:
             folders.append(entry.path)

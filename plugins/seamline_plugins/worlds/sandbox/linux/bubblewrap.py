@@ -1,4 +1,4 @@
-"""The sandbox on Linux. One lasts for the session, so its commands share a /tmp, a loopback and their processes."""
+"""One sandbox lasts for the session, so its commands share a /tmp, a loopback and their processes."""
 
 import asyncio
 import json
@@ -11,10 +11,10 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from seamline.world import Channel, Unreachable, piped
-from seamline_plugins.worlds.sandbox import git
-from seamline_plugins.worlds.sandbox.covers import SYSTEM, find_covers, is_visible
+from seamline_plugins.worlds.sandbox.linux import git
+from seamline_plugins.worlds.sandbox.linux.covers import SYSTEM, find_covers, is_visible
+from seamline_plugins.worlds.sandbox.linux.survey import Cover, Survey
 from seamline_plugins.worlds.sandbox.policy import PYTHON, Policy
-from seamline_plugins.worlds.sandbox.survey import Cover, Survey
 
 _ROOTS_OWN = ("shadow*", "gshadow*", "ssh/*_key", "ssl/private")  # In /etc. Root reads them with no capability.
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
@@ -65,12 +65,13 @@ class Bubblewrap:
         pid = json.loads(os.pread(self.info, 1 << 16, 0))["child-pid"]
         with open(f"/proc/{pid}/mountinfo", "rb") as lines:
             mounted = {_unescaped(line.split(b" ")[4]) for line in lines}
-        if missing := [word for path in sorted(wanted) if str(path) not in mounted for word in (wanted[path], path)]:
-            command = (sys.executable, "-I", "-S", _MOUNTING, str(pid), *missing)
+        if missing := [path for path in sorted(wanted) if str(path) not in mounted]:
+            words = [word for path in missing for word in (wanted[path], path)]
+            command = (sys.executable, "-I", "-S", _MOUNTING, str(pid), *words)
             process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE, env={})
             _, said = await process.communicate()
             if process.returncode:
-                cause = f"{missing[1]} is new, and the running sandbox cannot protect it ({os.fsdecode(said).strip()})."
+                cause = f"{missing[0]} is new, and the running sandbox cannot protect it ({os.fsdecode(said).strip()})."
                 raise Unreachable(f"{cause} Run Seamline again, with --continue.")
 
     async def _covers(self) -> dict[Path, Cover]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from seamline_plugins.worlds.sandbox import git
+from seamline_plugins.worlds.sandbox.linux import git
+from seamline_plugins.worlds.sandbox.linux.survey import Cover, Survey
 from seamline_plugins.worlds.sandbox.policy import Policy, links_to
-from seamline_plugins.worlds.sandbox.survey import Cover, Survey
 
 # Only these, and not all of /, since a socket such as Docker's can be used through a read-only mount.
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store")

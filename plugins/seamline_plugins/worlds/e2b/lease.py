@@ -1,0 +1,160 @@
+"""Getting a sandbox from E2B, keeping it alive, and letting go of it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+from seamline import __version__
+from seamline.text import one_line
+from seamline.world import Unreachable
+from seamline_plugins.worlds.e2b.config import KEY_VARIABLE, Config
+
+if TYPE_CHECKING:
+    from e2b import ApiParams, AsyncSandbox, SandboxInfo
+
+_log = logging.getLogger("seamline")
+Held = TypeVar("Held")
+
+
+class Lease:
+    sandbox: AsyncSandbox
+    name: str  # For messages.
+
+    def __init__(self, row: str, config: Config) -> None:
+        self._row, self._config, self._key = row, config, ""
+
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        get = self._borrowed if self._config.sandbox_id else self._created
+        async with get(self._options()) as self.sandbox:
+            renewing = asyncio.create_task(self._keep_renewing())
+            try:
+                yield
+            finally:
+                renewing.cancel()
+                await asyncio.wait([renewing])
+
+    def _options(self) -> ApiParams:
+        given = self._config.api_key.get_secret_value() if self._config.api_key else ""
+        self._key = (given or os.environ.get(KEY_VARIABLE, "")).strip()
+        if not self._key:
+            raise Unreachable(f"there is no key for E2B. Set {KEY_VARIABLE}, or {self._row}.api_key.")
+        if not (self._key.isascii() and self._key.isprintable()):  # The HTTP library's refusal might quote it.
+            raise Unreachable("the key for E2B holds a line break or a character that no key has. Copy it again.")
+        return {
+            "api_key": self._key,
+            "domain": self._config.domain,
+            "api_headers": {"User-Agent": f"seamline/{__version__}"},
+            "debug": False,  # With E2B_DEBUG set, the SDK would run the commands on this machine.
+        }
+
+    @asynccontextmanager
+    async def _created(self, options: ApiParams) -> AsyncIterator[AsyncSandbox]:
+        async with acquired(self._create(options), self._kill) as sandbox:
+            note = "The E2B sandbox %s is new, and its files end with this run. To keep files, see %s.sandbox_id."
+            _log.info(note, sandbox.sandbox_id, self._row)
+            yield sandbox
+
+    async def _create(self, options: ApiParams) -> AsyncSandbox:
+        from e2b import AsyncSandbox
+
+        config = self._config
+        with self.explaining(f'make an E2B sandbox from the template "{config.template}"'):
+            sandbox = await AsyncSandbox.create(
+                config.template,
+                timeout=config.timeout,
+                allow_internet_access=config.network,
+                network={"allow_public_traffic": config.network},
+                idempotency_key=str(uuid.uuid4()),  # Or a request that the SDK repeats could make two.
+                **options,
+            )
+        self.name = f"the E2B sandbox {sandbox.sandbox_id}"
+        return sandbox
+
+    async def _kill(self, sandbox: AsyncSandbox) -> None:
+        try:
+            with self.explaining(f"kill {self.name}"):
+                await sandbox.kill(request_timeout=10)
+        except Unreachable as error:
+            _log.warning("The sandbox is left to expire, within %d s: %s", self._config.timeout, error.message)
+
+    @asynccontextmanager
+    async def _borrowed(self, options: ApiParams) -> AsyncIterator[AsyncSandbox]:
+        from e2b import AsyncSandbox
+
+        config = self._config
+        self.name = f"the E2B sandbox {config.sandbox_id}"
+        with self.explaining(f"use {self.name}"):
+            if not config.network and _is_online(await AsyncSandbox.get_info(config.sandbox_id, **options)):
+                advice = f"To accept that, set {self._row}.network to true."
+                raise Unreachable(f"{self.name} can reach the internet, and commands there run unasked. {advice}")
+            sandbox = await AsyncSandbox.connect(config.sandbox_id, config.timeout, **options)
+        yield sandbox
+
+    async def renew(self) -> None:
+        """Not with `set_timeout`, which would cut short a longer life that someone else has given it."""
+        with self.explaining(f"use {self.name}"):
+            await self.sandbox.connect(self._config.timeout, request_timeout=max(self._config.timeout / 4, 10))
+
+    async def _keep_renewing(self) -> None:
+        has_warned = False
+        while True:
+            await asyncio.sleep(self._config.timeout / 4)
+            try:
+                await self.renew()
+                has_warned = False
+            except Unreachable as error:
+                if not has_warned:
+                    _log.warning("The sandbox's time was not renewed: %s", error.message)
+                has_warned = True
+
+    @contextmanager
+    def explaining(self, deed: str) -> Iterator[None]:
+        try:
+            yield
+        except Unreachable:
+            raise
+        except Exception as error:  # The SDK's have no common base, and it lets those of its transports through.
+            words = one_line(f"{type(error).__name__}: {error}".replace(self._key, "<masked>"), 400).rstrip(".: ")
+            raise Unreachable(f"cannot {deed} ({words}). {self._remedy_for(error)}") from None
+
+    def _remedy_for(self, error: Exception) -> str:
+        import e2b
+
+        if isinstance(error, e2b.SandboxNotFoundException | e2b.SandboxNotRunningException):
+            return (
+                "It has expired or was killed, and its files are gone, or else it is another team's. "
+                f"To get an empty one, start again without {self._row}.sandbox_id."
+            )
+        if isinstance(error, e2b.AuthenticationException):
+            return f"Check the key in {self._row}.api_key or {KEY_VARIABLE}."
+        if isinstance(error, e2b.RateLimitException):
+            return "Wait, or kill sandboxes that you do not need. To see them, run: e2b sandbox list"
+        if getattr(error, "status_code", None) in (400, 403, 404):
+            return f"Check {self._row}.template and {self._row}.timeout against what your team at E2B has and may do."
+        return f"Check the network and {self._row}.domain, or try again later."
+
+
+def _is_online(info: SandboxInfo) -> bool:
+    return info.allow_internet_access is not False or bool((info.network or {}).get("allow_out"))
+
+
+@asynccontextmanager
+async def acquired(
+    making: Awaitable[Held], end: Callable[[Held], Awaitable[None]], patience: float | None = None
+) -> AsyncIterator[Held]:
+    """Cancelling a request does not undo it, so this waits for what was asked for, and ends it."""
+    task = asyncio.ensure_future(making)
+    try:
+        yield await asyncio.shield(task)
+    finally:
+        await asyncio.wait([task], timeout=patience)
+        task.cancel()
+        if task.done() and not task.exception():
+            await end(task.result())
