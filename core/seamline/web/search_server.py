@@ -48,7 +48,7 @@ class SearchServer:
 
         sent = {"user-agent": USER_AGENT, "accept": "application/json", **(headers or {})}
         if key := await self._credentials.find():
-            sent[self._key_header] = "Bearer " * (self._key_header == "authorization") + key.secret
+            sent[self._key_header] = f"Bearer {key.secret}" if self._key_header == "authorization" else key.secret
         elif self._credentials.required:
             raise SeamlineError("AUTH", f"Searching with {self._name} needs a key. {self._advice}")
         endpoint = Endpoint(self._base_url, sent, session=session)

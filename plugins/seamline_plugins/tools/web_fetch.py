@@ -43,7 +43,8 @@ class Fetching:
         # Long pages are kept, so that their parts fit together, and cost one request and one approval.
         kept: dict[str, Page] = session.memo(self, dict)
         page = kept[url] if offset and url in kept else await self._fetch(session, url)
-        origin = f"[From {page.url}]\n" * (page.url.rstrip("/") != url.partition("#")[0].rstrip("/"))
+        has_moved = page.url.rstrip("/") != url.partition("#")[0].rstrip("/")
+        origin = f"[From {page.url}]\n" if has_moved else ""
         kept.pop(url, None)
         if isinstance(page.content, Image):
             return [Text(origin), page.content] if origin else [page.content]

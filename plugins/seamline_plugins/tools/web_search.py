@@ -22,8 +22,8 @@ class Config(PluginConfig):
 
 
 def _entry(number: int, hit: Hit) -> str:
-    lines = hit.title, hit.url + f" ({hit.date})" * bool(hit.date), hit.snippet
-    return f"{number}. " + "\n   ".join(filter(None, lines))
+    source = f"{hit.url} ({hit.date})" if hit.date else hit.url
+    return f"{number}. " + "\n   ".join(filter(None, [hit.title, source, hit.snippet]))
 
 
 @hookimpl

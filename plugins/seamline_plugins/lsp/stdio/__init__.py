@@ -57,7 +57,8 @@ class Stdio:
         """Only looks for the programs, since to start one needs approval."""
         present, missing = list[str](), list[str]()
         for name, server in self.servers.items():
-            (present if await self._is_installed(session, server) else missing).append(f"{name} ({server.command[0]})")
+            group = present if await self._is_installed(session, server) else missing
+            group.append(f"{name} ({server.command[0]})")
         lacking = f"; not installed: {', '.join(missing)}" if missing else ""
         if present:
             yield Finding("ok", f"language servers: {', '.join(present)}{lacking}")
@@ -72,7 +73,7 @@ class Stdio:
 
     def _server(self, session: Session, document: Document) -> AbstractAsyncContextManager[Server]:
         if not (name := self.server_for(document.path)):
-            served = [glob for each in self.servers.values() for globs in each.languages.values() for glob in globs]
+            served = [glob for server in self.servers.values() for glob in server.globs]
             raise SeamlineError(
                 "UNSUPPORTED",
                 f"No language server is set for {posixpath.basename(document.path)}, only for: "
@@ -84,5 +85,6 @@ class Stdio:
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    ctx.lsp.register(["stdio"], stdio := Stdio(ctx, config))
+    stdio = Stdio(ctx, config)
+    ctx.lsp.register(["stdio"], stdio)
     ctx.doctor(stdio.examine)

@@ -31,6 +31,10 @@ class ServerConfig(PluginConfig):
     timeout: float = Field(60, gt=0, description="Seconds for one answer.")
     settle: float = Field(1, ge=0, description="Seconds of quiet to wait for after its start, and after a push.")
 
+    @property
+    def globs(self) -> list[str]:
+        return [glob for globs in self.languages.values() for glob in globs]
+
     def language_of(self, path: str) -> str | None:
         name = posixpath.basename(path)
         fitting = (id for id, globs in self.languages.items() for glob in globs if fnmatchcase(name, glob))
@@ -45,7 +49,7 @@ class Config(PluginConfig):
     def _share_no_files(cls, servers: dict[str, ServerConfig]) -> dict[str, ServerConfig]:
         owners: dict[str, str] = {}
         for name, server in servers.items():
-            for glob in (glob for globs in server.languages.values() for glob in globs):
+            for glob in server.globs:
                 if (first := owners.setdefault(glob, name)) != name:
                     raise ValueError(f'"{first}" and "{name}" both serve {glob}. Take one out, as in {first}: null')
         return servers

@@ -27,7 +27,7 @@ class Documents:
         self._numbers = itertools.count(1)
 
     def sync(self, versions: Versions, fresh: Sequence[Document]) -> None:
-        """Tells what has changed and leaves `fresh` open. An open file that is out of date all the same is closed."""
+        """Tells what has changed, and leaves `fresh` open. Any other open file that is out of date is closed."""
         changes, self.versions = changes_between(self.versions, versions), versions
         if changes:
             events = [{"uri": uri_of(path), "type": int(change)} for path, change in changes.items()]

@@ -42,7 +42,8 @@ class Project:
 
     async def survey(self, also: Iterable[str]) -> Versions:
         """Those that exist now. `also` may be ignored by git, or outside the root."""
-        paths = set(also).union(*await asyncio.gather(self._walk("", None), *map(self._find, self.config.restart_on)))
+        listings = await asyncio.gather(self._walk("", None), *map(self._find, self.config.restart_on))
+        paths = set(also).union(*listings)
         versions: Versions = {}
         queue = iter(paths)
 
@@ -91,4 +92,5 @@ class Project:
 
 def changes_between(old: Versions, new: Versions) -> dict[str, Change]:
     changed = {path: Change.CHANGED if path in old else Change.CREATED for path in new if new[path] != old.get(path)}
-    return dict(sorted((changed | dict.fromkeys(old.keys() - new.keys(), Change.DELETED)).items()))
+    deleted = dict.fromkeys(old.keys() - new.keys(), Change.DELETED)
+    return dict(sorted((changed | deleted).items()))

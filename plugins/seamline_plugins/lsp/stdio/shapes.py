@@ -7,16 +7,12 @@ from urllib.parse import quote, unquote, urlsplit
 
 from seamline.lsp import Diagnostic, Document, Location, Position, Symbol
 
-SYMBOL_KINDS = dict(
-    enumerate(
-        (
-            *("file", "module", "namespace", "package", "class", "method", "property", "field", "constructor"),
-            *("enum", "interface", "function", "variable", "constant", "string", "number", "boolean", "array"),
-            *("object", "key", "null", "enum member", "struct", "event", "operator", "type parameter"),
-        ),
-        start=1,
-    )
+_KINDS_IN_ORDER = (
+    "file, module, namespace, package, class, method, property, field, constructor, enum, interface, function, "
+    "variable, constant, string, number, boolean, array, object, key, null, enum member, struct, event, operator, "
+    "type parameter"
 )
+SYMBOL_KINDS = dict(enumerate(_KINDS_IN_ORDER.split(", "), start=1))
 _SEVERITIES: dict[object, Literal["warning", "information", "hint"]] = {2: "warning", 3: "information", 4: "hint"}
 
 
@@ -37,8 +33,9 @@ def about(document: Document) -> dict[str, Any]:
 
 def at(document: Document, position: Position) -> dict[str, Any]:
     """The protocol counts from 0, in units of UTF-16."""
-    before = re.split(r"\r\n?|\n", document.text, maxsplit=position.line)[position.line - 1][: position.column - 1]
-    return about(document) | {"position": {"line": position.line - 1, "character": len(before.encode("utf-16le")) // 2}}
+    line = re.split(r"\r\n?|\n", document.text, maxsplit=position.line)[position.line - 1]
+    units = len(line[: position.column - 1].encode("utf-16le")) // 2
+    return about(document) | {"position": {"line": position.line - 1, "character": units}}
 
 
 def locations(result: Any) -> list[Location]:

@@ -47,7 +47,8 @@ class Folders:
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
         skills, findings = await self._survey(session)
         names = one_line(", ".join(sorted(skill.name for skill in skills)))
-        yield Finding("ok", counted(len(skills), "skill") + (names and f": {names}"))
+        count = counted(len(skills), "skill")
+        yield Finding("ok", f"{count}: {names}" if names else count)
         for finding in findings:
             yield finding
 

@@ -58,7 +58,8 @@ class Folder:
             with as_flaw():
                 place, info = await self.shelf.look(self.place.path, path)
                 await self._require(place)
-                if (size := info.size if info else 0) > MAX_FILE_BYTES:
+                size = info.size if info else 0
+                if size > MAX_FILE_BYTES:
                     raise Flaw(f"it is larger than {MAX_FILE_BYTES >> 20} MiB", "Move it out of the skill.")
                 content = await self.shelf.read(place.path, size)
         except Flaw as flaw:
@@ -70,7 +71,8 @@ class Folder:
         paths: list[str] = []
         async with aclosing(self.shelf.walk(root, None)) as names:
             async for name in names:
-                paths += [] if name.endswith("/") else [prefix + name]
+                if not name.endswith("/"):
+                    paths.append(prefix + name)
                 if len(paths) > room:
                     fix = "Remove some, or name them in a .gitignore there."
                     raise SeamlineError("BAD_SKILL", f"{self.place.requested} has over {MAX_FILES:,} files. {fix}")

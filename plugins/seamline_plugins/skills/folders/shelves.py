@@ -73,5 +73,6 @@ async def project_shelves(fs: Fs, session: Session) -> list[ProjectShelf]:
     workspace = PurePosixPath((await fs.resolve(session, ".")).path)
     folders = [workspace, *workspace.parents]
     marks = await asyncio.gather(*(fs.stat(session, str(folder / ".git")) for folder in folders))
-    folders = folders[: next((count for count, mark in enumerate(marks, 1) if mark), 1)]
-    return [ProjectShelf(fs, session, str(each / name), folders[-1]) for each in folders for name in PROJECT_FOLDERS]
+    repository = next((folder for folder, mark in zip(folders, marks, strict=True) if mark), workspace)
+    inside = [folder for folder in folders if folder.is_relative_to(repository)]
+    return [ProjectShelf(fs, session, str(each / name), repository) for each in inside for name in PROJECT_FOLDERS]

@@ -59,7 +59,8 @@ async def _names(shelf: Shelf, root: str) -> list[str]:
     names: list[str] = []
     async with aclosing(shelf.walk(root, 1)) as entries:
         async for name in entries:
-            names += [] if name.startswith(".") else [name.rstrip("/")]
+            if not name.startswith("."):
+                names.append(name.rstrip("/"))
             if len(names) > MAX_ON_A_SHELF:
                 break
     return names

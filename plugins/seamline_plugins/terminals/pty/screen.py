@@ -77,4 +77,5 @@ class Screen(pyte.Screen):
         self.answers = (self.answers + data)[-1000:]
 
     def _line(self, cells: Mapping[int, pyte.screens.Char]) -> str:
-        return "".join(cells[column].data for column in range(min(self.columns, max(cells, default=-1) + 1))).rstrip()
+        width = min(self.columns, max(cells, default=-1) + 1)
+        return "".join(cells[column].data for column in range(width)).rstrip()

@@ -26,7 +26,8 @@ class Watched:
     async def send(self, keys: str) -> None:
         if _ARROW.search(keys):
             await self._draw()
-            keys = _ARROW.sub("\x1bO\\1", keys) if self._screen.wants_other_arrows else keys
+            if self._screen.wants_other_arrows:
+                keys = _ARROW.sub("\x1bO\\1", keys)
         await self._process.write(keys.encode(errors="replace"))
 
     async def changed(self) -> None:

@@ -16,8 +16,7 @@ def find(lines: list[str], line: int, symbol: str, occurrence: int) -> Position:
     """Where the last name in `symbol` starts, so that `os.path.join` and `def join(` both mean `join`."""
     if not (line and symbol):
         raise ToolError("This action needs line, which counts from 1, and symbol, a name as it is written on it.")
-    # Whole words only: `x` is not in `max`.
-    pattern = re.compile(r"(?<!\w)" * _is_word(symbol[0]) + re.escape(symbol) + r"(?!\w)" * _is_word(symbol[-1]))
+    pattern = _as_whole_words(symbol)
     starts = [match.start() for match in pattern.finditer(lines[line - 1])] if line <= len(lines) else []
     if not starts:
         raise ToolError(f"{_not_there(lines, line, symbol)} {_elsewhere(lines, line, pattern)}")
@@ -27,8 +26,11 @@ def find(lines: list[str], line: int, symbol: str, occurrence: int) -> Position:
     return Position(line, starts[occurrence - 1] + (names[-1] if names else 0) + 1)
 
 
-def _is_word(character: str) -> bool:
-    return character.isalnum() or character == "_"
+def _as_whole_words(symbol: str) -> re.Pattern[str]:
+    """`x` is not in `max`."""
+    start = r"\b" if re.match(r"\w", symbol[0]) else ""
+    end = r"\b" if re.match(r"\w", symbol[-1]) else ""
+    return re.compile(start + re.escape(symbol) + end)
 
 
 def _not_there(lines: list[str], line: int, symbol: str) -> str:

@@ -24,6 +24,13 @@ class Row(NamedTuple):
     note: str = ""  # Follows the text of the line.
 
 
+class Sifted(NamedTuple):
+    shown: list[Row]
+    places: dict[str, Place]  # Of those, by path.
+    hidden: int
+    rest: int  # Those that there was no room for.
+
+
 class Showing:
     def __init__(self, fs: Fs, session: Session, asked: Place) -> None:
         self.fs = fs
@@ -32,28 +39,19 @@ class Showing:
 
     async def listing(self, rows: Sequence[Row], *, tell_of_hidden: bool = True) -> str:
         """A line of `path:line: text` for each row."""
-        rows = list(dict.fromkeys(rows))
-        places: dict[str, Place | None] = {}
-        shown, hidden, rest = list[Row](), 0, rows
-        while rest and (room := MAX_RESULTS - len(shown)):
-            batch, rest = rest[:room], rest[room:]
-            places |= await _for_each(self.place_if_visible, {row.location.path for row in batch} - places.keys())
-            visible = [row for row in batch if places[row.location.path]]
-            shown, hidden = shown + visible, hidden + len(batch) - len(visible)
-
-        found = {path: place for path, place in places.items() if place}
+        shown, places, hidden, rest = await self._sift(list(dict.fromkeys(rows)))
         texts = await _for_each(
-            lambda path: self._lines(found[path], {row.location.line for row in shown if row.location.path == path}),
-            found,
+            lambda path: self._lines(places[path], {row.location.line for row in shown if row.location.path == path}),
+            places,
         )
         lines = []
         for (path, line), note in shown:
-            parts = (f"{found[path].shown}:{line}:", texts[path].get(line), note and f" [{note}]")
+            parts = (f"{places[path].shown}:{line}:", texts[path].get(line), note and f" [{note}]")
             lines.append(" ".join(filter(None, parts)))
         if hidden and tell_of_hidden:
             lines.append(f"[Left out: {counted(hidden, 'result')} in files that are private or denied.]")
         if rest:
-            lines.append(f"[There are {len(rest):,} more.]")
+            lines.append(f"[There are {rest:,} more.]")
         return "\n".join(lines)
 
     async def hides_any(self, locations: Iterable[Location]) -> bool:
@@ -71,6 +69,18 @@ class Showing:
             return None
         permit = place.permit("read") if place.private else replace(place.permit("read"), concern=None)
         return place if await self.session.allows(permit) else None
+
+    async def _sift(self, rows: list[Row]) -> Sifted:
+        """Looks at no more files than it takes to fill the listing."""
+        places: dict[str, Place | None] = {}
+        shown, hidden = list[Row](), 0
+        while rows and (room := MAX_RESULTS - len(shown)):
+            batch, rows = rows[:room], rows[room:]
+            places |= await _for_each(self.place_if_visible, {row.location.path for row in batch} - places.keys())
+            visible = [row for row in batch if places[row.location.path]]
+            shown += visible
+            hidden += len(batch) - len(visible)
+        return Sifted(shown, {path: place for path, place in places.items() if place}, hidden, len(rows))
 
     async def _lines(self, place: Place, wanted: set[int]) -> dict[int, str]:
         if not place.path.startswith("/"):

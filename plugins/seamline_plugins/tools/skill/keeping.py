@@ -1,7 +1,7 @@
 """Keeps a loaded skill before the model, word for word, once its message has left the history.
 
 It then goes at the end of the system prompt. That changes only when the history was cut, so no warm cache is spoilt.
-This row belongs after the one that cuts it, where an overlay puts it, or the step of the cut goes without.
+This row belongs after the one that cuts the history, as an overlay has it. Or the step of the cut lacks the skill.
 """
 
 from collections.abc import Awaitable, Callable
@@ -60,13 +60,13 @@ class Keeping:
     def _kept(self, request: Request, gone: dict[str, str]) -> list[str]:
         """With no bound, skills that fill the window would fail every later request of the session."""
         window = self.llm.model(request.route, request.model).context_window
-        room, sections = min(self.keep, window // 3) if window else self.keep, []
+        room = min(self.keep, window // 3) if window else self.keep
+        sections = []
         for name, text in gone.items():
+            opening = f'You loaded the skill "{name}" earlier'
             if (tokens := self.llm.estimate_tokens(replace(request, system=text, messages=(), tools=()))) <= room:
                 room -= tokens
-                sections.append(f'You loaded the skill "{name}" earlier, and it still holds:\n\n{text}')
+                sections.append(f"{opening}, and it still holds:\n\n{text}")
             else:
-                sections.append(
-                    f'You loaded the skill "{name}" earlier. It is too long to keep: load it if you need it.'
-                )
+                sections.append(f"{opening}. It is too long to keep: load it if you need it.")
         return sections

@@ -61,7 +61,9 @@ async def _other_files(bundle: Bundle) -> str:
     if not paths:
         return ""
     paths.sort(key=lambda path: path.count("/"))
-    listed = ", ".join(paths[:PATHS_SHOWN]) + f", and {len(paths) - PATHS_SHOWN:,} more" * (len(paths) > PATHS_SHOWN)
+    listed = ", ".join(paths[:PATHS_SHOWN])
+    if len(paths) > PATHS_SHOWN:
+        listed += f", and {len(paths) - PATHS_SHOWN:,} more"
     if bundle.skill.folder:
         return f"\n\n[Its paths start from {bundle.skill.folder}, which also holds: {listed}]"
     return f"\n\n[Its folder is not in the workspace. Use `file` to read these, or `copy` to run them: {listed}]"

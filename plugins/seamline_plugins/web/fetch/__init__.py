@@ -43,7 +43,7 @@ class HttpFetcher:
         raise SeamlineError("PROTOCOL", f"Gave up after {MAX_REDIRECTS} redirects, at {one_line(url)}.")
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
-        allowed = f", and from {', '.join(self.config.allow)}" * bool(self.config.allow)
+        allowed = f", and from {', '.join(self.config.allow)}" if self.config.allow else ""
         yield Finding("ok", f"fetches from public addresses{allowed}")
         if proxies := [name for name in os.environ if name.lower() in ("http_proxy", "https_proxy", "all_proxy")]:
             fix = "If this machine has no other way out, fetches will fail."

@@ -52,9 +52,8 @@ def allowance(entry: str) -> Allowance:
         place = found["name"] or ip_network(found["v4"] or found["v6"])
         return Allowance(place, int(found["port"]) if found["port"] else None)
     except ValueError:
-        raise ValueError(
-            "this must be a network or a host, such as 10.0.0.0/8, localhost:3000 or *.corp.example"
-        ) from None
+        examples = "10.0.0.0/8, localhost:3000 or *.corp.example"
+        raise ValueError(f"this must be a network or a host, such as {examples}") from None
 
 
 def objection(host: str, port: int, resolved: str, allowed: Iterable[Allowance] = ()) -> str | None:

@@ -139,7 +139,11 @@ def _language(pre: Tag) -> str:
 
 
 def main(harness: int) -> None:
-    signal.signal(signal.SIGALRM, lambda *_: os.getppid() == harness or os._exit(1))  # Never outlive it.
+    def exit_if_orphaned(*_: object) -> None:
+        if os.getppid() != harness:
+            os._exit(1)
+
+    signal.signal(signal.SIGALRM, exit_if_orphaned)
     signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
     with suppress(ValueError, OSError):  # macOS has no such limit.
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))

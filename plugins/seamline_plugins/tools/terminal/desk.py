@@ -1,0 +1,67 @@
+import asyncio
+import itertools
+import re
+
+from seamline.sessions import Session
+from seamline.subprocess import Launch
+from seamline.terminals import Terminal, Terminals
+from seamline.tools import ToolError
+
+MAX_TERMINALS = 16
+_LAUNCH = Launch(env={"HISTFILE": "", "BASH_ENV": ""})
+_KEYS = {"enter": "\r", "tab": "\t", "escape": "\x1b", "backspace": "\x7f", "space": " ", "delete": "\x1b[3~"}
+_KEYS |= {"up": "\x1b[A", "down": "\x1b[B", "right": "\x1b[C", "left": "\x1b[D", "home": "\x1b[H", "end": "\x1b[F"}
+_KEYS |= {"page-up": "\x1b[5~", "page-down": "\x1b[6~"}
+
+
+class Desk:
+    """One session's terminals."""
+
+    def __init__(self, terminals: Terminals, session: Session) -> None:
+        self.terminals, self.session = terminals, session
+        self.opened: dict[int, Terminal] = {}
+        self.ids = itertools.count(len(session.history.recall("terminal/opened")) + 1)  # None is reused after a resume.
+
+    async def open(self, command: str) -> int:
+        if sum(terminal.status is None for terminal in self.opened.values()) >= MAX_TERMINALS:
+            raise ToolError(f"{MAX_TERMINALS} terminals are open. Close one first.")
+        await self.terminals.authorize(self.session, command or "bash", "sh", "(on a new terminal)")
+        argv = ["bash", "--noprofile", "--norc", *(["-c", "--", command] if command else [])]
+        terminal = await self.terminals.open(self.session, argv, _LAUNCH)
+        id = next(self.ids)
+        self.opened[id] = terminal
+        self.session.append("terminal/opened", {"id": id})
+        return id
+
+    def chosen(self, id: int | None) -> int:
+        likely = [id for id, terminal in self.opened.items() if terminal.status is None] or list(self.opened)
+        if id in self.opened or (id is None and len(likely) == 1):
+            return id or likely[0]
+        if not self.opened:
+            raise ToolError("No terminal is open. They end with the run, so open one again.")
+        raise ToolError(f"Give the id of an open terminal: {', '.join(map(str, self.opened))}.")
+
+    async def send(self, id: int, text: str, keys: list[str] | None, timeout: float) -> None:
+        if not (text or keys):
+            raise ToolError('Give the text to type, or keys, such as ["enter"].')
+        if keys is None:
+            keys = [] if text.endswith("\n") else ["enter"]
+        typed = re.sub("\r?\n", "\r", text) + "".join(map(_code_of, keys))
+        if typed != "\x03":  # Stopping something needs nobody's leave.
+            where = f"(typed on terminal {id}, with the keys: {', '.join(keys) or 'none'})"
+            await self.terminals.authorize(self.session, typed.replace("\r", "\n").removesuffix("\n"), "keys", where)
+        try:
+            await asyncio.wait_for(self.opened[id].send(typed), timeout)
+        except TimeoutError:
+            raise ToolError("The program is not reading what is typed. Read the terminal, or close it.") from None
+        except OSError:
+            raise ToolError("Its program has ended. Read the terminal, or open another.") from None
+
+
+def _code_of(key: str) -> str:
+    name = key.lower().replace("+", "-")
+    if re.fullmatch(r"ctrl-[a-z\[\\\]_]", name):
+        return chr(ord(name[-1]) & 31)
+    if name not in _KEYS:
+        raise ToolError(f'There is no key "{key}". Use ctrl-LETTER, or one of: {", ".join(_KEYS)}.')
+    return _KEYS[name]
