@@ -15,8 +15,8 @@ __all__ = ["Before", "before_write", "diff"]
 MOST_BYTES = 1 << 20
 MOST_LINES = 30
 WIDEST_LINE = 160
+MOST_COMPARED = 2000  # difflib takes time that grows with the square of this.
 _CONTEXT = 2
-_MOST_COMPARED = 2000  # difflib takes time that grows with the square of this.
 
 
 class Before(NamedTuple):
@@ -42,9 +42,17 @@ def diff(before: bytes | None, after: bytes | None, most: int = MOST_LINES) -> l
         return [f"[not UTF-8 text: from {counted(len(before), 'byte')} to {len(after):,}]"]
     old, new = _lines(before), _lines(after)
     if old == new:
-        return ["[only the ends of lines differ]"] * (before != after)
+        return [] if before == after else ["[only the ends of lines differ]"]
     lines = list(islice(_hunks(old, new), most + 1))
     return [*lines[:most], "[and more]"] if lines[most:] else lines
+
+
+def excerpt(line: str, column: int, width: int) -> str:
+    """Inert. Of a long line, only the part around `column`."""
+    start = max(0, min(column - width // 2, len(line) - width))
+    opening = "…" if start else ""
+    ending = "…" if len(line) > start + width else ""
+    return opening + inert(line[start : start + width]) + ending
 
 
 def _lines(content: bytes) -> list[str]:
@@ -58,19 +66,19 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
     start = max(0, len(commonprefix([old, new])) - _CONTEXT)
     same_end = max(0, len(commonprefix([old[start:][::-1], new[start:][::-1]])) - 2 * _CONTEXT)
     old, new = old[start : len(old) - same_end], new[start : len(new) - same_end]
-    hunks = list(SequenceMatcher(None, old[:_MOST_COMPARED], new[:_MOST_COMPARED]).get_grouped_opcodes(_CONTEXT))
-    is_cut = max(len(old), len(new)) > _MOST_COMPARED
-    for hunk in hunks[:-1] if is_cut and hunks[1:] else hunks:  # The last may be only the work of the cut.
+    hunks = list(SequenceMatcher(None, old[:MOST_COMPARED], new[:MOST_COMPARED]).get_grouped_opcodes(_CONTEXT))
+    is_cut = max(len(old), len(new)) > MOST_COMPARED
+    if is_cut and len(hunks) > 1:
+        hunks.pop()  # It may be only the work of the cut.
+    for hunk in hunks:
         yield f"@@ line {start + hunk[0][1] + 1}"
         for kind, old_from, old_to, new_from, new_to in hunk:
-            gone, come = old[old_from:old_to], [] if kind == "equal" else new[new_from:new_to]
+            gone, come = old[old_from:old_to], new[new_from:new_to]
+            if kind == "equal":
+                yield from (" " + excerpt(line, 0, WIDEST_LINE) for line in gone)
+                continue
             column = len(commonprefix([gone[0], come[0]])) if gone and come else 0
-            yield from ((" " if kind == "equal" else "-") + _clipped(line, column) for line in gone)
-            yield from ("+" + _clipped(line, column) for line in come)
-    yield from ["[and more]"] * is_cut
-
-
-def _clipped(line: str, column: int) -> str:
-    """A long line is shown around `column`."""
-    start = max(0, min(column - WIDEST_LINE // 2, len(line) - WIDEST_LINE))
-    return "…" * bool(start) + inert(line[start : start + WIDEST_LINE]) + "…" * (len(line) > start + WIDEST_LINE)
+            yield from ("-" + excerpt(line, column, WIDEST_LINE) for line in gone)
+            yield from ("+" + excerpt(line, column, WIDEST_LINE) for line in come)
+    if is_cut:
+        yield "[and more]"

@@ -9,11 +9,10 @@ from seamline.errors import SeamlineError
 from seamline.home import seamline_home, write_privately
 
 MAX_BYTES = 64 << 20
-TOO_LARGE = f"over {MAX_BYTES >> 20} MiB"
 
 
 def digest_of(content: bytes | None) -> str | None:
-    """In both, None stands for no file."""
+    """None stands for no file, as a content and as a digest."""
     return None if content is None else hashlib.sha256(content).hexdigest()
 
 

@@ -68,7 +68,7 @@ async def take_step(world: World, change: Change) -> None:
 
 
 def _way_back(writes: list[Change], state: str | None) -> tuple[str | None, str]:
-    """The earliest content from which the writes alone led to `state`, and any want of a copy that ends the way."""
+    """The earliest content from which the writes alone led to `state`, and, if it stops for want of a copy, why."""
     for write in reversed(writes):
         if write.after == state and write.unsaved:
             return state, f"no copy of it was kept ({write.unsaved})"

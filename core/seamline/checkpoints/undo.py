@@ -32,7 +32,8 @@ class Undo:
     async def apply(self, session: Session) -> tuple[list[str], bool]:
         """Between turns. Each file is checked again. Gives a line for each, and whether all went as previewed."""
         lines, left = [], []
-        if steps := [(step, await world_of(step.change, self._handles, session)) for step in self._plan.steps]:
+        steps = [(step, await world_of(step.change, self._handles, session)) for step in self._plan.steps]
+        if steps:
             # Said first, since after a crash it is safer for the model to doubt a file than to trust it.
             _tell_model(session, self._plan.turn, wording.news(self._plan))
         for step, world in steps:
@@ -66,9 +67,10 @@ async def plan_undo(
         plan = await plan_turn(each, session, handles, is_read_only)
         if plan.steps:
             return Undo(plan, handles, list(map(wording.passed_over, passed)))
-        if (plan.left or plan.calls) and (turn is not None or not any(undo.is_done for undo in each.undos)):
+        was_undone = any(undo.is_done for undo in each.undos)
+        if (plan.left or plan.calls) and (turn is not None or not was_undone):
             passed.append(plan)
-    nothing = f"Nothing is left to undo{'' if turn is None else f' in turn {turn}'}."
+    nothing = "Nothing is left to undo." if turn is None else f"Nothing is left to undo in turn {turn}."
     remark = nothing if any(each.writes for each in turns) else wording.NO_CHECKPOINTS
     return Undo(passed[0] if passed else Plan(turns[0], []), handles, [remark])
 

@@ -26,7 +26,8 @@ def described(plan: Plan) -> Iterator[str]:
         if step.caveat:
             yield f"  Only in part, since {step.caveat}."
             yield from _original(plan.turn.writes[change.file][0])
-        yield from step.diff if number < MOST_DIFFS else ()
+        if number < MOST_DIFFS:
+            yield from step.diff
     for first, reason in plan.left:
         yield ""
         yield f"Leave {first.name} alone: {reason}."
@@ -60,8 +61,8 @@ def news(plan: Plan) -> str:
 
 
 def names(changes: list[Change]) -> str:
-    more = f" and {len(changes) - MOST_NAMED:,} more" * (len(changes) > MOST_NAMED)
-    return ", ".join(line(change.name) for change in changes[:MOST_NAMED]) + more
+    named = ", ".join(line(change.name) for change in changes[:MOST_NAMED])
+    return f"{named} and {len(changes) - MOST_NAMED:,} more" if len(changes) > MOST_NAMED else named
 
 
 def line(text: str) -> str:

@@ -28,7 +28,8 @@ class World:
         known: dict[Fs, World] = session.memo(__name__, dict)
         if fs not in known:
             route = next(route for route in fs.routes if fs.adapter(route) is fs.adapter())
-            route = _HERE if getattr(fs.adapter(), "is_local", False) else route
+            if getattr(fs.adapter(), "is_local", False):
+                route = _HERE
             host = "" if route == _HERE else await _host_name(fs, session)
             known[fs] = World(fs, session, route, host, (await fs.resolve(session, ".")).path)
         return known[fs]
@@ -55,12 +56,12 @@ class World:
             return None
         if info.kind != "file":
             raise OSError(errno.EINVAL, "not a regular file")
-        if info.size <= copies.MAX_BYTES:
-            content = await self.fs.read(self.session, self.absolute(path), 0, info.size + 1)
-            if len(content) <= info.size:
-                return content
+        if info.size > copies.MAX_BYTES:
+            raise OSError(errno.EFBIG, f"over {copies.MAX_BYTES >> 20} MiB")
+        content = await self.fs.read(self.session, self.absolute(path), 0, info.size + 1)
+        if len(content) > info.size:
             raise OSError(errno.EBUSY, "being written by something else")
-        raise OSError(errno.EFBIG, copies.TOO_LARGE)
+        return content
 
     async def is_direct(self, path: str) -> bool:
         """Whether no link lies on the way to it."""
@@ -98,7 +99,8 @@ async def world_of(change: Change, handles: list[Fs], session: Session) -> World
     found = "has no such branch"
     for fs in handles:
         if fs.branch == change.world:
-            if await (world := await World.of(fs, session)).holds(change):
+            world = await World.of(fs, session)
+            if await world.holds(change):
                 return world
             found = f"leads to {_described(world)}"
     branch = f' of the branch "{change.world}"' if change.world else ""
@@ -110,7 +112,8 @@ async def world_of(change: Change, handles: list[Fs], session: Session) -> World
 
 
 def _described(where: World | Change) -> str:
-    return f'{where.host}{":" * bool(where.host)}{where.workspace} (fs route "{where.route}")'
+    place = f"{where.host}:{where.workspace}" if where.host else where.workspace
+    return f'{place} (fs route "{where.route}")'
 
 
 async def _host_name(fs: Fs, session: Session) -> str:

@@ -42,10 +42,11 @@ async def replay(
     """
     source = {"replay.file" if isinstance(recorded, Path) else "replay.session": str(recorded)}
     flags = flags.with_overlay(SHIPPED / "replay.yaml", source)._replace(folder=os.getcwd())
-    recording = await _read(recorded, first := compose(flags, SEAMS, plugins))
+    preview = compose(flags, SEAMS, plugins)  # Its tools decide where the tree that runs is composed.
+    recording = await _read(recorded, preview)
     workspace = _workspace(cwd, recording.places[WORKSPACE][-1] if isinstance(recorded, str) else "")
-    elsewhere = {name for name in recording.tools_called if name.startswith(not_run(first, in_place))}
-    tools = first.service("tools", may_be_empty=True)
+    elsewhere = {name for name in recording.tools_called if name.startswith(not_run(preview, in_place))}
+    tools = preview.service("tools", may_be_empty=True)
     changes_things = not all(map(tools.is_read_only, recording.tools_called - elsewhere))
     if elsewhere:
         _log.info("These tools are not run, and give what they gave then: %s.", ", ".join(sorted(elsewhere)))
@@ -57,13 +58,16 @@ async def replay(
             root = repository_of(workspace)
             _log.info("Its tools may change things, so it runs in a copy of %s.", root)
             copy = stack.enter_context(copy_of(root))
-            places.add_copy(root, copy, inner := workspace.relative_to(root))
+            inner = workspace.relative_to(root)
+            places.add_copy(root, copy, inner)
             workspace, flags = copy / inner, flags._replace(moved=(root, copy))
         places.settle(WORKSPACE, str(workspace))
         stack.enter_context(chdir(workspace))
-        checker = Checker(recording, tree := compose(flags, SEAMS, plugins), places, in_place)
+        tree = compose(flags, SEAMS, plugins)
+        checker = Checker(recording, tree, places, in_place)
         await stack.enter_async_context(tree.started())
-        difference = await checker.first_difference(flags.model and "adhoc/" * bool(flags.base_url) + flags.model)
+        model = f"adhoc/{flags.model}" if flags.model and flags.base_url else flags.model
+        difference = await checker.first_difference(model)
     if difference:
         difference = "\n".join([difference, *_hints(recording, flags, changes_things)])
     return Outcome(len(recording.turns), len(recording.exchanges), difference)

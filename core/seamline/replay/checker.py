@@ -93,7 +93,8 @@ class Checker:
                 self.difference = f"request {self.sent} is new. The recorded turn had ended ({self.turn.ending})."
             raise _stop()
         exchange, recorded = self.ahead.popleft(), next(self.requests)
-        self.step = exchange if exchange.is_step else self.step
+        if exchange.is_step:
+            self.step = exchange
         if exchange.is_step != request.is_step:
             kinds = {True: "a step of the agent", False: "an aside, such as a summary"}
             self.difference = f"request {self.sent} was {kinds[exchange.is_step]}, and is now {kinds[request.is_step]}."

@@ -6,13 +6,13 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
 
+from seamline.diffs import MOST_COMPARED, excerpt
 from seamline.llm import Audio, Block, Image, Reasoning, Request, ToolCall, ToolResult
 from seamline.sessions import Recording
 from seamline.text import inert, well_formed
 
 MOST_LINES = 120
 WIDEST_LINE = 240
-_MOST_COMPARED = 2000  # difflib takes time that grows with the square of this.
 
 Section = tuple[str, str]
 
@@ -45,7 +45,8 @@ def _sections(request: Request) -> Iterator[Section]:
     for number, message in enumerate(request.messages, 1):
         names |= {call.id: call.name for call in message.tool_calls}
         results = [f"the result of {names[block.id]}" for block in message.content if isinstance(block, ToolResult)]
-        yield f"message {number}, {''.join(results) or f'from the {message.role}'}", _text_of(message.content)
+        source = "".join(results) or f"from the {message.role}"
+        yield f"message {number}, {source}", _text_of(message.content)
 
 
 def _text_of(blocks: Sequence[Block]) -> str:
@@ -56,10 +57,11 @@ def _block_text(block: Block) -> str:
     if isinstance(block, ToolCall):
         return f"[calls {block.name} as {block.id}] {block.arguments}"
     if isinstance(block, ToolResult):
-        return "[error] " * block.is_error + _text_of(block.content)
+        return f"[error] {_text_of(block.content)}" if block.is_error else _text_of(block.content)
     if isinstance(block, Image | Audio):
         return f"[{block.media_type}, checksum {zlib.crc32(block.data.encode()):08x}]"
-    return "[thinks] " * isinstance(block, Reasoning) + well_formed(block.text)
+    text = well_formed(block.text)
+    return f"[thinks] {text}" if isinstance(block, Reasoning) else text
 
 
 def _as_json(value: object) -> str:
@@ -74,13 +76,7 @@ def _changes(title: str, old: str | None, new: str | None) -> Iterator[str]:
     if title.startswith("tool ") and not (before and after):  # That it came or went says enough.
         before, after = before[:1], after[:1]
     start = max(0, len(commonprefix([before, after])) - 2)
-    compared = slice(start, start + _MOST_COMPARED)
-    column = max(0, len(commonprefix([old or "", new or ""]).rpartition("\n")[2]) - WIDEST_LINE // 2)
+    compared = slice(start, start + MOST_COMPARED)
+    column = len(commonprefix([old or "", new or ""]).rpartition("\n")[2])
     for line in list(difflib.unified_diff(before[compared], after[compared], n=2, lineterm=""))[3:]:
-        yield "…" if line.startswith("@@") else line[0] + _clipped(line[1:], column)
-
-
-def _clipped(line: str, column: int) -> str:
-    """A long line is shown around where the first difference is."""
-    start = min(column, max(0, len(line) - WIDEST_LINE))
-    return "…" * bool(start) + line[start : start + WIDEST_LINE] + "…" * (len(line) > start + WIDEST_LINE)
+        yield "…" if line.startswith("@@") else line[0] + excerpt(line[1:], column, WIDEST_LINE)

@@ -43,12 +43,10 @@ class Places:
 
 
 def _spellings(path: str) -> list[str]:
-    if not Path(path).is_relative_to(Path.home()):
+    if Path.home() not in Path(path).parents:
         return [path]
-    return [
-        path,
-        *(home + path.removeprefix(str(Path.home())) for home in ("~", "$HOME", "${HOME}") if path != str(Path.home())),
-    ]
+    rest = path.removeprefix(str(Path.home()))
+    return [path, *(home + rest for home in ("~", "$HOME", "${HOME}"))]
 
 
 def _renamed(text: str, names: Mapping[str, str]) -> str:

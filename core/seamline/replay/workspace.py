@@ -43,16 +43,15 @@ def copy_of(root: Path) -> Iterator[Path]:
 
 def _cut_loose(path: Path, root: Path, copy: Path) -> None:
     """A link into the original must lead into the copy. A worktree's git is elsewhere, and must not be reached."""
+    original = root / path.relative_to(copy)
     if path.name == ".git" and (path.is_symlink() or path.is_file()):
         git = path.readlink() if path.is_symlink() else path.read_text(errors="replace").removeprefix("gitdir:").strip()
         if not Path(os.path.realpath(path.parent / git)).is_relative_to(copy):
-            logging.getLogger("seamline").warning(
-                "The copy has no git, since %s leads outside it.", root / path.relative_to(copy)
-            )
+            logging.getLogger("seamline").warning("The copy has no git, since %s leads outside it.", original)
             path.unlink()
             path.mkdir()  # It still marks the top of the repository.
     elif path.is_symlink():
-        target = Path(os.path.realpath(root / path.relative_to(copy)))
+        target = Path(os.path.realpath(original))
         if not Path(os.path.realpath(path)).is_relative_to(copy):
             path.unlink()
             path.symlink_to(copy / target.relative_to(root) if target.is_relative_to(root) else target)

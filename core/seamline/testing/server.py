@@ -44,8 +44,14 @@ class Received(NamedTuple):
 
 def events(*objects: object, done: bool = False) -> Response:
     """Server-sent events, each with one object as JSON. With `done`, they end in `[DONE]`."""
-    body = "".join(f"data: {json.dumps(each, ensure_ascii=False)}\n\n" for each in objects) + "data: [DONE]\n\n" * done
-    return Response(body, headers={"content-type": "text/event-stream"})
+    lines = [json.dumps(each, ensure_ascii=False) for each in objects]
+    if done:
+        lines.append("[DONE]")
+    return Response("".join(f"data: {line}\n\n" for line in lines), headers={"content-type": "text/event-stream"})
+
+
+def as_chat(reply: Reply) -> Response:
+    return events(*chat_events(reply), done=True)
 
 
 Scripted = Response | str | Calls | Sequence[str | Calls]
@@ -80,16 +86,14 @@ class ModelServer:
         reply = scripted(request) if callable(scripted) else scripted
         if isinstance(reply, Response):
             return reply
-        blocks = [
-            Text(part)
-            if isinstance(part, str)
-            else ToolCall(f"call_{next(self._ids)}", part.tool, json.dumps(part.input))
-            for part in ([reply] if isinstance(reply, str | Calls) else reply)
-        ]
-        message = Message("assistant", blocks)
-        return events(
-            *chat_events(Reply(message, "tool-calls" if message.tool_calls else "stop", Usage(10, 5))), done=True
-        )
+        parts = [reply] if isinstance(reply, str | Calls) else reply
+        message = Message("assistant", list(map(self._block, parts)))
+        return as_chat(Reply(message, "tool-calls" if message.tool_calls else "stop", Usage(10, 5)))
+
+    def _block(self, part: str | Calls) -> Text | ToolCall:
+        if isinstance(part, str):
+            return Text(part)
+        return ToolCall(f"call_{next(self._ids)}", part.tool, json.dumps(part.input))
 
 
 class _Server(ThreadingHTTPServer):
@@ -142,7 +146,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_piece(self, piece: bytes, pause: bool) -> None:
         self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
-        time.sleep(0.01 * pause)
+        if pause:
+            time.sleep(0.01)
 
     def log_message(self, *_: object) -> None:
         pass

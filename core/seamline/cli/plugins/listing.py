@@ -94,6 +94,7 @@ def _description(facts: Facts, settings: list[Setting], paint: Paint) -> Iterato
     elif not facts["error"]:
         yield "\nIt has no settings."
     for name, kind, default, description in settings:
-        value = ", required" if default == "required" else f" = {default}" * bool(default)
-        yield f"{paint(name, 'name')}: {paint(kind + value, 'quiet')}"
+        if default:
+            kind += ", required" if default == "required" else f" = {default}"
+        yield f"{paint(name, 'name')}: {paint(kind, 'quiet')}"
         yield from (f"    {line}" for line in inert(description).splitlines())

@@ -19,6 +19,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 SEAMS = ("llm", "tools", "fs", "shell")
 LONGEST_NAME = 40
 
+_MORE_DEPENDENCIES = {"fs": ', "pathspec", "regex"'}
 _TRY = {
     "llm": '"Hello"',
     "tools": "--patch mock --set 'mock.replies=[{tool: @snake@_count, input: {text: a b c}}, Done.]' \"Count\"",
@@ -33,7 +34,7 @@ def write(folder: Path, seam: str) -> str:
     snake = name.replace("-", "_")
     module = f"seamline_{snake}"
     words = {"name": name, "snake": snake, "module": module, "seam": seam, "Class": snake.title().replace("_", "")}
-    words |= {"api": str(API_VERSION), "version": __version__, "needs": ', "pathspec", "regex"' * (seam == "fs")}
+    words |= {"api": str(API_VERSION), "version": __version__, "needs": _MORE_DEPENDENCIES.get(seam, "")}
     words["try"] = _filled(f"seamline --patch @name@ {_TRY[seam]}", words)
     files = {
         "pyproject.toml": "pyproject.toml",
@@ -50,9 +51,8 @@ def write(folder: Path, seam: str) -> str:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(_filled((TEMPLATES / f"{template}.in").read_text("utf-8"), words), "utf-8")
     except OSError as error:
-        raise SeamlineError(
-            "STORAGE", f"cannot write {error.filename}: {error.strerror}. Choose another place."
-        ) from None
+        message = f"cannot write {error.filename}: {error.strerror}. Choose another place."
+        raise SeamlineError("STORAGE", message) from None
     steps = [
         shlex.join(["cd", str(folder)]),
         install_command(["-e", ".[test]"]),
@@ -69,9 +69,8 @@ def _checked(name: str) -> str:
     module = f"seamline_{name.replace('-', '_')}"
     usual = Profile(Flags())
     routes = [route for row in usual.rows.values() for route in entries_of(entries_of(row.config).get("routes"))]
-    if name in (*packages.installed(packages.PLUGINS), *known_profiles(), *usual.rows, *routes) or util.find_spec(
-        module
-    ):
+    taken = {*packages.installed(packages.PLUGINS), *known_profiles(), *usual.rows, *routes}
+    if name in taken or util.find_spec(module):
         raise SeamlineError("USAGE", f'there is a plugin, profile, row or route called "{name}". Choose another name.')
     return name
 

@@ -1,13 +1,11 @@
-"""A JSON Schema of profiles. Any one file is only a layer, so no setting is required, and null deletes one."""
+"""A JSON Schema of profiles, for editors."""
 
 import inspect
 import logging
 from collections.abc import Iterator
-from typing import Any
 from urllib.parse import quote
 
-from pydantic.json_schema import GenerateJsonSchema
-
+from seamline.cli.plugins.loosening import NULL, SCALAR, Json, Lenient, loosened
 from seamline.errors import explain
 from seamline.kernel import packages
 from seamline.kernel.plugins import Loader, Plugin
@@ -16,11 +14,7 @@ from seamline.kernel.sources import known_profiles
 from seamline.kernel.tree import route_settings
 from seamline.seams import SEAMS
 
-Json = dict[str, Any]
-_VARIABLE = {"type": "string", "pattern": r"\$\{"}
 _PATH = {"type": "string", "pattern": r"/|\$\{|\.(py|ya?ml|json)$"}
-_NULL = {"type": "null"}
-_SCALAR = ["string", "number", "boolean"]  # `1.10` and `no` reach a text setting as typed.
 
 
 def profile_schema(profile: Profile) -> Json:
@@ -61,7 +55,7 @@ def _loadable(profile: Profile) -> Iterator[tuple[str, Plugin]]:
     for name in [*sorted(loader.installed), *files]:
         try:
             plugin = loader.load(name)
-            plugin.config.model_json_schema(schema_generator=_Lenient)
+            plugin.config.model_json_schema(schema_generator=Lenient)
         except Exception as error:
             logging.getLogger("seamline").warning("The settings of %s are left out. %s", name, explain(error))
         else:
@@ -74,11 +68,11 @@ def _row(names: list[Json], ids: list[str]) -> Json:
         "additionalProperties": False,
         "anyOf": [{"required": ["id"]}, {"required": ["name"]}],
         "properties": {
-            "id": {"description": "Unique in the tree. Defaults to name.", "type": _SCALAR, "examples": ids},
+            "id": {"description": "Unique in the tree. Defaults to name.", "type": SCALAR, "examples": ids},
             "name": {"description": "An installed plugin, or a .py file beside this one.", "anyOf": [*names, _PATH]},
             "config": {"description": "The plugin's settings.", "type": ["object", "null"]},
-            "disabled": {"description": "Switches off the row and all in it."} | _loosened({"type": "boolean"}),
-            "keep_config": {"description": "With a new name: keeps the settings."} | _loosened({"type": "boolean"}),
+            "disabled": {"description": "Switches off the row and all in it."} | loosened({"type": "boolean"}),
+            "keep_config": {"description": "With a new name: keeps the settings."} | loosened({"type": "boolean"}),
             "plugins": _rows("Rows inside this one, which makes it a branch."),
             "isolate": _one_or_many(
                 {"type": "string", "examples": list(SEAMS)}, "Keys for which the branch has registries of its own."
@@ -96,7 +90,7 @@ def _rows(description: str) -> Json:
 
 
 def _one_or_many(item: Json, description: str) -> Json:
-    return {"description": description, "anyOf": [item, {"type": "array", "items": item}, _NULL]}
+    return {"description": description, "anyOf": [item, {"type": "array", "items": item}, NULL]}
 
 
 def _case(condition: Json, name: str) -> Json:
@@ -109,54 +103,9 @@ def _key(name: str) -> str:
 
 def _config(name: str, plugin: Plugin, plugins: dict[str, Plugin]) -> Json:
     template = f"#/definitions/{_key(name)}.{{model}}"
-    schema = plugin.config.model_json_schema(ref_template=template, schema_generator=_Lenient)
+    schema = plugin.config.model_json_schema(ref_template=template, schema_generator=Lenient)
     seams = {key: service for each in plugins.values() for key, service in each.provides.items()} | dict(SEAMS)
     for key in route_settings(plugin, {key: seam for key, seam in seams.items() if hasattr(seam, "routed")}):
         about = f"The {key} route to use, if there are several."
         schema.setdefault("properties", {})[key] = {"type": "string", "description": about}
-    return dict(_loosened(schema))
-
-
-def _loosened(schema: Any) -> Any:
-    """What a profile may say, given what the setting takes."""
-    if not isinstance(schema, dict):
-        return schema
-    node = {key: value for key, value in schema.items() if key not in ("required", "title", "format", "writeOnly")}
-    for key in node.keys() & {"properties", "$defs"}:
-        node[key] = {name: _loosened(inner) for name, inner in node[key].items()}
-    for key in node.keys() & {"items", "additionalProperties"}:
-        node[key] = _loosened(node[key])
-    if choices := node.pop("anyOf", None) or node.pop("oneOf", None):
-        node.pop("discriminator", None)
-        choices = [_loosened(choice) for choice in choices if choice != _NULL]
-        return _beside(node, choices[0]) if len(choices) == 1 else node | {"anyOf": choices}
-    if node.get("type") in ("object", "array"):
-        return node | {"type": [node["type"], "null"]}
-    if "type" not in node:
-        return (
-            _beside({k: v for k, v in node.items() if k != "$ref"}, {"$ref": node["$ref"]}) if "$ref" in node else node
-        )
-    if node["type"] == "string" and not node.keys() & {"enum", "const", "pattern"}:
-        return node | {"type": [*_SCALAR, "null"]}
-    notes = {key: node.pop(key) for key in ("description", "default") if key in node}
-    return notes | {"anyOf": [node, _VARIABLE, _NULL]}
-
-
-def _beside(notes: Json, schema: Json) -> Json:
-    """In this draft, whatever stands beside a `$ref` is passed over."""
-    return notes | ({"allOf": [schema]} if "$ref" in schema and notes else schema)
-
-
-class _Lenient(GenerateJsonSchema):
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}
-
-    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Json:
-        return {}
-
-    def model_schema(self, schema: Any) -> Json:
-        made = super().model_schema(schema)
-        if schema["cls"].model_config.get("extra") != "allow" and "properties" in made:
-            renamed = getattr(schema["cls"], "renamed_keys", {})
-            made["properties"] |= {old: {"deprecationMessage": f'Now "{new}".'} for old, new in renamed.items()}
-            made["additionalProperties"] = False
-        return made
+    return dict(loosened(schema))

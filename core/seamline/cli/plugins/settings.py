@@ -24,12 +24,14 @@ class Setting(NamedTuple):
 
 def settings_of(model: type[BaseModel], path: str = "", within: tuple[type, ...] = ()) -> Iterator[Setting]:
     for key, field in Shape(model).fields.items():
-        default = None if field.is_required() else default_of(field)
         inner, name = _nested(Shape(field.annotation), path + key)
-        shown = "" if default is None or inner else json.dumps(default, ensure_ascii=False)
-        yield Setting(
-            path + key, _type(field.annotation), "required" if field.is_required() else shown, field.description or ""
-        )
+        if field.is_required():
+            default = "required"
+        elif inner or (value := default_of(field)) is None:
+            default = ""
+        else:
+            default = json.dumps(value, ensure_ascii=False)
+        yield Setting(path + key, _type(field.annotation), default, field.description or "")
         if inner and inner not in (*within, model):
             yield from settings_of(inner, f"{name}.", (*within, model))
 
@@ -57,7 +59,7 @@ def _type(annotation: Any) -> str:
     if issubclass(kind, BaseModel | Mapping):
         return "mapping"
     if issubclass(kind, Collection):
-        return (
-            f"list of {item}" if arguments and " " not in (item := _type(arguments[0])) and len(item) < 20 else "list"
-        )
+        item = _type(arguments[0]) if arguments else ""
+        is_brief = 0 < len(item) < 20 and " " not in item
+        return f"list of {item}" if is_brief else "list"
     return kind.__name__

@@ -6,23 +6,25 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Literal
 
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.seams import SEAMS
 from seamline.testing.suites.rules import require
 
+Job = Literal["list", "write", "spawn"]  # Its tools; a session; `argument`, as a script.
 
-async def until_killed(patches: Sequence[str], job: str, argument: str = "") -> str:
-    """Do one of the jobs below there, and end that process with kill -9. Gives what the job said."""
+
+async def until_killed(patches: Sequence[str], job: Job, argument: str = "") -> str:
+    """Do the job there, and end that process with kill -9. Gives what the job said."""
     command = sys.executable, "-c", f"import {__name__} as it; it.main()", json.dumps([patches, job, argument])
     env = os.environ | {"PYTHONHASHSEED": "random"}
     process = await asyncio.create_subprocess_exec(*command, env=env, stdout=asyncio.subprocess.PIPE, limit=1 << 26)
     try:
-        require(
-            process.stdout and (said := await process.stdout.readline()),
-            "a second harness failed. See the captured stderr.",
-        )
+        assert process.stdout
+        said = await process.stdout.readline()
+        require(said, "a second harness failed. See the captured stderr.")
         return said.decode().strip()
     finally:
         with suppress(ProcessLookupError):
@@ -34,7 +36,7 @@ def main() -> None:
     asyncio.run(_do(*json.loads(sys.argv[1])))
 
 
-async def _do(patches: list[str], job: str, argument: str) -> None:
+async def _do(patches: list[str], job: Job, argument: str) -> None:
     out, sys.stdout = sys.stdout, sys.stderr
     tree = compose(Flags("base", patches), SEAMS)
     if job == "list":  # Unstarted, since a test may have faked what the plugin would reach.

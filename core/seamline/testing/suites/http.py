@@ -10,8 +10,7 @@ import pytest
 
 from seamline.llm import Block, LlmError, Message, Reply, Text, TextDelta, ToolCall, ToolResult, Usage
 from seamline.llm.chunks import Reason
-from seamline.testing.chat import chat_events
-from seamline.testing.server import ModelServer, Received, Response, events
+from seamline.testing.server import ModelServer, Received, Response, as_chat
 from seamline.testing.suites.llm import WEATHER, LlmSuite, said
 from seamline.testing.suites.rules import expect, failure_of, require, rule
 from seamline.version import USER_AGENT
@@ -40,7 +39,7 @@ class HttpLlmSuite(LlmSuite):
 
     def encode(self, reply: Reply) -> Response:
         """`reply` as the vendor would send it."""
-        return events(*chat_events(reply), done=True)
+        return as_chat(reply)
 
     def encode_error(self, status: int, message: str) -> Response:
         """A refusal as the vendor would send it."""
@@ -55,9 +54,12 @@ class HttpLlmSuite(LlmSuite):
     )
     async def test_the_whole_request_is_sent(self) -> None:
         """All that the model should see reaches the server, in its order."""
-        sent, has_tools = await self._sent(**self._history()), self._capabilities.tools
-        history = ["How is the weather?", *["Troms", "Sleet all day."] * has_tools, "Take a coat.", "Say hello."]
-        texts = ["Be brief.", *history, *["Tell the weather.", "Where to look."] * has_tools]
+        sent = await self._sent(**self._history())
+        call, tool = [], []
+        if self._capabilities.tools:
+            call, tool = ["Troms", "Sleet all day."], ["Tell the weather.", "Where to look."]
+        history = ["How is the weather?", *call, "Take a coat.", "Say hello."]
+        texts = ["Be brief.", *history, *tool]
         require(not (missing := [text for text in texts if text not in sent]), f"the request lacks {missing}.")
         expect(sorted(history[:-1], key=sent.index), history[:-1], "the order of the earlier messages")
         with suppress(LlmError):  # It may know only its own.
@@ -86,7 +88,8 @@ class HttpLlmSuite(LlmSuite):
         """Each option that is declared changes what is sent, and so does its value, even if that is 0."""
         for name, is_declared, fields in self._features():
             if is_declared:
-                without = await self._sent(tools=fields.get("tools", []) * (name != "tools")), self._headers()
+                tools = [] if name == "tools" else fields.get("tools", [])
+                without = await self._sent(tools=tools), self._headers()
                 with_it = await self._sent(**fields), self._headers()
                 require(with_it != without, f"the request is the same with {name} as without.")
                 if (other := _OTHER_VALUES.get(name)) is not None:
@@ -113,9 +116,8 @@ class HttpLlmSuite(LlmSuite):
         calls = (ToolCall(f"call_{city}", "weather", json.dumps({"city": city})) for city in cities)
         self.server.script(response := self.encode(_reply(Text("Looking."), *calls, finish="tool-calls")))
         found = (await self._ask(tools=[WEATHER])).message.tool_calls
-        expect(
-            [(call.name, call.input) for call in found], [("weather", {"city": city}) for city in cities], "the calls"
-        )
+        wanted = [("weather", {"city": city}) for city in cities]
+        expect([(call.name, call.input) for call in found], wanted, "the calls")
         if b"call_Oslo" in response.content:
             expect([call.id for call in found], ["call_Oslo", "call_Lima"], "the ids")
 
@@ -128,16 +130,16 @@ class HttpLlmSuite(LlmSuite):
     @rule("Yield Usage(input, output, cache_read). Take cached tokens out of input, if the vendor counts them in it.")
     async def test_usage_is_counted_once(self) -> None:
         """The server's counts are passed on, and no token is counted twice."""
-        cached, *plain = (
-            self.encode(replace(_reply(Text("Hi.")), usage=usage))
-            for usage in (Usage(60, 5, 40), Usage(60, 5), Usage(100, 5))
-        )
-        self.server.script(cached)
-        usage = (await self._ask()).usage
-        wanted = (
-            ((60, 0, 5), (100, 0, 5))[plain.index(cached)] if cached in plain else (60, 40, 5)
-        )  # It may have no cache.
-        expect((usage.input, usage.cache_read, usage.output), wanted, "(input, cache_read, output)")
+
+        def encoded(usage: Usage) -> Response:
+            return self.encode(replace(_reply(Text("Hi.")), usage=usage))
+
+        cached = Usage(input=60, output=5, cache_read=40)
+        self.server.script(response := encoded(cached))
+        # A vendor with no cache sends it just as it would one of these.
+        wanted = next((plain for plain in (Usage(60, 5), Usage(100, 5)) if encoded(plain) == response), cached)
+        counts = [(usage.input, usage.cache_read, usage.output) for usage in ((await self._ask()).usage, wanted)]
+        expect(counts[0], counts[1], "(input, cache_read, output)")
 
     @rule('Catch what your parser raises, and raise LlmError("PROTOCOL", ...). Never skip what cannot be read.')
     async def test_a_garbled_reply_is_a_failure(self) -> None:
@@ -198,9 +200,8 @@ class HttpLlmSuite(LlmSuite):
         require(self.api_key in str(headers), "the key is in no header.")
         await self._ask(api_keys={self._request().route: "key-of-the-flag", "elsewhere": "key-of-another"})
         sent = self._headers()
-        require(
-            "key-of-the-flag" in sent and "key-of-another" not in sent, "the key of --api-key was not the one sent."
-        )
+        is_right = "key-of-the-flag" in sent and "key-of-another" not in sent
+        require(is_right, "the key of --api-key was not the one sent.")
 
     @rule("Yield each delta as it is read, from inside the async with that holds the response.")
     async def test_cancelling_closes_the_connection(self) -> None:
@@ -223,7 +224,8 @@ class HttpLlmSuite(LlmSuite):
         words = ["alpha", "bravo", "charlie"]
 
         def echo(request: Received) -> Response:
-            response = self.encode(_reply(*[Text(next(word for word in words if word in self.decode(request)))] * 2))
+            word = next(word for word in words if word in self.decode(request))
+            response = self.encode(_reply(Text(word), Text(word)))
             return replace(response, split_at=range(0, len(response.content), len(response.content) // 3 + 1))
 
         async def ask(word: str) -> str:

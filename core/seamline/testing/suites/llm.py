@@ -139,11 +139,8 @@ class LlmSuite(Suite):
         """Each with whether it is declared, and the fields of a request that uses it."""
         has = self._capabilities
         for name, value in SAMPLES.items():
-            yield (
-                name,
-                name in has.options,
-                {name: value, "tools": [WEATHER] * (has.tools and name == "parallel_tools")},
-            )
+            tools = [WEATHER] if has.tools and name == "parallel_tools" else []
+            yield name, name in has.options, {name: value, "tools": tools}
         level = next((level for level in get_args(Thinking)[1:] if level in has.thinking), "high")
         yield "thinking", level in has.thinking, {"thinking": level}
         yield "tools", has.tools, {"tools": [WEATHER]}
@@ -151,11 +148,11 @@ class LlmSuite(Suite):
         yield "audio", has.audio, {"messages": [said("Say hello.", Audio("audio/wav", SILENCE))]}
 
     def _history(self) -> dict[str, Any]:
-        other, has_tools = Source("other", "other", "other"), self._capabilities.tools
+        other, tools = Source("other", "other", "other"), [WEATHER] if self._capabilities.tools else []
         call = [
             Message("assistant", (Reasoning("Hm."), ToolCall("call_1", "weather", '{"city": "Tromsø"}')), other, "x"),
             Message("tool", (ToolResult("call_1", (Text("Sleet all day."),)),)),
         ]
         answer = Message("assistant", (Reasoning("Hm."), Text("Take a coat.")), other, {"signature": "theirs"})
-        messages = [said("How is the weather?"), *call * has_tools, answer, said("Say hello.")]
-        return {"system": "Be brief.", "messages": messages, "tools": [WEATHER] * has_tools}
+        messages = [said("How is the weather?"), *(call if tools else []), answer, said("Say hello.")]
+        return {"system": "Be brief.", "messages": messages, "tools": tools}

@@ -39,9 +39,8 @@ def rule(remedy: str) -> Callable[[Callable[[Any], Coroutine[Any, Any, None]]], 
                 _run(self._run(check, workspace, monkeypatch), self.timeout + self.patience, self.patience)
                 return
             except CompositionError as error:
-                report = (
-                    f"The suite cannot compose its profile. Check its plugin, patch, and config or config_for.\n{error}"
-                )
+                advice = "Check its plugin, patch, and config or config_for."
+                report = f"The suite cannot compose its profile. {advice}\n{error}"
             except Exception as error:
                 found = str(error) if isinstance(error, Breach) else explain(error) + _place(error)
                 report = f"Rule broken: {stated.statement}\nFound:       {found}\nTo mend it:  {remedy}"

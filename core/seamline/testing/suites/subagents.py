@@ -12,8 +12,7 @@ import pytest
 from seamline.home import seamline_home
 from seamline.llm import Message, Reply, Text, TextDelta, ToolCall, Usage
 from seamline.subagents import AgentInfo, McpServer, Options, Outcome, Progress, Subagents, ToolOutput, ToolUse
-from seamline.testing.chat import chat_events
-from seamline.testing.server import ModelServer, Received, Response, events
+from seamline.testing.server import ModelServer, Received, Response, as_chat
 from seamline.testing.suites.programs import is_beating
 from seamline.testing.suites.rules import expect, require, rule
 from seamline.testing.suites.suite import Suite
@@ -61,7 +60,7 @@ class SubagentsSuite(Suite):
 
     def encode(self, reply: Reply) -> Response:
         """`reply` as its vendor would send it. By default, as Chat Completions."""
-        return events(*chat_events(reply), done=True)
+        return as_chat(reply)
 
     def encode_error(self, status: int, message: str) -> Response:
         return Response(json.dumps({"error": {"message": message, "type": "authentication_error"}}), status)
@@ -95,9 +94,8 @@ class SubagentsSuite(Suite):
         second = await self._completed("What was the word?", resume=first.session_id)
         require(b"Remember the word" in self._asked[-1].content, "the model was not shown the first task.")
         expect((second.answer, second.session_id), ("It was marzipan.", first.session_id), "(answer, session id)")
-        require(
-            not any(isinstance(it, TextDelta) and "Noted" in it.text for it in self._events), "old text came again."
-        )
+        texts = [each.text for each in self._events if isinstance(each, TextDelta)]
+        require(not any("Noted" in text for text in texts), "old text came again.")
         if self.reports_usage:
             expect(second.usage.output, USAGE.output, "the count of output tokens")
 
@@ -170,10 +168,8 @@ class SubagentsSuite(Suite):
         """Its lowest and its highest level make requests that differ in more than their messages."""
         if await self._lacks("thinking"):
             return
-        levels, settings = (
-            [level for level in self._info.thinking if level in ("low", "high")] or self._info.thinking,
-            [],
-        )
+        levels = [level for level in self._info.thinking if level in ("low", "high")] or self._info.thinking
+        settings = []
         for level in levels:
             self._script("Hello.")
             await self._completed("Say hello.", thinking=level)
@@ -187,9 +183,8 @@ class SubagentsSuite(Suite):
             return
         self._script(*(self._runs(f"echo {number}") for number in range(9)), ANSWER)
         outcome = await self._outcome("Count.", max_turns=2)
-        expect(
-            (outcome.error and outcome.error.code, len(self._asked) <= 3), ("MAX_STEPS", True), "(code, soon enough)"
-        )
+        code = outcome.error and outcome.error.code
+        expect((code, len(self._asked) <= 3), ("MAX_STEPS", True), "(code, soon enough)")
 
     async def _run(self, check: Callable[[Any], Awaitable[None]], workspace: Path, patcher: pytest.MonkeyPatch) -> None:
         self._approves = check.__name__ != "test_what_is_not_approved_is_not_done"

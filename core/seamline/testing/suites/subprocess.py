@@ -50,9 +50,8 @@ class SubprocessSuite(Suite):
         workspace = (await self._seam("fs").resolve(self.session, ".")).path
         expect(await self._sh("mkdir inner; pwd -P"), workspace, "the folder")
         launch = Launch(cwd="inner", env={"WORD": "it's $x"})
-        expect(
-            await self._sh('pwd -P; echo "$WORD${PATH:+.}"', launch), f"{workspace}/inner\nit's $x.", "with a Launch"
-        )
+        shown = await self._sh('pwd -P; echo "$WORD${PATH:+.}"', launch)
+        expect(shown, f"{workspace}/inner\nit's $x.", "with a Launch")
 
     @rule("Start from ctx.environment(), or from nothing, and never from os.environ.")
     async def test_credentials_are_hidden(self) -> None:
@@ -82,9 +81,8 @@ class SubprocessSuite(Suite):
     @rule("Start it in a session of its own, as setsid does, and ask for no pseudo-terminal.")
     async def test_there_is_no_terminal(self) -> None:
         """A program has no terminal to prompt on."""
-        expect(
-            await self._sh("if (: < /dev/tty) 2> /dev/null || [ -t 1 ]; then echo one; fi"), "", "the terminal found"
-        )
+        found = await self._sh("if (: < /dev/tty) 2> /dev/null || [ -t 1 ]; then echo one; fi")
+        expect(found, "", "the terminal found")
         theirs = await self._sh("cut -d ' ' -f 6 /proc/self/stat 2> /dev/null || true")  # Tests may have no terminal.
         require(int(theirs or 0) <= 1 or int(theirs) != os.getsid(0), "it is in the harness's own session.")
 
@@ -104,9 +102,8 @@ class SubprocessSuite(Suite):
     async def test_a_child_in_the_background_holds_nothing_up(self) -> None:
         """Output ends and wait returns when the program exits. What it left in the background goes on."""
         expect(await self._promptly(self._sh(f"({HEARTBEAT}) & {STARTED}"), "the program"), "started", "the output")
-        require(
-            await is_beating(self._subprocess, self.session), "the child had ended before its program was done with."
-        )
+        still_runs = await is_beating(self._subprocess, self.session)
+        require(still_runs, "the child had ended before its program was done with.")
 
     @rule("Kill the whole process group, or the container, and wait for that before returning.")
     async def test_kill_ends_the_children_too(self) -> None:

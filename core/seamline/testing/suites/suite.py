@@ -107,9 +107,8 @@ class Suite:
         free = self.key if self.key in rows else Path(name).stem
         id = next((row.id for row in rows.values() if row.name == name), free)
         profile = {"plugins": [{"id": id, "name": name, "config": self._config()}]}
-        (layer := self._workspace.with_name("suite.json")).write_text(
-            json.dumps(profile, default=str, ensure_ascii=False), "utf-8"
-        )
+        layer = self._workspace.with_name("suite.json")
+        layer.write_text(json.dumps(profile, default=str, ensure_ascii=False), "utf-8")
         return id, [*patches, str(layer)]
 
     def _config(self) -> Mapping[str, Any]:
