@@ -105,8 +105,7 @@ def fleet(postgres, temporal, box):
     from rig.fleet import Fleet
 
     yield (fleet := Fleet(postgres, temporal, box))
-    for worker in fleet.workers:
-        assert "Traceback" not in worker.said() and "never retrieved" not in worker.said(), worker.said()
+    fleet.check_the_workers()
 
 
 @pytest.fixture

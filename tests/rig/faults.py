@@ -9,49 +9,51 @@ from time import sleep, time
 from rig.box import eventually, of_type, parse_lines
 from rig.fleet import do
 
-TASKS, STEPS = 200, 4
+STEPS = 4
 
 
-def fault_run(fleet, box, say=lambda text: None):
+def fault_run(fleet, box, say=lambda text: None, *, tasks=200, at_once=24, slots=10, flags=()):
     """Gives, for each turn that a kill cut off, the seconds until another worker had it."""
     lines = []
-    for task in range(TASKS):
+    for task in range(tasks):
         steps = [f"run echo {task}.{step} >> ran; sleep 0.2" for step in range(STEPS)]
         lines.append(json.dumps({"id": str(task), "task": do(*steps, f"say end of {task}")}))
     box.write("tasks.jsonl", "\n".join(lines))
     out = box.work / "results.jsonl"
-    workers = [each.ready() for each in [fleet.launch("--set", "worker.concurrency=10") for _ in range(3)]]
-    batch = box.start("batch", "tasks.jsonl", "--out", out, "--concurrency", "24", "--approve", "all", *fleet.flags)
+    size = "--set", f"worker.concurrency={slots}"
+    workers = [each.ready() for each in [fleet.launch(*size) for _ in range(3)]]
+    options = "--out", out, "--concurrency", str(at_once), "--approve", "all", *fleet.flags, *flags
+    batch = box.start("batch", "tasks.jsonl", *options)
     killed = {}
 
-    def after(results):
-        assert eventually(lambda: out.exists() and out.read_text().count("\n") >= results, 200), batch.poll()
+    def after(share):
+        assert eventually(lambda: out.exists() and out.read_text().count("\n") >= share * tasks, 200), batch.poll()
 
     def kill(number):
         killed[workers[number].name] = freeze_in_a_command(fleet, workers[number])
         workers[number].signal("SIGKILL")
-        dead, workers[number] = workers[number], fleet.worker("--set", "worker.concurrency=10")
+        dead, workers[number] = workers[number], fleet.worker(*size)
         assert eventually(lambda: not last_events(fleet, dead), 60)  # Or the next fault would add to their delay.
 
-    after(15)
+    after(0.075)
     kill(0)
-    after(45)
+    after(0.225)
     frozen_at = freeze_in_a_command(fleet, workers[1])
     assert eventually(lambda: not has_a_command(fleet, workers[1]), 60)
     say(f"The commands of the frozen worker were all with others after {time() - frozen_at:.1f} s.")
     workers[1].signal("SIGCONT")
-    after(110)
+    after(0.55)
     fleet.server.stop(signal.SIGQUIT)  # With no checkpoint, as in a crash.
     fleet.server.start()
-    after(140)
+    after(0.7)
     kill(2)
     errors = batch.communicate(timeout=300)[1]
     assert batch.returncode == 0, errors
 
     results = parse_lines(out.read_text())
-    assert sorted((int(each["id"]), each["text"]) for each in results) == [(n, f"end of {n} ") for n in range(TASKS)]
+    assert sorted((int(each["id"]), each["text"]) for each in results) == [(n, f"end of {n} ") for n in range(tasks)]
     ran = Counter((box.work / "ran").read_text().split())
-    assert set(ran.values()) == {1} and len(fleet.ids()) == TASKS
+    assert set(ran.values()) == {1} and len(fleet.ids()) == tasks
     assert "the turn is left to another" in workers[1].said()
 
     delays, interrupted = [], 0
@@ -67,7 +69,7 @@ def fault_run(fleet, box, say=lambda text: None):
         for left, came in pairwise(event for event in events if event["type"] == "worker/start"):
             if (kill_time := killed.get(left["data"]["worker"])) and came["time"] / 1000 > kill_time:
                 delays.append(came["time"] / 1000 - kill_time)
-    say(f"{TASKS} tasks complete. {len(ran)} commands ran, each once. {interrupted} calls were marked as interrupted.")
+    say(f"{tasks} tasks complete. {len(ran)} commands ran, each once. {interrupted} calls were marked as interrupted.")
     return delays
 
 

@@ -15,14 +15,8 @@ JOB = 'job {"action": "start", "command": "echo $$ > job; echo up; sleep 600", "
 HELD = f"run echo two >> ran; {until_there('go')}"
 
 
-def start(fleet, box, *steps, flags=()):
-    return box.start(*fleet.flags, *fleet.quick, "--approve", "all", "--patch", "jobs", *flags, do(*steps))
-
-
-def answer_of(caller, status=0):
-    out, errors = caller.communicate(timeout=60)
-    assert caller.returncode == status, errors
-    return out if status == 0 else errors
+def start(fleet, *steps, flags=()):
+    return fleet.caller(*fleet.quick, "--approve", "all", "--patch", "jobs", *flags, do(*steps))
 
 
 def has_run(box, *words):
@@ -30,15 +24,15 @@ def has_run(box, *words):
 
 
 def test_through_many_faults_each_task_completes_with_no_command_run_twice_and_no_gap_in_its_log(fleet, box):
-    assert fault_run(fleet, box), "no turn was moved by a kill"
+    assert fault_run(fleet, box, tasks=40, at_once=6, slots=2, flags=fleet.quick), "no turn was moved by a kill"
 
 
 def test_after_a_kill_another_goes_on_and_runs_nothing_twice(fleet, box):
     fleet.pair()
-    caller = start(fleet, box, JOB, "run echo one >> ran", HELD, "run echo three >> ran", "say ALL")
+    caller = start(fleet, JOB, "run echo one >> ran", HELD, "run echo three >> ran", "say ALL")
     assert eventually(lambda: has_run(box, "one", "two"))
     fleet.worker_at().signal("SIGKILL")
-    seen = answer_of(caller)
+    seen = caller.ends()
     assert has_run(box, "one", "two", "three") and not alive(int((box.work / "job").read_text()))
     assert seen.index("nterrupted") < seen.index(MOVED)
     events = fleet.events()
@@ -48,17 +42,17 @@ def test_after_a_kill_another_goes_on_and_runs_nothing_twice(fleet, box):
 
 def test_a_reply_that_was_cut_off_is_asked_for_again_and_counts_as_one_step(fleet, box):
     fleet.pair()
-    caller = start(fleet, box, "run true", f"say half wait:{box.root}/go whole ALL", flags=["--max-steps", "2"])
+    caller = start(fleet, "run true", f"say half wait:{box.root}/go whole ALL", flags=["--max-steps", "2"])
     assert eventually(lambda: "half" in json.dumps(of_type(fleet.events(), "assistant/chunk")))
     fleet.worker_at().signal("SIGKILL")
     (box.root / "go").touch()
-    seen = answer_of(caller)
+    seen = caller.ends()
     assert seen.startswith("half whole do") and MOVED not in seen
 
 
 def test_a_frozen_worker_that_wakes_writes_nothing_and_runs_nothing_more(fleet, box):
     fleet.pair()
-    caller = start(fleet, box, HELD, "run echo three >> ran", f"say wait:{box.root}/end PID")
+    caller = start(fleet, HELD, "run echo three >> ran", f"say wait:{box.root}/end PID")
     assert eventually(lambda: has_run(box, "two"))
     (frozen := fleet.worker_at()).signal("SIGSTOP")
     box.write("go", "")  # So that it has a result to log when it wakes, and a next step to take.
@@ -67,41 +61,41 @@ def test_a_frozen_worker_that_wakes_writes_nothing_and_runs_nothing_more(fleet, 
     assert eventually(lambda: "the turn is left to another" in frozen.said())
     (box.root / "end").touch()
     other = fleet.worker_at(2)
-    assert int(answer_of(caller)) == other.process.pid
+    assert int(caller.ends()) == other.process.pid
     assert has_run(box, "two", "three") and len(of_type(fleet.events(), "tool/result")) == 2
 
     other.signal("SIGKILL")
-    assert int(answer_of(start(fleet, box, "say PID"))) == frozen.process.pid
+    assert int(start(fleet, "say PID").ends()) == frozen.process.pid
 
 
 def test_sigterm_lets_the_step_end_and_then_moves_the_turn(fleet, box):
     first = fleet.worker()
-    caller = start(fleet, box, f"{HELD}; echo whole", "say LAST PID")
+    caller = start(fleet, f"{HELD}; echo whole", "say LAST PID")
     assert eventually(lambda: has_run(box, "two"))
     first.signal("SIGTERM")
     second = fleet.worker()
     assert first.process.poll() is None
     box.write("go", "")
-    assert answer_of(caller).split() == ["whole", str(second.process.pid)]
+    assert caller.ends().split() == ["whole", str(second.process.pid)]
     assert first.process.wait(20) == 143
 
 
 def test_a_step_that_outlasts_the_drain_is_interrupted_and_the_turn_goes_on(fleet, box):
     first = fleet.worker("--set", "worker.drain=0.5")
-    caller = start(fleet, box, HELD, "say LAST")
+    caller = start(fleet, HELD, "say LAST")
     assert eventually(lambda: has_run(box, "two"))
     first.signal("SIGTERM")
     assert first.process.wait(20) == 143
     fleet.worker()
-    assert "nterrupted" in answer_of(caller) and has_run(box, "two")
+    assert "nterrupted" in caller.ends() and has_run(box, "two")
 
 
 def test_ctrl_c_at_a_worker_does_not_end_its_turns(fleet, box):
     fleet.pair()
-    caller = start(fleet, box, HELD, "say the end")
+    caller = start(fleet, HELD, "say the end")
     assert eventually(lambda: has_run(box, "two"))
     (first := fleet.worker_at()).signal("SIGINT")
-    assert first.process.wait(20) == 130 and answer_of(caller) == "the end \n"
+    assert first.process.wait(20) == 130 and caller.ends() == "the end \n"
 
 
 async def test_between_turns_the_model_is_told_once_that_its_jobs_have_gone(fleet):
@@ -117,21 +111,22 @@ async def test_between_turns_the_model_is_told_once_that_its_jobs_have_gone(flee
 
 
 def test_a_turn_that_kills_each_worker_is_given_up(fleet, box):
-    caller = box.start(*fleet.flags, "--set", "agent-loop.silence=1", do("die"))
+    caller = fleet.caller("--set", "agent-loop.silence=1", do("die"))
     for _ in range(5):
         assert fleet.worker().process.wait(30) == -9
     survivor = fleet.worker()
-    assert "WORKER_LOST: 5 workers were lost in one step" in answer_of(caller, 1) and survivor.process.poll() is None
+    caller.ends(1)
+    assert "WORKER_LOST: 5 workers were lost in one step" in caller.said() and survivor.process.poll() is None
 
 
 def test_a_turn_outlasts_a_restart_of_temporal(fleet, box):
     fleet.worker()
-    caller = box.start(*fleet.flags, "--approve", "all", do(HELD, "run echo three >> ran"))
+    caller = fleet.caller("--approve", "all", do(HELD, "run echo three >> ran"))
     assert eventually(lambda: has_run(box, "two"))
     fleet.temporal.stop()
     fleet.temporal.start()
     box.write("go", "")
-    assert answer_of(caller) == "Done. \n" and has_run(box, "two", "three")
+    assert caller.ends() == "Done. \n" and has_run(box, "two", "three")
 
 
 def test_an_answer_that_a_hook_was_judging_is_judged_after_the_move(fleet, box):
@@ -139,12 +134,12 @@ def test_an_answer_that_a_hook_was_judging_is_judged_after_the_move(fleet, box):
     file = box.write("hooks.json", json.dumps({"hooks": {"Stop": [{"hooks": [hook]}]}}))
     row = {"name": "hooks-claude-code", "config": {"file": str(file)}}
     fleet.pair("--patch", box.write("hooked.json", json.dumps({"plugins": [row]})))
-    caller = start(fleet, box, "say the answer")
+    caller = start(fleet, "say the answer")
     assert eventually(lambda: has_run(box, "judged") and of_type(fleet.events(), "assistant/message"))
     fleet.worker_at().signal("SIGKILL")
     assert eventually(lambda: has_run(box, "judged", "judged"))
     box.write("go", "")
-    assert answer_of(caller) == "the answer \n"
+    assert caller.ends() == "the answer \n"
 
 
 async def test_a_worker_that_was_passed_over_ends_the_jobs_that_it_had(fleet, box):
