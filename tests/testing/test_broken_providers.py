@@ -3,11 +3,11 @@
 import pytest
 
 from rig import broken
-from rig.box import GREETER
+from rig.box import CHECKOUT, GREETER
 from seamline import testing
 
 SUITES = [suite for name, suite in vars(testing).items() if name.endswith("Suite")]
-SUITES.remove(testing.SkillsSuite)  # It has a file of its own.
+PLUGIN = str(CHECKOUT / "tests/rig/broken/plugin.py")
 
 
 def report(suite, rule, workspace, monkeypatch, **attributes):
@@ -21,14 +21,12 @@ def report(suite, rule, workspace, monkeypatch, **attributes):
 @pytest.mark.long
 def test_a_fault_is_caught_by_its_rule(fault, workspace, monkeypatch):
     provider = broken.FAULTS[fault]
-    suite, is_late = (
-        getattr(testing, provider.suite),
-        any(word in provider.finding for word in ("took", "run", "stay", "ignored")),
-    )
-    attributes = {"plugin": broken.__file__, "config": {"fault": fault}, "patience": 0.5 if is_late else 5}
-    attributes |= {
-        name: getattr(provider, name) for name in ("timeout", "patience", "model") if hasattr(provider, name)
-    }
+    suite = getattr(testing, provider.suite)
+    is_late = any(word in provider.finding for word in ("took", "run", "stay", "ignored"))
+    attributes = {"plugin": PLUGIN, "config": {"fault": fault}, "patience": 0.5 if is_late else 5}
+    for name in {"timeout", "patience", "model"}.intersection(dir(provider)):
+        attributes[name] = getattr(provider, name)
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests"))  # For the rules that start a second harness.
     stated, found, remedy = report(suite, provider.rule, workspace, monkeypatch, **attributes).split("\n")
     rule = getattr(suite, provider.rule).rule
     assert (stated, remedy) == (f"Rule broken: {rule.statement}", f"To mend it:  {rule.remedy}")

@@ -104,6 +104,10 @@ class TestSessions(testing.SessionsSuite):
     plugin = "sessions-jsonl"
 
 
+class TestSkills(testing.SkillsSuite):
+    plugin = "skills-folders"
+
+
 class TestFileTools(testing.ToolsSuite):
     plugin = "tool-fs"
 
@@ -114,7 +118,7 @@ class TestBashTool(testing.ToolsSuite):
 
 def test_no_shipped_provider_is_without_its_suite():
     entries = metadata.distribution("seamline").entry_points.select(group="seamline.plugins")
-    folders = ("llm", "fs", "subprocess", "shell", "sessions")
+    folders = ("llm", "fs", "subprocess", "shell", "sessions", "skills")
     providers = {entry.name for entry in entries if entry.module.split(".")[1] in folders}
     tested = {suite.plugin for name, suite in globals().items() if name.startswith("Test")}
     elsewhere = "".join(file.read_text() for file in CHECKOUT.glob("tests/**/test_*.py"))
