@@ -1,0 +1,46 @@
+"""Sessions that change files, and undoing their turns."""
+
+from pathlib import Path
+
+from rig.agent import scripted
+from seamline import seamline_home
+from seamline.cli import undo as command
+from seamline.harness import SEAMS
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
+from seamline.testing import calls
+
+
+def write(path, content):
+    return calls("write", path=path, content=content)
+
+
+def edit(path, old, new):
+    return calls("edit", path=path, old=old, new=new)
+
+
+async def record(*turns, patch=("checkpoints",), **keywords):
+    """A session with a turn for each list of calls."""
+    harness, _ = scripted(*(reply for turn in turns for reply in (*turn, "done")), patch=patch, **keywords)
+    async with harness, harness.session() as chat:
+        for number in range(len(turns)):
+            await chat.run(f"task {number + 1}")
+    return chat.id
+
+
+async def undo(id, turn=None, *, yes=True, status=0, plugins=(), **flags):
+    """What the command prints."""
+    with open(seamline_home() / "printed", "w+", encoding="utf-8") as out:
+        ended = await command.undo(compose(Flags("base", **flags), SEAMS, plugins), id, turn, yes, out)
+        out.seek(0)
+        printed = out.read()
+    assert ended == status, printed
+    return printed
+
+
+def text(path):
+    return Path(path).read_text()
+
+
+def kept():
+    return {path.read_bytes(): path for path in (seamline_home() / "checkpoints").iterdir()}
