@@ -79,9 +79,11 @@ def model():
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
+    from rig.fleet import never_sync
     from servers import Postgres
 
     with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        never_sync(server)
         yield server
 
 

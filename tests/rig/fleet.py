@@ -8,12 +8,13 @@ import secrets
 import signal
 import subprocess
 import weakref
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 import pytest
 
-from rig.box import SEAMLINE, eventually, of_type, parse_lines
+from rig.box import SEAMLINE, Box, eventually, of_type, parse_lines
 from rig.forked import Forked
 
 NEEDS_POSTGRES = [pytest.mark.long, pytest.mark.needs("postgres")]
@@ -32,6 +33,13 @@ def results(events):
 
 def until_there(name):
     return f"until [ -e {name} ]; do sleep 0.02; done"
+
+
+def never_sync(postgres):
+    """Tests crash the server and not the machine. Each restart would sync the files of every test's database."""
+    with psycopg.connect(postgres.url(), autocommit=True) as connection:
+        connection.execute("ALTER SYSTEM SET fsync = off")
+        connection.execute("SELECT pg_reload_conf()")
 
 
 class Database:
@@ -153,6 +161,18 @@ class Fleet(Database):
     def cli(self, *args):
         """What Temporal's own command prints."""
         return self.box.run(*args, "--address", self.temporal.address, program="temporal").stdout
+
+
+@contextmanager
+def shared_fleet(postgres, temporal, folder):
+    """For several tests. So it has a box of its own."""
+    box = Box(folder)
+    try:
+        yield Fleet(postgres, temporal, box)
+    finally:
+        for process in box.started:
+            with process:
+                process.kill()
 
 
 async def soon(condition, seconds=20):

@@ -7,13 +7,15 @@ from contextlib import aclosing, asynccontextmanager
 
 import pytest
 
-from rig.box import parse_lines
-from rig.fleet import NEEDS_POSTGRES, Database, soon
+from rig.agent import run
+from rig.box import eventually, parse_lines
+from rig.fleet import NEEDS_POSTGRES, Command, Database, soon
 from seamline import SeamlineError, testing
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.seams import SEAMS
 from seamline_plugins.sessions.postgres import schema
+from servers import free_port
 
 pytestmark = NEEDS_POSTGRES
 
@@ -43,8 +45,8 @@ class TestSuite(testing.SessionsSuite):
     patch = "postgres"
 
     @pytest.fixture(autouse=True)
-    def _database(self, postgres, box):
-        self.config = {"url": Database(postgres, box).url}
+    def _database(self, postgres):
+        self.config = {"url": postgres.url()}
 
 
 async def test_chunks_of_all_sessions_go_in_few_statements_without_a_flush(database):
@@ -196,12 +198,12 @@ def test_a_database_that_cannot_hold_all_text_is_refused(postgres, box):
         ("mysql://seamline:hunter22@127.0.0.1/x", "is not the URL of a database"),
     ],
 )
-def test_a_wrong_url_is_explained_without_its_password(postgres, box, url, said):
-    from servers import free_port
-
-    box.env["SEAMLINE_POSTGRES_URL"] = url.replace("PORT", str(postgres.port)).replace("CLOSED", str(free_port()))
-    errors = box.run(*STORE, *MOCK, "go", status=1).stderr
-    assert said in errors and "hunter22" not in errors
+async def test_a_wrong_url_is_explained_without_its_password(postgres, monkeypatch, caplog, url, said):
+    url = url.replace("PORT", str(postgres.port)).replace("CLOSED", str(free_port()))
+    monkeypatch.setenv("SEAMLINE_POSTGRES_URL", url)
+    with pytest.raises(SeamlineError, match=said) as failed:
+        await run(patch=["postgres", "mock"])
+    assert "hunter22" not in f"{failed.value} {caplog.text}"
 
 
 def test_commands_never_see_the_url(database, box):
@@ -260,29 +262,26 @@ def test_a_lost_batch_is_damage_and_the_rest_can_be_repaired(database, box, whic
     assert "The rest is in a new session" in box.run("sessions", "repair", id, *STORE).stdout
 
 
-async def test_listing_and_reading_go_on_past_a_page(database):
+async def test_listing_and_reading_go_on_past_a_page(database, monkeypatch):
+    monkeypatch.setattr("seamline_plugins.sessions.postgres.store.PAGE", 5)
     async with process() as sessions:
-        for _ in range(120):
+        for _ in range(12):
             async with sessions.open() as session:
                 pass
         async with sessions.open(resume=session.id) as session:
-            for _ in range(250):
+            for _ in range(25):
                 session.append("note", {})
                 await session.flush()
-        assert len({summary.id async for summary in sessions.summaries()}) == 120
-        assert [event.seq async for event in sessions.read(session.id)] == list(range(1, 252))
+        assert len({summary.id async for summary in sessions.summaries()}) == 12
+        assert [event.seq async for event in sessions.read(session.id)] == list(range(1, 27))
 
 
-def test_show_follows_a_session_that_another_process_writes(database, box):
+def test_a_stored_session_can_be_followed_as_another_process_writes_it_and_then_replayed(database, box):
     box.run(*MOCK, *STORE, "first")
-    following = box.start("sessions", "show", database.ids()[0], "--follow", *STORE)
-    assert "> first\n" in following.stdout
+    following = Command(box, ["sessions", "show", database.ids()[0], "--follow", *STORE], box.work, box.env)
+    assert eventually(lambda: "> first\n" in following.printed())
     box.run(*MOCK, *STORE, "--continue", "second")
-    assert "> second\n" in following.stdout
-
-
-def test_a_stored_session_can_be_replayed(database, box):
-    box.run(*MOCK, *STORE, "go")
+    assert eventually(lambda: "> second\n" in following.printed())
     assert "Nothing differs" in box.run("sessions", "replay", database.ids()[0], *STORE).stdout
 
 

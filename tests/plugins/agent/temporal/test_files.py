@@ -2,6 +2,7 @@
 
 import pytest
 
+from rig.agent import failure
 from rig.box import of_type
 from rig.fleet import NEEDS_FLEET, do
 from rig.sshd import PROGRAMS, Sshd
@@ -15,15 +16,10 @@ def hiding(folder, *more):
     return ["bwrap", "--dev-bind", "/", "/", "--die-with-parent", "--tmpfs", folder, *more]
 
 
-def test_a_folder_that_the_worker_lacks_is_an_error(fleet, box):
+async def test_a_folder_that_the_worker_lacks_is_an_error_and_so_is_its_own_at_the_same_path(fleet, box):
     (inner := box.work / "inner").mkdir()
     fleet.worker(before=hiding(box.work))
-    box.work = inner
-    assert f"has no folder {inner}. Mount one folder" in box.run(*fleet.flags, "go", status=1).stderr
-
-
-async def test_so_is_a_folder_of_its_own_at_the_same_path_each_time(fleet, box):
-    fleet.worker(before=hiding(box.work))
+    assert f"has no folder {inner}. Mount one folder" in (await failure(cwd=inner, **fleet.keywords())).message
     async with Harness("base", **fleet.keywords()) as harness, harness.session() as session:
         for _ in range(2):
             with pytest.raises(TurnFailed, match=r"UNREACHABLE: .* but it is not the caller's"):

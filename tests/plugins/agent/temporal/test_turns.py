@@ -8,8 +8,8 @@ from datetime import datetime
 import pytest
 
 from rig.agent import failure
-from rig.box import Box, alive, eventually, of_type
-from rig.fleet import NEEDS_FLEET, Fleet, do, results, soon, until_there
+from rig.box import alive, eventually, of_type
+from rig.fleet import NEEDS_FLEET, do, results, shared_fleet, soon, until_there
 from rig.web import gatekeeper
 from seamline import Harness
 
@@ -21,14 +21,9 @@ ALL = "--approve", "all"
 @pytest.fixture(scope="module")
 def one_worker(postgres, temporal, tmp_path_factory):
     """Its approval mode and its limit are there to be overruled."""
-    fleet = Fleet(postgres, temporal, Box(tmp_path_factory.mktemp("fleet")))
-    worker = fleet.launch(*ALL, "--max-steps", "50", "--set", "approvals.deny.command=[rm]")
-    with worker.process:
-        try:
-            worker.ready()
-            yield fleet
-        finally:
-            worker.process.kill()
+    with shared_fleet(postgres, temporal, tmp_path_factory.mktemp("fleet")) as fleet:
+        fleet.worker(*ALL, "--max-steps", "50", "--set", "approvals.deny.command=[rm]")
+        yield fleet
 
 
 @pytest.fixture
