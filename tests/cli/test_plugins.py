@@ -14,7 +14,9 @@ from rig.command import command
 from seamline import SeamlineError
 from seamline.cli.plugins.scaffold import SEAMS
 from seamline.cli.plugins.schema import profile_schema
+from seamline.cli.plugins.settings import settings_of
 from seamline.kernel.flags import Flags
+from seamline.kernel.plugins import Loader
 from seamline.kernel.rows import Profile
 
 
@@ -39,6 +41,7 @@ def test_show_has_the_package_what_is_injected_and_every_setting(box, monkeypatc
         "servers.NAME.timeout: number = 300\n    Seconds for one call."
         in command("plugins", "show", "mcp-client").stdout
     )
+    assert json.loads(command("plugins", "show", "hi", "--json").stdout)["settings"][0]["name"] == "greeting"
     assert "routes: list of text" in command("plugins", "show", box.write("g.py", GREETER)).stdout
     assert command("plugins", "show", "shell").stdout.startswith("bash\n")
     with pytest.raises(SeamlineError, match='Did you mean "--json"'):
@@ -50,9 +53,10 @@ def test_show_has_the_package_what_is_injected_and_every_setting(box, monkeypatc
 
 
 def test_every_shipped_plugin_and_setting_is_described():
+    loader = Loader()
     for plugin in parse_lines(command("plugins", "list", "--json").stdout):
-        shown = json.loads(command("plugins", "show", plugin["name"], "--json").stdout)
-        assert shown["about"] and not [each["name"] for each in shown["settings"] if not each["description"]]
+        settings = settings_of(loader.load(plugin["name"]).config)
+        assert plugin["about"] and not [each.name for each in settings if not each.description]
 
 
 @pytest.mark.long

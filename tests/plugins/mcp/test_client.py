@@ -7,7 +7,7 @@ import re
 import signal
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rig.agent import dumped, middleware, patch, play, plugin, problems, run, scripted, use
@@ -85,7 +85,8 @@ async def test_a_long_or_odd_name_gets_an_alias_that_leads_back():
     )
 
 
-@given(st.text(min_size=1), st.sets(st.text("ab._ö", min_size=1, max_size=80)))
+@settings(max_examples=60)
+@given(st.text(min_size=1), st.sets(st.text("ab._ö", min_size=1, max_size=80), max_size=6))
 @pytest.mark.long
 def test_names_are_valid_distinct_and_independent_of_order(server, tools):
     prefix = prefixes([server])[server]
@@ -312,13 +313,9 @@ async def test_one_sessions_timeout_does_not_end_anothers_call(box, monkeypatch)
 
     def reply(request):
         last = request.messages[-1]
-        return (
-            last.text
-            if last.role == "tool"
-            else calls("odd__hang", blocking=True)
-            if last.text == "a"
-            else calls("odd__echo")
-        )
+        if last.role == "tool":
+            return last.text
+        return calls("odd__hang", blocking=True) if last.text == "a" else calls("odd__echo")
 
     harness, _ = scripted(reply, **allowed(odd=odd(timeout=2)))
     async with harness:

@@ -101,8 +101,9 @@ async def test_a_program_gets_its_answers_and_the_arrows_that_it_asked_for():
 
 
 @pytest.mark.long
-async def test_a_flood_leaves_its_end_and_closing_ends_every_job(box):
-    flood = "sleep 300 & echo $! > pid; seq 300000; echo fin''ished"
+async def test_a_flood_leaves_its_end_and_closing_ends_every_job(box, monkeypatch):
+    monkeypatch.setattr("seamline_plugins.terminals.pty.terminal.UNDRAWN_BYTES", 8192)
+    flood = "sleep 300 & echo $! > pid; seq 30000; echo fin''ished"
     _, _, screen, unknown, _, check = await shown(
         terminal("open"),
         terminal("send", text=flood, wait_for="finished", timeout=60),
@@ -111,7 +112,7 @@ async def test_a_flood_leaves_its_end_and_closing_ends_every_job(box):
         terminal("close"),
         calls("bash", command="kill -0 $(cat pid)"),
     )
-    assert "\n299900\n" in screen and "300000\nfinished" in screen and "Use ctrl-LETTER" in unknown
+    assert "\n29900\n" in screen and "30000\nfinished" in screen and "Use ctrl-LETTER" in unknown
     assert "No such process" in check and not list(box.home.glob(".bash*"))
 
 

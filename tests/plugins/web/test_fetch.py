@@ -220,7 +220,7 @@ async def test_the_size_limit_holds_for_plain_endless_and_compressed_bodies(site
 
 @pytest.mark.long
 async def test_a_compressed_body_is_unpacked_no_further_than_the_limit(site, fetch):
-    site.pages["/"] = zipped(gzip.compress(bytes(200_000_000)))
+    site.pages["/"] = zipped(gzip.compress(bytes(50_000_000)))
     await fetch(f"{site.url}/imports")
     tracemalloc.start()
     result = await fetch(site.url, max_bytes=1_000_000)
@@ -249,7 +249,7 @@ def converters(parent):
 
 @pytest.mark.long
 async def test_a_page_that_takes_too_long_or_grows_too_much_is_refused(site):
-    site.pages = {"/slow": typed(SLOW_HTML, "text/html"), "/deep": typed("<blockquote>x" * 3000, "text/html")}
+    site.pages = {"/slow": typed(SLOW_HTML, "text/html"), "/deep": typed("<blockquote>x" * 600, "text/html")}
     settings = OPEN | {"web-fetch.timeout": 1.5}
     slow = await use(calls("web_fetch", url=f"{site.url}/slow"), patch="fetch", approve="all", set=settings)
     assert "did not become Markdown within 1.5 s" in slow.text

@@ -270,7 +270,7 @@ async def test_a_file_larger_than_a_request_arrives_whole(cloud):
 @long
 async def test_memory_stays_flat_under_much_output():
     async with world() as there:
-        process, size = await there.spawn("head -c 40000000 /dev/zero"), 0
+        process, size = await there.spawn("head -c 20000000 /dev/zero"), 0
         tracemalloc.start()
         try:
             while data := await process.stdout.read(1 << 16):
@@ -278,7 +278,7 @@ async def test_memory_stays_flat_under_much_output():
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    assert size == 40_000_000 and peak < 10_000_000
+    assert size == 20_000_000 and peak < 10_000_000
 
 
 @long

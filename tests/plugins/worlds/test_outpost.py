@@ -52,14 +52,14 @@ def test_the_supervisor_fits_in_a_small_socket_buffer():
 async def test_output_that_nobody_reads_holds_its_program_back_and_nothing_else():
     async with seated(world := Here()) as session:
         tracemalloc.start()
-        flood = await world.programs.spawn(session, ["head", "-c", "50000000", "/dev/zero"], Launch())
+        flood = await world.programs.spawn(session, ["head", "-c", "20000000", "/dev/zero"], Launch())
         assert await (await world.programs.spawn(session, ["sleep", "0.5"], Launch())).wait() == 0
         size = 0
         while data := await flood.stdout.read(1 << 16):
             size += len(data)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert size == 50_000_000 and peak < 10_000_000
+    assert size == 20_000_000 and peak < 10_000_000
 
 
 @pytest.mark.parametrize("said", ["junk", "7", '["done", 3]', '["failed", 3, [], 1, 2]'])

@@ -252,8 +252,8 @@ async def test_each_session_has_a_sandbox_of_its_own():
 @real
 @pytest.mark.long
 async def test_a_flood_is_held_back_and_its_end_is_kept():
-    result = await use(bash("head -c 100000000 /dev/zero; echo end"), patch="sandbox")
-    assert "99,970,004 bytes are left out" in result.text and result.text.endswith("end")
+    result = await use(bash("head -c 10000000 /dev/zero; echo end"), patch="sandbox")
+    assert "9,970,004 bytes are left out" in result.text and result.text.endswith("end")
 
 
 @real

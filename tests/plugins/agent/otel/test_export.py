@@ -137,13 +137,13 @@ def test_a_dump_imports_nothing_of_opentelemetry(box):
 
 @pytest.mark.long
 def test_a_short_run_exports_its_spans_and_its_session_lists_and_replays(collector, box):
-    box.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.endpoint
-    box.run("--patch", "mock", "--patch", "otel", "Say hello")
+    tracing = "--patch", "otel", "--set", f"otel.endpoint={collector.endpoint}"
+    box.run("--patch", "mock", *tracing, "Say hello")
     assert collector.tree() == [TURN, ["chat scripted"]]
 
     assert "Say hello" in box.run("sessions", "list").stdout
     box.run("sessions", "replay", box.logs()[0].stem)
-    box.run("sessions", "replay", box.logs()[0].stem, "--patch", "otel")
+    box.run("sessions", "replay", box.logs()[0].stem, *tracing)
 
 
 @pytest.mark.long
