@@ -47,6 +47,30 @@ async def test_commands_run_unasked_and_write_only_in_the_workspace_and_a_privat
 
 
 @real
+@pytest.mark.parametrize("is_repository", [True, False])
+async def test_read_only_lets_nothing_change_the_workspace_but_what_is_opened(box, is_repository):
+    box.write("a.txt", "old")
+    box.write("deep/down/.env", "hidden-value")
+    (box.work / "out").mkdir()
+    if is_repository:
+        box.run("-ec", f"git init -q; git add a.txt; {GIT} commit -qm first", program="bash")
+    before = sorted(box.work.rglob("*"))
+    attempts = "sed -i s/old/new/ a.txt; touch b; rm a.txt; git log --output=c; git tag d; cat deep/down/.env"
+    tried, written, shown, _ = await inside(
+        bash(f"{attempts}; ls -A"),
+        calls("write", path="a.txt", content="new"),
+        bash("git show > /tmp/shown; cat /tmp/shown"),
+        bash("echo report > out/report"),
+        patch=["read-only"],
+        set="sandbox.write=[out]",
+    )
+    assert "hidden-value" not in tried and "keeps the workspace read-only" in written
+    assert ("+old" in shown) == is_repository == (".git" in tried.split("\n"))
+    assert (box.work / "a.txt").read_text() == "old"
+    assert sorted(box.work.rglob("*")) == sorted([*before, box.work / "out/report"])
+
+
+@real
 async def test_no_tool_reads_a_private_file_even_with_approval(box, monkeypatch):
     for name in (".env", "deep/er/.env.local", "a.key", ".aws/credentials", "../home/notes", "state/auth.json", "real"):
         box.write(name, "hidden-value")

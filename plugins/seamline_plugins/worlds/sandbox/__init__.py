@@ -24,8 +24,11 @@ class Sandbox:
     @property
     def limits(self) -> str:
         """For the model, which would otherwise try way after way."""
+        writing = "It writes only in the workspace and the temp folder, and not to git's config or hooks."
+        if self.config.read_only:
+            writing = "The workspace is read-only, so do not try to change it. Only the temp folder can be written."
         files = (
-            "It writes only in the workspace and the temp folder, and not to git's config or hooks. It hides home, and "
+            f"{writing} It hides home, and "
             "files such as .env, which nothing can read, delete or give to git, so name paths in git add and git diff. "
             "Only the user can open more, in sandbox.read and sandbox.write."
         )
@@ -33,7 +36,8 @@ class Sandbox:
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
         cell = await self._cell(session)
-        yield Finding("ok", f"it starts, and can write {', '.join(map(str, cell.policy.writable))}")
+        writable = ", ".join(map(str, cell.policy.writable)) or "only its temp folder"
+        yield Finding("ok", f"it starts, and can write {writable}")
         folders = dict.fromkeys(filter(os.path.isdir, os.get_exec_path()))
         if lost := await self._hidden_among(session, folders):
             fix = f"If commands need those programs, add their folders to {self.ctx.id}.read."

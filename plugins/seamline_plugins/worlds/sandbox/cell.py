@@ -44,6 +44,8 @@ class Cell(World):
 
     def check_write(self, path: str) -> None:
         self.check_read(path)
+        if not self.policy.is_writable(Path(path)) and Path(path).is_relative_to(self.policy.workspace):
+            raise PermissionError(errno.EROFS, "The sandbox keeps the workspace read-only", path)
         if not (self.policy.is_writable(Path(path)) or Path(path).is_relative_to(self.walls.temporary)):
             raise PermissionError(errno.EROFS, "The sandbox writes only in the workspace and its temp folder", path)
         if reason := self.policy.why_not_write(Path(path)):

@@ -24,22 +24,24 @@ class Policy:
     def __init__(self, config: Config, workspace: str, sources: Iterable[Path]) -> None:
         self.network = config.network
         self.workspace, self.home, self.state = _real([Path(workspace), Path.home(), seamline_home()])
-        self.writable = [self.workspace, *_real(config.write)]
+        self.writable = _real(config.write) if config.read_only else [self.workspace, *_real(config.write)]
         self.opened = _real([*config.read, *config.write])
         self.repository = next(self._repositories(), None)  # Around the workspace. Git and AGENTS.md need it.
         python = [Path(PYTHON), Path(sys.base_prefix, "lib"), Path(sys.base_prefix, sys.platlibdir)]
         self.readable = [*_real(filter(Path.exists, python)), *filter(None, [self.repository]), *_real(config.read)]
+        if config.read_only:
+            self.readable.append(self.workspace)
         own = [*sources, Path(sys.prefix), *map(Path, filter(None, sys.path))]
         self.own = [path for path in dict.fromkeys(_real(own)) if self._could_be_changed(path)]
         self.own_links = [link for path in own for link in links_to(path) if self.is_writable(link)]
         self.ways_in = [link for path in (Path.home(), *config.read, *config.write) for link in links_to(path)]
 
     def check(self) -> None:
-        for path in self.writable:
+        for path in (self.workspace, *self.writable):
             if self.home.is_relative_to(path) or path.is_relative_to(self.state):
                 whose = "Seamline's home" if path.is_relative_to(self.state) else "your home"
                 advice = "Run Seamline in a project's folder, and keep sandbox.write to such folders."
-                raise Unreachable(f"a sandbox that can write {path} would not protect {whose}. {advice}")
+                raise Unreachable(f"a sandbox that holds {path} would not protect {whose}. {advice}")
         if missing := next((path for path in self.opened if not path.exists()), None):
             raise Unreachable(f"there is no {missing}. Make it, or take it out of sandbox.read and sandbox.write.")
 

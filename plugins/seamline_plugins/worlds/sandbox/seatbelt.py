@@ -78,7 +78,9 @@ class Seatbelt:
             return " ".join(f'({how} (param "P{number}"))' for number in range(first, len(parameters)))
 
         writable = [*policy.writable, self.temporary]
-        mine = f"(require-any {under([*writable, *filter(None, [policy.repository]), *policy.opened])})"
+        mine = (
+            f"(require-any {under([*writable, *filter(None, [policy.workspace, policy.repository]), *policy.opened])})"
+        )
         private = f"(require-any {' '.join(map(_regex, PRIVATE))}) (require-not {_regex(SAMPLES)})"
         opened = "".join(f" (require-not {under([path], 'literal')})" for path in policy.opened)
         pinned = {*policy.own_links, *(folder for path in (*policy.own, *policy.own_links) for folder in path.parents)}

@@ -76,7 +76,8 @@ class Bubblewrap:
 
     async def _covers(self) -> dict[Path, Cover]:
         async with self.surveying:
-            self.placeholder.hold()
+            if self.policy.is_writable(self.policy.workspace):
+                self.placeholder.hold()
             covers = await asyncio.to_thread(find_covers, self.policy, self.survey)
         self.repositories.note(path for path in covers if path.name == ".git")
         return covers

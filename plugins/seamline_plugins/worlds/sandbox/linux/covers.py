@@ -38,7 +38,9 @@ def _candidates(policy: Policy, survey: Survey) -> Covers:
     for root in filter(git.is_git_folder, policy.writable):
         yield from _of_git(policy, root)
     for root in (*policy.writable, *policy.readable):
-        for name, cover in survey.covers(str(root), deep=root in (*policy.writable, policy.repository)):
+        for name, cover in survey.covers(
+            str(root), deep=root in (*policy.writable, policy.workspace, policy.repository)
+        ):
             path = Path(os.path.realpath(name))
             if not os.path.exists(path):
                 continue
