@@ -94,16 +94,17 @@ def test_the_schema_takes_every_good_profile_and_finds_mistakes(box):
 
 @pytest.mark.long
 def test_what_new_writes_passes_its_own_tests(box):
-    folders = [box.work / f"my-{seam}" for seam in SEAMS]
-    for seam, folder in zip(SEAMS, folders, strict=True):
-        assert f"seamline --patch my-{seam} " in command("plugins", "new", folder.name, "--seam", seam).stdout
+    kinds = {seam: ["--seam", seam] for seam in SEAMS} | {"http": ["--seam", "llm", "--http"]}
+    folders = [box.work / f"my-{seam}" for seam in kinds]
+    for (seam, flags), folder in zip(kinds.items(), folders, strict=True):
+        assert f"seamline --patch my-{seam} " in command("plugins", "new", folder.name, *flags).stdout
         groups = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"]
         entries = [f"[{group}]\n{name} = {module}" for group, each in groups.items() for name, module in each.items()]
         box.write(f"{folder.name}/my_{seam}-1.dist-info/entry_points.txt", "\n".join(entries))
         box.write(f"{folder.name}/my_{seam}-1.dist-info/METADATA", f"Name: my-{seam}\nVersion: 1")
     box.env["PYTHONPATH"] = ":".join(map(str, folders))
     out = box.run("-m", "pytest", "-q", "-c", folders[0] / "pyproject.toml", *folders, program=PYTHON).stdout
-    assert re.search(r"^\d\d passed in", out, re.MULTILINE)
+    assert re.search(r"^\d+ passed in", out, re.MULTILINE)
 
 
 @pytest.mark.parametrize(

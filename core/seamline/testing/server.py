@@ -44,10 +44,16 @@ class Received(NamedTuple):
 
 def events(*objects: object, done: bool = False) -> Response:
     """Server-sent events, each with one object as JSON. With `done`, they end in `[DONE]`."""
-    lines = [json.dumps(each, ensure_ascii=False) for each in objects]
+    texts = [json.dumps(each, ensure_ascii=False) for each in objects]
     if done:
-        lines.append("[DONE]")
-    return Response("".join(f"data: {line}\n\n" for line in lines), headers={"content-type": "text/event-stream"})
+        texts.append("[DONE]")
+    return Response("".join(f"data: {text}\n\n" for text in texts), headers={"content-type": "text/event-stream"})
+
+
+def lines(*objects: object) -> Response:
+    """One object as JSON on each line."""
+    body = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in objects)
+    return Response(body, headers={"content-type": "application/x-ndjson"})
 
 
 def as_chat(reply: Reply) -> Response:

@@ -29,7 +29,8 @@ def main(argv: list[str]) -> int:
     new = actions.add_parser("new", help="write a package with a working plugin, a profile and tests")
     new.add_argument("name", metavar="NAME", help="of the plugin, and of the new folder; or a path that ends in it")
     new.add_argument("--seam", choices=scaffold.SEAMS, required=True, help="what it provides")
-    new.set_defaults(action=lambda args, out: print(scaffold.write(Path(args.name), args.seam), file=out))
+    new.add_argument("--http", action="store_true", help="with --seam llm: a vendor's protocol, on seamline.wire")
+    new.set_defaults(action=lambda args, out: print(scaffold.write(Path(args.name), args.seam, args.http), file=out))
     args = parser.parse_args(argv)
     with process.take_stdout() as out:
         return int(args.action(args, out) or 0)

@@ -22,27 +22,32 @@ LONGEST_NAME = 40
 _MORE_DEPENDENCIES = {"fs": ', "pathspec", "regex"'}
 _TRY = {
     "llm": '"Hello"',
+    "llm-http": '--api-key KEY "Hello"  # Once the route in @name@.yaml leads to your server.',
     "tools": "--patch mock --set 'mock.replies=[{tool: @snake@_count, input: {text: a b c}}, Done.]' \"Count\"",
     "fs": "--patch mock --set 'mock.replies=[{tool: read, input: {path: notes.txt}}, Done.]' \"Read\"",
     "shell": "--patch mock --set 'mock.replies=[{tool: bash, input: {command: pwd}}, Done.]' --approve all \"Run\"",
 }
 
 
-def write(folder: Path, seam: str) -> str:
+def write(folder: Path, seam: str, is_http: bool) -> str:
     """Returns what to do next."""
+    if is_http and seam != "llm":
+        raise SeamlineError("USAGE", "--http is for a model behind HTTP, so it goes with --seam llm.")
+    kind = "llm-http" if is_http else seam
     name = _checked(folder.name)
     snake = name.replace("-", "_")
     module = f"seamline_{snake}"
     words = {"name": name, "snake": snake, "module": module, "seam": seam, "Class": snake.title().replace("_", "")}
+    words |= {"SNAKE": snake.upper()}
     words |= {"api": str(API_VERSION), "version": __version__, "needs": _MORE_DEPENDENCIES.get(seam, "")}
-    words["try"] = _filled(f"seamline --patch @name@ {_TRY[seam]}", words)
+    words["try"] = _filled(f"seamline --patch @name@ {_TRY[kind]}", words)
     files = {
         "pyproject.toml": "pyproject.toml",
         "README.md": "README.md",
         ".gitignore": "gitignore",
-        f"{module}/__init__.py": f"{seam}/plugin.py",
-        f"{module}/{name}.yaml": f"{seam}/profile.yaml",
-        f"tests/test_{snake}.py": f"{seam}/test.py",
+        f"{module}/__init__.py": f"{kind}/plugin.py",
+        f"{module}/{name}.yaml": f"{kind}/profile.yaml",
+        f"tests/test_{snake}.py": f"{kind}/test.py",
     }
     try:
         if folder.exists() and any(folder.iterdir()):
