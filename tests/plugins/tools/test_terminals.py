@@ -101,8 +101,7 @@ async def test_a_program_gets_its_answers_and_the_arrows_that_it_asked_for():
 
 
 @pytest.mark.long
-async def test_a_flood_leaves_its_end_and_closing_ends_every_job(box, monkeypatch):
-    monkeypatch.setattr("seamline_plugins.terminals.pty.terminal.UNDRAWN_BYTES", 8192)
+async def test_a_flood_leaves_its_end_and_closing_ends_every_job(box):
     flood = "sleep 300 & echo $! > pid; seq 30000; echo fin''ished"
     _, _, screen, unknown, _, check = await shown(
         terminal("open"),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from seamline.subprocess import Process
-from seamline_plugins.terminals.pty.screen import Screen
+from seamline_plugins.terminals.pty.screen import SCROLLBACK_LINES, Screen
 
 UNDRAWN_BYTES = 256 << 10
 _SLICE_BYTES = 4096
@@ -63,11 +63,20 @@ class Watched:
             await asyncio.wait_for(self._process.write(answers.encode()), 1)
 
     async def _draw(self) -> None:
+        self._skip_what_would_scroll_away()
         for _ in range(0, len(self._undrawn), _SLICE_BYTES):
             data = bytes(self._undrawn[:_SLICE_BYTES])
             del self._undrawn[:_SLICE_BYTES]
             self._screen.feed(data)
             await asyncio.sleep(0)
+
+    def _skip_what_would_scroll_away(self) -> None:
+        """Only plain lines, since a control code may set a mode."""
+        kept = SCROLLBACK_LINES + self._screen.lines
+        if self._undrawn.count(b"\n") > kept:
+            end = len(self._undrawn.rsplit(b"\n", kept + 1)[0])
+            start = self._undrawn.find(b"\n", self._undrawn.rfind(b"\x1b", 0, end) + 1)
+            del self._undrawn[start:end]
 
     def _notify(self) -> None:
         self._changed.set()
