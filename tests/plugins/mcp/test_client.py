@@ -157,9 +157,12 @@ async def test_each_kind_of_content_becomes_what_a_model_can_take():
     assert "no such thing" in refused.text and "malformed" in malformed.text
 
 
-async def test_a_banner_is_skipped_and_a_megabyte_on_one_line_is_read():
+async def test_a_banner_is_skipped_and_a_megabyte_on_one_line_is_read(caplog, monkeypatch):
+    caplog.set_level("DEBUG", "seamline")
+    monkeypatch.setattr("seamline_plugins.tools.mcp.toolset.QUIET_SECONDS", 0)
     result = await use(calls("odd__echo", text="\u2028ö", times=500_000), **allowed(odd=odd({"banner": "Odd 1.0\n{"})))
     assert "The whole result had 1,000,006 characters" in result.text
+    assert "Odd 1.0" in caplog.text and 'Waiting for the MCP server "odd"' in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -215,7 +218,7 @@ async def test_a_timeout_and_a_cancellation_are_passed_on_and_the_server_stays(c
     assert server_log().count("notifications/cancelled") == 2 and len(server_pids()) == 1 and not caplog.text
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.long
 def test_no_server_outlives_the_harness(box, number):
     script = "mock.replies=[{tool: odd__hang}]"

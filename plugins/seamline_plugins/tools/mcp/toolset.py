@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from seamline_plugins.tools.mcp.listing import Listed
 
 MANY_TOOLS = 50
+QUIET_SECONDS = 3  # After this, the user is told what the start waits for.
 
 
 @dataclass
@@ -55,6 +56,8 @@ class Toolset:
         from seamline_plugins.tools.mcp.link import Link
 
         self.link = Link(self.name, self.server, self.ctx.subprocess, session, self.offer)
+        waiting = f'Waiting for the MCP server "{self.name}" to start.'
+        notice = asyncio.get_running_loop().call_later(QUIET_SECONDS, logging.getLogger("seamline").info, waiting)
         try:
             await self.link.connect()
         except ServerFailure as error:
@@ -64,6 +67,8 @@ class Toolset:
                 raise SeamlineError("START", f"{text} {fix}") from None
             self.failure = Finding("problem", text, fix)
             logging.getLogger("seamline").warning("Going on without its tools, since %s %s", text, error.fix)
+        finally:
+            notice.cancel()
 
     async def stop(self) -> None:
         if self.link:
