@@ -12,7 +12,7 @@ from seamline.llm import ErrorCode
 from seamline.seams import SEAMS
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-MANUAL = "".join(page.read_text() for page in PAGES)
+MANUAL = "".join(page.read_text() for page in PAGES if page.stem != "api")  # That lists all, and explains none.
 
 
 @pytest.mark.needs("bash")
@@ -45,6 +45,11 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], anchor
 
 
+def test_the_contents_list_every_page():
+    contents = (CHECKOUT / "docs/README.md").read_text()
+    assert not [page.name for page in CHECKOUT.glob("docs/*.md") if f"]({page.name})" not in f"{contents}](README.md)"]
+
+
 def test_every_shipped_plugin_and_setting_is_in_the_manual():
     entries = metadata.distribution("seamline").entry_points.select(group="seamline.plugins")
     names = {entry.name for entry in entries if entry.load()}
@@ -60,7 +65,7 @@ def test_every_shipped_plugin_and_setting_is_in_the_manual():
 def test_every_error_code_is_in_the_manual():
     source = "".join(file.read_text() for top in ("core", "plugins") for file in (CHECKOUT / top).rglob("*.py"))
     codes = {*re.findall(r'SeamlineError\(\s*"([A-Z_]+)"', source), *get_args(ErrorCode)}
-    assert not [code for code in codes if f"`{code}`" not in (CHECKOUT / "docs/operating.md").read_text()]
+    assert not [code for code in codes if f"`{code}`" not in (CHECKOUT / "docs/errors.md").read_text()]
 
 
 def test_the_seam_reference_is_current():
