@@ -18,7 +18,9 @@ _QUOTING = re.compile(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""", re.DOTALL)
 _ANY_TOKEN = r"""(?xsa)
         (?P<redirect> \d*+[<>]++&?(?!\() | &>++ ) | (?P<separator> [;&|()`\n] | [$<>]\( )
       | (?P<word> (?: '[^']*+' | "(?:[^"\\]|\\.)*+" | \\. | \$(?!\() | [^\s;&|<>()`$] )++ )"""
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[.*\])?\+?=")
+_NO_PROGRAM = re.compile(r"[A-Za-z_]\w*(?:\+?=|\[)")  # After `name[`, bash takes all up to `]` as part of the word.
+_BRACES = re.compile(r"(?s)\A[^{]*+\{[^,]*+,.*\}|\{[\w+-]++\.\.[\w+.-]++\}")  # As in {a,b} and {1..9}.
 _SUBSTITUTION = re.compile(r"\$\(|`")
 _KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "while", "until", "do", "coproc"])
 _SHELLS = frozenset(["bash", "sh", "zsh", "dash", "eval", "ssh", "su", "watch", "trap", "pwsh", "iex"])
@@ -29,7 +31,7 @@ _WIDEST = 64  # How far after a wrapper the command that it runs may start.
 
 
 def plain_commands(line: str) -> list[list[str]] | None:
-    """The words of each command. None if anything is substituted, expanded from a variable, grouped or redirected."""
+    """The words of each command. None for a substitution, a variable, a list in braces, a group or a redirection."""
     commands: list[list[str]] = [[]]
     position = 0
     while position < len(line):
@@ -38,11 +40,9 @@ def plain_commands(line: str) -> list[list[str]] | None:
         if token["separator"]:
             commands.append([])
         elif token["word"]:
-            word = _unquoted(token["word"])
-            # Even in quotes: `test -v` and `printf -v` run a substitution in what they take for an array's index.
-            if word == "{" or _SUBSTITUTION.search(word) or (not commands[-1] and _ASSIGNMENT.match(token["word"])):
+            if not _is_plain(token["word"], may_be_first=_KEYWORDS.issuperset(commands[-1][:1])):
                 return None
-            commands[-1].append(word)
+            commands[-1].append(_unquoted(token["word"]))
         position = token.end()
     return [command for command in commands if command]
 
@@ -50,7 +50,7 @@ def plain_commands(line: str) -> list[list[str]] | None:
 def every_command(line: str, depth: int = 0) -> Iterator[list[str]]:
     """All that looks like a command: inside substitutions, after `sudo` or `xargs`, in `sh -c '...'`, and so on."""
     # An apostrophe in a comment or a here-document would seem to quote the lines after it, so each is also read alone.
-    readings = {line, *line.split("\n")}
+    readings = {line, *line.split("\n"), re.sub("[{,}]", " ", line) if _BRACES.search(line) else line}
     for command in plain_commands(line) or chain.from_iterable(map(_rough_commands, readings)):
         while command and (command[0] in _KEYWORDS or _ASSIGNMENT.match(command[0])):
             yield from _inside(command.pop(0), depth)
@@ -60,6 +60,14 @@ def every_command(line: str, depth: int = 0) -> Iterator[list[str]]:
         runs_text = program in _WRAPPERS and not _SHELLS.isdisjoint(map(posixpath.basename, command))
         for word in command:
             yield from _inside(word, depth, runs_text)
+
+
+def _is_plain(written: str, may_be_first: bool) -> bool:
+    word, bare = _unquoted(written), _QUOTING.sub(lambda quoted: "" if quoted[0] == "\\\n" else "'", written)
+    # Even in quotes: `test -v` and `printf -v` run a substitution in what they take for an array's index.
+    if word == "{" or _SUBSTITUTION.search(word):
+        return False
+    return not (_BRACES.search(bare) or (may_be_first and _NO_PROGRAM.match(bare)))
 
 
 def _inside(word: str, depth: int, is_script: bool = False) -> Iterator[list[str]]:
