@@ -6,7 +6,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Match, Route
 
 from seamline import Invocation, SeamlineError
 from seamline.http import Endpoint, Http, HttpError, json_response
@@ -65,4 +65,8 @@ def _route(route: str, endpoint: Endpoint) -> Route:
 def _unrouted(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     message = f'{request.method} {request.url.path}: {error.detail}. "seamline seams --profile web" lists the routes.'
-    return refusal(HttpError(error.status_code, "USAGE", message, headers=error.headers))
+    headers = error.headers
+    if error.status_code == 405:  # Starlette names the methods of only the first route with this path.
+        fitting = (route for route in request.app.routes if route.matches(request.scope)[0] is not Match.NONE)
+        headers = {"allow": ", ".join(sorted({method for route in fitting for method in route.methods}))}
+    return refusal(HttpError(error.status_code, "USAGE", message, headers=headers))

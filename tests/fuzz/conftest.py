@@ -1,0 +1,27 @@
+import json
+import os
+from unittest import mock
+
+import pytest
+
+from rig.box import Box
+from rig.dialects import EVENTS
+from rig.server import Model, fails
+from rig.web import Served
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """Its model is the mock. Its only other routes, such as `my-google`, lead to a server that says 429."""
+    box = Box(tmp_path_factory.mktemp("served"))
+    with Model() as model:
+        model.script(fails(429, "Slow down."))
+        rows = [{"id": protocol, "disabled": True} for protocol in EVENTS if protocol != "bedrock"]
+        for protocol in EVENTS:
+            route = {"base_url": model.url, "api_key": "k"} | ({"region": "us-east-1"} if protocol == "bedrock" else {})
+            rows.append({"id": f"my-{protocol}", "name": protocol, "config": {"routes": {f"my-{protocol}": route}}})
+        patch = box.write("routes.json", json.dumps({"plugins": rows}))
+        with mock.patch.dict(os.environ, box.env, clear=True):  # No test's own clean environment is there yet.
+            served = Served(box, "--patch", "mock", "--patch", patch, "--retries", "0")
+        with served:
+            yield served
