@@ -309,3 +309,19 @@ def test_what_follows_a_reply_that_a_crash_cut_off_stays_in_the_transcript(box):
         at_rest(served, session)
         types = [event["type"] for event in served.get(f"{session}/transcript")["events"]]
     assert types[types.index("assistant/chunk") :][:3] == ["assistant/chunk", "user/display", "turn/end"]
+
+
+def test_a_log_that_has_lost_parts_is_shown_as_far_as_it_can_be(box):
+    log = [
+        ("session/start", {"format": 1, "cwd": str(box.work)}),
+        ("session/lost", {}),  # The header of the request.
+        ("request/sent", {}),
+        ("assistant/chunk", {"chunk": {"type": "text-delta", "index": 0, "text": "Well"}}),
+        ("assistant/chunk", {"chunk": None}),
+        ("turn/end", {"outcome": "aborted"}),
+    ]
+    lines = [json.dumps({"seq": at, "time": 1, "type": type, "data": data}) for at, (type, data) in enumerate(log, 1)]
+    box.write(box.home / ".seamline/sessions/s.jsonl", "\n".join(lines))
+    with Served(box, "--patch", "mock") as served:
+        assert "part of the log was lost" in served.get("sessions/s/requests/3", 422)["message"]
+        assert of_type(served.get("sessions/s/transcript")["events"], "assistant/chunk")[0]["chunk"]["text"] == "Well"

@@ -11,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 from seamline import Context, SeamlineError
 from seamline.dialogue import Dialogue, usable_models
 from seamline.http import HttpError, json_response, read_body
-from seamline.sessions import History
+from seamline.sessions import Event, History
 from seamline.text import one_line
 from seamline_plugins.http.session_api.hub import Hub
 from seamline_plugins.http.session_api.reader import Reader
@@ -128,10 +128,7 @@ def _add_reading_routes(ctx: Context, hub: Hub) -> None:
         async with aclosing(ctx.sessions.read(await flushed(request), history)) as log:
             async for event in log:
                 if event.seq == seq and event.type == "request/sent":
-                    it = history.rebuild(event)
-                    tools, messages = list(map(asdict, it.tools)), [message.as_json() for message in it.messages]
-                    head = {"route": it.route, "model": it.model, "options": it.options, "system": it.system}
-                    return head | {"tools": tools, "messages": messages}
+                    return _rebuilt(event, history)
         raise HttpError(404, "USAGE", f"event {seq} is no request. Give the seq of a request/sent event.")
 
 
@@ -179,6 +176,16 @@ def _add_changing_routes(ctx: Context, hub: Hub) -> None:
     async def close(request: Request) -> Json:
         await (channel := await hub.look_at(request.path_params["id"])).release()
         return channel.state()
+
+
+def _rebuilt(sent: Event, history: History) -> Json:
+    try:
+        it = history.rebuild(sent)
+    except (LookupError, TypeError, ValueError):
+        message = f"the request at event {sent.seq} cannot be rebuilt, since part of the log was lost."
+        raise SeamlineError("SESSION_DAMAGED", message) from None
+    head = {"route": it.route, "model": it.model, "options": it.options, "system": it.system}
+    return head | {"tools": list(map(asdict, it.tools)), "messages": [message.as_json() for message in it.messages]}
 
 
 def _choose(dialogue: Dialogue, choice: _Choice) -> None:

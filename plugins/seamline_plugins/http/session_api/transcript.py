@@ -49,5 +49,12 @@ def _is_shown(event: Event) -> bool:
 
 def _joined(chunks: list[Event]) -> Event:
     """The text of a reply that was cut off, as one chunk."""
-    text = "".join(chunk["text"] for each in chunks if (chunk := each.data["chunk"])["type"] == "text-delta")
+    text = "".join(map(_text_of, chunks))
     return replace(chunks[-1], data=chunks[-1].data | {"chunk": {"type": "text-delta", "index": 0, "text": text}})
+
+
+def _text_of(chunk: Event) -> str:
+    match chunk.data:
+        case {"chunk": {"type": "text-delta", "text": str(text)}}:
+            return text
+    return ""
