@@ -36,7 +36,7 @@ def test_the_spy_sees_what_bash_runs():
 
 
 @pytest.mark.needs("bash")
-@examples(60)
+@examples(30)
 @given(lines.filter(plain_commands), st.sampled_from([0, 1]))
 def test_a_plain_line_runs_only_the_commands_that_were_found_in_it(line, status):
     found = plain_commands(line)

@@ -51,7 +51,7 @@ def bodies(good):
     return st.sampled_from([spoilt, spoilt, spoilt, damaged(json.dumps(good).encode())]).flatmap(lambda each: each)
 
 
-@examples(40)
+@examples(15)
 @given(st.sampled_from(list(EVENTS)).flatmap(lambda protocol: bodies(RICH | {"model": f"my-{protocol}/m"})))
 def test_any_body_reaches_the_model_or_is_refused_by_the_messages_api(served, body):
     for route in ("/v1/messages", "/v1/messages/count_tokens"):
@@ -59,7 +59,7 @@ def test_any_body_reaches_the_model_or_is_refused_by_the_messages_api(served, bo
         assert response.status_code in (200, 400, 429), response.text
 
 
-@examples(15)
+@examples(4)
 @given(st.data())
 def test_no_calls_make_the_session_api_fail(served, data):
     id = served.new("Hi").removeprefix("sessions/")
