@@ -5,6 +5,7 @@
 #   make fleet   PostgreSQL, Temporal and two workers on this machine; ARGS="..." adds flags to the workers
 #   make test    SLOW=1 adds the long tests, and those that need a real model; see CONTRIBUTING.md
 #   make test-agents    the real agent CLIs against a scripted model; AGENTS="codex pi" picks some
+#   make fuzz    the fuzz tests, unseeded and FUZZ (500) times as long, then schemathesis for FUZZ seconds
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
 #   make bench-worlds   a command and a search in the sandbox and over ssh
@@ -14,6 +15,7 @@
 #   make catalog rewrites the shipped model catalog from its published sources
 
 PYTHON ?= python3
+FUZZ ?= 500
 TASK ?= Read the file notes.txt and tell me the code word.
 # What to put before the tests that need no network, to run them without one.
 ISLAND ?=
@@ -29,7 +31,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run fleet test test-agents lint bench bench-worlds bench-server bench-fleet docs catalog
+.PHONY: run fleet test test-agents fuzz lint bench bench-worlds bench-server bench-fleet docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -50,6 +52,11 @@ test: $(UV)
 test-agents: $(UV)
 	@$(SYNC) --no-compile-bytecode --group test --all-extras
 	tests/real_agents/run $(AGENTS)
+
+fuzz: $(UV)
+	@$(SYNC) --group test --group fuzz --all-extras
+	FUZZ=$(FUZZ) $(ISLAND) $(BIN)/pytest -q tests/fuzz --numprocesses auto --maxprocesses 8 --dist worksteal
+	FUZZ=$(FUZZ) $(ISLAND) $(BIN)/pytest -q -s tests/fuzz/with_schemathesis.py
 
 lint: $(UV)
 	@$(SYNC) --group lint --all-extras
