@@ -11,7 +11,7 @@
 #   make bench-worlds   a command and a search in the sandbox and over ssh
 #   make bench-server   500 sessions that stream at once, and very long ones in Chromium
 #   make bench-fleet    one, two and four workers, and what a chunk costs the database
-#   make docs    rewrites the seam reference and the table of agents from the code
+#   make docs    rewrites the seam reference, the public interface and the table of agents from the code
 #   make catalog rewrites the shipped model catalog from its published sources
 
 PYTHON ?= python3

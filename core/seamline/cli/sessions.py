@@ -83,8 +83,9 @@ async def _delegated(sessions: Sessions, id: str) -> str:
     with suppress(SeamlineError):
         async with aclosing(sessions.read(id)) as events:
             async for event in events:
-                if event.type == "subagent/start":
-                    return f"{event.data['agent']}: {event.data['task'][:200]}"
+                match event.type, event.data:
+                    case "subagent/start", {"agent": agent, "task": str(task)}:
+                        return f"{agent}: {task[:200]}"
                 if event.type != "session/start":
                     break
     return ""

@@ -14,7 +14,7 @@ def transcript(event: Event) -> Iterator[str]:
     match event.type:
         case "session/start" | "session/move":
             yield f"[in {data['cwd']}]" + (f" [a subagent of {data['parent']}]" if data.get("parent") else "")
-        case "subagent/start":
+        case "subagent/start" if "agent" in data and isinstance(data.get("task"), str):
             yield f"  {data['agent']} is given: {one_line(data['task'])}"
         case "subagent/event" | "subagent/end" if line := progress_line(event):
             yield line
@@ -35,7 +35,7 @@ def transcript(event: Event) -> Iterator[str]:
         case "history/replace":
             yield f"[events {data['start']} to {data['end']} were replaced]"
             yield from (Message.from_json(each).text for each in data["messages"][-1:] if "reason" in data)
-        case "worker/start":
+        case "worker/start" if "worker" in data:
             yield f"[on the worker {data['worker']}]"
-        case "turn/end" if error := data.get("error"):
-            yield f"[{data['outcome']}] {error['code']}: {error['message']}"
+        case "turn/end" if isinstance(error := data.get("error"), dict):
+            yield f"[{data.get('outcome')}] {error.get('code')}: {error.get('message')}"

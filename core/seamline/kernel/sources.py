@@ -30,7 +30,7 @@ def find(name: str, beside: Path | None = None) -> Path | None:
     """The user's or the shipped profile of that name, and never one in the working directory."""
     folders = [SHIPPED] if beside and beside.parent == SHIPPED else [seamline_home() / "profiles", SHIPPED]
     candidates = (folder / f"{name}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
-    return next((file for file in candidates if file.exists() and file.resolve() != beside), None)
+    return next((file for file in candidates if os.path.exists(file) and file.resolve() != beside), None)
 
 
 def known_profiles() -> list[str]:
@@ -116,7 +116,7 @@ class Sources:
 
     def _file(self, reference: str, beside: Path | None) -> Path:
         if is_path(reference):
-            return (beside.parent if beside else self.folder) / Path(reference).expanduser()
+            return (beside.parent if beside else self.folder) / os.path.expanduser(reference)
         return find(reference, beside) or self._in_a_package(reference)
 
     def _in_a_package(self, name: str) -> Path:

@@ -57,7 +57,7 @@ class Framer:
         elif isinstance(chunk, ToolCallDelta):
             self._tool_call(chunk, out)
         elif isinstance(chunk, Usage):
-            self.usage = chunk
+            self.usage = _believable(chunk)
         elif isinstance(chunk, BlockStart) and chunk.index not in self.open:
             self._start(chunk.index, chunk.kind, out)
         elif isinstance(chunk, BlockEnd) and chunk.index in self.open:
@@ -82,6 +82,8 @@ class Framer:
         return [self.usage, Finish(reason, self.finish.replay, self.finish.source or self.source)]
 
     def _tool_call(self, delta: ToolCallDelta, out: list[Chunk]) -> None:
+        if not (isinstance(delta.id or "", str) and isinstance(delta.name or "", str)):
+            raise self._broken("sent a tool call whose id or name is no text")
         latest = self.latest
         if delta.index is None and latest and latest.name and delta.name and not (delta.id and delta.id == latest.id):
             self._start(None, "tool-call", out)
@@ -127,3 +129,10 @@ class Framer:
 
     def _broken(self, what: str) -> LlmError:
         return LlmError("PROTOCOL", f'the route "{self.source.route}" {what}.')
+
+
+def _believable(usage: Usage) -> Usage:
+    """A count that is negative, or too large to price, is taken as none. The reply is still good."""
+    counts = usage.input, usage.output, usage.cache_read, usage.cache_write
+    input, output, read, written = (count if 0 <= count < 1 << 53 else 0 for count in counts)
+    return Usage(input, output, read, written, usage.cost)

@@ -49,7 +49,7 @@ class History:
         if event.type != "assistant/chunk":
             try:
                 _FOLDS.get(event.type, History._keep)(self, event)
-            except (KeyError, TypeError) as error:
+            except (KeyError, TypeError, OverflowError) as error:
                 raise ValueError(f"this {event.type} event is malformed ({error!r})") from None
         self.seq = event.seq
 
@@ -92,14 +92,14 @@ class History:
         if event.data["format"] > FORMAT:
             formats = f"format {event.data['format']}, and this Seamline reads up to {FORMAT}"
             raise SeamlineError("SESSION_FORMAT", f"this session has {formats}. Upgrade Seamline to open it.")
-        self.cwd, self.parent = event.data["cwd"], event.data.get("parent")
+        self.cwd, self.parent = _text(event.data["cwd"]), event.data.get("parent")
 
     def _session_move(self, event: Event) -> None:
-        self.cwd = event.data["cwd"]
+        self.cwd = _text(event.data["cwd"])
 
     def _turn_start(self, event: Event) -> None:
+        self._turn_model, self.asked, self.steps = _text(event.data.get("model") or "") or None, [], 0
         self.turn, self.turn_start, self.turn_usage = self.turn + 1, event, Usage(cost=0.0)
-        self._turn_model, self.asked, self.steps = event.data.get("model"), [], 0
         self.turn_time, self.has_asked_model = event.time, False
 
     def _worker_start(self, event: Event) -> None:
@@ -111,7 +111,7 @@ class History:
         self.has_asked_model = True
 
     def _turn_resolved(self, event: Event) -> None:
-        self._turn_model = event.data["model"]
+        self._turn_model = _text(event.data["model"])
 
     def _turn_end(self, event: Event) -> None:
         self.turn_start = None
@@ -163,6 +163,12 @@ class History:
         self.messages.append(message)
         self.seqs.append(event.seq)
         self.open_calls = [call.id for call in message.tool_calls]
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{type(value).__name__} is no text")
+    return value
 
 
 _FOLDS: dict[str, Callable[[History, Event], None]] = {
