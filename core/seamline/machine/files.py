@@ -6,13 +6,13 @@ import os
 import stat
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+from seamline.machine.litter import swept_after_a_kill
 from seamline.machine.writing import write_file
 
 if TYPE_CHECKING:
-    from tempfile import TemporaryDirectory
-
     from seamline.machine.searching import Finder, Found
 
 Item = TypeVar("Item")
@@ -29,7 +29,8 @@ class Disk:
     def __init__(self, workspace: str, seamline_home: str) -> None:
         self._workspace = os.path.realpath(os.path.expanduser(workspace))
         self._home = os.path.realpath(seamline_home)
-        self._scratch: TemporaryDirectory[str] | None = None
+        self._scratch: str | None = None
+        self._exits = ExitStack()
 
     def resolve(self, path: str) -> tuple[str, str, str, Zone]:
         if "\0" in path:
@@ -60,11 +61,16 @@ class Disk:
         (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
 
     def scratch(self) -> str:
-        """It lasts until `close`."""
+        """It lasts until `close`, or until this process dies."""
         import tempfile
 
-        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="seamline-")
-        return os.path.realpath(self._scratch.name)
+        if not self._scratch:
+            with ExitStack() as exits:
+                parent = os.path.realpath(tempfile.gettempdir())
+                prefix = exits.enter_context(swept_after_a_kill(parent, "seamline-"))
+                self._scratch = exits.enter_context(tempfile.TemporaryDirectory(prefix=prefix, dir=parent))
+                self._exits = exits.pop_all()
+        return self._scratch
 
     def walk(self, root: str, depth: int | None) -> AsyncGenerator[str, None]:
         from seamline.machine.walking import walk
@@ -80,18 +86,15 @@ class Disk:
         return _in_slices(search(root, find, wanted, self._workspace), in_thread)
 
     def close(self) -> None:
-        if self._scratch:
-            try:
-                self._scratch.cleanup()
-            except OSError:  # A command may have put something there that cannot be removed.
-                return
+        with suppress(OSError):  # A command may have put something there that cannot be removed.
+            self._exits.close()
 
     def _zone(self, path: str) -> Zone:
         if _within(path, self._home):
             return "seamline"
         if _within(path, self._workspace):
             return "workspace"
-        return "scratch" if self._scratch and _within(path, self.scratch()) else "outside"
+        return "scratch" if self._scratch and _within(path, self._scratch) else "outside"
 
 
 def _within(path: str, folder: str) -> bool:

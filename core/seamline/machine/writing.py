@@ -5,7 +5,12 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import subprocess
+import sys
 from contextlib import suppress
+
+from seamline.machine.litter import swept_after_a_kill
+from seamline.machine.sources import source_of
 
 
 def write_file(path: str, content: bytes) -> None:
@@ -29,33 +34,34 @@ def write_file(path: str, content: bytes) -> None:
 
 
 def _replace(path: str, content: bytes, old: os.stat_result | None) -> None:
-    temporary = os.path.join(os.path.dirname(path), f".seamline-{os.urandom(6).hex()}.tmp")
-    try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666), "wb") as file:
-            file.write(content)
-            file.flush()
-            if old:
-                os.fchown(file.fileno(), old.st_uid, old.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            os.fsync(file)
-        os.replace(temporary, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)
+    with swept_after_a_kill(folder := os.path.dirname(path), ".seamline-") as name:
+        temporary = os.path.join(folder, f"{name}.tmp")
+        try:
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666), "wb") as file:
+                file.write(content)
+                file.flush()
+                if old:
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+                os.fsync(file)
+            os.replace(temporary, path)
+        except OSError as error:
+            with suppress(OSError):
+                os.unlink(temporary)
+            raise OSError(error.errno, error.strerror, path) from None  # The temporary name means nothing to anyone.
 
 
 def _overwrite(path: str, content: bytes) -> None:
-    """In place, where a new file could not stand in for the old. It grows first, so a full disk harms nothing."""
+    """In place, where a new file could not stand in for the old."""
     with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
-        size = file.seek(0, os.SEEK_END)
-        try:
-            rest = memoryview(content)[size:]
-            while rest:
-                rest = rest[os.write(file.fileno(), rest) :]
-        except OSError:
-            os.ftruncate(file.fileno(), size)
-            raise
-        file.seek(0)
-        file.write(content[:size])
-        file.truncate(len(content))
-        os.fsync(file)
+        script = "-I", "-S", "-c", source_of("seamline.machine.overwriter")
+        status = subprocess.run(
+            [sys.executable, *script, str(file.fileno()), str(len(content))],
+            input=content,
+            capture_output=True,
+            pass_fds=[file.fileno()],
+            start_new_session=True,
+        ).returncode
+    if status:
+        number = status if status > 0 else errno.EINTR
+        raise OSError(number, os.strerror(number), path)
