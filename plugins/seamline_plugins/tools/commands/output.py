@@ -20,14 +20,10 @@ class Output:
     def is_cut(self) -> bool:
         return self.size > HEAD_BYTES + TAIL_BYTES
 
-    def text(self, saved_at: str | None = None) -> str:
+    def text(self, whereabouts: str = "") -> str:
         if not self.is_cut:
             return _decoded(self.start)
-        note = f"{self.size - HEAD_BYTES - TAIL_BYTES:,} bytes are left out here."
-        if saved_at:
-            note += (
-                f" {'All of it' if self.size <= SAVED_BYTES else f'The first {SAVED_BYTES >> 20} MiB'} is in {saved_at}"
-            )
+        note = f"{self.size - HEAD_BYTES - TAIL_BYTES:,} bytes are left out here. {whereabouts}".rstrip()
         return f"{_decoded(self.start[:HEAD_BYTES])}\n[{note}]\n{_decoded(self.tail)}"
 
 

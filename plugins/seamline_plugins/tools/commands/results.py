@@ -11,7 +11,7 @@ from pydantic import Field
 from seamline.fs import Fs
 from seamline.sessions import Session
 from seamline.tools import ToolError
-from seamline_plugins.tools.commands.output import Output
+from seamline_plugins.tools.commands.output import SAVED_BYTES, Output
 
 MAX_COMMAND_BYTES = 120_000  # Linux limits one argument to 128 KiB.
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -38,9 +38,10 @@ async def shown(fs: Fs, session: Session, output: Output) -> str:
     try:
         path = f"{await fs.scratch(session)}/output-{zlib.crc32(output.start):08x}.log"  # The same in a replay.
         await fs.write(session, path, bytes(output.start))
-    except OSError:  # The command has run, and its result matters more than this copy.
-        return output.text()
-    return output.text(path)
+    except OSError as error:  # The command has run, and its result matters more than this copy.
+        return output.text(f"They could not be saved: {error.strerror or error}.")
+    saved = "All of it" if output.size <= SAVED_BYTES else f"The first {SAVED_BYTES >> 20} MiB"
+    return output.text(f"{saved} is in {path}")
 
 
 def result(text: str, status: int | None, timeout: float, note: str = "") -> str:
