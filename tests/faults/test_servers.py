@@ -1,0 +1,67 @@
+"""Replies that would go on for ever. Each here stops, unfinished, well after it should have been refused."""
+
+import gzip
+
+import pytest
+
+from rig.agent import failure
+from rig.dialects import frames
+from rig.server import says, sse
+from rig.vendors import VENDORS
+
+_PIECE = "s" * 1_000_000
+OPAQUE = {
+    "chat": lambda at: {"choices": [{"delta": {"reasoning_details": [{"type": "encrypted", "data": _PIECE}]}}]},
+    "responses": lambda at: {
+        "type": "response.output_item.done",
+        "output_index": at,
+        "item": {"type": "reasoning", "id": f"rs_{at}", "encrypted_content": _PIECE},
+    },
+    "anthropic": lambda at: {
+        "type": "content_block_start",
+        "index": at,
+        "content_block": {"type": "redacted_thinking", "data": _PIECE},
+    },
+    "google": lambda at: {"candidates": [{"content": {"parts": [{"thoughtSignature": _PIECE}]}}]},
+    "bedrock": lambda at: {
+        "contentBlockDelta": {"contentBlockIndex": at, "delta": {"reasoningContent": {"signature": _PIECE}}}
+    },
+}
+
+
+def call_piece(index, **function):
+    return {"choices": [{"delta": {"tool_calls": [{"index": index, "function": function}]}}]}
+
+
+async def refusal(model, reply, vendor="chat", **keywords):
+    model.script(reply)
+    return await failure(**VENDORS[vendor].keywords(model), **keywords)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("vendor", OPAQUE)
+async def test_what_is_kept_for_the_vendor_counts_against_the_size_of_a_reply(model, vendor):
+    events = map(OPAQUE[vendor], range(40))
+    error = await refusal(model, frames(events) if vendor == "bedrock" else sse(*events, done=False), vendor)
+    assert error.code == "PROTOCOL" and "more than" in error.message
+
+
+@pytest.mark.long
+async def test_a_reply_has_a_limit_of_calls(model):
+    error = await refusal(model, sse(*(call_piece(at, name="glob") for at in range(12_000)), done=False))
+    assert error.code == "PROTOCOL" and "more than" in error.message
+
+
+@pytest.mark.long
+async def test_compression_does_not_get_round_the_size_of_an_event(model):
+    reply = says("unpacked")
+    reply["body"] = gzip.compress(f": {_PIECE * 40}\n\n{reply['body']}".encode(), 1)
+    reply["headers"]["content-encoding"] = "gzip"
+    assert (await refusal(model, reply)).code == "PROTOCOL"
+
+
+@pytest.mark.long
+async def test_empty_pieces_of_a_call_are_silence(model):
+    reply = sse(call_piece(0, name="glob"), *[call_piece(0, arguments="")] * 300, done=False)
+    slowly = reply | {"split_at": range(1, len(reply["body"]), 80)}
+    assert "sent nothing" in (await refusal(model, slowly, set="agent-loop.idle_timeout=0.3")).message
