@@ -1,5 +1,6 @@
 """Every expected failure is a `SeamlineError` with a stable code. Its message names the cause and the fix."""
 
+import errno
 from collections.abc import Iterable
 
 
@@ -14,10 +15,14 @@ class SeamlineError(Exception):
 
     @staticmethod
     def of(cause: BaseException) -> "SeamlineError":
-        """The cause itself if it is one, and otherwise an `INTERNAL` that names it."""
+        """The cause itself if it is one, `STORAGE` for a full disk, and otherwise an `INTERNAL` that names it."""
         if isinstance(cause, SeamlineError):
             return cause
-        error = SeamlineError("INTERNAL", f"{explain(cause)}. --debug shows the traceback.")
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            what = cause.filename or "the output"
+            error = SeamlineError("STORAGE", f"cannot write {what}: {cause.strerror}. Free some space.")
+        else:
+            error = SeamlineError("INTERNAL", f"{explain(cause)}. --debug shows the traceback.")
         error.__cause__ = cause
         return error
 

@@ -43,9 +43,12 @@ async def _readable(seconds: float) -> bool:
 
 
 async def _read_all() -> str:
-    content = bytearray()
+    content, has_said = bytearray(), False
     while True:
-        if not await _readable(1):
+        if not await _readable(PATIENCE_SECONDS):
+            if content and not has_said:
+                logging.getLogger("seamline").warning("Waiting for the end of stdin, which is still open.")
+                has_said = True
             continue
         if not (data := os.read(_STDIN, 1 << 20)):
             return content.decode("utf-8-sig", "replace")

@@ -26,13 +26,13 @@ async def test_a_session_resumes_after_the_disk_was_full_for_a_moment(box, room)
         assert (await harness.run("go on", resume=box.logs()[0].stem)).text == "back"
 
 
-@pytest.mark.long
-async def test_a_line_with_no_end_is_refused_in_bounded_memory():
+async def test_a_line_with_no_end_is_refused_in_bounded_memory(monkeypatch):
+    monkeypatch.setattr("seamline_plugins.sessions.jsonl.MAX_LINE_BYTES", 1 << 20)
     harness, _ = scripted("done")
     async with harness:
         id = (await harness.run("go")).session_id
         with log_of(id).open("ab") as log:
-            log.truncate(1 << 30)
+            log.truncate(50 << 20)
         tracemalloc.start()
         try:
             with pytest.raises(SeamlineError, match="SESSION_DAMAGED"):
@@ -40,4 +40,13 @@ async def test_a_line_with_no_end_is_refused_in_bounded_memory():
         finally:
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-    assert peak < 600 << 20
+    assert peak < 10 << 20
+
+
+async def test_no_line_is_written_that_could_not_be_read(box, monkeypatch):
+    monkeypatch.setattr("seamline_plugins.sessions.jsonl.MAX_LINE_BYTES", 10_000)
+    harness, _ = scripted("done")
+    async with harness:
+        with pytest.raises(SeamlineError, match=r"STORAGE.*an event is over"):
+            await harness.run("long " * 2000)
+        assert (await harness.run("short", resume=box.logs()[0].stem)).text == "done"

@@ -9,7 +9,7 @@ from rig.dialects import frames
 from rig.server import says, sse
 from rig.vendors import VENDORS
 
-_PIECE = "s" * 1_000_000
+_PIECE = "s" * 10_000
 OPAQUE = {
     "chat": lambda at: {"choices": [{"delta": {"reasoning_details": [{"type": "encrypted", "data": _PIECE}]}}]},
     "responses": lambda at: {
@@ -38,26 +38,25 @@ async def refusal(model, reply, vendor="chat", **keywords):
     return await failure(**VENDORS[vendor].keywords(model), **keywords)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("vendor", OPAQUE)
-async def test_what_is_kept_for_the_vendor_counts_against_the_size_of_a_reply(model, vendor):
+async def test_what_is_kept_for_the_vendor_counts_against_the_size_of_a_reply(model, vendor, monkeypatch):
+    monkeypatch.setattr("seamline.wire.body.MAX_REPLY_BYTES", 100_000)
     events = map(OPAQUE[vendor], range(40))
     error = await refusal(model, frames(events) if vendor == "bedrock" else sse(*events, done=False), vendor)
     assert error.code == "PROTOCOL" and "more than" in error.message
 
 
-@pytest.mark.long
-async def test_a_reply_has_a_limit_of_calls(model):
-    error = await refusal(model, sse(*(call_piece(at, name="glob") for at in range(12_000)), done=False))
+async def test_a_reply_has_a_limit_of_calls(model, monkeypatch):
+    monkeypatch.setattr("seamline.llm.framing.MAX_BLOCKS", 10)
+    error = await refusal(model, sse(*(call_piece(at, name="glob") for at in range(12)), done=False))
     assert error.code == "PROTOCOL" and "more than" in error.message
 
 
-@pytest.mark.long
 async def test_compression_does_not_get_round_the_size_of_an_event(model):
     reply = says("unpacked")
-    reply["body"] = gzip.compress(f": {_PIECE * 40}\n\n{reply['body']}".encode(), 1)
+    reply["body"] = gzip.compress(reply["body"].encode())
     reply["headers"]["content-encoding"] = "gzip"
-    assert (await refusal(model, reply)).code == "PROTOCOL"
+    assert "compressed" in (await refusal(model, reply)).message
 
 
 @pytest.mark.long

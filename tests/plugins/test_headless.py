@@ -67,6 +67,21 @@ def test_a_silent_open_pipe_does_not_hold_up_the_run(box, model):
     assert "starts without it" in process.stderr.read()
 
 
+@pytest.mark.long
+def test_a_pipe_that_has_spoken_is_waited_for_aloud(box, model):
+    process = box.start(*model.flags, "hi", stdin=subprocess.PIPE)
+    print("context", file=process.stdin, flush=True)
+    assert "Waiting for the end of stdin" in process.stderr.readline()
+    assert process.communicate("more", 60)[0] == "done\n" and "context\\nmore" in str(model.requests)
+
+
+@pytest.mark.needs("bash")
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_output_to_a_full_disk_is_a_storage_error(box):
+    said = box.run("-c", '"$0" --dump-config >/dev/full', SEAMLINE, program="bash", status=1).stderr
+    assert said.startswith("STORAGE: cannot write the output: No space left")
+
+
 def test_a_task_may_look_like_a_flag_after_two_dashes(box, model):
     box.run(*model.flags, "--", "--help me")
     assert task(model) == "--help me"

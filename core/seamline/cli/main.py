@@ -10,7 +10,7 @@ from seamline.cli import process
 from seamline.cli.options import Parser, composed
 from seamline.cli.schema import read_schema
 from seamline.cli.stage import Stage
-from seamline.errors import SeamlineError, explain
+from seamline.errors import SeamlineError
 from seamline.kernel import packages
 from seamline.text import inert
 from seamline.version import __version__
@@ -34,11 +34,9 @@ def main() -> int:
         os._exit(141)
     except Exception as error:
         logging.getLogger("seamline").debug("", exc_info=True)
-        expected = isinstance(error, SeamlineError)
-        print(
-            inert(explain(error) if expected else f"INTERNAL: {explain(error)}. --debug shows more."), file=sys.stderr
-        )
-        return 2 if getattr(error, "code", None) in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
+        failure = SeamlineError.of(error)
+        print(inert(str(failure)), file=sys.stderr)
+        return 2 if failure.code in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
 
 
 def _commands() -> dict[str, metadata.EntryPoint]:

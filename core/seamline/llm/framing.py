@@ -22,6 +22,7 @@ from seamline.llm.usage import Usage
 from seamline.text import well_formed
 
 MAX_CHARACTERS = 32 << 20
+MAX_BLOCKS = 10_000
 
 
 @dataclass(eq=False, repr=False)
@@ -91,6 +92,8 @@ class Framer:
         if not block.id:
             block.id = delta.id if delta.id and delta.id not in self.call_ids else f"call_{os.urandom(8).hex()}"
             self.call_ids.add(block.id)
+        elif not delta.arguments and (block.name or not delta.name):
+            return  # It tells nothing new.
         block.name = block.name or delta.name
         out.append(ToolCallDelta(block.id, block.name, delta.arguments, block.index))
 
@@ -109,6 +112,8 @@ class Framer:
     def _start(self, key: int | None, kind: Kind, out: list[Chunk]) -> _Open:
         if self.finish:
             raise self._broken("went on after its Finish")
+        if self.blocks >= MAX_BLOCKS:
+            raise self._broken(f"sent more than {MAX_BLOCKS:,} blocks in one reply")
         if None in self.open:  # Nothing can refer to a block that has no index once another has begun.
             out.append(self._close(None))
         self.latest = self.open[key] = block = _Open(key, self.blocks, kind)

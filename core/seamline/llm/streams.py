@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 
 from seamline.errors import SeamlineError
-from seamline.llm.chunks import Chunk
+from seamline.llm.chunks import Chunk, ToolCallDelta
 from seamline.llm.errors import LlmError
 from seamline.llm.framing import Framer
 from seamline.llm.idle import IdleTimer
@@ -35,8 +35,10 @@ async def framed(
     try:
         with idle.watching(source.route):
             async for chunk in chunks:
+                if not (news := framer.feed(chunk)) and type(chunk) is ToolCallDelta:
+                    continue  # Empty pieces of a call are silence.
                 idle.pause()
-                for each in framer.feed(chunk):
+                for each in news:
                     if kept is not None:
                         kept.append(each)
                     yield each

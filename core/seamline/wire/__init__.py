@@ -12,7 +12,7 @@ from seamline.wire.config import BaseUrl, Compat, Config, Route, Routes
 from seamline.wire.endpoint import Endpoint
 from seamline.wire.errors import error_from
 from seamline.wire.history import CallIds, Round, rounds
-from seamline.wire.reader import MAX_EVENT_BYTES, Reader
+from seamline.wire.reader import MAX_EVENT_BYTES, MAX_REPLY_BYTES, Reader
 from seamline.wire.replay import PartsReader, parts
 from seamline.wire.schemas import closed_schema, is_strict, object_schema, plain_schema
 from seamline.wire.target import Post, Target, without_none
@@ -21,6 +21,7 @@ from seamline.wire.translation import bound, translated
 __all__ = [
     "LOOPBACK",
     "MAX_EVENT_BYTES",
+    "MAX_REPLY_BYTES",
     "USER_AGENT",
     "BaseUrl",
     "CallIds",

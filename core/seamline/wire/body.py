@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from seamline.llm import LlmError
-from seamline.wire.reader import MAX_EVENT_BYTES
+from seamline.wire.reader import MAX_EVENT_BYTES, MAX_REPLY_BYTES
 
 BURST_BYTES = 64 << 10
 BACKLOG_LINES = 20
@@ -18,6 +18,7 @@ class Body(httpx.AsyncByteStream):
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream
+        self.size = 0
         self.unread = 0  # Bytes since the last whole event, since httpx-sse would gather an endless line for ever.
         self.backlog = 0  # If we are far behind the server, the lines of data that are here and not yet taken.
         self.burst = bytearray()
@@ -30,7 +31,10 @@ class Body(httpx.AsyncByteStream):
             self.arrived.clear()
             self.taken.set()
             data, self.burst = bytes(self.burst), bytearray()
+            self.size += len(data)
             self.unread += len(data)
+            if self.size > MAX_REPLY_BYTES:
+                raise LlmError("PROTOCOL", f"the server sent more than {MAX_REPLY_BYTES >> 20} MiB in one reply.")
             if self.unread > MAX_EVENT_BYTES:
                 raise LlmError("PROTOCOL", f"the server sent more than {MAX_EVENT_BYTES >> 20} MiB in one event.")
             lines = data.count(b"\ndata:") - 1  # The last may be cut.

@@ -41,6 +41,8 @@ async def respond(endpoint: Endpoint, path: str, body: object) -> AsyncIterator[
                 endpoint.sign(request)
             response = await client.send(request, stream=True)
             stack.push_async_callback(response.aclose)
+            if response.headers.pop("content-encoding", "").lower() not in ("", "identity") and response.is_success:
+                raise LlmError("PROTOCOL", "the server compressed its reply, though asked not to. Check any proxy.")
             response.stream = Body(response.stream)
             response.encoding = "utf-8"  # Whatever the header says.
             response.headers["content-type"] = response.headers.get("content-type", "").lower()

@@ -5,6 +5,7 @@ from typing import Any
 from seamline.llm import Chunk, LlmError
 
 MAX_EVENT_BYTES = 32 << 20
+MAX_REPLY_BYTES = 256 << 20  # On the wire. A reader may keep more than text, such as signatures.
 
 
 class Reader(ABC):

@@ -1,6 +1,7 @@
 """Sessions as files: `$SEAMLINE_HOME/sessions/<id>.jsonl`, private and append-only, one event a line."""
 
 import asyncio
+import errno
 import fcntl
 import mmap
 import os
@@ -16,6 +17,7 @@ from seamline.sessions import Damage, Event, Session, Summary
 
 inject = ["sessions"]
 
+MAX_LINE_BYTES = 256 << 20
 _ID = re.compile(r"[\w .()-]{1,100}")
 _ADVICE = "Mend that, or set SEAMLINE_HOME to a folder that you can write to."
 
@@ -54,7 +56,7 @@ class Folder:
     async def read(self, id: str) -> AsyncIterator[Event | Damage]:
         path, expected = self._existing(id), 1
         with _storing(path), path.open("rb") as file:
-            for number, line in enumerate(file, 1):  # Bytes split at LF only, and never at U+2028.
+            for number, line in enumerate(_lines(file), 1):
                 if event := Event.from_line(line):
                     if expected and event.seq != expected:
                         yield Damage(f"{path}:{number}", f"event {expected} should be here, not {event.seq}")
@@ -90,6 +92,7 @@ class Writer:
         self.path = path
         self.is_new = is_new
         self.tail_is_checked = is_new
+        self.failure: SeamlineError | None = None  # Nothing may follow a line that was written in part.
         self.holder = path.with_suffix(".pid")  # Only for the message. The lock is on the log, and dies with us.
         self.file = _open_private(path, "xb" if is_new else "ab")
         try:
@@ -101,12 +104,18 @@ class Writer:
             raise self._busy() if isinstance(error, BlockingIOError) else error from None
 
     def append(self, event: Event) -> None:
+        if self.failure:
+            raise self.failure
         try:
+            if len(line := event.as_line()) >= MAX_LINE_BYTES:
+                raise OSError(errno.EFBIG, f"an event is over {MAX_LINE_BYTES >> 20} MiB")
             if not self.tail_is_checked:
                 self._set_torn_line_aside()
-            self.file.write(event.as_line())
+            self.file.write(line)
         except OSError as error:
-            raise _storage_error(self.path, error) from error
+            message = f"{_storage_error(self.path, error).message} Then open it again: --resume {self.path.stem}"
+            self.failure = SeamlineError("STORAGE", message)
+            raise self.failure from error
 
     async def flush(self) -> None:
         with _storing(self.path):
@@ -153,11 +162,22 @@ class Writer:
         )
 
 
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    """Split at LF only, and never at U+2028. One that is too long is passed over, and a stand-in is given for it."""
+    while line := file.readline(MAX_LINE_BYTES):
+        if len(line) < MAX_LINE_BYTES:
+            yield line
+            continue
+        while line and not line.endswith(b"\n"):
+            line = file.readline(1 << 20)
+        yield b"too long\n"
+
+
 def _summary(path: Path, updated: int) -> Summary:
     """From the first lines alone, so that a listing costs little and damage further on cannot hide a session."""
     cwd, task, parent = "", "", None
     with path.open("rb") as file:
-        for event in filter(None, map(Event.from_line, islice(file, 8))):
+        for event in filter(None, map(Event.from_line, islice(_lines(file), 8))):
             match event:
                 case Event(type="session/start", data={"cwd": str(cwd)}):
                     parent = event.data.get("parent")

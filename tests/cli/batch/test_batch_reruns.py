@@ -10,6 +10,7 @@ from rig.box import SEAMLINE, eventually, parse_lines
 from rig.server import calls, fails, says
 from seamline import SeamlineError
 from seamline.cli.batch.attempt import GO_ON
+from seamline.cli.batch.records import Records
 
 
 def test_only_what_is_new_or_deleted_runs_again(batch, model):
@@ -115,6 +116,12 @@ def test_an_interrupted_task_goes_on_in_its_session(batch, box, model, number):
 
 
 @pytest.mark.long
+def test_a_line_of_the_results_with_no_end_is_refused(box, monkeypatch):
+    monkeypatch.setattr("seamline.cli.batch.records.MAX_LINE_BYTES", 100)
+    with pytest.raises(SeamlineError, match="no batch wrote this line"):
+        list(Records(box.write("out.jsonl", '{"format":' + " " * 200), {}).read())
+
+
 def test_a_busy_session_is_waited_for(batch, box, model):
     batch.write("a")
     batch.run()

@@ -135,6 +135,8 @@ async def test_a_key_comes_from_the_flag_then_the_store_then_the_variable_then_t
     assert await key() == "stored"
     store(box, {"groq": {"api_key": "!echo command"}})
     assert await key() == "command"
+    store(box, {"groq": {"api_key": "!echo first; yes | head -c 300000"}})
+    assert await key() == "first"
     assert await key("flag") == "flag"
 
 

@@ -17,6 +17,7 @@ from seamline.text import to_json
 FORMAT = 1
 Record = dict[str, Any]
 Shape = dict[str, type | UnionType]  # The keys that each record has.
+MAX_LINE_BYTES = 256 << 20  # More than the longest answer takes.
 _OPENING = b'{"format":'
 
 
@@ -33,7 +34,9 @@ class Records:
         if not self.path.exists():
             return
         with storing(self.path), self.path.open("rb") as file:
-            for number, line in enumerate(file, 1):
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+                if len(line) == MAX_LINE_BYTES:
+                    raise self.foreign(number)
                 if record := self._parsed(line):
                     yield number, record
                 elif _is_torn(line):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -63,8 +64,9 @@ def read_tasks(path: str) -> tuple[list[Task], list[BadLine]]:
 def _lines(path: str) -> Iterator[str]:
     try:
         with open(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
+            is_too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES  # A pipe has no size to tell.
+            content = b"" if is_too_large else file.read(MAX_FILE_BYTES + 1)
+        if is_too_large or len(content) > MAX_FILE_BYTES:
             raise SeamlineError("USAGE", f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB. Split it.")
         for line in io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "surrogateescape"):
             yield line.lstrip("\ufeff").strip()  # Files that were joined have a BOM each.

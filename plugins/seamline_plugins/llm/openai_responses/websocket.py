@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from seamline.llm import Chunk, LlmError
 from seamline.text import from_json, one_line, to_json
-from seamline.wire import LOOPBACK, MAX_EVENT_BYTES, Endpoint, Post, error_from
+from seamline.wire import LOOPBACK, MAX_EVENT_BYTES, MAX_REPLY_BYTES, Endpoint, Post, error_from
 from seamline_plugins.llm.openai_responses.reply import ReplyReader
 
 Json = dict[str, Any]
@@ -79,14 +79,16 @@ async def receive(
 
 
 async def _exchange(line: _Line, post: Post, cached: bool, is_kept: bool) -> AsyncGenerator[Sequence[Chunk], None]:
-    reader, may_start_over = post.reader, is_kept
+    reader, may_start_over, size = post.reader, is_kept, 0
     assert isinstance(reader, ReplyReader)
     body = {name: value for name, value in post.body.items() if name != "stream"}
     news = _only_new(body, line.last) if cached and line.last else {}
     try:
         await line.socket.send(to_json({"type": "response.create"} | body | news), text=True)
         while not reader.done:
-            event = from_json(await line.socket.recv(decode=False))
+            event = from_json(message := await line.socket.recv(decode=False))
+            if (size := size + len(message)) > MAX_REPLY_BYTES:
+                raise LlmError("PROTOCOL", f"the server sent more than {MAX_REPLY_BYTES >> 20} MiB in one reply.")
             if (
                 may_start_over
                 and event.get("type") == "error"
