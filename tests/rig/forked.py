@@ -13,7 +13,7 @@ _context = multiprocessing.get_context("forkserver")
 _HTTP = "httpx", "httpcore", "httpx_sse", "anyio._backends._asyncio"
 _FLEET = "psycopg", "psycopg_pool", "temporalio.client", "temporalio.worker"
 _FACES = ("acp", "prompt_toolkit", "markdown_it") if os.environ.get("SLOW") else ()  # Only long tests start many.
-_context.set_forkserver_preload(["pytest", *_HTTP, *_FLEET, *_FACES, "seamline.cli.main"])
+_context.set_forkserver_preload(["pytest", *_HTTP, *_FLEET, *_FACES, "seamline.cli.main", "rig.warm"])
 
 
 class Forked:
@@ -25,7 +25,7 @@ class Forked:
     def __init__(self, arguments, cwd, env, streams):
         streams = [Connection(os.dup(each)) if isinstance(each, int) else each for each in streams]  # To be sent.
         self._process = _context.Process(target=_main, args=(list(map(os.fspath, arguments)), cwd, env, streams))
-        with chdir("/"):  # The first start makes the parent, which would import from its working directory.
+        with chdir(Path(__file__).parents[1]):  # The first start makes the parent, which imports from there.
             self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
 

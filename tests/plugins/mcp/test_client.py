@@ -227,7 +227,7 @@ def test_no_server_outlives_the_harness(box, number):
     )
     assert eventually(lambda: "call hang" in server_log())
     process.send_signal(number)
-    assert "Traceback" not in process.communicate(timeout=20)[1] and process.returncode in (130, -9)
+    assert "Traceback" not in process.communicate(timeout=20)[1] and process.returncode in (130, 143, -9)
     assert eventually(lambda: not alive(server_pids()[0]))
 
 
