@@ -15,9 +15,9 @@ from unittest import mock
 import pydantic
 
 from seamline.cli.main import main
+from seamline.harness.seams import SEAMS
 from seamline.kernel.shapes import Shape
 from seamline.kernel.sources import SHIPPED
-from seamline.seams import SEAMS
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
 LIBRARIES = """

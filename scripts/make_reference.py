@@ -16,10 +16,10 @@ from unittest import mock
 
 from seamline import testing
 from seamline.cli.delegate.listing import COLUMNS, entry_of
+from seamline.harness.seams import SEAMS
 from seamline.kernel import packages
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 from seamline.testing.suites.suite import Suite
 
 ROOT = Path(__file__).resolve().parent.parent

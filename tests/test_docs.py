@@ -8,8 +8,8 @@ import pytest
 import make_reference
 from rig.box import CHECKOUT, PYTHON
 from seamline import PluginConfig
+from seamline.harness.seams import SEAMS
 from seamline.llm import ErrorCode
-from seamline.seams import SEAMS
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 MANUAL = "".join(page.read_text() for page in PAGES if page.stem != "api")  # That lists all, and explains none.

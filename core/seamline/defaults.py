@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from seamline.errors import SeamlineError
-from seamline.home import seamline_home, write_privately
 from seamline.kernel import variables
+from seamline.kernel.errors import SeamlineError
+from seamline.kernel.home import default_model_file, write_privately
 
 __all__ = ["path", "saving"]
 
@@ -19,7 +19,7 @@ _HEADING = (
 
 
 def path() -> Path:
-    return seamline_home() / "default-model.yaml"
+    return default_model_file()
 
 
 @contextmanager

@@ -9,8 +9,8 @@ import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, get_args
 
-from seamline.errors import SeamlineError
 from seamline.kernel.context import Context
+from seamline.kernel.errors import SeamlineError
 from seamline.llm import Request, Thinking
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.registry import Seam
 from seamline.text import from_json, one_line, to_json
 

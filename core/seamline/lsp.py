@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple, Protocol
 
-from seamline.errors import SeamlineError
 from seamline.fs import Fs, Place
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.registry import Seam
 from seamline.sessions import Session
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import resource
 import secrets
 import socket
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.plugins import PluginConfig
-from seamline.open_files import allow_many_files
 from seamline.wire import LOOPBACK
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ListenConfig", "allow_many_files", "serve"]
 
+OPEN_FILES = 65_536
 SHORTEST_TOKEN = 8
 
 
@@ -76,3 +77,11 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
     finally:
         server.should_exit = True
         await serving
+
+
+def allow_many_files() -> None:
+    """A streaming session has three or four open, and the usual limit is 1,024, or 256 on macOS."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
-from seamline.errors import SeamlineError
 from seamline.kernel.context import Finding
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.registry import Seam
 from seamline.sessions import Permit, Session
 from seamline.subprocess import Launch, Process

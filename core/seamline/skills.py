@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol
 
-from seamline.errors import SeamlineError, suggest
 from seamline.fs import is_private
+from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.registry import Seam
 from seamline.sessions import Session
 

@@ -16,9 +16,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from rig.box import Box, parse_lines
 from rig.faults import fault_run
 from rig.fleet import Database, Fleet
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 from servers import Postgres, Temporal
 
 SLOTS, DELTAS, LONGEST_RESUME_SECONDS = 10, 250, 10

@@ -18,10 +18,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from rig.sshd import Sshd
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.llm import ToolCall
-from seamline.seams import SEAMS
 
 ROUND_TRIP_SECONDS = 0.1
 MOST_EXTRA_SECONDS, MOST_TRIPS, MOST_SHARE = 0.02, 2, 0.01

@@ -11,10 +11,10 @@ from rig.terminal import Terminal
 from rig.undo import edit, kept, record, text, undo, write
 from seamline import SeamlineError
 from seamline.checkpoints import plan_undo
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.replay import replay
-from seamline.seams import SEAMS
 from seamline.testing import calls
 
 

@@ -8,9 +8,9 @@ from rig.agent import logged, patch, plugin, scripted, use
 from rig.sshd import PROGRAMS, Sshd
 from rig.undo import record, text, undo, write
 from seamline import SeamlineError
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 from seamline.testing import calls
 
 # Another machine, as far as undo can tell: these files, under another route and name.

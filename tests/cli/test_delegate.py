@@ -8,9 +8,9 @@ from rig.box import CHECKOUT, alive, eventually, of_type, parse_lines
 from rig.command import command
 from rig.server import calls, fails, says
 from seamline import SeamlineError
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 from seamline.testing import ScriptedModel
 
 CLIS = "antigravity claude-code codebuddy codex copilot cursor gemini hermes kimi kiro openclaw opencode pi".split()  # noqa: SIM905

@@ -4,10 +4,10 @@ import pytest
 
 from rig.agent import dumped, patch, problems, run
 from rig.box import GREETER, flatten, routes, row
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
 from seamline.kernel.nodes import MAX_DEPTH
-from seamline.seams import SEAMS
 
 PROFILE = """\
 # Приветствие

@@ -11,9 +11,9 @@ import pytest
 from seamline import CompositionError, Harness, hookimpl, seamline_home
 from seamline.agent import TurnFailed
 from seamline.cli.dump import dump
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 from seamline.testing import ScriptedModel
 
 

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 
 
 def add_skill(folder, description="Does it", body="Do it well.", head="", files=()):

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 from rig.agent import patch, plugin
 from seamline import Harness
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 from seamline.testing import ScriptedModel, calls
 
 IN_PROCESS = """

@@ -5,9 +5,9 @@ from pathlib import Path
 from rig.agent import scripted
 from seamline import seamline_home
 from seamline.cli import undo as command
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 from seamline.testing import calls
 
 

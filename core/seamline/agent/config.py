@@ -2,7 +2,7 @@ from typing import Any, get_args
 
 from pydantic import Field, SecretStr
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.plugins import PluginConfig
 from seamline.llm import Cache, Option, Thinking
 from seamline.sessions import Session

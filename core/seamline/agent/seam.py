@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from pydantic import ValidationError
 
 from seamline.agent.turn import Result, Step, Turn
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.plugins import PluginConfig
 from seamline.kernel.registry import Entry, Seam
 from seamline.llm import Input, Reply, Request, Text, Thinking

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.llm import Input, Request, Thinking, Usage
 from seamline.sessions import Session
 

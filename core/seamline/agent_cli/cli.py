@@ -12,8 +12,8 @@ from seamline.agent_cli.config import CliConfig
 from seamline.agent_cli.program import Json, Program
 from seamline.agent_cli.provider import Provider
 from seamline.agent_cli.staging import Staging
-from seamline.errors import SeamlineError
 from seamline.kernel.context import Context
+from seamline.kernel.errors import SeamlineError
 from seamline.llm import Thinking
 from seamline.sessions import Denied, Permit
 from seamline.subagents import Job, Option

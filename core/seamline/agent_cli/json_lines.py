@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from seamline.agent_cli.cli import Cli
 from seamline.agent_cli.program import Json, Program
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.subagents import ToolOutput, ToolUse
 
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, get_args
 
 from seamline.agent_cli.config import CliConfig
 from seamline.agent_cli.lookup import is_program
-from seamline.errors import SeamlineError, explain, suggest
 from seamline.kernel.context import Context, Finding
+from seamline.kernel.errors import SeamlineError, explain, suggest
 from seamline.llm import Thinking
 from seamline.sessions import Session
 from seamline.subagents import AgentInfo, Job, Option, Options

@@ -4,7 +4,7 @@ import re
 
 from seamline.auth import store
 from seamline.auth.credentials import checked
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 LONGEST_KEY = 64 << 10
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from seamline.errors import SeamlineError
-from seamline.home import seamline_home, write_privately
+from seamline.kernel.errors import SeamlineError
+from seamline.kernel.home import seamline_home, write_privately
 from seamline.llm import LlmError
 from seamline.text import from_json
 

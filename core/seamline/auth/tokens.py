@@ -9,9 +9,9 @@ import httpx
 
 from seamline.auth import store
 from seamline.auth.config import LOOPBACK, OAuth
+from seamline.kernel.version import USER_AGENT
 from seamline.llm import LlmError
 from seamline.text import from_json, one_line
-from seamline.version import USER_AGENT
 
 Json = dict[str, Any]
 SECONDS = 20

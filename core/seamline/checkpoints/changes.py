@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.sessions import Event, Session
 
 FORMAT = 1

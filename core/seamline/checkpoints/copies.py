@@ -5,8 +5,8 @@ import hashlib
 import os
 from pathlib import Path
 
-from seamline.errors import SeamlineError
-from seamline.home import seamline_home, write_privately
+from seamline.kernel.errors import SeamlineError
+from seamline.kernel.home import seamline_home, write_privately
 
 MAX_BYTES = 64 << 20
 

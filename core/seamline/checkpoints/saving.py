@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from seamline.checkpoints import copies
 from seamline.checkpoints.changes import WRITE, Change
 from seamline.checkpoints.world import World
-from seamline.errors import SeamlineError
 from seamline.fs import Fs, Write
+from seamline.kernel.errors import SeamlineError
 
 
 @asynccontextmanager

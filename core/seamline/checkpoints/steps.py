@@ -6,7 +6,7 @@ from seamline.checkpoints import copies
 from seamline.checkpoints.changes import UNDO, Change
 from seamline.checkpoints.world import World
 from seamline.diffs import diff
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 
 class LeftAlone(Exception):

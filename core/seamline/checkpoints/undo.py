@@ -7,8 +7,8 @@ from seamline.checkpoints.plans import Plan, plan_turn
 from seamline.checkpoints.steps import LeftAlone, take_step
 from seamline.checkpoints.turns import Turn, turns_of
 from seamline.checkpoints.world import world_of
-from seamline.errors import SeamlineError
 from seamline.fs import Fs
+from seamline.kernel.errors import SeamlineError
 from seamline.sessions import Event, Session
 from seamline.text import counted
 

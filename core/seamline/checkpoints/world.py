@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from seamline.checkpoints import copies
 from seamline.checkpoints.changes import Change
-from seamline.errors import SeamlineError
 from seamline.fs import Fs
+from seamline.kernel.errors import SeamlineError
 from seamline.sessions import Session
 
 _HERE = "local"  # Stands for the route of any provider of this machine's files.

@@ -14,7 +14,7 @@ from seamline.cli import process
 from seamline.cli.options import Parser, composed, named_route
 from seamline.cli.paint import Paint
 from seamline.cli.table import Line, table
-from seamline.errors import SeamlineError, suggest
+from seamline.kernel.errors import SeamlineError, suggest
 from seamline.llm import Llm
 from seamline.text import inert
 

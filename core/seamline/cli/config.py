@@ -10,8 +10,8 @@ from seamline.cli.effective import DEFAULT, Setting, config_shape, default_of, e
 from seamline.cli.options import Parser, composed
 from seamline.cli.paint import Paint
 from seamline.cli.table import table
-from seamline.errors import SeamlineError, suggest
 from seamline.kernel import secrets, variables
+from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.flags import split_path
 from seamline.kernel.nodes import Node, entries_of
 from seamline.kernel.rows import Row

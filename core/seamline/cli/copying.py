@@ -5,9 +5,9 @@ import logging
 from typing import TextIO
 
 from seamline.cli.options import flags_of
-from seamline.errors import SeamlineError
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
-from seamline.seams import SEAMS
+from seamline.kernel.errors import SeamlineError
 from seamline.sessions import Sessions
 from seamline.sessions.copying import copy_session
 from seamline.text import counted

@@ -12,8 +12,8 @@ from typing import TextIO
 from seamline.cli import process
 from seamline.cli.options import Parser, composed
 from seamline.cli.paint import Paint, Style
-from seamline.errors import SeamlineError, explain
 from seamline.kernel.context import Examination, Finding
+from seamline.kernel.errors import SeamlineError, explain
 from seamline.kernel.rows import Row
 from seamline.kernel.tree import Tree
 from seamline.sessions import Session, Sessions

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from seamline.errors import SeamlineError
 from seamline.kernel import secrets, variables
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.nodes import Node
 from seamline.kernel.plugins import Plugin
 from seamline.kernel.rows import Row

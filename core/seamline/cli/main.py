@@ -10,10 +10,10 @@ from seamline.cli import process
 from seamline.cli.options import Parser, composed
 from seamline.cli.schema import read_schema
 from seamline.cli.stage import Stage
-from seamline.errors import SeamlineError
 from seamline.kernel import packages
+from seamline.kernel.errors import SeamlineError
+from seamline.kernel.version import __version__
 from seamline.text import inert
-from seamline.version import __version__
 
 _WORD = re.compile(r"\w[\w-]*")
 # Given as a task, these are slips, which must not be sent to a model at a price. Some are kept for commands to come.

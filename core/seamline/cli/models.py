@@ -11,7 +11,7 @@ from seamline.cli import process
 from seamline.cli.options import Parser, composed, named_route
 from seamline.cli.paint import Paint
 from seamline.cli.table import Line, table
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.tree import Tree
 from seamline.llm import Llm, Model
 from seamline.text import one_line

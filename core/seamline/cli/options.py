@@ -3,13 +3,13 @@
 import argparse
 from typing import Any, NoReturn
 
-from seamline.errors import SeamlineError, suggest
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
+from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.flags import Flags
 from seamline.kernel.sources import known_profiles
 from seamline.kernel.tree import Tree
 from seamline.llm import Llm
-from seamline.seams import SEAMS
 
 
 class Parser(argparse.ArgumentParser):

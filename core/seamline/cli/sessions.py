@@ -12,7 +12,7 @@ from seamline.cli import process
 from seamline.cli.options import Parser, composed, flags_of
 from seamline.cli.paint import Paint, Style
 from seamline.cli.transcript import transcript
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.tree import Tree
 from seamline.sessions import Sessions
 from seamline.text import counted, inert, one_line, to_json

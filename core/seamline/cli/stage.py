@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from seamline.errors import CompositionError
-from seamline.face import Invocation
+from seamline.kernel.errors import CompositionError
+from seamline.kernel.face import Invocation
 from seamline.kernel.running import Running
 from seamline.kernel.tree import Tree
 

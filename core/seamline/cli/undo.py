@@ -10,8 +10,8 @@ from typing import TextIO
 from seamline.checkpoints import plan_undo
 from seamline.checkpoints.changes import WRITE
 from seamline.cli.paint import Paint, Style
-from seamline.errors import SeamlineError
 from seamline.fs import Fs
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.tree import Tree
 from seamline.sessions import History, Sessions
 from seamline.text import inert

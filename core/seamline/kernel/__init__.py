@@ -14,4 +14,6 @@ In reading order:
     context    what a plugin's `apply` is given
     compose    calling every `apply`; `wiring` then checks the result
     tree       the result, which can be inspected or started; `running` keeps it so for `Harness`
+
+Beside those stand `errors`, `secrets`, `home`, `extras` and `version`; and `face` and `stdin`, for what a face gets.
 """

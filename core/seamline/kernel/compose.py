@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from seamline.errors import SeamlineError, explain, suggest
 from seamline.kernel import packages, settings, wiring
 from seamline.kernel.context import Context
+from seamline.kernel.errors import SeamlineError, explain, suggest
 from seamline.kernel.flags import Flags
 from seamline.kernel.nodes import Node, Origin
 from seamline.kernel.plugins import line_in

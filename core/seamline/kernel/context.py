@@ -7,14 +7,14 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from seamline.errors import SeamlineError, suggest
+from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.rows import Row
 
 if TYPE_CHECKING:
     from seamline.agent import Agent
-    from seamline.face import Invocation
     from seamline.fs import Fs
     from seamline.http import Http
+    from seamline.kernel.face import Invocation
     from seamline.kernel.tree import Tree
     from seamline.llm import Llm
     from seamline.lsp import Lsp

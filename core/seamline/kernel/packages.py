@@ -8,9 +8,9 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
-from seamline.errors import SeamlineError
-from seamline.extras import install_command, requirement
-from seamline.home import seamline_home, write_privately
+from seamline.kernel.errors import SeamlineError
+from seamline.kernel.extras import install_command, requirement
+from seamline.kernel.home import seamline_home, write_privately
 from seamline.text import from_json, to_json
 
 PLUGINS, PROFILES = "seamline.plugins", "seamline.profiles"

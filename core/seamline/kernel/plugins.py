@@ -17,9 +17,9 @@ import pluggy
 import pydantic
 from pydantic_core import CoreSchema, core_schema
 
-from seamline.errors import SeamlineError, explain, suggest
 from seamline.kernel import packages
-from seamline.version import API_VERSION
+from seamline.kernel.errors import SeamlineError, explain, suggest
+from seamline.kernel.version import API_VERSION
 
 hookimpl = pluggy.HookimplMarker("seamline")
 _TOO_NEW = f"it needs plugin API {{}}, and this Seamline has {API_VERSION}. Upgrade Seamline."

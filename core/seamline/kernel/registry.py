@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-from seamline.errors import SeamlineError, suggest
+from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.rows import Row
 
 Adapter = TypeVar("Adapter")

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from seamline.errors import suggest
-from seamline.home import seamline_home
 from seamline.kernel import packages
+from seamline.kernel.errors import suggest
 from seamline.kernel.flags import Change, Flags
+from seamline.kernel.home import seamline_home
 from seamline.kernel.nodes import Node, Origin, Problems, entries_of, merge
 from seamline.kernel.sources import Layer, Sources, items_of, text_of
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from seamline.errors import SeamlineError, explain
+from seamline.kernel.errors import SeamlineError, explain
 from seamline.kernel.tree import Tree
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import pydantic
 from pydantic_core import ErrorDetails
 
-from seamline.errors import suggest
 from seamline.kernel import variables
+from seamline.kernel.errors import suggest
 from seamline.kernel.nodes import Node
 from seamline.kernel.rows import Profile, Row
 from seamline.kernel.secrets import Secrets, is_masked

@@ -5,10 +5,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from seamline import defaults
-from seamline.errors import SeamlineError, suggest
-from seamline.home import seamline_home
 from seamline.kernel import packages, variables
+from seamline.kernel.errors import SeamlineError, suggest
+from seamline.kernel.home import default_model_file, seamline_home
 from seamline.kernel.nodes import MAX_BYTES, MAX_DEPTH, Node, Origin, Problems, parse
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -94,7 +93,7 @@ class Sources:
             if name := text_of(parent, "extends", self.problems):
                 self.add(name, parent.origin, optional=optional, chain=(*chain, file))
         self.layers.append(Layer(items_of(entries.get("plugins")), file, optional))
-        if file == SHIPPED / "base.yaml" and os.path.exists(default := defaults.path()):
+        if file == SHIPPED / "base.yaml" and os.path.exists(default := default_model_file()):
             self.add(str(default), Origin("$SEAMLINE_HOME"), optional=True, chain=(*chain, file))
         return None
 

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, cast
 
-from seamline.errors import CompositionError, SeamlineError, explain
 from seamline.kernel import packages
 from seamline.kernel.context import Examination, Lifespan
+from seamline.kernel.errors import CompositionError, SeamlineError, explain
 from seamline.kernel.nodes import Origin
 from seamline.kernel.plugins import Loader, Plugin
 from seamline.kernel.registry import Registry, Seam

@@ -1,6 +1,6 @@
 """Checks on the composed tree as a whole."""
 
-from seamline.errors import suggest
+from seamline.kernel.errors import suggest
 from seamline.kernel.registry import Registry
 from seamline.kernel.rows import Row
 from seamline.kernel.tree import Tree

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from seamline.home import seamline_home, write_privately
+from seamline.kernel.home import seamline_home, write_privately
 from seamline.llm.messages import Json
 from seamline.llm.models import Model
 from seamline.text import from_json, to_json

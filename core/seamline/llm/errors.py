@@ -2,7 +2,7 @@ import random
 import time
 from typing import Literal, cast
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 ErrorCode = Literal[
     "AUTH",

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from seamline.errors import SeamlineError, suggest
+from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.registry import Entry, Seam
 from seamline.llm import resolver
 from seamline.llm.capabilities import Capabilities

@@ -7,15 +7,15 @@ from contextlib import AsyncExitStack, chdir
 from pathlib import Path
 from typing import NamedTuple
 
-from seamline.errors import SeamlineError
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.flags import Flags
 from seamline.kernel.sources import SHIPPED
 from seamline.kernel.tree import Tree
 from seamline.replay.checker import Checker, not_run
 from seamline.replay.places import Places
 from seamline.replay.workspace import copy_of, repository_of
-from seamline.seams import SEAMS
 from seamline.sessions import Recording
 from seamline.sessions.recording import WORKSPACE
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 from seamline.agent import Agent, Step
 from seamline.checkpoints.turns import turns_of
-from seamline.errors import SeamlineError
 from seamline.fs import Fs
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.registry import Entry
 from seamline.kernel.tree import Tree
 from seamline.llm import Reply, Request, ToolResult

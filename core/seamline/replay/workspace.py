@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 MAX_BYTES = 2 << 30
 MAX_FILES = 200_000

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.llm import Message, Request, Source, ToolResult, ToolSpec, Usage
 from seamline.llm.request import messages_for
 from seamline.sessions.store import Event

@@ -3,7 +3,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 if TYPE_CHECKING:
     from seamline.sessions.session import Session

@@ -10,7 +10,7 @@ from dataclasses import replace
 from time import time_ns
 from typing import Any, Literal, TypeVar
 
-from seamline.errors import SeamlineError, explain
+from seamline.kernel.errors import SeamlineError, explain
 from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
-from seamline.errors import SeamlineError
 from seamline.fs import Fs
+from seamline.kernel.errors import SeamlineError
 from seamline.llm import TextDelta, Usage
 from seamline.sessions import Denied, Permit, Session
 from seamline.subagents.events import Progress, Started, ToolOutput, ToolUse

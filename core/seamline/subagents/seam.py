@@ -3,7 +3,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.registry import Seam
 from seamline.sessions import Permit, Session
 from seamline.subagents.events import Progress

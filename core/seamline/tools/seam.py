@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
-from seamline.errors import SeamlineError, explain, suggest
+from seamline.kernel.errors import SeamlineError, explain, suggest
 from seamline.kernel.registry import Entry, Seam
 from seamline.kernel.rows import Row
 from seamline.llm import ToolCall, ToolResult, ToolSpec, Usage

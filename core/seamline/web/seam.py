@@ -3,7 +3,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, NamedTuple, Protocol
 
-from seamline.errors import SeamlineError, explain, suggest
+from seamline.kernel.errors import SeamlineError, explain, suggest
 from seamline.kernel.registry import Seam
 from seamline.llm import Image
 from seamline.sessions import Session

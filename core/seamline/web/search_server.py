@@ -3,8 +3,8 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from seamline.errors import SeamlineError
 from seamline.kernel.context import Context, Finding
+from seamline.kernel.errors import SeamlineError
 from seamline.llm import LlmError, Model
 from seamline.sessions import Session
 from seamline.text import one_line

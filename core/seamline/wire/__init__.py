@@ -5,8 +5,8 @@ server-sent events, error codes and retries then come with it.
 """
 
 from seamline.auth.config import LOOPBACK
+from seamline.kernel.version import USER_AGENT
 from seamline.llm.models import Headers
-from seamline.version import USER_AGENT
 from seamline.wire.adapter import HttpAdapter
 from seamline.wire.config import BaseUrl, Compat, Config, Route, Routes
 from seamline.wire.endpoint import Endpoint

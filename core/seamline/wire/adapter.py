@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Generic
 
 from seamline.auth import Credential, Credentials
-from seamline.errors import SeamlineError
 from seamline.kernel.context import Context
+from seamline.kernel.errors import SeamlineError
+from seamline.kernel.version import USER_AGENT
 from seamline.llm import Capabilities, Chunk, LlmError, Model, Request, RouteInfo, TextDelta
 from seamline.text import to_json
-from seamline.version import USER_AGENT
 from seamline.wire.config import AnyRoute, clean_url
 from seamline.wire.endpoint import Endpoint
 from seamline.wire.failures import explained, no_credential, with_source

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_validator
 
 from seamline.auth import OAuth
-from seamline.errors import suggest
+from seamline.kernel.errors import suggest
 from seamline.kernel.plugins import OnDemand, PluginConfig
 from seamline.llm import Model, Option
 from seamline.llm.catalog import shipped_routes

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from seamline.auth import Credential, Credentials
 from seamline.auth.credentials import in_order
-from seamline.errors import explain
+from seamline.kernel.errors import explain
 from seamline.llm import Llm, LlmError, Request
 from seamline.text import one_line
 from seamline.wire.endpoint import Endpoint

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from seamline.auth.config import LOOPBACK
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.llm import LlmError
 from seamline.text import from_json, one_line
 from seamline.wire.body import Body

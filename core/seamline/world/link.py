@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Protocol
 
-from seamline.errors import explain
+from seamline.kernel.errors import explain
 from seamline.machine.messages import MAX_LINE_BYTES, Lines, decoded, encoded, error_from
 from seamline.text import one_line
 from seamline.world.channel import Channel, Unreachable

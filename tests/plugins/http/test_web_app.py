@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -15,16 +16,19 @@ HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)>[/bold]\x1b[2J\u
 AS_SHOWN = r"<script>alert(1)</script><img src=x onerror=alert(2)>[/bold]\x1b[2J\u202egpj.exe"
 
 
-def in_a_browser(test):
+@pytest.fixture(scope="module")
+def browsing():
     """Playwright runs an event loop in its thread, which must not be the thread of the other tests' loops."""
+    with ThreadPoolExecutor(1) as thread:
+        stack = ExitStack()
+        yield thread, thread.submit(stack.enter_context, chromium()).result()
+        thread.submit(stack.close).result()
 
-    def run(box, model):
-        def browse():
-            with chromium() as browser:
-                test(box, model, browser)
 
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(browse).result()
+def in_a_browser(test):
+    def run(box, model, browsing):
+        thread, browser = browsing
+        thread.submit(test, box, model, browser).result()
 
     return run
 

@@ -11,9 +11,9 @@ from rig.agent import run
 from rig.box import eventually, parse_lines
 from rig.fleet import NEEDS_POSTGRES, Command, Database, soon
 from seamline import SeamlineError, testing
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 from seamline_plugins.sessions.postgres import schema
 from servers import free_port
 

@@ -13,7 +13,7 @@ from rig.agent import middleware, patch
 from rig.box import alive, parse_lines
 from rig.skills import add_skill
 from rig.subagents import seam
-from seamline import extras
+from seamline.kernel import extras
 from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.subagents import McpServer, Options, ToolOutput, ToolUse
 

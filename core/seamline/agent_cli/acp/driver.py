@@ -15,11 +15,11 @@ from seamline.agent_cli.acp.permissions import deeds_of, is_a_question, outcome_
 from seamline.agent_cli.acp.turn import Turn
 from seamline.agent_cli.cli import Cli
 from seamline.agent_cli.program import Json
-from seamline.errors import SeamlineError
-from seamline.extras import require_extra
+from seamline.kernel.errors import SeamlineError
+from seamline.kernel.extras import require_extra
+from seamline.kernel.version import __version__
 from seamline.subagents import McpServer, Option, Started
 from seamline.text import one_line, to_json
-from seamline.version import __version__
 
 if TYPE_CHECKING:
     from seamline.agent_cli.acp.link import Link

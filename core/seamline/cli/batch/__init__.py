@@ -22,12 +22,12 @@ from seamline.cli.batch.tally import Tally
 from seamline.cli.batch.tasks import Task, read_tasks
 from seamline.cli.batch.waiting import Waiting
 from seamline.cli.options import flags_of
-from seamline.errors import SeamlineError
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.rows import Profile
 from seamline.kernel.tree import Tree
-from seamline.open_files import allow_many_files
-from seamline.seams import SEAMS
+from seamline.serving import allow_many_files
 from seamline.text import counted
 
 _UNATTENDED = Path(__file__).with_name("unattended.yaml")

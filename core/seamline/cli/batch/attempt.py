@@ -15,9 +15,9 @@ from seamline.cli.batch.plan import earlier_try, folder_of
 from seamline.cli.batch.records import Record
 from seamline.cli.batch.tally import Tally, cost_of
 from seamline.cli.batch.tasks import Task
-from seamline.errors import SeamlineError
+from seamline.harness.output import Output
+from seamline.kernel.errors import SeamlineError
 from seamline.llm import Usage
-from seamline.output import Output
 from seamline.sessions import Event, Session, Sessions
 
 GO_ON = "You were interrupted. Go on with the task from where you stopped, and do not repeat what is already done."

@@ -1,6 +1,6 @@
 """What all runs of a batch have spent."""
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 
 class Budget:

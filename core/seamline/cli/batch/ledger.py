@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from seamline.cli.batch.records import Record, Records, Shape, storing
 from seamline.cli.batch.tasks import Task
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 # "stalled" is after a failure that has no result: it is to be tried again, and not to be read from the log.
 State = Literal["started", "stalled", "finished"]

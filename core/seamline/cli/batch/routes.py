@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from seamline.agent import Agent
 from seamline.cli.batch.waiting import Model
-from seamline.errors import SeamlineError, suggest
+from seamline.kernel.errors import SeamlineError, suggest
 from seamline.sessions import Sessions
 from seamline.text import one_line
 

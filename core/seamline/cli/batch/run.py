@@ -10,7 +10,7 @@ from seamline.cli.batch.progress import Score, say
 from seamline.cli.batch.routes import name_of
 from seamline.cli.batch.tasks import Task
 from seamline.cli.batch.waiting import Model, Waiting
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.text import one_line
 
 

@@ -9,13 +9,13 @@ from seamline.cli.delegate.arguments import check, folder_elsewhere, make_parser
 from seamline.cli.delegate.listing import show
 from seamline.cli.dump import dump
 from seamline.cli.options import flags_of
-from seamline.errors import suggest
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
+from seamline.kernel.errors import suggest
 from seamline.kernel.rows import Profile
+from seamline.kernel.stdin import with_piped_input
 from seamline.kernel.tree import Tree
-from seamline.seams import SEAMS
 from seamline.sessions import Event
-from seamline.stdin import with_piped_input
 from seamline.subagents import Options, Subagents, progress_line
 from seamline.text import inert
 

@@ -8,7 +8,7 @@ from typing import Any, TextIO, get_args
 from seamline.cli.delegate.arguments import flag_of
 from seamline.cli.paint import Paint
 from seamline.cli.table import Line, table
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.tree import Tree
 from seamline.sessions import Session
 from seamline.subagents import Option, Subagents

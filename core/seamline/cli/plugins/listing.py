@@ -11,8 +11,8 @@ from typing import Any, TextIO
 from seamline.cli.paint import Paint
 from seamline.cli.plugins.settings import Setting, settings_of
 from seamline.cli.table import Line, table
-from seamline.errors import SeamlineError
 from seamline.kernel import packages
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.flags import Flags
 from seamline.kernel.plugins import Loader, line_in
 from seamline.kernel.rows import Profile, is_file

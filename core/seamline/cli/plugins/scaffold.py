@@ -6,14 +6,14 @@ import sys
 from importlib import util
 from pathlib import Path
 
-from seamline.errors import SeamlineError
-from seamline.extras import install_command
 from seamline.kernel import packages
+from seamline.kernel.errors import SeamlineError
+from seamline.kernel.extras import install_command
 from seamline.kernel.flags import Flags
 from seamline.kernel.nodes import entries_of
 from seamline.kernel.rows import Profile
 from seamline.kernel.sources import known_profiles
-from seamline.version import API_VERSION, __version__
+from seamline.kernel.version import API_VERSION, __version__
 
 TEMPLATES = Path(__file__).with_name("templates")
 SEAMS = ("llm", "tools", "fs", "shell")

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from seamline.cli.plugins.loosening import NULL, SCALAR, Json, Lenient, loosened
-from seamline.errors import explain
+from seamline.harness.seams import SEAMS
 from seamline.kernel import packages
+from seamline.kernel.errors import explain
 from seamline.kernel.plugins import Loader, Plugin
 from seamline.kernel.rows import Profile
 from seamline.kernel.sources import known_profiles
 from seamline.kernel.tree import route_settings
-from seamline.seams import SEAMS
 
 _PATH = {"type": "string", "pattern": r"/|\$\{|\.(py|ya?ml|json)$"}
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
-from seamline.seams import SEAMS
 from seamline.testing.suites.rules import require
 
 Job = Literal["list", "write", "spawn"]  # Its tools; a session; `argument`, as a script.

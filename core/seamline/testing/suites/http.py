@@ -8,12 +8,12 @@ from urllib.parse import unquote
 
 import pytest
 
+from seamline.kernel.version import USER_AGENT
 from seamline.llm import Block, LlmError, Message, Reply, Text, TextDelta, ToolCall, ToolResult, Usage
 from seamline.llm.chunks import Reason
 from seamline.testing.server import ModelServer, Received, Response, as_chat
 from seamline.testing.suites.llm import WEATHER, LlmSuite, said
 from seamline.testing.suites.rules import expect, failure_of, require, rule
-from seamline.version import USER_AGENT
 
 _OTHER_VALUES = {"temperature": 0, "top_p": 0.5, "max_tokens": 88, "stop": ["END"]}
 _REFUSALS = (

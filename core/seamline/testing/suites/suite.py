@@ -12,14 +12,14 @@ from typing import Any, ClassVar
 
 import pytest
 
-from seamline.errors import CompositionError
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
+from seamline.kernel.errors import CompositionError
 from seamline.kernel.flags import Flags
 from seamline.kernel.rows import Profile, Row, is_file
 from seamline.kernel.shapes import Shape
 from seamline.kernel.sources import is_path
 from seamline.kernel.tree import Tree
-from seamline.seams import SEAMS
 from seamline.sessions import Session, Sessions
 from seamline.testing.suites.effects import side_effects
 from seamline.testing.suites.rules import Breach, require, rule

@@ -2,7 +2,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from seamline.stdin import with_piped_input
+from seamline.kernel.stdin import with_piped_input
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 import pydantic
 
-from seamline.errors import SeamlineError, explain
+from seamline.kernel.errors import SeamlineError, explain
 from seamline.text import from_json, one_line
 
 

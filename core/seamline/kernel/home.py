@@ -1,12 +1,16 @@
 import os
 from pathlib import Path
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 
 def seamline_home() -> Path:
     """The folder of `config.yaml`, `auth.json`, `profiles/`, `models/` and `sessions/`. It may not exist yet."""
     return Path(os.environ.get("SEAMLINE_HOME") or "~/.seamline").expanduser().absolute()
+
+
+def default_model_file() -> Path:
+    return seamline_home() / "default-model.yaml"
 
 
 def write_privately(path: Path, content: bytes) -> None:

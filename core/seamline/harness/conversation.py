@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from seamline.agent import Agent, Result, TurnFailed
-from seamline.errors import SeamlineError, explain
+from seamline.harness.output import Output
+from seamline.kernel.errors import SeamlineError, explain
 from seamline.kernel.running import Running
 from seamline.llm import Input
-from seamline.output import Output
 from seamline.sessions import Session, Sessions
 from seamline.sessions.session import Listener
 

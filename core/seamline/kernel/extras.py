@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from importlib import metadata, util
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 
 def require_extra(extra: str, *modules: str, package: str = "seamline") -> None:

@@ -6,7 +6,7 @@ import os
 import select
 import stat
 
-from seamline.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError
 
 PATIENCE_SECONDS = 2
 MAX_BYTES = 16 << 20

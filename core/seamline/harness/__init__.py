@@ -1,4 +1,4 @@
-"""Seamline from Python."""
+"""Seamline from Python: the kernel and the seams, put together. Private, since `seamline` exports the names."""
 
 import asyncio
 import builtins
@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any, Self
 
 from seamline.agent import Result
-from seamline.conversation import Conversation, Task, cancel, not_started
-from seamline.errors import SeamlineError
+from seamline.harness.conversation import Conversation, Task, cancel, not_started
+from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
+from seamline.kernel.errors import SeamlineError
 from seamline.kernel.flags import Flags, StrPath
 from seamline.kernel.running import Running
 from seamline.kernel.tree import Tree
-from seamline.seams import SEAMS
 from seamline.sessions import Event
 from seamline.sessions.session import Listener
 
