@@ -146,7 +146,7 @@ def main():
     with tempfile.TemporaryDirectory() as root, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as model:
         try:
             route = f"openai-chat.routes.bench.base_url=http://127.0.0.1:{model.stdout.readline().strip()}/v1"
-            box, flags = Box(Path(root)), ["--set", route, "--model", "bench/bench"]
+            box, flags = Box(Path(root), forks=False), ["--set", route, "--model", "bench/bench"]
             missed = many_sessions(box, flags, args.sessions, args.deltas) if args.sessions else []
             missed += long_sessions(box, flags, args.events, args.runs) if args.events else []
         finally:

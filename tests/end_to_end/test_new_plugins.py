@@ -13,11 +13,10 @@ def test_each_kind_is_written_installed_tested_and_used_and_a_wiped_one_restored
     box, uv = online, CHECKOUT / ".tools/bin/uv"
     box.run("build", "--wheel", "--out-dir", "dist", fresh_copy, program=uv, timeout=300)
     [wheel] = box.work.glob("dist/*.whl")
-    path = box.env["PATH"]
+    box.run("venv", "--seed", "--python", PYTHON, venv := box.work / "venv", program=uv, timeout=300)
+    box.run("pip", "install", "--python", venv, wheel, program=uv, timeout=300)
+    box.env["PATH"] = f"{venv}/bin:{box.env['PATH']}"
     for seam, shown in SHOWN.items():
-        box.run("venv", "--seed", "--python", PYTHON, venv := box.work / f"venv-{seam}", program=uv, timeout=300)
-        box.run("pip", "install", "--python", venv, wheel, program=uv, timeout=300)
-        box.env["PATH"] = f"{venv}/bin:{path}"
         said = box.run("plugins", "new", f"my-{seam}", "--seam", seam, program="seamline").stdout
         steps = "\n".join(said.splitlines()[1:])  # Exactly what it tells the author to type.
         out = box.run("-ec", f"{steps} --json", program="bash", timeout=600).stdout

@@ -8,7 +8,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from rig.forked import run_forked
+from rig.forked import Piped, run_forked
 
 PYTHON = Path(sys.executable)
 SEAMLINE = PYTHON.with_name("seamline")
@@ -74,6 +74,13 @@ class Box:
     def start(self, *args, program=SEAMLINE, stdin=subprocess.DEVNULL):
         pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.started.append(subprocess.Popen([program, *args], cwd=self.work, env=self.env, encoding="utf-8", **pipes))
+        return self.started[-1]
+
+    def fork(self, *args):
+        """Like `start`, but quicker where it can be."""
+        if not self.may_fork(self.env):
+            return self.start(*args, stdin=subprocess.PIPE)
+        self.started.append(Piped(args, self.work, self.env))
         return self.started[-1]
 
     def may_fork(self, env):

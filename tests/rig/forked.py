@@ -3,16 +3,19 @@
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
 _HTTP = "httpx", "httpcore", "httpx_sse", "anyio._backends._asyncio"
 _FLEET = "psycopg", "psycopg_pool", "temporalio.client", "temporalio.worker"
-_FACES = ("acp", "prompt_toolkit", "markdown_it") if os.environ.get("SLOW") else ()  # Only long tests start many.
+_FACES = ("acp", "prompt_toolkit", "markdown_it", "uvicorn") if os.environ.get("SLOW") else ()  # For long tests.
 _context.set_forkserver_preload(["pytest", *_HTTP, *_FLEET, *_FACES, "seamline.cli.main", "rig.warm"])
 
 
@@ -46,6 +49,34 @@ class Forked:
     def send_signal(self, number):
         if self.poll() is None:
             os.kill(self.pid, number)
+
+
+class Piped(Forked):
+    """With a pipe for each stream."""
+
+    def __init__(self, arguments, cwd, env):
+        its, ours = zip(os.pipe(), os.pipe()[::-1], os.pipe()[::-1], strict=True)
+        super().__init__(arguments, cwd, env, its)
+        for end in its:
+            os.close(end)
+        self.stdin, self.stdout, self.stderr = map(partial(open, encoding="utf-8"), ours, "wrr")
+
+    def __exit__(self, *_):
+        super().__exit__()
+        for pipe in (self.stdin, self.stdout, self.stderr):
+            pipe.close()
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def communicate(self, timeout):
+        with ThreadPoolExecutor(2) as threads:
+            outputs = [threads.submit(pipe.read) for pipe in (self.stdout, self.stderr)]
+            try:
+                self.wait(timeout)
+            finally:
+                self.kill()
+        return [output.result() for output in outputs]
 
 
 def run_forked(arguments, cwd, env, input, timeout):

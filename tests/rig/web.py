@@ -65,7 +65,7 @@ def parrot(box):
 class Served:
     def __init__(self, box, *args, token=TOKEN):
         chosen = ["--set", f"server.token={token}"] if token else []
-        self.process = box.start("--profile", "web", "--set", "server.port=0", *chosen, *args)
+        self.process = box.fork("--profile", "web", "--set", "server.port=0", *chosen, *args)
         line = self.process.stdout.readline()
         assert line, self.process.stderr.read()
         self.printed = line.split()[-1]

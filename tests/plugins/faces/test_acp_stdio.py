@@ -6,12 +6,10 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
 
 import pytest
 
 from rig.box import SEAMLINE, alive, eventually, of_type, parse_lines
-from rig.forked import Forked
 from rig.server import calls, sse
 
 SERVE = "--profile", "acp"
@@ -26,19 +24,14 @@ def prompted(box):
     """Starts an agent on pipes, and gives it a prompt."""
 
     def start(*args):
-        its, ours = zip(os.pipe(), os.pipe()[::-1], os.pipe()[::-1], strict=True)
-        box.started.append(process := Forked([*SERVE, *args], box.work, box.env, its))
-        for end in its:
-            os.close(end)
-        process.stdin, process.stdout, process.stderr = map(pipes.enter_context, map(open, ours, "wrr"))
+        process = box.fork(*SERVE, *args)
         print(request(1, "session/new", cwd=str(box.work), mcpServers=[]), file=process.stdin, flush=True)
         session = json.loads(process.stdout.readline())["result"]["sessionId"]
         prompt = request(2, "session/prompt", sessionId=session, prompt=[{"type": "text", "text": "go"}])
         print(prompt, file=process.stdin, flush=True)
         return process
 
-    with ExitStack() as pipes:
-        yield start
+    return start
 
 
 def endings(box):
