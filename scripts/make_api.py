@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import inspect
 import io
+import os
 import re
 import sys
 import textwrap
@@ -16,10 +17,15 @@ import pydantic
 
 from seamline.cli.main import main
 from seamline.harness.seams import SEAMS
+from seamline.kernel import packages, rows, sources
+from seamline.kernel.compose import compose
+from seamline.kernel.flags import Flags
+from seamline.kernel.rows import Profile
 from seamline.kernel.shapes import Shape
 from seamline.kernel.sources import SHIPPED
 
-PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
+ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs/api.md"
 LIBRARIES = """
     auth wire agent_cli world machine checkpoints command_lines defaults dialogue diffs schemas scripted serving text
     testing
@@ -46,7 +52,9 @@ A parameter that ends in `=` may be left out. The [seam reference](seams.md) has
 
 
 def page():
-    return "\n".join([OPENING, commands(), profiles(), plugins(), "## Modules\n", *map(module_section, MODULES)])
+    return "\n".join(
+        [OPENING, commands(), profiles(), plugins(), tools(), "## Modules\n", *map(module_section, MODULES)]
+    )
 
 
 def commands():
@@ -56,6 +64,7 @@ def commands():
         for words in [f"{command} {action}" for action in actions[1].split("|")] if actions else [command]:
             flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", help_of(words), re.MULTILINE)
             lines.append(f"| `{f'seamline {words}'.strip()}` | {quoted(flag for flag in flags if flag != '--help')} |")
+    lines.append("| `seamline models refresh` | Those of `seamline models` |")
     return "\n".join(["## Commands\n", "| Command | Flags |", "|---|---|", *lines, ""])
 
 
@@ -71,7 +80,34 @@ def help_of(words):
 
 
 def profiles():
-    return f"## Profiles\n\n{quoted(sorted(file.stem for file in SHIPPED.glob('*.yaml')))}\n"
+    return pairs(
+        "Profiles",
+        {
+            "Shipped": sorted(file.stem for file in SHIPPED.glob("*.yaml")),
+            "Keys of a profile": sources.KEYS,
+            "Keys of a row": rows.KEYS,
+            "Ids in `headless`": Profile(Flags()).rows,
+            "Routes in `headless`": composed("headless").service("llm").routes,
+            "Variables": ["SEAMLINE_HOME"],
+        },
+    )
+
+
+def tools():
+    overlays = "pwsh", "terminals", "lsp", "fetch", "search-exa"
+    specs = composed("interactive", overlays).service("tools").specs()
+    lines = [f"{tool.name}({', '.join(tool.parameters['properties'])})" for tool in specs]
+    return "\n".join(["## Tools\n\n```text", *lines, "```\n"])
+
+
+def composed(profile, overlays=()):
+    tree = compose(Flags(profile, overlays), SEAMS)
+    tree.raise_problems()
+    return tree
+
+
+def pairs(title, names):
+    return "\n".join([f"## {title}\n\n| | |\n|---|---|", *(f"| {k} | {quoted(v)} |" for k, v in names.items()), ""])
 
 
 def plugins():
@@ -80,7 +116,13 @@ def plugins():
         config = getattr(entry.load(), "Config", None)
         sharing[", ".join(settings(Shape(config))) or "None"].append(name)
     lines = [f"| {quoted(names)} | {their_settings} |" for their_settings, names in sharing.items()]
-    return "\n".join(["## Plugins\n", "| Plugins | Settings |", "|---|---|", *lines, ""])
+    interface = {
+        "In a module": ["apply", "inject", "provides", "Config", "api_version"],
+        "Entry point groups": [packages.PLUGINS, packages.PROFILES, "seamline.commands"],
+        "Middleware": [f"{key}/{event}" for key, seam in SEAMS.items() for event in seam.events],
+        "pytest fixtures": re.findall(r"@pytest.fixture\ndef (\w+)", (ROOT / "core/_seamline_fixtures.py").read_text()),
+    }
+    return "\n".join([pairs("Plugins", interface), "| Plugins | Settings |", "|---|---|", *lines, ""])
 
 
 def settings(shape):
@@ -145,4 +187,5 @@ def quoted(names):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    with mock.patch.dict(os.environ, SEAMLINE_HOME=os.devnull):
+        PAGE.write_text(page(), "utf-8")

@@ -84,7 +84,7 @@ async def test_leaving_the_harness_aborts_a_running_turn(box):
 
 
 async def test_a_plugin_that_will_not_stop_is_cancelled_and_the_rest_stop(monkeypatch, caplog):
-    monkeypatch.setattr("seamline.kernel.tree.SECONDS_TO_STOP", 0.05)
+    monkeypatch.setattr("seamline.kernel.leaving.SECONDS_TO_STOP", 0.05)
     stopped = []
 
     @asynccontextmanager
@@ -93,5 +93,10 @@ async def test_a_plugin_that_will_not_stop_is_cancelled_and_the_rest_stop(monkey
         await asyncio.sleep(seconds)
         stopped.append(seconds)
 
-    await run(patch="mock", plugins=[plugin(lambda ctx: [ctx.lifespan(life(seconds)) for seconds in (0, 600)])])
-    assert stopped == [0] and "was cancelled" in caplog.text
+    def apply(ctx):
+        ctx.lifespan(life(0))
+        ctx.lifespan(life(600))
+        ctx.agent.add_prompt(lambda session: session.resource("mine", lambda: life(600)))
+
+    assert (await run(patch="mock", plugins=[plugin(apply, "agent")])).outcome == "completed"
+    assert stopped == [0] and caplog.text.count("was cancelled") == 2

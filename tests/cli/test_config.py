@@ -41,6 +41,8 @@ def test_a_swap_of_the_plugin_shows_as_what_deleted_a_setting():
     ("name", "line"),
     [
         ("", ["limits.repeats", "5", "default"]),
+        ("tool-fs.disabled", ["tool-fs.disabled", "false", "default"]),
+        ("shell.name", ["shell", "bash", "shipped/base.yaml"]),
         ("tool-bash", ["tool-bash.disabled", "true", "--set"]),
         ("openai-chat.routes.groq", ["openai-chat.routes.groq.api_key_env", "GROQ_API_KEY", "shipped/vendors.yaml"]),
         ("openai-chat.routes.ollama.compat.stream_usage", ["default", "true"]),
@@ -58,7 +60,7 @@ def test_no_layer_shows_a_secret(monkeypatch, key):
         monkeypatch.setenv(name, "groq" if name == "MY_TOKEN" else "secret")
     row = "plugins: [{id: openai-chat, config: {routes: {lab: {%s}}}}]"
     old = patch(row % 'base_url: "http://me:secret@lab/v1", api_key: secret, headers: {x-team: secret}', "old.yaml")
-    new = 'base_url: "http://me:${A}@lab/v1", api_key: "${B}", headers: {x-team: "${C}"}, catalog: "${MY_TOKEN}"'
+    new = 'base_url: "http://lab/${A}/v1", api_key: "${B}", headers: {x-team: "${C}"}, catalog: "${MY_TOKEN}"'
     shown = str(config(f"openai-chat.routes.lab{key}", "--patch", old, "--patch", patch(row % new)))
     assert "p.yaml:1" in shown and "secret" not in shown and "groq" not in shown
 

@@ -94,7 +94,7 @@ def test_the_schema_takes_every_good_profile_and_finds_mistakes(box):
 
 @pytest.mark.long
 def test_what_new_writes_passes_its_own_tests(box):
-    kinds = {seam: ["--seam", seam] for seam in SEAMS} | {"http": ["--seam", "llm", "--http"]}
+    kinds = {seam: ["--seam", seam] for seam in SEAMS} | {"http": ["--http"]}
     folders = [box.work / f"my-{seam}" for seam in kinds]
     for (seam, flags), folder in zip(kinds.items(), folders, strict=True):
         assert f"seamline --patch my-{seam} " in command("plugins", "new", folder.name, *flags).stdout

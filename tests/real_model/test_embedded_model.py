@@ -1,8 +1,8 @@
-"""The embedded model: SmolLM2 1.7B where the answer matters, and 135M for the plumbing."""
+"""The embedded model: a larger SmolLM2 where the answer matters, and 135M for the plumbing."""
 
 import pytest
 
-from rig.box import PYTHON, parse_lines
+from rig.box import OUTER_ENV, PYTHON, parse_lines
 
 pytestmark = pytest.mark.slow
 
@@ -12,7 +12,11 @@ NO_TOOLS = {"tool-fs.disabled": True, "tool-bash.disabled": True}
 
 @pytest.mark.needs("git", "make")
 def test_make_run_in_a_fresh_copy_shows_the_map_and_the_embedded_model_answers(online, fresh_copy):
-    result = online.run("-C", fresh_copy, "run", program="make", timeout=900)
+    # On two cores, the default model alone would take a sixth of CI's time.
+    smaller = "ARGS=--set embedded.model=HuggingFaceTB/SmolLM2-360M-Instruct --set embedded.quantization=none"
+    result = online.run(
+        "-C", fresh_copy, "run", smaller if OUTER_ENV.get("CI") else "ARGS=", program="make", timeout=900
+    )
     assert "← embedded [embedded]" in result.stdout
     assert "→ read notes.txt" in result.stderr
     assert "heron" in result.stdout.lower()

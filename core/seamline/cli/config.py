@@ -10,7 +10,7 @@ from seamline.cli.effective import DEFAULT, Setting, config_shape, default_of, e
 from seamline.cli.options import Parser, composed
 from seamline.cli.paint import Paint
 from seamline.cli.table import table
-from seamline.kernel import secrets, variables
+from seamline.kernel import variables
 from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.flags import split_path
 from seamline.kernel.nodes import Node, entries_of
@@ -41,7 +41,9 @@ def _about(name: str | None, tree: Tree, paint: Paint) -> Iterable[str]:
     if not name:
         return _listing((line for row in tree.profile.root.descendants() for line in _of_row(row, tree)), paint)
     row, keys = _find(name, tree)
-    if keys in ((), ("disabled",)):
+    if keys == ("disabled",) and row.enabled:
+        return _listing([[f"{row.id}.disabled", "false", str(row.origins.get("disabled", DEFAULT))]], paint)
+    if keys in ((), ("disabled",)) or (keys == ("name",) and "name" not in config_shape(row, tree).fields):
         return _listing(_of_row(row, tree), paint)
     setting = _at(effective_config(row, tree), keys)
     if setting and setting.children:
@@ -135,9 +137,10 @@ def _variables_in(node: Node, setting: Setting | None, tree: Tree) -> str:
     if not (names and isinstance(node.value, str) and setting) or setting.is_secret or is_secret:
         return states
     try:
-        return f"{states}, so it is {secrets.mask_in_url(variables.expand(node.value))}"
+        value = variables.expand(node.value)
     except variables.VariableError:
         return states
+    return states if "://" in value else f"{states}, so it is {value}"  # Any part of a URL may be a secret.
 
 
 def _at(setting: Setting, keys: Keys) -> Setting | None:

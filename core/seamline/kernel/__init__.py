@@ -13,7 +13,7 @@ In reading order:
     registry   the routes and middleware of a seam
     context    what a plugin's `apply` is given
     compose    calling every `apply`; `wiring` then checks the result
-    tree       the result, which can be inspected or started; `running` keeps it so for `Harness`
+    tree       the result, which can be inspected or started; `running` keeps it so, and `leaving` ends it
 
 Beside those stand `errors`, `secrets`, `home`, `extras` and `version`; and `face` and `stdin`, for what a face gets.
 """

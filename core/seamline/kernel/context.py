@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.rows import Row
+from seamline.kernel.secrets import MASK
 
 if TYPE_CHECKING:
     from seamline.agent import Agent
@@ -127,9 +128,9 @@ class Context:
         """Keep these variables from commands. Those substituted into a `SecretStr` field are hidden already."""
         self._tree.secrets.variables.update(names)
 
-    def credentials(self) -> set[str]:
-        """The values of all rows' secret settings and hidden variables, to keep them out of what is shown."""
-        return self._tree.secrets.known()
+    def masked(self, text: str, mark: str = MASK) -> str:
+        """`text` with `mark` for each value of a secret setting or a hidden variable, but for short ones."""
+        return self._tree.secrets.masked(text, mark)
 
     def environment(self) -> dict[str, str]:
         """The environment for a command: this process's, less every credential that a row knows of."""

@@ -15,7 +15,7 @@ from seamline.kernel.home import seamline_home
 from seamline.kernel.nodes import Node, Origin, Problems, entries_of, merge
 from seamline.kernel.sources import Layer, Sources, items_of, text_of
 
-_KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix", "keep_config")
+KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix", "keep_config")
 
 
 def is_file(name: str) -> bool:
@@ -176,8 +176,8 @@ class Profile:
                     self._configure(row, Node(None, row.origin))
         for key, node in entries.items():
             row.origins[key] = node.origin
-            if key not in _KEYS:
-                advice = f'{suggest(key, _KEYS)} A plugin\'s own settings go under "config:".'
+            if key not in KEYS:
+                advice = f'{suggest(key, KEYS)} A plugin\'s own settings go under "config:".'
                 self.problems.add(node.origin, f"a row has no key {key!r}. {advice}")
             elif key == "config":
                 self._configure(row, node)

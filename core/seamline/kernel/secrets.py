@@ -14,6 +14,7 @@ _IN_URL = re.compile(
 _HARMLESS = re.compile(r"(?i)(bearer|basic|token)?\W?")
 _MASKED = re.compile(rf"\A{MASK}(\Z|\$)|[}}=]{MASK}|[:/]{MASK}@|:-{MASK}\}}")
 _SHORTEST = 8  # A shorter value, such as a dummy key, could equal an innocent variable by chance.
+_SHORTEST_IN_TEXT = 20  # A dummy key, as local servers take, may well stand in the user's own code.
 
 
 def mask(text: str) -> str:
@@ -36,14 +37,22 @@ class Secrets:
         self.variables: set[str] = set()
         self.values: set[str] = set()
 
-    def known(self) -> set[str]:
-        return self.values | {os.environ[name] for name in self.variables if name in os.environ}
+    def masked(self, text: str, mark: str) -> str:
+        for secret in sorted(self._known(), key=len, reverse=True):  # One may hold another.
+            if len(secret) >= _SHORTEST_IN_TEXT and secret[:_SHORTEST_IN_TEXT] in text:
+                text = text.replace(secret, mark)
+                for end in range(_SHORTEST_IN_TEXT, len(secret)) if "…" in text else ():  # Where a line was clipped.
+                    text = text.replace(f"{secret[:end]}…", f"{mark}…")
+        return text
 
     def environment(self) -> dict[str, str]:
         """This process's environment, less every credential, under whatever name it is held."""
-        values = self.known()
+        values = self._known()
         return {
             name: value
             for name, value in os.environ.items()
             if name not in self.variables and not (len(value) >= _SHORTEST and value in values)
         }
+
+    def _known(self) -> set[str]:
+        return self.values | {os.environ[name] for name in self.variables if name in os.environ}

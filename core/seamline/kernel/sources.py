@@ -12,7 +12,7 @@ from seamline.kernel.nodes import MAX_BYTES, MAX_DEPTH, Node, Origin, Problems, 
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAGE.parent.parent / "profiles"
-_KEYS = ("extends", "plugins")
+KEYS = ("extends", "plugins")
 
 
 class Layer(NamedTuple):
@@ -139,8 +139,8 @@ class Sources:
             self._fail(document.origin, 'a profile is a mapping. Put its rows in a list under "plugins:".')
             return {}
         for key, node in document.value.items():
-            if key not in _KEYS:
-                self.problems.add(node.origin, f"a profile has no key {key!r}. {suggest(key, _KEYS)}")
+            if key not in KEYS:
+                self.problems.add(node.origin, f"a profile has no key {key!r}. {suggest(key, KEYS)}")
         return document.value
 
     def _fail(self, origin: Origin, message: str) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import logging
 import sys
 from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -13,13 +11,13 @@ from typing import Any, cast
 from seamline.kernel import packages
 from seamline.kernel.context import Examination, Lifespan
 from seamline.kernel.errors import CompositionError, SeamlineError, explain
+from seamline.kernel.leaving import leave
 from seamline.kernel.nodes import Origin
 from seamline.kernel.plugins import Loader, Plugin
 from seamline.kernel.registry import Registry, Seam
 from seamline.kernel.rows import Profile, Row
 from seamline.kernel.secrets import Secrets
 
-SECONDS_TO_STOP = 10  # For each lifespan.
 OnFailure = Callable[[Row, str], None]
 
 
@@ -114,15 +112,4 @@ def _stop(row: Row, cause: str) -> None:
 async def _enter(row: Row, lifespan: Lifespan, stack: AsyncExitStack) -> None:
     manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
     await manager.__aenter__()
-    stack.push_async_callback(_leave, row, manager)
-
-
-async def _leave(row: Row, manager: AbstractAsyncContextManager[Any]) -> None:
-    """As if all went well: a lifespan cannot swallow a failure, and needs no "finally" to clean up after one."""
-    try:
-        async with asyncio.timeout(SECONDS_TO_STOP) as patience:
-            await manager.__aexit__(None, None, None)
-    except TimeoutError:
-        if not patience.expired():
-            raise
-        logging.getLogger("seamline").warning('"%s" was cancelled, after %g s of stopping.', row.id, SECONDS_TO_STOP)
+    stack.push_async_callback(leave, manager, f'"{row.id}"')

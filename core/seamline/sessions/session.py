@@ -11,6 +11,7 @@ from time import time_ns
 from typing import Any, Literal, TypeVar
 
 from seamline.kernel.errors import SeamlineError, explain
+from seamline.kernel.leaving import leave
 from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
@@ -24,6 +25,9 @@ Listener = Callable[[Event], object]
 
 class Session:
     """An open session: its log, its live resources, and the way to a permit."""
+
+    id: str
+    history: History
 
     def __init__(
         self, id: str, log: Log, judge: Callable[[Permit], Awaitable[bool]], listener: Listener | None
@@ -136,7 +140,8 @@ class Session:
         if key not in self._resources:
             async with self._opening[key]:
                 if key not in self._resources:
-                    self._resources[key] = await self._exits.enter_async_context(open())
+                    self._resources[key] = await (manager := open()).__aenter__()
+                    self._exits.push_async_callback(leave, manager, f"A resource of the session {self.id}")
         resource: Resource = self._resources[key]
         return resource
 

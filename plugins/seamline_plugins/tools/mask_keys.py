@@ -10,28 +10,23 @@ from seamline import Context, hookimpl
 from seamline.llm import Text, ToolResult
 from seamline.tools import Call, ToolError
 
+inject = ["tools"]
+
 EVENT = "tool/masked"
 MARK = "<masked credential>"
-SHORTEST = 20  # A shorter one is a dummy, such as local servers take, and may well stand in the user's code.
 
 
 @hookimpl
 def apply(ctx: Context) -> None:
     async def mask(call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        if call.session.history.recall(EVENT) and MARK in str(call.input):
+        session = call.session.root  # A subagent may pass the mark on to its caller, or get it from there.
+        if session.history.recall(EVENT) and MARK in str(call.input) and not ctx.tools.is_read_only(call.name):
             raise ToolError(f"{MARK} stands for a key, which would be lost. Use edit, and leave the key out of it.")
         result = await next(call)
-        keys = [key for key in ctx.credentials() if len(key) >= SHORTEST and key in result.text]
-        if not keys:
+        if ctx.masked(result.text, MARK) == result.text:
             return result
-        call.session.append(EVENT, {"id": call.id})
-        content = [Text(_masked(block.text, keys)) if isinstance(block, Text) else block for block in result.content]
+        session.append(EVENT, {"id": call.id})
+        content = [Text(ctx.masked(each.text, MARK)) if isinstance(each, Text) else each for each in result.content]
         return replace(result, content=content)
 
     ctx.on("tools/call", mask)
-
-
-def _masked(text: str, keys: list[str]) -> str:
-    for key in sorted(keys, key=len, reverse=True):  # One may hold another.
-        text = text.replace(key, MARK)
-    return text

@@ -136,6 +136,7 @@ async def test_a_file_that_is_read_and_written_back_loses_nothing_that_read_did_
     file = box.write("a.txt", before)
     _, written = await play(calls("read", path="a.txt"), calls("write", path="a.txt", content=content))
     assert file.read_bytes() == after and written.is_error == (before == after)
+    assert ("keeps its CRLF line endings and its byte-order mark" in written.text) == (b"\r" in after)
 
 
 async def test_an_edit_does_not_make_a_stale_reading_fresh(box):

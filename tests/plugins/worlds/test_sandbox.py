@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import failure, log_of, logged, patch, play, run, scripted, use
+from rig.agent import dumped, failure, log_of, logged, patch, play, problems, run, scripted, use
 from rig.box import alive, eventually
 from seamline import SeamlineError
 from seamline.fs import is_private
@@ -68,6 +68,13 @@ async def test_read_only_lets_nothing_change_the_workspace_but_what_is_opened(bo
     assert ("+old" in shown) == is_repository == (".git" in tried.split("\n"))
     assert (box.work / "a.txt").read_text() == "old"
     assert sorted(box.work.rglob("*")) == sorted([*before, box.work / "out/report"])
+
+
+def test_a_sandbox_that_a_later_layer_has_undone_is_an_error_if_read_only_and_else_a_warning():
+    assert "takes fs and subprocess out of it" in problems(profile=patch("extends: [read-only, headless]"))
+    assert "takes fs out of it" in problems("extends: read-only\nplugins: [{id: fs, name: fs-local}]")
+    assert "nothing is confined" in dumped(profile=patch("extends: [sandbox, headless]"))
+    assert "warning" not in dumped(profile=patch("extends: [headless, read-only]"))
 
 
 @real

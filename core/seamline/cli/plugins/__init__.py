@@ -28,8 +28,8 @@ def main(argv: list[str]) -> int:
     schema.set_defaults(action=_schema)
     new = actions.add_parser("new", help="write a package with a working plugin, a profile and tests")
     new.add_argument("name", metavar="NAME", help="of the plugin, and of the new folder; or a path that ends in it")
-    new.add_argument("--seam", choices=scaffold.SEAMS, required=True, help="what it provides")
-    new.add_argument("--http", action="store_true", help="with --seam llm: a vendor's protocol, on seamline.wire")
+    new.add_argument("--seam", choices=scaffold.SEAMS, help="what it provides")
+    new.add_argument("--http", action="store_true", help="an llm behind HTTP, with a protocol on seamline.wire")
     new.set_defaults(action=lambda args, out: print(scaffold.write(Path(args.name), args.seam, args.http), file=out))
     args = parser.parse_args(argv)
     with process.take_stdout() as out:

@@ -29,8 +29,10 @@ _TRY = {
 }
 
 
-def write(folder: Path, seam: str, is_http: bool) -> str:
+def write(folder: Path, seam: str | None, is_http: bool) -> str:
     """Returns what to do next."""
+    if not (seam := seam or ("llm" if is_http else None)):
+        raise SeamlineError("USAGE", f"say what it provides, with --seam {'|'.join(SEAMS)}.")
     if is_http and seam != "llm":
         raise SeamlineError("USAGE", "--http is for a model behind HTTP, so it goes with --seam llm.")
     kind = "llm-http" if is_http else seam

@@ -28,9 +28,11 @@ class Changing:
             old = b""
             if info and self.versions.has_seen(session, place):
                 old = await self.fs.read(session, place.path, 0, min(info.size, MAX_EDIT_BYTES))
-            await self.fs.write(session, place.path, rewritten(old, content, place.shown))
+            new, kept = rewritten(old, content, place.shown)
+            await self.fs.write(session, place.path, new)
             self.versions.note(session, place, await self.fs.stat(session, place.path))
-        return f"Wrote {place.shown}."
+        note = f" It keeps its {' and its '.join(kept)}. Only a command can change that." if kept else ""
+        return f"Wrote {place.shown}.{note}"
 
     async def edit(self, session: Session, path: str, old: str, new: str, replace_all: bool = False) -> str:
         """Replace the text `old`, which must appear exactly once in the file, with `new`."""

@@ -1,0 +1,19 @@
+"""Ending what a plugin has opened, without waiting for ever."""
+
+import asyncio
+import logging
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+SECONDS_TO_STOP = 10
+
+
+async def leave(manager: AbstractAsyncContextManager[Any], what: str) -> None:
+    """As if all went well: it cannot swallow a failure, and needs no "finally" to clean up after one."""
+    try:
+        async with asyncio.timeout(SECONDS_TO_STOP) as patience:
+            await manager.__aexit__(None, None, None)
+    except TimeoutError:
+        if not patience.expired():
+            raise
+        logging.getLogger("seamline").warning("%s was cancelled, after %g s of stopping.", what, SECONDS_TO_STOP)
