@@ -73,7 +73,7 @@ async def test_the_first_request_that_differs_is_shown_as_a_diff(box):
         ("agent-loop.system=Be rude.", "@@ system prompt @@"),
         ("tool-bash.disabled=true", "@@ tool bash @@\n-Run a command"),
         ("agent-loop.temperature=0.5", "@@ option temperature @@\n+0.5"),
-        ("approvals.deny.read=['**']", "+[error] Not allowed"),
+        ("approvals.deny.tool=[glob]", "@@ tool glob @@\n-List the files"),
         ("agent-loop.max_steps=1", "-completed, after 2 requests\n+MAX_STEPS, after 1 request"),
     ],
 )

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from os.path import commonprefix
 from typing import NamedTuple
 
 from seamline.fs import Fs, Place, Write
-from seamline.text import counted, inert
+from seamline.text import counted, inert, same_start
 
 __all__ = ["Before", "before_write", "diff"]
 
@@ -63,8 +62,8 @@ def _lines(content: bytes) -> list[str]:
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
     from difflib import SequenceMatcher
 
-    start = max(0, len(commonprefix([old, new])) - _CONTEXT)
-    same_end = max(0, len(commonprefix([old[start:][::-1], new[start:][::-1]])) - 2 * _CONTEXT)
+    start = max(0, same_start(old, new) - _CONTEXT)
+    same_end = max(0, same_start(old[start:][::-1], new[start:][::-1]) - 2 * _CONTEXT)
     old, new = old[start : len(old) - same_end], new[start : len(new) - same_end]
     hunks = list(SequenceMatcher(None, old[:MOST_COMPARED], new[:MOST_COMPARED]).get_grouped_opcodes(_CONTEXT))
     is_cut = max(len(old), len(new)) > MOST_COMPARED
@@ -77,7 +76,7 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
             if kind == "equal":
                 yield from (" " + excerpt(line, 0, WIDEST_LINE) for line in gone)
                 continue
-            column = len(commonprefix([gone[0], come[0]])) if gone and come else 0
+            column = same_start(gone[0], come[0]) if gone and come else 0
             yield from ("-" + excerpt(line, column, WIDEST_LINE) for line in gone)
             yield from ("+" + excerpt(line, column, WIDEST_LINE) for line in come)
     if is_cut:

@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import pydantic_core
 
-__all__ = ["counted", "from_json", "inert", "one_line", "to_json", "well_formed"]
+__all__ = ["counted", "from_json", "inert", "one_line", "same_start", "to_json", "well_formed"]
 
 # Control characters other than tab and newline, and the marks that reorder text on screen.
 _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -25,6 +26,12 @@ def one_line(text: str, width: int = 200) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def same_start(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many characters, bytes or lines the two have in common at their start."""
+    differences = (at for at, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs)
+    return next(differences, min(len(one), len(other)))
 
 
 def well_formed(text: str) -> str:

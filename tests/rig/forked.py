@@ -76,6 +76,7 @@ class Piped(Forked):
                 self.wait(timeout)
             finally:
                 self.kill()
+        self.__exit__()
         return [output.result() for output in outputs]
 
 

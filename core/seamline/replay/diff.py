@@ -4,12 +4,11 @@ import difflib
 import json
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from os.path import commonprefix
 
 from seamline.diffs import MOST_COMPARED, excerpt
 from seamline.llm import Audio, Block, Image, Reasoning, Request, ToolCall, ToolResult
 from seamline.sessions import Recording
-from seamline.text import inert, well_formed
+from seamline.text import inert, same_start, well_formed
 
 MOST_LINES = 120
 WIDEST_LINE = 240
@@ -75,8 +74,8 @@ def _changes(title: str, old: str | None, new: str | None) -> Iterator[str]:
     before, after = ([] if text is None else text.split("\n") for text in (old, new))
     if title.startswith("tool ") and not (before and after):  # That it came or went says enough.
         before, after = before[:1], after[:1]
-    start = max(0, len(commonprefix([before, after])) - 2)
+    start = max(0, same_start(before, after) - 2)
     compared = slice(start, start + MOST_COMPARED)
-    column = len(commonprefix([old or "", new or ""]).rpartition("\n")[2])
+    column = len((old or "")[: same_start(old or "", new or "")].rpartition("\n")[2])
     for line in list(difflib.unified_diff(before[compared], after[compared], n=2, lineterm=""))[3:]:
         yield "…" if line.startswith("@@") else line[0] + excerpt(line[1:], column, WIDEST_LINE)

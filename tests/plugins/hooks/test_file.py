@@ -56,7 +56,7 @@ def test_a_mistake_names_the_file_and_the_cause():
         CLEAN.replace('"type"', '"timeout": -1, "type"'): "timeout is wrong",
         CLEAN.replace('[{"hooks"', '[{"matcher": "Bash(", "hooks"'): "not a regular expression",
         CLEAN.replace("PreToolUse", "pre_tool_use"): 'If you meant "PreToolUse"',
-        "[" * 100_000: "recursion",
+        "[" * 100_000: "nested too deeply",
         " " * 5_000_000: "larger than 4 MiB",
     }.items():
         with pytest.raises(SeamlineError, match=r"hooks\.json") as raised:

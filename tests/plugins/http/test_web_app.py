@@ -307,7 +307,7 @@ def test_after_a_crash_and_a_new_token_the_page_keeps_its_place_and_what_was_que
         tab.send("Queued")
         tab.sees("Queued", "#queue")
         first.process.kill()
-        first.process.wait()
+        first.process.wait(20)
         with Served(box, *same_port, *model.flags):
             tab.sees("This turn was cut off")
             assert tab["#input"].input_value() == "Queued" and not tab["[data-state=running], .question"].count()

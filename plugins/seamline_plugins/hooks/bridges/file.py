@@ -127,7 +127,9 @@ def _content(file: Path) -> _File:
         cause = f"{file}:{error.lineno}: this is not JSON ({error.msg}). Mend it."
     except UnicodeError:
         cause = f"{file} is not UTF-8 text. Save it as UTF-8."
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        cause = f"{file} is nested too deeply. Flatten it."
+    except ValueError as error:
         cause = f"{file}: {one_line(str(error))}. Mend it."
     raise _mistake(cause)
 

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from os.path import commonprefix
 
-from seamline.text import well_formed
+from seamline.text import same_start, well_formed
 from seamline.tools import ToolError
 
 _ENDING = re.compile(rb"\r\n|\r|\n")
@@ -29,8 +28,8 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
         raise ToolError(f"The text to replace appears {times} times in {name} (lines {lines}). {advice}")
 
     # What old and new have in common at either end stays as it is in the file, with its own line endings.
-    head = len(commonprefix([old, new]))
-    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = same_start(old, new)
+    tail = same_start(old[head:][::-1], new[head:][::-1])
     middle = new[head : len(new) - tail]
     offsets = _offsets_in(content, (offset for start in starts for offset in (start + head, start + len(old) - tail)))
     endings = _ENDING.finditer(content)

@@ -38,7 +38,9 @@ def entries_in(file: Path, workspace: str) -> Json:
         cause = f"{file}:{error.lineno}: this is not JSON ({error.msg}). Mend it."
     except UnicodeError:
         cause = f"{file} is not UTF-8 text. Save it as UTF-8."
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        cause = f"{file} is nested too deeply. Flatten it."
+    except ValueError as error:
         cause = f"{file}: {error}."
     raise SeamlineError("BAD_PLUGIN", cause)
 

@@ -39,7 +39,7 @@ async def test_both_ends_can_show_certificates(fleet, box):
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", fleet.temporal.port)
         await asyncio.gather(pass_on(reader, far_writer), pass_on(far_reader, writer))
 
-    openssl("ca")
+    openssl("ca", "-addext", "keyUsage=keyCertSign")
     leaf = "-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=IP:127.0.0.1"
     openssl("own", "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
     box.write("both.pem", (box.work / "own.pem").read_bytes() + (box.work / "own.key").read_bytes())

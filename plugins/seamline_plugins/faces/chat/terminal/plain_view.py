@@ -1,7 +1,6 @@
 """For screen readers and dumb terminals: one line of input, no animation, and no escape sequences at all."""
 
 from contextlib import suppress
-from os.path import commonprefix
 from typing import TextIO
 
 from prompt_toolkit.application import Application
@@ -9,7 +8,7 @@ from prompt_toolkit.layout import BufferControl, HSplit, Layout, Window
 from prompt_toolkit.output import DummyOutput, Output
 from rich.cells import cell_len, chop_cells
 
-from seamline.text import inert
+from seamline.text import inert, same_start
 from seamline_plugins.faces.chat.drawing.rows import Rows, remark, safe, styled
 from seamline_plugins.faces.chat.terminal.editor import Editor
 from seamline_plugins.faces.chat.terminal.menu import Menu
@@ -73,7 +72,7 @@ class PlainView:
         line = before + after
         if (line, before) == (self._line, self._before_cursor):
             return
-        same = commonprefix([line, self._line, self._before_cursor])
+        same = line[: same_start(line, self._before_cursor)]  # The old line begins with that too.
         blanks = " " * (cell_len(self._line) - cell_len(line))
         back = "\b" * (cell_len(self._before_cursor) - cell_len(same))
         self.write(back + line[len(same) :] + blanks + "\b" * cell_len(after + blanks))

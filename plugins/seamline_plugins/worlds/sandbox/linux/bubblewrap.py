@@ -9,6 +9,7 @@ import sys
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from seamline.world import Channel, Unreachable, piped
 from seamline_plugins.worlds.sandbox.linux import git
@@ -44,15 +45,14 @@ class Bubblewrap:
 
     @asynccontextmanager
     async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
-        with closing(git.Placeholder(self.policy.workspace)) as self.placeholder:
-            self.info = os.memfd_create("sandbox")
+        with closing(git.Placeholder(self.policy.workspace)) as self.placeholder, TemporaryFile() as info:
+            self.info = info.fileno()
             try:
                 mounts = self._mounts(await self._covers())
                 command = [*_bare(self.policy.network), *mounts, "--info-fd", str(self.info), "--", *argv]
                 async with piped(command, self.env, [self.info]) as channel:
                     yield channel
             finally:
-                os.close(self.info)
                 self.info = -1
                 with suppress(OSError):
                     await self._covers()  # For what that clears away, and warns of.
