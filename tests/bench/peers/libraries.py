@@ -1,15 +1,17 @@
 """floor.py, after the least use of the libraries that plugins and profiles are built on. It has none of Seamline."""
 
 import gc
+import sys
 
-gc.set_threshold(100_000)  # As the command does.
+if sys.argv[-1] == "1":  # One session is the command's job, and it does this. Harness, which runs many, does not.
+    gc.set_threshold(100_000)
 
-from importlib import metadata  # noqa: E402
+from importlib import metadata
 
-import httpx_sse  # noqa: E402, F401
-import pluggy  # noqa: E402, F401
-import pydantic  # noqa: E402
-import yaml  # noqa: E402
+import httpx_sse  # noqa: F401
+import pluggy  # noqa: F401
+import pydantic
+import yaml
 
 
 class Config(pydantic.BaseModel):
