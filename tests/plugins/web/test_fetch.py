@@ -18,7 +18,7 @@ from seamline.testing import Response, calls
 from seamline_plugins.web.fetch import download
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\0IEND"
-SLOW_HTML = "<a " * 300_000  # Python's parser reads to the end again at each of them.
+SLOW_HTML = "<b>" * 100 + "<p>x" * 1_000_000  # About a minute of work, on any Python.
 OPEN = {"web-fetch.allow": ["127.0.0.1"]}
 
 
