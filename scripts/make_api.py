@@ -27,8 +27,8 @@ from seamline.kernel.sources import SHIPPED
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/api.md"
 LIBRARIES = """
-    auth wire agent_cli world machine checkpoints command_lines defaults dialogue diffs schemas scripted serving text
-    testing
+    auth wire agent_cli world machine checkpoints command_lines defaults dialogue diffs git_config schemas scripted
+    serving text testing
 """
 # Other providers build on these.
 PROTOCOLS = "llm.anthropic", "llm.anthropic.thinking", "llm.google", "subagents.claude_code"

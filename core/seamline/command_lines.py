@@ -2,10 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
 
-__all__ = ["every_command", "plain_commands"]
+from seamline.shell_syntax import Command, Word, parse
+
+__all__ = ["Command", "Reading", "Word", "every_command", "plain_commands", "read_line", "script_files"]
 
 _WORD = r"""(?: [^\s;&|<>()`$'"\\] | '[^']*+' | "(?:[^"`$\\]|\\.)*+" | \\. )++"""
 # The two long ones are compiled on first use, since most runs have no rule for commands.
@@ -15,19 +18,32 @@ _PLAIN_TOKEN = rf"""(?xsa)
        | (?P<separator> && | \|\| | \|& | &(?!>) | [;|\n] )
        | (?P<word> {_WORD} ) (?![<>])"""
 _QUOTING = re.compile(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""", re.DOTALL)
-_ANY_TOKEN = r"""(?xsa)
-        (?P<redirect> \d*+[<>]++&?(?!\() | &>++ ) | (?P<separator> [;&|()`\n] | [$<>]\( )
-      | (?P<word> (?: '[^']*+' | "(?:[^"\\]|\\.)*+" | \\. | \$(?!\() | [^\s;&|<>()`$] )++ )"""
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[.*\])?\+?=")
 _NO_PROGRAM = re.compile(r"[A-Za-z_]\w*(?:\+?=|\[)")  # After `name[`, bash takes all up to `]` as part of the word.
 _BRACES = re.compile(r"(?s)\A[^{]*+\{[^,]*+,.*\}|\{[\w+-]++\.\.[\w+.-]++\}")  # As in {a,b} and {1..9}.
 _SUBSTITUTION = re.compile(r"\$\(|`")
 _KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "while", "until", "do", "coproc"])
-_SHELLS = frozenset(["bash", "sh", "zsh", "dash", "eval", "ssh", "su", "watch", "trap", "pwsh", "iex"])
-_WRAPPERS = _SHELLS | {"sudo", "doas", "env", "xargs", "find", "nohup", "nice", "time", "timeout", "setsid", "stdbuf"}
-_WRAPPERS |= {"command", "builtin", "exec", "busybox"}
-_DEEPEST = 4
+_SHELLS = frozenset(["ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "pwsh", "rbash", "sh", "tcsh", "zsh"])
+# These give their arguments to a shell.
+_RUN_TEXT = frozenset(["eval", "iex", "parallel", "runuser", "script", "sg", "ssh", "su", "trap", "watch"])
+_OPERAND_FIRST = frozenset(["chroot", "chrt", "flock", "setarch", "taskset"])  # The program is their second operand.
+_WRAPPERS = _OPERAND_FIRST | {"builtin", "busybox", "caffeinate", "command", "doas", "env", "exec", "fakeroot"}
+_WRAPPERS |= {"ionice", "ltrace", "nice", "nohup", "nsenter", "prlimit", "setpriv", "setsid", "stdbuf", "strace"}
+_WRAPPERS |= {"sudo", "time", "timeout", "toybox", "unbuffer", "unshare", "xargs"}
+_SCRIPT = re.compile(r"\.(sh|bash|zsh|fish|ps1|py|[cm]?[jt]s|rb|pl|php|lua|jq|awk)$")
+_INTERPRETER = re.compile(r"(python|node|deno|bun|ruby|perl|php|lua)[\d.]*|source|\.")
+_ANYTHING = Word("$@", "*", is_computed=True, may_split=True)
+_DEEPEST = 8
 _WIDEST = 64  # How far after a wrapper the command that it runs may start.
+
+
+@dataclass
+class Reading:
+    """What a line may run."""
+
+    commands: list[Command] = field(default_factory=list)  # As written, with those of the scripts in the line.
+    runs: list[list[Word]] = field(default_factory=list)  # Each program with its arguments, also behind wrappers.
+    files: list[Word] = field(default_factory=list)  # Scripts that a shell is to read.
+    doubt: str | None = None  # Why it may run more than that.
 
 
 def plain_commands(line: str) -> list[list[str]] | None:
@@ -49,17 +65,122 @@ def plain_commands(line: str) -> list[list[str]] | None:
 
 def every_command(line: str, depth: int = 0) -> Iterator[list[str]]:
     """All that looks like a command: inside substitutions, after `sudo` or `xargs`, in `sh -c '...'`, and so on."""
-    # An apostrophe in a comment or a here-document would seem to quote the lines after it, so each is also read alone.
-    readings = {line, *line.split("\n"), re.sub("[{,}]", " ", line) if _BRACES.search(line) else line}
-    for command in plain_commands(line) or chain.from_iterable(map(_rough_commands, readings)):
-        while command and (command[0] in _KEYWORDS or _ASSIGNMENT.match(command[0])):
-            yield from _inside(command.pop(0), depth)
-        program = posixpath.basename(command[0]) if command else ""
-        starts = min(len(command), _WIDEST if program in _WRAPPERS else 1)
-        yield from (command[start:] for start in range(starts))
-        runs_text = program in _WRAPPERS and not _SHELLS.isdisjoint(map(posixpath.basename, command))
-        for word in command:
-            yield from _inside(word, depth, runs_text)
+    reading = Reading()
+    _read(line, reading, depth)
+    return ([word.text for word in words] for words in reading.runs)
+
+
+def read_line(line: str) -> Reading:
+    _read(line, reading := Reading(), 0)
+    return reading
+
+
+def script_files(line: str) -> list[str]:
+    """The words of a line that seem to name a program or a script by its path."""
+    found = []
+    for program, *arguments in every_command(line):
+        operands = [word for word in arguments if not word.startswith("-")]
+        name = posixpath.basename(program)
+        found += [program] * ("/" in program) + [word for word in operands if _SCRIPT.search(word)]
+        found += operands[:1] if name in _SHELLS or _INTERPRETER.fullmatch(name) else []
+    return list(dict.fromkeys(found))
+
+
+def _read(text: str, reading: Reading, depth: int) -> None:
+    if depth > _DEEPEST or len(reading.commands) > 100_000:
+        reading.doubt = "it is nested too deeply"
+        return
+    line = parse(text)
+    if not line.is_sure:
+        reading.doubt = "its syntax is not understood"
+    reading.commands += line.commands
+    commands, scripts = [command for command in line.commands if command.words], list[Word]()
+    for command in commands:
+        for words in _runs(command.words):
+            reading.runs.append(words)
+            given = _scripts_of(words, reading)
+            if given is None and command.input and not (command.is_piped or command.reads):
+                given = command.input
+            elif given is None and (len(line.commands) > 1 or command.reads):
+                reading.doubt = "a shell reads its commands from a pipe or a file"
+                given = [script for each in commands for script in (*_printed(each.words), *each.input)]
+            scripts += given or ()
+    for script in dict.fromkeys(scripts):
+        if script.is_computed:
+            reading.doubt = "a shell is given text that is only known once the line runs"
+        _read(script.text, reading, depth + 1)
+
+
+def _runs(words: list[Word]) -> Iterator[list[Word]]:
+    """The command itself, and each that it may start. Options differ, so any plain word may be a wrapper's program."""
+    yield words
+    name = _name(words[0])
+    if name == "find":
+        words = [_ANYTHING if "{}" in word.text else word for word in words]
+        starts = [at + 1 for at, word in enumerate(words[:-1]) if word.text in ("-exec", "-execdir", "-ok", "-okdir")]
+        for start, end in pairwise([*starts, None]):
+            yield from _runs(words[start:end])
+    elif name in _WRAPPERS | _RUN_TEXT and [word.text for word in words[:2]] != ["command", "-v"]:
+        if any(_name(word) == "xargs" for word in words):
+            words = _with_input(words)
+        last = _last_place_of_a_program(words)
+        yield from (words[at:] for at in range(1, min(len(words), _WIDEST)) if at <= last or not words[at].pattern)
+        yield from [[_ANYTHING]] if last >= _WIDEST else ()
+
+
+def _with_input(words: list[Word]) -> list[Word]:
+    """xargs adds words at the end, or puts them in place of a mark."""
+    options = " ".join(word.text for word in words)
+    if not (replacing := re.search(r" (?:-\w*?I ?|(?:-i|--replace=?)(?=\S))(\S+)| (?:-i|--replace) ", options)):
+        return [*words, _ANYTHING]
+    mark = replacing[1] or "{}"
+    first = next((at for at, word in enumerate(words) if replacing[1] and mark in word.text), 0)
+    filled = [Word(word.text, "*", is_computed=True) if mark in word.text else word for word in words[first + 1 :]]
+    return [*words[: first + 1], *filled]
+
+
+def _last_place_of_a_program(words: list[Word]) -> int:
+    operands = 0
+    for at, (before, word) in enumerate(pairwise(words), 1):
+        operands += _name(before) in _OPERAND_FIRST
+        is_setting = re.match(r"-|\d|\w+=", word.text) or (before.text.startswith("-") and before.text != "--")
+        if not (is_setting or _name(word) in _WRAPPERS) and (operands := operands - 1) < 0:
+            return at
+    return len(words) - 1
+
+
+def _scripts_of(words: list[Word], reading: Reading) -> Sequence[Word] | None:
+    """The text that this command has a shell run. None if that shell reads its input."""
+    name, arguments = _name(words[0]), words[1:]
+    options = [word.text for word in arguments if word.text.startswith("-")]
+    if name in _RUN_TEXT or (name in ("env", "flock") and any(re.match(r"-\w*[cS]|--(sp|com)", it) for it in options)):
+        joined = Word(" ".join(word.text for word in arguments), is_computed=any(w.is_computed for w in arguments))
+        return [joined, *(word for word in arguments if not word.text.isalnum())]
+    if name not in (*_SHELLS, "source", ".") or options == ["--version"]:
+        return None if name in ("sudo", "doas") and len(options) == len(arguments) else ()
+    takes_a_value = re.compile(r"[-+]\w*[oO]|--rcfile|--init-file")
+    pairs = [(before, word) for before, word in pairwise(words) if not re.match("[-+]", word.text)]
+    operands = [word for before, word in pairs if not takes_a_value.fullmatch(before.text)]
+    given = [word.text for word in arguments[: arguments.index(operands[0]) if operands else None]]
+    if any(re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*|--?(?i:command)", option) for option in given):
+        return operands[:1]
+    if not operands or any(re.fullmatch(r"-[A-Za-z]*s[A-Za-z]*", option) for option in given):
+        return None
+    if operands[0].text.startswith(("/dev/", "/proc/", "<(")):
+        return None
+    reading.files.append(operands[0])
+    return ()
+
+
+def _printed(words: list[Word]) -> list[Word]:
+    if _name(words[0]) not in ("echo", "printf"):
+        return []
+    texts = [word.text.replace("\\n", "\n") for word in words[1:]]
+    return [Word(" ".join(texts)), *map(Word, texts)]
+
+
+def _name(word: Word) -> str:
+    return posixpath.basename(word.text)
 
 
 def _is_plain(written: str, may_be_first: bool) -> bool:
@@ -68,25 +189,6 @@ def _is_plain(written: str, may_be_first: bool) -> bool:
     if word == "{" or _SUBSTITUTION.search(word):
         return False
     return not (_BRACES.search(bare) or (may_be_first and _NO_PROGRAM.match(bare)))
-
-
-def _inside(word: str, depth: int, is_script: bool = False) -> Iterator[list[str]]:
-    if depth < _DEEPEST and (_SUBSTITUTION.search(word) or (is_script and not word.isalnum())):
-        yield from every_command(word, depth + 1)
-
-
-def _rough_commands(line: str) -> list[list[str]]:
-    commands: list[list[str]] = [[]]
-    is_target = False
-    for token in re.finditer(_ANY_TOKEN, line):
-        if token["separator"] or token["word"] == "{":
-            commands.append([])
-        elif token["word"] and is_target:
-            commands.insert(-1, [":", _unquoted(token["word"])])  # No argument, but it may hold a substitution.
-        elif token["word"] and (word := _unquoted(token["word"])):
-            commands[-1].append(word)
-        is_target = bool(token["redirect"])
-    return commands
 
 
 def _unquoted(word: str) -> str:

@@ -1,0 +1,59 @@
+"""The files that decide which programs git runs, so that they can be kept from a model."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from seamline.command_lines import script_files
+
+__all__ = ["git_runs_from"]
+
+_RUNS_A_PROGRAM = re.compile(
+    r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy)|sequence\.editor|diff\.external|(alias|pager)\..*"
+    r"|.*\.(clean|smudge|process|textconv|command|driver|cmd|helper|program|difffilter|uploadpack|receivepack)"
+)
+_GIT = ("git", "-c", "safe.directory=*")
+
+
+def git_runs_from(folder: str | os.PathLike[str]) -> list[Path]:
+    """The config files, folders of hooks and scripts that git uses in `folder`. Some may not exist yet.
+
+    This starts git twice, and only to read its config. Links are not followed, but a hook's target is listed.
+    """
+    places = _output(folder, "rev-parse", "--show-toplevel", "--git-path", "hooks").splitlines()
+    top, found = Path(places[0] if places else folder), [Path(folder, hooks) for hooks in places[1:]]
+    fields = _output(top, "config", "--list", "--null", "--show-origin").split("\0")
+    for origin, entry in zip(fields[::2], fields[1::2], strict=False):
+        if origin.startswith("file:"):
+            key, _, value = entry.partition("\n")
+            found += _named_by(key.lower(), value, top / origin.removeprefix("file:"), top)
+    hooks = [hook for each in found if os.path.isdir(each) for hook in each.glob("*") if hook.is_symlink()]
+    return list(
+        dict.fromkeys(
+            Path(os.path.abspath(path)) for path in (*found, *(Path(os.path.realpath(hook)) for hook in hooks))
+        )
+    )
+
+
+def _named_by(key: str, value: str, config: Path, top: Path) -> Iterator[Path]:
+    yield config
+    if value and re.fullmatch(r"include(if\..*)?\.path", key):
+        yield config.parent / os.path.expanduser(value)
+    elif value and key == "core.hookspath":
+        yield (hooks := top / os.path.expanduser(value))
+        if hooks.name == "_":  # Husky's hooks there only call those of the folder above.
+            yield hooks.parent
+    elif _RUNS_A_PROGRAM.fullmatch(key):
+        yield from filter(os.path.isfile, (top / os.path.expanduser(name) for name in script_files(value.lstrip("!"))))
+
+
+def _output(folder: str | os.PathLike[str], *arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            [*_GIT, *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True
+        )
+    except (OSError, subprocess.SubprocessError):  # There is no git or no repository, or git cannot run there either.
+        return ""
+    return os.fsdecode(done.stdout)

@@ -1,0 +1,266 @@
+"""Reads a line of sh or bash into simple commands, with those inside substitutions. It runs and expands nothing."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+MAX_DEPTH = 32
+MAX_ALTERNATIVES = 256  # Of one word with braces.
+
+# While a word is read, these stand for the unquoted characters that the shell acts on.
+_ACTIVE, _MARKS = "*?[]{},", "\x01\x02\x03\x04\x05\x06\x07"
+_MARKED, _UNMARKED = str.maketrans(_ACTIVE, _MARKS), str.maketrans(_MARKS, _ACTIVE)
+_EXPANSION = "\x0e{}\x0f"  # Around the text of a variable or a substitution.
+_BARE = re.compile(r"""[^ \t\n;&|<>()`$'"\\]+""")
+_BLANK = re.compile(r"(?:[ \t]+|\\\n|#[^\n]*)*")
+_REDIRECT = re.compile(r"(?:\d+|\{\w+\})?(<<<|<<-?|<[&>]|>[&>|]|[<>](?!\())|(&>>?)")
+_SEPARATOR = re.compile(r";;&?|;&|&&|\|\||\|&|[;&|\n()]")
+_VARIABLE = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*#?$!-])")
+_ASSIGNMENT = re.compile(r"(?s)[A-Za-z_]\w*(?:\[.*\])?\+?=")
+_INDEXED = re.compile(r"[A-Za-z_]\w*\[[^\]]{0,200}\]")  # After `name[`, bash takes all up to `]` as part of the word.
+_LIST = re.compile("\x05([^\x05\x06\x07]*\x07[^\x05\x06]*)\x06")
+_RANGE = re.compile("\x05[\\w+-]+\\.\\.[\\w+.-]+\x06")
+_KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "fi", "while", "until", "do", "done", "coproc", "}"])
+
+
+class Word(NamedTuple):
+    text: str  # Without its quotes. A variable or a substitution stays as it was written.
+    pattern: str | None = None  # If the shell will put other text in its place: an fnmatch pattern for that text.
+    is_computed: bool = False  # It has a variable or a substitution.
+    may_split: bool = False  # One of those is outside quotes, so the word may become several.
+
+
+@dataclass
+class Command:
+    words: list[Word] = field(default_factory=list)
+    assignments: list[Word] = field(default_factory=list)
+    reads: list[Word] = field(default_factory=list)  # The files of its redirections.
+    writes: list[Word] = field(default_factory=list)
+    input: list[Word] = field(default_factory=list)  # Here-documents and here-strings.
+    is_piped: bool = False
+
+
+@dataclass
+class Line:
+    commands: list[Command]
+    is_sure: bool  # Whether all of it was understood.
+
+
+def parse(text: str) -> Line:
+    line = Line([], is_sure=not re.search("[\x00-\x07\x0e\x0f]", text))
+    _Reader(text, line, 0).commands_until("")
+    return line
+
+
+class _Reader:
+    def __init__(self, text: str, line: Line, depth: int) -> None:
+        self.text, self.at, self.line, self.depth = text, 0, line, depth
+        self.documents: list[tuple[Command, str, bool, bool]] = []  # Whose, its end, whether tabs go, whether quoted.
+        self.may_split = False
+
+    def commands_until(self, closer: str) -> None:
+        command, groups, cases = self.begin(), 0, 0
+        is_data = False  # In the patterns of a `case`, or in an array.
+        while self.take(_BLANK) and self.at < len(self.text):
+            is_test = command.words[:1] == [Word("[[")] and command.words[-1].text != "]]"
+            if not command.words and not is_data and self.arithmetic("(("):
+                continue
+            if not is_test and (redirect := self.take(_REDIRECT)):
+                self.redirect(command, redirect[1] or redirect[2])
+            elif separator := self.take(_SEPARATOR):
+                if separator[0] == "\n":
+                    self.here_documents()
+                if is_test and separator[0] != ";":
+                    continue
+                if is_data:
+                    is_data = separator[0] != ")"
+                elif separator[0] == "(" and self.text[self.at - 2 : self.at] == "=(":
+                    is_data = True
+                elif separator[0] == ")" and closer and not groups:
+                    return
+                else:
+                    groups += {"(": 1, ")": -1}.get(separator[0], 0)
+                    is_data = cases > 0 and separator[0].startswith((";;", ";&"))
+                    is_piped = separator[0] in ("|", "|&") or (command.is_piped and not command.words)
+                    command = self.begin(is_piped)
+            else:
+                start, words = self.at, self.word(is_first=not command.words and not is_data)
+                written = self.text[start : self.at].replace("\\\n", "")
+                if written == "esac" and cases and not command.words:
+                    cases, is_data = cases - 1, False
+                elif is_data:
+                    pass
+                elif written == "in" and len(command.words) == 2 and command.words[0].text == "case":
+                    command, cases, is_data = self.begin(), cases + 1, True
+                elif written == "{" or (written == "do" and command.words[:1] == [Word("for")]):
+                    command = self.begin(command.is_piped)
+                elif not command.words and _ASSIGNMENT.match(written):
+                    command.assignments += words
+                elif command.words or written not in _KEYWORDS:
+                    command.words += words
+        self.line.is_sure &= not (closer or is_data or groups)
+
+    def begin(self, is_piped: bool = False) -> Command:
+        self.line.commands.append(Command(is_piped=is_piped))
+        return self.line.commands[-1]
+
+    def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if found := pattern.match(self.text, self.at):
+            self.at = found.end()
+        return found
+
+    def redirect(self, command: Command, operator: str) -> None:
+        self.take(_BLANK)
+        if self.at == len(self.text) or _SEPARATOR.match(self.text, self.at):
+            self.line.is_sure = False
+            return
+        start, words = self.at, self.word()
+        if operator == "<<<":
+            command.input += words
+        elif operator.startswith("<<"):
+            is_quoted = bool(re.search(r"""['"\\]""", self.text[start : self.at]))
+            self.documents.append((command, "".join(word.text for word in words), operator == "<<-", is_quoted))
+        elif not (operator.endswith("&") and re.fullmatch(r"\d*-?", self.text[start : self.at])):
+            (command.writes if ">" in operator else command.reads).extend(words)
+
+    def here_documents(self) -> None:
+        for command, last, strips_tabs, is_quoted in self.documents:
+            indent = r"\t*" if strips_tabs else ""
+            end = re.compile(f"(?m)^{indent}{re.escape(last)}$").search(self.text, self.at)
+            self.line.is_sure &= bool(end)
+            body, self.at = self.text[self.at : end.start() if end else None], end.end() if end else len(self.text)
+            if is_quoted:
+                command.input.append(Word(body))
+            else:
+                command.input += _words(self.nested(body).quoted(""), may_split=False)
+        self.documents = []
+
+    def word(self, is_first: bool = False) -> list[Word]:
+        """Several, if it has a list in braces."""
+        start, pieces, self.may_split = self.at, [], False
+        if is_first and (indexed := self.take(_INDEXED)):
+            pieces.append(self.nested(indexed[0]).quoted("").translate(_MARKED))
+        while self.at < len(self.text):
+            character = self.text[self.at]
+            if bare := self.take(_BARE):
+                pieces.append(bare[0].translate(_MARKED))
+            elif character == "'":
+                pieces.append(self.until(r"'([^']*)'"))
+            elif character == '"' or self.text.startswith('$"', self.at):
+                self.at += 1 + (character == "$")
+                pieces.append(self.quoted('"'))
+            elif self.text.startswith("$'", self.at):
+                content = self.until(r"(?s)\$'((?:[^'\\]|\\.)*+)'")
+                pieces.append(_EXPANSION.format(content) if "\\" in content else content)
+            elif character == "\\":
+                pieces.append(self.text[self.at + 1 : self.at + 2].strip("\n"))
+                self.at += 2
+            elif character in "$`" or self.text.startswith(("<(", ">("), self.at):
+                pieces.append(self.expansion())
+                self.may_split = self.may_split or pieces[-1] != "$"
+            else:
+                break
+        self.at = min(max(self.at, start + 1), len(self.text))
+        marked, may_split = "".join(pieces), self.may_split
+        # `printf -v` and `test -v` run a substitution in what they take for an array's index, even in quotes.
+        if "\x0e" not in marked and (index := re.search(r"(?s)\w\[(?=[^\]]{0,200}(\$\(|`))(.*)", marked)):
+            self.nested(index[2]).quoted("")
+        return _words(marked, may_split)
+
+    def until(self, pattern: str) -> str:
+        """The content of a quote. If it is not closed, the reading goes on after its first character."""
+        if found := self.take(re.compile(pattern)):
+            return found[1]
+        self.line.is_sure, self.at = False, self.at + 1
+        return ""
+
+    def quoted(self, closer: str) -> str:
+        """Text in which only variables and substitutions count, up to `closer`, or to the end if that is empty."""
+        pieces: list[str] = []
+        while self.at < len(self.text):
+            character = self.text[self.at]
+            if character == closer:
+                self.at += 1
+                return "".join(pieces)
+            if character in "$`":
+                pieces.append(self.expansion())
+            elif closer == "}" and character in "'\"":  # Whether a quote counts here depends on the operator.
+                self.at += 1
+                self.descend(character)
+            elif character == "\\" and (escaped := self.text[self.at + 1 : self.at + 2]) in f"$`\\\n{closer}":
+                pieces.append(escaped.strip("\n"))
+                self.at += 2
+            else:
+                pieces.append(character)
+                self.at += 1
+        self.line.is_sure &= not closer
+        return "".join(pieces)
+
+    def expansion(self) -> str:
+        start, may_split = self.at, self.may_split
+        if self.text[start] == "`":
+            script = re.sub(r"\\([$`\\])", r"\1", self.until(r"(?s)`((?:[^`\\]|\\.)*+)`"))
+            self.nested(script).commands_until("")
+        elif self.arithmetic("$(("):
+            pass
+        elif self.text.startswith(("(", "{"), start + 1):
+            self.at += 2
+            self.line.is_sure &= not re.match(r"\{[\s|]", self.text[start + 1 : self.at + 1])  # `${ command; }`
+            self.descend(")" if self.text[start + 1] == "(" else "}")
+        elif not self.take(_VARIABLE):
+            self.at += 1
+            return "$"
+        self.may_split = may_split
+        return _EXPANSION.format(self.text[start : self.at][:200])
+
+    def arithmetic(self, opener: str) -> bool:
+        """With no `))` to close it, the shell takes it for a group inside a group."""
+        if not self.text.startswith(opener, self.at):
+            return False
+        start, depth = self.at + len(opener), 0
+        for bracket in re.compile("[()]").finditer(self.text, start, start + 1000):
+            if (depth := depth + (1 if bracket[0] == "(" else -1)) < 0:
+                if is_closed := self.text.startswith("))", bracket.start()):
+                    self.nested(self.text[start : bracket.start()]).quoted("")
+                    self.at = bracket.end() + 1
+                return is_closed
+        return False
+
+    def descend(self, closer: str) -> None:
+        if self.depth >= MAX_DEPTH:
+            self.line.is_sure = False
+            return
+        self.depth += 1
+        if closer == ")":
+            self.commands_until(closer)
+        else:
+            self.quoted(closer)
+        self.depth -= 1
+
+    def nested(self, text: str) -> "_Reader":
+        """A reader of other text, whose findings count here."""
+        self.line.is_sure &= self.depth < MAX_DEPTH
+        return _Reader(text if self.depth < MAX_DEPTH else "", self.line, self.depth + 1)
+
+
+def _words(marked: str, may_split: bool) -> list[Word]:
+    done, pending = list[Word](), [marked]
+    while pending:
+        if len(done) + len(pending) > MAX_ALTERNATIVES or (len(marked) > 4096 and "\x07" in marked):
+            return [Word(marked.translate(_UNMARKED), "*", is_computed=True, may_split=True)]
+        text = pending.pop()
+        if found := _LIST.search(text):
+            pending += (text[: found.start()] + item + text[found.end() :] for item in found[1].split("\x07")[::-1])
+        elif text or text == marked:
+            done.append(_word(text, may_split))
+    return done
+
+
+def _word(marked: str, may_split: bool) -> Word:
+    text, is_computed = re.sub("[\x0e\x0f]", "", marked).translate(_UNMARKED), "\x0e" in marked
+    pattern = re.sub("\x0e[^\x0f]*\x0f", "\x01", _RANGE.sub("\x01", marked))
+    if not (re.search("[\x01\x02]", pattern) or 0 <= pattern.find("\x03") < pattern.rfind("\x04")):
+        return Word(text)
+    pattern = re.sub("\x03.*\x04", "\x01", pattern) if "\x03\x03" in pattern else pattern  # As in [[:alpha:]].
+    pattern = re.sub(r"[*?\[]", r"[\g<0>]", pattern).replace("\x03^", "\x03!")
+    return Word(text, pattern.translate(_UNMARKED), is_computed, may_split)
