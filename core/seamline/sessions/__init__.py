@@ -1,7 +1,7 @@
 """The `sessions` seam. A session is a log of events, and what the model sees is what that log adds up to."""
 
 from seamline.sessions.history import History
-from seamline.sessions.permits import Denied, Permit
+from seamline.sessions.permits import Denied, DeniedPath, DeniedPaths, Permit
 from seamline.sessions.recording import Exchange, Recording
 from seamline.sessions.seam import Sessions
 from seamline.sessions.session import Session
@@ -12,6 +12,8 @@ __all__ = [
     "BorrowedLog",
     "Damage",
     "Denied",
+    "DeniedPath",
+    "DeniedPaths",
     "Event",
     "Exchange",
     "History",

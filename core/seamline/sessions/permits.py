@@ -1,7 +1,8 @@
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from seamline.kernel.errors import SeamlineError
 
@@ -31,6 +32,26 @@ class Permit:
     agent: str | None = None  # The subagent that wants it, if one does.
     may_ask: bool = True  # False when a tool only wants to know, as a search does for each file.
     session: Session | None = None  # Filled in by the session.
+
+
+class DeniedPath(NamedTuple):
+    """One rule that denies the reading or the writing of paths."""
+
+    action: Literal["read", "write"]
+    text: str  # As the user wrote it.
+    globs: Sequence[str]  # Absolute. Each stands for what it matches, and for all beneath that.
+    matches: Callable[[str], bool]  # Takes an absolute path.
+
+
+class DeniedPaths(tuple[DeniedPath, ...]):
+    """The rules for paths that hold in one session, for a confined world to enforce."""
+
+    def rule(self, action: Literal["read", "write"], path: str) -> str | None:
+        """The text of the first rule that denies `action` on an absolute path."""
+        return next((each.text for each in self if each.action == action and each.matches(path)), None)
+
+    def globs(self, action: Literal["read", "write"]) -> list[str]:
+        return [glob for each in self if each.action == action for glob in each.globs]
 
 
 class Denied(SeamlineError):

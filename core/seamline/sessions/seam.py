@@ -1,6 +1,6 @@
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, cast
 
@@ -8,7 +8,7 @@ from seamline.kernel.errors import SeamlineError
 from seamline.kernel.registry import Seam
 from seamline.llm import Request
 from seamline.sessions.history import FORMAT, History
-from seamline.sessions.permits import Permit
+from seamline.sessions.permits import DeniedPath, DeniedPaths, Permit
 from seamline.sessions.recording import Recording
 from seamline.sessions.session import Listener, Session
 from seamline.sessions.sharing import Loan, SharedStore, Visit
@@ -151,6 +151,26 @@ class Sessions(Seam[SessionStore]):
         finally:
             await session._close()
         return copy, lost
+
+    def deny_paths(self, rules_of: Callable[[Session], Iterable[DeniedPath]]) -> Callable[[str | None], bool]:
+        """For a policy: pass its rules for paths on to confined worlds.
+
+        Gives a function that says whether the world of a branch holds commands to those rules.
+        """
+        self._registry.memo.setdefault("path rules", []).append(rules_of)
+        enforcing: set[str | None] = self._registry.memo.setdefault("enforcing", set())
+        return enforcing.__contains__
+
+    def enforce_denied_paths(self, branch: str | None) -> Callable[[Session], DeniedPaths]:
+        """For a confined world: promise to hold the commands of `branch` to the rules for paths.
+
+        Gives a function for the rules of a session. They can change between turns.
+        """
+        self._registry.memo.setdefault("enforcing", set()).add(branch)
+        policies = self._registry.memo.setdefault("path rules", [])
+        return lambda session: DeniedPaths(
+            rule for each in (session, *session.ancestors) for rules_of in policies for rule in rules_of(each)
+        )
 
     async def _load(self, id: str, history: History) -> None:
         async for _ in self.read(id, history):

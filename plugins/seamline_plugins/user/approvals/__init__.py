@@ -2,6 +2,7 @@
 
 import fnmatch
 import logging
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Literal
@@ -11,7 +12,7 @@ from pydantic import Field
 from seamline import Context, PluginConfig, hookimpl
 from seamline.agent import Result, Step, Turn
 from seamline.llm import Reply, ToolResult
-from seamline.sessions import Denied, Permit, Session
+from seamline.sessions import Denied, DeniedPaths, Permit, Session
 from seamline.text import one_line
 from seamline.tools import Call
 from seamline.user import Question
@@ -37,6 +38,11 @@ class Policy:
         # The default mode goes too, so that a worker's "all" never stands in for a caller's "ask".
         given = {"mode": config.mode, "allow": config.allow.from_this_home(), "deny": config.deny.from_this_home()}
         self.settings = ctx.agent.carry(config.model_copy(update=given), *given)
+        self.is_enforced_in = ctx.sessions.deny_paths(self.denied_paths)
+
+    def denied_paths(self, session: Session) -> DeniedPaths:
+        workspace = os.path.realpath(session.cwd)
+        return DeniedPaths([*self.config.deny.paths(workspace), *self.settings(session).deny.paths(workspace)])
 
     async def judge(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
         assert permit.session

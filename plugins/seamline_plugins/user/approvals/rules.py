@@ -1,11 +1,10 @@
 """Allow and deny rules. An allow rule must surely apply; a deny rule need only seem to."""
 
-import glob
 import os
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from typing import Annotated
@@ -14,8 +13,8 @@ from pydantic import AfterValidator, Field
 
 from seamline import PluginConfig
 from seamline.command_lines import every_command, plain_commands
-from seamline.fs import glob_matcher
-from seamline.sessions import Permit
+from seamline.sessions import DeniedPaths, Permit
+from seamline_plugins.user.approvals.paths import allows_path, denied_path
 
 _SAME_IN_POWERSHELL = re.compile(r"""(?:[\w ./:=,*+~;|-]|&&|'[\w ./:=,*+~-]*'|"[\w ./:=,*+~-]*")*+""", re.ASCII)
 
@@ -46,17 +45,24 @@ class Rules(PluginConfig):
         if permit.action == "command":
             commands = plain_commands(permit.target) if self.command and _reads_as_sh(permit) else None
             return commands is not None and all(any(_begins(each, rule) for rule in self.command) for each in commands)
-        return any(_matches(permit, permit.target, rule) for rule in getattr(self, permit.action))
+        if permit.action == "tool":
+            return any(fnmatchcase(permit.target, rule) for rule in self.tool)
+        return any(allows_path(rule, permit) for rule in getattr(self, permit.action))
 
     def denying(self, permit: Permit) -> str | None:
         """The first rule that denies it."""
         if permit.action == "command":
             return next((rule for rule in self.command if _is_in(permit, rule)), None)
-        for rule in getattr(self, permit.action):
-            for name in filter(None, {permit.target, permit.requested}):
-                if _matches(permit, name, rule) or _matches_outside(permit, name, rule):
-                    return str(rule)
-        return None
+        if permit.action == "tool":
+            return next((rule for rule in self.tool if fnmatchcase(permit.target, rule)), None)
+        rules = self.paths(permit.workspace or "/", is_local=not permit.world)
+        return rules.rule(permit.action, permit.target) or rules.rule(permit.action, permit.requested or permit.target)
+
+    def paths(self, workspace: str, *, is_local: bool = True) -> DeniedPaths:
+        """These rules, taken as deny rules."""
+        reads = (denied_path("read", rule, workspace, is_local) for rule in self.read)
+        writes = (denied_path("write", rule, workspace, is_local) for rule in self.write)
+        return DeniedPaths([*reads, *writes])
 
 
 def _reads_as_sh(permit: Permit) -> bool:
@@ -95,35 +101,3 @@ def _resembles(command: list[str], rule: str) -> bool:
     arguments: Iterator[str] = iter(command[1:])
     same_program = fnmatchcase(posixpath.basename(command[0]), posixpath.basename(program))
     return same_program and all(any(fnmatchcase(argument, word) for argument in arguments) for word in wanted)
-
-
-def _matches(permit: Permit, name: str, rule: str) -> bool:
-    if permit.action == "tool":
-        return fnmatchcase(name, rule)
-    if rule.startswith(("/", "~")):
-        forms = [os.path.expanduser(rule), *([] if permit.world else [_with_links_followed(rule)])]
-        return any(_path_matcher(form)(name) for form in forms)
-    relative = posixpath.relpath(name, permit.workspace or "/")
-    return relative.startswith("../") == rule.startswith("../") and _path_matcher(rule)(relative)
-
-
-def _matches_outside(permit: Permit, name: str, rule: str) -> bool:
-    """A deny rule for any depth, such as `.env`, holds beyond the workspace too."""
-    at_any_depth = rule.startswith("**/") or "/" not in rule.rstrip("/")
-    is_outside = name.startswith("/") and not name.startswith(f"{permit.workspace}/")
-    return at_any_depth and is_outside and name != permit.workspace and _path_matcher(rule)(name.lstrip("/"))
-
-
-@cache
-def _with_links_followed(rule: str) -> str:
-    """Paths are judged by where they lead, so a rule for a path on this machine must lead there too."""
-    fixed, pattern = re.split(r"(?=/[^/]*[*?\[{])|\Z", os.path.expanduser(rule), maxsplit=1)
-    return glob.escape(os.path.realpath(fixed or "/")).rstrip("/") + pattern or "/"
-
-
-@cache
-def _path_matcher(rule: str) -> Callable[[str], bool]:
-    """As in .gitignore: a name with no slash in it matches at any depth, and a folder stands for all in it."""
-    path = rule.removesuffix("/**").rstrip("/")
-    path = path.removeprefix("./") if "/" in rule.rstrip("/") or rule == "/" else f"**/{path}"
-    return glob_matcher(path, f"{path}/**")
