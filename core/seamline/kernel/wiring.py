@@ -22,6 +22,8 @@ def check(tree: Tree) -> None:
                 problems.add(row.origin, problem)
 
     for registry in tree.registries.values():
+        if not (registry.seam or tree.failed):
+            _check_serving(registry, tree)
         if not registry.rows("consumer") and not tree.failed:
             for row in registry.rows("provider"):
                 tree.profile.warnings.add(row.origin, f'"{row.id}" provides {registry.label}, which nobody consumes.')
@@ -46,6 +48,19 @@ def disabled_rows(tree: Tree) -> str:
     """They were not imported, so what they would have provided is not known."""
     ids = [row.id for row in tree.profile.root.descendants() if row.disabled]
     return f" These rows are disabled: {', '.join(ids)}." if ids else ""
+
+
+def _check_serving(registry: Registry, tree: Tree) -> None:
+    """A service such as a sandbox lists, in `must_serve`, the seams that it is for. A later layer may swap those."""
+    users = registry.rows("consumer")
+    for service, row in registry.routes.values():
+        keys = getattr(service, "must_serve", ())
+        if lost := [key for key in keys if not any(tree.registry(key, user).routes_of(user) for user in users)]:
+            others = [other for key in lost for other in tree.registry(key, row).rows("provider")]
+            instead = "".join(f' {other.origin} puts "{other.name}" there.' for other in others)
+            message = f'"{row.id}" is named, but {" and ".join(lost)} would work outside it.{instead}'
+            advice = f'Put the overlay of "{row.id}" last. To go without it, disable the row "{row.id}".'
+            tree.profile.problems.add(row.origin, f"{message} {advice}")
 
 
 def _check_disabling(row: Row, tree: Tree) -> None:

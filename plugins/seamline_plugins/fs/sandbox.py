@@ -8,4 +8,3 @@ inject = ["fs", "sandbox"]
 @hookimpl
 def apply(ctx: Context) -> None:
     ctx.fs.register(["sandbox"], ctx.sandbox.files)
-    ctx.sandbox.serves.add("fs")

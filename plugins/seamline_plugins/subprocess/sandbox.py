@@ -9,5 +9,4 @@ inject = ["subprocess", "sandbox", "agent"]
 @hookimpl
 def apply(ctx: Context) -> None:
     ctx.subprocess.register(["sandbox"], ctx.sandbox.programs)
-    ctx.sandbox.serves.add("subprocess")
     tell_the_model(ctx, lambda: f"in a sandbox. {ctx.sandbox.limits}")

@@ -55,6 +55,8 @@ class Streams:
 class Ssh(World):
     """All programs and files go through one channel, so a server's limit of ten is never met."""
 
+    must_serve = ("fs", "subprocess")
+
     def configure(self, row: str, config: Config) -> None:
         self.row, self.port = row, config.port
         self.name, self.workspace, self.python = config.host, config.workspace, config.python

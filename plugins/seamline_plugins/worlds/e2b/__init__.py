@@ -15,6 +15,7 @@ __all__ = ["Config", "apply", "provides"]
 
 class E2b(World):
     confined = True  # Programs there cannot reach this machine, and reach the internet only if the profile says so.
+    must_serve = ("fs", "subprocess")
     remedy = "Its template needs python3, 3.9 or later, on the PATH."
 
     _command: Command | None = None

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
-from seamline import Context, Finding, SeamlineError, hookimpl
+from seamline import Context, Finding, hookimpl
 from seamline.sessions import Session
 from seamline_plugins.worlds.sandbox.adapters import Files, Programs
 from seamline_plugins.worlds.sandbox.cell import Cell, probed
@@ -17,20 +17,10 @@ __all__ = ["Config", "apply", "provides"]
 class Sandbox:
     ctx: Context
     config: Config
+    must_serve = ("fs", "subprocess")
 
     def __init__(self) -> None:
         self.files, self.programs = Files(self._cell), Programs(self._cell, self._limitation)
-        self.serves: set[str] = set()  # The seams whose rows have come for those.
-
-    def check_rows(self) -> str | None:
-        """A later layer may have put another provider back, and whoever asked for a sandbox must hear of that."""
-        outside = " and ".join(sorted({"fs", "subprocess"} - self.serves))
-        advice = f'If "extends" is a list, put this overlay last in it. Otherwise disable "{self.ctx.id}".'
-        if outside and self.config.read_only:
-            raise SeamlineError(
-                "COMPOSITION", f"it is read-only, but a later layer takes {outside} out of it. {advice}"
-            )
-        return None if self.serves else f"a later layer takes {outside} out of it, so nothing is confined. {advice}"
 
     @property
     def limits(self) -> str:
@@ -87,5 +77,4 @@ def apply(ctx: Context, config: Config) -> None:
     sandbox.ctx, sandbox.config = ctx, config
     ctx.agent.carry(config, *Config.model_fields, must_match=True)
     ctx.lifespan(lambda: probed(config.network))
-    ctx.warn_if(sandbox.check_rows)
     ctx.doctor(sandbox.examine)
