@@ -11,13 +11,20 @@ from seamline.sessions import Permit, Session
 
 __all__ = ["FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher", "is_private"]
 
-_SECRET = re.compile(
-    r"""/( \.env(rc|[.-](?!(.*\.)?(example|sample|template|dist)$)[^/]*)? | [^/]+\.(env|pem|key|p12|pfx)
-         | id_(rsa|dsa|ecdsa|ed25519) | \.(netrc|npmrc|pypirc|pgpass|git-credentials) )$
-      | /\.(ssh|aws|gnupg|kube|seamline)(/|$)""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_GIT = re.compile(r"/\.git(/|$)", re.IGNORECASE)
+# What editors, people and log rotation add to the name of a copy.
+_COPY = r"([~\#] | [-._\ ]+ (bak|backup|bk|old|orig|prev|new|saved?|te?mp|copy|rej|sw[ponx]|un~|~?[0-9]+|\([0-9]+\)))*"
+# Compiled on first use, which saves a run without file tools some milliseconds.
+_SECRET = rf"""(?xi)
+        /(?! \.env(rc)?[-._]([^/]*\.)?(example|sample|template|dist)$ | [^/]*\.pub{_COPY}$
+            | [^/.]*id_(rsa|dsa|ecdsa|ed25519)[^/]*\.(py[ci]?|[jt]sx?|go|rs|[ch](pp)?|java|rb|php|sh|md|rst|html)$ )
+          [.\#]{{0,2}} (copy\ of\ )?
+          ( \.env(rc)?([-._\ ~\#0-9][^/]*)? | ([^/]*[-._])?id_(rsa|dsa|ecdsa|ed25519)[^/]*
+          | ( [^/]+\.(env|pem|key|p8|p12|pfx|ppk|kdbx) | ssh_host_[^/]+_key | _netrc | kubeconfig
+            | \.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd|my\.cnf|s3cfg|boto|vault-token|dockercfg|dev\.vars)
+            | (application_default_)?credentials(\.tfrc)?\.json | client_secret[^/]*\.json
+            | \.docker/config\.json | \.(cargo|gem)/credentials(\.toml)? | \.streamlit/secrets\.toml ) {_COPY} )$
+      | /\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}(/|$)"""
+_GIT = r"(?i)/\.git(/|$)"
 
 
 class Place(NamedTuple):
@@ -48,10 +55,10 @@ class Place(NamedTuple):
             concern = "git may run what is written there"
         return Permit(action, self.path, concern, world=self.world, workspace=self.workspace, requested=self.requested)
 
-    def _is_named(self, pattern: re.Pattern[str]) -> bool:
+    def _is_named(self, pattern: str) -> bool:
         """The names of the workspace and the folders above it do not count."""
         paths = (path for path in (self.path, self.requested) if path != self.workspace)
-        return any(pattern.search("/" + path.removeprefix(self.workspace + "/")) for path in paths)
+        return any(re.search(pattern, "/" + path.removeprefix(self.workspace + "/")) for path in paths)
 
 
 class FileInfo(NamedTuple):
@@ -151,7 +158,7 @@ class Fs(Seam[FileSystem]):
 
 def is_private(path: str) -> bool:
     """By its name alone, as `/.env` is. The path starts with "/", and that of a folder ends with one."""
-    return bool(_SECRET.search(path))
+    return bool(re.search(_SECRET, path))
 
 
 def glob_matcher(*patterns: str) -> Callable[[str], bool]:

@@ -412,6 +412,20 @@ async def test_git_does_not_prune_the_worktrees_that_it_cannot_see(box):
 
 
 PARTS = [".env", "rc", ".", "-", "example", "dist", "a", ".pem", ".KEY", "id_rsa", ".ssh", ".netrc", "/"]
+PARTS += [
+    "~",
+    "#",
+    "_",
+    ".bak",
+    ".swp",
+    " copy",
+    " (1)",
+    ".1",
+    ".pub",
+    ".py",
+    "credentials.json",
+    ".docker/config.json",
+]
 
 
 @given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=5).map("".join))
@@ -419,7 +433,8 @@ def test_seatbelts_patterns_hide_what_is_private_elsewhere(name):
     def matches(pattern):
         return re.search(seatbelt._regex(pattern).split('"')[1], f"/{name}")
 
-    assert bool(any(map(matches, seatbelt.PRIVATE)) and not matches(seatbelt.SAMPLES)) == is_private(f"/{name}")
+    is_named = any(map(matches, seatbelt.PRIVATE)) and not any(map(matches, seatbelt.SAMPLES))
+    assert bool(is_named or matches(seatbelt.PRIVATE_FOLDERS)) == is_private(f"/{name}")
 
 
 @pytest.mark.parametrize("network", [False, True])

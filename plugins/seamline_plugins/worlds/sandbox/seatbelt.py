@@ -15,14 +15,26 @@ PROGRAM = "/usr/bin/sandbox-exec"
 SYSTEM = ("/usr", "/bin", "/sbin", "/opt", "/System", "/Library", "/Applications", "/nix/store", "/private/etc")
 SYSTEM_DATA = ("/private/var/db/timezone", "/private/var/db/dyld", "/private/var/select")
 # What `seamline.fs.is_private` says, with no lookahead, which Seatbelt lacks.
-PRIVATE = (
-    r"/\.env(rc|[-.][^/]*)?$",
-    r"/[^/]+\.(env|pem|key|p12|pfx)$",
-    r"/id_(rsa|dsa|ecdsa|ed25519)$",
-    r"/\.(netrc|npmrc|pypirc|pgpass|git-credentials)$",
-    r"/\.(ssh|aws|gnupg|kube|seamline)(/.*)?$",
+_COPY = r"([~#]|[-._ ]+(bak|backup|bk|old|orig|prev|new|saved?|te?mp|copy|rej|sw(p|o|n|x)|un~|~?[0-9]+|\([0-9]+\)))*"
+_START = r"/[.#]?[.#]?(copy of )?"
+_SSH_KEY = "id_(rsa|dsa|ecdsa|ed25519)[^/]*"
+_FILES = (
+    r"[^/]+\.(env|pem|key|p8|p12|pfx|ppk|kdbx)|ssh_host_[^/]+_key|_netrc|kubeconfig",
+    r"\.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd|my\.cnf|s3cfg|boto|vault-token|dockercfg|dev\.vars)",
+    r"(application_default_)?credentials(\.tfrc)?\.json|client_secret[^/]*\.json",
+    r"\.docker/config\.json|\.(cargo|gem)/credentials(\.toml)?|\.streamlit/secrets\.toml",
 )
-SAMPLES = r"/\.env[-.]([^/]*\.)?(example|sample|template|dist)$"
+PRIVATE = (
+    rf"{_START}\.env(rc)?([-._ ~#0-9][^/]*)?$",
+    rf"{_START}([^/]*[-._])?{_SSH_KEY}$",
+    *(f"{_START}({names}){_COPY}$" for names in _FILES),
+)
+SAMPLES = (
+    r"/\.env(rc)?[-._]([^/]*\.)?(example|sample|template|dist)$",
+    rf"/[^/]*\.pub{_COPY}$",
+    rf"/[^/.]*{_SSH_KEY}\.(py(c|i)?|(j|t)sx?|go|rs|(c|h)(pp)?|java|rb|php|sh|md|rst|html)$",
+)
+PRIVATE_FOLDERS = rf"/\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}(/.*)?$"
 _HOLDS_WHAT_GIT_RUNS = r"/\.git/(modules|worktrees)(/[^/]+)?$"
 # Not every sysctl, since one gives the environment of any of the user's processes.
 _ALWAYS = """(version 1)
@@ -81,7 +93,8 @@ class Seatbelt:
         mine = (
             f"(require-any {under([*writable, *filter(None, [policy.workspace, policy.repository]), *policy.opened])})"
         )
-        private = f"(require-any {' '.join(map(_regex, PRIVATE))}) (require-not {_regex(SAMPLES)})"
+        named, samples = (f"(require-any {' '.join(map(_regex, patterns))})" for patterns in (PRIVATE, SAMPLES))
+        private = f"(require-any {_regex(PRIVATE_FOLDERS)} (require-all {named} (require-not {samples})))"
         opened = "".join(f" (require-not {under([path], 'literal')})" for path in policy.opened)
         pinned = {*policy.own_links, *(folder for path in (*policy.own, *policy.own_links) for folder in path.parents)}
         rules = [
