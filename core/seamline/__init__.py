@@ -6,6 +6,7 @@ from seamline.kernel.context import Context, Finding
 from seamline.kernel.errors import CompositionError, SeamlineError
 from seamline.kernel.extras import require_extra
 from seamline.kernel.face import Invocation
+from seamline.kernel.guards import Grants, Restriction
 from seamline.kernel.home import seamline_home
 from seamline.kernel.plugins import PluginConfig, hookimpl
 from seamline.kernel.registry import Seam
@@ -17,9 +18,11 @@ __all__ = [
     "Context",
     "Conversation",
     "Finding",
+    "Grants",
     "Harness",
     "Invocation",
     "PluginConfig",
+    "Restriction",
     "Seam",
     "SeamlineError",
     "__version__",

@@ -41,6 +41,7 @@ class Interpreter(Protocol):
 
 class Shell(Seam[Interpreter]):
     requires = ("spawn",)
+    guarded = ("provider",)
 
     async def authorize(self, session: Session, command: str) -> None:
         """Get the permit for a command from the model, or raise `Denied`."""

@@ -58,6 +58,7 @@ class Launcher(Protocol):
 
 class Subprocess(Seam[Launcher]):
     requires = ("spawn",)
+    guarded = ("provider",)
 
     @property
     def confined(self) -> bool:

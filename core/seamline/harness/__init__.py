@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -57,6 +58,7 @@ class Harness:
             max_steps=max_steps,
             max_cost=max_cost,
             retries=retries,
+            embedded=True,
             folder=os.getcwd(),
         )
         workspace = os.path.realpath(cwd or os.getcwd())
@@ -180,6 +182,8 @@ class Harness:
 def _runnable(flags: Flags, plugins: Sequence[object], cwd: str) -> Tree:
     tree = compose(flags, SEAMS, plugins, cwd)
     tree.raise_problems()
+    for notice in tree.profile.notices.lines():
+        logging.getLogger("seamline").warning("%s", notice)
     tree.service("agent")
     tree.service("sessions")
     return tree

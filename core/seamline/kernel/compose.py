@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from seamline.kernel import packages, settings, wiring
+from seamline.kernel import guards, packages, settings, wiring
 from seamline.kernel.context import Context
 from seamline.kernel.errors import SeamlineError, explain, suggest
 from seamline.kernel.flags import Flags
@@ -22,7 +22,14 @@ def compose(
     flags: Flags, seams: Mapping[str, type[Seam[Any]]], objects: Sequence[object] = (), cwd: str | None = None
 ) -> Tree:
     """Never raises for a bad profile: the mistakes are in `tree.profile.problems`, beside all that did compose."""
-    tree = Tree(Profile(flags), seams, cwd or os.getcwd())
+    tree = _compose(Tree(Profile(flags), seams, cwd or os.getcwd()), objects)
+    guards.check_repeated(tree)
+    if tree.profile.overruled:  # Only a row's `apply` shows whether it is a guard.
+        guards.check_overruled(tree, _compose(Tree(Profile(flags, is_whole=True), seams, tree.cwd), ()))
+    return tree
+
+
+def _compose(tree: Tree, objects: Sequence[object]) -> Tree:
     given = {_add_row_for(module, tree.profile): module for module in objects}
 
     for row in tree.profile.root.descendants():
@@ -44,7 +51,7 @@ def compose(
                     phase(row, tree)
 
     for registry in tree.registries.values():
-        registry.composed = True
+        registry.composed, registry.sources = True, lambda: Context(tree, tree.profile.root).sources
     if tree.profile.sources.complete:
         wiring.check(tree)
     if not tree.profile.problems:
@@ -82,6 +89,7 @@ def _define(row: Row, tree: Tree) -> None:
 
 
 def _apply(row: Row, tree: Tree) -> None:
+    guards.ignore_loosening_by_home(row, tree)
     plugin, node = tree.plugins[row], row.config or Node({}, row.origin)
     assert isinstance(node.value, dict)
     route_keys = route_settings(plugin, tree.seams)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from seamline.kernel.errors import SeamlineError, suggest
+from seamline.kernel.guards import Restriction, restrictions
 from seamline.kernel.rows import Row
 from seamline.kernel.secrets import MASK
 
@@ -90,7 +92,23 @@ class Context:
         """What this run is made from: profiles, plugins, and the files that settings name. Whole only after apply."""
         modules = (getattr(plugin.module, "__file__", None) for plugin in self._tree.plugins.values())
         files = [*self._tree.profile.sources.named, *map(Path, filter(None, modules))]
-        return [file for file in files if file.is_file()]
+        return [file for file in files if os.path.isfile(file)]
+
+    def add_sources(self, paths: Iterable[str]) -> None:
+        """Count these among the `sources`, as scripts that this row runs. A relative path starts at the workspace."""
+        self._tree.profile.sources.named += (Path(self.cwd, os.path.expanduser(path)) for path in paths)
+
+    def restrictions(self) -> dict[str, Restriction]:
+        """The rules, guards and settings that limit the agent, by name. Whole only after apply."""
+        return restrictions(self._tree)
+
+    def service(self, key: str, branch: str | None = None) -> Any:
+        """The seam `key` as a branch sees it, or None unless it has just one route. Only after apply.
+
+        It is for a guard that must look into whichever world a permit names. Other rows use `inject`.
+        """
+        registry = self._tree.registry(key, self._tree.profile.rows[branch] if branch else self._tree.profile.root)
+        return registry.seam(registry, self._row) if registry.seam and len(registry.routes) == 1 else None
 
     def on(self, event: str, middleware: Callable[..., Any]) -> None:
         """Wrap an event, such as `tools/call`, in `async def middleware(value, next)`. Earlier rows are outer."""

@@ -31,6 +31,8 @@ class Flags(NamedTuple):
     max_steps: int | None = None
     max_cost: float | None = None
     retries: int | None = None
+    beneath: Sequence[str] = ()  # Overlays that a command adds by itself. They go under all of the user's changes.
+    embedded: bool = False  # For a program that embeds Seamline.
     folder: str | None = None  # Where their paths start from, if the working directory may have changed since.
     moved: tuple[Path, Path] | None = None  # A folder, and the copy of it into which the paths of settings lead.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from seamline.kernel.errors import SeamlineError, suggest
@@ -30,6 +31,7 @@ class Registry:
         self.middleware: dict[str, list[Entry]] = {}
         self.roles: dict[Row, Role] = {}
         self.composed = False
+        self.sources: Callable[[], list[Path]] = list  # As `ctx.sources`.
         self.memo: dict[str, Any] = {}  # What a core seam has worked out from the above, for all its handles.
 
     def register(self, routes: list[str], adapter: object, row: Row) -> None:
@@ -86,6 +88,8 @@ class Seam(Generic[Adapter]):
     events: ClassVar[tuple[str, ...]] = ()  # What `ctx.on("<key>/<event>")` can wrap.
     routed: ClassVar[bool] = False  # Each use names its route, so a consumer does not settle on one.
     may_be_empty: ClassVar[bool] = False
+    # The events whose middleware can refuse what the agent does; and "provider", if a provider can.
+    guarded: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, registry: Registry, row: Row, chosen: str | None = None) -> None:
         self._registry = registry

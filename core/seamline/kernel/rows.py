@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from seamline.kernel import packages
+from seamline.kernel import deny_lists, packages
 from seamline.kernel.errors import suggest
 from seamline.kernel.flags import Change, Flags
 from seamline.kernel.home import seamline_home
 from seamline.kernel.nodes import Node, Origin, Problems, entries_of, merge
-from seamline.kernel.sources import Layer, Sources, items_of, text_of
+from seamline.kernel.sources import HOME_FILE, Layer, Sources, items_of, text_of
 
 KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix", "keep_config")
 
@@ -39,6 +39,8 @@ class Row:
     origins: dict[str, Origin] = field(default_factory=dict)  # Where each of the keys above was last set.
     edits: list[Node] = field(default_factory=list)  # What each layer did to `config`. A null emptied it.
     idle_nulls: dict[tuple[str, ...], Origin] = field(default_factory=dict)  # They deleted nothing, so may be typos.
+    has_swapped: bool = False  # Its plugin has taken the place of another.
+    repeated: Origin | None = None  # Where a second file adds it again, with other settings.
 
     def lineage(self) -> Iterator[Row]:
         """This row, then the branches that hold it, innermost first."""
@@ -64,28 +66,38 @@ class Row:
 class Profile:
     """The rows that the layers add up to, and what was wrong on the way."""
 
-    def __init__(self, flags: Flags) -> None:
+    def __init__(self, flags: Flags, *, is_whole: bool = False) -> None:
+        """With `is_whole`, config.yaml takes no row away."""
         self.name = os.fspath(flags.profile)
+        self.is_embedded = flags.embedded
         self.root = Row("", Origin(self.name))
         self.rows: dict[str, Row] = {}
         self.problems = Problems()
         self.warnings = Problems()  # Shown in dumps.
         self.notices = Problems()  # Shown in runs too.
-        self._waiting: dict[str, dict[str, Node]] = {}  # What config.yaml says of rows that a patch may yet add.
+        self.overruled: dict[str, Origin] = {}  # The rows that config.yaml disables or swaps, where one may be a guard.
+        self._is_whole = is_whole
+        self._waiting: dict[str, list[dict[str, Node]]] = {}  # What config.yaml says of rows that a patch may yet add.
+        self._wanted: dict[Row, Origin] = {}  # Rows that a layer has named while they were disabled.
 
         self.sources = Sources(self.problems, Path(flags.folder or os.getcwd()), flags.moved)
-        self.sources.add(self.name, Origin("--profile"))
-        if (shared := seamline_home() / "config.yaml").exists():
-            self.sources.add(str(shared), Origin("$SEAMLINE_HOME"), optional=True)
+        self.sources.add(self.name, Origin("--profile"), f"--profile {self.name}")
+        for overlay in flags.beneath:
+            self.sources.add(overlay, Origin("the command"), "")
+        if (shared := seamline_home() / HOME_FILE).exists():
+            self.sources.add(str(shared), Origin("$SEAMLINE_HOME"), HOME_FILE)
         for patch in flags.patches():
-            self.sources.add(patch, Origin("--patch"))
+            self.sources.add(patch, Origin("--patch"), f"--patch {patch}")
 
         for layer in self.sources.layers:
             self._apply_rows(layer.rows, self.root, layer, seen={})
-        for id, entries in self._waiting.items():
-            self._skip(id, entries["id"].origin)
+        for id, changes in self._waiting.items():
+            self._skip(id, changes)
         for change in flags.changes(self.problems):
             self._apply_change(change)
+        for row in self.rows.values():
+            if not row.enabled:
+                self._check_disabled(row)
 
     def add_row(self, id: str, origin: Origin, parent: Row) -> Row:
         row = self.rows[id] = Row(id, origin, parent)
@@ -97,23 +109,63 @@ class Profile:
         cut = next((cut for cut in range(len(path), 1, -1) if ".".join(path[:cut]) in self.rows), 1)
         return self.rows.get(".".join(path[:cut])), path[cut:]
 
-    def _apply_rows(self, nodes: list[Node], parent: Row, layer: Layer, seen: dict[str, Origin]) -> None:
+    def _apply_rows(
+        self, nodes: list[Node], parent: Row, layer: Layer, seen: dict[str, Origin], by_pattern: bool = False
+    ) -> None:
         for node in nodes:
             if not isinstance(node.value, dict) or not (naming := node.value.get("id") or node.value.get("name")):
                 self.problems.add(node.origin, 'a row is a mapping with an id or a name, such as "- name: tool-bash".')
                 continue
             id = text_of(naming, "a row's id", self.problems)
             if id.endswith("*") and "id" not in node.value:
-                self._apply_rows(self._rows_named(id, node.value, parent), parent, layer, seen={})
+                self._apply_rows(self._rows_named(id, node.value, parent), parent, layer, seen={}, by_pattern=True)
             elif id in seen:
                 advice = "Merge the two rows, or give one its own id. To override a row, use its id in a later file."
                 self.problems.add(naming.origin, f'the id "{id}" is already used at {seen[id]}. {advice}')
             elif id and (row := self._row_for(id, node.value, naming.origin, parent, layer)):
                 seen[id] = naming.origin
-                self._update(row, node.value, layer.file.parent)
+                self._apply_row(row, node.value, layer, by_pattern)
                 self._apply_rows(items_of(node.value.get("plugins")), row, layer, seen)
             elif id in self._waiting:
                 seen[id] = naming.origin
+
+    def _apply_row(self, row: Row, entries: dict[str, Node], layer: Layer, by_pattern: bool) -> None:
+        naming, off = entries.get("name"), row.origins.get("disabled")
+        name = self._name_in(entries, layer.file.parent)
+        is_swap = bool(name and row.name and name != row.name)
+        if naming and is_swap and layer.only_adds:
+            self.warnings.add(
+                naming.origin, f'{name} is left out, since the row at {row.origin} has the id "{row.id}".'
+            )
+            return
+        disables = "disabled" in entries and self._is_true("disabled", entries["disabled"])
+        if layer.is_home and (is_swap or disables) and row.enabled and self._may_be_a_guard(row):
+            if self._is_whole:
+                return
+            self.overruled[row.id] = entries["name" if is_swap else "disabled"].origin
+        if naming and "id" not in entries and name == row.name and _replaces(row.config, entries.get("config")):
+            row.repeated = naming.origin
+        if naming and "disabled" not in entries and not (row.enabled or layer.only_adds):
+            if row.disabled and off and self.sources.is_home(off) and not (layer.is_home or by_pattern):
+                row.disabled = False  # The patch is the later layer.
+                self.notices.add(off, f'"{row.id}" runs though this line disables it, since {naming.origin} adds it.')
+            else:
+                self._wanted[row] = naming.origin
+        self._update(row, entries, layer.file.parent)
+
+    def _may_be_a_guard(self, row: Row) -> bool:
+        is_default = self.sources.flag_behind(row.origin)[0] is None
+        return not self.sources.is_home(row.origin) and (self.is_embedded or not is_default)
+
+    def _check_disabled(self, row: Row) -> None:
+        off = next(branch for branch in row.lineage() if branch.disabled).origins["disabled"]
+        rules = deny_lists.rules_in(row.config)
+        if any(origin.source != off.source for origin in rules.values()) or (rules and row.origin.source != off.source):
+            message = f'this disables "{row.id}", and with it the deny rules at {next(iter(rules.values()))}.'
+            self.problems.add(off, f"{message} To drop those rules, also set {row.id}.deny to null.")
+        elif row in self._wanted:
+            message = f'this adds "{row.id}", but {off} disables it. To use it, add: --set {row.id}.disabled=false'
+            self.notices.add(self._wanted[row], message)
 
     def _rows_named(self, pattern: str, entries: dict[str, Node], parent: Row) -> list[Node]:
         """What `name: START*` stands for. It never swaps a row, which nobody would see, and which may be a guard."""
@@ -135,26 +187,31 @@ class Profile:
             self.problems.add(origin, f"{message} Ids are unique in the whole tree, so give this row its own.")
         elif "name" in entries or "plugins" in entries:
             row = self.add_row(id, origin, parent)
-            if waiting := self._waiting.pop(id, None):
+            for waiting in self._waiting.pop(id, ()):
                 self._update(row, {key: node for key, node in entries.items() if key == "name"}, layer.file.parent)
                 self._update(row, waiting, layer.file.parent)
             return row
-        elif layer.optional:
-            self._waiting[id] = entries
+        elif layer.is_optional:
+            self._waiting.setdefault(id, []).append(entries)
         else:
             self._no_such_row(id, origin, " To add a row, give it a name.")
         return None
 
-    def _skip(self, id: str, origin: Origin) -> None:
+    def _skip(self, id: str, changes: list[dict[str, Node]]) -> None:
         """A row of another profile is only noted. One that looks like a slip is said aloud: it may hold a guard."""
         import difflib
 
-        message = f'skipped, because this profile has no row "{id}".'
-        meant = difflib.get_close_matches(id.lower(), self.rows, n=1, cutoff=0.85)
-        if meant and id not in packages.installed(packages.PLUGINS):
-            self.notices.add(origin, f'{message} Did you mean "{meant[0]}"?')
+        origin, message = changes[-1]["id"].origin, f'skipped, because this profile has no row "{id}".'
+        is_a_plugin = id in packages.installed(packages.PLUGINS)
+        meant = [row.id for row in self.rows.values() if row.name == id]
+        meant += [] if is_a_plugin else difflib.get_close_matches(id.lower(), self.rows, n=1, cutoff=0.85)
+        advice = f' Did you mean "{meant[0]}"?' if meant else ""
+        has_rules = any(deny_lists.rules_in(entries.get("config")) for entries in changes)
+        if has_rules and (meant or (is_a_plugin and "agent-loop" in self.rows)):
+            advice = advice or f' To add the row to every profile, write "name: {id}" in place of its id.'
+            self.problems.add(origin, f'these deny rules would be lost, since this profile has no row "{id}".{advice}')
         else:
-            self.warnings.add(origin, message)
+            (self.notices if meant or has_rules else self.warnings).add(origin, message + advice)
 
     def _no_such_row(self, id: str, origin: Origin, advice: str = "") -> None:
         advice = suggest(id, self.rows) + advice
@@ -165,15 +222,19 @@ class Profile:
         if self.sources.complete:
             self.problems.add(origin, f'there is no row "{id}" to change. {advice}')
 
+    def _name_in(self, entries: dict[str, Node], folder: Path) -> str:
+        name = text_of(entries["name"], "name", self.problems) if "name" in entries else ""
+        return os.path.abspath(folder / os.path.expanduser(name)) if is_file(name) else name
+
     def _update(self, row: Row, entries: dict[str, Node], folder: Path) -> None:
         keeps_config = "keep_config" in entries and self._is_true("keep_config", entries["keep_config"])
-        if "name" in entries and (name := text_of(entries["name"], "name", self.problems)):
-            if is_file(name):
-                name = os.path.abspath(folder / os.path.expanduser(name))
-            if name != row.name:
-                row.name, row.origin, row.idle_nulls = name, entries["name"].origin, {}
-                if not keeps_config:
-                    self._configure(row, Node(None, row.origin))
+        if (name := self._name_in(entries, folder)) and name != row.name:
+            row.has_swapped = row.name is not None
+            row.name, row.origin, row.idle_nulls = name, entries["name"].origin, {}
+            if not keeps_config:
+                kept = {key: node for key, node in entries_of(row.config).items() if key == deny_lists.KEY}
+                row.config = Node(kept, row.origin) if deny_lists.rules_in(row.config) else None
+                row.edits += [Node(None, row.origin), *([row.config] if row.config else [])]
         for key, node in entries.items():
             row.origins[key] = node.origin
             if key not in KEYS:
@@ -191,15 +252,32 @@ class Profile:
                     self.problems.add(node.origin, "a prefix is a letter, then letters, digits, _ or -.")
 
     def _configure(self, row: Row, node: Node) -> None:
+        old, deny = row.config, entries_of(node).get(deny_lists.KEY)
         if isinstance(node.value, dict):
-            self._check_nulls(row, row.config, node, ())
-            row.config = merge(row.config, node)
+            self._check_nulls(row, old, node, ())
+            row.config = merge(old, node)
+            if deny and deny.value is not None:
+                rules = deny_lists.added(entries_of(old).get(deny_lists.KEY), deny, self.problems)
+                entries_of(row.config)[deny_lists.KEY] = rules
             row.edits.append(node)
         elif node.value is not None:
             self.problems.add(node.origin, 'config is a mapping. Write "key: value", with a space after the colon.')
         elif node.style != "blank":  # A bare "config:" is what commenting out its last line leaves behind.
             row.config = None
             row.edits.append(node)
+        left = deny_lists.rules_in(row.config)
+        for rule, written in deny_lists.rules_in(old).items():
+            if rule not in left:
+                self._note_removal(f"{row.id}.{rule}", written, _null_for(rule, node))
+
+    def _note_removal(self, rule: str, written: Origin, null: Origin) -> None:
+        message = f'null removes the rule "{rule}" of {written}.'
+        if not self.sources.is_home(null):
+            self.warnings.add(null, message)
+        elif self.is_embedded:
+            self.problems.add(null, f"{message} config.yaml does not loosen a program. Move this line to a patch.")
+        else:
+            self.notices.add(null, message)
 
     def _check_nulls(self, row: Row, old: Node | None, new: Node, path: tuple[str, ...]) -> None:
         if new.style == "blank":  # In {a: one, two} and {a:b}, YAML sees the keys "two" and "a:b".
@@ -234,3 +312,17 @@ class Profile:
             for key in reversed(keys):
                 node = Node({key: node}, node.origin)
             self._configure(row, node)
+
+
+def _null_for(rule: str, node: Node) -> Origin:
+    """Where in `node` the null is that removes a rule such as `deny.command: rm`."""
+    for key in rule.partition(":")[0].split("."):
+        node = entries_of(node).get(key, node)
+    return node.origin
+
+
+def _replaces(old: Node | None, new: Node | None) -> bool:
+    """Whether `new` has another text for a setting that `old` has."""
+    before = entries_of(old)
+    texts = ((key, node.value) for key, node in entries_of(new).items() if isinstance(node.value, str))
+    return any(key in before and before[key].value != text for key, text in texts)

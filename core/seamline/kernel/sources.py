@@ -12,13 +12,30 @@ from seamline.kernel.nodes import MAX_BYTES, MAX_DEPTH, Node, Origin, Problems, 
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAGE.parent.parent / "profiles"
+BASE = SHIPPED / "base.yaml"
+HOME_FILE = "config.yaml"
 KEYS = ("extends", "plugins")
 
 
 class Layer(NamedTuple):
     rows: list[Node]
     file: Path
-    optional: bool  # A change to a row that is not there is skipped, where otherwise it is a mistake.
+    flag: str  # What brought it, such as "--patch read-only". Empty for an overlay that a command adds by itself.
+    top: Path  # The file that the flag names. It is `file`, or extends it.
+
+    @property
+    def is_home(self) -> bool:
+        return self.flag == HOME_FILE
+
+    @property
+    def is_optional(self) -> bool:
+        """A change to a row that is not there is skipped, where otherwise it is a mistake."""
+        return self.is_home or self.file == default_model_file().resolve()
+
+    @property
+    def only_adds(self) -> bool:
+        """Its rows are defaults, which do not take the place of a row that is there."""
+        return self.file == BASE or not self.flag
 
 
 def is_path(reference: str) -> bool:
@@ -65,8 +82,30 @@ class Sources:
         self.named: list[Path] = []  # By settings, flags and `extends`, with no link followed.
         self.unknown: list[str] = []
         self.complete = True  # If a file could not be read, most other findings would only be its echo.
+        self._by_label: dict[str, Layer] = {}
 
-    def add(self, reference: str, origin: Origin, *, optional: bool = False, chain: tuple[Path, ...] = ()) -> None:
+    @property
+    def has_base(self) -> bool:
+        return any(layer.file == BASE for layer in self.layers)
+
+    @property
+    def profile(self) -> Origin | None:
+        """The file that --profile names."""
+        return next((Origin(self.label(each.top)) for each in self.layers if each.flag.startswith("--profile")), None)
+
+    def is_home(self, origin: Origin) -> bool:
+        return origin.source in self._by_label and self._by_label[origin.source].is_home
+
+    def is_shipped(self, origin: Origin) -> bool:
+        return origin.source in self._by_label and self._by_label[origin.source].file.parent == SHIPPED
+
+    def flag_behind(self, origin: Origin | None) -> tuple[str | None, str | None]:
+        """The flag that brought a value, and the profile that the flag names. Neither, for a shipped default."""
+        if origin is None or (layer := self._by_label.get(origin.source)) is None:
+            return origin.source.partition(" ")[0] if origin else None, None
+        return (None, None) if layer.only_adds else (layer.flag, str(layer.top))
+
+    def add(self, reference: str, origin: Origin, flag: str, chain: tuple[Path, ...] = ()) -> None:
         try:
             found = self._file(reference, chain[-1] if chain else None)
         except SeamlineError as error:
@@ -91,10 +130,13 @@ class Sources:
         entries = self._entries(content, self.label(file))
         for parent in items_of(entries.get("extends")):
             if name := text_of(parent, "extends", self.problems):
-                self.add(name, parent.origin, optional=optional, chain=(*chain, file))
-        self.layers.append(Layer(items_of(entries.get("plugins")), file, optional))
-        if file == SHIPPED / "base.yaml" and os.path.exists(default := default_model_file()):
-            self.add(str(default), Origin("$SEAMLINE_HOME"), optional=True, chain=(*chain, file))
+                self.add(name, parent.origin, flag, (*chain, file))
+        if not is_path(reference):
+            self._check_hiding(reference, file)
+        self.layers.append(Layer(items_of(entries.get("plugins")), file, flag, chain[0] if chain else file))
+        self._by_label[self.label(file)] = self.layers[-1]
+        if file == BASE and os.path.exists(default := default_model_file()):
+            self.add(str(default), Origin("$SEAMLINE_HOME"), flag, (*chain, file))
         return None
 
     def label(self, file: Path) -> str:
@@ -106,8 +148,8 @@ class Sources:
 
     def absolute(self, path: str, origin: Origin) -> str:
         """A path in a file starts from that file, and one in a flag from the working directory."""
-        folders = (layer.file.parent for layer in self.layers if self.label(layer.file) == origin.source)
-        found = Path(os.path.abspath(next(folders, self.folder) / os.path.expanduser(path)))
+        layer = self._by_label.get(origin.source)
+        found = Path(os.path.abspath((layer.file.parent if layer else self.folder) / os.path.expanduser(path)))
         if self.moved and found.is_relative_to(self.moved[0]):
             found = self.moved[1] / found.relative_to(self.moved[0])
         self.named.append(found)
@@ -117,6 +159,17 @@ class Sources:
         if is_path(reference):
             return (beside.parent if beside else self.folder) / os.path.expanduser(reference)
         return find(reference, beside) or self._in_a_package(reference)
+
+    def _check_hiding(self, name: str, file: Path) -> None:
+        """A profile in the home may add to another of its name. To replace it could take a guard away unnoticed."""
+        if file == (shipped := SHIPPED / f"{name}.yaml") or not find(name):
+            return
+        packaged = [] if shipped.exists() else packages.installed(packages.PROFILES).get(name, [])
+        hidden = [shipped] if shipped.exists() else [packages.profile_file(entry).resolve() for entry in packaged]
+        if hidden and file not in hidden and not any(layer.file in hidden for layer in self.layers):
+            whose = "a package's" if packaged else "the shipped"
+            advice = f'To build on that profile, add "extends: {name}" to this file. Otherwise rename this file.'
+            self._fail(Origin(self.label(file)), f'this file hides {whose} profile "{name}". {advice}')
 
     def _in_a_package(self, name: str) -> Path:
         """Looked at last, so that installing a package cannot change what a name meant."""

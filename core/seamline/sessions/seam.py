@@ -17,7 +17,7 @@ from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary, d
 
 class Sessions(Seam[SessionStore]):
     requires = ("create", "open", "read", "summaries")
-    events = ("permit",)
+    events = guarded = ("permit",)
 
     @asynccontextmanager
     async def open(

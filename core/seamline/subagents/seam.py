@@ -24,7 +24,7 @@ class Subagent(Protocol):
 
 class Subagents(Seam[Subagent]):
     requires = ("run",)
-    events = ("run",)
+    events = guarded = ("run",)
     routed = True
     may_be_empty = True
 

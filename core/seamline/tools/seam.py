@@ -28,6 +28,7 @@ class _View:
 class Tools(Seam[Tool]):
     requires = ("run",)
     events = ("call",)
+    guarded = ("call", "provider")
     routed = True
     may_be_empty = True
 

@@ -1,10 +1,11 @@
 """Stops a session that worked in a sandbox or on another machine from going on here because a flag was forgotten."""
 
 from collections.abc import Awaitable, Callable
+from typing import Annotated
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, SeamlineError, hookimpl
+from seamline import Context, Grants, PluginConfig, SeamlineError, hookimpl
 from seamline.agent import Result, Turn
 
 inject = ["agent", "fs"]
@@ -14,7 +15,9 @@ HERE = "local"  # Where a session is until its log says otherwise. It may leave 
 
 
 class Config(PluginConfig):
-    move: bool | None = Field(None, description="Whether a session of another world may go on in this one.")
+    move: Annotated[bool | None, Grants((None, False, True))] = Field(
+        None, description="Whether a session of another world may go on in this one."
+    )
 
 
 @hookimpl

@@ -4,10 +4,11 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from typing import Annotated
 
 from pydantic import Field
 
-from seamline import Context, Finding, PluginConfig, hookimpl
+from seamline import Context, Finding, Grants, PluginConfig, hookimpl
 from seamline.machine import Programs, without_credentials
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
@@ -16,7 +17,9 @@ inject = ["subprocess"]
 
 
 class Config(PluginConfig):
-    keep_env: list[str] = Field([], description="Variables that commands may see, though they look like credentials.")
+    keep_env: Annotated[list[str], Grants()] = Field(
+        [], description="Variables that commands may see, though they look like credentials."
+    )
 
 
 class Local:

@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from seamline import Context, Finding, PluginConfig, SeamlineError, hookimpl
+from seamline import Context, Finding, Grants, PluginConfig, SeamlineError, hookimpl
 from seamline.agent import Result, Turn
 from seamline.llm import ToolResult
 from seamline.sessions import Session
@@ -22,7 +22,9 @@ _ABOUT = (
 
 
 class Config(PluginConfig):
-    agents: list[str] | None = Field(None, description="Those that the model may use. By default, all.")
+    agents: Annotated[list[str] | None, Grants()] = Field(
+        None, description="Those that the model may use. By default, all."
+    )
 
 
 class SubagentTool:

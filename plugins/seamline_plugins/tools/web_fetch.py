@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from seamline import Context, PluginConfig, hookimpl
+from seamline import Context, Grants, PluginConfig, hookimpl
 from seamline.llm import Image, Text
 from seamline.sessions import Permit, Session
 from seamline.tools import ToolError
@@ -26,7 +26,9 @@ def _host(entry: str) -> str:
 
 class Config(PluginConfig):
     web: str | None = Field(None, description="The route that fetches, if there are several.")
-    trusted: list[Annotated[str, AfterValidator(_host)]] = Field([], description="Hosts that need no approval.")
+    trusted: Annotated[list[Annotated[str, AfterValidator(_host)]], Grants()] = Field(
+        [], description="Hosts that need no approval."
+    )
     part_size: int = Field(30_000, ge=100, le=150_000, description="The most characters of a page in one result.")
 
 

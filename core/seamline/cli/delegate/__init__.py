@@ -47,12 +47,12 @@ def main(argv: list[str]) -> int:
 
 
 def _composed(args: argparse.Namespace) -> Tree:
-    """The overlays go beneath the user's patches, and are not laid over a profile that has them."""
+    """The overlays go beneath the user's changes, and are not laid over a profile that has them."""
     is_here = args.base_url or args.api_key
     flags = flags_of(args)._replace(model=args.model if is_here else None, thinking=None)
     own = Profile(flags).rows.values()
     overlays = [name for name, mark in _OVERLAYS.items() if not any(row.name == mark for row in own)]
-    flags = flags._replace(patch=[*overlays, *args.patch])
+    flags = flags._replace(beneath=overlays)
     return compose(flags, SEAMS, cwd=folder_elsewhere(args))  # As the workspace, it needs no approval.
 
 

@@ -3,11 +3,11 @@
 import fnmatch
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field
 
-from seamline import Context, SeamlineError
+from seamline import Context, Grants, SeamlineError
 from seamline.agent import Step
 from seamline.llm import Reply, Thinking
 from seamline.sessions import Denied, Permit, Session
@@ -18,8 +18,12 @@ _ROLE = object()
 
 class Config(Defaults):
     description: str | None = Field(None, description="What the model is told of this agent.")
-    tools: list[str] = Field(["*"], description="Globs of the tools that it is offered. Its subagents have their own.")
-    read_only: bool = Field(False, description="Whether it, and all its subagents, may change nothing.")
+    tools: Annotated[list[str], Grants()] = Field(
+        ["*"], description="Globs of the tools that it is offered. Its subagents have their own."
+    )
+    read_only: Annotated[bool, Grants((True, False))] = Field(
+        False, description="Whether it, and all its subagents, may change nothing."
+    )
 
 
 @dataclass(frozen=True)

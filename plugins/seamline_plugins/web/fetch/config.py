@@ -2,7 +2,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from seamline import PluginConfig
+from seamline import Grants, PluginConfig
 from seamline_plugins.web.fetch.guard import allowance
 
 
@@ -12,7 +12,7 @@ def _checked(entry: str) -> str:
 
 
 class Config(PluginConfig):
-    allow: list[Annotated[str, AfterValidator(_checked)]] = Field(
+    allow: Annotated[list[Annotated[str, AfterValidator(_checked)]], Grants()] = Field(
         [], description="Networks and hosts to fetch from though they are not public, such as localhost:3000."
     )
     max_bytes: int = Field(10_000_000, gt=0, description="The largest body, both as it is sent and unpacked.")

@@ -1,6 +1,8 @@
+from typing import Annotated
+
 from pydantic import Field, SecretStr
 
-from seamline import PluginConfig
+from seamline import Grants, PluginConfig
 
 KEY_VARIABLE = "E2B_API_KEY"
 
@@ -12,5 +14,5 @@ class Config(PluginConfig):
     sandbox_id: str = Field("", pattern=r"^[A-Za-z0-9-]*$", description="A sandbox to use instead, and to leave alive.")
     workspace: str = Field("/home/user", min_length=1, description="A folder in the sandbox.")
     env: dict[str, str] = Field({}, description="Added to the environment of commands there.")
-    network: bool = Field(False, description="Whether the sandbox may use the internet.")
+    network: Annotated[bool, Grants()] = Field(False, description="Whether the sandbox may use the internet.")
     timeout: int = Field(300, ge=1, description="Seconds for which the sandbox outlives a harness that has died.")

@@ -1,13 +1,20 @@
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field
 
-from seamline import PluginConfig
+from seamline import Grants, PluginConfig
 
 
 class Config(PluginConfig):
-    network: bool = Field(False, description="Whether commands share this machine's network, loopback included.")
-    read_only: bool = Field(False, description="Whether the workspace too can only be read.")
-    read: list[Path] = Field([], description="More that can be read, such as a toolchain in your home.")
-    write: list[Path] = Field([], description="More that can be written.")
-    keep_env: list[str] = Field([], description="More of your variables that commands may see.")
+    network: Annotated[bool, Grants()] = Field(
+        False, description="Whether commands share this machine's network, loopback included."
+    )
+    read_only: Annotated[bool, Grants((True, False))] = Field(
+        False, description="Whether the workspace too can only be read."
+    )
+    read: Annotated[list[Path], Grants()] = Field(
+        [], description="More that can be read, such as a toolchain in your home."
+    )
+    write: Annotated[list[Path], Grants()] = Field([], description="More that can be written.")
+    keep_env: Annotated[list[str], Grants()] = Field([], description="More of your variables that commands may see.")

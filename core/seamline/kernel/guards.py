@@ -1,0 +1,158 @@
+"""Which rows and settings limit what the agent may do, so that no accident of composition loosens them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pydantic
+from pydantic.fields import FieldInfo
+
+from seamline.kernel import deny_lists, variables
+from seamline.kernel.nodes import Node, Origin, entries_of, merge
+from seamline.kernel.rows import Row
+
+if TYPE_CHECKING:
+    from seamline.kernel.tree import Tree
+
+_EVERYTHING = "*"
+
+
+@dataclass(frozen=True)
+class Grants:
+    """In `Annotated[bool, Grants()]`: this setting of a `Config` gives the agent rights.
+
+    `order` has its values, from the strictest to the loosest. Each item of a list is a right, and None is no limit.
+    """
+
+    order: tuple[object, ...] = (False, True)
+
+
+class Restriction(NamedTuple):
+    """One limit of a composition, and the flag that brought it."""
+
+    grants: list[str] | None  # What it leaves to the agent. None for a rule or a guard, which is there or is not.
+    flag: str | None  # Such as "--patch read-only". None if the shipped default holds.
+    file: str | None  # The profile that this flag names, if it names one.
+
+    def is_looser_than(self, other: Restriction) -> bool:
+        return _is_wider(set(self.grants or ()), set(other.grants or ()))
+
+
+def restrictions(tree: Tree) -> dict[str, Restriction]:
+    """By a name that stays the same from run to run, and that a user can read."""
+    sources, found = tree.profile.sources, {}
+
+    def add(name: str, grants: set[str] | None, origin: Origin | None) -> None:
+        found[name] = Restriction(None if grants is None else sorted(grants), *sources.flag_behind(origin))
+
+    with_tools = {row for each in tree.registries.values() if each.key == "tools" for row in each.rows("provider")}
+    for row in tree.profile.root.descendants():
+        if not row.enabled or row in with_tools:
+            off = next((branch for branch in row.lineage() if branch.disabled), row)
+            add(f"{row.id}.disabled", {"tools"} if row.enabled else set(), off.origins.get("disabled"))
+    for row in tree.plugins:
+        for rule, origin in deny_lists.rules_in(row.config).items():
+            add(f"{row.id}.{rule}", None, origin)
+        for key, field, marker in _marked(row, tree):
+            node = entries_of(row.config).get(key)
+            add(f"{row.id}.{key}", _grants(node, field, marker), _last_set(row, key))
+        if _can_refuse(row, tree) and not sources.is_shipped(row.origin):
+            add(f'the guard "{row.id}"', None, row.origin)
+    if sources.layers:
+        add("its set of tools", {row.id for row in with_tools}, None if sources.has_base else sources.profile)
+    return found
+
+
+def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
+    """config.yaml serves all profiles, so it does not loosen what one of them says, nor anything in a program."""
+    profile = tree.profile
+    if not (mine := [edit for edit in row.edits if profile.sources.is_home(edit.origin)]):
+        return
+    others: Node | None = None
+    for edit in row.edits:
+        if edit not in mine:
+            others = merge(others, edit) if edit.value is not None else None
+    for key, field, marker in _marked(row, tree):
+        now, without = entries_of(row.config).get(key), entries_of(others).get(key)
+        is_stated = without is not None and isinstance(without.value, str)
+        if (profile.is_embedded or is_stated) and _is_wider(
+            _grants(now, field, marker), _grants(without, field, marker)
+        ):
+            kept = {name: node for name, node in entries_of(row.config).items() if name != key}
+            row.config = Node(kept | ({key: without} if without else {}), row.origin)
+            whose = f"what {without.origin} says" if without else "a program that embeds Seamline"
+            message = f"{row.id}.{key} is ignored here, since config.yaml does not loosen {whose}."
+            origin = entries_of(mine[-1]).get(key, mine[-1]).origin
+            profile.notices.add(origin, f"{message} To loosen it, use a flag or a patch.")
+
+
+def check_overruled(tree: Tree, whole: Tree) -> None:
+    """`whole` is composed as `tree` is, but with the rows that config.yaml has disabled or swapped."""
+    for id, origin in tree.profile.overruled.items():
+        branch = whole.profile.rows[id]
+        for row in (branch, *branch.descendants()):
+            if row in whole.plugins and _is_guard(row, whole):
+                message = f'config.yaml cannot take away "{row.id}", a guard that {row.origin} names.'
+                tree.profile.problems.add(origin, f"{message} Remove this line, or move it to a file for --patch.")
+
+
+def check_repeated(tree: Tree) -> None:
+    """Two files that each add a guard under its plugin's name mean two guards, and would get only the second."""
+    for row in tree.plugins:
+        if row.repeated and _can_refuse(row, tree) and not tree.profile.sources.is_shipped(row.origin):
+            message = f'this adds "{row.id}" again, and would replace settings of the guard at {row.origin}.'
+            advice = "To have both, give this row an id of its own. To change that guard, write its id and no name."
+            tree.profile.problems.add(row.repeated, f"{message} {advice}")
+
+
+def _is_guard(row: Row, tree: Tree) -> bool:
+    """Shipped rows that only look on, such as tracing, wrap the same events as a guard. So those count less."""
+    is_own = tree.profile.is_embedded or not tree.profile.sources.is_shipped(row.origin)
+    is_world = any(hasattr(service, "must_serve") for service in tree.plugins[row].provides.values())
+    return is_world or (is_own and _can_refuse(row, tree))
+
+
+def _can_refuse(row: Row, tree: Tree) -> bool:
+    for registry in tree.registries.values():
+        for event in registry.seam.guarded if registry.seam else ():
+            if any(entry.row is row for entry in registry.middleware.get(event, ())):
+                return True
+            if event == "provider" and row.has_swapped and registry.routes_of(row):
+                return True
+    return False
+
+
+def _marked(row: Row, tree: Tree) -> Iterator[tuple[str, FieldInfo, Grants]]:
+    for name, field in tree.plugins[row].config.model_fields.items():
+        yield from ((field.alias or name, field, each) for each in field.metadata if isinstance(each, Grants))
+
+
+def _last_set(row: Row, key: str) -> Origin | None:
+    return next((entries_of(edit)[key].origin for edit in reversed(row.edits) if key in entries_of(edit)), None)
+
+
+def _grants(node: Node | None, field: FieldInfo, marker: Grants) -> set[str]:
+    value: Any = field.get_default(call_default_factory=True) if node is None else _plain(node)
+    if isinstance(value, pydantic.BaseModel | dict):
+        return {f"{key} {item}" for key, items in dict(value).items() for item in items or ()}
+    if isinstance(value, list) or (value is None and None not in marker.order):
+        return {_EVERYTHING} if value is None else set(map(str, value))
+    if isinstance(value, str) and value not in marker.order:
+        with suppress(ValueError):  # It is no boolean, or it is a mistake, which is reported with the other settings.
+            value = variables.expand(value)
+            value = pydantic.TypeAdapter(bool).validate_python(value)
+    reached = marker.order.index(value) + 1 if value in marker.order else len(marker.order)
+    return {str(each).lower() for each in marker.order[:reached]}
+
+
+def _plain(node: Node) -> Any:
+    if isinstance(node.value, dict):
+        return {key: _plain(child) for key, child in node.value.items()}
+    return list(map(_plain, node.value)) if isinstance(node.value, list) else node.value
+
+
+def _is_wider(grants: set[str], than: set[str]) -> bool:
+    return _EVERYTHING not in than and not grants <= than
