@@ -15,6 +15,7 @@ plugins:
       model: openai/gpt-5.4
   - name: instructions
   - name: same-world
+  - name: same-rights
   - name: limits
   - name: structured-output
   - name: compaction
