@@ -1,12 +1,16 @@
 """The `fs` seam: the files of the world where work happens. Paths are POSIX paths in that world."""
 
+import asyncio
+import os
 import posixpath
 import re
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 from seamline.kernel.registry import Seam
+from seamline.protected_files import GIT, concern_by_name, concern_here
 from seamline.sessions import Permit, Session
 
 __all__ = ["FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher", "is_private"]
@@ -24,7 +28,6 @@ _SECRET = rf"""(?xi)
             | (application_default_)?credentials(\.tfrc)?\.json | client_secret[^/]*\.json
             | \.docker/config\.json | \.(cargo|gem)/credentials(\.toml)? | \.streamlit/secrets\.toml ) {_COPY} )$
       | /\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}(/|$)"""
-_GIT = r"(?i)/\.git(/|$)"
 
 
 class Place(NamedTuple):
@@ -51,8 +54,8 @@ class Place(NamedTuple):
             concern = "it may hold secrets"
         elif self.zone == "outside":
             concern = "it is outside the workspace"
-        elif action == "write" and self._is_named(_GIT):
-            concern = "git may run what is written there"
+        elif action == "write":
+            concern = concern_by_name(self.path, self.workspace) or concern_by_name(self.requested, self.workspace)
         return Permit(action, self.path, concern, world=self.world, workspace=self.workspace, requested=self.requested)
 
     def _is_named(self, pattern: str) -> bool:
@@ -118,15 +121,31 @@ class FileSystem(Protocol):
 
 class Fs(Seam[FileSystem]):
     requires = ("resolve", "stat", "read", "write", "remove", "scratch", "walk", "search")
-    events = ("write",)
+    events = guarded = ("write",)
 
     async def authorize(
         self, session: Session, action: Literal["read", "write"], path: str, *, detail: str = ""
     ) -> Place:
         """Resolve a path from the model, and get the permit or raise `Denied`. Whoever is asked sees `detail`."""
         place = await self.resolve(session, path)
-        await session.permit(replace(place.permit(action), detail=detail))
+        await session.permit(replace(await self.permit_for(session, action, place), detail=detail))
         return place
+
+    async def permit_for(self, session: Session, action: Literal["read", "write"], place: Place) -> Permit:
+        """Like `place.permit`, but it also knows the files that govern the run, and those that git's config names."""
+        permit = place.permit(action)
+        if action == "read" or permit.concern or place.zone != "workspace":
+            return permit
+        if getattr(self.adapter(), "is_local", False):
+            concern = await asyncio.to_thread(concern_here, place.path, place.workspace, self._registry.sources())
+            return replace(permit, concern=concern)
+        with suppress(OSError):
+            config = await self.read(session, f"{place.workspace}/.git/config", 0, 1 << 16)
+            for named in re.findall(r'(?im)^\s*(?:hookspath|path|fsmonitor)\s*=\s*"?([^"\n]+)', os.fsdecode(config)):
+                starts = (posixpath.join(place.workspace, start, named.strip()) for start in ("", ".git"))
+                if any(f"{place.path}/".startswith(f"{posixpath.normpath(each)}/") for each in starts):
+                    return replace(permit, concern=GIT)
+        return permit
 
     async def resolve(self, session: Session, path: str) -> Place:
         return (await self.adapter().resolve(session.host, path))._replace(world=self.branch)

@@ -48,7 +48,7 @@ class Terminals(Seam[Emulator]):
         """Get the permit for a command or for keys from the model, or raise `Denied`. `detail` says where it goes."""
         confined = getattr(self.adapter(), "confined", False) is True
         permit = Permit("command", text, "commands need approval", world=self.branch, confined=confined)
-        await session.permit(replace(permit, syntax=syntax, detail=detail))
+        await session.permit(replace(permit, syntax=syntax, detail=detail, is_on_terminal=True))
 
     async def open(
         self, session: Session, argv: Sequence[str], launch: Launch | None = None, on_output: OnOutput | None = None

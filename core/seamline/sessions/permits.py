@@ -25,6 +25,7 @@ class Permit:
     world: str | None = None  # For a path or a command: the isolated branch that it is in, if any.
     confined: bool = False  # For a command: its `subprocess` provider says that it cannot reach beyond a sandbox.
     syntax: str = "sh"  # For a command: "sh", "powershell", or "keys" for what is typed, which may be half of one.
+    is_on_terminal: bool = False  # For a command: its shell may keep its folder from one line to the next.
     workspace: str | None = None  # For a path: the workspace, in the world where the path is.
     requested: str | None = None  # For a path: absolute, but before symlinks were followed.
     detail: str = ""  # Shown to whoever is asked, such as a tool's arguments. No rule looks at it.

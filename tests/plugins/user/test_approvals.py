@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.agent import patch, play, plugin, problems, run, scripted, use
+from rig.agent import patch, play, plugin, problems, scripted, use
 from rig.box import of_type, parse_lines
 from rig.server import calls as server_calls
 from rig.server import says
@@ -167,13 +167,6 @@ async def test_a_tool_that_is_denied_by_name_is_not_offered_and_does_not_run():
         await harness.run("go")
     assert [tool.name for tool in model.requests[0].tools] == ["bash", "edit", "grep", "read", "write"]
     assert 'the rule "gl*" denies it' in model.results[0].text
-
-
-async def test_a_session_that_goes_on_without_its_deny_rules_says_so_once(caplog):
-    id = (await run(patch="mock", set="approvals.deny={tool: [write], command: [rm]}")).session_id
-    for _ in range(2):
-        await run(patch="mock", resume=id, set="approvals.deny.command=[rm]")
-    assert caplog.text.count("rules denied tool write, and") == 1
 
 
 @pytest.mark.parametrize(

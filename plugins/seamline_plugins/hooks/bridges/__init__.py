@@ -6,8 +6,10 @@ finds them, and `showing` picks the hooks, with their `conditions`.
 """
 
 from functools import partial
+from string import Template
 
 from seamline import Context
+from seamline.command_lines import script_files
 from seamline_plugins.hooks.bridges.bridge import Bridge
 from seamline_plugins.hooks.bridges.calls import Calls
 from seamline_plugins.hooks.bridges.config import Config
@@ -23,6 +25,9 @@ def install(ctx: Context, config: Config, dialect: Dialect) -> None:
     hooks, warnings = read_hooks(config, dialect, ctx.id)
     for warning in warnings:
         ctx.warn_if(partial(str, warning))
+    env = dialect.environment(config.file, ctx.cwd)
+    scripts = (script for hook in hooks for script in script_files(hook.command_line(env)))
+    ctx.add_sources(Template(script).safe_substitute(env, HOME="~") for script in scripts)
     bridge = Bridge(ctx, config, dialect, hooks)
     calls, turns = Calls(bridge), Turns(bridge)
     ctx.agent.carry(config, "file", "skip", "non_blocking", must_match=True)

@@ -1,9 +1,12 @@
 """The tools of MCP servers, as `SERVER__tool`. Needs the `mcp` extra, which is imported only at start."""
 
+import posixpath
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from seamline import Context, Finding, hookimpl, require_extra
+from seamline.command_lines import script_files
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Config
 from seamline_plugins.tools.mcp.names import prefixes
@@ -19,6 +22,9 @@ inject = ["tools", "subprocess", "sessions"]
 def apply(ctx: Context, config: Config) -> None:
     require_extra("mcp", "mcp")
     servers = merged(config, ctx)
+    for server in servers.values():
+        scripts = script_files(shlex.join([server.command, *server.args])) if server.command else []
+        ctx.add_sources(posixpath.join(server.cwd or "", script) for script in scripts)
     toolsets = [Toolset(ctx, name, prefix, servers[name]) for name, prefix in prefixes(servers).items()]
     for toolset in toolsets:
         ctx.tools.claim(f"{toolset.prefix}*")

@@ -49,7 +49,7 @@ class Desk:
         typed = re.sub("\r?\n", "\r", text) + "".join(map(_code_of, keys))
         if typed != "\x03":  # Stopping something needs nobody's leave.
             where = f"(typed on terminal {id}, with the keys: {', '.join(keys) or 'none'})"
-            await self.terminals.authorize(self.session, typed.replace("\r", "\n").removesuffix("\n"), "keys", where)
+            await self.terminals.authorize(self.session, typed.replace("\r", "\n"), "keys", where)
         try:
             await asyncio.wait_for(self.opened[id].send(typed), timeout)
         except TimeoutError:

@@ -5,12 +5,12 @@ import logging
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, hookimpl
-from seamline.agent import Result, Step, Turn
+from seamline import Context, Grants, PluginConfig, hookimpl
+from seamline.agent import Step
 from seamline.llm import Reply, ToolResult
 from seamline.sessions import Denied, DeniedPaths, Permit, Session
 from seamline.text import one_line
@@ -18,16 +18,20 @@ from seamline.tools import Call
 from seamline.user import Question
 from seamline_plugins.user.approvals.rules import Rules
 
+if TYPE_CHECKING:
+    from seamline_plugins.user.approvals.review import Review
+
 inject = ["agent", "sessions", "tools", "user"]
 
 _VERBS = {"read": "read", "write": "write", "command": "run", "tool": "use"}
 _FOR_THE_SESSION = "session"
-_DENY_EVENT = "approvals/deny"
 
 
 class Config(PluginConfig):
-    mode: Literal["ask", "all", "none"] = Field("ask", description="The answer where no rule gives one.")
-    allow: Rules = Field(default_factory=Rules, description="What needs no approval.")
+    mode: Annotated[Literal["ask", "all", "none"], Grants(("none", "ask", "all"))] = Field(
+        "ask", description="The answer where no rule gives one."
+    )
+    allow: Annotated[Rules, Grants()] = Field(default_factory=Rules, description="What needs no approval.")
     deny: Rules = Field(default_factory=Rules, description="What is refused, whatever else allows it.")
 
 
@@ -42,19 +46,45 @@ class Policy:
 
     def denied_paths(self, session: Session) -> DeniedPaths:
         workspace = os.path.realpath(session.cwd)
-        return DeniedPaths([*self.config.deny.paths(workspace), *self.settings(session).deny.paths(workspace)])
+        rules = (*self.config.deny.paths(workspace), *self.settings(session).deny.paths(workspace))
+        return DeniedPaths({(rule.action, os.path.expanduser(rule.text)): rule for rule in rules}.values())
 
     async def judge(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
         assert permit.session
         turns = self.settings(permit.session)  # On a worker, the caller's rules count beside its own.
         if rule := self.config.deny.denying(permit) or turns.deny.denying(permit):
             raise Denied(f'Not allowed to {_deed(permit)}: the rule "{rule}" denies it. Do not try another way.')
+        review = self.review(permit, turns)
         granted = await next(permit)  # Before any yes of ours, so that a later guard still has its say.
-        if granted is not False:
-            return granted
-        if permit.confined or turns.mode == "all" or self.config.allow.allows(permit) or turns.allow.allows(permit):
+        if review and (doubt := await review.doubt()):  # No mode or sandbox says yes to what a rule may deny.
+            granted = await self.ask(permit.session, replace(permit, concern=doubt), is_in_doubt=True)
+        elif granted is False:
+            granted = turns.mode == "all" or await self.decide(permit.session, permit, review, turns)
+        if review and granted is True:
+            review.note_folders()
+        return granted
+
+    def review(self, permit: Permit, turns: Config) -> "Review | None":
+        """For a command, if any rule bears on commands."""
+        allow, deny = [self.config.allow, turns.allow], [self.config.deny, turns.deny]
+        if permit.action != "command" or not any(
+            a.command or d.command or d.has_paths for a, d in zip(allow, deny, strict=True)
+        ):
+            return None
+        from seamline_plugins.user.approvals.review import Review  # Most runs have no rules, and need not load it.
+
+        return Review(self.ctx, permit, allow, deny, permit.confined and self.is_enforced_in(permit.world))
+
+    async def decide(self, session: Session, permit: Permit, review: "Review | None", turns: Config) -> bool:
+        if permit.confined and not (review and review.has_unenforced_paths):
             return True
-        return await self.ask(permit.session, permit)
+        if self.config.allow.allows(permit) or turns.allow.allows(permit):
+            if not (review and (concern := await review.concern())):
+                return True
+            return await self.ask(session, replace(permit, concern=concern), has_rule=True)
+        if permit.confined:
+            permit = replace(permit, concern="this world cannot hold commands to the deny rules for paths")
+        return await self.ask(session, permit)
 
     async def check_tool(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         """Most tools never ask for a permit, and a deny rule must hold for them too."""
@@ -69,17 +99,6 @@ class Policy:
             step = replace(step, template=replace(step.template, tools=kept))
         return await next(step)
 
-    async def note_lost_rules(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        """A session that goes on without its --profile or --patch has lost their rules, perhaps by an oversight."""
-        now = [f"{kind} {rule}" for kind, rules in self.settings(turn.session).deny for rule in rules]
-        logged = turn.session.history.recall(_DENY_EVENT)
-        if now != (before := logged[-1]["rules"] if logged else []):
-            turn.session.append(_DENY_EVENT, {"rules": now})
-        if lost := [rule for rule in before if rule not in now]:
-            message = "This session's rules denied %s, and this profile's do not. Was a --profile or --patch forgotten?"
-            logging.getLogger("seamline").warning(message, ", ".join(lost))
-        return await next(turn)
-
     def unknown_tools(self) -> str | None:
         """A misspelt rule would deny nothing. A name with "__" in it may be discovered at start."""
         tools = self.ctx.tools.routes
@@ -88,7 +107,7 @@ class Policy:
             f"deny.tool has {', '.join(idle)}, which matches no tool. There are: {', '.join(tools)}." if idle else None
         )
 
-    async def ask(self, session: Session, permit: Permit) -> bool:
+    async def ask(self, session: Session, permit: Permit, *, has_rule: bool = False, is_in_doubt: bool = False) -> bool:
         approved: set[tuple[str | None, ...]] = session.root.memo(self, set)
         # A command means something else on another terminal. A tool is approved with any arguments.
         same = permit.world, permit.action, permit.target, permit.detail if permit.action == "command" else None
@@ -97,8 +116,8 @@ class Policy:
         if not permit.may_ask:
             return False
         answer = None
-        if self.settings(session).mode == "ask":
-            target = f"{permit.target}\n{permit.detail}".rstrip("\n").replace("\n", "\n    ")
+        if self.settings(session).mode != "none":
+            target = "\n".join([permit.target.removesuffix("\n"), permit.detail]).rstrip("\n").replace("\n", "\n    ")
             where = f' in "{permit.world}"' if permit.world else ""
             who = f'the subagent "{permit.agent}"' if permit.agent else "the agent"
             text = f"Allow {who} to {_VERBS[permit.action]} this{where}? ({permit.concern})\n    {target}"
@@ -110,7 +129,10 @@ class Policy:
             return True
         if answer is not None:
             raise Denied(f"The user did not allow you to {_deed(permit)}.")
-        rule = "" if permit.syntax == "keys" else f"add a rule to {self.ctx.id}.allow.{permit.action}, or "
+        if is_in_doubt:
+            advice = "Unless it does what a rule denies, write it plainly, with each program spelt out."
+            raise Denied(f"Not allowed to {_deed(permit)}: {permit.concern}, and nobody has approved it. {advice}")
+        rule = "" if has_rule or permit.syntax == "keys" else f"add a rule to {self.ctx.id}.allow.{permit.action}, or "
         logging.getLogger("seamline").warning("Refused to %s. To allow it, %spass --approve all.", _deed(permit), rule)
         raise Denied(f"Not allowed to {_deed(permit)}: {permit.concern}, and nobody has approved it.")
 
@@ -124,6 +146,5 @@ def apply(ctx: Context, config: Config) -> None:
     policy = Policy(ctx, config)
     ctx.on("sessions/permit", policy.judge)
     ctx.on("tools/call", policy.check_tool)
-    ctx.on("agent/turn", policy.note_lost_rules)
     ctx.on("agent/step", policy.hide_denied_tools)
     ctx.warn_if(policy.unknown_tools)

@@ -1,25 +1,18 @@
-"""Allow and deny rules. An allow rule must surely apply; a deny rule need only seem to."""
+"""Allow and deny rules."""
 
 import os
-import posixpath
-import re
-import shlex
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from seamline import PluginConfig
-from seamline.command_lines import every_command, plain_commands
 from seamline.sessions import DeniedPaths, Permit
-from seamline_plugins.user.approvals.paths import allows_path, denied_path
-
-_SAME_IN_POWERSHELL = re.compile(r"""(?:[\w ./:=,*+~;|-]|&&|'[\w ./:=,*+~-]*'|"[\w ./:=,*+~-]*")*+""", re.ASCII)
 
 
 def _one_command(rule: str) -> str:
+    from seamline.command_lines import plain_commands
+
     commands = plain_commands(rule)
     if commands is None or len(commands) != 1:
         raise ValueError('a rule is the first words of one command, such as "git diff". Give each its own rule')
@@ -35,6 +28,10 @@ class Rules(PluginConfig):
     write: list[Pattern] = Field([], description="Globs of paths.")
     tool: list[Pattern] = Field([], description="Globs of the names of tools.")
 
+    @property
+    def has_paths(self) -> bool:
+        return bool(self.read or self.write)
+
     def from_this_home(self) -> "Rules":
         """With `~` spelt out, for a process that has another."""
         paths = {"read": self.read, "write": self.write}
@@ -42,17 +39,24 @@ class Rules(PluginConfig):
         return self.model_copy(update=spelt)
 
     def allows(self, permit: Permit) -> bool:
+        if not (rules := getattr(self, permit.action)):
+            return False
+        from seamline_plugins.user.approvals import commands, paths  # Most runs have no rules, and need not load these.
+
         if permit.action == "command":
-            commands = plain_commands(permit.target) if self.command and _reads_as_sh(permit) else None
-            return commands is not None and all(any(_begins(each, rule) for rule in self.command) for each in commands)
+            return commands.is_allowed(permit, rules)
         if permit.action == "tool":
-            return any(fnmatchcase(permit.target, rule) for rule in self.tool)
-        return any(allows_path(rule, permit) for rule in getattr(self, permit.action))
+            return any(fnmatchcase(permit.target, rule) for rule in rules)
+        return any(paths.allows_path(rule, permit) for rule in rules)
 
     def denying(self, permit: Permit) -> str | None:
         """The first rule that denies it."""
+        if not getattr(self, permit.action):
+            return None
+        from seamline_plugins.user.approvals import commands
+
         if permit.action == "command":
-            return next((rule for rule in self.command if _is_in(permit, rule)), None)
+            return commands.denying(permit, self.command)
         if permit.action == "tool":
             return next((rule for rule in self.tool if fnmatchcase(permit.target, rule)), None)
         rules = self.paths(permit.workspace or "/", is_local=not permit.world)
@@ -60,44 +64,8 @@ class Rules(PluginConfig):
 
     def paths(self, workspace: str, *, is_local: bool = True) -> DeniedPaths:
         """These rules, taken as deny rules."""
+        from seamline_plugins.user.approvals.paths import denied_path
+
         reads = (denied_path("read", rule, workspace, is_local) for rule in self.read)
         writes = (denied_path("write", rule, workspace, is_local) for rule in self.write)
         return DeniedPaths([*reads, *writes])
-
-
-def _reads_as_sh(permit: Permit) -> bool:
-    """PowerShell has other escapes, quotes and brackets, so only a line with none of them is sure to mean the same."""
-    if permit.syntax == "powershell":
-        return bool(_SAME_IN_POWERSHELL.fullmatch(permit.target))
-    return permit.syntax == "sh"
-
-
-def _is_in(permit: Permit, rule: str) -> bool:
-    if permit.syntax == "powershell":  # It ignores case, a backtick is its escape, and a command may follow a bracket.
-        line, rule = re.sub(r"[{}=\r]|(?<!\S)\.(?!\S)", ";", permit.target.lower().replace("`", "")), rule.lower()
-        return any(_resembles(each, rule) for text in (line, line.replace("\\", "/")) for each in _commands(text))
-    return any(_resembles(each, rule) for each in _commands(permit.target))
-
-
-@lru_cache(4)
-def _commands(line: str) -> list[list[str]]:
-    return list(every_command(line))
-
-
-@cache
-def _words(rule: str) -> list[str]:
-    """`git diff *` means the same as `git diff`."""
-    words = shlex.split(rule)
-    return words[:-1] if words[1:] and words[-1] == "*" else words
-
-
-def _begins(command: list[str], rule: str) -> bool:
-    return len(command) >= len(_words(rule)) and all(map(fnmatchcase, command, _words(rule)))
-
-
-def _resembles(command: list[str], rule: str) -> bool:
-    """So `git push` also denies `/usr/bin/git -C repo push`."""
-    program, *wanted = _words(rule)
-    arguments: Iterator[str] = iter(command[1:])
-    same_program = fnmatchcase(posixpath.basename(command[0]), posixpath.basename(program))
-    return same_program and all(any(fnmatchcase(argument, word) for argument in arguments) for word in wanted)

@@ -1,0 +1,62 @@
+"""Files of the workspace that something runs later, outside the agent's limits. Writing one needs approval."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+GIT = "git may run what is written there"
+SHELL = "a shell or the desktop runs it at start-up"
+RUN = "it governs this run"
+
+_HOME_FILES = re.findall(
+    r"\S+",
+    """.bashrc .bash_profile .bash_login .bash_logout .bash_aliases .bash_completion .bashrc.d .profile
+    .zshrc .zshenv .zprofile .zlogin .zlogout .zshrc.d .oh-my-zsh .cshrc .tcshrc .login .kshrc .mkshrc
+    .config/fish .config/powershell .config/nushell
+    .xprofile .xinitrc .xsessionrc .config/autostart .config/environment.d .config/systemd Library/LaunchAgents""",
+)
+_START_UP = rf"""(?xi) /({"|".join(map(re.escape, _HOME_FILES))})(/|$)
+    | ^/etc/(profile(\.d)?|bash\.bashrc|bashrc|zsh|zshrc|zshenv|zprofile|fish|environment)(/|$)"""
+# A file named HEAD turns its folder into a repository, whose config git would obey.
+_RUN_BY_GIT = r"""(?xi) /(\.git|\.husky|\.githooks|\.config/git)(/|$)
+    | /(\.gitconfig|\.pre-commit-config\.ya?ml|\.?lefthook(-local)?\.\w+|(?-i:HEAD))$"""
+
+
+def concern_by_name(path: str, workspace: str) -> str | None:
+    """For an absolute path in any world. A workspace may itself be inside `.git`, as some tools keep worktrees."""
+    if re.search(_RUN_BY_GIT, "/" + path.removeprefix(f"{workspace}/")):
+        return GIT
+    return SHELL if re.search(_START_UP, path) else None
+
+
+def concern_here(path: str, workspace: str, sources: Iterable[Path]) -> str | None:
+    """For a real path on this machine. `sources` are the files that the run was composed from."""
+    from seamline.git_config import git_runs_from
+
+    target, sources = Path(path), list(sources)
+
+    def is_among(paths: Iterable[Path]) -> bool:
+        return any(target.is_relative_to(os.path.realpath(each)) for each in paths)
+
+    packages = [source.parent for source in (Path(__file__).with_name("__init__.py"), *sources) if _is_package(source)]
+    environment = [] if Path(workspace).is_relative_to(os.path.realpath(sys.prefix)) else [Path(sys.prefix)]
+    if is_among([*sources, *packages, *environment]):
+        return RUN
+    homes = filter(None, [os.path.expanduser("~"), os.environ.get("ZDOTDIR")])
+    named = [Path(file) for name in ("BASH_ENV", "ENV") if os.path.isabs(file := os.environ.get(name, ""))]
+    if is_among([*named, *(Path(home, name) for home in homes for name in _HOME_FILES)]):  # They may be links.
+        return SHELL
+    folder = next(each for each in target.parents if os.path.isdir(each))
+    in_a_git_folder = any(os.path.isfile(each / "HEAD") and os.path.isdir(each / "objects") for each in _up_to(folder))
+    starts = {top for start in (folder, Path(workspace)) for top in _up_to(start) if os.path.lexists(top / ".git")}
+    return GIT if in_a_git_folder or is_among(file for top in starts for file in git_runs_from(top)) else None
+
+
+def _up_to(folder: Path) -> Iterable[Path]:
+    return folder, *folder.parents
+
+
+def _is_package(source: Path) -> bool:
+    return source.name == "__init__.py"

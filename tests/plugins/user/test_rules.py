@@ -1,0 +1,305 @@
+"""Rules mean what they say, however a command is spelt and wherever a run starts."""
+
+import json
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rig.agent import patch, play, plugin, use
+from seamline.sessions import Permit
+from seamline.testing import calls
+from seamline_plugins.user.approvals.commands import denying, doubt
+
+DENIED = r"""
+/bin/r[m] a
+/bin/r? a
+r{m,} a
+{r,}m a
+{rm,a}
+"r"'m' a
+echo 'rm a' | sh
+printf 'ls\nrm a\n' | /bin/bash -s
+sh <<< 'rm a'
+bash -ec 'rm a'
+env -S 'rm a'
+flock . rm a
+flock . -c 'rm a'
+ionice -c 3 taskset 1 /bin/r[m] a
+timeout -s KILL 5 nice -n 1 rm a
+find . -name a -exec /bin/r[m] {} +
+case a in a) rm a;; esac
+echo ${x:-$(rm a)}
+echo $((rm a) )
+[[ -n $(rm a) ]]
+cat <(rm a)
+x=(`rm a`)
+printf -v 'x[$(rm a)]' 1
+git pus[h]
+git {push,}
+/usr/lib/git-core/git-push
+chmod -v -R 777 .
+chmod -Rv 777 .
+"""
+IN_DOUBT = r"""
+x=r; ${x}m a
+$(echo cm0= | base64 -d) a
+"$program" a
+$'\x72m' a
+sudo $x a
+echo cm0gYQ== | base64 -d | sh
+cat script | { bash; }
+sh < script
+bash <(cat script)
+sh -c "$x"
+eval "$x"
+cat list | xargs env
+cat list | xargs git
+cat list | xargs -I % % a
+find /bin -name 'r?' -exec {} a \;
+git $x
+git -C . "$x"
+uv run rm a
+python3 -c 'import os; os.system("rm a")'
+echo 'system("rm a")' | perl
+awk 'BEGIN { system("rm a") }'
+git -c alias.x='!rm a' x
+git -c alias.x=push x
+GIT_EXTERNAL_DIFF=rm git diff
+cp /bin/rm x && ./x a
+echo 'rm a' > x; chmod +x x; ./x
+echo "unclosed
+"""
+CLEAR = r"""
+echo $HOME "$(date)" > out.txt
+for f in *.py; do wc -l "$f"; done
+[ -f a ] && [[ $a == b || $c < d ]]
+case $x in *.py) echo py;; *) echo other;; esac
+x=($a *); echo $(( $a * 2 )); (( $a > 1 ))
+timeout 60 pytest $files -k "not slow"
+find . -name '*.py' -exec grep -n word {} +
+git ls-files | xargs grep -n word | head
+git commit -m "Say why \`rm\` is denied: $why"
+git -C "$folder" status
+git add *
+"$HOME/bin/tool" --check
+docker rm box
+command -v rm
+bash --version
+chmod 644 a
+python3 -m pytest tests/rm/test_a.py
+"""
+RULES = ["rm", "git push", "chmod -R"]
+
+
+def verdict(line, rules=RULES, syntax="sh"):
+    permit = Permit("command", line, syntax=syntax)
+    return "denied" if denying(permit, rules) else "in doubt" if doubt(permit, rules) else "clear"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        *((line, "denied") for line in DENIED.strip().split("\n")),
+        *((line, "in doubt") for line in IN_DOUBT.strip().split("\n")),
+        *((line, "clear") for line in CLEAR.strip().split("\n")),
+        ("sh <<EOF\nrm a\nEOF", "denied"),
+        ("cat <<EOF\n$(rm a)\nEOF", "denied"),
+        ("python3 - <<'EOF'\nimport os\nos.system('rm a')\nEOF", "in doubt"),
+        ("cat > notes.md <<'EOF'\n* It's done\n$x\nrm is denied\nEOF\nls", "clear"),
+        ("git commit -m \"$(cat <<'EOF'\nDon't (ever) fail\nEOF\n)\"", "clear"),
+        ("$(" * 20_000, "in doubt"),
+        ("{a,b}" * 10_000, "in doubt"),
+    ],
+    ids=lambda value: value[:50],
+)
+def test_a_denied_program_is_found_or_doubted_and_everyday_lines_are_clear(line, expected):
+    assert verdict(line) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "syntax", "expected"),
+    [
+        ("Remove-Item a", "powershell", "denied"),
+        ("DEL a", "powershell", "denied"),
+        ("& $program a", "powershell", "in doubt"),
+        ("$files = Get-ChildItem; $files.Count", "powershell", "clear"),
+        ("ls\n", "keys", "clear"),
+        ("r", "keys", "in doubt"),
+        ("\x1b[A\n", "keys", "in doubt"),
+    ],
+)
+def test_powershell_and_typed_keys_hide_no_denied_program(line, syntax, expected):
+    assert verdict(line, ["rm"], syntax) == expected
+
+
+PIECES = [
+    *("bad ", "ok ", "b", "ad", "{b,}ad ", "x=b", "$x", "${x}ad ", "eval ", "command ", "echo ", " ", ";", "|", "&&"),
+    *("\n", "'", '"', "\\", "#", "$(", ")", "`", "(", "{ ", "; }", "<<E\n", "\nE\n", "${y:-", "}", "((", "))", "[[ "),
+    *(" ]]", "case a in ", "a) ", ";;", " esac", "if ", "; then ", "; fi", "! ", "x[", "]", "=", "$'", "<<<"),
+]
+
+
+@pytest.mark.needs("bash")
+@settings(max_examples=250)
+@given(st.lists(st.sampled_from(PIECES), max_size=6), st.lists(st.sampled_from(PIECES), max_size=6))
+def test_a_line_that_runs_a_denied_command_in_bash_is_never_clear(before, after):
+    line = "".join([*before, "bad ", *after])
+    if verdict(line, ["bad"]) == "clear":
+        spy = "PATH=/nonexistent; exec 3>&1 >/dev/null; ok() { :; }; bad() { echo ran >&3; }\n"
+        assert not subprocess.run(["bash", "-c", spy + line], stdin=subprocess.DEVNULL, capture_output=True).stdout
+
+
+def answering(answer, questions):
+    async def ask(session, question):
+        questions.append(question.text)
+        return answer
+
+    return plugin(lambda ctx: ctx.user.register(["test"], SimpleNamespace(ask=ask)), "user")
+
+
+@pytest.mark.needs("bash")
+@pytest.mark.parametrize(("answer", "is_left"), [(None, True), ("yes", False)])
+async def test_a_line_in_doubt_is_asked_about_even_with_approve_all(box, answer, is_left):
+    file, questions = box.write("a", ""), []
+    flags = {"set": ["approvals.deny.command=[rm]", "user.disabled=true"], "approve": "all"}
+    await use(calls("bash", command="x=r; ${x}m a"), plugins=[answering(answer, questions)], **flags)
+    assert file.exists() == is_left and "could stand for `rm`" in questions[0]
+
+
+@pytest.mark.needs("bash")
+async def test_a_script_that_is_given_to_a_shell_is_read_first(box):
+    box.write("a", ""), box.write("bad.sh", "rm a"), box.write("good.sh", "echo $HOME")
+    box.write("outer.sh", ". ./bad.sh")
+    lines = ["bash good.sh", "source good.sh", "sh bad.sh", "sh outer.sh", "cp bad.sh good.sh; sh good.sh"]
+    results = await play(
+        [calls("bash", command=line) for line in lines], set="approvals.deny.command=[rm]", approve="all"
+    )
+    assert [result.is_error for result in results] == [False, False, True, True, True]
+    assert (box.work / "a").exists()
+
+
+ALLOWING = {
+    "approvals.allow": {"command": ["echo", "head", "grep", "cd", "git diff", "sort", "xargs"], "read": ["../docs"]},
+    "approvals.deny": {"read": ["secrets", "config/prod.txt"], "write": ["*.lock"]},
+}
+
+
+@pytest.fixture
+def project(box):
+    for name in (".env", "secrets/db.txt", "config/prod.txt", "../other/a.txt", "../home/.seamline/notes", "uv.lock"):
+        box.write(name, "hidden-value")
+    for name in ("src/a.py", "a.txt", "../docs/a.md", ".gitignore"):
+        box.write(name, ".env\nsecrets\n")
+    (box.work / "innocent").symlink_to(".env")
+    return box
+
+
+ASKED = """
+head .env
+head innocent
+head .e*
+head */db.*
+head ~/.seamline/notes
+head ../other/a.txt
+head src/../../other/a.txt
+head secrets/db.txt
+cd config && head prod.txt
+cd && head .seamline/notes
+echo a; grep -f.env a.txt
+grep -r hidden
+grep -rn hidden config
+git diff --no-index .env a.txt
+git diff --output=uv.lock
+git diff --output ../docs/a.md
+sort -o uv.lock a.txt
+sort -ouv.lock a.txt
+sort -o .git/config a.txt
+echo .env | xargs head
+"""
+
+
+@pytest.mark.needs("bash", "git")
+async def test_an_allowed_command_that_names_a_private_denied_or_outside_path_is_asked_about(project):
+    lines, questions = ASKED.strip().split("\n"), []
+    flags = {"set": ALLOWING | {"user.disabled": True}, "plugins": [answering("no", questions)]}
+    results = await play([calls("bash", command=line) for line in lines], **flags)
+    assert [line for line, result in zip(lines, results, strict=True) if "did not allow" not in result.text] == []
+    assert "may hold secrets" in questions[0]
+
+
+@pytest.mark.needs("bash")
+async def test_an_allowed_command_with_ordinary_paths_just_runs(project):
+    lines = ["head a.txt src/*.py", "head uv.lock", "head ../docs/a.md", "grep -rn env src", "echo /etc .env"]
+    lines += ["cd src && sort -o b.py a.py /dev/null", "grep -c https://example.com/a.key a.txt; echo"]
+    results = await play([calls("bash", command=line) for line in lines], set=ALLOWING)
+    assert [line for line, result in zip(lines, results, strict=True) if result.is_error] == []
+
+
+@pytest.mark.needs("bash")
+async def test_a_persistent_shell_is_judged_from_the_folder_that_it_has_entered(project):
+    steps = [calls("persistent_bash", command=line) for line in ("cd config", "head prod.txt")]
+    entered, read = await play(*steps, set=ALLOWING, patch="terminals")
+    assert not entered.is_error and "Not allowed" in read.text
+
+
+@pytest.mark.needs("bash")
+async def test_approve_all_does_not_say_yes_to_a_line_that_names_a_denied_path(project):
+    lines = ["cat secrets/db.txt", "cat < config/prod.txt", "echo x > uv.lock", "wc uv.lock .env"]
+    results = await play([calls("bash", command=line) for line in lines], set=ALLOWING, approve="all")
+    assert [result.is_error for result in results] == [True, True, True, False]
+
+
+async def test_a_confined_world_that_cannot_enforce_path_rules_asks():
+    launcher = SimpleNamespace(spawn=lambda *_: pytest.fail("it ran"), confined=True)
+    jail = plugin(lambda ctx: ctx.subprocess.register(["jail"], launcher), "subprocess")
+    rules = ["subprocess.disabled=true", "approvals.deny.read=[secrets]"]
+    assert "cannot hold commands to" in (await use(calls("bash", command="make"), plugins=[jail], set=rules)).text
+
+
+@pytest.mark.parametrize("is_repository", [True, False])
+@pytest.mark.parametrize("rule", ["config/prod.txt", "./config/*.txt", "config", "config/", "**/config/prod.txt"])
+@pytest.mark.parametrize(("start", "path"), [("config", "prod.txt"), ("src", "../config/prod.txt")])
+async def test_a_deny_path_holds_when_the_run_starts_in_a_subfolder(project, is_repository, rule, start, path):
+    if is_repository:
+        project.write(".git/HEAD", "")
+    flags = {"set": {"approvals.deny.read": [rule]}, "cwd": project.work / start, "approve": "all"}
+    assert "denies it" in (await use(calls("read", path=path), **flags)).text
+
+
+async def test_the_folders_above_a_repository_are_not_its_own(box):
+    box.write("build/app/.git/HEAD", ""), box.write("build/app/a", "text")
+    rules = {"approvals.deny.read": ["build", "build/app"]}
+    assert (await use(calls("read", path="a"), set=rules, cwd=box.work / "build/app")).text == "text"
+
+
+GOVERNING = """rules.yaml plugin.py settings.json hooks/guard.py link-to-rules .bashrc .config/fish/config.fish
+dotfiles/zshrc .husky/pre-commit my-hooks/pre-push shared.gitconfig scripts/clean.sh scripts/linked bare/HEAD"""
+
+
+@pytest.mark.needs("bash", "git")
+async def test_file_tools_ask_before_they_change_what_governs_the_run_or_what_git_or_a_shell_runs(box):
+    box.run("init", program="git")
+    config = {"core.hooksPath": "my-hooks", "include.path": "../shared.gitconfig", "filter.a.clean": "scripts/clean.sh"}
+    for key, value in config.items():
+        box.run("config", key, value, program="git")
+    for name in ("dotfiles/zshrc", "scripts/clean.sh", "scripts/linked", "hooks/guard.py"):
+        box.write(name, "")
+    (box.home / ".zshrc").symlink_to(box.work / "dotfiles/zshrc")
+    (box.work / ".git/hooks").mkdir(exist_ok=True)
+    (box.work / "my-hooks").mkdir()
+    (box.work / "my-hooks/pre-commit").symlink_to("../scripts/linked")
+    (box.work / "link-to-rules").symlink_to("rules.yaml")
+    hook = {"type": "command", "command": 'python3 "$CLAUDE_PROJECT_DIR"/hooks/guard.py >> hook.log'}
+    box.write("settings.json", json.dumps({"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [hook]}]}}))
+    box.write("plugin.py", "from seamline import hookimpl\n@hookimpl\ndef apply(ctx): pass")
+    rules = patch(
+        "plugins: [{name: ./plugin.py}, {name: hooks-claude-code, config: {file: settings.json}}]", "rules.yaml"
+    )
+
+    paths = [*GOVERNING.split(), "src/a.py", "scripts/other.sh", "hook.log"]
+    results = await play([calls("write", path=path, content="x") for path in paths], patch=rules)
+    refused = [path for path, result in zip(paths, results, strict=True) if "Not allowed to write" in result.text]
+    assert refused == GOVERNING.split()
