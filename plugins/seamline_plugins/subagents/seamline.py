@@ -1,7 +1,10 @@
 """Another Seamline, as a process of its own, over ACP. What it would ask its user, it asks ours."""
 
+import json
 import os
+import re
 import sysconfig
+from collections.abc import Iterator
 from typing import get_args
 
 from pydantic import Field
@@ -40,7 +43,7 @@ class Seamline(AcpCli):
     async def arguments(self) -> list[str]:
         approve = "all" if self.config.bypass_permissions else "ask"
         layers = self._layers("skills") if self.options.skills else self._layers()
-        return [*layers, f"--approve={approve}"]
+        return [*layers, f"--approve={approve}", *self._deny_rules()]
 
     async def models(self) -> list[str]:
         known = map(from_json, (await self.output_of("models", "--json", *self._layers())).splitlines())
@@ -54,6 +57,12 @@ class Seamline(AcpCli):
             case {"data": {"code": str(code)}, "message": message}:
                 return self.failure(f"{self.job.agent} failed: {message}", code)
         return super().rejection(method, error)
+
+    def _deny_rules(self) -> Iterator[str]:
+        """It does not ask before it uses the files of its workspace, so only its own policy can hold it to ours."""
+        for name in self.ctx.restrictions():
+            if rule := re.fullmatch(r"(?s)(approvals\.deny\.\w+): (.*)", name):
+                yield f"--set={rule[1]}={json.dumps([rule[2]], ensure_ascii=False)}"
 
     def _layers(self, *first: str) -> list[str]:
         return [f"--profile={self.config.profile}", *(f"--patch={each}" for each in (*first, *self.config.patches))]

@@ -40,9 +40,9 @@ def test_a_matcher_with_our_name_for_a_tool_is_reported():
     assert '"bash", which hooks know as "Bash"' in warning
 
 
-def test_deny_rules_that_would_not_hold_are_reported():
-    [warning] = read(b'{"hooks": {}, "permissions": {"deny": ["Read(.env)"]}}')[1]
-    assert "approvals.deny" in warning
+def test_deny_rules_that_would_not_hold_stop_the_run():
+    with pytest.raises(SeamlineError, match=r"Write them in approvals\.deny"):
+        read(b'{"hooks": {}, "permissions": {"deny": ["Read(.env)"]}}')
 
 
 def test_a_mistake_names_the_file_and_the_cause():

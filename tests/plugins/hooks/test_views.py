@@ -223,6 +223,8 @@ async def test_a_hook_can_rewrite_the_output_and_a_broken_one_loses_nothing(hook
         "t=touch; $t e",
         "X='a b' touch g",
         "ls; touch h",
+        "/bin/touc[h] i",
+        "echo dG91Y2ggag== | base64 -d | sh",
     ],
 )
 def test_a_condition_in_doubt_runs_its_hook_which_then_cannot_approve(line):

@@ -75,3 +75,11 @@ async def test_its_error_codes_are_kept_and_its_models_are_listed(parent, model_
         assert "lab/default" in await subagents.list_models(session, "seamline")
         lost = await subagents.run(session, "seamline", "Hi.", Options(resume="nothing"), is_approved=True)
         assert lost.error.code == "NO_SESSION"
+
+
+async def test_our_deny_rules_bind_it_even_with_the_bypass(parent, model_server, box):
+    model_server.script(calls("write", path="uv.lock", content="x"), calls("bash", command="touch new"), "Done.")
+    rules = {"deny": {"write": ["*.lock"], "command": ["touch"]}}
+    async with parent(rules, bypass_permissions=True) as (subagents, session, _):
+        assert (await subagents.run(session, "seamline", "Try.", is_approved=True)).answer == "Done."
+    assert not list(box.work.iterdir())

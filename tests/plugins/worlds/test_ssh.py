@@ -130,3 +130,17 @@ async def test_the_oldest_python_will_do(box, sshd):
     write = calls("write", path="a", content="word")
     shown = await there(write, calls("grep", pattern="w.rd"), bash("cat a"), python="python3.9")
     assert shown == ["Wrote a.", "a:1:word", "word"]
+
+
+async def test_a_session_does_not_go_on_in_another_folder_there_because_a_setting_was_forgotten(sshd):
+    async with far(workspace="~")[0] as harness:
+        id = (await harness.run("go")).session_id
+    async with far()[0] as harness:
+        with pytest.raises(SeamlineError, match=f'works in the folder "{sshd.far_home}"'):
+            await harness.run("go on", resume=id)
+
+
+async def test_the_hooks_folder_of_a_repository_there_is_asked_about(sshd, box):
+    box.write(".git/config", "[core]\n\thooksPath = checks\n")
+    writes = [calls("write", path=path, content="x") for path in ("checks/pre-commit", "checks.txt")]
+    assert [result.is_error for result in await play(writes, patch="ssh", set="ssh.host=far")] == [True, False]

@@ -7,9 +7,10 @@ import posixpath
 import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from urllib.parse import urlsplit
 
-from seamline.command_lines import every_command, plain_commands
+from seamline.command_lines import plain_commands, read_line
 from seamline.fs import glob_matcher
 from seamline_plugins.hooks.bridges.hook import Json
 
@@ -34,12 +35,17 @@ def holds(rule: str, tool: str, input: Json, workspace: str, *, surely: bool = F
 
 
 def _may_run(line: str, pattern: str) -> bool:
-    """A program that is named by a variable or a substitution could be any."""
-    return _fits(line, pattern) or any(
-        re.search("[$`]", program) or _fits(" ".join([name, *arguments]), pattern)
-        for program, *arguments in every_command(line)
-        for name in (program, posixpath.basename(program))
-    )
+    """A word that the shell replaces, such as a variable or a glob, could be anything."""
+    reading = read_line(line)
+    if reading.doubt or _fits(line, pattern):
+        return True
+    for program, *arguments in reading.runs:
+        known = [word.text for word in takewhile(lambda word: not word.pattern, arguments)]
+        for name in (program.text, posixpath.basename(program.text)):
+            could_go_on = len(known) < len(arguments) and pattern.startswith(" ".join([name, *known, ""]))
+            if program.pattern or could_go_on or _fits(" ".join([name, *(word.text for word in arguments)]), pattern):
+                return True
+    return False
 
 
 def _runs_only(line: str, pattern: str) -> bool:

@@ -56,7 +56,7 @@ def read_hooks(config: Config, dialect: Dialect, row: str) -> tuple[list[Hook], 
     hooks, warnings, content = [], [], _content(config.file)
     if isinstance(content.permissions, dict) and content.permissions.get("deny") and "permissions" not in config.skip:
         remedy = f'Write them in approvals.deny, and add "permissions" to {row}.skip.'
-        warnings.append(f"{config.file} has rules in permissions.deny, which do not hold here. {remedy}")
+        raise _mistake(f"{config.file} has rules in permissions.deny, which would not hold here. {remedy}")
     for event, groups in content.hooks.items():
         for matcher, handler in ((group.matcher, handler) for group in groups for handler in group.hooks):
             if event in config.skip or handler.type in config.skip:

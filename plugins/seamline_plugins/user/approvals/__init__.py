@@ -56,7 +56,8 @@ class Policy:
             raise Denied(f'Not allowed to {_deed(permit)}: the rule "{rule}" denies it. Do not try another way.')
         review = self.review(permit, turns)
         granted = await next(permit)  # Before any yes of ours, so that a later guard still has its say.
-        if review and (doubt := await review.doubt()):  # No mode or sandbox says yes to what a rule may deny.
+        if review and isinstance(granted, bool) and (doubt := await review.doubt()):
+            # No mode or sandbox says yes to what a rule may deny.
             granted = await self.ask(permit.session, replace(permit, concern=doubt), is_in_doubt=True)
         elif granted is False:
             granted = turns.mode == "all" or await self.decide(permit.session, permit, review, turns)

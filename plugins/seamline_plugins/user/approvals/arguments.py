@@ -1,5 +1,6 @@
 """The files that a command line names, looked up in the world where the line would run."""
 
+import asyncio
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,8 @@ from seamline.subprocess import Subprocess
 from seamline_plugins.user.approvals.commands import name_of
 
 MAX_FOLDERS = 16  # That a line may have moved to with `cd`.
-MAX_NAMES = 2_000
+MAX_NAMES = 20_000
+MAX_WRITTEN = 200  # Each is compared with git's config.
 MAX_LISTING_BYTES = 16 << 20
 MAX_SCRIPT_BYTES = 1 << 20
 
@@ -101,9 +103,16 @@ class Files:
                 inner = await self._listed("deep", [re.sub(r"[*?\[\\]", r"\\\g<0>", each) for each in paths + matched])
                 inner = inner if has_rules else [path for path in inner if is_private(f"/{path}")]
                 wanted = {(path, action): False for path in inner for action in named.actions} | wanted
-            if sum(wanted.values()) > MAX_NAMES:
+            if len(wanted) > MAX_NAMES:
                 raise Unknown("it names too many files to check")
-        return [await self._permit(path, action, is_named) for (path, action), is_named in wanted.items()]
+        if sum(is_named and action == "write" for (_, action), is_named in wanted.items()) > MAX_WRITTEN:
+            raise Unknown("it names too many files to check")
+        permits, items = list[Permit](), list(wanted.items())
+        for start in range(0, len(items), 128):  # Side by side, since on another machine each is a round trip.
+            permits += await asyncio.gather(
+                *(self._permit(*key, is_named) for key, is_named in items[start : start + 128])
+            )
+        return permits
 
     async def script(self, file: Word) -> str:
         if file.pattern or len(self.folders) > 2:

@@ -11,6 +11,7 @@ from typing import Literal
 from seamline.fs import glob_matcher
 from seamline.sessions import DeniedPath, Permit
 
+_USUAL_HOMES = "/home/*", "/Users/*", "/root"
 _WILDCARD = r"[*?\[{\\]"
 
 
@@ -29,6 +30,8 @@ def denied_path(action: Literal["read", "write"], rule: str, workspace: str, is_
     path = _trimmed(os.path.expanduser(rule))
     if rule.startswith(("/", "~")):
         globs = _with_links_followed([path], is_local)
+        if rule.startswith("~/"):  # The home on another machine is not known here.
+            globs += [home + _trimmed(rule)[1:] for home in _USUAL_HOMES if _trimmed(rule) != "~"]
         return DeniedPath(action, rule, globs, _matcher(*globs))
 
     repository = _repository(workspace) if is_local else None
