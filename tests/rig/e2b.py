@@ -149,7 +149,7 @@ class Cloud(ThreadingHTTPServer):
         now = time.monotonic()
         for sandbox in self.sandboxes:
             if sandbox.state == "running" and now > sandbox.ends_at:
-                sandbox.end("expired")
+                sandbox.pause() if sandbox.request.get("autoPause") else sandbox.end("expired")
             for program in sandbox.running:
                 if program.deadline and now > program.deadline:
                     program.process.kill()
@@ -188,6 +188,7 @@ class Handler(BaseHTTPRequestHandler):
         "create": r"POST /v2/sandboxes()",
         "connect": r"POST /v2/sandboxes/([^/]+)/connect",
         "info": r"GET /sandboxes/([^/]+)",
+        "pause": r"POST /sandboxes/([^/]+)/pause",
         "kill": r"DELETE /sandboxes/([^/]+)",
     }
 
@@ -245,7 +246,7 @@ class Handler(BaseHTTPRequestHandler):
             detail |= {"allowInternetAccess": sandbox.request["allow_internet_access"], "pausedRetentionSeconds": None}
             self._reply(200, sandbox.described() | detail | {"network": sandbox.request.get("network", {})})
         else:
-            sandbox.end()
+            sandbox.pause() if name == "pause" else sandbox.end()
             self._reply(204)
 
     def _envd(self, body):

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rig.agent import dumped, patch, play, plugin, problems, use
+from rig.agent import dumped, patch, play, plugin, problems, scripted, use
 from rig.box import eventually
 from rig.e2b import KEY, Cloud, Refusal
 from rig.server import calls as asks_for
@@ -80,7 +80,7 @@ def states(cloud):
 
 
 @pytest.mark.long
-async def test_files_and_commands_share_one_sandbox_that_ends_with_the_run(cloud, box, caplog):
+async def test_files_and_commands_share_one_sandbox_that_is_paused_after_the_run(cloud, box, caplog):
     caplog.set_level(logging.INFO, "seamline")
     script = calls("write", path="hi.sh", content="echo $WORD from $PWD"), calls("bash", command="sh hi.sh; env")
     _, ran = await play(*script, profile="headless", **keywords(env={"WORD": "hello"}))
@@ -88,8 +88,24 @@ async def test_files_and_commands_share_one_sandbox_that_ends_with_the_run(cloud
     [sandbox] = cloud.sandboxes
     assert f"hello from {sandbox.home}" in ran.text and KEY not in ran.text  # And nobody was there to approve it.
     assert (sandbox.home / "hi.sh").exists() and not (box.work / "hi.sh").exists()
-    assert sandbox.state == "killed"
-    assert f"{sandbox.id} is new, and its files end with this run" in caplog.text
+    assert sandbox.state == "paused" and f"--set e2b.sandbox_id={sandbox.id}" in caplog.text
+
+
+@long
+async def test_a_resumed_session_does_not_go_on_in_an_empty_sandbox_unless_its_own_is_gone(cloud, caplog):
+    async def turn(resume=None, **settings):
+        async with scripted("done", "done", "done", **keywords(**settings))[0] as harness:
+            return (await harness.run("go", resume=resume)).session_id
+
+    id = await turn()
+    [own] = cloud.sandboxes
+    with pytest.raises(SeamlineError, match=f"--set e2b.sandbox_id={own.id}"):
+        await turn(id)
+    assert states(cloud) == ["paused", "killed"]
+    await turn(id, sandbox_id=own.id)
+    own.end()
+    await turn(id)
+    assert f"{own.id} is gone" in caplog.text
 
 
 def test_the_overlay_dumps_with_no_key_and_masks_one(cloud, monkeypatch):
@@ -255,7 +271,7 @@ async def test_a_failure_to_kill_is_a_warning_with_the_id(cloud, caplog):
     cloud.before["kill"] = refusing(500, "no luck")
     async with world():
         pass
-    assert f"left to expire, within 300 s: cannot kill the E2B sandbox {cloud.sandboxes[0].id}" in caplog.text
+    assert f"left to pause, within 300 s: cannot kill the E2B sandbox {cloud.sandboxes[0].id}" in caplog.text
 
 
 @long
@@ -282,17 +298,15 @@ async def test_memory_stays_flat_under_much_output():
 
 
 @long
-@pytest.mark.parametrize(
-    ("number", "timeout", "state"), [(signal.SIGINT, 300, "killed"), (signal.SIGKILL, 2, "expired")]
-)
-def test_the_sandbox_ends_after_a_signal(cloud, box, model, number, timeout, state):
+@pytest.mark.parametrize(("number", "timeout"), [(signal.SIGINT, 300), (signal.SIGKILL, 2)])
+def test_the_sandbox_is_paused_after_a_signal(cloud, box, model, number, timeout):
     model.script(asks_for("bash", command="touch started; sleep 60"), says("done"))
     run = box.start(*FLAGS, "--set", f"e2b.timeout={timeout}", *model.flags, "go")
     assert eventually(lambda: cloud.sandboxes and (cloud.sandboxes[0].home / "started").exists())
     run.send_signal(number)
 
     assert cloud.sandboxes[0].id in run.communicate(timeout=20)[1]
-    assert eventually(lambda: states(cloud) == [state])
+    assert eventually(lambda: states(cloud) == ["paused"])
 
 
 class InOneSandbox:

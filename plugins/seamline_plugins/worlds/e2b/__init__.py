@@ -1,16 +1,22 @@
 """One sandbox at E2B, which `fs-e2b` and `subprocess-e2b` share. Commands run in it without approval."""
 
-from collections.abc import AsyncIterator, Sequence
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Self
+from typing import Any, Self
 
-from seamline import Context, hookimpl, require_extra
+from seamline import Context, SeamlineError, hookimpl, require_extra
+from seamline.agent import Turn
+from seamline.sessions import Session
+from seamline.tools import Call
 from seamline.world import Channel, World
 from seamline_plugins.worlds.e2b.command import PARTING_SECONDS, Command
 from seamline_plugins.worlds.e2b.config import KEY_VARIABLE, Config
 from seamline_plugins.worlds.e2b.lease import Lease, acquired
 
 __all__ = ["Config", "apply", "provides"]
+
+EVENT = "e2b/sandbox"
 
 
 class E2b(World):
@@ -48,6 +54,18 @@ class E2b(World):
             self._command = command
             yield command
 
+    async def admit(self, session: Session) -> None:
+        """Before any work. A session does not go on in an empty sandbox while its files are in another."""
+        known = [data["id"] for data in session.history.recall(EVENT) if data["row"] == self._row]
+        if known[-1:] != [id := self._lease.sandbox.sandbox_id]:
+            if known and not self._config.sandbox_id:
+                if await self._lease.exists(known[-1]):
+                    advice = f"To go on there, add: --set {self._row}.sandbox_id={known[-1]}"
+                    raise SeamlineError("USAGE", f"this session's files are in another E2B sandbox. {advice}")
+                logging.getLogger("seamline").warning("The E2B sandbox %s is gone, and so are its files.", known[-1])
+            session.append(EVENT, {"row": self._row, "id": id})
+        self._lease.may_hold_work = True
+
     async def _run(self, argv: Sequence[str]) -> Command:
         with self._lease.explaining(f"start a program in {self.name}"):
             return await Command().start(self._lease.sandbox, argv)
@@ -58,7 +76,13 @@ provides = {"e2b": E2b}
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
+    async def admit(work: Turn | Call, next: Callable[[Any], Awaitable[Any]]) -> Any:
+        await ctx.e2b.admit(work.session.root)
+        return await next(work)
+
     require_extra("e2b", "e2b")
+    ctx.on("agent/turn", admit)
+    ctx.on("tools/call", admit)  # Those of the MCP server are in no turn.
     ctx.hide_variables([KEY_VARIABLE, "E2B_ACCESS_TOKEN"])
     ctx.e2b.configure(ctx.id, config)
     ctx.lifespan(ctx.e2b.connected)

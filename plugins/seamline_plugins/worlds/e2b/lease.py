@@ -7,7 +7,7 @@ import logging
 import os
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from seamline import __version__
@@ -28,6 +28,7 @@ class Lease:
 
     def __init__(self, row: str, config: Config) -> None:
         self._row, self._config, self._key = row, config, ""
+        self.may_hold_work = False
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
@@ -56,9 +57,8 @@ class Lease:
 
     @asynccontextmanager
     async def _created(self, options: ApiParams) -> AsyncIterator[AsyncSandbox]:
-        async with acquired(self._create(options), self._kill) as sandbox:
-            note = "The E2B sandbox %s is new, and its files end with this run. To keep files, see %s.sandbox_id."
-            _log.info(note, sandbox.sandbox_id, self._row)
+        async with acquired(self._create(options), self._release) as sandbox:
+            _log.info("The E2B sandbox %s is new.", sandbox.sandbox_id)
             yield sandbox
 
     async def _create(self, options: ApiParams) -> AsyncSandbox:
@@ -71,18 +71,30 @@ class Lease:
                 timeout=config.timeout,
                 allow_internet_access=config.network,
                 network={"allow_public_traffic": config.network},
+                lifecycle={"on_timeout": "pause"},  # So its files outlive a harness that is killed.
                 idempotency_key=str(uuid.uuid4()),  # Or a request that the SDK repeats could make two.
                 **options,
             )
         self.name = f"the E2B sandbox {sandbox.sandbox_id}"
         return sandbox
 
-    async def _kill(self, sandbox: AsyncSandbox) -> None:
+    async def _release(self, sandbox: AsyncSandbox) -> None:
         try:
-            with self.explaining(f"kill {self.name}"):
-                await sandbox.kill(request_timeout=10)
+            with self.explaining(f"{'pause' if self.may_hold_work else 'kill'} {self.name}"):
+                await (sandbox.pause(request_timeout=8) if self.may_hold_work else sandbox.kill(request_timeout=8))
         except Unreachable as error:
-            _log.warning("The sandbox is left to expire, within %d s: %s", self._config.timeout, error.message)
+            _log.warning("The sandbox is left to pause, within %d s: %s", self._config.timeout, error.message)
+        if self.may_hold_work:
+            note = "The E2B sandbox keeps its files. To go on in it, add: --set %s.sandbox_id=%s"
+            _log.info(note, self._row, sandbox.sandbox_id)
+
+    async def exists(self, sandbox_id: str) -> bool:
+        from e2b import AsyncSandbox, SandboxNotFoundException
+
+        with self.explaining(f"look for the E2B sandbox {sandbox_id}"), suppress(SandboxNotFoundException):
+            await AsyncSandbox.get_info(sandbox_id, **self._options())
+            return True
+        return False
 
     @asynccontextmanager
     async def _borrowed(self, options: ApiParams) -> AsyncIterator[AsyncSandbox]:
