@@ -1,11 +1,13 @@
 """The `fs` seam: the files of the world where work happens. Paths are POSIX paths in that world."""
 
 import asyncio
+import errno
+import hashlib
 import os
 import posixpath
 import re
-from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
@@ -13,7 +15,10 @@ from seamline.kernel.registry import Seam
 from seamline.protected_files import GIT, concern_by_name, concern_here
 from seamline.sessions import Permit, Session
 
-__all__ = ["FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher", "is_private"]
+__all__ = ["Entry", "FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher", "is_private"]
+
+MAX_GLOB_CHARACTERS = 2000
+MAX_GLOBS = 1000
 
 # What editors, people and log rotation add to the name of a copy.
 _COPY = r"([~\#] | [-._\ ]+ (bak|backup|bk|old|orig|prev|new|saved?|te?mp|copy|rej|sw[ponx]|un~|~?[0-9]+|\([0-9]+\)))*"
@@ -76,6 +81,18 @@ class Match(NamedTuple):
     text: str
 
 
+class Entry(NamedTuple):
+    """A path that a scan met. It is absolute, and that of a folder ends in "/".
+
+    A file that is "listed" comes again if its search falls short. "binary" is for a binary file that matches.
+    """
+
+    path: str
+    state: Literal[
+        "listed", "ignored", "link", "private", "unreadable", "binary", "not text", "encoding", "large", "slow"
+    ]
+
+
 @dataclass(frozen=True)
 class Write:
     """What `fs/write` middleware wraps. If that raises first, nothing is written."""
@@ -89,6 +106,11 @@ class FileSystem(Protocol):
     """Failures are `OSError`. Only `resolve` takes a path from the model; the rest take the real path it gives.
 
     It may have `is_local = True`, if its files are this machine's, or else a `name` that tells its machine from others.
+    It may have two more methods. Without them, `Fs` does what it can with the rest.
+
+    `write_if_unchanged(session, path, content, sha256)` writes only if the file has that hash, with no other writer
+    between the check and the write. If not, it raises `OSError(errno.ESTALE)`. For both, None stands for no file.
+    `scan(session, root, include, depth, pattern)` is as in `Fs`.
     """
 
     async def resolve(self, session: Session, path: str) -> Place:
@@ -160,6 +182,26 @@ class Fs(Seam[FileSystem]):
         last = self.adapter().write
         await self.chain("write", lambda it: last(it.session.host, it.path, it.content))(Write(session, path, content))
 
+    async def write_if_unchanged(self, session: Session, path: str, content: bytes, old: bytes | None) -> bool:
+        """Write only if the file still holds `old`, where None is no file. False if it does not."""
+        adapter, is_written = self.adapter(), False
+
+        async def last(it: Write) -> None:
+            nonlocal is_written
+            if is_written or it.path != path:  # The doing of middleware.
+                await adapter.write(it.session.host, it.path, it.content)
+            else:
+                await write_if_unchanged(adapter, it.session.host, path, it.content, old)
+                is_written = True
+
+        try:
+            await self.chain("write", last)(Write(session, path, content))
+        except OSError as error:
+            if is_written or error.errno != errno.ESTALE:
+                raise
+            return False
+        return True
+
     async def remove(self, session: Session, path: str) -> None:
         await self.adapter().remove(session.host, path)
 
@@ -174,6 +216,50 @@ class Fs(Seam[FileSystem]):
     def search(self, session: Session, root: str, pattern: str, include: str = "**") -> AsyncGenerator[Match, None]:
         return self.adapter().search(session.host, root, pattern, include)
 
+    def scan(
+        self, session: Session, root: str, include: Sequence[str], depth: int | None = None, pattern: str | None = None
+    ) -> AsyncGenerator[Entry | Match, None]:
+        """As `walk`, or with a pattern as `search`, for what matches any of some globs. It also tells what it skips."""
+        scan = getattr(type(adapter := self.adapter()), "scan", _scan)
+        return scan(adapter, session.host, root, include, depth, pattern)
+
+
+async def write_if_unchanged(
+    files: FileSystem, session: Session, path: str, content: bytes | None, old: bytes | None
+) -> None:
+    """Beneath all middleware. A content of None removes the file."""
+    if method := getattr(type(files), "write_if_unchanged", None):  # Not one that a wrapper merely passes on.
+        await method(files, session, path, content, None if old is None else hashlib.sha256(old).hexdigest())
+        return
+    info = await files.stat(session, path)
+    if (await files.read(session, path, 0, len(old or b"") + 1) if info else None) != old:
+        raise OSError(errno.ESTALE, "Something else has changed it", path)
+    await (files.remove(session, path) if content is None else files.write(session, path, content))
+
+
+async def _scan(
+    files: FileSystem, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None
+) -> AsyncGenerator[Entry | Match, None]:
+    """For a provider with no `scan`, which does not say what it skips in a folder."""
+    info, is_wanted = await files.stat(session, root), glob_matcher(*include)
+    if is_file := bool(info and info.kind == "file"):
+        yield Entry(root, "listed")
+        start = 0
+        while (block := await files.read(session, root, start, 1 << 20)) and b"\0" not in block:
+            start += len(block)
+        if block:
+            yield Entry(root, "not text")
+    else:
+        async with aclosing(files.walk(session, root, depth)) as names:
+            async for name in names:
+                if is_wanted(name) and (pattern is None or not name.endswith("/")):
+                    yield Entry(posixpath.join(root, name), "listed")
+    if pattern is not None:
+        async with aclosing(files.search(session, root, pattern, "**" if include[1:] else include[0])) as matches:
+            async for match in matches:
+                if is_file or is_wanted(posixpath.relpath(match.path, root)):
+                    yield match
+
 
 def is_private(path: str) -> bool:
     """By its name alone, as `/.env` is. The path starts with "/", and that of a folder ends with one."""
@@ -181,12 +267,28 @@ def is_private(path: str) -> bool:
 
 
 def glob_matcher(*patterns: str) -> Callable[[str], bool]:
-    """A test of paths against globs, with `**` and `{a,b}`, in which `*` also matches a leading dot."""
-    expressions = list(map(re.compile, glob_expressions(*patterns)))
-    return lambda path: any(expression.match(path) for expression in expressions)
+    """A test of paths against globs, with `**` and `{a,b}`, in which `*` also matches a leading dot.
+
+    Globs that are too long, or whose braces stand for too many, are a `ValueError`.
+    """
+    from seamline.machine.globs import any_of
+
+    return any_of(glob_expressions(*patterns))
 
 
 def glob_expressions(*patterns: str) -> list[str]:
-    from wcmatch import glob
+    from seamline.machine.globs import translate
 
-    return glob.translate(patterns, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX)[0]
+    return [translate(glob) for pattern in patterns for glob in _without_braces(pattern)]
+
+
+def _without_braces(glob: str) -> list[str]:
+    import bracex
+
+    with suppress(bracex.ExpansionLimitException, RecursionError, ValueError):
+        if len(glob) <= MAX_GLOB_CHARACTERS:
+            globs = bracex.expand(glob, keep_escapes=True, limit=MAX_GLOBS)
+            if sum(map(len, globs)) <= 10 * MAX_GLOB_CHARACTERS:
+                return globs
+    limits = f"{MAX_GLOB_CHARACTERS:,} characters, and its braces may stand for {MAX_GLOBS:,} short globs"
+    raise ValueError(f"the glob is too large. It may have {limits}")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig.agent import log_of, logged, middleware, plugin, scripted, use
-from rig.undo import edit, kept, record, text, undo, write
+from rig.undo import edit, kept, record, rewrite, text, undo, write
 from seamline import SeamlineError, seamline_home
 from seamline.checkpoints import copies
 from seamline.sessions import Session
@@ -27,15 +27,15 @@ async def test_the_copy_and_the_event_are_on_disk_before_the_write(box):
 
     seen = []
     box.write("a", "old")
-    await record([write("a", "new")], plugins=[middleware("fs/write", look)])
+    await record(rewrite("a", "new"), plugins=[middleware("fs/write", look)])
     assert seen == [([b"old"], 1, "old")]
 
 
 async def test_undo_keeps_what_it_writes_over_in_private_and_the_log_has_no_contents(box):
     box.write(".env", "KEY=old-secret")
-    id = await record([write(".env", "KEY=new")], approve="all")
+    id = await record([edit(".env", "KEY", "NEW")], approve="all")
     printed = await undo(id)
-    assert text(".env") == "KEY=old-secret" and str(kept()[b"KEY=new"]) in printed
+    assert text(".env") == "KEY=old-secret" and str(kept()[b"NEW=old-secret"]) in printed
     assert "old-secret" not in printed + log_of(id).read_text()
     assert {stat.S_IMODE(path.stat().st_mode) for path in kept().values()} == {0o600}
 
@@ -56,19 +56,28 @@ async def test_a_write_is_refused_if_no_copy_can_be_kept_and_so_is_an_undo(box):
     box.write("a", "old")
     id = await record([write("made", "new")])
     (seamline_home() / "checkpoints").write_text("in the way")
-    result = await use(write("a", "new"), patch="checkpoints")
+    result = await use(edit("a", "old", "new"), patch="checkpoints")
     assert result.is_error and "a was not written, since its checkpoint failed" in result.text and text("a") == "old"
     assert "could not be kept" in await undo(id, status=1) and text("made") == "new"
 
 
-async def test_a_file_over_the_limit_is_written_and_a_damaged_copy_is_not_used(box):
-    os.truncate(box.write("large", ""), copies.MAX_BYTES + 1)
+async def test_no_tool_writes_over_a_file_that_is_too_large_to_copy(box):
+    def apply(ctx):
+        @ctx.tools.tool
+        async def empty(session: Session) -> None:
+            """Empties the large file."""
+            await ctx.fs.write(session, str(large), b"")
+
+    os.truncate(large := box.write("large", ""), copies.MAX_BYTES + 1)
+    result = await use(calls("empty"), patch="checkpoints", plugins=[plugin(apply, "tools", "fs")])
+    assert "no copy can be kept for undo (over 64 MiB)" in result.text and large.stat().st_size
+
+
+async def test_a_damaged_copy_is_not_used(box):
     box.write("a", "old")
-    id = await record([write("large", "small"), write("a", "new")])
+    id = await record([edit("a", "old", "new")])
     kept()[b"old"].write_text("olb")
-    printed = await undo(id, status=1)
-    assert (text("large"), text("a")) == ("small", "new")
-    assert "large alone: no copy of it was kept (over 64 MiB)" in printed and "a alone: its copy is gone or" in printed
+    assert "a alone: its copy is gone or" in await undo(id, status=1) and text("a") == "new"
 
 
 @pytest.mark.long

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from rig.agent import log_of, plugin, scripted
+from rig.agent import log_of, middleware, plugin, scripted
 from rig.terminal import Terminal
-from rig.undo import edit, kept, record, text, undo, write
+from rig.undo import edit, kept, record, rewrite, text, undo, write
 from seamline import SeamlineError
 from seamline.checkpoints import plan_undo
 from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
 from seamline.kernel.flags import Flags
+from seamline.machine.writing import write_if_unchanged
 from seamline.replay import replay
 from seamline.testing import calls
 
@@ -53,37 +54,40 @@ async def test_new_files_go_with_the_folders_that_they_brought_unless_those_are_
     assert sorted(map(str, Path().rglob("*"))) == ["old", "used", "used/mine"]
 
 
-@pytest.mark.parametrize("content", [b"\xef\xbb\xbfa\r\nb\rc\xe9", "a\r\n".encode("utf-16"), b""])
+@pytest.mark.parametrize("content", [b"\xef\xbb\xbfold\r\nb\rc\xe9", b"old"])
 async def test_bytes_modes_and_links_survive(box, content):
     real = box.write("real", content)
     real.chmod(0o751)
     os.link(real, "hard")
     os.symlink("real", "soft")
-    await undo(await record([write("soft", "new")]))
+    os.setxattr("real", "user.origin", b"here")
+    await undo(await record([edit("soft", "old", "new")]))
+    assert os.getxattr("real", "user.origin") == b"here"
     assert Path("hard").read_bytes() == content and real.samefile("hard") and Path("soft").is_symlink()
     assert stat.S_IMODE(real.stat().st_mode) == 0o751
 
 
 async def test_what_has_changed_since_is_left_alone_and_listed(box):
-    for name in ("edited", "removed", "linked", "sub/moved", "plain"):
+    for name in (names := ("edited", "removed", "linked", "sub/moved", "plain")):
         box.write(name, "old")
-    id = await record([write(name, "new") for name in ("edited", "removed", "linked", "sub/moved", "plain", "made")])
+    id = await record([*(edit(name, "old", "new") for name in names), write("made", "new")])
     box.write("edited", "mine"), box.write("made", "mine"), os.remove("removed")
     os.rename("linked", "target"), os.symlink("target", "linked")
     os.rename("sub", "elsewhere"), os.symlink("elsewhere", "sub")
 
-    printed = await undo(id)
+    printed = await undo(id, status=1)
 
     assert list(map(text, ["edited", "made", "target", "elsewhere/moved"])) == ["mine", "mine", "new", "new"]
     assert text("plain") == "old" and not Path("removed").exists()
     copy = kept()[b"old"]
     assert f"Leave edited alone: it has changed since.\n  What it held before the turn is in {copy}" in printed
     assert "removed alone: it has been removed" in printed and printed.count("through a link") == 2
+    assert printed.endswith("The undo is only partial. Left alone: edited, removed, linked, sub/moved, made.\n")
 
 
 async def test_an_earlier_turn_can_be_undone_but_not_under_a_later_one(box):
     id = await record([write("a", "1"), write("b", "1")], [write("a", "2")])
-    assert "Leave a alone" in await undo(id, 1)
+    assert "Leave a alone" in await undo(id, 1, status=1)
     assert text("a") == "2" and not Path("b").exists()
     await undo(id), await undo(id)
     assert not Path("a").exists()
@@ -94,9 +98,32 @@ async def test_an_earlier_turn_can_be_undone_but_not_under_a_later_one(box):
 async def test_a_change_between_two_edits_is_kept(box):
     box.write("a", "one")
     turn = [edit("a", "one", "two"), calls("append", path="a", more=" theirs"), edit("a", "two", "three")]
-    printed = await undo(await record(turn, plugins=with_tool(append)))
+    printed = await undo(await record(turn, plugins=with_tool(append)), status=1)
     assert text("a") == "two theirs"
     assert "Only in part" in printed and str(kept()[b"one"]) in printed
+
+
+async def test_an_edit_that_had_to_start_again_is_undone_whole_and_the_other_change_stays(box):
+    async def change_first(write, next):
+        if text("a") == "one":
+            append("a", " theirs")
+        await next(write)
+
+    box.write("a", "one")
+    await undo(await record([edit("a", "one", "two")], plugins=[middleware("fs/write", change_first)]))
+    assert text("a") == "one theirs"
+
+
+@pytest.mark.parametrize("call", [edit("a", "old", "new"), write("b", "new")])
+async def test_a_change_that_comes_just_before_the_restore_is_kept(box, monkeypatch, call):
+    def change_first(path, *rest):
+        Path(path).write_text("mine")
+        write_if_unchanged(path, *rest)
+
+    box.write("a", "old")
+    id = await record([call])
+    monkeypatch.setattr("seamline.machine.files.write_if_unchanged", change_first)
+    assert "alone: it has changed since" in await undo(id, status=1) and "mine" in map(text, os.listdir())
 
 
 async def test_a_file_is_checked_again_after_the_preview_and_the_model_is_told_the_truth(box):
@@ -117,9 +144,10 @@ async def test_calls_that_cannot_be_undone_are_listed_and_a_turn_of_only_those_i
     first = [write("a", "x"), calls("read", path="a"), edit("a", "absent", "y"), calls("bash", command="refused")]
     other = calls("append", path="log", more="!")
     id = await record([*first, other], [other], plugins=with_tool(append))
-    printed = await undo(id)
+    printed = await undo(id, status=1)
     assert printed.startswith("Turn 2 is passed over: 1 call cannot be undone. --turn 2 says more.\nTurn 1: task 1\n")
     assert 'cannot be undone:\n  append {"path": "log", "more": "!"}\n\nRemoved a.' in printed
+    assert printed.endswith("partial. Not undone: whatever 1 call of append changed. Passed over: turn 2.\n")
 
 
 async def test_a_write_that_failed_is_no_change(box):
@@ -185,8 +213,8 @@ async def test_on_a_terminal_it_asks(box, typed, status):
 async def test_git_is_left_as_it_was(box):
     box.write("a", "old")
     commit = "git init -q && git add a && git -c user.name=t -c user.email=t@example.com commit -qm new"
-    id = await record([write("a", "new"), calls("bash", command=commit)], approve="all")
+    id = await record([*rewrite("a", "new"), calls("bash", command=commit)], approve="all")
     git = {path: path.read_bytes() for path in Path(".git").rglob("*") if path.is_file()}
-    assert 'bash {"command": "git init' in box.run("sessions", "undo", id, "--yes").stdout
+    assert 'bash {"command": "git init' in box.run("sessions", "undo", id, "--yes", status=1).stdout
     assert text("a") == "old" and git
     assert git == {path: path.read_bytes() for path in Path(".git").rglob("*") if path.is_file()}

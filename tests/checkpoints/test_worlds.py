@@ -6,7 +6,7 @@ import pytest
 
 from rig.agent import logged, patch, plugin, scripted, use
 from rig.sshd import PROGRAMS, Sshd
-from rig.undo import record, text, undo, write
+from rig.undo import edit, record, text, undo, write
 from seamline import SeamlineError
 from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
@@ -46,7 +46,7 @@ def apply(ctx, config):
 
 async def test_a_fork_undoes_the_turns_that_it_inherited_in_a_workspace_that_has_moved(box, monkeypatch):
     box.write("a", "old")
-    id = await record([write("a", "new")])
+    id = await record([edit("a", "old", "new")])
     harness, _ = scripted("ok")
     async with harness, harness.session(fork=id) as fork:
         pass
@@ -59,7 +59,7 @@ async def test_a_fork_undoes_the_turns_that_it_inherited_in_a_workspace_that_has
 async def test_other_files_than_the_sessions_are_refused(box):
     box.write("far.py", FAR), box.write("a", "old")
     far = patch("plugins: [{id: fs, name: ./far.py}]")
-    id = await record([write("a", "new")], patch=[far, "checkpoints"])
+    id = await record([edit("a", "old", "new")], patch=[far, "checkpoints"])
     for flags, leads_to in (({}, '"local"'), ({"patch": [far], "set": ["fs.host=two"]}, "two:")):
         with pytest.raises(SeamlineError, match=f'USAGE.* in one:.*"far".* leads to .*{leads_to}.*--patch'):
             await undo(id, **flags)
@@ -101,7 +101,9 @@ async def test_a_branch_is_undone_in_its_own_world_and_nothing_else_is_started(b
 @pytest.mark.parametrize(("ran", "undone"), [(["sandbox"], []), ([], ["sandbox"])])
 async def test_the_sandbox_and_this_machine_are_the_same_files(box, ran, undone):
     box.write("a", "old")
-    await undo(await record([write("a", "new"), write("sub/b", "new")], patch=[*ran, "checkpoints"]), patch=undone)
+    await undo(
+        await record([edit("a", "old", "new"), write("sub/b", "new")], patch=[*ran, "checkpoints"]), patch=undone
+    )
     assert text("a") == "old" and not Path("sub").exists()
 
 
@@ -111,7 +113,7 @@ async def test_over_ssh_it_restores_there_and_only_in_the_workspace_of_the_turn(
     there, twin = box.write("there/a", "old").parent, box.write("twin/a", "new").parent
     with Sshd(box.root / "sshd", box.home):
         far = ["ssh.host=far", f"ssh.workspace={there}"]
-        id = await record([write("a", "new"), write("sub/b", "new")], patch=["ssh", "checkpoints"], set=far)
+        id = await record([edit("a", "old", "new"), write("sub/b", "new")], patch=["ssh", "checkpoints"], set=far)
         for wrong in ({}, {"patch": ["ssh"], "set": [*far, f"ssh.workspace={twin}"]}):
             with pytest.raises(SeamlineError, match="that the session ran with"):
                 await undo(id, **wrong)

@@ -15,6 +15,10 @@ def write(path, content):
     return calls("write", path=path, content=content)
 
 
+def rewrite(path, content):
+    return calls("read", path=path), write(path, content)
+
+
 def edit(path, old, new):
     return calls("edit", path=path, old=old, new=new)
 

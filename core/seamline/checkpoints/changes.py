@@ -1,5 +1,6 @@
 """What the log says of each change to a file. It is announced before it is made, and confirmed afterwards."""
 
+import errno
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
@@ -11,6 +12,7 @@ from seamline.sessions import Event, Session
 
 FORMAT = 1
 WRITE, UNDO, DONE = "checkpoint/write", "checkpoint/undo", "checkpoint/done"
+SKIPPED = "checkpoint/skipped"  # Something else had changed the file, so it was left alone.
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -24,7 +26,7 @@ class Change(BaseModel):
     path: str  # Real, and relative if it is in the workspace, which may move.
     before: Digest | None = None  # None is no file, unless `unsaved` says otherwise.
     after: Digest | None = None
-    unsaved: str = ""  # Why there is no copy of what it held.
+    unsaved: str = ""  # Why there is no copy of what it held. Only logs of 0.1.0 have this.
     folders: list[str] = []  # Those that come, or go, with the file.
     is_done: bool = Field(False, exclude=True)  # If not, it may or may not have been made.
 
@@ -52,5 +54,10 @@ class Change(BaseModel):
         """Make the change inside this. No crash can then leave one that the log knows nothing of."""
         announced = session.append(type, {"format": FORMAT} | self.model_dump(exclude_defaults=True))
         await session.sync()
-        yield
+        try:
+            yield
+        except OSError as error:
+            if error.errno == errno.ESTALE:
+                session.append(SKIPPED, {"seq": announced.seq})
+            raise
         session.append(DONE, {"seq": announced.seq})

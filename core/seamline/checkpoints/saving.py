@@ -1,5 +1,6 @@
 """The work before a write."""
 
+import errno
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -12,7 +13,7 @@ from seamline.kernel.errors import SeamlineError
 
 @asynccontextmanager
 async def checkpoint(fs: Fs, write: Write) -> AsyncIterator[None]:
-    """Make the write inside this, and it can be undone. Fails with `STORAGE` if there is nowhere to keep a copy."""
+    """Make the write inside this, and it can be undone. Fails if no copy can be kept."""
     place = await fs.resolve(write.session, write.path)
     if place.zone == "scratch":
         yield
@@ -36,7 +37,10 @@ async def _save(world: World, real_path: str, content: bytes) -> Change:
     try:
         old = await world.content(change.path)
     except OSError as error:
-        return change.model_copy(update={"unsaved": error.strerror or str(error)})
+        if error.errno == errno.EBUSY:  # It grew while it was read. A file tool then tries again.
+            raise OSError(errno.ESTALE, "Something else is writing it", real_path) from None
+        message = f"Not written, since no copy can be kept for undo ({error.strerror or error}). Move it away first"
+        raise OSError(error.errno, message, real_path) from None
     if old is None:
         return change.model_copy(update={"folders": await world.missing_folders(change.path)})
     try:

@@ -1,5 +1,6 @@
 """Undo for one file: how far back it can go, and taking it there."""
 
+import errno
 from dataclasses import dataclass, field
 
 from seamline.checkpoints import copies
@@ -54,16 +55,20 @@ async def plan_step(world: World, writes: list[Change]) -> Step | None:
 async def take_step(world: World, change: Change) -> None:
     """Keeps a copy of what it writes over. Raises `LeftAlone`."""
     old = await _copy(change.after)
+    now = await _unchanged(world, change)
     try:
-        await copies.keep(await _unchanged(world, change))
+        await copies.keep(now)
     except SeamlineError as error:
         raise LeftAlone(f"what it holds could not be kept: {error.message}") from None
-    async with change.logged(world.session, UNDO):
-        await _unchanged(world, change)  # Again, since waiting for the disk took time.
-        try:
-            await world.put(change.path, old)
-        except OSError as error:
-            raise LeftAlone(f"it cannot be changed ({error.strerror or error})") from None
+    try:
+        async with change.logged(world.session, UNDO):
+            await _unchanged(world, change)  # Again, since a link may have come while we waited for the disk.
+            await world.put(change.path, old, now)
+    except OSError as error:
+        is_changed = error.errno == errno.ESTALE
+        raise LeftAlone(
+            _has_changed(now) if is_changed else f"it cannot be changed ({error.strerror or error})"
+        ) from None
     await world.remove_if_empty(change.folders)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from seamline.checkpoints.changes import DONE, UNDO, WRITE, Change
+from seamline.checkpoints.changes import DONE, SKIPPED, UNDO, WRITE, Change
 from seamline.sessions import Event
 from seamline.sessions.history import Json
 from seamline.text import one_line
@@ -36,7 +36,7 @@ class Turn:
     def changes_left(self) -> list[list[Change]]:
         """The writes to each file that has not been undone."""
         undone = {undo.file for undo in self.undos if undo.is_done}
-        return [writes for file, writes in self.writes.items() if file not in undone]
+        return [writes for file, writes in self.writes.items() if writes and file not in undone]
 
     def other_calls(self, is_read_only: Callable[[str], bool]) -> list[Call]:
         return [call for call in self.calls if not (call.is_accounted_for or is_read_only(call.name))]
@@ -73,4 +73,6 @@ def turns_of(events: Iterable[Event]) -> list[Turn]:
             turn.aftermath.append(change)
         elif event.type == DONE and data.get("seq") in announced:
             announced[data["seq"]].is_done = True
+        elif event.type == SKIPPED and (skipped := announced.get(data.get("seq", 0))):
+            turn.writes[skipped.file] = [write for write in turn.writes[skipped.file] if write is not skipped]
     return turns

@@ -16,10 +16,11 @@ from seamline.text import counted
 class Undo:
     """What `plan_undo` gives. Every line of its text is inert, and only a line of a diff starts with + - or @."""
 
-    def __init__(self, plan: Plan, handles: list[Fs], remarks: list[str]) -> None:
+    def __init__(self, plan: Plan, handles: list[Fs], remarks: list[str], passed: list[Plan]) -> None:
         self._plan = plan
         self._handles = handles
         self._remarks = remarks
+        self._passed = passed  # Later turns, of which nothing can be undone.
 
     @property
     def turn(self) -> int | None:
@@ -30,7 +31,7 @@ class Undo:
         return list(map(wording.line, [*self._remarks, *wording.described(self._plan)]))
 
     async def apply(self, session: Session) -> tuple[list[str], bool]:
-        """Between turns. Each file is checked again. Gives a line for each, and whether all went as previewed."""
+        """Between turns. Each file is checked again. Gives a line for each, and whether the undo is complete."""
         lines, left = [], []
         steps = [(step, await world_of(step.change, self._handles, session)) for step in self._plan.steps]
         if steps:
@@ -48,7 +49,9 @@ class Undo:
         if left:
             _tell_model(session, self._plan.turn, f"These were left alone after all: {wording.names(left)}.")
         await session.sync()
-        return list(map(wording.line, lines)), not left
+        if partial := wording.partial(self._plan, left, self._passed):
+            lines.append(partial)
+        return list(map(wording.line, lines)), not partial
 
 
 async def plan_undo(
@@ -66,13 +69,13 @@ async def plan_undo(
     for each in reversed(turns) if turn is None else [turns[turn]]:
         plan = await plan_turn(each, session, handles, is_read_only)
         if plan.steps:
-            return Undo(plan, handles, list(map(wording.passed_over, passed)))
+            return Undo(plan, handles, list(map(wording.passed_over, passed)), passed)
         was_undone = any(undo.is_done for undo in each.undos)
         if (plan.left or plan.calls) and (turn is not None or not was_undone):
             passed.append(plan)
     nothing = "Nothing is left to undo." if turn is None else f"Nothing is left to undo in turn {turn}."
-    remark = nothing if any(each.writes for each in turns) else wording.NO_CHECKPOINTS
-    return Undo(passed[0] if passed else Plan(turns[0], []), handles, [remark])
+    remark = nothing if any(any(each.writes.values()) for each in turns) else wording.NO_CHECKPOINTS
+    return Undo(passed[0] if passed else Plan(turns[0], []), handles, [remark], [])
 
 
 def _tell_model(session: Session, turn: Turn, text: str) -> None:

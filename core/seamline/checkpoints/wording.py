@@ -49,6 +49,21 @@ def passed_over(plan: Plan) -> str:
     return f"Turn {number} is passed over: {' and '.join(counts)} cannot be undone. --turn {number} says more."
 
 
+def partial(plan: Plan, left: list[Change], passed: list[Plan]) -> str:
+    """What an undo has not taken back. Empty if it is complete."""
+    reasons = []
+    if alone := [*(first for first, _ in plan.left), *left]:
+        reasons.append(f"Left alone: {names(alone)}.")
+    if in_part := [step.change for step in plan.steps if step.caveat and step.change not in left]:
+        reasons.append(f"Restored only in part: {names(in_part)}.")
+    if plan.calls:
+        tools = ", ".join(dict.fromkeys(call.name for call in plan.calls))
+        reasons.append(f"Not undone: whatever {counted(len(plan.calls), 'call')} of {tools} changed.")
+    if passed:
+        reasons.append(f"Passed over: {', '.join(f'turn {each.turn.number}' for each in passed)}.")
+    return " ".join(["The undo is only partial.", *reasons]) if reasons else ""
+
+
 def news(plan: Plan) -> str:
     kinds = {
         "Restored": [step.change for step in plan.steps if not (step.removes or step.caveat)],

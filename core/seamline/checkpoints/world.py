@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from seamline.checkpoints import copies
 from seamline.checkpoints.changes import Change
-from seamline.fs import Fs
+from seamline.fs import Fs, write_if_unchanged
 from seamline.kernel.errors import SeamlineError
 from seamline.sessions import Session
 
@@ -78,12 +78,9 @@ class World:
             missing.append(folder)
         return missing
 
-    async def put(self, path: str, content: bytes | None) -> None:
+    async def put(self, path: str, content: bytes | None, old: bytes) -> None:
         """Past the middleware, which would take it for the turn's own work, and might alter it."""
-        if content is None:
-            await self.fs.adapter().remove(self.session, self.absolute(path))
-        else:
-            await self.fs.adapter().write(self.session, self.absolute(path), content)
+        await write_if_unchanged(self.fs.adapter(), self.session, self.absolute(path), content, old)
 
     async def remove_if_empty(self, folders: list[str]) -> None:
         """The deepest must come first."""
@@ -91,7 +88,7 @@ class World:
             for folder in folders:
                 info = await self.fs.stat(self.session, self.absolute(folder))
                 if info and info.kind == "folder" and await self.is_direct(folder):
-                    await self.put(folder, None)
+                    await self.fs.adapter().remove(self.session, self.absolute(folder))
 
 
 async def world_of(change: Change, handles: list[Fs], session: Session) -> World:

@@ -20,7 +20,7 @@ _STYLES: dict[str, Style] = {"-": "changed", "+": "value", "@": "key"}
 
 
 async def undo(tree: Tree, id: str, turn: int | None, is_agreed: bool, out: TextIO) -> int:
-    """The exit status is 0 only if all that was previewed was done."""
+    """The exit status is 0 only if nothing that the turn did is left."""
     tree.raise_problems()
     sessions: Sessions = tree.service("sessions")
     is_read_only = tree.service("tools", may_be_empty=True).is_read_only

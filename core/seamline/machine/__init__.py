@@ -1,7 +1,7 @@
 """Works the files and programs of the machine that it runs on. A library for providers, and no seam.
 
 The local providers call it in this process. `seamline.world` sends its source to a sandbox or another machine, and
-calls it there. So it needs only Python 3.9, the standard library and pathspec, and imports nothing else of Seamline.
+calls it there. So it needs only Python 3.9 and the standard library, and imports nothing else of Seamline.
 """
 
 from seamline.machine.files import Disk

@@ -7,13 +7,12 @@ import stat
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from seamline.machine.litter import swept_after_a_kill
-from seamline.machine.writing import write_file
-
-if TYPE_CHECKING:
-    from seamline.machine.searching import Finder, Found
+from seamline.machine.reading import read_file
+from seamline.machine.searching import TOO_SLOW, Finder, Found, Scanned, Wanted, can_search_blocks, scan
+from seamline.machine.writing import write_file, write_if_unchanged
 
 Item = TypeVar("Item")
 Zone = Literal["workspace", "scratch", "outside", "seamline"]
@@ -46,16 +45,19 @@ class Disk:
             found = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        version = f"{found.st_mtime_ns}-{found.st_size}"
+        version = f"{found.st_mtime_ns}-{found.st_size}-{found.st_ctime_ns}"  # A program can set the mtime back.
         if stat.S_ISREG(found.st_mode):
             return "file", found.st_size, version
         return "folder" if stat.S_ISDIR(found.st_mode) else "other", found.st_size, version
 
     async def read(self, path: str, start: int, size: int) -> bytes:
-        return _read(path, start, size) if size <= _PAGE else await asyncio.to_thread(_read, path, start, size)
+        return read_file(path, start, size) if size <= _PAGE else await asyncio.to_thread(read_file, path, start, size)
 
     async def write(self, path: str, content: bytes) -> None:
         await asyncio.to_thread(write_file, path, content)
+
+    async def write_if_unchanged(self, path: str, content: bytes | None, sha256: str | None) -> None:
+        await asyncio.to_thread(write_if_unchanged, path, content, sha256)
 
     def remove(self, path: str) -> None:
         (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
@@ -75,15 +77,26 @@ class Disk:
     def walk(self, root: str, depth: int | None) -> AsyncGenerator[str, None]:
         from seamline.machine.walking import walk
 
-        return _in_slices(walk(root, depth, self._workspace), in_thread=True)
+        found = walk(root, depth, self._workspace)
+        return _in_slices((name if state in ("", "link") else None for name, state in found), in_thread=True)
 
-    def search(
-        self, root: str, find: Finder, wanted: Callable[[str], object], *, in_thread: bool = True
-    ) -> AsyncGenerator[Found, None]:
+    def search(self, root: str, find: Finder, wanted: Wanted, *, in_thread: bool = True) -> AsyncGenerator[Found, None]:
         """`find(text, start, end)` is like a pattern's `search`, but raises `TimeoutError` if it takes too long."""
-        from seamline.machine.searching import search
+        return _in_slices(map(_only_match, scan(root, None, wanted, find, False, self._workspace)), in_thread)
 
-        return _in_slices(search(root, find, wanted, self._workspace), in_thread)
+    def scan(
+        self,
+        root: str,
+        wanted: Wanted,
+        depth: int | None,
+        pattern: str | None,
+        finder: Callable[[str], Finder],
+        *,
+        in_thread: bool = True,
+    ) -> AsyncGenerator[Scanned, None]:
+        """As `Fs.scan`, with a tuple of two for an `Entry`. `finder(pattern)` gives a `find` as `search` takes."""
+        find = None if pattern is None else finder(pattern)
+        return _in_slices(scan(root, depth, wanted, find, can_search_blocks(pattern or ""), self._workspace), in_thread)
 
     def close(self) -> None:
         with suppress(OSError):  # A command may have put something there that cannot be removed.
@@ -101,17 +114,10 @@ def _within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def _read(path: str, start: int, size: int) -> bytes:
-    # Without O_NONBLOCK, opening a FIFO would wait for a writer. A link now would be one put there since the permit.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-    try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise OSError(errno.EINVAL, "Not a regular file", path)
-        with open(descriptor, "rb", closefd=False) as file:
-            file.seek(start)
-            return file.read(size)
-    finally:
-        os.close(descriptor)
+def _only_match(item: Scanned | None) -> Found | None:
+    if item and item[1] == "slow":
+        raise ValueError(TOO_SLOW)
+    return item if item and len(item) == 3 else None
 
 
 async def _in_slices(items: Iterator[Item | None], in_thread: bool) -> AsyncGenerator[Item, None]:

@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 from seamline.machine.files import Disk
+from seamline.machine.globs import any_of
 from seamline.machine.messages import WINDOW_BYTES
 from seamline.machine.process import Supervised
 from seamline.machine.programs import Programs, without_credentials
@@ -32,8 +33,8 @@ class Guest:
         self.methods: dict[str, Callable[..., Any]] = {
             method.__name__: method
             for method in (
-                *(disk.resolve, disk.stat, disk.read, disk.write, disk.remove, disk.scratch),
-                *(self.walk, self.search, self.more, self.enough),
+                *(disk.resolve, disk.stat, disk.read, disk.write, disk.write_if_unchanged, disk.remove, disk.scratch),
+                *(self.walk, self.search, self.scan, self.more, self.enough),
                 *(self.spawn, self.feed, self.taken, self.kill),
             )
         }
@@ -43,10 +44,13 @@ class Guest:
         return await self.more(id)
 
     async def search(self, id: int, root: str, pattern: str, include: list[str]) -> tuple[list[Any], bool]:
-        def wanted(path: str) -> bool:
-            return any(re.match(expression, path) for expression in include)
+        self.listings[id] = self.disk.search(root, _finder(pattern), any_of(include), in_thread=False)
+        return await self.more(id)
 
-        self.listings[id] = self.disk.search(root, _finder(pattern), wanted, in_thread=False)
+    async def scan(
+        self, id: int, root: str, include: list[str], depth: int | None, pattern: str | None
+    ) -> tuple[list[Any], bool]:
+        self.listings[id] = self.disk.scan(root, any_of(include), depth, pattern, _finder, in_thread=pattern is None)
         return await self.more(id)
 
     async def more(self, id: int) -> tuple[list[Any], bool]:
@@ -123,7 +127,7 @@ def _finder(pattern: str) -> Callable[[str, int, int], re.Match[str] | None]:
     """`re` has no timeout of its own, but an alarm stops it, in the main thread."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("error")  # It would take [[:alpha:]] for something else, and only warn.
+            warnings.simplefilter("error")  # It only warns of a set that it may misread.
             compiled = re.compile(pattern, re.MULTILINE)
     except (re.error, Warning, RecursionError, OverflowError) as error:
         raise ValueError(f"the pattern is not valid for Python's re module: {error}") from None

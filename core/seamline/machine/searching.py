@@ -1,58 +1,138 @@
-"""Searching text files, line by line."""
+"""Searching files line by line, with an account of what could not be searched."""
 
 from __future__ import annotations
 
+import codecs
+import io
 import os
-import stat
+import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Union
+
+from seamline.machine.reading import open_file
 
 BLOCK_CHARACTERS = 1 << 20
+MAX_LINE_CHARACTERS = 64 << 20
+MAX_BINARY_BYTES = 8 << 20  # A larger binary file is searched only if it is named.
 SHOWN_CHARACTERS = 400
-SECONDS_PER_SEARCH = 2  # Of one block, after which a `Finder` raises TimeoutError.
+SECONDS_PER_SEARCH = 2  # Of one line or block, after which a `Finder` raises TimeoutError.
+SECONDS_PER_BLOCK = 10  # Of all of its lines together.
+TOO_SLOW = "the pattern takes too long to match. Avoid nested repeats such as (a+)+"
 
 Finder = Callable[[str, int, int], Any]
+Wanted = Callable[[str], object]
 Found = tuple[str, int, str]
+Scanned = Union[Found, tuple[str, str]]
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# Parts of a pattern that may run far past the end of a line, or that can tell a line alone from a line among others.
+_NEEDS_LINES = r"\[\^|\[:|\\[^\WwdbBsSt]|\(\?(?!:|i\))|\(\*|[*+?}]\+|[\0-\n]|\\t-|\[[^]]*\\s"
 
 
-def search(root: str, find: Finder, wanted: Callable[[str], object], workspace: str) -> Iterator[Found | None]:
+def can_search_blocks(pattern: str) -> bool:
+    """Whether a search of many lines at once, which is much quicker, finds each line that matches."""
+    return len(pattern) < 2000 and not re.search(_NEEDS_LINES, pattern)
+
+
+def scan(
+    root: str, depth: int | None, wanted: Wanted, find: Finder | None, by_block: bool, workspace: str
+) -> Iterator[Scanned | None]:
+    """As `seamline.fs.Fs.scan`. A None is only a sign of life."""
     if not os.path.isdir(root):
-        yield from _search_file(root, find)
+        if find:
+            yield root, "listed"
+            yield from _search_file(root, find, by_block, is_named=True)
         return
-    from seamline.machine.walking import walk  # Its pathspec is slow to import, and most runs never search.
+    from seamline.machine.walking import walk  # Most runs never search.
 
-    for name in walk(root, None, workspace):
+    for name, state in walk(root, depth, workspace):
         yield None
-        with suppress(OSError):  # One file that cannot be read must not end the search.
-            if not name.endswith("/") and wanted(name):
-                yield from _search_file(os.path.join(root, name), find)
+        path, is_wanted = os.path.join(root, name), wanted(name)
+        may_hold_more = depth is None or name.rstrip("/").count("/") + 1 < depth
+        if state == "link":
+            if is_wanted:
+                yield path, "listed"
+            if may_hold_more and os.path.isdir(path):
+                yield path + "/", "link"
+            elif is_wanted and find and os.path.isfile(path):
+                yield path, "link"
+        elif state:
+            if is_wanted or not name or (may_hold_more and name.endswith("/")):
+                yield path, state
+        elif is_wanted and not (find and name.endswith("/")):
+            yield path, "listed"
+            try:
+                yield from _search_file(path, find, by_block, is_named=False) if find else ()
+            except OSError:
+                yield path, "unreadable"
 
 
-def _search_file(path: str, find: Finder) -> Iterator[Found | None]:
-    if not stat.S_ISREG(os.lstat(path).st_mode):
-        return
-    with open(path, encoding="utf-8-sig", errors="replace", newline="\n") as file:
-        line = 1
-        while (block := file.read(BLOCK_CHARACTERS) + file.readline(BLOCK_CHARACTERS)) and "\0" not in block:
-            yield from _search_block(path, line, block.replace("\r\n", "\n"), find)
+def _search_file(path: str, find: Finder, by_block: bool, is_named: bool) -> Iterator[Scanned | None]:
+    with open_file(path) as binary, _as_text(binary) as file:
+        line, is_utf8 = 1, True
+        while block := file.read(BLOCK_CHARACTERS):
+            rest = "" if block.endswith("\n") else file.readline(MAX_LINE_CHARACTERS)
+            block = (block + rest).replace("\r\n", "\n")
+            nuls = block.count("\0") if "\0" in block else 0
+            is_binary = nuls and not is_named
+            if len(rest) == MAX_LINE_CHARACTERS or (is_binary and os.fstat(file.fileno()).st_size > MAX_BINARY_BYTES):
+                yield path, "large"
+                return
+            if nuls * 3 > len(block):  # This finds the ASCII in UTF-16 that has no byte-order mark.
+                block = block.replace("\0", "")
+            if is_utf8 and not nuls and "\ufffd" in block:
+                is_utf8 = False
+                yield path, "encoding"
+            try:
+                for found in _search_block(block, find, by_block):
+                    if found and is_binary:
+                        yield path, "binary"
+                        return
+                    yield found and (path, line + found[0], found[1].replace("\0", "\ufffd"))
+            except TimeoutError:
+                yield path, "slow"
+                return
             yield None
             line += block.count("\n")
 
 
-def _search_block(path: str, line: int, block: str, find: Finder) -> Iterator[Found]:
-    position, limit = 0, len(block.removesuffix("\n"))
-    try:
-        while position <= limit and (found := find(block, position, limit)):
-            start, end = block.rfind("\n", 0, found.start()) + 1, block.find("\n", found.start())
-            end = len(block) if end < 0 else end
-            line += block.count("\n", position, start)
-            # A pattern such as \s can run over the end of a line, where a search of that line alone finds nothing.
-            if found.end() <= end or find(block, start, end):
-                yield path, line, _around(block[start:end], found.start() - start)
-            line, position = line + 1, end + 1
-    except TimeoutError:
-        raise ValueError("the pattern takes too long to match. Avoid nested repeats such as (a+)+") from None
+def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:
+    head = file.peek(1)
+    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), "utf-8-sig")
+    has_cr_endings = b"\r" in head and b"\n" not in head and b"\n" not in os.pread(file.fileno(), 1 << 20, 0)
+    return io.TextIOWrapper(file, encoding, "replace", newline=None if has_cr_endings else "\n")
+
+
+def _search_block(block: str, find: Finder, by_block: bool) -> Iterator[tuple[int, str] | None]:
+    """Each line that matches, with its number from 0."""
+    line, position, limit = 0, 0, len(block) - block.endswith("\n")
+    if by_block:
+        with suppress(TimeoutError):  # The rest may be quicker one line at a time.
+            while position <= limit and (found := find(block, position, limit)):
+                start, end = block.rfind("\n", 0, found.start()) + 1, block.find("\n", found.start())
+                end = len(block) if end < 0 else end
+                # A pattern such as \s can run over the end of a line, where a search of that line alone finds nothing.
+                matches = found.end() <= end or find(block, start, end)
+                line += block.count("\n", position, start)
+                yield (line, _around(block[start:end], found.start() - start)) if matches else None
+                line, position = line + 1, end + 1
+            return
+    spent = 0.0
+    for number, text in enumerate(block[position:limit].split("\n"), line):
+        began = time.monotonic()
+        found = find(text, 0, len(text))
+        spent += (took := time.monotonic() - began)
+        if spent > SECONDS_PER_BLOCK:
+            raise TimeoutError
+        if found or took > 0.001:
+            yield found and (number, _around(text, found.start()))
 
 
 def _around(line: str, column: int) -> str:

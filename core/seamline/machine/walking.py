@@ -8,62 +8,74 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
+from seamline.machine.git_index import Repository
+from seamline.machine.gitignore import MAX_BYTES, GitIgnore
+from seamline.machine.reading import read_file
 
 
-class Ignores(NamedTuple):
-    folder: str  # Ends in "/".
-    spec: GitIgnoreSpec
+class Rules(NamedTuple):
+    """What holds inside one folder."""
+
+    files: tuple[tuple[str, GitIgnore], ...] = ()  # Each .gitignore with its folder, the nearest first.
+    repository: Repository | None = None
+    ignores_all: bool = False  # The folder is ignored, and is entered only for the tracked files in it.
+
+    def within(self, folder: str) -> Rules:
+        files = self.files
+        with suppress(OSError):
+            if len(content := read_file(folder + ".gitignore", 0, MAX_BYTES + 1)) <= MAX_BYTES:
+                files = ((folder, GitIgnore(content)), *files)
+        repository = Repository(folder) if os.path.lexists(folder + ".git") else self.repository
+        return Rules(files, repository, self.ignores_all)
+
+    def ignore(self, path: str) -> bool:
+        verdicts = (file.verdict(path[len(folder) :]) for folder, file in self.files)
+        return self.ignores_all or next((verdict for verdict in verdicts if verdict is not None), False)
 
 
-def walk(root: str, depth: int | None, workspace: str) -> Iterator[str]:
+def walk(root: str, depth: int | None, workspace: str) -> Iterator[tuple[str, str]]:
+    """Sorted paths from `root`, each with "ignored", "link", or nothing. A folder ends in "/".
+
+    A folder that cannot be listed comes a second time, with "unreadable".
+    """
     start = root.rstrip("/") + "/"
-    above = [folder for folder in reversed(Path(root).parents) if folder.is_relative_to(workspace)]
-    inherited = [rules for folder in above for rules in _rules_in(os.path.join(folder, ""))]
-    if _is_ignored(start, inherited):  # Whoever names an ignored folder wants to see into it.
-        inherited = []
-
-    pending = [(start, inherited)]
+    pending = [(start, False, _inherited(start, workspace))]
     while pending:
-        path, rules = pending.pop()
-        relative = path[len(start) :]
-        if relative:
-            yield relative
-        if path.endswith("/") and (depth is None or relative.count("/") < depth):
-            rules = rules + _rules_in(path)
-            pending += [
-                (child, rules) for child in sorted(_children(path), reverse=True) if not _is_ignored(child, rules)
-            ]
+        path, is_link, rules = pending.pop()
+        if name := path[len(start) :]:
+            if rules.ignore(path):
+                if not (rules.repository and rules.repository.tracks(path)):
+                    yield name, "ignored"
+                    continue
+                rules = rules._replace(ignores_all=True)
+            yield name, "link" if is_link else ""
+        if path.endswith("/") and (depth is None or name.count("/") < depth):
+            try:
+                children = _children(path)
+            except OSError:
+                yield name, "unreadable"
+                continue
+            rules = rules.within(path)
+            pending += [(*child, rules) for child in sorted(children, reverse=True)]
 
 
-def _children(folder: str) -> list[str]:
-    try:
-        with os.scandir(folder) as entries:
-            return [each.path + "/" * each.is_dir(follow_symlinks=False) for each in entries if each.name != ".git"]
-    except OSError:
-        return []
+def _inherited(start: str, workspace: str) -> Rules:
+    rules = Rules()
+    for parent in reversed(Path(start).parents):
+        folder = os.path.join(parent, "")
+        if parent.is_relative_to(workspace):
+            rules = rules.within(folder)
+            if rules.ignore(start[: start.index("/", len(folder)) + 1]):
+                rules = rules._replace(files=())  # Whoever names an ignored folder wants to see into it.
+        elif os.path.lexists(folder + ".git"):
+            rules = Rules(repository=Repository(folder))
+    return rules
 
 
-def _rules_in(folder: str) -> list[Ignores]:
-    file = Path(folder, ".gitignore")
-    with suppress(OSError):
-        if file.is_file():
-            lines = file.read_text("utf-8-sig", "replace").split("\n")
-            return [Ignores(folder, GitIgnoreSpec.from_lines(filter(_is_valid, lines)))]
-    return []
-
-
-def _is_valid(line: str) -> bool:
-    """Git passes over a pattern that it cannot read, and keeps the rest."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except Exception:
-        return False
-    return True
-
-
-def _is_ignored(path: str, rules: list[Ignores]) -> bool:
-    for folder, spec in reversed(rules):  # The nearest file that has an opinion decides.
-        if (verdict := spec.check_file(path[len(folder) :]).include) is not None:
-            return verdict
-    return False
+def _children(folder: str) -> list[tuple[str, bool]]:
+    with os.scandir(folder) as entries:
+        return [
+            (each.path + "/" * each.is_dir(follow_symlinks=False), each.is_symlink())
+            for each in entries
+            if each.name != ".git"
+        ]

@@ -3,65 +3,188 @@
 from __future__ import annotations
 
 import errno
+import fcntl
+import hashlib
 import os
 import stat
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from seamline.machine.litter import swept_after_a_kill
 from seamline.machine.sources import source_of
 
+LOCK_SECONDS = 5
+# A new file cannot stand in for the old one: because of its folder, its owner, its attributes, or a bind mount.
+_IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EBUSY)
+_OF_THE_OLD_CONTENT = ("security.capability", "security.ima", "security.evm")  # The kernel drops or renews these.
+_GET_FLAGS, _CHATTR_FLAGS = 0x80086601, 0x028080CF  # Linux's FS_IOC_GETFLAGS, and those flags that a user can set.
+
 
 def write_file(path: str, content: bytes) -> None:
+    while True:
+        with suppress(Changed):  # With nothing expected of the file, whatever is there now will do.
+            if not os.path.lexists(path):
+                return _create(path, content)
+            with _locked(path) as old:
+                return _change(path, content, old, lambda: None)
+
+
+def write_if_unchanged(path: str, content: bytes | None, sha256: str | None) -> None:
+    """None stands for no file. Writers take turns by a lock on the file itself, which all worlds on a machine share."""
+    if sha256 is None:
+        return None if content is None else _create(path, content)
+    with _locked(path) as old:
+
+        def check() -> None:
+            before, digest, at = os.fstat(old), hashlib.sha256(), 0
+            while block := os.pread(old, 1 << 20, at):
+                digest.update(block)
+                at += len(block)
+            if digest.hexdigest() != sha256 or not _is_at(path, before):
+                raise Changed(path)
+
+        check()
+        return os.unlink(path) if content is None else _change(path, content, old, check)
+
+
+class Changed(OSError):
+    def __init__(self, path: str) -> None:
+        super().__init__(errno.ESTALE, "Something else has changed it", path)
+
+
+def _is_at(path: str, file: os.stat_result) -> bool:
+    with suppress(FileNotFoundError):
+        now = os.lstat(path)
+        return os.path.samestat(now, file) and (now.st_ctime_ns, now.st_size) == (file.st_ctime_ns, file.st_size)
+    return False
+
+
+@contextmanager
+def _locked(path: str) -> Iterator[int]:
+    """Gives the file, open for writing. So a read-only file is refused, though renaming over it would work."""
     try:
-        old = os.lstat(path)
+        if not stat.S_ISREG(os.lstat(path).st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", path)
+        descriptor = _opened(path)
     except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        return _replace(path, content, None)
-    if not stat.S_ISREG(old.st_mode):
-        raise OSError(errno.EINVAL, "Not a regular file", path)
-    if not os.access(path, os.W_OK):  # Renaming over it would work, and would defeat its owner's wish.
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-    if old.st_nlink > 1:
-        return _overwrite(path, content)
+        raise Changed(path) from None
     try:
-        return _replace(path, content, old)
+        deadline = time.monotonic() + LOCK_SECONDS
+        while not _lock(descriptor):
+            if time.monotonic() > deadline:
+                raise OSError(errno.EAGAIN, "Another program has it locked. Try again when that has ended", path)
+            time.sleep(0.005)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _opened(path: str) -> int:
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        return os.open(path, os.O_RDWR | flags)
     except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):  # Its folder, its owner, or a bind mount.
-            raise
-    return _overwrite(path, content)
+        if error.errno == errno.ETXTBSY:  # A program that is running can be replaced all the same.
+            return os.open(path, os.O_RDONLY | flags)
+        raise
 
 
-def _replace(path: str, content: bytes, old: os.stat_result | None) -> None:
-    with swept_after_a_kill(folder := os.path.dirname(path), ".seamline-") as name:
-        temporary = os.path.join(folder, f"{name}.tmp")
+def _lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # On a file system with no locks, the check just before the change has to do.
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _create(path: str, content: bytes) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with _staged(path, content, None) as temporary:
         try:
-            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666), "wb") as file:
+            os.link(temporary, path)  # Unlike a rename, this fails if a file has appeared there.
+        except OSError:
+            if os.path.lexists(path):
+                raise Changed(path) from None
+            os.replace(temporary, path)  # The file system has no hard links.
+
+
+def _change(path: str, content: bytes, old: int, check: Callable[[], None]) -> None:
+    # Where Python cannot copy extended attributes, as on macOS, only a change in place keeps them.
+    if os.fstat(old).st_nlink == 1 and hasattr(os, "listxattr"):
+        try:
+            with _staged(path, content, old) as temporary:
+                check()  # Again, since the disk took time, and a person's editor takes no lock.
+                return os.replace(temporary, path)
+        except OSError as error:
+            if error.errno not in _IRREPLACEABLE:
+                raise
+    if not os.path.samestat(os.lstat(path), os.fstat(old)):
+        raise Changed(path)
+    return _overwrite(path, content, old)
+
+
+@contextmanager
+def _staged(path: str, content: bytes, old: int | None) -> Iterator[str]:
+    """A temporary file beside `path`, which has the content and is otherwise like the old file."""
+    with swept_after_a_kill(folder := os.path.dirname(path), ".seamline-") as name:
+        temporary, mode = os.path.join(folder, f"{name}.tmp"), 0o666 if old is None else 0o600
+        try:
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                 file.write(content)
                 file.flush()
-                if old:
-                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
-                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+                if old is not None:
+                    _copy_attributes(old, file.fileno())
                 os.fsync(file)
-            os.replace(temporary, path)
+            yield temporary
         except OSError as error:
+            error.filename = path  # The temporary name means nothing to anyone.
+            raise
+        finally:
             with suppress(OSError):
                 os.unlink(temporary)
-            raise OSError(error.errno, error.strerror, path) from None  # The temporary name means nothing to anyone.
 
 
-def _overwrite(path: str, content: bytes) -> None:
+def _copy_attributes(old: int, new: int) -> None:
+    """ACLs and security labels are among the extended attributes."""
+    info = os.fstat(old)
+    os.fchown(new, info.st_uid, info.st_gid)
+    wanted, given = _extended_attributes(old), _extended_attributes(new)
+    for name in given.keys() - wanted.keys():  # Such as the default ACL of the folder.
+        os.removexattr(new, name)
+    for name, value in wanted.items() - given.items():
+        os.setxattr(new, name, value)
+    os.fchmod(new, stat.S_IMODE(info.st_mode))
+    if _chattr_flags(old) != _chattr_flags(new):
+        raise OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP))
+
+
+def _extended_attributes(file: int) -> dict[str, bytes]:
+    try:
+        names = os.listxattr(file)
+    except OSError:  # The file system has none.
+        return {}
+    return {name: os.getxattr(file, name) for name in names if name not in _OF_THE_OLD_CONTENT}
+
+
+def _chattr_flags(file: int) -> int:
+    with suppress(OSError):
+        return int.from_bytes(fcntl.ioctl(file, _GET_FLAGS, bytes(8))[:4], sys.byteorder) & _CHATTR_FLAGS
+    return 0
+
+
+def _overwrite(path: str, content: bytes, old: int) -> None:
     """In place, where a new file could not stand in for the old."""
-    with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
-        script = "-I", "-S", "-c", source_of("seamline.machine.overwriter")
-        status = subprocess.run(
-            [sys.executable, *script, str(file.fileno()), str(len(content))],
-            input=content,
-            capture_output=True,
-            pass_fds=[file.fileno()],
-            start_new_session=True,
-        ).returncode
+    script = "-I", "-S", "-c", source_of("seamline.machine.overwriter")
+    status = subprocess.run(
+        [sys.executable, *script, str(old), str(len(content))],
+        input=content,
+        capture_output=True,
+        pass_fds=[old],
+        start_new_session=True,
+    ).returncode
     if status:
         number = status if status > 0 else errno.EINTR
         raise OSError(number, os.strerror(number), path)

@@ -1,9 +1,10 @@
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from seamline.fs import FileInfo, Match, Place, glob_expressions
+from seamline.fs import Entry, FileInfo, Match, Place, glob_expressions
 from seamline.sessions import Session
+from seamline.world.patterns import for_re
 from seamline.world.seat import SeatOf
 
 
@@ -31,6 +32,9 @@ class Files:
     async def write(self, session: Session, path: str, content: bytes) -> None:
         await self._call(session, "write", path, content)
 
+    async def write_if_unchanged(self, session: Session, path: str, content: bytes | None, sha256: str | None) -> None:
+        await self._call(session, "write_if_unchanged", path, content, sha256)
+
     async def remove(self, session: Session, path: str) -> None:
         await self._call(session, "remove", path)
 
@@ -41,9 +45,18 @@ class Files:
         return self._listing(session, "walk", root, depth)
 
     async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
-        async with aclosing(self._listing(session, "search", root, pattern, glob_expressions(include))) as matches:
+        listing = self._listing(session, "search", root, for_re(pattern), glob_expressions(include))
+        async with aclosing(listing) as matches:
             async for match in matches:
                 yield Match(*match)
+
+    async def scan(
+        self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None
+    ) -> AsyncGenerator[Entry | Match, None]:
+        listing = self._listing(session, "scan", root, glob_expressions(*include), depth, pattern and for_re(pattern))
+        async with aclosing(listing) as items:
+            async for item in items:
+                yield Entry(*item) if len(item) == 2 else Match(*item)
 
     async def _call(self, session: Session, method: str, *arguments: object) -> Any:
         return await (await self._seat_of(session)).call(method, *arguments)

@@ -15,7 +15,7 @@ ARGUMENTS = ["-I", "-S", "-c", "exec(input())"]
 
 @cache
 def parcel(silence: float | None) -> bytes:
-    modules = {"seamline": "", **dict(_modules("seamline.machine")), **dict(_modules("pathspec"))}
+    modules = {"seamline": "", **dict(_modules("seamline.machine"))}
     program = f"{source_of('seamline.machine.arrival')}\narrive({modules!r}, {silence!r})"
     packed = base64.b64encode(zlib.compress(program.encode(), 1))
     return b"import base64, zlib; exec(zlib.decompress(base64.b64decode('%s')))\n" % packed

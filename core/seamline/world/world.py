@@ -2,7 +2,6 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import Self
 
-from seamline.fs import FileSystem
 from seamline.kernel.context import Finding
 from seamline.sessions import Session
 from seamline.subprocess import Launcher
@@ -30,7 +29,7 @@ class World:
     remedy = "It needs Python 3.9 or later."  # For when the channel opens, and the outpost does not start.
 
     def __init__(self) -> None:
-        self.files: FileSystem = Files(self._seat, lambda: self.name)
+        self.files = Files(self._seat, lambda: self.name)
         self.programs: Launcher = Programs(self._seat, self.confined, self.limitation)
         self._link: Link | None = None
         self._is_open = False

@@ -1,12 +1,13 @@
 """The files of this machine."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from functools import partial
+from typing import Any
 
 from seamline import Context, hookimpl, seamline_home
-from seamline.fs import FileInfo, Match, Place, glob_matcher
+from seamline.fs import Entry, FileInfo, Match, Place, glob_matcher
 from seamline.machine import SECONDS_PER_SEARCH, Disk
 from seamline.sessions import Session
 
@@ -34,6 +35,9 @@ class Local:
     async def write(self, session: Session, path: str, content: bytes) -> None:
         await self._disk(session).write(path, content)
 
+    async def write_if_unchanged(self, session: Session, path: str, content: bytes | None, sha256: str | None) -> None:
+        await self._disk(session).write_if_unchanged(path, content, sha256)
+
     async def remove(self, session: Session, path: str) -> None:
         self._disk(session).remove(path)
 
@@ -47,6 +51,16 @@ class Local:
         async with aclosing(self._disk(session).search(root, _finder(pattern), glob_matcher(include))) as matches:
             async for match in matches:
                 yield Match(*match)
+
+    async def scan(
+        self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None
+    ) -> AsyncGenerator[Entry | Match, None]:
+        items: AsyncGenerator[Any, None] = self._disk(session).scan(
+            root, glob_matcher(*include), depth, pattern, _finder
+        )
+        async with aclosing(items):
+            async for item in items:
+                yield Entry(*item) if len(item) == 2 else Match(*item)
 
     def _disk(self, session: Session) -> Disk:
         return session.memo(self, lambda: Disk(session.cwd, self.home))

@@ -117,7 +117,7 @@ async def test_links_and_modes_survive_a_change(box, link, mode):
     link(real, "link")
     await use(calls("edit", path="link", old="one ", new=""))
     assert real.read_text() == "two"
-    await use(calls("write", path="link", content="three four"))
+    await play(calls("read", path="link"), calls("write", path="link", content="three four"))
     assert (real.read_text(), real.stat().st_mode & 0o777) == ("three four", mode)
     assert os.path.samefile("link", real)
     assert sorted(os.listdir()) == ["link", "real"]
@@ -129,7 +129,7 @@ async def test_links_and_modes_survive_a_change(box, link, mode):
         (b"\xef\xbb\xbfa\r\nb\r\n", "a\nc\n", b"\xef\xbb\xbfa\r\nc\r\n"),
         (b"a\r\nb\n", "a\nc\n", b"a\nc\n"),
         (b"caf\xe9\n", "caf\ufffd!\n", b"caf\xe9\n"),
-        (b"caf\xe9\n", "café\n", "café\n".encode()),
+        (b"caf\xe9\n", "café\n", b"caf\xe9\n"),
     ],
 )
 async def test_a_file_that_is_read_and_written_back_loses_nothing_that_read_did_not_show(box, before, content, after):
@@ -196,7 +196,8 @@ def project(box):
     ],
 )
 async def test_grep_skips_what_is_ignored_private_binary_or_outside(input, found):
-    assert (await use(calls("grep", **input))).text.split("\n") == [f"{name}:2:needle 1" for name in found.split()]
+    lines = (await use(calls("grep", **input))).text.split("\n")
+    assert [line for line in lines if line[0] != "["] == [f"{name}:2:needle 1" for name in found.split()]
 
 
 @pytest.mark.usefixtures("project")
@@ -210,7 +211,7 @@ async def test_grep_skips_what_is_ignored_private_binary_or_outside(input, found
     ],
 )
 async def test_glob_lists_as_git_sees(pattern, found):
-    assert (await use(calls("glob", pattern=pattern))).text.split() == found.split()
+    assert (await use(calls("glob", pattern=pattern))).text.partition("\n[Not listed.")[0].split() == found.split()
 
 
 @pytest.mark.usefixtures("project")

@@ -4,15 +4,15 @@ from seamline import Context, hookimpl
 from seamline_plugins.tools.files.changing import Changing
 from seamline_plugins.tools.files.finding import Finding
 from seamline_plugins.tools.files.reading import Reading
-from seamline_plugins.tools.files.versions import Versions
+from seamline_plugins.tools.files.seen import Seen
 
 inject = ["tools", "fs"]
 
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    versions = Versions(ctx.id)
-    reading, changing, finding = Reading(ctx.fs, versions), Changing(ctx.fs, versions), Finding(ctx.fs)
+    seen = Seen(ctx.id)
+    reading, changing, finding = Reading(ctx.fs, seen, ctx.masked), Changing(ctx.fs, seen, ctx.masked), Finding(ctx.fs)
     ctx.tools.tool(reading.read, read_only=True)
     ctx.tools.tool(changing.write)
     ctx.tools.tool(changing.edit)

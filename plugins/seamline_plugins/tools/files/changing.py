@@ -1,36 +1,49 @@
 import asyncio
+import random
+import time
+from collections.abc import Callable
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
-from seamline.fs import Fs
+from seamline.fs import FileInfo, Fs, Place
 from seamline.sessions import Session
+from seamline.text import well_formed
 from seamline.tools import ToolError
 from seamline_plugins.tools.files.editing import replace_text
+from seamline_plugins.tools.files.encodings import check_declaration, is_utf8
+from seamline_plugins.tools.files.reading import PAGE_BYTES
 from seamline_plugins.tools.files.rewriting import rewritten
-from seamline_plugins.tools.files.versions import Versions, existing_file
+from seamline_plugins.tools.files.seen import Seen, existing_file, regular_file
 
 MAX_EDIT_BYTES = 64 << 20
+MAX_TRIES = 50
+MAX_SECONDS = 30
+_MOVE_IT = "To replace it unseen, move it away with a command first."
 
 
 class Changing:
-    def __init__(self, fs: Fs, versions: Versions) -> None:
+    """Each change is made only if the file is still as it was read. If it is not, the change is worked out again."""
+
+    def __init__(self, fs: Fs, seen: Seen, masked: Callable[[str], str]) -> None:
         self.fs = fs
-        self.versions = versions
-        self.lock = asyncio.Lock()  # Sessions share files, and an edit is a read and then a write.
+        self.seen = seen
+        self.masked = masked
+        self.locks = WeakValueDictionary[str, asyncio.Lock]()  # By path, so that sessions here need not try again.
 
     async def write(self, session: Session, path: str, content: str) -> str:
-        """Create a file, or replace all that is in it."""
+        """Create a file, or replace all of one that you have read."""
         change = _intended("in place of all that the file holds", "", content)
         place = await self.fs.authorize(session, "write", path, detail=change)
-        async with self.lock:
-            info = await self.fs.stat(session, place.path)
-            if info and self.versions.has_changed(session, place, info):
-                raise ToolError(f"{place.shown} has changed since you read it. Read it again, or use edit.")
-            old = b""
-            if info and self.versions.has_seen(session, place):
-                old = await self.fs.read(session, place.path, 0, min(info.size, MAX_EDIT_BYTES))
-            new, kept = rewritten(old, content, place.shown)
-            await self.fs.write(session, place.path, new)
-            self.versions.note(session, place, await self.fs.stat(session, place.path))
+        async with self.locks.setdefault(place.path, asyncio.Lock()):
+            tries = Tries(place)
+            while True:
+                old = await self._replaceable(session, place, well_formed(content).encode())
+                new, kept = rewritten(old or b"", content)
+                check_declaration(old or b"", new, place.shown)
+                if await self.fs.write_if_unchanged(session, place.path, new, old):
+                    break
+                await tries.wait()
+            self.seen.note(session, place, 0, new, len(new), is_news=False)
         note = f" It keeps its {' and its '.join(kept)}. Only a command can change that." if kept else ""
         return f"Wrote {place.shown}.{note}"
 
@@ -40,18 +53,66 @@ class Changing:
         place = await self.fs.authorize(session, "write", path, detail=change)
         # Its errors quote the file. Writing was approved, so all that is left to honour is a rule against reading.
         await session.permit(replace(place.permit("read"), concern=None))
-        async with self.lock:
-            info = await existing_file(self.fs, session, place)
-            if info.size > MAX_EDIT_BYTES:
-                raise ToolError(f"{place.shown} is over {MAX_EDIT_BYTES >> 20} MiB. Change it with a command.")
-            before = await self.fs.read(session, place.path, 0, info.size + 1)
-            if len(before) > info.size:
-                raise ToolError(f"{place.shown} is being written by something else. Try again.")
-            after, count = await asyncio.to_thread(replace_text, before, old, new, replace_all, place.shown)
-            await self.fs.write(session, place.path, after)
-            if not self.versions.has_changed(session, place, info):
-                self.versions.note(session, place, await self.fs.stat(session, place.path))
+        async with self.locks.setdefault(place.path, asyncio.Lock()):
+            tries = Tries(place)
+            while True:
+                info = await existing_file(self.fs, session, place)
+                if info.size > MAX_EDIT_BYTES:
+                    raise ToolError(f"{place.shown} is over {MAX_EDIT_BYTES >> 20} MiB. Change it with a command.")
+                if (before := await self._content(session, place, info)) is not None:
+                    after, count = await asyncio.to_thread(replace_text, before, old, new, replace_all, place.shown)
+                    if await self.fs.write_if_unchanged(session, place.path, after, before):
+                        break
+                await tries.wait()
+            self.seen.note_edit(session, place, before, after)
         return f"Edited {place.shown}." if count == 1 else f"Edited {place.shown} in {count} places."
+
+    async def _content(self, session: Session, place: Place, info: FileInfo) -> bytes | None:
+        """None if its size has changed since `info`."""
+        content = await self.fs.read(session, place.path, 0, info.size + 1)
+        return content if len(content) == info.size else None
+
+    async def _replaceable(self, session: Session, place: Place, new: bytes) -> bytes | None:
+        """What the file holds, or None for no file. It is an error if the model has not seen all that would be lost."""
+        if not (info := await self.fs.stat(session, place.path)):
+            return None
+        reason: str | None
+        if regular_file(place, info).size > MAX_EDIT_BYTES:
+            reason = f"it exists, and is too large to read. {_MOVE_IT}"
+        elif not (
+            self.seen.has_any(session, place) or await session.allows(replace(place.permit("read"), concern=None))
+        ):
+            reason = "it exists, and a rule keeps you from reading it. Write to another path."
+        else:
+            old = await self.fs.read(session, place.path, 0, info.size + 1)
+            # Whether a guess at a private file is right must not show.
+            if old == new and await session.allows(place.permit("read")):
+                return old
+            if not (reason := self._why_not(session, place, old)):
+                return old
+        raise ToolError(f"{place.shown} was not written, since {reason}")
+
+    def _why_not(self, session: Session, place: Place, old: bytes) -> str | None:
+        reason = self.seen.why_not_all(session, place, old) if old or self.seen.has_any(session, place) else None
+        if reason and b"\0" in old:
+            return f"it exists, and is binary or UTF-16, which you cannot read. {_MOVE_IT}"
+        if not is_utf8(old):
+            return f"it exists, and is not UTF-8 text. Use edit, or convert it with a command first. {_MOVE_IT}"
+        if reason and self.seen.has_any(session, place) and self.masked(text := old.decode()) != text:
+            return "it holds a secret that is masked for you, which would be lost. Use edit."
+        return reason and f"{reason} To change only a part, use edit." + f" {_MOVE_IT}" * (len(old) > PAGE_BYTES)
+
+
+class Tries:
+    def __init__(self, place: Place) -> None:
+        self.place, self.count, self.deadline = place, 0, time.monotonic() + MAX_SECONDS
+
+    async def wait(self) -> None:
+        """For a random while, so that two runs fall out of step."""
+        self.count += 1
+        if self.count == MAX_TRIES or time.monotonic() > self.deadline:
+            raise ToolError(f"{self.place.shown} was not changed, since something else keeps writing it. Try later.")
+        await asyncio.sleep(random.uniform(0, 0.01 * min(self.count, 10)))
 
 
 def _intended(where: str, old: str, new: str) -> str:

@@ -1,11 +1,13 @@
 """Replacing text in a file's bytes. Any line ending matches any other, and no byte outside the change moves."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from itertools import islice
 
 from seamline.text import same_start, well_formed
 from seamline.tools import ToolError
+from seamline_plugins.tools.files.encodings import check_declaration, is_utf8
 
 _ENDING = re.compile(rb"\r\n|\r|\n")
 
@@ -18,6 +20,10 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
     if not old or old == new:
         raise ToolError("old must not be empty, and new must differ from it. To create a file, use write.")
     starts = list(_find(text, old, len(old))) if everywhere else list(islice(_find(text, old, 1), 21))
+    is_legacy = not is_utf8(content)
+    if is_legacy and (not new.isascii() if old.isascii() else not starts):
+        advice = "Use only ASCII in old and new, or convert the file with a command such as iconv."
+        raise ToolError(f"{name} was not changed, since it is not UTF-8, and your text is. {advice}")
     if not starts:
         raise ToolError(f"The text to replace is not in {name}. {_closest(text, old)}")
     if len(starts) > 1 and not everywhere:
@@ -31,6 +37,10 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
     head = same_start(old, new)
     tail = same_start(old[head:][::-1], new[head:][::-1])
     middle = new[head : len(new) - tail]
+    # In Shift-JIS, GBK and Big5, the second byte of a character can look like a letter.
+    if is_legacy and b"@" <= old[:1] <= b"~" and not head and any(_follows_high_byte(text, start) for start in starts):
+        advice = "Start it at another character, or use a command."
+        raise ToolError(f"{name} is not UTF-8, so old may start in the middle of a character. {advice}")
     offsets = _offsets_in(content, (offset for start in starts for offset in (start + head, start + len(old) - tail)))
     endings = _ENDING.finditer(content)
     pieces, done, ending = [], 0, next(endings, None)
@@ -39,7 +49,13 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
             ending = later  # New lines end like the line that they are put in, or else like the last.
         pieces += [content[done:start], middle.replace(b"\n", ending[0] if ending else b"\n")]
         done = end
-    return b"".join([*pieces, content[done:]]), len(starts)
+    edited = b"".join([*pieces, content[done:]])
+    check_declaration(content, edited, name)
+    return edited, len(starts)
+
+
+def _follows_high_byte(text: bytes, start: int) -> bool:
+    return text[start - 1 : start] > b"\x7f" and not (start == 3 and text.startswith(codecs.BOM_UTF8))
 
 
 def _with_lf(content: bytes) -> bytes:

@@ -1,20 +1,25 @@
 import asyncio
+import os
 import posixpath
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from dataclasses import replace
-from itertools import compress
-from typing import TypeVar
+from itertools import accumulate
 
-from seamline.fs import Fs, Place, glob_matcher
+from seamline import seamline_home
+from seamline.fs import Entry, FileInfo, Fs, Match, Place, glob_matcher
 from seamline.sessions import Session
 from seamline.tools import ToolError
+from seamline_plugins.tools.files.seen import regular_file
+from seamline_plugins.tools.files.skipped import Skipped
 
-Item = TypeVar("Item")
 MAX_MATCHES = 200
 MAX_PATHS = 500
+MAX_SLOW_FILES = 3
 _LEADING_FOLDERS = re.compile(r"[^*?\[{\\]*/|")
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f]|\\[wxuUpN]|\[:")
+_LINE_ENDING = re.compile(r"[\r\n]|(?<![\\^])\\[rn]")
 
 
 class Finding:
@@ -23,67 +28,173 @@ class Finding:
 
     async def grep(self, session: Session, pattern: str, path: str = ".", include: str = "*") -> str:
         """Search files for a regular expression. `include` is a glob, such as *.py. Skips ignored and private files."""
-        root = await self._root(session, path)
-        lines: list[str] = []
-        search = self.fs.search(session, root.path, pattern, include if "/" in include else f"**/{include}")
+        root, info = await self._root(session, path)
+        if info.kind != "folder":
+            regular_file(root, info)
+        glob = include.removeprefix("./") if "/" in include else f"**/{include or '*'}"
         try:
-            async with aclosing(search):
-                while len(lines) <= MAX_MATCHES and (matches := await _take(search, MAX_MATCHES + 1)):
-                    paths = list({match.path for match in matches})
-                    names = await asyncio.gather(*(self._name_if_readable(session, root, path) for path in paths))
-                    shown = dict(zip(paths, names, strict=True))
-                    lines += [f"{shown[each.path]}:{each.line}:{each.text}" for each in matches if shown[each.path]]
+            scan = Scan(self.fs, session, root, glob)
+            lines = await scan.matches(pattern)
         except ValueError as error:
             raise ToolError(f"Cannot search: {error}.") from None
-        return _listed(lines, MAX_MATCHES, "Narrow the pattern, path or include.")
+        if not _BEYOND_ASCII.search(pattern):
+            scan.skipped.names["encoding"].clear()
+        notes = scan.skipped.notes("searched")
+        if len(scan.skipped.names["slow"]) == MAX_SLOW_FILES:
+            notes.append("[The search stopped there.]")
+        if not (lines or scan.has_files or glob == "**/*"):
+            lines = [f'No file in {root.shown} matches include="{include}". It is one glob, such as *.{{c,h}}.']
+        elif not lines and _LINE_ENDING.search(pattern):
+            notes.append("[Each line is searched alone, and without its ending.]")
+        return _listed(lines, notes, MAX_MATCHES, "Narrow the pattern, path or include.")
 
     async def glob(self, session: Session, pattern: str, path: str = ".") -> str:
         """List the files and folders that match a glob, such as * or src/**/*.py. Skips what git ignores."""
         folders = next(_LEADING_FOLDERS.finditer(pattern))[0]
         pattern = pattern.removeprefix(folders) or "*"
-        root = await self._root(session, posixpath.join(path, folders))
-        matches, found = glob_matcher(pattern), list[str]()
-        walk = self.fs.walk(session, root.path, None if "**" in pattern else pattern.count("/") + 1)
-        async with aclosing(walk), aclosing(name async for name in walk if matches(name)) as wanted:
-            while len(found) <= MAX_PATHS and (names := await _take(wanted, MAX_PATHS + 1)):
-                checks = (self._may_be_listed(session, posixpath.join(root.path, name)) for name in names)
-                allowed = compress(names, await asyncio.gather(*checks))
-                found += [posixpath.join(root.shown, name).removeprefix("./") for name in allowed]
-        return _listed(found, MAX_PATHS, "Narrow the pattern.")
+        root, info = await self._root(session, posixpath.join(path, folders))
+        if info.kind != "folder":
+            raise ToolError(f"{root.shown} exists, but is not a folder.")
+        try:
+            scan = Scan(self.fs, session, root, pattern)
+            found = await scan.paths(None if "**" in pattern else pattern.count("/") + 1)
+        except ValueError as error:
+            raise ToolError(f"Cannot list: {error}.") from None
+        scan.skipped.has_denied = False  # Or patterns could spell out their names.
+        return _listed(found, scan.skipped.notes("listed"), MAX_PATHS, "Narrow the pattern.")
 
-    async def _root(self, session: Session, path: str) -> Place:
+    async def _root(self, session: Session, path: str) -> tuple[Place, FileInfo]:
         root = await self.fs.authorize(session, "read", path)
-        if not await self.fs.stat(session, root.path):
+        if not (info := await self.fs.stat(session, root.path)):
             raise ToolError(f"{root.shown} does not exist. Use glob to see what does.")
-        return root
+        return root, info
 
-    async def _may_be_listed(self, session: Session, path: str) -> bool:
+
+class Scan:
+    """One pass over `root`, less what the session may not see."""
+
+    def __init__(self, fs: Fs, session: Session, root: Place, glob: str) -> None:
+        self.fs, self.session, self.root = fs, session, root
+        self.globs = list(dict.fromkeys([glob, glob.replace("[", "\\[")]))  # A folder may be called [id].
+        self.is_wanted, self.may_hold_wanted = glob_matcher(*self.globs), _folder_matcher(self.globs)
+        self.home = os.path.realpath(seamline_home()) + "/"
+        self.skipped = Skipped()
+        self.has_files = False
+
+    async def matches(self, pattern: str) -> list[str]:
+        lines: list[str] = []
+        async with aclosing(self.fs.scan(self.session, self.root.path, self.globs, pattern=pattern)) as items:
+            while len(lines) <= MAX_MATCHES and (matches := await self._take_matches(items)):
+                paths = list({match.path for match in matches})
+                shown = dict(zip(paths, await asyncio.gather(*map(self._name_if_readable, paths)), strict=True))
+                lines += [f"{shown[each.path]}:{each.line}:{each.text}" for each in matches if shown[each.path]]
+        return lines
+
+    async def paths(self, depth: int | None) -> list[str]:
+        found: list[str] = []
+        async with aclosing(self.fs.scan(self.session, self.root.path, self.globs, depth)) as items:
+            while len(found) <= MAX_PATHS and (paths := await self._take_paths(items)):
+                allowed = await asyncio.gather(*map(self._may_be_listed, paths))
+                found += [self._shown(path) for path, is_allowed in zip(paths, allowed, strict=True) if is_allowed]
+        return found
+
+    async def _take_matches(self, items: AsyncIterator[Entry | Match]) -> list[Match]:
+        """Many at a time. Their paths are checked side by side, since on another machine each check is a round trip."""
+        taken: list[Match] = []
+        while len(taken) <= MAX_MATCHES and len(self.skipped.names["slow"]) < MAX_SLOW_FILES:
+            if (item := await anext(items, None)) is None:
+                break
+            if isinstance(item, Match):
+                taken.append(item)
+            elif item.state == "listed":
+                await self._note_if_hidden(item.path)
+            elif not _tells_of_content(item) or await self._name_if_readable(item.path):
+                await self._note(item)
+        return taken
+
+    async def _take_paths(self, items: AsyncIterator[Entry | Match]) -> list[str]:
+        taken: list[str] = []
+        while len(taken) <= MAX_PATHS and (item := await anext(items, None)):
+            if isinstance(item, Entry) and item.state != "listed":
+                await self._note(item)
+            else:
+                taken.append(item.path)
+        return taken
+
+    async def _note_if_hidden(self, path: str) -> None:
+        """For each file, whether it matches or not, so that the note gives nothing away."""
+        self.has_files = True
+        if path != self.root.path and not await self._may_read(await self._place(path)):
+            await self._note(Entry(path, "private"))
+
+    async def _note(self, entry: Entry) -> None:
+        name = self._relative(entry.path)
+        self.has_files |= not name.endswith("/")
+        if name.endswith("/") and not (self.is_wanted(name) or self.may_hold_wanted(name)):
+            return
+        if entry.state == "link" and await self._leads_to_what_is_scanned(entry.path):
+            return
+        if await self.session.allows(replace((await self._place(entry.path)).permit("read"), concern=None)):
+            self.skipped.names[entry.state].append(self._shown(entry.path))
+        else:
+            self.skipped.has_denied = True
+
+    async def _leads_to_what_is_scanned(self, link: str) -> bool:
+        target = (await self.fs.resolve(self.session, link)).path + "/" * link.endswith("/")
+        name = self._relative(target)
+        return name != target and (self.globs[0].startswith("**/") if link.endswith("/") else self.is_wanted(name))
+
+    async def _place(self, path: str) -> Place:
+        """A scan follows no link, so the world need not be asked, unless the zone may differ from that of the root."""
+        path = posixpath.normpath(path)
+        if path.startswith(self.home) and self.root.zone != "seamline":
+            return await self.fs.resolve(self.session, path)
+        if path.startswith(self.root.workspace + "/") and self.root.zone == "outside":
+            return self.root._replace(path=path, requested=path, zone="workspace")
+        return self.root._replace(path=path, requested=path)
+
+    async def _may_be_listed(self, path: str) -> bool:
         """The name of a private file is no secret, so only a rule can hide one."""
         try:
-            place = await self.fs.resolve(session, path)
+            place = await self.fs.resolve(self.session, path)
         except OSError:  # A loop of links.
             return False
-        return await session.allows(replace(place.permit("read"), concern=None))
+        return await self.session.allows(replace(place.permit("read"), concern=None))
 
-    async def _name_if_readable(self, session: Session, root: Place, path: str) -> str | None:
+    async def _name_if_readable(self, path: str) -> str | None:
+        if path == self.root.path:
+            return self.root.shown
+        place = await self.fs.resolve(self.session, path)
+        return place.shown if await self._may_read(place) else None
+
+    async def _may_read(self, place: Place) -> bool:
         """The permit for a folder covers the ordinary files in it, but not the private ones."""
-        if path == root.path:
-            return root.shown
-        place = await self.fs.resolve(session, path)
-        permit = place.permit("read") if place.private else replace(place.permit("read"), concern=None)
-        return place.shown if await session.allows(permit) else None
+        permit = place.permit("read")
+        return await self.session.allows(
+            replace(permit, concern=None) if permit.concern and not place.private else permit
+        )
+
+    def _relative(self, path: str) -> str:
+        return path.removeprefix(self.root.path.rstrip("/") + "/")
+
+    def _shown(self, path: str) -> str:
+        if path == self.root.path:
+            return self.root.shown
+        return posixpath.join(self.root.shown, self._relative(path)).removeprefix("./") or "./"
 
 
-async def _take(items: AsyncIterator[Item], count: int) -> list[Item]:
-    """Their paths are then checked side by side, since on another machine each check is a round trip."""
-    taken = []
-    async for item in items:
-        taken.append(item)
-        if len(taken) == count:
-            break
-    return taken
+def _tells_of_content(entry: Entry) -> bool:
+    return entry.state not in ("ignored", "link", "private") and not entry.path.endswith("/")
 
 
-def _listed(lines: list[str], most: int, advice: str) -> str:
+def _folder_matcher(globs: list[str]) -> Callable[[str], bool]:
+    """Whether something inside a folder could match. Braces may have a slash in them, so they count as `**`."""
+    starts = (re.sub(r"[^/]*(\*\*|\{).*", "**/", glob, count=1, flags=re.DOTALL) for glob in globs)
+    return glob_matcher(*(folder for start in starts for folder in accumulate(re.findall("[^/]*/", start))))
+
+
+def _listed(lines: list[str], notes: list[str], most: int, advice: str) -> str:
     shown = [*lines[:most], f"[There are more. {advice}]"] if len(lines) > most else lines
-    return "\n".join(shown) or "No matches."
+    if not shown:
+        return "\n".join([*notes, "Nothing else matches."]) if notes else "No matches."
+    return "\n".join([*shown, *notes])

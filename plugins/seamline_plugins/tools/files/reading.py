@@ -1,4 +1,5 @@
 import codecs
+from collections.abc import Callable
 from typing import Annotated
 
 from pydantic import Field
@@ -7,19 +8,22 @@ from seamline.fs import Fs, Place
 from seamline.llm import Image
 from seamline.sessions import Session
 from seamline.tools import MAX_IMAGE_BYTES, ToolError, image_from
-from seamline_plugins.tools.files.versions import Versions, existing_file
+from seamline_plugins.tools.files.encodings import line_ending
+from seamline_plugins.tools.files.seen import Seen, existing_file
 
 PAGE_BYTES = 50_000
 _BLOCK_BYTES = 1 << 20
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_NOT_UTF8 = "[This file is not UTF-8. Each \ufffd stands for bytes that cannot be shown.]"
 
 Position = Annotated[int, Field(ge=1)]
 
 
 class Reading:
-    def __init__(self, fs: Fs, versions: Versions) -> None:
+    def __init__(self, fs: Fs, seen: Seen, masked: Callable[[str], str]) -> None:
         self.fs = fs
-        self.versions = versions
+        self.seen = seen
+        self.masked = masked
 
     async def read(
         self, session: Session, path: str, offset: Position = 1, limit: Position = 2000, column: Position = 1
@@ -29,43 +33,50 @@ class Reading:
         info = await existing_file(self.fs, session, place)
         if place.path.lower().endswith(_IMAGE_SUFFIXES):
             return _image(place, await self.fs.read(session, place.path, 0, MAX_IMAGE_BYTES + 1))
-        start = await self._start_of_line(session, place, offset) + column - 1
+        start, ending = await self._start_of_line(session, place, offset)
+        start += column - 1
         data = await self.fs.read(session, place.path, min(start, 1 << 62), PAGE_BYTES + 1)
         if b"\0" in data:
             raise ToolError(f"{place.shown} is binary or UTF-16 ({info.size:,} bytes), and read takes UTF-8 text.")
         if not data and start:
             raise ToolError(f"{place.shown} ends before that. It has {offset - (column == 1)} lines.")
-        self.versions.note(session, place, info)
-        return _page(data, offset, limit, column).removeprefix("\ufeff") or "[The file is empty.]"
+        ending = ending or line_ending(data)
+        size, note = _page(data.replace(ending, b"\n"), offset, limit, column)
+        text = data[:size].replace(ending, b"\n").decode("utf-8", "replace")
+        # Of a page in which a secret is masked, the model sees less than all.
+        self.seen.note(
+            session, place, start, data[:size] if self.masked(text) == text else b"", info.size, is_news=True
+        )
+        if text.count("\ufffd") > data[:size].count("\ufffd".encode()):
+            note = "\n" * (not text.endswith("\n")) + _NOT_UTF8 + "\n" * bool(note) + note.lstrip("\n")
+        return text.replace("\r\n", "\n").removeprefix("\ufeff") + note or "[The file is empty.]"
 
-    async def _start_of_line(self, session: Session, place: Place, line: int) -> int:
-        start, to_skip = 0, line - 1
+    async def _start_of_line(self, session: Session, place: Place, line: int) -> tuple[int, bytes]:
+        """With the byte that ends lines, if it had to look."""
+        start, to_skip, ending = 0, line - 1, b""
         while to_skip:
             block = await self.fs.read(session, place.path, start, _BLOCK_BYTES)
-            if (found := block.count(b"\n")) >= to_skip:
-                return start + len(block) - len(block.split(b"\n", to_skip)[-1])
+            ending = ending or line_ending(block)
+            if (found := block.count(ending)) >= to_skip:
+                return start + len(block) - len(block.split(ending, to_skip)[-1]), ending
             start, to_skip = start + len(block), to_skip - found
             if len(block) < _BLOCK_BYTES:
-                lines = line - 1 - to_skip + (block[-1:] not in b"\n")
+                lines = line - 1 - to_skip + (block[-1:] not in ending)
                 raise ToolError(f"{place.shown} ends before that. It has {lines} lines.")
-        return start
+        return start, ending
 
 
-def _page(data: bytes, offset: int, limit: int, column: int) -> str:
-    """`data` has one byte more than a page if the file goes on."""
+def _page(data: bytes, offset: int, limit: int, column: int) -> tuple[int, str]:
+    """How many bytes to show, and how to go on. `data` has one byte more than a page if the file goes on."""
     *lines, rest = data[:PAGE_BYTES].split(b"\n", min(limit, PAGE_BYTES))
     if len(data) <= PAGE_BYTES and (len(lines) < limit or not rest):
-        return _decoded(data)
+        return len(data), ""
     if lines:
-        return _decoded(b"\n".join(lines) + b"\n") + f"[There is more. Go on with offset={offset + len(lines)}.]"
+        return sum(map(len, lines)) + len(lines), f"[There is more. Go on with offset={offset + len(lines)}.]"
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    text = decoder.decode(rest)  # Holds back a character that the end of the page cuts in two.
-    next_column = column + len(rest) - len(decoder.getstate()[0])
-    return f"{text}\n[This line is longer than a page. Go on with offset={offset}, column={next_column}.]"
-
-
-def _decoded(data: bytes) -> str:
-    return data.decode("utf-8", "replace").replace("\r\n", "\n")
+    decoder.decode(rest)  # Holds back a character that the end of the page cuts in two.
+    size = len(rest) - len(decoder.getstate()[0])
+    return size, f"\n[This line is longer than a page. Go on with offset={offset}, column={column + size}.]"
 
 
 def _image(place: Place, data: bytes) -> Image:

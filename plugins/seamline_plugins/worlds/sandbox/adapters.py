@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
 
-from seamline.fs import FileInfo, Match, Place
+from seamline.fs import Entry, FileInfo, Match, Place
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 from seamline_plugins.worlds.sandbox.cell import Cell
@@ -39,6 +39,11 @@ class Files:
         cell.check_write(path)
         await cell.files.write(session, path, content)
 
+    async def write_if_unchanged(self, session: Session, path: str, content: bytes | None, sha256: str | None) -> None:
+        cell = await self.cell_of(session)
+        cell.check_write(path)
+        await cell.files.write_if_unchanged(session, path, content, sha256)
+
     async def remove(self, session: Session, path: str) -> None:
         cell = await self.cell_of(session)
         cell.check_write(path)
@@ -59,6 +64,20 @@ class Files:
             async for match in matches:
                 if not cell.policy.hides(Path(match.path)):
                     yield match
+
+    async def scan(
+        self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None
+    ) -> AsyncGenerator[Entry | Match, None]:
+        cell = await self.cell_of(session)
+        if pattern is not None:
+            cell.check_read(root)
+        async with aclosing(cell.files.scan(session, root, include, depth, pattern)) as items:
+            async for item in items:
+                is_name = isinstance(item, Entry) and (pattern is None or item.state in ("ignored", "link"))
+                if is_name or not cell.policy.hides(Path(item.path)):
+                    yield item
+                elif isinstance(item, Entry) and item.state == "listed":
+                    yield Entry(item.path, "private")
 
 
 class Programs:

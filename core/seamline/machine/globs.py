@@ -1,0 +1,93 @@
+"""Globs as regular expressions that cannot backtrack for long, however many stars they have."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+
+_POSIX_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "ascii": r"\x00-\x7f",
+    "blank": r" \t",
+    "cntrl": r"\x00-\x1f\x7f",
+    "digit": "0-9",
+    "graph": "!-~",
+    "lower": "a-z",
+    "print": " -~",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r" \t-\r",
+    "upper": "A-Z",
+    "word": "0-9A-Za-z_",
+    "xdigit": "0-9A-Fa-f",
+}
+_NAMED = rf"\[:(?:{'|'.join(_POSIX_CLASSES)}):\]"
+_MEMBER = rf"(?:{_NAMED}|\\[^/]|[^]\\/])"
+_TOKEN = re.compile(rf"\[(?:[!^]|(?![!^]))(?:\]|{_MEMBER}){_MEMBER}*\]|\*+|\\?.", re.DOTALL)
+_RANGE = re.compile(rf"({_NAMED})|\\?(.)(?:-\\?(.))?", re.DOTALL)
+_NOT_DOTS = r"(?!\.\.?(?:/|\Z))"  # No wildcard stands for . or ..
+_FOLDERS = rf"(?:{_NOT_DOTS}[^/]*/)*"
+
+
+def translate(glob: str) -> str:
+    """An expression for `re.match`. The glob has no braces. The path of a folder may end in a slash."""
+    names: list[list[str]] = [[]]
+    for token in tokens(glob):
+        if token in ("/", "\\/"):
+            names.append([])
+        elif token != "\\":
+            names[-1].append(token)
+    groups, runs = count(), ["/+" if len(names) > 1 and not names[0] else ""]  # The runs between each `**`.
+    ending = r"(?<=/)" if len(names) > 1 and not names[-1] else ""
+    for name in filter(None, names):
+        if len(name) == 1 and name[0].startswith("**"):
+            runs += [""] if runs[-1] or len(runs) == 1 else []
+        else:
+            runs[-1] += _name(name, groups)
+    if len(runs) > 1 and not runs[-1]:  # It ends in `**`, which takes all that is inside a folder.
+        runs[-1] = rf"(?<![^/]){_NOT_DOTS}[^/]*"
+    return _joined(runs, _FOLDERS, groups) + ending + r"\Z"
+
+
+def any_of(expressions: Iterable[str]) -> Callable[[str], bool]:
+    """A test of paths against what `translate` gave."""
+    compiled = list(map(re.compile, expressions))
+    return lambda path: any(expression.match(path) for expression in compiled)
+
+
+def tokens(glob: str) -> list[str]:
+    """Each is a run of stars, a set in brackets, or one character, perhaps after a backslash."""
+    return _TOKEN.findall(glob)
+
+
+def _name(tokens: list[str], groups: Iterator[int]) -> str:
+    runs = [""]  # Between each `*`.
+    for token in tokens:
+        if token[0] == "*":
+            runs.append("")
+        elif token == "?":
+            runs[-1] += "[^/]"
+        else:
+            runs[-1] += _set(token) if token[0] == "[" and token[1:] else re.escape(token[-1])
+    start = "(?=[^/])" + (_NOT_DOTS if tokens[0][0] in "*?[" else "")
+    return start + _joined(runs, "[^/]*", groups) + r"(?:/+|\Z)"
+
+
+def _joined(runs: list[str], gap: str, groups: Iterator[int]) -> str:
+    """The earliest place for a run between two gaps is always the best, so no later place is tried.
+
+    A lookahead and a reference to it stand in for an atomic group, which Python 3.9 lacks.
+    """
+    inner = (f"(?=(?P<g{number}>{gap}?{run}))(?P=g{number})" for run, number in zip(runs[1:-1], groups))
+    return runs[0] + "".join(inner) + (gap + runs[-1] if len(runs) > 1 else "")
+
+
+def _set(token: str) -> str:
+    is_negated, members = token[1] in "!^", ""
+    for named, first, last in _RANGE.findall(token[1 + is_negated : -1]):
+        if named:
+            members += _POSIX_CLASSES[named[2:-2]]
+        else:
+            members += re.escape(first) + (f"-{re.escape(last)}" if last > first else "")
+    return f"(?!/)[{'^' * is_negated}{members}]"

@@ -1,0 +1,38 @@
+"""What a search or a listing left out, told in a line."""
+
+from collections import defaultdict
+
+MOST_NAMED = 4
+_LABELS = {
+    "ignored": "Ignored by git",
+    "private": "Private",
+    "link": "Links",
+    "unreadable": "Unreadable",
+    "large": "Too large",
+    "not text": "Binary or UTF-16",
+    "encoding": "Not UTF-8, so only their ASCII was searched",
+    "slow": "The pattern takes too long (avoid nested repeats, and .* at its start)",
+}
+
+
+class Skipped:
+    def __init__(self) -> None:
+        self.names: dict[str, list[str]] = defaultdict(list)  # By the state of an `Entry`.
+        self.has_denied = False  # Even the names of those are hidden.
+
+    def notes(self, verb: str) -> list[str]:
+        reasons = [f"{label}: {_some(self.names[state])}." for state, label in _LABELS.items() if self.names[state]]
+        if self.has_denied:
+            reasons.append("Files that a rule denies.")
+        if self.names["ignored"] or self.names["link"]:
+            reasons.append("To look in one, give it as path.")
+        notes = [f"[Not {verb}. {' '.join(reasons)}]"] if reasons else []
+        if binary := self.names["binary"]:
+            notes.insert(0, f"[Binary files that match: {_some(binary)}. For the lines of one, give it as path.]")
+        return notes
+
+
+def _some(names: list[str]) -> str:
+    """Those nearest to the top."""
+    named = ", ".join(sorted(names, key=lambda name: name.rstrip("/").count("/"))[:MOST_NAMED])
+    return f"{named} and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else named

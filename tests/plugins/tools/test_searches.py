@@ -1,0 +1,132 @@
+"""`grep` and `glob` find what is there, or say what they left out."""
+
+import os
+import re
+import subprocess
+
+import pytest
+import regex
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rig.agent import play, use
+from rig.worlds import world  # noqa: F401
+from seamline.machine import searching
+from seamline.testing import calls
+from seamline.world.patterns import for_re
+from seamline_plugins.fs.local import Local
+
+
+def grep(pattern="needle", **more):
+    return calls("grep", pattern=pattern, **more)
+
+
+@pytest.mark.needs("git")
+async def test_each_world_finds_the_same(box, world):  # noqa: F811
+    files = {
+        ".gitignore": "*.json\nbuild/\n" + "*a" * 12 + "*b\n",
+        "a" * 60: "",
+        "tracked.json": "needle",
+        "local.json": "needle",
+        "build/out": "needle",
+        ".env": "needle",
+        "wide.txt": "x\r\nneedle é\r\n".encode("utf-16"),
+        "app.log": b"needle\n\0\n",
+        "logo.png": b"\x89PNG\0",
+        "long.py": "value = compute(argument)\n" * 20_000 + "# password\npassword = 1\n",
+    }
+    for name, content in files.items():
+        box.write(name, content)
+    subprocess.run("git init -q && git add -f tracked.json", shell=True, check=True)
+    ignored = "Ignored by git: build/, local.json."
+    wanted = [
+        (
+            grep(),
+            "tracked.json:1:needle\nwide.txt:2:needle é\n"
+            "[Binary files that match: app.log. For the lines of one, give it as path.]\n"
+            f"[Not searched. {ignored} Private: .env. To look in one, give it as path.]",
+        ),
+        (grep(path="app.log"), "app.log:1:needle"),
+        (grep(path="local.json"), "local.json:1:needle"),
+        (grep(r"^[^[:space:]]+ \p{Ll}$", path="wide.txt"), "wide.txt:2:needle é"),
+        (grep("^[^#]*password", include="./*.py"), "long.py:20002:password = 1"),
+        (grep(include="./*.png"), "No matches."),
+        (calls("glob", pattern="**/*.json"), f"tracked.json\n[Not listed. {ignored} To look in one, give it as path.]"),
+        (calls("glob", pattern="*a" * 12 + "*b"), "No matches."),
+    ]
+    results = await play([call for call, _ in wanted], **world)
+    assert [result.text for result in results] == [text for _, text in wanted]
+
+
+@pytest.mark.parametrize("content", [b"needle", b"other", b"needle\0", b"other\0", b"\xe9", b"a" * 60 + b"!"])
+async def test_the_note_on_private_and_denied_files_is_the_same_whatever_they_hold(box, monkeypatch, content):
+    monkeypatch.setattr("seamline_plugins.fs.local.SECONDS_PER_SEARCH", 0.02)
+    monkeypatch.setenv("SEAMLINE_HOME", str(box.root / "state"))
+    box.write(".env", content), box.write("secrets/name", content)
+    result = await use(grep(r"needle|é|(a|aa)+\1$"), set="approvals.deny.read=[secrets]")
+    assert result.text == "[Not searched. Private: .env. Files that a rule denies.]\nNothing else matches."
+
+
+async def test_a_link_is_told_of_unless_what_it_leads_to_is_searched(box):
+    box.write("sub/a.txt", "needle"), box.write("../outside/b", "needle"), os.mkfifo("pipe")
+    for name, target in {"near": "sub", "same": "sub/a.txt", "far": "../outside", "file": "../outside/b"}.items():
+        os.symlink(target, name)
+    everywhere, named, pipe = await play([grep(), grep(path="same"), grep(path="pipe")])
+    assert everywhere.text.startswith("sub/a.txt:1:needle\n[Not searched. Links: far/, file. Unreadable: pipe.")
+    assert named.text == "sub/a.txt:1:needle" and pipe.is_error
+
+
+@pytest.mark.parametrize(
+    ("content", "call", "said"),
+    [
+        (b"x\n" * 99 + b"\0needle", grep(), "Binary files that match: f."),
+        (b"x\n" * 99 + b"\0\n" + b"x\n" * 99 + b"needle", grep(), "f:200:needle"),
+        (b"x\n" * 99 + b"\0\n" + b"x\n" * 99 + b"needle", grep(path="f"), "f:200:needle"),
+        ("needle".encode("utf-16-le"), grep(path="f"), "f:1:needle"),
+        (b"\0" * 2000, grep(), "Too large: f."),
+        (b"x" * 197 + b"needle", grep(), "xneedle"),
+        (b"x" * 2000 + b"needle", grep(), "Too large: f."),
+        ("café".encode("latin-1"), grep("café"), "Not UTF-8"),
+        (b"a\nb\n", grep(r"a\nb"), "Each line is searched alone"),
+        (b"needle", grep(include="*.c,*.h"), 'No file in . matches include="*.c,*.h"'),
+        (b"needle", grep(include="{a,b}" * 30), "the glob is too large"),
+        (b"needle", calls("glob", pattern="{a,b}" * 30), "the glob is too large"),
+    ],
+    ids=range(12),
+)
+async def test_what_is_hard_to_search_is_found_or_told_of(box, monkeypatch, content, call, said):
+    for name, limit in {"BLOCK_CHARACTERS": 100, "MAX_LINE_CHARACTERS": 1000, "MAX_BINARY_BYTES": 1000}.items():
+        monkeypatch.setattr(searching, name, limit)
+    box.write("f", content)
+    assert said in (await use(call)).text
+
+
+async def test_brackets_in_a_glob_also_match_themselves(box):
+    box.write("app/[id]/page.tsx", "needle")
+    assert (await use(calls("glob", pattern="app/[id]/*.tsx"))).text == "app/[id]/page.tsx"
+
+
+async def test_a_provider_with_no_scan_still_serves_the_tools(box, monkeypatch):
+    monkeypatch.delattr(Local, "scan")
+    box.write("a.py", "needle"), box.write(".env", "needle"), box.write("blob", b"\0")
+    found, named, listed = await play([grep(), grep(path="blob"), calls("glob", pattern="*.py")])
+    assert found.text == "a.py:1:needle\n[Not searched. Private: .env.]"
+    assert "Binary or UTF-16: blob" in named.text and listed.text == "a.py"
+
+
+PARTS = re.split(" ", r"a b ^ $ . .* \s \s* \S \b \B [ab] [^a] a+ b? | \A \Z (?!\s) (?<!\s) \W* (?:a|\s)+ \s*+")
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=4).map("".join), st.text("ab \n", min_size=1, max_size=9))
+def test_a_search_finds_the_lines_that_match_alone(pattern, text):
+    compiled = regex.compile(pattern, regex.MULTILINE)
+    found = searching._search_block(text, compiled.search, searching.can_search_blocks(pattern))
+    lines = list(enumerate(text.removesuffix("\n").split("\n")))
+    assert list(filter(None, found)) == [line for line in lines if compiled.search(line[1])]
+
+
+@pytest.mark.parametrize("pattern", [r"[[:alpha:]_]", r"[^][:digit:]]", r"\PL", r"[\p{Lu}[]", r"\[:alpha:]", r"[a||b]"])
+def test_other_worlds_read_a_class_as_this_one_does(pattern):
+    text = "aZé_ 9٣[]|:p\\[:alpha:]"
+    assert re.findall(for_re(pattern), text) == regex.findall(pattern, text)
