@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -61,10 +62,37 @@ def test_piped_input_is_added_to_the_task(box, model, arguments, expected):
 
 
 @pytest.mark.long
-def test_a_silent_open_pipe_does_not_hold_up_the_run(box, model):
-    process = box.start(*model.flags, "hi", stdin=subprocess.PIPE)
-    assert process.wait(60) == 0
-    assert "starts without it" in process.stderr.read()
+def test_slow_piped_input_is_waited_for_aloud(box, model):
+    process = box.start(*model.flags, "Review", stdin=subprocess.PIPE)
+    assert "Waiting for input on stdin" in process.stderr.readline()
+    assert process.communicate("the diff", 60)[0] == "done\n" and task(model) == "Review\n\nthe diff"
+
+
+IMPATIENT = (
+    "import sys, seamline.cli.main as m, seamline.kernel.stdin as s; s.SILENCE_SECONDS = 0.2; sys.exit(m.main())"
+)
+
+
+@pytest.mark.parametrize(("command", "sent"), [(["hi"], ""), (["hi"], "half of it"), (["delegate", "spawn", "hi"], "")])
+def test_a_pipe_that_stays_silent_stops_the_run(box, model, command, sent):
+    process = box.start("-c", IMPATIENT, *command, *model.flags, program=sys.executable, stdin=subprocess.PIPE)
+    print(sent, end="", file=process.stdin, flush=True)
+    assert process.wait(60) == 2 and not model.requests
+    assert 'add a "-" argument. To run without input, add </dev/null.' in process.stderr.read()
+
+
+@pytest.mark.long
+def test_a_dash_waits_without_limit(box, model):
+    process = box.start("-c", IMPATIENT, "hi", "-", *model.flags, program=sys.executable, stdin=subprocess.PIPE)
+    assert "Waiting for input on stdin" in process.stderr.readline()
+    assert process.communicate("late", 60)[0] == "done\n" and task(model) == "hi\n\nlate"
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
+def test_piped_input_in_another_encoding_is_refused_and_not_mangled(box, model, encoding):
+    with box.write("input", ("cafe" if "le" in encoding else "café").encode(encoding)).open() as piped:
+        process = box.start(*model.flags, "hi", stdin=piped)
+    assert "not UTF-8" in process.communicate(timeout=60)[1] and process.returncode == 2
 
 
 @pytest.mark.long

@@ -56,7 +56,7 @@ class _MainParser(Parser):
 
 def _parser() -> Parser:
     parser = _MainParser("seamline", "Compose an agent from a profile, and give it a task. With no task, chat with it.")
-    parser.add_argument("task", metavar="TASK", nargs="*", help='in quotes; piped input is added, and "-" waits for it')
+    parser.add_argument("task", metavar="TASK", nargs="*", help='in quotes; piped input is added; "-" waits for ever')
     parser.add_argument("--version", action="version", version=f"seamline {__version__}")
     parser.add_argument("--json", action="store_true", help="print events, or the dump, as JSON")
     parser.add_argument("--dump-config", action="store_true", help="print the composed profile and its seam map")

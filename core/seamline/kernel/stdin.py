@@ -5,10 +5,12 @@ import logging
 import os
 import select
 import stat
+from contextlib import suppress
 
 from seamline.kernel.errors import SeamlineError
 
-PATIENCE_SECONDS = 2
+NOTICE_SECONDS = 2
+SILENCE_SECONDS = 60
 MAX_BYTES = 16 << 20
 _STDIN = 0
 
@@ -16,12 +18,12 @@ _STDIN = 0
 async def with_piped_input(given: str | None, must_wait: bool) -> str:
     piped = ""
     if must_wait or is_piped():
-        waits = must_wait or not given
-        if waits or await _readable(PATIENCE_SECONDS):
-            piped = await _read_all()
-        else:
-            note = 'Nothing came on stdin in %s s, so the run starts without it. To wait for it, add a "-" argument.'
-            logging.getLogger("seamline").warning(note, PATIENCE_SECONDS)
+        advice = 'To wait without limit, add a "-" argument. To run without input, add </dev/null.'
+        content = await read_stdin(MAX_BYTES, None if must_wait else advice)
+        if len(content) > MAX_BYTES:
+            too_much = f"more than {MAX_BYTES >> 20} MiB was piped in. Name a file in the task instead."
+            raise SeamlineError("USAGE", too_much)
+        piped = _text(content)
     task = "\n\n".join(part for part in (given, piped) if part and part.strip())
     if not task:
         chat = "The chat needs a terminal, and either no --profile or one that extends chat. See seamline --help."
@@ -34,26 +36,30 @@ def is_piped() -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISREG(mode) or stat.S_ISSOCK(mode)
 
 
-async def _readable(seconds: float) -> bool:
-    # The event loop cannot watch a regular file, and a blocked thread could not be cancelled. So, short waits.
-    for _ in range(round(seconds * 10)):
-        if (await asyncio.to_thread(select.select, [_STDIN], [], [], 0.1))[0]:
-            return True
-    return False
-
-
-async def _read_all() -> str:
+async def read_stdin(most: int, advice: str | None) -> bytes:
+    """Reads to the end, or to just past `most` bytes. A long silence is an error with `advice`, if that is given."""
     content, has_said = bytearray(), False
-    while True:
-        if not await _readable(PATIENCE_SECONDS):
-            if content and not has_said:
-                logging.getLogger("seamline").warning("Waiting for the end of stdin, which is still open.")
+    while len(content) <= most:
+        silence = 0.0
+        # The event loop cannot watch a regular file, and a blocked thread could not be cancelled. So, short waits.
+        while not (await asyncio.to_thread(select.select, [_STDIN], [], [], 0.1))[0]:
+            silence += 0.1
+            if silence >= NOTICE_SECONDS and not has_said:
+                what = "the end of stdin, which is still open" if content else "input on stdin"
+                logging.getLogger("seamline").warning(f"Waiting for {what}. {advice or ''}".strip())
                 has_said = True
-            continue
+            if advice and silence >= SILENCE_SECONDS:
+                what = f"stopped after {len(content):,} bytes, and sent nothing more" if content else "sent nothing"
+                raise SeamlineError("USAGE", f"stdin {what} for {SILENCE_SECONDS} s, so nothing was done. {advice}")
         if not (data := os.read(_STDIN, 1 << 20)):
-            return content.decode("utf-8-sig", "replace")
+            break
         content += data
-        if len(content) > MAX_BYTES:
-            raise SeamlineError(
-                "USAGE", f"more than {MAX_BYTES >> 20} MiB was piped in. Name a file in the task instead."
-            )
+    return bytes(content)
+
+
+def _text(content: bytes) -> str:
+    with suppress(UnicodeError):
+        if b"\0" not in content:  # UTF-16 can pass for UTF-8, but for its zeros.
+            return content.decode("utf-8-sig")
+    advice = "Convert it, as with iconv -f UTF-16 -t UTF-8 or iconv -f latin1 -t UTF-8."
+    raise SeamlineError("USAGE", f"the piped input is not UTF-8 text. {advice}")
