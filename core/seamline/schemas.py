@@ -1,46 +1,65 @@
-"""Checks against JSON Schemas that come from outside. A remote `$ref` is never fetched."""
+"""Checks against JSON Schemas that come from outside. A remote `$ref` is never fetched, and no check runs for long."""
 
+from collections.abc import Callable, Iterator
+from time import monotonic
 from typing import Any
 
+from seamline.kernel.errors import SeamlineError
 from seamline.text import one_line
 
 __all__ = ["flaw", "mismatch"]
+
+MAX_VALUES = 1_000_000
+MAX_RULES = 10_000  # That apply to one value, once references are followed.
+CHECK_SECONDS = 2  # And as long again for each megabyte of the value.
+
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
 
 def flaw(schema: object) -> str | None:
     """Why `schema` cannot be used, if it cannot."""
     from jsonschema import SchemaError
-    from referencing import Registry
     from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
 
     if not isinstance(schema, dict):
         return "it is not a JSON object"
     if not schema.keys() & {"type", "properties", "items", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}:
         return 'it has no "type", so anything would fit. Give the schema itself, and no example or wrapper'
+    if _is_too_large(schema):
+        return f"it holds itself, or has more than {MAX_VALUES:,} values"
     try:
         _dialect(schema).check_schema(schema)
-        root = DRAFT202012.create_resource(schema)
-        pending = [(Registry().resolver_with_root(root), root)]
-        for resolver, resource in pending:
-            if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-                resolver.lookup(resource.contents["$ref"])
-            pending += [(resolver.in_subresource(each), each) for each in resource.subresources()]
+        counts: dict[int, int] = {}
+        for part, resolver in _subschemas(schema):
+            _count_rules(part, resolver, counts)
     except SchemaError as error:
         return one_line(f"at {error.json_path}, {error.message}")
     except Unresolvable as error:
         return one_line(f'its "$ref" to {error.ref} leads nowhere in the schema itself')
+    except ValueError as error:
+        return one_line(str(error))
     except (RecursionError, TypeError, AttributeError):
         return "it is nested too deeply, or is of a draft that is too old"
     return None
 
 
 def mismatch(value: object, schema: dict[str, Any]) -> str | None:
-    """Where and how `value` breaks a schema that has no flaw, if it does."""
+    """Where and how `value` breaks a schema that has no flaw, if it does. Raises `BAD_OUTPUT` if that takes long."""
+    from copy import deepcopy
+
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
-    error = best_match(_dialect(schema)(schema, registry=Registry()).iter_errors(value))
+    seconds = CHECK_SECONDS * (1 + len(str(value)) // 1_000_000)
+    validator, schema = _with_deadline(_dialect(schema), monotonic() + seconds), deepcopy(schema)
+    for part, _ in _subschemas(schema):
+        part.pop("$schema", None)  # Or jsonschema would go back to its own validator there, which has no deadline.
+    try:
+        error = best_match(validator(schema, registry=Registry()).iter_errors(value))
+    except (TimeoutError, RecursionError):
+        advice = 'Simplify its "pattern"s and "$ref"s.'
+        message = f"the answer could not be checked against the schema within {seconds} s. {advice}"
+        raise SeamlineError("BAD_OUTPUT", message) from None
     return one_line(f"at {error.json_path}, {error.message}", 500) if error else None
 
 
@@ -49,3 +68,88 @@ def _dialect(schema: dict[str, Any]) -> Any:
     from jsonschema.validators import validator_for
 
     return validator_for(schema, Draft202012Validator)
+
+
+def _is_too_large(schema: dict[str, Any]) -> bool:
+    """A dict from Python may hold one object many times over."""
+    values: list[Any] = [schema]
+    for value in values:
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+            if len(values) > MAX_VALUES:
+                return True
+    return False
+
+
+def _subschemas(schema: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
+    """Each with the resolver of its references."""
+    from referencing import Registry
+    from referencing.jsonschema import DRAFT202012
+
+    root = DRAFT202012.create_resource(schema)
+    uri = root.id() or ""
+    found = [(root, Registry().with_resource(uri, root).crawl().resolver(uri))]
+    for resource, resolver in found:
+        found += [(each, resolver.in_subresource(each)) for each in resource.subresources()]
+    return [(resource.contents, resolver) for resource, resolver in found if isinstance(resource.contents, dict)]
+
+
+def _count_rules(part: object, resolver: Any, counts: dict[int, int]) -> int:
+    """How many subschemas `part` applies to one value. Raises `ValueError` if there are too many, or no end to them."""
+    from referencing.jsonschema import DRAFT202012
+
+    if not isinstance(part, dict):
+        return 1
+    if id(part) not in counts:
+        counts[id(part)] = 0  # While it is being counted.
+        held = (part[key] if isinstance(part[key], list) else [part[key]] for key in _SAME_VALUE if key in part)
+        inner = [each for group in (*held, part.get("dependentSchemas", {}).values()) for each in group]
+        scoped = [
+            (each, resolver.in_subresource(DRAFT202012.create_resource(each)) if isinstance(each, dict) else resolver)
+            for each in inner
+        ]
+        if "$ref" in part:
+            target = resolver.lookup(part["$ref"])
+            scoped.append((target.contents, target.resolver))
+        counts[id(part)] = 1 + sum(_count_rules(each, its_resolver, counts) for each, its_resolver in scoped)
+    if not counts[id(part)]:
+        raise ValueError('its "$ref"s go round in a circle. One may lead back only from a property or an item')
+    if counts[id(part)] > MAX_RULES:
+        raise ValueError(f'with its "$ref"s followed, it applies over {MAX_RULES:,} rules to one value. Simplify it')
+    return counts[id(part)]
+
+
+def _with_deadline(dialect: Any, deadline: float) -> Any:
+    """A validator that raises `TimeoutError`. Its patterns use `regex`, since nothing can interrupt `re`."""
+    import regex
+    from jsonschema import ValidationError
+    from jsonschema.validators import extend
+
+    def seconds_left() -> float:
+        if (left := deadline - monotonic()) <= 0:
+            raise TimeoutError
+        return left
+
+    def matches(pattern: str, text: str) -> bool:
+        return bool(regex.search(pattern, text, timeout=seconds_left()))
+
+    def pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Any]:
+        if isinstance(value, str) and not matches(pattern, value):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+    def pattern_properties(validator: Any, patterns: dict[str, Any], value: Any, schema: Any) -> Iterator[Any]:
+        for pattern, part in patterns.items() if isinstance(value, dict) else ():
+            for key in (key for key in value if matches(pattern, key)):
+                yield from validator.descend(value[key], part, path=key, schema_path=pattern)
+
+    def additional_properties(validator: Any, part: Any, value: Any, schema: Any) -> Any:
+        if isinstance(value, dict) and (patterns := schema.get("patternProperties")):
+            value = {key: item for key, item in value.items() if not any(matches(each, key) for each in patterns)}
+            schema = {"properties": schema.get("properties", {})}
+        return dialect.VALIDATORS["additionalProperties"](validator, part, value, schema)
+
+    def timed(check: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arguments: seconds_left() and check(*arguments)
+
+    own = {"pattern": pattern, "patternProperties": pattern_properties, "additionalProperties": additional_properties}
+    return extend(dialect, {keyword: timed(check) for keyword, check in (dialect.VALIDATORS | own).items()})  # type: ignore[no-untyped-call]

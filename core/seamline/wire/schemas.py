@@ -16,6 +16,7 @@ def object_schema(schema: Json) -> Json:
     """For a tool's parameters, whose root must be an object with `properties`, and no choice between forms."""
     choices = ("anyOf", "oneOf", "allOf")
     forms = [_followed(form, schema) for key in choices for form in schema.get(key, ()) if isinstance(form, dict)]
+    forms = list({id(form): form for form in forms}.values())  # Many references may lead to one large form.
     properties = {name: each for form in (*forms, schema) for name, each in form.get("properties", {}).items()}
     root = {key: value for key, value in schema.items() if key not in choices}
     return root | {"type": "object", "properties": properties}
