@@ -1,6 +1,7 @@
 """`seamline auth login | logout | status`. No secret is ever printed."""
 
 import argparse
+import asyncio
 import getpass
 import json
 import sys
@@ -11,10 +12,11 @@ from seamline.auth import Credentials, OAuth, login, store, store_key
 from seamline.auth.credentials import in_order
 from seamline.auth.keys import LONGEST_KEY
 from seamline.cli import process
-from seamline.cli.options import Parser, composed, named_route
+from seamline.cli.options import Parser, composed_for, flags_of, named_route
 from seamline.cli.paint import Paint
 from seamline.cli.table import Line, table
 from seamline.kernel.errors import SeamlineError, suggest
+from seamline.kernel.stdin import read_stdin
 from seamline.llm import Llm
 from seamline.text import inert
 
@@ -37,7 +39,7 @@ def main(argv: list[str]) -> int:
         each.set_defaults(action=action)
     args = parser.parse_args(argv)
     with process.take_stdout() as out:
-        tree = composed(args)
+        tree = composed_for(flags_of(args), "llm")
         tree.raise_problems()
         args.action(tree.service("llm"), args, out)
     return 0
@@ -65,7 +67,9 @@ def _key(route: str) -> str:
     try:
         if sys.stdin.isatty():
             return getpass.getpass(f"The key for {route} (it is not shown): ")
-        return sys.stdin.buffer.read(LONGEST_KEY + 1).decode("utf-8-sig", "replace")
+        return asyncio.run(read_stdin(LONGEST_KEY, "Pipe the key in, or type it on a terminal.")).decode(
+            "utf-8-sig", "replace"
+        )
     except EOFError:
         return ""
 

@@ -4,9 +4,7 @@ import argparse
 import logging
 from typing import TextIO
 
-from seamline.cli.options import flags_of
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
+from seamline.cli.options import composed_for, flags_of
 from seamline.kernel.errors import SeamlineError
 from seamline.sessions import Sessions
 from seamline.sessions.copying import copy_session
@@ -17,8 +15,8 @@ async def copy(args: argparse.Namespace, out: TextIO) -> int:
     if bool(args.ids) == args.all:
         raise SeamlineError("USAGE", "give the ids of the sessions to copy, or else --all.")
     flags, overlay = flags_of(args), args.source or args.target
-    usual = compose(flags._replace(set=()), SEAMS)  # A --set is for the overlay's row, which this one lacks.
-    other = compose(flags._replace(patch=[*flags.patches(), overlay]), SEAMS)
+    usual = composed_for(flags._replace(set=()), "sessions")  # A --set is for the overlay's row, which this one lacks.
+    other = composed_for(flags._replace(patch=[*flags.patches(), overlay]), "sessions")
     async with usual.started(only="sessions"), other.started(only="sessions"):
         source, target = (tree.service("sessions") for tree in ((other, usual) if args.source else (usual, other)))
         return await _copy_all(args.ids, source, target, out)

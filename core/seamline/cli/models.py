@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple, TextIO
 
 from seamline.cli import process
-from seamline.cli.options import Parser, composed, named_route
+from seamline.cli.options import Parser, composed_for, flags_of, named_route
 from seamline.cli.paint import Paint
 from seamline.cli.table import Line, table
 from seamline.kernel.errors import SeamlineError
@@ -39,7 +39,7 @@ def main(argv: list[str]) -> int:
     if args.words[1:] and not is_refresh:
         parser.error("give one pattern, in quotes")
     with process.take_stdout() as out:
-        tree = composed(args)
+        tree = composed_for(flags_of(args), "llm")
         tree.raise_problems()
         if is_refresh:
             return process.run(lambda: _refresh(tree, args.words[1:], out))

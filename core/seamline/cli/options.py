@@ -1,6 +1,7 @@
 """The flags that shape a composition, shared by every command that composes one."""
 
 import argparse
+import logging
 from typing import Any, NoReturn
 
 from seamline.harness.seams import SEAMS
@@ -65,6 +66,28 @@ def flags_of(args: argparse.Namespace) -> Flags:
 
 def composed(args: argparse.Namespace) -> Tree:
     return compose(flags_of(args), SEAMS)
+
+
+def composed_for(flags: Flags, *keys: str) -> Tree:
+    """For a command that uses only these seams. What is wrong with a row that they do not stand on is a warning."""
+    tree = compose(flags._replace(default_model="optional"), SEAMS)
+    profile = tree.profile
+    left_out = [line for line in profile.notices.lines() if "default model" in line]
+    if profile.problems and profile.has_all_rows and all(_is_whole(tree, key) for key in keys):
+        left_out += [f"{line}\n  This command goes on without that." for line in profile.problems.lines()]
+        profile.problems.clear()
+    for line in left_out:
+        logging.getLogger("seamline").warning("%s", line)
+    return tree
+
+
+def _is_whole(tree: Tree, key: str) -> bool:
+    """A row that failed to load may be the provider that was meant, unless another is the only one that could be."""
+    registry = tree.registry(key, tree.profile.root)
+    is_settled = len(registry.routes) == 1 and not any(chosen == key for _, chosen in tree.choices)
+    needed = tree.with_foundations(registry.rows("provider"))
+    has_foundations = all(each.routes for row in needed for each in tree.stands_on(row))
+    return (is_settled or tree.seams[key].routed) and has_foundations and not tree.failed.intersection(needed)
 
 
 def named_route(llm: Llm, name: str) -> str:

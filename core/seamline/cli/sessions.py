@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from seamline.cli import process
-from seamline.cli.options import Parser, composed, flags_of
+from seamline.cli.options import Parser, composed_for, flags_of
 from seamline.cli.paint import Paint, Style
 from seamline.cli.transcript import transcript
 from seamline.kernel.errors import SeamlineError
@@ -54,7 +54,7 @@ def main(argv: list[str]) -> int:
     out = process.take_stdout()
     if args.action in (_copy, _replay, _undo):  # These start more than the sessions.
         return process.run(lambda: args.action(args, out))
-    tree = composed(args)
+    tree = composed_for(flags_of(args), "sessions")
     return process.run(lambda: _run(tree, args, out))
 
 
@@ -141,4 +141,4 @@ async def _undo(args: argparse.Namespace, out: TextIO) -> int:
     from seamline.cli.undo import undo
 
     with out:
-        return await undo(composed(args), args.id, args.turn, args.yes, out)
+        return await undo(composed_for(flags_of(args), "sessions", "fs"), args.id, args.turn, args.yes, out)

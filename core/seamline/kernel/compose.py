@@ -10,11 +10,12 @@ from seamline.kernel import guards, packages, settings, wiring
 from seamline.kernel.context import Context
 from seamline.kernel.errors import SeamlineError, explain, suggest
 from seamline.kernel.flags import Flags
+from seamline.kernel.home import default_model_file
 from seamline.kernel.nodes import Node, Origin
 from seamline.kernel.plugins import line_in
 from seamline.kernel.registry import Seam
 from seamline.kernel.rows import Profile, Row
-from seamline.kernel.sources import text_of
+from seamline.kernel.sources import BASE, text_of
 from seamline.kernel.tree import Tree, route_settings
 
 
@@ -23,10 +24,30 @@ def compose(
 ) -> Tree:
     """Never raises for a bad profile: the mistakes are in `tree.profile.problems`, beside all that did compose."""
     tree = _compose(Tree(Profile(flags), seams, cwd or os.getcwd()), objects)
+    if tree.profile.problems:
+        its_own = [problem for problem in tree.profile.problems if _is_about_the_default(problem, tree)]
+        without = flags._replace(default_model="skipped")
+        if its_own and (flags.default_model == "optional" or _names_a_model(Profile(without))):
+            other = compose(without, seams, objects, cwd)
+            for origin, message in its_own:
+                other.profile.notices.add(origin, f"the saved default model is left out. {message}")
+            return other
     guards.check_repeated(tree)
     if tree.profile.overruled:  # Only a row's `apply` shows whether it is a guard.
         guards.check_overruled(tree, _compose(Tree(Profile(flags, is_whole=True), seams, tree.cwd), ()))
     return tree
+
+
+def _is_about_the_default(problem: tuple[Origin, str], tree: Tree) -> bool:
+    (origin, message), label = problem, tree.profile.sources.label
+    return origin.source == label(default_model_file().resolve()) or f"read {label(default_model_file())}" in message
+
+
+def _names_a_model(profile: Profile) -> bool:
+    """Otherwise a run without the saved default would go to the shipped model, which the user did not choose."""
+    config = row.config.value if (row := profile.rows.get("agent-loop")) and row.config else None
+    model = config.get("model") if isinstance(config, dict) else None
+    return bool(model and model.origin.source != profile.sources.label(BASE))
 
 
 def _compose(tree: Tree, objects: Sequence[object]) -> Tree:

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from seamline.kernel import variables
 from seamline.kernel.nodes import MAX_DEPTH, Node, Origin, Problems, parse
@@ -35,6 +35,7 @@ class Flags(NamedTuple):
     embedded: bool = False  # For a program that embeds Seamline.
     folder: str | None = None  # Where their paths start from, if the working directory may have changed since.
     moved: tuple[Path, Path] | None = None  # A folder, and the copy of it into which the paths of settings lead.
+    default_model: Literal["needed", "optional", "skipped"] = "needed"  # A command may ask no model.
 
     def patches(self) -> list[str]:
         return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]
@@ -71,6 +72,10 @@ class Flags(NamedTuple):
             elif node := parse(text, f"--set {path}", problems):
                 yield path, node
 
+    def _sets_thinking(self) -> bool:
+        given = [self.set] if isinstance(self.set, str) else self.set
+        return bool(self.thinking) or any(each.partition("=")[0] == "agent-loop.thinking" for each in given)
+
     def _shorthands(self) -> Iterator[tuple[str, Node]]:
         if self.model or self.base_url:  # A key that was set for another model must not follow to this one.
             yield "agent-loop.api_key", Node(None, Origin("--model"))
@@ -80,6 +85,7 @@ class Flags(NamedTuple):
             ("--model", "agent-loop.keep_session_model", False if self.model else None),
             ("--api-key", "agent-loop.api_key", self.api_key),
             ("--thinking", "agent-loop.thinking", self.thinking),
+            ("--thinking", "agent-loop.keep_session_thinking", False if self._sets_thinking() else None),
             ("--max-steps", "agent-loop.max_steps", self.max_steps),
             ("--max-cost", "limits.cost", self.max_cost),
             ("--retries", "agent-loop.retries", self.retries),

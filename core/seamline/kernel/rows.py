@@ -80,7 +80,9 @@ class Profile:
         self._waiting: dict[str, list[dict[str, Node]]] = {}  # What config.yaml says of rows that a patch may yet add.
         self._wanted: dict[Row, Origin] = {}  # Rows that a layer has named while they were disabled.
 
-        self.sources = Sources(self.problems, Path(flags.folder or os.getcwd()), flags.moved)
+        self.sources = Sources(
+            self.problems, Path(flags.folder or os.getcwd()), flags.moved, flags.default_model != "skipped"
+        )
         self.sources.add(self.name, Origin("--profile"), f"--profile {self.name}")
         for overlay in flags.beneath:
             self.sources.add(overlay, Origin("the command"), "")
@@ -98,6 +100,7 @@ class Profile:
         for row in self.rows.values():
             if not row.enabled:
                 self._check_disabled(row)
+        self.has_all_rows = not self.problems  # Later problems are those of plugins and their settings.
 
     def add_row(self, id: str, origin: Origin, parent: Row) -> Row:
         row = self.rows[id] = Row(id, origin, parent)

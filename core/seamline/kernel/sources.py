@@ -73,8 +73,9 @@ def items_of(node: Node | None) -> list[Node]:
 
 
 class Sources:
-    def __init__(self, problems: Problems, folder: Path, moved: tuple[Path, Path] | None) -> None:
+    def __init__(self, problems: Problems, folder: Path, moved: tuple[Path, Path] | None, has_default: bool) -> None:
         self.problems = problems
+        self.has_default = has_default  # Whether the saved default model is read.
         self.folder = folder  # The working directory of whoever gave the flags.
         self.moved = moved
         self.layers: list[Layer] = []
@@ -135,7 +136,7 @@ class Sources:
             self._check_hiding(reference, file)
         self.layers.append(Layer(items_of(entries.get("plugins")), file, flag, chain[0] if chain else file))
         self._by_label[self.label(file)] = self.layers[-1]
-        if file == BASE and os.path.exists(default := default_model_file()):
+        if file == BASE and self.has_default and os.path.exists(default := default_model_file()):
             self.add(str(default), Origin("$SEAMLINE_HOME"), flag, (*chain, file))
         return None
 

@@ -3,9 +3,11 @@
 import asyncio
 import errno
 import fcntl
+import logging
 import mmap
 import os
 import re
+import stat
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -72,11 +74,29 @@ class Folder:
 
     async def summaries(self) -> AsyncIterator[Summary]:
         with _storing(self.path):
-            times = await asyncio.to_thread(
-                lambda: {path: path.stat().st_mtime_ns for path in self.path.glob("*.jsonl")}
-            )
-            for path in sorted(times, key=times.__getitem__, reverse=True):
-                yield _summary(path, times[path] // 1_000_000)
+            times = await asyncio.to_thread(self._times)
+        for path in sorted(times, key=times.__getitem__, reverse=True):
+            try:
+                summary = _summary(path, times[path] // 1_000_000)
+            except OSError as error:
+                _leave_out(path, error.strerror)
+            else:
+                yield summary
+
+    def _times(self) -> dict[Path, int]:
+        """When each log was written. One bad entry of the folder must not hide the others."""
+        times = {}
+        for name in os.listdir(self.path) if os.path.lexists(self.path) else ():
+            if (path := self.path / name).suffix != ".jsonl":
+                continue
+            try:
+                if stat.S_ISREG((found := path.stat()).st_mode):
+                    times[path] = found.st_mtime_ns
+                else:
+                    _leave_out(path, "Not an ordinary file")
+            except OSError as error:
+                _leave_out(path, error.strerror)
+        return times
 
     def _existing(self, id: str) -> Path:
         if not (_ID.fullmatch(id) and (path := self.path / f"{id}.jsonl").is_file()):
@@ -173,11 +193,15 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
         yield b"too long\n"
 
 
+def _leave_out(path: Path, cause: str | None) -> None:
+    logging.getLogger("seamline").warning("%s is left out of the sessions: %s.", path, cause)
+
+
 def _summary(path: Path, updated: int) -> Summary:
     """From the first lines alone, so that a listing costs little and damage further on cannot hide a session."""
     cwd, task, parent = "", "", None
     with path.open("rb") as file:
-        for event in filter(None, map(Event.from_line, islice(_lines(file), 8))):
+        for event in filter(None, map(Event.from_line, islice(_lines(file), 32))):
             match event:
                 case Event(type="session/start", data={"cwd": str(cwd)}):
                     parent = event.data.get("parent")
