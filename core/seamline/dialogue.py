@@ -58,7 +58,7 @@ class Dialogue:
     def __init__(self, ctx: Context, session: Session, on_change: Callable[[], object] = lambda: None) -> None:
         self.session = session
         self.model: str | None = None  # What the user chose, over the session's and the profile's.
-        self.thinking: Thinking | None = None
+        self.thinking: Thinking | None = ctx.agent.thinking(session)
         self.queue: dict[int, str] = {}
         self.questions: dict[int, Question] = {}  # That wait for an answer, by id, the oldest first.
         self.failure: Failure | None = None  # The latest, until the user sends more.
@@ -255,7 +255,7 @@ class Dialogue:
 
     async def _take_turn(self, text: str) -> None:
         turn = self.session.history.turn
-        result = await self._ctx.agent.run(self.session, text, self.model, thinking=self.thinking)
+        result = await self._ctx.agent.run(self.session, text, self.model, thinking=self.thinking or "profile")
         if result.error and self.session.history.turn == turn:  # It was refused before it began.
             raise result.error
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from seamline.kernel.errors import SeamlineError, suggest
+from seamline.kernel.errors import PluginCode, SeamlineError, suggest
 from seamline.kernel.registry import Seam
 from seamline.sessions import Session
 
@@ -62,7 +62,9 @@ class Slash(Seam[Command]):
 
     async def run(self, typed: Typed) -> str | Prompt | None:
         """The command `typed.name`, through any `slash/run` middleware."""
-        result: str | Prompt | None = await self.chain("run", lambda typed: self.find(typed.name).run(typed))(typed)
+        run = self.chain("run", lambda typed: self.find(typed.name).run(typed))
+        with PluginCode():
+            result: str | Prompt | None = await run(typed)
         return result
 
     def _route_name(self, route: str) -> str:

@@ -63,7 +63,8 @@ class User(Seam[Respondent]):
         data = {"text": question.text, "choices": list(question.choices), **marks}
         asked = {each: each.append("user/ask", data).seq for each in (session, *session.ancestors)}
         await session.root.flush()
-        answer = await self.adapter().ask(session.root, replace(question, id=asked[session.root]))
+        with session.waiting():
+            answer = await self.adapter().ask(session.root, replace(question, id=asked[session.root]))
         for each, seq in asked.items():
             each.append("user/answer", {"ask": seq, "answer": answer})
         return answer

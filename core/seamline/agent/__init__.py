@@ -2,6 +2,6 @@
 
 from seamline.agent.config import AgentConfig
 from seamline.agent.seam import Agent, Runner
-from seamline.agent.turn import Result, Step, Turn, TurnFailed
+from seamline.agent.turn import Result, Step, Turn, TurnFailed, Validator
 
-__all__ = ["Agent", "AgentConfig", "Result", "Runner", "Step", "Turn", "TurnFailed"]
+__all__ = ["Agent", "AgentConfig", "Result", "Runner", "Step", "Turn", "TurnFailed", "Validator"]

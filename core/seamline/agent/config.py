@@ -1,10 +1,13 @@
+import logging
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, get_args
 
 from pydantic import Field, SecretStr
 
 from seamline.kernel.errors import SeamlineError
 from seamline.kernel.plugins import PluginConfig
-from seamline.llm import Cache, Option, Thinking
+from seamline.llm import Cache, Llm, Option, Request, Thinking
 from seamline.sessions import Session
 
 _OF_A_REQUEST = {*get_args(Option), "thinking", "idle_timeout"} - {"schema"}
@@ -20,6 +23,7 @@ class AgentConfig(PluginConfig):
     retries: int = Field(3, ge=0, description="Extra tries of one request.")
     idle_timeout: float = Field(300, gt=0, description="Seconds that a reply may stay silent.")
     thinking: Thinking | None = Field(None, description="How much the model thinks.")
+    keep_session_thinking: bool = Field(True, description="A resumed session keeps the level that was chosen for it.")
     temperature: float | None = Field(None, ge=0, description="Sent only if set.")
     top_p: float | None = Field(None, ge=0, le=1, description="Sent only if set.")
     stop: list[str] | None = Field(None, description="Sequences that end a reply.")
@@ -37,7 +41,8 @@ class AgentConfig(PluginConfig):
     @classmethod
     def carried(cls) -> list[str]:
         """The settings that go with a turn as they are."""
-        return [name for name in AgentConfig.model_fields if name not in ("model", "keep_session_model", "api_key")]
+        settled = "model", "keep_session_model", "keep_session_thinking", "api_key"
+        return [name for name in AgentConfig.model_fields if name not in settled]
 
     def model_for(self, session: Session, asked: str | None) -> str:
         """The name of the model of its next turn."""
@@ -46,3 +51,17 @@ class AgentConfig(PluginConfig):
         if self.model == "adhoc/" and not (asked or (last or "").startswith(self.model)):
             raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
         return asked or last or self.model
+
+    def thinking_for(self, session: Session, llm: Llm, request: Callable[[], Request]) -> Thinking | None:
+        """The user's choice for its next turn, whose model `request` gives. None leaves the level to the profile."""
+        if not self.keep_session_thinking:
+            return self.thinking
+        if not (kept := session.history.thinking):
+            return None
+        with suppress(SeamlineError):  # The turn will say why, or only the workers know the route.
+            route, model = (asked := request()).route, asked.model
+            if kept not in llm.capabilities(route, model).thinking:
+                note = '%s/%s has no thinking level "%s", so the session goes on without it. --thinking sets another.'
+                logging.getLogger("seamline").warning(note, route, model, kept)
+                return None
+        return kept

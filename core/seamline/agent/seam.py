@@ -1,15 +1,16 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from seamline.agent.turn import Result, Step, Turn
-from seamline.kernel.errors import SeamlineError
+from seamline.agent.turn import Result, Step, Turn, Validator
+from seamline.kernel.errors import PluginCode, SeamlineError
 from seamline.kernel.plugins import PluginConfig
 from seamline.kernel.registry import Entry, Seam
 from seamline.llm import Input, Reply, Request, Text, Thinking
 from seamline.schemas import flaw
 from seamline.sessions import Session
+from seamline.sessions.latest import UNATTENDED, is_subagent
 
 Section = str | Callable[[Session], Awaitable[str | None] | str | None]
 Config = TypeVar("Config", bound=PluginConfig)
@@ -26,7 +27,7 @@ class _Carrier(NamedTuple):
 
 
 class Runner(Protocol):
-    """It may also have `model`, `request` and `obstacle`, as `Agent` has them."""
+    """It may also have `model`, `thinking`, `request` and `obstacle`, as `Agent` has them."""
 
     async def run(self, turn: Turn) -> Result:
         """Log the turn from `turn/start` to `turn/end`. A failure is a result; a cancellation is logged and raised."""
@@ -43,8 +44,10 @@ class Agent(Seam[Runner]):
         model: str | None = None,
         *,
         schema: dict[str, Any] | None = None,
-        thinking: Thinking | None = None,
+        thinking: Thinking | Literal["profile"] | None = None,
+        validate: Validator | None = None,
     ) -> Result:
+        """Without `thinking`, the level that was last chosen for the session holds. "profile" drops that choice."""
         content = [Text(task)] if isinstance(task, str) else task
         if not (isinstance(content, Sequence) and all(isinstance(block, Input) for block in content)):
             raise SeamlineError("USAGE", "a task is text, or a list of Text, Image and Audio from seamline.llm.")
@@ -52,7 +55,12 @@ class Agent(Seam[Runner]):
             raise SeamlineError("USAGE", "the task is empty. Say what the agent should do.")
         if schema is not None and (found := flaw(schema)):
             raise SeamlineError("USAGE", f"the schema of the answer is not a JSON Schema: {found}.")
-        result: Result = await self.chain("turn", self.adapter().run)(Turn(session, content, model, schema, thinking))
+        if is_subagent() and not session.parent:
+            session.append(UNATTENDED, {"by": "subagent"})
+        with PluginCode():
+            level = None if thinking == "profile" else thinking or self.thinking(session, model)
+            turn = Turn(session, content, model, schema, level, validate=validate)
+            result: Result = await self.chain("turn", self.adapter().run)(turn)
         return result
 
     async def take_up(self, turn: Turn) -> Result:
@@ -67,7 +75,8 @@ class Agent(Seam[Runner]):
             return await self.adapter().run(passed)
 
         try:
-            result: Result = await self.chain("turn", run)(turn)
+            with PluginCode():
+                result: Result = await self.chain("turn", run)(turn)
         except Exception as error:
             result = Result.of(session, "", SeamlineError.of(error))
         if session.history.turn_start:
@@ -119,6 +128,11 @@ class Agent(Seam[Runner]):
         declared = getattr(self.adapter(), "model", None)
         return (declared(session) if declared else None) or session.history.model
 
+    def thinking(self, session: Session, model: str | None = None) -> Thinking | None:
+        """The level that the user has chosen for the session's next turn, by a flag or in an earlier turn."""
+        declared = getattr(self.adapter(), "thinking", None)
+        return declared(session, model) if declared else None
+
     def request(self, session: Session, model: str | None = None) -> Request:
         """The route, model, keys and options of the session's next turn, with no prompt, tools or messages."""
         if declared := getattr(self.adapter(), "request", None):
@@ -140,7 +154,8 @@ class Agent(Seam[Runner]):
         async def add(turn: Turn) -> None:
             session.append("user/message", {"content": [block.as_json() for block in turn.content], "steers": True})
 
-        await self.chain("steer", add)(Turn(session, [Text(text)]))
+        with PluginCode():
+            await self.chain("steer", add)(Turn(session, [Text(text)]))
 
     async def compact(self, session: Session, model: str | None = None) -> bool:
         """Between turns, have `agent/compact` middleware shorten the history. It gets a `Step`, and says if it did."""
@@ -150,7 +165,8 @@ class Agent(Seam[Runner]):
         async def unchanged(step: Step) -> bool:
             return False
 
-        return bool(await self.chain("compact", unchanged)(Step(session, 0, self.request(session, model))))
+        with PluginCode():
+            return bool(await self.chain("compact", unchanged)(Step(session, 0, self.request(session, model))))
 
     def add_prompt(self, section: Section) -> None:
         """Add text to the system prompt, in row order; or a function of the session, called once a turn."""

@@ -1,10 +1,12 @@
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
 from seamline.kernel.errors import SeamlineError
 from seamline.llm import Input, Request, Thinking, Usage
 from seamline.sessions import Session
+
+Validator = Callable[[str], Awaitable[str | None]]  # Given the answer, it says what is wrong with it, if anything.
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Turn:
     schema: dict[str, Any] | None = None  # A JSON Schema for the answer.
     thinking: Thinking | None = None  # Instead of the profile's.
     has_begun: bool = False  # Another process has logged its start, and perhaps some steps. This one goes on with it.
+    validate: Validator | None = None  # The turn is not completed with an answer that this refuses.
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Step:
     number: int  # Counts from 1 in each turn.
     template: Request  # All but the messages.
     retries: int = 0  # Extra tries that each of its requests may have.
+    validate: Validator | None = None  # That of the turn.
 
     @property
     def request(self) -> Request:

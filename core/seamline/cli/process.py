@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TextIO
 
+from seamline.kernel.errors import SeamlineError
 from seamline.text import inert
 
 EXIT_GRACE_SECONDS = 3
@@ -77,7 +78,13 @@ def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
         finally:
             _exit_soon(status)
 
-    asyncio.run(supervised())
+    try:
+        asyncio.run(supervised())
+    except (Exception, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # sys.exit() in any task ends the loop, and its status may be 0.
+        if not signalled:
+            raise SeamlineError.of(error) from error
     return status
 
 

@@ -56,7 +56,8 @@ class Conversation:
             running = await self._open(resume=self.id)
             agent: Agent = running.tree.service("agent")
             with running.needed():
-                result = await agent.run(self._session, task, model, schema=wanted.schema if wanted else None)
+                schema, validate = (wanted.schema, wanted.validate) if wanted else (None, None)
+                result = await agent.run(self._session, task, model, schema=schema, validate=validate)
         if wanted and not result.error:
             try:
                 result = replace(result, output=wanted.parse(result.text))

@@ -1,7 +1,11 @@
 """Every expected failure is a `SeamlineError` with a stable code. Its message names the cause and the fix."""
 
+import asyncio
 import errno
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
+from typing import TypeVar
+
+Value = TypeVar("Value")
 
 
 class SeamlineError(Exception):
@@ -35,10 +39,41 @@ class CompositionError(SeamlineError):
         super().__init__("COMPOSITION", "\n  ".join(["the profile cannot run.", *self.problems]))
 
 
+class _Escape(Exception):
+    """Stands for its cause, which `except Exception` would not catch."""
+
+
+class PluginCode:
+    """Around code that plugins supply: `sys.exit()` and its kin in there are errors like any other.
+
+    An interrupt passes, and so does a cancellation that was asked for.
+    """
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None or isinstance(error, Exception | KeyboardInterrupt | GeneratorExit):
+            return
+        if not (isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling()):
+            raise _Escape(explain(error)) from error
+
+
+async def as_plugin_code(work: Awaitable[Value]) -> Value:
+    with PluginCode():
+        return await work
+
+
 def explain(error: BaseException) -> str:
     """One line for any exception, expected or not."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, _Escape) and error.__cause__:
+        return explain(error.__cause__)
+    if isinstance(error, SystemExit):
+        return f"SystemExit: a plugin called sys.exit({'' if error.code is None else repr(error.code)})"
+    if isinstance(error, asyncio.CancelledError):
+        return "CancelledError: a plugin raised it, or cancelled its own task"
     return str(error) if isinstance(error, SeamlineError) else f"{type(error).__name__}: {error}"
 
 

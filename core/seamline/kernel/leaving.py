@@ -5,6 +5,8 @@ import logging
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+from seamline.kernel.errors import PluginCode
+
 SECONDS_TO_STOP = 10
 
 
@@ -12,7 +14,8 @@ async def leave(manager: AbstractAsyncContextManager[Any], what: str) -> None:
     """As if all went well: it cannot swallow a failure, and needs no "finally" to clean up after one."""
     try:
         async with asyncio.timeout(SECONDS_TO_STOP) as patience:
-            await manager.__aexit__(None, None, None)
+            with PluginCode():
+                await manager.__aexit__(None, None, None)
     except TimeoutError:
         if not patience.expired():
             raise

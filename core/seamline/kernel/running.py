@@ -2,11 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 from seamline.kernel.errors import SeamlineError, explain
 from seamline.kernel.tree import Tree
+
+_owner: ContextVar["Running"] = ContextVar("owner")  # Whose plugins run in this task, or started it.
 
 
 class Running:
@@ -42,6 +46,7 @@ class Running:
 
         if not self.life.done():
             self.life.add_done_callback(interrupt)
+            token = _owner.set(self)
             try:
                 yield
                 return
@@ -49,6 +54,7 @@ class Running:
                 if not (self.life.done() and task.uncancel() == 0):
                     raise
             finally:
+                _owner.reset(token)
                 self.life.remove_done_callback(interrupt)
         cause = explain(self._failure) if self._failure else "it was cancelled"
         raise SeamlineError("START", f"the plugins have stopped ({cause}). Reload the harness, or make another.")
@@ -73,13 +79,53 @@ class Running:
         self._unwanted.set()
         await asyncio.wait([self.life])
 
-    async def _live(self) -> None:
+    async def _ending_on_exit(self, work: Coroutine[Any, Any, Any]) -> Any:
         try:
-            async with self.tree.started():
-                self._is_started = True
-                self._settled.set()
-                await self._unwanted.wait()
+            return await work
+        except SystemExit as error:
+            self._failure = failure = SeamlineError.of(error)
+            logging.getLogger("seamline").error("The plugins are stopped. %s", explain(error))
+            self.life.cancel()
+            raise failure from error
+
+    async def _live(self) -> None:
+        _owner.set(self)
+        try:
+            with _TaskFactory.installed():
+                async with self.tree.started():
+                    self._is_started = True
+                    self._settled.set()
+                    await self._unwanted.wait()
         except Exception as error:
             self._failure = error
             if self._is_started:
                 logging.getLogger("seamline").warning("A plugin ended badly. %s", explain(error), exc_info=True)
+
+
+class _TaskFactory:
+    """Makes `sys.exit()` in a plugin's task stop its tree. asyncio would end the program, perhaps with status 0."""
+
+    def __init__(self, previous: Any) -> None:
+        self.previous = previous
+        self.trees = 0
+
+    @classmethod
+    @contextmanager
+    def installed(cls) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+        factory = current if isinstance(current := loop.get_task_factory(), cls) else cls(current)
+        loop.set_task_factory(factory)
+        factory.trees += 1
+        try:
+            yield
+        finally:
+            factory.trees -= 1
+            if not factory.trees and loop.get_task_factory() is factory:
+                loop.set_task_factory(factory.previous)
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> "asyncio.Task[Any]":
+        run = owner._ending_on_exit(work) if (owner := _owner.get(None)) and asyncio.iscoroutine(work) else work
+        task = self.previous(loop, run, **options) if self.previous else asyncio.Task(run, loop=loop, **options)
+        if run is not work:
+            task.add_done_callback(lambda _: work.close())  # It may never have been started.
+        return task

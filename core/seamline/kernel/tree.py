@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import sys
 from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -10,7 +12,7 @@ from typing import Any, cast
 
 from seamline.kernel import packages
 from seamline.kernel.context import Examination, Lifespan
-from seamline.kernel.errors import CompositionError, SeamlineError, explain
+from seamline.kernel.errors import CompositionError, PluginCode, SeamlineError, explain
 from seamline.kernel.leaving import leave
 from seamline.kernel.nodes import Origin
 from seamline.kernel.plugins import Loader, Plugin
@@ -19,6 +21,8 @@ from seamline.kernel.rows import Profile, Row
 from seamline.kernel.secrets import Secrets
 
 OnFailure = Callable[[Row, str], None]
+START_NOTICE_SECONDS = 30
+SECONDS_TO_START = 600
 
 
 class Tree:
@@ -110,6 +114,19 @@ def _stop(row: Row, cause: str) -> None:
 
 
 async def _enter(row: Row, lifespan: Lifespan, stack: AsyncExitStack) -> None:
-    manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
-    await manager.__aenter__()
+    note = '"%s" has been starting for %g s.', row.id, START_NOTICE_SECONDS
+    notice = asyncio.get_running_loop().call_later(START_NOTICE_SECONDS, logging.getLogger("seamline").warning, *note)
+    try:
+        async with asyncio.timeout(SECONDS_TO_START) as patience:
+            with PluginCode():
+                manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
+                await manager.__aenter__()
+    except TimeoutError:
+        if not patience.expired():
+            raise
+        raise SeamlineError(
+            "START", f"it took over {SECONDS_TO_START:g} s. Leave long work to its first use."
+        ) from None
+    finally:
+        notice.cancel()
     stack.push_async_callback(leave, manager, f'"{row.id}"')

@@ -1,10 +1,29 @@
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
 from seamline.llm.errors import LlmError
+
+
+class Waits:
+    """Counts the waits in progress that are no stall, since they are for a person or have a limit of their own."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._ended_at = monotonic()
+
+    def __enter__(self) -> None:
+        self.count += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.count -= 1
+        self._ended_at = monotonic()
+
+    def idle_seconds(self, ignored: int = 0) -> float:
+        """Since the last wait. `ignored` is the number of those that the caller is itself inside."""
+        return 0 if self.count > ignored else monotonic() - self._ended_at
 
 
 class IdleTimer:
@@ -13,8 +32,9 @@ class IdleTimer:
     `asyncio.timeout` around each chunk would cost more than the chunk does. This keeps one timer for the stream.
     """
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, middleware_idle: Callable[[], float] | None = None) -> None:
         self.seconds = seconds
+        self.middleware_idle = middleware_idle  # For the timer around middleware: how long that has waited for nothing.
         self.waiting: asyncio.Task[Any] | None = None
         self.since = monotonic()
         self.expired = False
@@ -37,6 +57,10 @@ class IdleTimer:
         except asyncio.CancelledError:
             if not (self.expired and self.waiting and self.waiting.uncancel() == 0):
                 raise
+            if self.middleware_idle:
+                cause = f'llm/stream middleware held up the reply of "{route}" for {self.seconds:g} s.'
+                advice = '"seamline seams" names its rows. If it is only slow, raise agent-loop.idle_timeout.'
+                raise LlmError("TRANSPORT", f"{cause} {advice}") from None
             advice = "For a slow model, raise agent-loop.idle_timeout."
             raise LlmError("TRANSPORT", f'"{route}" sent nothing for {self.seconds:g} s. {advice}') from None
         finally:
@@ -44,6 +68,8 @@ class IdleTimer:
 
     def _check(self) -> None:
         left = self.since + self.seconds - monotonic() if self.waiting else self.seconds
+        if self.middleware_idle:
+            left = max(left, self.seconds - self.middleware_idle())
         if self.waiting and left <= 0:
             self.expired = True
             self.waiting.cancel()

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Literal, get_args
 
 from seamline.llm.messages import Json, Message, Source, paired
@@ -13,6 +14,7 @@ Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Option = Literal["temperature", "top_p", "max_tokens", "stop", "json_mode", "schema", "parallel_tools", "cache"]
 Cache = Literal["off", "short", "long"]
 _OPTIONS = (*get_args(Option), "thinking")
+_rough_characters = attrgetter("_rough_characters")
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Request:
     def rough_tokens(self) -> int:
         """A guess that needs no tokenizer: a token for four characters, and 1,500 for an image or a recording."""
         characters = len(self.system) + sum(len(tool.description) + len(str(tool.parameters)) for tool in self.tools)
-        return (characters + sum([message._rough_characters for message in self.messages])) // 4
+        return (characters + sum(map(_rough_characters, self.messages))) // 4
 
 
 def messages_for(source: Source, messages: Sequence[Message]) -> list[Message]:
@@ -90,3 +92,19 @@ class GivenMessages:
         self._given += messages_for(self._source, messages[done:])
         self._asked = messages
         return list(self._given)
+
+
+class MediaMessages:
+    """Finds the messages that have an image or a recording. As in `GivenMessages`, only new ones are looked at."""
+
+    def __init__(self) -> None:
+        self._asked: list[Message] = []
+        self._found: list[Message] = []
+
+    def of(self, messages: Sequence[Message]) -> list[Message]:
+        messages, done = list(messages), len(self._asked)
+        if messages[:done] != self._asked:
+            done, self._found = 0, []
+        self._found += [message for message in messages[done:] if message.images or message.audio]
+        self._asked = messages
+        return self._found

@@ -1,23 +1,23 @@
 import asyncio
 import itertools
-import math
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from seamline.kernel.errors import SeamlineError, suggest
+from seamline.kernel.errors import PluginCode, SeamlineError, suggest
 from seamline.kernel.registry import Entry, Seam
 from seamline.llm import resolver
 from seamline.llm.capabilities import Capabilities
 from seamline.llm.catalog import Catalog, RouteInfo
 from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
 from seamline.llm.errors import LlmError
+from seamline.llm.idle import Waits
 from seamline.llm.messages import Block, Message, Source
 from seamline.llm.models import Model
 from seamline.llm.record import Record
-from seamline.llm.request import GivenMessages, Request
+from seamline.llm.request import GivenMessages, MediaMessages, Request
 from seamline.llm.streams import as_generator, framed
 from seamline.llm.usage import Usage
 
@@ -43,14 +43,22 @@ class Llm(Seam[LlmAdapter]):
             return self._dispatch(request)
         # Framed again, so that middleware too may yield bare deltas, and cannot break the grammar.
         source = Source(request.route, "middleware", request.model)
-        return framed(lambda: self._through_middleware(request), source, math.inf)
+        for_adapter, in_session = Waits(), request.session._waits if request.session else Waits()
+        around = in_session.count
+
+        def idle() -> float:
+            return min(for_adapter.idle_seconds(), in_session.idle_seconds(around))
+
+        chunks = partial(self._through_middleware, request, for_adapter)
+        return framed(chunks, source, request.idle_timeout, middleware_idle=idle)
 
     async def complete(self, request: Request, on_chunk: OnChunk | None = None, *, retries: int = 0) -> Reply:
         """The whole reply. Each retry is an event of the request's session, so the user sees it."""
         attempts = itertools.count(1)
         while True:
             try:
-                return await self._assemble(request, on_chunk)
+                with request.session.waiting() if request.session else nullcontext(), PluginCode():
+                    return await self._assemble(request, on_chunk)
             except LlmError as error:
                 if (wait := error.wait_before(attempt := next(attempts), retries)) is None:
                     raise error.with_reset_time() from error.__cause__
@@ -58,7 +66,8 @@ class Llm(Seam[LlmAdapter]):
             if request.session:
                 retry = {"error": failure, "wait": wait, "attempt": attempt, "retries": retries}
                 request.session.append("request/retry", retry)
-            await asyncio.sleep(wait)
+            with request.session.waiting() if request.session else nullcontext():
+                await asyncio.sleep(wait)
 
     def capabilities(self, route: str, model: str) -> Capabilities:
         """What the adapter can honour, less what the catalog says that the model cannot."""
@@ -67,6 +76,24 @@ class Llm(Seam[LlmAdapter]):
     def estimate_tokens(self, request: Request) -> int:
         declared = getattr(self._entry(request.route).value, "estimate_tokens", Request.rough_tokens)
         return int(declared(request))
+
+    def estimate_usage(self, request: Request) -> Usage:
+        """What the prompt alone would use, if no cache held any of it. The cost is None for a model with no price."""
+        tokens = self.estimate_tokens(request)
+        if request.is_step and request.session:  # The server's last count may show that the estimate is too low.
+            counted, count = request.session.history.measured
+            rest = replace(request, system="", tools=(), messages=request.messages[counted:])
+            tokens = max(tokens, count + self.estimate_tokens(rest))
+        if not (cost := self.model(request.route, request.model).cost):
+            return Usage(tokens)
+        written = 0 if request.cache == "off" else cost.of(Usage(cache_write=tokens), request.cache == "long")
+        return Usage(tokens, cost=max(cost.of(Usage(tokens)), written))
+
+    def before_sending(self, check: Callable[[Request], Request]) -> None:
+        """Have `check` see each request beneath all middleware. It gives the request to send, or raises."""
+        self._registry.memo.setdefault("checks", []).append(check)
+        if self._registry.roles.get(self._row) == "consumer":  # It asks no model, so it needs no provider.
+            self._registry.roles[self._row] = "middleware"
 
     def describe(self, route: str) -> RouteInfo:
         return self._declared(route, "describe", RouteInfo)
@@ -151,6 +178,8 @@ class Llm(Seam[LlmAdapter]):
         adapter, row = self._entry(request.route)
         source = Source(request.route, row.name or row.id, request.model)
         request = self._within_capabilities(request)
+        for check in self._registry.memo.get("checks", ()):
+            request = check(request)
         keeps_chunks = not request.is_step or "stream" in self._registry.middleware
         record = Record(request.session, request, source, keeps_chunks) if request.session else None
         make = partial(GivenMessages, source)
@@ -162,7 +191,8 @@ class Llm(Seam[LlmAdapter]):
 
     def _within_capabilities(self, request: Request) -> Request:
         capabilities = self.capabilities(request.route, request.model)
-        if not capabilities.lacking(request):
+        media = request.session.memo(MediaMessages, MediaMessages) if request.session else MediaMessages()
+        if not capabilities.lacking(replace(request, messages=media.of(request.messages))):
             return request
         if request.thinking == "off" and self.model(request.route, request.model).levels == []:
             request = replace(request, thinking=None)  # It never thinks, so there is nothing to switch off.
@@ -172,11 +202,21 @@ class Llm(Seam[LlmAdapter]):
             raise LlmError("UNSUPPORTED", f"{request.route}/{request.model} cannot take {', '.join(lacking)}. {advice}")
         return request
 
-    async def _through_middleware(self, request: Request) -> AsyncIterator[Chunk]:
+    async def _through_middleware(self, request: Request, for_adapter: Waits) -> AsyncIterator[Chunk]:
         opened: list[AsyncGenerator[Chunk, None]] = []
 
+        async def counted(chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
+            """The adapter has its own timer, and middleware may hold back all of a long reply."""
+            async with aclosing(chunks):
+                while True:
+                    with for_adapter:
+                        chunk = await anext(chunks, None)
+                    if chunk is None:
+                        return
+                    yield chunk
+
         def dispatch(request: Request) -> AsyncGenerator[Chunk, None]:
-            opened.append(self._dispatch(request))
+            opened.append(counted(self._dispatch(request)))
             return opened[-1]
 
         try:

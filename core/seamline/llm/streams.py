@@ -27,11 +27,12 @@ async def framed(
     idle_timeout: float,
     record: Record | None = None,
     price: Callable[[Usage], float] | None = None,
+    middleware_idle: Callable[[], float] | None = None,
 ) -> AsyncGenerator[Chunk, None]:
     if record:
         await record.begin()
     chunks = as_generator(open(), f'the stream of "{source.route}"')
-    framer, idle, kept = Framer(source), IdleTimer(idle_timeout), record.chunks if record else None
+    framer, idle, kept = Framer(source), IdleTimer(idle_timeout, middleware_idle), record.chunks if record else None
     try:
         with idle.watching(source.route):
             async for chunk in chunks:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from seamline.kernel.errors import SeamlineError
-from seamline.llm import Message, Request, Source, ToolResult, ToolSpec, Usage
-from seamline.llm.request import messages_for
+from seamline.llm import Message, Request, Source, Thinking, ToolResult, ToolSpec, Usage
+from seamline.llm.request import GivenMessages
 from seamline.sessions.store import Event
 from seamline.text import from_json, to_json
 
 FORMAT = 1
 Json = dict[str, Any]
+_LEVELS = get_args(Thinking)
 
 
 class History:
@@ -27,6 +28,7 @@ class History:
         self.seqs: list[int] = []  # The event that each message stands at, for `history/replace`.
         self.open_calls: list[str] = []  # Ids of calls in the last reply that have no result yet.
         self.model: str | None = None  # `route/id`, of the last turn that got an answer.
+        self.thinking: Thinking | None = None  # The level that the user chose for that turn.
         self.usage = Usage(cost=0.0)
         self.turn = 0
         self.turn_start: Event | None = None  # None between turns.
@@ -38,6 +40,7 @@ class History:
         self.measured = (0, 0)  # A number of messages, and the tokens that the server counted for them and the prompt.
         self._turn_model: str | None = None
         self._header: Json = {}
+        self._given: dict[Source, GivenMessages] = {}
         self._kept: dict[str, list[Json]] = {}
 
     def recall(self, type: str) -> Sequence[Json]:
@@ -77,7 +80,7 @@ class History:
             model=source.model,
             system=header["system"],
             tools=[ToolSpec(**tool) for tool in header["tools"]],
-            messages=messages_for(source, messages),
+            messages=self._given.setdefault(source, GivenMessages(source)).of(messages),
             is_step=not sent.data.get("aside"),
             **header["options"],
         )
@@ -128,6 +131,9 @@ class History:
         message = Message.from_json(event.data | {"role": "assistant"})
         self._count(event)
         self.model = self._turn_model or self.model
+        if self.turn_start:
+            chosen = self.turn_start.data.get("thinking")
+            self.thinking = chosen if chosen in _LEVELS else None
         self._add(message, event)
         self.steps += 1
         self.measured = (len(self.messages), usage.total)

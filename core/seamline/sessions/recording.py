@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from seamline.kernel.errors import SeamlineError
-from seamline.llm import Chunk, ErrorCode, Finish, Input, LlmError, Message, Request, ToolResult
+from seamline.llm import Chunk, ErrorCode, Finish, Input, LlmError, Message, Request, Thinking, ToolResult
 from seamline.llm.chunks import chunk_from_json
 from seamline.llm.messages import INTERRUPTED, interrupted
+from seamline.llm.request import MediaMessages
 from seamline.sessions.history import History
 from seamline.sessions.store import Event
 
@@ -17,15 +18,16 @@ WORKSPACE = "workspace"
 class Exchange:
     """One request, and what its adapter gave."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, media: Sequence[Message] | None = None) -> None:
         self.route, self.model, self.is_step = request.route, request.model, request.is_step
         self.chunks: list[Chunk] = []  # With no `Finish` if it failed, or was interrupted.
         self.error: SeamlineError | None = None
         self.results: dict[str, ToolResult] = {}  # Of its tool calls, by id.
         self.stopped: set[str] = set()  # Those of them that the user interrupted or refused.
         self.steers: list[str] = []  # What the user sent in mid-turn, just before it.
-        self.has_images = any(message.images for message in request.messages)
-        self.has_audio = any(message.audio for message in request.messages)
+        media = request.messages if media is None else media  # Those of its messages that may have any.
+        self.has_images = any(message.images for message in media)
+        self.has_audio = any(message.audio for message in media)
 
     @property
     def is_finished(self) -> bool:
@@ -37,6 +39,9 @@ class RecordedTurn:
         self.model = model
         self.content: Sequence[Input] = ()
         self.schema: dict[str, Any] | None = None
+        self.thinking: Thinking | None = None  # If the user chose a level.
+        self.compactions: list[int] = []  # The seq of each that the user asked for after it.
+        self.undone_at = 0  # The seq of the first undo after it, if any.
         self.requests = 0
         self.ending = "aborted"  # Or "completed", or the code of its error.
 
@@ -52,6 +57,7 @@ class Recording:
         self.places: dict[str, list[str]] = {}  # The paths that its workspace and its other folders have had.
         self.tools_called: set[str] = set()
         self._sent: dict[int, Exchange] = {}
+        self._media = MediaMessages()
         self._step: Exchange | None = None
         self._is_streaming = False  # Whether the agent's chunks are, as far as is known, the adapter's own.
         self._heard_no = False  # Since the latest call began.
@@ -107,6 +113,11 @@ class Recording:
                 self.places.setdefault(data["name"], []).append(data["path"])
             case "turn/start":
                 self.turns.append(RecordedTurn(data.get("model")))
+                self.turns[-1].thinking = data.get("thinking")
+            case "usage/extra" if data.get("purpose") == "compaction" and not history.turn_start:
+                self.turns[-1].compactions.append(event.seq)
+            case "user/message" if "undo" in data and self.turns:
+                self.turns[-1].undone_at = self.turns[-1].undone_at or event.seq
             case "turn/model":
                 self.turns[-1].model = data["model"]
             case "user/message" if data.get("steers"):
@@ -137,7 +148,7 @@ class Recording:
                     self._blame(data["error"])
 
     def _add_exchange(self, sent: Event, request: Request) -> None:
-        self._sent[sent.seq] = exchange = Exchange(request)
+        self._sent[sent.seq] = exchange = Exchange(request, self._media.of(request.messages))
         exchange.steers, self._steers = self._steers, []
         self.exchanges.append(exchange)
         self.turns[-1].requests += 1

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, contextmanager
 from dataclasses import replace
 from time import time_ns
 from typing import Any, Literal, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 from seamline.kernel.errors import SeamlineError, explain
 from seamline.kernel.leaving import leave
 from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
+from seamline.llm.idle import Waits
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
 from seamline.sessions.permits import Denied, Permit
@@ -42,6 +43,7 @@ class Session:
         self._listener = listener
         self._resources: dict[Hashable, Any] = {}
         self._opening: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._waits = Waits()
         self._exits = AsyncExitStack()
         self._exits.push_async_callback(log.close)
 
@@ -151,6 +153,19 @@ class Session:
             self._resources[key] = make()
         value: Resource = self._resources[key]
         return value
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Around a wait for a person, or for work with a time limit of its own, so that it is no stall."""
+        with ExitStack() as stack:
+            for each in (self, *self.ancestors):
+                stack.enter_context(each._waits)
+            yield
+
+    @property
+    def idle_seconds(self) -> float:
+        """Since it last waited for a model, a tool or a person, or was in `waiting`."""
+        return self._waits.idle_seconds()
 
     async def permit(self, permit: Permit) -> None:
         """Return if it may be done, perhaps after asking the user. Otherwise raise `Denied`."""

@@ -10,15 +10,15 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
 from seamline.fs import Fs
-from seamline.kernel.errors import SeamlineError
+from seamline.kernel.errors import SeamlineError, as_plugin_code
 from seamline.llm import TextDelta, Usage
 from seamline.sessions import Denied, Permit, Session
+from seamline.sessions.latest import DEPTH_VARIABLE as DEPTH_VARIABLE
 from seamline.subagents.events import Progress, Started, ToolOutput, ToolUse
 from seamline.subagents.options import Option, Options
 from seamline.subagents.outcome import Outcome, Status
 from seamline.text import one_line
 
-DEPTH_VARIABLE = "SEAMLINE_SUBAGENT_DEPTH"  # So that the count goes on in a Seamline that an agent CLI starts.
 SHORTEST_SECRET = 8
 
 Value = TypeVar("Value")
@@ -153,10 +153,12 @@ class Job:
 
     async def _timed(self, doing: Coroutine[Any, Any, str | None]) -> str | None:
         options = self.options
-        work = asyncio.create_task(doing)
+        work = asyncio.create_task(as_plugin_code(doing))
+        work.add_done_callback(lambda _: doing.close())  # It may never have been started.
         silence = [asyncio.create_task(self._silence(options.idle_timeout))] if options.idle_timeout else []
         try:
-            done, _ = await asyncio.wait([work, *silence], timeout=options.timeout, return_when="FIRST_COMPLETED")
+            with self.session.waiting():
+                done, _ = await asyncio.wait([work, *silence], timeout=options.timeout, return_when="FIRST_COMPLETED")
             was_waiting = self._waits > 0
         finally:
             await _stop(work, *silence)

@@ -1,5 +1,6 @@
 """Checks an answer that must be JSON, and tells the model what is wrong with it. Not every server enforces a schema."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
@@ -21,7 +22,12 @@ def apply(ctx: Context) -> None:
 
 async def _checked(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
     reply = await next(step)
-    if reply.finish != "stop" or not (fault := _fault(reply.message.text, step.template)):
+    if reply.finish != "stop":
+        return reply
+    fault = await _fault(reply.message.text, step.template)
+    if not fault and step.validate and (refusal := await step.validate(reply.message.text)):
+        fault = f"was refused: {refusal}"
+    if not fault:
         return reply
     faults: list[str] = step.session.memo((__name__, step.session.history.turn), list)
     faults.append(fault)
@@ -32,12 +38,13 @@ async def _checked(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Repl
     return replace(reply, finish="tool-calls")  # Which makes the loop take another step.
 
 
-def _fault(text: str, request: Request) -> str | None:
+async def _fault(text: str, request: Request) -> str | None:
     if request.schema is None and not request.json_mode:
         return None
     try:
         value = from_json(text, allow_nan=False)
     except ValueError:
         return "is not JSON"
-    found = mismatch(value, {"type": "object"} if request.schema is None else request.schema)
+    schema = {"type": "object"} if request.schema is None else request.schema
+    found = await asyncio.to_thread(mismatch, value, schema)  # It may take seconds, and other sessions must go on.
     return found and f"does not fit the schema: {found}"

@@ -4,7 +4,7 @@ from rig.agent import failure, logged, middleware, plugin, run
 from rig.server import calls, says
 from seamline.llm import Text, ToolResult, Usage
 
-PRICE = "openai-chat.routes.adhoc.models.test-model.cost={input: 1000, output: 2000}"  # Two cents a step.
+PRICE = "openai-chat.routes.adhoc.models.test-model.cost={input: 0, output: 4000}"  # Two cents a step.
 
 
 def consulting(ctx):

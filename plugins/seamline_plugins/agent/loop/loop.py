@@ -5,7 +5,7 @@ from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline.agent import AgentConfig, Result, Step, Turn
-from seamline.llm import Chunk, Reply, Request
+from seamline.llm import Chunk, Reply, Request, Thinking
 from seamline.sessions import Session
 from seamline_plugins.agent.loop.calls import refuse_calls, run_calls
 from seamline_plugins.agent.loop.choice import Choice
@@ -27,6 +27,9 @@ class Loop:
         except SeamlineError:  # The turn will say why.
             return None
 
+    def thinking(self, session: Session, model: str | None) -> Thinking | None:
+        return self.config.thinking_for(session, self.ctx.llm, lambda: self.request(session, model))
+
     def request(self, session: Session, model: str | None) -> Request:
         choice = Choice(self.ctx.llm, self.config, Turn(session, (), model))
         return Request(**choice.address(), session=session, **self.settings(session).options)
@@ -38,14 +41,19 @@ class Loop:
         session, history = turn.session, turn.session.history
         choice = Choice(self.ctx.llm, self.config, turn)
         if not turn.has_begun:
-            await session.begin_turn(turn.content, {"model": choice.name})
+            chosen = {"thinking": turn.thinking} if turn.thinking else {}
+            await session.begin_turn(turn.content, {"model": choice.name, **chosen})
         try:
             with choice.explaining_its_loss():
-                answer = await self.take_steps(session, await self.template(turn, choice))
-        except asyncio.CancelledError:
-            await session.end_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
+                answer = await self.take_steps(turn, await self.template(turn, choice))
+        except GeneratorExit:  # The event loop has gone, so nothing can be awaited.
             raise
-        except Exception as cause:
+        except BaseException as cause:  # A plugin may call sys.exit(), or raise a CancelledError of its own.
+            task = asyncio.current_task()
+            was_cancelled = isinstance(cause, asyncio.CancelledError) and task and task.cancelling()
+            if was_cancelled or isinstance(cause, KeyboardInterrupt):
+                await session.end_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
+                raise
             logging.getLogger("seamline").debug("the turn failed", exc_info=True)
             error = SeamlineError.of(cause)
             await session.end_turn("failed", error)
@@ -54,15 +62,24 @@ class Loop:
         await session.end_turn("completed")
         return Result.of(session, answer)
 
-    async def take_steps(self, session: Session, template: Request) -> str:
+    async def take_steps(self, turn: Turn, template: Request) -> str:
+        session, verdicts = turn.session, dict[str, str | None]()
+
+        async def validate(answer: str) -> str | None:
+            if turn.validate and answer not in verdicts:  # Middleware may have asked already, to have it corrected.
+                verdicts[answer] = await turn.validate(answer)
+            return verdicts.get(answer)
+
         step, config = self.ctx.agent.chain("step", self.step), self.settings(session)
         for number in range(session.history.steps + 1, config.max_steps + 1):
             if (tools := self.ctx.tools.specs(session)) != template.tools:  # The list may change in mid-turn.
                 template = replace(template, tools=tools)
-            reply: Reply = await step(Step(session, number, template, config.retries))
+            reply: Reply = await step(Step(session, number, template, config.retries, turn.validate and validate))
             if reply.finish == "length":
                 raise SeamlineError("MAX_TOKENS", "the reply hit its output limit. Raise agent-loop.max_tokens.")
             if reply.finish == "stop":
+                if fault := await validate(reply.message.text):
+                    raise SeamlineError("BAD_OUTPUT", f"the answer was refused: {fault}")
                 return reply.message.text
         advice = "Go on with another message or --continue, or raise --max-steps."
         raise SeamlineError("MAX_STEPS", f"there was no answer after {config.max_steps} steps. {advice}")

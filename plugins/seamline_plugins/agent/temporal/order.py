@@ -18,6 +18,7 @@ FORMAT = 1
 # Events, besides those of a turn.
 ARRIVAL = "worker/start"
 PROBE = "worker/probe"
+VALIDATION = "worker/validate"
 STEERED = "worker/steered"
 WITHDRAWAL = "worker/withdraw"
 COMMAND = "worker/command"
@@ -45,6 +46,7 @@ class Order(BaseModel):
     model: str
     thinking: Thinking | None = None
     answer_schema: dict[str, Any] | None = None
+    validates: bool | None = None  # Whether the caller must accept the answer.
     settings: dict[str, dict[str, Any]]
     caller: Caller
 

@@ -29,6 +29,7 @@ class Feed:
         self.cards: dict[str, Card] = {}  # Of the calls that are running, by the model's ids.
         self.subagents: dict[str, Card | None] = {}  # The call that started each.
         self.message_id = ""
+        self.has_moved = False  # Its folder was gone when it was opened.
         self.has_spoken = False  # In this attempt at a reply.
         self.half = ""  # Of a surrogate pair that a chunk ended in.
         self.context: tuple[int, int] | None = None  # The tokens in the window, and its size.
@@ -67,6 +68,8 @@ class Feed:
                 self._end_message()
                 self._measure(event)
                 self._show_gauge()
+            case "session/move", _:
+                self.has_moved = True
             case "subagent/start", {"id": id}:
                 self.subagents[id] = self.running_card()
             case "subagent/event" | "subagent/end", {"id": id}:

@@ -190,7 +190,9 @@ class Server:
             await session.flush()
             servers = {server.name: _settings(server) for server in mcp_servers or ()}
             self.threads[session.id] = thread = Thread(self.ctx, self.client, feed, exits.pop_all(), servers)
-        if session.cwd != cwd:
+        if feed.has_moved:
+            thread.warnings.append(("This session's folder is gone", f"It has moved to {cwd}."))
+        elif session.cwd != cwd:
             thread.warnings.append(("This session has another folder", f"It works in {session.cwd}, and not in {cwd}."))
         return thread
 

@@ -35,6 +35,7 @@ def install(ctx: Context, config: Config, dialect: Dialect) -> None:
     ctx.on("sessions/permit", calls.judge)
     # A section is asked for before any step, so a prompt that is blocked reaches no model, not even for a summary.
     ctx.agent.add_prompt(turns.begin)
+    ctx.on("agent/turn", turns.turn)
     ctx.on("agent/step", turns.step)
     ctx.on("agent/steer", turns.steer)
     ctx.doctor(partial(findings, bridge))

@@ -28,7 +28,8 @@ async def run(shell: Shell, session: Session, line: str, env: Mapping[str, str],
     try:
         async with asyncio.timeout(timeout) as limit:
             process = await shell.spawn(session, line, Launch(env=env, stdin=True))
-            ended = await _exchange(process, stdin)
+            with session.waiting():
+                ended = await _exchange(process, stdin)
             return ended
     except (OSError, ValueError) as error:  # TimeoutError is an OSError.
         cause = f"gave no answer within {timeout:g} s" if limit.expired() else f"could not be run ({error})"

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from seamline import SeamlineError
-from seamline.agent import Step, Turn
+from seamline.agent import Result, Step, Turn
 from seamline.llm import Message, Reply, Text
 from seamline.sessions import Session
 from seamline.text import one_line
@@ -18,6 +18,7 @@ WITHDRAWN = "[A message from the user stood here. A hook did not let it through.
 class _Seen:
     has_started: bool = False
     seqs: list[int] = field(default_factory=list)  # Of the messages. Only a compaction does more than add to them.
+    turn: int = 0  # The latest whose prompt went to the hooks.
     continuations: int = 0  # In this turn.
 
 
@@ -27,11 +28,23 @@ class Turns:
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
 
+    async def turn(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
+        """A turn may fail before `begin`, as it does for an unknown model. No later turn may send its prompt."""
+        history, seen = turn.session.history, turn.session.memo(self, _Seen)
+        number = history.turn
+        try:
+            return await next(turn)
+        finally:
+            is_unchecked = history.turn not in (number, seen.turn) and not history.has_asked_model
+            has_hook = any(hook.event == "UserPromptSubmit" for hook in self.bridge.hooks)
+            if is_unchecked and has_hook and history.asked and not (turn.session.ancestors or history.turn_start):
+                _withdraw(turn.session, history.asked[0])
+
     async def begin(self, session: Session) -> None:
         history, seen = session.history, session.memo(self, _Seen)
         if session.ancestors or not (history.turn_start and history.asked):
             return
-        prompt = history.asked[0]
+        prompt, seen.turn = history.asked[0], history.turn
         try:
             if not seen.has_started:
                 await self._start(session, "resume" if history.turn > 1 else "startup")

@@ -93,7 +93,8 @@ class Channel:
 
     def _take_up(self, session: Session) -> None:
         self.dialogue = Dialogue(self.ctx, session, self._on_change)
-        self.dialogue.model, self.dialogue.thinking = self._choices.get(self.id, (None, None))
+        if self.id in self._choices:
+            self.dialogue.model, self.dialogue.thinking = self._choices[self.id]
         self._is_loaded = True
         self._on_change()
 

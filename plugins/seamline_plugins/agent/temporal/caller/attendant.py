@@ -7,18 +7,20 @@ from collections.abc import Coroutine
 from typing import Any
 
 from seamline import Context
+from seamline.agent import Validator
 from seamline.dialogue import Dialogue
 from seamline.sessions import Event, Loan, Session
 from seamline.text import one_line
 from seamline.user import Display, Question
-from seamline_plugins.agent.temporal.order import ARRIVAL, PROBE, STEERED, WITHDRAWAL
+from seamline_plugins.agent.temporal.order import ARRIVAL, PROBE, STEERED, VALIDATION, WITHDRAWAL
 
 _QUEUE = 0  # In place of a seq, for the one task that answers no event.
 
 
 class Attendant:
-    def __init__(self, ctx: Context, session: Session, loan: Loan) -> None:
+    def __init__(self, ctx: Context, session: Session, loan: Loan, validate: Validator | None) -> None:
         self._user, self._session, self._loan = ctx.user.adapter(), session, loan
+        self._validate = validate
         self._dialogue = Dialogue.of(session) if "steering" in ctx.agent.middleware("step") else None
         self._replying: dict[int, asyncio.Task[None]] = {}  # By the seq of the event that asked.
         self._failure = asyncio.Future[Any]()
@@ -41,6 +43,8 @@ class Attendant:
             self._reply(event, self._show(event))
         elif event.type == PROBE:
             self._reply(event, asyncio.to_thread(os.path.lexists, os.path.join(self._session.cwd, event.data["name"])))
+        elif event.type == VALIDATION and self._validate:
+            self._reply(event, self._judge(self._validate, event.data["text"]))
         elif event.type == STEERED and self._dialogue:
             self._dialogue.withdraw(event.data["id"])
         elif event.type == WITHDRAWAL and (task := self._replying.get(event.data["ask"])):
@@ -72,6 +76,9 @@ class Attendant:
             hint = "To allow it, pass --approve all, or add a rule to approvals.allow."
             logging.getLogger("seamline").warning("Refused `%s`. %s", deed, hint)
         return answer
+
+    async def _judge(self, validate: Validator, text: str) -> dict[str, str | None]:
+        return {"fault": await validate(text)}
 
     async def _show(self, event: Event) -> bool:
         show = getattr(self._user, "show", None)

@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from seamline import Context, SeamlineError
+from seamline.agent import Validator
 from seamline.sessions import Loan, Session
 from seamline_plugins.agent.temporal.caller.attendant import Attendant
 from seamline_plugins.agent.temporal.caller.lookout import Lookout
@@ -56,14 +57,17 @@ class Dispatch:
                 with suppress(RPCError):  # Left alone, it ends by itself.
                     await self._workflow.signal(SessionWorkflow.close, rpc_timeout=timedelta(seconds=1))
 
-    async def hand_over(self, work: Literal["turn", "command"], seq: int, until: str) -> dict[str, Any]:
+    async def hand_over(
+        self, work: Literal["turn", "command"], seq: int, until: str, validate: Validator | None = None
+    ) -> dict[str, Any]:
         """Gives the data of the event that ends the work. On any exit, the session is this process's again."""
         self._loan = loan = await self._ctx.sessions.lend(self._session)
         ticket = Ticket(self._session.id, loan.epoch, work, seq, self._silence, self._worker)
         self._has_arrived = False
-        attendant = Attendant(self._ctx, self._session, loan)
+        attendant = Attendant(self._ctx, self._session, loan, validate)
         try:
-            return await first_of(self._follow(loan, attendant, until), self._entrust(ticket), attendant.serve())
+            with self._session.waiting():
+                return await first_of(self._follow(loan, attendant, until), self._entrust(ticket), attendant.serve())
         except BaseException:
             await self._call_off(loan)
             raise

@@ -6,7 +6,7 @@ from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline.agent import Result, Turn
-from seamline.llm import Request
+from seamline.llm import Request, Thinking
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
 from seamline_plugins.agent.temporal import order
@@ -29,6 +29,9 @@ class Remote:
             return None
         return f"{request.route}/{request.model}"
 
+    def thinking(self, session: Session, model: str | None) -> Thinking | None:
+        return self.config.thinking_for(session, self.ctx.llm, lambda: self.request(session, model))
+
     def request(self, session: Session, model: str | None) -> Request:
         name = self.config.model_for(session, model)
         try:
@@ -45,7 +48,7 @@ class Remote:
         await session.begin_turn(turn.content, self._order(turn))
         assert history.turn_start
         try:
-            ending = await dispatch.hand_over("turn", history.turn_start.seq, until="turn/end")
+            ending = await dispatch.hand_over("turn", history.turn_start.seq, "turn/end", turn.validate)
             error = dispatch.error_in(ending)
         except asyncio.CancelledError:
             await dispatch.end_any_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
@@ -90,6 +93,7 @@ class Remote:
             model=self.config.model_for(turn.session, turn.model),
             thinking=turn.thinking,
             answer_schema=turn.schema,
+            validates=True if turn.validate else None,
             settings=ctx.agent.carried(),
             caller=caller,
         ).model_dump(mode="json", exclude_none=True)

@@ -75,9 +75,9 @@ class Attempt:
         if self._ticket.work == "command":
             await self._run_command(session, arrival)
         elif start := session.history.turn_start:  # If not, the last worker got as far as its end.
-            await self._take_turn(session, arrival, start.data)
+            await self._take_turn(session, line, arrival, start.data)
 
-    async def _take_turn(self, session: Session, arrival: Arrival, start: dict[str, Any]) -> None:
+    async def _take_turn(self, session: Session, line: Line, arrival: Arrival, start: dict[str, Any]) -> None:
         content = session.history.asked[0].content
         session.interrupt_calls()
         _drop_any_answer(session)
@@ -89,7 +89,8 @@ class Attempt:
             await session.end_turn("failed", error)
             return
         _log.info("%s: turn %d, from step %d", session.id, session.history.turn, session.history.steps + 1)
-        turn = Turn(session, content, order.model, order.answer_schema, order.thinking, has_begun=True)  # type: ignore[arg-type]
+        validate = line.validate if order.validates else None
+        turn = Turn(session, content, order.model, order.answer_schema, order.thinking, True, validate)  # type: ignore[arg-type]
         result = await self._ctx.agent.take_up(turn)
         _log.info("%s: turn %d %s", session.id, session.history.turn, result.outcome)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from seamline import SeamlineError
 from seamline.sessions import BorrowedLog, Session
+from seamline_plugins.agent.temporal.order import VALIDATION
 from seamline_plugins.agent.temporal.race import first_of
 
 
@@ -43,6 +44,13 @@ class Line:
                             self.queue = {id: text for id, text in [*self.queue.items(), *added] if id not in withdrawn}
         except SeamlineError as error:
             self.leave("it was taken over" if error.code == "SESSION_LOST" else error.message.rstrip("."))
+
+    async def validate(self, answer: str) -> str | None:
+        """The validator is code of the caller's program, so the caller runs it."""
+        if (reply := await self.reply_to(self.session.append(VALIDATION, {"text": answer}).seq)) is None:
+            raise SeamlineError("BAD_OUTPUT", "the caller has gone, so the answer was not validated. Ask again.")
+        fault: str | None = reply["fault"]
+        return fault
 
     async def reply_to(self, seq: int) -> Any:
         """None if the caller has gone."""

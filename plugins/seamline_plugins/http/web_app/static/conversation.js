@@ -64,6 +64,8 @@ export class Conversation {
         return this.#asked.set(seq, data);
       case "user/answer":
         return this.#add(this.#asked.has(data.ask) && answered(this.#asked.get(data.ask), data.answer));
+      case "session/move":
+        return this.#add(note(`This session's folder is gone, so it has moved to ${data.cwd}.`));
       case "user/display":
         return this.#display(seq, data);
       case "subagent/event":
