@@ -76,7 +76,7 @@ class ScriptedModel:
         yield Finish("stop")
 
     def _position(self, request: Request) -> int:
-        answered = sum(message.role == "assistant" for message in request.messages)
-        if request.session is None:
-            return answered
-        return next(request.session.memo(self, lambda: itertools.count(answered)))
+        def counter() -> "itertools.count[int]":
+            return itertools.count(sum(message.role == "assistant" for message in request.messages))
+
+        return next(request.session.memo(self, counter) if request.session else counter())

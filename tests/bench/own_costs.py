@@ -6,6 +6,7 @@ Usage: own_costs.py [--seamline VENV] [--runs N]
 import argparse
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +14,12 @@ from compare import PEERS, command, measure, medians, prepare, rig
 
 EVENTS = 500_000
 # job: (the job that it is held against, the most that it may cost of that)
-TARGETS = {"--help": ("hello", 1), "--dump-config": ("hello", 1), "resume": ("stream-x10", 0.5)}
+TARGETS = {
+    "--help": ("hello", 1),
+    "--dump-config": ("hello", 1),
+    "resume": ("stream-x10", 0.5),
+    "replay-2400": ("replay-400", 6),
+}
 
 
 def lengthen(log):
@@ -24,6 +30,17 @@ def lengthen(log):
     with log.open("w") as file:
         for seq, event in enumerate(events, 1):
             print(json.dumps(event | {"seq": seq}, separators=(",", ":")), file=file)
+
+
+def replay(seamline, steps, home, env):
+    """Records a session of so many steps, and gives the command that replays it."""
+    (home / "work/note.txt").write_text("A note.")
+    mock = "--patch", "mock", "--set", "mock.replies=[{tool: read, input: {path: note.txt}}]"
+    log, limit = home / f"{steps}.jsonl", ("--max-steps", str(steps))
+    with log.open("w") as out:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": subprocess.DEVNULL}
+        subprocess.run([seamline, *mock, *limit, "--json", "Read"], cwd=home / "work", env=env, **streams)
+    return [seamline, "sessions", "replay", log, *limit]
 
 
 def costs(args, url, home):
@@ -38,6 +55,7 @@ def costs(args, url, home):
         "--dump-config": ([hello[0], "--dump-config"], 0),
         "stream-x10": (command("seamline", args.seamline, url, f"stream-{EVENTS}", 1), 1),
         "resume": ([*hello, "--resume", log.stem], 1),
+        **{f"replay-{steps}": (replay(hello[0], steps, home, env), 0) for steps in (400, 2400)},
     }
     runs = {name: [] for name in jobs}
     for _ in range(args.runs):

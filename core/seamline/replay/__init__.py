@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, chdir
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from seamline.harness.seams import SEAMS
 from seamline.kernel.compose import compose
@@ -13,6 +13,7 @@ from seamline.kernel.errors import SeamlineError
 from seamline.kernel.flags import Flags
 from seamline.kernel.sources import SHIPPED
 from seamline.kernel.tree import Tree
+from seamline.llm import Thinking
 from seamline.replay.checker import Checker, not_run
 from seamline.replay.places import Places
 from seamline.replay.workspace import copy_of, repository_of
@@ -67,7 +68,7 @@ async def replay(
         checker = Checker(recording, tree, places, in_place)
         await stack.enter_async_context(tree.started())
         model = f"adhoc/{flags.model}" if flags.model and flags.base_url else flags.model
-        difference = await checker.first_difference(model)
+        difference = await checker.first_difference(model, cast(Thinking | None, flags.thinking))
     if difference:
         difference = "\n".join([difference, *_hints(recording, flags, changes_things)])
     return Outcome(len(recording.turns), len(recording.exchanges), difference)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,8 +13,8 @@ from seamline.fs import Fs
 from seamline.kernel.errors import SeamlineError
 from seamline.kernel.registry import Entry
 from seamline.kernel.tree import Tree
-from seamline.llm import Reply, Request, ToolResult
-from seamline.replay.diff import diff
+from seamline.llm import Reply, Request, Thinking, ToolResult
+from seamline.replay.diff import Differ
 from seamline.replay.places import Places
 from seamline.replay.undos import repeat_undos
 from seamline.sessions import Denied, Event, Exchange, Permit, Recording, Session, Sessions
@@ -27,6 +28,7 @@ class Checker:
         self.recording = recording
         self.tree = tree
         self.places = places
+        self.differ = Differ(places.as_recorded)
         self.in_place = in_place
         self.not_run = not_run(tree, in_place)
         self.requests = recording.requests()
@@ -59,7 +61,7 @@ class Checker:
             elif registry.key == "sessions":
                 registry.middleware.setdefault("permit", []).insert(0, Entry(self.judge, player.row))
 
-    async def first_difference(self, model: str | None) -> str | None:
+    async def first_difference(self, model: str | None, thinking: Thinking | None) -> str | None:
         agent: Agent = self.tree.service("agent")
         sessions: Sessions = self.tree.service("sessions")
         handles = [Fs(each, each.scope) for each in self.tree.registries.values() if each.key == "fs" and each.routes]
@@ -67,12 +69,23 @@ class Checker:
         async with sessions.open(cwd=self.tree.cwd, on_event=self.on_event, stored=False) as self.session:
             for number, (turn, changes) in enumerate((pair for pair in turns if pair[0].content), 1):
                 self.turn, self.sent = turn, 0
-                result = await agent.run(self.session, turn.content, model or turn.model, schema=turn.schema)
+                name, level = model or turn.model, thinking or turn.thinking
+                result = await agent.run(
+                    self.session, turn.content, name, schema=turn.schema, thinking=level or "profile"
+                )
+                before_undo = sum(seq < turn.undone_at for seq in turn.compactions)
+                await self.compact(before_undo, name)
+                if not self.difference and (turn is not self.recording.turns[-1] or turn.compactions[before_undo:]):
+                    await repeat_undos(changes, self.session, handles, self.may_change)
+                await self.compact(len(turn.compactions) - before_undo, name)
                 if difference := self.difference or self.other_ending(result.error):
                     return f"In turn {number}, {difference}"
-                if turn is not self.recording.turns[-1]:
-                    await repeat_undos(changes, self.session, handles, self.may_change)
         return None
+
+    async def compact(self, times: int, model: str | None) -> None:
+        for _ in range(times):
+            with suppress(SeamlineError):  # It shows as a request that differs, or is missing.
+                await self.tree.service("agent").compact(self.session, model)
 
     def may_change(self, path: str) -> bool:
         return Path(path).is_relative_to(self.places.copy) if self.places.copy else self.in_place
@@ -98,7 +111,7 @@ class Checker:
         if exchange.is_step != request.is_step:
             kinds = {True: "a step of the agent", False: "an aside, such as a summary"}
             self.difference = f"request {self.sent} was {kinds[exchange.is_step]}, and is now {kinds[request.is_step]}."
-        elif changes := diff(recorded, request, self.places.as_recorded):
+        elif changes := self.differ.diff(recorded, request):
             self.difference = f"request {self.sent} differs.\n{changes}"
 
     def other_ending(self, error: SeamlineError | None) -> str | None:

@@ -4,9 +4,10 @@ import difflib
 import json
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from seamline.diffs import MOST_COMPARED, excerpt
-from seamline.llm import Audio, Block, Image, Reasoning, Request, ToolCall, ToolResult
+from seamline.llm import Audio, Block, Image, Message, Reasoning, Request, ToolCall, ToolResult
 from seamline.sessions import Recording
 from seamline.text import inert, same_start, well_formed
 
@@ -14,6 +15,24 @@ MOST_LINES = 120
 WIDEST_LINE = 240
 
 Section = tuple[str, str]
+
+
+class Differ:
+    """Compares the requests of a session. Each usually begins with the last, so only the rest is compared."""
+
+    def __init__(self, as_recorded: Callable[[str], str]) -> None:
+        self._as_recorded = as_recorded
+        self._alike: tuple[Sequence[Message], Sequence[Message]] = [], []  # As they were recorded, and are now.
+
+    def diff(self, recorded: Request, now: Request) -> str:
+        done = len(self._alike[0])
+        if (recorded.messages[:done], now.messages[:done]) != self._alike:
+            done = 0
+        old, new = (replace(each, messages=each.messages[done:]) for each in (recorded, now))
+        if diff(old, new, self._as_recorded):
+            return diff(recorded, now, self._as_recorded)  # Which numbers the messages from the start.
+        self._alike = recorded.messages, now.messages
+        return ""
 
 
 def diff(recorded: Request, now: Request, as_recorded: Callable[[str], str]) -> str:
@@ -43,7 +62,7 @@ def _sections(request: Request) -> Iterator[Section]:
     names: dict[str, str] = {}
     for number, message in enumerate(request.messages, 1):
         names |= {call.id: call.name for call in message.tool_calls}
-        results = [f"the result of {names[block.id]}" for block in message.content if isinstance(block, ToolResult)]
+        results = [f"the result of {names.get(block.id)}" for block in message.content if isinstance(block, ToolResult)]
         source = "".join(results) or f"from the {message.role}"
         yield f"message {number}, {source}", _text_of(message.content)
 

@@ -37,6 +37,7 @@ class Replay:
         self.config = config
         self.recording = Recording([])
         self.queues: dict[bool, list[Exchange]] = {}
+        self.assumed = Capabilities(options=get_args(Option), thinking=get_args(Thinking))  # Of a route that is gone.
 
     @asynccontextmanager
     async def loaded(self) -> AsyncIterator[None]:
@@ -44,6 +45,9 @@ class Replay:
         self.recording = Recording.from_file(file) if file else await self.ctx.sessions.recording(id)
         # Apart, so that a summary is never played as an answer where the window has not filled this time.
         self.queues = {kind: [e for e in self.recording.exchanges if e.is_step == kind] for kind in (True, False)}
+        images = any(exchange.has_images for exchange in self.recording.exchanges)
+        audio = any(exchange.has_audio for exchange in self.recording.exchanges)
+        self.assumed = replace(self.assumed, images=images, audio=audio)
         yield
 
     def describe(self, route: str) -> RouteInfo:
@@ -54,9 +58,7 @@ class Replay:
         original, _, id = model.partition("/")
         if self._is_known(original):
             return self.ctx.llm.capabilities(original, id)
-        images = any(exchange.has_images for exchange in self.recording.exchanges)
-        audio = any(exchange.has_audio for exchange in self.recording.exchanges)
-        return Capabilities(images=images, audio=audio, options=get_args(Option), thinking=get_args(Thinking))
+        return self.assumed
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         exchange = self._next(request)
