@@ -10,6 +10,7 @@ from seamline.kernel.guards import Grants, Restriction
 from seamline.kernel.home import seamline_home
 from seamline.kernel.plugins import PluginConfig, hookimpl
 from seamline.kernel.registry import Seam
+from seamline.kernel.secrets import Secrets
 from seamline.kernel.variables import expand as expand_variables
 from seamline.kernel.version import __version__
 
@@ -25,6 +26,7 @@ __all__ = [
     "Restriction",
     "Seam",
     "SeamlineError",
+    "Secrets",
     "__version__",
     "expand_variables",
     "hookimpl",

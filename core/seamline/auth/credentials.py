@@ -12,6 +12,7 @@ from pydantic import SecretStr
 from seamline.auth import store
 from seamline.auth.command import output_of
 from seamline.auth.config import OAuth
+from seamline.kernel.secrets import remember
 from seamline.llm import LlmError
 
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ class Credential:
     _: KW_ONLY
     is_token: bool = False  # It goes as a bearer token, wherever keys go. If it is refused, a new one may be had.
     sign: Callable[[httpx.Request], None] | None = None  # Adds headers to a request. The secret is then not sent.
+
+    def __post_init__(self) -> None:
+        remember(self.secret)  # Wherever it came from, it is masked from here on.
 
 
 @dataclass(eq=False, repr=False)

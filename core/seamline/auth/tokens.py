@@ -9,6 +9,7 @@ import httpx
 
 from seamline.auth import store
 from seamline.auth.config import LOOPBACK, OAuth
+from seamline.kernel.secrets import remember
 from seamline.kernel.version import USER_AGENT
 from seamline.llm import LlmError
 from seamline.text import from_json, one_line
@@ -55,6 +56,7 @@ def new_tokens(oauth: OAuth, **form: str) -> Json:
     answer = ask(oauth, oauth.token_url, **form)
     if not isinstance(answer.get("access_token"), str):
         raise LlmError("AUTH", f"{oauth.token_url} gave no access token. Check that URL.")
+    remember(answer["access_token"], str(answer.get("refresh_token") or ""))
     life = str(answer.get("expires_in")).partition(".")[0]
     return {
         "access_token": answer["access_token"],

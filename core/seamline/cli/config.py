@@ -6,7 +6,7 @@ from functools import reduce
 
 from seamline.cli import process
 from seamline.cli.dump import flow
-from seamline.cli.effective import DEFAULT, Setting, config_shape, default_of, effective_config, shown_config
+from seamline.cli.effective import DEFAULT, Setting, config_shape, effective_config, shown_config, shown_default
 from seamline.cli.options import Parser, composed
 from seamline.cli.paint import Paint
 from seamline.cli.table import table
@@ -15,6 +15,7 @@ from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.flags import split_path
 from seamline.kernel.nodes import Node, entries_of
 from seamline.kernel.rows import Row
+from seamline.kernel.secrets import without_secrets
 from seamline.kernel.shapes import Shape
 from seamline.kernel.tree import Tree
 from seamline.text import inert
@@ -91,7 +92,7 @@ def _explanation(row: Row, keys: Keys, setting: Setting | None, tree: Tree, pain
         known = [name for name, *_ in _leaves(row, effective_config(row, tree), ())]
         raise SeamlineError("USAGE", f"there is no setting {_name(row, keys)}. {suggest(_name(row, keys), known)}")
     if field and not field.is_required():
-        layers.insert(0, [DEFAULT, _shown(Setting(default_of(field), DEFAULT, {})), ""])
+        layers.insert(0, [DEFAULT, _shown(Setting(shown_default(field, keys), DEFAULT, {})), ""])
     yield inert(f"{_name(row, keys)} = {_shown(setting)}")
     if field and field.description:
         yield inert(field.description)
@@ -133,14 +134,16 @@ def _variables_in(node: Node, setting: Setting | None, tree: Tree) -> str:
     items = node.value if isinstance(node.value, list) else [node]
     names = [name for item in items if isinstance(item.value, str) for name in variables.names(item.value)]
     states = ", ".join(f"{name} is {'set' if variables.is_set(name) else 'not set'}" for name in dict.fromkeys(names))
-    is_secret = any(name in tree.secrets.variables or _MAY_BE_SECRET.search(name) for name in names)
+    is_secret = any(name in tree.secrets._variables or _MAY_BE_SECRET.search(name) for name in names)
     if not (names and isinstance(node.value, str) and setting) or setting.is_secret or is_secret:
         return states
     try:
         value = variables.expand(node.value)
     except variables.VariableError:
         return states
-    return states if "://" in value else f"{states}, so it is {value}"  # Any part of a URL may be a secret.
+    if "://" in value or without_secrets(value) != value:  # Any part of a URL may be a secret.
+        return states
+    return f"{states}, so it is {value}"
 
 
 def _at(setting: Setting, keys: Keys) -> Setting | None:

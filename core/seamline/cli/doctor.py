@@ -15,6 +15,7 @@ from seamline.cli.paint import Paint, Style
 from seamline.kernel.context import Examination, Finding
 from seamline.kernel.errors import SeamlineError, explain
 from seamline.kernel.rows import Row
+from seamline.kernel.secrets import without_secrets
 from seamline.kernel.tree import Tree
 from seamline.sessions import Session, Sessions
 from seamline.text import counted, inert
@@ -35,7 +36,7 @@ def main(argv: list[str]) -> int:
     out, tree = process.take_stdout(), composed(args)
 
     async def run() -> int:
-        report = await _report(tree)
+        report = [(row, Finding(found.status, *map(without_secrets, found[1:]))) for row, found in await _report(tree)]
         if args.json:
             out.writelines(json.dumps({"row": row, **finding._asdict()}) + "\n" for row, finding in report)
         else:

@@ -15,10 +15,11 @@ from seamline.kernel.errors import SeamlineError
 from seamline.kernel.nodes import Node
 from seamline.kernel.plugins import Plugin
 from seamline.kernel.rows import Row
+from seamline.kernel.secrets import recognizing
 from seamline.kernel.shapes import Shape
-from seamline.kernel.sources import Sources
 from seamline.kernel.tree import Tree, route_settings
 
+Keys = tuple[str | int, ...]
 DEFAULT = "default"
 _PYDANTIC_MASK = "**********"
 
@@ -47,13 +48,14 @@ def config_shape(row: Row, tree: Tree) -> Shape:
 
 def shown_config(node: Node, row: Row, tree: Tree) -> Setting:
     """`node` is the row's config, or what one layer gave of it."""
-    plugin, sources = _plugin_of(row, tree), tree.profile.sources
+    plugin = _plugin_of(row, tree)
+    tree.secrets._refresh()
     if plugin is None:
-        return _setting(node, Shape(), sources)
-    config = _setting(node, Shape(plugin.config), sources)
+        return _setting(node, Shape(), tree)
+    config = _setting(node, Shape(plugin.config), tree)
     assert isinstance(node.value, dict)
     for key in set(route_settings(plugin, tree.seams)).intersection(node.value):
-        config.children[key] = _setting(node.value[key], Shape(str), sources)
+        config.children[key] = _setting(node.value[key], Shape(str), tree, path=(key,))
         config.value[key] = config.children[key].value
     return config
 
@@ -66,27 +68,29 @@ def _plugin_of(row: Row, tree: Tree) -> Plugin | None:
     return tree.loader.loaded.get(row.name or "") if row.enabled or row.config else None
 
 
-def _setting(node: Node, shape: Shape, sources: Sources, masked: bool = False, key: str = "") -> Setting:
+def _setting(node: Node, shape: Shape, tree: Tree, masked: bool = False, path: Keys = ()) -> Setting:
     masked = masked or shape.secret or not shape.options
     if isinstance(node.value, dict):
         children = {
-            name: _setting(child, shape.at(name), sources, masked or _is_sensitive(name, child), name)
+            name: _setting(child, shape.at(name), tree, masked or _is_sensitive(name, child), (*path, name))
             for name, child in node.value.items()
         }
         for name, field in shape.fields.items():
             if name not in children and not field.is_required():
-                children[name] = Setting(default_of(field), DEFAULT, {})
+                children[name] = Setting(shown_default(field, (*path, name)), DEFAULT, {})
         return Setting({name: child.value for name, child in children.items()}, str(node.origin), children)
     value: Any = None
     if isinstance(node.value, list):
-        secret = _secret_arguments(node.value) if key in ("args", "extra_args", "command") else ()
+        words = [str(item.value) for item in node.value] if path[-1] in secrets.ARGUMENT_SETTINGS else []
+        secret = dict(recognizing.in_arguments(words))
         value = [
-            _setting(item, shape.at(at), sources, masked or at in secret).value for at, item in enumerate(node.value)
+            _setting(item, shape.at(at), tree, masked or at in secret, (*path, at)).value
+            for at, item in enumerate(node.value)
         ]
-    elif node.value is not None and masked:
-        value = secrets.mask(node.value)
+    elif node.value is not None and (masked := masked or _holds_secret(node, shape, tree, path)):
+        value = secrets.mask_setting(node.value)
     elif node.value and shape.is_path and not node.value.startswith("${"):  # The dump may be saved anywhere.
-        value = sources.absolute(node.value, node.origin)
+        value = tree.profile.sources.absolute(node.value, node.origin)
     elif node.value is not None:
         text = secrets.mask_in_url(node.value)
         takes_text = str in shape.classes or Any in shape.classes  # Otherwise "5" is 5, even in quotes.
@@ -99,15 +103,18 @@ def _is_sensitive(key: str, node: Node) -> bool:
     return key in ("headers", "env") or is_pasted_key
 
 
-def _secret_arguments(nodes: list[Node]) -> list[int]:
-    """As in `--token VALUE`, `--api-key=VALUE` or `Authorization: Bearer VALUE`, unless VALUE is just a variable."""
-    name, words = r"(?i)(api[_-]?key|token|secret|password|authorization)", [str(node.value) for node in nodes]
-    holds_one = name + r"(=|: *+|(?<=--token) )(?!(bearer |basic |token )?\$\{\w+(:-)?\})\S"
-    return [
-        at
-        for at, (before, word) in enumerate(zip(["", *words], words, strict=False))
-        if re.search(holds_one, word) or (before[:1] == "-" != word[:1] and re.search(f"{name}$", before))
-    ]
+def _holds_secret(node: Node, shape: Shape, tree: Tree, path: Keys) -> bool:
+    """Apart from a URL's, which is masked where it stands."""
+    text = secrets.mask_in_url(str(node.value))
+    if shape.is_path or not isinstance(shape.read(text), str):
+        return False
+    inner = (each for each in recognizing.in_text(text) if secrets.MASK not in each)
+    return secrets.is_secret_setting(path, text) or any(inner) or tree.secrets.masked(text) != text
+
+
+def shown_default(field: FieldInfo, path: Keys) -> Any:
+    default = default_of(field)
+    return secrets.MASK if isinstance(default, str) and secrets.is_secret_setting(path, default) else default
 
 
 def default_of(field: FieldInfo) -> Any:

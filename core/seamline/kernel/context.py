@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.guards import Restriction, restrictions
 from seamline.kernel.rows import Row
-from seamline.kernel.secrets import MASK
+from seamline.kernel.secrets import MASK, Secrets
 
 if TYPE_CHECKING:
     from seamline.agent import Agent
@@ -142,14 +142,20 @@ class Context:
         self._tree.examinations.append((self._row, examine))
         return examine
 
+    @property
+    def secrets(self) -> Secrets:
+        """The secrets of the run. Add any that this row gets from elsewhere than its settings."""
+        return self._tree.secrets
+
     def hide_variables(self, names: Iterable[str]) -> None:
         """Keep these variables from commands. Those substituted into a `SecretStr` field are hidden already."""
-        self._tree.secrets.variables.update(names)
+        self._tree.secrets._variables.update(names)
 
     def masked(self, text: str, mark: str = MASK) -> str:
-        """`text` with `mark` for each value of a secret setting or a hidden variable, but for short ones."""
+        """`text` with `mark` for each secret of the run, and for each long piece of one."""
+        self._tree.secrets._refresh()
         return self._tree.secrets.masked(text, mark)
 
     def environment(self) -> dict[str, str]:
         """The environment for a command: this process's, less every credential that a row knows of."""
-        return self._tree.secrets.environment()
+        return self._tree.secrets._environment()

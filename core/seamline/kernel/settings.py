@@ -27,6 +27,7 @@ def validate(
     reader = _Reader(row, profile, secrets, {(key,) for key in skip})
     shape = Shape(model)
     values = reader.read(node, shape, ())
+    secrets.add_settings(values)
     for path, origin in row.idle_nulls.items():
         reader.check_idle_null(Node(None, origin), shape, path)
     try:
@@ -62,8 +63,8 @@ class _Reader:
         except variables.VariableError as error:
             return self._fail(node, path, str(error))
         if shape.secret or (path[-2:-1] == ("headers",) and _CREDENTIAL_HEADER.search(str(path[-1]))):
-            self.secrets.variables.update(variables.names(written))
-            self.secrets.values.add(text)
+            self.secrets._variables.update(variables.names(written))
+            self.secrets._withhold(text)
             if re.search(r"(^| )\$[A-Z_][A-Z0-9_]*$", written):
                 self.profile.notices.add(node.origin, f"{self._name(path)} is used as typed. A variable is ${{NAME}}.")
         if text and shape.is_path:

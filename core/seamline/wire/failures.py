@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from seamline.auth import Credential, Credentials
 from seamline.auth.credentials import in_order
 from seamline.kernel.errors import explain
+from seamline.kernel.secrets import MASK, Secrets
 from seamline.llm import Llm, LlmError, Request
 from seamline.text import one_line
 from seamline.wire.endpoint import Endpoint
@@ -30,8 +31,9 @@ def explained(target: Target, endpoint: Endpoint, credential: Credential | None)
             ) from cause
     except LlmError as error:
         is_overflow = any(words.lower() in error.message.lower() for words in target.compat.overflow)
-        secrets = [value for name, value in endpoint.headers.items() if not re.fullmatch(_NO_SECRET, name)]
-        message = _masked(error.message, [credential.secret if credential else "", *secrets])
+        sent = [value for name, value in endpoint.headers.items() if not re.fullmatch(_NO_SECRET, name)]
+        words = " ".join([credential.secret if credential else "", *sent]).split()  # A quote may lack the "Bearer".
+        message = Secrets({word: word for word in words}).masked(error.message, MASK)
         raise error.reworded(message, "CONTEXT_OVERFLOW" if is_overflow else None) from None
 
 
@@ -52,10 +54,3 @@ def no_credential(credentials: Credentials, llm: Llm) -> LlmError:
         "  use a server of your own    --base-url http://localhost:8080/v1 --model MODEL\n"
         "  run a small model, no key   --patch embedded",
     )
-
-
-def _masked(message: str, secrets: Iterable[str]) -> str:
-    """Some servers quote the key that they refuse, without its "Bearer", and the quote may have been cut short."""
-    for secret in (word for text in secrets for word in text.split() if len(word) >= 8):
-        message = re.sub(re.escape(secret[:12]) + r"[^\s\"',]*", "<masked>", message)
-    return message

@@ -17,6 +17,7 @@ from seamline.cli.batch.tally import Tally, cost_of
 from seamline.cli.batch.tasks import Task
 from seamline.harness.output import Output
 from seamline.kernel.errors import SeamlineError
+from seamline.kernel.secrets import without_secrets
 from seamline.llm import Usage
 from seamline.sessions import Event, Session, Sessions
 
@@ -68,7 +69,7 @@ class Attempt:
             "outcome": "failed" if error else "completed",
             "text": self._text,
             **({"output": self._output} if task.schema else {}),
-            "error": error and {"code": error.code, "message": error.message},
+            "error": error and {"code": error.code, "message": without_secrets(error.message)},
             "refused": self.tally.refused,
             "usage": self._usage.figures(),
             "model": self._model,

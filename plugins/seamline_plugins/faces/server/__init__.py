@@ -33,6 +33,7 @@ def apply(ctx: Context, config: Config) -> None:
         from seamline_plugins.faces.server.guard import Guard
 
         token = config.token_or_new()
+        ctx.secrets.add([token])
         app = Guard(application(ctx.http, invocation), token, [config.host, *config.hosts], config.max_body)
         with config.listen(ctx.id) as listener:
             # A token that the user set is theirs to keep, and must not reach a service's log.

@@ -20,7 +20,7 @@ class Bedrock(wire.HttpAdapter[Route]):
 
     def __init__(self, ctx: Context, routes: Mapping[str, Route]) -> None:
         super().__init__(ctx, routes)
-        self.accounts = {name: Account(route) for name, route in routes.items()}
+        self.accounts = {name: Account(route, ctx.secrets) for name, route in routes.items()}
 
     def offers(self, target: wire.Target) -> Capabilities:
         options: list[Option] = ["temperature", "top_p", "max_tokens", "stop", "schema"]

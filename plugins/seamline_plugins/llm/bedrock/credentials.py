@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from seamline import Secrets
 from seamline.auth import Credential, Credentials
 from seamline.llm import LlmError
 from seamline.text import one_line
@@ -27,8 +28,9 @@ _PROFILE_KEYS = {"aws_access_key_id", "credential_process", "role_arn", "sso_ses
 class Account:
     """One route's view of the AWS configuration."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, secrets: Secrets) -> None:
         self.route = route
+        self._secrets = secrets
         self._lock = threading.Lock()
 
     def region(self) -> str:
@@ -62,6 +64,7 @@ class Account:
                 keys = found and found.get_frozen_credentials()
         except (BotoCoreError, ClientError, OSError, ValueError) as error:
             raise LlmError("AUTH", f"{self.source()} gave no AWS credentials: {one_line(str(error), 400)}") from None
+        self._secrets.add([keys.secret_key] if keys else [])
         # A server that refuses a signature quotes the session token.
         return Credential(keys.token or keys.secret_key, sign=partial(_sign, keys, self.region())) if keys else None
 

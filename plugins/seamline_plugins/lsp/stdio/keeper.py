@@ -5,7 +5,7 @@ import shlex
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from seamline import Context, SeamlineError
+from seamline import Context, SeamlineError, Secrets
 from seamline.lsp import Document
 from seamline.sessions import Permit, Session
 from seamline.subprocess import Launch
@@ -15,8 +15,6 @@ from seamline_plugins.lsp.stdio.connection import METHOD_NOT_FOUND, Ended, Refus
 from seamline_plugins.lsp.stdio.documents import MAX_OPEN
 from seamline_plugins.lsp.stdio.project import Change, Project, Versions, changes_between
 from seamline_plugins.lsp.stdio.server import Server
-
-_SHORTEST_SECRET = 8
 
 
 class Keeper:
@@ -123,10 +121,7 @@ class Keeper:
         return SeamlineError("TRANSPORT", f"{problem}{busy} Try again, or raise {self.setting}.timeout.")
 
     def _last_words(self, server: Server) -> str:
-        said = server.connection.stderr.decode(errors="replace").strip()
-        for value in self.config.env.values():
-            if len(value) >= _SHORTEST_SECRET:
-                said = said.replace(value, "<masked>")
+        said = Secrets(self.config.env).masked(server.connection.stderr.decode(errors="replace").strip(), "<masked>")
         return f"\nThe end of its stderr:\n{inert(said)}" if said else ""
 
 

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from mcp import types
 from mcp.shared.message import SessionMessage
 
+from seamline import Secrets
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process, Subprocess
 from seamline.text import from_json, inert, one_line, to_json
@@ -19,7 +20,6 @@ from seamline_plugins.tools.mcp.failure import ServerFailure
 GRACE_SECONDS = 1
 TAIL_BYTES = 4000
 QUOTED_CHARACTERS = 500
-SHORTEST_SECRET = 8
 
 
 class Program:
@@ -30,6 +30,7 @@ class Program:
         self.server = server
         self.subprocess = subprocess
         self.session = session
+        self.secrets = Secrets(server.env)
         self.process: Process
         self.said = b""  # The end of what it wrote beside its messages.
         self.failure: ServerFailure | None = None
@@ -117,8 +118,4 @@ class Program:
 
     def _masked(self, data: bytes) -> str:
         """A server that is refused may well quote its token, and this goes to the model and the log."""
-        text = data.decode(errors="replace")
-        for name, value in self.server.env.items():
-            if len(value) >= SHORTEST_SECRET:
-                text = text.replace(value, f"${name}")
-        return text
+        return self.secrets.masked(data.decode(errors="replace"))

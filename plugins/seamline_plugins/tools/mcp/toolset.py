@@ -46,6 +46,7 @@ class Toolset:
         self.name = name
         self.prefix = prefix
         self.server = server
+        ctx.secrets.add_settings(server.model_dump())  # They may come from a file or an editor.
         self.origin = f"It is a server of the row {ctx.id}."
         self.link: Link | None = None
         self.tools: dict[str, RemoteTool] = {}

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from seamline import __version__
+from seamline import Secrets, __version__
 from seamline.text import one_line
 from seamline.world import Unreachable
 from seamline_plugins.worlds.e2b.config import KEY_VARIABLE, Config
@@ -133,7 +133,8 @@ class Lease:
         except Unreachable:
             raise
         except Exception as error:  # The SDK's have no common base, and it lets those of its transports through.
-            words = one_line(f"{type(error).__name__}: {error}".replace(self._key, "<masked>"), 400).rstrip(".: ")
+            said = Secrets({KEY_VARIABLE: self._key}).masked(f"{type(error).__name__}: {error}", "<masked>")
+            words = one_line(said, 400).rstrip(".: ")
             raise Unreachable(f"cannot {deed} ({words}). {self._remedy_for(error)}") from None
 
     def _remedy_for(self, error: Exception) -> str:

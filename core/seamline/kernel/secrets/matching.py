@@ -1,0 +1,147 @@
+"""Finds known secrets in text: whole, or in the pieces that a cut, a page or a wrapped line has left."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from seamline.kernel.secrets.recognizing import LONG, is_phrase
+from seamline.text import same_start
+
+PIECE = 12  # So many characters of a secret are found anywhere.
+PIECE_AT_A_CUT = 6  # And so many of its start or its end, where the text or a line is cut.
+_SAMPLE = 8
+_STRIDE = PIECE - _SAMPLE + 1  # Every piece then holds a whole sample.
+_CUTS = ("", "\n", "\r", "…")
+
+_PEM_MARKER = r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+# A line of a key may follow a diff's sign, a line number or grep's "path:12:", or stand in a string of source code.
+_PEM_LINE = r"""(?x) (?:\\[rn]|[\s"',]|\+(?=\s))++ (?:\S{0,200}?[:-]\d+[:-]|\d+[:\t])?
+    (?: -?\+?(?:Proc-Type|DEK-Info|Version|Comment):[^\n\\]*
+      | (?P<body> (?!-+END) (?: (?=[\w+/=-]*?\d)[\w+/=-]{16,} | [\w+/=-]{40,}
+                              | [\w+/=-]++(?=\S{0,4}\s*+\S{0,200}-----END) ) ) )"""
+
+
+class Secret(NamedTuple):
+    value: str
+    name: str = ""  # If it has one, `$NAME` stands for it.
+    after: str = ""  # If so, it is too plain to be masked anywhere but after this text.
+    is_whole: bool = False  # Its pieces are not secret, as with a URL.
+
+
+Span = tuple[int, int, str]  # From, to, and the name of the secret.
+
+
+class Matcher:
+    """It takes time in step with the text, and reads only samples of text that holds no secret."""
+
+    def __init__(self, secrets: Iterable[Secret], *, finds_private_keys: bool) -> None:
+        self._finds_private_keys = finds_private_keys
+        self._whole: list[Secret] = []
+        self._ends: list[tuple[str, str, Secret]] = []
+        self._pieces: dict[str, str] = {}
+        self._samples: set[str] = set()
+        for secret in sorted(secrets):
+            if secret.is_whole or secret.after:
+                self._whole.append(secret)
+                continue
+            self._ends.append((secret.value[:PIECE_AT_A_CUT], secret.value[-PIECE_AT_A_CUT:], secret))
+            for form in _forms(secret.value):
+                self._pieces |= dict.fromkeys(_runs(form, PIECE), secret.name)
+                self._samples.update(_runs(form, _SAMPLE))
+
+    def masked(self, text: str, mark: str, *, by_name: bool = False) -> str:
+        """The very same object if it holds no secret."""
+        if len(text) < PIECE_AT_A_CUT or not (spans := self._spans(text)):
+            return text
+        parts, done = [], 0
+        for start, end, name in sorted(spans):
+            if start >= done:
+                parts += [text[done:start], f"${name}" if name and by_name else mark]
+            done = max(done, end)
+        return "".join([*parts, text[done:]])
+
+    def _spans(self, text: str) -> list[Span]:
+        spans: list[Span] = []
+        for head, tail, secret in self._ends:
+            if head in text or tail in text:
+                spans += _at_ends(text, secret)
+        for secret in self._whole:
+            if secret.value in text:
+                value = f"({re.escape(secret.value)})"
+                pattern = rf"{re.escape(secret.after)}[\"']?{value}(?![^\s\"'@&])" if secret.after else value
+                spans += [(*each.span(1), secret.name) for each in re.finditer(pattern, text)]
+        if samples := self._samples:
+            hits = [at for at in range(0, len(text) - _SAMPLE + 1, _STRIDE) if text[at : at + _SAMPLE] in samples]
+            spans += self._long_pieces(text, hits) if hits else ()
+        if self._finds_private_keys and "PRIVATE KEY" in text:
+            spans += ((start, end, "") for start, end in _private_keys(text))
+        return spans
+
+    def _long_pieces(self, text: str, hits: list[int]) -> list[Span]:
+        """A few plain words are spared, since a key's prefix, such as "sk-ant-api03-", stands in code too."""
+        runs: list[Span] = []
+        for at in (at for hit in hits for at in range(max(0, hit - _STRIDE + 1), hit + 1)):
+            if (name := self._pieces.get(text[at : at + PIECE])) is not None:
+                start, _, name = runs.pop() if runs and at < runs[-1][1] else (at, at, name)
+                runs.append((start, at + PIECE, name))
+        return [run for run in runs if run[1] - run[0] >= LONG or not is_phrase(text[run[0] : run[1]])]
+
+
+def _runs(text: str, length: int) -> list[str]:
+    return [text[at : at + length] for at in range(len(text) - length + 1)]
+
+
+def _forms(value: str) -> set[str]:
+    """As it is, and as it stands in JSON, in a URL and in base64."""
+    from binascii import b2a_base64
+    from json import dumps
+    from urllib.parse import quote, unquote
+
+    data = value.encode(errors="replace")
+    encoded = (b2a_base64(data[skip:], newline=False).decode()[: len(data[skip:]) * 4 // 3] for skip in range(3))
+    return {value, dumps(value)[1:-1], quote(data, safe=""), unquote(value), *encoded}
+
+
+def _at_ends(text: str, secret: Secret) -> Iterator[Span]:
+    """The whole secret, its start before a cut, and its end after one."""
+    value = secret.value
+    for start in _places(text, value[:PIECE_AT_A_CUT]):
+        piece = value[: same_start(value, text[start : start + LONG])]
+        end = start + len(piece)
+        if piece == value or (text[end : end + 1] in _CUTS and _tells(piece)):
+            yield start, end, secret.name
+    for place in _places(text, value[-PIECE_AT_A_CUT:]):
+        end = place + PIECE_AT_A_CUT
+        start = end - same_start(value[-LONG:][::-1], text[max(0, end - LONG) : end][::-1])
+        if text[max(0, start - 1) : start] in _CUTS and _tells(text[start:end]):
+            yield start, end, secret.name
+
+
+def _tells(piece: str) -> bool:
+    return len(piece) >= PIECE or not is_phrase(piece)
+
+
+def _places(text: str, wanted: str) -> Iterator[int]:
+    at = -1
+    while (at := text.find(wanted, at + 1)) >= 0:
+        yield at
+
+
+def _private_keys(text: str) -> Iterator[tuple[int, int]]:
+    """The lines of a key in PEM form, even if a cut has taken its first line or its last."""
+    done, line = 0, re.compile(_PEM_LINE)
+    for marker in re.finditer(_PEM_MARKER, text):
+        if marker[1] == "END":
+            end = text.rfind("\n", done, marker.start())
+            while end > done and (found := _key_line_before(text, done, end)):
+                yield found.span(1)
+                end = found.start() - 1
+        done = marker.end()
+        while marker[1] == "BEGIN" and (found := line.match(text, done)):
+            yield from [found.span("body")] if found["body"] else []
+            done = found.end()
+
+
+def _key_line_before(text: str, start: int, end: int) -> re.Match[str] | None:
+    start = max(start, text.rfind("\n", start, end) + 1)
+    return re.compile(r"(?:\S{0,200}?:\d+:)?[-\s]*([A-Za-z0-9+/]+=*)\r?").fullmatch(text, start, end)

@@ -1,0 +1,147 @@
+"""Tells a secret from an ordinary value, by its name, its place and its look.
+
+Patterns stay text until `re` first needs them, since most runs meet few of them.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Literal
+
+SHORTEST = 8  # A shorter value could stand in innocent text by chance.
+SHORTEST_PHRASE = 12  # The same, for a value that is made of plain words.
+LONG = 20
+
+IN_URL = r"""(?xi) (?P<before> ://[^/\s:@]*: | https?://(?=[^/\s:@]+@) ) (?!\$\{) (?P<password> [^/\s]+ ) (?=@)
+    | (?P<parameter> [?&][\w-]{0,40}(?:key|token|secret|password|sig)\w{0,40}= ) (?!\$\{) (?P<value> [^&\s]+ )"""
+_NAMED = r"""(?xi) (?<![\w-]) (?P<name>[\w-]++) (?P<sign> \\?["']?\ ?[:=]\ * | \ + )
+    (?= (?:\\?["'])? (?:(?:bearer|basic|token)\ +)?+
+        (?P<value> (?<=")[^"\\]{1,999} | (?<=')[^']{1,999} | [^\s"']{1,4000} ))"""
+_ASSIGNMENT = r"""(?xm) ^ (?:[^\s=]+:)? [-+ ]{0,2} (?:\#\ ?)? (?:export\ +)? (?P<name>\w+) (?P<sign>\ *=\ *)
+    (?: "(?P<double>[^"\n]*)" | '(?P<single>[^'\n]*)' | (?P<bare>[^\s"'](?:\ ?[^\s])*?) ) (?:[ \t]+\#.*|[ \t\r]*) $"""
+_VENDORS_KEY = r"\b(sk-|[sr]k_(live|test)_|gh[opsur]_|github_pat_|glpat-|xox[abp]-|AKIA|AIza|hf_|npm_)[\w-]{16,}"
+_HINTS = ("key", "token", "secret", "pass", "pwd", "auth", "cookie", "credential")
+
+_SECRET_ENDINGS = ("secret", "password", "passwd", "passphrase", "token", "apikey", "authorization", "cookie")
+_KINDS_OF_KEY = "api secret access private auth master license signing encryption app client admin subscription"
+_VAGUE_ENDINGS = "key pass pwd pat auth credential credentials salt webhook"
+_HARMLESS_ENDINGS = "env var file path dir id ids name url uri host endpoint header sha hash commit version model arn"
+_HARMLESS_BEGINNINGS = "no max per eos bos pad unk stop page sort cache partition primary public publishable"
+_STOCK_PASSWORDS = "password passwd pass secret postgres mysql root admin guest user test example changeme token-abc"
+_PLACEHOLDER_WORDS = """sk api key no not none needed required empty dummy fake test local your here change me this in
+    production placeholder example goes to be set lm studio ollama any anything unused"""
+
+
+def is_phrase(text: str) -> bool:
+    """Whether it is made of plain words and numbers, as a name in code is."""
+    word = r"([A-Za-z][a-z]{0,10}|[A-Z]{1,11})\d{0,2}|\d{0,11}"
+    return all(re.fullmatch(word, each) for each in re.split(r"[-_. ]", text))
+
+
+def is_placeholder(value: str) -> bool:
+    """Such as the dummy key that a local server takes, or what a sample file has in place of a password."""
+    text = value.lower()
+    if text.rstrip("0123456789!") in _STOCK_PASSWORDS.split() or text.startswith(("your-", "your_", "<", "${")):
+        return True
+    return all(word in _PLACEHOLDER_WORDS.split() or len(set(word)) < 2 for word in re.split(r"[-_. ]", text))
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether it can be masked wherever it stands, with no harm to innocent text."""
+    if len(value) < SHORTEST or is_placeholder(value) or _is_path(value):
+        return False
+    has_both = re.search(r"\d", value) and re.search("[A-Za-z]", value)
+    return len(value) >= SHORTEST_PHRASE or bool(has_both) or not is_phrase(value)
+
+
+def looks_random(value: str) -> bool:
+    if not re.fullmatch(r"[\w+/=.~-]{20,}", value) or _is_path(value):
+        return False
+    return any(not (run.isalpha() or run.isdigit()) for run in re.findall(r"[A-Za-z0-9]{16,}", value))
+
+
+@lru_cache(1024)
+def secrecy(name: str) -> Literal["secret", "likely", "possible", "unknown", "harmless"]:
+    """What the name of a setting, a variable or a flag says of its value."""
+    words = re.findall("[a-z]+", (name if name.islower() else re.sub("(?<=[a-z])(?=[A-Z])", "_", name)).lower())
+    *_, before, last = "", "", *words
+    if last in _HARMLESS_ENDINGS.split() or before in _HARMLESS_BEGINNINGS.split() or "public" in words:
+        return "harmless"
+    if last.endswith(_SECRET_ENDINGS) or (last in ("key", "keys") and before in _KINDS_OF_KEY.split()):
+        return "secret"
+    if last in _VAGUE_ENDINGS.split():
+        return "secret" if name.isupper() and (last == "pass" or name == "KEY") else "likely"
+    return "possible" if any(hint in word for hint in _HINTS for word in words) else "unknown"
+
+
+def is_secret(name: str, value: str, *, by_look: bool = False) -> bool:
+    """With `by_look`, a value that looks random needs no telling name. That suits `env`, `headers` and `.env`."""
+    match secrecy(name):
+        case "secret":
+            return bool(value)
+        case "likely":
+            return is_distinctive(value) and not is_phrase(value) and "://" not in value
+        case "possible":
+            return looks_random(value)
+        case "unknown":
+            return by_look and looks_random(value)
+    return False
+
+
+def in_urls(text: str) -> Iterator[tuple[str, str]]:
+    """Each password or key in a URL, after the text that leads up to it."""
+    for found in re.finditer(IN_URL, text) if "://" in text else ():
+        yield found["before"] or found["parameter"], (found["password"] or found["value"]).rstrip("\"'`,;)")
+
+
+def in_text(text: str, *, is_argument: bool = False) -> Iterator[str]:
+    """The secrets in `password=X`, `--token X`, `"apiKey": "X"` and the like, and keys with a vendor's prefix."""
+    if len(text) >= LONG and not text.isupper() and " " not in text[:LONG] and "/" not in text[:LONG]:
+        yield from (found[0] for found in re.finditer(_VENDORS_KEY, text) if looks_random(found[0]))
+    if ("=" in text or ":" in text or " " in text) and any(map(text.lower().__contains__, _HINTS)):
+        for found in re.finditer(_NAMED, text):
+            name, sign, value = found.group("name", "sign", "value")
+            value = re.split(r"[;,&](?=[\w ]+=|$)", value)[0]
+            if (sign.strip() or name.startswith("-")) and is_secret(name, value) and not _is_reference(value):
+                is_prose = not is_argument and sign.strip() in (":", "") and is_phrase(value)
+                yield from () if is_prose else [value]
+
+
+def in_arguments(words: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The secrets on a command line, each with the position of its word."""
+    for at, (before, word) in enumerate(zip(["", *words], words, strict=False)):
+        is_value = before.startswith("-") and "=" not in before and not word.startswith("-")
+        if is_value and is_secret(before, word):
+            yield at, word
+        elif before in ("-u", "--user") and re.fullmatch(r"[^:]+:.*\D.*", word) and "$" not in word:
+            yield at, word.partition(":")[2]
+        yield from ((at, value) for value in in_text(word, is_argument=True))
+
+
+def in_assignments(text: str, *, is_private: bool) -> Iterator[tuple[str, str]]:
+    """The secrets in `NAME=value` lines, also within a diff or a search's output. Each comes after its `NAME=`.
+
+    Unless the text is known to be from a private file, only lines that could not well be source code count.
+    """
+    entries = [
+        (found["name"], found["sign"], found["double"] or found["single"] or found["bare"] or "")
+        for found in re.finditer(_ASSIGNMENT, text)
+    ]
+    ordinary = {value for name, _, value in entries if secrecy(name) in ("harmless", "unknown") and is_phrase(value)}
+    for name, sign, value in entries:
+        is_code = not is_private and (sign != "=" or not name.isupper() or re.search(r"[$(\[{ ]|,$", value))
+        if is_secret(name, value, by_look=is_private) and not (is_code or value in ordinary or _is_reference(value)):
+            yield name + sign, value
+        elif is_private and (inner := re.match(r"https?://.*/([\w-]+)$", value)) and looks_random(inner[1]):
+            yield "/", inner[1]  # A webhook.
+    yield from (("=", value) for value in re.findall(r":_(?:authToken|auth|password)=([^\s$]+)", text))  # In .npmrc.
+
+
+def _is_reference(value: str) -> bool:
+    return bool(re.fullmatch(r"\$\{\w+(:-)?\}|\$[A-Z_]+", value))
+
+
+def _is_path(value: str) -> bool:
+    """A key in base64 may begin with a slash too, but it has no dot."""
+    return value.startswith(("/", "./", "../", "~/")) and ("." in value or os.path.exists(value) or value.islower())
