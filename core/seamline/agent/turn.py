@@ -55,7 +55,11 @@ class Result:
     def of(session: Session, text: str, error: SeamlineError | None = None) -> "Result":
         """For the turn that has just ended."""
         turn, total = session.history.turn_usage, session.history.usage
-        return Result(text, turn, session.id, "failed" if error else "completed", error, session_usage=total)
+        if error:
+            error.message = session.masked(error.message)
+            error.args = error.code, error.message
+        outcome: Literal["completed", "failed"] = "failed" if error else "completed"
+        return Result(session.masked(text), turn, session.id, outcome, error, session_usage=total)
 
 
 class TurnFailed(SeamlineError):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TextIO
 
 from seamline.kernel.errors import SeamlineError
+from seamline.kernel.secrets import without_secrets
 from seamline.text import inert
 
 EXIT_GRACE_SECONDS = 3
@@ -34,7 +35,7 @@ def take_stdout() -> TextIO:
 def log_to_stderr(debug: bool) -> None:
     class Inert(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
-            return inert(super().format(record))
+            return inert(without_secrets(super().format(record)))
 
     handler = logging.StreamHandler()
     handler.setFormatter(Inert())

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.rows import Row
+from seamline.kernel.secrets import Secrets
 
 Adapter = TypeVar("Adapter")
 Role = Literal["provider", "middleware", "consumer"]
@@ -21,10 +22,11 @@ class Entry(NamedTuple):
 class Registry:
     """What the rows of one scope have put on one key."""
 
-    def __init__(self, key: str, scope: Row, seam: type[Seam[Any]] | None) -> None:
+    def __init__(self, key: str, scope: Row, seam: type[Seam[Any]] | None, secrets: Secrets) -> None:
         self.key = key
         self.scope = scope
         self.seam = seam  # None for a plain service, which is the only route, named like the key.
+        self.secrets = secrets
         self.label = f"{scope.id}/{key}" if scope.parent else key
         self.routes: dict[str, Entry] = {}
         self.claims: dict[str, Row] = {}

@@ -39,13 +39,13 @@ class Tree:
         self.checks: list[tuple[Row, Callable[[], str | None]]] = []
         self.examinations: list[tuple[Row, Examination]] = []
         self.face: tuple[Row, Callable[[Any], Awaitable[int]]] | None = None
-        self.secrets = Secrets()
+        self.secrets = Secrets._for_tree()
 
     def registry(self, key: str, row: Row) -> Registry:
         """The registry that `row` sees: that of the nearest branch that isolates `key`, or else the root's."""
         scope = next(branch for branch in row.lineage() if key in branch.isolate or branch.parent is None)
         if (scope, key) not in self.registries:
-            self.registries[scope, key] = Registry(key, scope, self.seams.get(key))
+            self.registries[scope, key] = Registry(key, scope, self.seams.get(key), self.secrets)
         return self.registries[scope, key]
 
     def service(self, key: str, *, may_be_empty: bool = False) -> Any:

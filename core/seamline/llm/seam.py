@@ -178,6 +178,7 @@ class Llm(Seam[LlmAdapter]):
         adapter, row = self._entry(request.route)
         source = Source(request.route, row.name or row.id, request.model)
         request = self._within_capabilities(request)
+        request = request.session._masked_request(request) if request.session else request
         for check in self._registry.memo.get("checks", ()):
             request = check(request)
         keeps_chunks = not request.is_step or "stream" in self._registry.middleware

@@ -196,7 +196,7 @@ class Sessions(Seam[SessionStore]):
         return cast(SharedStore, self.adapter())
 
     def _session(self, id: str, log: Log, listener: Listener | None) -> Session:
-        return Session(id, log, self.chain("permit", _is_routine), listener)
+        return Session(id, log, self.chain("permit", _is_routine), listener, self._registry.secrets)
 
     def _start(self, id: str, cwd: str) -> dict[str, Any]:
         *_, root = self._row.lineage()

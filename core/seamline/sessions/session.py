@@ -12,10 +12,12 @@ from typing import Any, Literal, TypeVar
 
 from seamline.kernel.errors import SeamlineError, explain
 from seamline.kernel.leaving import leave
+from seamline.kernel.secrets import SESSION_MASK, Secrets
 from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.idle import Waits
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
+from seamline.sessions.masking import RequestMasker, masked_event
 from seamline.sessions.permits import Denied, Permit
 from seamline.sessions.store import Event, Log
 from seamline.text import one_line
@@ -31,7 +33,7 @@ class Session:
     history: History
 
     def __init__(
-        self, id: str, log: Log, judge: Callable[[Permit], Awaitable[bool]], listener: Listener | None
+        self, id: str, log: Log, judge: Callable[[Permit], Awaitable[bool]], listener: Listener | None, secrets: Secrets
     ) -> None:
         self.id = id
         self.history = History()
@@ -41,6 +43,8 @@ class Session:
         self._is_away = False  # Another process writes its log for now.
         self._judge = judge
         self._listener = listener
+        self._secrets = secrets._for_session()
+        self._request_masker = RequestMasker()
         self._resources: dict[Hashable, Any] = {}
         self._opening: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._waits = Waits()
@@ -70,13 +74,28 @@ class Session:
         """Whose files and programs it works with. A subagent in its caller's folder shares the caller's."""
         return self.ancestors[0].host if self.ancestors and self.ancestors[0].cwd == self.cwd else self
 
+    @property
+    def secrets(self) -> Secrets:
+        """The secrets of the run, and those of its own workspace. A subagent shares its caller's."""
+        return self.root._secrets if self.ancestors else self._secrets
+
+    def masked(self, text: str) -> str:
+        """`text` as the log would hold it."""
+        secrets = self.secrets
+        return secrets.masked(text, SESSION_MASK) if secrets.masks_sessions else text
+
     def append(self, type: str, data: dict[str, Any]) -> Event:
-        """Log an event. A plugin may use types of its own, such as `notes/added`, with any JSON object as data."""
+        """Log an event, less its secrets. A plugin may use types of its own, such as `notes/added`, with any JSON."""
         if not (isinstance(type, str) and isinstance(data, dict)):
             raise TypeError("an event has a text type, and a dict as its data")
         if self._is_away:
             raise SeamlineError("SESSION_BUSY", f"another process is writing the session {self.id}. Wait for it.")
-        return self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, data))
+        secrets = self.secrets if self.ancestors else self._secrets
+        masked = masked_event(secrets, type, data) if secrets.masks_sessions else data
+        event = self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, masked))
+        if masked is not data and type in ("user/message", "assistant/message", "tool/result"):
+            self._note_mask()
+        return event
 
     async def flush(self) -> None:
         await self._log.flush()
@@ -113,6 +132,7 @@ class Session:
         if self.history.turn_start:
             self.replace_task()
             await self.end_turn("aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
+        self._secrets._refresh()
         self.append("turn/start", {"turn": self.history.turn + 1, **data})
         self.append("user/message", {"content": [block.as_json() for block in content]})
 
@@ -196,6 +216,25 @@ class Session:
         except Denied:
             return False
         return True
+
+    def _masked_request(self, request: Request) -> Request:
+        """Called by the `llm` seam, beneath all middleware."""
+        if not self.secrets.masks_sessions:
+            return request
+        masked = self._request_masker.masked(self.secrets, request, self.history.messages)
+        if masked is not request:
+            self._note_mask()
+        return masked
+
+    def _note_mask(self) -> None:
+        if not self._has_shown_mask:
+            self.root.append("session/masked", {})
+
+    @property
+    def _has_shown_mask(self) -> bool:
+        """A subagent may pass the mask on to its caller, or get it from there."""
+        recall = self.root.history.recall
+        return bool(recall("tool/masked") or recall("session/masked"))
 
     def _record(self, event: Event) -> Event:
         self.history.apply(event)

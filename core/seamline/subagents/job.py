@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from seamline.fs import Fs
 from seamline.kernel.errors import SeamlineError, as_plugin_code
+from seamline.kernel.secrets import Secrets
 from seamline.llm import TextDelta, Usage
 from seamline.sessions import Denied, Permit, Session
 from seamline.sessions.latest import DEPTH_VARIABLE as DEPTH_VARIABLE
@@ -18,8 +19,6 @@ from seamline.subagents.events import Progress, Started, ToolOutput, ToolUse
 from seamline.subagents.options import Option, Options
 from seamline.subagents.outcome import Outcome, Status
 from seamline.text import one_line
-
-SHORTEST_SECRET = 8
 
 Value = TypeVar("Value")
 
@@ -46,14 +45,13 @@ class Job:
         self._heard_at = time.monotonic()
         self._waits = 0
         self._trouble: str | None = None
-        self._secrets: dict[str, str] = {}
+        self._hidden: list[Secrets] = []
         self._has_worked = False
 
     def emit(self, event: Progress) -> None:
         """A `Usage` is what was spent since the last, and counts in the caller's turn at once."""
         self.touch()
-        if self._secrets and not isinstance(event, Usage):
-            event = replace(event, **{each.name: self.masked(getattr(event, each.name)) for each in fields(event)})
+        event = _masked_event(event, self.masked) if self._hidden else event
         if not isinstance(event, Started):
             self._has_worked, self._trouble = True, None
         if isinstance(event, TextDelta):
@@ -70,7 +68,7 @@ class Job:
             self._started = known
         self._log("subagent/event", event=event.as_json())
         if self._on_event:
-            self._on_event(event)
+            self._on_event(_masked_event(event, self.session.secrets.masked))
 
     @property
     def answer(self) -> str:
@@ -79,19 +77,14 @@ class Job:
 
     def hide(self, secrets: Mapping[str, str]) -> None:
         """Where one of these values turns up in an event or in the outcome, `$NAME` stands for it."""
-        self._secrets |= {value: f"${name}" for name, value in secrets.items() if len(value) >= SHORTEST_SECRET}
+        if secrets:
+            self._hidden.append(Secrets(secrets))
 
     def masked(self, value: Value) -> Value:
         """Text or JSON, less those secrets."""
-        data: Any = value
-        if isinstance(data, dict):
-            data = {name: self.masked(each) for name, each in data.items()}
-        elif isinstance(data, list):
-            data = list(map(self.masked, data))
-        elif isinstance(data, str):
-            for secret, name in self._secrets.items():
-                data = data.replace(secret, name)
-        return cast(Value, data)
+        for secrets in self._hidden:
+            value = secrets.masked(value)
+        return value
 
     @property
     def depth(self) -> int:
@@ -134,7 +127,7 @@ class Job:
 
     def note_refusal(self, deed: str) -> None:
         """For what was not allowed, which an agent may well pass over in its answer."""
-        if (deed := one_line(self.masked(deed))) not in self.refused:
+        if (deed := one_line(self.session.masked(self.masked(deed)))) not in self.refused:
             self.refused.append(deed)
 
     def note_trouble(self, words: str) -> None:
@@ -184,9 +177,11 @@ class Job:
             await asyncio.sleep(left)
 
     def _outcome(self, status: Status, answer: str | None = None, error: SeamlineError | None = None) -> Outcome:
+        if error:
+            error.message = self.session.masked(error.message)
         return Outcome(
             status,
-            self.answer if answer is None else self.masked(answer),
+            self.session.masked(self.answer if answer is None else self.masked(answer)),
             self._started.session_id,
             self._usage or Usage(),
             error=error,
@@ -197,6 +192,12 @@ class Job:
 
     def _log(self, type: str, /, **data: Any) -> None:
         self.session.append(type, {"id": self._id, "agent": self.agent, **data})
+
+
+def _masked_event(event: Progress, masked: Callable[[Any], Any]) -> Progress:
+    if isinstance(event, Usage):
+        return event
+    return replace(event, **{each.name: masked(getattr(event, each.name)) for each in fields(event)})
 
 
 async def _stop(*tasks: asyncio.Task[str | None]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, overload
 from seamline.kernel.errors import SeamlineError, explain, suggest
 from seamline.kernel.registry import Entry, Seam
 from seamline.kernel.rows import Row
+from seamline.kernel.secrets import SESSION_MASK
 from seamline.llm import ToolCall, ToolResult, ToolSpec, Usage
 from seamline.sessions import Denied, Session
 from seamline.text import from_json
@@ -102,6 +103,9 @@ class Tools(Seam[Tool]):
         try:
             if not (tool := self._tools(call.session).get(call.name)):  # Middleware has renamed it, or it has gone.
                 raise ToolError(f'There is no tool "{call.name}".')
+            if call.session._has_shown_mask and not tool.read_only and SESSION_MASK in str(call.input):
+                advice = "Use edit, and leave the key out of it."
+                raise ToolError(f"{SESSION_MASK} stands for a key, which would be lost. {advice}")
             value = await tool.run(call)
             if isinstance(value, ToolResult) and not isinstance(value.usage, Usage | None):
                 raise TypeError("the usage of its result must be a seamline.llm.Usage")

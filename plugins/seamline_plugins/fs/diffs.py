@@ -19,7 +19,9 @@ def apply(ctx: Context) -> None:
         await next(write)
         if before and before.place.zone != "scratch":  # Which holds the outputs that tools have saved.
             lines = await asyncio.to_thread(diff, before.content, write.content, MOST_LINES)
-            change = {"path": before.place.shown, "is_new": before.content is None, "lines": [*map(ctx.masked, lines)]}
+            text = write.session.secrets.masked("\n".join(lines))  # As one, since a private key has many lines.
+            lines = text.split("\n") if lines else []
+            change = {"path": before.place.shown, "is_new": before.content is None, "lines": lines}
             write.session.root.append("fs/diff", change)
 
     ctx.on("fs/write", log_diff)

@@ -43,7 +43,7 @@ class Secrets:
         self._parent: Secrets | None = None
         self._variables: set[str] = set()  # Commands get neither these variables,
         self._values: set[str] = set()  # nor any other that has one of these values.
-        self._is_named = named is not None
+        self._finds_private_keys = named is None
         self._fixed = {Secret(value, name) for name, value in (named or {}).items() if len(value) >= SHORTEST}
         self._found: dict[Secret, None] = {}
         self._revealed: set[str] = set()
@@ -82,6 +82,12 @@ class Secrets:
         child = Secrets()
         child._parent, child.masks_sessions = self, self.masks_sessions
         return child
+
+    def _of_the_run(self) -> Secrets:
+        """Without what a session has found, and without private keys. A model has a say in both."""
+        only = Secrets({})
+        only._parent = self._parent
+        return only
 
     def _add_found(self, secrets: Iterable[Secret]) -> None:
         if new := dict.fromkeys(islice((each for each in secrets if each not in self._found), MOST_FOUND)):
@@ -143,7 +149,7 @@ class Secrets:
         if not self._cached or self._cached[0] != version:
             own = (secret for secret in (*self._fixed, *self._found) if secret.value not in self._revealed)
             inherited = (*self._parent._fixed, *self._parent._found) if self._parent else ()
-            self._cached = version, _shared_matcher(frozenset([*own, *inherited]), not self._is_named)
+            self._cached = version, _shared_matcher(frozenset([*own, *inherited]), self._finds_private_keys)
         return self._cached[1]
 
 

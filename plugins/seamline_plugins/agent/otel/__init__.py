@@ -36,7 +36,7 @@ def apply(ctx: Context, config: Config) -> None:
         from seamline_plugins.agent.otel.middleware import Tracing
 
         async with exporting(config, ctx.id) as tracer:
-            started.update(Tracing(tracer, config.sends_content).by_event())
+            started.update(Tracing(tracer, config.sends_content, ctx.secrets).by_event())
             yield
             started.clear()
 

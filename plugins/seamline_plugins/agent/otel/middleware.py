@@ -6,6 +6,7 @@ from typing import Any
 
 from opentelemetry.trace import SpanKind, Tracer
 
+from seamline import Secrets
 from seamline.agent import Result, Turn
 from seamline.llm import Block, BlockEnd, Chunk, Finish, Request, Text, ToolResult, Usage
 from seamline.subagents import Job
@@ -18,8 +19,8 @@ NextTurn = Callable[[Turn], Awaitable[Result]]
 
 
 class Tracing:
-    def __init__(self, tracer: Tracer, sends_content: bool) -> None:
-        self.recorder = Recorder(tracer, sends_content)
+    def __init__(self, tracer: Tracer, sends_content: bool, secrets: Secrets) -> None:
+        self.recorder = Recorder(tracer, sends_content, secrets)
 
     def by_event(self) -> dict[str, Callable[..., Any]]:
         return {"agent/turn": self.turn, "llm/stream": self.stream, "tools/call": self.call, "subagents/run": self.job}

@@ -9,7 +9,8 @@ from typing import Self, TypeVar, TypeVarTuple
 from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind, StatusCode, Tracer
 
-from seamline import SeamlineError
+from seamline import SeamlineError, Secrets
+from seamline.sessions import Session
 from seamline.text import from_json, to_json, well_formed
 from seamline_plugins.agent.otel.attributes import Attributes
 
@@ -21,7 +22,8 @@ _CURRENT = context.create_key("seamline.operation")
 class Recorder:
     """What all operations share."""
 
-    def __init__(self, tracer: Tracer, sends_content: bool) -> None:
+    def __init__(self, tracer: Tracer, sends_content: bool, secrets: Secrets) -> None:
+        self.secrets = secrets
         self.tracer = tracer
         self.sends_content = sends_content
         self.has_warned = False
@@ -51,6 +53,8 @@ class Operation:
         parent: context.Context | None = None,
     ) -> None:
         self.recorder = recorder
+        session = getattr(subject, "session", subject)
+        self.secrets = session.secrets if isinstance(session, Session) else recorder.secrets
         self.parent = _surroundings() if parent is None else parent
         self.span: trace.Span = trace.INVALID_SPAN
         self.has_ended = False
@@ -87,14 +91,15 @@ class Operation:
 
     def add_content(self, describe: Callable[[*Values], Attributes], *values: *Values) -> None:
         if self.recorder.sends_content:
-            self.add(describe, *values)
+            self.add(lambda: self.secrets.masked(describe(*values)))
 
     def fail(self, code: str, message: str = "") -> None:
         """The message is content, since a vendor's or a tool's complaint may quote anything."""
         if self.span.is_recording():
             with self.recorder.harmless():
                 self.span.set_attribute("error.type", code)
-                self.span.set_status(StatusCode.ERROR, well_formed(message) if self.recorder.sends_content else None)
+                shown = well_formed(self.secrets.masked(message)) if self.recorder.sends_content else None
+                self.span.set_status(StatusCode.ERROR, shown)
 
 
 def current() -> Operation | None:

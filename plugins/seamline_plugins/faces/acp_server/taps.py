@@ -57,7 +57,10 @@ class Taps:
         """The text before and after, unless it is large, binary, or not to be read without asking."""
         with suppress(UnicodeError):
             if before := await before_write(self.fs, write):
-                return None if before.content is None else before.content.decode(), write.content.decode()
+                masked = write.session.masked
+                return None if before.content is None else masked(before.content.decode()), masked(
+                    write.content.decode()
+                )
         return None
 
 

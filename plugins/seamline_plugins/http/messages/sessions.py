@@ -38,6 +38,7 @@ class SessionPool:
         else:
             exits = AsyncExitStack()
             kept = _Kept(key, await exits.enter_async_context(self.sessions.open(stored=False)), exits)
+            kept.session.secrets.masks_sessions = False  # The caller's tools might write a mask over the real value.
         try:
             yield kept.session
         finally:
