@@ -130,7 +130,20 @@ class Checker:
     async def call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         if self.step and (call.id in self.step.stopped or call.name.startswith(self.not_run)):
             return self.step.results[call.id]
-        return await next(replace(call, input=self.places.as_now(call.input)))
+        call = replace(call, input=self.places.as_now(call.input))
+        result = await next(call)
+        return await next(call) if result.is_error and self.makes_way_for(call) else result
+
+    def makes_way_for(self, call: Call) -> bool:
+        """`write` refuses an unread file. The copy may have one where the session wrote, as it was made afterwards."""
+        recorded = self.step and self.step.results.get(call.id)
+        if call.name != "write" or not recorded or recorded.is_error or not self.places.copy:
+            return False
+        with suppress(OSError, ValueError):
+            if (file := Path(self.session.cwd, str(call.input.get("path"))).resolve()).is_relative_to(self.places.copy):
+                file.unlink()
+                return True
+        return False
 
     async def judge(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
         copy = self.places.copy

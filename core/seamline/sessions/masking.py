@@ -14,7 +14,7 @@ Json = dict[str, Any]
 _EXACT_TYPES = (
     "session/",
     "checkpoint/",
-    "file/seen",
+    "file/shown",
     "worker/world",
     "worker/probe",
     "request/header",

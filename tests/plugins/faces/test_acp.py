@@ -41,7 +41,7 @@ def outcomes(box):
 async def test_a_turn_is_shown_as_it_happens_and_again_when_loaded(box, model, editors):
     notes = box.write("notes.txt", "one\ntwo\n")
     model.script(
-        calls("read", path="notes.txt", offset=2),
+        calls("read", path="notes.txt", offset=1),
         calls("edit", path="notes.txt", old="two", new="2"),
         calls("write", path="notes.txt", content="gone\n"),
         calls("edit", path="notes.txt", old="absent", new="x"),
@@ -58,7 +58,7 @@ async def test_a_turn_is_shown_as_it_happens_and_again_when_loaded(box, model, e
     assert (editor.text(), editor.text("agent_thought_chunk")) == ("Done.", "Hm.")
     read, edit, write, failed = editor.calls()  # Though the model gave all the same id.
     assert (read["kind"], read["title"], read["status"]) == ("read", "read notes.txt", "completed")
-    assert read["locations"] == [{"path": str(notes), "line": 2}] and read["rawInput"]["offset"] == 2
+    assert read["locations"] == [{"path": str(notes), "line": 1}] and read["rawInput"]["offset"] == 1
     assert (diffs_of(edit), diffs_of(write)) == ([("one\ntwo\n", "one\n2\n")], [("one\n2\n", "gone\n")])
     assert (failed["status"], diffs_of(failed)) == ("failed", [])
     gauge = editor.updates("usage_update")[-1]

@@ -145,7 +145,7 @@ async def test_allow_covers_neither_a_second_permit_nor_private_files_in_a_searc
     searched, asked = await play(
         [calls("grep", pattern="KEY"), calls("errand")], plugins=[plugin(errand, "tools")], **keywords
     )
-    assert searched.text == "No matches." and "Not allowed to use `second`" in asked.text
+    assert searched.text.startswith("[Not searched. Private: .env.]") and "Not allowed to use `second`" in asked.text
 
 
 async def test_ask_is_a_no_with_nobody_there_even_where_all_is_approved(hooks):

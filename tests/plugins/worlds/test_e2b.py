@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import random
 import signal
 import threading
@@ -94,7 +95,7 @@ async def test_files_and_commands_share_one_sandbox_that_is_paused_after_the_run
 @long
 async def test_a_resumed_session_does_not_go_on_in_an_empty_sandbox_unless_its_own_is_gone(cloud, caplog):
     async def turn(resume=None, **settings):
-        async with scripted("done", "done", "done", **keywords(**settings))[0] as harness:
+        async with scripted("done", "done", "done", **keywords(workspace=os.getcwd(), **settings))[0] as harness:
             return (await harness.run("go", resume=resume)).session_id
 
     id = await turn()
@@ -192,7 +193,8 @@ async def test_a_named_sandbox_is_resumed_and_left_with_its_files_and_its_time(c
 @long
 async def test_the_key_is_hidden_from_commands_of_this_machine(monkeypatch):
     monkeypatch.setenv("A_COPY", KEY)
-    beside = patch("plugins: [{name: e2b}]")
+    rows = "[{name: e2b, config: {workspace: '~'}}, {name: fs-e2b}, {name: subprocess-e2b}]"
+    beside = patch(f"plugins: [{{id: there, isolate: [e2b, fs, subprocess], plugins: {rows}}}]")
     result = await use(calls("bash", command="env"), profile="headless", patch=beside, approve="all")
     assert "E2B_API_URL" in result.text and KEY not in result.text
 

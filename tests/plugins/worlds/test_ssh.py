@@ -113,7 +113,7 @@ async def test_a_quiet_connection_is_kept_alive(sshd):
 async def test_grep_runs_where_the_files_are(box, sshd):
     for number in range(20):
         box.write(f"{number}.txt", "hay\n" * 100_000 + "needle\n" * (number == 7))
-    found, odd = await there(calls("grep", pattern="ne+dle"), calls("grep", pattern="[[:alpha:]]"))
+    found, odd = await there(calls("grep", pattern="ne+dle"), calls("grep", pattern="(?|a)"))
     assert found == "7.txt:100001:needle" and "not valid for Python's re" in odd
     assert sshd.bytes_carried < 400_000  # The files have 8 MB.
 

@@ -74,8 +74,8 @@ def _inherit(child: Session, parent: Session) -> None:
         at = child.history.seq
         places.append(at)
         child.append("history/replace", {"start": at, "end": at, "reason": "fork", "messages": [message.as_json()]})
-    for seen in history.recall("file/seen"):
-        child.append("file/seen", seen)
+    for seen in history.recall("file/shown"):
+        child.append("file/shown", seen)
     moved = dict(zip(history.seqs, places, strict=False))
     for load in history.recall("skill/loaded"):
         child.append("skill/loaded", load | {"seq": moved.get(load["seq"], 0)})

@@ -11,7 +11,7 @@ from seamline.text import well_formed
 from seamline.tools import ToolError
 from seamline_plugins.tools.files.editing import replace_text
 from seamline_plugins.tools.files.encodings import check_declaration, is_utf8
-from seamline_plugins.tools.files.reading import PAGE_BYTES
+from seamline_plugins.tools.files.reading import IMAGE_SUFFIXES, PAGE_BYTES
 from seamline_plugins.tools.files.rewriting import rewritten
 from seamline_plugins.tools.files.seen import Seen, existing_file, regular_file
 
@@ -94,8 +94,8 @@ class Changing:
 
     def _why_not(self, session: Session, place: Place, old: bytes) -> str | None:
         reason = self.seen.why_not_all(session, place, old) if old or self.seen.has_any(session, place) else None
-        if reason and b"\0" in old:
-            return f"it exists, and is binary or UTF-16, which you cannot read. {_MOVE_IT}"
+        if reason and (b"\0" in old or place.path.lower().endswith(IMAGE_SUFFIXES)):
+            return f"it exists, and is an image, binary or UTF-16. {_MOVE_IT}"
         if not is_utf8(old):
             return f"it exists, and is not UTF-8 text. Use edit, or convert it with a command first. {_MOVE_IT}"
         if reason and self.seen.has_any(session, place) and self.masked(text := old.decode()) != text:

@@ -13,7 +13,7 @@ from seamline_plugins.tools.files.seen import Seen, existing_file
 
 PAGE_BYTES = 50_000
 _BLOCK_BYTES = 1 << 20
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _NOT_UTF8 = "[This file is not UTF-8. Each \ufffd stands for bytes that cannot be shown.]"
 
 Position = Annotated[int, Field(ge=1)]
@@ -31,7 +31,7 @@ class Reading:
         """Read a text file or an image. A long file comes in pages: `limit` lines, from line `offset`."""
         place = await self.fs.authorize(session, "read", path)
         info = await existing_file(self.fs, session, place)
-        if place.path.lower().endswith(_IMAGE_SUFFIXES):
+        if place.path.lower().endswith(IMAGE_SUFFIXES):
             return _image(place, await self.fs.read(session, place.path, 0, MAX_IMAGE_BYTES + 1))
         start, ending = await self._start_of_line(session, place, offset)
         start += column - 1

@@ -96,7 +96,7 @@ function react({ seq, type, data }) {
   if (type === "request/sent") pulse("llm", state.model?.split("/")[0]);
   if (type === "request/sent" || type === "turn/start") pulse("agent");
   if (type === "tool/call") pulse("tools", data.name);
-  if (type === "fs/diff" || type === "file/seen") pulse("fs");
+  if (type === "fs/diff" || type === "file/shown") pulse("fs");
   if (type === "user/ask" || type === "user/display") pulse("user");
   if (type === "subagent/start" || type === "subagent/event") pulse("subagents", data.agent);
   if (type === "skill/loaded") pulse("skills");
