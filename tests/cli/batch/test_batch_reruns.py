@@ -1,6 +1,7 @@
 import fcntl
 import json
 import resource
+import shutil
 import signal
 import subprocess
 
@@ -155,3 +156,70 @@ def test_a_full_disk_loses_no_task_and_leaves_no_half_line(batch, box):
     batch.run()
 
     assert batch.asked == ["a", "b", "c"] and len(batch.results) == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--model", "other/m"], "the model lab/m, not other/m"),
+        (["--thinking", "high"], "the thinking default, not high"),
+        (["--set", "agent-loop.system=Be rude."], 'other settings of "agent-loop.system"'),
+        (["--set", "openai-chat.routes.lab.base_url=http://127.0.0.1:1/v1"], "another base URL"),
+        (["--set", "tool-bash.disabled=true"], 'other settings of "tool-bash"'),
+        (["--patch", "jobs"], "other settings of"),
+    ],
+)
+def test_results_made_with_other_settings_are_not_passed_off(batch, flags, cause):
+    batch.write("a")
+    batch.run()
+    assert f"1 result made with {cause}" in batch.refusal(*flags)
+    assert "1 completed" in batch.run(*flags, "--keep-results") and batch.asked == ["a"]
+
+
+def test_results_made_in_another_folder_are_not_passed_off(batch, box, monkeypatch):
+    batch.write("a")
+    batch.run()
+    monkeypatch.chdir(shutil.copytree(box.work, box.root / "copy"))
+    assert "made with the folder" in batch.refusal()
+
+
+def test_settings_that_shape_no_answer_may_change(batch):
+    batch.write("a")
+    batch.run()
+    limits = "--concurrency", "9", "--budget", "5", "--retries", "2", "--max-steps", "7", "--max-cost", "3"
+    batch.run(*limits, "--api-key", "sk-another-key", "--approve", "all", "--profile", "headless")
+    assert batch.asked == ["a"]
+
+
+def test_tasks_that_failed_under_a_wrong_model_name_run_once_it_is_mended(batch, model):
+    model.script(fails(404, "no such model"), says("done"))
+    batch.write("a")
+    batch.run("--model", "lab/typo", status=1)
+    batch.run()
+    assert batch.outcomes == {"a": "completed"}
+
+
+def test_an_answer_in_the_log_is_not_taken_for_that_of_another_model(batch):
+    batch.write("a")
+    batch.run()
+    batch.forget_the_last_result()
+    batch.run("--model", "other/m")
+    assert batch.results["a"]["model"] == "other/m" and batch.asked == ["a", "a"]
+
+
+def test_results_that_have_no_settings_are_held_against_their_model(batch):
+    batch.write("a")
+    batch.run()
+    records = [{key: each[key] for key in each if key != "settings"} for each in parse_lines(batch.journal.read_text())]
+    batch.journal.write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert "1 completed" in batch.run()
+    assert "the model lab/m, not other/m" in batch.refusal("--model", "other/m")
+
+
+def test_a_prompt_that_the_budget_cannot_afford_is_not_sent(batch):
+    batch.write({"id": "a", "task": "word " * 20_000})
+    price = "--set", "openai-chat.routes.lab.models.m.cost={input: 10, output: 0}"
+    assert "The next prompt may cost $0.2" in batch.run(*price, "--budget", "0.1", status=1)
+    assert not batch.asked and not batch.results
+    batch.run(*price, "--budget", "1")
+    assert batch.outcomes == {"a": "completed"}

@@ -111,7 +111,7 @@ def test_an_unknown_price_stops_a_batch_that_has_a_budget(batch):
     said = batch.run("--concurrency", "1", "--budget", "5", "--model", "lab/unpriced", status=1)
     assert "a cost is unknown" in said and batch.results["a"]["usage"]["cost"] is None
     assert batch.asked == ["a"]
-    assert "Cost: $0.1000 + unknown of $5" in batch.run("--budget", "5")
+    assert "Cost: $0.1000 + unknown of $5" in batch.run("--budget", "5", "--keep-results")
 
 
 def test_a_failure_of_every_task_stops_that_model_and_burns_none(batch, model):

@@ -1,7 +1,8 @@
 """`seamline batch TASKS.jsonl --out RESULTS.jsonl`.
 
 In reading order: `arguments` and `tasks` take the input, and `ledger`, on `records`, is what is kept between runs.
-`plan` finds what is left. `run` takes tasks from `waiting`, makes an `attempt` at each, and watches for `outages`.
+`plan` finds what is left, and whose `settings` have changed.
+`run` takes tasks from `waiting`, makes an `attempt` at each, and watches for `outages`.
 """
 
 import argparse
@@ -18,8 +19,9 @@ from seamline.cli.batch.plan import Plan, plan_for, urgency
 from seamline.cli.batch.progress import Score, say, showing
 from seamline.cli.batch.routes import routes_of
 from seamline.cli.batch.run import Run
+from seamline.cli.batch.settings import Settings, settings_of
 from seamline.cli.batch.tally import Tally
-from seamline.cli.batch.tasks import Task, read_tasks
+from seamline.cli.batch.tasks import BadLine, Task, read_tasks
 from seamline.cli.batch.waiting import Waiting
 from seamline.cli.options import flags_of
 from seamline.harness.seams import SEAMS
@@ -36,27 +38,40 @@ _UNATTENDED = Path(__file__).with_name("unattended.yaml")
 def main(argv: list[str]) -> int:
     args = parse(argv)
     process.take_stdout().close()
-    tree = _composed(args)
+    budget = Budget(args.budget)
+    tree = _composed(args, budget)
     tasks, bad_lines = read_tasks(args.tasks)
     if args.base_url:
         tasks = [_on_own_server(task, args.model) for task in tasks]
     ledger = Ledger(Path(args.out).resolve())
     with ledger.opened():
-        plan = plan_for(tasks, ledger, args.retry_failed)
-        plan.bad_lines += bad_lines
-        for number, fault in sorted(plan.bad_lines):
-            say(f"{args.tasks}:{number}: {fault}")
-        if strays := len(ledger.finished.keys() - {task.key for task in tasks}):
-            say(f"{args.out} has {counted(strays, 'result')} of no task in {args.tasks}. Nothing is deleted.")
+        for session, cost in ledger.costs.items():
+            budget.count(session, cost)
         allow_many_files()
-        return process.run(lambda: _carry_out(plan, ledger, tree, args))
+        return process.run(lambda: _carry_out(tasks, bad_lines, ledger, budget, tree, args))
 
 
-def _composed(args: argparse.Namespace) -> Tree:
+def _planned(
+    tasks: list[Task], bad_lines: list[BadLine], ledger: Ledger, settings: dict[str, Settings], args: argparse.Namespace
+) -> Plan:
+    plan = plan_for(tasks, ledger, args.retry_failed, None if args.keep_results else settings)
+    if plan.outdated:
+        cause = f"{args.out} has {counted(len(plan.outdated), 'result')} made with {plan.outdated[0]}."
+        advice = "To run the tasks anew, give another --out. To keep those results and do the rest, add --keep-results."
+        raise SeamlineError("USAGE", f"{cause} {advice}")
+    plan.bad_lines += bad_lines
+    for number, fault in sorted(plan.bad_lines):
+        say(f"{args.tasks}:{number}: {fault}")
+    if strays := len(ledger.finished.keys() - {task.key for task in tasks}):
+        say(f"{args.out} has {counted(strays, 'result')} of no task in {args.tasks}. Nothing is deleted.")
+    return plan
+
+
+def _composed(args: argparse.Namespace, budget: Budget) -> Tree:
     flags = flags_of(args)
     if "user" in Profile(flags).rows:
         flags = flags._replace(patch=[_UNATTENDED, *args.patch])
-    tree = compose(flags, SEAMS)
+    tree = compose(flags, SEAMS, [budget] if args.budget else [])
     tree.raise_problems()
     tree.service("agent")
     tree.service("sessions")
@@ -72,15 +87,18 @@ def _on_own_server(task: Task, default: str | None) -> Task:
     return task
 
 
-async def _carry_out(plan: Plan, ledger: Ledger, tree: Tree, args: argparse.Namespace) -> int:
-    budget = Budget(args.budget, ledger.costs)
+async def _carry_out(
+    tasks: list[Task], bad_lines: list[BadLine], ledger: Ledger, budget: Budget, tree: Tree, args: argparse.Namespace
+) -> int:
+    settings = await settings_of(tasks, tree)
+    plan = _planned(tasks, bad_lines, ledger, settings, args)
     total = len(plan.to_do) + plan.completed + plan.failed
     score = Score(budget, total, plan.completed, plan.failed, len(plan.bad_lines), ledger.has_unpriced_results)
     if not plan.to_do:
         return _conclude(score)
     say_once = cache(say)
     busy = "Waiting for sessions that are in use elsewhere, as by a worker that is still in an earlier run's turn."
-    means = Means(tree.service("agent"), tree.service("sessions"), ledger, budget, lambda: say_once(busy))
+    means = Means(tree.service("agent"), tree.service("sessions"), ledger, budget, settings, lambda: say_once(busy))
     async with tree.started():
         found, lost = await _count_interrupted(means)
         if lost and not found and not args.keep_going:

@@ -25,6 +25,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     add("--budget", metavar="DOLLARS", type=_dollars, help="what the batch may cost, with its earlier runs")
     add("--retry-failed", action="store_true", help="try the tasks that have failed again")
+    add("--keep-results", action="store_true", help="go on though results were made with other settings")
     add("--keep-going", action="store_true", help="do not stop at a failure that seems to hit every task")
     parser.add_profile_flags(default="base")
     parser.add_model_flags()

@@ -6,20 +6,22 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from seamline.agent import Agent, Result
 from seamline.cli.batch.budget import Budget
 from seamline.cli.batch.ledger import Entry, Ledger
-from seamline.cli.batch.plan import earlier_try, folder_of
+from seamline.cli.batch.plan import earlier_try
 from seamline.cli.batch.records import Record
+from seamline.cli.batch.settings import Settings, difference
 from seamline.cli.batch.tally import Tally, cost_of
 from seamline.cli.batch.tasks import Task
 from seamline.harness.output import Output
 from seamline.kernel.errors import SeamlineError
 from seamline.kernel.secrets import without_secrets
-from seamline.llm import Usage
+from seamline.llm import Thinking, Usage
 from seamline.sessions import Event, Session, Sessions
+from seamline.sessions.latest import UNATTENDED
 
 GO_ON = "You were interrupted. Go on with the task from where you stopped, and do not repeat what is already done."
 POLL_SECONDS = 1
@@ -34,6 +36,7 @@ class Means:
     sessions: Sessions
     ledger: Ledger
     budget: Budget
+    settings: dict[str, Settings]  # By the key of each task.
     on_busy: Callable[[], None]
 
 
@@ -41,6 +44,7 @@ class Attempt:
     def __init__(self, task: Task, means: Means) -> None:
         self.task = task
         self.session_id: str | None = None
+        self.settings = means.settings[task.key]
         self.tally = Tally()
         self.error: SeamlineError | None = None
         self._means = means
@@ -88,33 +92,39 @@ class Attempt:
 
     async def _go_on(self, earlier: Entry) -> bool:
         self.session_id, has_stalled = earlier.session, earlier.state == "stalled"
-        if not earlier.session:
+        before = earlier.settings or {}
+        if not earlier.session or before.get("folder") not in (None, self.settings["folder"]):
             return await self._start()
         try:
             async with self._opened(earlier.session) as session:
                 self.tally = await Tally.of(self._means.sessions, session.id)
                 self._means.budget.count(session.id, self.tally.cost)
                 is_news = not has_stalled and session.history.turn > earlier.turns
-                if self._take_logged_ending(session) and (is_news or not self.error):
+                # What the log holds is no answer under other settings.
+                has_changed = difference({"model": session.history.model} | before, self.settings, False)
+                if not has_changed and self._take_logged_ending(session) and (is_news or not self.error):
                     return True
-                if self.tally.calls or not has_stalled:
-                    return await self._take_turn(session)
+                if self.tally.calls or not (has_stalled or has_changed):
+                    return await self._take_turn(session, self.settings["model"] if has_changed else None)
         except SeamlineError as error:
             if not (has_stalled and error.code in LOST_SESSION):
                 raise
         # With nothing that could be done twice, the model had better see the task just as it was written.
         return await self._start()
 
-    async def _take_turn(self, session: Session) -> bool:
+    async def _take_turn(self, session: Session, model: str | None = None) -> bool:
         task, means = self.task, self._means
         self._text, self._output, self.error = "", None, None
         if means.budget.is_used_up:
             return False
-        started = Entry("started", task.fingerprint, session.id, session.history.turn, self.tally.cost)
+        started = Entry("started", task.fingerprint, session.id, session.history.turn, self.tally.cost, self.settings)
         await means.ledger.note(task.key, started)
         message = GO_ON if session.history.messages else task.text
-        turn = means.agent.run(session, message, task.model, schema=task.schema, thinking=task.thinking)
+        session.append(UNATTENDED, {"by": "batch"})
+        thinking: Thinking | Literal["profile"] = task.thinking or "profile"
+        turn = means.agent.run(session, message, task.model or model, schema=task.schema, thinking=thinking)
         self._turn = asyncio.create_task(turn)
+        means.budget.stoppers[session.id] = self._stop
         try:
             result = await self._turn
         except asyncio.CancelledError:
@@ -124,6 +134,7 @@ class Attempt:
             return self._take_logged_ending(session)  # The budget stopped it, but perhaps too late.
         finally:
             self._turn = None
+            del means.budget.stoppers[session.id]
         self._take_ending(result.text, result.error)
         return True
 
@@ -153,13 +164,17 @@ class Attempt:
             budget.has_met_unknown_cost = True
         # Not at once: a reply on its way is paid for anyway, and a command should not be left half done.
         # Subagents' requests are in other logs, and show here only as extra usage.
-        if event.type in ("request/sent", "usage/extra") and budget.is_used_up and not self._turn.cancelling():
+        if event.type in ("request/sent", "usage/extra") and budget.is_used_up:
+            self._stop()
+
+    def _stop(self) -> None:
+        if self._turn and not self._turn.cancelling():
             self._turn.cancel()
 
     @asynccontextmanager
     async def _opened(self, resume: str | None) -> AsyncIterator[Session]:
         """Waits while the session is busy, as when a worker goes on with the turn of a batch that was killed."""
-        cwd = os.path.realpath(folder_of(self.task))
+        cwd = os.path.realpath(self.task.folder)
         async with AsyncExitStack() as stack:
             while True:
                 try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from seamline.cli.batch.records import Record, Records, Shape, storing
+from seamline.cli.batch.settings import Settings
 from seamline.cli.batch.tasks import Task
 from seamline.kernel.errors import SeamlineError
 
@@ -26,6 +27,7 @@ class Entry(NamedTuple):
     session: str | None
     turns: int = 0  # How many the session had when it was started. How those ended is no news.
     cost: float = 0.0  # Of the session so far, as far as it is known.
+    settings: Settings | None = None  # Under which its turn was started. Older journals have none.
 
 
 class Finished(NamedTuple):
@@ -34,6 +36,8 @@ class Finished(NamedTuple):
     line: int  # In the results.
     fingerprint: str
     has_failed: bool
+    was_refused: bool
+    settings: Settings
 
 
 class Ledger:
@@ -42,6 +46,7 @@ class Ledger:
         self.entries: dict[str, Entry] = {}
         self.costs: dict[str, float] = {}  # By session, with those that no task has any more.
         self.has_unpriced_results = False
+        self._settings: dict[str, Settings] = {}
         self._results = Records(path, _RESULT)
         self._journal = Records(path.with_name(f"{path.name}.journal"), _ENTRY)
 
@@ -69,10 +74,10 @@ class Ledger:
     def add_result(self, result: Record) -> None:
         self._results.append(result)
 
-    async def note_finished(self, task: Task, session: str | None, cost: float) -> None:
+    async def note_finished(self, task: Task, session: str | None, cost: float, settings: Settings) -> None:
         """After `add_result`. If that result is missing later, it is then known to have been deleted."""
         await self._results.sync()
-        await self.note(task.key, Entry("finished", task.fingerprint, session, cost=cost))
+        await self.note(task.key, Entry("finished", task.fingerprint, session, 0, cost, settings))
 
     async def reopen(self, tasks: Sequence[Task]) -> None:
         """Make these unfinished. Their results move to the journal."""
@@ -81,7 +86,8 @@ class Ledger:
         for number, result in self._results.read():
             if number in lines:
                 key = str(result["id"])
-                self.entries[key] = Entry("stalled", result["fingerprint"], result["session"], cost=_cost(result) or 0)
+                cost, settings = _cost(result) or 0, self._settings_of(result)
+                self.entries[key] = Entry("stalled", result["fingerprint"], result["session"], 0, cost, settings)
                 moved.append({"id": key} | self.entries[key]._asdict() | {"result": result})
         self._journal.append(*moved)
         await self._journal.sync()
@@ -89,15 +95,32 @@ class Ledger:
 
     def _read_journal(self) -> None:
         for _, record in self._journal.read():
+            record["settings"] = self._shared(record.get("settings"))
             entry = self.entries[record["id"]] = Entry(*(record[name] for name in Entry._fields))
             self._count(entry.session, entry.cost)
 
     def _read_results(self) -> None:
         self.finished, self.has_unpriced_results = {}, False
         for number, result in self._results.read():
-            self.finished[str(result["id"])] = Finished(number, result["fingerprint"], result["outcome"] != "completed")
+            has_failed, was_refused = result["outcome"] != "completed", bool(result.get("refused"))
+            settings = self._settings_of(result)
+            self.finished[str(result["id"])] = Finished(
+                number, result["fingerprint"], has_failed, was_refused, settings
+            )
             self._count(result["session"], _cost(result) or 0)
             self.has_unpriced_results |= _cost(result) is None
+
+    def _shared(self, settings: object) -> Settings | None:
+        """Most tasks have the same, so one copy is kept."""
+        if not (isinstance(settings, dict) and all(isinstance(value, str | None) for value in settings.values())):
+            return None
+        return self._settings.setdefault(str(settings), settings)
+
+    def _settings_of(self, result: Record) -> Settings:
+        entry = self.entries.get(str(result["id"]))
+        if entry and entry.settings and entry.session == result["session"]:
+            return entry.settings
+        return {"model": model} if isinstance(model := result.get("model"), str) else {}
 
     def _count(self, session: str | None, cost: float) -> None:
         if session:

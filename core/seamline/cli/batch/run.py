@@ -65,7 +65,7 @@ class Run:
     async def _judge(self, attempt: Attempt) -> None:
         task, outage = attempt.task, self._outages[attempt.task.model]
         if may_be_an_outage(attempt.error) and not self._keep_going:
-            stalled = Entry("stalled", task.fingerprint, attempt.session_id, cost=attempt.tally.cost)
+            stalled = Entry("stalled", task.fingerprint, attempt.session_id, 0, attempt.tally.cost, attempt.settings)
             await self._means.ledger.note(task.key, stalled)
             outage.hold(attempt)
             if outage.error:
@@ -84,4 +84,4 @@ class Run:
         else:
             self._score.completed += 1
         # Last, so that a signal cannot come between a result and its count.
-        await self._means.ledger.note_finished(attempt.task, attempt.session_id, attempt.tally.cost)
+        await self._means.ledger.note_finished(attempt.task, attempt.session_id, attempt.tally.cost, attempt.settings)

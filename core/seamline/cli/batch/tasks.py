@@ -38,6 +38,10 @@ class Task:
         """7 and "7" are one id, since tools turn each into the other."""
         return str(self.id)
 
+    @property
+    def folder(self) -> str:
+        return os.path.abspath(os.path.expanduser(self.cwd or "."))
+
 
 class BadLine(NamedTuple):
     line: int
@@ -95,9 +99,9 @@ class LineParser:
 
     def _id_from_content(self, task: Task) -> str:
         """It does not depend on where the line is. Identical lines are numbered."""
-        digest = _digest([task.fingerprint, task.meta])
-        self._copies[digest] += 1
-        return f"{digest}-{self._copies[digest]}"
+        content = digest([task.fingerprint, task.meta])
+        self._copies[content] += 1
+        return f"{content}-{self._copies[content]}"
 
 
 def _fields(line: str) -> dict[str, Any]:
@@ -139,7 +143,7 @@ def _task(number: int, fields: dict[str, Any]) -> Task:
     return Task(
         id=well_formed(id) if isinstance(id, str) else id,
         line=number,
-        fingerprint=_digest(fields),
+        fingerprint=digest(fields),
         text=fields["task"],
         model=fields.get("model"),
         thinking=fields.get("thinking"),
@@ -158,6 +162,6 @@ def _schema(text: str) -> dict[str, Any]:
     return schema
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     """Stored results are matched by this, so it must never change."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

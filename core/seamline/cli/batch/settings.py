@@ -1,0 +1,84 @@
+"""The settings that shape a task's answer. The journal has them, so that a later run can tell if its own differ."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from seamline.cli.batch.tasks import Task, digest
+from seamline.cli.effective import DEFAULT, effective_config
+from seamline.kernel.errors import SeamlineError
+from seamline.kernel.rows import Row
+from seamline.kernel.tree import Tree
+from seamline.text import one_line
+
+Settings = dict[str, str | None]
+
+_BASE = "shipped/base.yaml"
+_PLAIN = ("model", "thinking", "folder")  # The others are digests, since they may be long or hold a password.
+_SHAPE_NO_ANSWER = (
+    "same-rights",
+    "checkpoints",
+    "limits",
+    "model-overrides",
+    "otel",
+    "same-world",
+    "subagent-limits",
+    "temporal",
+)
+_OF_THE_AGENT = ("system", "temperature", "top_p", "stop", "json_mode", "parallel_tools")
+
+
+async def settings_of(tasks: Iterable[Task], tree: Tree) -> dict[str, Settings]:
+    """By the key of each task."""
+    rows = {name: value for row in tree.profile.rows.values() for name, value in _of_row(row, tree).items()}
+    agent, llm = tree.service("agent"), tree.service("llm", may_be_empty=True)
+    shared: dict[tuple[str | None, ...], Settings] = {}
+    found = {}
+    async with tree.service("sessions").open(stored=False) as blank:
+        for task in tasks:
+            if (key := (task.model, task.thinking, task.cwd)) not in shared:
+                own: Settings = {"model": task.model, "thinking": task.thinking}
+                with suppress(SeamlineError):  # The turn will say why, or only the workers know the route.
+                    request = agent.request(blank, task.model)
+                    own = {"model": f"{request.route}/{request.model}", "thinking": task.thinking or request.thinking}
+                    own["base_url"] = digest(llm.describe(request.route).base_url)
+                shared[key] = rows | own | {"folder": os.path.realpath(task.folder)}
+            found[task.key] = shared[key]
+    return found
+
+
+def difference(old: Settings, now: Settings, was_refused: bool = True) -> str | None:
+    """The first, in words. Approvals count only for a task that was refused something."""
+    if "folder" not in old:  # With an older journal or none, only the model is known.
+        model = old.get("model")
+        return _told("model", old, now) if model and (now["model"] or "").lower() not in model.lower() else None
+    names = [name for name in (*_PLAIN, *old, *now) if was_refused or name != "approvals"]
+    return next((_told(name, old, now) for name in names if old.get(name) != now.get(name)), None)
+
+
+def _told(name: str, old: Settings, now: Settings) -> str:
+    if name in _PLAIN:
+        return f"the {name} {one_line(old.get(name) or 'default')}, not {one_line(now.get(name) or 'default')}"
+    return "another base URL" if name == "base_url" else f'other settings of "{one_line(name)}"'
+
+
+def _of_row(row: Row, tree: Tree) -> Settings:
+    """Nothing for a row that is as base.yaml has it, so that an upgrade of Seamline changes nothing."""
+    provided = {registry.key for registry in tree.registries.values() if row in registry.rows("provider")}
+    is_face = tree.face and tree.face[0] is row
+    if is_face or provided & {"sessions", "user"} or row.name in _SHAPE_NO_ANSWER or (row.name or "<")[0] == "<":
+        return {}  # The last are branches, and the batch's own budget.
+    is_in_base = row.origin.source == _BASE
+    if not row.enabled:
+        return {row.id: "disabled"} if is_in_base and row.id != "sessions" else {}
+    given: dict[str, Any] = {
+        key: setting.value
+        for key, setting in effective_config(row, tree).children.items()
+        if setting.origin != DEFAULT and not setting.is_secret
+    }
+    if provided & {"agent", "llm"}:  # Limits, keys, prices and the routes that are not used may change.
+        names = _OF_THE_AGENT if "agent" in provided else ("model",)
+        return {f"{row.id}.{key}": digest(given[key]) for key in names if given.get(key) is not None}
+    is_as_shipped = is_in_base and not given and row.origins.get("name", row.origin).source == _BASE
+    return {} if is_as_shipped else {row.id: digest([os.path.basename(row.name or ""), given])}
