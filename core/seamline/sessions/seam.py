@@ -1,3 +1,4 @@
+import logging
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
@@ -8,6 +9,7 @@ from seamline.kernel.errors import SeamlineError
 from seamline.kernel.registry import Seam
 from seamline.llm import Request
 from seamline.sessions.history import FORMAT, History
+from seamline.sessions.latest import latest_conversation
 from seamline.sessions.permits import DeniedPath, DeniedPaths, Permit
 from seamline.sessions.recording import Recording
 from seamline.sessions.session import Listener, Session
@@ -57,6 +59,9 @@ class Sessions(Seam[SessionStore]):
             if not session.history.seq:
                 session.append("session/start", self._start(id, cwd) | {"parent": parent})
             elif session.cwd != cwd and not os.path.isdir(session.cwd):
+                if stored:
+                    note = "The session's folder, %s, is gone. It moves to %s."
+                    logging.getLogger("seamline").warning(note, session.cwd, cwd)
                 session.append("session/move", {"cwd": cwd})
             yield session
         finally:
@@ -124,10 +129,9 @@ class Sessions(Seam[SessionStore]):
         return self.adapter().summaries()
 
     async def latest(self, cwd: str) -> str:
-        """The id of the session that was last given a task in `cwd`."""
-        async for summary in self.summaries():
-            if summary.cwd == cwd and summary.parent is None and summary.first_message:
-                return summary.id
+        """The id of the session in which the user last took a turn in `cwd`. A batch or a subagent does not count."""
+        if id := await latest_conversation(self.adapter(), cwd):
+            return id
         raise SeamlineError("NO_SESSION", f'no session has run in {cwd}. "seamline sessions list" shows all there are.')
 
     async def repair(self, id: str) -> tuple[str, list[Damage]] | None:
