@@ -19,6 +19,7 @@ from rig.vendors import VENDORS
 from seamline import SeamlineError
 from seamline.kernel.flags import Flags
 from seamline.llm import LlmError, Message, Request, Text, TextDelta
+from seamline.replay import diff as diffs
 from seamline.replay import replay, workspace
 from seamline.replay.diff import diff
 from seamline.sessions import Session
@@ -328,3 +329,25 @@ async def test_no_file_outside_the_copy_is_written_but_a_link_out_of_it_can_be_r
     id = await record(calls("read", path="link"), calls("write", path="link", content=""), "done", approve="all")
     assert "request 3 differs" in (found := await difference(id, approve="all")) and "--in-place allows that" in found
     assert await difference(id, approve="all", in_place=True) is None and outside.exists()
+
+
+async def test_a_compaction_that_the_user_asked_for_is_made_again():
+    def compacting(ctx):
+        async def after(turn, next):
+            result = await next(turn)
+            if turn.session.history.turn == 1:
+                assert await ctx.agent.compact(turn.session)
+            return result
+
+        ctx.on("agent/turn", after)
+
+    replies = "word " * 2000, "Notes.", "Two."
+    id = await record(*replies, tasks=("one", "two"), plugins=[plugin(compacting, "agent")])
+    assert await difference(id, patch="mock") is None
+
+
+async def test_each_message_is_compared_once_however_many_steps_follow_it(box, monkeypatch):
+    box.write("a.txt", "alpha")
+    id, compared, seen = await record(calls("read", path="a.txt"), max_steps=40), [], diffs._seen
+    monkeypatch.setattr(diffs, "_seen", lambda request: compared.extend(request.messages) or seen(request))
+    assert await difference(id, max_steps=40) is None and len(compared) <= 2 * 80

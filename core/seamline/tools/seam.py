@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
-from seamline.kernel.errors import SeamlineError, explain, suggest
+from seamline.kernel.errors import PluginCode, SeamlineError, explain, suggest
 from seamline.kernel.registry import Entry, Seam
 from seamline.kernel.rows import Row
 from seamline.kernel.secrets import SESSION_MASK
@@ -106,13 +106,14 @@ class Tools(Seam[Tool]):
             if call.session._has_shown_mask and not tool.read_only and SESSION_MASK in str(call.input):
                 advice = "Use edit, and leave the key out of it."
                 raise ToolError(f"{SESSION_MASK} stands for a key, which would be lost. {advice}")
-            value = await tool.run(call)
+            with call.session.waiting(), PluginCode():
+                value = await tool.run(call)
             if isinstance(value, ToolResult) and not isinstance(value.usage, Usage | None):
                 raise TypeError("the usage of its result must be a seamline.llm.Usage")
             return value if isinstance(value, ToolResult) else call.result(value)
         except SeamlineError as error:
             return _failure(call, error)
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             logging.getLogger("seamline").debug("%s failed", call.name, exc_info=True)
             return call.result(f"{call.name} failed: {explain(error)}", is_error=True)
 
@@ -129,7 +130,9 @@ class Tools(Seam[Tool]):
                 return result
 
             try:
-                if isinstance(result := await middleware.value(call, noting), ToolResult):
+                with PluginCode():
+                    result = await middleware.value(call, noting)
+                if isinstance(result, ToolResult):
                     # What was spent beneath still counts if the middleware gives a result of its own.
                     return call.result(result.content or None, is_error=result.is_error, usage=spent or result.usage)
                 cause = f"it returned {type(result).__name__}, not a ToolResult"

@@ -1,7 +1,9 @@
+import time
+
 import pytest
 
 from rig.agent import failure, logged, middleware, plugin, run
-from rig.server import calls, says
+from rig.server import calls, chat, fails, says, together
 from seamline.llm import Text, ToolResult, Usage
 
 PRICE = "openai-chat.routes.adhoc.models.test-model.cost={input: 0, output: 4000}"  # Two cents a step.
@@ -38,3 +40,50 @@ async def test_a_cost_that_is_unknown_is_not_taken_for_nothing(model):
     model.script(calls("glob", pattern="*"))
     error = await failure(max_cost=100, **model.keywords)
     assert error.code == "BUDGET" and "unknown" in error.message and len(model.requests) == 1
+
+
+DEAR = "openai-chat.routes.adhoc.models.test-model.cost={input: 10, output: 50}"
+
+
+@pytest.mark.parametrize("limit", ["limits.cost=0.1", "limits.tokens=5000"])
+async def test_a_prompt_that_alone_passes_the_limit_is_not_sent(model, limit):
+    error = await failure("word " * 20_000, set=[DEAR, limit], **model.keywords)
+    assert error.code == "BUDGET" and "the next prompt" in error.message and not model.requests
+
+
+async def test_a_summary_that_would_pass_the_limit_is_not_asked_for(box, model, caplog):
+    box.write("long.txt", "many words in a line\n" * 1500)
+    model.script(calls("read", path="long.txt"), fails(400, "maximum context length", code="context_length_exceeded"))
+    summariser = "openai-chat.routes.adhoc.models.dearer.cost={input: 1000, output: 1}", "compaction.model=adhoc/dearer"
+    await failure(set=[DEAR, *summariser], max_cost=1, **model.keywords)
+    assert [request["model"] for request in model.requests] == ["test-model"] * 2 and "BUDGET" in caplog.text
+
+
+async def test_subagents_that_run_side_by_side_share_what_is_left(model):
+    task = {"agent": "spawn", "task": "word " * 4000}
+    model.script(together(*[("subagent", task)] * 4), says("done"))
+    await failure(patch="subagents", set=DEAR, max_cost=0.1, **model.keywords)
+    assert len(model.requests) < 5
+
+
+async def test_a_reply_is_limited_to_what_is_left_and_only_if_that_matters(model):
+    model.script(says("done"), chat({"content": "It beg"}, "length"))
+    await run(set=DEAR, max_cost=5, **model.keywords)
+    error = await failure(set=DEAR, max_cost=0.05, **model.keywords)
+    ample, tight = (request.get("max_tokens") for request in model.requests)
+    assert ample is None and 500 < tight < 1000
+    assert error.code == "BUDGET" and "--max-cost" in error.message
+
+
+@pytest.mark.parametrize(("jump", "seconds", "outcome"), [(3600, 600, "completed"), (-3600, 0.2, "failed")])
+async def test_a_jump_of_the_clock_changes_no_limit(model, monkeypatch, jump, seconds, outcome):
+    async def jumping(call, next, real=time.time):
+        monkeypatch.setattr(time, "time", lambda: real() + jump)
+        return await next(call)
+
+    model.script(calls("glob", pattern="*"), calls("bash", command="sleep 0.3"), says("done"))
+    keywords = {"set": {"limits.seconds": seconds}, "plugins": [middleware("tools/call", jumping)], "approve": "all"}
+    if outcome == "failed":
+        assert (await failure(**keywords, **model.keywords)).code == "BUDGET"
+    else:
+        assert (await run(**keywords, **model.keywords)).text == "done"

@@ -4,7 +4,7 @@ from datetime import date
 import pydantic
 import pytest
 
-from rig.agent import failure, run
+from rig.agent import failure, logged, run, scripted
 from rig.server import calls, says
 from seamline import Harness, SeamlineError
 from seamline.agent import TurnFailed
@@ -72,3 +72,30 @@ def test_a_bad_schema_file_is_a_usage_error(box, model, content, said):
         box.write("n.json", content)
     assert said in box.run(*model.flags, "--schema", "n.json", "count", status=2).stderr
     assert not box.logs()
+
+
+class Even(pydantic.BaseModel):
+    n: int
+
+    @pydantic.field_validator("n")
+    @classmethod
+    def is_even(cls, n):
+        if n % 2:
+            raise ValueError("it must be even")
+        return n
+
+
+async def test_a_validators_refusal_goes_back_to_the_model():
+    harness, model = scripted('{"n": 1}', '{"n": 2}')
+    async with harness:
+        assert (await harness.run("An even number", output=Even)).output.n == 2
+    assert "at $.n, Value error, it must be even" in model.requests[-1].messages[-1].text
+
+
+@pytest.mark.parametrize("settings", [{}, {"structured-output.disabled": True}])
+async def test_a_turn_whose_answer_is_refused_ends_as_failed(settings):
+    harness, _ = scripted('{"n": 1}', set=settings)
+    async with harness:
+        with pytest.raises(TurnFailed, match=r"BAD_OUTPUT.*it must be even") as failed:
+            _ = [event async for event in harness.stream("An even number", output=Even)]
+    assert [end["outcome"] for end in logged(failed.value.result.session_id, "turn/end")] == ["failed"]

@@ -156,3 +156,12 @@ def test_a_message_that_steers_passes_the_same_hooks_as_a_prompt(hooks, box, mod
         assert not served.state(session, lambda state: not state["is_busy"])["queue"]
     assert len(model.requests) == 2 and str(model.requests[-1]).count("Checked.") == 2
     assert "Use tabs" in str(model.requests[-1]) and "with hunter2" not in box.logs()[0].read_text()
+
+
+async def test_a_prompt_whose_turn_failed_before_the_hooks_is_not_sent_later(hooks):
+    harness, model = scripted("Hello.", **hooks(UserPromptSubmit="! grep -q hunter2 || exit 2"))
+    async with harness, harness.session() as chat:
+        with pytest.raises(TurnFailed, match="MODEL_NOT_FOUND"):
+            await chat.run("hunter2", model="no-such-model")
+        await chat.run("Hi")
+    assert "hunter2" not in str(texts(model.requests[0]))

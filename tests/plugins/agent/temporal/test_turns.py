@@ -4,14 +4,17 @@ import asyncio
 import json
 import re
 from datetime import datetime
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel
 
 from rig.agent import failure
 from rig.box import alive, eventually, of_type
 from rig.fleet import NEEDS_FLEET, do, results, shared_fleet, soon, until_there
 from rig.web import gatekeeper
 from seamline import Harness
+from seamline.agent import TurnFailed
 
 pytestmark = NEEDS_FLEET
 
@@ -135,3 +138,19 @@ async def test_a_workflow_that_is_terminated_fails_the_turn_and_stops_the_comman
     assert (await turn).code == "WORKER_LOST"
     await soon(lambda: not alive(int((box.work / "pid").read_text())))
     assert len(of_type(fleet.events(), "turn/end")) == 1
+
+
+async def test_the_callers_validator_judges_the_answer_before_the_turn_ends(fleet):
+    refused = []
+
+    def refuse(answer):
+        refused.append(answer)
+        raise ValueError("it is too low")
+
+    class Answer(BaseModel):
+        n: Annotated[int, AfterValidator(refuse)]
+
+    async with Harness(**fleet.keywords()) as harness:
+        with pytest.raises(TurnFailed, match="BAD_OUTPUT"):
+            await harness.run(do('say {"n": 1}'), output=Answer)
+    assert refused == [1] and [end["outcome"] for end in of_type(fleet.events(), "turn/end")] == ["failed"]

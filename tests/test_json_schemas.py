@@ -1,0 +1,67 @@
+"""No schema makes a check run for long."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
+
+from seamline import SeamlineError, schemas
+from seamline.schemas import flaw, mismatch
+
+DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+
+
+@pytest.mark.parametrize("keyword", ["allOf", "anyOf", "oneOf"])
+def test_references_that_double_are_refused(keyword):
+    parts = {f"d{i}": {keyword: [{"$ref": f"#/$defs/d{i + 1}"}] * 2} for i in range(40)} | {"d40": {"type": "object"}}
+    assert "rules to one value" in flaw({"$defs": parts, "properties": {"a": {"$ref": "#/$defs/d0"}}})
+
+
+@pytest.mark.parametrize("schema", [{"$ref": "#"}, {"anyOf": [{"type": "null"}, {"not": {"$ref": "#"}}]}])
+def test_references_in_a_circle_are_refused(schema):
+    assert "in a circle" in flaw(schema)
+
+
+def test_a_dict_that_holds_one_object_many_times_is_refused():
+    schema = {"type": "string"}
+    for _ in range(40):
+        schema = {"properties": {"a": schema, "b": schema}}
+    assert "values" in flaw(schema)
+
+
+def test_a_tree_is_a_schema():
+    tree = DRAFT | {"properties": {"children": {"items": {"$ref": "#"}}, "name": {"type": "string"}}}
+    assert not flaw(tree) and "$.children[0].name" in mismatch({"children": [{"name": 1}]}, tree)
+
+
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth else {}
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        (DRAFT | {"allOf": [{"properties": {"a": {"$ref": "#"}}}] * 2}, nested(40)),
+        ({"type": "string", "pattern": "^(a|aa)+$"}, "a" * 80 + "!"),
+        (
+            {"type": "object", "additionalProperties": False, "patternProperties": {"^(a|aa)+$": {}}},
+            {"a" * 80 + "!": 1},
+        ),
+    ],
+)
+def test_a_check_that_would_take_long_is_given_up(monkeypatch, schema, value):
+    monkeypatch.setattr(schemas, "CHECK_SECONDS", 0.05)
+    assert not flaw(schema)
+    with pytest.raises(SeamlineError, match="BAD_OUTPUT: the answer could not be checked"):
+        mismatch(value, schema)
+
+
+WORDS = st.text("ab", max_size=2)
+RULES = st.sampled_from([True, False, {"type": "integer"}, {"pattern": "^a"}])
+PATTERNS = st.dictionaries(st.sampled_from(["^a", "b$", "^$"]), RULES)
+
+
+@given(st.dictionaries(WORDS, RULES), PATTERNS, RULES, st.dictionaries(WORDS, WORDS | st.integers(0, 1)))
+def test_patterns_decide_as_they_do_in_jsonschema(named, patterns, others, value):
+    schema = {"properties": named, "patternProperties": patterns, "additionalProperties": others}
+    assert (mismatch(value, schema) is None) == Draft202012Validator(schema).is_valid(value)
