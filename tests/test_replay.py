@@ -156,6 +156,8 @@ async def test_tools_that_change_things_work_in_a_copy_of_the_repository(box, mo
     id = await record(calls("write", path=path, content="old"), calls("read", path=f"{path}.gone"), "done")
     box.write("a.txt", "later work")
     assert await difference(id) is None and (box.work / "a.txt").read_text() == "later work"
+    assert "was not written" in await difference(id, in_place=True) and (box.work / "a.txt").read_text() == "later work"
+    (box.work / "a.txt").unlink()
     assert await difference(id, in_place=True) is None and (box.work / "a.txt").read_text() == "old"
     monkeypatch.setattr(workspace, "MAX_FILES", 2)
     with pytest.raises(SeamlineError, match="too much to copy.*--in-place"):  # noqa: RUF043

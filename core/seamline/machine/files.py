@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 
 from seamline.machine.litter import swept_after_a_kill
 from seamline.machine.reading import read_file
-from seamline.machine.searching import TOO_SLOW, Finder, Found, Scanned, Wanted, can_search_blocks, scan
+from seamline.machine.searching import TOO_SLOW, Finder, Found, Scanned, Wanted, for_blocks, scan
 from seamline.machine.writing import write_file, write_if_unchanged
 
 Item = TypeVar("Item")
@@ -89,14 +89,15 @@ class Disk:
         root: str,
         wanted: Wanted,
         depth: int | None,
-        pattern: str | None,
-        finder: Callable[[str], Finder],
+        pattern: str | None = None,
+        finder: Callable[[str], Finder] | None = None,
         *,
         in_thread: bool = True,
     ) -> AsyncGenerator[Scanned, None]:
         """As `Fs.scan`, with a tuple of two for an `Entry`. `finder(pattern)` gives a `find` as `search` takes."""
-        find = None if pattern is None else finder(pattern)
-        return _in_slices(scan(root, depth, wanted, find, can_search_blocks(pattern or ""), self._workspace), in_thread)
+        quicker = pattern and for_blocks(pattern)
+        find = finder(quicker or pattern) if finder and pattern is not None else None
+        return _in_slices(scan(root, depth, wanted, find, bool(quicker), self._workspace), in_thread)
 
     def close(self) -> None:
         with suppress(OSError):  # A command may have put something there that cannot be removed.

@@ -34,11 +34,20 @@ _MARKS = {
 }
 # Parts of a pattern that may run far past the end of a line, or that can tell a line alone from a line among others.
 _NEEDS_LINES = r"\[\^|\[:|\\[^\WwdbBsSt]|\(\?(?!:|i\))|\(\*|[*+?}]\+|[\0-\n]|\\t-|\[[^]]*\\s"
+_MEMBERS = r"\](?:\\.|[^]\\\[])*|(?:\\.|[^]\\\[])+"
+_PARTS = rf"\\.|\[\^({_MEMBERS})\]|\[(?:{_MEMBERS})\]"  # The group has the members of a negated set.
 
 
-def can_search_blocks(pattern: str) -> bool:
-    """Whether a search of many lines at once, which is much quicker, finds each line that matches."""
-    return len(pattern) < 2000 and not re.search(_NEEDS_LINES, pattern)
+def for_blocks(pattern: str) -> str | None:
+    """The pattern, put so that it can search many lines at once, which is much quicker. None if it cannot."""
+    if len(pattern) > 2000 or re.search(_NEEDS_LINES, re.sub(_PARTS, lambda it: "." if it[1] else it[0], pattern)):
+        return None
+    return re.sub(_PARTS, _within_a_line, pattern)
+
+
+def _within_a_line(part: re.Match[str]) -> str:
+    members = part[1]
+    return r"[^\n" + "\\" * (members[0] in "]-") + members + "]" if members else part[0]
 
 
 def scan(

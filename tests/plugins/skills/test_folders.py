@@ -28,6 +28,13 @@ async def test_the_nearest_of_one_name_counts(box):
     assert await listed(cwd="app", set={"skills.folders": ["more"]}) == {f"s{n}": f"rank {n}" for n in range(6)}
 
 
+async def test_a_skill_that_git_ignores_is_loaded_and_other_ignored_folders_draw_no_warning(shelf, caplog):
+    add_skill(shelf / "mine")
+    (shelf / "node_modules").mkdir()
+    (shelf / ".gitignore").write_text("*")
+    assert list(await listed()) == ["mine"] and not caplog.messages
+
+
 async def test_outside_a_repository_only_the_workspace_is_looked_in():
     add_skill(SHELF / "above")
     add_skill("app" / SHELF / "here")

@@ -114,14 +114,18 @@ async def test_a_provider_with_no_scan_still_serves_the_tools(box, monkeypatch):
     assert "Binary or UTF-16: blob" in named.text and listed.text == "a.py"
 
 
-PARTS = re.split(" ", r"a b ^ $ . .* \s \s* \S \b \B [ab] [^a] a+ b? | \A \Z (?!\s) (?<!\s) \W* (?:a|\s)+ \s*+")
+PARTS = re.split(
+    " ",
+    r"a b ^ $ . .* \s \s* \S \b \B [ab] "
+    r"[^a] [^]a]* [^-b]+ [a[^] \[^a] a+ b? | \A \Z (?!\s) (?<!\s) \W* (?:a|\s)+ \s*+",
+)
 
 
 @settings(max_examples=300)
 @given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=4).map("".join), st.text("ab \n", min_size=1, max_size=9))
 def test_a_search_finds_the_lines_that_match_alone(pattern, text):
-    compiled = regex.compile(pattern, regex.MULTILINE)
-    found = searching._search_block(text, compiled.search, searching.can_search_blocks(pattern))
+    quicker, compiled = searching.for_blocks(pattern), regex.compile(pattern)
+    found = searching._search_block(text, regex.compile(quicker or pattern, regex.MULTILINE).search, bool(quicker))
     lines = list(enumerate(text.removesuffix("\n").split("\n")))
     assert list(filter(None, found)) == [line for line in lines if compiled.search(line[1])]
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from seamline import seamline_home
 from seamline.fs import FileInfo, Fs, Place
@@ -33,6 +34,10 @@ class ProjectShelf:
     def walk(self, folder: str, depth: int | None) -> AsyncGenerator[str, None]:
         return self.fs.walk(self.session, folder, depth)
 
+    def entries(self, folder: str) -> AsyncGenerator[Any, None]:
+        """Each path in it, with its state."""
+        return self.fs.scan(self.session, folder, ["*"], 1)
+
     def from_workspace(self, folder: Place) -> str | None:
         is_inside = PurePosixPath(folder.path).is_relative_to(folder.workspace)
         return folder.shown if is_inside else None
@@ -60,6 +65,9 @@ class OwnShelf:
 
     def walk(self, folder: str, depth: int | None) -> AsyncGenerator[str, None]:
         return self.disk.walk(folder, depth)
+
+    def entries(self, folder: str) -> AsyncGenerator[Any, None]:
+        return self.disk.scan(folder, bool, 1)
 
     def from_workspace(self, folder: Place) -> None:
         """The world may be another machine, where this path means nothing."""

@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 from collections.abc import Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 from seamline import Finding
@@ -57,13 +57,22 @@ async def _on_shelf(session: Session, shelf: Shelf) -> list[_Found]:
 async def _names(shelf: Shelf, root: str) -> list[str]:
     """Up to one too many."""
     names: list[str] = []
-    async with aclosing(shelf.walk(root, 1)) as entries:
-        async for name in entries:
-            if not name.startswith("."):
-                names.append(name.rstrip("/"))
+    async with aclosing(shelf.entries(root)) as entries:
+        async for path, state in entries:
+            name = posixpath.basename(path.rstrip("/"))
+            # People have git ignore their personal skills.
+            is_wanted = state == "listed" or (state == "ignored" and await _has_instructions(shelf, root, name))
+            if is_wanted and not name.startswith("."):
+                names.append(name)
             if len(names) > MAX_ON_A_SHELF:
                 break
     return names
+
+
+async def _has_instructions(shelf: Shelf, root: str, name: str) -> bool:
+    with suppress(OSError):
+        return bool((await shelf.look(root, f"{name}/{INSTRUCTIONS}"))[1])
+    return False
 
 
 async def _in_entry(session: Session, shelf: Shelf, root: str, name: str) -> _Found:

@@ -33,6 +33,9 @@ class Skipped:
 
 
 def _some(names: list[str]) -> str:
-    """Those nearest to the top."""
-    named = ", ".join(sorted(names, key=lambda name: name.rstrip("/").count("/"))[:MOST_NAMED])
-    return f"{named} and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else named
+    """Those nearest to the top. Of several with one name, such as __pycache__, only the first."""
+    firsts: dict[str, str] = {}
+    for name in sorted(names, key=lambda name: name.rstrip("/").count("/")):
+        firsts.setdefault(name.rstrip("/").rpartition("/")[2], name)
+    named = list(firsts.values())[:MOST_NAMED]
+    return ", ".join(named) + f" and {len(names) - len(named):,} more" * (len(names) > len(named))
