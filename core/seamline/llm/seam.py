@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from seamline.kernel.errors import PluginCode, SeamlineError, suggest
+from seamline.kernel.errors import SeamlineError, suggest
 from seamline.kernel.registry import Entry, Seam
 from seamline.llm import resolver
 from seamline.llm.capabilities import Capabilities
@@ -57,7 +57,7 @@ class Llm(Seam[LlmAdapter]):
         attempts = itertools.count(1)
         while True:
             try:
-                with request.session.waiting() if request.session else nullcontext(), PluginCode():
+                with request.session.waiting() if request.session else nullcontext():
                     return await self._assemble(request, on_chunk)
             except LlmError as error:
                 if (wait := error.wait_before(attempt := next(attempts), retries)) is None:

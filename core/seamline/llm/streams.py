@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 
-from seamline.kernel.errors import SeamlineError
+from seamline.kernel.errors import PluginCode, SeamlineError
 from seamline.llm.chunks import Chunk, ToolCallDelta
 from seamline.llm.errors import LlmError
 from seamline.llm.framing import Framer
@@ -34,7 +34,7 @@ async def framed(
     chunks = as_generator(open(), f'the stream of "{source.route}"')
     framer, idle, kept = Framer(source), IdleTimer(idle_timeout, middleware_idle), record.chunks if record else None
     try:
-        with idle.watching(source.route):
+        with idle.watching(source.route), PluginCode():
             async for chunk in chunks:
                 if not (news := framer.feed(chunk)) and type(chunk) is ToolCallDelta:
                     continue  # Empty pieces of a call are silence.

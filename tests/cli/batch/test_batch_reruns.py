@@ -209,11 +209,11 @@ def test_an_answer_in_the_log_is_not_taken_for_that_of_another_model(batch):
 
 def test_results_that_have_no_settings_are_held_against_their_model(batch):
     batch.write("a")
-    batch.run()
+    batch.run("--model", "lab/m-mini")
     records = [{key: each[key] for key in each if key != "settings"} for each in parse_lines(batch.journal.read_text())]
     batch.journal.write_text("".join(json.dumps(record) + "\n" for record in records))
-    assert "1 completed" in batch.run()
-    assert "the model lab/m, not other/m" in batch.refusal("--model", "other/m")
+    assert "1 completed" in batch.run("--model", "lab/m-mini")
+    assert "the model lab/m-mini, not lab/m." in batch.refusal()
 
 
 def test_a_prompt_that_the_budget_cannot_afford_is_not_sent(batch):

@@ -37,23 +37,27 @@ async def settings_of(tasks: Iterable[Task], tree: Tree) -> dict[str, Settings]:
     found = {}
     async with tree.service("sessions").open(stored=False) as blank:
         for task in tasks:
-            if (key := (task.model, task.thinking, task.cwd)) not in shared:
-                own: Settings = {"model": task.model, "thinking": task.thinking}
+            if (kind := (task.model, task.thinking, task.cwd)) not in shared:
+                own: Settings = {key: getattr(task, key) or rows.get(key) for key in ("model", "thinking")}
                 with suppress(SeamlineError):  # The turn will say why, or only the workers know the route.
                     request = agent.request(blank, task.model)
                     own = {"model": f"{request.route}/{request.model}", "thinking": task.thinking or request.thinking}
                     own["base_url"] = digest(llm.describe(request.route).base_url)
-                shared[key] = rows | own | {"folder": os.path.realpath(task.folder)}
-            found[task.key] = shared[key]
+                shared[kind] = rows | own | {"folder": os.path.realpath(task.folder)}
+            found[task.key] = shared[kind]
     return found
 
 
 def difference(old: Settings, now: Settings, was_refused: bool = True) -> str | None:
     """The first, in words. Approvals count only for a task that was refused something."""
-    if "folder" not in old:  # With an older journal or none, only the model is known.
-        model = old.get("model")
-        return _told("model", old, now) if model and (now["model"] or "").lower() not in model.lower() else None
-    names = [name for name in (*_PLAIN, *old, *now) if was_refused or name != "approvals"]
+    names = [*_PLAIN, *old, *now] if "folder" in old else old  # With an older journal, only the model is known.
+    ignored = set() if was_refused else {"approvals"}
+    if "base_url" not in old or "base_url" not in now:  # Only the workers know the route, or its key is not set.
+        ignored.add("base_url")
+    name, answered = now["model"] or "", old.get("model")
+    if not answered or ("/" not in name and name.lower() in answered.lower()):  # A part of an id may stand for it.
+        ignored.add("model")
+    names = [name for name in names if name not in ignored]
     return next((_told(name, old, now) for name in names if old.get(name) != now.get(name)), None)
 
 
@@ -79,6 +83,7 @@ def _of_row(row: Row, tree: Tree) -> Settings:
     }
     if provided & {"agent", "llm"}:  # Limits, keys, prices and the routes that are not used may change.
         names = _OF_THE_AGENT if "agent" in provided else ("model",)
-        return {f"{row.id}.{key}": digest(given[key]) for key in names if given.get(key) is not None}
+        plain = {key: given.get(key) for key in ("model", "thinking") if "agent" in provided}
+        return plain | {f"{row.id}.{key}": digest(given[key]) for key in names if given.get(key) is not None}
     is_as_shipped = is_in_base and not given and row.origins.get("name", row.origin).source == _BASE
     return {} if is_as_shipped else {row.id: digest([os.path.basename(row.name or ""), given])}
