@@ -56,8 +56,7 @@ class Result:
         """For the turn that has just ended."""
         turn, total = session.history.turn_usage, session.history.usage
         if error:
-            error.message = session.masked(error.message)
-            error.args = error.code, error.message
+            error._reword(session.masked(error.message))
         outcome: Literal["completed", "failed"] = "failed" if error else "completed"
         return Result(session.masked(text), turn, session.id, outcome, error, session_usage=total)
 

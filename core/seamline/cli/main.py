@@ -12,7 +12,6 @@ from seamline.cli.schema import read_schema
 from seamline.cli.stage import Stage
 from seamline.kernel import packages
 from seamline.kernel.errors import SeamlineError
-from seamline.kernel.secrets import without_secrets
 from seamline.kernel.version import __version__
 from seamline.text import inert
 
@@ -36,7 +35,7 @@ def main() -> int:
     except Exception as error:
         logging.getLogger("seamline").debug("", exc_info=True)
         failure = SeamlineError.of(error)
-        print(inert(without_secrets(str(failure))), file=sys.stderr)
+        print(inert(str(failure)), file=sys.stderr)
         return 2 if failure.code in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
 
 

@@ -19,16 +19,26 @@ class SeamlineError(Exception):
 
     @staticmethod
     def of(cause: BaseException) -> "SeamlineError":
-        """The cause itself if it is one, `STORAGE` for a full disk, and otherwise an `INTERNAL` that names it."""
+        """The cause itself if it is one, `STORAGE` for a full disk, and otherwise an `INTERNAL` that names it.
+
+        Its message is then fit to show, since secrets are masked in it.
+        """
+        from seamline.kernel.secrets import without_secrets  # That module needs this one.
+
         if isinstance(cause, SeamlineError):
+            cause._reword(without_secrets(cause.message))
             return cause
         if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
             what = cause.filename or "the output"
             error = SeamlineError("STORAGE", f"cannot write {what}: {cause.strerror}. Free some space.")
         else:
-            error = SeamlineError("INTERNAL", f"{explain(cause)}. --debug shows the traceback.")
+            error = SeamlineError("INTERNAL", f"{without_secrets(explain(cause))}. --debug shows the traceback.")
         error.__cause__ = cause
         return error
+
+    def _reword(self, message: str) -> None:
+        if message != self.message:
+            self.message, self.args = message, (self.code, message)
 
 
 class CompositionError(SeamlineError):

@@ -26,8 +26,8 @@ _EXACT_KEYS = ("id", "route", "protocol", "model", "replay")
 def masked_event(secrets: Secrets, type: str, data: Json) -> Json:
     """The very same object if it holds no secret."""
     if type == "assistant/chunk":  # There is one for each token, and most are too short to hold anything.
-        chunk = data.get("chunk", ())
-        if "text" in chunk and len(chunk["text"]) < PIECE:
+        chunk = data.get("chunk", {})
+        if len(chunk.get("text") or chunk.get("arguments") or "") < PIECE and "block" not in chunk:
             return data
     elif type.startswith(_EXACT_TYPES):
         return data

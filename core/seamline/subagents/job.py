@@ -177,8 +177,6 @@ class Job:
             await asyncio.sleep(left)
 
     def _outcome(self, status: Status, answer: str | None = None, error: SeamlineError | None = None) -> Outcome:
-        if error:
-            error.message = self.session.masked(error.message)
         return Outcome(
             status,
             self.session.masked(self.answer if answer is None else self.masked(answer)),

@@ -10,7 +10,7 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import lru_cache
 
 from seamline import Context, hookimpl
 from seamline.agent import Result, Turn
@@ -22,6 +22,9 @@ from seamline.tools import Call
 inject = ["tools"]
 
 MOST_BYTES = 1 << 20
+# The name of a file, and lines of it, as git prints them.
+_IN_A_DIFF = r"(?m)^diff --git .*/([^/\n]+)\n((?:(?!diff --git |commit ).*\n?)*+)"
+_IN_A_SEARCH = r"(?m)^(?:[^\s:]+:)??(?:[^\s:]*/)?(\.[^\s:/]+|[^\s:/]+\.env):(?:\d+:)?(.*)"
 
 
 class Workspace:
@@ -29,17 +32,20 @@ class Workspace:
 
     def __init__(self, session: Session) -> None:
         self.secrets = session.secrets
-        above = [Path(session.cwd), *Path(session.cwd).parents]
-        root = next((folder for folder in above if os.path.exists(folder / ".git")), above[0])
-        self.folders = [str(folder) for folder in above[: above.index(root) + 1]]
-        self.files = {str(root / ".git/config")}
+        self.folders = [session.cwd]
+        while not os.path.exists(f"{self.folders[-1]}/.git"):
+            if (above := os.path.dirname(self.folders[-1])) == self.folders[-1]:  # It is in no repository.
+                del self.folders[1:]
+                break
+            self.folders.append(above)
+        self.files = {f"{self.folders[-1]}/.git/config"}
         self.versions: dict[str, tuple[int, int]] = {}
         self.has_run_git = False
 
     def learn(self) -> None:
         for folder in filter(self._has_changed, self.folders):
             with suppress(OSError):
-                self.files.update(f"{folder}/{name}" for name in os.listdir(folder) if _holds_settings(name))
+                self.files.update(_private_files(folder, self.versions[folder]))
         for file in filter(self._has_changed, self.files):
             with suppress(OSError):
                 if os.path.isfile(file):
@@ -68,12 +74,21 @@ class Output:
         self.is_from_git = names_git or (workspace.has_run_git and is_later_part)
         words = re.findall(r"[\w.~#-]{3,80}", asked) if self.is_from_git else []
         self.names_private_file = ".git/config" in asked or any(is_private(f"/{word}") for word in words)
+        # The file tools ask before they touch such a file.
+        self.is_of_approved_file = not names_git and is_private(f"/{os.path.basename(str(call.input.get('path')))}")
+        self.workspace, self.is_read_only = workspace, is_read_only
 
     def learn(self, text: str) -> None:
+        if not (self.is_read_only and self.workspace.versions):  # The call may have changed its files.
+            self.workspace.learn()
         if self.is_from_git:
             self.secrets.add_text(text, is_private=self.names_private_file)
+            for path, part in [*re.findall(_IN_A_DIFF, text), *re.findall(_IN_A_SEARCH, text)]:
+                if is_private(f"/{path}"):
+                    self.secrets.add_text(part, is_private=True)
 
     def reveal(self, text: str) -> None:
+        """The user has approved the file, so the model may work with its values."""
         for each in (text, *self.arguments):
             self.secrets.reveal(each)
 
@@ -83,12 +98,10 @@ def apply(ctx: Context) -> None:
     ctx.secrets.masks_sessions = True
 
     def workspace_of(session: Session) -> Workspace:
-        workspace = session.memo(ctx, lambda: Workspace(session))
-        workspace.learn()
-        return workspace
+        return session.memo(ctx, lambda: Workspace(session))
 
     async def learn_first(turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        workspace_of(turn.session)
+        workspace_of(turn.session).learn()
         return await next(turn)
 
     async def mask(call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
@@ -96,11 +109,10 @@ def apply(ctx: Context) -> None:
         try:
             result = await next(call)
         except asyncio.CancelledError as cancelled:  # Its notes are logged as the result.
-            for note in getattr(cancelled, "__notes__", ()):
-                output.learn(note)
+            output.learn("\n".join(getattr(cancelled, "__notes__", ())))
             raise
-        if not result.is_error and "path" in call.input and is_private(f"/{call.input['path']}"):
-            output.reveal(result.text)  # The user has approved this file, so the model may work with its values.
+        if output.is_of_approved_file and not result.is_error:
+            output.reveal(result.text)
         output.learn(result.text)
         content = [Text(call.session.masked(each.text)) if isinstance(each, Text) else each for each in result.content]
         if content == list(result.content):
@@ -112,5 +124,8 @@ def apply(ctx: Context) -> None:
     ctx.on("tools/call", mask)
 
 
-def _holds_settings(name: str) -> bool:
-    return ("env" in name or name.startswith(".")) and is_private(f"/{name}")
+@lru_cache(64)
+def _private_files(folder: str, version: object) -> list[str]:
+    """Those that hold settings, as `.env` and `.npmrc` do. The sessions of a batch or a server share one listing."""
+    names = [name for name in os.listdir(folder) if "env" in name or name[0] == "."]
+    return [f"{folder}/{name}" for name in names if is_private(f"/{name}")]

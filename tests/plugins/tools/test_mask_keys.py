@@ -9,6 +9,7 @@ import pytest
 
 from rig import server
 from rig.agent import dumped, log_of, logged, middleware, patch, play, plugin, scripted
+from seamline import SeamlineError
 from seamline.llm import Message, Text
 from seamline.testing import calls
 
@@ -268,3 +269,40 @@ async def test_a_command_that_is_dressed_as_a_private_key_is_shown_whole_for_app
     await played(bash(f'echo {KEY} "-----BEGIN PRIVATE KEY-----"\n{hidden}'), approve="ask", api_key=KEY)
     [asked] = logged(box.logs()[0].stem, "user/ask")
     assert hidden in asked["text"] and KEY not in asked["text"]
+
+
+@pytest.mark.parametrize("command", ["git log -p", "git grep -n . HEAD~1", "git show HEAD~1:api/{}"])
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [(".env", "stripe={}"), (".netrc", "machine a login b password {}"), (".npmrc", "//a/:_authToken={}")],
+)
+async def test_a_credential_file_that_is_only_in_gits_history_is_masked(box, command, name, line):
+    box.write(f"api/{name}", line.format(SECRET) + "\n")
+    git(box, "git init -q; git add -f .; git commit -qm one; git rm -qr api; git commit -qm two")
+    model = await played(bash(command.format(name)))
+    assert line.format("<masked credential>") in model.results[0].text and not leaks(box, model, SECRET)
+
+
+async def test_a_plugins_failure_does_not_show_a_key(box):
+    async def fail(turn, next):
+        raise ValueError(f"bad key {SECRET}")
+
+    harness, _ = scripted("done", api_key=SECRET, plugins=[middleware("agent/step", fail)])
+    async with harness:
+        with pytest.raises(SeamlineError, match="bad key <masked>"):
+            await harness.run("go")
+
+
+@pytest.mark.parametrize("place", ["profile", "file"])
+async def test_the_token_of_an_mcp_server_is_masked_and_kept_from_commands(box, monkeypatch, place):
+    monkeypatch.setenv("ONE", SECRET)
+    monkeypatch.setenv("TWO", KEY)
+    monkeypatch.setenv("PLAIN", "production")
+    env = {"GITHUB_TOKEN": "${ONE}", "MODE": "${PLAIN}"}
+    servers = {"a": {"command": "false", "args": ["--secret-key", "${TWO}"], "env": env}}
+    box.write("mcp.json", json.dumps({"mcpServers": servers}))
+    box.write("notes.txt", f"{SECRET} {KEY}")
+    config = {"servers": servers} if place == "profile" else {"file": "mcp.json"}
+    rows = patch(json.dumps({"plugins": [{"name": "mcp-client", "config": config}]}))
+    [result] = await play(bash("echo [$ONE$TWO] $PLAIN; cat notes.txt"), patch=rows, approve="all")
+    assert result.text == "[] production\n<masked credential> <masked credential>"

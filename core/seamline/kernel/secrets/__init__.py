@@ -53,7 +53,10 @@ class Secrets:
 
     def masked(self, value: Value, mark: str | None = None) -> Value:
         """Text or JSON, with `mark` for each secret and for each long piece of one. Unchanged parts are not copied."""
-        return cast(Value, _masked(value, self._matcher(), mark or MASK, mark is None))
+        matcher = self._matcher()
+        if not (isinstance(value, str) or matcher.finds_any("\n".join(_texts_in(value)))):  # One search, as a rule.
+            return value
+        return cast(Value, _masked(value, matcher, mark or MASK, mark is None))
 
     def add(self, values: Iterable[str]) -> None:
         """Mask these from here on. A dummy, such as "ollama", is passed over."""
@@ -183,7 +186,9 @@ def mask_setting(text: str) -> str:
 
 
 def mask_in_url(text: str) -> str:
-    return re.sub(recognizing.IN_URL, rf"\g<before>\g<parameter>{MASK}", text) if "://" in text else text
+    if not recognizing.may_hold_url_secret(text):
+        return text
+    return re.sub(recognizing.IN_URL, rf"\g<before>\g<parameter>{MASK}", text)
 
 
 def is_masked(text: str) -> bool:
@@ -194,6 +199,18 @@ def is_masked(text: str) -> bool:
 def _shared_matcher(secrets: frozenset[Secret], finds_private_keys: bool) -> Matcher:
     """Sessions in one workspace know the same secrets."""
     return Matcher(secrets, finds_private_keys=finds_private_keys)
+
+
+def _texts_in(value: object) -> list[str]:
+    texts, items = [], [value]
+    for item in items:
+        if isinstance(item, str):
+            texts.append(item)
+        elif isinstance(item, dict):
+            items += () if "media_type" in item and "data" in item else item.values()
+        elif isinstance(item, (list, tuple)):
+            items += item
+    return texts
 
 
 def _masked(value: object, matcher: Matcher, mark: str, by_name: bool) -> object:
@@ -225,6 +242,8 @@ def _secrets_of(value: str) -> Sequence[Secret]:
 
 def _secrets_in(text: str, is_private: bool) -> Iterator[Secret]:
     found = [*recognizing.in_urls(text), *recognizing.in_assignments(text, is_private=is_private)]
+    if is_private:
+        found += (("", value) for value in recognizing.in_credential_file(text) if is_distinctive(value))
     # In source code, a URL's password is often a variable, or a part of a pattern.
     return _placed((each for each in found if is_private or not re.search(r"[${<(\[\\]", each[1])), is_private)
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from seamline.kernel.secrets.recognizing import LONG, is_phrase
-from seamline.text import same_start
 
 PIECE = 12  # So many characters of a secret are found anywhere.
 PIECE_AT_A_CUT = 6  # And so many of its start or its end, where the text or a line is cut.
 _SAMPLE = 8
 _STRIDE = PIECE - _SAMPLE + 1  # Every piece then holds a whole sample.
+_LENGTHS = range(LONG, PIECE_AT_A_CUT - 1, -1)
 _CUTS = ("", "\n", "\r", "…")
 
 _PEM_MARKER = r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
@@ -37,17 +37,21 @@ class Matcher:
     def __init__(self, secrets: Iterable[Secret], *, finds_private_keys: bool) -> None:
         self._finds_private_keys = finds_private_keys
         self._whole: list[Secret] = []
-        self._ends: list[tuple[str, str, Secret]] = []
+        self._starts: dict[str, Secret] = {}  # By each of its beginnings, up to a long one.
+        self._ends: dict[str, Secret] = {}
         self._pieces: dict[str, str] = {}
         self._samples: set[str] = set()
-        for secret in sorted(secrets):
+        for secret in sorted(secrets, reverse=True):  # A secret then wins over a longer one that begins with it.
             if secret.is_whole or secret.after:
                 self._whole.append(secret)
                 continue
-            self._ends.append((secret.value[:PIECE_AT_A_CUT], secret.value[-PIECE_AT_A_CUT:], secret))
+            self._starts |= {secret.value[:length]: secret for length in _LENGTHS}
+            self._ends |= {secret.value[-length:]: secret for length in _LENGTHS}
             for form in _forms(secret.value):
                 self._pieces |= dict.fromkeys(_runs(form, PIECE), secret.name)
                 self._samples.update(_runs(form, _SAMPLE))
+        self._heads = {start[:PIECE_AT_A_CUT] for start in self._starts}
+        self._tails = {end[-PIECE_AT_A_CUT:] for end in self._ends}
 
     def masked(self, text: str, mark: str, *, by_name: bool = False) -> str:
         """The very same object if it holds no secret."""
@@ -60,11 +64,15 @@ class Matcher:
             done = max(done, end)
         return "".join([*parts, text[done:]])
 
+    def finds_any(self, text: str) -> bool:
+        return bool(self._spans(text))
+
     def _spans(self, text: str) -> list[Span]:
         spans: list[Span] = []
-        for head, tail, secret in self._ends:
-            if head in text or tail in text:
-                spans += _at_ends(text, secret)
+        for head in self._heads:
+            spans += self._from_start(text, head) if head in text else ()
+        for tail in self._tails:
+            spans += self._to_end(text, tail) if tail in text else ()
         for secret in self._whole:
             if secret.value in text:
                 value = f"({re.escape(secret.value)})"
@@ -76,6 +84,24 @@ class Matcher:
         if self._finds_private_keys and "PRIVATE KEY" in text:
             spans += ((start, end, "") for start, end in _private_keys(text))
         return spans
+
+    def _from_start(self, text: str, head: str) -> Iterator[Span]:
+        """A short secret that is whole, or the start of a secret before a cut."""
+        for at in _places(text, head):
+            for piece in (text[at : at + length] for length in _LENGTHS):
+                secret, end = self._starts.get(piece), at + len(piece)
+                if secret and (piece == secret.value or (text[end : end + 1] in _CUTS and _tells(piece))):
+                    yield at, end, secret.name
+                    break
+
+    def _to_end(self, text: str, tail: str) -> Iterator[Span]:
+        """The end of a secret after a cut."""
+        for end in (at + len(tail) for at in _places(text, tail)):
+            for at in (max(0, end - length) for length in _LENGTHS):
+                secret = self._ends.get(text[at:end])
+                if secret and text[max(0, at - 1) : at] in _CUTS and _tells(text[at:end]):
+                    yield at, end, secret.name
+                    break
 
     def _long_pieces(self, text: str, hits: list[int]) -> list[Span]:
         """A few plain words are spared, since a key's prefix, such as "sk-ant-api03-", stands in code too."""
@@ -100,21 +126,6 @@ def _forms(value: str) -> set[str]:
     data = value.encode(errors="replace")
     encoded = (b2a_base64(data[skip:], newline=False).decode()[: len(data[skip:]) * 4 // 3] for skip in range(3))
     return {value, dumps(value)[1:-1], quote(data, safe=""), unquote(value), *encoded}
-
-
-def _at_ends(text: str, secret: Secret) -> Iterator[Span]:
-    """The whole secret, its start before a cut, and its end after one."""
-    value = secret.value
-    for start in _places(text, value[:PIECE_AT_A_CUT]):
-        piece = value[: same_start(value, text[start : start + LONG])]
-        end = start + len(piece)
-        if piece == value or (text[end : end + 1] in _CUTS and _tells(piece)):
-            yield start, end, secret.name
-    for place in _places(text, value[-PIECE_AT_A_CUT:]):
-        end = place + PIECE_AT_A_CUT
-        start = end - same_start(value[-LONG:][::-1], text[max(0, end - LONG) : end][::-1])
-        if text[max(0, start - 1) : start] in _CUTS and _tells(text[start:end]):
-            yield start, end, secret.name
 
 
 def _tells(piece: str) -> bool:

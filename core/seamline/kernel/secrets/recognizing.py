@@ -20,7 +20,7 @@ _NAMED = r"""(?xi) (?<![\w-]) (?P<name>[\w-]++) (?P<sign> \\?["']?\ ?[:=]\ * | \
         (?P<value> (?<=")[^"\\]{1,999} | (?<=')[^']{1,999} | [^\s"']{1,4000} ))"""
 _ASSIGNMENT = r"""(?xm) ^ (?:[^\s=]+:)? [-+ ]{0,2} (?:\#\ ?)? (?:export\ +)? (?P<name>\w+) (?P<sign>\ *=\ *)
     (?: "(?P<double>[^"\n]*)" | '(?P<single>[^'\n]*)' | (?P<bare>[^\s"'](?:\ ?[^\s])*?) ) (?:[ \t]+\#.*|[ \t\r]*) $"""
-_VENDORS_KEY = r"\b(sk-|[sr]k_(live|test)_|gh[opsur]_|github_pat_|glpat-|xox[abp]-|AKIA|AIza|hf_|npm_)[\w-]{16,}"
+_VENDOR_PREFIXES = ("sk-", "sk_live_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "AIza", "hf_")
 _HINTS = ("key", "token", "secret", "pass", "pwd", "auth", "cookie", "credential")
 
 _SECRET_ENDINGS = ("secret", "password", "passwd", "passphrase", "token", "apikey", "authorization", "cookie")
@@ -89,16 +89,20 @@ def is_secret(name: str, value: str, *, by_look: bool = False) -> bool:
     return False
 
 
+def may_hold_url_secret(text: str) -> bool:
+    return "://" in text and ("@" in text or "=" in text)
+
+
 def in_urls(text: str) -> Iterator[tuple[str, str]]:
     """Each password or key in a URL, after the text that leads up to it."""
-    for found in re.finditer(IN_URL, text) if "://" in text else ():
+    for found in re.finditer(IN_URL, text) if may_hold_url_secret(text) else ():
         yield found["before"] or found["parameter"], (found["password"] or found["value"]).rstrip("\"'`,;)")
 
 
 def in_text(text: str, *, is_argument: bool = False) -> Iterator[str]:
     """The secrets in `password=X`, `--token X`, `"apiKey": "X"` and the like, and keys with a vendor's prefix."""
-    if len(text) >= LONG and not text.isupper() and " " not in text[:LONG] and "/" not in text[:LONG]:
-        yield from (found[0] for found in re.finditer(_VENDORS_KEY, text) if looks_random(found[0]))
+    if (last := text.rpartition("=")[2]).startswith(_VENDOR_PREFIXES) and looks_random(last):
+        yield last
     if ("=" in text or ":" in text or " " in text) and any(map(text.lower().__contains__, _HINTS)):
         for found in re.finditer(_NAMED, text):
             name, sign, value = found.group("name", "sign", "value")
@@ -136,6 +140,14 @@ def in_assignments(text: str, *, is_private: bool) -> Iterator[tuple[str, str]]:
         elif is_private and (inner := re.match(r"https?://.*/([\w-]+)$", value)) and looks_random(inner[1]):
             yield "/", inner[1]  # A webhook.
     yield from (("=", value) for value in re.findall(r":_(?:authToken|auth|password)=([^\s$]+)", text))  # In .npmrc.
+
+
+def in_credential_file(text: str) -> Iterator[str]:
+    """In the forms of JSON, .netrc and .pgpass, and a key that is alone on its line. Any line may be in a diff."""
+    yield from (value for value in in_text(text) if not is_phrase(value))
+    yield from re.findall(r"\bpassword[ \t]+([^\s=]\S*)", text)
+    yield from re.findall(r"(?m)^[^:\s]+:(?:\d+|\*):[^:\s]+:[^:\s]+:(\S+)$", text)
+    yield from filter(looks_random, re.findall(r"(?m)^[-+]?(?![0-9a-f]{40}$)([^\s=]+=*)$", text))  # That is a commit.
 
 
 def _is_reference(value: str) -> bool:

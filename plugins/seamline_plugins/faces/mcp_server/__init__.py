@@ -26,7 +26,7 @@ def apply(ctx: Context, config: Config) -> None:
 
         async with serving.server_for(ctx, workspace) as server:
             if config.transport == "http":
-                await transports.over_http(server, config, ctx.id)
+                await transports.over_http(server, config, ctx)
             else:
                 await transports.over_stdio(server, invocation.stdout)
         return 0

@@ -17,6 +17,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from seamline import Context
 from seamline.serving import serve
 from seamline.wire import MAX_EVENT_BYTES
 from seamline_plugins.faces.mcp_server.config import Config
@@ -49,12 +50,13 @@ async def _lines() -> AsyncIterator[str]:
         yield line
 
 
-async def over_http(server: Server[Any], config: Config, row: str) -> None:
+async def over_http(server: Server[Any], config: Config, ctx: Context) -> None:
     token = config.token_or_new()
     app = server.streamable_http_app(host=config.host, max_request_body_size=MAX_EVENT_BYTES)
-    with config.listen(row) as listener:
+    with config.listen(ctx.id) as listener:
         made = "" if config.token else f" with the header Authorization: Bearer {token}"
         _log.info("Serving MCP at %s/mcp%s", config.url(listener), made)
+        ctx.secrets.add([token])  # Not before, or that line would mask it too.
         await serve(_guarded(app, token), listener)
 
 
