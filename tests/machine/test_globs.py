@@ -9,7 +9,7 @@ from seamline.fs import glob_matcher
 
 PIECES = ["a", "b", ".", "*", "*", "?", "[ab]", "[!a]", "[a-c]", "[]a]", "[[:alpha:]]", "{a,b}", "{a/b,}", "\\*", "é"]
 names = st.just("**") | st.lists(st.sampled_from(PIECES), min_size=1, max_size=4).map("".join)
-plain = st.sampled_from(["a", "b", "ab", "aba", ".a", "..", "*", "é"])
+plain = st.sampled_from(["a", "b", "ab", "aba", ".a", "*", "é"])
 
 
 def paths(names):
@@ -18,7 +18,7 @@ def paths(names):
 
 
 @settings(max_examples=300)
-@given(paths(names), st.lists(paths(plain), min_size=8, max_size=8))
+@given(paths(names), st.lists(paths(plain) | plain.map("../{}".format), min_size=8, max_size=8))
 def test_a_glob_matches_what_wcmatch_matches(pattern, candidates):
     assume("***" not in pattern)  # Which is ** here, as in git.
     flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX

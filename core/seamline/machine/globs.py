@@ -23,7 +23,7 @@ _POSIX_CLASSES = {
     "xdigit": "0-9A-Fa-f",
 }
 _NAMED = rf"\[:(?:{'|'.join(_POSIX_CLASSES)}):\]"
-_MEMBER = rf"(?:{_NAMED}|\\[^/]|[^]\\/])"
+_MEMBER = rf"(?:{_NAMED}|\\.|[^]\\])"
 _TOKEN = re.compile(rf"\[(?:[!^]|(?![!^]))(?:\]|{_MEMBER}){_MEMBER}*\]|\*+|\\?.", re.DOTALL)
 _RANGE = re.compile(rf"({_NAMED})|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _NOT_DOTS = r"(?!\.\.?(?:/|\Z))"  # No wildcard stands for . or ..

@@ -34,8 +34,9 @@ _MARKS = {
 }
 # Parts of a pattern that may run far past the end of a line, or that can tell a line alone from a line among others.
 _NEEDS_LINES = r"\[\^|\[:|\\[^\WwdbBsSt]|\(\?(?!:|i\))|\(\*|[*+?}]\+|[\0-\n]|\\t-|\[[^]]*\\s"
-_MEMBERS = r"\](?:\\.|[^]\\\[])*|(?:\\.|[^]\\\[])+"
-_PARTS = rf"\\.|\[\^({_MEMBERS})\]|\[(?:{_MEMBERS})\]"  # The group has the members of a negated set.
+_MEMBER = r"(?:\[:\^?\w+:\]|\\.|[^]\\])"
+_MEMBERS = rf"(?:\]|{_MEMBER}){_MEMBER}*"
+_PARTS = rf"\\.|\[\^({_MEMBERS})\]|\[(?!\^){_MEMBERS}\]"  # The group has the members of a negated set.
 
 
 def for_blocks(pattern: str) -> str | None:

@@ -31,7 +31,7 @@ class Changing:
         self.locks = WeakValueDictionary[str, asyncio.Lock]()  # By path, so that sessions here need not try again.
 
     async def write(self, session: Session, path: str, content: str) -> str:
-        """Create a file, or replace all of one that you have read."""
+        """Create a file, or replace all that is in it."""
         change = _intended("in place of all that the file holds", "", content)
         place = await self.fs.authorize(session, "write", path, detail=change)
         async with self.locks.setdefault(place.path, asyncio.Lock()):
