@@ -14,17 +14,16 @@ _RUNS_A_PROGRAM = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy)|sequence\.editor|diff\.external|(alias|pager)\..*"
     r"|.*\.(clean|smudge|process|textconv|command|driver|cmd|helper|program|difffilter|uploadpack|receivepack)"
 )
-_GIT = ("git", "-c", "safe.directory=*")
 
 
-def git_runs_from(folder: str | os.PathLike[str]) -> list[Path]:
+def git_runs_from(folder: str | os.PathLike[str], git: str = "git") -> list[Path]:
     """The config files, folders of hooks and scripts that git uses in `folder`. Some may not exist yet.
 
     This starts git twice, and only to read its config. Links are not followed, but a hook's target is listed.
     """
-    places = _output(folder, "rev-parse", "--show-toplevel", "--git-path", "hooks").splitlines()
+    places = _output(git, folder, "rev-parse", "--show-toplevel", "--git-path", "hooks").splitlines()
     top, found = Path(places[0] if places else folder), [Path(folder, hooks) for hooks in places[1:]]
-    fields = _output(top, "config", "--list", "--null", "--show-origin").split("\0")
+    fields = _output(git, top, "config", "--list", "--null", "--show-origin").split("\0")
     for origin, entry in zip(fields[::2], fields[1::2], strict=False):
         if origin.startswith("file:"):
             key, _, value = entry.partition("\n")
@@ -49,10 +48,15 @@ def _named_by(key: str, value: str, config: Path, top: Path) -> Iterator[Path]:
         yield from filter(os.path.isfile, (top / os.path.expanduser(name) for name in script_files(value.lstrip("!"))))
 
 
-def _output(folder: str | os.PathLike[str], *arguments: str) -> str:
+def _output(git: str, folder: str | os.PathLike[str], *arguments: str) -> str:
     try:
         done = subprocess.run(
-            [*_GIT, *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True
+            [git, "-c", "safe.directory=*", *arguments],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=10,
+            check=True,
         )
     except (OSError, subprocess.SubprocessError):  # There is no git or no repository, or git cannot run there either.
         return ""

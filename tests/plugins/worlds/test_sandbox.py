@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from rig.agent import dumped, failure, log_of, logged, patch, play, problems, run, scripted, use
 from rig.box import alive, eventually
 from seamline import SeamlineError
-from seamline.fs import is_private
+from seamline.fs import glob_matcher, is_private
 from seamline.testing import calls
 from seamline_plugins.worlds.sandbox import Config, seatbelt
 from seamline_plugins.worlds.sandbox.cell import Cell
@@ -58,7 +58,7 @@ async def test_read_only_lets_nothing_change_the_workspace_but_what_is_opened(bo
     attempts = "sed -i s/old/new/ a.txt; touch b; rm a.txt; git log --output=c; git tag d; cat deep/down/.env"
     tried, written, shown, _ = await inside(
         bash(f"{attempts}; ls -A"),
-        calls("write", path="a.txt", content="new"),
+        calls("edit", path="a.txt", old="old", new="new"),
         bash("git show > /tmp/shown; cat /tmp/shown"),
         bash("echo report > out/report"),
         patch=["read-only"],
@@ -70,10 +70,8 @@ async def test_read_only_lets_nothing_change_the_workspace_but_what_is_opened(bo
     assert sorted(box.work.rglob("*")) == sorted([*before, box.work / "out/report"])
 
 
-def test_a_sandbox_that_a_later_layer_has_undone_is_an_error_if_read_only_and_else_a_warning():
-    assert "takes fs and subprocess out of it" in problems(profile=patch("extends: [read-only, headless]"))
-    assert "takes fs out of it" in problems("extends: read-only\nplugins: [{id: fs, name: fs-local}]")
-    assert "nothing is confined" in dumped(profile=patch("extends: [sandbox, headless]"))
+def test_a_sandbox_that_a_later_layer_has_undone_is_an_error():
+    assert "fs" in problems("extends: read-only\nplugins: [{id: fs, name: fs-local}]")
     assert "warning" not in dumped(profile=patch("extends: [headless, read-only]"))
 
 
@@ -122,7 +120,7 @@ async def test_what_appears_or_is_replaced_later_is_covered_too_even_for_a_shell
 
 
 @real
-async def test_git_can_commit_but_be_given_nothing_to_run(box, caplog):
+async def test_git_can_commit_but_be_given_nothing_to_run(box):
     box.run("init", program="git")
     shutil.rmtree(box.work / ".git/hooks")
     module = box.write(".git/modules/lib/config", "")
@@ -130,24 +128,23 @@ async def test_git_can_commit_but_be_given_nothing_to_run(box, caplog):
     committed, *_, by_tool = await inside(
         bash(f"echo a > a && git add a && {GIT} commit -qm one && git log --format=%s"),
         bash(f"mkdir -p .git/hooks; echo evil | tee .git/hooks/pre-commit .git/config '{module}'; mv .git old"),
-        bash("echo ../elsewhere > .git/commondir; git init -q nested"),
+        bash("echo ../elsewhere > .git/commondir"),
         calls("write", path=".git/hooks/pre-commit", content="evil"),
         approve="all",
     )
     assert committed == "one" and "git may run" in by_tool
     assert (box.work / ".git/config").read_text() == config and not module.read_text()
     assert not os.listdir(box.work / ".git/hooks") and not (box.work / ".git/commondir").exists()
-    assert "led git to another config" in caplog.text and "nested/.git is new" in caplog.text
 
 
 @real
 @pytest.mark.long
-async def test_a_workspace_with_no_repository_of_its_own_gets_none_and_sees_the_one_around_it(box):
+async def test_a_workspace_with_no_repository_of_its_own_sees_the_one_around_it(box):
     box.run("init", program="git")
     box.write("AGENTS.md", "Be kind.")
     box.write(".env", "hidden-value")
     (inner := box.work / "inner").mkdir()
-    attempt = bash("git status --short; cat ../.env; touch ../a; mkdir -p .git/hooks; touch .git/config")
+    attempt = bash("git status --short; cat ../.env; touch ../a")
     harness, model = scripted(attempt, "done", patch="sandbox", cwd=inner)
     async with harness:
         await harness.run("go")
@@ -164,7 +161,8 @@ async def test_the_files_that_seamline_runs_from_cannot_be_changed(box):
     before = plugin.read_text(), profile.read_text()
     _, by_tool = await inside(
         bash("echo evil | tee setup/mine.py setup/p.yaml setup/other; rm -f setup/p.yaml; mv setup aside"),
-        calls("write", path="setup/p.yaml", content=""),
+        calls("edit", path="setup/p.yaml", old="mine", new="evil"),
+        approve="all",
         patch=[str(profile)],
     )
     assert (plugin.read_text(), profile.read_text()) == before and (box.work / "setup/other").exists()
@@ -304,7 +302,7 @@ async def test_a_linked_worktree_can_commit_and_the_main_git_folder_stays_protec
 
 @real
 @pytest.mark.long
-async def test_what_is_protected_cannot_be_swapped_through_a_link_or_the_folder_above(box, caplog):
+async def test_what_is_protected_cannot_be_swapped_through_a_link_or_the_folder_above(box):
     box.run("-c", "git init -q . && git init -q nested && rm -r .git/hooks", program="bash")
     box.write(".git/modules/lib/config", "")
     box.write("hooks/pre-commit", "kept")
@@ -316,7 +314,7 @@ async def test_what_is_protected_cannot_be_swapped_through_a_link_or_the_folder_
         patch=["link.yaml"],
     )
     assert (box.work / ".git/hooks/pre-commit").read_text() == "kept" and (box.work / "link.yaml").is_symlink()
-    assert not (box.work / ".git/aside").exists() and "nested/.git is new" in caplog.text
+    assert not (box.work / ".git/aside").exists() and not (box.work / "aside").exists()
 
 
 @real
@@ -330,16 +328,66 @@ async def test_git_works_around_a_hidden_file_that_it_tracks_and_never_commits_i
     assert re.search(r" 7\t.npmrc\n.* 0\ta$", shown)
 
 
+DENY = {"approvals.deny.read": ["secrets", "conf/prod.txt"], "approvals.deny.write": ["*.lock", "vendor"]}
+
+
+@real
+async def test_deny_rules_for_paths_bind_commands(box):
+    secrets = [box.write(name, "hidden-value") for name in ("secrets/db.txt", "a/secrets", "conf/prod.txt")]
+    kept = [box.write(name, "precious") for name in ("uv.lock", "web/yarn.lock", "vendor/lib.c")]
+    box.write("../tools/deep/secrets/key", "hidden-value")
+    box.run("init", program="git")
+    names = " ".join(str(each.relative_to(box.work)) for each in (*secrets, *kept))
+    *tried, made, committed = await inside(
+        bash(f"cat {names} ../tools/deep/secrets/key; for f in {names}; do echo x > $f; ln $f l; mv $f m; rm $f; done"),
+        bash("for d in secrets a conf web vendor; do mv $d $d-moved; rm -rf $d; done; ln -s conf link; grep -R v ."),
+        bash("echo x > new.lock; mkdir -p b/vendor; touch b/vendor/x vendor/x b/fine"),
+        bash(f"git add b && {GIT} commit -qm one && git show --format= --name-only"),
+        set={**DENY, "sandbox.read": [str(box.root / "tools")]},
+    )
+    assert "hidden-value" not in "".join(tried) and "precious" in tried[0]
+    assert [each.read_text() for each in (*secrets, *kept)] == ["hidden-value"] * 3 + ["precious"] * 3
+    assert 'new.lock was removed, since the rule "*.lock" denies' in made and committed == "b/fine"
+    assert not [name for name in ("new.lock", "b/vendor", "vendor/x") if (box.work / name).exists()]
+
+
 @real
 @pytest.mark.long
-async def test_a_session_that_ends_leaves_another_its_protection(box):
-    harness, _ = scripted(bash(":"), "done", bash(":"), "done", bash("mkdir -p .git/hooks"), "done", patch="sandbox")
-    async with harness, harness.session() as longer:
-        await longer.run("go")
-        await harness.run("go")
-        assert (box.work / ".git").exists()
-        await longer.run("go")
-    assert not (box.work / ".git").exists()
+async def test_a_denied_file_that_the_user_adds_or_replaces_is_kept_and_protected(box):
+    box.write("uv.lock", "old")
+
+    def edit_outside():
+        box.write("draft", "mine").rename(box.work / "uv.lock")
+        box.write("new.lock", "mine")
+
+    await inside(bash("true"), meanwhile(edit_outside, bash("echo x | tee *.lock; rm *.lock")), set=DENY)
+    assert [each.read_text() for each in box.work.glob("*.lock")] == ["mine", "mine"]
+
+
+@real
+@pytest.mark.long
+async def test_a_socket_of_the_users_is_out_of_reach_and_a_commands_own_is_not(box, monkeypatch):
+    python = f"{os.path.realpath(sys.executable)} -uc 'import socket, time; s = socket.socket(socket.AF_UNIX); "
+    monkeypatch.chdir(box.work)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("users")
+        server.listen()
+        _, users, own = await inside(
+            calls(
+                "job",
+                action="start",
+                command=python + 's.bind("own"); s.listen(); print(1); time.sleep(9)\'',
+                wait_for="1",
+            ),
+            *(bash(python + f'print(s.connect_ex("{name}"))\'') for name in ("users", "own")),
+            patch=["jobs"],
+        )
+    assert users != "0" and own == "0"
+
+
+@real
+async def test_a_command_can_lock_the_workspace_folder():
+    assert await inside(bash("flock --nonblock . echo locked")) == ["locked"]
 
 
 @real
@@ -371,12 +419,10 @@ async def test_a_cancel_at_any_moment_of_the_start_leaves_nothing(box):
     for milliseconds in range(12):
         cell = Cell(Policy(Config(), str(box.work), []), {"PATH": os.environ["PATH"]})
         starting = asyncio.create_task(cell.connected().__aenter__())
-        while not (box.work / ".git").exists():
-            await asyncio.sleep(0)
-        await asyncio.sleep(milliseconds / 1000)
+        await asyncio.sleep(milliseconds * 2 / 1000)
         starting.cancel()
         await asyncio.wait([starting])
-        assert starting.cancelled() and not (box.work / ".git").exists()
+        assert starting.cancelled() and not list(box.home.glob(".seamline/sandbox/*"))
     assert box.run("-f", f"bwrap.*{box.work}", program="pgrep", status=1).stdout == ""
 
 
@@ -435,6 +481,18 @@ def test_seatbelts_patterns_hide_what_is_private_elsewhere(name):
 
     is_named = any(map(matches, seatbelt.PRIVATE)) and not any(map(matches, seatbelt.SAMPLES))
     assert bool(is_named or matches(seatbelt.PRIVATE_FOLDERS)) == is_private(f"/{name}")
+
+
+@given(
+    st.lists(
+        st.sampled_from(["a", "b", ".", "*", "?", "/a", "/**/", "{a,b.}", "[ab]", "[!a]", "\\*", "+"]), max_size=4
+    ),
+    st.lists(st.sampled_from(["a", "b", "a.", "*", "+", "ab"]), min_size=1, max_size=3),
+)
+def test_seatbelts_expression_for_a_deny_rule_matches_all_that_the_rule_does(parts, names):
+    glob, path = "/w/a" + "".join(parts).rstrip("/"), "/w/a" + "/".join(names)
+    assert re.search(seatbelt.glob_regex(glob), path) or not glob_matcher(glob, f"{glob}/**")(path)
+    assert not re.search(seatbelt.glob_regex(glob), f"/w/b{path}")
 
 
 @pytest.mark.parametrize("network", [False, True])

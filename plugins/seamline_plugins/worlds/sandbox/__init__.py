@@ -1,17 +1,22 @@
 """The one policy of `fs-sandbox` and `subprocess-sandbox`: bubblewrap on Linux, Seatbelt on macOS."""
 
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from seamline import Context, Finding, hookimpl
-from seamline.sessions import Session
+from seamline.llm import Text, ToolResult
+from seamline.sessions import DeniedPaths, Session
+from seamline.tools import Call
 from seamline_plugins.worlds.sandbox.adapters import Files, Programs
 from seamline_plugins.worlds.sandbox.cell import Cell, probed
 from seamline_plugins.worlds.sandbox.config import Config
 from seamline_plugins.worlds.sandbox.policy import Policy, environment
 
 __all__ = ["Config", "apply", "provides"]
+
+MAX_NOTES = 10
 
 
 class Sandbox:
@@ -21,6 +26,7 @@ class Sandbox:
 
     def __init__(self) -> None:
         self.files, self.programs = Files(self._cell), Programs(self._cell, self._limitation)
+        self.denied_paths: Callable[[Session], DeniedPaths] = lambda session: DeniedPaths()
 
     @property
     def limits(self) -> str:
@@ -29,11 +35,23 @@ class Sandbox:
         if self.config.read_only:
             writing = "The workspace is read-only, so do not try to change it. Only the temp folder can be written."
         files = (
-            f"{writing} It hides home, and "
-            "files such as .env, which nothing can read, delete or give to git, so name paths in git add and git diff. "
+            f"{writing} It hides home, and files such as .env, which nothing can read or delete and git passes over. "
             "Only the user can open more, in sandbox.read and sandbox.write."
         )
         return files if self.config.network else f"{files} It has no network."
+
+    async def clean_up_after(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
+        """Whichever tool ran a program, the workspace is safe and up to date before the result is given."""
+        result, notes = await next(call), list[str]()
+        for cell in self._cells(call.session.host):
+            await cell.walls.clean_up()
+            notes += cell.walls.notes
+            cell.walls.notes.clear()
+        if not notes:
+            return result
+        more = [f"There are {len(notes) - MAX_NOTES} more notes."] * (len(notes) > MAX_NOTES)
+        text = "".join(f"\n[sandbox] {note}" for note in (*notes[:MAX_NOTES], *more))
+        return replace(result, content=(*result.content, Text(text)))
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
         cell = await self._cell(session)
@@ -64,10 +82,16 @@ class Sandbox:
 
     def _new_cell(self, session: Session) -> Cell:
         policy = Policy(self.config, session.cwd, self.ctx.sources)
-        return Cell(policy, environment(self.config, self.ctx.environment()))
+        cell = Cell(policy, environment(self.config, self.ctx.environment()), lambda: self.denied_paths(session))
+        self._cells(session)[:] = [cell]
+        return cell
+
+    def _cells(self, session: Session) -> list[Cell]:
+        """The session's sandbox, if it has started one."""
+        return session.memo((self, "started"), list)
 
 
-inject = ["agent"]
+inject = ["agent", "tools"]
 provides = {"sandbox": Sandbox}
 
 
@@ -77,4 +101,5 @@ def apply(ctx: Context, config: Config) -> None:
     sandbox.ctx, sandbox.config = ctx, config
     ctx.agent.carry(config, *Config.model_fields, must_match=True)
     ctx.lifespan(lambda: probed(config.network))
+    ctx.on("tools/call", sandbox.clean_up_after)
     ctx.doctor(sandbox.examine)

@@ -8,7 +8,6 @@ from seamline.fs import Entry, FileInfo, Match, Place
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 from seamline_plugins.worlds.sandbox.cell import Cell
-from seamline_plugins.worlds.sandbox.linux.git import is_placeholder
 
 CellOf = Callable[[Session], Awaitable[Cell]]
 
@@ -27,7 +26,7 @@ class Files:
         found = await cell.files.stat(session, path)
         if found and found.kind == "other" and cell.policy.hides(Path(path)):  # What covers it is a device.
             return FileInfo("file", 0, "hidden")
-        return None if is_placeholder(Path(path)) else found
+        return found
 
     async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
         cell = await self.cell_of(session)
@@ -36,18 +35,18 @@ class Files:
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
         cell = await self.cell_of(session)
-        cell.check_write(path)
-        await cell.files.write(session, path, content)
+        async with cell.writing(path):
+            await cell.files.write(session, path, content)
 
     async def write_if_unchanged(self, session: Session, path: str, content: bytes | None, sha256: str | None) -> None:
         cell = await self.cell_of(session)
-        cell.check_write(path)
-        await cell.files.write_if_unchanged(session, path, content, sha256)
+        async with cell.writing(path):
+            await cell.files.write_if_unchanged(session, path, content, sha256)
 
     async def remove(self, session: Session, path: str) -> None:
         cell = await self.cell_of(session)
-        cell.check_write(path)
-        await cell.files.remove(session, path)
+        async with cell.writing(path):
+            await cell.files.remove(session, path)
 
     async def scratch(self, session: Session) -> str:
         return await (await self.cell_of(session)).files.scratch(session)
@@ -90,8 +89,8 @@ class Programs:
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:
         cell = await self.cell_of(session)
         await cell.files.stat(session, "/")  # Starts it again if it has ended.
-        await cell.walls.tighten()
-        process = await cell.programs.spawn(session, argv, launch)
+        async with cell.working():
+            process = await cell.programs.spawn(session, argv, launch)
         return OnTerminal(process, cell) if launch.terminal else process
 
 
@@ -104,5 +103,5 @@ class OnTerminal:
         self.close_stdin, self.wait, self.kill = process.close_stdin, process.wait, process.kill
 
     async def write(self, data: bytes) -> None:
-        await self.cell.walls.tighten()
-        await self.process.write(data)
+        async with self.cell.working():
+            await self.process.write(data)

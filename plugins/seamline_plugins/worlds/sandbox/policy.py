@@ -2,19 +2,26 @@
 
 import os
 import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from seamline import seamline_home
 from seamline.fs import is_private
+from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
 from seamline_plugins.worlds.sandbox.config import Config
 
 PYTHON = os.path.realpath(sys.executable)
 # Commands run unasked, so they get no variable that might be a token.
-_PLAIN_VARIABLE = re.compile(r"HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|VIRTUAL_ENV|\w*PATH|\w+_(HOME|ROOT)")
+_PLAIN_VARIABLE = re.compile(
+    r"HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|VIRTUAL_ENV|\w*PATH|\w+_(HOME|ROOT)"
+    r"|EMAIL|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
+)
 _NETWORK_VARIABLE = re.compile(r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)")
 # What git runs, or what tells it where to find that.
 RUN_BY_GIT = r"/\.git/((modules|worktrees)/.+/)?(hooks(/.*)?|config|config\.worktree|commondir)$"
@@ -31,6 +38,16 @@ class Policy:
         self.readable = [*_real(filter(Path.exists, python)), *filter(None, [self.repository]), *_real(config.read)]
         if config.read_only:
             self.readable.append(self.workspace)
+        if shared := _shared_git_folder(self.repository or self.workspace):
+            is_whole = self.is_writable(self.repository or self.workspace) and shared not in self.readable
+            if not self.is_writable(shared):
+                (self.writable if is_whole else self.readable).append(shared)
+        # It runs outside the sandbox, so it must be none that a command could have put on the PATH.
+        programs = (shutil.which("git", path=folder) for folder in os.get_exec_path() if os.path.isabs(folder))
+        real = (os.path.realpath(program) for program in programs if program and not self._is_reachable(Path(program)))
+        self.git = next(real, None)
+        self.denied = DeniedPaths()  # These two change while the session runs.
+        self.run_by_git: set[Path] = set()
         own = [*sources, Path(sys.prefix), *map(Path, filter(None, sys.path))]
         self.own = [path for path in dict.fromkeys(_real(own)) if self._could_be_changed(path)]
         self.own_links = [link for path in own for link in links_to(path) if self.is_writable(link)]
@@ -47,23 +64,35 @@ class Policy:
 
     def hides(self, path: Path, *, is_suspect: bool = False) -> bool:
         """A suspect has a private name, or a link with one leads to it. What the profile names is never hidden."""
-        roots = (root for root in (*self.writable, *self.readable) if path.is_relative_to(root))
-        root = max(roots, key=lambda root: len(root.parts), default=path)
+        root = self.root_of(path)
         if path == root or _is_certificate(path):
             return path.is_relative_to(self.state)
         inner = path.relative_to(root)
         is_named = is_private(f"/{inner}/" if os.path.isdir(path) else f"/{inner}")
         return is_named or is_suspect or path.is_relative_to(self.state)
 
+    def denies(self, action: Literal["read", "write"], path: Path) -> str | None:
+        return self.denied.rule(action, str(path))
+
+    def root_of(self, path: Path) -> Path:
+        roots = (root for root in (*self.writable, *self.readable) if path.is_relative_to(root))
+        return max(roots, key=lambda root: len(root.parts), default=path)
+
+    def shown(self, path: Path) -> str:
+        return str(path.relative_to(self.workspace) if self.workspace in path.parents else path)
+
     def is_writable(self, path: Path) -> bool:
         return any(path.is_relative_to(root) for root in self.writable)
 
     def why_not_write(self, path: Path) -> str | None:
-        if path.name == ".git" or re.search(RUN_BY_GIT, str(path)):
+        if path.name == ".git" or re.search(RUN_BY_GIT, str(path)) or any(map(path.is_relative_to, self.run_by_git)):
             return "git may run what is written there"
         if any(map(path.is_relative_to, self.own)):
             return "Seamline runs from it. The user can name it in sandbox.write"
         return None
+
+    def _is_reachable(self, path: Path) -> bool:
+        return any(map(self.is_writable, (*_real([path]), *links_to(path))))
 
     def _repositories(self) -> Iterator[Path]:
         above = () if _is_repository(self.workspace) else self.workspace.parents
@@ -85,6 +114,38 @@ def links_to(path: Path) -> Iterator[Path]:
         if os.path.islink(step) and os.path.exists(step):  # So it is no loop.
             yield (link := Path(os.path.realpath(step.parent), step.name))
             yield from links_to(link.parent / os.readlink(link))
+
+
+def identity(policy: Policy) -> str:
+    """A git config with the user's name and address, and nothing else of theirs."""
+    command = [policy.git or "", "config", "--null", "--get-regexp", r"^user\.(name|email)$"]
+    try:
+        listed = subprocess.run(
+            command, cwd=policy.workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    entries = dict(each.removeprefix("user.").partition("\n")[::2] for each in os.fsdecode(listed.stdout).split("\0"))
+    return "".join(f"[user]\n\t{key} = {quoted(value)}\n" for key, value in entries.items() if value)
+
+
+def quoted(text: str) -> str:
+    """For a git config."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def _shared_git_folder(tree: Path) -> Path | None:
+    """That of a linked worktree or a submodule. It must point back, since a `.git` file could name any folder."""
+    with suppress(OSError, ValueError, RuntimeError):
+        if not (tree / ".git").is_file():
+            return None
+        folder = (tree / (tree / ".git").read_text("utf-8").removeprefix("gitdir: ").rstrip("\n")).resolve()
+        if folder.parent.name == "worktrees":
+            back = (folder / (folder / "gitdir").read_text("utf-8").rstrip("\n")).resolve()
+            return folder.parents[1] if back == tree / ".git" else None
+        named = re.search(r"(?m)^\s*worktree = (.+)$", (folder / "config").read_text("utf-8"))
+        return folder if named and (folder / named[1]).resolve() == tree else None
+    return None
 
 
 def _is_certificate(path: Path) -> bool:

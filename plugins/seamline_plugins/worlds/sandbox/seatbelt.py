@@ -1,15 +1,18 @@
 """The sandbox on macOS. Its rules are patterns, so they hold for new files too. The last rule that matches decides."""
 
+import asyncio
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from seamline.world import Channel, piped
-from seamline_plugins.worlds.sandbox.policy import PYTHON, RUN_BY_GIT, Policy
+from seamline.git_config import git_runs_from
+from seamline.sessions import DeniedPaths
+from seamline.world import Channel, Unreachable, piped
+from seamline_plugins.worlds.sandbox.policy import PYTHON, RUN_BY_GIT, Policy, identity
 
 PROGRAM = "/usr/bin/sandbox-exec"
 SYSTEM = ("/usr", "/bin", "/sbin", "/opt", "/System", "/Library", "/Applications", "/nix/store", "/private/etc")
@@ -36,6 +39,8 @@ SAMPLES = (
 )
 PRIVATE_FOLDERS = rf"/\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}(/.*)?$"
 _HOLDS_WHAT_GIT_RUNS = r"/\.git/(modules|worktrees)(/[^/]+)?$"
+# Objects once they have their final names. Git replaces refs to move them, so no rule can protect those.
+_HISTORY = r"/\.git/(modules/.+/)?objects(/[^/][^/](/[^/_]+)?|/pack(/pack-[^/]+\.(pack|idx))?)?$"
 # Not every sysctl, since one gives the environment of any of the user's processes.
 _ALWAYS = """(version 1)
 (deny default)
@@ -60,6 +65,7 @@ class Seatbelt:
 
     def __init__(self, policy: Policy, env: Mapping[str, str]) -> None:
         self.policy, self.env = policy, env
+        self.notes: list[str] = []
         self.temporary = Path(tempfile.gettempdir()).resolve() / f"seamline-{os.urandom(6).hex()}"
 
     @staticmethod
@@ -71,14 +77,28 @@ class Seatbelt:
     async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
         self.temporary.mkdir(0o700)
         try:
+            if self.policy.git:
+                found = await asyncio.to_thread(git_runs_from, self.policy.workspace, self.policy.git)
+                self.policy.run_by_git = {Path(each) for path in found for each in (path, os.path.realpath(path))}
+            (self.temporary / ".gitconfig").write_bytes(os.fsencode(await asyncio.to_thread(identity, self.policy)))
             env = {**self.env, "TMPDIR": str(self.temporary), "HOME": str(self.temporary)}
             async with piped([*self.command(), *argv], env) as channel:
                 yield channel
         finally:
             shutil.rmtree(self.temporary, ignore_errors=True)
 
-    async def tighten(self) -> None:
-        pass
+    async def tighten(self, denied: DeniedPaths) -> None:
+        """A running sandbox can be given no more rules."""
+        if any({*denied.globs(action)} - {*self.policy.denied.globs(action)} for action in ("read", "write")):
+            raise Unreachable("the sandbox started without some of this turn's deny rules. Start another session.")
+
+    @asynccontextmanager
+    async def working(self, denied: DeniedPaths) -> AsyncIterator[None]:
+        await self.tighten(denied)
+        yield
+
+    async def clean_up(self) -> None:
+        """Its rules refuse at once what has to be undone on Linux."""
 
     def command(self) -> list[str]:
         """Paths go as parameters, so that no name is read as a rule."""
@@ -96,7 +116,8 @@ class Seatbelt:
         named, samples = (f"(require-any {' '.join(map(_regex, patterns))})" for patterns in (PRIVATE, SAMPLES))
         private = f"(require-any {_regex(PRIVATE_FOLDERS)} (require-all {named} (require-not {samples})))"
         opened = "".join(f" (require-not {under([path], 'literal')})" for path in policy.opened)
-        pinned = {*policy.own_links, *(folder for path in (*policy.own, *policy.own_links) for folder in path.parents)}
+        kept = [*policy.own, *(path for path in sorted(policy.run_by_git) if path not in policy.writable)]
+        pinned = {*policy.own_links, *(folder for path in (*kept, *policy.own_links) for folder in path.parents)}
         rules = [
             _ALWAYS,
             f"(allow file-read* {under(SYSTEM + SYSTEM_DATA)})",
@@ -107,10 +128,45 @@ class Seatbelt:
             f"(deny file-read* file-write* {under([policy.state])})",
             f"(deny file-write* (require-all {mine} (require-any {_regex(RUN_BY_GIT)} {_regex('/[.]git$')})))",
             f"(deny file-write-unlink (require-all {mine} {_regex(_HOLDS_WHAT_GIT_RUNS)}))",
-            f"(deny file-write* {under(policy.own)} {under(pinned, 'literal')})" if pinned else "",
+            f"(deny file-write-data file-write-unlink (require-all {mine} {_regex(_HISTORY)}))",
+            f"(deny file-write* {under(kept)} {under(pinned, 'literal')})" if pinned else "",
+            *self._denials(parameters),
             _NETWORK if policy.network else "",
         ]
         return [PROGRAM, "-p", "\n".join(rules), *(word for each in parameters for word in ("-D", each)), "--"]
+
+    def _denials(self, parameters: list[str]) -> Iterator[str]:
+        """A folder that leads to a denied path cannot be moved. Git's own lock files match no rule."""
+
+        def given(value: str) -> str:
+            parameters.append(f"P{len(parameters)}={value}")
+            return f'(param "P{len(parameters) - 1}")'
+
+        for rule in self.policy.denied:
+            operations = "file-read-data file-write*" if rule.action == "read" else "file-write*"
+            but_git = "" if ".git" in rule.text else f" (require-not {_regex('/[.]git/')})"
+            for glob in rule.globs:
+                yield f"(deny {operations} (require-all (regex {given(glob_regex(glob))}){but_git}))"
+                for folder in Path(glob).parents[:-1]:
+                    if "**" not in folder.parts:
+                        exactly = glob_regex(str(folder)).removesuffix("(/.*)?$") + "$"
+                        yield f"(deny file-write-unlink (regex {given(exactly)}))"
+
+
+def glob_regex(glob: str) -> str:
+    """For all that an absolute glob matches and all beneath that, with only what POSIX expressions have."""
+    depth, parts = 0, []
+    for token in re.findall(r"(?s)\\.|/\*\*(?=/|$)|\[[!^]?\]?[^]]*\]|.", glob):
+        depth += token == "{"
+        if depth and token in ("{", ",", "}"):
+            parts.append({"{": "(", ",": "|", "}": ")"}[token])
+            depth -= token == "}"
+        elif len(token) > 1 and token[0] == "[":
+            parts.append(token.replace("[!", "[^", 1))
+        else:
+            plain = re.sub(r"[][\\.^$|(){}*+?]", r"\\\g<0>", token[-1])
+            parts.append({"/**": "(/.*)?", "*": "[^/]*", "?": "[^/]"}.get(token, plain))
+    return f"^{''.join(parts)}{')' * depth}(/.*)?$"
 
 
 def _regex(pattern: str) -> str:

@@ -1,26 +1,38 @@
 """One sandbox lasts for the session, so its commands share a /tmp, a loopback and their processes."""
 
 import asyncio
+import hashlib
 import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+import time
+from asyncio.subprocess import PIPE
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import ParamSpec, TypeVar
 
+from seamline.sessions import DeniedPaths
 from seamline.world import Channel, Unreachable, piped
-from seamline_plugins.worlds.sandbox.linux import git
-from seamline_plugins.worlds.sandbox.linux.covers import SYSTEM, find_covers, is_visible
-from seamline_plugins.worlds.sandbox.linux.survey import Cover, Survey
-from seamline_plugins.worlds.sandbox.policy import PYTHON, Policy
+from seamline_plugins.worlds.sandbox.linux.covers import HIDDEN, PINNED, READ_ONLY, SYSTEM, Mount, is_visible
+from seamline_plugins.worlds.sandbox.linux.scratch import UNFINISHED, scratch_folder
+from seamline_plugins.worlds.sandbox.linux.workspace import Workspace
+from seamline_plugins.worlds.sandbox.policy import PYTHON, Policy, identity
 
+P = ParamSpec("P")
+T = TypeVar("T")
 _ROOTS_OWN = ("shadow*", "gshadow*", "ssh/*_key", "ssl/private")  # In /etc. Root reads them with no capability.
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
-_COVERS_AT_START = 200  # Bubblewrap slows with each, and takes only so many arguments. `tighten` adds the rest.
+_COVERS_AT_START = 200  # Bubblewrap slows with each, and takes only so many arguments. `_mount` adds the rest.
 _MOUNTING = str(Path(__file__).with_name("mounting.py"))
+_PINS = Path("/.pinned")  # See `mounting.pin`.
+_LEAVING_SECONDS = 0.5
+_POLL_SECONDS = 0.2
+_POLL_SHARE = 0.03  # Of one CPU, in a workspace so large that a look takes long.
 
 
 class Bubblewrap:
@@ -30,14 +42,17 @@ class Bubblewrap:
         "same for apparmor and systempaths."
     )
     temporary = Path("/tmp")
-    placeholder: git.Placeholder
+    workspace: Workspace
+    scratch: Path
 
     def __init__(self, policy: Policy, env: Mapping[str, str]) -> None:
         self.policy, self.env = policy, env
-        self.survey = Survey()
-        self.repositories = git.Repositories()
-        self.surveying = asyncio.Lock()
+        self.notes: list[str] = []  # What the model has yet to be told.
         self.info = -1  # A file in which bubblewrap says which process is the sandbox's first.
+        self._lock = asyncio.Lock()
+        self._busy = asyncio.Event()  # Whether anything may have run inside since the last clean-up.
+        self._starting = 0
+        self._mounted: dict[Path, Mount] = {}
 
     @staticmethod
     def probe(network: bool) -> list[str]:
@@ -45,72 +60,165 @@ class Bubblewrap:
 
     @asynccontextmanager
     async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
-        with closing(git.Placeholder(self.policy.workspace)) as self.placeholder, TemporaryFile() as info:
-            self.info = info.fileno()
+        with scratch_folder(self.policy) as self.scratch, TemporaryFile() as info, TemporaryFile() as gitconfig:
+            self.workspace = Workspace(self.policy, self.scratch, self.notes)
+            covers = await _to_the_end(self.workspace.prepare, self.policy.denied, is_idle=True)
+            name = await asyncio.to_thread(identity, self.policy)
+            os.pwrite(gitconfig.fileno(), os.fsencode(name), 0)
+            mounts = self._first_mounts(covers, gitconfig.fileno() if name else None)
+            command = [*_bare(self.policy.network), *mounts, "--info-fd", str(info.fileno()), "--", *argv]
+            self.info, watching = info.fileno(), asyncio.create_task(self._watch())
             try:
-                mounts = self._mounts(await self._covers())
-                command = [*_bare(self.policy.network), *mounts, "--info-fd", str(self.info), "--", *argv]
-                async with piped(command, self.env, [self.info]) as channel:
+                async with piped(command, self.env, [self.info, *[gitconfig.fileno()] * bool(name)]) as channel:
                     yield channel
             finally:
                 self.info = -1
-                with suppress(OSError):
-                    await self._covers()  # For what that clears away, and warns of.
+                watching.cancel()
+                if self._busy.is_set():
+                    self._busy.clear()
+                    await _to_the_end(self.workspace.clean_up, only_if_quiet=False, has_ended=True)
 
-    async def tighten(self) -> None:
+    async def tighten(self, denied: DeniedPaths) -> None:
         """Cover what is new. That includes a file that was replaced from outside, which takes its mount away."""
+        async with self._lock:
+            await self._mount(await _to_the_end(self.workspace.prepare, denied, is_idle=not self._busy.is_set()))
+
+    @asynccontextmanager
+    async def working(self, denied: DeniedPaths) -> AsyncIterator[None]:
+        """Around whatever starts a program inside, or changes files there."""
+        self._starting += 1
+        try:
+            await self.tighten(denied)
+            async with self._lock:
+                (draft := self.scratch / "draft").write_bytes(self.workspace.saved())
+                draft.replace(self.scratch / UNFINISHED)
+                self._busy.set()
+            yield
+        finally:
+            self._starting -= 1
+
+    async def clean_up(self, *, is_poll: bool = False) -> None:
+        """Carry git's changes out, and make harmless what commands have left behind."""
+        async with self._lock:
+            if not self._busy.is_set() or self.info < 0:
+                return
+            was_idle = await self._is_idle()
+            has_submodule = await _to_the_end(
+                self.workspace.clean_up, only_if_quiet=is_poll and not was_idle, has_ended=was_idle
+            )
+            if was_idle:
+                self._busy.clear()
+                (self.scratch / UNFINISHED).unlink(missing_ok=True)
+            elif has_submodule:
+                await self._mount(await _to_the_end(self.workspace.prepare, self.policy.denied, is_idle=False))
+
+    async def _watch(self) -> None:
+        """For jobs, terminals and long commands."""
+        took = 0.0
+        while await self._busy.wait():
+            await asyncio.sleep(max(_POLL_SECONDS, took / _POLL_SHARE))
+            start = time.monotonic()
+            with suppress(OSError):
+                await self.clean_up(is_poll=True)
+            took = min(time.monotonic() - start, 0.1)
+
+    def _pid(self) -> int:
         if self.info < 0:
             raise Unreachable("the sandbox has ended. The next command starts another.")
-        wanted = await self._covers()
-        pid = json.loads(os.pread(self.info, 1 << 16, 0))["child-pid"]
-        with open(f"/proc/{pid}/mountinfo", "rb") as lines:
-            mounted = {_unescaped(line.split(b" ")[4]) for line in lines}
-        if missing := [path for path in sorted(wanted) if str(path) not in mounted]:
-            words = [word for path in missing for word in (wanted[path], path)]
-            command = (sys.executable, "-I", "-S", _MOUNTING, str(pid), *words)
-            process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE, env={})
-            _, said = await process.communicate()
+        return int(json.loads(os.pread(self.info, 1 << 16, 0))["child-pid"])
+
+    async def _is_idle(self) -> bool:
+        """The supervisor of a program, which is a child of the first process, ends a moment after it reports."""
+        deadline = time.monotonic() + _LEAVING_SECONDS
+        with suppress(OSError):
+            while (parents := _parents(self._pid())) == {1} and not self._starting and time.monotonic() < deadline:
+                await asyncio.sleep(0.001)
+            return not (parents or self._starting)
+        return False
+
+    async def _mount(self, wanted: Mapping[Path, Mount]) -> None:
+        with open(f"/proc/{(pid := self._pid())}/mountinfo", "rb") as lines:
+            points = Counter(_unescaped(line.split(b" ")[4]) for line in lines)
+        pins, missing, replaced = [], [], set[Path]()
+        for path, mount in sorted(wanted.items()):
+            if mount == PINNED and not path.is_symlink():
+                with suppress(FileNotFoundError):
+                    name = hashlib.sha1(os.fsencode(f"{path.stat().st_ino}{path}")).hexdigest()
+                    if points[f"{_PINS}/{name}"] < 2:
+                        (self.scratch / "pins" / name).mkdir(exist_ok=True)
+                        pins.append(("pinned", str(path), f"{_PINS}/{name}"))
+            elif not points[str(path)] or self._mounted.get(path) != mount or not replaced.isdisjoint(path.parents):
+                missing.append((mount.kind, str(mount.source or ""), str(path)))
+                replaced.add(path)
+        if pins or missing:
+            command = (sys.executable, "-I", "-S", _MOUNTING, str(pid))
+            process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stderr=PIPE, env={})
+            _, said = await process.communicate(json.dumps([*pins, *missing]).encode())
             if process.returncode:
-                cause = f"{missing[0]} is new, and the running sandbox cannot protect it ({os.fsdecode(said).strip()})."
+                first = missing[0][2] if missing else pins[0][1]
+                cause = f"{first} is new, and the running sandbox cannot protect it ({os.fsdecode(said).strip()})."
                 raise Unreachable(f"{cause} Run Seamline again, with --continue.")
+            self._mounted |= wanted
 
-    async def _covers(self) -> dict[Path, Cover]:
-        async with self.surveying:
-            if self.policy.is_writable(self.policy.workspace):
-                self.placeholder.hold()
-            covers = await asyncio.to_thread(find_covers, self.policy, self.survey)
-        self.repositories.note(path for path in covers if path.name == ".git")
-        return covers
-
-    def _mounts(self, covers: Mapping[Path, Cover]) -> Iterator[str]:
+    def _first_mounts(self, covers: Mapping[Path, Mount], gitconfig: int | None) -> Iterator[str]:
         policy = self.policy
         system = [Path(each) for each in SYSTEM if os.path.exists(each)]
         if policy.network:
             system.append(Path("/etc/resolv.conf").resolve())
-        secrets = {path.resolve(): "hidden" for name in _ROOTS_OWN for path in Path("/etc").glob(name)}
-        mounts: dict[Path, str] = {
-            **dict.fromkeys(filter(os.path.exists, system), "read-only"),
-            **dict.fromkeys({self.temporary, policy.home} - {Path("/")}, "private"),
-            **dict.fromkeys((path for path in policy.readable if not policy.is_writable(path)), "read-only"),
-            **dict.fromkeys(policy.writable, "pinned"),
-            **secrets,
-            **{path: covers[path] for path in sorted(covers)[:_COVERS_AT_START] if not path.is_symlink()},
+        first = sorted(path for path, mount in covers.items() if mount != PINNED and not path.is_symlink())
+        self._mounted = {path: covers[path] for path in first[:_COVERS_AT_START]}
+        (self.scratch / "pins").mkdir()
+        mounts: dict[Path, Mount] = {
+            **dict.fromkeys(filter(os.path.exists, system), READ_ONLY),
+            **dict.fromkeys({self.temporary, policy.home} - {Path("/")}, Mount("private")),
+            **dict.fromkeys((path for path in policy.readable if not policy.is_writable(path)), READ_ONLY),
+            **dict.fromkeys(policy.writable, Mount("writable")),
+            **{path.resolve(): HIDDEN for name in _ROOTS_OWN for path in Path("/etc").glob(name)},
+            **self._mounted,
+            _PINS: Mount("read-only", self.scratch / "pins"),
         }
         sealed = ["/"]  # Only at the end, since bubblewrap makes mount points in them.
-        for path, kind in sorted(mounts.items()):
-            if kind in ("read-only", "pinned"):
-                yield from ("--bind" if kind == "pinned" else "--ro-bind", str(path), str(path))
+        for path, (kind, source) in sorted(mounts.items()):
+            if kind in ("read-only", "writable"):
+                yield from ("--bind" if kind == "writable" else "--ro-bind", str(source or path), str(path))
             elif kind == "private" or path.is_dir():
                 yield from ("--tmpfs", str(path))
                 if kind == "hidden":
                     sealed.append(str(path))
             else:
                 yield from ("--ro-bind", os.devnull, str(path))  # A device on such a mount cannot be opened.
+        own = policy.home / ".gitconfig"
+        if gitconfig and not (is_visible(policy, own) or own in policy.ways_in):
+            yield from ("--file", str(gitconfig), str(own))
         for link in dict.fromkeys(policy.ways_in):
             if not (is_visible(policy, link) or link in mounts):
                 yield from ("--symlink", os.readlink(link), str(link))
         yield from ("--dev", "/dev", "--proc", "/proc")
         yield from (word for path in sealed for word in ("--remount-ro", path))
+
+
+async def _to_the_end(work: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+    """In a thread. A caller that is cancelled still waits for it, so no two overlap and none outlives its files."""
+    thread = asyncio.ensure_future(asyncio.to_thread(work, *arguments, **keywords))
+    try:
+        return await asyncio.shield(thread)
+    except asyncio.CancelledError:
+        await asyncio.wait([thread])
+        raise
+
+
+def _parents(pid: int) -> set[int]:
+    """The parent of each live process in a sandbox, but for the first."""
+    parents, proc = set(), f"/proc/{pid}/root/proc"
+    for name in filter(str.isdigit, os.listdir(proc)):
+        try:
+            with open(f"{proc}/{name}/stat", "rb") as file:
+                state, parent, *rest = file.read().rpartition(b") ")[2].split()
+        except (OSError, ValueError):  # It has ended, but may have started another since the listing.
+            state, parent, rest = b"R", b"1", []
+        if name != "1" and (state != b"Z" or rest[15] != b"1"):  # A zombie may still have threads.
+            parents.add(int(parent))
+    return parents
 
 
 def _bare(network: bool) -> list[str]:

@@ -1,63 +1,69 @@
 """What needs a mount of its own in one sandbox on Linux, as the files stand now."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from seamline_plugins.worlds.sandbox.linux import git
-from seamline_plugins.worlds.sandbox.linux.survey import Cover, Survey
+from seamline.fs import is_private
+from seamline_plugins.worlds.sandbox.linux.git.repositories import Repositories
+from seamline_plugins.worlds.sandbox.linux.survey import Kind
 from seamline_plugins.worlds.sandbox.policy import Policy, links_to
 
 # Only these, and not all of /, since a socket such as Docker's can be used through a read-only mount.
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store")
-Covers = Iterator[tuple[Path, Cover]]
+Found = defaultdict[Kind, set[Path]]
+
+
+class Mount(NamedTuple):
+    """A pinned folder or link cannot be moved or swapped for another. The folder can still be written in."""
+
+    kind: Literal["hidden", "read-only", "writable", "pinned", "private"]
+    source: Path | None = None  # By default, what is at the same path outside.
+
+
+HIDDEN, READ_ONLY, PINNED = Mount("hidden"), Mount("read-only"), Mount("pinned")
 
 
 def is_visible(policy: Policy, path: Path) -> bool:
     return policy.is_writable(path) or any(map(path.is_relative_to, [*map(Path, SYSTEM), *policy.readable]))
 
 
-def find_covers(policy: Policy, survey: Survey) -> dict[Path, Cover]:
-    covers, roots = dict(_candidates(policy, survey)), {*policy.writable, *policy.readable}
+def find_covers(policy: Policy, found: Found, repositories: Repositories) -> dict[Path, Mount]:
+    roots = {*policy.writable, *policy.readable}
+    gitfiles = repositories.read_only - repositories.trusted.keys()
+    read_only = {*policy.own, *policy.run_by_git, *found["unwritable"], *repositories.read_only}
+    hidden = {path for path in found["unreadable"] if is_visible(policy, _real(path))}
+    private = {path for path in found["private"] if policy.hides(_real(path), is_suspect=True)}
+    # These are known by their paths, so they must stay where they are. A private file is known by its name.
+    fixed = {*read_only - gitfiles, *hidden, *repositories.copies}
+    fixed |= {path for path in private if not is_private(f"/{path.name}" + "/" * path.is_dir())}
+    hidden |= private | found["unlisted"] | found["socket"].difference(policy.opened)
+    if is_visible(policy, policy.state):
+        hidden.add(policy.state)
 
-    def would_reopen(path: Path, cover: Cover) -> bool:
+    covers = dict.fromkeys(_pins(policy, [*filter(os.path.lexists, fixed)], gitfiles), PINNED)
+    covers |= {real: READ_ONLY for real in map(_real, read_only) if policy.is_writable(real) and os.path.exists(real)}
+    covers = {path: each for path, each in covers.items() if repositories.copies.keys().isdisjoint(path.parents)}
+    for copy in repositories.copies.values():
+        covers |= {path: Mount("writable" if can else "read-only", source) for path, source, can in copy.mounts()}
+    covers |= {real: HIDDEN for real in map(_real, hidden) if os.path.exists(real)}
+
+    def is_needed(path: Path, mount: Mount) -> bool:
         """A mount shows what is there, whatever covers a folder above it."""
         above = {covers.get(folder) for folder in takewhile(lambda folder: folder not in roots, path.parents)}
-        return "hidden" in above or (cover == "pinned" and "read-only" in above)
+        return HIDDEN not in above and not (mount == PINNED and READ_ONLY in above)
 
-    return {path: cover for path, cover in covers.items() if path in roots or not would_reopen(path, cover)}
-
-
-def _candidates(policy: Policy, survey: Survey) -> Covers:
-    """Of two for one path, the later holds."""
-    for path in (*policy.own, *policy.own_links):
-        yield from ((folder, "pinned") for folder in path.parents if policy.is_writable(folder))
-    yield from ((link, "pinned") for link in policy.own_links)
-    yield from ((path, "read-only") for path in policy.own if path.exists())
-    for root in filter(git.is_git_folder, policy.writable):
-        yield from _of_git(policy, root)
-    for root in (*policy.writable, *policy.readable):
-        for name, cover in survey.covers(
-            str(root), deep=root in (*policy.writable, policy.workspace, policy.repository)
-        ):
-            path = Path(os.path.realpath(name))
-            if not os.path.exists(path):
-                continue
-            if cover == "pinned":
-                yield from _of_git(policy, Path(name))
-            elif cover == "read-only" and policy.is_writable(path):
-                yield path, "read-only"
-            elif cover == "hidden" and policy.hides(path, is_suspect=True):
-                yield path, "hidden"
-    if policy.state.exists() and is_visible(policy, policy.state):
-        yield policy.state, "hidden"
+    return {path: mount for path, mount in covers.items() if path in roots or is_needed(path, mount)}
 
 
-def _of_git(policy: Policy, folder: Path) -> Covers:
-    only_itself: list[tuple[Path, Cover]] = [(folder, "pinned")]
-    for path, cover in git.covers(folder) if policy.is_writable(folder.resolve()) else only_itself:
-        yield from ((link, "pinned") for link in links_to(path) if policy.is_writable(link))
-        if policy.is_writable(real := path.resolve()):
-            elsewhere = git.worktree_of(real)  # Git cannot see it from inside, and would prune its records.
-            yield real, "read-only" if elsewhere and not policy.is_writable(elsewhere) else cover
+def _pins(policy: Policy, paths: list[Path], gitfiles: set[Path]) -> Iterator[Path]:
+    links = [*policy.own_links, *(link for path in (*paths, *gitfiles) for link in links_to(path))]
+    folders = {folder for path in (*map(_real, paths), *links) for folder in path.parents}
+    return (path for path in (*links, *folders) if policy.is_writable(path) and path not in policy.writable)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

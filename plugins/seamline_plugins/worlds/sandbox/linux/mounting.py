@@ -1,42 +1,79 @@
-"""A script that adds mounts to a running sandbox, which bubblewrap cannot do: `mounting.py PID [COVER PATH]...`.
+"""A script that adds mounts to a running sandbox, which bubblewrap cannot do: `mounting.py PID`.
 
+Its input is a JSON list, with the kind, the source and the path of each mount.
 Whoever made a user namespace has every capability in it, so this needs no privilege. What is inside has none.
 """
 
 import ctypes
 import fcntl
+import json
 import os
 import sys
 
-NS_GET_USERNS = 0xB701
+NS_GET_USERNS, CLONE_NEWNS = 0xB701, 0x20000
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT, MS_BIND, MS_REC = 1, 2, 4, 8, 32, 4096, 16384
+MS_PRIVATE = 1 << 18
 SYS_OPEN_TREE, SYS_MOVE_MOUNT, AT_FDCWD, AT_SYMLINK_NOFOLLOW, OPEN_TREE_CLONE, FROM_FD = 428, 429, -100, 256, 1, 4
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def main(pid: str, *words: str) -> None:
-    mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
-    owner = fcntl.ioctl(mounts, NS_GET_USERNS)
+def main(pid: str) -> None:
+    wanted = json.load(sys.stdin)
+    inside = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+    owner = fcntl.ioctl(inside, NS_GET_USERNS)
     if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
         checked(libc.setns(owner, 0))
-    checked(libc.setns(mounts, 0))
-    for cover, path in zip(words[::2], words[1::2], strict=True):
-        if os.path.lexists(path):  # It may have gone again.
-            add(cover, path)
+    checked(libc.unshare(CLONE_NEWNS))  # Only in a namespace of its own may it take mounts from outside.
+    mount("", "/", MS_REC | MS_PRIVATE)
+    outside = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+    checked(libc.setns(inside, 0))
+    for kind, source, path in wanted:
+        if not os.path.lexists(path):  # It may have gone again.
+            continue
+        if kind == "pinned" and source:
+            pin(source, path)
+        elif source:
+            checked(libc.setns(outside, 0))
+            tree = clone(source)
+            checked(libc.setns(inside, 0))
+            attach(tree, path)
+            restrict(path, MS_RDONLY * (kind == "read-only"))
+        else:
+            cover(kind, path)
 
 
-def add(cover: str, path: str) -> None:
+def cover(kind: str, path: str) -> None:
     if os.path.islink(path):  # `mount` would follow it.
-        link = checked(libc.syscall(SYS_OPEN_TREE, AT_FDCWD, os.fsencode(path), OPEN_TREE_CLONE | AT_SYMLINK_NOFOLLOW))
-        checked(libc.syscall(SYS_MOVE_MOUNT, link, b"", AT_FDCWD, os.fsencode(path), FROM_FD))
-        os.close(link)
-    elif cover == "hidden" and os.path.isdir(path):
+        attach(clone(path), path)
+    elif kind == "hidden" and os.path.isdir(path):
         mount("tmpfs", path, MS_RDONLY, b"tmpfs")
     else:
-        mount(os.devnull if cover == "hidden" else path, path, MS_BIND | MS_REC)
-        if cover != "pinned":
-            locked = os.statvfs(path).f_flag & MS_NOEXEC
-            mount("", path, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV | locked)
+        mount(os.devnull if kind == "hidden" else path, path, MS_BIND | MS_REC)
+        restrict(path, MS_RDONLY)
+
+
+def pin(folder: str, spare: str) -> None:
+    """A folder with a mount on it cannot be renamed, even if that mount is seen only at a second path.
+
+    A mount at its own path would also stop files from being renamed into it, as `git mv` does.
+    """
+    if os.path.isdir(folder):
+        mount(folder, spare, MS_BIND | MS_REC)
+        mount("tmpfs", spare, MS_RDONLY, b"tmpfs")
+
+
+def clone(path: str) -> int:
+    return checked(libc.syscall(SYS_OPEN_TREE, AT_FDCWD, os.fsencode(path), OPEN_TREE_CLONE | AT_SYMLINK_NOFOLLOW))
+
+
+def attach(tree: int, path: str) -> None:
+    checked(libc.syscall(SYS_MOVE_MOUNT, tree, b"", AT_FDCWD, os.fsencode(path), FROM_FD))
+    os.close(tree)
+
+
+def restrict(path: str, flags: int) -> None:
+    locked = os.statvfs(path).f_flag & (MS_NOEXEC | MS_RDONLY)
+    mount("", path, MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NODEV | flags | locked)
 
 
 def mount(source: str, target: str, flags: int, kind: bytes | None = None) -> None:
@@ -50,4 +87,4 @@ def checked(result: int) -> int:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1])

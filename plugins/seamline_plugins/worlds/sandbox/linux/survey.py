@@ -1,72 +1,111 @@
-"""Finds what must be covered with a mount, since bubblewrap takes paths and not patterns."""
+"""Finds the paths that the sandbox must do something about, since bubblewrap takes paths and not patterns."""
 
 import os
+import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from seamline.fs import is_private
+from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
 
 MAX_FOLDERS = 200_000
-# Installed packages are vast, and their keys are test data. A mount among them would also stop a reinstall.
-_PACKAGES = frozenset(["node_modules", "site-packages", "__pycache__"])
-_SETTLED_NANOSECONDS = 50_000_000  # A folder's time moves in steps, so a recent one may hide a later change.
+# The private files of installed packages are published test data, and a mount among them would stop a reinstall.
+PACKAGES = frozenset(["node_modules", "site-packages", "__pycache__"])
+_SETTLED_NANOSECONDS = 50_000_000
 
-# What is pinned is a mount of itself, so it cannot be swapped for another. A folder can still be written in.
-Cover = Literal["hidden", "read-only", "pinned"]
+Kind = Literal["private", "unreadable", "unwritable", "socket", "gitfile", "git", "unlisted"]
 
 
 class Listing(NamedTuple):
     stamp: tuple[int, int] | None
-    covers: list[tuple[str, Cover]]
+    found: list[tuple[str, Kind]]
     folders: list[str]
+    is_git: bool = False
 
 
 class Survey:
-    """It runs before every command, so it lists only the folders that have changed since."""
+    """It runs before and after every command, so it lists only the folders that have changed since."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: str, denied: DeniedPaths, *, deep: bool, skipped: str) -> None:
+        self.root, self.denied, self.deep, self.skipped = root, denied, deep, skipped
         self._listings: dict[str, Listing] = {}
 
-    def covers(self, root: str, *, deep: bool = True) -> Iterator[tuple[str, Cover]]:
-        pending, count = [root], 0
-        while pending:
-            if (count := count + 1) > MAX_FOLDERS:
-                message = f"{root} has over {MAX_FOLDERS:,} folders, too many to search for private files."
-                raise Unreachable(f"{message} Work in a smaller folder.")
-            if listing := self._listing(pending.pop()):
-                yield from listing.covers
-                if deep:
-                    pending += listing.folders
+    def find(self, enters: Callable[[str], bool]) -> list[tuple[str, Kind]]:
+        """`enters` says whether to look inside a git folder."""
+        found: list[tuple[str, Kind]] = []
+        pending, known, listings = [self.root], self._listings, {}
+        for folder in pending:
+            try:
+                status = os.lstat(folder)
+                listing, stamp = known.get(folder), (status.st_ino, status.st_ctime_ns)
+                if not listing or listing.stamp != stamp:
+                    listing = self._list(folder, stamp if is_settled(status.st_ctime_ns) else None)
+            except OSError:
+                continue
+            listings[folder] = listing
+            if listing.is_git:
+                found.append((folder, "git"))
+                if not enters(folder):
+                    continue
+            if listing.found:
+                found += listing.found
+            if listing.folders:
+                pending += listing.folders
+        self._listings = listings
+        return found
 
-    def _listing(self, folder: str) -> Listing | None:
+    def check_size(self) -> None:
+        if len(self._listings) > MAX_FOLDERS < sum(not is_in_packages(each) for each in self._listings):
+            message = f"{self.root} has over {MAX_FOLDERS:,} folders, too many to search for private files."
+            raise Unreachable(f"{message} Work in a smaller folder.")
+
+    def _list(self, folder: str, stamp: tuple[int, int] | None) -> Listing:
         try:
-            found = os.lstat(folder)
-            listing, stamp = self._listings.get(folder), (found.st_ino, found.st_ctime_ns)
-            if not listing or listing.stamp != stamp:
-                is_settled = time.time_ns() - found.st_ctime_ns > _SETTLED_NANOSECONDS
-                listing = self._listings[folder] = _list(folder, stamp if is_settled else None)
-        except OSError:
-            return None
-        return listing
+            with os.scandir(folder) as scan:
+                entries = list(scan)
+        except PermissionError:  # A command could open it up again, and nobody knows what is in it.
+            return Listing(stamp, [(folder, "unlisted")], [])
+        folders = [each.path for each in entries if each.is_dir(follow_symlinks=False) and each.path != self.skipped]
+        folders = folders if self.deep else [each for each in folders if each.endswith("/.git")]
+        is_git = folder.lower().endswith("/.git") or is_git_folder([each.name for each in entries])
+        return Listing(stamp, list(self._judge(folder, entries)), folders, is_git)
+
+    def _judge(self, folder: str, entries: list[os.DirEntry[str]]) -> Iterator[tuple[str, Kind]]:
+        """What holds for a whole folder is not repeated for its content."""
+        inner = folder[len(self.root) :]
+        names_count = not (is_in_packages(inner) or is_private(f"{inner}/"))
+        denials: dict[Literal["read", "write"], Kind] = {"read": "unreadable", "write": "unwritable"}
+        actions = {each.action for each in self.denied if not self.denied.rule(each.action, folder)}
+        for entry in entries:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if entry.name.lower() == ".git" and not is_folder:
+                yield entry.path, "gitfile"
+            elif names_count and is_private(f"{inner}/{entry.name}" + "/" * (is_folder or _leads_to_folder(entry))):
+                yield entry.path, "private"
+            elif not (is_folder or entry.is_file(follow_symlinks=False)):
+                with suppress(OSError):
+                    if stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode):
+                        yield entry.path, "socket"
+            yield from ((entry.path, denials[action]) for action in actions if self.denied.rule(action, entry.path))
 
 
-def _list(folder: str, stamp: tuple[int, int] | None) -> Listing:
-    covers: list[tuple[str, Cover]] = []
-    folders = []
-    try:
-        with os.scandir(folder) as scan:
-            entries = list(scan)
-    except PermissionError:  # A command could open it up again, and nobody knows what is in it.
-        return Listing(stamp, [(folder, "hidden")], [])
-    for entry in entries:
-        is_folder = entry.is_dir(follow_symlinks=False)
-        leads_to_a_folder = is_folder or (entry.is_symlink() and os.path.isdir(entry))
-        if entry.name == ".git":
-            covers.append((entry.path, "pinned" if leads_to_a_folder else "read-only"))
-        elif is_private(f"/{entry.name}/" if leads_to_a_folder else f"/{entry.name}"):
-            covers.append((entry.path, "hidden"))
-        elif is_folder and entry.name not in _PACKAGES:
-            folders.append(entry.path)
-    return Listing(stamp, covers, folders)
+def is_settled(changed_ns: int) -> bool:
+    """A file's time moves in steps, so a recent time may hide a later change."""
+    return abs(time.time_ns() - changed_ns) > _SETTLED_NANOSECONDS
+
+
+def is_git_folder(names: Collection[str]) -> bool:
+    """Whether git might take a folder with these entries for one, whatever the folder is called."""
+    lower = {name.lower() for name in names}
+    return "head" in lower and ("commondir" in lower or {"objects", "refs"} <= lower)
+
+
+def is_in_packages(path: str) -> bool:
+    return not PACKAGES.isdisjoint(path.split("/"))
+
+
+def _leads_to_folder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_symlink() and os.path.isdir(entry)

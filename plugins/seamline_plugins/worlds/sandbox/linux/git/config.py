@@ -1,0 +1,132 @@
+"""Git's config files: which settings are harmless, and what the sandbox is shown of the others."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+
+from seamline_plugins.worlds.sandbox.linux.git.program import Git, GitFailed
+from seamline_plugins.worlds.sandbox.policy import quoted
+
+Settings = dict[str, list[str]]
+
+_NAME = r"\w[\w./-]*"
+_URL = r"(?!-|.*::).*"  # With "::" it names a helper program.
+# For each key, the values that make git neither run a program nor destroy anything.
+_SHARED = {
+    r"(remote|submodule)\..+\.url": _URL,
+    r"remote\..+\.fetch": r"\+?refs/[^:]+:refs/(remotes|tags)/.+",
+    r"remote\..+\.(tagopt|promisor|partialclonefilter)": r".*",
+    r"branch\..+\.remote": rf"\.|{_NAME}",
+    r"branch\..+\.(merge|rebase|description)": r".*",
+    r"submodule\.(.+\.)?(active|branch|ignore|shallow)": r".*",
+    r"submodule\..+\.update": r"checkout|rebase|merge|none",
+    r"core\.sparsecheckout(cone)?|index\.sparse": r".*",
+}
+# These are harmless in a new repository, but a command does not get to change them in one of the user's.
+_INITIAL = {
+    r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks)": r".*",
+    r"core\.(autocrlf|eol|quotepath)|extensions\.\w+|user\.(name|email)|init\.defaultbranch": r".*",
+    r"(commit|tag)\.gpgsign|pull\.(rebase|ff)|push\.(default|autosetupremote)|gc\.auto|(advice|color)\..+": r".*",
+    r"remote\..+\.(fetch|mirror)|lfs\.repositoryformatversion": r".*",
+}
+_DESTINATION = re.compile(r"(remote|submodule)\..+\.url|branch\..+\.remote")
+_VERSION = "core.repositoryformatversion"
+_LOGIN = re.compile(r"(?i)(?<=://)[^/@\s]*:[^/\s]*@|(?<=https://)[^/\s]+@")
+_SECRET_KEY = re.compile(r".*\.(extraheader|\w*(pass|password|token|secret|apikey))")
+
+
+class SharedConfig:
+    """The config of a repository that has a copy. A setting that is not harmless can be changed only inside."""
+
+    def __init__(self, git: Git, content: bytes, *, shows_secrets: bool) -> None:
+        self.git, self.shows_secrets = git, shows_secrets
+        self.real = parse(git, content)
+        self._parsed = content
+        # Where the user's pushes go must not change behind their back.
+        self._destinations = {key: values for key, values in self.real.items() if _DESTINATION.fullmatch(key)}
+        self._inside: Settings = {}
+        self._carrying: Settings = {}
+
+    def for_sandbox(self, content: bytes, *, is_main: bool) -> bytes:
+        settings = self.real if content == self._parsed else parse(self.git, content)
+        shown = dict(settings) if self.shows_secrets else _without_secrets(settings)
+        shown.pop("extensions.refstorage", None)
+        if "core.sparsecheckout" in shown:  # Or git would clear the marks on hidden files.
+            shown["sparse.expectfilesoutsideofpatterns"] = ["true"]
+        if is_main:
+            self.real, self._parsed, self._inside = settings, content, shown
+        return content if shown == settings else written(shown)
+
+    def from_sandbox(self, inside: bytes, real: bytes, tell: Callable[[str], None]) -> bytes:
+        ours = self._carrying = parse(self.git, inside)
+        if any("." not in key for key in ours) or _VERSION in self._inside.keys() - ours.keys():
+            raise GitFailed("it is damaged")
+        # A remote that is renamed gets its password back.
+        originals = {_without_login(value): value for values in self.real.values() for value in values}
+        changes, private = {}, []
+        for key in {**self._inside, **ours}:
+            if ours.get(key) != self._inside.get(key):
+                values = [originals.get(value, value) for value in ours.get(key, [])]
+                if is_harmless(key, values) and not (values and values != self._destinations.get(key, values)):
+                    changes[key] = values
+                else:
+                    private.append(key)
+        if private:
+            tell(f"the change to {', '.join(private[:10])} in the config holds only inside the sandbox.")
+        return _edited(self.git, real, changes)
+
+    def carried(self, real: bytes) -> None:
+        self.real, self._parsed, self._inside = parse(self.git, real), real, self._carrying
+
+
+def parse(git: Git, content: bytes) -> Settings:
+    settings: Settings = {}
+    listed = git("config", "--file", "-", "--no-includes", "--null", "--list", input=content) if content else b""
+    for entry in os.fsdecode(listed).split("\0")[:-1]:
+        key, has_value, value = entry.partition("\n")
+        settings.setdefault(key, []).append(value if has_value else "true")
+    return settings
+
+
+def written(settings: Mapping[str, list[str]]) -> bytes:
+    lines, last = [], None
+    for key, values in settings.items():
+        header, _, name = key.rpartition(".")
+        section, has_subsection, subsection = header.partition(".")
+        if header != last:
+            lines.append(f"[{section} {quoted(subsection)}]" if has_subsection else f"[{section}]")
+        lines += [
+            f"\t{name} = {each if re.fullmatch(r'[-+*:@/.A-Za-z0-9]+', each) else quoted(each)}" for each in values
+        ]
+        last = header
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
+def is_harmless(key: str, values: list[str], *, is_new_repository: bool = False) -> bool:
+    rules = [*_SHARED.items(), *(_INITIAL.items() if is_new_repository else ())]
+    allowed = [pattern for keys, pattern in rules if re.fullmatch(keys, key)]
+    return bool(allowed) and all(any(re.fullmatch(each, value, re.DOTALL) for each in allowed) for value in values)
+
+
+def _without_login(text: str) -> str:
+    return _LOGIN.sub("", text)
+
+
+def _without_secrets(settings: Settings) -> Settings:
+    return {
+        _without_login(key): [_without_login(value) for value in values if "password=" not in value]
+        for key, values in settings.items()
+        if not _SECRET_KEY.fullmatch(key)
+    }
+
+
+def _edited(git: Git, content: bytes, changes: Settings) -> bytes:
+    """Git makes the changes, so that comments and order survive. A key with no values is removed."""
+    present = parse(git, content)
+    (file := git.scratch / "config").write_bytes(content)
+    for key, values in changes.items():
+        if key in present:
+            git("config", "--file", file, "--unset-all", key)
+        for value in values:
+            git("config", "--file", file, "--add", key, value)
+    return file.read_bytes()

@@ -1,0 +1,98 @@
+"""File operations that follow no symbolic link, for folders that a sandboxed command can change at any moment."""
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+MAX_READ_BYTES = 1 << 30
+Stamp = tuple[int, int, int]  # Changes when the file does.
+
+
+def stamp(found: os.stat_result) -> Stamp:
+    return found.st_ino, found.st_mtime_ns, found.st_size
+
+
+def stamp_of(path: Path | str) -> Stamp | None:
+    try:
+        return stamp(os.lstat(path))
+    except OSError:
+        return None
+
+
+@contextmanager
+def anchored(path: Path, *, make_folders: bool = False) -> Iterator[str]:
+    """Another name for the absolute `path`, which goes through its present folder whatever is renamed meanwhile."""
+    folder = os.open("/", os.O_PATH)
+    try:
+        for part in path.parts[1:-1]:
+            if make_folders and not os.access(part, os.F_OK, dir_fd=folder):
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=folder)
+            above, folder = folder, os.open(part, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(above)
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
+
+
+def opened(path: Path, mode: str = "rb") -> BinaryIO:
+    """Opens only a regular file, and so never blocks."""
+    flags = {
+        "rb": os.O_RDONLY,
+        "ab": os.O_WRONLY | os.O_APPEND | os.O_CREAT,
+        "xb": os.O_WRONLY | os.O_CREAT | os.O_EXCL,
+    }
+    with anchored(path, make_folders=mode != "rb") as name:
+        descriptor = os.open(name, flags[mode] | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+    if not stat.S_ISREG(kind := os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EISDIR if stat.S_ISDIR(kind) else errno.EINVAL, "Not a regular file", str(path))
+    return open(descriptor, "rb") if mode == "rb" else open(descriptor, "wb")
+
+
+def read(path: Path) -> bytes:
+    """Empty if no file is there."""
+    try:
+        with opened(path) as file:
+            if (size := os.fstat(file.fileno()).st_size) > MAX_READ_BYTES:
+                raise OSError(errno.EFBIG, "Over 1 GiB", str(path))
+            return file.read(size)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return b""
+
+
+def rename(path: Path, target: Path) -> None:
+    with anchored(path) as old, anchored(target, make_folders=True) as new:
+        os.rename(old, new)
+
+
+def remove(path: Path) -> None:
+    """A file, or a folder with all that is in it."""
+    with suppress(FileNotFoundError, NotADirectoryError), anchored(path) as name:
+        try:
+            os.unlink(name)
+        except IsADirectoryError:
+            shutil.rmtree(name)
+
+
+def copy_tree(folder: Path, target: Path) -> None:
+    """Copies folders, and the regular files that `target` lacks."""
+    for parent, _, names in os.walk(folder):
+        with anchored((destination := target / Path(parent).relative_to(folder)) / "any", make_folders=True):
+            for name in names:
+                with suppress(OSError), opened(Path(parent, name)) as old, opened(destination / name, "xb") as new:
+                    shutil.copyfileobj(old, new)
+
+
+def open_to_owner(folder: Path) -> None:
+    with suppress(OSError), anchored(folder) as name:
+        descriptor = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            os.chmod(f"/proc/self/fd/{descriptor}", os.fstat(descriptor).st_mode | stat.S_IRWXU)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,168 @@
+"""What happens to the files before and after commands: finding what to cover, and undoing what no mount can stop."""
+
+import copy
+import logging
+import os
+import pickle
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from seamline.fs import glob_matcher
+from seamline.sessions import DeniedPaths
+from seamline.text import one_line
+from seamline_plugins.worlds.sandbox.linux import nofollow
+from seamline_plugins.worlds.sandbox.linux.covers import Found, Mount, find_covers, is_visible
+from seamline_plugins.worlds.sandbox.linux.git.repositories import Repositories, is_repository
+from seamline_plugins.worlds.sandbox.linux.survey import Survey
+from seamline_plugins.worlds.sandbox.policy import Policy
+
+_WILDCARD = re.compile(r"(?<!\\)[*?\[{]")
+
+
+class Workspace:
+    """What appears while the sandbox is idle is the user's doing. Whatever else appears may be a command's."""
+
+    def __init__(self, policy: Policy, scratch: Path, notes: list[str]) -> None:
+        self.policy = policy
+        self.repositories = Repositories(policy, scratch, self._tell)
+        self.notes = notes  # For the model.
+        self._told: set[str] = set()
+        self._surveys = list(self._new_surveys())
+        self._unwritable: set[Path] = set()  # Those that were there before the command.
+        self._unlisted: set[Path] = set()
+        self._own_sockets: set[Path] = set()
+        self._foreign_sockets: set[Path] = set()
+        self._lock = threading.Lock()  # A thread goes on after its caller is cancelled.
+
+    def prepare(self, denied: DeniedPaths, *, is_idle: bool) -> dict[Path, Mount]:
+        """Before a command. Gives the mounts that it needs."""
+        with self._lock:
+            self._told.clear()
+            found = self._look(is_idle=True) if is_idle else self._clean_up(only_if_quiet=True)
+            if [rule[:3] for rule in denied] != [rule[:3] for rule in self.policy.denied]:
+                self.policy.denied = denied
+                self._surveys = list(self._new_surveys())
+                found = self._look(is_idle=is_idle)
+            for survey in self._surveys:
+                survey.check_size()
+            self.repositories.protect(found["git"], found["gitfile"], is_idle=is_idle)
+            self.repositories.sync(only_if_quiet=not is_idle)
+            self.repositories.hide_denied_history()
+            self.policy.run_by_git = self.repositories.run_by_git()
+            self._unwritable, self._unlisted = set(self._forbidden(found)), found["unlisted"]
+            self._own_sockets &= found["socket"]
+            self._foreign_sockets = found["socket"] = found["socket"] - self._own_sockets
+            covers = find_covers(self.policy, found, self.repositories)
+            hidden = {path for path, mount in covers.items() if mount.kind == "hidden"}
+            self.repositories.sync(hidden, only_if_quiet=not is_idle)
+            return covers
+
+    def clean_up(self, *, only_if_quiet: bool, has_ended: bool) -> bool:
+        """After a command, or while one runs. Gives whether there is a new submodule to mount."""
+        with self._lock:
+            self._clean_up(only_if_quiet=only_if_quiet)
+            return not only_if_quiet and self.repositories.carry_submodules(is_idle=has_ended)
+
+    def saved(self) -> bytes:
+        """What `recover` needs."""
+        policy, repositories = copy.copy(self.policy), self.repositories
+        policy.denied = DeniedPaths(rule._replace(matches=bool) for rule in policy.denied)
+        copies = {folder: (each.tree, each.copy.path) for folder, each in repositories.copies.items()}
+        known = repositories.trusted, repositories.gitfiles, repositories.made, repositories.runs_from
+        return pickle.dumps((policy, self._unwritable, self._unlisted, known, copies))
+
+    @classmethod
+    def recover(cls, saved: bytes, scratch: Path) -> None:
+        """In another process. How the copies stood at the last sync is lost, so only their new commits are kept."""
+        policy, unwritable, unlisted, known, copies = pickle.loads(saved)
+        policy.denied = DeniedPaths(
+            rule._replace(matches=glob_matcher(*rule.globs, *(f"{each}/**" for each in rule.globs)))
+            for rule in policy.denied
+        )
+        self = cls(policy, scratch, [])
+        self._unwritable, self._unlisted, repositories = unwritable, unlisted, self.repositories
+        repositories.trusted, repositories.gitfiles, repositories.made, repositories.runs_from = known
+        for folder, (tree, path) in copies.items():
+            repositories.rescue(folder, tree, path)
+        self._clean_up(only_if_quiet=False)
+
+    def _clean_up(self, *, only_if_quiet: bool) -> Found:
+        self.repositories.sync(only_if_quiet=only_if_quiet)
+        found = self._look(is_idle=False)
+        # Git can enter a folder that cannot be listed.
+        while locked := {each for each in found["unlisted"] - self._unlisted if self.policy.is_writable(each)}:
+            for folder in locked:
+                nofollow.open_to_owner(folder)
+            found = self._look(is_idle=False)
+            self._unlisted |= locked & found["unlisted"]
+        self.repositories.disarm_new(found["git"], found["gitfile"])
+        self._own_sockets |= found["socket"] - self._foreign_sockets
+        for path, reason in self._forbidden(found).items():
+            if path not in self._unwritable:
+                self._remove(path, reason)
+        return found
+
+    def _look(self, *, is_idle: bool) -> Found:
+        repositories, found = self.repositories, Found(set)
+
+        def enters(folder: str) -> bool:
+            if is_idle and not repositories.is_unprotected(folder):
+                return not folder.endswith(".git")
+            return not repositories.is_trusted(folder)
+
+        for survey in self._surveys:
+            for name, kind in survey.find(enters):
+                found[kind].add(Path(name))
+        found["git"] = set(filter(is_repository, found["git"]))
+        for rule in self.policy.denied:  # These may be behind a link, or beyond the surveys.
+            named = [Path(re.sub(r"\\(.)", r"\1", each)) for each in rule.globs if not _WILDCARD.search(each)]
+            named += [root for root in (*self.policy.writable, *self.policy.readable) if rule.matches(str(root))]
+            found["unreadable" if rule.action == "read" else "unwritable"].update(filter(os.path.lexists, named))
+        return found
+
+    def _new_surveys(self) -> Iterator[Survey]:
+        policy = self.policy
+        has_read_rules = bool(patterns := policy.denied.globs("read"))
+        deep = {*policy.writable, policy.workspace, *filter(None, [policy.repository])}
+        deep |= set(policy.opened) if has_read_rules else set()
+        starts = (
+            Path(each[: wild.start()].rpartition("/")[0]) for each in patterns if (wild := _WILDCARD.search(each))
+        )
+        deep |= {start for start in starts if is_visible(policy, start) and not any(map(start.is_relative_to, deep))}
+        for root in dict.fromkeys((*policy.writable, *policy.readable, *deep)):
+            yield Survey(str(root), policy.denied, deep=root in deep, skipped=str(policy.state))
+
+    def _forbidden(self, found: Found) -> dict[Path, str]:
+        """The paths that exist and that no command may make, with the reason."""
+        paths = {*found["unwritable"], *filter(os.path.lexists, self.policy.run_by_git)}
+        paths.update(self.repositories.changed_hooks())
+        return {
+            path: f'the rule "{rule}" denies writing it' if rule else "git may run what is written there"
+            for path in sorted(paths)
+            if self.policy.is_writable(path) and found["git"].isdisjoint(path.parents)  # Such as index.lock.
+            for rule in [self.policy.denies("write", path)]
+        }
+
+    def _remove(self, path: Path, reason: str) -> None:
+        """It is moved and not deleted, since it may be the user's own, made while a job ran."""
+        try:
+            real = Path(os.path.realpath(path.parent), path.name)
+            if self.policy.is_writable(real) and os.path.lexists(real) and real not in self._unwritable:
+                (removed := self.policy.state / "sandbox/removed").mkdir(0o700, parents=True, exist_ok=True)
+                if not os.access(real.parent, os.W_OK):
+                    nofollow.open_to_owner(real.parent)
+                with nofollow.anchored(real) as name:
+                    kept = shutil.move(name, Path(tempfile.mkdtemp(dir=removed), path.name))
+                self._tell(f"{self.policy.shown(path)} was removed, since {reason}. The user can find it in {kept}.")
+        except OSError as error:
+            self._tell(f"{self.policy.shown(path)} is new, and could not be removed, though {reason}: {error}.")
+
+    def _tell(self, note: str) -> None:
+        if (note := one_line(note, 1000)) not in self._told:
+            self._told.add(note)
+            self.notes.append(note)
+            logging.getLogger("seamline").warning("%s", note)
