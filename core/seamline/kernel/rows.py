@@ -194,7 +194,7 @@ class Profile:
                 self._update(row, {key: node for key, node in entries.items() if key == "name"}, layer.file.parent)
                 self._update(row, waiting, layer.file.parent)
             return row
-        elif layer.is_optional:
+        elif layer.is_home:
             self._waiting.setdefault(id, []).append(entries)
         else:
             self._no_such_row(id, origin, " To add a row, give it a name.")

@@ -25,12 +25,8 @@ class Layer(NamedTuple):
 
     @property
     def is_home(self) -> bool:
-        return self.flag == HOME_FILE
-
-    @property
-    def is_optional(self) -> bool:
-        """A change to a row that is not there is skipped, where otherwise it is a mistake."""
-        return self.is_home or self.file == default_model_file().resolve()
+        """It serves all profiles, so a change to a row that is not there is skipped, and is no mistake."""
+        return self.flag == HOME_FILE or self.file == default_model_file().resolve()
 
     @property
     def only_adds(self) -> bool:

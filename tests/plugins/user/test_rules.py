@@ -170,14 +170,15 @@ async def test_a_line_in_doubt_is_asked_about_even_with_approve_all(box, answer,
 
 
 @pytest.mark.needs("bash")
-async def test_a_script_that_is_given_to_a_shell_is_read_first(box):
+async def test_a_shell_script_is_read_before_it_is_run(box):
     box.write("a", ""), box.write("bad.sh", "rm a"), box.write("good.sh", "echo $HOME")
     box.write("outer.sh", ". ./bad.sh")
     lines = ["bash good.sh", "source good.sh", "sh bad.sh", "sh outer.sh", "cp bad.sh good.sh; sh good.sh"]
+    lines += ["chmod +x bad.sh && ./bad.sh", "chmod +x good.sh && ./good.sh"]
     results = await play(
         [calls("bash", command=line) for line in lines], set="approvals.deny.command=[rm]", approve="all"
     )
-    assert [result.is_error for result in results] == [False, False, True, True, True]
+    assert [result.is_error for result in results] == [False, False, True, True, True, True, False]
     assert (box.work / "a").exists()
 
 

@@ -114,18 +114,15 @@ class Files:
             )
         return permits
 
-    async def script(self, file: Word) -> str:
-        if file.pattern or len(self.folders) > 2:
-            raise Unknown("a shell is given a script that is only known once the line runs")
-        texts = []
-        for folder in self.folders:
-            with suppress(OSError):
+    async def contents(self, file: Word) -> list[bytes]:
+        """The start of each file that this word may name."""
+        found = []
+        for folder in self.folders if self.fs and not file.pattern else ():
+            with suppress(OSError, Unknown):
                 place = await self._resolve(_joined(folder, file.text))
                 assert self.fs
-                texts.append(await self.fs.read(self.session, place.path, 0, MAX_SCRIPT_BYTES))
-        if not texts or any(len(text) == MAX_SCRIPT_BYTES for text in texts):
-            raise Unknown(f"the script {file.text} cannot be read beforehand")
-        return b"\n".join(texts).decode(errors="replace")
+                found.append(await self.fs.read(self.session, place.path, 0, MAX_SCRIPT_BYTES))
+        return found
 
     async def _permit(self, path: str, action: Action, is_named: bool) -> Permit:
         place = await self._resolve(path)

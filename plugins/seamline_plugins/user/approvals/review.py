@@ -1,5 +1,6 @@
 """What the rules make of a command line once its files are looked at."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,8 +9,10 @@ from seamline.command_lines import Reading, read_line
 from seamline.sessions import Permit
 from seamline.text import one_line
 from seamline_plugins.user.approvals import commands
-from seamline_plugins.user.approvals.arguments import Files, Unknown, folders_entered, names_in
+from seamline_plugins.user.approvals.arguments import MAX_SCRIPT_BYTES, Files, Unknown, folders_entered, names_in
 from seamline_plugins.user.approvals.rules import Rules
+
+_SHELL_SCRIPT = rb"#![^\n]*sh\b|(?!#!)[^\0]*\Z"  # With no first line to name a program, the shell runs it.
 
 
 class Review:
@@ -30,7 +33,7 @@ class Review:
         """Why a deny rule may apply, though none surely does."""
         rules = [rule for each in self.deny for rule in each.command]
         try:
-            if reason := commands.doubt(self.permit, rules) or await self._in_scripts(self.reading, rules):
+            if rules and (reason := commands.doubt(self.permit, rules) or await self._in_scripts(self.reading, rules)):
                 return f"a deny rule may apply, since {reason}"
             if self.has_unenforced_paths:
                 # Whether a program writes its argument cannot be told, but a redirection is sure to.
@@ -68,17 +71,26 @@ class Review:
         return rule and f'it names {one_line(permit.target)}, which the rule "{rule}" keeps it from'
 
     async def _in_scripts(self, reading: Reading, rules: Sequence[str], depth: int = 0) -> str | None:
-        """A script that the line gives to a shell is read like the line itself."""
-        for file in reading.files if rules else ():
-            name = commands.name_of(file)
+        """A shell script is read like the line itself, if the line gives it to a shell or runs it by its path."""
+        for file in reading.files:
             words = (word for each in reading.commands for word in (*each.words, *each.writes, *each.assignments))
-            if depth > 2 or sum(name in word.text for word in words) > reading.files.count(file):
+            if depth > 2 or sum(commands.name_of(file) in word.text for word in words) > reading.files.count(file):
                 return f"the script {file.text} may change before it is run"
-            script = replace(self.permit, target=await self.files.script(file), syntax="sh")
-            if rule := commands.denying(script, rules):
-                return f"the script {file.text} has `{rule}` in it"
-            if reason := commands.doubt(script, rules) or await self._in_scripts(
-                read_line(script.target), rules, depth + 1
-            ):
-                return f"it runs the script {file.text}, and {reason}"
+            contents = await self.files.contents(file)
+            if not contents or "/" in self.folders or max(map(len, contents)) == MAX_SCRIPT_BYTES:
+                return f"the script {file.text} cannot be read beforehand"
+            for script in map(self._as_permit, contents):
+                if rule := commands.denying(script, rules):
+                    return f"the script {file.text} has `{rule}` in it"
+                inner = read_line(script.target)
+                if reason := commands.doubt(script, rules) or await self._in_scripts(inner, rules, depth + 1):
+                    return f"it runs the script {file.text}, and {reason}"
+        # Launchers such as ./gradlew end in a variable, so in these only a denied command itself counts.
+        for file in dict.fromkeys(run[0] for run in reading.runs if "/" in run[0].text):
+            for content in await self.files.contents(file):
+                if re.match(_SHELL_SCRIPT, content) and (rule := commands.denying(self._as_permit(content), rules)):
+                    return f"the script {file.text} has `{rule}` in it"
         return None
+
+    def _as_permit(self, script: bytes) -> Permit:
+        return replace(self.permit, target=script.decode(errors="replace"), syntax="sh")

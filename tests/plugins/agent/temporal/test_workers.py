@@ -51,7 +51,7 @@ def test_the_key_stays_with_the_worker_and_temporal_gets_only_ids(fleet, box, mo
     history = fleet.cli("workflow", "show", "--workflow-id", id, "--output", "json", "--no-json-shorthand-payloads")
     payloads = [json.loads(base64.b64decode(data)) for data in re.findall(r'"data":\s*"([^"]+)"', history)]
     tickets = [each for each in payloads if isinstance(each, dict)]
-    assert tickets == [{"session": id, "epoch": 1, "work": "turn", "seq": 2, "silence": 4, "worker": None}] * 2
+    assert tickets == [{"session": id, "epoch": 1, "work": "turn", "seq": 3, "silence": 4, "worker": None}] * 2
     assert not any(isinstance(each, str | list) for each in payloads)
 
 
