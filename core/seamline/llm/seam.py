@@ -79,11 +79,12 @@ class Llm(Seam[LlmAdapter]):
 
     def estimate_usage(self, request: Request) -> Usage:
         """What the prompt alone would use, if no cache held any of it. The cost is None for a model with no price."""
-        tokens = self.estimate_tokens(request)
-        if request.is_step and request.session:  # The server's last count may show that the estimate is too low.
-            counted, count = request.session.history.measured
-            rest = replace(request, system="", tools=(), messages=request.messages[counted:])
-            tokens = max(tokens, count + self.estimate_tokens(rest))
+        counted, count = request.session.history.measured if request.is_step and request.session else (0, 0)
+        rest = replace(request, system="", tools=(), messages=request.messages[counted:]) if count else request
+        # The server's last count may show that the estimate is too low. So is it for text such as Chinese.
+        texts = rest.system, *(message.text for message in rest.messages)
+        wide = sum(len(text.encode(errors="replace")) - len(text) for text in texts) * 3 // 8
+        tokens = max(self.estimate_tokens(request), count + self.estimate_tokens(rest) + wide)
         if not (cost := self.model(request.route, request.model).cost):
             return Usage(tokens)
         written = 0 if request.cache == "off" else cost.of(Usage(cache_write=tokens), request.cache == "long")

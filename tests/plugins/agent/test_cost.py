@@ -46,8 +46,9 @@ DEAR = "openai-chat.routes.adhoc.models.test-model.cost={input: 10, output: 50}"
 
 
 @pytest.mark.parametrize("limit", ["limits.cost=0.1", "limits.tokens=5000"])
-async def test_a_prompt_that_alone_passes_the_limit_is_not_sent(model, limit):
-    error = await failure("word " * 20_000, set=[DEAR, limit], **model.keywords)
+@pytest.mark.parametrize("task", ["word " * 20_000, "字" * 12_000], ids=["English", "Chinese"])
+async def test_a_prompt_that_alone_passes_the_limit_is_not_sent(model, limit, task):
+    error = await failure(task, set=[DEAR, limit], **model.keywords)
     assert error.code == "BUDGET" and "the next prompt" in error.message and not model.requests
 
 

@@ -159,9 +159,12 @@ def test_a_message_that_steers_passes_the_same_hooks_as_a_prompt(hooks, box, mod
 
 
 async def test_a_prompt_whose_turn_failed_before_the_hooks_is_not_sent_later(hooks):
-    harness, model = scripted("Hello.", **hooks(UserPromptSubmit="! grep -q hunter2 || exit 2"))
+    second = {"id": "more", "name": "hooks-claude-code", "config": {"file": "hooks.json"}}
+    harness, model = scripted("Hello.", **hooks("claude-code", second, UserPromptSubmit="! grep -q hunter2 || exit 2"))
     async with harness, harness.session() as chat:
         with pytest.raises(TurnFailed, match="MODEL_NOT_FOUND"):
             await chat.run("hunter2", model="no-such-model")
+        with pytest.raises(TurnFailed, match="DENIED"):
+            await chat.run("hunter2")
         await chat.run("Hi")
     assert "hunter2" not in str(texts(model.requests[0]))

@@ -123,6 +123,8 @@ def _tell(session: Session, text: str) -> None:
 def _withdraw(session: Session, prompt: Message) -> None:
     """No request has held it yet, so no cache is spoilt."""
     history = session.history
-    seq = next(seq for seq, message in zip(history.seqs, history.messages, strict=True) if message is prompt)
+    places = (seq for seq, message in zip(history.seqs, history.messages, strict=True) if message is prompt)
+    if (seq := next(places, None)) is None:  # Another row of hooks, or a worker, has withdrawn it already.
+        return
     messages = [Message("user", (Text(WITHDRAWN),)).as_json()]
     session.append("history/replace", {"start": seq, "end": seq, "reason": "hook", "messages": messages})
