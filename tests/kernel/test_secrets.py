@@ -36,7 +36,9 @@ def test_a_short_secret_that_is_split_in_two_shows_neither_half(cut):
     assert knowing("x9Kq2mZ7pL4w").masked(f"a x9Kq2m{cut}Z7pL4w b") == f"a <masked>{cut}<masked> b"
 
 
-@pytest.mark.parametrize("secret", ["hunter22", "x9$Kq2m!", "short-secret", "sk-1a2b3c4d", "correct horse battery"])
+@pytest.mark.parametrize(
+    "secret", ["hunter22", "x9$Kq2m!", "short-secret", "sk-1a2b3c4d", "correct horse battery", "k" * 20]
+)
 def test_a_short_secret_is_masked(secret):
     assert knowing(secret).masked(f"it is {secret}.") == "it is <masked>."
 

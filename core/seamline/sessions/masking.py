@@ -45,7 +45,7 @@ class RequestMasker:
 
     def masked(self, secrets: Secrets, request: Request, history: Sequence[Message]) -> Request:
         if self._seen != (seen := (secrets._matcher(), request.system, list(request.tools))):
-            header = {"system": request.system, "tools": list(map(vars, request.tools))}
+            header: Json = {"system": request.system, "tools": list(map(vars, request.tools))}
             self._seen, self._changes = seen, {}
             if (masked := secrets.masked(header, SESSION_MASK)) is not header:
                 self._changes = masked | {"tools": [ToolSpec(**tool) for tool in masked["tools"]]}

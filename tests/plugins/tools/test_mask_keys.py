@@ -306,3 +306,9 @@ async def test_the_token_of_an_mcp_server_is_masked_and_kept_from_commands(box, 
     rows = patch(json.dumps({"plugins": [{"name": "mcp-client", "config": config}]}))
     [result] = await play(bash("echo [$ONE$TWO] $PLAIN; cat notes.txt"), patch=rows, approve="all")
     assert result.text == "[] production\n<masked credential> <masked credential>"
+
+
+async def test_what_only_the_users_own_prompt_and_task_call_a_password_reaches_the_model():
+    words = f"Log in to https://me:{SECRET}@staging.example.com with password={SECRET}"
+    [request] = (await played(task=words, set={"agent-loop.system": words})).requests
+    assert request.system == request.messages[0].text == words

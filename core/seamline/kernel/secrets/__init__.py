@@ -105,9 +105,10 @@ class Secrets:
     def _add_setting(self, value: object, path: Sequence[str | int]) -> None:
         """Goes by names, so it needs no `SecretStr`."""
         if isinstance(value, str):
-            is_own = is_secret_setting(path, value)
-            inner = [secret for _, secret in recognizing.in_urls(value)] + list(recognizing.in_text(value))
-            if secrets := list(filter(is_distinctive, [value] if is_own else inner)):
+            found = [value] if is_secret_setting(path, value) else []
+            if not found and (" " not in value or _is_pairs(value) or path[-1] in ARGUMENT_SETTINGS):  # Not a prompt.
+                found = [*(secret for _, secret in recognizing.in_urls(value)), *recognizing.in_text(value)]
+            if secrets := list(filter(is_distinctive, found)):
                 self._values.add(value)
                 for secret in secrets:
                     self._withhold(secret)
@@ -233,11 +234,16 @@ def _secrets_of(value: str) -> Sequence[Secret]:
     value = re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip())
     if not is_distinctive(value):
         return ()
-    if not ("://" in value or "\n" in value or re.match(r"\{|[\w-]+=[^=]", value)):
+    if not ("://" in value or "\n" in value or _is_pairs(value)):
         return [Secret(value)]
     random = filter(recognizing.looks_random, re.findall(r"[\w+.~-]+", value))
     parts = filter(is_distinctive, [*recognizing.in_text(value), *random])
     return [Secret(value, is_whole=True), *_placed(recognizing.in_urls(value), True), *map(Secret, parts)]
+
+
+def _is_pairs(value: str) -> bool:
+    """As JSON and a connection string are. Base64 ends in "=" too."""
+    return value.startswith("{") or ("=" in value and bool(re.match(r"[\w-]+=[^=]", value)))
 
 
 def _secrets_in(text: str, is_private: bool) -> Iterator[Secret]:

@@ -35,7 +35,7 @@ _PLACEHOLDER_WORDS = """sk api key no not none needed required empty dummy fake 
 
 def is_phrase(text: str) -> bool:
     """Whether it is made of plain words and numbers, as a name in code is."""
-    word = r"([A-Za-z][a-z]{0,10}|[A-Z]{1,11})\d{0,2}|\d{0,11}"
+    word = r"([A-Za-z][a-z]{0,10}([A-Z][a-z]{3,10})*|[A-Z]{1,11})\d{0,2}|\d{0,11}"
     return all(re.fullmatch(word, each) for each in re.split(r"[-_. ]", text))
 
 
@@ -44,7 +44,8 @@ def is_placeholder(value: str) -> bool:
     text = value.lower()
     if text.rstrip("0123456789!") in _STOCK_PASSWORDS.split() or text.startswith(("your-", "your_", "<", "${")):
         return True
-    return all(word in _PLACEHOLDER_WORDS.split() or len(set(word)) < 2 for word in re.split(r"[-_. ]", text))
+    words = (word for word in re.split(r"[-_. ]", text) if len(set(word)) > 1 or len(text) >= LONG)  # Not "xxxx".
+    return all(word in _PLACEHOLDER_WORDS.split() for word in words)
 
 
 def is_distinctive(value: str) -> bool:
