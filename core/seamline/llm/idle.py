@@ -1,6 +1,6 @@
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from time import monotonic
 from typing import Any
 
@@ -12,14 +12,19 @@ class Waits:
 
     def __init__(self) -> None:
         self.count = 0
+        self.outer: AbstractContextManager[None] | None = None  # Whose wait each of these is too.
         self._ended_at = monotonic()
 
     def __enter__(self) -> None:
         self.count += 1
+        if self.outer:
+            self.outer.__enter__()
 
     def __exit__(self, *_: object) -> None:
         self.count -= 1
         self._ended_at = monotonic()
+        if self.outer:
+            self.outer.__exit__(None, None, None)
 
     def idle_seconds(self, ignored: int = 0) -> float:
         """Since the last wait. `ignored` is the number of those that the caller is itself inside."""

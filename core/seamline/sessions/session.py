@@ -4,8 +4,8 @@ import asyncio
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, contextmanager
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from dataclasses import replace
 from time import time_ns
 from typing import Any, Literal, TypeVar
@@ -174,13 +174,10 @@ class Session:
         value: Resource = self._resources[key]
         return value
 
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
+    def waiting(self) -> AbstractContextManager[None]:
         """Around a wait for a person, or for work with a time limit of its own, so that it is no stall."""
-        with ExitStack() as stack:
-            for each in (self, *self.ancestors):
-                stack.enter_context(each._waits)
-            yield
+        self._waits.outer = self.ancestors[0].waiting() if self.ancestors else None
+        return self._waits
 
     @property
     def idle_seconds(self) -> float:
