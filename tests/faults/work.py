@@ -17,7 +17,7 @@ _LARGE = "MARK\n" + _lines("a line of a large file", 250_000)
 _EDITED = _LARGE.replace("MARK", "MARK!")  # It moves every byte, and a second edit would show.
 # What each file holds before its one change, and after it.
 FILES = {
-    "replaced.txt": (_lines("old", 50_000), _lines("new", 30_000)),
+    "replaced.txt": (_lines("old", 2000), _lines("new", 30_000)),
     "new/folder/made.txt": (None, _lines("made", 30_000)),
     "large.txt": (_LARGE, _EDITED),
     "linked.txt": (_LARGE, _EDITED),  # With a second name, so it must be changed in place.
@@ -41,7 +41,7 @@ STEPS = [
     [("read", {"path": "large.txt"}), ("read", {"path": "replaced.txt"})],
     [_edit("large.txt")],
     [_bash("flood", "sleep 600 & seq 200000 | cat"), _edit("small.txt")],
-    [_edit("linked.txt")],
+    [("read", {"path": "replaced.txt"}), _edit("linked.txt")],  # Again, in case a kill cut the first read short.
     [_write("replaced.txt")],
     [_write("new/folder/made.txt")],
     [_bash("daemons", "setsid sleep 600 & (trap '' TERM HUP; setsid sh -c 'sleep 600 & wait' &); sh -c 'sleep 0.05'")],

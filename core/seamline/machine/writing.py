@@ -123,6 +123,7 @@ def _change(path: str, content: bytes, old: int, check: Callable[[], None]) -> N
                 raise
     if not os.path.samestat(os.lstat(path), os.fstat(old)):
         raise Changed(path)
+    check()
     return _overwrite(path, content, old)
 
 
