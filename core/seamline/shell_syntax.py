@@ -15,7 +15,8 @@ _BARE = re.compile(r"""[^ \t\n;&|<>()`$'"\\]+""")
 _BLANK = re.compile(r"(?:[ \t]+|\\\n|#[^\n]*)*")
 _REDIRECT = re.compile(r"(?:\d+|\{\w+\})?(<<<|<<-?|<[&>]|>[&>|]|[<>](?!\())|(&>>?)")
 _SEPARATOR = re.compile(r";;&?|;&|&&|\|\||\|&|[;&|\n()]")
-_VARIABLE = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*#?$!-])")
+_VARIABLE = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*!-])")
+_NUMBER = re.compile(r"\$[$?#]")  # It can name no program and no guarded file.
 _ASSIGNMENT = re.compile(r"(?s)[A-Za-z_]\w*(?:\[.*\])?\+?=")
 _INDEXED = re.compile(r"[A-Za-z_]\w*\[[^\]]{0,200}\]")  # After `name[`, bash takes all up to `]` as part of the word.
 _LIST = re.compile("\x05([^\x05\x06\x07]*\x07[^\x05\x06]*)\x06")
@@ -157,7 +158,7 @@ class _Reader:
                 self.at += 2
             elif character in "$`" or self.text.startswith(("<(", ">("), self.at):
                 pieces.append(self.expansion())
-                self.may_split = self.may_split or pieces[-1] != "$"
+                self.may_split = self.may_split or pieces[-1].startswith("\x0e")
             else:
                 break
         self.at = min(max(self.at, start + 1), len(self.text))
@@ -207,6 +208,8 @@ class _Reader:
             self.at += 2
             self.line.is_sure &= not re.match(r"\{[\s|]", self.text[start + 1 : self.at + 1])  # `${ command; }`
             self.descend(")" if self.text[start + 1] == "(" else "}")
+        elif number := self.take(_NUMBER):
+            return number[0]
         elif not self.take(_VARIABLE):
             self.at += 1
             return "$"

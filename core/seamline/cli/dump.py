@@ -102,7 +102,7 @@ class _Yaml:
         if len(names) == 2 and not (config.children or shape or row.children):
             yield _Line(f"{indent}- ", "", flow(names), origin)
             return
-        if len(names) == 2 and not (shape or row.children) and (defaults := _short_defaults(config)):
+        if row.name and not (shape or row.children) and (defaults := _short_defaults(config)):
             yield _Line(f"{indent}- ", "", flow(names | {"config": defaults}), f"{origin}; config: {_note(config)}")
             return
         (first, text), *others = names.items()
