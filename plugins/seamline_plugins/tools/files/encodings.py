@@ -5,11 +5,9 @@ import re
 
 from seamline.tools import ToolError
 
-_DECLARED = re.compile(
-    rb"""(?: \A(?:[^\n]*\n)?[ \t]*(?:\#|%|//|;|/\*)[^\n]*?\b(?:file)?(?:en)?coding[:=][ \t]*
-           | \A<\?xml[^>]*?encoding=["'] | \A@charset\ " | <meta\s[^>]*?charset=["']? ) ([\w.-]+)""",
-    re.VERBOSE | re.IGNORECASE,
-)
+_DECLARED = rb"""(?xi)
+        (?: \A(?:[^\n]*\n)?[ \t]*(?:\#|%|//|;|/\*)[^\n]*?\b(?:file)?(?:en)?coding[:=][ \t]*
+           | \A<\?xml[^>]*?encoding=["'] | \A@charset\ " | <meta\s[^>]*?charset=["']? ) ([\w.-]+)"""
 
 
 def line_ending(content: bytes) -> bytes:
@@ -27,7 +25,7 @@ def is_utf8(content: bytes) -> bool:
 
 def _declared_encoding(content: bytes) -> str | None:
     """What the start of a file says that it is in, if that is not UTF-8."""
-    found = _DECLARED.search(content[:1024])
+    found = re.search(_DECLARED, content[:1024])
     try:
         return found[1].decode() if found and not codecs.lookup(found[1].decode()).name.startswith("utf") else None
     except LookupError:

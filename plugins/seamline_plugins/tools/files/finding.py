@@ -18,8 +18,8 @@ MAX_MATCHES = 200
 MAX_PATHS = 500
 MAX_SLOW_FILES = 3
 _LEADING_FOLDERS = re.compile(r"[^*?\[{\\]*/|")
-_BEYOND_ASCII = re.compile(r"[^\0-\x7f]|\\[wxuUpN]|\[:")
-_LINE_ENDING = re.compile(r"[\r\n]|(?<![\\^])\\[rn]")
+_BEYOND_ASCII = r"[^\0-\x7f]|\\[wxuUpN]|\[:"
+_LINE_ENDING = r"[\r\n]|(?<![\\^])\\[rn]"
 
 
 class Finding:
@@ -37,14 +37,15 @@ class Finding:
             lines = await scan.matches(pattern)
         except ValueError as error:
             raise ToolError(f"Cannot search: {error}.") from None
-        if not _BEYOND_ASCII.search(pattern):
+        if not re.search(_BEYOND_ASCII, pattern):
             scan.skipped.names["encoding"].clear()
         notes = scan.skipped.notes("searched")
         if len(scan.skipped.names["slow"]) == MAX_SLOW_FILES:
             notes.append("[The search stopped there.]")
         if not (lines or scan.has_files or glob == "**/*"):
-            lines = [f'No file in {root.shown} matches include="{include}". It is one glob, such as *.{{c,h}}.']
-        elif not lines and _LINE_ENDING.search(pattern):
+            problem = f'No file in {root.shown} matches include="{include}". It is one glob, such as *.{{c,h}}.'
+            raise ToolError("\n".join([problem, *notes]))
+        if not lines and re.search(_LINE_ENDING, pattern):
             notes.append("[Each line is searched alone, and without its ending.]")
         return _listed(lines, notes, MAX_MATCHES, "Narrow the pattern, path or include.")
 
