@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache
 
@@ -16,7 +17,7 @@ from seamline import Context, hookimpl
 from seamline.agent import Result, Turn
 from seamline.fs import is_private
 from seamline.llm import Text, ToolResult
-from seamline.sessions import Session
+from seamline.sessions import Permit, Session
 from seamline.tools import Call
 
 inject = ["tools"]
@@ -74,8 +75,7 @@ class Output:
         self.is_from_git = names_git or (workspace.has_run_git and is_later_part)
         words = re.findall(r"[\w.~#-]{3,80}", asked) if self.is_from_git else []
         self.names_private_file = ".git/config" in asked or any(is_private(f"/{word}") for word in words)
-        # The file tools ask before they touch such a file.
-        self.is_of_approved_file = not names_git and is_private(f"/{os.path.basename(str(call.input.get('path')))}")
+        self.is_of_approved_file = False
         self.workspace, self.is_read_only = workspace, is_read_only
 
     def learn(self, text: str) -> None:
@@ -97,6 +97,8 @@ class Output:
 def apply(ctx: Context) -> None:
     ctx.secrets.masks_sessions = True
 
+    running: ContextVar[Output | None] = ContextVar("running", default=None)
+
     def workspace_of(session: Session) -> Workspace:
         return session.memo(ctx, lambda: Workspace(session))
 
@@ -106,11 +108,14 @@ def apply(ctx: Context) -> None:
 
     async def mask(call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         output = Output(call, workspace_of(call.session), ctx.tools.is_read_only(call.name))
+        token = running.set(output)
         try:
             result = await next(call)
         except asyncio.CancelledError as cancelled:  # Its notes are logged as the result.
             output.learn("\n".join(getattr(cancelled, "__notes__", ())))
             raise
+        finally:
+            running.reset(token)
         if output.is_of_approved_file and not result.is_error:
             output.reveal(result.text)
         output.learn(result.text)
@@ -120,7 +125,14 @@ def apply(ctx: Context) -> None:
         call.session.root.append("tool/masked", {"id": call.id})
         return replace(result, content=content)
 
+    async def note_approval(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
+        granted, output = await next(permit), running.get()
+        if output and granted is True and permit.action in ("read", "write") and permit.concern and permit.may_ask:
+            output.is_of_approved_file = not output.is_from_git
+        return granted
+
     ctx.on("agent/turn", learn_first)
+    ctx.on("sessions/permit", note_approval)
     ctx.on("tools/call", mask)
 
 

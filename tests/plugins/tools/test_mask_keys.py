@@ -312,3 +312,18 @@ async def test_what_only_the_users_own_prompt_and_task_call_a_password_reaches_t
     words = f"Log in to https://me:{SECRET}@staging.example.com with password={SECRET}"
     [request] = (await played(task=words, set={"agent-loop.system": words})).requests
     assert request.system == request.messages[0].text == words
+
+
+async def test_an_approved_read_outside_the_workspace_shows_the_file_as_it_is(box):
+    box.write(".env", f"TOKEN={SECRET}")
+    box.write("inside.txt", SECRET), box.write("../outside.txt", SECRET)
+    inside, outside = await play(calls("read", path="inside.txt"), calls("read", path="../outside.txt"), approve="all")
+    assert (inside.text, outside.text) == ("<masked credential>", SECRET)
+
+
+def test_a_batch_keeps_a_key_out_of_its_results(box):
+    box.env["GROQ_API_KEY"] = KEY
+    box.write("tasks.jsonl", json.dumps({"task": f"Try {KEY}"}))
+    box.run("batch", "tasks.jsonl", "--out", "out.jsonl", "--patch", "mock", "--set", f"mock.replies=[{KEY}]")
+    results = (box.work / "out.jsonl").read_text()
+    assert "completed" in results and KEY not in results

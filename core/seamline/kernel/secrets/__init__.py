@@ -71,8 +71,9 @@ class Secrets:
         self._add_found(_secrets_in(text, is_private))
 
     def reveal(self, text: str) -> None:
-        """Undo `add_text` for good, for a private file that the user lets a session read. The run's stay masked."""
+        """Undo `add_text` for good, for a file that the user lets a session read. The run's stay masked."""
         self._revealed |= {secret.value for secret in _secrets_in(text, True)}
+        self._revealed |= {secret.value for secret in self._found if secret.value in text}
         self._version += 1
 
     @classmethod
