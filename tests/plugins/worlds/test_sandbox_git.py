@@ -172,18 +172,18 @@ async def test_nested_repositories_submodules_and_worktrees_keep_their_history(o
 async def test_a_command_can_add_submodules_worktrees_and_clones_that_work_outside(box, outside):
     outside(HISTORY)
     results = await inside(
-        "git clone -q . clone && git -c protocol.file.allow=always submodule -q add ./clone lib && git commit -qm lib",
-        "git -C lib commit -qm in-lib --allow-empty && git worktree add -q tree side && git worktree add -q /tmp/t",
+        "git clone -q . clone && git -c protocol.file.allow=always submodule -q add ./clone deps/lib",
+        "git -C deps/lib commit -qm in-lib --allow-empty; git worktree add -q tree side; git worktree add -q /tmp/t",
         "git -C tree commit -qm in-tree --allow-empty && git worktree add -q brief",
         "git worktree remove brief && git -C /tmp/t commit -qm in-tmp --allow-empty",
     )
     assert results == ["[No output.]"] * 4
-    assert [outside(f"git -C {each} log -1 --format=%s") for each in ("clone", "lib", "tree")] == [
+    assert [outside(f"git -C {each} log -1 --format=%s") for each in ("clone", "deps/lib", "tree")] == [
         "second",
         "in-lib",
         "in-tree",
     ]
-    assert subjects(outside, "clone") and subjects(outside, "lib") and "in-tmp" in subjects(outside)
+    assert subjects(outside, "clone") and subjects(outside, "deps/lib") and "in-tmp" in subjects(outside)
     assert len(outside("git worktree list").split("\n")) == 2
 
 
@@ -233,6 +233,7 @@ PLANTED = {
     "gitfile": f"git init -q --separate-git-dir plain sub; cd sub; {EVIL}",
     "bare": f"git init -q --bare sub; cd sub; {EVIL}; git config core.bare false; git config core.worktree .",
     "commondir": f"git init -q sub; cd sub; {EVIL}; cp -r .git c; rm c/HEAD; echo ../c > .git/commondir",
+    "locked": f"git init -q x/sub; ln -s x/sub; cd sub; {EVIL}; chmod 555 .git; chmod 111 ..",
     "gitlink": f"git init -q sub; (cd sub; git commit -qm x --allow-empty; {EVIL}); git add sub",
     "linked config": f"git init -q sub; cd sub; {EVIL}; mv .git/config c; ln -s ../c .git/config",
     "no head yet": f"mkdir -p sub/.git/hooks; {HOOK.format('sub/.git/hooks/pre-commit')}",
@@ -333,3 +334,41 @@ async def test_history_does_not_give_away_what_a_rule_denies_reading(box, outsid
     assert "hidden-value" not in "".join(shown) and "+two" in shown[0] and "+later" in shown[1] and "+four" in shown[2]
     assert "fourth" in subjects(outside) and outside("git show HEAD:secrets/new") == "hidden-value 3"
     assert "hidden-value" not in outside("git -C clone log -p", check=False)
+
+
+@long
+async def test_a_commit_is_not_lost_while_the_users_git_holds_a_lock(outside):
+    outside(f"{HISTORY}\ntouch .git/refs/heads/main.lock")
+    [shown] = await inside("git commit -qm waiting --allow-empty")
+    outside("rm .git/refs/heads/main.lock")
+    assert "has not left the sandbox yet" in shown and "waiting" in subjects(outside)
+
+
+@long
+async def test_git_neither_changes_nor_drops_a_hidden_file_that_differs_between_commits(box, outside):
+    box.write("app/.npmrc", "old")
+    outside(f"{HISTORY}\necho new > app/.npmrc; git commit -qam third")
+    await inside(
+        "git checkout side; git reset --hard HEAD~; mv app b", "git rm -rq --cached .; git add .; git commit -am x"
+    )
+    assert outside("git status -sb; git log -1 --format=%s; cat app/.npmrc") == "## main\nthird\nnew"
+
+
+KINDS = {
+    "split index": "git config core.splitIndex true; git update-index --split-index --index-version 4",
+    "sparse": "git sparse-checkout set --sparse-index kept",
+    "shallow": "mv .git ../full; git init -qb main; git fetch -q --depth 1 ../full main; git reset -q FETCH_HEAD",
+    "sha256": "rm -rf .git; git init -q --object-format sha256; git add -A; git commit -qm first",
+    "apart": "git init -q --separate-git-dir .apart; echo .apart > .gitignore; git add -A; git commit -qm apart",
+}
+
+
+@long
+@pytest.mark.parametrize("kind", KINDS)
+async def test_other_kinds_of_repository_work_too(box, outside, kind):
+    box.write(".npmrc", "tracked")
+    box.write("left/out", "")
+    outside(f"{HISTORY}\n{KINDS[kind]}")
+    shown = await inside("echo new > a; git add -A", "git commit -qm new", "git diff")
+    assert shown == ["[No output.]"] * 3 and "new" in subjects(outside)
+    assert outside("git status --short; git show --format= --name-only; git ls-files -t .npmrc") == "a\nH .npmrc"

@@ -82,7 +82,7 @@ class Policy:
         return str(path.relative_to(self.workspace) if self.workspace in path.parents else path)
 
     def is_writable(self, path: Path) -> bool:
-        return any(path.is_relative_to(root) for root in self.writable)
+        return f"{path}/".startswith(tuple(f"{root}/" for root in self.writable))
 
     def why_not_write(self, path: Path) -> str | None:
         if path.name == ".git" or re.search(RUN_BY_GIT, str(path)) or any(map(path.is_relative_to, self.run_by_git)):

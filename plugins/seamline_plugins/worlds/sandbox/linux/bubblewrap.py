@@ -11,7 +11,7 @@ import time
 from asyncio.subprocess import PIPE
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import ParamSpec, TypeVar
@@ -60,8 +60,12 @@ class Bubblewrap:
 
     @asynccontextmanager
     async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
-        with scratch_folder(self.policy) as self.scratch, TemporaryFile() as info, TemporaryFile() as gitconfig:
-            self.workspace = Workspace(self.policy, self.scratch, self.notes)
+        with (
+            scratch_folder(self.policy) as self.scratch,
+            closing(Workspace(self.policy, self.scratch, self.notes)) as self.workspace,
+            TemporaryFile() as info,
+            TemporaryFile() as gitconfig,
+        ):
             covers = await _to_the_end(self.workspace.prepare, self.policy.denied, is_idle=True)
             name = await asyncio.to_thread(identity, self.policy)
             os.pwrite(gitconfig.fileno(), os.fsencode(name), 0)

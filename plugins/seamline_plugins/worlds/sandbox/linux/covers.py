@@ -38,7 +38,7 @@ def find_covers(policy: Policy, found: Found, repositories: Repositories) -> dic
     hidden = {path for path in found["unreadable"] if is_visible(policy, _real(path))}
     private = {path for path in found["private"] if policy.hides(_real(path), is_suspect=True)}
     # These are known by their paths, so they must stay where they are. A private file is known by its name.
-    fixed = {*read_only - gitfiles, *hidden, *repositories.copies}
+    fixed = {*read_only - gitfiles, *hidden, *repositories.copies, policy.state}
     fixed |= {path for path in private if not is_private(f"/{path.name}" + "/" * path.is_dir())}
     hidden |= private | found["unlisted"] | found["socket"].difference(policy.opened)
     if is_visible(policy, policy.state):
@@ -57,6 +57,14 @@ def find_covers(policy: Policy, found: Found, repositories: Repositories) -> dic
         return HIDDEN not in above and not (mount == PINNED and READ_ONLY in above)
 
     return {path: mount for path, mount in covers.items() if path in roots or is_needed(path, mount)}
+
+
+def with_tracked_files_fixed(
+    policy: Policy, covers: dict[Path, Mount], repositories: Repositories
+) -> dict[Path, Mount]:
+    """If a hidden file moved with its folder, git would commit its deletion, and could not add it in its new place."""
+    tracked = [path for copy in repositories.copies.values() for path in copy.tracked_and_hidden() if path in covers]
+    return dict.fromkeys(_pins(policy, tracked, set()), PINNED) | covers
 
 
 def _pins(policy: Policy, paths: list[Path], gitfiles: set[Path]) -> Iterator[Path]:

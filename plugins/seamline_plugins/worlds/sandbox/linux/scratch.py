@@ -11,6 +11,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
 from seamline_plugins.worlds.sandbox.linux import nofollow
+from seamline_plugins.worlds.sandbox.linux.covers import is_visible
 from seamline_plugins.worlds.sandbox.policy import Policy
 
 UNFINISHED = "unfinished"  # A file that is there while a command may be running, for `recovery`.
@@ -20,14 +21,18 @@ _RECOVERY = f"{__package__}.recovery"
 @contextmanager
 def scratch_folder(policy: Policy) -> Iterator[Path]:
     """It is locked while it is in use, so those that a crash has left can be told from those of other sessions."""
-    policy.state.mkdir(0o700, parents=True, exist_ok=True)
-    (parent := policy.state / "sandbox").mkdir(0o700, exist_ok=True)
-    with _locked(parent, fcntl.LOCK_EX):
-        for other in parent.glob("open-*"):
-            with suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                remove(other)
-        lock = os.open(folder := Path(tempfile.mkdtemp(prefix="open-", dir=parent)), os.O_RDONLY)
-        fcntl.flock(lock, fcntl.LOCK_SH)
+    try:
+        policy.state.mkdir(0o700, parents=True, exist_ok=True)
+        (parent := policy.state / "sandbox").mkdir(0o700, exist_ok=True)
+        with _locked(parent, fcntl.LOCK_EX):
+            for other in parent.glob("open-*"):
+                with suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    remove(other)
+            folder, lock = _new_folder(parent)
+    except OSError:  # A service may have no home that it can write.
+        if is_visible(policy, parent := Path(tempfile.gettempdir()).resolve()):
+            raise
+        folder, lock = _new_folder(parent)
     try:
         command = ["/bin/sh", "-c", 'read -r line || exec "$@"', "sh", sys.executable, "-I", "-m", _RECOVERY]
         with Popen(
@@ -55,6 +60,12 @@ def remove(folder: Path) -> None:
         for name in folders:
             nofollow.open_to_owner(Path(parent, name))
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _new_folder(parent: Path) -> tuple[Path, int]:
+    lock = os.open(folder := tempfile.mkdtemp(prefix="open-", dir=parent), os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    return Path(folder), lock
 
 
 @contextmanager

@@ -1,18 +1,23 @@
 """Finds the paths that the sandbox must do something about, since bubblewrap takes paths and not patterns."""
 
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from itertools import islice
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from seamline.fs import is_private
 from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
+from seamline_plugins.worlds.sandbox.linux import nofollow
+from seamline_plugins.worlds.sandbox.linux.inotify import Watcher
 
 MAX_FOLDERS = 200_000
-# The private files of installed packages are published test data, and a mount among them would stop a reinstall.
+# The keys in installed packages are published test data, and a mount among them would stop a reinstall.
 PACKAGES = frozenset(["node_modules", "site-packages", "__pycache__"])
 _SETTLED_NANOSECONDS = 50_000_000
 
@@ -29,33 +34,38 @@ class Listing(NamedTuple):
 class Survey:
     """It runs before and after every command, so it lists only the folders that have changed since."""
 
-    def __init__(self, root: str, denied: DeniedPaths, *, deep: bool, skipped: str) -> None:
-        self.root, self.denied, self.deep, self.skipped = root, denied, deep, skipped
+    def __init__(self, root: str, denied: DeniedPaths, watcher: Watcher, *, limit: int | None, skipped: str) -> None:
+        """It looks at the `limit` folders that are nearest to `root`."""
+        self.root, self.denied, self.watcher, self.limit, self.skipped = root, denied, watcher, limit, skipped
         self._listings: dict[str, Listing] = {}
+        self._entered: dict[str, bool] = {}
+        self._found: list[tuple[str, Kind]] = []
 
-    def find(self, enters: Callable[[str], bool]) -> list[tuple[str, Kind]]:
+    def find(self, enters: Callable[[str], bool], *, may_have_changed: bool) -> list[tuple[str, Kind]]:
         """`enters` says whether to look inside a git folder."""
-        found: list[tuple[str, Kind]] = []
-        pending, known, listings = [self.root], self._listings, {}
-        for folder in pending:
+        if self._listings and not may_have_changed and all(enters(k) == v for k, v in self._entered.items()):
+            return self._found
+        pending, known = [self.root], self._listings
+        self._listings, self._entered, self._found = {}, {}, []
+        for folder in islice(pending, self.limit):
             try:
                 status = os.lstat(folder)
                 listing, stamp = known.get(folder), (status.st_ino, status.st_ctime_ns)
                 if not listing or listing.stamp != stamp:
+                    self.watcher.add(folder, status.st_dev)
                     listing = self._list(folder, stamp if is_settled(status.st_ctime_ns) else None)
             except OSError:
                 continue
-            listings[folder] = listing
+            self._listings[folder] = listing
             if listing.is_git:
-                found.append((folder, "git"))
-                if not enters(folder):
+                self._found.append((folder, "git"))
+                if not self._entered.setdefault(folder, enters(folder)):
                     continue
             if listing.found:
-                found += listing.found
+                self._found += listing.found
             if listing.folders:
                 pending += listing.folders
-        self._listings = listings
-        return found
+        return self._found
 
     def check_size(self) -> None:
         if len(self._listings) > MAX_FOLDERS < sum(not is_in_packages(each) for each in self._listings):
@@ -69,7 +79,7 @@ class Survey:
         except PermissionError:  # A command could open it up again, and nobody knows what is in it.
             return Listing(stamp, [(folder, "unlisted")], [])
         folders = [each.path for each in entries if each.is_dir(follow_symlinks=False) and each.path != self.skipped]
-        folders = folders if self.deep else [each for each in folders if each.endswith("/.git")]
+        folders.sort(key=lambda each: not each.endswith("/.git"))  # So that no limit leaves it out.
         is_git = folder.lower().endswith("/.git") or is_git_folder([each.name for each in entries])
         return Listing(stamp, list(self._judge(folder, entries)), folders, is_git)
 
@@ -83,7 +93,11 @@ class Survey:
             is_folder = entry.is_dir(follow_symlinks=False)
             if entry.name.lower() == ".git" and not is_folder:
                 yield entry.path, "gitfile"
-            elif names_count and is_private(f"{inner}/{entry.name}" + "/" * (is_folder or _leads_to_folder(entry))):
+            elif (
+                is_private(f"{inner}/{entry.name}" + "/" * (is_folder or _leads_to_folder(entry)))
+                if names_count
+                else entry.name[0] == "." and is_private(f"/{entry.name}") and _has_secret(entry.path)
+            ):
                 yield entry.path, "private"
             elif not (is_folder or entry.is_file(follow_symlinks=False)):
                 with suppress(OSError):
@@ -105,6 +119,13 @@ def is_git_folder(names: Collection[str]) -> bool:
 
 def is_in_packages(path: str) -> bool:
     return not PACKAGES.isdisjoint(path.split("/"))
+
+
+def _has_secret(path: str) -> bool:
+    """A package that was installed from a local folder may have brought its `.env` along."""
+    with suppress(OSError), nofollow.opened(Path(path)) as file:
+        return bool(re.search(rb"(?i)(token|secret|pass|key|auth)\w*\s*[=: ]\s*[^\s$]{8}", file.read(1 << 16)))
+    return False
 
 
 def _leads_to_folder(entry: os.DirEntry[str]) -> bool:

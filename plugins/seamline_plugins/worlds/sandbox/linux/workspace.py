@@ -15,11 +15,13 @@ from seamline.fs import glob_matcher
 from seamline.sessions import DeniedPaths
 from seamline.text import one_line
 from seamline_plugins.worlds.sandbox.linux import nofollow
-from seamline_plugins.worlds.sandbox.linux.covers import Found, Mount, find_covers, is_visible
+from seamline_plugins.worlds.sandbox.linux.covers import Found, Mount, find_covers, is_visible, with_tracked_files_fixed
 from seamline_plugins.worlds.sandbox.linux.git.repositories import Repositories, is_repository
+from seamline_plugins.worlds.sandbox.linux.inotify import Watcher
 from seamline_plugins.worlds.sandbox.linux.survey import Survey
 from seamline_plugins.worlds.sandbox.policy import Policy
 
+FOLDERS_IN_READ = 2000  # A toolchain has many more, and looking at them all would slow each start.
 _WILDCARD = re.compile(r"(?<!\\)[*?\[{]")
 
 
@@ -31,6 +33,7 @@ class Workspace:
         self.repositories = Repositories(policy, scratch, self._tell)
         self.notes = notes  # For the model.
         self._told: set[str] = set()
+        self.watcher = Watcher()
         self._surveys = list(self._new_surveys())
         self._unwritable: set[Path] = set()  # Those that were there before the command.
         self._unlisted: set[Path] = set()
@@ -59,13 +62,17 @@ class Workspace:
             covers = find_covers(self.policy, found, self.repositories)
             hidden = {path for path, mount in covers.items() if mount.kind == "hidden"}
             self.repositories.sync(hidden, only_if_quiet=not is_idle)
-            return covers
+            return with_tracked_files_fixed(self.policy, covers, self.repositories)
 
     def clean_up(self, *, only_if_quiet: bool, has_ended: bool) -> bool:
         """After a command, or while one runs. Gives whether there is a new submodule to mount."""
         with self._lock:
             self._clean_up(only_if_quiet=only_if_quiet)
             return not only_if_quiet and self.repositories.carry_submodules(is_idle=has_ended)
+
+    def close(self) -> None:
+        with self._lock:
+            self.watcher.close()
 
     def saved(self) -> bytes:
         """What `recover` needs."""
@@ -114,8 +121,9 @@ class Workspace:
                 return not folder.endswith(".git")
             return not repositories.is_trusted(folder)
 
+        may_have_changed = self.watcher.may_have_changed()
         for survey in self._surveys:
-            for name, kind in survey.find(enters):
+            for name, kind in survey.find(enters, may_have_changed=may_have_changed):
                 found[kind].add(Path(name))
         found["git"] = set(filter(is_repository, found["git"]))
         for rule in self.policy.denied:  # These may be behind a link, or beyond the surveys.
@@ -134,7 +142,8 @@ class Workspace:
         )
         deep |= {start for start in starts if is_visible(policy, start) and not any(map(start.is_relative_to, deep))}
         for root in dict.fromkeys((*policy.writable, *policy.readable, *deep)):
-            yield Survey(str(root), policy.denied, deep=root in deep, skipped=str(policy.state))
+            limit = None if root in deep else FOLDERS_IN_READ if root in policy.opened else 1
+            yield Survey(str(root), policy.denied, self.watcher, limit=limit, skipped=str(policy.state))
 
     def _forbidden(self, found: Found) -> dict[Path, str]:
         """The paths that exist and that no command may make, with the reason."""
@@ -156,8 +165,10 @@ class Workspace:
                 if not os.access(real.parent, os.W_OK):
                     nofollow.open_to_owner(real.parent)
                 with nofollow.anchored(real) as name:
-                    kept = shutil.move(name, Path(tempfile.mkdtemp(dir=removed), path.name))
-                self._tell(f"{self.policy.shown(path)} was removed, since {reason}. The user can find it in {kept}.")
+                    shutil.move(name, Path(tempfile.mkdtemp(dir=removed), path.name))
+                self._tell(
+                    f"{self.policy.shown(path)} was removed, since {reason}. The user can find it under {removed}."
+                )
         except OSError as error:
             self._tell(f"{self.policy.shown(path)} is new, and could not be removed, though {reason}: {error}.")
 

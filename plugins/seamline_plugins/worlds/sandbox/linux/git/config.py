@@ -15,7 +15,7 @@ _URL = r"(?!-|.*::).*"  # With "::" it names a helper program.
 _SHARED = {
     r"(remote|submodule)\..+\.url": _URL,
     r"remote\..+\.fetch": r"\+?refs/[^:]+:refs/(remotes|tags)/.+",
-    r"remote\..+\.(tagopt|promisor|partialclonefilter)": r".*",
+    r"remote\..+\.tagopt": r".*",
     r"branch\..+\.remote": rf"\.|{_NAME}",
     r"branch\..+\.(merge|rebase|description)": r".*",
     r"submodule\.(.+\.)?(active|branch|ignore|shallow)": r".*",
@@ -27,7 +27,7 @@ _INITIAL = {
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks)": r".*",
     r"core\.(autocrlf|eol|quotepath)|extensions\.\w+|user\.(name|email)|init\.defaultbranch": r".*",
     r"(commit|tag)\.gpgsign|pull\.(rebase|ff)|push\.(default|autosetupremote)|gc\.auto|(advice|color)\..+": r".*",
-    r"remote\..+\.(fetch|mirror)|lfs\.repositoryformatversion": r".*",
+    r"remote\..+\.(fetch|mirror|promisor|partialclonefilter)|lfs\.repositoryformatversion": r".*",
 }
 _DESTINATION = re.compile(r"(remote|submodule)\..+\.url|branch\..+\.remote")
 _VERSION = "core.repositoryformatversion"

@@ -6,6 +6,7 @@ Each side is compared with how it was after the last sync. If both have changed 
 import os
 import re
 import tempfile
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,15 @@ from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git import objects, refs
 from seamline_plugins.worlds.sandbox.linux.git.config import SharedConfig
 from seamline_plugins.worlds.sandbox.linux.git.disarm import OPERATION, without_programs
-from seamline_plugins.worlds.sandbox.linux.git.folder import FOLDERS, WORKTREE, Changed, GitFolder, State, is_ref
+from seamline_plugins.worlds.sandbox.linux.git.folder import (
+    FOLDERS,
+    OBJECT_ID,
+    WORKTREE,
+    Changed,
+    GitFolder,
+    State,
+    is_ref,
+)
 from seamline_plugins.worlds.sandbox.linux.git.index import Index
 from seamline_plugins.worlds.sandbox.linux.git.objects import ORIGINAL
 from seamline_plugins.worlds.sandbox.linux.git.program import Git
@@ -30,6 +39,8 @@ _CARRIED = re.compile(
 )
 _INDEX = re.compile(f"{WORKTREE}index")
 _ALTERNATES = "objects/info/alternates"
+_PACKED_REFS = b"# pack-refs with:"
+_BUSY_SECONDS = 0.1
 _EXCLUDE = "info/exclude"
 
 
@@ -79,12 +90,15 @@ class GitCopy:
             (path / name).mkdir(parents=True)
         self._alternates = os.fsencode(f"{self.real.path}/{ORIGINAL}/objects\n")
         (path / _ALTERNATES).write_bytes(self._alternates)
-        if packed := re.sub(rb"(?m)^\w+ %b.*\n(\^.*\n)?" % refs.KEPT.encode(), b"", self.real.read("packed-refs")):
-            (path / "packed-refs").write_bytes(packed)
-        self._packed_header = b"#" * packed.startswith(b"#")
+        real = self.real.scan()
+        # One file for all the refs, since there may be thousands. Nor do the reflogs of remote branches come along.
+        packable = (each for each in refs.refs_in(real).items() if re.match("refs/(heads|tags|remotes)/", each[0]))
+        packed = "".join(f"{id} {name}\n" for name, id in packable if OBJECT_ID.fullmatch(id))
+        (path / "packed-refs").write_bytes(_PACKED_REFS + b" \n" + os.fsencode(packed))
         self.copy = GitFolder(path, "objects", "objects/pack", _ALTERNATES)
         self.sides = Sides(self.git, self.real, self.copy, self.tell)
         self.sides.stale.add(_EXCLUDE)
+        self.sides.seen_real |= {name: each for name, each in real.items() if name.startswith("logs/refs/remotes/")}
         self._refs = refs.SharedRefs(self.sides)
         self._indexes: dict[str, Index] = {}
         self._excluded: set[bytes] = set()
@@ -119,6 +133,10 @@ class GitCopy:
         before = self.sides.inside
         try:
             self.sides.inside = self.copy.scan()
+            deadline = time.monotonic() + (0 if only_if_quiet else _BUSY_SECONDS)
+            while self.copy.is_locked and time.monotonic() < deadline:  # A job may be halfway through a change.
+                time.sleep(0.01)
+                self.sides.inside = self.copy.scan()
             is_whole = self._is_whole()
         except OSError:
             self.sides.inside, is_whole = {}, False
@@ -134,6 +152,11 @@ class GitCopy:
             self._carry_out()
         self._copy_in(self.real.scan())
 
+    def tracked_and_hidden(self) -> Iterator[Path]:
+        marked = {name.removesuffix("index"): index.marked for name, index in self._indexes.items() if index.marked}
+        for prefix, tree in self.work_trees().items() if marked else ():
+            yield from (tree / os.fsdecode(path) for path in marked.get(prefix, ()))
+
     def update_readable(self) -> None:
         self.readable.update(self.sides.seen_real, self.work_trees())
 
@@ -143,7 +166,7 @@ class GitCopy:
             all(name in self.sides.inside for name in ("HEAD", "config", "logs/HEAD") if name in self.sides.seen_inside)
             and os.path.isdir(self.copy.path / "refs")
             and self.copy.read(_ALTERNATES).startswith(self._alternates)
-            and self.copy.read("packed-refs").startswith(self._packed_header)
+            and self.copy.read("packed-refs").startswith(_PACKED_REFS)
         )
 
     def _carry_out(self) -> None:
@@ -157,6 +180,7 @@ class GitCopy:
             self._carry_file(name, real)
         if of_refs:
             self._refs.carry(of_refs, refs.refs_in(real))
+            real = self.real.scan()
         for name in sorted(changed - first - of_refs):
             self._carry_file(name, real)
 

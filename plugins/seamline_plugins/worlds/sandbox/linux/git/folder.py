@@ -17,8 +17,8 @@ OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
 WORKTREE = r"(?:worktrees/[^/]+/)?"
 FOLDERS = ("refs", "logs", "info", "worktrees", "rebase-merge", "rebase-apply", "sequencer", "rr-cache")
 _REF = re.compile(rf"{WORKTREE}(HEAD|refs/.+)")
-# There can be very many of these, and git changes none without also changing a folder.
-_BULK = ("refs/remotes/", "refs/tags/", "logs/refs/remotes/", "rr-cache/")
+# There can be very many of these, so only their folders are watched. An entry added to such a reflog may go unseen.
+_BULK = ("refs/remotes/", "refs/tags/", "logs/refs/remotes/")
 _LOCK_SECONDS = 0.3
 
 Version = str | Stamp | None  # The value of a ref, the stamp of another file, or nothing.
@@ -47,6 +47,7 @@ class GitFolder:
         self.path, self._watched = path, watched
         self.is_locked = False  # Whether the last scan met a lock file.
         self._stamps: dict[str, Stamp | None] | None = None
+        self._bulk: dict[str, tuple[Stamp, tuple[State, list[str]]]] = {}
         self._values: dict[str, tuple[Stamp, str]] = {}
         self._packed: tuple[Stamp | None, dict[str, str]] = None, {}
 
@@ -68,20 +69,32 @@ class GitFolder:
         pending, self.is_locked = [""], False
         while pending:
             prefix = pending.pop()
-            stamps[f"{self.path}/{prefix}"] = nofollow.stamp_of(f"{self.path}/{prefix}")
-            for name, found in _entries(self.path, prefix):
-                if stat.S_ISDIR(found.st_mode):
-                    is_submodules = re.fullmatch("worktrees/[^/]+/modules", name)
-                    pending += [f"{name}/"] if (prefix or name in FOLDERS) and not is_submodules else []
-                elif name.endswith(".lock"):
-                    self.is_locked = True
-                elif stat.S_ISREG(found.st_mode):
-                    stamp = nofollow.stamp(found)
-                    state[name] = self._loose(name, stamp) if is_ref(name) else stamp
-                    if not name.startswith(_BULK):
-                        stamps[f"{self.path}/{name}"] = stamp
+            stamp = stamps[f"{self.path}/{prefix}"] = nofollow.stamp_of(f"{self.path}/{prefix}")
+            known = self._bulk.get(prefix)
+            is_lasting = prefix.startswith(_BULK) and stamp and is_settled(stamp[1])
+            files, folders = known[1] if known and known[0] == stamp else self._list(prefix, stamps)
+            if is_lasting and stamp and not self.is_locked:
+                self._bulk[prefix] = stamp, (files, folders)
+            state |= files
+            pending += folders
         self._stamps = stamps if all(is_settled(each[1]) for each in stamps.values() if each) else None
         return {**self._packed_refs(), **state}  # Read last, since git packs a ref before it removes the loose one.
+
+    def _list(self, prefix: str, stamps: dict[str, Stamp | None]) -> tuple[State, list[str]]:
+        files: State = {}
+        folders = []
+        for name, found in _entries(self.path, prefix):
+            if stat.S_ISDIR(found.st_mode):
+                if (prefix or name in FOLDERS) and not re.fullmatch("worktrees/[^/]+/modules", name):
+                    folders.append(f"{name}/")
+            elif name.endswith(".lock"):
+                self.is_locked = True
+            elif stat.S_ISREG(found.st_mode):
+                stamp = nofollow.stamp(found)
+                files[name] = self._loose(name, stamp) if is_ref(name) else stamp
+                if not name.startswith(_BULK):
+                    stamps[f"{self.path}/{name}"] = stamp
+        return files, folders
 
     def read(self, name: str) -> bytes:
         return nofollow.read(self.path / name)
@@ -169,7 +182,7 @@ class GitFolder:
 
     def _packed_refs(self) -> dict[str, str]:
         if (stamp := nofollow.stamp_of(self.path / "packed-refs")) != self._packed[0]:
-            lines = re.findall(r"(?m)^(\w+) (refs/(?!.*\.\.).+)\n", os.fsdecode(self.read("packed-refs")))
+            lines = re.findall(r"(?m)^(\w+) (refs/(?!.*\.\.)[^\0\n]+)\n", os.fsdecode(self.read("packed-refs")))
             self._packed = stamp, {name: value for value, name in lines}
         return self._packed[1]
 

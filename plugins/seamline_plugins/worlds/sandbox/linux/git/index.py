@@ -15,41 +15,42 @@ class Index:
     def __init__(self, git: Git) -> None:
         self.git = git
         self._base = b""  # The real index, as both sides last agreed on it.
-        self._marked: set[bytes] = set()
+        self.marked: set[bytes] = set()
 
     def for_sandbox(self, real: bytes, hidden: Collection[str]) -> bytes:
         """`hidden` has files and folders, relative to the work tree."""
-        self._base, self._marked = real, set()
+        self._base, self.marked = real, set()
         if not (real and hidden):
             return real
         names = set(map(os.fsencode, hidden))
         pathspecs = sorted(hidden) if len(hidden) < 100 else []
         listed = self.git("ls-files", "-z", "-t", "--", *pathspecs, index=self._file(real)).split(b"\0")
-        self._marked = {line[2:] for line in listed if line.startswith(b"H ") and _is_under(line[2:], names)}
-        return self._updated(real, "--skip-worktree", "--stdin", lines=self._marked)
+        self.marked = {line[2:] for line in listed if line.startswith(b"H ") and _is_under(line[2:], names)}
+        return self._updated(real, "--skip-worktree", "--stdin", lines=self.marked)
 
     def from_sandbox(self, inside: bytes, real: bytes) -> bytes:
         """Raises `GitFailed` if it is broken. Where both sides have changed an entry, the real index wins."""
         if not inside:
             raise GitFailed("it is empty")
-        (ours, skipped), (base, _) = self._entries(inside), self._entries(self._base)
+        ours, base = self._entries(inside), self._entries(self._base)
         # Submodules, and the files outside a sparse checkout, need no object here.
-        added = (entry.decode().split() for path, entry in ours - base if path not in skipped)
-        needed = {id for mode, id, _ in added if mode != "160000"}
+        added = (entry.split(maxsplit=3) for entry in ours - base)
+        needed = {id.decode() for tag, mode, id, _ in added if mode != b"160000" and tag != b"S"}
         if missing := needed - objects.kinds(self.git, needed).keys():
             raise GitFailed(f"it needs the object {min(missing)}, which is missing")
-        if real == self._base or (theirs := self._entries(real)[0]) == base:
-            return self._updated(inside, "--no-skip-worktree", "--stdin", lines=self._marked & skipped)
-        changed = {path for path, _ in ours ^ base} - {path for path, _ in theirs ^ base}
-        removals = [b"0 %b\t%b" % (b"0" * len(entry.split()[1]), path) for path, entry in base if path in changed]
-        additions = [b"%b\t%b" % (entry, path) for path, entry in sorted(ours) if path in changed]
+        marked = {entry for entry in ours - base if entry.startswith(b"S") and _path(entry) in self.marked}
+        if real == self._base or (theirs := self._entries(real)) == base:
+            return self._updated(inside, "--no-skip-worktree", "--stdin", lines=map(_path, marked))
+        ours = (ours - marked) | {b"H" + entry[1:] for entry in marked}
+        changed = {*map(_path, ours ^ base)} - {*map(_path, theirs ^ base)}
+        removals = [b"0 " + entry.split(b" ", 2)[2] for entry in base if _path(entry) in changed]
+        additions = [entry[2:] for entry in sorted(ours) if _path(entry) in changed]
         return self._updated(real, "--index-info", lines=[*removals, *additions])
 
-    def _entries(self, index: bytes) -> tuple[set[tuple[bytes, bytes]], set[bytes]]:
-        """Each path with its mode, object and stage; and the paths that are marked skip-worktree."""
+    def _entries(self, index: bytes) -> set[bytes]:
+        """Each is a tag, a mode, an object, a stage and a path. The tag is S if it is marked skip-worktree."""
         listed = self.git("ls-files", "-z", "-t", "--stage", index=self._file(index)) if index else b""
-        lines = [line.partition(b"\t") for line in listed.split(b"\0")[:-1]]
-        return {(path, entry[2:]) for entry, _, path in lines}, {path for entry, _, path in lines if entry[:1] == b"S"}
+        return set(listed.split(b"\0")[:-1])
 
     def _updated(self, index: bytes, *arguments: str, lines: Iterable[bytes]) -> bytes:
         if not (text := b"".join(line + b"\0" for line in lines)):
@@ -62,6 +63,10 @@ class Index:
         if index:
             file.write_bytes(index)
         return file
+
+
+def _path(entry: bytes) -> bytes:
+    return entry.partition(b"\t")[2]
 
 
 def _is_under(path: bytes, names: Collection[bytes]) -> bool:

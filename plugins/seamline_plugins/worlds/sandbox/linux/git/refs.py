@@ -54,6 +54,9 @@ class SharedRefs:
             dropped = {id: name for name in deleted for id in ids_in(log_lines(self.real, name)) - elsewhere} | dropped
         keep(self.git, self.real, dropped, tips({**real, **changes}).union(map(value_after, stash)), self.sides.tell)
         self._apply(changes, real, stash)
+        # The session may end before the lock that holds a change back is gone.
+        waiting = {id: name for name, id in changes.items() if id and self.sides.seen_real.get(name) != id}
+        keep(self.git, self.real, {id: waiting[id] for id in sound & waiting.keys()}, known, self.sides.tell)
 
         for ref, lines in added.items():  # A real reflog only grows.
             if (lines := [line for line in lines if ids_in([line]) <= sound]) and self.real.version(ref):
@@ -164,14 +167,14 @@ def _would_break(git: Git, changes: Changes, real: Mapping[str, str], sound: Col
     """Why each change that would break the real repository must not be made. `sound` has the complete objects."""
     kinds, after = objects.kinds(git, tips(changes)), {**real, **changes}
     names = {name for name, value in after.items() if value}
-    folders = {name[:end] for name in names for end in range(len(name)) if name[end] == "/"} if changes else set()
+    folders = {folder for parent in {name.rpartition("/")[0] for name in names} for folder in _above(f"{parent}/")}
 
     def objection(name: str, value: str | None) -> str | None:
         if not _NAME.fullmatch(name):
             return "commands may not change a ref of that name"
         if value is None:
             return None
-        if name in folders or any(name[:end] in names for end in range(len(name)) if name[end] == "/"):
+        if name in folders or not names.isdisjoint(_above(name)):
             return "its name collides with that of another ref"
         if value.startswith("ref: refs/") and re.search("(^|/)HEAD$", name) and _NAME.fullmatch(value[5:]):
             return None if not value.endswith("/HEAD") else "it would point at another HEAD"
@@ -181,6 +184,10 @@ def _would_break(git: Git, changes: Changes, real: Mapping[str, str], sound: Col
         return "it would not point at a commit" if needs_commit and kinds.get(value) != "commit" else None
 
     return {name: reason for name, value in changes.items() if (reason := objection(name, value))}
+
+
+def _above(name: str) -> list[str]:
+    return [name[: slash.start()] for slash in re.finditer("/", name)]
 
 
 def _emptied_heads(changes: Changes, real: Mapping[str, str]) -> list[str]:
@@ -204,4 +211,4 @@ def keep(
         name = f"{KEPT}{time.strftime('%Y%m%d-%H%M%S')}-{label}-{id[:8]}"
         if real.version(name) != id:
             real.write(name, os.fsencode(f"{id}\n"), None)
-        tell(f"{id[:12]} is no longer in {dropped[id]}. It is kept for the user, outside the sandbox, as {name}.")
+        tell(f"{id[:12]} is not in {dropped[id]}, so it is kept outside the sandbox as {name}.")

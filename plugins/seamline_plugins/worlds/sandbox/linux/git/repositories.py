@@ -14,6 +14,7 @@ from seamline_plugins.worlds.sandbox.linux.git.copy import GitCopy, can_copy, re
 from seamline_plugins.worlds.sandbox.linux.git.disarm import disarm, set_aside, target_of
 from seamline_plugins.worlds.sandbox.linux.git.folder import GitFolder, submodules
 from seamline_plugins.worlds.sandbox.linux.git.program import Git
+from seamline_plugins.worlds.sandbox.linux.git.refs import worktree_of
 from seamline_plugins.worlds.sandbox.linux.survey import is_git_folder, is_in_packages, is_settled
 from seamline_plugins.worlds.sandbox.policy import Policy
 
@@ -97,17 +98,21 @@ class Repositories:
             (inside, folder / inside.relative_to(copy.copy.path))
             for folder, copy in self.copies.items()
             for inside in (submodules(copy.copy.path) if copy.is_writable else ())
+            if os.path.isdir(folder / worktree_of(str(inside.relative_to(copy.copy.path))))
         ]
-        new = [each for each in new if not os.path.lexists(each[1]) and (is_idle or _has_commits(each[0]))]
+        new = [
+            (inside, target)
+            for inside, target in new
+            if not (inside in self.made or os.path.lexists(target)) and (is_idle or _has_commits(inside))
+        ]
         for inside, target in new:
-            if inside not in self.made and self.policy.is_writable(target) and os.path.isdir(target.parents[1]):
-                self.made.add(inside)
-                with self._reporting(target), tempfile.TemporaryDirectory(dir=self.scratch) as draft:
-                    nofollow.copy_tree(inside, Path(draft))
-                    for folder, folders, files in os.walk(draft):
-                        if is_git_folder([*folders, *files]):
-                            self._disarm(Path(folder), target / Path(folder).relative_to(draft))
-                    nofollow.copy_tree(Path(draft), target)
+            self.made.add(inside)
+            with self._reporting(target), tempfile.TemporaryDirectory(dir=self.scratch) as draft:
+                nofollow.copy_tree(inside, Path(draft))
+                for folder, folders, files in os.walk(draft):
+                    if is_git_folder([*folders, *files]):
+                        self._disarm(Path(folder), target / Path(folder).relative_to(draft))
+                nofollow.copy_tree(Path(draft), target)
         return bool(new)
 
     def run_by_git(self) -> set[Path]:
@@ -174,15 +179,22 @@ class Repositories:
 
     def _disarm(self, folder: Path, place: Path) -> None:
         watched = "", "config", "config.worktree", "commondir", "hooks", "objects/info/alternates"
+        _unlock(folder, folder / "hooks")
+        state = [_changed(folder / name) for name in watched]
+        is_under_way = any(os.path.lexists(folder / name) for name in ("rebase-merge", "rebase-apply", "sequencer"))
+        if state == self._vetted.get(folder) and not is_under_way:
+            return
         with self._reporting(place):
-            _unlock(folder, folder / "hooks")
-            state = [_changed(folder / name) for name in watched]
-            is_under_way = any(os.path.lexists(folder / name) for name in ("rebase-merge", "rebase-apply", "sequencer"))
-            if state != self._vetted.get(folder) or is_under_way:
-                if disabled := list(disarm(self._git(place), folder, self._mounted_at)):
-                    what = f"{self.policy.shown(place)} is new, and could make git run a program outside the sandbox."
-                    self.tell(f"{what} These were moved to files that end in .disabled: {', '.join(disabled[:10])}.")
-                self._vetted[folder] = state
+            try:
+                disabled = list(disarm(self._git(place), folder, self._mounted_at))
+            except FileNotFoundError:  # A command is changing it, so it is looked at again.
+                return
+            except Exception:
+                disabled = [set_aside(folder / "HEAD")]  # Git then takes it for no repository.
+            self._vetted[folder] = state
+            if disabled:
+                what = f"{self.policy.shown(place)} is new, and could make git run a program outside the sandbox."
+                self.tell(f"{what} These were moved to files that end in .disabled: {', '.join(disabled[:10])}.")
 
     def _mounted_at(self, place: Path) -> Path | None:
         mounts = (mount for copy in self.copies.values() for mount in copy.mounts())
@@ -196,7 +208,7 @@ class Repositories:
         """One repository's trouble must not keep the others from being looked after."""
         try:
             yield
-        except OSError as error:
+        except Exception as error:
             self.tell(f"The sandbox could not look after {self.policy.shown(path)}: {error}.")
 
 
