@@ -14,10 +14,11 @@ from rig.agent import dumped, failure, log_of, logged, patch, play, problems, ru
 from rig.box import alive, eventually
 from seamline import SeamlineError
 from seamline.fs import glob_matcher, is_private
+from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.testing import calls
 from seamline_plugins.worlds.sandbox import Config, seatbelt
 from seamline_plugins.worlds.sandbox.cell import Cell
-from seamline_plugins.worlds.sandbox.linux import survey
+from seamline_plugins.worlds.sandbox.linux import inotify, survey
 from seamline_plugins.worlds.sandbox.policy import Policy
 
 real = pytest.mark.needs("bwrap", "bash", "git")
@@ -198,13 +199,14 @@ async def test_commands_share_a_loopback_and_cannot_end_the_sandbox_or_see_beyon
 async def test_the_profile_opens_more(box, monkeypatch):
     box.write("../home/tools/run", "tool")
     box.write("../home/tools/.npmrc", "hidden-value")
+    box.write("../home/tools/deep/.env", "hidden-value")
     box.write("../home/cache/old", "")
     box.write("test.key", "fixture")
     monkeypatch.setenv("WANTED", "variable")
     config = "{read: [~/tools, test.key], write: [~/cache], keep_env: [WANTED]}"
     more = patch(f"plugins: [{{id: sandbox, config: {config}}}]")
     attempt = bash(
-        "exec 2> /dev/null; cat ~/tools/run ~/tools/.npmrc test.key; echo $WANTED; touch ~/{tools,cache}/a; :"
+        "exec 2> /dev/null; cat ~/tools/{run,.npmrc,deep/.env} test.key; echo $WANTED; touch ~/{tools,cache}/a; :"
     )
     assert await inside(attempt, patch=[more]) == ["toolfixturevariable"]
     assert (box.home / "cache/a").exists() and not (box.home / "tools/a").exists()
@@ -386,6 +388,24 @@ async def test_a_socket_of_the_users_is_out_of_reach_and_a_commands_own_is_not(b
 
 
 @real
+@pytest.mark.long
+async def test_among_packages_only_a_secret_is_hidden_so_the_rest_can_be_reinstalled(box):
+    box.write("node_modules/mine/.npmrc", "_authToken=hidden-value")
+    box.write("node_modules/theirs/.env", "PORT=1")
+    box.write("node_modules/theirs/test.key", "fixture")
+    [shown] = await inside(bash("base64 node_modules/mine/.npmrc; rm -r node_modules/theirs"))
+    assert "Permission denied" in shown and not (box.work / "node_modules/theirs").exists()
+
+
+@real
+@pytest.mark.long
+async def test_new_files_are_found_where_folders_cannot_be_watched(box, monkeypatch):
+    monkeypatch.setattr(inotify, "_MOST_WATCHERS", 0)
+    _, shown = await inside(bash("mkdir a"), meanwhile(lambda: box.write("a/.env", "x"), bash("cat a/.env")))
+    assert "Permission denied" in shown
+
+
+@real
 async def test_a_command_can_lock_the_workspace_folder():
     assert await inside(bash("flock --nonblock . echo locked")) == ["locked"]
 
@@ -499,7 +519,9 @@ def test_seatbelts_expression_for_a_deny_rule_matches_all_that_the_rule_does(par
 def test_seatbelt_gets_paths_as_parameters_and_denies_last(box, network):
     (workspace := box.work / '")) (allow default').mkdir()
     profile = box.write(f"{workspace.name}/p.yaml", "")
-    _, _, rules, *words = seatbelt.Seatbelt(Policy(Config(network=network), str(workspace), [profile]), {}).command()
+    policy = Policy(Config(network=network), str(workspace), [profile])
+    policy.denied = DeniedPaths([DeniedPath("read", "secrets", [f"{workspace}/**/secrets"], bool)])
+    _, _, rules, *words = seatbelt.Seatbelt(policy, {}).command()
     given = dict(word.split("=", 1) for word in words if word.startswith("P"))
     assert "allow default" not in rules and set(re.findall(r'\(param "(\w+)"\)', rules)) == set(given)
     assert rules.rindex("(allow file-") < rules.index("(deny file-read-data")

@@ -39,9 +39,10 @@ class Policy:
         if config.read_only:
             self.readable.append(self.workspace)
         if shared := _shared_git_folder(self.repository or self.workspace):
-            is_whole = self.is_writable(self.repository or self.workspace) and shared not in self.readable
+            is_only_read = any(map(shared.is_relative_to, _real(config.read)))
+            can_commit = self.is_writable(self.repository or self.workspace) and not is_only_read
             if not self.is_writable(shared):
-                (self.writable if is_whole else self.readable).append(shared)
+                (self.writable if can_commit else self.readable).append(shared)
         # It runs outside the sandbox, so it must be none that a command could have put on the PATH.
         programs = (shutil.which("git", path=folder) for folder in os.get_exec_path() if os.path.isabs(folder))
         real = (os.path.realpath(program) for program in programs if program and not self._is_reachable(Path(program)))
