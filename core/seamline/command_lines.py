@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from seamline.shell_syntax import Command, Word, parse
 
@@ -25,15 +25,20 @@ _KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "while", "until", "do"
 _SHELLS = frozenset(["ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "pwsh", "rbash", "sh", "tcsh", "zsh"])
 # These give their arguments to a shell.
 _RUN_TEXT = frozenset(["eval", "iex", "parallel", "runuser", "script", "sg", "ssh", "su", "trap", "watch"])
-_OPERAND_FIRST = frozenset(["chroot", "chrt", "flock", "setarch", "taskset"])  # The program is their second operand.
-_WRAPPERS = _OPERAND_FIRST | {"builtin", "busybox", "caffeinate", "command", "doas", "env", "exec", "fakeroot"}
-_WRAPPERS |= {"ionice", "ltrace", "nice", "nohup", "nsenter", "prlimit", "setpriv", "setsid", "stdbuf", "strace"}
-_WRAPPERS |= {"sudo", "time", "timeout", "toybox", "unbuffer", "unshare", "xargs"}
+# Each wrapper, with the letters of its options that take a value.
+_WRAPPERS = {"caffeinate": "tw", "chrt": "DPT", "doas": "Cu", "env": "CSau", "exec": "a", "fakeroot": "bfils"}
+_WRAPPERS |= {"flock": "Ew", "ionice": "Pcnpu", "ltrace": "AFXaelnopsux", "nice": "n", "nsenter": "GSt"}
+_WRAPPERS |= {"stdbuf": "eio", "strace": "EIOPSXabeopsu", "sudo": "CDRTUghprtu", "time": "fo", "timeout": "ks"}
+_WRAPPERS |= {"unshare": "GRSw", "xargs": "EILPadns"}
+_WRAPPERS |= dict.fromkeys(["builtin", "busybox", "chroot", "command", "ld.so", "nohup", "prlimit", "setarch"], "")
+_WRAPPERS |= dict.fromkeys(["setpriv", "setsid", "taskset", "toybox", "unbuffer"], "")
+_OPERAND_FIRST = frozenset(["chroot", "chrt", "flock", "setarch", "taskset", "timeout"])  # Then comes the program.
 _SCRIPT = re.compile(r"\.(sh|bash|zsh|fish|ps1|py|[cm]?[jt]s|rb|pl|php|lua|jq|awk)$")
 _INTERPRETER = re.compile(r"(python|node|deno|bun|ruby|perl|php|lua)[\d.]*|source|\.")
 _ANYTHING = Word("$@", "*", is_computed=True, may_split=True)
 _DEEPEST = 8
-_WIDEST = 64  # How far after a wrapper the command that it runs may start.
+_WIDEST = 16  # How far after a program such as ssh the command that it runs may start.
+_REREADINGS = 8  # How many times the length of a line may be read, with all the scripts and wrappers in it.
 
 
 @dataclass
@@ -42,6 +47,7 @@ class Reading:
 
     commands: list[Command] = field(default_factory=list)  # As written, with those of the scripts in the line.
     runs: list[list[Word]] = field(default_factory=list)  # Each program with its arguments, also behind wrappers.
+    programs: list[tuple[Command, list[Word]]] = field(default_factory=list)  # The runs that are no wrappers.
     files: list[Word] = field(default_factory=list)  # Scripts that a shell is to read.
     doubt: str | None = None  # Why it may run more than that.
 
@@ -65,14 +71,11 @@ def plain_commands(line: str) -> list[list[str]] | None:
 
 def every_command(line: str, depth: int = 0) -> Iterator[list[str]]:
     """All that looks like a command: inside substitutions, after `sudo` or `xargs`, in `sh -c '...'`, and so on."""
-    reading = Reading()
-    _read(line, reading, depth)
-    return ([word.text for word in words] for words in reading.runs)
+    return ([word.text for word in words] for words in _Reader(line, depth).reading.runs)
 
 
 def read_line(line: str) -> Reading:
-    _read(line, reading := Reading(), 0)
-    return reading
+    return _Reader(line, 0).reading
 
 
 def script_files(line: str) -> list[str]:
@@ -86,46 +89,66 @@ def script_files(line: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _read(text: str, reading: Reading, depth: int) -> None:
-    if depth > _DEEPEST or len(reading.commands) > 100_000:
-        reading.doubt = "it is nested too deeply"
-        return
-    line = parse(text)
-    if not line.is_sure:
-        reading.doubt = "its syntax is not understood"
-    reading.commands += line.commands
-    commands, scripts = [command for command in line.commands if command.words], list[Word]()
-    for command in commands:
-        for words in _runs(command.words):
-            reading.runs.append(words)
-            given = _scripts_of(words, reading)
-            if given is None and command.input and not (command.is_piped or command.reads):
-                given = command.input
-            elif given is None and (len(line.commands) > 1 or command.reads):
-                reading.doubt = "a shell reads its commands from a pipe or a file"
-                given = [script for each in commands for script in (*_printed(each.words), *each.input)]
-            scripts += given or ()
-    for script in dict.fromkeys(scripts):
-        if script.is_computed:
-            reading.doubt = "a shell is given text that is only known once the line runs"
-        _read(script.text, reading, depth + 1)
+class _Reader:
+    def __init__(self, line: str, depth: int) -> None:
+        self.reading, self.seen, self.budget = Reading(), set[str](), _REREADINGS * len(line) + 10_000
+        self.read(line, depth)
 
+    def can_afford(self, work: int, depth: int) -> bool:
+        self.budget -= work
+        if not (is_within := self.budget >= 0 and depth <= _DEEPEST):
+            self.reading.doubt = "it is nested too deeply"
+        return is_within
 
-def _runs(words: list[Word]) -> Iterator[list[Word]]:
-    """The command itself, and each that it may start. Options differ, so any plain word may be a wrapper's program."""
-    yield words
-    name = _name(words[0])
-    if name == "find":
-        words = [_ANYTHING if "{}" in word.text else word for word in words]
-        starts = [at + 1 for at, word in enumerate(words[:-1]) if word.text in ("-exec", "-execdir", "-ok", "-okdir")]
-        for start, end in pairwise([*starts, None]):
-            yield from _runs(words[start:end])
-    elif name in _WRAPPERS | _RUN_TEXT and [word.text for word in words[:2]] != ["command", "-v"]:
-        if any(_name(word) == "xargs" for word in words):
-            words = _with_input(words)
-        last = _last_place_of_a_program(words)
-        yield from (words[at:] for at in range(1, min(len(words), _WIDEST)) if at <= last or not words[at].pattern)
-        yield from [[_ANYTHING]] if last >= _WIDEST else ()
+    def read(self, text: str, depth: int) -> None:
+        if text in self.seen or not self.can_afford(len(text), depth):
+            return
+        self.seen.add(text)
+        line, reading = parse(text), self.reading
+        if not line.is_sure:
+            reading.doubt = "its syntax is not understood"
+        reading.commands += line.commands
+        commands, scripts, is_fed = [command for command in line.commands if command.words], list[Word](), False
+        for command in commands:
+            for words in self.runs(command, command.words, 0):
+                if (given := _scripts_of(words, reading)) is not None:
+                    scripts += given
+                elif command.input and not (command.is_piped or command.reads):
+                    scripts += command.input
+                else:
+                    is_fed = is_fed or len(line.commands) > 1 or bool(command.reads)
+        for name, _, value in (word.text.partition("=") for each in line.commands for word in each.assignments):
+            reading.files += [Word(value)] if name == "BASH_ENV" and value else []
+        if is_fed:
+            reading.doubt = "a shell reads its commands from a pipe or a file"
+            scripts += (script for each in commands for script in (*_printed(each.words), *each.input))
+        for script in scripts:
+            if script.is_computed:
+                reading.doubt = "a shell is given text that is only known once the line runs"
+            self.read(script.text, depth + 1)
+
+    def runs(self, command: Command, words: list[Word], depth: int) -> Iterator[list[Word]]:
+        """The command itself, and each that it may start."""
+        if not self.can_afford(len(words), depth):
+            return
+        self.reading.runs.append(words)
+        yield words
+        name, started = _name(words[0]), list[list[Word]]()
+        if name == "find":
+            words = [_ANYTHING if "{}" in word.text else word for word in words]
+            starts = [at + 1 for at, word in enumerate(words[:-1]) if re.fullmatch("-(exec|ok)(dir)?", word.text)]
+            started = [words[start:end] for start, end in pairwise([*starts, None])]
+        elif name in _WRAPPERS and [word.text for word in words[:2]] != ["command", "-v"]:
+            words = _with_input(words) if name == "xargs" else words
+            starts = list(islice(_places_of_the_program(name, words), _WIDEST))
+            started = [words[start:] for start in starts]
+            command.assignments += (word for word in words[: max(starts, default=0)] if re.match(r"\w+=", word.text))
+        else:
+            self.reading.programs.append((command, words))
+            if name in _RUN_TEXT - {"eval"}:  # Their options differ, so any plain word may be the program.
+                self.reading.runs += (words[at:] for at, word in enumerate(words[:_WIDEST]) if at and not word.pattern)
+        for each in started:
+            yield from self.runs(command, each, depth + 1)
 
 
 def _with_input(words: list[Word]) -> list[Word]:
@@ -139,14 +162,26 @@ def _with_input(words: list[Word]) -> list[Word]:
     return [*words[: first + 1], *filled]
 
 
-def _last_place_of_a_program(words: list[Word]) -> int:
-    operands = 0
-    for at, (before, word) in enumerate(pairwise(words), 1):
-        operands += _name(before) in _OPERAND_FIRST
-        is_setting = re.match(r"-|\d|\w+=", word.text) or (before.text.startswith("-") and before.text != "--")
-        if not (is_setting or _name(word) in _WRAPPERS) and (operands := operands - 1) < 0:
-            return at
-    return len(words) - 1
+def _places_of_the_program(wrapper: str, words: list[Word]) -> Iterator[int]:
+    """A long option may take the next word or not, so there can be several places."""
+    operands, is_value, may_be_value = int(wrapper in _OPERAND_FIRST), False, False
+    for at, word in enumerate(words[1:], 1):
+        is_setting = wrapper in ("env", "sudo") and re.match(r"\w+=", word.text)
+        if is_setting or (word.text.startswith("-") and not is_value):
+            letters = re.match(r"-([A-Za-z\d]*)", word.text)
+            taking = [letter for letter in letters[1] if letter in _WRAPPERS[wrapper]] if letters else []
+            is_value = bool(taking) and word.text.index(taking[0]) == len(word.text) - 1
+            may_be_value = bool(re.fullmatch(r"--[\w-]+", word.text))
+            continue
+        if may_be_value and operands:
+            yield from range(at + 1, min(at + 3, len(words)))
+        elif not (is_value or may_be_value) and operands:
+            operands -= 1
+        elif not is_value:
+            yield at
+            if not may_be_value:
+                return
+        is_value = may_be_value = False
 
 
 def _scripts_of(words: list[Word], reading: Reading) -> Sequence[Word] | None:
@@ -155,9 +190,9 @@ def _scripts_of(words: list[Word], reading: Reading) -> Sequence[Word] | None:
     options = [word.text for word in arguments if word.text.startswith("-")]
     if name in _RUN_TEXT or (name in ("env", "flock") and any(re.match(r"-\w*[cS]|--(sp|com)", it) for it in options)):
         joined = Word(" ".join(word.text for word in arguments), is_computed=any(w.is_computed for w in arguments))
-        return [joined, *(word for word in arguments if not word.text.isalnum())]
+        return [joined, *(word for word in arguments if name != "eval" and not word.text.isalnum())]
     if name not in (*_SHELLS, "source", ".") or options == ["--version"]:
-        return None if name in ("sudo", "doas") and len(options) == len(arguments) else ()
+        return None if name in ("sudo", "doas") and {"-s", "-i"} & {word.text for word in arguments[-1:]} else ()
     takes_a_value = re.compile(r"[-+]\w*[oO]|--rcfile|--init-file")
     pairs = [(before, word) for before, word in pairwise(words) if not re.match("[-+]", word.text)]
     operands = [word for before, word in pairs if not takes_a_value.fullmatch(before.text)]
@@ -180,7 +215,7 @@ def _printed(words: list[Word]) -> list[Word]:
 
 
 def _name(word: Word) -> str:
-    return posixpath.basename(word.text)
+    return re.sub(r"^ld-(linux|musl).*", "ld.so", posixpath.basename(word.text))
 
 
 def _is_plain(written: str, may_be_first: bool) -> bool:

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from seamline.command_lines import script_files
@@ -19,7 +20,7 @@ _RUNS_A_PROGRAM = re.compile(
 def git_runs_from(folder: str | os.PathLike[str], git: str = "git") -> list[Path]:
     """The config files, folders of hooks and scripts that git uses in `folder`. Some may not exist yet.
 
-    This starts git twice, and only to read its config. Links are not followed, but a hook's target is listed.
+    This starts git twice, and only to read its config. Links are not followed, but what a hook runs is listed.
     """
     places = _output(git, folder, "rev-parse", "--show-toplevel", "--git-path", "hooks").splitlines()
     top, found = Path(places[0] if places else folder), [Path(folder, hooks) for hooks in places[1:]]
@@ -28,12 +29,21 @@ def git_runs_from(folder: str | os.PathLike[str], git: str = "git") -> list[Path
         if origin.startswith("file:"):
             key, _, value = entry.partition("\n")
             found += _named_by(key.lower(), value, top / origin.removeprefix("file:"), top)
-    hooks = [hook for each in found if os.path.isdir(each) for hook in each.glob("*") if hook.is_symlink()]
-    return list(
-        dict.fromkeys(
-            Path(os.path.abspath(path)) for path in (*found, *(Path(os.path.realpath(hook)) for hook in hooks))
-        )
-    )
+    hooks = [hook for each in found if os.path.isdir(each) for hook in each.glob("*") if hook.suffix != ".sample"]
+    found += [path for hook in hooks for path in _run_by(hook, top)]
+    return list(dict.fromkeys(Path(os.path.abspath(path)) for path in found))
+
+
+def _run_by(hook: Path, top: Path) -> Iterator[Path]:
+    """The file that a hook links to, and the scripts of the project that a shell hook calls."""
+    if hook.is_symlink():
+        yield Path(os.path.realpath(hook))
+    with suppress(OSError):
+        if hook.is_file() and hook.stat().st_size < 1 << 16:
+            names = (
+                re.sub(r"^(\$\(.*\)|\$\{?\w+\}?)/", "", name) for name in script_files(os.fsdecode(hook.read_bytes()))
+            )
+            yield from filter(os.path.isfile, (top / name for name in names if not name.startswith("/")))
 
 
 def _named_by(key: str, value: str, config: Path, top: Path) -> Iterator[Path]:

@@ -60,14 +60,15 @@ class _Reader:
         self.may_split = False
 
     def commands_until(self, closer: str) -> None:
-        command, groups, cases = self.begin(), 0, 0
+        command, groups, cases, redirected = self.begin(), 0, 0, None
+        keyword = ""  # The first word of `command` as it was written, unless something stands before that word.
         is_data = False  # In the patterns of a `case`, or in an array.
         while self.take(_BLANK) and self.at < len(self.text):
-            is_test = command.words[:1] == [Word("[[")] and command.words[-1].text != "]]"
+            is_test = keyword == "[[" and bool(command.words) and command.words[-1].text != "]]"
             if not command.words and not is_data and self.arithmetic("(("):
                 continue
             if not is_test and (redirect := self.take(_REDIRECT)):
-                self.redirect(command, redirect[1] or redirect[2])
+                self.redirect(redirected := command, redirect[1] or redirect[2])
             elif separator := self.take(_SEPARATOR):
                 if separator[0] == "\n":
                     self.here_documents()
@@ -89,15 +90,17 @@ class _Reader:
                 written = self.text[start : self.at].replace("\\\n", "")
                 if written == "esac" and cases and not command.words:
                     cases, is_data = cases - 1, False
-                elif is_data:
+                elif is_data or (written == "{" and not command.words):
                     pass
-                elif written == "in" and len(command.words) == 2 and command.words[0].text == "case":
+                elif written == "in" and len(command.words) == 2 and keyword == "case":
                     command, cases, is_data = self.begin(), cases + 1, True
-                elif written == "{" or (written == "do" and command.words[:1] == [Word("for")]):
+                elif command.words and (keyword, written) in (("function", "{"), ("for", "do")):
                     command = self.begin(command.is_piped)
                 elif not command.words and _ASSIGNMENT.match(written):
                     command.assignments += words
                 elif command.words or written not in _KEYWORDS:
+                    if not command.words:
+                        keyword = "" if command is redirected or command.assignments else written
                     command.words += words
         self.line.is_sure &= not (closer or is_data or groups)
 

@@ -41,6 +41,10 @@ git pus[h]
 git {push,}
 /usr/lib/git-core/git-push
 chmod -v -R 777 .
+sudo --user me rm a
+timeout --signal KILL 5 rm a
+ssh -p 22 far rm a
+/lib64/ld-linux-x86-64.so.2 /bin/r? a
 chmod -Rv 777 .
 """
 IN_DOUBT = r"""
@@ -71,6 +75,9 @@ GIT_EXTERNAL_DIFF=rm git diff
 cp /bin/rm x && ./x a
 echo 'rm a' > x; chmod +x x; ./x
 echo "unclosed
+/usr/bin/en[v] /bin/r[m] a
+cat script | /bin/ba?h
+env PAGER=rm git log
 """
 CLEAR = r"""
 echo $HOME "$(date)" > out.txt
@@ -90,6 +97,13 @@ command -v rm
 bash --version
 chmod 644 a
 python3 -m pytest tests/rm/test_a.py
+ls | xargs -0 -r wc -l; ls | xargs -n1 basename; ls | xargs -n 1 grep -l rm
+timeout 5 grep -r x . | head -1
+env PATH="$PWD:$PATH" X=$PWD python3 t.py
+git ls-files | xargs grep -n source
+rg rm a.txt; grep -rn "rm " . | sort; find . -exec grep -l rm {} +
+git -C $PWD status
+git stash push -m wip; git log --grep push; git checkout -b push
 """
 RULES = ["rm", "git push", "chmod -R"]
 
@@ -105,6 +119,8 @@ def verdict(line, rules=RULES, syntax="sh"):
         *((line, "denied") for line in DENIED.strip().split("\n")),
         *((line, "in doubt") for line in IN_DOUBT.strip().split("\n")),
         *((line, "clear") for line in CLEAR.strip().split("\n")),
+        ("\\[[ \nrm a\n", "denied"),
+        ("<<<x case a in \nrm a\na) ", "denied"),
         ("sh <<EOF\nrm a\nEOF", "denied"),
         ("cat <<EOF\n$(rm a)\nEOF", "denied"),
         ("python3 - <<'EOF'\nimport os\nos.system('rm a')\nEOF", "in doubt"),
@@ -112,6 +128,10 @@ def verdict(line, rules=RULES, syntax="sh"):
         ("git commit -m \"$(cat <<'EOF'\nDon't (ever) fail\nEOF\n)\"", "clear"),
         ("$(" * 20_000, "in doubt"),
         ("{a,b}" * 10_000, "in doubt"),
+        ("eval " * 5_000 + "true", "in doubt"),
+        ("ssh su watch eval " * 2_000 + "x 'a b'", "in doubt"),
+        ("sudo --a " * 5_000 + "true", "in doubt"),
+        ("echo a | sh;" * 5_000, "in doubt"),
     ],
     ids=lambda value: value[:50],
 )
@@ -171,19 +191,36 @@ async def test_a_line_in_doubt_is_asked_about_even_with_approve_all(box, answer,
 
 @pytest.mark.needs("bash")
 async def test_a_shell_script_is_read_before_it_is_run(box):
-    box.write("a", ""), box.write("bad.sh", "rm a"), box.write("good.sh", "echo $HOME")
+    box.write("a", ""), box.write("bad.sh", "rm a"), box.write("good.sh", "$SHELL --version || true")
     box.write("outer.sh", ". ./bad.sh")
     lines = ["bash good.sh", "source good.sh", "sh bad.sh", "sh outer.sh", "cp bad.sh good.sh; sh good.sh"]
-    lines += ["chmod +x bad.sh && ./bad.sh", "chmod +x good.sh && ./good.sh"]
+    lines += ["chmod +x bad.sh && ./bad.sh", "chmod +x good.sh && ./good.sh && cat good.sh && sh good.sh"]
+    lines += ["cat > new.sh <<'EOF'\necho hi\nEOF\nbash new.sh", "echo 'rm a' > other.sh; sh other.sh"]
+    lines += ["BASH_ENV=./bad.sh bash -c true", "chmod +x outer.sh; ./outer.sh"]
     results = await play(
         [calls("bash", command=line) for line in lines], set="approvals.deny.command=[rm]", approve="all"
     )
-    assert [result.is_error for result in results] == [False, False, True, True, True, True, False]
+    assert [result.is_error for result in results] == [
+        False,
+        False,
+        True,
+        True,
+        True,
+        True,
+        False,
+        False,
+        True,
+        True,
+        True,
+    ]
     assert (box.work / "a").exists()
 
 
 ALLOWING = {
-    "approvals.allow": {"command": ["echo", "head", "grep", "cd", "git diff", "sort", "xargs"], "read": ["../docs"]},
+    "approvals.allow": {
+        "command": ["echo", "head", "grep", "cd", "git diff", "sort", "xargs", "sed"],
+        "read": ["../docs"],
+    },
     "approvals.deny": {"read": ["secrets", "config/prod.txt"], "write": ["*.lock"]},
 }
 
@@ -219,6 +256,10 @@ sort -o uv.lock a.txt
 sort -ouv.lock a.txt
 sort -o .git/config a.txt
 echo .env | xargs head
+git diff ../docs .
+grep -r -e hidden -e value
+sed 'r ../other/a.txt' a.txt
+echo secrets/*
 """
 
 
@@ -235,6 +276,8 @@ async def test_an_allowed_command_that_names_a_private_denied_or_outside_path_is
 async def test_an_allowed_command_with_ordinary_paths_just_runs(project):
     lines = ["head a.txt src/*.py", "head uv.lock", "head ../docs/a.md", "grep -rn env src", "echo /etc .env"]
     lines += ["cd src && sort -o b.py a.py /dev/null", "grep -c https://example.com/a.key a.txt; echo"]
+    lines += ["sed -n '/x/p' a.txt", "grep -c /api/users a.txt; grep -c // a.txt; grep -c secrets a.txt"]
+    lines += ["cd src && head ../a.txt", "grep -rn env --include=*.py ."]
     results = await play([calls("bash", command=line) for line in lines], set=ALLOWING)
     assert [line for line, result in zip(lines, results, strict=True) if result.is_error] == []
 
@@ -248,9 +291,10 @@ async def test_a_persistent_shell_is_judged_from_the_folder_that_it_has_entered(
 
 @pytest.mark.needs("bash")
 async def test_approve_all_does_not_say_yes_to_a_line_that_names_a_denied_path(project):
-    lines = ["cat secrets/db.txt", "cat < config/prod.txt", "echo x > uv.lock", "wc uv.lock .env"]
+    lines = ["cat secrets/db.txt", "cat < config/prod.txt", "echo x > uv.lock", "echo x | tee uv.lock"]
+    lines += ["sed -i s/a/b/ uv.lock", "grep -r hidden .", "f=secrets/db.txt; cat $f", "wc uv.lock .env"]
     results = await play([calls("bash", command=line) for line in lines], set=ALLOWING, approve="all")
-    assert [result.is_error for result in results] == [True, True, True, False]
+    assert [result.is_error for result in results] == [True] * 7 + [False]
 
 
 async def test_a_confined_world_that_cannot_enforce_path_rules_asks():
@@ -277,7 +321,8 @@ async def test_the_folders_above_a_repository_are_not_its_own(box):
 
 
 GOVERNING = """rules.yaml plugin.py settings.json hooks/guard.py link-to-rules .bashrc .config/fish/config.fish
-dotfiles/zshrc .husky/pre-commit my-hooks/pre-push shared.gitconfig scripts/clean.sh scripts/linked bare/HEAD"""
+dotfiles/zshrc .husky/pre-commit my-hooks/pre-push shared.gitconfig scripts/clean.sh scripts/linked bare/HEAD
+scripts/called.sh"""
 
 
 @pytest.mark.needs("bash", "git")
@@ -292,6 +337,7 @@ async def test_file_tools_ask_before_they_change_what_governs_the_run_or_what_gi
     (box.work / ".git/hooks").mkdir(exist_ok=True)
     (box.work / "my-hooks").mkdir()
     (box.work / "my-hooks/pre-commit").symlink_to("../scripts/linked")
+    box.write("scripts/called.sh", ""), box.write("my-hooks/post-merge", "exec ./scripts/called.sh")
     (box.work / "link-to-rules").symlink_to("rules.yaml")
     hook = {"type": "command", "command": 'python3 "$CLAUDE_PROJECT_DIR"/hooks/guard.py >> hook.log'}
     box.write("settings.json", json.dumps({"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [hook]}]}}))

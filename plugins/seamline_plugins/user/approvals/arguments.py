@@ -1,49 +1,43 @@
-"""The files that a command line names, looked up in the world where the line would run."""
+"""Which words of a command line are paths, and what their program may do with each."""
 
-import asyncio
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from seamline import Context
 from seamline.command_lines import Reading, Word
-from seamline.fs import Fs, Place, is_private
-from seamline.sessions import Permit, Session
-from seamline.subprocess import Subprocess
 from seamline_plugins.user.approvals.commands import name_of
 
 MAX_FOLDERS = 16  # That a line may have moved to with `cd`.
-MAX_NAMES = 20_000
-MAX_WRITTEN = 200  # Each is compared with git's config.
-MAX_LISTING_BYTES = 16 << 20
-MAX_SCRIPT_BYTES = 1 << 20
 
-_ONLY_READS = r"cat|head|tail|wc|ls|[ef]?grep|rg|diff|cmp|cut|nl|od|stat|file|du|jq|test|\[|cd|pushd|\w+sum|realpath"
-_GIT_ONLY_READS = r"diff|log|show|status|blame|grep|ls-files|add"
-_ALWAYS_DESCENDS = r"rg|ag|ack|tar|zip|rsync|mv|7z"
-_SEARCHES = r"[ef]?grep|rg|ag|ack|find"
-_OPTION_WITH_A_VALUE = r"-[A-Za-z]*[ABCDMTdgjmt]|--[\w-]+"
+# A program, or git with its subcommand.
+_ONLY_READS = r"""(?x) echo|printf|cat|head|tail|wc|ls|[ef]?grep|rg|diff|cmp|cut|nl|od|stat|file|du|jq|test|\[|cd|pushd
+    | \w+sum|realpath|git\ (diff|log|show|status|blame|grep|ls-files|add|commit)"""
+_WRITES = r"tee|cp|mv|rm|ln|dd|touch|truncate|install|shred|unlink"
+_SEARCHES = r"[ef]?grep|rg|ag|ack|git grep"
+_ALWAYS_DESCENDS = r"rg|ag|ack|git grep|tar|zip|rsync|mv|7z"
 _RECURSIVE_FLAG = r"-[A-Za-z]*[rRa][A-Za-z]*|--(dereference-)?recursive|--archive|(--directories=)?recurse"
-_DEVICES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom")
-# With no IFS, an unquoted variable is matched against files and is not split.
-_LIST = r"""IFS=; how=$1; shift; for glob; do for path in $glob; do [ -e "$path" ] || [ -L "$path" ] || continue
-if [ "$how" = deep ]; then find -H "$path" -name .git -prune -o -print0; else printf '%s\0' "$path"; fi; done; done"""
+_SEARCH_OPTION_WITH_A_VALUE = r"-[A-Za-z]*[ABCDMTdefgjmt]|--(?!fixed|ignore-case|line-number|recursive)[\w-]+"
+_GIT_OPTION_WITH_TEXT = r"-a?m|-[SG]|--(message|grep|author|format|pretty)"
 
 Action = Literal["read", "write"]
 
 
-class Unknown(Exception):
-    """The files cannot be told. Its message says why."""
-
-
 class Named(NamedTuple):
     path: str
-    actions: tuple[Action, ...]
+    actions: tuple[Action, ...]  # What the program may do with it.
     is_glob: bool = False
-    is_deep: bool = False  # All in the folder is used.
+    is_written: bool = False  # Its program is known to write its arguments.
+    is_deep: bool = False  # All in the folder is used,
+    includes: tuple[str, ...] = ()  # or only the files with such a name,
+    skips_hidden: bool = False  # or none whose name starts with a dot.
+
+    def searches(self, path: str) -> bool:
+        name = posixpath.basename(path)
+        is_included = not self.includes or any(fnmatchcase(name, each) for each in self.includes)
+        return is_included and not (self.skips_hidden and name.startswith("."))
 
 
 def folders_entered(reading: Reading, before: Iterable[str] = ("",)) -> set[str]:
@@ -53,7 +47,7 @@ def folders_entered(reading: Reading, before: Iterable[str] = ("",)) -> set[str]
         if program.text in ("cd", "pushd", "popd"):
             target = next((word for word in arguments if not word.text.startswith("-")), None)
             path = target.text if target and not target.pattern else "/"
-            folders |= {posixpath.normpath(_joined(folder, path)) for folder in folders}
+            folders |= {posixpath.normpath(joined(folder, path)) for folder in folders}
             folders = folders if len(folders) <= MAX_FOLDERS else {"/"}
     return folders
 
@@ -62,124 +56,87 @@ def names_in(reading: Reading, trusted: Iterable[str] = ()) -> Iterator[Named]:
     """Any word may be a path, or hold one. `trusted` words are those that the user's own rule spells out."""
     trusted = set(trusted)
     for command in reading.commands:
-        yield from (Named(word.text, ("read",), bool(word.pattern)) for word in command.reads)
-        yield from (Named(word.text, ("write",), bool(word.pattern)) for word in command.writes)
-    for program, *arguments in reading.runs:
-        name, texts = name_of(program), [word.text for word in arguments]
-        if name in ("echo", "printf"):
-            continue
-        if name == "cd" and all(text.startswith("-") for text in texts):
-            yield Named("~", ("read",))
-        pattern, subject = (_GIT_ONLY_READS, "".join(texts[:1])) if name == "git" else (_ONLY_READS, name)
-        actions: tuple[Action, ...] = ("read",) if re.fullmatch(pattern, subject) else ("read", "write")
-        is_deep = _descends(name, texts)
-        for before, word in zip(["", *texts], arguments, strict=False):
-            is_output = before.startswith("--out") or word.text.startswith("--out")
-            for path in _paths_in(word.text) if word.text not in trusted else ():
-                is_glob = bool(re.search(r"[*?\[]", path)) and (bool(word.pattern) or name in ("git", "find"))
-                yield Named(path, ("read", "write") if is_output else actions, is_glob, is_deep)
-        if is_deep and re.fullmatch(_SEARCHES, subject) and not _has_a_folder_to_search(name, texts):
-            yield Named(".", actions, is_deep=True)
+        values = (Word(word.text.partition("=")[2]) for word in command.assignments)
+        yield from (Named(word.text, ("read",), bool(word.pattern)) for word in (*command.reads, *values) if word.text)
+        yield from (Named(word.text, ("write",), bool(word.pattern), is_written=True) for word in command.writes)
+    for program, *arguments in (*(words for _, words in reading.programs), *_wrappers(reading)):
+        yield from (named for named in _of_program(name_of(program), arguments) if named.path not in trusted)
 
 
-class Files:
-    """Those of the world that a permit is for."""
+def joined(folder: str, path: str) -> str:
+    return path if path.startswith("~") else posixpath.join(folder, path)
 
-    def __init__(self, ctx: Context, permit: Permit, folders: Iterable[str]) -> None:
-        assert permit.session
-        self.session: Session = permit.session
-        self.folders = sorted(folders)
-        self.fs: Fs | None = ctx.service("fs", permit.world)
-        self.subprocess: Subprocess | None = ctx.service("subprocess", permit.world)
 
-    async def permits(self, names: Iterable[Named], has_rules: bool) -> list[Permit]:
-        """What a file tool would have to ask, to use those files."""
-        wanted: dict[tuple[str, Action], bool] = {}  # To whether the line names the file itself.
-        for named in dict.fromkeys(names):
-            paths = [_joined(folder, named.path) for folder in self.folders]
-            matched = await self._listed("flat", paths) if named.is_glob else []
-            wanted |= {(path, action): True for path in (*paths, *matched) for action in named.actions}
-            if named.is_deep:
-                inner = await self._listed("deep", [re.sub(r"[*?\[\\]", r"\\\g<0>", each) for each in paths + matched])
-                inner = inner if has_rules else [path for path in inner if is_private(f"/{path}")]
-                wanted = {(path, action): False for path in inner for action in named.actions} | wanted
-            if len(wanted) > MAX_NAMES:
-                raise Unknown("it names too many files to check")
-        if sum(is_named and action == "write" for (_, action), is_named in wanted.items()) > MAX_WRITTEN:
-            raise Unknown("it names too many files to check")
-        permits, items = list[Permit](), list(wanted.items())
-        for start in range(0, len(items), 128):  # Side by side, since on another machine each is a round trip.
-            permits += await asyncio.gather(
-                *(self._permit(*key, is_named) for key, is_named in items[start : start + 128])
-            )
-        return permits
+def _wrappers(reading: Reading) -> Iterator[list[Word]]:
+    """Each with only its own words, such as the file of `time -o FILE`, and not those of the command that it runs."""
+    programs = {id(words) for _, words in reading.programs}
+    for words, inner in pairwise([*reading.runs, []]):
+        if id(words) not in programs:
+            own = (at for at, word in enumerate(words) if at and inner and word is inner[0])
+            yield words[: next(own, None)]
 
-    async def contents(self, file: Word) -> list[bytes]:
-        """The start of each file that this word may name."""
-        found = []
-        for folder in self.folders if self.fs and not file.pattern else ():
-            with suppress(OSError, Unknown):
-                place = await self._resolve(_joined(folder, file.text))
-                assert self.fs
-                found.append(await self.fs.read(self.session, place.path, 0, MAX_SCRIPT_BYTES))
-        return found
 
-    async def _permit(self, path: str, action: Action, is_named: bool) -> Permit:
-        place = await self._resolve(path)
-        assert self.fs
-        if place.requested in _DEVICES:
-            return replace(place.permit(action), concern=None)
-        return await self.fs.permit_for(self.session, action, place) if is_named else place.permit(action)
+def _of_program(name: str, arguments: list[Word]) -> Iterator[Named]:
+    if name == "git" and arguments and not arguments[0].text.startswith("-"):
+        name, arguments = f"git {arguments[0].text}", arguments[1:]
+    texts = [word.text for word in arguments]
+    in_place = name in ("sed", "perl") and any(re.match(r"-\w*i|--in-place", text) for text in texts)
+    usual = Named(
+        ".",
+        ("read",) if re.fullmatch(_ONLY_READS, name) else ("read", "write"),
+        is_written=in_place or bool(re.fullmatch(_WRITES, name)),
+        is_deep=_descends(name, texts),
+        includes=tuple(text.removeprefix("--include=") for text in texts if text.startswith("--include=")),
+        skips_hidden=name in ("rg", "git grep") and not any(re.match(r"-\w*[u.]|--(hid|unr|no-)", it) for it in texts),
+    )
+    words, has_a_path = _possible_paths(name, arguments)
+    if not has_a_path:
+        yield usual._replace(path="~" if name == "cd" else ".")
+    for before, word in pairwise([Word(""), *words]):
+        is_output = before.text.startswith("--out") or word.text.startswith("--out")
+        use = Named("", ("write",), is_written=True) if is_output else usual
+        for path in _paths_in(word.text):
+            expands = bool(word.pattern) or name.startswith(("git", "find"))
+            yield use._replace(path=path, is_glob=expands and bool(re.search(r"[*?\[]", path)))
 
-    async def _resolve(self, path: str) -> Place:
-        if not self.fs or re.match(r"~[-+\d]", path):
-            raise Unknown(f"there is no telling where {path} leads")
-        try:
-            return await self.fs.resolve(self.session, path)
-        except OSError as error:
-            raise Unknown(f"there is no telling where {path} leads ({error.strerror})") from None
 
-    async def _listed(self, how: Literal["flat", "deep"], globs: list[str]) -> list[str]:
-        """By a shell there, since `fs.walk` leaves out what git ignores, as it often does `.env`."""
-        if not self.subprocess:
-            raise Unknown("its files cannot be listed")
-        home = (await self._resolve("~")).path
-        globs = [re.sub(r"^~(?=/|$)", lambda _: home, each).replace("[^", "[!") for each in globs]
-        globs = [each if each.startswith("/") else f"./{each}" for each in globs]
-        process, listing = (
-            await self.subprocess.spawn(self.session, ["sh", "-c", _LIST, "sh", how, *globs]),
-            bytearray(),
-        )
-        try:
-            while len(listing) <= MAX_LISTING_BYTES and (data := await process.stdout.read(1 << 16)):
-                listing += data
-        finally:
-            await process.kill()
-        if len(listing) > MAX_LISTING_BYTES:
-            raise Unknown("it names too many files to check")
-        return listing.decode(errors="surrogateescape").split("\0")[:-1]
+def _possible_paths(name: str, arguments: list[Word]) -> tuple[list[Word], bool]:
+    """Less the words that are known to be text. Also whether the program is given the path that it needs."""
+    pairs = list(pairwise([Word(""), *arguments]))
+    if name in ("echo", "printf"):
+        return [word for word in arguments if word.pattern and not word.is_computed], True
+    if name == "cd":
+        return arguments, any(not word.text.startswith("-") for word in arguments)
+    if name == "find":
+        return arguments, bool(arguments) and not arguments[0].text.startswith(("-", "(", "!"))
+    if re.fullmatch(_SEARCHES, name):
+        values = {id(word) for before, word in pairs if re.fullmatch(_SEARCH_OPTION_WITH_A_VALUE, before.text)}
+        operands = [word for word in arguments if id(word) not in values and not word.text.startswith("-")]
+        texts = [word for before, word in pairs if re.fullmatch(r"-[A-Za-z]*e|--regexp", before.text)]
+        if not any(re.match(r"-[A-Za-z]*[ef]|--(regexp|file)\b", word.text) for word in arguments):
+            is_sure = not any(word.text.startswith("--") and "=" not in word.text for word in arguments)
+            texts, operands = operands[:1] if is_sure else [], operands[1:]
+        kept = [word for word in arguments if word.pattern or not any(word is text for text in texts)]
+        return kept, bool(operands) or not _descends(name, [word.text for word in arguments])
+    if name == "sed":  # Its script may name a file after the command r or w.
+        script = next((word for word in arguments if not word.text.startswith("-")), None)
+        is_script = not any(re.match(r"-\w*f|--file", word.text) for word in arguments)
+        named = (Word(path) for word in arguments for path in re.findall(r"(?<![A-Za-z])[rRwW] +(\S+)", word.text))
+        return [*(word for word in arguments if not (is_script and word is script)), *named], True
+    if name.startswith("git"):
+        kept = [word for before, word in pairs if not re.fullmatch(_GIT_OPTION_WITH_TEXT, before.text)]
+        return [word for word in kept if name_of(word) != "HEAD"], True
+    return arguments, True
 
 
 def _descends(name: str, texts: list[str]) -> bool:
-    if name == "git":
-        return texts[:1] == ["grep"] or "--no-index" in texts
+    if name == "git diff":  # A path that seems to be outside the repository makes it compare plain folders.
+        return any(text == "--no-index" or text.startswith(("../", "/", "~")) or text == ".." for text in texts)
     if name == "find":
         return any(text.startswith(("-exec", "-ok", "-delete")) for text in texts)
+    is_recursive = any(re.fullmatch(_RECURSIVE_FLAG, text) for text in texts)
     takes_the_flag = re.fullmatch(r"[ef]?grep|diff|cp|rm|scp|chmod|chown", name)
-    return bool(re.fullmatch(_ALWAYS_DESCENDS, name) or (takes_the_flag and any(map(_is_recursive, texts))))
-
-
-def _has_a_folder_to_search(name: str, texts: list[str]) -> bool:
-    """Otherwise the program searches the folder that it is in."""
-    if name == "find":
-        return not texts[0].startswith(("-", "(", "!"))
-    pairs = zip(["", *texts], texts, strict=False)
-    operands = [text for before, text in pairs if not (text[:1] == "-" or re.fullmatch(_OPTION_WITH_A_VALUE, before))]
-    return len(operands) > 1 + (name == "git")
-
-
-def _is_recursive(text: str) -> bool:
-    return bool(re.fullmatch(_RECURSIVE_FLAG, text))
+    return bool(re.fullmatch(_ALWAYS_DESCENDS, name) or (takes_the_flag and is_recursive))
 
 
 def _paths_in(text: str) -> set[str]:
@@ -190,7 +147,3 @@ def _paths_in(text: str) -> set[str]:
     if letters := re.match(r"-([A-Za-z]{1,10})", text):
         parts |= {text[at:] for at in range(2, letters.end() + 1)}
     return {part for part in parts if part and "\0" not in part}
-
-
-def _joined(folder: str, path: str) -> str:
-    return path if path.startswith("~") else posixpath.join(folder, path)

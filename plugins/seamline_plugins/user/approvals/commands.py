@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from itertools import pairwise
 
 from seamline.command_lines import Reading, Word, plain_commands, read_line
 from seamline.sessions import Permit
@@ -26,9 +27,10 @@ _POWERSHELL_ALIASES = (
     ("invoke-restmethod", "irm"),
 )
 # These never run their arguments, so the name of a denied program among those is only text.
-_TAKES_TEXT = r"""(?x) echo|printf|cat|head|tail|tee|wc|ls|[ef]?grep|jq|diff|cut|tr|uniq|man|which|type|test|\[\[?|cd
-    | mkdir|touch|stat|file|du|basename|dirname|true|false|:|write-(output|host)|select-string"""
+_TAKES_TEXT = r"""(?x) echo|printf|cat|head|tail|tee|wc|ls|[ef]?grep|rg|sort|jq|diff|cut|tr|uniq|man|which|type
+    | test|\[\[?|cd|mkdir|touch|stat|file|du|basename|dirname|true|false|:|chmod|write-(output|host)|select-string"""
 _GIT_RUNS_ARGUMENTS = r"-c|--config-env.*|rebase|bisect|submodule|filter-branch|difftool|mergetool|config|-O.*|ext::.*"
+_GIT_OPTION_WITH_A_VALUE = r"-[cC]|--(git-dir|work-tree|namespace|config-env|attr-source)"
 _HAS_SUBCOMMANDS = r"docker|podman|npm|pnpm|yarn|cargo|conda|brew|gsutil|svn|hg|dvc"
 _OPTION_WITH_A_VALUE = r"-\w|--[\w-]+"
 
@@ -62,7 +64,7 @@ def doubt(permit: Permit, rules: Sequence[str]) -> str | None:
         texts = [re.findall(r"""[^\s'"`;&|(){}\[\],=!<>]+""", text) for text in _texts_that_may_be_run(reading)]
         for rule, wanted in _spellings(permit, rules):
             if permit.syntax != "powershell" and any(_may_be(run, wanted) for run in reading.runs):
-                return f"a variable or a substitution in it could stand for `{rule}`"
+                return f"a variable, a glob or a substitution in it could stand for `{rule}`"
             if any(_mentions(words, wanted) for words in texts):
                 return f"it passes `{rule}` to something that may run it"
     return None
@@ -110,11 +112,21 @@ def _is_named(run: list[Word], wanted: list[str]) -> bool:
     program = run[0]._replace(text=name_of(run[0]), pattern=run[0].pattern and posixpath.basename(run[0].pattern))
     if not _fits(program, wanted[0]):
         return False
+    if wanted[0] == "git" and wanted[1:] and not wanted[1].startswith("-"):
+        subcommand = _git_subcommand(run)
+        if not (subcommand and _fits(subcommand, wanted[1], is_argument=True)):
+            return False
     arguments = iter(_with_single_flags(run[1:]))
     flags = [flag.text for flag in _with_single_flags([Word(word) for word in wanted[1:]]) if _is_letter(flag.text)]
     others = [word for word in wanted[1:] if not re.fullmatch(r"-[A-Za-z]+", word)]
     has_flags = {*flags} <= {word.text for word in _with_single_flags(run[1:])}
     return has_flags and all(any(_fits(argument, word, is_argument=True) for argument in arguments) for word in others)
+
+
+def _git_subcommand(run: list[Word]) -> Word | None:
+    """So `git push` does not deny `git stash push`."""
+    operands = (word for before, word in pairwise(run) if not re.fullmatch(_GIT_OPTION_WITH_A_VALUE, before.text))
+    return next((word for word in operands if not word.text.startswith("-")), None)
 
 
 def _fits(word: Word, wanted: str, is_argument: bool = False) -> bool:
@@ -138,9 +150,8 @@ def _is_letter(flag: str) -> bool:
 def _may_be(run: list[Word], wanted: list[str]) -> bool:
     """Whether the words that are only known later could make it the denied command."""
     program, arguments = run[0], run[1:]
-    is_open = program.is_computed and (
-        program.may_split or re.search("[$`\\\\]", name_of(program)) or "/" not in program.text
-    )
+    has_a_plain_name = "/" in program.text and not re.search(r"[$`\\*?\[]", name_of(program))
+    is_open = program.pattern and (program.may_split or not has_a_plain_name)
     if is_open or not fnmatchcase(name_of(program), wanted[0]):
         return bool(is_open)
     operands = [word for word in wanted[1:] if not word.startswith("-")]
@@ -148,7 +159,7 @@ def _may_be(run: list[Word], wanted: list[str]) -> bool:
         return any(word.is_computed and (word.may_split or word.text[0] in "$`-") for word in arguments)
     for before, word in zip([program, *arguments], arguments, strict=False):  # As far as the subcommand.
         is_value = bool(re.fullmatch(_OPTION_WITH_A_VALUE, before.text))
-        if word.pattern and (word.may_split or (before.text != "-C" and fnmatchcase(operands[0], word.pattern))):
+        if word.pattern and before.text != "-C" and (word.may_split or fnmatchcase(operands[0], word.pattern)):
             return True
         if not (is_value or word.text.startswith("-")):
             break
@@ -157,19 +168,16 @@ def _may_be(run: list[Word], wanted: list[str]) -> bool:
 
 def _texts_that_may_be_run(reading: Reading) -> Iterator[str]:
     """Any program could be a wrapper or an interpreter, unless it is known not to be."""
-    active = [each for each in reading.commands if each.words and not _takes_text(each.words)]
-    is_fed = any(command.is_piped or command.reads for command in active)
+    active = [(command, words) for command, words in reading.programs if not takes_text(words)]
     written = {name_of(file) for command in reading.commands for file in command.writes}
-    is_fed = is_fed or any(name_of(word) in written for command in active for word in command.words)
-    for command in reading.commands:
-        words = command.words[1:] if is_fed or (command.words and not _takes_text(command.words)) else []
-        if words and re.fullmatch(_HAS_SUBCOMMANDS, name_of(command.words[0])):
-            words = words[1:]
-        inputs = command.input if words or is_fed or any(command is each for each in active) else []
-        yield " ".join(word.text for word in (*command.assignments, *words, *inputs))
+    is_fed = any(each.is_piped or each.reads or written & set(map(name_of, words)) for each, words in active)
+    for command, words in reading.programs if is_fed else active:
+        arguments = words[2:] if re.fullmatch(_HAS_SUBCOMMANDS, name_of(words[0])) else words[1:]
+        yield " ".join(word.text for word in (*arguments, *command.input))
+    yield from (" ".join(word.text for word in command.assignments) for command in reading.commands)
 
 
-def _takes_text(words: list[Word]) -> bool:
+def takes_text(words: list[Word]) -> bool:
     name, texts = name_of(words[0]), [word.text for word in words[1:]]
     if name == "git":
         return not any(re.fullmatch(_GIT_RUNS_ARGUMENTS, text) for text in texts)

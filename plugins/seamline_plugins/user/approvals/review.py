@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from seamline import Context
-from seamline.command_lines import Reading, read_line
+from seamline.command_lines import Reading, Word, read_line
 from seamline.sessions import Permit
 from seamline.text import one_line
 from seamline_plugins.user.approvals import commands
-from seamline_plugins.user.approvals.arguments import MAX_SCRIPT_BYTES, Files, Unknown, folders_entered, names_in
+from seamline_plugins.user.approvals.arguments import folders_entered, names_in
+from seamline_plugins.user.approvals.lookup import MAX_SCRIPT_BYTES, Files, Unknown
 from seamline_plugins.user.approvals.rules import Rules
 
+MAX_SCRIPTS = 200
+_LEAVE_A_SCRIPT_ALONE = ("cat", "head", "ls", "chmod", "bash", "sh", "dash", "zsh", "source", ".")
 _SHELL_SCRIPT = rb"#![^\n]*sh\b|(?!#!)[^\0]*\Z"  # With no first line to name a program, the shell runs it.
 
 
@@ -33,11 +36,14 @@ class Review:
         """Why a deny rule may apply, though none surely does."""
         rules = [rule for each in self.deny for rule in each.command]
         try:
-            if rules and (reason := commands.doubt(self.permit, rules) or await self._in_scripts(self.reading, rules)):
+            if rules and (
+                reason := commands.doubt(self.permit, rules) or await self._in_scripts(self.reading, rules, set())
+            ):
                 return f"a deny rule may apply, since {reason}"
             if self.has_unenforced_paths:
-                # Whether a program writes its argument cannot be told, but a redirection is sure to.
-                named = (each._replace(actions=each.actions[:1], is_deep=False) for each in names_in(self.reading))
+                named = (
+                    each if each.is_written else each._replace(actions=("read",)) for each in names_in(self.reading)
+                )
                 for permit in await self.files.permits(named, has_rules=True):
                     if reason := self._denied(permit):
                         return reason
@@ -70,27 +76,36 @@ class Review:
         rule = next(filter(None, (rules.denying(permit) for rules in self.deny)), None)
         return rule and f'it names {one_line(permit.target)}, which the rule "{rule}" keeps it from'
 
-    async def _in_scripts(self, reading: Reading, rules: Sequence[str], depth: int = 0) -> str | None:
-        """A shell script is read like the line itself, if the line gives it to a shell or runs it by its path."""
-        for file in reading.files:
-            words = (word for each in reading.commands for word in (*each.words, *each.writes, *each.assignments))
-            if depth > 2 or sum(commands.name_of(file) in word.text for word in words) > reading.files.count(file):
-                return f"the script {file.text} may change before it is run"
+    async def _in_scripts(self, reading: Reading, rules: Sequence[str], seen: set[str]) -> str | None:
+        """Shell scripts are searched for a denied command. Most have a variable as a program, which does not count."""
+        by_path = (run[0] for run in reading.runs if "/" in run[0].text)
+        for file in dict.fromkeys([*reading.files, *by_path]):
+            if file.text in seen:
+                continue
+            seen.add(file.text)
             contents = await self.files.contents(file)
-            if not contents or "/" in self.folders or max(map(len, contents)) == MAX_SCRIPT_BYTES:
+            is_known = bool(contents) and "/" not in self.folders and max(map(len, contents)) < MAX_SCRIPT_BYTES
+            if reading is self.reading and file in reading.files and not self._is_as_read(file, is_known):
                 return f"the script {file.text} cannot be read beforehand"
-            for script in map(self._as_permit, contents):
+            if len(seen) > MAX_SCRIPTS:
+                return "it runs too many scripts to read"
+            for content in (each for each in contents if file in reading.files or re.match(_SHELL_SCRIPT, each)):
+                script = replace(self.permit, target=content.decode(errors="replace"), syntax="sh")
                 if rule := commands.denying(script, rules):
                     return f"the script {file.text} has `{rule}` in it"
-                inner = read_line(script.target)
-                if reason := commands.doubt(script, rules) or await self._in_scripts(inner, rules, depth + 1):
-                    return f"it runs the script {file.text}, and {reason}"
-        # Launchers such as ./gradlew end in a variable, so in these only a denied command itself counts.
-        for file in dict.fromkeys(run[0] for run in reading.runs if "/" in run[0].text):
-            for content in await self.files.contents(file):
-                if re.match(_SHELL_SCRIPT, content) and (rule := commands.denying(self._as_permit(content), rules)):
-                    return f"the script {file.text} has `{rule}` in it"
+                if reason := await self._in_scripts(commands.readings(script)[0], rules, seen):
+                    return reason
         return None
 
-    def _as_permit(self, script: bytes) -> Permit:
-        return replace(self.permit, target=script.decode(errors="replace"), syntax="sh")
+    def _is_as_read(self, script: Word, is_known: bool) -> bool:
+        """Whether the line leaves the script alone, or writes it from its own text, which has been judged."""
+        name = commands.name_of(script)
+        for command, words in self.reading.programs:
+            if name in map(commands.name_of, command.writes):
+                is_printed = commands.name_of(words[0]) in ("echo", "printf") or (command.input and not words[1:])
+                if not is_printed or any(word.is_computed for word in words):
+                    return False
+                is_known = True
+            elif commands.name_of(words[0]) not in _LEAVE_A_SCRIPT_ALONE and any(name in it.text for it in words[1:]):
+                return False
+        return is_known
