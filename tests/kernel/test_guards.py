@@ -78,7 +78,8 @@ def test_no_stack_of_layers_loses_a_deny_rule_without_a_null(box, stack, last, e
 
     tree = compose(flags, SEAMS)
     if not tree.profile.problems and any(expected.values()):
-        policy = tree.registry("sessions", tree.profile.root).middleware["permit"][0].value.__self__
+        judges = tree.registry("sessions", tree.profile.root).middleware["permit"]
+        [policy] = [judge.value.__self__ for judge in judges if judge.row.id == "approvals"]
         assert {kind: set(rules) for kind, rules in policy.config.deny} == expected
 
 
@@ -216,3 +217,16 @@ def test_delegate_keeps_a_row_of_the_users(box, id):
         box.run("delegate", "--profile", profile, "--dump-config", "--json", "spawn", "x", status=None).stdout
     )
     assert row(dump, id)["name"].endswith("guard.py") and "is left out" in str(dump["warnings"])
+
+
+def test_config_yaml_does_not_switch_off_a_profiles_hooks_or_bring_back_its_tools(box):
+    team, mine = (str(box.write(name, '{"hooks": {}}')) for name in ("team.json", "mine.json"))
+    hooks = {"id": "hooks", "name": "hooks-claude-code", "config": {"file": team}}
+    profile = file(box, "team.yaml", hooks, {"id": "tool-bash", "disabled": True}, extends="headless")
+    home(box, {"id": "hooks", "config": {"file": mine, "skip": ["PreToolUse"]}}, {"id": "tool-bash", "disabled": False})
+    dump = dumped(as_json=True, profile=profile)
+    assert [row(dump, "hooks")["config"][key] for key in ("file", "skip")] == [team, []]
+    assert row(dump, "tool-bash")["disabled"]
+    assert "ignored, since" in box.run("config", "hooks.file", "--profile", profile).stdout
+    home(box, hooks | {"config": {"file": mine}})
+    assert "give this row an id of its own" in errors(profile=profile)

@@ -111,7 +111,9 @@ def _layers(row: Row, keys: Keys, holder: Shape, tree: Tree) -> Iterator[list[st
             node = _reaching(edit, spelling)
             if node and node.value is not None:
                 setting = _at(shown_config(edit, row, tree), spelling)
-                yield [str(node.origin), _shown(setting), _variables_in(node, setting, tree)]
+                is_ignored = (keys[0], node.origin.source) in row.ignored
+                remark = "ignored, since it would loosen a guard" if is_ignored else _variables_in(node, setting, tree)
+                yield [str(node.origin), _shown(setting), remark]
                 is_set = True
             elif node and is_set:
                 yield [str(node.origin), "deleted", "" if edit.value else "with all the row's settings"]

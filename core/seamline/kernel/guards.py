@@ -25,6 +25,7 @@ class Grants:
     """In `Annotated[bool, Grants()]`: this setting of a `Config` gives the agent rights.
 
     `order` has its values, from the strictest to the loosest. Each item of a list is a right, and None is no limit.
+    With an empty `order`, no value is stricter than another, so any change counts as a gain.
     """
 
     order: tuple[object, ...] = (False, True)
@@ -77,15 +78,20 @@ def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
             others = merge(others, edit) if edit.value is not None else None
     for key, field, marker in _marked(row, tree):
         now, without = entries_of(row.config).get(key), entries_of(others).get(key)
+        if without is None and field.is_required():
+            continue
         is_stated = without is not None and isinstance(without.value, str)
+        is_stated |= not (profile.sources.is_shipped(row.origin) or profile.sources.is_home(row.origin))
         if (profile.is_embedded or is_stated) and _is_wider(
             _grants(now, field, marker), _grants(without, field, marker)
         ):
             kept = {name: node for name, node in entries_of(row.config).items() if name != key}
             row.config = Node(kept | ({key: without} if without else {}), row.origin)
-            whose = f"what {without.origin} says" if without else "a program that embeds Seamline"
+            whose = f"what {without.origin} says" if without else f"the row at {row.origin}"
+            whose = "a program that embeds Seamline" if profile.is_embedded else whose
             message = f"{row.id}.{key} is ignored here, since config.yaml does not loosen {whose}."
             origin = entries_of(mine[-1]).get(key, mine[-1]).origin
+            row.ignored.add((key, origin.source))
             profile.notices.add(origin, f"{message} To loosen it, use a flag or a patch.")
 
 
@@ -140,6 +146,8 @@ def _grants(node: Node | None, field: FieldInfo, marker: Grants) -> set[str]:
         return {f"{key} {item}" for key, items in dict(value).items() for item in items or ()}
     if isinstance(value, list) or (value is None and None not in marker.order):
         return {_EVERYTHING} if value is None else set(map(str, value))
+    if not marker.order:
+        return {str(value)}
     if isinstance(value, str) and value not in marker.order:
         with suppress(ValueError):  # It is no boolean, or it is a mistake, which is reported with the other settings.
             value = variables.expand(value)

@@ -39,6 +39,7 @@ class Row:
     origins: dict[str, Origin] = field(default_factory=dict)  # Where each of the keys above was last set.
     edits: list[Node] = field(default_factory=list)  # What each layer did to `config`. A null emptied it.
     idle_nulls: dict[tuple[str, ...], Origin] = field(default_factory=dict)  # They deleted nothing, so may be typos.
+    ignored: set[tuple[str, str]] = field(default_factory=set)  # Settings, with the file that may not loosen each.
     has_swapped: bool = False  # Its plugin has taken the place of another.
     repeated: Origin | None = None  # Where a second file adds it again, with other settings.
 
@@ -146,7 +147,12 @@ class Profile:
             if self._is_whole:
                 return
             self.overruled[row.id] = entries["name" if is_swap else "disabled"].origin
-        if naming and "id" not in entries and name == row.name and _replaces(row.config, entries.get("config")):
+        is_off_by_choice = row.disabled and off and not (self.sources.is_home(off) or self.sources.is_shipped(off))
+        if layer.is_home and "disabled" in entries and not disables and is_off_by_choice:
+            self.notices.add(entries["disabled"].origin, f'"{row.id}" stays disabled, as {off} says.')
+            entries = {key: node for key, node in entries.items() if key != "disabled"}
+        is_meant_as_new = naming and name == row.name and (layer.is_home or "id" not in entries)
+        if naming and is_meant_as_new and _replaces(row.config, entries.get("config")):
             row.repeated = naming.origin
         if naming and "disabled" not in entries and not (row.enabled or layer.only_adds):
             if row.disabled and off and self.sources.is_home(off) and not (layer.is_home or by_pattern):

@@ -37,18 +37,17 @@ def _logged(history: History) -> dict[str, Restriction]:
 
 
 def _forgotten(
-    before: dict[str, Restriction], now: dict[str, Restriction], files: set[str]
+    before: dict[str, Restriction], now: dict[str, Restriction], old_files: set[str], files: set[str]
 ) -> Iterator[tuple[str, Restriction]]:
     """A limit may go on purpose: its file was edited, or a flag that is new in this run says otherwise."""
-    old_flags = {each.file for each in before.values() if each.file}
     for name, old in before.items():
         new = now.get(name) or now.get(name.replace(": ~", f": {os.path.expanduser('~')}"))
-        if old.file in files:
+        if old.file in files or old.flag == "config.yaml":
             continue
         if old.grants is None:
             is_lost = new is None
         else:
-            is_said = new and new.flag and new.flag != "config.yaml" and new.file not in old_flags
+            is_said = new and new.flag and new.flag != "config.yaml" and new.file not in old_files
             is_lost = bool(new and new.is_looser_than(old) and not is_said)
         if is_lost:
             yield name, old
@@ -61,18 +60,19 @@ def apply(ctx: Context, config: Config) -> None:
     async def check(turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
         if turn.has_begun or turn.session.ancestors:  # Its caller has checked.
             return await next(turn)
-        before, now = _logged(turn.session.history), restrictions()
-        if (
-            before
-            and not config.widen
-            and (lost := dict(_forgotten(before, now, {*map(os.path.realpath, ctx.sources)})))
-        ):
+        history, now = turn.session.history, restrictions()
+        before, given = _logged(history), {name: each for name, each in now.items() if each.flag}
+        if not (before or given):
+            return await next(turn)
+        files = {os.path.realpath(file) for file in ctx.sources if file.suffix != ".py"}
+        old_files = {file for each in history.recall(EVENT)[-1:] for file in each["files"]}
+        if not config.widen and (lost := dict(_forgotten(before, now, old_files, files))):
             flags = " and ".join(dict.fromkeys(str(each.flag) for each in lost.values()))
             advice = f"Give {flags} again. To go on without, add --set {ctx.id}.widen=true"
             raise SeamlineError("USAGE", f"this session had limits that this run lacks: {'; '.join(lost)}. {advice}")
-        if (given := {name: each for name, each in now.items() if each.flag}) != before:
+        if (given, files) != (before, old_files):
             logged = {name: each._asdict() for name, each in given.items()}
-            turn.session.append(EVENT, {"format": FORMAT, "restrictions": logged})
+            turn.session.append(EVENT, {"format": FORMAT, "restrictions": logged, "files": sorted(files)})
         return await next(turn)
 
     ctx.on("agent/turn", check)

@@ -83,3 +83,12 @@ async def test_the_deny_rules_in_a_log_of_the_first_release_count(box):
     with pytest.raises(SeamlineError, match=r"deny\.read: ~/notes"):
         await turn(id)
     await turn(id, set=rules)
+
+
+@pytest.mark.parametrize("strict", [{"approve": "none"}, {"patch": ["strict.yaml"]}])
+async def test_a_flag_that_held_the_profile_in_check_is_not_forgotten(box, strict):
+    box.write("loose.yaml", "extends: base\nplugins: [{id: approvals, config: {mode: all}}]")
+    box.write("strict.yaml", "plugins: [{id: approvals, config: {mode: ask}}]")
+    id = await turn(profile="loose.yaml", **strict)
+    with pytest.raises(SeamlineError, match=r"approvals\.mode"):
+        await turn(id, profile="loose.yaml")
