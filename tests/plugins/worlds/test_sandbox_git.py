@@ -4,10 +4,13 @@ import asyncio
 import subprocess
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rig.agent import play, scripted
 from rig.box import eventually
 from seamline.testing import calls
+from seamline_plugins.worlds.sandbox.linux.git.refs import merged_stash
 
 pytestmark = pytest.mark.needs("bwrap", "bash", "git")
 long = pytest.mark.long
@@ -17,6 +20,7 @@ git checkout -qb side && echo side > s && git add s && git commit -qm on-side &&
 echo two > a && git commit -qam second && echo three > a && git stash -qm put-aside
 """
 EVIL = "git config core.fsmonitor 'touch $HOME/ran'; git config alias.st '!touch $HOME/ran'"
+COPY = "grep -o '/.seamline/sandbox/open-[^/]*/tmp[^ ]*' /proc/self/mountinfo | sed s,^,$HOME,"
 HOOK = "printf '#!/bin/sh\\ntouch $HOME/ran\\n' > {0}; chmod +x {0}"
 
 
@@ -234,6 +238,7 @@ PLANTED = {
     "bare": f"git init -q --bare sub; cd sub; {EVIL}; git config core.bare false; git config core.worktree .",
     "commondir": f"git init -q sub; cd sub; {EVIL}; cp -r .git c; rm c/HEAD; echo ../c > .git/commondir",
     "locked": f"git init -q x/sub; ln -s x/sub; cd sub; {EVIL}; chmod 555 .git; chmod 111 ..",
+    "link to the copy": f"(git init -q .git/x; cd .git/x; {EVIL}); ln -s $({COPY})/x sub",
     "gitlink": f"git init -q sub; (cd sub; git commit -qm x --allow-empty; {EVIL}); git add sub",
     "linked config": f"git init -q sub; cd sub; {EVIL}; mv .git/config c; ln -s ../c .git/config",
     "no head yet": f"mkdir -p sub/.git/hooks; {HOOK.format('sub/.git/hooks/pre-commit')}",
@@ -372,3 +377,13 @@ async def test_other_kinds_of_repository_work_too(box, outside, kind):
     shown = await inside("echo new > a; git add -A", "git commit -qm new", "git diff")
     assert shown == ["[No output.]"] * 3 and "new" in subjects(outside)
     assert outside("git status --short; git show --format= --name-only; git ls-files -t .npmrc") == "a\nH .npmrc"
+
+
+@given(*[st.sets(st.sampled_from("abcd"))] * 2, st.sets(st.sampled_from("ij")), st.sets(st.sampled_from("op")))
+def test_a_merged_stash_lacks_only_what_one_side_dropped(kept_inside, kept_outside, added_inside, added_outside):
+    def log(names):
+        return [f"{position} {name} who\n".encode() for position, name in enumerate(sorted(names))]
+
+    merged = merged_stash(log("abcd"), log(kept_inside | added_inside), log(kept_outside | added_outside))
+    expected = [*sorted(kept_inside & kept_outside), *sorted(added_outside), *sorted(added_inside)]
+    assert [line.split()[1].decode() for line in merged] == expected

@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from seamline.fs import is_private
-from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.inotify import Watcher
+from seamline_plugins.worlds.sandbox.policy import Policy
 
 MAX_FOLDERS = 200_000
 # The keys in installed packages are published test data, and a mount among them would stop a reinstall.
 PACKAGES = frozenset(["node_modules", "site-packages", "__pycache__"])
 _SETTLED_NANOSECONDS = 50_000_000
 
-Kind = Literal["private", "unreadable", "unwritable", "socket", "gitfile", "git", "unlisted"]
+Kind = Literal["private", "unreadable", "unwritable", "socket", "gitfile", "git", "unlisted", "link to a copy"]
 
 
 class Listing(NamedTuple):
@@ -34,9 +34,10 @@ class Listing(NamedTuple):
 class Survey:
     """It runs before and after every command, so it lists only the folders that have changed since."""
 
-    def __init__(self, root: str, denied: DeniedPaths, watcher: Watcher, *, limit: int | None, skipped: str) -> None:
+    def __init__(self, root: str, policy: Policy, watcher: Watcher, scratch: Path, *, limit: int | None) -> None:
         """It looks at the `limit` folders that are nearest to `root`."""
-        self.root, self.denied, self.watcher, self.limit, self.skipped = root, denied, watcher, limit, skipped
+        self.root, self.watcher, self.limit = root, watcher, limit
+        self.denied, self.skipped, self.scratch = policy.denied, str(policy.state), scratch.name
         self._listings: dict[str, Listing] = {}
         self._entered: dict[str, bool] = {}
         self._found: list[tuple[str, Kind]] = []
@@ -103,6 +104,10 @@ class Survey:
                 with suppress(OSError):
                     if stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode):
                         yield entry.path, "socket"
+            if entry.is_symlink():
+                with suppress(OSError):  # However many links lead there, one of them must have its name.
+                    if self.scratch in os.readlink(entry).split("/"):
+                        yield entry.path, "link to a copy"
             yield from ((entry.path, denials[action]) for action in actions if self.denied.rule(action, entry.path))
 
 

@@ -143,11 +143,11 @@ class Workspace:
         deep |= {start for start in starts if is_visible(policy, start) and not any(map(start.is_relative_to, deep))}
         for root in dict.fromkeys((*policy.writable, *policy.readable, *deep)):
             limit = None if root in deep else FOLDERS_IN_READ if root in policy.opened else 1
-            yield Survey(str(root), policy.denied, self.watcher, limit=limit, skipped=str(policy.state))
+            yield Survey(str(root), policy, self.watcher, self.repositories.scratch, limit=limit)
 
     def _forbidden(self, found: Found) -> dict[Path, str]:
         """The paths that exist and that no command may make, with the reason."""
-        paths = {*found["unwritable"], *filter(os.path.lexists, self.policy.run_by_git)}
+        paths = {*found["unwritable"], *found["link to a copy"], *filter(os.path.lexists, self.policy.run_by_git)}
         paths.update(self.repositories.changed_hooks())
         return {
             path: f'the rule "{rule}" denies writing it' if rule else "git may run what is written there"

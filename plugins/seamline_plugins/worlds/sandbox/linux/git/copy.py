@@ -150,6 +150,10 @@ class GitCopy:
             self._start_afresh()
         elif self.is_writable:
             self._carry_out()
+            if self.sides.waiting and not only_if_quiet:  # As when an editor has just refreshed the index.
+                self._carry_out()
+                for name, error in self.sides.waiting.items():
+                    self.tell(f"the change to {name} has not left the sandbox yet: {error}.")
         self._copy_in(self.real.scan())
 
     def tracked_and_hidden(self) -> Iterator[Path]:
@@ -170,6 +174,7 @@ class GitCopy:
         )
 
     def _carry_out(self) -> None:
+        self.sides.waiting.clear()
         objects.carry(self.git, self.copy.path, also_to=self.readable.folder)
         changed = set(filter(self._may_leave, differences(self.sides.inside, self.sides.seen_inside)))
         real = self.real.scan() if changed else {}
@@ -261,7 +266,8 @@ class GitCopy:
                 elif not is_ref(name) and (version or inside or name == _EXCLUDE):
                     content = self._for_sandbox(name, self.real.read(name)) if version or name == _EXCLUDE else None
                     modified = version[1] if isinstance(version, tuple) else None
-                    inside = self.copy.write(name, content, inside, modified=modified)
+                    if not (inside and content == self.copy.read(name)):  # A lock could get in a running git's way.
+                        inside = self.copy.write(name, content, inside, modified=modified)
                 sides.agree(name, version, inside)
                 self._refs.copied_in(name)
             except OSError:

@@ -167,6 +167,8 @@ class Repositories:
 
     def _may_lead_to(self, gitfile: Path, target: Path) -> bool:
         """The user's own repositories have hooks and scripts, which they would look for beside a new `.git` file."""
+        if target.is_relative_to(self.policy.state):
+            return False
         owners = [folder for folder in (target, *target.parents) if folder in self.trusted]
         if not (owners and self.policy.is_writable(target)):
             return self.policy.is_writable(target) and not os.path.islink(gitfile)

@@ -14,6 +14,7 @@ class Sides:
         self.seen_inside = dict(self.inside)
         self.seen_real: State = {name: value for name, value in self.inside.items() if isinstance(value, str)}
         self.stale: set[str] = set()  # To be copied in again, whether or not the real version has changed.
+        self.waiting: dict[str, OSError] = {}  # The changes that the last attempt could not carry out.
 
     def agree(self, name: str, real: Version, inside: Version) -> None:
         _put(self.seen_real, name, real)
@@ -36,7 +37,7 @@ class Sides:
             yield
         except OSError as error:
             self.copy.forget()
-            self.tell(f"the change to {name} has not left the sandbox yet: {error}.")
+            self.waiting[name] = error
 
 
 def differences(one: State, other: State) -> set[str]:
