@@ -2,14 +2,15 @@
 
 import os
 import re
+import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from seamline.command_lines import script_files
 
-__all__ = ["git_runs_from"]
+__all__ = ["git_runs_from", "trusted_git"]
 
 _RUNS_A_PROGRAM = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy)|sequence\.editor|diff\.external|(alias|pager)\..*"
@@ -17,7 +18,14 @@ _RUNS_A_PROGRAM = re.compile(
 )
 
 
-def git_runs_from(folder: str | os.PathLike[str], git: str = "git") -> list[Path]:
+def trusted_git(is_writable: Callable[[Path], bool]) -> str | None:
+    """A git to run outside any sandbox. It is none that the agent could have put on the PATH, as in `.venv/bin`."""
+    programs = (shutil.which("git", path=folder) for folder in os.get_exec_path())
+    paths = ((Path(each), Path(each).resolve()) for each in programs if each and os.path.isabs(each))
+    return next((str(real) for named, real in paths if not (is_writable(named) or is_writable(real))), None)
+
+
+def git_runs_from(folder: str | os.PathLike[str], git: str) -> list[Path]:
     """The config files, folders of hooks and scripts that git uses in `folder`. Some may not exist yet.
 
     This starts git twice, and only to read its config. Links are not followed, but what a hook runs is listed.

@@ -33,7 +33,7 @@ def concern_by_name(path: str, workspace: str) -> str | None:
 
 def concern_here(path: str, workspace: str, sources: Iterable[Path]) -> str | None:
     """For a real path on this machine. `sources` are the files that the run was composed from."""
-    from seamline.git_config import git_runs_from
+    from seamline.git_config import git_runs_from, trusted_git
 
     target, sources = Path(path), list(sources)
 
@@ -51,7 +51,9 @@ def concern_here(path: str, workspace: str, sources: Iterable[Path]) -> str | No
     folder = next(each for each in target.parents if os.path.isdir(each))
     in_a_git_folder = any(os.path.isfile(each / "HEAD") and os.path.isdir(each / "objects") for each in _up_to(folder))
     starts = {top for start in (folder, Path(workspace)) for top in _up_to(start) if os.path.lexists(top / ".git")}
-    return GIT if in_a_git_folder or is_among(file for top in starts for file in git_runs_from(top)) else None
+    git = trusted_git(lambda program: program.is_relative_to(workspace)) if starts else None
+    run_by_git = (file for top in starts for file in git_runs_from(top, git)) if git else ()
+    return GIT if in_a_git_folder or is_among(run_by_git) else None
 
 
 def _up_to(folder: Path) -> Iterable[Path]:

@@ -350,3 +350,11 @@ async def test_file_tools_ask_before_they_change_what_governs_the_run_or_what_gi
     results = await play([calls("write", path=path, content="x") for path in paths], patch=rules)
     refused = [path for path, result in zip(paths, results, strict=True) if "Not allowed to write" in result.text]
     assert refused == GOVERNING.split()
+
+
+async def test_a_git_in_the_workspace_is_not_run_to_find_what_git_runs(box, monkeypatch):
+    box.write(".git/HEAD", "ref: refs/heads/main")
+    box.write(".venv/bin/git", f"#!/bin/sh\n: > '{box.root}/ran'").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{box.work}/.venv/bin:{box.env['PATH']}")
+    assert not (await use(calls("write", path="a.txt", content="x"))).is_error
+    assert not (box.root / "ran").exists()

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +11,7 @@ from typing import Literal
 
 from seamline import seamline_home
 from seamline.fs import is_private
+from seamline.git_config import trusted_git
 from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
 from seamline_plugins.worlds.sandbox.config import Config
@@ -43,10 +43,7 @@ class Policy:
             can_commit = self.is_writable(self.repository or self.workspace) and not is_only_read
             if not self.is_writable(shared):
                 (self.writable if can_commit else self.readable).append(shared)
-        # It runs outside the sandbox, so it must be none that a command could have put on the PATH.
-        programs = (shutil.which("git", path=folder) for folder in os.get_exec_path() if os.path.isabs(folder))
-        real = (os.path.realpath(program) for program in programs if program and not self._is_reachable(Path(program)))
-        self.git = next(real, None)
+        self.git = trusted_git(self._is_reachable)
         self.denied = DeniedPaths()  # These two change while the session runs.
         self.run_by_git: set[Path] = set()
         own = [*sources, Path(sys.prefix), *map(Path, filter(None, sys.path))]
