@@ -31,12 +31,22 @@ def validate(
     for path, origin in row.idle_nulls.items():
         reader.check_idle_null(Node(None, origin), shape, path)
     try:
-        config = model.model_validate(values)
+        config = model.model_construct() if not values and _has_plain_defaults(model) else model.model_validate(values)
     except pydantic.ValidationError as invalid:
         for error in invalid.errors(include_url=False, include_input=False):
             reader.report(error, node, shape)
         return None
     return None if reader.failed else config
+
+
+def _has_plain_defaults(model: type[pydantic.BaseModel]) -> bool:
+    """Then a row with no settings needs no validator, and building one is much of the time that a start takes."""
+    checks = model.__pydantic_decorators__
+    is_custom = model.__pydantic_custom_init__ or model.model_config.get("validate_default")
+    fields = model.model_fields.values()
+    return not (is_custom or checks.model_validators or checks.root_validators) and not any(
+        field.is_required() or field.validate_default for field in fields
+    )
 
 
 class _Reader:

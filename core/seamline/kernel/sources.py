@@ -14,6 +14,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAGE.parent.parent / "profiles"
 BASE = SHIPPED / "base.yaml"
 HOME_FILE = "config.yaml"
+_HOME = Origin("$SEAMLINE_HOME")
 KEYS = ("extends", "plugins")
 
 
@@ -22,11 +23,7 @@ class Layer(NamedTuple):
     file: Path
     flag: str  # What brought it, such as "--patch read-only". Empty for an overlay that a command adds by itself.
     top: Path  # The file that the flag names. It is `file`, or extends it.
-
-    @property
-    def is_home(self) -> bool:
-        """It serves all profiles, so a change to a row that is not there is skipped, and is no mistake."""
-        return self.flag == HOME_FILE or self.file == default_model_file().resolve()
+    is_home: bool  # It serves all profiles, so a change to a row that is not there is skipped, and is no mistake.
 
     @property
     def only_adds(self) -> bool:
@@ -130,10 +127,11 @@ class Sources:
                 self.add(name, parent.origin, flag, (*chain, file))
         if not is_path(reference):
             self._check_hiding(reference, file)
-        self.layers.append(Layer(items_of(entries.get("plugins")), file, flag, chain[0] if chain else file))
+        is_home = flag == HOME_FILE or origin == _HOME
+        self.layers.append(Layer(items_of(entries.get("plugins")), file, flag, chain[0] if chain else file, is_home))
         self._by_label[self.label(file)] = self.layers[-1]
         if file == BASE and self.has_default and os.path.exists(default := default_model_file()):
-            self.add(str(default), Origin("$SEAMLINE_HOME"), flag, (*chain, file))
+            self.add(str(default), _HOME, flag, (*chain, file))
         return None
 
     def label(self, file: Path) -> str:

@@ -31,8 +31,10 @@ class Config(PluginConfig):
     mode: Annotated[Literal["ask", "all", "none"], Grants(("none", "ask", "all"))] = Field(
         "ask", description="The answer where no rule gives one."
     )
-    allow: Annotated[Rules, Grants()] = Field(default_factory=Rules, description="What needs no approval.")
-    deny: Rules = Field(default_factory=Rules, description="What is refused, whatever else allows it.")
+    allow: Annotated[Rules, Grants()] = Field(
+        default_factory=Rules.model_construct, description="What needs no approval."
+    )
+    deny: Rules = Field(default_factory=Rules.model_construct, description="What is refused, whatever else allows it.")
 
 
 class Policy:
