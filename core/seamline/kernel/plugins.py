@@ -54,6 +54,10 @@ class _Hooks:
     def apply(self, ctx: Any, config: Any) -> None:
         """Register what the plugin brings. No network, no processes, no writes."""
 
+    def __dir__(self) -> list[str]:
+        """Pluggy looks closely at each name, and would do so for all those of `object`, for every plugin."""
+        return ["apply"]
+
 
 class _Manager(pluggy.PluginManager):
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
@@ -76,7 +80,7 @@ class Plugin:
 
         # One manager for each plugin, since a row must call its own plugin and no other.
         manager = _Manager("seamline")
-        manager.add_hookspecs(_Hooks)
+        manager.add_hookspecs(_Hooks())  # type: ignore[arg-type]
         try:
             manager.register(module)
             manager.check_pending()
