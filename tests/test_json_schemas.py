@@ -47,6 +47,7 @@ def nested(depth):
             {"type": "object", "additionalProperties": False, "patternProperties": {"^(a|aa)+$": {}}},
             {"a" * 80 + "!": 1},
         ),
+        ({"unevaluatedProperties": False, "allOf": [{"patternProperties": {"^(a|aa)+$": {}}}]}, {"a" * 80 + "!": 1}),
     ],
 )
 def test_a_check_that_would_take_long_is_given_up(monkeypatch, schema, value):
@@ -65,3 +66,35 @@ PATTERNS = st.dictionaries(st.sampled_from(["^a", "b$", "^$"]), RULES)
 def test_patterns_decide_as_they_do_in_jsonschema(named, patterns, others, value):
     schema = {"properties": named, "patternProperties": patterns, "additionalProperties": others}
     assert (mismatch(value, schema) is None) == Draft202012Validator(schema).is_valid(value)
+
+
+@pytest.mark.parametrize("draft", ["2019-09", "2020-12"])
+def test_a_pattern_that_is_slow_only_in_re_is_decided_beside_unevaluated_properties(draft):
+    schema = {"patternProperties": {"^(a+)+$": {}}, "unevaluatedProperties": False}
+    schema["$schema"] = f"https://json-schema.org/draft/{draft}/schema"
+    assert "was unexpected" in mismatch({"a" * 40 + "!": 1}, schema) and mismatch({"a" * 40: 1}, schema) is None
+
+
+OWN = {"properties": st.dictionaries(WORDS, RULES), "patternProperties": PATTERNS, "unevaluatedProperties": RULES}
+PARTS = st.fixed_dictionaries({}, optional=OWN) | st.sampled_from([{"$ref": "#/$defs/a"}, {"additionalProperties": {}}])
+APPLIED = {name: st.lists(PARTS, min_size=1, max_size=2) for name in ("allOf", "anyOf", "oneOf")}
+APPLIED |= {"if": PARTS, "then": PARTS, "else": PARTS, "dependentSchemas": st.dictionaries(WORDS, PARTS, max_size=1)}
+
+
+@given(st.fixed_dictionaries({}, optional=OWN | APPLIED), RULES, st.dictionaries(WORDS, WORDS | st.integers(0, 1)))
+def test_unevaluated_properties_are_those_of_jsonschema(schema, others, value):
+    schema |= {"$defs": {"a": {"properties": {"a": True}}}, "unevaluatedProperties": others}
+    assert (mismatch(value, schema) is None) == Draft202012Validator(schema).is_valid(value)
+
+
+@pytest.mark.parametrize(
+    ("items", "are_unique"),
+    [
+        ([1, True, "1", [1], [True], {}, [], None, 0, False], True),
+        ([1, 1.0], False),
+        ([{"a": 1, "b": [2]}, {"b": [2], "a": 1}], False),
+        ([{"n": n} for n in range(30_000)], True),
+    ],
+)
+def test_items_are_unique_as_json_has_it(items, are_unique):
+    assert (mismatch(items, {"uniqueItems": True}) is None) == are_unique

@@ -148,8 +148,64 @@ def _with_deadline(dialect: Any, deadline: float) -> Any:
             schema = {"properties": schema.get("properties", {})}
         return dialect.VALIDATORS["additionalProperties"](validator, part, value, schema)
 
+    def evaluated_keys(validator: Any, value: dict[str, Any], schema: dict[str, Any]) -> set[str]:
+        """Those that `schema` has a rule for, itself or in a subschema that `value` fits."""
+        if "additionalProperties" in schema:
+            return set(value)
+        named, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
+        keys = {key for key in value if key in named or any(matches(each, key) for each in patterns)}
+        for inner in _applied(validator, value, schema):
+            if seconds_left() and isinstance(inner.schema, dict) and inner.is_valid(value):
+                is_closed = "unevaluatedProperties" in inner.schema
+                keys |= set(value) if is_closed else evaluated_keys(inner, value, inner.schema)
+        return keys
+
+    def unevaluated_properties(validator: Any, part: Any, value: Any, schema: Any) -> Any:
+        if isinstance(value, dict):
+            evaluated = evaluated_keys(validator, value, schema)
+            value = {key: item for key, item in value.items() if key not in evaluated}
+        return dialect.VALIDATORS["additionalProperties"](validator, part, value, {})
+
+    def unique_items(validator: Any, is_wanted: bool, value: Any, schema: Any) -> Iterator[Any]:
+        """jsonschema compares each object with every other."""
+        if is_wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+            yield ValidationError(f"{value!r} has non-unique elements")
+
     def timed(check: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *arguments: seconds_left() and check(*arguments)
 
-    own = {"pattern": pattern, "patternProperties": pattern_properties, "additionalProperties": additional_properties}
-    return extend(dialect, {keyword: timed(check) for keyword, check in (dialect.VALIDATORS | own).items()})  # type: ignore[no-untyped-call]
+    own: dict[str, Callable[..., Any]] = {
+        "pattern": pattern,
+        "patternProperties": pattern_properties,
+        "additionalProperties": additional_properties,
+        "unevaluatedProperties": unevaluated_properties,
+        "uniqueItems": unique_items,
+    }
+    checks = {keyword: timed(own.get(keyword, check)) for keyword, check in dialect.VALIDATORS.items()}
+    return extend(dialect, checks)  # type: ignore[no-untyped-call]
+
+
+def _applied(validator: Any, value: dict[str, Any], schema: dict[str, Any]) -> Iterator[Any]:
+    """A validator for each subschema that `schema` applies to the same object."""
+    from referencing.jsonschema import DRAFT202012, lookup_recursive_ref
+
+    resolver = validator._resolver  # jsonschema has no public way to follow a reference from where it stands.
+
+    def inside(part: Any) -> Any:
+        return validator.evolve(schema=part, _resolver=resolver.in_subresource(DRAFT202012.create_resource(part)))
+
+    for keyword in schema.keys() & validator.VALIDATORS.keys() & {"$ref", "$dynamicRef", "$recursiveRef"}:
+        target = lookup_recursive_ref(resolver) if keyword == "$recursiveRef" else resolver.lookup(schema[keyword])
+        yield validator.evolve(schema=target.contents, _resolver=target.resolver)
+    parts = [part for keyword in ("allOf", "anyOf", "oneOf") for part in schema.get(keyword, ())]
+    parts += [part for key, part in schema.get("dependentSchemas", {}).items() if key in value]
+    if "if" in schema:
+        parts += [schema["if"], schema.get("then" if inside(schema["if"]).is_valid(value) else "else", True)]
+    yield from map(inside, parts)
+
+
+def _hashable(value: object) -> object:
+    """Equal where JSON Schema takes two values for equal: 1 is 1.0, and is not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    return tuple(map(_hashable, value)) if isinstance(value, list) else (isinstance(value, bool), value)
