@@ -166,6 +166,9 @@ def test_a_full_disk_loses_no_task_and_leaves_no_half_line(batch, box):
         (["--set", "agent-loop.system=Be rude."], 'other settings of "agent-loop.system"'),
         (["--set", "openai-chat.routes.lab.base_url=http://127.0.0.1:1/v1"], "another base URL"),
         (["--set", "tool-bash.disabled=true"], 'other settings of "tool-bash"'),
+        (["--set", "agent-loop.max_tokens=5"], 'other settings of "agent-loop.max_tokens"'),
+        (["--set", "openai-chat.routes.lab.compat.system_role=developer"], "other settings of the model's route"),
+        (["--set", "openai-chat.routes.lab.models.m.max_tokens=5"], "other settings of the model's route"),
         (["--patch", "jobs"], "other settings of"),
     ],
 )
@@ -174,6 +177,12 @@ def test_results_made_with_other_settings_are_not_passed_off(batch, flags, cause
     batch.run()
     assert f"1 result made with {cause}" in batch.refusal(*flags)
     assert "1 completed" in batch.run(*flags, "--keep-results") and batch.asked == ["a"]
+
+
+def test_results_made_with_another_protocol_are_not_passed_off(batch, model):
+    batch.write("a")
+    batch.run(*model.flags)
+    assert "the protocol openai-chat, not openai-responses" in batch.refusal(*model.flags, "--api", "openai-responses")
 
 
 def test_results_made_in_another_folder_are_not_passed_off(batch, box, monkeypatch):
@@ -188,6 +197,13 @@ def test_settings_that_shape_no_answer_may_change(batch):
     batch.run()
     limits = "--concurrency", "9", "--budget", "5", "--retries", "2", "--max-steps", "7", "--max-cost", "3"
     batch.run(*limits, "--api-key", "sk-another-key", "--approve", "all", "--profile", "headless")
+    for setting in (
+        "lab.retries=2",
+        "lab.api_key_env=X_KEY",
+        "lab.models.m.cost.input=1",
+        "other.compat.system_role=developer",
+    ):
+        batch.run("--set", f"openai-chat.routes.{setting}")
     assert batch.asked == ["a"]
 
 

@@ -1,12 +1,14 @@
 """The settings that shape a task's answer. The journal has them, so that a later run can tell if its own differ."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Any
 
 from seamline.cli.batch.tasks import Task, digest
-from seamline.cli.effective import DEFAULT, effective_config
+from seamline.cli.effective import DEFAULT, Setting, effective_config
 from seamline.kernel.errors import SeamlineError
 from seamline.kernel.rows import Row
 from seamline.kernel.tree import Tree
@@ -15,7 +17,12 @@ from seamline.text import one_line
 Settings = dict[str, str | None]
 
 _BASE = "shipped/base.yaml"
-_PLAIN = ("model", "thinking", "folder")  # The others are digests, since they may be long or hold a password.
+_PLAIN = (
+    "model",
+    "thinking",
+    "folder",
+    "protocol",
+)  # The others are digests, since they may be long or hold a password.
 _SHAPE_NO_ANSWER = (
     "same-rights",
     "checkpoints",
@@ -26,7 +33,9 @@ _SHAPE_NO_ANSWER = (
     "subagent-limits",
     "temporal",
 )
-_OF_THE_AGENT = ("system", "temperature", "top_p", "stop", "json_mode", "parallel_tools")
+_OF_THE_AGENT = ("system", "temperature", "top_p", "stop", "json_mode", "parallel_tools", "max_tokens")
+_NOT_OF_A_REQUEST = r"key|_env$|timeout|^(base_url|oauth|headers|retries|catalog|cost|name|overflow|profile)$"
+_OF_THE_ROUTE = ("base_url", "protocol", "route")
 
 
 async def settings_of(tasks: Iterable[Task], tree: Tree) -> dict[str, Settings]:
@@ -43,6 +52,7 @@ async def settings_of(tasks: Iterable[Task], tree: Tree) -> dict[str, Settings]:
                     request = agent.request(blank, task.model)
                     own = {"model": f"{request.route}/{request.model}", "thinking": task.thinking or request.thinking}
                     own["base_url"] = digest(llm.describe(request.route).base_url)
+                    own |= _of_route(request.route, request.model, tree)
                 shared[kind] = rows | own | {"folder": os.path.realpath(task.folder)}
             found[task.key] = shared[kind]
     return found
@@ -53,7 +63,7 @@ def difference(old: Settings, now: Settings, was_refused: bool = True) -> str | 
     names = [*_PLAIN, *old, *now] if "folder" in old else old  # With an older journal, only the model is known.
     ignored = set() if was_refused else {"approvals"}
     if "base_url" not in old or "base_url" not in now:  # Only the workers know the route, or its key is not set.
-        ignored.add("base_url")
+        ignored.update(_OF_THE_ROUTE)
     name, answered = now["model"] or "", old.get("model")
     if not answered or ("/" not in name and name.lower() in answered.lower()):  # A part of an id may stand for it.
         ignored.add("model")
@@ -64,7 +74,25 @@ def difference(old: Settings, now: Settings, was_refused: bool = True) -> str | 
 def _told(name: str, old: Settings, now: Settings) -> str:
     if name in _PLAIN:
         return f"the {name} {one_line(old.get(name) or 'default')}, not {one_line(now.get(name) or 'default')}"
-    return "another base URL" if name == "base_url" else f'other settings of "{one_line(name)}"'
+    of_the_route = {"base_url": "another base URL", "route": "other settings of the model's route"}
+    return of_the_route.get(name) or f'other settings of "{one_line(name)}"'
+
+
+def _of_route(route: str, model: str, tree: Tree) -> Settings:
+    """The plugin that serves a route, and those of its settings that the user gave and that shape a request."""
+    row = tree.registry("llm", tree.profile.root).routes[route].row
+
+    def given(setting: Setting, keys: tuple[str, ...]) -> Iterator[object]:
+        of_another = keys[:1] == ("routes",) and keys[1:2] not in ((), (route,))
+        of_another |= keys[-2:-1] == ("models",) and not fnmatchcase(model, keys[-1])
+        if of_another or setting.is_secret or (keys and re.search(_NOT_OF_A_REQUEST, keys[-1])):
+            return
+        for key, child in sorted(setting.children.items()):
+            yield from given(child, (*keys, key))
+        if not (setting.children or setting.value == {} or setting.origin.startswith((DEFAULT, "shipped/"))):
+            yield keys, setting.value
+
+    return {"protocol": os.path.basename(row.name or ""), "route": digest(list(given(effective_config(row, tree), ())))}
 
 
 def _of_row(row: Row, tree: Tree) -> Settings:
