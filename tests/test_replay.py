@@ -353,3 +353,13 @@ async def test_each_message_is_compared_once_however_many_steps_follow_it(box, m
     id, compared, seen = await record(calls("read", path="a.txt"), max_steps=40), [], diffs._seen
     monkeypatch.setattr(diffs, "_seen", lambda request: compared.extend(request.messages) or seen(request))
     assert await difference(id, max_steps=40) is None and len(compared) <= 2 * 80
+
+
+@pytest.mark.parametrize("pattern", ["alpha", "absent"])
+async def test_the_notes_of_a_search_are_no_difference_but_its_matches_are(box, pattern):
+    box.write(".gitignore", "cache\n"), box.write("a.txt", "alpha")
+    id = await record(calls("grep", pattern=pattern), calls("glob", pattern=f"**/{pattern}"), "done")
+    box.write("cache/x", pattern), box.write(".env", ""), box.write("blob", f"\0{pattern}".encode())
+    assert await difference(id) is None
+    box.write("b.txt", pattern)
+    assert f"+b.txt:1:{pattern}" in await difference(id)

@@ -1,5 +1,6 @@
 """Takes a recording's turns in a tree that has the replay provider, and compares each request with the recorded one."""
 
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -21,6 +22,9 @@ from seamline.sessions import Denied, Event, Exchange, Permit, Recording, Sessio
 from seamline.sessions.recording import RecordedTurn
 from seamline.text import counted
 from seamline.tools import Call
+
+_SEARCH_NOTE = r"(?m)\n?^\[(Not searched\.|Not listed\.|Binary files that match:|The search stopped|Each line is).*\]$"
+_NOTHING_FOUND = r"No matches\.|Nothing else matches\.|No file in .* matches include=.*"
 
 
 class Checker:
@@ -132,7 +136,17 @@ class Checker:
             return self.step.results[call.id]
         call = replace(call, input=self.places.as_now(call.input))
         result = await next(call)
-        return await next(call) if result.is_error and self.makes_way_for(call) else result
+        if result.is_error and self.makes_way_for(call):
+            return await next(call)
+        recorded = self.step and self.step.results.get(call.id)
+        if recorded and call.name.endswith(("grep", "glob")) and self.found_by(result) == self.found_by(recorded):
+            return recorded
+        return result
+
+    def found_by(self, search: ToolResult) -> tuple[bool, str]:
+        """Without its notes on what it left out, which change whenever a cache or a build folder appears."""
+        found = re.sub(_SEARCH_NOTE, "", self.places.as_recorded(search.text)).strip("\n")
+        return (False, "") if re.fullmatch(_NOTHING_FOUND, found) else (search.is_error, found)
 
     def makes_way_for(self, call: Call) -> bool:
         """`write` refuses an unread file. The copy may have one where the session wrote, as it was made afterwards."""

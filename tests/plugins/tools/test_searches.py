@@ -9,7 +9,7 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.agent import play, use
+from rig.agent import middleware, play, use
 from rig.worlds import world  # noqa: F401
 from seamline.machine import searching
 from seamline.testing import calls
@@ -38,20 +38,21 @@ async def test_each_world_finds_the_same(box, world):  # noqa: F811
     for name, content in files.items():
         box.write(name, content)
     subprocess.run("git init -q && git add -f tracked.json", shell=True, check=True)
-    ignored = "Ignored by git: build/, local.json."
+    ignored = "Ignored by git: build/, local.json. To look in one, give it as path."
     wanted = [
         (
             grep(),
             "tracked.json:1:needle\nwide.txt:2:needle é\n"
-            "[Binary files that match: app.log. For the lines of one, give it as path.]\n"
-            f"[Not searched. {ignored} Private: .env. To look in one, give it as path.]",
+            "[Binary files that match: app.log. For the lines of one, give it as path.]",
         ),
+        (grep("absent"), f"[Not searched. {ignored} Private: .env.]\nNothing else matches."),
         (grep(path="app.log"), "app.log:1:needle"),
         (grep(path="local.json"), "local.json:1:needle"),
         (grep(r"^[^[:space:]]+ \p{Ll}$", path="wide.txt"), "wide.txt:2:needle é"),
         (grep("^[^#]*password", include="./*.py"), "long.py:20002:password = 1"),
         (grep(include="./*.png"), "No matches."),
-        (calls("glob", pattern="**/*.json"), f"tracked.json\n[Not listed. {ignored} To look in one, give it as path.]"),
+        (calls("glob", pattern="**/*.json"), "tracked.json"),
+        (calls("glob", pattern="**/l*.json"), f"[Not listed. {ignored}]\nNothing else matches."),
         (calls("glob", pattern="*a" * 12 + "*b"), "No matches."),
     ]
     results = await play([call for call, _ in wanted], **world)
@@ -72,7 +73,9 @@ async def test_a_link_is_told_of_unless_what_it_leads_to_is_searched(box):
     for name, target in {"near": "sub", "same": "sub/a.txt", "far": "../outside", "file": "../outside/b"}.items():
         os.symlink(target, name)
     everywhere, named, pipe = await play([grep(), grep(path="same"), grep(path="pipe")])
-    assert everywhere.text.startswith("sub/a.txt:1:needle\n[Not searched. Links: far/, file. Unreadable: pipe.")
+    assert everywhere.text.startswith(
+        "sub/a.txt:1:needle\n[Not searched. Links: far/, file. To look in one, give it as path. Unreadable: pipe."
+    )
     assert named.text == "sub/a.txt:1:needle" and pipe.is_error
 
 
@@ -110,7 +113,7 @@ async def test_a_provider_with_no_scan_still_serves_the_tools(box, monkeypatch):
     monkeypatch.delattr(Local, "scan")
     box.write("a.py", "needle"), box.write(".env", "needle"), box.write("blob", b"\0")
     found, named, listed = await play([grep(), grep(path="blob"), calls("glob", pattern="*.py")])
-    assert found.text == "a.py:1:needle\n[Not searched. Private: .env.]"
+    assert found.text == "a.py:1:needle"
     assert "Binary or UTF-16: blob" in named.text and listed.text == "a.py"
 
 
@@ -134,3 +137,15 @@ def test_a_search_finds_the_lines_that_match_alone(pattern, text):
 def test_other_worlds_read_a_class_as_this_one_does(pattern):
     text = "aZé_ 9٣[]|:p\\[:alpha:]"
     assert re.findall(for_re(pattern), text) == regex.findall(pattern, text)
+
+
+async def test_a_search_that_finds_something_asks_only_about_the_files_that_match(box):
+    asked = []
+
+    async def count(permit, next):
+        asked.append(os.path.basename(permit.target))
+        return await next(permit)
+
+    box.write("a.txt", "needle"), box.write("b.txt", "other")
+    assert (await use(grep(), plugins=[middleware("sessions/permit", count)])).text == "a.txt:1:needle"
+    assert "a.txt" in asked and "b.txt" not in asked

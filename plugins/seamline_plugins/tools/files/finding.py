@@ -37,6 +37,10 @@ class Finding:
             lines = await scan.matches(pattern)
         except ValueError as error:
             raise ToolError(f"Cannot search: {error}.") from None
+        if lines:
+            scan.skipped.forget_the_usual()
+        else:
+            await scan.note_hidden_files()
         if not re.search(_BEYOND_ASCII, pattern):
             scan.skipped.names["encoding"].clear()
         notes = scan.skipped.notes("searched")
@@ -61,6 +65,8 @@ class Finding:
             found = await scan.paths(None if "**" in pattern else pattern.count("/") + 1)
         except ValueError as error:
             raise ToolError(f"Cannot list: {error}.") from None
+        if found:
+            scan.skipped.forget_the_usual()
         scan.skipped.has_denied = False  # Or patterns could spell out their names.
         return _listed(found, scan.skipped.notes("listed"), MAX_PATHS, "Narrow the pattern.")
 
@@ -81,6 +87,7 @@ class Scan:
         self.home = os.path.realpath(seamline_home()) + "/"
         self.skipped = Skipped()
         self.has_files = False
+        self._files: list[str] = []  # All that were searched.
 
     async def matches(self, pattern: str) -> list[str]:
         lines: list[str] = []
@@ -108,7 +115,8 @@ class Scan:
             if isinstance(item, Match):
                 taken.append(item)
             elif item.state == "listed":
-                await self._note_if_hidden(item.path)
+                self.has_files = True
+                self._files.append(item.path)
             elif not _tells_of_content(item) or await self._name_if_readable(item.path):
                 await self._note(item)
         return taken
@@ -122,11 +130,13 @@ class Scan:
                 taken.append(item.path)
         return taken
 
-    async def _note_if_hidden(self, path: str) -> None:
-        """For each file, whether it matches or not, so that the note gives nothing away."""
-        self.has_files = True
-        if path != self.root.path and not await self._may_read(await self._place(path)):
-            await self._note(Entry(path, "private"))
+    async def note_hidden_files(self) -> None:
+        """Asks about each file, whether it matches or not, so that the note gives nothing away."""
+        for number, path in enumerate(self._files):
+            if path != self.root.path and not await self._may_read(await self._place(path)):
+                await self._note(Entry(path, "private"))
+            if number % 500 == 0:
+                await asyncio.sleep(0)  # Or nothing else could run, not even an interrupt.
 
     async def _note(self, entry: Entry) -> None:
         name = self._relative(entry.path)

@@ -5,8 +5,8 @@ from collections import defaultdict
 MOST_NAMED = 4
 _LABELS = {
     "ignored": "Ignored by git",
-    "private": "Private",
     "link": "Links",
+    "private": "Private",
     "unreadable": "Unreadable",
     "large": "Too large",
     "not text": "Binary or UTF-16",
@@ -20,12 +20,16 @@ class Skipped:
         self.names: dict[str, list[str]] = defaultdict(list)  # By the state of an `Entry`.
         self.has_denied = False  # Even the names of those are hidden.
 
+    def forget_the_usual(self) -> None:
+        """Nearly every repository has ignored and private files. They matter only to explain why nothing was found."""
+        self.names["ignored"], self.names["private"], self.has_denied = [], [], False
+
     def notes(self, verb: str) -> list[str]:
-        reasons = [f"{label}: {_some(self.names[state])}." for state, label in _LABELS.items() if self.names[state]]
-        if self.has_denied:
-            reasons.append("Files that a rule denies.")
-        if self.names["ignored"] or self.names["link"]:
+        told = {state: f"{label}: {_some(self.names[state])}." for state, label in _LABELS.items() if self.names[state]}
+        reasons = [told.pop(state) for state in ("ignored", "link") if state in told]
+        if reasons:
             reasons.append("To look in one, give it as path.")
+        reasons += [*told.values(), *["Files that a rule denies."] * self.has_denied]
         notes = [f"[Not {verb}. {' '.join(reasons)}]"] if reasons else []
         if binary := self.names["binary"]:
             notes.insert(0, f"[Binary files that match: {_some(binary)}. For the lines of one, give it as path.]")
