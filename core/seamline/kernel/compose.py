@@ -33,7 +33,7 @@ def compose(
                 other.profile.notices.add(origin, f"the saved default model is left out. {message}")
             return other
     guards.check_repeated(tree)
-    if tree.profile.overruled:  # Only a row's `apply` shows whether it is a guard.
+    if tree.profile.overruled and not flags.only_row:  # Only a row's `apply` shows whether it is a guard.
         guards.check_overruled(tree, _compose(Tree(Profile(flags, is_whole=True), seams, tree.cwd), ()))
     return tree
 
@@ -55,6 +55,8 @@ def _compose(tree: Tree, objects: Sequence[object]) -> Tree:
 
     for row in tree.profile.root.descendants():
         if row.name and row.enabled:
+            if tree.profile.only_row not in (None, row.id) and not tree.loader.is_shipped(row.name):
+                continue
             with _blaming(row, tree):
                 tree.plugins[row] = tree.loader.load(row.name, given.get(row))
         elif row.config and row.config.value and not row.name:

@@ -36,6 +36,7 @@ class Flags(NamedTuple):
     folder: str | None = None  # Where their paths start from, if the working directory may have changed since.
     moved: tuple[Path, Path] | None = None  # A folder, and the copy of it into which the paths of settings lead.
     default_model: Literal["needed", "optional", "skipped"] = "needed"  # A command may ask no model.
+    only_row: str | None = None  # If given, no other row's plugin is imported, unless it is a shipped one.
 
     def patches(self) -> list[str]:
         return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -71,12 +72,15 @@ class Profile:
         """With `is_whole`, config.yaml takes no row away."""
         self.name = os.fspath(flags.profile)
         self.is_embedded = flags.embedded
+        self.only_row = flags.only_row
         self.root = Row("", Origin(self.name))
         self.rows: dict[str, Row] = {}
         self.problems = Problems()
         self.warnings = Problems()  # Shown in dumps.
         self.notices = Problems()  # Shown in runs too.
         self.overruled: dict[str, Origin] = {}  # The rows that config.yaml disables or swaps, where one may be a guard.
+        self.faulty: set[Row] = set()  # Rows with a mistake in their own keys.
+        self._bounded = 0  # The problems that leave no doubt about what the other rows are.
         self._is_whole = is_whole
         self._waiting: dict[str, list[dict[str, Node]]] = {}  # What config.yaml says of rows that a patch may yet add.
         self._wanted: dict[Row, Origin] = {}  # Rows that a layer has named while they were disabled.
@@ -94,14 +98,16 @@ class Profile:
 
         for layer in self.sources.layers:
             self._apply_rows(layer.rows, self.root, layer, seen={})
-        for id, changes in self._waiting.items():
-            self._skip(id, changes)
+        with self._only_about(None):
+            for id, changes in self._waiting.items():
+                self._skip(id, changes)
         for change in flags.changes(self.problems):
             self._apply_change(change)
         for row in self.rows.values():
             if not row.enabled:
-                self._check_disabled(row)
-        self.has_all_rows = not self.problems  # Later problems are those of plugins and their settings.
+                with self._only_about(None):
+                    self._check_disabled(row)
+        self.has_all_rows = len(self.problems) == self._bounded  # Later problems are of plugins and their settings.
 
     def add_row(self, id: str, origin: Origin, parent: Row) -> Row:
         row = self.rows[id] = Row(id, origin, parent)
@@ -112,6 +118,15 @@ class Profile:
         """The row that a path starts with, and the keys after it. An id may hold dots, as ./my_plugin.py does."""
         cut = next((cut for cut in range(len(path), 1, -1) if ".".join(path[:cut]) in self.rows), 1)
         return self.rows.get(".".join(path[:cut])), path[cut:]
+
+    @contextmanager
+    def _only_about(self, row: Row | None) -> Iterator[None]:
+        """The problems found in here are about one row, or about deny rules. A command may need neither."""
+        before = len(self.problems)
+        yield
+        self._bounded += len(self.problems) - before
+        if row and len(self.problems) > before:
+            self.faulty.add(row)
 
     def _apply_rows(
         self, nodes: list[Node], parent: Row, layer: Layer, seen: dict[str, Origin], by_pattern: bool = False
@@ -128,7 +143,8 @@ class Profile:
                 self.problems.add(naming.origin, f'the id "{id}" is already used at {seen[id]}. {advice}')
             elif id and (row := self._row_for(id, node.value, naming.origin, parent, layer)):
                 seen[id] = naming.origin
-                self._apply_row(row, node.value, layer, by_pattern)
+                with self._only_about(row):
+                    self._apply_row(row, node.value, layer, by_pattern)
                 self._apply_rows(items_of(node.value.get("plugins")), row, layer, seen)
             elif id in self._waiting:
                 seen[id] = naming.origin
