@@ -6,7 +6,7 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
@@ -180,7 +180,15 @@ class Fs(Seam[FileSystem]):
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
         last = self.adapter().write
-        await self.chain("write", lambda it: last(it.session.host, it.path, it.content))(Write(session, path, content))
+        await self._write(Write(session, path, content), lambda it: last(it.session.host, it.path, it.content))
+
+    async def _write(self, write: Write, last: Callable[[Write], Awaitable[None]]) -> None:
+        async def waited_for(it: Write) -> None:
+            with write.session.waiting():  # A slow disk or network is no stall of the middleware.
+                await last(it)
+
+        with write.session._waits.in_middleware():
+            await self.chain("write", waited_for)(write)
 
     async def write_if_unchanged(self, session: Session, path: str, content: bytes, old: bytes | None) -> bool:
         """Write only if the file still holds `old`, where None is no file. False if it does not."""
@@ -195,7 +203,7 @@ class Fs(Seam[FileSystem]):
                 is_written = True
 
         try:
-            await self.chain("write", last)(Write(session, path, content))
+            await self._write(Write(session, path, content), last)
         except OSError as error:
             if is_written or error.errno != errno.ESTALE:
                 raise

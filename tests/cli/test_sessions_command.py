@@ -1,12 +1,31 @@
 """Going on with a session, and looking at sessions."""
 
+import asyncio
 import os
 
 import pytest
 
+from rig.agent import run
 from rig.box import parse_lines
 from rig.fleet import NEEDS_POSTGRES
 from rig.server import calls, says
+
+OWN_STORE = """
+from seamline import hookimpl
+from seamline.sessions import Summary
+
+inject = ["sessions"]
+
+class Store:
+    create = open = read = print
+
+    async def summaries(self):
+        yield Summary("id", 0, "/", "kept elsewhere", None)
+
+@hookimpl
+def apply(ctx):
+    ctx.sessions.register(["own"], Store())
+"""
 
 
 def first_task(model):
@@ -36,6 +55,7 @@ def test_continue_takes_the_last_conversation_that_the_user_had(box, model, requ
     box.env["SEAMLINE_SUBAGENT_DEPTH"] = "1"
     box.run(*flags, "of another Seamline's subagent")
     del box.env["SEAMLINE_SUBAGENT_DEPTH"]
+    asyncio.run(run("of a program", profile="headless", patch=stored[1:], **model.keywords))
     box.run(*flags, "--continue", "go on")
     assert first_task(model) == "real work"
 
@@ -85,7 +105,9 @@ def test_a_session_keeps_the_thinking_level_that_was_chosen(box, model):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("config.yaml", "plugins: [{name: ./gone.py}]"),
+        ("config.yaml", "plugins: [{id: aprovals, config: {deny: {read: [a]}}}]"),
+        ("config.yaml", "plugins: [{id: approvals, disabled: true, config: {deny: {read: [a]}}}]"),
+        ("config.yaml", "plugins: [{id: limits, confg: {}}]"),
         ("config.yaml", "plugins: [{id: limits, config: {repeats: none}}]"),
         ("default-model.yaml", "plugins: [{id: agent-loop, config: {model: "),
     ],
@@ -105,6 +127,8 @@ def test_commands_that_need_little_work_though_something_else_is_broken(box, mod
     [
         "plugins: [{id: sessions, name: ./gone.py}]",
         "plugins: [{id: sessions, disabled: true}, {name: ./gone.py}]",
+        "plugins: [{id: sessions, confg: {}}]",
+        "plugins: [{id: sessions, confg: {}}, {name: ./gone.py}]",
         "extends: postgres",
         "plugins: [{id: sessions, ",
     ],
@@ -114,6 +138,24 @@ def test_no_other_store_is_read_in_place_of_one_that_is_broken(box, model, text)
     in_home(box, "config.yaml", text)
     ran = box.run("sessions", "list", status=None)
     assert ran.returncode and not ran.stdout
+
+
+def test_a_plugin_that_the_store_does_not_need_is_not_imported(box, model):
+    id = session_of(box, *model.flags, "real work")
+    in_home(box, "other.py", "open('imported', 'w').close()")
+    in_home(box, "config.yaml", "plugins: [{name: ./other.py}, {name: ./gone.py}, {id: fs, name: ./other.py}]")
+    for command in (["list"], ["show", id]):
+        assert "real work" in box.run("sessions", *command).stdout
+    assert not (box.work / "imported").exists()
+
+
+@pytest.mark.parametrize("rows", ["{id: sessions, name: ./own.py}", "{id: sessions, disabled: true}, {name: ./own.py}"])
+def test_a_store_from_a_plugin_is_the_one_that_is_listed(box, model, rows):
+    box.run(*model.flags, "real work")
+    in_home(box, "own.py", OWN_STORE)
+    in_home(box, "config.yaml", f"plugins: [{rows}]")
+    [line] = box.run("sessions", "list").stdout.splitlines()
+    assert line.endswith("kept elsewhere")
 
 
 def test_a_broken_default_model_does_not_stop_a_run_that_names_its_own(box, model):

@@ -70,18 +70,39 @@ async def test_an_exit_before_the_turn_or_at_start_is_an_ordinary_error(escape):
         await run(patch="mock", plugins=[plugin(lambda ctx: ctx.lifespan(starting))])
 
 
-async def test_an_exit_in_a_task_of_a_plugin_stops_the_harness_and_not_the_program():
+async def test_an_exit_in_a_task_of_a_plugin_fails_only_the_call_that_awaits_it():
     async def leave():
         sys.exit()
 
-    async def spawning(step, next):
-        await asyncio.wait([task := asyncio.create_task(leave())])
-        task.exception()
-        await asyncio.Event().wait()
+    async def spawning(call, next):
+        return await (asyncio.gather(leave()) if call.name == "glob" else next(call))
 
-    with pytest.raises(SeamlineError, match=r"plugins have stopped.*sys\.exit"):
-        await run(patch="mock", plugins=[middleware("agent/step", spawning)])
+    failed, worked = await play(
+        calls("glob", pattern="*"), calls("grep", pattern="x"), plugins=[middleware("tools/call", spawning)]
+    )
+    assert failed.is_error and "sys.exit()" in failed.text and not worked.is_error
     assert asyncio.get_running_loop().get_task_factory() is None
+
+
+@pytest.mark.parametrize("in_a_task", [True, False])
+def test_the_exit_of_a_program_that_embeds_the_harness_is_its_own(in_a_task):
+    tasks = []
+
+    async def leave():
+        sys.exit(3)
+
+    def on_event(event):
+        if event.type == "assistant/message":
+            tasks.append(asyncio.create_task(leave()) if in_a_task else sys.exit(3))
+
+    async def program():
+        harness, _ = scripted("done")
+        async with harness, harness.session(on_event=on_event) as chat:
+            await chat.run("go")
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    with pytest.raises(SystemExit, match="3"):
+        asyncio.run(program())
 
 
 EXITS = """
@@ -111,7 +132,7 @@ EXITS = """
 @pytest.mark.parametrize(
     ("line", "status", "endings"),
     [
-        ("ctx.on('agent/step', spawn)", 1, ["aborted"]),
+        ("ctx.on('agent/step', spawn)", 1, ["failed"]),
         ("ctx.on('agent/step', interrupt)", 130, ["aborted"]),
         ("ctx.lifespan(ending)", 1, ["completed"]),
         ("ctx.face(leave)", 1, []),
@@ -166,17 +187,41 @@ async def test_middleware_may_hold_back_a_long_reply_and_wait_for_a_person():
     assert (await run(model="own/m", set=settings, plugins=[adapter(slow), plugin(asking, "user")])).text == "done"
 
 
-@pytest.mark.parametrize("place", ["agent/turn", "agent/step", "tools/call", "prompt"])
+@pytest.mark.parametrize("place", ["agent/turn", "agent/step", "tools/call", "sessions/permit", "fs/write", "prompt"])
 async def test_a_stall_in_other_middleware_ends_the_turn(place):
     async def stalling(*_):
         await asyncio.Event().wait()
 
     section = plugin(lambda ctx: ctx.agent.add_prompt(stalling), "agent")
     stalled = section if place == "prompt" else middleware(place, stalling)
-    harness, _ = scripted(calls("glob", pattern="*"), set={"limits.stall": 0.1}, plugins=[stalled])
+    harness, _ = scripted(calls("write", path="a.txt", content="x"), set={"limits.stall": 0.1}, plugins=[stalled])
     async with harness:
         with pytest.raises(TurnFailed, match="TIMEOUT: a plugin held up the turn"):
             await harness.run("go")
+
+
+@pytest.mark.parametrize("place", ["sessions/permit", "fs/write"])
+@pytest.mark.parametrize("waits_for", ["person", "system"])
+async def test_a_guard_inside_a_tool_may_wait_on_purpose(box, place, waits_for):
+    async def answer(session, question):
+        await asyncio.sleep(0.5)
+        return "yes"
+
+    def apply(ctx):
+        async def guard(value, next):
+            if waits_for == "person":
+                await ctx.user.ask(value.session, Question("Go on?", ["yes"]))
+            else:
+                with value.session.waiting():
+                    await asyncio.sleep(0.5)
+            return await next(value)
+
+        ctx.user.register(["slow"], SimpleNamespace(ask=answer))
+        ctx.on(place, guard)
+
+    settings = {"limits.stall": 0.3, "user.disabled": True}
+    await play(calls("write", path="a.txt", content="x"), set=settings, plugins=[plugin(apply, "user")])
+    assert (box.work / "a.txt").read_text() == "x"
 
 
 async def test_a_slow_tool_is_no_stall():

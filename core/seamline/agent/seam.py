@@ -10,7 +10,6 @@ from seamline.kernel.registry import Entry, Seam
 from seamline.llm import Input, Reply, Request, Text, Thinking
 from seamline.schemas import flaw
 from seamline.sessions import Session
-from seamline.sessions.latest import UNATTENDED, is_subagent
 
 Section = str | Callable[[Session], Awaitable[str | None] | str | None]
 Config = TypeVar("Config", bound=PluginConfig)
@@ -55,8 +54,6 @@ class Agent(Seam[Runner]):
             raise SeamlineError("USAGE", "the task is empty. Say what the agent should do.")
         if schema is not None and (found := flaw(schema)):
             raise SeamlineError("USAGE", f"the schema of the answer is not a JSON Schema: {found}.")
-        if is_subagent() and not session.parent:
-            session.append(UNATTENDED, {"by": "subagent"})
         with PluginCode():
             level = None if thinking == "profile" else thinking or self.thinking(session, model)
             turn = Turn(session, content, model, schema, level, validate=validate)

@@ -47,6 +47,8 @@ def log_to_stderr(debug: bool) -> None:
 
 def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
     """Run `main` for its exit status. A signal cancels it, and gives 128 plus the signal's number."""
+    from seamline.kernel.running import exits_as_errors
+
     status = 1
     signalled = False
 
@@ -71,7 +73,8 @@ def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
         # With any handler of its own, every signal wakes the loop, even one that reaches another thread.
         loop.add_signal_handler(signal.SIGURG, lambda: None)
         try:
-            result = await main()
+            with exits_as_errors():
+                result = await main()
             status = status if signalled else result
         except asyncio.CancelledError:
             if not signalled:
@@ -83,7 +86,7 @@ def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
         asyncio.run(supervised())
     except (Exception, KeyboardInterrupt):
         raise
-    except BaseException as error:  # sys.exit() in any task ends the loop, and its status may be 0.
+    except BaseException as error:  # sys.exit() in a callback ends the loop, and its status may be 0.
         if not signalled:
             raise SeamlineError.of(error) from error
     return status

@@ -5,12 +5,13 @@ import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from seamline.agent import Agent, Result, TurnFailed
 from seamline.harness.output import Output
 from seamline.kernel.errors import SeamlineError, explain
-from seamline.kernel.running import Running
+from seamline.kernel.running import Running, call_host
 from seamline.llm import Input
 from seamline.sessions import Session, Sessions
 from seamline.sessions.session import Listener
@@ -27,7 +28,7 @@ class Conversation:
     def __init__(self, current: Callable[[], Running | None], start: Start, on_event: Listener | None) -> None:
         self._current = current
         self._start = start
-        self._on_event = on_event
+        self._on_event = partial(call_host, on_event) if on_event else None
         self._running: Running | None = None  # The tree that has the session open.
         self._session: Session
         self._exits = AsyncExitStack()
@@ -80,6 +81,7 @@ class Conversation:
             await exits.enter_async_context(running.held())
             opening = sessions.open(resume=resume, fork=fork, cwd=running.tree.cwd, on_event=self._on_event)
             self._session = await exits.enter_async_context(opening)
+            self._session._started_by = "program"
             self.id, self._running, self._exits = self._session.id, running, exits.pop_all()
         return running
 

@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Coroutine, Iterator
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from seamline.kernel.errors import SeamlineError, explain
 from seamline.kernel.tree import Tree
 
-_owner: ContextVar["Running"] = ContextVar("owner")  # Whose plugins run in this task, or started it.
+Value = TypeVar("Value")
+_in_plugins: ContextVar[bool] = ContextVar("in_plugins", default=False)  # They run in this task, or started it.
 
 
 class Running:
@@ -46,7 +48,7 @@ class Running:
 
         if not self.life.done():
             self.life.add_done_callback(interrupt)
-            token = _owner.set(self)
+            token = _in_plugins.set(True)
             try:
                 yield
                 return
@@ -54,7 +56,7 @@ class Running:
                 if not (self.life.done() and task.uncancel() == 0):
                     raise
             finally:
-                _owner.reset(token)
+                _in_plugins.reset(token)
                 self.life.remove_done_callback(interrupt)
         cause = explain(self._failure) if self._failure else "it was cancelled"
         raise SeamlineError("START", f"the plugins have stopped ({cause}). Reload the harness, or make another.")
@@ -79,19 +81,9 @@ class Running:
         self._unwanted.set()
         await asyncio.wait([self.life])
 
-    async def _ending_on_exit(self, work: Coroutine[Any, Any, Any]) -> Any:
-        try:
-            return await work
-        except SystemExit as error:
-            self._failure = failure = SeamlineError.of(error)
-            logging.getLogger("seamline").error("The plugins are stopped. %s", explain(error))
-            self.life.cancel()
-            raise failure from error
-
     async def _live(self) -> None:
-        _owner.set(self)
         try:
-            with _TaskFactory.installed():
+            with exits_as_errors():
                 async with self.tree.started():
                     self._is_started = True
                     self._settled.set()
@@ -102,8 +94,36 @@ class Running:
                 logging.getLogger("seamline").warning("A plugin ended badly. %s", explain(error), exc_info=True)
 
 
+@contextmanager
+def exits_as_errors() -> Iterator[None]:
+    """In the tasks that this task starts from here on, `sys.exit()` is an ordinary exception."""
+    _in_plugins.set(True)
+    with _TaskFactory.installed():
+        yield
+
+
+def call_host(listener: Callable[[Value], object], value: Value) -> None:
+    """Calls back the program that embeds Seamline. Its `sys.exit()`, there or in a task, ends the program as usual."""
+    token = _in_plugins.set(False)
+    try:
+        listener(value)
+    except SystemExit as error:  # On its way up, it would be taken for a plugin's.
+        asyncio.get_running_loop().call_soon(sys.exit, error.code)
+        raise
+    finally:
+        _in_plugins.reset(token)
+
+
+async def _without_exit(work: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return await work
+    except SystemExit as error:
+        logging.getLogger("seamline").error("A task has failed. %s", explain(error))  # Perhaps nobody awaits it.
+        raise SeamlineError.of(error) from error
+
+
 class _TaskFactory:
-    """Makes `sys.exit()` in a plugin's task stop its tree. asyncio would end the program, perhaps with status 0."""
+    """Makes `sys.exit()` in a plugin's task fail only that task. asyncio would end the whole program."""
 
     def __init__(self, previous: Any) -> None:
         self.previous = previous
@@ -124,7 +144,7 @@ class _TaskFactory:
                 loop.set_task_factory(factory.previous)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> "asyncio.Task[Any]":
-        run = owner._ending_on_exit(work) if (owner := _owner.get(None)) and asyncio.iscoroutine(work) else work
+        run = _without_exit(work) if _in_plugins.get() and asyncio.iscoroutine(work) else work
         task = self.previous(loop, run, **options) if self.previous else asyncio.Task(run, loop=loop, **options)
         if run is not work:
             task.add_done_callback(lambda _: work.close())  # It may never have been started.

@@ -14,6 +14,8 @@ class Waits:
         self.count = 0
         self.outer: AbstractContextManager[None] | None = None  # Whose wait each of these is too.
         self._ended_at = monotonic()
+        self._tools = 0  # Of the waits, those for a tool or a subagent.
+        self._guards = 0
 
     def __enter__(self) -> None:
         self.count += 1
@@ -28,7 +30,29 @@ class Waits:
 
     def idle_seconds(self, ignored: int = 0) -> float:
         """Since the last wait. `ignored` is the number of those that the caller is itself inside."""
+        ignored = max(ignored, self._tools if self._guards else 0)
         return 0 if self.count > ignored else monotonic() - self._ended_at
+
+    @contextmanager
+    def for_tool(self) -> Iterator[None]:
+        """A wait that does not excuse the middleware which runs inside it."""
+        self._tools += 1
+        try:
+            with self:
+                yield
+        finally:
+            self._tools -= 1
+
+    @contextmanager
+    def in_middleware(self) -> Iterator[None]:
+        """Around middleware that a tool may call. Its time is idle, unless it has a wait of its own."""
+        self._guards += 1
+        if self._tools:
+            self._ended_at = monotonic()
+        try:
+            yield
+        finally:
+            self._guards -= 1
 
 
 class IdleTimer:

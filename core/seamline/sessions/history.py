@@ -39,6 +39,7 @@ class History:
         self.asked: list[Message] = []  # What the user has said in the latest turn.
         self.measured = (0, 0)  # A number of messages, and the tokens that the server counted for them and the prompt.
         self._turn_model: str | None = None
+        self._turn_thinking: Thinking | None = None
         self._header: Json = {}
         self._given: dict[Source, GivenMessages] = {}
         self._kept: dict[str, list[Json]] = {}
@@ -104,6 +105,7 @@ class History:
         self._turn_model, self.asked, self.steps = _text(event.data.get("model") or "") or None, [], 0
         self.turn, self.turn_start, self.turn_usage = self.turn + 1, event, Usage(cost=0.0)
         self.turn_time, self.has_asked_model = event.time, False
+        self._turn_thinking = _level(event.data)
 
     def _worker_start(self, event: Event) -> None:
         self._keep(event)
@@ -112,6 +114,9 @@ class History:
 
     def _request_sent(self, event: Event) -> None:
         self.has_asked_model = True
+        # A turn of release 0.1.0 has no "by", and has its level only in the header.
+        if self.turn_start and "by" not in self.turn_start.data and not event.data.get("aside"):
+            self._turn_thinking = _level(self._header.get("options"))
 
     def _turn_resolved(self, event: Event) -> None:
         self._turn_model = _text(event.data["model"])
@@ -132,8 +137,7 @@ class History:
         self._count(event)
         self.model = self._turn_model or self.model
         if self.turn_start:
-            chosen = self.turn_start.data.get("thinking")
-            self.thinking = chosen if chosen in _LEVELS else None
+            self.thinking = self._turn_thinking
         self._add(message, event)
         self.steps += 1
         self.measured = (len(self.messages), usage.total)
@@ -169,6 +173,10 @@ class History:
         self.messages.append(message)
         self.seqs.append(event.seq)
         self.open_calls = [call.id for call in message.tool_calls]
+
+
+def _level(data: object) -> Thinking | None:
+    return data["thinking"] if isinstance(data, dict) and data.get("thinking") in _LEVELS else None
 
 
 def _text(value: object) -> str:

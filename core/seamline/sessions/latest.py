@@ -4,7 +4,6 @@ import os
 
 from seamline.sessions.store import Event, SessionStore
 
-UNATTENDED = "turn/unattended"  # The turn that follows is not the user's own.
 DEPTH_VARIABLE = "SEAMLINE_SUBAGENT_DEPTH"  # Set for a program that runs as a subagent, which may be Seamline.
 _CLOCK_SLACK = 2000  # Milliseconds by which a file's time may lag behind that of its last event.
 
@@ -27,15 +26,15 @@ async def latest_conversation(store: SessionStore, cwd: str) -> str | None:
 
 async def _last_own_turn(store: SessionStore, id: str) -> int:
     """Its time, or -1. Damage is passed over here, so that opening the session reports it."""
-    when, starter, is_own = -1, "user", False
+    when, usual, is_own = -1, "user", False
     own = ("user", "subagent") if is_subagent() else ("user",)
     async for event in store.read(id):
         if not isinstance(event, Event):
             continue
-        if event.type == UNATTENDED:
-            starter = event.data.get("by", "")
+        if event.type == "session/start" and event.data.get("profile") == "base":
+            usual = "program"  # Turns of release 0.1.0 have no "by". This profile has no face that a user could be at.
         elif event.type == "turn/start":
-            starter, is_own = "user", starter in own
+            is_own = event.data.get("by", usual) in own
         if is_own and event.type in ("turn/start", "turn/end") and isinstance(event.time, int):
             when = event.time
     return when

@@ -126,6 +126,7 @@ class Recording:
                 self.turns[-1].content = history.messages[-1].content  # type: ignore[assignment]
             case "request/sent":
                 self._add_exchange(event, history.rebuild(event))
+                self.turns[-1].thinking = history._turn_thinking
             case "request/reply":
                 self._add_reply(self._sent[data["sent"]], data)
             case "assistant/message" if self._step:

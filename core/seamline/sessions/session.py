@@ -17,6 +17,7 @@ from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, 
 from seamline.llm.idle import Waits
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
+from seamline.sessions.latest import is_subagent
 from seamline.sessions.masking import RequestMasker, masked_event
 from seamline.sessions.permits import Denied, Permit
 from seamline.sessions.store import Event, Log
@@ -41,6 +42,7 @@ class Session:
         self.ancestors: tuple[Session, ...] = ()  # For a subagent: the open sessions that wait for it, nearest first.
         self._log = log
         self._is_away = False  # Another process writes its log for now.
+        self._started_by: str | None = None  # Who starts its turns, if the user does not: "batch" or "program".
         self._judge = judge
         self._listener = listener
         self._secrets = secrets._for_session()
@@ -133,7 +135,8 @@ class Session:
             self.replace_task()
             await self.end_turn("aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
         self._secrets._refresh()
-        self.append("turn/start", {"turn": self.history.turn + 1, **data})
+        by = self._started_by or ("subagent" if self.parent or is_subagent() else "user")
+        self.append("turn/start", {"turn": self.history.turn + 1, "by": by, **data})
         self.append("user/message", {"content": [block.as_json() for block in content]})
 
     async def end_turn(
@@ -186,13 +189,14 @@ class Session:
 
     async def permit(self, permit: Permit) -> None:
         """Return if it may be done, perhaps after asking the user. Otherwise raise `Denied`."""
-        permit = replace(permit, agent=permit.agent or self.agent)
+        permit = replace(permit, agent=permit.agent or self.agent, session=self)
         try:
-            for ancestor in self.ancestors:  # What a guard denies to a session, it denies to those that work for it.
-                is_elsewhere = permit.workspace and ancestor.cwd != self.cwd  # Its rules start from its own folder.
-                workspace = os.path.realpath(ancestor.cwd) if is_elsewhere else permit.workspace
-                await ancestor._judge(replace(permit, session=ancestor, workspace=workspace, may_ask=False))
-            granted = await self._judge(replace(permit, session=self))
+            with self._waits.in_middleware():
+                for ancestor in self.ancestors:  # What a guard denies to a session, it denies to its subagents.
+                    is_elsewhere = permit.workspace and ancestor.cwd != self.cwd  # Its rules start from its own folder.
+                    workspace = os.path.realpath(ancestor.cwd) if is_elsewhere else permit.workspace
+                    await ancestor._judge(replace(permit, session=ancestor, workspace=workspace, may_ask=False))
+                granted = await self._judge(permit)
             if not isinstance(granted, bool):
                 raise TypeError(f"it answered {granted!r}, not True or False")
         except Denied:
@@ -213,6 +217,10 @@ class Session:
         except Denied:
             return False
         return True
+
+    def _waiting_for_tool(self) -> AbstractContextManager[None]:
+        self.waiting()  # Links its waits to those of its caller.
+        return self._waits.for_tool()
 
     def _masked_request(self, request: Request) -> Request:
         """Called by the `llm` seam, beneath all middleware."""

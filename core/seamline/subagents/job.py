@@ -150,7 +150,7 @@ class Job:
         work.add_done_callback(lambda _: doing.close())  # It may never have been started.
         silence = [asyncio.create_task(self._silence(options.idle_timeout))] if options.idle_timeout else []
         try:
-            with self.session.waiting():
+            with self.session._waiting_for_tool():
                 done, _ = await asyncio.wait([work, *silence], timeout=options.timeout, return_when="FIRST_COMPLETED")
             was_waiting = self._waits > 0
         finally:

@@ -1,6 +1,8 @@
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
@@ -16,6 +18,7 @@ from seamline.tools.tool import Call, Tool, ToolError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_listeners: ContextVar[list[Callable[[ToolResult], None]]] = ContextVar("listeners")  # Of the running call.
 
 
 @dataclass
@@ -82,8 +85,20 @@ class Tools(Seam[Tool]):
             message = "The arguments were not a complete JSON object, so the tool did not run. Send them again."
             return call.result(message, is_error=True)
         # Parsed afresh, so that middleware which edits the input cannot alter the history.
-        result: ToolResult = await self.chain("call", self._run)(replace(call, input=from_json(asked.arguments)))
+        call = replace(call, input=from_json(asked.arguments))
+        token = _listeners.set([])
+        try:
+            result: ToolResult = await self.chain("call", self._run)(call)
+            for listener in _listeners.get():
+                listener(result)
+        finally:
+            with suppress(ValueError):  # The event loop has gone, and the call is closed from another context.
+                _listeners.reset(token)
         return result if result.id == asked.id else replace(result, id=asked.id)
+
+    def on_result(self, listener: Callable[[ToolResult], None]) -> None:
+        """For a running tool: `listener` gets the call's result as the model will, after all middleware."""
+        _listeners.get([]).append(listener)
 
     def _view(self, session: Session) -> _View:
         return session.memo(self._registry, _View)
@@ -106,7 +121,7 @@ class Tools(Seam[Tool]):
             if call.session._has_shown_mask and not tool.read_only and SESSION_MASK in str(call.input):
                 advice = "Use edit, and leave the key out of it."
                 raise ToolError(f"{SESSION_MASK} stands for a key, which would be lost. {advice}")
-            with call.session.waiting(), PluginCode():
+            with call.session._waiting_for_tool(), PluginCode():
                 value = await tool.run(call)
             if isinstance(value, ToolResult) and not isinstance(value.usage, Usage | None):
                 raise TypeError("the usage of its result must be a seamline.llm.Usage")

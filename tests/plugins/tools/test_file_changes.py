@@ -197,3 +197,25 @@ async def test_lines_that_end_in_cr_are_lines(box):
     file = box.write("f", b"a\rb\rc\r")
     page, found, _, _ = await play(read(offset=2), calls("grep", pattern="^b$"), read(), write("f", "a\nd\n"))
     assert (page.text, found.text, file.read_bytes()) == ("b\nc\n", "f:2:b", b"a\rd\r")
+
+
+@pytest.mark.parametrize(
+    ("change", "is_seen"),
+    [
+        (lambda call, text: call.result(text, is_error=True), False),
+        (lambda call, text: call.result("Withheld."), False),
+        (lambda call, text: call.result(text[:5]), False),
+        (lambda call, text: 1 / 0, False),
+        (lambda call, text: call.result("> " + text.replace("\n", "\n> ")), True),
+    ],
+    ids=["error", "replaced", "cut", "broken", "quoted"],
+)
+async def test_a_read_counts_only_if_middleware_lets_the_model_see_it(box, change, is_seen):
+    async def changing(call, next):
+        result = await next(call)
+        return change(call, result.text) if call.name == "read" else result
+
+    file = box.write("a.py", "one\ntwo\n")
+    steps = calls("read", path="a.py"), calls("write", path="a.py", content="new\n")
+    await play(*steps, plugins=[middleware("tools/call", changing)])
+    assert file.read_text() == ("new\n" if is_seen else "one\ntwo\n")

@@ -21,7 +21,6 @@ from seamline.kernel.errors import SeamlineError
 from seamline.kernel.secrets import without_secrets
 from seamline.llm import Thinking, Usage
 from seamline.sessions import Event, Session, Sessions
-from seamline.sessions.latest import UNATTENDED
 
 GO_ON = "You were interrupted. Go on with the task from where you stopped, and do not repeat what is already done."
 POLL_SECONDS = 1
@@ -120,7 +119,7 @@ class Attempt:
         started = Entry("started", task.fingerprint, session.id, session.history.turn, self.tally.cost, self.settings)
         await means.ledger.note(task.key, started)
         message = GO_ON if session.history.messages else task.text
-        session.append(UNATTENDED, {"by": "batch"})
+        session._started_by = "batch"
         thinking: Thinking | Literal["profile"] = task.thinking or "profile"
         turn = means.agent.run(session, message, task.model or model, schema=task.schema, thinking=thinking)
         self._turn = asyncio.create_task(turn)

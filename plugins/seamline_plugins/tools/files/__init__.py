@@ -11,7 +11,7 @@ inject = ["tools", "fs"]
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    seen = Seen(ctx.id)
+    seen = Seen(ctx.id, ctx.tools)
     reading, changing, finding = Reading(ctx.fs, seen, ctx.masked), Changing(ctx.fs, seen, ctx.masked), Finding(ctx.fs)
     ctx.tools.tool(reading.read, read_only=True)
     ctx.tools.tool(changing.write)

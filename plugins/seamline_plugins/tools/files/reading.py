@@ -44,12 +44,12 @@ class Reading:
         size, note = _page(data.replace(ending, b"\n"), offset, limit, column)
         text = data[:size].replace(ending, b"\n").decode("utf-8", "replace")
         # Of a page in which a secret is masked, the model sees less than all.
-        self.seen.note(
-            session, place, start, data[:size] if self.masked(text) == text else b"", info.size, is_news=True
-        )
+        seen = data[:size] if self.masked(text) == text else b""
+        text = text.replace("\r\n", "\n").removeprefix("\ufeff")
+        self.seen.note_read(session, place, start, seen, info.size, text)
         if text.count("\ufffd") > data[:size].count("\ufffd".encode()):
             note = "\n" * (not text.endswith("\n")) + _NOT_UTF8 + "\n" * bool(note) + note.lstrip("\n")
-        return text.replace("\r\n", "\n").removeprefix("\ufeff") + note or "[The file is empty.]"
+        return text + note or "[The file is empty.]"
 
     async def _start_of_line(self, session: Session, place: Place, line: int) -> tuple[int, bytes]:
         """With the byte that ends lines, if it had to look."""

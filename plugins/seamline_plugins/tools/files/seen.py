@@ -4,8 +4,9 @@ import hashlib
 from typing import NamedTuple
 
 from seamline.fs import FileInfo, Fs, Place
+from seamline.llm import ToolResult
 from seamline.sessions import Session
-from seamline.tools import ToolError
+from seamline.tools import ToolError, Tools
 from seamline_plugins.tools.files.encodings import line_ending
 
 EVENT = "file/shown"
@@ -27,7 +28,8 @@ Parts = dict[Part, Reply | None]  # With the reply that asked for each, which wa
 
 
 class Seen:
-    def __init__(self, row: str) -> None:
+    def __init__(self, row: str, tools: Tools) -> None:
+        self.tools = tools
         self.row = row  # Two rows may see the same path in different worlds.
 
     def note(self, session: Session, place: Place, start: int, data: bytes, size: int, *, is_news: bool) -> None:
@@ -37,6 +39,15 @@ class Seen:
         if part not in files.get(place.path, ()) or not is_news:
             _add(files, place.path, part, _reply(session) if is_news else None)
             session.append(EVENT, {"row": self.row, "path": place.path, **part._asdict()})
+
+    def note_read(self, session: Session, place: Place, start: int, data: bytes, size: int, text: str) -> None:
+        """`text` stands for `data`. It counts only if it reaches the model, since middleware may replace or cut it."""
+
+        def check(result: ToolResult) -> None:
+            is_shown = not result.is_error and _has_lines(result.text, text)
+            self.note(session, place, start, data if is_shown else b"", size, is_news=True)
+
+        self.tools.on_result(check)
 
     def note_edit(self, session: Session, place: Place, before: bytes, after: bytes) -> None:
         """Whoever has seen all of a file knows what an edit makes of it."""
@@ -75,6 +86,16 @@ class Seen:
             return files
 
         return session.memo(self, recalled)
+
+
+def _has_lines(result: str, text: str) -> bool:
+    """All of them, in order. Middleware may add to them, as with line numbers."""
+    position = 0
+    for line in text.split("\n"):
+        if (found := result.find(line, position)) < 0:
+            return False
+        position = found + len(line)
+    return True
 
 
 def _add(files: dict[str, Parts], path: str, part: Part, reply: Reply | None) -> None:
