@@ -28,7 +28,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/api.md"
 LIBRARIES = """
     auth wire agent_cli world machine checkpoints command_lines defaults dialogue diffs git_config schemas scripted
-    serving text testing
+    serving text testing workspace_secrets
 """
 # Other providers build on these.
 PROTOCOLS = "llm.anthropic", "llm.anthropic.thinking", "llm.google", "subagents.claude_code"

@@ -82,6 +82,70 @@ def test_code_that_handles_private_keys_is_left():
     assert Secrets().masked(code) == code
 
 
+@pytest.mark.parametrize("lines", ["return\npass\n", "load_pkcs8_private_key_v2 = 1\nfoo\nx2y\nelse\n"])
+def test_plain_lines_between_the_markers_of_a_key_are_left(lines):
+    code = f'HEAD = "-----BEGIN PRIVATE KEY-----"\n{lines}-----END PRIVATE KEY-----'
+    assert Secrets().masked(code) == code
+
+
+@given(st.lists(st.tuples(st.integers(0, len(KEY)), st.sampled_from(["\n", "\r\n", "\x1b[01;31m\x1b[K"])), max_size=9))
+def test_colors_and_wrapped_lines_do_not_hide_a_secret(gaps):
+    text = KEY
+    for at, gap in sorted(gaps, reverse=True):
+        text = text[:at] + gap + text[at:]
+    left = knowing(KEY).masked(f"a\n. {text} .\nb").replace("<masked>", "")
+    assert left == "a\n. " + "".join(gap for _, gap in sorted(gaps)) + " .\nb"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "https://a.example/items?sort_key=created_at_desc&page_token=next_page_token&design=material_design_3",
+        "https://a.example/items?design=Zq7Lm2Xv9Rt4Bn8Kd3Wp6Hs1&api_key=the_users_api_key",
+        "CSRF_COOKIE=csrf_token_name",
+        "postgres://app:inventory_service@db/x",
+    ],
+)
+def test_what_only_has_a_telling_name_in_source_code_is_no_secret(line):
+    secrets = Secrets()
+    secrets.add_text(line)
+    assert secrets.masked(line) == line
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("POSTGRES_PASSWORD={}", "inventory_service"),
+        ("ES_PASSWORD='{}'", "elasticsearch"),
+        ("REFRESH_TOKEN={}", "refresh_token"),
+        ("DB_PASS={}", "development1"),
+        ("DATABASE_URL=postgres://app:{}@db/x", "inventory_service"),
+        ("STRIPE_PRICE={}", "price_1MoBy5LkdIwHu7ixZhnattbh"),
+        ("CONTRACT_ADDRESS={}", "0x5FbDB2315678afecb367f032d93F642f64180aa3"),
+        ("SHEET=https://docs.example/d/{}", "Zq7Lm2Xv9Rt4Bn8Kd3Wp6Hs1"),
+    ],
+)
+def test_plain_words_and_ids_of_a_private_file_are_masked_only_in_their_place(line, value):
+    secrets = Secrets()
+    secrets.add_text(line.format(value), is_private=True)
+    assert secrets.masked(f"{line.format(value)}\nimport {value}") == f"{line.format('<masked>')}\nimport {value}"
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("KEY={}", "dummy-secret-0123456789abcdef"),
+        ("SMTP_PASSWORD={}", "xkqjzhwpvmtrbnfd"),
+        ("STRIPE={}", "sk_live_dummyA1b2C3d4E5f6G7h8"),
+        ("url = https://me:{}@example.invalid/r.git", "p4ss/w0rdx9"),
+    ],
+)
+def test_other_secrets_of_a_private_file_are_masked_everywhere(line, value):
+    secrets = Secrets()
+    secrets.add_text(line.format(value), is_private=True)
+    assert secrets.masked(f"it is {value}.") == "it is <masked>."
+
+
 def servers(**server):
     return patch(
         json.dumps({"plugins": [{"name": "mcp-client", "config": {"servers": {"a": {"command": "x", **server}}}}]})
@@ -104,6 +168,10 @@ def servers(**server):
         ["-u", "me:hidden"],
         ["ghp_hidden0123456789ABCDEFabcdef"],
         ["postgresql://me:hidden@db/x"],
+        ["postgresql://me:a/hidden@db/x"],
+        ["--bearer", "hidden"],
+        ["-k", "hidden0123456789ABCDEF"],
+        ["https://a.example/mcp/s/hidden0123456789ABCDEF/sse"],
     ],
 )
 def test_the_dump_masks_a_secret_argument_and_refuses_to_load_the_mask(args):
@@ -113,4 +181,28 @@ def test_the_dump_masks_a_secret_argument_and_refuses_to_load_the_mask(args):
 
 def test_the_dump_shows_ordinary_arguments():
     args = ["--max-tokens", "500", "--token-file", "/run/t", "--key", "name", "--auth", "oauth", "-e", "GITHUB_TOKEN"]
+    args += ["-p", "8080", "http://localhost:4873/@scope/name", "https://a.example/?sort_key=name&design=flat"]
     assert "<masked>" not in dumped(patch=servers(args=[*args, "--user", "1000:1000", "--token=${HOME}"]))
+
+
+def test_the_dump_masks_a_plugins_short_password_its_pin_and_its_keys(box):
+    box.write(
+        "mine.py",
+        """
+        from seamline import PluginConfig, hookimpl
+
+        class Config(PluginConfig):
+            db_pass: str
+            pin_password: int
+            keys: dict[str, str]
+            max_tokens: int
+
+        @hookimpl
+        def apply(ctx): ...
+        """,
+    )
+    keys = {"prod": "Ff6dummyGg7Hh8Ii9Jj0", "quit": "ctrl-q"}
+    config = {"db_pass": "sunflower", "pin_password": 84736251, "keys": keys, "max_tokens": 64123}
+    dump = dumped(patch=patch(json.dumps({"plugins": [{"name": "./mine.py", "config": config}]})))
+    values = "sunflower", "84736251", *keys.values(), "64123"
+    assert [value for value in values if value in dump] == ["ctrl-q", "64123"]

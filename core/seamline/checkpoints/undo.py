@@ -9,6 +9,7 @@ from seamline.checkpoints.turns import Turn, turns_of
 from seamline.checkpoints.world import world_of
 from seamline.fs import Fs
 from seamline.kernel.errors import SeamlineError
+from seamline.kernel.secrets import Secrets
 from seamline.sessions import Event, Session
 from seamline.text import counted
 
@@ -16,7 +17,8 @@ from seamline.text import counted
 class Undo:
     """What `plan_undo` gives. Every line of its text is inert, and only a line of a diff starts with + - or @."""
 
-    def __init__(self, plan: Plan, handles: list[Fs], remarks: list[str], passed: list[Plan]) -> None:
+    def __init__(self, plan: Plan, handles: list[Fs], remarks: list[str], passed: list[Plan], secrets: Secrets) -> None:
+        self._secrets = secrets
         self._plan = plan
         self._handles = handles
         self._remarks = remarks
@@ -28,7 +30,8 @@ class Undo:
         return self._plan.turn.number if self._plan.steps else None
 
     def preview(self) -> list[str]:
-        return list(map(wording.line, [*self._remarks, *wording.described(self._plan)]))
+        text = "\n".join(map(wording.line, [*self._remarks, *wording.described(self._plan)]))
+        return self._secrets.masked(text).split("\n") if text else []  # As one, since a private key has many lines.
 
     async def apply(self, session: Session) -> tuple[list[str], bool]:
         """Between turns. Each file is checked again. Gives a line for each, and whether the undo is complete."""
@@ -69,13 +72,13 @@ async def plan_undo(
     for each in reversed(turns) if turn is None else [turns[turn]]:
         plan = await plan_turn(each, session, handles, is_read_only)
         if plan.steps:
-            return Undo(plan, handles, list(map(wording.passed_over, passed)), passed)
+            return Undo(plan, handles, list(map(wording.passed_over, passed)), passed, session.secrets)
         was_undone = any(undo.is_done for undo in each.undos)
         if (plan.left or plan.calls) and (turn is not None or not was_undone):
             passed.append(plan)
     nothing = "Nothing is left to undo." if turn is None else f"Nothing is left to undo in turn {turn}."
     remark = nothing if any(any(each.writes.values()) for each in turns) else wording.NO_CHECKPOINTS
-    return Undo(passed[0] if passed else Plan(turns[0], []), handles, [remark], [])
+    return Undo(passed[0] if passed else Plan(turns[0], []), handles, [remark], [], session.secrets)
 
 
 def _tell_model(session: Session, turn: Turn, text: str) -> None:

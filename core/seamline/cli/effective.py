@@ -107,7 +107,7 @@ def _holds_secret(node: Node, shape: Shape, tree: Tree, path: Keys) -> bool:
     """Apart from a URL's, which is masked where it stands."""
     text = secrets.mask_in_url(str(node.value))
     if shape.is_path or not isinstance(shape.read(text), str):
-        return False
+        return bool(re.fullmatch(r"\d{4,}", text)) and recognizing.secrecy(str(path[-1])) == "secret"  # A PIN.
     inner = (each for each in recognizing.in_text(text) if secrets.MASK not in each)
     return secrets.is_secret_setting(path, text) or any(inner) or tree.secrets.masked(text) != text
 

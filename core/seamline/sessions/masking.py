@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from seamline.kernel.secrets import SESSION_MASK, Secrets
-from seamline.kernel.secrets.matching import PIECE
+from seamline.kernel.secrets.matching import PIECE, STREAM_TAIL
 from seamline.llm import Message, Request, ToolSpec
 
 Json = dict[str, Any]
@@ -33,26 +33,72 @@ def masked_event(secrets: Secrets, type: str, data: Json) -> Json:
         return data
     elif type == "user/ask" and data.get("is_approval"):
         secrets = secrets._of_the_run()  # Or a model could hide a command from the user, by dressing it as a secret.
+    elif type == "request/reply" and "chunks" in data:
+        stream, events = StreamMasker(), [*({"chunk": chunk} for chunk in data["chunks"]), {}]
+        data = data | {"chunks": [each["chunk"] for event in events for each in stream.feed(secrets, event) if each]}
     return _masked_json(secrets, data)
 
 
+class StreamMasker:
+    """A secret may come in many small deltas. This holds deltas back while they end in what could be a part of one."""
+
+    def __init__(self) -> None:
+        self.held: list[Json] = []
+        self._tails: set[str] = set()
+        self._index: object = None  # Of the block that the latest delta was in.
+        self._tail = self._tail_before_held = ""
+
+    def feed(self, secrets: Secrets, data: Json) -> list[Json]:
+        """Takes the data of an `assistant/chunk` event, and gives the data of those that can be logged now."""
+        chunk = data.get("chunk", {})
+        text, ready = chunk.get("text") or chunk.get("arguments"), []
+        if not text or chunk.get("index") != self._index:
+            ready = self.release(secrets)
+            self._index, self._tail, self._tails = chunk.get("index"), "", secrets._matcher().stream_tails
+        before, self._tail = self._tail, (self._tail + (text or ""))[-STREAM_TAIL:]
+        if self._tail not in self._tails and not self.held:
+            return [*ready, data]
+        if not self.held:
+            self._tail_before_held = before
+        self.held.append(data)
+        return ready if self._tail in self._tails else self.release(secrets)
+
+    def release(self, secrets: Secrets) -> list[Json]:
+        """The held deltas as they came, or one delta in place of them all if they hold a secret."""
+        held, self.held = self.held, []
+        if not held:
+            return held
+        first, before = held[0]["chunk"], self._tail_before_held
+        key = "text" if "text" in first else "arguments"
+        text = before + "".join(each["chunk"].get(key, "") for each in held)
+        if (masked := secrets.masked(text, SESSION_MASK)) == text:
+            return held
+        rest = masked[min(len(before), masked.index(SESSION_MASK)) :]  # What came before is logged already.
+        return [held[0] | {"chunk": first | {key: rest}}]
+
+
 class RequestMasker:
-    """For one session. It looks only at what is new since the last request, and is not in the history."""
+    """For one session. It looks at the history only when the secrets have changed, since new events are masked."""
 
     def __init__(self) -> None:
         self._seen: object = None
         self._changes: Json = {}
+        self._matcher: object = None
+        self._stale: dict[int, tuple[Message, Message]] = {}  # By id: a message of the history, and its masked form.
 
     def masked(self, secrets: Secrets, request: Request, history: Sequence[Message]) -> Request:
-        if self._seen != (seen := (secrets._matcher(), request.system, list(request.tools))):
+        if self._matcher is not (matcher := secrets._matcher()):
+            pairs = ((each, _masked_message(secrets, each)) for each in history)
+            self._matcher, self._stale = matcher, {id(old): (old, new) for old, new in pairs if new is not old}
+        if self._seen != (seen := (matcher, request.system, list(request.tools))):
             header: Json = {"system": request.system, "tools": list(map(vars, request.tools))}
             self._seen, self._changes = seen, {}
             if (masked := secrets.masked(header, SESSION_MASK)) is not header:
                 self._changes = masked | {"tools": [ToolSpec(**tool) for tool in masked["tools"]]}
         changes = self._changes
-        if (given := list(request.messages)) != history:
-            logged = set(map(id, history))
-            messages = [each if id(each) in logged else _masked_message(secrets, each) for each in given]
+        if (given := list(request.messages)) != history or self._stale:
+            logged = {id(each): each for each in history} | {key: new for key, (_, new) in self._stale.items()}
+            messages = [logged.get(id(each)) or _masked_message(secrets, each) for each in given]
             changes = changes if messages == given else changes | {"messages": messages}
         return replace(request, **changes) if changes else request
 

@@ -1,143 +1,131 @@
 """Keeps secrets out of tool results, requests and logs.
 
 Sessions do the masking. This row turns that on, and tells each session the secrets of its workspace: those in `.env`
-files and in git's config, which git shows even where the files are hidden.
+files and in git's config and history, which git shows even where the files are hidden.
 """
 
 import asyncio
-import os
+import logging
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import lru_cache
 
-from seamline import Context, hookimpl
-from seamline.agent import Result, Turn
-from seamline.fs import is_private
-from seamline.llm import Text, ToolResult
+from seamline import Context, SeamlineError, hookimpl
+from seamline.agent import Result, Step, Turn
+from seamline.fs import Place, is_private
+from seamline.llm import Reply, Text, ToolResult
 from seamline.sessions import Permit, Session
 from seamline.tools import Call
+from seamline.workspace_secrets import WorkspaceSecrets
 
 inject = ["tools"]
 
-MOST_BYTES = 1 << 20
-# The name of a file, and lines of it, as git prints them.
-_IN_A_DIFF = r"(?m)^diff --git .*/([^/\n]+)\n((?:(?!diff --git |commit ).*\n?)*+)"
-_IN_A_SEARCH = r"(?m)^(?:[^\s:]+:)??(?:[^\s:]*/)?(\.[^\s:/]+|[^\s:/]+\.env):(?:\d+:)?(.*)"
+_FILE_IN_A_DIFF = r"(?m)^diff --git .*/([^/\n]+)\n((?:(?!diff --git |commit ).*\n?)*+)"
+_SHOWS_ONE_FILE = r"git (?:show|cat-file -p) [^\s:]*:(\S+)"
 
 
-class Workspace:
-    """The private files of a session's folder and of its repository, as they are on this machine."""
+class Learner:
+    """Keeps the secrets of one session up to date."""
 
     def __init__(self, session: Session) -> None:
-        self.secrets = session.secrets
-        self.folders = [session.cwd]
-        while not os.path.exists(f"{self.folders[-1]}/.git"):
-            if (above := os.path.dirname(self.folders[-1])) == self.folders[-1]:  # It is in no repository.
-                del self.folders[1:]
-                break
-            self.folders.append(above)
-        self.files = {f"{self.folders[-1]}/.git/config"}
-        self.versions: dict[str, tuple[int, int]] = {}
+        self.session = session
+        self.workspace = WorkspaceSecrets(session)
+        self.searched_in: int | None = None  # The turn in which subfolders were last searched.
         self.has_run_git = False
 
-    def learn(self) -> None:
-        for folder in filter(self._has_changed, self.folders):
-            with suppress(OSError):
-                self.files.update(_private_files(folder, self.versions[folder]))
-        for file in filter(self._has_changed, self.files):
-            with suppress(OSError):
-                if os.path.isfile(file):
-                    with open(file, encoding="utf-8-sig", errors="replace") as stream:
-                        self.secrets.add_text(stream.read(MOST_BYTES), is_private=True)
+    async def before_call(self, paths: list[str], names_git: bool) -> None:
+        if self.searched_in != self.session.history.turn:
+            self.searched_in = self.session.history.turn
+            self.workspace.learn_subfolders()
+        if paths:
+            self.workspace.learn(paths)
+        if names_git:
+            self.has_run_git = True
+            await self.workspace.learn_history()
 
-    def _has_changed(self, path: str) -> bool:
-        try:
-            found = os.stat(path)
-        except OSError:
-            return False
-        old, self.versions[path] = self.versions.get(path), (found.st_ctime_ns, found.st_size)
-        return old != self.versions[path]
-
-
-class Output:
-    """Learns secrets from what one call gives. Git's history and remote worlds have secrets that no file here has."""
-
-    def __init__(self, call: Call, workspace: Workspace, is_read_only: bool) -> None:
-        self.secrets = call.session.secrets
-        self.arguments = [each for each in call.input.values() if isinstance(each, str)]
-        asked = " ".join([call.name.replace("_", " "), *(each[:10_000] for each in self.arguments)])
-        names_git = ".git/" in asked if is_read_only else "git" in asked and bool(re.search(r"\bgit\b", asked))
-        workspace.has_run_git |= names_git
-        is_later_part = "action" in call.input or "/output-" in asked  # Of a job, a terminal or a saved output.
-        self.is_from_git = names_git or (workspace.has_run_git and is_later_part)
-        words = re.findall(r"[\w.~#-]{3,80}", asked) if self.is_from_git else []
-        self.names_private_file = ".git/config" in asked or any(is_private(f"/{word}") for word in words)
-        self.is_of_approved_file = False
-        self.workspace, self.is_read_only = workspace, is_read_only
-
-    def learn(self, text: str) -> None:
-        if not (self.is_read_only and self.workspace.versions):  # The call may have changed its files.
-            self.workspace.learn()
-        if self.is_from_git:
-            self.secrets.add_text(text, is_private=self.names_private_file)
-            for path, part in [*re.findall(_IN_A_DIFF, text), *re.findall(_IN_A_SEARCH, text)]:
-                if is_private(f"/{path}"):
-                    self.secrets.add_text(part, is_private=True)
-
-    def reveal(self, text: str) -> None:
-        """The user has approved the file, so the model may work with its values."""
-        for each in (text, *self.arguments):
-            self.secrets.reveal(each)
+    def from_gits_output(self, text: str, arguments: list[str]) -> None:
+        """For what no repository here had when it was read, such as a history on another machine."""
+        shown = (re.fullmatch(_SHOWS_ONE_FILE, each.strip()) for each in arguments)
+        text = re.sub(r"\x1b\[[0-9;]*[mK]", "", text)
+        self.session.secrets.add_text(text)
+        for path, part in [*re.findall(_FILE_IN_A_DIFF, text), *((each[1], text) for each in shown if each)]:
+            if is_private(f"/{path}"):
+                self.session.secrets.add_text(part, is_private=True)
 
 
 @hookimpl
 def apply(ctx: Context) -> None:
     ctx.secrets.masks_sessions = True
 
-    running: ContextVar[Output | None] = ContextVar("running", default=None)
+    approved: ContextVar[list[str] | None] = ContextVar("approved", default=None)  # The running call's private files.
 
-    def workspace_of(session: Session) -> Workspace:
-        return session.memo(ctx, lambda: Workspace(session))
+    def learner_of(session: Session) -> Learner:
+        return session.memo(ctx, lambda: Learner(session))
 
     async def learn_first(turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        workspace_of(turn.session).learn()
+        learner_of(turn.session).workspace.learn()
         return await next(turn)
 
     async def mask(call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        output = Output(call, workspace_of(call.session), ctx.tools.is_read_only(call.name))
-        token = running.set(output)
+        """The log would mask the result too, but outer middleware and the MCP server get it from here."""
+        session, learner, is_read_only = call.session, learner_of(call.session), ctx.tools.is_read_only(call.name)
+        arguments = [each for each in call.input.values() if isinstance(each, str)]
+        asked = " ".join([call.name.replace("_", " "), *(each[:10_000] for each in arguments)])
+        paths = re.findall(r"(?<![\w.~/-])[\w.~/-]*\.env[\w.~-]*", asked) if ".env" in asked else []
+        names_git = "git" in asked and bool(re.search(r"\.git/|^git " if is_read_only else r"\bgit\b", asked))
+        await learner.before_call(paths, names_git)
+        is_later_part = "action" in call.input or "/output-" in asked  # Of a job, a terminal or a saved output.
+
+        def learn(text: str) -> None:
+            if not is_read_only:  # The call may have changed private files.
+                learner.workspace.learn(paths)
+            if names_git or (learner.has_run_git and is_later_part):
+                learner.from_gits_output(text, arguments)
+
+        files: list[str] = []
+        token = approved.set(files)
         try:
             result = await next(call)
         except asyncio.CancelledError as cancelled:  # Its notes are logged as the result.
-            output.learn("\n".join(getattr(cancelled, "__notes__", ())))
+            learn("\n".join(getattr(cancelled, "__notes__", ())))
             raise
         finally:
-            running.reset(token)
-        if output.is_of_approved_file and not result.is_error:
-            output.reveal(result.text)
-        output.learn(result.text)
-        content = [Text(call.session.masked(each.text)) if isinstance(each, Text) else each for each in result.content]
+            approved.reset(token)
+        learn(result.text)
+        for text in (result.text, *arguments) if files and not result.is_error else ():
+            session.secrets.reveal(text)
+        content = [Text(session.masked(each.text)) if isinstance(each, Text) else each for each in result.content]
         if content == list(result.content):
             return result
-        call.session.root.append("tool/masked", {"id": call.id})
+        session.root.append("tool/masked", {"id": call.id})
         return replace(result, content=content)
 
     async def note_approval(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
-        granted, output = await next(permit), running.get()
-        if output and granted is True and permit.action in ("read", "write") and permit.concern and permit.may_ask:
-            output.is_of_approved_file = not output.is_from_git
+        granted, files = await next(permit), approved.get()
+        if files is not None and granted is True and permit.may_ask and _is_for_a_private_file(permit):
+            files.append(permit.target)
+            if permit.action == "read" and permit.session:  # At once, so that the tool knows what the model will see.
+                learner_of(permit.session).workspace.reveal(permit.target)
         return granted
 
     ctx.on("agent/turn", learn_first)
+    ctx.on("agent/step", _check_answer)
     ctx.on("sessions/permit", note_approval)
     ctx.on("tools/call", mask)
 
 
-@lru_cache(64)
-def _private_files(folder: str, version: object) -> list[str]:
-    """Those that hold settings, as `.env` and `.npmrc` do. The sessions of a batch or a server share one listing."""
-    names = [name for name in os.listdir(folder) if "env" in name or name[0] == "."]
-    return [f"{folder}/{name}" for name in names if is_private(f"/{name}")]
+def _is_for_a_private_file(permit: Permit) -> bool:
+    place = Place(permit.target, permit.requested or permit.target, permit.workspace or "/", "workspace")
+    return permit.action in ("read", "write") and bool(permit.concern) and place.private
+
+
+async def _check_answer(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+    """A person sees the mask in an answer. A program would take it for the value."""
+    reply = await next(step)
+    if reply.finish == "stop" and step.session.masked(text := reply.message.text) != text:
+        advice = "To get such answers as they are, disable the row mask-keys."
+        if step.template.schema is not None or step.template.json_mode or step.validate:
+            raise SeamlineError("BAD_OUTPUT", f"the answer holds a secret, and masking would alter it. {advice}")
+        logging.getLogger("seamline").warning("A secret in the answer was masked. %s", advice)
+    return reply

@@ -149,6 +149,17 @@ async def test_each_question_is_about_its_own_call_and_session(box, model, edito
 
 
 @pytest.mark.long
+async def test_a_diff_shows_no_secret(box, model, editors):
+    box.write(".env", "TOKEN=x9Kq2mZ7pL4w\n")
+    box.write("notes.txt", "x9Kq2mZ7pL4w old")
+    model.script(calls("edit", path="notes.txt", old="old", new="new"), says("ok"))
+    editor = await editors(*model.flags)
+    await editor.say(await editor.new())
+    assert diffs_of(editor.calls()[0]) == [("<masked credential> old", "<masked credential> new")]
+    assert not editor.saw("x9Kq2mZ7pL4w")
+
+
+@pytest.mark.long
 async def test_a_private_file_is_in_no_diff_and_a_question_needs_no_call(box, model, editors):
     box.write(".env", "A=1\nKEY=hidden\n")
     box.write(

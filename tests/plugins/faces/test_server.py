@@ -132,3 +132,9 @@ def test_a_port_that_is_taken_is_explained(box):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ran = box.run("--profile", "web", "--set", f"server.port={taken.getsockname()[1]}", status=None)
     assert ran.returncode and "already in use. Set another server.host or port" in ran.stderr
+
+
+def test_the_token_that_the_server_made_does_not_reach_the_model(box, model):
+    with Served(box, *model.flags, token=None) as served:
+        served.until(served.new(f"It is {served.token}"))
+    assert model.requests[0]["messages"][-1]["content"] == "It is <masked credential>"

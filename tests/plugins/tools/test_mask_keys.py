@@ -217,7 +217,7 @@ async def test_git_does_not_show_what_env_files_and_remotes_hold(box, command):
         box,
         f"git init -q; git add -f .; git commit -qm one; git remote add origin https://me:{password}@example.invalid",
     )
-    box.write(".env", f"STRIPE={SECRET}\nDEBUG=true\n")
+    box.write(".env", f"STRIPE_KEY={SECRET}\nDEBUG=true\n")
     git(box, "git commit -qam two; git remote add other https://me:hunter2@example.invalid")
     model = await played(bash(command))
     assert "<masked credential>" in model.results[0].text
@@ -236,9 +236,9 @@ async def test_a_secret_of_gits_history_stays_masked_in_the_saved_output(box):
 
 
 async def test_ordinary_values_of_env_are_left_in_the_users_code(box):
-    lines = "DEBUG=true PORT=8080 HOST=db.example.com APP=inventory-service DB_PASSWORD=inventory-service"
+    lines = "DEBUG=true PORT=8080 HOST=db.example.com APP=inventory-service"
     lines += " POSTGRES_PASSWORD=postgres API_KEY=your-api-key-here MODEL=claude-3-5-sonnet-20241022"
-    box.write(".env", lines.replace(" ", "\n"))
+    box.write(".env", f"{lines} DB_PASSWORD=inventory-service".replace(" ", "\n"))
     box.write("app.py", code := lines + "\nSECRET_KEY=settings.get('key')\n    token=access_token_value,")
     git(box, "git init -q; git add app.py")
     read, shown = await play(calls("read", path="app.py"), bash("git show :app.py"), approve="all")
@@ -271,7 +271,7 @@ async def test_a_command_that_is_dressed_as_a_private_key_is_shown_whole_for_app
     assert hidden in asked["text"] and KEY not in asked["text"]
 
 
-@pytest.mark.parametrize("command", ["git log -p", "git grep -n . HEAD~1", "git show HEAD~1:api/{}"])
+@pytest.mark.parametrize("command", ["git log -p --color=always --word-diff", "git archive HEAD~1 | tar xO | cat -n"])
 @pytest.mark.parametrize(
     ("name", "line"),
     [(".env", "stripe={}"), (".netrc", "machine a login b password {}"), (".npmrc", "//a/:_authToken={}")],
@@ -279,7 +279,7 @@ async def test_a_command_that_is_dressed_as_a_private_key_is_shown_whole_for_app
 async def test_a_credential_file_that_is_only_in_gits_history_is_masked(box, command, name, line):
     box.write(f"api/{name}", line.format(SECRET) + "\n")
     git(box, "git init -q; git add -f .; git commit -qm one; git rm -qr api; git commit -qm two")
-    model = await played(bash(command.format(name)))
+    model = await played(bash(command))
     assert line.format("<masked credential>") in model.results[0].text and not leaks(box, model, SECRET)
 
 
@@ -314,11 +314,62 @@ async def test_what_only_the_users_own_prompt_and_task_call_a_password_reaches_t
     assert request.system == request.messages[0].text == words
 
 
-async def test_an_approved_read_outside_the_workspace_shows_the_file_as_it_is(box):
+async def test_the_approval_of_a_file_that_is_not_private_reveals_nothing(box):
     box.write(".env", f"TOKEN={SECRET}")
-    box.write("inside.txt", SECRET), box.write("../outside.txt", SECRET)
-    inside, outside = await play(calls("read", path="inside.txt"), calls("read", path="../outside.txt"), approve="all")
-    assert (inside.text, outside.text) == ("<masked credential>", SECRET)
+    box.write("../outside.txt", SECRET)
+    outside, env = await play(calls("read", path="../outside.txt"), bash("cat .env"), approve="all")
+    assert (outside.text, env.text) == ("<masked credential>", "TOKEN=<masked credential>")
+
+
+@pytest.mark.parametrize(("folder", "command"), [("api/v1", "grep -rh TOKEN ."), ("../other", "cat ../other/.env")])
+async def test_the_env_of_another_folder_is_masked(box, folder, command):
+    box.write(f"{folder}/.env", f"TOKEN={SECRET}\n")
+    assert (await played(bash(command))).results[0].text.strip() == "TOKEN=<masked credential>"
+
+
+async def test_reading_gits_history_runs_nothing_that_its_config_names(box):
+    box.write(".env", f"TOKEN={SECRET}\n")
+    box.write("copy.txt", SECRET)
+    git(box, "git init -q; git add -f .env; git commit -qm one; rm .env; git config core.fsmonitor 'touch ran; :'")
+    model = await played(bash("echo git; cat copy.txt"))
+    assert model.results[0].text == "git\n<masked credential>" and not (box.work / "ran").exists()
+
+
+@pytest.mark.parametrize("command", ["git show HEAD:.env", "git log -p --color=always"])
+async def test_a_history_that_is_elsewhere_is_masked_by_the_shape_of_gits_output(box, monkeypatch, command):
+    box.write("../far/.env", "DB_PASSWORD=sunflower\n")
+    git(box, "cd ../far; git init -q; git add -f .; git commit -qm one")
+    monkeypatch.setenv("GIT_DIR", str(box.work / "../far/.git"))
+    assert "DB_PASSWORD=<masked credential>" in (await played(bash(command))).results[0].text
+
+
+async def test_a_secret_that_becomes_known_later_is_masked_in_the_history(box, monkeypatch):
+    box.write("notes.txt", SECRET)
+    assert (await played(calls("read", path="notes.txt"))).results[0].text == SECRET
+    monkeypatch.setenv("GITHUB_TOKEN", SECRET)
+    harness, model = scripted("the first turn", "had two replies", bash("true"), "done", approve="all")
+    async with harness:
+        await harness.run("go on", resume=box.logs()[0].stem)
+    assert [request.messages[2].text for request in model.requests] == ["<masked credential>"] * 2
+
+
+async def test_an_answer_for_a_program_is_exact_or_fails(box):
+    box.write(".env", f"STRIPE_PRICE={KEY[3:]}\nTOKEN={SECRET}\n")
+    harness, _ = scripted(
+        lambda request: json.dumps({"id": KEY[3:] if "price" in request.messages[0].text else SECRET})
+    )
+    async with harness:
+        assert (await harness.run("price", output={"type": "object"})).output == {"id": KEY[3:]}
+        with pytest.raises(SeamlineError, match="the answer holds a secret"):
+            await harness.run("token", output={"type": "object"})
+
+
+async def test_the_preview_of_an_undo_shows_no_secret(box):
+    box.env["GROQ_API_KEY"] = KEY
+    box.write(".env", f"TOKEN={SECRET}\n")
+    box.write("a.txt", f"{KEY} {SECRET}\nold\n")
+    await play(calls("edit", path="a.txt", old="old", new="new"), patch="checkpoints")
+    assert " <masked> <masked>\n" in box.run("sessions", "undo", box.logs()[0].stem, "--yes").stdout
 
 
 def test_a_batch_keeps_a_key_out_of_its_results(box):

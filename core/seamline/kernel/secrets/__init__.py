@@ -15,8 +15,8 @@ from weakref import WeakSet
 from seamline.kernel import variables
 from seamline.kernel.home import seamline_home
 from seamline.kernel.secrets import recognizing
-from seamline.kernel.secrets.matching import Matcher, Secret
-from seamline.kernel.secrets.recognizing import SHORTEST, is_distinctive
+from seamline.kernel.secrets.matching import Matcher
+from seamline.kernel.secrets.recognizing import SHORTEST, Secret, is_distinctive
 
 Value = TypeVar("Value")
 
@@ -25,7 +25,7 @@ SESSION_MASK = "<masked credential>"
 ARGUMENT_SETTINGS = ("args", "extra_args", "command")
 MOST_FOUND = 500  # Of secrets that turn up during a run. The oldest make way.
 _HARMLESS = r"(?i)(bearer|basic|token)?\W?"
-_MASKED = rf"\A{MASK}(\Z|\$)|[}}=]{MASK}|[:/]{MASK}@|:-{MASK}\}}"
+_MASKED = rf"\A{MASK}(\Z|\$)|[}}=]{MASK}|:{MASK}@|/{MASK}|:-{MASK}\}}"
 
 _of_trees: WeakSet[Secrets] = WeakSet()
 
@@ -68,11 +68,11 @@ class Secrets:
 
     def add_text(self, text: str, *, is_private: bool = False) -> None:
         """Mask the secrets in `NAME=value` lines and in URLs. In a file that `is_private`, more values count."""
-        self._add_found(_secrets_in(text, is_private))
+        self._add_found(recognizing.in_private_file(text) if is_private else recognizing.in_any_text(text))
 
     def reveal(self, text: str) -> None:
         """Undo `add_text` for good, for a file that the user lets a session read. The run's stay masked."""
-        self._revealed |= {secret.value for secret in _secrets_in(text, True)}
+        self._revealed |= {secret.value for secret in recognizing.in_private_file(text)}
         self._revealed |= {secret.value for secret in self._found if secret.value in text}
         self._version += 1
 
@@ -94,9 +94,11 @@ class Secrets:
         return only
 
     def _add_found(self, secrets: Iterable[Secret]) -> None:
-        if new := dict.fromkeys(islice((each for each in secrets if each not in self._found), MOST_FOUND)):
-            self._found = dict.fromkeys([*self._found, *new][-MOST_FOUND:])
+        given = dict.fromkeys(islice(secrets, MOST_FOUND))
+        if not given.keys() <= self._found.keys():
             self._version += 1
+        if given:
+            self._found = dict.fromkeys([*(each for each in self._found if each not in given), *given][-MOST_FOUND:])
 
     def _withhold(self, value: str) -> None:
         self._values.add(value)
@@ -136,8 +138,8 @@ class Secrets:
             stored = (seamline_home() / "auth.json").read_bytes()
         environment = dict(os.environ)
         if self._sources != (sources := (environment, stored, len(self._variables))):
-            values = [*_stored_keys(stored), *_in_environment(environment, self._variables)]
-            self._fixed = self._fixed.union(*map(_secrets_of, values))
+            keys = map(_secrets_of, _stored_keys(stored))
+            self._fixed = self._fixed.union(*keys, _in_environment(environment, self._variables))
             self._sources, self._version = sources, self._version + 1
 
     def _environment(self) -> dict[str, str]:
@@ -177,7 +179,8 @@ def is_secret_setting(path: Sequence[str | int], value: str) -> bool:
     *_, holder, name = "", "", *(key for key in path if isinstance(key, str))
     if isinstance(path[-1], str) and holder in ("api_keys", "secrets", "passwords"):
         return True
-    return recognizing.is_secret(name, value, by_look=holder in ("env", "headers"))
+    is_of_secrets = holder in ("env", "headers") or recognizing.secrecy(holder) not in ("unknown", "harmless")
+    return recognizing.is_secret(name, value, by_look=is_of_secrets)
 
 
 def mask_setting(text: str) -> str:
@@ -188,9 +191,11 @@ def mask_setting(text: str) -> str:
 
 
 def mask_in_url(text: str) -> str:
-    if not recognizing.may_hold_url_secret(text):
-        return text
-    return re.sub(recognizing.IN_URL, rf"\g<before>\g<parameter>{MASK}", text)
+    for before, value in reversed([*recognizing.in_url_paths(text)]):
+        text = text.replace(before + value, before + MASK)
+    for before, value in sorted(recognizing.in_urls(text), key=lambda found: -len(found[1])):
+        text = text.replace(before + value, before + MASK)
+    return text
 
 
 def is_masked(text: str) -> bool:
@@ -239,7 +244,7 @@ def _secrets_of(value: str) -> Sequence[Secret]:
         return [Secret(value)]
     random = filter(recognizing.looks_random, re.findall(r"[\w+.~-]+", value))
     parts = filter(is_distinctive, [*recognizing.in_text(value), *random])
-    return [Secret(value, is_whole=True), *_placed(recognizing.in_urls(value), True), *map(Secret, parts)]
+    return [Secret(value, is_whole=True), *_in_urls(value), *map(Secret, parts)]
 
 
 def _is_pairs(value: str) -> bool:
@@ -247,28 +252,20 @@ def _is_pairs(value: str) -> bool:
     return value.startswith("{") or ("=" in value and bool(re.match(r"[\w-]+=[^=]", value)))
 
 
-def _secrets_in(text: str, is_private: bool) -> Iterator[Secret]:
-    found = [*recognizing.in_urls(text), *recognizing.in_assignments(text, is_private=is_private)]
-    if is_private:
-        found += (("", value) for value in recognizing.in_credential_file(text) if is_distinctive(value))
-    # In source code, a URL's password is often a variable, or a part of a pattern.
-    return _placed((each for each in found if is_private or not re.search(r"[${<(\[\\]", each[1])), is_private)
+def _in_urls(text: str) -> Iterator[Secret]:
+    return (secret for found in recognizing.in_urls(text) for secret in recognizing.placed(*found))
 
 
-def _placed(found: Iterable[tuple[str, str]], is_sure: bool) -> Iterator[Secret]:
-    for before, value in found:
-        if is_distinctive(value):
-            yield Secret(value, is_whole="://" in value)
-        elif is_sure and len(value) > 3 and not recognizing.is_placeholder(value):
-            yield Secret(value, after=before)
-
-
-def _in_environment(environment: Mapping[str, str], hidden: set[str]) -> Iterator[str]:
+def _in_environment(environment: Mapping[str, str], hidden: set[str]) -> Iterator[Secret]:
     for name, value in environment.items():
-        if name in hidden or recognizing.is_secret(name, value):
-            yield value
+        if name in hidden:
+            yield from _secrets_of(value)
+        elif not recognizing.is_secret(name, value):
+            yield from _in_urls(value)
         else:
-            yield from (secret for _, secret in recognizing.in_urls(value))
+            yield from (
+                recognizing.placed(f"{name}=", value) if recognizing.is_plain_words(value) else _secrets_of(value)
+            )
 
 
 def _stored_keys(content: bytes) -> list[str]:

@@ -1,32 +1,27 @@
 """Finds known secrets in text: whole, or in the pieces that a cut, a page or a wrapped line has left."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 
-from seamline.kernel.secrets.recognizing import LONG, is_phrase
+from seamline.kernel.secrets.recognizing import LONG, Secret, is_phrase, is_plain_words
 
 PIECE = 12  # So many characters of a secret are found anywhere.
 PIECE_AT_A_CUT = 6  # And so many of its start or its end, where the text or a line is cut.
+STREAM_TAIL = 4  # A stream that ends in so many may be in the middle of a secret.
 _SAMPLE = 8
 _STRIDE = PIECE - _SAMPLE + 1  # Every piece then holds a whole sample.
 _LENGTHS = range(LONG, PIECE_AT_A_CUT - 1, -1)
 _CUTS = ("", "\n", "\r", "…")
+_COLOR = r"\x1b\[[0-9;]*[mK]"
 
 _PEM_MARKER = r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 # A line of a key may follow a diff's sign, a line number or grep's "path:12:", or stand in a string of source code.
 _PEM_LINE = r"""(?x) (?:\\[rn]|[\s"',]|\+(?=\s))++ (?:\S{0,200}?[:-]\d+[:-]|\d+[:\t])?
     (?: -?\+?(?:Proc-Type|DEK-Info|Version|Comment):[^\n\\]*
-      | (?P<body> (?!-+END) (?: (?=[\w+/=-]*?\d)[\w+/=-]{16,} | [\w+/=-]{40,}
-                              | [\w+/=-]++(?=\S{0,4}\s*+\S{0,200}-----END) ) ) )"""
-
-
-class Secret(NamedTuple):
-    value: str
-    name: str = ""  # If it has one, `$NAME` stands for it.
-    after: str = ""  # If so, it is too plain to be masked anywhere but after this text.
-    is_whole: bool = False  # Its pieces are not secret, as with a URL.
-
+      | (?P<body> (?!-+END) (?: (?=[a-zA-Z+/=-]*+\d)[a-zA-Z\d+/=-]{16,}+ | [a-zA-Z\d+/=-]{40,}+
+                              | [a-zA-Z\d+/=-]++(?=\S{0,4}\s*+\S{0,200}-----END) ) (?!_) ) )"""
 
 Span = tuple[int, int, str]  # From, to, and the name of the secret.
 
@@ -67,7 +62,14 @@ class Matcher:
     def finds_any(self, text: str) -> bool:
         return bool(self._spans(text))
 
+    @cached_property
+    def stream_tails(self) -> set[str]:
+        return {run for sample in self._samples for run in _runs(sample, STREAM_TAIL)}
+
     def _spans(self, text: str) -> list[Span]:
+        return _across(_COLOR, text, self._in_plain_text) if "\x1b" in text else self._in_plain_text(text)
+
+    def _in_plain_text(self, text: str) -> list[Span]:
         spans: list[Span] = []
         for head in self._heads:
             spans += self._from_start(text, head) if head in text else ()
@@ -76,13 +78,12 @@ class Matcher:
         for secret in self._whole:
             if secret.value in text:
                 value = f"({re.escape(secret.value)})"
-                pattern = rf"{re.escape(secret.after)}[\"']?{value}(?![^\s\"'@&])" if secret.after else value
+                pattern = rf"{re.escape(secret.after)}[\"']?{value}(?!-?\w)" if secret.after else value
                 spans += [(*each.span(1), secret.name) for each in re.finditer(pattern, text)]
-        if samples := self._samples:
-            hits = [at for at in range(0, len(text) - _SAMPLE + 1, _STRIDE) if text[at : at + _SAMPLE] in samples]
-            spans += self._long_pieces(text, hits) if hits else ()
+        if self._samples:
+            spans += _across(r"\r?\n" if "\r" in text else "\n", text, self._long_pieces)
         if self._finds_private_keys and "PRIVATE KEY" in text:
-            spans += ((start, end, "") for start, end in _private_keys(text))
+            spans += ((start, end, "") for start, end in _private_keys(text) if not is_plain_words(text[start:end]))
         return spans
 
     def _from_start(self, text: str, head: str) -> Iterator[Span]:
@@ -103,14 +104,33 @@ class Matcher:
                     yield at, end, secret.name
                     break
 
-    def _long_pieces(self, text: str, hits: list[int]) -> list[Span]:
+    def _long_pieces(self, text: str) -> list[Span]:
         """A few plain words are spared, since a key's prefix, such as "sk-ant-api03-", stands in code too."""
         runs: list[Span] = []
+        samples = self._samples
+        hits = [at for at in range(0, len(text) - _SAMPLE + 1, _STRIDE) if text[at : at + _SAMPLE] in samples]
         for at in (at for hit in hits for at in range(max(0, hit - _STRIDE + 1), hit + 1)):
             if (name := self._pieces.get(text[at : at + PIECE])) is not None:
                 start, _, name = runs.pop() if runs and at < runs[-1][1] else (at, at, name)
                 runs.append((start, at + PIECE, name))
         return [run for run in runs if run[1] - run[0] >= LONG or not is_phrase(text[run[0] : run[1]])]
+
+
+def _across(gap: str, text: str, find: Callable[[str], list[Span]]) -> list[Span]:
+    """What `find` finds once the gaps are taken out of the text. A span is split at each gap, so the gaps stay."""
+    if not (spans := find(re.sub(gap, "", text))):
+        return spans
+    starts, shifts = [0], [0]  # Of each part between gaps: where `find` saw it, and how much later it is in `text`.
+    for found in re.finditer(gap, text):
+        shifts.append(shifts[-1] + len(found[0]))
+        starts.append(found.end() - shifts[-1])
+    starts.append(len(text))
+    return [
+        (max(start, starts[part]) + shifts[part], min(end, starts[part + 1]) + shifts[part], name)
+        for start, end, name in spans
+        for part in range(bisect_right(starts, start) - 1, bisect_right(starts, end - 1))
+        if starts[part] < starts[part + 1]
+    ]
 
 
 def _runs(text: str, length: int) -> list[str]:
@@ -143,8 +163,10 @@ def _private_keys(text: str) -> Iterator[tuple[int, int]]:
     done, line = 0, re.compile(_PEM_LINE)
     for marker in re.finditer(_PEM_MARKER, text):
         if marker[1] == "END":
-            end = text.rfind("\n", done, marker.start())
+            end = last = text.rfind("\n", done, marker.start())
             while end > done and (found := _key_line_before(text, done, end)):
+                if len(found[1]) < LONG and found.start() > done and end < last:  # Only a key's last line is short.
+                    break
                 yield found.span(1)
                 end = found.start() - 1
         done = marker.end()

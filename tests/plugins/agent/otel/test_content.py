@@ -59,3 +59,11 @@ async def test_content_has_the_shapes_of_the_conventions(collector, box):
     ]
     answer = [{"role": "assistant", "parts": [{"type": "text", "content": "Done."}]}]
     assert turn["gen_ai.output.messages"] == chat["gen_ai.output.messages"] == answer
+
+
+async def test_content_holds_no_secret(collector, box):
+    secret = "Zq7Lm2Xv9Rt4Bn8Kd3Wp6Hs1"
+    box.write("api/.env", f"TOKEN={secret}")
+    box.write("notes.txt", f"it is {secret}")
+    await traced(calls("read", path="notes.txt"), "Done.", set={"otel.content": True})
+    assert b"it is <masked>" in collector.bytes and secret.encode() not in collector.bytes
