@@ -146,6 +146,20 @@ def test_other_secrets_of_a_private_file_are_masked_everywhere(line, value):
     assert secrets.masked(f"it is {value}.") == "it is <masked>."
 
 
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("# The password used by the app", "the password used here"),
+        ("url = https://acme-corp@dev.example/r.git", "https://acme-corp.example"),
+        ("JWT_TOKEN=eyJhbGciOiJIUzI1NiJ9.eyJhIjoxfQ.x9Kq2mZ7pL4w", "eyJhbGciOiJIUzI1NiJ9.other.token"),
+    ],
+)
+def test_what_code_shares_with_a_private_file_is_left(line, code):
+    secrets = Secrets()
+    secrets.add_text(line, is_private=True)
+    assert secrets.masked(code) == code
+
+
 def servers(**server):
     return patch(
         json.dumps({"plugins": [{"name": "mcp-client", "config": {"servers": {"a": {"command": "x", **server}}}}]})

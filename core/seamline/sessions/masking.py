@@ -25,13 +25,9 @@ _EXACT_KEYS = ("id", "route", "protocol", "model", "replay")
 
 def masked_event(secrets: Secrets, type: str, data: Json) -> Json:
     """The very same object if it holds no secret."""
-    if type == "assistant/chunk":  # There is one for each token, and most are too short to hold anything.
-        chunk = data.get("chunk", {})
-        if len(chunk.get("text") or chunk.get("arguments") or "") < PIECE and "block" not in chunk:
-            return data
-    elif type.startswith(_EXACT_TYPES):
+    if type.startswith(_EXACT_TYPES):
         return data
-    elif type == "user/ask" and data.get("is_approval"):
+    if type == "user/ask" and data.get("is_approval"):
         secrets = secrets._of_the_run()  # Or a model could hide a command from the user, by dressing it as a secret.
     elif type == "request/reply" and "chunks" in data:
         stream, events = StreamMasker(), [*({"chunk": chunk} for chunk in data["chunks"]), {}]
@@ -43,10 +39,21 @@ class StreamMasker:
     """A secret may come in many small deltas. This holds deltas back while they end in what could be a part of one."""
 
     def __init__(self) -> None:
-        self.held: list[Json] = []
+        self._held: list[Json] = []
         self._tails: set[str] = set()
         self._index: object = None  # Of the block that the latest delta was in.
         self._tail = self._tail_before_held = ""
+
+    def lets_through(self, data: Json) -> bool:
+        """A shortcut past `feed`. There is a delta for each token, and most are too short to hold anything."""
+        chunk = data.get("chunk", {})
+        text = chunk.get("text") or chunk.get("arguments")
+        if not text or self._held or len(text) >= PIECE or chunk.get("index") != self._index:
+            return False
+        if (tail := (self._tail + text)[-STREAM_TAIL:]) in self._tails:
+            return False
+        self._tail = tail
+        return True
 
     def feed(self, secrets: Secrets, data: Json) -> list[Json]:
         """Takes the data of an `assistant/chunk` event, and gives the data of those that can be logged now."""
@@ -55,22 +62,21 @@ class StreamMasker:
         if not text or chunk.get("index") != self._index:
             ready = self.release(secrets)
             self._index, self._tail, self._tails = chunk.get("index"), "", secrets._matcher().stream_tails
-        before, self._tail = self._tail, (self._tail + (text or ""))[-STREAM_TAIL:]
-        if self._tail not in self._tails and not self.held:
-            return [*ready, data]
-        if not self.held:
-            self._tail_before_held = before
-        self.held.append(data)
-        return ready if self._tail in self._tails else self.release(secrets)
+        if not text:
+            return [*ready, _masked_json(secrets, data) if "block" in chunk else data]
+        if not self._held:
+            self._tail_before_held = self._tail
+        self._held.append(data)
+        self._tail = (self._tail + text)[-STREAM_TAIL:]
+        return ready if self._tail in self._tails else [*ready, *self.release(secrets)]
 
     def release(self, secrets: Secrets) -> list[Json]:
         """The held deltas as they came, or one delta in place of them all if they hold a secret."""
-        held, self.held = self.held, []
-        if not held:
-            return held
-        first, before = held[0]["chunk"], self._tail_before_held
-        key = "text" if "text" in first else "arguments"
-        text = before + "".join(each["chunk"].get(key, "") for each in held)
+        if not (held := self._held):
+            return []
+        self._held, first, before = [], held[0]["chunk"], self._tail_before_held
+        key = "text" if first.get("text") else "arguments"
+        text = before + "".join([each["chunk"].get(key, "") for each in held])
         if (masked := secrets.masked(text, SESSION_MASK)) == text:
             return held
         rest = masked[min(len(before), masked.index(SESSION_MASK)) :]  # What came before is logged already.

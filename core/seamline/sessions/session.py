@@ -18,7 +18,7 @@ from seamline.llm.idle import Waits
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
 from seamline.sessions.latest import is_subagent
-from seamline.sessions.masking import RequestMasker, masked_event
+from seamline.sessions.masking import RequestMasker, StreamMasker, masked_event
 from seamline.sessions.permits import Denied, Permit
 from seamline.sessions.store import Event, Log
 from seamline.text import one_line
@@ -47,6 +47,7 @@ class Session:
         self._listener = listener
         self._secrets = secrets._for_session()
         self._request_masker = RequestMasker()
+        self._stream_masker = StreamMasker()
         self._resources: dict[Hashable, Any] = {}
         self._opening: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._waits = Waits()
@@ -93,10 +94,19 @@ class Session:
         if self._is_away:
             raise SeamlineError("SESSION_BUSY", f"another process is writing the session {self.id}. Wait for it.")
         secrets = self.secrets if self.ancestors else self._secrets
-        masked = masked_event(secrets, type, data) if secrets.masks_sessions else data
-        event = self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, masked))
+        if not secrets.masks_sessions or (type == "assistant/chunk" and self._stream_masker.lets_through(data)):
+            return self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, data))
+        if type == "assistant/chunk":
+            events = [self._record(self._event(type, each)) for each in self._stream_masker.feed(secrets, data)]
+            return events[-1] if events else self._event(type, data)  # One that is held back is logged later.
+        for each in self._stream_masker.release(secrets):
+            self._record(self._event("assistant/chunk", each))
+        event = self._record(self._event(type, masked := masked_event(secrets, type, data)))
         if masked is not data and type in ("user/message", "assistant/message", "tool/result"):
-            self._note_mask()
+            self._note_mask(data.get("id") if type == "tool/result" else None)
+            if type == "user/message" and not self.ancestors:
+                warning = "Your message holds a secret, so the model reads %s in its place."
+                logging.getLogger("seamline").warning(warning, SESSION_MASK)
         return event
 
     async def flush(self) -> None:
@@ -231,15 +241,17 @@ class Session:
             self._note_mask()
         return masked
 
-    def _note_mask(self) -> None:
+    def _note_mask(self, call_id: str | None = None) -> None:
         if not self._has_shown_mask:
-            self.root.append("session/masked", {})
+            self.root.append("tool/masked", {"id": call_id})
 
     @property
     def _has_shown_mask(self) -> bool:
         """A subagent may pass the mask on to its caller, or get it from there."""
-        recall = self.root.history.recall
-        return bool(recall("tool/masked") or recall("session/masked"))
+        return bool(self.root.history.recall("tool/masked"))
+
+    def _event(self, type: str, data: dict[str, Any]) -> Event:
+        return Event(self.history.seq + 1, time_ns() // 1_000_000, type, data)
 
     def _record(self, event: Event) -> Event:
         self.history.apply(event)

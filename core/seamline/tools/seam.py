@@ -119,7 +119,7 @@ class Tools(Seam[Tool]):
             if not (tool := self._tools(call.session).get(call.name)):  # Middleware has renamed it, or it has gone.
                 raise ToolError(f'There is no tool "{call.name}".')
             if call.session._has_shown_mask and not tool.read_only and SESSION_MASK in str(call.input):
-                advice = "Use edit, and leave the key out of it."
+                advice = "Leave it out of this call. In a file, change only the text before or after it."
                 raise ToolError(f"{SESSION_MASK} stands for a key, which would be lost. {advice}")
             with call.session._waiting_for_tool(), PluginCode():
                 value = await tool.run(call)

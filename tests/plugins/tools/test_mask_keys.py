@@ -10,7 +10,7 @@ import pytest
 from rig import server
 from rig.agent import dumped, log_of, logged, middleware, patch, play, plugin, scripted
 from seamline import SeamlineError
-from seamline.llm import Message, Text
+from seamline.llm import Finish, Message, Text, TextDelta, ToolCallDelta
 from seamline.testing import calls
 
 KEY = "sk-0123456789abcdefghij"
@@ -378,3 +378,34 @@ def test_a_batch_keeps_a_key_out_of_its_results(box):
     box.run("batch", "tasks.jsonl", "--out", "out.jsonl", "--patch", "mock", "--set", f"mock.replies=[{KEY}]")
     results = (box.work / "out.jsonl").read_text()
     assert "completed" in results and KEY not in results
+
+
+async def test_write_keeps_a_masked_value_of_env_but_may_replace_an_approved_file(box):
+    env, code = box.write(".env", f"TOKEN={SECRET}\n"), box.write("a.py", f"key = '{SECRET}'\n")
+    steps = [(calls("read", path=name), calls("write", path=name, content="x\n")) for name in ("a.py", ".env")]
+    _, refused, *_ = await play(*steps[0], *steps[1], approve="all")
+    assert "masked for you" in refused.text and SECRET in code.read_text() and env.read_text() == "x\n"
+
+
+@pytest.mark.parametrize("size", [1, 3, 4, 7, 13])
+@pytest.mark.parametrize("is_call", [False, True])
+async def test_a_key_that_is_streamed_in_pieces_is_not_in_the_chunks(box, size, is_call):
+    text = json.dumps({"path": f"{SECRET[:6]} is no key, but {SECRET} is."})
+
+    async def stream(request, next):
+        is_first = is_call and len(request.messages) == 1
+        for piece in (text[at : at + size] for at in range(0, len(text), size)):
+            yield ToolCallDelta("a", "read", piece, 0) if is_first else TextDelta(piece)
+        yield Finish("stop")
+
+    await played(api_key=SECRET, plugins=[middleware("llm/stream", stream)])
+    chunks = [each["chunk"] for each in logged(box.logs()[0].stem, "assistant/chunk")]
+    streamed = "".join(chunk.get("arguments" if is_call else "text", "") for chunk in chunks)
+    assert re.fullmatch(rf'{{"path": "{SECRET[:6]} is no key, but \w{{0,3}}<masked credential> is."}}', streamed)
+
+
+async def test_the_user_is_told_of_a_mask_in_the_task_or_the_answer(caplog):
+    harness, _ = scripted(f"It is {SECRET}", api_key=SECRET)
+    async with harness:
+        assert (await harness.run(f"Repeat {SECRET}")).text == "It is <masked credential>"
+    assert "Your message holds a secret" in caplog.text and "A secret in the answer was masked" in caplog.text

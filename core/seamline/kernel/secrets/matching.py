@@ -14,6 +14,7 @@ _SAMPLE = 8
 _STRIDE = PIECE - _SAMPLE + 1  # Every piece then holds a whole sample.
 _LENGTHS = range(LONG, PIECE_AT_A_CUT - 1, -1)
 _CUTS = ("", "\n", "\r", "…")
+_JWT_HEADER = r"^eyJ[\w-]+\.(?=eyJ)"  # Unrelated tokens have the same one.
 _COLOR = r"\x1b\[[0-9;]*[mK]"
 
 _PEM_MARKER = r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
@@ -40,6 +41,7 @@ class Matcher:
             if secret.is_whole or secret.after:
                 self._whole.append(secret)
                 continue
+            secret = secret._replace(value=re.sub(_JWT_HEADER, "", secret.value))
             self._starts |= {secret.value[:length]: secret for length in _LENGTHS}
             self._ends |= {secret.value[-length:]: secret for length in _LENGTHS}
             for form in _forms(secret.value):
@@ -77,8 +79,10 @@ class Matcher:
             spans += self._to_end(text, tail) if tail in text else ()
         for secret in self._whole:
             if secret.value in text:
-                value = f"({re.escape(secret.value)})"
-                pattern = rf"{re.escape(secret.after)}[\"']?{value}(?!-?\w)" if secret.after else value
+                pattern = f"({re.escape(secret.value)})"
+                if secret.after:
+                    end = "(?=@)" if re.search("://([^/]*:)?$", secret.after) else r"(?!-?\w)"
+                    pattern = rf"{re.escape(secret.after)}[\"']?{pattern}{end}"
                 spans += [(*each.span(1), secret.name) for each in re.finditer(pattern, text)]
         if self._samples:
             spans += _across(r"\r?\n" if "\r" in text else "\n", text, self._long_pieces)

@@ -163,7 +163,7 @@ def in_private_file(text: str) -> Iterator[Secret]:
     found = [
         *in_urls(text),
         *re.findall(r"(:_(?:authToken|auth|password)=)([^\s$]+)", text),
-        *re.findall(r"(\bpassword[ \t]+)([^\s=]\S*)", text),
+        *re.findall(r"(?m)^[-+]?[ \t]*(?:(?:machine|default|login) .*?)?(\bpassword[ \t]+)([^\s=]\S*)", text),
         *re.findall(r"(?m)^([^:\s]+:(?:\d+|\*):[^:\s]+:[^:\s]+:)(\S+)$", text),
     ]
     for before, value in found:

@@ -12,7 +12,7 @@ inject = ["tools", "fs"]
 @hookimpl
 def apply(ctx: Context) -> None:
     seen = Seen(ctx.id, ctx.tools)
-    reading, changing, finding = Reading(ctx.fs, seen, ctx.masked), Changing(ctx.fs, seen, ctx.masked), Finding(ctx.fs)
+    reading, changing, finding = Reading(ctx.fs, seen), Changing(ctx.fs, seen), Finding(ctx.fs)
     ctx.tools.tool(reading.read, read_only=True)
     ctx.tools.tool(changing.write)
     ctx.tools.tool(changing.edit)

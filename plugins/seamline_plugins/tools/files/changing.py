@@ -1,7 +1,6 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -24,10 +23,9 @@ _MOVE_IT = "To replace it unseen, move it away with a command first."
 class Changing:
     """Each change is made only if the file is still as it was read. If it is not, the change is worked out again."""
 
-    def __init__(self, fs: Fs, seen: Seen, masked: Callable[[str], str]) -> None:
+    def __init__(self, fs: Fs, seen: Seen) -> None:
         self.fs = fs
         self.seen = seen
-        self.masked = masked
         self.locks = WeakValueDictionary[str, asyncio.Lock]()  # By path, so that sessions here need not try again.
 
     async def write(self, session: Session, path: str, content: str) -> str:
@@ -98,7 +96,7 @@ class Changing:
             return f"it exists, and is an image, binary or UTF-16. {_MOVE_IT}"
         if not is_utf8(old):
             return f"it exists, and is not UTF-8 text. Use edit, or convert it with a command first. {_MOVE_IT}"
-        if reason and self.seen.has_any(session, place) and self.masked(text := old.decode()) != text:
+        if reason and self.seen.has_any(session, place) and session.masked(text := old.decode()) != text:
             return "it holds a secret that is masked for you, which would be lost. Use edit."
         return reason and f"{reason} To change only a part, use edit." + f" {_MOVE_IT}" * (len(old) > PAGE_BYTES)
 

@@ -1,5 +1,4 @@
 import codecs
-from collections.abc import Callable
 from typing import Annotated
 
 from pydantic import Field
@@ -20,10 +19,9 @@ Position = Annotated[int, Field(ge=1)]
 
 
 class Reading:
-    def __init__(self, fs: Fs, seen: Seen, masked: Callable[[str], str]) -> None:
+    def __init__(self, fs: Fs, seen: Seen) -> None:
         self.fs = fs
         self.seen = seen
-        self.masked = masked
 
     async def read(
         self, session: Session, path: str, offset: Position = 1, limit: Position = 2000, column: Position = 1
@@ -44,7 +42,7 @@ class Reading:
         size, note = _page(data.replace(ending, b"\n"), offset, limit, column)
         text = data[:size].replace(ending, b"\n").decode("utf-8", "replace")
         # Of a page in which a secret is masked, the model sees less than all.
-        seen = data[:size] if self.masked(text) == text else b""
+        seen = data[:size] if session.masked(text) == text else b""
         text = text.replace("\r\n", "\n").removeprefix("\ufeff")
         self.seen.note_read(session, place, start, seen, info.size, text)
         if text.count("\ufffd") > data[:size].count("\ufffd".encode()):
