@@ -1,7 +1,12 @@
 """Git in the sandbox: its everyday work is carried out at once, and nothing that it does there can harm the user."""
 
 import asyncio
+import errno
+import hashlib
+import os
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -21,6 +26,7 @@ echo two > a && git commit -qam second && echo three > a && git stash -qm put-as
 """
 EVIL = "git config core.fsmonitor 'touch $HOME/ran'; git config alias.st '!touch $HOME/ran'"
 COPY = "grep -o '/.seamline/sandbox/open-[^/]*/tmp[^ ]*' /proc/self/mountinfo | sed s,^,$HOME,"
+PURGE = "git reflog expire --expire=now --all; git gc -q --prune=now"
 HOOK = "printf '#!/bin/sh\\ntouch $HOME/ran\\n' > {0}; chmod +x {0}"
 
 
@@ -73,8 +79,10 @@ DESTRUCTION = [
     "git checkout -q --orphan none; git branch -D main side",
     "git replace --graft HEAD; git rev-parse HEAD > .git/info/grafts",
     "id=$(git rev-parse HEAD~); mkdir -p .git/objects/${id::2}; echo x > .git/objects/${id::2}/${id:2}",
-    "git branch -D side; git stash clear; git reflog expire --expire=now --all; git gc -q --prune=now",
+    f"git branch -D side; git stash clear; {PURGE}",
     "rm -rf .git; git init -q; git commit -q --allow-empty -m other",
+    f"git commit -q --amend -m other; {PURGE}",
+    f"git checkout -q --orphan new; git commit -qm other; git branch -D main side; {PURGE}",
 ]
 
 
@@ -91,7 +99,7 @@ async def test_no_command_destroys_history_and_git_works_again_afterwards(outsid
 async def test_a_commit_that_is_dropped_is_kept_under_a_ref_and_both_model_and_user_are_told(outside, caplog):
     outside(HISTORY)
     outside("git stash clear")
-    reset, _ = await inside("git reset -q --hard HEAD~", "git reflog expire --expire=now --all; git gc -q --prune=now")
+    reset, _ = await inside("git reset -q --hard HEAD~", PURGE)
     name, subject = outside("git for-each-ref --format='%(refname) %(subject)' refs/seamline").split()
     assert subject == "second" and name in reset and name in caplog.text
     assert outside("git log --format=%s") == "first" and "commit: second" in outside("git reflog")
@@ -166,7 +174,8 @@ async def test_nested_repositories_submodules_and_worktrees_keep_their_history(o
     places = "deep/sub", "module", "tree"
     await inside(
         *(f"git -C {each} commit -qm new --allow-empty" for each in places),
-        "mv deep /tmp/; mv deep other; rm -rf deep module tree bare.git .git/modules; git worktree prune",
+        "git mv module m; mv tree t; mv deep /tmp/; mv deep other",
+        "rm -rf deep module tree bare.git .git/modules; git worktree prune",
     )
     assert [outside(f"git -C {each} log -1 --format=%s") for each in places] == ["new"] * 3
     assert all("second" in subjects(outside, each) for each in (*places, "bare.git"))
@@ -213,18 +222,24 @@ async def test_jobs_and_terminals_are_held_to_the_same(box, outside):
 
 
 @long
-def test_killing_the_harness_loses_no_history_and_leaves_nothing_planted(box, outside):
+def test_killing_the_harness_loses_no_work_and_leaves_nothing_planted(box, outside):
     outside(HISTORY)
-    script = f"git commit -qm last --allow-empty; touch .git/x.lock; git init -q sub; cd sub; {EVIL}; touch ../ready"
-    box.write("go.sh", f"{script}; sleep 30")
-    reply = '[{tool: bash, input: {command: "bash go.sh"}}]'
-    process = box.start("--patch", "sandbox", "--patch", "mock", "--set", f"mock.replies={reply}", "go")
+    early = "git commit -qm early --allow-empty; until [ -e go ]; do sleep 0.01; done"
+    # Its lock keeps the later changes inside until the harness is killed.
+    late = "touch .git/x.lock; git commit -qm last --allow-empty; git checkout -qb new; touch n x.bad; git add n"
+    box.write("go.sh", f"{early}; {late}; git init -q sub; cd sub; {EVIL}; touch ../ready; sleep 30")
+    flags = "--set", 'mock.replies=[{tool: bash, input: {command: "bash go.sh"}}]'
+    process = box.start(
+        "--patch", "sandbox", "--patch", "mock", *flags, "--set", "approvals.deny.write=['*.bad']", "go"
+    )
+    assert eventually(lambda: "early" in outside("git log -1"))
+    outside("touch go")
     assert eventually((box.work / "ready").exists)
     process.kill()
-    assert "second" in subjects(outside)
     assert eventually(lambda: not list((box.home / ".seamline/sandbox").glob("open-*")))
-    outside("git -C sub status")
-    assert "last" in subjects(outside) and not (box.home / "ran").exists()
+    outside("git -C sub status; git fsck")
+    assert outside("git log -2 --format=%s main; git status -sb -uno") == "last\nearly\n## new\nA  n"
+    assert not (box.home / "ran").exists() and not (box.work / "x.bad").exists()
 
 
 PLANTED = {
@@ -247,6 +262,7 @@ PLANTED = {
     "submodule": f"mkdir .git/modules; git init -q --separate-git-dir .git/modules/m sub; cd sub; {EVIL}",
     "missing hooks": f"mkdir sub .husky; {HOOK.format('.husky/pre-commit')}",
     "own config": f"mkdir sub; {EVIL}; git remote add x 'ext::touch ../home/ran'",
+    "own worktree config": "mkdir sub; git sparse-checkout set; git config --worktree core.fsmonitor 'touch ~/ran'",
     "rebase": "mkdir sub; git rebase -x false -x 'touch $HOME/ran' HEAD~",
 }
 
@@ -321,6 +337,8 @@ async def test_a_remote_of_the_users_keeps_its_address_and_password(outside):
     outside(f"{HISTORY}\ngit remote add origin {url}; git remote add old {url}2; chmod 600 .git/config")
     await inside("git remote set-url origin https://other.invalid/r", "git remote rename old new")
     assert outside("git remote get-url origin; git remote get-url new; stat -c %a .git/config") == f"{url}\n{url}2\n600"
+    await inside("true", then(lambda: outside(f"git remote add later {url}3"), "git remote set-url later ../other"))
+    assert outside("git remote get-url later") == f"{url}3"
 
 
 @long
@@ -357,6 +375,86 @@ async def test_git_neither_changes_nor_drops_a_hidden_file_that_differs_between_
         "git checkout side; git reset --hard HEAD~; mv app b", "git rm -rq --cached .; git add .; git commit -am x"
     )
     assert outside("git status -sb; git log -1 --format=%s; cat app/.npmrc") == "## main\nthird\nnew"
+
+
+@long
+async def test_a_change_that_waits_for_a_lock_gets_a_last_try_and_then_a_warning(outside, caplog):
+    outside(f"{HISTORY}\ntouch .git/index.lock")
+    await inside("touch lost; git add lost")
+    assert "has ended without its change to index" in caplog.text
+    await inside("touch new; git add new", lambda request: (outside("rm .git/index.lock"), "done")[1])
+    assert outside("git status --short -uno") == "A  new"
+
+
+@long
+async def test_a_commit_waits_while_the_disk_is_full(outside, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    outside(HISTORY)
+    with monkeypatch.context() as disk:
+        disk.setattr(shutil, "copyfileobj", full)
+        waiting, later = await inside("echo new > a; git commit -qam new", then(disk.undo, "true"))
+    assert "No space left" in waiting and later == "[No output.]"
+    assert outside("git log -1 --format=%s; git status --short") == "new"
+
+
+@long
+async def test_an_index_that_names_a_path_in_the_git_folder_stays_inside(box, outside):
+    outside(f"{HISTORY}\ncp .git/index bad; mkdir -p Xgit/hooks")
+    outside("touch Xgit/hooks/post-checkout; GIT_INDEX_FILE=bad git add Xgit")
+    content = (box.work / "bad").read_bytes()[:-20].replace(b"Xgit", b".git")
+    box.write("bad", content + hashlib.sha1(content).digest())
+    [shown] = await inside("cp bad .git/index")
+    outside("git checkout .")
+    assert "outside the work tree" in shown and not (box.work / ".git/hooks/post-checkout").exists()
+
+
+@long
+async def test_a_backup_that_a_command_makes_is_a_whole_repository(outside):
+    outside(HISTORY)
+    shown = await inside(
+        "tar cf all.tar .git a; mkdir backup; cp -r .git a backup",
+        "git -C backup commit -qm more --allow-empty; git clone -q backup clone",
+    )
+    outside("mkdir unpacked; tar xf all.tar -C unpacked; rm -rf .git")
+    assert shown == ["[No output.]"] * 2 and "first" in subjects(outside, "unpacked")
+    assert subjects(outside, "backup") >= {"first", "more"} <= subjects(outside, "clone")
+
+
+@long
+async def test_a_sparse_checkout_and_a_subtree_split_work(outside):
+    outside(f"mkdir x y; touch x/1 y/1\n{HISTORY}\nmkdir .git/subtree-cache")
+    [shown] = await inside("git sparse-checkout set x && mkdir -p .git/subtree-cache/1")
+    assert shown == "[No output.]" and outside("git sparse-checkout list; ls -d */") == "x\nx/"
+    await inside("git sparse-checkout disable")
+    assert outside("git status --short; git ls-files -t y; git config core.sparseCheckout") == "H y/1\nfalse"
+
+
+@long
+async def test_a_repository_that_a_group_shares_stays_open_to_the_group(outside):
+    outside(f"git init -qb main --shared\n{HISTORY}")
+    await inside("git checkout -qb topic/x; echo new > a; git commit -qam new")
+    assert outside("find .git/objects .git/refs -type d ! -perm -g+w; find .git/logs ! -perm -g+w") == ""
+
+
+@long
+@pytest.mark.needs("newer-git")
+async def test_a_repository_whose_refs_are_in_a_reftable_works_too(box, outside, monkeypatch):
+    programs = Path(shutil.which("newer-git")).resolve().parent
+    box.env["PATH"] = f"{programs}:{box.env['PATH']}"
+    monkeypatch.setenv("PATH", box.env["PATH"])
+    outside(f"git config --global init.defaultRefFormat reftable\n{HISTORY}\ntest -d .git/reftable")
+    shown = await inside(
+        "echo x > a; git commit -qam third; git branch -qD side; echo y > a; git stash -qm inner",
+        then(lambda: outside("git commit -qm mine --allow-empty"), "git log -1 --format=%s; git stash drop stash@{1}"),
+        "git worktree add -q tree; git -C tree commit -qm in-tree --allow-empty",
+        "git checkout -qb clash HEAD~2; echo z > a; git commit -qam clash; git cherry-pick main~",
+        set={"sandbox.read": [str(programs.parent)]},
+    )
+    assert shown[1].startswith("mine") and subjects(outside) >= {"third", "on-side", "On main: put-aside", "in-tree"}
+    assert outside("git stash list --format=%s; git log -1 --format=%s CHERRY_PICK_HEAD") == "On main: inner\nthird"
+    assert outside("git status -sb -uno; git -C tree log -1 --format=%s") == "## clash\nUU a\nin-tree"
 
 
 KINDS = {

@@ -19,7 +19,7 @@ from typing import ParamSpec, TypeVar
 from seamline.sessions import DeniedPaths
 from seamline.world import Channel, Unreachable, piped
 from seamline_plugins.worlds.sandbox.linux.covers import HIDDEN, PINNED, READ_ONLY, SYSTEM, Mount, is_visible
-from seamline_plugins.worlds.sandbox.linux.scratch import UNFINISHED, scratch_folder
+from seamline_plugins.worlds.sandbox.linux.scratch import scratch_folder
 from seamline_plugins.worlds.sandbox.linux.workspace import Workspace
 from seamline_plugins.worlds.sandbox.policy import PYTHON, Policy, identity
 
@@ -78,9 +78,9 @@ class Bubblewrap:
             finally:
                 self.info = -1
                 watching.cancel()
-                if self._busy.is_set():
-                    self._busy.clear()
-                    await _to_the_end(self.workspace.clean_up, only_if_quiet=False, has_ended=True)
+                was_busy = self._busy.is_set()
+                self._busy.clear()
+                await _to_the_end(self.workspace.finish, is_busy=was_busy)
 
     async def tighten(self, denied: DeniedPaths) -> None:
         """Cover what is new. That includes a file that was replaced from outside, which takes its mount away."""
@@ -94,8 +94,7 @@ class Bubblewrap:
         try:
             await self.tighten(denied)
             async with self._lock:
-                (draft := self.scratch / "draft").write_bytes(self.workspace.saved())
-                draft.replace(self.scratch / UNFINISHED)
+                self.workspace.save()
                 self._busy.set()
             yield
         finally:
@@ -112,7 +111,6 @@ class Bubblewrap:
             )
             if was_idle:
                 self._busy.clear()
-                (self.scratch / UNFINISHED).unlink(missing_ok=True)
             elif has_submodule:
                 await self._mount(await _to_the_end(self.workspace.prepare, self.policy.denied, is_idle=False))
 

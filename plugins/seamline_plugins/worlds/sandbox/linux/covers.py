@@ -39,6 +39,7 @@ def find_covers(policy: Policy, found: Found, repositories: Repositories) -> dic
     private = {path for path in found["private"] if policy.hides(_real(path), is_suspect=True)}
     # These are known by their paths, so they must stay where they are. A private file is known by its name.
     fixed = {*read_only - gitfiles, *hidden, *repositories.copies, policy.state}
+    fixed |= {path for path, target in repositories.gitfiles.items() if target}  # Submodules and linked work trees.
     fixed |= {path for path in private if not is_private(f"/{path.name}" + "/" * path.is_dir())}
     hidden |= private | found["unlisted"] | found["socket"].difference(policy.opened)
     if is_visible(policy, policy.state):

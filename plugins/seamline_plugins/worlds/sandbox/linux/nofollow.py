@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 MAX_READ_BYTES = 1 << 30
+_SHARED = stat.S_ISGID | stat.S_IWGRP
 Stamp = tuple[int, int, int]  # Changes when the file does.
 
 
@@ -30,10 +31,12 @@ def anchored(path: Path, *, make_folders: bool = False) -> Iterator[str]:
     folder = os.open("/", os.O_PATH)
     try:
         for part in path.parts[1:-1]:
-            if make_folders and not os.access(part, os.F_OK, dir_fd=folder):
+            if is_new := make_folders and not os.access(part, os.F_OK, dir_fd=folder):
                 with suppress(FileExistsError):
                     os.mkdir(part, dir_fd=folder)
             above, folder = folder, os.open(part, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            if is_new:
+                _share(folder, above)
             os.close(above)
         yield f"/proc/self/fd/{folder}/{path.name}"
     finally:
@@ -49,6 +52,8 @@ def opened(path: Path, mode: str = "rb") -> BinaryIO:
     }
     with anchored(path, make_folders=mode != "rb") as name:
         descriptor = os.open(name, flags[mode] | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+        if mode != "rb":
+            _share(descriptor, os.path.dirname(name))
     if not stat.S_ISREG(kind := os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise OSError(errno.EISDIR if stat.S_ISDIR(kind) else errno.EINVAL, "Not a regular file", str(path))
@@ -96,3 +101,11 @@ def open_to_owner(folder: Path) -> None:
             os.chmod(f"/proc/self/fd/{descriptor}", os.fstat(descriptor).st_mode | stat.S_IRWXU)
         finally:
             os.close(descriptor)
+
+
+def _share(descriptor: int, folder: int | str) -> None:
+    """Gives the group the owner's rights, as git does in a repository with `core.sharedRepository`."""
+    with suppress(OSError):
+        if os.stat(folder).st_mode & _SHARED == _SHARED:
+            mode = os.fstat(descriptor).st_mode
+            os.chmod(f"/proc/self/fd/{descriptor}", mode | (mode & stat.S_IRWXU) >> 3)

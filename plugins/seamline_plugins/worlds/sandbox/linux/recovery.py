@@ -12,5 +12,5 @@ from seamline_plugins.worlds.sandbox.linux.workspace import Workspace
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     if (saved := folder / scratch.UNFINISHED).exists():
-        Workspace.recover(saved.read_bytes(), folder)
+        Workspace.recover(saved)
     scratch.remove(folder)

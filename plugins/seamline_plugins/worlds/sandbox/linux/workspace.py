@@ -1,6 +1,5 @@
 """What happens to the files before and after commands: finding what to cover, and undoing what no mount can stop."""
 
-import copy
 import logging
 import os
 import pickle
@@ -8,16 +7,19 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from seamline.fs import glob_matcher
-from seamline.sessions import DeniedPaths
+from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.text import one_line
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.covers import Found, Mount, find_covers, is_visible, with_tracked_files_fixed
 from seamline_plugins.worlds.sandbox.linux.git.repositories import Repositories, is_repository
 from seamline_plugins.worlds.sandbox.linux.inotify import Watcher
+from seamline_plugins.worlds.sandbox.linux.scratch import UNFINISHED
 from seamline_plugins.worlds.sandbox.linux.survey import Survey
 from seamline_plugins.worlds.sandbox.policy import Policy
 
@@ -68,34 +70,50 @@ class Workspace:
         """After a command, or while one runs. Gives whether there is a new submodule to mount."""
         with self._lock:
             self._clean_up(only_if_quiet=only_if_quiet)
-            return not only_if_quiet and self.repositories.carry_submodules(is_idle=has_ended)
+            has_submodule = not only_if_quiet and self.repositories.carry_submodules(is_idle=has_ended)
+            for copy in () if only_if_quiet else self.repositories.copies.values():
+                copy.report_waiting(is_closing=False)
+            if has_ended:
+                (self.repositories.scratch / UNFINISHED).unlink(missing_ok=True)
+            elif self.repositories.has_synced:
+                self.save()
+            return has_submodule
+
+    def finish(self, *, is_busy: bool) -> None:
+        """Once the sandbox has ended. A change that waits for a lock, or for room on the disk, gets a last try."""
+        with self._lock:
+            if is_busy:
+                self._clean_up(only_if_quiet=False)
+                self.repositories.carry_submodules(is_idle=True)
+            else:
+                self.repositories.sync()
+            for copy in self.repositories.copies.values():
+                copy.report_waiting(is_closing=True)
 
     def close(self) -> None:
         with self._lock:
             self.watcher.close()
 
-    def saved(self) -> bytes:
-        """What `recover` needs."""
-        policy, repositories = copy.copy(self.policy), self.repositories
-        policy.denied = DeniedPaths(rule._replace(matches=bool) for rule in policy.denied)
-        copies = {folder: (each.tree, each.copy.path) for folder, each in repositories.copies.items()}
-        known = repositories.trusted, repositories.gitfiles, repositories.made, repositories.runs_from
-        return pickle.dumps((policy, self._unwritable, self._unlisted, known, copies))
+    def save(self) -> None:
+        """For `recover`, while a command may be running. A full disk must not stop the command that frees it."""
+        draft, self.repositories.has_synced = self.repositories.scratch / "draft", False
+        with suppress(OSError):
+            with open(draft, "wb") as file:
+                pickler = pickle.Pickler(file)
+                pickler.dispatch_table = {DeniedPath: lambda rule: (_denied_path, rule[:3])}
+                pickler.dump(self)
+            draft.replace(draft.with_name(UNFINISHED))
 
-    @classmethod
-    def recover(cls, saved: bytes, scratch: Path) -> None:
-        """In another process. How the copies stood at the last sync is lost, so only their new commits are kept."""
-        policy, unwritable, unlisted, known, copies = pickle.loads(saved)
-        policy.denied = DeniedPaths(
-            rule._replace(matches=glob_matcher(*rule.globs, *(f"{each}/**" for each in rule.globs)))
-            for rule in policy.denied
-        )
-        self = cls(policy, scratch, [])
-        self._unwritable, self._unlisted, repositories = unwritable, unlisted, self.repositories
-        repositories.trusted, repositories.gitfiles, repositories.made, repositories.runs_from = known
-        for folder, (tree, path) in copies.items():
-            repositories.rescue(folder, tree, path)
-        self._clean_up(only_if_quiet=False)
+    @staticmethod
+    def recover(saved: Path) -> None:
+        """In another process, does the clean-up that a killed Seamline has left undone."""
+        self: Workspace = pickle.loads(saved.read_bytes())
+        self.watcher, self._lock = Watcher(), threading.Lock()
+        self._surveys = list(self._new_surveys())
+        self.finish(is_busy=True)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: each for name, each in vars(self).items() if name not in ("watcher", "_lock", "_surveys")}
 
     def _clean_up(self, *, only_if_quiet: bool) -> Found:
         self.repositories.sync(only_if_quiet=only_if_quiet)
@@ -165,10 +183,8 @@ class Workspace:
                 if not os.access(real.parent, os.W_OK):
                     nofollow.open_to_owner(real.parent)
                 with nofollow.anchored(real) as name:
-                    shutil.move(name, Path(tempfile.mkdtemp(dir=removed), path.name))
-                self._tell(
-                    f"{self.policy.shown(path)} was removed, since {reason}. The user can find it under {removed}."
-                )
+                    shutil.move(name, place := Path(tempfile.mkdtemp(dir=removed), path.name))
+                self._tell(f"{self.policy.shown(path)} was removed, since {reason}. The user can find it at {place}.")
         except OSError as error:
             self._tell(f"{self.policy.shown(path)} is new, and could not be removed, though {reason}: {error}.")
 
@@ -177,3 +193,8 @@ class Workspace:
             self._told.add(note)
             self.notes.append(note)
             logging.getLogger("seamline").warning("%s", note)
+
+
+def _denied_path(action: Literal["read", "write"], text: str, globs: Sequence[str]) -> DeniedPath:
+    """A rule's function cannot be pickled, so it is made again from the globs."""
+    return DeniedPath(action, text, globs, glob_matcher(*globs, *(f"{each}/**" for each in globs)))

@@ -21,6 +21,8 @@ _SHARED = {
     r"submodule\.(.+\.)?(active|branch|ignore|shallow)": r".*",
     r"submodule\..+\.update": r"checkout|rebase|merge|none",
     r"core\.sparsecheckout(cone)?|index\.sparse": r".*",
+    r"extensions\.worktreeconfig": r"true",  # `git sparse-checkout` sets these two.
+    r"core\.repositoryformatversion": r"1",
 }
 # These are harmless in a new repository, but a command does not get to change them in one of the user's.
 _INITIAL = {
@@ -43,40 +45,55 @@ class SharedConfig:
         self.real = parse(git, content)
         self._parsed = content
         # Where the user's pushes go must not change behind their back.
-        self._destinations = {key: values for key, values in self.real.items() if _DESTINATION.fullmatch(key)}
+        self._destinations = _destinations(self.real, known={})
         self._inside: Settings = {}
         self._carrying: Settings = {}
 
     def for_sandbox(self, content: bytes, *, is_main: bool) -> bytes:
         settings = self.real if content == self._parsed else parse(self.git, content)
-        shown = dict(settings) if self.shows_secrets else _without_secrets(settings)
-        shown.pop("extensions.refstorage", None)
-        if "core.sparsecheckout" in shown:  # Or git would clear the marks on hidden files.
-            shown["sparse.expectfilesoutsideofpatterns"] = ["true"]
+        shown = self._shown(settings)
         if is_main:
+            self._destinations |= _destinations(settings, known=self.real)
             self.real, self._parsed, self._inside = settings, content, shown
         return content if shown == settings else written(shown)
 
     def from_sandbox(self, inside: bytes, real: bytes, tell: Callable[[str], None]) -> bytes:
-        ours = self._carrying = parse(self.git, inside)
-        if any("." not in key for key in ours) or _VERSION in self._inside.keys() - ours.keys():
+        self._carrying = parse(self.git, inside)
+        if _VERSION in self._inside.keys() - self._carrying.keys():
+            raise GitFailed("it is damaged")
+        return _edited(self.git, real, self._harmless_changes(self._inside, self._carrying, tell))
+
+    def of_worktree(self, inside: bytes, real: bytes, tell: Callable[[str], None]) -> bytes:
+        """As `from_sandbox`, for a `config.worktree` that has not changed outside."""
+        before = self._shown(parse(self.git, real))
+        return _edited(self.git, real, self._harmless_changes(before, parse(self.git, inside), tell))
+
+    def carried(self, real: bytes) -> None:
+        self.real, self._parsed, self._inside = parse(self.git, real), real, self._carrying
+
+    def _shown(self, settings: Settings) -> Settings:
+        shown = dict(settings) if self.shows_secrets else _without_secrets(settings)
+        shown.pop("extensions.refstorage", None)
+        if "core.sparsecheckout" in shown:  # Or git would clear the marks on hidden files.
+            shown["sparse.expectfilesoutsideofpatterns"] = ["true"]
+        return shown
+
+    def _harmless_changes(self, before: Settings, after: Settings, tell: Callable[[str], None]) -> Settings:
+        if any("." not in key for key in after):
             raise GitFailed("it is damaged")
         # A remote that is renamed gets its password back.
         originals = {_without_login(value): value for values in self.real.values() for value in values}
         changes, private = {}, []
-        for key in {**self._inside, **ours}:
-            if ours.get(key) != self._inside.get(key):
-                values = [originals.get(value, value) for value in ours.get(key, [])]
+        for key in {**before, **after}:
+            if after.get(key) != before.get(key):
+                values = [originals.get(value, value) for value in after.get(key, [])]
                 if is_harmless(key, values) and not (values and values != self._destinations.get(key, values)):
                     changes[key] = values
                 else:
                     private.append(key)
         if private:
             tell(f"the change to {', '.join(private[:10])} in the config holds only inside the sandbox.")
-        return _edited(self.git, real, changes)
-
-    def carried(self, real: bytes) -> None:
-        self.real, self._parsed, self._inside = parse(self.git, real), real, self._carrying
+        return changes
 
 
 def parse(git: Git, content: bytes) -> Settings:
@@ -106,6 +123,10 @@ def is_harmless(key: str, values: list[str], *, is_new_repository: bool = False)
     rules = [*_SHARED.items(), *(_INITIAL.items() if is_new_repository else ())]
     allowed = [pattern for keys, pattern in rules if re.fullmatch(keys, key)]
     return bool(allowed) and all(any(re.fullmatch(each, value, re.DOTALL) for each in allowed) for value in values)
+
+
+def _destinations(settings: Settings, known: Settings) -> Settings:
+    return {key: each for key, each in settings.items() if _DESTINATION.fullmatch(key) and each != known.get(key)}
 
 
 def _without_login(text: str) -> str:

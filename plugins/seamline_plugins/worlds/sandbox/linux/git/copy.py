@@ -34,11 +34,13 @@ from seamline_plugins.worlds.sandbox.policy import Policy
 
 # Besides refs and reflogs, only these files leave the sandbox.
 _CARRIED = re.compile(
-    rf"{WORKTREE}([A-Z_]+|index|sharedindex\.\w+|info/sparse-checkout|{OPERATION})|info/(exclude|attributes)"
-    r"|shallow|config|rr-cache/\w+/\w+image(\.\d+)?|worktrees/[^/]+/(gitdir|commondir|locked)"
+    rf"{WORKTREE}([A-Z_]+|index|sharedindex\.\w+|info/sparse-checkout|config\.worktree|{OPERATION})"
+    r"|info/(exclude|attributes)|shallow|config|rr-cache/\w+/\w+image(\.\d+)?|worktrees/[^/]+/(gitdir|commondir|locked)"
 )
 _INDEX = re.compile(f"{WORKTREE}index")
 _ALTERNATES = "objects/info/alternates"
+_BORROWED_OBJECTS = f"../{ORIGINAL}/objects\n".encode()  # Relative, so that a backup of the copy is a whole repository.
+_SCRATCH_FOLDERS = ("lost-found", "subtree-cache")  # Git fails if it cannot write in these.
 _PACKED_REFS = b"# pack-refs with:"
 _BUSY_SECONDS = 0.1
 _EXCLUDE = "info/exclude"
@@ -51,29 +53,18 @@ def can_copy(folder: Path) -> bool:
     return is_whole and not any(os.path.islink(folder / name) for name in parts)
 
 
-def real_folder(git: Git) -> GitFolder:
-    return ReftableFolder(git) if os.path.isdir(git.folder / "reftable") else GitFolder(git.folder)
-
-
-def rescue(git: Git, copy: Path, seen: State, tell: Callable[[str], None]) -> None:
-    """For a copy that cannot be synced. Its new commits are kept, and nothing else of it."""
-    with suppress(OSError):
-        objects.carry(git, copy)
-        known = refs.tips(refs.refs_in((real := real_folder(git)).scan()))
-        new = {value: name for name, value in refs.refs_in(GitFolder(copy).scan()).items() if value != seen.get(name)}
-        sound = objects.complete(git, refs.tips({id: id for id in new}) - known, known)
-        refs.keep(git, real, {id: new[id] for id in sound}, known, tell)
-
-
 class GitCopy:
     def __init__(self, git: Git, tree: Path, policy: Policy, tell: Callable[[str], None]) -> None:
         self.git, self.tree, self.policy = git, tree, policy
-        self.tell: Callable[[str], None] = lambda note: tell(f"In {policy.shown(git.folder)}: {note}")
-        self.real = real_folder(git)
+        self._tell = tell
+        self.real = ReftableFolder(git) if os.path.isdir(git.folder / "reftable") else GitFolder(git.folder)
         self.config = SharedConfig(git, self.real.read("config"), shows_secrets=git.folder / "config" in policy.opened)
         self.readable = ReadableObjects(git, policy)
         self._hidden: Collection[Path] = ()
         self._start_afresh()
+
+    def tell(self, note: str) -> None:
+        self._tell(f"In {self.policy.shown(self.git.folder)}: {note}")
 
     def _start_afresh(self) -> None:
         path = Path(tempfile.mkdtemp(dir=self.git.scratch))
@@ -83,13 +74,12 @@ class GitCopy:
             hooks.mkdir()
         others = {entry.name for entry in os.scandir(self.real.path) if entry.is_dir(follow_symlinks=False)}
         self._borrowed = {
-            f"{ORIGINAL}/{name}" if name in ("objects", "lfs") else name: self.real.path / name
-            for name in sorted(others.difference(FOLDERS, ["modules", "reftable", ORIGINAL]))
+            f"{ORIGINAL}/{name}" if name in ("objects", "lfs", ORIGINAL) else name: self.real.path / name
+            for name in sorted(others.difference(FOLDERS, _SCRATCH_FOLDERS, ["modules", "reftable"]))
         }
         for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", *self._borrowed):
             (path / name).mkdir(parents=True)
-        self._alternates = os.fsencode(f"{self.real.path}/{ORIGINAL}/objects\n")
-        (path / _ALTERNATES).write_bytes(self._alternates)
+        (path / _ALTERNATES).write_bytes(_BORROWED_OBJECTS)
         real = self.real.scan()
         # One file for all the refs, since there may be thousands. Nor do the reflogs of remote branches come along.
         packable = (each for each in refs.refs_in(real).items() if re.match("refs/(heads|tags|remotes)/", each[0]))
@@ -123,13 +113,16 @@ class GitCopy:
                 trees[prefix] = self._gitfile(self.real, prefix).parent
         return trees
 
-    def sync(self, hidden: Collection[Path] | None = None, *, only_if_quiet: bool = False) -> None:
-        """`hidden` has the paths that the sandbox cannot read. A copy is quiet if it is as it was at the last call."""
+    def sync(self, hidden: Collection[Path] | None = None, *, only_if_quiet: bool = False) -> bool:
+        """`hidden` has the paths that the sandbox cannot read. A copy is quiet if it is as it was at the last call.
+
+        Gives whether either side may have been changed.
+        """
         if hidden is not None and hidden != self._hidden:
             self._hidden = hidden
             self.sides.stale |= {_EXCLUDE, *filter(_INDEX.fullmatch, self.sides.seen_real)}
         if not (self.sides.stale or self.copy.may_have_changed() or self.real.may_have_changed()):
-            return
+            return False
         before = self.sides.inside
         try:
             self.sides.inside = self.copy.scan()
@@ -143,18 +136,25 @@ class GitCopy:
         is_changing = self.copy.is_locked or (self.sides.inside not in (before, self.sides.seen_inside))
         if only_if_quiet and is_changing:
             self.copy.forget()
-            return
+            return False
         if not is_whole:
             self.tell("a command damaged the sandbox's copy. The real folder is unharmed, and has been copied anew.")
-            rescue(self.git, self.copy.path, self.sides.seen_inside, self.tell)
+            self._keep_new_commits()
             self._start_afresh()
         elif self.is_writable:
             self._carry_out()
             if self.sides.waiting and not only_if_quiet:  # As when an editor has just refreshed the index.
                 self._carry_out()
-                for name, error in self.sides.waiting.items():
-                    self.tell(f"the change to {name} has not left the sandbox yet: {error}.")
         self._copy_in(self.real.scan())
+        return True
+
+    def report_waiting(self, *, is_closing: bool) -> None:
+        for name, error in self.sides.waiting.items():
+            if not is_closing:
+                self.tell(f"the change to {name} has not left the sandbox yet: {error}.")
+            else:
+                advice = " Run `git reset` to match the index to the latest commit." * bool(_INDEX.fullmatch(name))
+                self.tell(f"the sandbox has ended without its change to {name}: {error}.{advice}")
 
     def tracked_and_hidden(self) -> Iterator[Path]:
         marked = {name.removesuffix("index"): index.marked for name, index in self._indexes.items() if index.marked}
@@ -169,13 +169,25 @@ class GitCopy:
         return (
             all(name in self.sides.inside for name in ("HEAD", "config", "logs/HEAD") if name in self.sides.seen_inside)
             and os.path.isdir(self.copy.path / "refs")
-            and self.copy.read(_ALTERNATES).startswith(self._alternates)
+            and self.copy.read(_ALTERNATES).startswith(_BORROWED_OBJECTS)
             and self.copy.read("packed-refs").startswith(_PACKED_REFS)
         )
 
+    def _keep_new_commits(self) -> None:
+        """Nothing else is taken from a damaged copy."""
+        with suppress(OSError):
+            objects.carry(self.git, self.copy.path)
+            known, seen = refs.tips(refs.refs_in(self.real.scan())), self.sides.seen_inside
+            new = {id: name for name, id in refs.refs_in(self.copy.scan()).items() if id != seen.get(name)}
+            sound = objects.complete(self.git, refs.tips({id: id for id in new}) - known, known)
+            refs.keep(self.git, self.real, {id: new[id] for id in sound}, known, self.tell)
+
     def _carry_out(self) -> None:
         self.sides.waiting.clear()
-        objects.carry(self.git, self.copy.path, also_to=self.readable.folder)
+        with self.sides.retrying("objects"):
+            objects.carry(self.git, self.copy.path, also_to=self.readable.folder)
+        if self.sides.waiting:  # All else may need those objects.
+            return
         changed = set(filter(self._may_leave, differences(self.sides.inside, self.sides.seen_inside)))
         real = self.real.scan() if changed else {}
         # The shared part of an index, and the ends of a shallow history, are needed to check the rest.
@@ -216,7 +228,8 @@ class GitCopy:
             sides.agree(name, None, None)
             return
         has_clashed = real.get(name) != sides.seen_real.get(name)
-        if (has_clashed and not (is_index or name == "config")) or (not stamp and (is_index or "sharedindex." in name)):
+        is_needed = is_index or "sharedindex." in name or name.endswith("config.worktree")
+        if (has_clashed and not (is_index or name == "config")) or (is_needed and not stamp):
             sides.undo(name)
             return
         try:
@@ -238,6 +251,8 @@ class GitCopy:
             return self._index(name).from_sandbox(content, self.real.read(name))
         if name == "config":
             return self.config.from_sandbox(content, self.real.read(name), self.tell)
+        if name.endswith("config.worktree"):
+            return self.config.of_worktree(content, self.real.read(name), self.tell)
         if name == "shallow":
             ends = objects.without_parents(self.git, {*os.fsdecode(content + b" " + self.real.read(name)).split()})
             return "".join(f"{id}\n" for id in ends).encode() or None

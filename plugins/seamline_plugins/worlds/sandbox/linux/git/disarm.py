@@ -105,13 +105,15 @@ def _replace(path: Path, content: bytes) -> str:
 def _stop_borrowing(objects: Path, borrowed: Borrowed) -> None:
     """A clone of a repository in the sandbox borrows objects from a mount that does not exist outside."""
     lines = os.fsdecode(_plain(alternates := objects / "info/alternates") or b"").splitlines()
-    mounts = [line for line in lines if line.endswith(f"/{ORIGINAL}/objects")]
-    for line in mounts:
-        if source := borrowed(Path(line)):
-            for folder in (*source.glob("[0-9a-f][0-9a-f]"), source / "pack"):
-                nofollow.copy_tree(folder, objects / folder.name)
+    mounts = [line for line in lines if line.startswith("/") and line.endswith(f"/{ORIGINAL}/objects")]
+    lines = [line for line in lines if line not in mounts]
+    for source in filter(None, (borrowed(Path(line)) for line in mounts)):
+        for folder in (*source.glob("[0-9a-f][0-9a-f]"), source / "pack"):
+            nofollow.copy_tree(folder, objects / folder.name)
+        further = os.fsdecode(nofollow.read(source / "info/alternates")).splitlines()
+        lines += [os.path.normpath(source / line) for line in further]
     if mounts:
         nofollow.remove(alternates)
-        if others := "".join(f"{line}\n" for line in lines if line not in mounts):
+        if others := "".join(f"{line}\n" for line in lines):
             with nofollow.opened(alternates, "xb") as file:
                 file.write(os.fsencode(others))

@@ -4,11 +4,15 @@ Git inside cannot read hidden files. Their entries are marked skip-worktree ther
 """
 
 import os
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from seamline_plugins.worlds.sandbox.linux.git import objects
 from seamline_plugins.worlds.sandbox.linux.git.program import Git, GitFailed
+
+# Git checks a path when it adds it to the index, but not when it writes the file of an entry that is already there.
+_OUTSIDE_THE_TREE = re.compile(rb"(?i)^/|(^|/)(\.\.|\.git)(/|$)")
 
 
 class Index:
@@ -33,6 +37,8 @@ class Index:
         if not inside:
             raise GitFailed("it is empty")
         ours, base = self._entries(inside), self._entries(self._base)
+        if any(_OUTSIDE_THE_TREE.search(_path(entry)) for entry in ours - base):
+            raise GitFailed("it has a path outside the work tree")
         # Submodules, and the files outside a sparse checkout, need no object here.
         added = (entry.split(maxsplit=3) for entry in ours - base)
         needed = {id.decode() for tag, mode, id, _ in added if mode != b"160000" and tag != b"S"}

@@ -1,5 +1,6 @@
 """Moves new objects from the sandbox's copy to the real git folder. Each is checked, and none is ever replaced."""
 
+import errno
 import hashlib
 import os
 import re
@@ -21,6 +22,7 @@ def carry(git: Git, copy: Path, also_to: Path | None = None) -> None:
     """What has been carried is removed from the copy, where git then finds it among the borrowed objects.
 
     `also_to` is the folder that the copy borrows from, if that is not the real one.
+    Raises `OSError` if the disk is full.
     """
 
     def retire(*files: Path) -> None:
@@ -28,7 +30,8 @@ def carry(git: Git, copy: Path, also_to: Path | None = None) -> None:
             if also_to and not os.path.lexists(kept := also_to / file.relative_to(copy)):
                 with suppress(OSError), nofollow.opened(file) as source, nofollow.opened(kept, "xb") as target:
                     shutil.copyfileobj(source, target)
-            nofollow.remove(file)
+            with suppress(PermissionError):  # A command may have made the copy read-only.
+                nofollow.remove(file)
 
     for file in copy.glob("objects/[0-9a-f][0-9a-f]/*"):
         id, target = file.parent.name + file.name, git.folder / file.relative_to(copy)
@@ -42,7 +45,8 @@ def carry(git: Git, copy: Path, also_to: Path | None = None) -> None:
         try:
             with nofollow.opened(index.with_suffix(".pack")) as pack:
                 git("index-pack", "--stdin", *promised, input=pack)
-        except OSError:  # It stays, since the disk may be full. The refs that need it are refused.
+        except OSError as error:  # It stays, and the refs that need it are refused.
+            _raise_if_disk_is_full(error)
             continue
         retire(index.with_suffix(".pack"), index)
         for file in (*index.parent.glob(f"{index.stem}.*"), *index.parent.glob("multi-pack-index*")):
@@ -96,11 +100,18 @@ def _copy_checked(file: Path, target: Path, id: str, *, is_compressed: bool) -> 
                 os.fchmod(copy.fileno(), os.fstat(copy.fileno()).st_mode & 0o444)
             if _digest(draft, "sha1" if len(id) == 40 else "sha256", is_compressed) == id:
                 nofollow.rename(draft, target)
-        except OSError:  # It stays, as a pack would.
+        except OSError as error:  # It stays, as a pack would.
+            _raise_if_disk_is_full(error)
             return False
         finally:
             nofollow.remove(draft)
     return True
+
+
+def _raise_if_disk_is_full(error: OSError) -> None:
+    """By its text, since git gives no more than that."""
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+        raise error
 
 
 def _digest(path: Path, algorithm: str, is_compressed: bool) -> str | None:

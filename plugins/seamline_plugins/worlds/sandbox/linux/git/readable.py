@@ -34,6 +34,10 @@ class ReadableObjects:
         self._denied: set[str] = set()
         self._stored: set[str] = set()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """The sets can be very large, and the clean-up after a crash needs none of them."""
+        return ReadableObjects, (self.git, self.policy)
+
     def place_for(self, source: Path) -> Path:
         """What stands in for the real objects. Those of git-lfs are left out."""
         assert self.folder

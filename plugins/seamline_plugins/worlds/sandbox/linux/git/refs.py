@@ -111,8 +111,20 @@ class SharedRefs:
             elif not found.keys() >= {*deleted}:
                 found |= dict.fromkeys(deleted, f"{real[heads[0]][5:]} is checked out, and would be gone")
             else:
-                return dict.fromkeys(changes, "HEAD would lead nowhere") | found
+                return dict.fromkeys(changes.keys() - {STASH}, "HEAD would lead nowhere") | found
+        after = real | {name: each for name, each in changes.items() if name not in found} | {STASH: None}
+        if objects.unreachable(self.git, self._erased_from_reflog(real), tips(after)):
+            reason = "the checked-out commit was dropped and also erased from the reflog, which only the user may do"
+            return dict.fromkeys(changes.keys() - {STASH}, reason) | found
         return found
+
+    def _erased_from_reflog(self, real: dict[str, str]) -> set[str]:
+        """An amend, a reset or a rebase leaves the commit that was checked out in the reflog. A purge does not."""
+        return {
+            id
+            for head, id in _checked_out(real).items()
+            if id not in ids_in(log_lines(self.copy, head)) and id in ids_in(log_lines(self.real, head))
+        }
 
     def _drops_commits_without_git(self, ref: str, old: str | None, new: str) -> bool:
         seen = self.sides.seen_inside.get(log_of(ref))
@@ -190,16 +202,17 @@ def _above(name: str) -> list[str]:
     return [name[: slash.start()] for slash in re.finditer("/", name)]
 
 
+def _checked_out(refs: Mapping[str, str | None]) -> dict[str, str]:
+    """The commit of each HEAD that has one."""
+    heads = {name: value or "" for name, value in refs.items() if re.fullmatch(f"{WORKTREE}HEAD", name)}
+    commits = {head: refs.get(value[5:]) if value.startswith("ref: ") else value for head, value in heads.items()}
+    return {head: id for head, id in commits.items() if id}
+
+
 def _emptied_heads(changes: Changes, real: Mapping[str, str]) -> list[str]:
     """The HEADs that have a commit, and would be left on a branch that does not exist."""
-
-    def commit(refs: Mapping[str, str | None], head: str) -> str | None:
-        value = refs.get(head) or ""
-        return refs.get(value[5:]) if value.startswith("ref: ") else value
-
     after = {**real, **changes}
-    heads = (name for name in real if re.fullmatch(f"{WORKTREE}HEAD", name) and after[name])
-    return [head for head in heads if commit(real, head) and not commit(after, head)]
+    return sorted(head for head in _checked_out(real).keys() - _checked_out(after).keys() if after[head])
 
 
 def keep(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from contextlib import suppress
 
 from seamline_plugins.worlds.sandbox.linux import nofollow
@@ -107,4 +108,4 @@ def _is_in_table(name: str) -> bool:
 
 
 def _version(name: str, value: str) -> str | nofollow.Stamp:
-    return value if is_ref(name) else (hash(value), 0, len(value))
+    return value if is_ref(name) else (zlib.crc32(os.fsencode(value)), 0, len(value))

@@ -10,7 +10,7 @@ from pathlib import Path
 from seamline.git_config import git_runs_from
 from seamline.world import Unreachable
 from seamline_plugins.worlds.sandbox.linux import nofollow
-from seamline_plugins.worlds.sandbox.linux.git.copy import GitCopy, can_copy, rescue
+from seamline_plugins.worlds.sandbox.linux.git.copy import GitCopy, can_copy
 from seamline_plugins.worlds.sandbox.linux.git.disarm import disarm, set_aside, target_of
 from seamline_plugins.worlds.sandbox.linux.git.folder import GitFolder, submodules
 from seamline_plugins.worlds.sandbox.linux.git.program import Git
@@ -29,6 +29,7 @@ class Repositories:
         self.trusted: dict[Path, Inode | None] = {}  # With their inodes. No command has been able to change them.
         self.gitfiles: dict[Path, Path | None] = {}  # The same for `.git` files, with their targets.
         self.made: set[Path] = set()  # Those that appeared while a command ran.
+        self.has_synced = False  # Since this was last cleared.
         self._vetted: dict[Path, object] = {}
         self.runs_from: dict[Path, tuple[object, list[Path]]] = {}
 
@@ -76,14 +77,7 @@ class Repositories:
         for folder, copy in list(self.copies.items()):
             if self.trusted.get(folder, False) == _inode(folder):
                 with self._reporting(folder):
-                    copy.sync(hidden, only_if_quiet=only_if_quiet)
-
-    def rescue(self, folder: Path, tree: Path, copy: Path) -> None:
-        if self.trusted.get(folder) == _inode(folder):
-            with self._reporting(folder):
-                self.copies[folder] = GitCopy(self._git(folder), tree, self.policy, self.tell)
-                if self.copies[folder].is_writable:
-                    rescue(self._git(folder), copy, {}, self.tell)
+                    self.has_synced |= copy.sync(hidden, only_if_quiet=only_if_quiet)
 
     def hide_denied_history(self) -> None:
         for folder, copy in self.copies.items():
