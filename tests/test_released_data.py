@@ -51,3 +51,13 @@ def test_a_batch_keeps_its_results_and_goes_on(box, model):
     box.write("tasks.jsonl", (box.work / "tasks.jsonl").read_text() + '{"id": "b", "task": "more"}\n')
     box.run("batch", "tasks.jsonl", "--out", "out.jsonl", *model.flags)
     assert [each["text"] for each in parse_lines((box.work / "out.jsonl").read_text())] == ["An old answer.", "done"]
+
+
+def test_the_stored_key_the_default_model_and_the_record_of_packages_are_used(box, model):
+    shutil.copytree(STORED / "settings", box.home / ".seamline", dirs_exist_ok=True)
+    (box.home / ".seamline/auth.json").chmod(0o600)
+    box.run("--set", f"openai-chat.routes.lab.base_url={model.url}", "go")
+    assert model.requests[0]["model"] == "saved"
+    assert model.headers[0]["authorization"] == "Bearer sk-dummy-stored-by-0-1-0"
+    box.write("p.yaml", "plugins: [{name: hi}]")
+    assert "acme==1.0" in box.run("--patch", "p.yaml", "go", status=2).stderr

@@ -140,12 +140,14 @@ def test_no_other_store_is_read_in_place_of_one_that_is_broken(box, model, text)
     assert ran.returncode and not ran.stdout
 
 
-def test_a_plugin_that_the_store_does_not_need_is_not_imported(box, model):
-    id = session_of(box, *model.flags, "real work")
+@pytest.mark.parametrize("store", ["jsonl", pytest.param("postgres", marks=NEEDS_POSTGRES)])
+def test_a_plugin_that_the_store_does_not_need_is_not_imported(box, model, request, store):
+    stored = ("--patch", "postgres") if store == "postgres" and request.getfixturevalue("database") else ()
+    id = session_of(box, *model.flags, *stored, "real work")
     in_home(box, "other.py", "open('imported', 'w').close()")
     in_home(box, "config.yaml", "plugins: [{name: ./other.py}, {name: ./gone.py}, {id: fs, name: ./other.py}]")
     for command in (["list"], ["show", id]):
-        assert "real work" in box.run("sessions", *command).stdout
+        assert "real work" in box.run("sessions", *command, *stored).stdout
     assert not (box.work / "imported").exists()
 
 

@@ -90,7 +90,7 @@ def _for_the_store(flags: Flags) -> Tree | None:
     if all(row in tree.plugins or row in tree.failed for row in rows):
         return tree
     providers = tree.registry("sessions", profile.root).rows("provider")
-    if [row.id for row in providers] != ["sessions"] or any("sessions" in entries_of(row.config) for row in rows):
+    if len(providers) != 1 or any("sessions" in entries_of(row.config) for row in rows):
         return None
     needed = tree.with_foundations(providers)
     stands_alone = needed == providers or all(tree.loader.is_shipped(row.name or "") for row in needed)

@@ -18,6 +18,7 @@ from seamline.machine.process import Supervised
 from seamline.machine.programs import Programs, without_credentials
 from seamline.machine.searching import SECONDS_PER_SEARCH
 
+PAGE_NAMES = 20_000
 PAGE_ITEMS = 2000
 Send = Callable[..., None]
 
@@ -29,6 +30,7 @@ class Guest:
         self.disk, self.programs = Disk(workspace, seamline_home), Programs(workspace)
         self.relays: dict[int, Relay] = {}
         self.listings: dict[int, AsyncGenerator[Any, None]] = {}
+        self.searches: set[int] = set()  # Those of the listings that are scans with a pattern.
         disk = self.disk
         self.methods: dict[str, Callable[..., Any]] = {
             method.__name__: method
@@ -51,19 +53,23 @@ class Guest:
         self, id: int, root: str, include: list[str], depth: int | None, pattern: str | None
     ) -> tuple[list[Any], bool]:
         self.listings[id] = self.disk.scan(root, any_of(include), depth, pattern, _finder, in_thread=pattern is None)
+        if pattern is not None:
+            self.searches.add(id)
         return await self.more(id)
 
     async def more(self, id: int) -> tuple[list[Any], bool]:
         """A page, and whether another follows. Pages are long, since each costs a round trip."""
-        page = []
+        page, names = [], 0
         async for item in self.listings[id]:
             page.append(item)
-            if len(page) == PAGE_ITEMS:
+            names += id in self.searches and item[1] == "listed"  # A search names each file, and few of them match.
+            if len(page) - names == PAGE_ITEMS or names == PAGE_NAMES:
                 return page, True
         return page, False
 
     def enough(self, id: int) -> None:
         self.listings.pop(id, None)
+        self.searches.discard(id)
 
     async def spawn(self, id: int, argv: list[str], launch: dict[str, Any]) -> None:
         process = await self.programs.spawn(argv, **{**launch, "env": {**self.env, **launch["env"]}})
