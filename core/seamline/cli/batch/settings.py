@@ -34,7 +34,7 @@ _SHAPE_NO_ANSWER = (
     "temporal",
 )
 _OF_THE_AGENT = ("system", "temperature", "top_p", "stop", "json_mode", "parallel_tools", "max_tokens")
-_NOT_OF_A_REQUEST = r"key|_env$|timeout|^(base_url|oauth|headers|retries|catalog|cost|name|overflow|profile)$"
+_NOT_OF_A_REQUEST = r"key|_env$|timeout|^(base_url|oauth|headers|retries|catalog|cost|name|overflow|profile|replies)$"
 _OF_THE_ROUTE = ("base_url", "protocol", "route")
 
 
