@@ -149,6 +149,7 @@ def test_other_secrets_of_a_private_file_are_masked_everywhere(line, value):
 @pytest.mark.parametrize(
     ("line", "code"),
     [
+        ("REQUIRE_PASSWORD=true", "REQUIRE_PASSWORD=true"),
         ("# The password used by the app", "the password used here"),
         ("url = https://acme-corp@dev.example/r.git", "https://acme-corp.example"),
         ("JWT_TOKEN=eyJhbGciOiJIUzI1NiJ9.eyJhIjoxfQ.x9Kq2mZ7pL4w", "eyJhbGciOiJIUzI1NiJ9.other.token"),

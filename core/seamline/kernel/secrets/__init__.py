@@ -262,10 +262,10 @@ def _in_environment(environment: Mapping[str, str], hidden: set[str]) -> Iterato
             yield from _secrets_of(value)
         elif not recognizing.is_secret(name, value):
             yield from _in_urls(value)
+        elif is_distinctive(value) and recognizing.is_plain_words(value):
+            yield Secret(value, after=f"{name}=")
         else:
-            yield from (
-                recognizing.placed(f"{name}=", value) if recognizing.is_plain_words(value) else _secrets_of(value)
-            )
+            yield from _secrets_of(value)
 
 
 def _stored_keys(content: bytes) -> list[str]:

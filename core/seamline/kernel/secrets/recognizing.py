@@ -34,7 +34,7 @@ _HARMLESS_BEGINNINGS = """no max per eos bos pad unk stop page sort cache partit
     first second single multi"""
 _STOCK_PASSWORDS = "password passwd pass secret postgres mysql root admin guest user test example changeme token-abc"
 _PLACEHOLDER_WORDS = """sk api key no not none needed required empty dummy fake test local your here change me this in
-    production placeholder example goes to be set lm studio ollama any anything unused"""
+    production placeholder example goes to be set lm studio ollama any anything unused true false null"""
 
 
 class Secret(NamedTuple):
