@@ -457,6 +457,29 @@ async def test_a_repository_whose_refs_are_in_a_reftable_works_too(box, outside,
     assert outside("git status -sb -uno; git -C tree log -1 --format=%s") == "## clash\nUU a\nin-tree"
 
 
+@long
+async def test_a_named_pipe_in_a_new_repository_does_not_hang_the_session(outside):
+    make = "git init -qb main sub; git -C sub commit -qm x --allow-empty; mkfifo sub/.git/shallow"
+    *_, last = await inside(make, f"echo {'1' * 40} > sub/.git/refs/heads/new", "echo finished")
+    assert last == "finished"
+
+
+@long
+async def test_large_file_objects_leave_the_sandbox_if_they_match_their_names(outside):
+    outside(HISTORY)
+    good, bad = (f".git/lfs/objects/{id[:2]}/{id[2:4]}/{id}" for id in (hashlib.sha256(b"x\n").hexdigest(), "0" * 64))
+    await inside(f"mkdir -p $(dirname {good} {bad}); echo x | tee {good} {bad}")
+    assert outside("find .git/lfs -type f") == good
+
+
+@long
+async def test_a_readable_file_is_not_hidden_from_git_because_a_denied_file_has_the_same_content(box, outside):
+    box.write("secrets/LICENSE", "same\n")
+    box.write("LICENSE", "same\n")
+    outside(HISTORY)
+    assert await inside("git show HEAD:LICENSE", set={"approvals.deny.read": ["secrets"]}) == ["same"]
+
+
 KINDS = {
     "split index": "git config core.splitIndex true; git update-index --split-index --index-version 4",
     "sparse": "git sparse-checkout set --sparse-index kept",

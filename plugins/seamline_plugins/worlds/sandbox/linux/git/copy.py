@@ -47,10 +47,19 @@ _EXCLUDE = "info/exclude"
 
 
 def can_copy(folder: Path) -> bool:
-    """A link among its parts would lead the writes elsewhere."""
+    """A link among its parts would lead the writes elsewhere, and git would wait for ever to read a named pipe."""
     parts = ("HEAD", "config", "objects", "packed-refs", "reftable", *FOLDERS)
     is_whole = os.path.isfile(folder / "HEAD") and os.path.isdir(folder / "objects")
-    return is_whole and not any(os.path.islink(folder / name) for name in parts)
+    return is_whole and not any(os.path.islink(folder / name) for name in parts) and not _has_pipe(str(folder))
+
+
+def _has_pipe(folder: str) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return any(
+            _has_pipe(each.path) if each.is_dir(follow_symlinks=False) else not each.is_file() and Path(each).is_fifo()
+            for each in entries
+        )
+    return False
 
 
 class GitCopy:

@@ -12,6 +12,7 @@ _ENVIRONMENT = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_LITERAL_PATHSPECS": "1",
 }
+_MAX_SECONDS = 600
 _SETTINGS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "core.bare=false")
 
 
@@ -30,15 +31,19 @@ class Git:
         places = {"GIT_DIR": self.folder, "GIT_WORK_TREE": empty, "GIT_INDEX_FILE": index or empty / "index"}
         if arguments[0] == "config":  # It is always given a file, and the folder's own may not be safe to read yet.
             places = {"GIT_DIR": Path(os.devnull)}
-        done = subprocess.run(
-            [self.program, *_SETTINGS, *arguments],
-            input=input if isinstance(input, bytes) else None,
-            stdin=None if isinstance(input, bytes) else input,
-            capture_output=True,
-            cwd=empty,
-            env=_ENVIRONMENT | {name: str(path) for name, path in places.items()},
-            start_new_session=True,  # Ctrl-C must not end it halfway.
-        )
+        try:
+            done = subprocess.run(
+                [self.program, *_SETTINGS, *arguments],
+                input=input if isinstance(input, bytes) else None,
+                stdin=None if isinstance(input, bytes) else input,
+                capture_output=True,
+                cwd=empty,
+                env=_ENVIRONMENT | {name: str(path) for name, path in places.items()},
+                start_new_session=True,  # Ctrl-C must not end it halfway.
+                timeout=_MAX_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise GitFailed(f"git {arguments[0]} took over {_MAX_SECONDS} seconds") from None
         if done.returncode:
             raise GitFailed(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()[:300]}")
         return done.stdout
