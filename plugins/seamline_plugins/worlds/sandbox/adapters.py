@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
 
-from seamline.fs import Entry, FileInfo, Match, Place
+from seamline.fs import Entry, FileInfo, Match, Place, is_private
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 from seamline_plugins.worlds.sandbox.cell import Cell
@@ -73,6 +73,8 @@ class Files:
         async with aclosing(cell.files.scan(session, root, include, depth, pattern)) as items:
             async for item in items:
                 is_name = isinstance(item, Entry) and (pattern is None or item.state in ("ignored", "link"))
+                if isinstance(item, Entry) and item.state == "listed":  # There are many, so the quick test goes first.
+                    is_name |= not (is_private(item.path) or item.path.startswith(str(cell.policy.state)))
                 if is_name or not cell.policy.hides(Path(item.path)):
                     yield item
                 elif isinstance(item, Entry) and item.state == "listed":
