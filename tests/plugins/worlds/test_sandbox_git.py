@@ -321,7 +321,7 @@ async def test_git_passes_over_hidden_files(box, outside):
 @long
 async def test_the_read_only_sandbox_shows_the_users_latest_state_and_no_password(box, outside):
     box.write(".npmrc", "tracked")
-    outside(f"{HISTORY}\ngit remote add origin https://me:hidden-value@example.invalid/r; echo new > a; touch .env")
+    outside(f"{HISTORY}\ngit remote add origin https://me:a/hidden-value@example.invalid/r; echo new > a; touch .env")
     outside("git config http.extraheader 'Authorization: hidden-value'")
     first, second = await inside(
         "git diff; git status --short; base64 .git/config | base64 -d | rev",

@@ -33,7 +33,7 @@ _INITIAL = {
 }
 _DESTINATION = re.compile(r"(remote|submodule)\..+\.url|branch\..+\.remote")
 _VERSION = "core.repositoryformatversion"
-_LOGIN = re.compile(r"(?i)(?<=://)[^/@\s]*:[^/\s]*@|(?<=https://)[^/\s]+@")
+_LOGIN = re.compile(r"(?i)(?<=://)[^/@\s]*:(?!\d+/)[^@\s]*@|(?<=https://)[^/\s]+@")
 _SECRET_KEY = re.compile(r".*\.(extraheader|\w*(pass|password|token|secret|apikey))")
 
 
