@@ -61,12 +61,12 @@ class Arrival:
 
     def _check_profile(self, given: Order) -> None:
         ctx, caller = self._ctx, given.caller
-        if lacking := ", ".join(sorted({*caller.guards} - {*order.guards_of(ctx)})):
-            advice = "Add that to the workers' profile, or name it in the caller's agent-loop.caller_only."
-            raise self._refusal("USAGE", f"lacks middleware that the caller's profile has: {lacking}", advice)
         if caller.world not in (None, world := order.world_of(ctx.fs)):
             advice = "Start the workers with the caller's --patch, or send the turn to another temporal.queue."
             raise self._refusal("USAGE", f'works in the world "{world}", not "{caller.world}"', advice)
+        if lacking := ", ".join(sorted({*caller.guards} - {*order.guards_of(ctx)})):
+            advice = "Add that to the workers' profile, or name it in the caller's agent-loop.caller_only."
+            raise self._refusal("USAGE", f"lacks middleware that the caller's profile has: {lacking}", advice)
         if given.model.startswith("adhoc/") and caller.adhoc not in (None, order.adhoc_of(ctx.llm)):
             advice = "Routes are the workers' own. Give it to them too, or name one of theirs with --model."
             raise self._refusal("USAGE", "was not started with this --base-url", advice)
