@@ -65,7 +65,7 @@ class Place(NamedTuple):
 
     def _is_named(self, pattern: str) -> bool:
         """The names of the workspace and the folders above it do not count."""
-        paths = (path for path in (self.path, self.requested) if path != self.workspace)
+        paths = {self.path, self.requested} - {self.workspace}
         return any(re.search(pattern, "/" + path.removeprefix(self.workspace + "/")) for path in paths)
 
 
@@ -150,7 +150,8 @@ class Fs(Seam[FileSystem]):
     ) -> Place:
         """Resolve a path from the model, and get the permit or raise `Denied`. Whoever is asked sees `detail`."""
         place = await self.resolve(session, path)
-        await session.permit(replace(await self.permit_for(session, action, place), detail=detail))
+        permit = await self.permit_for(session, action, place)
+        await session.permit(replace(permit, detail=detail) if detail else permit)
         return place
 
     async def permit_for(self, session: Session, action: Literal["read", "write"], place: Place) -> Permit:

@@ -22,6 +22,7 @@ MOST_FOLDERS = 1000
 MOST_ENTRIES = 2000  # Of one subfolder.
 MOST_OLD_FILES = 300
 GIT_SECONDS = 5
+_MAY_HOLD_SETTINGS = re.compile(r"^\.|^_netrc|env|credentials|secret")
 _NOT_SEARCHED = ("node_modules", "venv", "site-packages", "__pycache__", "vendor", "target")
 
 
@@ -96,8 +97,7 @@ class WorkspaceSecrets:
 def _holds_settings(path: str) -> bool:
     """Whether it is a private file with values in it. Keys in PEM form are masked by their look."""
     name = path.rpartition("/")[2]
-    may_be = name.startswith((".", "_netrc")) or "env" in name or "credentials" in name or "secret" in name
-    return may_be and is_private(f"/{name}")
+    return bool(_MAY_HOLD_SETTINGS.search(name)) and is_private(f"/{name}")
 
 
 @lru_cache(2 * MOST_FOLDERS)
@@ -107,7 +107,8 @@ def _listing(folder: str, most: int | None, version: int) -> tuple[list[str], li
     with os.scandir(folder) as entries:
         for entry in islice(entries, most):
             if not entry.is_dir(follow_symlinks=False):
-                files += [entry.path] if _holds_settings(entry.name) else []
+                if _MAY_HOLD_SETTINGS.search(entry.name) and is_private(f"/{entry.name}"):
+                    files.append(entry.path)
             elif entry.name[0] != "." and entry.name not in _NOT_SEARCHED:
                 subfolders.append(entry.path)
     return files, subfolders, os.path.exists(f"{folder}/.git")

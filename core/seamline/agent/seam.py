@@ -1,4 +1,6 @@
+import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from pydantic import ValidationError
@@ -183,15 +185,17 @@ class Agent(Seam[Runner]):
     def _adopted(self, session: Session) -> dict[str, Any]:
         return session.memo(self._registry, dict)
 
-    def _link(self, middleware: Entry, next: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        around = (entry for event in ("turn", "step") for entry in self._registry.middleware.get(event, []))
+    def chain(self, event: str, last: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        if event not in ("turn", "step"):
+            return super().chain(event, last)
+        for middleware in reversed(self._registry.middleware.get(event, [])):
+            last = partial(_checked, middleware, event, last)
+        return last
 
-        async def checked(work: Turn | Step) -> Any:
-            name, outcome = ("turn", Result) if isinstance(work, Turn) else ("step", Reply)
-            running = middleware.value(work, next)
-            if isinstance(running, Awaitable) and isinstance(returned := await running, outcome):
-                return returned
-            message = f'the agent/{name} middleware of "{middleware.row.id}" must end in "return await next({name})".'
-            raise SeamlineError("BAD_PLUGIN", message)
 
-        return checked if any(middleware is entry for entry in around) else super()._link(middleware, next)
+async def _checked(middleware: Entry, event: str, next: Callable[[Any], Any], work: Turn | Step) -> Any:
+    running = middleware.value(work, next)
+    if inspect.isawaitable(running) and isinstance(returned := await running, Result if event == "turn" else Reply):
+        return returned
+    message = f'the agent/{event} middleware of "{middleware.row.id}" must end in "return await next({event})".'
+    raise SeamlineError("BAD_PLUGIN", message)

@@ -1,5 +1,5 @@
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from seamline.kernel.errors import SeamlineError
@@ -35,7 +35,7 @@ class Step:
     @property
     def request(self) -> Request:
         """With the history as it stands now, so it shows a `history/replace` that was just appended."""
-        return replace(self.template, messages=tuple(self.session.history.messages), is_step=True)
+        return self.template._with(messages=tuple(self.session.history.messages), is_step=True)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,16 @@
 import os
+from functools import lru_cache
 from pathlib import Path
 
 from seamline.kernel.errors import SeamlineError
 
+_path = lru_cache(1)(Path)  # Each turn asks for the home, and making a Path is slow.
+
 
 def seamline_home() -> Path:
     """The folder of `config.yaml`, `auth.json`, `profiles/`, `models/` and `sessions/`. It may not exist yet."""
-    return Path(os.environ.get("SEAMLINE_HOME") or "~/.seamline").expanduser().absolute()
+    path = os.path.expanduser(os.environ.get("SEAMLINE_HOME") or "~/.seamline")
+    return _path(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
 
 
 def default_model_file() -> Path:

@@ -20,16 +20,16 @@ FORMAT = 1
 def installed(group: str) -> dict[str, list[metadata.EntryPoint]]:
     """Package by package, since `metadata.entry_points` parses every list there is, and fails with any of them."""
     found = defaultdict(list)
-    for entry in dict.fromkeys(entry for package in metadata.distributions() for entry in _entries(package, group)):
-        found[entry.name].append(entry)
+    for entry in (entry for package in metadata.distributions() for entry in _entries(package, group)):
+        if entry not in found[entry.name]:  # A folder may be on the path twice.
+            found[entry.name].append(entry)
     return dict(found)
 
 
 def _entries(package: metadata.Distribution, group: str) -> Iterable[metadata.EntryPoint]:
     try:
-        return (
-            package.entry_points.select(group=group) if group in (package.read_text("entry_points.txt") or "") else ()
-        )
+        has_group = group in (package.read_text("entry_points.txt") or "")
+        return [entry for entry in package.entry_points if entry.group == group] if has_group else ()
     except (TypeError, ValueError):
         logging.getLogger("seamline").warning("The entry points of %s cannot be read. Install it again.", package.name)
         return ()

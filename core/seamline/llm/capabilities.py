@@ -21,6 +21,8 @@ class Capabilities:
     thinking: Collection[Thinking] = ()  # For a model whose levels the catalog does not know.
 
     def narrowed_to(self, model: Model) -> Capabilities:
+        if model.inputs is None and model.levels is None:
+            return self
         inputs = ("image", "audio") if model.inputs is None else model.inputs
         return replace(
             self,

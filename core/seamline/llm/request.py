@@ -59,8 +59,14 @@ class Request:
     @property
     def options(self) -> Json:
         """The options, `thinking` among them, that are not at their defaults."""
-        values = {name: getattr(self, name) for name in _OPTIONS} | {"stop": list(self.stop) if self.stop else None}
-        return {name: value for name, value in values.items() if value is not getattr(Request, name)}
+        values, defaults = vars(self) | {"stop": list(self.stop) if self.stop else None}, vars(Request)
+        return {name: values[name] for name in _OPTIONS if values[name] is not defaults[name]}
+
+    def _with(self, **changes: object) -> Request:
+        """As `dataclasses.replace`, which is too slow for the several copies that each step makes."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
 
     def rough_tokens(self) -> int:
         """A guess that needs no tokenizer: a token for four characters, and 1,500 for an image or a recording."""

@@ -186,7 +186,7 @@ class Llm(Seam[LlmAdapter]):
         record = Record(request.session, request, source, keeps_chunks) if request.session else None
         make = partial(GivenMessages, source)
         messages = request.session.memo((GivenMessages, source), make) if request.session else make()
-        given = replace(request, messages=messages.of(request.messages))
+        given = request._with(messages=messages.of(request.messages))
         cost = self.model(request.route, request.model).cost
         price = partial(cost.of, long_cache=request.cache == "long") if cost else None
         return framed(lambda: adapter.stream(given), source, request.idle_timeout, record, price)
@@ -194,7 +194,7 @@ class Llm(Seam[LlmAdapter]):
     def _within_capabilities(self, request: Request) -> Request:
         capabilities = self.capabilities(request.route, request.model)
         media = request.session.memo(MediaMessages, MediaMessages) if request.session else MediaMessages()
-        if not capabilities.lacking(replace(request, messages=media.of(request.messages))):
+        if not capabilities.lacking(request._with(messages=media.of(request.messages))):
             return request
         if request.thinking == "off" and self.model(request.route, request.model).levels == []:
             request = replace(request, thinking=None)  # It never thinks, so there is nothing to switch off.

@@ -36,7 +36,8 @@ class Disk:
             raise OSError(errno.EINVAL, "A path cannot hold a NUL character")
         joined = os.path.join(self._workspace, os.path.expanduser(path))
         real = os.path.realpath(joined)
-        if os.path.realpath(real) != real:  # A loop of links ends the resolving early, and hides the links after it.
+        # A loop of links ends the resolving early, and hides the links after it.
+        if real != joined and os.path.realpath(real) != real:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
         return real, os.path.normpath(joined), self._workspace, self._zone(real)
 

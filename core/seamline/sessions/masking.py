@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from seamline.kernel.secrets import SESSION_MASK, Secrets
 from seamline.kernel.secrets.matching import PIECE, STREAM_TAIL
@@ -86,9 +86,10 @@ class StreamMasker:
 class RequestMasker:
     """For one session. It looks at the history only when the secrets have changed, since new events are masked."""
 
+    _latest: ClassVar[tuple[object, Json]] = None, {}  # Sessions of one run mostly have the same prompt and tools.
+
     def __init__(self) -> None:
-        self._seen: object = None
-        self._changes: Json = {}
+        self._header: tuple[object, Json] = RequestMasker._latest
         self._matcher: object = None
         self._stale: dict[int, tuple[Message, Message]] = {}  # By id: a message of the history, and its masked form.
 
@@ -96,17 +97,23 @@ class RequestMasker:
         if self._matcher is not (matcher := secrets._matcher()):
             pairs = ((each, _masked_message(secrets, each)) for each in history)
             self._matcher, self._stale = matcher, {id(old): (old, new) for old, new in pairs if new is not old}
-        if self._seen != (seen := (matcher, request.system, list(request.tools))):
-            header: Json = {"system": request.system, "tools": list(map(vars, request.tools))}
-            self._seen, self._changes = seen, {}
-            if (masked := secrets.masked(header, SESSION_MASK)) is not header:
-                self._changes = masked | {"tools": [ToolSpec(**tool) for tool in masked["tools"]]}
-        changes = self._changes
+        changes = self._header_changes(secrets, request)
         if (given := list(request.messages)) != history or self._stale:
             logged = {id(each): each for each in history} | {key: new for key, (_, new) in self._stale.items()}
             messages = [logged.get(id(each)) or _masked_message(secrets, each) for each in given]
             changes = changes if messages == given else changes | {"messages": messages}
         return replace(request, **changes) if changes else request
+
+    def _header_changes(self, secrets: Secrets, request: Request) -> Json:
+        key = secrets._matcher(), request.system, list(request.tools)
+        if key != self._header[0]:
+            self._header = RequestMasker._latest
+        if key != self._header[0]:
+            header: Json = {"system": request.system, "tools": list(map(vars, request.tools))}
+            masked = secrets.masked(header, SESSION_MASK)
+            changes = {} if masked is header else masked | {"tools": [ToolSpec(**tool) for tool in masked["tools"]]}
+            self._header = RequestMasker._latest = key, changes
+        return self._header[1]
 
 
 def _masked_message(secrets: Secrets, message: Message) -> Message:

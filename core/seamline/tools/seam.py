@@ -104,7 +104,7 @@ class Tools(Seam[Tool]):
         return session.memo(self._registry, _View)
 
     def _tools(self, session: Session | None) -> dict[str, Tool]:
-        tools = {name: self.adapter(name) for name in self.routes}
+        tools = {name: entry.value for name, entry in self._registry.routes.items()}
         if session is None:
             return tools
         for holder in (session, *session.ancestors):

@@ -15,6 +15,8 @@ _STRICT = {*_COMMON, "additionalProperties", "pattern", "minimum", "maximum", "m
 def object_schema(schema: Json) -> Json:
     """For a tool's parameters, whose root must be an object with `properties`, and no choice between forms."""
     choices = ("anyOf", "oneOf", "allOf")
+    if schema.get("type") == "object" and "properties" in schema and schema.keys().isdisjoint(choices):
+        return dict(schema)
     forms = [_followed(form, schema) for key in choices for form in schema.get(key, ()) if isinstance(form, dict)]
     forms = list({id(form): form for form in forms}.values())  # Many references may lead to one large form.
     properties = {name: each for form in (*forms, schema) for name, each in form.get("properties", {}).items()}

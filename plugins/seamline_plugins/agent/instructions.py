@@ -1,6 +1,7 @@
 """Adds the project's AGENTS.md to the system prompt: the workspace's, after those above it in the same repository."""
 
 import logging
+import posixpath
 import re
 from pathlib import PurePosixPath
 
@@ -26,11 +27,11 @@ def apply(ctx: Context) -> None:
 
 
 async def _up_to_repository(fs: Fs, session: Session, workspace: PurePosixPath) -> list[PurePosixPath]:
-    folders = [workspace, *workspace.parents]
-    for count, folder in enumerate(folders, 1):
-        if await fs.stat(session, str(folder / ".git")):
-            return folders[:count]
-    return [workspace]
+    folder = str(workspace)
+    while not await fs.stat(session, posixpath.join(folder, ".git")):
+        if folder == (folder := posixpath.dirname(folder)):
+            return [workspace]
+    return [each for each in (workspace, *workspace.parents) if each.is_relative_to(folder)]
 
 
 async def _read(fs: Fs, session: Session, path: PurePosixPath, repository: str) -> str:

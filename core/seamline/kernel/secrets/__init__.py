@@ -134,8 +134,8 @@ class Secrets:
             self._parent._refresh()
             return
         stored = b""
-        with suppress(OSError, RuntimeError):
-            stored = (seamline_home() / "auth.json").read_bytes()
+        with suppress(OSError), open(f"{seamline_home()}/auth.json", "rb", buffering=0) as file:
+            stored = file.read()
         environment = dict(os.environ)
         if self._sources != (sources := (environment, stored, len(self._variables))):
             keys = map(_secrets_of, _stored_keys(stored))

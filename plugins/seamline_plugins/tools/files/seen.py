@@ -90,6 +90,8 @@ class Seen:
 
 def _has_lines(result: str, text: str) -> bool:
     """All of them, in order. Middleware may add to them, as with line numbers."""
+    if text in result:
+        return True
     position = 0
     for line in text.split("\n"):
         if (found := result.find(line, position)) < 0:
