@@ -19,7 +19,7 @@ FORMAT = 1
 
 def installed(group: str) -> dict[str, list[metadata.EntryPoint]]:
     """Package by package, since `metadata.entry_points` parses every list there is, and fails with any of them."""
-    found = defaultdict(list)
+    found = defaultdict[str, list[metadata.EntryPoint]](list)
     for entry in (entry for package in metadata.distributions() for entry in _entries(package, group)):
         if entry not in found[entry.name]:  # A folder may be on the path twice.
             found[entry.name].append(entry)
