@@ -15,7 +15,7 @@ MAX_FOLDERS = 16  # That a line may have moved to with `cd`.
 # A program, or git with its subcommand.
 _ONLY_READS = r"""(?x) echo|printf|cat|head|tail|wc|ls|[ef]?grep|rg|diff|cmp|cut|nl|od|stat|file|du|jq|test|\[|cd|pushd
     | \w+sum|realpath|git\ (diff|log|show|status|blame|grep|ls-files|add|commit)"""
-_WRITES = r"tee|cp|mv|rm|ln|dd|touch|truncate|install|shred|unlink"
+_WRITES = r"tee|cp|mv|rm|ln|dd|touch|truncate|install|shred|unlink|git (checkout|restore|rm|mv|clean)"
 _SEARCHES = r"[ef]?grep|rg|ag|ack|git grep"
 _ALWAYS_DESCENDS = r"rg|ag|ack|git grep|tar|zip|rsync|mv|7z"
 _RECURSIVE_FLAG = r"-[A-Za-z]*[rRa][A-Za-z]*|--(dereference-)?recursive|--archive|(--directories=)?recurse"
@@ -33,6 +33,7 @@ class Named(NamedTuple):
     is_deep: bool = False  # All in the folder is used,
     includes: tuple[str, ...] = ()  # or only the files with such a name,
     skips_hidden: bool = False  # or none whose name starts with a dot.
+    changes: tuple[str, ...] = ()  # In place of a path: the files that git shows, given these arguments.
 
     def searches(self, path: str) -> bool:
         name = posixpath.basename(path)
@@ -89,6 +90,9 @@ def _of_program(name: str, arguments: list[Word]) -> Iterator[Named]:
         includes=tuple(text.removeprefix("--include=") for text in texts if text.startswith("--include=")),
         skips_hidden=name in ("rg", "git grep") and not any(re.match(r"-\w*[u.]|--(hid|unr|no-)", it) for it in texts),
     )
+    if _shows_changes(name, texts):
+        operands = (text for text in texts if text in ("--", "--cached", "--staged", "--all") or text[:1] != "-")
+        yield Named(".", ("read",), changes=(name.removeprefix("git "), *operands))
     words, has_a_path = _possible_paths(name, arguments)
     if not has_a_path:
         yield usual._replace(path="~" if name == "cd" else ".")
@@ -127,6 +131,12 @@ def _possible_paths(name: str, arguments: list[Word]) -> tuple[list[Word], bool]
         kept = [word for before, word in pairs if not re.fullmatch(_GIT_OPTION_WITH_TEXT, before.text)]
         return [word for word in kept if name_of(word) != "HEAD"], True
     return arguments, True
+
+
+def _shows_changes(name: str, texts: list[str]) -> bool:
+    has_patch = any(re.match(r"-[puU]|--(patch|word-diff|unified)", text) for text in texts)
+    only_names = any(re.match(r"--(\w*stat|name-|quiet|no-patch)|-s$|[^-]*:", text) for text in texts)
+    return (has_patch or (name != "git log" and not only_names)) and name in ("git diff", "git show", "git log")
 
 
 def _descends(name: str, texts: list[str]) -> bool:

@@ -31,6 +31,11 @@ _TAKES_TEXT = r"""(?x) echo|printf|cat|head|tail|tee|wc|ls|[ef]?grep|rg|sort|jq|
     | test|\[\[?|cd|mkdir|touch|stat|file|du|basename|dirname|true|false|:|chmod|write-(output|host)|select-string"""
 _GIT_RUNS_ARGUMENTS = r"-c|--config-env.*|rebase|bisect|submodule|filter-branch|difftool|mergetool|config|-O.*|ext::.*"
 _GIT_OPTION_WITH_A_VALUE = r"-[cC]|--(git-dir|work-tree|namespace|config-env|attr-source)"
+_GIT_COMMANDS = r"""(?x) add|am|apply|archive|bisect|blame|branch|bundle|cat-file|check-[\w-]+|checkout|cherry(-pick)?
+    | clean|clone|commit|config|count-objects|describe|diff(-\w+)?|fetch|for-each-ref|format-patch|fsck|gc|grep
+    | hash-object|help|init|log|ls-\w+|merge(-base)?|mv|name-rev|notes|pull|push|range-diff|rebase|reflog|remote
+    | reset|restore|rev-\w+|revert|rm|shortlog|show(-\w+)?|sparse-checkout|stash|status|submodule|switch
+    | symbolic-ref|tag|update-\w+|version|worktree"""
 _HAS_SUBCOMMANDS = r"docker|podman|npm|pnpm|yarn|cargo|conda|brew|gsutil|svn|hg|dvc"
 _OPTION_WITH_A_VALUE = r"-\w|--[\w-]+"
 
@@ -64,7 +69,7 @@ def doubt(permit: Permit, rules: Sequence[str]) -> str | None:
         texts = [re.findall(r"""[^\s'"`;&|(){}\[\],=!<>]+""", text) for text in _texts_that_may_be_run(reading)]
         for rule, wanted in _spellings(permit, rules):
             if permit.syntax != "powershell" and any(_may_be(run, wanted) for run in reading.runs):
-                return f"a variable, a glob or a substitution in it could stand for `{rule}`"
+                return f"a variable, a glob, an alias or a substitution in it could stand for `{rule}`"
             if any(_mentions(words, wanted) for words in texts):
                 return f"it passes `{rule}` to something that may run it"
     return None
@@ -155,6 +160,10 @@ def _may_be(run: list[Word], wanted: list[str]) -> bool:
     if is_open or not fnmatchcase(name_of(program), wanted[0]):
         return bool(is_open)
     operands = [word for word in wanted[1:] if not word.startswith("-")]
+    if wanted[0] == "git" and operands and (subcommand := _git_subcommand(run)):
+        is_known = fnmatchcase(subcommand.text, operands[0]) or re.fullmatch(_GIT_COMMANDS, subcommand.text)
+        if not is_known:  # It may be an alias.
+            return True
     if not operands or any(fnmatchcase(word.text, operands[0]) for word in arguments):
         return any(word.is_computed and (word.may_split or word.text[0] in "$`-") for word in arguments)
     for before, word in zip([program, *arguments], arguments, strict=False):  # As far as the subcommand.

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 from seamline import Context
@@ -22,6 +23,9 @@ _DEVICES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero"
 # With no IFS, an unquoted variable is matched against files and is not split.
 _LIST = r"""IFS=; how=$1; shift; for glob; do for path in $glob; do [ -e "$path" ] || [ -L "$path" ] || continue
 if [ "$how" = deep ]; then find -H "$path" -name .git -prune -o -print0; else printf '%s\0' "$path"; fi; done; done"""
+# The root of the repository, and then the files. If git does not take the arguments, all that it tracks.
+_CHANGED = r"""cd "$1" && top=$(git rev-parse --show-toplevel) || exit; how=$2; shift 2; printf '%s\0' "$top"
+git "$how" --name-only --no-renames --no-relative -z --format= "$@" 2>/dev/null || git -C "$top" ls-files -z"""
 
 
 class Unknown(Exception):
@@ -41,7 +45,13 @@ class Files:
     async def permits(self, names: Iterable[Named], has_rules: bool) -> list[Permit]:
         """What a file tool would have to ask, to use those files."""
         wanted: dict[tuple[str, Action], bool] = {}  # To whether the line names the file itself.
+        shown: list[str] = []
         for named in dict.fromkeys(names):
+            if named.changes:  # A private file among those is left to masking, or `git diff` would always ask.
+                for folder in self.folders if has_rules else ():
+                    top, *files = await self._output(_CHANGED, folder or ".", *named.changes) or [""]
+                    shown += (f"{top}/{file.strip()}" for file in files if file.strip())
+                continue
             paths = [joined(folder, named.path) for folder in self.folders]
             matched = await self._listed("flat", paths) if named.is_glob else []
             wanted |= {(path, action): True for path in (*paths, *matched) for action in named.actions}
@@ -59,6 +69,9 @@ class Files:
             permits += await asyncio.gather(
                 *(self._permit(*key, is_named) for key, is_named in items[start : start + 128])
             )
+        if len(shown := list(dict.fromkeys(shown))) > MAX_NAMES:
+            raise Unknown("it names too many files to check")
+        permits += [replace((await self._resolve(path)).permit("read"), concern=None) for path in shown]
         return [permit for permit in permits if permit]
 
     async def contents(self, file: Word) -> list[bytes]:
@@ -94,12 +107,15 @@ class Files:
 
     async def _listed(self, how: Literal["flat", "deep"], globs: list[str]) -> list[str]:
         """By a shell there, since `fs.walk` leaves out what git ignores, as it often does `.env`."""
-        if not self.subprocess:
-            raise Unknown("its files cannot be listed")
         home = (await self._resolve("~")).path
         globs = [re.sub(r"^~(?=/|$)", lambda _: home, each).replace("[^", "[!") for each in globs]
         globs = [each if each.startswith("/") else f"./{each}" for each in globs]
-        process = await self.subprocess.spawn(self.session, ["sh", "-c", _LIST, "sh", how, *globs])
+        return await self._output(_LIST, how, *globs)
+
+    async def _output(self, script: str, *arguments: str) -> list[str]:
+        if not self.subprocess:
+            raise Unknown("its files cannot be listed")
+        process = await self.subprocess.spawn(self.session, ["sh", "-c", script, "sh", *arguments])
         listing = bytearray()
         try:
             while len(listing) <= MAX_LISTING_BYTES and (data := await process.stdout.read(1 << 16)):
