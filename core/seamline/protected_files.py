@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 GIT = "git may run what is written there"
@@ -42,11 +43,13 @@ def concern_here(path: str, workspace: str, sources: Iterable[Path]) -> str | No
 
     packages = [source.parent for source in (Path(__file__).with_name("__init__.py"), *sources) if _is_package(source)]
     environment = [] if Path(workspace).is_relative_to(os.path.realpath(sys.prefix)) else [Path(sys.prefix)]
-    if is_among([*sources, *packages, *environment]):
+    scripts = [source for source in sources if source.suffix == ".py" and not _is_package(source)]
+    if is_among([*sources, *packages, *environment]) or any(_is_imported(target, script) for script in scripts):
         return RUN
     homes = filter(None, [os.path.expanduser("~"), os.environ.get("ZDOTDIR")])
     named = [Path(file) for name in ("BASH_ENV", "ENV") if os.path.isabs(file := os.environ.get(name, ""))]
-    if is_among([*named, *(Path(home, name) for home in homes for name in _HOME_FILES)]):  # They may be links.
+    named += (Path(home, name) for home in homes for name in _HOME_FILES)  # They may be links.
+    if is_among([*named, *(sourced for file in named for sourced in _sourced_by(file))]):
         return SHELL
     folder = next(each for each in target.parents if os.path.isdir(each))
     in_a_git_folder = any(os.path.isfile(each / "HEAD") and os.path.isdir(each / "objects") for each in _up_to(folder))
@@ -54,6 +57,32 @@ def concern_here(path: str, workspace: str, sources: Iterable[Path]) -> str | No
     git = trusted_git(lambda program: program.is_relative_to(workspace)) if starts else None
     run_by_git = (file for top in starts for file in git_runs_from(top, git)) if git else ()
     return GIT if in_a_git_folder or is_among(run_by_git) else None
+
+
+def _is_imported(target: Path, script: Path) -> bool:
+    """Python looks for a module beside its script first, so a new json.py there takes the place of the real one."""
+    folder = Path(os.path.realpath(script)).parent
+    if target.suffix not in (".py", ".pyc", ".so") or not target.is_relative_to(folder):
+        return False
+    modules, files = set[str](), [script]
+    for file in files:
+        for first, others in re.findall(r"(?m)^\s*(?:from\s+(\w+)|import\s+([\w., ]+))", _text_of(file)):
+            new = {name.split()[0].partition(".")[0] for name in (first or others).split(",") if name.strip()} - modules
+            modules |= new
+            files += (folder / f"{name}.py" for name in new)
+    return target.relative_to(folder).parts[0].partition(".")[0] in modules | sys.stdlib_module_names
+
+
+def _sourced_by(start_up_file: Path) -> Iterator[Path]:
+    for path in re.findall(r"""(?m)(?:^|[\s;&])(?:source|\.)\s+["']?([~$/][^\s"';]+)""", _text_of(start_up_file)):
+        yield Path(os.path.expanduser(re.sub(r"^\$\{?HOME\}?", "~", path)))
+
+
+def _text_of(file: Path) -> str:
+    with suppress(OSError):
+        if file.is_file() and file.stat().st_size < 1 << 20:
+            return file.read_text("utf-8", "replace")
+    return ""
 
 
 def _up_to(folder: Path) -> Iterable[Path]:

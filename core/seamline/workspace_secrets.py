@@ -22,7 +22,7 @@ MOST_FOLDERS = 1000
 MOST_ENTRIES = 2000  # Of one subfolder.
 MOST_OLD_FILES = 300
 GIT_SECONDS = 5
-_MAY_HOLD_SETTINGS = re.compile(r"^\.|^_netrc|env|credentials|secret")
+_MAY_HOLD_SETTINGS = re.compile(r"^\.|^_netrc|env|credentials|secret|\.key$")
 _NOT_SEARCHED = ("node_modules", "venv", "site-packages", "__pycache__", "vendor", "target")
 
 

@@ -230,3 +230,11 @@ def test_config_yaml_does_not_switch_off_a_profiles_hooks_or_bring_back_its_tool
     assert "ignored, since" in box.run("config", "hooks.file", "--profile", profile).stdout
     home(box, hooks | {"config": {"file": mine}})
     assert "give this row an id of its own" in errors(profile=profile)
+
+
+def test_config_yaml_makes_no_exception_to_what_a_profile_has_closed(box):
+    home(box, approvals(allow={"command": ["touch"]}), {"id": "sandbox", "config": {"write": [str(box.work)]}})
+    closed = file(box, "team.yaml", approvals(mode="none"), extends=["headless", "read-only"])
+    assert setting("sandbox", "write", profile=closed) == setting("approvals", "allow", profile=closed)["command"] == []
+    assert setting("sandbox", "write", patch="sandbox") == [str(box.work)]
+    assert setting("approvals", "allow", approve="none")["command"] == ["touch"]

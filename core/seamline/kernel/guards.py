@@ -29,6 +29,7 @@ class Grants:
     """
 
     order: tuple[object, ...] = (False, True)
+    beats: str | None = None  # Another setting, to whose strictest value this one makes exceptions.
 
 
 class Restriction(NamedTuple):
@@ -76,18 +77,24 @@ def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
     for edit in row.edits:
         if edit not in mine:
             others = merge(others, edit) if edit.value is not None else None
-    for key, field, marker in _marked(row, tree):
+    marked = list(_marked(row, tree))
+    strictest = {
+        key
+        for key, field, marker in marked
+        if (node := entries_of(others).get(key)) and node.origin.line and len(_grants(node, field, marker)) == 1
+    }
+    for key, field, marker in marked:
         now, without = entries_of(row.config).get(key), entries_of(others).get(key)
         if without is None and field.is_required():
             continue
-        is_stated = without is not None and isinstance(without.value, str)
+        is_stated = marker.beats in strictest or (without is not None and isinstance(without.value, str))
         is_stated |= not (profile.sources.is_shipped(row.origin) or profile.sources.is_home(row.origin))
         if (profile.is_embedded or is_stated) and _is_wider(
             _grants(now, field, marker), _grants(without, field, marker)
         ):
             kept = {name: node for name, node in entries_of(row.config).items() if name != key}
             row.config = Node(kept | ({key: without} if without else {}), row.origin)
-            whose = f"what {without.origin} says" if without else f"the row at {row.origin}"
+            whose = f"what {without.origin} says" if without else f'what the profile says of "{row.id}"'
             whose = "a program that embeds Seamline" if profile.is_embedded else whose
             message = f"{row.id}.{key} is ignored here, since config.yaml does not loosen {whose}."
             origin = entries_of(mine[-1]).get(key, mine[-1]).origin

@@ -409,3 +409,13 @@ async def test_the_user_is_told_of_a_mask_in_the_task_or_the_answer(caplog):
     async with harness:
         assert (await harness.run(f"Repeat {SECRET}")).text == "It is <masked credential>"
     assert "Your message holds a secret" in caplog.text and "A secret in the answer was masked" in caplog.text
+
+
+@pytest.mark.needs("bash", "git")
+async def test_a_key_file_is_masked_however_git_shows_it(box):
+    key = "0123a56789abcdef01f3456789fedcba"
+    box.write("config/master.key", key + "\n")
+    for words in (["init"], ["add", "."], ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", "a"]):
+        box.run(*words, program="git")
+    [result] = await play(calls("bash", command="git grep . HEAD"), approve="all")
+    assert result.text == "HEAD:config/master.key:<masked credential>"

@@ -75,6 +75,8 @@ GIT_EXTERNAL_DIFF=rm git diff
 cp /bin/rm x && ./x a
 echo 'rm a' > x; chmod +x x; ./x
 echo "unclosed
+git p origin
+git send-pack origin main
 /usr/bin/en[v] /bin/r[m] a
 cat script | /bin/ba?h
 env PAGER=rm git log
@@ -292,9 +294,15 @@ async def test_a_persistent_shell_is_judged_from_the_folder_that_it_has_entered(
 @pytest.mark.needs("bash")
 async def test_approve_all_does_not_say_yes_to_a_line_that_names_a_denied_path(project):
     lines = ["cat secrets/db.txt", "cat < config/prod.txt", "echo x > uv.lock", "echo x | tee uv.lock"]
-    lines += ["sed -i s/a/b/ uv.lock", "grep -r hidden .", "f=secrets/db.txt; cat $f", "wc uv.lock .env"]
+    lines += [
+        "git restore uv.lock",
+        "sed -i s/a/b/ uv.lock",
+        "grep -r hidden .",
+        "f=secrets/db.txt; cat $f",
+        "wc uv.lock .env",
+    ]
     results = await play([calls("bash", command=line) for line in lines], set=ALLOWING, approve="all")
-    assert [result.is_error for result in results] == [True] * 7 + [False]
+    assert [result.is_error for result in results] == [True] * 8 + [False]
 
 
 async def test_a_confined_world_that_cannot_enforce_path_rules_asks():
@@ -322,7 +330,7 @@ async def test_the_folders_above_a_repository_are_not_its_own(box):
 
 GOVERNING = """rules.yaml plugin.py settings.json hooks/guard.py link-to-rules .bashrc .config/fish/config.fish
 dotfiles/zshrc .husky/pre-commit my-hooks/pre-push shared.gitconfig scripts/clean.sh scripts/linked bare/HEAD
-scripts/called.sh"""
+scripts/called.sh hooks/json.py hooks/helper.py hooks/deeper/a.py dotfiles/aliases.sh"""
 
 
 @pytest.mark.needs("bash", "git")
@@ -338,6 +346,9 @@ async def test_file_tools_ask_before_they_change_what_governs_the_run_or_what_gi
     (box.work / "my-hooks").mkdir()
     (box.work / "my-hooks/pre-commit").symlink_to("../scripts/linked")
     box.write("scripts/called.sh", ""), box.write("my-hooks/post-merge", "exec ./scripts/called.sh")
+    box.write("hooks/guard.py", "import os, helper"), box.write("hooks/helper.py", "from deeper import a")
+    box.write("../home/.profile", '[ -f x ] && . "$HOME/link/aliases.sh"')
+    (box.home / "link").symlink_to(box.work / "dotfiles")
     (box.work / "link-to-rules").symlink_to("rules.yaml")
     hook = {"type": "command", "command": 'python3 "$CLAUDE_PROJECT_DIR"/hooks/guard.py >> hook.log'}
     box.write("settings.json", json.dumps({"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [hook]}]}}))
@@ -346,7 +357,7 @@ async def test_file_tools_ask_before_they_change_what_governs_the_run_or_what_gi
         "plugins: [{name: ./plugin.py}, {name: hooks-claude-code, config: {file: settings.json}}]", "rules.yaml"
     )
 
-    paths = [*GOVERNING.split(), "src/a.py", "scripts/other.sh", "hook.log"]
+    paths = [*GOVERNING.split(), "src/a.py", "scripts/other.sh", "hooks/unused.py", "hook.log"]
     results = await play([calls("write", path=path, content="x") for path in paths], patch=rules)
     refused = [path for path, result in zip(paths, results, strict=True) if "Not allowed to write" in result.text]
     assert refused == GOVERNING.split()
@@ -358,3 +369,19 @@ async def test_a_git_in_the_workspace_is_not_run_to_find_what_git_runs(box, monk
     monkeypatch.setenv("PATH", f"{box.work}/.venv/bin:{box.env['PATH']}")
     assert not (await use(calls("write", path="a.txt", content="x"))).is_error
     assert not (box.root / "ran").exists()
+
+
+@pytest.mark.needs("bash", "git")
+async def test_an_allowed_git_does_not_show_the_changes_of_a_denied_file(box):
+    box.write("secrets/db.txt", "old"), box.write("a.txt", "old"), box.write(".npmrc", "a=b")
+    for words in (["init"], ["add", "."], ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", "a"]):
+        box.run(*words, program="git")
+    box.write("a.txt", "new"), box.write(".npmrc", "a=c")
+
+    async def refused(*lines):
+        rules = ["approvals.allow.command=[git]", "approvals.deny.read=[secrets]"]
+        return [result.is_error for result in await play([calls("bash", command=line) for line in lines], set=rules)]
+
+    assert await refused("git diff", "git log", "git show --stat", "git show", "git log -p -n 1") == [0, 0, 0, 1, 1]
+    box.write("secrets/db.txt", "new")
+    assert await refused("git diff a.txt", "git diff", "git diff HEAD -- '*.txt'") == [0, 1, 1]

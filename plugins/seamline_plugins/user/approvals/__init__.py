@@ -31,7 +31,7 @@ class Config(PluginConfig):
     mode: Annotated[Literal["ask", "all", "none"], Grants(("none", "ask", "all"))] = Field(
         "ask", description="The answer where no rule gives one."
     )
-    allow: Annotated[Rules, Grants()] = Field(
+    allow: Annotated[Rules, Grants(beats="mode")] = Field(
         default_factory=Rules.model_construct, description="What needs no approval."
     )
     deny: Rules = Field(default_factory=Rules.model_construct, description="What is refused, whatever else allows it.")

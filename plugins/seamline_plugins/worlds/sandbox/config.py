@@ -16,5 +16,5 @@ class Config(PluginConfig):
     read: Annotated[list[Path], Grants()] = Field(
         [], description="More that can be read, such as a toolchain in your home."
     )
-    write: Annotated[list[Path], Grants()] = Field([], description="More that can be written.")
+    write: Annotated[list[Path], Grants(beats="read_only")] = Field([], description="More that can be written.")
     keep_env: Annotated[list[str], Grants()] = Field([], description="More of your variables that commands may see.")
