@@ -123,11 +123,12 @@ def shown(request):
 
 
 @pytest.mark.parametrize("is_window_known", [True, False])
-async def test_rules_skills_and_the_request_outlast_compaction_and_a_resume(box, is_window_known):
+@pytest.mark.parametrize("order", ["base, skills", "skills, base"])
+async def test_rules_skills_and_the_request_outlast_compaction_and_a_resume(box, is_window_known, order):
     box.write("AGENTS.md", "Keep to the house rules.")
     add_skill(".agents/skills/ship", body=BODY)
     add_skill(".agents/skills/idle", body="Never loaded.")
-    server, profile = Server(is_window_known), patch("extends: [base, skills]")
+    server, profile = Server(is_window_known), patch(f"extends: [{order}]")
     id = await server.run("Ship it.", "ship", 7, profile=profile)
     first = len(server.steps)
     add_skill(".agents/skills/ship", body="Changed since.")

@@ -1,5 +1,8 @@
 """Lists the skills in the system prompt, and gives the tool `skill`, which loads one."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from pydantic import Field
 
 from seamline import Context, PluginConfig, hookimpl
@@ -31,4 +34,10 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.agent.add_prompt(section)
     ctx.tools.tool(Loading(ctx.skills, ctx.fs, keeping).skill, read_only=True)
     ctx.on("agent/step", keeping.note)
-    ctx.on("agent/step", keeping.restore)
+
+    @ctx.lifespan
+    @asynccontextmanager
+    async def restore_after_compaction() -> AsyncIterator[None]:
+        # Added at start, it is inside the middleware of all rows. So it sees a compaction, whatever their order.
+        ctx.on("agent/step", keeping.restore)
+        yield

@@ -1,7 +1,6 @@
 """Keeps a loaded skill before the model, word for word, once its message has left the history.
 
 It then goes at the end of the system prompt. That changes only when the history was cut, so no warm cache is spoilt.
-This row belongs after the one that cuts the history, as an overlay has it. Or the step of the cut lacks the skill.
 """
 
 from collections.abc import Awaitable, Callable
