@@ -8,10 +8,15 @@ from seamline.kernel.registry import Seam
 from seamline.sessions import Permit, Session
 from seamline.subprocess import Launch
 
-__all__ = ["Emulator", "Terminal", "Terminals"]
+__all__ = ["Emulator", "Terminal", "Terminals", "pending_lines"]
 
 SIZE = 120, 40
 OnOutput = Callable[[bytes], object]
+
+
+def pending_lines(session: Session, tool: str) -> dict[int, str]:
+    """By terminal, what `tool` has typed of a line that it has not ended. The tool keeps it, and guards read it."""
+    return session.memo((pending_lines, tool), dict)
 
 
 class Terminal(Protocol):

@@ -258,6 +258,29 @@ async def test_in_the_sandbox_hooks_are_confined_and_ask_still_asks(hooks, tmp_p
 
 
 @long
+async def test_a_guard_sees_the_whole_of_a_line_that_is_typed_in_pieces(hooks):
+    hooks(PreToolUse={"matcher": "Bash", "command": """if grep -q '"touch made"'; then exit 2; fi"""})
+    sends = [
+        ({"text": "touch", "keys": ["space"]}, False),
+        ({"text": "made"}, True),
+        ({"text": "mx", "keys": ["backspace"]}, False),
+        ({"text": "ade", "id": 1}, True),
+        ({"text": "a\\"}, False),
+        ({"text": "de"}, True),
+        ({"keys": ["ctrl-c"]}, False),
+        ({"text": "de"}, False),
+        ({"text": "q", "keys": []}, False),
+        ({"text": "touch made"}, True),
+    ]
+    asked = [calls("terminal", action="send", timeout=0.1, **input) for input, _ in sends]
+    _, *results = await play(
+        [calls("terminal", action="open"), *asked], patch=["terminals", "hooks.yaml"], approve="all"
+    )
+    assert ["hook denied" in result.text for result in results] == [is_denied for _, is_denied in sends]
+    assert not Path("made").exists()
+
+
+@long
 async def test_a_guard_on_bash_holds_for_the_shipped_terminals_and_jobs(hooks):
     hooks(PreToolUse={"matcher": "Bash", "command": "exit 2"})
     asked = [

@@ -50,7 +50,11 @@ class Bridge:
 
     async def run_all(self, session: Session, state: State, jobs: Sequence[Job]) -> Answer:
         if not self.dialect.runs_duplicates:
-            jobs = list({(job.hook.command, job.hook.args, job.hook.in_background): job for job in jobs}.values())
+            keys = [
+                (hook.command, hook.args, hook.in_background, str(fields.get("tool_input")))
+                for hook, fields, *_ in jobs
+            ]
+            jobs = list(dict(zip(keys, jobs, strict=True)).values())
         for job in jobs:
             if job.hook.in_background:
                 task = asyncio.create_task(self._run_in_background(session, state, job))

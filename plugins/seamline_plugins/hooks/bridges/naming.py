@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 
+from seamline.terminals import pending_lines
 from seamline.tools import Call, Tools
 from seamline_plugins.hooks.bridges.dialect import Dialect
+from seamline_plugins.hooks.bridges.hook import Json
 from seamline_plugins.hooks.bridges.views import View
 
 # By tool and action, the parameter that holds what will be run. Persistent shells end in the same names.
@@ -35,6 +37,26 @@ def views_of(call: Call, tools: Tools, dialect: Dialect) -> list[View]:
     if "__" in name:  # It may also be one of ours, with such a prefix.
         return [dialect.mcp_view(name), *(view._replace(is_exact=False) for view in commands or others)]
     return commands or others or [View(name)]
+
+
+def whole_lines(call: Call, dialect: Dialect) -> list[View]:
+    """For keystrokes that go on with a line, which is the command that a shell would run."""
+    id, text, keys = call.input.get("id"), call.input.get("text"), call.input.get("keys")
+    if call.input.get("action") != "send" or (not text and keys == ["ctrl-c"]):
+        return []
+    pending = pending_lines(call.session, call.name)
+    return [_after(start, dialect.bash) for at, start in pending.items() if start and (at == id or type(id) is not int)]
+
+
+def _after(start: str, view: View) -> View:
+    def back(input: Json) -> Json:
+        if not (isinstance(command := input.get("command"), str) and command.startswith(start)):
+            raise ValueError("the start of the line is typed already, so send ctrl-c and then the whole line")
+        return {"text": command.removeprefix(start)}
+
+    return view._replace(
+        forth=lambda input, _: {"command": f"{start}{input.get('text', '')}"}, back=back, is_exact=False
+    )
 
 
 def _shells(tool: str, dialect: Dialect) -> list[View]:

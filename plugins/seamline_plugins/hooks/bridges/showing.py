@@ -10,15 +10,24 @@ from seamline_plugins.hooks.bridges.answer import Answer
 from seamline_plugins.hooks.bridges.bridge import Bridge, Job
 from seamline_plugins.hooks.bridges.conditions import holds
 from seamline_plugins.hooks.bridges.hook import Json
-from seamline_plugins.hooks.bridges.naming import views_of
+from seamline_plugins.hooks.bridges.naming import views_of, whole_lines
 from seamline_plugins.hooks.bridges.running import Broken
 from seamline_plugins.hooks.bridges.views import View
 
 
 async def jobs_for(bridge: Bridge, event: str, call: Call, fields: Json, result: ToolResult | None) -> list[Job]:
+    groups = [views_of(call, bridge.ctx.tools, bridge.dialect)]
+    if event == "PreToolUse":  # In addition, since a program may have taken the earlier keys, as a pager takes "q".
+        groups += [[view] for view in whole_lines(call, bridge.dialect)]
+    return [job for views in groups for job in await _jobs(bridge, event, call, fields, result, views)]
+
+
+async def _jobs(
+    bridge: Bridge, event: str, call: Call, fields: Json, result: ToolResult | None, views: list[View]
+) -> list[Job]:
     hooks = [hook for hook in bridge.hooks if hook.event == event]
     workspace, jobs = (await bridge.state(call.session)).workspace, dict[int, Job]()
-    for view in views_of(call, bridge.ctx.tools, bridge.dialect):
+    for view in views:
         if not (fitting := {at: hook for at, hook in enumerate(hooks) if view.fits(hook)}):
             continue
         shown = view.forth(await _with_absolute_path(bridge, call) if "path" in view.needs else call.input, workspace)

@@ -33,10 +33,11 @@ def apply(ctx: Context) -> None:
         send types `text`, then `keys`, such as escape, up or ctrl-c. Without `keys` it ends the line. Each action waits
         until the screen is still, or until the text `wait_for` appears. `scrollback` adds lines from above the screen.
         """
-        desk = session.memo(ctx, lambda: Desk(ctx.terminals, session))
+        desk = session.memo(ctx, lambda: Desk(ctx.terminals, session, f"{ctx.tools.prefix}terminal"))
         id = await desk.open(command) if action == "open" else desk.chosen(id)
         chosen = desk.opened[id]
         if action == "close":
+            desk.pending.pop(id, None)
             await desk.opened.pop(id).close()
             return f"Closed terminal {id}."
         before = "" if action == "open" else None

@@ -4,7 +4,7 @@ import re
 
 from seamline.sessions import Session
 from seamline.subprocess import Launch
-from seamline.terminals import Terminal, Terminals
+from seamline.terminals import Terminal, Terminals, pending_lines
 from seamline.tools import ToolError
 
 MAX_TERMINALS = 16
@@ -17,9 +17,10 @@ _KEYS |= {"page-up": "\x1b[5~", "page-down": "\x1b[6~"}
 class Desk:
     """One session's terminals."""
 
-    def __init__(self, terminals: Terminals, session: Session) -> None:
+    def __init__(self, terminals: Terminals, session: Session, tool: str) -> None:
         self.terminals, self.session = terminals, session
         self.opened: dict[int, Terminal] = {}
+        self.pending = pending_lines(session, tool)
         self.ids = itertools.count(len(session.history.recall("terminal/opened")) + 1)  # None is reused after a resume.
 
     async def open(self, command: str) -> int:
@@ -50,12 +51,26 @@ class Desk:
         if typed != "\x03":  # Stopping something needs nobody's leave.
             where = f"(typed on terminal {id}, with the keys: {', '.join(keys) or 'none'})"
             await self.terminals.authorize(self.session, typed.replace("\r", "\n"), "keys", where)
+        self.pending[id] = _pending_line(self.pending.get(id, "") + typed)
         try:
             await asyncio.wait_for(self.opened[id].send(typed), timeout)
         except TimeoutError:
             raise ToolError("The program is not reading what is typed. Read the terminal, or close it.") from None
         except OSError:
             raise ToolError("Its program has ended. Read the terminal, or open another.") from None
+
+
+def _pending_line(typed: str) -> str:
+    """What follows the last enter, ctrl-c or ctrl-u. A backslash before an enter continues the line."""
+    line: list[str] = []
+    for key in re.findall(r"(?s)\\\\|\\[\r\n]|\x1b\[[0-9]*[A-Z~]|.", typed):
+        if key in "\r\n\x03\x15":
+            line.clear()
+        elif key in "\x7f\b":
+            del line[-1:]
+        elif key.isprintable() or key == "\t":
+            line += key
+    return "".join(line)
 
 
 def _code_of(key: str) -> str:
