@@ -192,6 +192,21 @@ def test_results_made_in_another_folder_are_not_passed_off(batch, box, monkeypat
     assert "made with the folder" in batch.refusal()
 
 
+@pytest.mark.parametrize("path", ["AGENTS.md", "../AGENTS.md"])
+def test_results_made_with_other_instructions_are_not_passed_off(batch, box, path):
+    (box.work.parent / ".git").mkdir()
+    batch.write("a")
+    batch.run()
+    box.write(path, "Answer in German.")
+    assert "made with other instructions in AGENTS.md" in batch.refusal()
+
+    records = parse_lines(batch.journal.read_text())
+    for record in records:
+        record.get("settings", {}).pop("AGENTS.md", None)
+    batch.journal.write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert "1 completed" in batch.run() and batch.asked == ["a"]
+
+
 def test_settings_that_shape_no_answer_may_change(batch):
     batch.write("a")
     batch.run()

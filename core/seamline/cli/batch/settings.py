@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from seamline.cli.batch.tasks import Task, digest
@@ -12,11 +13,14 @@ from seamline.cli.effective import DEFAULT, Setting, effective_config
 from seamline.kernel.errors import SeamlineError
 from seamline.kernel.rows import Row
 from seamline.kernel.tree import Tree
+from seamline.replay.workspace import repository_of
 from seamline.text import one_line
 
 Settings = dict[str, str | None]
 
 _BASE = "shipped/base.yaml"
+_INSTRUCTIONS = "AGENTS.md"
+_MAX_INSTRUCTION_BYTES = 256 << 10  # A turn refuses a larger file.
 _PLAIN = (
     "model",
     "thinking",
@@ -53,7 +57,8 @@ async def settings_of(tasks: Iterable[Task], tree: Tree) -> dict[str, Settings]:
                     own = {"model": f"{request.route}/{request.model}", "thinking": task.thinking or request.thinking}
                     own["base_url"] = digest(llm.describe(request.route).base_url)
                     own |= _of_route(request.route, request.model, tree)
-                shared[kind] = rows | own | {"folder": os.path.realpath(task.folder)}
+                folder = os.path.realpath(task.folder)
+                shared[kind] = rows | own | {"folder": folder, _INSTRUCTIONS: _instructions(Path(folder), tree)}
             found[task.key] = shared[kind]
     return found
 
@@ -64,6 +69,8 @@ def difference(old: Settings, now: Settings, was_refused: bool = True) -> str | 
     ignored = set() if was_refused else {"approvals"}
     if "base_url" not in old or "base_url" not in now:  # Only the workers know the route, or its key is not set.
         ignored.update(_OF_THE_ROUTE)
+    if _INSTRUCTIONS not in old:
+        ignored.add(_INSTRUCTIONS)
     name, answered = now["model"] or "", old.get("model")
     if not answered or ("/" not in name and name.lower() in answered.lower()):  # A part of an id may stand for it.
         ignored.add("model")
@@ -74,8 +81,23 @@ def difference(old: Settings, now: Settings, was_refused: bool = True) -> str | 
 def _told(name: str, old: Settings, now: Settings) -> str:
     if name in _PLAIN:
         return f"the {name} {one_line(old.get(name) or 'default')}, not {one_line(now.get(name) or 'default')}"
+    if name == _INSTRUCTIONS:
+        return f"other instructions in {name}"
     of_the_route = {"base_url": "another base URL", "route": "other settings of the model's route"}
     return of_the_route.get(name) or f'other settings of "{one_line(name)}"'
+
+
+def _instructions(folder: Path, tree: Tree) -> str:
+    """A digest of the files that the row `instructions` reads for a folder of this machine."""
+    texts = []
+    if any(row.enabled and row.name == "instructions" for row in tree.profile.rows.values()):
+        with suppress(OSError):  # The turn will say why.
+            repository = repository_of(folder)
+            for each in (folder, *folder.parents):
+                if each.is_relative_to(repository) and (path := each / _INSTRUCTIONS).is_file():
+                    with path.open(encoding="utf-8-sig", errors="replace") as file:
+                        texts.append(file.read(_MAX_INSTRUCTION_BYTES).strip())
+    return digest([text for text in texts if text])
 
 
 def _of_route(route: str, model: str, tree: Tree) -> Settings:
