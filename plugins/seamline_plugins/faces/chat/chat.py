@@ -25,7 +25,8 @@ class Chat:
     def __init__(self, ctx: Context, config: Config, invocation: Invocation) -> None:
         self._ctx, self._config, self._invocation = ctx, config, invocation
         completions = Completions(ctx.fs, lambda: self._seat.session, lambda: self._commands.descriptions())
-        self._editor = Editor(PrivateHistory(seamline_home() / "history"), completions)
+        self._history = PrivateHistory(seamline_home() / "history")
+        self._editor = Editor(self._history, completions)
         self._screen = screen = Screen(invocation.stdout, self._editor, self, self._live, config.plain)
         self._seat: Seat = Seat(ctx, self._on_event, self._on_change)
         self._feed = Feed(screen.out, screen.is_plain)
@@ -42,6 +43,7 @@ class Chat:
             lines = await arrive(self._ctx, self._invocation, self._screen, self._seat, self._commands)
             await self._screen.run(on_start=lambda: self._lines.enter(*lines))
         finally:
+            self._save_history()
             await self._lines.stop()
             await self._seat.close()
             self._screen.flush()
@@ -74,7 +76,12 @@ class Chat:
     def quit(self) -> None:
         self._screen.close()
 
+    def _save_history(self) -> None:
+        self._history.save(lambda text: self._seat.session.secrets.masked(text))
+
     def _on_event(self, event: Event) -> None:
+        if event.type == "user/message":
+            self._save_history()
         self._feed.on_event(event)
         if event.type not in ("assistant/chunk", "subagent/event"):
             self._status = None

@@ -86,6 +86,14 @@ def test_each_newline_key_and_text_from_an_input_method_send_nothing(model, chat
 
 
 @long
+def test_the_history_has_no_known_secret(box, chat):
+    box.env["OPENAI_API_KEY"] = key = "sk-Zq81mVx03LpTr7Yw2KdN"
+    box.write(".env", "DB_PASSWORD=h7Gk2Pq9Xw4Rt6Bn\n")
+    chat().run(f"use {key} and h7Gk2Pq9Xw4Rt6Bn", "done").quit()
+    assert (box.home / ".seamline/history").read_text().startswith('"use <masked> and <masked>"\n')
+
+
+@long
 def test_the_history_is_private_and_outlives_the_chat(box, chat, said):
     chat().run("remember me", "done").quit()
     history = box.home / ".seamline/history"

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ class PrivateHistory(History):
         super().__init__()
         self._path = path
         self._has_failed = False
+        self._unsaved: list[str] = []
 
     def load_history_strings(self) -> Iterator[str]:
         with suppress(OSError), self._path.open("rb") as file:
@@ -27,10 +28,16 @@ class PrivateHistory(History):
                         yield text
 
     def store_string(self, string: str) -> None:
+        self._unsaved.append(string)  # A workspace's secrets are not known until a turn has begun.
+
+    def save(self, mask: Callable[[str], str]) -> None:
+        lines, self._unsaved = [json.dumps(mask(text)) + "\n" for text in self._unsaved], []
+        if not lines:
+            return
         try:
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             with open(self._path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(json.dumps(string).encode() + b"\n")
+                file.write("".join(lines).encode())
         except OSError as error:
             if not self._has_failed:
                 logging.getLogger("seamline").warning("Cannot keep the history in %s: %s.", self._path, error.strerror)
