@@ -1,6 +1,7 @@
 """Ends a turn that stalls, repeats a failing call, or would go over its tokens, cost or time. It can be resumed."""
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -44,6 +45,7 @@ class Limits:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
         self.settings = ctx.agent.carry(config, *Config.model_fields)
+        self.warned_of: set[str | None] = set()  # Models. A batch would repeat the warning for each task.
 
     async def turn(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
         session, loop, stall = turn.session, asyncio.get_running_loop(), self.settings(turn.session).stall
@@ -63,7 +65,7 @@ class Limits:
 
         try:
             async with asyncio.timeout(None) as timeout:
-                return await next(turn)
+                result = await next(turn)
         except TimeoutError:
             if not timeout.expired():
                 raise
@@ -74,6 +76,12 @@ class Limits:
         finally:
             timer.cancel()
             session.lead.memo(self, _State).sent.pop(session, None)
+        cost, model = self.settings(session).cost, session.history.model
+        is_unchecked = cost and result.usage.cost is None and not result.error and session is session.lead
+        if is_unchecked and model not in self.warned_of:  # No further step came, which would have been refused.
+            self.warned_of.add(model)
+            logging.getLogger("seamline").warning("--max-cost could not apply: %s", _unknown_cost(cost or 0))
+        return result
 
     async def step(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         config, state = self.settings(step.session), step.session.memo(self, _State)
@@ -122,9 +130,7 @@ class Limits:
             message = f"the turn has used its {config.tokens:,} tokens. Raise {self.ctx.id}.tokens."
             raise SeamlineError("BUDGET", message)
         if config.cost and spent.cost is None:
-            cause = "The model has no price, the server gave no usage, or a tool reported none"
-            message = f"what this turn has cost is unknown, so it cannot be held to ${config.cost:g}. {cause}."
-            raise SeamlineError("BUDGET", f"{message} Mend that, or limit tokens.")
+            raise SeamlineError("BUDGET", _unknown_cost(config.cost))
         if config.cost and (spent.cost or 0) >= config.cost:
             message = f"the turn has cost ${spent.cost:.4f}, and its limit is ${config.cost:g}."
             raise SeamlineError("BUDGET", f"{message} {_GO_ON} --max-cost.")
@@ -161,6 +167,13 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.on("agent/turn", limits.turn)
     ctx.on("agent/step", limits.step)
     ctx.llm.before_sending(limits.before_sending)
+
+
+def _unknown_cost(limit: float) -> str:
+    cause = "The model has no price, the server gave no usage, or a tool reported none"
+    return (
+        f"what this turn has cost is unknown, so it cannot be held to ${limit:g}. {cause}. Mend that, or limit tokens."
+    )
 
 
 def _failed_steps(messages: Sequence[Message]) -> Iterator[tuple[str, ...]]:

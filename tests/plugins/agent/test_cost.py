@@ -42,6 +42,14 @@ async def test_a_cost_that_is_unknown_is_not_taken_for_nothing(model):
     assert error.code == "BUDGET" and "unknown" in error.message and len(model.requests) == 1
 
 
+async def test_an_answer_of_unknown_cost_says_that_the_limit_could_not_apply(model, caplog):
+    await run(max_cost=100, set=PRICE, **model.keywords)
+    await run(**model.keywords)
+    assert "--max-cost" not in caplog.text
+    await run(max_cost=100, **model.keywords)
+    assert caplog.text.count("--max-cost could not apply") == 1
+
+
 DEAR = "openai-chat.routes.adhoc.models.test-model.cost={input: 10, output: 50}"
 
 
