@@ -107,7 +107,7 @@ def _listing(folder: str, most: int | None, version: int) -> tuple[list[str], li
     with os.scandir(folder) as entries:
         for entry in islice(entries, most):
             if not entry.is_dir(follow_symlinks=False):
-                if _MAY_HOLD_SETTINGS.search(entry.name) and is_private(f"/{entry.name}"):
+                if _holds_settings(entry.name):
                     files.append(entry.path)
             elif entry.name[0] != "." and entry.name not in _NOT_SEARCHED:
                 subfolders.append(entry.path)

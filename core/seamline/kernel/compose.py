@@ -11,7 +11,7 @@ from seamline.kernel.context import Context
 from seamline.kernel.errors import SeamlineError, explain, suggest
 from seamline.kernel.flags import Flags
 from seamline.kernel.home import default_model_file
-from seamline.kernel.nodes import Node, Origin
+from seamline.kernel.nodes import Node, Origin, entries_of
 from seamline.kernel.plugins import line_in
 from seamline.kernel.registry import Seam
 from seamline.kernel.rows import Profile, Row
@@ -45,8 +45,7 @@ def _is_about_the_default(problem: tuple[Origin, str], tree: Tree) -> bool:
 
 def _names_a_model(profile: Profile) -> bool:
     """Otherwise a run without the saved default would go to the shipped model, which the user did not choose."""
-    config = row.config.value if (row := profile.rows.get("agent-loop")) and row.config else None
-    model = config.get("model") if isinstance(config, dict) else None
+    model = entries_of(row.config).get("model") if (row := profile.rows.get("agent-loop")) else None
     return bool(model and model.origin.source != profile.sources.label(BASE))
 
 

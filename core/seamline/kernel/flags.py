@@ -46,8 +46,7 @@ class Flags(NamedTuple):
         if isinstance(self.set, Mapping):
             return self._replace(patch=[*self.patches(), profile], set={**self.set, **settings})
         added = (f"{path}={json.dumps(variables.escape(text), ensure_ascii=False)}" for path, text in settings.items())
-        given = [self.set] if isinstance(self.set, str) else self.set
-        return self._replace(patch=[*self.patches(), profile], set=[*given, *added])
+        return self._replace(patch=[*self.patches(), profile], set=[*self._set_items(), *added])
 
     def changes(self, problems: Problems) -> Iterator[Change]:
         if self.api and not self.base_url:
@@ -64,7 +63,7 @@ class Flags(NamedTuple):
         if isinstance(self.set, Mapping):
             yield from ((path, _node_of(value, origin)) for path, value in self.set.items())
             return
-        for setting in [self.set] if isinstance(self.set, str) else self.set:
+        for setting in self._set_items():
             path, equals, text = setting.partition("=")
             if not equals:
                 yield "", Node(None, origin)
@@ -74,8 +73,11 @@ class Flags(NamedTuple):
                 yield path, node
 
     def _sets_thinking(self) -> bool:
-        given = [self.set] if isinstance(self.set, str) else self.set
-        return bool(self.thinking) or any(each.partition("=")[0] == "agent-loop.thinking" for each in given)
+        return bool(self.thinking) or any(each.partition("=")[0] == "agent-loop.thinking" for each in self._set_items())
+
+    def _set_items(self) -> list[str]:
+        """Each `PATH=VALUE` of `set`, or each path if `set` is a mapping."""
+        return [self.set] if isinstance(self.set, str) else list(self.set)
 
     def _shorthands(self) -> Iterator[tuple[str, Node]]:
         if self.model or self.base_url:  # A key that was set for another model must not follow to this one.

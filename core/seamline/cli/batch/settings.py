@@ -12,21 +12,17 @@ from seamline.cli.batch.tasks import Task, digest
 from seamline.cli.effective import DEFAULT, Setting, effective_config
 from seamline.kernel.errors import SeamlineError
 from seamline.kernel.rows import Row
+from seamline.kernel.sources import BASE
 from seamline.kernel.tree import Tree
 from seamline.replay.workspace import repository_of
 from seamline.text import one_line
 
 Settings = dict[str, str | None]
 
-_BASE = "shipped/base.yaml"
 _INSTRUCTIONS = "AGENTS.md"
 _MAX_INSTRUCTION_BYTES = 256 << 10  # A turn refuses a larger file.
-_PLAIN = (
-    "model",
-    "thinking",
-    "folder",
-    "protocol",
-)  # The others are digests, since they may be long or hold a password.
+# The others are digests, since they may be long or hold a password.
+_PLAIN = ("model", "thinking", "folder", "protocol")
 _SHAPE_NO_ANSWER = (
     "same-rights",
     "checkpoints",
@@ -123,7 +119,8 @@ def _of_row(row: Row, tree: Tree) -> Settings:
     is_face = tree.face and tree.face[0] is row
     if is_face or provided & {"sessions", "user"} or row.name in _SHAPE_NO_ANSWER or (row.name or "<")[0] == "<":
         return {}  # The last are branches, and the batch's own budget.
-    is_in_base = row.origin.source == _BASE
+    base = tree.profile.sources.label(BASE)
+    is_in_base = row.origin.source == base
     if not row.enabled:
         return {row.id: "disabled"} if is_in_base and row.id != "sessions" else {}
     given: dict[str, Any] = {
@@ -135,5 +132,5 @@ def _of_row(row: Row, tree: Tree) -> Settings:
         names = _OF_THE_AGENT if "agent" in provided else ("model",)
         plain = {key: given.get(key) for key in ("model", "thinking") if "agent" in provided}
         return plain | {f"{row.id}.{key}": digest(given[key]) for key in names if given.get(key) is not None}
-    is_as_shipped = is_in_base and not given and row.origins.get("name", row.origin).source == _BASE
+    is_as_shipped = is_in_base and not given and row.origins.get("name", row.origin).source == base
     return {} if is_as_shipped else {row.id: digest([os.path.basename(row.name or ""), given])}

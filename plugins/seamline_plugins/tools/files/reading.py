@@ -38,9 +38,9 @@ class Reading:
             raise ToolError(f"{place.shown} is binary or UTF-16 ({info.size:,} bytes), and read takes UTF-8 text.")
         if not data and start:
             raise ToolError(f"{place.shown} ends before that. It has {offset - (column == 1)} lines.")
-        ending = ending or line_ending(data)
-        size, note = _page(data.replace(ending, b"\n"), offset, limit, column)
-        text = data[:size].replace(ending, b"\n").decode("utf-8", "replace")
+        lines = data.replace(ending or line_ending(data), b"\n")
+        size, note = _page(lines, offset, limit, column)
+        text = lines[:size].decode("utf-8", "replace")
         # Of a page in which a secret is masked, the model sees less than all.
         seen = data[:size] if session.masked(text) == text else b""
         text = text.replace("\r\n", "\n").removeprefix("\ufeff")

@@ -121,10 +121,11 @@ def _is_named(run: list[Word], wanted: list[str]) -> bool:
         subcommand = _git_subcommand(run)
         if not (subcommand and _fits(subcommand, wanted[1], is_argument=True)):
             return False
-    arguments = iter(_with_single_flags(run[1:]))
+    given = list(_with_single_flags(run[1:]))
+    arguments = iter(given)
     flags = [flag.text for flag in _with_single_flags([Word(word) for word in wanted[1:]]) if _is_letter(flag.text)]
     others = [word for word in wanted[1:] if not re.fullmatch(r"-[A-Za-z]+", word)]
-    has_flags = {*flags} <= {word.text for word in _with_single_flags(run[1:])}
+    has_flags = {*flags} <= {word.text for word in given}
     return has_flags and all(any(_fits(argument, word, is_argument=True) for argument in arguments) for word in others)
 
 

@@ -19,6 +19,7 @@ MAX_WRITTEN = 200  # Each is compared with git's config.
 MAX_LISTING_BYTES = 16 << 20
 MAX_SCRIPT_BYTES = 1 << 20
 
+_TOO_MANY = "it names too many files to check"
 _DEVICES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom")
 # With no IFS, an unquoted variable is matched against files and is not split.
 _LIST = r"""IFS=; how=$1; shift; for glob; do for path in $glob; do [ -e "$path" ] || [ -L "$path" ] || continue
@@ -61,16 +62,16 @@ class Files:
                 inner = inner if has_rules else [path for path in inner if is_private(f"/{path}")]
                 wanted = {(path, action): False for path in inner for action in named.actions} | wanted
             if len(wanted) > MAX_NAMES:
-                raise Unknown("it names too many files to check")
+                raise Unknown(_TOO_MANY)
         if sum(is_named and action == "write" for (_, action), is_named in wanted.items()) > MAX_WRITTEN:
-            raise Unknown("it names too many files to check")
+            raise Unknown(_TOO_MANY)
         permits, items = list[Permit | None](), list(wanted.items())
         for start in range(0, len(items), 128):  # Side by side, since on another machine each is a round trip.
             permits += await asyncio.gather(
                 *(self._permit(*key, is_named) for key, is_named in items[start : start + 128])
             )
         if len(shown := list(dict.fromkeys(shown))) > MAX_NAMES:
-            raise Unknown("it names too many files to check")
+            raise Unknown(_TOO_MANY)
         permits += [replace((await self._resolve(path)).permit("read"), concern=None) for path in shown]
         return [permit for permit in permits if permit]
 
@@ -123,5 +124,5 @@ class Files:
         finally:
             await process.kill()
         if len(listing) > MAX_LISTING_BYTES:
-            raise Unknown("it names too many files to check")
+            raise Unknown(_TOO_MANY)
         return listing.decode(errors="surrogateescape").split("\0")[:-1]
