@@ -42,7 +42,7 @@ run: $(UV)
 
 fleet: $(UV)
 	@$(SYNC) --extra fleet
-	@exec $(BIN)/python scripts/fleet.py $(ARGS)
+	@PYTHONPATH=tests exec $(BIN)/python -m rig.local_fleet $(ARGS)
 
 test: $(UV)
 	@$(SYNC) --group test $(if $(SLOW),--group browser,--no-compile-bytecode) --all-extras
@@ -81,16 +81,16 @@ bench-server: $(UV)
 
 bench-fleet: $(UV)
 	@$(SYNC) --extra fleet
-	PYTHONPATH=scripts $(BIN)/python tests/bench/fleet.py $(ARGS)
+	$(BIN)/python tests/bench/fleet.py $(ARGS)
 
 docs: $(UV)
 	@$(SYNC) --group test --all-extras
-	$(BIN)/python scripts/make_reference.py
-	$(BIN)/python scripts/make_api.py
+	$(BIN)/python docs/generate/make_reference.py
+	$(BIN)/python docs/generate/make_api.py
 
 catalog: $(UV)
 	@$(SYNC)
-	$(UV) run --quiet --frozen --no-sync --system-certs --with genai-prices --with litellm scripts/make_catalog.py
+	$(UV) run --quiet --frozen --no-sync --system-certs --with genai-prices --with litellm docs/generate/make_catalog.py
 
 $(UV):
 	@echo "Setting up. This happens once." >&2

@@ -80,7 +80,7 @@ def model():
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
     from rig.fleet import never_sync
-    from servers import Postgres
+    from rig.servers import Postgres
 
     with Postgres(tmp_path_factory.mktemp("postgres")) as server:
         never_sync(server)
@@ -89,7 +89,7 @@ def postgres(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def temporal(tmp_path_factory):
-    from servers import Temporal
+    from rig.servers import Temporal
 
     with Temporal(tmp_path_factory.mktemp("temporal")) as server:
         yield server

@@ -8,7 +8,7 @@ import pytest
 import make_reference
 from rig.box import CHECKOUT, PYTHON
 from seamline import PluginConfig
-from seamline.harness.seams import SEAMS
+from seamline._context import SEAMS
 from seamline.llm import ErrorCode
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]

@@ -1,18 +1,18 @@
 """An agent harness in which everything is a plugin. The vocabulary of each seam is in `seamline.<key>`."""
 
-from seamline.harness import Harness
-from seamline.harness.conversation import Conversation
-from seamline.kernel.context import Context, Finding
-from seamline.kernel.errors import CompositionError, SeamlineError
-from seamline.kernel.extras import require_extra
-from seamline.kernel.face import Invocation
-from seamline.kernel.guards import Grants, Restriction
-from seamline.kernel.home import seamline_home
-from seamline.kernel.plugins import PluginConfig, hookimpl
-from seamline.kernel.registry import Seam
-from seamline.kernel.secrets import Secrets
-from seamline.kernel.variables import expand as expand_variables
-from seamline.kernel.version import __version__
+from seamline._context import Context, Invocation
+from seamline._harness import Harness
+from seamline._harness.conversation import Conversation
+from seamline._kernel.guards import Grants, Restriction
+from seamline._kernel.plugins import PluginConfig, hookimpl
+from seamline._kernel.registry import Seam
+from seamline._kernel.tree import Finding
+from seamline._util.errors import CompositionError, SeamlineError
+from seamline._util.extras import require_extra
+from seamline._util.home import seamline_home
+from seamline._util.secrets import Secrets
+from seamline._util.variables import expand as expand_variables
+from seamline._util.version import __version__
 
 __all__ = [
     "CompositionError",

@@ -7,9 +7,10 @@ from typing import Any
 
 import yaml
 
-from seamline.kernel import variables
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.home import default_model_file, write_privately
+from seamline._util import variables
+from seamline._util.errors import SeamlineError
+from seamline._util.home import seamline_home
+from seamline._util.storage import write_privately
 
 __all__ = ["path", "saving"]
 
@@ -19,7 +20,7 @@ _HEADING = (
 
 
 def path() -> Path:
-    return default_model_file()
+    return seamline_home() / "default-model.yaml"
 
 
 @contextmanager

@@ -5,12 +5,12 @@ Turns run in the background. What is sent during one waits in a queue, and quest
 
 import asyncio
 import itertools
-import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, get_args
 
-from seamline.kernel.context import Context
-from seamline.kernel.errors import SeamlineError
+from seamline._context import Context
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
 from seamline.llm import Request, Thinking
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
@@ -245,7 +245,7 @@ class Dialogue:
     def _end(self, work: asyncio.Task[None]) -> None:
         self._work, unsent = None, self._take_unsent()
         if not work.cancelled() and (cause := work.exception()):
-            logging.getLogger("seamline").debug("a turn or a command failed", exc_info=cause)
+            logger.debug("a turn or a command failed", exc_info=cause)
             self._note_failure(cause, unsent)
         if texts := list(self.queue.values()):  # They came after its last step.
             self.queue.clear()

@@ -11,7 +11,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
 from seamline.protected_files import GIT, concern_by_name, concern_here
 from seamline.sessions import Permit, Session
 
@@ -160,7 +160,7 @@ class Fs(Seam[FileSystem]):
         if action == "read" or permit.concern or place.zone != "workspace":
             return permit
         if getattr(self.adapter(), "is_local", False):
-            concern = await asyncio.to_thread(concern_here, place.path, place.workspace, self._registry.sources())
+            concern = await asyncio.to_thread(concern_here, place.path, place.workspace, self.caller.sources())
             return replace(permit, concern=concern)
         with suppress(OSError):
             config = await self.read(session, f"{place.workspace}/.git/config", 0, 1 << 16)
@@ -215,7 +215,8 @@ class Fs(Seam[FileSystem]):
         await self.adapter().remove(session.host, path)
 
     async def scratch(self, session: Session) -> str:
-        path, name = await self.adapter().scratch(session.host), f"{self._registry.label}/scratch"
+        path = await self.adapter().scratch(session.host)
+        name = f"{self.branch}/fs/scratch" if self.branch else "fs/scratch"
         session.memo((name, path), lambda: session.append("session/place", {"name": name, "path": path}))  # For replay.
         return path
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
+from seamline._util.errors import SeamlineError
 from seamline.text import from_json, one_line, to_json
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ class Http(Seam[Endpoint]):
 
         return decorate
 
-    def _route_name(self, route: str) -> str:
+    def route_name(self, route: str) -> str:
         if not re.fullmatch(r"(GET|POST|PUT|PATCH|DELETE) /\S*", route):
             raise SeamlineError("BAD_PLUGIN", f'"{route}" is no route. Write a method and a path: "GET /hello".')
         return route

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple, Protocol
 
+from seamline._kernel.registry import Seam
+from seamline._util.errors import SeamlineError
 from seamline.fs import Fs, Place
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.registry import Seam
 from seamline.sessions import Session
 
 __all__ = ["Diagnostic", "Document", "LanguageServers", "Location", "Lsp", "Position", "Symbol", "read_document"]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 from seamline.text import one_line
 
 __all__ = ["flaw", "mismatch"]

@@ -5,8 +5,8 @@ import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
-from seamline.kernel.context import Context
-from seamline.kernel.plugins import PluginConfig, hookimpl
+from seamline._context import Context
+from seamline._kernel.plugins import PluginConfig, hookimpl
 from seamline.llm import (
     Capabilities,
     Chunk,

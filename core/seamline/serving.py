@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 import resource
 import secrets
@@ -13,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.plugins import PluginConfig
+from seamline._kernel.plugins import PluginConfig
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
 from seamline.wire import LOOPBACK
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
     allow_many_files()
     if listener.getsockname()[0] not in LOOPBACK:
         warning = "Other machines can reach it, and it has no TLS. Put a proxy that has in front of it."
-        logging.getLogger("seamline").warning(warning)
+        logger.warning(warning)
     server = uvicorn.Server(
         uvicorn.Config(app, ws="none", log_config=None, log_level="critical", timeout_graceful_shutdown=1)
     )

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
-from seamline.kernel.context import Finding
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
+from seamline._kernel.tree import Finding
+from seamline._util.errors import SeamlineError
 from seamline.sessions import Permit, Session
 from seamline.subprocess import Launch, Process
 

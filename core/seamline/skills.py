@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol
 
+from seamline._kernel.registry import Seam
+from seamline._util.errors import SeamlineError, suggest
 from seamline.fs import is_private
-from seamline.kernel.errors import SeamlineError, suggest
-from seamline.kernel.registry import Seam
 from seamline.sessions import Session
 
 __all__ = ["INSTRUCTIONS", "Bundle", "Library", "Skill", "SkillFile", "Skills", "is_skill_name"]

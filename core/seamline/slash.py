@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from seamline.kernel.errors import PluginCode, SeamlineError, suggest
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
+from seamline._util.errors import PluginCode, SeamlineError, suggest
 from seamline.sessions import Session
 
 __all__ = ["Command", "Prompt", "Slash", "Typed"]
@@ -67,7 +67,7 @@ class Slash(Seam[Command]):
             result: str | Prompt | None = await run(typed)
         return result
 
-    def _route_name(self, route: str) -> str:
+    def route_name(self, route: str) -> str:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", route):
             raise SeamlineError("BAD_PLUGIN", f'"{route}" cannot name a command. Use small letters, digits and -.')
         return route

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
 from seamline.sessions import Session
 
 __all__ = ["Launch", "Launcher", "Output", "Process", "Subprocess"]

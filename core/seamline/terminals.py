@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
 from seamline.sessions import Permit, Session
 from seamline.subprocess import Launch
 

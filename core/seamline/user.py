@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Protocol
 
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
 from seamline.llm import Image
 from seamline.sessions import Session
 

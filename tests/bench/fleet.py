@@ -16,10 +16,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from rig.box import Box, parse_lines
 from rig.faults import fault_run
 from rig.fleet import Database, Fleet
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
-from servers import Postgres, Temporal
+from rig.servers import Postgres, Temporal
+from seamline._harness.flags import Flags, compose
 
 SLOTS, DELTAS, LONGEST_RESUME_SECONDS = 10, 250, 10
 CHUNK = {"turn": 1, "step": 1, "chunk": {"type": "text-delta", "index": 0, "text": "three "}}
@@ -110,7 +108,7 @@ def written(database):
 
 async def chunk_cost(database, sessions_at_once, chunks, flushes):
     """Of the store alone, with no reader."""
-    async with (tree := compose(Flags("base", "postgres"), SEAMS)).started():
+    async with (tree := compose(Flags("base", "postgres"))).started():
 
         async def stream():
             async with tree.service("sessions").open() as session:

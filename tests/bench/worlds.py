@@ -18,9 +18,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from rig.sshd import Sshd
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
+from seamline._harness.flags import Flags, compose
 from seamline.llm import ToolCall
 
 ROUND_TRIP_SECONDS = 0.1
@@ -43,7 +41,7 @@ def make_workspace(workspace, folders):
 
 async def enter(stack, workspace, **flags):
     """Gives a function that times one call of a tool there."""
-    tree = compose(Flags("base", approve="all", **flags), SEAMS, cwd=str(workspace))
+    tree = compose(Flags("base", approve="all", **flags), cwd=str(workspace))
     await stack.enter_async_context(tree.started())
     session = await stack.enter_async_context(tree.service("sessions").open(cwd=str(workspace), stored=False))
 

@@ -10,12 +10,10 @@ from rig.agent import log_of, middleware, plugin, scripted
 from rig.terminal import Terminal
 from rig.undo import edit, kept, record, rewrite, text, undo, write
 from seamline import SeamlineError
+from seamline._harness.flags import Flags, compose
+from seamline._harness.replay import replay
 from seamline.checkpoints import plan_undo
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
 from seamline.machine.writing import write_if_unchanged
-from seamline.replay import replay
 from seamline.testing import calls
 
 
@@ -128,7 +126,7 @@ async def test_a_change_that_comes_just_before_the_restore_is_kept(box, monkeypa
 
 async def test_a_file_is_checked_again_after_the_preview_and_the_model_is_told_the_truth(box):
     id = await record([write("a", "new"), write("b", "new")])
-    tree = compose(Flags("base"), SEAMS)
+    tree = compose(Flags("base"))
     async with tree.service("sessions").open(resume=id) as session:
         events = [event async for event in tree.service("sessions").read(id)]
         planned = await plan_undo(session, events, [tree.service("fs")], lambda name: False)

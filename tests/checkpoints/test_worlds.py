@@ -8,9 +8,7 @@ from rig.agent import logged, patch, plugin, scripted, use
 from rig.sshd import PROGRAMS, Sshd
 from rig.undo import edit, record, text, undo, write
 from seamline import SeamlineError
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
+from seamline._harness.flags import Flags, compose
 from seamline.testing import calls
 
 # Another machine, as far as undo can tell: these files, under another route and name.
@@ -78,7 +76,7 @@ async def test_with_two_routes_on_one_fs_it_warns_and_guesses_at_neither(box):
           - {id: instructions, disabled: true}
           - {id: same-world, disabled: true}
     """)
-    assert "exactly one fs route" in str(compose(Flags("base", [both, "checkpoints"]), SEAMS).profile.notices.lines())
+    assert "exactly one fs route" in str(compose(Flags("base", [both, "checkpoints"])).profile.notices.lines())
     result = await use(write("a", "new"), patch=[both, "checkpoints"])
     assert "exactly one fs route" in result.text and not Path("a").exists()
 

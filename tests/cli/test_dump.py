@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rig.agent import dumped, patch, problems
 from rig.box import PYTHON, flatten, row
 from rig.terminal import Terminal
-from seamline.kernel import variables
+from seamline._util import variables
 
 texts = st.text(st.characters(exclude_categories=["Cs"]), max_size=10) | st.sampled_from(
     ["no", "null", "1.10", "~", "a: b", "#c", "${X}", "$${", "- a", "1e3", "true", "a:", "<<", "x\n"]

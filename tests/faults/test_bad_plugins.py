@@ -10,8 +10,8 @@ import pytest
 from rig.agent import adapter, failure, logged, middleware, play, plugin, run, scripted
 from rig.box import of_type, parse_lines
 from seamline import SeamlineError
+from seamline._kernel import tree
 from seamline.agent import TurnFailed
-from seamline.kernel import tree
 from seamline.llm import Finish, TextDelta
 from seamline.testing import calls
 from seamline.user import Question

@@ -8,9 +8,7 @@ from hypothesis import strategies as st
 
 from rig.agent import dumped, patch, play, problems
 from rig.box import row
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
+from seamline._harness.flags import Flags, compose
 from seamline.testing import calls
 
 GUARD = """
@@ -76,7 +74,7 @@ def test_no_stack_of_layers_loses_a_deny_rule_without_a_null(box, stack, last, e
         for kind, rules in dict.fromkeys(KINDS).items() if deny is None else deny.items() if type(deny) is dict else ():
             expected[kind] = set() if rules is None else expected[kind] | set(rules if type(rules) is list else ())
 
-    tree = compose(flags, SEAMS)
+    tree = compose(flags)
     if not tree.profile.problems and any(expected.values()):
         judges = tree.registry("sessions", tree.profile.root).middleware["permit"]
         [policy] = [judge.value.__self__ for judge in judges if judge.row.id == "approvals"]
@@ -145,7 +143,7 @@ def test_a_patch_enables_what_config_yaml_disables_and_says_so(box):
     home(box, {"id": "checkpoints", "disabled": True}, {"id": "codex", "disabled": True})
     assert row(dumped(as_json=True, profile="chat"), "checkpoints")["disabled"]
     for profile in ("headless", "chat"):
-        tree = compose(Flags(profile, ["checkpoints", "subagents"]), SEAMS)
+        tree = compose(Flags(profile, ["checkpoints", "subagents"]))
         assert (tree.profile.rows["checkpoints"].enabled, tree.profile.rows["codex"].enabled) == (True, False)
         notices = "\n".join(tree.profile.notices.lines())
         assert '"checkpoints" runs though' in notices and "--set codex.disabled=false" in notices

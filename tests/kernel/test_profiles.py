@@ -4,10 +4,8 @@ import pytest
 
 from rig.agent import dumped, patch, problems, run
 from rig.box import GREETER, flatten, routes, row
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
-from seamline.kernel.nodes import MAX_DEPTH
+from seamline._harness.flags import Flags, compose
+from seamline._kernel.profile.yaml_nodes import MAX_DEPTH
 
 PROFILE = """\
 # Приветствие
@@ -218,7 +216,7 @@ def test_a_row_that_does_not_do_what_it_seems_to_is_a_warning_in_a_run_too(box, 
 @pytest.mark.parametrize(("id", "is_said"), [("approval", True), ("tool-pwsh", False), ("sandbox", False)])
 def test_a_misspelt_row_of_the_home_config_is_a_warning_in_a_run_too(box, id, is_said):
     box.write("../home/.seamline/config.yaml", f"plugins: [{{id: {id}, disabled: true}}]")
-    assert ("skipped, because" in str(compose(Flags(), SEAMS).profile.notices.lines())) == is_said
+    assert ("skipped, because" in str(compose(Flags()).profile.notices.lines())) == is_said
     assert "skipped, because" in dumped()
 
 

@@ -68,9 +68,7 @@ def test_slow_piped_input_is_waited_for_aloud(box, model):
     assert process.communicate("the diff", 60)[0] == "done\n" and task(model) == "Review\n\nthe diff"
 
 
-IMPATIENT = (
-    "import sys, seamline.cli.main as m, seamline.kernel.stdin as s; s.SILENCE_SECONDS = 0.2; sys.exit(m.main())"
-)
+IMPATIENT = "import sys, seamline.cli.main as m, seamline._util.stdin as s; s.SILENCE_SECONDS = 0.2; sys.exit(m.main())"
 
 
 @pytest.mark.parametrize(("command", "sent"), [(["hi"], ""), (["hi"], "half of it"), (["delegate", "spawn", "hi"], "")])

@@ -9,11 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from seamline import CompositionError, Harness, hookimpl, seamline_home
+from seamline._harness.flags import Flags, compose
 from seamline.agent import TurnFailed
 from seamline.cli.dump import dump
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
 from seamline.testing import ScriptedModel
 
 
@@ -50,7 +48,7 @@ async def failure(task="go", **keywords):
 
 
 def llm_of(*plugins, **flags):
-    tree = compose(Flags(**flags), SEAMS, plugins)
+    tree = compose(Flags(**flags), plugins)
     tree.raise_problems()
     return tree.service("llm")
 
@@ -93,5 +91,5 @@ def problems(text=None, **keywords):
 
 def dumped(*, as_json=False, unfold=False, **flags):
     out = io.StringIO()
-    dump(compose(Flags(**flags), SEAMS), out, as_json=as_json, unfold=unfold)
+    dump(compose(Flags(**flags)), out, as_json=as_json, unfold=unfold)
     return json.loads(out.getvalue()) if as_json else out.getvalue()

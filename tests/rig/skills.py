@@ -5,9 +5,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
+from seamline._harness.flags import Flags, compose
 
 
 def add_skill(folder, description="Does it", body="Do it well.", head="", files=()):
@@ -23,7 +21,7 @@ def add_skill(folder, description="Does it", body="Do it well.", head="", files=
 async def library(cwd=".", **flags):
     """The methods of the seam, in one session."""
     cwd = str(Path(cwd).absolute())
-    tree = compose(Flags("base", patch="skills", **flags), SEAMS, cwd=cwd)
+    tree = compose(Flags("base", patch="skills", **flags), cwd=cwd)
     tree.raise_problems()
     async with tree.started(), tree.service("sessions").open(cwd=cwd, stored=False) as session:
         seam = tree.service("skills")

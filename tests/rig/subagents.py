@@ -5,9 +5,7 @@ from types import SimpleNamespace
 
 from rig.agent import patch, plugin
 from seamline import Harness
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
+from seamline._harness.flags import Flags, compose
 from seamline.testing import ScriptedModel, calls
 
 IN_PROCESS = """
@@ -66,6 +64,6 @@ def provider(run, **methods):
 @asynccontextmanager
 async def seam(*plugins, **flags):
     """`ctx.subagents`, a session, and the events of that session."""
-    tree, events = compose(Flags("base", **flags), SEAMS, plugins), []
+    tree, events = compose(Flags("base", **flags), plugins), []
     async with tree.started(), tree.service("sessions").open(on_event=events.append) as session:
         yield tree.service("subagents"), session, events

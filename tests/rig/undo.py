@@ -4,10 +4,8 @@ from pathlib import Path
 
 from rig.agent import scripted
 from seamline import seamline_home
-from seamline.cli import undo as command
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
+from seamline._harness.flags import Flags, compose
+from seamline.cli.commands.sessions import undo as command
 from seamline.testing import calls
 
 
@@ -35,7 +33,7 @@ async def record(*turns, patch=("checkpoints",), **keywords):
 async def undo(id, turn=None, *, yes=True, status=0, plugins=(), **flags):
     """What the command prints."""
     with open(seamline_home() / "printed", "w+", encoding="utf-8") as out:
-        ended = await command.undo(compose(Flags("base", **flags), SEAMS, plugins), id, turn, yes, out)
+        ended = await command.undo(compose(Flags("base", **flags), plugins), id, turn, yes, out)
         out.seek(0)
         printed = out.read()
     assert ended == status, printed

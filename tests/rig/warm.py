@@ -3,9 +3,7 @@
 import os
 from unittest import mock
 
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
+from seamline._harness.flags import Flags, compose
 
 with mock.patch.dict(os.environ, SEAMLINE_HOME=os.devnull):
-    compose(Flags("headless", ["mock", "interactive"]), SEAMS)
+    compose(Flags("headless", ["mock", "interactive"]))

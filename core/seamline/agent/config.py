@@ -1,12 +1,12 @@
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, get_args
 
 from pydantic import Field, SecretStr
 
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.plugins import PluginConfig
+from seamline._kernel.plugins import PluginConfig
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
 from seamline.llm import Cache, Llm, Option, Request, Thinking
 from seamline.sessions import Session
 
@@ -62,6 +62,6 @@ class AgentConfig(PluginConfig):
             route, model = (asked := request()).route, asked.model
             if kept not in llm.capabilities(route, model).thinking:
                 note = '%s/%s has no thinking level "%s", so the session goes on without it. --thinking sets another.'
-                logging.getLogger("seamline").warning(note, route, model, kept)
+                logger.warning(note, route, model, kept)
                 return None
         return kept

@@ -5,10 +5,10 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from pydantic import ValidationError
 
+from seamline._kernel.plugins import PluginConfig
+from seamline._kernel.registry import Next, Seam
+from seamline._util.errors import PluginCode, SeamlineError
 from seamline.agent.turn import Result, Step, Turn, Validator
-from seamline.kernel.errors import PluginCode, SeamlineError
-from seamline.kernel.plugins import PluginConfig
-from seamline.kernel.registry import Entry, Seam
 from seamline.llm import Input, Reply, Request, Text, Thinking
 from seamline.schemas import flaw
 from seamline.sessions import Session
@@ -25,6 +25,12 @@ class _Carrier(NamedTuple):
 
     def dump(self) -> dict[str, Any]:
         return self.config.model_dump(mode="json", exclude_unset=not self.must_match, include=self.names)
+
+
+class _Shared:
+    def __init__(self) -> None:
+        self.sections: list[Section] = []
+        self.carriers: dict[str, _Carrier] = {}
 
 
 class Runner(Protocol):
@@ -90,24 +96,24 @@ class Agent(Seam[Runner]):
         Gives a function for those that hold in a session: the ones that came with its turn, over `config`.
         With `must_match`, defaults go too, and the turn is refused where the row has other values.
         """
-        self._carriers()[self._row.id] = _Carrier(config, set(names), must_match)
-        if self._registry.roles.get(self._row) == "consumer":  # It takes no turn, so it needs no provider.
-            self._registry.roles[self._row] = "middleware"
+        id = self.caller.id
+        self.shared(_Shared).carriers[id] = _Carrier(config, set(names), must_match)
+        self.mark_as_middleware(listed=False)
 
         def holding(session: Session) -> Config:
-            adopted: Config = self._adopted(session.root).get(self._row.id, config)
+            adopted: Config = self._adopted(session.root).get(id, config)
             return adopted
 
         return holding
 
     def carried(self) -> Settings:
         """What rows want to go with a turn, as JSON. For a provider that has turns run elsewhere."""
-        dumps = {id: carrier.dump() for id, carrier in self._carriers().items()}
+        dumps = {id: carrier.dump() for id, carrier in self.shared(_Shared).carriers.items()}
         return {id: dump for id, dump in dumps.items() if dump}
 
     def adopt(self, session: Session, settings: Settings) -> None:
         """Let what `carried` gave in another process hold for an open session, and for its subagents."""
-        carried, adopted = self._carriers(), self._adopted(session)
+        carried, adopted = self.shared(_Shared).carriers, self._adopted(session)
         adopted.clear()
         for id, given in settings.items():
             if id not in carried:
@@ -158,7 +164,7 @@ class Agent(Seam[Runner]):
 
     async def compact(self, session: Session, model: str | None = None) -> bool:
         """Between turns, have `agent/compact` middleware shorten the history. It gets a `Step`, and says if it did."""
-        if "compact" not in self._registry.middleware:
+        if not self.middleware("compact"):
             raise SeamlineError("USAGE", 'nothing in this profile compacts. Add or enable the row "compaction".')
 
         async def unchanged(step: Step) -> bool:
@@ -169,33 +175,28 @@ class Agent(Seam[Runner]):
 
     def add_prompt(self, section: Section) -> None:
         """Add text to the system prompt, in row order; or a function of the session, called once a turn."""
-        self._registry.add_middleware("prompt", section, self._row)
+        self.shared(_Shared).sections.append(section)
+        self.mark_as_middleware()
 
     async def prompt(self, session: Session) -> list[str]:
         """The sections that rows have added. For providers."""
-        sections = [entry.value for entry in self._registry.middleware.get("prompt", [])]
+        sections = self.shared(_Shared).sections
         values = (section if isinstance(section, str) else section(session) for section in sections)
         texts = [await value if isinstance(value, Awaitable) else value for value in values]
         return [text for text in texts if text]
 
-    def _carriers(self) -> dict[str, _Carrier]:
-        carriers: dict[str, _Carrier] = self._registry.memo.setdefault("carriers", {})
-        return carriers
-
     def _adopted(self, session: Session) -> dict[str, Any]:
-        return session.memo(self._registry, dict)
+        return session.memo((Agent, self.branch), dict)
 
-    def chain(self, event: str, last: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        if event not in ("turn", "step"):
-            return super().chain(event, last)
-        for middleware in reversed(self._registry.middleware.get(event, [])):
-            last = partial(_checked, middleware, event, last)
-        return last
+    def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
+        if event in ("turn", "step"):
+            return partial(_checked, event, row, middleware, next)
+        return super().wrap(event, row, middleware, next)
 
 
-async def _checked(middleware: Entry, event: str, next: Callable[[Any], Any], work: Turn | Step) -> Any:
-    running = middleware.value(work, next)
+async def _checked(event: str, row: str, middleware: Callable[..., Any], next: Next, work: Turn | Step) -> Any:
+    running = middleware(work, next)
     if inspect.isawaitable(running) and isinstance(returned := await running, Result if event == "turn" else Reply):
         return returned
-    message = f'the agent/{event} middleware of "{middleware.row.id}" must end in "return await next({event})".'
+    message = f'the agent/{event} middleware of "{row}" must end in "return await next({event})".'
     raise SeamlineError("BAD_PLUGIN", message)

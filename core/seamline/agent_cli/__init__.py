@@ -1,11 +1,12 @@
 """For a provider of `subagents` that drives a program. Subclass one of the drivers, and call its `register`."""
 
+from seamline._util import Json
 from seamline.agent_cli.acp.driver import AcpCli
 from seamline.agent_cli.cli import Cli
 from seamline.agent_cli.config import CliConfig
 from seamline.agent_cli.json_lines import JsonLinesCli
 from seamline.agent_cli.json_rpc import JsonRpcCli
-from seamline.agent_cli.program import Json, Program
+from seamline.agent_cli.program import Program
 
 __all__ = ["INJECT", "AcpCli", "Cli", "CliConfig", "Json", "JsonLinesCli", "JsonRpcCli", "Program"]
 

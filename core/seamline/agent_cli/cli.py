@@ -8,12 +8,13 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import ClassVar, Literal
 
+from seamline._context import Context
+from seamline._util import Json
+from seamline._util.errors import SeamlineError
 from seamline.agent_cli.config import CliConfig
-from seamline.agent_cli.program import Json, Program
+from seamline.agent_cli.program import Program
 from seamline.agent_cli.provider import Provider
 from seamline.agent_cli.staging import Staging
-from seamline.kernel.context import Context
-from seamline.kernel.errors import SeamlineError
 from seamline.llm import Thinking
 from seamline.sessions import Denied, Permit
 from seamline.subagents import Job, Option

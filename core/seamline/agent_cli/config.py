@@ -2,7 +2,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from seamline.kernel.guards import Grants
+from seamline._kernel.guards import Grants
 from seamline.subagents import Defaults
 
 Command = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]

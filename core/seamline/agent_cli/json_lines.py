@@ -1,13 +1,13 @@
 """The driver for a program that prints one JSON object a line."""
 
 import asyncio
-import logging
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from seamline._util import Json, logger
+from seamline._util.errors import SeamlineError
 from seamline.agent_cli.cli import Cli
-from seamline.agent_cli.program import Json, Program
-from seamline.kernel.errors import SeamlineError
+from seamline.agent_cli.program import Program
 from seamline.subagents import ToolOutput, ToolUse
 
 
@@ -47,7 +47,7 @@ class JsonLinesCli(Cli):
     def refuse(self, id: str, words: str) -> None:
         """Emit the end of a call that its own checks did not allow. The first time, the user is told the remedy."""
         if not (self.job.refused or self.config.bypass_permissions):
-            logging.getLogger("seamline").warning("%s cannot ask for approval. %s", self.job.agent, self.remedy)
+            logger.warning("%s cannot ask for approval. %s", self.job.agent, self.remedy)
         self.job.note_refusal((self._uses.get(id) or ToolUse(id, "a tool")).gist)
         self.job.emit(ToolOutput(id, words, is_error=True))
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
+from seamline._util import Json
 from seamline.agent_cli.cli import Cli
-from seamline.agent_cli.program import Json, Program
+from seamline.agent_cli.program import Program
 
 _IDS = count(1)
 _METHOD_NOT_FOUND = -32601

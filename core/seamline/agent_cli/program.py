@@ -1,16 +1,14 @@
 """A running agent CLI: its messages, and its last words."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Self
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util import Json, logger
+from seamline._util.errors import SeamlineError
 from seamline.subprocess import Process
 from seamline.text import from_json, one_line, to_json
-
-Json = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 64 << 20
 TAIL_BYTES = 4000
@@ -113,4 +111,4 @@ class Program:
 
     def _note(self, data: bytes) -> None:
         self._said = (self._said + data)[-TAIL_BYTES:]
-        logging.getLogger("seamline").debug("%s: %s", self._name, self._masked(data.decode(errors="replace")).rstrip())
+        logger.debug("%s: %s", self._name, self._masked(data.decode(errors="replace")).rstrip())

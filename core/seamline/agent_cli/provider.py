@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 import posixpath
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, get_args
 
+from seamline._context import Context
+from seamline._kernel.tree import Finding
+from seamline._util import logger
+from seamline._util.errors import SeamlineError, explain, suggest
 from seamline.agent_cli.config import CliConfig
 from seamline.agent_cli.lookup import is_program
-from seamline.kernel.context import Context, Finding
-from seamline.kernel.errors import SeamlineError, explain, suggest
 from seamline.llm import Thinking
 from seamline.sessions import Session
 from seamline.subagents import AgentInfo, Job, Option, Options
@@ -72,9 +73,7 @@ class Provider:
         if refusal := self._refusal_of(job.options.extra_args):
             raise SeamlineError("USAGE", refusal)
         if not (self.kind.checks or self.config.bypass_permissions):
-            logging.getLogger("seamline").warning(
-                "%s may run commands without asking. No rule holds for those.", job.agent
-            )
+            logger.warning("%s may run commands without asking. No rule holds for those.", job.agent)
         for name, server in list(job.options.mcp_servers.items()):  # Most agents would pass over this in silence.
             if server.command and "/" not in server.command and not await self._is_program(job.session, server.command):
                 job.ignore("mcp_servers", f'there is no program "{server.command}" for the server "{name}"')

@@ -3,7 +3,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from seamline.kernel.plugins import PluginConfig
+from seamline._kernel.plugins import PluginConfig
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 

@@ -2,9 +2,9 @@
 
 import re
 
+from seamline._util.errors import SeamlineError
 from seamline.auth import store
 from seamline.auth.credentials import checked
-from seamline.kernel.errors import SeamlineError
 
 LONGEST_KEY = 64 << 10
 

@@ -11,8 +11,9 @@ from threading import Thread
 
 import httpx
 
+from seamline._util import Json
 from seamline.auth.config import OAuth
-from seamline.auth.tokens import Json, Refused, ask, new_tokens
+from seamline.auth.tokens import Refused, ask, new_tokens
 from seamline.llm import LlmError
 
 PATIENCE_SECONDS = 600

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.home import seamline_home, write_privately
+from seamline._util.errors import SeamlineError
+from seamline._util.home import seamline_home
+from seamline._util.storage import write_privately
 from seamline.llm import LlmError
 from seamline.text import from_json
 

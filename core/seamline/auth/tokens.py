@@ -2,19 +2,18 @@
 
 import asyncio
 import time
-from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
 
+from seamline._util import Json
+from seamline._util.secrets import remember
+from seamline._util.version import USER_AGENT
 from seamline.auth import store
 from seamline.auth.config import LOOPBACK, OAuth
-from seamline.kernel.secrets import remember
-from seamline.kernel.version import USER_AGENT
 from seamline.llm import LlmError
 from seamline.text import from_json, one_line
 
-Json = dict[str, Any]
 SECONDS = 20
 MARGIN_SECONDS = 60
 

@@ -5,8 +5,9 @@ import hashlib
 import os
 from pathlib import Path
 
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.home import seamline_home, write_privately
+from seamline._util.errors import SeamlineError
+from seamline._util.home import seamline_home
+from seamline._util.storage import write_privately
 
 MAX_BYTES = 64 << 20
 

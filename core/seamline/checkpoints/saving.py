@@ -4,11 +4,11 @@ import errno
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from seamline._util.errors import SeamlineError
 from seamline.checkpoints import copies
 from seamline.checkpoints.changes import WRITE, Change
 from seamline.checkpoints.world import World
 from seamline.fs import Fs, Write
-from seamline.kernel.errors import SeamlineError
 
 
 @asynccontextmanager

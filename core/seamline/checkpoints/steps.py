@@ -3,11 +3,11 @@
 import errno
 from dataclasses import dataclass, field
 
+from seamline._util.errors import SeamlineError
 from seamline.checkpoints import copies
 from seamline.checkpoints.changes import UNDO, Change
 from seamline.checkpoints.world import World
 from seamline.diffs import diff
-from seamline.kernel.errors import SeamlineError
 
 
 class LeftAlone(Exception):

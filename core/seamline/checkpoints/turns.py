@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from seamline._util import Json
 from seamline.checkpoints.changes import DONE, SKIPPED, UNDO, WRITE, Change
 from seamline.sessions import Event
-from seamline.sessions.history import Json
 from seamline.text import one_line
 
 _FILE_TOOL = re.compile(r"(?!.*__).*(write|edit)")  # With a branch's prefix, but not of an MCP server.

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
+from seamline._util.errors import SeamlineError
+from seamline._util.secrets import Secrets
 from seamline.checkpoints import copies, wording
 from seamline.checkpoints.plans import Plan, plan_turn
 from seamline.checkpoints.steps import LeftAlone, take_step
 from seamline.checkpoints.turns import Turn, turns_of
 from seamline.checkpoints.world import world_of
 from seamline.fs import Fs
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.secrets import Secrets
 from seamline.sessions import Event, Session
 from seamline.text import counted
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from seamline._util.errors import SeamlineError
 from seamline.checkpoints import copies
 from seamline.checkpoints.changes import Change
 from seamline.fs import Fs, write_if_unchanged
-from seamline.kernel.errors import SeamlineError
 from seamline.sessions import Session
 
 _HERE = "local"  # Stands for the route of any provider of this machine's files.

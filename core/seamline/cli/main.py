@@ -1,18 +1,18 @@
 import argparse
-import logging
 import os
 import re
 import sys
 from importlib import metadata
 from typing import Any
 
+from seamline._kernel import packages
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
+from seamline._util.version import __version__
 from seamline.cli import process
+from seamline.cli.face_runner import FaceRunner
 from seamline.cli.options import Parser, composed
 from seamline.cli.schema import read_schema
-from seamline.cli.stage import Stage
-from seamline.kernel import packages
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.version import __version__
 from seamline.text import inert
 
 _WORD = re.compile(r"\w[\w-]*")
@@ -33,7 +33,7 @@ def main() -> int:
     except BrokenPipeError:  # The reader, such as head, has seen enough.
         os._exit(141)
     except Exception as error:
-        logging.getLogger("seamline").debug("", exc_info=True)
+        logger.debug("", exc_info=True)
         failure = SeamlineError.of(error)
         print(inert(str(failure)), file=sys.stderr)
         return 2 if failure.code in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
@@ -88,7 +88,7 @@ def _run(argv: list[str]) -> int:
         tree.raise_problems()
         return 0
     tree.raise_problems()
-    return process.run(lambda: Stage(lambda: composed(args), asked).run(tree))
+    return process.run(lambda: FaceRunner(lambda: composed(args), asked).run(tree))
 
 
 def _default_profile(args: argparse.Namespace) -> str:

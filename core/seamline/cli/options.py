@@ -1,16 +1,14 @@
 """The flags that shape a composition, shared by every command that composes one."""
 
 import argparse
-import logging
 from typing import Any, NoReturn
 
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.errors import SeamlineError, suggest
-from seamline.kernel.flags import Flags
-from seamline.kernel.nodes import entries_of
-from seamline.kernel.sources import known_profiles
-from seamline.kernel.tree import Tree
+from seamline._harness.flags import Flags, compose
+from seamline._kernel.profile.sources import known_profiles
+from seamline._kernel.profile.yaml_nodes import entries_of
+from seamline._kernel.tree import Tree
+from seamline._util import logger
+from seamline._util.errors import SeamlineError, suggest
 from seamline.llm import Llm
 
 
@@ -66,33 +64,33 @@ def flags_of(args: argparse.Namespace) -> Flags:
 
 
 def composed(args: argparse.Namespace) -> Tree:
-    return compose(flags_of(args), SEAMS)
+    return compose(flags_of(args))
 
 
 def composed_for(flags: Flags, *keys: str) -> Tree:
     """For a command that uses only these seams. What is wrong with a row that they do not stand on is a warning."""
     flags = flags._replace(default_model="optional")
-    tree = (keys == ("sessions",) and _for_the_store(flags)) or compose(flags, SEAMS)
+    tree = (keys == ("sessions",) and _for_the_store(flags)) or compose(flags)
     profile = tree.profile
     left_out = [line for line in profile.notices.lines() if "default model" in line]
     if profile.problems and profile.has_all_rows and all(_is_whole(tree, key) for key in keys):
         left_out += [f"{line}\n  This command goes on without that." for line in profile.problems.lines()]
         profile.problems.clear()
     for line in left_out:
-        logging.getLogger("seamline").warning("%s", line)
+        logger.warning("%s", line)
     return tree
 
 
 def _for_the_store(flags: Flags) -> Tree | None:
     """Without importing other people's plugins, since an import may never end. None if the store may depend on one."""
-    tree = compose(flags._replace(only_row="sessions"), SEAMS)
+    tree = compose(flags._replace(only_row="sessions"))
     profile, rows = tree.profile, [row for row in tree.profile.rows.values() if row.name and row.enabled]
     if all(row in tree.plugins or row in tree.failed for row in rows):
         return tree
     providers = tree.registry("sessions", profile.root).rows("provider")
     if len(providers) != 1 or any("sessions" in entries_of(row.config) for row in rows):
         return None
-    needed = tree.with_foundations(providers)
+    needed = tree.with_dependencies(providers)
     stands_alone = needed == providers or all(tree.loader.is_shipped(row.name or "") for row in needed)
     if not (stands_alone and profile.has_all_rows and _is_whole(tree, "sessions")):
         return None
@@ -104,8 +102,8 @@ def _is_whole(tree: Tree, key: str) -> bool:
     """A row that failed to load may be the provider that was meant, unless another is the only one that could be."""
     registry = tree.registry(key, tree.profile.root)
     is_settled = len(registry.routes) == 1 and not any(chosen == key for _, chosen in tree.choices)
-    needed = tree.with_foundations(registry.rows("provider"))
-    has_foundations = all(each.routes for row in needed for each in tree.stands_on(row))
+    needed = tree.with_dependencies(registry.rows("provider"))
+    has_foundations = all(each.routes for row in needed for each in tree.dependencies(row))
     is_faulty = any(each in tree.profile.faulty for row in needed for each in row.lineage())
     is_sound = has_foundations and not (is_faulty or tree.failed.intersection(needed))
     return (is_settled or tree.seams[key].routed) and is_sound

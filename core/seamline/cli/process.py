@@ -9,8 +9,9 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TextIO
 
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.secrets import without_secrets
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
+from seamline._util.secrets import without_secrets
 from seamline.text import inert
 
 EXIT_GRACE_SECONDS = 3
@@ -39,7 +40,6 @@ def log_to_stderr(debug: bool) -> None:
 
     handler = logging.StreamHandler()
     handler.setFormatter(Inert())
-    logger = logging.getLogger("seamline")
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG if debug else logging.INFO)
     logger.propagate = False
@@ -47,7 +47,7 @@ def log_to_stderr(debug: bool) -> None:
 
 def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
     """Run `main` for its exit status. A signal cancels it, and gives 128 plus the signal's number."""
-    from seamline.kernel.running import exits_as_errors
+    from seamline._kernel.running import exits_as_errors
 
     status = 1
     signalled = False

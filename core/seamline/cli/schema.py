@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 from seamline.schemas import flaw
 from seamline.text import from_json
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from seamline.kernel.home import seamline_home, write_privately
-from seamline.llm.messages import Json
+from seamline._kernel.profile import sources
+from seamline._util import Json, logger
+from seamline._util.home import seamline_home
+from seamline._util.storage import write_privately
 from seamline.llm.models import Model
 from seamline.text import from_json, to_json
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from seamline.auth import Credentials
 
 FORMAT = 1
-SHIPPED = Path(__file__).with_name("shipped")
+SHIPPED = sources.SHIPPED / "catalog"
 Layer = Mapping[str, Model | Json]  # By id. An id with a * lists no model, and describes all that it matches.
 Added = Mapping[str, Model]  # From a plugin, by ROUTE/ID.
 
@@ -109,5 +110,5 @@ def _listing(route: str) -> Layer:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        logging.getLogger("seamline").warning("%s cannot be read. Run: seamline models refresh %s", file, route)
+        logger.warning("%s cannot be read. Run: seamline models refresh %s", file, route)
         return {}

@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from seamline.llm.messages import Json, Message, Reasoning, Source, Text, ToolCall
+from seamline._util import Json
+from seamline.llm.messages import Message, Reasoning, Source, Text, ToolCall
 from seamline.llm.usage import Usage
 
 Kind = Literal["text", "reasoning", "tool-call"]

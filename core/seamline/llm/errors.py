@@ -2,7 +2,7 @@ import random
 import time
 from typing import Literal, cast
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 
 ErrorCode = Literal[
     "AUTH",

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from seamline._util import Json
 from seamline.llm.usage import Usage
 from seamline.text import from_json, one_line
 
-Json = dict[str, Any]
 INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check what it did before you repeat it."
 
 

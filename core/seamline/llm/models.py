@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
-from seamline.kernel.plugins import PluginConfig
+from seamline._kernel.plugins import PluginConfig
 from seamline.llm.request import Thinking
 from seamline.llm.usage import Usage
 

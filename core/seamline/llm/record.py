@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from seamline._util import Json
 from seamline.llm.chunks import Chunk
 from seamline.llm.errors import LlmError
-from seamline.llm.messages import Json, Source
+from seamline.llm.messages import Source
 from seamline.llm.request import Request
 
 if TYPE_CHECKING:

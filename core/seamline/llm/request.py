@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Literal, get_args
 
-from seamline.llm.messages import Json, Message, Source, paired
+from seamline._util import Json
+from seamline.llm.messages import Message, Source, paired
 
 if TYPE_CHECKING:
     from seamline.sessions import Session

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from seamline.kernel.errors import SeamlineError, suggest
-from seamline.kernel.sources import known_profiles
+from seamline._kernel.profile.sources import known_profiles
+from seamline._util.errors import SeamlineError, suggest
 from seamline.llm.errors import LlmError
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from seamline.kernel.errors import SeamlineError, suggest
-from seamline.kernel.registry import Entry, Seam
+from seamline._kernel.registry import Next, Seam
+from seamline._util.errors import SeamlineError, suggest
 from seamline.llm import resolver
 from seamline.llm.capabilities import Capabilities
-from seamline.llm.catalog import Catalog, RouteInfo
+from seamline.llm.catalog import Added, Catalog, RouteInfo
 from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
 from seamline.llm.errors import LlmError
 from seamline.llm.idle import Waits
@@ -32,6 +32,14 @@ class LlmAdapter(Protocol):
         """Yield deltas, a `Usage` if known, and a `Finish`; or raise `LlmError`. Closing must drop the connection."""
 
 
+class _Shared:
+    def __init__(self) -> None:
+        self.checks: list[Callable[[Request], Request]] = []
+        self.models: list[Added] = []
+        self.overrides: list[Added] = []
+        self.catalog: Catalog | None = None
+
+
 class Llm(Seam[LlmAdapter]):
     requires = ("stream",)
     events = ("stream",)
@@ -39,7 +47,7 @@ class Llm(Seam[LlmAdapter]):
 
     def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         """The reply, chunk by chunk. Cancelling or closing this closes the adapter's stream."""
-        if "stream" not in self._registry.middleware:
+        if not self.middleware("stream"):
             return self._dispatch(request)
         # Framed again, so that middleware too may yield bare deltas, and cannot break the grammar.
         source = Source(request.route, "middleware", request.model)
@@ -74,7 +82,7 @@ class Llm(Seam[LlmAdapter]):
         return self._declared(route, "capabilities", Capabilities, model).narrowed_to(self.model(route, model))
 
     def estimate_tokens(self, request: Request) -> int:
-        declared = getattr(self._entry(request.route).value, "estimate_tokens", Request.rough_tokens)
+        declared = getattr(self._adapter(request.route), "estimate_tokens", Request.rough_tokens)
         return int(declared(request))
 
     def estimate_usage(self, request: Request) -> Usage:
@@ -92,9 +100,8 @@ class Llm(Seam[LlmAdapter]):
 
     def before_sending(self, check: Callable[[Request], Request]) -> None:
         """Have `check` see each request beneath all middleware. It gives the request to send, or raises."""
-        self._registry.memo.setdefault("checks", []).append(check)
-        if self._registry.roles.get(self._row) == "consumer":  # It asks no model, so it needs no provider.
-            self._registry.roles[self._row] = "middleware"
+        self.shared(_Shared).checks.append(check)
+        self.mark_as_middleware(listed=False)
 
     def describe(self, route: str) -> RouteInfo:
         return self._declared(route, "describe", RouteInfo)
@@ -120,11 +127,13 @@ class Llm(Seam[LlmAdapter]):
         """Add to the catalog, by `ROUTE/ID`. With `override`, it has the last word, and lists no model."""
         if not all("/" in name and isinstance(model, Model) for name, model in models.items()):
             raise SeamlineError("BAD_PLUGIN", 'add_models takes {"ROUTE/ID": seamline.llm.Model(...)}.')
-        self._registry.add_middleware("overrides" if override else "models", dict(models), self._row)
+        shared = self.shared(_Shared)
+        (shared.overrides if override else shared.models).append(dict(models))
+        self.mark_as_middleware()
 
     async def list_models(self, route: str) -> Mapping[str, Model] | None:
         """The route's own listing, which may take a request. None if it has none. An adapter may give just ids."""
-        if not (declared := getattr(self._entry(route).value, "list_models", None)):
+        if not (declared := getattr(self._adapter(route), "list_models", None)):
             return None
         listing = await declared(route)
         return listing if isinstance(listing, Mapping) else {id: Model() for id in listing}
@@ -137,29 +146,25 @@ class Llm(Seam[LlmAdapter]):
 
     @property
     def _catalog(self) -> Catalog:
-        registry = self._registry
-        if not registry.composed:
+        if not self.composed:
             raise SeamlineError("BAD_PLUGIN", "other rows may yet add to the catalog. Use it after apply, not in it.")
-        if "catalog" not in registry.memo:
-            added = ([entry.value for entry in registry.middleware.get(key, [])] for key in ("models", "overrides"))
-            registry.memo["catalog"] = Catalog(self.describe, *added)
-        catalog: Catalog = registry.memo["catalog"]
-        return catalog
+        shared = self.shared(_Shared)
+        shared.catalog = shared.catalog or Catalog(self.describe, shared.models, shared.overrides)
+        return shared.catalog
 
     def _declared(self, route: str, method: str, kind: type[Declared], *arguments: str) -> Declared:
-        declared = getattr(self._entry(route).value, method, None)
+        declared = getattr(self._adapter(route), method, None)
         if not isinstance(answer := declared(route, *arguments) if declared else kind(), kind):
             raise SeamlineError("BAD_PLUGIN", f'{method} of "{route}" must return a seamline.llm.{kind.__name__}.')
         return answer
 
-    def _link(self, middleware: Entry, next: Callable[[Request], Any]) -> Callable[[Request], Any]:
-        what = f'the llm/stream middleware of "{middleware.row.id}"'
-        return lambda request: as_generator(middleware.value(request, next), what)
+    def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
+        return lambda request: as_generator(middleware(request, next), f'the llm/stream middleware of "{row}"')
 
-    def _entry(self, route: str) -> Entry:
-        if route not in self._registry.routes:
+    def _adapter(self, route: str) -> LlmAdapter:
+        if (adapter := self.adapters.get(route)) is None:
             raise LlmError("MODEL_NOT_FOUND", f'there is no route "{route}". {suggest(route, self.routes)}')
-        return self._registry.routes[route]
+        return adapter
 
     async def _assemble(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         blocks: dict[int, Block] = {}
@@ -176,13 +181,13 @@ class Llm(Seam[LlmAdapter]):
         return Reply(Message("assistant", content, chunk.source, chunk.replay), chunk.reason, usage)
 
     def _dispatch(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        adapter, row = self._entry(request.route)
-        source = Source(request.route, row.name or row.id, request.model)
+        adapter = self._adapter(request.route)
+        source = Source(request.route, self.provider(request.route), request.model)
         request = self._within_capabilities(request)
         request = request.session._masked_request(request) if request.session else request
-        for check in self._registry.memo.get("checks", ()):
+        for check in self.shared(_Shared).checks:
             request = check(request)
-        keeps_chunks = not request.is_step or "stream" in self._registry.middleware
+        keeps_chunks = not request.is_step or bool(self.middleware("stream"))
         record = Record(request.session, request, source, keeps_chunks) if request.session else None
         make = partial(GivenMessages, source)
         messages = request.session.memo((GivenMessages, source), make) if request.session else make()

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 
-from seamline.kernel.errors import PluginCode, SeamlineError
+from seamline._util.errors import PluginCode, SeamlineError
 from seamline.llm.chunks import Chunk, ToolCallDelta
 from seamline.llm.errors import LlmError
 from seamline.llm.framing import Framer

@@ -1,6 +1,6 @@
 """Copies a session from one store to another, under its own id."""
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 from seamline.sessions.seam import Sessions
 
 EVENTS_AT_ONCE = 4096

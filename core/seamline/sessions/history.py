@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import get_args
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util import Json
+from seamline._util.errors import SeamlineError
 from seamline.llm import Message, Request, Source, Thinking, ToolResult, ToolSpec, Usage
 from seamline.llm.request import GivenMessages
 from seamline.sessions.store import Event
 from seamline.text import from_json, to_json
 
 FORMAT = 1
-Json = dict[str, Any]
 _LEVELS = get_args(Thinking)
 
 

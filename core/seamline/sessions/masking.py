@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from seamline.kernel.secrets import SESSION_MASK, Secrets
-from seamline.kernel.secrets.matching import PIECE, STREAM_TAIL
+from seamline._util import Json
+from seamline._util.secrets import SESSION_MASK, Secrets
+from seamline._util.secrets.matching import PIECE, STREAM_TAIL
 from seamline.llm import Message, Request, ToolSpec
-
-Json = dict[str, Any]
 
 # These hold paths and hashes that Seamline acts on, or a request that is masked already.
 _EXACT_TYPES = (

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 
 if TYPE_CHECKING:
     from seamline.sessions.session import Session

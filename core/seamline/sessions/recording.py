@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 from seamline.llm import Chunk, ErrorCode, Finish, Input, LlmError, Message, Request, Thinking, ToolResult
 from seamline.llm.chunks import chunk_from_json
 from seamline.llm.messages import INTERRUPTED, interrupted

@@ -1,12 +1,12 @@
-import logging
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, cast
 
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
 from seamline.llm import Request
 from seamline.sessions.history import FORMAT, History
 from seamline.sessions.latest import latest_conversation
@@ -61,7 +61,7 @@ class Sessions(Seam[SessionStore]):
             elif session.cwd != cwd and not os.path.isdir(session.cwd):
                 if stored:
                     note = "The session's folder, %s, is gone. It moves to %s."
-                    logging.getLogger("seamline").warning(note, session.cwd, cwd)
+                    logger.warning(note, session.cwd, cwd)
                 session.append("session/move", {"cwd": cwd})
             yield session
         finally:
@@ -161,17 +161,16 @@ class Sessions(Seam[SessionStore]):
 
         Gives a function that says whether the world of a branch holds commands to those rules.
         """
-        self._registry.memo.setdefault("path rules", []).append(rules_of)
-        enforcing: set[str | None] = self._registry.memo.setdefault("enforcing", set())
-        return enforcing.__contains__
+        self.shared(_PathRules).policies.append(rules_of)
+        return self.shared(_PathRules).enforcing.__contains__
 
     def enforce_denied_paths(self, branch: str | None) -> Callable[[Session], DeniedPaths]:
         """For a confined world: promise to hold the commands of `branch` to the rules for paths.
 
         Gives a function for the rules of a session. They can change between turns.
         """
-        self._registry.memo.setdefault("enforcing", set()).add(branch)
-        policies = self._registry.memo.setdefault("path rules", [])
+        self.shared(_PathRules).enforcing.add(branch)
+        policies = self.shared(_PathRules).policies
         return lambda session: DeniedPaths(
             rule for each in (session, *session.ancestors) for rules_of in policies for rule in rules_of(each)
         )
@@ -200,11 +199,16 @@ class Sessions(Seam[SessionStore]):
         return cast(SharedStore, self.adapter())
 
     def _session(self, id: str, log: Log, listener: Listener | None) -> Session:
-        return Session(id, log, self.chain("permit", _is_routine), listener, self._registry.secrets)
+        return Session(id, log, self.chain("permit", _is_routine), listener, self.caller.secrets)
 
     def _start(self, id: str, cwd: str) -> dict[str, Any]:
-        *_, root = self._row.lineage()
-        return {"id": id, "format": FORMAT, "cwd": cwd, "profile": root.origin.source}
+        return {"id": id, "format": FORMAT, "cwd": cwd, "profile": self.caller.profile}
+
+
+class _PathRules:
+    def __init__(self) -> None:
+        self.policies: list[Callable[[Session], Iterable[DeniedPath]]] = []
+        self.enforcing: set[str | None] = set()  # The branches whose worlds hold commands to the rules.
 
 
 class _Unstored:

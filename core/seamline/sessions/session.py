@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Sequence
@@ -10,9 +9,10 @@ from dataclasses import replace
 from time import time_ns
 from typing import Any, Literal, TypeVar
 
-from seamline.kernel.errors import SeamlineError, explain
-from seamline.kernel.leaving import leave
-from seamline.kernel.secrets import SESSION_MASK, Secrets
+from seamline._util import logger
+from seamline._util.closing import close_with_timeout
+from seamline._util.errors import SeamlineError, explain
+from seamline._util.secrets import SESSION_MASK, Secrets
 from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.idle import Waits
 from seamline.llm.messages import interrupted
@@ -106,7 +106,7 @@ class Session:
             self._note_mask(data.get("id") if type == "tool/result" else None)
             if type == "user/message" and not self.ancestors:
                 warning = "Your message holds a secret, so the model reads %s in its place."
-                logging.getLogger("seamline").warning(warning, SESSION_MASK)
+                logger.warning(warning, SESSION_MASK)
         return event
 
     async def flush(self) -> None:
@@ -176,7 +176,7 @@ class Session:
             async with self._opening[key]:
                 if key not in self._resources:
                     self._resources[key] = await (manager := open()).__aenter__()
-                    self._exits.push_async_callback(leave, manager, f"A resource of the session {self.id}")
+                    self._exits.push_async_callback(close_with_timeout, manager, f"A resource of the session {self.id}")
         resource: Resource = self._resources[key]
         return resource
 
@@ -217,7 +217,7 @@ class Session:
             refusal = f"{one_line(permit.target)} ({permit.action}): {permit.concern}"
             if permit.may_ask:
                 hint = 'This profile has no approval policy. Add or enable the row "approvals".'
-                logging.getLogger("seamline").warning("Refused %s. %s", refusal, hint)
+                logger.warning("Refused %s. %s", refusal, hint)
             raise Denied(f"Not allowed: {refusal}.")
 
     async def allows(self, permit: Permit) -> bool:

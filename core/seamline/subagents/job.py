@@ -1,7 +1,6 @@
 """One task in the hands of a provider."""
 
 import asyncio
-import logging
 import os
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping
@@ -9,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
+from seamline._util import logger
+from seamline._util.errors import SeamlineError, as_plugin_code
+from seamline._util.secrets import Secrets
 from seamline.fs import Fs
-from seamline.kernel.errors import SeamlineError, as_plugin_code
-from seamline.kernel.secrets import Secrets
 from seamline.llm import TextDelta, Usage
 from seamline.sessions import Denied, Permit, Session
 from seamline.sessions.latest import DEPTH_VARIABLE as DEPTH_VARIABLE
@@ -133,7 +133,7 @@ class Job:
     def note_trouble(self, words: str) -> None:
         """For what the agent is trying to get over, as with a retry. The user is told, and a timeout repeats it."""
         self._trouble = one_line(self.masked(words), 500)
-        logging.getLogger("seamline").warning("%s: %s", self.agent, self._trouble)
+        logger.warning("%s: %s", self.agent, self._trouble)
 
     def ignore(self, option: Option, reason: str) -> None:
         """For an option that turns out not to be honoured. With `strict`, this raises."""
@@ -142,7 +142,7 @@ class Job:
                 "UNSUPPORTED", f"{self.agent} cannot honour {option}: {reason}. Leave that option out, or drop strict."
             )
         self._ignored[option] = reason
-        logging.getLogger("seamline").warning("%s goes on without the option %s: %s.", self.agent, option, reason)
+        logger.warning("%s goes on without the option %s: %s.", self.agent, option, reason)
 
     async def _timed(self, doing: Coroutine[Any, Any, str | None]) -> str | None:
         options = self.options

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from seamline.kernel.plugins import PluginConfig
+from seamline._kernel.plugins import PluginConfig
 from seamline.llm import Thinking
 
 Option = Literal[

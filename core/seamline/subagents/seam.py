@@ -1,10 +1,10 @@
 import asyncio
-import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
 from seamline.sessions import Permit, Session
 from seamline.subagents.events import Progress
 from seamline.subagents.job import Job
@@ -60,7 +60,7 @@ class Subagents(Seam[Subagent]):
                 raise SeamlineError("UNAVAILABLE", obstacle)
             outcome = job._outcome("completed", await self.chain("run", start)(job))
         except Exception as cause:
-            logging.getLogger("seamline").debug("%s failed", agent, exc_info=True)
+            logger.debug("%s failed", agent, exc_info=True)
             error = SeamlineError.of(cause)
             outcome = job._outcome("timeout" if error.code == "TIMEOUT" else "failed", error=error)
         finally:

@@ -1,11 +1,9 @@
 """A reply as the events of OpenAI's Chat Completions, which most servers speak."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Reasoning, Reply, Text, ToolCall
-
-Json = dict[str, Any]
 
 
 def chat_events(reply: Reply) -> Iterator[Json]:

@@ -2,8 +2,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from seamline.kernel.flags import Flags, StrPath
-from seamline.replay import replay
+from seamline._harness.flags import Flags, StrPath
+from seamline._harness.replay import replay
 
 
 async def assert_replays(log: StrPath, profile: StrPath = "headless", *, cwd: StrPath = ".", **keywords: Any) -> None:

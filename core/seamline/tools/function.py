@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 from seamline.sessions import Session
 from seamline.tools.tool import Call, ToolError
 

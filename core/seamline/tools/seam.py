@@ -1,15 +1,14 @@
-import logging
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
-from seamline.kernel.errors import PluginCode, SeamlineError, explain, suggest
-from seamline.kernel.registry import Entry, Seam
-from seamline.kernel.rows import Row
-from seamline.kernel.secrets import SESSION_MASK
+from seamline._kernel.registry import Next, Seam
+from seamline._util import logger
+from seamline._util.errors import PluginCode, SeamlineError, explain, suggest
+from seamline._util.secrets import SESSION_MASK
 from seamline.llm import ToolCall, ToolResult, ToolSpec, Usage
 from seamline.sessions import Denied, Session
 from seamline.text import from_json
@@ -25,14 +24,15 @@ _listeners: ContextVar[list[Callable[[ToolResult], None]]] = ContextVar("listene
 class _View:
     """How one session's tools differ from the profile's."""
 
-    lent: dict[Row, dict[str, Tool]] = field(default_factory=dict)
+    lent: dict[str, dict[str, Tool]] = field(default_factory=dict)
     filters: list[Callable[[str], bool]] = field(default_factory=list)
 
 
 class Tools(Seam[Tool]):
     requires = ("run",)
     events = ("call",)
-    guarded = ("call", "provider")
+    guarded = ("call", "provider", "routes")
+    prefixed = True
     routed = True
     may_be_empty = True
 
@@ -55,7 +55,7 @@ class Tools(Seam[Tool]):
     @property
     def prefix(self) -> str:
         """What the profile puts before the names of this row's tools."""
-        return self._row.full_prefix
+        return self.caller.prefix
 
     def specs(self, session: Session | None = None) -> list[ToolSpec]:
         """Sorted, so that the order of rows or of discovery cannot spoil a prompt cache."""
@@ -64,17 +64,17 @@ class Tools(Seam[Tool]):
 
     def lend(self, session: Session, tools: Mapping[str, Tool]) -> None:
         """Give tools to one open session and its subagents, in place of those that this row lent it before."""
-        self._view(session).lent[self._row] = {self._route_name(name): tool for name, tool in tools.items()}
+        self._view(session).lent[self.caller.id] = {self.route_name(name): tool for name, tool in tools.items()}
 
     def narrow(self, session: Session, keeps: Callable[[str], bool]) -> None:
         """Leave one open session only the tools whose names pass. Its subagents are not narrowed."""
         self._view(session).filters.append(keeps)
 
     def is_read_only(self, name: str) -> bool:
-        return name in self._registry.routes and self.adapter(name).read_only
+        return name in self.routes and self.adapter(name).read_only
 
     def is_concurrent(self, name: str) -> bool:
-        return name in self._registry.routes and getattr(self.adapter(name), "concurrent", False) is True
+        return name in self.routes and getattr(self.adapter(name), "concurrent", False) is True
 
     async def call(self, session: Session, asked: ToolCall) -> ToolResult:
         """Run a call through the middleware. Whatever goes wrong is a result that the model reads."""
@@ -101,10 +101,10 @@ class Tools(Seam[Tool]):
         _listeners.get([]).append(listener)
 
     def _view(self, session: Session) -> _View:
-        return session.memo(self._registry, _View)
+        return session.memo((Tools, self.branch), _View)
 
     def _tools(self, session: Session | None) -> dict[str, Tool]:
-        tools = {name: entry.value for name, entry in self._registry.routes.items()}
+        tools = self.adapters
         if session is None:
             return tools
         for holder in (session, *session.ancestors):
@@ -129,10 +129,10 @@ class Tools(Seam[Tool]):
         except SeamlineError as error:
             return _failure(call, error)
         except Exception as error:
-            logging.getLogger("seamline").debug("%s failed", call.name, exc_info=True)
+            logger.debug("%s failed", call.name, exc_info=True)
             return call.result(f"{call.name} failed: {explain(error)}", is_error=True)
 
-    def _link(self, middleware: Entry, next: Callable[[Call], Awaitable[ToolResult]]) -> Callable[[Call], Any]:
+    def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
         async def guarded(call: Call) -> ToolResult:
             passed_on = False
             spent: Usage | None = None
@@ -140,13 +140,13 @@ class Tools(Seam[Tool]):
             async def noting(call: Call) -> ToolResult:
                 nonlocal passed_on, spent
                 passed_on = True
-                result = await next(call)
+                result: ToolResult = await next(call)
                 spent = spent + result.usage if spent and result.usage else spent or result.usage
                 return result
 
             try:
                 with PluginCode():
-                    result = await middleware.value(call, noting)
+                    result = await middleware(call, noting)
                 if isinstance(result, ToolResult):
                     # What was spent beneath still counts if the middleware gives a result of its own.
                     return call.result(result.content or None, is_error=result.is_error, usage=spent or result.usage)
@@ -154,15 +154,15 @@ class Tools(Seam[Tool]):
             except (Denied, ToolError) as refusal:
                 return _failure(call, refusal, spent)
             except Exception as error:
-                logging.getLogger("seamline").debug("%s failed", middleware.row.id, exc_info=True)
+                logger.debug("%s failed", row, exc_info=True)
                 cause = explain(error)
             outcome = "The tool may have run, but its result is withheld" if passed_on else "The tool did not run"
-            return call.result(f'{outcome}: guard broken in "{middleware.row.id}". {cause}', is_error=True, usage=spent)
+            return call.result(f'{outcome}: guard broken in "{row}". {cause}', is_error=True, usage=spent)
 
         return guarded
 
-    def _route_name(self, route: str) -> str:
-        name = self.prefix + route
+    def route_name(self, route: str) -> str:
+        name = super().route_name(route)
         if not _NAME.fullmatch(name):
             rule = "a letter, then up to 63 letters, digits, _ or -"
             raise SeamlineError("BAD_PLUGIN", f'"{name}" cannot name a tool. Vendors take only {rule}.')

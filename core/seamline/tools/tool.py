@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 from seamline.llm import Image, Text, ToolResult, Usage
 from seamline.sessions import Session
 from seamline.text import to_json

@@ -1,10 +1,10 @@
-import logging
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, NamedTuple, Protocol
 
-from seamline.kernel.errors import SeamlineError, explain, suggest
-from seamline.kernel.registry import Seam
+from seamline._kernel.registry import Seam
+from seamline._util import logger
+from seamline._util.errors import SeamlineError, explain, suggest
 from seamline.llm import Image
 from seamline.sessions import Session
 from seamline.text import one_line, well_formed
@@ -73,7 +73,7 @@ class Web(Seam[Any]):
                     lines = one_line(title or ""), one_line(snippet or "", 1000), one_line(date or "", 40)
                     hits.setdefault(url, Hit(one_line(url, _LONGEST_URL), *lines))
         except (ValueError, TypeError, AttributeError, LookupError) as cause:
-            logging.getLogger("seamline").debug("the results could not be read", exc_info=True)
+            logger.debug("the results could not be read", exc_info=True)
             message = f"The search provider could not read its results ({one_line(explain(cause))})."
             raise SeamlineError("PROTOCOL", f"{message} Check its base_url.") from cause
         return list(hits.values())[:limit]

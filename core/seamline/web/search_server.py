@@ -3,8 +3,9 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from seamline.kernel.context import Context, Finding
-from seamline.kernel.errors import SeamlineError
+from seamline._kernel.context import BaseContext
+from seamline._kernel.tree import Finding
+from seamline._util.errors import SeamlineError
 from seamline.llm import LlmError, Model
 from seamline.sessions import Session
 from seamline.text import one_line
@@ -19,7 +20,7 @@ class SearchServer:
 
     def __init__(
         self,
-        ctx: Context,
+        ctx: BaseContext,
         name: str,
         base_url: str,
         *,

@@ -4,8 +4,8 @@ Subclass `HttpAdapter` to say what to send, and `Reader` to say what comes back.
 server-sent events, error codes and retries then come with it.
 """
 
+from seamline._util.version import USER_AGENT
 from seamline.auth.config import LOOPBACK
-from seamline.kernel.version import USER_AGENT
 from seamline.llm.models import Headers
 from seamline.wire.adapter import HttpAdapter
 from seamline.wire.config import BaseUrl, Compat, Config, Route, Routes

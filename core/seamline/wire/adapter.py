@@ -9,10 +9,10 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Generic
 
+from seamline._kernel.context import BaseContext
+from seamline._util.errors import SeamlineError
+from seamline._util.version import USER_AGENT
 from seamline.auth import Credential, Credentials
-from seamline.kernel.context import Context
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.version import USER_AGENT
 from seamline.llm import Capabilities, Chunk, LlmError, Model, Request, RouteInfo, TextDelta
 from seamline.text import to_json
 from seamline.wire.config import AnyRoute, clean_url
@@ -27,7 +27,7 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
     key_header = "authorization"  # There, a key goes as a bearer token. In any other, it goes alone.
     headers: Mapping[str, str] = {}  # For every request.
 
-    def __init__(self, ctx: Context, routes: Mapping[str, AnyRoute]) -> None:
+    def __init__(self, ctx: BaseContext, routes: Mapping[str, AnyRoute]) -> None:
         self.ctx = ctx
         self.routes = routes
 

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_validator
 
+from seamline._kernel.plugins import OnDemand, PluginConfig
+from seamline._util.errors import suggest
 from seamline.auth import OAuth
-from seamline.kernel.errors import suggest
-from seamline.kernel.plugins import OnDemand, PluginConfig
 from seamline.llm import Model, Option
 from seamline.llm.catalog import shipped_routes
 from seamline.llm.models import Headers

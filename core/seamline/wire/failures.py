@@ -1,14 +1,14 @@
 """What the user is told when a request fails."""
 
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from seamline._util import logger
+from seamline._util.errors import explain
+from seamline._util.secrets import MASK, Secrets
 from seamline.auth import Credential, Credentials
 from seamline.auth.credentials import in_order
-from seamline.kernel.errors import explain
-from seamline.kernel.secrets import MASK, Secrets
 from seamline.llm import Llm, LlmError, Request
 from seamline.text import one_line
 from seamline.wire.endpoint import Endpoint
@@ -24,7 +24,7 @@ def explained(target: Target, endpoint: Endpoint, credential: Credential | None)
         try:
             yield
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as cause:
-            logging.getLogger("seamline").debug("the reply could not be read", exc_info=True)
+            logger.debug("the reply could not be read", exc_info=True)
             what = one_line(explain(cause))
             raise LlmError(
                 "PROTOCOL", f"the reply is not in the protocol of this route ({what}). --debug shows where."

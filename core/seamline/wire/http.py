@@ -8,8 +8,8 @@ from typing import Any
 
 import httpx
 
+from seamline._util.errors import SeamlineError
 from seamline.auth.config import LOOPBACK
-from seamline.kernel.errors import SeamlineError
 from seamline.llm import LlmError
 from seamline.text import from_json, one_line
 from seamline.wire.body import Body

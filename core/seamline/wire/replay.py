@@ -4,13 +4,11 @@ The replay state is `{"parts": [[KIND, EXTRA], ...]}`, with one entry for each t
 the reply, and one (null) for anything that stands between them, such as a signed thought.
 """
 
-from typing import Any
-
+from seamline._util import Json
 from seamline.llm import BlockEnd, Chunk, Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolCallDelta
 from seamline.text import to_json
 from seamline.wire.reader import Reader
 
-Json = dict[str, Any]
 Part = tuple[Text | ToolCall | None, Json]
 
 

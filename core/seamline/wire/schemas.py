@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-Json = dict[str, Any]
+from seamline._util import Json
+
 _HOLDS_NAMED = ("properties", "$defs", "definitions")
 _HOLDS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 _COMMON = {*_HOLDS_NAMED, "type", "description", "title", "enum", "const", "required", "$ref", "items", "anyOf"}

@@ -3,14 +3,13 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Message, Request
 from seamline.text import to_json
 from seamline.wire.encoding import Encoded
 from seamline.wire.history import CallIds, Repair, Round
 
-Json = dict[str, Any]
 Translate = Callable[[Round], Iterable[Json]]
 
 

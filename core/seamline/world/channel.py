@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Protocol
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 
 CLOSING_SECONDS = 2
 

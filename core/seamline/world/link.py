@@ -2,12 +2,12 @@
 
 import asyncio
 import itertools
-import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Protocol
 
-from seamline.kernel.errors import explain
+from seamline._util import logger
+from seamline._util.errors import explain
 from seamline.machine.messages import MAX_LINE_BYTES, Lines, decoded, encoded, error_from
 from seamline.text import one_line
 from seamline.world.channel import Channel, Unreachable
@@ -135,7 +135,7 @@ class Link:
                 answer.set_exception(error_from(*values))
 
     def _explained(self, error: Exception) -> str:
-        logging.getLogger("seamline").debug("the link to %s failed", self.name, exc_info=error)
+        logger.debug("the link to %s failed", self.name, exc_info=error)
         if isinstance(error, Unreachable) and not self._is_ready:
             return error.message
         cause = {EOFError: "it ended", TimeoutError: "it went silent"}.get(type(error)) or one_line(explain(error))

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from seamline.kernel.context import Context
+from seamline._context import Context
 
 
 def tell_the_model(ctx: Context, where: Callable[[], str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from seamline.kernel.home import seamline_home
+from seamline._util.home import seamline_home
 from seamline.sessions import Session
 from seamline.world.link import Link
 

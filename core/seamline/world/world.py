@@ -2,7 +2,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import Self
 
-from seamline.kernel.context import Finding
+from seamline._kernel.tree import Finding
 from seamline.sessions import Session
 from seamline.subprocess import Launcher
 from seamline.world.channel import Channel, Unreachable

@@ -1,11 +1,11 @@
 """Adds the project's AGENTS.md to the system prompt: the workspace's, after those above it in the same repository."""
 
-import logging
 import posixpath
 import re
 from pathlib import PurePosixPath
 
 from seamline import Context, SeamlineError, hookimpl
+from seamline._util import logger
 from seamline.fs import Fs
 from seamline.sessions import Session
 
@@ -43,7 +43,7 @@ async def _read(fs: Fs, session: Session, path: PurePosixPath, repository: str) 
         place = place._replace(zone="workspace")
     # In a cloned repository this file could be a link to a private key.
     if not await session.allows(place.permit("read")):
-        logging.getLogger("seamline").warning("%s is left out, since %s may not be read unasked.", path, place.path)
+        logger.warning("%s is left out, since %s may not be read unasked.", path, place.path)
         return ""
     if info.size > MAX_BYTES:
         raise SeamlineError("INSTRUCTIONS", f"{path} is larger than {MAX_BYTES >> 10} KiB. Shorten it.")

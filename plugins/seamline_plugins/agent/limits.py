@@ -1,7 +1,6 @@
 """Ends a turn that stalls, repeats a failing call, or would go over its tokens, cost or time. It can be resumed."""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -11,6 +10,7 @@ from itertools import islice
 from pydantic import Field
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
+from seamline._util import logger
 from seamline.agent import Result, Step, Turn
 from seamline.llm import Message, Reply, Request, ToolResult, Usage
 from seamline.sessions import Session
@@ -80,7 +80,7 @@ class Limits:
         is_unchecked = cost and result.usage.cost is None and not result.error and session is session.lead
         if is_unchecked and model not in self.warned_of:  # No further step came, which would have been refused.
             self.warned_of.add(model)
-            logging.getLogger("seamline").warning("--max-cost could not apply: %s", _unknown_cost(cost or 0))
+            logger.warning("--max-cost could not apply: %s", _unknown_cost(cost or 0))
         return result
 
     async def step(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:

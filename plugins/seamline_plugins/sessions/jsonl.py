@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import fcntl
-import logging
 import mmap
 import os
 import re
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seamline import Context, Finding, SeamlineError, hookimpl, seamline_home
+from seamline._util import logger
 from seamline.sessions import Damage, Event, Session, Summary
 
 inject = ["sessions"]
@@ -194,7 +194,7 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
 
 
 def _leave_out(path: Path, cause: str | None) -> None:
-    logging.getLogger("seamline").warning("%s is left out of the sessions: %s.", path, cause)
+    logger.warning("%s is left out of the sessions: %s.", path, cause)
 
 
 def _summary(path: Path, updated: int) -> Summary:

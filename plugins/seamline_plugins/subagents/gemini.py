@@ -3,11 +3,11 @@
 MCP servers, thinking and a turn limit are settings. It reads those only from the user's files and from root's.
 """
 
-import logging
 import posixpath
 import re
 
 from seamline import Context, hookimpl
+from seamline._util import logger
 from seamline.agent_cli import INJECT, CliConfig, Json, JsonLinesCli, Program
 from seamline.llm import TextDelta, Usage
 from seamline.subagents import Started, ToolOutput
@@ -88,7 +88,7 @@ class Gemini(JsonLinesCli):
         elif status == 0 and not (self.config.bypass_permissions or self.job.refused or self._has_rules):
             # A model that is not shown a tool does not try it, so there is no refusal to note.
             notice = "%s had no tool that needs approval, as commands and edits do by default. %s"
-            logging.getLogger("seamline").warning(notice, self.job.agent, self.remedy)
+            logger.warning(notice, self.job.agent, self.remedy)
 
     async def models(self) -> list[str]:
         return re.findall(r"(?m)^(\S+) \(", await self.output_of("--list-models"))

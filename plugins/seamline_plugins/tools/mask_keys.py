@@ -5,13 +5,13 @@ files and in git's config and history, which git shows even where the files are 
 """
 
 import asyncio
-import logging
 import re
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import replace
 
 from seamline import Context, SeamlineError, hookimpl
+from seamline._util import logger
 from seamline.agent import Result, Step, Turn
 from seamline.fs import Place, is_private
 from seamline.llm import Reply, Text, ToolResult
@@ -127,5 +127,5 @@ async def _check_answer(step: Step, next: Callable[[Step], Awaitable[Reply]]) ->
         advice = "To get such answers as they are, disable the row mask-keys."
         if step.template.schema is not None or step.template.json_mode or step.validate:
             raise SeamlineError("BAD_OUTPUT", f"the answer holds a secret, and masking would alter it. {advice}")
-        logging.getLogger("seamline").warning("A secret in the answer was masked. %s", advice)
+        logger.warning("A secret in the answer was masked. %s", advice)
     return reply

@@ -10,12 +10,10 @@ import pytest
 from rig.agent import run
 from rig.box import eventually, parse_lines
 from rig.fleet import NEEDS_POSTGRES, Command, Database, soon
+from rig.servers import free_port
 from seamline import SeamlineError, testing
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
+from seamline._harness.flags import Flags, compose
 from seamline_plugins.sessions.postgres import schema
-from servers import free_port
 
 pytestmark = NEEDS_POSTGRES
 
@@ -26,7 +24,7 @@ MOCK = "--patch", "mock", "--set", "mock.replies=[{tool: glob, input: {pattern: 
 @asynccontextmanager
 async def process(*settings):
     """The seam, as another process would have it."""
-    async with (tree := compose(Flags("base", "postgres", settings), SEAMS)).started():
+    async with (tree := compose(Flags("base", "postgres", settings))).started():
         yield tree.service("sessions")
 
 

@@ -13,7 +13,7 @@ from rig.agent import middleware, patch
 from rig.box import alive, parse_lines
 from rig.skills import add_skill
 from rig.subagents import seam
-from seamline.kernel import extras
+from seamline._util import extras
 from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.subagents import McpServer, Options, ToolOutput, ToolUse
 
@@ -68,7 +68,7 @@ def runs(**input):
     return [says("I will look."), update("tool_call", status="pending", **call), asks(), done, says(ANSWER), ends()]
 
 
-class Stage:
+class FaceRunner:
     def __init__(self, box):
         self.box, self.log, self.events = box, box.root / "heard.jsonl", []
 
@@ -124,7 +124,7 @@ class Stage:
 
 @pytest.fixture
 def stage(box):
-    return Stage(box)
+    return FaceRunner(box)
 
 
 def failure_of(outcome):

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from seamline._util import Json
 from seamline.agent_cli.acp.loose import mapping, mappings
-from seamline.agent_cli.program import Json
 from seamline.subagents import ToolOutput, ToolUse
 from seamline.text import one_line, to_json
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from seamline._util import Json
 from seamline.agent_cli.acp.loose import mapping, mappings
-from seamline.agent_cli.program import Json
 
 
 @dataclass(frozen=True)

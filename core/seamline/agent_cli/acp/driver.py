@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from seamline._util import Json
+from seamline._util.errors import SeamlineError
+from seamline._util.extras import require_extra
+from seamline._util.version import __version__
 from seamline.agent_cli.acp.calls import name_of
 from seamline.agent_cli.acp.choices import Choices
 from seamline.agent_cli.acp.loose import mapping, mappings
 from seamline.agent_cli.acp.permissions import deeds_of, is_a_question, outcome_for
 from seamline.agent_cli.acp.turn import Turn
 from seamline.agent_cli.cli import Cli
-from seamline.agent_cli.program import Json
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.extras import require_extra
-from seamline.kernel.version import __version__
 from seamline.subagents import McpServer, Option, Started
 from seamline.text import one_line, to_json
 

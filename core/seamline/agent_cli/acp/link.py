@@ -7,7 +7,8 @@ from typing import Any
 from acp import RequestError
 from acp.connection import Connection
 
-from seamline.agent_cli.program import Json, Program
+from seamline._util import Json
+from seamline.agent_cli.program import Program
 
 
 class Rejected(Exception):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seamline.agent_cli.program import Json
+from seamline._util import Json
 
 
 def mapping(value: Any) -> Json:

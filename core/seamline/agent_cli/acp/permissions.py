@@ -3,9 +3,9 @@
 import shlex
 from typing import Literal
 
+from seamline._util import Json
 from seamline.agent_cli.acp.calls import name_of, text_of
 from seamline.agent_cli.acp.loose import mapping, mappings
-from seamline.agent_cli.program import Json
 from seamline.text import to_json
 
 Deed = tuple[Literal["command", "read", "write", "tool"], str, str]  # The arguments of `Cli.refusal`.

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from itertools import product
 
+from seamline._util import Json
 from seamline.agent_cli.acp.calls import ToolCalls
 from seamline.agent_cli.acp.loose import mapping, mappings
-from seamline.agent_cli.program import Json
 from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.subagents import Job, ToolOutput, ToolUse
 

@@ -10,6 +10,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from seamline._harness.flags import compose
+from seamline._kernel.tree import Tree
+from seamline._util.errors import SeamlineError
 from seamline.cli import process
 from seamline.cli.batch.arguments import parse
 from seamline.cli.batch.attempt import LOST_SESSION, Means
@@ -24,11 +27,6 @@ from seamline.cli.batch.tally import Tally
 from seamline.cli.batch.tasks import BadLine, Task, read_tasks
 from seamline.cli.batch.waiting import Waiting
 from seamline.cli.options import flags_of
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.rows import Profile
-from seamline.kernel.tree import Tree
 from seamline.serving import allow_many_files
 from seamline.text import counted
 
@@ -69,9 +67,9 @@ def _planned(
 
 def _composed(args: argparse.Namespace, budget: Budget) -> Tree:
     flags = flags_of(args)
-    if "user" in Profile(flags).rows:
+    if "user" in flags.read().rows:
         flags = flags._replace(patch=[_UNATTENDED, *args.patch])
-    tree = compose(flags, SEAMS, [budget] if args.budget else [])
+    tree = compose(flags, [budget] if args.budget else [])
     tree.raise_problems()
     tree.service("agent")
     tree.service("sessions")

@@ -1,13 +1,16 @@
 """Takes one task to its result: in a new session, or in the one that an earlier run left."""
 
 import asyncio
-import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
+from seamline._util.output import Output
+from seamline._util.secrets import without_secrets
 from seamline.agent import Agent, Result
 from seamline.cli.batch.budget import Budget
 from seamline.cli.batch.ledger import Entry, Ledger
@@ -16,9 +19,6 @@ from seamline.cli.batch.records import Record
 from seamline.cli.batch.settings import Settings, difference
 from seamline.cli.batch.tally import Tally, cost_of
 from seamline.cli.batch.tasks import Task
-from seamline.harness.output import Output
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.secrets import without_secrets
 from seamline.llm import Thinking, Usage
 from seamline.sessions import Event, Session, Sessions
 
@@ -60,7 +60,7 @@ class Attempt:
                 return await self._go_on(earlier)
             return await self._start()
         except Exception as cause:
-            logging.getLogger("seamline").debug("the task failed", exc_info=True)
+            logger.debug("the task failed", exc_info=True)
             self.error = SeamlineError.of(cause)
             return True
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from seamline.kernel.context import Context
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.plugins import hookimpl
+from seamline._context import Context
+from seamline._kernel.plugins import hookimpl
+from seamline._util.errors import SeamlineError
 from seamline.llm import Llm, Request, Usage
 from seamline.sessions import Session
 

@@ -6,15 +6,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from seamline.cli.batch.records import Record, Records, Shape, storing
+from seamline._util.errors import SeamlineError
+from seamline.cli.batch.records import ExpectedType, Record, Records, storing
 from seamline.cli.batch.settings import Settings
 from seamline.cli.batch.tasks import Task
-from seamline.kernel.errors import SeamlineError
 
 # "stalled" is after a failure that has no result: it is to be tried again, and not to be read from the log.
 State = Literal["started", "stalled", "finished"]
 
-_TASK: Shape = {"id": str | int, "fingerprint": str, "session": str | None}
+_TASK: ExpectedType = {"id": str | int, "fingerprint": str, "session": str | None}
 _RESULT = _TASK | {"outcome": str, "usage": dict}
 _ENTRY = _TASK | {"state": str, "turns": int, "cost": float | int}
 

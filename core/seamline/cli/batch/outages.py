@@ -1,7 +1,7 @@
 """Tells a task's own failure from one that would hit every task, such as a missing key or a store that is down."""
 
+from seamline._util.errors import SeamlineError
 from seamline.cli.batch.attempt import LOST_SESSION, Attempt
-from seamline.kernel.errors import SeamlineError
 
 IN_A_ROW = 10
 _OWN = (

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from seamline._util import logger
 from seamline.cli.batch.budget import Budget
 from seamline.text import counted, inert
 
@@ -93,7 +94,7 @@ async def _draw_bar(score: Score, console: Console) -> None:
 @contextmanager
 def _logging_above_the_bar() -> Iterator[None]:
     """rich has put a stand-in for stderr, but the handlers hold the real one."""
-    handlers = [each for each in logging.getLogger("seamline").handlers if type(each) is logging.StreamHandler]
+    handlers = [each for each in logger.handlers if type(each) is logging.StreamHandler]
     streams = [handler.setStream(sys.stderr) for handler in handlers]
     try:
         yield

@@ -11,12 +11,12 @@ from pathlib import Path
 from types import UnionType
 from typing import Any
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 from seamline.text import to_json
 
 FORMAT = 1
 Record = dict[str, Any]
-Shape = dict[str, type | UnionType]  # The keys that each record has.
+ExpectedType = dict[str, type | UnionType]  # The keys that each record has.
 MAX_LINE_BYTES = 256 << 20  # More than the longest answer takes.
 _OPENING = b'{"format":'
 
@@ -24,7 +24,7 @@ _OPENING = b'{"format":'
 class Records:
     """The file is opened anew for each write, so that none goes to a copy that an editor has since replaced."""
 
-    def __init__(self, path: Path, shape: Shape) -> None:
+    def __init__(self, path: Path, shape: ExpectedType) -> None:
         self.path = path
         self._shape = shape
         self.torn = b""  # Half a last line, if reading found one.

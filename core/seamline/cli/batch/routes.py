@@ -1,11 +1,11 @@
 """Finds the route of each task's model, for `--route-concurrency`."""
 
-import logging
 from collections.abc import Collection, Iterable
 
+from seamline._util import logger
+from seamline._util.errors import SeamlineError, suggest
 from seamline.agent import Agent
 from seamline.cli.batch.waiting import Model
-from seamline.kernel.errors import SeamlineError, suggest
 from seamline.sessions import Sessions
 from seamline.text import one_line
 
@@ -14,7 +14,7 @@ async def routes_of(
     models: Iterable[Model], capped: Collection[str], agent: Agent, sessions: Sessions
 ) -> dict[Model, str]:
     """Turns may run elsewhere, with routes and keys that are not here. So what cannot be found is only a warning."""
-    warn = logging.getLogger("seamline").warning
+    warn = logger.warning
     routes: dict[Model, str] = {}
     async with sessions.open(stored=False) as session:
         for model in dict.fromkeys(models):

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 
+from seamline._util.errors import SeamlineError
 from seamline.cli.batch.attempt import Attempt, Means
 from seamline.cli.batch.ledger import Entry
 from seamline.cli.batch.outages import Outage, may_be_an_outage
@@ -10,7 +11,6 @@ from seamline.cli.batch.progress import Score, say
 from seamline.cli.batch.routes import name_of
 from seamline.cli.batch.tasks import Task
 from seamline.cli.batch.waiting import Model, Waiting
-from seamline.kernel.errors import SeamlineError
 from seamline.text import one_line
 
 

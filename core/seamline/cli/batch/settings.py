@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from seamline._harness.flags import BASE
+from seamline._harness.replay.workspace import repository_of
+from seamline._kernel.profile.rows import Row
+from seamline._kernel.tree import Tree
+from seamline._util.errors import SeamlineError
 from seamline.cli.batch.tasks import Task, digest
-from seamline.cli.effective import DEFAULT, Setting, effective_config
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.rows import Row
-from seamline.kernel.sources import BASE
-from seamline.kernel.tree import Tree
-from seamline.replay.workspace import repository_of
+from seamline.cli.dump.effective import DEFAULT, Setting, effective_config
 from seamline.text import one_line
 
 Settings = dict[str, str | None]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args
 
-from seamline.kernel.errors import SeamlineError, suggest
+from seamline._util.errors import SeamlineError, suggest
 from seamline.llm import Thinking
 from seamline.schemas import flaw
 from seamline.text import from_json, one_line, well_formed

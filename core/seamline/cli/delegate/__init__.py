@@ -4,17 +4,15 @@ import argparse
 import sys
 from typing import TextIO
 
+from seamline._harness.flags import compose
+from seamline._kernel.tree import Tree
+from seamline._util.errors import suggest
+from seamline._util.stdin import with_piped_input
 from seamline.cli import process
 from seamline.cli.delegate.arguments import check, folder_elsewhere, make_parser, options_of
 from seamline.cli.delegate.listing import show
 from seamline.cli.dump import dump
 from seamline.cli.options import flags_of
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.errors import suggest
-from seamline.kernel.rows import Profile
-from seamline.kernel.stdin import with_piped_input
-from seamline.kernel.tree import Tree
 from seamline.sessions import Event
 from seamline.subagents import Options, Subagents, progress_line
 from seamline.text import inert
@@ -50,10 +48,10 @@ def _composed(args: argparse.Namespace) -> Tree:
     """The overlays go beneath the user's changes, and are not laid over a profile that has them."""
     is_here = args.base_url or args.api_key
     flags = flags_of(args)._replace(model=args.model if is_here else None, thinking=None)
-    own = Profile(flags).rows.values()
+    own = flags.read().rows.values()
     overlays = [name for name, mark in _OVERLAYS.items() if not any(row.name == mark for row in own)]
     flags = flags._replace(beneath=overlays)
-    return compose(flags, SEAMS, cwd=folder_elsewhere(args))  # As the workspace, it needs no approval.
+    return compose(flags, cwd=folder_elsewhere(args))  # As the workspace, it needs no approval.
 
 
 async def _delegate(tree: Tree, subagents: Subagents, options: Options, args: argparse.Namespace, out: TextIO) -> int:

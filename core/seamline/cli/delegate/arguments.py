@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from seamline._util.stdin import is_piped
 from seamline.cli.options import Parser
-from seamline.kernel.stdin import is_piped
 from seamline.subagents import Options
 
 _FLAGS = {"extra_args": "--arg", "mcp_servers": "--mcp", "skills": "--skill"}

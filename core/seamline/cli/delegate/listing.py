@@ -5,11 +5,10 @@ import json
 from collections.abc import Iterator
 from typing import Any, TextIO, get_args
 
+from seamline._kernel.tree import Tree
+from seamline._util.errors import SeamlineError
+from seamline._util.terminal import Colours, Line, table
 from seamline.cli.delegate.arguments import flag_of
-from seamline.cli.paint import Paint
-from seamline.cli.table import Line, table
-from seamline.kernel.errors import SeamlineError
-from seamline.kernel.tree import Tree
 from seamline.sessions import Session
 from seamline.subagents import Option, Subagents
 from seamline.text import one_line
@@ -21,7 +20,7 @@ async def show(tree: Tree, subagents: Subagents, args: argparse.Namespace, out: 
     async with tree.started(), tree.service("sessions").open(cwd=tree.cwd, stored=False) as session:
         if args.list:
             entries = await _agents(subagents, session)
-            text = json.dumps(entries, indent=2) if args.json else "\n".join(_table(entries, Paint(out)))
+            text = json.dumps(entries, indent=2) if args.json else "\n".join(_table(entries, Colours(out)))
         else:
             models = await _models(subagents, session, args.agent)
             text = json.dumps(models) if args.json else "\n".join(map(one_line, models))
@@ -53,7 +52,7 @@ async def _models(subagents: Subagents, session: Session, agent: str) -> list[st
     return list(models)
 
 
-def _table(entries: list[dict[str, Any]], paint: Paint) -> Iterator[str]:
+def _table(entries: list[dict[str, Any]], paint: Colours) -> Iterator[str]:
     heading = [flag_of(name).removeprefix("--").upper() for name in COLUMNS]
     yield from table(["AGENT", "READY", *heading], list(map(_line, entries)), paint)
     yield "\nAll honour --timeout and --cwd. With --json, each that is not ready has the reason."

@@ -8,9 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.flags import Flags
+from seamline._harness.flags import Flags, compose
 from seamline.testing.suites.rules import require
 
 Job = Literal["list", "write", "spawn"]  # Its tools; a session; `argument`, as a script.
@@ -38,7 +36,7 @@ def main() -> None:
 
 async def _do(patches: list[str], job: Job, argument: str) -> None:
     out, sys.stdout = sys.stdout, sys.stderr
-    tree = compose(Flags("base", patches), SEAMS)
+    tree = compose(Flags("base", patches))
     if job == "list":  # Unstarted, since a test may have faked what the plugin would reach.
         print(json.dumps(list(map(vars, tree.service("tools", may_be_empty=True).specs()))), file=out, flush=True)
         await asyncio.sleep(60)

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from seamline.kernel.version import USER_AGENT
+from seamline._util.version import USER_AGENT
 from seamline.llm import Block, LlmError, Message, Reply, Text, TextDelta, ToolCall, ToolResult, Usage
 from seamline.llm.chunks import Reason
 from seamline.testing.server import ModelServer, Received, Response, as_chat

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pytest
 
-from seamline.kernel.errors import CompositionError, explain
+from seamline._util.errors import CompositionError, explain
 
 Failure = TypeVar("Failure", bound=Exception)
 _SHORT = reprlib.Repr()

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from seamline.kernel.errors import SeamlineError
+from seamline._util.errors import SeamlineError
 from seamline.sessions import Damage, Event, Log, Sessions, SessionStore
 from seamline.testing.suites.elsewhere import until_killed
 from seamline.testing.suites.rules import expect, failure_of, require, rule

@@ -1,7 +1,7 @@
-import logging
 from collections.abc import Mapping
 from logging.handlers import BufferingHandler
 
+from seamline._util import logger
 from seamline.skills import INSTRUCTIONS, Skills
 from seamline.testing.suites.rules import expect, require, rule
 from seamline.testing.suites.suite import Suite
@@ -40,17 +40,17 @@ class SkillsSuite(Suite):
         expect({path: file.content for path, file in found.items()}, files, "what it gave")
         expect([path for path, file in found.items() if file.is_executable], ["run"], "the list of executable files")
 
-    @rule('Catch the failure for each skill, and log it once with logging.getLogger("seamline").warning.')
+    @rule("Catch the failure for each skill, and log it once with logger.warning.")
     async def test_a_broken_skill_is_left_out_with_one_warning(self) -> None:
         """A skill with no description is left out, one warning names it, and the others are still listed."""
         await self.add("faulty", _instructions("faulty"))
         await self.add("ship", _instructions("ship", "description: Ships"))
-        logging.getLogger("seamline").addHandler(log := BufferingHandler(1000))
+        logger.addHandler(log := BufferingHandler(1000))
         try:
             await self._skills.list(self.session)
             names = {skill.name for skill in await self._skills.list(self.session)}
         finally:
-            logging.getLogger("seamline").removeHandler(log)
+            logger.removeHandler(log)
         expect(names & {"faulty", "ship"}, {"ship"}, "what was listed")
         expect(sum("faulty" in record.getMessage() for record in log.buffer), 1, "the number of warnings in two calls")
 

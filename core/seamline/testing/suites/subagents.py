@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from seamline.kernel.home import seamline_home
+from seamline._util.home import seamline_home
 from seamline.llm import Message, Reply, Text, TextDelta, ToolCall, Usage
 from seamline.subagents import AgentInfo, McpServer, Options, Outcome, Progress, Subagents, ToolOutput, ToolUse
 from seamline.testing.server import ModelServer, Received, Response, as_chat

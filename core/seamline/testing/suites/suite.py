@@ -12,14 +12,12 @@ from typing import Any, ClassVar
 
 import pytest
 
-from seamline.harness.seams import SEAMS
-from seamline.kernel.compose import compose
-from seamline.kernel.errors import CompositionError
-from seamline.kernel.flags import Flags
-from seamline.kernel.rows import Profile, Row, is_file
-from seamline.kernel.shapes import Shape
-from seamline.kernel.sources import is_path
-from seamline.kernel.tree import Tree
+from seamline._harness.flags import Flags, compose
+from seamline._kernel.profile.config_types import ExpectedType
+from seamline._kernel.profile.rows import Row, is_file
+from seamline._kernel.profile.sources import is_path
+from seamline._kernel.tree import Tree
+from seamline._util.errors import CompositionError
 from seamline.sessions import Session, Sessions
 from seamline.testing.suites.effects import side_effects
 from seamline.testing.suites.rules import Breach, require, rule
@@ -51,7 +49,7 @@ class Suite:
     @rule("Give the field the type pydantic.SecretStr, and read it with get_secret_value().")
     async def test_secrets_are_marked(self) -> None:
         """A setting that holds a key, a token or a password is a secret, so that dumps mask it."""
-        bare = list(_bare_secrets(Shape(self.tree.plugins[self._row].config), ()))
+        bare = list(_bare_secrets(ExpectedType(self.tree.plugins[self._row].config), ()))
         require(not bare, f"{', '.join(bare)} is plain text.")
 
     def _seam(self, key: str) -> Any:
@@ -91,7 +89,7 @@ class Suite:
             raise CompositionError([f'{type(self).__name__} needs the name of its plugin, as in: plugin = "acme"'])
         id, self._patches = self._layers()
         with side_effects() as self._effects:
-            tree = compose(Flags("base", self._patches), SEAMS, cwd=str(self._workspace))
+            tree = compose(Flags("base", self._patches), cwd=str(self._workspace))
         tree.raise_problems()
         self._row: Row = tree.profile.rows[id]
         if tree.registry(self.key, tree.profile.root).roles.get(self._row) != "provider":
@@ -102,7 +100,7 @@ class Suite:
         """The plugin takes the row that it has in the patches, or else the place of the shipped provider."""
         folder = Path(inspect.getfile(type(self))).parent
         patches = [str(folder / each) if is_path(each) else each for each in Flags(patch=self.patch).patches()]
-        rows = Profile(Flags("base", patches)).rows
+        rows = Flags("base", patches).read().rows
         name = os.path.abspath(folder / self.plugin) if is_file(self.plugin) else self.plugin
         free = self.key if self.key in rows else Path(name).stem
         id = next((row.id for row in rows.values() if row.name == name), free)
@@ -115,7 +113,7 @@ class Suite:
         return self.config
 
 
-def _bare_secrets(shape: Shape, within: tuple[object, ...]) -> Iterator[str]:
+def _bare_secrets(shape: ExpectedType, within: tuple[object, ...]) -> Iterator[str]:
     """At any depth: in a nested model, or in a mapping or a list of them."""
     for name in shape.fields if shape.model not in within else ():
         inner = shape.at(name)

@@ -3,7 +3,6 @@
 The log stays whole: the summary is one more event, which says what it stands for.
 """
 
-import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Literal
@@ -11,6 +10,7 @@ from typing import Literal
 from pydantic import Field
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
+from seamline._util import logger
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Reply
 from seamline_plugins.agent.compaction.gauge import Gauge
@@ -74,7 +74,7 @@ class Compaction:
             is_shorter = await summarise(self.llm, step, gauge, window, self.config.keep, self.config.model)
         except SeamlineError as error:
             by = f" by {self.config.model} (compaction.model)" if self.config.model else ""
-            logging.getLogger("seamline").warning("No summary was made%s, so the history stays. %s", by, error)
+            logger.warning("No summary was made%s, so the history stays. %s", by, error)
             return "failed"
         return "shortened" if is_shorter else "no gain"
 

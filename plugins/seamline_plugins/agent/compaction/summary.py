@@ -1,8 +1,8 @@
 """One compaction: where to cut, asking for the summary, and logging it."""
 
-import logging
 from collections.abc import Callable, Sequence
 
+from seamline._util import logger
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Message, Request, Text
 from seamline.sessions import History
@@ -36,7 +36,7 @@ async def summarise(llm: Llm, step: Step, gauge: Gauge, window: int, keep: int, 
         if (freed := gauge.tokens(old) - gauge.tokens(asked)) <= SHORTEST_SUMMARY:
             return False
         if history.turn_start and not attempt:
-            logging.getLogger("seamline").info("The context is full, so its older messages are being summarised.")
+            logger.info("The context is full, so its older messages are being summarised.")
         try:
             notes = await _ask(llm, step, _request(llm, step.template, old, window // scale, model), old)
             break
@@ -97,6 +97,6 @@ async def _ask(llm: Llm, step: Step, request: Request, old: Sequence[Message]) -
         raise LlmError("PROTOCOL", "the summary was empty.")
     if reply.finish != "length":
         return reply.message.text
-    logging.getLogger("seamline").warning("The summary was cut off, so excerpts of the messages are added to it.")
+    logger.warning("The summary was cut off, so excerpts of the messages are added to it.")
     excerpts = transcript(old, (request.max_tokens or SHORTEST_SUMMARY) * CHARACTERS_PER_TOKEN // 2)
     return f"{reply.message.text}\n\n[The notes break off here. Excerpts of the messages follow.]\n\n{excerpts}"

@@ -1,11 +1,11 @@
 """Which model takes a turn, and which route gets the key of --api-key."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from seamline import SeamlineError
+from seamline._util import logger
 from seamline.agent import AgentConfig, Turn
 from seamline.llm import Llm, LlmError
 
@@ -33,7 +33,7 @@ class Choice:
         told: set[str] = self.session.memo(Choice, set)
         if self.is_kept and self.config.model != _NO_ID and self.name not in told:
             told.add(self.name)
-            logging.getLogger("seamline").info("This session keeps its model, %s. --model changes it.", self.name)
+            logger.info("This session keeps its model, %s. --model changes it.", self.name)
         if self.is_kept and (gone := self.name.partition("/")[0]) not in self.llm.routes:
             flag = "--base-url" if gone == "adhoc" else "--profile or --patch"
             cause = f'this profile has no route "{gone}". If it came from {flag}, give that again'

@@ -1,9 +1,9 @@
 import asyncio
-import logging
 from dataclasses import replace
 from typing import Any
 
 from seamline import Context, SeamlineError
+from seamline._util import logger
 from seamline.agent import AgentConfig, Result, Step, Turn
 from seamline.llm import Chunk, Reply, Request, Thinking
 from seamline.sessions import Session
@@ -54,7 +54,7 @@ class Loop:
             if was_cancelled or isinstance(cause, KeyboardInterrupt):
                 await session.end_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
                 raise
-            logging.getLogger("seamline").debug("the turn failed", exc_info=True)
+            logger.debug("the turn failed", exc_info=True)
             error = SeamlineError.of(cause)
             await session.end_turn("failed", error)
             cut_answer = history.messages[-1].text if history.messages[-1].role == "assistant" else ""

@@ -17,14 +17,13 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Tracer
 
 from seamline import Finding, __version__
+from seamline._util import logger
 from seamline.text import one_line
 from seamline_plugins.agent.otel.config import Config
 
 PATIENCE_SECONDS = 1.5  # For the last spans. After a signal, the process has 3 s for all that it must do.
 QUIET_SECONDS = 600  # Between two warnings about the collector.
 BATCH_WITH_CONTENT = 16  # A span may then hold a whole history, and collectors limit the size of a request.
-
-_log = logging.getLogger("seamline")
 
 
 @asynccontextmanager
@@ -82,19 +81,19 @@ class Exporter(OTLPSpanExporter):
             self.settled.set()
             return False
 
-        logger = logging.getLogger(OTLPSpanExporter.__module__)
-        logger.addFilter(intercept)
+        exporter_logger = logging.getLogger(OTLPSpanExporter.__module__)
+        exporter_logger.addFilter(intercept)
         try:
             return super().export(spans)
         finally:
-            logger.removeFilter(intercept)
+            exporter_logger.removeFilter(intercept)
             self.settled.clear()
 
     def report(self, cause: str) -> None:
         self.trouble = self.trouble or cause
         if time.monotonic() >= self.quiet_until:
             self.quiet_until = time.monotonic() + QUIET_SECONDS
-            _log.warning("Spans are not reaching %s: %s. %s", self.address, cause, self.advice)
+            logger.warning("Spans are not reaching %s: %s. %s", self.address, cause, self.advice)
 
 
 class OnceEach(logging.Handler):
@@ -112,7 +111,7 @@ class OnceEach(logging.Handler):
             self.told.add(origin)
             is_about_a_header = record.funcName == "parse_env_headers"  # It quotes the secret.
             words = "a header in its variables is not NAME=VALUE." if is_about_a_header else record.getMessage()
-            _log.warning("OpenTelemetry: %s", words)
+            logger.warning("OpenTelemetry: %s", words)
 
 
 def _resource(config: Config) -> Resource:

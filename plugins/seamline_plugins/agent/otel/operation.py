@@ -1,7 +1,6 @@
 """One span, and the two promises about it: no fault of its own gets out, and no content gets in unasked."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self, TypeVar, TypeVarTuple
@@ -10,6 +9,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind, StatusCode, Tracer
 
 from seamline import SeamlineError, Secrets
+from seamline._util import logger
 from seamline.sessions import Session
 from seamline.text import from_json, to_json, well_formed
 from seamline_plugins.agent.otel.attributes import Attributes
@@ -34,10 +34,10 @@ class Recorder:
         try:
             yield
         except Exception as error:
-            logging.getLogger("seamline").debug("tracing failed", exc_info=True)
+            logger.debug("tracing failed", exc_info=True)
             if not self.has_warned:
                 self.has_warned = True
-                logging.getLogger("seamline").warning("Spans may be incomplete. %s", SeamlineError.of(error).message)
+                logger.warning("Spans may be incomplete. %s", SeamlineError.of(error).message)
 
 
 class Operation:

@@ -1,9 +1,9 @@
 """An agent for editors, over the Agent Client Protocol. Needs the `acp` extra, which is imported only to run."""
 
-import logging
 import sys
 
 from seamline import Context, Invocation, SeamlineError, hookimpl, require_extra
+from seamline._util import logger
 from seamline_plugins.faces.acp_server.taps import Taps, editors_prompt
 
 inject = ["agent", "sessions", "llm", "tools", "fs", "user", "mcp_sessions"]
@@ -23,7 +23,7 @@ def apply(ctx: Context) -> None:
         if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork or invocation.schema:
             raise SeamlineError("USAGE", "the ACP agent takes no task, session or schema. The editor gives it work.")
         if sys.stdin.isatty():
-            logging.getLogger("seamline").info("This waits for an editor on stdin. Name it in the editor's settings.")
+            logger.info("This waits for an editor on stdin. Name it in the editor's settings.")
         from seamline_plugins.faces.acp_server.server import serve
 
         await serve(ctx, taps.threads, invocation.stdout)

@@ -1,12 +1,12 @@
 """A question with choices is a `session/request_permission`, and one without is a form."""
 
-import logging
 from collections.abc import Awaitable
 from typing import Literal, TypeVar
 
 from acp import Client, RequestError, schema
 from pydantic import ValidationError
 
+from seamline._util import logger
 from seamline.llm import ToolCall
 from seamline.text import one_line, well_formed
 from seamline.user import Question
@@ -71,7 +71,7 @@ async def _reply(request: Awaitable[Response]) -> Response | None:
     try:
         return await request
     except (RequestError, ValidationError) as error:
-        logging.getLogger("seamline").warning("The editor did not answer a question. %s", one_line(str(error)))
+        logger.warning("The editor did not answer a question. %s", one_line(str(error)))
         return None
     except ConnectionError:
         raise TurnCancelled from None

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
@@ -13,6 +12,7 @@ from acp import PROTOCOL_VERSION, Agent, Client, RequestError, schema
 from acp.core import AgentSideConnection
 
 from seamline import Context, SeamlineError, __version__
+from seamline._util import logger
 from seamline.dialogue import usable_models
 from seamline.text import one_line
 from seamline_plugins.faces.acp_server.content import system_prompt_of, task_of
@@ -58,7 +58,7 @@ def _explained(method: Callable[Arguments, Awaitable[Answer]]) -> Callable[Argum
         except SeamlineError as error:
             code, message = error.code, error.message
         except Exception as error:
-            logging.getLogger("seamline").debug("%s failed", method.__name__, exc_info=True)
+            logger.debug("%s failed", method.__name__, exc_info=True)
             code, message = "INTERNAL", SeamlineError.of(error).message
         raise RequestError(_NUMBERS.get(code, -32603), message, {"code": code})
 

@@ -9,17 +9,16 @@ import queue
 import threading
 import time
 from contextlib import suppress
-from typing import Any
 
 from acp import RequestError
 
+from seamline._util import Json
 from seamline.text import from_json, to_json
 from seamline.wire import MAX_EVENT_BYTES
 
 PATIENCE_SECONDS = 2
 _PIECE_BYTES = 4096
 _STDIN = 0
-Json = dict[str, Any]
 
 
 class Stdio:

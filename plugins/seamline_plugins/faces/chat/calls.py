@@ -1,10 +1,10 @@
 """Tool calls, the agent's and its subagents': a line for each, with its change or the end of its output."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from rich.text import Text
 
+from seamline._util import Json
 from seamline.llm import ToolCall
 from seamline.sessions import Event
 from seamline.subagents import progress_line
@@ -12,8 +12,6 @@ from seamline.text import counted, one_line
 from seamline_plugins.faces.chat.drawing import blocks
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, BAD, GOOD, QUIET, Rows, clipped, remark, styled
 from seamline_plugins.faces.chat.terminal.scrollback import Scrollback
-
-Json = dict[str, Any]
 
 OUTPUT_LINES, FAILURE_LINES = 3, 6
 _SEEN_ANYWAY = ("ask_user", "display")

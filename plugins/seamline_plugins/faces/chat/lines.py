@@ -1,12 +1,12 @@
 """Acts on the lines that the user enters, in order. A line that fails goes back into the input."""
 
 import asyncio
-import logging
 import re
 from collections import deque
 from contextlib import suppress
 
 from seamline import SeamlineError
+from seamline._util import logger
 from seamline.fs import Fs
 from seamline.text import one_line
 from seamline_plugins.faces.chat.commands import Commands
@@ -62,7 +62,7 @@ class Lines:
             self._screen.say("Cancelled.")
             self._give_back()
         elif error := task.exception():
-            logging.getLogger("seamline").debug("a line failed", exc_info=error)
+            logger.debug("a line failed", exc_info=error)
             self._screen.fail(error)
             self._give_back()
         else:

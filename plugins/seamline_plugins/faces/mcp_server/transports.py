@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import logging
 import sys
 import threading
 from collections.abc import AsyncIterator
@@ -18,16 +17,15 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seamline import Context
+from seamline._util import logger
 from seamline.serving import serve
 from seamline.wire import MAX_EVENT_BYTES
 from seamline_plugins.faces.mcp_server.config import Config
 
-_log = logging.getLogger("seamline")
-
 
 async def over_stdio(server: Server[Any], stdout: TextIO) -> None:
     if sys.stdin.isatty():
-        _log.info("This waits for an MCP client on stdin. To serve over HTTP: --set mcp-server.transport=http")
+        logger.info("This waits for an MCP client on stdin. To serve over HTTP: --set mcp-server.transport=http")
     lines: Any = _lines()
     async with stdio_server(lines, anyio.wrap_file(stdout)) as (read, write):
         await server.run(read, write, server.create_initialization_options())
@@ -55,7 +53,7 @@ async def over_http(server: Server[Any], config: Config, ctx: Context) -> None:
     app = server.streamable_http_app(host=config.host, max_request_body_size=MAX_EVENT_BYTES)
     with config.listen(ctx.id) as listener:
         made = "" if config.token else f" with the header Authorization: Bearer {token}"
-        _log.info("Serving MCP at %s/mcp%s", config.url(listener), made)
+        logger.info("Serving MCP at %s/mcp%s", config.url(listener), made)
         ctx.secrets.add([token])  # Not before, or that line would mask it too.
         await serve(_guarded(app, token), listener)
 

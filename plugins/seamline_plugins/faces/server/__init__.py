@@ -1,12 +1,12 @@
 """The face that answers the routes of the `http` seam, behind a token. Needs the `server` extra."""
 
-import logging
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 from pydantic import Field
 
 from seamline import Context, Finding, Invocation, SeamlineError, hookimpl, require_extra
+from seamline._util import logger
 from seamline.serving import ListenConfig, serve
 from seamline.sessions import Session
 
@@ -28,7 +28,7 @@ def apply(ctx: Context, config: Config) -> None:
         if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork or invocation.schema:
             raise SeamlineError("USAGE", "the server takes no task, session or schema. Its clients give it work.")
         if Path(ctx.cwd) in (Path("/"), Path.home().resolve()):
-            logging.getLogger("seamline").warning("The workspace is %s, so tools change all in it unasked.", ctx.cwd)
+            logger.warning("The workspace is %s, so tools change all in it unasked.", ctx.cwd)
         from seamline_plugins.faces.server.app import application
         from seamline_plugins.faces.server.guard import Guard
 

@@ -1,7 +1,5 @@
 """The seam's routes as a Starlette application, in which every failure has one shape."""
 
-import logging
-
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -9,6 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 
 from seamline import Invocation, SeamlineError
+from seamline._util import logger
 from seamline.http import Endpoint, Http, HttpError, json_response
 from seamline_plugins.faces.server.guard import BY_COOKIE, no_token, refusal
 
@@ -54,8 +53,8 @@ def _route(route: str, endpoint: Endpoint) -> Route:
             raise
         except Exception as error:
             message = f"{route} failed: {SeamlineError.of(error).message}"
-            logging.getLogger("seamline").warning("%s", message)
-            logging.getLogger("seamline").debug("", exc_info=True)
+            logger.warning("%s", message)
+            logger.debug("", exc_info=True)
             return refusal(HttpError(500, "INTERNAL", message))
 
     method, _, path = route.partition(" ")

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from seamline._util import Json
 from seamline.text import from_json, one_line, well_formed
-from seamline_plugins.hooks.bridges.hook import Hook, Json
+from seamline_plugins.hooks.bridges.hook import Hook
 from seamline_plugins.hooks.bridges.running import Broken, Exit
 
 MAX_CHARACTERS = 10_000  # Of each text that the model is given.

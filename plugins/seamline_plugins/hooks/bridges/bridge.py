@@ -1,18 +1,18 @@
 """Runs the hooks of an event side by side, in the world of the row's shell."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from seamline import Context, SeamlineError
+from seamline._util import Json, logger
 from seamline.sessions import Session
 from seamline.text import inert, to_json
 from seamline_plugins.hooks.bridges.answer import Answer, answer_of, combined
 from seamline_plugins.hooks.bridges.config import Config
 from seamline_plugins.hooks.bridges.dialect import Dialect
-from seamline_plugins.hooks.bridges.hook import Hook, Json
+from seamline_plugins.hooks.bridges.hook import Hook
 from seamline_plugins.hooks.bridges.running import Broken, run
 
 GRACE_SECONDS = 2  # For hooks that are still in the background when the session ends.
@@ -65,7 +65,7 @@ class Bridge:
         return combined([task.result() for task in running])
 
     def warn(self, text: str) -> None:
-        logging.getLogger("seamline").warning("%s: %s", self.ctx.id, inert(text))
+        logger.warning("%s: %s", self.ctx.id, inert(text))
 
     def _jobs(self, event: str, fields: Json, subject: str) -> list[Job]:
         return [Job(hook, fields) for hook in self.hooks if hook.event == event and hook.matcher.search(subject)]

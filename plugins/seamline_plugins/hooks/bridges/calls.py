@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
+from seamline._util import Json
 from seamline.llm import Text, ToolResult
 from seamline.sessions import Denied, Permit, Session
 from seamline.text import one_line, to_json
@@ -12,7 +13,6 @@ from seamline.tools import Call
 from seamline.user import Question
 from seamline_plugins.hooks.bridges.answer import Answer, note
 from seamline_plugins.hooks.bridges.bridge import Bridge
-from seamline_plugins.hooks.bridges.hook import Json
 from seamline_plugins.hooks.bridges.naming import views_of
 from seamline_plugins.hooks.bridges.showing import jobs_for, text_of
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from seamline import Context, hookimpl
+from seamline._util import Json
 from seamline.llm import ToolResult
 from seamline_plugins.hooks.bridges import SEAMS, install
 from seamline_plugins.hooks.bridges.config import Config
 from seamline_plugins.hooks.bridges.dialect import EVENTS, Dialect, plugin_root
-from seamline_plugins.hooks.bridges.hook import Json
 from seamline_plugins.hooks.bridges.views import View, renaming
 
 inject = SEAMS

@@ -3,11 +3,11 @@
 import math
 
 from seamline import Context, hookimpl
+from seamline._util import Json
 from seamline.sessions import Session
 from seamline_plugins.hooks.bridges import SEAMS, install, patches
 from seamline_plugins.hooks.bridges.config import Config
 from seamline_plugins.hooks.bridges.dialect import EVENTS, Dialect, plugin_root
-from seamline_plugins.hooks.bridges.hook import Json
 from seamline_plugins.hooks.bridges.views import View, renaming
 
 inject = SEAMS

@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 from urllib.parse import urlsplit
 
+from seamline._util import Json
 from seamline.command_lines import plain_commands, read_line
 from seamline.fs import glob_matcher
-from seamline_plugins.hooks.bridges.hook import Json
 
 
 def holds(rule: str, tool: str, input: Json, workspace: str, *, surely: bool = False) -> bool:

@@ -2,8 +2,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from seamline._util import Json
 from seamline.sessions import Session
-from seamline_plugins.hooks.bridges.hook import Json
 from seamline_plugins.hooks.bridges.views import View
 
 EVENTS = (

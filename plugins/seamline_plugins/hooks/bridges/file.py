@@ -12,10 +12,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from seamline import SeamlineError
+from seamline._util import Json
 from seamline.text import one_line
 from seamline_plugins.hooks.bridges.config import Config
 from seamline_plugins.hooks.bridges.dialect import Dialect
-from seamline_plugins.hooks.bridges.hook import GUARDS, TOOL_EVENTS, Hook, Json
+from seamline_plugins.hooks.bridges.hook import GUARDS, TOOL_EVENTS, Hook
 
 MAX_BYTES = 4 << 20
 SECONDS = 600

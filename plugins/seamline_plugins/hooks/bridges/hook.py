@@ -1,11 +1,9 @@
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from seamline.text import one_line
-
-Json = dict[str, Any]
 
 GUARDS = ("PreToolUse", "PermissionRequest")
 TOOL_EVENTS = (*GUARDS, "PostToolUse", "PostToolUseFailure")

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from seamline._util import Json
 from seamline.terminals import pending_lines
 from seamline.tools import Call, Tools
 from seamline_plugins.hooks.bridges.dialect import Dialect
-from seamline_plugins.hooks.bridges.hook import Json
 from seamline_plugins.hooks.bridges.views import View
 
 # By tool and action, the parameter that holds what will be run. Persistent shells end in the same names.

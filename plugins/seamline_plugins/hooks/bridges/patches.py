@@ -2,7 +2,7 @@
 
 import re
 
-from seamline_plugins.hooks.bridges.hook import Json
+from seamline._util import Json
 
 _PATCH = re.compile(r"\*\*\* Begin Patch\n\*\*\* (Add|Update) File: ([^\n]*)\n(.*)\*\*\* End Patch\s*", re.DOTALL)
 

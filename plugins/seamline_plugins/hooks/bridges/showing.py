@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
+from seamline._util import Json
 from seamline.llm import ToolResult
 from seamline.text import to_json, well_formed
 from seamline.tools import Call, ToolError
 from seamline_plugins.hooks.bridges.answer import Answer
 from seamline_plugins.hooks.bridges.bridge import Bridge, Job
 from seamline_plugins.hooks.bridges.conditions import holds
-from seamline_plugins.hooks.bridges.hook import Json
 from seamline_plugins.hooks.bridges.naming import views_of, whole_lines
 from seamline_plugins.hooks.bridges.running import Broken
 from seamline_plugins.hooks.bridges.views import View

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from seamline._util import Json
 from seamline.llm import ToolResult
-from seamline_plugins.hooks.bridges.hook import Hook, Json
+from seamline_plugins.hooks.bridges.hook import Hook
 
 Response = Callable[[Json, ToolResult], object]  # Makes `tool_response`, given the input that hooks are shown.
 

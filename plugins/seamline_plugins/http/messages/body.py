@@ -6,12 +6,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import PydanticCustomError
 
+from seamline._util import Json
 from seamline.llm import Thinking
 from seamline.schemas import flaw
 from seamline.text import one_line
 from seamline.wire import object_schema
-
-Json = dict[str, Any]
 
 
 def _refusal(message: str) -> PydanticCustomError:

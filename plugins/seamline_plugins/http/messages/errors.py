@@ -1,10 +1,10 @@
 """A failure as the error that Anthropic would give, since clients act on its status and its words."""
 
-import logging
 import math
 import re
 
 from seamline import SeamlineError
+from seamline._util import logger
 from seamline.http import HttpError
 from seamline.llm import LlmError
 
@@ -34,8 +34,8 @@ def as_http(error: Exception) -> HttpError:
         return error
     if not isinstance(error, SeamlineError):
         error = SeamlineError.of(error)
-        logging.getLogger("seamline").warning("The Messages API failed: %s", error.message)
-        logging.getLogger("seamline").debug("", exc_info=error.__cause__)
+        logger.warning("The Messages API failed: %s", error.message)
+        logger.debug("", exc_info=error.__cause__)
     is_overloaded = error.code == "SERVER" and re.search(r"(?i)overloaded|answered (503|529)", error.message)
     headers = {"x-should-retry": "true" if isinstance(error, LlmError) and error.retryable else "false"}
     if isinstance(error, LlmError) and error.retry_after is not None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from seamline._util import Json
 from seamline.llm import (
     BlockEnd,
     Chunk,
@@ -24,7 +25,6 @@ from seamline_plugins.http.messages.body import Ask
 from seamline_plugins.http.messages.state import State
 from seamline_plugins.http.messages.thinking import wants_thinking
 
-Json = dict[str, Any]
 _STOP_REASONS = {"stop": "end_turn", "tool-calls": "tool_use", "length": "max_tokens"}
 
 

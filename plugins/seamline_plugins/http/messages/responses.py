@@ -4,18 +4,17 @@ import asyncio
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from time import monotonic
-from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from seamline._util import Json
 from seamline.http import json_response
 from seamline.text import to_json
 from seamline_plugins.http.messages.errors import as_http
 from seamline_plugins.http.messages.exchange import Exchange
 from seamline_plugins.http.messages.whole import assembled
 
-Json = dict[str, Any]
 _OF_A_STREAM = {"content-type": "text/event-stream", "x-accel-buffering": "no"}  # Or nginx holds the events back.
 
 

@@ -1,11 +1,9 @@
 """A reply that is not streamed. It is made of the stream's events, so the two cannot disagree."""
 
 from collections.abc import Iterable
-from typing import Any
 
+from seamline._util import Json
 from seamline.text import from_json
-
-Json = dict[str, Any]
 
 
 def assembled(events: Iterable[Json]) -> Json:

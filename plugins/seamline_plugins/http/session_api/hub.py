@@ -1,12 +1,12 @@
 """The sessions that clients are using. Those that are left alone are closed."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from seamline import Context, SeamlineError
+from seamline._util import logger
 from seamline.http import HttpError
 from seamline_plugins.http.session_api.channel import Channel, Choices
 
@@ -73,7 +73,7 @@ class Hub:
                     try:
                         await asyncio.shield(channel.release())
                     except SeamlineError as error:
-                        logging.getLogger("seamline").warning("The session %s closed badly. %s", channel.id, error)
+                        logger.warning("The session %s closed badly. %s", channel.id, error)
                 if not channel.is_held and self._is_left(channel, KEPT_FOR_LOOKING):
                     del self.channels[channel.id]
 

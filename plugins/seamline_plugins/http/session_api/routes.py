@@ -2,13 +2,13 @@
 
 from contextlib import aclosing
 from dataclasses import asdict
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from seamline import Context, SeamlineError
+from seamline._util import Json
 from seamline.dialogue import Dialogue, usable_models
 from seamline.http import HttpError, json_response, read_body
 from seamline.sessions import Event, History
@@ -17,7 +17,6 @@ from seamline_plugins.http.session_api.hub import Hub
 from seamline_plugins.http.session_api.reader import Reader
 from seamline_plugins.http.session_api.transcript import page_of
 
-Json = dict[str, Any]
 MOST_IN_A_PAGE = 1000
 
 

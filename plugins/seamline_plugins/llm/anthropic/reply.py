@@ -1,12 +1,11 @@
 """Reads the events of a message."""
 
 from collections import defaultdict
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Chunk, Finish, LlmError, Usage
 from seamline.wire import PartsReader, error_from
 
-Json = dict[str, Any]
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 

@@ -1,13 +1,12 @@
 """A request in the protocol's own terms."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Block, Image, Request, ToolCall, ToolResult, ToolSpec
 from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, without_none
 from seamline_plugins.llm.anthropic.thinking import plan
 
-Json = dict[str, Any]
 _ONE_AT_A_TIME = {"type": "auto", "disable_parallel_tool_use": True}
 
 

@@ -1,12 +1,11 @@
 """Reads the events of a reply. Each is given as `{TYPE: PAYLOAD}`."""
 
 from collections import defaultdict
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Chunk, ErrorCode, Finish, LlmError, Usage
 from seamline.wire import PartsReader
 
-Json = dict[str, Any]
 _COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 _FAILURES: dict[str, ErrorCode] = {
     "guardrail_intervened": "CONTENT_FILTER",

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Audio, Block, Image, Request, ToolCall, ToolResult, ToolSpec
 from seamline.text import to_json
 from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, without_none
 from seamline_plugins.llm.anthropic.thinking import plan
 from seamline_plugins.llm.bedrock.config import family
 
-Json = dict[str, Any]
 _NO_TOOL = ToolSpec("no_tool", "No tool is on offer now. Do not call this.", {})
 _FORMATS = {"mpeg": "mp3", "x-wav": "wav", "jpg": "jpeg"}
 

@@ -1,6 +1,5 @@
 """Gets a model's files, and says how large they are before it starts."""
 
-import logging
 import os
 import shutil
 from contextlib import suppress
@@ -11,6 +10,7 @@ from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-def
 from pydantic import ByteSize
 
 from seamline import SeamlineError
+from seamline._util import logger
 from seamline.text import one_line
 
 _FILES = ["*.json", "*.jinja", "model*.safetensors"]
@@ -44,7 +44,7 @@ def _download(model: str) -> str:
         if (free := shutil.disk_usage(constants.HF_HUB_CACHE).free) < size:
             raise _failed(model, f"it needs {_amount(size)}, and {constants.HF_HUB_CACHE} has {_amount(free)} free")
         note = "Downloading %s, %s, to %s. This happens once; Ctrl-C stops it."
-        logging.getLogger("seamline").warning(note, model, _amount(size), constants.HF_HUB_CACHE)
+        logger.warning(note, model, _amount(size), constants.HF_HUB_CACHE)
     return snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS)
 
 

@@ -1,7 +1,6 @@
 """Drives mistral.rs, whose calls all block."""
 
 import json
-import logging
 import os
 import re
 import threading
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seamline import SeamlineError
+from seamline._util import logger
 from seamline.llm import Chunk, Finish, LlmError, Message, ReasoningDelta, Request, TextDelta, ToolCallDelta, Usage
 from seamline.text import well_formed
 from seamline_plugins.llm.embedded.config import Config
@@ -28,7 +28,7 @@ def load(model: str, config: Config) -> Any:
     template = config.chat_template and os.path.expanduser(config.chat_template)
     if not template and "smollm2" in model.lower():  # Its own template shows it no tools.
         template = str(Path(__file__).with_name("smollm2.jinja"))
-    logging.getLogger("seamline").info("Loading %s.", model)
+    logger.info("Loading %s.", model)
     try:
         return Runner(
             which=Which.Plain(model_id=folder),  # type: ignore[arg-type]

@@ -1,12 +1,11 @@
 """Reads the pieces of a reply. They have no numbers, so a run of text or of thought is taken as one part."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Chunk, Finish, LlmError, Usage
 from seamline.wire import PartsReader, error_from
 
-Json = dict[str, Any]
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "MODEL_ARMOR")
 
 

@@ -1,12 +1,11 @@
 """A request in the protocol's own terms."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Audio, Block, Image, Request, Text, ToolCall, ToolSpec
 from seamline.wire import CallIds, Round, Target, object_schema, parts, translated, without_none
 
-Json = dict[str, Any]
 _UNSIGNED = "skip_thought_signature_validator"  # Google's word for a call that another model made.
 
 

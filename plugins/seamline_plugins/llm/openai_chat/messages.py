@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Audio, Block, Image, Message, Reasoning, Request, Text, ToolCall
 from seamline.wire import CallIds, Round, Target, translated
 
-Json = dict[str, Any]
 _IDS = {"any": CallIds(r"[ -~]{1,40}"), "nine-characters": CallIds("[A-Za-z0-9]{9}", 9)}
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 

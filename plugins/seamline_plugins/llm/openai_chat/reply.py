@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Chunk, Finish, LlmError, ReasoningDelta, TextDelta, ToolCallDelta, Usage
 from seamline.text import to_json
 from seamline.wire import Reader, error_from
-
-Json = dict[str, Any]
 
 
 @dataclass(eq=False, repr=False)

@@ -1,12 +1,10 @@
 """A request in the protocol's own terms."""
 
-from typing import Any
-
+from seamline._util import Json
 from seamline.llm import Request, ToolSpec
 from seamline.wire import Target, closed_schema, is_strict, object_schema
 from seamline_plugins.llm.openai_chat.messages import history
 
-Json = dict[str, Any]
 _JSON_PLEASE = "Answer with a JSON object."  # JSON mode is refused unless the prompt has the word.
 
 

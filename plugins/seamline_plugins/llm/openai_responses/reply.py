@@ -1,12 +1,10 @@
 """Reads the events of a response."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Chunk, Finish, LlmError, Usage
 from seamline.wire import PartsReader, error_from
-
-Json = dict[str, Any]
 
 
 class ReplyReader(PartsReader):

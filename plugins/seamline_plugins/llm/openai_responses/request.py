@@ -1,12 +1,11 @@
 """A request in the protocol's own terms."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from seamline._util import Json
 from seamline.llm import Block, Image, Request, Text, ToolCall, ToolSpec
 from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, object_schema, parts, translated
 
-Json = dict[str, Any]
 _SHORTEST_LIMIT = 16
 _JSON_PLEASE = {"role": "developer", "content": "Answer with a JSON object."}  # JSON mode wants the word in the input.
 

@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
+from seamline._util import Json
 from seamline.llm import Chunk, LlmError
 from seamline.text import from_json, one_line, to_json
 from seamline.wire import LOOPBACK, MAX_EVENT_BYTES, MAX_REPLY_BYTES, Endpoint, Post, error_from
 from seamline_plugins.llm.openai_responses.reply import ReplyReader
 
-Json = dict[str, Any]
 CONNECT_SECONDS = 30
 _FORGOTTEN = ("previous_response_not_found", "websocket_connection_limit_reached")
 

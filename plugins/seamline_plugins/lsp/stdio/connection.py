@@ -2,11 +2,11 @@
 
 import asyncio
 import itertools
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from seamline._util import logger
 from seamline.subprocess import Process
 from seamline_plugins.lsp.stdio.framing import framed, messages
 
@@ -108,7 +108,7 @@ class Connection:
     async def _drain_stderr(self) -> None:
         with suppress(OSError):
             while data := await self._process.stderr.read(1 << 16):
-                logging.getLogger("seamline").debug("language server: %r", data)
+                logger.debug("language server: %r", data)
                 self.stderr = (self.stderr + data)[-_STDERR_BYTES:]
 
     async def _read(self) -> None:

@@ -15,6 +15,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from seamline import SeamlineError
+from seamline._util import logger
 from seamline.text import one_line
 
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
@@ -30,8 +31,6 @@ _DEFAULTS = {
     "keepalives_count": 2,
     "tcp_user_timeout": 20_000,
 }
-
-_log = logging.getLogger("seamline")
 
 
 class Database:
@@ -89,7 +88,7 @@ class Database:
                 cause = cause_of(error)
                 if not self._is_missed:
                     self._is_missed = True
-                    _log.warning("Waiting up to %g s for %s: %s.", self._patience, self.name, cause)
+                    logger.warning("Waiting up to %g s for %s: %s.", self._patience, self.name, cause)
             except psycopg.Error as error:
                 raise SeamlineError("STORAGE", f"{self.name} refused: {cause_of(error)}.") from error
             else:

@@ -1,6 +1,5 @@
 """Skills that are kept as folders with a SKILL.md: the project's, those that the profile names, and the home's."""
 
-import logging
 import os
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from pydantic import Field
 
 from seamline import Context, Finding, PluginConfig, hookimpl, seamline_home
+from seamline._util import logger
 from seamline.sessions import Session
 from seamline.skills import Skill, SkillFile
 from seamline.text import counted, inert, one_line
@@ -34,7 +34,7 @@ class Folders:
         for finding in findings:
             if finding.status == "problem" and finding not in self.reported:
                 self.reported.add(finding)
-                logging.getLogger("seamline").warning("%s %s", inert(finding.text), finding.fix)
+                logger.warning("%s %s", inert(finding.text), finding.fix)
         self._listed(session).update(skills)
         return [*skills]
 

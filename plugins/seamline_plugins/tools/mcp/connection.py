@@ -12,6 +12,7 @@ from mcp import Client, types
 from mcp.shared.message import SessionMessage
 
 from seamline import __version__
+from seamline._util import logger
 from seamline.text import one_line
 from seamline_plugins.tools.mcp.content import known_blocks
 from seamline_plugins.tools.mcp.failure import ServerFailure
@@ -62,7 +63,7 @@ class Connection:
                 await self.is_over.wait()
                 tasks.cancel_scope.cancel()
         except Exception as error:
-            logging.getLogger("seamline").debug("%s failed", self.name, exc_info=True)
+            logger.debug("%s failed", self.name, exc_info=True)
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             self.failure = error if isinstance(error, ServerFailure) else None
@@ -126,7 +127,7 @@ class Connection:
             try:
                 self.on_listing(await listing(client, self.name))
             except Exception:
-                logging.getLogger("seamline").debug("%s keeps its old tools", self.name, exc_info=True)
+                logger.debug("%s keeps its old tools", self.name, exc_info=True)
             if not self._has_changed.is_set():
                 self.is_in_step.set()
             await asyncio.sleep(0.05)  # A server may announce a change at every listing.

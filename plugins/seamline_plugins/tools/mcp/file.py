@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from seamline import SeamlineError
+from seamline._util import Json
 
 MAX_BYTES = 64 << 20  # One client keeps its history in the same file.
 _KEYS = ("command", "args", "env", "cwd", "url", "headers", "transport", "disabled", "include", "exclude")
@@ -20,7 +21,6 @@ _OTHER_NAMES = {
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'
 _COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 _TRAILING_COMMA = r",(?=\s*+[}\]])"
-Json = dict[str, Any]
 
 
 def entries_in(file: Path, workspace: str) -> Json:

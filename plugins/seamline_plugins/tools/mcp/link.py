@@ -1,7 +1,6 @@
 """The way to one server. A call finds it connected, or connects it again; and no call that may have run is repeated."""
 
 import asyncio
-import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -12,6 +11,7 @@ from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
+from seamline._util import logger
 from seamline.sessions import Session
 from seamline.subprocess import Subprocess
 from seamline.text import one_line
@@ -50,7 +50,7 @@ class Link:
                 if await self._is_up(connection):  # Some older servers die of a method that they do not know.
                     self.probes = False
                     note = 'The MCP server "%s" had to be greeted twice. To save that, give it handshake: true.'
-                    logging.getLogger("seamline").warning(note, self.name)
+                    logger.warning(note, self.name)
             if connection.client:
                 return connection
             late = connection.transport.explain(f"did not answer in {self.server.start_timeout:g} s.")

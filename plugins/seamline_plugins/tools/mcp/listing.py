@@ -1,7 +1,6 @@
 """What a server offers: its tools, page by page, and two more for its resources."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from mcp import Client, MCPError, types
 from pydantic import ValidationError
 
+from seamline._util import Json, logger
 from seamline.llm import ToolResult
 from seamline.schemas import flaw
 from seamline.text import one_line
@@ -19,7 +19,6 @@ from seamline_plugins.tools.mcp.content import block_of, blocks_of
 MAX_PAGES = 1000
 RESOURCES_SECONDS = 5
 MAX_DESCRIPTION = 10_000
-Json = dict[str, Any]
 
 
 class Listed(NamedTuple):
@@ -121,7 +120,7 @@ async def _read_resource(client: Client, call: Call) -> ToolResult:
 
 
 def _warn(server: str, text: str) -> None:
-    logging.getLogger("seamline").warning('The MCP server "%s" %s', server, text)
+    logger.warning('The MCP server "%s" %s', server, text)
 
 
 _RESOURCE_TOOLS = {

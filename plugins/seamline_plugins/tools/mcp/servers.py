@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from seamline import Context, SeamlineError, expand_variables
+from seamline._util import Json
 from seamline_plugins.tools.mcp.config import Config, Server, complaint
-from seamline_plugins.tools.mcp.file import Json, entries_in, in_our_words
+from seamline_plugins.tools.mcp.file import entries_in, in_our_words
 
 
 def merged(config: Config, ctx: Context) -> dict[str, Server]:

@@ -1,10 +1,10 @@
 """MCP servers for one session alone, such as those that an editor names. Only then does it need the `mcp` extra."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 from seamline import Context, Finding, SeamlineError, hookimpl, require_extra
+from seamline._util import logger
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Server, complaint
 from seamline_plugins.tools.mcp.names import prefixes
@@ -32,7 +32,7 @@ class McpSessions:
                 text = f'the MCP server "{name}" cannot be used:'
                 cause = error.message if isinstance(error, SeamlineError) else complaint(error)
                 problems.append(Finding("problem", text, cause))
-                logging.getLogger("seamline").warning("Going on without its tools, since %s %s", text, cause)
+                logger.warning("Going on without its tools, since %s %s", text, cause)
         await session.resource(self, lambda: running(toolsets.values(), session))
         return problems + [toolset.failure for toolset in toolsets.values() if toolset.failure]
 

@@ -1,7 +1,6 @@
 """A server as a program. It starts through `subprocess`, so it gets no model's key and never outlives the harness."""
 
 import asyncio
-import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -10,6 +9,7 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from seamline import Secrets
+from seamline._util import logger
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process, Subprocess
 from seamline.text import from_json, inert, one_line, to_json
@@ -114,7 +114,7 @@ class Program:
 
     def _note(self, data: bytes) -> None:
         self.said = (self.said + data)[-TAIL_BYTES:]
-        logging.getLogger("seamline").debug("%s: %s", self.name, self._masked(data)[:TAIL_BYTES].rstrip())
+        logger.debug("%s: %s", self.name, self._masked(data)[:TAIL_BYTES].rstrip())
 
     def _masked(self, data: bytes) -> str:
         """A server that is refused may well quote its token, and this goes to the model and the log."""

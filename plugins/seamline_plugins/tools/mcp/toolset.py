@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from seamline import Context, Finding, SeamlineError
+from seamline._util import logger
 from seamline.llm import ToolResult, ToolSpec
 from seamline.sessions import Permit, Session
 from seamline.text import counted, to_json
@@ -58,7 +58,7 @@ class Toolset:
 
         self.link = Link(self.name, self.server, self.ctx.subprocess, session, self.offer)
         waiting = f'Waiting for the MCP server "{self.name}" to start.'
-        notice = asyncio.get_running_loop().call_later(QUIET_SECONDS, logging.getLogger("seamline").info, waiting)
+        notice = asyncio.get_running_loop().call_later(QUIET_SECONDS, logger.info, waiting)
         try:
             await self.link.connect()
         except ServerFailure as error:
@@ -67,7 +67,7 @@ class Toolset:
             if self.server.required:
                 raise SeamlineError("START", f"{text} {fix}") from None
             self.failure = Finding("problem", text, fix)
-            logging.getLogger("seamline").warning("Going on without its tools, since %s %s", text, error.fix)
+            logger.warning("Going on without its tools, since %s %s", text, error.fix)
         finally:
             notice.cancel()
 

@@ -1,7 +1,6 @@
 """The approval policy: rules first, then the user. Deny beats everything, even `--approve all`."""
 
 import fnmatch
-import logging
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from seamline import Context, Grants, PluginConfig, hookimpl
+from seamline._util import logger
 from seamline.agent import Step
 from seamline.llm import Reply, ToolResult
 from seamline.sessions import Denied, DeniedPaths, Permit, Session
@@ -136,7 +136,7 @@ class Policy:
             advice = "Unless it does what a rule denies, write it plainly, with each program spelt out."
             raise Denied(f"Not allowed to {_deed(permit)}: {permit.concern}, and nobody has approved it. {advice}")
         rule = "" if has_rule or permit.syntax == "keys" else f"add a rule to {self.ctx.id}.allow.{permit.action}, or "
-        logging.getLogger("seamline").warning("Refused to %s. To allow it, %spass --approve all.", _deed(permit), rule)
+        logger.warning("Refused to %s. To allow it, %spass --approve all.", _deed(permit), rule)
         raise Denied(f"Not allowed to {_deed(permit)}: {permit.concern}, and nobody has approved it.")
 
 

@@ -1,11 +1,11 @@
 """One sandbox at E2B, which `fs-e2b` and `subprocess-e2b` share. Commands run in it without approval."""
 
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
 from seamline import Context, SeamlineError, hookimpl, require_extra
+from seamline._util import logger
 from seamline.agent import Turn
 from seamline.sessions import Session
 from seamline.tools import Call
@@ -62,7 +62,7 @@ class E2b(World):
                 if await self._lease.exists(known[-1]):
                     advice = f"To go on there, add: --set {self._row}.sandbox_id={known[-1]}"
                     raise SeamlineError("USAGE", f"this session's files are in another E2B sandbox. {advice}")
-                logging.getLogger("seamline").warning("The E2B sandbox %s is gone, and so are its files.", known[-1])
+                logger.warning("The E2B sandbox %s is gone, and so are its files.", known[-1])
             session.append(EVENT, {"row": self._row, "id": id})
         self._lease.may_hold_work = True
 

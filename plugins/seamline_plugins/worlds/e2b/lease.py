@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -11,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from seamline import Secrets, __version__
+from seamline._util import logger
 from seamline.text import one_line
 from seamline.world import Unreachable
 from seamline_plugins.worlds.e2b.config import KEY_VARIABLE, Config
@@ -18,7 +18,6 @@ from seamline_plugins.worlds.e2b.config import KEY_VARIABLE, Config
 if TYPE_CHECKING:
     from e2b import ApiParams, AsyncSandbox, SandboxInfo
 
-_log = logging.getLogger("seamline")
 Held = TypeVar("Held")
 
 
@@ -58,7 +57,7 @@ class Lease:
     @asynccontextmanager
     async def _created(self, options: ApiParams) -> AsyncIterator[AsyncSandbox]:
         async with acquired(self._create(options), self._release) as sandbox:
-            _log.info("The E2B sandbox %s is new.", sandbox.sandbox_id)
+            logger.info("The E2B sandbox %s is new.", sandbox.sandbox_id)
             yield sandbox
 
     async def _create(self, options: ApiParams) -> AsyncSandbox:
@@ -83,10 +82,10 @@ class Lease:
             with self.explaining(f"{'pause' if self.may_hold_work else 'kill'} {self.name}"):
                 await (sandbox.pause(request_timeout=8) if self.may_hold_work else sandbox.kill(request_timeout=8))
         except Unreachable as error:
-            _log.warning("The sandbox is left to pause, within %d s: %s", self._config.timeout, error.message)
+            logger.warning("The sandbox is left to pause, within %d s: %s", self._config.timeout, error.message)
         if self.may_hold_work:
             note = "The E2B sandbox keeps its files. To go on in it, add: --set %s.sandbox_id=%s"
-            _log.info(note, self._row, sandbox.sandbox_id)
+            logger.info(note, self._row, sandbox.sandbox_id)
 
     async def exists(self, sandbox_id: str) -> bool:
         from e2b import AsyncSandbox, SandboxNotFoundException
@@ -123,7 +122,7 @@ class Lease:
                 has_warned = False
             except Unreachable as error:
                 if not has_warned:
-                    _log.warning("The sandbox's time was not renewed: %s", error.message)
+                    logger.warning("The sandbox's time was not renewed: %s", error.message)
                 has_warned = True
 
     @contextmanager

@@ -10,7 +10,9 @@ import pytest
 
 from rig.box import CHECKOUT, PYTHON, SEAMLINE, alive
 from rig.fleet import NEEDS_FLEET
-from servers import free_port
+from rig.servers import free_port
+
+MAKE_FLEET = "-m", "rig.local_fleet"
 
 pytestmark = NEEDS_FLEET
 
@@ -55,14 +57,14 @@ async def test_both_ends_can_show_certificates(fleet, box):
 
 
 def test_make_fleet_serves_a_caller_and_leaves_nothing_running(box):
-    script = shutil.copytree(CHECKOUT / "scripts", box.root / "scripts") / "fleet.py"
-    fleet = box.start(script, "--patch", "mock", "--set", "mock.replies=[From a worker.]", program=PYTHON)
+    box.env["PYTHONPATH"] = str(shutil.copytree(CHECKOUT / "tests/rig", box.root / "tests/rig").parent)
+    fleet = box.start(*MAKE_FLEET, "--patch", "mock", "--set", "mock.replies=[From a worker.]", program=PYTHON)
     try:
         assert any("The fleet is up" in line for line in fleet.stdout), fleet.stderr.read()
         children = list(map(int, box.run("-P", str(fleet.pid), program="pgrep").stdout.split()))
         call = '. "$0" && "$1" --patch fleet --model mock/m go', box.root / "build/fleet/env", SEAMLINE
         assert box.run("-c", *call, program="bash").stdout == "From a worker.\n"
-        assert "is running already" in box.run(script, program=PYTHON, status=1).stderr
+        assert "is running already" in box.run(*MAKE_FLEET, program=PYTHON, status=1).stderr
     finally:
         fleet.send_signal(signal.SIGINT)
         status = fleet.wait(60)
@@ -70,5 +72,5 @@ def test_make_fleet_serves_a_caller_and_leaves_nothing_running(box):
 
 
 def test_make_fleet_says_what_to_install(box):
-    box.env["PATH"] = str(box.work)
-    assert "brew install temporal" in box.run(CHECKOUT / "scripts/fleet.py", program=PYTHON, status=1).stderr
+    box.env |= {"PATH": str(box.work), "PYTHONPATH": str(CHECKOUT / "tests")}
+    assert "brew install temporal" in box.run(*MAKE_FLEET, program=PYTHON, status=1).stderr

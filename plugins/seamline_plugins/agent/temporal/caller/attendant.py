@@ -1,12 +1,12 @@
 """Does for a worker what only the caller can: it asks the user, and passes on what they type in mid-turn."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Coroutine
 from typing import Any
 
 from seamline import Context
+from seamline._util import logger
 from seamline.agent import Validator
 from seamline.dialogue import Dialogue
 from seamline.sessions import Event, Loan, Session
@@ -74,7 +74,7 @@ class Attendant:
         if answer is None and question.is_approval:
             deed = one_line(question.text.partition("\n")[2] or question.text)
             hint = "To allow it, pass --approve all, or add a rule to approvals.allow."
-            logging.getLogger("seamline").warning("Refused `%s`. %s", deed, hint)
+            logger.warning("Refused `%s`. %s", deed, hint)
         return answer
 
     async def _judge(self, validate: Validator, text: str) -> dict[str, str | None]:

@@ -1,7 +1,6 @@
 """Hands one open session to workers, time after time, and takes it back."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -13,6 +12,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from seamline import Context, SeamlineError
+from seamline._util import logger
 from seamline.agent import Validator
 from seamline.sessions import Loan, Session
 from seamline_plugins.agent.temporal.caller.attendant import Attendant
@@ -35,8 +35,6 @@ _TRANSIENT = {
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.RESOURCE_EXHAUSTED,
 }
-
-_log = logging.getLogger("seamline")
 
 
 class Dispatch:
@@ -108,7 +106,7 @@ class Dispatch:
                     async with asyncio.timeout(1):
                         await self._workflow.terminate()
             except (RPCError, TimeoutError):
-                _log.warning("The worker could not be told to stop, so the turn of %s may go on.", self._session.id)
+                logger.warning("The worker could not be told to stop, so the turn of %s may go on.", self._session.id)
 
     async def _follow(self, loan: Loan, attendant: Attendant, until: str) -> dict[str, Any]:
         async with aclosing(loan.events()) as events:

@@ -1,15 +1,13 @@
-import logging
 import shlex
 import time
 from contextlib import suppress
 
 from temporalio.service import RPCError
 
+from seamline._util import logger
 from seamline_plugins.agent.temporal.connection import Temporal
 
 QUIET_SECONDS = 60  # Between two explanations of a wait.
-
-_log = logging.getLogger("seamline")
 
 
 class Lookout:
@@ -23,7 +21,7 @@ class Lookout:
     def note_lack(self, tools: list[str]) -> None:
         if news := [tool for tool in tools if tool not in self._lacking]:
             self._lacking.update(news)
-            _log.warning("The worker lacks these tools, so add them to its profile: %s.", ", ".join(news))
+            logger.warning("The worker lacks these tools, so add them to its profile: %s.", ", ".join(news))
 
     async def explain_the_wait(self) -> None:
         if not self._is_due():
@@ -31,11 +29,11 @@ class Lookout:
         with suppress(RPCError):
             why = "They may be busy, or have just gone." if await self._temporal.workers() else "None is running."
             command = f"seamline --profile worker --set temporal.queue={shlex.quote(self._temporal.queue)}"
-            _log.info("Waiting for a worker. %s To start one: %s", why, command)
+            logger.info("Waiting for a worker. %s To start one: %s", why, command)
 
     def explain_the_silence(self, patience: int) -> None:
         if self._is_due():
-            _log.warning("Waiting up to %d s for Temporal at %s.", patience, self._temporal.address)
+            logger.warning("Waiting up to %d s for Temporal at %s.", patience, self._temporal.address)
 
     def _is_due(self) -> bool:
         if time.monotonic() < self._quiet_until:

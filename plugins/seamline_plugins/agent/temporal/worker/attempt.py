@@ -1,10 +1,10 @@
 """One worker's try at one ticket. It ends the work, or leaves it just as a death would, for the next to go on with."""
 
 import asyncio
-import logging
 from typing import Any
 
 from seamline import Context, SeamlineError
+from seamline._util import logger
 from seamline.agent import Turn
 from seamline.sessions import BorrowedLog, Session
 from seamline.slash import Prompt, Typed
@@ -14,8 +14,6 @@ from seamline_plugins.agent.temporal.worker.config import Config
 from seamline_plugins.agent.temporal.worker.guests import Guest, Guests
 from seamline_plugins.agent.temporal.worker.line import Line
 from seamline_plugins.agent.temporal.workflow import Ticket
-
-_log = logging.getLogger("seamline")
 
 
 class Attempt:
@@ -84,15 +82,15 @@ class Attempt:
         try:
             order = await arrival.settle_in(start)
         except SeamlineError as error:
-            _log.warning("%s: %s", session.id, error)
+            logger.warning("%s: %s", session.id, error)
             session.replace_task()
             await session.end_turn("failed", error)
             return
-        _log.info("%s: turn %d, from step %d", session.id, session.history.turn, session.history.steps + 1)
+        logger.info("%s: turn %d, from step %d", session.id, session.history.turn, session.history.steps + 1)
         validate = line.validate if order.validates else None
         turn = Turn(session, content, order.model, order.answer_schema, order.thinking, True, validate)  # type: ignore[arg-type]
         result = await self._ctx.agent.take_up(turn)
-        _log.info("%s: turn %d %s", session.id, session.history.turn, result.outcome)
+        logger.info("%s: turn %d %s", session.id, session.history.turn, result.outcome)
 
     async def _run_command(self, session: Session, arrival: Arrival) -> None:
         history, seq = session.history, self._ticket.seq

@@ -1,10 +1,10 @@
 """The sessions that a worker has. One stays between its turns, with its jobs and terminals, until it is left."""
 
 import asyncio
-import logging
 from contextlib import AsyncExitStack, suppress
 
 from seamline import SeamlineError
+from seamline._util import logger
 from seamline.sessions import BorrowedLog, Sessions, Visit
 
 
@@ -22,7 +22,7 @@ class Guest:
         try:
             await self._exits.aclose()
         except Exception:  # Such as a last hook's, which can log nothing now.
-            logging.getLogger("seamline").debug("%s closed badly", self.visit.session.id, exc_info=True)
+            logger.debug("%s closed badly", self.visit.session.id, exc_info=True)
 
 
 class Guests:

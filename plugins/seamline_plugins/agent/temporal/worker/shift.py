@@ -15,6 +15,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from seamline import Context, SeamlineError
+from seamline._util import logger
 from seamline.serving import allow_many_files
 from seamline_plugins.agent.temporal.race import first_of
 from seamline_plugins.agent.temporal.worker.attempt import Attempt
@@ -24,8 +25,6 @@ from seamline_plugins.agent.temporal.workflow import ACTIVITY, SessionWorkflow, 
 
 BEATS_IN_A_SILENCE = 4
 _WORTH_ANOTHER_TRY = ("STORAGE", "SESSION_LOST", "WORKER_LOST")
-
-_log = logging.getLogger("seamline")
 
 
 class Shift:
@@ -38,7 +37,7 @@ class Shift:
 
     async def work(self, out: TextIO) -> int:
         allow_many_files()
-        _log.addFilter(_add_the_time)
+        logger.addFilter(_add_the_time)
         logging.getLogger("temporalio").addHandler(logging.NullHandler())  # Or each move prints a traceback.
         queue = self._ctx.temporal.queue
         workers = [self._worker(queue, workflows=[SessionWorkflow]), self._worker(self._name)]
@@ -46,11 +45,11 @@ class Shift:
         loop = asyncio.get_running_loop()
         usual_handler = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._draining.set))
         print(f'The worker {self._name} takes turns from the queue "{queue}".', file=out, flush=True)
-        _log.info("Each caller chooses its model, approval mode and limits. Only approvals.deny here overrules it.")
+        logger.info("Each caller chooses its model, approval mode and limits. Only approvals.deny here overrules it.")
         try:
             await first_of(self._draining.wait(), _end_of(running))
             signal.signal(signal.SIGTERM, usual_handler)  # So a second signal stops it at once.
-            _log.info("Draining. Each turn moves on after its step, or in %g s.", self._config.drain)
+            logger.info("Draining. Each turn moves on after its step, or in %g s.", self._config.drain)
             await asyncio.gather(*(worker.shutdown() for worker in workers))
         finally:
             self._draining.set()  # For any that is just arriving.
@@ -86,9 +85,9 @@ class Shift:
         try:
             return await attempt.make(self._guests, earlier_attempts + activity.info().attempt)
         except Exception as cause:
-            _log.debug("a turn was left", exc_info=True)
+            logger.debug("a turn was left", exc_info=True)
             error = SeamlineError.of(cause)
-            _log.warning("%s: %s", ticket.session, error)
+            logger.warning("%s: %s", ticket.session, error)
         finally:
             pulse.stop()
             self._attempts.discard(attempt)

@@ -1,13 +1,14 @@
 """What was typed in earlier chats: one JSON string a line, in a private file."""
 
 import json
-import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from prompt_toolkit.history import History
+
+from seamline._util import logger
 
 MOST_BYTES = 1 << 20  # Of the file's end are read.
 
@@ -40,5 +41,5 @@ class PrivateHistory(History):
                 file.write("".join(lines).encode())
         except OSError as error:
             if not self._has_failed:
-                logging.getLogger("seamline").warning("Cannot keep the history in %s: %s.", self._path, error.strerror)
+                logger.warning("Cannot keep the history in %s: %s.", self._path, error.strerror)
             self._has_failed = True

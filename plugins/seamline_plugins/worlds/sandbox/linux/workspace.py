@@ -1,6 +1,5 @@
 """What happens to the files before and after commands: finding what to cover, and undoing what no mount can stop."""
 
-import logging
 import os
 import pickle
 import re
@@ -12,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from seamline._util import logger
 from seamline.fs import glob_matcher
 from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.text import one_line
@@ -192,7 +192,7 @@ class Workspace:
         if (note := one_line(note, 1000)) not in self._told:
             self._told.add(note)
             self.notes.append(note)
-            logging.getLogger("seamline").warning("%s", note)
+            logger.warning("%s", note)
 
 
 def _denied_path(action: Literal["read", "write"], text: str, globs: Sequence[str]) -> DeniedPath:

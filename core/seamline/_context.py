@@ -1,0 +1,111 @@
+"""What a plugin is given: the `Context` with the types of the built-in seams, and the `Invocation` of a face."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TextIO
+
+from seamline._kernel.context import BaseContext
+from seamline._kernel.registry import Seam
+from seamline._kernel.tree import Finding
+from seamline._util.errors import SeamlineError
+from seamline._util.stdin import with_piped_input
+
+if TYPE_CHECKING:
+    from seamline.agent import Agent
+    from seamline.fs import Fs
+    from seamline.http import Http
+    from seamline.llm import Llm
+    from seamline.lsp import Lsp
+    from seamline.sessions import Session, Sessions
+    from seamline.shell import Shell
+    from seamline.skills import Skills
+    from seamline.slash import Slash
+    from seamline.subagents import Subagents
+    from seamline.subprocess import Subprocess
+    from seamline.terminals import Terminals
+    from seamline.tools import Tools
+    from seamline.user import User
+    from seamline.web import Web
+
+DoctorCheck = Callable[["Session"], AsyncIterator[Finding]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invocation:
+    """What the command line asks of a face, and what it offers.
+
+    `await reload(state)` composes the profile again, and starts it. If either fails, it raises and nothing has changed.
+    Otherwise the face should return. Its tree then stops, and the new tree's face runs, with `state` as `carried`.
+    """
+
+    stdout: TextIO  # The real one. `sys.stdout` leads to stderr, so that a plugin's print cannot spoil the output.
+    dump: Callable[[], dict[str, Any]]  # What --dump-config --json prints.
+    reload: Callable[[Any], Awaitable[None]]
+    carried: Any = None
+    task: str | None = None
+    wait_for_stdin: bool = False
+    json: bool = False
+    resume: str | None = None
+    resume_latest: bool = False
+    fork: str | None = None
+    schema: dict[str, Any] | None = None  # For the answer.
+
+    async def read_task(self) -> str:
+        """The task, and whatever is piped in. With neither, this is a usage error."""
+        return await with_piped_input(self.task, self.wait_for_stdin)
+
+
+class Context(BaseContext):
+    """A row's view of the tree. `ctx.<key>` exists only for the keys that the plugin injects or provides."""
+
+    # The built-in seams, in the order of the seam map.
+    agent: Agent
+    llm: Llm
+    tools: Tools
+    fs: Fs
+    shell: Shell
+    subprocess: Subprocess
+    terminals: Terminals
+    lsp: Lsp
+    web: Web
+    subagents: Subagents
+    skills: Skills
+    sessions: Sessions
+    user: User
+    slash: Slash
+    http: Http
+
+    def face(self, run: Callable[[Invocation], Awaitable[int]]) -> None:
+        """Be what the command line runs. `run` returns the exit status."""
+        if self._tree.face:
+            first = self._tree.face[0]
+            message = f'a profile has one face, and "{first.id}" ({first.origin}) is one already. Disable either.'
+            raise SeamlineError("DUPLICATE_ADAPTER", message)
+        self._tree.face = (self._row, run)
+
+    def doctor(self, examine: DoctorCheck) -> DoctorCheck:
+        """Have `seamline doctor` call `async def examine(session)`, which yields findings, once all has started."""
+        self._tree.doctor_checks.append((self._row, examine))
+        return examine
+
+
+class _Seams(Mapping[str, type[Seam[Any]]]):
+    """The seam with the key `llm` is the class `seamline.llm.Llm`, and so on."""
+
+    def __getitem__(self, key: str) -> type[Seam[Any]]:
+        if key not in Context.__annotations__:
+            raise KeyError(key)
+        seam: type[Seam[Any]] = getattr(import_module(f"seamline.{key}"), key.title())
+        return seam
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(Context.__annotations__)
+
+    def __len__(self) -> int:
+        return len(Context.__annotations__)
+
+
+SEAMS = _Seams()

@@ -1,0 +1,173 @@
+"""Composes a profile from the command-line flags, or from the `Harness` keywords of the same names.
+
+Flags such as --model are shorthand for a --set on a shipped row. This module knows those rows, so the kernel need not.
+"""
+
+import csv
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from seamline import defaults
+from seamline._context import SEAMS, Context
+from seamline._kernel import compose as kernel
+from seamline._kernel.profile.overrides import Change, Overrides
+from seamline._kernel.profile.rows import Profile
+from seamline._kernel.profile.sources import SHIPPED
+from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, entries_of, parse
+from seamline._kernel.tree import Tree
+from seamline._util import variables
+
+StrPath = str | os.PathLike[str]
+BASE = SHIPPED / "base.yaml"
+
+
+class Flags(NamedTuple):
+    profile: StrPath = "headless"
+    patch: StrPath | Sequence[StrPath] = ()
+    set: str | Sequence[str] | Mapping[str, Any] = ()
+    model: str | None = None
+    base_url: str | None = None
+    api: str | None = None
+    api_key: str | None = None
+    thinking: str | None = None
+    approve: str | None = None
+    max_steps: int | None = None
+    max_cost: float | None = None
+    retries: int | None = None
+    beneath: Sequence[str] = ()  # Overlays that a command adds by itself. They go under all of the user's changes.
+    embedded: bool = False  # For a program that embeds Seamline.
+    folder: str | None = None  # Where their paths start from, if the working directory may have changed since.
+    moved: tuple[Path, Path] | None = None  # A folder, and the copy of it into which the paths of settings lead.
+    default_model: Literal["needed", "optional", "skipped"] = "needed"  # A command may ask no model.
+    only_row: str | None = None  # If given, no other row's plugin is imported, unless it is a shipped one.
+
+    def patches(self) -> list[str]:
+        return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]
+
+    def with_overlay(self, profile: StrPath, settings: Mapping[str, str]) -> "Flags":
+        """For a command that adds rows of its own, after all the user's."""
+        if isinstance(self.set, Mapping):
+            return self._replace(patch=[*self.patches(), profile], set={**self.set, **settings})
+        added = (f"{path}={json.dumps(variables.escape(text), ensure_ascii=False)}" for path, text in settings.items())
+        return self._replace(patch=[*self.patches(), profile], set=[*self._set_items(), *added])
+
+    def read(self) -> Profile:
+        """Merge the layers into rows, without importing any plugin."""
+        return Profile(self.overrides())
+
+    def overrides(self) -> Overrides:
+        return Overrides(
+            profile=os.fspath(self.profile),
+            overlays=self.beneath,
+            patches=self.patches(),
+            changes=self._changes,
+            base=BASE,
+            saved_defaults=None if self.default_model == "skipped" else defaults.path(),
+            incomplete=_hint_if_no_agent,
+            folder=Path(self.folder or os.getcwd()),
+            moved=self.moved,
+            is_embedded=self.embedded,
+            only_row=self.only_row,
+        )
+
+    def _changes(self, problems: Problems) -> Iterator[Change]:
+        if self.api and not self.base_url:
+            problems.add(Origin("--api"), "this is the protocol of --base-url. Give that too, or leave --api out.")
+        for path, node in self._settings(problems):
+            parts = split_path(path)
+            if 1 < len(parts) <= MAX_DEPTH:
+                yield Change(parts, node)
+            else:
+                problems.add(node.origin, "write ID.KEY=VALUE, such as agent-loop.max_steps=20.")
+        yield from self._shorthands()
+
+    def _settings(self, problems: Problems) -> Iterator[tuple[str, Node]]:
+        origin = Origin("--set")
+        if isinstance(self.set, Mapping):
+            yield from ((path, _node_of(value, origin)) for path, value in self.set.items())
+            return
+        for setting in self._set_items():
+            path, equals, text = setting.partition("=")
+            if not equals:
+                yield "", Node(None, origin)
+            elif not text.startswith(("[", "{", '"', "'")):
+                yield path, Node(None if text == "null" else text, origin, "plain")
+            elif node := parse(text, f"--set {path}", problems):
+                yield path, node
+
+    def _sets_thinking(self) -> bool:
+        return bool(self.thinking) or any(each.partition("=")[0] == "agent-loop.thinking" for each in self._set_items())
+
+    def _set_items(self) -> list[str]:
+        """Each `PATH=VALUE` of `set`, or each path if `set` is a mapping."""
+        return [self.set] if isinstance(self.set, str) else list(self.set)
+
+    def _shorthands(self) -> Iterator[Change]:
+        if self.model or self.base_url:  # A key that was set for another model must not follow to this one.
+            yield Change(["agent-loop", "api_key"], Node(None, Origin("--model")), is_optional=True)
+        if self.base_url is not None:
+            hint = "That row speaks the protocol that --api names. Check --api, or add the row."
+            setting = split_path(f"{self.api or 'openai-chat'}.routes.adhoc.base_url")
+            yield Change(setting, _node_of(self.base_url, Origin("--base-url")), hint)
+        for flag, path, value in (
+            ("--model", "agent-loop.model", f"adhoc/{self.model or ''}" if self.base_url else self.model),
+            ("--model", "agent-loop.keep_session_model", False if self.model else None),
+            ("--api-key", "agent-loop.api_key", self.api_key),
+            ("--thinking", "agent-loop.thinking", self.thinking),
+            ("--thinking", "agent-loop.keep_session_thinking", False if self._sets_thinking() else None),
+            ("--max-steps", "agent-loop.max_steps", self.max_steps),
+            ("--max-cost", "limits.cost", self.max_cost),
+            ("--retries", "agent-loop.retries", self.retries),
+            ("--approve", "approvals.mode", self.approve),
+        ):
+            if value is not None:
+                yield Change(path.split("."), _node_of(value, Origin(flag)))
+
+
+def compose(flags: Flags, plugins: Sequence[object] = (), cwd: str | None = None) -> Tree:
+    """Compose with the built-in seams. A broken saved default model is left out if the run does not need the model."""
+    tree = kernel.compose(flags.overrides(), Context, SEAMS, plugins, cwd)
+    if not tree.profile.problems:
+        return tree
+    label, saved = tree.profile.sources.label, defaults.path()
+    about_default = [
+        (origin, message)
+        for origin, message in tree.profile.problems
+        if origin.source == label(saved.resolve()) or f"read {label(saved)}" in message
+    ]
+    without = flags._replace(default_model="skipped")
+    if about_default and (flags.default_model == "optional" or _names_a_model(without.read())):
+        tree = kernel.compose(without.overrides(), Context, SEAMS, plugins, cwd)
+        for origin, message in about_default:
+            tree.profile.notices.add(origin, f"the saved default model is left out. {message}")
+    return tree
+
+
+def _names_a_model(profile: Profile) -> bool:
+    """Otherwise a run without the saved default would go to the shipped model, which the user did not choose."""
+    model = entries_of(row.config).get("model") if (row := profile.rows.get("agent-loop")) else None
+    return bool(model and model.origin.source != profile.sources.label(BASE))
+
+
+def _hint_if_no_agent(ids: Collection[str]) -> str:
+    hint = 'To build on the usual agent, write "extends: headless", or give this profile with --patch.'
+    return "" if "agent-loop" in ids else hint
+
+
+def split_path(path: str) -> list[str]:
+    """The parts of ID.KEY. As in TOML, a key that has a dot in it goes in double quotes."""
+    return next(csv.reader([path.replace("\n", " ").replace("\r", " ")], delimiter="."))
+
+
+def _node_of(value: Any, origin: Origin) -> Node:
+    """A Python value as if it had been written in a profile, with no variables in it."""
+    if isinstance(value, Mapping):
+        return Node({str(key): _node_of(item, origin) for key, item in value.items()}, origin)
+    if isinstance(value, list | tuple):
+        return Node([_node_of(item, origin) for item in value], origin)
+    if isinstance(value, bool | int | float):
+        return Node(str(value).lower(), origin, "plain")
+    return Node(None if value is None else variables.escape(str(value)), origin)

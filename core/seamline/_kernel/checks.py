@@ -1,0 +1,110 @@
+"""Checks on the composed tree as a whole."""
+
+from seamline._kernel.profile.rows import Row
+from seamline._kernel.registry import Registry
+from seamline._kernel.tree import Tree
+from seamline._util.errors import suggest
+
+
+def check(tree: Tree) -> None:
+    problems = tree.profile.problems
+    keys = {*tree.seams, *(registry.key for registry in tree.registries.values())}
+    for row in tree.profile.root.descendants():
+        if row.disabled and row.id == row.name and row.origins["disabled"].source == row.origin.source:
+            _check_disabling(row, tree)
+        for key in row.isolate if row.enabled else ():
+            if key and key not in keys:
+                problems.add(row.origins["isolate"], f'there is no key "{key}" to isolate. {suggest(key, keys)}')
+
+    for row in tree.plugins:
+        for registry in tree.dependencies(row) if row not in tree.failed else ():
+            if problem := _route_problem(row, registry, tree) or _leak(row, registry, tree):
+                problems.add(row.origin, problem)
+
+    for registry in tree.registries.values():
+        if not (registry.seam or tree.failed):
+            _check_serving(registry, tree)
+        if not registry.rows("consumer") and not tree.failed:
+            for row in registry.rows("provider"):
+                tree.profile.warnings.add(row.origin, f'"{row.id}" provides {registry.label}, which nobody consumes.')
+
+
+def missing_provider(row: Row, registry: Registry, tree: Tree) -> str:
+    candidates = tree.find_providers(registry.key)
+    where = f'the branch "{registry.scope.id}"' if registry.scope.parent else "this profile"
+    advice = (
+        f"Add one of: {', '.join(candidates)}."
+        if candidates
+        else f"Add a plugin that registers on it.{disabled_rows(tree)}"
+    )
+    for other in registry.scope.descendants():
+        if not other.enabled and (other.id == registry.key or other.name in candidates):
+            off = next(branch for branch in other.lineage() if branch.disabled)
+            advice = f'Enable "{off.id}", which {off.origins["disabled"]} disables, or disable "{row.id}" too.'
+    return f'"{row.id}" needs the "{registry.key}" service, and nothing in {where} provides it. {advice}'
+
+
+def disabled_rows(tree: Tree) -> str:
+    """They were not imported, so what they would have provided is not known."""
+    ids = [row.id for row in tree.profile.root.descendants() if row.disabled]
+    return f" These rows are disabled: {', '.join(ids)}." if ids else ""
+
+
+def _check_serving(registry: Registry, tree: Tree) -> None:
+    """A service such as a sandbox lists, in `must_serve`, the seams that it is for. A later layer may swap those."""
+    users = registry.rows("consumer")
+    for service, row in registry.routes.values():
+        keys = getattr(service, "must_serve", ())
+        if lost := [key for key in keys if not any(tree.registry(key, user).routes_of(user) for user in users)]:
+            others = [other for key in lost for other in tree.registry(key, row).rows("provider")]
+            instead = "".join(f' {other.origin} puts "{other.name}" there.' for other in others)
+            message = f'"{row.id}" is named, but {" and ".join(lost)} would work outside it.{instead}'
+            advice = f'Put the overlay of "{row.id}" last. To go without it, disable the row "{row.id}".'
+            tree.profile.problems.add(row.origin, f"{message} {advice}")
+
+
+def _check_disabling(row: Row, tree: Tree) -> None:
+    """`{name: bash, disabled: true}` adds a row and disables that, where its author meant one that was there."""
+    import difflib
+
+    running = {name: other.id for other in tree.plugins for name in (other.name, other.id) if name}
+    if meant := difflib.get_close_matches(row.id, running, n=1, cutoff=0.85):
+        message = (
+            f'this disables a new row "{row.id}", and "{running[meant[0]]}" still runs. To disable a row, give its id.'
+        )
+        tree.profile.notices.add(row.origin, message)
+
+
+def _route_problem(row: Row, registry: Registry, tree: Tree) -> str | None:
+    key, routes = registry.key, list(registry.routes)
+    if registry.seam is None or _provider_may_have_failed(registry, tree):
+        return None
+    if not routes and not registry.claims:
+        return None if registry.seam.may_be_empty else missing_provider(row, registry, tree)
+    chosen = tree.choices.get((row, key))
+    if chosen and chosen not in routes and not chosen.startswith(tuple(registry.claims)):
+        return f'"{row.id}" names the {key} route "{chosen}", which nothing provides. {suggest(chosen, routes)}'
+    if chosen is None and len(routes) > 1 and not registry.seam.routed:
+        advice = f"Name one in its config, such as {{{key}: {routes[0]}}}."
+        return f'"{row.id}" needs one {key} route, and there are several: {", ".join(routes)}. {advice}'
+    return None
+
+
+def _provider_may_have_failed(registry: Registry, tree: Tree) -> bool:
+    """If so, that failure is already reported, and its consumers are not to blame."""
+    return any(row in registry.roles or row.id == registry.key for row in tree.failed)
+
+
+def _leak(row: Row, registry: Registry, tree: Tree) -> str | None:
+    """A branch that isolates `subprocess` but uses the outer `shell` would run its commands outside."""
+    chosen = registry.routes.get(tree.choices.get((row, registry.key), ""))
+    for provider in tree.with_dependencies([chosen.row] if chosen else registry.rows("provider")):
+        for beneath in tree.dependencies(provider):
+            branch = tree.registry(beneath.key, row).scope
+            if branch not in beneath.scope.lineage() and branch not in registry.scope.lineage():
+                return (
+                    f'"{row.id}" uses the outer "{registry.key}", where "{provider.id}" stands on the outer '
+                    f'"{beneath.key}", though the branch "{branch.id}" isolates that. Add "{registry.key}" to its '
+                    "isolate, and give the branch a provider of its own."
+                )
+    return None

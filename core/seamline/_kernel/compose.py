@@ -1,0 +1,165 @@
+"""The compose phase: import the plugins, create the services, and call each `apply`. It has no side effects."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
+from seamline._kernel import checks, guards, packages
+from seamline._kernel.context import BaseContext
+from seamline._kernel.plugins import Loader, line_in
+from seamline._kernel.profile import settings
+from seamline._kernel.profile.overrides import Overrides
+from seamline._kernel.profile.rows import Profile, Row
+from seamline._kernel.profile.sources import text_of
+from seamline._kernel.profile.yaml_nodes import Node, Origin
+from seamline._kernel.registry import Seam
+from seamline._kernel.tree import Tree, route_settings
+from seamline._util import logger
+from seamline._util.errors import SeamlineError, explain, suggest
+
+Seams = Mapping[str, type[Seam[Any]]]
+
+
+def compose(
+    overrides: Overrides, context: type[BaseContext], seams: Seams, objects: Sequence[object], cwd: str | None
+) -> Tree:
+    """Never raises for a bad profile. The mistakes are in `tree.profile.problems`, beside all that did compose."""
+    tree = _compose(Tree(Profile(overrides), seams, cwd or os.getcwd()), context, objects)
+    guards.check_repeated(tree)
+    if tree.profile.overruled and not overrides.only_row:  # Only a row's `apply` shows whether the row is a guard.
+        whole = Tree(Profile(overrides, is_whole=True), seams, tree.cwd)
+        guards.check_overruled(tree, _compose(whole, context, ()))
+    return tree
+
+
+def _compose(tree: Tree, context: type[BaseContext], objects: Sequence[object]) -> Tree:
+    given = {_add_row_for(module, tree.profile): module for module in objects}
+
+    for row in tree.profile.root.descendants():
+        if row.name and row.enabled:
+            if tree.profile.only_row not in (None, row.id) and not tree.loader.is_shipped(row.name):
+                continue
+            with _report_errors(row, tree):
+                tree.plugins[row] = tree.loader.load(row.name, given.get(row))
+        elif row.config and row.config.value and not row.name:
+            advice = "Add a name, or put the settings on a row inside the branch."
+            tree.profile.problems.add(row.config.origin, f'"{row.id}" has a config but names no plugin. {advice}')
+
+    missing = [row.name for row in tree.failed if row.name] + tree.profile.sources.unknown
+    if missing and (remedy := packages.reinstall_hint(missing)):
+        tree.profile.problems.add(Origin("packages"), remedy)
+
+    tree.find_providers = cache(partial(_shipped_providers, tree, context))
+    for phase in (_define, _apply):
+        for row in tree.plugins:
+            if row not in tree.failed:
+                with _report_errors(row, tree):
+                    phase(row, tree, context)
+
+    for registry in tree.registries.values():
+        registry.composed = True
+    if tree.profile.sources.complete:
+        checks.check(tree)
+    if not tree.profile.problems:
+        for row, check in tree.checks:
+            with _report_errors(row, tree):
+                if warning := check():
+                    tree.profile.notices.add(Origin(row.id), warning)
+    return tree
+
+
+def _shipped_providers(tree: Tree, context: type[BaseContext], key: str) -> list[str]:
+    """Compose each shipped plugin alone, and list the plugins that register on `key`.
+
+    Other packages are not tried, because a package that no profile names is never imported.
+    """
+    found, loader = [], Loader()
+    for name in sorted(filter(loader.is_shipped, loader.installed)):
+        alone = Tree(tree.profile.without_rows(), tree.seams.parents, tree.cwd)
+        row = alone.profile.add_row(name, Origin(name), alone.profile.root)
+        with _report_errors(row, alone):
+            alone.plugins[row] = plugin = loader.load(name)
+            if key in plugin.keys:
+                _define(row, alone, context)
+                _apply(row, alone, context)
+        if row not in alone.failed and row in alone.registry(key, row).rows("provider"):
+            found.append(name)
+    return found
+
+
+def _add_row_for(module: object, profile: Profile) -> Row:
+    if isinstance(module, str):
+        raise SeamlineError("USAGE", f'plugins takes modules. To add "{module}" by name, write a row in a patch.')
+    id = name = getattr(module, "__name__", type(module).__name__)
+    while id in profile.rows:
+        id += "+"
+    row = profile.add_row(id, Origin(f"plugins=[{name}]"), profile.root)
+    row.name = f"<{id}>"
+    return row
+
+
+def _define(row: Row, tree: Tree, context: type[BaseContext]) -> None:
+    for key, service in tree.plugins[row].provides.items():
+        make: Callable[[], object] = service
+        if not key.isidentifier() or hasattr(context, key):
+            raise SeamlineError("BAD_PLUGIN", f'ctx.{key} cannot be a service. Choose another key in "provides".')
+        is_seam = Seam in getattr(service, "__mro__", ())
+        taken_by_service = any(each.key == key and each.seam is None for each in tree.registries.values())
+        if tree.seams.get(key, service) is not service or (is_seam and taken_by_service):
+            raise SeamlineError("DUPLICATE_ADAPTER", f'the key "{key}" is already defined. Choose another key.')
+        if is_seam:
+            tree.seams[key] = service
+        else:
+            tree.registry(key, row).register([key], make(), row)
+
+
+def _apply(row: Row, tree: Tree, context: type[BaseContext]) -> None:
+    guards.ignore_loosening_by_home(row, tree)
+    plugin, node = tree.plugins[row], row.config or Node({}, row.origin)
+    assert isinstance(node.value, dict)
+    route_keys = route_settings(plugin, tree.seams)
+    for key in route_keys:
+        if key in node.value:
+            tree.choices[row, key] = text_of(node.value[key], f"{row.id}.{key}", tree.profile.problems)
+    config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, skip=route_keys)
+
+    ctx = context(tree, row)
+    services = {key: _service(key, row, tree) for key in plugin.keys}
+    if config is None or None in services.values():
+        tree.failed.add(row)
+        return
+    vars(ctx).update(services)
+    plugin.apply(ctx=ctx, config=config)
+
+
+def _service(key: str, row: Row, tree: Tree) -> Any:
+    """What `ctx.<key>` is for this row, or None after reporting why there is nothing."""
+    known = {*tree.seams, *(key for plugin in tree.plugins.values() for key in plugin.provides)}
+    if key not in known:
+        advice = f"{suggest(key, known)} Otherwise add the plugin that provides it.{checks.disabled_rows(tree)}"
+        tree.profile.problems.add(row.origin, f'"{row.id}" injects "{key}", which no row defines. {advice}')
+        return None
+    registry = tree.registry(key, row)
+    if key in tree.plugins[row].inject:
+        registry.roles.setdefault(row, "consumer")
+    if registry.seam:
+        return registry.seam(registry, row, tree.choices.get((row, key)))
+    if key not in registry.routes:
+        tree.profile.problems.add(row.origin, checks.missing_provider(row, registry, tree))
+        return None
+    return registry.routes[key].value
+
+
+@contextmanager
+def _report_errors(row: Row, tree: Tree) -> Iterator[None]:
+    """A plugin that fails is a problem of its row, and the search for other problems goes on."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        logger.debug("%s failed", row.id, exc_info=True)
+        tree.profile.problems.add(
+            row.origin, f"{row.id}: {explain(error).removeprefix('BAD_PLUGIN: ')}{line_in(row.name, error)}"
+        )
+        tree.failed.add(row)

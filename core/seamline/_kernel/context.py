@@ -1,0 +1,100 @@
+"""What a plugin's `apply` is given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from seamline._kernel.guards import Restriction, restrictions
+from seamline._kernel.profile.rows import Row
+from seamline._kernel.tree import Lifespan, Tree
+from seamline._util.errors import SeamlineError, suggest
+from seamline._util.secrets import MASK, Secrets
+
+_Lifespan = TypeVar("_Lifespan", bound=Lifespan)
+
+
+class NotInjected(SeamlineError, AttributeError):
+    pass
+
+
+class BaseContext:
+    """A row's view of the tree. `ctx.<key>` exists only for the keys that the plugin injects or provides."""
+
+    def __init__(self, tree: Tree, row: Row) -> None:
+        self._tree = tree
+        self._row = row
+
+    def __getattr__(self, key: str) -> Any:
+        raise NotInjected("BAD_PLUGIN", f'ctx.{key} is not injected. Add it to the plugin: inject = ["{key}"].')
+
+    @property
+    def id(self) -> str:
+        """The id of this row."""
+        return self._row.id
+
+    @property
+    def cwd(self) -> str:
+        """The workspace of new sessions, for what starts before any does. A session's own is `session.cwd`."""
+        return self._tree.cwd
+
+    @property
+    def sources(self) -> list[Path]:
+        """What this run is made from: profiles, plugins, and the files that settings name. Whole only after apply."""
+        return self._tree.sources()
+
+    def add_sources(self, paths: Iterable[str]) -> None:
+        """Count these among the `sources`, as scripts that this row runs. A relative path starts at the workspace."""
+        self._tree.profile.sources.named += (Path(self.cwd, os.path.expanduser(path)) for path in paths)
+
+    def restrictions(self) -> dict[str, Restriction]:
+        """The rules, guards and settings that limit the agent, by name. Whole only after apply."""
+        return restrictions(self._tree)
+
+    def service(self, key: str, branch: str | None = None) -> Any:
+        """The seam `key` as a branch sees it, or None unless it has just one route. Only after apply.
+
+        It is for a guard that must look into whichever world a permit names. Other rows use `inject`.
+        """
+        registry = self._tree.registry(key, self._tree.profile.rows[branch] if branch else self._tree.profile.root)
+        return registry.seam(registry, self._row) if registry.seam and len(registry.routes) == 1 else None
+
+    def on(self, event: str, middleware: Callable[..., Any]) -> None:
+        """Wrap an event, such as `tools/call`, in `async def middleware(value, next)`. Earlier rows are outer."""
+        seams, (key, _, name) = self._tree.seams, event.partition("/")
+        if key not in seams or name not in seams[key].events:
+            known = [f"{key}/{name}" for key, seam in seams.items() for name in seam.events]
+            raise SeamlineError("BAD_PLUGIN", f'there is no event "{event}". {suggest(event, known)}')
+        self._tree.registry(key, self._row).add_middleware(name, middleware, self._row)
+
+    def lifespan(self, manager: _Lifespan) -> _Lifespan:
+        """Enter an async context manager, or a function that gives one, at start, and leave it on any exit."""
+        if not (isinstance(manager, AbstractAsyncContextManager) or callable(manager)):
+            raise SeamlineError("BAD_PLUGIN", "lifespan takes an async context manager. Use @asynccontextmanager.")
+        self._tree.lifespans.setdefault(self._row, []).append(manager)
+        return manager
+
+    def warn_if(self, check: Callable[[], str | None]) -> None:
+        """Call `check` once all rows are composed. What it returns is a warning, in dumps and in runs."""
+        self._tree.checks.append((self._row, check))
+
+    @property
+    def secrets(self) -> Secrets:
+        """The secrets of the run. Add any that this row gets from elsewhere than its settings."""
+        return self._tree.secrets
+
+    def hide_variables(self, names: Iterable[str]) -> None:
+        """Keep these variables from commands. Those substituted into a `SecretStr` field are hidden already."""
+        self._tree.secrets._variables.update(names)
+
+    def masked(self, text: str, mark: str = MASK) -> str:
+        """`text` with `mark` for each secret of the run, and for each long piece of one."""
+        self._tree.secrets._refresh()
+        return self._tree.secrets.masked(text, mark)
+
+    def environment(self) -> dict[str, str]:
+        """The environment for a command: this process's, less every credential that a row knows of."""
+        return self._tree.secrets._environment()

@@ -1,0 +1,104 @@
+"""What installed packages bring, and a record of where they came from, for when an upgrade has wiped them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any
+
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
+from seamline._util.extras import install_command, requirement
+from seamline._util.home import seamline_home
+from seamline._util.storage import write_privately
+from seamline.text import from_json, to_json
+
+PLUGINS, PROFILES = "seamline.plugins", "seamline.profiles"
+FORMAT = 1
+
+
+def installed(group: str) -> dict[str, list[metadata.EntryPoint]]:
+    """Package by package, since `metadata.entry_points` parses every list there is, and fails with any of them."""
+    found = defaultdict[str, list[metadata.EntryPoint]](list)
+    for entry in (entry for package in metadata.distributions() for entry in _entries(package, group)):
+        if entry not in found[entry.name]:  # A folder may be on the path twice.
+            found[entry.name].append(entry)
+    return dict(found)
+
+
+def _entries(package: metadata.Distribution, group: str) -> Iterable[metadata.EntryPoint]:
+    try:
+        has_group = group in (package.read_text("entry_points.txt") or "")
+        return [entry for entry in package.entry_points if entry.group == group] if has_group else ()
+    except (TypeError, ValueError):
+        logger.warning("The entry points of %s cannot be read. Install it again.", package.name)
+        return ()
+
+
+def only(entries: list[metadata.EntryPoint], what: str) -> metadata.EntryPoint:
+    if len(entries) > 1:
+        packages = " and ".join(entry.dist.name for entry in entries if entry.dist)
+        message = f'the packages {packages} each have a {what} named "{entries[0].name}". Uninstall one of them.'
+        raise SeamlineError("BAD_PLUGIN", message)
+    return entries[0]
+
+
+def is_shipped(entry: metadata.EntryPoint) -> bool:
+    return entry.value.startswith("seamline_plugins.")
+
+
+def profile_file(entry: metadata.EntryPoint) -> Path:
+    """`NAME = "package"` means NAME.yaml in that package's folder. Nothing is imported."""
+    top, *inner = entry.value.split(".")
+    if not (top.isidentifier() and (spec := util.find_spec(top)) and spec.submodule_search_locations):
+        message = f'the profile "{entry.name}" should be in the package folder "{entry.value}", and there is none.'
+        raise SeamlineError("BAD_PLUGIN", f"{message} Mend its entry point, or install it again.")
+    return Path(next(iter(spec.submodule_search_locations)), *inner, f"{entry.name}.yaml")
+
+
+def remember(entries: Iterable[metadata.EntryPoint]) -> None:
+    """Only a convenience, so nothing that goes wrong here stops a run."""
+    if not (packages := [entry.dist for entry in entries if entry.dist and not is_shipped(entry)]):
+        return
+    with suppress(SeamlineError, ValueError, LookupError):
+        before = _remembered()
+        now = before | {package.name: _entry_for(package) for package in packages}
+        if now != before:
+            write_privately(_record(), to_json({"format": FORMAT, "packages": now}) + b"\n")
+
+
+def reinstall_hint(names: Collection[str] | None = None) -> str | None:
+    """What to do about packages that were used and are gone: all, or those that had a plugin or profile in `names`."""
+    try:
+        gone = {
+            package: entry["install"]
+            for package, entry in sorted(_remembered().items())
+            if (names is None or {*names} & {*entry["names"]}) and not [*metadata.distributions(name=package)]
+        }
+        command = install_command(argument for arguments in gone.values() for argument in arguments)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
+    known = f"{' and '.join(gone)} used to be installed, as {_record()} says."
+    return f"{known} To restore that, run: {command}" if gone else None
+
+
+def _entry_for(package: metadata.Distribution) -> dict[str, list[str]]:
+    names = {entry.name for entry in package.entry_points if entry.group in (PLUGINS, PROFILES)}
+    return {"install": requirement(package), "names": sorted(names)}
+
+
+def _record() -> Path:
+    return seamline_home() / "packages.json"
+
+
+def _remembered() -> dict[str, Any]:
+    """Raises `ValueError` for the record of a later release, which must not be written over."""
+    try:
+        stored = from_json(_record().read_bytes())
+        is_later, packages = stored["format"] > FORMAT, dict(stored["packages"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+    if is_later:
+        raise ValueError("a later Seamline wrote it")
+    return packages

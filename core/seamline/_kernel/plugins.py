@@ -1,0 +1,190 @@
+"""Finds and imports the plugins that a profile names, and no others."""
+
+import inspect
+import re
+import sys
+import traceback
+import types
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pluggy
+import pydantic
+from pydantic_core import CoreSchema, core_schema
+
+from seamline._kernel import packages
+from seamline._util.errors import SeamlineError, explain, suggest
+from seamline._util.version import API_VERSION
+
+hookimpl = pluggy.HookimplMarker("seamline")
+_TOO_NEW = f"it needs plugin API {{}}, and this Seamline has {API_VERSION}. Upgrade Seamline."
+
+
+class PluginConfig(pydantic.BaseModel):
+    """The base of a plugin's `Config`, and of the models nested in it. Unknown keys are refused."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+    # Old key to new key. A profile that still uses the old one works, with a warning.
+    renamed_keys: ClassVar[Mapping[str, str]] = {}
+
+
+class OnDemand:
+    """In `Annotated[SomeConfig, OnDemand]`: its validator is built once, and only if a profile has such a value.
+
+    Otherwise pydantic builds it anew inside every model that holds it, at each start.
+    """
+
+    @staticmethod
+    def __get_pydantic_core_schema__(source: type[pydantic.BaseModel], _: object) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(source.model_validate)
+
+    @staticmethod
+    def __get_pydantic_json_schema__(schema: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler(schema["function"]["function"].__self__.__pydantic_core_schema__)
+
+
+class _Hooks:
+    @pluggy.HookspecMarker("seamline")
+    def apply(self, ctx: Any, config: Any) -> None:
+        """Register what the plugin brings. No network, no processes, no writes."""
+
+    def __dir__(self) -> list[str]:
+        """Pluggy looks closely at each name, and would do so for all those of `object`, for every plugin."""
+        return ["apply"]
+
+
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        """Pluggy's own look at each of a module's names is slow, and nearly all of them are no hooks."""
+        is_marked = hasattr(getattr(plugin, name, None), "seamline_impl")
+        return super().parse_hookimpl_opts(plugin, name) if is_marked else None
+
+
+class Plugin:
+    """A module, or any object with the same attributes, that pluggy has checked."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.api_version: int = getattr(module, "api_version", API_VERSION)
+        self.inject: list[str] = getattr(module, "inject", [])
+        self.provides: dict[str, Any] = getattr(module, "provides", {})
+        self.config: type[pydantic.BaseModel] = getattr(module, "Config", PluginConfig)
+
+        _check_api(self.api_version)  # First, since whatever else looks wrong may be right in that version.
+
+        # One manager for each plugin, since a row must call its own plugin and no other.
+        manager = _Manager("seamline")
+        manager.add_hookspecs(_Hooks())  # type: ignore[arg-type]
+        try:
+            manager.register(module)
+            manager.check_pending()
+        except pluggy.PluginValidationError as error:
+            raise _bad_plugin('its hook must be "def apply(ctx, config)", with exactly those names.') from error
+        self.apply = manager.hook.apply
+
+        if inspect.isfunction(module):
+            raise _bad_plugin('it is a function. An entry point names the module, with no ":apply".')
+        hooks = [hook.function for hook in self.apply.get_hookimpls()]
+        if not hooks and (hasattr(module, "apply") or not self.provides):
+            raise _bad_plugin('it has no hook. Write "def apply(ctx, config)", with "@hookimpl" above it.')
+        if any(map(inspect.iscoroutinefunction, hooks)):
+            raise _bad_plugin("its apply is async, but must only register. Give async work to ctx.lifespan.")
+        if not isinstance(self.inject, list | tuple) or not all(isinstance(key, str) for key in self.inject):
+            raise _bad_plugin('its inject must be a list of keys, such as ["llm"].')
+        if not isinstance(self.provides, dict) or not all(map(callable, self.provides.values())):
+            raise _bad_plugin('its provides must map keys to classes, such as {"notes": Notes}.')
+        if not (isinstance(self.config, type) and issubclass(self.config, pydantic.BaseModel)):
+            raise _bad_plugin("its Config must be a subclass of PluginConfig.")
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys that its `ctx` has."""
+        return list(dict.fromkeys([*self.inject, *self.provides]))
+
+
+class Loader:
+    def __init__(self) -> None:
+        self.loaded: dict[str, Plugin] = {}
+
+    @cached_property
+    def installed(self) -> dict[str, list[metadata.EntryPoint]]:
+        return packages.installed(packages.PLUGINS)
+
+    def load(self, name: str, module: object = None) -> Plugin:
+        """The plugin that `name` means, or the given `module` under that name."""
+        if name not in self.loaded:
+            entry = None if module or name.startswith("/") else self._entry(name)
+            try:
+                self.loaded[name] = _imported(entry) if entry else Plugin(module or _run_file(Path(name)))
+            except (Exception, SystemExit) as error:
+                package = f" of the package {entry.dist.name}" if entry and entry.dist else ""
+                cause = _cause(error)
+                raise _bad_plugin(f'the plugin "{name}"{package} failed to load: {cause}') from error
+        return self.loaded[name]
+
+    def is_shipped(self, name: str) -> bool:
+        return list(map(packages.is_shipped, self.installed.get(name, []))) == [True]
+
+    def _entry(self, name: str) -> metadata.EntryPoint:
+        entries = self.installed.get(name, [])
+        if not entries:
+            install = f"Otherwise install its package beside Seamline, or name a file: ./{name}.py."
+            raise _bad_plugin(f'no plugin named "{name}" is installed. {suggest(name, self.installed)} {install}')
+        return packages.only(entries, "plugin")
+
+
+def line_in(name: str | None, error: BaseException) -> str:
+    """Where in a plugin's own file an error arose, if it did."""
+    frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == name]
+    return f" (line {lines[-1]} of the plugin)" if lines else ""
+
+
+@cache
+def _imported(entry: metadata.EntryPoint) -> Plugin:
+    """A module is imported once, however often a process composes, so it is checked once too."""
+    return Plugin(entry.load())
+
+
+def _check_api(needed: object) -> None:
+    if type(needed) is not int or needed < 1:
+        raise _bad_plugin(f"its api_version must be a whole number, such as {API_VERSION}, and not {needed!r}.")
+    if needed > API_VERSION:
+        raise _bad_plugin(_TOO_NEW.format(needed))
+
+
+def _cause(error: BaseException) -> str:
+    """A plugin for a later API usually fails at its imports, so its api_version is looked for in its source."""
+    for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__):
+        with suppress(OSError):
+            source = Path(frame.f_code.co_filename).read_bytes()
+            if (stated := re.search(rb"(?m)^api_version *= *(\d{1,9})", source)) and int(stated[1]) > API_VERSION:
+                return _TOO_NEW.format(int(stated[1]))
+    return error.message if isinstance(error, SeamlineError) else explain(error)
+
+
+def _run_file(file: Path) -> types.ModuleType:
+    # Not importlib's loader, which would write a __pycache__ beside the file: a dump has no side effects.
+    try:
+        source = file.read_bytes()
+    except OSError as error:
+        raise _bad_plugin(f"{error.strerror}. The path is relative to the profile that names it.") from None
+    module = types.ModuleType(f"seamline_file_{zlib.crc32(bytes(file)):08x}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(source, file, "exec", dont_inherit=True), module.__dict__)
+    except ImportError as error:
+        advice = "Install what it needs. A plugin file cannot import the files beside it; make a package of them."
+        raise _bad_plugin(f"{explain(error)}. {advice}") from error
+    return module
+
+
+def _bad_plugin(message: str) -> SeamlineError:
+    return SeamlineError("BAD_PLUGIN", message)

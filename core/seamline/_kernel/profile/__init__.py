@@ -1,0 +1,1 @@
+"""Reads profiles and merges them into rows. No plugin is imported here."""

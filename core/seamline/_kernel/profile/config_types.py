@@ -1,0 +1,106 @@
+"""What a plugin's `Config` expects at each place: text or a number, which keys, and whether it is a secret."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import types
+import typing
+from collections.abc import Collection, Iterator, Mapping
+from enum import Enum
+from functools import cached_property
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic.fields import FieldInfo
+
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,30})")
+_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
+
+
+class ExpectedType:
+    """The types that one place may hold. It has none where the place is unknown, such as under a misspelt key."""
+
+    def __init__(self, *annotations: Any) -> None:
+        self.options = [option for annotation in annotations for option in _alternatives(annotation)]
+        self.classes = [get_origin(option) or option for option in self.options]
+
+    @property
+    def secret(self) -> bool:
+        return bool(self._subclasses(SecretStr, SecretBytes, Secret))
+
+    @property
+    def is_path(self) -> bool:
+        return bool(self._subclasses(PurePath)) and str not in self.classes
+
+    @cached_property
+    def model(self) -> type[BaseModel] | None:
+        """The pydantic model here, if there can be only one."""
+        models = self._subclasses(BaseModel)
+        return models[0] if len(models) == 1 else None
+
+    @cached_property
+    def fields(self) -> dict[str, FieldInfo]:
+        return _fields(self.model) if self.model else {}
+
+    def at(self, key: str | int) -> ExpectedType:
+        """The shape under a mapping's key or at a list's position."""
+        return ExpectedType(*(inner for option in self.options for inner in _annotations_at(option, key)))
+
+    def read(self, text: str) -> str | bool | int | float:
+        """An unquoted scalar. It stays text unless it looks like a number or a boolean and one is expected."""
+        anything = Any in self.classes
+        if text in _BOOLEANS and (anything or bool in self.classes):
+            return _BOOLEANS[text]
+        if _INTEGER.fullmatch(text) and (anything or int in self.classes or float in self.classes):
+            return int(text)
+        if _FLOAT.fullmatch(text) and (anything or float in self.classes):
+            return float(text)
+        return text
+
+    def _subclasses(self, *bases: type) -> list[Any]:
+        return [each for each in self.classes if isinstance(each, type) and issubclass(each, bases)]
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Union, types.UnionType):
+        for argument in arguments:
+            yield from _alternatives(argument)
+    elif origin is Annotated:
+        yield from _alternatives(arguments[0])
+    elif origin is Literal:
+        yield from map(type, arguments)
+    elif isinstance(annotation, type) and issubclass(annotation, Enum):
+        yield from (type(member.value) for member in annotation)
+    elif hasattr(annotation, "__value__"):  # A type alias.
+        yield from _alternatives(annotation.__value__)
+    elif hasattr(annotation, "__supertype__"):  # A NewType.
+        yield from _alternatives(annotation.__supertype__)
+    else:
+        yield Any if annotation is object or isinstance(annotation, typing.ForwardRef | str) else annotation
+
+
+def _fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def _annotations_at(option: Any, key: str | int) -> list[Any]:
+    container, arguments = get_origin(option) or option, get_args(option)
+    if container is Any:
+        return [Any]
+    if not isinstance(container, type) or issubclass(container, str | bytes):
+        return []
+    if issubclass(container, BaseModel):
+        if field := _fields(container).get(str(key)):
+            return [field.annotation]
+        return [Any] if container.model_config.get("extra") == "allow" else []
+    if dataclasses.is_dataclass(container) or hasattr(container, "__required_keys__"):  # Or a TypedDict.
+        return [hint for name, hint in typing.get_type_hints(container).items() if name == key]
+    if issubclass(container, Mapping) and isinstance(key, str):
+        return [arguments[-1] if arguments else Any]
+    if issubclass(container, Collection) and not issubclass(container, Mapping) and isinstance(key, int):
+        return [argument for argument in arguments if argument is not ...] or [Any]
+    return []

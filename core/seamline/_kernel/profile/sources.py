@@ -1,0 +1,193 @@
+"""Finds profiles, and lists the layers that they bring: first what a profile extends, then the profile."""
+
+import os
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from seamline._kernel import packages
+from seamline._kernel.profile.overrides import Overrides
+from seamline._kernel.profile.yaml_nodes import MAX_BYTES, MAX_DEPTH, Node, Origin, Problems, parse
+from seamline._util import variables
+from seamline._util.errors import SeamlineError, suggest
+from seamline._util.home import seamline_home
+
+_PACKAGE = Path(__file__).resolve().parents[2]
+SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAGE.parent.parent / "profiles"
+HOME_FILE = "config.yaml"
+_HOME = Origin("$SEAMLINE_HOME")
+KEYS = ("extends", "plugins")
+
+
+class Layer(NamedTuple):
+    rows: list[Node]
+    file: Path
+    flag: str  # What brought it, such as "--patch read-only". Empty for an overlay that a command adds by itself.
+    top: Path  # The file that the flag names. It is `file`, or extends it.
+    is_home: bool  # It serves all profiles, so a change to a row that is not there is skipped, and is no mistake.
+    only_adds: bool  # Its rows are defaults, which do not take the place of a row that is there.
+
+
+def is_path(reference: str) -> bool:
+    return "/" in reference or reference.lower().endswith((".yaml", ".yml", ".json"))
+
+
+def find(name: str, beside: Path | None = None) -> Path | None:
+    """The user's or the shipped profile of that name, and never one in the working directory."""
+    folders = [SHIPPED] if beside and beside.parent == SHIPPED else [seamline_home() / "profiles", SHIPPED]
+    candidates = (folder / f"{name}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
+    return next((file for file in candidates if os.path.exists(file) and file.resolve() != beside), None)
+
+
+def known_profiles() -> list[str]:
+    files = (file for folder in (SHIPPED, seamline_home() / "profiles") for file in folder.glob("*.y*ml"))
+    return sorted({*(file.stem for file in files), *packages.installed(packages.PROFILES)})
+
+
+def text_of(node: Node, what: str, problems: Problems) -> str:
+    """The text of a value such as an id, with variables substituted. Empty if that was reported as a problem."""
+    try:
+        if isinstance(node.value, str) and (text := variables.expand(node.value)):
+            return text
+        problems.add(node.origin, f"{what} must be a piece of text.")
+    except variables.VariableError as error:
+        problems.add(node.origin, f"{what}: {error}")
+    return ""
+
+
+def items_of(node: Node | None) -> list[Node]:
+    """A list, where one item may be written alone."""
+    if node is None or node.value is None:
+        return []
+    return node.value if isinstance(node.value, list) else [node]
+
+
+class Sources:
+    def __init__(self, overrides: Overrides, problems: Problems) -> None:
+        self.problems = problems
+        self.base, self.folder, self.moved = overrides.base, overrides.folder, overrides.moved
+        self._saved_defaults = overrides.saved_defaults
+        self.layers: list[Layer] = []
+        self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
+        self.named: list[Path] = []  # By settings, flags and `extends`, with no link followed.
+        self.unknown: list[str] = []
+        self.complete = True  # If a file could not be read, most other findings would only be its echo.
+        self._by_label: dict[str, Layer] = {}
+
+    @property
+    def has_base(self) -> bool:
+        return any(layer.file == self.base for layer in self.layers)
+
+    @property
+    def profile(self) -> Origin | None:
+        """The file that --profile names."""
+        return next((Origin(self.label(each.top)) for each in self.layers if each.flag.startswith("--profile")), None)
+
+    def is_home(self, origin: Origin) -> bool:
+        return origin.source in self._by_label and self._by_label[origin.source].is_home
+
+    def is_shipped(self, origin: Origin) -> bool:
+        return origin.source in self._by_label and self._by_label[origin.source].file.parent == SHIPPED
+
+    def flag_behind(self, origin: Origin | None) -> tuple[str | None, str | None]:
+        """The flag that brought a value, and the profile that the flag names. Neither, for a shipped default."""
+        if origin is None or (layer := self._by_label.get(origin.source)) is None:
+            return origin.source.partition(" ")[0] if origin else None, None
+        return (None, None) if layer.only_adds else (layer.flag, str(layer.top))
+
+    def add(self, reference: str, origin: Origin, flag: str, chain: tuple[Path, ...] = ()) -> None:
+        try:
+            found = self._file(reference, chain[-1] if chain else None)
+        except SeamlineError as error:
+            return self._fail(origin, error.message)
+        try:
+            file = found.resolve()
+            with found.open("rb") as stream:
+                content = stream.read(MAX_BYTES + 1)
+        except (OSError, RuntimeError, ValueError) as error:
+            return self._fail(
+                origin, f"cannot read {self.label(found)}: {getattr(error, 'strerror', error)}. Check the path."
+            )
+        if file in chain:
+            circle = " → ".join(map(self.label, (*chain[chain.index(file) :], file)))
+            return self._fail(origin, f"profiles extend each other in a circle: {circle}. Remove one extends.")
+        if len(chain) > MAX_DEPTH:
+            return self._fail(origin, f"extends goes more than {MAX_DEPTH} files deep. Flatten it.")
+        if chain and any(layer.file == file for layer in self.layers):
+            return None  # Reading a shared parent again would undo what came after it.
+
+        self.named.append(found)
+        entries = self._entries(content, self.label(file))
+        for parent in items_of(entries.get("extends")):
+            if name := text_of(parent, "extends", self.problems):
+                self.add(name, parent.origin, flag, (*chain, file))
+        if not is_path(reference):
+            self._check_hiding(reference, file)
+        is_home = flag == HOME_FILE or origin == _HOME
+        rows, top = items_of(entries.get("plugins")), chain[0] if chain else file
+        self.layers.append(Layer(rows, file, flag, top, is_home, only_adds=file == self.base or not flag))
+        self._by_label[self.label(file)] = self.layers[-1]
+        if file == self.base and self._saved_defaults and os.path.exists(self._saved_defaults):
+            self.add(str(self._saved_defaults), _HOME, flag, (*chain, file))
+        return None
+
+    def label(self, file: Path) -> str:
+        """The short name under which a file appears in messages and dumps."""
+        for folder, name in ((SHIPPED, "shipped/"), (self.folder, ""), (Path.home(), "~/")):
+            if file.is_relative_to(folder):
+                return f"{name}{file.relative_to(folder)}"
+        return str(file)
+
+    def absolute(self, path: str, origin: Origin) -> str:
+        """A path in a file starts from that file, and one in a flag from the working directory."""
+        layer = self._by_label.get(origin.source)
+        found = Path(os.path.abspath((layer.file.parent if layer else self.folder) / os.path.expanduser(path)))
+        if self.moved and found.is_relative_to(self.moved[0]):
+            found = self.moved[1] / found.relative_to(self.moved[0])
+        self.named.append(found)
+        return str(found)
+
+    def _file(self, reference: str, beside: Path | None) -> Path:
+        if is_path(reference):
+            return (beside.parent if beside else self.folder) / os.path.expanduser(reference)
+        return find(reference, beside) or self._in_a_package(reference)
+
+    def _check_hiding(self, name: str, file: Path) -> None:
+        """A profile in the home may add to another of its name. To replace it could take a guard away unnoticed."""
+        if file == (shipped := SHIPPED / f"{name}.yaml") or not find(name):
+            return
+        packaged = [] if shipped.exists() else packages.installed(packages.PROFILES).get(name, [])
+        hidden = [shipped] if shipped.exists() else [packages.profile_file(entry).resolve() for entry in packaged]
+        if hidden and file not in hidden and not any(layer.file in hidden for layer in self.layers):
+            whose = "a package's" if packaged else "the shipped"
+            advice = f'To build on that profile, add "extends: {name}" to this file. Otherwise rename this file.'
+            self._fail(Origin(self.label(file)), f'this file hides {whose} profile "{name}". {advice}')
+
+    def _in_a_package(self, name: str) -> Path:
+        """Looked at last, so that installing a package cannot change what a name meant."""
+        if name in (installed := packages.installed(packages.PROFILES)):
+            self.packaged.append(packages.only(installed[name], "profile"))
+            return packages.profile_file(self.packaged[-1])
+        self.unknown.append(name)
+        advice = f"{suggest(name, known_profiles())} For a file, give its path, such as ./{name}.yaml."
+        if name in packages.installed(packages.PLUGINS):
+            advice = f'That is a plugin. Put "plugins: [{{name: {name}}}]" in a file, and give its path.'
+        raise SeamlineError("USAGE", f'there is no profile named "{name}". {advice}')
+
+    def _entries(self, content: bytes, source: str) -> dict[str, Node]:
+        before = len(self.problems)
+        document = parse(content, source, self.problems)
+        if document is None:
+            self.complete &= len(self.problems) == before
+            return {}
+        if not isinstance(document.value, dict):
+            self._fail(document.origin, 'a profile is a mapping. Put its rows in a list under "plugins:".')
+            return {}
+        for key, node in document.value.items():
+            if key not in KEYS:
+                self.problems.add(node.origin, f"a profile has no key {key!r}. {suggest(key, KEYS)}")
+        return document.value
+
+    def _fail(self, origin: Origin, message: str) -> None:
+        self.problems.add(origin, message)
+        self.complete = False

@@ -1,0 +1,161 @@
+"""A composed profile, which can be inspected as it is, or started."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import os
+import sys
+from collections import ChainMap
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, cast
+
+from seamline._kernel import packages
+from seamline._kernel.plugins import Loader, Plugin
+from seamline._kernel.profile.rows import Profile, Row
+from seamline._kernel.profile.yaml_nodes import Origin
+from seamline._kernel.registry import Registry, Seam
+from seamline._util import logger
+from seamline._util.closing import close_with_timeout
+from seamline._util.errors import CompositionError, PluginCode, SeamlineError, explain
+from seamline._util.secrets import Secrets
+
+Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
+OnFailure = Callable[[Row, str], None]
+START_NOTICE_SECONDS = 30
+SECONDS_TO_START = 600
+
+
+class Finding(NamedTuple):
+    """One line of `seamline doctor`. A `problem` is something that does not work, and makes it exit with 1."""
+
+    status: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str = ""
+
+
+class Tree:
+    def __init__(self, profile: Profile, seams: Mapping[str, type[Seam[Any]]], cwd: str) -> None:
+        self.profile = profile
+        self.cwd = cwd
+        self.seams = ChainMap({}, cast(dict[str, type[Seam[Any]]], seams))  # Plugins add theirs to the first.
+        self.loader = Loader()
+        self.plugins: dict[Row, Plugin] = {}
+        self.failed: set[Row] = set()
+        self.registries: dict[tuple[Row, str], Registry] = {}
+        self.choices: dict[tuple[Row, str], str] = {}  # The route that a consumer's config names for a key.
+        self.lifespans: dict[Row, list[Lifespan]] = {}
+        self.checks: list[tuple[Row, Callable[[], str | None]]] = []
+        self.doctor_checks: list[tuple[Row, Callable[[Any], AsyncIterator[Finding]]]] = []
+        self.face: tuple[Row, Callable[[Any], Awaitable[int]]] | None = None
+        self.find_providers: Callable[[str], list[str]] = lambda key: []  # For the hint about a missing provider.
+        self.secrets = Secrets._for_tree()
+
+    def registry(self, key: str, row: Row) -> Registry:
+        """The registry that `row` sees: that of the nearest branch that isolates `key`, or else the root's."""
+        scope = next(branch for branch in row.lineage() if key in branch.isolate or branch.parent is None)
+        if (scope, key) not in self.registries:
+            self.registries[scope, key] = Registry(key, scope, self.seams.get(key), self.secrets, self.sources)
+        return self.registries[scope, key]
+
+    def sources(self) -> list[Path]:
+        modules = (getattr(plugin.module, "__file__", None) for plugin in self.plugins.values())
+        files = [*self.profile.sources.named, *map(Path, filter(None, modules))]
+        return [file for file in files if os.path.isfile(file)]
+
+    def handles(self, key: str) -> list[Any]:
+        """The seam `key` of the root, and of each branch that isolates `key`, if the seam has a route there."""
+        registries = (each for each in self.registries.values() if each.key == key and each.routes)
+        return [self.seams[key](registry, registry.scope) for registry in registries]
+
+    def only(self, *keys: str) -> Tree:
+        """A copy that starts just the providers of these seams, in every branch, and the rows that they depend on."""
+        providers = [row for each in self.registries.values() if each.key in keys for row in each.rows("provider")]
+        part = copy.copy(self)
+        part.plugins = {row: self.plugins[row] for row in self.with_dependencies(providers)}
+        return part
+
+    def service(self, key: str, *, may_be_empty: bool = False) -> Any:
+        """A seam of the root, for a caller that is no row, such as `Harness`."""
+        caller = Row("caller", Origin(self.profile.name), self.profile.root)
+        registry = self.registry(key, caller)
+        if not (registry.routes or may_be_empty):
+            raise CompositionError([f'{caller.origin}: nothing provides "{key}". Start with "extends: base".'])
+        return self.seams[key](registry, caller)
+
+    def dependencies(self, row: Row) -> list[Registry]:
+        """The registries that `row` consumes."""
+        injected = [self.registry(key, row) for key in self.plugins[row].inject]
+        return [registry for registry in injected if registry.roles.get(row) == "consumer"]
+
+    def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
+        """`rows` and all the rows that they stand on, each after those that it needs."""
+        seen: set[Row] = set()
+        ordered: list[Row] = []
+
+        def visit(row: Row) -> None:
+            if row not in seen:
+                seen.add(row)
+                for registry in self.dependencies(row):
+                    for needed in (*registry.rows("provider"), *registry.rows("middleware")):
+                        visit(needed)
+                ordered.append(row)
+
+        for row in rows:
+            visit(row)
+        return ordered
+
+    def raise_problems(self) -> None:
+        if self.profile.problems:
+            raise CompositionError(self.profile.problems.lines())
+
+    @asynccontextmanager
+    async def started(self, only: str | None = None, on_failure: OnFailure | None = None) -> AsyncIterator[None]:
+        """Enter the lifespans of all rows, or just of those that the seam `only` needs. They are left in reverse.
+
+        With `on_failure`, whatever can start does. That is for looking at a tree, and never for running a tool in it.
+        """
+        if not on_failure:
+            self.raise_problems()
+        used = (entry for name in self.loader.loaded for entry in self.loader.installed.get(name, []))
+        packages.remember([*used, *self.profile.sources.packaged])
+        rows = self.registry(only, self.profile.root).rows("provider") if only else self.plugins
+        async with AsyncExitStack() as stack:
+            for row in self.with_dependencies(rows):
+                try:
+                    for lifespan in self.lifespans.get(row, []):
+                        await _enter(row, lifespan, stack)
+                except Exception as error:
+                    (on_failure or _stop)(row, explain(error).removeprefix("START: ").removeprefix("UNREACHABLE: "))
+            yield
+
+
+def route_settings(plugin: Plugin, seams: Mapping[str, type[Seam[Any]]]) -> list[str]:
+    """The config keys with which any consumer can name its route, such as `shell: bash`."""
+    single = [key for key in plugin.inject if key in seams and not seams[key].routed]
+    return [key for key in single if key not in plugin.config.model_fields]
+
+
+def _stop(row: Row, cause: str) -> None:
+    raise SeamlineError("START", f'"{row.id}" ({row.origin}) failed to start: {cause}') from sys.exception()
+
+
+async def _enter(row: Row, lifespan: Lifespan, stack: AsyncExitStack) -> None:
+    note = '"%s" has been starting for %g s.', row.id, START_NOTICE_SECONDS
+    notice = asyncio.get_running_loop().call_later(START_NOTICE_SECONDS, logger.warning, *note)
+    try:
+        async with asyncio.timeout(SECONDS_TO_START) as patience:
+            with PluginCode():
+                manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
+                await manager.__aenter__()
+    except TimeoutError:
+        if not patience.expired():
+            raise
+        raise SeamlineError(
+            "START", f"it took over {SECONDS_TO_START:g} s. Leave long work to its first use."
+        ) from None
+    finally:
+        notice.cancel()
+    stack.push_async_callback(close_with_timeout, manager, f'"{row.id}"')

@@ -1,0 +1,7 @@
+"""Helpers that every layer may use, shipped plugins too. Nothing here gives access to a tree of plugins."""
+
+import logging
+from typing import Any
+
+Json = dict[str, Any]
+logger = logging.getLogger("seamline")

@@ -1,0 +1,100 @@
+"""Every expected failure is a `SeamlineError` with a stable code. Its message names the cause and the fix."""
+
+import asyncio
+import errno
+from collections.abc import Awaitable, Iterable
+from typing import TypeVar
+
+from seamline._util.secrets import without_secrets
+
+Value = TypeVar("Value")
+
+
+class SeamlineError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+    @staticmethod
+    def of(cause: BaseException) -> "SeamlineError":
+        """The cause itself if it is one, `STORAGE` for a full disk, and otherwise an `INTERNAL` that names it.
+
+        Its message is then fit to show, since secrets are masked in it.
+        """
+        if isinstance(cause, SeamlineError):
+            cause._reword(without_secrets(cause.message))
+            return cause
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            what = cause.filename or "the output"
+            error = SeamlineError("STORAGE", f"cannot write {what}: {cause.strerror}. Free some space.")
+        else:
+            error = SeamlineError("INTERNAL", f"{without_secrets(explain(cause))}. --debug shows the traceback.")
+        error.__cause__ = cause
+        return error
+
+    def _reword(self, message: str) -> None:
+        if message != self.message:
+            self.message, self.args = message, (self.code, message)
+
+
+class CompositionError(SeamlineError):
+    """A profile cannot run. `problems` has every mistake that was found, each starting with its `file:line`."""
+
+    def __init__(self, problems: Iterable[str]) -> None:
+        self.problems = list(problems)
+        super().__init__("COMPOSITION", "\n  ".join(["the profile cannot run.", *self.problems]))
+
+
+class _Escape(Exception):
+    """Stands for its cause, which `except Exception` would not catch."""
+
+
+class PluginCode:
+    """Around code that plugins supply: `sys.exit()` and its kin in there are errors like any other.
+
+    An interrupt passes, and so does a cancellation that was asked for.
+    """
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None or isinstance(error, Exception | KeyboardInterrupt | GeneratorExit):
+            return
+        if not (isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling()):
+            raise _Escape(explain(error)) from error
+
+
+async def as_plugin_code(work: Awaitable[Value]) -> Value:
+    with PluginCode():
+        return await work
+
+
+def explain(error: BaseException) -> str:
+    """One line for any exception, expected or not."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, _Escape) and error.__cause__:
+        return explain(error.__cause__)
+    if isinstance(error, SystemExit):
+        return f"SystemExit: a plugin called sys.exit({'' if error.code is None else repr(error.code)})"
+    if isinstance(error, asyncio.CancelledError):
+        return "CancelledError: a plugin raised it, or cancelled its own task"
+    return str(error) if isinstance(error, SeamlineError) else f"{type(error).__name__}: {error}"
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or else the choices."""
+    import difflib
+
+    names = sorted(set(valid))
+    if nearest := difflib.get_close_matches(wrong[:100].lower(), names, n=1):
+        return f'Did you mean "{nearest[0]}"?'
+    if not names:
+        return "There is none to choose from."
+    shown = [*names[:30], "..."] if len(names) > 30 else names
+    return f"Choose from: {', '.join(shown)}."

@@ -1,0 +1,39 @@
+"""The commands that install things into this environment."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterable
+from importlib import metadata, util
+
+from seamline._util.errors import SeamlineError
+
+
+def require_extra(extra: str, *modules: str, package: str = "seamline") -> None:
+    """Fail with the command that installs `package[extra]`, unless `modules` can be imported. Imports none of them."""
+    if missing := [module for module in modules if not _is_installed(module)]:
+        command = install_command(requirement(metadata.distribution(package), f"[{extra}]"))
+        raise SeamlineError(
+            "MISSING_EXTRA", f"this needs {' and '.join(missing)}, from {package}[{extra}]. Run: {command}"
+        )
+
+
+def requirement(package: metadata.Distribution, extra: str = "") -> list[str]:
+    """The arguments that make pip install `package` from where it came."""
+    if not (recorded := package.read_text("direct_url.json")):
+        return [f"{package.name}{extra}=={package.version}"]
+    source = json.loads(recorded)
+    url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if (vcs := source.get("vcs_info")) else source["url"]
+    url += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+    return ["-e", url + extra] if source.get("dir_info", {}).get("editable") else [f"{package.name}{extra} @ {url}"]
+
+
+def install_command(arguments: Iterable[str]) -> str:
+    pip = [sys.executable, "-m", "pip", "install"]
+    uv = ["uv", "pip", "install", "--python", sys.executable]
+    return shlex.join([*(pip if util.find_spec("pip") else uv), *arguments])
+
+
+def _is_installed(module: str) -> bool:
+    package = module.rpartition(".")[0]
+    return (not package or _is_installed(package)) and util.find_spec(module) is not None

@@ -1,0 +1,11 @@
+import os
+from functools import lru_cache
+from pathlib import Path
+
+_path = lru_cache(1)(Path)  # Each turn asks for the home, and making a Path is slow.
+
+
+def seamline_home() -> Path:
+    """The folder of `config.yaml`, `auth.json`, `profiles/`, `models/` and `sessions/`. It may not exist yet."""
+    path = os.path.expanduser(os.environ.get("SEAMLINE_HOME") or "~/.seamline")
+    return _path(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))

@@ -1,0 +1,24 @@
+"""Writes the files that Seamline keeps in its home."""
+
+import os
+from pathlib import Path
+
+from seamline._util.errors import SeamlineError
+from seamline._util.home import seamline_home
+
+
+def write_privately(path: Path, content: bytes) -> None:
+    """Replace a file in one step, with mode 0600. If it is a link, the link stays and its target is replaced."""
+    import tempfile
+
+    try:
+        seamline_home().mkdir(0o700, parents=True, exist_ok=True)
+        (path := path.resolve()).parent.mkdir(0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".new-", dir=path.parent) as folder:
+            with open(os.open(new := Path(folder, path.name), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file)
+            new.replace(path)
+    except OSError as error:
+        raise SeamlineError("STORAGE", f"cannot write {path}: {error.strerror}. It was left as it is.") from None

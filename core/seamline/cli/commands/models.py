@@ -1,0 +1,107 @@
+"""`seamline models [PATTERN]`, and `seamline models refresh [ROUTE]...`."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple, TextIO
+
+from seamline._kernel.tree import Tree
+from seamline._util.errors import SeamlineError
+from seamline._util.terminal import Colours, Line, table
+from seamline.cli import process
+from seamline.cli.options import Parser, composed_for, flags_of, named_route
+from seamline.llm import Llm, Model
+from seamline.text import one_line
+
+REFRESH_SECONDS = 60
+
+
+class _Entry(NamedTuple):
+    route: str
+    id: str  # "*" for a route that lists none.
+    model: Model
+    obstacle: str | None
+
+
+def main(argv: list[str]) -> int:
+    about = 'List the known models, and say which can be used. "seamline models refresh" asks the routes for theirs.'
+    parser = Parser("seamline models", about)
+    parser.add_argument(
+        "words", metavar="PATTERN | refresh [ROUTE]...", nargs="*", help="a part of ROUTE/ID, or a glob"
+    )
+    parser.add_argument("--json", action="store_true", help="one JSON object a line")
+    parser.add_profile_flags()
+    args = parser.parse_intermixed_args(argv)
+    is_refresh = args.words[:1] == ["refresh"]
+    if args.words[1:] and not is_refresh:
+        parser.error("give one pattern, in quotes")
+    with process.take_stdout() as out:
+        tree = composed_for(flags_of(args), "llm")
+        tree.raise_problems()
+        if is_refresh:
+            return process.run(lambda: _refresh(tree, args.words[1:], out))
+        _show(list(_entries(tree.service("llm"), "".join(args.words))), args.json, out)
+    return 0
+
+
+def _entries(llm: Llm, pattern: str) -> Iterator[_Entry]:
+    glob = pattern.lower() if "*" in pattern else f"*{pattern.lower().replace('[', '[[]')}*"
+    obstacles = {route: llm.obstacle(route) for route in llm.routes}
+    for route in sorted(obstacles, key=lambda route: (not obstacles[route], route)):  # The usable stay on the screen.
+        for id in sorted(llm.models(route)) or ["*"]:
+            if fnmatchcase(f"{route}/{id}".lower(), glob) or fnmatchcase(id.lower(), glob):
+                yield _Entry(route, id, llm.model(route, id), obstacles[route])
+
+
+def _show(entries: list[_Entry], as_json: bool, out: TextIO) -> None:
+    if not entries:
+        advice = 'Any model works as ROUTE/MODEL, and "seamline models refresh" asks the routes for theirs.'
+        raise SeamlineError("MODEL_NOT_FOUND", f"no known model fits that. {advice}")
+    if not as_json:
+        heading = ("MODEL", "WINDOW", "OUTPUT", "$/M IN, OUT", "INPUTS", "THINKING", "USABLE")
+        print(*table(heading, list(map(_line, entries)), Colours(out)), sep="\n", file=out)
+        return
+    for route, id, model, obstacle in entries:
+        facts = model.model_dump(exclude={"headers"})  # Those may hold secrets.
+        print(json.dumps({"route": route, "id": id, "usable": not obstacle, "obstacle": obstacle} | facts), file=out)
+
+
+def _line(entry: _Entry) -> Line:
+    model, cost = entry.model, entry.model.cost
+    return "quiet" if entry.obstacle else None, (
+        f"{entry.route}/{entry.id}",
+        _tokens(model.context_window),
+        _tokens(model.max_tokens),
+        f"{cost.input:g}, {cost.output:g}{'+' if cost.tiers else ''}" if cost else "?",
+        "?" if model.inputs is None else ",".join(model.inputs),
+        "?" if model.levels is None else ",".join(model.levels) or "-",
+        f"no: {entry.obstacle.partition(', or ')[0]}" if entry.obstacle else "yes",
+    )
+
+
+def _tokens(count: int | None) -> str:
+    return "?" if count is None else f"{count // 1000}k" if count >= 10_000 else str(count)
+
+
+async def _refresh(tree: Tree, named: list[str], out: TextIO) -> int:
+    llm: Llm = tree.service("llm")
+    routes = [named_route(llm, name) for name in named] or [route for route in llm.routes if not llm.obstacle(route)]
+
+    async def refresh(route: str) -> bool:
+        try:
+            if (listing := await asyncio.wait_for(llm.refresh_models(route), REFRESH_SECONDS)) is not None:
+                print(one_line(f"{route}: {len(listing)} listed"), file=out, flush=True)
+                return True
+            failure = "its provider has no listing"
+        except TimeoutError:
+            failure = f"no answer in {REFRESH_SECONDS} s"
+        except SeamlineError as error:
+            failure = llm.obstacle(route) or str(error)
+        print(one_line(f"{route}: not refreshed. {failure}", 400), file=sys.stderr)
+        return False
+
+    async with tree.started(only="llm"):
+        done = await asyncio.gather(*map(refresh, routes))
+    return int(not (all(done) if named else any(done)))  # Unasked, a local server that is not running is no failure.

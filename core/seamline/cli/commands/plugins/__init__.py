@@ -1,0 +1,39 @@
+"""`seamline plugins list | show | schema | new`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TextIO
+
+from seamline.cli import process
+from seamline.cli.commands.plugins import scaffold
+from seamline.cli.commands.plugins.listing import list_plugins, show_plugin
+from seamline.cli.commands.plugins.schema import profile_schema
+from seamline.cli.options import Parser, flags_of
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("seamline plugins", "Look at the installed plugins, or start one of your own.")
+    actions = parser.add_subparsers(required=True, metavar="list|show|schema|new", parser_class=Parser)
+    listing = actions.add_parser("list", help="every installed plugin, with its package")
+    listing.add_argument("--json", action="store_true", help="one JSON object a line")
+    listing.set_defaults(action=lambda args, out: list_plugins(out, args.json))
+    show = actions.add_parser("show", help="what one plugin injects, and its settings")
+    show.add_argument("name", metavar="NAME|FILE")
+    show.add_argument("--json", action="store_true", help="as JSON")
+    show.set_defaults(action=lambda args, out: show_plugin(args.name, out, args.json))
+    schema = actions.add_parser("schema", help="a JSON Schema of profiles, for editors")
+    schema.add_profile_flags()
+    schema.set_defaults(action=_schema)
+    new = actions.add_parser("new", help="write a package with a working plugin, a profile and tests")
+    new.add_argument("name", metavar="NAME", help="of the plugin, and of the new folder; or a path that ends in it")
+    new.add_argument("--seam", choices=scaffold.SEAMS, help="what it provides")
+    new.add_argument("--http", action="store_true", help="an llm behind HTTP, with a protocol on seamline.wire")
+    new.set_defaults(action=lambda args, out: print(scaffold.write(Path(args.name), args.seam, args.http), file=out))
+    args = parser.parse_args(argv)
+    with process.take_stdout() as out:
+        return int(args.action(args, out) or 0)
+
+
+def _schema(args: argparse.Namespace, out: TextIO) -> None:
+    print(json.dumps(profile_schema(flags_of(args).read()), indent=2), file=out)

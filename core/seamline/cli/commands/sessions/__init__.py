@@ -1,0 +1,144 @@
+"""`seamline sessions list | show | copy | repair | replay | undo`."""
+
+import argparse
+import json
+import time
+from contextlib import aclosing, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TextIO
+
+from seamline._kernel.tree import Tree
+from seamline._util.errors import SeamlineError
+from seamline._util.terminal import Colours, Style
+from seamline.cli import process
+from seamline.cli.commands.sessions.transcript import transcript
+from seamline.cli.options import Parser, composed_for, flags_of
+from seamline.sessions import Sessions
+from seamline.text import counted, inert, one_line, to_json
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("seamline sessions", "Look into stored sessions, or undo a turn. Nothing here deletes one.")
+    actions = parser.add_subparsers(required=True, metavar="list|show|copy|repair|replay|undo", parser_class=Parser)
+    listing = actions.add_parser("list", help="the sessions, newest first")
+    listing.add_argument("text", metavar="TEXT", nargs="?", default="", help="only those with this in folder or task")
+    listing.add_argument("--json", action="store_true", help="one JSON object a line")
+    show = actions.add_parser("show", help="one session's conversation")
+    show.add_argument("id", metavar="ID")
+    show.add_argument("--json", action="store_true", help="its events, one a line")
+    show.add_argument("--requests", action="store_true", help="each request, rebuilt from the log, as a line of JSON")
+    show.add_argument("--follow", action="store_true", help="go on with each new event; needs a shared store")
+    copy = actions.add_parser("copy", help="copy sessions to or from the store of an overlay, such as postgres")
+    copy.add_argument("ids", metavar="ID", nargs="*")
+    copy.add_argument("--all", action="store_true", help="every session")
+    way = copy.add_mutually_exclusive_group(required=True)
+    way.add_argument("--to", dest="target", metavar="NAME|FILE", help="the overlay whose store gets them")
+    way.add_argument("--from", dest="source", metavar="NAME|FILE", help="the overlay whose store has them")
+    repair = actions.add_parser("repair", help="copy what can be read of a damaged session into a new one")
+    repair.add_argument("id", metavar="ID")
+    again = actions.add_parser("replay", help="run one again with no model, and show the first request that differs")
+    again.add_argument("id", metavar="ID|FILE", help="a session, or a copy of its log")
+    again.add_argument("--cwd", metavar="FOLDER", help="the workspace, with its files as they were before the session")
+    again.add_argument("--in-place", action="store_true", help="let its tools change the workspace, and not a copy")
+    again.add_model_flags()
+    undo = actions.add_parser("undo", help="preview, then restore what the file tools changed in a turn")
+    undo.add_argument("id", metavar="ID")
+    undo.add_argument("--turn", metavar="N", type=int, help="default: the latest that has a file to restore")
+    undo.add_argument("--yes", action="store_true", help="do not ask")
+    doing = {listing: _list, show: _show, copy: _copy, repair: _repair, again: _replay, undo: _undo}
+    for each, action in doing.items():
+        each.add_profile_flags()
+        each.set_defaults(action=action)
+    args = parser.parse_args(argv)
+    out = process.take_stdout()
+    if args.action in (_copy, _replay, _undo):  # These start more than the sessions.
+        return process.run(lambda: args.action(args, out))
+    tree = composed_for(flags_of(args), "sessions")
+    return process.run(lambda: _run(tree, args, out))
+
+
+async def _run(tree: Tree, args: argparse.Namespace, out: TextIO) -> int:
+    async with tree.started(only="sessions"):
+        with out:
+            await args.action(tree.service("sessions"), args, out)
+    return 0
+
+
+async def _list(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:
+    async for summary in sessions.summaries():
+        summary = summary._replace(first_message=summary.first_message or await _delegated(sessions, summary.id))
+        if args.text.lower() not in f"{summary.cwd}\n{summary.first_message}".lower():
+            continue
+        if args.json:
+            print(json.dumps(summary._asdict()), file=out)
+        else:
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated / 1000))
+            title = one_line(("↳ " if summary.parent else "") + summary.first_message, 60)
+            print(summary.id, when, one_line(summary.cwd), title, sep="  ", file=out)
+
+
+async def _delegated(sessions: Sessions, id: str) -> str:
+    """The agent and the task, for a session of `seamline delegate`, where they follow its start."""
+    with suppress(SeamlineError):
+        async with aclosing(sessions.read(id)) as events:
+            async for event in events:
+                match event.type, event.data:
+                    case "subagent/start", {"agent": agent, "task": str(task)}:
+                        return f"{agent}: {task[:200]}"
+                if event.type != "session/start":
+                    break
+    return ""
+
+
+async def _show(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:
+    if args.requests:
+        async for request in sessions.requests(args.id):
+            data = {"route": request.route, "model": request.model, "system": request.system, **request.options}
+            data["tools"] = list(map(asdict, request.tools))
+            data["messages"] = [message.as_json() for message in request.messages]
+            print(to_json(data).decode(), file=out)
+        return
+    async for event in sessions.follow(args.id) if args.follow else sessions.read(args.id):
+        if args.json:
+            out.write(event.as_line().decode())
+        else:
+            out.writelines(inert(line) + "\n" for line in transcript(event))
+        if args.follow:
+            out.flush()
+
+
+async def _copy(args: argparse.Namespace, out: TextIO) -> int:
+    from seamline.cli.commands.sessions.copying import copy
+
+    with out:
+        return await copy(args, out)
+
+
+async def _repair(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:
+    if not (repaired := await sessions.repair(args.id)):
+        print(f"{args.id} is not damaged.", file=out)
+        return
+    copy, lost = repaired
+    out.writelines(inert(f"Left out {damage.where}: {damage.what}.\n") for damage in lost)
+    print(f"The rest is in a new session. To go on with it, add --resume {copy}", file=out)
+
+
+async def _replay(args: argparse.Namespace, out: TextIO) -> int:
+    from seamline._harness.replay import replay
+
+    recorded = Path(args.id).absolute() if "/" in args.id or args.id.endswith((".jsonl", ".json")) else args.id
+    turns, requests, difference = await replay(recorded, flags_of(args), cwd=args.cwd, in_place=args.in_place)
+    paint = Colours(out)
+    styles: dict[str, Style] = {"-": "changed", "+": "value", "@": "key"}
+    report = difference or f"Nothing differs, in {counted(turns, 'turn')} and {counted(requests, 'request')}."
+    for line in report.split("\n"):
+        print(paint(line, styles[line[0]]) if line[:1] in styles else inert(line), file=out, flush=True)
+    return int(bool(difference))
+
+
+async def _undo(args: argparse.Namespace, out: TextIO) -> int:
+    from seamline.cli.commands.sessions.undo import undo
+
+    with out:
+        return await undo(composed_for(flags_of(args), "sessions", "fs"), args.id, args.turn, args.yes, out)

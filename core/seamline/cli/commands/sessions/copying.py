@@ -1,0 +1,37 @@
+"""`seamline sessions copy`."""
+
+import argparse
+from typing import TextIO
+
+from seamline._util import logger
+from seamline._util.errors import SeamlineError
+from seamline.cli.options import composed_for, flags_of
+from seamline.sessions import Sessions
+from seamline.sessions.copying import copy_session
+from seamline.text import counted
+
+
+async def copy(args: argparse.Namespace, out: TextIO) -> int:
+    if bool(args.ids) == args.all:
+        raise SeamlineError("USAGE", "give the ids of the sessions to copy, or else --all.")
+    flags, overlay = flags_of(args), args.source or args.target
+    usual = composed_for(flags._replace(set=()), "sessions")  # A --set is for the overlay's row, which this one lacks.
+    other = composed_for(flags._replace(patch=[*flags.patches(), overlay]), "sessions")
+    async with usual.started(only="sessions"), other.started(only="sessions"):
+        source, target = (tree.service("sessions") for tree in ((other, usual) if args.source else (usual, other)))
+        return await _copy_all(args.ids, source, target, out)
+
+
+async def _copy_all(ids: list[str], source: Sessions, target: Sessions, out: TextIO) -> int:
+    ids = ids or [summary.id async for summary in source.summaries()][::-1]  # The oldest first, as they were written.
+    added: list[int] = []
+    for id in ids:
+        try:
+            added.append(await copy_session(id, source, target))
+        except SeamlineError as error:
+            if len(ids) == 1 or error.code == "STORAGE":
+                raise
+            logger.warning("%s was not copied whole. %s", id, error)
+    there = f" {added.count(0):,} had been copied already." if 0 in added else ""
+    print(f"Copied {counted(sum(map(bool, added)), 'session')}, with {counted(sum(added), 'event')}.{there}", file=out)
+    return int(len(added) < len(ids))
