@@ -3,7 +3,9 @@
 #   make run     the embedded model does a task on a copy of docs/examples/sample
 #                MODEL=ROUTE/MODEL uses yours, TASK="..." sets the task, ARGS="..." adds flags
 #   make fleet   PostgreSQL, Temporal and two workers on this machine; ARGS="..." adds flags to the workers
-#   make test    SLOW=1 adds the long tests, and those that need a real model; see CONTRIBUTING.md
+#   make test    every test that can run on this machine without a model; see CONTRIBUTING.md
+#   make quick   the fastest tests, for each edit
+#   make test-real      the tests that download a model or a package; "make test SLOW=1" runs both sets
 #   make test-agents    the real agent CLIs against a scripted model; AGENTS="codex pi" picks some
 #   make fuzz    the fuzz tests, unseeded and FUZZ (500) times as long, then schemathesis for FUZZ seconds
 #   make lint    ruff, mypy and import-linter
@@ -17,12 +19,15 @@
 PYTHON ?= python3
 FUZZ ?= 500
 TASK ?= Read the file notes.txt and tell me the code word.
-# What to put before the tests that need no network, to run them without one.
-ISLAND ?=
+# A command to put before pytest, such as one that takes the network away.
+ISOLATE ?=
+# A pytest marker expression that narrows make test, such as "not services".
+ONLY ?=
 
 BIN := .venv/bin
 UV := .tools/bin/uv
 SYNC := $(UV) sync --quiet --frozen --inexact --compile-bytecode --system-certs
+PARALLEL := --numprocesses auto --maxprocesses 8 --dist worksteal
 
 # The task and the model reach the command as variables, so that neither make nor the shell reads them as code.
 unexport TASK MODEL
@@ -31,7 +36,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run fleet test test-agents fuzz lint bench bench-worlds bench-server bench-fleet docs catalog
+.PHONY: run fleet test quick test-real test-agents fuzz lint bench bench-worlds bench-server bench-fleet docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -44,10 +49,17 @@ fleet: $(UV)
 	@$(SYNC) --extra fleet
 	@PYTHONPATH=tests exec $(BIN)/python -m rig.local_fleet $(ARGS)
 
-test: $(UV)
-	@$(SYNC) --group test $(if $(SLOW),--group browser,--no-compile-bytecode) --all-extras
-	$(if $(SLOW),$(BIN)/pytest -q -m slow --numprocesses 2 --dist loadfile)
-	$(ISLAND) $(BIN)/pytest -q -m 'not agents$(if $(SLOW), and not slow)' --numprocesses auto --maxprocesses 8 --dist worksteal
+test: $(UV) $(if $(SLOW),test-real)
+	@$(SYNC) --group test --all-extras $(if $(shell command -v chromium),--group browser)
+	$(ISOLATE) $(BIN)/pytest -q -m 'not agents$(if $(SLOW), and not slow)$(if $(ONLY), and ($(ONLY)))' $(PARALLEL)
+
+quick: $(UV)
+	@$(SYNC) --no-compile-bytecode --group test --all-extras
+	$(BIN)/pytest -q -m 'not (long or services or slow or agents)' $(PARALLEL)
+
+test-real: $(UV)
+	@$(SYNC) --group test --all-extras
+	SLOW=1 $(BIN)/pytest -q -m slow --numprocesses 2 --dist loadfile
 
 test-agents: $(UV)
 	@$(SYNC) --no-compile-bytecode --group test --all-extras
@@ -55,8 +67,8 @@ test-agents: $(UV)
 
 fuzz: $(UV)
 	@$(SYNC) --group test --group fuzz --all-extras
-	FUZZ=$(FUZZ) $(ISLAND) $(BIN)/pytest -q tests/fuzz --numprocesses auto --maxprocesses 8 --dist worksteal
-	FUZZ=$(FUZZ) $(ISLAND) $(BIN)/pytest -q -s tests/fuzz/with_schemathesis.py
+	FUZZ=$(FUZZ) $(ISOLATE) $(BIN)/pytest -q tests/fuzz $(PARALLEL)
+	FUZZ=$(FUZZ) $(ISOLATE) $(BIN)/pytest -q -s tests/fuzz/with_schemathesis.py
 
 lint: $(UV)
 	@$(SYNC) --group lint --all-extras

@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("rig")
 from rig.box import CHECKOUT, OUTER_ENV, PYTHON, Box  # noqa: E402
 from rig.server import Model  # noqa: E402
 
+COMMON_PROGRAMS = {"bash", "git", "make", "openssl", "pgrep", "setsid"}
+
 hypothesis.configuration.set_hypothesis_home_dir(CHECKOUT / ".hypothesis")
 hypothesis.settings.register_profile(
     "seeded",
@@ -33,6 +35,11 @@ def pytest_xdist_auto_num_workers():
     return (os.cpu_count() or 1) + 1  # A quarter of the time goes on waiting for processes and timeouts.
 
 
+def pytest_itemcollected(item):
+    if any(set(marker.args) - COMMON_PROGRAMS for marker in item.iter_markers("needs")):
+        item.add_marker("services")
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each collection of garbage goes through all that the vendors' SDKs have imported.
     gc.set_threshold(20_000)
@@ -43,9 +50,7 @@ def pytest_runtest_setup(item):
         if missing := [program for program in marker.args if not shutil.which(program)]:
             pytest.skip(f"needs {' and '.join(missing)} on PATH")
     if item.get_closest_marker("slow") and not OUTER_ENV.get("SLOW"):
-        pytest.skip("needs a real model or the package index. Run: make test SLOW=1")
-    if item.get_closest_marker("long") and not OUTER_ENV.get("SLOW"):
-        pytest.skip("takes long. Run: make test SLOW=1")
+        pytest.skip("needs a real model or the package index. Run: make test-real")
 
 
 @pytest.hookimpl(wrapper=True)

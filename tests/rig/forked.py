@@ -15,7 +15,7 @@ from pathlib import Path
 _context = multiprocessing.get_context("forkserver")
 _HTTP = "httpx", "httpcore", "httpx_sse", "anyio._backends._asyncio"
 _FLEET = "psycopg", "psycopg_pool", "temporalio.client", "temporalio.worker"
-_FACES = ("acp", "prompt_toolkit", "markdown_it", "uvicorn") if os.environ.get("SLOW") else ()  # For long tests.
+_FACES = ("acp", "prompt_toolkit", "markdown_it", "uvicorn")
 _context.set_forkserver_preload(["pytest", *_HTTP, *_FLEET, *_FACES, "seamline.cli.main", "rig.warm"])
 
 
