@@ -1,7 +1,9 @@
 """The events of one session, as updates for the editor."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from acp import CLIENT_METHODS, schema
@@ -15,7 +17,9 @@ from seamline.user import Display
 from seamline_plugins.faces.acp_server.card import Card, shown_alone
 from seamline_plugins.faces.acp_server.content import fenced, shown, text_block
 from seamline_plugins.faces.acp_server.stdio import Stdio
-from seamline_plugins.faces.acp_server.taps import running_call
+
+# The id of the tool call that the current task works for. A question does not name its call, and calls run in parallel.
+_current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
 
 
 class Feed:
@@ -47,8 +51,16 @@ class Feed:
         detail = schema.ContentToolCallContent(content=text_block(fenced(text)))
         self.send(schema.ToolCallStart(tool_call_id=new_id(), title=title, status="failed", content=[detail]))
 
+    @contextmanager
+    def inside_call(self, id: str) -> Iterator[None]:
+        token = _current_call.set(id)
+        try:
+            yield
+        finally:
+            _current_call.reset(token)
+
     def running_card(self) -> Card | None:
-        return self.cards.get(running_call.get() or "")
+        return self.cards.get(_current_call.get() or "")
 
     def on_event(self, event: Event) -> None:
         match event.type, event.data:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from seamline.diffs import before_write
@@ -18,9 +17,6 @@ if TYPE_CHECKING:
     from seamline_plugins.faces.acp_server.thread import Thread
 
 SYSTEM_PROMPT = "acp/system-prompt"
-
-# The call that this task works for. A question does not name it, and several may run at once.
-running_call: ContextVar[str | None] = ContextVar("running_call", default=None)
 
 
 class Taps:
@@ -36,13 +32,11 @@ class Taps:
         return session.id in self.threads  # The feed has it from the log.
 
     async def note_call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        if call.session.id not in self.threads:  # A subagent's calls are part of the one that started it.
+        thread = self.threads.get(call.session.id)
+        if not thread:  # A subagent's calls count as part of the call that started the subagent.
             return await next(call)
-        token = running_call.set(call.id)
-        try:
+        with thread.feed.inside_call(call.id):
             return await next(call)
-        finally:
-            running_call.reset(token)
 
     async def note_write(self, write: Write, next: Callable[[Write], Awaitable[None]]) -> None:
         """The arguments of a call tell neither what it overwrote, nor where in the file it made its change."""

@@ -3,19 +3,17 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 from acp import Client, schema
 
 from seamline import Context, Finding, SeamlineError
 from seamline.agent import Result
 from seamline.llm import Input, Usage
+from seamline.sessions import Session
 from seamline.user import Question
 from seamline_plugins.faces.acp_server.asking import TurnCancelled, ask
 from seamline_plugins.faces.acp_server.feed import Feed
-
-if TYPE_CHECKING:
-    from seamline_plugins.tools.mcp.sessions import McpSessions
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 _LIMITS: dict[str, StopReason] = {
@@ -23,6 +21,12 @@ _LIMITS: dict[str, StopReason] = {
     "MAX_TOKENS": "max_tokens",
     "CONTENT_FILTER": "refusal",
 }
+
+
+class McpSessions(Protocol):
+    """The service that the `mcp-sessions` plugin provides."""
+
+    async def connect(self, session: Session, servers: dict[str, dict[str, Any]]) -> list[Finding]: ...
 
 
 class Thread:
