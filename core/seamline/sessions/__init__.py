@@ -1,10 +1,10 @@
 """The `sessions` seam. A session is a log of events, and what the model sees is what that log adds up to."""
 
+from seamline.sessions.denied_paths import DeniedPath, DeniedPaths
 from seamline.sessions.history import History
-from seamline.sessions.permits import Denied, DeniedPath, DeniedPaths, Permit
 from seamline.sessions.recording import Exchange, Recording
 from seamline.sessions.seam import Sessions
-from seamline.sessions.session import Session
+from seamline.sessions.session import Denied, Permit, Session
 from seamline.sessions.sharing import BorrowedLog, LendableLog, Loan, SharedStore, Visit
 from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary
 

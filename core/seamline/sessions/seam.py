@@ -8,11 +8,11 @@ from seamline._kernel.registry import Seam
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
 from seamline.llm import Request
+from seamline.sessions.denied_paths import DeniedPath, DeniedPaths
 from seamline.sessions.history import FORMAT, History
 from seamline.sessions.latest import latest_conversation
-from seamline.sessions.permits import DeniedPath, DeniedPaths, Permit
 from seamline.sessions.recording import Recording
-from seamline.sessions.session import Listener, Session
+from seamline.sessions.session import Listener, Permit, Session
 from seamline.sessions.sharing import Loan, SharedStore, Visit
 from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary, damaged
 

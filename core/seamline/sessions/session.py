@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from time import time_ns
 from typing import Any, Literal, TypeVar
 
@@ -19,12 +19,41 @@ from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
 from seamline.sessions.latest import is_subagent
 from seamline.sessions.masking import RequestMasker, StreamMasker, masked_event
-from seamline.sessions.permits import Denied, Permit
 from seamline.sessions.store import Event, Log
 from seamline.text import one_line
 
 Resource = TypeVar("Resource")
 Listener = Callable[[Event], object]
+
+
+@dataclass(frozen=True)
+class Permit:
+    """Something that a tool is about to do.
+
+    `sessions/permit` middleware decides: it returns True to grant, returns `await next(permit)` to have no opinion,
+    and raises `Denied` to refuse. With no opinion at all, only what has no `concern` is granted.
+    """
+
+    action: Literal["read", "write", "command", "tool"]
+    target: str  # A real, absolute path; a command line; or a tool's name.
+    concern: str | None = "it needs approval"  # Why a person should look. None is routine, though a rule may deny it.
+    _: KW_ONLY
+    world: str | None = None  # For a path or a command: the isolated branch that it is in, if any.
+    confined: bool = False  # For a command: its `subprocess` provider says that it cannot reach beyond a sandbox.
+    syntax: str = "sh"  # For a command: "sh", "powershell", or "keys" for what is typed, which may be half of one.
+    is_on_terminal: bool = False  # For a command: its shell may keep its folder from one line to the next.
+    workspace: str | None = None  # For a path: the workspace, in the world where the path is.
+    requested: str | None = None  # For a path: absolute, but before symlinks were followed.
+    detail: str = ""  # Shown to whoever is asked, such as a tool's arguments. No rule looks at it.
+    is_unforeseen: bool = False  # The arguments of the call do not show it, as with a redirect.
+    agent: str | None = None  # The subagent that wants it, if one does.
+    may_ask: bool = True  # False when a tool only wants to know, as a search does for each file.
+    session: Session | None = None  # Filled in by the session.
+
+
+class Denied(SeamlineError):
+    def __init__(self, message: str) -> None:
+        super().__init__("DENIED", message)
 
 
 class Session:
