@@ -1,13 +1,14 @@
 """A running agent CLI: its messages, and its last words."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 from seamline._util import Json, logger
 from seamline._util.errors import SeamlineError
-from seamline.subprocess import Process
+from seamline.sessions import Session
+from seamline.subprocess import Launch, Process, Subprocess
 from seamline.text import from_json, one_line, to_json
 
 MAX_MESSAGE_BYTES = 64 << 20
@@ -112,3 +113,31 @@ class Program:
     def _note(self, data: bytes) -> None:
         self._said = (self._said + data)[-TAIL_BYTES:]
         logger.debug("%s: %s", self._name, self._masked(data.decode(errors="replace")).rstrip())
+
+
+# A built-in, such as `false`, is found with no path, and hides the program of its name.
+_SEARCH = """
+for name; do
+    found=$(command -v -- "$name") && case $found in */*) test -f "$found" && test -x "$found";; esac
+    [ $? = 0 ] && printf y || printf n
+done
+"""
+
+
+async def is_program(subprocess: Subprocess, session: Session, name: str, env: Mapping[str, str]) -> bool:
+    waiting: dict[Hashable, tuple[list[str], asyncio.Task[str]]] = session.memo(__name__, dict)
+    key = id(subprocess.adapter()), frozenset(env.items())
+
+    async def search() -> str:
+        names, _ = waiting.pop(key)
+        shell = await subprocess.spawn(session, ["sh", "-c", _SEARCH, "sh", *names], Launch(env=env))
+        answers = b""
+        while data := await shell.stdout.read(len(names)):
+            answers += data
+        return answers.decode(errors="replace").ljust(len(names), "n")
+
+    if key not in waiting:  # The task begins once all that were started beside this one have added their names.
+        waiting[key] = [], asyncio.create_task(search())
+    names, searching = waiting[key]
+    names.append(name)
+    return (await asyncio.shield(searching))[names.index(name)] == "y"

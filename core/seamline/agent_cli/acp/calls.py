@@ -1,9 +1,9 @@
 """The tool calls of an ACP agent, as events."""
 
 from collections.abc import Callable
+from typing import Any
 
 from seamline._util import Json
-from seamline.agent_cli.acp.loose import mapping, mappings
 from seamline.subagents import ToolOutput, ToolUse
 from seamline.text import one_line, to_json
 
@@ -84,3 +84,12 @@ def _input(call: Json) -> Json:
 def _output(call: Json) -> str:
     raw = call.get("rawOutput") or ""
     return text_of(call) or (raw if isinstance(raw, str) else to_json(raw).decode())
+
+
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: Any) -> list[Json]:
+    """One alone counts as a list of one."""
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from seamline._util import Json
-from seamline.agent_cli.acp.loose import mapping, mappings
+from seamline.agent_cli.acp.calls import mapping, mappings
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from seamline._util import Json
 from seamline._util.errors import SeamlineError
 from seamline._util.extras import require_extra
 from seamline._util.version import __version__
-from seamline.agent_cli.acp.calls import name_of
+from seamline.agent_cli.acp.calls import mapping, mappings, name_of
 from seamline.agent_cli.acp.choices import Choices
-from seamline.agent_cli.acp.loose import mapping, mappings
 from seamline.agent_cli.acp.permissions import deeds_of, is_a_question, outcome_for
 from seamline.agent_cli.acp.turn import Turn
 from seamline.agent_cli.cli import Cli
@@ -22,7 +21,7 @@ from seamline.subagents import McpServer, Option, Started
 from seamline.text import one_line, to_json
 
 if TYPE_CHECKING:
-    from seamline.agent_cli.acp.link import Link
+    from seamline.agent_cli.acp.connection import Link
 
 PROTOCOL_VERSION = 1
 CANCEL_SECONDS = 2  # To end its turn and keep its session, before it is killed.
@@ -55,7 +54,7 @@ class AcpCli(Cli):
 
     async def call(self, method: str, **params: Any) -> Json:
         """The result of a request. All of the driver's own go through here."""
-        from seamline.agent_cli.acp.link import Rejected
+        from seamline.agent_cli.acp.connection import Rejected
 
         try:
             result = await self._link.call(method, params)
@@ -140,7 +139,7 @@ class AcpCli(Cli):
         self._turn, self._choices = Turn(self.job, self.tool_call), Choices()
         async with self.started([*await self.arguments(), *self.option_flags()], await self.environment()) as program:
             # In a thread, while the program starts and other sessions go on.
-            module = await asyncio.to_thread(importlib.import_module, "seamline.agent_cli.acp.link")
+            module = await asyncio.to_thread(importlib.import_module, "seamline.agent_cli.acp.connection")
             self.job.touch()
             self._link: Link = module.Link(program, self._hear, self._decide)
             async with aclosing(self._link):

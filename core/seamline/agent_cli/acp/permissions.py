@@ -4,8 +4,7 @@ import shlex
 from typing import Literal
 
 from seamline._util import Json
-from seamline.agent_cli.acp.calls import name_of, text_of
-from seamline.agent_cli.acp.loose import mapping, mappings
+from seamline.agent_cli.acp.calls import mapping, mappings, name_of, text_of
 from seamline.text import to_json
 
 Deed = tuple[Literal["command", "read", "write", "tool"], str, str]  # The arguments of `Cli.refusal`.

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from itertools import product
 
 from seamline._util import Json
-from seamline.agent_cli.acp.calls import ToolCalls
-from seamline.agent_cli.acp.loose import mapping, mappings
+from seamline.agent_cli.acp.calls import ToolCalls, mapping, mappings
 from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.subagents import Job, ToolOutput, ToolUse
 
