@@ -13,7 +13,7 @@ from seamline._kernel.profile.yaml_nodes import entries_of
 from seamline._kernel.tree import Tree
 from seamline._util import variables
 from seamline._util.terminal import Colours
-from seamline.cli.commands import seams
+from seamline.cli.dump import seam_map
 from seamline.cli.dump.effective import DEFAULT, Setting, effective_config
 from seamline.cli.dump.folding import VENDORS, unchanged_vendor_routes
 from seamline.text import inert
@@ -33,8 +33,8 @@ def dump(tree: Tree, out: TextIO, *, as_json: bool, unfold: bool) -> None:
 def as_data(tree: Tree) -> dict[str, Any]:
     return {
         "plugins": [_row_as_json(row, tree) for row in tree.profile.root.children],
-        "seams": seams.map_as_json(tree),
-        "warnings": seams.warnings(tree),
+        "seams": seam_map.as_json(tree),
+        "warnings": seam_map.warnings(tree),
         "errors": tree.profile.problems.lines(),
     }
 
@@ -82,7 +82,7 @@ class _Yaml:
         yield self.render(_Line("", "plugins", "" if rows else "[]", _WHY))
         yield from (self.render(line) for row in rows for line in self.row(row, "  "))
         yield self.paint("# seam ← providers [routes] → consumers", "quiet")
-        for line in (*seams.map_lines(self.tree, self.folded, self.paint), *seams.warning_lines(self.tree, self.paint)):
+        for line in seam_map.as_text(self.tree, self.folded, self.paint):
             yield f"{self.paint('#', 'quiet')} {line}"
 
     def is_as_shipped(self, row: Row) -> bool:
