@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 from seamline import SeamlineError
 from seamline._util import Json
 from seamline.text import one_line
+from seamline_plugins._shared.json_file import read_json_file
 from seamline_plugins.hooks.bridges.config import Config
 from seamline_plugins.hooks.bridges.dialect import Dialect
 from seamline_plugins.hooks.bridges.hook import GUARDS, TOOL_EVENTS, Hook
@@ -115,31 +116,17 @@ def _matcher(file: Path, event: str, written: str | None, dialect: Dialect) -> r
 
 
 def _content(file: Path) -> _File:
+    settings = read_json_file(file, lambda content: _parse(file, content), max_bytes=MAX_BYTES)
     try:
-        return _File.model_validate(_parsed(file))
-    except OSError as error:
-        cause = f"cannot read {file}: {error.strerror}. The path is relative to the profile that names it."
+        return _File.model_validate(settings)
     except ValidationError as error:
         first = error.errors()[0]
         where = one_line(".".join(map(str, first["loc"]))) or "its content"
         fault = "is missing" if first["type"] == "missing" else f"is wrong ({first['msg'].partition(' or inst')[0]})"
-        cause = f"{file}: {where} {fault}. The shape is {_SHAPE}."
-    except json.JSONDecodeError as error:
-        cause = f"{file}:{error.lineno}: this is not JSON ({error.msg}). Mend it."
-    except UnicodeError:
-        cause = f"{file} is not UTF-8 text. Save it as UTF-8."
-    except RecursionError:
-        cause = f"{file} is nested too deeply. Flatten it."
-    except ValueError as error:
-        cause = f"{file}: {one_line(str(error))}. Mend it."
-    raise _mistake(cause)
+        raise _mistake(f"{file}: {where} {fault}. The shape is {_SHAPE}.") from None
 
 
-def _parsed(file: Path) -> Any:
-    with file.open("rb") as stream:
-        content = stream.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+def _parse(file: Path, content: bytes) -> Any:
     if file.suffix.lower() != ".toml":
         return json.loads(content, object_pairs_hook=_unique)
     settings = tomllib.loads(content.decode("utf-8-sig"))
@@ -152,7 +139,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> Json:
     """A second list of hooks would otherwise take the place of the first."""
     uses = Counter(key for key, value in pairs if isinstance(value, list | dict))
     if repeated := [key for key, count in uses.items() if count > 1]:
-        raise ValueError(f'"{repeated[0]}" appears twice in one object')
+        raise ValueError(f'"{repeated[0]}" appears twice in one object. Keep one of the two')
     return dict(pairs)
 
 

@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from seamline import SeamlineError
 from seamline._util import Json
+from seamline_plugins._shared.json_file import read_json_file
 
 MAX_BYTES = 64 << 20  # One client keeps its history in the same file.
 _KEYS = ("command", "args", "env", "cwd", "url", "headers", "transport", "disabled", "include", "exclude")
@@ -25,24 +25,12 @@ _TRAILING_COMMA = r",(?=\s*+[}\]])"
 
 def entries_in(file: Path, workspace: str) -> Json:
     """By name, and as they are written."""
-    try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+
+    def parse(content: bytes) -> Json:
         text = without_comments(content.decode(json.detect_encoding(content)))
         return _servers_in(json.loads(text, object_pairs_hook=_unique, parse_int=str, parse_float=str), workspace)
-    except OSError as error:
-        cause = f"cannot read {file}: {error.strerror}. The path is relative to the profile that names it."
-    except json.JSONDecodeError as error:
-        cause = f"{file}:{error.lineno}: this is not JSON ({error.msg}). Mend it."
-    except UnicodeError:
-        cause = f"{file} is not UTF-8 text. Save it as UTF-8."
-    except RecursionError:
-        cause = f"{file} is nested too deeply. Flatten it."
-    except ValueError as error:
-        cause = f"{file}: {error}."
-    raise SeamlineError("BAD_PLUGIN", cause)
+
+    return read_json_file(file, parse, max_bytes=MAX_BYTES)
 
 
 def without_comments(text: str) -> str:
