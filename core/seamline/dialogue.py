@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, get_args
 from seamline._context import Context
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline.llm import Request, Thinking
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
@@ -265,6 +266,6 @@ class Dialogue:
             if isinstance(result, Prompt):
                 await self._take_turn(result.text)
             elif result:
-                self.session.append("user/display", Display("markdown", str(result)).as_json())
+                self.session.append(EventType.USER_DISPLAY, Display("markdown", str(result)).as_json())
         finally:
             await self.session.flush()

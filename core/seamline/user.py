@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Protocol
 
 from seamline._kernel.registry import Seam
+from seamline._util.events import EventType
 from seamline.llm import Image
 from seamline.sessions import Session
 
@@ -61,18 +62,18 @@ class User(Seam[Respondent]):
         """The answer, or None if nobody is there. Both are logged. A subagent's goes up to the user's own session."""
         marks = {mark: True for mark in ("is_open", "is_approval") if getattr(question, mark)}
         data = {"text": question.text, "choices": list(question.choices), **marks}
-        asked = {each: each.append("user/ask", data) for each in (session, *session.ancestors)}
+        asked = {each: each.append(EventType.USER_ASK, data) for each in (session, *session.ancestors)}
         logged = asked[session.root]
         await session.root.flush()
         with session.waiting():
             answer = await self.adapter().ask(session.root, replace(question, text=logged.data["text"], id=logged.seq))
         for each, event in asked.items():
-            each.append("user/answer", {"ask": event.seq, "answer": answer})
+            each.append(EventType.USER_ANSWER, {"ask": event.seq, "answer": answer})
         return answer
 
     async def show(self, session: Session, display: Display) -> bool:
         """Whether anyone is there to see it. Either way it is logged, in the user's own session."""
-        logged = session.root.append("user/display", data := display.as_json()).data
+        logged = session.root.append(EventType.USER_DISPLAY, data := display.as_json()).data
         display = display if logged is data else Display.from_json(logged)
         show = getattr(self.adapter(), "show", None)
         return bool(show and await show(session.root, display))

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from seamline._kernel.plugins import PluginConfig
 from seamline._kernel.registry import Next, Seam
 from seamline._util.errors import PluginCode, SeamlineError
+from seamline._util.events import EventType
 from seamline.agent.turn import Result, Step, Turn, Validator
 from seamline.llm import Input, Reply, Request, Text, Thinking
 from seamline.schemas import flaw
@@ -157,7 +158,9 @@ class Agent(Seam[Runner]):
         """Between two steps, add a message from the user. `agent/steer` middleware gets it first, as a `Turn`."""
 
         async def add(turn: Turn) -> None:
-            session.append("user/message", {"content": [block.as_json() for block in turn.content], "steers": True})
+            session.append(
+                EventType.USER_MESSAGE, {"content": [block.as_json() for block in turn.content], "steers": True}
+            )
 
         with PluginCode():
             await self.chain("steer", add)(Turn(session, [Text(text)]))

@@ -2,6 +2,7 @@
 
 import os
 
+from seamline._util.events import EventType
 from seamline.sessions.store import Event, SessionStore
 
 DEPTH_VARIABLE = "SEAMLINE_SUBAGENT_DEPTH"  # Set for a program that runs as a subagent, which may be Seamline.
@@ -31,10 +32,10 @@ async def _last_own_turn(store: SessionStore, id: str) -> int:
     async for event in store.read(id):
         if not isinstance(event, Event):
             continue
-        if event.type == "session/start" and event.data.get("profile") == "base":
+        if event.type == EventType.SESSION_START and event.data.get("profile") == "base":
             usual = "program"  # Turns of release 0.1.0 have no "by". This profile has no face that a user could be at.
-        elif event.type == "turn/start":
+        elif event.type == EventType.TURN_START:
             is_own = event.data.get("by", usual) in own
-        if is_own and event.type in ("turn/start", "turn/end") and isinstance(event.time, int):
+        if is_own and event.type in (EventType.TURN_START, EventType.TURN_END) and isinstance(event.time, int):
             when = event.time
     return when

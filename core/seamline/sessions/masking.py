@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from seamline._util import Json
+from seamline._util.events import EventType
 from seamline._util.secrets import SESSION_MASK, Secrets
 from seamline._util.secrets.matching import PIECE, STREAM_TAIL
 from seamline.llm import Message, Request, ToolSpec
@@ -13,11 +14,11 @@ from seamline.llm import Message, Request, ToolSpec
 _EXACT_TYPES = (
     "session/",
     "checkpoint/",
-    "file/shown",
+    EventType.FILE_SHOWN,
     "worker/world",
     "worker/probe",
-    "request/header",
-    "request/sent",
+    EventType.REQUEST_HEADER,
+    EventType.REQUEST_SENT,
 )
 _EXACT_KEYS = ("id", "route", "protocol", "model", "replay")
 
@@ -26,9 +27,9 @@ def masked_event(secrets: Secrets, type: str, data: Json) -> Json:
     """The very same object if it holds no secret."""
     if type.startswith(_EXACT_TYPES):
         return data
-    if type == "user/ask" and data.get("is_approval"):
+    if type == EventType.USER_ASK and data.get("is_approval"):
         secrets = secrets._of_the_run()  # Or a model could hide a command from the user, by dressing it as a secret.
-    elif type == "request/reply" and "chunks" in data:
+    elif type == EventType.REQUEST_REPLY and "chunks" in data:
         stream, events = StreamMasker(), [*({"chunk": chunk} for chunk in data["chunks"]), {}]
         data = data | {"chunks": [each["chunk"] for event in events for each in stream.feed(secrets, event) if each]}
     return _masked_json(secrets, data)

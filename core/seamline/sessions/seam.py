@@ -7,6 +7,7 @@ from typing import Any, cast
 from seamline._kernel.registry import Seam
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline.llm import Request
 from seamline.sessions.denied_paths import DeniedPath, DeniedPaths
 from seamline.sessions.history import FORMAT, History
@@ -57,12 +58,12 @@ class Sessions(Seam[SessionStore]):
                 async for event in self.read(fork):
                     session._record(_restarted(event, id=id, forked_from=fork))
             if not session.history.seq:
-                session.append("session/start", self._start(id, cwd) | {"parent": parent})
+                session.append(EventType.SESSION_START, self._start(id, cwd) | {"parent": parent})
             elif session.cwd != cwd and not os.path.isdir(session.cwd):
                 if stored:
                     note = "The session's folder, %s, is gone. It moves to %s."
                     logger.warning(note, session.cwd, cwd)
-                session.append("session/move", {"cwd": cwd})
+                session.append(EventType.SESSION_MOVE, {"cwd": cwd})
             yield session
         finally:
             await session._close()
@@ -115,7 +116,7 @@ class Sessions(Seam[SessionStore]):
         """Every request of a session as its adapter was given it, rebuilt from the log alone."""
         history = History()
         async for event in self.read(id, history):
-            if event.type == "request/sent":
+            if event.type == EventType.REQUEST_SENT:
                 try:
                     yield history.rebuild(event)
                 except (LookupError, TypeError, ValueError):
@@ -184,9 +185,9 @@ class Sessions(Seam[SessionStore]):
         if not session.history.seq < event.seq <= session.history.seq + total + 100_000:
             return Damage(f"event {event.seq}", "it is out of order")
         if not session.history.seq and event.seq > 1:
-            session.append("session/start", self._start(session.id, os.getcwd()))
+            session.append(EventType.SESSION_START, self._start(session.id, os.getcwd()))
         while session.history.seq < event.seq - 1:
-            session.append("session/lost", {})
+            session.append(EventType.SESSION_LOST, {})
         try:
             session._record(event)
         except ValueError as error:
@@ -230,4 +231,6 @@ def _new_id() -> str:
 
 
 def _restarted(event: Event, **start: str) -> Event:
-    return Event(event.seq, event.time, event.type, event.data | start) if event.type == "session/start" else event
+    return (
+        Event(event.seq, event.time, event.type, event.data | start) if event.type == EventType.SESSION_START else event
+    )

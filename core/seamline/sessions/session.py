@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 from seamline._util import logger
 from seamline._util.closing import close_with_timeout
 from seamline._util.errors import SeamlineError, explain
+from seamline._util.events import EventType
 from seamline._util.secrets import SESSION_MASK, Secrets
 from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.idle import Waits
@@ -123,17 +124,17 @@ class Session:
         if self._is_away:
             raise SeamlineError("SESSION_BUSY", f"another process is writing the session {self.id}. Wait for it.")
         secrets = self.secrets if self.ancestors else self._secrets
-        if not secrets.masks_sessions or (type == "assistant/chunk" and self._stream_masker.lets_through(data)):
+        if not secrets.masks_sessions or (type == EventType.ASSISTANT_CHUNK and self._stream_masker.lets_through(data)):
             return self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, data))
-        if type == "assistant/chunk":
+        if type == EventType.ASSISTANT_CHUNK:
             events = [self._record(self._event(type, each)) for each in self._stream_masker.feed(secrets, data)]
             return events[-1] if events else self._event(type, data)  # One that is held back is logged later.
         for each in self._stream_masker.release(secrets):
-            self._record(self._event("assistant/chunk", each))
+            self._record(self._event(EventType.ASSISTANT_CHUNK, each))
         event = self._record(self._event(type, masked := masked_event(secrets, type, data)))
-        if masked is not data and type in ("user/message", "assistant/message", "tool/result"):
-            self._note_mask(data.get("id") if type == "tool/result" else None)
-            if type == "user/message" and not self.ancestors:
+        if masked is not data and type in (EventType.USER_MESSAGE, EventType.ASSISTANT_MESSAGE, EventType.TOOL_RESULT):
+            self._note_mask(data.get("id") if type == EventType.TOOL_RESULT else None)
+            if type == EventType.USER_MESSAGE and not self.ancestors:
                 warning = "Your message holds a secret, so the model reads %s in its place."
                 logger.warning(warning, SESSION_MASK)
         return event
@@ -154,16 +155,18 @@ class Session:
         return sent.seq
 
     def log_call(self, call: ToolCall) -> None:
-        self.append("tool/call", {"id": call.id, "name": call.name, "arguments": call.arguments})
+        self.append(EventType.TOOL_CALL, {"id": call.id, "name": call.name, "arguments": call.arguments})
 
     def log_result(self, result: ToolResult) -> None:
         content = [block.as_json() for block in result.content]
         spent = {"usage": result.usage.figures()} if result.usage else {}
-        self.append("tool/result", {"id": result.id, "content": content, "is_error": bool(result.is_error)} | spent)
+        self.append(
+            EventType.TOOL_RESULT, {"id": result.id, "content": content, "is_error": bool(result.is_error)} | spent
+        )
 
     def log_usage(self, usage: Usage, purpose: str) -> None:
         """Count in the turn what was spent beside its steps, such as on a summary."""
-        self.append("usage/extra", {"purpose": purpose, "usage": usage.figures()})
+        self.append(EventType.USAGE_EXTRA, {"purpose": purpose, "usage": usage.figures()})
 
     def log_interruption(self, call_id: str, *notes: str) -> None:
         self.log_result(interrupted(call_id, *notes))
@@ -175,8 +178,8 @@ class Session:
             await self.end_turn("aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
         self._secrets._refresh()
         by = self._started_by or ("subagent" if self.parent or is_subagent() else "user")
-        self.append("turn/start", {"turn": self.history.turn + 1, "by": by, **data})
-        self.append("user/message", {"content": [block.as_json() for block in content]})
+        self.append(EventType.TURN_START, {"turn": self.history.turn + 1, "by": by, **data})
+        self.append(EventType.USER_MESSAGE, {"content": [block.as_json() for block in content]})
 
     async def end_turn(
         self, outcome: Literal["completed", "failed", "aborted"], error: SeamlineError | None = None
@@ -184,7 +187,7 @@ class Session:
         self.interrupt_calls()
         failure = {"error": {"code": error.code, "message": error.message}} if error else {}
         spent = {"usage": self.history.turn_usage.figures(), "session_usage": self.history.usage.figures()}
-        self.append("turn/end", {"outcome": outcome, **failure, **spent})
+        self.append(EventType.TURN_END, {"outcome": outcome, **failure, **spent})
         await self.sync()
 
     def replace_task(self, content: Sequence[Input] = ()) -> None:
@@ -192,7 +195,7 @@ class Session:
         start = self.history.turn_start
         if start and start.seq < self.history.seq and not self.history.has_asked_model:
             at, messages = start.seq + 1, [Message("user", tuple(content)).as_json()] if content else []
-            self.append("history/replace", {"start": at, "end": at, "reason": "guard", "messages": messages})
+            self.append(EventType.HISTORY_REPLACE, {"start": at, "end": at, "reason": "guard", "messages": messages})
 
     def interrupt_calls(self) -> None:
         """Give each call that has no result the one that says so. It may have run, so it is never run again."""
@@ -272,12 +275,12 @@ class Session:
 
     def _note_mask(self, call_id: str | None = None) -> None:
         if not self._has_shown_mask:
-            self.root.append("tool/masked", {"id": call_id})
+            self.root.append(EventType.TOOL_MASKED, {"id": call_id})
 
     @property
     def _has_shown_mask(self) -> bool:
         """A subagent may pass the mask on to its caller, or get it from there."""
-        return bool(self.root.history.recall("tool/masked"))
+        return bool(self.root.history.recall(EventType.TOOL_MASKED))
 
     def _event(self, type: str, data: dict[str, Any]) -> Event:
         return Event(self.history.seq + 1, time_ns() // 1_000_000, type, data)

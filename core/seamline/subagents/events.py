@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from seamline._util.events import EventType
 from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.sessions import Event
 from seamline.text import one_line
@@ -57,13 +58,13 @@ Progress = Started | TextDelta | ReasoningDelta | ToolUse | ToolOutput | Usage
 def progress_line(event: Event) -> str | None:
     """One inert line for a face to show, if this is a `subagent/...` event that is worth one."""
     match event.type, event.data:
-        case "subagent/event", {"event": {"type": "started", "model": str(model)}}:
+        case EventType.SUBAGENT_EVENT, {"event": {"type": "started", "model": str(model)}}:
             text = f"uses {model}"
-        case "subagent/event", {"event": {"type": "tool-use", "name": name, "input": input}}:
+        case EventType.SUBAGENT_EVENT, {"event": {"type": "tool-use", "name": name, "input": input}}:
             text = f"→ {ToolUse('', name, input).gist}"
-        case "subagent/event", {"event": {"type": "tool-output", "is_error": True, "text": output}}:
+        case EventType.SUBAGENT_EVENT, {"event": {"type": "tool-output", "is_error": True, "text": output}}:
             text = f"✗ {output or 'The call failed, or was refused.'}"
-        case "subagent/end", {"status": status, "usage": figures, "session_id": session}:
+        case EventType.SUBAGENT_END, {"status": status, "usage": figures, "session_id": session}:
             usage = Usage.from_figures(figures)
             tokens = f", {usage.total - usage.output:,} tokens in, {usage.output:,} out" if usage.total else ""
             cost = f", ${usage.cost:.4f}" if usage.cost else ""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from seamline._util import logger
 from seamline._util.errors import SeamlineError, as_plugin_code
+from seamline._util.events import EventType
 from seamline._util.secrets import Secrets
 from seamline.fs import Fs
 from seamline.llm import TextDelta, Usage
@@ -66,7 +67,7 @@ class Job:
             if known == self._started:
                 return
             self._started = known
-        self._log("subagent/event", event=event.as_json())
+        self._log(EventType.SUBAGENT_EVENT, event=event.as_json())
         if self._on_event:
             self._on_event(_masked_event(event, self.session.secrets.masked))
 

@@ -5,6 +5,7 @@ from typing import Protocol
 from seamline._kernel.registry import Seam
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline.sessions import Permit, Session
 from seamline.subagents.events import Progress
 from seamline.subagents.job import Job
@@ -46,7 +47,7 @@ class Subagents(Seam[Subagent]):
         if not task.strip():
             raise SeamlineError("USAGE", f"the task is empty. Say what {agent} should do.")
         job = Job(agent, task, _merged(info.defaults or Defaults(), options or Options()), session, on_event)
-        job._log("subagent/start", task=task, options=list(job.options.given()))
+        job._log(EventType.SUBAGENT_START, task=task, options=list(job.options.given()))
 
         async def start(job: Job) -> str | None:
             concern = None if is_approved else info.concern
@@ -64,7 +65,7 @@ class Subagents(Seam[Subagent]):
             error = SeamlineError.of(cause)
             outcome = job._outcome("timeout" if error.code == "TIMEOUT" else "failed", error=error)
         finally:
-            job._log("subagent/end", **(outcome or job._outcome("cancelled")).as_json())
+            job._log(EventType.SUBAGENT_END, **(outcome or job._outcome("cancelled")).as_json())
         return outcome
 
     def describe(self, agent: str) -> AgentInfo:

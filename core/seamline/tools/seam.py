@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 from seamline._kernel.registry import Next, Seam
 from seamline._util import logger
 from seamline._util.errors import PluginCode, SeamlineError, explain, suggest
+from seamline._util.events import EventType
 from seamline._util.secrets import SESSION_MASK
 from seamline.llm import ToolCall, ToolResult, ToolSpec, Usage
 from seamline.sessions import Denied, Session
@@ -171,5 +172,5 @@ class Tools(Seam[Tool]):
 
 def _failure(call: Call, error: SeamlineError, spent: Usage | None = None) -> ToolResult:
     if isinstance(error, Denied):
-        call.session.append("tool/denied", {"id": call.id})
+        call.session.append(EventType.TOOL_DENIED, {"id": call.id})
     return call.result(error.message, is_error=True, usage=spent)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
 from seamline import Context, hookimpl
+from seamline._util.events import EventType
 from seamline.agent import Step
 from seamline.llm import Image, LlmError, Message, Reply, Text, ToolResult
 from seamline.sessions import History
@@ -45,7 +46,9 @@ async def _without_refused_images(step: Step, next: Callable[[Step], Awaitable[R
 
 
 def _replace(step: Step, seq: int, messages: Iterable[Message]) -> None:
-    step.session.append("history/replace", {"start": seq, "end": seq, "messages": [m.as_json() for m in messages]})
+    step.session.append(
+        EventType.HISTORY_REPLACE, {"start": seq, "end": seq, "messages": [m.as_json() for m in messages]}
+    )
 
 
 def _suspects(error: LlmError, history: History) -> list[int]:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from seamline import Context, SeamlineError, hookimpl
+from seamline._util.events import EventType
 from seamline.agent import Step
 from seamline.llm import Reply, Request, Text
 from seamline.schemas import mismatch
@@ -34,7 +35,7 @@ async def _checked(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Repl
     if len(faults) > CORRECTIONS:
         raise SeamlineError("BAD_OUTPUT", f"after {CORRECTIONS} corrections, the answer {fault}. Try another model.")
     correction = Text(f"That answer {fault}. Answer again, with the JSON alone and no code fence.")
-    step.session.append("user/message", {"content": [correction.as_json()]})
+    step.session.append(EventType.USER_MESSAGE, {"content": [correction.as_json()]})
     return replace(reply, finish="tool-calls")  # Which makes the loop take another step.
 
 

@@ -15,6 +15,7 @@ from typing import BinaryIO
 
 from seamline import Context, Finding, SeamlineError, hookimpl, seamline_home
 from seamline._util import logger
+from seamline._util.events import EventType
 from seamline.sessions import Damage, Event, Session, Summary
 
 inject = ["sessions"]
@@ -203,11 +204,11 @@ def _summary(path: Path, updated: int) -> Summary:
     with path.open("rb") as file:
         for event in filter(None, map(Event.from_line, islice(_lines(file), 32))):
             match event:
-                case Event(type="session/start", data={"cwd": str(cwd)}):
+                case Event(type=EventType.SESSION_START, data={"cwd": str(cwd)}):
                     parent = event.data.get("parent")
-                case Event(type="user/message", data={"content": [{"text": str(task)}, *_]}):
+                case Event(type=EventType.USER_MESSAGE, data={"content": [{"text": str(task)}, *_]}):
                     break
-                case Event(type="user/message"):
+                case Event(type=EventType.USER_MESSAGE):
                     task = "[no text]"
                     break
     if not os.path.isdir(cwd):

@@ -1,6 +1,7 @@
 """The command /undo."""
 
 from seamline import Context, SeamlineError, hookimpl
+from seamline._util.events import EventType
 from seamline.checkpoints import plan_undo
 from seamline.slash import Typed
 from seamline.user import Display, Question
@@ -17,7 +18,7 @@ def apply(ctx: Context) -> None:
         if number and not (number.isdecimal() and len(number) < 10):
             raise SeamlineError("USAGE", "/undo takes nothing, or the number of a turn.")
         await session.flush()
-        events = [event async for event in ctx.sessions.read(session.id) if event.type != "assistant/chunk"]
+        events = [event async for event in ctx.sessions.read(session.id) if event.type != EventType.ASSISTANT_CHUNK]
         planned = await plan_undo(session, events, [ctx.fs], ctx.tools.is_read_only, int(number) if number else None)
         await ctx.user.show(session, Display("diff", "\n".join(planned.preview())))
         if planned.turn is None:

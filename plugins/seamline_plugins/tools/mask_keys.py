@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from seamline import Context, SeamlineError, hookimpl
 from seamline._util import logger
+from seamline._util.events import EventType
 from seamline.agent import Result, Step, Turn
 from seamline.fs import Place, is_private
 from seamline.llm import Reply, Text, ToolResult
@@ -98,7 +99,7 @@ def apply(ctx: Context) -> None:
         content = [Text(session.masked(each.text)) if isinstance(each, Text) else each for each in result.content]
         if content == list(result.content):
             return result
-        session.root.append("tool/masked", {"id": call.id})
+        session.root.append(EventType.TOOL_MASKED, {"id": call.id})
         return replace(result, content=content)
 
     async def note_approval(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from seamline import Context, Finding, Grants, PluginConfig, SeamlineError, hookimpl
+from seamline._util.events import EventType
 from seamline.agent import Result, Turn
 from seamline.llm import ToolResult
 from seamline.sessions import Session
@@ -48,7 +49,8 @@ class SubagentTool:
         there = _among(self.offered, self.settings(call.session).agents)
         if agent not in there:
             raise ToolError(f'There is no agent "{agent}" here. There are: {", ".join(there) or "none"}.')
-        earlier = [end["session_id"] for end in call.session.history.recall("subagent/end") if end["agent"] == agent]
+        ends = call.session.history.recall(EventType.SUBAGENT_END)
+        earlier = [end["session_id"] for end in ends if end["agent"] == agent]
         if resume and resume not in earlier:  # Or it could read any session of the user's.
             raise ToolError(f"No earlier answer of {agent} had that session. Leave resume out to start a new one.")
         outcome = await self.ctx.subagents.run(call.session, agent, task, Options(resume=resume))

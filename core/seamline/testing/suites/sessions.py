@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline.sessions import Damage, Event, Log, Sessions, SessionStore
 from seamline.testing.suites.elsewhere import until_killed
 from seamline.testing.suites.rules import expect, failure_of, require, rule
@@ -58,7 +59,7 @@ class SessionsSuite(Suite):
     async def test_a_crash_loses_nothing_and_leaves_no_lock(self) -> None:
         """After kill -9 of its writer, a session has all that was flushed, and can be opened."""
         id = await until_killed(self._patches, "write")
-        expect([getattr(event, "type", event) for event in await self._read(id)], ["session/start"], "the log")
+        expect([getattr(event, "type", event) for event in await self._read(id)], [EventType.SESSION_START], "the log")
         deadline = time.monotonic() + self.patience
         while time.monotonic() < deadline:
             with suppress(SeamlineError):
@@ -98,7 +99,7 @@ class SessionsSuite(Suite):
         ids: list[str] = []
         for task, resumes in ("one", False), ("two", False), ("more", True):
             async with sessions.open(resume=ids[0] if resumes else None, parent=ids[0] if ids else None) as session:
-                session.append("user/message", {"content": [{"type": "text", "text": task}]})
+                session.append(EventType.USER_MESSAGE, {"content": [{"type": "text", "text": task}]})
             ids.append(session.id)
             await asyncio.sleep(0.02)  # A store's clock may move in steps of some milliseconds.
         listed = [summary async for summary in self._store.summaries() if summary.id in ids]

@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from seamline._util.events import EventType
 from seamline._util.home import seamline_home
 from seamline.llm import Message, Reply, Text, TextDelta, ToolCall, Usage
 from seamline.subagents import AgentInfo, McpServer, Options, Outcome, Progress, Subagents, ToolOutput, ToolUse
@@ -127,7 +128,7 @@ class SubagentsSuite(Suite):
         require(running.cancelled(), "the cancellation was swallowed.")
         require(not await is_beating(self._seam("subprocess"), self.session), "its command runs on.")
         expect([path.name for path in self._workspace.iterdir()], ["beats"], "what is in the workspace")
-        expect(self.session.history.recall("subagent/end")[-1]["status"], "cancelled", "the logged status")
+        expect(self.session.history.recall(EventType.SUBAGENT_END)[-1]["status"], "cancelled", "the logged status")
 
     @rule("Put the agent's questions to job.permit, and bypass its checks only if the profile says so.")
     async def test_what_is_not_approved_is_not_done(self) -> None:

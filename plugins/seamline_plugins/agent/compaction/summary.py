@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from seamline._util import logger
+from seamline._util.events import EventType
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Message, Request, Text
 from seamline.sessions import History
@@ -48,7 +49,7 @@ async def summarise(llm: Llm, step: Step, gauge: Gauge, window: int, keep: int, 
         raise LlmError("PROTOCOL", "the summary was no shorter than what it stood for.")
     covered = {"start": history.seqs[0], "end": history.seqs[cut - 1]}
     messages = [message.as_json() for message in (*asked, summary)]
-    step.session.append("history/replace", covered | {"reason": "compaction", "messages": messages})
+    step.session.append(EventType.HISTORY_REPLACE, covered | {"reason": "compaction", "messages": messages})
     return True
 
 

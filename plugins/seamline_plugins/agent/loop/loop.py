@@ -4,6 +4,7 @@ from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline._util import logger
+from seamline._util.events import EventType
 from seamline.agent import AgentConfig, Result, Step, Turn
 from seamline.llm import Chunk, Reply, Request, Thinking
 from seamline.sessions import Session
@@ -88,10 +89,10 @@ class Loop:
         session, turn = step.session, step.session.history.turn
 
         def log(chunk: Chunk) -> None:
-            session.append("assistant/chunk", {"turn": turn, "step": step.number, "chunk": chunk.as_json()})
+            session.append(EventType.ASSISTANT_CHUNK, {"turn": turn, "step": step.number, "chunk": chunk.as_json()})
 
         reply = await self.ctx.llm.complete(step.request, log, retries=step.retries)
-        session.append("assistant/message", reply.as_json())
+        session.append(EventType.ASSISTANT_MESSAGE, reply.as_json())
         if reply.finish == "length":
             refuse_calls(session, reply.message.tool_calls)
         else:

@@ -9,6 +9,7 @@ from typing import Any
 from acp import CLIENT_METHODS, schema
 from acp.utils import serialize_params
 
+from seamline._util.events import EventType
 from seamline.llm import Llm, ToolCall, Usage
 from seamline.sessions import Event, Session
 from seamline.subagents import progress_line
@@ -64,28 +65,28 @@ class Feed:
 
     def on_event(self, event: Event) -> None:
         match event.type, event.data:
-            case "assistant/chunk", {"chunk": {"type": "text-delta" | "reasoning-delta" as kind, "text": text}}:
+            case EventType.ASSISTANT_CHUNK, {"chunk": {"type": "text-delta" | "reasoning-delta" as kind, "text": text}}:
                 text, self.half = self.half + text, ""
                 if "\ud800" <= text[-1:] <= "\udbff":
                     text, self.half = text[:-1], text[-1]
                 self.message_id = self.message_id or str(event.seq)
                 self._say(text, is_thought=kind == "reasoning-delta")
-            case "request/retry", {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
+            case EventType.REQUEST_RETRY, {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
                 # What was sent cannot be taken back, so a mark in the thread parts it from the next attempt.
                 broke_off = "That reply broke off. " if self.has_spoken else ""
                 title = f"{broke_off}Retry {attempt} of {retries} in {wait:g} s"
                 self.warn(title, f"{error['code']}: {error['message']}", in_the_thread=self.has_spoken)
                 self._end_message()
-            case "assistant/message" | "turn/end", _:
+            case EventType.ASSISTANT_MESSAGE | EventType.TURN_END, _:
                 self._end_message()
                 self._measure(event)
                 self._show_gauge()
-            case "session/move", _:
+            case EventType.SESSION_MOVE, _:
                 self.has_moved = True
-            case "subagent/start", {"id": id}:
+            case EventType.SUBAGENT_START, {"id": id}:
                 self.subagents[id] = self.running_card()
-            case "subagent/event" | "subagent/end", {"id": id}:
-                card = self.subagents.pop(id, None) if event.type == "subagent/end" else self.subagents.get(id)
+            case EventType.SUBAGENT_EVENT | EventType.SUBAGENT_END, {"id": id}:
+                card = self.subagents.pop(id, None) if event.type == EventType.SUBAGENT_END else self.subagents.get(id)
                 if card and card in self.cards.values() and (line := progress_line(event)):
                     card.progress.append(line.strip())
                     self.send(card.going_on())
@@ -96,10 +97,10 @@ class Feed:
         """Whole messages, so attempts that failed are left out."""
         async for event in events:
             self.message_id = str(event.seq)
-            if event.type == "user/message":
+            if event.type == EventType.USER_MESSAGE:
                 for block in shown(event.data["content"]):
                     self.send(schema.UserMessageChunk(content=block, message_id=self.message_id))
-            elif event.type == "assistant/message":
+            elif event.type == EventType.ASSISTANT_MESSAGE:
                 for each in event.data["content"]:
                     self._say(each.get("text", ""), is_thought=each["type"] == "reasoning")
                 self._measure(event)
@@ -121,18 +122,20 @@ class Feed:
 
     def _show_call(self, event: Event) -> None:
         match event.type, event.data:
-            case "tool/call", {"id": id, "name": name, "arguments": arguments}:
+            case EventType.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
                 # A model may give the same id in every reply, and the editor needs each to be new.
                 self.cards[id] = Card(f"{one_line(id)}-{event.seq}", ToolCall(id, name, arguments), self.session.cwd)
                 self.send(self.cards[id].start())
-            case "user/display", _:
+            case EventType.USER_DISPLAY, _:
                 self.send(shown_alone(new_id(), Display.from_json(event.data)))
-            case "tool/result", {"id": id, "content": content, "is_error": is_error} if id in self.cards:
+            case EventType.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error} if id in self.cards:
                 self.send(self.cards.pop(id).end(content, is_error))
 
     def _measure(self, event: Event) -> None:
         match event.type, event.data:
-            case "assistant/message", {"route": route, "model": model, "usage": figures} if route in self.llm.routes:
+            case EventType.ASSISTANT_MESSAGE, {"route": route, "model": model, "usage": figures} if (
+                route in self.llm.routes
+            ):
                 used, size = Usage.from_figures(figures).total, self.llm.model(route, model).context_window
                 self.context = (used, size) if used and size else None
 

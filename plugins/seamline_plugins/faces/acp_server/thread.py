@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 from acp import Client, schema
 
 from seamline import Context, Finding, SeamlineError
+from seamline._util.events import EventType
 from seamline.agent import Result
 from seamline.llm import Input, Usage
 from seamline.sessions import Session
@@ -120,7 +121,7 @@ class Thread:
         result = await self.ctx.agent.run(self.session, task, self.chosen_model)
         if result.error and _LIMITS.get(result.error.code) == "refusal" and history.seq >= start:
             # The protocol promises the user that the next request has nothing of a refused turn.
-            self.session.append("history/replace", {"start": start, "end": history.seq, "messages": []})
+            self.session.append(EventType.HISTORY_REPLACE, {"start": start, "end": history.seq, "messages": []})
             await self.session.flush()
         return result
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from rich.text import Text
 
 from seamline._util import Json
+from seamline._util.events import EventType
 from seamline.llm import ToolCall
 from seamline.sessions import Event
 from seamline.subagents import progress_line
@@ -37,16 +38,16 @@ class Calls:
 
     def on_event(self, event: Event) -> None:
         match event.type, event.data:
-            case "tool/call", {"id": id, "name": name, "arguments": arguments}:
+            case EventType.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
                 self._running[id] = call = _Call(ToolCall(id, name, arguments))
                 if self._announces_all and name not in _SEEN_ANYWAY:
                     self._announce(call)
-            case "tool/result", {"id": id, "content": content, "is_error": is_error} if id in self._running:
+            case EventType.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error} if id in self._running:
                 output = "".join(block.get("text", f"[{block['type']}]") for block in content)
                 self._end(self._running.pop(id), output, is_error)
-            case "fs/diff", change:
+            case EventType.FS_DIFF, change:
                 self._note(change)
-            case "subagent/start", _:
+            case EventType.SUBAGENT_START, _:
                 for call in self._running.values():
                     self._announce(call)
         if line := progress_line(event):

@@ -3,6 +3,7 @@
 import time
 
 from seamline import Context, Invocation, seamline_home
+from seamline._util.events import EventType
 from seamline.dialogue import Failure, Status
 from seamline.sessions import Event
 from seamline_plugins.faces.chat.arrival import arrive
@@ -80,10 +81,10 @@ class Chat:
         self._history.save(lambda text: self._seat.session.secrets.masked(text))
 
     def _on_event(self, event: Event) -> None:
-        if event.type == "user/message":
+        if event.type == EventType.USER_MESSAGE:
             self._save_history()
         self._feed.on_event(event)
-        if event.type not in ("assistant/chunk", "subagent/event"):
+        if event.type not in (EventType.ASSISTANT_CHUNK, EventType.SUBAGENT_EVENT):
             self._status = None
         self._screen.refresh()
 

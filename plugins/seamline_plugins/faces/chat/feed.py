@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from typing import Any
 
+from seamline._util.events import EventType
 from seamline.sessions import Event
 from seamline.text import one_line
 from seamline.user import Display
@@ -32,27 +33,27 @@ class Feed:
     def on_event(self, event: Event) -> None:
         width = self._out.width
         match event.type, event.data:
-            case "assistant/chunk", {"chunk": chunk}:
+            case EventType.ASSISTANT_CHUNK, {"chunk": chunk}:
                 self._stream(chunk)
-            case "assistant/message", {"content": content}:
+            case EventType.ASSISTANT_MESSAGE, {"content": content}:
                 if not self._end_reply():
                     self._out.write(markdown(_text_of(content), width))
-            case "turn/start", _:
+            case EventType.TURN_START, _:
                 self._awaits_task, self._last_failure = True, ""
-            case "user/message", {"content": content} if self._awaits_task or event.data.get("steers"):
+            case EventType.USER_MESSAGE, {"content": content} if self._awaits_task or event.data.get("steers"):
                 self._awaits_task = False
                 self._out.write(blocks.message(_text_of(content), width))
-            case "user/message", {"content": content} if "undo" not in event.data:
+            case EventType.USER_MESSAGE, {"content": content} if "undo" not in event.data:
                 self._out.write(remark(one_line(_text_of(content)), width))
-            case "user/display", _:
+            case EventType.USER_DISPLAY, _:
                 self._out.write(blocks.display(Display.from_json(event.data), width))
-            case "request/retry", {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
+            case EventType.REQUEST_RETRY, {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
                 void = "The reply above broke off, and does not count. " if self._end_reply() else ""
                 text = f"{void}Retry {attempt} of {retries} in {wait:g} s. {one_line(_worded(error), 300)}"
                 self._out.write(remark(text, width, NOTICE, "↻ "))
-            case "history/replace", {"reason": "compaction"}:
+            case EventType.HISTORY_REPLACE, {"reason": "compaction"}:
                 self._out.write(remark("A summary now stands for the earlier messages.", width))
-            case "turn/end", {"outcome": outcome}:
+            case EventType.TURN_END, {"outcome": outcome}:
                 self._end_turn(outcome, event.data.get("error"))
             case _:
                 self.calls.on_event(event)
@@ -62,11 +63,11 @@ class Feed:
         last = deque[Event](maxlen=MOST_REPLAYED_EVENTS)
         turns = 0
         async for event in events:
-            if event.type == "turn/start":
+            if event.type == EventType.TURN_START:
                 turns += 1
-            if not event.type.startswith(("assistant/chunk", "request/", "subagent/event")):
+            if not event.type.startswith((EventType.ASSISTANT_CHUNK, "request/", EventType.SUBAGENT_EVENT)):
                 last.append(event)
-        starts = [index for index, event in enumerate(last) if event.type == "turn/start"][-REPLAYED_TURNS:]
+        starts = [index for index, event in enumerate(last) if event.type == EventType.TURN_START][-REPLAYED_TURNS:]
         if turns > len(starts):
             self._out.write(remark('… "seamline sessions show" has what came before.', self._out.width))
         for event in list(last)[starts[0] if starts else 0 :]:

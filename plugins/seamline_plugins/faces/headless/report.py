@@ -8,6 +8,7 @@ import time
 from contextlib import AbstractContextManager
 from typing import TextIO
 
+from seamline._util.events import EventType
 from seamline.llm import ToolCall, Usage
 from seamline.sessions import Event, Session
 from seamline.text import one_line
@@ -67,18 +68,18 @@ class Progress(AbstractContextManager["Progress"]):
         data = event.data
         if not self.session_id:  # What a fork copies is no news.
             return
-        if event.type == "assistant/chunk":
+        if event.type == EventType.ASSISTANT_CHUNK:
             if self.live:
                 self._draw(data["chunk"].get("text") or data["chunk"].get("arguments") or "")
             return
         self._erase()
-        if event.type == "assistant/message" and data["finish"] == "tool-calls":
+        if event.type == EventType.ASSISTANT_MESSAGE and data["finish"] == "tool-calls":
             self._say("".join(block["text"] for block in data["content"] if block["type"] == "text"))
-        elif event.type == "tool/call":
+        elif event.type == EventType.TOOL_CALL:
             self._say(f"→ {data['name']} {ToolCall(data['id'], data['name'], data['arguments']).gist}")
-        elif event.type == "tool/result" and data["is_error"]:
+        elif event.type == EventType.TOOL_RESULT and data["is_error"]:
             self._say(f"✗ {_both_ends(''.join(block.get('text', '') for block in data['content']))}")
-        elif event.type == "request/retry":
+        elif event.type == EventType.REQUEST_RETRY:
             self._say(
                 f"↻ retry {data['attempt']} of {data['retries']} in {data['wait']:g} s. " + _failure(data["error"])
             )
@@ -87,9 +88,9 @@ class Progress(AbstractContextManager["Progress"]):
 
             if line := progress_line(event):
                 sys.stderr.write(line + "\n")
-        elif event.type == "turn/model":
+        elif event.type == EventType.TURN_MODEL:
             self._say(f"Using {data['model']}.")
-        elif event.type == "turn/end":
+        elif event.type == EventType.TURN_END:
             usage, total = Usage.from_figures(data["usage"]), Usage.from_figures(data["session_usage"])
             if usage.total or data["outcome"] == "completed":
                 self._say(f"session {self.session_id}{_spent(usage, total)}")

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from seamline._util import Json
+from seamline._util.events import EventType
 from seamline.llm import Text, ToolResult
 from seamline.sessions import Denied, Permit, Session
 from seamline.text import one_line, to_json
@@ -73,13 +74,14 @@ class Calls:
     async def _run(self, running: _Running, next: Next) -> tuple[ToolResult, bool]:
         """The result, and whether it is a refusal."""
         history = running.call.session.history
-        earlier, token = len(history.recall("tool/denied")), self.running.set(running)
+        earlier, token = len(history.recall(EventType.TOOL_DENIED)), self.running.set(running)
         try:
             result = await next(running.call)
         finally:
             running.is_over = True
             self.running.reset(token)
-        return result, any(denied["id"] == running.call.id for denied in history.recall("tool/denied")[earlier:])
+        denials = history.recall(EventType.TOOL_DENIED)[earlier:]
+        return result, any(denied["id"] == running.call.id for denied in denials)
 
     async def _request(self, running: _Running, permit: Permit) -> bool:
         """Whether PermissionRequest hooks approve. They run only where a person would be asked."""

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from seamline import SeamlineError
+from seamline._util.events import EventType
 from seamline.agent import Result, Step, Turn
 from seamline.llm import Message, Reply, Text
 from seamline.sessions import Session
@@ -117,7 +118,7 @@ class Turns:
 
 def _tell(session: Session, text: str) -> None:
     if text:
-        session.append("user/message", {"content": [Text(note(text)).as_json()]})
+        session.append(EventType.USER_MESSAGE, {"content": [Text(note(text)).as_json()]})
 
 
 def _withdraw(session: Session, prompt: Message) -> None:
@@ -127,4 +128,4 @@ def _withdraw(session: Session, prompt: Message) -> None:
     if (seq := next(places, None)) is None:  # Another row of hooks, or a worker, has withdrawn it already.
         return
     messages = [Message("user", (Text(WITHDRAWN),)).as_json()]
-    session.append("history/replace", {"start": seq, "end": seq, "reason": "hook", "messages": messages})
+    session.append(EventType.HISTORY_REPLACE, {"start": seq, "end": seq, "reason": "hook", "messages": messages})

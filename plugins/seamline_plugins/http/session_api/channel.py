@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from seamline import Context, SeamlineError
+from seamline._util.events import EventType
 from seamline.dialogue import Dialogue
 from seamline.llm import Thinking
 from seamline.sessions import Event, History, Session
@@ -20,7 +21,12 @@ PING_SECONDS = 15
 
 Choices = dict[str, tuple[str | None, Thinking | None]]  # By session. They outlast its closing.
 
-_CHANGING_THE_STATUS = ("assistant/message", "history/replace", "usage/extra", "tool/result")
+_CHANGING_THE_STATUS = (
+    EventType.ASSISTANT_MESSAGE,
+    EventType.HISTORY_REPLACE,
+    EventType.USAGE_EXTRA,
+    EventType.TOOL_RESULT,
+)
 
 
 class Channel:

@@ -9,6 +9,7 @@ from starlette.responses import Response, StreamingResponse
 
 from seamline import Context, SeamlineError
 from seamline._util import Json
+from seamline._util.events import EventType
 from seamline.dialogue import Dialogue, usable_models
 from seamline.http import HttpError, json_response, read_body
 from seamline.sessions import Event, History
@@ -126,7 +127,7 @@ def _add_reading_routes(ctx: Context, hub: Hub) -> None:
         seq, history = _whole(request.path_params["seq"], "seq", 0), History()
         async with aclosing(ctx.sessions.read(await flushed(request), history)) as log:
             async for event in log:
-                if event.seq == seq and event.type == "request/sent":
+                if event.seq == seq and event.type == EventType.REQUEST_SENT:
                     return _rebuilt(event, history)
         raise HttpError(404, "USAGE", f"event {seq} is no request. Give the seq of a request/sent event.")
 

@@ -6,12 +6,14 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
+from seamline._util.events import EventType
 from seamline.sessions import Event
 from seamline.subagents import progress_line
 
-_OPENING_A_PART = ("user/message", "request/sent")  # No call is open at these, unless a tool asks a model.
-_ENDING_A_REPLY = ("assistant/message", "request/retry", "turn/end")
-_LEFT_OUT = ("request/header", "request/reply")
+# No call is open at these events, unless a tool asks a model.
+_OPENING_A_PART = (EventType.USER_MESSAGE, EventType.REQUEST_SENT)
+_ENDING_A_REPLY = (EventType.ASSISTANT_MESSAGE, EventType.REQUEST_RETRY, EventType.TURN_END)
+_LEFT_OUT = (EventType.REQUEST_HEADER, EventType.REQUEST_REPLY)
 
 
 async def page_of(log: AsyncGenerator[Event, None], before: int | None, limit: int) -> dict[str, Any]:
@@ -24,11 +26,11 @@ async def page_of(log: AsyncGenerator[Event, None], before: int | None, limit: i
         async for event in log:
             if before is not None and event.seq >= before:
                 break
-            if event.type == "assistant/chunk":
+            if event.type == EventType.ASSISTANT_CHUNK:
                 unfinished.append(event)
                 continue
             if event.type in _ENDING_A_REPLY:
-                parts[-1] += [_joined(unfinished)] if unfinished and event.type == "turn/end" else []
+                parts[-1] += [_joined(unfinished)] if unfinished and event.type == EventType.TURN_END else []
                 parts[-1] += filter(_is_shown, meanwhile)
                 unfinished, meanwhile = [], []
             if unfinished:
@@ -44,7 +46,7 @@ async def page_of(log: AsyncGenerator[Event, None], before: int | None, limit: i
 
 
 def _is_shown(event: Event) -> bool:
-    return progress_line(event) is not None if event.type == "subagent/event" else event.type not in _LEFT_OUT
+    return progress_line(event) is not None if event.type == EventType.SUBAGENT_EVENT else event.type not in _LEFT_OUT
 
 
 def _joined(chunks: list[Event]) -> Event:

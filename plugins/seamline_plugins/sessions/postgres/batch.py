@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from seamline._util.events import EventType
 from seamline.sessions import Event
 from seamline.text import well_formed
 
@@ -20,20 +21,20 @@ class Batch:
     def add(self, event: Event, line: bytes) -> None:
         self.lines += line
         self.last = event.seq
-        if event.type != "assistant/chunk":
+        if event.type != EventType.ASSISTANT_CHUNK:
             self._summarise(event)
 
     def _summarise(self, event: Event) -> None:
         if type(event.time) is int and 0 <= event.time < 1 << 63:  # A copied log may have anything there.
             self.updated = event.time
         match event.type, event.data:
-            case "session/start", {"cwd": str(cwd), "parent": str(parent)}:
+            case EventType.SESSION_START, {"cwd": str(cwd), "parent": str(parent)}:
                 self.cwd, self.parent = _storable(cwd), _storable(parent)
-            case "session/start" | "session/move", {"cwd": str(cwd)}:
+            case EventType.SESSION_START | EventType.SESSION_MOVE, {"cwd": str(cwd)}:
                 self.cwd = _storable(cwd)
-            case "user/message", {"content": [{"text": str(text)}, *_]}:
+            case EventType.USER_MESSAGE, {"content": [{"text": str(text)}, *_]}:
                 self.first_message = self.first_message or _storable(text[:1000])
-            case "user/message", _:
+            case EventType.USER_MESSAGE, _:
                 self.first_message = self.first_message or "[no text]"
 
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from seamline import Context, SeamlineError
+from seamline._util.events import EventType
 from seamline.llm import Message, Text, ToolResult
 from seamline.sessions import Session
 from seamline.subagents import AgentInfo, Job, Option, Started
@@ -73,9 +74,10 @@ def _inherit(child: Session, parent: Session) -> None:
     for message in (*history.messages, *answers):
         at = child.history.seq
         places.append(at)
-        child.append("history/replace", {"start": at, "end": at, "reason": "fork", "messages": [message.as_json()]})
-    for seen in history.recall("file/shown"):
-        child.append("file/shown", seen)
+        fork = {"start": at, "end": at, "reason": "fork", "messages": [message.as_json()]}
+        child.append(EventType.HISTORY_REPLACE, fork)
+    for seen in history.recall(EventType.FILE_SHOWN):
+        child.append(EventType.FILE_SHOWN, seen)
     moved = dict(zip(history.seqs, places, strict=False))
-    for load in history.recall("skill/loaded"):
-        child.append("skill/loaded", load | {"seq": moved.get(load["seq"], 0)})
+    for load in history.recall(EventType.SKILL_LOADED):
+        child.append(EventType.SKILL_LOADED, load | {"seq": moved.get(load["seq"], 0)})

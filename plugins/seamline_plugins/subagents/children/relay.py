@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+from seamline._util.events import EventType
 from seamline.llm import ReasoningDelta, TextDelta, ToolCall, Usage
 from seamline.sessions import Event
 from seamline.subagents import Job, Started, ToolOutput, ToolUse
@@ -17,29 +18,30 @@ class Relay:
         job, data = self.job, event.data
         job.touch()
         match event.type, data:
-            case "assistant/chunk", {"chunk": {"type": "text-delta", "text": text}}:
+            case EventType.ASSISTANT_CHUNK, {"chunk": {"type": "text-delta", "text": text}}:
                 job.emit(TextDelta(text))
-            case "assistant/chunk", {"chunk": {"type": "reasoning-delta", "text": text}}:
+            case EventType.ASSISTANT_CHUNK, {"chunk": {"type": "reasoning-delta", "text": text}}:
                 job.emit(ReasoningDelta(text))
-            case "turn/start" | "turn/model", {"model": model}:
+            case EventType.TURN_START | EventType.TURN_MODEL, {"model": model}:
                 job.emit(Started(model=model))
-            case "tool/call", {"id": id, "name": name, "arguments": arguments}:
+            case EventType.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
                 self.running[id] = ToolUse(id, name, ToolCall(id, name, arguments).input or {})
                 job.emit(self.running[id])
-            case "tool/denied", {"id": id} if id in self.running:
+            case EventType.TOOL_DENIED, {"id": id} if id in self.running:
                 job.note_refusal(self.running[id].gist)
-            case "tool/result", {"id": id, "content": content, "is_error": is_error}:
+            case EventType.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error}:
                 self.running.pop(id, None)
                 job.emit(ToolOutput(id, "".join(block.get("text", "") for block in content), is_error))
-            case "user/ask", _:
+            case EventType.USER_ASK, _:
                 self.questions[event.seq] = ExitStack()
                 self.questions[event.seq].enter_context(job.waiting())
-            case "user/answer", {"ask": seq}:
+            case EventType.USER_ANSWER, {"ask": seq}:
                 self.questions.pop(seq).close()
-            case "subagent/event", {"event": {"type": "started" | "tool-use" | "tool-output"}}:
+            case EventType.SUBAGENT_EVENT, {"event": {"type": "started" | "tool-use" | "tool-output"}}:
                 job.session.append(event.type, data | {"agent": f"{job.agent}/{data['agent']}"})
-            case "subagent/end", {"refused": refused}:
+            case EventType.SUBAGENT_END, {"refused": refused}:
                 for deed in refused:
                     job.note_refusal(deed)
-        if event.type in ("assistant/message", "tool/result", "usage/extra") and "usage" in data:
+        may_cost = event.type in (EventType.ASSISTANT_MESSAGE, EventType.TOOL_RESULT, EventType.USAGE_EXTRA)
+        if may_cost and "usage" in data:
             job.emit(Usage.from_figures(data["usage"]))

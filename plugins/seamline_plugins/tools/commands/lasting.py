@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from seamline import Context
+from seamline._util.events import EventType
 from seamline.sessions import Session
 from seamline.shell import UNATTENDED
 from seamline.subprocess import Launch
@@ -60,12 +61,12 @@ class Lasting:
 
     async def _start(self) -> str:
         """Gives a note if the model may count on a shell that is gone."""
-        had_one = any(each["row"] == self.ctx.id for each in self.session.history.recall("shell/opened"))
+        had_one = any(each["row"] == self.ctx.id for each in self.session.history.recall(EventType.SHELL_OPENED))
         is_news, self.has_told = had_one and not self.has_told, False
         last_words, self.marks = self.marks.output, Marks(self.token)
         launch = Launch(env=UNATTENDED, terminal=(200, 50))
         self.terminal = await self.ctx.terminals.open(self.session, self.dialect.argv, launch, self.marks.feed)
-        self.session.append("shell/opened", {"row": self.ctx.id})
+        self.session.append(EventType.SHELL_OPENED, {"row": self.ctx.id})
         await self._type(self.dialect.setup(self.token), START_SECONDS)
         if self.marks.status is None:
             raise ToolError(f"The shell did not start. Its screen shows:\n{await self.terminal.screen()}")

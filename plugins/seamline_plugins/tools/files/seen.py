@@ -3,13 +3,14 @@
 import hashlib
 from typing import NamedTuple
 
+from seamline._util.events import EventType
 from seamline.fs import FileInfo, Fs, Place
 from seamline.llm import ToolResult
 from seamline.sessions import Session
 from seamline.tools import ToolError, Tools
 from seamline_plugins.tools.files.encodings import line_ending
 
-EVENT = "file/shown"
+EVENT = EventType.FILE_SHOWN
 _NEVER_READ = "it exists, and you have not read it. Read it first, and then write it."
 _TOO_SOON = "you wrote this before you saw what it holds. Write it again, and keep what should stay."
 

@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+from seamline._util.events import EventType
 from seamline.agent import Step
 from seamline.llm import Llm, Reply, Request, ToolCall, ToolResult
 from seamline.sessions import Session
 
-LOADED = "skill/loaded"
+LOADED = EventType.SKILL_LOADED
 
 
 class Keeping:

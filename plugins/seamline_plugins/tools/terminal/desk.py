@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import re
 
+from seamline._util.events import EventType
 from seamline.sessions import Session
 from seamline.subprocess import Launch
 from seamline.terminals import Terminal, Terminals, pending_lines
@@ -21,7 +22,8 @@ class Desk:
         self.terminals, self.session = terminals, session
         self.opened: dict[int, Terminal] = {}
         self.pending = pending_lines(session, tool)
-        self.ids = itertools.count(len(session.history.recall("terminal/opened")) + 1)  # None is reused after a resume.
+        earlier = len(session.history.recall(EventType.TERMINAL_OPENED))
+        self.ids = itertools.count(earlier + 1)  # None is reused after a resume.
 
     async def open(self, command: str) -> int:
         if sum(terminal.status is None for terminal in self.opened.values()) >= MAX_TERMINALS:
@@ -31,7 +33,7 @@ class Desk:
         terminal = await self.terminals.open(self.session, argv, _LAUNCH)
         id = next(self.ids)
         self.opened[id] = terminal
-        self.session.append("terminal/opened", {"id": id})
+        self.session.append(EventType.TERMINAL_OPENED, {"id": id})
         return id
 
     def chosen(self, id: int | None) -> int:

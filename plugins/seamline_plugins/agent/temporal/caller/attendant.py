@@ -7,6 +7,7 @@ from typing import Any
 
 from seamline import Context
 from seamline._util import logger
+from seamline._util.events import EventType
 from seamline.agent import Validator
 from seamline.dialogue import Dialogue
 from seamline.sessions import Event, Loan, Session
@@ -37,9 +38,9 @@ class Attendant:
             await asyncio.gather(*self._replying.values(), return_exceptions=True)
 
     def hear(self, event: Event) -> None:
-        if event.type == "user/ask":
+        if event.type == EventType.USER_ASK:
             self._reply(event, self._ask(event))
-        elif event.type == "user/display":
+        elif event.type == EventType.USER_DISPLAY:
             self._reply(event, self._show(event))
         elif event.type == PROBE:
             self._reply(event, asyncio.to_thread(os.path.lexists, os.path.join(self._session.cwd, event.data["name"])))

@@ -5,6 +5,7 @@ from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline._util import logger
+from seamline._util.events import EventType
 from seamline.agent import Turn
 from seamline.sessions import BorrowedLog, Session
 from seamline.slash import Prompt, Typed
@@ -114,4 +115,4 @@ def _drop_any_answer(session: Session) -> None:
     history = session.history
     if history.steps and history.messages[-1].role == "assistant":
         at = history.seqs[-1]
-        session.append("history/replace", {"start": at, "end": at, "reason": "move", "messages": []})
+        session.append(EventType.HISTORY_REPLACE, {"start": at, "end": at, "reason": "move", "messages": []})
