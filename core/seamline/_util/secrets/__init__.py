@@ -1,4 +1,4 @@
-"""All masking of secrets. `recognizing` tells which values are secrets, and `matching` finds them in text."""
+"""All masking of secrets. `detection` tells which values are secrets, and `matching` finds them in text."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from weakref import WeakSet
 
 from seamline._util import variables
 from seamline._util.home import seamline_home
-from seamline._util.secrets import recognizing
+from seamline._util.secrets import detection
+from seamline._util.secrets.detection import MIN_LENGTH, Secret, is_distinctive
 from seamline._util.secrets.matching import Matcher
-from seamline._util.secrets.recognizing import SHORTEST, Secret, is_distinctive
 
 Value = TypeVar("Value")
 
 MASK = "<masked>"
 SESSION_MASK = "<masked credential>"
 ARGUMENT_SETTINGS = ("args", "extra_args", "command")
-MOST_FOUND = 500  # Of secrets that turn up during a run. The oldest make way.
+MAX_FOUND = 500  # Of secrets that turn up during a run. The oldest make way.
 _HARMLESS = r"(?i)(bearer|basic|token)?\W?"
 _MASKED = rf"\A{MASK}(\Z|\$)|[}}=]{MASK}|:{MASK}@|/{MASK}|:-{MASK}\}}"
 
@@ -44,7 +44,7 @@ class Secrets:
         self._variables: set[str] = set()  # Commands get neither these variables,
         self._values: set[str] = set()  # nor any other that has one of these values.
         self._finds_private_keys = named is None
-        self._fixed = {Secret(value, name) for name, value in (named or {}).items() if len(value) >= SHORTEST}
+        self._fixed = {Secret(value, name) for name, value in (named or {}).items() if len(value) >= MIN_LENGTH}
         self._found: dict[Secret, None] = {}
         self._revealed: set[str] = set()
         self._sources: object = None  # What the environment and auth.json were when they were last read.
@@ -68,11 +68,11 @@ class Secrets:
 
     def add_text(self, text: str, *, is_private: bool = False) -> None:
         """Mask the secrets in `NAME=value` lines and in URLs. In a file that `is_private`, more values count."""
-        self._add_found(recognizing.in_private_file(text) if is_private else recognizing.in_any_text(text))
+        self._add_found(detection.find_in_private_file(text) if is_private else detection.find_in_public_text(text))
 
     def reveal(self, text: str) -> None:
         """Undo `add_text` for good, for a file that the user lets a session read. The run's stay masked."""
-        self._revealed |= {secret.value for secret in recognizing.in_private_file(text)}
+        self._revealed |= {secret.value for secret in detection.find_in_private_file(text)}
         self._revealed |= {secret.value for secret in self._found if secret.value in text}
         self._version += 1
 
@@ -94,11 +94,11 @@ class Secrets:
         return only
 
     def _add_found(self, secrets: Iterable[Secret]) -> None:
-        given = dict.fromkeys(islice(secrets, MOST_FOUND))
+        given = dict.fromkeys(islice(secrets, MAX_FOUND))
         if not given.keys() <= self._found.keys():
             self._version += 1
         if given:
-            self._found = dict.fromkeys([*(each for each in self._found if each not in given), *given][-MOST_FOUND:])
+            self._found = dict.fromkeys([*(each for each in self._found if each not in given), *given][-MAX_FOUND:])
 
     def _withhold(self, value: str) -> None:
         self._values.add(value)
@@ -110,7 +110,7 @@ class Secrets:
         if isinstance(value, str):
             found = [value] if is_secret_setting(path, value) else []
             if not found and (" " not in value or _is_pairs(value) or path[-1] in ARGUMENT_SETTINGS):  # Not a prompt.
-                found = [*(secret for _, secret in recognizing.in_urls(value)), *recognizing.in_text(value)]
+                found = [*(secret for _, secret in detection.find_in_urls(value)), *detection.find_in_text(value)]
             if secrets := list(filter(is_distinctive, found)):
                 self._values.add(value)
                 for secret in secrets:
@@ -120,7 +120,7 @@ class Secrets:
                 self._add_setting(item, (*path, key))
         elif isinstance(value, list):
             arguments = (
-                recognizing.in_arguments(list(map(str, value))) if path and path[-1] in ARGUMENT_SETTINGS else ()
+                detection.find_in_arguments(list(map(str, value))) if path and path[-1] in ARGUMENT_SETTINGS else ()
             )
             for _, secret in arguments:
                 if is_distinctive(secret):
@@ -148,7 +148,7 @@ class Secrets:
         return {
             name: value
             for name, value in os.environ.items()
-            if name not in self._variables and not (len(value) >= SHORTEST and value in values)
+            if name not in self._variables and not (len(value) >= MIN_LENGTH and value in values)
         }
 
     def _matcher(self) -> Matcher:
@@ -179,8 +179,8 @@ def is_secret_setting(path: Sequence[str | int], value: str) -> bool:
     *_, holder, name = "", "", *(key for key in path if isinstance(key, str))
     if isinstance(path[-1], str) and holder in ("api_keys", "secrets", "passwords"):
         return True
-    is_of_secrets = holder in ("env", "headers") or recognizing.secrecy(holder) not in ("unknown", "harmless")
-    return recognizing.is_secret(name, value, by_look=is_of_secrets)
+    is_of_secrets = holder in ("env", "headers") or detection.classify_name(holder) not in ("unknown", "harmless")
+    return detection.is_secret(name, value, by_look=is_of_secrets)
 
 
 def mask_setting(text: str) -> str:
@@ -191,9 +191,9 @@ def mask_setting(text: str) -> str:
 
 
 def mask_in_url(text: str) -> str:
-    for before, value in reversed([*recognizing.in_url_paths(text)]):
+    for before, value in reversed([*detection.find_in_url_paths(text)]):
         text = text.replace(before + value, before + MASK)
-    for before, value in sorted(recognizing.in_urls(text), key=lambda found: -len(found[1])):
+    for before, value in sorted(detection.find_in_urls(text), key=lambda found: -len(found[1])):
         text = text.replace(before + value, before + MASK)
     return text
 
@@ -234,7 +234,7 @@ def _masked(value: object, matcher: Matcher, mark: str, by_name: bool) -> object
     return value
 
 
-@lru_cache(MOST_FOUND)
+@lru_cache(MAX_FOUND)
 def _secrets_of(value: str) -> Sequence[Secret]:
     """A URL, a header or a list of pairs holds secrets, and the rest of it may stand anywhere."""
     value = re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip())
@@ -242,8 +242,8 @@ def _secrets_of(value: str) -> Sequence[Secret]:
         return ()
     if not ("://" in value or "\n" in value or _is_pairs(value)):
         return [Secret(value)]
-    random = filter(recognizing.looks_random, re.findall(r"[\w+.~-]+", value))
-    parts = filter(is_distinctive, [*recognizing.in_text(value), *random])
+    random = filter(detection.looks_random, re.findall(r"[\w+.~-]+", value))
+    parts = filter(is_distinctive, [*detection.find_in_text(value), *random])
     return [Secret(value, is_whole=True), *_in_urls(value), *map(Secret, parts)]
 
 
@@ -253,16 +253,16 @@ def _is_pairs(value: str) -> bool:
 
 
 def _in_urls(text: str) -> Iterator[Secret]:
-    return (secret for found in recognizing.in_urls(text) for secret in recognizing.placed(*found))
+    return (secret for found in detection.find_in_urls(text) for secret in detection.make_secret(*found))
 
 
 def _in_environment(environment: Mapping[str, str], hidden: set[str]) -> Iterator[Secret]:
     for name, value in environment.items():
         if name in hidden:
             yield from _secrets_of(value)
-        elif not recognizing.is_secret(name, value):
+        elif not detection.is_secret(name, value):
             yield from _in_urls(value)
-        elif is_distinctive(value) and recognizing.is_plain_words(value):
+        elif is_distinctive(value) and detection.is_plain_words(value):
             yield Secret(value, after=f"{name}=")
         else:
             yield from _secrets_of(value)

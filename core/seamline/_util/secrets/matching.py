@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-from seamline._util.secrets.recognizing import LONG, Secret, is_phrase, is_plain_words
+from seamline._util.secrets.detection import LONG, Secret, is_phrase, is_plain_words
 
 PIECE = 12  # So many characters of a secret are found anywhere.
 PIECE_AT_A_CUT = 6  # And so many of its start or its end, where the text or a line is cut.

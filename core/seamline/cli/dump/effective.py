@@ -17,7 +17,7 @@ from seamline._kernel.profile.yaml_nodes import Node
 from seamline._kernel.tree import Tree, route_settings
 from seamline._util import secrets, variables
 from seamline._util.errors import SeamlineError
-from seamline._util.secrets import recognizing
+from seamline._util.secrets import detection
 
 Keys = tuple[str | int, ...]
 DEFAULT = "default"
@@ -82,7 +82,7 @@ def _setting(node: Node, shape: ExpectedType, tree: Tree, masked: bool = False, 
     value: Any = None
     if isinstance(node.value, list):
         words = [str(item.value) for item in node.value] if path[-1] in secrets.ARGUMENT_SETTINGS else []
-        secret = dict(recognizing.in_arguments(words))
+        secret = dict(detection.find_in_arguments(words))
         value = [
             _setting(item, shape.at(at), tree, masked or at in secret, (*path, at)).value
             for at, item in enumerate(node.value)
@@ -107,8 +107,8 @@ def _holds_secret(node: Node, shape: ExpectedType, tree: Tree, path: Keys) -> bo
     """Apart from a URL's, which is masked where it stands."""
     text = secrets.mask_in_url(str(node.value))
     if shape.is_path or not isinstance(shape.read(text), str):
-        return bool(re.fullmatch(r"\d{4,}", text)) and recognizing.secrecy(str(path[-1])) == "secret"  # A PIN.
-    inner = (each for each in recognizing.in_text(text) if secrets.MASK not in each)
+        return bool(re.fullmatch(r"\d{4,}", text)) and detection.classify_name(str(path[-1])) == "secret"  # A PIN.
+    inner = (each for each in detection.find_in_text(text) if secrets.MASK not in each)
     return secrets.is_secret_setting(path, text) or any(inner) or tree.secrets.masked(text) != text
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-SHORTEST = 8  # A shorter value could stand in innocent text by chance.
-SHORTEST_PHRASE = 12  # The same, for a value that is made of plain words.
+MIN_LENGTH = 8  # A shorter value could stand in innocent text by chance.
+MIN_PHRASE_LENGTH = 12  # The same, for a value that is made of plain words.
 LONG = 20
 
 _IN_URL = r"""(?xi) (?P<before> ://[^/\s:@\[]*: | https?://(?=[^/\s:@]+@) ) (?!\$\{)
@@ -71,10 +71,10 @@ def is_placeholder(value: str) -> bool:
 
 def is_distinctive(value: str) -> bool:
     """Whether it can be masked wherever it stands, with no harm to innocent text."""
-    if len(value) < SHORTEST or is_placeholder(value) or _is_path(value):
+    if len(value) < MIN_LENGTH or is_placeholder(value) or _is_path(value):
         return False
     has_both = re.search(r"\d", value) and re.search("[A-Za-z]", value)
-    return len(value) >= SHORTEST_PHRASE or bool(has_both) or not is_phrase(value)
+    return len(value) >= MIN_PHRASE_LENGTH or bool(has_both) or not is_phrase(value)
 
 
 def looks_random(value: str) -> bool:
@@ -84,7 +84,7 @@ def looks_random(value: str) -> bool:
 
 
 @lru_cache(1024)
-def secrecy(name: str) -> Literal["secret", "likely", "possible", "unknown", "harmless"]:
+def classify_name(name: str) -> Literal["secret", "likely", "possible", "unknown", "harmless"]:
     """What the name of a setting, a variable or a flag says of its value."""
     words = re.findall("[a-z]+", (name if name.islower() else re.sub("(?<=[a-z])(?=[A-Z])", "_", name)).lower())
     *_, before, last = "", "", *words
@@ -99,7 +99,7 @@ def secrecy(name: str) -> Literal["secret", "likely", "possible", "unknown", "ha
 
 def is_secret(name: str, value: str, *, by_look: bool = False) -> bool:
     """With `by_look`, a value that looks random needs no telling name. That suits `env`, `headers` and `.env`."""
-    match secrecy(name):
+    match classify_name(name):
         case "secret":
             return bool(value)
         case "likely":
@@ -111,16 +111,18 @@ def is_secret(name: str, value: str, *, by_look: bool = False) -> bool:
     return False
 
 
-def in_urls(text: str) -> Iterator[tuple[str, str]]:
+def find_in_urls(text: str) -> Iterator[tuple[str, str]]:
     """Each password or key in a URL, after the text that leads up to it."""
     for found in re.finditer(_IN_URL, text) if "://" in text and ("@" in text or "=" in text) else ():
         name, value = found["name"], (found["password"] or found["value"]).rstrip("\"'`,;)")
         is_signature = name and re.search(r"(?i)(\b|_)sig(nature)?$", name)
-        if value and (not name or is_signature or secrecy(name) in ("secret", "likely") or is_secret(name, value)):
+        if value and (
+            not name or is_signature or classify_name(name) in ("secret", "likely") or is_secret(name, value)
+        ):
             yield found["before"] or found["parameter"], value
 
 
-def in_url_paths(text: str) -> Iterator[tuple[str, str]]:
+def find_in_url_paths(text: str) -> Iterator[tuple[str, str]]:
     """Each random part of a path, after its URL so far. It may be a key, as in a webhook, or a mere id."""
     for url in re.findall(r"\b(?:http|ws)s?://[^\s\"'?#]{1,2000}", text) if "://" in text else ():
         parts = url.split("/")
@@ -129,7 +131,7 @@ def in_url_paths(text: str) -> Iterator[tuple[str, str]]:
                 yield "/".join(parts[:at]) + "/", part
 
 
-def in_text(text: str, *, is_argument: bool = False) -> Iterator[str]:
+def find_in_text(text: str, *, is_argument: bool = False) -> Iterator[str]:
     """The secrets in `password=X`, `--token X`, `"apiKey": "X"` and the like, and keys with a vendor's prefix."""
     if _is_vendors_key(last := text.rpartition("=")[2]):
         yield last
@@ -142,7 +144,7 @@ def in_text(text: str, *, is_argument: bool = False) -> Iterator[str]:
                 yield from () if is_prose else [value]
 
 
-def in_arguments(words: Sequence[str]) -> Iterator[tuple[int, str]]:
+def find_in_arguments(words: Sequence[str]) -> Iterator[tuple[int, str]]:
     """The secrets on a command line, each with the position of its word."""
     for at, (before, word) in enumerate(zip(["", *words], words, strict=False)):
         is_value = before.startswith("-") and "=" not in before and not word.startswith("-")
@@ -150,42 +152,42 @@ def in_arguments(words: Sequence[str]) -> Iterator[tuple[int, str]]:
             yield at, word
         elif before in ("-u", "--user") and re.fullmatch(r"[^:]+:.*\D.*", word) and "$" not in word:
             yield at, word.partition(":")[2]
-        yield from ((at, value) for value in in_text(word, is_argument=True))
+        yield from ((at, value) for value in find_in_text(word, is_argument=True))
 
 
-def in_private_file(text: str) -> Iterator[Secret]:
+def find_in_private_file(text: str) -> Iterator[Secret]:
     """In the forms of .env, .npmrc, JSON, .netrc and .pgpass, and a key that is alone on its line."""
     for name, sign, value in _assignments(text):
         if is_secret(name, value) or _is_vendors_key(value):
-            yield from placed(name + sign, value)
+            yield from make_secret(name + sign, value)
         elif is_secret(name, value, by_look=True):  # It may as well be a public id.
             yield Secret(value, after=name + sign)
     found = [
-        *in_urls(text),
+        *find_in_urls(text),
         *re.findall(r"(:_(?:authToken|auth|password)=)([^\s$]+)", text),
         *re.findall(r"(?m)^[-+]?[ \t]*(?:(?:machine|default|login) .*?)?(\bpassword[ \t]+)([^\s=]\S*)", text),
         *re.findall(r"(?m)^([^:\s]+:(?:\d+|\*):[^:\s]+:[^:\s]+:)(\S+)$", text),
     ]
     for before, value in found:
-        yield from placed(before, value)
-    yield from (Secret(value, after=before) for before, value in in_url_paths(text))
+        yield from make_secret(before, value)
+    yield from (Secret(value, after=before) for before, value in find_in_url_paths(text))
     alone = filter(looks_random, re.findall(r"(?m)^[-+]?([^\s=]+=*)$", text))
-    for value in (*in_text(text), *alone):
-        yield from placed("", value)
+    for value in (*find_in_text(text), *alone):
+        yield from make_secret("", value)
 
 
-def in_any_text(text: str) -> Iterator[Secret]:
+def find_in_public_text(text: str) -> Iterator[Secret]:
     """Source code is full of telling names, so only values that look random count."""
     for name, _, value in _assignments(text):
         if looks_random(value) and is_secret(name, value):
             yield Secret(value)
-    for before, value in in_urls(text):
+    for before, value in find_in_urls(text):
         is_password = before.endswith(":") and re.fullmatch(r"(?=.*\d)[\w+/=.~!%-]+", value)
         if is_password or looks_random(value):
-            yield from placed("", value)
+            yield from make_secret("", value)
 
 
-def placed(before: str, value: str) -> Iterator[Secret]:
+def make_secret(before: str, value: str) -> Iterator[Secret]:
     """A value that could stand in innocent text is a secret only where it follows `before`."""
     if is_distinctive(value) and not is_plain_words(value):
         yield Secret(value, is_whole="://" in value)
