@@ -5,7 +5,7 @@ import os
 import signal
 from contextlib import suppress
 
-from seamline.llm import LlmError
+from seamline._util.errors import LlmError
 from seamline.text import one_line
 
 SECONDS = 60

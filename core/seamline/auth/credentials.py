@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
+from seamline._util.errors import LlmError
 from seamline._util.secrets import remember
 from seamline.auth import store
 from seamline.auth.command import output_of
 from seamline.auth.config import OAuth
-from seamline.llm import LlmError
 
 if TYPE_CHECKING:
     import httpx

@@ -12,9 +12,9 @@ from threading import Thread
 import httpx
 
 from seamline._util import Json
+from seamline._util.errors import LlmError
 from seamline.auth.config import OAuth
 from seamline.auth.tokens import Refused, ask, new_tokens
-from seamline.llm import LlmError
 
 PATIENCE_SECONDS = 600
 _TOO_LATE = "nobody finished the login in time. Try again."

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from seamline._util.errors import SeamlineError
+from seamline._util.errors import LlmError, SeamlineError
 from seamline._util.home import seamline_home
 from seamline._util.storage import write_privately
-from seamline.llm import LlmError
 from seamline.text import from_json
 
 LOCK_SECONDS = 90  # Longer than a refresh may take.

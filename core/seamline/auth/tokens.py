@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 import httpx
 
 from seamline._util import Json
+from seamline._util.errors import LlmError
 from seamline._util.secrets import remember
 from seamline._util.version import USER_AGENT
 from seamline.auth import store
 from seamline.auth.config import LOOPBACK, OAuth
-from seamline.llm import LlmError
 from seamline.text import from_json, one_line
 
 SECONDS = 20

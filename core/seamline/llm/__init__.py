@@ -1,9 +1,9 @@
 """The `llm` seam: a vendor-neutral request goes in, and a stream of chunks in one grammar comes out."""
 
+from seamline._util.errors import ErrorCode, LlmError
 from seamline.llm.capabilities import Capabilities
 from seamline.llm.catalog import RouteInfo
 from seamline.llm.chunks import BlockEnd, BlockStart, Chunk, Finish, ReasoningDelta, Reply, TextDelta, ToolCallDelta
-from seamline.llm.errors import ErrorCode, LlmError
 from seamline.llm.messages import Audio, Block, Image, Input, Message, Reasoning, Source, Text, ToolCall, ToolResult
 from seamline.llm.models import Cost, Model, ThinkingSetting
 from seamline.llm.request import Cache, Option, Request, Thinking, ToolSpec

@@ -38,11 +38,15 @@ class RouteInfo:
     problem: str | None = None  # What to do first, if more than a credential is missing.
 
 
+def find_obstacle(info: RouteInfo) -> str | None:
+    return info.problem or (info.credentials.obstacle() if info.credentials else None)
+
+
 class Catalog:
     def __init__(
         self, describe: Callable[[str], RouteInfo], added: Sequence[Added], overrides: Sequence[Added]
     ) -> None:
-        self._describe = describe
+        self.describe = describe
         self._added = added
         self._overrides = overrides
         self._listings: dict[str, Layer] = {}
@@ -54,7 +58,7 @@ class Catalog:
 
     def model(self, route: str, id: str) -> Model:
         if (route, id) not in self._models:
-            files = map(_shipped, filter(None, [self._describe(route).catalog, route]))
+            files = map(_shipped, filter(None, [self.describe(route).catalog, route]))
             shipped = [file[part] for file in files for part in ("retired", "models")]
             layers = (*shipped, *self._layers_over_shipped(route), *(_of_route(o, route) for o in self._overrides))
             entries = (Model.model_validate(entry) for layer in layers for entry in _matching(layer, id))
@@ -70,7 +74,7 @@ class Catalog:
     def _layers_over_shipped(self, route: str) -> list[Layer]:
         if route not in self._listings:
             self._listings[route] = _listing(route)
-        return [self._listings[route], self._describe(route).models, *(_of_route(each, route) for each in self._added)]
+        return [self._listings[route], self.describe(route).models, *(_of_route(each, route) for each in self._added)]
 
 
 def shipped_routes() -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
+from seamline._util.errors import LlmError
 from seamline.llm.chunks import (
     BlockEnd,
     BlockStart,
@@ -16,7 +17,6 @@ from seamline.llm.chunks import (
     TextDelta,
     ToolCallDelta,
 )
-from seamline.llm.errors import LlmError
 from seamline.llm.messages import Reasoning, Source, Text, ToolCall
 from seamline.llm.usage import Usage
 from seamline.text import well_formed

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, contextmanager
 from time import monotonic
 from typing import Any
 
-from seamline.llm.errors import LlmError
+from seamline._util.errors import LlmError
 
 
 class Waits:

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from seamline._util import Json
+from seamline._util.errors import LlmError
 from seamline.llm.chunks import Chunk
-from seamline.llm.errors import LlmError
 from seamline.llm.messages import Source
-from seamline.llm.request import Request
-
-if TYPE_CHECKING:
-    from seamline.sessions import Session
+from seamline.llm.request import Request, RequestSession
 
 
 class Record:
     """It stands beneath all middleware, which may change a request or a reply, or hide a failure."""
 
-    def __init__(self, session: Session, request: Request, source: Source, keeps_chunks: bool) -> None:
+    def __init__(self, session: RequestSession, request: Request, source: Source, keeps_chunks: bool) -> None:
         self.session = session
         self.request = request
         self.source = source

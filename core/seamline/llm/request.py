@@ -1,19 +1,21 @@
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import Any, Literal, Protocol, TypeVar, get_args
 
 from seamline._util import Json
+from seamline._util.secrets import Secrets
+from seamline.llm.idle import Waits
 from seamline.llm.messages import Message, Source, paired
-
-if TYPE_CHECKING:
-    from seamline.sessions import Session
+from seamline.llm.usage import Usage
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Option = Literal["temperature", "top_p", "max_tokens", "stop", "json_mode", "schema", "parallel_tools", "cache"]
 Cache = Literal["off", "short", "long"]
+Value = TypeVar("Value")
 _OPTIONS = (*get_args(Option), "thinking")
 _rough_characters = attrgetter("_rough_characters")
 
@@ -29,6 +31,47 @@ class ToolSpec:
     def rough_tokens(self) -> int:
         """What it adds to every request."""
         return Request(route="", model="", tools=[self]).rough_tokens()
+
+
+class RequestSession(Protocol):
+    """What adapters and middleware use of a `seamline.sessions.Session`, which this package cannot import.
+
+    The object is always a `Session`, so `typing.cast` it for a function that takes one.
+    """
+
+    id: str
+    agent: str | None
+    history: Any  # A `seamline.sessions.History`.
+    _waits: Waits
+
+    @property
+    def cwd(self) -> str: ...
+    @property
+    def parent(self) -> str | None: ...
+    @property
+    def root(self) -> RequestSession: ...
+    @property
+    def lead(self) -> RequestSession: ...
+    @property
+    def host(self) -> RequestSession: ...
+    @property
+    def ancestors(self) -> Sequence[RequestSession]: ...
+    @property
+    def idle_seconds(self) -> float: ...
+    @property
+    def secrets(self) -> Secrets: ...
+    def masked(self, text: str) -> str: ...
+    def append(self, type: str, data: Json) -> Any: ...
+    async def flush(self) -> None: ...
+    async def sync(self) -> None: ...
+    async def log_request(self, request: Request, source: Source) -> int: ...
+    def log_usage(self, usage: Usage, purpose: str) -> None: ...
+    async def resource(self, key: Hashable, open: Callable[[], AbstractAsyncContextManager[Value]]) -> Value: ...
+    def memo(self, key: Hashable, make: Callable[[], Value]) -> Value: ...
+    def waiting(self) -> AbstractContextManager[None]: ...
+    async def permit(self, permit: Any) -> None: ...
+    async def allows(self, permit: Any) -> bool: ...
+    def _masked_request(self, request: Request) -> Request: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +95,7 @@ class Request:
 
     # The model sees none of these.
     is_step: bool = False  # The agent's own, whose chunks it logs. Any other, such as for a summary, is an aside.
-    session: Session | None = None
+    session: RequestSession | None = None
     idle_timeout: float = 300
     api_keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # By route, so a key cannot stray.
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # Over those of the route and the model.

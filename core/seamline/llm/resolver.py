@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Collection
 
 from seamline._kernel.profile.sources import known_profiles
-from seamline._util.errors import SeamlineError, suggest
-from seamline.llm.errors import LlmError
-
-if TYPE_CHECKING:
-    from seamline.llm.seam import Llm
+from seamline._util.errors import LlmError, SeamlineError, suggest
+from seamline.llm.catalog import Catalog, find_obstacle
 
 SHOWN = 12
 Match = tuple[str, str]
 
 
-def resolve(llm: Llm, name: str, by_credential: bool) -> Match:
-    route, _, id = name.partition("/")
-    if route in llm.routes and id:
-        return route, id
-    listed = [(route, id) for route in llm.routes for id in llm.models(route)]
-    matches = _whole(name.lower(), listed) or (_partial(name.lower(), listed) if name not in llm.routes else [])
+def find_model(name: str, catalog: Catalog, routes: Collection[str], by_credential: bool) -> Match:
+    listed = [(route, id) for route in routes for id in catalog.ids(route)]
+    matches = _whole(name.lower(), listed) or (_partial(name.lower(), listed) if name not in routes else [])
     if not matches:
-        raise LlmError("MODEL_NOT_FOUND", f'there is no model "{name}". {_advice(llm, name, listed)}')
+        raise LlmError("MODEL_NOT_FOUND", f'there is no model "{name}". {_advice(routes, name, listed)}')
     if len(matches) == 1:
         return matches[0]
-    obstacles = {route: llm.obstacle(route) if by_credential else None for route in dict(matches)}
+    obstacles = {route: find_obstacle(catalog.describe(route)) if by_credential else None for route in dict(matches)}
     usable = [(route, id) for route, id in matches if not obstacles[route]]
-    usable = [(route, id) for route, id in usable if (_twin(llm, route), id) not in usable]
+    usable = [(route, id) for route, id in usable if (_twin(catalog, routes, route), id) not in usable]
     if len(usable) == 1:
         return usable[0]
     if usable:
@@ -36,10 +30,10 @@ def resolve(llm: Llm, name: str, by_credential: bool) -> Match:
     raise LlmError("AUTH", f'"{name}" fits these models, and none has a credential:{_lines(matches, obstacles)}')
 
 
-def _twin(llm: Llm, route: str) -> str | None:
+def _twin(catalog: Catalog, routes: Collection[str], route: str) -> str | None:
     """The route to which this is only a second way: it has that one's catalog, and its key."""
-    info = llm.describe(route)
-    other = llm.describe(info.catalog).credentials if info.catalog and info.catalog in {*llm.routes} - {route} else None
+    info = catalog.describe(route)
+    other = catalog.describe(info.catalog).credentials if info.catalog and info.catalog in {*routes} - {route} else None
     has_its_key = other and info.credentials and other.api_key_env and other.api_key_env == info.credentials.api_key_env
     return info.catalog if has_its_key else None
 
@@ -56,16 +50,16 @@ def _partial(name: str, listed: list[Match]) -> list[Match]:
     return [(route, id) for (route, id), alias in undated.items() if alias == id or (route, alias) not in found]
 
 
-def _advice(llm: Llm, name: str, listed: list[Match]) -> str:
+def _advice(routes: Collection[str], name: str, listed: list[Match]) -> str:
     import difflib
 
     route, slash, _ = name.partition("/")
-    if route in llm.routes:
+    if route in routes:
         return f'"{route}" is a route. Write {route}/MODEL; "seamline models {route}/" lists them.'
     if route in known_profiles():
         return f'If that route is in the profile "{route}", add --patch {route}.'
     if slash:
-        return f'There is no route "{route}" either. {suggest(route, llm.routes)}'
+        return f'There is no route "{route}" either. {suggest(route, routes)}'
     nearest = difflib.get_close_matches(name[:100].lower(), [id for _, id in listed], n=1, cutoff=0.75)
     guess = f'Did you mean "{nearest[0]}"? ' if nearest else ""
     return f'{guess}"seamline models" lists those that are known, and any other works as ROUTE/MODEL.'

@@ -7,17 +7,16 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from seamline._kernel.registry import Next, Seam
-from seamline._util.errors import SeamlineError, suggest
-from seamline.llm import resolver
+from seamline._util.errors import LlmError, SeamlineError, suggest
 from seamline.llm.capabilities import Capabilities
-from seamline.llm.catalog import Added, Catalog, RouteInfo
+from seamline.llm.catalog import Added, Catalog, RouteInfo, find_obstacle
 from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
-from seamline.llm.errors import LlmError
 from seamline.llm.idle import Waits
 from seamline.llm.messages import Block, Message, Source
 from seamline.llm.models import Model
 from seamline.llm.record import Record
 from seamline.llm.request import GivenMessages, MediaMessages, Request
+from seamline.llm.resolver import find_model
 from seamline.llm.streams import as_generator, framed
 from seamline.llm.usage import Usage
 
@@ -108,12 +107,14 @@ class Llm(Seam[LlmAdapter]):
 
     def obstacle(self, route: str) -> str | None:
         """What to do before the route can be used, as far as can be told without trying it."""
-        info = self.describe(route)
-        return info.problem or (info.credentials.obstacle() if info.credentials else None)
+        return find_obstacle(self.describe(route))
 
     def resolve(self, name: str, *, by_credential: bool = True) -> tuple[str, str]:
         """The route and id for `route/id`, an id, or a part of one. Of several, the only usable one wins."""
-        return resolver.resolve(self, name, by_credential)
+        route, _, id = name.partition("/")
+        if route in self.routes and id:
+            return route, id
+        return find_model(name, self._catalog, self.routes, by_credential)
 
     def models(self, route: str) -> list[str]:
         """The ids that the catalog lists."""

@@ -3,9 +3,8 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 
-from seamline._util.errors import PluginCode, SeamlineError
+from seamline._util.errors import LlmError, PluginCode, SeamlineError
 from seamline.llm.chunks import Chunk, ToolCallDelta
-from seamline.llm.errors import LlmError
 from seamline.llm.framing import Framer
 from seamline.llm.idle import IdleTimer
 from seamline.llm.messages import Source

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from seamline.llm import Chunk, LlmError
-from seamline.sessions import Session
+from seamline.llm.request import RequestSession
 from seamline.wire.target import Post
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Endpoint:
     base_url: str
     headers: Mapping[str, str]
     sign: Callable[[httpx.Request], None] | None = None
-    session: Session | None = None  # It keeps the connection.
+    session: RequestSession | None = None  # It keeps the connection.
 
     def url(self, path: str) -> str:
         """The query of the base URL, such as Azure's `api-version`, is kept."""
@@ -37,7 +37,7 @@ class Endpoint:
         """POST `body` as JSON, or GET if there is none. Gives a successful response, as yet unread."""
         from seamline.wire.http import respond
 
-        return respond(self, path, body)
+        return respond(self.url(path), body, self.headers, self.sign, self.session, self.base_url)
 
     async def get(self, path: str) -> Any:
         """The JSON there."""
@@ -71,10 +71,10 @@ class Endpoint:
         """Send `post`, and give what its reader makes of the server-sent events."""
         from seamline.wire.sse import read_events
 
-        return read_events(self, post)
+        return read_events(self.open(post.path, post.body), post.reader)
 
     def lines(self, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
         """Like `events`, for a reply with one JSON object on each line."""
         from seamline.wire.lines import read_lines
 
-        return read_lines(self, post)
+        return read_lines(self.open(post.path, post.body), post.reader)

@@ -1,7 +1,7 @@
 """One HTTP request, and all the ways that it fails."""
 
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache, lru_cache
 from typing import Any
@@ -11,10 +11,10 @@ import httpx
 from seamline._util.errors import SeamlineError
 from seamline.auth.config import LOOPBACK
 from seamline.llm import LlmError
+from seamline.llm.request import RequestSession
 from seamline.text import from_json, one_line
 from seamline.wire.body import Body
 from seamline.wire.encoding import encode
-from seamline.wire.endpoint import Endpoint
 from seamline.wire.errors import error_from
 
 CONNECT_SECONDS = 30
@@ -27,18 +27,25 @@ _parsed = lru_cache(256)(httpx.URL)
 
 
 @asynccontextmanager
-async def respond(endpoint: Endpoint, path: str, body: object) -> AsyncIterator[httpx.Response]:
+async def respond(
+    address: str,
+    body: object,
+    headers: Mapping[str, str],
+    sign: Callable[[httpx.Request], None] | None,
+    session: RequestSession | None,
+    base_url: str,
+) -> AsyncIterator[httpx.Response]:
     try:
         async with AsyncExitStack() as stack:
-            url = _parsed(endpoint.url(path))
-            if endpoint.session:  # A client for each session is far cheaper than one large pool.
-                client = await endpoint.session.resource((__name__, endpoint.base_url), lambda: _client(url))
+            url = _parsed(address)
+            if session:  # A client for each session is far cheaper than one large pool.
+                client = await session.resource((__name__, base_url), lambda: _client(url))
             else:
                 client = await stack.enter_async_context(_client(url))
             method, content = ("GET", None) if body is None else ("POST", encode(body))
-            request = client.build_request(method, url, content=content, headers=endpoint.headers)
-            if endpoint.sign:
-                endpoint.sign(request)
+            request = client.build_request(method, url, content=content, headers=headers)
+            if sign:
+                sign(request)
             response = await client.send(request, stream=True)
             stack.push_async_callback(response.aclose)
             if response.headers.pop("content-encoding", "").lower() not in ("", "identity") and response.is_success:
@@ -50,7 +57,7 @@ async def respond(endpoint: Endpoint, path: str, body: object) -> AsyncIterator[
                 raise await _refusal(response)
             yield response
     except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
-        raise _transport_error(endpoint.base_url, error) from error
+        raise _transport_error(base_url, error) from error
 
 
 async def read_json(response: httpx.Response) -> Any:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from itertools import groupby
 
 import httpx
@@ -11,15 +11,15 @@ from httpx_sse import EventSource
 from seamline.llm import Chunk, ReasoningDelta, TextDelta
 from seamline.text import from_json
 from seamline.wire.body import body_of
-from seamline.wire.endpoint import Endpoint
 from seamline.wire.errors import error_from
 from seamline.wire.http import read_json
-from seamline.wire.target import Post
+from seamline.wire.reader import Reader
 
 
-async def read_events(endpoint: Endpoint, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
-    reader = post.reader
-    async with endpoint.open(post.path, post.body) as response:
+async def read_events(
+    request: AbstractAsyncContextManager[httpx.Response], reader: Reader
+) -> AsyncGenerator[Sequence[Chunk], None]:
+    async with request as response:
         if "text/event-stream" not in response.headers["content-type"]:
             whole = await read_json(response)
             for each in whole if isinstance(whole, list) else [whole]:

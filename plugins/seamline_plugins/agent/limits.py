@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import cast
 
 from pydantic import Field
 
@@ -109,7 +110,7 @@ class Limits:
 
     def before_sending(self, request: Request) -> Request:
         """Refuses a prompt that the turn cannot afford, and limits the reply of a step to what is left."""
-        session = request.session
+        session = cast(Session | None, request.session)
         if not (session and ((config := self.settings(session)).cost or config.tokens) and session.history.turn):
             return request
         lead, prompt = session.lead, self.ctx.llm.estimate_usage(request)

@@ -1,6 +1,6 @@
 """What spans say by default, in the names of the GenAI conventions v0.1.0. None of it may quote a conversation."""
 
-from typing import Any
+from typing import Any, cast
 
 from seamline.agent import Result
 from seamline.llm import Finish, Request, Usage
@@ -45,7 +45,8 @@ def of_result(result: Result, number: int) -> Attributes:
 
 def of_request(request: Request) -> Attributes:
     # A session that takes no turns, as those of the Messages API, is lent to one client after another.
-    conversation = of_session(request.session) if request.session and request.session.history.turn else {}
+    session = cast(Session | None, request.session)
+    conversation = of_session(session) if session and session.history.turn else {}
     return conversation | {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDERS.get(request.route, request.route),
