@@ -1,6 +1,7 @@
 """Composes a profile from the command-line flags, or from the `Harness` keywords of the same names.
 
 Flags such as --model are shorthand for a --set on a shipped row. This module knows those rows, so the kernel need not.
+--model only sets `agent-loop.model` here. `AgentConfig.model_for` then picks the name for each turn.
 """
 
 import csv
@@ -19,6 +20,7 @@ from seamline._kernel.profile.sources import SHIPPED
 from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, entries_of, parse
 from seamline._kernel.tree import Tree
 from seamline._util import variables
+from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
 
 StrPath = str | os.PathLike[str]
 BASE = SHIPPED / "base.yaml"
@@ -110,10 +112,10 @@ class Flags(NamedTuple):
             yield Change(["agent-loop", "api_key"], Node(None, Origin("--model")), is_optional=True)
         if self.base_url is not None:
             hint = "That row speaks the protocol that --api names. Check --api, or add the row."
-            setting = split_path(f"{self.api or 'openai-chat'}.routes.adhoc.base_url")
+            setting = split_path(f"{self.api or 'openai-chat'}.routes.{ADHOC_ROUTE}.base_url")
             yield Change(setting, _node_of(self.base_url, Origin("--base-url")), hint)
         for flag, path, value in (
-            ("--model", "agent-loop.model", f"adhoc/{self.model or ''}" if self.base_url else self.model),
+            ("--model", "agent-loop.model", qualify_adhoc(self.model) if self.base_url else self.model),
             ("--model", "agent-loop.keep_session_model", False if self.model else None),
             ("--api-key", "agent-loop.api_key", self.api_key),
             ("--thinking", "agent-loop.thinking", self.thinking),

@@ -6,6 +6,7 @@ from pydantic import Field, SecretStr
 
 from seamline._kernel.plugins import PluginConfig
 from seamline._util import logger
+from seamline._util.adhoc import qualify_adhoc
 from seamline._util.errors import SeamlineError
 from seamline.llm import Cache, Llm, Option, Request, Thinking
 from seamline.sessions import Session
@@ -48,7 +49,7 @@ class AgentConfig(PluginConfig):
         """The name of the model of its next turn."""
         last = session.history.model if self.keep_session_model else None
         # --base-url without --model leaves a route and no id. It must not be passed over for a vendor's.
-        if self.model == "adhoc/" and not (asked or (last or "").startswith(self.model)):
+        if self.model == qualify_adhoc(None) and not (asked or (last or "").startswith(self.model)):
             raise SeamlineError("USAGE", "--base-url needs --model, with the id that the server knows the model by.")
         return asked or last or self.model
 

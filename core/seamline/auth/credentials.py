@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
+from seamline._util.adhoc import ADHOC_ROUTE
 from seamline._util.errors import LlmError
 from seamline._util.secrets import remember
 from seamline.auth import store
@@ -17,8 +18,6 @@ from seamline.auth.config import OAuth
 
 if TYPE_CHECKING:
     import httpx
-
-ADHOC = "adhoc"  # The route of --base-url. Its URL is anyone's, so it gets no key that was not typed beside it.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,13 +83,13 @@ class Credentials:
         return Credential(key) if key else None
 
     def _stored(self) -> dict[str, Any]:
-        return {} if self.route == ADHOC else store.entry_of(self.route)
+        return {} if self.route == ADHOC_ROUTE else store.entry_of(self.route)
 
     def _from_variable(self) -> str:
-        return os.environ.get(self.api_key_env or "", "").strip() if self.route != ADHOC else ""
+        return os.environ.get(self.api_key_env or "", "").strip() if self.route != ADHOC_ROUTE else ""
 
     def _from_config(self) -> str:
-        return self.api_key.get_secret_value() if self.api_key and self.route != ADHOC else ""
+        return self.api_key.get_secret_value() if self.api_key and self.route != ADHOC_ROUTE else ""
 
 
 def in_order(sources: list[str]) -> str:

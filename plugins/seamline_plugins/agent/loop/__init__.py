@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from seamline import Context, Finding, SeamlineError, hookimpl
+from seamline._util.adhoc import qualify_adhoc
 from seamline.agent import AgentConfig as Config
 from seamline.sessions import Session
 from seamline_plugins.agent.loop.loop import Loop
@@ -27,6 +28,6 @@ def apply(ctx: Context, config: Config) -> None:
         try:
             ctx.llm.resolve(config.model, by_credential=False)
         except SeamlineError as error:
-            if error.code == "MODEL_NOT_FOUND" and config.model != "adhoc/":  # That is --base-url with no --model.
+            if error.code == "MODEL_NOT_FOUND" and config.model != qualify_adhoc(None):
                 return f'no route of this profile has its model, "{config.model}".'
         return None

@@ -6,10 +6,11 @@ from typing import Any
 
 from seamline import SeamlineError
 from seamline._util import logger
+from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
 from seamline.agent import AgentConfig, Turn
 from seamline.llm import Llm, LlmError
 
-_NO_ID = "adhoc/"
+_NO_ID = qualify_adhoc(None)
 
 
 class Choice:
@@ -35,7 +36,7 @@ class Choice:
             told.add(self.name)
             logger.info("This session keeps its model, %s. --model changes it.", self.name)
         if self.is_kept and (gone := self.name.partition("/")[0]) not in self.llm.routes:
-            flag = "--base-url" if gone == "adhoc" else "--profile or --patch"
+            flag = "--base-url" if gone == ADHOC_ROUTE else "--profile or --patch"
             cause = f'this profile has no route "{gone}". If it came from {flag}, give that again'
             raise LlmError("MODEL_NOT_FOUND", f"{cause}.")
         if (resolved := self.resolved()) != self.name:  # A later turn must not resolve it to something else.
@@ -62,6 +63,6 @@ class Choice:
         if self.config.api_key:
             with suppress(SeamlineError):  # The turn has another model, and the key's own cannot be found.
                 name = self.config.model
-                route = "adhoc" if name == _NO_ID else self._resolve(name)[0]
+                route = ADHOC_ROUTE if name == _NO_ID else self._resolve(name)[0]
                 return {route: self.config.api_key.get_secret_value()}
         return {}

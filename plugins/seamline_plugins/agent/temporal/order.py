@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from seamline import Context
+from seamline._util.adhoc import ADHOC_ROUTE
 from seamline.fs import Fs
 from seamline.llm import Llm, Thinking
 
@@ -70,7 +71,7 @@ def folder_of(path: str) -> str:
 
 
 def adhoc_of(llm: Llm) -> str | None:
-    return _digest(llm.describe("adhoc").base_url or "") if "adhoc" in llm.routes else None
+    return _digest(llm.describe(ADHOC_ROUTE).base_url or "") if ADHOC_ROUTE in llm.routes else None
 
 
 def _digest(text: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from seamline import Context, SeamlineError
+from seamline._util.adhoc import ADHOC_ROUTE
 from seamline.llm import Text
 from seamline_plugins.agent.temporal import order
 from seamline_plugins.agent.temporal.order import ARRIVAL, FORMAT, PROBE, Caller, Order
@@ -67,7 +68,7 @@ class Arrival:
         if lacking := ", ".join(sorted({*caller.guards} - {*order.guards_of(ctx)})):
             advice = "Add that to the workers' profile, or name it in the caller's agent-loop.caller_only."
             raise self._refusal("USAGE", f"lacks middleware that the caller's profile has: {lacking}", advice)
-        if given.model.startswith("adhoc/") and caller.adhoc not in (None, order.adhoc_of(ctx.llm)):
+        if given.model.startswith(f"{ADHOC_ROUTE}/") and caller.adhoc not in (None, order.adhoc_of(ctx.llm)):
             advice = "Routes are the workers' own. Give it to them too, or name one of theirs with --model."
             raise self._refusal("USAGE", "was not started with this --base-url", advice)
 
