@@ -15,7 +15,7 @@ PEM_LINES = [base64.b64encode(bytes(range(start, start + 48))).decode() for star
 PEM = "\n".join(["-----BEGIN RSA PRIVATE KEY-----", *PEM_LINES, "-----END RSA PRIVATE KEY-----"])
 
 
-def knowing(*values):
+def secrets_with(*values):
     secrets = Secrets()
     secrets.add(values)
     return secrets
@@ -27,31 +27,33 @@ def test_no_long_piece_of_a_secret_survives_a_cut(random, data):
     start = data.draw(st.integers(0, len(secret) - 12))
     piece = secret[start : data.draw(st.integers(start + 12, len(secret)))]
     before, after = (data.draw(st.text(" .é\n", max_size=9)) for _ in range(2))
-    masked = knowing(secret).masked(before + piece + after)
+    masked = secrets_with(secret).masked(before + piece + after)
     assert masked == f"{before}<masked>{after}" or (len(piece) < 20 and piece.rstrip(string.digits).isalpha())
 
 
 @pytest.mark.parametrize("cut", ["\n", "…\n…", "\n[9 bytes are left out here.]\n"])
 def test_a_short_secret_that_is_split_in_two_shows_neither_half(cut):
-    assert knowing("x9Kq2mZ7pL4w").masked(f"a x9Kq2m{cut}Z7pL4w b") == f"a <masked>{cut}<masked> b"
+    assert secrets_with("x9Kq2mZ7pL4w").masked(f"a x9Kq2m{cut}Z7pL4w b") == f"a <masked>{cut}<masked> b"
 
 
 @pytest.mark.parametrize(
     "secret", ["hunter22", "x9$Kq2m!", "short-secret", "sk-1a2b3c4d", "correct horse battery", "k" * 20]
 )
 def test_a_short_secret_is_masked(secret):
-    assert knowing(secret).masked(f"it is {secret}.") == "it is <masked>."
+    assert secrets_with(secret).masked(f"it is {secret}.") == "it is <masked>."
 
 
 @pytest.mark.parametrize(
     "dummy", ["ollama", "EMPTY", "sk-none", "lm-studio", "not-needed", "sk-no-key-required", "token-abc123", "postgres"]
 )
 def test_a_dummy_key_is_left_in_the_users_code(dummy):
-    assert knowing(dummy).masked(code := f'OpenAI(api_key="{dummy}")') == code
+    assert secrets_with(dummy).masked(code := f'OpenAI(api_key="{dummy}")') == code
 
 
 def test_what_a_secret_shares_with_ordinary_text_is_left():
-    secrets = knowing(KEY, "postgresql://app:x9Kq2mZ7pL4w@db.example.com/orders", "/home/me/.config/cloud/key.json")
+    secrets = secrets_with(
+        KEY, "postgresql://app:x9Kq2mZ7pL4w@db.example.com/orders", "/home/me/.config/cloud/key.json"
+    )
     code = 'key.startswith("sk-ant-api03-"), postgresql://db.example.com/orders, /home/me/.config/cloud/'
     assert secrets.masked(f"{code} x9Kq2mZ7pL4w") == f"{code} <masked>"
 
@@ -59,7 +61,7 @@ def test_what_a_secret_shares_with_ordinary_text_is_left():
 @pytest.mark.parametrize("encode", [json.dumps, quote, lambda text: base64.b64encode(f"me:{text}".encode()).decode()])
 def test_a_secret_is_masked_in_json_in_a_url_and_in_base64(encode):
     encoded = encode(secret := 'x9"Kq 2m\\Z7/pL 4w"R8')
-    assert encoded[8:-4] not in knowing(secret).masked(encoded) != encoded
+    assert encoded[8:-4] not in secrets_with(secret).masked(encoded) != encoded
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,7 @@ def test_colors_and_wrapped_lines_do_not_hide_a_secret(gaps):
     text = KEY
     for at, gap in sorted(gaps, reverse=True):
         text = text[:at] + gap + text[at:]
-    left = knowing(KEY).masked(f"a\n. {text} .\nb").replace("<masked>", "")
+    left = secrets_with(KEY).masked(f"a\n. {text} .\nb").replace("<masked>", "")
     assert left == "a\n. " + "".join(gap for _, gap in sorted(gaps)) + " .\nb"
 
 

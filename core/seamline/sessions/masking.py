@@ -28,7 +28,7 @@ def masked_event(secrets: Secrets, type: str, data: Json) -> Json:
     if type.startswith(_EXACT_TYPES):
         return data
     if type == EventType.USER_ASK and data.get("is_approval"):
-        secrets = secrets._of_the_run()  # Or a model could hide a command from the user, by dressing it as a secret.
+        secrets = secrets._copy_run_secrets()  # Otherwise a model could hide a command by making it look secret.
     elif type == EventType.REQUEST_REPLY and "chunks" in data:
         stream, events = StreamMasker(), [*({"chunk": chunk} for chunk in data["chunks"]), {}]
         data = data | {"chunks": [each["chunk"] for event in events for each in stream.feed(secrets, event) if each]}
