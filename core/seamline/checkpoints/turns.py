@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from seamline._util import Json
+from seamline._util.events import EventType
 from seamline.checkpoints.changes import DONE, SKIPPED, UNDO, WRITE, Change
 from seamline.sessions import Event
 from seamline.text import one_line
@@ -49,18 +50,18 @@ def turns_of(events: Iterable[Event]) -> list[Turn]:
     running: dict[str, Call] = {}
     for event in events:
         data, turn = event.data, turns[-1]
-        if event.type == "turn/start":
+        if event.type == EventType.TURN_START:
             turns.append(Turn(len(turns)))
-        elif event.type == "user/message" and "undo" in data:
+        elif event.type == EventType.USER_MESSAGE and "undo" in data:
             turn.aftermath.append(data)
-        elif event.type == "user/message" and not turn.task:
+        elif event.type == EventType.USER_MESSAGE and not turn.task:
             turn.task = one_line(" ".join(block.get("text", "") for block in data["content"]), 60) or "[no text]"
-        elif event.type == "tool/call":
+        elif event.type == EventType.TOOL_CALL:
             running[data["id"]] = Call(data["name"], data["arguments"])
             turn.calls.append(running[data["id"]])
-        elif event.type == "tool/denied" and data["id"] in running:
+        elif event.type == EventType.TOOL_DENIED and data["id"] in running:
             running[data["id"]].was_denied = True
-        elif event.type == "tool/result" and (call := running.pop(data["id"], None)):
+        elif event.type == EventType.TOOL_RESULT and (call := running.pop(data["id"], None)):
             call.is_accounted_for |= bool(data["is_error"] and (call.was_denied or _FILE_TOOL.fullmatch(call.name)))
         elif event.type == WRITE:
             announced[event.seq] = change = Change.of(event)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline._util.secrets import Secrets
 from seamline.checkpoints import copies, wording
 from seamline.checkpoints.plans import Plan, plan_turn
@@ -85,4 +86,6 @@ def _tell_model(session: Session, turn: Turn, text: str) -> None:
     for call_id in list(session.history.open_calls):  # Left by a crash. No message may part a call from its result.
         session.log_interruption(call_id)
     if session.history.messages:
-        session.append("user/message", {"content": [{"type": "text", "text": f"[{text}]"}], "undo": turn.number})
+        session.append(
+            EventType.USER_MESSAGE, {"content": [{"type": "text", "text": f"[{text}]"}], "undo": turn.number}
+        )

@@ -8,6 +8,7 @@ from typing import get_args
 
 from seamline._util import Json
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline.llm import Message, Request, Source, Thinking, ToolResult, ToolSpec, Usage
 from seamline.llm.request import GivenMessages
 from seamline.sessions.store import Event
@@ -50,7 +51,7 @@ class History:
 
     def apply(self, event: Event) -> None:
         """Raises `ValueError`, and changes nothing, if an event of a known type is malformed."""
-        if event.type != "assistant/chunk":
+        if event.type != EventType.ASSISTANT_CHUNK:
             try:
                 _FOLDS.get(event.type, History._keep)(self, event)
             except (KeyError, TypeError, OverflowError) as error:
@@ -66,9 +67,9 @@ class History:
             positions = {id(message): position for position, message in enumerate(self.messages)}
             sent["messages"] = [positions[id(m)] if id(m) in positions else m.as_json() for m in request.messages]
         if header == self._header:
-            return [("request/sent", sent)]
+            return [(EventType.REQUEST_SENT, sent)]
         copied = from_json(to_json(tools))  # Or a later change to a tool's schema would change this header too.
-        return [("request/header", header | {"tools": copied}), ("request/sent", sent)]
+        return [(EventType.REQUEST_HEADER, header | {"tools": copied}), (EventType.REQUEST_SENT, sent)]
 
     def rebuild(self, sent: Event) -> Request:
         """The request that the `request/sent` event just applied stands for."""
@@ -186,22 +187,22 @@ def _text(value: object) -> str:
 
 
 _FOLDS: dict[str, Callable[[History, Event], None]] = {
-    "session/start": History._session_start,
-    "session/move": History._session_move,
-    "turn/start": History._turn_start,
-    "turn/model": History._turn_resolved,
-    "worker/start": History._worker_start,
-    "turn/end": History._turn_end,
-    "user/message": History._user_message,
-    "request/header": History._request_header,
-    "request/sent": History._request_sent,
-    "request/reply": History._ignore,
-    "assistant/message": History._assistant_message,
-    "tool/call": History._ignore,
-    "tool/result": History._tool_result,
-    "subagent/event": History._ignore,
-    "user/display": History._ignore,
-    "fs/diff": History._ignore,
-    "usage/extra": History._count,
-    "history/replace": History._history_replace,
+    EventType.SESSION_START: History._session_start,
+    EventType.SESSION_MOVE: History._session_move,
+    EventType.TURN_START: History._turn_start,
+    EventType.TURN_MODEL: History._turn_resolved,
+    EventType.WORKER_START: History._worker_start,
+    EventType.TURN_END: History._turn_end,
+    EventType.USER_MESSAGE: History._user_message,
+    EventType.REQUEST_HEADER: History._request_header,
+    EventType.REQUEST_SENT: History._request_sent,
+    EventType.REQUEST_REPLY: History._ignore,
+    EventType.ASSISTANT_MESSAGE: History._assistant_message,
+    EventType.TOOL_CALL: History._ignore,
+    EventType.TOOL_RESULT: History._tool_result,
+    EventType.SUBAGENT_EVENT: History._ignore,
+    EventType.USER_DISPLAY: History._ignore,
+    EventType.FS_DIFF: History._ignore,
+    EventType.USAGE_EXTRA: History._count,
+    EventType.HISTORY_REPLACE: History._history_replace,
 }

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline.llm import Chunk, ErrorCode, Finish, Input, LlmError, Message, Request, Thinking, ToolResult
 from seamline.llm.chunks import chunk_from_json
 from seamline.llm.messages import INTERRUPTED, interrupted
@@ -99,51 +100,53 @@ class Recording:
         history = History()
         for event in self.events:
             history.apply(event)
-            if event.type == "request/sent":
+            if event.type == EventType.REQUEST_SENT:
                 yield history.rebuild(event)
 
     def _read(self, event: Event, history: History) -> None:
         data = event.data
         match event.type:
-            case "assistant/chunk" if self._step and self._is_streaming:
+            case EventType.ASSISTANT_CHUNK if self._step and self._is_streaming:
                 self._step.chunks.append(chunk_from_json(data["chunk"]))
-            case "session/start" | "session/move":
+            case EventType.SESSION_START | EventType.SESSION_MOVE:
                 self.places.setdefault(WORKSPACE, []).append(data["cwd"])
-            case "session/place":
+            case EventType.SESSION_PLACE:
                 self.places.setdefault(data["name"], []).append(data["path"])
-            case "turn/start":
+            case EventType.TURN_START:
                 self.turns.append(RecordedTurn(data.get("model")))
                 self.turns[-1].thinking = data.get("thinking")
-            case "usage/extra" if data.get("purpose") == "compaction" and not history.turn_start:
+            case EventType.USAGE_EXTRA if data.get("purpose") == "compaction" and not history.turn_start:
                 self.turns[-1].compactions.append(event.seq)
-            case "user/message" if "undo" in data and self.turns:
+            case EventType.USER_MESSAGE if "undo" in data and self.turns:
                 self.turns[-1].undone_at = self.turns[-1].undone_at or event.seq
-            case "turn/model":
+            case EventType.TURN_MODEL:
                 self.turns[-1].model = data["model"]
-            case "user/message" if data.get("steers"):
+            case EventType.USER_MESSAGE if data.get("steers"):
                 self._steers.append(history.messages[-1].text)
-            case "user/message" if not self.turns[-1].content:  # Any later one is a plugin's, which it will add again.
+            case EventType.USER_MESSAGE if not self.turns[
+                -1
+            ].content:  # Any later one is a plugin's, which it will add again.
                 self.turns[-1].content = history.messages[-1].content  # type: ignore[assignment]
-            case "request/sent":
+            case EventType.REQUEST_SENT:
                 self._add_exchange(event, history.rebuild(event))
                 self.turns[-1].thinking = history._turn_thinking
-            case "request/reply":
+            case EventType.REQUEST_REPLY:
                 self._add_reply(self._sent[data["sent"]], data)
-            case "assistant/message" if self._step:
+            case EventType.ASSISTANT_MESSAGE if self._step:
                 self._step.results = {id: interrupted(id) for id in history.open_calls}
                 self._step.stopped = set(history.open_calls)
-            case "tool/call":
+            case EventType.TOOL_CALL:
                 self.tools_called.add(data["name"])
                 self._heard_no, self._refused = False, set()
-            case "user/answer":
+            case EventType.USER_ANSWER:
                 self._heard_no |= data["answer"] == "no"
-            case "tool/denied" if self._heard_no:
+            case EventType.TOOL_DENIED if self._heard_no:
                 self._refused.add(data["id"])
-            case "tool/result" if self._step:
+            case EventType.TOOL_RESULT if self._step:
                 self._add_result(self._step, data)
-            case "request/retry":
+            case EventType.REQUEST_RETRY:
                 self._blame(data["error"])
-            case "turn/end":
+            case EventType.TURN_END:
                 self.turns[-1].ending = data["error"]["code"] if data["outcome"] == "failed" else data["outcome"]
                 if data["outcome"] == "failed":
                     self._blame(data["error"])

@@ -14,6 +14,7 @@ from seamline._harness.replay.undos import repeat_undos
 from seamline._kernel.registry import Entry
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline.agent import Agent, Step
 from seamline.checkpoints.turns import turns_of
 from seamline.llm import Reply, Request, Thinking, ToolResult
@@ -95,11 +96,11 @@ class Checker:
 
     def on_event(self, event: Event) -> None:
         """Raising here ends the turn. If a plugin catches that, its next request or tool call meets it again."""
-        if event.type == "session/place":
+        if event.type == EventType.SESSION_PLACE:
             self.places.settle(event.data["name"], event.data["path"])
-        elif event.type == "request/sent" and not self.difference:
+        elif event.type == EventType.REQUEST_SENT and not self.difference:
             self.compare(self.session.history.rebuild(event))
-        if self.difference and event.type in ("request/sent", "tool/call"):
+        if self.difference and event.type in (EventType.REQUEST_SENT, EventType.TOOL_CALL):
             raise _stop()
 
     def compare(self, request: Request) -> None:

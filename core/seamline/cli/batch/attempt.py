@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline._util.output import Output
 from seamline._util.secrets import without_secrets
 from seamline.agent import Agent, Result
@@ -154,7 +155,7 @@ class Attempt:
                 self.error = bad_output
 
     def _on_event(self, event: Event) -> None:
-        if event.type == "assistant/chunk" or not (self._turn and self.session_id):
+        if event.type == EventType.ASSISTANT_CHUNK or not (self._turn and self.session_id):
             return
         budget = self._means.budget
         self.tally.add(event)
@@ -163,7 +164,7 @@ class Attempt:
             budget.has_met_unknown_cost = True
         # Not at once: a reply on its way is paid for anyway, and a command should not be left half done.
         # Subagents' requests are in other logs, and show here only as extra usage.
-        if event.type in ("request/sent", "usage/extra") and budget.is_used_up:
+        if event.type in (EventType.REQUEST_SENT, EventType.USAGE_EXTRA) and budget.is_used_up:
             self._stop()
 
     def _stop(self) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from seamline._util.events import EventType
 from seamline.sessions import Event, Sessions
 
 
@@ -22,19 +23,21 @@ class Tally:
     def add(self, event: Event) -> None:
         self.cost += cost_of(event) or 0
         match event.type:
-            case "tool/call":
+            case EventType.TOOL_CALL:
                 self.calls += 1
-            case "tool/denied":
+            case EventType.TOOL_DENIED:
                 self.refused += 1
-            case "turn/start":
+            case EventType.TURN_START:
                 self.ending = {}
-            case "turn/end":
+            case EventType.TURN_END:
                 self.ending = event.data
 
 
 def cost_of(event: Event) -> float | None:
     """None is unknown."""
-    if event.type in ("assistant/message", "usage/extra") or (event.type == "tool/result" and "usage" in event.data):
+    if event.type in (EventType.ASSISTANT_MESSAGE, EventType.USAGE_EXTRA) or (
+        event.type == EventType.TOOL_RESULT and "usage" in event.data
+    ):
         cost: float | None = event.data.get("usage", {}).get("cost")
         return cost
     return 0

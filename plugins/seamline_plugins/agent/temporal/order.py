@@ -11,13 +11,14 @@ from pydantic import BaseModel, ConfigDict
 
 from seamline import Context
 from seamline._util.adhoc import ADHOC_ROUTE
+from seamline._util.events import EventType
 from seamline.fs import Fs
 from seamline.llm import Llm, Thinking
 
 FORMAT = 1
 
 # Events, besides those of a turn.
-ARRIVAL = "worker/start"
+ARRIVAL = EventType.WORKER_START
 PROBE = "worker/probe"
 VALIDATION = "worker/validate"
 STEERED = "worker/steered"

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
+from seamline._util.events import EventType
 from seamline._util.terminal import Colours, Style
 from seamline.cli import process
 from seamline.cli.commands.sessions.transcript import transcript
@@ -84,9 +85,9 @@ async def _delegated(sessions: Sessions, id: str) -> str:
         async with aclosing(sessions.read(id)) as events:
             async for event in events:
                 match event.type, event.data:
-                    case "subagent/start", {"agent": agent, "task": str(task)}:
+                    case EventType.SUBAGENT_START, {"agent": agent, "task": str(task)}:
                         return f"{agent}: {task[:200]}"
-                if event.type != "session/start":
+                if event.type != EventType.SESSION_START:
                     break
     return ""
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from seamline import Context, SeamlineError
+from seamline._util.events import EventType
 from seamline.agent import Result, Turn
 from seamline.llm import Request, Thinking
 from seamline.sessions import Session
@@ -48,7 +49,7 @@ class Remote:
         await session.begin_turn(turn.content, self._order(turn))
         assert history.turn_start
         try:
-            ending = await dispatch.hand_over("turn", history.turn_start.seq, "turn/end", turn.validate)
+            ending = await dispatch.hand_over("turn", history.turn_start.seq, EventType.TURN_END, turn.validate)
             error = dispatch.error_in(ending)
         except asyncio.CancelledError:
             await dispatch.end_any_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))

@@ -9,6 +9,7 @@ from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline._util.adhoc import ADHOC_ROUTE
+from seamline._util.events import EventType
 from seamline.llm import Text
 from seamline_plugins.agent.temporal import order
 from seamline_plugins.agent.temporal.order import ARRIVAL, FORMAT, PROBE, Caller, Order
@@ -24,7 +25,7 @@ MOVED = (
 )
 
 _WORLD, _TOLD = "worker/world", "worker/moved"
-_LIVE_THINGS = ("job/started", "terminal/opened", "shell/opened")
+_LIVE_THINGS = (EventType.JOB_STARTED, EventType.TERMINAL_OPENED, EventType.SHELL_OPENED)
 _SHARE_FILES = "Mount one folder at that path for the caller and all workers, or give the workers one remote world."
 
 
@@ -110,7 +111,7 @@ class Arrival:
         history = self._session.history
         live = sum(len(history.recall(type)) for type in _LIVE_THINGS)
         if live > max((each["live"] for each in history.recall(_TOLD)), default=0):
-            self._session.append("user/message", {"content": [Text(MOVED).as_json()]})
+            self._session.append(EventType.USER_MESSAGE, {"content": [Text(MOVED).as_json()]})
             self._session.append(_TOLD, {"live": live})
 
     def _refusal(self, code: str, cause: str, advice: str) -> SeamlineError:
