@@ -1,4 +1,9 @@
-"""An agent harness in which everything is a plugin. The vocabulary of each seam is in `seamline.<key>`."""
+"""An agent harness in which everything is a plugin.
+
+To run an agent in a Python program, use `Harness`.
+To write a plugin, use `hookimpl`, `Context` and `PluginConfig`. Each seam is a module, such as `seamline.llm`.
+To write a provider, see the toolkits: `seamline.wire`, `seamline.world`, `seamline.agent_cli` and `seamline.testing`.
+"""
 
 from seamline._context import Context, Invocation
 from seamline._harness import Harness

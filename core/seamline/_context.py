@@ -1,4 +1,4 @@
-"""What a plugin is given: the `Context` with the types of the built-in seams, and the `Invocation` of a face."""
+"""The typed `Context` that plugins receive, the table of built-in seams, and the `Invocation` that a face receives."""
 
 from __future__ import annotations
 
@@ -35,13 +35,13 @@ DoctorCheck = Callable[["Session"], AsyncIterator[Finding]]
 
 @dataclass(frozen=True, kw_only=True)
 class Invocation:
-    """What the command line asks of a face, and what it offers.
+    """What a face receives from the command line: the task, the flags, and functions to dump and to reload.
 
-    `await reload(state)` composes the profile again, and starts it. If either fails, it raises and nothing has changed.
-    Otherwise the face should return. Its tree then stops, and the new tree's face runs, with `state` as `carried`.
+    `await reload(state)` composes the profile again and starts the new tree. If that fails, `reload` raises and nothing
+    changes. Otherwise the face should return. The new tree's face then runs, and finds `state` in `carried`.
     """
 
-    stdout: TextIO  # The real one. `sys.stdout` leads to stderr, so that a plugin's print cannot spoil the output.
+    stdout: TextIO  # The real stdout. `sys.stdout` goes to stderr, so a plugin's print cannot spoil the output.
     dump: Callable[[], dict[str, Any]]  # What --dump-config --json prints.
     reload: Callable[[Any], Awaitable[None]]
     carried: Any = None
@@ -51,15 +51,15 @@ class Invocation:
     resume: str | None = None
     resume_latest: bool = False
     fork: str | None = None
-    schema: dict[str, Any] | None = None  # For the answer.
+    schema: dict[str, Any] | None = None  # The JSON Schema that the answer must fit.
 
     async def read_task(self) -> str:
-        """The task, and whatever is piped in. With neither, this is a usage error."""
+        """Return the task, followed by any piped input. Raise a `USAGE` error if both are missing."""
         return await with_piped_input(self.task, self.wait_for_stdin)
 
 
 class Context(BaseContext):
-    """A row's view of the tree. `ctx.<key>` exists only for the keys that the plugin injects or provides."""
+    """The `ctx` of a plugin's `apply`. `ctx.<key>` exists only for the keys that the plugin injects or provides."""
 
     # The built-in seams, in the order of the seam map.
     agent: Agent
@@ -79,21 +79,23 @@ class Context(BaseContext):
     http: Http
 
     def face(self, run: Callable[[Invocation], Awaitable[int]]) -> None:
-        """Be what the command line runs. `run` returns the exit status."""
+        """Make `run` the user interface that the command line starts. `run` returns the exit status."""
         if self._tree.face:
             first = self._tree.face[0]
-            message = f'a profile has one face, and "{first.id}" ({first.origin}) is one already. Disable either.'
+            message = (
+                f'a profile has one face, and "{first.id}" ({first.origin}) is a face already. Disable one of the two.'
+            )
             raise SeamlineError("DUPLICATE_ADAPTER", message)
         self._tree.face = (self._row, run)
 
     def doctor(self, examine: DoctorCheck) -> DoctorCheck:
-        """Have `seamline doctor` call `async def examine(session)`, which yields findings, once all has started."""
+        """Add a check to `seamline doctor`: an `async def examine(session)` that yields a `Finding` for each result."""
         self._tree.doctor_checks.append((self._row, examine))
         return examine
 
 
 class _Seams(Mapping[str, type[Seam[Any]]]):
-    """The seam with the key `llm` is the class `seamline.llm.Llm`, and so on."""
+    """Maps `llm` to the class `seamline.llm.Llm`, and so on. A seam is imported only when a profile uses it."""
 
     def __getitem__(self, key: str) -> type[Seam[Any]]:
         if key not in Context.__annotations__:

@@ -1,4 +1,4 @@
-"""Seamline from Python: the kernel and the seams, put together. Private, since `seamline` exports the names."""
+"""Runs Seamline from Python, by joining the kernel to the built-in seams. `seamline` exports the public names."""
 
 import asyncio
 import builtins
@@ -20,9 +20,14 @@ from seamline.sessions.session import Listener
 
 
 class Harness:
-    """Composes a profile, or raises `CompositionError`. `async with` starts it. The keywords mirror the flags.
+    """Runs an agent in a Python program.
 
-    `cwd` is the workspace of new sessions. `plugins` are modules, or objects like them, added as the last rows.
+        async with Harness("base", model="ollama/qwen3") as harness:
+            result = await harness.run("Summarise notes.txt")
+
+    The constructor composes the profile, or raises `CompositionError`. `async with` starts the plugins.
+    The keywords match the command-line flags. `cwd` is the workspace of new sessions.
+    `plugins` are modules, or objects with the same attributes, which are added as the last rows.
     """
 
     def __init__(
@@ -62,17 +67,17 @@ class Harness:
         workspace = os.path.realpath(cwd or os.getcwd())
         if not os.path.isdir(workspace):
             raise SeamlineError("USAGE", f"the workspace {workspace} is not a folder. Check cwd.")
-        self._compose = partial(_runnable, flags, plugins, workspace)
+        self._compose = partial(_compose_checked, flags, plugins, workspace)
         self._tree = self._compose()
         self._running: Running | None = None
-        self._trees: list[Running] = []  # With those that a reload has replaced, but that a turn still uses.
+        self._trees: list[Running] = []  # Includes trees that a reload replaced but a turn still uses.
         self._conversations: builtins.set[Conversation] = builtins.set()
         self._turns: builtins.set[asyncio.Task[Result]] = builtins.set()
         self._handovers: builtins.set[asyncio.Task[None]] = builtins.set()
         self._reloading = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        self._running = await self._started(self._tree)
+        self._running = await self._start_tree(self._tree)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -83,15 +88,15 @@ class Harness:
             await self._trees.pop().stop()
 
     async def reload(self) -> None:
-        """Compose again, and start the result. If either fails, this raises and the old tree goes on.
+        """Compose the profile again and start the new tree. If that fails, raise, and keep the old tree running.
 
-        A running turn ends in the old tree, which then stops. Open sessions move over, without their live resources.
+        A running turn finishes in the old tree. Open sessions move to the new tree, without their live resources.
         """
         async with self._reloading:
             if not (old := self._running):
                 raise not_started()
-            new = await self._started(self._compose())
-            if self._running is not old:  # The harness was left meanwhile, and has stopped both.
+            new = await self._start_tree(self._compose())
+            if self._running is not old:  # The harness has exited meanwhile, and has stopped both trees.
                 return
             self._running, self._tree = new, new.tree
             self._handovers.add(handover := asyncio.create_task(self._hand_over(old)))
@@ -107,11 +112,11 @@ class Harness:
         model: str | None = None,
         output: Any = None,
     ) -> Result:
-        """Take one turn, in a new session or in the one with the given id. Raises `TurnFailed` if it fails.
+        """Run one turn, in a new session or in the session to `resume` or `fork`. Raise `TurnFailed` on failure.
 
-        With `output`, a type such as a pydantic model or a JSON Schema, the answer is also in `result.output`.
+        `output` is a JSON Schema, or a type such as a pydantic model. The parsed answer is then in `result.output`.
         """
-        return await self._start(self._only_turn(task, resume, fork, model, output, None))
+        return await self._start(self._run_single_turn(task, resume, fork, model, output, None))
 
     async def stream(
         self,
@@ -122,9 +127,9 @@ class Harness:
         model: str | None = None,
         output: Any = None,
     ) -> AsyncGenerator[Event, None]:
-        """Like `run`, but yields each event as it is logged. Closing the stream early aborts the turn."""
+        """Run one turn like `run`, and yield each event as it is logged. Closing the stream aborts the turn."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        turn = self._start(self._only_turn(task, resume, fork, model, output, events.put_nowait))
+        turn = self._start(self._run_single_turn(task, resume, fork, model, output, events.put_nowait))
         turn.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -137,7 +142,7 @@ class Harness:
     async def session(
         self, *, resume: str | None = None, fork: str | None = None, on_event: Listener | None = None
     ) -> AsyncIterator[Conversation]:
-        """Keep a session open for several turns, and with it its connections and background commands."""
+        """Keep a session open for several turns. Its connections and background commands stay open too."""
         conversation = Conversation(lambda: self._running, self._start, on_event)
         await conversation._open(resume=resume, fork=fork)
         self._conversations.add(conversation)
@@ -147,9 +152,9 @@ class Harness:
             self._conversations.discard(conversation)
             await conversation._close()
 
-    async def _started(self, tree: Tree) -> Running:
+    async def _start_tree(self, tree: Tree) -> Running:
         running = Running(tree)
-        self._trees = [*(each for each in self._trees if not each.life.done()), running]
+        self._trees = [*(each for each in self._trees if not each.task.done()), running]
         await running.wait_for_start()
         return running
 
@@ -157,7 +162,7 @@ class Harness:
         await asyncio.gather(*(conversation._follow_reload() for conversation in self._conversations))
         await old.release()
 
-    async def _only_turn(
+    async def _run_single_turn(
         self,
         task: Task,
         resume: str | None,
@@ -167,17 +172,17 @@ class Harness:
         on_event: Listener | None,
     ) -> Result:
         async with self.session(resume=resume, fork=fork, on_event=on_event) as conversation:
-            return await conversation._take(task, model, output)
+            return await conversation._run_turn(task, model, output)
 
     def _start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
-        """As a task of the harness's own, so that no turn goes on after the plugins have stopped."""
+        """Run a turn in a task that the harness tracks, so that no turn outlives the plugins."""
         turn = asyncio.create_task(work)
         self._turns.add(turn)
         turn.add_done_callback(self._turns.discard)
         return turn
 
 
-def _runnable(flags: Flags, plugins: Sequence[object], cwd: str) -> Tree:
+def _compose_checked(flags: Flags, plugins: Sequence[object], cwd: str) -> Tree:
     tree = compose(flags, plugins, cwd)
     tree.raise_problems()
     for notice in tree.profile.notices.lines():

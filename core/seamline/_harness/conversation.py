@@ -21,7 +21,7 @@ Start = Callable[[Coroutine[Any, Any, Result]], asyncio.Task[Result]]
 
 
 class Conversation:
-    """An open session, from `Harness.session`. It takes one turn at a time."""
+    """An open session, from `Harness.session`. A conversation runs one turn at a time."""
 
     id: str
 
@@ -32,26 +32,26 @@ class Conversation:
         self._running: Running | None = None  # The tree that has the session open.
         self._session: Session
         self._exits = AsyncExitStack()
-        self._busy = asyncio.Lock()  # With a turn, or with moving to another tree.
+        self._busy = asyncio.Lock()  # Held during a turn, and during a move to another tree.
         self._turn: asyncio.Task[Result] | None = None
         self._is_closed = False
 
     async def run(self, task: Task, *, model: str | None = None, output: Any = None) -> Result:
-        """Raises `TurnFailed` if the turn fails. The conversation can go on after that."""
+        """Run one turn, as `Harness.run` does. After a `TurnFailed`, the conversation can still continue."""
         if self._is_closed or not self._current():
             raise SeamlineError("USAGE", 'this session is closed. Run turns inside its "async with".')
         if self._turn and not self._turn.done():
-            raise SeamlineError("SESSION_BUSY", f"the session {self.id} is in a turn. Wait for that to end.")
-        self._turn = self._start(self._take_and_follow(task, model, output))
+            raise SeamlineError("SESSION_BUSY", f"the session {self.id} is in a turn. Wait for the turn to end.")
+        self._turn = self._start(self._run_and_follow_reload(task, model, output))
         return await self._turn
 
-    async def _take_and_follow(self, task: Task, model: str | None, output: Any) -> Result:
+    async def _run_and_follow_reload(self, task: Task, model: str | None, output: Any) -> Result:
         try:
-            return await self._take(task, model, output)
+            return await self._run_turn(task, model, output)
         finally:
             await self._follow_reload()
 
-    async def _take(self, task: Task, model: str | None, output: Any) -> Result:
+    async def _run_turn(self, task: Task, model: str | None, output: Any) -> Result:
         wanted = None if output is None else Output(output)
         async with self._busy:
             running = await self._open(resume=self.id)
@@ -69,7 +69,7 @@ class Conversation:
         return result
 
     async def _open(self, *, resume: str | None = None, fork: str | None = None) -> Running:
-        """In the harness's tree as it is now, unless it is open there already."""
+        """Open the session in the harness's current tree, unless the session is open there already."""
         if self._running and self._running is self._current():
             return self._running
         self._running = None
@@ -86,7 +86,7 @@ class Conversation:
         return running
 
     async def _follow_reload(self) -> None:
-        """Unless it is in a turn, which stays where it began. If the session cannot move, its next turn tries again."""
+        """Move the session to the new tree, unless a turn is running. If the move fails, the next turn retries."""
         if self._current() and not (self._busy.locked() or self._is_closed):
             async with self._busy:
                 try:
@@ -104,7 +104,7 @@ class Conversation:
 
 async def cancel(*turns: asyncio.Task[Result]) -> None:
     for turn in turns:
-        if not turn.cancelling():  # A second cancellation would cut its cleaning up short.
+        if not turn.cancelling():  # A second cancellation would cut the clean-up short.
             turn.cancel()
     await asyncio.gather(*turns, return_exceptions=True)
 

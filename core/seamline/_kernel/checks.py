@@ -1,4 +1,4 @@
-"""Checks on the composed tree as a whole."""
+"""Checks that the composed tree is wired correctly: every consumer has a provider, and no branch leaks."""
 
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.registry import Registry
@@ -18,18 +18,19 @@ def check(tree: Tree) -> None:
 
     for row in tree.plugins:
         for registry in tree.dependencies(row) if row not in tree.failed else ():
-            if problem := _route_problem(row, registry, tree) or _leak(row, registry, tree):
+            if problem := _route_problem(row, registry, tree) or _isolation_leak(row, registry, tree):
                 problems.add(row.origin, problem)
 
     for registry in tree.registries.values():
         if not (registry.seam or tree.failed):
-            _check_serving(registry, tree)
+            _check_must_serve(registry, tree)
         if not registry.rows("consumer") and not tree.failed:
             for row in registry.rows("provider"):
                 tree.profile.warnings.add(row.origin, f'"{row.id}" provides {registry.label}, which nobody consumes.')
 
 
 def missing_provider(row: Row, registry: Registry, tree: Tree) -> str:
+    """Return the error message for a row that injects a key which nothing provides."""
     candidates = tree.find_providers(registry.key)
     where = f'the branch "{registry.scope.id}"' if registry.scope.parent else "this profile"
     advice = (
@@ -45,13 +46,13 @@ def missing_provider(row: Row, registry: Registry, tree: Tree) -> str:
 
 
 def disabled_rows(tree: Tree) -> str:
-    """They were not imported, so what they would have provided is not known."""
+    """Return a hint that lists the disabled rows. They are not imported, so any of them may be the provider."""
     ids = [row.id for row in tree.profile.root.descendants() if row.disabled]
     return f" These rows are disabled: {', '.join(ids)}." if ids else ""
 
 
-def _check_serving(registry: Registry, tree: Tree) -> None:
-    """A service such as a sandbox lists, in `must_serve`, the seams that it is for. A later layer may swap those."""
+def _check_must_serve(registry: Registry, tree: Tree) -> None:
+    """Check that a service, such as a sandbox, still backs the seams in its `must_serve` after all layers."""
     users = registry.rows("consumer")
     for service, row in registry.routes.values():
         keys = getattr(service, "must_serve", ())
@@ -64,7 +65,7 @@ def _check_serving(registry: Registry, tree: Tree) -> None:
 
 
 def _check_disabling(row: Row, tree: Tree) -> None:
-    """`{name: bash, disabled: true}` adds a row and disables that, where its author meant one that was there."""
+    """Warn if `{name: bash, disabled: true}` adds a disabled row, where its author meant an existing row."""
     import difflib
 
     running = {name: other.id for other in tree.plugins for name in (other.name, other.id) if name}
@@ -91,12 +92,12 @@ def _route_problem(row: Row, registry: Registry, tree: Tree) -> str | None:
 
 
 def _provider_may_have_failed(registry: Registry, tree: Tree) -> bool:
-    """If so, that failure is already reported, and its consumers are not to blame."""
+    """A failed provider is reported already, so its consumers need no error of their own."""
     return any(row in registry.roles or row.id == registry.key for row in tree.failed)
 
 
-def _leak(row: Row, registry: Registry, tree: Tree) -> str | None:
-    """A branch that isolates `subprocess` but uses the outer `shell` would run its commands outside."""
+def _isolation_leak(row: Row, registry: Registry, tree: Tree) -> str | None:
+    """Find a branch that isolates `subprocess` but uses the outer `shell`, and so would run commands outside."""
     chosen = registry.routes.get(tree.choices.get((row, registry.key), ""))
     for provider in tree.with_dependencies([chosen.row] if chosen else registry.rows("provider")):
         for beneath in tree.dependencies(provider):

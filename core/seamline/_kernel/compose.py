@@ -25,12 +25,12 @@ Seams = Mapping[str, type[Seam[Any]]]
 def compose(
     overrides: Overrides, context: type[BaseContext], seams: Seams, objects: Sequence[object], cwd: str | None
 ) -> Tree:
-    """Never raises for a bad profile. The mistakes are in `tree.profile.problems`, beside all that did compose."""
+    """Build the tree. A bad profile does not raise: its errors are collected in `tree.profile.problems`."""
     tree = _compose(Tree(Profile(overrides), seams, cwd or os.getcwd()), context, objects)
     guards.check_repeated(tree)
-    if tree.profile.overruled and not overrides.only_row:  # Only a row's `apply` shows whether the row is a guard.
-        whole = Tree(Profile(overrides, is_whole=True), seams, tree.cwd)
-        guards.check_overruled(tree, _compose(whole, context, ()))
+    if tree.profile.removed_by_home and not overrides.only_row:  # Only `apply` shows whether a row is a guard.
+        full = Tree(Profile(overrides, keeps_all_rows=True), seams, tree.cwd)
+        guards.check_removed_guards(tree, _compose(full, context, ()))
     return tree
 
 
@@ -48,10 +48,10 @@ def _compose(tree: Tree, context: type[BaseContext], objects: Sequence[object]) 
             tree.profile.problems.add(row.config.origin, f'"{row.id}" has a config but names no plugin. {advice}')
 
     missing = [row.name for row in tree.failed if row.name] + tree.profile.sources.unknown
-    if missing and (remedy := packages.reinstall_hint(missing)):
-        tree.profile.problems.add(Origin("packages"), remedy)
+    if missing and (hint := packages.reinstall_hint(missing)):
+        tree.profile.problems.add(Origin("packages"), hint)
 
-    tree.find_providers = cache(partial(_shipped_providers, tree, context))
+    tree.find_providers = cache(partial(_find_providers, tree, context))
     for phase in (_define, _apply):
         for row in tree.plugins:
             if row not in tree.failed:
@@ -70,13 +70,18 @@ def _compose(tree: Tree, context: type[BaseContext], objects: Sequence[object]) 
     return tree
 
 
-def _shipped_providers(tree: Tree, context: type[BaseContext], key: str) -> list[str]:
-    """Compose each shipped plugin alone, and list the plugins that register on `key`.
+def _find_providers(tree: Tree, context: type[BaseContext], key: str) -> list[str]:
+    """Compose each candidate plugin alone, and return the plugins that register on `key`.
 
-    Other packages are not tried, because a package that no profile names is never imported.
+    A package that the profile does not use is never imported. Neither is a third party's plugin in a disabled row.
     """
     found, loader = [], Loader()
-    for name in sorted(filter(loader.is_shipped, loader.installed)):
+    package = {name: entries[0].module.partition(".")[0] for name, entries in loader.installed.items()}
+    in_use = {package.get(row.name or "") for row in tree.plugins}
+    disabled = {row.name for row in tree.profile.rows.values() if not row.enabled}
+    for name in sorted(package):
+        if not (loader.is_shipped(name) or (package[name] in in_use and name not in disabled)):
+            continue
         alone = Tree(tree.profile.without_rows(), tree.seams.parents, tree.cwd)
         row = alone.profile.add_row(name, Origin(name), alone.profile.root)
         with _report_errors(row, alone):
@@ -101,6 +106,7 @@ def _add_row_for(module: object, profile: Profile) -> Row:
 
 
 def _define(row: Row, tree: Tree, context: type[BaseContext]) -> None:
+    """Register the seams and services that the plugin lists in `provides`."""
     for key, service in tree.plugins[row].provides.items():
         make: Callable[[], object] = service
         if not key.isidentifier() or hasattr(context, key):
@@ -116,6 +122,7 @@ def _define(row: Row, tree: Tree, context: type[BaseContext]) -> None:
 
 
 def _apply(row: Row, tree: Tree, context: type[BaseContext]) -> None:
+    """Validate the row's settings, and call its plugin's `apply`."""
     guards.ignore_loosening_by_home(row, tree)
     plugin, node = tree.plugins[row], row.config or Node({}, row.origin)
     assert isinstance(node.value, dict)
@@ -135,7 +142,7 @@ def _apply(row: Row, tree: Tree, context: type[BaseContext]) -> None:
 
 
 def _service(key: str, row: Row, tree: Tree) -> Any:
-    """What `ctx.<key>` is for this row, or None after reporting why there is nothing."""
+    """Return the value of `ctx.<key>` for this row. If there is no such service, report why and return None."""
     known = {*tree.seams, *(key for plugin in tree.plugins.values() for key in plugin.provides)}
     if key not in known:
         advice = f"{suggest(key, known)} Otherwise add the plugin that provides it.{checks.disabled_rows(tree)}"
@@ -154,7 +161,7 @@ def _service(key: str, row: Row, tree: Tree) -> Any:
 
 @contextmanager
 def _report_errors(row: Row, tree: Tree) -> Iterator[None]:
-    """A plugin that fails is a problem of its row, and the search for other problems goes on."""
+    """Record an exception as a problem of the row, so that composing can continue and find other problems."""
     try:
         yield
     except (Exception, SystemExit) as error:

@@ -1,4 +1,4 @@
-"""What a plugin's `apply` is given."""
+"""The part of a plugin's `ctx` that knows no seam. `seamline._context` adds the built-in seams' types."""
 
 from __future__ import annotations
 
@@ -38,32 +38,32 @@ class BaseContext:
 
     @property
     def cwd(self) -> str:
-        """The workspace of new sessions, for what starts before any does. A session's own is `session.cwd`."""
+        """The workspace of new sessions. Use this before any session exists, and `session.cwd` afterwards."""
         return self._tree.cwd
 
     @property
     def sources(self) -> list[Path]:
-        """What this run is made from: profiles, plugins, and the files that settings name. Whole only after apply."""
+        """The run's profiles and plugin files, and the files that settings name. Complete only after `apply`."""
         return self._tree.sources()
 
     def add_sources(self, paths: Iterable[str]) -> None:
-        """Count these among the `sources`, as scripts that this row runs. A relative path starts at the workspace."""
+        """Add scripts that this row runs to `sources`. A relative path starts at the workspace."""
         self._tree.profile.sources.named += (Path(self.cwd, os.path.expanduser(path)) for path in paths)
 
     def restrictions(self) -> dict[str, Restriction]:
-        """The rules, guards and settings that limit the agent, by name. Whole only after apply."""
+        """Return the rules, guards and settings that limit the agent, by name. Complete only after `apply`."""
         return restrictions(self._tree)
 
     def service(self, key: str, branch: str | None = None) -> Any:
-        """The seam `key` as a branch sees it, or None unless it has just one route. Only after apply.
+        """Return the seam `key` as `branch` sees it, or None unless the seam has exactly one route.
 
-        It is for a guard that must look into whichever world a permit names. Other rows use `inject`.
+        A guard uses this, after `apply`, to look into the world that a permit names. Other plugins use `inject`.
         """
         registry = self._tree.registry(key, self._tree.profile.rows[branch] if branch else self._tree.profile.root)
         return registry.seam(registry, self._row) if registry.seam and len(registry.routes) == 1 else None
 
     def on(self, event: str, middleware: Callable[..., Any]) -> None:
-        """Wrap an event, such as `tools/call`, in `async def middleware(value, next)`. Earlier rows are outer."""
+        """Wrap an event, such as `tools/call`, in `async def middleware(value, next)`. Earlier rows run first."""
         seams, (key, _, name) = self._tree.seams, event.partition("/")
         if key not in seams or name not in seams[key].events:
             known = [f"{key}/{name}" for key, seam in seams.items() for name in seam.events]
@@ -71,30 +71,30 @@ class BaseContext:
         self._tree.registry(key, self._row).add_middleware(name, middleware, self._row)
 
     def lifespan(self, manager: _Lifespan) -> _Lifespan:
-        """Enter an async context manager, or a function that gives one, at start, and leave it on any exit."""
+        """Enter an async context manager at start, and exit it at the end. A function that returns one also works."""
         if not (isinstance(manager, AbstractAsyncContextManager) or callable(manager)):
             raise SeamlineError("BAD_PLUGIN", "lifespan takes an async context manager. Use @asynccontextmanager.")
         self._tree.lifespans.setdefault(self._row, []).append(manager)
         return manager
 
     def warn_if(self, check: Callable[[], str | None]) -> None:
-        """Call `check` once all rows are composed. What it returns is a warning, in dumps and in runs."""
+        """Call `check` once all rows are composed. Text that `check` returns is shown as a warning."""
         self._tree.checks.append((self._row, check))
 
     @property
     def secrets(self) -> Secrets:
-        """The secrets of the run. Add any that this row gets from elsewhere than its settings."""
+        """The secrets of the run. Add any secret that this row gets from somewhere other than its settings."""
         return self._tree.secrets
 
     def hide_variables(self, names: Iterable[str]) -> None:
-        """Keep these variables from commands. Those substituted into a `SecretStr` field are hidden already."""
+        """Hide these environment variables from commands. A variable in a `SecretStr` setting is hidden already."""
         self._tree.secrets._variables.update(names)
 
     def masked(self, text: str, mark: str = MASK) -> str:
-        """`text` with `mark` for each secret of the run, and for each long piece of one."""
+        """Return `text` with `mark` in place of each secret of the run, and of each long piece of a secret."""
         self._tree.secrets._refresh()
         return self._tree.secrets.masked(text, mark)
 
     def environment(self) -> dict[str, str]:
-        """The environment for a command: this process's, less every credential that a row knows of."""
+        """Return the environment for a command: this process's environment without any known credential."""
         return self._tree.secrets._environment()

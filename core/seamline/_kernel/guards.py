@@ -1,4 +1,4 @@
-"""Which rows and settings limit what the agent may do, so that no accident of composition loosens them."""
+"""Finds the rows and settings that limit the agent, and keeps layers from loosening them by accident."""
 
 from __future__ import annotations
 
@@ -21,33 +21,33 @@ _EVERYTHING = "*"
 
 @dataclass(frozen=True)
 class Grants:
-    """In `Annotated[bool, Grants()]`: this setting of a `Config` gives the agent rights.
+    """Marks a setting that gives the agent rights, as in `writes: Annotated[bool, Grants()]`.
 
-    `order` has its values, from the strictest to the loosest. Each item of a list is a right, and None is no limit.
-    With an empty `order`, no value is stricter than another, so any change counts as a gain.
+    `order` lists the setting's values, from the strictest to the loosest. If `order` is empty, any change counts as
+    loosening. In a setting that is a list, each item is a right, and None means no limit.
     """
 
     order: tuple[object, ...] = (False, True)
-    beats: str | None = None  # Another setting, to whose strictest value this one makes exceptions.
+    beats: str | None = None  # Another setting, if this setting makes exceptions to its strictest value.
 
 
 class Restriction(NamedTuple):
-    """One limit of a composition, and the flag that brought it."""
+    """One limit on the agent, such as a deny rule, and the flag that added the limit."""
 
-    grants: list[str] | None  # What it leaves to the agent. None for a rule or a guard, which is there or is not.
-    flag: str | None  # Such as "--patch read-only". None if the shipped default holds.
-    file: str | None  # The profile that this flag names, if it names one.
+    grants: list[str] | None  # The rights that remain. None for a rule or a guard, which is present or absent.
+    flag: str | None  # Such as "--patch read-only". None for a shipped default.
+    file: str | None  # The profile that the flag names, if any.
 
     def is_looser_than(self, other: Restriction) -> bool:
         return _is_wider(set(self.grants or ()), set(other.grants or ()))
 
 
 def restrictions(tree: Tree) -> dict[str, Restriction]:
-    """By a name that stays the same from run to run, and that a user can read."""
+    """Return the limits of the tree. Their names are readable, and stay the same from run to run."""
     sources, found = tree.profile.sources, {}
 
     def add(name: str, grants: set[str] | None, origin: Origin | None) -> None:
-        found[name] = Restriction(None if grants is None else sorted(grants), *sources.flag_behind(origin))
+        found[name] = Restriction(None if grants is None else sorted(grants), *sources.flag_that_added(origin))
 
     granting = [each for each in tree.registries.values() if each.seam and "routes" in each.seam.guarded]
     for row in tree.profile.root.descendants():
@@ -58,7 +58,7 @@ def restrictions(tree: Tree) -> dict[str, Restriction]:
     for row in tree.plugins:
         for rule, origin in deny_lists.rules_in(row.config).items():
             add(f"{row.id}.{rule}", None, origin)
-        for key, field, marker in _marked(row, tree):
+        for key, field, marker in _settings_with_grants(row, tree):
             node = entries_of(row.config).get(key)
             add(f"{row.id}.{key}", _grants(node, field, marker), _last_set(row, key))
         if _can_refuse(row, tree) and not sources.is_shipped(row.origin):
@@ -70,7 +70,7 @@ def restrictions(tree: Tree) -> dict[str, Restriction]:
 
 
 def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
-    """config.yaml serves all profiles, so it does not loosen what one of them says, nor anything in a program."""
+    """Undo each setting of config.yaml that loosens the profile's own choice, or any choice in a program."""
     profile = tree.profile
     if not (mine := [edit for edit in row.edits if profile.sources.is_home(edit.origin)]):
         return
@@ -78,7 +78,7 @@ def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
     for edit in row.edits:
         if edit not in mine:
             others = merge(others, edit) if edit.value is not None else None
-    marked = list(_marked(row, tree))
+    marked = list(_settings_with_grants(row, tree))
     strictest = {
         key
         for key, field, marker in marked
@@ -103,18 +103,18 @@ def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
             profile.notices.add(origin, f"{message} To loosen it, use a flag or a patch.")
 
 
-def check_overruled(tree: Tree, whole: Tree) -> None:
-    """`whole` is composed as `tree` is, but with the rows that config.yaml has disabled or swapped."""
-    for id, origin in tree.profile.overruled.items():
-        branch = whole.profile.rows[id]
+def check_removed_guards(tree: Tree, full: Tree) -> None:
+    """Refuse a config.yaml that disables or swaps a guard. `full` is `tree` composed with those rows kept."""
+    for id, origin in tree.profile.removed_by_home.items():
+        branch = full.profile.rows[id]
         for row in (branch, *branch.descendants()):
-            if row in whole.plugins and _is_guard(row, whole):
+            if row in full.plugins and _is_guard(row, full):
                 message = f'config.yaml cannot take away "{row.id}", a guard that {row.origin} names.'
                 tree.profile.problems.add(origin, f"{message} Remove this line, or move it to a file for --patch.")
 
 
 def check_repeated(tree: Tree) -> None:
-    """Two files that each add a guard under its plugin's name mean two guards, and would get only the second."""
+    """Refuse two files that add the same guard with no id. Their authors mean two guards, but would get one."""
     for row in tree.plugins:
         if row.repeated and _can_refuse(row, tree) and not tree.profile.sources.is_shipped(row.origin):
             message = f'this adds "{row.id}" again, and would replace settings of the guard at {row.origin}.'
@@ -123,7 +123,7 @@ def check_repeated(tree: Tree) -> None:
 
 
 def _is_guard(row: Row, tree: Tree) -> bool:
-    """Shipped rows that only look on, such as tracing, wrap the same events as a guard. So those count less."""
+    """Shipped rows such as tracing wrap the same events as guards, so a shipped row counts only in a program."""
     is_own = tree.profile.is_embedded or not tree.profile.sources.is_shipped(row.origin)
     is_world = any(hasattr(service, "must_serve") for service in tree.plugins[row].provides.values())
     return is_world or (is_own and _can_refuse(row, tree))
@@ -139,7 +139,8 @@ def _can_refuse(row: Row, tree: Tree) -> bool:
     return False
 
 
-def _marked(row: Row, tree: Tree) -> Iterator[tuple[str, FieldInfo, Grants]]:
+def _settings_with_grants(row: Row, tree: Tree) -> Iterator[tuple[str, FieldInfo, Grants]]:
+    """Yield the row's settings that are marked with `Grants`."""
     for name, field in tree.plugins[row].config.model_fields.items():
         yield from ((field.alias or name, field, each) for each in field.metadata if isinstance(each, Grants))
 
@@ -149,6 +150,7 @@ def _last_set(row: Row, key: str) -> Origin | None:
 
 
 def _grants(node: Node | None, field: FieldInfo, marker: Grants) -> set[str]:
+    """Return the rights that a setting's value gives. A looser value returns a larger set."""
     value: Any = field.get_default(call_default_factory=True) if node is None else _plain(node)
     if isinstance(value, pydantic.BaseModel | dict):
         return {f"{key} {item}" for key, items in dict(value).items() for item in items or ()}
@@ -157,7 +159,7 @@ def _grants(node: Node | None, field: FieldInfo, marker: Grants) -> set[str]:
     if not marker.order:
         return {str(value)}
     if isinstance(value, str) and value not in marker.order:
-        with suppress(ValueError):  # It is no boolean, or it is a mistake, which is reported with the other settings.
+        with suppress(ValueError):  # Not a boolean. An invalid value is reported when settings are validated.
             value = variables.expand(value)
             value = pydantic.TypeAdapter(bool).validate_python(value)
     reached = marker.order.index(value) + 1 if value in marker.order else len(marker.order)

@@ -1,4 +1,4 @@
-"""What installed packages bring, and a record of where they came from, for when an upgrade has wiped them."""
+"""Finds the plugins and profiles of installed packages, and records how to reinstall each package."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -19,7 +19,7 @@ FORMAT = 1
 
 
 def installed(group: str) -> dict[str, list[metadata.EntryPoint]]:
-    """Package by package, since `metadata.entry_points` parses every list there is, and fails with any of them."""
+    """Return the entry points of `group`. `metadata.entry_points` is slower, and fails if any package is broken."""
     found = defaultdict[str, list[metadata.EntryPoint]](list)
     for entry in (entry for package in metadata.distributions() for entry in _entries(package, group)):
         if entry not in found[entry.name]:  # A folder may be on the path twice.
@@ -37,6 +37,7 @@ def _entries(package: metadata.Distribution, group: str) -> Iterable[metadata.En
 
 
 def only(entries: list[metadata.EntryPoint], what: str) -> metadata.EntryPoint:
+    """Return the only entry point. Raise if two packages use the same name."""
     if len(entries) > 1:
         packages = " and ".join(entry.dist.name for entry in entries if entry.dist)
         message = f'the packages {packages} each have a {what} named "{entries[0].name}". Uninstall one of them.'
@@ -49,31 +50,31 @@ def is_shipped(entry: metadata.EntryPoint) -> bool:
 
 
 def profile_file(entry: metadata.EntryPoint) -> Path:
-    """`NAME = "package"` means NAME.yaml in that package's folder. Nothing is imported."""
+    """Return NAME.yaml in the package folder, for the entry point `NAME = "package"`. Nothing is imported."""
     top, *inner = entry.value.split(".")
     if not (top.isidentifier() and (spec := util.find_spec(top)) and spec.submodule_search_locations):
         message = f'the profile "{entry.name}" should be in the package folder "{entry.value}", and there is none.'
-        raise SeamlineError("BAD_PLUGIN", f"{message} Mend its entry point, or install it again.")
+        raise SeamlineError("BAD_PLUGIN", f"{message} Fix its entry point, or install it again.")
     return Path(next(iter(spec.submodule_search_locations)), *inner, f"{entry.name}.yaml")
 
 
 def remember(entries: Iterable[metadata.EntryPoint]) -> None:
-    """Only a convenience, so nothing that goes wrong here stops a run."""
+    """Record these packages in packages.json, in case an upgrade removes them. A failure never stops the run."""
     if not (packages := [entry.dist for entry in entries if entry.dist and not is_shipped(entry)]):
         return
     with suppress(SeamlineError, ValueError, LookupError):
-        before = _remembered()
+        before = _read_record()
         now = before | {package.name: _entry_for(package) for package in packages}
         if now != before:
             write_privately(_record(), to_json({"format": FORMAT, "packages": now}) + b"\n")
 
 
 def reinstall_hint(names: Collection[str] | None = None) -> str | None:
-    """What to do about packages that were used and are gone: all, or those that had a plugin or profile in `names`."""
+    """Return the command that reinstalls recorded packages which are gone. `names` picks them by entry point."""
     try:
         gone = {
             package: entry["install"]
-            for package, entry in sorted(_remembered().items())
+            for package, entry in sorted(_read_record().items())
             if (names is None or {*names} & {*entry["names"]}) and not [*metadata.distributions(name=package)]
         }
         command = install_command(argument for arguments in gone.values() for argument in arguments)
@@ -92,8 +93,8 @@ def _record() -> Path:
     return seamline_home() / "packages.json"
 
 
-def _remembered() -> dict[str, Any]:
-    """Raises `ValueError` for the record of a later release, which must not be written over."""
+def _read_record() -> dict[str, Any]:
+    """Read packages.json. Raise `ValueError` if a later release wrote it, so that it is not overwritten."""
     try:
         stored = from_json(_record().read_bytes())
         is_later, packages = stored["format"] > FORMAT, dict(stored["packages"])

@@ -1,4 +1,4 @@
-"""Finds and imports the plugins that a profile names, and no others."""
+"""Imports and checks the plugins that a profile names."""
 
 import inspect
 import re
@@ -26,18 +26,18 @@ _TOO_NEW = f"it needs plugin API {{}}, and this Seamline has {API_VERSION}. Upgr
 
 
 class PluginConfig(pydantic.BaseModel):
-    """The base of a plugin's `Config`, and of the models nested in it. Unknown keys are refused."""
+    """The pydantic base class for a plugin's `Config`, and for models nested in it. Unknown keys are refused."""
 
     model_config = pydantic.ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
 
-    # Old key to new key. A profile that still uses the old one works, with a warning.
+    # Maps old keys to new keys. A profile that uses an old key still works, with a warning.
     renamed_keys: ClassVar[Mapping[str, str]] = {}
 
 
 class OnDemand:
-    """In `Annotated[SomeConfig, OnDemand]`: its validator is built once, and only if a profile has such a value.
+    """In `Annotated[SomeConfig, OnDemand]`, builds the validator once, and only if a profile has such a value.
 
-    Otherwise pydantic builds it anew inside every model that holds it, at each start.
+    Otherwise pydantic rebuilds the validator inside every model that holds `SomeConfig`, at each start.
     """
 
     @staticmethod
@@ -52,22 +52,22 @@ class OnDemand:
 class _Hooks:
     @pluggy.HookspecMarker("seamline")
     def apply(self, ctx: Any, config: Any) -> None:
-        """Register what the plugin brings. No network, no processes, no writes."""
+        """Register the plugin's adapters and middleware. Use no network, start no process, and write nothing."""
 
     def __dir__(self) -> list[str]:
-        """Pluggy looks closely at each name, and would do so for all those of `object`, for every plugin."""
+        """List only the hook, because pluggy would otherwise inspect every name of `object` for every plugin."""
         return ["apply"]
 
 
 class _Manager(pluggy.PluginManager):
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        """Pluggy's own look at each of a module's names is slow, and nearly all of them are no hooks."""
+        """Skip unmarked names, because pluggy's own inspection of each name in a module is slow."""
         is_marked = hasattr(getattr(plugin, name, None), "seamline_impl")
         return super().parse_hookimpl_opts(plugin, name) if is_marked else None
 
 
 class Plugin:
-    """A module, or any object with the same attributes, that pluggy has checked."""
+    """A checked plugin: a module, or any object with the same attributes."""
 
     def __init__(self, module: Any) -> None:
         self.module = module
@@ -76,7 +76,7 @@ class Plugin:
         self.provides: dict[str, Any] = getattr(module, "provides", {})
         self.config: type[pydantic.BaseModel] = getattr(module, "Config", PluginConfig)
 
-        _check_api(self.api_version)  # First, since whatever else looks wrong may be right in that version.
+        _check_api(self.api_version)  # First, because a later API may allow what is refused below.
 
         # One manager for each plugin, since a row must call its own plugin and no other.
         manager = _Manager("seamline")
@@ -104,11 +104,13 @@ class Plugin:
 
     @property
     def keys(self) -> list[str]:
-        """The keys that its `ctx` has."""
+        """The keys that the plugin's `ctx` has."""
         return list(dict.fromkeys([*self.inject, *self.provides]))
 
 
 class Loader:
+    """Loads plugins by entry point name or by file path, each once."""
+
     def __init__(self) -> None:
         self.loaded: dict[str, Plugin] = {}
 
@@ -117,11 +119,11 @@ class Loader:
         return packages.installed(packages.PLUGINS)
 
     def load(self, name: str, module: object = None) -> Plugin:
-        """The plugin that `name` means, or the given `module` under that name."""
+        """Return the plugin called `name`. If `module` is given, that module is the plugin."""
         if name not in self.loaded:
             entry = None if module or name.startswith("/") else self._entry(name)
             try:
-                self.loaded[name] = _imported(entry) if entry else Plugin(module or _run_file(Path(name)))
+                self.loaded[name] = _import_plugin(entry) if entry else Plugin(module or _run_file(Path(name)))
             except (Exception, SystemExit) as error:
                 package = f" of the package {entry.dist.name}" if entry and entry.dist else ""
                 cause = _cause(error)
@@ -140,15 +142,15 @@ class Loader:
 
 
 def line_in(name: str | None, error: BaseException) -> str:
-    """Where in a plugin's own file an error arose, if it did."""
+    """Return a note with the line of the plugin file `name` at which `error` arose, or an empty string."""
     frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
     lines = [line for frame, line in frames if frame.f_code.co_filename == name]
     return f" (line {lines[-1]} of the plugin)" if lines else ""
 
 
 @cache
-def _imported(entry: metadata.EntryPoint) -> Plugin:
-    """A module is imported once, however often a process composes, so it is checked once too."""
+def _import_plugin(entry: metadata.EntryPoint) -> Plugin:
+    """Import and check an installed plugin, once for each process."""
     return Plugin(entry.load())
 
 
@@ -160,7 +162,7 @@ def _check_api(needed: object) -> None:
 
 
 def _cause(error: BaseException) -> str:
-    """A plugin for a later API usually fails at its imports, so its api_version is looked for in its source."""
+    """Explain a failed import. If the plugin's source states a later `api_version`, that is the likely cause."""
     for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__):
         with suppress(OSError):
             source = Path(frame.f_code.co_filename).read_bytes()

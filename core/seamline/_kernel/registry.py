@@ -1,4 +1,4 @@
-"""The one registry class behind every seam, and the handle through which a row uses it."""
+"""The registry behind every seam, and the `Seam` handle through which a row uses the registry."""
 
 from __future__ import annotations
 
@@ -32,14 +32,14 @@ class Caller(NamedTuple):
 
 
 class Registry:
-    """What the rows of one scope have put on one key."""
+    """The routes and middleware of one key, in the root or in one branch that isolates the key."""
 
     def __init__(
         self, key: str, scope: Row, seam: type[Seam[Any]] | None, secrets: Secrets, sources: Callable[[], list[Path]]
     ) -> None:
         self.key = key
         self.scope = scope
-        self.seam = seam  # None for a plain service, which is the only route, named like the key.
+        self.seam = seam  # None for a plain service. The service is then the only route, and has the key as name.
         self.secrets = secrets
         self.label = f"{scope.id}/{key}" if scope.parent else key
         self.routes: dict[str, Entry] = {}
@@ -101,15 +101,15 @@ class Registry:
 
 
 class Seam(Generic[Adapter]):
-    """What `ctx.<key>` is. Subclass it to define a seam, and add the methods that consumers call.
+    """The base class of `ctx.<key>`. Subclass `Seam` to define a seam, and add the methods that consumers call.
 
-    Each row gets a handle of its own on the shared registry, so keep state in `shared` and not on `self`.
+    Each row gets its own instance, so keep state in `shared` and not on `self`.
     """
 
     requires: ClassVar[tuple[str, ...]] = ()  # Methods that every adapter must have.
     events: ClassVar[tuple[str, ...]] = ()  # What `ctx.on("<key>/<event>")` can wrap.
-    routed: ClassVar[bool] = False  # Each use names its route, so a consumer does not settle on one.
-    may_be_empty: ClassVar[bool] = False
+    routed: ClassVar[bool] = False  # Each call names a route, so a consumer can use several routes.
+    may_be_empty: ClassVar[bool] = False  # A consumer works even if no provider is registered.
     prefixed: ClassVar[bool] = False  # A row's `prefix:` goes before the names of the row's routes.
     # What limits the agent: the events whose middleware can refuse, "provider" if a provider can refuse,
     # and "routes" if each route is one more thing that the agent can do.
@@ -122,11 +122,12 @@ class Seam(Generic[Adapter]):
 
     @property
     def routes(self) -> list[str]:
+        """The names of the routes that are registered so far."""
         return list(self._registry.routes)
 
     @property
     def branch(self) -> str | None:
-        """The id of the branch that isolates this registry, if any does."""
+        """The id of the branch that isolates this seam, or None at the root."""
         return self._registry.scope.id or None
 
     @property
@@ -141,18 +142,18 @@ class Seam(Generic[Adapter]):
 
     @property
     def caller(self) -> Caller:
-        """The row whose handle this is: its `id` and `prefix`, and the run's `profile`, `secrets` and `sources()`."""
+        """The row that is using this seam: its `id` and `prefix`, and the run's `profile`, `secrets`, `sources()`."""
         *_, root = self._row.lineage()
         registry = self._registry
         return Caller(self._row.id, self._row.full_prefix, root.origin.source, registry.secrets, registry.sources)
 
     def provider(self, route: str) -> str:
-        """The name of the plugin that registered `route`."""
+        """Return the name of the plugin that registered `route`."""
         row = self._registry.routes[route].row
         return row.name or row.id
 
     def shared(self, make: Callable[[], State]) -> State:
-        """State that all rows' handles on this registry share. `make`, usually a class, is called on first use."""
+        """Return state that every row's instance of this seam shares. `make`, usually a class, creates it once."""
         if make not in self._registry.shared:
             self._registry.shared[make] = make()
         state: State = self._registry.shared[make]
@@ -163,28 +164,28 @@ class Seam(Generic[Adapter]):
         self._registry.mark_as_middleware(self._row, listed)
 
     def register(self, routes: Iterable[str], adapter: Adapter) -> None:
-        """Take all of `routes`, or fail with `DUPLICATE_ADAPTER` and take none."""
+        """Register `adapter` under all of `routes`. If a route is taken, raise `DUPLICATE_ADAPTER` and add none."""
         if isinstance(routes, str):
             raise SeamlineError("BAD_PLUGIN", f'register takes a list of routes: ["{routes}"].')
         if isinstance(adapter, type):
             raise SeamlineError("BAD_PLUGIN", f"register takes an instance, not the class: {adapter.__name__}().")
-        required = [self.requires] if isinstance(self.requires, str) else self.requires  # ("one") lacks its comma.
+        required = [self.requires] if isinstance(self.requires, str) else self.requires  # ("one") is a str.
         if missing := [method for method in required if not callable(getattr(adapter, method, None))]:
             message = f"{type(adapter).__name__} lacks what a {self._registry.key} adapter needs: {', '.join(missing)}."
             raise SeamlineError("BAD_PLUGIN", message)
         self._registry.register([self.route_name(route) for route in routes], adapter, self._row)
 
     def unregister(self, routes: Iterable[str]) -> None:
-        """Give up routes of this row's own."""
+        """Remove routes that this row registered."""
         for route in set(map(self.route_name, routes)).intersection(self._registry.routes_of(self._row)):
             del self._registry.routes[route]
 
     def claim(self, pattern: str) -> None:
-        """Reserve the routes that match a pattern such as `calc__*`, to register them once they are discovered."""
+        """Reserve the routes that match a pattern such as `calc__*`, so that this row can register them later."""
         self._registry.claim(self.route_name(pattern.removesuffix("*")), self._row)
 
     def adapter(self, route: str | None = None) -> Adapter:
-        """The adapter of `route`; by default, of the route in this row's config, or the only one. Not during apply."""
+        """Return the adapter of `route`, or else of the row's configured or only route. Call this after `apply`."""
         registry, route = self._registry, route or self._chosen
         if not registry.composed:
             message = f"other rows may not have registered on {registry.key} yet. Use it after apply, not in it."
@@ -198,19 +199,19 @@ class Seam(Generic[Adapter]):
         return adapter
 
     def chain(self, event: str, last: Next) -> Next:
-        """`last`, wrapped in the middleware of `event`. The first row is the outermost."""
+        """Return `last`, wrapped in the middleware of `event`. The first row's middleware is the outermost."""
         for entry in reversed(self._registry.middleware.get(event, [])):
             last = self.wrap(event, entry.row.id, entry.value, last)
         return last
 
     def middleware(self, event: str) -> list[str]:
-        """The ids of the rows that wrap `event`."""
+        """Return the ids of the rows that wrap `event`."""
         return [entry.row.id for entry in self._registry.middleware.get(event, [])]
 
     def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
-        """Put the middleware of the row with the id `row` around `next`. Override this to check what it returns."""
+        """Return `next` wrapped in one row's middleware. Override this to check what middleware returns."""
         return lambda value: middleware(value, next)
 
     def route_name(self, route: str) -> str:
-        """The name under which `route` is registered. Override this to refuse a bad name."""
+        """Return the name under which `route` is registered. Override this to refuse a bad name."""
         return self._row.full_prefix + route if self.prefixed else route

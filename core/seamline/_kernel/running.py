@@ -1,4 +1,4 @@
-"""A started tree that lasts for as long as anyone holds it, so that another can take over without a pause."""
+"""Keeps a started tree alive while anyone uses it, so that a reload can start a new tree without a pause."""
 
 import asyncio
 import sys
@@ -12,25 +12,25 @@ from seamline._util import logger
 from seamline._util.errors import SeamlineError, explain
 
 Value = TypeVar("Value")
-_in_plugins: ContextVar[bool] = ContextVar("in_plugins", default=False)  # They run in this task, or started it.
+_in_plugins: ContextVar[bool] = ContextVar("in_plugins", default=False)  # Plugin code runs in this task.
 
 
 class Running:
-    """It lives in a task of its own, since a lifespan may have to end in the task where it began."""
+    """A started tree. It runs in its own task, because a lifespan may have to exit in the task that entered it."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
-        self._holders = 1  # Whoever starts it.
+        self._users = 1  # The caller that starts the tree is the first user.
         self._is_started = False
         self._failure: Exception | None = None
-        self._settled = asyncio.Event()
-        self._unwanted = asyncio.Event()
-        self.life = asyncio.create_task(self._live())
-        self.life.add_done_callback(lambda _: self._settled.set())
+        self._start_finished = asyncio.Event()
+        self._stop_requested = asyncio.Event()
+        self.task = asyncio.create_task(self._run())
+        self.task.add_done_callback(lambda _: self._start_finished.set())
 
     async def wait_for_start(self) -> None:
         try:
-            await self._settled.wait()
+            await self._start_finished.wait()
         except asyncio.CancelledError:
             await self.stop()
             raise
@@ -39,55 +39,55 @@ class Running:
 
     @contextmanager
     def cancel_if_stopped(self) -> Iterator[None]:
-        """Ends the work in it if a plugin's own task brings the tree down, since a guard may have gone with it."""
-        task = asyncio.current_task()
-        assert task
+        """Cancel the enclosed work if a plugin's task stops the tree, because a guard may have stopped too."""
+        current = asyncio.current_task()
+        assert current
 
         def interrupt(_: object) -> None:
-            task.cancel()
+            current.cancel()
 
-        if not self.life.done():
-            self.life.add_done_callback(interrupt)
+        if not self.task.done():
+            self.task.add_done_callback(interrupt)
             token = _in_plugins.set(True)
             try:
                 yield
                 return
             except asyncio.CancelledError:
-                if not (self.life.done() and task.uncancel() == 0):
+                if not (self.task.done() and current.uncancel() == 0):
                     raise
             finally:
                 _in_plugins.reset(token)
-                self.life.remove_done_callback(interrupt)
+                self.task.remove_done_callback(interrupt)
         cause = explain(self._failure) if self._failure else "it was cancelled"
         raise SeamlineError("START", f"the plugins have stopped ({cause}). Reload the harness, or make another.")
 
     @asynccontextmanager
     async def keep_alive(self) -> AsyncIterator[None]:
-        self._holders += 1
+        self._users += 1
         try:
             yield
         finally:
             await self.release()
 
     async def release(self) -> None:
-        self._holders -= 1
-        if not self._holders:
+        self._users -= 1
+        if not self._users:
             await self.stop()
 
     async def stop(self) -> None:
-        """Never fails, since whoever happens to let go last is not to blame. A failure is logged."""
-        if not (self._is_started or self._unwanted.is_set()):
-            self.life.cancel()
-        self._unwanted.set()
-        await asyncio.wait([self.life])
+        """Stop the tree. A failure is logged and not raised, because the last user did not cause the failure."""
+        if not (self._is_started or self._stop_requested.is_set()):
+            self.task.cancel()
+        self._stop_requested.set()
+        await asyncio.wait([self.task])
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
             with exits_as_errors():
                 async with self.tree.started():
                     self._is_started = True
-                    self._settled.set()
-                    await self._unwanted.wait()
+                    self._start_finished.set()
+                    await self._stop_requested.wait()
         except Exception as error:
             self._failure = error
             if self._is_started:
@@ -96,18 +96,18 @@ class Running:
 
 @contextmanager
 def exits_as_errors() -> Iterator[None]:
-    """In the tasks that this task starts from here on, `sys.exit()` is an ordinary exception."""
+    """Turn `sys.exit()` into an ordinary exception in the tasks that this task starts from here on."""
     _in_plugins.set(True)
     with _TaskFactory.installed():
         yield
 
 
 def call_host(listener: Callable[[Value], object], value: Value) -> None:
-    """Calls back the program that embeds Seamline. Its `sys.exit()`, there or in a task, ends the program as usual."""
+    """Call a listener of the program that embeds Seamline. The program's own `sys.exit()` works as usual."""
     token = _in_plugins.set(False)
     try:
         listener(value)
-    except SystemExit as error:  # On its way up, it would be taken for a plugin's.
+    except SystemExit as error:  # Further up, this would be mistaken for a plugin's exit.
         asyncio.get_running_loop().call_soon(sys.exit, error.code)
         raise
     finally:
@@ -118,12 +118,12 @@ async def _without_exit(work: Coroutine[Any, Any, Any]) -> Any:
     try:
         return await work
     except SystemExit as error:
-        logger.error("A task has failed. %s", explain(error))  # Perhaps nobody awaits it.
+        logger.error("A task has failed. %s", explain(error))  # Nobody may be awaiting the task.
         raise SeamlineError.of(error) from error
 
 
 class _TaskFactory:
-    """Makes `sys.exit()` in a plugin's task fail only that task. asyncio would end the whole program."""
+    """Makes `sys.exit()` in a plugin's task fail only that task. asyncio would otherwise end the program."""
 
     def __init__(self, previous: Any) -> None:
         self.previous = previous
@@ -147,5 +147,5 @@ class _TaskFactory:
         run = _without_exit(work) if _in_plugins.get() and asyncio.iscoroutine(work) else work
         task = self.previous(loop, run, **options) if self.previous else asyncio.Task(run, loop=loop, **options)
         if run is not work:
-            task.add_done_callback(lambda _: work.close())  # It may never have been started.
+            task.add_done_callback(lambda _: work.close())  # The task may never have started.
         return task

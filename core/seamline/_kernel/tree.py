@@ -1,4 +1,4 @@
-"""A composed profile, which can be inspected as it is, or started."""
+"""A composed profile, which can be inspected or started."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ SECONDS_TO_START = 600
 
 
 class Finding(NamedTuple):
-    """One line of `seamline doctor`. A `problem` is something that does not work, and makes it exit with 1."""
+    """One line of `seamline doctor`, with an optional fix. Any finding with the status "problem" makes it exit 1."""
 
     status: Literal["ok", "warning", "problem"]
     text: str
@@ -37,10 +37,12 @@ class Finding(NamedTuple):
 
 
 class Tree:
+    """The rows of a profile, with their plugins and everything that the plugins registered."""
+
     def __init__(self, profile: Profile, seams: Mapping[str, type[Seam[Any]]], cwd: str) -> None:
         self.profile = profile
         self.cwd = cwd
-        self.seams = ChainMap({}, cast(dict[str, type[Seam[Any]]], seams))  # Plugins add theirs to the first.
+        self.seams = ChainMap({}, cast(dict[str, type[Seam[Any]]], seams))  # Plugins' seams go in the first map.
         self.loader = Loader()
         self.plugins: dict[Row, Plugin] = {}
         self.failed: set[Row] = set()
@@ -54,7 +56,7 @@ class Tree:
         self.secrets = Secrets._for_tree()
 
     def registry(self, key: str, row: Row) -> Registry:
-        """The registry that `row` sees: that of the nearest branch that isolates `key`, or else the root's."""
+        """Return the registry that `row` sees: the nearest isolating branch's, or else the root's."""
         scope = next(branch for branch in row.lineage() if key in branch.isolate or branch.parent is None)
         if (scope, key) not in self.registries:
             self.registries[scope, key] = Registry(key, scope, self.seams.get(key), self.secrets, self.sources)
@@ -66,19 +68,19 @@ class Tree:
         return [file for file in files if os.path.isfile(file)]
 
     def handles(self, key: str) -> list[Any]:
-        """The seam `key` of the root, and of each branch that isolates `key`, if the seam has a route there."""
+        """Return the seam `key` of the root, and of each branch that isolates `key`, if it has a route there."""
         registries = (each for each in self.registries.values() if each.key == key and each.routes)
         return [self.seams[key](registry, registry.scope) for registry in registries]
 
     def only(self, *keys: str) -> Tree:
-        """A copy that starts just the providers of these seams, in every branch, and the rows that they depend on."""
+        """Return a copy that starts just the providers of these seams, in every branch, and their dependencies."""
         providers = [row for each in self.registries.values() if each.key in keys for row in each.rows("provider")]
         part = copy.copy(self)
         part.plugins = {row: self.plugins[row] for row in self.with_dependencies(providers)}
         return part
 
     def service(self, key: str, *, may_be_empty: bool = False) -> Any:
-        """A seam of the root, for a caller that is no row, such as `Harness`."""
+        """Return the root's seam `key`, for a caller that is not a row, such as `Harness`."""
         caller = Row("caller", Origin(self.profile.name), self.profile.root)
         registry = self.registry(key, caller)
         if not (registry.routes or may_be_empty):
@@ -86,12 +88,12 @@ class Tree:
         return self.seams[key](registry, caller)
 
     def dependencies(self, row: Row) -> list[Registry]:
-        """The registries that `row` consumes."""
+        """Return the registries that `row` consumes."""
         injected = [self.registry(key, row) for key in self.plugins[row].inject]
         return [registry for registry in injected if registry.roles.get(row) == "consumer"]
 
     def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
-        """`rows` and all the rows that they stand on, each after those that it needs."""
+        """Return `rows` and all the rows that they depend on, with each row after its dependencies."""
         seen: set[Row] = set()
         ordered: list[Row] = []
 
@@ -113,9 +115,9 @@ class Tree:
 
     @asynccontextmanager
     async def started(self, only: str | None = None, on_failure: OnFailure | None = None) -> AsyncIterator[None]:
-        """Enter the lifespans of all rows, or just of those that the seam `only` needs. They are left in reverse.
+        """Enter the lifespans of all rows, or of the rows that the seam `only` needs. Exit them in reverse order.
 
-        With `on_failure`, whatever can start does. That is for looking at a tree, and never for running a tool in it.
+        With `on_failure`, a failed row does not stop the other rows. Use that to inspect a tree, never to run a tool.
         """
         if not on_failure:
             self.raise_problems()
@@ -133,7 +135,7 @@ class Tree:
 
 
 def route_settings(plugin: Plugin, seams: Mapping[str, type[Seam[Any]]]) -> list[str]:
-    """The config keys with which any consumer can name its route, such as `shell: bash`."""
+    """Return the settings with which a consumer can choose its route, such as `shell` in `shell: bash`."""
     single = [key for key in plugin.inject if key in seams and not seams[key].routed]
     return [key for key in single if key not in plugin.config.model_fields]
 
@@ -146,12 +148,12 @@ async def _enter(row: Row, lifespan: Lifespan, stack: AsyncExitStack) -> None:
     note = '"%s" has been starting for %g s.', row.id, START_NOTICE_SECONDS
     notice = asyncio.get_running_loop().call_later(START_NOTICE_SECONDS, logger.warning, *note)
     try:
-        async with asyncio.timeout(SECONDS_TO_START) as patience:
+        async with asyncio.timeout(SECONDS_TO_START) as timeout:
             with PluginCode():
                 manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
                 await manager.__aenter__()
     except TimeoutError:
-        if not patience.expired():
+        if not timeout.expired():
             raise
         raise SeamlineError(
             "START", f"it took over {SECONDS_TO_START:g} s. Leave long work to its first use."

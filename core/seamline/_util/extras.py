@@ -1,4 +1,4 @@
-"""The commands that install things into this environment."""
+"""Checks for optional dependencies, and builds the commands that install packages."""
 
 import json
 import shlex
@@ -10,7 +10,7 @@ from seamline._util.errors import SeamlineError
 
 
 def require_extra(extra: str, *modules: str, package: str = "seamline") -> None:
-    """Fail with the command that installs `package[extra]`, unless `modules` can be imported. Imports none of them."""
+    """Check that `modules` are installed, without importing them. If not, raise with the install command."""
     if missing := [module for module in modules if not _is_installed(module)]:
         command = install_command(requirement(metadata.distribution(package), f"[{extra}]"))
         raise SeamlineError(
@@ -19,7 +19,7 @@ def require_extra(extra: str, *modules: str, package: str = "seamline") -> None:
 
 
 def requirement(package: metadata.Distribution, extra: str = "") -> list[str]:
-    """The arguments that make pip install `package` from where it came."""
+    """Return the pip arguments that reinstall `package` from its original source."""
     if not (recorded := package.read_text("direct_url.json")):
         return [f"{package.name}{extra}=={package.version}"]
     source = json.loads(recorded)

@@ -8,7 +8,7 @@ from seamline._util.home import seamline_home
 
 
 def write_privately(path: Path, content: bytes) -> None:
-    """Replace a file in one step, with mode 0600. If it is a link, the link stays and its target is replaced."""
+    """Replace a file atomically, with mode 0600. If the path is a link, the target of the link is replaced."""
     import tempfile
 
     try:

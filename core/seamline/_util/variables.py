@@ -1,4 +1,4 @@
-"""`${NAME}` and `${NAME:-default}`, substituted in parsed values so that their content is never read as YAML."""
+"""Expands `${NAME}` and `${NAME:-default}` in parsed values, so that a variable is never read as YAML."""
 
 import os
 import re
@@ -12,7 +12,7 @@ class VariableError(ValueError):
 
 
 def expand(text: str) -> str:
-    """Raises `ValueError`, with what to do, for a variable that is unset or badly written."""
+    """Replace `${NAME}` and `${NAME:-default}` from the environment. Raise `ValueError` if a variable is unset."""
     return _REFERENCE.sub(_value, text)
 
 
@@ -21,17 +21,17 @@ def names(text: str) -> list[str]:
 
 
 def is_set(name: str) -> bool:
-    """As `${NAME:-default}` sees it, so an empty one is not."""
+    """Tell whether a variable is set and not empty, as `${NAME:-default}` does."""
     return bool(os.environ.get(name))
 
 
 def escape(text: str) -> str:
-    """What to write so that `expand` gives `text` back."""
+    """Escape `text`, so that `expand` returns it unchanged."""
     return text.replace("${", "$${")
 
 
 def replace_literals(text: str, replace: Callable[[str], str]) -> str:
-    """Rewrite all that does not come from the environment: the text around variables, and their defaults."""
+    """Apply `replace` to the text around variables and to the variables' defaults."""
     result, done = "", 0
     for found in _REFERENCE.finditer(text):
         if found["name"]:

@@ -1,3 +1,5 @@
+"""The versions of Seamline and of its plugin interface."""
+
 __version__ = "0.1.0"
 USER_AGENT = f"seamline/{__version__}"
 

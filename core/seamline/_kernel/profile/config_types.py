@@ -1,4 +1,4 @@
-"""What a plugin's `Config` expects at each place: text or a number, which keys, and whether it is a secret."""
+"""Reads from a plugin's `Config` what each setting expects: its type, its keys, and whether it is a secret."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": 
 
 
 class ExpectedType:
-    """The types that one place may hold. It has none where the place is unknown, such as under a misspelt key."""
+    """The types that one setting may have. An unknown setting, such as a misspelt key, has no types."""
 
     def __init__(self, *annotations: Any) -> None:
         self.options = [option for annotation in annotations for option in _alternatives(annotation)]
@@ -37,7 +37,7 @@ class ExpectedType:
 
     @cached_property
     def model(self) -> type[BaseModel] | None:
-        """The pydantic model here, if there can be only one."""
+        """The setting's pydantic model, if there is exactly one."""
         models = self._subclasses(BaseModel)
         return models[0] if len(models) == 1 else None
 
@@ -46,11 +46,11 @@ class ExpectedType:
         return _fields(self.model) if self.model else {}
 
     def at(self, key: str | int) -> ExpectedType:
-        """The shape under a mapping's key or at a list's position."""
+        """Return the expected type under a mapping's key or at a list's position."""
         return ExpectedType(*(inner for option in self.options for inner in _annotations_at(option, key)))
 
     def read(self, text: str) -> str | bool | int | float:
-        """An unquoted scalar. It stays text unless it looks like a number or a boolean and one is expected."""
+        """Convert an unquoted scalar to a number or boolean, if it looks like one and the setting expects one."""
         anything = Any in self.classes
         if text in _BOOLEANS and (anything or bool in self.classes):
             return _BOOLEANS[text]

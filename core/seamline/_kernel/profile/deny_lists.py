@@ -1,4 +1,4 @@
-"""A row's `deny` setting. Its lists add up from layer to layer, and only a null removes a rule."""
+"""Merges a row's `deny` setting. Deny lists add up from layer to layer, and only a null removes a rule."""
 
 from collections.abc import Iterator
 
@@ -7,8 +7,8 @@ from seamline._kernel.profile.yaml_nodes import Node, Origin, Problems, entries_
 KEY = "deny"
 
 
-def added(old: Node | None, new: Node, problems: Problems) -> Node:
-    """Like `merge`, but a list is added to the list that is there."""
+def merge_rules(old: Node | None, new: Node, problems: Problems) -> Node:
+    """Merge like `merge`, but append a list to the existing list."""
     if old and isinstance(old.value, list | dict) and type(new.value) is not type(old.value):
         kind = "list" if isinstance(old.value, list) else "mapping"
         message = f"this must be a {kind}, to add to the deny rules at {old.origin}. To remove those rules, write null."
@@ -20,7 +20,7 @@ def added(old: Node | None, new: Node, problems: Problems) -> Node:
             if node.value is None:
                 entries.pop(key, None)
             else:
-                entries[key] = added(entries.get(key), node, problems)
+                entries[key] = merge_rules(entries.get(key), node, problems)
         return Node(entries, new.origin)
     if old and isinstance(old.value, list) and isinstance(new.value, list) and old.value:
         known = {item.value for item in old.value if isinstance(item.value, str)}
@@ -30,7 +30,7 @@ def added(old: Node | None, new: Node, problems: Problems) -> Node:
 
 
 def rules_in(config: Node | None) -> dict[str, Origin]:
-    """Each rule, such as `deny.command: rm`, and where it was written."""
+    """Return each rule, such as `deny.command: rm`, with the place where the rule was written."""
     return dict(_rules(entries_of(config).get(KEY), KEY))
 
 

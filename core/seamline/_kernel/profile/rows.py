@@ -1,4 +1,4 @@
-"""Merges layers into one tree of rows. No plugin is imported here."""
+"""Merges layers into one tree of rows."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix", "kee
 
 
 def is_file(name: str) -> bool:
-    """Whether a plugin's name is a path, and not an entry point."""
+    """Tell whether a plugin's name is a path and not an entry point."""
     return "/" in name or name.endswith(".py")
 
 
@@ -40,16 +40,16 @@ class Row:
     prefix: str = ""
     children: list[Row] = field(default_factory=list)
     origins: dict[str, Origin] = field(default_factory=dict)  # Where each of the keys above was last set.
-    edits: list[Node] = field(default_factory=list)  # What each layer did to `config`. A null emptied it.
+    edits: list[Node] = field(default_factory=list)  # What each layer did to `config`. A null empties `config`.
     unused_deletions: dict[tuple[str, ...], Origin] = field(
         default_factory=dict
     )  # They deleted nothing, so may be typos.
-    ignored: set[tuple[str, str]] = field(default_factory=set)  # Settings, with the file that may not loosen each.
-    has_swapped: bool = False  # Its plugin has taken the place of another.
-    repeated: Origin | None = None  # Where a second file adds it again, with other settings.
+    ignored: set[tuple[str, str]] = field(default_factory=set)  # Each ignored setting, and the file it came from.
+    has_swapped: bool = False  # The row's plugin replaced another plugin.
+    repeated: Origin | None = None  # Where a second file adds the row again, with other settings.
 
     def lineage(self) -> Iterator[Row]:
-        """This row, then the branches that hold it, innermost first."""
+        """Yield this row, then the branches that hold the row, innermost first."""
         row: Row | None = self
         while row:
             yield row
@@ -70,10 +70,10 @@ class Row:
 
 
 class Profile:
-    """The rows that the layers add up to, and what was wrong on the way."""
+    """The rows that result from merging all layers, and the problems that were found while merging."""
 
-    def __init__(self, overrides: Overrides, *, is_whole: bool = False) -> None:
-        """With `is_whole`, config.yaml takes no row away."""
+    def __init__(self, overrides: Overrides, *, keeps_all_rows: bool = False) -> None:
+        """With `keeps_all_rows`, config.yaml cannot disable or swap a row."""
         self.name = overrides.profile
         self.is_embedded = overrides.is_embedded
         self.only_row = overrides.only_row
@@ -82,13 +82,15 @@ class Profile:
         self.problems = Problems()
         self.warnings = Problems()  # Shown in dumps.
         self.notices = Problems()  # Shown in runs too.
-        self.overruled: dict[str, Origin] = {}  # The rows that config.yaml disables or swaps, where one may be a guard.
-        self.faulty: set[Row] = set()  # Rows with a mistake in their own keys.
-        self._bounded = 0  # The problems that leave no doubt about what the other rows are.
-        self._is_whole = is_whole
+        self.removed_by_home: dict[str, Origin] = {}  # The possible guards that config.yaml disables or swaps.
+        self.faulty: set[Row] = set()  # Rows with an error in their own keys.
+        self._local_problems = 0  # Counts the problems that do not affect other rows.
+        self._keeps_all_rows = keeps_all_rows
         self._incomplete = overrides.incomplete
-        self._waiting: dict[str, list[dict[str, Node]]] = {}  # What config.yaml says of rows that a patch may yet add.
-        self._wanted: dict[Row, Origin] = {}  # Rows that a layer has named while they were disabled.
+        self._deferred: dict[
+            str, list[dict[str, Node]]
+        ] = {}  # config.yaml's changes to rows that a patch may add later.
+        self._named_while_disabled: dict[Row, Origin] = {}  # Rows that a layer has named while they were disabled.
 
         self.sources = Sources(overrides, self.problems)
         self.sources.add(self.name, Origin("--profile"), f"--profile {self.name}")
@@ -101,19 +103,19 @@ class Profile:
 
         for layer in self.sources.layers:
             self._apply_rows(layer.rows, self.root, layer, seen={})
-        with self._only_about(None):
-            for id, changes in self._waiting.items():
+        with self._local_to(None):
+            for id, changes in self._deferred.items():
                 self._skip(id, changes)
         for change in overrides.changes(self.problems):
             self._apply_change(change)
         for row in self.rows.values():
             if not row.enabled:
-                with self._only_about(None):
+                with self._local_to(None):
                     self._check_disabled(row)
-        self.has_all_rows = len(self.problems) == self._bounded  # Later problems are of plugins and their settings.
+        self.has_all_rows = len(self.problems) == self._local_problems  # No problem so far can have hidden a row.
 
     def without_rows(self) -> Profile:
-        """An empty profile, in which a plugin can be tried with no effect on this profile."""
+        """Return an empty profile, in which a plugin can be tried with no effect on this profile."""
         empty = copy.copy(self)
         empty.root, empty.rows, empty.sources = Row("", self.root.origin), {}, copy.copy(self.sources)
         empty.problems, empty.warnings, empty.notices, empty.sources.named = Problems(), Problems(), Problems(), []
@@ -125,16 +127,16 @@ class Profile:
         return row
 
     def row_at(self, path: list[str]) -> tuple[Row | None, list[str]]:
-        """The row that a path starts with, and the keys after it. An id may hold dots, as ./my_plugin.py does."""
+        """Split a path into its row and the keys after the id. An id can contain dots, as ./my_plugin.py does."""
         cut = next((cut for cut in range(len(path), 1, -1) if ".".join(path[:cut]) in self.rows), 1)
         return self.rows.get(".".join(path[:cut])), path[cut:]
 
     @contextmanager
-    def _only_about(self, row: Row | None) -> Iterator[None]:
-        """The problems found in here are about one row, or about deny rules. A command may need neither."""
+    def _local_to(self, row: Row | None) -> Iterator[None]:
+        """Mark the enclosed problems as limited to one row or to deny rules. A command may not need that row."""
         before = len(self.problems)
         yield
-        self._bounded += len(self.problems) - before
+        self._local_problems += len(self.problems) - before
         if row and len(self.problems) > before:
             self.faulty.add(row)
 
@@ -147,16 +149,16 @@ class Profile:
                 continue
             id = text_of(naming, "a row's id", self.problems)
             if id.endswith("*") and "id" not in node.value:
-                self._apply_rows(self._rows_named(id, node.value, parent), parent, layer, seen={}, by_pattern=True)
+                self._apply_rows(self._expand_pattern(id, node.value, parent), parent, layer, seen={}, by_pattern=True)
             elif id in seen:
                 advice = "Merge the two rows, or give one its own id. To override a row, use its id in a later file."
                 self.problems.add(naming.origin, f'the id "{id}" is already used at {seen[id]}. {advice}')
             elif id and (row := self._row_for(id, node.value, naming.origin, parent, layer)):
                 seen[id] = naming.origin
-                with self._only_about(row):
+                with self._local_to(row):
                     self._apply_row(row, node.value, layer, by_pattern)
                 self._apply_rows(items_of(node.value.get("plugins")), row, layer, seen)
-            elif id in self._waiting:
+            elif id in self._deferred:
                 seen[id] = naming.origin
 
     def _apply_row(self, row: Row, entries: dict[str, Node], layer: Layer, by_pattern: bool) -> None:
@@ -170,9 +172,9 @@ class Profile:
             return
         disables = "disabled" in entries and self._is_true("disabled", entries["disabled"])
         if layer.is_home and (is_swap or disables) and row.enabled and self._may_be_a_guard(row):
-            if self._is_whole:
+            if self._keeps_all_rows:
                 return
-            self.overruled[row.id] = entries["name" if is_swap else "disabled"].origin
+            self.removed_by_home[row.id] = entries["name" if is_swap else "disabled"].origin
         is_off_by_choice = row.disabled and off and not (self.sources.is_home(off) or self.sources.is_shipped(off))
         if layer.is_home and "disabled" in entries and not disables and is_off_by_choice:
             self.notices.add(entries["disabled"].origin, f'"{row.id}" stays disabled, as {off} says.')
@@ -185,11 +187,11 @@ class Profile:
                 row.disabled = False  # The patch is the later layer.
                 self.notices.add(off, f'"{row.id}" runs though this line disables it, since {naming.origin} adds it.')
             else:
-                self._wanted[row] = naming.origin
+                self._named_while_disabled[row] = naming.origin
         self._update(row, entries, layer.file.parent)
 
     def _may_be_a_guard(self, row: Row) -> bool:
-        is_default = self.sources.flag_behind(row.origin)[0] is None
+        is_default = self.sources.flag_that_added(row.origin)[0] is None
         return not self.sources.is_home(row.origin) and (self.is_embedded or not is_default)
 
     def _check_disabled(self, row: Row) -> None:
@@ -198,12 +200,12 @@ class Profile:
         if any(origin.source != off.source for origin in rules.values()) or (rules and row.origin.source != off.source):
             message = f'this disables "{row.id}", and with it the deny rules at {next(iter(rules.values()))}.'
             self.problems.add(off, f"{message} To drop those rules, also set {row.id}.deny to null.")
-        elif row in self._wanted:
+        elif row in self._named_while_disabled:
             message = f'this adds "{row.id}", but {off} disables it. To use it, add: --set {row.id}.disabled=false'
-            self.notices.add(self._wanted[row], message)
+            self.notices.add(self._named_while_disabled[row], message)
 
-    def _rows_named(self, pattern: str, entries: dict[str, Node], parent: Row) -> list[Node]:
-        """What `name: START*` stands for. It never swaps a row, which nobody would see, and which may be a guard."""
+    def _expand_pattern(self, pattern: str, entries: dict[str, Node], parent: Row) -> list[Node]:
+        """Expand `name: START*` into rows. An existing row is never swapped, because that row may be a guard."""
         start, origin, rows = pattern.removesuffix("*"), entries["name"].origin, []
         if not (names := [name for name in packages.installed(packages.PLUGINS) if name.startswith(start)]):
             self.problems.add(origin, f'no installed plugin has a name such as "{pattern}". Check it.')
@@ -222,18 +224,18 @@ class Profile:
             self.problems.add(origin, f"{message} Ids are unique in the whole tree, so give this row its own.")
         elif "name" in entries or "plugins" in entries:
             row = self.add_row(id, origin, parent)
-            for waiting in self._waiting.pop(id, ()):
+            for deferred in self._deferred.pop(id, ()):
                 self._update(row, {key: node for key, node in entries.items() if key == "name"}, layer.file.parent)
-                self._update(row, waiting, layer.file.parent)
+                self._update(row, deferred, layer.file.parent)
             return row
         elif layer.is_home:
-            self._waiting.setdefault(id, []).append(entries)
+            self._deferred.setdefault(id, []).append(entries)
         else:
             self._no_such_row(id, origin, f"{suggest(id, self.rows)} To add a row, give it a name.")
         return None
 
     def _skip(self, id: str, changes: list[dict[str, Node]]) -> None:
-        """A row of another profile is only noted. One that looks like a slip is said aloud: it may hold a guard."""
+        """Skip a change in config.yaml to a missing row. A likely typo is shown in runs, as it may hide a guard."""
         import difflib
 
         origin, message = changes[-1]["id"].origin, f'skipped, because this profile has no row "{id}".'
@@ -289,18 +291,18 @@ class Profile:
             self._check_nulls(row, old, node, ())
             row.config = merge(old, node)
             if deny and deny.value is not None:
-                rules = deny_lists.added(entries_of(old).get(deny_lists.KEY), deny, self.problems)
+                rules = deny_lists.merge_rules(entries_of(old).get(deny_lists.KEY), deny, self.problems)
                 entries_of(row.config)[deny_lists.KEY] = rules
             row.edits.append(node)
         elif node.value is not None:
             self.problems.add(node.origin, 'config is a mapping. Write "key: value", with a space after the colon.')
-        elif node.style != "blank":  # A bare "config:" is what commenting out its last line leaves behind.
+        elif node.style != "blank":  # A bare "config:" remains when its last setting is commented out.
             row.config = None
             row.edits.append(node)
         left = deny_lists.rules_in(row.config)
         for rule, written in deny_lists.rules_in(old).items():
             if rule not in left:
-                self._note_removal(f"{row.id}.{rule}", written, _null_for(rule, node))
+                self._note_removal(f"{row.id}.{rule}", written, _origin_of_null(rule, node))
 
     def _note_removal(self, rule: str, written: Origin, null: Origin) -> None:
         message = f'null removes the rule "{rule}" of {written}.'
@@ -348,15 +350,15 @@ class Profile:
                 row.unused_deletions.pop(tuple(keys), None)
 
 
-def _null_for(rule: str, node: Node) -> Origin:
-    """Where in `node` the null is that removes a rule such as `deny.command: rm`."""
+def _origin_of_null(rule: str, node: Node) -> Origin:
+    """Return the place in `node` of the null that removes a rule such as `deny.command: rm`."""
     for key in rule.partition(":")[0].split("."):
         node = entries_of(node).get(key, node)
     return node.origin
 
 
 def _replaces(old: Node | None, new: Node | None) -> bool:
-    """Whether `new` has another text for a setting that `old` has."""
+    """Tell whether `new` changes the text of a setting that `old` has."""
     before = entries_of(old)
     texts = ((key, node.value) for key, node in entries_of(new).items() if isinstance(node.value, str))
     return any(key in before and before[key].value != text for key, text in texts)

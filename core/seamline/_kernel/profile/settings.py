@@ -1,4 +1,4 @@
-"""Checks a row's config against its plugin's `Config`, and reports each mistake where it was written."""
+"""Validates a row's settings against its plugin's `Config`, and reports each error at its file and line."""
 
 from __future__ import annotations
 
@@ -23,24 +23,24 @@ _CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 def validate(
     row: Row, node: Node, model: type[pydantic.BaseModel], profile: Profile, secrets: Secrets, skip: Iterable[str]
 ) -> pydantic.BaseModel | None:
-    """The plugin's config, or None after adding to `profile.problems`."""
+    """Return the plugin's config. If the settings are invalid, add to `profile.problems` and return None."""
     reader = _Reader(row, profile, secrets, {(key,) for key in skip})
-    shape = ExpectedType(model)
-    values = reader.read(node, shape, ())
+    expected = ExpectedType(model)
+    values = reader.read(node, expected, ())
     secrets.add_settings(values)
     for path, origin in row.unused_deletions.items():
-        reader.check_unused_deletion(Node(None, origin), shape, path)
+        reader.check_unused_deletion(Node(None, origin), expected, path)
     try:
         config = model.model_construct() if not values and _has_plain_defaults(model) else model.model_validate(values)
     except pydantic.ValidationError as invalid:
         for error in invalid.errors(include_url=False, include_input=False):
-            reader.report(error, node, shape)
+            reader.report(error, node, expected)
         return None
     return None if reader.failed else config
 
 
 def _has_plain_defaults(model: type[pydantic.BaseModel]) -> bool:
-    """Then a row with no settings needs no validator, and building one is much of the time that a start takes."""
+    """Tell whether the defaults can be used without a validator. Building validators is much of the start-up time."""
     checks = model.__pydantic_decorators__
     is_custom = model.__pydantic_custom_init__ or model.model_config.get("validate_default")
     fields = model.model_fields.values()
@@ -57,71 +57,71 @@ class _Reader:
         self.skipped = skipped
         self.failed: set[Path] = set()
 
-    def read(self, node: Node, shape: ExpectedType, path: Path) -> Any:
+    def read(self, node: Node, expected: ExpectedType, path: Path) -> Any:
         if isinstance(node.value, dict):
-            self._rename(node.value, shape, path)
-            return dict(self._entries(node.value, shape, path))
+            self._rename(node.value, expected, path)
+            return dict(self._entries(node.value, expected, path))
         if isinstance(node.value, list):
-            return [self.read(item, shape.at(index), (*path, index)) for index, item in enumerate(node.value)]
-        return None if node.value is None else self._scalar(node, node.value, shape, path)
+            return [self.read(item, expected.at(index), (*path, index)) for index, item in enumerate(node.value)]
+        return None if node.value is None else self._scalar(node, node.value, expected, path)
 
-    def _scalar(self, node: Node, written: str, shape: ExpectedType, path: Path) -> Any:
+    def _scalar(self, node: Node, written: str, expected: ExpectedType, path: Path) -> Any:
         if is_masked(written):
             self._fail(node, path, "this value was masked by --dump-config. Put the real one back, or a ${VARIABLE}.")
         try:
             text = variables.expand(written)
         except variables.VariableError as error:
             return self._fail(node, path, str(error))
-        if shape.secret or (path[-2:-1] == ("headers",) and _CREDENTIAL_HEADER.search(str(path[-1]))):
+        if expected.secret or (path[-2:-1] == ("headers",) and _CREDENTIAL_HEADER.search(str(path[-1]))):
             self.secrets._variables.update(variables.names(written))
             self.secrets._withhold(text)
             if re.search(r"(^| )\$[A-Z_][A-Z0-9_]*$", written):
                 self.profile.notices.add(node.origin, f"{self._name(path)} is used as typed. A variable is ${{NAME}}.")
-        if text and shape.is_path:
+        if text and expected.is_path:
             return self.profile.sources.absolute(text, node.origin)
-        return shape.read(text) if node.style == "plain" and text == written else text
+        return expected.read(text) if node.style == "plain" and text == written else text
 
-    def _rename(self, entries: dict[str, Node], shape: ExpectedType, path: Path) -> None:
-        for old, new in getattr(shape.model, "renamed_keys", {}).items():
+    def _rename(self, entries: dict[str, Node], expected: ExpectedType, path: Path) -> None:
+        for old, new in getattr(expected.model, "renamed_keys", {}).items():
             if node := entries.pop(old, None):
                 entries.setdefault(new, node)
                 self.profile.notices.add(node.origin, f'{self._name((*path, old))} is now called "{new}".')
 
-    def _entries(self, entries: dict[str, Node], shape: ExpectedType, path: Path) -> Iterator[tuple[str, Any]]:
+    def _entries(self, entries: dict[str, Node], expected: ExpectedType, path: Path) -> Iterator[tuple[str, Any]]:
         for key, node in entries.items():
-            inner, here = shape.at(key), (*path, key)
-            if inner.options or not shape.model:
+            inner, here = expected.at(key), (*path, key)
+            if inner.options or not expected.model:
                 yield key, self.read(node, inner, here)
             elif here not in self.skipped:
                 # Not left to pydantic, where a nested plain BaseModel would drop a misspelt key in silence.
-                self._no_such_setting(node, shape, here)
+                self._no_such_setting(node, expected, here)
 
-    def check_unused_deletion(self, node: Node, shape: ExpectedType, path: Path) -> None:
+    def check_unused_deletion(self, node: Node, expected: ExpectedType, path: Path) -> None:
         for key in path[:-1]:
-            shape = shape.at(key)
-        if not shape.model:
+            expected = expected.at(key)
+        if not expected.model:
             self.profile.warnings.add(node.origin, f"{self._name(path)}: there was nothing of this name to delete.")
-        elif not shape.at(path[-1]).options and path not in self.skipped:
-            self._no_such_setting(node, shape, path)
+        elif not expected.at(path[-1]).options and path not in self.skipped:
+            self._no_such_setting(node, expected, path)
 
-    def _no_such_setting(self, node: Node, shape: ExpectedType, path: Path) -> None:
+    def _no_such_setting(self, node: Node, expected: ExpectedType, path: Path) -> None:
         key = str(path[-1])
-        advice = suggest(key, shape.fields) if shape.fields else "This plugin takes none."
+        advice = suggest(key, expected.fields) if expected.fields else "This plugin takes none."
         if path == ("config",):
             advice = 'Leave out "config".'
         elif node.origin.source == "--set" and key[:1].isdigit():
             advice = """Put a key that has a dot in double quotes: 'a."gpt-4.1".b=c'."""
         self._fail(node, path, f"there is no such setting. {advice}")
 
-    def report(self, error: ErrorDetails, node: Node, shape: ExpectedType) -> None:
-        """Pydantic's location has extra steps for unions, so follow it only as far as the YAML does."""
+    def report(self, error: ErrorDetails, node: Node, expected: ExpectedType) -> None:
+        """Report a pydantic error. Its location has extra steps for unions, so only steps in the YAML are followed."""
         path: Path = ()
         for step in error["loc"]:
             children: dict[Any, Node] = {}
             if isinstance(node.value, dict | list):
                 children = node.value if isinstance(node.value, dict) else dict(enumerate(node.value))
             if step in children:
-                node, shape, path = children[step], shape.at(step), (*path, step)
+                node, expected, path = children[step], expected.at(step), (*path, step)
         if error["type"] == "missing":
             self._fail(node, (*path, error["loc"][-1]), "this setting is required. Add it.")
         elif error["type"] == "literal_error" and isinstance(node.value, str):

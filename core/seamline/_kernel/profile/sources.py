@@ -1,4 +1,4 @@
-"""Finds profiles, and lists the layers that they bring: first what a profile extends, then the profile."""
+"""Finds profile files and orders them as layers. The files that a profile extends come before the profile."""
 
 import os
 from importlib import metadata
@@ -20,12 +20,14 @@ KEYS = ("extends", "plugins")
 
 
 class Layer(NamedTuple):
+    """The rows of one profile file."""
+
     rows: list[Node]
     file: Path
-    flag: str  # What brought it, such as "--patch read-only". Empty for an overlay that a command adds by itself.
-    top: Path  # The file that the flag names. It is `file`, or extends it.
-    is_home: bool  # It serves all profiles, so a change to a row that is not there is skipped, and is no mistake.
-    only_adds: bool  # Its rows are defaults, which do not take the place of a row that is there.
+    flag: str  # The flag that added the layer, such as "--patch read-only". Empty for a command's own overlay.
+    top: Path  # The file that the flag names. That file is `file`, or extends `file`.
+    is_home: bool  # The file applies to all profiles, so a change to a missing row is skipped and is not an error.
+    only_adds: bool  # The rows are defaults, which never replace an existing row.
 
 
 def is_path(reference: str) -> bool:
@@ -33,7 +35,7 @@ def is_path(reference: str) -> bool:
 
 
 def find(name: str, beside: Path | None = None) -> Path | None:
-    """The user's or the shipped profile of that name, and never one in the working directory."""
+    """Return the user's or the shipped profile called `name`. The working directory is never searched."""
     folders = [SHIPPED] if beside and beside.parent == SHIPPED else [seamline_home() / "profiles", SHIPPED]
     candidates = (folder / f"{name}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
     return next((file for file in candidates if os.path.exists(file) and file.resolve() != beside), None)
@@ -45,7 +47,7 @@ def known_profiles() -> list[str]:
 
 
 def text_of(node: Node, what: str, problems: Problems) -> str:
-    """The text of a value such as an id, with variables substituted. Empty if that was reported as a problem."""
+    """Return the text of a value such as an id, with variables expanded. On an error, report it and return ""."""
     try:
         if isinstance(node.value, str) and (text := variables.expand(node.value)):
             return text
@@ -56,22 +58,24 @@ def text_of(node: Node, what: str, problems: Problems) -> str:
 
 
 def items_of(node: Node | None) -> list[Node]:
-    """A list, where one item may be written alone."""
+    """Return a list's items. A single value counts as a list of one item."""
     if node is None or node.value is None:
         return []
     return node.value if isinstance(node.value, list) else [node]
 
 
 class Sources:
+    """The layers of a run, and every file that they name."""
+
     def __init__(self, overrides: Overrides, problems: Problems) -> None:
         self.problems = problems
         self.base, self.folder, self.moved = overrides.base, overrides.folder, overrides.moved
         self._saved_defaults = overrides.saved_defaults
         self.layers: list[Layer] = []
         self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
-        self.named: list[Path] = []  # By settings, flags and `extends`, with no link followed.
+        self.named: list[Path] = []  # The files that settings, flags and `extends` name. Links are not followed.
         self.unknown: list[str] = []
-        self.complete = True  # If a file could not be read, most other findings would only be its echo.
+        self.complete = True  # False if a file is unreadable. Errors that would follow from that are not reported.
         self._by_label: dict[str, Layer] = {}
 
     @property
@@ -89,13 +93,14 @@ class Sources:
     def is_shipped(self, origin: Origin) -> bool:
         return origin.source in self._by_label and self._by_label[origin.source].file.parent == SHIPPED
 
-    def flag_behind(self, origin: Origin | None) -> tuple[str | None, str | None]:
-        """The flag that brought a value, and the profile that the flag names. Neither, for a shipped default."""
+    def flag_that_added(self, origin: Origin | None) -> tuple[str | None, str | None]:
+        """Return the flag that added a value and the profile that the flag names. A shipped default has neither."""
         if origin is None or (layer := self._by_label.get(origin.source)) is None:
             return origin.source.partition(" ")[0] if origin else None, None
         return (None, None) if layer.only_adds else (layer.flag, str(layer.top))
 
     def add(self, reference: str, origin: Origin, flag: str, chain: tuple[Path, ...] = ()) -> None:
+        """Read a profile, and add it as a layer after the profiles that it extends."""
         try:
             found = self._file(reference, chain[-1] if chain else None)
         except SeamlineError as error:
@@ -114,7 +119,7 @@ class Sources:
         if len(chain) > MAX_DEPTH:
             return self._fail(origin, f"extends goes more than {MAX_DEPTH} files deep. Flatten it.")
         if chain and any(layer.file == file for layer in self.layers):
-            return None  # Reading a shared parent again would undo what came after it.
+            return None  # Reading a shared parent again would undo the layers in between.
 
         self.named.append(found)
         entries = self._entries(content, self.label(file))
@@ -122,7 +127,7 @@ class Sources:
             if name := text_of(parent, "extends", self.problems):
                 self.add(name, parent.origin, flag, (*chain, file))
         if not is_path(reference):
-            self._check_hiding(reference, file)
+            self._check_shadowing(reference, file)
         is_home = flag == HOME_FILE or origin == _HOME
         rows, top = items_of(entries.get("plugins")), chain[0] if chain else file
         self.layers.append(Layer(rows, file, flag, top, is_home, only_adds=file == self.base or not flag))
@@ -132,14 +137,14 @@ class Sources:
         return None
 
     def label(self, file: Path) -> str:
-        """The short name under which a file appears in messages and dumps."""
+        """Return the short name under which a file appears in messages and dumps."""
         for folder, name in ((SHIPPED, "shipped/"), (self.folder, ""), (Path.home(), "~/")):
             if file.is_relative_to(folder):
                 return f"{name}{file.relative_to(folder)}"
         return str(file)
 
     def absolute(self, path: str, origin: Origin) -> str:
-        """A path in a file starts from that file, and one in a flag from the working directory."""
+        """Resolve a path from the folder of the file that has it. A flag's path starts at the working directory."""
         layer = self._by_label.get(origin.source)
         found = Path(os.path.abspath((layer.file.parent if layer else self.folder) / os.path.expanduser(path)))
         if self.moved and found.is_relative_to(self.moved[0]):
@@ -150,10 +155,10 @@ class Sources:
     def _file(self, reference: str, beside: Path | None) -> Path:
         if is_path(reference):
             return (beside.parent if beside else self.folder) / os.path.expanduser(reference)
-        return find(reference, beside) or self._in_a_package(reference)
+        return find(reference, beside) or self._find_in_package(reference)
 
-    def _check_hiding(self, name: str, file: Path) -> None:
-        """A profile in the home may add to another of its name. To replace it could take a guard away unnoticed."""
+    def _check_shadowing(self, name: str, file: Path) -> None:
+        """Refuse a home profile that replaces another profile of the same name, because a guard could be lost."""
         if file == (shipped := SHIPPED / f"{name}.yaml") or not find(name):
             return
         packaged = [] if shipped.exists() else packages.installed(packages.PROFILES).get(name, [])
@@ -163,8 +168,8 @@ class Sources:
             advice = f'To build on that profile, add "extends: {name}" to this file. Otherwise rename this file.'
             self._fail(Origin(self.label(file)), f'this file hides {whose} profile "{name}". {advice}')
 
-    def _in_a_package(self, name: str) -> Path:
-        """Looked at last, so that installing a package cannot change what a name meant."""
+    def _find_in_package(self, name: str) -> Path:
+        """Find a profile in a package. Packages come last, so an install cannot change what a name means."""
         if name in (installed := packages.installed(packages.PROFILES)):
             self.packaged.append(packages.only(installed[name], "profile"))
             return packages.profile_file(self.packaged[-1])

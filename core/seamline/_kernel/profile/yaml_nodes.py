@@ -1,6 +1,6 @@
-"""YAML as a tree of nodes that know where they were written.
+"""Parses YAML into nodes that know their file and line.
 
-Scalars stay text here. What `no` or `1.10` means is decided later, by the field that receives it.
+Scalars stay text here. The setting that receives `no` or `1.10` decides later what the value means.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ class Origin(NamedTuple):
 
 
 class Problems(dict[tuple[Origin, str], None]):
-    """Collects mistakes, so that all are reported at once."""
+    """Collects errors, so that all of them are reported at once."""
 
     def add(self, origin: Origin, message: str) -> None:
         self[origin, message] = None
@@ -41,7 +41,7 @@ class Node(NamedTuple):
 
 
 def entries_of(node: Node | None) -> dict[str, Node]:
-    """Empty for anything but a mapping."""
+    """Return a mapping's entries. Any other node has no entries."""
     return node.value if node and isinstance(node.value, dict) else {}
 
 
@@ -59,7 +59,7 @@ def merge(old: Node | None, new: Node) -> Node:
 
 
 def parse(content: bytes | str, source: str, problems: Problems) -> Node | None:
-    """The document in `content`, or None if it is empty or unreadable."""
+    """Return the document in `content`, or None if the document is empty or unreadable."""
     if len(content) > MAX_BYTES:
         problems.add(Origin(source), f"this is larger than {MAX_BYTES >> 20} MiB. Split it, and use extends.")
         return None
@@ -98,7 +98,7 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes | str, source: s
 
 
 class _Refused(Exception):
-    """The rest of the file is not read. The arguments are an origin and a message."""
+    """Stops the reading of a file. The arguments are an origin and a message."""
 
 
 class _Reader:
@@ -174,7 +174,7 @@ class _Reader:
             raise _Refused(origin, f"with its aliases expanded, this file has more than {limits}. Make it smaller.")
 
     def count_copy(self, node: Node, origin: Origin, depth: int) -> None:
-        """Charge an alias for all that it stands for, so that a short file cannot expand without bound."""
+        """Count everything that an alias expands to, so that a short file cannot expand without limit."""
         if isinstance(node.value, dict):
             self.count("".join(node.value), origin, depth)
             children = list(node.value.values())
