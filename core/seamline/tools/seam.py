@@ -13,8 +13,7 @@ from seamline._util.secrets import SESSION_MASK
 from seamline.llm import ToolCall, ToolResult, ToolSpec, Usage
 from seamline.sessions import Denied, Session
 from seamline.text import from_json
-from seamline.tools.function import FunctionTool
-from seamline.tools.tool import Call, Tool, ToolError
+from seamline.tools.tool import Call, FunctionTool, Tool, ToolError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")

@@ -9,8 +9,7 @@ from rig.agent import adapter, log_of, logged, plugin
 from seamline import Harness
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, LlmError, Message, Model, RouteInfo, Text, TextDelta, ToolCallDelta, Usage
-from seamline_plugins.agent.compaction.summary import INSTRUCTIONS, _cut
-from seamline_plugins.agent.compaction.transcript import transcript
+from seamline_plugins.agent.compaction.summary import INSTRUCTIONS, _cut, transcript
 
 TASK = "Fetch every page, and don't lose ü."
 

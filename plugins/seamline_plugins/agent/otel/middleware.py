@@ -4,19 +4,23 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
+from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind, Tracer
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from seamline import Secrets
 from seamline._util.events import EventType
 from seamline.agent import Result, Turn
 from seamline.llm import Block, BlockEnd, Chunk, Finish, Request, Text, ToolResult, Usage
+from seamline.sessions import Session
 from seamline.subagents import Job
 from seamline.tools import Call
 from seamline_plugins.agent.otel import attributes, content
-from seamline_plugins.agent.otel.handover import find_trace, leave_trace
 from seamline_plugins.agent.otel.operation import Operation, Recorder, current
 
 NextTurn = Callable[[Turn], Awaitable[Result]]
+EVENT = "otel/trace"
+_W3C = TraceContextTextMapPropagator()
 
 
 class Tracing:
@@ -94,3 +98,18 @@ class Tracing:
         if tool := current():
             tool.add(attributes.of_job, job)
         return await next(job)
+
+
+def leave_trace(session: Session) -> None:
+    """Log the current span as that of the turn that is about to start."""
+    carrier: dict[str, str] = {}
+    _W3C.inject(carrier)
+    session.append(EVENT, {"turn": session.history.turn + 1, **carrier})
+
+
+def find_trace(session: Session) -> Context | None:
+    """That of the turn that has begun. None if its caller does not trace, whatever earlier callers did."""
+    left = session.history.recall(EVENT)
+    if left and left[-1].get("turn") == session.history.turn:
+        return _W3C.extract(left[-1]) or None
+    return None

@@ -7,8 +7,10 @@ from seamline._util import logger
 from seamline._util.errors import SeamlineError
 from seamline.cli.options import composed_for, flags_of
 from seamline.sessions import Sessions
-from seamline.sessions.copying import copy_session
+from seamline.sessions.seam import Sessions
 from seamline.text import counted
+
+EVENTS_PER_FLUSH = 4096
 
 
 async def copy(args: argparse.Namespace, out: TextIO) -> int:
@@ -27,7 +29,7 @@ async def _copy_all(ids: list[str], source: Sessions, target: Sessions, out: Tex
     added: list[int] = []
     for id in ids:
         try:
-            added.append(await copy_session(id, source, target))
+            added.append(await _copy_session(id, source, target))
         except SeamlineError as error:
             if len(ids) == 1 or error.code == "STORAGE":
                 raise
@@ -35,3 +37,33 @@ async def _copy_all(ids: list[str], source: Sessions, target: Sessions, out: Tex
     there = f" {added.count(0):,} had been copied already." if 0 in added else ""
     print(f"Copied {counted(sum(map(bool, added)), 'session')}, with {counted(sum(added), 'event')}.{there}", file=out)
     return int(len(added) < len(ids))
+
+
+async def _copy_session(id: str, source: Sessions, target: Sessions) -> int:
+    """Append the events that `target` lacks, and return their number. An interrupted copy can thus be repeated."""
+    events = source.read(id)
+    event = await anext(events, None)  # Read first, so that an unknown id creates nothing in `target`.
+    try:
+        log = await target.adapter().open(id)
+    except SeamlineError as error:
+        if error.code != "NO_SESSION":
+            raise
+        log = await target.adapter().create(id)
+    added = 0
+    try:
+        async for stored in target.read(id):
+            if not event:
+                break
+            if stored != event:
+                advice = f"Both are left as they are. To give one a new id: --fork {id}"
+                raise SeamlineError("USAGE", f"the two copies of {id} differ from event {stored.seq} on. {advice}")
+            event = await anext(events, None)
+        while event:
+            log.append(event)
+            if (added := added + 1) % EVENTS_PER_FLUSH == 0:
+                await log.flush()
+            event = await anext(events, None)
+        await log.sync()
+    finally:
+        await log.close()
+    return added
