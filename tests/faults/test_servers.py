@@ -40,7 +40,7 @@ async def refusal(model, reply, vendor="chat", **keywords):
 
 @pytest.mark.parametrize("vendor", OPAQUE)
 async def test_what_is_kept_for_the_vendor_counts_against_the_size_of_a_reply(model, vendor, monkeypatch):
-    monkeypatch.setattr("seamline.wire.body.MAX_REPLY_BYTES", 100_000)
+    monkeypatch.setattr("seamline.wire.http.MAX_REPLY_BYTES", 100_000)
     events = map(OPAQUE[vendor], range(40))
     error = await refusal(model, frames(events) if vendor == "bedrock" else sse(*events, done=False), vendor)
     assert error.code == "PROTOCOL" and "more than" in error.message

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
+import re
+import signal
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
 from seamline._util.adhoc import ADHOC_ROUTE
-from seamline._util.errors import LlmError
+from seamline._util.errors import LlmError, SeamlineError
 from seamline._util.secrets import remember
 from seamline.auth import store
-from seamline.auth.command import output_of
 from seamline.auth.config import OAuth
+from seamline.text import one_line
 
 if TYPE_CHECKING:
     import httpx
+LONGEST_KEY = 64 << 10
+SECONDS = 60
+KEPT_BYTES = 64 << 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,3 +109,41 @@ def checked(key: str, route: str) -> str:
         message = f'the key for "{route}" holds a line break or a character that no key has. Copy it again.'
         raise LlmError("AUTH", message)
     return key.strip()
+
+
+def store_key(route: str, text: str) -> None:
+    """Keep it in auth.json, in place of what the route had there. Text that is no key is refused."""
+    is_dressed = re.match(r"""\s*(["']|Bearer |export |[A-Z_]+=.)""", text)  # As it stood in a script.
+    if not text.strip() or is_dressed or len(text) > LONGEST_KEY:
+        raise SeamlineError("USAGE", "that is no key, so nothing was stored. Give the key alone.")
+    key = text.strip() if text.startswith("!") else checked(text, route)
+    with store.editing() as entries:
+        entries[route] = {"api_key": key}
+
+
+async def output_of(command: str, route: str) -> str:
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_shell(
+        command, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
+    )
+    try:
+        async with asyncio.timeout(SECONDS):
+            out, errors, _ = await asyncio.gather(_start_of(process.stdout), _start_of(process.stderr), process.wait())
+    except TimeoutError:
+        out, errors = b"", f"It took more than {SECONDS} s.".encode()
+    finally:
+        if process.returncode is None:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+    if process.returncode or not out.strip():
+        said = one_line(errors.decode(errors="replace"))
+        raise LlmError("AUTH", f'the command for "{route}" in auth.json gave no key. {said}'.strip())
+    return out.decode(errors="replace").strip().splitlines()[0]  # pass prints notes after the secret.
+
+
+async def _start_of(stream: asyncio.StreamReader | None) -> bytes:
+    kept = b""
+    while stream and (data := await stream.read(KEPT_BYTES)):
+        kept = (kept + data)[:KEPT_BYTES]
+    return kept

@@ -14,10 +14,9 @@ from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
 from seamline.llm.idle import Waits
 from seamline.llm.messages import Block, Message, Source
 from seamline.llm.models import Model
-from seamline.llm.record import Record
 from seamline.llm.request import GivenMessages, MediaMessages, Request
 from seamline.llm.resolver import find_model
-from seamline.llm.streams import as_generator, framed
+from seamline.llm.streams import Record, as_generator, framed
 from seamline.llm.usage import Usage
 
 OnChunk = Callable[[Chunk], object]

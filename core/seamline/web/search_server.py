@@ -6,7 +6,7 @@ from pydantic import SecretStr
 from seamline._kernel.context import BaseContext
 from seamline._kernel.tree import Finding
 from seamline._util.errors import SeamlineError
-from seamline.llm import LlmError, Model
+from seamline.llm import LlmError
 from seamline.sessions import Session
 from seamline.text import one_line
 
@@ -43,8 +43,8 @@ class SearchServer:
         self, session: Session, path: str, body: object = None, headers: Mapping[str, str] | None = None
     ) -> Any:
         """POST `body` as JSON, or GET if there is none. Gives the JSON of the reply. No error shows the key."""
-        from seamline.wire import USER_AGENT, Compat, Endpoint, Target
-        from seamline.wire.failures import explained
+        from seamline.wire import USER_AGENT, Endpoint
+        from seamline.wire.errors import explained
         from seamline.wire.http import read_json
 
         sent = {"user-agent": USER_AGENT, "accept": "application/json", **(headers or {})}
@@ -54,7 +54,7 @@ class SearchServer:
             raise SeamlineError("AUTH", f"Searching with {self._name} needs a key. {self._advice}")
         endpoint = Endpoint(self._base_url, sent, session=session)
         try:
-            with explained(Target(self._name, "", Model(), Compat()), endpoint, key):
+            with explained(sent, key):
                 async with endpoint.open(path, body) as response:
                     return await read_json(response)
         except LlmError as error:

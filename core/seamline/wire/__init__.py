@@ -9,13 +9,11 @@ from seamline.auth.config import LOOPBACK
 from seamline.llm.models import Headers
 from seamline.wire.adapter import HttpAdapter
 from seamline.wire.config import BaseUrl, Compat, Config, Route, Routes
-from seamline.wire.endpoint import Endpoint
+from seamline.wire.endpoint import Endpoint, Post, Target, without_none
 from seamline.wire.errors import error_from
 from seamline.wire.history import CallIds, Round, rounds
-from seamline.wire.reader import MAX_EVENT_BYTES, MAX_REPLY_BYTES, Reader
-from seamline.wire.replay import PartsReader, parts
+from seamline.wire.reader import MAX_EVENT_BYTES, MAX_REPLY_BYTES, PartsReader, Reader, parts
 from seamline.wire.schemas import closed_schema, is_strict, object_schema, plain_schema
-from seamline.wire.target import Post, Target, without_none
 from seamline.wire.translation import bound, translated
 
 __all__ = [

@@ -2,18 +2,60 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from seamline.llm import Chunk, LlmError
+from seamline.llm import Chunk, LlmError, Model, Request, ThinkingSetting
 from seamline.llm.request import RequestSession
-from seamline.wire.target import Post
+from seamline.wire.reader import Reader
 
 if TYPE_CHECKING:
     import httpx
 
 MAX_PAGES = 100
+SHORTEST_REPLY = 256
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Target:
+    """The model that a request goes to."""
+
+    route: str
+    id: str
+    model: Model
+    compat: Any  # The route's, of the protocol's own class, with the model's flags over it.
+
+    def thinking(self, request: Request) -> ThinkingSetting | None:
+        """What the request's level stands for on this model."""
+        return self.model.setting_for(request.thinking) if request.thinking else None
+
+    def output_limit(self, asked: int, request: Request) -> int:
+        """Some servers refuse a request whose prompt and output limit together pass the window.
+
+        It never falls below an eighth of the window: an overflow is then compacted, where a cut reply would fail.
+        """
+        window = self.model.context_window
+        room = max(window - request.rough_tokens() * 5 // 4, window // 8) if window else asked
+        return min(asked, self.model.max_tokens or asked, max(room, SHORTEST_REPLY))
+
+    def unsupported(self, what: str) -> LlmError:
+        return LlmError("UNSUPPORTED", f"{self.route}/{self.id} cannot take {what}.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Post:
+    """A request in a protocol's own terms, and who reads the reply."""
+
+    path: str  # After the base URL. It may have a query.
+    body: dict[str, Any]
+    reader: Reader
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+def without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    """For a body, since strict servers refuse a null where a field was not asked for."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,7 +102,7 @@ class Endpoint:
 
     async def body(self, post: Post) -> AsyncGenerator[bytes, None]:
         """Send `post`, and give the reply's bytes as they come. Bounding what is kept of it is then up to you."""
-        from seamline.wire.body import body_of
+        from seamline.wire.http import body_of
 
         async with self.open(post.path, post.body) as response:
             async for data in response.aiter_bytes():
@@ -69,12 +111,12 @@ class Endpoint:
 
     def events(self, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
         """Send `post`, and give what its reader makes of the server-sent events."""
-        from seamline.wire.sse import read_events
+        from seamline.wire.streams import read_events
 
         return read_events(self.open(post.path, post.body), post.reader)
 
     def lines(self, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
         """Like `events`, for a reply with one JSON object on each line."""
-        from seamline.wire.lines import read_lines
+        from seamline.wire.streams import read_lines
 
         return read_lines(self.open(post.path, post.body), post.reader)

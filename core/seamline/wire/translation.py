@@ -3,14 +3,39 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
+from typing import Any
 
 from seamline._util import Json
 from seamline.llm import Message, Request
 from seamline.text import to_json
-from seamline.wire.encoding import Encoded
 from seamline.wire.history import CallIds, Repair, Round
 
 Translate = Callable[[Round], Iterable[Json]]
+
+
+class Encoded(dict[str, Any]):
+    """An object of a history, with its own JSON. To change one, make another, as `message | {...}` does."""
+
+    __slots__ = ("json",)
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        super().__init__(fields)
+        self.json = to_json(fields)
+
+
+def encode(body: object) -> bytes:
+    """The same bytes as `to_json` gives."""
+    if not (isinstance(body, dict) and body):
+        return to_json(body)
+    pieces = []
+    for name, value in body.items():
+        pieces += [b",", to_json(name), b":"]
+        if type(value) is list:
+            items = [item.json if type(item) is Encoded else to_json(item) for item in value]
+            pieces += [b"[", b",".join(items), b"]"]
+        else:
+            pieces.append(to_json(value))
+    return b"".join([b"{", *pieces[1:], b"}"])
 
 
 def translated(request: Request, ids: CallIds, translate: Translate, key: Hashable) -> list[Json]:

@@ -19,7 +19,7 @@ from seamline.llm import BlockEnd, Image, Message, Request, Source, Text, ToolRe
 from seamline.llm.framing import Framer
 from seamline.llm.request import messages_for
 from seamline.text import to_json
-from seamline.wire.encoding import encode
+from seamline.wire.translation import encode
 
 SIGNATURE = "U0lHTkVE"
 PICTURE = Image("image/png", "AA==")

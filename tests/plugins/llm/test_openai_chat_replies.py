@@ -9,7 +9,7 @@ from rig.server import calls, fails, says, sse
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, Source, ToolCall
 from seamline.llm.framing import Framer
-from seamline.wire.body import Body
+from seamline.wire.http import Body
 from seamline_plugins.llm.openai_chat.reply import ReplyReader
 
 SHOUTED = {"headers": {"content-type": "Text/Event-Stream; charset=iso-8859-1"}}
@@ -63,7 +63,7 @@ async def test_a_server_that_holds_the_stream_open_after_its_end_does_not_hold_t
 
 
 async def test_a_reply_longer_than_the_limit_of_one_event_arrives_whole(model, monkeypatch):
-    monkeypatch.setattr("seamline.wire.body.MAX_EVENT_BYTES", 200_000)
+    monkeypatch.setattr("seamline.wire.http.MAX_EVENT_BYTES", 200_000)
     words = [f"{number}é " for number in range(5000)]
     model.script(sse(*({"choices": [{"delta": {"content": word}}]} for word in words)) | SHOUTED)
     assert (await run(**model.keywords)).text == "".join(words)

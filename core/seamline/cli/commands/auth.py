@@ -12,8 +12,7 @@ from seamline._util.errors import SeamlineError, suggest
 from seamline._util.stdin import read_stdin
 from seamline._util.terminal import Colours, Line, table
 from seamline.auth import Credentials, OAuth, login, store, store_key
-from seamline.auth.credentials import in_order
-from seamline.auth.keys import LONGEST_KEY
+from seamline.auth.credentials import LONGEST_KEY, in_order
 from seamline.cli import process
 from seamline.cli.options import Parser, composed_for, flags_of, named_route
 from seamline.llm import Llm

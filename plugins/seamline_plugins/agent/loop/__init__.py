@@ -19,7 +19,7 @@ def apply(ctx: Context, config: Config) -> None:
 
     @ctx.doctor
     def model_can_be_asked(session: Session) -> AsyncIterator[Finding]:
-        from seamline_plugins.agent.loop.examine import examine
+        from seamline_plugins.agent.loop.doctor import examine
 
         return examine(ctx.llm, config)
 

@@ -9,7 +9,7 @@ from seamline.agent import AgentConfig, Result, Step, Turn
 from seamline.llm import Chunk, Reply, Request, Thinking
 from seamline.sessions import Session
 from seamline_plugins.agent.loop.calls import refuse_calls, run_calls
-from seamline_plugins.agent.loop.choice import Choice
+from seamline_plugins.agent.loop.selection import Choice
 
 OPENING = (
     "You are a capable assistant, working in the user's folder. Use your tools when the task needs them. Be brief."

@@ -39,7 +39,7 @@ class Bedrock(wire.HttpAdapter[Route]):
     def receive(
         self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target
     ) -> AsyncGenerator[Sequence[Chunk], None]:
-        from seamline_plugins.llm.bedrock.frames import read_frames
+        from seamline_plugins.llm.bedrock.reply import read_frames
 
         return read_frames(endpoint, post)
 

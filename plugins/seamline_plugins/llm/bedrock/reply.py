@@ -1,10 +1,17 @@
 """Reads the events of a reply. Each is given as `{TYPE: PAYLOAD}`."""
 
+import struct
 from collections import defaultdict
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from botocore.eventstream import EventStreamBuffer, ParserError
 
 from seamline._util import Json
 from seamline.llm import Chunk, ErrorCode, Finish, LlmError, Usage
-from seamline.wire import PartsReader
+from seamline.text import from_json
+from seamline.wire import MAX_EVENT_BYTES, Endpoint, PartsReader, Post, error_from
 
 _COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 _FAILURES: dict[str, ErrorCode] = {
@@ -14,6 +21,7 @@ _FAILURES: dict[str, ErrorCode] = {
     "malformed_tool_use": "SERVER",
     "model_context_window_exceeded": "CONTEXT_OVERFLOW",
 }
+_STATUSES = {"validationException": 400, "throttlingException": 429}
 
 
 class ReplyReader(PartsReader):
@@ -63,3 +71,26 @@ class ReplyReader(PartsReader):
             self.extra(index)["reasoningContent"] = {"redactedContent": hidden}
         elif signature:
             self.extra(index)["reasoningContent"] = {"reasoningText": {"text": text, "signature": signature}}
+
+
+async def read_frames(endpoint: Endpoint, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
+    frames, unread = EventStreamBuffer(), 0
+    try:
+        async with aclosing(endpoint.body(post)) as body:
+            async for data in body:
+                frames.add_data(data)
+                unread += len(data)
+                for frame in frames:
+                    unread = 0
+                    yield list(post.reader.read(_event(frame.headers, frame.payload)))
+                if unread > MAX_EVENT_BYTES:
+                    raise LlmError("PROTOCOL", f"the server sent more than {MAX_EVENT_BYTES >> 20} MiB in one frame.")
+    except (ParserError, struct.error) as error:
+        raise LlmError("PROTOCOL", f"the reply is no AWS event stream. Check the base URL. {error}") from error
+
+
+def _event(headers: dict[str, str], payload: bytes) -> dict[str, Any]:
+    if headers.get(":message-type") == "event":
+        return {headers[":event-type"]: from_json(payload)}
+    status = _STATUSES.get(headers.get(":exception-type", ""), 500)
+    raise error_from(status, from_json(payload) if payload else headers.get(":error-message"))

@@ -6,15 +6,24 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
 
-from seamline import Context, hookimpl, require_extra
-from seamline.llm import Capabilities, Chunk, LlmError, Request, TextDelta
-from seamline_plugins.llm.embedded.config import Config
+from pydantic import Field
 
-__all__ = ["Config", "apply", "inject"]
+from seamline import Context, PluginConfig, hookimpl, require_extra
+from seamline.llm import Capabilities, Chunk, LlmError, Request, TextDelta
 
 inject = ["llm"]
 
 LAST_TOKEN_SECONDS = 2
+
+
+class Config(PluginConfig):
+    model: str = Field(
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        description='What "embedded/default" means: an id on Hugging Face, or a folder, with safetensors weights.',
+    )
+    quantization: str = Field("Q4K", description='As mistral.rs names it, or "none".')
+    chat_template: str | None = Field(None, description="A Jinja file, instead of the model's own template.")
+    max_tokens: int = Field(1024, ge=1, description="Where a request sets no limit. Small models can ramble for ever.")
 
 
 class Embedded:
@@ -53,9 +62,9 @@ class Embedded:
             try:
                 with self.loading:
                     if model not in self.runners:
-                        self.runners[model] = engine.load(model, self.config)
+                        self.runners[model] = engine.load(model, self.config.quantization, self.config.chat_template)
                 self.generating.add(threading.current_thread())
-                with closing(engine.generate(self.runners[model], request, self.config)) as chunks:
+                with closing(engine.generate(self.runners[model], request, self.config.max_tokens)) as chunks:
                     while not abandoned.is_set() and (chunk := next(chunks, None)):
                         send(chunk)
                 send(None)

@@ -12,7 +12,6 @@ from seamline import SeamlineError
 from seamline._util import logger
 from seamline.llm import Chunk, Finish, LlmError, Message, ReasoningDelta, Request, TextDelta, ToolCallDelta, Usage
 from seamline.text import well_formed
-from seamline_plugins.llm.embedded.config import Config
 from seamline_plugins.llm.embedded.download import model_folder
 
 CALL_MARKER = "<tool_call>"
@@ -20,12 +19,12 @@ CALL_MARKER = "<tool_call>"
 _handing_over = threading.Lock()
 
 
-def load(model: str, config: Config) -> Any:
+def load(model: str, quantization: str, chat_template: str | None) -> Any:
     folder = model_folder(model)
     os.environ.setdefault("RUST_LOG", "error")
     from mistralrs import Runner, Which
 
-    template = config.chat_template and os.path.expanduser(config.chat_template)
+    template = chat_template and os.path.expanduser(chat_template)
     if not template and "smollm2" in model.lower():  # Its own template shows it no tools.
         template = str(Path(__file__).with_name("smollm2.jinja"))
     logger.info("Loading %s.", model)
@@ -34,7 +33,7 @@ def load(model: str, config: Config) -> Any:
             which=Which.Plain(model_id=folder),  # type: ignore[arg-type]
             token_source="none",
             jinja_explicit=template,
-            in_situ_quant=None if config.quantization == "none" else config.quantization,
+            in_situ_quant=None if quantization == "none" else quantization,
         )
     except BaseException as error:  # A panic in Rust is no Exception.
         raise SeamlineError(
@@ -42,17 +41,17 @@ def load(model: str, config: Config) -> Any:
         ) from error
 
 
-def generate(runner: Any, request: Request, config: Config) -> Generator[Chunk, None, None]:
+def generate(runner: Any, request: Request, max_tokens: int) -> Generator[Chunk, None, None]:
     try:
         with _handing_over:  # A runner refuses a request while it takes another. The replies do run side by side.
-            responses = runner.send_chat_completion_request(_chat_request(request, config))
+            responses = runner.send_chat_completion_request(_chat_request(request, max_tokens))
         yield from _chunks(responses)
     except ValueError as error:
         too_long = re.search(r"(longer|length is greater) than|too long|exceeds.*(length|context)", str(error))
         raise LlmError("CONTEXT_OVERFLOW" if too_long else "BAD_REQUEST", f"mistral.rs says: {error}") from error
 
 
-def _chat_request(request: Request, config: Config) -> Any:
+def _chat_request(request: Request, max_tokens: int) -> Any:
     from mistralrs import ChatCompletionRequest, ToolChoice
 
     system = [{"role": "system", "content": well_formed(request.system)}] if request.system else []
@@ -65,7 +64,7 @@ def _chat_request(request: Request, config: Config) -> Any:
         temperature=request.temperature or 0,
         top_p=request.top_p,
         stop_seqs=list(request.stop) if request.stop else None,
-        max_tokens=request.max_tokens or config.max_tokens,
+        max_tokens=request.max_tokens or max_tokens,
         stream=True,
     )
 

@@ -1,13 +1,11 @@
 """OpenAI's Chat Completions protocol, which most vendors and local servers speak. Each of them is a route."""
 
-from typing import get_args
+from typing import Literal, get_args
 
-from seamline import Context, hookimpl
+from pydantic import Field
+
+from seamline import Context, PluginConfig, hookimpl, wire
 from seamline.llm import Capabilities, Option, Request, Thinking
-from seamline.wire import HttpAdapter, Post, Target
-from seamline_plugins.llm.openai_chat.config import Config, Route
-
-__all__ = ["Config", "apply", "inject"]
 
 inject = ["llm"]
 
@@ -15,17 +13,42 @@ _SWITCH: tuple[Thinking, ...] = ("off", "high")
 _LEVELS = {"reasoning_effort": get_args(Thinking), "reasoning": get_args(Thinking), "none": ()}
 
 
-class OpenAIChat(HttpAdapter[Route]):
-    def offers(self, target: Target) -> Capabilities:
+class Compat(wire.Compat):
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = Field(
+        "max_tokens", description="What it calls the limit on output."
+    )
+    system_role: Literal["system", "developer"] = Field("system", description="The role of the system prompt.")
+    stream_usage: bool = Field(True, description="Whether it takes stream_options.")
+    thinking: Literal[
+        "reasoning_effort", "reasoning", "thinking", "enable_thinking", "chat_template_kwargs", "none"
+    ] = Field("reasoning_effort", description="The field that sets its thinking.")
+    reasoning_field: Literal["reasoning_content", "reasoning"] | None = Field(
+        None, description="The field in which it wants its reasoning back."
+    )
+    cache: Literal["key", "marks"] | None = Field(None, description="Whether it takes prompt_cache_key, or marks.")
+    call_ids: Literal["any", "nine-characters"] = Field("any", description="The ids of tool calls that it takes.")
+    assistant_after_tool: bool = Field(False, description="Whether it refuses a user message after a tool's.")
+
+
+class Route(wire.Route):
+    compat: Compat = Field(default_factory=Compat, description="Where this server differs from the usual.")
+
+
+class Config(PluginConfig):
+    routes: wire.Routes[Route] = Field({}, description="The servers, by name.")
+
+
+class OpenAIChat(wire.HttpAdapter[Route]):
+    def offers(self, target: wire.Target) -> Capabilities:
         options = [option for option in get_args(Option) if option != "cache" or target.compat.cache]
         levels = _LEVELS.get(target.compat.thinking, _SWITCH)
         return Capabilities(images=True, audio=True, options=options, thinking=levels)
 
-    def prepare(self, request: Request, target: Target) -> Post:
+    def prepare(self, request: Request, target: wire.Target) -> wire.Post:
         from seamline_plugins.llm.openai_chat.reply import ReplyReader
         from seamline_plugins.llm.openai_chat.request import request_body
 
-        return Post("/chat/completions", request_body(request, target), ReplyReader())
+        return wire.Post("/chat/completions", request_body(request, target), ReplyReader())
 
 
 @hookimpl

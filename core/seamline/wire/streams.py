@@ -1,7 +1,7 @@
 """Reads a reply that comes as server-sent events, or as one JSON value from a server that does not stream."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from itertools import groupby
 
@@ -10,9 +10,8 @@ from httpx_sse import EventSource
 
 from seamline.llm import Chunk, ReasoningDelta, TextDelta
 from seamline.text import from_json
-from seamline.wire.body import body_of
 from seamline.wire.errors import error_from
-from seamline.wire.http import read_json
+from seamline.wire.http import body_of, read_json
 from seamline.wire.reader import Reader
 
 
@@ -63,3 +62,25 @@ async def _drain(events: AsyncIterator[object]) -> None:
         async with asyncio.timeout(0.5):
             async for _ in events:
                 pass
+
+
+async def read_lines(
+    request: AbstractAsyncContextManager[httpx.Response], reader: Reader
+) -> AsyncGenerator[Sequence[Chunk], None]:
+    unfinished = bytearray()
+    async with request as response:
+        async for data in response.aiter_bytes():
+            unfinished += data
+            if b"\n" in data:
+                *lines, unfinished = unfinished.split(b"\n")
+                body_of(response).took("")
+                yield _chunks(lines, reader)
+            if reader.done:
+                return
+        yield _chunks([unfinished], reader)
+
+
+def _chunks(lines: Iterable[bytearray], reader: Reader) -> list[Chunk]:
+    return [
+        chunk for line in lines if line.strip() and not reader.done for chunk in reader.read(from_json(bytes(line)))
+    ]
