@@ -11,7 +11,7 @@ from rig.oauth import OAuthServer
 from rig.server import fails
 from rig.vendors import VENDORS
 from seamline.auth import OAuth, store
-from seamline.auth.login import in_browser
+from seamline.auth.login import log_in_with_browser
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def lab(model, oauth):
 
 
 def log_in(oauth, **changes):
-    tokens = in_browser(OAuth(**oauth.settings), lambda url: httpx.get(url, follow_redirects=True))
+    tokens = log_in_with_browser(OAuth(**oauth.settings), lambda url: httpx.get(url, follow_redirects=True))
     with store.editing() as entries:
         entries["lab"] = {"oauth": tokens | changes}
     oauth.grants.clear()

@@ -26,7 +26,7 @@ from seamline.llm import (
 )
 from seamline.llm.framing import Framer
 from seamline.llm.messages import paired
-from seamline.llm.request import GivenMessages, messages_for
+from seamline.llm.request import AdapterMessageCache, messages_for
 
 words = st.text("ab ", max_size=3)
 deltas = st.one_of(
@@ -134,7 +134,7 @@ def test_each_call_is_followed_by_exactly_one_result(history):
 @given(st.lists(messages, max_size=8), st.lists(st.integers(0, 8), max_size=4))
 def test_what_a_session_keeps_of_the_pairing_changes_nothing(history, lengths):
     source = Source("route", "protocol", "model")
-    kept = GivenMessages(source)
+    kept = AdapterMessageCache(source)
     for length in lengths:
         assert kept.of(history[:length]) == messages_for(source, history[:length])
 

@@ -22,7 +22,7 @@ from seamline.text import one_line
 
 if TYPE_CHECKING:
     import httpx
-LONGEST_KEY = 64 << 10
+MAX_KEY_LENGTH = 64 << 10
 SECONDS = 60
 KEPT_BYTES = 64 << 10
 
@@ -99,7 +99,7 @@ class Credentials:
         return self.api_key.get_secret_value() if self.api_key and self.route != ADHOC_ROUTE else ""
 
 
-def in_order(sources: list[str]) -> str:
+def describe_sources(sources: list[str]) -> str:
     """The source that is used, and those that it hides."""
     return f"{sources[0]}, ahead of {' and '.join(sources[1:])}" if len(sources) > 1 else "".join(sources)
 
@@ -114,7 +114,7 @@ def checked(key: str, route: str) -> str:
 def store_key(route: str, text: str) -> None:
     """Keep it in auth.json, in place of what the route had there. Text that is no key is refused."""
     is_dressed = re.match(r"""\s*(["']|Bearer |export |[A-Z_]+=.)""", text)  # As it stood in a script.
-    if not text.strip() or is_dressed or len(text) > LONGEST_KEY:
+    if not text.strip() or is_dressed or len(text) > MAX_KEY_LENGTH:
         raise SeamlineError("USAGE", "that is no key, so nothing was stored. Give the key alone.")
     key = text.strip() if text.startswith("!") else checked(text, route)
     with store.editing() as entries:

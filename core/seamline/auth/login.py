@@ -20,7 +20,7 @@ PATIENCE_SECONDS = 600
 _TOO_LATE = "nobody finished the login in time. Try again."
 
 
-def in_browser(oauth: OAuth, visit: Callable[[str], object]) -> Json:
+def log_in_with_browser(oauth: OAuth, visit: Callable[[str], object]) -> Json:
     """The authorization code flow with PKCE (RFC 7636), coming back to this machine (RFC 8252)."""
     verifier, state = secrets.token_urlsafe(48), secrets.token_urlsafe(24)
     challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode()
@@ -42,7 +42,7 @@ def in_browser(oauth: OAuth, visit: Callable[[str], object]) -> Json:
     return new_tokens(oauth, grant_type="authorization_code", **grant)
 
 
-def with_device_code(oauth: OAuth, show: Callable[[str, str], object]) -> Json:
+def log_in_with_device_code(oauth: OAuth, show: Callable[[str, str], object]) -> Json:
     """RFC 8628, for a machine with no browser. `show` gets the address, and the code to type there."""
     offer = ask(oauth, oauth.device_url or "", scope=" ".join(oauth.scopes))
     try:

@@ -126,7 +126,7 @@ def messages_for(source: Source, messages: Sequence[Message]) -> list[Message]:
     ]
 
 
-class GivenMessages:
+class AdapterMessageCache:
     """`messages_for`, for the requests of one session. Each usually begins with the last, so only the rest is done."""
 
     def __init__(self, source: Source) -> None:
@@ -144,8 +144,8 @@ class GivenMessages:
         return list(self._given)
 
 
-class MediaMessages:
-    """Finds the messages that have an image or a recording. As in `GivenMessages`, only new ones are looked at."""
+class MediaMessageCache:
+    """Finds the messages that have an image or a recording. As in `AdapterMessageCache`, only new ones are looked at."""
 
     def __init__(self) -> None:
         self._asked: list[Message] = []

@@ -14,7 +14,7 @@ from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
 from seamline.llm.idle import Waits
 from seamline.llm.messages import Block, Message, Source
 from seamline.llm.models import Model
-from seamline.llm.request import GivenMessages, MediaMessages, Request
+from seamline.llm.request import AdapterMessageCache, MediaMessageCache, Request
 from seamline.llm.resolver import find_model
 from seamline.llm.streams import Record, as_generator, framed
 from seamline.llm.usage import Usage
@@ -189,8 +189,8 @@ class Llm(Seam[LlmAdapter]):
             request = check(request)
         keeps_chunks = not request.is_step or bool(self.middleware("stream"))
         record = Record(request.session, request, source, keeps_chunks) if request.session else None
-        make = partial(GivenMessages, source)
-        messages = request.session.memo((GivenMessages, source), make) if request.session else make()
+        make = partial(AdapterMessageCache, source)
+        messages = request.session.memo((AdapterMessageCache, source), make) if request.session else make()
         given = request._with(messages=messages.of(request.messages))
         cost = self.model(request.route, request.model).cost
         price = partial(cost.of, long_cache=request.cache == "long") if cost else None
@@ -198,7 +198,7 @@ class Llm(Seam[LlmAdapter]):
 
     def _within_capabilities(self, request: Request) -> Request:
         capabilities = self.capabilities(request.route, request.model)
-        media = request.session.memo(MediaMessages, MediaMessages) if request.session else MediaMessages()
+        media = request.session.memo(MediaMessageCache, MediaMessageCache) if request.session else MediaMessageCache()
         if not capabilities.lacking(request._with(messages=media.of(request.messages))):
             return request
         if request.thinking == "off" and self.model(request.route, request.model).levels == []:

@@ -10,7 +10,7 @@ from seamline._util import Json
 from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
 from seamline.llm import Message, Request, Source, Thinking, ToolResult, ToolSpec, Usage
-from seamline.llm.request import GivenMessages
+from seamline.llm.request import AdapterMessageCache
 from seamline.sessions.store import Event
 from seamline.text import from_json, to_json
 
@@ -42,7 +42,7 @@ class History:
         self._turn_model: str | None = None
         self._turn_thinking: Thinking | None = None
         self._header: Json = {}
-        self._given: dict[Source, GivenMessages] = {}
+        self._given: dict[Source, AdapterMessageCache] = {}
         self._kept: dict[str, list[Json]] = {}
 
     def recall(self, type: str) -> Sequence[Json]:
@@ -82,7 +82,7 @@ class History:
             model=source.model,
             system=header["system"],
             tools=[ToolSpec(**tool) for tool in header["tools"]],
-            messages=self._given.setdefault(source, GivenMessages(source)).of(messages),
+            messages=self._given.setdefault(source, AdapterMessageCache(source)).of(messages),
             is_step=not sent.data.get("aside"),
             **header["options"],
         )

@@ -9,7 +9,7 @@ from seamline._util.events import EventType
 from seamline.llm import Chunk, ErrorCode, Finish, Input, LlmError, Message, Request, Thinking, ToolResult
 from seamline.llm.chunks import chunk_from_json
 from seamline.llm.messages import INTERRUPTED, interrupted
-from seamline.llm.request import MediaMessages
+from seamline.llm.request import MediaMessageCache
 from seamline.sessions.history import History
 from seamline.sessions.store import Event
 
@@ -58,7 +58,7 @@ class Recording:
         self.places: dict[str, list[str]] = {}  # The paths that its workspace and its other folders have had.
         self.tools_called: set[str] = set()
         self._sent: dict[int, Exchange] = {}
-        self._media = MediaMessages()
+        self._media = MediaMessageCache()
         self._step: Exchange | None = None
         self._is_streaming = False  # Whether the agent's chunks are, as far as is known, the adapter's own.
         self._heard_no = False  # Since the latest call began.

@@ -44,7 +44,7 @@ class SearchServer:
     ) -> Any:
         """POST `body` as JSON, or GET if there is none. Gives the JSON of the reply. No error shows the key."""
         from seamline.wire import USER_AGENT, Endpoint
-        from seamline.wire.errors import explained
+        from seamline.wire.errors import translate_errors
         from seamline.wire.http import read_json
 
         sent = {"user-agent": USER_AGENT, "accept": "application/json", **(headers or {})}
@@ -54,7 +54,7 @@ class SearchServer:
             raise SeamlineError("AUTH", f"Searching with {self._name} needs a key. {self._advice}")
         endpoint = Endpoint(self._base_url, sent, session=session)
         try:
-            with explained(sent, key):
+            with translate_errors(sent, key):
                 async with endpoint.open(path, body) as response:
                     return await read_json(response)
         except LlmError as error:

@@ -17,7 +17,7 @@ from seamline.llm import Capabilities, Chunk, LlmError, Model, Request, RouteInf
 from seamline.text import to_json
 from seamline.wire.config import AnyRoute, clean_url
 from seamline.wire.endpoint import Endpoint, Post, Target
-from seamline.wire.errors import explained, no_credential, with_source
+from seamline.wire.errors import no_credential, translate_errors, with_source
 
 
 class HttpAdapter(ABC, Generic[AnyRoute]):
@@ -93,7 +93,7 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
     async def list_models(self, name: str) -> Mapping[str, Model]:
         target = Target(name, "", Model(), self.routes[name].compat)
         endpoint = self._endpoint(target, credential := await self._credential(name, None, None), {})
-        with explained(endpoint.headers, credential, target.compat.overflow):
+        with translate_errors(endpoint.headers, credential, target.compat.overflow):
             return await self.read_listing(endpoint)
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
@@ -103,7 +103,7 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
             post, begun = self.prepare(_fitted(request, target), target), False
             endpoint = self._endpoint(target, credential, post.headers, request)
             try:
-                with explained(endpoint.headers, credential, target.compat.overflow):
+                with translate_errors(endpoint.headers, credential, target.compat.overflow):
                     async with aclosing(self.receive(endpoint, post, target)) as batches:
                         async for batch in batches:
                             for chunk in batch:

@@ -11,7 +11,7 @@ from seamline._util import logger
 from seamline._util.errors import explain
 from seamline._util.secrets import MASK, Secrets
 from seamline.auth import Credential, Credentials
-from seamline.auth.credentials import in_order
+from seamline.auth.credentials import describe_sources
 from seamline.llm import ErrorCode, Llm, LlmError, Request
 from seamline.text import one_line, to_json
 
@@ -91,7 +91,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 @contextmanager
-def explained(
+def translate_errors(
     headers: Mapping[str, str], credential: Credential | None, overflow: Sequence[str] = ()
 ) -> Iterator[None]:
     """A reply of the wrong shape is `PROTOCOL`, the route's own words for an overflow count, and no secret shows."""
@@ -115,7 +115,9 @@ def explained(
 def with_source(refusal: LlmError, credentials: Credentials, request: Request) -> LlmError:
     """Otherwise the user mends a variable while a stored key is the one that is sent."""
     sources = ["--api-key", *credentials.sources()] if request.route in request.api_keys else credentials.sources()
-    return refusal.reworded(f'{refusal.message}\n  The key for "{request.route}" came from {in_order(sources)}.')
+    return refusal.reworded(
+        f'{refusal.message}\n  The key for "{request.route}" came from {describe_sources(sources)}.'
+    )
 
 
 def no_credential(credentials: Credentials, llm: Llm) -> LlmError:

@@ -12,7 +12,7 @@ from seamline._util.errors import SeamlineError, suggest
 from seamline._util.stdin import read_stdin
 from seamline._util.terminal import Colours, Line, table
 from seamline.auth import Credentials, OAuth, login, store, store_key
-from seamline.auth.credentials import LONGEST_KEY, in_order
+from seamline.auth.credentials import MAX_KEY_LENGTH, describe_sources
 from seamline.cli import process
 from seamline.cli.options import Parser, composed_for, flags_of, named_route
 from seamline.llm import Llm
@@ -65,7 +65,7 @@ def _key(route: str) -> str:
     try:
         if sys.stdin.isatty():
             return getpass.getpass(f"The key for {route} (it is not shown): ")
-        return asyncio.run(read_stdin(LONGEST_KEY, "Pipe the key in, or type it on a terminal.")).decode(
+        return asyncio.run(read_stdin(MAX_KEY_LENGTH, "Pipe the key in, or type it on a terminal.")).decode(
             "utf-8-sig", "replace"
         )
     except EOFError:
@@ -81,7 +81,11 @@ def _tokens(oauth: OAuth, device: bool) -> dict[str, Any]:
     def show(url: str, code: str) -> None:
         print(inert(f"To log in, open {url} and enter the code {code}"), file=sys.stderr, flush=True)
 
-    return login.with_device_code(oauth, show) if device or not oauth.authorize_url else login.in_browser(oauth, visit)
+    return (
+        login.log_in_with_device_code(oauth, show)
+        if device or not oauth.authorize_url
+        else login.log_in_with_browser(oauth, visit)
+    )
 
 
 def _logout(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
@@ -118,4 +122,4 @@ def _status(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:
 def _source(credentials: Credentials | None) -> str:
     if not (credentials and (sources := credentials.sources())):
         return "none" if credentials and credentials.required else "none needed"
-    return in_order(sources)
+    return describe_sources(sources)
