@@ -10,11 +10,10 @@ from rig.agent import dumped, problems, use
 from rig.box import parse_lines
 from seamline import SeamlineError
 from seamline.testing import calls
-from seamline_plugins.hooks.bridges.answer import answer_of
+from seamline_plugins.hooks.bridges.answer import Broken, Exit, answer_of
 from seamline_plugins.hooks.bridges.claude_code import DIALECT
 from seamline_plugins.hooks.bridges.config import Config
 from seamline_plugins.hooks.bridges.file import read_hooks
-from seamline_plugins.hooks.bridges.running import Broken, Exit
 
 long = pytest.mark.long
 CLEAN = '{\n"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "echo é"}]}]}\n}\n'

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rig.agent import play, plugin, use
 from seamline.sessions import Permit
 from seamline.testing import calls
-from seamline_plugins.hooks.bridges import patches
+from seamline_plugins.hooks.bridges import codex
 from seamline_plugins.hooks.bridges.conditions import holds
 
 long = pytest.mark.long
@@ -136,8 +136,8 @@ async def test_an_updated_patch_is_applied_if_it_is_still_one_edit(hooks, body, 
 @given(*[st.lists(st.sampled_from(["a", "\n", "\r", "+", "-", " ", "@@", "*** End Patch"])).map("".join)] * 2)
 def test_any_change_survives_being_a_patch(old, new):
     edit, write = {"path": "a", "old": old, "new": new}, {"path": "a", "content": f"{new}\n"}
-    assert patches.as_edit(patches.of_edit(edit, "/w")) == edit
-    assert patches.as_write(patches.of_write(write, "/w")) == write
+    assert codex.as_edit(codex.of_edit(edit, "/w")) == edit
+    assert codex.as_write(codex.of_write(write, "/w")) == write
 
 
 @long

@@ -10,12 +10,10 @@ from string import Template
 
 from seamline import Context
 from seamline.command_lines import script_files
-from seamline_plugins.hooks.bridges.bridge import Bridge
 from seamline_plugins.hooks.bridges.calls import Calls
-from seamline_plugins.hooks.bridges.config import Config
-from seamline_plugins.hooks.bridges.dialect import Dialect
-from seamline_plugins.hooks.bridges.examine import findings
+from seamline_plugins.hooks.bridges.config import Config, Dialect
 from seamline_plugins.hooks.bridges.file import read_hooks
+from seamline_plugins.hooks.bridges.runner import Bridge, findings
 from seamline_plugins.hooks.bridges.turns import Turns
 
 SEAMS = ("shell", "fs", "tools", "agent", "sessions", "user")

@@ -6,8 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from seamline._util import Json
 from seamline.text import from_json, one_line, well_formed
-from seamline_plugins.hooks.bridges.hook import Hook
-from seamline_plugins.hooks.bridges.running import Broken, Exit
+from seamline_plugins.hooks.bridges.config import Hook
 
 MAX_CHARACTERS = 10_000  # Of each text that the model is given.
 
@@ -21,6 +20,16 @@ _OLDER_DECISIONS: dict[str, Decision | None] = {"approve": "allow", "block": "bl
 _TEXT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 _NO_SCRIPT = re.compile(r"\S*python[\d.]*: can't open file ")  # Python exits with 2 for that too.
 _BURIED_DECISION = re.compile(r'"(decision|permissionDecision)"\s*:')
+
+
+class Broken(Exception):
+    """A hook gave no usable answer. The message goes on from the hook's name."""
+
+
+class Exit(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
 
 
 class Answer(NamedTuple):

@@ -13,9 +13,8 @@ from seamline.text import one_line, to_json
 from seamline.tools import Call
 from seamline.user import Question
 from seamline_plugins.hooks.bridges.answer import Answer, note
-from seamline_plugins.hooks.bridges.bridge import Bridge
-from seamline_plugins.hooks.bridges.naming import views_of
-from seamline_plugins.hooks.bridges.showing import jobs_for, text_of
+from seamline_plugins.hooks.bridges.runner import Bridge
+from seamline_plugins.hooks.bridges.tool_views import jobs_for, text_of, views_of
 
 Next = Callable[[Call], Awaitable[ToolResult]]
 

@@ -7,9 +7,7 @@ from seamline import Context, hookimpl
 from seamline._util import Json
 from seamline.llm import ToolResult
 from seamline_plugins.hooks.bridges import SEAMS, install
-from seamline_plugins.hooks.bridges.config import Config
-from seamline_plugins.hooks.bridges.dialect import EVENTS, Dialect, plugin_root
-from seamline_plugins.hooks.bridges.views import View, renaming
+from seamline_plugins.hooks.bridges.config import EVENTS, Config, Dialect, View, plugin_root, renaming
 
 inject = SEAMS
 

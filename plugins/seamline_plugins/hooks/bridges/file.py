@@ -15,9 +15,7 @@ from seamline import SeamlineError
 from seamline._util import Json
 from seamline.text import one_line
 from seamline_plugins._shared.json_file import read_json_file
-from seamline_plugins.hooks.bridges.config import Config
-from seamline_plugins.hooks.bridges.dialect import Dialect
-from seamline_plugins.hooks.bridges.hook import GUARDS, TOOL_EVENTS, Hook
+from seamline_plugins.hooks.bridges.config import GUARDS, TOOL_EVENTS, Config, Dialect, Hook
 
 MAX_BYTES = 4 << 20
 SECONDS = 600

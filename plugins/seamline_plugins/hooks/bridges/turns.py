@@ -10,7 +10,7 @@ from seamline.llm import Message, Reply, Text
 from seamline.sessions import Session
 from seamline.text import one_line
 from seamline_plugins.hooks.bridges.answer import note
-from seamline_plugins.hooks.bridges.bridge import Bridge
+from seamline_plugins.hooks.bridges.runner import Bridge
 
 WITHDRAWN = "[A message from the user stood here. A hook did not let it through.]"
 

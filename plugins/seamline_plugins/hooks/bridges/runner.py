@@ -1,21 +1,24 @@
 """Runs the hooks of an event side by side, in the world of the row's shell."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+import re
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-from seamline import Context, SeamlineError
+from seamline import Context, Finding, SeamlineError
 from seamline._util import Json, logger
 from seamline.sessions import Session
-from seamline.text import inert, to_json
-from seamline_plugins.hooks.bridges.answer import Answer, answer_of, combined
-from seamline_plugins.hooks.bridges.config import Config
-from seamline_plugins.hooks.bridges.dialect import Dialect
-from seamline_plugins.hooks.bridges.hook import Hook
-from seamline_plugins.hooks.bridges.running import Broken, run
+from seamline.shell import Shell
+from seamline.subprocess import Launch, Output, Process
+from seamline.text import counted, inert, to_json
+from seamline_plugins.hooks.bridges.answer import Answer, Broken, Exit, answer_of, combined
+from seamline_plugins.hooks.bridges.config import Config, Dialect, Hook
 
 GRACE_SECONDS = 2  # For hooks that are still in the background when the session ends.
+# A first word with nothing in it that runs or assigns.
+_PROGRAM = re.compile(r"""\s*((?:[\w./~$+-]|\$\{\w+}|"[^"`(\\]*"|'[^']*')+)(?:\s|$)""")
+MAX_OUTPUT_BYTES = 16 << 20  # An updated input may hold a whole file.
 
 
 class Job(NamedTuple):
@@ -118,3 +121,62 @@ class Bridge:
                 for task in state.background:
                     task.cancel()
                 await asyncio.gather(*state.background, return_exceptions=True)
+
+
+async def findings(bridge: Bridge, session: Session) -> AsyncIterator[Finding]:
+    env = bridge.dialect.environment(bridge.config.file, (await bridge.ctx.fs.resolve(session, ".")).path)
+    events = ", ".join(dict.fromkeys(hook.event for hook in bridge.hooks)) or "no event"
+    yield Finding("ok", f"{bridge.config.file} has {counted(len(bridge.hooks), 'hook')}, for {events}")
+    for hook in bridge.hooks:
+        if program := _PROGRAM.match(hook.command_line(env)):
+            try:
+                if (await run(bridge.ctx.shell, session, f"command -v -- {program[1]}", env, b"", 30)).status:
+                    raise Broken("names a program that is missing, or is not executable")
+            except Broken as failure:
+                fix = "Put it where this row's commands run, and chmod +x it."
+                yield Finding("problem" if hook.is_guard else "warning", f"{hook} {failure}", fix)
+
+
+async def run(shell: Shell, session: Session, line: str, env: Mapping[str, str], stdin: bytes, timeout: float) -> Exit:
+    """Raises `Broken`. Unless the command has ended by itself, it and its children are killed."""
+    process, ended = None, None
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            process = await shell.spawn(session, line, Launch(env=env, stdin=True))
+            with session.waiting():
+                ended = await _exchange(process, stdin)
+            return ended
+    except (OSError, ValueError) as error:  # TimeoutError is an OSError.
+        cause = f"gave no answer within {timeout:g} s" if limit.expired() else f"could not be run ({error})"
+        raise Broken(cause) from None
+    finally:
+        if process and not ended:
+            await process.kill()
+
+
+async def _exchange(process: Process, stdin: bytes) -> Exit:
+    # Nothing waits for the input to be read, since a hook need not read it.
+    feeding = asyncio.create_task(_feed(process, stdin))
+    reading = [asyncio.create_task(_text(stream)) for stream in (process.stdout, process.stderr)]
+    try:
+        stdout, stderr = await asyncio.gather(*reading)
+        return Exit(await process.wait(), stdout, stderr)
+    finally:
+        for task in (feeding, *reading):
+            task.cancel()
+        await asyncio.gather(feeding, *reading, return_exceptions=True)
+
+
+async def _feed(process: Process, data: bytes) -> None:
+    with suppress(OSError):
+        await process.write(data)
+        await process.close_stdin()
+
+
+async def _text(stream: Output) -> str:
+    content = bytearray()
+    while data := await stream.read(1 << 16):
+        content += data
+        if len(content) > MAX_OUTPUT_BYTES:
+            raise Broken(f"printed more than {MAX_OUTPUT_BYTES >> 20} MiB")
+    return content.decode("utf-8-sig", "replace").strip()
