@@ -10,7 +10,7 @@ from rig.agent import dumped, problems, use
 from rig.box import parse_lines
 from seamline import SeamlineError
 from seamline.testing import calls
-from seamline_plugins.hooks.bridges.answer import Broken, Exit, answer_of
+from seamline_plugins.hooks.bridges.answer import BrokenHook, CommandResult, parse_answer
 from seamline_plugins.hooks.bridges.claude_code import DIALECT
 from seamline_plugins.hooks.bridges.config import Config
 from seamline_plugins.hooks.bridges.file import read_hooks
@@ -110,5 +110,7 @@ VALUES = st.recursive(
 @given(VALUES, st.sampled_from([0, 1, 2, 127]))
 def test_whatever_a_guard_prints_only_a_clean_exit_lets_the_tool_run(printed, status):
     [guard], _ = read(CLEAN)
-    with suppress(Broken):
-        assert answer_of(guard, Exit(status, json.dumps(printed), ""), ()).decision == "block" or status == 0
+    with suppress(BrokenHook):
+        assert (
+            parse_answer(guard, CommandResult(status, json.dumps(printed), ""), ()).decision == "block" or status == 0
+        )

@@ -11,7 +11,7 @@ from rig.agent import play, plugin, use
 from seamline.sessions import Permit
 from seamline.testing import calls
 from seamline_plugins.hooks.bridges import codex
-from seamline_plugins.hooks.bridges.conditions import holds
+from seamline_plugins.hooks.bridges.conditions import condition_matches
 
 long = pytest.mark.long
 WRITE, EDIT = calls("write", path="a.txt", content="one\n"), calls("edit", path="./a.txt", old="one", new="1")
@@ -136,8 +136,8 @@ async def test_an_updated_patch_is_applied_if_it_is_still_one_edit(hooks, body, 
 @given(*[st.lists(st.sampled_from(["a", "\n", "\r", "+", "-", " ", "@@", "*** End Patch"])).map("".join)] * 2)
 def test_any_change_survives_being_a_patch(old, new):
     edit, write = {"path": "a", "old": old, "new": new}, {"path": "a", "content": f"{new}\n"}
-    assert codex.as_edit(codex.of_edit(edit, "/w")) == edit
-    assert codex.as_write(codex.of_write(write, "/w")) == write
+    assert codex.patch_to_edit(codex.edit_to_patch(edit, "/w")) == edit
+    assert codex.patch_to_write(codex.write_to_patch(write, "/w")) == write
 
 
 @long
@@ -157,10 +157,10 @@ async def test_matchers_are_lists_of_names_or_regular_expressions(hooks, agent, 
 
 def test_a_condition_is_a_permission_rule():
     for line in ("git", "git push", "A=1 git status && ls", "echo $(git log)", "if x; then 'git' gc; fi"):
-        assert holds("Bash(git *)", "Bash", {"command": line}, "/w")
-        assert holds("Bash(git:*)", "Bash", {"command": line}, "/w")
+        assert condition_matches("Bash(git *)", "Bash", {"command": line}, "/w")
+        assert condition_matches("Bash(git:*)", "Bash", {"command": line}, "/w")
     for line in ("gitk", "echo git push"):
-        assert not holds("Bash(git *)", "Bash", {"command": line}, "/w")
+        assert not condition_matches("Bash(git *)", "Bash", {"command": line}, "/w")
     rules = [
         "Edit",
         "Edit(*.ts)",
@@ -171,9 +171,9 @@ def test_a_condition_is_a_permission_rule():
         "Edit(lib/**)",
         "Read",
     ]
-    assert [rule for rule in rules if holds(rule, "Edit", {"file_path": "/w/src/a.ts"}, "/w")] == rules[:5]
-    assert holds("WebFetch(domain:a.test)", "WebFetch", {"url": "https://me@A.test:8/x"}, "/w")
-    assert not holds("WebFetch(domain:a.test)", "WebFetch", {"url": "https://b.test/a.test"}, "/w")
+    assert [rule for rule in rules if condition_matches(rule, "Edit", {"file_path": "/w/src/a.ts"}, "/w")] == rules[:5]
+    assert condition_matches("WebFetch(domain:a.test)", "WebFetch", {"url": "https://me@A.test:8/x"}, "/w")
+    assert not condition_matches("WebFetch(domain:a.test)", "WebFetch", {"url": "https://b.test/a.test"}, "/w")
 
 
 @long
@@ -228,8 +228,8 @@ async def test_a_hook_can_rewrite_the_output_and_a_broken_one_loses_nothing(hook
     ],
 )
 def test_a_condition_in_doubt_runs_its_hook_which_then_cannot_approve(line):
-    assert holds("Bash(touch *)", "Bash", {"command": line}, "/w")
-    assert not holds("Bash(touch *)", "Bash", {"command": line}, "/w", surely=True)
+    assert condition_matches("Bash(touch *)", "Bash", {"command": line}, "/w")
+    assert not condition_matches("Bash(touch *)", "Bash", {"command": line}, "/w", strict=True)
 
 
 async def test_a_hook_approves_only_what_its_condition_surely_covers(hooks, box):

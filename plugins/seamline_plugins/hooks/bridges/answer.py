@@ -1,4 +1,4 @@
-"""What a hook's exit status and output come to, and what those of several hooks come to together."""
+"""Turns a hook's exit status and output into an answer, and combines the answers of several hooks."""
 
 import re
 from collections.abc import Sequence
@@ -8,25 +8,25 @@ from seamline._util import Json
 from seamline.text import from_json, one_line, well_formed
 from seamline_plugins.hooks.bridges.config import Hook
 
-MAX_CHARACTERS = 10_000  # Of each text that the model is given.
+MAX_CHARACTERS = 10_000  # The limit for each text that the model receives.
 
 Decision = Literal["allow", "ask", "block", "broken"]
-Kind = TypeVar("Kind")
+T = TypeVar("T")
 
-_RISING: tuple[Decision | None, ...] = (None, "allow", "ask", "broken", "block")
+_BY_STRICTNESS: tuple[Decision | None, ...] = (None, "allow", "ask", "broken", "block")
 _DECISIONS: dict[str, Decision] = {"allow": "allow", "ask": "ask", "deny": "block"}
-# Neither agent knows "allow" or "deny" in the older field, though hooks do print them. The first must grant nothing.
+# Neither agent accepts "allow" or "deny" in the older `decision` field, but hooks print them. "allow" grants nothing.
 _OLDER_DECISIONS: dict[str, Decision | None] = {"approve": "allow", "block": "block", "allow": None, "deny": "block"}
 _TEXT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
-_NO_SCRIPT = re.compile(r"\S*python[\d.]*: can't open file ")  # Python exits with 2 for that too.
+_NO_SCRIPT = re.compile(r"\S*python[\d.]*: can't open file ")  # Python also exits with 2 for a missing script.
 _BURIED_DECISION = re.compile(r'"(decision|permissionDecision)"\s*:')
 
 
-class Broken(Exception):
-    """A hook gave no usable answer. The message goes on from the hook's name."""
+class BrokenHook(Exception):
+    """A hook gave no usable answer. The message completes a sentence that starts with the hook's name."""
 
 
-class Exit(NamedTuple):
+class CommandResult(NamedTuple):
     status: int
     stdout: str
     stderr: str
@@ -37,34 +37,34 @@ class Answer(NamedTuple):
     reason: str = ""
     context: str = ""  # For the model.
     notice: str = ""  # For the user.
-    halt: str = ""  # Why the turn must end, if it must.
-    input: Json | None = None  # To take the place of the tool's.
-    output: Any = None  # To take the place of the tool's.
+    halt: str = ""  # The reason to end the turn, if the hook ends it.
+    input: Json | None = None  # Replaces the tool's input.
+    output: Any = None  # Replaces the tool's output.
 
 
-def answer_of(hook: Hook, exit: Exit, non_blocking: Sequence[int]) -> Answer:
-    """Raises `Broken`."""
-    if exit.status == 0:
-        return _printed(hook, exit.stdout)
+def parse_answer(hook: Hook, result: CommandResult, non_blocking: Sequence[int]) -> Answer:
+    """Return the answer of a hook that has exited. Raises `BrokenHook` if there is no usable answer."""
+    if result.status == 0:
+        return _parse_stdout(hook, result.stdout)
     try:
-        printed = _printed(hook, exit.stdout)
-    except Broken:
+        printed = _parse_stdout(hook, result.stdout)
+    except BrokenHook:
         printed = Answer()
     if printed.decision == "block":
         return printed
-    if exit.status == 2 and not _NO_SCRIPT.match(exit.stderr):
-        return Answer("block", _clipped(exit.stderr))
-    failure = f"was ended by signal {-exit.status}" if exit.status < 0 else f"exited with status {exit.status}"
-    if exit.stderr:
-        failure += f" ({one_line(exit.stderr.splitlines()[-1])})"
-    if exit.status in non_blocking:
+    if result.status == 2 and not _NO_SCRIPT.match(result.stderr):
+        return Answer("block", _truncate(result.stderr))
+    failure = f"was ended by signal {-result.status}" if result.status < 0 else f"exited with status {result.status}"
+    if result.stderr:
+        failure += f" ({one_line(result.stderr.splitlines()[-1])})"
+    if result.status in non_blocking:
         return Answer(notice=failure)
-    raise Broken(failure)
+    raise BrokenHook(failure)
 
 
-def combined(answers: Sequence[Answer]) -> Answer:
-    """The strictest decision holds. Of several replacements, that of the last hook in the file does."""
-    decision = max((answer.decision for answer in answers), key=_RISING.index, default=None)
+def combine_answers(answers: Sequence[Answer]) -> Answer:
+    """Merge answers. The strictest decision wins, and so does the last replacement of the input or output."""
+    decision = max((answer.decision for answer in answers), key=_BY_STRICTNESS.index, default=None)
     return Answer(
         decision,
         reason="\n".join(answer.reason for answer in answers if answer.decision == decision and answer.reason),
@@ -75,44 +75,43 @@ def combined(answers: Sequence[Answer]) -> Answer:
     )
 
 
-def note(text: str) -> str:
-    """As the model is shown it."""
+def label_for_model(text: str) -> str:
     return f"[From a hook]\n{text}"
 
 
-def _printed(hook: Hook, stdout: str) -> Answer:
+def _parse_stdout(hook: Hook, stdout: str) -> Answer:
     if not stdout.startswith("{"):
         if hook.is_guard and _BURIED_DECISION.search(stdout):
-            raise Broken("printed something else before its JSON")
-        return Answer(context=_clipped(stdout) if hook.event in _TEXT_IS_CONTEXT else "")
+            raise BrokenHook("printed something else before its JSON")
+        return Answer(context=_truncate(stdout) if hook.event in _TEXT_IS_CONTEXT else "")
     try:
-        return _from_fields(from_json(stdout))
+        return _parse_fields(from_json(stdout))
     except ValueError as error:
-        raise Broken(f"printed broken JSON ({one_line(str(error))})") from None
+        raise BrokenHook(f"printed broken JSON ({one_line(str(error))})") from None
 
 
-def _from_fields(fields: Json) -> Answer:
+def _parse_fields(fields: Json) -> Answer:
     specific = _field(fields, "hookSpecificOutput", dict) or {}
-    request = _field(specific, "decision", dict) or {}  # PermissionRequest has its answer one level down.
+    request = _field(specific, "decision", dict) or {}  # PermissionRequest nests its answer here.
     decisions = [
         _choice(request, "behavior", _DECISIONS),
         _choice(specific, "permissionDecision", _DECISIONS),
         _choice(fields, "decision", _OLDER_DECISIONS),
     ]
     reason = _text(request, "message") or _text(specific, "permissionDecisionReason") or _text(fields, "reason")
-    halts = _field(fields, "continue", bool) is False or _field(request, "interrupt", bool)
+    halt_reasons = _field(fields, "continue", bool) is False or _field(request, "interrupt", bool)
     return Answer(
-        max(decisions, key=_RISING.index),
+        max(decisions, key=_BY_STRICTNESS.index),
         reason,
         context=_text(specific, "additionalContext"),
         notice=_text(fields, "systemMessage"),
-        halt=(_text(fields, "stopReason") or reason or "It gave no reason.") if halts else "",
+        halt=(_text(fields, "stopReason") or reason or "It gave no reason.") if halt_reasons else "",
         input=_field(request or specific, "updatedInput", dict),
         output=specific.get("updatedToolOutput", specific.get("updatedMCPToolOutput")),
     )
 
 
-def _field(fields: Json, name: str, kind: type[Kind]) -> Kind | None:
+def _field(fields: Json, name: str, kind: type[T]) -> T | None:
     value = fields.get(name)
     if value is None or isinstance(value, kind):
         return value
@@ -120,15 +119,15 @@ def _field(fields: Json, name: str, kind: type[Kind]) -> Kind | None:
 
 
 def _text(fields: Json, name: str) -> str:
-    return _clipped(_field(fields, name, str) or "")
+    return _truncate(_field(fields, name, str) or "")
 
 
-def _choice(fields: Json, name: str, meanings: dict[str, Kind]) -> Kind | None:
+def _choice(fields: Json, name: str, meanings: dict[str, T]) -> T | None:
     if (word := _field(fields, name, str)) and word not in meanings:
         raise ValueError(f'"{name}" cannot be "{word}"')
     return meanings.get(word or "")
 
 
-def _clipped(text: str) -> str:
+def _truncate(text: str) -> str:
     note = f"\n[Cut short. The hook gave {len(text):,} characters.]" if len(text) > MAX_CHARACTERS else ""
     return well_formed(text[:MAX_CHARACTERS]) + note

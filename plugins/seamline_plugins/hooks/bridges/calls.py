@@ -1,4 +1,4 @@
-"""The hooks around a tool call: before it, when it needs approval, and after it."""
+"""Runs the hooks around a tool call: before the call, when the call needs approval, and after it."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -12,89 +12,90 @@ from seamline.sessions import Denied, Permit, Session
 from seamline.text import one_line, to_json
 from seamline.tools import Call
 from seamline.user import Question
-from seamline_plugins.hooks.bridges.answer import Answer, note
-from seamline_plugins.hooks.bridges.runner import Bridge
-from seamline_plugins.hooks.bridges.tool_views import jobs_for, text_of, views_of
+from seamline_plugins.hooks.bridges.answer import Answer, label_for_model
+from seamline_plugins.hooks.bridges.runner import HookRunner
+from seamline_plugins.hooks.bridges.tool_views import response_text, runs_for_call, views_for_call
 
 Next = Callable[[Call], Awaitable[ToolResult]]
 
 
 @dataclass
-class _Running:
+class _ActiveCall:
     call: Call
     is_approved: bool
-    is_over: bool = False  # A task that the tool started may live on, and ask for permits of its own.
-    instead: Json | None = None  # Input that a PermissionRequest hook approved in place of the call's.
+    is_finished: bool = False  # A task that the tool started may outlive the call, and ask for permits.
+    replacement: Json | None = None  # The input that a PermissionRequest hook approved in place of the call's.
 
 
-class Calls:
-    def __init__(self, bridge: Bridge) -> None:
-        self.bridge = bridge
-        self.ctx = bridge.ctx
-        self.running: ContextVar[_Running | None] = ContextVar("running", default=None)
+class CallHooks:
+    def __init__(self, runner: HookRunner) -> None:
+        self.runner = runner
+        self.ctx = runner.ctx
+        self.active: ContextVar[_ActiveCall | None] = ContextVar("active", default=None)
 
-    async def around(self, call: Call, next: Next) -> ToolResult:
+    async def around_call(self, call: Call, next: Next) -> ToolResult:
         if not call.name.startswith(self.ctx.tools.prefix):
             return await next(call)
         await self._refuse_if_halted(call)
-        before = await self._guard("PreToolUse", call, {"tool_use_id": call.id})
+        before = await self._run_guards("PreToolUse", call, {"tool_use_id": call.id})
         call = call if before.input is None else replace(call, input=before.input)
         if before.decision == "ask":
-            await self._ask(call, before.reason)
-        is_approved = before.decision == "ask" or (before.decision == "allow" and self.bridge.dialect.allow_approves)
-        started, running = time.monotonic(), _Running(call, is_approved)
-        result, was_denied = await self._run(running, next)
-        if running.instead is not None:
-            call = replace(call, input=running.instead)
-            result, was_denied = await self._run(_Running(call, is_approved=True), next)
+            await self._ask_user(call, before.reason)
+        is_approved = before.decision == "ask" or (before.decision == "allow" and self.runner.dialect.allow_approves)
+        started, active = time.monotonic(), _ActiveCall(call, is_approved)
+        result, was_denied = await self._run(active, next)
+        if active.replacement is not None:
+            call = replace(call, input=active.replacement)
+            result, was_denied = await self._run(_ActiveCall(call, is_approved=True), next)
         if not was_denied:
-            result = await self._review(call, result, time.monotonic() - started)
+            result = await self._run_post_hooks(call, result, time.monotonic() - started)
         return _with_notes(result, before.context)
 
-    async def judge(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
-        running = self.running.get()
-        if not running or running.is_over or permit.session is not running.call.session:
+    async def on_permit(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
+        """Let hooks approve a permit that the active call asks for."""
+        active = self.active.get()
+        if not active or active.is_finished or permit.session is not active.call.session:
             return await next(permit)
-        if not (permit.concern and permit.may_ask and self._was_shown(permit)):
+        if not (permit.concern and permit.may_ask and self._is_visible_to_hooks(permit)):
             return await next(permit)
-        is_approved, running.is_approved = running.is_approved, False
-        if is_approved or await self._request(running, permit):
-            permit = replace(permit, concern=None)  # And not True, so that rules deny it wherever their row stands.
+        is_approved, active.is_approved = active.is_approved, False
+        if is_approved or await self._ask_permission_hooks(active, permit):
+            permit = replace(permit, concern=None)  # Do not return True: deny rules must still see the permit.
         return await next(permit)
 
-    def _was_shown(self, permit: Permit) -> bool:
-        """A hook knows nothing of a redirect, of what an agent CLI asks, of where a link leads, or of another world."""
+    def _is_visible_to_hooks(self, permit: Permit) -> bool:
+        """Return False for what hooks cannot see: a redirect, an agent CLI's request, a link or another world."""
         if permit.is_unforeseen:
             return False
         if permit.action in ("read", "write"):
             return permit.world == self.ctx.fs.branch and permit.requested == permit.target
         return True
 
-    async def _run(self, running: _Running, next: Next) -> tuple[ToolResult, bool]:
-        """The result, and whether it is a refusal."""
-        history = running.call.session.history
-        earlier, token = len(history.recall(EventType.TOOL_DENIED)), self.running.set(running)
+    async def _run(self, active: _ActiveCall, next: Next) -> tuple[ToolResult, bool]:
+        """Run the call. Return the result, and whether the call was denied."""
+        history = active.call.session.history
+        earlier, token = len(history.recall(EventType.TOOL_DENIED)), self.active.set(active)
         try:
-            result = await next(running.call)
+            result = await next(active.call)
         finally:
-            running.is_over = True
-            self.running.reset(token)
+            active.is_finished = True
+            self.active.reset(token)
         denials = history.recall(EventType.TOOL_DENIED)[earlier:]
-        return result, any(denied["id"] == running.call.id for denied in denials)
+        return result, any(denied["id"] == active.call.id for denied in denials)
 
-    async def _request(self, running: _Running, permit: Permit) -> bool:
-        """Whether PermissionRequest hooks approve. They run only where a person would be asked."""
-        call, has_hooks = running.call, any(hook.event == "PermissionRequest" for hook in self.bridge.hooks)
+    async def _ask_permission_hooks(self, active: _ActiveCall, permit: Permit) -> bool:
+        """Return whether PermissionRequest hooks approve. They run only if a person would otherwise be asked."""
+        call, has_hooks = active.call, any(hook.event == "PermissionRequest" for hook in self.runner.hooks)
         if not has_hooks or await call.session.allows(permit):
             return False
-        answer = await self._guard("PermissionRequest", call, {"permission_suggestions": []})
+        answer = await self._run_guards("PermissionRequest", call, {"permission_suggestions": []})
         if answer.decision == "allow" and answer.input not in (None, call.input):
-            running.instead = answer.input
+            active.replacement = answer.input
             raise Denied("A hook changed this call.")
         return answer.decision == "allow"
 
-    async def _guard(self, event: str, call: Call, fields: Json) -> Answer:
-        """Raises `Denied` unless the call may go on."""
+    async def _run_guards(self, event: str, call: Call, fields: Json) -> Answer:
+        """Run the hooks of a guard event, and raise `Denied` unless the call may continue."""
         answer = await self._fire(event, call, fields)
         if answer.decision == "broken":
             raise Denied(f'The tool did not run: guard broken in "{self.ctx.id}": {answer.reason}')
@@ -103,8 +104,8 @@ class Calls:
             raise Denied("\n".join(filter(None, [f"A {event} hook denied this call.", reason, answer.context])))
         return answer
 
-    async def _ask(self, call: Call, reason: str) -> None:
-        """Not through a permit, which a sandbox or a rule could grant."""
+    async def _ask_user(self, call: Call, reason: str) -> None:
+        """Ask the user directly. A permit would not do, because a sandbox or a rule could grant it."""
         why = one_line(reason) or "a hook asks"
         text = f"Allow the agent to use {call.name}? ({why})\n    {to_json(call.input).decode()}"
         answer = await self.ctx.user.ask(call.session, Question(text, ["yes", "no"]))
@@ -112,41 +113,41 @@ class Calls:
             refusal = "nobody is there to give it" if answer is None else "the user did not give it"
             raise Denied(f"A hook wants approval for this call, and {refusal}. {reason}".rstrip())
 
-    async def _review(self, call: Call, result: ToolResult, seconds: float) -> ToolResult:
-        dialect, event = self.bridge.dialect, "PostToolUse"
+    async def _run_post_hooks(self, call: Call, result: ToolResult, seconds: float) -> ToolResult:
+        dialect, event = self.runner.dialect, "PostToolUse"
         fields: Json = {"tool_use_id": call.id, "duration_ms": round(seconds * 1000)}
         if result.is_error and "PostToolUseFailure" in dialect.events:
             event, fields = "PostToolUseFailure", fields | {"error": result.text, "is_interrupt": False}
-        elif result.is_error and all(view.name != "Bash" for view in views_of(call, self.ctx.tools, dialect)):
+        elif result.is_error and all(view.name != "Bash" for view in views_for_call(call, self.ctx.tools, dialect)):
             return result
         answer = await self._fire(event, call, fields, result if event == "PostToolUse" else None)
         objection = (answer.reason or "A hook objected to this result.") if answer.decision == "block" else ""
         if dialect.feedback_replaces and (objection or answer.halt):
             result, objection = replace(result, content=[Text(objection or answer.halt)]), ""
         elif answer.output is not None:
-            result = replace(result, content=[Text(text_of(answer.output))])
+            result = replace(result, content=[Text(response_text(answer.output))])
         return _with_notes(result, objection, answer.context)
 
     async def _fire(self, event: str, call: Call, fields: Json, result: ToolResult | None = None) -> Answer:
-        session, state = call.session, await self.bridge.state(call.session)
-        jobs = await jobs_for(self.bridge, event, call, fields, result)
-        answer = await self.bridge.run_all(session, state, jobs)
-        is_feedback = event == "PostToolUse" and self.bridge.dialect.feedback_replaces
+        session, state = call.session, await self.runner.state(call.session)
+        runs = await runs_for_call(self.runner, event, call, fields, result)
+        answer = await self.runner.run_all(session, state, runs)
+        is_feedback = event == "PostToolUse" and self.runner.dialect.feedback_replaces
         if answer.halt and not is_feedback:
             await self._halt(session, answer.halt)
         return answer
 
     async def _halt(self, session: Session, reason: str) -> None:
-        """Its turn, and the turns of those that it works for."""
+        """Mark the session's turn as ended, and also the turns of its ancestors."""
         for each in (session, *session.ancestors):
             if each.history.turn_start:
-                (await self.bridge.state(each)).halts[each.history.turn] = reason
+                (await self.runner.state(each)).halt_reasons[each.history.turn] = reason
 
     async def _refuse_if_halted(self, call: Call) -> None:
-        if call.session.history.turn in (await self.bridge.state(call.session)).halts:
+        if call.session.history.turn in (await self.runner.state(call.session)).halt_reasons:
             raise Denied("The tool did not run, since a hook has ended the turn.")
 
 
 def _with_notes(result: ToolResult, *texts: str) -> ToolResult:
-    added = [Text(f"\n{note(text)}") for text in texts if text]
+    added = [Text(f"\n{label_for_model(text)}") for text in texts if text]
     return replace(result, content=(*result.content, *added))

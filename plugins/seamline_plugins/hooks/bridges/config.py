@@ -1,4 +1,4 @@
-"""Our tools as hooks know them: under another agent's names, and with its fields."""
+"""The settings of a hooks row, and the types that describe a hook and an agent's hook format."""
 
 import re
 import shlex
@@ -14,9 +14,10 @@ from seamline.llm import ToolResult
 from seamline.sessions import Session
 from seamline.text import one_line
 
-GUARDS = ("PreToolUse", "PermissionRequest")
-TOOL_EVENTS = (*GUARDS, "PostToolUse", "PostToolUseFailure")
-Response = Callable[[Json, ToolResult], object]  # Makes `tool_response`, given the input that hooks are shown.
+GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
+TOOL_EVENTS = (*GUARD_EVENTS, "PostToolUse", "PostToolUseFailure")
+
+Response = Callable[[Json, ToolResult], object]  # Builds `tool_response` from the input that hooks saw.
 EVENTS = (
     "SessionStart",
     "UserPromptSubmit",
@@ -31,11 +32,11 @@ EVENTS = (
 
 class Config(PluginConfig):
     file: Annotated[Path, Grants(())] = Field(
-        description="The file that has the hooks. It is read on this machine, when the profile is."
+        description="The hook file. It is read on this machine, together with the profile."
     )
-    skip: Annotated[list[str], Grants()] = Field([], description="Events, and types of hook, to go without.")
+    skip: Annotated[list[str], Grants()] = Field([], description="The events and hook types to skip.")
     non_blocking: Annotated[list[Annotated[int, Field(ge=1, le=125)]], Grants()] = Field(
-        [], description="Exit statuses with which a guard only warns, and is not taken to be broken."
+        [], description="Exit statuses that make a guard warn. Any other failure of a guard blocks the tool."
     )
 
 
@@ -43,7 +44,7 @@ class Hook(NamedTuple):
     event: str
     matcher: re.Pattern[str]
     command: str
-    args: tuple[str, ...] | None  # With these, `command` is a program and not a command line.
+    args: tuple[str, ...] | None  # If set, `command` names a program and is not a command line.
     timeout: float
     condition: str | None  # Claude Code's `if`.
     in_background: bool
@@ -53,41 +54,44 @@ class Hook(NamedTuple):
 
     @property
     def is_guard(self) -> bool:
-        return self.event in GUARDS and not self.in_background
+        return self.event in GUARD_EVENTS and not self.in_background
 
     def command_line(self, env: Mapping[str, str]) -> str:
         if self.args is None:
             return self.command
-        words = (re.sub(r"\$\{(\w+)}", lambda it: env.get(it[1], it[0]), word) for word in (self.command, *self.args))
+        argv = (self.command, *self.args)
+        words = (re.sub(r"\$\{(\w+)}", lambda match: env.get(match[1], match[0]), word) for word in argv)
         return shlex.join(words)
 
 
-class View(NamedTuple):
-    name: str
-    needs: tuple[str, ...] = ()  # Parameters by which the tool is told from a stranger whose name ends the same.
-    forth: Callable[[Json, str], Json] = lambda input, workspace: input  # The `path` in what it gets is absolute.
-    back: Callable[[Json], Json] = lambda input: input  # Raises `ValueError` if ours has no way to say that.
-    response: Response = lambda input, result: result.text
-    aliases: tuple[str, ...] = ()  # Other names that a matcher may have for it.
-    is_exact: bool = True  # If not, hooks may refuse the call, but do not understand it well enough to approve it.
+class ToolView(NamedTuple):
+    """A Seamline tool as hooks see it: under the other agent's name, and with that agent's input fields."""
 
-    def fits(self, hook: Hook) -> bool:
+    name: str
+    required_parameters: tuple[str, ...] = ()  # These tell the tool from others whose names end the same.
+    to_hook: Callable[[Json, str], Json] = lambda input, workspace: input  # Gets an absolute `path`.
+    from_hook: Callable[[Json], Json] = lambda input: input  # Raises `ValueError` if the tool can't take the input.
+    response: Response = lambda input, result: result.text
+    aliases: tuple[str, ...] = ()  # Other names that a matcher may use for the tool.
+    is_exact: bool = True  # If false, hooks see only an approximation. They can deny the call but not approve it.
+
+    def matches(self, hook: Hook) -> bool:
         return any(map(hook.matcher.search, (self.name, *self.aliases)))
 
-    def updated(self, ours: Json, shown: Json, wanted: Json) -> Json:
-        """`ours` with the changes from `shown` to `wanted`. What a hook left alone stays as the model wrote it."""
-        before, after = self.back(shown), self.back(wanted)
-        kept = {key: value for key, value in ours.items() if key in after or key not in before}
+    def apply_changes(self, original: Json, shown: Json, wanted: Json) -> Json:
+        """Return `original` with the changes from `shown` to `wanted`. Other fields stay as the model wrote them."""
+        before, after = self.from_hook(shown), self.from_hook(wanted)
+        kept = {key: value for key, value in original.items() if key in after or key not in before}
         return kept | {key: value for key, value in after.items() if key not in before or value != before[key]}
 
 
-def renaming(
-    name: str, needs: tuple[str, ...], fields: Mapping[str, str], response: Response, **defaults: object
-) -> View:
-    """A view in which only the names differ. `fields` goes from ours to theirs."""
-    return View(
+def renaming_view(
+    name: str, required_parameters: tuple[str, ...], fields: Mapping[str, str], response: Response, **defaults: object
+) -> ToolView:
+    """Return a view that only renames input fields. `fields` maps Seamline's names to the other agent's."""
+    return ToolView(
         name,
-        needs,
+        required_parameters,
         lambda input, _: defaults | {theirs: input[ours] for ours, theirs in fields.items() if ours in input},
         lambda input: {ours: input[theirs] for ours, theirs in fields.items() if theirs in input},
         response,
@@ -95,23 +99,23 @@ def renaming(
 
 
 class Dialect(NamedTuple):
-    """Where the two agents differ."""
+    """The ways in which the hooks of Claude Code and Codex differ."""
 
-    events: tuple[str, ...]  # Those that have a counterpart here.
-    bash: View
-    powershell: View | None
-    tool_views: Mapping[str, View]  # By the name of a tool of ours that runs no command.
-    mcp_view: Callable[[str], View]
-    plain_list: str  # A matcher that fits this pattern is a list of names, and any other is a regular expression.
-    fields: Callable[[Session], Json]  # What every input has, beyond the session's id, its folder and the event.
-    environment: Callable[[Path, str], dict[str, str]]  # From the file and the workspace.
+    events: tuple[str, ...]  # The agent's events that Seamline can fire.
+    bash: ToolView
+    powershell: ToolView | None
+    tool_views: Mapping[str, ToolView]  # By Seamline's tool name, for tools that run no command.
+    mcp_view: Callable[[str], ToolView]
+    name_list_pattern: str  # A matcher of this form is a list of names. Any other is a regular expression.
+    fields: Callable[[Session], Json]  # Fields of every hook input, besides the session id, cwd and event.
+    environment: Callable[[Path, str], dict[str, str]]  # Takes the hook file and the workspace.
     runs_duplicates: bool
-    allow_approves: bool  # Whether "allow" from PreToolUse stands for an approval.
-    feedback_replaces: bool  # Whether the objection of a PostToolUse hook takes the place of the result.
+    allow_approves: bool  # Whether "allow" from PreToolUse counts as an approval.
+    feedback_replaces: bool  # Whether a PostToolUse hook's objection replaces the tool's result.
     start_can_halt: bool
-    most_continuations: float  # How often in a row Stop hooks may send the model back to work.
+    max_continuations: float  # How many times in a turn Stop hooks may send the model back to work.
 
 
-def plugin_root(file: Path, *names: str) -> dict[str, str]:
-    """The plugins of both agents keep their hooks in hooks/hooks.json, and find their scripts through a variable."""
+def plugin_root_variables(file: Path, *names: str) -> dict[str, str]:
+    """Return the variables through which an agent's plugin, with its hooks in hooks/hooks.json, finds its scripts."""
     return dict.fromkeys(names, str(file.parent.parent)) if file.match("hooks/hooks.json") else {}

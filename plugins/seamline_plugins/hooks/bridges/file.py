@@ -1,4 +1,4 @@
-"""Reads a hook file. A mistake in it stops the composition, and what cannot be run is never dropped in silence."""
+"""Reads a hook file. An error in the file stops the composition, and every hook that cannot run is reported."""
 
 import difflib
 import json
@@ -15,11 +15,11 @@ from seamline import SeamlineError
 from seamline._util import Json
 from seamline.text import one_line
 from seamline_plugins._shared.json_file import read_json_file
-from seamline_plugins.hooks.bridges.config import GUARDS, TOOL_EVENTS, Config, Dialect, Hook
+from seamline_plugins.hooks.bridges.config import GUARD_EVENTS, TOOL_EVENTS, Config, Dialect, Hook
 
 MAX_BYTES = 4 << 20
-SECONDS = 600
-SECONDS_AT_THE_END = 5
+DEFAULT_TIMEOUT = 600
+SESSION_END_TIMEOUT = 5
 _WITHOUT_MATCHERS = ("UserPromptSubmit", "Stop")
 _SHAPE = '{"hooks": {"EVENT": [{"matcher": "...", "hooks": [{"type": "command", "command": "..."}]}]}}'
 
@@ -52,94 +52,95 @@ class _File(BaseModel):
 
 
 def read_hooks(config: Config, dialect: Dialect, row: str) -> tuple[list[Hook], list[str]]:
-    """The hooks that can be run, and a warning for each kind that cannot."""
-    hooks, warnings, content = [], [], _content(config.file)
+    """Return the hooks that can run, and a warning for each kind of hook that cannot."""
+    hooks, warnings, content = [], [], _load(config.file)
     if isinstance(content.permissions, dict) and content.permissions.get("deny") and "permissions" not in config.skip:
-        remedy = f'Write them in approvals.deny, and add "permissions" to {row}.skip.'
-        raise _mistake(f"{config.file} has rules in permissions.deny, which would not hold here. {remedy}")
+        fix = f'Write them in approvals.deny, and add "permissions" to {row}.skip.'
+        raise _error(f"{config.file} has rules in permissions.deny, which Seamline does not enforce. {fix}")
     for event, groups in content.hooks.items():
         for matcher, handler in ((group.matcher, handler) for group in groups for handler in group.hooks):
             if event in config.skip or handler.type in config.skip:
                 continue
             if event in dialect.events and handler.type == "command":
-                hooks.append(_hook(config.file, event, _matcher(config.file, event, matcher, dialect), handler))
+                pattern = _compile_matcher(config.file, event, matcher, dialect)
+                hooks.append(_build_hook(config.file, event, pattern, handler))
                 continue
             name = one_line(handler.type if event in dialect.events else event)
             kind = f'{event} hooks of type "{name}"' if event in dialect.events else f"{name} hooks"
-            lack, remedy = f"{config.file} has {kind}, which Seamline cannot run.", f'add "{name}" to {row}.skip.'
-            if guard := _guard_like(event):
+            problem, fix = f"{config.file} has {kind}, which Seamline cannot run.", f'add "{name}" to {row}.skip.'
+            if guard := _similar_guard(event):
                 advice = "Write them as commands" if guard == event else f'If you meant "{guard}", write that'
-                raise _mistake(f"{lack} They may guard tools. {advice}; or, to go without them, {remedy}")
-            warnings.append(f"{lack} They are left out. To say that you know, {remedy}")
-    warnings += (f"{config.file}: {idle}" for hook in hooks for idle in _our_names_in(hook, dialect))
+                raise _error(f"{problem} They may guard tools. {advice}; or, to skip them, {fix}")
+            warnings.append(f"{problem} They are skipped. To silence this warning, {fix}")
+    warnings += (f"{config.file}: {warning}" for hook in hooks for warning in _matcher_warnings(hook, dialect))
     return hooks, list(dict.fromkeys(warnings))
 
 
-def _our_names_in(hook: Hook, dialect: Dialect) -> Iterator[str]:
-    """A matcher such as "bash" looks right, and would never fit."""
+def _matcher_warnings(hook: Hook, dialect: Dialect) -> Iterator[str]:
+    """Warn of a matcher that uses Seamline's name for a tool. "bash" looks right, but never matches."""
     for tool, view in {"bash": dialect.bash, **dialect.tool_views}.items():
-        if hook.event in TOOL_EVENTS and hook.matcher.fullmatch(tool) and not view.fits(hook):
+        if hook.event in TOOL_EVENTS and hook.matcher.fullmatch(tool) and not view.matches(hook):
             yield f'a {hook.event} matcher has "{tool}", which hooks know as "{view.name}". Write that.'
 
 
-def _guard_like(event: str) -> str | None:
-    """A misspelt guard must not pass for an event that is merely unknown here."""
-    guards = {guard.lower(): guard for guard in GUARDS}
+def _similar_guard(event: str) -> str | None:
+    """Return the guard event that `event` resembles, so that a misspelt guard is not skipped as an unknown event."""
+    guards = {guard.lower(): guard for guard in GUARD_EVENTS}
     nearest = difflib.get_close_matches(event[:100].lower(), guards, n=1, cutoff=0.85)
     return guards[nearest[0]] if nearest else None
 
 
-def _hook(file: Path, event: str, matcher: re.Pattern[str], handler: _Handler) -> Hook:
+def _build_hook(file: Path, event: str, matcher: re.Pattern[str], handler: _Handler) -> Hook:
     command, args = handler.command, handler.args
     if not command.strip():
-        raise _mistake(f'{file}: a {event} hook has no "command". Give it one.')
+        raise _error(f'{file}: a {event} hook has no "command". Give it one.')
     if handler.condition and event not in TOOL_EVENTS:
-        raise _mistake(f'{file}: a {event} hook has "if", which fits only the events of tools. Remove it.')
+        raise _error(f'{file}: a {event} hook has "if", which works only for tool events. Remove it.')
     if handler.shell == "powershell" and args is None:
         command, args = "pwsh", ("-NoProfile", "-NonInteractive", "-Command", command)
-    timeout = handler.timeout or (SECONDS_AT_THE_END if event == "SessionEnd" else SECONDS)
+    timeout = handler.timeout or (SESSION_END_TIMEOUT if event == "SessionEnd" else DEFAULT_TIMEOUT)
     return Hook(event, matcher, command, args, timeout, handler.condition, handler.is_async or handler.rewakes)
 
 
-def _matcher(file: Path, event: str, written: str | None, dialect: Dialect) -> re.Pattern[str]:
+def _compile_matcher(file: Path, event: str, written: str | None, dialect: Dialect) -> re.Pattern[str]:
     if not written or written == "*" or event in _WITHOUT_MATCHERS:
         written = ""
-    elif re.fullmatch(dialect.plain_list, written):
+    elif re.fullmatch(dialect.name_list_pattern, written):
         written = f"^({'|'.join(name.strip() for name in re.split('[|,]', written))})$"
     try:
         return re.compile(written)
     except (re.error, RecursionError, OverflowError) as error:
         cause = f'the {event} matcher "{one_line(written)}" is not a regular expression ({error})'
-        raise _mistake(f"{file}: {cause}. Mend it.") from None
+        raise _error(f"{file}: {cause}. Fix the matcher.") from None
 
 
-def _content(file: Path) -> _File:
+def _load(file: Path) -> _File:
     settings = read_json_file(file, lambda content: _parse(file, content), max_bytes=MAX_BYTES)
     try:
         return _File.model_validate(settings)
     except ValidationError as error:
         first = error.errors()[0]
         where = one_line(".".join(map(str, first["loc"]))) or "its content"
-        fault = "is missing" if first["type"] == "missing" else f"is wrong ({first['msg'].partition(' or inst')[0]})"
-        raise _mistake(f"{file}: {where} {fault}. The shape is {_SHAPE}.") from None
+        problem = "is missing" if first["type"] == "missing" else f"is wrong ({first['msg'].partition(' or inst')[0]})"
+        raise _error(f"{file}: {where} {problem}. The shape is {_SHAPE}.") from None
 
 
 def _parse(file: Path, content: bytes) -> Any:
     if file.suffix.lower() != ".toml":
-        return json.loads(content, object_pairs_hook=_unique)
+        return json.loads(content, object_pairs_hook=_reject_duplicate_keys)
     settings = tomllib.loads(content.decode("utf-8-sig"))
     if isinstance(settings.get("hooks"), dict):
-        settings["hooks"].pop("state", None)  # Where Codex notes which hooks its user trusts.
+        settings["hooks"].pop("state", None)  # Codex records here which hooks its user trusts.
     return settings
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> Json:
-    """A second list of hooks would otherwise take the place of the first."""
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> Json:
+    """Build a JSON object. A repeated key is an error if a second list of hooks would replace the first."""
     uses = Counter(key for key, value in pairs if isinstance(value, list | dict))
     if repeated := [key for key, count in uses.items() if count > 1]:
         raise ValueError(f'"{repeated[0]}" appears twice in one object. Keep one of the two')
     return dict(pairs)
 
 
-def _mistake(message: str) -> SeamlineError:
+def _error(message: str) -> SeamlineError:
     return SeamlineError("BAD_PLUGIN", message)

@@ -1,4 +1,4 @@
-"""The hooks of a session and its turns. What they have for the model is one more message, so history only grows."""
+"""Runs the hooks of sessions and turns. Their text for the model is a new message, so history only grows."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
@@ -9,123 +9,129 @@ from seamline.agent import Result, Step, Turn
 from seamline.llm import Message, Reply, Text
 from seamline.sessions import Session
 from seamline.text import one_line
-from seamline_plugins.hooks.bridges.answer import note
-from seamline_plugins.hooks.bridges.runner import Bridge
+from seamline_plugins.hooks.bridges.answer import label_for_model
+from seamline_plugins.hooks.bridges.runner import HookRunner
 
 WITHDRAWN = "[A message from the user stood here. A hook did not let it through.]"
 
 
 @dataclass
-class _Seen:
+class _Progress:
     has_started: bool = False
-    seqs: list[int] = field(default_factory=list)  # Of the messages. Only a compaction does more than add to them.
-    turn: int = 0  # The latest whose prompt went to the hooks.
-    continuations: int = 0  # In this turn.
+    # The history's `seqs`. A change other than an append is a compaction.
+    seqs: list[int] = field(default_factory=list)
+    turn: int = 0  # The latest turn whose prompt the hooks have seen.
+    continuations: int = 0  # How often Stop hooks have continued this turn.
 
 
-class Turns:
-    """The sessions of subagents have none of these hooks, since no user starts or prompts them."""
+class TurnHooks:
+    """Middleware for turns. Subagents' sessions are skipped, because no user starts or prompts them."""
 
-    def __init__(self, bridge: Bridge) -> None:
-        self.bridge = bridge
+    def __init__(self, runner: HookRunner) -> None:
+        self.runner = runner
 
-    async def turn(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        """A turn may fail before `begin`, as it does for an unknown model. No later turn may send its prompt."""
-        history, seen = turn.session.history, turn.session.memo(self, _Seen)
+    async def around_turn(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
+        """Withdraw the prompt if the turn fails before hooks see it, as it does for an unknown model."""
+        history, progress = turn.session.history, turn.session.memo(self, _Progress)
         number = history.turn
         try:
             return await next(turn)
         finally:
-            is_unchecked = history.turn not in (number, seen.turn) and not history.has_asked_model
-            has_hook = any(hook.event == "UserPromptSubmit" for hook in self.bridge.hooks)
+            is_unchecked = history.turn not in (number, progress.turn) and not history.has_asked_model
+            has_hook = any(hook.event == "UserPromptSubmit" for hook in self.runner.hooks)
             if is_unchecked and has_hook and history.asked and not (turn.session.ancestors or history.turn_start):
                 _withdraw(turn.session, history.asked[0])
 
-    async def begin(self, session: Session) -> None:
-        history, seen = session.history, session.memo(self, _Seen)
+    async def before_first_step(self, session: Session) -> None:
+        """Run the SessionStart and UserPromptSubmit hooks."""
+        history, progress = session.history, session.memo(self, _Progress)
         if session.ancestors or not (history.turn_start and history.asked):
             return
-        prompt, seen.turn = history.asked[0], history.turn
+        prompt, progress.turn = history.asked[0], history.turn
         try:
-            if not seen.has_started:
-                await self._start(session, "resume" if history.turn > 1 else "startup")
-            seen.has_started, seen.seqs, seen.continuations = True, list(history.seqs), 0
-            if history.has_asked_model:  # The turn has moved here from a process where its prompt has passed.
+            if not progress.has_started:
+                await self._run_start_hooks(session, "resume" if history.turn > 1 else "startup")
+            progress.has_started, progress.seqs, progress.continuations = True, list(history.seqs), 0
+            if history.has_asked_model:  # The turn moved here from a process that already checked its prompt.
                 return
-            context = await self._submit(session, prompt.text)
-        except BaseException:  # Also a cancellation, or the next turn would send what no hook has passed.
+            context = await self._check_prompt(session, prompt.text)
+        except BaseException:  # Cancellation too, or the next turn would send an unchecked prompt.
             _withdraw(session, prompt)
             raise
-        _tell(session, context)
+        _add_message(session, context)
 
-    async def steer(self, turn: Turn, next: Callable[[Turn], Awaitable[None]]) -> None:
-        context = await self._submit(turn.session, Message("user", turn.content).text)
+    async def around_steer(self, turn: Turn, next: Callable[[Turn], Awaitable[None]]) -> None:
+        context = await self._check_prompt(turn.session, Message("user", turn.content).text)
         await next(turn)
-        _tell(turn.session, context)
+        _add_message(turn.session, context)
 
-    async def step(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        session, seen, state = step.session, step.session.memo(self, _Seen), await self.bridge.state(step.session)
-        await self._follow_compaction(session, seen)
-        while state.news:
-            _tell(session, state.news.pop(0))
+    async def around_step(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        session = step.session
+        progress, state = session.memo(self, _Progress), await self.runner.state(session)
+        await self._check_compaction(session, progress)
+        while state.messages:
+            _add_message(session, state.messages.pop(0))
         reply = await next(step)
-        await self._follow_compaction(session, seen)  # Its row may stand before this one, or after it.
-        if halt := state.halts.get(session.history.turn):
-            raise self._ending("ended the turn", halt)
-        if reply.finish != "stop" or session.ancestors or not await self._must_go_on(session, seen, reply):
+        await self._check_compaction(session, progress)  # The compaction row may be before or after this row.
+        if halt := state.halt_reasons.get(session.history.turn):
+            raise self._denial("ended the turn", halt)
+        if reply.finish != "stop" or session.ancestors or not await self._should_continue(session, progress, reply):
             return reply
-        return replace(reply, finish="tool-calls")  # Which makes the loop take another step.
+        return replace(reply, finish="tool-calls")  # This makes the loop take another step.
 
-    async def _submit(self, session: Session, prompt: str) -> str:
-        """Gives the context that hooks add."""
-        answer = await self.bridge.fire(session, "UserPromptSubmit", {"prompt": prompt})
+    async def _check_prompt(self, session: Session, prompt: str) -> str:
+        """Run the UserPromptSubmit hooks, and return the context that they add. Raises if a hook blocks the prompt."""
+        answer = await self.runner.fire(session, "UserPromptSubmit", {"prompt": prompt})
         if answer.decision == "block" or answer.halt:
-            raise self._ending("blocked the prompt", answer.halt or answer.reason)
+            raise self._denial("blocked the prompt", answer.halt or answer.reason)
         return answer.context
 
-    async def _start(self, session: Session, source: str) -> None:
-        answer = await self.bridge.fire(session, "SessionStart", {"source": source}, source)
-        if answer.halt and self.bridge.dialect.start_can_halt:
-            raise self._ending("ended the turn", answer.halt)
-        if answer.context and all(message.text != note(answer.context) for message in session.history.messages):
-            _tell(session, answer.context)
+    async def _run_start_hooks(self, session: Session, source: str) -> None:
+        answer = await self.runner.fire(session, "SessionStart", {"source": source}, source)
+        if answer.halt and self.runner.dialect.start_can_halt:
+            raise self._denial("ended the turn", answer.halt)
+        if answer.context and all(
+            message.text != label_for_model(answer.context) for message in session.history.messages
+        ):
+            _add_message(session, answer.context)
 
-    async def _follow_compaction(self, session: Session, seen: _Seen) -> None:
-        before, seen.seqs = seen.seqs, list(session.history.seqs)
-        if session.ancestors or seen.seqs[: len(before)] == before:
+    async def _check_compaction(self, session: Session, progress: _Progress) -> None:
+        before, progress.seqs = progress.seqs, list(session.history.seqs)
+        if session.ancestors or progress.seqs[: len(before)] == before:
             return
-        summary = session.history.messages[seen.seqs.count(seen.seqs[0]) - 1]  # The last of those that it put in.
+        # The last message that compaction added.
+        summary = session.history.messages[progress.seqs.count(progress.seqs[0]) - 1]
         fields = {"trigger": "auto", "compact_summary": summary.text}
-        if halt := (await self.bridge.fire(session, "PostCompact", fields, "auto")).halt:
-            raise self._ending("ended the turn", halt)
-        await self._start(session, "compact")
+        if halt := (await self.runner.fire(session, "PostCompact", fields, "auto")).halt:
+            raise self._denial("ended the turn", halt)
+        await self._run_start_hooks(session, "compact")
 
-    async def _must_go_on(self, session: Session, seen: _Seen, reply: Reply) -> bool:
-        fields = {"stop_hook_active": seen.continuations > 0, "last_assistant_message": reply.message.text}
-        answer = await self.bridge.fire(session, "Stop", fields)
+    async def _should_continue(self, session: Session, progress: _Progress, reply: Reply) -> bool:
+        fields = {"stop_hook_active": progress.continuations > 0, "last_assistant_message": reply.message.text}
+        answer = await self.runner.fire(session, "Stop", fields)
         if answer.halt or not (answer.decision == "block" or answer.context):
             return False
-        if seen.continuations >= self.bridge.dialect.most_continuations:
-            self.bridge.warn(f"a Stop hook still objects after {seen.continuations} tries: {answer.reason}")
+        if progress.continuations >= self.runner.dialect.max_continuations:
+            self.runner.warn(f"a Stop hook still objects after {progress.continuations} tries: {answer.reason}")
             return False
-        seen.continuations += 1
-        _tell(session, "\n\n".join(filter(None, [answer.reason, answer.context])) or "Do not stop yet.")
+        progress.continuations += 1
+        _add_message(session, "\n\n".join(filter(None, [answer.reason, answer.context])) or "Do not stop yet.")
         return True
 
-    def _ending(self, deed: str, reason: str) -> SeamlineError:
-        return SeamlineError("DENIED", f'a hook of "{self.bridge.ctx.id}" {deed}. {one_line(reason, 2000)}'.rstrip())
+    def _denial(self, action: str, reason: str) -> SeamlineError:
+        return SeamlineError("DENIED", f'a hook of "{self.runner.ctx.id}" {action}. {one_line(reason, 2000)}'.rstrip())
 
 
-def _tell(session: Session, text: str) -> None:
+def _add_message(session: Session, text: str) -> None:
     if text:
-        session.append(EventType.USER_MESSAGE, {"content": [Text(note(text)).as_json()]})
+        session.append(EventType.USER_MESSAGE, {"content": [Text(label_for_model(text)).as_json()]})
 
 
 def _withdraw(session: Session, prompt: Message) -> None:
-    """No request has held it yet, so no cache is spoilt."""
+    """Replace the prompt in the history. No request has included the prompt yet, so no cache is invalidated."""
     history = session.history
-    places = (seq for seq, message in zip(history.seqs, history.messages, strict=True) if message is prompt)
-    if (seq := next(places, None)) is None:  # Another row of hooks, or a worker, has withdrawn it already.
+    seqs = (seq for seq, message in zip(history.seqs, history.messages, strict=True) if message is prompt)
+    if (seq := next(seqs, None)) is None:  # Another hooks row, or a worker, already withdrew the prompt.
         return
     messages = [Message("user", (Text(WITHDRAWN),)).as_json()]
     session.append(EventType.HISTORY_REPLACE, {"start": seq, "end": seq, "reason": "hook", "messages": messages})
