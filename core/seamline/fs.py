@@ -12,27 +12,13 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 from seamline._kernel.registry import Seam
-from seamline.protected_files import GIT, concern_by_name, concern_here
+from seamline._util.protected_files import GIT, concern_by_name, concern_here, is_private
 from seamline.sessions import Permit, Session
 
 __all__ = ["Entry", "FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher", "is_private"]
 
 MAX_GLOB_CHARACTERS = 2000
 MAX_GLOBS = 1000
-
-# What editors, people and log rotation add to the name of a copy.
-_COPY = r"([~\#] | [-._\ ]+ (bak|backup|bk|old|orig|prev|new|saved?|te?mp|copy|rej|sw[ponx]|un~|~?[0-9]+|\([0-9]+\)))*"
-# Compiled on first use, which saves a run without file tools some milliseconds.
-_SECRET = rf"""(?xi)
-        /(?! \.env(rc)?[-._]([^/]*\.)?(example|sample|template|dist)$ | [^/]*\.pub{_COPY}$
-            | [^/.]*id_(rsa|dsa|ecdsa|ed25519)[^/]*\.(py[ci]?|[jt]sx?|go|rs|[ch](pp)?|java|rb|php|sh|md|rst|html)$ )
-          [.\#]{{0,2}} (copy\ of\ )?
-          ( \.env(rc)?([-._\ ~\#0-9][^/]*)? | ([^/]*[-._])?id_(rsa|dsa|ecdsa|ed25519)[^/]*
-          | ( [^/]+\.(env|pem|key|p8|p12|pfx|ppk|kdbx) | ssh_host_[^/]+_key | _netrc | kubeconfig
-            | \.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd|my\.cnf|s3cfg|boto|vault-token|dockercfg|dev\.vars)
-            | (application_default_)?credentials(\.tfrc)?\.json | client_secret[^/]*\.json
-            | \.docker/config\.json | \.(cargo|gem)/credentials(\.toml)? | \.streamlit/secrets\.toml ) {_COPY} )$
-      | /\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}(/|$)"""
 
 
 class Place(NamedTuple):
@@ -50,7 +36,9 @@ class Place(NamedTuple):
     @property
     def private(self) -> bool:
         """Whether it is a file such as `.env`, by its real name or by the name it was asked for."""
-        return self.zone == "seamline" or self._is_named(_SECRET)
+        paths = {self.path, self.requested} - {self.workspace}  # The names of the workspace's own path do not count.
+        names = (path.removeprefix(self.workspace + "/") for path in paths)
+        return self.zone == "seamline" or any(is_private(f"/{name}") for name in names)
 
     def permit(self, action: Literal["read", "write"]) -> Permit:
         """What to ask the session for. The permit has a concern unless this is an ordinary file of the workspace."""
@@ -62,11 +50,6 @@ class Place(NamedTuple):
         elif action == "write":
             concern = concern_by_name(self.path, self.workspace) or concern_by_name(self.requested, self.workspace)
         return Permit(action, self.path, concern, world=self.world, workspace=self.workspace, requested=self.requested)
-
-    def _is_named(self, pattern: str) -> bool:
-        """The names of the workspace and the folders above it do not count."""
-        paths = {self.path, self.requested} - {self.workspace}
-        return any(re.search(pattern, "/" + path.removeprefix(self.workspace + "/")) for path in paths)
 
 
 class FileInfo(NamedTuple):
@@ -269,11 +252,6 @@ async def _scan(
             async for match in matches:
                 if is_file or is_wanted(posixpath.relpath(match.path, root)):
                     yield match
-
-
-def is_private(path: str) -> bool:
-    """By its name alone, as `/.env` is. The path starts with "/", and that of a folder ends with one."""
-    return bool(re.search(_SECRET, path))
 
 
 def glob_matcher(*patterns: str) -> Callable[[str], bool]:

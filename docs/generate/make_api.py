@@ -28,8 +28,8 @@ from seamline.cli.main import main
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/api.md"
 LIBRARIES = """
-    auth wire agent_cli world machine checkpoints command_lines defaults dialogue diffs git_config schemas scripted
-    serving text testing workspace_secrets
+    auth wire agent_cli world machine checkpoints command_lines defaults dialogue diffs schemas scripted serving text
+    testing
 """
 # Other providers build on these.
 PROTOCOLS = "llm.anthropic", "llm.anthropic.thinking", "llm.google", "subagents.claude_code"

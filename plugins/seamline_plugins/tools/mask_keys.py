@@ -13,12 +13,12 @@ from dataclasses import replace
 from seamline import Context, SeamlineError, hookimpl
 from seamline._util import logger
 from seamline._util.events import EventType
+from seamline._util.secrets.workspace import WorkspaceSecrets
 from seamline.agent import Result, Step, Turn
 from seamline.fs import Place, is_private
 from seamline.llm import Reply, Text, ToolResult
 from seamline.sessions import Permit, Session
 from seamline.tools import Call
-from seamline.workspace_secrets import WorkspaceSecrets
 
 inject = ["tools"]
 
@@ -31,7 +31,7 @@ class Learner:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.workspace = WorkspaceSecrets(session)
+        self.workspace = WorkspaceSecrets(session.secrets, session.cwd)
         self.searched_in: int | None = None  # The turn in which subfolders were last searched.
         self.has_run_git = False
 

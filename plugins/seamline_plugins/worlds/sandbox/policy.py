@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from seamline import seamline_home
+from seamline._util.git import trusted_git
 from seamline.fs import is_private
-from seamline.git_config import trusted_git
 from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
 from seamline_plugins.worlds.sandbox.config import Config

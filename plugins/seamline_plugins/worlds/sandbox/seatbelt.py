@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from seamline.git_config import git_runs_from
+from seamline._util.git import git_runs_from
 from seamline.sessions import DeniedPaths
 from seamline.world import Channel, Unreachable, piped
 from seamline_plugins.worlds.sandbox.policy import PYTHON, RUN_BY_GIT, Policy, identity

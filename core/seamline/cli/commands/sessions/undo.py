@@ -8,13 +8,13 @@ from typing import TextIO
 
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
+from seamline._util.secrets.workspace import WorkspaceSecrets
 from seamline._util.terminal import Colours, Style
 from seamline.checkpoints import plan_undo
 from seamline.checkpoints.changes import WRITE
 from seamline.fs import Fs
 from seamline.sessions import History, Sessions
 from seamline.text import inert
-from seamline.workspace_secrets import WorkspaceSecrets
 
 _STYLES: dict[str, Style] = {"-": "changed", "+": "value", "@": "key"}
 
@@ -35,7 +35,7 @@ async def undo(tree: Tree, id: str, turn: int | None, is_agreed: bool, out: Text
         async with sessions.open(fork=id, stored=False) as draft:  # So that a preview leaves the log as it is.
             if draft.cwd != history.cwd:
                 print(inert(f"The session's folder {history.cwd} is gone, so this looks in {draft.cwd}."), file=out)
-            WorkspaceSecrets(draft).learn_subfolders()  # For the preview to mask.
+            WorkspaceSecrets(draft.secrets, draft.cwd).learn_subfolders()  # For the preview to mask.
             planned = await plan_undo(draft, events, handles, is_read_only, turn)
         _show(planned.preview(), out)
         if planned.turn is None or not (is_agreed or await _agrees(planned.turn, out)):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from seamline.git_config import git_runs_from
+from seamline._util.git import git_runs_from
 from seamline.world import Unreachable
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git.copy import GitCopy, can_copy

@@ -23,6 +23,27 @@ _START_UP = rf"""(?xi) /({"|".join(map(re.escape, _HOME_FILES))})(/|$)
 # A file named HEAD turns its folder into a repository, whose config git would obey.
 _RUN_BY_GIT = r"""(?xi) /(\.git|\.husky|\.githooks|\.config/git)(/|$)
     | /(\.gitconfig|\.pre-commit-config\.ya?ml|\.?lefthook(-local)?\.\w+|(?-i:HEAD))$"""
+# What editors, people and log rotation add to the name of a copy.
+_COPY = r"([~\#] | [-._\ ]+ (bak|backup|bk|old|orig|prev|new|saved?|te?mp|copy|rej|sw[ponx]|un~|~?[0-9]+|\([0-9]+\)))*"
+# Compiled on first use, which saves a run without file tools some milliseconds.
+_SECRET = rf"""(?xi)
+        /(?! \.env(rc)?[-._]([^/]*\.)?(example|sample|template|dist)$ | [^/]*\.pub{_COPY}$
+            | [^/.]*id_(rsa|dsa|ecdsa|ed25519)[^/]*\.(py[ci]?|[jt]sx?|go|rs|[ch](pp)?|java|rb|php|sh|md|rst|html)$ )
+          [.\#]{{0,2}} (copy\ of\ )?
+          ( \.env(rc)?([-._\ ~\#0-9][^/]*)? | ([^/]*[-._])?id_(rsa|dsa|ecdsa|ed25519)[^/]*
+          | ( [^/]+\.(env|pem|key|p8|p12|pfx|ppk|kdbx) | ssh_host_[^/]+_key | _netrc | kubeconfig
+            | \.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd|my\.cnf|s3cfg|boto|vault-token|dockercfg|dev\.vars)
+            | (application_default_)?credentials(\.tfrc)?\.json | client_secret[^/]*\.json
+            | \.docker/config\.json | \.(cargo|gem)/credentials(\.toml)? | \.streamlit/secrets\.toml ) {_COPY} )$
+      | /\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}(/|$)"""
+
+
+def is_private(path: str) -> bool:
+    """Return whether a path names a file that may hold secrets, such as `/.env`. Only the name is checked.
+
+    The path must start with "/". The path of a folder must also end with "/".
+    """
+    return bool(re.search(_SECRET, path))
 
 
 def concern_by_name(path: str, workspace: str) -> str | None:
@@ -34,14 +55,16 @@ def concern_by_name(path: str, workspace: str) -> str | None:
 
 def concern_here(path: str, workspace: str, sources: Iterable[Path]) -> str | None:
     """For a real path on this machine. `sources` are the files that the run was composed from."""
-    from seamline.git_config import git_runs_from, trusted_git
+    from seamline._util.git import git_runs_from, trusted_git
 
     target, sources = Path(path), list(sources)
 
     def is_among(paths: Iterable[Path]) -> bool:
         return any(target.is_relative_to(os.path.realpath(each)) for each in paths)
 
-    packages = [source.parent for source in (Path(__file__).with_name("__init__.py"), *sources) if _is_package(source)]
+    packages = [
+        source.parent for source in (Path(__file__).parents[1] / "__init__.py", *sources) if _is_package(source)
+    ]
     environment = [] if Path(workspace).is_relative_to(os.path.realpath(sys.prefix)) else [Path(sys.prefix)]
     scripts = [source for source in sources if source.suffix == ".py" and not _is_package(source)]
     if is_among([*sources, *packages, *environment]) or any(_is_imported(target, script) for script in scripts):

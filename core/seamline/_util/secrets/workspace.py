@@ -12,10 +12,8 @@ from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
-from seamline.fs import is_private
-from seamline.sessions import Session
-
-__all__ = ["WorkspaceSecrets"]
+from seamline._util.protected_files import is_private
+from seamline._util.secrets import Secrets
 
 MOST_BYTES = 1 << 20  # Of one file, and of all the old files of one repository.
 MOST_FOLDERS = 1000
@@ -29,9 +27,9 @@ _NOT_SEARCHED = ("node_modules", "venv", "site-packages", "__pycache__", "vendor
 class WorkspaceSecrets:
     """Adds what it finds to `session.secrets`. A file is read again only when it has changed."""
 
-    def __init__(self, session: Session) -> None:
-        self._secrets = session.secrets
-        self._folders = [session.cwd]  # And those above it, up to the root of its repository.
+    def __init__(self, secrets: Secrets, workspace: str) -> None:
+        self._secrets = secrets
+        self._folders = [workspace]  # And those above it, up to the root of its repository.
         while not os.path.exists(f"{self._folders[-1]}/.git"):
             if (above := os.path.dirname(self._folders[-1])) == self._folders[-1]:  # It is in no repository.
                 del self._folders[1:]
@@ -123,7 +121,7 @@ def _read(path: str) -> str:
 
 
 def _old_files(repositories: list[str], workspace: str) -> list[str]:
-    from seamline.git_config import trusted_git
+    from seamline._util.git import trusted_git
 
     git, deadline = (
         trusted_git(lambda path: path.is_relative_to(Path(workspace).resolve())),

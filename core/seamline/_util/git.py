@@ -10,8 +10,6 @@ from pathlib import Path
 
 from seamline.command_lines import script_files
 
-__all__ = ["git_runs_from", "trusted_git"]
-
 _RUNS_A_PROGRAM = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy)|sequence\.editor|diff\.external|(alias|pager)\..*"
     r"|.*\.(clean|smudge|process|textconv|command|driver|cmd|helper|program|difffilter|uploadpack|receivepack)"
