@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 from seamline._kernel.registry import Seam
-from seamline._util.protected_files import GIT, concern_by_name, concern_here, is_private
+from seamline._util.protected_files import GIT, concern_by_name, is_private, local_concern
 from seamline.sessions import Permit, Session
 
 __all__ = ["Entry", "FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher", "is_private"]
@@ -143,7 +143,7 @@ class Fs(Seam[FileSystem]):
         if action == "read" or permit.concern or place.zone != "workspace":
             return permit
         if getattr(self.adapter(), "is_local", False):
-            concern = await asyncio.to_thread(concern_here, place.path, place.workspace, self.caller.sources())
+            concern = await asyncio.to_thread(local_concern, place.path, place.workspace, self.caller.sources())
             return replace(permit, concern=concern)
         with suppress(OSError):
             config = await self.read(session, f"{place.workspace}/.git/config", 0, 1 << 16)

@@ -1,14 +1,17 @@
-"""The files that decide which programs git runs, so that they can be kept from a model."""
+"""Runs git to read a repository, and finds the files that decide which programs git runs."""
 
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from seamline.command_lines import script_files
+
+Setting = tuple[str, str, str]  # The origin, such as "file:.git/config", the key and the value.
 
 _RUNS_A_PROGRAM = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy)|sequence\.editor|diff\.external|(alias|pager)\..*"
@@ -16,64 +19,80 @@ _RUNS_A_PROGRAM = re.compile(
 )
 
 
-def trusted_git(is_writable: Callable[[Path], bool]) -> str | None:
-    """A git to run outside any sandbox. It is none that the agent could have put on the PATH, as in `.venv/bin`."""
+def find_trusted_git(is_writable: Callable[[Path], bool]) -> str | None:
+    """Return a git that is safe to run outside a sandbox. Skip any that the agent could have put on the PATH."""
     programs = (shutil.which("git", path=folder) for folder in os.get_exec_path())
     paths = ((Path(each), Path(each).resolve()) for each in programs if each and os.path.isabs(each))
     return next((str(real) for named, real in paths if not (is_writable(named) or is_writable(real))), None)
 
 
-def git_runs_from(folder: str | os.PathLike[str], git: str) -> list[Path]:
-    """The config files, folders of hooks and scripts that git uses in `folder`. Some may not exist yet.
+def run_git(
+    git: str, cwd: Path | str, *args: str, input: bytes = b"", env: Mapping[str, str] | None = None, timeout: float = 10
+) -> bytes:
+    """Return what git prints before the timeout. A failure is not an error, since there may be no repository."""
+    command = [git, "-c", "safe.directory=*", *args]
+    try:
+        return subprocess.run(command, cwd=cwd, env=env, input=input, capture_output=True, timeout=timeout).stdout
+    except subprocess.TimeoutExpired as error:
+        return error.stdout or b""
+    except OSError:
+        return b""
 
-    This starts git twice, and only to read its config. Links are not followed, but what a hook runs is listed.
+
+def read_config(git: str, folder: Path) -> tuple[Setting, ...]:
+    """Return every setting that applies in `folder`, in the order in which git reads them."""
+    fields = os.fsdecode(run_git(git, folder, "config", "--list", "--null", "--show-origin")).split("\0")
+    return tuple(
+        (origin, *entry.partition("\n")[::2]) for origin, entry in zip(fields[::2], fields[1::2], strict=False)
+    )
+
+
+def paths_run_by_git(folder: Path, git: str) -> list[Path]:
+    """Return the config files, hook folders and scripts that git uses in `folder`. Some may not exist yet.
+
+    Links are not resolved, but the target of a linked hook is listed too.
     """
-    places = _output(git, folder, "rev-parse", "--show-toplevel", "--git-path", "hooks").splitlines()
-    top, found = Path(places[0] if places else folder), [Path(folder, hooks) for hooks in places[1:]]
-    fields = _output(git, top, "config", "--list", "--null", "--show-origin").split("\0")
-    for origin, entry in zip(fields[::2], fields[1::2], strict=False):
+    settings = read_config(git, folder)
+    top, found = folder, list[Path]()
+    with suppress(ValueError):
+        top, hooks = _locate_top_and_hooks(git, folder, settings)
+        found += hooks
+    for origin, key, value in settings if top == folder else read_config(git, top):
         if origin.startswith("file:"):
-            key, _, value = entry.partition("\n")
-            found += _named_by(key.lower(), value, top / origin.removeprefix("file:"), top)
-    hooks = [hook for each in found if os.path.isdir(each) for hook in each.glob("*") if hook.suffix != ".sample"]
-    found += [path for hook in hooks for path in _run_by(hook, top)]
+            found += _paths_in_setting(key.lower(), value, top / origin.removeprefix("file:"), top)
+    scripts = [hook for each in found if os.path.isdir(each) for hook in each.glob("*") if hook.suffix != ".sample"]
+    found += [path for hook in scripts for path in _paths_run_by_hook(hook, top)]
     return list(dict.fromkeys(Path(os.path.abspath(path)) for path in found))
 
 
-def _run_by(hook: Path, top: Path) -> Iterator[Path]:
-    """The file that a hook links to, and the scripts of the project that a shell hook calls."""
+@lru_cache(256)
+def _locate_top_and_hooks(git: str, folder: Path, settings: tuple[Setting, ...]) -> tuple[Path, list[Path]]:
+    """Return the work tree's root and the hooks folder, or raise `ValueError` if there is no work tree.
+
+    The answer changes only when `settings` do, so the cache saves each later write a second start of git.
+    """
+    top, *hooks = os.fsdecode(run_git(git, folder, "rev-parse", "--show-toplevel", "--git-path", "hooks")).splitlines()
+    return Path(top), [folder / each for each in hooks]
+
+
+def _paths_run_by_hook(hook: Path, top: Path) -> Iterator[Path]:
+    """Yield the file that a hook links to, and the project's scripts that a shell hook calls."""
     if hook.is_symlink():
         yield Path(os.path.realpath(hook))
     with suppress(OSError):
         if hook.is_file() and hook.stat().st_size < 1 << 16:
-            names = (
-                re.sub(r"^(\$\(.*\)|\$\{?\w+\}?)/", "", name) for name in script_files(os.fsdecode(hook.read_bytes()))
-            )
+            scripts = script_files(os.fsdecode(hook.read_bytes()))
+            names = (re.sub(r"^(\$\(.*\)|\$\{?\w+\}?)/", "", name) for name in scripts)
             yield from filter(os.path.isfile, (top / name for name in names if not name.startswith("/")))
 
 
-def _named_by(key: str, value: str, config: Path, top: Path) -> Iterator[Path]:
+def _paths_in_setting(key: str, value: str, config: Path, top: Path) -> Iterator[Path]:
     yield config
     if value and re.fullmatch(r"include(if\..*)?\.path", key):
         yield config.parent / os.path.expanduser(value)
     elif value and key == "core.hookspath":
         yield (hooks := top / os.path.expanduser(value))
-        if hooks.name == "_":  # Husky's hooks there only call those of the folder above.
+        if hooks.name == "_":  # Husky's hooks in this folder only call the hooks in the folder above.
             yield hooks.parent
     elif _RUNS_A_PROGRAM.fullmatch(key):
         yield from filter(os.path.isfile, (top / os.path.expanduser(name) for name in script_files(value.lstrip("!"))))
-
-
-def _output(git: str, folder: str | os.PathLike[str], *arguments: str) -> str:
-    try:
-        done = subprocess.run(
-            [git, "-c", "safe.directory=*", *arguments],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=10,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):  # There is no git or no repository, or git cannot run there either.
-        return ""
-    return os.fsdecode(done.stdout)

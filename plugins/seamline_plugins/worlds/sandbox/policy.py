@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from seamline import seamline_home
-from seamline._util.git import trusted_git
+from seamline._util.git import find_trusted_git, read_config
 from seamline.fs import is_private
 from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
@@ -43,7 +42,7 @@ class Policy:
             can_commit = self.is_writable(self.repository or self.workspace) and not is_only_read
             if not self.is_writable(shared):
                 (self.writable if can_commit else self.readable).append(shared)
-        self.git = trusted_git(self._is_reachable)
+        self.git = find_trusted_git(self._is_reachable)
         self.denied = DeniedPaths()  # These two change while the session runs.
         self.run_by_git: set[Path] = set()
         own = [*sources, Path(sys.prefix), *map(Path, filter(None, sys.path))]
@@ -116,15 +115,9 @@ def links_to(path: Path) -> Iterator[Path]:
 
 def identity(policy: Policy) -> str:
     """A git config with the user's name and address, and nothing else of theirs."""
-    command = [policy.git or "", "config", "--null", "--get-regexp", r"^user\.(name|email)$"]
-    try:
-        listed = subprocess.run(
-            command, cwd=policy.workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=10
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    entries = dict(each.removeprefix("user.").partition("\n")[::2] for each in os.fsdecode(listed.stdout).split("\0"))
-    return "".join(f"[user]\n\t{key} = {quoted(value)}\n" for key, value in entries.items() if value)
+    settings = read_config(policy.git, policy.workspace) if policy.git else ()
+    user = {key.removeprefix("user."): value for _, key, value in settings if key in ("user.name", "user.email")}
+    return "".join(f"[user]\n\t{key} = {quoted(value)}\n" for key, value in user.items() if value)
 
 
 def quoted(text: str) -> str:

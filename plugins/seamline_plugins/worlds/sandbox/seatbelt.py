@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from seamline._util.git import git_runs_from
+from seamline._util.git import paths_run_by_git
 from seamline.sessions import DeniedPaths
 from seamline.world import Channel, Unreachable, piped
 from seamline_plugins.worlds.sandbox.policy import PYTHON, RUN_BY_GIT, Policy, identity
@@ -78,7 +78,7 @@ class Seatbelt:
         self.temporary.mkdir(0o700)
         try:
             if self.policy.git:
-                found = await asyncio.to_thread(git_runs_from, self.policy.workspace, self.policy.git)
+                found = await asyncio.to_thread(paths_run_by_git, self.policy.workspace, self.policy.git)
                 self.policy.run_by_git = {Path(each) for path in found for each in (path, os.path.realpath(path))}
             (self.temporary / ".gitconfig").write_bytes(os.fsencode(await asyncio.to_thread(identity, self.policy)))
             env = {**self.env, "TMPDIR": str(self.temporary), "HOME": str(self.temporary)}

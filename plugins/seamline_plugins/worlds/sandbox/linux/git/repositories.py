@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from seamline._util.git import git_runs_from
+from seamline._util.git import paths_run_by_git
 from seamline.world import Unreachable
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git.copy import GitCopy, can_copy
@@ -118,7 +118,7 @@ class Repositories:
             if self.policy.git and self.policy.writable and (tree / ".git" in (*self.trusted, *self.gitfiles)):
                 settings = [folder / "config", folder / "hooks", *self.runs_from.get(tree, (None, []))[1]]
                 if self.runs_from.get(tree, (None,))[0] != [*map(nofollow.stamp_of, settings)]:
-                    settings[2:] = git_runs_from(tree, self.policy.git)
+                    settings[2:] = paths_run_by_git(tree, self.policy.git)
                     self.runs_from[tree] = [*map(nofollow.stamp_of, settings)], settings[2:]
                 found.update(settings[1:])
         return found

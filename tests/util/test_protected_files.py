@@ -1,0 +1,23 @@
+import pytest
+
+import seamline
+from seamline._util import git
+from seamline._util.protected_files import GIT, RUN, local_concern
+
+
+def test_seamlines_own_code_is_protected(box):
+    assert local_concern(seamline.__file__, str(box.work), []) == RUN
+
+
+@pytest.mark.needs("git")
+def test_a_later_write_starts_git_once_and_still_sees_a_changed_config(box, monkeypatch):
+    def concern():
+        return local_concern(str(box.work / "checks/pre-commit"), str(box.work), [])
+
+    box.run("init", program="git")
+    assert concern() is None
+    started, run_git = [], git.run_git
+    monkeypatch.setattr(git, "run_git", lambda *arguments: started.append(arguments) or run_git(*arguments))
+    assert concern() is None and len(started) == 1
+    box.run("config", "core.hooksPath", "checks", program="git")
+    assert concern() == GIT
