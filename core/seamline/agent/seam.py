@@ -1,37 +1,18 @@
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
-from pydantic import ValidationError
-
-from seamline._kernel.plugins import PluginConfig
 from seamline._kernel.registry import Next, Seam
 from seamline._util.errors import PluginCode, SeamlineError
 from seamline._util.events import EventType
+from seamline.agent.remote import Config, RemoteSettings, Settings
 from seamline.agent.turn import Result, Step, Turn, Validator
 from seamline.llm import Input, Reply, Request, Text, Thinking
 from seamline.schemas import flaw
 from seamline.sessions import Session
 
 Section = str | Callable[[Session], Awaitable[str | None] | str | None]
-Config = TypeVar("Config", bound=PluginConfig)
-Settings = Mapping[str, Mapping[str, Any]]  # By the id of their row.
-
-
-class _Carrier(NamedTuple):
-    config: PluginConfig
-    names: set[str]
-    must_match: bool
-
-    def dump(self) -> dict[str, Any]:
-        return self.config.model_dump(mode="json", exclude_unset=not self.must_match, include=self.names)
-
-
-class _Shared:
-    def __init__(self) -> None:
-        self.sections: list[Section] = []
-        self.carriers: dict[str, _Carrier] = {}
 
 
 class Runner(Protocol):
@@ -97,37 +78,16 @@ class Agent(Seam[Runner]):
         Gives a function for those that hold in a session: the ones that came with its turn, over `config`.
         With `must_match`, defaults go too, and the turn is refused where the row has other values.
         """
-        id = self.caller.id
-        self.shared(_Shared).carriers[id] = _Carrier(config, set(names), must_match)
         self.mark_as_middleware(listed=False)
-
-        def holding(session: Session) -> Config:
-            adopted: Config = self._adopted(session.root).get(id, config)
-            return adopted
-
-        return holding
+        return self.shared(RemoteSettings).add(self.caller.id, config, set(names), must_match)
 
     def carried(self) -> Settings:
         """What rows want to go with a turn, as JSON. For a provider that has turns run elsewhere."""
-        dumps = {id: carrier.dump() for id, carrier in self.shared(_Shared).carriers.items()}
-        return {id: dump for id, dump in dumps.items() if dump}
+        return self.shared(RemoteSettings).dump()
 
     def adopt(self, session: Session, settings: Settings) -> None:
         """Let what `carried` gave in another process hold for an open session, and for its subagents."""
-        carried, adopted = self.shared(_Shared).carriers, self._adopted(session)
-        adopted.clear()
-        for id, given in settings.items():
-            if id not in carried:
-                raise SeamlineError("USAGE", f'the turn has settings for the row "{id}", which is not here. Add it.')
-            config, _, must_match = carried[id]
-            if must_match and (others := [key for key, value in carried[id].dump().items() if given.get(key) != value]):
-                advice = "Give both the same, or leave the row out of the caller's profile."
-                raise SeamlineError("USAGE", f"the caller and the worker differ in {id}.{others[0]}. {advice}")
-            try:
-                adopted[id] = config.model_validate(dict(config) | dict(given))
-            except ValidationError as invalid:
-                key = invalid.errors()[0]["loc"][0]
-                raise SeamlineError("USAGE", f"{id}.{key} cannot be taken here. Use one version of Seamline.") from None
+        self.shared(RemoteSettings).adopt(session, settings)
 
     def model(self, session: Session) -> str | None:
         """The `route/id` that the session's next turn would ask, unless given another. None if it is unknown."""
@@ -178,18 +138,15 @@ class Agent(Seam[Runner]):
 
     def add_prompt(self, section: Section) -> None:
         """Add text to the system prompt, in row order; or a function of the session, called once a turn."""
-        self.shared(_Shared).sections.append(section)
+        self.shared(list[Section]).append(section)
         self.mark_as_middleware()
 
     async def prompt(self, session: Session) -> list[str]:
         """The sections that rows have added. For providers."""
-        sections = self.shared(_Shared).sections
+        sections = self.shared(list[Section])
         values = (section if isinstance(section, str) else section(session) for section in sections)
         texts = [await value if isinstance(value, Awaitable) else value for value in values]
         return [text for text in texts if text]
-
-    def _adopted(self, session: Session) -> dict[str, Any]:
-        return session.memo((Agent, self.branch), dict)
 
     def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
         if event in ("turn", "step"):
