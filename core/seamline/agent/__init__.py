@@ -1,4 +1,4 @@
-"""The `agent` seam: taking one turn of a session, from the user's message to the final answer."""
+"""The `agent` seam: runs one turn of a session, from the user's message to the final answer."""
 
 from seamline.agent.config import AgentConfig
 from seamline.agent.seam import Agent, Runner

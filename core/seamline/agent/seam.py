@@ -1,3 +1,5 @@
+"""`ctx.agent`, and the protocol that its providers implement."""
+
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -16,13 +18,18 @@ Section = str | Callable[[Session], Awaitable[str | None] | str | None]
 
 
 class Runner(Protocol):
-    """It may also have `model`, `thinking`, `request` and `obstacle`, as `Agent` has them."""
+    """Runs turns. A runner may also define `model`, `thinking`, `request` and `obstacle`, which `Agent` calls."""
 
     async def run(self, turn: Turn) -> Result:
-        """Log the turn from `turn/start` to `turn/end`. A failure is a result; a cancellation is logged and raised."""
+        """Run the turn, and log it from `turn/start` to `turn/end`.
+
+        Return a failure as a `Result`. On cancellation, log the end of the turn and raise again.
+        """
 
 
 class Agent(Seam[Runner]):
+    """Runs turns through the `agent/turn` middleware, and collects the sections of the system prompt."""
+
     requires = ("run",)
     events = ("turn", "step", "steer", "compact")
 
@@ -36,7 +43,10 @@ class Agent(Seam[Runner]):
         thinking: Thinking | Literal["profile"] | None = None,
         validate: Validator | None = None,
     ) -> Result:
-        """Without `thinking`, the level that was last chosen for the session holds. "profile" drops that choice."""
+        """Run one turn for `task`. `model`, `schema` and `validate` are as in `Turn`.
+
+        `thinking` defaults to the level last chosen for the session. "profile" goes back to the profile's level.
+        """
         content = [Text(task)] if isinstance(task, str) else task
         if not (isinstance(content, Sequence) and all(isinstance(block, Input) for block in content)):
             raise SeamlineError("USAGE", "a task is text, or a list of Text, Image and Audio from seamline.llm.")
@@ -51,12 +61,15 @@ class Agent(Seam[Runner]):
         return result
 
     async def take_up(self, turn: Turn) -> Result:
-        """Go on with a turn that `has_begun`. Its message is logged already, so what middleware does to that is too."""
-        session, has_passed = turn.session, False
+        """Continue a turn that another process began, so `turn.has_begun` is true.
+
+        The user's message is already in the log. If middleware changes the message, the change is logged too.
+        """
+        session, reached_runner = turn.session, False
 
         async def run(passed: Turn) -> Result:
-            nonlocal has_passed
-            has_passed = True
+            nonlocal reached_runner
+            reached_runner = True
             if list(passed.content) != list(turn.content):
                 session.replace_task(passed.content)
             return await self.adapter().run(passed)
@@ -67,42 +80,43 @@ class Agent(Seam[Runner]):
         except Exception as error:
             result = Result.of(session, "", SeamlineError.of(error))
         if session.history.turn_start:
-            if not has_passed:
+            if not reached_runner:
                 session.replace_task()
             await session.end_turn(result.outcome, result.error)
         return result
 
     def carry(self, config: Config, *names: str, must_match: bool = False) -> Callable[[Session], Config]:
-        """Have these settings of this row, if they were given, go with each turn to where it runs. Name no secret.
+        """Send the named settings of the calling row with each turn that runs on a worker. Do not name a secret.
 
-        Gives a function for those that hold in a session: the ones that came with its turn, over `config`.
-        With `must_match`, defaults go too, and the turn is refused where the row has other values.
+        Returns a function that gets a session's config: `config`, overridden by the settings sent with the turn. Only
+        settings that the profile sets are sent. With `must_match`, defaults are sent too, and a worker whose row has
+        other values refuses the turn.
         """
         self.mark_as_middleware(listed=False)
         return self.shared(RemoteSettings).add(self.caller.id, config, set(names), must_match)
 
     def carried(self) -> Settings:
-        """What rows want to go with a turn, as JSON. For a provider that has turns run elsewhere."""
+        """Return the settings that rows passed to `carry`, as JSON, for a provider to send to a worker."""
         return self.shared(RemoteSettings).dump()
 
     def adopt(self, session: Session, settings: Settings) -> None:
-        """Let what `carried` gave in another process hold for an open session, and for its subagents."""
+        """On a worker, apply the result of the caller's `carried` to an open session and its subagents."""
         self.shared(RemoteSettings).adopt(session, settings)
 
     def model(self, session: Session) -> str | None:
-        """The `route/id` that the session's next turn would ask, unless given another. None if it is unknown."""
-        declared = getattr(self.adapter(), "model", None)
-        return (declared(session) if declared else None) or session.history.model
+        """Return the default `route/id` of the session's next turn, or None if it is unknown."""
+        method = getattr(self.adapter(), "model", None)
+        return (method(session) if method else None) or session.history.model
 
     def thinking(self, session: Session, model: str | None = None) -> Thinking | None:
-        """The level that the user has chosen for the session's next turn, by a flag or in an earlier turn."""
-        declared = getattr(self.adapter(), "thinking", None)
-        return declared(session, model) if declared else None
+        """Return the thinking level that the user chose for the session, with a flag or in an earlier turn."""
+        method = getattr(self.adapter(), "thinking", None)
+        return method(session, model) if method else None
 
     def request(self, session: Session, model: str | None = None) -> Request:
-        """The route, model, keys and options of the session's next turn, with no prompt, tools or messages."""
-        if declared := getattr(self.adapter(), "request", None):
-            request: Request = declared(session, model)
+        """Return the next turn's route, model, keys and options, as a request with no prompt, tools or messages."""
+        if method := getattr(self.adapter(), "request", None):
+            request: Request = method(session, model)
             return request
         route, _, id = (model or self.model(session) or "").partition("/")
         if not id:
@@ -110,23 +124,22 @@ class Agent(Seam[Runner]):
         return Request(route=route, model=id, session=session)
 
     def obstacle(self, route: str) -> str | None:
-        """What to do before turns can use an `llm` route, as far as is known here."""
-        declared = getattr(self.adapter(), "obstacle", None)
-        return declared(route) if declared else None
+        """Return what the user must do before turns can use an `llm` route, or None if no problem is known."""
+        method = getattr(self.adapter(), "obstacle", None)
+        return method(route) if method else None
 
     async def steer(self, session: Session, text: str) -> None:
-        """Between two steps, add a message from the user. `agent/steer` middleware gets it first, as a `Turn`."""
+        """Add a user message between two steps. The message first passes through `agent/steer` middleware."""
 
         async def add(turn: Turn) -> None:
-            session.append(
-                EventType.USER_MESSAGE, {"content": [block.as_json() for block in turn.content], "steers": True}
-            )
+            content = [block.as_json() for block in turn.content]
+            session.append(EventType.USER_MESSAGE, {"content": content, "steers": True})
 
         with PluginCode():
             await self.chain("steer", add)(Turn(session, [Text(text)]))
 
     async def compact(self, session: Session, model: str | None = None) -> bool:
-        """Between turns, have `agent/compact` middleware shorten the history. It gets a `Step`, and says if it did."""
+        """Ask the `agent/compact` middleware to shorten the history, between turns. Return whether it did."""
         if not self.middleware("compact"):
             raise SeamlineError("USAGE", 'nothing in this profile compacts. Add or enable the row "compaction".')
 
@@ -137,12 +150,12 @@ class Agent(Seam[Runner]):
             return bool(await self.chain("compact", unchanged)(Step(session, 0, self.request(session, model))))
 
     def add_prompt(self, section: Section) -> None:
-        """Add text to the system prompt, in row order; or a function of the session, called once a turn."""
+        """Add a section to the system prompt, in row order. A function is called with the session once a turn."""
         self.shared(list[Section]).append(section)
         self.mark_as_middleware()
 
     async def prompt(self, session: Session) -> list[str]:
-        """The sections that rows have added. For providers."""
+        """Return the sections that rows added with `add_prompt`, for a provider to put in the system prompt."""
         sections = self.shared(list[Section])
         values = (section if isinstance(section, str) else section(session) for section in sections)
         texts = [await value if isinstance(value, Awaitable) else value for value in values]
@@ -150,13 +163,13 @@ class Agent(Seam[Runner]):
 
     def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
         if event in ("turn", "step"):
-            return partial(_checked, event, row, middleware, next)
+            return partial(_call_and_check, event, row, middleware, next)
         return super().wrap(event, row, middleware, next)
 
 
-async def _checked(event: str, row: str, middleware: Callable[..., Any], next: Next, work: Turn | Step) -> Any:
-    running = middleware(work, next)
-    if inspect.isawaitable(running) and isinstance(returned := await running, Result if event == "turn" else Reply):
+async def _call_and_check(event: str, row: str, middleware: Callable[..., Any], next: Next, value: Turn | Step) -> Any:
+    pending = middleware(value, next)
+    if inspect.isawaitable(pending) and isinstance(returned := await pending, Result if event == "turn" else Reply):
         return returned
     message = f'the agent/{event} middleware of "{row}" must end in "return await next({event})".'
     raise SeamlineError("BAD_PLUGIN", message)

@@ -1,3 +1,5 @@
+"""The values that `agent` middleware receives and returns."""
+
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
@@ -6,35 +8,35 @@ from seamline._util.errors import SeamlineError
 from seamline.llm import Input, Request, Thinking, Usage
 from seamline.sessions import Session
 
-Validator = Callable[[str], Awaitable[str | None]]  # Given the answer, it says what is wrong with it, if anything.
+Validator = Callable[[str], Awaitable[str | None]]  # Takes an answer. Returns what is wrong with it, or None.
 
 
 @dataclass(frozen=True)
 class Turn:
-    """What a provider of `agent` is asked to do. `agent/turn` middleware wraps it, and returns the `Result`."""
+    """A user's message for the agent to answer. `agent/turn` middleware receives it, and returns a `Result`."""
 
     session: Session
     content: Sequence[Input]
-    model: str | None = None  # Instead of the session's or the profile's.
+    model: str | None = None  # Overrides the session's model and the profile's model.
     schema: dict[str, Any] | None = None  # A JSON Schema for the answer.
-    thinking: Thinking | None = None  # Instead of the profile's.
-    has_begun: bool = False  # Another process has logged its start, and perhaps some steps. This one goes on with it.
-    validate: Validator | None = None  # The turn is not completed with an answer that this refuses.
+    thinking: Thinking | None = None  # Overrides the profile's level.
+    has_begun: bool = False  # Another process has logged the turn's start, and perhaps some steps.
+    validate: Validator | None = None  # If this rejects the final answer, the turn fails.
 
 
 @dataclass(frozen=True)
 class Step:
-    """One request and the tool calls of its reply. `agent/step` middleware wraps it, and returns the `Reply`."""
+    """One model request and its tool calls. `agent/step` middleware receives it, and returns a `Reply`."""
 
     session: Session
     number: int  # Counts from 1 in each turn.
-    template: Request  # All but the messages.
-    retries: int = 0  # Extra tries that each of its requests may have.
-    validate: Validator | None = None  # That of the turn.
+    template: Request  # The request without its messages. Replace this field to change the request.
+    retries: int = 0  # How often a failed request may be retried.
+    validate: Validator | None = None  # The turn's validator.
 
     @property
     def request(self) -> Request:
-        """With the history as it stands now, so it shows a `history/replace` that was just appended."""
+        """`template` with the session's current messages, including any `history/replace` just appended."""
         return self.template._with(messages=tuple(self.session.history.messages), is_step=True)
 
 
@@ -43,17 +45,17 @@ class Result:
     """How a turn ended."""
 
     text: str
-    usage: Usage  # Of this turn.
+    usage: Usage  # What this turn used.
     session_id: str
     outcome: Literal["completed", "failed"] = "completed"
     error: SeamlineError | None = None
     _: KW_ONLY
-    session_usage: Usage = field(default_factory=Usage)  # Of all its turns.
+    session_usage: Usage = field(default_factory=Usage)  # What all turns of the session used.
     output: Any = None  # The answer as an object, if `Harness.run` was given `output`.
 
     @staticmethod
     def of(session: Session, text: str, error: SeamlineError | None = None) -> "Result":
-        """For the turn that has just ended."""
+        """Build the result of the session's latest turn, with secrets masked. With `error`, the turn failed."""
         turn, total = session.history.turn_usage, session.history.usage
         if error:
             error._reword(session.masked(error.message))
@@ -62,7 +64,7 @@ class Result:
 
 
 class TurnFailed(SeamlineError):
-    """Raised by `Harness`, with the code of the cause. The session, named in `result`, can be resumed."""
+    """`Harness` raises this for a failed turn, with the cause's code. `result.session_id` can be resumed."""
 
     def __init__(self, error: SeamlineError, result: Result) -> None:
         super().__init__(error.code, error.message)

@@ -1,4 +1,4 @@
-"""The `sessions` seam. A session is a log of events, and what the model sees is what that log adds up to."""
+"""The `sessions` seam: stores each session as a log of events, from which every model request is built."""
 
 from seamline.sessions.denied_paths import DeniedPath, DeniedPaths
 from seamline.sessions.history import History

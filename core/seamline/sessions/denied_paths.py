@@ -8,16 +8,16 @@ class DeniedPath(NamedTuple):
     """One rule that denies the reading or the writing of paths."""
 
     action: Literal["read", "write"]
-    text: str  # As the user wrote it.
-    globs: Sequence[str]  # Absolute. Each stands for what it matches, and for all beneath that.
+    text: str  # The rule as the user wrote it.
+    globs: Sequence[str]  # Absolute. Each glob also covers everything beneath the paths that it matches.
     matches: Callable[[str], bool]  # Takes an absolute path.
 
 
 class DeniedPaths(tuple[DeniedPath, ...]):
-    """The rules for paths that hold in one session, for a confined world to enforce."""
+    """The path rules of one session, for a sandbox to enforce."""
 
     def rule(self, action: Literal["read", "write"], path: str) -> str | None:
-        """The text of the first rule that denies `action` on an absolute path."""
+        """Return the text of the first rule that denies `action` on an absolute path, or None."""
         return next((each.text for each in self if each.action == action and each.matches(path)), None)
 
     def globs(self, action: Literal["read", "write"]) -> list[str]:

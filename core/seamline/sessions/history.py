@@ -1,4 +1,4 @@
-"""What a log adds up to. Running, resuming and `show --requests` all use this one fold."""
+"""Builds a session's state from its events. Running, resuming and `show --requests` all use this code."""
 
 from __future__ import annotations
 
@@ -19,47 +19,47 @@ _LEVELS = get_args(Thinking)
 
 
 class History:
-    """Read it freely. It changes only through `Session.append`."""
+    """A session's messages, usage and turn state. Plugins may read it, and change it only through `Session.append`."""
 
     def __init__(self) -> None:
         self.seq = 0
         self.cwd = ""
         self.parent: str | None = None
         self.messages: list[Message] = []
-        self.seqs: list[int] = []  # The event that each message stands at, for `history/replace`.
+        self.seqs: list[int] = []  # The seq of each message's event, for `history/replace`.
         self.open_calls: list[str] = []  # Ids of calls in the last reply that have no result yet.
-        self.model: str | None = None  # `route/id`, of the last turn that got an answer.
+        self.model: str | None = None  # The `route/id` of the last turn that got a reply.
         self.thinking: Thinking | None = None  # The level that the user chose for that turn.
         self.usage = Usage(cost=0.0)
         self.turn = 0
         self.turn_start: Event | None = None  # None between turns.
         self.turn_usage = Usage(cost=0.0)
         self.turn_time = 0  # When work on the latest turn began, which is after any wait for a worker.
-        self.has_asked_model = False  # In the latest turn.
-        self.steps = 0  # Replies in the latest turn.
-        self.asked: list[Message] = []  # What the user has said in the latest turn.
-        self.measured = (0, 0)  # A number of messages, and the tokens that the server counted for them and the prompt.
+        self.has_asked_model = False  # Whether the latest turn has sent a request.
+        self.steps = 0  # The number of replies in the latest turn.
+        self.asked: list[Message] = []  # The user's messages in the latest turn.
+        self.measured = (0, 0)  # At the last reply: the number of messages, and the server's token count.
         self._turn_model: str | None = None
         self._turn_thinking: Thinking | None = None
         self._header: Json = {}
-        self._given: dict[Source, AdapterMessageCache] = {}
-        self._kept: dict[str, list[Json]] = {}
+        self._adapter_messages: dict[Source, AdapterMessageCache] = {}
+        self._by_type: dict[str, list[Json]] = {}
 
     def recall(self, type: str) -> Sequence[Json]:
-        """The data of every event of a plugin's own type. This is how state survives a resume."""
-        return self._kept.get(type, ())
+        """Return the data of all events of a plugin's own type. Use this for state that must survive a resume."""
+        return self._by_type.get(type, ())
 
     def apply(self, event: Event) -> None:
-        """Raises `ValueError`, and changes nothing, if an event of a known type is malformed."""
+        """Update the state. A malformed event of a known type raises `ValueError`, and changes nothing."""
         if event.type != EventType.ASSISTANT_CHUNK:
             try:
-                _FOLDS.get(event.type, History._keep)(self, event)
+                _HANDLERS.get(event.type, History._remember)(self, event)
             except (KeyError, TypeError, OverflowError) as error:
                 raise ValueError(f"this {event.type} event is malformed ({error!r})") from None
         self.seq = event.seq
 
     def request_events(self, request: Request, source: Source) -> list[tuple[str, Json]]:
-        """The least that must be appended for `rebuild` to give `request` back."""
+        """Return the fewest events, as type and data, from which `rebuild` can make `request` again."""
         tools = [vars(tool) for tool in request.tools]
         header = source._asdict() | {"system": request.system, "tools": tools, "options": request.options}
         sent: Json = {} if request.is_step else {"aside": True}
@@ -68,11 +68,11 @@ class History:
             sent["messages"] = [positions[id(m)] if id(m) in positions else m.as_json() for m in request.messages]
         if header == self._header:
             return [(EventType.REQUEST_SENT, sent)]
-        copied = from_json(to_json(tools))  # Or a later change to a tool's schema would change this header too.
+        copied = from_json(to_json(tools))  # Copied, since a tool may change its schema later.
         return [(EventType.REQUEST_HEADER, header | {"tools": copied}), (EventType.REQUEST_SENT, sent)]
 
     def rebuild(self, sent: Event) -> Request:
-        """The request that the `request/sent` event just applied stands for."""
+        """Return the request of a `request/sent` event. Call this right after applying the event."""
         header, messages = self._header, self.messages
         if (listed := sent.data.get("messages")) is not None:
             messages = [messages[each] if isinstance(each, int) else Message.from_json(each) for each in listed]
@@ -82,13 +82,13 @@ class History:
             model=source.model,
             system=header["system"],
             tools=[ToolSpec(**tool) for tool in header["tools"]],
-            messages=self._given.setdefault(source, AdapterMessageCache(source)).of(messages),
+            messages=self._adapter_messages.setdefault(source, AdapterMessageCache(source)).of(messages),
             is_step=not sent.data.get("aside"),
             **header["options"],
         )
 
-    def _keep(self, event: Event) -> None:
-        self._kept.setdefault(event.type, []).append(event.data)
+    def _remember(self, event: Event) -> None:
+        self._by_type.setdefault(event.type, []).append(event.data)
 
     def _ignore(self, event: Event) -> None:
         pass
@@ -97,19 +97,19 @@ class History:
         if event.data["format"] > FORMAT:
             formats = f"format {event.data['format']}, and this Seamline reads up to {FORMAT}"
             raise SeamlineError("SESSION_FORMAT", f"this session has {formats}. Upgrade Seamline to open it.")
-        self.cwd, self.parent = _text(event.data["cwd"]), event.data.get("parent")
+        self.cwd, self.parent = _require_text(event.data["cwd"]), event.data.get("parent")
 
     def _session_move(self, event: Event) -> None:
-        self.cwd = _text(event.data["cwd"])
+        self.cwd = _require_text(event.data["cwd"])
 
     def _turn_start(self, event: Event) -> None:
-        self._turn_model, self.asked, self.steps = _text(event.data.get("model") or "") or None, [], 0
+        self._turn_model, self.asked, self.steps = _require_text(event.data.get("model") or "") or None, [], 0
         self.turn, self.turn_start, self.turn_usage = self.turn + 1, event, Usage(cost=0.0)
         self.turn_time, self.has_asked_model = event.time, False
-        self._turn_thinking = _level(event.data)
+        self._turn_thinking = _thinking_level(event.data)
 
     def _worker_start(self, event: Event) -> None:
-        self._keep(event)
+        self._remember(event)
         if not self.has_asked_model:
             self.turn_time = event.time
 
@@ -117,10 +117,10 @@ class History:
         self.has_asked_model = True
         # A turn of release 0.1.0 has no "by", and has its level only in the header.
         if self.turn_start and "by" not in self.turn_start.data and not event.data.get("aside"):
-            self._turn_thinking = _level(self._header.get("options"))
+            self._turn_thinking = _thinking_level(self._header.get("options"))
 
-    def _turn_resolved(self, event: Event) -> None:
-        self._turn_model = _text(event.data["model"])
+    def _model_resolved(self, event: Event) -> None:
+        self._turn_model = _require_text(event.data["model"])
 
     def _turn_end(self, event: Event) -> None:
         self.turn_start = None
@@ -129,21 +129,21 @@ class History:
         self._header = {key: event.data[key] for key in ("route", "protocol", "model", "system", "tools", "options")}
 
     def _user_message(self, event: Event) -> None:
-        self._add(Message.from_json({"role": "user", "content": event.data["content"]}), event)
+        self._add_message(Message.from_json({"role": "user", "content": event.data["content"]}), event)
         self.asked.append(self.messages[-1])
 
     def _assistant_message(self, event: Event) -> None:
         usage = Usage.from_figures(event.data.get("usage", {}))
         message = Message.from_json(event.data | {"role": "assistant"})
-        self._count(event)
+        self._add_usage(event)
         self.model = self._turn_model or self.model
         if self.turn_start:
             self.thinking = self._turn_thinking
-        self._add(message, event)
+        self._add_message(message, event)
         self.steps += 1
         self.measured = (len(self.messages), usage.total)
 
-    def _count(self, event: Event) -> None:
+    def _add_usage(self, event: Event) -> None:
         usage = Usage.from_figures(event.data.get("usage", {}))
         self.usage, self.turn_usage = self.usage + usage, self.turn_usage + usage
 
@@ -151,14 +151,14 @@ class History:
         message = Message.from_json({"role": "tool", "content": [event.data | {"type": "tool-result"}]})
         [result] = message.content
         if "usage" in event.data:
-            self._count(event)
+            self._add_usage(event)
         if isinstance(result, ToolResult) and result.id in self.open_calls:
             self.open_calls.remove(result.id)
             self.messages.append(message)
             self.seqs.append(event.seq)
 
     def _history_replace(self, event: Event) -> None:
-        """The new messages all stand at `start`, so a later range that covers that covers them."""
+        """All the new messages get the seq `start`, so a later range that includes `start` replaces them all."""
         start, end = event.data["start"], event.data["end"]
         messages = list(map(Message.from_json, event.data["messages"]))
         if not 0 < start <= end < event.seq:
@@ -167,30 +167,30 @@ class History:
         self.messages[covered] = messages
         self.seqs[covered] = [start] * len(messages)
         self.measured = (0, 0)
-        if event.data.get("reason") == "guard":  # Or a summary would bring back the words that it has changed.
+        if event.data.get("reason") == "guard":  # Otherwise a summary would restore the original message.
             self.asked[:1] = messages
 
-    def _add(self, message: Message, event: Event) -> None:
+    def _add_message(self, message: Message, event: Event) -> None:
         self.messages.append(message)
         self.seqs.append(event.seq)
         self.open_calls = [call.id for call in message.tool_calls]
 
 
-def _level(data: object) -> Thinking | None:
+def _thinking_level(data: object) -> Thinking | None:
     return data["thinking"] if isinstance(data, dict) and data.get("thinking") in _LEVELS else None
 
 
-def _text(value: object) -> str:
+def _require_text(value: object) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{type(value).__name__} is no text")
+        raise TypeError(f"{type(value).__name__} is not text")
     return value
 
 
-_FOLDS: dict[str, Callable[[History, Event], None]] = {
+_HANDLERS: dict[str, Callable[[History, Event], None]] = {
     EventType.SESSION_START: History._session_start,
     EventType.SESSION_MOVE: History._session_move,
     EventType.TURN_START: History._turn_start,
-    EventType.TURN_MODEL: History._turn_resolved,
+    EventType.TURN_MODEL: History._model_resolved,
     EventType.WORKER_START: History._worker_start,
     EventType.TURN_END: History._turn_end,
     EventType.USER_MESSAGE: History._user_message,
@@ -203,6 +203,6 @@ _FOLDS: dict[str, Callable[[History, Event], None]] = {
     EventType.SUBAGENT_EVENT: History._ignore,
     EventType.USER_DISPLAY: History._ignore,
     EventType.FS_DIFF: History._ignore,
-    EventType.USAGE_EXTRA: History._count,
+    EventType.USAGE_EXTRA: History._add_usage,
     EventType.HISTORY_REPLACE: History._history_replace,
 }

@@ -1,4 +1,4 @@
-"""Keeps secrets out of a session's events and requests. The history is made of events, so it has none either."""
+"""Masks secrets in a session's events and requests. The history is built from events, so it is masked too."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +10,8 @@ from seamline._util.secrets import SESSION_MASK, Secrets
 from seamline._util.secrets.matching import PIECE, STREAM_TAIL
 from seamline.llm import Message, Request, ToolSpec
 
-# These hold paths and hashes that Seamline acts on, or a request that is masked already.
-_EXACT_TYPES = (
+# These events hold paths and hashes that Seamline acts on, or a request that is already masked.
+_UNMASKED_TYPES = (
     "session/",
     "checkpoint/",
     EventType.FILE_SHOWN,
@@ -20,32 +20,32 @@ _EXACT_TYPES = (
     EventType.REQUEST_HEADER,
     EventType.REQUEST_SENT,
 )
-_EXACT_KEYS = ("id", "route", "protocol", "model", "replay")
+_UNMASKED_KEYS = ("id", "route", "protocol", "model", "replay")
 
 
-def masked_event(secrets: Secrets, type: str, data: Json) -> Json:
-    """The very same object if it holds no secret."""
-    if type.startswith(_EXACT_TYPES):
+def mask_event(secrets: Secrets, type: str, data: Json) -> Json:
+    """Return the event's data with secrets masked. If there is no secret, return the same object."""
+    if type.startswith(_UNMASKED_TYPES):
         return data
     if type == EventType.USER_ASK and data.get("is_approval"):
         secrets = secrets._copy_run_secrets()  # Otherwise a model could hide a command by making it look secret.
     elif type == EventType.REQUEST_REPLY and "chunks" in data:
         stream, events = StreamMasker(), [*({"chunk": chunk} for chunk in data["chunks"]), {}]
         data = data | {"chunks": [each["chunk"] for event in events for each in stream.feed(secrets, event) if each]}
-    return _masked_json(secrets, data)
+    return _mask_json(secrets, data)
 
 
 class StreamMasker:
-    """A secret may come in many small deltas. This holds deltas back while they end in what could be a part of one."""
+    """Masks a secret that is split over many deltas, by holding deltas back while they end in part of a secret."""
 
     def __init__(self) -> None:
         self._held: list[Json] = []
         self._tails: set[str] = set()
-        self._index: object = None  # Of the block that the latest delta was in.
+        self._index: object = None  # The index of the latest delta's block.
         self._tail = self._tail_before_held = ""
 
-    def lets_through(self, data: Json) -> bool:
-        """A shortcut past `feed`. There is a delta for each token, and most are too short to hold anything."""
+    def can_skip(self, data: Json) -> bool:
+        """Return whether a delta needs no `feed`. This fast path takes most deltas, which are a token long."""
         chunk = data.get("chunk", {})
         text = chunk.get("text") or chunk.get("arguments")
         if not text or self._held or len(text) >= PIECE or chunk.get("index") != self._index:
@@ -56,14 +56,14 @@ class StreamMasker:
         return True
 
     def feed(self, secrets: Secrets, data: Json) -> list[Json]:
-        """Takes the data of an `assistant/chunk` event, and gives the data of those that can be logged now."""
+        """Take the data of an `assistant/chunk` event. Return the data of the chunks that can be logged now."""
         chunk = data.get("chunk", {})
         text, ready = chunk.get("text") or chunk.get("arguments"), []
         if not text or chunk.get("index") != self._index:
             ready = self.release(secrets)
             self._index, self._tail, self._tails = chunk.get("index"), "", secrets._matcher().stream_tails
         if not text:
-            return [*ready, _masked_json(secrets, data) if "block" in chunk else data]
+            return [*ready, _mask_json(secrets, data) if "block" in chunk else data]
         if not self._held:
             self._tail_before_held = self._tail
         self._held.append(data)
@@ -71,7 +71,7 @@ class StreamMasker:
         return ready if self._tail in self._tails else [*ready, *self.release(secrets)]
 
     def release(self, secrets: Secrets) -> list[Json]:
-        """The held deltas as they came, or one delta in place of them all if they hold a secret."""
+        """Return the held deltas. If they contain a secret, return one masked delta in their place."""
         if not (held := self._held):
             return []
         self._held, first, before = [], held[0]["chunk"], self._tail_before_held
@@ -79,28 +79,28 @@ class StreamMasker:
         text = before + "".join([each["chunk"].get(key, "") for each in held])
         if (masked := secrets.masked(text, SESSION_MASK)) == text:
             return held
-        rest = masked[min(len(before), masked.index(SESSION_MASK)) :]  # What came before is logged already.
+        rest = masked[min(len(before), masked.index(SESSION_MASK)) :]  # The text before that is already logged.
         return [held[0] | {"chunk": first | {key: rest}}]
 
 
 class RequestMasker:
-    """For one session. It looks at the history only when the secrets have changed, since new events are masked."""
+    """Masks one session's requests. New events are already masked, so it rescans history only if secrets change."""
 
-    _latest: ClassVar[tuple[object, Json]] = None, {}  # Sessions of one run mostly have the same prompt and tools.
+    _latest: ClassVar[tuple[object, Json]] = None, {}  # Shared, as most sessions have the same prompt and tools.
 
     def __init__(self) -> None:
         self._header: tuple[object, Json] = RequestMasker._latest
         self._matcher: object = None
-        self._stale: dict[int, tuple[Message, Message]] = {}  # By id: a message of the history, and its masked form.
+        self._remasked: dict[int, tuple[Message, Message]] = {}  # By id(): a history message and its masked form.
 
-    def masked(self, secrets: Secrets, request: Request, history: Sequence[Message]) -> Request:
+    def mask(self, secrets: Secrets, request: Request, history: Sequence[Message]) -> Request:
         if self._matcher is not (matcher := secrets._matcher()):
-            pairs = ((each, _masked_message(secrets, each)) for each in history)
-            self._matcher, self._stale = matcher, {id(old): (old, new) for old, new in pairs if new is not old}
+            pairs = ((each, _mask_message(secrets, each)) for each in history)
+            self._matcher, self._remasked = matcher, {id(old): (old, new) for old, new in pairs if new is not old}
         changes = self._header_changes(secrets, request)
-        if (given := list(request.messages)) != history or self._stale:
-            logged = {id(each): each for each in history} | {key: new for key, (_, new) in self._stale.items()}
-            messages = [logged.get(id(each)) or _masked_message(secrets, each) for each in given]
+        if (given := list(request.messages)) != history or self._remasked:
+            logged = {id(each): each for each in history} | {key: new for key, (_, new) in self._remasked.items()}
+            messages = [logged.get(id(each)) or _mask_message(secrets, each) for each in given]
             changes = changes if messages == given else changes | {"messages": messages}
         return replace(request, **changes) if changes else request
 
@@ -116,15 +116,15 @@ class RequestMasker:
         return self._header[1]
 
 
-def _masked_message(secrets: Secrets, message: Message) -> Message:
-    masked = _masked_json(secrets, data := message.as_json())
+def _mask_message(secrets: Secrets, message: Message) -> Message:
+    masked = _mask_json(secrets, data := message.as_json())
     return message if masked is data else Message.from_json(masked)
 
 
-def _masked_json(secrets: Secrets, data: Json) -> Json:
+def _mask_json(secrets: Secrets, data: Json) -> Json:
     if (masked := secrets.masked(data, SESSION_MASK)) is data:
         return data
-    masked |= {key: data[key] for key in _EXACT_KEYS if key in data}
+    masked |= {key: data[key] for key in _UNMASKED_KEYS if key in data}
     if data.get("replay") and "content" in data:  # A vendor refuses reasoning that differs from what it signed.
         pairs = zip(data["content"], masked["content"], strict=True)
         masked["content"] = [old if old["type"] == "reasoning" else new for old, new in pairs]

@@ -1,4 +1,4 @@
-"""A log read as what was asked of the models and what they gave, so that it can be played again."""
+"""Reads a log as model requests and replies, for replay."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,16 +17,16 @@ WORKSPACE = "workspace"
 
 
 class Exchange:
-    """One request, and what its adapter gave."""
+    """One recorded request, with the adapter's reply and the results of the reply's tool calls."""
 
     def __init__(self, request: Request, media: Sequence[Message] | None = None) -> None:
         self.route, self.model, self.is_step = request.route, request.model, request.is_step
-        self.chunks: list[Chunk] = []  # With no `Finish` if it failed, or was interrupted.
+        self.chunks: list[Chunk] = []  # Without a `Finish` if the request failed or was interrupted.
         self.error: SeamlineError | None = None
-        self.results: dict[str, ToolResult] = {}  # Of its tool calls, by id.
-        self.stopped: set[str] = set()  # Those of them that the user interrupted or refused.
-        self.steers: list[str] = []  # What the user sent in mid-turn, just before it.
-        media = request.messages if media is None else media  # Those of its messages that may have any.
+        self.results: dict[str, ToolResult] = {}  # By call id.
+        self.stopped: set[str] = set()  # The ids of the calls that the user interrupted or refused.
+        self.steers: list[str] = []  # The messages that the user sent in mid-turn, just before the request.
+        media = request.messages if media is None else media  # The messages that may have images or audio.
         self.has_images = any(message.images for message in media)
         self.has_audio = any(message.audio for message in media)
 
@@ -41,27 +41,28 @@ class RecordedTurn:
         self.content: Sequence[Input] = ()
         self.schema: dict[str, Any] | None = None
         self.thinking: Thinking | None = None  # If the user chose a level.
-        self.compactions: list[int] = []  # The seq of each that the user asked for after it.
-        self.undone_at = 0  # The seq of the first undo after it, if any.
+        self.compactions: list[int] = []  # The seq of each /compact after the turn.
+        self.undone_at = 0  # The seq of the first undo after the turn, if any.
         self.requests = 0
-        self.ending = "aborted"  # Or "completed", or the code of its error.
+        self.ending = "aborted"  # Or "completed", or the error code.
 
 
 class Recording:
-    ROUTE = "replay"  # The route that plays one. Its model's id is the ROUTE/ID that it stands in for.
+    """The turns and exchanges of a stored session. Inconsistent events raise `SESSION_DAMAGED`."""
+
+    ROUTE = "replay"  # The route that replays a recording. Its model id is the recorded ROUTE/ID.
 
     def __init__(self, events: Sequence[Event]) -> None:
-        """Raises `SESSION_DAMAGED` if they do not add up."""
         self.events = events
         self.exchanges: list[Exchange] = []
         self.turns: list[RecordedTurn] = []
-        self.places: dict[str, list[str]] = {}  # The paths that its workspace and its other folders have had.
+        self.places: dict[str, list[str]] = {}  # By name, every path that the workspace or another folder has had.
         self.tools_called: set[str] = set()
         self._sent: dict[int, Exchange] = {}
         self._media = MediaMessageCache()
         self._step: Exchange | None = None
-        self._is_streaming = False  # Whether the agent's chunks are, as far as is known, the adapter's own.
-        self._heard_no = False  # Since the latest call began.
+        self._is_streaming = False  # Whether `assistant/chunk` events are the adapter's own chunks, as far as is known.
+        self._user_said_no = False  # Since the latest call began.
         self._refused: set[str] = set()
         self._steers: list[str] = []  # Since the latest request.
         history = History()
@@ -75,7 +76,7 @@ class Recording:
 
     @staticmethod
     def from_file(path: Path) -> "Recording":
-        """A copy of a log, or the output of `seamline sessions show ID --json`."""
+        """Read a copy of a log, or the output of `seamline sessions show ID --json`."""
         advice = "Save it again with: seamline sessions show ID --json"
         try:
             lines = path.read_text("utf-8-sig").split("\n")
@@ -90,13 +91,12 @@ class Recording:
             elif event and not events:
                 raise SeamlineError("SESSION_DAMAGED", f"{path} has only a later part of its session. {advice}")
             elif line.strip():
-                raise SeamlineError(
-                    "SESSION_DAMAGED", f"{path}:{number}: this is not event {len(events) + 1}. {advice}"
-                )
+                problem = f"this is not event {len(events) + 1}"
+                raise SeamlineError("SESSION_DAMAGED", f"{path}:{number}: {problem}. {advice}")
         return Recording(events)
 
     def requests(self) -> Iterator[Request]:
-        """That of each exchange. They are made one at a time, since each holds the whole history."""
+        """Yield the request of each exchange. Requests are built one at a time, since each holds the full history."""
         history = History()
         for event in self.events:
             history.apply(event)
@@ -123,9 +123,8 @@ class Recording:
                 self.turns[-1].model = data["model"]
             case EventType.USER_MESSAGE if data.get("steers"):
                 self._steers.append(history.messages[-1].text)
-            case EventType.USER_MESSAGE if not self.turns[
-                -1
-            ].content:  # Any later one is a plugin's, which it will add again.
+            # A later message of the turn is from a plugin, which will add the message again.
+            case EventType.USER_MESSAGE if not self.turns[-1].content:
                 self.turns[-1].content = history.messages[-1].content  # type: ignore[assignment]
             case EventType.REQUEST_SENT:
                 self._add_exchange(event, history.rebuild(event))
@@ -137,19 +136,19 @@ class Recording:
                 self._step.stopped = set(history.open_calls)
             case EventType.TOOL_CALL:
                 self.tools_called.add(data["name"])
-                self._heard_no, self._refused = False, set()
+                self._user_said_no, self._refused = False, set()
             case EventType.USER_ANSWER:
-                self._heard_no |= data["answer"] == "no"
-            case EventType.TOOL_DENIED if self._heard_no:
+                self._user_said_no |= data["answer"] == "no"
+            case EventType.TOOL_DENIED if self._user_said_no:
                 self._refused.add(data["id"])
             case EventType.TOOL_RESULT if self._step:
                 self._add_result(self._step, data)
             case EventType.REQUEST_RETRY:
-                self._blame(data["error"])
+                self._attach_error(data["error"])
             case EventType.TURN_END:
                 self.turns[-1].ending = data["error"]["code"] if data["outcome"] == "failed" else data["outcome"]
                 if data["outcome"] == "failed":
-                    self._blame(data["error"])
+                    self._attach_error(data["error"])
 
     def _add_exchange(self, sent: Event, request: Request) -> None:
         self._sent[sent.seq] = exchange = Exchange(request, self._media.of(request.messages))
@@ -163,7 +162,7 @@ class Recording:
         if "chunks" in data:
             exchange.chunks = list(map(chunk_from_json, data["chunks"]))
         if error := data.get("error"):
-            exchange.error = _error(error)
+            exchange.error = _error_from_json(error)
         self._is_streaming &= exchange is not self._step
 
     def _add_result(self, step: Exchange, data: dict[str, Any]) -> None:
@@ -173,17 +172,14 @@ class Recording:
         if not (result.id in self._refused or (result.is_error and result.text.startswith(INTERRUPTED))):
             step.stopped.discard(result.id)
 
-    def _blame(self, error: dict[str, Any]) -> None:
-        """For what ended a request without its adapter saying so, such as a bug in it, or a limit on time."""
-        if (
-            self.exchanges
-            and self.turns[-1].requests
-            and not (self.exchanges[-1].error or self.exchanges[-1].is_finished)
-        ):
-            self.exchanges[-1].error = _error(error)
+    def _attach_error(self, error: dict[str, Any]) -> None:
+        """Record an error that the adapter did not report, such as a bug or a timeout, on the unfinished exchange."""
+        last = self.exchanges[-1] if self.exchanges and self.turns[-1].requests else None
+        if last and not (last.error or last.is_finished):
+            last.error = _error_from_json(error)
 
 
-def _error(data: dict[str, Any]) -> SeamlineError:
+def _error_from_json(data: dict[str, Any]) -> SeamlineError:
     if data["code"] in get_args(ErrorCode):
         return LlmError(data["code"], data["message"], retry_after=data.get("retry_after"))
     return SeamlineError(data["code"], data["message"])

@@ -1,7 +1,10 @@
+"""`ctx.sessions`: opens, reads, lends and repairs sessions."""
+
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 from seamline._kernel.registry import Seam
@@ -15,7 +18,7 @@ from seamline.sessions.latest import latest_conversation
 from seamline.sessions.recording import Recording
 from seamline.sessions.session import Listener, Permit, Session
 from seamline.sessions.sharing import Loan, SharedStore, Visit
-from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary, damaged
+from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary, damage_error
 
 
 class Sessions(Seam[SessionStore]):
@@ -33,22 +36,23 @@ class Sessions(Seam[SessionStore]):
         on_event: Listener | None = None,
         stored: bool = True,
     ) -> AsyncIterator[Session]:
-        """A new session in `cwd`, the one to `resume`, or a copy of the one to `fork`.
+        """Open a new session in `cwd`, the session with the id `resume`, or a copy of the session `fork`.
 
-        An old session keeps its own folder. Only if that is gone does it move to `cwd`. Unless `stored`, a new session
-        or a copy leaves no trace. Under an open `parent`, it has no more rights than that, and its budget and user.
+        An existing session keeps its workspace, and moves to `cwd` only if the workspace is gone. With `stored=False`,
+        a new session or a copy is not saved. If `parent` is an open session, the new session shares the parent's budget
+        and user, and has no more rights than the parent. `on_event` is called with each event that is logged.
         """
         if resume is not None and fork is not None:
             raise SeamlineError("USAGE", "a session is either resumed or forked. Give one of the two.")
         cwd = os.path.abspath(cwd or os.getcwd())
         if fork is not None:
-            await self._load(fork, History())  # Checked first, so that a failure leaves no half copy.
+            await self._load(fork, History())  # Check first, so that a failure leaves no partial copy.
         id = _new_id() if resume is None else resume
         if resume is not None:
             log = await self.adapter().open(id)
         else:
-            log = await self.adapter().create(id) if stored else _Unstored()
-        session = self._session(id, log, on_event)
+            log = await self.adapter().create(id) if stored else _NullLog()
+        session = self._new_session(id, log, on_event)
         if isinstance(parent, Session):
             session.ancestors, parent = (parent, *parent.ancestors), parent.id
         try:
@@ -56,36 +60,35 @@ class Sessions(Seam[SessionStore]):
                 await self._load(resume, session.history)
             elif fork is not None:
                 async for event in self.read(fork):
-                    session._record(_restarted(event, id=id, forked_from=fork))
+                    session._record(_with_start_data(event, id=id, forked_from=fork))
             if not session.history.seq:
-                session.append(EventType.SESSION_START, self._start(id, cwd) | {"parent": parent})
+                session.append(EventType.SESSION_START, self._start_data(id, cwd) | {"parent": parent})
             elif session.cwd != cwd and not os.path.isdir(session.cwd):
                 if stored:
-                    note = "The session's folder, %s, is gone. It moves to %s."
-                    logger.warning(note, session.cwd, cwd)
+                    logger.warning("The session's folder, %s, is gone. It moves to %s.", session.cwd, cwd)
                 session.append(EventType.SESSION_MOVE, {"cwd": cwd})
             yield session
         finally:
             await session._close()
 
     async def read(self, id: str, history: History | None = None) -> AsyncGenerator[Event, None]:
-        """The events of a session, each applied to `history`. Damage is an error with the code `SESSION_DAMAGED`."""
+        """Yield a session's events, and apply each to `history`. A damaged log raises `SESSION_DAMAGED`."""
         history = history or History()
         async for event in self.adapter().read(id):
             if isinstance(event, Damage):
-                raise damaged(id, event)
+                raise damage_error(id, event)
             try:
                 history.apply(event)
             except ValueError as error:
-                raise damaged(id, Damage(f"event {event.seq}", str(error))) from None
+                raise damage_error(id, Damage(f"event {event.seq}", str(error))) from None
             yield event
 
     async def follow(self, id: str) -> AsyncGenerator[Event, None]:
-        """All its events, and then each new one, whichever process writes it. The store must be a shared one."""
-        async with aclosing(self._shared().follow(id, 0)) as events:
+        """Yield a session's events, and then each new event that any process writes. Needs a shared store."""
+        async with aclosing(self._shared_store().follow(id, 0)) as events:
             async for event in events:
                 if isinstance(event, Damage):
-                    raise damaged(id, event)
+                    raise damage_error(id, event)
                 yield event
 
     @property
@@ -95,15 +98,15 @@ class Sessions(Seam[SessionStore]):
 
     async def lend(self, session: Session) -> Loan:
         """Let another process write an open session, until the loan is ended."""
-        if isinstance(session._log, _Unstored):
+        if isinstance(session._log, _NullLog):
             raise SeamlineError("USAGE", "this session is not stored, so no worker can run it. Use --patch postgres.")
         await session.sync()
-        return Loan(self._shared(), session)
+        return Loan(self._shared_store(), session)
 
     @asynccontextmanager
     async def visit(self, id: str) -> AsyncIterator[Visit]:
-        """For a session that another process has open, and lends."""
-        visit = Visit(self._shared(), self._session(id, _Unstored(), None))
+        """Prepare to borrow a session that another process has open."""
+        visit = Visit(self._shared_store(), self._new_session(id, _NullLog(), None))
         try:
             yield visit
         finally:
@@ -113,7 +116,7 @@ class Sessions(Seam[SessionStore]):
                 await visit.give_back()
 
     async def requests(self, id: str) -> AsyncIterator[Request]:
-        """Every request of a session as its adapter was given it, rebuilt from the log alone."""
+        """Yield each model request of a session as the adapter received it, rebuilt from the log."""
         history = History()
         async for event in self.read(id, history):
             if event.type == EventType.REQUEST_SENT:
@@ -130,13 +133,13 @@ class Sessions(Seam[SessionStore]):
         return self.adapter().summaries()
 
     async def latest(self, cwd: str) -> str:
-        """The id of the session in which the user last took a turn in `cwd`. A batch or a subagent does not count."""
+        """Return the id of the session of the user's latest turn in `cwd`. Batches and subagents do not count."""
         if id := await latest_conversation(self.adapter(), cwd):
             return id
         raise SeamlineError("NO_SESSION", f'no session has run in {cwd}. "seamline sessions list" shows all there are.')
 
     async def repair(self, id: str) -> tuple[str, list[Damage]] | None:
-        """Copy all that can be read into a new session. Returns its id and what was left out; None if it is whole."""
+        """Copy the readable events to a new session. Return its id and the damage, or None if nothing is damaged."""
         try:
             await self._load(id, History())
             return None
@@ -145,12 +148,14 @@ class Sessions(Seam[SessionStore]):
                 raise
         events = [event async for event in self.adapter().read(id)]
         copy = _new_id()
-        session, lost = self._session(copy, await self.adapter().create(copy), None), []
+        session, lost = self._new_session(copy, await self.adapter().create(copy), None), []
         try:
             for event in events:
                 if isinstance(event, Damage):
                     lost.append(event)
-                elif damage := self._salvage(_restarted(event, id=copy, repaired_from=id), session, len(events)):
+                elif damage := self._copy_event(
+                    _with_start_data(event, id=copy, repaired_from=id), session, len(events)
+                ):
                     lost.append(damage)
             await session.sync()
         finally:
@@ -158,17 +163,17 @@ class Sessions(Seam[SessionStore]):
         return copy, lost
 
     def deny_paths(self, rules_of: Callable[[Session], Iterable[DeniedPath]]) -> Callable[[str | None], bool]:
-        """For a policy: pass its rules for paths on to confined worlds.
+        """Pass an approval policy's path rules to sandboxes. `rules_of` returns the rules of a session.
 
-        Gives a function that says whether the world of a branch holds commands to those rules.
+        Returns a function that takes a branch id, and tells whether that branch's world enforces the rules on commands.
         """
         self.shared(_PathRules).policies.append(rules_of)
         return self.shared(_PathRules).enforcing.__contains__
 
     def enforce_denied_paths(self, branch: str | None) -> Callable[[Session], DeniedPaths]:
-        """For a confined world: promise to hold the commands of `branch` to the rules for paths.
+        """Declare that a sandbox enforces the path rules on the commands of `branch`.
 
-        Gives a function for the rules of a session. They can change between turns.
+        Returns a function that gets a session's rules. The rules can change between turns.
         """
         self.shared(_PathRules).enforcing.add(branch)
         policies = self.shared(_PathRules).policies
@@ -180,12 +185,12 @@ class Sessions(Seam[SessionStore]):
         async for _ in self.read(id, history):
             pass
 
-    def _salvage(self, event: Event, session: Session, total: int) -> Damage | None:
-        """Events keep their numbers, which `history/replace` refers to, so each gap is filled."""
+    def _copy_event(self, event: Event, session: Session, total: int) -> Damage | None:
+        """Copy an event for `repair`. Gaps are filled, because `history/replace` refers to events by number."""
         if not session.history.seq < event.seq <= session.history.seq + total + 100_000:
             return Damage(f"event {event.seq}", "it is out of order")
         if not session.history.seq and event.seq > 1:
-            session.append(EventType.SESSION_START, self._start(session.id, os.getcwd()))
+            session.append(EventType.SESSION_START, self._start_data(session.id, os.getcwd()))
         while session.history.seq < event.seq - 1:
             session.append(EventType.SESSION_LOST, {})
         try:
@@ -194,25 +199,25 @@ class Sessions(Seam[SessionStore]):
             return Damage(f"event {event.seq}", str(error))
         return None
 
-    def _shared(self) -> SharedStore:
+    def _shared_store(self) -> SharedStore:
         if not self.is_shared:
             raise SeamlineError("USAGE", "this needs a store that processes share. Add --patch postgres.")
         return cast(SharedStore, self.adapter())
 
-    def _session(self, id: str, log: Log, listener: Listener | None) -> Session:
+    def _new_session(self, id: str, log: Log, listener: Listener | None) -> Session:
         return Session(id, log, self.chain("permit", _is_routine), listener, self.caller.secrets)
 
-    def _start(self, id: str, cwd: str) -> dict[str, Any]:
+    def _start_data(self, id: str, cwd: str) -> dict[str, Any]:
         return {"id": id, "format": FORMAT, "cwd": cwd, "profile": self.caller.profile}
 
 
 class _PathRules:
     def __init__(self) -> None:
         self.policies: list[Callable[[Session], Iterable[DeniedPath]]] = []
-        self.enforcing: set[str | None] = set()  # The branches whose worlds hold commands to the rules.
+        self.enforcing: set[str | None] = set()  # The branches whose worlds enforce the rules on commands.
 
 
-class _Unstored:
+class _NullLog:
     def append(self, event: Event) -> None:
         pass
 
@@ -230,7 +235,5 @@ def _new_id() -> str:
     return f"{time.strftime('%Y%m%d')}-{os.urandom(5).hex()}"
 
 
-def _restarted(event: Event, **start: str) -> Event:
-    return (
-        Event(event.seq, event.time, event.type, event.data | start) if event.type == EventType.SESSION_START else event
-    )
+def _with_start_data(event: Event, **start: str) -> Event:
+    return replace(event, data=event.data | start) if event.type == EventType.SESSION_START else event

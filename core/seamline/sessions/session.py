@@ -1,3 +1,5 @@
+"""An open session, and the permits that its tools ask for."""
+
 from __future__ import annotations
 
 import asyncio
@@ -19,7 +21,7 @@ from seamline.llm.idle import Waits
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
 from seamline.sessions.latest import is_subagent
-from seamline.sessions.masking import RequestMasker, StreamMasker, masked_event
+from seamline.sessions.masking import RequestMasker, StreamMasker, mask_event
 from seamline.sessions.store import Event, Log
 from seamline.text import one_line
 
@@ -29,51 +31,58 @@ Listener = Callable[[Event], object]
 
 @dataclass(frozen=True)
 class Permit:
-    """Something that a tool is about to do.
+    """A request for permission to do something, which a tool passes to `Session.permit`.
 
-    `sessions/permit` middleware decides: it returns True to grant, returns `await next(permit)` to have no opinion,
-    and raises `Denied` to refuse. With no opinion at all, only what has no `concern` is granted.
+    `sessions/permit` middleware returns True to grant the permit, raises `Denied` to refuse it, or returns `await
+    next(permit)` to abstain. If all middleware abstains, the permit is granted only if `concern` is None.
     """
 
     action: Literal["read", "write", "command", "tool"]
     target: str  # A real, absolute path; a command line; or a tool's name.
-    concern: str | None = "it needs approval"  # Why a person should look. None is routine, though a rule may deny it.
+    concern: str | None = "it needs approval"  # Why to ask the user. None is routine, but a rule may still deny it.
     _: KW_ONLY
-    world: str | None = None  # For a path or a command: the isolated branch that it is in, if any.
-    confined: bool = False  # For a command: its `subprocess` provider says that it cannot reach beyond a sandbox.
-    syntax: str = "sh"  # For a command: "sh", "powershell", or "keys" for what is typed, which may be half of one.
-    is_on_terminal: bool = False  # For a command: its shell may keep its folder from one line to the next.
-    workspace: str | None = None  # For a path: the workspace, in the world where the path is.
-    requested: str | None = None  # For a path: absolute, but before symlinks were followed.
-    detail: str = ""  # Shown to whoever is asked, such as a tool's arguments. No rule looks at it.
-    is_unforeseen: bool = False  # The arguments of the call do not show it, as with a redirect.
-    agent: str | None = None  # The subagent that wants it, if one does.
-    may_ask: bool = True  # False when a tool only wants to know, as a search does for each file.
+    world: str | None = None  # For a path or a command: the id of the isolated branch, if any.
+    confined: bool = False  # For a command: the `subprocess` provider keeps the command inside a sandbox.
+    syntax: str = "sh"  # For a command: "sh", "powershell", or "keys" for typed input, perhaps part of a line.
+    is_on_terminal: bool = False  # For a command: the shell may keep its directory from one line to the next.
+    workspace: str | None = None  # For a path: the workspace in the path's world.
+    requested: str | None = None  # For a path: the absolute path before symlinks were followed.
+    detail: str = ""  # Shown to the user with the question, such as a tool's arguments. Rules ignore it.
+    is_unforeseen: bool = False  # The call's arguments do not show the target, as with a redirect.
+    agent: str | None = None  # The name of the subagent that asks, if any.
+    may_ask: bool = True  # If False, the user is not asked. A search checks each file in this way.
     session: Session | None = None  # Filled in by the session.
 
 
 class Denied(SeamlineError):
+    """A permit was refused. The model reads the message as the tool's result."""
+
     def __init__(self, message: str) -> None:
         super().__init__("DENIED", message)
 
 
 class Session:
-    """An open session: its log, its live resources, and the way to a permit."""
+    """An open session: its log, its history, its live resources and its permit checks. See `Sessions.open`."""
 
     id: str
     history: History
 
     def __init__(
-        self, id: str, log: Log, judge: Callable[[Permit], Awaitable[bool]], listener: Listener | None, secrets: Secrets
+        self,
+        id: str,
+        log: Log,
+        check_permit: Callable[[Permit], Awaitable[bool]],
+        listener: Listener | None,
+        secrets: Secrets,
     ) -> None:
         self.id = id
         self.history = History()
         self.agent: str | None = None  # For a subagent: its name.
-        self.ancestors: tuple[Session, ...] = ()  # For a subagent: the open sessions that wait for it, nearest first.
+        self.ancestors: tuple[Session, ...] = ()  # For a subagent: the sessions that wait for it, nearest first.
         self._log = log
-        self._is_away = False  # Another process writes its log for now.
+        self._is_lent = False  # Another process is writing the log.
         self._started_by: str | None = None  # Who starts its turns, if the user does not: "batch" or "program".
-        self._judge = judge
+        self._check_permit = check_permit
         self._listener = listener
         self._secrets = secrets._for_session()
         self._request_masker = RequestMasker()
@@ -94,49 +103,48 @@ class Session:
 
     @property
     def root(self) -> Session:
-        """The session that the user is at. It is this one, unless this is a subagent's."""
+        """The user's own session: the topmost ancestor of a subagent's session, and otherwise this session."""
         return self.ancestors[-1] if self.ancestors else self
 
     @property
     def lead(self) -> Session:
-        """The topmost of it and its ancestors that is in a turn. What subagents spend and start counts in that turn."""
+        """The topmost ancestor that is in a turn, or else this session. Subagents count against its turn's limits."""
         return next((each for each in reversed(self.ancestors) if each.history.turn_start), self)
 
     @property
     def host(self) -> Session:
-        """Whose files and programs it works with. A subagent in its caller's folder shares the caller's."""
+        """The session that owns the files and processes. A subagent in its caller's folder uses the caller's host."""
         return self.ancestors[0].host if self.ancestors and self.ancestors[0].cwd == self.cwd else self
 
     @property
     def secrets(self) -> Secrets:
-        """The secrets of the run, and those of its own workspace. A subagent shares its caller's."""
+        """The secrets of the run and of the workspace. A subagent shares its caller's secrets."""
         return self.root._secrets if self.ancestors else self._secrets
 
     def masked(self, text: str) -> str:
-        """`text` as the log would hold it."""
+        """Return `text` with secrets masked as in the log."""
         secrets = self.secrets
         return secrets.masked(text, SESSION_MASK) if secrets.masks_sessions else text
 
     def append(self, type: str, data: dict[str, Any]) -> Event:
-        """Log an event, less its secrets. A plugin may use types of its own, such as `notes/added`, with any JSON."""
+        """Mask an event's secrets and log it. A plugin may use its own types, such as `notes/added`, with any JSON."""
         if not (isinstance(type, str) and isinstance(data, dict)):
             raise TypeError("an event has a text type, and a dict as its data")
-        if self._is_away:
+        if self._is_lent:
             raise SeamlineError("SESSION_BUSY", f"another process is writing the session {self.id}. Wait for it.")
         secrets = self.secrets if self.ancestors else self._secrets
-        if not secrets.masks_sessions or (type == EventType.ASSISTANT_CHUNK and self._stream_masker.lets_through(data)):
+        if not secrets.masks_sessions or (type == EventType.ASSISTANT_CHUNK and self._stream_masker.can_skip(data)):
             return self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, data))
         if type == EventType.ASSISTANT_CHUNK:
             events = [self._record(self._event(type, each)) for each in self._stream_masker.feed(secrets, data)]
-            return events[-1] if events else self._event(type, data)  # One that is held back is logged later.
+            return events[-1] if events else self._event(type, data)  # A held chunk is logged later.
         for each in self._stream_masker.release(secrets):
             self._record(self._event(EventType.ASSISTANT_CHUNK, each))
-        event = self._record(self._event(type, masked := masked_event(secrets, type, data)))
+        event = self._record(self._event(type, masked := mask_event(secrets, type, data)))
         if masked is not data and type in (EventType.USER_MESSAGE, EventType.ASSISTANT_MESSAGE, EventType.TOOL_RESULT):
             self._note_mask(data.get("id") if type == EventType.TOOL_RESULT else None)
             if type == EventType.USER_MESSAGE and not self.ancestors:
-                warning = "Your message holds a secret, so the model reads %s in its place."
-                logger.warning(warning, SESSION_MASK)
+                logger.warning("Your message holds a secret, so the model reads %s in its place.", SESSION_MASK)
         return event
 
     async def flush(self) -> None:
@@ -144,11 +152,11 @@ class Session:
 
     async def sync(self) -> None:
         await self._log.sync()
-        if self.ancestors:  # This fails if the turn that it works for has been taken over.
+        if self.ancestors:  # This raises if another worker has taken over the caller's turn.
             await self.root.flush()
 
     async def log_request(self, request: Request, source: Source) -> int:
-        """Called by the `llm` seam, so middleware and asides are logged with no effort of their own. Gives its seq."""
+        """Log a model request, and return its seq. The `llm` seam calls this, so plugins need not."""
         for type, data in self.history.request_events(request, source):
             sent = self.append(type, data)
         await self.flush()
@@ -160,19 +168,18 @@ class Session:
     def log_result(self, result: ToolResult) -> None:
         content = [block.as_json() for block in result.content]
         spent = {"usage": result.usage.figures()} if result.usage else {}
-        self.append(
-            EventType.TOOL_RESULT, {"id": result.id, "content": content, "is_error": bool(result.is_error)} | spent
-        )
+        data = {"id": result.id, "content": content, "is_error": bool(result.is_error)}
+        self.append(EventType.TOOL_RESULT, data | spent)
 
     def log_usage(self, usage: Usage, purpose: str) -> None:
-        """Count in the turn what was spent beside its steps, such as on a summary."""
+        """Add usage from outside the steps, such as for a summary, to the turn's total."""
         self.append(EventType.USAGE_EXTRA, {"purpose": purpose, "usage": usage.figures()})
 
     def log_interruption(self, call_id: str, *notes: str) -> None:
         self.log_result(interrupted(call_id, *notes))
 
     async def begin_turn(self, content: Sequence[Input], data: dict[str, Any]) -> None:
-        """For providers of `agent`. `data` goes into turn/start."""
+        """Log `turn/start` with `data`, and the user's message. A turn that a crash left open is ended first."""
         if self.history.turn_start:
             self.replace_task()
             await self.end_turn("aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
@@ -191,19 +198,22 @@ class Session:
         await self.sync()
 
     def replace_task(self, content: Sequence[Input] = ()) -> None:
-        """Unless a request has held it, change the open turn's message, or withdraw one that no guard may have seen."""
+        """Replace the open turn's user message, unless the model has already been asked.
+
+        With no `content` the message is removed. Do that when guards may not have checked the message.
+        """
         start = self.history.turn_start
         if start and start.seq < self.history.seq and not self.history.has_asked_model:
             at, messages = start.seq + 1, [Message("user", tuple(content)).as_json()] if content else []
             self.append(EventType.HISTORY_REPLACE, {"start": at, "end": at, "reason": "guard", "messages": messages})
 
     def interrupt_calls(self) -> None:
-        """Give each call that has no result the one that says so. It may have run, so it is never run again."""
+        """Log an "interrupted" result for each call without a result. Such a call may have run, and is not rerun."""
         for call_id in list(self.history.open_calls):
             self.log_interruption(call_id)
 
     async def resource(self, key: Hashable, open: Callable[[], AbstractAsyncContextManager[Resource]]) -> Resource:
-        """The session's live object under `key`. It is opened on first use, and closed with the session."""
+        """Return the session's live object for `key`. It is opened on first use, and closed with the session."""
         if key not in self._resources:
             async with self._opening[key]:
                 if key not in self._resources:
@@ -213,32 +223,32 @@ class Session:
         return resource
 
     def memo(self, key: Hashable, make: Callable[[], Resource]) -> Resource:
-        """Like `resource`, for a plain value that needs no closing. It does not survive a resume."""
+        """Like `resource`, for a plain value that needs no closing. The value does not survive a resume."""
         if key not in self._resources:
             self._resources[key] = make()
         value: Resource = self._resources[key]
         return value
 
     def waiting(self) -> AbstractContextManager[None]:
-        """Around a wait for a person, or for work with a time limit of its own, so that it is no stall."""
+        """Use this around a wait for a person, or for work with its own timeout, so that the wait is not a stall."""
         self._waits.outer = self.ancestors[0].waiting() if self.ancestors else None
         return self._waits
 
     @property
     def idle_seconds(self) -> float:
-        """Since it last waited for a model, a tool or a person, or was in `waiting`."""
+        """The time since the session last waited for a model, a tool or a person, or was inside `waiting`."""
         return self._waits.idle_seconds()
 
     async def permit(self, permit: Permit) -> None:
-        """Return if it may be done, perhaps after asking the user. Otherwise raise `Denied`."""
+        """Return if the permit is granted, perhaps after asking the user. Otherwise raise `Denied`."""
         permit = replace(permit, agent=permit.agent or self.agent, session=self)
         try:
             with self._waits.in_middleware():
                 for ancestor in self.ancestors:  # What a guard denies to a session, it denies to its subagents.
-                    is_elsewhere = permit.workspace and ancestor.cwd != self.cwd  # Its rules start from its own folder.
+                    is_elsewhere = permit.workspace and ancestor.cwd != self.cwd  # Rules are relative to its folder.
                     workspace = os.path.realpath(ancestor.cwd) if is_elsewhere else permit.workspace
-                    await ancestor._judge(replace(permit, session=ancestor, workspace=workspace, may_ask=False))
-                granted = await self._judge(permit)
+                    await ancestor._check_permit(replace(permit, session=ancestor, workspace=workspace, may_ask=False))
+                granted = await self._check_permit(permit)
             if not isinstance(granted, bool):
                 raise TypeError(f"it answered {granted!r}, not True or False")
         except Denied:
@@ -253,7 +263,7 @@ class Session:
             raise Denied(f"Not allowed: {refusal}.")
 
     async def allows(self, permit: Permit) -> bool:
-        """Whether it would be granted without asking anyone."""
+        """Return whether the permit is granted without asking the user."""
         try:
             await self.permit(replace(permit, may_ask=False))
         except Denied:
@@ -261,14 +271,14 @@ class Session:
         return True
 
     def _waiting_for_tool(self) -> AbstractContextManager[None]:
-        self.waiting()  # Links its waits to those of its caller.
+        self.waiting()  # Links this session's waits to the caller's waits.
         return self._waits.for_tool()
 
     def _masked_request(self, request: Request) -> Request:
-        """Called by the `llm` seam, beneath all middleware."""
+        """Mask a request's secrets. The `llm` seam calls this after all middleware."""
         if not self.secrets.masks_sessions:
             return request
-        masked = self._request_masker.masked(self.secrets, request, self.history.messages)
+        masked = self._request_masker.mask(self.secrets, request, self.history.messages)
         if masked is not request:
             self._note_mask()
         return masked
@@ -279,7 +289,7 @@ class Session:
 
     @property
     def _has_shown_mask(self) -> bool:
-        """A subagent may pass the mask on to its caller, or get it from there."""
+        """Whether a model has read the mask. The root records it, since subagents and callers exchange text."""
         return bool(self.root.history.recall(EventType.TOOL_MASKED))
 
     def _event(self, type: str, data: dict[str, Any]) -> Event:
@@ -296,8 +306,8 @@ class Session:
             self._listener(event)
         return event
 
-    def _absorb(self, event: Event) -> None:
-        """Take in what another process has logged."""
+    def _apply_remote(self, event: Event) -> None:
+        """Apply an event that another process has logged."""
         self.history.apply(event)
         if self._listener:
             self._listener(event)

@@ -1,6 +1,6 @@
-"""Lending an open session to another process, which is how a turn runs on a worker.
+"""Lends an open session to another process, so that a worker can run a turn.
 
-The lender keeps the session open, and follows its log. One borrower at a time writes it.
+The lender keeps the session open, and follows its log. One borrower at a time writes the log.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -8,84 +8,84 @@ from contextlib import aclosing
 from typing import Any, Protocol, cast
 
 from seamline.sessions.session import Session
-from seamline.sessions.store import Damage, Event, Log, SessionStore, damaged
+from seamline.sessions.store import Damage, Event, Log, SessionStore, damage_error
 
 Note = dict[str, Any]
 
 
 class LendableLog(Log, Protocol):
-    """What `create` and `open` of a shared store give."""
+    """The log that a shared store returns from `create` and `open`."""
 
-    epoch: int  # It grows with each opening and each taking back. A loan goes by it.
+    epoch: int  # Identifies a loan. It grows each time that the log is opened or taken back.
 
     async def send(self, note: Note) -> None:
-        """To whoever borrows it in this epoch, now or later. It may arrive twice."""
+        """Send a note to this epoch's borrowers, including later ones. A note may arrive twice."""
 
     async def take_back(self, patience: float) -> None:
-        """Give a live borrower some seconds to close. Then begin a new epoch, in which none can write."""
+        """Wait up to `patience` seconds for a live borrower to close. Then start a new epoch, which ends the loan."""
 
 
 class BorrowedLog(Log, Protocol):
-    """Once it is taken back, or a later attempt has it, writing fails with `SESSION_LOST`."""
+    """A borrower's log. After `take_back`, or once a later attempt borrows the log, writing raises `SESSION_LOST`."""
 
     def notes(self) -> AsyncGenerator[Note, None]:
-        """All that the lender sends, from the first. It ends only with an error, such as `SESSION_LOST`."""
+        """Yield all the lender's notes, from the first. This ends only with an error, such as `SESSION_LOST`."""
 
     async def wait_until_left(self) -> None:
-        """Until the lender has closed the session, died, or lent it to another process. It works after `close` too."""
+        """Wait until the lender closes the session, dies, or lends it elsewhere. This also works after `close`."""
 
     def abandon(self) -> None:
         """Write nothing more, as if this process had died."""
 
 
 class SharedStore(SessionStore, Protocol):
-    """A store that several machines reach."""
+    """A store that several machines can use at once."""
 
     def read(self, id: str, after: int = 0) -> AsyncIterator[Event | Damage]: ...
 
     def follow(self, id: str, after: int) -> AsyncGenerator[Event | Damage, None]:
-        """Like `read`, and then each event as it is written out, without end."""
+        """Yield the events after the seq `after`, and then each new event as it is stored, forever."""
 
     async def borrow(self, id: str, epoch: int, attempt: int) -> BorrowedLog | None:
-        """Take over from the lender and from lower attempts, dead or alive. None if it is too late for that."""
+        """Take over writing from the lender and from lower attempts, even live ones. Return None if too late."""
 
 
 class Loan:
-    """The lender's side, from `Sessions.lend`. Until it ends, the session refuses to be appended to."""
+    """The lender's side of a loan, from `Sessions.lend`. Until the loan ends, `session.append` is refused."""
 
     def __init__(self, store: SharedStore, session: Session) -> None:
         self._store, self._session = store, session
         self._log = cast(LendableLog, session._log)
         self.epoch = self._log.epoch
-        session._is_away = True
+        session._is_lent = True
 
     async def events(self) -> AsyncGenerator[Event, None]:
-        """What borrowers log. The session's history and its listener have had each one."""
+        """Yield the events that borrowers log, after passing each to the session's history and listener."""
         async with aclosing(self._store.follow(self._session.id, self._session.history.seq)) as events:
             async for event in events:
-                yield _absorbed(self._session, event)
+                yield _apply(self._session, event)
 
     async def send(self, note: Note) -> None:
         await self._log.send(note)
 
     async def end(self, patience: float = 0) -> list[Event]:
-        """Take the session back. Gives the events that it had not seen. After a failure, it may be called again."""
+        """Take the session back, and return the events that it had not seen. If this fails, call it again."""
         if self._log.epoch == self.epoch:
             await self._log.take_back(patience)
         events = [event async for event in _catch_up(self._store, self._session)]
-        self._session._is_away = False
+        self._session._is_lent = False
         return events
 
 
 class Visit:
-    """The borrower's side, from `Sessions.visit`. Its session, with its live resources, may last for several loans."""
+    """The borrower's side of a loan, from `Sessions.visit`. Its session and resources can outlast several loans."""
 
     def __init__(self, store: SharedStore, session: Session) -> None:
         self._store, self.session = store, session
-        session._is_away = True
+        session._is_lent = True
 
     async def borrow(self, epoch: int, attempt: int) -> BorrowedLog | None:
-        """Become the writer, and bring the session up to date. None if that loan is over."""
+        """Become the writer, and bring the session up to date. Return None if the loan has ended."""
         if not (log := await self._store.borrow(self.session.id, epoch, attempt)):
             return None
         try:
@@ -94,22 +94,23 @@ class Visit:
         except BaseException:
             await log.close()
             raise
-        self.session._log, self.session._is_away = log, False
+        self.session._log, self.session._is_lent = log, False
         return log
 
     async def give_back(self) -> None:
-        if not self.session._is_away:
-            self.session._is_away = True
+        """Stop writing the session. Its resources stay open."""
+        if not self.session._is_lent:
+            self.session._is_lent = True
             await self.session._log.close()
 
 
 async def _catch_up(store: SharedStore, session: Session) -> AsyncIterator[Event]:
     async for event in store.read(session.id, session.history.seq):
-        yield _absorbed(session, event)
+        yield _apply(session, event)
 
 
-def _absorbed(session: Session, event: Event | Damage) -> Event:
+def _apply(session: Session, event: Event | Damage) -> Event:
     if isinstance(event, Damage):
-        raise damaged(session.id, event)
-    session._absorb(event)
+        raise damage_error(session.id, event)
+    session._apply_remote(event)
     return event

@@ -1,4 +1,4 @@
-"""What a provider of `sessions` promises."""
+"""The protocols that a provider of `sessions` implements, and the values that it stores."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -23,7 +23,7 @@ class Event:
 
     @staticmethod
     def from_line(line: bytes) -> "Event | None":
-        """None if it is no event."""
+        """Parse a line of a log. Return None if the line is not an event."""
         with suppress(ValueError, TypeError, KeyError):
             fields = from_json(line)
             event = Event(fields["seq"], fields["time"], fields["type"], fields["data"])
@@ -33,51 +33,53 @@ class Event:
 
 
 class Damage(NamedTuple):
-    """Stands where an event could not be read."""
+    """What a store yields in place of an event that it cannot read."""
 
     where: str  # Such as "file:line".
     what: str
 
 
-def damaged(id: str, damage: Damage) -> SeamlineError:
+def damage_error(id: str, damage: Damage) -> SeamlineError:
     advice = f"The log was left as it is. To copy what can be read into a new session: seamline sessions repair {id}"
     return SeamlineError("SESSION_DAMAGED", f"{damage.where}: {damage.what}. {advice}")
 
 
 class Summary(NamedTuple):
+    """A session's entry in a listing."""
+
     id: str
     updated: int  # Milliseconds since 1970.
     cwd: str
-    first_message: str  # Its start. Empty only if the user has said nothing.
-    parent: str | None
+    first_message: str  # The start of the user's first message. Empty only if there is no message.
+    parent: str | None  # For a subagent's session: the id of the caller's session.
 
 
 class Log(Protocol):
-    """The one writer of a session. Failures are `SeamlineError` with the code `STORAGE`."""
+    """Writes one session, which has one writer at a time. A failure raises `SeamlineError` with the code `STORAGE`."""
 
     def append(self, event: Event) -> None:
-        """Called for every chunk, so it may only buffer."""
+        """Buffer an event. This is called for every chunk of a reply, so it must not wait."""
 
     async def flush(self) -> None:
-        """After this, what was appended survives the death of the process."""
+        """Write the appended events out, so that they survive a crash of the process."""
 
     async def sync(self) -> None:
-        """After this, it survives the death of the machine."""
+        """Write the appended events out, so that they survive a crash of the machine."""
 
     async def close(self) -> None:
-        """Flush, and let another writer in."""
+        """Flush, and release the session for another writer."""
 
 
 class SessionStore(Protocol):
-    """An id that is not there is a `SeamlineError` with the code `NO_SESSION`."""
+    """Stores logs by session id. An unknown id raises `SeamlineError` with the code `NO_SESSION`."""
 
     async def create(self, id: str) -> Log: ...
 
     async def open(self, id: str) -> Log:
-        """Fails with `SESSION_BUSY` if it has a live writer. Changes nothing until the first append."""
+        """Open a log to append to it, or raise `SESSION_BUSY` if it has a live writer. Change nothing yet."""
 
     def read(self, id: str) -> AsyncIterator[Event | Damage]:
-        """Works beside a writer. An event that was cut off at the very end is left out, and is no damage."""
+        """Yield the events, even while a writer appends. Skip a half-written last event, which is not damage."""
 
     def summaries(self) -> AsyncIterator[Summary]:
-        """The most recently written first."""
+        """Yield a summary of each session, the most recently written first."""
