@@ -64,7 +64,7 @@ def test_an_allowed_line_runs_nothing_else_in_bash(start, rest):
 def test_a_plain_line_that_runs_a_denied_command_in_bash_is_denied(before, after):
     line = f"{before}bad {after}"
     if plain_commands(line) and "bad" in ran_by_bash(line):
-        assert Rules(command=["bad"]).denying(Permit("command", line))
+        assert Rules(command=["bad"]).find_denying_rule(Permit("command", line))
 
 
 @given(st.text("ab ;&|<>()`$'\"\\\n#=2", max_size=30))
@@ -113,7 +113,7 @@ def test_every_part_of_a_line_must_be_allowed(line, allowed):
     ],
 )
 def test_a_denied_command_is_found_wherever_it_stands(line, denied):
-    assert bool(Rules(command=["rm", "git push"]).denying(Permit("command", line))) is denied
+    assert bool(Rules(command=["rm", "git push"]).find_denying_rule(Permit("command", line))) is denied
 
 
 def test_a_rule_of_two_commands_is_refused():
@@ -208,8 +208,8 @@ def test_the_terminal_asks_and_the_answers_are_logged(box, model, answers, runs)
 async def test_a_deny_rule_holds_outside_the_workspace_and_through_a_link(box, rule):
     (box.root / "link").symlink_to(box.write("../real/s.txt", "hidden-value").parent)
     tries = [calls("read", path="../real/s.txt"), calls("grep", pattern="hidden-v", path="../real")]
-    denying = {"approvals.deny.read": [rule.format(root=box.root)]}
-    *results, listing = await play([*tries, calls("glob", pattern="../r*/*")], set=denying, approve="all")
+    find_denying_rule = {"approvals.deny.read": [rule.format(root=box.root)]}
+    *results, listing = await play([*tries, calls("glob", pattern="../r*/*")], set=find_denying_rule, approve="all")
     assert "hidden-value" not in str(results)
     assert listing.text == "No matches."
 
@@ -251,4 +251,4 @@ async def test_an_answer_holds_only_in_the_branch_that_the_question_names():
 def test_rules_do_not_take_powershell_for_sh(line, is_allowed, is_denied):
     permit = Permit("command", line, syntax="powershell")
     assert Rules(command=["git diff", "head"]).allows(permit) == is_allowed
-    assert bool(Rules(command=["Remove-Item"]).denying(permit)) == is_denied
+    assert bool(Rules(command=["Remove-Item"]).find_denying_rule(permit)) == is_denied

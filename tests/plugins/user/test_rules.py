@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rig.agent import patch, play, plugin, use
 from seamline.sessions import Permit
 from seamline.testing import calls
-from seamline_plugins.user.approvals.commands import denying, doubt
+from seamline_plugins.user.approvals.commands import find_denying_rule, find_doubt
 
 DENIED = r"""
 /bin/r[m] a
@@ -112,7 +112,7 @@ RULES = ["rm", "git push", "chmod -R"]
 
 def verdict(line, rules=RULES, syntax="sh"):
     permit = Permit("command", line, syntax=syntax)
-    return "denied" if denying(permit, rules) else "in doubt" if doubt(permit, rules) else "clear"
+    return "denied" if find_denying_rule(permit, rules) else "in doubt" if find_doubt(permit, rules) else "clear"
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,7 @@ def test_a_line_that_runs_a_denied_command_in_bash_is_never_clear(before, after)
         assert not subprocess.run(["bash", "-c", spy + line], stdin=subprocess.DEVNULL, capture_output=True).stdout
 
 
-def answering(answer, questions):
+def user_who_answers(answer, questions):
     async def ask(session, question):
         questions.append(question.text)
         return answer
@@ -187,7 +187,7 @@ def answering(answer, questions):
 async def test_a_line_in_doubt_is_asked_about_even_with_approve_all(box, answer, is_left):
     file, questions = box.write("a", ""), []
     flags = {"set": ["approvals.deny.command=[rm]", "user.disabled=true"], "approve": "all"}
-    await use(calls("bash", command="x=r; ${x}m a"), plugins=[answering(answer, questions)], **flags)
+    await use(calls("bash", command="x=r; ${x}m a"), plugins=[user_who_answers(answer, questions)], **flags)
     assert file.exists() == is_left and "could stand for `rm`" in questions[0]
 
 
@@ -268,7 +268,7 @@ echo secrets/*
 @pytest.mark.needs("bash", "git")
 async def test_an_allowed_command_that_names_a_private_denied_or_outside_path_is_asked_about(project):
     lines, questions = ASKED.strip().split("\n"), []
-    flags = {"set": ALLOWING | {"user.disabled": True}, "plugins": [answering("no", questions)]}
+    flags = {"set": ALLOWING | {"user.disabled": True}, "plugins": [user_who_answers("no", questions)]}
     results = await play([calls("bash", command=line) for line in lines], **flags)
     assert [line for line, result in zip(lines, results, strict=True) if "did not allow" not in result.text] == []
     assert "may hold secrets" in questions[0]

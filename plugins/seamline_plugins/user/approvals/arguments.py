@@ -1,4 +1,4 @@
-"""Which words of a command line are paths, and what their program may do with each."""
+"""Finds the paths in a command line, and what the line's programs may do with each path."""
 
 import posixpath
 import re
@@ -8,16 +8,16 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from seamline.command_lines import Reading, Word
-from seamline_plugins.user.approvals.commands import name_of
+from seamline_plugins.user.approvals.commands import base_name
 
-MAX_FOLDERS = 16  # That a line may have moved to with `cd`.
+MAX_FOLDERS = 16  # How many possible working folders are tracked through a line's `cd` commands.
 
-# A program, or git with its subcommand.
+# These four patterns match a program's name, or "git SUBCOMMAND".
 _ONLY_READS = r"""(?x) echo|printf|cat|head|tail|wc|ls|[ef]?grep|rg|diff|cmp|cut|nl|od|stat|file|du|jq|test|\[|cd|pushd
     | \w+sum|realpath|git\ (diff|log|show|status|blame|grep|ls-files|add|commit)"""
 _WRITES = r"tee|cp|mv|rm|ln|dd|touch|truncate|install|shred|unlink|git (checkout|restore|rm|mv|clean)"
 _SEARCHES = r"[ef]?grep|rg|ag|ack|git grep"
-_ALWAYS_DESCENDS = r"rg|ag|ack|git grep|tar|zip|rsync|mv|7z"
+_ALWAYS_RECURSIVE = r"rg|ag|ack|git grep|tar|zip|rsync|mv|7z"
 _RECURSIVE_FLAG = r"-[A-Za-z]*[rRa][A-Za-z]*|--(dereference-)?recursive|--archive|(--directories=)?recurse"
 _SEARCH_OPTION_WITH_A_VALUE = r"-[A-Za-z]*[ABCDMTdefgjmt]|--(?!fixed|ignore-case|line-number|recursive)[\w-]+"
 _GIT_OPTION_WITH_TEXT = r"-a?m|-[SG]|--(message|grep|author|format|pretty)"
@@ -25,51 +25,51 @@ _GIT_OPTION_WITH_TEXT = r"-a?m|-[SG]|--(message|grep|author|format|pretty)"
 Action = Literal["read", "write"]
 
 
-class Named(NamedTuple):
+class PathUse(NamedTuple):
     path: str
-    actions: tuple[Action, ...]  # What the program may do with it.
+    actions: tuple[Action, ...]  # What the program may do with the path.
     is_glob: bool = False
-    is_written: bool = False  # Its program is known to write its arguments.
-    is_deep: bool = False  # All in the folder is used,
-    includes: tuple[str, ...] = ()  # or only the files with such a name,
-    skips_hidden: bool = False  # or none whose name starts with a dot.
-    changes: tuple[str, ...] = ()  # In place of a path: the files that git shows, given these arguments.
+    is_written: bool = False  # The program is known to write to its arguments.
+    is_recursive: bool = False  # The program uses every file in the folder,
+    includes: tuple[str, ...] = ()  # or only the files whose names match these globs,
+    skips_hidden: bool = False  # and it may skip the files whose names start with a dot.
+    changes: tuple[str, ...] = ()  # If set, the paths are the changed files that git shows for these arguments.
 
-    def searches(self, path: str) -> bool:
+    def includes_file(self, path: str) -> bool:
         name = posixpath.basename(path)
         is_included = not self.includes or any(fnmatchcase(name, each) for each in self.includes)
         return is_included and not (self.skips_hidden and name.startswith("."))
 
 
-def folders_entered(reading: Reading, before: Iterable[str] = ("",)) -> set[str]:
-    """Every folder that the line may be in. One that cannot be told stands as "/", which is outside any workspace."""
+def possible_folders(reading: Reading, before: Iterable[str] = ("",)) -> set[str]:
+    """Return every folder that the line may run in. An unknown folder becomes "/", which is outside any workspace."""
     folders = set(before)
     for program, *arguments in reading.runs:
         if program.text in ("cd", "pushd", "popd"):
             target = next((word for word in arguments if not word.text.startswith("-")), None)
             path = target.text if target and not target.pattern else "/"
-            folders |= {posixpath.normpath(joined(folder, path)) for folder in folders}
+            folders |= {posixpath.normpath(join_path(folder, path)) for folder in folders}
             folders = folders if len(folders) <= MAX_FOLDERS else {"/"}
     return folders
 
 
-def names_in(reading: Reading, trusted: Iterable[str] = ()) -> Iterator[Named]:
-    """Any word may be a path, or hold one. `trusted` words are those that the user's own rule spells out."""
+def find_paths(reading: Reading, trusted: Iterable[str] = ()) -> Iterator[PathUse]:
+    """Yield everything in the line that may be a path. Skip the `trusted` paths, which the user's own rule names."""
     trusted = set(trusted)
     for command in reading.commands:
-        values = (Word(word.text.partition("=")[2]) for word in command.assignments)
-        yield from (Named(word.text, ("read",), bool(word.pattern)) for word in (*command.reads, *values) if word.text)
-        yield from (Named(word.text, ("write",), bool(word.pattern), is_written=True) for word in command.writes)
-    for program, *arguments in (*(words for _, words in reading.programs), *_wrappers(reading)):
-        yield from (named for named in _of_program(name_of(program), arguments) if named.path not in trusted)
+        reads = [*command.reads, *(Word(word.text.partition("=")[2]) for word in command.assignments)]
+        yield from (PathUse(word.text, ("read",), bool(word.pattern)) for word in reads if word.text)
+        yield from (PathUse(word.text, ("write",), bool(word.pattern), is_written=True) for word in command.writes)
+    for program, *arguments in (*(words for _, words in reading.programs), *_wrapper_words(reading)):
+        yield from (use for use in _find_program_paths(base_name(program), arguments) if use.path not in trusted)
 
 
-def joined(folder: str, path: str) -> str:
+def join_path(folder: str, path: str) -> str:
     return path if path.startswith("~") else posixpath.join(folder, path)
 
 
-def _wrappers(reading: Reading) -> Iterator[list[Word]]:
-    """Each with only its own words, such as the file of `time -o FILE`, and not those of the command that it runs."""
+def _wrapper_words(reading: Reading) -> Iterator[list[Word]]:
+    """Yield each wrapper's own words, such as `time -o FILE`, without the command that the wrapper runs."""
     programs = {id(words) for _, words in reading.programs}
     for words, inner in pairwise([*reading.runs, []]):
         if id(words) not in programs:
@@ -77,35 +77,35 @@ def _wrappers(reading: Reading) -> Iterator[list[Word]]:
             yield words[: next(own, None)]
 
 
-def _of_program(name: str, arguments: list[Word]) -> Iterator[Named]:
+def _find_program_paths(name: str, arguments: list[Word]) -> Iterator[PathUse]:
     if name == "git" and arguments and not arguments[0].text.startswith("-"):
         name, arguments = f"git {arguments[0].text}", arguments[1:]
     texts = [word.text for word in arguments]
     in_place = name in ("sed", "perl") and any(re.match(r"-\w*i|--in-place", text) for text in texts)
-    usual = Named(
+    default_use = PathUse(
         ".",
         ("read",) if re.fullmatch(_ONLY_READS, name) else ("read", "write"),
         is_written=in_place or bool(re.fullmatch(_WRITES, name)),
-        is_deep=_descends(name, texts),
+        is_recursive=_is_recursive(name, texts),
         includes=tuple(text.removeprefix("--include=") for text in texts if text.startswith("--include=")),
         skips_hidden=name in ("rg", "git grep") and not any(re.match(r"-\w*[u.]|--(hid|unr|no-)", it) for it in texts),
     )
     if _shows_changes(name, texts):
         operands = (text for text in texts if text in ("--", "--cached", "--staged", "--all") or text[:1] != "-")
-        yield Named(".", ("read",), changes=(name.removeprefix("git "), *operands))
-    words, has_a_path = _possible_paths(name, arguments)
+        yield PathUse(".", ("read",), changes=(name.removeprefix("git "), *operands))
+    words, has_a_path = _path_candidates(name, arguments)
     if not has_a_path:
-        yield usual._replace(path="~" if name == "cd" else ".")
+        yield default_use._replace(path="~" if name == "cd" else ".")
     for before, word in pairwise([Word(""), *words]):
         is_output = before.text.startswith("--out") or word.text.startswith("--out")
-        use = Named("", ("write",), is_written=True) if is_output else usual
-        for path in _paths_in(word.text):
+        use = PathUse("", ("write",), is_written=True) if is_output else default_use
+        for path in _extract_paths(word.text):
             expands = bool(word.pattern) or name.startswith(("git", "find"))
             yield use._replace(path=path, is_glob=expands and bool(re.search(r"[*?\[]", path)))
 
 
-def _possible_paths(name: str, arguments: list[Word]) -> tuple[list[Word], bool]:
-    """Less the words that are known to be text. Also whether the program is given the path that it needs."""
+def _path_candidates(name: str, arguments: list[Word]) -> tuple[list[Word], bool]:
+    """Return the arguments that may be paths, and False if the program has no path and so uses a default folder."""
     pairs = list(pairwise([Word(""), *arguments]))
     if name in ("echo", "printf"):
         return [word for word in arguments if word.pattern and not word.is_computed], True
@@ -121,15 +121,15 @@ def _possible_paths(name: str, arguments: list[Word]) -> tuple[list[Word], bool]
             is_sure = not any(word.text.startswith("--") and "=" not in word.text for word in arguments)
             texts, operands = operands[:1] if is_sure else [], operands[1:]
         kept = [word for word in arguments if word.pattern or not any(word is text for text in texts)]
-        return kept, bool(operands) or not _descends(name, [word.text for word in arguments])
-    if name == "sed":  # Its script may name a file after the command r or w.
+        return kept, bool(operands) or not _is_recursive(name, [word.text for word in arguments])
+    if name == "sed":  # A sed script may name a file after the command r or w.
         script = next((word for word in arguments if not word.text.startswith("-")), None)
         is_script = not any(re.match(r"-\w*f|--file", word.text) for word in arguments)
         named = (Word(path) for word in arguments for path in re.findall(r"(?<![A-Za-z])[rRwW] +(\S+)", word.text))
         return [*(word for word in arguments if not (is_script and word is script)), *named], True
     if name.startswith("git"):
         kept = [word for before, word in pairs if not re.fullmatch(_GIT_OPTION_WITH_TEXT, before.text)]
-        return [word for word in kept if name_of(word) != "HEAD"], True
+        return [word for word in kept if base_name(word) != "HEAD"], True
     return arguments, True
 
 
@@ -139,18 +139,18 @@ def _shows_changes(name: str, texts: list[str]) -> bool:
     return (has_patch or (name != "git log" and not only_names)) and name in ("git diff", "git show", "git log")
 
 
-def _descends(name: str, texts: list[str]) -> bool:
-    if name == "git diff":  # A path that seems to be outside the repository makes it compare plain folders.
+def _is_recursive(name: str, texts: list[str]) -> bool:
+    if name == "git diff":  # Given a path outside the repository, git compares ordinary folders.
         return any(text == "--no-index" or text.startswith(("../", "/", "~")) or text == ".." for text in texts)
     if name == "find":
         return any(text.startswith(("-exec", "-ok", "-delete")) for text in texts)
-    is_recursive = any(re.fullmatch(_RECURSIVE_FLAG, text) for text in texts)
+    has_flag = any(re.fullmatch(_RECURSIVE_FLAG, text) for text in texts)
     takes_the_flag = re.fullmatch(r"[ef]?grep|diff|cp|rm|scp|chmod|chown", name)
-    return bool(re.fullmatch(_ALWAYS_DESCENDS, name) or (takes_the_flag and is_recursive))
+    return bool(re.fullmatch(_ALWAYS_RECURSIVE, name) or (takes_the_flag and has_flag))
 
 
-def _paths_in(text: str) -> set[str]:
-    """As in `--output=FILE`, `-oFILE`, `if=FILE`, `HEAD:FILE`, `@FILE` and `file:///FILE`."""
+def _extract_paths(text: str) -> set[str]:
+    """Return the paths in words such as `--output=FILE`, `-oFILE`, `if=FILE`, `HEAD:FILE`, `@FILE` or a file URL."""
     if len(text) > 4096 or re.match(r"(?!file:)[a-z][a-z\d+.-]*://", text):
         return set()
     parts = {text, *re.split(r"[=:@,]", text)[:20], text.partition("=")[2], text.partition(":")[2]}

@@ -10,7 +10,7 @@ from seamline import PluginConfig
 from seamline.sessions import DeniedPaths, Permit
 
 
-def _one_command(rule: str) -> str:
+def _check_one_command(rule: str) -> str:
     from seamline.command_lines import plain_commands
 
     commands = plain_commands(rule)
@@ -19,29 +19,30 @@ def _one_command(rule: str) -> str:
     return rule
 
 
-Pattern = Annotated[str, Field(min_length=1)]
+CommandRule = Annotated[str, AfterValidator(_check_one_command)]
+Glob = Annotated[str, Field(min_length=1)]
 
 
 class Rules(PluginConfig):
-    command: list[Annotated[str, AfterValidator(_one_command)]] = Field([], description="The first words of commands.")
-    read: list[Pattern] = Field([], description="Globs of paths.")
-    write: list[Pattern] = Field([], description="Globs of paths.")
-    tool: list[Pattern] = Field([], description="Globs of the names of tools.")
+    command: list[CommandRule] = Field([], description="The first words of commands.")
+    read: list[Glob] = Field([], description="Globs of paths.")
+    write: list[Glob] = Field([], description="Globs of paths.")
+    tool: list[Glob] = Field([], description="Globs of the names of tools.")
 
     @property
     def has_paths(self) -> bool:
         return bool(self.read or self.write)
 
-    def from_this_home(self) -> "Rules":
-        """With `~` spelt out, for a process that has another."""
+    def expand_home(self) -> "Rules":
+        """Return these rules with `~` expanded, since a worker may have another home."""
         paths = {"read": self.read, "write": self.write}
-        spelt = {action: list(map(os.path.expanduser, rules)) for action, rules in paths.items() if rules}
-        return self.model_copy(update=spelt)
+        expanded = {action: list(map(os.path.expanduser, rules)) for action, rules in paths.items() if rules}
+        return self.model_copy(update=expanded)
 
     def allows(self, permit: Permit) -> bool:
         if not (rules := getattr(self, permit.action)):
             return False
-        from seamline_plugins.user.approvals import commands, paths  # Most runs have no rules, and need not load these.
+        from seamline_plugins.user.approvals import commands, paths  # Most runs have no rules, and never load these.
 
         if permit.action == "command":
             return commands.is_allowed(permit, rules)
@@ -49,23 +50,21 @@ class Rules(PluginConfig):
             return any(fnmatchcase(permit.target, rule) for rule in rules)
         return any(paths.allows_path(rule, permit) for rule in rules)
 
-    def denying(self, permit: Permit) -> str | None:
-        """The first rule that denies it."""
+    def find_denying_rule(self, permit: Permit) -> str | None:
         if not getattr(self, permit.action):
             return None
         from seamline_plugins.user.approvals import commands
 
         if permit.action == "command":
-            return commands.denying(permit, self.command)
+            return commands.find_denying_rule(permit, self.command)
         if permit.action == "tool":
             return next((rule for rule in self.tool if fnmatchcase(permit.target, rule)), None)
-        rules = self.paths(permit.workspace or "/", is_local=not permit.world)
+        rules = self.as_denied_paths(permit.workspace or "/", is_local=not permit.world)
         return rules.rule(permit.action, permit.target) or rules.rule(permit.action, permit.requested or permit.target)
 
-    def paths(self, workspace: str, *, is_local: bool = True) -> DeniedPaths:
-        """These rules, taken as deny rules."""
-        from seamline_plugins.user.approvals.paths import denied_path
+    def as_denied_paths(self, workspace: str, *, is_local: bool = True) -> DeniedPaths:
+        from seamline_plugins.user.approvals.paths import compile_deny_rule
 
-        reads = (denied_path("read", rule, workspace, is_local) for rule in self.read)
-        writes = (denied_path("write", rule, workspace, is_local) for rule in self.write)
+        reads = (compile_deny_rule("read", rule, workspace, is_local) for rule in self.read)
+        writes = (compile_deny_rule("write", rule, workspace, is_local) for rule in self.write)
         return DeniedPaths([*reads, *writes])
