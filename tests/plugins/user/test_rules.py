@@ -218,6 +218,14 @@ async def test_a_shell_script_is_read_before_it_is_run(box):
     assert (box.work / "a").exists()
 
 
+@pytest.mark.needs("bash")
+async def test_a_script_that_the_line_replaces_is_in_doubt_even_if_another_script_names_it(box):
+    box.write("a", ""), box.write("bad.txt", "rm a"), box.write("first.sh", "sh second.sh"), box.write("second.sh", ":")
+    line = "sh first.sh; cp bad.txt second.sh; sh second.sh"
+    result = await use(calls("bash", command=line), set="approvals.deny.command=[rm]", approve="all")
+    assert "second.sh cannot be read beforehand" in result.text and (box.work / "a").exists()
+
+
 ALLOWING = {
     "approvals.allow": {
         "command": ["echo", "head", "grep", "cd", "git diff", "sort", "xargs", "sed"],

@@ -98,7 +98,7 @@ class CommandReview:
         """Search shell scripts for a denied command. A variable as a program is ignored, since most have one."""
         by_path = (run[0] for run in reading.runs if "/" in run[0].text)
         for file in dict.fromkeys([*reading.files, *by_path]) if rules else ():
-            if file.text in self.seen_scripts:
+            if file.text in self.seen_scripts and not is_top:  # The line may replace a script that was read earlier.
                 continue
             self.seen_scripts.add(file.text)
             contents = await self.files.read_files(file)
