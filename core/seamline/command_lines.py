@@ -1,4 +1,4 @@
-"""Splits a command line into its commands, for rules to judge. It reads no further than it can be sure of."""
+"""Splits a shell command line into its commands, so that rules can check the line before it runs."""
 
 import posixpath
 import re
@@ -6,54 +6,57 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
-from seamline.shell_syntax import Command, Word, parse
+from seamline.shell_syntax import KEYWORDS, Command, Word, parse
 
 __all__ = ["Command", "Reading", "Word", "every_command", "plain_commands", "read_line", "script_files"]
 
 _WORD = r"""(?: [^\s;&|<>()`$'"\\] | '[^']*+' | "(?:[^"`$\\]|\\.)*+" | \\. )++"""
-# The two long ones are compiled on first use, since most runs have no rule for commands.
+# This long pattern is compiled on first use, since most runs have no rule for commands.
 _PLAIN_TOKEN = rf"""(?xsa)
          (?P<skip> [ \t]++ | \\\n | \#[^\n]*+
                  | (?: [12]?>&[12] | (?:[12&]?>>?|<) [ \t]*+ /dev/null ) (?=[ \t\n;&|]|\Z) )
        | (?P<separator> && | \|\| | \|& | &(?!>) | [;|\n] )
        | (?P<word> {_WORD} ) (?![<>])"""
 _QUOTING = re.compile(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""", re.DOTALL)
-_NO_PROGRAM = re.compile(r"[A-Za-z_]\w*(?:\+?=|\[)")  # After `name[`, bash takes all up to `]` as part of the word.
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\+?=|\[)")  # After `name[`, bash takes all up to `]` as part of the word.
 _BRACES = re.compile(r"(?s)\A[^{]*+\{[^,]*+,.*\}|\{[\w+-]++\.\.[\w+.-]++\}")  # As in {a,b} and {1..9}.
 _SUBSTITUTION = re.compile(r"\$\(|`")
-_KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "while", "until", "do", "coproc"])
 _SHELLS = frozenset(["ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "pwsh", "rbash", "sh", "tcsh", "zsh"])
-# These give their arguments to a shell.
-_RUN_TEXT = frozenset(["eval", "iex", "parallel", "runuser", "script", "sg", "ssh", "su", "trap", "watch"])
-# Each wrapper, with the letters of its options that take a value.
+# These programs pass their arguments to a shell.
+_SHELL_CALLERS = frozenset(["eval", "iex", "parallel", "runuser", "script", "sg", "ssh", "su", "trap", "watch"])
+# A wrapper runs another program. Each wrapper maps to the letters of its options that take a value.
 _WRAPPERS = {"caffeinate": "tw", "chrt": "DPT", "doas": "Cu", "env": "CSau", "exec": "a", "fakeroot": "bfils"}
 _WRAPPERS |= {"flock": "Ew", "ionice": "Pcnpu", "ltrace": "AFXaelnopsux", "nice": "n", "nsenter": "GSt"}
 _WRAPPERS |= {"stdbuf": "eio", "strace": "EIOPSXabeopsu", "sudo": "CDRTUghprtu", "time": "fo", "timeout": "ks"}
 _WRAPPERS |= {"unshare": "GRSw", "xargs": "EILPadns"}
 _WRAPPERS |= dict.fromkeys(["builtin", "busybox", "chroot", "command", "ld.so", "nohup", "prlimit", "setarch"], "")
 _WRAPPERS |= dict.fromkeys(["setpriv", "setsid", "taskset", "toybox", "unbuffer"], "")
-_OPERAND_FIRST = frozenset(["chroot", "chrt", "flock", "setarch", "taskset", "timeout"])  # Then comes the program.
+_OPERAND_FIRST = frozenset(["chroot", "chrt", "flock", "setarch", "taskset", "timeout"])  # As in `timeout 5 ls`.
 _SCRIPT = re.compile(r"\.(sh|bash|zsh|fish|ps1|py|[cm]?[jt]s|rb|pl|php|lua|jq|awk)$")
 _INTERPRETER = re.compile(r"(python|node|deno|bun|ruby|perl|php|lua)[\d.]*|source|\.")
-_ANYTHING = Word("$@", "*", is_computed=True, may_split=True)
-_DEEPEST = 8
-_WIDEST = 16  # How far after a program such as ssh the command that it runs may start.
-_REREADINGS = 8  # How many times the length of a line may be read, with all the scripts and wrappers in it.
+_UNKNOWN_WORDS = Word("$@", "*", is_computed=True, may_split=True)
+_MAX_DEPTH = 8
+_MAX_OFFSET = 16  # How many words after a program such as ssh the inner command may start.
+_MAX_PASSES = 8  # Limits the work on a line, with its inner scripts and wrappers, to this many times its length.
 
 
 @dataclass
 class Reading:
-    """What a line may run."""
+    """Everything that a command line may run, as `read_line` found it."""
 
-    commands: list[Command] = field(default_factory=list)  # As written, with those of the scripts in the line.
-    runs: list[list[Word]] = field(default_factory=list)  # Each program with its arguments, also behind wrappers.
-    programs: list[tuple[Command, list[Word]]] = field(default_factory=list)  # The runs that are no wrappers.
-    files: list[Word] = field(default_factory=list)  # Scripts that a shell is to read.
-    doubt: str | None = None  # Why it may run more than that.
+    commands: list[Command] = field(default_factory=list)  # As written, including those inside `sh -c '...'`.
+    runs: list[list[Word]] = field(default_factory=list)  # `sudo rm a` has two runs: itself, and `rm a`.
+    programs: list[tuple[Command, list[Word]]] = field(default_factory=list)  # The runs that are not wrappers.
+    files: list[Word] = field(default_factory=list)  # The script files that a shell will read.
+    doubt: str | None = None  # If set, why the line may run commands that are not listed here.
 
 
 def plain_commands(line: str) -> list[list[str]] | None:
-    """The words of each command. None for a substitution, a variable, a list in braces, a group or a redirection."""
+    """Return the words of each command, or None unless the line is so simple that those commands are all that it runs.
+
+    A substitution, a variable, a list in braces, a group or a redirection to a file makes the result None. This
+    function accepts only syntax that it knows, so use it to allow a line. To deny a line, use `read_line`.
+    """
     commands: list[list[str]] = [[]]
     position = 0
     while position < len(line):
@@ -62,24 +65,25 @@ def plain_commands(line: str) -> list[list[str]] | None:
         if token["separator"]:
             commands.append([])
         elif token["word"]:
-            if not _is_plain(token["word"], may_be_first=_KEYWORDS.issuperset(commands[-1][:1])):
+            if not _is_plain(token["word"], may_be_first=KEYWORDS.issuperset(commands[-1][:1])):
                 return None
-            commands[-1].append(_unquoted(token["word"]))
+            commands[-1].append(_unquote(token["word"]))
         position = token.end()
     return [command for command in commands if command]
 
 
 def every_command(line: str, depth: int = 0) -> Iterator[list[str]]:
-    """All that looks like a command: inside substitutions, after `sudo` or `xargs`, in `sh -c '...'`, and so on."""
-    return ([word.text for word in words] for words in _Reader(line, depth).reading.runs)
+    """Yield the words of everything that looks like a command, even in a substitution, after `sudo` or in `sh -c`."""
+    return ([word.text for word in words] for words in _LineAnalyzer(line, depth).reading.runs)
 
 
 def read_line(line: str) -> Reading:
-    return _Reader(line, 0).reading
+    """Find everything that a line of sh or bash may run. Nothing is run or expanded, and bad syntax sets `doubt`."""
+    return _LineAnalyzer(line, 0).reading
 
 
 def script_files(line: str) -> list[str]:
-    """The words of a line that seem to name a program or a script by its path."""
+    """Return the words of a line that seem to be the path of a program or a script."""
     found = []
     for program, *arguments in every_command(line):
         operands = [word for word in arguments if not word.startswith("-")]
@@ -89,88 +93,89 @@ def script_files(line: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-class _Reader:
+class _LineAnalyzer:
     def __init__(self, line: str, depth: int) -> None:
-        self.reading, self.seen, self.budget = Reading(), set[str](), _REREADINGS * len(line) + 10_000
+        self.reading, self.seen, self.budget = Reading(), set[str](), _MAX_PASSES * len(line) + 10_000
         self.read(line, depth)
 
-    def can_afford(self, work: int, depth: int) -> bool:
+    def spend_budget(self, work: int, depth: int) -> bool:
         self.budget -= work
-        if not (is_within := self.budget >= 0 and depth <= _DEEPEST):
+        if not (is_within := self.budget >= 0 and depth <= _MAX_DEPTH):
             self.reading.doubt = "it is nested too deeply"
         return is_within
 
     def read(self, text: str, depth: int) -> None:
-        if text in self.seen or not self.can_afford(len(text), depth):
+        if text in self.seen or not self.spend_budget(len(text), depth):
             return
         self.seen.add(text)
         line, reading = parse(text), self.reading
         if not line.is_sure:
             reading.doubt = "its syntax is not understood"
         reading.commands += line.commands
-        commands, scripts, is_fed = [command for command in line.commands if command.words], list[Word](), False
+        commands, scripts, reads_stdin = [command for command in line.commands if command.words], list[Word](), False
         for command in commands:
-            for words in self.runs(command, command.words, 0):
-                if (given := _scripts_of(words, reading)) is not None:
+            for words in self.find_runs(command, command.words, 0):
+                if (given := _find_scripts(words, reading)) is not None:
                     scripts += given
                 elif command.input and not (command.is_piped or command.reads):
                     scripts += command.input
                 else:
-                    is_fed = is_fed or len(line.commands) > 1 or bool(command.reads)
+                    reads_stdin = reads_stdin or len(line.commands) > 1 or bool(command.reads)
         for name, _, value in (word.text.partition("=") for each in line.commands for word in each.assignments):
             reading.files += [Word(value)] if name == "BASH_ENV" and value else []
-        if is_fed:
+        if reads_stdin:
             reading.doubt = "a shell reads its commands from a pipe or a file"
-            scripts += (script for each in commands for script in (*_printed(each.words), *each.input))
+            scripts += (script for each in commands for script in (*_printed_text(each.words), *each.input))
         for script in scripts:
             if script.is_computed:
                 reading.doubt = "a shell is given text that is only known once the line runs"
             self.read(script.text, depth + 1)
 
-    def runs(self, command: Command, words: list[Word], depth: int) -> Iterator[list[Word]]:
-        """The command itself, and each that it may start."""
-        if not self.can_afford(len(words), depth):
+    def find_runs(self, command: Command, words: list[Word], depth: int) -> Iterator[list[Word]]:
+        """Yield the command's words, and then the words of each command that it may start."""
+        if not self.spend_budget(len(words), depth):
             return
         self.reading.runs.append(words)
         yield words
-        name, started = _name(words[0]), list[list[Word]]()
+        name, started = _program_name(words[0]), list[list[Word]]()
         if name == "find":
-            words = [_ANYTHING if "{}" in word.text else word for word in words]
+            words = [_UNKNOWN_WORDS if "{}" in word.text else word for word in words]
             starts = [at + 1 for at, word in enumerate(words[:-1]) if re.fullmatch("-(exec|ok)(dir)?", word.text)]
             started = [words[start:end] for start, end in pairwise([*starts, None])]
         elif name in _WRAPPERS and [word.text for word in words[:2]] != ["command", "-v"]:
-            words = _with_input(words) if name == "xargs" else words
-            starts = list(islice(_places_of_the_program(name, words), _WIDEST))
+            words = _add_xargs_input(words) if name == "xargs" else words
+            starts = list(islice(_find_program_indexes(name, words), _MAX_OFFSET))
             started = [words[start:] for start in starts]
             command.assignments += (word for word in words[: max(starts, default=0)] if re.match(r"\w+=", word.text))
         else:
             self.reading.programs.append((command, words))
-            if name in _RUN_TEXT - {"eval"}:  # Their options differ, so any plain word may be the program.
-                self.reading.runs += (words[at:] for at, word in enumerate(words[:_WIDEST]) if at and not word.pattern)
+            if name in _SHELL_CALLERS - {"eval"}:  # Their options vary, so any plain word may be the program.
+                starts = [at for at, word in enumerate(words[:_MAX_OFFSET]) if at and not word.pattern]
+                self.reading.runs += (words[start:] for start in starts)
         for each in started:
-            yield from self.runs(command, each, depth + 1)
+            yield from self.find_runs(command, each, depth + 1)
 
 
-def _with_input(words: list[Word]) -> list[Word]:
-    """xargs adds words at the end, or puts them in place of a mark."""
+def _add_xargs_input(words: list[Word]) -> list[Word]:
+    """Add the unknown words that xargs reads. They go at the end, or replace a placeholder such as `{}`."""
     options = " ".join(word.text for word in words)
     if not (replacing := re.search(r" (?:-\w*?I ?|(?:-i|--replace=?)(?=\S))(\S+)| (?:-i|--replace) ", options)):
-        return [*words, _ANYTHING]
+        return [*words, _UNKNOWN_WORDS]
     mark = replacing[1] or "{}"
     first = next((at for at, word in enumerate(words) if replacing[1] and mark in word.text), 0)
     filled = [Word(word.text, "*", is_computed=True) if mark in word.text else word for word in words[first + 1 :]]
     return [*words[: first + 1], *filled]
 
 
-def _places_of_the_program(wrapper: str, words: list[Word]) -> Iterator[int]:
-    """A long option may take the next word or not, so there can be several places."""
+def _find_program_indexes(wrapper: str, words: list[Word]) -> Iterator[int]:
+    """Yield each index where the wrapped program may be. There can be several, as a long option may take a value."""
     operands, is_value, may_be_value = int(wrapper in _OPERAND_FIRST), False, False
     for at, word in enumerate(words[1:], 1):
         is_setting = wrapper in ("env", "sudo") and re.match(r"\w+=", word.text)
         if is_setting or (word.text.startswith("-") and not is_value):
             letters = re.match(r"-([A-Za-z\d]*)", word.text)
-            taking = [letter for letter in letters[1] if letter in _WRAPPERS[wrapper]] if letters else []
-            is_value = bool(taking) and word.text.index(taking[0]) == len(word.text) - 1
+            value_letters = [letter for letter in letters[1] if letter in _WRAPPERS[wrapper]] if letters else []
+            is_value = bool(value_letters) and word.text.index(value_letters[0]) == len(word.text) - 1
             may_be_value = bool(re.fullmatch(r"--[\w-]+", word.text))
             continue
         if may_be_value and operands:
@@ -184,11 +189,12 @@ def _places_of_the_program(wrapper: str, words: list[Word]) -> Iterator[int]:
         is_value = may_be_value = False
 
 
-def _scripts_of(words: list[Word], reading: Reading) -> Sequence[Word] | None:
-    """The text that this command has a shell run. None if that shell reads its input."""
-    name, arguments = _name(words[0]), words[1:]
+def _find_scripts(words: list[Word], reading: Reading) -> Sequence[Word] | None:
+    """Return the texts that this command passes to a shell, or None if the shell reads its commands from stdin."""
+    name, arguments = _program_name(words[0]), words[1:]
     options = [word.text for word in arguments if word.text.startswith("-")]
-    if name in _RUN_TEXT or (name in ("env", "flock") and any(re.match(r"-\w*[cS]|--(sp|com)", it) for it in options)):
+    has_script_option = name in ("env", "flock") and any(re.match(r"-\w*[cS]|--(sp|com)", it) for it in options)
+    if name in _SHELL_CALLERS or has_script_option:
         joined = Word(" ".join(word.text for word in arguments), is_computed=any(w.is_computed for w in arguments))
         return [joined, *(word for word in arguments if name != "eval" and not word.text.isalnum())]
     if name not in (*_SHELLS, "source", ".") or options == ["--version"]:
@@ -207,26 +213,26 @@ def _scripts_of(words: list[Word], reading: Reading) -> Sequence[Word] | None:
     return ()
 
 
-def _printed(words: list[Word]) -> list[Word]:
-    if _name(words[0]) not in ("echo", "printf"):
+def _printed_text(words: list[Word]) -> list[Word]:
+    if _program_name(words[0]) not in ("echo", "printf"):
         return []
     texts = [word.text.replace("\\n", "\n") for word in words[1:]]
     return [Word(" ".join(texts)), *map(Word, texts)]
 
 
-def _name(word: Word) -> str:
+def _program_name(word: Word) -> str:
     return re.sub(r"^ld-(linux|musl).*", "ld.so", posixpath.basename(word.text))
 
 
 def _is_plain(written: str, may_be_first: bool) -> bool:
-    word, bare = _unquoted(written), _QUOTING.sub(lambda quoted: "" if quoted[0] == "\\\n" else "'", written)
-    # Even in quotes: `test -v` and `printf -v` run a substitution in what they take for an array's index.
+    word, bare = _unquote(written), _QUOTING.sub(lambda quoted: "" if quoted[0] == "\\\n" else "'", written)
+    # A quoted substitution counts too, since `test -v` and `printf -v` run one that looks like an array's index.
     if word == "{" or _SUBSTITUTION.search(word):
         return False
-    return not (_BRACES.search(bare) or (may_be_first and _NO_PROGRAM.match(bare)))
+    return not (_BRACES.search(bare) or (may_be_first and _ASSIGNMENT.match(bare)))
 
 
-def _unquoted(word: str) -> str:
+def _unquote(word: str) -> str:
     def content(quoted: re.Match[str]) -> str:
         single, double, escaped = quoted.groups()
         if double is not None:

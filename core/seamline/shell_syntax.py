@@ -1,41 +1,45 @@
-"""Reads a line of sh or bash into simple commands, with those inside substitutions. It runs and expands nothing."""
+"""Parses a line of sh or bash into simple commands, including the commands in substitutions. It runs nothing."""
 
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MAX_DEPTH = 32
-MAX_ALTERNATIVES = 256  # Of one word with braces.
+MAX_ALTERNATIVES = 256  # How many words the braces in one word may expand to.
+KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "while", "until", "do", "coproc"])  # A command may follow.
 
-# While a word is read, these stand for the unquoted characters that the shell acts on.
-_ACTIVE, _MARKS = "*?[]{},", "\x01\x02\x03\x04\x05\x06\x07"
-_MARKED, _UNMARKED = str.maketrans(_ACTIVE, _MARKS), str.maketrans(_MARKS, _ACTIVE)
-_EXPANSION = "\x0e{}\x0f"  # Around the text of a variable or a substitution.
+# While a word is parsed, control characters replace its unquoted special characters, to tell them from quoted ones.
+_SPECIAL, _MARKS = "*?[]{},", "\x01\x02\x03\x04\x05\x06\x07"
+_TO_MARKS, _FROM_MARKS = str.maketrans(_SPECIAL, _MARKS), str.maketrans(_MARKS, _SPECIAL)
+_EXPANSION = "\x0e{}\x0f"  # These marks enclose a variable or a substitution.
 _BARE = re.compile(r"""[^ \t\n;&|<>()`$'"\\]+""")
 _BLANK = re.compile(r"(?:[ \t]+|\\\n|#[^\n]*)*")
 _REDIRECT = re.compile(r"(?:\d+|\{\w+\})?(<<<|<<-?|<[&>]|>[&>|]|[<>](?!\())|(&>>?)")
 _SEPARATOR = re.compile(r";;&?|;&|&&|\|\||\|&|[;&|\n()]")
 _VARIABLE = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*!-])")
-_NUMBER = re.compile(r"\$[$?#]")  # It can name no program and no guarded file.
+_NUMERIC_VARIABLE = re.compile(r"\$[$?#]")  # A number cannot name a program or a guarded file.
 _ASSIGNMENT = re.compile(r"(?s)[A-Za-z_]\w*(?:\[.*\])?\+?=")
 _INDEXED = re.compile(r"[A-Za-z_]\w*\[[^\]]{0,200}\]")  # After `name[`, bash takes all up to `]` as part of the word.
-_LIST = re.compile("\x05([^\x05\x06\x07]*\x07[^\x05\x06]*)\x06")
-_RANGE = re.compile("\x05[\\w+-]+\\.\\.[\\w+.-]+\x06")
-_KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "fi", "while", "until", "do", "done", "coproc", "}"])
+_BRACE_LIST = re.compile("\x05([^\x05\x06\x07]*\x07[^\x05\x06]*)\x06")
+_BRACE_RANGE = re.compile("\x05[\\w+-]+\\.\\.[\\w+.-]+\x06")
 
 
 class Word(NamedTuple):
+    """One word of a command, and what the shell may replace the word with."""
+
     text: str  # Without its quotes. A variable or a substitution stays as it was written.
-    pattern: str | None = None  # If the shell will put other text in its place: an fnmatch pattern for that text.
-    is_computed: bool = False  # It has a variable or a substitution.
-    may_split: bool = False  # One of those is outside quotes, so the word may become several.
+    pattern: str | None = None  # If the shell will replace the word: an fnmatch pattern for the possible results.
+    is_computed: bool = False  # The word has a variable or a substitution.
+    may_split: bool = False  # The variable or substitution is unquoted, so the word may become several words.
 
 
 @dataclass
 class Command:
+    """A simple command: the program and its arguments, with its `NAME=value` assignments and its redirections."""
+
     words: list[Word] = field(default_factory=list)
     assignments: list[Word] = field(default_factory=list)
-    reads: list[Word] = field(default_factory=list)  # The files of its redirections.
+    reads: list[Word] = field(default_factory=list)  # The files that redirections read.
     writes: list[Word] = field(default_factory=list)
     input: list[Word] = field(default_factory=list)  # Here-documents and here-strings.
     is_piped: bool = False
@@ -44,34 +48,34 @@ class Command:
 @dataclass
 class Line:
     commands: list[Command]
-    is_sure: bool  # Whether all of it was understood.
+    is_sure: bool  # Whether the parser understood all of the line.
 
 
 def parse(text: str) -> Line:
     line = Line([], is_sure=not re.search("[\x00-\x07\x0e\x0f]", text))
-    _Reader(text, line, 0).commands_until("")
+    _Parser(text, line, 0).parse_commands("")
     return line
 
 
-class _Reader:
+class _Parser:
     def __init__(self, text: str, line: Line, depth: int) -> None:
         self.text, self.at, self.line, self.depth = text, 0, line, depth
-        self.documents: list[tuple[Command, str, bool, bool]] = []  # Whose, its end, whether tabs go, whether quoted.
+        self.here_documents: list[tuple[Command, str, bool, bool]] = []  # Command, delimiter, strips tabs, is quoted.
         self.may_split = False
 
-    def commands_until(self, closer: str) -> None:
-        command, groups, cases, redirected = self.begin(), 0, 0, None
-        keyword = ""  # The first word of `command` as it was written, unless something stands before that word.
+    def parse_commands(self, closer: str) -> None:
+        command, groups, cases, redirected = self.start_command(), 0, 0, None
+        keyword = ""  # The first word of `command` as it was written, unless something comes before that word.
         is_data = False  # In the patterns of a `case`, or in an array.
-        while self.take(_BLANK) and self.at < len(self.text):
+        while self.consume(_BLANK) and self.at < len(self.text):
             is_test = keyword == "[[" and bool(command.words) and command.words[-1].text != "]]"
-            if not command.words and not is_data and self.arithmetic("(("):
+            if not command.words and not is_data and self.parse_arithmetic("(("):
                 continue
-            if not is_test and (redirect := self.take(_REDIRECT)):
-                self.redirect(redirected := command, redirect[1] or redirect[2])
-            elif separator := self.take(_SEPARATOR):
+            if not is_test and (redirect := self.consume(_REDIRECT)):
+                self.parse_redirect(redirected := command, redirect[1] or redirect[2])
+            elif separator := self.consume(_SEPARATOR):
                 if separator[0] == "\n":
-                    self.here_documents()
+                    self.parse_here_documents()
                 if is_test and separator[0] != ";":
                     continue
                 if is_data:
@@ -84,51 +88,51 @@ class _Reader:
                     groups += {"(": 1, ")": -1}.get(separator[0], 0)
                     is_data = cases > 0 and separator[0].startswith((";;", ";&"))
                     is_piped = separator[0] in ("|", "|&") or (command.is_piped and not command.words)
-                    command = self.begin(is_piped)
+                    command = self.start_command(is_piped)
             else:
-                start, words = self.at, self.word(is_first=not command.words and not is_data)
+                start, words = self.at, self.parse_word(is_first=not command.words and not is_data)
                 written = self.text[start : self.at].replace("\\\n", "")
                 if written == "esac" and cases and not command.words:
                     cases, is_data = cases - 1, False
                 elif is_data or (written == "{" and not command.words):
                     pass
                 elif written == "in" and len(command.words) == 2 and keyword == "case":
-                    command, cases, is_data = self.begin(), cases + 1, True
+                    command, cases, is_data = self.start_command(), cases + 1, True
                 elif command.words and (keyword, written) in (("function", "{"), ("for", "do")):
-                    command = self.begin(command.is_piped)
+                    command = self.start_command(command.is_piped)
                 elif not command.words and _ASSIGNMENT.match(written):
                     command.assignments += words
-                elif command.words or written not in _KEYWORDS:
+                elif command.words or written not in (*KEYWORDS, "fi", "done", "}"):
                     if not command.words:
                         keyword = "" if command is redirected or command.assignments else written
                     command.words += words
         self.line.is_sure &= not (closer or is_data or groups)
 
-    def begin(self, is_piped: bool = False) -> Command:
+    def start_command(self, is_piped: bool = False) -> Command:
         self.line.commands.append(Command(is_piped=is_piped))
         return self.line.commands[-1]
 
-    def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+    def consume(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self.text, self.at):
             self.at = found.end()
         return found
 
-    def redirect(self, command: Command, operator: str) -> None:
-        self.take(_BLANK)
+    def parse_redirect(self, command: Command, operator: str) -> None:
+        self.consume(_BLANK)
         if self.at == len(self.text) or _SEPARATOR.match(self.text, self.at):
             self.line.is_sure = False
             return
-        start, words = self.at, self.word()
+        start, words = self.at, self.parse_word()
         if operator == "<<<":
             command.input += words
         elif operator.startswith("<<"):
             is_quoted = bool(re.search(r"""['"\\]""", self.text[start : self.at]))
-            self.documents.append((command, "".join(word.text for word in words), operator == "<<-", is_quoted))
+            self.here_documents.append((command, "".join(word.text for word in words), operator == "<<-", is_quoted))
         elif not (operator.endswith("&") and re.fullmatch(r"\d*-?", self.text[start : self.at])):
             (command.writes if ">" in operator else command.reads).extend(words)
 
-    def here_documents(self) -> None:
-        for command, last, strips_tabs, is_quoted in self.documents:
+    def parse_here_documents(self) -> None:
+        for command, last, strips_tabs, is_quoted in self.here_documents:
             indent = r"\t*" if strips_tabs else ""
             end = re.compile(f"(?m)^{indent}{re.escape(last)}$").search(self.text, self.at)
             self.line.is_sure &= bool(end)
@@ -136,50 +140,50 @@ class _Reader:
             if is_quoted:
                 command.input.append(Word(body))
             else:
-                command.input += _words(self.nested(body).quoted(""), may_split=False)
-        self.documents = []
+                command.input += _expand_braces(self.subparser(body).parse_quoted_text(""), may_split=False)
+        self.here_documents = []
 
-    def word(self, is_first: bool = False) -> list[Word]:
-        """Several, if it has a list in braces."""
+    def parse_word(self, is_first: bool = False) -> list[Word]:
+        """Parse the next word. A word with a list in braces expands to several words."""
         start, pieces, self.may_split = self.at, [], False
-        if is_first and (indexed := self.take(_INDEXED)):
-            pieces.append(self.nested(indexed[0]).quoted("").translate(_MARKED))
+        if is_first and (indexed := self.consume(_INDEXED)):
+            pieces.append(self.subparser(indexed[0]).parse_quoted_text("").translate(_TO_MARKS))
         while self.at < len(self.text):
             character = self.text[self.at]
-            if bare := self.take(_BARE):
-                pieces.append(bare[0].translate(_MARKED))
+            if bare := self.consume(_BARE):
+                pieces.append(bare[0].translate(_TO_MARKS))
             elif character == "'":
-                pieces.append(self.until(r"'([^']*)'"))
+                pieces.append(self.parse_quote(r"'([^']*)'"))
             elif character == '"' or self.text.startswith('$"', self.at):
                 self.at += 1 + (character == "$")
-                pieces.append(self.quoted('"'))
+                pieces.append(self.parse_quoted_text('"'))
             elif self.text.startswith("$'", self.at):
-                content = self.until(r"(?s)\$'((?:[^'\\]|\\.)*+)'")
+                content = self.parse_quote(r"(?s)\$'((?:[^'\\]|\\.)*+)'")
                 pieces.append(_EXPANSION.format(content) if "\\" in content else content)
             elif character == "\\":
                 pieces.append(self.text[self.at + 1 : self.at + 2].strip("\n"))
                 self.at += 2
             elif character in "$`" or self.text.startswith(("<(", ">("), self.at):
-                pieces.append(self.expansion())
+                pieces.append(self.parse_expansion())
                 self.may_split = self.may_split or pieces[-1].startswith("\x0e")
             else:
                 break
         self.at = min(max(self.at, start + 1), len(self.text))
         marked, may_split = "".join(pieces), self.may_split
-        # `printf -v` and `test -v` run a substitution in what they take for an array's index, even in quotes.
+        # `printf -v` and `test -v` run a substitution that looks like an array's index, even in quotes.
         if "\x0e" not in marked and (index := re.search(r"(?s)\w\[(?=[^\]]{0,200}(\$\(|`))(.*)", marked)):
-            self.nested(index[2]).quoted("")
-        return _words(marked, may_split)
+            self.subparser(index[2]).parse_quoted_text("")
+        return _expand_braces(marked, may_split)
 
-    def until(self, pattern: str) -> str:
-        """The content of a quote. If it is not closed, the reading goes on after its first character."""
-        if found := self.take(re.compile(pattern)):
+    def parse_quote(self, pattern: str) -> str:
+        """Return the content of a quote. If the quote is not closed, parsing continues after its first character."""
+        if found := self.consume(re.compile(pattern)):
             return found[1]
         self.line.is_sure, self.at = False, self.at + 1
         return ""
 
-    def quoted(self, closer: str) -> str:
-        """Text in which only variables and substitutions count, up to `closer`, or to the end if that is empty."""
+    def parse_quoted_text(self, closer: str) -> str:
+        """Parse text in which only variables and substitutions are special, up to `closer` or else to the end."""
         pieces: list[str] = []
         while self.at < len(self.text):
             character = self.text[self.at]
@@ -187,10 +191,10 @@ class _Reader:
                 self.at += 1
                 return "".join(pieces)
             if character in "$`":
-                pieces.append(self.expansion())
+                pieces.append(self.parse_expansion())
             elif closer == "}" and character in "'\"":  # Whether a quote counts here depends on the operator.
                 self.at += 1
-                self.descend(character)
+                self.parse_nested(character)
             elif character == "\\" and (escaped := self.text[self.at + 1 : self.at + 2]) in f"$`\\\n{closer}":
                 pieces.append(escaped.strip("\n"))
                 self.at += 2
@@ -200,73 +204,73 @@ class _Reader:
         self.line.is_sure &= not closer
         return "".join(pieces)
 
-    def expansion(self) -> str:
+    def parse_expansion(self) -> str:
         start, may_split = self.at, self.may_split
         if self.text[start] == "`":
-            script = re.sub(r"\\([$`\\])", r"\1", self.until(r"(?s)`((?:[^`\\]|\\.)*+)`"))
-            self.nested(script).commands_until("")
-        elif self.arithmetic("$(("):
+            script = re.sub(r"\\([$`\\])", r"\1", self.parse_quote(r"(?s)`((?:[^`\\]|\\.)*+)`"))
+            self.subparser(script).parse_commands("")
+        elif self.parse_arithmetic("$(("):
             pass
         elif self.text.startswith(("(", "{"), start + 1):
             self.at += 2
             self.line.is_sure &= not re.match(r"\{[\s|]", self.text[start + 1 : self.at + 1])  # `${ command; }`
-            self.descend(")" if self.text[start + 1] == "(" else "}")
-        elif number := self.take(_NUMBER):
+            self.parse_nested(")" if self.text[start + 1] == "(" else "}")
+        elif number := self.consume(_NUMERIC_VARIABLE):
             return number[0]
-        elif not self.take(_VARIABLE):
+        elif not self.consume(_VARIABLE):
             self.at += 1
             return "$"
         self.may_split = may_split
         return _EXPANSION.format(self.text[start : self.at][:200])
 
-    def arithmetic(self, opener: str) -> bool:
-        """With no `))` to close it, the shell takes it for a group inside a group."""
+    def parse_arithmetic(self, opener: str) -> bool:
+        """Parse arithmetic, or return False. With no `))` to close it, the shell reads `((` as two nested groups."""
         if not self.text.startswith(opener, self.at):
             return False
         start, depth = self.at + len(opener), 0
         for bracket in re.compile("[()]").finditer(self.text, start, start + 1000):
             if (depth := depth + (1 if bracket[0] == "(" else -1)) < 0:
                 if is_closed := self.text.startswith("))", bracket.start()):
-                    self.nested(self.text[start : bracket.start()]).quoted("")
+                    self.subparser(self.text[start : bracket.start()]).parse_quoted_text("")
                     self.at = bracket.end() + 1
                 return is_closed
         return False
 
-    def descend(self, closer: str) -> None:
+    def parse_nested(self, closer: str) -> None:
         if self.depth >= MAX_DEPTH:
             self.line.is_sure = False
             return
         self.depth += 1
         if closer == ")":
-            self.commands_until(closer)
+            self.parse_commands(closer)
         else:
-            self.quoted(closer)
+            self.parse_quoted_text(closer)
         self.depth -= 1
 
-    def nested(self, text: str) -> "_Reader":
-        """A reader of other text, whose findings count here."""
+    def subparser(self, text: str) -> "_Parser":
+        """Return a parser for other text, which adds the commands that it finds to the same line."""
         self.line.is_sure &= self.depth < MAX_DEPTH
-        return _Reader(text if self.depth < MAX_DEPTH else "", self.line, self.depth + 1)
+        return _Parser(text if self.depth < MAX_DEPTH else "", self.line, self.depth + 1)
 
 
-def _words(marked: str, may_split: bool) -> list[Word]:
+def _expand_braces(marked: str, may_split: bool) -> list[Word]:
     done, pending = list[Word](), [marked]
     while pending:
         if len(done) + len(pending) > MAX_ALTERNATIVES or (len(marked) > 4096 and "\x07" in marked):
-            return [Word(marked.translate(_UNMARKED), "*", is_computed=True, may_split=True)]
+            return [Word(marked.translate(_FROM_MARKS), "*", is_computed=True, may_split=True)]
         text = pending.pop()
-        if found := _LIST.search(text):
+        if found := _BRACE_LIST.search(text):
             pending += (text[: found.start()] + item + text[found.end() :] for item in found[1].split("\x07")[::-1])
         elif text or text == marked:
-            done.append(_word(text, may_split))
+            done.append(_make_word(text, may_split))
     return done
 
 
-def _word(marked: str, may_split: bool) -> Word:
-    text, is_computed = re.sub("[\x0e\x0f]", "", marked).translate(_UNMARKED), "\x0e" in marked
-    pattern = re.sub("\x0e[^\x0f]*\x0f", "\x01", _RANGE.sub("\x01", marked))
+def _make_word(marked: str, may_split: bool) -> Word:
+    text, is_computed = re.sub("[\x0e\x0f]", "", marked).translate(_FROM_MARKS), "\x0e" in marked
+    pattern = re.sub("\x0e[^\x0f]*\x0f", "\x01", _BRACE_RANGE.sub("\x01", marked))
     if not (re.search("[\x01\x02]", pattern) or 0 <= pattern.find("\x03") < pattern.rfind("\x04")):
         return Word(text)
     pattern = re.sub("\x03.*\x04", "\x01", pattern) if "\x03\x03" in pattern else pattern  # As in [[:alpha:]].
     pattern = re.sub(r"[*?\[]", r"[\g<0>]", pattern).replace("\x03^", "\x03!")
-    return Word(text, pattern.translate(_UNMARKED), is_computed, may_split)
+    return Word(text, pattern.translate(_FROM_MARKS), is_computed, may_split)
