@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
-from seamline.shell_syntax import KEYWORDS, Command, Word, parse
+from seamline.command_lines.parser import KEYWORDS, Command, Word, parse
 
 __all__ = ["Command", "Reading", "Word", "every_command", "plain_commands", "read_line", "script_files"]
 
