@@ -97,4 +97,4 @@ class BaseContext:
 
     def environment(self) -> dict[str, str]:
         """Return the environment for a command: this process's environment without any known credential."""
-        return self._tree.secrets._environment()
+        return self._tree.secrets._command_environment()

@@ -101,7 +101,7 @@ class Secrets:
         if given:
             self._found = dict.fromkeys([*(each for each in self._found if each not in given), *given][-MAX_FOUND:])
 
-    def _withhold(self, value: str) -> None:
+    def _hide_value(self, value: str) -> None:
         self._hidden_values.add(value)
         self._permanent = self._permanent.union(_split_credential(value))
         self._version += 1
@@ -116,7 +116,7 @@ class Secrets:
             if secrets := list(filter(is_distinctive, found)):
                 self._hidden_values.add(value)
                 for secret in secrets:
-                    self._withhold(secret)
+                    self._hide_value(secret)
         elif isinstance(value, Mapping):
             for key, item in value.items():
                 self._add_setting(item, (*path, key))
@@ -124,7 +124,7 @@ class Secrets:
             arguments = list(map(str, value)) if path and path[-1] in ARGUMENT_SETTINGS else []
             for _, secret in detection.find_in_arguments(arguments):
                 if is_distinctive(secret):
-                    self._withhold(secret)
+                    self._hide_value(secret)
             for at, item in enumerate(value):
                 self._add_setting(item, (*path, at))
 
@@ -142,7 +142,7 @@ class Secrets:
             self._permanent = self._permanent.union(*keys, _find_in_environment(environment, self._variables))
             self._sources, self._version = sources, self._version + 1
 
-    def _environment(self) -> dict[str, str]:
+    def _command_environment(self) -> dict[str, str]:
         """Return this process's environment without the variables that hold a credential, whatever their names."""
         values = self._hidden_values | {os.environ[name] for name in self._variables if name in os.environ}
         return {
