@@ -2,8 +2,7 @@
 
 from seamline._util import Json
 from seamline.agent_cli.acp.driver import AcpCli
-from seamline.agent_cli.cli import Cli
-from seamline.agent_cli.config import CliConfig
+from seamline.agent_cli.cli import Cli, CliConfig
 from seamline.agent_cli.json_lines import JsonLinesCli
 from seamline.agent_cli.json_rpc import JsonRpcCli
 from seamline.agent_cli.program import Program

@@ -7,18 +7,20 @@ import re
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
-from typing import ClassVar, Literal, get_args
+from typing import Annotated, ClassVar, Literal, get_args
+
+from pydantic import BeforeValidator, Field
 
 from seamline._context import Context
+from seamline._kernel.guards import Grants
 from seamline._kernel.tree import Finding
 from seamline._util import Json, logger
 from seamline._util.errors import SeamlineError, explain, suggest
-from seamline.agent_cli.config import CliConfig
 from seamline.agent_cli.program import Program, is_program
 from seamline.agent_cli.staging import Staging
 from seamline.llm import Thinking
 from seamline.sessions import Denied, Permit, Session
-from seamline.subagents import AgentInfo, Job, Option, Options
+from seamline.subagents import AgentInfo, Defaults, Job, Option, Options
 from seamline.subagents.job import DEPTH_VARIABLE
 from seamline.subprocess import Launch
 from seamline.text import inert, to_json
@@ -32,6 +34,22 @@ _NO_LOGIN = re.compile(
     r"(?i)authentication required|no (authentication information|API key found|LLM provider)|/login\b"
 )
 _ASKS = "its own rules need a yes"
+
+
+Command = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
+
+class CliConfig(Defaults):
+    """The settings of every agent CLI."""
+
+    description: str | None = Field(None, description="What the model is told of this agent.")
+    command: Command = Field([], description="The program, if it is not the usual one, and any first arguments.")
+    env: dict[str, str] = Field({}, description="Added to the environment that commands get.")
+    credentials: list[str] | None = Field(None, description="The variables of yours that it gets, if not the usual.")
+    bypass_permissions: Annotated[bool, Grants()] = Field(
+        False, description="Whether it may do anything without asking."
+    )
+    idle_timeout: float | None = Field(900, gt=0, allow_inf_nan=False, description="Seconds that it may be silent.")
 
 
 class Cli:

@@ -1,9 +1,8 @@
 """The `subagents` seam: handing a task to another agent, with the same events and result whichever it is."""
 
-from seamline.subagents.events import Progress, Started, ToolOutput, ToolUse, progress_line
+from seamline.subagents.events import Outcome, Progress, Started, ToolOutput, ToolUse, progress_line
 from seamline.subagents.job import Job
 from seamline.subagents.options import AgentInfo, Defaults, McpServer, Option, Options
-from seamline.subagents.outcome import Outcome
 from seamline.subagents.seam import Subagent, Subagents
 
 __all__ = [

@@ -16,9 +16,8 @@ from seamline.fs import Fs
 from seamline.llm import TextDelta, Usage
 from seamline.sessions import Denied, Permit, Session
 from seamline.sessions.latest import DEPTH_VARIABLE as DEPTH_VARIABLE
-from seamline.subagents.events import Progress, Started, ToolOutput, ToolUse
+from seamline.subagents.events import Outcome, Progress, Started, Status, ToolOutput, ToolUse
 from seamline.subagents.options import Option, Options
-from seamline.subagents.outcome import Outcome, Status
 from seamline.text import one_line
 
 Value = TypeVar("Value")

@@ -7,10 +7,9 @@ from seamline._util import logger
 from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
 from seamline.sessions import Permit, Session
-from seamline.subagents.events import Progress
+from seamline.subagents.events import Outcome, Progress
 from seamline.subagents.job import Job
 from seamline.subagents.options import AgentInfo, Defaults, Options
-from seamline.subagents.outcome import Outcome
 
 
 class Subagent(Protocol):

@@ -4,7 +4,7 @@ The fixtures `harness`, `workspace` and `model_server` come with it, and need no
 """
 
 from seamline.scripted import Fails, ScriptedModel, calls
-from seamline.testing.replaying import assert_replays
+from seamline.testing.replay import assert_replays
 from seamline.testing.server import ModelServer, Received, Response, events, lines
 from seamline.testing.suites.fs import FsSuite, PosixFsSuite
 from seamline.testing.suites.http import HttpLlmSuite

@@ -6,16 +6,16 @@ import json
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from email.message import Message as Headers
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, pairwise
 from typing import Any, NamedTuple, Self
 
-from seamline.llm import Message, Reply, Text, ToolCall, Usage
+from seamline._util import Json
+from seamline.llm import Message, Reasoning, Reply, Text, ToolCall, Usage
 from seamline.scripted import Calls
-from seamline.testing.chat import chat_events
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,31 @@ def lines(*objects: object) -> Response:
 
 def as_chat(reply: Reply) -> Response:
     return events(*chat_events(reply), done=True)
+
+
+def chat_events(reply: Reply) -> Iterator[Json]:
+    for delta in _deltas(reply):
+        yield {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield {"choices": [{"index": 0, "delta": {}, "finish_reason": reply.finish.replace("-", "_")}]}
+    usage = reply.usage
+    counts = {"prompt_tokens": usage.total - usage.output, "completion_tokens": usage.output}
+    yield {"choices": [], "usage": counts | {"prompt_tokens_details": {"cached_tokens": usage.cache_read}}}
+
+
+def _deltas(reply: Reply) -> Iterator[Json]:
+    yield {"role": "assistant"}
+    for block in reply.message.content:
+        if isinstance(block, Text | Reasoning):
+            yield from ({"content" if isinstance(block, Text) else "reasoning": half} for half in _halves(block.text))
+        elif isinstance(block, ToolCall):
+            at = {"index": reply.message.tool_calls.index(block)}
+            opening = {"id": block.id, "type": "function", "function": {"name": block.name, "arguments": ""}}
+            yield {"tool_calls": [at | opening]}
+            yield from ({"tool_calls": [at | {"function": {"arguments": half}}]} for half in _halves(block.arguments))
+
+
+def _halves(text: str) -> tuple[str, str]:
+    return text[: len(text) // 2], text[len(text) // 2 :]
 
 
 Scripted = Response | str | Calls | Sequence[str | Calls]

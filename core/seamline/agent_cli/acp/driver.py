@@ -12,9 +12,8 @@ from seamline._util import Json
 from seamline._util.errors import SeamlineError
 from seamline._util.extras import require_extra
 from seamline._util.version import __version__
-from seamline.agent_cli.acp.calls import mapping, mappings, name_of
+from seamline.agent_cli.acp.calls import deeds_of, is_a_question, mapping, mappings, name_of, outcome_for
 from seamline.agent_cli.acp.choices import Choices
-from seamline.agent_cli.acp.permissions import deeds_of, is_a_question, outcome_for
 from seamline.agent_cli.acp.turn import Turn
 from seamline.agent_cli.cli import Cli
 from seamline.subagents import McpServer, Option, Started

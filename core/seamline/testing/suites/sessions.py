@@ -8,7 +8,7 @@ from typing import Any
 from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
 from seamline.sessions import Damage, Event, Log, Sessions, SessionStore
-from seamline.testing.suites.elsewhere import until_killed
+from seamline.testing.suites.programs import until_killed
 from seamline.testing.suites.rules import expect, failure_of, require, rule
 from seamline.testing.suites.suite import Suite
 

@@ -5,8 +5,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process, Subprocess
-from seamline.testing.suites.elsewhere import until_killed
-from seamline.testing.suites.programs import HEARTBEAT, STARTED, drained, is_beating, sh
+from seamline.testing.suites.programs import HEARTBEAT, STARTED, drained, is_beating, sh, until_killed
 from seamline.testing.suites.rules import expect, failure_of, require, rule
 from seamline.testing.suites.suite import Suite
 

@@ -5,8 +5,12 @@ import inspect
 import json
 import os
 import re
+import sys
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,7 +23,6 @@ from seamline._kernel.profile.sources import is_path
 from seamline._kernel.tree import Tree
 from seamline._util.errors import CompositionError
 from seamline.sessions import Session, Sessions
-from seamline.testing.suites.effects import side_effects
 from seamline.testing.suites.rules import Breach, require, rule
 
 _SECRET_NAME = re.compile(
@@ -121,3 +124,36 @@ def _bare_secrets(shape: ExpectedType, within: tuple[object, ...]) -> Iterator[s
             yield name
         for nested in (inner, inner.at(""), inner.at(0)):
             yield from _bare_secrets(nested, (*within, shape.model))
+
+
+_EVENTS = ("socket.connect", "socket.bind", "socket.getaddrinfo", "subprocess.Popen", "os.system")
+_noticed: ContextVar[list[str] | None] = ContextVar("noticed", default=None)
+
+
+@contextmanager
+def side_effects() -> Iterator[list[str]]:
+    """Those of imports do not count, since libraries have their own."""
+    _listen()
+    token = _noticed.set(noticed := list[str]())
+    try:
+        yield noticed
+    finally:
+        _noticed.reset(token)
+
+
+@cache
+def _listen() -> None:
+    """Once, since a hook cannot be removed."""
+    sys.addaudithook(_note)
+
+
+def _note(event: str, arguments: tuple[Any, ...]) -> None:
+    if (noticed := _noticed.get()) is None:
+        return
+    is_write = event == "os.mkdir" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+    if (is_write or event in _EVENTS) and not _is_importing():
+        noticed.append(f"writing {arguments[0]}" if is_write else event)
+
+
+def _is_importing() -> bool:
+    return any(frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in traceback.walk_stack(None))

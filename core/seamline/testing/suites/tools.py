@@ -2,7 +2,7 @@ import json
 
 from seamline.llm import ToolCall, ToolSpec
 from seamline.schemas import flaw
-from seamline.testing.suites.elsewhere import until_killed
+from seamline.testing.suites.programs import until_killed
 from seamline.testing.suites.rules import expect, require, rule
 from seamline.testing.suites.suite import Suite
 from seamline.tools import Tools
