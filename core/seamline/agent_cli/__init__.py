@@ -1,4 +1,4 @@
-"""For a provider of `subagents` that drives a program. Subclass one of the drivers, and call its `register`."""
+"""Drivers for a `subagents` provider that runs another program. Subclass a driver, and call its `register`."""
 
 from seamline._util import Json
 from seamline.agent_cli.acp.driver import AcpCli

@@ -1,4 +1,4 @@
-"""What all agent CLIs share: what a provider declares, and what it has to hand for one task."""
+"""`Cli`, the base class of the drivers, with its settings and the adapter that puts it on the `subagents` seam."""
 
 import asyncio
 import os
@@ -26,14 +26,14 @@ from seamline.subprocess import Launch
 from seamline.text import inert, to_json
 
 LISTING_SECONDS = 120
-_UNCHECKED = "it is another agent, which runs any command without asking"
-_OF_A_SECRET = re.compile("(?i)(key|token|secret|password|authorization|cookie)(?![a-z])")
-_CODES = {"401": "AUTH", "402": "QUOTA", "429": "RATE_LIMIT"}
+_NO_CHECKS = "it is another agent, which runs any command without asking"
+_SECRET_NAME = re.compile("(?i)(key|token|secret|password|authorization|cookie)(?![a-z])")
+_CODE_BY_STATUS = {"401": "AUTH", "402": "QUOTA", "429": "RATE_LIMIT"}
 _STATUS = re.compile(r"""(?i)(?:^|\b(?:http|status|error|code)\W{1,3})(401|402|429)\b""")
 _NO_LOGIN = re.compile(
     r"(?i)authentication required|no (authentication information|API key found|LLM provider)|/login\b"
 )
-_ASKS = "its own rules need a yes"
+_NEEDS_APPROVAL = "its own rules need a yes"
 
 
 Command = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
@@ -42,78 +42,77 @@ Command = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstan
 class CliConfig(Defaults):
     """The settings of every agent CLI."""
 
-    description: str | None = Field(None, description="What the model is told of this agent.")
-    command: Command = Field([], description="The program, if it is not the usual one, and any first arguments.")
-    env: dict[str, str] = Field({}, description="Added to the environment that commands get.")
-    credentials: list[str] | None = Field(None, description="The variables of yours that it gets, if not the usual.")
-    bypass_permissions: Annotated[bool, Grants()] = Field(
-        False, description="Whether it may do anything without asking."
-    )
-    idle_timeout: float | None = Field(900, gt=0, allow_inf_nan=False, description="Seconds that it may be silent.")
+    description: str | None = Field(None, description="Describes this agent to the model.")
+    command: Command = Field([], description="The program and its first arguments, to replace the default.")
+    env: dict[str, str] = Field({}, description="Extra environment variables for the program.")
+    credentials: list[str] | None = Field(None, description="Variables to pass on, in place of the default list.")
+    bypass_permissions: Annotated[bool, Grants()] = Field(False, description="Let it act without asking.")
+    idle_timeout: float | None = Field(900, gt=0, allow_inf_nan=False, description="Seconds of silence allowed.")
 
 
 class Cli:
-    """The class attributes describe a program. An instance does one task."""
+    """One agent program. The class attributes describe the program, and an instance runs one task."""
 
-    title: ClassVar[str]  # As its makers call it.
-    program: ClassVar[str]
-    usual_path: ClassVar[str | None] = None  # Where it is looked for before the PATH.
-    install: ClassVar[str]  # How to get it, as a sentence.
-    tested_with: ClassVar[str | None] = None  # The version of the real program that this has met.
-    credentials: ClassVar[Sequence[str]] = ()  # The variables that it is given, though commands are not.
-    honours: ClassVar[Collection[Option]] = ()  # Beside cwd, extra_args, the timeouts, and what the next four imply.
-    flags: ClassVar[Mapping[Option, str]] = {}  # The options that are one flag and its value.
-    levels: ClassVar[Mapping[Thinking, str]] = {}  # Its own word for each thinking level that it has.
-    skills_folder: ClassVar[str | None] = None  # Under the working directory, if it reads skills only from there.
-    streams: ClassVar[bool] = True  # If not, silence says nothing.
+    title: ClassVar[str]  # The product's name.
+    program: ClassVar[str]  # The executable's name.
+    usual_path: ClassVar[str | None] = None  # A path to try before the PATH.
+    install: ClassVar[str]  # A sentence that says how to install the program.
+    tested_with: ClassVar[str | None] = None  # The version of the real program that the provider was tested with.
+    credentials: ClassVar[Sequence[str]] = ()  # Variables that the program gets, though other commands do not.
+    honours: ClassVar[Collection[Option]] = ()  # Supported options, besides cwd, extra_args and those implied below.
+    flags: ClassVar[Mapping[Option, str]] = {}  # The flag for each option that is passed as `flag=value`.
+    levels: ClassVar[Mapping[Thinking, str]] = {}  # The program's name for each thinking level that it supports.
+    skills_folder: ClassVar[str | None] = None  # Where in the working directory it reads skills, if only there.
+    streams: ClassVar[bool] = True  # Whether it prints while it works. If not, there is no idle timeout.
     checks: ClassVar[bool] = True  # Whether it asks or refuses before it runs any command that changes things.
-    reserved: ClassVar[str] = ""  # The flags, with spaces between, that would change its protocol, session or checks.
+    reserved: ClassVar[str] = ""  # Flags that extra_args may not contain, separated by spaces.
 
     def __init__(self, ctx: Context, config: CliConfig, job: Job, cwd: str, command: Sequence[str]) -> None:
         self.ctx, self.config, self.job = ctx, config, job
         self.options = job.options
-        self.cwd = cwd  # In the world where it runs.
+        self.cwd = cwd  # A path in the world where the program runs.
         self._command = command
         self._staging = Staging(ctx.fs.adapter(), job.session.host)
         self._credentials = {name: os.environ[name] for name in self._credential_names(config) if name in os.environ}
         servers = (server.env | server.headers for server in self.options.mcp_servers.values())
-        for values in (self._credentials, config.env, *servers):  # It may quote a key, or a command of its print one.
-            job.hide(_secrets_among(values))
+        for values in (self._credentials, config.env, *servers):  # The program's output may contain these keys.
+            job.hide(_find_secrets(values))
 
     @classmethod
     def register(cls, ctx: Context, config: CliConfig) -> None:
-        """As the agent that has the row's id."""
-        ctx.hide_variables(name for name in cls._credential_names(config) if _OF_A_SECRET.search(name))
-        provider = Provider(cls, ctx, config)
+        """Register the program as a subagent, named after the row's id. Call this from `apply`."""
+        ctx.hide_variables(name for name in cls._credential_names(config) if _SECRET_NAME.search(name))
+        provider = CliAdapter(cls, ctx, config)
         ctx.subagents.register([ctx.id], provider)
-        ctx.warn_if(provider.useless_settings)
-        ctx.doctor(provider.examine)
+        ctx.warn_if(provider.check_settings)
+        ctx.doctor(provider.diagnose)
 
     @classmethod
     def obstacle(cls) -> str | None:
-        """What the provider itself lacks, with the remedy."""
+        """Return what the driver itself is missing, such as a library, and how to fix that. None means ready."""
         return None
 
     async def drive(self) -> str | None:
-        """Do the task, as `Subagent.run` does."""
+        """Run the task: emit events on `self.job`, and return the answer as `Subagent.run` does."""
         raise NotImplementedError
 
     async def models(self) -> Sequence[str] | None:
-        """For a program that can list them. The job has no task then."""
+        """Return the program's models, or None if it cannot list them. `job.task` is empty during this call."""
         return None
 
     @property
     def level(self) -> str | None:
-        """Its own word for the thinking level that was asked for."""
+        """The program's name for the requested thinking level."""
         return self.levels[self.options.thinking] if self.options.thinking else None
 
     @property
     def login_advice(self) -> str:
+        """The advice that `failure` adds to an `AUTH` error."""
         names = ", ".join(self._credential_names(self.config)) or "none"
         return f"Log in with {self.program} itself, or set a key that {self.job.agent}.credentials names: {names}."
 
     def option_flags(self) -> list[str]:
-        """Those of `flags`, and then `extra_args`. Each is one word, so that no value can be taken for a flag."""
+        """Return the arguments for `flags`, then `extra_args`. `flag=value` keeps a value from being read as a flag."""
         values = self.options.given() | ({"thinking": self.level} if self.level else {})
         return [
             *(f"{flag}={values[name]}" for name, flag in self.flags.items() if name in values),
@@ -122,18 +121,18 @@ class Cli:
 
     @asynccontextmanager
     async def started(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> AsyncIterator[Program]:
-        """The program, in the session's world. On leaving, it and all that it started have ended."""
+        """Start the program in the session's world. Leaving the block ends the program and all its children."""
         env = self._credentials | self.config.env | dict(env or {}) | {DEPTH_VARIABLE: str(self.job.depth)}
         argv = [*self._command, *arguments]
         try:
             process = await self.ctx.subprocess.spawn(self.job.session, argv, Launch(cwd=self.cwd, env=env, stdin=True))
         except (OSError, ValueError) as error:
             raise self.failure(f"{argv[0]} cannot be started: {getattr(error, 'strerror', error)}.") from None
-        async with Program(self.job.agent, process, self.job.touch, self.job.masked)._running() as program:
+        async with Program(self.job.agent, process, self.job.touch, self.job.masked)._supervise() as program:
             yield program
 
     async def output_of(self, *arguments: str) -> str:
-        """Of a short command of the program's, such as one that lists its models."""
+        """Run the program with these arguments, and return its output. Raise if the exit status is not 0."""
         async with self.started(arguments) as program:
             await program.close_stdin()
             output = await program.output()
@@ -142,49 +141,49 @@ class Cli:
         return output
 
     async def shell(self, script: str, *arguments: str) -> str:
-        """What a short script of `sh` prints, where the program runs and with the profile's `env`."""
+        """Run a short `sh` script where the program runs, with the row's `env`, and return its output."""
         argv, launch = ["sh", "-c", script, "sh", *arguments], Launch(cwd=self.cwd, env=self.config.env, stdin=True)
         process = await self.ctx.subprocess.spawn(self.job.session, argv, launch)
-        async with Program("sh", process, self.job.touch, lambda _: "")._running() as program:  # Nothing is logged.
+        async with Program("sh", process, self.job.touch, lambda _: "")._supervise() as program:  # Logs no output.
             return await program.output()
 
     async def variable(self, name: str) -> str:
-        """As the program would find it, whether from `env` or from its world. Empty if it is not set."""
+        """Return an environment variable as the program would see it, or "" if the variable is not set."""
         return await self.shell(f'printf %s "${name}"')
 
     async def file(self, name: str, content: str | Json) -> str:
-        """The path of a private file that lasts for this task. A secret or a long text goes here, not in argv."""
+        """Write a private file that lasts for this task, and return its path. Use it to keep secrets out of argv."""
         data = content.encode(errors="replace") if isinstance(content, str) else to_json(content)
-        await self._staging.put(folder := await self._scratch(), {name: data})
+        await self._staging.put(folder := await self._scratch_folder(), {name: data})
         return f"{folder}/{name}"
 
     async def skills(self, inner: str = "") -> str | None:
-        """The path of a private folder, with the task's skills in `inner`. None if it has none."""
+        """Copy the task's skills to the subfolder `inner` of a private folder. Return that folder, if there are any."""
         if not self.options.skills:
             return None
-        folder = f"{await self._scratch()}/skills"
-        await self._place_skills(posixpath.join(folder, inner))
+        folder = f"{await self._scratch_folder()}/skills"
+        await self._copy_skills(posixpath.join(folder, inner))
         return folder
 
     async def sweep(self, *names: str) -> None:
-        """Remove these folders of the working directory after the task, if they are new and empty."""
+        """After the task, remove these folders from the working directory, if they are new and empty."""
         for name in names:
             await self._staging.put(posixpath.join(self.cwd, name), {})
 
     async def refusal(
         self, action: Literal["command", "read", "write", "tool"], target: str, detail: str = ""
     ) -> str | None:
-        """Put a question of the program's to the policy. None if it may go on; otherwise what to tell it."""
+        """Ask the approval policy on the program's behalf. Return None if allowed, or else the message to send it."""
         confined, world = self.ctx.subprocess.confined, self.ctx.subprocess.branch
         if action == "tool":
-            permit = Permit("tool", f"{self.job.agent}__{target}", _ASKS, detail=detail)
+            permit = Permit("tool", f"{self.job.agent}__{target}", _NEEDS_APPROVAL, detail=detail)
         elif action == "command":
-            permit = Permit("command", target, _ASKS, world=world, confined=confined, detail=detail)
+            permit = Permit("command", target, _NEEDS_APPROVAL, world=world, confined=confined, detail=detail)
         else:
             path = target if target.startswith("~") else posixpath.join(self.cwd, target)
             permit = (await self.ctx.fs.resolve(self.job.session, path)).permit(action)
             if not permit.concern:
-                permit = replace(permit, concern=_ASKS, confined=confined)
+                permit = replace(permit, concern=_NEEDS_APPROVAL, confined=confined)
         try:
             await self.job.permit(replace(permit, concern=None) if self.config.bypass_permissions else permit)
         except Denied as denied:
@@ -192,21 +191,21 @@ class Cli:
         return None
 
     def failure(self, message: str, code: str | None = None) -> SeamlineError:
-        """In the program's own words, less any credential. An HTTP status among them gives the code."""
-        code = code or _code_in(message)
+        """Build an error from `message`, with secrets masked. By default, the code is guessed from the message."""
+        code = code or _guess_error_code(message)
         remedy = self.login_advice if code == "AUTH" else None
         limitation = self.ctx.subprocess.limitation("home") if code in ("AUTH", "SUBAGENT") else None
-        words = inert(self.job.masked(message)[:2000].strip())
-        return SeamlineError(code, "\n  ".join(filter(None, [words, remedy, limitation])))
+        text = inert(self.job.masked(message)[:2000].strip())
+        return SeamlineError(code, "\n  ".join(filter(None, [text, remedy, limitation])))
 
     @classmethod
     def _credential_names(cls, config: CliConfig) -> Sequence[str]:
         return cls.credentials if config.credentials is None else config.credentials
 
-    async def _scratch(self) -> str:
+    async def _scratch_folder(self) -> str:
         return f"{await self.ctx.fs.scratch(self.job.session)}/subagent-{self.job._id}"
 
-    async def _place_skills(self, parent: str) -> None:
+    async def _copy_skills(self, parent: str) -> None:
         fs, session = self.ctx.fs, self.job.session
         for name in self.options.skills:
             files = await self.ctx.skills.files(session, name)
@@ -216,96 +215,95 @@ class Cli:
             if await self._staging.put(place.path, {path: file.content for path, file in files.items()}):
                 if scripts := [f"{place.path}/{path}" for path, file in files.items() if file.is_executable]:
                     await (await self.ctx.subprocess.spawn(session, ["chmod", "+x", *scripts])).wait()
-            elif not await self._holds(f"{place.path}/SKILL.md", files["SKILL.md"].content):
+            elif not await self._has_content(f"{place.path}/SKILL.md", files["SKILL.md"].content):
                 self.job.ignore("skills", f"{place.shown} is there already, with something else in it")
 
-    async def _holds(self, path: str, content: bytes) -> bool:
+    async def _has_content(self, path: str, content: bytes) -> bool:
         fs, session = self.ctx.fs, self.job.session
         return bool(await fs.stat(session, path)) and await fs.read(session, path, 0, len(content) + 1) == content
 
 
-def _secrets_among(values: Mapping[str, str]) -> dict[str, str]:
-    return {name: value.removeprefix("Bearer ") for name, value in values.items() if _OF_A_SECRET.search(name)}
+def _find_secrets(values: Mapping[str, str]) -> dict[str, str]:
+    return {name: value.removeprefix("Bearer ") for name, value in values.items() if _SECRET_NAME.search(name)}
 
 
-def _code_in(message: str) -> str:
+def _guess_error_code(message: str) -> str:
     if status := _STATUS.search(message):
-        return _CODES[status[1]]
+        return _CODE_BY_STATUS[status[1]]
     return "AUTH" if _NO_LOGIN.search(message) else "SUBAGENT"
 
 
-class Provider:
-    def __init__(self, kind: type[Cli], ctx: Context, config: CliConfig) -> None:
-        self.kind, self.ctx, self.config = kind, ctx, config
-        _check_declarations(kind)
+class CliAdapter:
+    """Implements `Subagent` for one subclass of `Cli`."""
+
+    def __init__(self, driver: type[Cli], ctx: Context, config: CliConfig) -> None:
+        self.driver, self.ctx, self.config = driver, ctx, config
+        _check_declarations(driver)
 
     def describe(self, agent: str) -> AgentInfo:
-        kind, config = self.kind, self.config
-        implied: dict[Option, object] = {
-            "thinking": kind.levels,
-            "skills": kind.skills_folder,
-            "idle_timeout": kind.streams,
-        }
+        driver, config = self.driver, self.config
+        implied = {"thinking": driver.levels, "skills": driver.skills_folder, "idle_timeout": driver.streams}
+        options = {"cwd", "extra_args", *driver.honours, *driver.flags, *(name for name in implied if implied[name])}
         return AgentInfo(
-            description=config.description or f"{kind.title}, a coding agent.",
-            options={"cwd", "extra_args", *kind.honours, *kind.flags, *(name for name in implied if implied[name])},
-            thinking=list(kind.levels),
+            description=config.description or f"{driver.title}, a coding agent.",
+            options=[name for name in get_args(Option) if name in options],
+            thinking=list(driver.levels),
             defaults=config,
-            concern=_UNCHECKED if config.bypass_permissions or not kind.checks else AgentInfo.concern,
-            credentials=kind._credential_names(config),
-            tested_with=kind.tested_with,
+            concern=_NO_CHECKS if config.bypass_permissions or not driver.checks else AgentInfo.concern,
+            credentials=driver._credential_names(config),
+            tested_with=driver.tested_with,
         )
 
     async def obstacle(self, session: Session, agent: str) -> str | None:
-        subprocess, program = self.ctx.subprocess, (self.config.command or [self.kind.program])[0]
-        if not program:  # It has no usual one, and the profile names none.
-            return f"{agent} has no command. {self.kind.install}"
+        subprocess, program = self.ctx.subprocess, (self.config.command or [self.driver.program])[0]
+        if not program:  # There is no default, and the profile names no command.
+            return f"{agent} has no command. {self.driver.install}"
         if offline := subprocess.limitation("network"):
             return f"{agent} cannot reach its model. {offline}"
         if await self._is_program(session, (await self._command(session))[0]):
-            return self.kind.obstacle()
+            return self.driver.obstacle()
         if " " in program and "/" not in program:
             return f'there is no program "{program}". Write {agent}.command as a list: [{", ".join(program.split())}].'
-        remedies = [subprocess.limitation("home"), self.kind.install, f"If it is elsewhere, set {agent}.command."]
+        remedies = [subprocess.limitation("home"), self.driver.install, f"If it is elsewhere, set {agent}.command."]
         return " ".join(filter(None, [f'there is no program "{program}" where commands run.', *remedies]))
 
     async def list_models(self, session: Session, agent: str) -> Sequence[str] | None:
         job = Job(agent, "", Options(), session, None)
         try:
-            async with asyncio.timeout(LISTING_SECONDS), self._prepared(job) as cli:
+            async with asyncio.timeout(LISTING_SECONDS), self._open_cli(job) as cli:
                 return await cli.models()
         except TimeoutError:
             raise SeamlineError("TIMEOUT", f"{agent} did not list its models in {LISTING_SECONDS} s.") from None
 
     async def run(self, job: Job) -> str | None:
-        if refusal := self._refusal_of(job.options.extra_args):
+        if refusal := self._check_extra_args(job.options.extra_args):
             raise SeamlineError("USAGE", refusal)
-        if not (self.kind.checks or self.config.bypass_permissions):
-            logger.warning("%s may run commands without asking. No rule holds for those.", job.agent)
-        for name, server in list(job.options.mcp_servers.items()):  # Most agents would pass over this in silence.
+        if not (self.driver.checks or self.config.bypass_permissions):
+            logger.warning("%s may run commands without asking. Approval rules do not apply to them.", job.agent)
+        for name, server in list(job.options.mcp_servers.items()):  # Most agents would skip such a server silently.
             if server.command and "/" not in server.command and not await self._is_program(job.session, server.command):
                 job.ignore("mcp_servers", f'there is no program "{server.command}" for the server "{name}"')
                 del job.options.mcp_servers[name]
-        async with self._prepared(job) as cli:
+        async with self._open_cli(job) as cli:
             if cli.skills_folder:
-                await cli._place_skills(posixpath.join(cli.cwd, cli.skills_folder))
+                await cli._copy_skills(posixpath.join(cli.cwd, cli.skills_folder))
             return await cli.drive()
 
-    def useless_settings(self) -> str | None:
-        """What would fail, or be passed over, in every task."""
-        if refusal := self._refusal_of(self.config.extra_args):
+    def check_settings(self) -> str | None:
+        """Return a warning about settings that would fail, or be ignored, in every task."""
+        if refusal := self._check_extra_args(self.config.extra_args):
             return refusal
         lacking = [f"{name} ({reason})" for name, reason in self.describe(self.ctx.id).lacking(self.config).items()]
         return f"it cannot honour {', '.join(lacking)}." if lacking else None
 
-    async def examine(self, session: Session) -> AsyncIterator[Finding]:
-        """The overlay has a row for every agent, so only one that the user has set up is missed."""
+    async def diagnose(self, session: Session) -> AsyncIterator[Finding]:
+        """Report an agent that cannot run, but only if the user configured it: the overlay has a row for each agent."""
         if self.config.model_fields_set and (obstacle := await self.obstacle(session, self.ctx.id)):
             yield Finding("warning", "it cannot take a task", obstacle)
 
     @asynccontextmanager
-    async def _prepared(self, job: Job) -> AsyncIterator[Cli]:
-        cli = self.kind(self.ctx, self.config, job, await job.folder(self.ctx.fs), await self._command(job.session))
+    async def _open_cli(self, job: Job) -> AsyncIterator[Cli]:
+        cli = self.driver(self.ctx, self.config, job, await job.folder(self.ctx.fs), await self._command(job.session))
         try:
             async with aclosing(cli._staging):
                 yield cli
@@ -319,26 +317,27 @@ class Provider:
     async def _command(self, session: Session) -> list[str]:
         if self.config.command:
             return [os.path.expanduser(self.config.command[0]), *self.config.command[1:]]
-        usual = self.kind.usual_path
-        return [usual if usual and await self._is_program(session, usual) else self.kind.program]
+        usual = self.driver.usual_path
+        return [usual if usual and await self._is_program(session, usual) else self.driver.program]
 
     async def _is_program(self, session: Session, name: str) -> bool:
         return await is_program(self.ctx.subprocess, session, name, self.config.env)
 
-    def _refusal_of(self, arguments: Sequence[str]) -> str | None:
+    def _check_extra_args(self, arguments: Sequence[str]) -> str | None:
         agent = self.ctx.id
         for flag in (argument.partition("=")[0] for argument in arguments):
-            if flag == self.kind.flags.get("resume"):
+            if flag == self.driver.flags.get("resume"):
                 return f"{agent} cannot be given the argument {flag}. Use the option resume."
-            if flag in self.kind.reserved.split():
+            if flag in self.driver.reserved.split():
                 advice = f"If it is to skip its permission checks, set {agent}.bypass_permissions."
                 return f"{agent} cannot be given {flag}, which changes its protocol, session or checks. {advice}"
         return None
 
 
-def _check_declarations(kind: type[Cli]) -> None:
-    if missing := [name for name in ("title", "program", "install") if not hasattr(kind, name)]:
-        raise SeamlineError("BAD_PLUGIN", f"{kind.__name__} lacks the class attributes {', '.join(missing)}.")
-    for names, known in (([*kind.honours, *kind.flags], get_args(Option)), (kind.levels, get_args(Thinking))):
+def _check_declarations(driver: type[Cli]) -> None:
+    if missing := [name for name in ("title", "program", "install") if not hasattr(driver, name)]:
+        raise SeamlineError("BAD_PLUGIN", f"{driver.__name__} lacks the class attributes {', '.join(missing)}.")
+    options = [*driver.honours, *driver.flags]
+    for names, known in (options, get_args(Option)), (driver.levels, get_args(Thinking)):
         for name in set(names).difference(known):
-            raise SeamlineError("BAD_PLUGIN", f'{kind.__name__} declares "{name}". {suggest(name, known)}')
+            raise SeamlineError("BAD_PLUGIN", f'{driver.__name__} declares "{name}". {suggest(name, known)}')

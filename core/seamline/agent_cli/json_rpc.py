@@ -1,4 +1,4 @@
-"""The driver for a program that serves JSON-RPC, one message a line."""
+"""The driver for a program that serves JSON-RPC, with one message per line."""
 
 from collections.abc import Callable
 from itertools import count
@@ -13,20 +13,20 @@ _METHOD_NOT_FOUND = -32601
 
 
 class JsonRpcCli(Cli):
-    """Write `drive` with `call` and `listen`. Whatever the program sends meanwhile goes to `hear` and `answer`."""
+    """A driver for JSON-RPC. Implement `drive` with `call` and `listen`, and override `hear` and `answer`."""
 
     def hear(self, method: str, params: Json) -> None:
-        """A notification."""
+        """Handle a notification from the program."""
 
     async def answer(self, method: str, params: Json) -> Json | None:
-        """The result for a request of the program's. None is a method that is not known."""
+        """Return the result for a request from the program, or None if the method is unknown."""
         return None
 
     async def notify(self, program: Program, method: str) -> None:
         await program.send({"jsonrpc": "2.0", "method": method})
 
     async def call(self, program: Program, method: str, **params: Any) -> Any:
-        """The result. Parameters that are None are left out, and an error is raised."""
+        """Send a request, without the parameters that are None. Return its result, or raise its error."""
         id, given = next(_IDS), {name: value for name, value in params.items() if value is not None}
         await program.send({"jsonrpc": "2.0", "id": id, "method": method, "params": given})
         response = await self.listen(program, lambda message: message.get("id") == id and "method" not in message)
@@ -35,7 +35,7 @@ class JsonRpcCli(Cli):
         return response.get("result")
 
     async def listen(self, program: Program, until: Callable[[Json], object]) -> Json:
-        """The first message that passes `until`."""
+        """Pass messages to `hear` and `answer` until a message satisfies `until`, and return that message."""
         while (message := await program.receive()) is not None:
             method, params = message.get("method"), message.get("params") or {}
             if method and "id" in message:

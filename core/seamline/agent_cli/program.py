@@ -1,4 +1,4 @@
-"""A running agent CLI: its messages, and its last words."""
+"""A running agent CLI, and the check for whether a program is installed."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping
@@ -13,23 +13,24 @@ from seamline.text import from_json, one_line, to_json
 
 MAX_MESSAGE_BYTES = 64 << 20
 TAIL_BYTES = 4000
-GRACE_SECONDS = 5  # To save its session, once its input has ended.
+GRACE_SECONDS = 5  # How long a program gets to save its session after its stdin is closed.
 
 
 class Program:
-    """From `Cli.started`. All that it writes, on either stream, is a sign of life."""
+    """The process that `Cli.started` yields. Any output, on stdout or stderr, resets the idle timeout."""
 
-    def __init__(self, name: str, process: Process, touch: Callable[[], None], masked: Callable[[str], str]) -> None:
-        self._name, self._process, self._touch, self._masked = name, process, touch, masked
+    def __init__(self, name: str, process: Process, touch: Callable[[], None], mask: Callable[[str], str]) -> None:
+        self._name, self._process, self._touch, self._mask = name, process, touch, mask
         self._unread = bytearray()
-        self._said = b""  # The end of what it wrote beside its messages.
-        self._errors = asyncio.create_task(self._read_errors())
+        self._tail = b""  # The latest output that was not a message, for error reports.
+        self._stderr_reader = asyncio.create_task(self._read_stderr())
 
     async def write(self, text: str) -> None:
-        with suppress(OSError):  # It has exited, which the reader is about to find.
+        with suppress(OSError):  # The program has exited, and the reader will report that.
             await self._process.write(text.encode(errors="replace"))
 
     async def send(self, message: Json) -> None:
+        """Write `message` to stdin as one line of JSON."""
         await self.write(to_json(message).decode() + "\n")
 
     async def close_stdin(self) -> None:
@@ -37,36 +38,36 @@ class Program:
             await self._process.close_stdin()
 
     async def receive(self) -> Json | None:
-        """The next line that is a JSON object, or None at the end. A banner is passed over."""
-        while line := await self._line():
+        """Return the next line that is a JSON object, or None when the output ends. Other lines are skipped."""
+        while line := await self._read_line():
             start = max(0, line.find(b'{"'))  # A stray print may lack its line break.
             with suppress(ValueError):
                 if isinstance(message := from_json(line[start:].decode(errors="replace")), dict):
                     return message
-            self._note(line)
+            self._add_to_tail(line)
         return None
 
     async def output(self) -> str:
-        """All that it has yet to write."""
+        """Read stdout to its end, and return the text."""
         while await self._read():
             pass
         content, self._unread = self._unread, bytearray()
-        self._note(bytes(content[-TAIL_BYTES:]))
+        self._add_to_tail(bytes(content[-TAIL_BYTES:]))
         return content.decode(errors="replace")
 
     async def status(self) -> int | None:
-        """Ends its input, and waits a little for its exit. None if it goes on all the same."""
+        """Close stdin, and wait a few seconds for the exit status. Return None if the program is still running."""
         with suppress(TimeoutError):
             async with asyncio.timeout(GRACE_SECONDS):
                 await self.close_stdin()
                 while await self._read():
                     self._unread.clear()
-                await asyncio.wait([self._errors])
+                await asyncio.wait([self._stderr_reader])
                 return await self._process.wait()
         return None
 
     async def ending(self) -> str:
-        """For a program that has stopped short: how it did, and what it last said."""
+        """Describe how the program ended and what it last printed, for an error message."""
         match await self.status():
             case None:
                 how = "closed its output"
@@ -74,20 +75,20 @@ class Program:
                 how = "exited before it was done"
             case status:
                 how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-        words = " ".join(self._masked(self._said.decode(errors="replace")).split())
-        words = f"…{words[-600:]}" if len(words) > 600 else words
-        return f"{self._name} {how}. " + (f"It last said: {one_line(words, 2000)}" if words else "It said nothing.")
+        tail = " ".join(self._mask(self._tail.decode(errors="replace")).split())
+        tail = f"…{tail[-600:]}" if len(tail) > 600 else tail
+        return f"{self._name} {how}. " + (f"It last said: {one_line(tail, 2000)}" if tail else "It said nothing.")
 
     @asynccontextmanager
-    async def _running(self) -> AsyncIterator[Self]:
+    async def _supervise(self) -> AsyncIterator[Self]:
         try:
             yield self
             await self.status()
         finally:
-            self._errors.cancel()
+            self._stderr_reader.cancel()
             await self._process.kill()
 
-    async def _line(self) -> bytes:
+    async def _read_line(self) -> bytes:
         searched = 0
         while (end := self._unread.find(b"\n", searched) + 1) == 0:
             searched = end = len(self._unread)
@@ -105,17 +106,17 @@ class Program:
             raise SeamlineError("PROTOCOL", f"{self._name} wrote a message of over {MAX_MESSAGE_BYTES >> 20} MiB.")
         return bool(data)
 
-    async def _read_errors(self) -> None:
+    async def _read_stderr(self) -> None:
         while data := await self._process.stderr.read(1 << 16):
             self._touch()
-            self._note(data)
+            self._add_to_tail(data)
 
-    def _note(self, data: bytes) -> None:
-        self._said = (self._said + data)[-TAIL_BYTES:]
-        logger.debug("%s: %s", self._name, self._masked(data.decode(errors="replace")).rstrip())
+    def _add_to_tail(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-TAIL_BYTES:]
+        logger.debug("%s: %s", self._name, self._mask(data.decode(errors="replace")).rstrip())
 
 
-# A built-in, such as `false`, is found with no path, and hides the program of its name.
+# For a shell built-in such as `false`, `command -v` prints no path, even if a program has the same name.
 _SEARCH = """
 for name; do
     found=$(command -v -- "$name") && case $found in */*) test -f "$found" && test -x "$found";; esac
@@ -125,6 +126,7 @@ done
 
 
 async def is_program(subprocess: Subprocess, session: Session, name: str, env: Mapping[str, str]) -> bool:
+    """Return whether the program exists in the session's world. Concurrent calls share one shell."""
     waiting: dict[Hashable, tuple[list[str], asyncio.Task[str]]] = session.memo(__name__, dict)
     key = id(subprocess.adapter()), frozenset(env.items())
 
@@ -136,7 +138,7 @@ async def is_program(subprocess: Subprocess, session: Session, name: str, env: M
             answers += data
         return answers.decode(errors="replace").ljust(len(names), "n")
 
-    if key not in waiting:  # The task begins once all that were started beside this one have added their names.
+    if key not in waiting:  # The search starts only after the concurrent calls have added their names.
         waiting[key] = [], asyncio.create_task(search())
     names, searching = waiting[key]
     names.append(name)

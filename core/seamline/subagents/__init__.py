@@ -1,4 +1,4 @@
-"""The `subagents` seam: handing a task to another agent, with the same events and result whichever it is."""
+"""The `subagents` seam: hand a task to another agent. Every agent produces the same events and outcome."""
 
 from seamline.subagents.events import Outcome, Progress, Started, ToolOutput, ToolUse, progress_line
 from seamline.subagents.job import Job

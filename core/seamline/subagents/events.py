@@ -1,4 +1,4 @@
-"""What a subagent is seen to do. Its text, reasoning and usage are the chunks of `seamline.llm`."""
+"""The events and the outcome of a subagent's task. Text, reasoning and usage events come from `seamline.llm`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -15,10 +15,10 @@ MAX_OUTPUT_CHARACTERS = 4000
 
 @dataclass(frozen=True)
 class Started:
-    """It may come again, when more is known."""
+    """The agent's session id or model is known. This event may come again with more information."""
 
-    session_id: str | None = None  # What `resume` takes.
-    model: str | None = None  # As the agent itself reports it.
+    session_id: str | None = None  # The value to pass as `resume`.
+    model: str | None = None  # As the agent reports it.
 
     def as_json(self) -> dict[str, Any]:
         return {"type": "started", **vars(self)}
@@ -26,7 +26,7 @@ class Started:
 
 @dataclass(frozen=True)
 class ToolUse:
-    """By the agent's own name for the tool."""
+    """The agent called a tool. `name` is the agent's own name for the tool."""
 
     id: str
     name: str
@@ -34,7 +34,7 @@ class ToolUse:
 
     @property
     def gist(self) -> str:
-        """The name, and the first text among the input."""
+        """A one-line summary: the tool's name and its first text argument."""
         first = next((value for value in self.input.values() if isinstance(value, str)), "")
         return f"{self.name} {one_line(first, 120)}"
 
@@ -44,7 +44,7 @@ class ToolUse:
 
 @dataclass(frozen=True)
 class ToolOutput:
-    """Of the use with the same id. The log keeps only its start."""
+    """The result of the `ToolUse` with the same id. The log keeps only the start of a long text."""
 
     id: str
     text: str
@@ -62,21 +62,21 @@ Status = Literal["completed", "failed", "timeout", "cancelled"]
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a task ended. Only the log ever sees one that was cancelled."""
+    """How a task ended. The status "cancelled" appears only in the log."""
 
     status: Status
-    answer: str  # The text after its last tool call. After a failure, as far as it got.
+    answer: str  # The text after the last tool call. After a failure, the text so far.
     session_id: str | None
     usage: Usage
     _: KW_ONLY
     error: SeamlineError | None = None
     model: str | None = None
-    ignored: Mapping[str, str] = field(default_factory=dict)  # The options that were not honoured, and why not.
-    refused: Sequence[str] = ()  # What it was not allowed to do, and may have left undone.
+    ignored: Mapping[str, str] = field(default_factory=dict)  # The reason for each option that was left out.
+    refused: Sequence[str] = ()  # Actions that were not allowed, so the work may be incomplete.
 
     @property
     def caveat(self) -> str | None:
-        """A sentence on what was refused, if anything was."""
+        """A sentence that lists the refused actions, or None if nothing was refused."""
         if not self.refused:
             return None
         return f"These were refused, so the work may be incomplete: {'; '.join(self.refused[:20])}"
@@ -87,7 +87,7 @@ class Outcome:
 
 
 def progress_line(event: Event) -> str | None:
-    """One inert line for a face to show, if this is a `subagent/...` event that is worth one."""
+    """Return a line that is safe to print for a `subagent/...` event, or None if the event is not worth showing."""
     match event.type, event.data:
         case EventType.SUBAGENT_EVENT, {"event": {"type": "started", "model": str(model)}}:
             text = f"uses {model}"

@@ -1,4 +1,4 @@
-"""One task in the hands of a provider."""
+"""`Job`: one task while a provider runs it."""
 
 import asyncio
 import os
@@ -24,12 +24,12 @@ Value = TypeVar("Value")
 
 
 class Job:
-    """What a provider is given, and `subagents/run` middleware wraps."""
+    """One task. A provider's `run` receives the job, and reports its progress through the job's methods."""
 
-    agent: str  # The route.
+    agent: str  # The agent's name, which is its route.
     task: str
-    options: Options  # Over the provider's defaults, and without those that it does not honour.
-    session: Session  # The caller's.
+    options: Options  # Merged with the provider's defaults. Unsupported options are removed.
+    session: Session  # The caller's session.
 
     def __init__(
         self, agent: str, task: str, options: Options, session: Session, on_event: Callable[[Progress], object] | None
@@ -42,18 +42,18 @@ class Job:
         self._answer: list[str] = []
         self._usage: Usage | None = None
         self._ignored: dict[str, str] = {}
-        self._heard_at = time.monotonic()
-        self._waits = 0
-        self._trouble: str | None = None
-        self._hidden: list[Secrets] = []
+        self._last_activity = time.monotonic()
+        self._pauses = 0
+        self._last_problem: str | None = None
+        self._secrets: list[Secrets] = []
         self._has_worked = False
 
     def emit(self, event: Progress) -> None:
-        """A `Usage` is what was spent since the last, and counts in the caller's turn at once."""
+        """Log an event, and pass it to the caller. A `Usage` is the amount since the last, and is charged at once."""
         self.touch()
-        event = _masked_event(event, self.masked) if self._hidden else event
+        event = _mask_event(event, self.masked) if self._secrets else event
         if not isinstance(event, Started):
-            self._has_worked, self._trouble = True, None
+            self._has_worked, self._last_problem = True, None
         if isinstance(event, TextDelta):
             self._answer.append(event.text)
         elif isinstance(event, ToolUse | ToolOutput):
@@ -68,7 +68,7 @@ class Job:
             self._started = known
         self._log(EventType.SUBAGENT_EVENT, event=event.as_json())
         if self._on_event:
-            self._on_event(_masked_event(event, self.session.secrets.masked))
+            self._on_event(_mask_event(event, self.session.secrets.masked))
 
     @property
     def answer(self) -> str:
@@ -76,24 +76,24 @@ class Job:
         return self.masked("".join(self._answer).strip())
 
     def hide(self, secrets: Mapping[str, str]) -> None:
-        """Where one of these values turns up in an event or in the outcome, `$NAME` stands for it."""
+        """Replace each of these values with `$NAME` in later events and in the outcome."""
         if secrets:
-            self._hidden.append(Secrets(secrets))
+            self._secrets.append(Secrets(secrets))
 
     def masked(self, value: Value) -> Value:
-        """Text or JSON, less those secrets."""
-        for secrets in self._hidden:
+        """Return text or JSON with the secrets from `hide` replaced."""
+        for secrets in self._secrets:
             value = secrets.masked(value)
         return value
 
     @property
     def depth(self) -> int:
-        """1 if its caller is no subagent."""
+        """The nesting level, which is 1 if the caller is not a subagent."""
         inherited = os.environ.get(DEPTH_VARIABLE, "")
         return len(self.session.ancestors) + 1 + (int(inherited) if inherited.isdecimal() else 0)
 
     async def folder(self, fs: Fs) -> str:
-        """The real path of its working directory. One outside the workspace needs approval."""
+        """Return the real path of the task's working directory. A folder outside the workspace needs approval."""
         place = await fs.resolve(self.session, self.options.cwd or ".")
         if self.options.cwd:
             found = await fs.stat(self.session, place.path)
@@ -103,21 +103,21 @@ class Job:
         return place.path
 
     def touch(self) -> None:
-        """A sign of life, for the idle timeout. An event is one too."""
-        self._heard_at = time.monotonic()
+        """Reset the idle timeout. `emit` does this too."""
+        self._last_activity = time.monotonic()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """The idle timeout stands still in here, as it must while a person decides."""
-        self._waits += 1
+        """Pause the idle timeout inside this block, for example while a person decides."""
+        self._pauses += 1
         try:
             yield
         finally:
-            self._waits -= 1
+            self._pauses -= 1
             self.touch()
 
     async def permit(self, permit: Permit) -> None:
-        """Ask the caller's policy, and so perhaps the user, on the agent's behalf. Raises `Denied`."""
+        """Ask the caller's approval policy on the agent's behalf. The policy may ask the user. Raises `Denied`."""
         try:
             with self.waiting():
                 await self.session.permit(replace(permit, agent=self.agent, is_unforeseen=True))
@@ -126,17 +126,17 @@ class Job:
             raise
 
     def note_refusal(self, deed: str) -> None:
-        """For what was not allowed, which an agent may well pass over in its answer."""
+        """Add an action to `Outcome.refused`, because the agent's answer may not mention the refusal."""
         if (deed := one_line(self.session.masked(self.masked(deed)))) not in self.refused:
             self.refused.append(deed)
 
     def note_trouble(self, words: str) -> None:
-        """For what the agent is trying to get over, as with a retry. The user is told, and a timeout repeats it."""
-        self._trouble = one_line(self.masked(words), 500)
-        logger.warning("%s: %s", self.agent, self._trouble)
+        """Warn the user of a problem that the agent is retrying. A later timeout error repeats the warning."""
+        self._last_problem = one_line(self.masked(words), 500)
+        logger.warning("%s: %s", self.agent, self._last_problem)
 
     def ignore(self, option: Option, reason: str) -> None:
-        """For an option that turns out not to be honoured. With `strict`, this raises."""
+        """Report that an option cannot be honoured after all. With the option `strict`, this raises."""
         if self.options.strict:
             raise SeamlineError(
                 "UNSUPPORTED", f"{self.agent} cannot honour {option}: {reason}. Leave that option out, or drop strict."
@@ -144,20 +144,20 @@ class Job:
         self._ignored[option] = reason
         logger.warning("%s goes on without the option %s: %s.", self.agent, option, reason)
 
-    async def _timed(self, doing: Coroutine[Any, Any, str | None]) -> str | None:
+    async def _run_with_timeouts(self, coroutine: Coroutine[Any, Any, str | None]) -> str | None:
         options = self.options
-        work = asyncio.create_task(as_plugin_code(doing))
-        work.add_done_callback(lambda _: doing.close())  # It may never have been started.
-        silence = [asyncio.create_task(self._silence(options.idle_timeout))] if options.idle_timeout else []
+        work = asyncio.create_task(as_plugin_code(coroutine))
+        work.add_done_callback(lambda _: coroutine.close())  # The coroutine may never have started.
+        idle = [asyncio.create_task(self._wait_until_idle(options.idle_timeout))] if options.idle_timeout else []
         try:
             with self.session._waiting_for_tool():
-                done, _ = await asyncio.wait([work, *silence], timeout=options.timeout, return_when="FIRST_COMPLETED")
-            was_waiting = self._waits > 0
+                done, _ = await asyncio.wait([work, *idle], timeout=options.timeout, return_when="FIRST_COMPLETED")
+            was_waiting = self._pauses > 0
         finally:
-            await _stop(work, *silence)
+            await _cancel_and_wait(work, *idle)
             has_succeeded = not (work.cancelled() or work.exception())
             if self._usage is None and (self._has_worked or has_succeeded):
-                self.emit(Usage())  # It did work, at a cost that is unknown.
+                self.emit(Usage())  # The agent did some work, at an unknown cost.
         if work in done:
             return work.result()
         if done:
@@ -166,14 +166,13 @@ class Job:
             cause, advice = f"was not done in {options.timeout:g} s", "Raise its timeout."
         if was_waiting:
             advice = "It was waiting for your answer."
-        elif self._trouble:
-            advice = f"It last said: {self._trouble}"
+        elif self._last_problem:
+            advice = f"It last said: {self._last_problem}"
         raise SeamlineError("TIMEOUT", f"{self.agent} {cause}. {advice}")
 
-    async def _silence(self, seconds: float) -> None:
-        """Returns once there has been that much."""
+    async def _wait_until_idle(self, seconds: float) -> None:
         self.touch()
-        while (left := seconds if self._waits else self._heard_at + seconds - time.monotonic()) > 0:
+        while (left := seconds if self._pauses else self._last_activity + seconds - time.monotonic()) > 0:
             await asyncio.sleep(left)
 
     def _outcome(self, status: Status, answer: str | None = None, error: SeamlineError | None = None) -> Outcome:
@@ -192,14 +191,14 @@ class Job:
         self.session.append(type, {"id": self._id, "agent": self.agent, **data})
 
 
-def _masked_event(event: Progress, masked: Callable[[Any], Any]) -> Progress:
+def _mask_event(event: Progress, masked: Callable[[Any], Any]) -> Progress:
     if isinstance(event, Usage):
         return event
     return replace(event, **{each.name: masked(getattr(event, each.name)) for each in fields(event)})
 
 
-async def _stop(*tasks: asyncio.Task[str | None]) -> None:
-    """A cancellation that comes meanwhile waits too, or it would cut their cleaning up short."""
+async def _cancel_and_wait(*tasks: asyncio.Task[str | None]) -> None:
+    """Cancel the tasks, and wait for their cleanup even if this task is cancelled too."""
     for task in tasks:
         task.cancel()
     ended = asyncio.gather(*tasks, return_exceptions=True)

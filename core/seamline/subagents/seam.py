@@ -1,3 +1,5 @@
+"""The provider's protocol and the seam of `subagents`."""
+
 import asyncio
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -13,16 +15,19 @@ from seamline.subagents.options import AgentInfo, Defaults, Options
 
 
 class Subagent(Protocol):
-    """It may also have `describe`, `obstacle` and `list_models`, as `Subagents` has them."""
+    """What a provider implements. `describe`, `obstacle` and `list_models` are optional: see `Subagents`."""
 
     async def run(self, job: Job) -> str | None:
-        """Emit events, and return the answer, or None if that is `job.answer`. A failure is a `SeamlineError`.
+        """Run the task, and emit its events. Return the answer, or None to use `job.answer`.
 
-        On cancellation, which is also how a timeout arrives, end all that was started before leaving.
+        Raise `SeamlineError` on failure. A timeout arrives as a cancellation. When cancelled, end everything that was
+        started before returning.
         """
 
 
 class Subagents(Seam[Subagent]):
+    """`ctx.subagents`. Each route is the name of an agent."""
+
     requires = ("run",)
     events = guarded = ("run",)
     routed = True
@@ -38,20 +43,21 @@ class Subagents(Seam[Subagent]):
         on_event: Callable[[Progress], object] | None = None,
         is_approved: bool = False,
     ) -> Outcome:
-        """A failure or a timeout is an outcome. All is logged in `session`, and what is spent counts in its turn.
+        """Have `agent` do a task. A failure or a timeout is returned as an outcome, and is not raised.
 
-        `is_approved` is for an agent that the user has named. A rule can still deny it.
+        The events are logged in `session`, and the cost counts in its turn. Set `is_approved` if the user named the
+        agent. A deny rule still applies.
         """
         info = self.describe(agent)
         if not task.strip():
             raise SeamlineError("USAGE", f"the task is empty. Say what {agent} should do.")
-        job = Job(agent, task, _merged(info.defaults or Defaults(), options or Options()), session, on_event)
+        job = Job(agent, task, _merge_options(info.defaults or Defaults(), options or Options()), session, on_event)
         job._log(EventType.SUBAGENT_START, task=task, options=list(job.options.given()))
 
         async def start(job: Job) -> str | None:
             concern = None if is_approved else info.concern
             await session.permit(Permit("tool", f"subagent__{agent}", concern, detail=job.task))
-            return await job._timed(self.adapter(agent).run(job))
+            return await job._run_with_timeouts(self.adapter(agent).run(job))
 
         outcome = None
         try:
@@ -68,31 +74,31 @@ class Subagents(Seam[Subagent]):
         return outcome
 
     def describe(self, agent: str) -> AgentInfo:
-        declared = getattr(self.adapter(agent), "describe", None)
-        if not isinstance(info := declared(agent) if declared else AgentInfo(), AgentInfo):
+        method = getattr(self.adapter(agent), "describe", None)
+        if not isinstance(info := method(agent) if method else AgentInfo(), AgentInfo):
             raise SeamlineError("BAD_PLUGIN", f'describe of "{agent}" must return a seamline.subagents.AgentInfo.')
         return info
 
     async def obstacle(self, session: Session, agent: str) -> str | None:
-        """Why it cannot take a task in the session's world, with the remedy. None if it is installed and ready."""
-        declared = getattr(self.adapter(agent), "obstacle", None)
-        found: str | None = await declared(session, agent) if declared else None
+        """Return why the agent cannot run in the session's world, and how to fix that. None means it is ready."""
+        method = getattr(self.adapter(agent), "obstacle", None)
+        found: str | None = await method(session, agent) if method else None
         return found
 
     async def obstacles(self, session: Session, agents: Sequence[str]) -> dict[str, str | None]:
-        """Of several agents, side by side."""
-        asked = [asyncio.create_task(self.obstacle(session, agent)) for agent in agents]
-        await asyncio.gather(*asked, return_exceptions=True)  # None is left running if one fails.
-        return {agent: task.result() for agent, task in zip(agents, asked, strict=True)}
+        """Call `obstacle` for several agents concurrently."""
+        tasks = [asyncio.create_task(self.obstacle(session, agent)) for agent in agents]
+        await asyncio.gather(*tasks, return_exceptions=True)  # Leave no task running if one fails.
+        return {agent: task.result() for agent, task in zip(agents, tasks, strict=True)}
 
     async def list_models(self, session: Session, agent: str) -> Sequence[str] | None:
-        """What its option `model` takes. None if it cannot tell."""
-        declared = getattr(self.adapter(agent), "list_models", None)
-        models: Sequence[str] | None = await declared(session, agent) if declared else None
+        """Return the values that the agent's `model` option accepts, or None if the agent cannot list them."""
+        method = getattr(self.adapter(agent), "list_models", None)
+        models: Sequence[str] | None = await method(session, agent) if method else None
         return models
 
 
-def _merged(defaults: Defaults, options: Options) -> Options:
+def _merge_options(defaults: Defaults, options: Options) -> Options:
     joined = {
         "mcp_servers": defaults.mcp_servers | options.mcp_servers,
         "extra_args": defaults.extra_args + options.extra_args,

@@ -1,0 +1,1 @@
+"""Providers of `subagents`: children in this process, and one module for each agent CLI."""

@@ -1,4 +1,4 @@
-"""Any agent that serves the Agent Client Protocol, by its command."""
+"""Runs any agent that serves the Agent Client Protocol. The row gives the agent's command."""
 
 import re
 from typing import Literal, get_args
@@ -11,20 +11,20 @@ from seamline.llm import Thinking
 
 inject = INJECT
 
-ByProtocol = Literal["model", "system", "thread_name", "resume", "mcp_servers", "thinking"]
-_AN_ERROR = re.compile(r"(Error|HTTP [45]\d\d): .+", re.DOTALL)
+ProtocolOption = Literal["model", "system", "thread_name", "resume", "mcp_servers", "thinking"]
+_ERROR_TEXT = re.compile(r"(Error|HTTP [45]\d\d): .+", re.DOTALL)
 
 
 class Config(CliConfig):
-    lacks: list[ByProtocol] = Field([], description="The options that it is known not to have.")
-    skills_folder: str | None = Field(None, description="Where it reads skills, under its working directory.")
+    lacks: list[ProtocolOption] = Field([], description="Options that the agent does not support.")
+    skills_folder: str | None = Field(None, description="Where in its working directory the agent reads skills.")
 
 
 class AnyAgent(AcpCli):
     async def prompt(self) -> Json:
-        """Some give an error as if the model had said it, and then count no tokens."""
+        """Detect an error that the agent sent as the model's answer. Such a turn reports no usage."""
         result = await super().prompt()
-        if not result.get("usage") and (error := _AN_ERROR.match(self.job.answer.rpartition("Retrying...")[2])):
+        if not result.get("usage") and (error := _ERROR_TEXT.match(self.job.answer.rpartition("Retrying...")[2])):
             raise self.failure(f"{self.job.agent} failed: {error[0]}")
         return result
 
@@ -36,7 +36,7 @@ def apply(ctx: Context, config: Config) -> None:
         program = config.command[0] if config.command else ""
         install = "Install it." if config.command else f"Set {ctx.id}.command to that of an ACP agent: [goose, acp]."
         tested_with = None if config.command else "Kimi Code 2.1.0"
-        honours = [option for option in get_args(ByProtocol) if option not in config.lacks]
+        honours = [option for option in get_args(ProtocolOption) if option not in config.lacks]
         levels = {} if "thinking" in config.lacks else {level: level for level in get_args(Thinking)}
         skills_folder = config.skills_folder
 

@@ -8,8 +8,8 @@ from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
 inject = INJECT
 Config = CliConfig
 
-_INPUTS = {"CommandLine": "command", "Cwd": "cwd", "TargetFile": "path", "AbsolutePath": "path"}
-_NOTICES = {  # It gives these as if the model had said them.
+_INPUT_KEYS = {"CommandLine": "command", "Cwd": "cwd", "TargetFile": "path", "AbsolutePath": "path"}
+_ERROR_NOTICES = {  # Antigravity sends these errors as the model's answer.
     "Usage Limit Reached": "QUOTA",
     "Verification Required": "AUTH",
     "Our servers are experiencing high traffic": "SERVER",
@@ -37,16 +37,17 @@ class Antigravity(AcpCli):
         return await super().call(method, **params)
 
     async def prompt(self) -> Json:
-        await self.call("session/set_mode", sessionId=self.session_id, modeId="default")  # The one that asks.
+        await self.call("session/set_mode", sessionId=self.session_id, modeId="default")  # This mode asks.
         result = await super().prompt()
-        for notice, code in _NOTICES.items():
+        for notice, code in _ERROR_NOTICES.items():
             if self.job.answer.lstrip("⚠\ufe0f*# ").startswith(notice):
                 raise self.failure(f"{self.job.agent} failed: {self.job.answer}", code)
         return result
 
     def tool_call(self, call: Json) -> Json:
         if isinstance(input := call.get("rawInput"), dict):
-            return call | {"rawInput": input | {usual: input[its] for its, usual in _INPUTS.items() if its in input}}
+            renamed = {standard: input[key] for key, standard in _INPUT_KEYS.items() if key in input}
+            return call | {"rawInput": input | renamed}
         return call
 
 

@@ -19,6 +19,8 @@ _COUNTS = "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_cre
 
 
 class ClaudeCode(JsonLinesCli):
+    """The provider for Claude Code. Subclass it for a program that speaks the same protocol."""
+
     title = "Claude Code"
     program = "claude"
     install = "Install it: npm install -g @anthropic-ai/claude-code."
@@ -43,11 +45,11 @@ class ClaudeCode(JsonLinesCli):
         arguments = [
             *PROTOCOL,
             "--include-partial-messages",
-            "--permission-mode=default",  # Its own way to bypass is refused to root, so it is always made to ask.
+            "--permission-mode=default",  # Always ask, because its own bypass mode refuses to run as root.
             "--permission-prompt-tool=stdio",
             "--disallowedTools=AskUserQuestion,EnterPlanMode,ExitPlanMode",  # Nobody could answer these.
         ]
-        if self.options.system:  # Without the second flag, a resumed session keeps the prompt that it had.
+        if self.options.system:  # Without the second flag, a resumed session keeps its old prompt.
             prompt = await self.file("system.md", self.options.system)
             arguments += [f"--append-system-prompt-file={prompt}", "--system-prompt-snapshot=off"]
         if skills := await self.skills(".claude/skills"):
@@ -55,6 +57,7 @@ class ClaudeCode(JsonLinesCli):
         return arguments + await self.mcp_arguments()
 
     async def mcp_arguments(self) -> list[str]:
+        """Return the arguments that give the program the task's MCP servers."""
         servers = {
             name: server.model_dump(exclude_defaults=True) | {"type": "http" if server.url else "stdio"}
             for name, server in self.options.mcp_servers.items()
@@ -63,17 +66,17 @@ class ClaudeCode(JsonLinesCli):
 
     async def begin(self, program: Program) -> None:
         content = [{"type": "text", "text": self.job.task}]
-        # Without that mark, it runs a task that starts with "/" as its own command, and reads "@path" unasked.
+        # Without client_composed, Claude Code runs a task that starts with "/" as a command, and reads any "@path".
         await program.send({"type": "user", "message": {"role": "user", "content": content}, "client_composed": True})
 
     async def read(self, message: Json, program: Program) -> None:
         match message:
             case {"type": "control_request", "request_id": id, "request": request}:
                 await program.send(
-                    {"type": "control_response", "response": {"request_id": id, **await self._reply(request)}}
+                    {"type": "control_response", "response": {"request_id": id, **await self._answer_request(request)}}
                 )
             case {"parent_tool_use_id": str()} | {"type": "assistant", "error": str()}:
-                pass  # The work of a subagent of its own; or a failure, which the result repeats.
+                pass  # Output of its own subagents, or a failure that the result will repeat.
             case {"type": "system", "subtype": "init"}:
                 self.job.emit(Started(message["session_id"], message.get("model")))
                 for server in message.get("mcp_servers") or ():
@@ -85,12 +88,12 @@ class ClaudeCode(JsonLinesCli):
                 )
             case {"type": "stream_event", "event": {"type": "content_block_delta", "delta": delta}}:
                 self._is_streaming = True
-                self._emit_words(delta)
+                self._emit_text(delta)
             case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
                 for block in blocks:
-                    self._emit_block(block, has_words=message["type"] == "assistant" and not self._is_streaming)
+                    self._emit_block(block, with_text=message["type"] == "assistant" and not self._is_streaming)
             case {"type": "result"}:
-                self._conclude(message)
+                self._handle_result(message)
 
     async def models(self) -> list[str] | None:
         async with self.started(PROTOCOL) as program:
@@ -101,9 +104,10 @@ class ClaudeCode(JsonLinesCli):
             raise self.failure(await program.ending())
 
     def permission(self, input: Json, refusal: str | None) -> Json:
+        """Build the answer to a permission request, from the tool's input and the result of `refusal`."""
         return {"behavior": "deny", "message": refusal} if refusal else {"behavior": "allow", "updatedInput": input}
 
-    async def _reply(self, request: Json) -> Json:
+    async def _answer_request(self, request: Json) -> Json:
         match request:
             case {"subtype": "can_use_tool", "tool_name": "Bash", "input": {"command": str(command)}}:
                 refusal = await self.refusal("command", command)
@@ -115,25 +119,25 @@ class ClaudeCode(JsonLinesCli):
                 return {"subtype": "error", "error": "Seamline has no answer to this."}
         return {"subtype": "success", "response": self.permission(request["input"], refusal)}
 
-    def _emit_words(self, block: Json) -> None:
+    def _emit_text(self, block: Json) -> None:
         match block:
             case {"text": str(text)}:
                 self.job.emit(TextDelta(text))
             case {"thinking": str(text)}:
                 self.job.emit(ReasoningDelta(text))
 
-    def _emit_block(self, block: Json, has_words: bool) -> None:
+    def _emit_block(self, block: Json, with_text: bool) -> None:
         if block["type"] == "tool_use":
             self.job.emit(ToolUse(block["id"], block["name"], block["input"]))
         elif block["type"] == "tool_result":
             self.job.emit(ToolOutput(block["tool_use_id"], _text_of(block.get("content")), bool(block.get("is_error"))))
-        elif has_words:
-            self._emit_words(block)
+        elif with_text:
+            self._emit_text(block)
 
-    def _conclude(self, result: Json) -> None:
-        """A refused key gives the subtype "success", and is_error."""
-        fresh, output, read, written = ((result.get("usage") or {}).get(name) or 0 for name in _COUNTS)
-        self.job.emit(Usage(fresh, output, read, written, self._cost(result)))
+    def _handle_result(self, result: Json) -> None:
+        """Read the final message. A rejected key has the subtype "success", so check is_error too."""
+        uncached, output, read, written = ((result.get("usage") or {}).get(name) or 0 for name in _COUNTS)
+        self.job.emit(Usage(uncached, output, read, written, self._cost(result)))
         for denial in result.get("permission_denials") or ():
             if not self.job.refused:  # Its own rules may refuse without asking.
                 self.job.note_refusal(f"tool {denial['tool_name']}")
@@ -145,7 +149,7 @@ class ClaudeCode(JsonLinesCli):
             self.succeed(result.get("result"))
 
     def _cost(self, result: Json) -> float | None:
-        """The total is that of the whole session."""
+        """Return this task's cost. `total_cost_usd` covers the entire session, so it is no use after a resume."""
         if (by_model := result.get("model_usage_since_last_result")) is not None:
             return float(sum(usage["costUSD"] for usage in by_model.values()))
         return None if self.options.resume else result.get("total_cost_usd")

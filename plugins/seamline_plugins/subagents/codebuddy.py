@@ -26,7 +26,7 @@ class CodeBuddy(ClaudeCode):
     reserved = f"{ClaudeCode.reserved} -y --subagent-permission-mode --acp --serve"
 
     async def arguments(self) -> list[str]:
-        # Its --permission-prompt-tool names an MCP tool, and it asks on stdout without one.
+        # CodeBuddy's --permission-prompt-tool takes an MCP tool. Without that flag, CodeBuddy asks on stdout.
         unanswerable = "--disallowedTools", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode"
         asking = "--include-partial-messages", "--permission-mode=default"
         return [*PROTOCOL, *unanswerable, *asking, *await self.mcp_arguments()]

@@ -14,11 +14,11 @@ from seamline.text import to_json
 inject = INJECT
 Config = CliConfig
 
-MOST_RETRIES = 15
-_SERVE = "app-server", "--listen", "stdio://"
-# Set on the turn, since on the thread they would make Codex note the folder as trusted in the user's own config.
-_ASKING = {"approvalPolicy": "untrusted", "sandboxPolicy": {"type": "workspaceWrite", "excludeSlashTmp": True}}
-_BYPASSING = {"approvalPolicy": "never", "sandboxPolicy": {"type": "dangerFullAccess"}}
+MAX_RETRIES = 15
+_SERVER_ARGS = "app-server", "--listen", "stdio://"
+# These are set on the turn. On the thread, they would make Codex mark the folder as trusted in the user's config.
+_ASK_SETTINGS = {"approvalPolicy": "untrusted", "sandboxPolicy": {"type": "workspaceWrite", "excludeSlashTmp": True}}
+_BYPASS_SETTINGS = {"approvalPolicy": "never", "sandboxPolicy": {"type": "dangerFullAccess"}}
 
 
 class Codex(JsonRpcCli):
@@ -32,37 +32,37 @@ class Codex(JsonRpcCli):
     reserved = "--listen --stdio"
 
     _thread = _turn = _total = None
-    _retries = 0  # Since its model last answered.
+    _retries = 0  # Since the model last answered.
 
     async def drive(self) -> str | None:
-        # If it is killed, its sandbox leaves these in each folder that it can write, so /tmp is not one of those.
+        # When killed, Codex's sandbox leaves these in every writable folder. That is also why /tmp is not writable.
         await self.sweep(".git", ".codex", ".agents", ".aws")
         temporary = await self.ctx.fs.scratch(self.job.session)
-        async with self.started([*_SERVE, *self.option_flags()], {"TMPDIR": temporary}) as program:
-            await self._greet(program)
+        async with self.started([*_SERVER_ARGS, *self.option_flags()], {"TMPDIR": temporary}) as program:
+            await self._initialize(program)
             await self._open_thread(program)
             input = [{"type": "text", "text": self.job.task}]
-            settings = {"effort": self.level, **(_BYPASSING if self.config.bypass_permissions else _ASKING)}
+            settings = {"effort": self.level, **(_BYPASS_SETTINGS if self.config.bypass_permissions else _ASK_SETTINGS)}
             started = await self.call(program, "turn/start", threadId=self._thread, input=input, **settings)
             self._turn = started["turn"]["id"]
-            turn = (await self.listen(program, self._is_the_end))["params"]["turn"]
+            turn = (await self.listen(program, self._is_turn_end))["params"]["turn"]
         if turn["status"] != "completed":
             raise self.failure(f"{self.job.agent} failed: {(turn.get('error') or {}).get('message', turn['status'])}")
         return next((item["text"] for item in turn.get("items", [])[::-1] if item["type"] == "agentMessage"), None)
 
     async def models(self) -> list[str]:
-        async with self.started(_SERVE) as program:
-            await self._greet(program)
+        async with self.started(_SERVER_ARGS) as program:
+            await self._initialize(program)
             return [model["model"] for model in (await self.call(program, "model/list", limit=1000))["data"]]
 
     def hear(self, method: str, params: Json) -> None:
-        if params.get("threadId") != self._thread:  # That of a subagent of its own.
+        if params.get("threadId") != self._thread:  # From one of Codex's own subagents.
             return
         match method, params:
             case "turn/started", {"turn": {"id": id}}:
                 self._turn = id
             case "error", {"willRetry": True, "error": error}:
-                self._retry(" ".join(filter(None, [error["message"], error.get("additionalDetails")])))
+                self._count_retry(" ".join(filter(None, [error["message"], error.get("additionalDetails")])))
             case "mcpServer/startupStatus/updated", {"status": "failed", "name": name} if (
                 name in self.options.mcp_servers
             ):
@@ -71,14 +71,14 @@ class Codex(JsonRpcCli):
                 self.job.emit(TextDelta(text))
             case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", {"delta": text}:
                 self.job.emit(ReasoningDelta(text))
-            case "item/started", {"item": item} if use := _use_of(item):
+            case "item/started", {"item": item} if use := _parse_tool_use(item):
                 self._uses[use.id] = use
                 self.job.emit(use)
             case "item/completed", {"item": item} if item["id"] in self._uses:
-                said = item.get("aggregatedOutput") or item.get("error") or item.get("result") or ""
-                text = said if isinstance(said, str) else to_json(said).decode()
+                output = item.get("aggregatedOutput") or item.get("error") or item.get("result") or ""
+                text = output if isinstance(output, str) else to_json(output).decode()
                 self.job.emit(ToolOutput(item["id"], text, item.get("status") in ("failed", "declined")))
-            # A resumed thread first repeats the figure of its last turn.
+            # A resumed thread first repeats the usage of its last turn.
             case "thread/tokenUsage/updated", {"turnId": self._turn, "tokenUsage": {"last": last, "total": total}} if (
                 total != self._total
             ):
@@ -89,7 +89,7 @@ class Codex(JsonRpcCli):
     async def answer(self, method: str, params: Json) -> Json | None:
         match method, params:
             case "item/commandExecution/requestApproval", {"command": str(command)}:
-                refusal = await self.refusal("command", _unwrapped(command))
+                refusal = await self.refusal("command", _unwrap_shell(command))
             case "item/fileChange/requestApproval", {"itemId": id} if id in self._uses:
                 refusal = None
                 for path in self._uses[id].input["paths"]:
@@ -107,7 +107,7 @@ class Codex(JsonRpcCli):
     def _uses(self) -> dict[str, ToolUse]:
         return {}
 
-    async def _greet(self, program: Program) -> None:
+    async def _initialize(self, program: Program) -> None:
         await self.call(program, "initialize", clientInfo={"name": "seamline", "version": __version__})
         await self.notify(program, "initialized")
 
@@ -117,7 +117,7 @@ class Codex(JsonRpcCli):
             self.job.ignore("system", "a resumed thread keeps the instructions that it had")
         if skills := await self.skills():
             await self.call(program, "skills/extraRoots/set", extraRoots=[skills])
-        servers = {f"mcp_servers.{name}": _server(server) for name, server in options.mcp_servers.items()}
+        servers = {f"mcp_servers.{name}": _encode_server(server) for name, server in options.mcp_servers.items()}
         opened = await self.call(
             program,
             "thread/resume" if options.resume else "thread/start",
@@ -133,27 +133,27 @@ class Codex(JsonRpcCli):
         if options.thread_name:
             await self.call(program, "thread/name/set", threadId=self._thread, name=options.thread_name)
 
-    def _retry(self, words: str) -> None:
-        """With no network it would try for ever, and never be silent."""
+    def _count_retry(self, message: str) -> None:
+        """Fail after too many retries. With no network, Codex retries forever, and so never hits the idle timeout."""
         self._retries += 1
-        if self._retries > MOST_RETRIES:
-            raise self.failure(f"{self.job.agent} cannot reach its model: {words}", "TRANSPORT")
-        self.job.note_trouble(words)
+        if self._retries > MAX_RETRIES:
+            raise self.failure(f"{self.job.agent} cannot reach its model: {message}", "TRANSPORT")
+        self.job.note_trouble(message)
 
-    def _is_the_end(self, message: Json) -> bool:
+    def _is_turn_end(self, message: Json) -> bool:
         return message.get("method") == "turn/completed" and message["params"]["threadId"] == self._thread
 
 
-def _server(server: McpServer) -> Json:
+def _encode_server(server: McpServer) -> Json:
     if server.url:
         return {"url": server.url, "http_headers": server.headers}
     return server.model_dump(exclude_defaults=True)
 
 
-def _use_of(item: Json) -> ToolUse | None:
+def _parse_tool_use(item: Json) -> ToolUse | None:
     match item:
         case {"type": "commandExecution", "command": command}:
-            return ToolUse(item["id"], "shell", {"command": _unwrapped(command)})
+            return ToolUse(item["id"], "shell", {"command": _unwrap_shell(command)})
         case {"type": "fileChange", "changes": changes}:
             paths = [path for change in changes for path in (change["path"], change["kind"].get("move_path")) if path]
             return ToolUse(item["id"], "apply_patch", {"paths": paths})
@@ -164,8 +164,8 @@ def _use_of(item: Json) -> ToolUse | None:
     return None
 
 
-def _unwrapped(command: str) -> str:
-    """Rules and people judge the line that it gives to its shell."""
+def _unwrap_shell(command: str) -> str:
+    """Return the line inside `bash -c LINE`, because that line is what rules and people should check."""
     with suppress(ValueError):
         match shlex.split(command):
             case ["/bin/bash" | "/usr/bin/bash" | "/bin/zsh" | "/usr/bin/zsh" | "/bin/sh", "-c" | "-lc", line]:

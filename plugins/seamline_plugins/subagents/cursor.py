@@ -1,4 +1,4 @@
-"""Cursor's agent, over JSON lines. It cannot ask for approval, and goes on without what it is refused."""
+"""Cursor's agent, over JSON lines. It cannot ask for approval, and continues after a refused action."""
 
 import re
 
@@ -27,14 +27,14 @@ class Cursor(JsonLinesCli):
         -f --force --yolo --sandbox"""
     allowing = "add to permissions.allow in Cursor's cli-config.json"
 
-    _has_spoken = False
+    _has_output = False
 
     async def arguments(self) -> list[str]:
         bypass = ["--force", "--trust", "--approve-mcps"] if self.config.bypass_permissions else []
         return ["--print", "--output-format=stream-json", f"--workspace={self.cwd}", *bypass]
 
     async def read(self, message: Json, program: Program) -> None:
-        self._has_spoken = True
+        self._has_output = True
         match message:
             case {"type": "system", "subtype": "init", "session_id": id}:
                 if self.options.resume not in (None, id):
@@ -45,23 +45,20 @@ class Cursor(JsonLinesCli):
             case {"type": "thinking", "text": str(text)}:
                 self.job.emit(ReasoningDelta(text))
             case {"type": "tool_call", "subtype": "started" | "completed" as stage, "call_id": id, "tool_call": call}:
-                self._emit_call(id.partition("\n")[0], call, stage)  # A second line of the id may come only once.
+                self._emit_call(id.partition("\n")[0], call, stage)  # The id's second line is in only one event.
             case {"type": "error"}:
                 self.fail(_text_of(message.get("error") or message))
             case {"type": "result"}:
                 if usage := message.get("usage"):
-                    fresh, output, read, written = (
-                        usage.get(camel) or usage.get(snake) or 0
-                        for camel, snake in zip(_COUNTS, _SNAKE_COUNTS, strict=True)
-                    )
-                    self.job.emit(Usage(fresh, output, read, written))
+                    keys = zip(_COUNTS, _SNAKE_COUNTS, strict=True)
+                    self.job.emit(Usage(*(usage.get(camel) or usage.get(snake) or 0 for camel, snake in keys)))
                 if message.get("is_error") or message.get("subtype") != "success":
                     self.fail(_text_of(message.get("result") or message.get("error") or message))
                 else:
-                    self.succeed()  # The result holds what it said before its tool calls too.
+                    self.succeed()  # The result's text also includes the text before the tool calls.
 
     async def conclude(self, status: int | None, program: Program) -> None:
-        ending = "" if self._has_spoken else await program.ending()
+        ending = "" if self._has_output else await program.ending()
         if "--trust" in ending:
             self.fail(
                 f"it does not trust {self.cwd}. Run cursor-agent there once and trust the folder, or add --trust to "

@@ -1,6 +1,6 @@
-"""Gemini CLI, over JSON lines. It cannot ask for approval, so it hides from its model the tools that would need it.
+"""Gemini CLI, over JSON lines. It cannot ask for approval, so it hides the tools that need approval from its model.
 
-MCP servers, thinking and a turn limit are settings. It reads those only from the user's files and from root's.
+MCP servers, thinking and max_turns are unsupported, because Gemini reads them only from user and system settings.
 """
 
 import posixpath
@@ -15,8 +15,8 @@ from seamline.subagents import Started, ToolOutput
 inject = INJECT
 Config = CliConfig
 
-_UNTRUSTED = 55
-_CODES = {41: "AUTH", 53: "MAX_STEPS", 401 % 256: "AUTH", 429 % 256: "RATE_LIMIT"}  # It exits with an HTTP status too.
+_EXIT_UNTRUSTED = 55
+_CODES = {41: "AUTH", 53: "MAX_STEPS", 401 % 256: "AUTH", 429 % 256: "RATE_LIMIT"}  # Its exit status may be HTTP's.
 
 
 class Gemini(JsonLinesCli):
@@ -32,13 +32,13 @@ class Gemini(JsonLinesCli):
         --session-file --list-sessions --delete-session -w --worktree -y --yolo --approval-mode"""
     allowing = "add a flag such as --allowed-tools=write_file,replace to its extra_args"
 
-    _trouble: str | None = None
+    _error: str | None = None
 
     async def arguments(self) -> list[str]:
         arguments = ["--output-format=stream-json"]
         if self.options.skills and not (self.config.bypass_permissions or self._has_rules):
             self.job.ignore("skills", "it needs the bypass, or --allowed-tools=activate_skill, to load one")
-        if self.options.system:  # GEMINI_SYSTEM_MD would replace its own prompt.
+        if self.options.system:  # GEMINI_SYSTEM_MD would replace Gemini's own prompt.
             path = await self.file("instructions/GEMINI.md", self.options.system)
             arguments.append(f"--include-directories={posixpath.dirname(path)}")
         if self.config.bypass_permissions:
@@ -50,7 +50,7 @@ class Gemini(JsonLinesCli):
 
     async def begin(self, program: Program) -> None:
         task = self.job.task
-        await program.write(f" {task}" if task.startswith("/") else task)  # Or it is a command of Gemini's.
+        await program.write(f" {task}" if task.startswith("/") else task)  # "/" would start a Gemini command.
         await program.close_stdin()
 
     async def read(self, message: Json, program: Program) -> None:
@@ -61,32 +61,32 @@ class Gemini(JsonLinesCli):
                 self.job.emit(TextDelta(text))
             case {"type": "tool_use", "tool_id": id, "tool_name": name}:
                 self.use(id, name, message.get("parameters") or {})
-            case {"type": "tool_result", "tool_id": id, "error": {"type": kind, "message": words}}:
+            case {"type": "tool_result", "tool_id": id, "error": {"type": kind, "message": text}}:
                 if kind == "policy_violation" or (kind == "tool_not_registered" and not self.config.bypass_permissions):
-                    self.refuse(id, words)
+                    self.refuse(id, text)
                 else:
-                    self.job.emit(ToolOutput(id, words, is_error=True))
+                    self.job.emit(ToolOutput(id, text, is_error=True))
             case {"type": "tool_result", "tool_id": id, "status": status}:
                 self.job.emit(ToolOutput(id, message.get("output") or "", status != "success"))
-            case {"type": "error", "message": words} if message.get("severity") == "error" or "Loop detected" in words:
-                self._trouble = words  # It stops there, and may call that a success.
+            case {"type": "error", "message": text} if message.get("severity") == "error" or "Loop detected" in text:
+                self._error = text  # Gemini stops here, but may still report success.
             case {"type": "result", "status": status}:
                 self._emit_usage(message.get("stats") or {})
-                self._trouble = (message.get("error") or {}).get("message") or self._trouble
+                self._error = (message.get("error") or {}).get("message") or self._error
                 if status == "success":
                     self.succeed()
 
     async def conclude(self, status: int | None, program: Program) -> None:
-        if status == _UNTRUSTED:
+        if status == _EXIT_UNTRUSTED:
             self.fail(
                 f"it does not trust {self.cwd}, whose own settings could run commands. Run gemini there once and trust "
                 f"the folder, or add --skip-trust to its extra_args, or set {self.job.agent}.bypass_permissions.",
                 "DENIED",
             )
-        elif self._trouble or status in _CODES:
-            self.fail(self._trouble or await program.ending(), _CODES.get(status or 0))
+        elif self._error or status in _CODES:
+            self.fail(self._error or await program.ending(), _CODES.get(status or 0))
         elif status == 0 and not (self.config.bypass_permissions or self.job.refused or self._has_rules):
-            # A model that is not shown a tool does not try it, so there is no refusal to note.
+            # The model never tries a hidden tool, so there is no refusal to report.
             notice = "%s had no tool that needs approval, as commands and edits do by default. %s"
             logger.warning(notice, self.job.agent, self.remedy)
 
@@ -98,12 +98,12 @@ class Gemini(JsonLinesCli):
         return any(word.startswith(("--allowed-tools", "--policy")) for word in self.options.extra_args)
 
     def _emit_usage(self, stats: Json) -> None:
-        if not (whole := stats.get("input_tokens")):
+        if not (input := stats.get("input_tokens")):
             return
-        if models := stats.get("models"):  # "auto" is no model, and a small one may have done the choosing.
+        if models := stats.get("models"):  # With "auto", a small model picks the main model, which gets more input.
             self.job.emit(Started(model=max(models, key=lambda name: models[name]["input_tokens"])))
-        output = max(stats["output_tokens"], stats["total_tokens"] - whole)  # Only the total has its thoughts.
-        self.job.emit(Usage(whole - stats["cached"], output, stats["cached"]))
+        output = max(stats["output_tokens"], stats["total_tokens"] - input)  # Only the total includes thoughts.
+        self.job.emit(Usage(input - stats["cached"], output, stats["cached"]))
 
 
 @hookimpl

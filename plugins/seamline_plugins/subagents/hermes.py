@@ -9,9 +9,9 @@ from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
 inject = INJECT
 Config = CliConfig
 
-_HINT = "HERMES_ENVIRONMENT_HINT"  # All that it adds to its system prompt over ACP.
+_HINT = "HERMES_ENVIRONMENT_HINT"  # The only way to add to its system prompt over ACP.
 _NO_REPLY = "⚠\ufe0f No reply: "
-_PATCHED = re.compile(r"^\*\*\*\s*(?:(?:Update|Add|Delete)\s+File:(.+)|Move\s+File:(.+?)->(.+))", re.MULTILINE)
+_PATCH_PATHS = re.compile(r"^\*\*\*\s*(?:(?:Update|Add|Delete)\s+File:(.+)|Move\s+File:(.+?)->(.+))", re.MULTILINE)
 
 
 class Hermes(AcpCli):
@@ -23,7 +23,7 @@ class Hermes(AcpCli):
     honours = "model", "system", "resume", "mcp_servers"
     capabilities = {"mcpCapabilities": {"http": True}, "sessionCapabilities": {"systemPrompt": {}}}
     invents_sessions = True
-    checks = False  # Most commands run unasked.
+    checks = False  # Most commands run without approval.
     reserved = "--yolo --accept-hooks --setup --setup-browser --check --version -y --yes"
 
     async def arguments(self) -> list[str]:
@@ -33,34 +33,34 @@ class Hermes(AcpCli):
         env = {"HERMES_YOLO_MODE": ""}
         if self.options.system and self.options.resume:
             self.job.ignore("system", "a resumed session keeps the prompt that it had")
-        elif self.options.system:  # The variable hides the user's own hint, so that goes first.
-            theirs = await self.variable(_HINT) or await self.output_of("config", "get", "agent.environment_hint")
-            env[_HINT] = f"{theirs.strip()}\n\n{self.options.system}".strip()
+        elif self.options.system:  # The variable overrides the user's configured hint, so include that hint.
+            hint = await self.variable(_HINT) or await self.output_of("config", "get", "agent.environment_hint")
+            env[_HINT] = f"{hint.strip()}\n\n{self.options.system}".strip()
         return env
 
     async def call(self, method: str, **params: Any) -> Json:
         params.pop("systemPrompt", None)
         result = await super().call(method, **params)
         if "mcpServers" in params:
-            self._opening = params
-        elif method == "session/set_model" and self.options.mcp_servers:  # That has dropped their tools.
-            await super().call("session/load", **self._opening | {"sessionId": self.session_id})
+            self._session_params = params
+        elif method == "session/set_model" and self.options.mcp_servers:  # set_model drops the MCP tools.
+            await super().call("session/load", **self._session_params | {"sessionId": self.session_id})
         return result
 
     async def prompt(self) -> Json:
-        """It gives an error as if the model had said it. Most often, only the lack of usage tells them apart."""
+        """Detect an error that Hermes sent as the model's answer. Usually, the only sign is that usage is missing."""
         result = await super().prompt()
-        is_an_error = not result.get("usage") or self.job.answer.startswith(_NO_REPLY)
-        if is_an_error and result.get("stopReason") == "end_turn":
-            words = self.job.answer or "its model gave no reply. --debug shows what else it said."
-            raise self.failure(f"{self.job.agent} failed: {words}")
+        is_error = not result.get("usage") or self.job.answer.startswith(_NO_REPLY)
+        if is_error and result.get("stopReason") == "end_turn":
+            cause = self.job.answer or "its model gave no reply. --debug shows what else it said."
+            raise self.failure(f"{self.job.agent} failed: {cause}")
         return result
 
     def tool_call(self, call: Json) -> Json:
         match call:
             case {"rawInput": {"tool": "patch", "arguments": {"mode": "patch", "patch": str(patch)}}}:
-                # Its diff has all the paths joined into one.
-                paths = [path.strip() for found in _PATCHED.findall(patch) for path in found if path]
+                # The diff in the call joins all the paths into one string.
+                paths = [path.strip() for found in _PATCH_PATHS.findall(patch) for path in found if path]
                 return call | {"content": [], "locations": [{"path": path} for path in paths]}
             case {"title": str(title), "content": [{"content": {"text": str(text)}}]} if "rawInput" not in call:
                 if title.startswith("terminal: ") and text.startswith("$ "):

@@ -11,9 +11,9 @@ from seamline.text import from_json
 inject = INJECT
 Config = CliConfig
 
-_RECORDS = r"""grep -hE '^\{"type":"(usage\.record|turn\.ended)"' \
+_READ_RECORDS = r"""grep -hE '^\{"type":"(usage\.record|turn\.ended)"' \
     "${KIMI_CODE_HOME:-$HOME/.kimi-code}"/sessions/*/"$1"/agents/*/wire.jsonl"""
-_RUNNING = "Requesting approval to Running: "  # And the command, which is cut short if it is long.
+_APPROVAL_PREFIX = "Requesting approval to Running: "  # The command follows, truncated if it is long.
 _COUNTS = "inputOther", "output", "inputCacheRead", "inputCacheCreation"
 
 
@@ -29,7 +29,7 @@ class Kimi(AcpCli):
     reserved = "--login -y --yolo --auto --plan -S --session -c --continue -p --prompt --output-format"
 
     async def arguments(self) -> list[str]:
-        if self.options.skills and (top := await self._repository()) not in (None, self.cwd):
+        if self.options.skills and (top := await self._find_repository()) not in (None, self.cwd):
             self.job.ignore("skills", f"it reads them only at the top of the repository, {top}")
         return ["acp"]
 
@@ -37,14 +37,14 @@ class Kimi(AcpCli):
         return {"KIMI_LOOP_MAX_STEPS_PER_TURN": str(self.options.max_turns)} if self.options.max_turns else {}
 
     async def prompt(self) -> Json:
-        """Over ACP it counts no tokens, and a turn that failed ends like any other. Its own log has both."""
-        await self.call("session/set_mode", sessionId=self.session_id, modeId="default")  # The one that asks.
-        earlier = set(await self._records()) if self.options.resume else set()
+        """Read the usage and any failure from Kimi's own log, because Kimi reports neither over ACP."""
+        await self.call("session/set_mode", sessionId=self.session_id, modeId="default")  # This mode asks.
+        earlier = set(await self._read_records()) if self.options.resume else set()
         result = await super().prompt()
-        await self.call("session/close", sessionId=self.session_id)  # This writes the log out.
+        await self.call("session/close", sessionId=self.session_id)  # This flushes the log.
         error = None
-        for line in [line for line in await self._records() if line not in earlier]:
-            match _parsed(line):
+        for line in [line for line in await self._read_records() if line not in earlier]:
+            match _parse_json(line):
                 case {"type": "usage.record", "usage": dict(usage)}:
                     self.job.emit(Usage(*(usage.get(name, 0) for name in _COUNTS)))
                 case {"agentId": "main", "reason": "failed", "error": dict(found)}:
@@ -56,22 +56,22 @@ class Kimi(AcpCli):
         return result
 
     def tool_call(self, call: Json) -> Json:
-        """It asks before it sends `rawInput`. Until then, the input is the text of the call, as the model writes it."""
+        """Recover the input from the call's text, because Kimi asks for approval before it sends `rawInput`."""
         match call:
-            case {"title": "Bash", "content": [{"content": {"text": str(text)}}]} if text.startswith(_RUNNING):
-                # A subagent of its own announces no call, and may use the id of another's.
-                shown, known = text.removeprefix(_RUNNING), str(call.get("rawInput", {}).get("command"))
+            case {"title": "Bash", "content": [{"content": {"text": str(text)}}]} if text.startswith(_APPROVAL_PREFIX):
+                # Kimi's own subagents do not announce their calls, and may reuse the id of another call.
+                shown, known = text.removeprefix(_APPROVAL_PREFIX), str(call.get("rawInput", {}).get("command"))
                 if not shown.endswith("…"):
                     return call | {"kind": "execute", "rawInput": call.get("rawInput", {}) | {"command": shown}}
                 return call if known.startswith(shown[:-1]) else call | {"rawInput": {}}
             case {"content": [{"content": {"text": str(text)}}]} if "rawInput" not in call and text.endswith("}"):
-                return call | {"rawInput": _parsed(text)} if _parsed(text) else call
+                return call | {"rawInput": _parse_json(text)} if _parse_json(text) else call
         return call
 
-    async def _records(self) -> list[str]:
-        return (await self.shell(_RECORDS, str(self.session_id))).split("\n")
+    async def _read_records(self) -> list[str]:
+        return (await self.shell(_READ_RECORDS, str(self.session_id))).split("\n")
 
-    async def _repository(self) -> str | None:
+    async def _find_repository(self) -> str | None:
         folder = self.cwd
         while not await self.ctx.fs.stat(self.job.session, posixpath.join(folder, ".git")):
             if folder == "/":
@@ -80,7 +80,7 @@ class Kimi(AcpCli):
         return folder
 
 
-def _parsed(text: str) -> object:
+def _parse_json(text: str) -> object:
     with suppress(ValueError):
         return from_json(text)
     return None

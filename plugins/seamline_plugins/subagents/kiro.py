@@ -1,4 +1,4 @@
-"""Kiro CLI, over the ACP of its third engine. It asks before it acts, and the approval policy answers."""
+"""Kiro CLI, over ACP with its v3 engine. It asks before it acts, and the approval policy answers."""
 
 from seamline import Context, hookimpl
 from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
@@ -18,10 +18,10 @@ class Kiro(AcpCli):
     reserved = "--agent-engine --auth-method -a --trust-all-tools --trust-tools"
 
     async def arguments(self) -> list[str]:
-        return ["acp", "--agent-engine=v3", "--auth-method=cli"]  # Without the last, it asks its client for a token.
+        return ["acp", "--agent-engine=v3", "--auth-method=cli"]  # By default, Kiro asks the ACP client for a token.
 
     async def prompt(self) -> Json:
-        """A session begins on autopilot, and then asks about nothing."""
+        """Turn autopilot off first. A session starts on autopilot, which never asks for approval."""
         if not self.config.bypass_permissions:
             await self.call("session/set_config_option", sessionId=self.session_id, configId="autopilot", value="off")
         return await super().prompt()

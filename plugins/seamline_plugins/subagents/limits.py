@@ -1,4 +1,4 @@
-"""Caps how deep subagents nest, how many a turn starts, and how many of one agent's run at once."""
+"""Limits how deep subagents nest, how many a turn starts, and how many run at once for each caller."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,8 +13,8 @@ inject = ["subagents", "agent"]
 
 class Config(PluginConfig):
     depth: int = Field(2, ge=1, le=20, description="Levels of subagents. With 1, a subagent can start none.")
-    count: int = Field(20, ge=1, description="Tasks in one turn of the user's, at all levels together.")
-    at_once: int = Field(8, ge=1, description="Tasks of one caller that run side by side. More wait their turn.")
+    count: int = Field(20, ge=1, description="Tasks in one turn of the main agent, over all levels.")
+    at_once: int = Field(8, ge=1, description="Concurrent tasks for each caller. Further tasks wait.")
 
 
 @hookimpl
@@ -25,12 +25,12 @@ def apply(ctx: Context, config: Config) -> None:
         config = settings(job.session)
         if job.depth > config.depth:
             raise _refusal(f"subagents nest only {config.depth} deep ({ctx.id}.depth)")
-        if (top := job.session.lead).history.turn_start:  # Outside a turn, each task is the user's or a client's.
-            started: list[str] = top.memo((ctx.id, top.history.turn), list)
+        if (lead := job.session.lead).history.turn_start:  # Outside a turn, tasks come from the user or a client.
+            started: list[str] = lead.memo((ctx.id, lead.history.turn), list)
             if len(started) >= config.count:
                 raise _refusal(f"this turn has started its {config.count} subagents ({ctx.id}.count)")
             started.append(job.agent)
-        # For each caller, or those that wait for their own subagents could take up every place.
+        # One semaphore per caller. With a shared one, agents that wait for their subagents could hold every slot.
         async with job.session.memo(ctx.id, lambda: asyncio.Semaphore(config.at_once)):
             return await next(job)
 

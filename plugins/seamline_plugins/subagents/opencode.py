@@ -1,4 +1,4 @@
-"""OpenCode, over JSON lines. Short of the bypass, it is set to ask before commands and edits, and then refuses them."""
+"""OpenCode, over JSON lines. Without the bypass, commands and edits are set to "ask", which OpenCode then refuses."""
 
 import posixpath
 from typing import Any, get_args
@@ -12,8 +12,8 @@ from seamline.text import from_json, to_json
 inject = INJECT
 Config = CliConfig
 
-_SETTINGS = "OPENCODE_CONFIG_CONTENT"  # It lays this over the user's files.
-_ASKING = {"permission": {"bash": {"*": "ask"}, "edit": {"*": "ask"}}, "experimental": {"continue_loop_on_deny": True}}
+_SETTINGS_VARIABLE = "OPENCODE_CONFIG_CONTENT"  # OpenCode merges this over the user's files.
+_ASK = {"permission": {"bash": {"*": "ask"}, "edit": {"*": "ask"}}, "experimental": {"continue_loop_on_deny": True}}
 _REFUSALS = "The user rejected permission", "The user has specified a rule"
 
 
@@ -34,9 +34,10 @@ class OpenCode(JsonLinesCli):
     _reason: str | None = None  # Why the latest step ended. Nothing else marks the end of a run.
 
     async def arguments(self) -> list[str]:
-        if resume := self.options.resume:  # In a session of another folder it would work there, unseen, and then hang.
-            listed = await self.output_of("session", "list", "--format=json", "--max-count=100000")
-            if not any((it["id"], it["directory"]) == (resume, self.cwd) for it in from_json(listed.strip() or "[]")):
+        if resume := self.options.resume:  # For another folder's session, OpenCode would work there and then hang.
+            output = await self.output_of("session", "list", "--format=json", "--max-count=100000")
+            sessions = from_json(output.strip() or "[]")
+            if (resume, self.cwd) not in ((each["id"], each["directory"]) for each in sessions):
                 raise self.failure(f"{self.job.agent} has no session {resume} in {self.cwd}. Check resume and cwd.")
             if self.options.thread_name:
                 self.job.ignore("thread_name", "a resumed session keeps its name")
@@ -45,20 +46,20 @@ class OpenCode(JsonLinesCli):
 
     async def environment(self) -> dict[str, str]:
         try:
-            theirs = dict(from_json(await self.variable(_SETTINGS) or "{}"))
+            existing = dict(from_json(await self.variable(_SETTINGS_VARIABLE) or "{}"))
         except (TypeError, ValueError):
-            raise self.failure(f"{_SETTINGS} is not a JSON object. Write it as plain JSON.", "USAGE") from None
-        ours: Json = {"mcp": {name: await self._server(it) for name, it in self.options.mcp_servers.items()}}
+            raise self.failure(f"{_SETTINGS_VARIABLE} is not a JSON object. Write it as plain JSON.", "USAGE") from None
+        added: Json = {"mcp": {name: await self._server_entry(each) for name, each in self.options.mcp_servers.items()}}
         if self.options.system:
-            ours["instructions"] = [await self.file("system.md", self.options.system)]
-        if skills := await self.skills():  # This list replaces the user's, so it names the skills that they have too.
+            added["instructions"] = [await self.file("system.md", self.options.system)]
+        if skills := await self.skills():  # This list replaces the user's list, so include the user's skills.
             known = [skill["location"] for skill in from_json(await self.output_of("debug", "skill"))]
-            ours["skills"] = {"paths": [*(posixpath.dirname(path) for path in known if path[0] == "/"), skills]}
-        settings = _merged(_merged({} if self.config.bypass_permissions else _ASKING, theirs), ours)
-        return {_SETTINGS: to_json(settings).decode()}
+            added["skills"] = {"paths": [*(posixpath.dirname(path) for path in known if path[0] == "/"), skills]}
+        settings = _deep_merge(_deep_merge({} if self.config.bypass_permissions else _ASK, existing), added)
+        return {_SETTINGS_VARIABLE: to_json(settings).decode()}
 
     async def read(self, message: Json, program: Program) -> None:
-        self.job.emit(Started(message.get("sessionID"), self.options.model))  # It never names its model.
+        self.job.emit(Started(message.get("sessionID"), self.options.model))  # It never reports its model.
         match message:
             case {"type": "step_start"}:
                 self._reason = None
@@ -72,10 +73,10 @@ class OpenCode(JsonLinesCli):
                     self.job.emit(ToolOutput(id, error or state.get("output", ""), state["status"] == "error"))
             case {"type": "step_finish", "part": {"tokens": tokens, "reason": reason} as part}:
                 output, cache = tokens["output"] + tokens["reasoning"], tokens["cache"]
-                cost = part.get("cost") or None  # It says 0 for a model that it has no price for.
+                cost = part.get("cost") or None  # 0 means that the price is unknown.
                 self.job.emit(Usage(tokens["input"], output, cache["read"], cache["write"], cost))
                 self._steps, self._reason = self._steps + 1, reason
-                if reason == "tool-calls" and self._steps == self.options.max_turns:  # Its own limit is only advice.
+                if reason == "tool-calls" and self._steps == self.options.max_turns:  # Its own limit is not enforced.
                     raise self.failure(f"{self.job.agent} has used its turns. Raise max_turns.", "MAX_STEPS")
             case {"type": "error", "error": error}:
                 data, self._reason = error.get("data") or {}, "error"
@@ -94,8 +95,8 @@ class OpenCode(JsonLinesCli):
     async def models(self) -> list[str]:
         return (await self.output_of("models")).split()
 
-    async def _server(self, server: McpServer) -> Json:
-        """Its commands can read the settings, so these only say where the secrets are."""
+    async def _server_entry(self, server: McpServer) -> Json:
+        """Put the secrets in files, and refer to the files, because OpenCode's commands can read its settings."""
         secrets = {
             name: f"{{file:{await self.file(f'secret-{id(server)}-{number}', value)}}}"
             for number, (name, value) in enumerate((server.env | server.headers).items())
@@ -105,10 +106,10 @@ class OpenCode(JsonLinesCli):
         return {"type": "local", "command": [server.command, *server.args], "environment": secrets}
 
 
-def _merged(under: Any, over: Any) -> Any:
-    if isinstance(under, dict) and isinstance(over, dict):
-        return under | {name: _merged(under.get(name), value) for name, value in over.items()}
-    return under + over if isinstance(under, list) and isinstance(over, list) else over
+def _deep_merge(base: Any, update: Any) -> Any:
+    if isinstance(base, dict) and isinstance(update, dict):
+        return base | {name: _deep_merge(base.get(name), value) for name, value in update.items()}
+    return base + update if isinstance(base, list) and isinstance(update, list) else update
 
 
 @hookimpl

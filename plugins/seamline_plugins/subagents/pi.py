@@ -1,4 +1,4 @@
-"""Pi, over JSON lines. It has no permission checks, and exits 0 whatever its model said."""
+"""Pi, over JSON lines. It has no permission checks, and exits with 0 even if its model failed."""
 
 import re
 
@@ -11,7 +11,7 @@ from seamline.text import to_json
 inject = INJECT
 Config = CliConfig
 
-# It has no flag for servers or turns, and that for the system prompt would displace the user's APPEND_SYSTEM.md.
+# Pi has no flag for MCP servers or a turn limit, and its system prompt flag would hide the user's APPEND_SYSTEM.md.
 _EXTENSION = """
 export default function (pi) {
   for (const [name, server] of Object.entries(servers)) pi.registerMcpServer(name, server);
@@ -42,27 +42,27 @@ class Pi(JsonLinesCli):
 
     async def arguments(self) -> list[str]:
         options = self.options
-        if options.resume and not re.fullmatch(r"[\w-]+", options.resume):  # It would start a session at that path.
+        if options.resume and not re.fullmatch(r"[\w-]+", options.resume):  # Pi would create a session at that path.
             raise self.failure(f'"{options.resume}" is no session id of Pi\'s. Give that of an earlier task.', "USAGE")
         arguments = ["--print", "--mode", "json"]
         if skills := await self.skills():
             arguments += ["--skill", skills]
         if options.mcp_servers or options.system or options.max_turns:
-            servers = {name: _server(server) for name, server in options.mcp_servers.items()}
+            servers = {name: _encode_server(server) for name, server in options.mcp_servers.items()}
             given = to_json([servers, options.system, options.max_turns]).decode()
             source = f"const [servers, system, maxTurns] = {given};{_EXTENSION}"
             arguments += ["--extension", await self.file("seamline.mjs", source)]
         if self.config.bypass_permissions:
-            arguments.append("--approve")  # That trusts the folder's own extensions.
+            arguments.append("--approve")  # Makes Pi trust the folder's extensions.
         return arguments
 
     def option_flags(self) -> list[str]:
-        """It does not know --flag=value."""
-        words, extra = super().option_flags(), self.options.extra_args
-        return [part for word in words[: len(words) - len(extra)] for part in word.split("=", 1)] + extra
+        """Split each `--flag=value` in two, because Pi does not accept that form."""
+        flags, extra = super().option_flags(), self.options.extra_args
+        return [part for flag in flags[: len(flags) - len(extra)] for part in flag.split("=", 1)] + extra
 
     async def begin(self, program: Program) -> None:
-        # After a slash comes a command of Pi's. It would strip a space, but not a word joiner.
+        # A leading slash would start a Pi command. Pi strips a leading space, but not a word joiner.
         task = self.job.task
         await program.write(f"\N{WORD JOINER}{task}" if task.lstrip().startswith("/") else task)
         await program.close_stdin()
@@ -83,7 +83,7 @@ class Pi(JsonLinesCli):
                 self.job.emit(ToolOutput(id, _text_of(result), bool(message.get("isError"))))
             case {"type": "message_end", "message": {"role": "assistant"} as reply}:
                 self._emit_usage(reply["usage"])
-                self._judge(reply)
+                self._handle_reply(reply)
             case {"type": "compaction_end", "result": {"usage": usage}}:
                 self._emit_usage(usage)
 
@@ -92,26 +92,26 @@ class Pi(JsonLinesCli):
         return [f"{row[0]}/{row[1]}" for row in rows] if heading[:2] == ["provider", "model"] else []
 
     def _emit_usage(self, usage: Json) -> None:
-        if usage["totalTokens"]:  # It says that a model costs 0 if it has no price for it.
+        if usage["totalTokens"]:  # A cost of 0 means that the price is unknown.
             counts = usage["input"], usage["output"], usage["cacheRead"], usage["cacheWrite"]
             self.job.emit(Usage(*counts, usage["cost"]["total"] or None))
 
-    def _judge(self, reply: Json) -> None:
-        """It may try again after an error, and then a later verdict counts."""
+    def _handle_reply(self, reply: Json) -> None:
+        """Record success or failure. Pi may retry after an error, and then the later reply counts."""
         self._turns, limit = self._turns + 1, self.options.max_turns
         if (reason := reply["stopReason"]) == "stop":
-            self.succeed(_text_of(reply).strip())  # The deltas may hold a broken try too.
+            self.succeed(_text_of(reply).strip())  # The deltas may include a failed attempt.
         elif reason == "length":
             self.fail("its model's reply was cut off at the limit of tokens.", "MAX_TOKENS")
         elif limit and (self._turns > limit or (self._turns == limit and reason == "toolUse")):
             self.fail("it has used its turns. Raise max_turns.", "MAX_STEPS")
         elif reason != "toolUse":
-            words = reply.get("errorMessage") or f"its model's reply ended as {reason}."
-            self.fail(f"HTTP {words}" if words[:3].isdecimal() else words)
+            error = reply.get("errorMessage") or f"its model's reply ended as {reason}."
+            self.fail(f"HTTP {error}" if error[:3].isdecimal() else error)
 
 
-def _server(server: McpServer) -> Json:
-    """In these values, it would read $ as the start of a variable, and ! as that of a command."""
+def _encode_server(server: McpServer) -> Json:
+    """Escape "$" and a leading "!" in the values, which Pi would read as a variable and a command."""
     literal = {name: re.sub(r"\$|^!", r"$\g<0>", value) for name, value in (server.env | server.headers).items()}
     field = "headers" if server.url else "env"
     return server.model_dump(exclude_defaults=True) | {field: literal, "exposure": "direct"}

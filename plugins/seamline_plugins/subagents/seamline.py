@@ -1,4 +1,4 @@
-"""Another Seamline, as a process of its own, over ACP. What it would ask its user, it asks ours."""
+"""Another Seamline process, over ACP. Its requests for approval go to this process's policy."""
 
 import json
 import os
@@ -16,26 +16,26 @@ from seamline.text import from_json
 
 inject = INJECT
 
-_SHELLS = "bash", "persistent_bash"  # Whose commands the rules can read.
+_SHELLS = "bash", "persistent_bash"  # The tools whose commands approval rules can parse.
 
 
 class Config(CliConfig):
-    profile: str = Field("acp", description="One that extends acp: a name, or an absolute path where it runs.")
-    patches: list[str] = Field([], description="Layers on top, named in the same way.")
+    profile: str = Field("acp", description="A profile that extends acp: a name, or an absolute path in its world.")
+    patches: list[str] = Field([], description="Overlays for that profile, as names or absolute paths.")
 
 
 class Seamline(AcpCli):
     title = "Seamline, as a process of its own"
     program = "seamline"
-    usual_path = os.path.join(sysconfig.get_path("scripts"), program)  # Its environment may not be activated.
+    usual_path = os.path.join(sysconfig.get_path("scripts"), program)  # The virtualenv may not be activated.
     install = 'Install Seamline there, with its extra "acp".'
     tested_with = __version__
     credentials = "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"
     honours = "system", "resume", "mcp_servers"
     flags = {"model": "--model", "thinking": "--thinking", "max_turns": "--max-steps"}
     levels = {level: level for level in get_args(Thinking)}
-    skills_folder = ".agents/skills"  # Its setting for other folders may hold some of the user's.
-    capabilities = {"sessionCapabilities": {"systemPrompt": {}}}  # Only session/load tells what was spent before.
+    skills_folder = ".agents/skills"  # Setting the child's list of folders would replace the user's list.
+    capabilities = {"sessionCapabilities": {"systemPrompt": {}}}  # Hides resume: only session/load reports past costs.
     reserved = "--profile --patch --set --approve --resume --continue --fork --json --schema --dump-config"
 
     config: Config

@@ -7,7 +7,7 @@ from seamline import SeamlineError
 from seamline_plugins.subagents.children import child, role
 
 
-class Helper(child.Children):
+class Helper(child.ChildAgent):
     suite = "SubagentsSuite"
     model = "suite/test-model"
     drops = ()  # Options that it declares, and does not pass on.

@@ -1,4 +1,4 @@
-"""The tool calls of an ACP agent, as events."""
+"""Reads the tool calls of an ACP agent, and the requests for permission that come with them."""
 
 import shlex
 from collections.abc import Callable
@@ -10,126 +10,132 @@ from seamline.text import one_line, to_json
 
 
 class ToolCalls:
-    """A call comes in pieces. It makes one `ToolUse`, once its input is known, and one `ToolOutput`."""
+    """Joins the updates of each call into one `ToolUse`, emitted once the input is known, and one `ToolOutput`."""
 
-    def __init__(self, emit: Callable[[ToolUse | ToolOutput], None], amend: Callable[[Json], Json]) -> None:
-        self._emit, self._amend = emit, amend
+    def __init__(self, emit: Callable[[ToolUse | ToolOutput], None], normalise: Callable[[Json], Json]) -> None:
+        self._emit, self._normalise = emit, normalise
         self._open: dict[str, Json] = {}
-        self._shown: set[str] = set()  # Also those that have ended.
-        self._withheld: list[str] = []
+        self._emitted: set[str] = set()  # Includes the calls that have ended.
+        self._pending: list[str] = []
 
     def update(self, update: Json) -> None:
         id, status = str(update.get("toolCallId")), update.get("status")
-        if id in self._shown and id not in self._open:
+        if id in self._emitted and id not in self._open:
             if update["sessionUpdate"] != "tool_call" or status in ("completed", "failed"):
                 return
-            self._shown.remove(id)  # Some models give every call the same id.
-        call = self._merged(id, update)
+            self._emitted.remove(id)  # Some models give every call the same id.
+        call = self._merge(id, update)
         if status in ("completed", "failed"):
-            self._show(id)
-            self._emit(ToolOutput(id, _output(call), status == "failed"))
+            self._emit_use(id)
+            self._emit(ToolOutput(id, _tool_output(call), status == "failed"))
             del self._open[id]
-        elif call.get("rawInput") or not (status == "pending" or (id in self._withheld and "content" in update)):
-            self._show(id)
-        elif id not in self._withheld:  # Its input is still being written.
-            self._withheld.append(id)
+        elif call.get("rawInput") or not (status == "pending" or (id in self._pending and "content" in update)):
+            self._emit_use(id)
+        elif id not in self._pending:  # The model is still writing the input.
+            self._pending.append(id)
 
-    def asked_about(self, update: Json) -> Json:
-        """All that is known of the call. A question may have an id of its own, which makes no event."""
+    def merge_request(self, update: Json) -> Json:
+        """Return all that is known of the call in a permission request. A request with a new id emits no event."""
         id = str(update.get("toolCallId"))
-        call = self._merged(id, update)
-        if id in self._withheld:
-            self._show(id)
+        call = self._merge(id, update)
+        if id in self._pending:
+            self._emit_use(id)
         elif "toolCallId" not in update:
             del self._open[id]
         return call
 
     def flush(self) -> None:
-        """The agent has gone on to something else."""
-        for id in list(self._withheld):
-            self._show(id)
+        """Emit the pending calls, because the agent has moved on."""
+        for id in list(self._pending):
+            self._emit_use(id)
 
-    def _merged(self, id: str, update: Json) -> Json:
-        call = self._amend(self._open.get(id, {}) | {name: it for name, it in update.items() if it is not None})
+    def _merge(self, id: str, update: Json) -> Json:
+        fields = {name: value for name, value in update.items() if value is not None}
+        call = self._normalise(self._open.get(id, {}) | fields)
         if not call.get("name") and len(str(call.get("title", "")).split()) == 1 and "rawInput" not in update:
-            call["name"] = call["title"]  # A later title tells what it does, and no longer which tool it is.
+            call["name"] = call["title"]  # Later titles describe the work, and do not name the tool.
         self._open[id] = call
         return call
 
-    def _show(self, id: str) -> None:
-        if id in self._withheld:
-            self._withheld.remove(id)
-        if id not in self._shown:
-            self._shown.add(id)
-            self._emit(ToolUse(id, name_of(self._open[id]), _input(self._open[id])))
+    def _emit_use(self, id: str) -> None:
+        if id in self._pending:
+            self._pending.remove(id)
+        if id not in self._emitted:
+            self._emitted.add(id)
+            self._emit(ToolUse(id, tool_name(self._open[id]), _tool_input(self._open[id])))
 
 
-def name_of(call: Json) -> str:
+def tool_name(call: Json) -> str:
     kind = None if call.get("kind") == "other" else call.get("kind")
     return one_line(str(call.get("name") or kind or call.get("title") or "tool"), 80)
 
 
-def text_of(call: Json) -> str:
-    texts = (mapping(each.get("content", each)).get("text") for each in mappings(call.get("content")))
+def _content_text(call: Json) -> str:
+    texts = (as_dict(each.get("content", each)).get("text") for each in as_dicts(call.get("content")))
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
-def _input(call: Json) -> Json:
-    """With none, the title may still tell what the call does."""
+def _tool_input(call: Json) -> Json:
+    """Return the call's input, or else its title, which may still say what the call does."""
     if given := call.get("rawInput"):
         return given if isinstance(given, dict) else {"input": given}
     title = call.get("title")
-    return {"title": title} if title and title != name_of(call) else {}
+    return {"title": title} if title and title != tool_name(call) else {}
 
 
-def _output(call: Json) -> str:
+def _tool_output(call: Json) -> str:
     raw = call.get("rawOutput") or ""
-    return text_of(call) or (raw if isinstance(raw, str) else to_json(raw).decode())
+    return _content_text(call) or (raw if isinstance(raw, str) else to_json(raw).decode())
 
 
-def mapping(value: Any) -> Json:
+def as_dict(value: Any) -> Json:
+    """Return `value` if it is a dict, or else an empty dict. Agents do not always follow the schema."""
     return value if isinstance(value, dict) else {}
 
 
-def mappings(value: Any) -> list[Json]:
-    """One alone counts as a list of one."""
+def as_dicts(value: Any) -> list[Json]:
+    """Return the dicts in a list. A single dict counts as a list of one."""
     return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
 
 
-Deed = tuple[Literal["command", "read", "write", "tool"], str, str]  # The arguments of `Cli.refusal`.
+Action = tuple[Literal["command", "read", "write", "tool"], str, str]  # The arguments of `Cli.refusal`.
 
-_ON_FILES: dict[str, Literal["read", "write"]] = {
+_FILE_ACTIONS: dict[str, Literal["read", "write"]] = {
     **dict.fromkeys(["read", "search"], "read"),
     **dict.fromkeys(["edit", "delete", "move"], "write"),
 }
-_OF_A_PATH = "path", "file_path", "filePath", "filepath"
-_OF_A_FOLDER = "cwd", "workdir", "dir_path", "directory"
+_PATH_KEYS = "path", "file_path", "filePath", "filepath"
+_FOLDER_KEYS = "cwd", "workdir", "dir_path", "directory"
 
 
-def deeds_of(call: Json) -> list[Deed]:
-    """A title is never taken for a command or a path, since it may be cut short, or be the model's own words."""
-    kind, input = str(call.get("kind")), mapping(call.get("rawInput"))
+def requested_actions(call: Json) -> list[Action]:
+    """Return what the call needs permission for.
+
+    The title is never used as a command or a path, because it may be truncated or written by the model.
+    """
+    kind, input = str(call.get("kind")), as_dict(call.get("rawInput"))
     command = input.get("command")
     if kind == "execute" and command and isinstance(command, str | list):
         line = command if isinstance(command, str) else shlex.join(map(str, command))
-        return [("command", line, "".join(f"in {input[name]}" for name in _OF_A_FOLDER if input.get(name)))]
-    paths = [each.get("path") for each in mappings(call.get("locations")) + mappings(call.get("content"))]
-    paths = [each for each in paths if each] or [input.get(name) for name in _OF_A_PATH]
+        return [("command", line, "".join(f"in {input[name]}" for name in _FOLDER_KEYS if input.get(name)))]
+    paths = [each.get("path") for each in as_dicts(call.get("locations")) + as_dicts(call.get("content"))]
+    paths = [each for each in paths if each] or [input.get(name) for name in _PATH_KEYS]
     paths = list(dict.fromkeys(each for each in paths if each and isinstance(each, str)))
-    if kind in _ON_FILES and len(paths) >= (2 if kind == "move" else 1):
-        return [(_ON_FILES[kind], str(path), "") for path in paths]
-    shown = [call.get("title"), text_of(call), to_json(call["rawInput"]).decode() if call.get("rawInput") else None]
-    return [("tool", name_of(call), "\n".join(dict.fromkeys(str(each) for each in shown if each)))]
+    if kind in _FILE_ACTIONS and len(paths) >= (2 if kind == "move" else 1):
+        return [(_FILE_ACTIONS[kind], str(path), "") for path in paths]
+    raw_input = to_json(call["rawInput"]).decode() if call.get("rawInput") else None
+    details = call.get("title"), _content_text(call), raw_input
+    return [("tool", tool_name(call), "\n".join(dict.fromkeys(str(each) for each in details if each)))]
 
 
-def is_a_question(call: Json, options: list[Json]) -> bool:
-    """Agents ask the user to choose among answers with the same request, and an approval is none of those."""
+def is_multiple_choice(call: Json, options: list[Json]) -> bool:
+    """Return whether the request is a question for the user. Agents send those as permission requests too."""
     answers = sum(option.get("kind") == "allow_once" for option in options)
-    return answers > 1 and str(call.get("kind")) not in (*_ON_FILES, "execute", "fetch")
+    return answers > 1 and str(call.get("kind")) not in (*_FILE_ACTIONS, "execute", "fetch")
 
 
-def outcome_for(kind: str, options: list[Json]) -> Json | None:
-    """The answer that selects the first option of this kind, if there is one."""
+def select_option(kind: str, options: list[Json]) -> Json | None:
+    """Return the response that selects the first option of this kind, if there is one."""
     for option in options:
         if option.get("kind") == kind:
             return {"outcome": "selected", "optionId": option.get("optionId")}

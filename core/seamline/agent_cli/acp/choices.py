@@ -1,21 +1,21 @@
-"""What an ACP session lets its client choose."""
+"""The models and thinking levels that an ACP session offers."""
 
 from dataclasses import dataclass
 
 from seamline._util import Json
-from seamline.agent_cli.acp.calls import mapping, mappings
+from seamline.agent_cli.acp.calls import as_dict, as_dicts
 
 
 @dataclass(frozen=True)
 class Choice:
-    id: str | None  # Of a config option. None is the model of an agent from before there were those.
+    id: str | None  # The config option's id. None for an older agent, which lists its models outside the options.
     current: str | None
-    names: dict[str, str]  # By value.
+    names: dict[str, str]  # The display name of each value.
 
-    def value_of(self, *words: str) -> str | None:
-        """The first of `words` that is a value, or else the name of one."""
+    def find_value(self, *candidates: str) -> str | None:
+        """Return the first candidate that is a value, or else the value whose display name matches a candidate."""
         by_name = {name.lower(): value for value, name in self.names.items()}
-        found = [word for word in words if word in self.names] + [by_name.get(word.lower()) for word in words]
+        found = [text for text in candidates if text in self.names] + [by_name.get(text.lower()) for text in candidates]
         return next(filter(None, found), None)
 
 
@@ -24,36 +24,36 @@ class Choices:
         self._options: list[Json] = []
         self._models: Json = {}
 
-    def note(self, message: Json) -> None:
-        """Any result or update. One that has options has them all."""
-        self._options = mappings(message.get("configOptions")) or self._options
-        self._models = mapping(message.get("models")) or self._models
+    def update(self, message: Json) -> None:
+        """Read the options from any result or update. A message that has options has all of them."""
+        self._options = as_dicts(message.get("configOptions")) or self._options
+        self._models = as_dict(message.get("models")) or self._models
 
     @property
     def model(self) -> Choice | None:
-        choice = self._option("model", "model")
+        choice = self._find("model", "model")
         if choice or not self._models:
             return choice
-        names = _names(mappings(self._models.get("availableModels")), "modelId")
-        return Choice(None, _word(self._models.get("currentModelId")), names)
+        names = _names_by_value(as_dicts(self._models.get("availableModels")), "modelId")
+        return Choice(None, _as_text(self._models.get("currentModelId")), names)
 
     @property
     def thinking(self) -> Choice | None:
-        return self._option("thought_level", "thinking", "thinking_level", "reasoning_effort", "effort", "effortLevel")
+        return self._find("thought_level", "thinking", "thinking_level", "reasoning_effort", "effort", "effortLevel")
 
-    def _option(self, category: str, *ids: str) -> Choice | None:
-        """An option need not have a category, and the choice of a vendor may share that of the model."""
+    def _find(self, category: str, *ids: str) -> Choice | None:
+        """Search by id first: an option may have no category, or share the model's with the choice of vendor."""
         named = [each for each in self._options if each.get("id") in ids]
         for option in named + [each for each in self._options if each.get("category") == category]:
-            groups = mappings(option.get("options"))
-            values = [each for group in groups for each in mappings(group.get("options", group))]
-            return Choice(str(option.get("id")), _word(option.get("currentValue")), _names(values, "value"))
+            groups = as_dicts(option.get("options"))
+            values = [each for group in groups for each in as_dicts(group.get("options", group))]
+            return Choice(str(option.get("id")), _as_text(option.get("currentValue")), _names_by_value(values, "value"))
         return None
 
 
-def _names(values: list[Json], key: str) -> dict[str, str]:
-    return {each[key]: str(each.get("name")) for each in values if _word(each.get(key))}
+def _names_by_value(values: list[Json], key: str) -> dict[str, str]:
+    return {each[key]: str(each.get("name")) for each in values if _as_text(each.get(key))}
 
 
-def _word(value: object) -> str | None:
+def _as_text(value: object) -> str | None:
     return value if value and isinstance(value, str) else None

@@ -1,1 +1,1 @@
-"""Subagents in this process: another session of the same profile, under the caller's."""
+"""Subagents that run in this process. Each child is another session of the same profile."""

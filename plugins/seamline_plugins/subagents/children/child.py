@@ -1,4 +1,4 @@
-"""Runs one task in a session of its own."""
+"""Runs a task in a child session, and forwards the child's events to the job."""
 
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -8,40 +8,38 @@ from seamline._util.events import EventType
 from seamline.llm import Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolResult, Usage
 from seamline.sessions import Event, Session
 from seamline.subagents import AgentInfo, Job, Option, Started, ToolOutput, ToolUse
-from seamline_plugins.subagents.children.role import Config, Role, play_roles
+from seamline_plugins.subagents.children.role import Config, Role, enforce_roles
 
 INJECT = ("subagents", "agent", "sessions", "tools", "fs", "skills")
 
 _OPTIONS: list[Option] = ["cwd", "model", "system", "max_turns", "idle_timeout", "resume", "thinking", "skills"]
-_FORKED = (
+_SPAWN_DESCRIPTION = "One like you, with a clean context."
+_FORK_DESCRIPTION = "A copy of you, with this conversation so far."
+_FORK_RESULT = (
     "You are now a fork of the agent that made this call. Do only the task that follows, and answer with its result."
 )
 
 
-class Children:
+class ChildAgent:
     def __init__(self, ctx: Context, config: Config, inherits: bool) -> None:
         self.ctx, self.config, self.inherits = ctx, config, inherits
         self.settings = ctx.agent.carry(config, "tools", "read_only")
 
     def register(self) -> None:
         self.ctx.subagents.register([self.ctx.id], self)
-        play_roles(self.ctx, self.config)
+        enforce_roles(self.ctx, self.config)
 
     def describe(self, agent: str) -> AgentInfo:
-        usual = (
-            "A copy of you, with this conversation so far." if self.inherits else "One like you, with a clean context."
-        )
-        return AgentInfo(
-            description=self.config.description or usual, options=_OPTIONS, defaults=self.config, concern=None
-        )
+        description = self.config.description or (_FORK_DESCRIPTION if self.inherits else _SPAWN_DESCRIPTION)
+        return AgentInfo(description=description, options=_OPTIONS, defaults=self.config, concern=None)
 
     async def run(self, job: Job) -> str:
         parent = job.session
-        role = await Role.of(self.ctx, self.settings(parent), job, self.inherits)
-        async with self._opened(job) as child:
-            role.give(child)
+        role = await Role.for_job(self.ctx, self.settings(parent), job, self.inherits)
+        async with self._open_session(job) as child:
+            role.assign_to(child)
             if self.inherits and not job.options.resume:
-                _inherit(child, parent)
+                _copy_history(child, parent)
             # A resumed child keeps its own model.
             model = job.options.model or (None if child.history.model else parent.history.model)
             result = await self.ctx.agent.run(child, job.task, model)
@@ -50,12 +48,12 @@ class Children:
         return result.text
 
     @asynccontextmanager
-    async def _opened(self, job: Job) -> AsyncIterator[Session]:
+    async def _open_session(self, job: Job) -> AsyncIterator[Session]:
         folder = await job.folder(self.ctx.fs) if job.options.cwd else None
-        cwd, resume = folder or job.session.cwd, job.options.resume
-        async with self.ctx.sessions.open(resume=resume, cwd=cwd, parent=job.session, on_event=Relay(job)) as child:
+        cwd, resume, forward = folder or job.session.cwd, job.options.resume, EventForwarder(job)
+        async with self.ctx.sessions.open(resume=resume, cwd=cwd, parent=job.session, on_event=forward) as child:
             child.agent = job.agent
-            if child.cwd != cwd:  # Or a resume would open another folder to it.
+            if child.cwd != cwd:  # Otherwise a resume would give the child access to another folder.
                 raise SeamlineError("USAGE", f"the session {child.id} works in {child.cwd}. Give that as cwd.")
             if folder and (workspace := (await self.ctx.fs.resolve(child, ".")).path) != folder:
                 job.ignore("cwd", f"its world has one workspace, {workspace}")
@@ -63,7 +61,9 @@ class Children:
             yield child
 
 
-class Relay:
+class EventForwarder:
+    """Turns the events that a child logs into the events of its job."""
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self.running: dict[str, ToolUse] = {}
@@ -95,27 +95,28 @@ class Relay:
             case EventType.SUBAGENT_EVENT, {"event": {"type": "started" | "tool-use" | "tool-output"}}:
                 job.session.append(event.type, data | {"agent": f"{job.agent}/{data['agent']}"})
             case EventType.SUBAGENT_END, {"refused": refused}:
-                for deed in refused:
-                    job.note_refusal(deed)
+                for action in refused:
+                    job.note_refusal(action)
         may_cost = event.type in (EventType.ASSISTANT_MESSAGE, EventType.TOOL_RESULT, EventType.USAGE_EXTRA)
         if may_cost and "usage" in data:
             job.emit(Usage.from_figures(data["usage"]))
 
 
-def _inherit(child: Session, parent: Session) -> None:
-    """The messages, to the byte, so that the cache holds; and what was seen in them, but not what they cost or changed.
+def _copy_history(child: Session, parent: Session) -> None:
+    """Copy the parent's messages, and its record of shown files and loaded skills, but not its costs or changes.
 
-    Each is an event of its own, since a compaction can cut only between events.
+    The messages are copied exactly, so that the vendor's prompt cache still matches. Each message is a separate event,
+    because compaction can cut only between events.
     """
-    history, places = parent.history, []
-    answers = [Message("tool", (ToolResult(id, [Text(_FORKED)]),)) for id in history.open_calls]
+    history, new_seqs = parent.history, []
+    answers = [Message("tool", (ToolResult(id, [Text(_FORK_RESULT)]),)) for id in history.open_calls]
     for message in (*history.messages, *answers):
         at = child.history.seq
-        places.append(at)
+        new_seqs.append(at)
         fork = {"start": at, "end": at, "reason": "fork", "messages": [message.as_json()]}
         child.append(EventType.HISTORY_REPLACE, fork)
     for seen in history.recall(EventType.FILE_SHOWN):
         child.append(EventType.FILE_SHOWN, seen)
-    moved = dict(zip(history.seqs, places, strict=False))
+    new_seq_of = dict(zip(history.seqs, new_seqs, strict=False))
     for load in history.recall(EventType.SKILL_LOADED):
-        child.append(EventType.SKILL_LOADED, load | {"seq": moved.get(load["seq"], 0)})
+        child.append(EventType.SKILL_LOADED, load | {"seq": new_seq_of.get(load["seq"], 0)})

@@ -1,7 +1,7 @@
 """A subagent in this process, which starts with its caller's history."""
 
 from seamline import Context, hookimpl
-from seamline_plugins.subagents.children.child import INJECT, Children
+from seamline_plugins.subagents.children.child import INJECT, ChildAgent
 from seamline_plugins.subagents.children.role import Config
 
 __all__ = ["Config", "apply", "inject"]
@@ -11,4 +11,4 @@ inject = INJECT
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    Children(ctx, config, inherits=True).register()
+    ChildAgent(ctx, config, inherits=True).register()

@@ -1,4 +1,4 @@
-"""What sets a child apart from the profile's own agent: its prompt, its tools and its limits."""
+"""A child's role: the prompt, tools and limits in which the child differs from the profile's own agent."""
 
 import fnmatch
 from collections.abc import Awaitable, Callable
@@ -13,32 +13,30 @@ from seamline.llm import Reply, Thinking
 from seamline.sessions import Denied, Permit, Session
 from seamline.subagents import Defaults, Job
 
-_ROLE = object()
-
 
 class Config(Defaults):
-    description: str | None = Field(None, description="What the model is told of this agent.")
+    description: str | None = Field(None, description="Describes this agent to the model.")
     tools: Annotated[list[str], Grants()] = Field(
-        ["*"], description="Globs of the tools that it is offered. Its subagents have their own."
+        ["*"], description="Globs of the tools that the child gets. Its subagents have their own."
     )
     read_only: Annotated[bool, Grants((True, False))] = Field(
-        False, description="Whether it, and all its subagents, may change nothing."
+        False, description="Forbid the child and all its subagents to change anything."
     )
 
 
 @dataclass(frozen=True)
 class Role:
-    ctx: Context  # Of the row whose middleware plays it.
+    ctx: Context  # The row whose middleware enforces the role.
     prompt: str = ""
-    tools: tuple[list[str], ...] = ()  # A tool must match a glob of each.
+    tools: tuple[list[str], ...] = ()  # A tool must match a glob in every list.
     read_only: bool = False
     thinking: Thinking | None = None
     max_turns: int | None = None
 
     @classmethod
-    async def of(cls, ctx: Context, config: Config, job: Job, inherits: bool) -> Self:
-        """A fork starts from its parent's role. No child leaves a read-only one."""
-        options, parent = job.options, _role(job.session) or cls(ctx)
+    async def for_job(cls, ctx: Context, config: Config, job: Job, inherits: bool) -> Self:
+        """Build a child's role. A fork starts from its parent's role, and every child inherits `read_only`."""
+        options, parent = job.options, _role_of(job.session) or cls(ctx)
         base = parent if inherits else cls(ctx)
         skills = [(await (await ctx.skills.find(job.session, name)).read()).content for name in options.skills]
         prompts = [base.prompt, options.system, *(text.decode("utf-8-sig", "replace") for text in skills)]
@@ -51,28 +49,30 @@ class Role:
             options.max_turns,
         )
 
-    def give(self, child: Session) -> None:
-        _roles(child).append(self)
+    def assign_to(self, child: Session) -> None:
+        child.memo(Role, list[Role]).append(self)
         self.ctx.tools.narrow(child, self._offers)
 
     def _offers(self, tool: str) -> bool:
-        """A tool that asks for no permit could change anything, so a read-only agent lacks it."""
+        """A read-only child gets only tools that are marked read-only, because other tools may not ask for permits."""
         is_harmless = self.ctx.tools.is_read_only(tool) or tool == f"{self.ctx.tools.prefix}subagent"
         is_listed = all(any(fnmatch.fnmatchcase(tool, glob) for glob in globs) for globs in self.tools)
         return is_listed and (is_harmless or not self.read_only)
 
 
-def play_roles(ctx: Context, config: Config) -> None:
-    def own(session: Session | None) -> Role | None:
-        role = _role(session) if session else None
+def enforce_roles(ctx: Context, config: Config) -> None:
+    """Register the middleware that applies the roles of this row's children."""
+
+    def own_role(session: Session | None) -> Role | None:
+        role = _role_of(session) if session else None
         return role if role and role.ctx is ctx else None
 
     def prompt(session: Session) -> str | None:
-        role = own(session)
+        role = own_role(session)
         return role.prompt if role else None
 
-    async def shape(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        if not (role := own(step.session)):
+    async def limit_step(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        if not (role := own_role(step.session)):
             return await next(step)
         if role.max_turns and step.number > role.max_turns:
             raise SeamlineError("MAX_STEPS", f"there was no answer after {role.max_turns} steps. Raise max_turns.")
@@ -80,7 +80,7 @@ def play_roles(ctx: Context, config: Config) -> None:
         return await next(replace(step, template=template))
 
     def refuse_if_read_only(session: Session | None) -> None:
-        if session and (role := own(session)) and role.read_only:
+        if session and (role := own_role(session)) and role.read_only:
             raise Denied(f'Not allowed: "{session.agent}" may only read.')
 
     async def guard(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
@@ -88,27 +88,23 @@ def play_roles(ctx: Context, config: Config) -> None:
             refuse_if_read_only(permit.session)
         return await next(permit)
 
-    async def keep_to_children(job: Job, next: Callable[[Job], Awaitable[str | None]]) -> str | None:
-        if ctx.subagents.describe(job.agent).concern:  # It would not ask for permits.
+    async def guard_subagents(job: Job, next: Callable[[Job], Awaitable[str | None]]) -> str | None:
+        if ctx.subagents.describe(job.agent).concern:  # That agent acts without asking for permits.
             refuse_if_read_only(job.session)
         return await next(job)
 
     @ctx.warn_if
-    def unknown_tools() -> str | None:
-        """A name with "__" in it may be discovered at start."""
-        idle = [glob for glob in config.tools if "__" not in glob and not fnmatch.filter(ctx.tools.routes, glob)]
-        there = f"There are: {', '.join(ctx.tools.routes)}."
-        return f"tools has {', '.join(idle)}, which matches no tool. {there}" if idle and idle != ["*"] else None
+    def check_tools() -> str | None:
+        """Warn of globs that match no tool. Skip names with "__", which may be discovered at start."""
+        unmatched = [glob for glob in config.tools if "__" not in glob and not fnmatch.filter(ctx.tools.routes, glob)]
+        message = f"tools has {', '.join(unmatched)}, which matches no tool. There are: {', '.join(ctx.tools.routes)}."
+        return message if unmatched and unmatched != ["*"] else None
 
     ctx.agent.add_prompt(prompt)
-    ctx.on("agent/step", shape)
+    ctx.on("agent/step", limit_step)
     ctx.on("sessions/permit", guard)
-    ctx.on("subagents/run", keep_to_children)
+    ctx.on("subagents/run", guard_subagents)
 
 
-def _role(session: Session) -> Role | None:
-    return next(iter(_roles(session)), None)
-
-
-def _roles(session: Session) -> list[Role]:
-    return session.memo(_ROLE, list)
+def _role_of(session: Session) -> Role | None:
+    return next(iter(session.memo(Role, list[Role])), None)

@@ -1,7 +1,7 @@
-"""A subagent in this process, with a clean context. Under another id, it is a named agent."""
+"""A subagent in this process, which starts with an empty history. Each row of this plugin is a named agent."""
 
 from seamline import Context, hookimpl
-from seamline_plugins.subagents.children.child import INJECT, Children
+from seamline_plugins.subagents.children.child import INJECT, ChildAgent
 from seamline_plugins.subagents.children.role import Config
 
 __all__ = ["Config", "apply", "inject"]
@@ -11,4 +11,4 @@ inject = INJECT
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    Children(ctx, config, inherits=False).register()
+    ChildAgent(ctx, config, inherits=False).register()
