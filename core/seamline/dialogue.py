@@ -1,6 +1,6 @@
-"""A session with a person at it, for faces such as the chat and the web app.
+"""A session with a user at the keyboard, for faces such as the chat and the web app.
 
-Turns run in the background. What is sent during one waits in a queue, and questions wait for their answers.
+Turns run in the background. Messages sent during a turn wait in a queue, and questions wait for their answers.
 """
 
 import asyncio
@@ -20,85 +20,91 @@ from seamline.user import Display, Question
 
 __all__ = ["INJECT", "Dialogue", "Failure", "Status", "usable_models"]
 
-INJECT = ["agent", "sessions", "llm", "slash"]  # What the face's `ctx` must have.
-MOST_QUEUED = 100
+INJECT = ["agent", "sessions", "llm", "slash"]  # The seams that a face must inject to use `Dialogue`.
+MAX_QUEUED = 100
 
 
 class Status(NamedTuple):
+    """What a face shows in its status line."""
+
     model: str | None  # `route/id` of the next turn, if that is known.
     thinking: Thinking | None
-    levels: list[Thinking]  # Those that the model has.
-    tokens: int  # In the context.
+    levels: list[Thinking]  # The thinking levels that the model supports.
+    tokens: int  # The tokens in the context window.
     window: int | None
-    cost: float | None  # Of the session, in US dollars.
+    cost: float | None  # The session's cost in US dollars.
 
 
 class Failure(NamedTuple):
-    """Of a command, or of a message that was refused."""
+    """The error of a command, or of a message that was refused."""
 
     code: str
     message: str
-    text: str  # What the user had sent, if it was refused and so is in no event.
+    text: str  # The user's message, if it was refused and so is not in the log.
 
 
 def usable_models(ctx: Context) -> list[str]:
-    """The `route/id` of each model in the catalog whose route the agent could use now. Needs `agent` and `llm`."""
+    """Return the `route/id` of each catalog model that the agent could use now. `ctx` needs `agent` and `llm`."""
 
     def is_usable(route: str) -> bool:
         try:
             return not ctx.agent.obstacle(route)
-        except SeamlineError:  # An auth.json that cannot be read. A turn on that route will say so.
+        except SeamlineError:  # auth.json cannot be read. A turn on that route will report it.
             return False
 
     return [f"{route}/{id}" for route in filter(is_usable, ctx.llm.routes) for id in ctx.llm.models(route)]
 
 
 class Dialogue:
-    """`on_change` is called when `is_busy`, `queue`, `questions`, `failure` or a choice changes."""
+    """Runs a session's turns and commands in the background, for an interactive face.
+
+    `on_change` is called when `is_busy`, `queue`, `questions`, `failure`, `model` or `thinking` changes.
+    """
 
     def __init__(self, ctx: Context, session: Session, on_change: Callable[[], object] = lambda: None) -> None:
         self.session = session
-        self.model: str | None = None  # What the user chose, over the session's and the profile's.
+        self.model: str | None = None  # The user's choice, which overrides the session's and the profile's model.
         self.thinking: Thinking | None = ctx.agent.thinking(session)
         self.queue: dict[int, str] = {}
-        self.questions: dict[int, Question] = {}  # That wait for an answer, by id, the oldest first.
-        self.failure: Failure | None = None  # The latest, until the user sends more.
+        self.questions: dict[int, Question] = {}  # The unanswered questions by id, oldest first.
+        self.failure: Failure | None = None  # The latest failure, until the user sends more.
         self._ctx = ctx
-        self._tell_face = on_change
+        self._notify_face = on_change
         self._changed = asyncio.Event()
         self._answers: dict[int, asyncio.Future[str]] = {}
         self._ids = itertools.count(1)
         self._work: asyncio.Task[None] | None = None
         self._sent = ""  # What the user sent to start the work.
-        self._turn_before = 0  # While the session is still at this turn, the model has not been given that.
-        self._steering: int | None = None  # Of the queued message that is on its way to the model.
+        self._turn_at_start = 0  # Until the turn number changes, the model has not received `_sent`.
+        self._steering: int | None = None  # The id of the queued message that `steer` is delivering.
         session.memo(Dialogue, list[Dialogue]).append(self)
 
     @staticmethod
     def of(session: Session) -> "Dialogue | None":
-        held: list[Dialogue] = session.memo(Dialogue, list)
-        return held[-1] if held else None
+        """Return the dialogue of a session, or None if no interactive face has the session open."""
+        dialogues: list[Dialogue] = session.memo(Dialogue, list)
+        return dialogues[-1] if dialogues else None
 
     @property
     def is_busy(self) -> bool:
         return self._work is not None
 
     def send(self, text: str) -> int | None:
-        """Start a turn. If one is running, queue the text, and give its id in the queue."""
+        """Start a turn. If a turn is running, queue the text and return its id in the queue."""
         if not text.strip():
             raise SeamlineError("USAGE", "the message is empty. Say what the agent should do.")
         self.failure = None
         if not self._work:
             self._start_turn(well_formed(text))
             return None
-        if len(self.queue) >= MOST_QUEUED:
-            raise SeamlineError("SESSION_BUSY", f"{MOST_QUEUED} messages are waiting already. Wait, or cancel.")
+        if len(self.queue) >= MAX_QUEUED:
+            raise SeamlineError("SESSION_BUSY", f"{MAX_QUEUED} messages are waiting already. Wait, or cancel.")
         self.queue[id := next(self._ids)] = well_formed(text)
         self._on_change()
         return id
 
     def run_command(self, name: str, argument: str = "") -> None:
-        """Start one of the `slash` seam's."""
+        """Start a slash command in the background."""
         self._ctx.slash.find(name)
         if self._work:
             raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this one to end, or cancel it.")
@@ -106,15 +112,15 @@ class Dialogue:
         self._start(self._run_command(name, argument), f"/{name} {argument}" if argument else "")
 
     def withdraw(self, id: int) -> str | None:
-        """Take a message out of the queue. None if it is too late for that."""
+        """Remove a message from the queue and return it. Return None if it is too late."""
         text = None if id == self._steering else self.queue.pop(id, None)
         self._on_change()
         return text
 
     async def steer(self) -> None:
-        """Between two steps, give the model what is queued."""
+        """Pass the queued messages to the model. Call this between two steps."""
         while self.queue:
-            self._steering, text = next(iter(self.queue.items()))  # It stays queued, for `cancel` to give back.
+            self._steering, text = next(iter(self.queue.items()))  # It stays queued, so `cancel` can return it.
             try:
                 await self._ctx.agent.steer(self.session, text)
             except Exception as error:
@@ -125,8 +131,8 @@ class Dialogue:
                 self._on_change()
 
     def cancel(self) -> list[str]:
-        """Stop what is running. Gives back the messages that the model has not been given, and now will not be."""
-        if self._work and not self._work.cancelling():  # A second cancellation would cut its cleaning up short.
+        """Cancel the running turn or command. Return the messages that the model will now not receive."""
+        if self._work and not self._work.cancelling():  # A second cancellation would interrupt the cleanup.
             self._work.cancel()
         texts = list(filter(None, [self._take_unsent(), *self.queue.values()]))
         self.queue.clear()
@@ -138,18 +144,18 @@ class Dialogue:
         await self._changed.wait()
 
     async def rest(self) -> None:
-        """Wait for the end of the turn or command that is running now."""
+        """Wait until the running turn or command ends."""
         if self._work:
             await asyncio.wait([self._work])
 
     async def stop(self) -> None:
-        """Cancel, and wait. Do this before the session closes."""
+        """Cancel all work, and wait for it to end. Call this before the session closes."""
         while self._work:
             self.cancel()
             await self.rest()
 
     async def ask(self, question: Question) -> str | None:
-        """For the provider of `user`. It waits for as long as the answer takes."""
+        """Add a question to `questions`, and wait for `answer` with no timeout. The `user` provider calls this."""
         self.questions[question.id] = question
         self._answers[question.id] = answer = asyncio.Future[str]()
         self._on_change()
@@ -170,7 +176,7 @@ class Dialogue:
         self._answers[id].set_result(well_formed(answer))
 
     def choose_model(self, name: str) -> None:
-        """From the next turn on. A thinking level that it lacks is dropped."""
+        """Use this model from the next turn on. The thinking level is reset if the model lacks that level."""
         request = self._ctx.agent.request(self.session, name)
         found = f"{request.route}/{request.model}"
         if obstacle := self._obstacle(request):
@@ -182,7 +188,7 @@ class Dialogue:
         self._on_change()
 
     def choose_thinking(self, level: str | None) -> None:
-        """From the next turn on. None goes back to the profile's."""
+        """Use this thinking level from the next turn on. None goes back to the profile's level."""
         status = self.status()
         if level is not None and level not in status.levels:
             has = f"Choose from: {', '.join(status.levels)}." if status.levels else "It has none."
@@ -195,18 +201,18 @@ class Dialogue:
         tokens, cost = history.measured[1], history.usage.cost
         try:
             request = self._ctx.agent.request(self.session, self.model)
-        except SeamlineError:  # The turn will say why.
+        except SeamlineError:  # The next turn will report the error.
             return Status(self.model, self.thinking, [], tokens, None, cost)
         route, id = request.route, request.model
         window = None
-        if route in llm.routes:  # Otherwise only the process that runs the turns has it.
+        if route in llm.routes:  # Otherwise only the workers know the route.
             window = llm.model(route, id).context_window
             if history.messages and not tokens:  # After a summary, or from a server that counts nothing.
                 tokens = llm.estimate_tokens(Request(route=route, model=id, messages=history.messages))
         return Status(f"{route}/{id}", self.thinking or request.thinking, self._levels(request), tokens, window, cost)
 
     def obstacle(self) -> str | None:
-        """Why the next turn would fail, as far as can be told without trying."""
+        """Return why the next turn would fail, or None if no problem is known. No request is sent."""
         try:
             return self._obstacle(self._ctx.agent.request(self.session, self.model))
         except SeamlineError as error:
@@ -215,7 +221,7 @@ class Dialogue:
     def _on_change(self) -> None:
         self._changed.set()
         self._changed.clear()
-        self._tell_face()
+        self._notify_face()
 
     def _obstacle(self, request: Request) -> str | None:
         advice = None if request.route in request.api_keys else self._ctx.agent.obstacle(request.route)
@@ -235,10 +241,10 @@ class Dialogue:
 
     def _take_unsent(self) -> str:
         text, self._sent = self._sent, ""
-        return text if self.session.history.turn == self._turn_before else ""
+        return text if self.session.history.turn == self._turn_at_start else ""
 
     def _start(self, work: Coroutine[Any, Any, None], sent: str) -> None:
-        self._sent, self._turn_before = sent, self.session.history.turn
+        self._sent, self._turn_at_start = sent, self.session.history.turn
         self._work = asyncio.create_task(work)
         self._work.add_done_callback(self._end)
         self._on_change()
@@ -248,7 +254,7 @@ class Dialogue:
         if not work.cancelled() and (cause := work.exception()):
             logger.debug("a turn or a command failed", exc_info=cause)
             self._note_failure(cause, unsent)
-        if texts := list(self.queue.values()):  # They came after its last step.
+        if texts := list(self.queue.values()):  # These arrived after the turn's last step.
             self.queue.clear()
             self._start_turn("\n\n".join(texts))
         else:
@@ -257,7 +263,7 @@ class Dialogue:
     async def _take_turn(self, text: str) -> None:
         turn = self.session.history.turn
         result = await self._ctx.agent.run(self.session, text, self.model, thinking=self.thinking or "profile")
-        if result.error and self.session.history.turn == turn:  # It was refused before it began.
+        if result.error and self.session.history.turn == turn:  # The turn was refused before it began.
             raise result.error
 
     async def _run_command(self, name: str, argument: str) -> None:

@@ -1,4 +1,4 @@
-"""What a write changes, as a few lines that a person can read, and that a terminal will not obey."""
+"""Shows what a write changes as a short diff, with terminal escape codes made harmless."""
 
 import re
 from collections.abc import Iterator
@@ -11,31 +11,33 @@ from seamline.text import counted, inert, same_start
 
 __all__ = ["Before", "before_write", "diff"]
 
-MOST_BYTES = 1 << 20
+MAX_BYTES = 1 << 20
 MOST_LINES = 30
-WIDEST_LINE = 160
+MAX_LINE_WIDTH = 160
 MOST_COMPARED = 2000  # difflib takes time that grows with the square of this.
-_CONTEXT = 2
+_CONTEXT_LINES = 2
 
 
 class Before(NamedTuple):
+    """A file as it was before a write."""
+
     place: Place
     content: bytes | None  # None if there was no file.
 
 
 async def before_write(fs: Fs, write: Write) -> Before | None:
-    """For `fs/write` middleware. None if the file is large, or not to be read without asking."""
+    """In `fs/write` middleware, read the old file. Return None if it is large, or reading it needs approval."""
     session = write.session
     with suppress(OSError):
         place, info = await fs.resolve(session, write.path), await fs.stat(session, write.path)
-        is_small = max(info.size if info else 0, len(write.content)) <= MOST_BYTES
+        is_small = max(info.size if info else 0, len(write.content)) <= MAX_BYTES
         if is_small and await session.allows(place.permit("read")):
             return Before(place, await fs.read(session, write.path, 0, info.size) if info else None)
     return None
 
 
 def diff(before: bytes | None, after: bytes | None, most: int = MOST_LINES) -> list[str]:
-    """Each line starts with "@@ line N", a space, "-" or "+", or is a remark in square brackets."""
+    """Return up to `most` diff lines. Each starts with "@@ line N", a space, "-" or "+", or is a [remark]."""
     before, after = before or b"", after or b""
     if b"\0" in before or b"\0" in after:
         return [f"[not UTF-8 text: from {counted(len(before), 'byte')} to {len(after):,}]"]
@@ -47,7 +49,7 @@ def diff(before: bytes | None, after: bytes | None, most: int = MOST_LINES) -> l
 
 
 def excerpt(line: str, column: int, width: int) -> str:
-    """Inert. Of a long line, only the part around `column`."""
+    """Return up to `width` characters around `column`, with control characters made harmless."""
     start = max(0, min(column - width // 2, len(line) - width))
     opening = "…" if start else ""
     ending = "…" if len(line) > start + width else ""
@@ -62,22 +64,22 @@ def _lines(content: bytes) -> list[str]:
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
     from difflib import SequenceMatcher
 
-    start = max(0, same_start(old, new) - _CONTEXT)
-    same_end = max(0, same_start(old[start:][::-1], new[start:][::-1]) - 2 * _CONTEXT)
+    start = max(0, same_start(old, new) - _CONTEXT_LINES)
+    same_end = max(0, same_start(old[start:][::-1], new[start:][::-1]) - 2 * _CONTEXT_LINES)
     old, new = old[start : len(old) - same_end], new[start : len(new) - same_end]
-    hunks = list(SequenceMatcher(None, old[:MOST_COMPARED], new[:MOST_COMPARED]).get_grouped_opcodes(_CONTEXT))
-    is_cut = max(len(old), len(new)) > MOST_COMPARED
-    if is_cut and len(hunks) > 1:
-        hunks.pop()  # It may be only the work of the cut.
+    hunks = list(SequenceMatcher(None, old[:MOST_COMPARED], new[:MOST_COMPARED]).get_grouped_opcodes(_CONTEXT_LINES))
+    is_truncated = max(len(old), len(new)) > MOST_COMPARED
+    if is_truncated and len(hunks) > 1:
+        hunks.pop()  # The last hunk may be an artefact of the truncation.
     for hunk in hunks:
         yield f"@@ line {start + hunk[0][1] + 1}"
         for kind, old_from, old_to, new_from, new_to in hunk:
-            gone, come = old[old_from:old_to], new[new_from:new_to]
+            removed, added = old[old_from:old_to], new[new_from:new_to]
             if kind == "equal":
-                yield from (" " + excerpt(line, 0, WIDEST_LINE) for line in gone)
+                yield from (" " + excerpt(line, 0, MAX_LINE_WIDTH) for line in removed)
                 continue
-            column = same_start(gone[0], come[0]) if gone and come else 0
-            yield from ("-" + excerpt(line, column, WIDEST_LINE) for line in gone)
-            yield from ("+" + excerpt(line, column, WIDEST_LINE) for line in come)
-    if is_cut:
+            column = same_start(removed[0], added[0]) if removed and added else 0
+            yield from ("-" + excerpt(line, column, MAX_LINE_WIDTH) for line in removed)
+            yield from ("+" + excerpt(line, column, MAX_LINE_WIDTH) for line in added)
+    if is_truncated:
         yield "[and more]"

@@ -1,4 +1,4 @@
-"""The `fs` seam: the files of the world where work happens. Paths are POSIX paths in that world."""
+"""The `fs` seam: the files of the agent's world. Paths are POSIX paths in that world."""
 
 import asyncio
 import errno
@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 from seamline._kernel.registry import Seam
+from seamline._util.events import EventType
 from seamline._util.protected_files import GIT, concern_by_name, is_private, local_concern
 from seamline.sessions import Permit, Session
 
@@ -22,10 +23,12 @@ MAX_GLOBS = 1000
 
 
 class Place(NamedTuple):
+    """A resolved path, with its position relative to the workspace."""
+
     path: str  # Absolute, with every symlink followed. It need not exist.
-    requested: str  # Absolute, but as it was asked for.
+    requested: str  # Absolute, but before symlinks were followed.
     workspace: str
-    zone: Literal["workspace", "scratch", "outside", "seamline"]  # The last is Seamline's own home.
+    zone: Literal["workspace", "scratch", "outside", "seamline"]  # "seamline" is Seamline's home.
     world: str | None = None  # Filled in by the seam.
 
     @property
@@ -35,13 +38,13 @@ class Place(NamedTuple):
 
     @property
     def private(self) -> bool:
-        """Whether it is a file such as `.env`, by its real name or by the name it was asked for."""
+        """Whether the real name or the requested name is that of a file with secrets, such as `.env`."""
         paths = {self.path, self.requested} - {self.workspace}  # The names of the workspace's own path do not count.
         names = (path.removeprefix(self.workspace + "/") for path in paths)
         return self.zone == "seamline" or any(is_private(f"/{name}") for name in names)
 
     def permit(self, action: Literal["read", "write"]) -> Permit:
-        """What to ask the session for. The permit has a concern unless this is an ordinary file of the workspace."""
+        """Build the permit to ask for. It has a `concern`, unless this is an ordinary file of the workspace."""
         concern = None
         if self.private:
             concern = "it may hold secrets"
@@ -53,21 +56,25 @@ class Place(NamedTuple):
 
 
 class FileInfo(NamedTuple):
+    """The result of `stat`."""
+
     kind: Literal["file", "folder", "other"]
     size: int
     version: str  # Changes whenever the content does.
 
 
 class Match(NamedTuple):
+    """A line that `search` found."""
+
     path: str
     line: int
     text: str
 
 
 class Entry(NamedTuple):
-    """A path that a scan met. It is absolute, and that of a folder ends in "/".
+    """An absolute path that `scan` listed or skipped. A folder's path ends in "/".
 
-    A file that is "listed" comes again if its search falls short. "binary" is for a binary file that matches.
+    A "listed" file is yielded again if it could not be fully searched. "binary" marks a binary file that matches.
     """
 
     path: str
@@ -78,7 +85,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Write:
-    """What `fs/write` middleware wraps. If that raises first, nothing is written."""
+    """The value that `fs/write` middleware receives. If the middleware raises before `next`, nothing is written."""
 
     session: Session
     path: str
@@ -86,41 +93,42 @@ class Write:
 
 
 class FileSystem(Protocol):
-    """Failures are `OSError`. Only `resolve` takes a path from the model; the rest take the real path it gives.
+    """A world's files. Failures raise `OSError`. Only `resolve` gets the model's paths. The rest get real paths.
 
-    It may have `is_local = True`, if its files are this machine's, or else a `name` that tells its machine from others.
-    It may have two more methods. Without them, `Fs` does what it can with the rest.
+    Set `is_local = True` if the files are on this machine. Otherwise set `name` to identify the machine. Two methods
+    are optional, and `Fs` approximates them with the others:
 
-    `write_if_unchanged(session, path, content, sha256)` writes only if the file has that hash, with no other writer
-    between the check and the write. If not, it raises `OSError(errno.ESTALE)`. For both, None stands for no file.
-    `scan(session, root, include, depth, pattern)` is as in `Fs`.
+    `scan(session, root, include, depth, pattern)` works like `Fs.scan`.
+    `write_if_unchanged(session, path, content, sha256)` checks the file's hash and writes, with no other writer in
+    between. It raises `OSError(errno.ESTALE)` if the hash differs. For `content` and `sha256`, None means no file.
     """
 
     async def resolve(self, session: Session, path: str) -> Place:
-        """A relative path starts at the session's workspace."""
+        """Make a path absolute, and follow its symlinks. A relative path starts at the session's workspace."""
 
     async def stat(self, session: Session, path: str) -> FileInfo | None:
-        """None if nothing is there."""
+        """Return None if the path does not exist."""
 
     async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
-        """Fewer bytes than `size` means the end. Refuses all but regular files, and so never blocks."""
+        """Return `size` bytes from `start`, or fewer at the end. Refuse anything but a regular file, which could block."""
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
-        """Creates folders as needed. The mode and hard links survive, and a failure leaves the old content."""
+        """Write a file, and create its folders. Keep its mode and hard links. On failure, keep its old content."""
 
     async def remove(self, session: Session, path: str) -> None:
-        """Removes a file or an empty folder, and refuses a folder that holds anything."""
+        """Remove a file or an empty folder. Refuse a folder that is not empty."""
 
     async def scratch(self, session: Session) -> str:
-        """A private folder outside the workspace, which is removed with the session."""
+        """Return a private folder outside the workspace, which is removed when the session closes."""
 
     def walk(self, session: Session, root: str, depth: int | None) -> AsyncGenerator[str, None]:
-        """Sorted paths under `root`, relative to it; a folder ends in "/". Skips what git ignores; follows no link."""
+        """Yield sorted paths relative to `root`, with "/" after a folder. Skip what git ignores. Follow no link."""
 
     def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
-        """Lines that match a Perl-style regular expression, in the text files of `walk` that match a glob.
+        """Yield the lines that match a Perl-style regular expression, in the text files that `walk` would yield.
 
-        `root` may be one file. A pattern that is invalid or too slow is a `ValueError`.
+        `include` is a glob that the files must match. `root` may be a file. An invalid or slow pattern raises
+        `ValueError`.
         """
 
 
@@ -131,14 +139,14 @@ class Fs(Seam[FileSystem]):
     async def authorize(
         self, session: Session, action: Literal["read", "write"], path: str, *, detail: str = ""
     ) -> Place:
-        """Resolve a path from the model, and get the permit or raise `Denied`. Whoever is asked sees `detail`."""
+        """Resolve a path from the model, and get the permit or raise `Denied`. If asked, the user sees `detail`."""
         place = await self.resolve(session, path)
         permit = await self.permit_for(session, action, place)
         await session.permit(replace(permit, detail=detail) if detail else permit)
         return place
 
     async def permit_for(self, session: Session, action: Literal["read", "write"], place: Place) -> Permit:
-        """Like `place.permit`, but it also knows the files that govern the run, and those that git's config names."""
+        """Like `place.permit`, but also flags writes to the run's `ctx.sources` and to paths in git's config."""
         permit = place.permit(action)
         if action == "read" or permit.concern or place.zone != "workspace":
             return permit
@@ -163,27 +171,27 @@ class Fs(Seam[FileSystem]):
         return await self.adapter().read(session.host, path, start, size)
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
-        last = self.adapter().write
-        await self._write(Write(session, path, content), lambda it: last(it.session.host, it.path, it.content))
+        write = self.adapter().write
+        await self._write(Write(session, path, content), lambda each: write(each.session.host, each.path, each.content))
 
     async def _write(self, write: Write, last: Callable[[Write], Awaitable[None]]) -> None:
-        async def waited_for(it: Write) -> None:
-            with write.session.waiting():  # A slow disk or network is no stall of the middleware.
-                await last(it)
+        async def write_without_stall(each: Write) -> None:
+            with write.session.waiting():  # Time on a slow disk or network must not count against the middleware.
+                await last(each)
 
         with write.session._waits.in_middleware():
-            await self.chain("write", waited_for)(write)
+            await self.chain("write", write_without_stall)(write)
 
     async def write_if_unchanged(self, session: Session, path: str, content: bytes, old: bytes | None) -> bool:
-        """Write only if the file still holds `old`, where None is no file. False if it does not."""
+        """Write only if the file still contains `old`, and return whether it did. None means no file."""
         adapter, is_written = self.adapter(), False
 
-        async def last(it: Write) -> None:
+        async def last(write: Write) -> None:
             nonlocal is_written
-            if is_written or it.path != path:  # The doing of middleware.
-                await adapter.write(it.session.host, it.path, it.content)
+            if is_written or write.path != path:  # Middleware has added or redirected a write.
+                await adapter.write(write.session.host, write.path, write.content)
             else:
-                await write_if_unchanged(adapter, it.session.host, path, it.content, old)
+                await write_if_unchanged(adapter, write.session.host, path, write.content, old)
                 is_written = True
 
         try:
@@ -200,7 +208,8 @@ class Fs(Seam[FileSystem]):
     async def scratch(self, session: Session) -> str:
         path = await self.adapter().scratch(session.host)
         name = f"{self.branch}/fs/scratch" if self.branch else "fs/scratch"
-        session.memo((name, path), lambda: session.append("session/place", {"name": name, "path": path}))  # For replay.
+        # Logged once, so that a replay can map the old path to the new path.
+        session.memo((name, path), lambda: session.append(EventType.SESSION_PLACE, {"name": name, "path": path}))
         return path
 
     def walk(self, session: Session, root: str, depth: int | None = None) -> AsyncGenerator[str, None]:
@@ -212,16 +221,16 @@ class Fs(Seam[FileSystem]):
     def scan(
         self, session: Session, root: str, include: Sequence[str], depth: int | None = None, pattern: str | None = None
     ) -> AsyncGenerator[Entry | Match, None]:
-        """As `walk`, or with a pattern as `search`, for what matches any of some globs. It also tells what it skips."""
-        scan = getattr(type(adapter := self.adapter()), "scan", _scan)
+        """Like `walk`, or like `search` if given a pattern, for several globs. It also yields what it skips."""
+        scan = getattr(type(adapter := self.adapter()), "scan", _fallback_scan)
         return scan(adapter, session.host, root, include, depth, pattern)
 
 
 async def write_if_unchanged(
     files: FileSystem, session: Session, path: str, content: bytes | None, old: bytes | None
 ) -> None:
-    """Beneath all middleware. A content of None removes the file."""
-    if method := getattr(type(files), "write_if_unchanged", None):  # Not one that a wrapper merely passes on.
+    """Do a conditional write on a provider, without middleware. If `content` is None, remove the file."""
+    if method := getattr(type(files), "write_if_unchanged", None):  # Not via a wrapper's `__getattr__`.
         await method(files, session, path, content, None if old is None else hashlib.sha256(old).hexdigest())
         return
     info = await files.stat(session, path)
@@ -230,10 +239,10 @@ async def write_if_unchanged(
     await (files.remove(session, path) if content is None else files.write(session, path, content))
 
 
-async def _scan(
+async def _fallback_scan(
     files: FileSystem, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None
 ) -> AsyncGenerator[Entry | Match, None]:
-    """For a provider with no `scan`, which does not say what it skips in a folder."""
+    """Scan with `walk` and `search`, for a provider without `scan`. Paths skipped in a folder are not reported."""
     info, is_wanted = await files.stat(session, root), glob_matcher(*include)
     if is_file := bool(info and info.kind == "file"):
         yield Entry(root, "listed")
@@ -255,9 +264,9 @@ async def _scan(
 
 
 def glob_matcher(*patterns: str) -> Callable[[str], bool]:
-    """A test of paths against globs, with `**` and `{a,b}`, in which `*` also matches a leading dot.
+    """Return a function that tests whether a path matches any of the globs.
 
-    Globs that are too long, or whose braces stand for too many, are a `ValueError`.
+    `**` and `{a,b}` work, and `*` also matches a leading dot. A glob that is too large raises `ValueError`.
     """
     from seamline.machine.globs import any_of
 
@@ -267,10 +276,10 @@ def glob_matcher(*patterns: str) -> Callable[[str], bool]:
 def glob_expressions(*patterns: str) -> list[str]:
     from seamline.machine.globs import translate
 
-    return [translate(glob) for pattern in patterns for glob in _without_braces(pattern)]
+    return [translate(glob) for pattern in patterns for glob in _expand_braces(pattern)]
 
 
-def _without_braces(glob: str) -> list[str]:
+def _expand_braces(glob: str) -> list[str]:
     import bracex
 
     with suppress(bracex.ExpansionLimitException, RecursionError, ValueError):

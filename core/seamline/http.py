@@ -1,4 +1,4 @@
-"""The `http` seam: what the server answers. A route is a method and a path, such as `GET /api/sessions/{id}`."""
+"""The `http` seam: the server's endpoints. A route is a method and a path, such as `GET /api/sessions/{id}`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ __all__ = ["Endpoint", "Handler", "Http", "HttpError", "json_response", "read_bo
 Function = TypeVar("Function", bound=Callable[..., Any])
 Body = TypeVar("Body", bound=BaseModel)
 
-_TYPES = {
+_ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
     403: "permission_error",
@@ -36,9 +36,9 @@ _TYPES = {
 
 class Handler(Protocol):
     async def __call__(self, request: Request) -> Response | dict[str, Any] | list[Any]:
-        """The types are Starlette's. The request has passed the guards. Plain data is sent as JSON.
+        """Answer a Starlette request that has passed the server's guards. A dict or a list is sent as JSON.
 
-        A `SeamlineError` is sent as an error, with a status that suits its code.
+        A `SeamlineError` is sent as an error response, with a status that suits its code.
         """
 
 
@@ -48,11 +48,11 @@ class Endpoint:
 
     handle: Handler
     _: KW_ONLY
-    is_page: bool = False  # A browser loads it, and can add no header. So a cookie will do, and it must hold no data.
+    is_page: bool = False  # A browser's cookie is accepted in place of the token, so a page must hold no data.
 
 
 class HttpError(SeamlineError):
-    """A failure with a status of its own."""
+    """An error that a handler raises to choose the HTTP status."""
 
     def __init__(self, status: int, code: str, message: str, *, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(code, message)
@@ -60,20 +60,20 @@ class HttpError(SeamlineError):
         self.headers = headers
 
     def as_json(self) -> dict[str, Any]:
-        """Anthropic's shape with our code added, so that the clients of every route can read a guard's refusal."""
-        type = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
+        """Return Anthropic's error format plus our code, so that Anthropic's clients can read a refusal too."""
+        type = _ERROR_TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
         return {"type": "error", "error": {"type": type, "code": self.code, "message": self.message}}
 
 
 def json_response(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """For when plain data will not do, since it needs a status or headers."""
+    """Build a JSON response. Use this in place of plain data to set the status or headers."""
     from starlette.responses import Response
 
     return Response(to_json(data), status, headers, "application/json")
 
 
 async def read_body(request: Request, model: type[Body]) -> Body:
-    """The body as JSON, checked against a pydantic model. An empty one counts as {}."""
+    """Parse the JSON body into a pydantic model, or raise a 400 `HttpError`. An empty body counts as {}."""
     try:
         return model.model_validate(from_json(await request.body() or b"{}", allow_nan=False))
     except ValidationError as invalid:
@@ -89,7 +89,7 @@ class Http(Seam[Endpoint]):
     may_be_empty = True
 
     def route(self, route: str, *, is_page: bool = False) -> Callable[[Function], Function]:
-        """Have an async function answer a route, such as "GET /hello/{name}"."""
+        """Decorate an async function to answer a route, such as "GET /hello/{name}"."""
 
         def decorate(function: Function) -> Function:
             self.register([route], Endpoint(function, is_page=is_page))

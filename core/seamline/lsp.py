@@ -1,4 +1,4 @@
-"""The `lsp` seam: what language servers know about the code, in whatever world their `subprocess` points at."""
+"""The `lsp` seam: asks language servers about code. The servers run in the world of the provider's `subprocess`."""
 
 from typing import Literal, NamedTuple, Protocol
 
@@ -13,20 +13,20 @@ _MAX_MIB = 8
 
 
 class Document(NamedTuple):
-    """A source file, as `read_document` has just given it."""
+    """A source file, as `read_document` returns it."""
 
     path: str  # Real and absolute.
-    text: str  # With no BOM. A line ends at LF, CRLF or CR.
-    version: str  # What `fs.stat` gave before the reading.
+    text: str  # Without a BOM. A line ends at LF, CRLF or CR.
+    version: str  # The version from `fs.stat`, taken before the file was read.
 
 
 class Position(NamedTuple):
-    line: int  # From 1, as are all lines here.
-    column: int  # From 1, in characters.
+    line: int  # Counts from 1, as all lines in this seam do.
+    column: int  # Counts from 1, in characters.
 
 
 class Location(NamedTuple):
-    path: str  # Absolute; or a URI, for what is not a file. Nobody has checked that it may be read.
+    path: str  # Absolute, or a URI if it is not a file. No permit has been checked for it.
     line: int
 
 
@@ -34,7 +34,7 @@ class Symbol(NamedTuple):
     name: str
     kind: str  # Such as "class" or "method".
     location: Location
-    container: str = ""  # The name of the symbol that it is in.
+    container: str = ""  # The name of the enclosing symbol.
 
 
 class Diagnostic(NamedTuple):
@@ -45,23 +45,23 @@ class Diagnostic(NamedTuple):
 
 
 class LanguageServers(Protocol):
-    """Answers hold for the files as they are now. No answer is a `SeamlineError`, and never an empty result."""
+    """Answers for the files as they are now. A server that does not answer is a `SeamlineError`, not an empty list."""
 
     def server_for(self, path: str) -> str | None:
-        """The name of the server that answers for such a file, if one does. It starts nothing."""
+        """Return the name of the server for this kind of file, or None. Do not start the server."""
 
     async def definition(self, session: Session, document: Document, position: Position) -> list[Location]: ...
 
     async def references(self, session: Session, document: Document, position: Position) -> list[Location]:
-        """The declaration is among them."""
+        """Return the uses of the symbol, including its declaration."""
 
     async def hover(self, session: Session, document: Document, position: Position) -> str:
-        """Markdown or plain text. Empty if there is nothing to say."""
+        """Return Markdown or plain text about the symbol, or "" if there is none."""
 
     async def symbols(self, session: Session, document: Document) -> list[Symbol]: ...
 
     async def search(self, session: Session, document: Document, query: str) -> list[Symbol]:
-        """The symbols with a name like `query`, in the whole project that `document` is part of."""
+        """Return the symbols whose names resemble `query`, in the project that contains `document`."""
 
     async def diagnostics(self, session: Session, document: Document) -> list[Diagnostic]: ...
 
@@ -92,7 +92,7 @@ class Lsp(Seam[LanguageServers]):
 
 
 async def read_document(fs: Fs, session: Session, place: Place) -> Document:
-    """Get the permit first. What no language server could take is a `SeamlineError`."""
+    """Read a file for a language server, or raise `UNSUPPORTED` if it is unsuitable. Get the read permit first."""
     info = await fs.stat(session, place.path)
     if info is None:
         problem = "does not exist. Use glob to see which files do"

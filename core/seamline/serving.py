@@ -1,4 +1,4 @@
-"""For faces that listen on a port: their settings, and uvicorn under the command's own signal handling."""
+"""Helpers for faces that listen on a port: their settings, and a uvicorn server that leaves signals to Seamline."""
 
 from __future__ import annotations
 
@@ -22,28 +22,31 @@ if TYPE_CHECKING:
 
 __all__ = ["ListenConfig", "allow_many_files", "serve"]
 
-OPEN_FILES = 65_536
-SHORTEST_TOKEN = 8
+MAX_OPEN_FILES = 65_536
+MIN_TOKEN_LENGTH = 8
 
 
-def _token(token: SecretStr) -> SecretStr:
+def _validate_token(token: SecretStr) -> SecretStr:
     text = token.get_secret_value().strip()
-    if len(text) < SHORTEST_TOKEN or not (text.isascii() and text.isprintable()):
-        raise ValueError(f"a token is {SHORTEST_TOKEN} or more ASCII characters. Leave it out to have one made")
+    if len(text) < MIN_TOKEN_LENGTH or not (text.isascii() and text.isprintable()):
+        raise ValueError(f"a token is {MIN_TOKEN_LENGTH} or more ASCII characters. Leave it out to have one made")
     return SecretStr(text)
 
 
 class ListenConfig(PluginConfig):
+    """The settings of a face that listens on a port. Subclass this for the face's `Config`."""
+
     host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
-    port: int = Field(8765, ge=0, le=65535, description="0 is any that is free.")
-    token: Annotated[SecretStr, AfterValidator(_token)] | None = Field(
-        None, description="What a client must send as its bearer token. If there is none, one is made."
+    port: int = Field(8765, ge=0, le=65535, description="The port to listen on. 0 picks a free port.")
+    token: Annotated[SecretStr, AfterValidator(_validate_token)] | None = Field(
+        None, description="The bearer token that clients must send. By default, a random token."
     )
 
     def token_or_new(self) -> str:
         return self.token.get_secret_value() if self.token else secrets.token_urlsafe(24)
 
     def listen(self, row: str) -> socket.socket:
+        """Open the listening socket, or raise `START`. `row` is the row's id, for the error message."""
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:
             listener = socket.create_server((self.host, self.port), family=family)
@@ -51,7 +54,7 @@ class ListenConfig(PluginConfig):
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             message = f"cannot listen on {self.host}:{self.port}: {cause}. Set another {row}.host or port."
             raise SeamlineError("START", message) from None
-        # Without this, a small write waits for the last one's acknowledgement. Only later connections inherit it.
+        # Otherwise a small write waits until the previous write is acknowledged. Accepted connections inherit this.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         return listener
 
@@ -60,17 +63,16 @@ class ListenConfig(PluginConfig):
 
 
 async def serve(app: ASGIApp, listener: socket.socket) -> None:
-    """Until it is cancelled. Requests then have a second to end."""
+    """Serve `app` until cancelled. Running requests then get one second to finish."""
     import uvicorn
 
     allow_many_files()
     if listener.getsockname()[0] not in LOOPBACK:
-        warning = "Other machines can reach it, and it has no TLS. Put a proxy that has in front of it."
-        logger.warning(warning)
+        logger.warning("Other machines can reach it, and it has no TLS. Put a proxy with TLS in front of it.")
     server = uvicorn.Server(
         uvicorn.Config(app, ws="none", log_config=None, log_level="critical", timeout_graceful_shutdown=1)
     )
-    server.capture_signals = nullcontext  # type: ignore[assignment]  # They reach this as a cancellation.
+    server.capture_signals = nullcontext  # type: ignore[assignment]  # Signals arrive as a cancellation.
     serving = asyncio.create_task(server.serve([listener]))
     try:
         await asyncio.shield(serving)
@@ -80,8 +82,8 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
 
 
 def allow_many_files() -> None:
-    """A streaming session has three or four open, and the usual limit is 1,024, or 256 on macOS."""
+    """Raise the limit on open files, usually 1,024, or 256 on macOS. A streaming session uses three or four."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
-        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+        wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,4 +1,4 @@
-"""The `shell` seam: running a command line, in whatever world the shell's `subprocess` points at."""
+"""The `shell` seam: runs command lines. They run in the world of the provider's `subprocess`."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -12,7 +12,7 @@ from seamline.subprocess import Launch, Process
 
 __all__ = ["UNATTENDED", "Interpreter", "Shell", "examine"]
 
-# Nobody is there to page, edit or type a password. Git goes on with the message it has; other editors fail.
+# Nobody is there to use a pager, edit or type a password. Git keeps its default message, and other editors fail.
 UNATTENDED = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
@@ -25,7 +25,7 @@ UNATTENDED = {
     "SSH_ASKPASS_REQUIRE": "never",
     "TERM": "dumb",
     "NO_COLOR": "1",
-    "PYTHONUNBUFFERED": "1",  # Or a job, or a command that times out, shows nothing of what it has printed.
+    "PYTHONUNBUFFERED": "1",  # Otherwise a job, or a command that times out, shows none of its output.
     "BASH_ENV": "",
     "POWERSHELL_TELEMETRY_OPTOUT": "1",
     "POWERSHELL_UPDATECHECK": "Off",
@@ -33,7 +33,7 @@ UNATTENDED = {
 
 
 class Interpreter(Protocol):
-    """It may have `confined`, which passes on what its `subprocess` says, and a `Permit.syntax` other than "sh"."""
+    """Starts command lines. It may define `confined`, copied from its `subprocess`, and `syntax` (see `Permit`)."""
 
     async def spawn(self, session: Session, command: str, launch: Launch) -> Process:
         """Start `command` with no start-up files, pager or editor."""
@@ -44,7 +44,7 @@ class Shell(Seam[Interpreter]):
     guarded = ("provider",)
 
     async def authorize(self, session: Session, command: str) -> None:
-        """Get the permit for a command from the model, or raise `Denied`."""
+        """Get the permit for a command that the model wants to run, or raise `Denied`."""
         confined = getattr(self.adapter(), "confined", False) is True
         syntax, concern = getattr(self.adapter(), "syntax", "sh"), "commands need approval"
         await session.permit(Permit("command", command, concern, world=self.branch, confined=confined, syntax=syntax))
@@ -55,9 +55,10 @@ class Shell(Seam[Interpreter]):
     async def run(
         self, session: Session, command: str, *, timeout: float, on_output: Callable[[bytes], object]
     ) -> int | None:
-        """The exit status, or None after `timeout` seconds. Output and errors go to `on_output` as they come.
+        """Run a command, and pass its stdout and stderr to `on_output` as they arrive. This asks for no permit.
 
-        A timeout or a cancellation kills the command and its children before this returns.
+        Returns the exit status, or None after `timeout` seconds. A timeout or a cancellation first kills the command
+        and its children.
         """
         process = await self.spawn(session, command, Launch(merge_stderr=True))
         status = None
@@ -75,15 +76,15 @@ class Shell(Seam[Interpreter]):
 
 
 async def examine(shell: Interpreter, session: Session, name: str, print_version: str) -> AsyncIterator[Finding]:
-    """For a provider's `ctx.doctor`."""
+    """Check that a shell works by running the command `print_version`. Use this in a provider's `ctx.doctor`."""
     try:
         process = await shell.spawn(session, print_version, Launch(merge_stderr=True))
-        said = (await process.stdout.read(1000)).decode(errors="replace").strip()
+        output = (await process.stdout.read(1000)).decode(errors="replace").strip()
         if await process.wait():
-            raise OSError(said)
-    except SeamlineError as error:  # Its world is at fault, and has said what to do.
+            raise OSError(output)
+    except SeamlineError as error:  # The world has failed, and its message says what to do.
         yield Finding("problem", f"{name} cannot be tried: {error.message}")
     except OSError as error:
         yield Finding("problem", f"{name} does not run: {error}", "Install it, on the PATH where commands run.")
     else:
-        yield Finding("ok", f"{name} {said} runs")
+        yield Finding("ok", f"{name} {output} runs")

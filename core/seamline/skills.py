@@ -1,4 +1,4 @@
-"""The `skills` seam: instructions, and the files that go with them, which are loaded only when a task needs them."""
+"""The `skills` seam: instructions and their files, which the model loads only when a task needs them."""
 
 import asyncio
 import re
@@ -15,19 +15,19 @@ __all__ = ["INSTRUCTIONS", "Bundle", "Library", "Skill", "SkillFile", "Skills", 
 
 INSTRUCTIONS = "SKILL.md"
 MAX_BYTES = 64 << 20
-_READ_AT_ONCE = 16
+_PARALLEL_READS = 16
 
 
 @dataclass(frozen=True)
 class Skill:
-    """What is known of a skill before it is loaded."""
+    """A skill's entry in a listing, which is available before the skill is loaded."""
 
     name: str  # It passes `is_skill_name`, so it can name a folder.
     description: str
-    origin: str = ""  # Where it is kept, for messages.
+    origin: str = ""  # Where the skill is stored, for messages.
     _: KW_ONLY
-    folder: str | None = None  # Its path from the workspace, if it is in there.
-    is_manual: bool = False  # It is used only when the user asks for it.
+    folder: str | None = None  # Relative to the workspace, if the skill is inside the workspace.
+    is_manual: bool = False  # The skill is used only when the user asks for it.
 
 
 @dataclass(frozen=True)
@@ -39,41 +39,41 @@ class SkillFile:
 
 
 class Library(Protocol):
-    """A skill that it is given is one that it has listed in that session. Failures are `SeamlineError`."""
+    """A source of skills. It only gets skills that it listed in the same session. Failures raise `SeamlineError`."""
 
     async def list(self, session: Session) -> Sequence[Skill]:
-        """As they are now. One that is broken is left out, with one warning. It is called for each turn."""
+        """Return the current skills. This is called for each turn. Skip a broken skill, and warn about it once."""
 
     async def paths(self, session: Session, skill: Skill) -> Sequence[str]:
-        """Of its files, from its folder. The seam drops those that are private or unsafe, such as `.env` and `../x`."""
+        """Return the skill's files, relative to its folder. The seam drops paths such as `.env` and `../x`."""
 
     async def read(self, session: Session, skill: Skill, path: str) -> SkillFile:
-        """`SKILL.md`, or another of its paths."""
+        """Return `SKILL.md`, or another file from `paths`."""
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """A skill, and the way to its files."""
+    """A skill with access to its files, as `Skills.find` returns it."""
 
     skill: Skill
     _library: Library
     _session: Session
 
     async def paths(self) -> list[str]:
-        """Sorted. Each is safe to write beneath a folder."""
+        """Return the sorted paths of the files, without private files and paths that could escape a folder."""
         return sorted(filter(_is_safe, await self._library.paths(self._session, self.skill)))
 
     async def read(self, path: str = INSTRUCTIONS) -> SkillFile:
-        """A path that is not among `paths` is a `SeamlineError` with the code `NO_SKILL`."""
+        """Return one file. A path that is not in `paths` raises `NO_SKILL`."""
         if path != INSTRUCTIONS and path not in (paths := await self.paths()):
             raise SeamlineError("NO_SKILL", f'"{self.skill.name}" has no file "{path}". {suggest(path, paths)}')
         return await self._library.read(self._session, self.skill, path)
 
     async def files(self) -> dict[str, SkillFile]:
-        """More than 64 MiB in all is a `SeamlineError` with the code `BAD_SKILL`."""
+        """Return all the files by path. More than 64 MiB in total raises `BAD_SKILL`."""
         paths = await self.paths()
         files: list[SkillFile] = []
-        while batch := paths[len(files) : len(files) + _READ_AT_ONCE]:
+        while batch := paths[len(files) : len(files) + _PARALLEL_READS]:
             files += await asyncio.gather(*(self._library.read(self._session, self.skill, path) for path in batch))
             if sum(len(file.content) for file in files) > MAX_BYTES:
                 problem = f'the files of the skill "{self.skill.name}" take over {MAX_BYTES >> 20} MiB'
@@ -87,22 +87,22 @@ class Skills(Seam[Library]):
     may_be_empty = True
 
     async def list(self, session: Session) -> Sequence[Skill]:
-        """Of all routes, by name. Of two with one name, that of the earlier row counts."""
-        found = await self._found(session)
+        """Return the skills of all routes, sorted by name. If two skills have the same name, the earlier row wins."""
+        found = await self._find_all(session)
         return [found[name].skill for name in sorted(found)]
 
     async def find(self, session: Session, name: str) -> Bundle:
-        """A name that is not there is a `SeamlineError` with the code `NO_SKILL`."""
-        if name not in (found := await self._found(session)):
+        """Return the skill with this name, or raise `NO_SKILL`."""
+        if name not in (found := await self._find_all(session)):
             advice = suggest(name, found) if self.routes else "This profile looks for none. Add --patch skills."
             raise SeamlineError("NO_SKILL", f'there is no skill "{name}". {advice}')
         return found[name]
 
     async def files(self, session: Session, name: str) -> Mapping[str, SkillFile]:
-        """All of them, by their paths in the skill's folder."""
+        """Return all of a skill's files, by their paths in the skill's folder."""
         return await (await self.find(session, name)).files()
 
-    async def _found(self, session: Session) -> dict[str, Bundle]:
+    async def _find_all(self, session: Session) -> dict[str, Bundle]:
         listings = await asyncio.gather(*(self.adapter(route).list(session) for route in self.routes))
         found: dict[str, Bundle] = {}
         for route, skills in zip(self.routes, listings, strict=True):
@@ -115,7 +115,7 @@ class Skills(Seam[Library]):
 
 
 def is_skill_name(name: str) -> bool:
-    """Up to 64 letters, digits, `_`, `-` and `.`, of which the last two come neither first nor last."""
+    """Return whether `name` has 1 to 64 letters, digits, `_`, `-` and `.`, with no `-` or `.` at either end."""
     return bool(re.fullmatch(r"\w([\w.-]{0,62}\w)?", name)) and len(name.encode()) < 256
 
 

@@ -17,28 +17,28 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Typed:
-    """A command as the user gave it. It runs between turns."""
+    """A command that the user typed. Commands run between turns."""
 
     session: Session
-    argument: str = ""  # All that follows the name.
-    model: str | None = None  # What the user has chosen for this session, if anything.
+    argument: str = ""  # The text after the name.
+    model: str | None = None  # The model that the user chose for this session, if any.
     name: str = ""  # Without the slash.
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """What a command returns to start a turn, as if the user had typed this."""
+    """A command returns this to start a turn, as if the user had typed `text`."""
 
     text: str
 
 
 class Command(Protocol):
-    """What `@ctx.slash.command` makes of a function."""
+    """A slash command. `@ctx.slash.command` makes one from a function."""
 
     description: str
 
     async def run(self, typed: Typed) -> str | Prompt | None:
-        """Text is shown to the user as Markdown. A `SeamlineError` is shown too, and the session goes on."""
+        """Return Markdown to show, a `Prompt`, or None. A `SeamlineError` is shown, and the session continues."""
 
 
 class Slash(Seam[Command]):
@@ -48,8 +48,8 @@ class Slash(Seam[Command]):
     may_be_empty = True
 
     def command(self, function: Function) -> Function:
-        """Make a command of a function of `Typed`, sync or async. Its name and docstring are the command's."""
-        self.register([function.__name__.replace("_", "-")], _Function(function))
+        """Register a sync or async function that takes a `Typed`. The command gets its name and docstring."""
+        self.register([function.__name__.replace("_", "-")], _FunctionCommand(function))
         return function
 
     def descriptions(self) -> dict[str, str]:
@@ -61,7 +61,7 @@ class Slash(Seam[Command]):
         return self.adapter(name)
 
     async def run(self, typed: Typed) -> str | Prompt | None:
-        """The command `typed.name`, through any `slash/run` middleware."""
+        """Run the command `typed.name` through the `slash/run` middleware."""
         run = self.chain("run", lambda typed: self.find(typed.name).run(typed))
         with PluginCode():
             result: str | Prompt | None = await run(typed)
@@ -73,7 +73,7 @@ class Slash(Seam[Command]):
         return route
 
 
-class _Function:
+class _FunctionCommand:
     def __init__(self, function: Callable[[Typed], Any]) -> None:
         self.function = function
         self.description = (inspect.getdoc(function) or "").partition("\n")[0]

@@ -1,4 +1,4 @@
-"""The `subprocess` seam: starting programs in the world where work happens."""
+"""The `subprocess` seam: starts programs in the agent's world."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,22 +12,22 @@ __all__ = ["Launch", "Launcher", "Output", "Process", "Subprocess"]
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """How to start a program. It has no controlling terminal, unless `terminal` gives it one of its own."""
+    """The options for starting a program. The program has no controlling terminal, unless `terminal` is set."""
 
     cwd: str | None = None  # By default, the session's workspace.
-    env: Mapping[str, str] = field(default_factory=dict)  # Added to the world's own, which has no model credential.
-    stdin: bool = False  # Whether `Process.write` is to be used. Otherwise the program reads an empty input.
+    env: Mapping[str, str] = field(default_factory=dict)  # Added to the world's, which has no model credentials.
+    stdin: bool = False  # Set this to use `Process.write`. Otherwise the program's input is empty.
     merge_stderr: bool = False
-    terminal: tuple[int, int] | None = None  # Columns and rows. `write` then types on it, and `stdout` is its output.
+    terminal: tuple[int, int] | None = None  # Columns and rows of a new terminal, for `write` and `stdout`.
 
 
 class Output(Protocol):
     async def read(self, size: int, /) -> bytes:
-        """Up to `size` bytes. Empty once the program has exited, even if a child of it still holds the pipe."""
+        """Return up to `size` bytes. Return b"" once the program has exited, even if its child holds the pipe open."""
 
 
 class Process(Protocol):
-    """What it leaves running lasts until `kill` or the end of the session, and never outlives the harness."""
+    """A started program. Its children run until `kill` or the end of the session, and never outlive Seamline."""
 
     @property
     def stdout(self) -> Output: ...
@@ -40,20 +40,20 @@ class Process(Protocol):
     async def close_stdin(self) -> None: ...
 
     async def wait(self) -> int:
-        """The exit status, or minus the signal that ended it."""
+        """Return the exit status, or the negative number of the signal that ended the program."""
 
     async def kill(self) -> None:
-        """End it and all its descendants before returning."""
+        """End the program and all its descendants before returning."""
 
 
 class Launcher(Protocol):
-    """It may have `confined = True`, if programs cannot reach beyond a sandbox. They then run without approval.
+    """Starts programs. It may define `limitation(need)`, which `Subprocess.limitation` calls.
 
-    It may have `limitation(need)`, as `Subprocess` has it.
+    Set `confined = True` if programs cannot reach outside a sandbox. Commands then run without approval.
     """
 
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:
-        """A program that cannot be started is an `OSError`."""
+        """Start a program, or raise `OSError`."""
 
 
 class Subprocess(Seam[Launcher]):
@@ -65,9 +65,9 @@ class Subprocess(Seam[Launcher]):
         return getattr(self.adapter(), "confined", False) is True
 
     def limitation(self, need: Literal["network", "home"]) -> str | None:
-        """If programs there lack the network, or cannot see the user's home: a sentence on that, with the remedy."""
-        declared: Callable[[str], str | None] | None = getattr(self.adapter(), "limitation", None)
-        return declared(need) if declared else None
+        """If programs lack the network or the user's home, return a sentence that says so and gives the fix."""
+        method: Callable[[str], str | None] | None = getattr(self.adapter(), "limitation", None)
+        return method(need) if method else None
 
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch | None = None) -> Process:
         return await self.adapter().spawn(session.host, argv, launch or Launch())

@@ -1,4 +1,4 @@
-"""The `terminals` seam: programs on a terminal of their own, typed into and read as a person would."""
+"""The `terminals` seam: runs interactive programs on a terminal, sends them keys, and reads their screen."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,47 +10,47 @@ from seamline.subprocess import Launch
 
 __all__ = ["Emulator", "Terminal", "Terminals", "pending_lines"]
 
-SIZE = 120, 40
+DEFAULT_SIZE = 120, 40
 OnOutput = Callable[[bytes], object]
 
 
 def pending_lines(session: Session, tool: str) -> dict[int, str]:
-    """By terminal, what `tool` has typed of a line that it has not ended. The tool keeps it, and guards read it."""
+    """Return the unfinished line that `tool` has typed on each terminal. The tool updates it, and guards read it."""
     return session.memo((pending_lines, tool), dict)
 
 
 class Terminal(Protocol):
-    """It lasts until `close` or the end of the session."""
+    """A program on a terminal. It runs until `close` or the end of the session."""
 
     @property
     def status(self) -> int | None:
-        """None while its program runs."""
+        """The exit status, or None while the program runs."""
 
     async def send(self, keys: str) -> None:
-        """As an xterm's keyboard would send them. An `OSError` if the program has ended."""
+        """Type `keys`, encoded as xterm sends them. Raise `OSError` if the program has ended."""
 
     async def changed(self) -> None:
-        """Wait for more output, or for the program's end. Returns at once after that."""
+        """Wait for more output, or for the program to end. Return at once if the program has ended."""
 
     async def screen(self, scrollback: int = 0) -> str:
-        """The text on it now, after up to `scrollback` of the lines that have left it."""
+        """Return the text on the screen, after up to `scrollback` lines that have scrolled off."""
 
     async def close(self) -> None:
-        """End the program and all that it started."""
+        """End the program and all its descendants."""
 
 
 class Emulator(Protocol):
-    """It may have `confined`, which passes on what its `subprocess` says."""
+    """Opens terminals. It may define `confined`, copied from its `subprocess`."""
 
     async def open(self, session: Session, argv: Sequence[str], launch: Launch, on_output: OnOutput | None) -> Terminal:
-        """`launch.terminal` is its size. All that the program writes also goes to `on_output`, unchanged."""
+        """Start a program on a terminal of the size `launch.terminal`. Pass its raw output to `on_output` too."""
 
 
 class Terminals(Seam[Emulator]):
     requires = ("open",)
 
     async def authorize(self, session: Session, text: str, syntax: str, detail: str) -> None:
-        """Get the permit for a command or for keys from the model, or raise `Denied`. `detail` says where it goes."""
+        """Get the permit for the model's command or keys, or raise `Denied`. `detail` names the terminal."""
         confined = getattr(self.adapter(), "confined", False) is True
         permit = Permit("command", text, "commands need approval", world=self.branch, confined=confined)
         await session.permit(replace(permit, syntax=syntax, detail=detail, is_on_terminal=True))
@@ -59,4 +59,6 @@ class Terminals(Seam[Emulator]):
         self, session: Session, argv: Sequence[str], launch: Launch | None = None, on_output: OnOutput | None = None
     ) -> Terminal:
         launch = launch or Launch()
-        return await self.adapter().open(session, argv, replace(launch, terminal=launch.terminal or SIZE), on_output)
+        return await self.adapter().open(
+            session, argv, replace(launch, terminal=launch.terminal or DEFAULT_SIZE), on_output
+        )

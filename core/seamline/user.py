@@ -1,4 +1,4 @@
-"""The `user` seam: putting a question to whoever is there, and giving them something to look at."""
+"""The `user` seam: asks the user questions, and shows things to the user."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -14,13 +14,13 @@ __all__ = ["Display", "Question", "Respondent", "User"]
 
 @dataclass(frozen=True)
 class Question:
-    """For whoever is there."""
+    """A question for the user."""
 
     text: str
-    choices: Sequence[str] = ()  # With none, the answer is free text.
+    choices: Sequence[str] = ()  # Without choices, the answer is free text.
     _: KW_ONLY
-    is_open: bool = False  # Free text will do too, though there are choices.
-    is_approval: bool = False  # The choices are "yes", "session" and "no", and the policy asks, not the model.
+    is_open: bool = False  # Free text is accepted besides the choices.
+    is_approval: bool = False  # The approval policy asks, not the model. The choices are "yes", "session" and "no".
     id: int = 0  # Filled in by the seam: the seq of its user/ask event.
 
     @property
@@ -30,13 +30,13 @@ class Question:
 
 @dataclass(frozen=True)
 class Display:
-    """For the user to look at. It may come from a model, so a face shows it as inert text."""
+    """Content to show the user. It may come from a model, so a face must not obey escape codes or HTML in it."""
 
     kind: Literal["markdown", "table", "diff", "image"]
     text: str = ""  # The Markdown, the diff, or the path of the image.
     _: KW_ONLY
     title: str = ""
-    rows: Sequence[Sequence[str]] = ()  # Of a table. The first is its heading.
+    rows: Sequence[Sequence[str]] = ()  # The rows of a table. The first row is the heading.
     image: Image | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -49,19 +49,22 @@ class Display:
 
 
 class Respondent(Protocol):
-    """It may also have `show`, as `User` has it."""
+    """Gets the user's answers. It may also define `show`, which `User.show` calls."""
 
     async def ask(self, session: Session, question: Question) -> str | None:
-        """One of the choices, unless the question takes text. None, at once, if nobody is there."""
+        """Return one of the choices, or text if the question takes text. Return None at once if nobody is there."""
 
 
 class User(Seam[Respondent]):
     requires = ("ask",)
 
     async def ask(self, session: Session, question: Question) -> str | None:
-        """The answer, or None if nobody is there. Both are logged. A subagent's goes up to the user's own session."""
-        marks = {mark: True for mark in ("is_open", "is_approval") if getattr(question, mark)}
-        data = {"text": question.text, "choices": list(question.choices), **marks}
+        """Return the answer, or None if nobody is there. The question and the answer are logged.
+
+        A subagent's question is asked in the user's own session.
+        """
+        flags = {flag: True for flag in ("is_open", "is_approval") if getattr(question, flag)}
+        data = {"text": question.text, "choices": list(question.choices), **flags}
         asked = {each: each.append(EventType.USER_ASK, data) for each in (session, *session.ancestors)}
         logged = asked[session.root]
         await session.root.flush()
@@ -72,7 +75,7 @@ class User(Seam[Respondent]):
         return answer
 
     async def show(self, session: Session, display: Display) -> bool:
-        """Whether anyone is there to see it. Either way it is logged, in the user's own session."""
+        """Log `display` in the user's own session, and show it. Return whether anyone is there to see it."""
         logged = session.root.append(EventType.USER_DISPLAY, data := display.as_json()).data
         display = display if logged is data else Display.from_json(logged)
         show = getattr(self.adapter(), "show", None)

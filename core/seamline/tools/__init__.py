@@ -1,4 +1,4 @@
-"""The `tools` seam: what the model can call. A tool's name is its route."""
+"""The `tools` seam: the tools that the model can call. A tool's name is its route."""
 
 from seamline.tools.seam import Tools
 from seamline.tools.tool import MAX_IMAGE_BYTES, Call, Tool, ToolError, image_from

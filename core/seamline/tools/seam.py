@@ -1,3 +1,5 @@
+"""`ctx.tools`: registers tools, lists them for the model, and runs calls through middleware."""
+
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -21,7 +23,7 @@ _listeners: ContextVar[list[Callable[[ToolResult], None]]] = ContextVar("listene
 
 
 @dataclass
-class _View:
+class _SessionTools:
     """How one session's tools differ from the profile's."""
 
     lent: dict[str, dict[str, Tool]] = field(default_factory=dict)
@@ -41,8 +43,10 @@ class Tools(Seam[Tool]):
     @overload
     def tool(self, /, *, name: str | None = None, read_only: bool = False) -> Callable[[Function], Function]: ...
     def tool(self, function: Any = None, /, *, name: str | None = None, read_only: bool = False) -> Any:
-        """Make a tool of a typed function. A plain one runs in a thread. A `Session` parameter gets the session."""
+        """Register a typed function as a tool. A sync function runs in a thread.
 
+        The docstring becomes the tool's description. A parameter of type `Session` receives the session.
+        """
         if isinstance(function, str):
             raise SeamlineError("BAD_PLUGIN", f'to name a tool, write @ctx.tools.tool(name="{function}").')
 
@@ -54,21 +58,23 @@ class Tools(Seam[Tool]):
 
     @property
     def prefix(self) -> str:
-        """What the profile puts before the names of this row's tools."""
+        """The prefix that the profile puts before the names of this row's tools."""
         return self.caller.prefix
 
     def specs(self, session: Session | None = None) -> list[ToolSpec]:
-        """Sorted, so that the order of rows or of discovery cannot spoil a prompt cache."""
+        """Return the tools for a request, sorted by name so that the order of rows cannot break a prompt cache."""
         tools = self._tools(session)
         return [ToolSpec(name, tools[name].description, tools[name].parameters) for name in sorted(tools)]
 
     def lend(self, session: Session, tools: Mapping[str, Tool]) -> None:
-        """Give tools to one open session and its subagents, in place of those that this row lent it before."""
-        self._view(session).lent[self.caller.id] = {self.route_name(name): tool for name, tool in tools.items()}
+        """Add tools to one open session and its subagents. They replace the tools that this row lent before."""
+        self._session_tools(session).lent[self.caller.id] = {
+            self.route_name(name): tool for name, tool in tools.items()
+        }
 
     def narrow(self, session: Session, keeps: Callable[[str], bool]) -> None:
-        """Leave one open session only the tools whose names pass. Its subagents are not narrowed."""
-        self._view(session).filters.append(keeps)
+        """Limit one open session to the tools whose names `keeps` accepts. Its subagents are not affected."""
+        self._session_tools(session).filters.append(keeps)
 
     def is_read_only(self, name: str) -> bool:
         return name in self.routes and self.adapter(name).read_only
@@ -77,14 +83,14 @@ class Tools(Seam[Tool]):
         return name in self.routes and getattr(self.adapter(name), "concurrent", False) is True
 
     async def call(self, session: Session, asked: ToolCall) -> ToolResult:
-        """Run a call through the middleware. Whatever goes wrong is a result that the model reads."""
+        """Run a call through the middleware. A failure is not raised, but returned as a result for the model."""
         call = Call(asked.id, asked.name, {}, session)
         if asked.name not in (tools := self._tools(session)):
             return call.result(f'There is no tool "{asked.name}". {suggest(asked.name, tools)}', is_error=True)
         if asked.input is None:
             message = "The arguments were not a complete JSON object, so the tool did not run. Send them again."
             return call.result(message, is_error=True)
-        # Parsed afresh, so that middleware which edits the input cannot alter the history.
+        # Parse again, so that middleware which edits the input cannot alter the history.
         call = replace(call, input=from_json(asked.arguments))
         token = _listeners.set([])
         try:
@@ -97,26 +103,26 @@ class Tools(Seam[Tool]):
         return result if result.id == asked.id else replace(result, id=asked.id)
 
     def on_result(self, listener: Callable[[ToolResult], None]) -> None:
-        """For a running tool: `listener` gets the call's result as the model will, after all middleware."""
+        """From a running tool: call `listener` with the result that the model will read, after all middleware."""
         _listeners.get([]).append(listener)
 
-    def _view(self, session: Session) -> _View:
-        return session.memo((Tools, self.branch), _View)
+    def _session_tools(self, session: Session) -> _SessionTools:
+        return session.memo((Tools, self.branch), _SessionTools)
 
     def _tools(self, session: Session | None) -> dict[str, Tool]:
         tools = self.adapters
         if session is None:
             return tools
         for holder in (session, *session.ancestors):
-            for lent in self._view(holder).lent.values():
+            for lent in self._session_tools(holder).lent.values():
                 tools = lent | tools
-        for keeps in self._view(session).filters:
+        for keeps in self._session_tools(session).filters:
             tools = {name: tool for name, tool in tools.items() if keeps(name)}
         return tools
 
     async def _run(self, call: Call) -> ToolResult:
         try:
-            if not (tool := self._tools(call.session).get(call.name)):  # Middleware has renamed it, or it has gone.
+            if not (tool := self._tools(call.session).get(call.name)):  # It was renamed by middleware, or removed.
                 raise ToolError(f'There is no tool "{call.name}".')
             if call.session._has_shown_mask and not tool.read_only and SESSION_MASK in str(call.input):
                 advice = "Leave it out of this call. In a file, change only the text before or after it."
@@ -127,7 +133,7 @@ class Tools(Seam[Tool]):
                 raise TypeError("the usage of its result must be a seamline.llm.Usage")
             return value if isinstance(value, ToolResult) else call.result(value)
         except SeamlineError as error:
-            return _failure(call, error)
+            return _error_result(call, error)
         except Exception as error:
             logger.debug("%s failed", call.name, exc_info=True)
             return call.result(f"{call.name} failed: {explain(error)}", is_error=True)
@@ -137,7 +143,7 @@ class Tools(Seam[Tool]):
             passed_on = False
             spent: Usage | None = None
 
-            async def noting(call: Call) -> ToolResult:
+            async def tracked_next(call: Call) -> ToolResult:
                 nonlocal passed_on, spent
                 passed_on = True
                 result: ToolResult = await next(call)
@@ -146,13 +152,13 @@ class Tools(Seam[Tool]):
 
             try:
                 with PluginCode():
-                    result = await middleware(call, noting)
+                    result = await middleware(call, tracked_next)
                 if isinstance(result, ToolResult):
-                    # What was spent beneath still counts if the middleware gives a result of its own.
+                    # The inner call's usage still counts if the middleware returns another result.
                     return call.result(result.content or None, is_error=result.is_error, usage=spent or result.usage)
                 cause = f"it returned {type(result).__name__}, not a ToolResult"
             except (Denied, ToolError) as refusal:
-                return _failure(call, refusal, spent)
+                return _error_result(call, refusal, spent)
             except Exception as error:
                 logger.debug("%s failed", row, exc_info=True)
                 cause = explain(error)
@@ -169,7 +175,7 @@ class Tools(Seam[Tool]):
         return name
 
 
-def _failure(call: Call, error: SeamlineError, spent: Usage | None = None) -> ToolResult:
+def _error_result(call: Call, error: SeamlineError, spent: Usage | None = None) -> ToolResult:
     if isinstance(error, Denied):
         call.session.append(EventType.TOOL_DENIED, {"id": call.id})
     return call.result(error.message, is_error=True, usage=spent)

@@ -1,3 +1,5 @@
+"""The `Tool` protocol, the values that tools use, and the wrapper that makes a tool from a function."""
+
 import asyncio
 import base64
 import inspect
@@ -16,8 +18,8 @@ from seamline.text import to_json
 MAX_RESULT_CHARACTERS = 200_000
 MAX_IMAGE_BYTES = 5_000_000
 
-# Media type: the bytes that such a file starts with, and those that a whole one has near its end.
-_IMAGES = {
+# By media type: the bytes that start such a file, and bytes that a complete file contains.
+_IMAGE_SIGNATURES = {
     "image/png": (b"\x89PNG\r\n\x1a\n", b"IEND"),
     "image/jpeg": (b"\xff\xd8\xff", b"\xff\xd9"),
     "image/gif": (b"GIF8", b"\x00;"),
@@ -27,7 +29,7 @@ _IMAGES = {
 
 @dataclass(frozen=True)
 class Call:
-    """A call as its tool and the middleware see it."""
+    """A tool call, as the tool and `tools/call` middleware receive it."""
 
     id: str
     name: str
@@ -35,35 +37,35 @@ class Call:
     session: Session
 
     def result(self, value: object, *, is_error: bool = False, usage: Usage | None = None) -> ToolResult:
-        """For text, `Text` and `Image` blocks, or anything else as JSON. Any `usage` counts in the turn."""
+        """Build the result from text, `Text` and `Image` blocks, or any JSON value. `usage` counts in the turn."""
         blocks: Sequence[Any] = value if isinstance(value, list | tuple) and value else [value]
         if not all(isinstance(block, Text | Image) for block in blocks):
             blocks = [] if value is None else [Text(value if isinstance(value, str) else to_json(value).decode())]
-        return ToolResult(self.id, tuple(map(_clipped, blocks)), is_error, usage)
+        return ToolResult(self.id, tuple(map(_truncate, blocks)), is_error, usage)
 
 
 class Tool(Protocol):
-    """What `@ctx.tools.tool` makes of a function. Write one yourself when the schema comes from elsewhere.
+    """A tool. `@ctx.tools.tool` makes one from a function. Implement it yourself if you already have a schema.
 
-    It may have `concurrent = True`, if neighbouring calls of it can run side by side though they change things.
+    Set `concurrent = True` to let consecutive calls run in parallel although the tool is not read-only.
     """
 
     description: str
     parameters: dict[str, Any]
-    read_only: bool  # If so, it may run beside others, and the log is not synced first.
+    read_only: bool  # A read-only tool may run in parallel with others, and the log is not synced first.
 
     async def run(self, call: Call) -> object:
-        """Return what `Call.result` takes. On cancellation, a note added to the `CancelledError` is logged."""
+        """Return a value for `Call.result`. If cancelled, add a note to the `CancelledError` to have it logged."""
 
 
 class ToolError(SeamlineError):
-    """A failure for the model to read. Say what to try instead."""
+    """A failure that the model reads as the tool's result. Say what the model should try instead."""
 
     def __init__(self, message: str) -> None:
         super().__init__("TOOL", message)
 
 
-def _clipped(block: Text | Image) -> Text | Image:
+def _truncate(block: Text | Image) -> Text | Image:
     if isinstance(block, Text) and len(block.text) > MAX_RESULT_CHARACTERS:
         note = f"\n[Cut short. The whole result had {len(block.text):,} characters.]"
         return Text(block.text[: MAX_RESULT_CHARACTERS - len(note)] + note)
@@ -71,6 +73,8 @@ def _clipped(block: Text | Image) -> Text | Image:
 
 
 class FunctionTool:
+    """A tool made from a typed function. The docstring is its description, and the signature is its schema."""
+
     def __init__(self, function: Callable[..., Any], read_only: bool) -> None:
         self.function = function
         self.read_only = read_only
@@ -85,7 +89,7 @@ class FunctionTool:
             if annotation is Session or (name == "session" and annotation is Any):
                 self.session_parameters.append(name)
             else:
-                # Under an alias, since a model cannot have fields called "json", "copy" or "model_config".
+                # Use an alias, since a pydantic field cannot be called "json", "copy" or "model_config".
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[f"p_{name}"] = (Annotated[annotation, pydantic.Field(alias=name)], default)
         self.arguments = pydantic.create_model("Arguments", __config__=pydantic.ConfigDict(extra="forbid"), **fields)
@@ -96,9 +100,9 @@ class FunctionTool:
         try:
             checked = self.arguments.model_validate(call.input)
         except pydantic.ValidationError as invalid:
-            mistakes = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in invalid.errors()[:10])
-            takes = ", ".join(self.parameters["properties"]) or "none"
-            raise ToolError(f"Invalid arguments. {mistakes}. The parameters of {call.name} are: {takes}.") from None
+            errors = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in invalid.errors()[:10])
+            names = ", ".join(self.parameters["properties"]) or "none"
+            raise ToolError(f"Invalid arguments. {errors}. The parameters of {call.name} are: {names}.") from None
         arguments = {name.removeprefix("p_"): value for name, value in vars(checked).items()}
         arguments |= dict.fromkeys(self.session_parameters, call.session)
         if inspect.iscoroutinefunction(self.function):
@@ -108,7 +112,7 @@ class FunctionTool:
 
 
 class _LeanSchema(GenerateJsonSchema):
-    """The schema is sent with every request, so it leaves out what tells the model nothing."""
+    """Omits field titles, which would cost tokens in every request, and keeps the parameters in order."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -118,8 +122,8 @@ class _LeanSchema(GenerateJsonSchema):
 
 
 def image_from(data: bytes) -> Image | None:
-    """None unless it is a whole image of a kind that vendors take. Its name or label may say otherwise."""
-    for media_type, (start, mark) in _IMAGES.items():
+    """Return an `Image` if the bytes are a complete PNG, JPEG, GIF or WebP file. Otherwise return None."""
+    for media_type, (start, mark) in _IMAGE_SIGNATURES.items():
         if data.startswith(start) and mark in data:
             return Image(media_type, base64.b64encode(data).decode())
     return None

@@ -1,3 +1,5 @@
+"""`ctx.web`, and the protocols that its providers implement."""
+
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, NamedTuple, Protocol
@@ -9,69 +11,69 @@ from seamline.llm import Image
 from seamline.sessions import Session
 from seamline.text import one_line, well_formed
 
-_LONGEST_URL = 8000
+_MAX_URL_LENGTH = 8000
 
 
 class Page(NamedTuple):
     url: str  # After any redirects.
-    content: str | Image  # HTML comes as Markdown, and other text as it is.
+    content: str | Image  # HTML is converted to Markdown. Other text is unchanged.
 
 
 class Hit(NamedTuple):
     url: str
     title: str | None = None
     snippet: str | None = None
-    date: str | None = None  # When it was published, in the provider's own words.
+    date: str | None = None  # The date of publication, in the provider's format.
 
 
 class Fetcher(Protocol):
     async def fetch(self, session: Session, url: str, follow: Callable[[str], Awaitable[str]]) -> Page:
-        """`url` is http or https, and has no password. Fail with a `SeamlineError` that the model can act on.
+        """Fetch an http or https URL, which has no password. On failure, raise a `SeamlineError` for the model.
 
-        At a redirect, await `follow(target)` and go on with the URL that it gives. It may ask the user, or raise.
+        At a redirect, await `follow(target)` and continue with the URL that it returns. It may ask the user, or raise.
         """
 
 
 class Searcher(Protocol):
     async def search(self, session: Session, query: str, limit: int) -> Iterable[Hit]:
-        """The best first. The seam drops repeats, and any past `limit`."""
+        """Return hits, the best first. The seam drops duplicates, and hits beyond `limit`."""
 
 
 class Web(Seam[Any]):
     routed = True  # Fetchers and searchers share the key, so the number of routes says nothing.
 
     def register(self, routes: Iterable[str], adapter: Fetcher | Searcher) -> None:
-        """Take all of `routes`, or fail with `DUPLICATE_ADAPTER` and take none."""
-        if not (_can(adapter, "fetch") or _can(adapter, "search")):
+        """Register an adapter that has `fetch`, `search` or both."""
+        if not (_has_method(adapter, "fetch") or _has_method(adapter, "search")):
             message = f"{type(adapter).__name__} lacks what a web adapter needs: fetch or search."
             raise SeamlineError("BAD_PLUGIN", message)
         super().register(routes, adapter)
 
     def require(self, job: Literal["fetch", "search"], route: str | None = None) -> None:
-        """Raise `NO_ROUTE` unless that route, or else just one, does the job. Call it in `ctx.warn_if`."""
+        """Raise `NO_ROUTE` unless `route`, or else exactly one route, can do the job. Call this in `ctx.warn_if`."""
         self._provider(job, route)
 
     async def fetch(
         self, session: Session, url: str, approve: Callable[[str], Awaitable[None]], *, route: str | None = None
     ) -> Page:
-        """`approve` gets each URL, in its normal form, before anything is sent or looked up. It raises to refuse."""
+        """Fetch a page. `approve` gets each normalised URL before any lookup or request, and raises to refuse it."""
 
         async def follow(target: str) -> str:
-            await approve(target := _normal(target))
+            await approve(target := _normalise_url(target))
             return target
 
         fetcher: Fetcher = self._provider("fetch", route)
         return await fetcher.fetch(session, await follow(url), follow)
 
     async def search(self, session: Session, query: str, limit: int, *, route: str | None = None) -> list[Hit]:
-        """At most `limit` hits, each with an http or https URL of its own, and one line of text in every field."""
+        """Return at most `limit` hits. Each has a distinct http or https URL, and a single line in each field."""
         searcher: Searcher = self._provider("search", route)
         hits: dict[str, Hit] = {}
         try:
             for url, title, snippet, date in await searcher.search(session, well_formed(query), limit):
-                if url and len(url) <= _LONGEST_URL and re.match(r"(?i)https?://", url):
+                if url and len(url) <= _MAX_URL_LENGTH and re.match(r"(?i)https?://", url):
                     lines = one_line(title or ""), one_line(snippet or "", 1000), one_line(date or "", 40)
-                    hits.setdefault(url, Hit(one_line(url, _LONGEST_URL), *lines))
+                    hits.setdefault(url, Hit(one_line(url, _MAX_URL_LENGTH), *lines))
         except (ValueError, TypeError, AttributeError, LookupError) as cause:
             logger.debug("the results could not be read", exc_info=True)
             message = f"The search provider could not read its results ({one_line(explain(cause))})."
@@ -79,10 +81,10 @@ class Web(Seam[Any]):
         return list(hits.values())[:limit]
 
     def _provider(self, job: str, route: str | None) -> Any:
-        able = [each for each in self.routes if _can(self.adapter(each), job)]
-        if route in able or (route is None and len(able) == 1):
-            return self.adapter(route or able[0])
-        if not able:
+        capable = [each for each in self.routes if _has_method(self.adapter(each), job)]
+        if route in capable or (route is None and len(capable) == 1):
+            return self.adapter(route or capable[0])
+        if not capable:
             shipped = "web-fetch" if job == "fetch" else "search-exa or search-searxng"
             problem = f"no web provider here can {job}. Add one, such as {shipped}."
         elif route is None:
@@ -93,12 +95,12 @@ class Web(Seam[Any]):
         raise SeamlineError("NO_ROUTE", problem)
 
 
-def _can(adapter: object, job: str) -> bool:
+def _has_method(adapter: object, job: str) -> bool:
     return callable(getattr(adapter, job, None))
 
 
-def _normal(text: str) -> str:
-    """In ASCII and with no fragment, so that the user, the rules and the fetcher all see the same host in it."""
+def _normalise_url(text: str) -> str:
+    """Return the URL in ASCII without its fragment, so that the user, the rules and the fetcher see the same host."""
     import httpx
 
     try:
@@ -111,8 +113,8 @@ def _normal(text: str) -> str:
             raise ValueError("its host is neither a name nor an address")
         if url.port is not None and not 0 < url.port < 1 << 16:
             raise ValueError("its port is not between 1 and 65535")
-        if len(str(url)) > _LONGEST_URL:
-            raise ValueError(f"it has over {_LONGEST_URL:,} characters")
+        if len(str(url)) > _MAX_URL_LENGTH:
+            raise ValueError(f"it has over {_MAX_URL_LENGTH:,} characters")
     except (httpx.InvalidURL, ValueError) as error:
         raise SeamlineError("BAD_REQUEST", f'"{one_line(text)}" cannot be fetched: {one_line(str(error))}.') from None
     return str(url)

@@ -1,3 +1,5 @@
+"""An HTTP client for the providers of web search."""
+
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -12,10 +14,10 @@ from seamline.text import one_line
 
 
 class SearchServer:
-    """A search provider's JSON API. Make it in `apply`: it hides the key from commands, and has doctor look for it.
+    """A client for a search API. Create it in `apply`: it hides the key from commands, and adds a doctor check.
 
-    The key is that of `name` in auth.json, or else in `api_key_env`, or else `api_key`. With neither of those, none is
-    needed. It goes as a bearer token, or alone in any other `key_header`.
+    The key comes from `name` in auth.json, or else the variable `api_key_env`, or else `api_key`. If neither setting is
+    given, no key is needed. The key is sent as a bearer token, or bare if `key_header` names another header.
     """
 
     def __init__(
@@ -37,12 +39,12 @@ class SearchServer:
         self._advice = f'Set {api_key_env}, or api_key in the row "{ctx.id}".'
         if api_key_env:
             ctx.hide_variables([api_key_env])
-            ctx.doctor(self._examine)
+            ctx.doctor(self._check_key)
 
     async def ask(
         self, session: Session, path: str, body: object = None, headers: Mapping[str, str] | None = None
     ) -> Any:
-        """POST `body` as JSON, or GET if there is none. Gives the JSON of the reply. No error shows the key."""
+        """POST `body` as JSON, or GET if there is no body. Return the reply's JSON. Errors never show the key."""
         from seamline.wire import USER_AGENT, Endpoint
         from seamline.wire.errors import translate_errors
         from seamline.wire.http import read_json
@@ -58,11 +60,11 @@ class SearchServer:
                 async with endpoint.open(path, body) as response:
                     return await read_json(response)
         except LlmError as error:
-            cause = one_line(error.message.replace(", which usually ends in /v1", ""), 600)  # That is for models.
+            cause = one_line(error.message.replace(", which usually ends in /v1", ""), 600)  # Advice for models.
             source = f" (The key came from {self._credentials.sources()[0]}.)" if key and error.code == "AUTH" else ""
             raise SeamlineError(error.code, f"Searching with {self._name} failed: {cause}{source}") from None
 
-    async def _examine(self, session: Session) -> AsyncIterator[Finding]:
+    async def _check_key(self, session: Session) -> AsyncIterator[Finding]:
         if sources := self._credentials.sources():
             yield Finding("ok", f"{self._name} has a key in {sources[0]}. It was not tried, since a search costs.")
         else:
