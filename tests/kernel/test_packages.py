@@ -80,3 +80,13 @@ async def test_a_package_whose_entry_points_are_malformed_is_named_and_stops_not
     install("acme", {"hi": GREETER}, {"hello": HELLO})
     box.write("site/torn-1.0.dist-info/entry_points.txt", "[seamline.plugins]\nhalf a line")
     assert (await run(patch="hello")).text == "Hello" and "The entry points of torn cannot be read" in caplog.text
+
+
+def test_the_hint_for_a_missing_provider_tries_only_packages_that_the_profile_uses(box, install):
+    head = "from seamline import Seam, hookimpl\ninject = ['notes']\n@hookimpl\ndef apply(ctx):\n    "
+    registers, is_imported = head + "ctx.notes.register(['a'], 1)", "open('imported', 'w').close()"
+    define = "from seamline import Seam\nprovides = {'notes': type('Notes', (Seam,), {})}"
+    install("acme", {"notes": define, "reader": head + "pass", "paper": registers, "off": is_imported})
+    install("other", {"stranger": is_imported})
+    found = problems("plugins: [{name: notes}, {name: reader}, {name: 'off', disabled: true}]")
+    assert found.endswith("Add one of: paper.") and not (box.work / "imported").exists()

@@ -6,6 +6,7 @@ import pytest
 from rig.agent import adapter, dumped, middleware, patch, plugin, problems, run, scripted, use
 from rig.box import GREETER
 from seamline import Seam, SeamlineError, hookimpl, require_extra
+from seamline._harness.flags import Flags, compose
 from seamline.testing import calls
 
 
@@ -231,3 +232,46 @@ async def test_a_function_of_the_wrong_shape_is_named_with_the_right_one(model, 
 def test_a_file_that_fails_says_where_or_why(box, source, said):
     box.write("mine.py", source.encode())
     assert said in problems("plugins: [{name: ./mine.py}]")
+
+
+class Inbox(Seam):
+    """Uses each hook that a built-in seam uses."""
+
+    events = ("read",)
+    prefixed = routed = True
+
+    def add_note(self, text):
+        self.shared(list).append(f"{self.caller.id}: {text}")
+        self.mark_as_middleware()
+
+    def route_name(self, route):
+        return super().route_name(route.lower())
+
+    def wrap(self, event, row, middleware, next):
+        return lambda value: f"{row}({middleware(value, next)})"
+
+    def read(self):
+        return self.chain("read", "; ".join)(self.shared(list))
+
+
+def test_a_third_partys_seam_has_the_hooks_of_a_built_in_one():
+    def signer(ctx):
+        ctx.inbox.add_note("hello")
+        ctx.on("inbox/read", lambda notes, next: next(notes).upper())
+
+    source = "from seamline import hookimpl\ninject = ['inbox']\n@hookimpl\ndef apply(ctx):\n"
+    patch(source + "    ctx.inbox.register(['MAIL'], 1)", "mail.py")
+    rows = patch("plugins: [{id: b, prefix: my_, plugins: [{id: mail, name: ./mail.py}]}]")
+    tree = compose(Flags(patch=rows), [SimpleNamespace(provides={"inbox": Inbox}), plugin(signer, "inbox")])
+    inbox = tree.service("inbox")
+    assert inbox.read() == "signer(SIGNER: HELLO)"
+    assert inbox.composed and inbox.adapters == {"my_mail": 1} and inbox.provider("my_mail").endswith("mail.py")
+
+
+@pytest.mark.parametrize(
+    ("key", "providers"),
+    [("fs", "fs-local"), ("agent", "agent-loop"), ("user", "user-dialogue, user-terminal, user-unattended")],
+)
+def test_the_hint_for_a_missing_provider_lists_the_plugins_that_register_one(key, providers):
+    found = problems(profile=patch("plugins: []"), plugins=[plugin(lambda ctx: None, key)])
+    assert found.endswith(f"Add one of: {providers}.")

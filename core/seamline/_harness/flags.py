@@ -27,6 +27,8 @@ BASE = SHIPPED / "base.yaml"
 
 
 class Flags(NamedTuple):
+    """The flags that shape a composition. `Harness` takes the same names as keywords."""
+
     profile: StrPath = "headless"
     patch: StrPath | Sequence[StrPath] = ()
     set: str | Sequence[str] | Mapping[str, Any] = ()
@@ -39,18 +41,18 @@ class Flags(NamedTuple):
     max_steps: int | None = None
     max_cost: float | None = None
     retries: int | None = None
-    beneath: Sequence[str] = ()  # Overlays that a command adds by itself. They go under all of the user's changes.
+    beneath: Sequence[str] = ()  # A command's own overlays, which go under all of the user's changes.
     embedded: bool = False  # For a program that embeds Seamline.
-    folder: str | None = None  # Where their paths start from, if the working directory may have changed since.
+    folder: str | None = None  # Where relative paths start, if the working directory may change later.
     moved: tuple[Path, Path] | None = None  # A folder, and the copy of it into which the paths of settings lead.
-    default_model: Literal["needed", "optional", "skipped"] = "needed"  # A command may ask no model.
+    default_model: Literal["needed", "optional", "skipped"] = "needed"  # Some commands need no model.
     only_row: str | None = None  # If given, no other row's plugin is imported, unless it is a shipped one.
 
     def patches(self) -> list[str]:
         return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]
 
     def with_overlay(self, profile: StrPath, settings: Mapping[str, str]) -> "Flags":
-        """For a command that adds rows of its own, after all the user's."""
+        """Return these flags with a command's own overlay and settings added after the user's."""
         if isinstance(self.set, Mapping):
             return self._replace(patch=[*self.patches(), profile], set={**self.set, **settings})
         added = (f"{path}={json.dumps(variables.escape(text), ensure_ascii=False)}" for path, text in settings.items())
@@ -104,11 +106,11 @@ class Flags(NamedTuple):
         return bool(self.thinking) or any(each.partition("=")[0] == "agent-loop.thinking" for each in self._set_items())
 
     def _set_items(self) -> list[str]:
-        """Each `PATH=VALUE` of `set`, or each path if `set` is a mapping."""
+        """Return each `PATH=VALUE` of `set`, or each path if `set` is a mapping."""
         return [self.set] if isinstance(self.set, str) else list(self.set)
 
     def _shorthands(self) -> Iterator[Change]:
-        if self.model or self.base_url:  # A key that was set for another model must not follow to this one.
+        if self.model or self.base_url:  # A key that was set for another model must not be sent to this model.
             yield Change(["agent-loop", "api_key"], Node(None, Origin("--model")), is_optional=True)
         if self.base_url is not None:
             hint = "That row speaks the protocol that --api names. Check --api, or add the row."
@@ -149,7 +151,7 @@ def compose(flags: Flags, plugins: Sequence[object] = (), cwd: str | None = None
 
 
 def _names_a_model(profile: Profile) -> bool:
-    """Otherwise a run without the saved default would go to the shipped model, which the user did not choose."""
+    """Tell whether the user chose a model. If not, dropping the saved default would use the shipped model."""
     model = entries_of(row.config).get("model") if (row := profile.rows.get("agent-loop")) else None
     return bool(model and model.origin.source != profile.sources.label(BASE))
 
@@ -160,12 +162,12 @@ def _hint_if_no_agent(ids: Collection[str]) -> str:
 
 
 def split_path(path: str) -> list[str]:
-    """The parts of ID.KEY. As in TOML, a key that has a dot in it goes in double quotes."""
+    """Split ID.KEY into its parts. As in TOML, a key that contains a dot goes in double quotes."""
     return next(csv.reader([path.replace("\n", " ").replace("\r", " ")], delimiter="."))
 
 
 def _node_of(value: Any, origin: Origin) -> Node:
-    """A Python value as if it had been written in a profile, with no variables in it."""
+    """Convert a Python value to a node, as if a profile held the value. Variables in it are not expanded."""
     if isinstance(value, Mapping):
         return Node({str(key): _node_of(item, origin) for key, item in value.items()}, origin)
     if isinstance(value, list | tuple):

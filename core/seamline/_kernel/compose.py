@@ -76,20 +76,20 @@ def _find_providers(tree: Tree, context: type[BaseContext], key: str) -> list[st
     A package that the profile does not use is never imported. Neither is a third party's plugin in a disabled row.
     """
     found, loader = [], Loader()
-    package = {name: entries[0].module.partition(".")[0] for name, entries in loader.installed.items()}
-    in_use = {package.get(row.name or "") for row in tree.plugins}
+    package = {name: entries[0].dist for name, entries in loader.installed.items()}
+    in_use = {package[row.name] for row in tree.plugins if row.name in package}
     disabled = {row.name for row in tree.profile.rows.values() if not row.enabled}
     for name in sorted(package):
         if not (loader.is_shipped(name) or (package[name] in in_use and name not in disabled)):
             continue
-        alone = Tree(tree.profile.without_rows(), tree.seams.parents, tree.cwd)
+        alone = Tree(tree.profile.without_rows(), tree.seams, tree.cwd)
         row = alone.profile.add_row(name, Origin(name), alone.profile.root)
         with _report_errors(row, alone):
             alone.plugins[row] = plugin = loader.load(name)
             if key in plugin.keys:
                 _define(row, alone, context)
-                _apply(row, alone, context)
-        if row not in alone.failed and row in alone.registry(key, row).rows("provider"):
+                _call_apply(row, alone, context, plugin.config.model_construct())  # Required settings are left out.
+        if row in alone.registry(key, row).rows("provider"):
             found.append(name)
     return found
 
@@ -131,8 +131,11 @@ def _apply(row: Row, tree: Tree, context: type[BaseContext]) -> None:
         if key in node.value:
             tree.choices[row, key] = text_of(node.value[key], f"{row.id}.{key}", tree.profile.problems)
     config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, skip=route_keys)
+    _call_apply(row, tree, context, config)
 
-    ctx = context(tree, row)
+
+def _call_apply(row: Row, tree: Tree, context: type[BaseContext], config: object) -> None:
+    plugin, ctx = tree.plugins[row], context(tree, row)
     services = {key: _service(key, row, tree) for key in plugin.keys}
     if config is None or None in services.values():
         tree.failed.add(row)

@@ -84,7 +84,8 @@ class Tree:
         caller = Row("caller", Origin(self.profile.name), self.profile.root)
         registry = self.registry(key, caller)
         if not (registry.routes or may_be_empty):
-            raise CompositionError([f'{caller.origin}: nothing provides "{key}". Start with "extends: base".'])
+            advice = f'Start with "extends: {self.profile.sources.base.stem}".'
+            raise CompositionError([f'{caller.origin}: nothing provides "{key}". {advice}'])
         return self.seams[key](registry, caller)
 
     def dependencies(self, row: Row) -> list[Registry]:

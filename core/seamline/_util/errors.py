@@ -1,4 +1,4 @@
-"""Every expected failure is a `SeamlineError` with a stable code. Its message names the cause and the fix."""
+"""The exceptions that cross layers, and helpers that word their messages."""
 
 import asyncio
 import errno
@@ -12,6 +12,8 @@ Value = TypeVar("Value")
 
 
 class SeamlineError(Exception):
+    """An expected failure. `code` is stable, for programs. `message` names the cause and the fix, for people."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
         self.code = code
@@ -22,9 +24,9 @@ class SeamlineError(Exception):
 
     @staticmethod
     def of(cause: BaseException) -> "SeamlineError":
-        """The cause itself if it is one, `STORAGE` for a full disk, and otherwise an `INTERNAL` that names it.
+        """Convert any exception to a `SeamlineError` whose message has no secrets, and so is safe to show.
 
-        Its message is then fit to show, since secrets are masked in it.
+        A `SeamlineError` keeps its code. A full disk becomes `STORAGE`, and anything else becomes `INTERNAL`.
         """
         if isinstance(cause, SeamlineError):
             cause._reword(without_secrets(cause.message))
@@ -43,7 +45,7 @@ class SeamlineError(Exception):
 
 
 class CompositionError(SeamlineError):
-    """A profile cannot run. `problems` has every mistake that was found, each starting with its `file:line`."""
+    """A profile cannot run. `problems` lists every error that was found, each with its `file:line`."""
 
     def __init__(self, problems: Iterable[str]) -> None:
         self.problems = list(problems)
@@ -102,13 +104,13 @@ class LlmError(SeamlineError):
 
 
 class _Escape(Exception):
-    """Stands for its cause, which `except Exception` would not catch."""
+    """Wraps an exception, such as `SystemExit`, that `except Exception` would not catch."""
 
 
 class PluginCode:
-    """Around code that plugins supply: `sys.exit()` and its kin in there are errors like any other.
+    """Encloses a call into a plugin, and turns `sys.exit()` and similar exceptions into ordinary exceptions.
 
-    An interrupt passes, and so does a cancellation that was asked for.
+    `KeyboardInterrupt` passes through, and so does a cancellation that was requested.
     """
 
     def __enter__(self) -> None:
@@ -127,7 +129,7 @@ async def as_plugin_code(work: Awaitable[Value]) -> Value:
 
 
 def explain(error: BaseException) -> str:
-    """One line for any exception, expected or not."""
+    """Describe any exception in one line."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, _Escape) and error.__cause__:
@@ -140,7 +142,7 @@ def explain(error: BaseException) -> str:
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or else the choices."""
+    """Return a sentence that offers the nearest valid name, or else lists the choices."""
     import difflib
 
     names = sorted(set(valid))

@@ -41,9 +41,7 @@ class Row:
     children: list[Row] = field(default_factory=list)
     origins: dict[str, Origin] = field(default_factory=dict)  # Where each of the keys above was last set.
     edits: list[Node] = field(default_factory=list)  # What each layer did to `config`. A null empties `config`.
-    unused_deletions: dict[tuple[str, ...], Origin] = field(
-        default_factory=dict
-    )  # They deleted nothing, so may be typos.
+    unused_deletions: dict[tuple[str, ...], Origin] = field(default_factory=dict)  # Each null may be a typo.
     ignored: set[tuple[str, str]] = field(default_factory=set)  # Each ignored setting, and the file it came from.
     has_swapped: bool = False  # The row's plugin replaced another plugin.
     repeated: Origin | None = None  # Where a second file adds the row again, with other settings.
