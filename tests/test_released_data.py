@@ -61,3 +61,24 @@ def test_the_stored_key_the_default_model_and_the_record_of_packages_are_used(bo
     assert model.headers[0]["authorization"] == "Bearer sk-dummy-stored-by-0-1-0"
     box.write("p.yaml", "plugins: [{name: hi}]")
     assert "acme==1.0" in box.run("--patch", "p.yaml", "go", status=2).stderr
+
+
+@pytest.mark.needs("bash")
+def test_a_session_with_edits_commands_and_tool_errors_resumes_undoes_and_replays(box, model):
+    session, home = "20261231-5fa6c89988", shutil.copytree(STORED / "two-turns", box.root / "other home")
+    log = home / f"sessions/{session}.jsonl"
+    log.write_text(recorded := log.read_text().replace("/WORKSPACE", str(box.work)))
+    box.env["SEAMLINE_HOME"] = str(home)
+    (box.work / "a.txt").unlink()
+    box.write("list.txt", "1\ntwo\ntwo\n"), box.write("new/b.txt", "made\n")
+
+    box.run(*model.flags, "--resume", session, "and now?")
+    assert sum(message["role"] == "tool" for message in model.requests[0]["messages"]) == 10
+
+    for turn in "2", "1":
+        box.run("sessions", "undo", session, "--turn", turn, "--yes")
+    assert (box.work / "list.txt").read_text() == "one\ntwo\ntwo\n" and not (box.work / "new").exists()
+
+    log.write_text(recorded)
+    replayed = box.run("sessions", "replay", session, "--approve", "all").stdout
+    assert replayed == "Nothing differs, in 2 turns and 12 requests.\n"
