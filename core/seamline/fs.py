@@ -110,7 +110,7 @@ class FileSystem(Protocol):
         """Return None if the path does not exist."""
 
     async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
-        """Return `size` bytes from `start`, or fewer at the end. Refuse anything but a regular file, which could block."""
+        """Return `size` bytes from `start`, or fewer at the end. Read only regular files: others may block."""
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
         """Write a file, and create its folders. Keep its mode and hard links. On failure, keep its old content."""

@@ -88,10 +88,10 @@ class Web(Seam[Any]):
             shipped = "web-fetch" if job == "fetch" else "search-exa or search-searxng"
             problem = f"no web provider here can {job}. Add one, such as {shipped}."
         elif route is None:
-            advice = f"Name one in its config, such as {{web: {able[0]}}}."
-            problem = f"several web routes can {job}: {', '.join(able)}. {advice}"
+            advice = f"Name one in its config, such as {{web: {capable[0]}}}."
+            problem = f"several web routes can {job}: {', '.join(capable)}. {advice}"
         else:
-            problem = f'there is no web route "{route}" that can {job}. {suggest(route, able)}'
+            problem = f'there is no web route "{route}" that can {job}. {suggest(route, capable)}'
         raise SeamlineError("NO_ROUTE", problem)
 
 
