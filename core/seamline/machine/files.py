@@ -9,10 +9,9 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Literal, TypeVar
 
-from seamline.machine.litter import swept_after_a_kill
 from seamline.machine.reading import read_file
 from seamline.machine.searching import TOO_SLOW, Finder, Found, Scanned, Wanted, for_blocks, scan
-from seamline.machine.writing import write_file, write_if_unchanged
+from seamline.machine.writing import swept_after_a_kill, write_file, write_if_unchanged
 
 Item = TypeVar("Item")
 Zone = Literal["workspace", "scratch", "outside", "seamline"]

@@ -3,7 +3,9 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from importlib import util
 from io import BufferedReader
+from typing import Any
 
 
 def open_file(path: str) -> BufferedReader:
@@ -22,3 +24,9 @@ def read_file(path: str, start: int, size: int) -> bytes:
         if size > 1 << 20:  # Python sets aside all that is asked for. A file in /proc claims a size of 0.
             size = min(size, os.fstat(file.fileno()).st_size + (1 << 20))
         return file.read(size)
+
+
+def source_of(module: str) -> str:
+    """Without importing it."""
+    spec: Any = util.find_spec(module)
+    return str(spec.loader.get_data(spec.origin).decode())  # The loader that pytest puts in has no `get_source`.

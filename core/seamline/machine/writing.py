@@ -11,10 +11,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
-from seamline.machine.litter import swept_after_a_kill
-from seamline.machine.sources import source_of
+from seamline.machine.reading import source_of
 
 LOCK_SECONDS = 5
 # A new file cannot stand in for the old one: because of its folder, its owner, its attributes, or a bind mount.
@@ -178,7 +177,7 @@ def _chattr_flags(file: int) -> int:
 
 def _overwrite(path: str, content: bytes, old: int) -> None:
     """In place, where a new file could not stand in for the old."""
-    script = "-I", "-S", "-c", source_of("seamline.machine.overwriter")
+    script = "-I", "-S", "-c", source_of("seamline.machine.write_in_place")
     status = subprocess.run(
         [sys.executable, *script, str(old), str(len(content))],
         input=content,
@@ -189,3 +188,25 @@ def _overwrite(path: str, content: bytes, old: int) -> None:
     if status:
         number = status if status > 0 else errno.EINTR
         raise OSError(number, os.strerror(number), path)
+
+
+# It waits for a line. If its input ends without one, we are dead. A shell starts ten times as fast as Python.
+_SWEEPER = 'trap "" HUP INT TERM; read _ || command -p rm -rf -- "$0"*'
+
+
+@contextmanager
+def swept_after_a_kill(folder: str, prefix: str) -> Iterator[str]:
+    """Gives `prefix`, made unique. If we die inside this block, all in `folder` that begins with it is removed."""
+    prefix += os.urandom(6).hex()
+    with ExitStack() as stack:
+        with suppress(OSError):  # With no shell, or no room for a process, the work still matters more than this.
+            sweeper = subprocess.Popen(
+                ["/bin/sh", "-c", _SWEEPER, os.path.join(folder, prefix)],
+                env={},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            stack.callback(sweeper.communicate, b"\n")
+        yield prefix

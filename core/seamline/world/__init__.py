@@ -4,7 +4,6 @@ A world only opens a channel. Through it goes an outpost, `seamline.machine`, wh
 """
 
 from seamline.world.channel import Channel, Unreachable, piped
-from seamline.world.prompt import tell_the_model
-from seamline.world.world import World
+from seamline.world.world import World, tell_the_model
 
 __all__ = ["Channel", "Unreachable", "World", "piped", "tell_the_model"]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from seamline.machine.messages import WINDOW_BYTES
+from seamline.machine.protocol import WINDOW_BYTES
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
-from seamline.world.seat import Seat, SeatOf
+from seamline.world.connection import Seat, SeatOf
 
 
 class Programs:

@@ -1,16 +1,15 @@
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import Self
 
+from seamline._context import Context
 from seamline._kernel.tree import Finding
 from seamline.sessions import Session
 from seamline.subprocess import Launcher
 from seamline.world.channel import Channel, Unreachable
+from seamline.world.connection import ARGUMENTS, Link, Seat
 from seamline.world.files import Files
-from seamline.world.link import Link
-from seamline.world.parcel import ARGUMENTS
 from seamline.world.programs import Programs
-from seamline.world.seat import Seat
 
 
 class World:
@@ -82,3 +81,9 @@ class World:
                 advice = f"Make it, or name another as {self.workspace_setting}."
                 raise Unreachable(f"there is no folder {workspace} in {self.name}. {advice}")
             yield seat
+
+
+def tell_the_model(ctx: Context, where: Callable[[], str]) -> None:
+    """Add "Your tools work WHERE" to the prompt. For the row that provides `subprocess`, and injects `agent`."""
+    whose = f'The tools of "{ctx.subprocess.branch}"' if ctx.subprocess.branch else "Your tools"
+    ctx.agent.add_prompt(lambda session: f"{whose} work {where()}")

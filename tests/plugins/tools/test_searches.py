@@ -13,7 +13,7 @@ from rig.agent import middleware, play, use
 from rig.worlds import world  # noqa: F401
 from seamline.machine import searching
 from seamline.testing import calls
-from seamline.world.patterns import for_re
+from seamline.world.files import for_re
 from seamline_plugins.fs.local import Local
 
 

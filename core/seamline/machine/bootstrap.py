@@ -30,6 +30,6 @@ def arrive(modules: "dict[str, str]", silence: "float | None") -> None:
     if sys.version_info < (3, 9):  # noqa: UP036
         sys.exit("Python is " + sys.version.split()[0] + " there, which is too old.")
     sys.meta_path.insert(0, Sources(modules))
-    from seamline.machine.outpost import main
+    from seamline.machine.server import main
 
     main(silence)

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.agent import scripted
-from seamline.machine import messages
-from seamline.machine.sources import source_of
+from seamline.machine import protocol
+from seamline.machine.reading import source_of
 from seamline.subprocess import Launch
 from seamline.world import Unreachable, World, piped
 
@@ -39,9 +39,9 @@ async def seated(world):
 
 @given(st.lists(st.lists(VALUES, max_size=3), max_size=3), st.integers(1, 50))
 def test_messages_survive_being_cut_anywhere(sent, size):
-    data, lines = b"".join(messages.encoded(*message) for message in sent), messages.Lines()
+    data, lines = b"".join(protocol.encoded(*message) for message in sent), protocol.Lines()
     received = [line for start in range(0, len(data), size) for line in lines.feed(data[start : start + size])]
-    assert data.isascii() and list(map(messages.decoded, received)) == sent
+    assert data.isascii() and list(map(protocol.decoded, received)) == sent
 
 
 def test_the_supervisor_fits_in_a_small_socket_buffer():

@@ -1,17 +1,24 @@
 """One connection to an outpost, from its start to its end. What comes from there is not trusted to be well formed."""
 
 import asyncio
+import base64
 import itertools
-from collections.abc import Callable
+import zlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
+from functools import cache
+from importlib import util
+from pathlib import Path
 from typing import Any, Protocol
 
 from seamline._util import logger
 from seamline._util.errors import explain
-from seamline.machine.messages import MAX_LINE_BYTES, Lines, decoded, encoded, error_from
+from seamline._util.home import seamline_home
+from seamline.machine.protocol import MAX_LINE_BYTES, Lines, decoded, encoded, error_from
+from seamline.machine.reading import source_of
+from seamline.sessions import Session
 from seamline.text import one_line
 from seamline.world.channel import Channel, Unreachable
-from seamline.world.parcel import parcel
 
 START_SECONDS = 60
 LAST_WORDS_SECONDS = 1
@@ -154,3 +161,54 @@ class Link:
                     answer.set_exception(Unreachable(why))
             for listener in list(self.listeners.values()):
                 listener.lose(why)
+
+
+ENDING_SECONDS = 10
+
+
+class Seat:
+    """The path of Seamline's home goes along, since the world may be this machine, or share its folders."""
+
+    def __init__(self, link: Link, workspace: str, env: Mapping[str, str]) -> None:
+        self.link = link
+        self.id = next(link.ids)
+        self.tell("enter", workspace, str(seamline_home()), dict(env))
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        return await self.link.call(method, self.id, *arguments)
+
+    def tell(self, method: str, *arguments: object) -> None:
+        self.link.tell(method, self.id, *arguments)
+
+    async def end(self, method: str, *arguments: object) -> None:
+        """A call that ends something. If the link is dead, the outpost sees to that itself."""
+        with suppress(OSError):  # Which includes a timeout.
+            async with asyncio.timeout(ENDING_SECONDS):
+                await self.call(method, *arguments)
+
+    async def aclose(self) -> None:
+        await self.end("leave")
+
+
+SeatOf = Callable[[Session], Awaitable[Seat]]
+
+
+# What Python is started with. It runs the first line of its input, which is the parcel.
+ARGUMENTS = ["-I", "-S", "-c", "exec(input())"]
+
+
+@cache
+def parcel(silence: float | None) -> bytes:
+    modules = {"seamline": "", **dict(_modules("seamline.machine"))}
+    program = f"{source_of('seamline.machine.bootstrap')}\narrive({modules!r}, {silence!r})"
+    packed = base64.b64encode(zlib.compress(program.encode(), 1))
+    return b"import base64, zlib; exec(zlib.decompress(base64.b64decode('%s')))\n" % packed
+
+
+def _modules(package: str) -> Iterator[tuple[str, str]]:
+    spec = util.find_spec(package)
+    assert spec and spec.origin
+    folder = Path(spec.origin).parent
+    for file in folder.rglob("*.py"):
+        name = ".".join([package, *file.relative_to(folder).with_suffix("").parts])
+        yield name.removesuffix(".__init__"), file.read_text("utf-8")
