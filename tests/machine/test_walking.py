@@ -75,6 +75,6 @@ def test_a_path_is_tried_against_few_rules_of_a_huge_file(monkeypatch):
     tried, translate = [], gitignore.translate
     monkeypatch.setattr(gitignore, "translate", lambda glob: tried.append(glob) or translate(glob))
     rules = gitignore.GitIgnore("".join(f"**/out{n}x/*.o\n" for n in range(20_000)).encode())
-    assert rules.verdict("a/out77x/b.o") and rules.verdict("a/b.o") is None and len(tried) == 1
+    assert rules.is_ignored("a/out77x/b.o") and rules.is_ignored("a/b.o") is None and len(tried) == 1
     alike = gitignore.GitIgnore("".join(f"*a*[{n}]\n" for n in range(20_000)).encode())
-    assert alike.verdict("aa") is None and len(tried) == 1
+    assert alike.is_ignored("aa") is None and len(tried) == 1

@@ -1,7 +1,7 @@
-"""Works the files and programs of the machine that it runs on. A library for providers, and no seam.
+"""File and process operations on the current machine, as a library for providers of `fs` and `subprocess`.
 
-The local providers call it in this process. `seamline.world` sends its source to a sandbox or another machine, and
-calls it there. So it needs only Python 3.9 and the standard library, and imports nothing else of Seamline.
+The local providers call this package directly. `seamline.world` sends its source to a sandbox or another machine, and
+runs it there. So the package must need only Python 3.9 and the standard library, and import nothing else from Seamline.
 """
 
 from seamline.machine.files import Disk

@@ -1,4 +1,4 @@
-"""The first code to run in another world. It makes the sources that came with it importable, and writes no file."""
+"""The first code that runs in another world. It imports the source code that was sent with it, and writes no file."""
 
 import sys
 from importlib import util
@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 
-class Sources:
+class SourceImporter:
     def __init__(self, modules: "dict[str, str]") -> None:
         self.modules = modules
 
@@ -26,10 +26,10 @@ class Sources:
         return self.modules[origin].encode()
 
 
-def arrive(modules: "dict[str, str]", silence: "float | None") -> None:
+def start(modules: "dict[str, str]", silence: "float | None") -> None:
     if sys.version_info < (3, 9):  # noqa: UP036
         sys.exit("Python is " + sys.version.split()[0] + " there, which is too old.")
-    sys.meta_path.insert(0, Sources(modules))
+    sys.meta_path.insert(0, SourceImporter(modules))
     from seamline.machine.server import main
 
     main(silence)

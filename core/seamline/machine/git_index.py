@@ -1,4 +1,4 @@
-"""Which files git tracks, read from its index. Git is not run, since a repository's config can make it run code."""
+"""Reads git's index to learn which files are tracked. Git is not run, since a config can make git run code."""
 
 from __future__ import annotations
 
@@ -12,22 +12,22 @@ from functools import cached_property
 from seamline.machine.reading import read_file
 
 MAX_BYTES = 512 << 20
-_STAT_BYTES = 40  # Each entry starts with these, then a hash, then flags, then its path.
+_STAT_BYTES = 40  # An entry has this much stat data, then a hash, flags and a path.
 _LENGTH_BITS, _HAS_MORE_FLAGS = 0xFFF, 0x4000
 
 
 class Repository:
     def __init__(self, top: str) -> None:
-        self.top = top  # The folder that has .git in it. It ends in "/".
+        self.top = top  # The folder that contains .git. The path ends in "/".
 
-    def tracks(self, path: str) -> bool:
-        """For a folder, whose path ends in "/": whether it is a submodule, or has a tracked file in it."""
+    def is_tracked(self, path: str) -> bool:
+        """A folder's path ends in "/". A folder is tracked if it is a submodule or contains a tracked file."""
         name = os.fsencode(path[len(self.top) :])
-        if name.endswith(b"/") and self._first_from(name).startswith(name):
+        if name.endswith(b"/") and self._first_name_from(name).startswith(name):
             return True
-        return self._first_from(name.removesuffix(b"/")) == name.removesuffix(b"/")
+        return self._first_name_from(name.removesuffix(b"/")) == name.removesuffix(b"/")
 
-    def _first_from(self, name: bytes) -> bytes:
+    def _first_name_from(self, name: bytes) -> bytes:
         at = bisect_left(self._names, name)
         return self._names[at] if at < len(self._names) else b""
 
@@ -36,24 +36,24 @@ class Repository:
         names: list[bytes] = []
         with suppress(OSError, ValueError):
             git = os.path.realpath(self.top + ".git")
-            if not os.path.isdir(git):  # That of a worktree or a submodule is a file that names the folder.
+            if not os.path.isdir(git):  # In a worktree or a submodule, .git is a file that names the folder.
                 git = os.path.join(self.top, os.fsdecode(read_file(git, 0, 8192).removeprefix(b"gitdir:").strip()))
             index = read_file(os.path.join(git, "index"), 0, MAX_BYTES)
-            names += _names_in(index)
-            for name in os.listdir(git):  # A split index has most of its entries in a file that it names by a hash.
+            names += _parse_index(index)
+            for name in os.listdir(git):  # A split index keeps most entries in a second file, named by a hash.
                 if name.startswith("sharedindex.") and bytes.fromhex(name.partition(".")[2]) in index:
-                    names += _names_in(read_file(os.path.join(git, name), 0, MAX_BYTES))
+                    names += _parse_index(read_file(os.path.join(git, name), 0, MAX_BYTES))
         return sorted(names)
 
 
-def _names_in(index: bytes) -> list[bytes]:
-    for hash_bytes in (20, 32):  # Only the config says whether it is SHA-1 or SHA-256, but the wrong one does not fit.
+def _parse_index(index: bytes) -> list[bytes]:
+    for hash_bytes in (20, 32):  # SHA-1 or SHA-256. Only the config says which, but the wrong size fails to parse.
         with suppress(ValueError, IndexError, struct.error):
-            return list(_entries(index, hash_bytes))
+            return list(_parse_entries(index, hash_bytes))
     return []
 
 
-def _entries(index: bytes, hash_bytes: int) -> Iterator[bytes]:
+def _parse_entries(index: bytes, hash_bytes: int) -> Iterator[bytes]:
     _, version, count = struct.unpack_from(">4sII", index)
     start, name = 12, b""
     for _ in range(count):

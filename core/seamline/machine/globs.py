@@ -1,4 +1,4 @@
-"""Globs as regular expressions that cannot backtrack for long, however many stars they have."""
+"""Translates globs to regular expressions that never backtrack for long, however many stars a glob has."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ _NAMED = rf"\[:(?:{'|'.join(_POSIX_CLASSES)}):\]"
 _MEMBER = rf"(?:{_NAMED}|\\.|[^]\\])"
 _TOKEN = re.compile(rf"\[(?:[!^]|(?![!^]))(?:\]|{_MEMBER}){_MEMBER}*\]|\*+|\\?.", re.DOTALL)
 _RANGE = re.compile(rf"({_NAMED})|\\?(.)(?:-\\?(.))?", re.DOTALL)
-_NOT_DOTS = r"(?!\.\.?(?:/|\Z))"  # No wildcard stands for . or ..
+_NOT_DOTS = r"(?!\.\.?(?:/|\Z))"  # No wildcard matches . or ..
 _FOLDERS = rf"(?:{_NOT_DOTS}[^/]*/)*"
 
 
 def translate(glob: str) -> str:
-    """An expression for `re.match`. The glob has no braces. The path of a folder may end in a slash."""
+    """Return an expression for `re.match`. The glob must have no braces. A folder's path may end in a slash."""
     names: list[list[str]] = [[]]
-    for token in tokens(glob):
+    for token in tokenize(glob):
         if token in ("/", "\\/"):
             names.append([])
         elif token != "\\":
@@ -44,46 +44,46 @@ def translate(glob: str) -> str:
         if len(name) == 1 and name[0].startswith("**"):
             runs += [""] if runs[-1] or len(runs) == 1 else []
         else:
-            runs[-1] += _name(name, groups)
-    if len(runs) > 1 and not runs[-1]:  # It ends in `**`, which takes all that is inside a folder.
+            runs[-1] += _translate_name(name, groups)
+    if len(runs) > 1 and not runs[-1]:  # A final `**` matches everything inside a folder.
         runs[-1] = rf"(?<![^/]){_NOT_DOTS}[^/]*"
-    return _joined(runs, _FOLDERS, groups) + ending + r"\Z"
+    return _join_runs(runs, _FOLDERS, groups) + ending + r"\Z"
 
 
 def any_of(expressions: Iterable[str]) -> Callable[[str], bool]:
-    """A test of paths against what `translate` gave."""
+    """Return a function that tests a path against expressions from `translate`."""
     compiled = list(map(re.compile, expressions))
     return lambda path: any(expression.match(path) for expression in compiled)
 
 
-def tokens(glob: str) -> list[str]:
-    """Each is a run of stars, a set in brackets, or one character, perhaps after a backslash."""
+def tokenize(glob: str) -> list[str]:
+    """Split a glob. A token is a run of stars, a set in brackets, or one character that may be escaped."""
     return _TOKEN.findall(glob)
 
 
-def _name(tokens: list[str], groups: Iterator[int]) -> str:
-    runs = [""]  # Between each `*`.
+def _translate_name(tokens: list[str], groups: Iterator[int]) -> str:
+    runs = [""]  # The runs between each `*`.
     for token in tokens:
         if token[0] == "*":
             runs.append("")
         elif token == "?":
             runs[-1] += "[^/]"
         else:
-            runs[-1] += _set(token) if token[0] == "[" and token[1:] else re.escape(token[-1])
+            runs[-1] += _translate_set(token) if token[0] == "[" and token[1:] else re.escape(token[-1])
     start = "(?=[^/])" + (_NOT_DOTS if tokens[0][0] in "*?[" else "")
-    return start + _joined(runs, "[^/]*", groups) + r"(?:/+|\Z)"
+    return start + _join_runs(runs, "[^/]*", groups) + r"(?:/+|\Z)"
 
 
-def _joined(runs: list[str], gap: str, groups: Iterator[int]) -> str:
-    """The earliest place for a run between two gaps is always the best, so no later place is tried.
+def _join_runs(runs: list[str], gap: str, groups: Iterator[int]) -> str:
+    """Join the runs with gaps. The earliest match of an inner run is always best, so no later match is tried.
 
-    A lookahead and a reference to it stand in for an atomic group, which Python 3.9 lacks.
+    A lookahead with a backreference replaces an atomic group, which Python 3.9 lacks.
     """
     inner = (f"(?=(?P<g{number}>{gap}?{run}))(?P=g{number})" for run, number in zip(runs[1:-1], groups))
     return runs[0] + "".join(inner) + (gap + runs[-1] if len(runs) > 1 else "")
 
 
-def _set(token: str) -> str:
+def _translate_set(token: str) -> str:
     is_negated, members = token[1] in "!^", ""
     for named, first, last in _RANGE.findall(token[1 + is_negated : -1]):
         if named:

@@ -1,10 +1,10 @@
-"""What passes between the harness and an outpost: JSON arrays, one on each line, in ASCII so that any pipe will do.
+"""The messages between the harness and the host server: one JSON array on each line, in ASCII to suit any pipe.
 
-    to it     ["call", ID, METHOD, *ARGUMENTS], ["cancel", ID], ["beat"]
-    from it   ["ready"], ["done", ID, VALUE], ["failed", ID, ERRNO, TEXT, PATH], ["beat"],
-              ["stdout" or "stderr", PROGRAM, BYTES], ["exit", PROGRAM, STATUS]
+    to the server     ["call", ID, METHOD, *ARGUMENTS], ["cancel", ID], ["heartbeat"]
+    from the server   ["ready"], ["done", ID, VALUE], ["failed", ID, ERRNO, TEXT, PATH], ["heartbeat"],
+                      ["stdout" or "stderr", PROGRAM, BYTES], ["exit", PROGRAM, STATUS]
 
-Both ends come from one release, so this is no format to keep.
+Both ends always come from the same release, so this format may change freely.
 """
 
 from __future__ import annotations
@@ -17,19 +17,19 @@ from typing import Any
 
 MAX_LINE_BYTES = 256 << 20
 WINDOW_BYTES = 1 << 20  # How far a program's output may run ahead of its reader.
-_BYTES = "\0"  # No path or variable can have this name.
+_BYTES = "\0"  # The key that marks bytes. No path or variable can have this name.
 
 
-def encoded(*message: object) -> bytes:
+def encode(*message: object) -> bytes:
     return json.dumps(message, default=lambda data: {_BYTES: base64.b64encode(data).decode()}).encode() + b"\n"
 
 
-def decoded(line: bytes) -> Any:
+def decode(line: bytes) -> Any:
     return json.loads(line, object_hook=lambda fields: base64.b64decode(fields[_BYTES]) if _BYTES in fields else fields)
 
 
-def described(error: Exception) -> tuple[str | None, str, str | None]:
-    """An errno goes by its name, since the numbers differ between systems."""
+def serialize_error(error: Exception) -> tuple[str | None, str, str | None]:
+    """Return the errno, text and path. The errno is sent by name, since the numbers differ between systems."""
     if isinstance(error, ValueError):
         return None, str(error), None
     if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
@@ -37,11 +37,11 @@ def described(error: Exception) -> tuple[str | None, str, str | None]:
     return "EIO", f"{type(error).__name__}: {error}", None
 
 
-def error_from(name: str | None, text: str, path: str | None) -> Exception:
+def deserialize_error(name: str | None, text: str, path: str | None) -> Exception:
     return ValueError(text) if name is None else OSError(getattr(errno, name, errno.EIO), text, path)
 
 
-class Lines:
+class LineSplitter:
     def __init__(self) -> None:
         self.unfinished = bytearray()
 

@@ -1,3 +1,5 @@
+"""Reads files without blocking on special files, and without following a final symbolic link."""
+
 from __future__ import annotations
 
 import errno
@@ -9,8 +11,8 @@ from typing import Any
 
 
 def open_file(path: str) -> BufferedReader:
-    """Only a regular file, and with no waiting."""
-    # Without O_NONBLOCK, opening a FIFO would wait for a writer. A link now would be one put there since the permit.
+    """Open a regular file for reading, or raise `OSError`."""
+    # Without O_NONBLOCK, opening a FIFO would block. A link here must have been added after the permit was granted.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
@@ -21,12 +23,12 @@ def open_file(path: str) -> BufferedReader:
 def read_file(path: str, start: int, size: int) -> bytes:
     with open_file(path) as file:
         file.seek(start)
-        if size > 1 << 20:  # Python sets aside all that is asked for. A file in /proc claims a size of 0.
+        if size > 1 << 20:  # Python allocates all that is asked for. A file in /proc reports a size of 0.
             size = min(size, os.fstat(file.fileno()).st_size + (1 << 20))
         return file.read(size)
 
 
-def source_of(module: str) -> str:
-    """Without importing it."""
+def read_source(module: str) -> str:
+    """Return a module's source code without importing the module."""
     spec: Any = util.find_spec(module)
-    return str(spec.loader.get_data(spec.origin).decode())  # The loader that pytest puts in has no `get_source`.
+    return str(spec.loader.get_data(spec.origin).decode())  # Pytest's loader has no `get_source`.

@@ -1,4 +1,4 @@
-"""Searching files line by line, with an account of what could not be searched."""
+"""Searches files line by line, and reports the files that could not be searched."""
 
 from __future__ import annotations
 
@@ -17,44 +17,44 @@ BLOCK_CHARACTERS = 1 << 20
 MAX_LINE_CHARACTERS = 64 << 20
 MAX_BINARY_BYTES = 8 << 20  # A larger binary file is searched only if it is named.
 SHOWN_CHARACTERS = 400
-SECONDS_PER_SEARCH = 2  # Of one line or block, after which a `Finder` raises TimeoutError.
-SECONDS_PER_BLOCK = 10  # Of all of its lines together.
+SECONDS_PER_SEARCH = 2  # For one line or block. After that, a `Finder` raises TimeoutError.
+SECONDS_PER_BLOCK = 10  # For all the lines of one block together.
 TOO_SLOW = "the pattern takes too long to match. Avoid nested repeats such as (a+)+"
 
 Finder = Callable[[str, int, int], Any]
-Wanted = Callable[[str], object]
-Found = tuple[str, int, str]
-Scanned = Union[Found, tuple[str, str]]
+PathFilter = Callable[[str], object]
+Match = tuple[str, int, str]
+ScanItem = Union[Match, tuple[str, str]]
 
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# Parts of a pattern that may run far past the end of a line, or that can tell a line alone from a line among others.
+# Syntax that may match far past the end of a line, or that behaves differently on one line than on a block.
 _NEEDS_LINES = r"\[\^|\[:|\\[^\WwdbBsSt]|\(\?(?!:|i\))|\(\*|[*+?}]\+|[\0-\n]|\\t-|\[[^]]*\\s"
 _MEMBER = r"(?:\[:\^?\w+:\]|\\.|[^]\\])"
 _MEMBERS = rf"(?:\]|{_MEMBER}){_MEMBER}*"
 _PARTS = rf"\\.|\[\^({_MEMBERS})\]|\[(?!\^){_MEMBERS}\]"  # The group has the members of a negated set.
 
 
-def for_blocks(pattern: str) -> str | None:
-    """The pattern, put so that it can search many lines at once, which is much quicker. None if it cannot."""
+def to_block_pattern(pattern: str) -> str | None:
+    """Rewrite a pattern to search many lines at once, which is much faster. Return None if that is not possible."""
     if len(pattern) > 2000 or re.search(_NEEDS_LINES, re.sub(_PARTS, lambda it: "." if it[1] else it[0], pattern)):
         return None
-    return re.sub(_PARTS, _within_a_line, pattern)
+    return re.sub(_PARTS, _exclude_newline, pattern)
 
 
-def _within_a_line(part: re.Match[str]) -> str:
+def _exclude_newline(part: re.Match[str]) -> str:
     members = part[1]
     return r"[^\n" + "\\" * (members[0] in "]-") + members + "]" if members else part[0]
 
 
 def scan(
-    root: str, depth: int | None, wanted: Wanted, find: Finder | None, by_block: bool, workspace: str
-) -> Iterator[Scanned | None]:
-    """As `seamline.fs.Fs.scan`. A None is only a sign of life."""
+    root: str, depth: int | None, wanted: PathFilter, find: Finder | None, by_block: bool, workspace: str
+) -> Iterator[ScanItem | None]:
+    """Like `seamline.fs.Fs.scan`. A None is yielded only to let the caller pause."""
     if not os.path.isdir(root):
         if find:
             yield root, "listed"
@@ -65,16 +65,16 @@ def scan(
     for name, state in walk(root, depth, workspace):
         yield None
         path, is_wanted = os.path.join(root, name), wanted(name)
-        may_hold_more = depth is None or name.rstrip("/").count("/") + 1 < depth
+        can_descend = depth is None or name.rstrip("/").count("/") + 1 < depth
         if state == "link":
             if is_wanted:
                 yield path, "listed"
-            if may_hold_more and os.path.isdir(path):
+            if can_descend and os.path.isdir(path):
                 yield path + "/", "link"
             elif is_wanted and find and os.path.isfile(path):
                 yield path, "link"
         elif state:
-            if is_wanted or not name or (may_hold_more and name.endswith("/")):
+            if is_wanted or not name or (can_descend and name.endswith("/")):
                 yield path, state
         elif is_wanted and not (find and name.endswith("/")):
             yield path, "listed"
@@ -84,7 +84,7 @@ def scan(
                 yield path, "unreadable"
 
 
-def _search_file(path: str, find: Finder, by_block: bool, is_named: bool) -> Iterator[Scanned | None]:
+def _search_file(path: str, find: Finder, by_block: bool, is_named: bool) -> Iterator[ScanItem | None]:
     with open_file(path) as binary, _as_text(binary) as file:
         line, is_utf8 = 1, True
         while block := file.read(BLOCK_CHARACTERS):
@@ -115,13 +115,13 @@ def _search_file(path: str, find: Finder, by_block: bool, is_named: bool) -> Ite
 
 def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:
     head = file.peek(1)
-    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), "utf-8-sig")
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), "utf-8-sig")
     has_cr_endings = b"\r" in head and b"\n" not in head and b"\n" not in os.pread(file.fileno(), 1 << 20, 0)
     return io.TextIOWrapper(file, encoding, "replace", newline=None if has_cr_endings else "\n")
 
 
 def _search_block(block: str, find: Finder, by_block: bool) -> Iterator[tuple[int, str] | None]:
-    """Each line that matches, with its number from 0."""
+    """Yield the number, from 0, and an excerpt of each matching line."""
     line, position, limit = 0, 0, len(block) - block.endswith("\n")
     if by_block:
         with suppress(TimeoutError):  # The rest may be quicker one line at a time.
@@ -131,7 +131,7 @@ def _search_block(block: str, find: Finder, by_block: bool) -> Iterator[tuple[in
                 # A pattern such as \s can run over the end of a line, where a search of that line alone finds nothing.
                 matches = found.end() <= end or find(block, start, end)
                 line += block.count("\n", position, start)
-                yield (line, _around(block[start:end], found.start() - start)) if matches else None
+                yield (line, _excerpt(block[start:end], found.start() - start)) if matches else None
                 line, position = line + 1, end + 1
             return
     spent = 0.0
@@ -142,10 +142,10 @@ def _search_block(block: str, find: Finder, by_block: bool) -> Iterator[tuple[in
         if spent > SECONDS_PER_BLOCK:
             raise TimeoutError
         if found or took > 0.001:
-            yield found and (number, _around(text, found.start()))
+            yield found and (number, _excerpt(text, found.start()))
 
 
-def _around(line: str, column: int) -> str:
+def _excerpt(line: str, column: int) -> str:
     start = max(0, min(column - SHOWN_CHARACTERS // 4, len(line) - SHOWN_CHARACTERS))
     end = start + SHOWN_CHARACTERS
     return "…" * (start > 0) + line[start:end] + "…" * (end < len(line))

@@ -1,8 +1,8 @@
-"""A script that stands between the harness and one program. Its arguments are `SOCKET PROGRAM ARGS...`.
+"""A script that supervises one program for the harness. The arguments are `SOCKET PROGRAM ARGS...`.
 
-It writes two lines to the socket: the program's pid, or minus an errno, and later its exit status. When the socket
-closes, which even `kill -9` of the harness brings about, it ends the program and all that it left behind.
-It imports little, since it runs for every command, and it must fit in a socket's buffer, which may be 8 KiB.
+The script writes two lines to the socket: the program's pid, or minus an errno, and later the exit status. When the
+socket closes, as it does even after `kill -9` of the harness, the script ends the program and all of its descendants.
+The script runs for every command, so it imports little. Its source must fit in a socket's buffer, which may be 8 KiB.
 """
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` would import `enum` and double the start-up.
@@ -15,8 +15,8 @@ GRACE_SECONDS = 0.5
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(lifeline: int, argv: list[str]) -> None:
-    os.set_inheritable(lifeline, False)
+def main(socket: int, argv: list[str]) -> None:
+    os.set_inheritable(socket, False)
     if sys.platform == "linux":
         import ctypes
 
@@ -32,15 +32,15 @@ def main(lifeline: int, argv: list[str]) -> None:
     try:
         pid = start_on_terminal(argv) if on_terminal else start(argv)
     except OSError as error:
-        return report(lifeline, -(error.errno or 1))
+        return report(socket, -(error.errno or 1))
     try:
-        nowhere = os.open(os.devnull, os.O_RDWR)
+        devnull = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
-            os.dup2(nowhere, stream)
-        report(lifeline, pid)
-        watch(pid, lifeline, signals)
+            os.dup2(devnull, stream)
+        report(socket, pid)
+        watch(pid, socket, signals)
     finally:
-        end_all(pid, lifeline, signal.SIGHUP if on_terminal else signal.SIGTERM)  # A shell there ignores SIGTERM.
+        end_all(pid, socket, signal.SIGHUP if on_terminal else signal.SIGTERM)  # Interactive shells ignore SIGTERM.
 
 
 def start(argv: list[str]) -> int:
@@ -48,11 +48,11 @@ def start(argv: list[str]) -> int:
 
 
 def start_on_terminal(argv: list[str]) -> int:
-    """As the leader of a session, with the terminal as its own, so that Ctrl-C and job control work."""
+    """Start the program as a session leader that controls the terminal, so that Ctrl-C and job control work."""
     import fcntl
     import termios
 
-    failure, failing = os.pipe()
+    error_reader, error_writer = os.pipe()
     if not (pid := os.fork()):
         try:
             os.setsid()
@@ -61,50 +61,50 @@ def start_on_terminal(argv: list[str]) -> int:
                 signal.signal(number, signal.SIG_DFL)
             os.execvp(argv[0], argv)
         except OSError as error:
-            report(failing, error.errno or 1)
+            report(error_writer, error.errno or 1)
         finally:
             os._exit(1)
-    os.close(failing)
-    if said := os.read(failure, 99):
-        raise OSError(int(said), "")
+    os.close(error_writer)
+    if code := os.read(error_reader, 99):
+        raise OSError(int(code), "")
     return pid
 
 
-def watch(pid: int, lifeline: int, signals: int) -> None:
-    """Until nothing is left to watch, or someone wants it all ended."""
+def watch(pid: int, socket: int, signals: int) -> None:
+    """Wait until no child is left, the socket closes, or a signal other than SIGCHLD arrives."""
     poll = select.poll()
-    poll.register(lifeline, select.POLLIN)
+    poll.register(socket, select.POLLIN)
     poll.register(signals, select.POLLIN)
-    while reap(pid, lifeline):
-        if lifeline in dict(poll.poll()) or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
+    while reap(pid, socket):
+        if socket in dict(poll.poll()) or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
             return
 
 
-def end_all(pid: int, lifeline: int, warning: int) -> None:
-    send(-pid, warning)  # First a chance to remove lock files.
+def end_all(pid: int, socket: int, first_signal: int) -> None:
+    send_signal(-pid, first_signal)  # This lets the program remove its lock files.
     deadline = time.monotonic() + GRACE_SECONDS
-    while reap(pid, lifeline) and time.monotonic() < deadline:
+    while reap(pid, socket) and time.monotonic() < deadline:
         time.sleep(0.005)
-    send(-pid, signal.SIGKILL)
+    send_signal(-pid, signal.SIGKILL)
     deadline += 5  # A child that runs as another user cannot be killed.
-    while reap(pid, lifeline) and time.monotonic() < deadline:
-        for child in children():
-            send(child, signal.SIGKILL)
+    while reap(pid, socket) and time.monotonic() < deadline:
+        for child in list_children():
+            send_signal(child, signal.SIGKILL)
         time.sleep(0.005)
 
 
-def reap(pid: int, lifeline: int) -> bool:
-    """Collect the children that have ended. Returns whether any is left."""
+def reap(pid: int, socket: int) -> bool:
+    """Collect the children that have ended. Return whether any child is left."""
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == pid:
-                report(lifeline, os.waitstatus_to_exitcode(ended[1]))
+                report(socket, os.waitstatus_to_exitcode(ended[1]))
     except ChildProcessError:
         return False
     return True
 
 
-def children() -> list[int]:
+def list_children() -> list[int]:
     found = []
     for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         try:
@@ -116,16 +116,16 @@ def children() -> list[int]:
     return found
 
 
-def send(pid: int, number: int) -> None:
+def send_signal(pid: int, number: int) -> None:
     try:
         os.kill(pid, number)
     except OSError:
         return
 
 
-def report(lifeline: int, number: int) -> None:
+def report(socket: int, number: int) -> None:
     try:
-        os.write(lifeline, b"%d\n" % number)
+        os.write(socket, b"%d\n" % number)
     except OSError:  # The harness is gone.
         return
 

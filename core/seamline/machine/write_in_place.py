@@ -1,6 +1,6 @@
-"""A script that writes its input over an open file. Its arguments are `DESCRIPTOR SIZE`, and its status is an errno.
+"""A script that overwrites an open file with its stdin. The arguments are `DESCRIPTOR SIZE`. The status is an errno.
 
-It is a process of its own so that, once it has begun, killing the harness cannot stop it halfway.
+The script is a separate process, so that killing the harness cannot leave the file half written.
 """
 
 import errno
@@ -9,7 +9,7 @@ import sys
 
 
 def overwrite(descriptor: int, content: memoryview) -> None:
-    """The file grows first, so a full disk harms nothing."""
+    """Write the part beyond the old end first, so that a full disk leaves the old content intact."""
     size = os.fstat(descriptor).st_size
     try:
         write_at(descriptor, content[size:], size)
@@ -28,9 +28,9 @@ def write_at(descriptor: int, rest: memoryview, offset: int) -> None:
 
 
 if __name__ == "__main__":
-    if len(given := sys.stdin.buffer.read()) != int(sys.argv[2]):  # The harness died before it had sent all.
+    if len(received := sys.stdin.buffer.read()) != int(sys.argv[2]):  # The harness died while sending.
         sys.exit(errno.EPIPE)
     try:
-        overwrite(int(sys.argv[1]), memoryview(given))
+        overwrite(int(sys.argv[1]), memoryview(received))
     except OSError as error:
         sys.exit(error.errno)

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash leaves the old content or the new, and nothing else about the file changes."""
+"""Writes files so that a crash leaves either the old content or the new, and the file's attributes do not change."""
 
 from __future__ import annotations
 
@@ -13,48 +13,50 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from seamline.machine.reading import source_of
+from seamline.machine.reading import read_source
 
 LOCK_SECONDS = 5
-# A new file cannot stand in for the old one: because of its folder, its owner, its attributes, or a bind mount.
+# These errors mean that a new file cannot replace the old file, due to its folder, owner, attributes or a bind mount.
 _IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EBUSY)
-_OF_THE_OLD_CONTENT = ("security.capability", "security.ima", "security.evm")  # The kernel drops or renews these.
+_CONTENT_ATTRIBUTES = ("security.capability", "security.ima", "security.evm")  # The kernel drops or renews these.
 _GET_FLAGS, _CHATTR_FLAGS = 0x80086601, 0x028080CF  # Linux's FS_IOC_GETFLAGS, and those flags that a user can set.
+# The script waits for a line. If its input ends first, we have died. A shell starts ten times as fast as Python.
+_CLEANUP_SCRIPT = 'trap "" HUP INT TERM; read _ || command -p rm -rf -- "$0"*'
 
 
 def write_file(path: str, content: bytes) -> None:
     while True:
-        with suppress(Changed):  # With nothing expected of the file, whatever is there now will do.
+        with suppress(FileChanged):  # Another writer got there first, so try again.
             if not os.path.lexists(path):
                 return _create(path, content)
-            with _locked(path) as old:
-                return _change(path, content, old, lambda: None)
+            with _open_locked(path) as old:
+                return _replace_content(path, content, old, lambda: None)
 
 
 def write_if_unchanged(path: str, content: bytes | None, sha256: str | None) -> None:
-    """None stands for no file. Writers take turns by a lock on the file itself, which all worlds on a machine share."""
+    """None means no file. Writers lock the file itself, so all the worlds on one machine take turns."""
     if sha256 is None:
         return None if content is None else _create(path, content)
-    with _locked(path) as old:
+    with _open_locked(path) as old:
 
         def check() -> None:
             before, digest, at = os.fstat(old), hashlib.sha256(), 0
             while block := os.pread(old, 1 << 20, at):
                 digest.update(block)
                 at += len(block)
-            if digest.hexdigest() != sha256 or not _is_at(path, before):
-                raise Changed(path)
+            if digest.hexdigest() != sha256 or not _is_unchanged(path, before):
+                raise FileChanged(path)
 
         check()
-        return os.unlink(path) if content is None else _change(path, content, old, check)
+        return os.unlink(path) if content is None else _replace_content(path, content, old, check)
 
 
-class Changed(OSError):
+class FileChanged(OSError):
     def __init__(self, path: str) -> None:
         super().__init__(errno.ESTALE, "Something else has changed it", path)
 
 
-def _is_at(path: str, file: os.stat_result) -> bool:
+def _is_unchanged(path: str, file: os.stat_result) -> bool:
     with suppress(FileNotFoundError):
         now = os.lstat(path)
         return os.path.samestat(now, file) and (now.st_ctime_ns, now.st_size) == (file.st_ctime_ns, file.st_size)
@@ -62,17 +64,17 @@ def _is_at(path: str, file: os.stat_result) -> bool:
 
 
 @contextmanager
-def _locked(path: str) -> Iterator[int]:
-    """Gives the file, open for writing. So a read-only file is refused, though renaming over it would work."""
+def _open_locked(path: str) -> Iterator[int]:
+    """Open the file for writing and lock it. This refuses a read-only file, although a rename could replace it."""
     try:
         if not stat.S_ISREG(os.lstat(path).st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", path)
-        descriptor = _opened(path)
+        descriptor = _open_for_writing(path)
     except FileNotFoundError:
-        raise Changed(path) from None
+        raise FileChanged(path) from None
     try:
         deadline = time.monotonic() + LOCK_SECONDS
-        while not _lock(descriptor):
+        while not _try_lock(descriptor):
             if time.monotonic() > deadline:
                 raise OSError(errno.EAGAIN, "Another program has it locked. Try again when that has ended", path)
             time.sleep(0.005)
@@ -81,55 +83,55 @@ def _locked(path: str) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _opened(path: str) -> int:
+def _open_for_writing(path: str) -> int:
     flags = os.O_NOFOLLOW | os.O_NONBLOCK
     try:
         return os.open(path, os.O_RDWR | flags)
     except OSError as error:
-        if error.errno == errno.ETXTBSY:  # A program that is running can be replaced all the same.
+        if error.errno == errno.ETXTBSY:  # A running program can still be replaced by a rename.
             return os.open(path, os.O_RDONLY | flags)
         raise
 
 
-def _lock(descriptor: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # On a file system with no locks, the check just before the change has to do.
+    except OSError as error:  # Without locks, the check just before the write is the only protection.
         return not isinstance(error, BlockingIOError)
     return True
 
 
 def _create(path: str, content: bytes) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with _staged(path, content, None) as temporary:
+    with _write_temp_file(path, content, None) as temporary:
         try:
             os.link(temporary, path)  # Unlike a rename, this fails if a file has appeared there.
         except OSError:
             if os.path.lexists(path):
-                raise Changed(path) from None
+                raise FileChanged(path) from None
             os.replace(temporary, path)  # The file system has no hard links.
 
 
-def _change(path: str, content: bytes, old: int, check: Callable[[], None]) -> None:
+def _replace_content(path: str, content: bytes, old: int, check: Callable[[], None]) -> None:
     # Where Python cannot copy extended attributes, as on macOS, only a change in place keeps them.
     if os.fstat(old).st_nlink == 1 and hasattr(os, "listxattr"):
         try:
-            with _staged(path, content, old) as temporary:
-                check()  # Again, since the disk took time, and a person's editor takes no lock.
+            with _write_temp_file(path, content, old) as temporary:
+                check()  # Check again, since writing took time and an editor takes no lock.
                 return os.replace(temporary, path)
         except OSError as error:
             if error.errno not in _IRREPLACEABLE:
                 raise
     if not os.path.samestat(os.lstat(path), os.fstat(old)):
-        raise Changed(path)
+        raise FileChanged(path)
     check()
     return _overwrite(path, content, old)
 
 
 @contextmanager
-def _staged(path: str, content: bytes, old: int | None) -> Iterator[str]:
-    """A temporary file beside `path`, which has the content and is otherwise like the old file."""
-    with swept_after_a_kill(folder := os.path.dirname(path), ".seamline-") as name:
+def _write_temp_file(path: str, content: bytes, old: int | None) -> Iterator[str]:
+    """Write the content to a temporary file beside `path`, with the attributes of the old file."""
+    with temp_prefix(folder := os.path.dirname(path), ".seamline-") as name:
         temporary, mode = os.path.join(folder, f"{name}.tmp"), 0o666 if old is None else 0o600
         try:
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
@@ -148,13 +150,13 @@ def _staged(path: str, content: bytes, old: int | None) -> Iterator[str]:
 
 
 def _copy_attributes(old: int, new: int) -> None:
-    """ACLs and security labels are among the extended attributes."""
+    """Copy the owner, the mode and the extended attributes, which include ACLs and security labels."""
     info = os.fstat(old)
     os.fchown(new, info.st_uid, info.st_gid)
-    wanted, given = _extended_attributes(old), _extended_attributes(new)
-    for name in given.keys() - wanted.keys():  # Such as the default ACL of the folder.
+    wanted, present = _extended_attributes(old), _extended_attributes(new)
+    for name in present.keys() - wanted.keys():  # Such as the default ACL of the folder.
         os.removexattr(new, name)
-    for name, value in wanted.items() - given.items():
+    for name, value in wanted.items() - present.items():
         os.setxattr(new, name, value)
     os.fchmod(new, stat.S_IMODE(info.st_mode))
     if _chattr_flags(old) != _chattr_flags(new):
@@ -166,7 +168,7 @@ def _extended_attributes(file: int) -> dict[str, bytes]:
         names = os.listxattr(file)
     except OSError:  # The file system has none.
         return {}
-    return {name: os.getxattr(file, name) for name in names if name not in _OF_THE_OLD_CONTENT}
+    return {name: os.getxattr(file, name) for name in names if name not in _CONTENT_ATTRIBUTES}
 
 
 def _chattr_flags(file: int) -> int:
@@ -176,8 +178,8 @@ def _chattr_flags(file: int) -> int:
 
 
 def _overwrite(path: str, content: bytes, old: int) -> None:
-    """In place, where a new file could not stand in for the old."""
-    script = "-I", "-S", "-c", source_of("seamline.machine.write_in_place")
+    """Write in place. This is for files that a new file cannot replace."""
+    script = "-I", "-S", "-c", read_source("seamline.machine.write_in_place")
     status = subprocess.run(
         [sys.executable, *script, str(old), str(len(content))],
         input=content,
@@ -190,23 +192,19 @@ def _overwrite(path: str, content: bytes, old: int) -> None:
         raise OSError(number, os.strerror(number), path)
 
 
-# It waits for a line. If its input ends without one, we are dead. A shell starts ten times as fast as Python.
-_SWEEPER = 'trap "" HUP INT TERM; read _ || command -p rm -rf -- "$0"*'
-
-
 @contextmanager
-def swept_after_a_kill(folder: str, prefix: str) -> Iterator[str]:
-    """Gives `prefix`, made unique. If we die inside this block, all in `folder` that begins with it is removed."""
+def temp_prefix(folder: str, prefix: str) -> Iterator[str]:
+    """Yield `prefix`, made unique. If this process dies inside the block, `folder/prefix*` is removed."""
     prefix += os.urandom(6).hex()
     with ExitStack() as stack:
-        with suppress(OSError):  # With no shell, or no room for a process, the work still matters more than this.
-            sweeper = subprocess.Popen(
-                ["/bin/sh", "-c", _SWEEPER, os.path.join(folder, prefix)],
+        with suppress(OSError):  # If the shell cannot start, continue without the clean-up.
+            cleaner = subprocess.Popen(
+                ["/bin/sh", "-c", _CLEANUP_SCRIPT, os.path.join(folder, prefix)],
                 env={},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-            stack.callback(sweeper.communicate, b"\n")
+            stack.callback(cleaner.communicate, b"\n")
         yield prefix

@@ -1,6 +1,7 @@
-"""`fs` and `subprocess` for any place where Python can be started. A library for providers, and no seam.
+"""A library for providing `fs` and `subprocess` in any place where Python can be started.
 
-A world only opens a channel. Through it goes an outpost, `seamline.machine`, which does the work where the files are.
+A world only opens a channel. This package sends `seamline.machine` through the channel and runs it as the host server,
+which does the work where the files are.
 """
 
 from seamline.world.channel import Channel, Unreachable, piped

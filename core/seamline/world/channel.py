@@ -1,3 +1,5 @@
+"""The byte stream between the harness and a program in another world."""
+
 import asyncio
 import os
 import signal
@@ -11,23 +13,23 @@ CLOSING_SECONDS = 2
 
 
 class Channel(Protocol):
-    """The streams of a program in another world. They need carry only ASCII."""
+    """The input and output of a program in another world. A channel needs to carry only ASCII."""
 
     async def write(self, data: bytes) -> None:
-        """To its input."""
+        """Write to the program's stdin."""
 
     async def read(self) -> bytes:
-        """What comes next of its output and its errors. Empty once it has ended."""
+        """Return the next bytes from the program's stdout and stderr. Return b"" once the program has ended."""
 
 
 class Unreachable(SeamlineError, OSError):
-    """Say why, and what to do about it."""
+    """Raised when a world cannot be reached or started. The message should name the cause and the fix."""
 
     def __init__(self, message: str) -> None:
         super().__init__("UNREACHABLE", message)
 
 
-class _Pipes:
+class _PipeChannel:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
         self.input, self.output = process.stdin, process.stdout
@@ -42,7 +44,7 @@ class _Pipes:
 
 @asynccontextmanager
 async def piped(argv: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> AsyncIterator[Channel]:
-    """A channel through a program of this machine, such as `docker exec -i`."""
+    """Start a local program, such as `docker exec -i`, and yield a channel to it. Leaving the block ends it."""
     pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
     starting = asyncio.create_task(
         asyncio.create_subprocess_exec(
@@ -50,13 +52,13 @@ async def piped(argv: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[
         )
     )
     try:
-        yield _Pipes(await asyncio.shield(starting))  # Cancelled, it would kill the program but not its children.
+        yield _PipeChannel(await asyncio.shield(starting))  # A cancel would kill the program, but not its children.
     finally:
-        await _end(await starting)
+        await _stop(await starting)
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
-    pipes = _Pipes(process)
+async def _stop(process: asyncio.subprocess.Process) -> None:
+    pipes = _PipeChannel(process)
     pipes.input.close()
     try:
         async with asyncio.timeout(CLOSING_SECONDS):

@@ -1,3 +1,5 @@
+"""The `fs` adapter of a world. The adapter sends each call to the host server."""
+
 import re
 import sys
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -7,14 +9,16 @@ from typing import Any
 
 from seamline.fs import Entry, FileInfo, Match, Place, glob_expressions
 from seamline.sessions import Session
-from seamline.world.connection import SeatOf
+from seamline.world.connection import GetRemoteSession
+
+_CLASS = r"\\[pP](?:\{[^}]*\}|\w)"
+_PART = re.compile(rf"({_CLASS})|\\.|\[(\^?+)(\]?+(?:\[:\^?\w+:\]|\\.|[^]\\])*+)\]|\[.*", re.DOTALL)
+_MEMBER = re.compile(rf"({_CLASS}|\[:\^?\w+:\])|\\.|([\[&|~])", re.DOTALL)
 
 
 class Files:
-    """The adapter for `fs`."""
-
-    def __init__(self, seat_of: SeatOf, name: Callable[[], str]) -> None:
-        self._seat_of, self._name = seat_of, name
+    def __init__(self, get_remote: GetRemoteSession, name: Callable[[], str]) -> None:
+        self._get_remote, self._name = get_remote, name
 
     @property
     def name(self) -> str:
@@ -44,10 +48,10 @@ class Files:
         return str(await self._call(session, "scratch"))
 
     def walk(self, session: Session, root: str, depth: int | None) -> AsyncGenerator[str, None]:
-        return self._listing(session, "walk", root, depth)
+        return self._read_pages(session, "walk", root, depth)
 
     async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
-        listing = self._listing(session, "search", root, for_re(pattern), glob_expressions(include))
+        listing = self._read_pages(session, "search", root, translate_for_re(pattern), glob_expressions(include))
         async with aclosing(listing) as matches:
             async for match in matches:
                 yield Match(*match)
@@ -55,49 +59,49 @@ class Files:
     async def scan(
         self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None
     ) -> AsyncGenerator[Entry | Match, None]:
-        listing = self._listing(session, "scan", root, glob_expressions(*include), depth, pattern and for_re(pattern))
+        listing = self._read_pages(
+            session, "scan", root, glob_expressions(*include), depth, pattern and translate_for_re(pattern)
+        )
         async with aclosing(listing) as items:
             async for item in items:
                 yield Entry(*item) if len(item) == 2 else Match(*item)
 
     async def _call(self, session: Session, method: str, *arguments: object) -> Any:
-        return await (await self._seat_of(session)).call(method, *arguments)
+        return await (await self._get_remote(session)).call(method, *arguments)
 
-    async def _listing(self, session: Session, method: str, *arguments: object) -> AsyncGenerator[Any, None]:
-        seat = await self._seat_of(session)
-        id, more = next(seat.link.ids), True
+    async def _read_pages(self, session: Session, method: str, *arguments: object) -> AsyncGenerator[Any, None]:
+        remote = await self._get_remote(session)
+        id, more = next(remote.connection.ids), True
         try:
             while more:
-                page, more = await seat.call(method, id, *arguments)
-                method, arguments = "more", ()
+                page, more = await remote.call(method, id, *arguments)
+                method, arguments = "next_page", ()
                 for item in page:
                     yield item
         finally:
-            seat.tell("enough", id)
+            remote.notify("close_listing", id)
 
 
-_CLASS = r"\\[pP](?:\{[^}]*\}|\w)"
-_PART = re.compile(rf"({_CLASS})|\\.|\[(\^?+)(\]?+(?:\[:\^?\w+:\]|\\.|[^]\\])*+)\]|\[.*", re.DOTALL)
-_MEMBER = re.compile(rf"({_CLASS}|\[:\^?\w+:\])|\\.|([\[&|~])", re.DOTALL)
+def translate_for_re(pattern: str) -> str:
+    """Translate a pattern of the `regex` package, which local searches use, so that Python's `re` reads it alike.
+
+    Classes that `re` lacks, such as Unicode properties and `[:alpha:]`, are written out as ranges.
+    """
+    return _PART.sub(_translate_part, pattern)
 
 
-def for_re(pattern: str) -> str:
-    r"""With each class that `re` lacks, such as `\p{L}` and `[:alpha:]`, written out."""
-    return _PART.sub(_part, pattern)
-
-
-def _part(found: re.Match[str]) -> str:
+def _translate_part(found: re.Match[str]) -> str:
     if found[1]:
-        return f"[{_ranges(found[1])}]"
-    return found[0] if found[3] is None else f"[{found[2]}{_MEMBER.sub(_member, found[3])}]"
+        return f"[{_expand_class(found[1])}]"
+    return found[0] if found[3] is None else f"[{found[2]}{_MEMBER.sub(_translate_member, found[3])}]"
 
 
-def _member(found: re.Match[str]) -> str:
-    return _ranges(found[1]) if found[1] else re.escape(found[2]) if found[2] else found[0]
+def _translate_member(found: re.Match[str]) -> str:
+    return _expand_class(found[1]) if found[1] else re.escape(found[2]) if found[2] else found[0]
 
 
 @cache
-def _ranges(name: str) -> str:
+def _expand_class(name: str) -> str:
     import regex
 
     try:

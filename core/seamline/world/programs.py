@@ -1,3 +1,5 @@
+"""The `subprocess` adapter of a world. The adapter runs each program through the host server."""
+
 import asyncio
 import signal
 from collections.abc import Callable, Sequence
@@ -7,37 +9,35 @@ from typing import Any
 from seamline.machine.protocol import WINDOW_BYTES
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
-from seamline.world.connection import Seat, SeatOf
+from seamline.world.connection import GetRemoteSession, RemoteSession
 
 
 class Programs:
-    """The adapter for `subprocess`."""
-
-    def __init__(self, seat_of: SeatOf, confined: bool, limitation: Callable[[str], str | None]) -> None:
-        self._seat_of = seat_of
+    def __init__(self, get_remote: GetRemoteSession, confined: bool, limitation: Callable[[str], str | None]) -> None:
+        self._get_remote = get_remote
         self.limitation = limitation
         self.confined = confined
 
     async def spawn(self, session: Session, argv: Sequence[str], launch: Launch) -> Process:
-        seat = await self._seat_of(session)
-        process = RemoteProcess(seat, bool(launch.merge_stderr or launch.terminal))
-        seat.link.listeners[process.id] = process
+        remote = await self._get_remote(session)
+        process = RemoteProcess(remote, bool(launch.merge_stderr or launch.terminal))
+        remote.connection.listeners[process.id] = process
         try:
-            await seat.call("spawn", process.id, list(argv), vars(launch) | {"env": dict(launch.env)})
+            await remote.call("spawn", process.id, list(argv), vars(launch) | {"env": dict(launch.env)})
         except BaseException:
-            seat.link.listeners.pop(process.id, None)
-            seat.tell("kill", process.id)  # A cancellation may cross the news that it has started.
+            remote.connection.listeners.pop(process.id, None)
+            remote.notify("kill", process.id)  # The program may have started just as the call was cancelled.
             raise
         return process
 
 
-class Stream:
-    """One output of a program. The outpost sends more only as it is told that some has been read."""
+class RemoteStream:
+    """A program's stdout or stderr. The server sends more only after the harness acknowledges what it has read."""
 
-    def __init__(self, on_taken: Callable[[int], None]) -> None:
-        self._on_taken = on_taken
+    def __init__(self, acknowledge: Callable[[int], None]) -> None:
+        self._acknowledge = acknowledge
         self._unread = bytearray()
-        self._taken = 0
+        self._unacknowledged = 0
         self._has_ended = False
         self._changed = asyncio.Event()
 
@@ -47,10 +47,10 @@ class Stream:
             await self._changed.wait()
         data = bytes(self._unread[:size])
         del self._unread[:size]
-        self._taken += len(data)
-        if self._taken >= WINDOW_BYTES // 4:
-            self._on_taken(self._taken)
-            self._taken = 0
+        self._unacknowledged += len(data)
+        if self._unacknowledged >= WINDOW_BYTES // 4:
+            self._acknowledge(self._unacknowledged)
+            self._unacknowledged = 0
         return data
 
     def add(self, data: bytes) -> None:
@@ -66,41 +66,43 @@ class Stream:
 
 
 class RemoteProcess:
-    def __init__(self, seat: Seat, is_merged: bool) -> None:
-        self.id = next(seat.link.ids)
-        self.stdout, self.stderr = (Stream(partial(seat.tell, "taken", self.id, name)) for name in ("stdout", "stderr"))
-        self._seat = seat
+    def __init__(self, remote: RemoteSession, is_merged: bool) -> None:
+        self.id = next(remote.connection.ids)
+        self.stdout, self.stderr = (
+            RemoteStream(partial(remote.notify, "acknowledge", self.id, name)) for name in ("stdout", "stderr")
+        )
+        self._remote = remote
         self._errors = self.stdout if is_merged else self.stderr
         self._status = 0
         self._exited = asyncio.Event()
 
     async def write(self, data: bytes) -> None:
-        await self._seat.call("feed", self.id, data)
+        await self._remote.call("write_stdin", self.id, data)
 
     async def close_stdin(self) -> None:
-        self._seat.tell("feed", self.id, None)
+        self._remote.notify("write_stdin", self.id, None)
 
     async def wait(self) -> int:
         await self._exited.wait()
         return self._status
 
     async def kill(self) -> None:
-        await self._seat.end("kill", self.id)
+        await self._remote.call_to_close("kill", self.id)
         self._exit(-signal.SIGKILL.value)
 
-    def hear(self, kind: str, value: Any) -> None:
+    def on_message(self, kind: str, value: Any) -> None:
         if kind == "exit":
             self._exit(int(value))
         else:
             (self.stdout if kind == "stdout" else self.stderr).add(value)
 
-    def lose(self, why: str) -> None:
-        """As ssh would: it says so among the errors, and the program has been hung up on."""
-        self._errors.end(f"\nseamline: {why}\n".encode(errors="replace"))
+    def on_disconnect(self, reason: str) -> None:
+        """Behave as ssh does: report the loss on stderr, and exit as if by SIGHUP."""
+        self._errors.end(f"\nseamline: {reason}\n".encode(errors="replace"))
         self._exit(-signal.SIGHUP.value)
 
     def _exit(self, status: int) -> None:
-        if self._seat.link.listeners.pop(self.id, None):
+        if self._remote.connection.listeners.pop(self.id, None):
             self._status = status
             self.stdout.end()
             self.stderr.end()

@@ -1,3 +1,5 @@
+"""The base class of a world."""
+
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import Self
@@ -7,83 +9,89 @@ from seamline._kernel.tree import Finding
 from seamline.sessions import Session
 from seamline.subprocess import Launcher
 from seamline.world.channel import Channel, Unreachable
-from seamline.world.connection import ARGUMENTS, Link, Seat
+from seamline.world.connection import PYTHON_ARGUMENTS, HostConnection, RemoteSession
 from seamline.world.files import Files
 from seamline.world.programs import Programs
 
 
 class World:
-    """Subclass it, and write `connect`. Register `files` and `programs`, and give `connected` to `ctx.lifespan`.
+    """A place where Python can be started, such as a container, which provides `fs` and `subprocess`.
 
-    All sessions share one channel. If that is lost, the next call opens another.
+    Subclass `World` and implement `connect`. Then register `files` and `programs`, and pass `connected` to
+    `ctx.lifespan`. All sessions share one channel. If the channel is lost, the next call opens a new channel.
     """
 
-    name = "the other machine"  # For messages.
-    python = "python3"  # There. It must be 3.9 or later.
-    workspace: str | None = None  # There. By default, the same path as here.
-    workspace_setting = "the workspace"  # For messages.
+    name = "the other machine"  # What messages call the world.
+    python = "python3"  # The Python to start in the world. It must be 3.9 or later.
+    workspace: str | None = None  # The workspace's path in the world. By default, the same path as on this machine.
+    workspace_setting = "the workspace"  # What messages call the setting for `workspace`.
     env: Mapping[str, str] = {}  # Added to the environment that `connect` starts a program in.
-    silence: float | None = 60  # Seconds with no sign of life, after which each end takes the other for dead.
-    confined = False  # If programs there can harm nothing else, they run without approval.
-    remedy = "It needs Python 3.9 or later."  # For when the channel opens, and the outpost does not start.
+    silence: float | None = 60  # Seconds without a message, after which each end considers the connection lost.
+    confined = False  # Set this if programs in the world can harm nothing outside it. They then need no approval.
+    remedy = "It needs Python 3.9 or later."  # The advice to show if the channel opens but Python does not start.
 
     def __init__(self) -> None:
-        self.files = Files(self._seat, lambda: self.name)
-        self.programs: Launcher = Programs(self._seat, self.confined, self.limitation)
-        self._link: Link | None = None
+        self.files = Files(self._remote_session, lambda: self.name)
+        self.programs: Launcher = Programs(self._remote_session, self.confined, self.limitation)
+        self._host_connection: HostConnection | None = None
         self._is_open = False
 
     def connect(self, argv: Sequence[str]) -> AbstractAsyncContextManager[Channel]:
-        """Start `argv` in the world, or raise `Unreachable`. On leaving, end its input."""
+        """Start `argv` in the world and yield a channel, or raise `Unreachable`. Close the program's stdin on exit."""
         raise NotImplementedError
 
     def limitation(self, need: str) -> str | None:
-        """As `Subprocess` has it."""
+        """Return a sentence with the fix if programs here lack `need`, which is "network" or "home". Else None."""
         return None
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Self]:
+        """Keep the world connected for the duration of the block. Pass this method to `ctx.lifespan`."""
         self._is_open = True
         try:
-            await self._linked()
+            await self._connect_to_host()
             yield self
         finally:
             self._is_open = False
-            if self._link:
-                await self._link.close()
+            if self._host_connection:
+                await self._host_connection.close()
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
-        """For `ctx.doctor`."""
+        """Check that the world's workspace can be reached. Pass this method to `ctx.doctor`."""
         yield Finding("ok", f"the workspace is {(await self.files.resolve(session, '.')).path}, in {self.name}")
 
-    async def _linked(self) -> Link:
-        while self._is_open and (link := self._link) and link.failure:
-            await link.close()
-            if self._link is link:  # Another call may have opened the next meanwhile.
-                self._link = None
+    async def _connect_to_host(self) -> HostConnection:
+        while self._is_open and (connection := self._host_connection) and connection.failure:
+            await connection.close()
+            if self._host_connection is connection:  # Another call may have reconnected meanwhile.
+                self._host_connection = None
         if not self._is_open:
             raise Unreachable(f"there is no connection to {self.name}, since its row is not running.")
-        if not self._link:
-            self._link = Link(self.name, self.remedy, self.silence, lambda: self.connect([self.python, *ARGUMENTS]))
-        link = self._link
-        await link.ready()
-        return link
+        if not self._host_connection:
+            self._host_connection = HostConnection(
+                self.name, self.remedy, self.silence, lambda: self.connect([self.python, *PYTHON_ARGUMENTS])
+            )
+        connection = self._host_connection
+        await connection.wait_until_ready()
+        return connection
 
-    async def _seat(self, session: Session) -> Seat:
-        link = await self._linked()
-        return await session.resource(link, lambda: self._seated(link, self.workspace or session.cwd))
+    async def _remote_session(self, session: Session) -> RemoteSession:
+        connection = await self._connect_to_host()
+        return await session.resource(
+            connection, lambda: self._open_remote_session(connection, self.workspace or session.cwd)
+        )
 
     @asynccontextmanager
-    async def _seated(self, link: Link, workspace: str) -> AsyncIterator[Seat]:
-        async with aclosing(Seat(link, workspace, self.env)) as seat:
-            found = await seat.call("stat", (await seat.call("resolve", "."))[0])
+    async def _open_remote_session(self, connection: HostConnection, workspace: str) -> AsyncIterator[RemoteSession]:
+        async with aclosing(RemoteSession(connection, workspace, self.env)) as remote:
+            found = await remote.call("stat", (await remote.call("resolve", "."))[0])
             if not found or found[0] != "folder":
                 advice = f"Make it, or name another as {self.workspace_setting}."
                 raise Unreachable(f"there is no folder {workspace} in {self.name}. {advice}")
-            yield seat
+            yield remote
 
 
 def tell_the_model(ctx: Context, where: Callable[[], str]) -> None:
-    """Add "Your tools work WHERE" to the prompt. For the row that provides `subprocess`, and injects `agent`."""
+    """Add "Your tools work WHERE" to the prompt. The calling row must provide `subprocess` and inject `agent`."""
     whose = f'The tools of "{ctx.subprocess.branch}"' if ctx.subprocess.branch else "Your tools"
     ctx.agent.add_prompt(lambda session: f"{whose} work {where()}")

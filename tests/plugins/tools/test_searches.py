@@ -13,7 +13,7 @@ from rig.agent import middleware, play, use
 from rig.worlds import world  # noqa: F401
 from seamline.machine import searching
 from seamline.testing import calls
-from seamline.world.files import for_re
+from seamline.world.files import translate_for_re
 from seamline_plugins.fs.local import Local
 
 
@@ -127,7 +127,7 @@ PARTS = re.split(
 @settings(max_examples=300)
 @given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=4).map("".join), st.text("ab \n", min_size=1, max_size=9))
 def test_a_search_finds_the_lines_that_match_alone(pattern, text):
-    quicker, compiled = searching.for_blocks(pattern), regex.compile(pattern)
+    quicker, compiled = searching.to_block_pattern(pattern), regex.compile(pattern)
     found = searching._search_block(text, regex.compile(quicker or pattern, regex.MULTILINE).search, bool(quicker))
     lines = list(enumerate(text.removesuffix("\n").split("\n")))
     assert list(filter(None, found)) == [line for line in lines if compiled.search(line[1])]
@@ -136,7 +136,7 @@ def test_a_search_finds_the_lines_that_match_alone(pattern, text):
 @pytest.mark.parametrize("pattern", [r"[[:alpha:]_]", r"[^][:digit:]]", r"\PL", r"[\p{Lu}[]", r"\[:alpha:]", r"[a||b]"])
 def test_other_worlds_read_a_class_as_this_one_does(pattern):
     text = "aZé_ 9٣[]|:p\\[:alpha:]"
-    assert re.findall(for_re(pattern), text) == regex.findall(pattern, text)
+    assert re.findall(translate_for_re(pattern), text) == regex.findall(pattern, text)
 
 
 async def test_a_search_that_finds_something_asks_only_about_the_files_that_match(box):

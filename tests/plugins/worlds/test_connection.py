@@ -1,4 +1,4 @@
-"""What every world stands on, through a plain pipe."""
+"""The connection that every world depends on, tested through a plain pipe."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rig.agent import scripted
 from seamline.machine import protocol
-from seamline.machine.reading import source_of
+from seamline.machine.reading import read_source
 from seamline.subprocess import Launch
 from seamline.world import Unreachable, World, piped
 
@@ -23,7 +23,7 @@ VALUES = st.recursive(
 )
 
 
-class Here(World):
+class LocalWorld(World):
     python = sys.executable
 
     def connect(self, argv):
@@ -31,7 +31,7 @@ class Here(World):
 
 
 @asynccontextmanager
-async def seated(world):
+async def open_session(world):
     harness, _ = scripted()
     async with world.connected(), harness._tree.service("sessions").open(stored=False) as session:
         yield session
@@ -39,18 +39,18 @@ async def seated(world):
 
 @given(st.lists(st.lists(VALUES, max_size=3), max_size=3), st.integers(1, 50))
 def test_messages_survive_being_cut_anywhere(sent, size):
-    data, lines = b"".join(protocol.encoded(*message) for message in sent), protocol.Lines()
+    data, lines = b"".join(protocol.encode(*message) for message in sent), protocol.LineSplitter()
     received = [line for start in range(0, len(data), size) for line in lines.feed(data[start : start + size])]
-    assert data.isascii() and list(map(protocol.decoded, received)) == sent
+    assert data.isascii() and list(map(protocol.decode, received)) == sent
 
 
 def test_the_supervisor_fits_in_a_small_socket_buffer():
-    assert len(source_of("seamline.machine.supervisor").encode()) < 7000
+    assert len(read_source("seamline.machine.supervisor").encode()) < 7000
 
 
 @pytest.mark.long
 async def test_output_that_nobody_reads_holds_its_program_back_and_nothing_else():
-    async with seated(world := Here()) as session:
+    async with open_session(world := LocalWorld()) as session:
         tracemalloc.start()
         flood = await world.programs.spawn(session, ["head", "-c", "20000000", "/dev/zero"], Launch())
         assert await (await world.programs.spawn(session, ["sleep", "0.5"], Launch())).wait() == 0
@@ -62,13 +62,13 @@ async def test_output_that_nobody_reads_holds_its_program_back_and_nothing_else(
     assert size == 20_000_000 and peak < 10_000_000
 
 
-@pytest.mark.parametrize("said", ["junk", "7", '["done", 3]', '["failed", 3, [], 1, 2]'])
-async def test_an_outpost_that_talks_nonsense_is_dropped(said):
-    class Taken(World):
+@pytest.mark.parametrize("line", ["junk", "7", '["done", 3]', '["failed", 3, [], 1, 2]'])
+async def test_a_server_that_sends_a_malformed_message_is_dropped(line):
+    class BrokenWorld(World):
         def connect(self, argv):
             script = 'read -r _; echo \'["ready"]\'; read -r _; echo "$0"; cat > /dev/null'
-            return piped(["sh", "-c", script, said], os.environ)
+            return piped(["sh", "-c", script, line], os.environ)
 
-    async with seated(world := Taken()) as session:
+    async with open_session(world := BrokenWorld()) as session:
         with pytest.raises(Unreachable, match="was lost"):
             await asyncio.wait_for(world.files.stat(session, "/"), 5)
