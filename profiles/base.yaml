@@ -1,4 +1,4 @@
-# An agent with six tools, working in this folder, and no face.
+# An agent with six tools that works in the current folder. It has no face, which is a user interface.
 extends: vendors
 plugins:
   - {id: sessions, name: sessions-jsonl}

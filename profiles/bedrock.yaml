@@ -1,4 +1,4 @@
-# An overlay: the models of Amazon Bedrock, as the route "bedrock". Needs the "bedrock" extra.
+# An overlay: adds the route "bedrock", for the models of Amazon Bedrock. Needs the "bedrock" extra.
 plugins:
   - name: bedrock
     config:

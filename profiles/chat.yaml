@@ -1,4 +1,4 @@
-# A conversation in the terminal. It is what "seamline" runs with no task.
+# A conversation in the terminal. "seamline" runs this profile when you give no task.
 extends: interactive
 plugins:
   - name: chat

@@ -1,4 +1,4 @@
-# An overlay: files and commands are in a sandbox at E2B.
+# An overlay: files and commands move to a virtual machine at E2B.
 plugins:
   - name: e2b
   - {id: fs, name: fs-e2b}

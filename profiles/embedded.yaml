@@ -1,4 +1,4 @@
-# An overlay: a small real model in this process, with no key. Needs the "embedded" extra.
+# An overlay: runs a small real model in this process, with no key. Needs the "embedded" extra.
 plugins:
   - name: embedded
   - id: agent-loop

@@ -1,4 +1,4 @@
-# An overlay: the tool web_fetch. Needs the "web" extra.
+# An overlay: adds the tool web_fetch. Needs the "web" extra.
 plugins:
   - name: web-fetch
   - name: tool-web-fetch

@@ -1,6 +1,6 @@
-# An overlay: sessions are in PostgreSQL, and workers run the turns. Needs the "fleet" extra.
+# An overlay: stores sessions in PostgreSQL, and runs turns on workers. Needs the "fleet" extra.
 extends: postgres
 plugins:
   - name: temporal
   - {id: agent-loop, name: agent-temporal, keep_config: true}
-  - {id: same-world, disabled: true} # The workers check that.
+  - {id: same-world, disabled: true} # The workers check the session's world.

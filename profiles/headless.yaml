@@ -1,4 +1,4 @@
-# One task from the command line: the answer on stdout, progress on stderr.
+# Runs one task from the command line. The answer goes to stdout, and progress goes to stderr.
 extends: base
 plugins:
   - {id: user, name: user-terminal}

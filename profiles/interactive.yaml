@@ -1,4 +1,4 @@
-# An agent for a person to talk to, and no face. The profiles chat and web build on it.
+# An agent for a person to talk to, with no face. The profiles chat and web extend this profile.
 extends: [base, skills, subagents, jobs, checkpoints, user-tools]
 plugins:
   - {id: user, name: user-dialogue}

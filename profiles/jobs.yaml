@@ -1,3 +1,3 @@
-# An overlay: the tool job, for commands in the background.
+# An overlay: adds the tool job, which runs commands in the background.
 plugins:
   - name: tool-jobs

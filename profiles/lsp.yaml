@@ -1,4 +1,4 @@
-# An overlay: the lsp tool, with language servers for some usual languages. Install those that you need.
+# An overlay: adds the tool lsp, with language servers for common languages. Install the servers that you need.
 plugins:
   - id: lsp
     name: lsp-stdio

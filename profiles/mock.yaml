@@ -1,4 +1,4 @@
-# An overlay: a scripted model, for tests. Set mock.replies.
+# An overlay: uses a scripted model, for tests. Set mock.replies.
 plugins:
   - name: mock
   - id: agent-loop

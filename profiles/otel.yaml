@@ -1,3 +1,3 @@
-# An overlay: OpenTelemetry spans for turns, model calls and tools, over OTLP. Needs the "otel" extra.
+# An overlay: sends OpenTelemetry spans for turns, model calls and tools, over OTLP. Needs the "otel" extra.
 plugins:
   - name: otel

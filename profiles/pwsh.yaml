@@ -1,4 +1,4 @@
-# An overlay: the tool pwsh, beside bash. It has a shell seam of its own, so no other row need choose between the two.
+# An overlay: adds the tool pwsh beside bash. Its branch isolates the shell seam, so other rows still use bash.
 plugins:
   - id: powershell
     isolate: [shell]

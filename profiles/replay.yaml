@@ -1,4 +1,4 @@
-# An overlay: a recorded session as the model, with no key. Set replay.session or replay.file.
+# An overlay: uses a recorded session as the model, with no key. Set replay.session or replay.file.
 plugins:
   - name: replay
   - id: agent-loop

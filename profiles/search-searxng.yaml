@@ -1,4 +1,4 @@
-# An overlay: the tool web_search, through a SearXNG server of your own.
+# An overlay: adds the tool web_search, through your own SearXNG server.
 plugins:
   - id: search
     name: search-searxng

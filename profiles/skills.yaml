@@ -1,4 +1,4 @@
-# An overlay: skills from .agents/skills, .claude/skills and the Seamline home, and the tool that loads them.
+# An overlay: finds skills in .agents/skills, .claude/skills and the Seamline home, and adds a tool to load them.
 plugins:
   - {id: skills, name: skills-folders}
   - name: tool-skill

@@ -1,4 +1,4 @@
-# An overlay: files and commands are on another machine. Set ssh.host, and ssh.workspace.
+# An overlay: files and commands move to another machine. Set ssh.host and ssh.workspace.
 plugins:
   - name: ssh
   - {id: fs, name: fs-ssh}

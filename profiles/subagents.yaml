@@ -1,4 +1,4 @@
-# An overlay: the tool subagent, and the agents that it can hand a task to. An agent's name is the id of its row.
+# An overlay: adds the tool subagent, and the agents that it can hand a task to. An agent's name is its row's id.
 plugins:
   - {id: spawn, name: subagent-spawn}
   - {id: fork, name: subagent-fork}

@@ -1,4 +1,4 @@
-# An overlay: the tools ask_user and display.
+# An overlay: adds the tools ask_user and display.
 plugins:
   - name: tool-ask-user
   - name: tool-display

@@ -1,4 +1,4 @@
-# Routes to vendors and local servers. A compatible vendor is data, not code.
+# Routes to vendors and local servers. A vendor that speaks one of these protocols needs only a route, and no code.
 plugins:
   - name: openai-responses
     config:
@@ -26,7 +26,7 @@ plugins:
   - name: openai-chat
     config:
       routes:
-        openai-chat: # For audio and stop sequences, which Responses lacks.
+        openai-chat: # For audio and stop sequences, which the Responses API lacks.
           base_url: https://api.openai.com/v1
           api_key_env: OPENAI_API_KEY
           catalog: openai

@@ -1,4 +1,4 @@
-# An overlay: Gemini and Claude on Google Cloud, as the route "vertex". Needs the "vertex" extra.
+# An overlay: adds the route "vertex", for Gemini and Claude on Google Cloud. Needs the "vertex" extra.
 plugins:
   - name: vertex
     config:

@@ -1,4 +1,4 @@
-# Runs the turns of all who use the overlay "fleet". Needs the "fleet" extra.
+# A worker, which runs turns for callers that use the overlay "fleet". Needs the "fleet" extra.
 extends: [base, skills, subagents, jobs, checkpoints, user-tools, postgres]
 plugins:
   - {id: user, disabled: true} # Questions go to the caller.
