@@ -24,7 +24,7 @@ command_not_found_handle() { local IFS=$'\1'; local all="$*"; echo "${all//$'\n'
 
 
 def ran_by_bash(line, status):
-    """The words of each command that bash tries. It finds no program, and each ends with `status`."""
+    """Return the words of each command that bash tries. Bash finds no program, and each command exits with `status`."""
     script = SPY.replace("STATUS", str(status)) + line
     said = subprocess.run(["bash", "-c", script], stdin=subprocess.DEVNULL, capture_output=True).stdout.decode()
     return [each.replace("\2", "\n").split("\1") for each in said.split("\n")[:-1]]

@@ -9,7 +9,7 @@ MAX_ALTERNATIVES = 256  # How many words the braces in one word may expand to.
 KEYWORDS = frozenset(["!", "if", "then", "elif", "else", "while", "until", "do", "coproc"])  # A command may follow.
 
 # While a word is parsed, control characters replace its unquoted special characters, to tell them from quoted ones.
-_SPECIAL, _MARKS = "*?[]{},", "\x01\x02\x03\x04\x05\x06\x07"
+_SPECIAL, _MARKS = "*?[]{},", "\x01\x02\x03\x04\x05\x06\x07"  # So in the patterns below, \x01 is `*` and \x07 is `,`.
 _TO_MARKS, _FROM_MARKS = str.maketrans(_SPECIAL, _MARKS), str.maketrans(_MARKS, _SPECIAL)
 _EXPANSION = "\x0e{}\x0f"  # These marks enclose a variable or a substitution.
 _BARE = re.compile(r"""[^ \t\n;&|<>()`$'"\\]+""")

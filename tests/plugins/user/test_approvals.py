@@ -42,7 +42,7 @@ lines = st.lists(st.sampled_from(["ok ", "ok ", "ok", "bad", "bad ", *SYNTAX]), 
 
 
 def ran_by_bash(line):
-    """Which of the two functions bash itself runs. It can find no program."""
+    """Return which of the functions `ok` and `bad` bash runs for the line. Bash can find no real program."""
     functions = "PATH=/nonexistent; exec 3>&1 >/dev/null; ok() { echo ok >&3; }; bad() { echo bad >&3; }\n"
     done = subprocess.run(["bash", "-c", functions + line], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     return done.stdout.split()

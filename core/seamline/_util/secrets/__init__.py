@@ -90,9 +90,9 @@ class Secrets:
 
     def _copy_run_secrets(self) -> Secrets:
         """Return only the run's secrets. A model can influence what a session finds, and can make up a private key."""
-        only = Secrets({})
-        only._parent = self._parent
-        return only
+        copy = Secrets({})
+        copy._parent = self._parent
+        return copy
 
     def _add_found(self, secrets: Iterable[Secret]) -> None:
         given = dict.fromkeys(islice(secrets, MAX_FOUND))
@@ -161,7 +161,7 @@ class Secrets:
 
 
 def remember(*values: str | None) -> None:
-    """Mask credentials in every tree of this process. It is for code that has no `ctx`."""
+    """Mask these credentials in every tree of this process. Code that has a `ctx` uses `ctx.secrets.add`."""
     for secrets in list(_tree_secrets):
         secrets.add(filter(None, values))
 
@@ -199,6 +199,7 @@ def mask_in_url(text: str) -> str:
 
 
 def is_masked(text: str) -> bool:
+    """Whether a setting was copied from a dump, and has the mask in place of its secret."""
     return MASK in text and bool(re.search(_MASKED, text))
 
 
