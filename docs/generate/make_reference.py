@@ -18,7 +18,7 @@ from seamline import testing
 from seamline._context import SEAMS
 from seamline._harness.flags import Flags, compose
 from seamline._kernel import packages
-from seamline.cli.delegate.listing import COLUMNS, entry_of
+from seamline.cli.delegate import COLUMNS, entry_of
 from seamline.testing.suites.suite import Suite
 
 ROOT = Path(__file__).resolve().parents[2]

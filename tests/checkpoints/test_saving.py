@@ -9,7 +9,7 @@ import pytest
 from rig.agent import log_of, logged, middleware, plugin, scripted, use
 from rig.undo import edit, kept, record, rewrite, text, undo, write
 from seamline import SeamlineError, seamline_home
-from seamline.checkpoints import copies
+from seamline.checkpoints import store
 from seamline.sessions import Session
 from seamline.testing import calls
 
@@ -68,7 +68,7 @@ async def test_no_tool_writes_over_a_file_that_is_too_large_to_copy(box):
             """Empties the large file."""
             await ctx.fs.write(session, str(large), b"")
 
-    os.truncate(large := box.write("large", ""), copies.MAX_BYTES + 1)
+    os.truncate(large := box.write("large", ""), store.MAX_BYTES + 1)
     result = await use(calls("empty"), patch="checkpoints", plugins=[plugin(apply, "tools", "fs")])
     assert "no copy can be kept for undo (over 64 MiB)" in result.text and large.stat().st_size
 

@@ -1,3 +1,5 @@
+"""The launcher: runs a subcommand, prints the dump, or runs the face of a profile."""
+
 import argparse
 import os
 import re
@@ -12,12 +14,13 @@ from seamline._util.version import __version__
 from seamline.cli import process
 from seamline.cli.face_runner import FaceRunner
 from seamline.cli.options import Parser, composed
-from seamline.cli.schema import read_schema
-from seamline.text import inert
+from seamline.schemas import flaw
+from seamline.text import from_json, inert
 
 _WORD = re.compile(r"\w[\w-]*")
 # Given as a task, these are slips, which must not be sent to a model at a price. Some are kept for commands to come.
 _RESERVED = re.compile(r"(auth|batch|config|delegate|doctor|help|model|plugin|seam|session|version)s?")
+MAX_BYTES = 1 << 20
 
 
 def main() -> int:
@@ -114,3 +117,21 @@ def _asked(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
         "fork": args.fork,
         "schema": None if args.schema is None else read_schema(args.schema),
     }
+
+
+def read_schema(path: str) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise SeamlineError("USAGE", f"{path} is larger than {MAX_BYTES >> 20} MiB. Shorten the schema.")
+        schema: dict[str, Any] = from_json(content, allow_nan=False)
+    except OSError as error:
+        raise SeamlineError(
+            "USAGE", f"cannot read {path}: {error.strerror}. --schema takes the path of a file."
+        ) from None
+    except ValueError as error:
+        raise SeamlineError("USAGE", f"{path} is not JSON: {error}. Mend it, and save it as UTF-8.") from None
+    if found := flaw(schema):
+        raise SeamlineError("USAGE", f"{path} is not a JSON Schema: {found}.")
+    return schema

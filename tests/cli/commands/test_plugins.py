@@ -14,9 +14,9 @@ from rig.command import command
 from seamline import SeamlineError
 from seamline._harness.flags import Flags
 from seamline._kernel.plugins import Loader
+from seamline.cli.commands.plugins.listing import settings_of
 from seamline.cli.commands.plugins.scaffold import SEAMS
 from seamline.cli.commands.plugins.schema import profile_schema
-from seamline.cli.commands.plugins.settings import settings_of
 
 
 @pytest.mark.long

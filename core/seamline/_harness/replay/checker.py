@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,13 +10,15 @@ from types import SimpleNamespace
 
 from seamline._harness.replay.diff import Differ
 from seamline._harness.replay.places import Places
-from seamline._harness.replay.undos import repeat_undos
 from seamline._kernel.registry import Entry
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
 from seamline.agent import Agent, Step
-from seamline.checkpoints.turns import turns_of
+from seamline.checkpoints.files import World
+from seamline.checkpoints.plan import LeftAlone, take_step
+from seamline.checkpoints.record import Turn, turns_of
+from seamline.fs import Fs
 from seamline.llm import Reply, Request, Thinking, ToolResult
 from seamline.sessions import Denied, Event, Exchange, Permit, Recording, Session, Sessions
 from seamline.sessions.recording import RecordedTurn
@@ -177,3 +179,16 @@ def not_run(tree: Tree, in_place: bool) -> tuple[str, ...]:
 
 def _stop() -> SeamlineError:
     return SeamlineError("REPLAY_ENDED", "the replay has left the recording.")
+
+
+async def repeat_undos(turn: Turn, session: Session, handles: Sequence[Fs], may_change: Callable[[str], bool]) -> None:
+    """Those that followed `turn`. A file that differs is left alone, and the next request shows if that matters."""
+    for step in turn.aftermath:
+        if isinstance(step, dict):
+            session.append(EventType.USER_MESSAGE, step)
+            continue
+        for fs in (fs for fs in handles if step.is_done and fs.branch == step.world):
+            world = await World.of(fs, session)
+            if may_change(world.absolute(step.path)):
+                with suppress(LeftAlone):
+                    await take_step(world, step)

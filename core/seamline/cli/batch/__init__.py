@@ -6,6 +6,8 @@ In reading order: `arguments` and `tasks` take the input, and `ledger`, on `reco
 """
 
 import argparse
+import math
+import os
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,19 +16,14 @@ from seamline._harness.flags import compose
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
 from seamline.cli import process
-from seamline.cli.batch.arguments import parse
-from seamline.cli.batch.attempt import LOST_SESSION, Means
+from seamline.cli.batch.attempt import LOST_SESSION, Means, Tally
 from seamline.cli.batch.budget import Budget
-from seamline.cli.batch.ledger import Ledger
-from seamline.cli.batch.plan import Plan, plan_for, urgency
+from seamline.cli.batch.ledger import Ledger, Plan, plan_for, urgency
 from seamline.cli.batch.progress import Score, say, showing
-from seamline.cli.batch.routes import routes_of
-from seamline.cli.batch.run import Run
+from seamline.cli.batch.scheduler import Run, Waiting, routes_of
 from seamline.cli.batch.settings import Settings, settings_of
-from seamline.cli.batch.tally import Tally
 from seamline.cli.batch.tasks import BadLine, Task, read_tasks
-from seamline.cli.batch.waiting import Waiting
-from seamline.cli.options import flags_of
+from seamline.cli.options import Parser, flags_of
 from seamline.serving import allow_many_files
 from seamline.text import counted
 
@@ -149,3 +146,59 @@ def _conclude(score: Score) -> int:
     advice = " --retry-failed tries the failed again." if score.failed else ""
     say(score.summary() + advice)
     return 1 if score.failed or score.unfinished or score.bad_lines else 0
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = Parser("seamline batch", "Run a file of tasks. Run again, it does only what is unfinished.")
+    add = parser.add_argument
+    add(
+        "tasks", metavar="TASKS.jsonl", help='a line is {"task": TEXT}, with any id, model, thinking, cwd, schema, meta'
+    )
+    add("--out", metavar="RESULTS.jsonl", required=True, help="gets a line for each task that finishes")
+    add("--concurrency", metavar="N", type=_count, default=4, help="tasks at once (default: 4)")
+    add(
+        "--route-concurrency",
+        metavar="ROUTE=N",
+        type=_cap,
+        action="append",
+        default=[],
+        help="tasks at once on that route; may be repeated",
+    )
+    add("--budget", metavar="DOLLARS", type=_dollars, help="what the batch may cost, with its earlier runs")
+    add("--retry-failed", action="store_true", help="try the tasks that have failed again")
+    add("--keep-results", action="store_true", help="go on though results were made with other settings")
+    add("--keep-going", action="store_true", help="do not stop at a failure that seems to hit every task")
+    parser.add_profile_flags(default="base")
+    parser.add_model_flags()
+    args = parser.parse_args(argv)
+    if os.path.exists(args.out):
+        if not os.path.isfile(args.out):
+            parser.error(f"--out must be an ordinary file, which a later run can read, and {args.out} is not")
+        if os.path.exists(args.tasks) and os.path.samefile(args.tasks, args.out):
+            parser.error("--out is the file of tasks. Give the results a file of their own")
+    elif not os.path.basename(args.out) or not os.path.isdir(os.path.dirname(os.path.realpath(args.out))):
+        parser.error(f'--out must be a file in a folder that exists, and "{args.out}" is not')
+    return args
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError("give a whole number, of 1 or more")
+    return int(text)
+
+
+def _cap(text: str) -> tuple[str, int]:
+    route, _, count = text.partition("=")
+    if not (route and count) or "/" in route:
+        raise argparse.ArgumentTypeError("write ROUTE=N, such as openai=8")
+    return route, _count(count)
+
+
+def _dollars(text: str) -> float:
+    try:
+        dollars = float(text)
+    except ValueError:
+        dollars = 0
+    if not 0 < dollars < math.inf:
+        raise argparse.ArgumentTypeError("give a number of US dollars above 0, such as 2.50")
+    return dollars

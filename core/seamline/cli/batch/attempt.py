@@ -14,11 +14,9 @@ from seamline._util.output import Output
 from seamline._util.secrets import without_secrets
 from seamline.agent import Agent, Result
 from seamline.cli.batch.budget import Budget
-from seamline.cli.batch.ledger import Entry, Ledger
-from seamline.cli.batch.plan import earlier_try
+from seamline.cli.batch.ledger import Entry, Ledger, earlier_try
 from seamline.cli.batch.records import Record
 from seamline.cli.batch.settings import Settings, difference
-from seamline.cli.batch.tally import Tally, cost_of
 from seamline.cli.batch.tasks import Task
 from seamline.llm import Thinking, Usage
 from seamline.sessions import Event, Session, Sessions
@@ -26,6 +24,43 @@ from seamline.sessions import Event, Session, Sessions
 GO_ON = "You were interrupted. Go on with the task from where you stopped, and do not repeat what is already done."
 POLL_SECONDS = 1
 LOST_SESSION = ("NO_SESSION", "SESSION_DAMAGED")
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.cost = 0.0  # Without what is unknown.
+        self.calls = 0
+        self.refused = 0
+        self.ending: dict[str, Any] = {}  # How the last turn ended, if it has.
+
+    @staticmethod
+    async def of(sessions: Sessions, id: str) -> "Tally":
+        tally = Tally()
+        async for event in sessions.read(id):
+            tally.add(event)
+        return tally
+
+    def add(self, event: Event) -> None:
+        self.cost += cost_of(event) or 0
+        match event.type:
+            case EventType.TOOL_CALL:
+                self.calls += 1
+            case EventType.TOOL_DENIED:
+                self.refused += 1
+            case EventType.TURN_START:
+                self.ending = {}
+            case EventType.TURN_END:
+                self.ending = event.data
+
+
+def cost_of(event: Event) -> float | None:
+    """None is unknown."""
+    if event.type in (EventType.ASSISTANT_MESSAGE, EventType.USAGE_EXTRA) or (
+        event.type == EventType.TOOL_RESULT and "usage" in event.data
+    ):
+        cost: float | None = event.data.get("usage", {}).get("cost")
+        return cost
+    return 0
 
 
 @dataclass(frozen=True)

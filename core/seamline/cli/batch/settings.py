@@ -14,7 +14,7 @@ from seamline._kernel.profile.rows import Row
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
 from seamline.cli.batch.tasks import Task, digest
-from seamline.cli.dump.effective import DEFAULT, Setting, effective_config
+from seamline.cli.dump.settings import DEFAULT, Setting, effective_config
 from seamline.text import one_line
 
 Settings = dict[str, str | None]

@@ -15,7 +15,7 @@ from seamline._util.secrets import without_secrets
 from seamline._util.terminal import Colours, table
 from seamline.cli import process
 from seamline.cli.dump import flow
-from seamline.cli.dump.effective import DEFAULT, Setting, config_shape, effective_config, shown_config, shown_default
+from seamline.cli.dump.settings import DEFAULT, Setting, config_shape, effective_config, shown_config, shown_default
 from seamline.cli.options import Parser, composed
 from seamline.text import inert
 

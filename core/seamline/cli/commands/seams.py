@@ -4,8 +4,7 @@ import json
 
 from seamline._util.terminal import Colours
 from seamline.cli import process
-from seamline.cli.dump import seam_map
-from seamline.cli.dump.folding import unchanged_vendor_routes
+from seamline.cli.dump import seam_map, unchanged_vendor_routes
 from seamline.cli.options import Parser, composed
 
 

@@ -8,19 +8,20 @@ from typing import Any, NamedTuple, TextIO
 
 import yaml
 
-from seamline._kernel.profile.rows import Row
-from seamline._kernel.profile.yaml_nodes import entries_of
+from seamline._kernel.profile.rows import Profile, Row
+from seamline._kernel.profile.sources import SHIPPED, find
+from seamline._kernel.profile.yaml_nodes import Node, entries_of, merge
 from seamline._kernel.tree import Tree
 from seamline._util import variables
 from seamline._util.terminal import Colours
 from seamline.cli.dump import seam_map
-from seamline.cli.dump.effective import DEFAULT, Setting, effective_config
-from seamline.cli.dump.folding import VENDORS, unchanged_vendor_routes
+from seamline.cli.dump.settings import DEFAULT, Setting, effective_config
 from seamline.text import inert
 
 COMMENT_COLUMN = 44
 _WHY = "for why a setting has its value: seamline config ID.KEY"
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)\Z)[A-Za-z_/][\w./@+:-]*(?<!:)\Z")
+VENDORS = "vendors"
 
 
 def dump(tree: Tree, out: TextIO, *, as_json: bool, unfold: bool) -> None:
@@ -173,3 +174,26 @@ def flow(value: Any) -> str:
         return value
     quoted = yaml.dump(value, default_style='"', allow_unicode=True, width=math.inf)
     return inert(quoted.rstrip("\n"))  # Its escapes are YAML's too.
+
+
+def unchanged_vendor_routes(profile: Profile) -> dict[Row, list[str]]:
+    """The routes of each row that are exactly as shipped. Empty if extending `vendors` would give another tree."""
+    layers, shipped = profile.sources.layers, SHIPPED / f"{VENDORS}.yaml"
+    if not layers or layers[0].file != shipped or find(VENDORS) != shipped:
+        return {}
+    folded = {}
+    for node in layers[0].rows:
+        entries = entries_of(node)
+        row = profile.rows[str(entries["name"].value)]
+        original = merge(None, entries["config"])
+        if row.name != row.id or _lost_a_key(original, row.config):
+            return {}
+        routes = entries_of(entries_of(row.config)["routes"])
+        folded[row] = [
+            name for name, route in entries_of(entries_of(original)["routes"]).items() if routes[name] == route
+        ]
+    return folded
+
+
+def _lost_a_key(original: Node, now: Node | None) -> bool:
+    return now is None or any(_lost_a_key(old, entries_of(now).get(key)) for key, old in entries_of(original).items())

@@ -5,9 +5,8 @@ import pytest
 
 from rig.server import calls, fails, says
 from rig.terminal import Terminal
-from seamline.cli.batch.outages import IN_A_ROW
+from seamline.cli.batch.scheduler import IN_A_ROW, Waiting
 from seamline.cli.batch.tasks import LineParser
-from seamline.cli.batch.waiting import Waiting
 
 
 def task_of(request):

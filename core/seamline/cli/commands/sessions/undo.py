@@ -11,7 +11,7 @@ from seamline._util.errors import SeamlineError
 from seamline._util.secrets.workspace import WorkspaceSecrets
 from seamline._util.terminal import Colours, Style
 from seamline.checkpoints import plan_undo
-from seamline.checkpoints.changes import WRITE
+from seamline.checkpoints.record import WRITE
 from seamline.fs import Fs
 from seamline.sessions import History, Sessions
 from seamline.text import inert

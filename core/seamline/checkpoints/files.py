@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from seamline._util.errors import SeamlineError
-from seamline.checkpoints import copies
-from seamline.checkpoints.changes import Change
+from seamline.checkpoints import store
+from seamline.checkpoints.record import Change
 from seamline.fs import Fs, write_if_unchanged
 from seamline.sessions import Session
 
@@ -56,8 +56,8 @@ class World:
             return None
         if info.kind != "file":
             raise OSError(errno.EINVAL, "not a regular file")
-        if info.size > copies.MAX_BYTES:
-            raise OSError(errno.EFBIG, f"over {copies.MAX_BYTES >> 20} MiB")
+        if info.size > store.MAX_BYTES:
+            raise OSError(errno.EFBIG, f"over {store.MAX_BYTES >> 20} MiB")
         content = await self.fs.read(self.session, self.absolute(path), 0, info.size + 1)
         if len(content) > info.size:
             raise OSError(errno.EBUSY, "being written by something else")

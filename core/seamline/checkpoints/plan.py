@@ -1,13 +1,17 @@
 """Undo for one file: how far back it can go, and taking it there."""
 
 import errno
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from seamline._util.errors import SeamlineError
-from seamline.checkpoints import copies
-from seamline.checkpoints.changes import UNDO, Change
-from seamline.checkpoints.world import World
+from seamline.checkpoints import store
+from seamline.checkpoints.files import World, world_of
+from seamline.checkpoints.record import UNDO, Call, Change, Turn
 from seamline.diffs import diff
+from seamline.fs import Fs
+from seamline.sessions import Session
 
 
 class LeftAlone(Exception):
@@ -35,7 +39,7 @@ async def plan_step(world: World, writes: list[Change]) -> Step | None:
         if may_have_failed:
             return None
         raise
-    now = copies.digest_of(content)
+    now = store.digest_of(content)
     if may_have_failed and now not in (write.after for write in writes):
         return None
     if now == first.before and not first.unsaved:
@@ -57,7 +61,7 @@ async def take_step(world: World, change: Change) -> None:
     old = await _copy(change.after)
     now = await _unchanged(world, change)
     try:
-        await copies.keep(now)
+        await store.keep(now)
     except SeamlineError as error:
         raise LeftAlone(f"what it holds could not be kept: {error.message}") from None
     try:
@@ -95,7 +99,7 @@ async def _look(world: World, path: str) -> bytes | None:
 
 async def _unchanged(world: World, change: Change) -> bytes:
     content = await _look(world, change.path)
-    if content is None or copies.digest_of(content) != change.before:
+    if content is None or store.digest_of(content) != change.before:
         raise LeftAlone(_has_changed(content))
     return content
 
@@ -103,10 +107,35 @@ async def _unchanged(world: World, change: Change) -> bytes:
 async def _copy(digest: str | None) -> bytes | None:
     if digest is None:
         return None
-    if (content := await copies.load(digest)) is None:
-        raise LeftAlone(f"its copy is gone or damaged ({copies.path_of(digest)})")
+    if (content := await store.load(digest)) is None:
+        raise LeftAlone(f"its copy is gone or damaged ({store.path_of(digest)})")
     return content
 
 
 def _has_changed(content: bytes | None) -> str:
     return f"it has {'been removed' if content is None else 'changed'} since"
+
+
+@dataclass
+class Plan:
+    turn: Turn
+    calls: list[Call]  # Those whose effects stay.
+    steps: list[Step] = field(default_factory=list)
+    left: list[tuple[Change, str]] = field(default_factory=list)  # The first write to a file, and why it stays.
+
+
+async def plan_turn(turn: Turn, session: Session, handles: list[Fs], is_read_only: Callable[[str], bool]) -> Plan:
+    plan = Plan(turn, turn.other_calls(is_read_only))
+    made = {(write.world, folder) for writes in turn.writes.values() for write in writes for folder in write.folders}
+    for writes in turn.changes_left():
+        first = writes[0]
+        try:
+            step = await plan_step(await world_of(first, handles, session), writes)
+        except LeftAlone as reason:
+            plan.left.append((first, str(reason)))
+            continue
+        if step:
+            above = map(str, PurePosixPath(first.path).parents) if step.removes else ()
+            step.change.folders = [folder for folder in above if (first.world, folder) in made]
+            plan.steps.append(step)
+    return plan
