@@ -321,7 +321,7 @@ async def test_other_spellings_a_snapshot_and_settings_do_not_lead_back_either(b
     assert await difference(id, **flags) is None and {file.read_text() for file in files} == {"later"}
     assert (await replay(id, Flags("base", **flags), cwd=str(snapshot / "sub"))).difference is None
     assert {file.read_text() for file in files[:3]} == {"later"}
-    with workspace.copy_of(repository) as copy:
+    with workspace.temporary_copy(repository) as copy:
         assert not list((copy / ".git").iterdir())
 
 
@@ -350,8 +350,8 @@ async def test_a_compaction_that_the_user_asked_for_is_made_again():
 
 async def test_each_message_is_compared_once_however_many_steps_follow_it(box, monkeypatch):
     box.write("a.txt", "alpha")
-    id, compared, seen = await record(calls("read", path="a.txt"), max_steps=40), [], diffs._seen
-    monkeypatch.setattr(diffs, "_seen", lambda request: compared.extend(request.messages) or seen(request))
+    id, compared, seen = await record(calls("read", path="a.txt"), max_steps=40), [], diffs._visible_parts
+    monkeypatch.setattr(diffs, "_visible_parts", lambda request: compared.extend(request.messages) or seen(request))
     assert await difference(id, max_steps=40) is None and len(compared) <= 2 * 80
 
 

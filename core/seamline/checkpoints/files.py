@@ -1,4 +1,4 @@
-"""The files behind one `fs` handle, as checkpoints name them."""
+"""Reads and writes the files behind one `fs` handle, by the paths that checkpoints store."""
 
 import errno
 import posixpath
@@ -12,37 +12,37 @@ from seamline.checkpoints.record import Change
 from seamline.fs import Fs, write_if_unchanged
 from seamline.sessions import Session
 
-_HERE = "local"  # Stands for the route of any provider of this machine's files.
+_LOCAL_ROUTE = "local"  # Stored in place of the route of any provider of this machine's files.
 
 
 @dataclass(frozen=True)
-class World:
+class WorkspaceFiles:
     fs: Fs
     session: Session
     route: str
-    host: str  # Tells apart the machines that one route may lead to. Empty for this one, or if it is not known.
+    host: str  # One route can lead to several machines. Empty for this machine, or if the name is unknown.
     workspace: str
 
     @staticmethod
-    async def of(fs: Fs, session: Session) -> "World":
-        known: dict[Fs, World] = session.memo(__name__, dict)
-        if fs not in known:
+    async def of(fs: Fs, session: Session) -> "WorkspaceFiles":
+        cache: dict[Fs, WorkspaceFiles] = session.memo(__name__, dict)
+        if fs not in cache:
             route = next(route for route in fs.routes if fs.adapter(route) is fs.adapter())
             if getattr(fs.adapter(), "is_local", False):
-                route = _HERE
-            host = "" if route == _HERE else await _host_name(fs, session)
-            known[fs] = World(fs, session, route, host, (await fs.resolve(session, ".")).path)
-        return known[fs]
+                route = _LOCAL_ROUTE
+            host = "" if route == _LOCAL_ROUTE else await _read_host_name(fs, session)
+            cache[fs] = WorkspaceFiles(fs, session, route, host, (await fs.resolve(session, ".")).path)
+        return cache[fs]
 
-    async def holds(self, change: Change) -> bool:
-        """Whether these are the files that it was made in, though the workspace may have moved."""
-        if change.route == _HERE:
-            return self.route == _HERE  # The session itself says where its workspace is.
+    async def is_origin_of(self, change: Change) -> bool:
+        """Whether `change` was made in these files. The workspace may have moved since."""
+        if change.route == _LOCAL_ROUTE:
+            return self.route == _LOCAL_ROUTE  # The session tracks where its workspace is.
         if change.route != self.route or change.host not in ("", self.host):
             return False
         if change.workspace == self.workspace:
             return True
-        return bool(change.host) and not await self.fs.stat(self.session, change.workspace)  # It has moved.
+        return bool(change.host) and not await self.fs.stat(self.session, change.workspace)  # The workspace has moved.
 
     def relative(self, path: str) -> str:
         return path.removeprefix(self.workspace.rstrip("/") + "/")
@@ -50,8 +50,8 @@ class World:
     def absolute(self, path: str) -> str:
         return posixpath.join(self.workspace, path)
 
-    async def content(self, path: str) -> bytes | None:
-        """None if nothing is there. An `OSError` if no copy of it could be kept."""
+    async def read(self, path: str) -> bytes | None:
+        """Return the content, or None if there is no file. Raises `OSError` if the file cannot be copied."""
         if not (info := await self.fs.stat(self.session, self.absolute(path))):
             return None
         if info.kind != "file":
@@ -63,8 +63,7 @@ class World:
             raise OSError(errno.EBUSY, "being written by something else")
         return content
 
-    async def is_direct(self, path: str) -> bool:
-        """Whether no link lies on the way to it."""
+    async def has_no_links(self, path: str) -> bool:
         return (await self.fs.resolve(self.session, self.absolute(path))).path == self.absolute(path)
 
     async def is_private(self, path: str) -> bool:
@@ -78,42 +77,42 @@ class World:
             missing.append(folder)
         return missing
 
-    async def put(self, path: str, content: bytes | None, old: bytes) -> None:
-        """Past the middleware, which would take it for the turn's own work, and might alter it."""
+    async def write(self, path: str, content: bytes | None, old: bytes) -> None:
+        """Write or remove a file, bypassing middleware, which would checkpoint the write and might alter it."""
         await write_if_unchanged(self.fs.adapter(), self.session, self.absolute(path), content, old)
 
     async def remove_if_empty(self, folders: list[str]) -> None:
-        """The deepest must come first."""
+        """Remove each folder that is empty. The deepest folder must come first."""
         with suppress(OSError):
             for folder in folders:
                 info = await self.fs.stat(self.session, self.absolute(folder))
-                if info and info.kind == "folder" and await self.is_direct(folder):
+                if info and info.kind == "folder" and await self.has_no_links(folder):
                     await self.fs.adapter().remove(self.session, self.absolute(folder))
 
 
-async def world_of(change: Change, handles: list[Fs], session: Session) -> World:
-    """Where a change was made. It is an error if none of `handles` leads there."""
-    found = "has no such branch"
+async def find_files(change: Change, handles: list[Fs], session: Session) -> WorkspaceFiles:
+    """Return the files in which `change` was made. Raises if none of `handles` leads to those files."""
+    mismatch = "has no such branch"
     for fs in handles:
         if fs.branch == change.world:
-            world = await World.of(fs, session)
-            if await world.holds(change):
-                return world
-            found = f"leads to {_described(world)}"
+            files = await WorkspaceFiles.of(fs, session)
+            if await files.is_origin_of(change):
+                return files
+            mismatch = f"leads to {_describe(files)}"
     branch = f' of the branch "{change.world}"' if change.world else ""
     raise SeamlineError(
         "USAGE",
-        f"turn {change.turn} changed files{branch} in {_described(change)}, but this profile {found}. "
+        f"turn {change.turn} changed files{branch} in {_describe(change)}, but this profile {mismatch}. "
         "Give the --profile, --patch and --set that the session ran with.",
     )
 
 
-def _described(where: World | Change) -> str:
+def _describe(where: WorkspaceFiles | Change) -> str:
     place = f"{where.host}:{where.workspace}" if where.host else where.workspace
     return f'{place} (fs route "{where.route}")'
 
 
-async def _host_name(fs: Fs, session: Session) -> str:
+async def _read_host_name(fs: Fs, session: Session) -> str:
     try:
         place = await fs.resolve(session, "/etc/hostname")
         return (await fs.read(session, place.path, 0, 255)).decode(errors="replace").strip()

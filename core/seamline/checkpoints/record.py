@@ -1,4 +1,4 @@
-"""What the log says of each change to a file. It is announced before it is made, and confirmed afterwards."""
+"""What the log records about changes to files. A change is announced before it is made, and confirmed afterwards."""
 
 import errno
 import re
@@ -18,24 +18,26 @@ from seamline.text import one_line
 
 FORMAT = 1
 WRITE, UNDO, DONE = "checkpoint/write", "checkpoint/undo", "checkpoint/done"
-SKIPPED = "checkpoint/skipped"  # Something else had changed the file, so it was left alone.
+SKIPPED = "checkpoint/skipped"  # Something else had changed the file, so the change was not made.
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-_FILE_TOOL = re.compile(r"(?!.*__).*(write|edit)")  # With a branch's prefix, but not of an MCP server.
+_FILE_TOOL = re.compile(r"(?!.*__).*(write|edit)")  # Allows a branch's prefix, but not an MCP server's.
 
 
 class Change(BaseModel):
-    turn: int  # Of an undo: the turn that it takes back.
+    """One write to a file, or the undo of a write. The fields are stored in the log."""
+
+    turn: int  # For an undo, this is the turn that is undone.
     world: str | None = None  # The isolated branch, if any.
     route: str
     host: str = ""
     workspace: str
-    path: str  # Real, and relative if it is in the workspace, which may move.
-    before: Digest | None = None  # None is no file, unless `unsaved` says otherwise.
+    path: str  # With links resolved. Relative if it is in the workspace, because the workspace may move.
+    before: Digest | None = None  # None means that there was no file, unless `unsaved` is set.
     after: Digest | None = None
-    unsaved: str = ""  # Why there is no copy of what it held. Only logs of 0.1.0 have this.
-    folders: list[str] = []  # Those that come, or go, with the file.
-    is_done: bool = Field(False, exclude=True)  # If not, it may or may not have been made.
+    unsaved: str = ""  # Why the old content was not saved. Only logs of 0.1.0 have this.
+    folders: list[str] = []  # The folders that are created or removed with the file.
+    is_done: bool = Field(False, exclude=True)  # If False, the change may or may not have been made.
 
     @property
     def file(self) -> tuple[str | None, str]:
@@ -57,25 +59,25 @@ class Change(BaseModel):
             raise SeamlineError("SESSION_DAMAGED", message) from None
 
     @asynccontextmanager
-    async def logged(self, session: Session, type: str) -> AsyncIterator[None]:
-        """Make the change inside this. No crash can then leave one that the log knows nothing of."""
-        announced = session.append(type, {"format": FORMAT} | self.model_dump(exclude_defaults=True))
+    async def log(self, session: Session, type: str) -> AsyncIterator[None]:
+        """Announce the change before the block and confirm it afterwards, so that no crash leaves it unlogged."""
+        event = session.append(type, {"format": FORMAT} | self.model_dump(exclude_defaults=True))
         await session.sync()
         try:
             yield
         except OSError as error:
             if error.errno == errno.ESTALE:
-                session.append(SKIPPED, {"seq": announced.seq})
+                session.append(SKIPPED, {"seq": event.seq})
             raise
-        session.append(DONE, {"seq": announced.seq})
+        session.append(DONE, {"seq": event.seq})
 
 
 @dataclass
 class Call:
     name: str
     arguments: str
-    was_denied: bool = False  # If it succeeds all the same, a hook has had it run with other input.
-    is_accounted_for: bool = False  # It was refused, or all that it did is among the writes.
+    was_denied: bool = False  # A denied call can still succeed, if a hook reran it with other input.
+    is_accounted_for: bool = False  # The call was refused, or all of its effects are among the writes.
 
     def __str__(self) -> str:
         return one_line(f"{self.name} {self.arguments}", 116)
@@ -83,33 +85,35 @@ class Call:
 
 @dataclass
 class Turn:
-    number: int  # 0 is what came before any turn, as all calls to an MCP server do.
+    """What one turn did to files, and the tool calls that it made."""
+
+    number: int  # Turn 0 holds what happened before any turn, such as all calls to the MCP server.
     task: str = ""
     writes: dict[tuple[str | None, str], list[Change]] = field(default_factory=lambda: defaultdict(list))
     undos: list[Change] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
-    aftermath: list[Change | Json] = field(default_factory=list)  # Undos that followed it, and their messages.
+    later_undos: list[Change | Json] = field(default_factory=list)  # The undos after it, and their messages.
 
-    def changes_left(self) -> list[list[Change]]:
-        """The writes to each file that has not been undone."""
+    def pending_writes(self) -> list[list[Change]]:
+        """Return the writes to each file that has not been undone."""
         undone = {undo.file for undo in self.undos if undo.is_done}
         return [writes for file, writes in self.writes.items() if writes and file not in undone]
 
-    def other_calls(self, is_read_only: Callable[[str], bool]) -> list[Call]:
+    def irreversible_calls(self, is_read_only: Callable[[str], bool]) -> list[Call]:
         return [call for call in self.calls if not (call.is_accounted_for or is_read_only(call.name))]
 
 
-def turns_of(events: Iterable[Event]) -> list[Turn]:
-    """Each stands at its number."""
+def read_turns(events: Iterable[Event]) -> list[Turn]:
+    """Group the events by turn. The index in the list is the number of the turn."""
     turns = [Turn(0)]
-    announced: dict[int, Change] = {}
+    changes_by_seq: dict[int, Change] = {}
     running: dict[str, Call] = {}
     for event in events:
         data, turn = event.data, turns[-1]
         if event.type == EventType.TURN_START:
             turns.append(Turn(len(turns)))
         elif event.type == EventType.USER_MESSAGE and "undo" in data:
-            turn.aftermath.append(data)
+            turn.later_undos.append(data)
         elif event.type == EventType.USER_MESSAGE and not turn.task:
             turn.task = one_line(" ".join(block.get("text", "") for block in data["content"]), 60) or "[no text]"
         elif event.type == EventType.TOOL_CALL:
@@ -120,16 +124,16 @@ def turns_of(events: Iterable[Event]) -> list[Turn]:
         elif event.type == EventType.TOOL_RESULT and (call := running.pop(data["id"], None)):
             call.is_accounted_for |= bool(data["is_error"] and (call.was_denied or _FILE_TOOL.fullmatch(call.name)))
         elif event.type == WRITE:
-            announced[event.seq] = change = Change.of(event)
+            changes_by_seq[event.seq] = change = Change.of(event)
             turn.writes[change.file].append(change)
             for call in running.values():
                 call.is_accounted_for |= bool(_FILE_TOOL.fullmatch(call.name))
         elif event.type == UNDO:
-            announced[event.seq] = change = Change.of(event)
+            changes_by_seq[event.seq] = change = Change.of(event)
             turns[min(change.turn, turn.number)].undos.append(change)
-            turn.aftermath.append(change)
-        elif event.type == DONE and data.get("seq") in announced:
-            announced[data["seq"]].is_done = True
-        elif event.type == SKIPPED and (skipped := announced.get(data.get("seq", 0))):
+            turn.later_undos.append(change)
+        elif event.type == DONE and data.get("seq") in changes_by_seq:
+            changes_by_seq[data["seq"]].is_done = True
+        elif event.type == SKIPPED and (skipped := changes_by_seq.get(data.get("seq", 0))):
             turn.writes[skipped.file] = [write for write in turn.writes[skipped.file] if write is not skipped]
     return turns

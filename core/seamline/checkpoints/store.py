@@ -1,4 +1,4 @@
-"""Contents of files, each in a private file named by its SHA-256. All sessions share them, so a fork has its own."""
+"""The saved copies of files. Each copy is named by its SHA-256, so all sessions and their forks share the copies."""
 
 import asyncio
 import hashlib
@@ -13,7 +13,7 @@ MAX_BYTES = 64 << 20
 
 
 def digest_of(content: bytes | None) -> str | None:
-    """None stands for no file, as a content and as a digest."""
+    """Return the SHA-256 of `content`. None means "no file", both as a content and as a digest."""
     return None if content is None else hashlib.sha256(content).hexdigest()
 
 
@@ -25,23 +25,23 @@ def has(digest: str) -> bool:
     return _load(digest) is not None
 
 
-async def keep(content: bytes) -> None:
-    """After this, it survives the death of the machine."""
-    await asyncio.to_thread(_keep, content)
+async def save(content: bytes) -> None:
+    """Save a copy, and sync it so that it survives a power failure."""
+    await asyncio.to_thread(_save, content)
 
 
 async def load(digest: str) -> bytes | None:
-    """None if the copy is gone or damaged."""
+    """Return the content of a copy, or None if the copy is missing or damaged."""
     return await asyncio.to_thread(_load, digest)
 
 
-def _keep(content: bytes) -> None:
+def _save(content: bytes) -> None:
     path = path_of(hashlib.sha256(content).hexdigest())
     try:
         if not has(path.name):
             write_privately(path, content)
-        path.touch()  # Whoever clears out old copies goes by this time.
-        for folder in path.parents[:2]:  # A new name is part of its folder.
+        path.touch()  # Users delete old copies by modification time.
+        for folder in path.parents[:2]:  # A new name is durable only after its folder is synced.
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)

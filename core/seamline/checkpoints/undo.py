@@ -1,4 +1,4 @@
-"""Undo for one turn: choosing it, saying what would happen, and doing it."""
+"""Chooses the turn to undo, describes the undo to the user and to the model, and applies it."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -6,62 +6,70 @@ from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
 from seamline._util.secrets import Secrets
 from seamline.checkpoints import store
-from seamline.checkpoints.files import world_of
-from seamline.checkpoints.plan import LeftAlone, Plan, plan_turn, take_step
-from seamline.checkpoints.record import Change, Turn, turns_of
+from seamline.checkpoints.files import find_files
+from seamline.checkpoints.plan import CannotRestore, Plan, plan_turn, restore_file
+from seamline.checkpoints.record import Change, Turn, read_turns
 from seamline.fs import Fs
 from seamline.sessions import Event, Session
 from seamline.text import counted, inert
 
-MOST_DIFFS = 20
-MOST_NAMED = 50  # To the model.
+MAX_DIFFS = 20
+MAX_NAMES = 50  # In one list of files.
 NO_CHECKPOINTS = (
     "This session has no checkpoints. Either its file tools wrote nothing, or its profile keeps no copies, "
-    "which --patch checkpoints would mend."
+    "which --patch checkpoints would fix."
 )
 
 
 class Undo:
-    """What `plan_undo` gives. Every line of its text is inert, and only a line of a diff starts with + - or @."""
+    """A planned undo, as `plan_undo` returns it. Show `preview()`, ask the user, and then call `apply`.
 
-    def __init__(self, plan: Plan, handles: list[Fs], remarks: list[str], passed: list[Plan], secrets: Secrets) -> None:
+    Its lines have no terminal control codes, and only the lines of a diff start with +, - or @.
+    """
+
+    def __init__(self, plan: Plan, handles: list[Fs], remarks: list[str], later: list[Plan], secrets: Secrets) -> None:
         self._secrets = secrets
         self._plan = plan
         self._handles = handles
         self._remarks = remarks
-        self._passed = passed  # Later turns, of which nothing can be undone.
+        self._later = later  # The turns that were skipped, because nothing in them can be undone.
 
     @property
     def turn(self) -> int | None:
-        """The turn that `apply` takes back. None if it would change nothing."""
-        return self._plan.turn.number if self._plan.steps else None
+        """The number of the turn that `apply` undoes, or None if `apply` would change nothing."""
+        return self._plan.turn.number if self._plan.restores else None
 
     def preview(self) -> list[str]:
-        text = "\n".join(map(as_line, [*self._remarks, *described(self._plan)]))
-        return self._secrets.masked(text).split("\n") if text else []  # As one, since a private key has many lines.
+        """Return lines that say what `apply` would do and what cannot be undone, with secrets masked."""
+        text = "\n".join(map(_escape, [*self._remarks, *_describe_plan(self._plan)]))
+        # Masked as one text, since a private key spans lines.
+        return self._secrets.masked(text).split("\n") if text else []
 
     async def apply(self, session: Session) -> tuple[list[str], bool]:
-        """Between turns. Each file is checked again. Gives a line for each, and whether the undo is complete."""
-        lines, left = [], []
-        steps = [(step, await world_of(step.change, self._handles, session)) for step in self._plan.steps]
-        if steps:
-            # Said first, since after a crash it is safer for the model to doubt a file than to trust it.
-            _tell_model(session, self._plan.turn, news(self._plan))
-        for step, world in steps:
-            change = step.change
+        """Restore the files, checking each file again first. Call this only between turns.
+
+        Returns the lines to show, and whether the undo is complete.
+        """
+        lines, failed = [], []
+        restores = [(each, await find_files(each.change, self._handles, session)) for each in self._plan.restores]
+        if restores:
+            # Tell the model first. After a crash, it is safer for the model to doubt a file than to trust it.
+            _tell_model(session, self._plan.turn, _notice_for_model(self._plan))
+        for restore, files in restores:
+            change = restore.change
             try:
-                await take_step(world, change)
-                kept = f"What it held is in {store.path_of(change.before or '')}"
-                lines.append(f"{'Removed' if step.removes else 'Restored'} {change.name}. {kept}")
-            except LeftAlone as reason:
-                left.append(change)
+                await restore_file(files, change)
+                backup = f"What it held is in {store.path_of(change.before or '')}"
+                lines.append(f"{'Removed' if restore.removes else 'Restored'} {change.name}. {backup}")
+            except CannotRestore as reason:
+                failed.append(change)
                 lines.append(f"Left {change.name} alone: {reason}.")
-        if left:
-            _tell_model(session, self._plan.turn, f"These were left alone after all: {names(left)}.")
+        if failed:
+            _tell_model(session, self._plan.turn, f"These were left alone after all: {_list_names(failed)}.")
         await session.sync()
-        if remainder := partial(self._plan, left, self._passed):
+        if remainder := _describe_remainder(self._plan, failed, self._later):
             lines.append(remainder)
-        return list(map(as_line, lines)), not remainder
+        return list(map(_escape, lines)), not remainder
 
 
 async def plan_undo(
@@ -71,96 +79,100 @@ async def plan_undo(
     is_read_only: Callable[[str], bool],
     turn: int | None = None,
 ) -> Undo:
-    """For `turn`, or else the latest that has a file to restore. It only reads. Give a handle for each branch."""
-    turns, handles = turns_of(events), list(handles)
+    """Plan the undo of `turn`, or of the latest turn that has a file to restore. Nothing is changed yet.
+
+    `events` is the log of `session`. `handles` has the `fs` of each branch in which the session wrote files.
+    `is_read_only` says whether a tool changes nothing, as `ctx.tools.is_read_only` does.
+    """
+    turns, handles = read_turns(events), list(handles)
     if turn is not None and not 0 <= turn < len(turns):
         raise SeamlineError("USAGE", f"there is no turn {turn}. This session has {counted(len(turns) - 1, 'turn')}.")
-    passed: list[Plan] = []
+    later: list[Plan] = []
     for each in reversed(turns) if turn is None else [turns[turn]]:
         plan = await plan_turn(each, session, handles, is_read_only)
-        if plan.steps:
-            return Undo(plan, handles, list(map(passed_over, passed)), passed, session.secrets)
+        if plan.restores:
+            return Undo(plan, handles, list(map(_describe_skipped_turn, later)), later, session.secrets)
         was_undone = any(undo.is_done for undo in each.undos)
-        if (plan.left or plan.calls) and (turn is not None or not was_undone):
-            passed.append(plan)
+        if (plan.skipped or plan.calls) and (turn is not None or not was_undone):
+            later.append(plan)
     nothing = "Nothing is left to undo." if turn is None else f"Nothing is left to undo in turn {turn}."
     remark = nothing if any(any(each.writes.values()) for each in turns) else NO_CHECKPOINTS
-    return Undo(passed[0] if passed else Plan(turns[0], []), handles, [remark], [], session.secrets)
+    return Undo(later[0] if later else Plan(turns[0], []), handles, [remark], [], session.secrets)
 
 
 def _tell_model(session: Session, turn: Turn, text: str) -> None:
-    for call_id in list(session.history.open_calls):  # Left by a crash. No message may part a call from its result.
+    # A crash can leave calls open, and a message must not separate a call from its result.
+    for call_id in list(session.history.open_calls):
         session.log_interruption(call_id)
     if session.history.messages:
-        session.append(
-            EventType.USER_MESSAGE, {"content": [{"type": "text", "text": f"[{text}]"}], "undo": turn.number}
-        )
+        content = [{"type": "text", "text": f"[{text}]"}]
+        session.append(EventType.USER_MESSAGE, {"content": content, "undo": turn.number})
 
 
-def described(plan: Plan) -> Iterator[str]:
-    if plan.steps or plan.left or plan.calls:
+def _describe_plan(plan: Plan) -> Iterator[str]:
+    if plan.restores or plan.skipped or plan.calls:
         yield f"Turn {plan.turn.number}: {plan.turn.task or 'calls outside any turn'}"
-    for number, step in enumerate(plan.steps):
-        change = step.change
+    for number, restore in enumerate(plan.restores):
+        change = restore.change
         folders = f", and {change.folders[-1]}/ if that leaves it empty" if change.folders else ""
         yield ""
-        yield f"{'Remove' if step.removes else 'Restore'} {change.name}{folders}"
-        if step.caveat:
-            yield f"  Only in part, since {step.caveat}."
-            yield from _original(plan.turn.writes[change.file][0])
-        if number < MOST_DIFFS:
-            yield from step.diff
-    for first, reason in plan.left:
+        yield f"{'Remove' if restore.removes else 'Restore'} {change.name}{folders}"
+        if restore.caveat:
+            yield f"  Only in part, since {restore.caveat}."
+            yield from _describe_original(plan.turn.writes[change.file][0])
+        if number < MAX_DIFFS:
+            yield from restore.diff
+    for first, reason in plan.skipped:
         yield ""
         yield f"Leave {first.name} alone: {reason}."
-        yield from _original(first)
+        yield from _describe_original(first)
     if plan.calls:
         yield ""
         yield "What these calls did cannot be undone:"
         yield from (f"  {call}" for call in plan.calls)
 
 
-def _original(first: Change) -> Iterator[str]:
+def _describe_original(first: Change) -> Iterator[str]:
     if first.before and store.has(first.before):
         yield f"  What it held before the turn is in {store.path_of(first.before)}"
 
 
-def passed_over(plan: Plan) -> str:
-    counts = [counted(len(items), noun) for items, noun in ((plan.left, "file"), (plan.calls, "call")) if items]
+def _describe_skipped_turn(plan: Plan) -> str:
+    counts = [counted(len(items), noun) for items, noun in ((plan.skipped, "file"), (plan.calls, "call")) if items]
     number = plan.turn.number
     return f"Turn {number} is passed over: {' and '.join(counts)} cannot be undone. --turn {number} says more."
 
 
-def partial(plan: Plan, left: list[Change], passed: list[Plan]) -> str:
-    """What an undo has not taken back. Empty if it is complete."""
+def _describe_remainder(plan: Plan, failed: list[Change], later: list[Plan]) -> str:
+    """Say what the undo left in place. Returns an empty string if the undo is complete."""
     reasons = []
-    if alone := [*(first for first, _ in plan.left), *left]:
-        reasons.append(f"Left alone: {names(alone)}.")
-    if in_part := [step.change for step in plan.steps if step.caveat and step.change not in left]:
-        reasons.append(f"Restored only in part: {names(in_part)}.")
+    if untouched := [*(first for first, _ in plan.skipped), *failed]:
+        reasons.append(f"Left alone: {_list_names(untouched)}.")
+    if partial := [restore.change for restore in plan.restores if restore.caveat and restore.change not in failed]:
+        reasons.append(f"Restored only in part: {_list_names(partial)}.")
     if plan.calls:
         tools = ", ".join(dict.fromkeys(call.name for call in plan.calls))
         reasons.append(f"Not undone: whatever {counted(len(plan.calls), 'call')} of {tools} changed.")
-    if passed:
-        reasons.append(f"Passed over: {', '.join(f'turn {each.turn.number}' for each in passed)}.")
+    if later:
+        reasons.append(f"Passed over: {', '.join(f'turn {each.turn.number}' for each in later)}.")
     return " ".join(["The undo is only partial.", *reasons]) if reasons else ""
 
 
-def news(plan: Plan) -> str:
+def _notice_for_model(plan: Plan) -> str:
     kinds = {
-        "Restored": [step.change for step in plan.steps if not (step.removes or step.caveat)],
-        "Restored in part": [step.change for step in plan.steps if step.caveat and not step.removes],
-        "Removed": [step.change for step in plan.steps if step.removes],
+        "Restored": [restore.change for restore in plan.restores if not (restore.removes or restore.caveat)],
+        "Restored in part": [restore.change for restore in plan.restores if restore.caveat and not restore.removes],
+        "Removed": [restore.change for restore in plan.restores if restore.removes],
     }
-    lists = " ".join(f"{kind}: {names(changes)}." for kind, changes in kinds.items() if changes)
+    lists = " ".join(f"{kind}: {_list_names(changes)}." for kind, changes in kinds.items() if changes)
     advice = "Nothing else was undone. Read a file again before you rely on it."
     return f'The user undid file changes that you made for "{plan.turn.task}". {lists} {advice}'
 
 
-def names(changes: list[Change]) -> str:
-    named = ", ".join(as_line(change.name) for change in changes[:MOST_NAMED])
-    return f"{named} and {len(changes) - MOST_NAMED:,} more" if len(changes) > MOST_NAMED else named
+def _list_names(changes: list[Change]) -> str:
+    named = ", ".join(_escape(change.name) for change in changes[:MAX_NAMES])
+    return f"{named} and {len(changes) - MAX_NAMES:,} more" if len(changes) > MAX_NAMES else named
 
 
-def as_line(text: str) -> str:
+def _escape(text: str) -> str:
     return inert(text).replace("\n", "\\n")

@@ -1,4 +1,4 @@
-"""A throwaway copy of a workspace, so that a replay does not write over work that was done since."""
+"""Makes a temporary copy of a workspace, so that a replay does not overwrite later work."""
 
 import os
 import shutil
@@ -13,43 +13,43 @@ from seamline._util.errors import SeamlineError
 
 MAX_BYTES = 2 << 30
 MAX_FILES = 200_000
-_ADVICE = "Name a smaller folder with --cwd, or use --in-place, which lets its tools change the real files."
+_ADVICE = "Name a smaller folder with --cwd, or use --in-place, which lets the session's tools change the real files."
 
 
-def repository_of(workspace: Path) -> Path:
-    """All of it is copied, since git and AGENTS.md look upwards. Outside any, it is the workspace."""
+def find_repository(workspace: Path) -> Path:
+    """Return the git repository around `workspace`, or `workspace` itself. Git and AGENTS.md need the top folder."""
     return next((folder for folder in (workspace, *workspace.parents) if (folder / ".git").exists()), workspace)
 
 
 @contextmanager
-def copy_of(root: Path) -> Iterator[Path]:
+def temporary_copy(root: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="seamline-replay-", ignore_cleanup_errors=True) as temporary:
         copy = Path(temporary, root.name).resolve()
 
-        def left_out(folder: str, names: list[str]) -> list[str]:
+        def ignored_names(folder: str, names: list[str]) -> list[str]:
             paths = (Path(folder, name) for name in names)
-            return [path.name for path in paths if path == copy.parent or not _is_wanted(path)]
+            return [path.name for path in paths if path == copy.parent or not _should_copy(path)]
 
         try:
             _check_size(root)
-            shutil.copytree(root, copy, symlinks=True, ignore=left_out)
-            for path in _entries(copy):
-                _cut_loose(path, root, copy)
+            shutil.copytree(root, copy, symlinks=True, ignore=ignored_names)
+            for path in _walk(copy):
+                _detach_from_original(path, root, copy)
         except OSError as error:
             cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error
             raise SeamlineError("STORAGE", f"cannot copy {root}: {cause}. {_ADVICE}") from None
         yield copy
 
 
-def _cut_loose(path: Path, root: Path, copy: Path) -> None:
-    """A link into the original must lead into the copy. A worktree's git is elsewhere, and must not be reached."""
+def _detach_from_original(path: Path, root: Path, copy: Path) -> None:
+    """Point a link into the original at the copy. Remove a `.git` that leads outside the copy, as in a worktree."""
     original = root / path.relative_to(copy)
     if path.name == ".git" and (path.is_symlink() or path.is_file()):
         git = path.readlink() if path.is_symlink() else path.read_text(errors="replace").removeprefix("gitdir:").strip()
         if not Path(os.path.realpath(path.parent / git)).is_relative_to(copy):
             logger.warning("The copy has no git, since %s leads outside it.", original)
             path.unlink()
-            path.mkdir()  # It still marks the top of the repository.
+            path.mkdir()  # An empty .git still marks the top of the repository.
     elif path.is_symlink():
         target = Path(os.path.realpath(original))
         if not Path(os.path.realpath(path)).is_relative_to(copy):
@@ -57,19 +57,19 @@ def _cut_loose(path: Path, root: Path, copy: Path) -> None:
             path.symlink_to(copy / target.relative_to(root) if target.is_relative_to(root) else target)
 
 
-def _entries(root: Path) -> Iterator[Path]:
+def _walk(root: Path) -> Iterator[Path]:
     return (Path(folder, name) for folder, folders, files in os.walk(root) for name in (*folders, *files))
 
 
-def _is_wanted(path: Path) -> bool:
-    """Git's record of a repository's other worktrees leads to the real ones."""
+def _should_copy(path: Path) -> bool:
+    """Skip special files, and `.git/worktrees`, which leads to the real worktrees."""
     is_ordinary = stat.S_IFMT(path.lstat().st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
     return is_ordinary and not path.match(".git/worktrees")
 
 
 def _check_size(root: Path) -> None:
     size = 0
-    for count, path in enumerate(_entries(root), 1):
+    for count, path in enumerate(_walk(root), 1):
         size += path.lstat().st_size
         if count > MAX_FILES or size > MAX_BYTES:
             limits = f"{MAX_FILES:,} files or {MAX_BYTES >> 30} GiB"

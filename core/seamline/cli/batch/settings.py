@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seamline._harness.flags import BASE
-from seamline._harness.replay.workspace import repository_of
+from seamline._harness.replay.workspace import find_repository
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
@@ -88,7 +88,7 @@ def _instructions(folder: Path, tree: Tree) -> str:
     texts = []
     if any(row.enabled and row.name == "instructions" for row in tree.profile.rows.values()):
         with suppress(OSError):  # The turn will say why.
-            repository = repository_of(folder)
+            repository = find_repository(folder)
             for each in (folder, *folder.parents):
                 if each.is_relative_to(repository) and (path := each / _INSTRUCTIONS).is_file():
                     with path.open(encoding="utf-8-sig", errors="replace") as file:

@@ -1,26 +1,26 @@
 """What is known of each installed plugin. One that is broken is listed with its cause."""
 
+import inspect
 import json
+import os
+import sys
 import types
 from collections.abc import Collection, Iterator, Mapping
 from enum import Enum
-from pathlib import PurePath
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
-from pydantic import BaseModel, SecretStr
-from seamline._kernel.profile.config_types import ExpectedType
-from seamline.cli.dump.settings import default_of
-import inspect
-import os
-import sys
-from collections.abc import Iterator
 from importlib import metadata
-from typing import Any, TextIO
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, NamedTuple, TextIO, Union, get_args, get_origin
+
+from pydantic import BaseModel, SecretStr
+
 from seamline._harness.flags import Flags
 from seamline._kernel import packages
 from seamline._kernel.plugins import Loader, line_in
+from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import is_file
 from seamline._util.errors import SeamlineError
 from seamline._util.terminal import Colours, Line, table
+from seamline.cli.dump.settings import default_of
 from seamline.text import inert
 
 _WORDS = {bool: "boolean", int: "integer", float: "number", str: "text", SecretStr: "secret", PurePath: "path"}
@@ -75,8 +75,6 @@ def _type(annotation: Any) -> str:
         is_brief = 0 < len(item) < 20 and " " not in item
         return f"list of {item}" if is_brief else "list"
     return kind.__name__
-
-
 
 
 def list_plugins(out: TextIO, as_json: bool) -> None:
