@@ -28,8 +28,8 @@ from seamline.cli.main import main
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/api.md"
 LIBRARIES = """
-    auth wire agent_cli world machine checkpoints command_lines defaults dialogue diffs schemas scripted serving text
-    testing
+    auth wire agent_cli world machine checkpoints cli command_lines defaults dialogue diffs schemas scripted serving
+    text testing
 """
 # Other providers build on these.
 PROTOCOLS = "llm.anthropic", "llm.anthropic.thinking", "llm.google", "subagents.claude_code"
@@ -39,7 +39,7 @@ MODULES = [
     *(f"seamline_plugins.{name}" for name in PROTOCOLS),
 ]
 # Only Seamline makes these, so how it does is private.
-GIVEN = "Bundle", "Context", "Conversation", "Exchange", "Job", "Loan", "Program", "Seam", "Session", "Undo", "Visit"
+GIVEN = "Bundle Composition Context Conversation Exchange Job Loan Program RowInfo Seam Session Undo Visit"
 OPENING = """# The public interface
 
 <!-- `make docs` writes this page from the code, and a test fails if the two differ. -->
@@ -155,7 +155,7 @@ def described(name, value):
     fields = (
         [*value.model_fields] if is_model else [*getattr(value, "_fields", getattr(value, "__dataclass_fields__", ()))]
     )
-    is_made_by_callers = name not in GIVEN and not getattr(value, "_is_protocol", False)
+    is_made_by_callers = name not in GIVEN.split() and not getattr(value, "_is_protocol", False)
     if is_model:
         name += f"({', '.join(fields)})"
     elif is_made_by_callers and (fields or "__init__" in vars(value)):

@@ -18,7 +18,7 @@ from seamline import testing
 from seamline._context import SEAMS
 from seamline._harness.flags import Flags, compose
 from seamline._kernel import packages
-from seamline.cli.delegate import COLUMNS, entry_of
+from seamline.cli.delegate import COLUMNS, describe_agent
 from seamline.testing.suites.suite import Suite
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -111,7 +111,7 @@ def agents_page():
     with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, SEAMLINE_HOME=home):
         subagents = compose(Flags("base", "subagents")).service("subagents")
     matrix, keys = [["Agent", "Has met", *(f"`{name}`" for name in COLUMNS)]], [["Agent", "Gets"]]
-    for entry in (entry_of(subagents, agent) for agent in subagents.routes):
+    for entry in (describe_agent(subagents, agent) for agent in subagents.routes):
         marks = {name: "✓" * (name in entry["options"]) for name in COLUMNS}
         marks["thinking"] = " to ".join(dict.fromkeys(entry["thinking"][:1] + entry["thinking"][-1:]))
         met = entry["tested_with"] or ("**a stand-in only**" if subagents.describe(entry["name"]).concern else "")

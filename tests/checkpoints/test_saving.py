@@ -58,7 +58,7 @@ async def test_a_write_is_refused_if_no_copy_can_be_kept_and_so_is_an_undo(box):
     (seamline_home() / "checkpoints").write_text("in the way")
     result = await use(edit("a", "old", "new"), patch="checkpoints")
     assert result.is_error and "a was not written, since its checkpoint failed" in result.text and text("a") == "old"
-    assert "could not be kept" in await undo(id, status=1) and text("made") == "new"
+    assert "could not be saved" in await undo(id, status=1) and text("made") == "new"
 
 
 async def test_no_tool_writes_over_a_file_that_is_too_large_to_copy(box):

@@ -6,6 +6,7 @@ from importlib import metadata
 from typing import NamedTuple
 from unittest import mock
 
+from seamline import cli
 from seamline.cli import process
 
 
@@ -19,6 +20,7 @@ def command(name, *arguments):
     [entry] = metadata.entry_points(group="seamline.commands", name=name)
     with (
         mock.patch.multiple(process, take_stdout=lambda: out, _exit_soon=lambda status: None),
+        mock.patch.object(cli, "take_stdout", return_value=out),
         mock.patch.object(signal, "signal"),
         mock.patch.object(out, "close", return_value=None),
     ):

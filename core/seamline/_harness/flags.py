@@ -146,7 +146,8 @@ def compose(flags: Flags, plugins: Sequence[object] = (), cwd: str | None = None
     if about_default and (flags.default_model == "optional" or _names_a_model(without.read())):
         tree = kernel.compose(without.overrides(), Context, SEAMS, plugins, cwd)
         for origin, message in about_default:
-            tree.profile.notices.add(origin, f"the saved default model is left out. {message}")
+            tree.profile.skipped_layers.add(origin, f"the saved default model is left out. {message}")
+        tree.profile.notices.update(tree.profile.skipped_layers)
     return tree
 
 

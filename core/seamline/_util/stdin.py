@@ -1,4 +1,4 @@
-"""The task: the argument, and whatever is piped in."""
+"""Reads piped input, with a warning and a time limit for a pipe that stays silent."""
 
 import asyncio
 import os
@@ -16,14 +16,15 @@ _STDIN = 0
 
 
 async def with_piped_input(given: str | None, must_wait: bool) -> str:
+    """Return the task from the command line, followed by any piped input."""
     piped = ""
     if must_wait or is_piped():
         advice = 'To wait without limit, add a "-" argument. To run without input, add </dev/null.'
         content = await read_stdin(MAX_BYTES, None if must_wait else advice)
         if len(content) > MAX_BYTES:
-            too_much = f"more than {MAX_BYTES >> 20} MiB was piped in. Name a file in the task instead."
-            raise SeamlineError("USAGE", too_much)
-        piped = _text(content)
+            message = f"more than {MAX_BYTES >> 20} MiB was piped in. Name a file in the task instead."
+            raise SeamlineError("USAGE", message)
+        piped = _decode(content)
     task = "\n\n".join(part for part in (given, piped) if part and part.strip())
     if not task:
         chat = "The chat needs a terminal, and either no --profile or one that extends chat. See seamline --help."
@@ -36,18 +37,18 @@ def is_piped() -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISREG(mode) or stat.S_ISSOCK(mode)
 
 
-async def read_stdin(most: int, advice: str | None) -> bytes:
-    """Reads to the end, or to just past `most` bytes. A long silence is an error with `advice`, if that is given."""
-    content, has_said = bytearray(), False
-    while len(content) <= most:
+async def read_stdin(limit: int, advice: str | None) -> bytes:
+    """Read to the end, or to just past `limit` bytes. If `advice` is given, a long silence is an error."""
+    content, has_warned = bytearray(), False
+    while len(content) <= limit:
         silence = 0.0
-        # The event loop cannot watch a regular file, and a blocked thread could not be cancelled. So, short waits.
+        # Poll, because the event loop cannot watch a regular file, and a blocked thread cannot be cancelled.
         while not (await asyncio.to_thread(select.select, [_STDIN], [], [], 0.1))[0]:
             silence += 0.1
-            if silence >= NOTICE_SECONDS and not has_said:
+            if silence >= NOTICE_SECONDS and not has_warned:
                 what = "the end of stdin, which is still open" if content else "input on stdin"
                 logger.warning(f"Waiting for {what}. {advice or ''}".strip())
-                has_said = True
+                has_warned = True
             if advice and silence >= SILENCE_SECONDS:
                 what = f"stopped after {len(content):,} bytes, and sent nothing more" if content else "sent nothing"
                 raise SeamlineError("USAGE", f"stdin {what} for {SILENCE_SECONDS} s, so nothing was done. {advice}")
@@ -57,9 +58,9 @@ async def read_stdin(most: int, advice: str | None) -> bytes:
     return bytes(content)
 
 
-def _text(content: bytes) -> str:
+def _decode(content: bytes) -> str:
     with suppress(UnicodeError):
-        if b"\0" not in content:  # UTF-16 can pass for UTF-8, but for its zeros.
+        if b"\0" not in content:  # UTF-16 can decode as UTF-8, but it has zero bytes.
             return content.decode("utf-8-sig")
     advice = "Convert it, as with iconv -f UTF-16 -t UTF-8 or iconv -f latin1 -t UTF-8."
     raise SeamlineError("USAGE", f"the piped input is not UTF-8 text. {advice}")

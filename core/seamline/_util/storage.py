@@ -22,3 +22,12 @@ def write_privately(path: Path, content: bytes) -> None:
             new.replace(path)
     except OSError as error:
         raise SeamlineError("STORAGE", f"cannot write {path}: {error.strerror}. It was left as it is.") from None
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder survive a power failure. Syncing a new file does not sync the file's name."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -2,12 +2,11 @@
 
 import asyncio
 import hashlib
-import os
 from pathlib import Path
 
 from seamline._util.errors import SeamlineError
 from seamline._util.home import seamline_home
-from seamline._util.storage import write_privately
+from seamline._util.storage import sync_folder, write_privately
 
 MAX_BYTES = 64 << 20
 
@@ -41,12 +40,8 @@ def _save(content: bytes) -> None:
         if not has(path.name):
             write_privately(path, content)
         path.touch()  # Users delete old copies by modification time.
-        for folder in path.parents[:2]:  # A new name is durable only after its folder is synced.
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        sync_folder(path.parent)
+        sync_folder(path.parent.parent)
     except OSError as error:
         raise SeamlineError("STORAGE", f"cannot write {path}: {error.strerror}.") from None
 

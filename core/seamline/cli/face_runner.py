@@ -1,4 +1,4 @@
-"""Runs a profile's face, and after a reload the one that takes over."""
+"""Runs a profile's face. After a reload, runs the face of the new tree."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +11,13 @@ from seamline._util.errors import CompositionError
 
 
 class FaceRunner:
-    def __init__(self, compose: Callable[[], Tree], asked: dict[str, Any]) -> None:
+    def __init__(self, compose: Callable[[], Tree], arguments: dict[str, Any]) -> None:
         self._compose = compose
-        self._asked = asked  # The fields of an `Invocation` that come from the command line.
+        self._arguments = arguments  # The fields of an `Invocation` that come from the command line.
         self._next: tuple[Running, Any] | None = None
 
     async def run(self, tree: Tree) -> int:
-        _check(tree)
+        _check_runnable(tree)
         try:
             async with tree.started():
                 status = await self._run_face(tree, None)
@@ -30,7 +30,7 @@ class FaceRunner:
                     await running.stop()
             return status
         finally:
-            await self._drop_next()
+            await self._stop_next()
 
     async def _run_face(self, tree: Tree, carried: Any) -> int:
         def dump() -> dict[str, Any]:
@@ -39,21 +39,21 @@ class FaceRunner:
             return as_data(tree)
 
         assert tree.face
-        return await tree.face[1](Invocation(**self._asked, dump=dump, reload=self._reload, carried=carried))
+        return await tree.face[1](Invocation(**self._arguments, dump=dump, reload=self._reload, carried=carried))
 
     async def _reload(self, carried: Any) -> None:
-        _check(tree := self._compose())
+        _check_runnable(tree := self._compose())
         running = Running(tree)
         await running.wait_for_start()
-        await self._drop_next()
+        await self._stop_next()
         self._next = running, carried
 
-    async def _drop_next(self) -> None:
+    async def _stop_next(self) -> None:
         if self._next:
             await self._next[0].stop()
 
 
-def _check(tree: Tree) -> None:
+def _check_runnable(tree: Tree) -> None:
     tree.raise_problems()
     if not tree.face:
         advice = 'Write "extends: headless" in it, or give it with --patch and not --profile.'

@@ -13,14 +13,14 @@ from seamline._util.errors import SeamlineError
 from seamline._util.version import __version__
 from seamline.cli import process
 from seamline.cli.face_runner import FaceRunner
-from seamline.cli.options import Parser, composed
+from seamline.cli.options import Parser, compose_tree
 from seamline.schemas import flaw
 from seamline.text import from_json, inert
 
 _WORD = re.compile(r"\w[\w-]*")
-# Given as a task, these are slips, which must not be sent to a model at a price. Some are kept for commands to come.
+# As a task, these words are probably mistyped commands, so they are not sent to a model.
 _RESERVED = re.compile(r"(auth|batch|config|delegate|doctor|help|model|plugin|seam|session|version)s?")
-MAX_BYTES = 1 << 20
+MAX_SCHEMA_BYTES = 1 << 20
 
 
 def main() -> int:
@@ -28,12 +28,12 @@ def main() -> int:
     process.open_closed_streams()
     process.log_to_stderr(debug="--debug" in argv)
     try:
-        if argv and _WORD.fullmatch(argv[0]) and (command := _commands().get(argv[0])):
+        if argv and _WORD.fullmatch(argv[0]) and (command := _installed_commands().get(argv[0])):
             return int(command.load()(argv[1:]) or 0)
         return _run(argv)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # The reader, such as head, has seen enough.
+    except BrokenPipeError:  # The reader of stdout, such as head, has exited.
         os._exit(141)
     except Exception as error:
         logger.debug("", exc_info=True)
@@ -42,24 +42,26 @@ def main() -> int:
         return 2 if failure.code in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
 
 
-def _commands() -> dict[str, metadata.EntryPoint]:
-    """This looks into every installed package, so an ordinary run does not call it."""
+def _installed_commands() -> dict[str, metadata.EntryPoint]:
+    """Scan every installed package for commands. This is slow, so an ordinary run does not call it."""
     return {name: entries[0] for name, entries in packages.installed("seamline.commands").items()}
 
 
-def _about_commands() -> str:
-    return f"A command comes first, and has its own --help. The commands are: {', '.join(sorted(_commands()))}."
+def _commands_hint() -> str:
+    return (
+        f"A command comes first, and has its own --help. The commands are: {', '.join(sorted(_installed_commands()))}."
+    )
 
 
 class _MainParser(Parser):
     def format_help(self) -> str:
-        self.epilog = _about_commands()
+        self.epilog = _commands_hint()
         return super().format_help()
 
 
-def _parser() -> Parser:
+def _make_parser() -> Parser:
     parser = _MainParser("seamline", "Compose an agent from a profile, and give it a task. With no task, chat with it.")
-    parser.add_argument("task", metavar="TASK", nargs="*", help='in quotes; piped input is added; "-" waits for ever')
+    parser.add_argument("task", metavar="TASK", nargs="*", help='in quotes; piped input is added; "-" waits for it')
     parser.add_argument("--version", action="version", version=f"seamline {__version__}")
     parser.add_argument("--json", action="store_true", help="print events, or the dump, as JSON")
     parser.add_argument("--dump-config", action="store_true", help="print the composed profile and its seam map")
@@ -68,41 +70,39 @@ def _parser() -> Parser:
     parser.add_profile_flags(default=None)
     parser.add_model_flags()
     session = parser.add_argument_group("session").add_mutually_exclusive_group()
-    session.add_argument("--resume", metavar="ID", help="go on with this session")
-    session.add_argument(
-        "--continue", dest="latest", action="store_true", help="go on with the last one in this folder"
-    )
-    session.add_argument("--fork", metavar="ID", help="go on with a copy of this session")
+    session.add_argument("--resume", metavar="ID", help="continue this session")
+    session.add_argument("--continue", dest="latest", action="store_true", help="continue this folder's last session")
+    session.add_argument("--fork", metavar="ID", help="continue a copy of this session")
     return parser
 
 
 def _run(argv: list[str]) -> int:
-    parser = _parser()
+    parser = _make_parser()
     args = parser.parse_intermixed_args(argv)
     if args.task and _RESERVED.fullmatch(args.task[0]) and "--" not in argv:
-        parser.error(f'if "{args.task[0]}" is the task, put -- before it. {_about_commands()}')
+        parser.error(f'if "{args.task[0]}" is the task, put -- before it. {_commands_hint()}')
     args.profile = _default_profile(args) if args.profile is None else args.profile
-    asked = _asked(parser, args)
-    tree = composed(args)
+    arguments = _invocation_fields(parser, args)
+    tree = compose_tree(args)
     if args.dump_config:
         from seamline.cli.dump import dump
 
-        dump(tree, asked["stdout"], as_json=args.json, unfold=args.all)
+        dump(tree, arguments["stdout"], as_json=args.json, unfold=args.all)
         tree.raise_problems()
         return 0
     tree.raise_problems()
-    return process.run(lambda: FaceRunner(lambda: composed(args), asked).run(tree))
+    return process.run(lambda: FaceRunner(lambda: compose_tree(args), arguments).run(tree))
 
 
 def _default_profile(args: argparse.Namespace) -> str:
-    is_for_a_script = args.task or args.json or args.schema or args.dump_config
-    return "chat" if os.isatty(0) and os.isatty(1) and not is_for_a_script else "headless"
+    is_scripted = args.task or args.json or args.schema or args.dump_config
+    return "chat" if os.isatty(0) and os.isatty(1) and not is_scripted else "headless"
 
 
-def _asked(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
+def _invocation_fields(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
     tasks = [task for task in args.task if task != "-"]
     if len(tasks) > 1:
-        parser.error(f"put the task in quotes, as one argument. {_about_commands()}")
+        parser.error(f"put the task in quotes, as one argument. {_commands_hint()}")
     if args.base_url and not (args.model or args.resume or args.latest or args.fork or args.dump_config):
         parser.error("--base-url needs --model, with the id that the server knows the model by")
     if args.all and not args.dump_config:
@@ -115,23 +115,22 @@ def _asked(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
         "resume": args.resume,
         "resume_latest": args.latest,
         "fork": args.fork,
-        "schema": None if args.schema is None else read_schema(args.schema),
+        "schema": None if args.schema is None else _read_schema(args.schema),
     }
 
 
-def read_schema(path: str) -> dict[str, Any]:
+def _read_schema(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise SeamlineError("USAGE", f"{path} is larger than {MAX_BYTES >> 20} MiB. Shorten the schema.")
+            content = file.read(MAX_SCHEMA_BYTES + 1)
+        if len(content) > MAX_SCHEMA_BYTES:
+            raise SeamlineError("USAGE", f"{path} is larger than {MAX_SCHEMA_BYTES >> 20} MiB. Shorten the schema.")
         schema: dict[str, Any] = from_json(content, allow_nan=False)
     except OSError as error:
-        raise SeamlineError(
-            "USAGE", f"cannot read {path}: {error.strerror}. --schema takes the path of a file."
-        ) from None
+        message = f"cannot read {path}: {error.strerror}. --schema takes the path of a file."
+        raise SeamlineError("USAGE", message) from None
     except ValueError as error:
-        raise SeamlineError("USAGE", f"{path} is not JSON: {error}. Mend it, and save it as UTF-8.") from None
-    if found := flaw(schema):
-        raise SeamlineError("USAGE", f"{path} is not a JSON Schema: {found}.")
+        raise SeamlineError("USAGE", f"{path} is not JSON: {error}. Fix it, and save it as UTF-8.") from None
+    if problem := flaw(schema):
+        raise SeamlineError("USAGE", f"{path} is not a JSON Schema: {problem}.")
     return schema

@@ -18,14 +18,14 @@ EXIT_GRACE_SECONDS = 3
 
 
 def open_closed_streams() -> None:
-    """Some supervisors start a program with these closed. The first file to be opened would then stand in for one."""
+    """Open /dev/null for each closed standard stream. Otherwise the next opened file would take its descriptor."""
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
 
 
 def take_stdout() -> TextIO:
-    """The real stdout. From now on, whatever else is printed, even by a C library or a child, goes to stderr."""
+    """Return the real stdout. All other output then goes to stderr, even from a C library or a child process."""
     sys.stdout.flush()
     real = open(os.dup(1), "w", encoding="utf-8", errors="replace")  # noqa: SIM115
     os.dup2(2, 1)
@@ -34,25 +34,29 @@ def take_stdout() -> TextIO:
 
 
 def log_to_stderr(debug: bool) -> None:
-    class Inert(logging.Formatter):
+    class SafeFormatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
             return inert(without_secrets(super().format(record)))
 
     handler = logging.StreamHandler()
-    handler.setFormatter(Inert())
+    handler.setFormatter(SafeFormatter())
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG if debug else logging.INFO)
     logger.propagate = False
 
 
 def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
-    """Run `main` for its exit status. A signal cancels it, and gives 128 plus the signal's number."""
+    """Run the async function `main`, and return its result as the exit status. Call this last, and only once.
+
+    SIGINT, SIGTERM or SIGHUP cancels `main`, and the status is then 128 plus the signal's number. The process is ended
+    3 seconds after a signal or after `main` returns, even if a plugin has left a thread running.
+    """
     from seamline._kernel.running import exits_as_errors
 
     status = 1
     signalled = False
 
-    async def supervised() -> None:
+    async def supervise() -> None:
         nonlocal status
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task
@@ -66,11 +70,11 @@ def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
             if not loop.is_closed():
                 loop.call_soon_threadsafe(task.cancel)
 
-        # Not the loop's own handlers, which cannot run while a plugin or a full pipe blocks the loop.
+        # The loop's own signal handlers cannot run while a plugin or a full pipe blocks the loop.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # Respect nohup.
                 signal.signal(number, stop)
-        # With any handler of its own, every signal wakes the loop, even one that reaches another thread.
+        # Once the loop has any handler, every signal wakes the loop, even a signal that reaches another thread.
         loop.add_signal_handler(signal.SIGURG, lambda: None)
         try:
             with exits_as_errors():
@@ -83,7 +87,7 @@ def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
             _exit_soon(status)
 
     try:
-        asyncio.run(supervised())
+        asyncio.run(supervise())
     except (Exception, KeyboardInterrupt):
         raise
     except BaseException as error:  # sys.exit() in a callback ends the loop, and its status may be 0.
@@ -93,7 +97,7 @@ def run(main: Callable[[], Coroutine[Any, Any, int]]) -> int:
 
 
 def _exit_soon(status: int) -> None:
-    """A thread or task that a plugin left behind must not keep the process alive."""
+    """End the process after a grace period, in case a plugin has left a thread or a task running."""
     timer = threading.Timer(EXIT_GRACE_SECONDS, os._exit, [status])
     timer.daemon = True
     timer.start()

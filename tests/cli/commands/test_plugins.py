@@ -14,7 +14,7 @@ from rig.command import command
 from seamline import SeamlineError
 from seamline._harness.flags import Flags
 from seamline._kernel.plugins import Loader
-from seamline.cli.commands.plugins.listing import settings_of
+from seamline.cli.commands.plugins.listing import list_settings
 from seamline.cli.commands.plugins.scaffold import SEAMS
 from seamline.cli.commands.plugins.schema import profile_schema
 
@@ -54,7 +54,7 @@ def test_show_has_the_package_what_is_injected_and_every_setting(box, monkeypatc
 def test_every_shipped_plugin_and_setting_is_described():
     loader = Loader()
     for plugin in parse_lines(command("plugins", "list", "--json").stdout):
-        settings = settings_of(loader.load(plugin["name"]).config)
+        settings = list_settings(loader.load(plugin["name"]).config)
         assert plugin["about"] and not [each.name for each in settings if not each.description]
 
 

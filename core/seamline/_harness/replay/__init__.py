@@ -92,7 +92,7 @@ def _choose_workspace(given: str | None, recorded: str) -> Path:
 def _hints(recording: Recording, flags: Flags, has_side_effects: bool) -> list[str]:
     hints = []
     if has_side_effects:
-        hints.append("The session may have changed files. Use --cwd to name a folder with the original files.")
+        hints.append("The session may have changed files. Give --cwd a folder with the files as they were before.")
     if (profile := recording.events[0].data.get("profile")) not in (os.fspath(flags.profile), "base", "headless"):
         hints.append(f"It was recorded with --profile {profile}.")
     return hints

@@ -80,6 +80,7 @@ class Profile:
         self.problems = Problems()
         self.warnings = Problems()  # Shown in dumps.
         self.notices = Problems()  # Shown in runs too.
+        self.skipped_layers = Problems()  # Notices about a broken layer that was left out. All commands show them.
         self.removed_by_home: dict[str, Origin] = {}  # The possible guards that config.yaml disables or swaps.
         self.faulty: set[Row] = set()  # Rows with an error in their own keys.
         self._local_problems = 0  # Counts the problems that do not affect other rows.

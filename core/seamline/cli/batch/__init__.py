@@ -1,128 +1,107 @@
-"""`seamline batch TASKS.jsonl --out RESULTS.jsonl`.
-
-In reading order: `arguments` and `tasks` take the input, and `ledger`, on `records`, is what is kept between runs.
-`plan` finds what is left, and whose `settings` have changed.
-`run` takes tasks from `waiting`, makes an `attempt` at each, and watches for `outages`.
-"""
+"""`seamline batch TASKS.jsonl --out RESULTS.jsonl`: runs a file of tasks, and resumes where an earlier run stopped."""
 
 import argparse
 import math
 import os
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from seamline._harness.flags import compose
-from seamline._kernel.tree import Tree
-from seamline._util.errors import SeamlineError
-from seamline.cli import process
-from seamline.cli.batch.attempt import LOST_SESSION, Means, Tally
+from seamline import SeamlineError, cli
+from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
+from seamline.cli.batch.attempt import LOST_SESSION, BatchContext, SessionStats
 from seamline.cli.batch.budget import Budget
-from seamline.cli.batch.ledger import Ledger, Plan, plan_for, urgency
-from seamline.cli.batch.progress import Score, say, showing
-from seamline.cli.batch.scheduler import Run, Waiting, routes_of
-from seamline.cli.batch.settings import Settings, settings_of
+from seamline.cli.batch.ledger import Ledger, Plan, make_plan, priority
+from seamline.cli.batch.progress import Totals, report, show_progress
+from seamline.cli.batch.scheduler import Scheduler, TaskQueue, find_routes
+from seamline.cli.batch.settings import collect_settings
 from seamline.cli.batch.tasks import BadLine, Task, read_tasks
-from seamline.cli.options import Parser, flags_of
 from seamline.serving import allow_many_files
 from seamline.text import counted
 
 _UNATTENDED = Path(__file__).with_name("unattended.yaml")
+_BUSY = "Waiting for sessions that are in use elsewhere. A worker may still be running a turn of an earlier run."
 
 
 def main(argv: list[str]) -> int:
-    args = parse(argv)
-    process.take_stdout().close()
+    args = _parse_arguments(argv)
+    cli.take_stdout().close()
     budget = Budget(args.budget)
-    tree = _composed(args, budget)
+    if "user" in cli.compose(args).rows:
+        args.patch = [_UNATTENDED, *args.patch]
+    profile = cli.compose(args, plugins=[budget] if args.budget else [])
+    agent, sessions = profile.service("agent"), profile.service("sessions")
     tasks, bad_lines = read_tasks(args.tasks)
     if args.base_url:
-        tasks = [_on_own_server(task, args.model) for task in tasks]
-    ledger = Ledger(Path(args.out).resolve())
-    with ledger.opened():
+        tasks = [_qualify_model(task, args.model) for task in tasks]
+    ledger, report_once = Ledger(Path(args.out).resolve()), cache(report)
+
+    async def run() -> int:
+        settings = await collect_settings(tasks, profile)
+        batch = BatchContext(agent, sessions, ledger, budget, settings, lambda: report_once(_BUSY))
+        plan = _check_plan(tasks, bad_lines, batch, args)
+        total = len(plan.to_do) + plan.completed + plan.failed
+        totals = Totals(budget, total, plan.completed, plan.failed, len(plan.bad_lines), ledger.has_unpriced_results)
+        if not plan.to_do:
+            return _conclude(totals)
+        async with profile.started():
+            return await _run_plan(plan, totals, batch, args)
+
+    with ledger.open():
         for session, cost in ledger.costs.items():
             budget.count(session, cost)
         allow_many_files()
-        return process.run(lambda: _carry_out(tasks, bad_lines, ledger, budget, tree, args))
+        return cli.run(run)
 
 
-def _planned(
-    tasks: list[Task], bad_lines: list[BadLine], ledger: Ledger, settings: dict[str, Settings], args: argparse.Namespace
-) -> Plan:
-    plan = plan_for(tasks, ledger, args.retry_failed, None if args.keep_results else settings)
+def _check_plan(tasks: list[Task], bad_lines: list[BadLine], batch: BatchContext, args: argparse.Namespace) -> Plan:
+    """Make the plan and report its bad lines. Raises if a completed result was made with other settings."""
+    plan = make_plan(tasks, batch.ledger, args.retry_failed, None if args.keep_results else batch.settings)
     if plan.outdated:
         cause = f"{args.out} has {counted(len(plan.outdated), 'result')} made with {plan.outdated[0]}."
-        advice = "To run the tasks anew, give another --out. To keep those results and do the rest, add --keep-results."
+        advice = "To start again, give another --out. To keep those results and do the rest, add --keep-results."
         raise SeamlineError("USAGE", f"{cause} {advice}")
     plan.bad_lines += bad_lines
-    for number, fault in sorted(plan.bad_lines):
-        say(f"{args.tasks}:{number}: {fault}")
-    if strays := len(ledger.finished.keys() - {task.key for task in tasks}):
-        say(f"{args.out} has {counted(strays, 'result')} of no task in {args.tasks}. Nothing is deleted.")
+    for number, problem in sorted(plan.bad_lines):
+        report(f"{args.tasks}:{number}: {problem}")
+    if orphans := len(batch.ledger.finished.keys() - {task.key for task in tasks}):
+        report(f"{args.out} has {counted(orphans, 'result')} of no task in {args.tasks}. Nothing is deleted.")
     return plan
 
 
-def _composed(args: argparse.Namespace, budget: Budget) -> Tree:
-    flags = flags_of(args)
-    if "user" in flags.read().rows:
-        flags = flags._replace(patch=[_UNATTENDED, *args.patch])
-    tree = compose(flags, [budget] if args.budget else [])
-    tree.raise_problems()
-    tree.service("agent")
-    tree.service("sessions")
-    return tree
-
-
-def _on_own_server(task: Task, default: str | None) -> Task:
-    """As with --model, all of the name is the id. Or "openai/gpt-oss" would send the task to a vendor."""
-    if task.model:
-        return replace(task, model=f"adhoc/{task.model.removeprefix('adhoc/')}")
-    if not default:
-        raise SeamlineError("USAGE", f"--base-url needs --model, since the task in line {task.line} names none.")
-    return task
-
-
-async def _carry_out(
-    tasks: list[Task], bad_lines: list[BadLine], ledger: Ledger, budget: Budget, tree: Tree, args: argparse.Namespace
-) -> int:
-    settings = await settings_of(tasks, tree)
-    plan = _planned(tasks, bad_lines, ledger, settings, args)
-    total = len(plan.to_do) + plan.completed + plan.failed
-    score = Score(budget, total, plan.completed, plan.failed, len(plan.bad_lines), ledger.has_unpriced_results)
-    if not plan.to_do:
-        return _conclude(score)
-    say_once = cache(say)
-    busy = "Waiting for sessions that are in use elsewhere, as by a worker that is still in an earlier run's turn."
-    means = Means(tree.service("agent"), tree.service("sessions"), ledger, budget, settings, lambda: say_once(busy))
-    async with tree.started():
-        found, lost = await _count_interrupted(means)
-        if lost and not found and not args.keep_going:
-            advice = "Give the --patch of the earlier run, such as fleet. Or add --keep-going to fail those tasks."
-            raise SeamlineError("USAGE", f"this store has none of the sessions of the unfinished tasks. {advice}")
-        if plan.to_reopen:
-            await ledger.reopen(plan.to_reopen)
-        run = Run(args.tasks, await _lined_up(plan.to_do, means, args), means, score, args.keep_going)
-        say(f"Running {len(plan.to_do):,} of {counted(total, 'task')}, up to {args.concurrency:,} at once.")
-        try:
-            async with showing(score):
-                await run.to_the_end()
-        finally:
-            for obstacle in run.obstacles():
-                say(obstacle)
-            if run.with_refusals:
-                say(f'Tool calls were refused in {counted(run.with_refusals, "task")}. See "refused" in the results.')
-            status = _conclude(score)
+async def _run_plan(plan: Plan, totals: Totals, batch: BatchContext, args: argparse.Namespace) -> int:
+    found, lost = await _count_interrupted(batch)
+    if lost and not found and not args.keep_going:
+        advice = "Give the --patch of the earlier run, such as fleet. Or add --keep-going to fail those tasks."
+        raise SeamlineError("USAGE", f"this store has none of the sessions of the unfinished tasks. {advice}")
+    if plan.to_reopen:
+        await batch.ledger.reopen(plan.to_reopen)
+    caps = dict(args.route_concurrency)
+    routes = await find_routes(plan.to_do, caps, batch) if caps else {}
+    queue = TaskQueue(sorted(plan.to_do, key=lambda task: priority(task, batch.ledger)), args.concurrency, routes, caps)
+    scheduler = Scheduler(args.tasks, queue, batch, totals, args.keep_going)
+    report(f"Running {len(plan.to_do):,} of {counted(totals.total, 'task')}, up to {args.concurrency:,} at once.")
+    try:
+        async with show_progress(totals):
+            await scheduler.run()
+    finally:
+        for obstacle in scheduler.obstacles():
+            report(obstacle)
+        if scheduler.refusals:
+            report(f'Tool calls were refused in {counted(scheduler.refusals, "task")}. See "refused" in the results.')
+        status = _conclude(totals)
     return status
 
 
-async def _count_interrupted(means: Means) -> tuple[int, int]:
-    """What a turn spent before it was interrupted is only in its log. Gives how many logs are there, and are not."""
+async def _count_interrupted(batch: BatchContext) -> tuple[int, int]:
+    """Add the costs of interrupted turns, which only their logs have. Return how many logs were found and lost."""
     found = lost = 0
-    for key, entry in means.ledger.entries.items():
-        if entry.state != "started" or not entry.session or key in means.ledger.finished:
+    for key, entry in batch.ledger.entries.items():
+        if entry.state != "started" or not entry.session or key in batch.ledger.finished:
             continue
         try:
-            tally = await Tally.of(means.sessions, entry.session)
+            stats = await SessionStats.of(batch.sessions, entry.session)
         except SeamlineError as error:
             if error.code not in LOST_SESSION:
                 raise
@@ -130,44 +109,39 @@ async def _count_interrupted(means: Means) -> tuple[int, int]:
                 lost += 1
             continue
         found += 1
-        if tally.cost > entry.cost:
-            means.budget.count(entry.session, tally.cost)
-            await means.ledger.note(key, entry._replace(cost=tally.cost))
+        if stats.cost > entry.cost:
+            batch.budget.count(entry.session, stats.cost)
+            await batch.ledger.add_entry(key, entry._replace(cost=stats.cost))
     return found, lost
 
 
-async def _lined_up(tasks: list[Task], means: Means, args: argparse.Namespace) -> Waiting:
-    caps = dict(args.route_concurrency)
-    routes = await routes_of((task.model for task in tasks), caps, means.agent, means.sessions) if caps else {}
-    return Waiting(sorted(tasks, key=lambda task: urgency(task, means.ledger)), args.concurrency, routes, caps)
+def _conclude(totals: Totals) -> int:
+    """Print the summary, and return the exit status."""
+    report(totals.summary() + (" --retry-failed tries the failed tasks again." if totals.failed else ""))
+    return 1 if totals.failed or totals.unfinished or totals.bad_lines else 0
 
 
-def _conclude(score: Score) -> int:
-    advice = " --retry-failed tries the failed again." if score.failed else ""
-    say(score.summary() + advice)
-    return 1 if score.failed or score.unfinished or score.bad_lines else 0
+def _qualify_model(task: Task, default: str | None) -> Task:
+    """Treat the task's model as an id on the server of --base-url, as --model does."""
+    if task.model:
+        return replace(task, model=qualify_adhoc(task.model.removeprefix(f"{ADHOC_ROUTE}/")))
+    if not default:
+        raise SeamlineError("USAGE", f"--base-url needs --model, since the task in line {task.line} names none.")
+    return task
 
 
-def parse(argv: list[str]) -> argparse.Namespace:
-    parser = Parser("seamline batch", "Run a file of tasks. Run again, it does only what is unfinished.")
+def _parse_arguments(argv: list[str]) -> argparse.Namespace:
+    parser = cli.Parser("seamline batch", "Run a file of tasks. A later run does only the tasks that are unfinished.")
     add = parser.add_argument
-    add(
-        "tasks", metavar="TASKS.jsonl", help='a line is {"task": TEXT}, with any id, model, thinking, cwd, schema, meta'
-    )
+    add("tasks", metavar="TASKS.jsonl", help='lines of {"task": TEXT}, with any id, model, thinking, cwd, schema, meta')
     add("--out", metavar="RESULTS.jsonl", required=True, help="gets a line for each task that finishes")
-    add("--concurrency", metavar="N", type=_count, default=4, help="tasks at once (default: 4)")
-    add(
-        "--route-concurrency",
-        metavar="ROUTE=N",
-        type=_cap,
-        action="append",
-        default=[],
-        help="tasks at once on that route; may be repeated",
-    )
-    add("--budget", metavar="DOLLARS", type=_dollars, help="what the batch may cost, with its earlier runs")
-    add("--retry-failed", action="store_true", help="try the tasks that have failed again")
-    add("--keep-results", action="store_true", help="go on though results were made with other settings")
-    add("--keep-going", action="store_true", help="do not stop at a failure that seems to hit every task")
+    add("--concurrency", metavar="N", type=_parse_count, default=4, help="tasks at once (default: 4)")
+    about_caps = "tasks at once on one route; may be repeated"
+    add("--route-concurrency", metavar="ROUTE=N", type=_parse_cap, action="append", default=[], help=about_caps)
+    add("--budget", metavar="DOLLARS", type=_parse_dollars, help="the most that all runs of the batch may cost")
+    add("--retry-failed", action="store_true", help="run the failed tasks again")
+    add("--keep-results", action="store_true", help="continue even if results were made with other settings")
+    add("--keep-going", action="store_true", help="do not stop at a failure that seems to affect every task")
     parser.add_profile_flags(default="base")
     parser.add_model_flags()
     args = parser.parse_args(argv)
@@ -181,24 +155,21 @@ def parse(argv: list[str]) -> argparse.Namespace:
     return args
 
 
-def _count(text: str) -> int:
+def _parse_count(text: str) -> int:
     if not (text.isdecimal() and int(text)):
         raise argparse.ArgumentTypeError("give a whole number, of 1 or more")
     return int(text)
 
 
-def _cap(text: str) -> tuple[str, int]:
+def _parse_cap(text: str) -> tuple[str, int]:
     route, _, count = text.partition("=")
     if not (route and count) or "/" in route:
         raise argparse.ArgumentTypeError("write ROUTE=N, such as openai=8")
-    return route, _count(count)
+    return route, _parse_count(count)
 
 
-def _dollars(text: str) -> float:
-    try:
-        dollars = float(text)
-    except ValueError:
-        dollars = 0
-    if not 0 < dollars < math.inf:
-        raise argparse.ArgumentTypeError("give a number of US dollars above 0, such as 2.50")
-    return dollars
+def _parse_dollars(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError("give a number of US dollars above 0, such as 2.50")

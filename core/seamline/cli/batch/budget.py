@@ -1,12 +1,11 @@
-"""What all runs of a batch have spent. It is a plugin too, which stops a request that the batch cannot afford."""
+"""Tracks what all runs of a batch have spent. As a plugin, it stops a request that the batch cannot afford."""
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
-from seamline._context import Context
-from seamline._kernel.plugins import hookimpl
-from seamline._util.errors import SeamlineError
+from seamline import Context, SeamlineError, hookimpl
 from seamline.llm import Llm, Request, Usage
 from seamline.sessions import Session
 
@@ -17,18 +16,18 @@ class Budget:
     def __init__(self, limit: float | None) -> None:
         self.limit = limit
         self.spent = 0.0
-        self.has_met_unknown_cost = False  # In this run. One in an earlier run must not stop every later one.
-        self.stoppers: dict[str, Callable[[], object]] = {}  # Each ends the turn of a task's session.
+        self.has_unknown_cost = False  # Only in this run, so that one unknown cost does not stop every later run.
+        self.stoppers: dict[str, Callable[[], object]] = {}  # By session id. Each function cancels the turn of a task.
         self._costs: dict[str, float] = {}
-        self._sent: dict[Session, tuple[float, Usage]] = {}  # A prompt's cost, and its session's usage at the time.
-        self._refused: float | None = None  # The cost of the prompt that did not fit.
+        self._in_flight: dict[Session, tuple[float, Usage]] = {}  # A prompt's cost, and the usage before it.
+        self._refused_cost: float | None = None  # The cost of the prompt that did not fit.
 
     @hookimpl
     def apply(self, ctx: Context) -> None:
         ctx.llm.before_sending(partial(self._before_sending, ctx.llm))
 
     def count(self, session: str, cost: float) -> None:
-        """`cost` is all that the session has cost, so nothing is counted twice."""
+        """Record the total cost of a session so far, replacing its earlier total."""
         self.spent += cost - self._costs.get(session, 0)
         self._costs[session] = cost
 
@@ -37,31 +36,31 @@ class Budget:
         if self.limit is None:
             return False
         # Rounded, since ten times $0.10 would fall short of $1.
-        return self.has_met_unknown_cost or self._refused is not None or round(self.spent, 9) >= self.limit
+        return self.has_unknown_cost or self._refused_cost is not None or round(self.spent, 9) >= self.limit
 
     def error(self) -> SeamlineError:
-        if self.has_met_unknown_cost:
+        if self.has_unknown_cost:
             cause = "The model has no price, the server gave no usage, or a tool reported none"
             message = f"a cost is unknown, so the batch cannot be held to ${self.limit:g}. {cause}."
-            return SeamlineError("BUDGET", f"{message} Mend that, or leave out --budget.")
+            return SeamlineError("BUDGET", f"{message} Fix that, or leave out --budget.")
         message = f"the batch has cost ${self.spent:.4f} in all its runs, and its budget is ${self.limit:g}."
-        prompt = f" The next prompt may cost ${self._refused:.4f}." if self._refused else ""
-        return SeamlineError("BUDGET", f"{message}{prompt} To go on, raise --budget.")
+        prompt = f" The next prompt may cost ${self._refused_cost:.4f}." if self._refused_cost else ""
+        return SeamlineError("BUDGET", f"{message}{prompt} To continue, raise --budget.")
 
     def _before_sending(self, llm: Llm, request: Request) -> Request:
-        session = request.session
+        session = cast(Session | None, request.session)
         if not (self.limit and session and (stop := self.stoppers.get(session.root.id))):
             return request
-        self._sent = {
+        self._in_flight = {
             other: (cost, before)
-            for other, (cost, before) in self._sent.items()
+            for other, (cost, before) in self._in_flight.items()
             if other is not session and other.history.turn_start and other.history.usage is before
         }
         prompt = llm.estimate_usage(request).cost or 0
-        if self.spent + sum(cost for cost, _ in self._sent.values()) + prompt > self.limit:
-            self._refused = prompt
+        if self.spent + sum(cost for cost, _ in self._in_flight.values()) + prompt > self.limit:
+            self._refused_cost = prompt
         if self.is_used_up:
             stop()
-            raise asyncio.CancelledError  # And no error, which would fail the task. It is to stay unfinished.
-        self._sent[session] = prompt, session.history.usage
+            raise asyncio.CancelledError  # An error would fail the task, which must stay unfinished.
+        self._in_flight[session] = prompt, session.history.usage
         return request

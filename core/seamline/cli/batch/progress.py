@@ -1,4 +1,4 @@
-"""What is shown on stderr: a bar on a terminal, and a line now and then elsewhere."""
+"""Shows progress on stderr: a bar on a terminal, and an occasional line elsewhere."""
 
 import asyncio
 import logging
@@ -18,14 +18,14 @@ BAR_SECONDS = 0.2
 LINE_SECONDS = 30
 
 
-def say(text: str) -> None:
-    with suppress(OSError):  # The batch matters more than a reader that has gone.
+def report(text: str) -> None:
+    with suppress(OSError):  # The batch continues even if the reader of stderr has gone.
         print(inert(text), file=sys.stderr, flush=True)
 
 
 @dataclass
-class Score:
-    """Of all runs together."""
+class Totals:
+    """The counts of all runs of the batch together."""
 
     budget: Budget
     total: int
@@ -38,7 +38,7 @@ class Score:
     def unfinished(self) -> int:
         return self.total - self.completed - self.failed
 
-    def so_far(self) -> str:
+    def progress(self) -> str:
         failed = f", {self.failed:,} failed" if self.failed else ""
         return f"{self.completed + self.failed:,}/{self.total:,}{failed}, {self._cost()}"
 
@@ -54,46 +54,46 @@ class Score:
     def _cost(self) -> str:
         budget = self.budget
         cost = f"${budget.spent:,.4f}"
-        if self.has_unpriced_results or budget.has_met_unknown_cost:
+        if self.has_unpriced_results or budget.has_unknown_cost:
             cost = f"{cost} + unknown" if budget.spent else "unknown"
         return cost if budget.limit is None else f"{cost} of ${budget.limit:g}"
 
 
 @asynccontextmanager
-async def showing(score: Score) -> AsyncIterator[None]:
+async def show_progress(totals: Totals) -> AsyncIterator[None]:
     console = Console(stderr=True)
     has_terminal = sys.stderr.isatty() and console.is_interactive
-    shower = asyncio.create_task(_draw_bar(score, console) if has_terminal else _say_lines(score))
+    display = asyncio.create_task(_draw_bar(totals, console) if has_terminal else _print_lines(totals))
     try:
         yield
     finally:
-        shower.cancel()
-        await asyncio.gather(shower, return_exceptions=True)
+        display.cancel()
+        await asyncio.gather(display, return_exceptions=True)
 
 
-async def _say_lines(score: Score) -> None:
-    said = score.so_far()
+async def _print_lines(totals: Totals) -> None:
+    shown = totals.progress()
     while True:
         await asyncio.sleep(LINE_SECONDS)
-        if said != score.so_far():
-            said = score.so_far()
-            say(said)
+        if shown != totals.progress():
+            shown = totals.progress()
+            report(shown)
 
 
-async def _draw_bar(score: Score, console: Console) -> None:
+async def _draw_bar(totals: Totals, console: Console) -> None:
     columns = BarColumn(), TextColumn("{task.description}", markup=False), TimeRemainingColumn()
     bar = Progress(*columns, console=console, auto_refresh=False, transient=True, speed_estimate_period=600)
-    row = bar.add_task(score.so_far(), total=score.total, completed=score.total - score.unfinished)
+    row = bar.add_task(totals.progress(), total=totals.total, completed=totals.total - totals.unfinished)
     with bar, _logging_above_the_bar():
-        console.show_cursor()  # Or it would stay hidden after a kill.
+        console.show_cursor()  # Otherwise the cursor would stay hidden after a kill.
         while True:
-            bar.update(row, description=score.so_far(), completed=score.total - score.unfinished, refresh=True)
+            bar.update(row, description=totals.progress(), completed=totals.total - totals.unfinished, refresh=True)
             await asyncio.sleep(BAR_SECONDS)
 
 
 @contextmanager
 def _logging_above_the_bar() -> Iterator[None]:
-    """rich has put a stand-in for stderr, but the handlers hold the real one."""
+    """Point the log handlers at the proxy that rich has put in `sys.stderr`. They hold the real stream."""
     handlers = [each for each in logger.handlers if type(each) is logging.StreamHandler]
     streams = [handler.setStream(sys.stderr) for handler in handlers]
     try:

@@ -1,37 +1,28 @@
-"""One run of a batch: starts tasks while there is room and money, and files what comes of them."""
+"""Starts tasks within the concurrency limits and the budget, saves their results, and detects outages."""
 
 import asyncio
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+from seamline import SeamlineError
 from seamline._util import logger
-from seamline._util.errors import SeamlineError, suggest
-from seamline.agent import Agent
-from seamline.cli.batch.attempt import LOST_SESSION, Attempt, Means
+from seamline._util.errors import suggest
+from seamline.cli.batch.attempt import LOST_SESSION, Attempt, BatchContext
 from seamline.cli.batch.ledger import Entry
-from seamline.cli.batch.progress import Score, say
+from seamline.cli.batch.progress import Totals, report
 from seamline.cli.batch.tasks import Task
-from seamline.sessions import Sessions
 from seamline.text import one_line
 
-Model = str | None  # As a task names it. None is the profile's.
-IN_A_ROW = 10
-_OWN = (
-    *LOST_SESSION,
-    "BAD_OUTPUT",
-    "BUDGET",
-    "CONTENT_FILTER",
-    "CONTEXT_OVERFLOW",
-    "DENIED",
-    "MAX_STEPS",
-    "MAX_TOKENS",
-    "REPEATED_CALL",
-)
-_OF_THE_SETUP = ("AUTH", "QUOTA", "STORAGE")
+Model = str | None  # The model as a task names it. None is the profile's model.
+OUTAGE_THRESHOLD = 10
+# These errors are about one task, so they never indicate an outage.
+_LIMIT_ERRORS = ("BUDGET", "MAX_STEPS", "MAX_TOKENS", "REPEATED_CALL")
+_TASK_ERRORS = (*LOST_SESSION, *_LIMIT_ERRORS, "BAD_OUTPUT", "CONTENT_FILTER", "CONTEXT_OVERFLOW", "DENIED")
+_SETUP_ERRORS = ("AUTH", "QUOTA", "STORAGE")
 
 
-class Waiting:
-    """Each model has its own queue, so that a full route holds up no other."""
+class TaskQueue:
+    """Chooses the next task. Each model has a separate queue, so that a full route does not block other routes."""
 
     def __init__(
         self, tasks: Sequence[Task], concurrency: int, routes: Mapping[Model, str], caps: Mapping[str, int]
@@ -39,17 +30,17 @@ class Waiting:
         self._concurrency = concurrency
         self._routes = routes
         self._caps = caps
-        self._running: Counter[str] = Counter()  # By route, with "" for those that are unknown.
+        self._running: Counter[str] = Counter()  # By route. "" counts the tasks whose route is unknown.
         self._queues: dict[Model, deque[tuple[int, Task]]] = {}
-        for place, task in enumerate(tasks):
-            self._queues.setdefault(task.model, deque()).append((place, task))
+        for position, task in enumerate(tasks):
+            self._queues.setdefault(task.model, deque()).append((position, task))
 
     @property
     def running(self) -> int:
         return self._running.total()
 
     def take(self) -> Task | None:
-        """The first that there is room for. It counts as running until it is released."""
+        """Return the first task that the limits allow. The task counts as running until it is released."""
         if self.running >= self._concurrency:
             return None
         ready = [queue for model, queue in self._queues.items() if queue and self._has_room(model)]
@@ -70,139 +61,133 @@ class Waiting:
         return self._running[route] < self._caps.get(route, self._concurrency)
 
 
-def may_be_an_outage(error: SeamlineError | None) -> bool:
-    return error is not None and error.code not in _OWN
+class OutageDetector:
+    """Tells a task's own failure from an outage of one model, such as a missing key or a store that is down.
 
-
-class Outage:
-    """Of one model. Such failures get no result until it shows that the model works for other tasks."""
+    A failure that may be an outage is held back, and gets no result until the model has worked for another task.
+    """
 
     def __init__(self) -> None:
-        self.error: SeamlineError | None = None  # Set once it is taken for an outage, for the rest of the run.
+        self.error: SeamlineError | None = None  # Set for the rest of the run, once an outage is detected.
         self._held: list[Attempt] = []
         self._has_worked = False
 
     def hold(self, attempt: Attempt) -> None:
         self._held.append(attempt)
-        if len(self._held) == IN_A_ROW:
+        if len(self._held) == OUTAGE_THRESHOLD:
             self.error = attempt.error
 
-    def after_success(self) -> list[Attempt]:
-        """The failures that were their tasks' own after all."""
+    def release_after_success(self) -> list[Attempt]:
+        """Return the held failures, which a success has shown to be no outage."""
         self._has_worked = True
-        return self._released()
+        return self._release()
 
-    def at_the_end(self) -> list[Attempt]:
-        """The same, when no task is left that could show it."""
+    def release_at_end(self) -> list[Attempt]:
+        """Return the held failures at the end of the run, unless they all point at the setup."""
         errors = [attempt.error for attempt in self._held if attempt.error]
-        if errors and not self._has_worked and all(error.code in _OF_THE_SETUP for error in errors):
+        if errors and not self._has_worked and all(error.code in _SETUP_ERRORS for error in errors):
             self.error = errors[-1]
-        return self._released()
+        return self._release()
 
-    def _released(self) -> list[Attempt]:
+    def _release(self) -> list[Attempt]:
         if self.error:
             return []
         released, self._held = self._held, []
         return released
 
 
-class Run:
-    def __init__(self, source: str, waiting: Waiting, means: Means, score: Score, keep_going: bool) -> None:
-        self.with_refusals = 0  # Tasks that were refused a tool call.
+class Scheduler:
+    def __init__(self, source: str, queue: TaskQueue, batch: BatchContext, totals: Totals, keep_going: bool) -> None:
+        self.refusals = 0  # The number of tasks in which a tool call was refused.
         self._source = source
-        self._waiting = waiting
-        self._means = means
-        self._score = score
+        self._queue = queue
+        self._batch = batch
+        self._score = totals
         self._keep_going = keep_going
-        self._outages: defaultdict[Model, Outage] = defaultdict(Outage)
+        self._outages: defaultdict[Model, OutageDetector] = defaultdict(OutageDetector)
         self._has_room = asyncio.Event()
 
-    async def to_the_end(self) -> None:
-        """Raises only if the ledger cannot be written. That stops every task, and leaves it unfinished."""
+    async def run(self) -> None:
+        """Run the tasks. Raises only if the ledger cannot be written, which leaves the running tasks unfinished."""
         try:
             async with asyncio.TaskGroup() as group:
                 while True:
-                    while not self._means.budget.is_used_up and (task := self._waiting.take()):
-                        group.create_task(self._do(task))
-                    if not self._waiting.running:
+                    while not self._batch.budget.is_used_up and (task := self._queue.take()):
+                        group.create_task(self._run_task(task))
+                    if not self._queue.running:
                         break
                     await self._has_room.wait()
                     self._has_room.clear()
         except* SeamlineError as errors:
             raise errors.exceptions[0] from None
         for outage in self._outages.values():
-            for attempt in outage.at_the_end():
-                await self._file(attempt)
+            for attempt in outage.release_at_end():
+                await self._save_result(attempt)
 
     def obstacles(self) -> list[str]:
-        """Why tasks are left unfinished."""
-        advice = "Mend that and run the batch again, or add --keep-going to give each a failed result."
+        """Return the reasons why tasks are left unfinished."""
+        advice = "Fix that and run the batch again, or add --keep-going to give each a failed result."
         found = [
-            f"{outage.error}\n  The tasks of {name_of(model)} were stopped, as this may hit them all. {advice}"
+            f"{outage.error}\n  This may affect all tasks of {_model_name(model)}, so they were stopped. {advice}"
             for model, outage in self._outages.items()
             if outage.error
         ]
-        budget = self._means.budget
+        budget = self._batch.budget
         return [*found, str(budget.error())] if budget.is_used_up and self._score.unfinished else found
 
-    async def _do(self, task: Task) -> None:
-        attempt = Attempt(task, self._means)
+    async def _run_task(self, task: Task) -> None:
+        attempt = Attempt(task, self._batch)
         try:
             if await attempt.run():
-                await self._judge(attempt)
+                await self._handle_outcome(attempt)
         finally:
-            self._waiting.release(task)
+            self._queue.release(task)
             self._has_room.set()
 
-    async def _judge(self, attempt: Attempt) -> None:
+    async def _handle_outcome(self, attempt: Attempt) -> None:
         task, outage = attempt.task, self._outages[attempt.task.model]
-        if may_be_an_outage(attempt.error) and not self._keep_going:
-            stalled = Entry("stalled", task.fingerprint, attempt.session_id, 0, attempt.tally.cost, attempt.settings)
-            await self._means.ledger.note(task.key, stalled)
+        if attempt.error and attempt.error.code not in _TASK_ERRORS and not self._keep_going:
+            stalled = Entry("stalled", task.fingerprint, attempt.session_id, 0, attempt.stats.cost, attempt.settings)
+            await self._batch.ledger.add_entry(task.key, stalled)
             outage.hold(attempt)
             if outage.error:
-                self._waiting.drop(task.model)
+                self._queue.drop(task.model)
             return
-        for each in [attempt, *outage.after_success()]:
-            await self._file(each)
+        for each in [attempt, *outage.release_after_success()]:
+            await self._save_result(each)
 
-    async def _file(self, attempt: Attempt) -> None:
-        self._means.ledger.add_result(attempt.result())
-        if attempt.tally.refused:
-            self.with_refusals += 1
+    async def _save_result(self, attempt: Attempt) -> None:
+        self._batch.ledger.add_result(attempt.result())
+        if attempt.stats.refused:
+            self.refusals += 1
         if attempt.error:
             self._score.failed += 1
-            say(f"{self._source}:{attempt.task.line}: {one_line(str(attempt.error), 300)}")
+            report(f"{self._source}:{attempt.task.line}: {one_line(str(attempt.error), 300)}")
         else:
             self._score.completed += 1
-        # Last, so that a signal cannot come between a result and its count.
-        await self._means.ledger.note_finished(attempt.task, attempt.session_id, attempt.tally.cost, attempt.settings)
+        # This comes last, so that a signal cannot arrive between a result and its count.
+        await self._batch.ledger.mark_finished(attempt.task, attempt.session_id, attempt.stats.cost, attempt.settings)
 
 
-async def routes_of(
-    models: Iterable[Model], capped: Collection[str], agent: Agent, sessions: Sessions
-) -> dict[Model, str]:
-    """Turns may run elsewhere, with routes and keys that are not here. So what cannot be found is only a warning."""
-    warn = logger.warning
+async def find_routes(tasks: Sequence[Task], capped: Collection[str], batch: BatchContext) -> dict[Model, str]:
+    """Find the route of each task's model. An unknown route is only a warning, because a worker may know the route."""
     routes: dict[Model, str] = {}
-    async with sessions.open(stored=False) as session:
-        for model in dict.fromkeys(models):
+    async with batch.sessions.open(stored=False) as session:
+        for model in dict.fromkeys(task.model for task in tasks):
             try:
-                routes[model] = agent.request(session, model).route
+                routes[model] = batch.agent.request(session, model).route
             except SeamlineError:
                 if model and "/" in model:
                     routes[model] = model.partition("/")[0]
                 else:
-                    warn("No cap holds for %s, whose route is unknown here. Write ROUTE/MODEL.", name_of(model))
+                    name = _model_name(model)
+                    logger.warning("No cap applies to %s, whose route is unknown here. Write ROUTE/MODEL.", name)
     for route in capped:
         if routes and route not in routes.values():
-            warn(
-                'No task that is left has the route "%s", so its cap is idle. %s',
-                route,
-                suggest(route, routes.values()),
-            )
+            advice = suggest(route, routes.values())
+            logger.warning('No task that is left has the route "%s", so its cap is idle. %s', route, advice)
     return routes
 
 
-def name_of(model: Model) -> str:
+def _model_name(model: Model) -> str:
     return one_line(model) if model else "the default model"

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args
 
-from seamline._util.errors import SeamlineError, suggest
+from seamline import SeamlineError
+from seamline._util.errors import suggest
 from seamline.llm import Thinking
 from seamline.schemas import flaw
 from seamline.text import from_json, one_line, well_formed
@@ -25,7 +26,7 @@ _FORM = 'Each line is one JSON object, such as {"task": "Fix the tests"}.'
 class Task:
     id: str | int
     line: int
-    fingerprint: str  # Of all that decides what is done, and so not of `id` and `meta`.
+    fingerprint: str  # A hash of every field except `id` and `meta`.
     text: str
     model: str | None
     thinking: Thinking | None
@@ -35,7 +36,7 @@ class Task:
 
     @property
     def key(self) -> str:
-        """7 and "7" are one id, since tools turn each into the other."""
+        """The id as text. 7 and "7" are the same id, because JSON tools convert between the two."""
         return str(self.id)
 
     @property
@@ -45,35 +46,35 @@ class Task:
 
 class BadLine(NamedTuple):
     line: int
-    fault: str
+    problem: str
 
 
 def read_tasks(path: str) -> tuple[list[Task], list[BadLine]]:
-    """Raises only if the file as a whole is of no use."""
+    """Return the tasks and the bad lines. Raises only if the file has no usable task."""
     parser = LineParser()
     bad_lines: list[BadLine] = []
-    for number, line in enumerate(_lines(path), 1):
-        if line == "[" and not (parser.tasks or bad_lines):  # Or the last of its items would pass for a task.
+    for number, line in enumerate(_read_lines(path), 1):
+        if line == "[" and not (parser.tasks or bad_lines):  # Otherwise the last item would be read as a task.
             raise SeamlineError("USAGE", f"{path} is a JSON array. {_FORM} Convert it with: jq -c '.[]'")
         if line and (bad := parser.add(number, line)):
             bad_lines.append(bad)
     if bad_lines and not parser.tasks:
-        number, fault = bad_lines[0]
-        raise SeamlineError("USAGE", f"no line of {path} is a task. The first is {path}:{number}: {fault}")
+        number, problem = bad_lines[0]
+        raise SeamlineError("USAGE", f"no line of {path} is a task. The first is {path}:{number}: {problem}")
     if not parser.tasks:
         raise SeamlineError("USAGE", f"{path} is empty. {_FORM}")
     return list(parser.tasks.values()), bad_lines
 
 
-def _lines(path: str) -> Iterator[str]:
+def _read_lines(path: str) -> Iterator[str]:
     try:
         with open(path, "rb") as file:
-            is_too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES  # A pipe has no size to tell.
+            is_too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES  # A pipe reports no size.
             content = b"" if is_too_large else file.read(MAX_FILE_BYTES + 1)
         if is_too_large or len(content) > MAX_FILE_BYTES:
             raise SeamlineError("USAGE", f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB. Split it.")
         for line in io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "surrogateescape"):
-            yield line.lstrip("\ufeff").strip()  # Files that were joined have a BOM each.
+            yield line.lstrip("\ufeff").strip()  # Concatenated files have a BOM each.
     except OSError as error:
         raise SeamlineError("USAGE", f"cannot read {path}: {error.strerror}. Give a file of tasks.") from None
     except UnicodeError:
@@ -87,33 +88,31 @@ class LineParser:
 
     def add(self, number: int, line: str) -> BadLine | None:
         try:
-            task = _task(number, _fields(line))
+            task = _make_task(number, _parse_fields(line))
         except ValueError as error:
             return BadLine(number, str(error))
         if task.id == "":
             task = replace(task, id=self._id_from_content(task))
         if first := self.tasks.get(task.key):
-            return BadLine(number, f'line {first.line} has the id "{one_line(task.key)}" too. Give each task its own.')
+            return BadLine(number, f'line {first.line} has the id "{one_line(task.key)}" too. Ids must be unique.')
         self.tasks[task.key] = task
         return None
 
     def _id_from_content(self, task: Task) -> str:
-        """It does not depend on where the line is. Identical lines are numbered."""
+        """Make an id that does not depend on the position of the line. Identical lines are numbered."""
         content = digest([task.fingerprint, task.meta])
         self._copies[content] += 1
         return f"{content}-{self._copies[content]}"
 
 
-def _fields(line: str) -> dict[str, Any]:
-    """Those that are not null."""
+def _parse_fields(line: str) -> dict[str, Any]:
+    """Return the fields of a line that are not null."""
     if len(line) > MAX_LINE_CHARACTERS:
-        raise ValueError(
-            f"it has over {MAX_LINE_CHARACTERS:,} characters. Put the data in a file for the agent to read."
-        )
+        raise ValueError(f"it has over {MAX_LINE_CHARACTERS:,} characters. Put the data in a file that the task names.")
     try:
         fields = from_json(line.encode())
     except UnicodeEncodeError:
-        raise ValueError("it is not UTF-8. Save the file as that.") from None
+        raise ValueError("it is not UTF-8. Save the file as UTF-8.") from None
     except ValueError as error:
         cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else str(error)
         advice = "For indented JSON, use: jq -c ." if line == "{" else ""
@@ -128,8 +127,8 @@ def _fields(line: str) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _task(number: int, fields: dict[str, Any]) -> Task:
-    """With no id of its own, it gets an empty one."""
+def _make_task(number: int, fields: dict[str, Any]) -> Task:
+    """Validate the fields. A task without an id gets the empty id."""
     if "task" not in fields:
         raise ValueError(f'it has no "task". {_FORM}')
     for key in ("task", "model", "cwd"):
@@ -148,20 +147,20 @@ def _task(number: int, fields: dict[str, Any]) -> Task:
         model=fields.get("model"),
         thinking=fields.get("thinking"),
         cwd=fields.get("cwd"),
-        schema=_schema(json.dumps(fields["schema"])) if "schema" in fields else None,
+        schema=_check_schema(json.dumps(fields["schema"])) if "schema" in fields else None,
         meta=meta,
     )
 
 
 @lru_cache(1024)
-def _schema(text: str) -> dict[str, Any]:
-    """Checking one is slow, and most lines share theirs."""
+def _check_schema(text: str) -> dict[str, Any]:
+    """Validate a schema. The result is cached, because validating is slow and most lines share a schema."""
     schema: dict[str, Any] = json.loads(text)
-    if found := flaw(schema):
-        raise ValueError(f'"schema" is not a JSON Schema: {found}.')
+    if problem := flaw(schema):
+        raise ValueError(f'"schema" is not a JSON Schema: {problem}.')
     return schema
 
 
 def digest(value: object) -> str:
-    """Stored results are matched by this, so it must never change."""
+    """Hash a JSON value. Stored results are matched by this hash, so the algorithm must never change."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,3 +1,3 @@
-# Nobody watches a batch, so a profile that would ask on the terminal must not.
+# Nobody watches a batch, so it must never ask a question on the terminal.
 plugins:
   - {id: user, name: user-unattended}

@@ -1,4 +1,4 @@
-"""`seamline config`: the value of each setting, and for one setting, what every layer said of it."""
+"""`seamline config`: lists the settings, or shows the value that each layer gave one setting."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,11 +15,12 @@ from seamline._util.secrets import without_secrets
 from seamline._util.terminal import Colours, table
 from seamline.cli import process
 from seamline.cli.dump import flow
-from seamline.cli.dump.settings import DEFAULT, Setting, config_shape, effective_config, shown_config, shown_default
-from seamline.cli.options import Parser, composed
+from seamline.cli.dump.settings import DEFAULT, Setting, config_type, describe_config, effective_config, masked_default
+from seamline.cli.options import Parser, compose_tree
 from seamline.text import inert
 
 Keys = tuple[str, ...]
+_IGNORED = "ignored, since it would loosen a guard"
 _MAY_BE_SECRET = re.compile("KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL", re.IGNORECASE)
 
 
@@ -30,97 +31,98 @@ def main(argv: list[str]) -> int:
     parser.add_model_flags()
     args = parser.parse_args(argv)
     with process.take_stdout() as out:
-        tree = composed(args)
+        tree = compose_tree(args)
         if tree.profile.sources.complete:
-            print(*_about(args.name, tree, Colours(out)), sep="\n", file=out)
+            print(*_describe(args.name, tree, Colours(out)), sep="\n", file=out)
     tree.raise_problems()
     return 0
 
 
-def _about(name: str | None, tree: Tree, paint: Colours) -> Iterable[str]:
+def _describe(name: str | None, tree: Tree, colours: Colours) -> Iterable[str]:
     if not name:
-        return _listing((line for row in tree.profile.root.descendants() for line in _of_row(row, tree)), paint)
-    row, keys = _find(name, tree)
+        return _table((line for row in tree.profile.root.descendants() for line in _row_lines(row, tree)), colours)
+    row, keys = _find_row(name, tree)
     if keys == ("disabled",) and row.enabled:
-        return _listing([[f"{row.id}.disabled", "false", str(row.origins.get("disabled", DEFAULT))]], paint)
-    if keys in ((), ("disabled",)) or (keys == ("name",) and "name" not in config_shape(row, tree).fields):
-        return _listing(_of_row(row, tree), paint)
-    setting = _at(effective_config(row, tree), keys)
+        return _table([[f"{row.id}.disabled", "false", str(row.origins.get("disabled", DEFAULT))]], colours)
+    if keys in ((), ("disabled",)) or (keys == ("name",) and "name" not in config_type(row, tree).fields):
+        return _table(_row_lines(row, tree), colours)
+    setting = effective_config(row, tree).at(keys)
     if setting and setting.children:
-        return _listing(_leaves(row, setting, keys), paint)
-    return _explanation(row, keys, setting, tree, paint)
+        return _table(_setting_lines(row, setting, keys), colours)
+    return _explain(row, keys, setting, tree, colours)
 
 
-def _find(name: str, tree: Tree) -> tuple[Row, Keys]:
+def _find_row(name: str, tree: Tree) -> tuple[Row, Keys]:
     row, keys = tree.profile.row_at(split_path(name))
     if row is None:
         id = name.partition(".")[0]
-        owners = [f"{each.id}.{id}" for each in tree.plugins if id in config_shape(each, tree).fields]
+        owners = [f"{each.id}.{id}" for each in tree.plugins if id in config_type(each, tree).fields]
         advice = f"Write {' or '.join(owners)}." if owners else suggest(id, tree.profile.rows)
         raise SeamlineError("USAGE", f'there is no row "{id}". {advice}')
     return row, tuple(keys)
 
 
-def _listing(lines: Iterable[list[str]], paint: Colours) -> Iterator[str]:
-    return table(["SETTING", "VALUE", "ORIGIN"], [(None, cells) for cells in lines], paint)
+def _table(lines: Iterable[list[str]], colours: Colours) -> Iterator[str]:
+    return table(["SETTING", "VALUE", "ORIGIN"], [(None, cells) for cells in lines], colours)
 
 
-def _of_row(row: Row, tree: Tree) -> Iterator[list[str]]:
+def _row_lines(row: Row, tree: Tree) -> Iterator[list[str]]:
     yield [row.id, row.name or "(a branch)", str(row.origin)]
     if origin := _disabled_by(row):
         yield [f"{row.id}.disabled", "true", origin]
-    yield from _leaves(row, effective_config(row, tree), ())
+    yield from _setting_lines(row, effective_config(row, tree), ())
 
 
 def _disabled_by(row: Row) -> str | None:
     return next((str(branch.origins["disabled"]) for branch in row.lineage() if branch.disabled), None)
 
 
-def _leaves(row: Row, setting: Setting, keys: Keys) -> Iterator[list[str]]:
+def _setting_lines(row: Row, setting: Setting, keys: Keys) -> Iterator[list[str]]:
     for key, child in setting.children.items():
         if child.children:
-            yield from _leaves(row, child, (*keys, key))
+            yield from _setting_lines(row, child, (*keys, key))
         else:
-            yield [_name(row, (*keys, key)), _shown(child), child.origin]
+            yield [_dotted_name(row, (*keys, key)), _format_value(child), child.origin]
 
 
-def _explanation(row: Row, keys: Keys, setting: Setting | None, tree: Tree, paint: Colours) -> Iterator[str]:
-    holder = reduce(ExpectedType.at, keys[:-1], config_shape(row, tree))
-    layers, field = list(_layers(row, keys, holder, tree)), holder.fields.get(keys[-1])
+def _explain(row: Row, keys: Keys, setting: Setting | None, tree: Tree, colours: Colours) -> Iterator[str]:
+    parent_type = reduce(ExpectedType.at, keys[:-1], config_type(row, tree))
+    layers, field = list(_layer_lines(row, keys, parent_type, tree)), parent_type.fields.get(keys[-1])
+    name = _dotted_name(row, keys)
     if not (setting or layers):
-        known = [name for name, *_ in _leaves(row, effective_config(row, tree), ())]
-        raise SeamlineError("USAGE", f"there is no setting {_name(row, keys)}. {suggest(_name(row, keys), known)}")
+        known = [cells[0] for cells in _setting_lines(row, effective_config(row, tree), ())]
+        raise SeamlineError("USAGE", f"there is no setting {name}. {suggest(name, known)}")
     if field and not field.is_required():
-        layers.insert(0, [DEFAULT, _shown(Setting(shown_default(field, keys), DEFAULT, {})), ""])
-    yield inert(f"{_name(row, keys)} = {_shown(setting)}")
+        layers.insert(0, [DEFAULT, _format_value(Setting(masked_default(field, keys), DEFAULT, {})), ""])
+    yield inert(f"{name} = {_format_value(setting)}")
     if field and field.description:
         yield inert(field.description)
     if origin := _disabled_by(row):
         yield inert(f"Its row is disabled, by {origin}.")
     yield ""
-    yield from table(["LAYER (the last wins)", "VALUE", ""], [(None, cells) for cells in layers], paint)
+    yield from table(["LAYER (the last wins)", "VALUE", ""], [(None, cells) for cells in layers], colours)
 
 
-def _layers(row: Row, keys: Keys, holder: ExpectedType, tree: Tree) -> Iterator[list[str]]:
-    """The origin, the value and a remark, for each layer that set it or deleted it."""
-    old_keys = [old for old, new in getattr(holder.model, "renamed_keys", {}).items() if new == keys[-1]]
+def _layer_lines(row: Row, keys: Keys, parent_type: ExpectedType, tree: Tree) -> Iterator[list[str]]:
+    """Yield the origin, the value and a remark for each layer that set or deleted the setting."""
+    old_keys = [old for old, new in getattr(parent_type.model, "renamed_keys", {}).items() if new == keys[-1]]
     is_set = False
     for edit in row.edits:
         for spelling in (keys, *((*keys[:-1], old) for old in old_keys)):
-            node = _reaching(edit, spelling)
+            node = _node_at(edit, spelling)
             if node and node.value is not None:
-                setting = _at(shown_config(edit, row, tree), spelling)
+                setting = describe_config(edit, row, tree).at(spelling)
                 is_ignored = (keys[0], node.origin.source) in row.ignored
-                remark = "ignored, since it would loosen a guard" if is_ignored else _variables_in(node, setting, tree)
-                yield [str(node.origin), _shown(setting), remark]
+                remark = _IGNORED if is_ignored else _describe_variables(node, setting, tree)
+                yield [str(node.origin), _format_value(setting), remark]
                 is_set = True
             elif node and is_set:
                 yield [str(node.origin), "deleted", "" if edit.value else "with all the row's settings"]
                 is_set = False
 
 
-def _reaching(node: Node, keys: Keys) -> Node | None:
-    """The value at `keys`, or the null that deletes it or something above it."""
+def _node_at(node: Node, keys: Keys) -> Node | None:
+    """Return the node at `keys`, or the null that deletes that node or one of its parents."""
     for key in keys:
         if node.value is None:
             break
@@ -130,8 +132,8 @@ def _reaching(node: Node, keys: Keys) -> Node | None:
     return node
 
 
-def _variables_in(node: Node, setting: Setting | None, tree: Tree) -> str:
-    """Whether each is set, and what the value comes to, unless that may be a secret."""
+def _describe_variables(node: Node, setting: Setting | None, tree: Tree) -> str:
+    """Say whether each variable is set, and show the expanded value unless it may be a secret."""
     items = node.value if isinstance(node.value, list) else [node]
     names = [name for item in items if isinstance(item.value, str) for name in variables.names(item.value)]
     states = ", ".join(f"{name} is {'set' if variables.is_set(name) else 'not set'}" for name in dict.fromkeys(names))
@@ -147,20 +149,9 @@ def _variables_in(node: Node, setting: Setting | None, tree: Tree) -> str:
     return f"{states}, so it is {value}"
 
 
-def _at(setting: Setting, keys: Keys) -> Setting | None:
-    for key in keys:
-        if setting.origin == DEFAULT and isinstance(setting.value, dict) and key in setting.value:
-            setting = Setting(setting.value[key], DEFAULT, {})
-        elif key in setting.children:
-            setting = setting.children[key]
-        else:
-            return None
-    return setting
-
-
-def _shown(setting: Setting | None) -> str:
+def _format_value(setting: Setting | None) -> str:
     return "unset" if setting is None or setting.value is None else flow(setting.value)
 
 
-def _name(row: Row, keys: Keys) -> str:
+def _dotted_name(row: Row, keys: Keys) -> str:
     return ".".join([row.id, *(f'"{key}"' if "." in key else key for key in keys)])

@@ -1,4 +1,4 @@
-"""`seamline doctor`: starts a profile, and shows what each row finds. It asks no model, and stores no session."""
+"""`seamline doctor`: starts a profile, and runs each row's checks. It calls no model, and stores no session."""
 
 import asyncio
 import json
@@ -17,14 +17,14 @@ from seamline._util.errors import SeamlineError, explain
 from seamline._util.secrets import without_secrets
 from seamline._util.terminal import Colours, Style
 from seamline.cli import process
-from seamline.cli.options import Parser, composed
+from seamline.cli.options import Parser, compose_tree
 from seamline.sessions import Session, Sessions
 from seamline.text import counted, inert
 from seamline.tools import Tools
 
-PATIENCE_SECONDS = 45
+CHECK_SECONDS = 45
 _MARKS: dict[str, tuple[str, Style]] = {"ok": ("✓", "value"), "warning": ("!", "warning"), "problem": ("✗", "changed")}
-Report = list[tuple[str, Finding]]  # With the id of the row that each is about.
+Report = list[tuple[str, Finding]]  # Each finding, with the id of its row.
 
 
 def main(argv: list[str]) -> int:
@@ -34,10 +34,12 @@ def main(argv: list[str]) -> int:
     parser.add_profile_flags()
     parser.add_model_flags()
     args = parser.parse_args(argv)
-    out, tree = process.take_stdout(), composed(args)
+    out, tree = process.take_stdout(), compose_tree(args)
 
     async def run() -> int:
-        report = [(row, Finding(found.status, *map(without_secrets, found[1:]))) for row, found in await _report(tree)]
+        report = [
+            (row, Finding(found.status, *map(without_secrets, found[1:]))) for row, found in await _make_report(tree)
+        ]
         if args.json:
             out.writelines(json.dumps({"row": row, **finding._asdict()}) + "\n" for row, finding in report)
         else:
@@ -48,67 +50,70 @@ def main(argv: list[str]) -> int:
     return process.run(run)
 
 
-async def _report(tree: Tree) -> Report:
+async def _make_report(tree: Tree) -> Report:
     profile, problems = tree.profile, tree.profile.problems.lines()
-    report = [("profile", _with_fix(line)) for line in problems]
+    report = [("profile", _as_finding(line)) for line in problems]
     report += [("profile", Finding("warning", line)) for line in profile.notices.lines()]
     if not all("MISSING_EXTRA" in line for line in problems):
-        return [*report, ("profile", Finding("warning", "Nothing was started.", "Mend that, and run this again."))]
+        return [
+            *report,
+            ("profile", Finding("warning", "Nothing was started.", "Fix the profile, and run this again.")),
+        ]
 
-    def failed(row: Row, cause: str) -> None:
+    def on_failure(row: Row, cause: str) -> None:
         tree.failed.add(row)
         report.append((row.id, Finding("problem", f"it failed to start: {cause}")))
 
     sessions: Sessions = tree.service("sessions", may_be_empty=True)
-    with _warnings() as logged:
+    with _capture_warnings() as logged:
         try:
-            async with tree.started(on_failure=failed), sessions.open(cwd=tree.cwd, stored=False) as session:
-                report += await _examined(tree, session) + _tools(tree)
+            async with tree.started(on_failure=on_failure), sessions.open(cwd=tree.cwd, stored=False) as session:
+                report += await _run_checks(tree, session) + _list_tools(tree)
         except Exception as error:
             report.append(("profile", Finding("problem", f"a plugin ended badly: {explain(error)}")))
-    places = {row.id: place for place, row in enumerate(tree.plugins)}
-    report.sort(key=lambda line: places.get(line[0], -1))
-    news = (line for line in logged if not any(finding.text in line for _, finding in report))
-    return report + [("start", Finding("warning", line)) for line in dict.fromkeys(news)]
+    order = {row.id: position for position, row in enumerate(tree.plugins)}
+    report.sort(key=lambda line: order.get(line[0], -1))
+    unreported = (line for line in logged if not any(finding.text in line for _, finding in report))
+    return report + [("start", Finding("warning", line)) for line in dict.fromkeys(unreported)]
 
 
-async def _examined(tree: Tree, session: Session) -> Report:
-    wanted = [(row, examine) for row, examine in tree.doctor_checks if _is_in_use(row, tree)]
+async def _run_checks(tree: Tree, session: Session) -> Report:
+    checks = [(row, check) for row, check in tree.doctor_checks if _is_in_use(row, tree)]
     for route, (_, row) in tree.registry("sessions", tree.profile.root).routes.items():
-        if row not in (*tree.failed, *dict(wanted)):
-            wanted.append((row, partial(_try_the_store, tree.service("sessions"), route)))
-    found = await asyncio.gather(*(_findings(examine, session) for _, examine in wanted))
-    return [(row.id, finding) for (row, _), findings in zip(wanted, found, strict=True) for finding in findings]
+        if row not in (*tree.failed, *dict(checks)):
+            checks.append((row, partial(_check_store, tree.service("sessions"), route)))
+    found = await asyncio.gather(*(_run_check(check, session) for _, check in checks))
+    return [(row.id, finding) for (row, _), findings in zip(checks, found, strict=True) for finding in findings]
 
 
-async def _try_the_store(sessions: Sessions, route: str, session: Session) -> AsyncIterator[Finding]:
-    """For one that has no check of its own. Nothing else here would touch it."""
+async def _check_store(sessions: Sessions, route: str, session: Session) -> AsyncIterator[Finding]:
+    """Read from a session store that has no check of its own. Nothing else in this command would use the store."""
     await anext(sessions.adapter(route).summaries(), None)
     yield Finding("ok", "the store of sessions can be read")
 
 
-def _with_fix(problem: str) -> Finding:
+def _as_finding(problem: str) -> Finding:
     text, _, command = problem.partition(" Run: ")
     return Finding("problem", text, command and f"Run: {command}")
 
 
 def _is_in_use(row: Row, tree: Tree) -> bool:
-    """A face that never asks the agent, as the MCP server does not, needs no model."""
+    """Whether the row works and is needed. For example, the MCP server never calls the agent, so needs no model."""
     provided = [registry for registry in tree.registries.values() if registry.roles.get(row) == "provider"]
     is_idle = tree.face and provided and not any(registry.rows("consumer") for registry in provided)
     return row not in tree.failed and not is_idle
 
 
-async def _findings(examine: DoctorCheck, session: Session) -> list[Finding]:
+async def _run_check(check: DoctorCheck, session: Session) -> list[Finding]:
     findings = []
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            async for finding in examine(session):
+        async with asyncio.timeout(CHECK_SECONDS):
+            async for finding in check(session):
                 if not (isinstance(finding, Finding) and finding.status in _MARKS):
-                    raise TypeError(f"it gave {finding!r}, which is no seamline.Finding")
+                    raise TypeError(f"it yielded {finding!r}, which is not a seamline.Finding")
                 findings.append(finding)
     except TimeoutError:
-        findings.append(Finding("problem", f"its check had no answer in {PATIENCE_SECONDS} s."))
+        findings.append(Finding("problem", f"its check had no answer in {CHECK_SECONDS} s."))
     except SeamlineError as error:
         findings.append(Finding("problem", error.message))
     except Exception as error:
@@ -117,8 +122,8 @@ async def _findings(examine: DoctorCheck, session: Session) -> list[Finding]:
     return findings
 
 
-def _tools(tree: Tree) -> Report:
-    """After the start, so with those that were discovered."""
+def _list_tools(tree: Tree) -> Report:
+    """List the tools and their sizes. Call this after the start, to include the tools that were discovered."""
     tools: Tools = tree.service("tools", may_be_empty=True)
     routes, specs, report = tree.registry("tools", tree.profile.root).routes, tools.specs(), []
     for row in dict.fromkeys(entry.row for entry in routes.values()):
@@ -130,31 +135,31 @@ def _tools(tree: Tree) -> Report:
 
 
 @contextmanager
-def _warnings() -> Iterator[list[str]]:
-    """What rows warn of at start belongs in the report."""
+def _capture_warnings() -> Iterator[list[str]]:
+    """Collect the warnings that rows log, so that they go in the report and not to stderr."""
     lines: list[str] = []
 
-    def take(record: logging.LogRecord) -> bool:
+    def capture(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.WARNING:
             lines.append(record.getMessage())
         return record.levelno < logging.WARNING
 
-    logger.addFilter(take)
+    logger.addFilter(capture)
     try:
         yield lines
     finally:
-        logger.removeFilter(take)
+        logger.removeFilter(capture)
 
 
 def _show(report: Report, out: TextIO) -> None:
-    paint, width = Colours(out), max((len(row) for row, _ in report), default=0)
+    colours, width = Colours(out), max((len(row) for row, _ in report), default=0)
     indent = " " * (width + 4)
     for row, (status, text, fix) in report:
         first, *more = inert(text).split("\n")
-        print(paint(*_MARKS[status]), paint(row.ljust(width), "name"), "", first, file=out)
+        print(colours(*_MARKS[status]), colours(row.ljust(width), "name"), "", first, file=out)
         out.writelines(f"{indent}{line.strip()}\n" for line in more if line.strip())
         if fix:
-            print(f"{indent}{paint('→', 'key')} {inert(fix)}", file=out)
+            print(f"{indent}{colours('→', 'key')} {inert(fix)}", file=out)
     problems, warnings = (sum(finding.status == kind for _, finding in report) for kind in ("problem", "warning"))
     summary = f"{counted(problems, 'problem')}, {counted(warnings, 'warning')}."
     print(summary if problems or warnings else "All is well.", file=out)

@@ -1,4 +1,4 @@
-"""`seamline models [PATTERN]`, and `seamline models refresh [ROUTE]...`."""
+"""`seamline models [PATTERN]` and `seamline models refresh [ROUTE]...`."""
 
 import asyncio
 import json
@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple, TextIO
 
+from seamline._kernel.profile.sources import known_profiles
 from seamline._kernel.tree import Tree
-from seamline._util.errors import SeamlineError
+from seamline._util.errors import SeamlineError, suggest
 from seamline._util.terminal import Colours, Line, table
 from seamline.cli import process
-from seamline.cli.options import Parser, composed_for, flags_of, named_route
+from seamline.cli.commands.partial import compose_for
+from seamline.cli.options import Parser, read_flags
 from seamline.llm import Llm, Model
 from seamline.text import one_line
 
@@ -20,7 +22,7 @@ REFRESH_SECONDS = 60
 
 class _Entry(NamedTuple):
     route: str
-    id: str  # "*" for a route that lists none.
+    id: str  # "*" for a route that lists no models.
     model: Model
     obstacle: str | None
 
@@ -28,9 +30,7 @@ class _Entry(NamedTuple):
 def main(argv: list[str]) -> int:
     about = 'List the known models, and say which can be used. "seamline models refresh" asks the routes for theirs.'
     parser = Parser("seamline models", about)
-    parser.add_argument(
-        "words", metavar="PATTERN | refresh [ROUTE]...", nargs="*", help="a part of ROUTE/ID, or a glob"
-    )
+    parser.add_argument("words", metavar="PATTERN | refresh [ROUTE]...", nargs="*", help="part of ROUTE/ID, or a glob")
     parser.add_argument("--json", action="store_true", help="one JSON object a line")
     parser.add_profile_flags()
     args = parser.parse_intermixed_args(argv)
@@ -38,18 +38,28 @@ def main(argv: list[str]) -> int:
     if args.words[1:] and not is_refresh:
         parser.error("give one pattern, in quotes")
     with process.take_stdout() as out:
-        tree = composed_for(flags_of(args), "llm")
-        tree.raise_problems()
+        tree = compose_for(read_flags(args), "llm")
         if is_refresh:
             return process.run(lambda: _refresh(tree, args.words[1:], out))
-        _show(list(_entries(tree.service("llm"), "".join(args.words))), args.json, out)
+        _show(list(_find_models(tree.service("llm"), "".join(args.words))), args.json, out)
     return 0
 
 
-def _entries(llm: Llm, pattern: str) -> Iterator[_Entry]:
+def require_route(llm: Llm, name: str) -> str:
+    """Return `name` if it is a route. Otherwise raise an error that says where the route might be."""
+    if name not in llm.routes:
+        advice = f"{suggest(name, llm.routes)} A route of an overlay or a profile needs its --patch or --profile."
+        if name in known_profiles():
+            advice = f'If it is in the profile "{name}", add --patch {name}.'
+        raise SeamlineError("USAGE", f'there is no route "{name}". {advice}')
+    return name
+
+
+def _find_models(llm: Llm, pattern: str) -> Iterator[_Entry]:
     glob = pattern.lower() if "*" in pattern else f"*{pattern.lower().replace('[', '[[]')}*"
     obstacles = {route: llm.obstacle(route) for route in llm.routes}
-    for route in sorted(obstacles, key=lambda route: (not obstacles[route], route)):  # The usable stay on the screen.
+    # Usable routes come last, so that they stay on the screen.
+    for route in sorted(obstacles, key=lambda route: (not obstacles[route], route)):
         for id in sorted(llm.models(route)) or ["*"]:
             if fnmatchcase(f"{route}/{id}".lower(), glob) or fnmatchcase(id.lower(), glob):
                 yield _Entry(route, id, llm.model(route, id), obstacles[route])
@@ -61,19 +71,19 @@ def _show(entries: list[_Entry], as_json: bool, out: TextIO) -> None:
         raise SeamlineError("MODEL_NOT_FOUND", f"no known model fits that. {advice}")
     if not as_json:
         heading = ("MODEL", "WINDOW", "OUTPUT", "$/M IN, OUT", "INPUTS", "THINKING", "USABLE")
-        print(*table(heading, list(map(_line, entries)), Colours(out)), sep="\n", file=out)
+        print(*table(heading, list(map(_table_line, entries)), Colours(out)), sep="\n", file=out)
         return
     for route, id, model, obstacle in entries:
-        facts = model.model_dump(exclude={"headers"})  # Those may hold secrets.
-        print(json.dumps({"route": route, "id": id, "usable": not obstacle, "obstacle": obstacle} | facts), file=out)
+        fields = model.model_dump(exclude={"headers"})  # Headers may hold secrets.
+        print(json.dumps({"route": route, "id": id, "usable": not obstacle, "obstacle": obstacle} | fields), file=out)
 
 
-def _line(entry: _Entry) -> Line:
+def _table_line(entry: _Entry) -> Line:
     model, cost = entry.model, entry.model.cost
     return "quiet" if entry.obstacle else None, (
         f"{entry.route}/{entry.id}",
-        _tokens(model.context_window),
-        _tokens(model.max_tokens),
+        _format_tokens(model.context_window),
+        _format_tokens(model.max_tokens),
         f"{cost.input:g}, {cost.output:g}{'+' if cost.tiers else ''}" if cost else "?",
         "?" if model.inputs is None else ",".join(model.inputs),
         "?" if model.levels is None else ",".join(model.levels) or "-",
@@ -81,13 +91,13 @@ def _line(entry: _Entry) -> Line:
     )
 
 
-def _tokens(count: int | None) -> str:
+def _format_tokens(count: int | None) -> str:
     return "?" if count is None else f"{count // 1000}k" if count >= 10_000 else str(count)
 
 
 async def _refresh(tree: Tree, named: list[str], out: TextIO) -> int:
     llm: Llm = tree.service("llm")
-    routes = [named_route(llm, name) for name in named] or [route for route in llm.routes if not llm.obstacle(route)]
+    routes = [require_route(llm, name) for name in named] or [route for route in llm.routes if not llm.obstacle(route)]
 
     async def refresh(route: str) -> bool:
         try:
@@ -103,5 +113,6 @@ async def _refresh(tree: Tree, named: list[str], out: TextIO) -> int:
         return False
 
     async with tree.started(only="llm"):
-        done = await asyncio.gather(*map(refresh, routes))
-    return int(not (all(done) if named else any(done)))  # Unasked, a local server that is not running is no failure.
+        results = await asyncio.gather(*map(refresh, routes))
+    # Unless routes are named, a local server that is down is not a failure.
+    return int(not (all(results) if named else any(results)))

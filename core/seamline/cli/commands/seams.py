@@ -5,7 +5,7 @@ import json
 from seamline._util.terminal import Colours
 from seamline.cli import process
 from seamline.cli.dump import seam_map, unchanged_vendor_routes
-from seamline.cli.options import Parser, composed
+from seamline.cli.options import Parser, compose_tree
 
 
 def main(argv: list[str]) -> int:
@@ -18,13 +18,13 @@ def main(argv: list[str]) -> int:
     parser.add_model_flags()
     args = parser.parse_args(argv)
     with process.take_stdout() as out:
-        tree, paint = composed(args), Colours(out)
+        tree, colours = compose_tree(args), Colours(out)
         if args.json:
             print(json.dumps(seam_map.as_json(tree), indent=2), file=out)
         elif args.mermaid:
             print(*seam_map.as_mermaid(tree), sep="\n", file=out)
         else:
             folded = {} if args.all else unchanged_vendor_routes(tree.profile)
-            print(*seam_map.as_text(tree, folded, paint), sep="\n", file=out)
+            print(*seam_map.as_text(tree, folded, colours), sep="\n", file=out)
     tree.raise_problems()
     return 0

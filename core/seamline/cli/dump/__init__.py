@@ -1,4 +1,4 @@
-"""`--dump-config`: the composed tree, as a profile that composes to the same tree, or as JSON."""
+"""`--dump-config`: prints the composed tree as JSON, or as a profile that composes to the same tree."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from seamline.cli.dump.settings import DEFAULT, Setting, effective_config
 from seamline.text import inert
 
 COMMENT_COLUMN = 44
-_WHY = "for why a setting has its value: seamline config ID.KEY"
+_CONFIG_HINT = "for why a setting has its value: seamline config ID.KEY"
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)\Z)[A-Za-z_/][\w./@+:-]*(?<!:)\Z")
 VENDORS = "vendors"
 
@@ -28,7 +28,7 @@ def dump(tree: Tree, out: TextIO, *, as_json: bool, unfold: bool) -> None:
     if as_json:
         print(json.dumps(as_data(tree), indent=2), file=out, flush=True)
     else:
-        print(*_Yaml(tree, Colours(out), unfold).document(), sep="\n", file=out, flush=True)
+        print(*_YamlDump(tree, Colours(out), unfold).document(), sep="\n", file=out, flush=True)
 
 
 def as_data(tree: Tree) -> dict[str, Any]:
@@ -41,15 +41,15 @@ def as_data(tree: Tree) -> dict[str, Any]:
 
 
 def _row_as_json(row: Row, tree: Tree) -> dict[str, Any]:
-    config, shape = effective_config(row, tree), _shape_of(row)
+    config, structure = effective_config(row, tree), _structure_of(row)
     origin = {"row": str(row.origin), "config": dict(_origins(config, ""))}
     return {
         "id": row.id,
         "name": row.name,
         "disabled": row.disabled,
-        **shape,
+        **structure,
         "config": config.value,
-        "origin": origin | {key: str(row.origins[key]) for key in shape},
+        "origin": origin | {key: str(row.origins[key]) for key in structure},
         "plugins": [_row_as_json(child, tree) for child in row.children],
     }
 
@@ -59,7 +59,7 @@ def _origins(setting: Setting, path: str) -> Iterator[tuple[str, str]]:
         yield from _origins(child, f"{path}{key}.") if child.children else [(path + key, child.origin)]
 
 
-def _shape_of(row: Row) -> dict[str, Any]:
+def _structure_of(row: Row) -> dict[str, Any]:
     return {key: getattr(row, key) for key in ("disabled", "isolate", "prefix") if getattr(row, key)}
 
 
@@ -70,46 +70,48 @@ class _Line(NamedTuple):
     comment: str = ""
 
 
-class _Yaml:
-    def __init__(self, tree: Tree, paint: Colours, unfold: bool) -> None:
+class _YamlDump:
+    def __init__(self, tree: Tree, colours: Colours, unfold: bool) -> None:
         self.tree = tree
-        self.paint = paint
+        self.colours = colours
         self.folded = {} if unfold else unchanged_vendor_routes(tree.profile)
 
     def document(self) -> Iterator[str]:
         rows = [row for row in self.tree.profile.root.children if not self.is_as_shipped(row)]
         if self.folded:
             yield self.render(_Line("", "extends", VENDORS, "the shipped protocols and routes; --all unfolds them"))
-        yield self.render(_Line("", "plugins", "" if rows else "[]", _WHY))
+        yield self.render(_Line("", "plugins", "" if rows else "[]", _CONFIG_HINT))
         yield from (self.render(line) for row in rows for line in self.row(row, "  "))
-        yield self.paint("# seam ← providers [routes] → consumers", "quiet")
-        for line in seam_map.as_text(self.tree, self.folded, self.paint):
-            yield f"{self.paint('#', 'quiet')} {line}"
+        yield self.colours("# seam ← providers [routes] → consumers", "quiet")
+        for line in seam_map.as_text(self.tree, self.folded, self.colours):
+            yield f"{self.colours('#', 'quiet')} {line}"
 
     def is_as_shipped(self, row: Row) -> bool:
-        if row not in self.folded or _shape_of(row) or row.children:
+        if row not in self.folded or _structure_of(row) or row.children:
             return False
         config = entries_of(row.config)
         return list(config) == ["routes"] and list(entries_of(config["routes"])) == self.folded[row]
 
     def row(self, row: Row, indent: str) -> Iterator[_Line]:
-        config, shape, inner = effective_config(row, self.tree), _shape_of(row), indent + "  "
+        config, structure, inner = effective_config(row, self.tree), _structure_of(row), indent + "  "
         names = {key: variables.escape(text) for key, text in (("id", row.id), ("name", row.name)) if text}
         if row.id == row.name:
             del names["id"]
         origin = str(row.origin)
-        if config.children and all(each.implicit and each.value is None for each in config.children.values()):
+        if config.children and all(each.is_implicit and each.value is None for each in config.children.values()):
             origin, config.children = f"{origin}; unset: {', '.join(config.children)}", {}
-        if len(names) == 2 and not (config.children or shape or row.children):
+        if len(names) == 2 and not (config.children or structure or row.children):
             yield _Line(f"{indent}- ", "", flow(names), origin)
             return
-        if row.name and not (shape or row.children) and (defaults := _short_defaults(config)):
-            yield _Line(f"{indent}- ", "", flow(names | {"config": defaults}), f"{origin}; config: {_note(config)}")
+        if row.name and not (structure or row.children) and (defaults := _short_defaults(config)):
+            yield _Line(
+                f"{indent}- ", "", flow(names | {"config": defaults}), f"{origin}; config: {_defaults_comment(config)}"
+            )
             return
         (first, text), *others = names.items()
         yield _Line(f"{indent}- ", first, flow(text), origin)
         yield from (_Line(inner, key, flow(text)) for key, text in others)
-        yield from (_Line(inner, key, flow(value), str(row.origins[key])) for key, value in shape.items())
+        yield from (_Line(inner, key, flow(value), str(row.origins[key])) for key, value in structure.items())
         if folded := self.folded.get(row):
             routes = config.children["routes"]
             routes.children = {name: route for name, route in routes.children.items() if name not in folded}
@@ -125,10 +127,10 @@ class _Yaml:
             yield _Line(indent, key, flow(setting.value), setting.origin)
             return
         if defaults := _short_defaults(setting):
-            yield _Line(indent, key, flow(defaults), _note(setting))
+            yield _Line(indent, key, flow(defaults), _defaults_comment(setting))
             return
-        written = {name: child for name, child in setting.children.items() if not child.implicit}
-        yield _Line(indent, key, "" if written else "{}", _unset(setting))
+        written = {name: child for name, child in setting.children.items() if not child.is_implicit}
+        yield _Line(indent, key, "" if written else "{}", _unset_comment(setting))
         for name, child in written.items():
             yield from self.setting(name, child, indent + "  ")
 
@@ -137,33 +139,35 @@ class _Yaml:
         if key and line.value:
             key += " "
         is_name = line.indent.endswith("- ")
-        text = line.indent + self.paint(key, "key") + self.paint(line.value, "name" if is_name else "value")
+        text = line.indent + self.colours(key, "key") + self.colours(line.value, "name" if is_name else "value")
         if not line.comment:
             return text
         padding = " " * max(2, COMMENT_COLUMN - len(line.indent + key + line.value))
-        is_ours = line.comment.startswith((DEFAULT, "unset: ", "shipped/", "shipped: ", "the shipped ", _WHY))
-        return text + padding + self.paint(f"# {line.comment}", "quiet" if is_ours else "changed")
+        is_builtin = line.comment.startswith(
+            (DEFAULT, "unset: ", "shipped/", "shipped: ", "the shipped ", _CONFIG_HINT)
+        )
+        return text + padding + self.colours(f"# {line.comment}", "quiet" if is_builtin else "changed")
 
 
 def _short_defaults(setting: Setting) -> dict[str, Any] | None:
-    """What it holds, if that is all defaults, and fits on its own line."""
-    written = {name: child.value for name, child in setting.children.items() if not child.implicit}
+    """Return the values inside `setting`, if all of them are defaults and they fit on one line."""
+    written = {name: child.value for name, child in setting.children.items() if not child.is_implicit}
     are_defaults = all(child.origin == DEFAULT for child in setting.children.values())
     return written if are_defaults and len(flow(written)) <= COMMENT_COLUMN else None
 
 
-def _note(defaults: Setting) -> str:
-    return "; ".join(filter(None, [DEFAULT, _unset(defaults)]))
+def _defaults_comment(defaults: Setting) -> str:
+    return "; ".join(filter(None, [DEFAULT, _unset_comment(defaults)]))
 
 
-def _unset(setting: Setting) -> str:
-    implicit = {name: child for name, child in setting.children.items() if child.implicit}
-    names = [name if child.value is None else f"{name} (a secret default)" for name, child in implicit.items()]
+def _unset_comment(setting: Setting) -> str:
+    is_implicit = {name: child for name, child in setting.children.items() if child.is_implicit}
+    names = [name if child.value is None else f"{name} (a secret default)" for name, child in is_implicit.items()]
     return f"unset: {', '.join(names)}" if names else ""
 
 
 def flow(value: Any) -> str:
-    """`value` as YAML on one line."""
+    """Return `value` as YAML on one line."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
@@ -173,11 +177,14 @@ def flow(value: Any) -> str:
     if _PLAIN.match(value):
         return value
     quoted = yaml.dump(value, default_style='"', allow_unicode=True, width=math.inf)
-    return inert(quoted.rstrip("\n"))  # Its escapes are YAML's too.
+    return inert(quoted.rstrip("\n"))  # The escapes of `inert` are valid YAML.
 
 
 def unchanged_vendor_routes(profile: Profile) -> dict[Row, list[str]]:
-    """The routes of each row that are exactly as shipped. Empty if extending `vendors` would give another tree."""
+    """Return each row's routes that are exactly as shipped. A dump leaves them out, and extends `vendors` instead.
+
+    The result is empty if extending `vendors` would compose to a different tree.
+    """
     layers, shipped = profile.sources.layers, SHIPPED / f"{VENDORS}.yaml"
     if not layers or layers[0].file != shipped or find(VENDORS) != shipped:
         return {}
@@ -186,7 +193,7 @@ def unchanged_vendor_routes(profile: Profile) -> dict[Row, list[str]]:
         entries = entries_of(node)
         row = profile.rows[str(entries["name"].value)]
         original = merge(None, entries["config"])
-        if row.name != row.id or _lost_a_key(original, row.config):
+        if row.name != row.id or _has_lost_key(original, row.config):
             return {}
         routes = entries_of(entries_of(row.config)["routes"])
         folded[row] = [
@@ -195,5 +202,7 @@ def unchanged_vendor_routes(profile: Profile) -> dict[Row, list[str]]:
     return folded
 
 
-def _lost_a_key(original: Node, now: Node | None) -> bool:
-    return now is None or any(_lost_a_key(old, entries_of(now).get(key)) for key, old in entries_of(original).items())
+def _has_lost_key(original: Node, current: Node | None) -> bool:
+    return current is None or any(
+        _has_lost_key(old, entries_of(current).get(key)) for key, old in entries_of(original).items()
+    )

@@ -22,10 +22,11 @@ def as_json(tree: Tree) -> dict[str, Any]:
     }
 
 
-def as_text(tree: Tree, folded: dict[Row, list[str]], paint: Colours) -> Iterator[str]:
-    """`seam ← providers → consumers`, in columns, with one line for each provider."""
+def as_text(tree: Tree, folded: dict[Row, list[str]], colours: Colours) -> Iterator[str]:
+    """Yield `seam ← providers → consumers` in columns, with one line for each provider, and then the warnings."""
     providers = {
-        registry: [(row.id, _routes(registry, row, folded)) for row in registry.rows("provider")] or [("nobody", "")]
+        registry: [(row.id, _format_routes(registry, row, folded)) for row in registry.rows("provider")]
+        or [("nobody", "")]
         for registry in _registries(tree)
     }
     seam_width = max((len(registry.label) for registry in providers), default=0)
@@ -33,12 +34,12 @@ def as_text(tree: Tree, folded: dict[Row, list[str]], paint: Colours) -> Iterato
     for registry, entries in providers.items():
         label, consumers = registry.label, ", ".join(row.id for row in _consumers(registry, tree)) or "nobody"
         for id, routes in entries:
-            line = f"{paint(label.ljust(seam_width), 'key')} ← {paint(id, 'name')}{paint(routes, 'quiet')}"
-            yield f"{line}{' ' * (width - len(id + routes))} → {paint(consumers, 'name')}" if label else line
+            line = f"{colours(label.ljust(seam_width), 'key')} ← {colours(id, 'name')}{colours(routes, 'quiet')}"
+            yield f"{line}{' ' * (width - len(id + routes))} → {colours(consumers, 'name')}" if label else line
             label = ""
         if middleware := ", ".join(row.id for row in _middleware(registry)):
-            yield f"{' ' * seam_width} {paint('↻ middleware:', 'quiet')} {paint(middleware, 'name')}"
-    yield from (paint(f"warning: {line}", "warning") for line in warnings(tree))
+            yield f"{' ' * seam_width} {colours('↻ middleware:', 'quiet')} {colours(middleware, 'name')}"
+    yield from (colours(f"warning: {line}", "warning") for line in warnings(tree))
 
 
 def warnings(tree: Tree) -> list[str]:
@@ -48,7 +49,7 @@ def warnings(tree: Tree) -> list[str]:
 
 
 def _registries(tree: Tree) -> list[Registry]:
-    """The root's first, and the core seams in their usual order."""
+    """Return the registries in use. The root's come first, with the built-in seams in their usual order."""
     keys = {key: position for position, key in enumerate(tree.seams)}
     scopes = {row: position for position, row in enumerate([tree.profile.root, *tree.profile.root.descendants()])}
     used = [registry for registry in tree.registries.values() if registry.roles]
@@ -56,16 +57,16 @@ def _registries(tree: Tree) -> list[Registry]:
 
 
 def _middleware(registry: Registry) -> list[Row]:
-    """With providers that also add some: an operator must see everything that stands in a call's way."""
+    """Include providers that also add middleware, because an operator must see all that can affect a call."""
     return [row for row in registry.roles if row in registry.wrapping]
 
 
 def _consumers(registry: Registry, tree: Tree) -> list[Row]:
-    """Without rows that failed, whose role was never seen."""
+    """Leave out the rows that failed, because their roles are unknown."""
     return [row for row in registry.rows("consumer") if row not in tree.failed]
 
 
-def _routes(registry: Registry, row: Row, folded: dict[Row, list[str]]) -> str:
+def _format_routes(registry: Registry, row: Row, folded: dict[Row, list[str]]) -> str:
     routes = [route for route in registry.routes_of(row) if route not in folded.get(row, ())]
     shipped = folded.get(row, [])
     routes += [f"{len(shipped)} shipped routes"] if len(shipped) > 2 else shipped
@@ -75,13 +76,13 @@ def _routes(registry: Registry, row: Row, folded: dict[Row, list[str]]) -> str:
 def as_mermaid(tree: Tree) -> Iterator[str]:
     nodes: dict[Row | Registry, str] = {}
 
-    def node(thing: Row | Registry) -> str:
-        if thing in nodes:
-            return nodes[thing]
-        nodes[thing] = f"n{len(nodes)}"
-        text = thing.id if isinstance(thing, Row) else thing.label
+    def node(item: Row | Registry) -> str:
+        if item in nodes:
+            return nodes[item]
+        nodes[item] = f"n{len(nodes)}"
+        text = item.id if isinstance(item, Row) else item.label
         label = "".join(char if char.isalnum() or char in "-_./ " else f"#{ord(char)};" for char in text)
-        return nodes[thing] + (f'["{label}"]' if isinstance(thing, Row) else f'(["{label}"]):::seam')
+        return nodes[item] + (f'["{label}"]' if isinstance(item, Row) else f'(["{label}"]):::seam')
 
     yield "flowchart LR"
     for registry in _registries(tree):

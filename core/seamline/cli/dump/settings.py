@@ -1,4 +1,4 @@
-"""A row's effective config as it may be shown: defaults filled in, origins attached and secrets masked."""
+"""A row's settings as they may be shown: with defaults filled in, origins attached and secrets masked."""
 
 from __future__ import annotations
 
@@ -26,75 +26,84 @@ _PYDANTIC_MASK = "**********"
 
 @dataclass
 class Setting:
-    value: Any  # Plain data. A list is one value, since a later layer replaces it whole.
+    value: Any  # Plain data. A list is one value, because a later layer replaces the entire list.
     origin: str
     children: dict[str, Setting]
     is_secret: bool = False
 
     @property
-    def implicit(self) -> bool:
-        """A default that a profile cannot spell out: it is null, or masked."""
+    def is_implicit(self) -> bool:
+        """Whether this is a default that a profile cannot write out, because it is null or masked."""
         return self.origin == DEFAULT and (self.value is None or secrets.MASK in str(self.value))
+
+    def at(self, keys: Keys) -> Setting | None:
+        """Return the setting at a path below this setting, or None if there is none."""
+        if not keys:
+            return self
+        if self.origin == DEFAULT and isinstance(self.value, dict) and keys[0] in self.value:
+            return Setting(self.value[keys[0]], DEFAULT, {}).at(keys[1:])
+        child = self.children.get(str(keys[0]))
+        return child.at(keys[1:]) if child else None
 
 
 def effective_config(row: Row, tree: Tree) -> Setting:
-    return shown_config(row.config or Node({}, row.origin), row, tree)
+    return describe_config(row.config or Node({}, row.origin), row, tree)
 
 
-def config_shape(row: Row, tree: Tree) -> ExpectedType:
+def config_type(row: Row, tree: Tree) -> ExpectedType:
     plugin = _plugin_of(row, tree)
     return ExpectedType(plugin.config) if plugin else ExpectedType()
 
 
-def shown_config(node: Node, row: Row, tree: Tree) -> Setting:
-    """`node` is the row's config, or what one layer gave of it."""
+def describe_config(node: Node, row: Row, tree: Tree) -> Setting:
+    """Describe `node`, which is the row's merged config or one layer's part of it."""
     plugin = _plugin_of(row, tree)
     tree.secrets._refresh()
     if plugin is None:
-        return _setting(node, ExpectedType(), tree)
-    config = _setting(node, ExpectedType(plugin.config), tree)
+        return _describe(node, ExpectedType(), tree)
+    config = _describe(node, ExpectedType(plugin.config), tree)
     assert isinstance(node.value, dict)
     for key in set(route_settings(plugin, tree.seams)).intersection(node.value):
-        config.children[key] = _setting(node.value[key], ExpectedType(str), tree, path=(key,))
+        config.children[key] = _describe(node.value[key], ExpectedType(str), tree, path=(key,))
         config.value[key] = config.children[key].value
     return config
 
 
 def _plugin_of(row: Row, tree: Tree) -> Plugin | None:
-    """Someone else's plugin is not imported for a disabled row. Any of its values may then be a secret."""
+    """Return the row's plugin. A third-party plugin of a disabled row is not imported, so its values are masked."""
     if row.name and row.config and tree.loader.is_shipped(row.name):
         with suppress(SeamlineError):
             tree.loader.load(row.name)
     return tree.loader.loaded.get(row.name or "") if row.enabled or row.config else None
 
 
-def _setting(node: Node, shape: ExpectedType, tree: Tree, masked: bool = False, path: Keys = ()) -> Setting:
-    masked = masked or shape.secret or not shape.options
+def _describe(node: Node, expected: ExpectedType, tree: Tree, masked: bool = False, path: Keys = ()) -> Setting:
+    masked = masked or expected.secret or not expected.options
     if isinstance(node.value, dict):
         children = {
-            name: _setting(child, shape.at(name), tree, masked or _is_sensitive(name, child), (*path, name))
+            name: _describe(child, expected.at(name), tree, masked or _is_sensitive(name, child), (*path, name))
             for name, child in node.value.items()
         }
-        for name, field in shape.fields.items():
+        for name, field in expected.fields.items():
             if name not in children and not field.is_required():
-                children[name] = Setting(shown_default(field, (*path, name)), DEFAULT, {})
+                children[name] = Setting(masked_default(field, (*path, name)), DEFAULT, {})
         return Setting({name: child.value for name, child in children.items()}, str(node.origin), children)
     value: Any = None
     if isinstance(node.value, list):
         words = [str(item.value) for item in node.value] if path[-1] in secrets.ARGUMENT_SETTINGS else []
         secret = dict(detection.find_in_arguments(words))
         value = [
-            _setting(item, shape.at(at), tree, masked or at in secret, (*path, at)).value
+            _describe(item, expected.at(at), tree, masked or at in secret, (*path, at)).value
             for at, item in enumerate(node.value)
         ]
-    elif node.value is not None and (masked := masked or _holds_secret(node, shape, tree, path)):
+    elif node.value is not None and (masked := masked or _holds_secret(node, expected, tree, path)):
         value = secrets.mask_setting(node.value)
-    elif node.value and shape.is_path and not node.value.startswith("${"):  # The dump may be saved anywhere.
+    elif node.value and expected.is_path and not node.value.startswith("${"):  # A dump may be saved in any folder.
         value = tree.profile.sources.absolute(node.value, node.origin)
     elif node.value is not None:
         text = secrets.mask_in_url(node.value)
-        takes_text = str in shape.classes or Any in shape.classes  # Otherwise "5" is 5, even in quotes.
-        value = text if node.style != "plain" and takes_text else shape.read(text)
+        takes_text = str in expected.classes or Any in expected.classes  # Otherwise "5" is 5, even in quotes.
+        value = text if node.style != "plain" and takes_text else expected.read(text)
     return Setting(value, str(node.origin), {}, is_secret=masked)
 
 
@@ -103,16 +112,16 @@ def _is_sensitive(key: str, node: Node) -> bool:
     return key in ("headers", "env") or is_pasted_key
 
 
-def _holds_secret(node: Node, shape: ExpectedType, tree: Tree, path: Keys) -> bool:
-    """Apart from a URL's, which is masked where it stands."""
+def _holds_secret(node: Node, expected: ExpectedType, tree: Tree, path: Keys) -> bool:
+    """Whether the value has a secret. A secret inside a URL does not count, because it is masked in place."""
     text = secrets.mask_in_url(str(node.value))
-    if shape.is_path or not isinstance(shape.read(text), str):
+    if expected.is_path or not isinstance(expected.read(text), str):
         return bool(re.fullmatch(r"\d{4,}", text)) and detection.classify_name(str(path[-1])) == "secret"  # A PIN.
     inner = (each for each in detection.find_in_text(text) if secrets.MASK not in each)
     return secrets.is_secret_setting(path, text) or any(inner) or tree.secrets.masked(text) != text
 
 
-def shown_default(field: FieldInfo, path: Keys) -> Any:
+def masked_default(field: FieldInfo, path: Keys) -> Any:
     default = default_of(field)
     return secrets.MASK if isinstance(default, str) and secrets.is_secret_setting(path, default) else default
 
@@ -120,14 +129,16 @@ def shown_default(field: FieldInfo, path: Keys) -> Any:
 def default_of(field: FieldInfo) -> Any:
     if field.default_factory_takes_validated_data:
         return None
-    return _as_written(to_jsonable_python(field.get_default(call_default_factory=True), by_alias=True, fallback=str))
+    return _escape_default(
+        to_jsonable_python(field.get_default(call_default_factory=True), by_alias=True, fallback=str)
+    )
 
 
-def _as_written(value: Any) -> Any:
+def _escape_default(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _as_written(item) for key, item in value.items()}
+        return {key: _escape_default(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_as_written, value))
+        return list(map(_escape_default, value))
     if isinstance(value, str):
         return secrets.MASK if value == _PYDANTIC_MASK else variables.escape(value)
     return value

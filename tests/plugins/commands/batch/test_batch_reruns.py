@@ -10,8 +10,8 @@ import pytest
 from rig.box import SEAMLINE, eventually, parse_lines
 from rig.server import calls, fails, says
 from seamline import SeamlineError
-from seamline.cli.batch.attempt import GO_ON
-from seamline.cli.batch.records import Records
+from seamline.cli.batch.attempt import RESUME_PROMPT
+from seamline.cli.batch.records import RecordFile
 
 
 def test_only_what_is_new_or_deleted_runs_again(batch, model):
@@ -113,14 +113,14 @@ def test_an_interrupted_task_goes_on_in_its_session(batch, box, model, number):
     batch.run("--approve", "all", "--concurrency", "1")
 
     assert batch.results["a"]["session"] == log.stem and (box.work / "ran").read_text() == "x\n"
-    assert model.requests[1]["messages"][-1]["content"] == GO_ON
+    assert model.requests[1]["messages"][-1]["content"] == RESUME_PROMPT
 
 
 @pytest.mark.long
 def test_a_line_of_the_results_with_no_end_is_refused(box, monkeypatch):
     monkeypatch.setattr("seamline.cli.batch.records.MAX_LINE_BYTES", 100)
     with pytest.raises(SeamlineError, match="no batch wrote this line"):
-        list(Records(box.write("out.jsonl", '{"format":' + " " * 200), {}).read())
+        list(RecordFile(box.write("out.jsonl", '{"format":' + " " * 200), {}).read())
 
 
 def test_a_busy_session_is_waited_for(batch, box, model):

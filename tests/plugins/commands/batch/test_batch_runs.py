@@ -5,7 +5,7 @@ import pytest
 
 from rig.server import calls, fails, says
 from rig.terminal import Terminal
-from seamline.cli.batch.scheduler import IN_A_ROW, Waiting
+from seamline.cli.batch.scheduler import OUTAGE_THRESHOLD, TaskQueue
 from seamline.cli.batch.tasks import LineParser
 
 
@@ -58,14 +58,14 @@ def test_a_full_route_holds_up_no_other():
     parser = LineParser()
     for number, model in enumerate(["a/1", "a/2", "a/1", "b/1", "b/1", None], 1):
         parser.add(number, json.dumps({"task": "t", "model": model}))
-    waiting = Waiting(list(parser.tasks.values()), 3, {"a/1": "a", "a/2": "a", "b/1": "b"}, {"a": 1})
+    queue = TaskQueue(list(parser.tasks.values()), 3, {"a/1": "a", "a/2": "a", "b/1": "b"}, {"a": 1})
 
-    started = list(iter(waiting.take, None))
+    started = list(iter(queue.take, None))
     assert [task.line for task in started] == [1, 4, 5]
-    waiting.release(started[1])
-    assert [task.line for task in iter(waiting.take, None)] == [6]
-    waiting.release(started[0])
-    assert [task.line for task in iter(waiting.take, None)] == [2]
+    queue.release(started[1])
+    assert [task.line for task in iter(queue.take, None)] == [6]
+    queue.release(started[0])
+    assert [task.line for task in iter(queue.take, None)] == [2]
 
 
 def test_a_cap_holds_for_the_route_of_the_default_model(batch, model, caplog):
@@ -119,11 +119,11 @@ def test_a_failure_of_every_task_stops_that_model_and_burns_none(batch, model):
 
     said = batch.run("--concurrency", "1", status=1)
     assert "SERVER" in said and "30 unfinished" in said
-    assert len(model.requests) == IN_A_ROW + 1 and batch.outcomes == {"spared": "completed"}
+    assert len(model.requests) == OUTAGE_THRESHOLD + 1 and batch.outcomes == {"spared": "completed"}
 
     model.script(says("done"))
     batch.run("--concurrency", "1")
-    assert batch.asked[0] == str(IN_A_ROW) and len(batch.results) == 31
+    assert batch.asked[0] == str(OUTAGE_THRESHOLD) and len(batch.results) == 31
     assert {len(request["messages"]) for request in model.requests} == {2}  # None was told of an interruption.
 
 

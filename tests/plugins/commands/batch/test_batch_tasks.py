@@ -75,7 +75,7 @@ def test_it_makes_no_difference_how_the_file_was_saved(content):
 
 
 @pytest.mark.parametrize(
-    ("line", "fault"),
+    ("line", "problem"),
     [
         (b'{"task": "a"', "not JSON"),
         (b'"a bare string"', 'such as {"task"'),
@@ -90,9 +90,9 @@ def test_it_makes_no_difference_how_the_file_was_saved(content):
         pytest.param(b"[" * 100_000, "not JSON", id="deep"),
     ],
 )
-def test_a_bad_line_is_named_and_the_next_is_read(line, fault):
+def test_a_bad_line_is_named_and_the_next_is_read(line, problem):
     tasks, [bad] = read(GOOD.encode() + b"\n" + line + b'\n{"task": "last"}')
-    assert bad.line == 4 and fault in bad.fault
+    assert bad.line == 4 and problem in bad.problem
     assert [task.line for task in tasks] == [1, 2, 5]
 
 
@@ -114,7 +114,7 @@ def test_a_file_in_another_form_is_refused_whole(content, advice):
 
 def test_the_limits_are_named(monkeypatch):
     monkeypatch.setattr(module, "MAX_LINE_CHARACTERS", 20)
-    assert "over 20 characters" in read(GOOD)[1][0].fault
+    assert "over 20 characters" in read(GOOD)[1][0].problem
     monkeypatch.setattr(module, "MAX_FILE_BYTES", 20)
     with pytest.raises(SeamlineError, match="Split it"):
         read(GOOD)

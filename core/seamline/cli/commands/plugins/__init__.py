@@ -9,11 +9,11 @@ from seamline.cli import process
 from seamline.cli.commands.plugins import scaffold
 from seamline.cli.commands.plugins.listing import list_plugins, show_plugin
 from seamline.cli.commands.plugins.schema import profile_schema
-from seamline.cli.options import Parser, flags_of
+from seamline.cli.options import Parser, read_flags
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("seamline plugins", "Look at the installed plugins, or start one of your own.")
+    parser = Parser("seamline plugins", "Inspect the installed plugins, or create a new plugin.")
     actions = parser.add_subparsers(required=True, metavar="list|show|schema|new", parser_class=Parser)
     listing = actions.add_parser("list", help="every installed plugin, with its package")
     listing.add_argument("--json", action="store_true", help="one JSON object a line")
@@ -24,10 +24,10 @@ def main(argv: list[str]) -> int:
     show.set_defaults(action=lambda args, out: show_plugin(args.name, out, args.json))
     schema = actions.add_parser("schema", help="a JSON Schema of profiles, for editors")
     schema.add_profile_flags()
-    schema.set_defaults(action=_schema)
+    schema.set_defaults(action=_print_schema)
     new = actions.add_parser("new", help="write a package with a working plugin, a profile and tests")
-    new.add_argument("name", metavar="NAME", help="of the plugin, and of the new folder; or a path that ends in it")
-    new.add_argument("--seam", choices=scaffold.SEAMS, help="what it provides")
+    new.add_argument("name", metavar="NAME", help="the new plugin and its folder; or a path ending in NAME")
+    new.add_argument("--seam", choices=scaffold.SEAMS, help="the seam that the plugin provides")
     new.add_argument("--http", action="store_true", help="an llm behind HTTP, with a protocol on seamline.wire")
     new.set_defaults(action=lambda args, out: print(scaffold.write(Path(args.name), args.seam, args.http), file=out))
     args = parser.parse_args(argv)
@@ -35,5 +35,5 @@ def main(argv: list[str]) -> int:
         return int(args.action(args, out) or 0)
 
 
-def _schema(args: argparse.Namespace, out: TextIO) -> None:
-    print(json.dumps(profile_schema(flags_of(args).read()), indent=2), file=out)
+def _print_schema(args: argparse.Namespace, out: TextIO) -> None:
+    print(json.dumps(profile_schema(read_flags(args).read()), indent=2), file=out)

@@ -13,9 +13,10 @@ from typing import TextIO
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
-from seamline._util.terminal import Colours, Style
+from seamline._util.terminal import print_diff
 from seamline.cli import process
-from seamline.cli.options import Parser, composed_for, flags_of
+from seamline.cli.commands.partial import compose_for
+from seamline.cli.options import Parser, read_flags
 from seamline.llm import Message
 from seamline.sessions import Event, Sessions
 from seamline.subagents import progress_line
@@ -23,46 +24,50 @@ from seamline.text import counted, inert, one_line, to_json
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("seamline sessions", "Look into stored sessions, or undo a turn. Nothing here deletes one.")
+    parser = Parser("seamline sessions", "Inspect stored sessions, or undo a turn. No action deletes a session.")
     actions = parser.add_subparsers(required=True, metavar="list|show|copy|repair|replay|undo", parser_class=Parser)
     listing = actions.add_parser("list", help="the sessions, newest first")
-    listing.add_argument("text", metavar="TEXT", nargs="?", default="", help="only those with this in folder or task")
+    listing.add_argument("text", metavar="TEXT", nargs="?", default="", help="text to find in the folder or the task")
     listing.add_argument("--json", action="store_true", help="one JSON object a line")
     show = actions.add_parser("show", help="one session's conversation")
     show.add_argument("id", metavar="ID")
     show.add_argument("--json", action="store_true", help="its events, one a line")
     show.add_argument("--requests", action="store_true", help="each request, rebuilt from the log, as a line of JSON")
-    show.add_argument("--follow", action="store_true", help="go on with each new event; needs a shared store")
+    show.add_argument("--follow", action="store_true", help="keep printing new events; needs a shared store")
     copy = actions.add_parser("copy", help="copy sessions to or from the store of an overlay, such as postgres")
     copy.add_argument("ids", metavar="ID", nargs="*")
     copy.add_argument("--all", action="store_true", help="every session")
-    way = copy.add_mutually_exclusive_group(required=True)
-    way.add_argument("--to", dest="target", metavar="NAME|FILE", help="the overlay whose store gets them")
-    way.add_argument("--from", dest="source", metavar="NAME|FILE", help="the overlay whose store has them")
+    direction = copy.add_mutually_exclusive_group(required=True)
+    direction.add_argument(
+        "--to", dest="target", metavar="NAME|FILE", help="the overlay whose store receives the sessions"
+    )
+    direction.add_argument(
+        "--from", dest="source", metavar="NAME|FILE", help="the overlay whose store has the sessions"
+    )
     repair = actions.add_parser("repair", help="copy what can be read of a damaged session into a new one")
     repair.add_argument("id", metavar="ID")
-    again = actions.add_parser("replay", help="run one again with no model, and show the first request that differs")
-    again.add_argument("id", metavar="ID|FILE", help="a session, or a copy of its log")
-    again.add_argument("--cwd", metavar="FOLDER", help="the workspace, with its files as they were before the session")
-    again.add_argument("--in-place", action="store_true", help="let its tools change the workspace, and not a copy")
-    again.add_model_flags()
+    replay = actions.add_parser("replay", help="run a session again with no model, and show the first difference")
+    replay.add_argument("id", metavar="ID|FILE", help="a session, or a copy of its log")
+    replay.add_argument("--cwd", metavar="FOLDER", help="the workspace, with its files as they were before the session")
+    replay.add_argument("--in-place", action="store_true", help="let tools change the workspace, and not a copy")
+    replay.add_model_flags()
     undo = actions.add_parser("undo", help="preview, then restore what the file tools changed in a turn")
     undo.add_argument("id", metavar="ID")
-    undo.add_argument("--turn", metavar="N", type=int, help="default: the latest that has a file to restore")
+    undo.add_argument("--turn", metavar="N", type=int, help="default: the latest turn that has a file to restore")
     undo.add_argument("--yes", action="store_true", help="do not ask")
-    doing = {listing: _list, show: _show, copy: _copy, repair: _repair, again: _replay, undo: _undo}
-    for each, action in doing.items():
+    handlers = {listing: _list, show: _show, copy: _copy, repair: _repair, replay: _replay, undo: _undo}
+    for each, action in handlers.items():
         each.add_profile_flags()
         each.set_defaults(action=action)
     args = parser.parse_args(argv)
     out = process.take_stdout()
-    if args.action in (_copy, _replay, _undo):  # These start more than the sessions.
+    if args.action in (_copy, _replay, _undo):  # These compose their own trees.
         return process.run(lambda: args.action(args, out))
-    tree = composed_for(flags_of(args), "sessions")
-    return process.run(lambda: _run(tree, args, out))
+    tree = compose_for(read_flags(args), "sessions")
+    return process.run(lambda: _with_store(tree, args, out))
 
 
-async def _run(tree: Tree, args: argparse.Namespace, out: TextIO) -> int:
+async def _with_store(tree: Tree, args: argparse.Namespace, out: TextIO) -> int:
     async with tree.started(only="sessions"):
         with out:
             await args.action(tree.service("sessions"), args, out)
@@ -71,7 +76,7 @@ async def _run(tree: Tree, args: argparse.Namespace, out: TextIO) -> int:
 
 async def _list(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:
     async for summary in sessions.summaries():
-        summary = summary._replace(first_message=summary.first_message or await _delegated(sessions, summary.id))
+        summary = summary._replace(first_message=summary.first_message or await _delegated_task(sessions, summary.id))
         if args.text.lower() not in f"{summary.cwd}\n{summary.first_message}".lower():
             continue
         if args.json:
@@ -82,8 +87,8 @@ async def _list(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> No
             print(summary.id, when, one_line(summary.cwd), title, sep="  ", file=out)
 
 
-async def _delegated(sessions: Sessions, id: str) -> str:
-    """The agent and the task, for a session of `seamline delegate`, where they follow its start."""
+async def _delegated_task(sessions: Sessions, id: str) -> str:
+    """Return the agent and the task of a `seamline delegate` session, or "" for any other session."""
     with suppress(SeamlineError):
         async with aclosing(sessions.read(id)) as events:
             async for event in events:
@@ -107,7 +112,7 @@ async def _show(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> No
         if args.json:
             out.write(event.as_line().decode())
         else:
-            out.writelines(inert(line) + "\n" for line in transcript(event))
+            out.writelines(inert(line) + "\n" for line in _transcript(event))
         if args.follow:
             out.flush()
 
@@ -125,19 +130,16 @@ async def _repair(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> 
         return
     copy, lost = repaired
     out.writelines(inert(f"Left out {damage.where}: {damage.what}.\n") for damage in lost)
-    print(f"The rest is in a new session. To go on with it, add --resume {copy}", file=out)
+    print(f"The rest is in a new session. To continue it, add --resume {copy}", file=out)
 
 
 async def _replay(args: argparse.Namespace, out: TextIO) -> int:
     from seamline._harness.replay import replay
 
     recorded = Path(args.id).absolute() if "/" in args.id or args.id.endswith((".jsonl", ".json")) else args.id
-    turns, requests, difference = await replay(recorded, flags_of(args), cwd=args.cwd, in_place=args.in_place)
-    paint = Colours(out)
-    styles: dict[str, Style] = {"-": "changed", "+": "value", "@": "key"}
+    turns, requests, difference = await replay(recorded, read_flags(args), cwd=args.cwd, in_place=args.in_place)
     report = difference or f"Nothing differs, in {counted(turns, 'turn')} and {counted(requests, 'request')}."
-    for line in report.split("\n"):
-        print(paint(line, styles[line[0]]) if line[:1] in styles else inert(line), file=out, flush=True)
+    print_diff(report.split("\n"), out)
     return int(bool(difference))
 
 
@@ -145,10 +147,11 @@ async def _undo(args: argparse.Namespace, out: TextIO) -> int:
     from seamline.cli.commands.sessions.undo import undo
 
     with out:
-        return await undo(composed_for(flags_of(args), "sessions", "fs"), args.id, args.turn, args.yes, out)
+        return await undo(compose_for(read_flags(args), "sessions", "fs"), args.id, args.turn, args.yes, out)
 
 
-def transcript(event: Event) -> Iterator[str]:
+def _transcript(event: Event) -> Iterator[str]:
+    """Yield the lines that show one event as part of a readable conversation."""
     data = event.data
     match event.type:
         case EventType.SESSION_START | EventType.SESSION_MOVE:
@@ -157,10 +160,10 @@ def transcript(event: Event) -> Iterator[str]:
             yield f"  {data['agent']} is given: {one_line(data['task'])}"
         case EventType.SUBAGENT_EVENT | EventType.SUBAGENT_END if line := progress_line(event):
             yield line
-            if said := data.get("answer") or (data.get("error") or {}).get("message"):
-                yield textwrap.indent(said, "    ")
+            if answer := data.get("answer") or (data.get("error") or {}).get("message"):
+                yield textwrap.indent(answer, "    ")
         case EventType.HISTORY_REPLACE if data.get("reason") == "fork":
-            pass  # Those are its parent's messages.
+            pass  # These are the parent session's messages.
         case EventType.USER_MESSAGE:
             yield "\n> " + Message.from_json(data | {"role": "user"}).text.replace("\n", "\n> ") + "\n"
         case EventType.ASSISTANT_MESSAGE:

@@ -1,13 +1,13 @@
-"""`seamline sessions copy`."""
+"""`seamline sessions copy`: copies sessions between the usual store and the store of an overlay."""
 
 import argparse
 from typing import TextIO
 
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
-from seamline.cli.options import composed_for, flags_of
+from seamline.cli.commands.partial import compose_for
+from seamline.cli.options import read_flags
 from seamline.sessions import Sessions
-from seamline.sessions.seam import Sessions
 from seamline.text import counted
 
 EVENTS_PER_FLUSH = 4096
@@ -16,16 +16,16 @@ EVENTS_PER_FLUSH = 4096
 async def copy(args: argparse.Namespace, out: TextIO) -> int:
     if bool(args.ids) == args.all:
         raise SeamlineError("USAGE", "give the ids of the sessions to copy, or else --all.")
-    flags, overlay = flags_of(args), args.source or args.target
-    usual = composed_for(flags._replace(set=()), "sessions")  # A --set is for the overlay's row, which this one lacks.
-    other = composed_for(flags._replace(patch=[*flags.patches(), overlay]), "sessions")
+    flags, overlay = read_flags(args), args.source or args.target
+    usual = compose_for(flags._replace(set=()), "sessions")  # --set is for the overlay's row, which this tree lacks.
+    other = compose_for(flags._replace(patch=[*flags.patches(), overlay]), "sessions")
     async with usual.started(only="sessions"), other.started(only="sessions"):
         source, target = (tree.service("sessions") for tree in ((other, usual) if args.source else (usual, other)))
         return await _copy_all(args.ids, source, target, out)
 
 
 async def _copy_all(ids: list[str], source: Sessions, target: Sessions, out: TextIO) -> int:
-    ids = ids or [summary.id async for summary in source.summaries()][::-1]  # The oldest first, as they were written.
+    ids = ids or [summary.id async for summary in source.summaries()][::-1]  # Oldest first.
     added: list[int] = []
     for id in ids:
         try:
@@ -33,14 +33,16 @@ async def _copy_all(ids: list[str], source: Sessions, target: Sessions, out: Tex
         except SeamlineError as error:
             if len(ids) == 1 or error.code == "STORAGE":
                 raise
-            logger.warning("%s was not copied whole. %s", id, error)
-    there = f" {added.count(0):,} had been copied already." if 0 in added else ""
-    print(f"Copied {counted(sum(map(bool, added)), 'session')}, with {counted(sum(added), 'event')}.{there}", file=out)
+            logger.warning("%s was not copied completely. %s", id, error)
+    already = f" {added.count(0):,} had been copied already." if 0 in added else ""
+    print(
+        f"Copied {counted(sum(map(bool, added)), 'session')}, with {counted(sum(added), 'event')}.{already}", file=out
+    )
     return int(len(added) < len(ids))
 
 
 async def _copy_session(id: str, source: Sessions, target: Sessions) -> int:
-    """Append the events that `target` lacks, and return their number. An interrupted copy can thus be repeated."""
+    """Append the events that `target` lacks, and return how many there were. An interrupted copy can be repeated."""
     events = source.read(id)
     event = await anext(events, None)  # Read first, so that an unknown id creates nothing in `target`.
     try:
