@@ -18,8 +18,8 @@ from seamline import testing
 from seamline._context import SEAMS
 from seamline._harness.flags import Flags, compose
 from seamline._kernel import packages
-from seamline.cli.delegate import COLUMNS, describe_agent
 from seamline.testing.suites.suite import Suite
+from seamline_plugins.commands.delegate import COLUMNS, describe_agent
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/seams.md"

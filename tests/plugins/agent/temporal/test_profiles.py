@@ -5,7 +5,13 @@ import pytest
 from rig.agent import problems
 from rig.box import PYTHON
 
-HEAVY = "psycopg", "temporalio", "opentelemetry", "seamline_plugins.sessions.postgres", "seamline.cli.batch"
+HEAVY = (
+    "psycopg",
+    "temporalio",
+    "opentelemetry",
+    "seamline_plugins.sessions.postgres",
+    "seamline_plugins.commands.batch",
+)
 HEAVY += "seamline_plugins.agent.temporal", "seamline_plugins.agent.otel"
 RUN = """
 import atexit, sys

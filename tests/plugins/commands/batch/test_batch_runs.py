@@ -5,8 +5,8 @@ import pytest
 
 from rig.server import calls, fails, says
 from rig.terminal import Terminal
-from seamline.cli.batch.scheduler import OUTAGE_THRESHOLD, TaskQueue
-from seamline.cli.batch.tasks import LineParser
+from seamline_plugins.commands.batch.scheduler import OUTAGE_THRESHOLD, TaskQueue
+from seamline_plugins.commands.batch.tasks import LineParser
 
 
 def task_of(request):

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seamline import SeamlineError
-from seamline.cli.batch import tasks as module
-from seamline.cli.batch.tasks import KEYS, LineParser, read_tasks
+from seamline_plugins.commands.batch import tasks as module
+from seamline_plugins.commands.batch.tasks import KEYS, LineParser, read_tasks
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),

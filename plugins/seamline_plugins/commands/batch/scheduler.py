@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from seamline import SeamlineError
 from seamline._util import logger
 from seamline._util.errors import suggest
-from seamline.cli.batch.attempt import LOST_SESSION, Attempt, BatchContext
-from seamline.cli.batch.ledger import Entry
-from seamline.cli.batch.progress import Totals, report
-from seamline.cli.batch.tasks import Task
 from seamline.text import one_line
+from seamline_plugins.commands.batch.attempt import LOST_SESSION, Attempt, BatchContext
+from seamline_plugins.commands.batch.ledger import Entry
+from seamline_plugins.commands.batch.progress import Totals, report
+from seamline_plugins.commands.batch.tasks import Task
 
 Model = str | None  # The model as a task names it. None is the profile's model.
 OUTAGE_THRESHOLD = 10

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 
 from seamline import SeamlineError
 from seamline._util import Json
-from seamline.cli.batch.records import Fields, RecordFile, storage_errors
-from seamline.cli.batch.settings import Settings, describe_difference
-from seamline.cli.batch.tasks import BadLine, Task
 from seamline.text import one_line
+from seamline_plugins.commands.batch.records import Fields, RecordFile, storage_errors
+from seamline_plugins.commands.batch.settings import Settings, describe_difference
+from seamline_plugins.commands.batch.tasks import BadLine, Task
 
 # A "stalled" task failed but has no result. The next run tries it again, and ignores the failure in its log.
 State = Literal["started", "stalled", "finished"]

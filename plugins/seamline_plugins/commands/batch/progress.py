@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from seamline._util import logger
-from seamline.cli.batch.budget import Budget
 from seamline.text import counted, inert
+from seamline_plugins.commands.batch.budget import Budget
 
 BAR_SECONDS = 0.2
 LINE_SECONDS = 30

@@ -13,8 +13,8 @@ from typing import Any
 
 from seamline import SeamlineError
 from seamline.cli import Composition, RowInfo
-from seamline.cli.batch.tasks import Task, digest
 from seamline.text import one_line
+from seamline_plugins.commands.batch.tasks import Task, digest
 
 Settings = dict[str, str | None]
 

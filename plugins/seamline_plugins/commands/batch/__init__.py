@@ -10,15 +10,15 @@ from pathlib import Path
 
 from seamline import SeamlineError, cli
 from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
-from seamline.cli.batch.attempt import LOST_SESSION, BatchContext, SessionStats
-from seamline.cli.batch.budget import Budget
-from seamline.cli.batch.ledger import Ledger, Plan, make_plan, priority
-from seamline.cli.batch.progress import Totals, report, show_progress
-from seamline.cli.batch.scheduler import Scheduler, TaskQueue, find_routes
-from seamline.cli.batch.settings import collect_settings
-from seamline.cli.batch.tasks import BadLine, Task, read_tasks
 from seamline.serving import allow_many_files
 from seamline.text import counted
+from seamline_plugins.commands.batch.attempt import LOST_SESSION, BatchContext, SessionStats
+from seamline_plugins.commands.batch.budget import Budget
+from seamline_plugins.commands.batch.ledger import Ledger, Plan, make_plan, priority
+from seamline_plugins.commands.batch.progress import Totals, report, show_progress
+from seamline_plugins.commands.batch.scheduler import Scheduler, TaskQueue, find_routes
+from seamline_plugins.commands.batch.settings import collect_settings
+from seamline_plugins.commands.batch.tasks import BadLine, Task, read_tasks
 
 _UNATTENDED = Path(__file__).with_name("unattended.yaml")
 _BUSY = "Waiting for sessions that are in use elsewhere. A worker may still be running a turn of an earlier run."

@@ -13,12 +13,12 @@ from seamline._util.events import EventType
 from seamline._util.output import Output
 from seamline._util.secrets import without_secrets
 from seamline.agent import Agent, Result
-from seamline.cli.batch.budget import Budget
-from seamline.cli.batch.ledger import Entry, Ledger, find_unfinished_try
-from seamline.cli.batch.settings import Settings, describe_difference
-from seamline.cli.batch.tasks import Task
 from seamline.llm import Thinking, Usage
 from seamline.sessions import Event, Session, Sessions
+from seamline_plugins.commands.batch.budget import Budget
+from seamline_plugins.commands.batch.ledger import Entry, Ledger, find_unfinished_try
+from seamline_plugins.commands.batch.settings import Settings, describe_difference
+from seamline_plugins.commands.batch.tasks import Task
 
 RESUME_PROMPT = (
     "You were interrupted. Go on with the task from where you stopped, and do not repeat what is already done."
