@@ -88,7 +88,7 @@ class BaseContext:
 
     def hide_variables(self, names: Iterable[str]) -> None:
         """Hide these environment variables from commands. A variable in a `SecretStr` setting is hidden already."""
-        self._tree.secrets._variables.update(names)
+        self._tree.secrets._hidden_variables.update(names)
 
     def masked(self, text: str, mark: str = MASK) -> str:
         """Return `text` with `mark` in place of each secret of the run, and of each long piece of a secret."""

@@ -73,7 +73,7 @@ class _Reader:
         except variables.VariableError as error:
             return self._fail(node, path, str(error))
         if expected.secret or (path[-2:-1] == ("headers",) and _CREDENTIAL_HEADER.search(str(path[-1]))):
-            self.secrets._variables.update(variables.names(written))
+            self.secrets._hidden_variables.update(variables.names(written))
             self.secrets._hide_value(text)
             if re.search(r"(^| )\$[A-Z_][A-Z0-9_]*$", written):
                 self.profile.notices.add(node.origin, f"{self._name(path)} is used as typed. A variable is ${{NAME}}.")

@@ -42,7 +42,7 @@ class Secrets:
     def __init__(self, named: Mapping[str, str] | None = None) -> None:
         self.masks_sessions = False
         self._parent: Secrets | None = None
-        self._variables: set[str] = set()  # Commands do not inherit these environment variables,
+        self._hidden_variables: set[str] = set()  # Commands do not inherit these environment variables,
         self._hidden_values: set[str] = set()  # or any variable that has one of these values.
         self._finds_private_keys = named is None
         self._permanent = {Secret(value, name) for name, value in (named or {}).items() if len(value) >= MIN_LENGTH}
@@ -137,18 +137,18 @@ class Secrets:
         with suppress(OSError), open(f"{seamline_home()}/auth.json", "rb", buffering=0) as file:
             stored = file.read()
         environment = dict(os.environ)
-        if self._sources != (sources := (environment, stored, len(self._variables))):
+        if self._sources != (sources := (environment, stored, len(self._hidden_variables))):
             keys = map(_split_credential, _find_stored_keys(stored))
-            self._permanent = self._permanent.union(*keys, _find_in_environment(environment, self._variables))
+            self._permanent = self._permanent.union(*keys, _find_in_environment(environment, self._hidden_variables))
             self._sources, self._version = sources, self._version + 1
 
     def _command_environment(self) -> dict[str, str]:
         """Return this process's environment without the variables that hold a credential, whatever their names."""
-        values = self._hidden_values | {os.environ[name] for name in self._variables if name in os.environ}
+        values = self._hidden_values | {os.environ[name] for name in self._hidden_variables if name in os.environ}
         return {
             name: value
             for name, value in os.environ.items()
-            if name not in self._variables and not (len(value) >= MIN_LENGTH and value in values)
+            if name not in self._hidden_variables and not (len(value) >= MIN_LENGTH and value in values)
         }
 
     def _matcher(self) -> Matcher:

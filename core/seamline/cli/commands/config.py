@@ -137,7 +137,7 @@ def _describe_variables(node: Node, setting: Setting | None, tree: Tree) -> str:
     items = node.value if isinstance(node.value, list) else [node]
     names = [name for item in items if isinstance(item.value, str) for name in variables.names(item.value)]
     states = ", ".join(f"{name} is {'set' if variables.is_set(name) else 'not set'}" for name in dict.fromkeys(names))
-    is_secret = any(name in tree.secrets._variables or _MAY_BE_SECRET.search(name) for name in names)
+    is_secret = any(name in tree.secrets._hidden_variables or _MAY_BE_SECRET.search(name) for name in names)
     if not (names and isinstance(node.value, str) and setting) or setting.is_secret or is_secret:
         return states
     try:
