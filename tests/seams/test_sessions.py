@@ -14,7 +14,7 @@ from seamline import SeamlineError
 from seamline.agent import TurnFailed
 from seamline.llm import Message, Text
 from seamline.testing import Fails, calls
-from seamline_plugins.sessions.jsonl import Folder
+from seamline_plugins.sessions.jsonl import JsonlStore
 
 texts = st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from("\u2028\x85\n\r"), min_size=1, max_size=8)
 tool_calls = st.builds(calls, st.sampled_from(["glob", "absent"]), pattern=texts)
@@ -213,7 +213,7 @@ async def test_a_reader_does_not_take_a_line_that_is_being_written_for_damage():
     whole = log_of(id).read_bytes()
     log_of(id).write_bytes(whole[:-1])
     events = []
-    async for event in Folder(log_of(id).parent).read(id):
+    async for event in JsonlStore(log_of(id).parent).read(id):
         events.append(event)
         if len(events) == whole.count(b"\n"):
             log_of(id).write_bytes(whole + b"garbage\n")

@@ -1,6 +1,6 @@
-"""When a model refuses an image that a tool returned, takes the image out of the history and asks again.
+"""When a model refuses an image that a tool returned, removes the image from the history and asks again.
 
-Otherwise one bad image would fail every later request of the session.
+Otherwise one bad image would make every later request of the session fail.
 """
 
 import re
@@ -22,48 +22,47 @@ _NOTE = Text("[The image was left out, because the model refused it.]")
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    ctx.on("agent/step", _without_refused_images)
+    ctx.on("agent/step", _retry_without_images)
 
 
-async def _without_refused_images(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+async def _retry_without_images(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
     history = step.session.history
     try:
         return await next(step)
     except LlmError as error:
-        if not (suspects := _suspects(error, history)):
+        if not (suspects := _find_suspects(error, history)):
             raise
     originals = {
         seq: [m for at, m in zip(history.seqs, history.messages, strict=True) if at == seq] for seq in suspects
     }
     for seq, messages in originals.items():
-        _replace(step, seq, map(_stripped, messages))
+        _replace(step, seq, map(_remove_images, messages))
     try:
         return await next(step)
-    except LlmError:  # So the images were not to blame.
+    except LlmError:  # The images were not the cause, so restore them.
         for seq, messages in originals.items():
             _replace(step, seq, messages)
         raise
 
 
 def _replace(step: Step, seq: int, messages: Iterable[Message]) -> None:
-    step.session.append(
-        EventType.HISTORY_REPLACE, {"start": seq, "end": seq, "messages": [m.as_json() for m in messages]}
-    )
+    data = {"start": seq, "end": seq, "messages": [message.as_json() for message in messages]}
+    step.session.append(EventType.HISTORY_REPLACE, data)
 
 
-def _suspects(error: LlmError, history: History) -> list[int]:
-    """The events with a tool's image: all if the error speaks of images, and otherwise those never yet accepted."""
-    named = error.code in _REFUSALS and re.search(_ABOUT_IMAGES, error.message)
+def _find_suspects(error: LlmError, history: History) -> list[int]:
+    """Return the seqs of tool results with images: all if the error mentions images, or else those never accepted."""
+    mentions_images = error.code in _REFUSALS and re.search(_ABOUT_IMAGES, error.message)
     suspects: list[int] = []
     for seq, message in zip(history.seqs, history.messages, strict=True):
-        if message.role == "assistant" and not named:
+        if message.role == "assistant" and not mentions_images:
             suspects.clear()
         elif message.role == "tool" and message.images:
             suspects.append(seq)
-    return suspects if named or error.code == "BAD_REQUEST" else []
+    return suspects if mentions_images or error.code == "BAD_REQUEST" else []
 
 
-def _stripped(message: Message) -> Message:
+def _remove_images(message: Message) -> Message:
     content = [
         replace(block, content=[_NOTE if isinstance(part, Image) else part for part in block.content])
         if isinstance(block, ToolResult)

@@ -1,4 +1,4 @@
-"""Adds the project's AGENTS.md to the system prompt: the workspace's, after those above it in the same repository."""
+"""Adds AGENTS.md files to the system prompt, from the repository's root down to the workspace."""
 
 import posixpath
 import re
@@ -19,14 +19,14 @@ MAX_BYTES = 256 << 10
 def apply(ctx: Context) -> None:
     async def section(session: Session) -> str:
         workspace = PurePosixPath((await ctx.fs.resolve(session, ".")).path)
-        folders = await _up_to_repository(ctx.fs, session, workspace)
+        folders = await _folders_up_to_root(ctx.fs, session, workspace)
         texts = [await _read(ctx.fs, session, folder / NAME, str(folders[-1])) for folder in reversed(folders)]
         return "\n\n".join(["Follow the project's instructions:", *filter(None, texts)]) if any(texts) else ""
 
     ctx.agent.add_prompt(section)
 
 
-async def _up_to_repository(fs: Fs, session: Session, workspace: PurePosixPath) -> list[PurePosixPath]:
+async def _folders_up_to_root(fs: Fs, session: Session, workspace: PurePosixPath) -> list[PurePosixPath]:
     folder = str(workspace)
     while not await fs.stat(session, posixpath.join(folder, ".git")):
         if folder == (folder := posixpath.dirname(folder)):
@@ -43,7 +43,7 @@ async def _read(fs: Fs, session: Session, path: PurePosixPath, repository: str) 
         place = place._replace(zone="workspace")
     # In a cloned repository this file could be a link to a private key.
     if not await session.allows(place.permit("read")):
-        logger.warning("%s is left out, since %s may not be read unasked.", path, place.path)
+        logger.warning("%s is left out, since reading %s is denied or needs approval.", path, place.path)
         return ""
     if info.size > MAX_BYTES:
         raise SeamlineError("INSTRUCTIONS", f"{path} is larger than {MAX_BYTES >> 10} KiB. Shorten it.")

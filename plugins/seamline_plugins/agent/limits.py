@@ -1,4 +1,4 @@
-"""Ends a turn that stalls, repeats a failing call, or would go over its tokens, cost or time. It can be resumed."""
+"""Ends a turn that stalls, repeats a failing call, or would exceed its tokens, cost or time. It stays resumable."""
 
 import asyncio
 import math
@@ -18,49 +18,47 @@ from seamline.sessions import Session
 
 inject = ["agent", "llm"]
 
-SHORTEST_REPLY = 16  # Some vendors refuse a lower limit.
+MIN_REPLY_TOKENS = 16  # Some vendors refuse a lower limit.
 SAFE_OUTPUT_LIMIT = 4096  # For a model whose own limit is unknown. Its server may refuse a higher one.
 
-_GO_ON = "Go on with another message or --continue, or raise"
+_ADVICE = "Send another message or use --continue, or raise"
 
 
 class Config(PluginConfig):
-    repeats: int = Field(5, ge=2, description="Steps in a row with the same calls, all failing in the same way.")
-    tokens: int | None = Field(None, ge=1, description="Of a turn, in and out. Checked before each request.")
-    cost: float | None = Field(None, gt=0, description="Of a turn, in US dollars. Checked before each request.")
-    seconds: float | None = Field(None, gt=0, description="Of a turn.")
-    stall: float = Field(900, gt=0, description="Seconds in which a turn waits for no model, tool, hook or person.")
+    repeats: int = Field(5, ge=2, description="End the turn when the same calls fail alike this many times in a row.")
+    tokens: int | None = Field(None, ge=1, description="The most input and output tokens that a turn may use.")
+    cost: float | None = Field(None, gt=0, description="The most that a turn may cost, in US dollars.")
+    seconds: float | None = Field(None, gt=0, description="The longest that a turn may take.")
+    stall: float = Field(900, gt=0, description="Seconds that middleware or a prompt section may hold up a turn.")
 
 
-class _State:
-    """Of one session."""
-
+class _SessionState:
     def __init__(self) -> None:
-        self.began = time.monotonic()  # Its turn.
+        self.turn_began = time.monotonic()
         self.is_reply_capped = False
-        # For it and its subagents: the prompt that is on its way, and the session's usage at that moment.
-        self.sent: dict[Session, tuple[Usage, Usage]] = {}
+        # For the session and its subagents: the prompt just sent, and that session's usage at the time.
+        self.in_flight: dict[Session, tuple[Usage, Usage]] = {}
 
 
 class Limits:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
         self.settings = ctx.agent.carry(config, *Config.model_fields)
-        self.warned_of: set[str | None] = set()  # Models. A batch would repeat the warning for each task.
+        self.warned_models: set[str | None] = set()  # Otherwise a batch would warn for each task.
 
     async def turn(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
         session, loop, stall = turn.session, asyncio.get_running_loop(), self.settings(turn.session).stall
-        # Only the wall clock can tell how long another process has worked on it.
+        # Only the wall clock can tell how long another process has worked on the turn.
         has_moved = turn.has_begun and session.history.has_asked_model
-        elsewhere = max(0, time.time() - session.history.turn_time / 1000) if has_moved else 0
-        session.memo(self, _State).began = time.monotonic() - elsewhere
+        seconds_elsewhere = max(0, time.time() - session.history.turn_time / 1000) if has_moved else 0
+        session.memo(self, _SessionState).turn_began = time.monotonic() - seconds_elsewhere
 
-        timer = loop.call_later(stall, lambda: watch())
+        timer = loop.call_later(stall, lambda: check_stall())
 
-        def watch() -> None:
+        def check_stall() -> None:
             nonlocal timer
             if (left := stall - session.idle_seconds) > 0:
-                timer = loop.call_later(left, watch)
+                timer = loop.call_later(left, check_stall)
             else:
                 timeout.reschedule(0)
 
@@ -70,31 +68,31 @@ class Limits:
         except TimeoutError:
             if not timeout.expired():
                 raise
-            advice = f"Mend its middleware or prompt section, or raise {self.ctx.id}.stall."
-            return Result.of(
-                session, "", SeamlineError("TIMEOUT", f"a plugin held up the turn for {stall:g} s. {advice}")
-            )
+            advice = f"Fix its middleware or prompt section, or raise {self.ctx.id}.stall."
+            error = SeamlineError("TIMEOUT", f"a plugin held up the turn for {stall:g} s. {advice}")
+            return Result.of(session, "", error)
         finally:
             timer.cancel()
-            session.lead.memo(self, _State).sent.pop(session, None)
+            session.lead.memo(self, _SessionState).in_flight.pop(session, None)
         cost, model = self.settings(session).cost, session.history.model
         is_unchecked = cost and result.usage.cost is None and not result.error and session is session.lead
-        if is_unchecked and model not in self.warned_of:  # No further step came, which would have been refused.
-            self.warned_of.add(model)
+        if is_unchecked and model not in self.warned_models:  # A further step would have been refused.
+            self.warned_models.add(model)
             logger.warning("--max-cost could not apply: %s", _unknown_cost(cost or 0))
         return result
 
     async def step(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        config, state = self.settings(step.session), step.session.memo(self, _State)
-        self._check(step.session.lead.history.turn_usage, config)
+        config, state = self.settings(step.session), step.session.memo(self, _SessionState)
+        self._check_spent(step.session.lead.history.turn_usage, config)
         failures = list(islice(_failed_steps(step.session.history.messages), config.repeats))
         if len(failures) == config.repeats and len(set(failures)) == 1:
             advice = "Give it a hint, in another message or with --continue."
             message = f"the model made the same failing call {config.repeats} times. {advice}"
             raise SeamlineError("REPEATED_CALL", message)
         state.is_reply_capped = False
+        seconds_left = config.seconds and state.turn_began + config.seconds - time.monotonic()
         try:
-            async with asyncio.timeout(config.seconds and state.began + config.seconds - time.monotonic()) as timeout:
+            async with asyncio.timeout(seconds_left) as timeout:
                 reply = await next(step)
         except TimeoutError:
             if not timeout.expired():
@@ -102,31 +100,30 @@ class Limits:
             message = f"the turn has used its {config.seconds:g} s. Raise {self.ctx.id}.seconds."
             raise SeamlineError("BUDGET", message) from None
         if reply.finish == "length" and state.is_reply_capped:
-            limits = [
-                name for name, on in (("--max-cost", config.cost), (f"{self.ctx.id}.tokens", config.tokens)) if on
-            ]
-            raise SeamlineError("BUDGET", f"the reply was cut off at the turn's limit. {_GO_ON} {' or '.join(limits)}.")
+            limits = {"--max-cost": config.cost, f"{self.ctx.id}.tokens": config.tokens}
+            names = " or ".join(name for name, limit in limits.items() if limit)
+            raise SeamlineError("BUDGET", f"the reply was cut off at the turn's limit. {_ADVICE} {names}.")
         return reply
 
     def before_sending(self, request: Request) -> Request:
-        """Refuses a prompt that the turn cannot afford, and limits the reply of a step to what is left."""
+        """Refuse a prompt that the turn cannot afford, and limit a step's reply to the budget that is left."""
         session = cast(Session | None, request.session)
         if not (session and ((config := self.settings(session)).cost or config.tokens) and session.history.turn):
             return request
         lead, prompt = session.lead, self.ctx.llm.estimate_usage(request)
-        sent = lead.memo(self, _State).sent
-        spent = lead.history.turn_usage if lead.history.turn_start else Usage(cost=0.0)  # As for /compact.
-        self._check(spent, config)
-        for other, (its_prompt, before) in sent.items():
+        in_flight = lead.memo(self, _SessionState).in_flight
+        spent = lead.history.turn_usage if lead.history.turn_start else Usage(cost=0.0)  # /compact has no turn.
+        self._check_spent(spent, config)
+        for other, (other_prompt, before) in in_flight.items():
             if other is not session and other.history.usage is before:  # Its reply has not been counted yet.
-                spent += replace(its_prompt, cost=its_prompt.cost or 0)
+                spent += replace(other_prompt, cost=other_prompt.cost or 0)
         reply_tokens = self._reply_tokens(request, prompt, spent, config)
-        sent[session] = prompt, session.history.usage
-        capped = self._capped(request, reply_tokens) if request.is_step else request
-        session.memo(self, _State).is_reply_capped |= capped is not request
+        in_flight[session] = prompt, session.history.usage
+        capped = self._cap_reply(request, reply_tokens) if request.is_step else request
+        session.memo(self, _SessionState).is_reply_capped |= capped is not request
         return capped
 
-    def _check(self, spent: Usage, config: Config) -> None:
+    def _check_spent(self, spent: Usage, config: Config) -> None:
         if config.tokens and spent.total >= config.tokens:
             message = f"the turn has used its {config.tokens:,} tokens. Raise {self.ctx.id}.tokens."
             raise SeamlineError("BUDGET", message)
@@ -134,10 +131,10 @@ class Limits:
             raise SeamlineError("BUDGET", _unknown_cost(config.cost))
         if config.cost and (spent.cost or 0) >= config.cost:
             message = f"the turn has cost ${spent.cost:.4f}, and its limit is ${config.cost:g}."
-            raise SeamlineError("BUDGET", f"{message} {_GO_ON} --max-cost.")
+            raise SeamlineError("BUDGET", f"{message} {_ADVICE} --max-cost.")
 
     def _reply_tokens(self, request: Request, prompt: Usage, spent: Usage, config: Config) -> float:
-        """How long a reply the turn can afford after this prompt. Raises if it cannot afford the prompt."""
+        """Return how many reply tokens the turn can afford after this prompt. Raise if it cannot afford the prompt."""
         tokens = (config.tokens or math.inf) - spent.total - prompt.total
         if tokens <= 0:
             message = f"the next prompt has about {prompt.total:,} tokens, and the turn has used {spent.total:,}"
@@ -146,19 +143,19 @@ class Limits:
             return tokens
         if (left := config.cost - (spent.cost or 0) - (prompt.cost or 0)) <= 0:
             message = f"the next prompt may cost ${prompt.cost:.4f}, and the turn has cost ${spent.cost:.4f}"
-            raise SeamlineError("BUDGET", f"{message} of its ${config.cost:g}. To go on, raise --max-cost.")
-        each = prices.of(Usage(prompt.total, 1)) - prices.of(Usage(prompt.total))
-        return min(tokens, left / each) if each else tokens
+            raise SeamlineError("BUDGET", f"{message} of its ${config.cost:g}. To continue, raise --max-cost.")
+        token_price = prices.of(Usage(prompt.total, 1)) - prices.of(Usage(prompt.total))
+        return min(tokens, left / token_price) if token_price else tokens
 
-    def _capped(self, request: Request, tokens: float) -> Request:
+    def _cap_reply(self, request: Request, tokens: float) -> Request:
         model = self.ctx.llm.model(request.route, request.model)
         usual = request.max_tokens or model.max_tokens or SAFE_OUTPUT_LIMIT
         if tokens >= usual or "max_tokens" not in self.ctx.llm.capabilities(request.route, request.model).options:
             return request
-        grain = 1 << max(0, int(tokens).bit_length() - 3)  # Or every step would log its header anew.
+        granularity = 1 << max(0, int(tokens).bit_length() - 3)  # Round, or each step would log a new header.
         budget = model.setting_for(request.thinking) if request.thinking else None
-        least = SHORTEST_REPLY + (budget if type(budget) is int else 0)  # The limit must leave room for that.
-        limit = max(int(tokens) // grain * grain, least)
+        minimum = MIN_REPLY_TOKENS + (budget if type(budget) is int else 0)  # Leave room for thinking.
+        limit = max(int(tokens) // granularity * granularity, minimum)
         return replace(request, max_tokens=limit) if limit < usual else request
 
 
@@ -171,14 +168,13 @@ def apply(ctx: Context, config: Config) -> None:
 
 
 def _unknown_cost(limit: float) -> str:
+    problem = f"what this turn has cost is unknown, so it cannot be held to ${limit:g}"
     cause = "The model has no price, the server gave no usage, or a tool reported none"
-    return (
-        f"what this turn has cost is unknown, so it cannot be held to ${limit:g}. {cause}. Mend that, or limit tokens."
-    )
+    return f"{problem}. {cause}. Fix that, or limit tokens."
 
 
 def _failed_steps(messages: Sequence[Message]) -> Iterator[tuple[str, ...]]:
-    """The calls and errors of the latest steps, backwards, for as long as every call failed."""
+    """Yield the errors and calls of each step, newest first, until a step has a call that did not fail."""
     errors: list[str] = []
     for message in reversed(messages):
         if message.tool_calls:

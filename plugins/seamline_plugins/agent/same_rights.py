@@ -1,4 +1,4 @@
-"""Stops a session from going on with more rights than it had, because a flag was forgotten."""
+"""Refuses to continue a session with more rights than it had, as when the user forgets a flag."""
 
 import os
 from collections.abc import Awaitable, Callable, Iterator
@@ -19,16 +19,16 @@ FORMAT = 1
 
 class Config(PluginConfig):
     widen: Annotated[bool | None, Grants((None, False, True))] = Field(
-        None, description="Whether a session may go on with more rights."
+        None, description="Allow a session to continue with more rights than it had."
     )
 
 
-def _logged(history: History) -> dict[str, Restriction]:
+def _logged_restrictions(history: History) -> dict[str, Restriction]:
     if events := history.recall(EVENT):
         if events[-1]["format"] > FORMAT:
             raise SeamlineError("SESSION_FORMAT", "a later Seamline stored this session's rights. Upgrade Seamline.")
         return {name: Restriction(**each) for name, each in events[-1]["restrictions"].items()}
-    # Logs from before this event have their deny rules in another, and do not say where those came from.
+    # Logs of release 0.1.0 have their deny rules in another event, which does not name their source.
     rules = [rule.split(" ", 1) for each in history.recall("approvals/deny")[-1:] for rule in each["rules"]]
     flag = "the --profile or --patch that has the rule"
     home = os.path.expanduser("~/")
@@ -36,10 +36,10 @@ def _logged(history: History) -> dict[str, Restriction]:
     return dict.fromkeys(names, Restriction(None, flag, None))
 
 
-def _forgotten(
+def _lost_restrictions(
     before: dict[str, Restriction], now: dict[str, Restriction], old_files: set[str], files: set[str]
 ) -> Iterator[tuple[str, Restriction]]:
-    """A limit may go on purpose: its file was edited, or a flag that is new in this run says otherwise."""
+    """Yield the restrictions that this run lacks by accident. An edited file or a new flag counts as deliberate."""
     for name, old in before.items():
         new = now.get(name) or now.get(name.replace(": ~", f": {os.path.expanduser('~')}"))
         if old.file in files or old.flag == "config.yaml":
@@ -47,8 +47,8 @@ def _forgotten(
         if old.grants is None:
             is_lost = new is None
         else:
-            is_said = new and new.flag and new.flag != "config.yaml" and new.file not in old_files
-            is_lost = bool(new and new.is_looser_than(old) and not is_said)
+            is_deliberate = new and new.flag and new.flag != "config.yaml" and new.file not in old_files
+            is_lost = bool(new and new.is_looser_than(old) and not is_deliberate)
         if is_lost:
             yield name, old
 
@@ -58,15 +58,15 @@ def apply(ctx: Context, config: Config) -> None:
     restrictions = cache(ctx.restrictions)
 
     async def check(turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        if turn.has_begun or turn.session.ancestors:  # Its caller has checked.
+        if turn.has_begun or turn.session.ancestors:  # The calling process or session has checked.
             return await next(turn)
         history, now = turn.session.history, restrictions()
-        before, given = _logged(history), {name: each for name, each in now.items() if each.flag}
+        before, given = _logged_restrictions(history), {name: each for name, each in now.items() if each.flag}
         if not (before or given):
             return await next(turn)
         files = {os.path.realpath(file) for file in ctx.sources if file.suffix != ".py"}
         old_files = {file for each in history.recall(EVENT)[-1:] for file in each["files"]}
-        if not config.widen and (lost := dict(_forgotten(before, now, old_files, files))):
+        if not config.widen and (lost := dict(_lost_restrictions(before, now, old_files, files))):
             flags = " and ".join(dict.fromkeys(str(each.flag) for each in lost.values()))
             advice = f"Give {flags} again. To go on without, add --set {ctx.id}.widen=true"
             raise SeamlineError("USAGE", f"this session had limits that this run lacks: {'; '.join(lost)}. {advice}")

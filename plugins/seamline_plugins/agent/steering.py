@@ -1,4 +1,4 @@
-"""Gives the model, at its next step, what the user has sent during the turn. Otherwise that starts the next turn."""
+"""Passes messages sent during a turn to the model at its next step. Without this row, they start the next turn."""
 
 from collections.abc import Awaitable, Callable
 
@@ -12,10 +12,10 @@ inject = ["agent"]
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    ctx.on("agent/step", _steered)
+    ctx.on("agent/step", _steer)
 
 
-async def _steered(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+async def _steer(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
     if dialogue := Dialogue.of(step.session):
         await dialogue.steer()
     return await next(step)

@@ -1,4 +1,4 @@
-"""Checks an answer that must be JSON, and tells the model what is wrong with it. Not every server enforces a schema."""
+"""Checks an answer that must be JSON, and asks the model to fix any error. Not every server enforces a schema."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,33 +13,34 @@ from seamline.text import from_json
 
 inject = ["agent"]
 
-CORRECTIONS = 2
+MAX_CORRECTIONS = 2
 
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    ctx.on("agent/step", _checked)
+    ctx.on("agent/step", _check_answer)
 
 
-async def _checked(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+async def _check_answer(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
     reply = await next(step)
     if reply.finish != "stop":
         return reply
-    fault = await _fault(reply.message.text, step.template)
-    if not fault and step.validate and (refusal := await step.validate(reply.message.text)):
-        fault = f"was refused: {refusal}"
-    if not fault:
+    problem = await _find_problem(reply.message.text, step.template)
+    if not problem and step.validate and (refusal := await step.validate(reply.message.text)):
+        problem = f"was refused: {refusal}"
+    if not problem:
         return reply
-    faults: list[str] = step.session.memo((__name__, step.session.history.turn), list)
-    faults.append(fault)
-    if len(faults) > CORRECTIONS:
-        raise SeamlineError("BAD_OUTPUT", f"after {CORRECTIONS} corrections, the answer {fault}. Try another model.")
-    correction = Text(f"That answer {fault}. Answer again, with the JSON alone and no code fence.")
+    problems: list[str] = step.session.memo((__name__, step.session.history.turn), list)
+    problems.append(problem)
+    if len(problems) > MAX_CORRECTIONS:
+        message = f"after {MAX_CORRECTIONS} corrections, the answer {problem}. Try another model."
+        raise SeamlineError("BAD_OUTPUT", message)
+    correction = Text(f"That answer {problem}. Answer again, with the JSON alone and no code fence.")
     step.session.append(EventType.USER_MESSAGE, {"content": [correction.as_json()]})
-    return replace(reply, finish="tool-calls")  # Which makes the loop take another step.
+    return replace(reply, finish="tool-calls")  # This makes the loop take another step.
 
 
-async def _fault(text: str, request: Request) -> str | None:
+async def _find_problem(text: str, request: Request) -> str | None:
     if request.schema is None and not request.json_mode:
         return None
     try:
@@ -47,5 +48,6 @@ async def _fault(text: str, request: Request) -> str | None:
     except ValueError:
         return "is not JSON"
     schema = {"type": "object"} if request.schema is None else request.schema
-    found = await asyncio.to_thread(mismatch, value, schema)  # It may take seconds, and other sessions must go on.
+    # This may take seconds, and must not block other sessions.
+    found = await asyncio.to_thread(mismatch, value, schema)
     return found and f"does not fit the schema: {found}"

@@ -1,4 +1,4 @@
-"""Sessions as files: `$SEAMLINE_HOME/sessions/<id>.jsonl`, private and append-only, one event a line."""
+"""Stores each session in `$SEAMLINE_HOME/sessions/<id>.jsonl`: a private, append-only file with one event a line."""
 
 import asyncio
 import errno
@@ -22,13 +22,13 @@ inject = ["sessions"]
 
 MAX_LINE_BYTES = 256 << 20
 _ID = re.compile(r"[\w .()-]{1,100}")
-_ADVICE = "Mend that, or set SEAMLINE_HOME to a folder that you can write to."
+_ADVICE = "Fix that, or set SEAMLINE_HOME to a folder that you can write to."
 
 
 @hookimpl
 def apply(ctx: Context) -> None:
     path = seamline_home() / "sessions"
-    ctx.sessions.register(["jsonl"], Folder(path))
+    ctx.sessions.register(["jsonl"], JsonlStore(path))
 
     @ctx.doctor
     async def examine(session: Session) -> AsyncIterator[Finding]:
@@ -39,27 +39,27 @@ def apply(ctx: Context) -> None:
             yield Finding("problem", f"{nearest} is not a folder that you can write to.", _ADVICE)
 
 
-class Folder:
+class JsonlStore:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    async def create(self, id: str) -> "Writer":
-        if not _ID.fullmatch(id):  # It may come from another store.
+    async def create(self, id: str) -> "JsonlLog":
+        if not _ID.fullmatch(id):  # The id may come from another store.
             raise SeamlineError("USAGE", f'"{id}" cannot name a file. To give the session a new id, use --fork.')
-        with _storing(self.path):
+        with _storage_errors(self.path):
             if not self.path.is_dir():
                 self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 self.path.mkdir(0o700, exist_ok=True)
-            return Writer(self.path / f"{id}.jsonl", is_new=True)
+            return JsonlLog(self.path / f"{id}.jsonl", is_new=True)
 
-    async def open(self, id: str) -> "Writer":
-        with _storing(self.path):
-            return Writer(self._existing(id), is_new=False)
+    async def open(self, id: str) -> "JsonlLog":
+        with _storage_errors(self.path):
+            return JsonlLog(self._find_log(id), is_new=False)
 
     async def read(self, id: str) -> AsyncIterator[Event | Damage]:
-        path, expected = self._existing(id), 1
-        with _storing(path), path.open("rb") as file:
-            for number, line in enumerate(_lines(file), 1):
+        path, expected = self._find_log(id), 1
+        with _storage_errors(path), path.open("rb") as file:
+            for number, line in enumerate(_read_lines(file), 1):
                 if event := Event.from_line(line):
                     if expected and event.seq != expected:
                         yield Damage(f"{path}:{number}", f"event {expected} should be here, not {event.seq}")
@@ -68,24 +68,24 @@ class Folder:
                 elif line.strip() and line.endswith(b"\n"):
                     expected = 0
                     yield Damage(f"{path}:{number}", "this line is not an event")
-                if not line.endswith(b"\n"):  # A writer may be in the middle of it, and the rest is no new line.
+                if not line.endswith(b"\n"):  # A writer may be in the middle of this line, so stop here.
                     return
                 if number % 4096 == 0:
                     await asyncio.sleep(0)  # A long log must not hold up other sessions.
 
     async def summaries(self) -> AsyncIterator[Summary]:
-        with _storing(self.path):
-            times = await asyncio.to_thread(self._times)
+        with _storage_errors(self.path):
+            times = await asyncio.to_thread(self._modified_times)
         for path in sorted(times, key=times.__getitem__, reverse=True):
             try:
-                summary = _summary(path, times[path] // 1_000_000)
+                summary = _read_summary(path, times[path] // 1_000_000)
             except OSError as error:
-                _leave_out(path, error.strerror)
+                _warn_skipped(path, error.strerror)
             else:
                 yield summary
 
-    def _times(self) -> dict[Path, int]:
-        """When each log was written. One bad entry of the folder must not hide the others."""
+    def _modified_times(self) -> dict[Path, int]:
+        """Return when each log was last written. A bad entry is skipped, so that it cannot hide the other logs."""
         times = {}
         for name in os.listdir(self.path) if os.path.lexists(self.path) else ():
             if (path := self.path / name).suffix != ".jsonl":
@@ -94,12 +94,12 @@ class Folder:
                 if stat.S_ISREG((found := path.stat()).st_mode):
                     times[path] = found.st_mtime_ns
                 else:
-                    _leave_out(path, "Not an ordinary file")
+                    _warn_skipped(path, "Not an ordinary file")
             except OSError as error:
-                _leave_out(path, error.strerror)
+                _warn_skipped(path, error.strerror)
         return times
 
-    def _existing(self, id: str) -> Path:
+    def _find_log(self, id: str) -> Path:
         if not (_ID.fullmatch(id) and (path := self.path / f"{id}.jsonl").is_file()):
             advice = '"seamline sessions list" shows their ids.'
             if os.environ.get("SEAMLINE_POSTGRES_URL"):
@@ -108,21 +108,21 @@ class Folder:
         return path
 
 
-class Writer:
+class JsonlLog:
     def __init__(self, path: Path, is_new: bool) -> None:
         self.path = path
         self.is_new = is_new
-        self.tail_is_checked = is_new
-        self.failure: SeamlineError | None = None  # Nothing may follow a line that was written in part.
-        self.holder = path.with_suffix(".pid")  # Only for the message. The lock is on the log, and dies with us.
+        self.is_tail_checked = is_new
+        self.failure: SeamlineError | None = None  # Once set, nothing is appended after the partial line.
+        self.pid_file = path.with_suffix(".pid")  # Only for the busy message. The real lock is on the log.
         self.file = _open_private(path, "xb" if is_new else "ab")
         try:
             fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            with _open_private(self.holder, "wb") as holder:
-                holder.write(b"%d" % os.getpid())
+            with _open_private(self.pid_file, "wb") as pid_file:
+                pid_file.write(b"%d" % os.getpid())
         except OSError as error:
             self.file.close()
-            raise self._busy() if isinstance(error, BlockingIOError) else error from None
+            raise self._busy_error() if isinstance(error, BlockingIOError) else error from None
 
     def append(self, event: Event) -> None:
         if self.failure:
@@ -130,8 +130,8 @@ class Writer:
         try:
             if len(line := event.as_line()) >= MAX_LINE_BYTES:
                 raise OSError(errno.EFBIG, f"an event is over {MAX_LINE_BYTES >> 20} MiB")
-            if not self.tail_is_checked:
-                self._set_torn_line_aside()
+            if not self.is_tail_checked:
+                self._move_torn_line()
             self.file.write(line)
         except OSError as error:
             message = f"{_storage_error(self.path, error).message} Then open it again: --resume {self.path.stem}"
@@ -139,21 +139,21 @@ class Writer:
             raise self.failure from error
 
     async def flush(self) -> None:
-        with _storing(self.path):
+        with _storage_errors(self.path):
             self.file.flush()
 
     async def sync(self) -> None:
-        with _storing(self.path):
+        with _storage_errors(self.path):
             self.file.flush()
             await asyncio.to_thread(self._sync)
 
     async def close(self) -> None:
-        with _storing(self.path), self.file:
-            self.holder.unlink(missing_ok=True)
+        with _storage_errors(self.path), self.file:
+            self.pid_file.unlink(missing_ok=True)
 
     def _sync(self) -> None:
         os.fsync(self.file)
-        if self.is_new:  # A new file's name is part of its folder.
+        if self.is_new:  # A new file's name is only durable once its folder is synced.
             self.is_new = False
             folder = os.open(self.path.parent, os.O_RDONLY)
             try:
@@ -161,8 +161,8 @@ class Writer:
             finally:
                 os.close(folder)
 
-    def _set_torn_line_aside(self) -> None:
-        with _mapped(self.path) as content:
+    def _move_torn_line(self) -> None:
+        with _memory_map(self.path) as content:
             start = content.rfind(b"\n") + 1
             tail = content[start:]
         if Event.from_line(tail):
@@ -171,20 +171,20 @@ class Writer:
             with _open_private(self.path.with_suffix(".torn"), "ab") as torn:
                 torn.write(tail + b"\n")
             self.file.truncate(start)
-        self.tail_is_checked = True
+        self.is_tail_checked = True
 
-    def _busy(self) -> SeamlineError:
+    def _busy_error(self) -> SeamlineError:
         holder = "another process"
         with suppress(OSError, ValueError):
-            holder = f"process {int(self.holder.read_bytes())}"
+            holder = f"process {int(self.pid_file.read_bytes())}"
         id = self.path.stem
         return SeamlineError(
             "SESSION_BUSY", f"{holder} has the session {id} open. Wait, or work on a copy: --fork {id}"
         )
 
 
-def _lines(file: BinaryIO) -> Iterator[bytes]:
-    """Split at LF only, and never at U+2028. One that is too long is passed over, and a stand-in is given for it."""
+def _read_lines(file: BinaryIO) -> Iterator[bytes]:
+    """Yield lines, split only at LF and never at U+2028. An overlong line is replaced by an invalid line."""
     while line := file.readline(MAX_LINE_BYTES):
         if len(line) < MAX_LINE_BYTES:
             yield line
@@ -194,15 +194,15 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
         yield b"too long\n"
 
 
-def _leave_out(path: Path, cause: str | None) -> None:
+def _warn_skipped(path: Path, cause: str | None) -> None:
     logger.warning("%s is left out of the sessions: %s.", path, cause)
 
 
-def _summary(path: Path, updated: int) -> Summary:
-    """From the first lines alone, so that a listing costs little and damage further on cannot hide a session."""
+def _read_summary(path: Path, updated: int) -> Summary:
+    """Summarise a log from its first lines, so that listing is fast and later damage cannot hide the session."""
     cwd, task, parent = "", "", None
     with path.open("rb") as file:
-        for event in filter(None, map(Event.from_line, islice(_lines(file), 32))):
+        for event in filter(None, map(Event.from_line, islice(_read_lines(file), 32))):
             match event:
                 case Event(type=EventType.SESSION_START, data={"cwd": str(cwd)}):
                     parent = event.data.get("parent")
@@ -212,7 +212,7 @@ def _summary(path: Path, updated: int) -> Summary:
                     task = "[no text]"
                     break
     if not os.path.isdir(cwd):
-        with _mapped(path) as content:
+        with _memory_map(path) as content:
             if (at := content.rfind(b'"type":"session/move"')) >= 0:
                 moved = Event.from_line(content[content.rfind(b"\n", 0, at) + 1 : content.find(b"\n", at)])
                 cwd = str(moved.data.get("cwd", cwd)) if moved else cwd
@@ -224,7 +224,7 @@ def _open_private(path: Path, mode: str) -> BinaryIO:
 
 
 @contextmanager
-def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
+def _memory_map(path: Path) -> Iterator[mmap.mmap | bytes]:
     with path.open("rb") as file:
         if not os.fstat(file.fileno()).st_size:  # An empty file cannot be mapped.
             yield b""
@@ -234,7 +234,7 @@ def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
 
 
 @contextmanager
-def _storing(path: Path) -> Iterator[None]:
+def _storage_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

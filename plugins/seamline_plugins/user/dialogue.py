@@ -1,4 +1,4 @@
-"""Hands questions to the chat or the web app, whichever has the session open. Those read displays from the log."""
+"""Passes questions to the chat or the web app that has the session open. Those faces read displays from the log."""
 
 from seamline import Context, hookimpl
 from seamline.dialogue import Dialogue
@@ -8,7 +8,7 @@ from seamline.user import Display, Question
 inject = ["user"]
 
 
-class AtTheFace:
+class DialogueRespondent:
     async def ask(self, session: Session, question: Question) -> str | None:
         return await dialogue.ask(question) if (dialogue := Dialogue.of(session)) else None
 
@@ -18,4 +18,4 @@ class AtTheFace:
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    ctx.user.register(["dialogue"], AtTheFace())
+    ctx.user.register(["dialogue"], DialogueRespondent())

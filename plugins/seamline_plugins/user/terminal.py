@@ -1,4 +1,4 @@
-"""Asks on the terminal, even when stdin is a pipe. With stderr redirected, or in the background, nobody is there."""
+"""Asks on the terminal, even if stdin is a pipe. It does not ask from the background, or if stderr is redirected."""
 
 import asyncio
 import os
@@ -14,61 +14,63 @@ from seamline.user import Display, Question
 inject = ["user"]
 
 _STDERR = 2
-_A_WINDOWFUL = 1000  # Characters.
+_SCREEN_CHARACTERS = 1000
 
 
-class Terminal:
+class TerminalRespondent:
     def __init__(self) -> None:
-        self.one_at_a_time = asyncio.Lock()
+        self.lock = asyncio.Lock()
 
     async def ask(self, session: Session, question: Question) -> str | None:
-        async with self.one_at_a_time:
-            if not _is_watched():
+        async with self.lock:
+            if not _is_foreground():
                 return None
             with open("/dev/tty", "rb", buffering=0) as keyboard:
-                termios.tcflush(keyboard, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-                _say(inert(question.text) + "\n")
-                if len(question.text) > _A_WINDOWFUL or question.text.count("\n") > 15:
-                    _say(f"Read all of that. It starts: {one_line(question.text)}\n")
+                termios.tcflush(keyboard, termios.TCIFLUSH)  # Discard what was typed before the question.
+                _write(inert(question.text) + "\n")
+                if len(question.text) > _SCREEN_CHARACTERS or question.text.count("\n") > 15:
+                    _write(f"Read all of that. It starts: {one_line(question.text)}\n")
                 while True:
-                    _say(f"{inert(' / '.join(question.choices))}> ")
+                    _write(f"{inert(' / '.join(question.choices))}> ")
                     if not (line := await _read_line(keyboard.fileno())):
-                        _say("\n")
+                        _write("\n")
                         return None
                     typed = line.decode(errors="replace").strip()
-                    if choice := _meant(typed.lower(), question):
+                    if choice := _match_choice(typed.lower(), question):
                         return choice
                     if not question.choices or (question.is_open and typed):
                         return typed
-                    _say("Type one of these, or its first letters.\n")
+                    _write("Type one of these, or its first letters.\n")
 
     async def show(self, session: Session, display: Display) -> bool:
-        async with self.one_at_a_time:
-            if is_watched := _is_watched():
-                _say(inert("\n".join(filter(None, [display.title, display.text, *_aligned(display.rows)]))) + "\n")
-            return is_watched
+        async with self.lock:
+            if is_foreground := _is_foreground():
+                _write(
+                    inert("\n".join(filter(None, [display.title, display.text, *_format_table(display.rows)]))) + "\n"
+                )
+            return is_foreground
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def _format_table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [min(40, max(map(len, column))) for column in zip(*rows, strict=False)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _meant(typed: str, question: Question) -> str | None:
-    """The choice that was typed whole, or the only one that starts so."""
+def _match_choice(typed: str, question: Question) -> str | None:
+    """Return the choice that equals the typed text, or else the only choice that starts with the text."""
     exact = [choice for choice in question.choices if choice.lower() == typed]
-    meant = exact or [choice for choice in question.choices if typed and choice.lower().startswith(typed)]
-    return meant[0] if len(meant) == 1 else None
+    matches = exact or [choice for choice in question.choices if typed and choice.lower().startswith(typed)]
+    return matches[0] if len(matches) == 1 else None
 
 
-def _is_watched() -> bool:
+def _is_foreground() -> bool:
     try:
         return os.tcgetpgrp(_STDERR) == os.getpgrp()
     except OSError:
         return False
 
 
-def _say(text: str) -> None:
+def _write(text: str) -> None:
     with open(_STDERR, "w", encoding="utf-8", errors="backslashreplace", closefd=False) as screen:
         screen.write(text)
 
@@ -82,4 +84,4 @@ async def _read_line(keyboard: int) -> bytes:
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    ctx.user.register(["terminal"], Terminal())
+    ctx.user.register(["terminal"], TerminalRespondent())

@@ -1,4 +1,4 @@
-"""Nobody is there: every question is left unanswered, at once."""
+"""For runs with no user: every question is left unanswered at once."""
 
 from seamline import Context, hookimpl
 from seamline.sessions import Session
@@ -7,11 +7,11 @@ from seamline.user import Question
 inject = ["user"]
 
 
-class Nobody:
+class UnattendedRespondent:
     async def ask(self, session: Session, question: Question) -> None:
         return None
 
 
 @hookimpl
 def apply(ctx: Context) -> None:
-    ctx.user.register(["unattended"], Nobody())
+    ctx.user.register(["unattended"], UnattendedRespondent())

@@ -9,7 +9,7 @@ from rig.agent import adapter, log_of, logged, plugin
 from seamline import Harness
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, LlmError, Message, Model, RouteInfo, Text, TextDelta, ToolCallDelta, Usage
-from seamline_plugins.agent.compaction.summary import INSTRUCTIONS, _cut, transcript
+from seamline_plugins.agent.compaction.summary import INSTRUCTIONS, _find_cut, transcript
 
 TASK = "Fetch every page, and don't lose ü."
 
@@ -200,7 +200,7 @@ def test_a_cut_parts_no_call_from_its_result_and_no_event_from_itself(steps, bud
     for seq, (results, shares_event) in enumerate(steps, 1):
         messages += [Message("assistant", []), *[Message("tool", [])] * results]
         seqs += [seqs[-1] if shares_event and seqs else seq] * (1 + results)
-    cut = _cut(SimpleNamespace(messages=messages, seqs=seqs, asked=[]), budget, len)
+    cut = _find_cut(SimpleNamespace(messages=messages, seqs=seqs, asked=[]), budget, len)
     assert len(messages) - cut <= budget
     assert cut in (0, len(messages)) or (messages[cut].role != "tool" and seqs[cut] != seqs[cut - 1])
 

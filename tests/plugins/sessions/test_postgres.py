@@ -58,7 +58,7 @@ async def test_chunks_of_all_sessions_go_in_few_statements_without_a_flush(datab
 
 
 async def test_a_reader_is_woken_by_a_notification(database, monkeypatch):
-    monkeypatch.setattr("seamline_plugins.sessions.postgres.store.LOOK_SECONDS", 3600)
+    monkeypatch.setattr("seamline_plugins.sessions.postgres.store.POLL_SECONDS", 3600)
     async with process() as writing, process() as reading, writing.open() as session, asyncio.timeout(20):
         await session.flush()
         async with aclosing(reading.follow(session.id)) as events:
@@ -162,7 +162,9 @@ async def test_processes_that_start_together_set_up_the_tables_once(database):
 async def test_a_new_step_is_taken_at_start_and_an_older_seamline_then_refuses(database, box, monkeypatch):
     async with process() as sessions, sessions.open() as session:
         pass
-    monkeypatch.setattr(schema, "STEPS", [*schema.STEPS, "ALTER TABLE seamline.sessions ADD extra int DEFAULT 7"])
+    monkeypatch.setattr(
+        schema, "MIGRATIONS", [*schema.MIGRATIONS, "ALTER TABLE seamline.sessions ADD extra int DEFAULT 7"]
+    )
     async with process() as sessions, sessions.open(resume=session.id):
         assert database.sql("SELECT extra FROM seamline.sessions") == [(7,)]
     assert "version 2, and this Seamline knows up to 1. Upgrade" in box.run("sessions", "list", *STORE, status=1).stderr
@@ -261,7 +263,7 @@ def test_a_lost_batch_is_damage_and_the_rest_can_be_repaired(database, box, whic
 
 
 async def test_listing_and_reading_go_on_past_a_page(database, monkeypatch):
-    monkeypatch.setattr("seamline_plugins.sessions.postgres.store.PAGE", 5)
+    monkeypatch.setattr("seamline_plugins.sessions.postgres.store.PAGE_SIZE", 5)
     async with process() as sessions:
         for _ in range(12):
             async with sessions.open() as session:
@@ -284,7 +286,7 @@ def test_a_stored_session_can_be_followed_as_another_process_writes_it_and_then_
 
 
 async def test_a_session_that_was_closed_in_an_outage_is_free_after_it(database, postgres, monkeypatch):
-    monkeypatch.setattr("seamline_plugins.sessions.postgres.logs.CLOSING_SECONDS", 0.1)
+    monkeypatch.setattr("seamline_plugins.sessions.postgres.logs.CLOSE_TIMEOUT_SECONDS", 0.1)
     async with process("postgres.patience=0.1") as sessions:
         try:
             async with sessions.open() as session:

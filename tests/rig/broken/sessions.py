@@ -3,10 +3,10 @@ import asyncio
 from rig.broken.catalog import breaks
 from seamline import SeamlineError, seamline_home
 from seamline.sessions import Event
-from seamline_plugins.sessions.jsonl import Folder
+from seamline_plugins.sessions.jsonl import JsonlStore
 
 
-class Store(Folder):
+class Store(JsonlStore):
     suite = "SessionsSuite"
 
     @classmethod
@@ -16,7 +16,7 @@ class Store(Folder):
 
 def with_writer(**methods):
     async def create(self, id):
-        writer = await Folder.create(self, id)
+        writer = await JsonlStore.create(self, id)
         vars(writer).update({name: method.__get__(writer) for name, method in methods.items()})
         return writer
 

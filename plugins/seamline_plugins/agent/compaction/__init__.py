@@ -1,6 +1,6 @@
-"""Keeps a session inside the model's context window, by putting a summary in place of its older messages.
+"""Keeps a session inside the model's context window, by replacing its older messages with a summary.
 
-The log stays whole: the summary is one more event, which says what it stands for.
+Nothing is removed from the log. The summary is one more event, which names the events that it replaces.
 """
 
 from collections.abc import Awaitable, Callable
@@ -13,22 +13,23 @@ from seamline import Context, PluginConfig, SeamlineError, hookimpl
 from seamline._util import logger
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Reply
-from seamline_plugins.agent.compaction.gauge import Gauge
+from seamline_plugins.agent.compaction.estimate import ContextEstimate
 
 inject = ["agent", "llm"]
 
-MOST_IN_VAIN = 2
-UNKNOWN_WINDOW = 128_000  # A first guess. If the server refuses that much, less is sent.
+Outcome = Literal["shortened", "no gain", "failed"]
+MAX_FUTILE_SUMMARIES = 2
+UNKNOWN_WINDOW = 128_000  # A guess. If the server refuses that much, less is sent.
 
 
 class Config(PluginConfig):
-    threshold: float = Field(0.8, gt=0, le=1, description="How full the window may get.")
+    threshold: float = Field(0.8, gt=0, le=1, description="Compact when the context fills this share of the window.")
     keep: int = Field(20_000, ge=0, description="Tokens of the latest messages to keep, up to a quarter of the window.")
-    model: str | None = Field(None, description="What writes the summary, if not the turn's own model.")
+    model: str | None = Field(None, description="The model that writes the summary. By default, the turn's model.")
 
 
-class _Turn:
-    in_vain = 0  # Compactions in a row that left the window over the threshold.
+class _TurnState:
+    futile_summaries = 0  # Consecutive summaries that left the context over the threshold.
     has_failed = False
 
 
@@ -46,49 +47,50 @@ class Compaction:
         except LlmError as error:
             if error.code != "CONTEXT_OVERFLOW":
                 raise
-            gauge = Gauge(self.llm, step)  # Whatever the catalog says, the window is smaller than what it reads.
-            if await self.compact(step, gauge, min(window or gauge.size, gauge.size)) != "shortened":
-                raise self.overflow(step, error.message) from None
+            # The real window is smaller than this, whatever the catalog says.
+            estimate = ContextEstimate(self.llm, step)
+            if await self.compact(step, estimate, min(window or estimate.size, estimate.size)) != "shortened":
+                raise self.overflow_error(step, error.message) from None
         try:
             return await next(step)
         except LlmError as error:
-            raise self.overflow(step, error.message) if error.code == "CONTEXT_OVERFLOW" else error from None
+            raise self.overflow_error(step, error.message) if error.code == "CONTEXT_OVERFLOW" else error from None
 
     async def make_room(self, step: Step, window: int) -> None:
-        limit, turn = window * self.config.threshold, step.session.memo((self, step.session.history.turn), _Turn)
-        if (gauge := Gauge(self.llm, step)).size <= limit:
-            turn.in_vain = 0
+        limit, turn = window * self.config.threshold, step.session.memo((self, step.session.history.turn), _TurnState)
+        if (estimate := ContextEstimate(self.llm, step)).size <= limit:
+            turn.futile_summaries = 0
             return
-        if gauge.fixed > limit or turn.in_vain >= MOST_IN_VAIN:
-            raise self.overflow(step, f"no summary can make room in a window of {window:,} tokens.")
-        if not turn.has_failed:  # The request may fit all the same, so the server decides.
-            outcome = await self.compact(step, gauge, window)
+        if estimate.fixed > limit or turn.futile_summaries >= MAX_FUTILE_SUMMARIES:
+            raise self.overflow_error(step, f"no summary can make room in a window of {window:,} tokens.")
+        if not turn.has_failed:  # After a failed summary, send the request anyway, since it may fit.
+            outcome = await self.compact(step, estimate, window)
             turn.has_failed = outcome == "failed"
-            is_still_full = gauge.fixed + gauge.tokens(step.session.history.messages) > limit
-            turn.in_vain = turn.in_vain + 1 if outcome == "shortened" and is_still_full else 0
+            is_still_full = estimate.fixed + estimate.tokens(step.session.history.messages) > limit
+            turn.futile_summaries = turn.futile_summaries + 1 if outcome == "shortened" and is_still_full else 0
 
-    async def compact(self, step: Step, gauge: Gauge, window: int) -> Literal["shortened", "no gain", "failed"]:
+    async def compact(self, step: Step, estimate: ContextEstimate, window: int) -> Outcome:
         from seamline_plugins.agent.compaction.summary import summarise
 
         try:
-            is_shorter = await summarise(self.llm, step, gauge, window, self.config.keep, self.config.model)
+            is_shorter = await summarise(self.llm, step, estimate, window, self.config.keep, self.config.model)
         except SeamlineError as error:
             by = f" by {self.config.model} (compaction.model)" if self.config.model else ""
-            logger.warning("No summary was made%s, so the history stays. %s", by, error)
+            logger.warning("No summary was made%s, so the history stays as it is. %s", by, error)
             return "failed"
         return "shortened" if is_shorter else "no gain"
 
     async def on_demand(self, step: Step, next: Callable[[Step], Awaitable[bool]]) -> bool:
         from seamline_plugins.agent.compaction.summary import summarise
 
-        gauge = Gauge(self.llm, step)
+        estimate = ContextEstimate(self.llm, step)
         window = self.llm.model(step.template.route, step.template.model).context_window or UNKNOWN_WINDOW
-        return await summarise(self.llm, step, gauge, window, 0, self.config.model) or await next(step)
+        return await summarise(self.llm, step, estimate, window, 0, self.config.model) or await next(step)
 
-    def overflow(self, step: Step, cause: str) -> LlmError:
-        nothing = replace(step.template, system="", tools=())
+    def overflow_error(self, step: Step, cause: str) -> LlmError:
+        empty = replace(step.template, system="", tools=())
         system, tools, asked, messages = (
-            self.llm.estimate_tokens(replace(nothing, **part))
+            self.llm.estimate_tokens(replace(empty, **part))
             for part in (
                 {"system": step.template.system},
                 {"tools": step.template.tools},
@@ -110,7 +112,7 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.on("agent/compact", compaction.on_demand)
 
     @ctx.warn_if
-    def model_cannot_be_used() -> str | None:
+    def check_model() -> str | None:
         try:
             obstacle = config.model and ctx.llm.obstacle(ctx.llm.resolve(config.model)[0])
         except SeamlineError as error:

@@ -1,4 +1,4 @@
-"""What spans say by default, in the names of the GenAI conventions v0.1.0. None of it may quote a conversation."""
+"""The default attributes of spans, named as in the GenAI conventions v0.1.0. They must never quote a conversation."""
 
 from typing import Any, cast
 
@@ -8,9 +8,9 @@ from seamline.sessions import Session
 from seamline.subagents import Job
 from seamline.tools import Call
 
-Attributes = dict[str, Any]  # Those that are None are left out.
+Attributes = dict[str, Any]  # An attribute whose value is None is omitted.
 
-# The shipped routes that the conventions know by another name. Any other route is its own provider.
+# The shipped routes that have another name in the conventions. For any other route, the provider is the route.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
     "bedrock": "aws.bedrock",
@@ -21,12 +21,12 @@ _PROVIDERS = {
 }
 
 
-def agent_of(session: Session) -> str:
+def agent_name(session: Session) -> str:
     return session.agent or "seamline"
 
 
 def of_turn(session: Session) -> Attributes:
-    return {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent_of(session), **of_session(session)}
+    return {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent_name(session), **of_session(session)}
 
 
 def of_session(session: Session) -> Attributes:
@@ -34,7 +34,7 @@ def of_session(session: Session) -> Attributes:
 
 
 def of_result(result: Result, number: int) -> Attributes:
-    """Not under `gen_ai.usage`, so that adding that up over a trace counts each token once."""
+    """Return the turn's totals. They are not under `gen_ai.usage`, so that a sum over a trace counts a token once."""
     return {
         "seamline.turn.number": number,
         "seamline.turn.input_tokens": _all_input(result.usage),
@@ -44,7 +44,7 @@ def of_result(result: Result, number: int) -> Attributes:
 
 
 def of_request(request: Request) -> Attributes:
-    # A session that takes no turns, as those of the Messages API, is lent to one client after another.
+    # A session without turns, as in the Messages API, serves one client after another, so its id is omitted.
     session = cast(Session | None, request.session)
     conversation = of_session(session) if session and session.history.turn else {}
     return conversation | {
@@ -65,7 +65,7 @@ def of_request(request: Request) -> Attributes:
 def of_reply(finish: Finish | None, usage: Usage, first_chunk: float | None) -> Attributes:
     reason = finish.reason.replace("tool-calls", "tool_call") if finish else "error"
     ending = {"gen_ai.response.finish_reasons": [reason], "gen_ai.response.time_to_first_chunk": first_chunk}
-    if not usage.total:  # The server did not say.
+    if not usage.total:  # The server reported no usage.
         return ending
     return ending | {
         "gen_ai.usage.input_tokens": _all_input(usage),
@@ -79,7 +79,7 @@ def of_reply(finish: Finish | None, usage: Usage, first_chunk: float | None) -> 
 def of_call(call: Call) -> Attributes:
     return of_session(call.session) | {
         "gen_ai.operation.name": "execute_tool",
-        "gen_ai.agent.name": agent_of(call.session),
+        "gen_ai.agent.name": agent_name(call.session),
         "gen_ai.tool.name": call.name,
         "gen_ai.tool.call.id": call.id,
         "gen_ai.tool.type": "function",
@@ -91,5 +91,5 @@ def of_job(job: Job) -> Attributes:
 
 
 def _all_input(usage: Usage) -> int:
-    """The conventions count cached tokens as input, and Seamline does not."""
+    """Return the input tokens including cached tokens, as the conventions count them."""
     return usage.input + usage.cache_read + usage.cache_write

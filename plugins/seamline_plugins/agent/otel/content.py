@@ -1,4 +1,4 @@
-"""What spans say only if content is asked for, in the shapes of the GenAI conventions."""
+"""The attributes that spans get only if `content` is on, in the formats of the GenAI conventions."""
 
 from collections.abc import Sequence
 from typing import Any, assert_never
@@ -43,7 +43,7 @@ def _part(block: Block) -> dict[str, Any]:
             return {"type": "text", "content": block.text}
         case Reasoning():
             return {"type": "reasoning", "content": block.text}
-        case Image() | Audio():  # Without its bytes, which every later request would repeat.
+        case Image() | Audio():  # Omit the bytes, which every later request would repeat.
             modality = "image" if isinstance(block, Image) else "audio"
             return {"type": "blob", "modality": modality, "mime_type": block.media_type}
         case ToolCall():

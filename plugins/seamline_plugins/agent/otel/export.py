@@ -1,4 +1,4 @@
-"""A private tracer provider, whose spans go to the collector from a thread that no turn waits for."""
+"""A private tracer provider. A background thread sends its spans to the collector, so that no turn waits."""
 
 import asyncio
 import logging
@@ -21,31 +21,31 @@ from seamline._util import logger
 from seamline.text import one_line
 from seamline_plugins.agent.otel.config import Config
 
-PATIENCE_SECONDS = 1.5  # For the last spans. After a signal, the process has 3 s for all that it must do.
-QUIET_SECONDS = 600  # Between two warnings about the collector.
-BATCH_WITH_CONTENT = 16  # A span may then hold a whole history, and collectors limit the size of a request.
+SHUTDOWN_SECONDS = 1.5  # To send the last spans. After a signal, the whole process has 3 s to exit.
+WARNING_INTERVAL_SECONDS = 600
+CONTENT_BATCH_SIZE = 16  # A span may hold a full history, and collectors limit the size of a request.
 
 
 @asynccontextmanager
-async def exporting(config: Config, row: str) -> AsyncIterator[Tracer]:
-    with OnceEach():
+async def open_tracer(config: Config, row: str) -> AsyncIterator[Tracer]:
+    with SdkWarnings():
         exporter = Exporter(config, row)
         provider = TracerProvider(resource=_resource(config), shutdown_on_exit=False)
         provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=_batch_size(config)))
         yield provider.get_tracer("seamline", __version__)
 
-        def send_the_rest() -> None:
+        def shut_down() -> None:
             provider.shutdown()
-            exporter.settled.set()
+            exporter.finished.set()
 
-        # The SDK would wait for 30 s, so it gets a thread that can be left behind.
-        threading.Thread(target=send_the_rest, daemon=True).start()
-        if not await asyncio.to_thread(exporter.settled.wait, PATIENCE_SECONDS):
-            exporter.report(f"no answer in {PATIENCE_SECONDS} s")
+        # The SDK may wait for 30 s, so shut it down in a daemon thread that can be abandoned.
+        threading.Thread(target=shut_down, daemon=True).start()
+        if not await asyncio.to_thread(exporter.finished.wait, SHUTDOWN_SECONDS):
+            exporter.report(f"no answer in {SHUTDOWN_SECONDS} s")
 
 
-async def examine(config: Config, row: str) -> Finding:
-    """Sends one span, since some collectors refuse an empty batch."""
+async def probe_collector(config: Config, row: str) -> Finding:
+    """Check the collector for `doctor`. This sends one span, since some collectors refuse an empty batch."""
     provider = TracerProvider(ALWAYS_ON, _resource(config), shutdown_on_exit=False)
     span = provider.get_tracer("seamline", __version__).start_span("doctor")
     span.end()
@@ -56,20 +56,20 @@ async def examine(config: Config, row: str) -> Finding:
     exporter.shutdown()  # type: ignore[no-untyped-call]
     if result is SpanExportResult.SUCCESS:
         return Finding("ok", f"{exporter.address} takes spans, {'with' if config.sends_content else 'without'} content")
-    return Finding("problem", f"{exporter.address} takes no spans: {exporter.trouble}", exporter.advice)
+    return Finding("problem", f"{exporter.address} takes no spans: {exporter.first_error}", exporter.advice)
 
 
 class Exporter(OTLPSpanExporter):
-    """Says in one line that the collector is failing, where the SDK would log every try."""
+    """Reports a failing collector in one line, where the SDK would log every attempt."""
 
     def __init__(self, config: Config, row: str, timeout: float | None = None) -> None:
         headers = {name: value.get_secret_value() for name, value in config.headers.items()}
         super().__init__(config.url, headers=headers, timeout=timeout)
         self.address = re.sub(r"[^/]*@|\?.*", "", config.url)  # Without a password or a query.
         self.advice = f"Check the collector, {row}.endpoint and {row}.headers."
-        self.trouble = ""
+        self.first_error = ""
         self.quiet_until = 0.0
-        self.settled = threading.Event()  # All is sent, or the batch on its way has met a failure. So do not wait.
+        self.finished = threading.Event()  # Everything is sent, or the current batch has failed.
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         own_thread = threading.get_ident()
@@ -78,7 +78,7 @@ class Exporter(OTLPSpanExporter):
             if record.thread != own_thread:  # A program that embeds Seamline may have an exporter too.
                 return True
             self.report(_cause(record))
-            self.settled.set()
+            self.finished.set()
             return False
 
         exporter_logger = logging.getLogger(OTLPSpanExporter.__module__)
@@ -87,31 +87,31 @@ class Exporter(OTLPSpanExporter):
             return super().export(spans)
         finally:
             exporter_logger.removeFilter(intercept)
-            self.settled.clear()
+            self.finished.clear()
 
     def report(self, cause: str) -> None:
-        self.trouble = self.trouble or cause
+        self.first_error = self.first_error or cause
         if time.monotonic() >= self.quiet_until:
-            self.quiet_until = time.monotonic() + QUIET_SECONDS
+            self.quiet_until = time.monotonic() + WARNING_INTERVAL_SECONDS
             logger.warning("Spans are not reaching %s: %s. %s", self.address, cause, self.advice)
 
 
-class OnceEach(logging.Handler):
-    """Passes on each of the SDK's other warnings once. With no handler, Python would print one for every span."""
+class SdkWarnings(logging.Handler):
+    """Logs each of the SDK's other warnings once. Without a handler, Python would print a warning for every span."""
 
     def __enter__(self) -> None:
-        self.told: set[tuple[str, int]] = set()
+        self.seen: set[tuple[str, int]] = set()
         logging.getLogger("opentelemetry").addHandler(self)
 
     def __exit__(self, *_: object) -> None:
         logging.getLogger("opentelemetry").removeHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING and (origin := (record.name, record.lineno)) not in self.told:
-            self.told.add(origin)
+        if record.levelno >= logging.WARNING and (origin := (record.name, record.lineno)) not in self.seen:
+            self.seen.add(origin)
             is_about_a_header = record.funcName == "parse_env_headers"  # It quotes the secret.
-            words = "a header in its variables is not NAME=VALUE." if is_about_a_header else record.getMessage()
-            logger.warning("OpenTelemetry: %s", words)
+            message = "a header in its variables is not NAME=VALUE." if is_about_a_header else record.getMessage()
+            logger.warning("OpenTelemetry: %s", message)
 
 
 def _resource(config: Config) -> Resource:
@@ -124,12 +124,12 @@ def _resource(config: Config) -> Resource:
 
 
 def _batch_size(config: Config) -> int | None:
-    """None leaves it to the SDK and its variable."""
-    return BATCH_WITH_CONTENT if config.sends_content and not os.getenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") else None
+    """Return the batch size, or None to use the SDK's default or its variable."""
+    return CONTENT_BATCH_SIZE if config.sends_content and not os.getenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") else None
 
 
 def _cause(record: logging.LogRecord) -> str:
-    """Such as "Connection refused". Not an exception's whole text, which may quote a header or the URL."""
+    """Return a short cause, such as "Connection refused". An exception's full text may quote a header or the URL."""
     error = next((each for each in record.args or () if isinstance(each, BaseException)), None)
     if error is None:
         return one_line(record.getMessage()).rstrip(".")

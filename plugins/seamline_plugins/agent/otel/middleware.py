@@ -1,4 +1,4 @@
-"""A span around each turn, model call and tool call."""
+"""The middleware that puts a span around each turn, model call and tool call."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,7 +16,7 @@ from seamline.sessions import Session
 from seamline.subagents import Job
 from seamline.tools import Call
 from seamline_plugins.agent.otel import attributes, content
-from seamline_plugins.agent.otel.operation import Operation, Recorder, current
+from seamline_plugins.agent.otel.operation import Operation, Recorder, current_operation
 
 NextTurn = Callable[[Turn], Awaitable[Result]]
 EVENT = "otel/trace"
@@ -32,31 +32,31 @@ class Tracing:
 
     async def turn(self, turn: Turn, next: NextTurn) -> Result:
         session, callers_trace = turn.session, None
-        with self.recorder.harmless():
-            callers_trace = find_trace(session) if turn.has_begun else None
-        if callers_trace:  # The caller's span stands for the turn, and this one for a worker's share of it.
-            with Operation(self.recorder, "take_turn", attributes.of_session, session, parent=callers_trace) as share:
-                return await self._take(turn, next, share)
-        name = f"invoke_agent {attributes.agent_of(session)}"
-        with Operation(self.recorder, name, attributes.of_turn, session) as whole:
-            whole.add_content(content.of_task, turn.content)
-            result = await self._take(turn, next, whole)
-            whole.add(attributes.of_result, result, session.history.turn)
-            whole.add_content(content.of_answer, [Text(result.text)] if result.text else [])
+        with self.recorder.suppress_errors():
+            callers_trace = _find_trace(session) if turn.has_begun else None
+        if callers_trace:  # The caller's span covers the turn. This span covers the worker's part.
+            with Operation(self.recorder, "take_turn", attributes.of_session, session, parent=callers_trace) as span:
+                return await self._run_turn(turn, next, span)
+        name = f"invoke_agent {attributes.agent_name(session)}"
+        with Operation(self.recorder, name, attributes.of_turn, session) as turn_span:
+            turn_span.add_content(content.of_task, turn.content)
+            result = await self._run_turn(turn, next, turn_span)
+            turn_span.add(attributes.of_result, result, session.history.turn)
+            turn_span.add_content(content.of_answer, [Text(result.text)] if result.text else [])
             return result
 
-    async def _take(self, turn: Turn, next: NextTurn, operation: Operation) -> Result:
+    async def _run_turn(self, turn: Turn, next: NextTurn, operation: Operation) -> Result:
         with operation.as_parent():
             if not (turn.has_begun or turn.session.ancestors):  # A subagent's turn stays in its caller's process.
-                with self.recorder.harmless():
-                    leave_trace(turn.session)
+                with self.recorder.suppress_errors():
+                    _log_trace(turn.session)
             result = await next(turn)
         if result.error:
             operation.fail(result.error.code, result.error.message)
         return result
 
     async def stream(self, request: Request, next: Callable[[Request], AsyncIterator[Chunk]]) -> AsyncIterator[Chunk]:
-        """Its span is never a parent: a generator shares its context with whoever reads it."""
+        """Trace a model call. Its span is never made a parent, because a generator shares its reader's context."""
         began, first_chunk = time.monotonic(), None
         blocks: dict[int, Block] = {}
         usage, finish = Usage(), None
@@ -74,7 +74,7 @@ class Tracing:
                         finish = chunk
                     yield chunk
             except GeneratorExit:
-                if not finish:  # A reader may well stop at the `Finish`.
+                if not finish:  # It is normal for a reader to stop at `Finish`.
                     raise
             finally:
                 chat.add(attributes.of_reply, finish, usage, first_chunk)
@@ -94,22 +94,22 @@ class Tracing:
             return result
 
     async def job(self, job: Job, next: Callable[[Job], Awaitable[str | None]]) -> str | None:
-        """An agent in this process takes a turn, which has a span. For another program, this name is all there is."""
-        if tool := current():
+        """Add the subagent's name to the tool's span. A subagent that is another program has no span of its own."""
+        if tool := current_operation():
             tool.add(attributes.of_job, job)
         return await next(job)
 
 
-def leave_trace(session: Session) -> None:
-    """Log the current span as that of the turn that is about to start."""
+def _log_trace(session: Session) -> None:
+    """Log the current span for the turn that is about to start, so that a worker can continue the trace."""
     carrier: dict[str, str] = {}
     _W3C.inject(carrier)
     session.append(EVENT, {"turn": session.history.turn + 1, **carrier})
 
 
-def find_trace(session: Session) -> Context | None:
-    """That of the turn that has begun. None if its caller does not trace, whatever earlier callers did."""
-    left = session.history.recall(EVENT)
-    if left and left[-1].get("turn") == session.history.turn:
-        return _W3C.extract(left[-1]) or None
+def _find_trace(session: Session) -> Context | None:
+    """Return the logged trace of the open turn, or None if the caller did not trace this turn."""
+    traces = session.history.recall(EVENT)
+    if traces and traces[-1].get("turn") == session.history.turn:
+        return _W3C.extract(traces[-1]) or None
     return None

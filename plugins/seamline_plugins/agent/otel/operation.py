@@ -1,4 +1,4 @@
-"""One span, and the two promises about it: no fault of its own gets out, and no content gets in unasked."""
+"""Wraps one span. A tracing error never reaches the turn, and content is recorded only if `content` is on."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ _CURRENT = context.create_key("seamline.operation")
 
 
 class Recorder:
-    """What all operations share."""
+    """The tracer and the settings that all operations share."""
 
     def __init__(self, tracer: Tracer, sends_content: bool, secrets: Secrets) -> None:
         self.secrets = secrets
@@ -29,8 +29,8 @@ class Recorder:
         self.has_warned = False
 
     @contextmanager
-    def harmless(self) -> Iterator[None]:
-        """An exception from middleware would end the turn, or withhold a tool's result."""
+    def suppress_errors(self) -> Iterator[None]:
+        """Log an error and continue, since an error in middleware would end the turn or withhold a tool's result."""
         try:
             yield
         except Exception as error:
@@ -41,7 +41,7 @@ class Recorder:
 
 
 class Operation:
-    """Its span ends with its `with` block, and fails if that raises."""
+    """A span that ends with its `with` block, and is marked as failed if the block raises."""
 
     def __init__(
         self,
@@ -55,11 +55,11 @@ class Operation:
         self.recorder = recorder
         session = getattr(subject, "session", subject)
         self.secrets = session.secrets if isinstance(session, Session) else recorder.secrets
-        self.parent = _surroundings() if parent is None else parent
+        self.parent = _parent_context() if parent is None else parent
         self.span: trace.Span = trace.INVALID_SPAN
         self.has_ended = False
-        with recorder.harmless():
-            self.span = recorder.tracer.start_span(well_formed(name), self.parent, kind, _sendable(describe(subject)))
+        with recorder.suppress_errors():
+            self.span = recorder.tracer.start_span(well_formed(name), self.parent, kind, _sanitise(describe(subject)))
 
     def __enter__(self) -> Self:
         return self
@@ -72,12 +72,12 @@ class Operation:
         elif error:
             self.fail(type(error).__qualname__, str(error))
         self.has_ended = True
-        with self.recorder.harmless():
+        with self.recorder.suppress_errors():
             self.span.end()
 
     @contextmanager
     def as_parent(self) -> Iterator[None]:
-        """Of the spans that begin in here, in this task or in those that it starts, whoever's they are."""
+        """Make this span the parent of all spans that start in the block, including in the tasks that it creates."""
         token = context.attach(context.set_value(_CURRENT, self, trace.set_span_in_context(self.span, self.parent)))
         try:
             yield
@@ -86,34 +86,34 @@ class Operation:
 
     def add(self, describe: Callable[[*Values], Attributes], *values: *Values) -> None:
         if self.span.is_recording():
-            with self.recorder.harmless():
-                self.span.set_attributes(_sendable(describe(*values)))
+            with self.recorder.suppress_errors():
+                self.span.set_attributes(_sanitise(describe(*values)))
 
     def add_content(self, describe: Callable[[*Values], Attributes], *values: *Values) -> None:
         if self.recorder.sends_content:
             self.add(lambda: self.secrets.masked(describe(*values)))
 
     def fail(self, code: str, message: str = "") -> None:
-        """The message is content, since a vendor's or a tool's complaint may quote anything."""
+        """Mark the span as failed. The message counts as content, since an error may quote anything."""
         if self.span.is_recording():
-            with self.recorder.harmless():
+            with self.recorder.suppress_errors():
                 self.span.set_attribute("error.type", code)
                 shown = well_formed(self.secrets.masked(message)) if self.recorder.sends_content else None
                 self.span.set_status(StatusCode.ERROR, shown)
 
 
-def current() -> Operation | None:
+def current_operation() -> Operation | None:
     operation = context.get_value(_CURRENT)
     return operation if isinstance(operation, Operation) else None
 
 
-def _surroundings() -> context.Context:
-    """A task keeps the context that it was made in, but what it does once that turn is over is no part of the turn."""
-    operation = current()
+def _parent_context() -> context.Context:
+    """Return the current context, or an empty context in a task that has outlived the operation that created it."""
+    operation = current_operation()
     return context.Context() if operation and operation.has_ended else context.get_current()
 
 
-def _sendable(attributes: Attributes) -> Attributes:
-    """By way of JSON, which replaces the lone surrogates that protobuf refuses."""
+def _sanitise(attributes: Attributes) -> Attributes:
+    """Drop None values, and pass the rest through JSON to replace the lone surrogates that protobuf refuses."""
     plain: Attributes = from_json(to_json({name: value for name, value in attributes.items() if value is not None}))
     return plain

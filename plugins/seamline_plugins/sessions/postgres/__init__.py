@@ -1,4 +1,4 @@
-"""Sessions in PostgreSQL, where every machine can reach them. Needs the `postgres` extra."""
+"""Stores sessions in PostgreSQL, where every machine can reach them. Needs the `postgres` extra."""
 
 import os
 from collections.abc import AsyncIterator
@@ -15,9 +15,9 @@ URL_VARIABLE = "SEAMLINE_POSTGRES_URL"
 
 class Config(PluginConfig):
     url: SecretStr | None = Field(None, description=f"Such as postgresql://USER@HOST/NAME. By default, {URL_VARIABLE}.")
-    batch_seconds: float = Field(0.1, ge=0, le=60, description="How long a chunk waits for others to be written with.")
-    connections: int = Field(4, ge=1, description="At most, besides the one that listens.")
-    patience: float = Field(60, gt=0, description="Seconds for which a database that has gone is waited for.")
+    batch_seconds: float = Field(0.1, ge=0, le=60, description="Seconds to collect chunks before writing them.")
+    connections: int = Field(4, ge=1, description="The size of the pool. One more connection listens for changes.")
+    patience: float = Field(60, gt=0, description="Seconds to keep retrying while the database is down.")
 
 
 @hookimpl

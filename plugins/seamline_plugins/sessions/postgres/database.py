@@ -1,6 +1,6 @@
-"""The connections. A statement stands alone and may be repeated, so a restart of the server is only a delay.
+"""The connection pool. Each statement commits alone and is safe to repeat, so a server restart only causes a delay.
 
-With no transaction open between statements, a process that freezes holds no row that its successor needs.
+No transaction stays open between statements, so a frozen process cannot lock a row that its successor needs.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 
 RETRY_SECONDS = 0.25
 
-# Unless the URL says otherwise. Without them, a server whose machine has gone would be waited for for hours.
+# The URL can override these. Without them, a connection to a machine that has gone would hang for hours.
 _DEFAULTS = {
     "application_name": "seamline",
     "connect_timeout": 5,
@@ -37,24 +37,26 @@ class Database:
     _pool: AsyncConnectionPool
 
     def __init__(self, url: str, setting: str, connections: int, patience: float) -> None:
-        self.name = "PostgreSQL"  # For messages. It never has the password.
+        self.name = "PostgreSQL"  # For messages. It never includes the password.
         self._url, self._setting = url, setting
         self._connections, self._patience = connections, patience
-        self._is_missed = False
-        self._insisting: set[asyncio.Task[None]] = set()
+        self._is_down = False
+        self._background: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Connection]:
-        """Gives a connection of its own. The first is tried just once, since a wrong address should fail at once."""
-        self._url = self._completed_url()
+        """Open the pool, and yield one connection outside it. There is no retry, so a wrong address fails at once."""
+        self._url = self._url_with_defaults()
         try:
             first = await self.connect()
         except psycopg.Error as error:
             advice = f"Check that it is running, and check {self._setting}."
-            raise SeamlineError("UNREACHABLE", f"cannot connect to PostgreSQL: {cause_of(error)}. {advice}") from None
+            raise SeamlineError(
+                "UNREACHABLE", f"cannot connect to PostgreSQL: {describe_error(error)}. {advice}"
+            ) from None
         self.name = f'the database "{first.info.dbname}" at {first.info.host}:{first.info.port}'
-        logging.getLogger("psycopg").addHandler(logging.NullHandler())  # Or it reports each attempt to connect.
-        # The pool soon gives up, and is asked again. Its own waits double, and would outlast a restart by far.
+        logging.getLogger("psycopg").addHandler(logging.NullHandler())  # Otherwise psycopg logs every attempt.
+        # The pool gives up quickly, and `rows` retries. The pool's own backoff would far outlast a restart.
         self._pool = AsyncConnectionPool(
             self._url,
             kwargs={"autocommit": True},
@@ -69,15 +71,16 @@ class Database:
             try:
                 yield first
             finally:
-                for task in self._insisting:
+                for task in self._background:
                     task.cancel()
-                await asyncio.gather(*self._insisting, return_exceptions=True)
+                await asyncio.gather(*self._background, return_exceptions=True)
 
     async def connect(self) -> Connection:
         return await psycopg.AsyncConnection.connect(self._url, autocommit=True)
 
     async def rows(self, statement: LiteralString, **parameters: object) -> list[tuple[Any, ...]]:
-        deadline, cause = time.monotonic() + self._patience, "no connection could be had"
+        """Run a statement and return its rows. While the server is down, retry for up to `patience` seconds."""
+        deadline, cause = time.monotonic() + self._patience, "no connection was available"
         while True:
             try:
                 async with self._pool.connection() as connection:
@@ -85,35 +88,35 @@ class Database:
             except PoolTimeout:
                 pass
             except psycopg.OperationalError as error:
-                cause = cause_of(error)
-                if not self._is_missed:
-                    self._is_missed = True
+                cause = describe_error(error)
+                if not self._is_down:
+                    self._is_down = True
                     logger.warning("Waiting up to %g s for %s: %s.", self._patience, self.name, cause)
             except psycopg.Error as error:
-                raise SeamlineError("STORAGE", f"{self.name} refused: {cause_of(error)}.") from error
+                raise SeamlineError("STORAGE", f"{self.name} refused: {describe_error(error)}.") from error
             else:
-                self._is_missed = False
+                self._is_down = False
                 return rows
             if time.monotonic() > deadline or self._pool.closed:
                 message = f"{self.name} cannot be used, after {self._patience:g} s of trying ({cause})."
-                raise SeamlineError("STORAGE", f"{message} See to the server, and then go on.")
+                raise SeamlineError("STORAGE", f"{message} Fix the server, and then continue.")
             await asyncio.sleep(RETRY_SECONDS)
 
-    def insist(self, statement: LiteralString, **parameters: object) -> asyncio.Task[None]:
-        """For letting go of a session, which would otherwise be busy for as long as this process lives."""
+    def run_until_done(self, statement: LiteralString, **parameters: object) -> asyncio.Task[None]:
+        """Retry a statement in the background. A session that is not released stays busy while this process lives."""
 
-        async def keep_trying() -> None:
+        async def retry() -> None:
             while True:
                 with suppress(SeamlineError):
                     await self.rows(statement, **parameters)
                     return
                 await asyncio.sleep(1)
 
-        self._insisting.add(task := asyncio.create_task(keep_trying()))
-        task.add_done_callback(self._insisting.discard)
+        self._background.add(task := asyncio.create_task(retry()))
+        task.add_done_callback(self._background.discard)
         return task
 
-    def _completed_url(self) -> str:
+    def _url_with_defaults(self) -> str:
         form = "postgresql://USER:PASSWORD@HOST/NAME"
         if not self._url:
             raise SeamlineError("UNREACHABLE", f"no database is named. Set {self._setting}, to {form}.")
@@ -127,5 +130,5 @@ class Database:
         return make_conninfo("", **(_DEFAULTS | given | {"client_encoding": "UTF8"}))  # type: ignore[arg-type]
 
 
-def cause_of(error: psycopg.Error) -> str:
+def describe_error(error: psycopg.Error) -> str:
     return one_line(error.diag.message_primary or str(error).partition("\n")[0], 300).rstrip(".")

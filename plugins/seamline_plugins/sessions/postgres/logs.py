@@ -1,4 +1,4 @@
-"""The two kinds of writer: the process that has a session open, and the one to which it lends the session."""
+"""The two kinds of log: for the process that has a session open, and for a process that borrows the session."""
 
 import asyncio
 import time
@@ -8,11 +8,11 @@ from typing import Any, LiteralString
 
 from seamline.text import from_json, to_json
 from seamline_plugins.sessions.postgres.database import Database
-from seamline_plugins.sessions.postgres.outbox import Fence, Outbox, Writer
+from seamline_plugins.sessions.postgres.outbox import Outbox, Writer, WriterId
 from seamline_plugins.sessions.postgres.presence import Presence, channel
 
-LOOK_SECONDS = 5  # A death notifies nobody. After a restart of the server, the living are back well within this.
-CLOSING_SECONDS = 5  # After that, it goes on in the background.
+POLL_SECONDS = 5  # A crash sends no notification. Live processes reconnect well within this after a restart.
+CLOSE_TIMEOUT_SECONDS = 5  # After this, the release continues in the background.
 
 _SEND = """
     UPDATE seamline.sessions SET notes = notes || %(note)s::text WHERE id = %(id)s AND epoch = %(epoch)s
@@ -43,26 +43,26 @@ _IS_LENDER_DEAD = """
 
 
 class _Log(Writer):
-    def __init__(self, database: Database, presence: Presence, outbox: Outbox, fence: Fence) -> None:
-        super().__init__(outbox, fence)
+    def __init__(self, database: Database, presence: Presence, outbox: Outbox, writer_id: WriterId) -> None:
+        super().__init__(outbox, writer_id)
         self._database, self._presence = database, presence
 
     async def _run(self, statement: LiteralString, **more: object) -> list[tuple[Any, ...]]:
-        return await self._database.rows(statement, **self._names(), **more)
+        return await self._database.rows(statement, **self._parameters(), **more)
 
-    def _names(self) -> dict[str, object]:
-        return self.fence._asdict() | {"me": self._presence.key, "channel": channel("loan", self.fence.id)}
+    def _parameters(self) -> dict[str, object]:
+        return self.writer_id._asdict() | {"me": self._presence.key, "channel": channel("loan", self.writer_id.id)}
 
     def _changes(self, every: float) -> aclosing[AsyncGenerator[None, None]]:
-        return aclosing(self._presence.changes("loan", self.fence.id, every))
+        return aclosing(self._presence.changes("loan", self.writer_id.id, every))
 
 
-class HeldLog(_Log):
+class OwnedLog(_Log):
     on_close: Callable[[], None]  # Set by the store, which counts the session as open until then.
 
     @property
     def epoch(self) -> int:
-        return self.fence.epoch
+        return self.writer_id.epoch
 
     async def send(self, note: dict[str, Any]) -> None:
         await self._run(_SEND, note=to_json(note).decode())
@@ -75,38 +75,38 @@ class HeldLog(_Log):
                 if await self._run(_TAKE_BACK, by_force=is_late):
                     break
                 if is_late:
-                    raise self.lost()
-        self.fence = self.fence._replace(epoch=self.epoch + 1)
+                    raise self.lost_error()
+        self.writer_id = self.writer_id._replace(epoch=self.epoch + 1)
 
     async def close(self) -> None:
         try:
             await self.flush()
         finally:
-            await asyncio.wait([self.let_go()], timeout=CLOSING_SECONDS)
+            await asyncio.wait([self.release()], timeout=CLOSE_TIMEOUT_SECONDS)
 
-    def let_go(self) -> asyncio.Task[None]:
-        task = self._database.insist(_CLOSE, **self._names())
+    def release(self) -> asyncio.Task[None]:
+        task = self._database.run_until_done(_CLOSE, **self._parameters())
         task.add_done_callback(lambda _: self.on_close())
         return task
 
 
 class BorrowedLog(_Log):
-    lender: int | None  # Set by the store: the key of the holder's presence.
+    lender: int | None  # Set by the store: the lender's `Presence.key`.
 
     async def notes(self) -> AsyncGenerator[dict[str, Any], None]:
         seen = 0
-        async with self._changes(every=6 * LOOK_SECONDS) as changes:
+        async with self._changes(every=6 * POLL_SECONDS) as changes:
             async for _ in changes:
                 if not (rows := await self._run(_NOTES, seen=seen)):
                     self.abandon()
-                    raise self.lost()
+                    raise self.lost_error()
                 for note in rows[0][0]:
                     seen += 1
                     yield from_json(note)
 
     async def wait_until_left(self) -> None:
         dead_since = None
-        async with self._changes(every=LOOK_SECONDS) as changes:
+        async with self._changes(every=POLL_SECONDS) as changes:
             async for _ in changes:
                 if not (rows := await self._run(_IS_LENDER_DEAD, lender=self.lender)):
                     return
@@ -115,7 +115,7 @@ class BorrowedLog(_Log):
                     dead_since = None
                 elif dead_since is None:
                     dead_since = time.monotonic()
-                elif time.monotonic() - dead_since >= LOOK_SECONDS:
+                elif time.monotonic() - dead_since >= POLL_SECONDS:
                     return
 
     async def close(self) -> None:
@@ -123,4 +123,6 @@ class BorrowedLog(_Log):
             if self.batches:
                 await self.flush()
         finally:
-            await asyncio.wait([self._database.insist(_GIVE_BACK, **self._names())], timeout=CLOSING_SECONDS)
+            await asyncio.wait(
+                [self._database.run_until_done(_GIVE_BACK, **self._parameters())], timeout=CLOSE_TIMEOUT_SECONDS
+            )

@@ -1,4 +1,4 @@
-"""Events on their way to the database. One statement carries those of all the sessions of a process."""
+"""Buffers events, and writes them to the database. One statement writes a batch for each session of the process."""
 
 import asyncio
 from collections import deque
@@ -15,7 +15,7 @@ from seamline_plugins.sessions.postgres.presence import channel
 
 BATCH_BYTES = 1 << 20
 
-# A batch is taken only from the session's one writer, and only where the log ends. Sent again, it changes nothing.
+# A batch is accepted only from the current writer, and only at the log's end. Sending it twice changes nothing.
 _APPEND = """
     WITH sent AS (
         SELECT * FROM unnest(
@@ -40,11 +40,13 @@ _APPEND = """
 
 @dataclass
 class Batch:
+    """Consecutive lines of one log, stored as one row, and their changes to the session's summary."""
+
     first: int
     last: int = 0
     lines: bytearray = field(default_factory=bytearray)
-    is_sent: bool = False  # It may have been stored, so it must stay as it is.
-    updated: int | None = None  # This and the rest are for the session's summary.
+    is_sent: bool = False  # The batch may already be stored, so it must not grow.
+    updated: int | None = None  # This field and the following fields update the session's summary.
     cwd: str | None = None
     parent: str | None = None
     first_message: str | None = None
@@ -60,21 +62,21 @@ class Batch:
             self.updated = event.time
         match event.type, event.data:
             case EventType.SESSION_START, {"cwd": str(cwd), "parent": str(parent)}:
-                self.cwd, self.parent = _storable(cwd), _storable(parent)
+                self.cwd, self.parent = _sanitise(cwd), _sanitise(parent)
             case EventType.SESSION_START | EventType.SESSION_MOVE, {"cwd": str(cwd)}:
-                self.cwd = _storable(cwd)
+                self.cwd = _sanitise(cwd)
             case EventType.USER_MESSAGE, {"content": [{"text": str(text)}, *_]}:
-                self.first_message = self.first_message or _storable(text[:1000])
+                self.first_message = self.first_message or _sanitise(text[:1000])
             case EventType.USER_MESSAGE, _:
                 self.first_message = self.first_message or "[no text]"
 
 
-def _storable(text: str) -> str:
+def _sanitise(text: str) -> str:
     return well_formed(text).replace("\0", "\ufffd")
 
 
-class Fence(NamedTuple):
-    """Who writes. Each new writer of a session has a higher epoch, or a higher attempt."""
+class WriterId(NamedTuple):
+    """Identifies a session's writer. Each new writer has a higher epoch, or a higher attempt."""
 
     id: str
     epoch: int
@@ -84,76 +86,76 @@ class Fence(NamedTuple):
 class Writer:
     """The part of a log that appends."""
 
-    def __init__(self, outbox: "Outbox", fence: Fence) -> None:
-        self.fence = fence
+    def __init__(self, outbox: "Outbox", writer_id: WriterId) -> None:
+        self.writer_id = writer_id
         self.batches: deque[Batch] = deque()
         self._outbox = outbox
         self._is_lost = False
-        self._failure: SeamlineError | None = None  # Of the latest try.
-        self._tried = asyncio.Event()
+        self._failure: SeamlineError | None = None  # The error of the latest attempt to write.
+        self._attempt_ended = asyncio.Event()
 
     def append(self, event: Event) -> None:
         if self._is_lost:
-            raise self.lost()
+            raise self.lost_error()
         line, batches = event.as_line(), self.batches
         if not batches or batches[-1].is_sent or len(batches[-1].lines) > BATCH_BYTES:
             batches.append(Batch(event.seq))
-            self._outbox.collect(self)
+            self._outbox.schedule(self)
         batches[-1].add(event, line)
 
     async def flush(self) -> None:
         wanted = self.batches[-1].last if self.batches else 0
         while self.batches and self.batches[0].first <= wanted:
-            self._outbox.collect(self, at_once=True)
-            self._tried.clear()
-            await self._tried.wait()
+            self._outbox.schedule(self, at_once=True)
+            self._attempt_ended.clear()
+            await self._attempt_ended.wait()
             if self._failure:
                 raise self._failure
         if self._is_lost:
-            raise self.lost()
+            raise self.lost_error()
 
     sync = flush  # Each statement is a commit.
 
     def abandon(self) -> None:
         self._is_lost = True
         self.batches.clear()
-        self._tried.set()
+        self._attempt_ended.set()
 
-    def settle(self, is_stored: bool, failure: SeamlineError | None) -> None:
-        """After a failure the batch stays, and the next flush tries it again."""
+    def finish_attempt(self, is_stored: bool, failure: SeamlineError | None) -> None:
+        """Record the outcome of a write. After a failure the batch stays queued, for the next flush to retry."""
         self._failure = failure
-        self._tried.set()
-        if not (is_stored or failure):  # The fence has turned it away.
+        self._attempt_ended.set()
+        if not (is_stored or failure):  # The database refused it, because there is a newer writer.
             self.abandon()
         elif is_stored and self.batches:
             self.batches.popleft()
             if self.batches:
-                self._outbox.collect(self, at_once=len(self.batches) > 1)
+                self._outbox.schedule(self, at_once=len(self.batches) > 1)
 
-    def lost(self) -> SeamlineError:
-        advice = "This one has stopped. To go on, resume the session."
-        return SeamlineError("SESSION_LOST", f"another writer has taken over the session {self.fence.id}. {advice}")
+    def lost_error(self) -> SeamlineError:
+        advice = "This process has stopped writing. To continue, resume the session."
+        return SeamlineError("SESSION_LOST", f"another writer has taken over the session {self.writer_id.id}. {advice}")
 
 
 class Outbox:
     def __init__(self, database: Database, batch_seconds: float) -> None:
         self._database, self._batch_seconds = database, batch_seconds
         self._writers: set[Writer] = set()
-        self._has_any, self._is_urgent = asyncio.Event(), asyncio.Event()
+        self._has_batches, self._is_urgent = asyncio.Event(), asyncio.Event()
 
-    def collect(self, writer: Writer, *, at_once: bool = False) -> None:
+    def schedule(self, writer: Writer, *, at_once: bool = False) -> None:
         self._writers.add(writer)
-        self._has_any.set()
+        self._has_batches.set()
         if at_once:
             self._is_urgent.set()
 
-    async def keep_sending(self) -> None:
+    async def run(self) -> None:
         while True:
-            await self._has_any.wait()
+            await self._has_batches.wait()
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._batch_seconds):
                     await self._is_urgent.wait()
-            self._has_any.clear()
+            self._has_batches.clear()
             self._is_urgent.clear()
             writers, self._writers = [writer for writer in self._writers if writer.batches], set()
             if writers:
@@ -162,17 +164,19 @@ class Outbox:
     async def _send(self, writers: list[Writer]) -> None:
         stored, failure = set(), None
         try:
-            rows = [_row(writer.fence, writer.batches[0]) for writer in writers]
+            rows = [_row(writer.writer_id, writer.batches[0]) for writer in writers]
             columns = {name: [row[name] for row in rows] for name in rows[0]}
             stored = {number for number, _ in await self._database.rows(_APPEND, **columns)}
-        except Exception as error:  # Whatever it is, those who wait must hear of it.
+        except Exception as error:  # Any error must reach the callers that wait in `flush`.
             failure = SeamlineError.of(error)
         for number, writer in enumerate(writers, 1):
-            writer.settle(number in stored, failure)
+            writer.finish_attempt(number in stored, failure)
 
 
-def _row(fence: Fence, batch: Batch) -> dict[str, object]:
+def _row(writer_id: WriterId, batch: Batch) -> dict[str, object]:
     batch.is_sent = True
-    row = fence._asdict() | vars(batch) | {"lines": batch.lines.decode(), "channel": channel("events", fence.id)}
+    row = (
+        writer_id._asdict() | vars(batch) | {"lines": batch.lines.decode(), "channel": channel("events", writer_id.id)}
+    )
     del row["is_sent"]
     return row

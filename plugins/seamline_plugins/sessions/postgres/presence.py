@@ -1,4 +1,4 @@
-"""The one connection that a process keeps to itself. Its lock shows that the process is alive, and it listens."""
+"""A process's dedicated connection. It listens for changes, and its advisory lock shows that the process is alive."""
 
 import asyncio
 import hashlib
@@ -14,7 +14,7 @@ from seamline_plugins.sessions.postgres.database import RETRY_SECONDS, Connectio
 
 Topic = Literal["events", "loan"]
 
-# So that the server soon frees the lock of a process whose machine has gone, and never that of one that is idle.
+# With these, the server soon frees the lock of a machine that has gone, and never frees an idle process's lock.
 _SETTINGS = """
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 2;
     SET tcp_user_timeout = 20000; SET idle_session_timeout = 0
@@ -22,7 +22,7 @@ _SETTINGS = """
 
 
 def channel(topic: Topic, session: str) -> str:
-    """A channel's name has at most 63 bytes."""
+    """Return the name of a notification channel. The id is hashed, because a name has at most 63 bytes."""
     return f"seamline_{topic}_{hashlib.blake2s(session.encode(), digest_size=16).hexdigest()}"
 
 
@@ -30,72 +30,72 @@ class Presence:
     def __init__(self, database: Database) -> None:
         self.key = secrets.randbits(63)
         self._database = database
-        self._bells: dict[str, set[asyncio.Event]] = {}
-        self._bells_changed = asyncio.Event()
+        self._waiters: dict[str, set[asyncio.Event]] = {}
+        self._waiters_changed = asyncio.Event()
 
-    async def announce(self, connection: Connection) -> None:
+    async def acquire_lock(self, connection: Connection) -> None:
         await connection.execute(_SETTINGS)
         await connection.execute("SELECT pg_advisory_lock(%s)", [self.key])
 
-    async def keep_up(self, connection: Connection) -> None:
-        """With one that is announced, and then with as many more as it takes."""
+    async def run(self, connection: Connection) -> None:
+        """Listen on a connection that holds the lock. Whenever the connection fails, reconnect and lock again."""
         with suppress(psycopg.Error):
             await self._listen(connection)
         while True:
             await asyncio.sleep(RETRY_SECONDS)
             with suppress(psycopg.Error):
                 async with await self._database.connect() as connection:
-                    await self.announce(connection)
+                    await self.acquire_lock(connection)
                     await self._listen(connection)
 
     async def changes(self, topic: Topic, session: str, every: float) -> AsyncGenerator[None, None]:
-        """Yields at once, then whenever there may be news, and at least `every` so many seconds."""
-        name, bell = channel(topic, session), asyncio.Event()
-        self._bells.setdefault(name, set()).add(bell)
-        self._bells_changed.set()
+        """Yield at once, and then after each notification, or after `every` seconds without a notification."""
+        name, waiter = channel(topic, session), asyncio.Event()
+        self._waiters.setdefault(name, set()).add(waiter)
+        self._waiters_changed.set()
         try:
             while True:
-                bell.clear()
+                waiter.clear()
                 yield
                 with suppress(TimeoutError):
                     async with asyncio.timeout(every):
-                        await bell.wait()
+                        await waiter.wait()
         finally:
-            self._bells[name].discard(bell)
-            if not self._bells[name]:
-                del self._bells[name]
-                self._bells_changed.set()
+            self._waiters[name].discard(waiter)
+            if not self._waiters[name]:
+                del self._waiters[name]
+                self._waiters_changed.set()
 
     async def _listen(self, connection: Connection) -> None:
-        heard: set[str] = set()
+        listening: set[str] = set()
         while True:
-            self._bells_changed.clear()
-            wanted = set(self._bells)
-            statements = [sql.SQL("LISTEN {};").format(sql.Identifier(name)) for name in wanted - heard]
-            statements += [sql.SQL("UNLISTEN {};").format(sql.Identifier(name)) for name in heard - wanted]
+            self._waiters_changed.clear()
+            wanted = set(self._waiters)
+            statements = [sql.SQL("LISTEN {};").format(sql.Identifier(name)) for name in wanted - listening]
+            statements += [sql.SQL("UNLISTEN {};").format(sql.Identifier(name)) for name in listening - wanted]
             if statements:
                 await connection.execute(sql.Composed(statements), prepare=False)
-            for name in wanted - heard:  # For what came before it was listened for.
-                self._ring(name)
-            heard = wanted
-            await self._ring_until_bells_change(connection)
+            for name in wanted - listening:  # A notification may have come before the LISTEN.
+                self._wake(name)
+            listening = wanted
+            await self._dispatch_until_waiters_change(connection)
 
-    async def _ring_until_bells_change(self, connection: Connection) -> None:
-        async def ring() -> None:
+    async def _dispatch_until_waiters_change(self, connection: Connection) -> None:
+        async def dispatch() -> None:
             async for notice in connection.notifies():
-                self._ring(notice.channel)
+                self._wake(notice.channel)
 
-        ringing = asyncio.create_task(ring())
-        ringing.add_done_callback(lambda _: self._bells_changed.set())
+        task = asyncio.create_task(dispatch())
+        task.add_done_callback(lambda _: self._waiters_changed.set())
         try:
-            await self._bells_changed.wait()
+            await self._waiters_changed.wait()
         finally:
-            ringing.cancel()
-            await asyncio.wait([ringing])
-            error = None if ringing.cancelled() else ringing.exception()
+            task.cancel()
+            await asyncio.wait([task])
+            error = None if task.cancelled() else task.exception()
         if error:
             raise error
 
-    def _ring(self, name: str) -> None:
-        for bell in self._bells.get(name, ()):
-            bell.set()
+    def _wake(self, name: str) -> None:
+        for waiter in self._waiters.get(name, ()):
+            waiter.set()

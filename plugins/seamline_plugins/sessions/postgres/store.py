@@ -1,4 +1,4 @@
-"""The adapter for `sessions`."""
+"""The `sessions` adapter for PostgreSQL."""
 
 import asyncio
 import time
@@ -9,14 +9,14 @@ from typing import LiteralString
 from seamline import SeamlineError
 from seamline.sessions import Damage, Event, Summary
 from seamline_plugins.sessions.postgres.database import Database
-from seamline_plugins.sessions.postgres.logs import LOOK_SECONDS, BorrowedLog, HeldLog
-from seamline_plugins.sessions.postgres.outbox import Fence, Outbox
+from seamline_plugins.sessions.postgres.logs import POLL_SECONDS, BorrowedLog, OwnedLog
+from seamline_plugins.sessions.postgres.outbox import Outbox, WriterId
 from seamline_plugins.sessions.postgres.presence import Presence, channel
 from seamline_plugins.sessions.postgres.schema import migrate
 
-PAGE = 100
+PAGE_SIZE = 100
 
-# Each of these allows for having been done already, by a try whose answer was lost.
+# Each statement is safe to repeat, in case it succeeded and its reply was lost.
 _CREATE = """
     INSERT INTO seamline.sessions AS s (id, holder, updated) VALUES (%(id)s, %(me)s, %(now)s)
     ON CONFLICT (id) DO UPDATE SET holder = s.holder WHERE s.holder = %(me)s AND s.head = 0
@@ -51,14 +51,14 @@ class Store:
         self._database = database
         self._presence = Presence(database)
         self._outbox = Outbox(database, batch_seconds)
-        self._open: set[str] = set()  # In this process.
+        self._open_ids: set[str] = set()  # The sessions that this process has open.
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with self._database.connected() as connection:
             await migrate(connection, self._database.name)
-            await self._presence.announce(connection)
-            tasks = list(map(asyncio.create_task, [self._presence.keep_up(connection), self._outbox.keep_sending()]))
+            await self._presence.acquire_lock(connection)
+            tasks = list(map(asyncio.create_task, [self._presence.run(connection), self._outbox.run()]))
             try:
                 yield
             finally:
@@ -66,30 +66,30 @@ class Store:
                     task.cancel()
                 await asyncio.wait(tasks)
 
-    async def create(self, id: str) -> HeldLog:
-        if not (log := await self._hold(id, _CREATE)):
+    async def create(self, id: str) -> OwnedLog:
+        if not (log := await self._acquire(id, _CREATE)):
             raise SeamlineError("STORAGE", f"{self._database.name} has a session {id} already.")
         return log
 
-    async def open(self, id: str) -> HeldLog:
-        if log := await self._hold(_checked(id), _OPEN):
+    async def open(self, id: str) -> OwnedLog:
+        if log := await self._acquire(_validate_id(id), _OPEN):
             return log
         cause = "a worker is taking a turn of" if await self._is_borrowed(id) else "another process has"
         raise SeamlineError("SESSION_BUSY", f"{cause} the session {id}. Wait, or work on a copy: --fork {id}")
 
     async def borrow(self, id: str, epoch: int, attempt: int) -> BorrowedLog | None:
-        fence, me = Fence(id, epoch, attempt), self._presence.key
-        if not (rows := await self._database.rows(_BORROW, **fence._asdict(), me=me, channel=channel("loan", id))):
-            await self._is_borrowed(id)  # It tells a loan that is over from a database that never had the session.
+        writer_id, me = WriterId(id, epoch, attempt), self._presence.key
+        if not (rows := await self._database.rows(_BORROW, **writer_id._asdict(), me=me, channel=channel("loan", id))):
+            await self._is_borrowed(id)  # Raises NO_SESSION if the session does not exist at all.
             return None
-        log = BorrowedLog(self._database, self._presence, self._outbox, fence)
+        log = BorrowedLog(self._database, self._presence, self._outbox, writer_id)
         log.lender = rows[0][0]
         return log
 
     async def read(self, id: str, after: int = 0) -> AsyncIterator[Event | Damage]:
         expected = after + 1
         while True:
-            if not (rows := await self._database.rows(_READ, id=_checked(id), after=after, page=PAGE)):
+            if not (rows := await self._database.rows(_READ, id=_validate_id(id), after=after, page=PAGE_SIZE)):
                 raise _no_session(id)
             head = rows[0][0]
             for _, last, lines in rows:
@@ -110,7 +110,7 @@ class Store:
                 return
 
     async def follow(self, id: str, after: int) -> AsyncGenerator[Event | Damage, None]:
-        async with aclosing(self._presence.changes("events", _checked(id), every=LOOK_SECONDS)) as changes:
+        async with aclosing(self._presence.changes("events", _validate_id(id), every=POLL_SECONDS)) as changes:
             async for _ in changes:
                 async for event in self.read(id, after):
                     after = event.seq if isinstance(event, Event) else after
@@ -118,26 +118,26 @@ class Store:
 
     async def summaries(self) -> AsyncIterator[Summary]:
         id, updated = "", (1 << 63) - 1
-        while rows := await self._database.rows(_SUMMARIES, id=id, updated=updated, page=PAGE):
+        while rows := await self._database.rows(_SUMMARIES, id=id, updated=updated, page=PAGE_SIZE):
             for row in rows:
                 yield Summary(*row)
             id, updated, *_ = rows[-1]
 
-    async def _hold(self, id: str, statement: LiteralString) -> HeldLog | None:
-        if id in self._open:
+    async def _acquire(self, id: str, statement: LiteralString) -> OwnedLog | None:
+        if id in self._open_ids:
             return None
-        self._open.add(id)
-        log = HeldLog(self._database, self._presence, self._outbox, Fence(id, 0, 0))
-        log.on_close = lambda: self._open.discard(id)
+        self._open_ids.add(id)
+        log = OwnedLog(self._database, self._presence, self._outbox, WriterId(id, 0, 0))
+        log.on_close = lambda: self._open_ids.discard(id)
         try:
             rows = await self._database.rows(statement, id=id, me=self._presence.key, now=time.time_ns() // 1_000_000)
-        except BaseException:  # It may have been done all the same.
-            log.let_go()
+        except BaseException:  # The statement may have succeeded anyway.
+            log.release()
             raise
         if not rows:
             log.on_close()
             return None
-        log.fence = Fence(id, rows[0][0], 0)
+        log.writer_id = WriterId(id, rows[0][0], 0)
         return log
 
     async def _is_borrowed(self, id: str) -> bool:
@@ -146,8 +146,8 @@ class Store:
         return bool(rows[0][0])
 
 
-def _checked(id: str) -> str:
-    if not id.isprintable():  # PostgreSQL's text cannot hold all of those.
+def _validate_id(id: str) -> str:
+    if not id.isprintable():  # PostgreSQL's text type cannot hold some of those characters.
         raise _no_session(id)
     return id
 

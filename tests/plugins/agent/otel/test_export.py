@@ -63,7 +63,7 @@ async def test_a_failing_collector_is_reported_once_and_not_waited_for(collector
 
 
 async def test_a_stalled_collector_holds_up_neither_turns_nor_the_end(collector, monkeypatch, caplog):
-    monkeypatch.setattr(export, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(export, "SHUTDOWN_SECONDS", 0.01)
     monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1")
     monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "2")
     released = threading.Event()

@@ -1,0 +1,29 @@
+"""Estimates how many tokens of the context window a step would use."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from seamline.agent import Step
+from seamline.llm import Llm, Message
+
+
+class ContextEstimate:
+    """The size of a step's request, in tokens.
+
+    A raw estimate can be far too low, as with Chinese or with reasoning that is sent back. So `size` also uses the
+    server's last count, and `tokens` scales raw estimates to agree with `size`.
+    """
+
+    def __init__(self, llm: Llm, step: Step) -> None:
+        self._llm, self._bare = llm, replace(step.template, system="", tools=())
+        messages, (message_count, server_tokens) = step.session.history.messages, step.session.history.measured
+        self.fixed = llm.estimate_tokens(step.template)  # The system prompt and the tools.
+        raw = self.raw_tokens(messages)
+        self.size = max(self.fixed + raw, server_tokens + self.raw_tokens(messages[message_count:]))
+        self._scale = (self.size - self.fixed) / max(1, raw)
+
+    def raw_tokens(self, messages: Sequence[Message]) -> int:
+        return self._llm.estimate_tokens(replace(self._bare, messages=messages))
+
+    def tokens(self, messages: Sequence[Message]) -> int:
+        return round(self.raw_tokens(messages) * self._scale)
