@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sysconfig
 from collections.abc import Iterator
 from typing import get_args
@@ -10,6 +9,7 @@ from typing import get_args
 from pydantic import Field
 
 from seamline import Context, SeamlineError, __version__, hookimpl
+from seamline._util import variables
 from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
 from seamline.llm import Thinking
 from seamline.text import from_json
@@ -43,7 +43,8 @@ class Seamline(AcpCli):
     async def arguments(self) -> list[str]:
         approve = "all" if self.config.bypass_permissions else "ask"
         layers = self._layers("skills") if self.options.skills else self._layers()
-        return [*layers, f"--approve={approve}", *self._deny_rules()]
+        rules = (f"--set={setting}={json.dumps([rule], ensure_ascii=False)}" for setting, rule in self._deny_rules())
+        return [*layers, f"--approve={approve}", *rules]
 
     async def models(self) -> list[str]:
         known = map(from_json, (await self.output_of("models", "--json", *self._layers())).splitlines())
@@ -58,11 +59,15 @@ class Seamline(AcpCli):
                 return self.failure(f"{self.job.agent} failed: {message}", code)
         return super().rejection(method, error)
 
-    def _deny_rules(self) -> Iterator[str]:
-        """It does not ask before it uses the files of its workspace, so only its own policy can hold it to ours."""
-        for name in self.ctx.restrictions():
-            if rule := re.fullmatch(r"(?s)(approvals\.deny\.\w+): (.*)", name):
-                yield f"--set={rule[1]}={json.dumps([rule[2]], ensure_ascii=False)}"
+    def _deny_rules(self) -> Iterator[tuple[str, str]]:
+        """Yield each deny rule with its setting. The child must enforce them, as it never asks about its workspace."""
+        for name in self.ctx.restrictions():  # A rule's name is like "approvals.deny.write: *.lock".
+            setting, _, rule = name.partition(": ")
+            if setting.startswith("approvals.deny."):
+                yield setting, rule
+        if start := self.job.session.root.history.turn_start:  # On a worker, the caller's rules come with the turn.
+            for action, rules in start.data.get("settings", {}).get("approvals", {}).get("deny", {}).items():
+                yield from ((f"approvals.deny.{action}", variables.escape(rule)) for rule in rules)
 
     def _layers(self, *first: str) -> list[str]:
         return [f"--profile={self.config.profile}", *(f"--patch={each}" for each in (*first, *self.config.patches))]

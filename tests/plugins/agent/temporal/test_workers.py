@@ -78,3 +78,14 @@ def test_a_worker_whose_sandbox_is_not_the_callers_refuses(fleet, box):
     assert "the caller and the worker differ in sandbox.network" in said and not (box.work / "ran").exists()
     box.run(*fleet.flags, "--patch", "sandbox", "--set", "sandbox.network=true", do("run touch ran"))
     assert (box.work / "ran").exists()
+
+
+def test_the_callers_deny_rules_bind_a_seamline_that_a_worker_starts(fleet, box):
+    config = {"patches": [str(box.root / "actor.yaml")], "model": "actor/m"}
+    fleet.worker("--patch", box.write("child.json", json.dumps({"plugins": [{"id": "seamline", "config": config}]})))
+    task = do(*(f"write {json.dumps({'path': path, 'content': 'x'})}" for path in ("uv.lock", "notes.txt")))
+    rules = "--set", "approvals.allow.tool=[subagent__seamline]", "--set", 'approvals.deny.write=["*.lock"]'
+    box.run(
+        *fleet.flags, "--patch", "subagents", *rules, do(f"subagent {json.dumps({'agent': 'seamline', 'task': task})}")
+    )
+    assert (box.work / "notes.txt").exists() and not (box.work / "uv.lock").exists()
