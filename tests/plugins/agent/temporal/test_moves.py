@@ -7,7 +7,7 @@ from rig.box import alive, eventually, of_type
 from rig.faults import fault_run
 from rig.fleet import NEEDS_FLEET, do, soon, until_there
 from seamline import Harness
-from seamline_plugins.agent.temporal.worker.arrival import MOVED
+from seamline_plugins.agent.temporal.worker.preflight import MOVED
 
 pytestmark = NEEDS_FLEET
 

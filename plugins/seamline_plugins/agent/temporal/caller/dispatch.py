@@ -1,11 +1,11 @@
 """Hands one open session to workers, time after time, and takes it back."""
 
 import asyncio
+import shlex
 import time
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, suppress
 from datetime import timedelta
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import ApplicationError
@@ -15,15 +15,15 @@ from seamline import Context, SeamlineError
 from seamline._util import logger
 from seamline.agent import Validator
 from seamline.sessions import Loan, Session
-from seamline_plugins.agent.temporal.caller.attendant import Attendant
-from seamline_plugins.agent.temporal.caller.lookout import Lookout
+from seamline_plugins.agent.temporal.caller.relay import Attendant
 from seamline_plugins.agent.temporal.connection import Temporal
-from seamline_plugins.agent.temporal.order import ARRIVAL
+from seamline_plugins.agent.temporal.protocol import ARRIVAL
 from seamline_plugins.agent.temporal.race import first_of
 from seamline_plugins.agent.temporal.workflow import SessionWorkflow, Ticket
 
 PARTING_SECONDS = 2  # For a worker to stop, and log what it has. A signal leaves the process only 3.
 PATIENCE_SECONDS = 60  # For a Temporal that is restarting.
+QUIET_SECONDS = 60  # The least time between two explanations of a wait.
 UNWATCHED_SECONDS = 2  # A turn that is over by then costs Temporal no further request.
 
 # A worker that dies in the middle of a workflow's task holds the turn up for this long.
@@ -38,7 +38,7 @@ _TRANSIENT = {
 
 
 class Dispatch:
-    def __init__(self, ctx: Context, session: Session, silence: float, lookout: Lookout) -> None:
+    def __init__(self, ctx: Context, silence: float, lookout: "Lookout", session: Session) -> None:
         self._ctx, self._session, self._silence, self._lookout = ctx, session, silence, lookout
         self._temporal: Temporal = ctx.temporal
         self._workflow: WorkflowHandle[SessionWorkflow, None] | None = None
@@ -46,14 +46,10 @@ class Dispatch:
         self._worker: str | None = None  # The latest to have had the session since it was opened here.
         self._has_arrived = False
 
-    @asynccontextmanager
-    async def lasting(self) -> AsyncIterator[Self]:
-        try:
-            yield self
-        finally:
-            if self._workflow:
-                with suppress(RPCError):  # Left alone, it ends by itself.
-                    await self._workflow.signal(SessionWorkflow.close, rpc_timeout=timedelta(seconds=1))
+    async def aclose(self) -> None:
+        if self._workflow:
+            with suppress(RPCError):  # The workflow would end by itself later.
+                await self._workflow.signal(SessionWorkflow.close, rpc_timeout=timedelta(seconds=1))
 
     async def hand_over(
         self, work: Literal["turn", "command"], seq: int, until: str, validate: Validator | None = None
@@ -157,6 +153,38 @@ class Dispatch:
                     message = f"Temporal at {self._temporal.address} did not take the turn: {error}. Mend that."
                     raise SeamlineError("UNREACHABLE", message) from None
             await asyncio.sleep(1)
+
+
+class Lookout:
+    """Tells the user what is amiss with the workers, once for all the turns that it concerns."""
+
+    def __init__(self, temporal: Temporal) -> None:
+        self._temporal = temporal
+        self._quiet_until = 0.0
+        self._lacking: set[str] = set()
+
+    def note_lack(self, tools: list[str]) -> None:
+        if news := [tool for tool in tools if tool not in self._lacking]:
+            self._lacking.update(news)
+            logger.warning("The worker lacks these tools, so add them to its profile: %s.", ", ".join(news))
+
+    async def explain_the_wait(self) -> None:
+        if not self._is_due():
+            return
+        with suppress(RPCError):
+            why = "They may be busy, or have just gone." if await self._temporal.workers() else "None is running."
+            command = f"seamline --profile worker --set temporal.queue={shlex.quote(self._temporal.queue)}"
+            logger.info("Waiting for a worker. %s To start one: %s", why, command)
+
+    def explain_the_silence(self, patience: int) -> None:
+        if self._is_due():
+            logger.warning("Waiting up to %d s for Temporal at %s.", patience, self._temporal.address)
+
+    def _is_due(self) -> bool:
+        if time.monotonic() < self._quiet_until:
+            return False
+        self._quiet_until = time.monotonic() + QUIET_SECONDS
+        return True
 
 
 def _cause_of(failure: BaseException) -> str:

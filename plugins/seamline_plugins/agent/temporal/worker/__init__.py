@@ -1,20 +1,26 @@
 """The face of a worker: it takes turns from Temporal, and runs them. It also puts their questions to the caller."""
 
-from seamline import Context, Invocation, SeamlineError, hookimpl, require_extra
-from seamline_plugins.agent.temporal.worker.config import Config
+from pydantic import Field
 
-__all__ = ["Config", "apply", "inject"]
+from seamline import Context, Invocation, PluginConfig, SeamlineError, hookimpl, require_extra
 
 inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "subagents", "user", "slash"]
+
+
+class Config(PluginConfig):
+    concurrency: int = Field(50, ge=1, description="New turns that it runs at once.")
+    drain: float = Field(25, ge=0, description="Seconds that the steps in hand get after SIGTERM.")
+    optional_tools: list[str] = Field([], description="Tools that a turn gets only if its caller has them too.")
+    check_files: bool = Field(True, description="Whether to make sure that all who work on a session share its files.")
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("fleet", "temporalio")
-    from seamline_plugins.agent.temporal.worker.relay import Relay
-    from seamline_plugins.agent.temporal.worker.shift import Shift
+    from seamline_plugins.agent.temporal.worker.channel import Relay
+    from seamline_plugins.agent.temporal.worker.loop import Shift
 
-    relay = Relay(ctx, config)
+    relay = Relay(ctx, config.optional_tools)
     ctx.user.register(["caller"], relay)
     ctx.on("agent/turn", relay.narrow)
     ctx.on("agent/step", relay.between_steps)
@@ -25,4 +31,4 @@ def apply(ctx: Context, config: Config) -> None:
             raise SeamlineError("USAGE", "a worker takes no task or session. Give those to: seamline --patch fleet")
         if "temporal" in ctx.agent.routes or not ctx.sessions.is_shared:
             raise SeamlineError("USAGE", 'a worker needs the row "postgres", and the ordinary loop, not --patch fleet.')
-        return await Shift(ctx, config).work(invocation.stdout)
+        return await Shift(ctx, config.concurrency, config.drain, config.check_files).work(invocation.stdout)

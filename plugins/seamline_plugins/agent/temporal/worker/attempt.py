@@ -1,25 +1,88 @@
 """One worker's try at one ticket. It ends the work, or leaves it just as a death would, for the next to go on with."""
 
 import asyncio
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from seamline import Context, SeamlineError
 from seamline._util import logger
 from seamline._util.events import EventType
 from seamline.agent import Turn
-from seamline.sessions import BorrowedLog, Session
+from seamline.sessions import BorrowedLog, Session, Sessions, Visit
 from seamline.slash import Prompt, Typed
-from seamline_plugins.agent.temporal.order import ARRIVAL, COMMAND, COMMAND_END
-from seamline_plugins.agent.temporal.worker.arrival import Arrival
-from seamline_plugins.agent.temporal.worker.config import Config
-from seamline_plugins.agent.temporal.worker.guests import Guest, Guests
-from seamline_plugins.agent.temporal.worker.line import Line
+from seamline_plugins.agent.temporal.protocol import ARRIVAL, COMMAND, COMMAND_END
+from seamline_plugins.agent.temporal.worker.channel import Line
+from seamline_plugins.agent.temporal.worker.preflight import Arrival
 from seamline_plugins.agent.temporal.workflow import Ticket
 
 
+class Guest:
+    stay: asyncio.Task[None]
+
+    def __init__(self, visit: Visit, log: BorrowedLog, exits: AsyncExitStack) -> None:
+        self.visit = visit
+        self.log = log  # Of its latest loan.
+        self.changing = asyncio.Lock()
+        self._exits = exits
+
+    async def close(self) -> None:
+        try:
+            await self._exits.aclose()
+        except Exception:  # Such as a last hook's, which can log nothing now.
+            logger.debug("%s closed badly", self.visit.session.id, exc_info=True)
+
+
+class Guests:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._staying: dict[str, Guest] = {}
+        self._stays: set[asyncio.Task[None]] = set()
+
+    async def receive(self, id: str, epoch: int, attempt: int) -> Guest | None:
+        """None if that loan is over, which disturbs no stay. Whoever receives one must keep it, or close it."""
+        if guest := self._staying.get(id):
+            async with guest.changing:
+                if self._staying.get(id) is guest:
+                    if not (log := await guest.visit.borrow(epoch, attempt)):
+                        return None
+                    self._end_stay(guest)
+                    guest.log = log
+                    return guest
+        async with AsyncExitStack() as exits:
+            visit = await exits.enter_async_context(self._sessions.visit(id))
+            if not (log := await visit.borrow(epoch, attempt)):
+                return None
+            return Guest(visit, log, exits.pop_all())
+
+    def keep(self, guest: Guest) -> None:
+        guest.stay = asyncio.create_task(self._stay(guest))
+        self._staying[guest.visit.session.id] = guest
+        self._stays.add(guest.stay)
+        guest.stay.add_done_callback(self._stays.discard)
+
+    async def close(self) -> None:
+        guests = list(self._staying.values())
+        for guest in guests:
+            self._end_stay(guest)
+        await asyncio.gather(*self._stays, *map(Guest.close, guests), return_exceptions=True)
+
+    def _end_stay(self, guest: Guest) -> None:
+        self._staying.pop(guest.visit.session.id, None)
+        guest.stay.cancel()
+
+    async def _stay(self, guest: Guest) -> None:
+        with suppress(SeamlineError):
+            await guest.log.wait_until_left()
+        async with guest.changing:
+            if self._staying.get(id := guest.visit.session.id) is guest:
+                del self._staying[id]
+        await guest.close()
+
+
 class Attempt:
-    def __init__(self, ctx: Context, config: Config, worker: str, ticket: Ticket, draining: asyncio.Event) -> None:
-        self._ctx, self._config, self._worker, self._ticket, self._draining = ctx, config, worker, ticket, draining
+    def __init__(self, ctx: Context, check_files: bool, worker: str, ticket: Ticket, draining: asyncio.Event) -> None:
+        self._ctx, self._check_files, self._worker = ctx, check_files, worker
+        self._ticket, self._draining = ticket, draining
         self._log: BorrowedLog | None = None
         self._work: asyncio.Task[None] | None = None
         self._reason_to_leave: str | None = None
@@ -70,7 +133,7 @@ class Attempt:
 
     async def _do(self, guest: Guest, line: Line) -> None:
         session = guest.visit.session
-        arrival = Arrival(self._ctx, self._config, self._worker, self._ticket.seq, line, guest)
+        arrival = Arrival(self._ctx, self._check_files, self._worker, self._ticket.seq, line)
         if self._ticket.work == "command":
             await self._run_command(session, arrival)
         elif start := session.history.turn_start:  # If not, the last worker got as far as its end.

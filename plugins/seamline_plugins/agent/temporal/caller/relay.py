@@ -13,7 +13,7 @@ from seamline.dialogue import Dialogue
 from seamline.sessions import Event, Loan, Session
 from seamline.text import one_line
 from seamline.user import Display, Question
-from seamline_plugins.agent.temporal.order import ARRIVAL, PROBE, STEERED, VALIDATION, WITHDRAWAL
+from seamline_plugins.agent.temporal.protocol import ARRIVAL, PROBE, STEERED, VALIDATION, WITHDRAWAL
 
 _QUEUE = 0  # In place of a seq, for the one task that answers no event.
 

@@ -11,11 +11,9 @@ from seamline import Context, SeamlineError
 from seamline._util.adhoc import ADHOC_ROUTE
 from seamline._util.events import EventType
 from seamline.llm import Text
-from seamline_plugins.agent.temporal import order
-from seamline_plugins.agent.temporal.order import ARRIVAL, FORMAT, PROBE, Caller, Order
-from seamline_plugins.agent.temporal.worker.config import Config
-from seamline_plugins.agent.temporal.worker.guests import Guest
-from seamline_plugins.agent.temporal.worker.line import Line
+from seamline_plugins.agent.temporal import protocol
+from seamline_plugins.agent.temporal.protocol import ARRIVAL, FORMAT, PROBE, Caller, Order
+from seamline_plugins.agent.temporal.worker.channel import Line
 
 MOST_TRIES_OF_A_STEP = 5
 PROBE_SECONDS = 3
@@ -30,9 +28,9 @@ _SHARE_FILES = "Mount one folder at that path for the caller and all workers, or
 
 
 class Arrival:
-    def __init__(self, ctx: Context, config: Config, worker: str, seq: int, line: Line, guest: Guest) -> None:
-        self._ctx, self._config, self._worker, self._seq = ctx, config, worker, seq
-        self._line, self._session, self._guest = line, line.session, guest
+    def __init__(self, ctx: Context, check_files: bool, worker: str, seq: int, line: Line) -> None:
+        self._ctx, self._must_share_files, self._worker, self._seq = ctx, check_files, worker, seq
+        self._line, self._session = line, line.session
 
     async def settle_in(self, ordered: dict[str, Any]) -> Order:
         """Raises why the work cannot be done."""
@@ -51,25 +49,26 @@ class Arrival:
             raise SeamlineError("WORKER_LOST", f"{MOST_TRIES_OF_A_STEP} workers were lost in one step. {advice}")
         given = Order.model_validate(ordered)
         self._check_profile(given)
-        if not (self._guest.is_settled and earlier[-1]["worker"] == self._worker):
+        checked = self._session.memo(Arrival, set[str])  # It lasts while this worker keeps the session open.
+        if not ("files" in checked and earlier[-1]["worker"] == self._worker):
             await self._check_files(given.caller)
             self._tell_of_losses()
-            self._guest.is_settled = True
+            checked.add("files")
         # A caller with no policy refuses all that needs approval.
-        no_policy = {"approvals": {"mode": "none"}} if "approvals" in order.guards_of(self._ctx) else {}
+        no_policy = {"approvals": {"mode": "none"}} if "approvals" in protocol.guards_of(self._ctx) else {}
         self._ctx.agent.adopt(self._session, no_policy | given.settings)
         self._line.callers_tools = given.caller.tools
         return given
 
     def _check_profile(self, given: Order) -> None:
         ctx, caller = self._ctx, given.caller
-        if caller.world not in (None, world := order.world_of(ctx.fs)):
+        if caller.world not in (None, world := protocol.world_of(ctx.fs)):
             advice = "Start the workers with the caller's --patch, or send the turn to another temporal.queue."
             raise self._refusal("USAGE", f'works in the world "{world}", not "{caller.world}"', advice)
-        if lacking := ", ".join(sorted({*caller.guards} - {*order.guards_of(ctx)})):
+        if lacking := ", ".join(sorted({*caller.guards} - {*protocol.guards_of(ctx)})):
             advice = "Add that to the workers' profile, or name it in the caller's agent-loop.caller_only."
             raise self._refusal("USAGE", f"lacks middleware that the caller's profile has: {lacking}", advice)
-        if given.model.startswith(f"{ADHOC_ROUTE}/") and caller.adhoc not in (None, order.adhoc_of(ctx.llm)):
+        if given.model.startswith(f"{ADHOC_ROUTE}/") and caller.adhoc not in (None, protocol.adhoc_of(ctx.llm)):
             advice = "Routes are the workers' own. Give it to them too, or name one of theirs with --model."
             raise self._refusal("USAGE", "was not started with this --base-url", advice)
 
@@ -78,16 +77,16 @@ class Arrival:
         is_here = all(getattr(fs.adapter(route), "is_local", False) for route in fs.routes)
         if is_here and not os.path.isdir(session.cwd):
             raise self._refusal("UNREACHABLE", f"has no folder {session.cwd}", _SHARE_FILES)
-        if not self._config.check_files:
+        if not self._must_share_files:
             return
         if not is_here:
             self._check_remote_world()
-        elif caller.folder != order.folder_of(session.cwd) and await self._does_caller_see_it() is False:
+        elif caller.folder != protocol.folder_of(session.cwd) and await self._does_caller_see_it() is False:
             raise self._refusal("UNREACHABLE", f"has a folder {session.cwd}, but it is not the caller's", _SHARE_FILES)
 
     def _check_remote_world(self) -> None:
         """The first worker logs its own, and later ones must have the same."""
-        world, before = order.world_of(self._ctx.fs), self._session.history.recall(_WORLD)
+        world, before = protocol.world_of(self._ctx.fs), self._session.history.recall(_WORLD)
         if not before:
             self._session.append(_WORLD, {"world": world})
         elif before[-1]["world"] != world:

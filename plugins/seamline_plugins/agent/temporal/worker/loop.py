@@ -18,9 +18,7 @@ from seamline import Context, SeamlineError
 from seamline._util import logger
 from seamline.serving import allow_many_files
 from seamline_plugins.agent.temporal.race import first_of
-from seamline_plugins.agent.temporal.worker.attempt import Attempt
-from seamline_plugins.agent.temporal.worker.config import Config
-from seamline_plugins.agent.temporal.worker.guests import Guests
+from seamline_plugins.agent.temporal.worker.attempt import Attempt, Guests
 from seamline_plugins.agent.temporal.workflow import ACTIVITY, SessionWorkflow, Ticket
 
 BEATS_IN_A_SILENCE = 4
@@ -28,8 +26,8 @@ _WORTH_ANOTHER_TRY = ("STORAGE", "SESSION_LOST", "WORKER_LOST")
 
 
 class Shift:
-    def __init__(self, ctx: Context, config: Config) -> None:
-        self._ctx, self._config = ctx, config
+    def __init__(self, ctx: Context, concurrency: int, drain: float, check_files: bool) -> None:
+        self._ctx, self._concurrency, self._drain, self._check_files = ctx, concurrency, drain, check_files
         self._name = f"{platform.node()}-{os.getpid()}-{secrets.token_hex(3)}"
         self._guests = Guests(ctx.sessions)
         self._attempts: set[Attempt] = set()
@@ -49,7 +47,7 @@ class Shift:
         try:
             await first_of(self._draining.wait(), _end_of(running))
             signal.signal(signal.SIGTERM, usual_handler)  # So a second signal stops it at once.
-            logger.info("Draining. Each turn moves on after its step, or in %g s.", self._config.drain)
+            logger.info("Draining. Each turn moves on after its step, or in %g s.", self._drain)
             await asyncio.gather(*(worker.shutdown() for worker in workers))
         finally:
             self._draining.set()  # For any that is just arriving.
@@ -65,9 +63,9 @@ class Shift:
             task_queue=queue,
             identity=self._name,
             activities=[self._take],
-            max_concurrent_activities=self._config.concurrency,
+            max_concurrent_activities=self._concurrency,
             max_heartbeat_throttle_interval=timedelta(seconds=0.2),
-            graceful_shutdown_timeout=timedelta(seconds=self._config.drain),
+            graceful_shutdown_timeout=timedelta(seconds=self._drain),
             # Each request for work that a frozen worker has open swallows a task, until that times out.
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
@@ -79,7 +77,7 @@ class Shift:
 
     @activity.defn(name=ACTIVITY)
     async def _take(self, ticket: Ticket, earlier_attempts: int) -> None:
-        attempt = Attempt(self._ctx, self._config, self._name, ticket, self._draining)
+        attempt = Attempt(self._ctx, self._check_files, self._name, ticket, self._draining)
         self._attempts.add(attempt)
         pulse = _Pulse(attempt, ticket.silence)
         try:
