@@ -1,7 +1,7 @@
-"""Turns that run on workers. Temporal says which worker, and when to try another. All else goes through the store.
+"""Runs turns on workers. Temporal picks the worker and retries. All other data goes through the session store.
 
-1. The caller logs the start of the turn, with its `order`, and lends the session.
-2. It gives a ticket, which holds only ids, to the session's `workflow`.
-3. A worker borrows the session, and runs the ordinary loop. The caller follows the log, and sends notes.
-4. If the worker falls silent, Temporal gives the ticket to another, which goes on from the log.
+1. The caller logs the start of the turn with a `protocol.TurnRequest`, and lends the session.
+2. The caller sends a `Ticket`, which holds only ids, to the session's `workflow`.
+3. A worker borrows the session, and runs the ordinary loop. The caller follows the log, and replies with notes.
+4. If the worker's heartbeats stop, Temporal gives the ticket to another worker, which continues from the log.
 """

@@ -24,9 +24,9 @@ KEY_VARIABLE = "TEMPORAL_API_KEY"
 class Config(PluginConfig):
     address: str | None = Field(None, description="HOST:PORT. By default, TEMPORAL_ADDRESS or localhost:7233.")
     namespace: str | None = Field(None, description='By default, TEMPORAL_NAMESPACE or "default".')
-    queue: str = Field("seamline", min_length=1, description="The task queue. Its workers should have one profile.")
+    queue: str = Field("seamline", min_length=1, description="The task queue. Give all its workers one profile.")
     api_key: SecretStr | None = Field(None, description=f"By default, {KEY_VARIABLE}.")
-    tls: bool | None = Field(None, description="By default, only with a key or a certificate.")
+    tls: bool | None = Field(None, description="Whether to use TLS. By default, only with a key or a PEM file.")
     ca: Path | None = Field(None, description="A PEM file with the authority that signed the server's certificate.")
     certificate: Path | None = Field(None, description="A PEM file with this client's certificate, and its key.")
 
@@ -41,20 +41,20 @@ class Temporal:
         self._namespace = config.namespace or os.environ.get("TEMPORAL_NAMESPACE") or "default"
 
     @asynccontextmanager
-    async def connected(self) -> AsyncIterator[None]:
+    async def connect(self) -> AsyncIterator[None]:
         from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
         from temporalio.client import Client
         from temporalio.runtime import Runtime, TelemetryConfig
         from temporalio.service import RPCError
 
         if "://" in self.address:
-            message = "the address of Temporal is HOST:PORT. Leave out what comes before that."
+            message = "the address of Temporal is HOST:PORT. Leave out the scheme."
             raise SeamlineError("UNREACHABLE", message)
         key = self._config.api_key.get_secret_value() if self._config.api_key else os.environ.get(KEY_VARIABLE)
-        quiet = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
+        runtime = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
         try:
             self.client = await Client.connect(
-                self.address, namespace=self._namespace, api_key=key or None, tls=self._tls(), runtime=quiet
+                self.address, namespace=self._namespace, api_key=key or None, tls=self._tls(), runtime=runtime
             )
             await self.client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=self._namespace))
         except (RuntimeError, ValueError, RPCError) as error:
@@ -64,8 +64,8 @@ class Temporal:
             raise SeamlineError("UNREACHABLE", message) from None
         yield
 
-    async def workers(self) -> int:
-        """How many have asked the queue for work lately. An idle one asks every minute."""
+    async def count_workers(self) -> int:
+        """Return how many workers polled the queue recently. An idle worker polls every minute."""
         from temporalio.api.enums.v1 import TaskQueueType
         from temporalio.api.taskqueue.v1 import TaskQueue
         from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -78,9 +78,9 @@ class Temporal:
         pollers = (await self.client.workflow_service.describe_task_queue(request)).pollers
         return sum(time.time() - poller.last_access_time.seconds < 90 for poller in pollers)
 
-    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+    async def diagnose(self, session: Session) -> AsyncIterator[Finding]:
         where = f'the queue "{self.queue}" of Temporal at {self.address}'
-        if workers := await self.workers():
+        if workers := await self.count_workers():
             text = f"{counted(workers, 'worker')} lately asked {where} for work. Only a turn tries their keys"
             yield Finding("ok", text)
         else:
@@ -92,9 +92,9 @@ class Temporal:
         config = self._config
         if not (config.ca or config.certificate):
             return config.tls
-        own = config.certificate.read_bytes() if config.certificate else None
+        client_pem = config.certificate.read_bytes() if config.certificate else None
         authority = config.ca.read_bytes() if config.ca else None
-        return TLSConfig(server_root_ca_cert=authority, client_cert=own, client_private_key=own)
+        return TLSConfig(server_root_ca_cert=authority, client_cert=client_pem, client_private_key=client_pem)
 
 
 provides = {"temporal": Temporal}
@@ -105,5 +105,5 @@ def apply(ctx: Context, config: Config) -> None:
     require_extra("fleet", "temporalio")
     ctx.temporal.configure(ctx.id, config)
     ctx.hide_variables([KEY_VARIABLE])
-    ctx.lifespan(ctx.temporal.connected)
-    ctx.doctor(ctx.temporal.examine)
+    ctx.lifespan(ctx.temporal.connect)
+    ctx.doctor(ctx.temporal.diagnose)

@@ -1,3 +1,5 @@
+"""Runs coroutines until the first one ends."""
+
 import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -5,9 +7,9 @@ from typing import Any, TypeVar
 Value = TypeVar("Value")
 
 
-async def first_of(*works: Coroutine[Any, Any, Value]) -> Value:
-    """What the first to end gives or raises. The others are cancelled, and have ended by then."""
-    tasks = list(map(asyncio.create_task, works))
+async def first_of(*coroutines: Coroutine[Any, Any, Value]) -> Value:
+    """Return the result of the first coroutine to end, or raise its error. Cancel the others, and wait for them."""
+    tasks = list(map(asyncio.create_task, coroutines))
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -1,6 +1,6 @@
-"""All that Temporal sees: a workflow for each session, and an activity for each turn.
+"""Everything that Temporal sees: one workflow for each session, and one activity for each turn.
 
-Workers replay the workflows that are running, so a change to what it does needs `workflow.patched`.
+Workers replay running workflows, so a change to the workflow's behaviour needs `workflow.patched`.
 """
 
 from contextlib import suppress
@@ -14,21 +14,23 @@ from temporalio.exceptions import ActivityError
 
 ACTIVITY = "seamline-turn"
 
-IDLE = timedelta(hours=1)  # For a caller that has died, and so never says that the session is closed.
-MOST_TURNS = 50  # Its history is replayed for each turn. The next ticket starts another run of the same workflow.
-_FOR_THE_SAME_WORKER = timedelta(seconds=3)
-_LONGEST_TURN = timedelta(days=365)
+IDLE_TIMEOUT = timedelta(hours=1)  # Ends the workflow of a caller that died without sending `close`.
+MAX_TURNS = 50  # Every turn replays the workflow's history, so a new run starts after this many.
+_SAME_WORKER_WAIT = timedelta(seconds=3)
+_TURN_TIMEOUT = timedelta(days=365)
 _RETRIES = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=2), maximum_attempts=100)
 
 
 @dataclass(frozen=True)
 class Ticket:
+    """Tells a worker which session to borrow, and where in the log to find the work."""
+
     session: str
-    epoch: int  # Of the loan.
+    epoch: int  # Identifies the loan.
     work: Literal["turn", "command"]
-    seq: int  # Of the event that asks for it.
-    silence: float  # Seconds without a heartbeat, after which a worker is taken for dead.
-    worker: str | None = None  # The one that still has the session's jobs and terminals. It names a queue of its own.
+    seq: int  # The position of the event that requests the work.
+    silence: float  # Seconds without a heartbeat, after which a worker counts as dead.
+    worker: str | None = None  # The worker that has the session's jobs and terminals. Also its queue's name.
 
 
 @workflow.defn(name="seamline-session", sandboxed=False)
@@ -42,20 +44,20 @@ class SessionWorkflow:
         while True:
             turns = len(self._epochs)
             with suppress(TimeoutError):
-                await workflow.wait_condition(self._is_over, timeout=IDLE)
+                await workflow.wait_condition(self._is_over, timeout=IDLE_TIMEOUT)
             if self._is_over() or (workflow.all_handlers_finished() and turns == len(self._epochs)):
                 return
 
     @workflow.signal(unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)  # If an operator cancels it.
     async def take(self, ticket: Ticket) -> None:
-        """It need not wait for an earlier ticket, whose loan is over."""
+        """Run a ticket, on the session's last worker if possible. An earlier ticket's loan is over, so do not wait."""
         if ticket.epoch in self._epochs:
             return
         self._epochs.add(ticket.epoch)
         self._is_closed = False
         if ticket.worker:
             with suppress(ActivityError):
-                await _run(ticket, 0, ticket.worker, RetryPolicy(maximum_attempts=1), _FOR_THE_SAME_WORKER)
+                await _run(ticket, 0, ticket.worker, RetryPolicy(maximum_attempts=1), _SAME_WORKER_WAIT)
                 return
         await _run(ticket, 1, workflow.info().task_queue, _RETRIES, None)
 
@@ -64,7 +66,7 @@ class SessionWorkflow:
         self._is_closed = True
 
     def _is_over(self) -> bool:
-        return workflow.all_handlers_finished() and (self._is_closed or len(self._epochs) >= MOST_TURNS)
+        return workflow.all_handlers_finished() and (self._is_closed or len(self._epochs) >= MAX_TURNS)
 
 
 async def _run(ticket: Ticket, earlier_attempts: int, queue: str, retries: RetryPolicy, wait: timedelta | None) -> None:
@@ -73,7 +75,7 @@ async def _run(ticket: Ticket, earlier_attempts: int, queue: str, retries: Retry
         args=[ticket, earlier_attempts],
         task_queue=queue,
         schedule_to_start_timeout=wait,
-        start_to_close_timeout=_LONGEST_TURN,
+        start_to_close_timeout=_TURN_TIMEOUT,
         heartbeat_timeout=timedelta(seconds=ticket.silence),
         retry_policy=retries,
     )

@@ -7,7 +7,7 @@ from rig.box import alive, eventually, of_type
 from rig.faults import fault_run
 from rig.fleet import NEEDS_FLEET, do, soon, until_there
 from seamline import Harness
-from seamline_plugins.agent.temporal.worker.preflight import MOVED
+from seamline_plugins.agent.temporal.worker.preflight import MOVE_NOTICE
 
 pytestmark = NEEDS_FLEET
 
@@ -34,7 +34,7 @@ def test_after_a_kill_another_goes_on_and_runs_nothing_twice(fleet, box):
     fleet.worker_at().signal("SIGKILL")
     seen = caller.ends()
     assert has_run(box, "one", "two", "three") and not alive(int((box.work / "job").read_text()))
-    assert seen.index("nterrupted") < seen.index(MOVED)
+    assert seen.index("nterrupted") < seen.index(MOVE_NOTICE)
     events = fleet.events()
     assert len(of_type(events, "turn/start")) == len(of_type(events, "turn/end")) == 1
     assert of_type(events, "assistant/chunk")[-1]["step"] == 5
@@ -47,7 +47,7 @@ def test_a_reply_that_was_cut_off_is_asked_for_again_and_counts_as_one_step(flee
     fleet.worker_at().signal("SIGKILL")
     (box.root / "go").touch()
     seen = caller.ends()
-    assert seen.startswith("half whole do") and MOVED not in seen
+    assert seen.startswith("half whole do") and MOVE_NOTICE not in seen
 
 
 def test_a_frozen_worker_that_wakes_writes_nothing_and_runs_nothing_more(fleet, box):
@@ -105,9 +105,9 @@ async def test_between_turns_the_model_is_told_once_that_its_jobs_have_gone(flee
         await session.run(do(JOB))
         first.signal("SIGKILL")
         fleet.worker()
-        assert MOVED in (await session.run(do("say ALL"))).text
+        assert MOVE_NOTICE in (await session.run(do("say ALL"))).text
         await session.run("And again.")
-    assert json.dumps(of_type(fleet.events(), "user/message")).count(MOVED) == 1
+    assert json.dumps(of_type(fleet.events(), "user/message")).count(MOVE_NOTICE) == 1
 
 
 def test_a_turn_that_kills_each_worker_is_given_up(fleet, box):

@@ -1,4 +1,4 @@
-"""Hands each turn to a worker, through Temporal, and follows it in the log. The overlay `fleet` has it."""
+"""The plugin `agent-temporal`, from the overlay `fleet`. It sends each turn to a worker, and follows the log."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from seamline.llm import Request, Thinking
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
 from seamline_plugins.agent.temporal import protocol
-from seamline_plugins.agent.temporal.protocol import COMMAND, COMMAND_END, Caller, Order
+from seamline_plugins.agent.temporal.protocol import COMMAND, COMMAND_END, CallerProfile, TurnRequest
 
 if TYPE_CHECKING:
-    from seamline_plugins.agent.temporal.caller.dispatch import Dispatch
+    from seamline_plugins.agent.temporal.caller.dispatch import Dispatcher
 
 inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "subagents", "user"]
 
 
 class Config(AgentConfig):
-    silence: float = Field(4, ge=1, description="Seconds without a heartbeat, after which a turn moves.")
+    silence: float = Field(4, ge=1, description="Seconds without a heartbeat, after which a turn is moved.")
     commands: list[str] = Field(["compact", "undo"], description="Slash commands that run on the session's worker.")
     caller_only: list[str] = Field(
         ["checkpoints", "diffs", "otel", "steering", "user"],
@@ -34,14 +34,16 @@ class Config(AgentConfig):
     )
 
 
-class Remote:
-    def __init__(self, ctx: Context, config: Config, new_dispatch: Callable[[Session], Dispatch]) -> None:
-        self.ctx, self.config, self._new_dispatch = ctx, config, new_dispatch
+class RemoteRunner:
+    """The `agent` adapter of a caller."""
+
+    def __init__(self, ctx: Context, config: Config, new_dispatcher: Callable[[Session], Dispatcher]) -> None:
+        self.ctx, self.config, self._new_dispatcher = ctx, config, new_dispatcher
 
     def model(self, session: Session) -> str | None:
         try:
             request = self.request(session, None)
-        except SeamlineError:  # The turn will say why.
+        except SeamlineError:  # The turn itself will report the error.
             return None
         return f"{request.route}/{request.model}"
 
@@ -60,18 +62,18 @@ class Remote:
 
     async def run(self, turn: Turn) -> Result:
         session, history = turn.session, turn.session.history
-        dispatch = await self._dispatch(session)
-        await session.begin_turn(turn.content, self._order(turn))
+        dispatcher = await self._dispatcher(session)
+        await session.begin_turn(turn.content, self._build_request(turn))
         assert history.turn_start
         try:
-            ending = await dispatch.hand_over("turn", history.turn_start.seq, EventType.TURN_END, turn.validate)
-            error = dispatch.error_in(ending)
+            end_data = await dispatcher.run_on_worker("turn", history.turn_start.seq, EventType.TURN_END, turn.validate)
+            error = dispatcher.read_error(end_data)
         except asyncio.CancelledError:
-            await dispatch.end_any_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
+            await dispatcher.end_open_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))
             raise
         except Exception as cause:
             error = SeamlineError.of(cause)
-            await dispatch.end_any_turn("failed", error)
+            await dispatcher.end_open_turn("failed", error)
         has_answer = history.steps and history.messages and history.messages[-1].role == "assistant"
         return Result.of(session, history.messages[-1].text if has_answer else "", error)
 
@@ -79,31 +81,31 @@ class Remote:
         if typed.name not in self.config.commands:
             return await next(typed)
         session = typed.session
-        dispatch = await self._dispatch(session)
-        ordered = self._order(Turn(session, (), typed.model))
-        asking = session.append(COMMAND, {"name": typed.name, "argument": typed.argument, **ordered})
-        ending = await dispatch.hand_over("command", asking.seq, until=COMMAND_END)
-        if error := dispatch.error_in(ending):
+        dispatcher = await self._dispatcher(session)
+        request = self._build_request(Turn(session, (), typed.model))
+        event = session.append(COMMAND, {"name": typed.name, "argument": typed.argument, **request})
+        end_data = await dispatcher.run_on_worker("command", event.seq, until=COMMAND_END)
+        if error := dispatcher.read_error(end_data):
             raise error
-        return Prompt(ending["prompt"]) if "prompt" in ending else ending["text"]
+        return Prompt(end_data["prompt"]) if "prompt" in end_data else end_data["text"]
 
-    async def _dispatch(self, session: Session) -> Dispatch:
+    async def _dispatcher(self, session: Session) -> Dispatcher:
         if not self.ctx.sessions.is_shared:
             raise SeamlineError("USAGE", "workers cannot reach this profile's sessions. Use all of --patch fleet.")
-        dispatch = await session.resource(self, lambda: aclosing(self._new_dispatch(session)))
-        await dispatch.take_back()  # The last try may have failed.
-        return dispatch
+        dispatcher = await session.resource(self, lambda: aclosing(self._new_dispatcher(session)))
+        await dispatcher.take_back()  # The previous call may have failed to do this.
+        return dispatcher
 
-    def _order(self, turn: Turn) -> dict[str, Any]:
-        ctx, world = self.ctx, protocol.world_of(self.ctx.fs)
-        caller = Caller(
+    def _build_request(self, turn: Turn) -> dict[str, Any]:
+        ctx, world = self.ctx, protocol.describe_world(self.ctx.fs)
+        caller = CallerProfile(
             tools=[tool.name for tool in ctx.tools.specs(turn.session)],
-            guards=[id for id in protocol.guards_of(ctx) if id not in self.config.caller_only],
+            guards=[id for id in protocol.guard_ids(ctx) if id not in self.config.caller_only],
             world=None if world == "local" else world,
-            folder=protocol.folder_of(turn.session.cwd),
-            adhoc=protocol.adhoc_of(ctx.llm),
+            folder=protocol.folder_digest(turn.session.cwd),
+            adhoc=protocol.base_url_digest(ctx.llm),
         )
-        return Order(
+        return TurnRequest(
             model=self.config.model_for(turn.session, turn.model),
             thinking=turn.thinking,
             answer_schema=turn.schema,
@@ -119,9 +121,9 @@ def apply(ctx: Context, config: Config) -> None:
     if config.api_key:
         advice = "Leave it out, and give the key to the workers: in their environment, or with seamline auth login."
         raise SeamlineError("USAGE", f"--api-key ({ctx.id}.api_key) would have to travel to a worker. {advice}")
-    from seamline_plugins.agent.temporal.caller.dispatch import Dispatch, Lookout  # Loads temporalio.
+    from seamline_plugins.agent.temporal.caller.dispatch import Dispatcher, WorkerWarnings  # Loads temporalio.
 
     ctx.agent.carry(config, *config.carried())
-    remote = Remote(ctx, config, partial(Dispatch, ctx, config.silence, Lookout(ctx.temporal)))
-    ctx.agent.register(["temporal"], remote)
-    ctx.on("slash/run", remote.run_command)
+    runner = RemoteRunner(ctx, config, partial(Dispatcher, ctx, config.silence, WorkerWarnings(ctx.temporal)))
+    ctx.agent.register(["temporal"], runner)
+    ctx.on("slash/run", runner.run_command)

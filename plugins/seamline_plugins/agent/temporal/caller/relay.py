@@ -1,4 +1,4 @@
-"""Does for a worker what only the caller can: it asks the user, and passes on what they type in mid-turn."""
+"""Does for a worker what only the caller can: asks the user, and forwards the messages typed during a turn."""
 
 import asyncio
 import os
@@ -13,31 +13,31 @@ from seamline.dialogue import Dialogue
 from seamline.sessions import Event, Loan, Session
 from seamline.text import one_line
 from seamline.user import Display, Question
-from seamline_plugins.agent.temporal.protocol import ARRIVAL, PROBE, STEERED, VALIDATION, WITHDRAWAL
+from seamline_plugins.agent.temporal.protocol import PROBE, STEERED, VALIDATION, WITHDRAWAL
 
-_QUEUE = 0  # In place of a seq, for the one task that answers no event.
+_QUEUE_TASK = 0  # The key of the task that forwards messages. The other keys are the seqs of events.
 
 
-class Attendant:
+class QuestionRelay:
     def __init__(self, ctx: Context, session: Session, loan: Loan, validate: Validator | None) -> None:
         self._user, self._session, self._loan = ctx.user.adapter(), session, loan
         self._validate = validate
         self._dialogue = Dialogue.of(session) if "steering" in ctx.agent.middleware("step") else None
-        self._replying: dict[int, asyncio.Task[None]] = {}  # By the seq of the event that asked.
+        self._tasks: dict[int, asyncio.Task[None]] = {}  # By the seq of the event that asked.
         self._failure = asyncio.Future[Any]()
 
     async def serve(self) -> Any:
-        """Never returns. It raises what a reply does."""
+        """Run until cancelled. Raise the error of any reply that fails."""
         if self._dialogue:
-            self._start(_QUEUE, self._pass_on_the_queue(self._dialogue))
+            self._start(_QUEUE_TASK, self._forward_queue(self._dialogue))
         try:
             await self._failure
         finally:
-            for task in self._replying.values():
+            for task in self._tasks.values():
                 task.cancel()
-            await asyncio.gather(*self._replying.values(), return_exceptions=True)
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    def hear(self, event: Event) -> None:
+    def handle(self, event: Event) -> None:
         if event.type == EventType.USER_ASK:
             self._reply(event, self._ask(event))
         elif event.type == EventType.USER_DISPLAY:
@@ -45,47 +45,47 @@ class Attendant:
         elif event.type == PROBE:
             self._reply(event, asyncio.to_thread(os.path.lexists, os.path.join(self._session.cwd, event.data["name"])))
         elif event.type == VALIDATION and self._validate:
-            self._reply(event, self._judge(self._validate, event.data["text"]))
+            self._reply(event, self._run_validator(self._validate, event.data["text"]))
         elif event.type == STEERED and self._dialogue:
             self._dialogue.withdraw(event.data["id"])
-        elif event.type == WITHDRAWAL and (task := self._replying.get(event.data["ask"])):
+        elif event.type == WITHDRAWAL and (task := self._tasks.get(event.data["ask"])):
             task.cancel()
-        elif event.type == ARRIVAL:  # Whoever asked has gone.
-            for seq in self._replying.keys() - {_QUEUE}:
-                self._replying[seq].cancel()
+        elif event.type == EventType.WORKER_START:  # The worker that asked the open questions is gone.
+            for seq in self._tasks.keys() - {_QUEUE_TASK}:
+                self._tasks[seq].cancel()
 
     def _reply(self, event: Event, answer: Coroutine[Any, Any, object]) -> None:
         async def reply() -> None:
             await self._loan.send({"reply_to": event.seq, "value": await answer})
 
         self._start(event.seq, reply())
-        self._replying[event.seq].add_done_callback(lambda _: answer.close())  # It may never have been started.
+        self._tasks[event.seq].add_done_callback(lambda _: answer.close())  # The coroutine may never have started.
 
     def _start(self, seq: int, work: Coroutine[Any, Any, None]) -> None:
-        def end(task: asyncio.Task[None]) -> None:
+        def on_done(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()) and not self._failure.done():
                 self._failure.set_exception(error)
 
-        self._replying[seq] = asyncio.create_task(work)
-        self._replying[seq].add_done_callback(end)
+        self._tasks[seq] = asyncio.create_task(work)
+        self._tasks[seq].add_done_callback(on_done)
 
     async def _ask(self, event: Event) -> str | None:
         question = Question(**event.data, id=event.seq)
         answer = await self._user.ask(self._session, question)
         if answer is None and question.is_approval:
-            deed = one_line(question.text.partition("\n")[2] or question.text)
+            action = one_line(question.text.partition("\n")[2] or question.text)
             hint = "To allow it, pass --approve all, or add a rule to approvals.allow."
-            logger.warning("Refused `%s`. %s", deed, hint)
+            logger.warning("Refused `%s`. %s", action, hint)
         return answer
 
-    async def _judge(self, validate: Validator, text: str) -> dict[str, str | None]:
+    async def _run_validator(self, validate: Validator, text: str) -> dict[str, str | None]:
         return {"fault": await validate(text)}
 
     async def _show(self, event: Event) -> bool:
         show = getattr(self._user, "show", None)
         return bool(show and await show(self._session, Display.from_json(event.data)))
 
-    async def _pass_on_the_queue(self, dialogue: Dialogue) -> None:
+    async def _forward_queue(self, dialogue: Dialogue) -> None:
         sent: dict[int, str] = {}
         while True:
             if sent == dialogue.queue:

@@ -1,4 +1,4 @@
-"""The face of a worker: it takes turns from Temporal, and runs them. It also puts their questions to the caller."""
+"""The face of a worker, which takes turns from Temporal and runs them. Questions for the user go to the caller."""
 
 from pydantic import Field
 
@@ -8,22 +8,22 @@ inject = ["agent", "sessions", "temporal", "llm", "tools", "fs", "subagents", "u
 
 
 class Config(PluginConfig):
-    concurrency: int = Field(50, ge=1, description="New turns that it runs at once.")
-    drain: float = Field(25, ge=0, description="Seconds that the steps in hand get after SIGTERM.")
+    concurrency: int = Field(50, ge=1, description="The most new turns that the worker runs at once.")
+    drain: float = Field(25, ge=0, description="Seconds that running steps get after SIGTERM.")
     optional_tools: list[str] = Field([], description="Tools that a turn gets only if its caller has them too.")
-    check_files: bool = Field(True, description="Whether to make sure that all who work on a session share its files.")
+    check_files: bool = Field(True, description="Whether to check that the caller and the workers share files.")
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("fleet", "temporalio")
-    from seamline_plugins.agent.temporal.worker.channel import Relay
-    from seamline_plugins.agent.temporal.worker.loop import Shift
+    from seamline_plugins.agent.temporal.worker.channel import CallerProxy
+    from seamline_plugins.agent.temporal.worker.loop import WorkerLoop
 
-    relay = Relay(ctx, config.optional_tools)
-    ctx.user.register(["caller"], relay)
-    ctx.on("agent/turn", relay.narrow)
-    ctx.on("agent/step", relay.between_steps)
+    proxy = CallerProxy(ctx, config.optional_tools)
+    ctx.user.register(["caller"], proxy)
+    ctx.on("agent/turn", proxy.filter_tools)
+    ctx.on("agent/step", proxy.before_step)
 
     @ctx.face
     async def run(invocation: Invocation) -> int:
@@ -31,4 +31,4 @@ def apply(ctx: Context, config: Config) -> None:
             raise SeamlineError("USAGE", "a worker takes no task or session. Give those to: seamline --patch fleet")
         if "temporal" in ctx.agent.routes or not ctx.sessions.is_shared:
             raise SeamlineError("USAGE", 'a worker needs the row "postgres", and the ordinary loop, not --patch fleet.')
-        return await Shift(ctx, config.concurrency, config.drain, config.check_files).work(invocation.stdout)
+        return await WorkerLoop(ctx, config.concurrency, config.drain, config.check_files).run(invocation.stdout)

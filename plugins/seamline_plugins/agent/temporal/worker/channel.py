@@ -1,4 +1,4 @@
-"""The worker's end of a loan. It asks by logging an event, and the caller answers with a note."""
+"""A worker's link to the caller. The worker asks by logging an event, and the caller replies with a note."""
 
 from __future__ import annotations
 
@@ -17,22 +17,24 @@ from seamline_plugins.agent.temporal.protocol import STEERED, VALIDATION, WITHDR
 from seamline_plugins.agent.temporal.race import first_of
 
 
-class Line:
+class CallerChannel:
+    """The worker's end of one loan."""
+
     def __init__(
         self, session: Session, log: BorrowedLog, leave: Callable[[str], None], draining: asyncio.Event
     ) -> None:
         self.session, self.leave, self.draining = session, leave, draining
         self.queue: dict[int, str] = {}  # What the user has typed during the turn.
-        self.callers_tools: list[str] = []
+        self.caller_tools: list[str] = []
         self._log = log
         self._replies: defaultdict[int, asyncio.Future[Any]] = defaultdict(asyncio.Future)
         self._is_caller_gone = False
-        session.memo(Line, list[Line])[:] = [self]  # In place of that of the last loan.
+        session.memo(CallerChannel, list[CallerChannel])[:] = [self]  # Replaces the channel of the previous loan.
 
     @staticmethod
-    def of(session: Session) -> Line | None:
-        """The latest of this session, or of the one whose subagent it is."""
-        return next(iter(session.root.memo(Line, list[Line])), None)
+    def of(session: Session) -> CallerChannel | None:
+        """Return the session's current channel. A subagent uses the channel of its root session."""
+        return next(iter(session.root.memo(CallerChannel, list[CallerChannel])), None)
 
     async def listen(self, on_cancel: Callable[[], None]) -> None:
         try:
@@ -49,77 +51,80 @@ class Line:
             self.leave("it was taken over" if error.code == "SESSION_LOST" else error.message.rstrip("."))
 
     async def validate(self, answer: str) -> str | None:
-        """The validator is code of the caller's program, so the caller runs it."""
-        if (reply := await self.reply_to(self.session.append(VALIDATION, {"text": answer}).seq)) is None:
+        """Have the caller validate the answer, because the validator is code in the caller's program."""
+        if (reply := await self.wait_for_reply(self.session.append(VALIDATION, {"text": answer}).seq)) is None:
             raise SeamlineError("BAD_OUTPUT", "the caller has gone, so the answer was not validated. Ask again.")
         fault: str | None = reply["fault"]
         return fault
 
-    async def reply_to(self, seq: int) -> Any:
-        """None if the caller has gone."""
+    async def wait_for_reply(self, seq: int) -> Any:
+        """Return the caller's reply to the event at `seq`, or None if the caller has gone."""
 
         async def reply() -> Any:
             return await self._replies[seq]
 
-        async def departure() -> None:
+        async def wait_for_caller_to_leave() -> None:
             await self._log.wait_until_left()
             self._is_caller_gone = True
 
         await self.session.flush()
-        return None if self._is_caller_gone else await first_of(reply(), departure())
+        return None if self._is_caller_gone else await first_of(reply(), wait_for_caller_to_leave())
 
 
-class Relay:
+class CallerProxy:
+    """Gives a turn on a worker the caller's user, the messages typed during the turn, and the caller's tools."""
+
     def __init__(self, ctx: Context, optional_tools: list[str]) -> None:
         self._ctx, self._optional_tools = ctx, optional_tools
 
     async def ask(self, session: Session, question: Question) -> str | None:
-        if not (line := Line.of(session)):
+        if not (channel := CallerChannel.of(session)):
             return None
 
         async def drain() -> None:
-            await line.draining.wait()
+            await channel.draining.wait()
             raise Denied("Not done: the session is moving to another worker, and the user had not answered. Try again.")
 
         try:
-            answer: str | None = await first_of(line.reply_to(question.id), drain())
-        except (asyncio.CancelledError, Denied):  # The turn may go on, as when a subagent has run out of time.
+            answer: str | None = await first_of(channel.wait_for_reply(question.id), drain())
+        except (asyncio.CancelledError, Denied):  # The turn may continue, as after a subagent's timeout.
             with suppress(SeamlineError):
                 session.append(WITHDRAWAL, {"ask": question.id})
             raise
         return answer
 
     async def show(self, session: Session, display: Display) -> bool:
-        return bool((line := Line.of(session)) and await line.reply_to(session.history.seq))
+        return bool((channel := CallerChannel.of(session)) and await channel.wait_for_reply(session.history.seq))
 
-    async def narrow(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        """For each subagent too, which would otherwise be a way to a tool that the caller has left out."""
+    async def filter_tools(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
+        """Hide the optional tools that the caller lacks. Subagents too, or they would be a way around the filter."""
         session = turn.session
 
-        def keeps(tool: str) -> bool:
-            line = Line.of(session)
-            return not line or tool in line.callers_tools or tool not in self._optional_tools
+        def is_offered(tool: str) -> bool:
+            channel = CallerChannel.of(session)
+            return not channel or tool in channel.caller_tools or tool not in self._optional_tools
 
-        session.memo(self, lambda: self._ctx.tools.narrow(session, keeps))
+        session.memo(self, lambda: self._ctx.tools.narrow(session, is_offered))
         return await next(turn)
 
-    async def between_steps(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        if step.session.ancestors or not (line := Line.of(step.session)):
+    async def before_step(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        """Give up the turn if the worker is draining. Otherwise, add the messages that the user has typed."""
+        if step.session.ancestors or not (channel := CallerChannel.of(step.session)):
             return await next(step)
-        if line.draining.is_set():
+        if channel.draining.is_set():
             await step.session.sync()
-            line.leave("the worker is draining")
-            await asyncio.sleep(0)  # Where the cancellation arrives.
-        await self._steer(step.session, line)
+            channel.leave("the worker is draining")
+            await asyncio.sleep(0)  # Let the cancellation arrive.
+        await self._steer(step.session, channel)
         return await next(step)
 
-    async def _steer(self, session: Session, line: Line) -> None:
+    async def _steer(self, session: Session, channel: CallerChannel) -> None:
         turn = session.history.turn
-        for id in list(line.queue):
-            if id in line.queue and (receipt := {"turn": turn, "id": id}) not in session.history.recall(STEERED):
+        for id in list(channel.queue):
+            if id in channel.queue and (receipt := {"turn": turn, "id": id}) not in session.history.recall(STEERED):
                 try:
-                    await self._ctx.agent.steer(session, line.queue[id])
-                except Exception:  # It was refused, and must not start the next turn either.
+                    await self._ctx.agent.steer(session, channel.queue[id])
+                except Exception:  # A refused message must not start the next turn either.
                     session.append(STEERED, receipt)
                     raise
                 session.append(STEERED, receipt)
