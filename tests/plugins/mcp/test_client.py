@@ -16,7 +16,7 @@ from rig.mcp import odd, server_log, server_pids, tool, with_servers
 from seamline import SeamlineError
 from seamline.llm import Image
 from seamline.testing import calls
-from seamline_plugins.tools.mcp.names import prefixes, tool_names
+from seamline_plugins.tools.mcp.toolset import prefixes, tool_names
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....IEND....").decode()
 
@@ -288,7 +288,7 @@ async def test_a_reply_that_is_partly_wrong_is_used_as_far_as_it_can_be():
 
 @pytest.mark.long
 async def test_a_server_that_is_stuck_is_started_again(monkeypatch):
-    monkeypatch.setattr("seamline_plugins.tools.mcp.stdio.GRACE_SECONDS", 0.01)
+    monkeypatch.setattr("seamline_plugins.tools.mcp.transports.GRACE_SECONDS", 0.01)
     late, echoed = await play(calls("odd__hang", blocking=True), calls("odd__echo"), **allowed(odd=odd(timeout=1)))
     assert "did not answer" in late.text and echoed.text == "echo: " and len(server_pids()) == 2
 
@@ -312,7 +312,7 @@ def test_a_dump_masks_a_secret_among_the_arguments():
 
 @pytest.mark.long
 async def test_one_sessions_timeout_does_not_end_anothers_call(box, monkeypatch):
-    monkeypatch.setattr("seamline_plugins.tools.mcp.link.PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("seamline_plugins.tools.mcp.client.PATIENCE_SECONDS", 0.01)
 
     def reply(request):
         last = request.messages[-1]
@@ -332,6 +332,6 @@ async def test_one_sessions_timeout_does_not_end_anothers_call(box, monkeypatch)
 
 @pytest.mark.long
 async def test_a_message_over_the_limit_fails_its_call_alone(monkeypatch):
-    monkeypatch.setattr("seamline_plugins.tools.mcp.stdio.MAX_EVENT_BYTES", 1 << 20)
+    monkeypatch.setattr("seamline_plugins.tools.mcp.transports.MAX_EVENT_BYTES", 1 << 20)
     huge, echoed = await play(calls("odd__echo", text="x", times=1_200_000), calls("odd__echo"), **allowed())
     assert "a message of over 1 MiB" in huge.text and echoed.text == "echo: "

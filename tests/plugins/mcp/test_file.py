@@ -12,8 +12,7 @@ from rig.mcp import odd
 from seamline import SeamlineError
 from seamline.testing import calls
 from seamline_plugins.tools.mcp.config import Config
-from seamline_plugins.tools.mcp.file import without_comments
-from seamline_plugins.tools.mcp.servers import merged
+from seamline_plugins.tools.mcp.servers import merged, without_comments
 
 ROW = "plugins: [{name: mcp-client, config: {file: servers.json}}]"
 

@@ -9,7 +9,7 @@ from rig.agent import logged, play, run, scripted, use
 from seamline.llm import Image
 from seamline.testing import calls
 from seamline.tools import ToolError
-from seamline_plugins.tools.files.editing import replace_text
+from seamline_plugins.tools.files.replace import replace_text
 
 pieces = st.lists(st.sampled_from([b"a", b"b", b"\r\n", b"\n", b"\r", b"\xe9", b"\xef\xbb\xbf"]), max_size=8).map(
     b"".join

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from rig.agent import patch, play, scripted
 from rig.box import alive, eventually
 from seamline.testing import calls
-from seamline_plugins.terminals.pty.screen import Screen
-from seamline_plugins.tools.commands.marks import Marks
+from seamline_plugins.terminals.pty.terminal import Screen
+from seamline_plugins.tools.commands.persistent import Marks
 
 pytestmark = pytest.mark.needs("bash")
 CODES = [

@@ -11,8 +11,7 @@ from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 from seamline.text import one_line
 from seamline.tools import ToolError
-from seamline_plugins.tools.commands.output import TAIL_BYTES, Output
-from seamline_plugins.tools.commands.results import Seconds, check_size, ending, shown
+from seamline_plugins.tools.commands.run import TAIL_BYTES, Output, Seconds, check_size, ending, shown
 
 inject = ["tools", "shell", "fs"]
 

@@ -2,8 +2,8 @@
 
 from seamline import Context, hookimpl
 from seamline.sessions import Session
-from seamline_plugins.tools.commands.lasting import Dialect, Lasting
-from seamline_plugins.tools.commands.results import Seconds
+from seamline_plugins.tools.commands.persistent import Dialect, Lasting
+from seamline_plugins.tools.commands.run import Seconds
 
 inject = ["tools", "terminals", "fs"]
 

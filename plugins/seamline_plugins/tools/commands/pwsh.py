@@ -2,8 +2,7 @@
 
 from seamline import Context, hookimpl
 from seamline.sessions import Session
-from seamline_plugins.tools.commands.fresh import run_in_new_shell
-from seamline_plugins.tools.commands.results import Seconds
+from seamline_plugins.tools.commands.run import Seconds, run_in_new_shell
 
 inject = ["tools", "shell", "fs"]
 

@@ -1,10 +1,10 @@
 """The file tools: read, write, edit, grep and glob. They touch files only through `fs`."""
 
 from seamline import Context, hookimpl
-from seamline_plugins.tools.files.changing import Changing
-from seamline_plugins.tools.files.finding import Finding
-from seamline_plugins.tools.files.reading import Reading
-from seamline_plugins.tools.files.seen import Seen
+from seamline_plugins.tools.files.read import Reading
+from seamline_plugins.tools.files.search import Finding
+from seamline_plugins.tools.files.tracker import Seen
+from seamline_plugins.tools.files.write import Changing
 
 inject = ["tools", "fs"]
 

@@ -1,16 +1,108 @@
 """The lsp tool: definitions, references, hovers, symbols and diagnostics, from whatever provides `lsp`."""
 
+import posixpath
+from contextlib import aclosing, suppress
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from seamline import Context, hookimpl
-from seamline.lsp import read_document
+from seamline import Context, SeamlineError, hookimpl
+from seamline.fs import Place
+from seamline.lsp import Diagnostic, Document, Location, Position, Symbol, read_document
 from seamline.sessions import Session
-from seamline_plugins.tools.lsp.actions import Actions
+from seamline.text import one_line
+from seamline.tools import ToolError
 from seamline_plugins.tools.lsp.positions import find, lines_of
+from seamline_plugins.tools.lsp.results import Row, Showing, clipped
 
+MAX_HOVER = 8000
+MAX_MESSAGE = 500
+_WORST_FIRST = ("error", "warning", "information", "hint")
 inject = ["tools", "lsp", "fs"]
+
+
+class Actions:
+    def __init__(self, ctx: Context, session: Session, place: Place) -> None:
+        self.fs, self.lsp = ctx.fs, ctx.lsp
+        self.session = session
+        self.place = place
+        self.showing = Showing(ctx.fs, session, place)
+
+    async def definition(self, document: Document, position: Position) -> str:
+        found = await self.lsp.definition(self.session, document, position)
+        return await self.showing.listing([Row(each) for each in found]) or "No definition found."
+
+    async def references(self, document: Document, position: Position) -> str:
+        found = await self.lsp.references(self.session, document, position)
+        return await self.showing.listing([Row(each) for each in sorted(found)]) or "No references found."
+
+    async def hover(self, document: Document, position: Position) -> str:
+        if not (text := await self.lsp.hover(self.session, document, position)):
+            return "The language server has nothing on this."
+        # A hover quotes the definition: its documentation, and often a constant's value.
+        try:
+            origins = await self.lsp.definition(self.session, document, position)
+        except SeamlineError as error:
+            if error.code != "UNSUPPORTED":
+                raise
+            origins = []
+        if await self.showing.hides_any(origins):
+            raise ToolError("Not shown: this is defined in a file that is private or denied.")
+        return clipped(text, MAX_HOVER)
+
+    async def diagnostics(self, document: Document) -> str:
+        found = await self.lsp.diagnostics(self.session, document)
+        found = sorted(found, key=lambda each: (_WORST_FIRST.index(each.severity), each))
+        rows = [Row(Location(document.path, each.line), _complaint(each)) for each in found]
+        return await self.showing.listing(rows) or f"No problems found in {self.place.shown}."
+
+    async def outline(self, document: Document, query: str) -> str:
+        found = sorted(await self.lsp.symbols(self.session, document), key=lambda each: each.location)
+        rows = [_row(each) for each in found if query.casefold() in each.name.casefold()]
+        return await self.showing.listing(rows) or "No symbols found."
+
+    async def search(self, query: str) -> str:
+        """Asks the server of each language in the folder. One that fails does not spoil what the others found."""
+        if not query:
+            raise ToolError("To search a folder, give symbol, a name or part of one. To list a file's, give its path.")
+        if not (samples := await self._a_file_for_each_server()):
+            raise ToolError(f"No language server is set for any file in {self.place.shown}. Use grep.")
+        found, failures = list[Symbol](), list[SeamlineError]()
+        for document in samples:
+            try:
+                found += await self.lsp.search(self.session, document, query)
+            except SeamlineError as error:
+                failures.append(error)
+        if len(failures) == len(samples):
+            raise failures[0]
+        inside = [each for each in found if each.location.path.startswith(posixpath.join(self.place.path, ""))]
+        inside.sort(key=lambda each: (each.name != query, query.casefold() not in each.name.casefold(), each.location))
+        # To count what is hidden would tell which names a private file has.
+        listing = await self.showing.listing([_row(each) for each in inside], tell_of_hidden=False)
+        notes = [f"[Not searched: {one_line(error.message, MAX_MESSAGE)}]" for error in failures]
+        return "\n".join([listing or "No symbols found.", *notes])
+
+    async def _a_file_for_each_server(self) -> list[Document]:
+        """Some servers know of no project until one of its files is open."""
+        samples: dict[str, Document] = {}
+        async with aclosing(self.fs.walk(self.session, self.place.path)) as names:
+            async for name in names:
+                path = posixpath.join(self.place.path, name)
+                server = self.lsp.server_for(path)
+                if server and server not in samples and (place := await self.showing.place_if_visible(path)):
+                    with suppress(OSError, SeamlineError):
+                        if place.path == path:  # A link may lead out of the folder that the permit is for.
+                            samples[server] = await read_document(self.fs, self.session, place)
+        return list(samples.values())
+
+
+def _row(symbol: Symbol) -> Row:
+    within = f" in {symbol.container}" if symbol.container else ""
+    return Row(symbol.location, one_line(f"{symbol.kind} {symbol.name}{within}"))
+
+
+def _complaint(diagnostic: Diagnostic) -> str:
+    return one_line(f"{diagnostic.severity} {diagnostic.code}".rstrip() + f": {diagnostic.message}", MAX_MESSAGE)
 
 
 @hookimpl

@@ -9,9 +9,8 @@ from seamline import Context, Finding, hookimpl, require_extra
 from seamline.command_lines import script_files
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Config
-from seamline_plugins.tools.mcp.names import prefixes
 from seamline_plugins.tools.mcp.servers import merged
-from seamline_plugins.tools.mcp.toolset import Toolset, running
+from seamline_plugins.tools.mcp.toolset import Toolset, prefixes, running
 
 __all__ = ["Config", "apply", "inject"]
 

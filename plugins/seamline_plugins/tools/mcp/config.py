@@ -69,3 +69,12 @@ def complaint(error: ValueError) -> str:
     first = error.errors()[0]
     where, what = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
     return f"{where}: {what}." if where else f"{what}."
+
+
+class ServerFailure(Exception):
+    """`what` finishes a sentence that begins with the server's name."""
+
+    def __init__(self, what: str, fix: str) -> None:
+        super().__init__(what, fix)
+        self.what = what
+        self.fix = fix

@@ -14,11 +14,9 @@ from mcp.shared.message import SessionMessage
 from seamline import __version__
 from seamline._util import logger
 from seamline.text import one_line
-from seamline_plugins.tools.mcp.content import known_blocks
-from seamline_plugins.tools.mcp.failure import ServerFailure
-from seamline_plugins.tools.mcp.http import Remote
-from seamline_plugins.tools.mcp.listing import Listed, listing, usable_tools
-from seamline_plugins.tools.mcp.stdio import Program
+from seamline_plugins.tools.mcp.config import ServerFailure
+from seamline_plugins.tools.mcp.listing import Listed, known_blocks, listing, usable_tools
+from seamline_plugins.tools.mcp.transports import Program, Remote
 
 CLOSING_SECONDS = 2
 OnListing = Callable[[dict[str, Listed]], None]

@@ -7,8 +7,7 @@ from seamline import Context, Finding, SeamlineError, hookimpl, require_extra
 from seamline._util import logger
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Server, complaint
-from seamline_plugins.tools.mcp.names import prefixes
-from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, running
+from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, prefixes, running
 
 inject = ["tools", "subprocess"]
 

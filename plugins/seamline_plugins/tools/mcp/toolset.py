@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+import hashlib
+import re
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,16 +17,17 @@ from seamline.llm import ToolResult, ToolSpec
 from seamline.sessions import Permit, Session
 from seamline.text import counted, to_json
 from seamline.tools import Call, ToolError
-from seamline_plugins.tools.mcp.config import Server
-from seamline_plugins.tools.mcp.failure import ServerFailure
-from seamline_plugins.tools.mcp.names import LONGEST, tool_names
+from seamline_plugins.tools.mcp.config import Server, ServerFailure
 
 if TYPE_CHECKING:
-    from seamline_plugins.tools.mcp.link import Link
+    from seamline_plugins.tools.mcp.client import Link
     from seamline_plugins.tools.mcp.listing import Listed
 
 MANY_TOOLS = 50
 QUIET_SECONDS = 3  # After this, the user is told what the start waits for.
+LONGEST = 64
+LONGEST_SERVER = 32
+_DIGITS = 8
 
 
 @dataclass
@@ -54,7 +58,7 @@ class Toolset:
         self.failure: Finding | None = None
 
     async def start(self, session: Session) -> None:
-        from seamline_plugins.tools.mcp.link import Link
+        from seamline_plugins.tools.mcp.client import Link
 
         self.link = Link(self.name, self.server, self.ctx.subprocess, session, self.offer)
         waiting = f'Waiting for the MCP server "{self.name}" to start.'
@@ -122,3 +126,39 @@ async def running(toolsets: Collection[Toolset], session: Session) -> AsyncItera
         for start in starts:
             start.cancel()
         await asyncio.gather(*starts, *(toolset.stop() for toolset in toolsets), return_exceptions=True)
+
+
+def prefixes(servers: Iterable[str]) -> dict[str, str]:
+    """None begins with another, so a rule such as `calc__*` means one server."""
+    owners: dict[str, str] = {}
+    for server in servers:
+        plain = re.sub("_+", "_", _plain(server)).strip("_")
+        if not plain[:1].isalpha():
+            plain = f"mcp_{plain}".rstrip("_")
+        if len(plain) > LONGEST_SERVER:
+            plain = _alias(plain, server, LONGEST_SERVER)
+        prefix = f"{plain}__"
+        if prefix in owners:
+            message = f'the tools of "{owners[prefix]}" and "{server}" would both be {prefix}*. Rename one server.'
+            raise SeamlineError("DUPLICATE_ADAPTER", message)
+        owners[prefix] = server
+    return {server: prefix for prefix, server in owners.items()}
+
+
+def tool_names(tools: Iterable[str], room: int) -> dict[str, str]:
+    """For each of the server's names, one of at most `room` characters."""
+    plain = {tool: _plain(tool) for tool in tools}
+    uses = Counter(plain.values())
+    return {
+        tool: name if len(name) <= room and (name == tool or uses[name] == 1) else _alias(name, tool, room)
+        for tool, name in plain.items()
+    }
+
+
+def _plain(name: str) -> str:
+    return re.sub("[^A-Za-z0-9_-]", "_", name)
+
+
+def _alias(plain: str, original: str, room: int) -> str:
+    digest = hashlib.sha256(original.encode(errors="replace")).hexdigest()[:_DIGITS]
+    return f"{plain[: max(0, room - _DIGITS - 1)].rstrip('_')}_{digest}"

@@ -8,13 +8,52 @@ from typing import Annotated
 
 from pydantic import Field
 
+from seamline import Context
 from seamline.fs import Fs
 from seamline.sessions import Session
 from seamline.tools import ToolError
-from seamline_plugins.tools.commands.output import SAVED_BYTES, Output
 
+HEAD_BYTES = 10_000
+TAIL_BYTES = 20_000
+SAVED_BYTES = 8 << 20
 MAX_COMMAND_BYTES = 120_000  # Linux limits one argument to 128 KiB.
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+
+class Output:
+    """A command's output in bounded memory: its start, its end and its size."""
+
+    def __init__(self) -> None:
+        self.start = bytearray()
+        self.tail = b""
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        self.start += data[: SAVED_BYTES - len(self.start)]
+        self.tail = (self.tail + data)[-TAIL_BYTES:]
+
+    @property
+    def is_cut(self) -> bool:
+        return self.size > HEAD_BYTES + TAIL_BYTES
+
+    def text(self, whereabouts: str = "") -> str:
+        if not self.is_cut:
+            return _decoded(self.start)
+        note = f"{self.size - HEAD_BYTES - TAIL_BYTES:,} bytes are left out here. {whereabouts}".rstrip()
+        return f"{_decoded(self.start[:HEAD_BYTES])}\n[{note}]\n{_decoded(self.tail)}"
+
+
+def _decoded(data: bytes | bytearray) -> str:
+    return data.decode("utf-8", "replace").removesuffix("\n")
+
+
+async def run_in_new_shell(ctx: Context, session: Session, command: str, timeout: float) -> str:
+    check_size(command)
+    await ctx.shell.authorize(session, command)
+    with kept_if_cancelled(output := Output()):
+        status = await ctx.shell.run(session, command, timeout=timeout, on_output=output.add)
+    return result(await shown(ctx.fs, session, output), status, timeout)
 
 
 def check_size(command: str) -> None:

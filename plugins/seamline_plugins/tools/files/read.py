@@ -8,7 +8,7 @@ from seamline.llm import Image
 from seamline.sessions import Session
 from seamline.tools import MAX_IMAGE_BYTES, ToolError, image_from
 from seamline_plugins.tools.files.encodings import line_ending
-from seamline_plugins.tools.files.seen import Seen, existing_file
+from seamline_plugins.tools.files.tracker import Seen, existing_file
 
 PAGE_BYTES = 50_000
 _BLOCK_BYTES = 1 << 20

@@ -1,7 +1,14 @@
+"""The terminal tool, for programs that ask questions or draw a screen. What is typed needs approval, as a command."""
+
 import asyncio
 import itertools
 import re
+from contextlib import suppress
+from typing import Annotated, Literal
 
+from pydantic import Field
+
+from seamline import Context, hookimpl
 from seamline._util.events import EventType
 from seamline.sessions import Session
 from seamline.subprocess import Launch
@@ -13,6 +20,10 @@ _LAUNCH = Launch(env={"HISTFILE": "", "BASH_ENV": ""})
 _KEYS = {"enter": "\r", "tab": "\t", "escape": "\x1b", "backspace": "\x7f", "space": " ", "delete": "\x1b[3~"}
 _KEYS |= {"up": "\x1b[A", "down": "\x1b[B", "right": "\x1b[C", "left": "\x1b[D", "home": "\x1b[H", "end": "\x1b[F"}
 _KEYS |= {"page-up": "\x1b[5~", "page-down": "\x1b[6~"}
+QUIET_SECONDS = 0.3
+FIRST_SECONDS = 2
+SCROLLBACK_LINES = 2000
+inject = ["tools", "terminals"]
 
 
 class Desk:
@@ -82,3 +93,73 @@ def _code_of(key: str) -> str:
     if name not in _KEYS:
         raise ToolError(f'There is no key "{key}". Use ctrl-LETTER, or one of: {", ".join(_KEYS)}.')
     return _KEYS[name]
+
+
+async def until_still(terminal: Terminal, before: str | None) -> None:
+    """A screen that is as it was `before` gets longer for its first change."""
+    if await terminal.screen() == before:
+        await _changes(terminal, FIRST_SECONDS)
+    while await _changes(terminal, QUIET_SECONDS):
+        pass
+
+
+async def until_shown(terminal: Terminal, text: str, times: int) -> None:
+    while await times_shown(terminal, text) < times and terminal.status is None:
+        await asyncio.sleep(0.05)
+
+
+async def times_shown(terminal: Terminal, text: str) -> int:
+    return times_in(await terminal.screen(SCROLLBACK_LINES), text)
+
+
+def times_in(whole: str, text: str) -> int:
+    """White space does not count, since the screen wraps long lines and trims the space after a prompt."""
+    return "".join(whole.split()).count("".join(text.split()))
+
+
+async def _changes(terminal: Terminal, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(terminal.changed(), seconds)
+        return terminal.status is None
+    return False
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    @ctx.tools.tool
+    async def terminal(
+        session: Session,
+        action: Literal["open", "send", "read", "close"],
+        id: int | None = None,
+        command: str = "",
+        text: Annotated[str, Field(max_length=100_000)] = "",
+        keys: list[str] | None = None,
+        wait_for: str = "",
+        timeout: Annotated[float, Field(gt=0, le=3600)] = 10,
+        scrollback: Annotated[int, Field(ge=0, le=SCROLLBACK_LINES)] = 0,
+    ) -> str:
+        """Use an interactive program, and see its screen. open starts `command`, or a shell.
+
+        send types `text`, then `keys`, such as escape, up or ctrl-c. Without `keys` it ends the line. Each action waits
+        until the screen is still, or until the text `wait_for` appears. `scrollback` adds lines from above the screen.
+        """
+        desk = session.memo(ctx, lambda: Desk(ctx.terminals, session, f"{ctx.tools.prefix}terminal"))
+        id = await desk.open(command) if action == "open" else desk.chosen(id)
+        chosen = desk.opened[id]
+        if action == "close":
+            desk.pending.pop(id, None)
+            await desk.opened.pop(id).close()
+            return f"Closed terminal {id}."
+        before = "" if action == "open" else None
+        wanted, times = wait_for.strip(), 1
+        if action == "send":  # Neither what is there already nor the echo of what is typed is an answer.
+            before = await chosen.screen()
+            times += await times_shown(chosen, wanted) + times_in(text, wanted)
+            await desk.send(id, text, keys, timeout)
+        with suppress(TimeoutError):
+            answered = until_shown(chosen, wanted, times) if wanted else until_still(chosen, before)
+            await asyncio.wait_for(answered, timeout)
+        state = "is running" if chosen.status is None else f"has ended with status {chosen.status}"
+        is_late = wanted and await times_shown(chosen, wanted) < times
+        late = f" It has not newly shown {wanted!r}." if is_late else ""
+        return f"{await chosen.screen(scrollback)}\n[Terminal {id} {state}.{late}]".lstrip("\n")

@@ -1,4 +1,7 @@
+"""What a whole-file write must keep of the old file, because `read` does not show it."""
+
 import asyncio
+import codecs
 import random
 import time
 from dataclasses import replace
@@ -8,11 +11,10 @@ from seamline.fs import FileInfo, Fs, Place
 from seamline.sessions import Session
 from seamline.text import well_formed
 from seamline.tools import ToolError
-from seamline_plugins.tools.files.editing import replace_text
-from seamline_plugins.tools.files.encodings import check_declaration, is_utf8
-from seamline_plugins.tools.files.reading import IMAGE_SUFFIXES, PAGE_BYTES
-from seamline_plugins.tools.files.rewriting import rewritten
-from seamline_plugins.tools.files.seen import Seen, existing_file, regular_file
+from seamline_plugins.tools.files.encodings import check_declaration, is_utf8, line_ending
+from seamline_plugins.tools.files.read import IMAGE_SUFFIXES, PAGE_BYTES
+from seamline_plugins.tools.files.replace import replace_text
+from seamline_plugins.tools.files.tracker import Seen, existing_file, regular_file
 
 MAX_EDIT_BYTES = 64 << 20
 MAX_TRIES = 50
@@ -117,3 +119,18 @@ def _intended(where: str, old: str, new: str) -> str:
     """As a diff, made of the arguments alone, since the file may not be read yet."""
     sides = ((sign, text.removesuffix("\n")) for sign, text in (("-", old), ("+", new)) if text)
     return "\n".join([f"@@ {where}", *(sign + text.replace("\n", f"\n{sign}") for sign, text in sides)])
+
+
+def rewritten(old: bytes, text: str) -> tuple[bytes, list[str]]:
+    """`text` as the file's new content, and what it keeps that `text` does not have."""
+    new, kept = well_formed(text).encode(), []
+    if b"\n" in new and b"\r" not in new and old.count(b"\r\n") == old.count(b"\n") > 0:
+        new = new.replace(b"\n", b"\r\n")
+        kept.append("CRLF line endings")
+    elif b"\n" in new and b"\r" not in new and line_ending(old) == b"\r":
+        new = new.replace(b"\n", b"\r")
+        kept.append("CR line endings")
+    if new and old.startswith(codecs.BOM_UTF8) and not new.startswith(codecs.BOM_UTF8):
+        new = codecs.BOM_UTF8 + new
+        kept.append("byte-order mark")
+    return new, kept

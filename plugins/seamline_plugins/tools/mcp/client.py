@@ -15,11 +15,9 @@ from seamline._util import logger
 from seamline.sessions import Session
 from seamline.subprocess import Subprocess
 from seamline.text import one_line
-from seamline_plugins.tools.mcp.config import Server
+from seamline_plugins.tools.mcp.config import Server, ServerFailure
 from seamline_plugins.tools.mcp.connection import Connection, OnListing
-from seamline_plugins.tools.mcp.failure import ServerFailure
-from seamline_plugins.tools.mcp.http import Remote
-from seamline_plugins.tools.mcp.stdio import Program
+from seamline_plugins.tools.mcp.transports import Program, Remote
 
 PATIENCE_SECONDS = 5
 _UNKNOWN = "The call may have taken effect, and was not repeated."

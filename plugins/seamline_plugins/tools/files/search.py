@@ -1,7 +1,10 @@
+"""What a search or a listing left out, told in a line."""
+
 import asyncio
 import os
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from dataclasses import replace
@@ -11,8 +14,7 @@ from seamline import seamline_home
 from seamline.fs import Entry, FileInfo, Fs, Match, Place, glob_matcher
 from seamline.sessions import Session
 from seamline.tools import ToolError
-from seamline_plugins.tools.files.seen import regular_file
-from seamline_plugins.tools.files.skipped import Skipped
+from seamline_plugins.tools.files.tracker import regular_file
 
 MAX_MATCHES = 200
 MAX_PATHS = 500
@@ -20,6 +22,17 @@ MAX_SLOW_FILES = 3
 _LEADING_FOLDERS = re.compile(r"[^*?\[{\\]*/|")
 _BEYOND_ASCII = r"[^\0-\x7f]|\\[wxuUpN]|\[:"
 _LINE_ENDING = r"[\r\n]|(?<![\\^])\\[rn]"
+MOST_NAMED = 4
+_LABELS = {
+    "ignored": "Ignored by git",
+    "link": "Links",
+    "private": "Private",
+    "unreadable": "Unreadable",
+    "large": "Too large",
+    "not text": "Binary or UTF-16",
+    "encoding": "Not UTF-8, so only their ASCII was searched",
+    "slow": "The pattern takes too long (avoid nested repeats, and .* at its start)",
+}
 
 
 class Finding:
@@ -209,3 +222,33 @@ def _listed(lines: list[str], notes: list[str], most: int, advice: str) -> str:
     if not shown:
         return "\n".join([*notes, "Nothing else matches."]) if notes else "No matches."
     return "\n".join([*shown, *notes])
+
+
+class Skipped:
+    def __init__(self) -> None:
+        self.names: dict[str, list[str]] = defaultdict(list)  # By the state of an `Entry`.
+        self.has_denied = False  # Even the names of those are hidden.
+
+    def forget_the_usual(self) -> None:
+        """Nearly every repository has ignored and private files. They matter only to explain why nothing was found."""
+        self.names["ignored"], self.names["private"], self.has_denied = [], [], False
+
+    def notes(self, verb: str) -> list[str]:
+        told = {state: f"{label}: {_some(self.names[state])}." for state, label in _LABELS.items() if self.names[state]}
+        reasons = [told.pop(state) for state in ("ignored", "link") if state in told]
+        if reasons:
+            reasons.append("To look in one, give it as path.")
+        reasons += [*told.values(), *["Files that a rule denies."] * self.has_denied]
+        notes = [f"[Not {verb}. {' '.join(reasons)}]"] if reasons else []
+        if binary := self.names["binary"]:
+            notes.insert(0, f"[Binary files that match: {_some(binary)}. For the lines of one, give it as path.]")
+        return notes
+
+
+def _some(names: list[str]) -> str:
+    """Those nearest to the top. Of several with one name, such as __pycache__, only the first."""
+    firsts: dict[str, str] = {}
+    for name in sorted(names, key=lambda name: name.rstrip("/").count("/")):
+        firsts.setdefault(name.rstrip("/").rpartition("/")[2], name)
+    named = list(firsts.values())[:MOST_NAMED]
+    return ", ".join(named) + f" and {len(names) - len(named):,} more" * (len(names) > len(named))

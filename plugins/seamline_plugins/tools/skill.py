@@ -1,0 +1,177 @@
+"""Lists the skills in the system prompt, and gives the tool `skill`, which loads one."""
+
+import asyncio
+import posixpath
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from pydantic import Field, StrictBool
+
+from seamline import Context, PluginConfig, SeamlineError, hookimpl
+from seamline._util.events import EventType
+from seamline.agent import Step
+from seamline.fs import Fs
+from seamline.llm import Image, Llm, Reply, Request, ToolCall, ToolResult
+from seamline.sessions import Session
+from seamline.skills import INSTRUCTIONS, Bundle, Skills
+from seamline.text import counted
+from seamline.tools import MAX_IMAGE_BYTES, ToolError, image_from
+
+LOADED = EventType.SKILL_LOADED
+PATHS_SHOWN = 50
+MAX_TEXT_BYTES = 150_000
+inject = ["tools", "skills", "agent", "fs", "llm"]
+
+
+class Keeping:
+    def __init__(self, llm: Llm, tool: str, keep: int) -> None:
+        self.llm = llm
+        self.tool = tool
+        self.keep = keep
+
+    def loads(self, session: Session) -> list[dict[str, Any]]:
+        return [load for load in session.history.recall(LOADED) if load["tool"] == self.tool]
+
+    async def note(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        """From the history and not in the tool, since a guard may have changed or withheld what that returned."""
+        session, start = step.session, step.session.history.seq
+        try:
+            return await next(step)
+        finally:
+            names: dict[str, str | None] = {}
+            for seq, message in zip(session.history.seqs, session.history.messages, strict=True):
+                for block in message.content if seq > start else ():
+                    if isinstance(block, ToolCall):
+                        names[block.id] = self._skill_loaded_by(block)
+                    elif isinstance(block, ToolResult) and not block.is_error and (name := names.get(block.id)):
+                        session.append(LOADED, {"tool": self.tool, "name": name, "seq": seq, "text": block.text})
+
+    async def restore(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        if gone := self._gone(step.session):
+            system = "\n\n".join(filter(None, [step.template.system, *self._kept(step.template, gone)]))
+            step = replace(step, template=replace(step.template, system=system))
+        return await next(step)
+
+    def _skill_loaded_by(self, call: ToolCall) -> str | None:
+        if call.name != self.tool or not call.input or call.input.get("file") or call.input.get("copy"):
+            return None
+        return str(call.input.get("name", "")).removeprefix("/")
+
+    def _gone(self, session: Session) -> dict[str, str]:
+        """The text of each skill, the latest first."""
+        gone: dict[str, str] = {}
+        for load in reversed(self.loads(session)):
+            if load["seq"] not in session.history.seqs:
+                gone.setdefault(load["name"], load["text"])
+        return gone
+
+    def _kept(self, request: Request, gone: dict[str, str]) -> list[str]:
+        """With no bound, skills that fill the window would fail every later request of the session."""
+        window = self.llm.model(request.route, request.model).context_window
+        room = min(self.keep, window // 3) if window else self.keep
+        sections = []
+        for name, text in gone.items():
+            opening = f'You loaded the skill "{name}" earlier'
+            if (tokens := self.llm.estimate_tokens(replace(request, system=text, messages=(), tools=()))) <= room:
+                room -= tokens
+                sections.append(f"{opening}, and it still holds:\n\n{text}")
+            else:
+                sections.append(f"{opening}. It is too long to keep: load it if you need it.")
+        return sections
+
+
+class Loading:
+    def __init__(self, skills: Skills, fs: Fs, keeping: Keeping) -> None:
+        self.skills = skills
+        self.fs = fs
+        self.keeping = keeping
+
+    async def skill(
+        self, session: Session, name: str, file: str | None = None, copy: StrictBool = False
+    ) -> str | Image:
+        """Load the instructions of a listed skill, or of one that the user calls for as /name.
+        `file` gives one of its other files instead. `copy` puts all where commands can run them."""
+        bundle = await self.skills.find(session, name.removeprefix("/"))
+        if bundle.skill.is_manual and not self._is_called_for(session, bundle.skill.name):
+            raise ToolError(f'Only the user starts "{bundle.skill.name}", by writing /{bundle.skill.name}.')
+        if copy:
+            return await self._copy(session, bundle)
+        if file:
+            return _shown(file, (await bundle.read(posixpath.normpath(file))).content)
+        instructions, others = await asyncio.gather(bundle.read(), _other_files(bundle))
+        return _text(instructions.content).strip() + others
+
+    def _is_called_for(self, session: Session, name: str) -> bool:
+        """By the user, and so not in the task that a model gave its subagent."""
+        call = re.compile(rf"(?<![\w./~-])/{re.escape(name)}(?![\w/-]|\.\w)")
+        was_loaded = any(load["name"] == name for load in self.keeping.loads(session))
+        return was_loaded or any(call.search(message.text) for message in session.root.history.asked)
+
+    async def _copy(self, session: Session, bundle: Bundle) -> str:
+        """Only on request, since a scratch folder does not last through a resume, as the instructions must."""
+        files, scratch = await asyncio.gather(bundle.files(), self.fs.scratch(session))
+        folder = f"{scratch}/skills/{bundle.skill.name}"
+        await asyncio.gather(*(self.fs.write(session, f"{folder}/{path}", files[path].content) for path in files))
+        advice = "Run a script with its interpreter, since no copy is executable. If they are gone later, copy again."
+        return f"Copied {counted(len(files), 'file')} to {folder}\n{advice}"
+
+
+async def _other_files(bundle: Bundle) -> str:
+    try:
+        paths = [path for path in await bundle.paths() if path != INSTRUCTIONS]
+    except SeamlineError as error:  # The instructions are of use without them.
+        return f"\n\n[Its other files cannot be listed: {error.message}]"
+    if not paths:
+        return ""
+    paths.sort(key=lambda path: path.count("/"))
+    listed = ", ".join(paths[:PATHS_SHOWN])
+    if len(paths) > PATHS_SHOWN:
+        listed += f", and {len(paths) - PATHS_SHOWN:,} more"
+    if bundle.skill.folder:
+        return f"\n\n[Its paths start from {bundle.skill.folder}, which also holds: {listed}]"
+    return f"\n\n[Its folder is not in the workspace. Use `file` to read these, or `copy` to run them: {listed}]"
+
+
+def _shown(path: str, content: bytes) -> str | Image:
+    if len(content) <= MAX_IMAGE_BYTES and (image := image_from(content)):
+        return image
+    if b"\0" in content or len(content) > MAX_TEXT_BYTES:
+        raise ToolError(f"{path} is binary or too long to show ({len(content):,} bytes). Use `copy`, and work on that.")
+    return _text(content) or "[The file is empty.]"
+
+
+def _text(content: bytes) -> str:
+    return re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", "replace"))
+
+
+class Config(PluginConfig):
+    keep: int = Field(
+        50_000, ge=0, description="Tokens of loaded skills to keep after a compaction, up to a third of the window."
+    )
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    tool = f"{ctx.tools.prefix}skill"
+
+    async def section(session: Session) -> str:
+        if not any(spec.name == tool for spec in ctx.tools.specs(session)):  # A subagent may have fewer tools.
+            return ""
+        lines = [f"- {each.name}: {each.description}" for each in await ctx.skills.list(session) if not each.is_manual]
+        opening = f"When a task fits one of these skills, first load it with the tool {tool}, then follow it."
+        return "\n".join([opening, *lines]) if lines else ""
+
+    keeping = Keeping(ctx.llm, tool, config.keep)
+    ctx.agent.add_prompt(section)
+    ctx.tools.tool(Loading(ctx.skills, ctx.fs, keeping).skill, read_only=True)
+    ctx.on("agent/step", keeping.note)
+
+    @ctx.lifespan
+    @asynccontextmanager
+    async def restore_after_compaction() -> AsyncIterator[None]:
+        # Added at start, it is inside the middleware of all rows. So it sees a compaction, whatever their order.
+        ctx.on("agent/step", keeping.restore)
+        yield
