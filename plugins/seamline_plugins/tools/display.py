@@ -1,4 +1,4 @@
-"""The tool display."""
+"""The display tool, with which the model shows the user Markdown, a table, a diff or an image."""
 
 from seamline import Context, hookimpl
 from seamline.fs import Fs
@@ -8,8 +8,8 @@ from seamline.user import Display
 
 inject = ["tools", "user", "fs"]
 
-MOST_CHARACTERS = 200_000
-MOST_CELLS = 10_000
+MAX_CHARACTERS = 200_000
+MAX_CELLS = 10_000
 
 Cell = str | bool | int | float | None
 
@@ -29,25 +29,25 @@ def apply(ctx: Context) -> None:
         if sum(map(bool, (markdown, table, diff, image))) != 1:
             raise ToolError("Give exactly one of markdown, table, diff and image.")
         if table:
-            shown = Display("table", title=title, rows=_rows(table))
+            item = Display("table", title=title, rows=_rows(table))
         elif image:
-            shown = await _picture(ctx.fs, session, image, title)
+            item = await _load_image(ctx.fs, session, image, title)
         else:
-            shown = Display("diff" if diff else "markdown", diff or markdown or "", title=title)
-        if len(title + shown.text) + sum(len(cell) for row in shown.rows for cell in row) > MOST_CHARACTERS:
-            raise ToolError(f"That is over {MOST_CHARACTERS:,} characters. Show a part, or write it to a file.")
-        is_seen = await ctx.user.show(session, shown)
+            item = Display("diff" if diff else "markdown", diff or markdown or "", title=title)
+        if len(title + item.text) + sum(len(cell) for row in item.rows for cell in row) > MAX_CHARACTERS:
+            raise ToolError(f"That is over {MAX_CHARACTERS:,} characters. Show a part, or write it to a file.")
+        is_seen = await ctx.user.show(session, item)
         return "Shown to the user." if is_seen else "Nobody is there to see it. Put what matters in your reply."
 
 
 def _rows(table: list[list[Cell]]) -> list[list[str]]:
     width = max(map(len, table))
-    if not 0 < width * len(table) <= MOST_CELLS:
-        raise ToolError(f"A table has from 1 to {MOST_CELLS:,} cells. Show a part, or write it to a file.")
+    if not 0 < width * len(table) <= MAX_CELLS:
+        raise ToolError(f"A table has from 1 to {MAX_CELLS:,} cells. Show a part, or write it to a file.")
     return [["" if cell is None else str(cell) for cell in row] + [""] * (width - len(row)) for row in table]
 
 
-async def _picture(fs: Fs, session: Session, path: str, title: str) -> Display:
+async def _load_image(fs: Fs, session: Session, path: str, title: str) -> Display:
     place = await fs.authorize(session, "read", path)
     if not (info := await fs.stat(session, place.path)) or info.kind != "file":
         raise ToolError(f"There is no file {place.shown}. image takes the path of one.")

@@ -1,7 +1,7 @@
 """Keeps secrets out of tool results, requests and logs.
 
-Sessions do the masking. This row turns that on, and tells each session the secrets of its workspace: those in `.env`
-files and in git's config and history, which git shows even where the files are hidden.
+Sessions do the masking. This plugin turns masking on, and tells each session the secrets of its workspace. Those are in
+`.env` files, and in git's config and history, which git shows even when the files are hidden.
 """
 
 import asyncio
@@ -26,27 +26,27 @@ _FILE_IN_A_DIFF = r"(?m)^diff --git .*/([^/\n]+)\n((?:(?!diff --git |commit ).*\
 _SHOWS_ONE_FILE = r"git (?:show|cat-file -p) [^\s:]*:(\S+)"
 
 
-class Learner:
+class SecretCollector:
     """Keeps the secrets of one session up to date."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self.workspace = WorkspaceSecrets(session.secrets, session.cwd)
-        self.searched_in: int | None = None  # The turn in which subfolders were last searched.
+        self.searched_turn: int | None = None  # The turn in which subfolders were last searched.
         self.has_run_git = False
 
-    async def before_call(self, paths: list[str], names_git: bool) -> None:
-        if self.searched_in != self.session.history.turn:
-            self.searched_in = self.session.history.turn
+    async def before_call(self, paths: list[str], mentions_git: bool) -> None:
+        if self.searched_turn != self.session.history.turn:
+            self.searched_turn = self.session.history.turn
             self.workspace.learn_subfolders()
         if paths:
             self.workspace.learn(paths)
-        if names_git:
+        if mentions_git:
             self.has_run_git = True
             await self.workspace.learn_history()
 
-    def from_gits_output(self, text: str, arguments: list[str]) -> None:
-        """For what no repository here had when it was read, such as a history on another machine."""
+    def scan_git_output(self, text: str, arguments: list[str]) -> None:
+        """Collect secrets from git's output. This finds what no local repository had, such as a remote history."""
         shown = (re.fullmatch(_SHOWS_ONE_FILE, each.strip()) for each in arguments)
         text = re.sub(r"\x1b\[[0-9;]*[mK]", "", text)
         self.session.secrets.add_text(text)
@@ -61,39 +61,40 @@ def apply(ctx: Context) -> None:
 
     approved: ContextVar[list[str] | None] = ContextVar("approved", default=None)  # The running call's private files.
 
-    def learner_of(session: Session) -> Learner:
-        return session.memo(ctx, lambda: Learner(session))
+    def collector_for(session: Session) -> SecretCollector:
+        return session.memo(ctx, lambda: SecretCollector(session))
 
-    async def learn_first(turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        learner_of(turn.session).workspace.learn()
+    async def collect_before_turn(turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
+        collector_for(turn.session).workspace.learn()
         return await next(turn)
 
     async def mask(call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        """The log would mask the result too, but outer middleware and the MCP server get it from here."""
-        session, learner, is_read_only = call.session, learner_of(call.session), ctx.tools.is_read_only(call.name)
+        """Mask a tool's result. The log masks it too, but outer middleware and the MCP server get it from here."""
+        session, collector, is_read_only = call.session, collector_for(call.session), ctx.tools.is_read_only(call.name)
         arguments = [each for each in call.input.values() if isinstance(each, str)]
-        asked = " ".join([call.name.replace("_", " "), *(each[:10_000] for each in arguments)])
-        paths = re.findall(r"(?<![\w.~/-])[\w.~/-]*\.env[\w.~-]*", asked) if ".env" in asked else []
-        names_git = "git" in asked and bool(re.search(r"\.git/|^git " if is_read_only else r"\bgit\b", asked))
-        await learner.before_call(paths, names_git)
-        is_later_part = "action" in call.input or "/output-" in asked  # Of a job, a terminal or a saved output.
+        call_text = " ".join([call.name.replace("_", " "), *(each[:10_000] for each in arguments)])
+        paths = re.findall(r"(?<![\w.~/-])[\w.~/-]*\.env[\w.~-]*", call_text) if ".env" in call_text else []
+        git_pattern = r"\.git/|^git " if is_read_only else r"\bgit\b"
+        mentions_git = "git" in call_text and bool(re.search(git_pattern, call_text))
+        await collector.before_call(paths, mentions_git)
+        is_later_part = "action" in call.input or "/output-" in call_text  # More output of a job, terminal or command.
 
-        def learn(text: str) -> None:
+        def collect(text: str) -> None:
             if not is_read_only:  # The call may have changed private files.
-                learner.workspace.learn(paths)
-            if names_git or (learner.has_run_git and is_later_part):
-                learner.from_gits_output(text, arguments)
+                collector.workspace.learn(paths)
+            if mentions_git or (collector.has_run_git and is_later_part):
+                collector.scan_git_output(text, arguments)
 
         files: list[str] = []
         token = approved.set(files)
         try:
             result = await next(call)
         except asyncio.CancelledError as cancelled:  # Its notes are logged as the result.
-            learn("\n".join(getattr(cancelled, "__notes__", ())))
+            collect("\n".join(getattr(cancelled, "__notes__", ())))
             raise
         finally:
             approved.reset(token)
-        learn(result.text)
+        collect(result.text)
         for text in (result.text, *arguments) if files and not result.is_error else ():
             session.secrets.reveal(text)
         content = [Text(session.masked(each.text)) if isinstance(each, Text) else each for each in result.content]
@@ -102,17 +103,17 @@ def apply(ctx: Context) -> None:
         session.root.append(EventType.TOOL_MASKED, {"id": call.id})
         return replace(result, content=content)
 
-    async def note_approval(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
+    async def record_approval(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
         granted, files = await next(permit), approved.get()
         if files is not None and granted is True and permit.may_ask and _is_for_a_private_file(permit):
             files.append(permit.target)
-            if permit.action == "read" and permit.session:  # At once, so that the tool knows what the model will see.
-                learner_of(permit.session).workspace.reveal(permit.target)
+            if permit.action == "read" and permit.session:  # Reveal now, so the tool knows what the model will see.
+                collector_for(permit.session).workspace.reveal(permit.target)
         return granted
 
-    ctx.on("agent/turn", learn_first)
+    ctx.on("agent/turn", collect_before_turn)
     ctx.on("agent/step", _check_answer)
-    ctx.on("sessions/permit", note_approval)
+    ctx.on("sessions/permit", record_approval)
     ctx.on("tools/call", mask)
 
 
@@ -122,7 +123,7 @@ def _is_for_a_private_file(permit: Permit) -> bool:
 
 
 async def _check_answer(step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-    """A person sees the mask in an answer. A program would take it for the value."""
+    """Warn of a secret in the answer. Fail if the answer is for a program, which would use the mask as a value."""
     reply = await next(step)
     if reply.finish == "stop" and step.session.masked(text := reply.message.text) != text:
         advice = "To get such answers as they are, disable the row mask-keys."

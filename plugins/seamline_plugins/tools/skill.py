@@ -1,4 +1,4 @@
-"""Lists the skills in the system prompt, and gives the tool `skill`, which loads one."""
+"""Lists the skills in the system prompt, and adds the `skill` tool, which loads one."""
 
 import asyncio
 import posixpath
@@ -20,23 +20,34 @@ from seamline.skills import INSTRUCTIONS, Bundle, Skills
 from seamline.text import counted
 from seamline.tools import MAX_IMAGE_BYTES, ToolError, image_from
 
-LOADED = EventType.SKILL_LOADED
-PATHS_SHOWN = 50
-MAX_TEXT_BYTES = 150_000
 inject = ["tools", "skills", "agent", "fs", "llm"]
 
+PATHS_SHOWN = 50
+MAX_TEXT_BYTES = 150_000
 
-class Keeping:
+
+class Config(PluginConfig):
+    keep: int = Field(
+        50_000, ge=0, description="Tokens of loaded skills to keep after a compaction, up to a third of the window."
+    )
+
+
+class SkillPinner:
+    """Appends a loaded skill to the system prompt, word for word, after compaction removes it from the history.
+
+    The system prompt then changes only when the history does, so no warm cache is lost.
+    """
+
     def __init__(self, llm: Llm, tool: str, keep: int) -> None:
         self.llm = llm
         self.tool = tool
         self.keep = keep
 
     def loads(self, session: Session) -> list[dict[str, Any]]:
-        return [load for load in session.history.recall(LOADED) if load["tool"] == self.tool]
+        return [load for load in session.history.recall(EventType.SKILL_LOADED) if load["tool"] == self.tool]
 
-    async def note(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        """From the history and not in the tool, since a guard may have changed or withheld what that returned."""
+    async def record_loads(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+        """Log the skills that a step loaded. Read them from the history, since a guard may alter the tool's result."""
         session, start = step.session, step.session.history.seq
         try:
             return await next(step)
@@ -47,11 +58,13 @@ class Keeping:
                     if isinstance(block, ToolCall):
                         names[block.id] = self._skill_loaded_by(block)
                     elif isinstance(block, ToolResult) and not block.is_error and (name := names.get(block.id)):
-                        session.append(LOADED, {"tool": self.tool, "name": name, "seq": seq, "text": block.text})
+                        session.append(
+                            EventType.SKILL_LOADED, {"tool": self.tool, "name": name, "seq": seq, "text": block.text}
+                        )
 
     async def restore(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        if gone := self._gone(step.session):
-            system = "\n\n".join(filter(None, [step.template.system, *self._kept(step.template, gone)]))
+        if skills := self._compacted_skills(step.session):
+            system = "\n\n".join(filter(None, [step.template.system, *self._prompt_sections(step.template, skills)]))
             step = replace(step, template=replace(step.template, system=system))
         return await next(step)
 
@@ -60,20 +73,20 @@ class Keeping:
             return None
         return str(call.input.get("name", "")).removeprefix("/")
 
-    def _gone(self, session: Session) -> dict[str, str]:
-        """The text of each skill, the latest first."""
-        gone: dict[str, str] = {}
+    def _compacted_skills(self, session: Session) -> dict[str, str]:
+        """Return the text of each loaded skill that has left the history, the latest first."""
+        skills: dict[str, str] = {}
         for load in reversed(self.loads(session)):
             if load["seq"] not in session.history.seqs:
-                gone.setdefault(load["name"], load["text"])
-        return gone
+                skills.setdefault(load["name"], load["text"])
+        return skills
 
-    def _kept(self, request: Request, gone: dict[str, str]) -> list[str]:
-        """With no bound, skills that fill the window would fail every later request of the session."""
+    def _prompt_sections(self, request: Request, skills: dict[str, str]) -> list[str]:
+        """Return a section for each skill, within a budget. Skills that filled the window would fail every request."""
         window = self.llm.model(request.route, request.model).context_window
         room = min(self.keep, window // 3) if window else self.keep
         sections = []
-        for name, text in gone.items():
+        for name, text in skills.items():
             opening = f'You loaded the skill "{name}" earlier'
             if (tokens := self.llm.estimate_tokens(replace(request, system=text, messages=(), tools=()))) <= room:
                 room -= tokens
@@ -83,11 +96,11 @@ class Keeping:
         return sections
 
 
-class Loading:
-    def __init__(self, skills: Skills, fs: Fs, keeping: Keeping) -> None:
+class SkillLoader:
+    def __init__(self, skills: Skills, fs: Fs, pinner: SkillPinner) -> None:
         self.skills = skills
         self.fs = fs
-        self.keeping = keeping
+        self.pinner = pinner
 
     async def skill(
         self, session: Session, name: str, file: str | None = None, copy: StrictBool = False
@@ -95,23 +108,23 @@ class Loading:
         """Load the instructions of a listed skill, or of one that the user calls for as /name.
         `file` gives one of its other files instead. `copy` puts all where commands can run them."""
         bundle = await self.skills.find(session, name.removeprefix("/"))
-        if bundle.skill.is_manual and not self._is_called_for(session, bundle.skill.name):
+        if bundle.skill.is_manual and not self._was_requested(session, bundle.skill.name):
             raise ToolError(f'Only the user starts "{bundle.skill.name}", by writing /{bundle.skill.name}.')
         if copy:
             return await self._copy(session, bundle)
         if file:
-            return _shown(file, (await bundle.read(posixpath.normpath(file))).content)
-        instructions, others = await asyncio.gather(bundle.read(), _other_files(bundle))
-        return _text(instructions.content).strip() + others
+            return _file_content(file, (await bundle.read(posixpath.normpath(file))).content)
+        instructions, others = await asyncio.gather(bundle.read(), _list_other_files(bundle))
+        return _decode(instructions.content).strip() + others
 
-    def _is_called_for(self, session: Session, name: str) -> bool:
-        """By the user, and so not in the task that a model gave its subagent."""
+    def _was_requested(self, session: Session, name: str) -> bool:
+        """Return whether the user wrote /name. The task that a model gives a subagent does not count."""
         call = re.compile(rf"(?<![\w./~-])/{re.escape(name)}(?![\w/-]|\.\w)")
-        was_loaded = any(load["name"] == name for load in self.keeping.loads(session))
+        was_loaded = any(load["name"] == name for load in self.pinner.loads(session))
         return was_loaded or any(call.search(message.text) for message in session.root.history.asked)
 
     async def _copy(self, session: Session, bundle: Bundle) -> str:
-        """Only on request, since a scratch folder does not last through a resume, as the instructions must."""
+        """Copy the skill to the scratch folder. `skill` does so only on request, as that folder is lost on resume."""
         files, scratch = await asyncio.gather(bundle.files(), self.fs.scratch(session))
         folder = f"{scratch}/skills/{bundle.skill.name}"
         await asyncio.gather(*(self.fs.write(session, f"{folder}/{path}", files[path].content) for path in files))
@@ -119,10 +132,10 @@ class Loading:
         return f"Copied {counted(len(files), 'file')} to {folder}\n{advice}"
 
 
-async def _other_files(bundle: Bundle) -> str:
+async def _list_other_files(bundle: Bundle) -> str:
     try:
         paths = [path for path in await bundle.paths() if path != INSTRUCTIONS]
-    except SeamlineError as error:  # The instructions are of use without them.
+    except SeamlineError as error:  # The instructions are still useful without the list.
         return f"\n\n[Its other files cannot be listed: {error.message}]"
     if not paths:
         return ""
@@ -135,22 +148,16 @@ async def _other_files(bundle: Bundle) -> str:
     return f"\n\n[Its folder is not in the workspace. Use `file` to read these, or `copy` to run them: {listed}]"
 
 
-def _shown(path: str, content: bytes) -> str | Image:
+def _file_content(path: str, content: bytes) -> str | Image:
     if len(content) <= MAX_IMAGE_BYTES and (image := image_from(content)):
         return image
     if b"\0" in content or len(content) > MAX_TEXT_BYTES:
         raise ToolError(f"{path} is binary or too long to show ({len(content):,} bytes). Use `copy`, and work on that.")
-    return _text(content) or "[The file is empty.]"
+    return _decode(content) or "[The file is empty.]"
 
 
-def _text(content: bytes) -> str:
+def _decode(content: bytes) -> str:
     return re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", "replace"))
-
-
-class Config(PluginConfig):
-    keep: int = Field(
-        50_000, ge=0, description="Tokens of loaded skills to keep after a compaction, up to a third of the window."
-    )
 
 
 @hookimpl
@@ -164,14 +171,14 @@ def apply(ctx: Context, config: Config) -> None:
         opening = f"When a task fits one of these skills, first load it with the tool {tool}, then follow it."
         return "\n".join([opening, *lines]) if lines else ""
 
-    keeping = Keeping(ctx.llm, tool, config.keep)
+    pinner = SkillPinner(ctx.llm, tool, config.keep)
     ctx.agent.add_prompt(section)
-    ctx.tools.tool(Loading(ctx.skills, ctx.fs, keeping).skill, read_only=True)
-    ctx.on("agent/step", keeping.note)
+    ctx.tools.tool(SkillLoader(ctx.skills, ctx.fs, pinner).skill, read_only=True)
+    ctx.on("agent/step", pinner.record_loads)
 
     @ctx.lifespan
     @asynccontextmanager
     async def restore_after_compaction() -> AsyncIterator[None]:
-        # Added at start, it is inside the middleware of all rows. So it sees a compaction, whatever their order.
-        ctx.on("agent/step", keeping.restore)
+        # Added at start, this middleware runs inside that of every row. So it sees any compaction.
+        ctx.on("agent/step", pinner.restore)
         yield

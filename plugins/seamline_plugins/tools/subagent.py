@@ -1,4 +1,4 @@
-"""The tool `subagent`, with which the model hands a task to another agent. It offers those that are installed."""
+"""The subagent tool, with which the model hands a task to another agent. It offers the agents that are installed."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -16,16 +16,14 @@ from seamline.tools import Call, ToolError
 
 inject = ["tools", "subagents", "sessions", "agent"]
 
-_ABOUT = (
+_DESCRIPTION = (
     "Hand a task to another agent, and wait for its answer. It works in the same files. Say all that it needs to know, "
     "and what to report. Calls in one reply run side by side. The agents are:"
 )
 
 
 class Config(PluginConfig):
-    agents: Annotated[list[str] | None, Grants()] = Field(
-        None, description="Those that the model may use. By default, all."
-    )
+    agents: Annotated[list[str] | None, Grants()] = Field(None, description="The agents to offer. By default, all.")
 
 
 class SubagentTool:
@@ -35,7 +33,7 @@ class SubagentTool:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx, self.config = ctx, config
         self.settings = ctx.agent.carry(config, "agents")
-        self.is_surveyed = False
+        self.has_discovered = False
         self._offer([])
 
     async def run(self, call: Call) -> ToolResult:
@@ -44,32 +42,32 @@ class SubagentTool:
                 resume = rest.get("resume") or None
             case _:
                 raise ToolError("Invalid arguments. Give agent and task as text, and perhaps resume.")
-        if not self.is_surveyed:  # A client of the MCP server takes no turn.
-            await self._survey(call.session)
-        there = _among(self.offered, self.settings(call.session).agents)
-        if agent not in there:
-            raise ToolError(f'There is no agent "{agent}" here. There are: {", ".join(there) or "none"}.')
+        if not self.has_discovered:  # Calls from the MCP server come outside any turn.
+            await self._discover(call.session)
+        available = _filter_agents(self.offered, self.settings(call.session).agents)
+        if agent not in available:
+            raise ToolError(f'There is no agent "{agent}" here. There are: {", ".join(available) or "none"}.')
         ends = call.session.history.recall(EventType.SUBAGENT_END)
         earlier = [end["session_id"] for end in ends if end["agent"] == agent]
-        if resume and resume not in earlier:  # Or it could read any session of the user's.
+        if resume and resume not in earlier:  # Otherwise the model could read any of the user's sessions.
             raise ToolError(f"No earlier answer of {agent} had that session. Leave resume out to start a new one.")
         outcome = await self.ctx.subagents.run(call.session, agent, task, Options(resume=resume))
-        return call.result(_report(outcome), is_error=outcome.status != "completed")
+        return call.result(_format_outcome(outcome), is_error=outcome.status != "completed")
 
     @asynccontextmanager
-    async def surveyed(self) -> AsyncIterator[None]:
-        """Once, so that every request has the same tools."""
+    async def discover_at_start(self) -> AsyncIterator[None]:
+        """Find the installed agents once, so that every request has the same tools."""
         async with self.ctx.sessions.open(cwd=self.ctx.cwd, stored=False) as session:
             with suppress(SeamlineError, OSError):  # An editor may start Seamline in a folder that no world can open.
-                await self._survey(session)
+                await self._discover(session)
         yield
 
-    async def survey_if_needed(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        if not self.is_surveyed:
-            await self._survey(turn.session)
+    async def discover_if_needed(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
+        if not self.has_discovered:
+            await self._discover(turn.session)
         return await next(turn)
 
-    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+    async def doctor(self, session: Session) -> AsyncIterator[Finding]:
         yield Finding("ok", f"it offers {', '.join(self.offered) or 'no agent'}")
         if self.config.agents:
             for name, obstacle in (await self._obstacles(session)).items():
@@ -82,14 +80,14 @@ class SubagentTool:
             return f"agents has {', '.join(unknown)}, which no row provides. There are: {', '.join(routes)}."
         return None
 
-    async def _survey(self, session: Session) -> None:
+    async def _discover(self, session: Session) -> None:
         self._offer(sorted(name for name, obstacle in (await self._obstacles(session)).items() if not obstacle))
-        self.is_surveyed = True
+        self.has_discovered = True
 
     def _offer(self, agents: list[str]) -> None:
         self.offered = agents
         lines = (f"- {name}: {self.ctx.subagents.describe(name).description}" for name in agents)
-        self.description = "\n".join([_ABOUT, *lines])
+        self.description = "\n".join([_DESCRIPTION, *lines])
         self.parameters: dict[str, Any] = {
             "type": "object",
             "properties": {
@@ -102,14 +100,16 @@ class SubagentTool:
         }
 
     async def _obstacles(self, session: Session) -> dict[str, str | None]:
-        return await self.ctx.subagents.obstacles(session, _among(self.ctx.subagents.routes, self.config.agents))
+        return await self.ctx.subagents.obstacles(
+            session, _filter_agents(self.ctx.subagents.routes, self.config.agents)
+        )
 
 
-def _among(agents: Iterable[str], wanted: list[str] | None) -> list[str]:
+def _filter_agents(agents: Iterable[str], wanted: list[str] | None) -> list[str]:
     return [name for name in agents if wanted is None or name in wanted]
 
 
-def _report(outcome: Outcome) -> str:
+def _format_outcome(outcome: Outcome) -> str:
     notes = [
         outcome.error and f"It did not finish. {outcome.error}",
         outcome.caveat,
@@ -124,7 +124,7 @@ def _report(outcome: Outcome) -> str:
 def apply(ctx: Context, config: Config) -> None:
     tool = SubagentTool(ctx, config)
     ctx.tools.register(["subagent"], tool)
-    ctx.lifespan(tool.surveyed)
-    ctx.on("agent/turn", tool.survey_if_needed)
-    ctx.doctor(tool.examine)
+    ctx.lifespan(tool.discover_at_start)
+    ctx.on("agent/turn", tool.discover_if_needed)
+    ctx.doctor(tool.doctor)
     ctx.warn_if(tool.unknown_agents)

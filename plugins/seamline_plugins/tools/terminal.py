@@ -1,4 +1,4 @@
-"""The terminal tool, for programs that ask questions or draw a screen. What is typed needs approval, as a command."""
+"""The terminal tool, for programs that ask questions or draw a screen. Typing needs approval, as a command does."""
 
 import asyncio
 import itertools
@@ -15,26 +15,27 @@ from seamline.subprocess import Launch
 from seamline.terminals import Terminal, Terminals, pending_lines
 from seamline.tools import ToolError
 
+inject = ["tools", "terminals"]
+
 MAX_TERMINALS = 16
 _LAUNCH = Launch(env={"HISTFILE": "", "BASH_ENV": ""})
 _KEYS = {"enter": "\r", "tab": "\t", "escape": "\x1b", "backspace": "\x7f", "space": " ", "delete": "\x1b[3~"}
 _KEYS |= {"up": "\x1b[A", "down": "\x1b[B", "right": "\x1b[C", "left": "\x1b[D", "home": "\x1b[H", "end": "\x1b[F"}
 _KEYS |= {"page-up": "\x1b[5~", "page-down": "\x1b[6~"}
 QUIET_SECONDS = 0.3
-FIRST_SECONDS = 2
+FIRST_CHANGE_SECONDS = 2
 SCROLLBACK_LINES = 2000
-inject = ["tools", "terminals"]
 
 
-class Desk:
-    """One session's terminals."""
+class SessionTerminals:
+    """The terminals of one session."""
 
     def __init__(self, terminals: Terminals, session: Session, tool: str) -> None:
         self.terminals, self.session = terminals, session
         self.opened: dict[int, Terminal] = {}
         self.pending = pending_lines(session, tool)
         earlier = len(session.history.recall(EventType.TERMINAL_OPENED))
-        self.ids = itertools.count(earlier + 1)  # None is reused after a resume.
+        self.ids = itertools.count(earlier + 1)  # No id is reused after a resume.
 
     async def open(self, command: str) -> int:
         if sum(terminal.status is None for terminal in self.opened.values()) >= MAX_TERMINALS:
@@ -47,7 +48,7 @@ class Desk:
         self.session.append(EventType.TERMINAL_OPENED, {"id": id})
         return id
 
-    def chosen(self, id: int | None) -> int:
+    def find_id(self, id: int | None) -> int:
         likely = [id for id, terminal in self.opened.items() if terminal.status is None] or list(self.opened)
         if id in self.opened or (id is None and len(likely) == 1):
             return id or likely[0]
@@ -60,8 +61,8 @@ class Desk:
             raise ToolError('Give the text to type, or keys, such as ["enter"].')
         if keys is None:
             keys = [] if text.endswith("\n") else ["enter"]
-        typed = re.sub("\r?\n", "\r", text) + "".join(map(_code_of, keys))
-        if typed != "\x03":  # Stopping something needs nobody's leave.
+        typed = re.sub("\r?\n", "\r", text) + "".join(map(_key_code, keys))
+        if typed != "\x03":  # Ctrl-C alone needs no approval.
             where = f"(typed on terminal {id}, with the keys: {', '.join(keys) or 'none'})"
             await self.terminals.authorize(self.session, typed.replace("\r", "\n"), "keys", where)
         self.pending[id] = _pending_line(self.pending.get(id, "") + typed)
@@ -74,7 +75,7 @@ class Desk:
 
 
 def _pending_line(typed: str) -> str:
-    """What follows the last enter, ctrl-c or ctrl-u. A backslash before an enter continues the line."""
+    """Return the text after the last enter, ctrl-c or ctrl-u. A backslash before an enter continues the line."""
     line: list[str] = []
     for key in re.findall(r"(?s)\\\\|\\[\r\n]|\x1b\[[0-9]*[A-Z~]|.", typed):
         if key in "\r\n\x03\x15":
@@ -86,7 +87,7 @@ def _pending_line(typed: str) -> str:
     return "".join(line)
 
 
-def _code_of(key: str) -> str:
+def _key_code(key: str) -> str:
     name = key.lower().replace("+", "-")
     if re.fullmatch(r"ctrl-[a-z\[\\\]_]", name):
         return chr(ord(name[-1]) & 31)
@@ -95,29 +96,29 @@ def _code_of(key: str) -> str:
     return _KEYS[name]
 
 
-async def until_still(terminal: Terminal, before: str | None) -> None:
-    """A screen that is as it was `before` gets longer for its first change."""
+async def _wait_until_still(terminal: Terminal, before: str | None) -> None:
+    """Wait until the screen stops changing. If it still equals `before`, wait longer for its first change."""
     if await terminal.screen() == before:
-        await _changes(terminal, FIRST_SECONDS)
-    while await _changes(terminal, QUIET_SECONDS):
+        await _wait_for_change(terminal, FIRST_CHANGE_SECONDS)
+    while await _wait_for_change(terminal, QUIET_SECONDS):
         pass
 
 
-async def until_shown(terminal: Terminal, text: str, times: int) -> None:
-    while await times_shown(terminal, text) < times and terminal.status is None:
+async def _wait_for_text(terminal: Terminal, text: str, times: int) -> None:
+    while await _count_on_screen(terminal, text) < times and terminal.status is None:
         await asyncio.sleep(0.05)
 
 
-async def times_shown(terminal: Terminal, text: str) -> int:
-    return times_in(await terminal.screen(SCROLLBACK_LINES), text)
+async def _count_on_screen(terminal: Terminal, text: str) -> int:
+    return _count(await terminal.screen(SCROLLBACK_LINES), text)
 
 
-def times_in(whole: str, text: str) -> int:
-    """White space does not count, since the screen wraps long lines and trims the space after a prompt."""
-    return "".join(whole.split()).count("".join(text.split()))
+def _count(screen: str, text: str) -> int:
+    """Count `text`, ignoring white space, since the screen wraps long lines and trims the space after a prompt."""
+    return "".join(screen.split()).count("".join(text.split()))
 
 
-async def _changes(terminal: Terminal, seconds: float) -> bool:
+async def _wait_for_change(terminal: Terminal, seconds: float) -> bool:
     with suppress(TimeoutError):
         await asyncio.wait_for(terminal.changed(), seconds)
         return terminal.status is None
@@ -143,23 +144,23 @@ def apply(ctx: Context) -> None:
         send types `text`, then `keys`, such as escape, up or ctrl-c. Without `keys` it ends the line. Each action waits
         until the screen is still, or until the text `wait_for` appears. `scrollback` adds lines from above the screen.
         """
-        desk = session.memo(ctx, lambda: Desk(ctx.terminals, session, f"{ctx.tools.prefix}terminal"))
-        id = await desk.open(command) if action == "open" else desk.chosen(id)
-        chosen = desk.opened[id]
+        terminals = session.memo(ctx, lambda: SessionTerminals(ctx.terminals, session, f"{ctx.tools.prefix}terminal"))
+        id = await terminals.open(command) if action == "open" else terminals.find_id(id)
+        selected = terminals.opened[id]
         if action == "close":
-            desk.pending.pop(id, None)
-            await desk.opened.pop(id).close()
+            terminals.pending.pop(id, None)
+            await terminals.opened.pop(id).close()
             return f"Closed terminal {id}."
         before = "" if action == "open" else None
         wanted, times = wait_for.strip(), 1
-        if action == "send":  # Neither what is there already nor the echo of what is typed is an answer.
-            before = await chosen.screen()
-            times += await times_shown(chosen, wanted) + times_in(text, wanted)
-            await desk.send(id, text, keys, timeout)
+        if action == "send":  # Do not count text that is already on the screen, or the echo of the typed text.
+            before = await selected.screen()
+            times += await _count_on_screen(selected, wanted) + _count(text, wanted)
+            await terminals.send(id, text, keys, timeout)
         with suppress(TimeoutError):
-            answered = until_shown(chosen, wanted, times) if wanted else until_still(chosen, before)
-            await asyncio.wait_for(answered, timeout)
-        state = "is running" if chosen.status is None else f"has ended with status {chosen.status}"
-        is_late = wanted and await times_shown(chosen, wanted) < times
-        late = f" It has not newly shown {wanted!r}." if is_late else ""
-        return f"{await chosen.screen(scrollback)}\n[Terminal {id} {state}.{late}]".lstrip("\n")
+            waiting = _wait_for_text(selected, wanted, times) if wanted else _wait_until_still(selected, before)
+            await asyncio.wait_for(waiting, timeout)
+        state = "is running" if selected.status is None else f"has ended with status {selected.status}"
+        is_missing = wanted and await _count_on_screen(selected, wanted) < times
+        note = f" It has not newly shown {wanted!r}." if is_missing else ""
+        return f"{await selected.screen(scrollback)}\n[Terminal {id} {state}.{note}]".lstrip("\n")

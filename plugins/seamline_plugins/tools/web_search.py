@@ -1,4 +1,4 @@
-"""The tool `web_search`. It needs no approval, since a query goes only to the provider that the profile names."""
+"""The web_search tool. It needs no approval, since a query goes only to the provider that the profile names."""
 
 import asyncio
 from typing import Annotated
@@ -21,7 +21,7 @@ class Config(PluginConfig):
     timeout: float = Field(60, gt=0, allow_inf_nan=False, description="Seconds for one search.")
 
 
-def _entry(number: int, hit: Hit) -> str:
+def _format_hit(number: int, hit: Hit) -> str:
     source = f"{hit.url} ({hit.date})" if hit.date else hit.url
     return f"{number}. " + "\n   ".join(filter(None, [hit.title, source, hit.snippet]))
 
@@ -39,6 +39,6 @@ def apply(ctx: Context, config: Config) -> None:
                 hits = await ctx.web.search(session, query, limit, route=config.web)
         except TimeoutError:
             raise ToolError(f"The search had no answer within {config.timeout:g} s ({ctx.id}.timeout).") from None
-        return "\n".join(_entry(*each) for each in enumerate(hits, 1)) or "Nothing was found. Try other words."
+        return "\n".join(_format_hit(*each) for each in enumerate(hits, 1)) or "Nothing was found. Try other words."
 
     ctx.warn_if(lambda: ctx.web.require("search", config.web))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from seamline.lsp import Document, Position
 from seamline_plugins.lsp.stdio import shapes
 from seamline_plugins.lsp.stdio.framing import framed, messages
-from seamline_plugins.tools.lsp.positions import find, lines_of
+from seamline_plugins.tools.lsp.positions import find_position, split_lines
 
 quick = settings(max_examples=40)
 texts = st.text("ab é😀\x0c\u2028\r\n%#?:")
@@ -39,7 +39,7 @@ def test_a_path_survives_being_a_uri(name):
 def test_a_position_counts_lines_and_units_as_the_protocol_does(before, after):
     text = f"{before} name {after}"
     *above, start = before.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    position = find(lines_of(text), len(above) + 1, "name", 1)
+    position = find_position(split_lines(text), len(above) + 1, "name", 1)
     sent = shapes.at(Document("/a", text, ""), position)["position"]
     assert sent == {"line": len(above), "character": len(start) + start.count("😀") + 1}
 
@@ -55,4 +55,4 @@ def test_a_position_counts_lines_and_units_as_the_protocol_does(before, after):
     ],
 )
 def test_a_symbol_is_found_as_a_model_would_write_it(line, symbol, occurrence, column):
-    assert find([line], 1, symbol, occurrence) == Position(1, column)
+    assert find_position([line], 1, symbol, occurrence) == Position(1, column)

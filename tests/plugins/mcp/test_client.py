@@ -16,7 +16,7 @@ from rig.mcp import odd, server_log, server_pids, tool, with_servers
 from seamline import SeamlineError
 from seamline.llm import Image
 from seamline.testing import calls
-from seamline_plugins.tools.mcp.toolset import prefixes, tool_names
+from seamline_plugins.tools.mcp.toolset import server_prefixes, tool_names
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....IEND....").decode()
 
@@ -89,7 +89,7 @@ async def test_a_long_or_odd_name_gets_an_alias_that_leads_back():
 @given(st.text(min_size=1), st.sets(st.text("ab._ö", min_size=1, max_size=80), max_size=6))
 @pytest.mark.long
 def test_names_are_valid_distinct_and_independent_of_order(server, tools):
-    prefix = prefixes([server])[server]
+    prefix = server_prefixes([server])[server]
     names = tool_names(sorted(tools), 64 - len(prefix))
     assert all(re.fullmatch(r"[A-Za-z][\w-]{0,63}", prefix + name, re.ASCII) for name in names.values())
     assert len({*names.values()}) == len(tools) and prefix.count("__") == 1
@@ -312,7 +312,7 @@ def test_a_dump_masks_a_secret_among_the_arguments():
 
 @pytest.mark.long
 async def test_one_sessions_timeout_does_not_end_anothers_call(box, monkeypatch):
-    monkeypatch.setattr("seamline_plugins.tools.mcp.client.PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("seamline_plugins.tools.mcp.client.WAIT_SECONDS", 0.01)
 
     def reply(request):
         last = request.messages[-1]

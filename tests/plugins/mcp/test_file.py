@@ -12,7 +12,7 @@ from rig.mcp import odd
 from seamline import SeamlineError
 from seamline.testing import calls
 from seamline_plugins.tools.mcp.config import Config
-from seamline_plugins.tools.mcp.servers import merged, without_comments
+from seamline_plugins.tools.mcp.servers import load_servers, strip_comments
 
 ROW = "plugins: [{name: mcp-client, config: {file: servers.json}}]"
 
@@ -20,7 +20,7 @@ ROW = "plugins: [{name: mcp-client, config: {file: servers.json}}]"
 def read(box, content, warnings=None, **own):
     file = box.write("servers.json", content if isinstance(content, bytes) else json.dumps(content).encode())
     ctx = SimpleNamespace(id="mcp", cwd="/project", hide_variables=list, warn_if=lambda said: warnings.append(said()))
-    return merged(Config(file=file, servers=own), ctx)
+    return load_servers(Config(file=file, servers=own), ctx)
 
 
 async def test_the_file_is_found_beside_its_profile_and_never_in_the_working_directory(box):
@@ -54,7 +54,7 @@ def test_the_dialects_of_other_clients_are_read(box, monkeypatch):
     a, b, c = read(box, {"theme": "dark", "mcpServers": entries}).values()
     assert (a.args, a.env) == (["-p", "80", "1.1"], {"K": "t0ken"})
     assert (b.url, b.is_sse, b.headers, b.timeout) == ("http://localhost/e", True, {"k": "t0ken"}, 300)
-    assert not c.is_sse and not c.offers("drop") and list(read(box, {"servers": {"c": entries["c"]}})) == ["c"]
+    assert not c.is_sse and not c.is_included("drop") and list(read(box, {"servers": {"c": entries["c"]}})) == ["c"]
 
 
 def test_the_profile_adds_to_an_entry_or_switches_it_off(box):
@@ -86,8 +86,8 @@ def test_the_servers_of_this_project_alone_are_added(box):
 
 @given(st.dictionaries(text := st.text('/*,]}"\\\n a', max_size=6), st.lists(text, max_size=2), max_size=3))
 def test_taking_out_comments_leaves_json_as_it_is(value):
-    assert without_comments(text := json.dumps(value, indent=1)) == text
-    assert json.loads(without_comments(text.replace("\n", ' /* " */ // " \n'))) == value
+    assert strip_comments(text := json.dumps(value, indent=1)) == text
+    assert json.loads(strip_comments(text.replace("\n", ' /* " */ // " \n'))) == value
 
 
 @pytest.mark.parametrize(

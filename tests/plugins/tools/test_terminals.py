@@ -9,7 +9,7 @@ from rig.agent import patch, play, scripted
 from rig.box import alive, eventually
 from seamline.testing import calls
 from seamline_plugins.terminals.pty.terminal import Screen
-from seamline_plugins.tools.commands.persistent import Marks
+from seamline_plugins.tools.commands.persistent import MarkerParser
 
 pytestmark = pytest.mark.needs("bash")
 CODES = [
@@ -71,11 +71,11 @@ def test_no_code_breaks_the_screen_or_reaches_the_model(noise):
 
 @given(st.lists(st.sampled_from(["a", "\r\n", "\x1e", "\x1eab", "\x1b[0m", "é"]), max_size=12), st.integers(1, 9))
 def test_marks_are_found_wherever_a_read_ends(parts, size):
-    text, marks = "".join(parts), Marks("abcd")
+    text, parser = "".join(parts), MarkerParser("abcd")
     data = f"\x1eabcd7\x1e\x1eabcd\x1e{text}\x1eabcd-2\x1e".encode()
     for start in range(0, len(data), size):
-        marks.feed(data[start : start + size])
-    assert (marks.output.start.decode(), marks.status) == (text.replace("\r", "").replace("\x1b[0m", ""), -2)
+        parser.feed(data[start : start + size])
+    assert (parser.output.start.decode(), parser.status) == (text.replace("\r", "").replace("\x1b[0m", ""), -2)
 
 
 async def test_a_program_that_asks_is_answered_and_can_be_interrupted():

@@ -1,4 +1,4 @@
-"""Pseudo-terminals, through `subprocess`, and so in whichever world that is. Needs the `terminals` extra."""
+"""Opens pseudo-terminals through `subprocess`, so they run in its world. Needs the `terminals` extra."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,11 +22,11 @@ class Pty:
     async def open(
         self, session: Session, argv: Sequence[str], launch: Launch, on_output: Callable[[bytes], object] | None
     ) -> Terminal:
-        from seamline_plugins.terminals.pty.terminal import Watched
+        from seamline_plugins.terminals.pty.terminal import PtyTerminal
 
         assert launch.terminal
         process = await self.subprocess.spawn(session, argv, replace(launch, env={"TERM": "xterm", **launch.env}))
-        return Watched(process, launch.terminal, on_output)
+        return PtyTerminal(process, launch.terminal, on_output)
 
 
 @hookimpl

@@ -1,4 +1,4 @@
-"""pyte's screen, with what it lacks: lines that scroll off, an alternate screen, and patience with unknown codes."""
+"""A program on a pseudo-terminal, and an emulated screen that shows its output."""
 
 import asyncio
 import re
@@ -12,23 +12,23 @@ import pyte
 
 from seamline.subprocess import Process
 
-UNDRAWN_BYTES = 256 << 10
+MAX_UNDRAWN_BYTES = 256 << 10
 _SLICE_BYTES = 4096
-_QUESTION = re.compile(rb"\x1b\[(?:[56]n|0?c)")  # The program waits for the answer.
+_STATUS_QUERY = re.compile(rb"\x1b\[(?:[56]n|0?c)")  # The program waits for a reply to these codes.
 _ARROW = re.compile(r"\x1b\[([ABCDHF])")
 SCROLLBACK_LINES = 2000
-_MOST_MARKS = 8
+_MAX_COMBINING_MARKS = 8
 _ALTERNATE = {47, 1047, 1049}
-_OTHER_ARROWS = 1 << 5  # pyte shifts the numbers of private modes.
+_APPLICATION_ARROWS = 1 << 5  # pyte shifts the numbers of private modes.
 # Codes that pyte would print, or fail on: strings for the terminal itself, and private or extended parameters.
-_FOREIGN = re.compile(
+_UNSUPPORTED_CODES = re.compile(
     rb"\x1b[P^_][^\x1b]*\x1b\\|\x1b\[(?:[<=>][\d;]*[@-~]|\?[\d;]*[mnrsu]|[\d;]*:[\d;:]*m|[\d;?]*[!$%][@-~])"
 )
 _UNFINISHED = re.compile(rb"\x1b(?:\[[ -?]{0,64}|[P^_][^\x1b]{0,256}\x1b?)?\Z")
 
 
-class Watched:
-    """Drawing is slow, so output is drawn only when someone looks, and of a flood only the end is."""
+class PtyTerminal:
+    """Drawing is slow, so output is drawn only when the screen is read. Of a flood, only the end is drawn."""
 
     def __init__(self, process: Process, size: tuple[int, int], on_output: Callable[[bytes], object] | None) -> None:
         self.status: int | None = None
@@ -36,12 +36,12 @@ class Watched:
         self._screen = Screen(*size)
         self._undrawn = bytearray()
         self._changed = asyncio.Event()
-        self._reading = asyncio.create_task(self._read(on_output))
+        self._reader = asyncio.create_task(self._read(on_output))
 
     async def send(self, keys: str) -> None:
         if _ARROW.search(keys):
             await self._draw()
-            if self._screen.wants_other_arrows:
+            if self._screen.uses_application_arrows:
                 keys = _ARROW.sub("\x1bO\\1", keys)
         await self._process.write(keys.encode(errors="replace"))
 
@@ -55,7 +55,7 @@ class Watched:
 
     async def close(self) -> None:
         await self._process.kill()
-        await asyncio.wait([self._reading])
+        await asyncio.wait([self._reader])
 
     async def _read(self, on_output: Callable[[bytes], object] | None) -> None:
         try:
@@ -63,30 +63,30 @@ class Watched:
                 if on_output:
                     on_output(data)
                 self._undrawn += data
-                del self._undrawn[:-UNDRAWN_BYTES]
-                if _QUESTION.search(self._undrawn[-len(data) - 3 :]):
-                    await self._answer()
+                del self._undrawn[:-MAX_UNDRAWN_BYTES]
+                if _STATUS_QUERY.search(self._undrawn[-len(data) - 3 :]):
+                    await self._answer_queries()
                 self._notify()
             self.status = await self._process.wait()
         finally:
             self._notify()
 
-    async def _answer(self) -> None:
+    async def _answer_queries(self) -> None:
         await self._draw()
         answers, self._screen.answers = self._screen.answers, ""
-        with suppress(OSError):  # It has ended, or is not listening: a timeout is one too.
+        with suppress(OSError):  # The program has exited or is not reading. TimeoutError is an OSError.
             await asyncio.wait_for(self._process.write(answers.encode()), 1)
 
     async def _draw(self) -> None:
-        self._skip_what_would_scroll_away()
+        self._drop_excess_lines()
         for _ in range(0, len(self._undrawn), _SLICE_BYTES):
             data = bytes(self._undrawn[:_SLICE_BYTES])
             del self._undrawn[:_SLICE_BYTES]
             self._screen.feed(data)
             await asyncio.sleep(0)
 
-    def _skip_what_would_scroll_away(self) -> None:
-        """Only plain lines, since a control code may set a mode."""
+    def _drop_excess_lines(self) -> None:
+        """Drop lines that would leave the scrollback. Only plain lines go, since a control code may set a mode."""
         kept = SCROLLBACK_LINES + self._screen.lines
         if self._undrawn.count(b"\n") > kept:
             end = len(self._undrawn.rsplit(b"\n", kept + 1)[0])
@@ -99,54 +99,56 @@ class Watched:
 
 
 class Screen(pyte.Screen):
+    """Extends pyte's screen with scrollback, an alternate screen, and tolerance of unknown control codes."""
+
     def __init__(self, columns: int, rows: int) -> None:
-        self.answers = ""  # To what the program has asked, such as where the cursor is.
-        self._gone: deque[str] = deque(maxlen=SCROLLBACK_LINES)
-        self._main: Any = None  # What is behind the alternate screen.
-        self._held = b""
+        self.answers = ""  # Replies to the program's queries, such as the cursor's position.
+        self._scrollback: deque[str] = deque(maxlen=SCROLLBACK_LINES)
+        self._main_screen: Any = None  # The saved main screen, while the alternate screen is shown.
+        self._pending = b""
         self._marks = 0
         super().__init__(columns, rows)
         self._stream = pyte.ByteStream(self)
 
     @property
-    def wants_other_arrows(self) -> bool:
-        return _OTHER_ARROWS in self.mode
+    def uses_application_arrows(self) -> bool:
+        return _APPLICATION_ARROWS in self.mode
 
     def feed(self, data: bytes) -> None:
-        data = _FOREIGN.sub(b"", self._held + data)
+        data = _UNSUPPORTED_CODES.sub(b"", self._pending + data)
         cut = found.start() if (found := _UNFINISHED.search(data)) else len(data)
-        self._held = data[cut:]
+        self._pending = data[cut:]
         for piece in re.split(rb"(?=\x1b\[)", data[:cut]):
-            with suppress(Exception):  # It has then started afresh, and only this piece is lost.
+            with suppress(Exception):  # pyte resets its parser after an error, so only this piece is lost.
                 self._stream.feed(piece)
 
     def text(self, scrollback: int) -> str:
-        gone = list(self._gone)[-scrollback:] if scrollback else []
-        return "\n".join([*gone, *(self._line(self.buffer[row]) for row in range(self.lines))]).rstrip("\n")
+        above = list(self._scrollback)[-scrollback:] if scrollback else []
+        return "\n".join([*above, *(self._line(self.buffer[row]) for row in range(self.lines))]).rstrip("\n")
 
     def draw(self, data: str) -> None:
-        """Marks that combine are dropped once a cell has a few, since pyte's time grows with their square."""
-        super().draw(data if data.isascii() else "".join(filter(self._has_room_for, data)))
+        """Draw text, with a limit on combining marks per cell, since pyte's time is quadratic in their number."""
+        super().draw(data if data.isascii() else "".join(filter(self._should_draw, data)))
 
-    def _has_room_for(self, character: str) -> bool:
+    def _should_draw(self, character: str) -> bool:
         self._marks = self._marks + 1 if unicodedata.combining(character) else 0
-        return self._marks <= _MOST_MARKS
+        return self._marks <= _MAX_COMBINING_MARKS
 
     def index(self) -> None:
         top, bottom = self.margins or (0, self.lines - 1)
-        if self.cursor.y == bottom and not (top or self._main):
-            self._gone.append(self._line(self.buffer[0]))
+        if self.cursor.y == bottom and not (top or self._main_screen):
+            self._scrollback.append(self._line(self.buffer[0]))
         super().index()
 
     def set_mode(self, *modes: int, **kwargs: Any) -> None:
-        if kwargs.get("private") and _ALTERNATE.intersection(modes) and not self._main:
-            self._main = dict(self.buffer), self.cursor.x, self.cursor.y
+        if kwargs.get("private") and _ALTERNATE.intersection(modes) and not self._main_screen:
+            self._main_screen = dict(self.buffer), self.cursor.x, self.cursor.y
             self.buffer.clear()
         super().set_mode(*modes, **kwargs)
 
     def reset_mode(self, *modes: int, **kwargs: Any) -> None:
-        if kwargs.get("private") and _ALTERNATE.intersection(modes) and self._main:
-            (lines, self.cursor.x, self.cursor.y), self._main = self._main, None
+        if kwargs.get("private") and _ALTERNATE.intersection(modes) and self._main_screen:
+            (lines, self.cursor.x, self.cursor.y), self._main_screen = self._main_screen, None
             self.buffer.clear()
             self.buffer.update(lines)
         super().reset_mode(*modes, **kwargs)

@@ -1,1 +1,1 @@
-"""The tools that run command lines. Each is a plugin of its own, and they show output in one way."""
+"""The tools that run command lines. Each tool is a separate plugin, and all format output in the same way."""

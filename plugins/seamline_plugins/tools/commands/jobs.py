@@ -1,7 +1,6 @@
-"""The job tool: commands that go on in the background, through `shell`, until they are stopped or the run ends."""
+"""The job tool. It runs commands in the background, through `shell`, until they are stopped or the run ends."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -11,7 +10,7 @@ from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 from seamline.text import one_line
 from seamline.tools import ToolError
-from seamline_plugins.tools.commands.run import TAIL_BYTES, Output, Seconds, check_size, ending, shown
+from seamline_plugins.tools.commands.run import TAIL_BYTES, Output, Seconds, check_size, describe_exit, format_output
 
 inject = ["tools", "shell", "fs"]
 
@@ -21,42 +20,39 @@ MAX_JOBS = 32
 class Job:
     def __init__(self, id: int, command: str, process: Process) -> None:
         self.id, self.command, self.process = id, command, process
-        self.unseen = Output()
-        self.seen_end = b""  # What is waited for may have been shown already.
+        self.unread = Output()
+        self.read_tail = b""  # The awaited text may be in output that was already shown.
         self.status: int | None = None
-        self.awaited, self.has_come = b"", False
+        self.awaited_text, self.has_printed = b"", False
         self.changed = asyncio.Condition()
-        self.reading = asyncio.create_task(self._read())
+        self.reader = asyncio.create_task(self._read())
 
     @property
     def state(self) -> str:
-        return "is running." if self.status is None else f"has ended. {ending(self.status)}"
+        return "is running." if self.status is None else f"has ended. {describe_exit(self.status)}"
 
     async def wait(self, text: str, timeout: float) -> None:
-        self.awaited = text.encode(errors="replace")
-        recent = self.seen_end + self.unseen.start, self.unseen.tail
-        self.has_come = bool(text) and any(self.awaited in each for each in recent)
-        await self._until(lambda: self.has_come or self.status is not None, timeout)
+        self.awaited_text = text.encode(errors="replace")
+        recent = self.read_tail + self.unread.start, self.unread.tail
+        self.has_printed = bool(text) and any(self.awaited_text in each for each in recent)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout), self.changed:
+                await self.changed.wait_for(lambda: self.has_printed or self.status is not None)
 
     def take_output(self) -> Output:
-        output, self.unseen = self.unseen, Output()
-        self.seen_end = (self.seen_end + output.tail)[-TAIL_BYTES:]
+        output, self.unread = self.unread, Output()
+        self.read_tail = (self.read_tail + output.tail)[-TAIL_BYTES:]
         return output
 
     async def stop(self) -> None:
         await self.process.kill()
-        await asyncio.wait([self.reading])
-
-    async def _until(self, holds: Callable[[], bool], timeout: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout), self.changed:
-                await self.changed.wait_for(holds)
+        await asyncio.wait([self.reader])
 
     async def _read(self) -> None:
         while self.status is None:
             if data := await self.process.stdout.read(1 << 16):
-                self.has_come |= bool(self.awaited) and self.awaited in self.unseen.tail + data
-                self.unseen.add(data)
+                self.has_printed |= bool(self.awaited_text) and self.awaited_text in self.unread.tail + data
+                self.unread.add(data)
             else:
                 self.status = await self.process.wait()
             async with self.changed:
@@ -64,7 +60,7 @@ class Job:
 
 
 class Jobs:
-    """One session's."""
+    """The jobs of one session."""
 
     def __init__(self, ctx: Context, session: Session) -> None:
         self.ctx, self.session = ctx, session
@@ -73,17 +69,17 @@ class Jobs:
     async def start(self, command: str) -> Job:
         if not command.strip():
             raise ToolError("Give the command to start.")
-        if sum(job.status is None or job.unseen.is_cut for job in self.jobs.values()) >= MAX_JOBS:
+        if sum(job.status is None or job.unread.is_truncated for job in self.jobs.values()) >= MAX_JOBS:
             raise ToolError(f"{MAX_JOBS} jobs are running, or have much unread output. Stop or tail one first.")
         check_size(command)
         await self.ctx.shell.authorize(self.session, command)
         process = await self.ctx.shell.spawn(self.session, command, Launch(merge_stderr=True))
-        id = len(self.session.history.recall(EventType.JOB_STARTED)) + 1  # So none is reused after a resume.
+        id = len(self.session.history.recall(EventType.JOB_STARTED)) + 1  # No id is reused after a resume.
         self.session.append(EventType.JOB_STARTED, {"id": id})
         self.jobs[id] = Job(id, command, process)
         return self.jobs[id]
 
-    def chosen(self, id: int | None) -> Job:
+    def find(self, id: int | None) -> Job:
         if id in self.jobs or (id is None and len(self.jobs) == 1):
             return self.jobs[id or next(iter(self.jobs))]
         raise ToolError(f"Give the id of a job. {self.listing()}")
@@ -111,12 +107,12 @@ def apply(ctx: Context) -> None:
         jobs = session.memo(ctx, lambda: Jobs(ctx, session))
         if action == "list":
             return jobs.listing()
-        chosen = await jobs.start(command) if action == "start" else jobs.chosen(id)
-        late = ""
+        selected = await jobs.start(command) if action == "start" else jobs.find(id)
+        note = ""
         if action == "stop":
-            await chosen.stop()
+            await selected.stop()
         elif action == "wait" or wait_for:
-            await chosen.wait(wait_for, timeout)
-            late = f" It has not printed {wait_for!r}." if wait_for and not chosen.has_come else ""
-        output, state = chosen.take_output(), chosen.state
-        return f"{await shown(ctx.fs, session, output)}\n[Job {chosen.id} {state}{late}]".lstrip("\n")
+            await selected.wait(wait_for, timeout)
+            note = f" It has not printed {wait_for!r}." if wait_for and not selected.has_printed else ""
+        output, state = selected.take_output(), selected.state
+        return f"{await format_output(ctx.fs, session, output)}\n[Job {selected.id} {state}{note}]".lstrip("\n")

@@ -2,13 +2,12 @@
 
 from seamline import Context, hookimpl
 from seamline.sessions import Session
-from seamline_plugins.tools.commands.persistent import Dialect, Lasting
+from seamline_plugins.tools.commands.persistent import PersistentShell, ShellDialect
 from seamline_plugins.tools.commands.run import Seconds
 
 inject = ["tools", "terminals", "fs"]
 
-
-# Without -icanon, a terminal cuts a line at 4,096 bytes. A command may have changed that, or the prompts.
+# Without -icanon, a terminal cuts lines at 4,096 bytes. A command can change that or the prompts, so both are reset.
 _SETUP = r"""
 unset HISTFILE TMOUT; set +H +o history
 __prompt() {
@@ -26,13 +25,13 @@ def _setup(token: str) -> str:
 
 
 def _line(command: str) -> str:
-    """Spelt in plain characters, so that the terminal obeys none of it."""
+    """Return a line that runs `command`. It has only printable characters, so the terminal interprets none."""
     data = command.encode(errors="replace")
-    spelt = "".join(chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in data)
-    return f"eval -- $'{spelt}' < /dev/null; __after $? 2> /dev/null"
+    escaped = "".join(chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in data)
+    return f"eval -- $'{escaped}' < /dev/null; __after $? 2> /dev/null"
 
 
-BASH = Dialect("sh", ["bash", "--noprofile", "--norc", "--noediting", "-i"], _setup, _line)
+BASH = ShellDialect("sh", ["bash", "--noprofile", "--norc", "--noediting", "-i"], _setup, _line)
 
 
 @hookimpl
@@ -40,4 +39,4 @@ def apply(ctx: Context) -> None:
     @ctx.tools.tool
     async def persistent_bash(session: Session, command: str, timeout: Seconds = 120) -> str:
         """Run a command, with no input, in a shell that keeps its folder, variables and jobs between calls."""
-        return await Lasting.of(ctx, session, BASH).run(command, timeout)
+        return await session.memo(ctx, lambda: PersistentShell(ctx, session, BASH)).run(command, timeout)

@@ -4,13 +4,12 @@ import base64
 
 from seamline import Context, hookimpl
 from seamline.sessions import Session
-from seamline_plugins.tools.commands.persistent import Dialect, Lasting
+from seamline_plugins.tools.commands.persistent import PersistentShell, ShellDialect
 from seamline_plugins.tools.commands.run import Seconds
 
 inject = ["tools", "terminals", "fs"]
 
-
-# The host's own way to read a line echoes it, slowly, so this takes its place. A line is a command in base64.
+# PowerShell's own line reader echoes slowly, so this script replaces it. Each line is a command in base64.
 # The prompt is constant, since scripts such as Activate.ps1 would replace it.
 _SETUP = """
 $ProgressPreference = 'SilentlyContinue'
@@ -39,7 +38,7 @@ def _line(command: str) -> str:
     return base64.b64encode(command.encode(errors="replace")).decode()
 
 
-PWSH = Dialect("powershell", ["pwsh", "-NoLogo", "-NoProfile", "-NonInteractive"], _setup, _line)
+PWSH = ShellDialect("powershell", ["pwsh", "-NoLogo", "-NoProfile", "-NonInteractive"], _setup, _line)
 
 
 @hookimpl
@@ -47,4 +46,4 @@ def apply(ctx: Context) -> None:
     @ctx.tools.tool
     async def persistent_pwsh(session: Session, command: str, timeout: Seconds = 120) -> str:
         """Run a PowerShell command in a shell that keeps its folder, variables and jobs between calls."""
-        return await Lasting.of(ctx, session, PWSH).run(command, timeout)
+        return await session.memo(ctx, lambda: PersistentShell(ctx, session, PWSH)).run(command, timeout)

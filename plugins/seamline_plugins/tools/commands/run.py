@@ -1,4 +1,4 @@
-"""What the model is told of a command."""
+"""Runs a command in a new shell, and formats a command's output and status for the model."""
 
 import asyncio
 import zlib
@@ -34,26 +34,26 @@ class Output:
         self.tail = (self.tail + data)[-TAIL_BYTES:]
 
     @property
-    def is_cut(self) -> bool:
+    def is_truncated(self) -> bool:
         return self.size > HEAD_BYTES + TAIL_BYTES
 
-    def text(self, whereabouts: str = "") -> str:
-        if not self.is_cut:
-            return _decoded(self.start)
-        note = f"{self.size - HEAD_BYTES - TAIL_BYTES:,} bytes are left out here. {whereabouts}".rstrip()
-        return f"{_decoded(self.start[:HEAD_BYTES])}\n[{note}]\n{_decoded(self.tail)}"
+    def text(self, location_note: str = "") -> str:
+        if not self.is_truncated:
+            return _decode(self.start)
+        note = f"{self.size - HEAD_BYTES - TAIL_BYTES:,} bytes are left out here. {location_note}".rstrip()
+        return f"{_decode(self.start[:HEAD_BYTES])}\n[{note}]\n{_decode(self.tail)}"
 
 
-def _decoded(data: bytes | bytearray) -> str:
+def _decode(data: bytes | bytearray) -> str:
     return data.decode("utf-8", "replace").removesuffix("\n")
 
 
 async def run_in_new_shell(ctx: Context, session: Session, command: str, timeout: float) -> str:
     check_size(command)
     await ctx.shell.authorize(session, command)
-    with kept_if_cancelled(output := Output()):
+    with report_output_on_cancel(output := Output()):
         status = await ctx.shell.run(session, command, timeout=timeout, on_output=output.add)
-    return result(await shown(ctx.fs, session, output), status, timeout)
+    return format_result(await format_output(ctx.fs, session, output), status, timeout)
 
 
 def check_size(command: str) -> None:
@@ -62,7 +62,8 @@ def check_size(command: str) -> None:
 
 
 @contextmanager
-def kept_if_cancelled(output: Output) -> Iterator[None]:
+def report_output_on_cancel(output: Output) -> Iterator[None]:
+    """Attach the output so far to a cancellation. The note becomes the tool's result."""
     try:
         yield
     except asyncio.CancelledError as cancelled:
@@ -70,27 +71,27 @@ def kept_if_cancelled(output: Output) -> Iterator[None]:
         raise
 
 
-async def shown(fs: Fs, session: Session, output: Output) -> str:
-    """A long one is cut, and saved where the model can read it."""
-    if not output.is_cut:
+async def format_output(fs: Fs, session: Session, output: Output) -> str:
+    """Return the output as text. Long output is truncated, and saved to a file that the model can read."""
+    if not output.is_truncated:
         return output.text()
     try:
-        path = f"{await fs.scratch(session)}/output-{zlib.crc32(output.start):08x}.log"  # The same in a replay.
+        path = f"{await fs.scratch(session)}/output-{zlib.crc32(output.start):08x}.log"  # A replay gets the same name.
         await fs.write(session, path, bytes(output.start))
-    except OSError as error:  # The command has run, and its result matters more than this copy.
+    except OSError as error:  # The command has run, so a failure to save must not hide its result.
         return output.text(f"They could not be saved: {error.strerror or error}.")
     saved = "All of it" if output.size <= SAVED_BYTES else f"The first {SAVED_BYTES >> 20} MiB"
     return output.text(f"{saved} is in {path}")
 
 
-def result(text: str, status: int | None, timeout: float, note: str = "") -> str:
-    """Raises `ToolError` unless the command succeeded. No status means that it ran out of time."""
+def format_result(text: str, status: int | None, timeout: float, note: str = "") -> str:
+    """Return the tool's result, or raise `ToolError` if the command failed. A status of None is a timeout."""
     if status == 0:
         return f"{text}\n[{note}]".lstrip("\n") if note else text or "[No output.]"
-    late = f"Stopped after {timeout:g} s. If it needs longer, raise timeout."
-    remark = f"{late if status is None else ending(status)} {note}".rstrip()
+    timed_out = f"Stopped after {timeout:g} s. If it needs longer, raise timeout."
+    remark = f"{timed_out if status is None else describe_exit(status)} {note}".rstrip()
     raise ToolError(f"{text}\n[{remark}]".lstrip("\n"))
 
 
-def ending(status: int) -> str:
+def describe_exit(status: int) -> str:
     return f"Exit status {status}." if status >= 0 else f"Ended by signal {-status}."

@@ -1,4 +1,4 @@
-"""How a file stores its text. The tools write UTF-8, which must stay out of a file in another encoding."""
+"""Detects a file's encoding and line ending. The tools write UTF-8, which would corrupt a file in another encoding."""
 
 import codecs
 import re
@@ -11,7 +11,7 @@ _DECLARED = rb"""(?xi)
 
 
 def line_ending(content: bytes) -> bytes:
-    """The byte that ends its lines. A CR among lines that end in LF is only a character."""
+    """Return the byte that ends the file's lines. In a file that has any LF, a CR is an ordinary character."""
     return b"\r" if b"\n" not in content and b"\r" in content[:-1] else b"\n"
 
 
@@ -24,7 +24,7 @@ def is_utf8(content: bytes) -> bool:
 
 
 def _declared_encoding(content: bytes) -> str | None:
-    """What the start of a file says that it is in, if that is not UTF-8."""
+    """Return the encoding that the start of the file declares, unless it is a Unicode encoding."""
     found = re.search(_DECLARED, content[:1024])
     try:
         return found[1].decode() if found and not codecs.lookup(found[1].decode()).name.startswith("utf") else None
@@ -33,12 +33,8 @@ def _declared_encoding(content: bytes) -> str | None:
 
 
 def check_declaration(before: bytes, after: bytes, name: str) -> None:
-    """A file that is all ASCII has only its declaration to say what its first other character must be in."""
-    if (
-        before.isascii()
-        and not after.isascii()
-        and _declared_encoding(before)
-        and (declared := _declared_encoding(after))
-    ):
+    """Refuse to add the first non-ASCII character to a file that declares an encoding other than UTF-8."""
+    is_first_non_ascii = before.isascii() and not after.isascii()
+    if is_first_non_ascii and _declared_encoding(before) and (declared := _declared_encoding(after)):
         advice = "Use only ASCII, with escapes for the rest, or first change the declaration to UTF-8."
         raise ToolError(f"{name} was not changed, since it declares {declared}, and your text is UTF-8. {advice}")

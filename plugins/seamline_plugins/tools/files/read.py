@@ -1,3 +1,5 @@
+"""The read tool, which returns a page of a text file, or an image."""
+
 import codecs
 from typing import Annotated
 
@@ -8,7 +10,7 @@ from seamline.llm import Image
 from seamline.sessions import Session
 from seamline.tools import MAX_IMAGE_BYTES, ToolError, image_from
 from seamline_plugins.tools.files.encodings import line_ending
-from seamline_plugins.tools.files.tracker import Seen, existing_file
+from seamline_plugins.tools.files.tracker import ReadTracker, require_file
 
 PAGE_BYTES = 50_000
 _BLOCK_BYTES = 1 << 20
@@ -18,17 +20,17 @@ _NOT_UTF8 = "[This file is not UTF-8. Each \ufffd stands for bytes that cannot b
 Position = Annotated[int, Field(ge=1)]
 
 
-class Reading:
-    def __init__(self, fs: Fs, seen: Seen) -> None:
+class ReadTool:
+    def __init__(self, fs: Fs, tracker: ReadTracker) -> None:
         self.fs = fs
-        self.seen = seen
+        self.tracker = tracker
 
     async def read(
         self, session: Session, path: str, offset: Position = 1, limit: Position = 2000, column: Position = 1
     ) -> str | Image:
         """Read a text file or an image. A long file comes in pages: `limit` lines, from line `offset`."""
         place = await self.fs.authorize(session, "read", path)
-        info = await existing_file(self.fs, session, place)
+        info = await require_file(self.fs, session, place)
         if place.path.lower().endswith(IMAGE_SUFFIXES):
             return _image(place, await self.fs.read(session, place.path, 0, MAX_IMAGE_BYTES + 1))
         start, ending = await self._start_of_line(session, place, offset)
@@ -41,16 +43,16 @@ class Reading:
         lines = data.replace(ending or line_ending(data), b"\n")
         size, note = _page(lines, offset, limit, column)
         text = lines[:size].decode("utf-8", "replace")
-        # Of a page in which a secret is masked, the model sees less than all.
-        seen = data[:size] if session.masked(text) == text else b""
+        # If a secret in the page is masked, the page does not count as seen.
+        shown = data[:size] if session.masked(text) == text else b""
         text = text.replace("\r\n", "\n").removeprefix("\ufeff")
-        self.seen.note_read(session, place, start, seen, info.size, text)
+        self.tracker.record_read(session, place, start, shown, info.size, text)
         if text.count("\ufffd") > data[:size].count("\ufffd".encode()):
             note = "\n" * (not text.endswith("\n")) + _NOT_UTF8 + "\n" * bool(note) + note.lstrip("\n")
         return text + note or "[The file is empty.]"
 
     async def _start_of_line(self, session: Session, place: Place, line: int) -> tuple[int, bytes]:
-        """With the byte that ends lines, if it had to look."""
+        """Return the byte offset of `line`, and the file's line ending if finding the offset revealed it."""
         start, to_skip, ending = 0, line - 1, b""
         while to_skip:
             block = await self.fs.read(session, place.path, start, _BLOCK_BYTES)
@@ -65,7 +67,7 @@ class Reading:
 
 
 def _page(data: bytes, offset: int, limit: int, column: int) -> tuple[int, str]:
-    """How many bytes to show, and how to go on. `data` has one byte more than a page if the file goes on."""
+    """Return how many bytes to show, and a note on how to continue. `data` exceeds a page if the file continues."""
     *lines, rest = data[:PAGE_BYTES].split(b"\n", min(limit, PAGE_BYTES))
     if len(data) <= PAGE_BYTES and (len(lines) < limit or not rest):
         return len(data), ""

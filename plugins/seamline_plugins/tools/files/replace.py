@@ -1,4 +1,4 @@
-"""Replacing text in a file's bytes. Any line ending matches any other, and no byte outside the change moves."""
+"""Replaces text in a file's bytes. Any line ending matches any other, and bytes outside the change are kept."""
 
 import codecs
 import re
@@ -13,7 +13,7 @@ _ENDING = re.compile(rb"\r\n|\r|\n")
 
 
 def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool, name: str) -> tuple[bytes, int]:
-    """The new content, and the number of places changed."""
+    """Return the new content, and the number of replacements."""
     text, old, new = (_with_lf(each) for each in (content, *(well_formed(t).encode() for t in (old_text, new_text))))
     if b"\0" in content:
         raise ToolError(f"{name} is binary or UTF-16, and edit takes UTF-8 text.")
@@ -25,7 +25,7 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
         advice = "Use only ASCII in old and new, or convert the file with a command such as iconv."
         raise ToolError(f"{name} was not changed, since it is not UTF-8, and your text is. {advice}")
     if not starts:
-        raise ToolError(f"The text to replace is not in {name}. {_closest(text, old)}")
+        raise ToolError(f"The text to replace is not in {name}. {_describe_closest(text, old)}")
     if len(starts) > 1 and not everywhere:
         times = max(len(starts), text.count(old))
         numbers = [str(text.count(b"\n", 0, start) + 1) for start in starts[:20]]
@@ -33,7 +33,7 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
         advice = "Include a neighbouring line so that it matches once, or set replace_all."
         raise ToolError(f"The text to replace appears {times} times in {name} (lines {lines}). {advice}")
 
-    # What old and new have in common at either end stays as it is in the file, with its own line endings.
+    # The common start and end of old and new stay as they are in the file, with their line endings.
     head = same_start(old, new)
     tail = same_start(old[head:][::-1], new[head:][::-1])
     middle = new[head : len(new) - tail]
@@ -46,7 +46,7 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
     pieces, done, ending = [], 0, next(endings, None)
     for start, end in zip(offsets, offsets, strict=True):
         while ending and ending.start() < start and (later := next(endings, None)):
-            ending = later  # New lines end like the line that they are put in, or else like the last.
+            ending = later  # New lines get the ending of the line that they go into, or of the last line.
         pieces += [content[done:start], middle.replace(b"\n", ending[0] if ending else b"\n")]
         done = end
     edited = b"".join([*pieces, content[done:]])
@@ -70,7 +70,7 @@ def _find(text: bytes, old: bytes, stride: int) -> Iterator[int]:
 
 
 def _offsets_in(content: bytes, offsets: Iterator[int]) -> Iterator[int]:
-    """Maps rising offsets in `_with_lf(content)` back to `content`."""
+    """Map ascending offsets in `_with_lf(content)` to offsets in `content`."""
     shift, pair = 0, content.find(b"\r\n")
     for offset in offsets:
         while 0 <= pair < offset + shift:
@@ -78,7 +78,7 @@ def _offsets_in(content: bytes, offsets: Iterator[int]) -> Iterator[int]:
         yield offset + shift
 
 
-def _closest(text: bytes, old: bytes) -> str:
+def _describe_closest(text: bytes, old: bytes) -> str:
     import difflib
 
     wanted = old.decode().split("\n")

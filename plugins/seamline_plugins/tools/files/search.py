@@ -1,4 +1,4 @@
-"""What a search or a listing left out, told in a line."""
+"""The grep and glob tools."""
 
 import asyncio
 import os
@@ -7,22 +7,21 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from dataclasses import replace
 from itertools import accumulate
 
 from seamline import seamline_home
 from seamline.fs import Entry, FileInfo, Fs, Match, Place, glob_matcher
 from seamline.sessions import Session
 from seamline.tools import ToolError
-from seamline_plugins.tools.files.tracker import regular_file
+from seamline_plugins.tools.files.tracker import is_read_denied, require_regular_file
 
 MAX_MATCHES = 200
 MAX_PATHS = 500
 MAX_SLOW_FILES = 3
 _LEADING_FOLDERS = re.compile(r"[^*?\[{\\]*/|")
-_BEYOND_ASCII = r"[^\0-\x7f]|\\[wxuUpN]|\[:"
+_NON_ASCII = r"[^\0-\x7f]|\\[wxuUpN]|\[:"
 _LINE_ENDING = r"[\r\n]|(?<![\\^])\\[rn]"
-MOST_NAMED = 4
+MAX_NAMED = 4
 _LABELS = {
     "ignored": "Ignored by git",
     "link": "Links",
@@ -35,7 +34,7 @@ _LABELS = {
 }
 
 
-class Finding:
+class SearchTools:
     def __init__(self, fs: Fs) -> None:
         self.fs = fs
 
@@ -43,7 +42,7 @@ class Finding:
         """Search files for a regular expression. `include` is a glob, such as *.py. Skips ignored and private files."""
         root, info = await self._root(session, path)
         if info.kind != "folder":
-            regular_file(root, info)
+            require_regular_file(root, info)
         glob = include.removeprefix("./") if "/" in include else f"**/{include or '*'}"
         try:
             scan = Scan(self.fs, session, root, glob)
@@ -51,10 +50,10 @@ class Finding:
         except ValueError as error:
             raise ToolError(f"Cannot search: {error}.") from None
         if lines:
-            scan.skipped.forget_the_usual()
+            scan.skipped.drop_ignored_and_private()
         else:
-            await scan.note_hidden_files()
-        if not re.search(_BEYOND_ASCII, pattern):
+            await scan.record_private_files()
+        if not re.search(_NON_ASCII, pattern):
             scan.skipped.names["encoding"].clear()
         notes = scan.skipped.notes("searched")
         if len(scan.skipped.names["slow"]) == MAX_SLOW_FILES:
@@ -64,7 +63,7 @@ class Finding:
             raise ToolError("\n".join([problem, *notes]))
         if not lines and re.search(_LINE_ENDING, pattern):
             notes.append("[Each line is searched alone, and without its ending.]")
-        return _listed(lines, notes, MAX_MATCHES, "Narrow the pattern, path or include.")
+        return _format_results(lines, notes, MAX_MATCHES, "Narrow the pattern, path or include.")
 
     async def glob(self, session: Session, pattern: str, path: str = ".") -> str:
         """List the files and folders that match a glob, such as * or src/**/*.py. Skips what git ignores."""
@@ -79,9 +78,9 @@ class Finding:
         except ValueError as error:
             raise ToolError(f"Cannot list: {error}.") from None
         if found:
-            scan.skipped.forget_the_usual()
-        scan.skipped.has_denied = False  # Or patterns could spell out their names.
-        return _listed(found, scan.skipped.notes("listed"), MAX_PATHS, "Narrow the pattern.")
+            scan.skipped.drop_ignored_and_private()
+        scan.skipped.has_denied = False  # Otherwise the model could guess denied names from this note.
+        return _format_results(found, scan.skipped.notes("listed"), MAX_PATHS, "Narrow the pattern.")
 
     async def _root(self, session: Session, path: str) -> tuple[Place, FileInfo]:
         root = await self.fs.authorize(session, "read", path)
@@ -91,16 +90,16 @@ class Finding:
 
 
 class Scan:
-    """One pass over `root`, less what the session may not see."""
+    """One pass over `root` that omits what the session may not see."""
 
     def __init__(self, fs: Fs, session: Session, root: Place, glob: str) -> None:
         self.fs, self.session, self.root = fs, session, root
         self.globs = list(dict.fromkeys([glob, glob.replace("[", "\\[")]))  # A folder may be called [id].
         self.is_wanted, self.may_hold_wanted = glob_matcher(*self.globs), _folder_matcher(self.globs)
         self.home = os.path.realpath(seamline_home()) + "/"
-        self.skipped = Skipped()
+        self.skipped = SkippedFiles()
         self.has_files = False
-        self._files: list[str] = []  # All that were searched.
+        self._files: list[str] = []  # Every file that was searched.
 
     async def matches(self, pattern: str) -> list[str]:
         lines: list[str] = []
@@ -120,7 +119,7 @@ class Scan:
         return found
 
     async def _take_matches(self, items: AsyncIterator[Entry | Match]) -> list[Match]:
-        """Many at a time. Their paths are checked side by side, since on another machine each check is a round trip."""
+        """Take a batch, so that its paths are checked concurrently. On another machine, each check is a round trip."""
         taken: list[Match] = []
         while len(taken) <= MAX_MATCHES and len(self.skipped.names["slow"]) < MAX_SLOW_FILES:
             if (item := await anext(items, None)) is None:
@@ -130,46 +129,46 @@ class Scan:
             elif item.state == "listed":
                 self.has_files = True
                 self._files.append(item.path)
-            elif not _tells_of_content(item) or await self._name_if_readable(item.path):
-                await self._note(item)
+            elif not _reveals_content(item) or await self._name_if_readable(item.path):
+                await self._record_skipped(item)
         return taken
 
     async def _take_paths(self, items: AsyncIterator[Entry | Match]) -> list[str]:
         taken: list[str] = []
         while len(taken) <= MAX_PATHS and (item := await anext(items, None)):
             if isinstance(item, Entry) and item.state != "listed":
-                await self._note(item)
+                await self._record_skipped(item)
             else:
                 taken.append(item.path)
         return taken
 
-    async def note_hidden_files(self) -> None:
-        """Asks about each file, whether it matches or not, so that the note gives nothing away."""
+    async def record_private_files(self) -> None:
+        """Record each private file, whether or not it matches, so that the note reveals nothing of its content."""
         for number, path in enumerate(self._files):
             if path != self.root.path and not await self._may_read(await self._place(path)):
-                await self._note(Entry(path, "private"))
+                await self._record_skipped(Entry(path, "private"))
             if number % 500 == 0:
-                await asyncio.sleep(0)  # Or nothing else could run, not even an interrupt.
+                await asyncio.sleep(0)  # Let other tasks, and an interrupt, run.
 
-    async def _note(self, entry: Entry) -> None:
+    async def _record_skipped(self, entry: Entry) -> None:
         name = self._relative(entry.path)
         self.has_files |= not name.endswith("/")
         if name.endswith("/") and not (self.is_wanted(name) or self.may_hold_wanted(name)):
             return
-        if entry.state == "link" and await self._leads_to_what_is_scanned(entry.path):
+        if entry.state == "link" and await self._links_into_scan(entry.path):
             return
-        if await self.session.allows(replace((await self._place(entry.path)).permit("read"), concern=None)):
+        if not await is_read_denied(self.session, await self._place(entry.path)):
             self.skipped.names[entry.state].append(self._shown(entry.path))
         else:
             self.skipped.has_denied = True
 
-    async def _leads_to_what_is_scanned(self, link: str) -> bool:
+    async def _links_into_scan(self, link: str) -> bool:
         target = (await self.fs.resolve(self.session, link)).path + "/" * link.endswith("/")
         name = self._relative(target)
         return name != target and (self.globs[0].startswith("**/") if link.endswith("/") else self.is_wanted(name))
 
     async def _place(self, path: str) -> Place:
-        """A scan follows no link, so the world need not be asked, unless the zone may differ from that of the root."""
+        """Build a path's `Place`. A scan follows no links, so ask the world only if the zone may differ from root's."""
         path = posixpath.normpath(path)
         if path.startswith(self.home) and self.root.zone != "seamline":
             return await self.fs.resolve(self.session, path)
@@ -178,12 +177,12 @@ class Scan:
         return self.root._replace(path=path, requested=path)
 
     async def _may_be_listed(self, path: str) -> bool:
-        """The name of a private file is no secret, so only a rule can hide one."""
+        """Return whether a name may be shown. A private file's name is not secret, so only a rule hides it."""
         try:
             place = await self.fs.resolve(self.session, path)
         except OSError:  # A loop of links.
             return False
-        return await self.session.allows(replace(place.permit("read"), concern=None))
+        return not await is_read_denied(self.session, place)
 
     async def _name_if_readable(self, path: str) -> str | None:
         if path == self.root.path:
@@ -192,11 +191,10 @@ class Scan:
         return place.shown if await self._may_read(place) else None
 
     async def _may_read(self, place: Place) -> bool:
-        """The permit for a folder covers the ordinary files in it, but not the private ones."""
-        permit = place.permit("read")
-        return await self.session.allows(
-            replace(permit, concern=None) if permit.concern and not place.private else permit
-        )
+        """Return whether content may be shown. The folder's permit covers its ordinary files, but not private ones."""
+        if place.private:
+            return await self.session.allows(place.permit("read"))
+        return not await is_read_denied(self.session, place)
 
     def _relative(self, path: str) -> str:
         return path.removeprefix(self.root.path.rstrip("/") + "/")
@@ -207,48 +205,52 @@ class Scan:
         return posixpath.join(self.root.shown, self._relative(path)).removeprefix("./") or "./"
 
 
-def _tells_of_content(entry: Entry) -> bool:
+def _reveals_content(entry: Entry) -> bool:
     return entry.state not in ("ignored", "link", "private") and not entry.path.endswith("/")
 
 
 def _folder_matcher(globs: list[str]) -> Callable[[str], bool]:
-    """Whether something inside a folder could match. Braces may have a slash in them, so they count as `**`."""
+    """Return a test for folders that could hold a match. Braces may contain a slash, so they count as `**`."""
     starts = (re.sub(r"[^/]*(\*\*|\{).*", "**/", glob, count=1, flags=re.DOTALL) for glob in globs)
     return glob_matcher(*(folder for start in starts for folder in accumulate(re.findall("[^/]*/", start))))
 
 
-def _listed(lines: list[str], notes: list[str], most: int, advice: str) -> str:
-    shown = [*lines[:most], f"[There are more. {advice}]"] if len(lines) > most else lines
+def _format_results(lines: list[str], notes: list[str], limit: int, advice: str) -> str:
+    shown = [*lines[:limit], f"[There are more. {advice}]"] if len(lines) > limit else lines
     if not shown:
         return "\n".join([*notes, "Nothing else matches."]) if notes else "No matches."
     return "\n".join([*shown, *notes])
 
 
-class Skipped:
+class SkippedFiles:
+    """The files that a search or a listing left out, for a one-line note."""
+
     def __init__(self) -> None:
         self.names: dict[str, list[str]] = defaultdict(list)  # By the state of an `Entry`.
-        self.has_denied = False  # Even the names of those are hidden.
+        self.has_denied = False  # The names of denied files are not shown.
 
-    def forget_the_usual(self) -> None:
-        """Nearly every repository has ignored and private files. They matter only to explain why nothing was found."""
+    def drop_ignored_and_private(self) -> None:
+        """Forget the files that nearly every repository has. They matter only when nothing was found."""
         self.names["ignored"], self.names["private"], self.has_denied = [], [], False
 
     def notes(self, verb: str) -> list[str]:
-        told = {state: f"{label}: {_some(self.names[state])}." for state, label in _LABELS.items() if self.names[state]}
-        reasons = [told.pop(state) for state in ("ignored", "link") if state in told]
+        sentences = {
+            state: f"{label}: {_summarize(self.names[state])}." for state, label in _LABELS.items() if self.names[state]
+        }
+        reasons = [sentences.pop(state) for state in ("ignored", "link") if state in sentences]
         if reasons:
             reasons.append("To look in one, give it as path.")
-        reasons += [*told.values(), *["Files that a rule denies."] * self.has_denied]
+        reasons += [*sentences.values(), *["Files that a rule denies."] * self.has_denied]
         notes = [f"[Not {verb}. {' '.join(reasons)}]"] if reasons else []
         if binary := self.names["binary"]:
-            notes.insert(0, f"[Binary files that match: {_some(binary)}. For the lines of one, give it as path.]")
+            notes.insert(0, f"[Binary files that match: {_summarize(binary)}. For the lines of one, give it as path.]")
         return notes
 
 
-def _some(names: list[str]) -> str:
-    """Those nearest to the top. Of several with one name, such as __pycache__, only the first."""
-    firsts: dict[str, str] = {}
+def _summarize(names: list[str]) -> str:
+    """Name a few paths, the shallowest first. Of paths with one name, such as __pycache__, name only the first."""
+    by_basename: dict[str, str] = {}
     for name in sorted(names, key=lambda name: name.rstrip("/").count("/")):
-        firsts.setdefault(name.rstrip("/").rpartition("/")[2], name)
-    named = list(firsts.values())[:MOST_NAMED]
+        by_basename.setdefault(name.rstrip("/").rpartition("/")[2], name)
+    named = list(by_basename.values())[:MAX_NAMED]
     return ", ".join(named) + f" and {len(names) - len(named):,} more" * (len(names) > len(named))

@@ -12,29 +12,32 @@ from seamline.lsp import Diagnostic, Document, Location, Position, Symbol, read_
 from seamline.sessions import Session
 from seamline.text import one_line
 from seamline.tools import ToolError
-from seamline_plugins.tools.lsp.positions import find, lines_of
-from seamline_plugins.tools.lsp.results import Row, Showing, clipped
+from seamline_plugins.tools.lsp.positions import find_position, split_lines
+from seamline_plugins.tools.lsp.results import ResultFormatter, ResultLine, truncate
+
+inject = ["tools", "lsp", "fs"]
 
 MAX_HOVER = 8000
 MAX_MESSAGE = 500
 _WORST_FIRST = ("error", "warning", "information", "hint")
-inject = ["tools", "lsp", "fs"]
 
 
-class Actions:
+class LspActions:
+    """The actions of one call, on a path that the call has a permit to read."""
+
     def __init__(self, ctx: Context, session: Session, place: Place) -> None:
         self.fs, self.lsp = ctx.fs, ctx.lsp
         self.session = session
         self.place = place
-        self.showing = Showing(ctx.fs, session, place)
+        self.formatter = ResultFormatter(ctx.fs, session, place)
 
     async def definition(self, document: Document, position: Position) -> str:
         found = await self.lsp.definition(self.session, document, position)
-        return await self.showing.listing([Row(each) for each in found]) or "No definition found."
+        return await self.formatter.format([ResultLine(each) for each in found]) or "No definition found."
 
     async def references(self, document: Document, position: Position) -> str:
         found = await self.lsp.references(self.session, document, position)
-        return await self.showing.listing([Row(each) for each in sorted(found)]) or "No references found."
+        return await self.formatter.format([ResultLine(each) for each in sorted(found)]) or "No references found."
 
     async def hover(self, document: Document, position: Position) -> str:
         if not (text := await self.lsp.hover(self.session, document, position)):
@@ -46,26 +49,26 @@ class Actions:
             if error.code != "UNSUPPORTED":
                 raise
             origins = []
-        if await self.showing.hides_any(origins):
+        if await self.formatter.hides_any(origins):
             raise ToolError("Not shown: this is defined in a file that is private or denied.")
-        return clipped(text, MAX_HOVER)
+        return truncate(text, MAX_HOVER)
 
     async def diagnostics(self, document: Document) -> str:
         found = await self.lsp.diagnostics(self.session, document)
         found = sorted(found, key=lambda each: (_WORST_FIRST.index(each.severity), each))
-        rows = [Row(Location(document.path, each.line), _complaint(each)) for each in found]
-        return await self.showing.listing(rows) or f"No problems found in {self.place.shown}."
+        results = [ResultLine(Location(document.path, each.line), _describe_diagnostic(each)) for each in found]
+        return await self.formatter.format(results) or f"No problems found in {self.place.shown}."
 
     async def outline(self, document: Document, query: str) -> str:
         found = sorted(await self.lsp.symbols(self.session, document), key=lambda each: each.location)
-        rows = [_row(each) for each in found if query.casefold() in each.name.casefold()]
-        return await self.showing.listing(rows) or "No symbols found."
+        results = [_symbol_line(each) for each in found if query.casefold() in each.name.casefold()]
+        return await self.formatter.format(results) or "No symbols found."
 
     async def search(self, query: str) -> str:
-        """Asks the server of each language in the folder. One that fails does not spoil what the others found."""
+        """Search with the server of each language in the folder. If one server fails, the others still count."""
         if not query:
             raise ToolError("To search a folder, give symbol, a name or part of one. To list a file's, give its path.")
-        if not (samples := await self._a_file_for_each_server()):
+        if not (samples := await self._sample_documents()):
             raise ToolError(f"No language server is set for any file in {self.place.shown}. Use grep.")
         found, failures = list[Symbol](), list[SeamlineError]()
         for document in samples:
@@ -77,31 +80,31 @@ class Actions:
             raise failures[0]
         inside = [each for each in found if each.location.path.startswith(posixpath.join(self.place.path, ""))]
         inside.sort(key=lambda each: (each.name != query, query.casefold() not in each.name.casefold(), each.location))
-        # To count what is hidden would tell which names a private file has.
-        listing = await self.showing.listing([_row(each) for each in inside], tell_of_hidden=False)
+        # A count of hidden results would reveal which names a private file has.
+        listing = await self.formatter.format([_symbol_line(each) for each in inside], count_hidden=False)
         notes = [f"[Not searched: {one_line(error.message, MAX_MESSAGE)}]" for error in failures]
         return "\n".join([listing or "No symbols found.", *notes])
 
-    async def _a_file_for_each_server(self) -> list[Document]:
-        """Some servers know of no project until one of its files is open."""
+    async def _sample_documents(self) -> list[Document]:
+        """Return one file for each server. Some servers know of no project until one of its files is open."""
         samples: dict[str, Document] = {}
         async with aclosing(self.fs.walk(self.session, self.place.path)) as names:
             async for name in names:
                 path = posixpath.join(self.place.path, name)
                 server = self.lsp.server_for(path)
-                if server and server not in samples and (place := await self.showing.place_if_visible(path)):
+                if server and server not in samples and (place := await self.formatter.place_if_visible(path)):
                     with suppress(OSError, SeamlineError):
                         if place.path == path:  # A link may lead out of the folder that the permit is for.
                             samples[server] = await read_document(self.fs, self.session, place)
         return list(samples.values())
 
 
-def _row(symbol: Symbol) -> Row:
+def _symbol_line(symbol: Symbol) -> ResultLine:
     within = f" in {symbol.container}" if symbol.container else ""
-    return Row(symbol.location, one_line(f"{symbol.kind} {symbol.name}{within}"))
+    return ResultLine(symbol.location, one_line(f"{symbol.kind} {symbol.name}{within}"))
 
 
-def _complaint(diagnostic: Diagnostic) -> str:
+def _describe_diagnostic(diagnostic: Diagnostic) -> str:
     return one_line(f"{diagnostic.severity} {diagnostic.code}".rstrip() + f": {diagnostic.message}", MAX_MESSAGE)
 
 
@@ -123,7 +126,7 @@ def apply(ctx: Context) -> None:
         diagnostics gives the errors and warnings of a file.
         """
         place, symbol = await ctx.fs.authorize(session, "read", path), symbol.strip()
-        actions = Actions(ctx, session, place)
+        actions = LspActions(ctx, session, place)
         if action == "symbols" and (info := await ctx.fs.stat(session, place.path)) and info.kind == "folder":
             return await actions.search(symbol)
         document = await read_document(ctx.fs, session, place)
@@ -132,4 +135,4 @@ def apply(ctx: Context) -> None:
         if action == "diagnostics":
             return await actions.diagnostics(document)
         ask = {"definition": actions.definition, "references": actions.references, "hover": actions.hover}[action]
-        return await ask(document, find(lines_of(document.text), line, symbol, occurrence))
+        return await ask(document, find_position(split_lines(document.text), line, symbol, occurrence))

@@ -1,4 +1,4 @@
-"""The tools of MCP servers, as `SERVER__tool`. Needs the `mcp` extra, which is imported only at start."""
+"""Offers the tools of MCP servers, as `SERVER__tool`. Needs the `mcp` extra, which is imported only at start."""
 
 import posixpath
 import shlex
@@ -9,10 +9,8 @@ from seamline import Context, Finding, hookimpl, require_extra
 from seamline.command_lines import script_files
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Config
-from seamline_plugins.tools.mcp.servers import merged
-from seamline_plugins.tools.mcp.toolset import Toolset, prefixes, running
-
-__all__ = ["Config", "apply", "inject"]
+from seamline_plugins.tools.mcp.servers import load_servers
+from seamline_plugins.tools.mcp.toolset import Toolset, run_toolsets, server_prefixes
 
 inject = ["tools", "subprocess", "sessions"]
 
@@ -20,23 +18,23 @@ inject = ["tools", "subprocess", "sessions"]
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("mcp", "mcp")
-    servers = merged(config, ctx)
+    servers = load_servers(config, ctx)
     for server in servers.values():
         scripts = script_files(shlex.join([server.command, *server.args])) if server.command else []
         ctx.add_sources(posixpath.join(server.cwd or "", script) for script in scripts)
-    toolsets = [Toolset(ctx, name, prefix, servers[name]) for name, prefix in prefixes(servers).items()]
+    toolsets = [Toolset(ctx, name, prefix, servers[name]) for name, prefix in server_prefixes(servers).items()]
     for toolset in toolsets:
         ctx.tools.claim(f"{toolset.prefix}*")
-    ctx.warn_if(lambda: None if toolsets else "it has no server. Add one under servers, or name a file of them.")
+    ctx.warn_if(lambda: None if toolsets else "it has no server. Add one under servers, or set file.")
 
     @ctx.lifespan
     @asynccontextmanager
-    async def connected() -> AsyncIterator[None]:
-        # Their programs serve every session, so they belong to none that is stored.
-        async with ctx.sessions.open(cwd=ctx.cwd, stored=False) as session, running(toolsets, session):
+    async def connect() -> AsyncIterator[None]:
+        # The servers are shared by all sessions, so they run in an unstored session of their own.
+        async with ctx.sessions.open(cwd=ctx.cwd, stored=False) as session, run_toolsets(toolsets, session):
             yield
 
     @ctx.doctor
-    async def examine(session: Session) -> AsyncIterator[Finding]:
+    async def doctor(session: Session) -> AsyncIterator[Finding]:
         for toolset in toolsets:
             yield toolset.finding()

@@ -1,4 +1,4 @@
-"""The way to one server. A call finds it connected, or connects it again; and no call that may have run is repeated."""
+"""Calls one MCP server, and reconnects when needed. A call that may have run is never repeated."""
 
 import asyncio
 from collections import Counter
@@ -17,119 +17,119 @@ from seamline.subprocess import Subprocess
 from seamline.text import one_line
 from seamline_plugins.tools.mcp.config import Server, ServerFailure
 from seamline_plugins.tools.mcp.connection import Connection, OnListing
-from seamline_plugins.tools.mcp.transports import Program, Remote
+from seamline_plugins.tools.mcp.transports import HttpTransport, StdioTransport
 
-PATIENCE_SECONDS = 5
-_UNKNOWN = "The call may have taken effect, and was not repeated."
-Answer = TypeVar("Answer")
+WAIT_SECONDS = 5
+_MAY_HAVE_RUN = "The call may have taken effect, and was not repeated."
+T = TypeVar("T")
 
 
-class Link:
+class ServerClient:
     def __init__(
         self, name: str, server: Server, subprocess: Subprocess, session: Session, on_listing: OnListing
     ) -> None:
         self.name = name
         self.server = server
-        self.program = partial(Program, name, server, subprocess, session)
+        self.stdio_transport = partial(StdioTransport, name, server, subprocess, session)
         self.on_listing = on_listing
         self.probes = not server.handshake
         self.connection: Connection | None = None
-        self.calls: Counter[Connection] = Counter()  # Those that are under way.
+        self.calls: Counter[Connection] = Counter()  # The calls in progress on each connection.
         self.connecting = asyncio.Lock()
 
     async def connect(self) -> Connection:
-        """Raises `ServerFailure`."""
+        """Return a live connection, and open one if needed. Raises `ServerFailure`."""
         async with self.connecting:
             connection = self.connection
-            if not connection or connection.is_over.is_set():
-                connection = await self._begin(self.probes)
-            if not await self._is_up(connection) and self.probes and connection.is_over.is_set():
-                connection = await self._begin(probes=False)
-                if await self._is_up(connection):  # Some older servers die of a method that they do not know.
+            if not connection or connection.closed.is_set():
+                connection = await self._new_connection(self.probes)
+            if not await self._wait_for_client(connection) and self.probes and connection.closed.is_set():
+                connection = await self._new_connection(probes=False)
+                if await self._wait_for_client(connection):  # Some older servers exit on an unknown method.
                     self.probes = False
-                    note = 'The MCP server "%s" had to be greeted twice. To save that, give it handshake: true.'
+                    note = 'The MCP server "%s" connected only on a second try. To skip the first, set handshake: true.'
                     logger.warning(note, self.name)
             if connection.client:
                 return connection
-            late = connection.transport.explain(f"did not answer in {self.server.start_timeout:g} s.")
-            late.fix += " If it is slow, raise its start_timeout."
-            failure = connection.failure or late
+            timed_out = connection.transport.explain(f"did not answer in {self.server.start_timeout:g} s.")
+            timed_out.fix += " If it is slow, raise its start_timeout."
+            failure = connection.failure or timed_out
             await connection.close()
             raise failure
 
-    async def _begin(self, probes: bool) -> Connection:
+    async def _new_connection(self, probes: bool) -> Connection:
         await self.close()
-        transport = Remote(self.server) if self.server.url else self.program()
+        transport = HttpTransport(self.server) if self.server.url else self.stdio_transport()
         self.connection = Connection(self.name, transport, self.on_listing, probes)
         return self.connection
 
-    async def _is_up(self, connection: Connection) -> bool:
+    async def _wait_for_client(self, connection: Connection) -> bool:
         with suppress(TimeoutError):
-            await asyncio.wait_for(connection.is_settled.wait(), self.server.start_timeout)
+            await asyncio.wait_for(connection.settled.wait(), self.server.start_timeout)
         return connection.client is not None
 
     async def close(self) -> None:
         if self.connection:
             await self.connection.close()
 
-    async def use(self, ask: Callable[[Client], Awaitable[Answer]]) -> Answer:
-        """Raises `ServerFailure`."""
+    async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        """Run `send` with a connected client. Raises `ServerFailure`."""
         try:
-            return await self._ask(ask)
-        except _Forgotten:
-            return await self._ask(ask)
+            return await self._request_once(send)
+        except _SessionLost:
+            return await self._request_once(send)
 
-    async def _ask(self, ask: Callable[[Client], Awaitable[Answer]]) -> Answer:
+    async def _request_once(self, send: Callable[[Client], Awaitable[T]]) -> T:
         connection = await self.connect()
         self.calls[connection] += 1
         try:
-            return await self._ask_on(connection, ask)
+            return await self._request_on(connection, send)
         finally:
-            self.calls -= Counter([connection])  # Which drops a count of 0.
+            self.calls -= Counter([connection])  # Subtraction also drops a count of 0.
             if connection is not self.connection and connection not in self.calls:
                 await connection.close()
 
-    async def _ask_on(self, connection: Connection, ask: Callable[[Client], Awaitable[Answer]]) -> Answer:
+    async def _request_on(self, connection: Connection, send: Callable[[Client], Awaitable[T]]) -> T:
         assert connection.client
         try:
             async with asyncio.timeout(self.server.timeout):
-                answer = await ask(connection.client)
+                answer = await send(connection.client)
         except TimeoutError:
-            late = connection.transport.explain(f"did not answer in {self.server.timeout:g} s.")
-            if not await _is_alive(connection.client, min(self.server.timeout, PATIENCE_SECONDS)):
-                self._retire(connection)
-            raise ServerFailure(late.what, _UNKNOWN) from None
+            timed_out = connection.transport.explain(f"did not answer in {self.server.timeout:g} s.")
+            if not await _is_alive(connection.client, min(self.server.timeout, WAIT_SECONDS)):
+                self._detach(connection)
+            raise ServerFailure(timed_out.cause, _MAY_HAVE_RUN) from None
         except SessionNotFoundError:
-            self._retire(connection)
-            raise _Forgotten("has lost the session.", "Try again.") from None
+            self._detach(connection)
+            raise _SessionLost("has lost the session.", "Try again.") from None
         except ConnectionClosedError:
             await connection.close()
-            what = connection.failure.what if connection.failure else "closed the connection."
-            raise ServerFailure(what, f"{_UNKNOWN} The next call connects again.") from None
+            cause = connection.failure.cause if connection.failure else "closed the connection."
+            raise ServerFailure(cause, f"{_MAY_HAVE_RUN} The next call connects again.") from None
         except MCPError as error:
-            refusal = connection.transport.refusal or ServerFailure("answered with an error:", "")
-            raise ServerFailure(f"{refusal.what} {error.message}", refusal.fix) from None
+            failure = connection.transport.http_failure or ServerFailure("answered with an error:", "")
+            raise ServerFailure(f"{failure.cause} {error.message}", failure.fix) from None
         except ValidationError as error:
-            raise ServerFailure(f"gave a malformed answer: {one_line(str(error))}", _UNKNOWN) from None
-        with suppress(TimeoutError):  # If the call changed the list, the next request should show that.
-            await asyncio.wait_for(connection.is_in_step.wait(), PATIENCE_SECONDS)
+            raise ServerFailure(f"gave a malformed answer: {one_line(str(error))}", _MAY_HAVE_RUN) from None
+        with suppress(TimeoutError):  # If the call changed the tool list, the next request should show that.
+            await asyncio.wait_for(connection.tools_current.wait(), WAIT_SECONDS)
         return answer
 
-    def _retire(self, connection: Connection) -> None:
-        """New calls get a new one. This one is closed when the calls of other sessions have had their own answers."""
+    def _detach(self, connection: Connection) -> None:
+        """Make new calls open a new connection. The old one closes when its remaining calls finish."""
         if connection is self.connection:
             self.connection = None
 
 
-class _Forgotten(ServerFailure):
-    """The server was restarted, and refused the call unread. So that may be sent again."""
+class _SessionLost(ServerFailure):
+    """The server restarted and rejected the call without reading it, so the call is safe to send again."""
 
 
 async def _is_alive(client: Client, seconds: float) -> bool:
-    """A server that is stuck would make every later call wait out its time too."""
+    """Return whether the server still responds. A stuck server would make every later call time out too."""
     try:
         with suppress(ValidationError):
             await asyncio.wait_for(client.list_tools(), seconds)
     except (TimeoutError, MCPError) as error:
-        return type(error) is MCPError  # A refusal is a sign of life.
+        return type(error) is MCPError  # An error response shows that the server is alive.
     return True

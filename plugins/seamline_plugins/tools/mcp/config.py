@@ -1,3 +1,5 @@
+"""The settings of MCP servers, and the errors that a server can cause."""
+
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,7 +12,7 @@ from seamline import PluginConfig
 from seamline.wire import Headers
 
 
-def _url(text: str) -> str:
+def _validate_url(text: str) -> str:
     url = urlsplit(text.strip())
     if url.scheme not in ("http", "https") or not url.hostname:
         raise ValueError("this must be a URL such as https://example.com/mcp")
@@ -19,62 +21,64 @@ def _url(text: str) -> str:
 
 class Server(PluginConfig):
     command: str | None = Field(None, min_length=1, description="A program that speaks MCP on stdin and stdout.")
-    args: list[str] = Field([], description="Its arguments.")
-    env: dict[str, str] = Field({}, description="Added to the environment that commands get.")
-    cwd: str | None = Field(None, description="Where it runs, from the workspace.")
-    url: Annotated[str, AfterValidator(_url)] | None = Field(None, description="Or the address of a server.")
-    headers: Headers = Field({}, description="Sent with every request to it.")
-    transport: Literal["http", "sse"] | None = Field(None, description='Of url. "sse" if that ends in /sse.')
+    args: list[str] = Field([], description="The program's arguments.")
+    env: dict[str, str] = Field({}, description="Extra environment variables for the program.")
+    cwd: str | None = Field(None, description="The program's folder, relative to the workspace.")
+    url: Annotated[str, AfterValidator(_validate_url)] | None = Field(
+        None, description="The address of a remote server."
+    )
+    headers: Headers = Field({}, description="HTTP headers to send with every request.")
+    transport: Literal["http", "sse"] | None = Field(None, description='By default, "sse" if url ends in /sse.')
     include: list[str] = Field(["*"], description="Globs of the tools to offer, by the server's names.")
-    exclude: list[str] = Field([], description="Globs of those to leave out.")
-    required: bool = Field(False, description="Whether the run stops if it cannot be reached at start.")
-    disabled: bool = Field(False, description="Leaves it out.")
-    handshake: bool = Field(False, description="Whether to skip asking for the protocol of 2026, which some mind.")
-    start_timeout: float = Field(60, gt=0, description="Seconds to connect and list its tools.")
+    exclude: list[str] = Field([], description="Globs of the tools to leave out.")
+    required: bool = Field(False, description="Whether the run stops if the server is unreachable at start.")
+    disabled: bool = Field(False, description="Whether to skip the server.")
+    handshake: bool = Field(False, description="Whether to skip the probe for the 2026 protocol.")
+    start_timeout: float = Field(60, gt=0, description="Seconds to connect and list the tools.")
     timeout: float = Field(300, gt=0, description="Seconds for one call.")
 
     @model_validator(mode="after")
-    def _is_of_one_kind(self) -> Self:
-        """It may have neither yet, where it only adds to an entry of the file."""
+    def _check_one_kind(self) -> Self:
+        """Reject a mix of stdio and HTTP settings. Having neither is allowed, for extending an entry of the file."""
         if (self.command or self.args or self.env or self.cwd) and (self.url or self.headers or self.transport):
             raise ValueError("a server has either command, args, env and cwd, or url, headers and transport")
         return self
 
     @classmethod
-    def complete(cls, settings: Mapping[str, Any]) -> Self:
-        """From all of its settings. Raises `ValueError`."""
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """Build a server from its complete settings. Raises `ValueError`."""
         server = cls.model_validate(settings)
         if not (server.command or server.url):
-            raise ValueError("it has neither a command nor a url. Give one")
+            raise ValueError("it has neither a command nor a url. Set one of them")
         return server
 
     @property
     def is_sse(self) -> bool:
         return self.transport == "sse" if self.transport else urlsplit(self.url or "").path.rstrip("/").endswith("/sse")
 
-    def offers(self, tool: str) -> bool:
-        is_included = any(fnmatchcase(tool, pattern) for pattern in self.include)
-        return is_included and not any(fnmatchcase(tool, pattern) for pattern in self.exclude)
+    def is_included(self, tool: str) -> bool:
+        is_listed = any(fnmatchcase(tool, pattern) for pattern in self.include)
+        return is_listed and not any(fnmatchcase(tool, pattern) for pattern in self.exclude)
 
 
 class Config(PluginConfig):
-    servers: dict[str, Server] = Field({}, description="By name. One that is in the file too adds to that entry.")
-    file: Path | None = Field(None, description='A JSON file with "mcpServers", as other MCP clients have.')
+    servers: dict[str, Server] = Field({}, description="Servers by name. They extend the file's entries.")
+    file: Path | None = Field(None, description='A JSON file with "mcpServers", as other MCP clients use.')
 
 
-def complaint(error: ValueError) -> str:
-    """As a sentence. pydantic's own text would quote the values, which may be secret."""
+def format_error(error: ValueError) -> str:
+    """Return the error as one sentence. pydantic's own message quotes the values, which may be secret."""
     if not isinstance(error, ValidationError):
         return str(error).rstrip(".") + "."
     first = error.errors()[0]
-    where, what = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
-    return f"{where}: {what}." if where else f"{what}."
+    where, cause = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+    return f"{where}: {cause}." if where else f"{cause}."
 
 
 class ServerFailure(Exception):
-    """`what` finishes a sentence that begins with the server's name."""
+    """A server failed. `cause` completes a sentence that starts with the server's name."""
 
-    def __init__(self, what: str, fix: str) -> None:
-        super().__init__(what, fix)
-        self.what = what
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.cause = cause
         self.fix = fix

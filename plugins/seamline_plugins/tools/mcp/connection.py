@@ -1,4 +1,4 @@
-"""One connection to a server, from its handshake to its end."""
+"""One connection to an MCP server, from the handshake until it closes."""
 
 import asyncio
 import logging
@@ -15,50 +15,52 @@ from seamline import __version__
 from seamline._util import logger
 from seamline.text import one_line
 from seamline_plugins.tools.mcp.config import ServerFailure
-from seamline_plugins.tools.mcp.listing import Listed, known_blocks, listing, usable_tools
-from seamline_plugins.tools.mcp.transports import Program, Remote
+from seamline_plugins.tools.mcp.listing import ListedTool, known_block_or_note, list_tools, usable_tools
+from seamline_plugins.tools.mcp.transports import HttpTransport, StdioTransport
 
 CLOSING_SECONDS = 2
-OnListing = Callable[[dict[str, Listed]], None]
+OnListing = Callable[[dict[str, ListedTool]], None]
 
-# Its tracebacks would go to stderr, and what they are about is reported here.
+# Keep the SDK's tracebacks off stderr. This module reports the same failures.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Connection:
-    """A task of its own holds the SDK's client, which must be left in the task that entered it."""
+    """Holds the SDK's client in a dedicated task, because the task that enters the client must also exit it."""
 
-    def __init__(self, name: str, transport: Program | Remote, on_listing: OnListing, probes: bool) -> None:
+    def __init__(
+        self, name: str, transport: StdioTransport | HttpTransport, on_listing: OnListing, probes: bool
+    ) -> None:
         self.name = name
         self.transport = transport
         self.on_listing = on_listing
-        self.probes = probes  # Whether it first asks for the protocol of 2026, which has no handshake.
+        self.probes = probes  # Whether to try the 2026 protocol, which has no handshake, first.
         self.client: Client | None = None
-        self.is_settled = asyncio.Event()  # It has a client, or has failed to get one.
-        self.is_over = asyncio.Event()
-        self.is_in_step = asyncio.Event()  # With the server's list of tools.
+        self.settled = asyncio.Event()  # Set when connecting has succeeded or failed.
+        self.closed = asyncio.Event()
+        self.tools_current = asyncio.Event()  # Set while the tools match the server's list.
         self.failure: ServerFailure | None = None
-        self._has_changed = asyncio.Event()
-        self.life = asyncio.create_task(self._live())
+        self._tools_changed = asyncio.Event()
+        self.task = asyncio.create_task(self._run())
 
     async def close(self) -> None:
-        self.is_over.set()
+        self.closed.set()
         if self.client:
-            await asyncio.wait([self.life], timeout=CLOSING_SECONDS)
-        self.life.cancel()
-        await asyncio.wait([self.life])
+            await asyncio.wait([self.task], timeout=CLOSING_SECONDS)
+        self.task.cancel()
+        await asyncio.wait([self.task])
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         cause = "closed the connection."
         try:
-            async with self.transport.opened(), self._client() as client, anyio.create_task_group() as tasks:
-                tasks.start_soon(self._listen, client)
-                self.on_listing(await listing(client, self.name))
+            async with self.transport.open(), self._client() as client, anyio.create_task_group() as tasks:
+                tasks.start_soon(self._subscribe_to_changes, client)
+                self.on_listing(await list_tools(client, self.name))
                 self.client = client
-                self.is_in_step.set()
-                self.is_settled.set()
-                tasks.start_soon(self._keep_in_step, client)
-                await self.is_over.wait()
+                self.tools_current.set()
+                self.settled.set()
+                tasks.start_soon(self._refresh_tools, client)
+                await self.closed.wait()
                 tasks.cancel_scope.cancel()
         except Exception as error:
             logger.debug("%s failed", self.name, exc_info=True)
@@ -68,11 +70,11 @@ class Connection:
             cause = f"failed ({one_line(str(error)) or type(error).__name__})."
         finally:
             self.failure = self.failure or self.transport.explain(cause)
-            for event in (self.is_over, self.is_settled, self.is_in_step):
+            for event in (self.closed, self.settled, self.tools_current):
                 event.set()
 
     def _client(self) -> Client:
-        """Results are for a model, which can read one that does not fit the tool's own schema."""
+        """Build the client. It does not validate results, since a model can read one that breaks its schema."""
         return Client(
             self._streams(),
             client_info=types.Implementation(name="seamline", version=__version__),
@@ -87,45 +89,45 @@ class Connection:
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
         with to_client, incoming, outgoing, from_client:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._pass_in, to_client)
-                tasks.start_soon(self._pass_out, from_client)
+                tasks.start_soon(self._forward_incoming, to_client)
+                tasks.start_soon(self._forward_outgoing, from_client)
                 yield incoming, outgoing
                 tasks.cancel_scope.cancel()
 
-    async def _pass_in(self, client: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
+    async def _forward_incoming(self, client: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
         with client, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            async for item in self.transport.received():
+            async for item in self.transport.receive():
                 match item:
                     case SessionMessage(message=types.JSONRPCResponse(result={"tools": list(tools)})):
                         tools[:] = usable_tools(tools, self.name)
                     case SessionMessage(message=types.JSONRPCResponse(result={"content": list(blocks)})):
-                        blocks[:] = known_blocks(blocks)
+                        blocks[:] = map(known_block_or_note, blocks)
                     case SessionMessage(message=types.JSONRPCNotification(method="notifications/tools/list_changed")):
-                        self.is_in_step.clear()  # Here, so that it is known before any result that follows it.
-                        self._has_changed.set()
+                        self.tools_current.clear()  # Clear it now, before any later result arrives.
+                        self._tools_changed.set()
                 await client.send(item)
-        self.is_over.set()
+        self.closed.set()
 
-    async def _pass_out(self, client: MemoryObjectReceiveStream[SessionMessage]) -> None:
+    async def _forward_outgoing(self, client: MemoryObjectReceiveStream[SessionMessage]) -> None:
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for message in client:
                 await self.transport.send(message)
 
-    async def _listen(self, client: Client) -> None:
-        """Since the protocol of 2026, a server tells of changes only to those who ask."""
+    async def _subscribe_to_changes(self, client: Client) -> None:
+        """Ask to be told when the tool list changes. Under the 2026 protocol, only subscribers are told."""
         if (tools := client.server_capabilities.tools) and tools.list_changed:
-            with suppress(Exception):  # An older one tells unasked.
+            with suppress(Exception):  # An older server notifies without a subscription.
                 async with client.listen(tools_list_changed=True) as changes:
                     async for _ in changes:
                         pass
 
-    async def _keep_in_step(self, client: Client) -> None:
-        while await self._has_changed.wait():
-            self._has_changed.clear()
+    async def _refresh_tools(self, client: Client) -> None:
+        while await self._tools_changed.wait():
+            self._tools_changed.clear()
             try:
-                self.on_listing(await listing(client, self.name))
+                self.on_listing(await list_tools(client, self.name))
             except Exception:
                 logger.debug("%s keeps its old tools", self.name, exc_info=True)
-            if not self._has_changed.is_set():
-                self.is_in_step.set()
+            if not self._tools_changed.is_set():
+                self.tools_current.set()
             await asyncio.sleep(0.05)  # A server may announce a change at every listing.

@@ -1,4 +1,4 @@
-"""What a server offers: its tools, page by page, and two more for its resources."""
+"""Converts what an MCP server offers and returns: its tools, two tools for its resources, and their results."""
 
 import asyncio
 import base64
@@ -19,29 +19,29 @@ from seamline.tools import MAX_IMAGE_BYTES, Call, ToolError, image_from
 MAX_PAGES = 1000
 RESOURCES_SECONDS = 5
 MAX_DESCRIPTION = 10_000
-_KINDS = ("text", "image", "audio", "resource", "resource_link")
+_BLOCK_TYPES = ("text", "image", "audio", "resource", "resource_link")
 Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
 
 
-class Listed(NamedTuple):
+class ListedTool(NamedTuple):
     description: str
     parameters: Json
     read_only: bool
     call: Callable[[Client, Call], Awaitable[ToolResult]]
 
 
-async def listing(client: Client, server: str) -> dict[str, Listed]:
-    """By the server's own names."""
-    found: dict[str, Listed] = {}
+async def list_tools(client: Client, server: str) -> dict[str, ListedTool]:
+    """Return the server's tools, by the server's own names."""
+    found: dict[str, ListedTool] = {}
     if client.server_capabilities.tools:
         async for page in _pages(client.list_tools, server):
             for tool in page.tools:
-                found.setdefault(tool.name, _listed(tool))
+                found.setdefault(tool.name, _convert_tool(tool))
     return (_RESOURCE_TOOLS if await _has_resources(client) else {}) | found
 
 
 def usable_tools(tools: list[Any], server: str) -> list[Json]:
-    """Given a page as it came. The SDK would refuse all of it for one bad tool, and so would a vendor."""
+    """Drop the invalid tools of a raw page. The SDK, or a model vendor, would reject all tools for one bad tool."""
     usable = []
     for tool in tools:
         fields = tool if isinstance(tool, dict) else {}
@@ -51,9 +51,9 @@ def usable_tools(tools: list[Any], server: str) -> list[Json]:
         if not (name and isinstance(name, str)):
             _warn(server, "lists a tool with no name, which is left out.")
         elif fields.get("execution") == {"taskSupport": "required"}:
-            continue  # It can be called only as a task, which this client does not start.
-        elif found := flaw(schema) or (schema["type"] != "object" and "it does not describe an object"):
-            _warn(server, f'has a bad schema for "{one_line(name)}", so that tool is left out: {found}.')
+            continue  # The tool runs only as an MCP task, which this client does not support.
+        elif problem := flaw(schema) or (schema["type"] != "object" and "it does not describe an object"):
+            _warn(server, f'has a bad schema for "{one_line(name)}", so that tool is left out: {problem}.')
         else:
             description = str(fields.get("description") or fields.get("title") or "")[:MAX_DESCRIPTION]
             hints = {"readOnlyHint": isinstance(hints, dict) and hints.get("readOnlyHint") is True}
@@ -74,19 +74,19 @@ async def _pages(fetch: Callable[..., Awaitable[Any]], server: str) -> AsyncIter
         cursors.add(cursor)
 
 
-def _listed(tool: types.Tool) -> Listed:
+def _convert_tool(tool: types.Tool) -> ListedTool:
     schema = {key: value for key, value in tool.input_schema.items() if key != "$schema"}
     read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-    return Listed(tool.description or "", schema, read_only, partial(_call_tool, tool.name))
+    return ListedTool(tool.description or "", schema, read_only, partial(_call_tool, tool.name))
 
 
 async def _call_tool(name: str, client: Client, call: Call) -> ToolResult:
     result = await client.call_tool(name, call.input)
-    return call.result(blocks_of(result), is_error=result.is_error)
+    return call.result(convert_result(result), is_error=result.is_error)
 
 
 async def _has_resources(client: Client) -> bool:
-    """Most servers say that they do, and have none."""
+    """Return whether the server really has resources. Most servers claim the capability and have none."""
     if client.server_capabilities.resources:
         with suppress(TimeoutError):
             async with asyncio.timeout(RESOURCES_SECONDS):
@@ -99,18 +99,21 @@ async def _has_resources(client: Client) -> bool:
 
 async def _templates(client: Client) -> list[str]:
     with suppress(MCPError, ValidationError):  # A server need not have any.
-        return [_line(each.uri_template, each) for each in (await client.list_resource_templates()).resource_templates]
+        return [
+            _resource_line(each.uri_template, each)
+            for each in (await client.list_resource_templates()).resource_templates
+        ]
     return []
 
 
-def _line(uri: str, resource: types.Resource | types.ResourceTemplate) -> str:
+def _resource_line(uri: str, resource: types.Resource | types.ResourceTemplate) -> str:
     return f"{uri}  {one_line(resource.description or resource.name)}"
 
 
 async def _list_resources(client: Client, call: Call) -> ToolResult:
     cursor = str(call.input.get("cursor") or "") or None
     page = await client.list_resources(cursor=cursor)
-    lines = ([] if cursor else await _templates(client)) + [_line(each.uri, each) for each in page.resources]
+    lines = ([] if cursor else await _templates(client)) + [_resource_line(each.uri, each) for each in page.resources]
     more = [f"[There are more. Go on with cursor={page.next_cursor}]"] if page.next_cursor else []
     return call.result("\n".join([*lines, *more]) or "There are none.")
 
@@ -118,7 +121,7 @@ async def _list_resources(client: Client, call: Call) -> ToolResult:
 async def _read_resource(client: Client, call: Call) -> ToolResult:
     if not isinstance(uri := call.input.get("uri"), str):
         raise ToolError("Give the uri of the resource, as text.")
-    return call.result([block_of(each) for each in (await client.read_resource(uri)).contents] or "[It is empty.]")
+    return call.result([convert_block(each) for each in (await client.read_resource(uri)).contents] or "[It is empty.]")
 
 
 def _warn(server: str, text: str) -> None:
@@ -126,13 +129,13 @@ def _warn(server: str, text: str) -> None:
 
 
 _RESOURCE_TOOLS = {
-    "list_resources": Listed(
+    "list_resources": ListedTool(
         "List this server's resources. In a URI, fill in any {name}.",
         {"type": "object", "properties": {"cursor": {"type": "string"}}},
         True,
         _list_resources,
     ),
-    "read_resource": Listed(
+    "read_resource": ListedTool(
         "Read one of this server's resources.",
         {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
         True,
@@ -141,40 +144,37 @@ _RESOURCE_TOOLS = {
 }
 
 
-def blocks_of(result: types.CallToolResult) -> list[Text | Image]:
-    """Structured content repeats the rest, images and all, so it is used only alone."""
-    blocks = _joined(list(map(block_of, result.content)))
+def convert_result(result: types.CallToolResult) -> list[Text | Image]:
+    """Return a result as text and images. Structured content repeats the rest, so it is used only when alone."""
+    blocks = _join_texts(list(map(convert_block, result.content)))
     if blocks or result.structured_content is None:
         return blocks or [Text("[No output.]")]
     return [Text(to_json(result.structured_content).decode())]
 
 
-def known_blocks(blocks: list[Any]) -> list[Any]:
-    """Given content as it came. The SDK would refuse all of it for one block of a new kind."""
-    return list(map(_block_or_note, blocks))
-
-
-def _block_or_note(block: Any) -> Any:
+def known_block_or_note(block: Any) -> Any:
+    """Replace a raw block of an unknown type with a note. The SDK would reject the entire result because of it."""
     kind = block.get("type") if isinstance(block, dict) else None
-    if kind in _KINDS:
+    if kind in _BLOCK_TYPES:
         return block
     return {"type": "text", "text": f"[Left out: content of the kind {one_line(str(kind))}.]"}
 
 
-def block_of(content: Content) -> Text | Image:
+def convert_block(content: Content) -> Text | Image:
+    """Convert content to text or an image. Content that no model can use becomes a note, not an error."""
     match content:
         case types.TextContent() | types.TextResourceContents():
             return Text(content.text)
         case types.EmbeddedResource():
-            return block_of(content.resource)
+            return convert_block(content.resource)
         case types.ResourceLink():
             return Text(f"[Resource {content.uri}: {content.description or content.name}]")
         case types.BlobResourceContents():
-            return _decoded(content.blob, content.mime_type or "binary data")
-    return _decoded(content.data, content.mime_type)
+            return _decode_blob(content.blob, content.mime_type or "binary data")
+    return _decode_blob(content.data, content.mime_type)
 
 
-def _decoded(encoded: str, media_type: str) -> Text | Image:
+def _decode_blob(encoded: str, media_type: str) -> Text | Image:
     try:
         data = base64.b64decode(encoded)
     except ValueError:
@@ -187,8 +187,8 @@ def _decoded(encoded: str, media_type: str) -> Text | Image:
     return Text(f"[Left out: {len(data):,} bytes of {media_type}, which a model cannot be shown.]")
 
 
-def _joined(blocks: list[Text | Image]) -> list[Text | Image]:
-    """One text, so that its pieces stay on lines of their own, and the limit on its length holds for all."""
+def _join_texts(blocks: list[Text | Image]) -> list[Text | Image]:
+    """Join the texts into one block, so that each starts on a new line and the length limit covers them all."""
     texts = [block.text for block in blocks if isinstance(block, Text) and block.text]
     images: list[Text | Image] = [block for block in blocks if isinstance(block, Image)]
     return [Text("\n".join(texts)), *images] if texts else images

@@ -1,4 +1,4 @@
-"""MCP servers for one session alone, such as those that an editor names. Only then does it need the `mcp` extra."""
+"""Connects MCP servers for one session, such as those that an editor names. Only that needs the `mcp` extra."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from seamline import Context, Finding, SeamlineError, hookimpl, require_extra
 from seamline._util import logger
 from seamline.sessions import Session
-from seamline_plugins.tools.mcp.config import Server, complaint
-from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, prefixes, running
+from seamline_plugins.tools.mcp.config import Server, format_error
+from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, run_toolsets, server_prefixes
 
 inject = ["tools", "subprocess"]
 
@@ -16,27 +16,28 @@ class McpSessions:
     ctx: Context
 
     async def connect(self, session: Session, servers: Mapping[str, Mapping[str, Any]]) -> list[Finding]:
-        """Give a session, once, the tools of `servers` until it closes. Each has the settings of `mcp-client`.
+        """Offer the tools of `servers` to a session until it closes. Call this once for a session.
 
-        Those that cannot be used are left out, with a finding each.
+        Each server has the settings of `mcp-client`. Returns a finding for each server that cannot be used.
         """
         toolsets: dict[str, Toolset] = {}
         problems = []
         for name, settings in servers.items():
             try:
                 require_extra("mcp", "mcp")
-                prefix = prefixes([*toolsets, name])[name]
-                toolsets[name] = _Lent(self.ctx, name, prefix, Server.complete(settings), session, toolsets)
+                prefix = server_prefixes([*toolsets, name])[name]
+                server = Server.from_settings(settings)
+                toolsets[name] = _SessionToolset(self.ctx, name, prefix, server, session, toolsets)
             except (SeamlineError, ValueError) as error:
                 text = f'the MCP server "{name}" cannot be used:'
-                cause = error.message if isinstance(error, SeamlineError) else complaint(error)
+                cause = error.message if isinstance(error, SeamlineError) else format_error(error)
                 problems.append(Finding("problem", text, cause))
-                logger.warning("Going on without its tools, since %s %s", text, cause)
-        await session.resource(self, lambda: running(toolsets.values(), session))
+                logger.warning("Continuing without its tools, because %s %s", text, cause)
+        await session.resource(self, lambda: run_toolsets(toolsets.values(), session))
         return problems + [toolset.failure for toolset in toolsets.values() if toolset.failure]
 
 
-class _Lent(Toolset):
+class _SessionToolset(Toolset):
     def __init__(
         self, ctx: Context, name: str, prefix: str, server: Server, session: Session, peers: Mapping[str, Toolset]
     ) -> None:
@@ -46,7 +47,7 @@ class _Lent(Toolset):
         self.peers = peers
 
     def publish(self, old: Mapping[str, RemoteTool]) -> None:
-        """A loan takes the place of the row's last, so it holds the tools of every server."""
+        """Lend the tools of all the session's servers, because each `lend` replaces the row's previous one."""
         tools = {name: tool for each in self.peers.values() for name, tool in each.tools.items()}
         self.ctx.tools.lend(self.session, tools)
 

@@ -1,4 +1,4 @@
-"""One server's tools in the registry, kept in step with the server's own list."""
+"""Registers one MCP server's tools under valid names, and updates them when the server's list changes."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from seamline.tools import Call, ToolError
 from seamline_plugins.tools.mcp.config import Server, ServerFailure
 
 if TYPE_CHECKING:
-    from seamline_plugins.tools.mcp.client import Link
-    from seamline_plugins.tools.mcp.listing import Listed
+    from seamline_plugins.tools.mcp.client import ServerClient
+    from seamline_plugins.tools.mcp.listing import ListedTool
 
 MANY_TOOLS = 50
-QUIET_SECONDS = 3  # After this, the user is told what the start waits for.
-LONGEST = 64
-LONGEST_SERVER = 32
-_DIGITS = 8
+QUIET_SECONDS = 3  # After this long, tell the user which server is slow to start.
+MAX_NAME_LENGTH = 64  # Vendors accept a letter, then up to 63 letters, digits, _ or -.
+MAX_SERVER_NAME_LENGTH = 32
+_HASH_DIGITS = 8
 
 
 @dataclass
@@ -38,7 +38,7 @@ class RemoteTool:
     send: Callable[[Call], Awaitable[ToolResult]]
 
     async def run(self, call: Call) -> ToolResult:
-        """A server's word that a tool only reads is no reason to skip the approval."""
+        """Ask for approval, then call the tool. A server's claim that a tool is read-only does not skip approval."""
         arguments = to_json(call.input).decode()
         await call.session.permit(Permit("tool", call.name, "MCP tools need approval", detail=arguments))
         return await self.send(call)
@@ -50,39 +50,39 @@ class Toolset:
         self.name = name
         self.prefix = prefix
         self.server = server
-        ctx.secrets.add_settings(server.model_dump())  # They may come from a file or an editor.
+        ctx.secrets.add_settings(server.model_dump())  # The settings may come from a file or an editor.
         self.origin = f"It is a server of the row {ctx.id}."
-        self.link: Link | None = None
+        self.client: ServerClient | None = None
         self.tools: dict[str, RemoteTool] = {}
         self.filtered = 0
         self.failure: Finding | None = None
 
     async def start(self, session: Session) -> None:
-        from seamline_plugins.tools.mcp.client import Link
+        from seamline_plugins.tools.mcp.client import ServerClient
 
-        self.link = Link(self.name, self.server, self.ctx.subprocess, session, self.offer)
+        self.client = ServerClient(self.name, self.server, self.ctx.subprocess, session, self.set_tools)
         waiting = f'Waiting for the MCP server "{self.name}" to start.'
         notice = asyncio.get_running_loop().call_later(QUIET_SECONDS, logger.info, waiting)
         try:
-            await self.link.connect()
+            await self.client.connect()
         except ServerFailure as error:
-            text = f'the MCP server "{self.name}" {error.what}'
+            text = f'the MCP server "{self.name}" {error.cause}'
             fix = f"{error.fix} {self.origin}"
             if self.server.required:
                 raise SeamlineError("START", f"{text} {fix}") from None
             self.failure = Finding("problem", text, fix)
-            logger.warning("Going on without its tools, since %s %s", text, error.fix)
+            logger.warning("Continuing without its tools, because %s %s", text, error.fix)
         finally:
             notice.cancel()
 
     async def stop(self) -> None:
-        if self.link:
-            await self.link.close()
-        self.offer({})
+        if self.client:
+            await self.client.close()
+        self.set_tools({})
 
-    def offer(self, listed: dict[str, Listed]) -> None:
-        wanted = {name: each for name, each in listed.items() if self.server.offers(name)}
-        names = tool_names(wanted, LONGEST - len(self.ctx.tools.prefix + self.prefix))
+    def set_tools(self, listed: dict[str, ListedTool]) -> None:
+        wanted = {name: each for name, each in listed.items() if self.server.is_included(name)}
+        names = tool_names(wanted, MAX_NAME_LENGTH - len(self.ctx.tools.prefix + self.prefix))
         old, self.tools = self.tools, {self.prefix + names[name]: self._tool(each) for name, each in wanted.items()}
         self.filtered = len(listed) - len(wanted)
         self.publish(old)
@@ -105,22 +105,22 @@ class Toolset:
             return Finding("warning", text, fix)
         return Finding("ok", text)
 
-    def _tool(self, listed: Listed) -> RemoteTool:
+    def _tool(self, listed: ListedTool) -> RemoteTool:
         async def send(call: Call) -> ToolResult:
-            assert self.link
+            assert self.client
             try:
-                return await self.link.use(lambda client: listed.call(client, call))
+                return await self.client.request(lambda sdk_client: listed.call(sdk_client, call))
             except ServerFailure as error:
-                raise ToolError(f'The MCP server "{self.name}" {error.what} {error.fix}'.rstrip()) from None
+                raise ToolError(f'The MCP server "{self.name}" {error.cause} {error.fix}'.rstrip()) from None
 
         return RemoteTool(listed.description, listed.parameters, listed.read_only, send)
 
 
 @asynccontextmanager
-async def running(toolsets: Collection[Toolset], session: Session) -> AsyncIterator[None]:
+async def run_toolsets(toolsets: Collection[Toolset], session: Session) -> AsyncIterator[None]:
     starts = [asyncio.create_task(toolset.start(session)) for toolset in toolsets]
     try:
-        await asyncio.gather(*starts)  # All of them, so that the first request has the same tools every time.
+        await asyncio.gather(*starts)  # Wait for all, so that the first request always has the same tools.
         yield
     finally:
         for start in starts:
@@ -128,16 +128,16 @@ async def running(toolsets: Collection[Toolset], session: Session) -> AsyncItera
         await asyncio.gather(*starts, *(toolset.stop() for toolset in toolsets), return_exceptions=True)
 
 
-def prefixes(servers: Iterable[str]) -> dict[str, str]:
-    """None begins with another, so a rule such as `calc__*` means one server."""
+def server_prefixes(servers: Iterable[str]) -> dict[str, str]:
+    """Return each server's tool prefix. No prefix starts with another, so the rule `calc__*` means one server."""
     owners: dict[str, str] = {}
     for server in servers:
-        plain = re.sub("_+", "_", _plain(server)).strip("_")
-        if not plain[:1].isalpha():
-            plain = f"mcp_{plain}".rstrip("_")
-        if len(plain) > LONGEST_SERVER:
-            plain = _alias(plain, server, LONGEST_SERVER)
-        prefix = f"{plain}__"
+        sanitized = re.sub("_+", "_", _sanitize(server)).strip("_")
+        if not sanitized[:1].isalpha():
+            sanitized = f"mcp_{sanitized}".rstrip("_")
+        if len(sanitized) > MAX_SERVER_NAME_LENGTH:
+            sanitized = _with_hash(sanitized, server, MAX_SERVER_NAME_LENGTH)
+        prefix = f"{sanitized}__"
         if prefix in owners:
             message = f'the tools of "{owners[prefix]}" and "{server}" would both be {prefix}*. Rename one server.'
             raise SeamlineError("DUPLICATE_ADAPTER", message)
@@ -145,20 +145,22 @@ def prefixes(servers: Iterable[str]) -> dict[str, str]:
     return {server: prefix for prefix, server in owners.items()}
 
 
-def tool_names(tools: Iterable[str], room: int) -> dict[str, str]:
-    """For each of the server's names, one of at most `room` characters."""
-    plain = {tool: _plain(tool) for tool in tools}
-    uses = Counter(plain.values())
+def tool_names(tools: Iterable[str], max_length: int) -> dict[str, str]:
+    """Map each of a server's tool names to a valid, unique name. The same tools always get the same names."""
+    sanitized = {tool: _sanitize(tool) for tool in tools}
+    uses = Counter(sanitized.values())
     return {
-        tool: name if len(name) <= room and (name == tool or uses[name] == 1) else _alias(name, tool, room)
-        for tool, name in plain.items()
+        tool: name
+        if len(name) <= max_length and (name == tool or uses[name] == 1)
+        else _with_hash(name, tool, max_length)
+        for tool, name in sanitized.items()
     }
 
 
-def _plain(name: str) -> str:
+def _sanitize(name: str) -> str:
     return re.sub("[^A-Za-z0-9_-]", "_", name)
 
 
-def _alias(plain: str, original: str, room: int) -> str:
-    digest = hashlib.sha256(original.encode(errors="replace")).hexdigest()[:_DIGITS]
-    return f"{plain[: max(0, room - _DIGITS - 1)].rstrip('_')}_{digest}"
+def _with_hash(sanitized: str, original: str, max_length: int) -> str:
+    digest = hashlib.sha256(original.encode(errors="replace")).hexdigest()[:_HASH_DIGITS]
+    return f"{sanitized[: max(0, max_length - _HASH_DIGITS - 1)].rstrip('_')}_{digest}"

@@ -1,4 +1,4 @@
-"""A server as a program. It starts through `subprocess`, so it gets no model's key and never outlives the harness."""
+"""The transports to an MCP server: a program on stdio, and a URL over streamable HTTP or the older SSE."""
 
 import asyncio
 import os
@@ -27,8 +27,10 @@ QUOTED_CHARACTERS = 500
 CONNECT_SECONDS = 30
 
 
-class Program:
-    refusal: ServerFailure | None = None  # Only HTTP has any.
+class StdioTransport:
+    """Starts the server through `subprocess`, so it gets no model key and never outlives the harness."""
+
+    http_failure: ServerFailure | None = None  # Always None. `HttpTransport` has the same attribute.
 
     def __init__(self, name: str, server: Server, subprocess: Subprocess, session: Session) -> None:
         self.name = name
@@ -37,13 +39,13 @@ class Program:
         self.session = session
         self.secrets = Secrets(server.env)
         self.process: Process
-        self.said = b""  # The end of what it wrote beside its messages.
+        self.output_tail = b""  # The end of its stderr, and of any stdout that is not a message.
         self.failure: ServerFailure | None = None
 
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
+    async def open(self) -> AsyncIterator[None]:
         self.process = await self._spawn()
-        self.errors = asyncio.create_task(self._read_errors())
+        self.stderr_reader = asyncio.create_task(self._read_stderr())
         try:
             yield
             with suppress(TimeoutError, OSError):
@@ -51,19 +53,19 @@ class Program:
                     await self.process.close_stdin()
                     await self.process.wait()
         finally:
-            self.errors.cancel()
+            self.stderr_reader.cancel()
             await self.process.kill()
 
     async def send(self, message: SessionMessage) -> None:
-        with suppress(OSError):  # It has exited, which `received` is about to find.
+        with suppress(OSError):  # The server has exited, and `receive` will report that.
             await self.process.write(to_json(message.message.model_dump(by_alias=True, exclude_unset=True)) + b"\n")
 
-    async def received(self) -> AsyncIterator[SessionMessage | Exception]:
+    async def receive(self) -> AsyncIterator[SessionMessage | Exception]:
         line = bytearray()
         while data := await self.process.stdout.read(1 << 16):
             *ends, rest = data.split(b"\n")
             for end in ends:
-                if message := self._parsed(bytes(line + end)):
+                if message := self._parse(bytes(line + end)):
                     yield message
                 line.clear()
             line += rest
@@ -75,16 +77,16 @@ class Program:
             async with asyncio.timeout(GRACE_SECONDS):
                 status = await self.process.wait()
                 ending = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
-                await self.errors
-        self.failure = ServerFailure(f"{ending}.{self.last_words}", "Run its command by hand to see why.")
+                await self.stderr_reader
+        self.failure = ServerFailure(f"{ending}.{self.recent_output}", "Run its command by hand to see why.")
 
     def explain(self, cause: str) -> ServerFailure:
         fix = "Check that its command starts an MCP server."
-        return self.failure or ServerFailure(f"{cause}{self.last_words}", fix)
+        return self.failure or ServerFailure(f"{cause}{self.recent_output}", fix)
 
     @property
-    def last_words(self) -> str:
-        words = " ".join(self._masked(self.said).split())
+    def recent_output(self) -> str:
+        words = " ".join(self._mask(self.output_tail).split())
         if len(words) > QUOTED_CHARACTERS:
             words = "…" + words[-QUOTED_CHARACTERS:]
         return f" It last said: {inert(words)}\n " if words else ""
@@ -99,44 +101,44 @@ class Program:
             fix = "Put its arguments in args." if " " in command else f"Install {command}, or mend its command or cwd."
             raise ServerFailure(f"cannot be started ({cause}).", fix) from None
 
-    def _parsed(self, line: bytes) -> SessionMessage | None:
-        """A banner is passed over, and so is a stray print that lacked its line break."""
+    def _parse(self, line: bytes) -> SessionMessage | None:
+        """Parse one line. Skip a banner, and any stray output that precedes the message on its line."""
         start, fields = max(0, line.find(b'{"')), None
-        try:  # By way of our own reader, which takes a lone surrogate.
+        try:  # Use `from_json` first, because it accepts a lone surrogate.
             fields = from_json(line[start:].decode(errors="replace"))
             return SessionMessage(types.jsonrpc_message_adapter.validate_json(to_json(fields), by_name=False))
         except ValueError:
-            self._note(line + b"\n")
+            self._record_output(line + b"\n")
         match fields:
-            case {"jsonrpc": _, "id": int(id) | str(id), **rest} if "method" not in rest:  # Someone waits for this.
-                error = types.ErrorData(code=types.PARSE_ERROR, message=f"(malformed) {one_line(self._masked(line))}")
+            case {"jsonrpc": _, "id": int(id) | str(id), **rest} if "method" not in rest:  # A caller awaits this id.
+                error = types.ErrorData(code=types.PARSE_ERROR, message=f"(malformed) {one_line(self._mask(line))}")
                 return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=id, error=error))
         return None
 
-    async def _read_errors(self) -> None:
+    async def _read_stderr(self) -> None:
         while data := await self.process.stderr.read(1 << 16):
-            self._note(data)
+            self._record_output(data)
 
-    def _note(self, data: bytes) -> None:
-        self.said = (self.said + data)[-TAIL_BYTES:]
-        logger.debug("%s: %s", self.name, self._masked(data)[:TAIL_BYTES].rstrip())
+    def _record_output(self, data: bytes) -> None:
+        self.output_tail = (self.output_tail + data)[-TAIL_BYTES:]
+        logger.debug("%s: %s", self.name, self._mask(data)[:TAIL_BYTES].rstrip())
 
-    def _masked(self, data: bytes) -> str:
-        """A server that is refused may well quote its token, and this goes to the model and the log."""
+    def _mask(self, data: bytes) -> str:
+        """Mask the server's secrets. A rejected server may quote its token, and this text reaches the model."""
         return self.secrets.masked(data.decode(errors="replace"))
 
 
-class Remote:
+class HttpTransport:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.url = server.url or ""
         self.address = urlsplit(self.url).netloc.rpartition("@")[2]  # The rest of the URL may hold a key.
-        self.status = 200  # Of the latest answer. The SDK's errors do not say.
+        self.status = 200  # The latest HTTP status, which the SDK's errors omit.
         self._read: Any
         self._write: Any
 
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
+    async def open(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             if self.server.is_sse:
                 streams = sse_client(self.url, httpx_client_factory=self._client, max_sse_event_size=MAX_EVENT_BYTES)
@@ -149,12 +151,12 @@ class Remote:
     async def send(self, message: SessionMessage) -> None:
         await self._write.send(message)
 
-    async def received(self) -> AsyncIterator[SessionMessage | Exception]:
+    async def receive(self) -> AsyncIterator[SessionMessage | Exception]:
         async for message in self._read:
             yield message
 
     @property
-    def refusal(self) -> ServerFailure | None:
+    def http_failure(self) -> ServerFailure | None:
         if self.status < 300:
             return None
         fix = f"Check its url, or try transport: {'http' if self.server.is_sse else 'sse'}."
@@ -165,17 +167,17 @@ class Remote:
         return ServerFailure(f"at {self.address} answered {self.status}.", fix)
 
     def explain(self, cause: str) -> ServerFailure:
-        what = f"at {self.address} {cause.replace(self.url, self.address)}"
-        return self.refusal or ServerFailure(what, "Check that it runs, and that its url is the MCP endpoint.")
+        cause = f"at {self.address} {cause.replace(self.url, self.address)}"
+        return self.http_failure or ServerFailure(cause, "Check that it runs, and that its url is the MCP endpoint.")
 
     def _client(self, headers: object = None, timeout: object = None, auth: object = None) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers={"user-agent": USER_AGENT} | {name.lower(): value for name, value in self.server.headers.items()},
-            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # Calls have a limit of their own.
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # Calls have their own timeout.
             trust_env=urlsplit(self.url).hostname not in LOOPBACK,
-            event_hooks={"response": [self._note]},
+            event_hooks={"response": [self._record_status]},
         )
 
-    async def _note(self, response: httpx2.Response) -> None:
-        if response.request.method == "POST" or self.server.is_sse:  # A server need not have the other methods.
+    async def _record_status(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST" or self.server.is_sse:  # A server may not support the other methods.
             self.status = response.status_code
