@@ -4,7 +4,7 @@ import sys
 
 from seamline import Context, Invocation, SeamlineError, hookimpl, require_extra
 from seamline._util import logger
-from seamline_plugins.faces.acp_server.taps import Taps, editors_prompt
+from seamline_plugins.faces.acp_server.middleware import Taps, editors_prompt
 
 inject = ["agent", "sessions", "llm", "tools", "fs", "user", "mcp_sessions"]
 

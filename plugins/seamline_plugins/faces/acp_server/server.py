@@ -16,10 +16,10 @@ from seamline._util import logger
 from seamline.dialogue import usable_models
 from seamline.text import one_line
 from seamline_plugins.faces.acp_server.content import system_prompt_of, task_of
-from seamline_plugins.faces.acp_server.feed import Feed
+from seamline_plugins.faces.acp_server.middleware import SYSTEM_PROMPT, editors_prompt
+from seamline_plugins.faces.acp_server.session import Thread
 from seamline_plugins.faces.acp_server.stdio import Stdio
-from seamline_plugins.faces.acp_server.taps import SYSTEM_PROMPT, editors_prompt
-from seamline_plugins.faces.acp_server.thread import Thread
+from seamline_plugins.faces.acp_server.updates import Feed
 
 PAGE = 100
 Arguments = ParamSpec("Arguments")

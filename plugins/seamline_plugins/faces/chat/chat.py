@@ -6,20 +6,18 @@ from seamline import Context, Invocation, seamline_home
 from seamline._util.events import EventType
 from seamline.dialogue import Failure, Status
 from seamline.sessions import Event
-from seamline_plugins.faces.chat.arrival import arrive
 from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.completion import Completions
 from seamline_plugins.faces.chat.config import Config
-from seamline_plugins.faces.chat.feed import Feed
-from seamline_plugins.faces.chat.lines import Lines
+from seamline_plugins.faces.chat.drawing.blocks import activity_row, queue_rows, status_line
+from seamline_plugins.faces.chat.input_handler import Lines
 from seamline_plugins.faces.chat.questions import Questions
-from seamline_plugins.faces.chat.reloading import Reloader
-from seamline_plugins.faces.chat.seat import Seat
-from seamline_plugins.faces.chat.status import activity_row, queue_rows, status_line
-from seamline_plugins.faces.chat.terminal.editor import Editor
-from seamline_plugins.faces.chat.terminal.history import PrivateHistory
+from seamline_plugins.faces.chat.session import Reloader, Seat
+from seamline_plugins.faces.chat.startup import arrive
+from seamline_plugins.faces.chat.terminal.editor import Editor, PrivateHistory
 from seamline_plugins.faces.chat.terminal.screen import Screen
 from seamline_plugins.faces.chat.terminal.view import Live
+from seamline_plugins.faces.chat.transcript import Feed
 
 
 class Chat:

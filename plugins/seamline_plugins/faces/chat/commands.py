@@ -1,22 +1,22 @@
 """The chat's own commands. Each is the method of its name, and takes what was typed after that."""
 
+import time
 from difflib import get_close_matches
 from typing import Any
 
 from seamline import Context, Invocation, SeamlineError
 from seamline.dialogue import usable_models
+from seamline.sessions import Sessions, Summary
 from seamline.text import one_line
-from seamline_plugins.faces.chat import choices
 from seamline_plugins.faces.chat.config import OWN_COMMANDS
 from seamline_plugins.faces.chat.drawing import blocks
+from seamline_plugins.faces.chat.drawing.blocks import seam_map
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, styled
-from seamline_plugins.faces.chat.drawing.seams import seam_map
-from seamline_plugins.faces.chat.feed import Feed
-from seamline_plugins.faces.chat.reloading import Reloader
-from seamline_plugins.faces.chat.seat import Seat
-from seamline_plugins.faces.chat.setup import Setup
+from seamline_plugins.faces.chat.session import Reloader, Seat
+from seamline_plugins.faces.chat.setup import Setup, model_options
 from seamline_plugins.faces.chat.terminal.menu import Option
 from seamline_plugins.faces.chat.terminal.screen import Screen
+from seamline_plugins.faces.chat.transcript import Feed
 
 KEYS = {
     "Enter": "Send. During a turn, the message waits for the next step.",
@@ -30,6 +30,7 @@ KEYS = {
 _BETWEEN_TURNS = ("new", "resume", "fork", "reload", "setup")
 _TAKE_NOTHING = ("new", "reload", "setup", "help", "quit")
 _OF_THE_PROFILE = "default"
+MOST_SESSIONS = 200
 
 
 class Commands:
@@ -66,7 +67,7 @@ class Commands:
             current = dialogue.status().model
             others = {each: llm.model(*each.split("/", 1)) for each in usable_models(self._ctx) if each != current}
             options = [Option(current, current, "in use")] if current else []
-            options += choices.model_options(others)
+            options += model_options(others)
             name = await self._screen.search("Which model? Any other works as ROUTE/MODEL.", options, takes_text=True)
         dialogue.choose_model(name)
         when = ", from the next turn on" if dialogue.is_busy else ""
@@ -92,7 +93,7 @@ class Commands:
 
     async def resume(self, id: str) -> None:
         if not id:
-            options = await choices.session_options(self._ctx.sessions, self._ctx.cwd, but=self._seat.stored_id)
+            options = await session_options(self._ctx.sessions, self._ctx.cwd, but=self._seat.stored_id)
             if not options:
                 raise SeamlineError("NO_SESSION", "there is no earlier session.")
             id = await self._screen.search("Which session?", options)
@@ -153,3 +154,20 @@ class Commands:
             self._screen.fail(error)
             return False
         return True
+
+
+async def session_options(sessions: Sessions, cwd: str, but: str | None) -> list[Option]:
+    """The newest first, and those of this folder before the others."""
+    found: list[Summary] = []
+    async for summary in sessions.summaries():
+        if summary.first_message and summary.parent is None and summary.id != but:
+            found.append(summary)
+            if len(found) == MOST_SESSIONS:
+                break
+    found.sort(key=lambda summary: summary.cwd != cwd)
+    return [Option(each.id, one_line(each.first_message, 48), _when_and_where(each, cwd)) for each in found]
+
+
+def _when_and_where(summary: Summary, cwd: str) -> str:
+    when = time.strftime("%d %b %H:%M", time.localtime(summary.updated / 1000))
+    return when if summary.cwd == cwd else f"{when} · {summary.cwd}"

@@ -1,15 +1,20 @@
 """Helps to choose a default model, on the first run and for /setup."""
 
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx
+
 from seamline import SeamlineError, defaults, require_extra
 from seamline.auth import Credentials, store_key
-from seamline.llm import Llm
-from seamline_plugins.faces.chat import choices
-from seamline_plugins.faces.chat.drawing.rows import NOTICE
-from seamline_plugins.faces.chat.own_server import base_url, listed_models
-from seamline_plugins.faces.chat.reloading import Reloader
+from seamline.llm import Llm, Model
+from seamline.text import one_line
+from seamline.wire import USER_AGENT
+from seamline_plugins.faces.chat.drawing.rows import NOTICE, short
+from seamline_plugins.faces.chat.session import Reloader
 from seamline_plugins.faces.chat.terminal.menu import Option
 from seamline_plugins.faces.chat.terminal.screen import Screen
 
@@ -17,6 +22,7 @@ Row = dict[str, Any]
 
 MOST_SAVED = 200  # Of a server's models, for the menu of /model.
 _KEY, _SERVER, _EMBEDDED = "/key", "/server", "/embedded"  # No route has a slash in its name.
+PATIENCE_SECONDS = 10
 
 
 class Setup:
@@ -59,7 +65,7 @@ class Setup:
                 raise SeamlineError("USAGE", f"{way} needs more than a key: {problem}")
             await self._take_key(way)
         models = {id: self._llm.model(way, id) for id in self._llm.models(way)}
-        return [], {"model": f"{way}/{await self._model_among(choices.model_options(models))}"}
+        return [], {"model": f"{way}/{await self._model_among(model_options(models))}"}
 
     def _vendors(self) -> dict[str, Credentials]:
         """The shipped routes that need a key, less those that are only a second way to another."""
@@ -118,6 +124,16 @@ class Setup:
         return await self._screen.search(question, options, takes_text=True, has_default=len(options) == 1)
 
 
+def model_options(models: Mapping[str, Model]) -> list[Option]:
+    return [Option(name, name, _facts(model)) for name, model in models.items()]
+
+
+def _facts(model: Model) -> str:
+    window = f"{short(model.context_window)} tokens" if model.context_window else ""
+    price = f"${model.cost.input:g} in, ${model.cost.output:g} out" if model.cost else ""
+    return " · ".join(filter(None, [window, price]))
+
+
 def model_origin(dump: dict[str, Any]) -> str:
     """Where the agent's model is named, such as `shipped/base.yaml:14`."""
     origins = (row["origin"]["config"].get("model", "") for row in dump["plugins"] if row["id"] == "agent-loop")
@@ -142,3 +158,31 @@ def _saved_servers(dump: dict[str, Any]) -> dict[str, Row]:
         for name, route in row["config"].get("routes", {}).items()
         if defaults.path().name in row["origin"]["config"].get(f"routes.{name}.base_url", "")
     }
+
+
+def base_url(typed: str) -> str:
+    """`localhost:8000` will do for `http://localhost:8000/v1`."""
+    with suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(typed if "://" in typed else f"http://{typed}")
+        is_whole = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 1 << 16
+        if is_whole and not (url.userinfo or re.search(r"\s", typed)):
+            return str(url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"))
+    raise SeamlineError("USAGE", "that must be a URL such as http://localhost:8000/v1, with no password in it.")
+
+
+async def listed_models(url: str, key: str | None) -> list[str]:
+    """Empty if it answers, and lists none."""
+    if key and not (key.isascii() and key.isprintable()):
+        raise SeamlineError("USAGE", "that holds a line break or a character that no key has. Copy it again.")
+    headers = {"user-agent": USER_AGENT} | ({"authorization": f"Bearer {key}"} if key else {})
+    try:
+        async with httpx.AsyncClient(timeout=PATIENCE_SECONDS, headers=headers) as client:
+            response = await client.get(f"{url}/models")
+    except httpx.HTTPError as error:
+        cause = one_line(str(error)) or type(error).__name__
+        raise SeamlineError("TRANSPORT", f"cannot reach {url} ({cause}). Start the server, or check the URL.") from None
+    if response.status_code in (401, 403):
+        raise SeamlineError("AUTH", f"{url} refused that key. Check both.")
+    with suppress(ValueError, LookupError, TypeError):
+        return [str(model["id"]) for model in response.json()["data"]]
+    return []

@@ -2,15 +2,22 @@
 
 import os
 from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
 
 from seamline import Context, Finding, Invocation, SeamlineError, hookimpl, require_extra
+from seamline.serving import ListenConfig
 from seamline.sessions import Session
 from seamline.text import counted
-from seamline_plugins.faces.mcp_server.config import Config
-
-__all__ = ["Config", "apply", "inject"]
 
 inject = ["tools", "sessions"]
+
+
+class Config(ListenConfig):
+    transport: Literal["stdio", "http"] = Field("stdio", description="http is streamable HTTP, at /mcp.")
+    workspace: Path | None = Field(None, description="Where the tools work, if not in the working directory.")
 
 
 @hookimpl
@@ -22,13 +29,13 @@ def apply(ctx: Context, config: Config) -> None:
         if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork:
             raise SeamlineError("USAGE", "the MCP server takes no task and no session. Its client calls the tools.")
         workspace = _workspace(ctx, config)
-        from seamline_plugins.faces.mcp_server import serving, transports
+        from seamline_plugins.faces.mcp_server.server import over_http, over_stdio, server_for
 
-        async with serving.server_for(ctx, workspace) as server:
+        async with server_for(ctx, workspace) as server:
             if config.transport == "http":
-                await transports.over_http(server, config, ctx)
+                await over_http(server, config, ctx)
             else:
-                await transports.over_stdio(server, invocation.stdout)
+                await over_stdio(server, invocation.stdout)
         return 0
 
     @ctx.doctor

@@ -30,7 +30,7 @@ def apply(ctx: Context, config: Config) -> None:
         if Path(ctx.cwd) in (Path("/"), Path.home().resolve()):
             logger.warning("The workspace is %s, so tools change all in it unasked.", ctx.cwd)
         from seamline_plugins.faces.server.app import application
-        from seamline_plugins.faces.server.guard import Guard
+        from seamline_plugins.faces.server.security import Guard
 
         token = config.token_or_new()
         ctx.secrets.add([token])

@@ -9,7 +9,7 @@ from starlette.routing import Match, Route
 from seamline import Invocation, SeamlineError
 from seamline._util import logger
 from seamline.http import Endpoint, Http, HttpError, json_response
-from seamline_plugins.faces.server.guard import BY_COOKIE, no_token, refusal
+from seamline_plugins.faces.server.security import BY_COOKIE, no_token, refusal
 
 _STATUSES = {
     "USAGE": 400,

@@ -1,8 +1,10 @@
 """The seam's chunks as the events of a message."""
 
+import base64
+import hashlib
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from seamline._util import Json
 from seamline.llm import (
@@ -20,12 +22,39 @@ from seamline.llm import (
     ToolCallDelta,
     Usage,
 )
-from seamline.text import one_line, to_json, well_formed
-from seamline_plugins.http.messages.body import Ask
-from seamline_plugins.http.messages.state import State
-from seamline_plugins.http.messages.thinking import wants_thinking
+from seamline.text import from_json, one_line, to_json, well_formed
+from seamline_plugins.http.messages.schema import Ask
 
 _STOP_REASONS = {"stop": "end_turn", "tool-calls": "tool_use", "length": "max_tokens"}
+
+
+class State(NamedTuple):
+    source: Source  # The seam gives `replay` to nothing else.
+    reasoning: str = ""  # What the caller was not shown.
+    replay: Any = None
+
+    def packed(self) -> str:
+        payload = base64.b64encode(to_json(list(self))).decode()
+        return f"{_label(payload)}.{payload}"
+
+
+def unpacked(text: str) -> State | None:
+    """None for what another server made, and for what was damaged on its way."""
+    label, _, payload = text.rpartition(".")
+    if not payload.isascii() or label != _label(payload):
+        return None
+    try:
+        match from_json(base64.b64decode(payload)):
+            case [[str(route), str(protocol), str(model)], str(reasoning), replay]:
+                return State(Source(route, protocol, model), reasoning, replay)
+    except ValueError:
+        pass
+    return None
+
+
+def _label(payload: str) -> str:
+    """The format, and a checksum. It needs no secret, so the state outlives the server and its token."""
+    return f"seamline1.{hashlib.sha256(payload.encode()).hexdigest()[:16]}"
 
 
 class ReplyWriter:
@@ -37,7 +66,7 @@ class ReplyWriter:
 
     def __init__(self, ask: Ask, request: Request) -> None:
         self.request = request
-        self.has_thinking_blocks = wants_thinking(ask)  # Other callers take the first block for the answer.
+        self.has_thinking_blocks = ask.wants_thinking  # Other callers take the first block for the answer.
         self.shows_thinking = self.has_thinking_blocks and not (ask.thinking and ask.thinking.display == "omitted")
         self.count = 0  # Of the blocks that have ended, so the index of the next.
         self.open: tuple[int | None, str] | None = None  # The seam's index and our type of the block being sent.
@@ -157,3 +186,28 @@ def _counts(usage: Usage) -> Json:
 
 def _new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def assembled(events: Iterable[Json]) -> Json:
+    """The message that a client would make of these events."""
+    message: Json = {}
+    pieces: dict[str, list[str]] = {}
+    for event in events:
+        match event["type"]:
+            case "message_start":
+                message = event["message"]
+            case "content_block_start":
+                message["content"].append(event["content_block"])
+            case "content_block_delta":
+                for field in event["delta"].keys() - {"type"}:
+                    pieces.setdefault(field, []).append(event["delta"][field])
+            case "content_block_stop":
+                whole, pieces = {field: "".join(each) for field, each in pieces.items()}, {}
+                arguments = whole.get("partial_json")
+                message["content"][-1] |= {"input": from_json(arguments)} if arguments else whole
+            case "message_delta":
+                message |= event["delta"] | {"usage": event["usage"]}
+    content = message["content"]
+    if [block["type"] for block in content[-2:]] == ["text", "redacted_thinking"]:
+        content.insert(-1, content.pop())  # Callers take the last block for the answer. Only a stream cannot oblige.
+    return message

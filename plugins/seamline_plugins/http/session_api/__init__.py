@@ -16,8 +16,8 @@ class Config(PluginConfig):
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("server", "starlette")
-    from seamline_plugins.http.session_api.hub import Hub
     from seamline_plugins.http.session_api.routes import add_routes
+    from seamline_plugins.http.session_api.sessions import Hub
 
     hub = Hub(ctx, config.idle, config.max_open)
     ctx.lifespan(hub.running)

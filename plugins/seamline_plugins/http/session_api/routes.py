@@ -14,8 +14,7 @@ from seamline.dialogue import Dialogue, usable_models
 from seamline.http import HttpError, json_response, read_body
 from seamline.sessions import Event, History
 from seamline.text import one_line
-from seamline_plugins.http.session_api.channel import Reader
-from seamline_plugins.http.session_api.hub import Hub
+from seamline_plugins.http.session_api.sessions import Hub, Reader
 from seamline_plugins.http.session_api.transcript import page_of
 
 MOST_IN_A_PAGE = 1000

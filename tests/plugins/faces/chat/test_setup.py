@@ -7,7 +7,7 @@ from rig.box import row
 from rig.pty_chat import ENTER, ESCAPE
 from rig.server import fails, gives
 from seamline import SeamlineError, defaults
-from seamline_plugins.faces.chat.own_server import base_url
+from seamline_plugins.faces.chat.setup import base_url
 
 long = pytest.mark.long
 

@@ -1,9 +1,12 @@
 """Messages, diffs, displays and failures."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from rich.text import Text
 
+from seamline.dialogue import Status
+from seamline.text import one_line
 from seamline.user import Display
 from seamline_plugins.faces.chat.drawing.markdown import markdown
 from seamline_plugins.faces.chat.drawing.rows import (
@@ -14,8 +17,10 @@ from seamline_plugins.faces.chat.drawing.rows import (
     PROMPT,
     QUIET,
     Rows,
+    clipped,
     more,
     remark,
+    short,
     styled,
     wrapped,
 )
@@ -24,6 +29,9 @@ from seamline_plugins.faces.chat.drawing.tables import table
 MOST_MESSAGE_LINES, MOST_MESSAGE_CHARACTERS = 20, 4000
 MOST_DIFF_LINES = 40
 _DIFF_STYLES = {"+": GOOD, "-": BAD, "@": QUIET}
+NEARLY_FULL = 0.8
+MOST_QUEUED_ROWS = 5
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
 def message(text: str, width: int) -> Rows:
@@ -101,3 +109,48 @@ def _numbered(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
                 old += 1
             if not line.startswith("-"):
                 new += 1
+
+
+def seam_map(seams: dict[str, dict[str, Any]], width: int, with_routes: bool) -> Rows:
+    size, entries = max(map(len, seams)), []
+    for key, seam in seams.items():
+        providers = [
+            f"{each['id']} ({', '.join(each['routes'])})" if with_routes else each["id"] for each in seam["providers"]
+        ]
+        roles = [
+            (key, "from", providers or ["no provider"]),
+            ("", "through", seam["middleware"]),
+            ("", "to", seam["consumers"]),
+        ]
+        entries += [
+            (styled(name.ljust(size), ACCENT) + styled(word.rjust(8), QUIET), styled(", ".join(ids)))
+            for name, word, ids in roles
+            if ids
+        ]
+    return pairs(entries, width)
+
+
+def status_line(status: Status) -> Text:
+    parts = [styled(one_line(status.model or "no model", 60), ACCENT)]
+    if status.thinking:
+        parts.append(styled(f"thinking {status.thinking}", QUIET))
+    if status.window:
+        used = status.tokens / status.window
+        text = f"{short(status.tokens)}/{short(status.window)} tokens ({used:.0%})"
+        parts.append(styled(text, NOTICE if used >= NEARLY_FULL else QUIET))
+    else:
+        parts.append(styled(f"{short(status.tokens)} tokens", QUIET))
+    if status.cost is not None:  # An unknown price is not zero.
+        parts.append(styled(f"${status.cost:.{4 if 0 < status.cost < 0.1 else 2}f}", QUIET))
+    return styled(" · ", QUIET).join(parts)
+
+
+def activity_row(activity: str, seconds: float) -> Text:
+    minutes, rest = divmod(int(seconds), 60)
+    time = f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return Text.assemble((_SPINNER[int(seconds * 10) % len(_SPINNER)], ACCENT), f" {activity}… ", (time, QUIET))
+
+
+def queue_rows(texts: Iterable[str], width: int) -> Rows:
+    rows = [clipped(Text.assemble(("  queued ", NOTICE), styled(one_line(text))), width) for text in texts]
+    return more(len(rows) - MOST_QUEUED_ROWS) + rows[-MOST_QUEUED_ROWS:]

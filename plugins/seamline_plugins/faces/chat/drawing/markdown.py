@@ -3,11 +3,11 @@
 import copy
 import re
 
+from markdown_it import MarkdownIt
+from rich.syntax import Syntax
 from rich.text import Text
 
-from seamline_plugins.faces.chat.drawing.code import Highlighter
-from seamline_plugins.faces.chat.drawing.inline import inline
-from seamline_plugins.faces.chat.drawing.rows import ACCENT, QUIET, Rows, safe, styled, wrapped
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, CONSOLE, QUIET, Rows, safe, styled, wrapped
 from seamline_plugins.faces.chat.drawing.splitter import MARKER, OPENING, Piece, Splitter
 from seamline_plugins.faces.chat.drawing.tables import table
 
@@ -15,6 +15,11 @@ _START = re.compile(rf"(?P<quotes>(?: {{0,3}}> ?)*)(?P<indent> *)(?:(?P<marker>{
 _RULE = re.compile(r" *([-*_=])(?: *\1){2,} *")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _UNDER_HEADING = re.compile(r"[ |:]*-[ |:-]*")
+LONGEST_COLOURED = 500  # Some lexers take far more than linear time.
+MOST_CONTEXT = 12
+_PROBE = "\nx\n"  # Its colour shows whether the line before it leaves a string or a comment open.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable("strikethrough").disable("image")
+_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 
 
 def markdown(text: str, width: int) -> Rows:
@@ -129,3 +134,43 @@ def _cells(line: str) -> list[Text]:
     if len(cells) > 1 and not cells[-1]:  # The row has a closing border.
         cells.pop()
     return [inline(cell.strip().replace("\\|", "|")) for cell in cells]
+
+
+class Highlighter:
+    def __init__(self, language: str) -> None:
+        lexer = Syntax("", language).lexer if language else None
+        self._syntax = Syntax("", lexer, theme="ansi_dark") if lexer else None
+        self._usual = self._syntax and self._syntax.highlight(_PROBE).get_style_at_offset(CONSOLE, 1)
+        self._context: list[str] = []  # The lines since something was opened.
+
+    def row(self, line: str, is_final: bool) -> Text:
+        if not self._syntax or len(line) > LONGEST_COLOURED:
+            return Text(line)
+        lines = [*self._context, line]
+        code = "\n".join(lines)
+        coloured = self._syntax.highlight(code + _PROBE)
+        if is_final:
+            is_open = coloured.get_style_at_offset(CONSOLE, len(code) + 1) != self._usual
+            kept = lines if len(lines) < MOST_CONTEXT else lines[:1]  # The line that opened it is what matters.
+            self._context = kept if is_open else []
+        row = coloured[len(code) - len(line) : len(code)]
+        return row if row.plain == line else Text(line)
+
+
+def inline(source: str) -> Text:
+    text, opened = Text(), []
+    for token in _PARSER.parseInline(source)[0].children or ():
+        if token.markup == "__":  # More often it is __init__.py than emphasis.
+            text.append(token.markup)
+        elif token.nesting > 0:
+            opened.append((len(text), token))
+        elif token.nesting < 0:
+            start, opening = opened.pop()
+            text.stylize(_STYLES[token.tag], start)
+            # Spelt out, since a link that hides where it leads can mislead.
+            target = _PARSER.normalizeLinkText(" ".join(map(str, opening.attrs.values())))
+            if target and target != text.plain[start:]:
+                text.append(safe(f" ({target})"), QUIET)
+        else:
+            text.append(safe(token.content), ACCENT if token.type == "code_inline" else None)
+    return text

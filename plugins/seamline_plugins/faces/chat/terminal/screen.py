@@ -11,15 +11,13 @@ from prompt_toolkit.application import Application
 from seamline import SeamlineError
 from seamline_plugins.faces.chat.drawing import blocks
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, NOTICE, QUIET, remark
-from seamline_plugins.faces.chat.terminal.capture import captured
 from seamline_plugins.faces.chat.terminal.editor import Editor
 from seamline_plugins.faces.chat.terminal.full_view import FullView
-from seamline_plugins.faces.chat.terminal.keyboard import PAUSE_SECONDS, Keyboard
-from seamline_plugins.faces.chat.terminal.keys import Actions, bindings
+from seamline_plugins.faces.chat.terminal.keyboard import PAUSE_SECONDS, Actions, Keyboard, bindings
 from seamline_plugins.faces.chat.terminal.menu import Menu, Option
 from seamline_plugins.faces.chat.terminal.plain_view import PlainView
+from seamline_plugins.faces.chat.terminal.safeguards import captured, restored_on_signal
 from seamline_plugins.faces.chat.terminal.scrollback import Scrollback
-from seamline_plugins.faces.chat.terminal.signals import restored_on_signal
 from seamline_plugins.faces.chat.terminal.view import GetLive, View, size_of
 
 # A question that the user did not call up takes keys once it has been in view, and the keyboard at rest, this long.

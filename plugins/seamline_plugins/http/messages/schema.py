@@ -251,3 +251,7 @@ class Ask(Prompt):
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
     stop_sequences: list[str] | None = None
+
+    @property
+    def wants_thinking(self) -> bool:
+        return bool(self.thinking and self.thinking.type != "disabled")

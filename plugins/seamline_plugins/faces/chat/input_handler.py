@@ -11,8 +11,7 @@ from seamline.fs import Fs
 from seamline.text import one_line
 from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.drawing import blocks
-from seamline_plugins.faces.chat.reloading import Reloader
-from seamline_plugins.faces.chat.seat import Seat
+from seamline_plugins.faces.chat.session import Reloader, Seat
 from seamline_plugins.faces.chat.terminal.screen import Screen
 
 _COMMAND = re.compile(r"/([a-z][a-z0-9-]*)(?:\s+(.*))?", re.DOTALL)

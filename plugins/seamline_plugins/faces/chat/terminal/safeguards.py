@@ -1,13 +1,17 @@
 """Catches what is logged or printed while the chat runs, by Python or not, so that it cannot tear the screen."""
 
 import os
+import signal
 import sys
+import termios
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 
 LONGEST_LINE = 1 << 14
 _STREAMS = (1, 2)  # Both lead to stderr by now.
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextmanager
@@ -47,3 +51,23 @@ def _lead_to(target: int) -> None:
         sys.stderr.flush()
     for stream in _STREAMS:
         os.dup2(target, stream)
+
+
+@contextmanager
+def restored_on_signal(keyboard: int, screen: int, reset: str) -> Iterator[None]:
+    modes = termios.tcgetattr(keyboard)
+    handlers = {number: handler for number in _ENDINGS if callable(handler := signal.getsignal(number))}
+
+    def restore(number: int, frame: FrameType | None) -> None:
+        with suppress(OSError, termios.error):  # After a hang-up there is no terminal.
+            termios.tcsetattr(keyboard, termios.TCSANOW, modes)
+            os.write(screen, reset.encode())
+        handlers[signal.Signals(number)](number, frame)
+
+    for number in handlers:
+        signal.signal(number, restore)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

@@ -14,7 +14,7 @@ from seamline.tools import Call
 from seamline.user import Display, Question
 
 if TYPE_CHECKING:
-    from seamline_plugins.faces.acp_server.thread import Thread
+    from seamline_plugins.faces.acp_server.session import Thread
 
 SYSTEM_PROMPT = "acp/system-prompt"
 

@@ -7,8 +7,7 @@ from rich.text import Text
 from seamline import Context, Invocation, SeamlineError, __version__
 from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, NOTICE, QUIET, styled, wrapped
-from seamline_plugins.faces.chat.reloading import Carried
-from seamline_plugins.faces.chat.seat import Seat
+from seamline_plugins.faces.chat.session import Carried, Seat
 from seamline_plugins.faces.chat.setup import is_shipped, model_origin
 from seamline_plugins.faces.chat.terminal.screen import Screen
 

@@ -8,10 +8,31 @@ import time
 from contextlib import AbstractContextManager
 from typing import TextIO
 
+from seamline import Context, Invocation, hookimpl
 from seamline._util.events import EventType
 from seamline.llm import ToolCall, Usage
 from seamline.sessions import Event, Session
-from seamline.text import one_line
+from seamline.text import inert, one_line
+
+inject = ["agent", "sessions"]
+
+
+@hookimpl
+def apply(ctx: Context) -> None:
+    @ctx.face
+    async def run(invocation: Invocation) -> int:
+        out = invocation.stdout
+        resume = await ctx.sessions.latest(os.getcwd()) if invocation.resume_latest else invocation.resume
+        task = await invocation.read_task()
+        with JsonLines(out) if invocation.json else Progress() as report:
+            async with ctx.sessions.open(resume=resume, fork=invocation.fork, on_event=report.on_event) as session:
+                report.begin(session)
+                result = await ctx.agent.run(session, task, schema=invocation.schema)
+        if result.text and not invocation.json:
+            print(inert(result.text) if out.isatty() else result.text, file=out, flush=True)
+        if result.error:
+            raise result.error
+        return 0
 
 
 class JsonLines(AbstractContextManager["JsonLines"]):

@@ -15,9 +15,9 @@ from seamline.sessions import Event, Session
 from seamline.subagents import progress_line
 from seamline.text import one_line
 from seamline.user import Display
-from seamline_plugins.faces.acp_server.card import Card, shown_alone
 from seamline_plugins.faces.acp_server.content import fenced, shown, text_block
 from seamline_plugins.faces.acp_server.stdio import Stdio
+from seamline_plugins.faces.acp_server.tool_calls import Card, shown_alone
 
 # The id of the tool call that the current task works for. A question does not name its call, and calls run in parallel.
 _current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
