@@ -1,4 +1,4 @@
-"""What is shown while a turn runs."""
+"""Runs one task from the command line. The answer goes to stdout, and progress and errors go to stderr."""
 
 import asyncio
 import os
@@ -36,13 +36,13 @@ def apply(ctx: Context) -> None:
 
 
 class JsonLines(AbstractContextManager["JsonLines"]):
-    """Every event, exactly as it is logged."""
+    """Prints every event, exactly as it is logged."""
 
     def __init__(self, out: TextIO) -> None:
         self.out = out.buffer
         self.lines: list[bytes] = []
         self.turn = asyncio.current_task()
-        self.broken: OSError | None = None
+        self.write_error: OSError | None = None
 
     def begin(self, session: Session) -> None:
         pass
@@ -53,8 +53,8 @@ class JsonLines(AbstractContextManager["JsonLines"]):
         self.lines.append(event.as_line())
 
     def __exit__(self, *_: object) -> None:
-        if self.broken:
-            raise self.broken
+        if self.write_error:
+            raise self.write_error
         self._write()
 
     def _write(self) -> None:
@@ -65,90 +65,85 @@ class JsonLines(AbstractContextManager["JsonLines"]):
     def _write_or_abort(self) -> None:
         try:
             self._write()
-        except OSError as error:  # Nobody is reading any more, so spend nothing further.
-            if self.turn and not self.broken:
+        except OSError as error:  # The reader has gone, so stop spending tokens.
+            if self.turn and not self.write_error:
                 self.turn.cancel()
-            self.broken = error
+            self.write_error = error
 
 
 class Progress(AbstractContextManager["Progress"]):
-    """A line for each tool call, failure and retry. On a terminal, also the end of what the model is writing."""
+    """Prints a line for each tool call, failure and retry. On a terminal, also shows the model's latest text."""
 
     def __init__(self) -> None:
         self.session_id = ""
-        self.live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self.tail = ""
         self.drawn_at = 0.0
 
     def begin(self, session: Session) -> None:
         self.session_id = session.id
         if session.cwd != os.getcwd():
-            self._say(f"This session works in {session.cwd}.")
+            self._write_line(f"This session works in {session.cwd}.")
 
     def on_event(self, event: Event) -> None:
         data = event.data
-        if not self.session_id:  # What a fork copies is no news.
+        if not self.session_id:  # Skip the events that a fork copies.
             return
         if event.type == EventType.ASSISTANT_CHUNK:
-            if self.live:
-                self._draw(data["chunk"].get("text") or data["chunk"].get("arguments") or "")
+            if self.is_terminal:
+                self._draw_tail(data["chunk"].get("text") or data["chunk"].get("arguments") or "")
             return
-        self._erase()
+        self._erase_tail()
         if event.type == EventType.ASSISTANT_MESSAGE and data["finish"] == "tool-calls":
-            self._say("".join(block["text"] for block in data["content"] if block["type"] == "text"))
+            self._write_line("".join(block["text"] for block in data["content"] if block["type"] == "text"))
         elif event.type == EventType.TOOL_CALL:
-            self._say(f"→ {data['name']} {ToolCall(data['id'], data['name'], data['arguments']).gist}")
+            self._write_line(f"→ {data['name']} {ToolCall(data['id'], data['name'], data['arguments']).gist}")
         elif event.type == EventType.TOOL_RESULT and data["is_error"]:
-            self._say(f"✗ {_both_ends(''.join(block.get('text', '') for block in data['content']))}")
+            self._write_line(f"✗ {_shorten(''.join(block.get('text', '') for block in data['content']))}")
         elif event.type == EventType.REQUEST_RETRY:
-            self._say(
-                f"↻ retry {data['attempt']} of {data['retries']} in {data['wait']:g} s. " + _failure(data["error"])
-            )
+            retry = f"retry {data['attempt']} of {data['retries']} in {data['wait']:g} s"
+            self._write_line(f"↻ {retry}. {data['error']['code']}: {data['error']['message']}")
         elif event.type.startswith("subagent/"):
             from seamline.subagents import progress_line
 
             if line := progress_line(event):
                 sys.stderr.write(line + "\n")
         elif event.type == EventType.TURN_MODEL:
-            self._say(f"Using {data['model']}.")
+            self._write_line(f"Using {data['model']}.")
         elif event.type == EventType.TURN_END:
             usage, total = Usage.from_figures(data["usage"]), Usage.from_figures(data["session_usage"])
             if usage.total or data["outcome"] == "completed":
-                self._say(f"session {self.session_id}{_spent(usage, total)}")
+                self._write_line(f"session {self.session_id}{_format_usage(usage, total)}")
 
     def __exit__(self, *_: object) -> None:
-        self._erase()
+        self._erase_tail()
 
-    def _say(self, text: str) -> None:
+    def _write_line(self, text: str) -> None:
         if line := one_line(text, 300):
             sys.stderr.write(line + "\n")
 
-    def _draw(self, text: str) -> None:
+    def _draw_tail(self, text: str) -> None:
         self.tail = (self.tail + text)[-200:]
         if time.monotonic() - self.drawn_at > 0.08:
             self.drawn_at = time.monotonic()
             room = shutil.get_terminal_size().columns - 4
-            # Wrapping is switched off, so that wide characters cannot push it onto a second line.
+            # Wrapping is switched off, so that wide characters cannot push the text onto a second line.
             sys.stderr.write(f"\r\x1b[K\x1b[?7l… {one_line(self.tail[-room:])}\x1b[?7h")
             sys.stderr.flush()
 
-    def _erase(self) -> None:
+    def _erase_tail(self) -> None:
         if self.drawn_at:
             sys.stderr.write("\r\x1b[K")
             sys.stderr.flush()
             self.tail, self.drawn_at = "", 0.0
 
 
-def _spent(usage: Usage, total: Usage) -> str:
+def _format_usage(usage: Usage, total: Usage) -> str:
     cost = f", ${usage.cost:.4f}" if usage.cost else ""
     cost += f" (${total.cost:.4f} in all its turns)" if total.cost and total.cost != usage.cost else ""
     return f": {usage.total - usage.output:,} tokens in, {usage.output:,} out{cost}" if usage.total else ""
 
 
-def _both_ends(text: str) -> str:
-    """A command that fails gives the cause last."""
+def _shorten(text: str) -> str:
+    """Keep the start and the end of a long text, since a failed command prints the cause last."""
     return text if len(text) < 298 else f"{text[:140]} … {text[-150:]}"
-
-
-def _failure(error: dict[str, str]) -> str:
-    return f"{error['code']}: {error['message']}"

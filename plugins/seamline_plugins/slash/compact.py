@@ -1,4 +1,4 @@
-"""The command /compact."""
+"""Adds the `/compact` command, which replaces the conversation with a summary."""
 
 from seamline import Context, hookimpl
 from seamline.slash import Typed

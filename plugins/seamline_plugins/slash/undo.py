@@ -1,4 +1,4 @@
-"""The command /undo."""
+"""Adds the `/undo` command, which restores the files that a turn changed."""
 
 from seamline import Context, SeamlineError, hookimpl
 from seamline._util.events import EventType
@@ -19,10 +19,10 @@ def apply(ctx: Context) -> None:
             raise SeamlineError("USAGE", "/undo takes nothing, or the number of a turn.")
         await session.flush()
         events = [event async for event in ctx.sessions.read(session.id) if event.type != EventType.ASSISTANT_CHUNK]
-        planned = await plan_undo(session, events, [ctx.fs], ctx.tools.is_read_only, int(number) if number else None)
-        await ctx.user.show(session, Display("diff", "\n".join(planned.preview())))
-        if planned.turn is None:
+        plan = await plan_undo(session, events, [ctx.fs], ctx.tools.is_read_only, int(number) if number else None)
+        await ctx.user.show(session, Display("diff", "\n".join(plan.preview())))
+        if plan.turn is None:
             return
-        if await ctx.user.ask(session, Question(f"Undo turn {planned.turn}?", ["yes", "no"])) == "yes":
-            lines, _ = await planned.apply(session)
+        if await ctx.user.ask(session, Question(f"Undo turn {plan.turn}?", ["yes", "no"])) == "yes":
+            lines, _ = await plan.apply(session)
             await ctx.user.show(session, Display("diff", "\n".join(lines)))

@@ -1,10 +1,10 @@
-"""An agent for editors, over the Agent Client Protocol. Needs the `acp` extra, which is imported only to run."""
+"""The face for editors, which speaks the Agent Client Protocol (ACP). The ACP library is imported only to run it."""
 
 import sys
 
 from seamline import Context, Invocation, SeamlineError, hookimpl, require_extra
 from seamline._util import logger
-from seamline_plugins.faces.acp_server.middleware import Taps, editors_prompt
+from seamline_plugins.faces.acp_server.middleware import EditorBridge, editor_prompt
 
 inject = ["agent", "sessions", "llm", "tools", "fs", "user", "mcp_sessions"]
 
@@ -12,19 +12,19 @@ inject = ["agent", "sessions", "llm", "tools", "fs", "user", "mcp_sessions"]
 @hookimpl
 def apply(ctx: Context) -> None:
     require_extra("acp", "acp")
-    taps = Taps(ctx.fs)
-    ctx.user.register(["editor"], taps)
-    ctx.on("tools/call", taps.note_call)
-    ctx.on("fs/write", taps.note_write)
-    ctx.agent.add_prompt(editors_prompt)
+    bridge = EditorBridge(ctx.fs)
+    ctx.user.register(["editor"], bridge)
+    ctx.on("tools/call", bridge.track_call)
+    ctx.on("fs/write", bridge.record_diff)
+    ctx.agent.add_prompt(editor_prompt)
 
     @ctx.face
     async def run(invocation: Invocation) -> int:
         if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork or invocation.schema:
             raise SeamlineError("USAGE", "the ACP agent takes no task, session or schema. The editor gives it work.")
         if sys.stdin.isatty():
-            logger.info("This waits for an editor on stdin. Name it in the editor's settings.")
+            logger.info("This waits for an editor on stdin. Add this command to the editor's settings.")
         from seamline_plugins.faces.acp_server.server import serve
 
-        await serve(ctx, taps.threads, invocation.stdout)
+        await serve(ctx, bridge.open_sessions, invocation.stdout)
         return 0

@@ -1,4 +1,4 @@
-"""Content, from the protocol's blocks to Seamline's and back."""
+"""Converts content between ACP's blocks and Seamline's blocks."""
 
 import base64
 import re
@@ -14,20 +14,20 @@ from seamline.text import well_formed
 from seamline.tools import MAX_IMAGE_BYTES, image_from
 
 
-def task_of(prompt: Sequence[object]) -> list[Text | Image]:
-    blocks = map(_block_of, prompt)
+def parse_prompt(prompt: Sequence[object]) -> list[Text | Image]:
+    blocks = map(_parse_block, prompt)
     return [block for block in blocks if isinstance(block, Image) or block.text.strip()]  # Vendors refuse blank text.
 
 
-def system_prompt_of(prompt: schema.SystemPrompt) -> str:
+def parse_system_prompt(prompt: schema.SystemPrompt) -> str:
     texts = [block.text for block in prompt.content if isinstance(block, schema.TextContentBlock)]
     if prompt.mode != "append" or len(texts) < len(prompt.content):
         raise SeamlineError("USAGE", 'a system prompt is text, with the mode "append".')
     return well_formed("\n\n".join(texts))
 
 
-def shown(blocks: Sequence[dict[str, Any]]) -> Iterator[schema.TextContentBlock | schema.ImageContentBlock]:
-    """The text and images among the blocks of an event."""
+def to_acp_blocks(blocks: Sequence[dict[str, Any]]) -> Iterator[schema.TextContentBlock | schema.ImageContentBlock]:
+    """Convert the text and image blocks of a log event, and skip the other blocks."""
     for block in blocks:
         if block["type"] == "text":
             yield text_block(block["text"])
@@ -39,32 +39,34 @@ def text_block(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(text=well_formed(text))
 
 
-def fenced(text: str) -> str:
-    """Editors read text as Markdown, which would mangle a file, and could hide part of a command."""
+def code_block(text: str) -> str:
+    """Put `text` in a fence. Editors render Markdown, which would mangle a file and could hide part of a command."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
-def _block_of(block: object) -> Text | Image:
+def _parse_block(block: object) -> Text | Image:
     match block:
         case schema.TextContentBlock():
             return Text(well_formed(block.text))
         case schema.ImageContentBlock():
-            if image := _image(block.data):
+            if image := _decode_image(block.data):
                 return image
-            # Checked here, since a vendor would refuse every later request of the session too.
+            # Refuse the image here. Once it was in the history, a vendor would refuse every later request.
             kinds = f"a PNG, JPEG, GIF or WebP of up to {MAX_IMAGE_BYTES // 1_000_000} MB"
             raise SeamlineError("USAGE", f"an image must be {kinds}. Convert or shrink it.")
         case schema.ResourceContentBlock():
-            return Text(f"[Attached, not yet read: {_place(block.uri)}]")
+            return Text(f"[Attached, not yet read: {_location(block.uri)}]")
         case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as resource):
-            return Text(f"[Attached: {_place(resource.uri)}]\n{fenced(well_formed(resource.text))}")
+            return Text(f"[Attached: {_location(resource.uri)}]\n{code_block(well_formed(resource.text))}")
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as resource):
-            return _image(resource.blob) or Text(f"[Attached, but binary and left out: {_place(resource.uri)}]")
+            return _decode_image(resource.blob) or Text(
+                f"[Attached, but binary and left out: {_location(resource.uri)}]"
+            )
     raise SeamlineError("USAGE", "a prompt holds text, images and resources. Leave the audio out.")
 
 
-def _image(encoded: str) -> Image | None:
+def _decode_image(encoded: str) -> Image | None:
     try:
         data = base64.b64decode(encoded)
     except ValueError:
@@ -72,8 +74,8 @@ def _image(encoded: str) -> Image | None:
     return image_from(data) if len(data) <= MAX_IMAGE_BYTES else None
 
 
-def _place(uri: str) -> str:
-    """A file by its path, which the tools take. The fragment may say which lines are meant."""
+def _location(uri: str) -> str:
+    """Return a file URI as a path, which the tools accept. Keep the fragment, which may name a range of lines."""
     if not uri.startswith("file:///"):
         return well_formed(uri)
     parts = urlsplit(uri)

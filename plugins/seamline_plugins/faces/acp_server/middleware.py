@@ -1,4 +1,4 @@
-"""What the face puts on the seams. Sessions that no editor has open pass through untouched."""
+"""What the face registers on the seams. Sessions that no editor has open pass through unchanged."""
 
 from __future__ import annotations
 
@@ -14,50 +14,51 @@ from seamline.tools import Call
 from seamline.user import Display, Question
 
 if TYPE_CHECKING:
-    from seamline_plugins.faces.acp_server.session import Thread
+    from seamline_plugins.faces.acp_server.session import EditorSession
 
 SYSTEM_PROMPT = "acp/system-prompt"
 
 
-class Taps:
+class EditorBridge:
+    """Routes a session's questions, displays and file changes to the editor that has the session open."""
+
     def __init__(self, fs: Fs) -> None:
         self.fs = fs
-        self.threads: dict[str, Thread] = {}
+        self.open_sessions: dict[str, EditorSession] = {}
 
     async def ask(self, session: Session, question: Question) -> str | None:
-        thread = self.threads.get(session.id)
-        return await thread.ask(question) if thread and (question.choices or thread.feed.takes_forms) else None
+        editor = self.open_sessions.get(session.id)
+        return await editor.ask(question) if editor and (question.choices or editor.updates.supports_forms) else None
 
     async def show(self, session: Session, display: Display) -> bool:
-        return session.id in self.threads  # The feed has it from the log.
+        return session.id in self.open_sessions  # `UpdateSender` sends the display when it is logged.
 
-    async def note_call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        thread = self.threads.get(call.session.id)
-        if not thread:  # A subagent's calls count as part of the call that started the subagent.
+    async def track_call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
+        editor = self.open_sessions.get(call.session.id)
+        if not editor:  # A subagent's calls count as part of the call that started the subagent.
             return await next(call)
-        with thread.feed.inside_call(call.id):
+        with editor.updates.inside_call(call.id):
             return await next(call)
 
-    async def note_write(self, write: Write, next: Callable[[Write], Awaitable[None]]) -> None:
-        """The arguments of a call tell neither what it overwrote, nor where in the file it made its change."""
-        thread = self.threads.get(write.session.id)
-        card = thread and thread.feed.running_card()
-        change = await self._change(write) if card else None
+    async def record_diff(self, write: Write, next: Callable[[Write], Awaitable[None]]) -> None:
+        """Attach the file's full diff to the current tool call. The call's arguments lack the old text."""
+        editor = self.open_sessions.get(write.session.id)
+        view = editor and editor.updates.current_view()
+        change = await self._before_and_after(write) if view else None
         await next(write)
-        if card and change:
-            card.note_change(write.path, *change)
+        if view and change:
+            view.add_change(write.path, *change)
 
-    async def _change(self, write: Write) -> tuple[str | None, str] | None:
-        """The text before and after, unless it is large, binary, or not to be read without asking."""
+    async def _before_and_after(self, write: Write) -> tuple[str | None, str] | None:
+        """Return the old and new text, or None if the file is large, binary, or needs approval to read."""
         with suppress(UnicodeError):
             if before := await before_write(self.fs, write):
-                masked = write.session.masked
-                return None if before.content is None else masked(before.content.decode()), masked(
-                    write.content.decode()
-                )
+                old = None if before.content is None else write.session.masked(before.content.decode())
+                return old, write.session.masked(write.content.decode())
         return None
 
 
-def editors_prompt(session: Session) -> str | None:
-    given = session.root.history.recall(SYSTEM_PROMPT)
-    return given[-1]["text"] if given else None
+def editor_prompt(session: Session) -> str | None:
+    """Return the latest system prompt that the editor set for the session."""
+    events = session.root.history.recall(SYSTEM_PROMPT)
+    return events[-1]["text"] if events else None

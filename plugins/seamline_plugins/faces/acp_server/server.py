@@ -1,4 +1,4 @@
-"""The agent's side of the protocol. The library validates each request, and calls the method of its name."""
+"""The agent's side of ACP. The library validates each request, and calls the `Server` method of the same name."""
 
 import asyncio
 import functools
@@ -15,18 +15,18 @@ from seamline import Context, SeamlineError, __version__
 from seamline._util import logger
 from seamline.dialogue import usable_models
 from seamline.text import one_line
-from seamline_plugins.faces.acp_server.content import system_prompt_of, task_of
-from seamline_plugins.faces.acp_server.middleware import SYSTEM_PROMPT, editors_prompt
-from seamline_plugins.faces.acp_server.session import Thread
+from seamline_plugins.faces.acp_server.content import parse_prompt, parse_system_prompt
+from seamline_plugins.faces.acp_server.middleware import SYSTEM_PROMPT, editor_prompt
+from seamline_plugins.faces.acp_server.session import EditorSession
 from seamline_plugins.faces.acp_server.stdio import Stdio
-from seamline_plugins.faces.acp_server.updates import Feed
+from seamline_plugins.faces.acp_server.updates import UpdateSender
 
-PAGE = 100
+PAGE_SIZE = 100
 Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
-# AUTH is not the protocol's -32000, for which an editor offers a login in place of the message that has the fix.
-_NUMBERS = {"USAGE": -32602, "NO_SESSION": -32002}
+# AUTH is not mapped to ACP's -32000. An editor would then offer a login, and hide the message that names the fix.
+_JSON_RPC_CODES = {"USAGE": -32602, "NO_SESSION": -32002}
 _CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "embeddedContext": True},
@@ -35,24 +35,24 @@ _CAPABILITIES = {
 }
 
 
-async def serve(ctx: Context, threads: dict[str, Thread], stdout: TextIO) -> None:
+async def serve(ctx: Context, open_sessions: dict[str, EditorSession], stdout: TextIO) -> None:
     stdio = Stdio(stdout.fileno())
-    server = Server(ctx, threads, stdio)
+    server = Server(ctx, open_sessions, stdio)
     try:
         async with AgentSideConnection(cast(Agent, server), stdio, listening=False) as connection:
-            await connection.listen()  # This returns at the end of the input, and on a signal too.
-            await asyncio.sleep(0)  # The last request begins.
-            for thread in threads.values():
-                thread.cancel()
-            await stdio.answered()
+            await connection.listen()  # Returns at the end of the input, or on a signal.
+            await asyncio.sleep(0)  # Let the last request start.
+            for editor in open_sessions.values():
+                editor.cancel()
+            await stdio.wait_for_responses()
             await server.close_all()
     finally:
         await server.close_all()
 
 
-def _explained(method: Callable[Arguments, Awaitable[Answer]]) -> Callable[Arguments, Awaitable[Answer]]:
+def _translate_errors(method: Callable[Arguments, Awaitable[Result]]) -> Callable[Arguments, Awaitable[Result]]:
     @functools.wraps(method)
-    async def answer(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
+    async def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         try:
             return await method(*args, **kwargs)
         except SeamlineError as error:
@@ -60,19 +60,19 @@ def _explained(method: Callable[Arguments, Awaitable[Answer]]) -> Callable[Argum
         except Exception as error:
             logger.debug("%s failed", method.__name__, exc_info=True)
             code, message = "INTERNAL", SeamlineError.of(error).message
-        raise RequestError(_NUMBERS.get(code, -32603), message, {"code": code})
+        raise RequestError(_JSON_RPC_CODES.get(code, -32603), message, {"code": code})
 
-    return answer
+    return wrapper
 
 
 class Server:
     client: Client
 
-    def __init__(self, ctx: Context, threads: dict[str, Thread], stdio: Stdio) -> None:
+    def __init__(self, ctx: Context, open_sessions: dict[str, EditorSession], stdio: Stdio) -> None:
         self.ctx = ctx
-        self.threads = threads
+        self.open_sessions = open_sessions
         self.stdio = stdio
-        self.editor: schema.ClientCapabilities | None = None
+        self.capabilities: schema.ClientCapabilities | None = None
         self.closing: set[asyncio.Task[None]] = set()
 
     def on_connect(self, client: Client) -> None:
@@ -81,7 +81,7 @@ class Server:
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None, **_: Any
     ) -> schema.InitializeResponse:
-        self.editor = client_capabilities
+        self.capabilities = client_capabilities
         return schema.InitializeResponse(
             protocol_version=PROTOCOL_VERSION,
             agent_capabilities=schema.AgentCapabilities.model_validate(_CAPABILITIES),
@@ -89,80 +89,81 @@ class Server:
             auth_methods=[],
         )
 
-    @_explained
+    @_translate_errors
     async def new_session(self, **request: Any) -> schema.NewSessionResponse:
-        thread = await self._open(None, **request)
-        return schema.NewSessionResponse(session_id=thread.session.id, config_options=self._options(thread))
+        editor = await self._open(None, **request)
+        return schema.NewSessionResponse(session_id=editor.session.id, config_options=self._config_options(editor))
 
-    @_explained
+    @_translate_errors
     async def load_session(self, session_id: str, **request: Any) -> schema.LoadSessionResponse:
-        thread = await self._open(session_id, **request)
-        async with thread.in_a_turn:
-            await thread.feed.replay(self.ctx.sessions.read(session_id))
-        return schema.LoadSessionResponse(config_options=self._options(thread))
+        editor = await self._open(session_id, **request)
+        async with editor.turn_lock:
+            await editor.updates.replay(self.ctx.sessions.read(session_id))
+        return schema.LoadSessionResponse(config_options=self._config_options(editor))
 
-    @_explained
+    @_translate_errors
     async def resume_session(self, session_id: str, **request: Any) -> schema.ResumeSessionResponse:
-        return schema.ResumeSessionResponse(config_options=self._options(await self._open(session_id, **request)))
+        editor = await self._open(session_id, **request)
+        return schema.ResumeSessionResponse(config_options=self._config_options(editor))
 
-    @_explained
+    @_translate_errors
     async def list_sessions(self, cwd: str | None, cursor: str | None, **_: Any) -> schema.ListSessionsResponse:
         if cursor and not cursor.isdecimal():
-            raise SeamlineError("USAGE", "that cursor did not come from session/list. Begin again without one.")
+            raise SeamlineError("USAGE", "that cursor did not come from session/list. Start again without a cursor.")
         folder, start, found = cwd and os.path.realpath(cwd), int(cursor or 0), []
-        async for each in self.ctx.sessions.summaries():
-            if each.first_message and each.parent is None and folder in (None, each.cwd):
-                updated = datetime.fromtimestamp(each.updated / 1000, UTC).isoformat(timespec="seconds")
-                title = one_line(each.first_message, 100)
+        async for summary in self.ctx.sessions.summaries():
+            if summary.first_message and summary.parent is None and folder in (None, summary.cwd):
+                updated = datetime.fromtimestamp(summary.updated / 1000, UTC).isoformat(timespec="seconds")
+                title = one_line(summary.first_message, 100)
                 found.append(
-                    schema.SessionInfo(session_id=each.id, cwd=cwd or each.cwd, title=title, updated_at=updated)
+                    schema.SessionInfo(session_id=summary.id, cwd=cwd or summary.cwd, title=title, updated_at=updated)
                 )
-                if len(found) > start + PAGE:
-                    return schema.ListSessionsResponse(sessions=found[start:-1], next_cursor=str(start + PAGE))
+                if len(found) > start + PAGE_SIZE:
+                    return schema.ListSessionsResponse(sessions=found[start:-1], next_cursor=str(start + PAGE_SIZE))
         return schema.ListSessionsResponse(sessions=found[start:])
 
-    @_explained
+    @_translate_errors
     async def close_session(self, session_id: str, **_: Any) -> None:
-        await asyncio.shield(self._close(self._thread(session_id)))
+        await asyncio.shield(self._close(self._find(session_id)))
 
-    @_explained
+    @_translate_errors
     async def set_config_option(
         self, session_id: str, config_id: str, value: str | bool, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
-        thread = self._thread(session_id)
+        editor = self._find(session_id)
         if config_id != "model" or not isinstance(value, str):
             raise SeamlineError("USAGE", 'the only option is "model", and it takes a name such as ROUTE/MODEL.')
-        thread.chosen_model = "/".join(self.ctx.llm.resolve(value))
-        return schema.SetSessionConfigOptionResponse(config_options=self._options(thread))
+        editor.chosen_model = "/".join(self.ctx.llm.resolve(value))
+        return schema.SetSessionConfigOptionResponse(config_options=self._config_options(editor))
 
-    @_explained
+    @_translate_errors
     async def prompt(self, session_id: str, prompt: Sequence[object], **_: Any) -> schema.PromptResponse:
-        thread = self._thread(session_id)
-        model = thread.model
+        editor = self._find(session_id)
+        model = editor.model
         try:
-            return await thread.prompt(task_of(prompt))
+            return await editor.prompt(parse_prompt(prompt))
         finally:
-            if thread.model != model:
-                thread.feed.send(schema.ConfigOptionUpdate(config_options=self._options(thread)))
+            if editor.model != model:
+                editor.updates.send(schema.ConfigOptionUpdate(config_options=self._config_options(editor)))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if session_id in self.threads:
-            self.threads[session_id].cancel()
+        if session_id in self.open_sessions:
+            self.open_sessions[session_id].cancel()
 
     async def close_all(self) -> None:
-        await asyncio.gather(*self.closing, *map(self._close, list(self.threads.values())))
+        await asyncio.gather(*self.closing, *map(self._close, list(self.open_sessions.values())))
 
-    def _close(self, thread: Thread) -> asyncio.Task[None]:
-        """In a task of its own, which a cancelled request cannot cut short."""
-        del self.threads[thread.session.id]
-        self.closing.add(closing := asyncio.create_task(thread.close()))
+    def _close(self, editor: EditorSession) -> asyncio.Task[None]:
+        """Close the session in a separate task, so that cancelling the request cannot interrupt the closing."""
+        del self.open_sessions[editor.session.id]
+        self.closing.add(closing := asyncio.create_task(editor.close()))
         closing.add_done_callback(self.closing.discard)
         return closing
 
-    def _thread(self, id: str) -> Thread:
-        if id not in self.threads:
+    def _find(self, id: str) -> EditorSession:
+        if id not in self.open_sessions:
             raise SeamlineError("NO_SESSION", f'no session "{one_line(id)}" is open. Load or resume it first.')
-        return self.threads[id]
+        return self.open_sessions[id]
 
     async def _open(
         self,
@@ -172,33 +173,34 @@ class Server:
         mcp_servers: Sequence[Any] | None,
         system_prompt: schema.SystemPrompt | None,
         **_: Any,
-    ) -> Thread:
+    ) -> EditorSession:
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
             advice = "Give the absolute path of a folder."
             raise SeamlineError("USAGE", f'"{one_line(cwd)}" cannot be a workspace. {advice}')
         cwd = os.path.realpath(cwd)
-        system = system_prompt_of(system_prompt) if system_prompt else None
-        if id in self.threads:  # Opened afresh, since its servers may have changed.
-            self.threads[id].refuse_if_busy()
-            await asyncio.shield(self._close(self.threads[id]))
-        feed = Feed(self.stdio, self.ctx.llm, self.editor)
+        system = parse_system_prompt(system_prompt) if system_prompt else None
+        if id in self.open_sessions:  # Reopen the session, since its MCP servers may have changed.
+            self.open_sessions[id].refuse_if_busy()
+            await asyncio.shield(self._close(self.open_sessions[id]))
+        updates = UpdateSender(self.stdio, self.ctx.llm, self.capabilities)
         async with AsyncExitStack() as exits:
-            opening = self.ctx.sessions.open(resume=id, cwd=cwd, on_event=feed.on_event)
-            feed.session = session = await exits.enter_async_context(opening)
-            if system is not None and system != editors_prompt(session):
+            opening = self.ctx.sessions.open(resume=id, cwd=cwd, on_event=updates.on_event)
+            updates.session = session = await exits.enter_async_context(opening)
+            if system is not None and system != editor_prompt(session):
                 session.append(SYSTEM_PROMPT, {"text": system})
             await session.flush()
-            servers = {server.name: _settings(server) for server in mcp_servers or ()}
-            self.threads[session.id] = thread = Thread(self.ctx, self.client, feed, exits.pop_all(), servers)
-        if feed.has_moved:
-            thread.warnings.append(("This session's folder is gone", f"It has moved to {cwd}."))
+            servers = {server.name: _mcp_settings(server) for server in mcp_servers or ()}
+            editor = EditorSession(self.ctx, self.client, updates, exits.pop_all(), servers)
+            self.open_sessions[session.id] = editor
+        if updates.has_moved:
+            editor.warnings.append(("This session's folder is gone", f"It has moved to {cwd}."))
         elif session.cwd != cwd:
-            thread.warnings.append(("This session has another folder", f"It works in {session.cwd}, and not in {cwd}."))
-        return thread
+            editor.warnings.append(("This session has another folder", f"It works in {session.cwd}, and not in {cwd}."))
+        return editor
 
-    def _options(self, thread: Thread) -> list[Any]:
-        """The only one is the model."""
-        if not (current := thread.model):
+    def _config_options(self, editor: EditorSession) -> list[Any]:
+        """Return the options that the editor offers. The model is the only option."""
+        if not (current := editor.model):
             return []
         names = dict.fromkeys([current, *usable_models(self.ctx)])
         models = [schema.SessionConfigSelectOption(value=name, name=name) for name in names]
@@ -209,12 +211,13 @@ class Server:
         ]
 
 
-def _settings(server: object) -> dict[str, Any]:
-    """As a profile would write them."""
+def _mcp_settings(server: object) -> dict[str, Any]:
+    """Convert an editor's MCP server to the settings that a profile would have."""
     match server:
         case schema.McpServerStdio():
-            return {"command": server.command, "args": server.args, "env": {it.name: it.value for it in server.env}}
+            env = {each.name: each.value for each in server.env}
+            return {"command": server.command, "args": server.args, "env": env}
         case schema.HttpMcpServer() | schema.SseMcpServer():
-            headers = {it.name: it.value for it in server.headers}
+            headers = {each.name: each.value for each in server.headers}
             return {"url": server.url, "transport": server.type, "headers": headers}
     return {}

@@ -1,6 +1,7 @@
-"""A transport for the library, on two threads.
+"""A stdio transport for the ACP library, with one thread that reads and one that writes.
 
-Its own cannot read a file, has no limit on a line, and sends only from a coroutine, which a session's listener is not.
+The library's transport cannot read from a file, and has no limit on a line's length. It also sends only from a
+coroutine, and a session's event listener is a plain function.
 """
 
 import asyncio
@@ -16,25 +17,25 @@ from seamline._util import Json
 from seamline.text import from_json, to_json
 from seamline.wire import MAX_EVENT_BYTES
 
-PATIENCE_SECONDS = 2
-_PIECE_BYTES = 4096
+GRACE_SECONDS = 2
+_WRITE_BYTES = 4096
 _STDIN = 0
 
 
 class Stdio:
     def __init__(self, stdout: int) -> None:
         self.loop = asyncio.get_running_loop()
-        self.incoming = asyncio.Queue[bytes]()  # An empty line is the end.
+        self.incoming = asyncio.Queue[bytes]()  # Empty bytes mark the end of the input.
         self.outgoing = queue.SimpleQueue[bytes | None]()
         self.unanswered = 0
         self.wrote_at = 0.0
-        # Daemons, since neither a read nor a write that blocks can be cancelled.
+        # Daemon threads, since a blocked read or write cannot be cancelled.
         self.writer = threading.Thread(target=self._write, args=[stdout], daemon=True)
         self.writer.start()
         threading.Thread(target=self._read, daemon=True).start()
 
     def post(self, message: Json) -> None:
-        """Messages leave in this order. A slow client holds up no turn, and no cancellation."""
+        """Queue a message. Messages leave in order, and a slow client delays neither a turn nor a cancellation."""
         self.outgoing.put(to_json({"jsonrpc": "2.0", **message}) + b"\n")
 
     async def send(self, message: Json) -> None:
@@ -47,7 +48,7 @@ class Stdio:
             if line.isspace():
                 continue
             try:
-                message = _parsed(line)
+                message = _parse_message(line)
             except RequestError as error:
                 self.post({"id": None, "error": error.to_error_obj()})
                 continue
@@ -56,27 +57,27 @@ class Stdio:
             return message
         return None
 
-    async def answered(self) -> None:
-        """Wait a little for the requests that came just before the end, as all those of a file do."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+    async def wait_for_responses(self) -> None:
+        """Wait briefly for requests that arrived just before the input ended, as they do when stdin is a file."""
+        deadline = time.monotonic() + GRACE_SECONDS
         while self.unanswered and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
 
     async def close(self) -> None:
-        """Wait for what was posted, for as long as the client goes on reading."""
+        """Wait until the queued messages are written, for as long as the client keeps reading."""
         self.outgoing.put(None)
         self.wrote_at = time.monotonic()
-        while self.writer.is_alive() and time.monotonic() < self.wrote_at + PATIENCE_SECONDS:
+        while self.writer.is_alive() and time.monotonic() < self.wrote_at + GRACE_SECONDS:
             await asyncio.to_thread(self.writer.join, 0.1)
 
     def _read(self) -> None:
         with suppress(OSError), open(_STDIN, "rb", closefd=False) as stdin:
             os.set_blocking(_STDIN, True)
             while line := stdin.readline(MAX_EVENT_BYTES + 1):
-                self._hand_over(line)
-                while line and not line.endswith(b"\n"):  # The rest of one that is too long.
+                self._deliver(line)
+                while line and not line.endswith(b"\n"):  # Skip the rest of a line that is too long.
                     line = stdin.readline(1 << 20)
-        self._hand_over(b"")
+        self._deliver(b"")
 
     def _write(self, stdout: int) -> None:
         try:
@@ -84,17 +85,17 @@ class Stdio:
             while line := self.outgoing.get():
                 rest = memoryview(line)
                 while rest:
-                    rest = rest[os.write(stdout, rest[:_PIECE_BYTES]) :]
+                    rest = rest[os.write(stdout, rest[:_WRITE_BYTES]) :]
                     self.wrote_at = time.monotonic()
-        except OSError:  # Nobody is reading any more, so spend nothing further.
-            self._hand_over(b"")
+        except OSError:  # The client has stopped reading. End the input too, so that no more tokens are spent.
+            self._deliver(b"")
 
-    def _hand_over(self, line: bytes) -> None:
+    def _deliver(self, line: bytes) -> None:
         with suppress(RuntimeError):  # The loop has ended.
             self.loop.call_soon_threadsafe(self.incoming.put_nowait, line)
 
 
-def _parsed(line: bytes) -> Json:
+def _parse_message(line: bytes) -> Json:
     if len(line) > MAX_EVENT_BYTES:
         raise RequestError(-32600, f"a message is at most {MAX_EVENT_BYTES >> 20} MiB. Attach less.", {"code": "USAGE"})
     try:
@@ -103,6 +104,6 @@ def _parsed(line: bytes) -> Json:
         raise RequestError.parse_error() from None
     if not (isinstance(message, dict) and message.keys() & {"id", "method"}):
         raise RequestError.invalid_request()
-    if not isinstance(message.get("error", {}), dict):  # The library would stop listening.
+    if not isinstance(message.get("error", {}), dict):  # A malformed error would make the library stop listening.
         message["error"] = {}
     return message

@@ -1,10 +1,10 @@
-"""A conversation in the terminal. It is what `seamline` runs with no task."""
+"""The terminal chat, which is what `seamline` runs when it has no task."""
 
 import os
 
 from seamline import Context, Invocation, SeamlineError, hookimpl
 from seamline.dialogue import INJECT
-from seamline_plugins.faces.chat.config import OWN_COMMANDS, Config
+from seamline_plugins.faces.chat.config import BUILT_IN_COMMANDS, Config
 
 __all__ = ["Config", "apply", "inject"]
 
@@ -14,7 +14,7 @@ inject = [*INJECT, "fs"]
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     def hidden_commands() -> str | None:
-        hidden = ", ".join(f"/{name}" for name in ctx.slash.routes if name in OWN_COMMANDS)
+        hidden = ", ".join(f"/{name}" for name in ctx.slash.routes if name in BUILT_IN_COMMANDS)
         return f"the chat's own {hidden} hides a plugin's. Give that command another name." if hidden else None
 
     ctx.warn_if(hidden_commands)

@@ -1,4 +1,4 @@
-"""The chat's own commands. Each is the method of its name, and takes what was typed after that."""
+"""The chat's built-in commands. Each command is the method of the same name, and takes the text after the name."""
 
 import time
 from difflib import get_close_matches
@@ -8,15 +8,15 @@ from seamline import Context, Invocation, SeamlineError
 from seamline.dialogue import usable_models
 from seamline.sessions import Sessions, Summary
 from seamline.text import one_line
-from seamline_plugins.faces.chat.config import OWN_COMMANDS
+from seamline_plugins.faces.chat.config import BUILT_IN_COMMANDS
 from seamline_plugins.faces.chat.drawing import blocks
 from seamline_plugins.faces.chat.drawing.blocks import seam_map
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, styled
-from seamline_plugins.faces.chat.session import Reloader, Seat
+from seamline_plugins.faces.chat.session import ActiveSession, Reloader
 from seamline_plugins.faces.chat.setup import Setup, model_options
 from seamline_plugins.faces.chat.terminal.menu import Option
 from seamline_plugins.faces.chat.terminal.screen import Screen
-from seamline_plugins.faces.chat.transcript import Feed
+from seamline_plugins.faces.chat.transcript import Transcript
 
 KEYS = {
     "Enter": "Send. During a turn, the message waits for the next step.",
@@ -27,42 +27,48 @@ KEYS = {
     "Ctrl-C": "Interrupt, or clear the input. Twice, quit.",
     "Ctrl-D": "Quit.",
 }
-_BETWEEN_TURNS = ("new", "resume", "fork", "reload", "setup")
-_TAKE_NOTHING = ("new", "reload", "setup", "help", "quit")
-_OF_THE_PROFILE = "default"
-MOST_SESSIONS = 200
+_ONLY_BETWEEN_TURNS = ("new", "resume", "fork", "reload", "setup")
+_WITHOUT_ARGUMENT = ("new", "reload", "setup", "help", "quit")
+_PROFILE_LEVEL = "default"
+MAX_SESSIONS = 200
 
 
 class Commands:
     def __init__(
-        self, ctx: Context, invocation: Invocation, screen: Screen, seat: Seat, feed: Feed, reloader: Reloader
+        self,
+        ctx: Context,
+        invocation: Invocation,
+        screen: Screen,
+        active: ActiveSession,
+        transcript: Transcript,
+        reloader: Reloader,
     ) -> None:
         self._ctx, self._invocation, self._screen = ctx, invocation, screen
-        self._seat, self._feed, self._reloader = seat, feed, reloader
+        self._active, self._transcript, self._reloader = active, transcript, reloader
 
     def descriptions(self) -> dict[str, str]:
-        """The plugins' too."""
-        return dict(sorted((self._ctx.slash.descriptions() | OWN_COMMANDS).items()))
+        """Return the description of every command, including the plugins' commands."""
+        return dict(sorted((self._ctx.slash.descriptions() | BUILT_IN_COMMANDS).items()))
 
     async def run(self, name: str, argument: str) -> None:
         if name not in (known := self.descriptions()):
             guess = "".join(f'Did you mean "/{each}"? ' for each in get_close_matches(name[:100], known, n=1))
             advice = f"{guess}/help lists them. To send it as a message, put a space first."
             raise SeamlineError("USAGE", f'there is no command "/{one_line(name, 40)}". {advice}')
-        if name in _BETWEEN_TURNS and self._seat.dialogue.is_busy:
+        if name in _ONLY_BETWEEN_TURNS and self._active.dialogue.is_busy:
             raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this one to end, or press Esc.")
-        if name in _TAKE_NOTHING and argument:
+        if name in _WITHOUT_ARGUMENT and argument:
             raise SeamlineError("USAGE", f"/{name} takes nothing after it.")
-        if name in OWN_COMMANDS:
+        if name in BUILT_IN_COMMANDS:
             await getattr(self, name)(argument)
         else:
-            await self._seat.store()
-            self._seat.dialogue.run_command(name, argument)
+            await self._active.ensure_stored()
+            self._active.dialogue.run_command(name, argument)
 
     async def model(self, name: str) -> None:
         if self._reloader.is_stale and await self._reload_for(f"/model {name}"):
             return
-        llm, dialogue = self._ctx.llm, self._seat.dialogue
+        llm, dialogue = self._ctx.llm, self._active.dialogue
         if not name:
             current = dialogue.status().model
             others = {each: llm.model(*each.split("/", 1)) for each in usable_models(self._ctx) if each != current}
@@ -74,43 +80,43 @@ class Commands:
         self._screen.say(f"The model is now {dialogue.model}{when}.")
 
     async def thinking(self, level: str) -> None:
-        dialogue = self._seat.dialogue
+        dialogue = self._active.dialogue
         status = dialogue.status()
         if not (level or status.levels):
             raise SeamlineError("USAGE", f"{status.model} has no thinking levels. /model chooses another model.")
         if not level:
-            options = [Option(_OF_THE_PROFILE, _OF_THE_PROFILE), *(Option(each, each) for each in status.levels)]
-            current = [each.value for each in options].index(dialogue.thinking or _OF_THE_PROFILE)
+            options = [Option(_PROFILE_LEVEL, _PROFILE_LEVEL), *(Option(each, each) for each in status.levels)]
+            current = [each.value for each in options].index(dialogue.thinking or _PROFILE_LEVEL)
             level = await self._screen.choose("How much should it think?", options, current)
-        dialogue.choose_thinking(None if level == _OF_THE_PROFILE else level)
-        self._screen.say(f"Thinking is now {dialogue.status().thinking or 'left to the model'}.")
+        dialogue.choose_thinking(None if level == _PROFILE_LEVEL else level)
+        self._screen.say(f"Thinking is now {dialogue.status().thinking or 'previous to the model'}.")
 
     async def new(self, _: str) -> None:
-        left = self._seat.stored_id
-        await self._seat.move(stored=False)
-        way_back = f" To go back: /resume {left}" if left else ""
+        previous = self._active.stored_id
+        await self._active.switch(stored=False)
+        way_back = f" To go back: /resume {previous}" if previous else ""
         self._screen.say(f"This is a new session.{way_back}")
 
     async def resume(self, id: str) -> None:
         if not id:
-            options = await session_options(self._ctx.sessions, self._ctx.cwd, but=self._seat.stored_id)
+            options = await _session_options(self._ctx.sessions, self._ctx.cwd, exclude=self._active.stored_id)
             if not options:
                 raise SeamlineError("NO_SESSION", "there is no earlier session.")
             id = await self._screen.search("Which session?", options)
-        if id == self._seat.stored_id:
+        if id == self._active.stored_id:
             raise SeamlineError("USAGE", "that is this session. /resume alone lists the others.")
-        await self._seat.open(resume=id)
-        await self.recap()
+        await self._active.open(resume=id)
+        await self.show_history()
 
     async def fork(self, id: str) -> None:
-        left = self._seat.stored_id
-        if id and id != left:
-            await self._seat.open(fork=id)
-            await self.recap()
-        elif left:
-            await self._seat.session.flush()
-            await self._seat.move(fork=left)
-            self._screen.say(f"This is a copy, session {self._seat.stored_id}. To go back: /resume {left}")
+        previous = self._active.stored_id
+        if id and id != previous:
+            await self._active.open(fork=id)
+            await self.show_history()
+        elif previous:
+            await self._active.session.flush()
+            await self._active.switch(fork=previous)
+            self._screen.say(f"This is a copy, session {self._active.stored_id}. To go back: /resume {previous}")
         else:
             raise SeamlineError("NO_SESSION", "there is nothing to copy yet. Send a message, or give a session's id.")
 
@@ -135,17 +141,17 @@ class Commands:
     async def quit(self, _: str) -> None:
         self._screen.close()
 
-    async def recap(self) -> None:
-        """Show where an earlier conversation left off."""
-        session = self._seat.session
+    async def show_history(self) -> None:
+        """Show the last turns of an earlier conversation."""
+        session = self._active.session
         await session.flush()
-        await self._feed.replay(self._ctx.sessions.read(session.id))
+        await self._transcript.replay(self._ctx.sessions.read(session.id))
         elsewhere = f" It works in {session.cwd}." if session.cwd != self._ctx.cwd else ""
         self._screen.say(f"This is session {session.id}.{elsewhere}")
 
     async def _reload_for(self, line: str) -> bool:
-        """Whether a new tree takes over, and will act on the line."""
-        if self._seat.dialogue.is_busy:
+        """Reload the profile, so that the new chat handles `line`. Return whether the reload happened."""
+        if self._active.dialogue.is_busy:
             self._screen.say("The config has changed. It can be read again between turns.")
             return False
         try:
@@ -156,18 +162,18 @@ class Commands:
         return True
 
 
-async def session_options(sessions: Sessions, cwd: str, but: str | None) -> list[Option]:
-    """The newest first, and those of this folder before the others."""
+async def _session_options(sessions: Sessions, cwd: str, exclude: str | None) -> list[Option]:
+    """List recent sessions, newest first, with this folder's sessions before the others."""
     found: list[Summary] = []
     async for summary in sessions.summaries():
-        if summary.first_message and summary.parent is None and summary.id != but:
+        if summary.first_message and summary.parent is None and summary.id != exclude:
             found.append(summary)
-            if len(found) == MOST_SESSIONS:
+            if len(found) == MAX_SESSIONS:
                 break
     found.sort(key=lambda summary: summary.cwd != cwd)
-    return [Option(each.id, one_line(each.first_message, 48), _when_and_where(each, cwd)) for each in found]
+    return [Option(each.id, one_line(each.first_message, 48), _session_note(each, cwd)) for each in found]
 
 
-def _when_and_where(summary: Summary, cwd: str) -> str:
+def _session_note(summary: Summary, cwd: str) -> str:
     when = time.strftime("%d %b %H:%M", time.localtime(summary.updated / 1000))
     return when if summary.cwd == cwd else f"{when} · {summary.cwd}"

@@ -1,4 +1,4 @@
-"""Completes /commands, and @files through the `fs` seam, so in whichever world the agent works."""
+"""Completes /commands and @files. Paths come from the `fs` seam, so they are in the agent's world."""
 
 import asyncio
 import heapq
@@ -16,16 +16,16 @@ from seamline import SeamlineError
 from seamline.fs import Fs
 from seamline.sessions import Session
 
-MOST_PATHS = 20_000
-MOST_OFFERED = 50
-PATIENCE_SECONDS = 2
-FRESH_SECONDS = 5
+MAX_PATHS = 20_000
+MAX_COMPLETIONS = 50
+WALK_TIMEOUT_SECONDS = 2
+CACHE_SECONDS = 5
 
 _COMMAND = re.compile(r"/([a-z0-9-]*)")
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
 
 
-class _Tree(NamedTuple):
+class _PathCache(NamedTuple):
     session: Session
     walked_at: float
     paths: list[str]
@@ -34,7 +34,7 @@ class _Tree(NamedTuple):
 class Completions(Completer):
     def __init__(self, fs: Fs, session: Callable[[], Session], commands: Callable[[], Mapping[str, str]]) -> None:
         self._fs, self._session, self._commands = fs, session, commands
-        self._tree: _Tree | None = None
+        self._cache: _PathCache | None = None
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         if typed := _COMMAND.fullmatch(document.text):
@@ -52,42 +52,45 @@ class Completions(Completer):
                 yield Completion(_as_mention(path), -len(mention[0]), path)
 
     async def _paths(self, typed: str) -> list[str]:
-        """What the typed folder holds comes first. That much is found even where the tree is too large to search."""
+        """Return matching paths, the typed folder's entries first. Those are found even in a huge workspace."""
         folder, wanted = typed[: typed.rfind("/") + 1], typed.lower()
-        beside = [folder + name for name in await self._walk(folder or ".", depth=1)]
-        found = [path for path in beside if path.lower().startswith(wanted)]
+        in_folder = [folder + name for name in await self._walk(folder or ".", depth=1)]
+        found = [path for path in in_folder if path.lower().startswith(wanted)]
         found.sort(key=lambda path: path[len(folder) :].startswith("."))
         if typed and not typed.startswith(("/", "~", "../")):
-            fitting = (path for path in await self._whole_tree() if wanted in path.lower())
-            found += heapq.nsmallest(MOST_OFFERED, fitting, key=lambda path: _distance(wanted, path))
-        return [path for path in dict.fromkeys(found) if path != folder][:MOST_OFFERED]
+            matching = (path for path in await self._all_paths() if wanted in path.lower())
+            found += heapq.nsmallest(MAX_COMPLETIONS, matching, key=lambda path: _rank(wanted, path))
+        return [path for path in dict.fromkeys(found) if path != folder][:MAX_COMPLETIONS]
 
-    async def _whole_tree(self) -> list[str]:
-        session, tree = self._session(), self._tree
-        if not (tree and tree.session is session and time.monotonic() - tree.walked_at < FRESH_SECONDS):
+    async def _all_paths(self) -> list[str]:
+        session, cache = self._session(), self._cache
+        if not (cache and cache.session is session and time.monotonic() - cache.walked_at < CACHE_SECONDS):
             paths = await self._walk(".", depth=None)
-            self._tree = tree = _Tree(session, time.monotonic(), paths)
-        return tree.paths
+            self._cache = cache = _PathCache(session, time.monotonic(), paths)
+        return cache.paths
 
     async def _walk(self, folder: str, depth: int | None) -> list[str]:
-        """As many as there is time and room for."""
+        """List paths under `folder`, until the time limit or `MAX_PATHS` is reached."""
         session, paths = self._session(), []
         with suppress(OSError, ValueError, SeamlineError):
             root = await self._fs.resolve(session, folder)
-            async with asyncio.timeout(PATIENCE_SECONDS), aclosing(self._fs.walk(session, root.path, depth)) as walk:
+            async with (
+                asyncio.timeout(WALK_TIMEOUT_SECONDS),
+                aclosing(self._fs.walk(session, root.path, depth)) as walk,
+            ):
                 async for path in walk:
                     paths.append(path)
-                    if len(paths) == MOST_PATHS:
+                    if len(paths) == MAX_PATHS:
                         break
         return [path for path in paths if path.isprintable()]
 
 
-def _distance(wanted: str, path: str) -> tuple[bool, bool, int]:
+def _rank(wanted: str, path: str) -> tuple[bool, bool, int]:
     name = posixpath.basename(path.rstrip("/")).lower()
     return not name.startswith(wanted), wanted not in name, len(path)
 
 
 def _as_mention(path: str) -> str:
-    """That of a folder is left open, to go on with."""
+    """Return the text to insert. A folder gets no closing quote or space, so that typing can continue."""
     quote = '"' if " " in path else ""
     return f"@{quote}{path}" if path.endswith("/") else f"@{quote}{path}{quote} "

@@ -1,8 +1,10 @@
+"""The chat's settings, and the names and descriptions of its built-in commands."""
+
 from pydantic import Field
 
 from seamline import PluginConfig
 
-OWN_COMMANDS = {
+BUILT_IN_COMMANDS = {
     "model": "Choose the model for this session. A changed config is read first.",
     "thinking": "Choose how much the model thinks.",
     "new": "Start a new session.",

@@ -1,4 +1,4 @@
-"""Acts on the lines that the user enters, in order. A line that fails goes back into the input."""
+"""Handles the lines that the user enters, in order. A line that fails goes back into the input."""
 
 import asyncio
 import re
@@ -11,16 +11,16 @@ from seamline.fs import Fs
 from seamline.text import one_line
 from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.drawing import blocks
-from seamline_plugins.faces.chat.session import Reloader, Seat
+from seamline_plugins.faces.chat.session import ActiveSession, Reloader
 from seamline_plugins.faces.chat.terminal.screen import Screen
 
 _COMMAND = re.compile(r"/([a-z][a-z0-9-]*)(?:\s+(.*))?", re.DOTALL)
 
 
-class Lines:
-    def __init__(self, fs: Fs, screen: Screen, seat: Seat, commands: Commands, reloader: Reloader) -> None:
+class InputHandler:
+    def __init__(self, fs: Fs, screen: Screen, active: ActiveSession, commands: Commands, reloader: Reloader) -> None:
         self.waiting: deque[str] = deque()
-        self._fs, self._screen, self._seat, self._commands, self._reloader = fs, screen, seat, commands, reloader
+        self._fs, self._screen, self._active, self._commands, self._reloader = fs, screen, active, commands, reloader
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -30,8 +30,8 @@ class Lines:
     def enter(self, *lines: str) -> None:
         self.waiting += lines
         if self.waiting and not (self._task or self._reloader.carried):
-            self._task = asyncio.create_task(self._work())
-            self._task.add_done_callback(self._end)
+            self._task = asyncio.create_task(self._handle_lines())
+            self._task.add_done_callback(self._on_done)
 
     def cancel(self) -> None:
         if self._task and not self._task.cancelling():
@@ -42,38 +42,38 @@ class Lines:
             self.cancel()
             await asyncio.wait([self._task])
 
-    async def _work(self) -> None:
+    async def _handle_lines(self) -> None:
         while self.waiting and not self._reloader.carried:
             line = self.waiting[0]
-            command = await self._command_in(line)
+            command = await self._parse_command(line)
             if not command:
-                await self._seat.store()
+                await self._active.ensure_stored()
                 self._send(line)
             self.waiting.popleft()
             if command:
                 await self._run(line, *command)
 
-    def _end(self, task: asyncio.Task[None]) -> None:
+    def _on_done(self, task: asyncio.Task[None]) -> None:
         self._task = None
         if self._reloader.carried:
             self._screen.close()
         elif task.cancelled():
             self._screen.say("Cancelled.")
-            self._give_back()
+            self._restore_waiting()
         elif error := task.exception():
             logger.debug("a line failed", exc_info=error)
             self._screen.fail(error)
-            self._give_back()
+            self._restore_waiting()
         else:
-            self.enter()  # One may have come since the work ended.
+            self.enter()  # A line may have arrived since the task ended.
             self._screen.refresh()
 
-    def _give_back(self) -> None:
-        self._screen.editor.give_back(*self.waiting)
+    def _restore_waiting(self) -> None:
+        self._screen.editor.restore(*self.waiting)
         self.waiting.clear()
 
     def _send(self, text: str) -> None:
-        is_queued = self._seat.dialogue.send(text) is not None
+        is_queued = self._active.dialogue.send(text) is not None
         if is_queued and self._screen.is_plain:
             self._screen.say(f"Queued: {one_line(text)}")
 
@@ -82,12 +82,12 @@ class Lines:
         try:
             await self._commands.run(name, argument)
         except SeamlineError:
-            if argument:  # A bare name is quicker typed again than cleared away.
+            if argument:  # A bare command is quicker to retype than to clear from the input.
                 self.waiting.appendleft(line)
             raise
 
-    async def _command_in(self, line: str) -> tuple[str, str] | None:
-        """A line such as "/tmp is full" starts with a path, and is a message."""
+    async def _parse_command(self, line: str) -> tuple[str, str] | None:
+        """Return the name and the argument, or None for a message. "/tmp is full" is a message if /tmp exists."""
         if not (found := _COMMAND.fullmatch(line.rstrip())):
             return None
         name, argument = found[1], found[2] or ""
@@ -95,7 +95,7 @@ class Lines:
             if name == "exit":
                 return "quit", argument
             with suppress(OSError):
-                place = await self._fs.resolve(self._seat.session, f"/{name}")
-                if await self._fs.stat(self._seat.session, place.path):
+                place = await self._fs.resolve(self._active.session, f"/{name}")
+                if await self._fs.stat(self._active.session, place.path):
                     return None
         return name, argument

@@ -1,4 +1,4 @@
-"""The session that the user is at."""
+"""The session that the chat has open, and its handover to a reloaded profile."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from seamline.dialogue import Dialogue
 from seamline.sessions import Event, Session
 
 
-class Seat:
+class ActiveSession:
     dialogue: Dialogue
 
     def __init__(self, ctx: Context, on_event: Callable[[Event], object], on_change: Callable[[], object]) -> None:
@@ -20,18 +20,18 @@ class Seat:
         self._ctx = ctx
         self._on_event, self._on_change = on_event, on_change
         self._exits = AsyncExitStack()
-        self._leaving: list[asyncio.Task[None]] = []
+        self._closing: list[asyncio.Task[None]] = []
 
     @property
     def session(self) -> Session:
         return self.dialogue.session
 
     async def open(self, *, resume: str | None = None, fork: str | None = None, stored: bool = True) -> None:
-        """If it fails, the user stays where they were."""
+        """Open a session, and then close the previous session. If opening fails, the previous session stays active."""
         exits = AsyncExitStack()
 
         def relay(event: Event) -> None:
-            if self._exits is exits:  # What a fork copies is no news.
+            if self._exits is exits:  # Skip the events that a fork copies.
                 self._on_event(event)
 
         opening = self._ctx.sessions.open(resume=resume, fork=fork, stored=stored, on_event=relay)
@@ -40,60 +40,61 @@ class Seat:
         exits.push_async_callback(dialogue.stop)
         self.stored_id = session.id if stored else None
         old, self._exits = self._exits, exits
-        self._leaving = [*(each for each in self._leaving if not each.done()), asyncio.create_task(old.aclose())]
+        self._closing = [*(each for each in self._closing if not each.done()), asyncio.create_task(old.aclose())]
         self._on_change()
-        await asyncio.shield(self._leaving[-1])  # An interruption must not cut the closing of a session short.
+        await asyncio.shield(self._closing[-1])  # An interruption must not stop the closing halfway.
 
-    async def move(self, *, fork: str | None = None, stored: bool = True) -> None:
-        """To a new session or a copy, with the model and the thinking level that the user has now."""
-        left = self.dialogue
+    async def switch(self, *, fork: str | None = None, stored: bool = True) -> None:
+        """Open a new session or a fork, and keep the current model and thinking level."""
+        previous = self.dialogue
         try:
             await self.open(fork=fork, stored=stored)
         finally:
-            self.dialogue.model, self.dialogue.thinking = left.model, left.thinking
+            self.dialogue.model, self.dialogue.thinking = previous.model, previous.thinking
             self._on_change()
 
-    async def store(self) -> None:
+    async def ensure_stored(self) -> None:
         if not self.stored_id:
-            await self.move()
+            await self.switch()
 
     async def close(self) -> None:
         await self._exits.aclose()
-        await asyncio.gather(*self._leaving, return_exceptions=True)  # Whoever moved was told of a failure.
+        await asyncio.gather(*self._closing, return_exceptions=True)  # `open` has already raised any error.
 
 
 @dataclass
-class Carried:
+class ReloadState:
+    """What the chat hands to the chat of the reloaded profile."""
+
     session: str | None
     model: str | None
     thinking: str | None
-    news: str
-    lines: list[str] = field(default_factory=list)  # That were entered, and are yet to be acted on.
+    notice: str
+    lines: list[str] = field(default_factory=list)  # Entered, but not yet handled.
     draft: str = ""
 
 
 class Reloader:
-    def __init__(self, ctx: Context, invocation: Invocation, seat: Seat) -> None:
-        self.carried: Carried | None = None  # Once this is set, the face should return.
-        self._invocation, self._seat = invocation, seat
+    def __init__(self, ctx: Context, invocation: Invocation, active: ActiveSession) -> None:
+        self.carried: ReloadState | None = None  # Once this is set, the face should return.
+        self._invocation, self._active = invocation, active
         self._files = [*ctx.sources, seamline_home() / "config.yaml", defaults.path()]
-        self._versions = list(map(_version, self._files))
+        self._versions = list(map(_file_version, self._files))
 
     @property
     def is_stale(self) -> bool:
-        return self._versions != list(map(_version, self._files))
+        return self._versions != list(map(_file_version, self._files))
 
-    async def reload(self, news: str, *, model: str | None = None, then: str | None = None) -> None:
-        """If it fails, nothing has changed."""
-        dialogue = self._seat.dialogue
-        carried = Carried(
-            self._seat.stored_id, model or dialogue.model, dialogue.thinking, news, [then] if then else []
-        )
+    async def reload(self, notice: str, *, model: str | None = None, then: str | None = None) -> None:
+        """Compose and start the profile again. If that fails, nothing has changed."""
+        dialogue = self._active.dialogue
+        lines = [then] if then else []
+        carried = ReloadState(self._active.stored_id, model or dialogue.model, dialogue.thinking, notice, lines)
         await self._invocation.reload(carried)
         self.carried = carried
 
 
-def _version(file: Path) -> tuple[int, ...]:
+def _file_version(file: Path) -> tuple[int, ...]:
     with suppress(OSError):
         info = os.stat(file)
         return info.st_ino, info.st_size, info.st_mtime_ns

@@ -1,49 +1,47 @@
-"""Helps to choose a default model, on the first run and for /setup."""
+"""Asks the user for a default model, on the first run and for /setup."""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
 
 from seamline import SeamlineError, defaults, require_extra
+from seamline._util import Json
 from seamline.auth import Credentials, store_key
 from seamline.llm import Llm, Model
 from seamline.text import one_line
 from seamline.wire import USER_AGENT
-from seamline_plugins.faces.chat.drawing.rows import NOTICE, short
+from seamline_plugins.faces.chat.drawing.rows import WARNING, short_number
 from seamline_plugins.faces.chat.session import Reloader
 from seamline_plugins.faces.chat.terminal.menu import Option
 from seamline_plugins.faces.chat.terminal.screen import Screen
 
-Row = dict[str, Any]
-
-MOST_SAVED = 200  # Of a server's models, for the menu of /model.
+MAX_SAVED_MODELS = 200  # How many of a server's models are saved for the menu of /model.
 _KEY, _SERVER, _EMBEDDED = "/key", "/server", "/embedded"  # No route has a slash in its name.
-PATIENCE_SECONDS = 10
+PROBE_TIMEOUT_SECONDS = 10
 
 
 class Setup:
-    def __init__(self, llm: Llm, screen: Screen, reloader: Reloader, dump: dict[str, Any]) -> None:
+    def __init__(self, llm: Llm, screen: Screen, reloader: Reloader, dump: Json) -> None:
         self._llm, self._screen, self._reloader = llm, screen, reloader
         self._shipped = _shipped_routes(dump)
         self._origin = model_origin(dump)
-        self._servers = _saved_servers(dump)  # They stay, since sessions may name them.
+        self._servers = _saved_servers(dump)  # These are kept, since stored sessions may use them.
 
     async def run(self) -> None:
         rows, settings = await self._choose()
-        news = f"The default model is now {settings['model']}. It is saved in {defaults.path()}."
+        notice = f"The default model is now {settings['model']}. It is saved in {defaults.path()}."
         if self._origin and not (is_shipped(self._origin) or defaults.path().name in self._origin):
-            news += f" This session uses it, but where {self._origin} names another model, that wins."
+            notice += f" This session uses it, but where {self._origin} names another model, that wins."
         if self._servers:
             rows.append({"id": "openai-chat", "config": {"routes": self._servers}})
         with defaults.saving([*rows, {"id": "agent-loop", "config": settings}]):
-            await self._reloader.reload(news, model=settings["model"])
+            await self._reloader.reload(notice, model=settings["model"])
 
-    async def _choose(self) -> tuple[list[Row], Row]:
-        """The rows that the model needs, and the settings of the agent loop."""
+    async def _choose(self) -> tuple[list[Json], Json]:
+        """Return the rows that the chosen model needs, and the settings of the agent loop."""
         vendors = self._vendors()
         ready = filter(self._is_ready, vendors)
         options = [
@@ -52,23 +50,23 @@ class Setup:
             Option(_SERVER, "A server of your own", "Ollama, vLLM, llama.cpp, LM Studio…"),
             Option(_EMBEDDED, "A small model in this process", "no key; a download of some GB"),
         ]
-        way = await self._screen.choose("Where should the model come from?", options)
-        if way == _SERVER:
-            return await self._own_server()
-        if way == _EMBEDDED:
+        choice = await self._screen.choose("Where should the model come from?", options)
+        if choice == _SERVER:
+            return await self._add_server()
+        if choice == _EMBEDDED:
             require_extra("embedded", "mistralrs", "huggingface_hub")
             # A CPU can take minutes to read a long prompt.
             return [{"name": "embedded"}], {"model": "embedded/default", "idle_timeout": 1800}
-        if way == _KEY:
-            way = await self._screen.choose("Which vendor?", [Option(route, route) for route in sorted(vendors)])
-            if problem := self._llm.describe(way).problem:
-                raise SeamlineError("USAGE", f"{way} needs more than a key: {problem}")
-            await self._take_key(way)
-        models = {id: self._llm.model(way, id) for id in self._llm.models(way)}
-        return [], {"model": f"{way}/{await self._model_among(model_options(models))}"}
+        if choice == _KEY:
+            choice = await self._screen.choose("Which vendor?", [Option(route, route) for route in sorted(vendors)])
+            if problem := self._llm.describe(choice).problem:
+                raise SeamlineError("USAGE", f"{choice} needs more than a key: {problem}")
+            await self._ask_for_key(choice)
+        models = {id: self._llm.model(choice, id) for id in self._llm.models(choice)}
+        return [], {"model": f"{choice}/{await self._choose_model(model_options(models))}"}
 
     def _vendors(self) -> dict[str, Credentials]:
-        """The shipped routes that need a key, less those that are only a second way to another."""
+        """Return the shipped routes that need a key, except routes that are a second way to the same vendor."""
         infos = {route: self._llm.describe(route) for route in self._llm.routes if route in self._shipped}
         return {
             route: info.credentials
@@ -79,10 +77,10 @@ class Setup:
     def _is_ready(self, route: str) -> bool:
         try:
             return not self._llm.obstacle(route)
-        except SeamlineError:  # An auth.json that cannot be read.
+        except SeamlineError:  # auth.json cannot be read.
             return False
 
-    async def _take_key(self, route: str) -> None:
+    async def _ask_for_key(self, route: str) -> None:
         while True:
             key = await self._screen.enter(f"The key for {route}? It goes into auth.json.", is_secret=True)
             try:
@@ -90,52 +88,52 @@ class Setup:
             except SeamlineError as error:
                 self._screen.fail(error)
 
-    async def _own_server(self) -> tuple[list[Row], Row]:
+    async def _add_server(self) -> tuple[list[Json], Json]:
         while True:
             typed = await self._screen.enter("Its URL? Such as http://localhost:11434/v1")
             try:
-                url = base_url(typed)
-                key, ids = await self._reach(url)
+                url = parse_base_url(typed)
+                key, ids = await self._connect(url)
                 break
             except SeamlineError as error:
                 self._screen.fail(error)
         if not ids:
-            self._screen.say(f"{url}/models lists no model. If it should, press Esc and check the URL.", NOTICE)
-        id = await self._model_among([Option(id, id) for id in ids])
-        route = urlsplit(url).netloc  # So a key that is stored for one server never goes to another.
+            self._screen.say(f"{url}/models lists no model. If it should, press Esc and check the URL.", WARNING)
+        id = await self._choose_model([Option(id, id) for id in ids])
+        route = urlsplit(url).netloc  # One route per server, so a stored key never goes to another server.
         if key:
             store_key(route, key)
-        self._servers[route] = {"base_url": url, "models": {each: {} for each in [*ids[:MOST_SAVED], id]}}
+        self._servers[route] = {"base_url": url, "models": {each: {} for each in [*ids[:MAX_SAVED_MODELS], id]}}
         return [], {"model": f"{route}/{id}"}
 
-    async def _reach(self, url: str) -> tuple[str | None, list[str]]:
+    async def _connect(self, url: str) -> tuple[str | None, list[str]]:
         try:
-            return None, await listed_models(url, None)
+            return None, await probe_server(url, None)
         except SeamlineError as error:
             if error.code != "AUTH":
                 raise
         key = await self._screen.enter("It wants a key. Which? It goes into auth.json.", is_secret=True)
-        return key, await listed_models(url, key)
+        return key, await probe_server(url, key)
 
-    async def _model_among(self, options: list[Option]) -> str:
+    async def _choose_model(self, options: list[Option]) -> str:
         if not options:
             return await self._screen.enter("The id of the model?")
-        question = "Which model? One that is not listed works too."  # The first of many may be the dearest.
+        question = "Which model? One that is not listed works too."  # No default, since the first may cost the most.
         return await self._screen.search(question, options, takes_text=True, has_default=len(options) == 1)
 
 
 def model_options(models: Mapping[str, Model]) -> list[Option]:
-    return [Option(name, name, _facts(model)) for name, model in models.items()]
+    return [Option(name, name, _model_note(model)) for name, model in models.items()]
 
 
-def _facts(model: Model) -> str:
-    window = f"{short(model.context_window)} tokens" if model.context_window else ""
+def _model_note(model: Model) -> str:
+    window = f"{short_number(model.context_window)} tokens" if model.context_window else ""
     price = f"${model.cost.input:g} in, ${model.cost.output:g} out" if model.cost else ""
     return " · ".join(filter(None, [window, price]))
 
 
-def model_origin(dump: dict[str, Any]) -> str:
-    """Where the agent's model is named, such as `shipped/base.yaml:14`."""
+def model_origin(dump: Json) -> str:
+    """Return where the agent's model is set, such as `shipped/base.yaml:14`."""
     origins = (row["origin"]["config"].get("model", "") for row in dump["plugins"] if row["id"] == "agent-loop")
     return next(origins, "")
 
@@ -144,13 +142,13 @@ def is_shipped(origin: str) -> bool:
     return origin.startswith("shipped/base.yaml")
 
 
-def _shipped_routes(dump: dict[str, Any]) -> set[str]:
-    """All profiles read the default, so it can use only the routes that all of them have."""
+def _shipped_routes(dump: Json) -> set[str]:
+    """Return the routes that every profile has. Every profile reads the default model, so it must use one of them."""
     rows = {row["id"] for row in dump["plugins"] if row["origin"]["row"].startswith("shipped/vendors.yaml")}
     return {route for each in dump["seams"]["llm"]["providers"] if each["id"] in rows for route in each["routes"]}
 
 
-def _saved_servers(dump: dict[str, Any]) -> dict[str, Row]:
+def _saved_servers(dump: Json) -> dict[str, Json]:
     return {
         name: {"base_url": route["base_url"], "models": {id: {} for id in route["models"]}}
         for row in dump["plugins"]
@@ -160,23 +158,23 @@ def _saved_servers(dump: dict[str, Any]) -> dict[str, Row]:
     }
 
 
-def base_url(typed: str) -> str:
-    """`localhost:8000` will do for `http://localhost:8000/v1`."""
+def parse_base_url(typed: str) -> str:
+    """Complete and check a URL. For example, `localhost:8000` becomes `http://localhost:8000/v1`."""
     with suppress(httpx.InvalidURL, ValueError):
         url = httpx.URL(typed if "://" in typed else f"http://{typed}")
-        is_whole = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 1 << 16
-        if is_whole and not (url.userinfo or re.search(r"\s", typed)):
+        is_valid = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 1 << 16
+        if is_valid and not (url.userinfo or re.search(r"\s", typed)):
             return str(url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"))
     raise SeamlineError("USAGE", "that must be a URL such as http://localhost:8000/v1, with no password in it.")
 
 
-async def listed_models(url: str, key: str | None) -> list[str]:
-    """Empty if it answers, and lists none."""
+async def probe_server(url: str, key: str | None) -> list[str]:
+    """Ask a server for the ids of its models. The list is empty if the server answers but lists none."""
     if key and not (key.isascii() and key.isprintable()):
         raise SeamlineError("USAGE", "that holds a line break or a character that no key has. Copy it again.")
     headers = {"user-agent": USER_AGENT} | ({"authorization": f"Bearer {key}"} if key else {})
     try:
-        async with httpx.AsyncClient(timeout=PATIENCE_SECONDS, headers=headers) as client:
+        async with httpx.AsyncClient(timeout=PROBE_TIMEOUT_SECONDS, headers=headers) as client:
             response = await client.get(f"{url}/models")
     except httpx.HTTPError as error:
         cause = one_line(str(error)) or type(error).__name__

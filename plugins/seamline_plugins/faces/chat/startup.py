@@ -1,4 +1,4 @@
-"""How a chat begins: from the command line, or from the chat before a reload."""
+"""Starts a chat, either from the command line or from the state that a reload handed over."""
 
 import os
 
@@ -6,52 +6,54 @@ from rich.text import Text
 
 from seamline import Context, Invocation, SeamlineError, __version__
 from seamline_plugins.faces.chat.commands import Commands
-from seamline_plugins.faces.chat.drawing.rows import ACCENT, NOTICE, QUIET, styled, wrapped
-from seamline_plugins.faces.chat.session import Carried, Seat
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, DIM, WARNING, styled, wrap
+from seamline_plugins.faces.chat.session import ActiveSession, ReloadState
 from seamline_plugins.faces.chat.setup import is_shipped, model_origin
 from seamline_plugins.faces.chat.terminal.screen import Screen
 
 
-async def arrive(ctx: Context, invocation: Invocation, screen: Screen, seat: Seat, commands: Commands) -> list[str]:
-    """Open the session. Gives the lines to act on first."""
-    if isinstance(invocation.carried, Carried):
-        return await _carry_on(invocation.carried, screen, seat)
+async def open_chat(
+    ctx: Context, invocation: Invocation, screen: Screen, active: ActiveSession, commands: Commands
+) -> list[str]:
+    """Open the session, and return the input lines to handle first."""
+    if isinstance(invocation.carried, ReloadState):
+        return await _resume_after_reload(invocation.carried, screen, active)
     resume = await ctx.sessions.latest(ctx.cwd) if invocation.resume_latest else invocation.resume
-    is_old = resume is not None or invocation.fork is not None
-    await seat.open(resume=resume, fork=invocation.fork, stored=is_old)
+    is_existing = resume is not None or invocation.fork is not None
+    await active.open(resume=resume, fork=invocation.fork, stored=is_existing)
     title = Text.assemble(
-        ("Seamline", f"bold {ACCENT}"), styled(f" {__version__} · {_homely(seat.session.cwd)}", QUIET)
+        ("Seamline", f"bold {ACCENT}"), styled(f" {__version__} · {_abbreviate_home(active.session.cwd)}", DIM)
     )
-    screen.out.write(wrapped(title, screen.out.width))
-    if is_old:
-        await commands.recap()
+    screen.out.write(wrap(title, screen.out.width))
+    if is_existing:
+        await commands.show_history()
     lines = [invocation.task] if invocation.task else []
-    if obstacle := seat.dialogue.obstacle():
-        if not is_old and is_shipped(model_origin(invocation.dump())):
+    if obstacle := active.dialogue.obstacle():
+        if not is_existing and is_shipped(model_origin(invocation.dump())):
             screen.say("No model is set up yet. Choose one, and it becomes your default.", "")
             return ["/setup", *lines]
-        screen.say(f"{obstacle}\n/model chooses another model.", NOTICE)
+        screen.say(f"{obstacle}\n/model chooses another model.", WARNING)
     return lines
 
 
-async def _carry_on(carried: Carried, screen: Screen, seat: Seat) -> list[str]:
-    screen.say(carried.news)
-    screen.editor.give_back(carried.draft)
+async def _resume_after_reload(state: ReloadState, screen: Screen, active: ActiveSession) -> list[str]:
+    screen.say(state.notice)
+    screen.editor.restore(state.draft)
     try:
-        await seat.open(resume=carried.session, stored=carried.session is not None)
-    except SeamlineError as error:  # The new config may keep its sessions elsewhere.
+        await active.open(resume=state.session, stored=state.session is not None)
+    except SeamlineError as error:  # The new config may store its sessions elsewhere.
         screen.fail(error)
-        await seat.open(stored=False)
+        await active.open(stored=False)
         screen.say("This is a new session.")
     try:
-        if carried.model:
-            seat.dialogue.choose_model(carried.model)
-        seat.dialogue.choose_thinking(carried.thinking)
+        if state.model:
+            active.dialogue.choose_model(state.model)
+        active.dialogue.choose_thinking(state.thinking)
     except SeamlineError as error:
         screen.fail(error)
-    return carried.lines
+    return state.lines
 
 
-def _homely(path: str) -> str:
+def _abbreviate_home(path: str) -> str:
     home = os.path.expanduser("~")
     return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path

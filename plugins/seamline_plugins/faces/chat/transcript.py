@@ -1,4 +1,4 @@
-"""The events of a session, as rows."""
+"""Draws a session's events as rows: messages, replies, and tool calls with their changes or last output."""
 
 from collections import deque
 from collections.abc import AsyncIterator
@@ -16,33 +16,33 @@ from seamline.text import counted, one_line
 from seamline.user import Display
 from seamline_plugins.faces.chat.drawing import blocks
 from seamline_plugins.faces.chat.drawing.markdown import MarkdownStream, markdown
-from seamline_plugins.faces.chat.drawing.rows import ACCENT, BAD, GOOD, NOTICE, QUIET, Rows, clipped, remark, styled
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, DIM, ERROR, SUCCESS, WARNING, Rows, clip, paragraph, styled
 from seamline_plugins.faces.chat.terminal.scrollback import Scrollback
 
-REPLAYED_TURNS, MOST_REPLAYED_EVENTS = 3, 80
-THOUGHT_ROWS, LONGEST_THOUGHT = 2, 2000
+REPLAYED_TURNS, MAX_REPLAYED_EVENTS = 3, 80
+THOUGHT_ROWS, MAX_THOUGHT_LENGTH = 2, 2000
 _WORKING = "Working"
-_OF_THE_MODEL = ("AUTH", "MODEL_NOT_FOUND", "QUOTA")
+_MODEL_ERRORS = ("AUTH", "MODEL_NOT_FOUND", "QUOTA")
 OUTPUT_LINES, FAILURE_LINES = 3, 6
-_SEEN_ANYWAY = ("ask_user", "display")
-_ONLY_COUNTED = ("read", "grep", "glob", "skill", "lsp", "web_fetch", "web_search")
+_SELF_DISPLAYING = ("ask_user", "display")
+_COUNT_ONLY = ("read", "grep", "glob", "skill", "lsp", "web_fetch", "web_search")
 
 
-class Feed:
+class Transcript:
     def __init__(self, out: Scrollback, is_plain: bool) -> None:
-        self.calls = Calls(out, announces_all=is_plain)
+        self.calls = ToolCallRenderer(out, announces_all=is_plain)
         self.activity = _WORKING
         self._out = out
         self._reply: MarkdownStream | None = None
         self._thought = ""
-        self._awaits_task = False  # The next message is the user's own, and no plugin's note to the model.
-        self._last_failure = ""  # Of this turn. A message that is refused in mid-turn also ends the turn with that.
+        self._awaits_task = False  # Whether the next message is from the user, and not a plugin's note to the model.
+        self._last_failure = ""  # In this turn. A refused steering message also ends the turn: show its error once.
 
     def on_event(self, event: Event) -> None:
         width = self._out.width
         match event.type, event.data:
             case EventType.ASSISTANT_CHUNK, {"chunk": chunk}:
-                self._stream(chunk)
+                self._on_chunk(chunk)
             case EventType.ASSISTANT_MESSAGE, {"content": content}:
                 if not self._end_reply():
                     self._out.write(markdown(_text_of(content), width))
@@ -52,23 +52,23 @@ class Feed:
                 self._awaits_task = False
                 self._out.write(blocks.message(_text_of(content), width))
             case EventType.USER_MESSAGE, {"content": content} if "undo" not in event.data:
-                self._out.write(remark(one_line(_text_of(content)), width))
+                self._out.write(paragraph(one_line(_text_of(content)), width))
             case EventType.USER_DISPLAY, _:
                 self._out.write(blocks.display(Display.from_json(event.data), width))
             case EventType.REQUEST_RETRY, {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
-                void = "The reply above broke off, and does not count. " if self._end_reply() else ""
-                text = f"{void}Retry {attempt} of {retries} in {wait:g} s. {one_line(_worded(error), 300)}"
-                self._out.write(remark(text, width, NOTICE, "↻ "))
+                prefix = "The reply above broke off, and does not count. " if self._end_reply() else ""
+                text = f"{prefix}Retry {attempt} of {retries} in {wait:g} s. {one_line(_format_error(error), 300)}"
+                self._out.write(paragraph(text, width, WARNING, "↻ "))
             case EventType.HISTORY_REPLACE, {"reason": "compaction"}:
-                self._out.write(remark("A summary now stands for the earlier messages.", width))
+                self._out.write(paragraph("A summary now stands for the earlier messages.", width))
             case EventType.TURN_END, {"outcome": outcome}:
                 self._end_turn(outcome, event.data.get("error"))
             case _:
                 self.calls.on_event(event)
 
     async def replay(self, events: AsyncIterator[Event]) -> None:
-        """The end of an earlier conversation. It shows whole messages, so attempts that failed are left out."""
-        last = deque[Event](maxlen=MOST_REPLAYED_EVENTS)
+        """Draw the end of an earlier conversation. Only complete messages are drawn, not failed attempts."""
+        last = deque[Event](maxlen=MAX_REPLAYED_EVENTS)
         turns = 0
         async for event in events:
             if event.type == EventType.TURN_START:
@@ -77,36 +77,40 @@ class Feed:
                 last.append(event)
         starts = [index for index, event in enumerate(last) if event.type == EventType.TURN_START][-REPLAYED_TURNS:]
         if turns > len(starts):
-            self._out.write(remark('… "seamline sessions show" has what came before.', self._out.width))
+            self._out.write(paragraph('… "seamline sessions show" has what came before.', self._out.width))
         for event in list(last)[starts[0] if starts else 0 :]:
             self.on_event(event)
-        self.calls.forget()  # The process died in these.
+        self.calls.clear()  # The process died during these calls.
 
     def show_failure(self, code: str, message: str) -> None:
         self._last_failure = f"{code}: {message}"
         self._out.write(blocks.failure(self._last_failure, self._out.width))
 
-    def unfinished(self) -> Rows:
+    def unfinished_rows(self) -> Rows:
         width = self._out.width
         if self._reply and (rest := self._reply.rest(width)):
-            return self._out.spaced(rest, self._reply)
-        thought = remark(" ".join(self._thought.split()), width, f"italic {QUIET}") if self._thought else []
-        return self._out.spaced(thought[-THOUGHT_ROWS:] + self.calls.running())
+            return self._out.with_gap(rest, self._reply)
+        thought = paragraph(" ".join(self._thought.split()), width, f"italic {DIM}") if self._thought else []
+        return self._out.with_gap(thought[-THOUGHT_ROWS:] + self.calls.running_rows())
 
-    def _stream(self, chunk: dict[str, Any]) -> None:
+    def _on_chunk(self, chunk: dict[str, Any]) -> None:
         match chunk:
             case {"type": "text-delta", "text": text}:
                 self._reply, self._thought = self._reply or MarkdownStream(), ""
                 self.activity = "Writing"
                 self._out.write(self._reply.feed(text, self._out.width), self._reply)
             case {"type": "reasoning-delta", "text": text}:
-                kept = self._thought if len(self._thought) < LONGEST_THOUGHT else self._thought[-LONGEST_THOUGHT // 4 :]
-                self._thought, self.activity = kept + text[-LONGEST_THOUGHT:], "Thinking"
+                kept = (
+                    self._thought
+                    if len(self._thought) < MAX_THOUGHT_LENGTH
+                    else self._thought[-MAX_THOUGHT_LENGTH // 4 :]
+                )
+                self._thought, self.activity = kept + text[-MAX_THOUGHT_LENGTH:], "Thinking"
             case {"type": "tool-call-delta", "name": name} if name:
                 self.activity = f"Preparing {one_line(name, 40)}"
 
     def _end_reply(self) -> bool:
-        """Whether any of it had come."""
+        """Finish drawing the streamed reply, and return whether there was one."""
         reply, self._reply, self._thought, self.activity = self._reply, None, "", _WORKING
         if reply:
             self._out.write(reply.rest(self._out.width), reply)
@@ -114,19 +118,19 @@ class Feed:
 
     def _end_turn(self, outcome: str, error: dict[str, str] | None) -> None:
         self._end_reply()
-        self.calls.forget()
+        self.calls.clear()
         if outcome == "aborted":
-            self._out.write(remark("Interrupted.", self._out.width, NOTICE))
-        elif error and _worded(error) != self._last_failure:
-            advice = "\n/model chooses another model, and /setup a default." if error["code"] in _OF_THE_MODEL else ""
-            self._out.write(blocks.failure(_worded(error) + advice, self._out.width))
+            self._out.write(paragraph("Interrupted.", self._out.width, WARNING))
+        elif error and _format_error(error) != self._last_failure:
+            advice = "\n/model chooses another model, and /setup a default." if error["code"] in _MODEL_ERRORS else ""
+            self._out.write(blocks.failure(_format_error(error) + advice, self._out.width))
 
 
 def _text_of(content: list[dict[str, Any]]) -> str:
     return "".join(block["text"] for block in content if block["type"] == "text")
 
 
-def _worded(error: dict[str, str]) -> str:
+def _format_error(error: dict[str, str]) -> str:
     return f"{error['code']}: {error['message']}"
 
 
@@ -140,10 +144,12 @@ class _Call:
         return Text.assemble((f"{mark} ", style), (one_line(self.call.name), "bold"), " ", styled(self.call.gist))
 
 
-class Calls:
+class ToolCallRenderer:
+    """Draws a line for each tool call of the agent and its subagents."""
+
     def __init__(self, out: Scrollback, announces_all: bool) -> None:
         self._out = out
-        self._announces_all = announces_all  # At its start, where there is no live part to show that it runs.
+        self._announces_all = announces_all  # Write a line when a call starts. The plain view has no live area.
         self._running: dict[str, _Call] = {}
         self._group = object()
 
@@ -151,73 +157,73 @@ class Calls:
         match event.type, event.data:
             case EventType.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
                 self._running[id] = call = _Call(ToolCall(id, name, arguments))
-                if self._announces_all and name not in _SEEN_ANYWAY:
+                if self._announces_all and name not in _SELF_DISPLAYING:
                     self._announce(call)
             case EventType.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error} if id in self._running:
                 output = "".join(block.get("text", f"[{block['type']}]") for block in content)
                 self._end(self._running.pop(id), output, is_error)
             case EventType.FS_DIFF, change:
-                self._note(change)
+                self._add_change(change)
             case EventType.SUBAGENT_START, _:
                 for call in self._running.values():
                     self._announce(call)
         if line := progress_line(event):
-            self._out.write([clipped(styled(line, QUIET), self._out.width)], self._group)
+            self._out.write([clip(styled(line, DIM), self._out.width)], self._group)
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         self._running.clear()
 
-    def running(self) -> Rows:
+    def running_rows(self) -> Rows:
         waiting = (call for call in self._running.values() if not call.is_announced)
-        return [clipped(call.title("○", ACCENT), self._out.width) for call in waiting]
+        return [clip(call.title("○", ACCENT), self._out.width) for call in waiting]
 
-    def _note(self, change: Json) -> None:
+    def _add_change(self, change: Json) -> None:
         if writers := [call for call in self._running.values() if "path" in (call.call.input or {})]:
             writers[0].changes.append(change)
         else:
-            self._out.write(self._changed(change, is_named=True), self._group)
+            self._out.write(self._change_rows(change, is_named=True), self._group)
 
     def _announce(self, call: _Call) -> None:
         if not call.is_announced:
             call.is_announced = True
-            self._out.write([clipped(call.title("●", ACCENT), self._out.width)], self._group)
+            self._out.write([clip(call.title("●", ACCENT), self._out.width)], self._group)
 
     def _end(self, call: _Call, output: str, is_error: bool) -> None:
         name, width = call.call.name, self._out.width
-        if name in _SEEN_ANYWAY and not is_error:
+        if name in _SELF_DISPLAYING and not is_error:
             return
         note = Text()
-        rows = [row for each in call.changes for row in self._changed(each, is_named=len(call.changes) > 1)]
+        rows = [row for each in call.changes for row in self._change_rows(each, is_named=len(call.changes) > 1)]
         if is_error:
-            rows += _end_of(output, FAILURE_LINES, BAD, width)
+            rows += _output_tail(output, FAILURE_LINES, ERROR, width)
         elif call.changes:
-            note = Text(" ") + blocks.tally([line for each in call.changes for line in each["lines"]])
-        elif name in _ONLY_COUNTED:
+            note = Text(" ") + blocks.diff_stat([line for each in call.changes for line in each["lines"]])
+        elif name in _COUNT_ONLY:
             summary = counted(output.rstrip().count("\n") + 1, "line") if "\n" in output else one_line(output, 30)
-            note = styled(f"  {summary}", QUIET)
+            note = styled(f"  {summary}", DIM)
         else:
-            rows += _end_of(output, OUTPUT_LINES, QUIET, width)
-        title = call.title("✗", BAD) if is_error else call.title("●", GOOD)
+            rows += _output_tail(output, OUTPUT_LINES, DIM, width)
+        title = call.title("✗", ERROR) if is_error else call.title("●", SUCCESS)
         if is_error or not call.is_announced:
-            rows.insert(0, clipped(title, max(1, width - note.cell_len)) + note)
-        if len(rows) > 1 and not call.is_announced:  # One with more to say stands apart.
+            rows.insert(0, clip(title, max(1, width - note.cell_len)) + note)
+        if len(rows) > 1 and not call.is_announced:  # A call with details gets a blank row around it.
             self._out.write(rows)
         else:
             self._out.write(rows, self._group)
 
-    def _changed(self, change: Json, is_named: bool) -> Rows:
+    def _change_rows(self, change: Json, is_named: bool) -> Rows:
         rows = blocks.change(change["lines"], self._out.width)
         if is_named:
-            rows.insert(0, styled(f"  {one_line(change['path'])}", "bold") + blocks.tally(change["lines"]))
+            rows.insert(0, styled(f"  {one_line(change['path'])}", "bold") + blocks.diff_stat(change["lines"]))
         return rows
 
 
-def _end_of(output: str, most: int, style: str, width: int) -> Rows:
-    """A command gives its verdict last."""
+def _output_tail(output: str, limit: int, style: str, width: int) -> Rows:
+    """Return the last lines, since a command prints its result last."""
     lines = [line for line in output.split("\n") if line.strip()]
-    if style == BAD and len(lines) == 1:  # A tool's own words, which say what is wrong.
-        return remark(one_line(lines[0], 500), width, style, "  ")
-    rows = [clipped(styled(f"  {line[: 2 * width].rstrip()}", style), width) for line in lines[-most:]]
-    if len(lines) > most:
-        rows.insert(0, styled(f"  … {counted(len(lines) - most, 'earlier line')}", QUIET))
+    if style == ERROR and len(lines) == 1:  # A tool's error message, which is worth showing in full.
+        return paragraph(one_line(lines[0], 500), width, style, "  ")
+    rows = [clip(styled(f"  {line[: 2 * width].rstrip()}", style), width) for line in lines[-limit:]]
+    if len(lines) > limit:
+        rows.insert(0, styled(f"  … {counted(len(lines) - limit, 'earlier line')}", DIM))
     return rows

@@ -1,4 +1,4 @@
-"""Serves every tool of the profile over MCP, under the profile's own policy. Needs the `mcp` extra."""
+"""Serves every tool of the profile over MCP, under the profile's approval rules. Needs the `mcp` extra."""
 
 import os
 from collections.abc import AsyncIterator
@@ -16,8 +16,8 @@ inject = ["tools", "sessions"]
 
 
 class Config(ListenConfig):
-    transport: Literal["stdio", "http"] = Field("stdio", description="http is streamable HTTP, at /mcp.")
-    workspace: Path | None = Field(None, description="Where the tools work, if not in the working directory.")
+    transport: Literal["stdio", "http"] = Field("stdio", description="`http` serves streamable HTTP at /mcp.")
+    workspace: Path | None = Field(None, description="The folder that the tools work in. By default, the current one.")
 
 
 @hookimpl
@@ -29,17 +29,17 @@ def apply(ctx: Context, config: Config) -> None:
         if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork:
             raise SeamlineError("USAGE", "the MCP server takes no task and no session. Its client calls the tools.")
         workspace = _workspace(ctx, config)
-        from seamline_plugins.faces.mcp_server.server import over_http, over_stdio, server_for
+        from seamline_plugins.faces.mcp_server.server import open_server, serve_http, serve_stdio
 
-        async with server_for(ctx, workspace) as server:
+        async with open_server(ctx, workspace) as server:
             if config.transport == "http":
-                await over_http(server, config, ctx)
+                await serve_http(server, config, ctx)
             else:
-                await over_stdio(server, invocation.stdout)
+                await serve_stdio(server, invocation.stdout)
         return 0
 
     @ctx.doctor
-    async def examine(session: Session) -> AsyncIterator[Finding]:
+    async def check(session: Session) -> AsyncIterator[Finding]:
         if config.transport == "http":
             config.listen(ctx.id).close()
         tools = counted(len(ctx.tools.routes), "tool")
@@ -49,7 +49,7 @@ def apply(ctx: Context, config: Config) -> None:
 def _workspace(ctx: Context, config: Config) -> str:
     advice = f"Name the folder to work in: --set {ctx.id}.workspace=FOLDER"
     if config.workspace is None and ctx.cwd in ("/", os.path.realpath(os.path.expanduser("~"))):
-        # Desktop clients start their servers there, and all the user's files would need no approval.
+        # Desktop clients start their servers there. Tools could then change all of the user's files without approval.
         raise SeamlineError("USAGE", f"the server was started in {ctx.cwd}, which is too much to hand over. {advice}")
     if not os.path.isdir(workspace := os.path.realpath(config.workspace or ctx.cwd)):
         raise SeamlineError("USAGE", f"the workspace {workspace} is not a folder. {advice}")

@@ -1,4 +1,4 @@
-"""The tools as an MCP server. All its clients share one session, whose log has every call."""
+"""The MCP server, over stdio or over HTTP with a token. All clients share one session, whose log has every call."""
 
 import asyncio
 import hmac
@@ -28,20 +28,22 @@ from seamline.wire import MAX_EVENT_BYTES
 
 
 @asynccontextmanager
-async def server_for(ctx: Context, workspace: str) -> AsyncIterator[Server[Any]]:
+async def open_server(ctx: Context, workspace: str) -> AsyncIterator[Server[Any]]:
     async with AsyncExitStack() as exits:
-        served = _Served(ctx, workspace, exits)
-        yield Server("seamline", version=__version__, on_list_tools=served.list_tools, on_call_tool=served.call_tool)
+        handlers = _ToolHandlers(ctx, workspace, exits)
+        yield Server(
+            "seamline", version=__version__, on_list_tools=handlers.list_tools, on_call_tool=handlers.call_tool
+        )
 
 
-class _Served:
+class _ToolHandlers:
     def __init__(self, ctx: Context, workspace: str, exits: AsyncExitStack) -> None:
         self.ctx = ctx
         self.workspace = workspace
         self.exits = exits
-        self.numbers = itertools.count(1)
+        self.call_numbers = itertools.count(1)
         self.session: Session | None = None
-        self.opening = asyncio.Lock()
+        self.open_lock = asyncio.Lock()
 
     async def list_tools(self, request: object, params: object) -> types.ListToolsResult:
         tools = [
@@ -56,13 +58,13 @@ class _Served:
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(self, request: object, params: types.CallToolRequestParams) -> types.CallToolResult:
-        call = ToolCall(f"mcp_{next(self.numbers)}", params.name, to_json(params.arguments or {}).decode())
-        async with self.opening:  # On first use, since clients start their servers whether or not they need them.
+        call = ToolCall(f"mcp_{next(self.call_numbers)}", params.name, to_json(params.arguments or {}).decode())
+        async with self.open_lock:  # Open on first use. Clients start servers that they may never call.
             self.session = self.session or await self.exits.enter_async_context(
                 self.ctx.sessions.open(cwd=self.workspace)
             )
         result = await self._run(self.session, call)
-        return types.CallToolResult(content=list(map(_content, result.content)), is_error=bool(result.is_error))
+        return types.CallToolResult(content=list(map(_to_mcp_content, result.content)), is_error=bool(result.is_error))
 
     async def _run(self, session: Session, call: ToolCall) -> ToolResult:
         session.log_call(call)
@@ -71,7 +73,7 @@ class _Served:
         try:
             session.log_result(result := await asyncio.shield(running))
         except asyncio.CancelledError:
-            # The SDK cancels again at every await, which would cut short the killing of a command.
+            # The call has a separate task: the SDK cancels at every await, which would interrupt killing a command.
             running.cancel()
             session.log_interruption(call.id)
             raise
@@ -79,22 +81,22 @@ class _Served:
         return result
 
 
-def _content(block: Text | Image) -> types.ContentBlock:
+def _to_mcp_content(block: Text | Image) -> types.ContentBlock:
     if isinstance(block, Image):
         return types.ImageContent(data=block.data, mime_type=block.media_type)
     return types.TextContent(text=well_formed(block.text))
 
 
-async def over_stdio(server: Server[Any], stdout: TextIO) -> None:
+async def serve_stdio(server: Server[Any], stdout: TextIO) -> None:
     if sys.stdin.isatty():
         logger.info("This waits for an MCP client on stdin. To serve over HTTP: --set mcp-server.transport=http")
-    lines: Any = _lines()
+    lines: Any = _stdin_lines()
     async with stdio_server(lines, anyio.wrap_file(stdout)) as (read, write):
         await server.run(read, write, server.create_initialization_options())
 
 
-async def _lines() -> AsyncIterator[str]:
-    """In a daemon thread. The SDK's own reader would keep the process alive until the client's next line."""
+async def _stdin_lines() -> AsyncIterator[str]:
+    """Read stdin in a daemon thread. The SDK's reader would keep the process alive until the client's next line."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[str](1)
     stdin = open(0, encoding="utf-8", errors="replace", newline="\n", closefd=False)  # noqa: SIM115
 
@@ -110,17 +112,17 @@ async def _lines() -> AsyncIterator[str]:
         yield line
 
 
-async def over_http(server: Server[Any], config: ListenConfig, ctx: Context) -> None:
+async def serve_http(server: Server[Any], config: ListenConfig, ctx: Context) -> None:
     token = config.token_or_new()
     app = server.streamable_http_app(host=config.host, max_request_body_size=MAX_EVENT_BYTES)
     with config.listen(ctx.id) as listener:
-        made = "" if config.token else f" with the header Authorization: Bearer {token}"
-        logger.info("Serving MCP at %s/mcp%s", config.url(listener), made)
-        ctx.secrets.add([token])  # Not before, or that line would mask it too.
-        await serve(_guarded(app, token), listener)
+        token_hint = "" if config.token else f" with the header Authorization: Bearer {token}"
+        logger.info("Serving MCP at %s/mcp%s", config.url(listener), token_hint)
+        ctx.secrets.add([token])  # Only now, or the token would be masked in the line above.
+        await serve(_require_token(app, token), listener)
 
 
-def _guarded(app: ASGIApp, token: str) -> ASGIApp:
+def _require_token(app: ASGIApp, token: str) -> ASGIApp:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
             scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")

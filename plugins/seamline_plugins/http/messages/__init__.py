@@ -1,4 +1,4 @@
-"""Anthropic's Messages API, answered by any route of the `llm` seam. It only translates, and stores nothing."""
+"""Serves Anthropic's Messages API from any route of the `llm` seam. It only translates, and stores nothing."""
 
 from pydantic import Field
 
@@ -8,9 +8,9 @@ inject = ["agent", "http", "llm", "sessions"]
 
 
 class Config(PluginConfig):
-    ping_after: float = Field(15, gt=0, description="Seconds of silence in a stream, after which a ping is sent.")
+    ping_after: float = Field(15, gt=0, description="Seconds of silence in a stream before a ping is sent.")
     status_wait: float = Field(
-        45, gt=0, description="Seconds that a stream waits for the model to begin, so that a failure has its status."
+        45, gt=0, description="Seconds to hold back a stream's HTTP status while the model has not begun."
     )
 
 

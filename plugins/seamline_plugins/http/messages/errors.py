@@ -1,4 +1,4 @@
-"""A failure as the error that Anthropic would give, since clients act on its status and its words."""
+"""Converts a failure to the error that Anthropic would send, since clients act on its status and its words."""
 
 import math
 import re
@@ -18,18 +18,18 @@ _STATUSES = {
     "QUOTA": 402,
     "MODEL_NOT_FOUND": 404,
     "RATE_LIMIT": 429,
-    "AUTH": 502,  # A 401 would have the caller mend its token, which is right.
+    "AUTH": 502,  # A 401 would blame the caller's token, but the caller's token is correct.
     "PROTOCOL": 502,
     "SERVER": 502,
     "TRANSPORT": 502,
 }
-_OPENINGS = {
+_PREFIXES = {
     "AUTH": "your token is right, but this server has no working credential for the model: ",
-    "CONTEXT_OVERFLOW": "prompt is too long: ",  # At these words, Claude Code compacts.
+    "CONTEXT_OVERFLOW": "prompt is too long: ",  # These words make Claude Code compact its history.
 }
 
 
-def as_http(error: Exception) -> HttpError:
+def to_http_error(error: Exception) -> HttpError:
     if isinstance(error, HttpError):
         return error
     if not isinstance(error, SeamlineError):
@@ -41,4 +41,4 @@ def as_http(error: Exception) -> HttpError:
     if isinstance(error, LlmError) and error.retry_after is not None:
         headers["retry-after"] = str(math.ceil(error.retry_after))
     status = 529 if is_overloaded else _STATUSES.get(error.code, 500)
-    return HttpError(status, error.code, _OPENINGS.get(error.code, "") + error.message, headers=headers)
+    return HttpError(status, error.code, _PREFIXES.get(error.code, "") + error.message, headers=headers)

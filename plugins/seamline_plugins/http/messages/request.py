@@ -1,4 +1,4 @@
-"""The caller's request as one for the seam, with only those hints that its model can honour."""
+"""Converts the caller's body to a request for the `llm` seam, without the hints that the model cannot honour."""
 
 import re
 from collections import Counter
@@ -27,17 +27,19 @@ from seamline.llm import (
 )
 from seamline.text import one_line, to_json
 from seamline_plugins.http.messages import schema
-from seamline_plugins.http.messages.reply import unpacked
+from seamline_plugins.http.messages.reply import decode_state
 
-MOST_NAMES = 30
-LONGEST_NAME = 80
-_Said = schema.TextBlock | schema.ImageBlock | schema.DocumentBlock | schema.ToolReference
-_BILLING_LINE = "x-anthropic-billing-header:"  # Claude Code's, for Anthropic's servers and not for the model.
+MAX_NAMES = 30
+MAX_NAME_LENGTH = 80
+_InputBlock = schema.TextBlock | schema.ImageBlock | schema.DocumentBlock | schema.ToolReference
+_BILLING_LINE = "x-anthropic-billing-header:"  # Claude Code adds this line for Anthropic's servers, not for the model.
 _LEVELS: tuple[Thinking, ...] = get_args(Thinking)
-_BY_BUDGET: dict[Thinking, int] = {"high": 16384, "medium": 8192, "low": 2048}
+_MIN_BUDGETS: dict[Thinking, int] = {"high": 16384, "medium": 8192, "low": 2048}
 
 
-class Notes:
+class Adjustments:
+    """Records how the model's request differs from the caller's request, for the headers of the response."""
+
     def __init__(self) -> None:
         self.ignored: dict[str, None] = {}
         self.changed: dict[str, object] = {}
@@ -48,57 +50,57 @@ class Notes:
             self.changed.pop(name, None)
 
     def headers(self) -> dict[str, str]:
-        """Short and in plain ASCII, though the caller may have made the names up."""
-        names = [quote(name[:LONGEST_NAME], safe="", errors="replace")[:LONGEST_NAME] for name in self.ignored]
+        """Return the headers. They stay short and ASCII, although the caller chose the names in them."""
+        names = [quote(name[:MAX_NAME_LENGTH], safe="", errors="replace")[:MAX_NAME_LENGTH] for name in self.ignored]
         listed = {
-            "seamline-ignored": names[:MOST_NAMES] + ["..."] * (len(names) > MOST_NAMES),
+            "seamline-ignored": names[:MAX_NAMES] + ["..."] * (len(names) > MAX_NAMES),
             "seamline-changed": [f"{name}={value}" for name, value in self.changed.items()],
         }
         return {header: ", ".join(values) for header, values in listed.items() if values}
 
 
-def history(messages: Sequence[schema.AnyMessage], notes: Notes) -> list[Message]:
-    """Neighbours of one side are joined, as Anthropic joins them. System messages are on the user's side."""
+def _convert_messages(messages: Sequence[schema.AnyMessage], adjustments: Adjustments) -> list[Message]:
+    """Join consecutive messages of the same side, as Anthropic does. System messages are on the user's side."""
     joined: list[Message] = []
-    for is_reply, run in groupby(_uncleared(messages), lambda message: message.role == "assistant"):
-        if is_reply:
+    for is_assistant, run in groupby(_drop_cleared(messages), lambda message: message.role == "assistant"):
+        if is_assistant:
             replies = (message for message in run if message.role == "assistant")
-            joined.append(_reply([block for message in replies for block in message.content], notes))
+            joined.append(_assistant_message([block for message in replies for block in message.content], adjustments))
         else:
-            joined += _answers(run, joined[-1].tool_calls if joined else [])
+            joined += _user_side_messages(run, joined[-1].tool_calls if joined else [])
     return joined
 
 
 def check_answerable(messages: Sequence[Message]) -> None:
-    """The seam would mend these faults in silence, and the model would answer something else than was asked."""
+    """Refuse a prefill or an unpaired tool call. The seam would silently repair either, and so change the question."""
     if not messages or messages[-1].role == "assistant":
-        raise SeamlineError("USAGE", "messages: a reply cannot be prefilled. End with a message of the user's.")
-    waiting: Counter[str] = Counter()
+        raise SeamlineError("USAGE", "messages: a reply cannot be prefilled. End with a user message.")
+    unpaired: Counter[str] = Counter()
     for message in messages:
         if message.role != "tool":
-            _check_answered(waiting)
-            waiting = Counter(call.id for call in message.tool_calls)
+            _check_paired(unpaired)
+            unpaired = Counter(call.id for call in message.tool_calls)
         for result in message.content:
             if isinstance(result, ToolResult):
-                waiting[result.id] -= 1
-    _check_answered(waiting)
+                unpaired[result.id] -= 1
+    _check_paired(unpaired)
 
 
-def _check_answered(waiting: Counter[str]) -> None:
-    for id, count in waiting.items():
+def _check_paired(unpaired: Counter[str]) -> None:
+    for id, count in unpaired.items():
         if count:
             one, other = ("tool_use", "tool_result after") if count > 0 else ("tool_result", "tool_use before")
             raise SeamlineError("USAGE", f'messages: the {one} "{one_line(id, 80)}" needs one {other} it.')
 
 
-def _uncleared(messages: Sequence[schema.AnyMessage]) -> Iterator[schema.AnyMessage]:
-    latest = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
-    for at, message in enumerate(messages):
-        if not (message.role == "system" and message.clear_at == "next_user_message" and at < latest):
+def _drop_cleared(messages: Sequence[schema.AnyMessage]) -> Iterator[schema.AnyMessage]:
+    latest = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+    for index, message in enumerate(messages):
+        if not (message.role == "system" and message.clear_at == "next_user_message" and index < latest):
             yield message
 
 
-def _reply(blocks: Iterable[schema.AssistantBlock], notes: Notes) -> Message:
+def _assistant_message(blocks: Iterable[schema.AssistantBlock], adjustments: Adjustments) -> Message:
     content: list[Block] = []
     source, replay = None, None
     for block in blocks:
@@ -108,8 +110,8 @@ def _reply(blocks: Iterable[schema.AssistantBlock], notes: Notes) -> Message:
             content.append(ToolCall(block.id, block.name, to_json(block.input).decode()))
         else:
             shown, opaque = (block.thinking, block.signature or "") if block.type == "thinking" else ("", block.data)
-            if not (state := unpacked(opaque)):
-                notes.ignore(f"messages.content.{block.type}")
+            if not (state := decode_state(opaque)):
+                adjustments.ignore(f"messages.content.{block.type}")
                 continue
             content += [Reasoning(text) for text in (shown, state.reasoning) if text]
             if replay is None:
@@ -117,37 +119,37 @@ def _reply(blocks: Iterable[schema.AssistantBlock], notes: Notes) -> Message:
     return Message("assistant", content, source, replay)
 
 
-def _answers(run: Iterable[schema.AnyMessage], calls: Sequence[ToolCall]) -> list[Message]:
-    """All that stands between two replies: the results, in the order of their calls, and then what the user said."""
+def _user_side_messages(run: Iterable[schema.AnyMessage], calls: Sequence[ToolCall]) -> list[Message]:
+    """Convert the messages between two replies: tool results in the order of their calls, then the user's input."""
     results: list[ToolResult] = []
-    said: list[Text | Image] = []
+    inputs: list[Text | Image] = []
     reminders: list[Text] = []
     for message in run:
         if message.role == "system":
             texts = [block.text for block in message.content if block.type == "text"]
-            (said or reminders).extend(Text(f"<system-reminder>\n{text}\n</system-reminder>") for text in texts)
+            (inputs or reminders).extend(Text(f"<system-reminder>\n{text}\n</system-reminder>") for text in texts)
         elif message.role == "user":
             for block in message.content:
                 if block.type == "tool_result":
-                    results.append(_result(block))
+                    results.append(_tool_result(block))
                 else:
-                    said.append(_input(block))
-    places = {call.id: at for at, call in enumerate(calls)}
-    results.sort(key=lambda result: places.get(result.id, 0))
-    if results and reminders:  # As a message of their own, they would end the model's run of calls.
-        results[-1] = replace(results[-1], content=_apart([*results[-1].content, *reminders]))
+                    inputs.append(_input_block(block))
+    positions = {call.id: index for index, call in enumerate(calls)}
+    results.sort(key=lambda result: positions.get(result.id, 0))
+    if results and reminders:  # As a separate user message, reminders would end the model's run of calls.
+        results[-1] = replace(results[-1], content=_join_texts([*results[-1].content, *reminders]))
     else:
-        said[:0] = reminders
-    return [Message("tool", [result]) for result in results] + [Message("user", said)] * bool(said or not results)
+        inputs[:0] = reminders
+    return [Message("tool", [result]) for result in results] + [Message("user", inputs)] * bool(inputs or not results)
 
 
-def _result(block: schema.ToolResultBlock) -> ToolResult:
+def _tool_result(block: schema.ToolResultBlock) -> ToolResult:
     is_error = bool(block.is_error) or block.status == "failed"
-    return ToolResult(block.tool_use_id, _apart(map(_input, block.content)), is_error)
+    return ToolResult(block.tool_use_id, _join_texts(map(_input_block, block.content)), is_error)
 
 
-def _apart(blocks: Iterable[Text | Image]) -> list[Text | Image]:
-    """Some protocols take a result as one text, in which its pieces would run together."""
+def _join_texts(blocks: Iterable[Text | Image]) -> list[Text | Image]:
+    """Join adjacent texts with blank lines. Some protocols send a result as one text, and would run them together."""
     joined: list[Text | Image] = []
     for kind, run in groupby(blocks, type):
         alike = list(run)
@@ -155,7 +157,7 @@ def _apart(blocks: Iterable[Text | Image]) -> list[Text | Image]:
     return joined
 
 
-def _input(block: _Said) -> Text | Image:
+def _input_block(block: _InputBlock) -> Text | Image:
     match block.type:
         case "text":
             return Text(block.text)
@@ -167,46 +169,48 @@ def _input(block: _Said) -> Text | Image:
             return Text(f'The tool "{block.tool_name}" can now be called.')
 
 
-def with_prompt(address: Request, prompt: schema.Prompt, notes: Notes) -> Request:
-    """All that the model reads. Of `address` it keeps the way to the model, and none of the agent's own options."""
+def build_request(target: Request, prompt: schema.PromptBody, adjustments: Adjustments) -> Request:
+    """Build the part that the model reads. Take the route and credentials from `target`, but no agent options."""
     for path, part in prompt.walk():
-        notes.ignore(*(path + name for name, value in (part.model_extra or {}).items() if value is not None))
+        adjustments.ignore(*(path + name for name, value in (part.model_extra or {}).items() if value is not None))
     texts = [block.text for block in prompt.system if "\n" in block.text or not block.text.startswith(_BILLING_LINE)]
     return Request(
-        route=address.route,
-        model=address.model,
-        api_keys=address.api_keys,
-        headers=address.headers,
-        idle_timeout=address.idle_timeout,
+        route=target.route,
+        model=target.model,
+        api_keys=target.api_keys,
+        headers=target.headers,
+        idle_timeout=target.idle_timeout,
         system="\n\n".join(texts),
-        messages=history(prompt.messages, notes),
-        tools=_tools(prompt),
+        messages=_convert_messages(prompt.messages, adjustments),
+        tools=_offered_tools(prompt),
     )
 
 
-def with_options(request: Request, ask: schema.Ask, llm: Llm, notes: Notes) -> Request:
-    """A stop sequence, a schema and one call at a time are no hints. The seam refuses them if the model has to."""
+def add_options(request: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
+    """Add the options. Stop sequences, a schema and serial tool calls are never dropped: the seam may refuse them."""
     capabilities, model = llm.capabilities(request.route, request.model), llm.model(request.route, request.model)
-    max_tokens = min(ask.max_tokens, model.max_tokens or ask.max_tokens)
-    if max_tokens < ask.max_tokens:
-        notes.changed["max_tokens"] = max_tokens
-    hints = {"max_tokens": max_tokens, "temperature": ask.temperature, "top_p": ask.top_p}
-    notes.ignore(*(name for name, value in hints.items() if value is not None and name not in capabilities.options))
+    max_tokens = min(body.max_tokens, model.max_tokens or body.max_tokens)
+    if max_tokens < body.max_tokens:
+        adjustments.changed["max_tokens"] = max_tokens
+    hints = {"max_tokens": max_tokens, "temperature": body.temperature, "top_p": body.top_p}
+    adjustments.ignore(
+        *(name for name, value in hints.items() if value is not None and name not in capabilities.options)
+    )
     if not capabilities.images and any(message.images for message in request.messages):
-        notes.ignore("messages.content.image")  # The seam leaves out those of earlier turns, and refuses a new one.
-    answer = ask.output_config and ask.output_config.format
+        adjustments.ignore("messages.content.image")  # The seam drops earlier turns' images, and refuses a new image.
+    answer = body.output_config and body.output_config.format
     return replace(
         request,
         **{name: value for name, value in hints.items() if name in capabilities.options},  # type: ignore[arg-type]
-        cache=_cache(ask, capabilities, notes),
-        stop=ask.stop_sequences or None,
+        cache=_cache_mode(body, capabilities, adjustments),
+        stop=body.stop_sequences or None,
         schema=answer.json_schema if answer else None,
-        parallel_tools=not (request.tools and ask.tool_choice and ask.tool_choice.disable_parallel_tool_use),
+        parallel_tools=not (request.tools and body.tool_choice and body.tool_choice.disable_parallel_tool_use),
     )
 
 
-def _tools(prompt: schema.Prompt) -> list[ToolSpec]:
-    """Those on offer now. A deferred tool is, once a result or a system message has brought it in."""
+def _offered_tools(prompt: schema.PromptBody) -> list[ToolSpec]:
+    """Return the tools to offer. A deferred tool is offered once a result or a system message has named it."""
     if not prompt.tools or (prompt.tool_choice and prompt.tool_choice.type == "none"):
         return []
     is_offered = {tool.name: not tool.defer_loading for tool in prompt.tools}
@@ -219,60 +223,61 @@ def _tools(prompt: schema.Prompt) -> list[ToolSpec]:
     return [ToolSpec(tool.name, tool.description or "", tool.input_schema) for tool in offered]
 
 
-def _cache(ask: schema.Ask, capabilities: Capabilities, notes: Notes) -> Cache:
-    """The route places marks of its own. The caller's say whether it does, and for how long."""
-    lifetimes = {part.ttl for _, part in ask.walk() if isinstance(part, schema.CacheControl)}
+def _cache_mode(body: schema.MessagesBody, capabilities: Capabilities, adjustments: Adjustments) -> Cache:
+    """The caller's cache marks decide only whether to cache, and for how long. The route places the real marks."""
+    lifetimes = {part.ttl for _, part in body.walk() if isinstance(part, schema.CacheControl)}
     if not lifetimes:
         return "off"
     if "cache" not in capabilities.options:
-        notes.ignore("cache_control")
+        adjustments.ignore("cache_control")
         return "off"
     return "long" if "1h" in lifetimes else "short"
 
 
-def with_thinking(request: Request, ask: schema.Ask, llm: Llm, notes: Notes) -> Request:
-    if not (wanted := _wanted(ask)):
+def add_thinking(request: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
+    if not (wanted := _wanted_level(body)):
         return request
-    if wanted == "off" and _effort(ask):
-        notes.ignore("output_config.effort")
+    if wanted == "off" and _effort(body):
+        adjustments.ignore("output_config.effort")
     if wanted == "off" and llm.model(request.route, request.model).levels == []:
-        return request  # It never thinks.
-    if not (level := _nearest(wanted, llm.capabilities(request.route, request.model).thinking)):
-        return without_thinking(request, ask, notes)
+        return request  # This model never thinks.
+    if not (level := _nearest_level(wanted, llm.capabilities(request.route, request.model).thinking)):
+        return drop_thinking(request, body, adjustments)
     if level != wanted:
-        notes.changed["thinking"] = level
-    is_implied = level != "off" and request.temperature == 1  # Claude thinks at 1, and routes to it take none.
+        adjustments.changed["thinking"] = level
+    # Claude always thinks at temperature 1, and routes to Claude refuse a temperature together with thinking.
+    is_implied = level != "off" and request.temperature == 1
     return replace(request, thinking=level, temperature=None if is_implied else request.temperature)
 
 
-def without_thinking(request: Request, ask: schema.Ask, notes: Notes) -> Request:
-    notes.changed.pop("thinking", None)
-    notes.ignore(*["thinking"] * bool(ask.thinking), *["output_config.effort"] * bool(_effort(ask)))
+def drop_thinking(request: Request, body: schema.MessagesBody, adjustments: Adjustments) -> Request:
+    adjustments.changed.pop("thinking", None)
+    adjustments.ignore(*["thinking"] * bool(body.thinking), *["output_config.effort"] * bool(_effort(body)))
     return replace(request, thinking=None)
 
 
-def is_about_thinking(error: LlmError) -> bool:
-    """Of a model that the catalog does not know, only its server can say that it does not think."""
+def is_thinking_error(error: LlmError) -> bool:
+    """Whether a server refused thinking. For a model outside the catalog, there is no other way to find out."""
     return error.code in ("BAD_REQUEST", "UNSUPPORTED") and bool(re.search("(?i)think|reasoning|effort", error.message))
 
 
-def _wanted(ask: schema.Ask) -> Thinking | None:
-    if not ask.thinking:
-        return _effort(ask)
-    if not ask.wants_thinking:
+def _wanted_level(body: schema.MessagesBody) -> Thinking | None:
+    if not body.thinking:
+        return _effort(body)
+    if not body.wants_thinking:
         return "off"
-    if (budget := ask.thinking.budget_tokens) is None:
-        return _effort(ask) or "high"  # Anthropic's default.
-    return _effort(ask) or next((level for level, least in _BY_BUDGET.items() if budget >= least), "minimal")
+    if (budget := body.thinking.budget_tokens) is None:
+        return _effort(body) or "high"  # Anthropic's default.
+    return _effort(body) or next((level for level, minimum in _MIN_BUDGETS.items() if budget >= minimum), "minimal")
 
 
-def _effort(ask: schema.Ask) -> Thinking | None:
-    """A system message may change it in mid-conversation."""
-    configs = [ask.output_config, *(message.output_config for message in ask.messages if message.role == "system")]
+def _effort(body: schema.MessagesBody) -> Thinking | None:
+    """Return the latest effort. A system message can change the effort in the middle of a conversation."""
+    configs = [body.output_config, *(message.output_config for message in body.messages if message.role == "system")]
     return next((config.effort for config in reversed(configs) if config and config.effort), None)
 
 
-def _nearest(wanted: Thinking, levels: Collection[Thinking]) -> Thinking | None:
-    """Nothing stands in for "off", nor it for another. Of two that are as near, the lower wins."""
-    fitting = [level for level in _LEVELS if level in levels and (level == "off") == (wanted == "off")]
-    return min(fitting, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(wanted)), default=None)
+def _nearest_level(wanted: Thinking, levels: Collection[Thinking]) -> Thinking | None:
+    """Return the nearest level, and the lower level in a tie. "off" never replaces a level, nor a level "off"."""
+    candidates = [level for level in _LEVELS if level in levels and (level == "off") == (wanted == "off")]
+    return min(candidates, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(wanted)), default=None)

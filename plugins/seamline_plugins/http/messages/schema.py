@@ -1,4 +1,4 @@
-"""The body of a request. A field that is not declared here is a hint, which is left out and named."""
+"""The schema of a request's body. A field that is not declared here is ignored, and a response header names it."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -13,27 +13,27 @@ from seamline.text import one_line
 from seamline.wire import object_schema
 
 
-def _refusal(message: str) -> PydanticCustomError:
+def _unsupported(message: str) -> PydanticCustomError:
     return PydanticCustomError("unsupported", "{message}", {"message": message})
 
 
-def _only(*types: str, fix: str) -> BeforeValidator:
-    """Refuses an object of any other `type`, and says what to do."""
+def _only_types(*types: str, fix: str) -> BeforeValidator:
+    """Make a validator that refuses an object of any other `type`, and advises `fix`."""
 
     def check(value: object) -> object:
         if isinstance(value, dict) and isinstance(type := value.get("type"), str) and type not in types:
-            raise _refusal(f'the type "{one_line(ascii(type)[1:-1], 60)}" is not supported here. {fix}')
+            raise _unsupported(f'the type "{one_line(ascii(type)[1:-1], 60)}" is not supported here. {fix}')
         return value
 
     return BeforeValidator(check)
 
 
-def _refused(why: str) -> AfterValidator:
-    """For a field whose loss would change what was asked."""
+def _forbidden(reason: str) -> AfterValidator:
+    """Make a validator that refuses a field, because ignoring the field would change the request's meaning."""
 
     def check(value: object) -> None:
         if value:
-            raise _refusal(why)
+            raise _unsupported(reason)
 
     return AfterValidator(check)
 
@@ -42,21 +42,21 @@ def _as_blocks(content: object) -> object:
     return [{"type": "text", "text": content}] if isinstance(content, str) else [] if content is None else content
 
 
-def _parameters(schema: Json) -> Json:
+def _check_tool_schema(schema: Json) -> Json:
     try:
         object_schema(schema)
     except (TypeError, AttributeError):
-        raise _refusal('this is no JSON Schema. Give {"type": "object", "properties": {...}}') from None
+        raise _unsupported('this is no JSON Schema. Give {"type": "object", "properties": {...}}') from None
     return schema
 
 
-def _answer_schema(schema: Json) -> Json:
-    if found := flaw({key: value for key, value in schema.items() if key != "$schema"}):
-        raise _refusal(f"this is no JSON Schema: {ascii(found)[1:-1]}")
+def _check_answer_schema(schema: Json) -> Json:
+    if problem := flaw({key: value for key, value in schema.items() if key != "$schema"}):
+        raise _unsupported(f"this is no JSON Schema: {ascii(problem)[1:-1]}")
     return schema
 
 
-_OR_TEXT = BeforeValidator(_as_blocks)
+_STRING_AS_BLOCKS = BeforeValidator(_as_blocks)
 _BY_TYPE = Field(discriminator="type")
 
 
@@ -64,7 +64,7 @@ class Part(BaseModel):
     model_config = ConfigDict(extra="allow", strict=True)
 
     def walk(self, path: str = "") -> Iterator[tuple[str, "Part"]]:
-        """This part and all inside it, each with what goes before the names of its fields, such as `tools.`."""
+        """Yield this part and every part inside it. Each comes with the prefix of its field names, such as `tools.`."""
         yield path, self
         for name, value in vars(self).items():
             for inner in value if isinstance(value, list) else [value]:
@@ -94,7 +94,9 @@ class ImageSource(Part):
 
 class ImageBlock(Cacheable):
     type: Literal["image"]
-    source: Annotated[ImageSource, _only("base64", fix="This server fetches nothing, so send the image as base64")]
+    source: Annotated[
+        ImageSource, _only_types("base64", fix="This server fetches nothing, so send the image as base64")
+    ]
 
 
 class DocumentSource(Part):
@@ -105,7 +107,7 @@ class DocumentSource(Part):
 
 class DocumentBlock(Cacheable):
     type: Literal["document"]
-    source: Annotated[DocumentSource, _only("text", fix="Send the document's text, or its pages as images")]
+    source: Annotated[DocumentSource, _only_types("text", fix="Send the document's text, or its pages as images")]
     title: str | None = None
     context: str | None = None
 
@@ -115,17 +117,17 @@ class ToolReference(Cacheable):
     tool_name: str
 
 
-_InResult = Annotated[
+_ResultContent = Annotated[
     TextBlock | ImageBlock | DocumentBlock | ToolReference,
     _BY_TYPE,
-    _only("text", "image", "document", "tool_reference", fix="Send it as text or as an image"),
+    _only_types("text", "image", "document", "tool_reference", fix="Send it as text or as an image"),
 ]
 
 
 class ToolResultBlock(Cacheable):
     type: Literal["tool_result"]
     tool_use_id: str
-    content: Annotated[list[_InResult], _OR_TEXT] = []
+    content: Annotated[list[_ResultContent], _STRING_AS_BLOCKS] = []
     is_error: bool | None = None
     status: Literal["completed", "failed"] | None = None
 
@@ -152,7 +154,7 @@ class Tool(Cacheable):
     type: Literal["custom"] | None = None
     name: str = Field(min_length=1)
     description: str | None = None
-    input_schema: Annotated[Json, AfterValidator(_parameters)]
+    input_schema: Annotated[Json, AfterValidator(_check_tool_schema)]
     defer_loading: bool | None = None
 
 
@@ -163,7 +165,9 @@ class NamedTool(Part):
 
 class ToolChange(Cacheable):
     type: Literal["tool_addition", "tool_removal"]
-    tool: Annotated[NamedTool, _only("tool_reference", fix="Define the tool in tools, and refer to it by its name")]
+    tool: Annotated[
+        NamedTool, _only_types("tool_reference", fix="Define the tool in tools, and refer to it by its name")
+    ]
 
 
 class Effort(Part):
@@ -173,28 +177,28 @@ class Effort(Part):
 UserBlock = Annotated[
     TextBlock | ImageBlock | DocumentBlock | ToolResultBlock,
     _BY_TYPE,
-    _only("text", "image", "document", "tool_result", fix="Send it as text or as an image"),
+    _only_types("text", "image", "document", "tool_result", fix="Send it as text or as an image"),
 ]
 AssistantBlock = Annotated[
     TextBlock | ToolUseBlock | ThinkingBlock | RedactedBlock,
     _BY_TYPE,
-    _only("text", "tool_use", "thinking", "redacted_thinking", fix="Send it as text, or leave it out"),
+    _only_types("text", "tool_use", "thinking", "redacted_thinking", fix="Send it as text, or leave it out"),
 ]
 
 
 class UserMessage(Part):
     role: Literal["user"]
-    content: Annotated[list[UserBlock], _OR_TEXT]
+    content: Annotated[list[UserBlock], _STRING_AS_BLOCKS]
 
 
 class AssistantMessage(Part):
     role: Literal["assistant"]
-    content: Annotated[list[AssistantBlock], _OR_TEXT]
+    content: Annotated[list[AssistantBlock], _STRING_AS_BLOCKS]
 
 
 class SystemMessage(Part):
     role: Literal["system"]
-    content: Annotated[list[Annotated[TextBlock | ToolChange, _BY_TYPE]], _OR_TEXT] = []
+    content: Annotated[list[Annotated[TextBlock | ToolChange, _BY_TYPE]], _STRING_AS_BLOCKS] = []
     clear_at: Literal["next_user_message", "never"] | None = None
     output_config: Effort | None = None
 
@@ -212,7 +216,7 @@ class ThinkingConfig(Part):
 
 class Format(Part):
     type: Literal["json_schema"]
-    json_schema: Annotated[Json, AfterValidator(_answer_schema)] = Field(alias="schema")
+    json_schema: Annotated[Json, AfterValidator(_check_answer_schema)] = Field(alias="schema")
 
 
 class OutputConfig(Effort):
@@ -220,31 +224,33 @@ class OutputConfig(Effort):
 
 
 AnyMessage = Annotated[UserMessage | AssistantMessage | SystemMessage, Field(discriminator="role")]
-_OwnTool = Annotated[Tool, _only("custom", fix="Only Anthropic has that tool. Give one with an input_schema")]
-_Unforced = Annotated[ToolChoice, _only("auto", "none", fix='Use "auto", or output_config.format to get JSON')]
+_CustomTool = Annotated[Tool, _only_types("custom", fix="Only Anthropic has that tool. Give one with an input_schema")]
+_UnforcedToolChoice = Annotated[
+    ToolChoice, _only_types("auto", "none", fix='Use "auto", or output_config.format to get JSON')
+]
 
 
-class Prompt(Cacheable):
-    """What `count_tokens` takes."""
+class PromptBody(Cacheable):
+    """The body of `/v1/messages/count_tokens`."""
 
     model: str = Field(max_length=1000)
     messages: list[AnyMessage] = Field(min_length=1)
-    system: Annotated[list[TextBlock], _OR_TEXT] = []
-    tools: list[_OwnTool] | None = None
-    tool_choice: _Unforced | None = None
+    system: Annotated[list[TextBlock], _STRING_AS_BLOCKS] = []
+    tools: list[_CustomTool] | None = None
+    tool_choice: _UnforcedToolChoice | None = None
     thinking: ThinkingConfig | None = None
     output_config: OutputConfig | None = None
 
-    compaction: Annotated[Any, _refused("this server does not compact. Ask for a summary in a message")] = None
-    container: Annotated[Any, _refused("this server runs no code. Leave it out")] = None
-    inference_geo: Annotated[Any, _refused("only a route decides where a model runs. Leave it out")] = None
-    mcp_servers: Annotated[Any, _refused("this server calls no MCP server. Give their tools in tools")] = None
-    output_format: Annotated[Any, _refused("send it as output_config.format")] = None
-    thread: Annotated[Any, _refused("this server keeps nothing. Send all the messages each time")] = None
+    compaction: Annotated[Any, _forbidden("this server does not compact. Ask for a summary in a message")] = None
+    container: Annotated[Any, _forbidden("this server runs no code. Leave it out")] = None
+    inference_geo: Annotated[Any, _forbidden("only a route decides where a model runs. Leave it out")] = None
+    mcp_servers: Annotated[Any, _forbidden("this server calls no MCP server. Give their tools in tools")] = None
+    output_format: Annotated[Any, _forbidden("send it as output_config.format")] = None
+    thread: Annotated[Any, _forbidden("this server keeps nothing. Send all the messages each time")] = None
 
 
-class Ask(Prompt):
-    """What `/v1/messages` takes."""
+class MessagesBody(PromptBody):
+    """The body of `/v1/messages`."""
 
     max_tokens: int = Field(ge=1, lt=1 << 31)
     stream: bool | None = None

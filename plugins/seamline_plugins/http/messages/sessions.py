@@ -1,4 +1,4 @@
-"""Unstored sessions, kept between requests. A session holds a route's connection, and names its prompt cache."""
+"""Unstored sessions that are reused between requests, since a session holds a connection and names a prompt cache."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -7,10 +7,10 @@ from typing import NamedTuple
 from seamline.llm import Request
 from seamline.sessions import Session, Sessions
 
-MOST_IDLE = 16
+MAX_IDLE = 16
 
 
-class _Kept(NamedTuple):
+class _Entry(NamedTuple):
     key: int
     session: Session
     exits: AsyncExitStack
@@ -19,7 +19,7 @@ class _Kept(NamedTuple):
 class SessionPool:
     def __init__(self, sessions: Sessions) -> None:
         self.sessions = sessions
-        self.idle: list[_Kept] = []  # The one that was last used comes last.
+        self.idle: list[_Entry] = []  # The most recently used comes last.
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -30,18 +30,18 @@ class SessionPool:
                 await self.idle.pop().exits.aclose()
 
     @asynccontextmanager
-    async def lent(self, request: Request) -> AsyncIterator[Session]:
-        """One that has served the same model and system prompt, so a conversation keeps its own. Never a busy one."""
+    async def borrow(self, request: Request) -> AsyncIterator[Session]:
+        """Prefer an idle session that served the same model and system prompt, so a conversation keeps its session."""
         key = hash((request.route, request.model, request.system))
-        if kept := next((each for each in reversed(self.idle) if each.key == key), None):
-            self.idle.remove(kept)
+        if entry := next((each for each in reversed(self.idle) if each.key == key), None):
+            self.idle.remove(entry)
         else:
             exits = AsyncExitStack()
-            kept = _Kept(key, await exits.enter_async_context(self.sessions.open(stored=False)), exits)
-            kept.session.secrets.masks_sessions = False  # The caller's tools might write a mask over the real value.
+            entry = _Entry(key, await exits.enter_async_context(self.sessions.open(stored=False)), exits)
+            entry.session.secrets.masks_sessions = False  # The caller's tools could write a mask over a real value.
         try:
-            yield kept.session
+            yield entry.session
         finally:
-            self.idle.append(kept)
-            if len(self.idle) > MOST_IDLE:
+            self.idle.append(entry)
+            if len(self.idle) > MAX_IDLE:
                 await self.idle.pop(0).exits.aclose()

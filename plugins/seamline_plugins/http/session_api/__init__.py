@@ -1,4 +1,4 @@
-"""The session API: making sessions, sending them messages, answering their questions and following their events."""
+"""The session API: create sessions, send them messages, answer their questions and follow their events."""
 
 from pydantic import Field
 
@@ -9,16 +9,16 @@ inject = [*INJECT, "http"]
 
 
 class Config(PluginConfig):
-    idle: float = Field(1800, gt=0, description="Seconds with no turn and no client, after which a session closes.")
-    max_open: int = Field(2000, ge=1, description="Sessions that are open at once.")
+    idle: float = Field(1800, gt=0, description="Seconds without a turn or a client before a session closes.")
+    max_open: int = Field(2000, ge=1, description="The most sessions that can be open at once.")
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("server", "starlette")
     from seamline_plugins.http.session_api.routes import add_routes
-    from seamline_plugins.http.session_api.sessions import Hub
+    from seamline_plugins.http.session_api.sessions import OpenSessions
 
-    hub = Hub(ctx, config.idle, config.max_open)
-    ctx.lifespan(hub.running)
-    add_routes(ctx, hub)
+    open_sessions = OpenSessions(ctx, config.idle, config.max_open)
+    ctx.lifespan(open_sessions.running)
+    add_routes(ctx, open_sessions)

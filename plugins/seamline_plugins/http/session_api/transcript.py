@@ -1,4 +1,4 @@
-"""A page of a session without its chunks, so that a client need not take in all of a long one."""
+"""Pages of a session's events, without the chunks, so that a client need not load all of a long session."""
 
 from collections import deque
 from collections.abc import AsyncGenerator
@@ -10,17 +10,17 @@ from seamline._util.events import EventType
 from seamline.sessions import Event
 from seamline.subagents import progress_line
 
-# No call is open at these events, unless a tool asks a model.
-_OPENING_A_PART = (EventType.USER_MESSAGE, EventType.REQUEST_SENT)
-_ENDING_A_REPLY = (EventType.ASSISTANT_MESSAGE, EventType.REQUEST_RETRY, EventType.TURN_END)
-_LEFT_OUT = (EventType.REQUEST_HEADER, EventType.REQUEST_REPLY)
+# A page can start at these events, since no tool call is open there, unless a tool is asking a model.
+_PART_STARTS = (EventType.USER_MESSAGE, EventType.REQUEST_SENT)
+_REPLY_ENDS = (EventType.ASSISTANT_MESSAGE, EventType.REQUEST_RETRY, EventType.TURN_END)
+_HIDDEN = (EventType.REQUEST_HEADER, EventType.REQUEST_REPLY)
 
 
-async def page_of(log: AsyncGenerator[Event, None], before: int | None, limit: int) -> dict[str, Any]:
-    """The last `limit` messages and steps. `after` is where to follow from, which is before any unfinished reply."""
+async def transcript_page(log: AsyncGenerator[Event, None], before: int | None, limit: int) -> dict[str, Any]:
+    """Return the last `limit` messages and steps. `after`, the event to follow from, precedes any unfinished reply."""
     parts, count = deque[list[Event]]([[]], maxlen=limit), 0
     unfinished: list[Event] = []
-    meanwhile: list[Event] = []  # If the reply is still open, whoever follows the events meets these among its chunks.
+    interleaved: list[Event] = []  # Events among the chunks. If the reply has not ended, the stream sends them.
     after = 0
     async with aclosing(log):
         async for event in log:
@@ -29,14 +29,14 @@ async def page_of(log: AsyncGenerator[Event, None], before: int | None, limit: i
             if event.type == EventType.ASSISTANT_CHUNK:
                 unfinished.append(event)
                 continue
-            if event.type in _ENDING_A_REPLY:
-                parts[-1] += [_joined(unfinished)] if unfinished and event.type == EventType.TURN_END else []
-                parts[-1] += filter(_is_shown, meanwhile)
-                unfinished, meanwhile = [], []
+            if event.type in _REPLY_ENDS:
+                parts[-1] += [_join_chunks(unfinished)] if unfinished and event.type == EventType.TURN_END else []
+                parts[-1] += filter(_is_shown, interleaved)
+                unfinished, interleaved = [], []
             if unfinished:
-                meanwhile.append(event)
+                interleaved.append(event)
                 continue
-            if event.type in _OPENING_A_PART and not event.data.get("aside") and (count := count + 1) > 1:
+            if event.type in _PART_STARTS and not event.data.get("aside") and (count := count + 1) > 1:
                 parts.append([])
             if _is_shown(event):
                 parts[-1].append(event)
@@ -46,16 +46,16 @@ async def page_of(log: AsyncGenerator[Event, None], before: int | None, limit: i
 
 
 def _is_shown(event: Event) -> bool:
-    return progress_line(event) is not None if event.type == EventType.SUBAGENT_EVENT else event.type not in _LEFT_OUT
+    return progress_line(event) is not None if event.type == EventType.SUBAGENT_EVENT else event.type not in _HIDDEN
 
 
-def _joined(chunks: list[Event]) -> Event:
-    """The text of a reply that was cut off, as one chunk."""
-    text = "".join(map(_text_of, chunks))
+def _join_chunks(chunks: list[Event]) -> Event:
+    """Return the text of an interrupted reply as one chunk."""
+    text = "".join(map(_chunk_text, chunks))
     return replace(chunks[-1], data=chunks[-1].data | {"chunk": {"type": "text-delta", "index": 0, "text": text}})
 
 
-def _text_of(chunk: Event) -> str:
+def _chunk_text(chunk: Event) -> str:
     match chunk.data:
         case {"chunk": {"type": "text-delta", "text": str(text)}}:
             return text

@@ -1,4 +1,4 @@
-"""The web app: the files of a page that is a client of the session API, and the Markdown rendering that it needs."""
+"""The web app: a page that is a client of the session API, and a route that renders Markdown for the page."""
 
 from seamline import Context, hookimpl, require_extra
 

@@ -1,4 +1,4 @@
-"""Markdown from a model, as HTML that runs nothing and loads nothing."""
+"""Renders a model's Markdown as HTML that runs nothing and loads nothing."""
 
 import html
 import re
@@ -12,24 +12,24 @@ from markdown_it.token import Token
 
 from seamline.text import inert, well_formed
 
-MOST_TOKENS = 100_000  # A table's short rows are filled out, so a few lines can give this many.
+MAX_TOKENS = 100_000  # Short table rows are padded, so a small text can produce this many tokens.
 
 
 class _Renderer(RendererHTML):
     def image(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        """Loading one would tell its host whatever the model put in the address."""
+        """Show an image as text. Loading the image would send its host whatever the model put in the address."""
         token = tokens[idx]
         return html.escape(f"[image: {token.content}] {token.attrs['src']}")
 
     def link_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         link = tokens[idx].attrs
         link.update(title=link["href"], target="_blank", rel="noopener noreferrer")
-        if not re.match(r"(?i)(https?://|mailto:)", str(link["href"])):  # Such as a file's path, which leads nowhere.
+        if not re.match(r"(?i)(https?://|mailto:)", str(link["href"])):  # Such as a file's path, which cannot open.
             del link["href"]
         return self.renderToken(tokens, idx, options, env)
 
     def td_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        """The page's policy allows no inline style."""
+        """Align a cell with a class, since the page's security policy allows no inline style."""
         if style := tokens[idx].attrs.pop("style", None):
             tokens[idx].attrs["class"] = str(style).removeprefix("text-align:")
         return self.renderToken(tokens, idx, options, env)
@@ -37,29 +37,29 @@ class _Renderer(RendererHTML):
     th_open = td_open
 
     def strong_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        """More often, __ is part of a name such as __init__.py."""
+        """Keep `__` as text. It is more often part of a name, such as __init__.py, than emphasis."""
         return "__" if tokens[idx].markup == "__" else self.renderToken(tokens, idx, options, env)
 
     strong_close = strong_open
 
 
-def _give_up(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A rule that skips the rest, once there is too much."""
-    if is_too_much := len(state.tokens) > MOST_TOKENS:
+def _stop_if_too_large(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A parser rule that skips the rest of the text once there are too many tokens."""
+    if is_too_large := len(state.tokens) > MAX_TOKENS:
         state.line = end
-    return is_too_much
+    return is_too_large
 
 
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}, renderer_cls=_Renderer)
 _MARKDOWN.enable(["table", "strikethrough"])
 _MARKDOWN.disable("reference")  # Each use would repeat the address, so a short text could fill the memory.
-_MARKDOWN.block.ruler.before("table", "give_up", _give_up)
+_MARKDOWN.block.ruler.before("table", "stop_if_too_large", _stop_if_too_large)
 
 
 def as_html(text: str) -> str:
     tokens = _MARKDOWN.parse(text := well_formed(text))
-    if len(tokens) <= MOST_TOKENS:
+    if len(tokens) <= MAX_TOKENS:
         rendered = _MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})
     else:
         rendered = f"<pre>{html.escape(text)}</pre>"
-    return inert(rendered)  # Last, since an entity such as &#x202e; gives a control character too.
+    return inert(rendered)  # Do this last, since an entity such as &#x202e; also produces a control character.

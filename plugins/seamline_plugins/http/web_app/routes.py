@@ -1,3 +1,5 @@
+"""The routes that serve the web app's files and render its Markdown."""
+
 import asyncio
 from importlib.resources import files
 from pathlib import PurePath
@@ -10,33 +12,33 @@ from seamline import Context
 from seamline.http import HttpError, read_body
 from seamline_plugins.http.web_app.markdown import as_html
 
-MOST_TEXTS, MOST_CHARACTERS = 50, 200_000  # As in markdown.js, which shows a longer text as it is.
+MAX_TEXTS, MAX_CHARACTERS = 50, 200_000  # The same as in markdown.js, which shows a longer text unrendered.
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 class _Texts(BaseModel):
-    texts: list[str] = Field(max_length=MOST_TEXTS)
+    texts: list[str] = Field(max_length=MAX_TEXTS)
 
 
 def add_routes(ctx: Context) -> None:
     @ctx.http.route("GET /", is_page=True)
     async def page(request: Request) -> Response:
-        return _file("index.html")
+        return _static_file("index.html")
 
     @ctx.http.route("GET /app/{file}", is_page=True)
-    async def part(request: Request) -> Response:
-        return _file(request.path_params["file"])
+    async def asset(request: Request) -> Response:
+        return _static_file(request.path_params["file"])
 
     @ctx.http.route("POST /app/markdown")
     async def markdown(request: Request) -> list[str]:
         texts = (await read_body(request, _Texts)).texts
-        if sum(map(len, texts)) > MOST_CHARACTERS:
-            raise HttpError(413, "USAGE", f"at most {MOST_CHARACTERS:,} characters are rendered at once.")
+        if sum(map(len, texts)) > MAX_CHARACTERS:
+            raise HttpError(413, "USAGE", f"at most {MAX_CHARACTERS:,} characters are rendered at once.")
         return await asyncio.to_thread(lambda: list(map(as_html, texts)))
 
 
-def _file(name: str) -> Response:
+def _static_file(name: str) -> Response:
     for file in files(__package__).joinpath("static").iterdir():
         if file.name == name:
             return Response(file.read_bytes(), media_type=_TYPES.get(PurePath(name).suffix))

@@ -10,7 +10,7 @@ from seamline.text import inert
 from seamline_plugins.faces.chat.drawing import blocks
 from seamline_plugins.faces.chat.drawing.markdown import MarkdownStream, markdown
 from seamline_plugins.faces.chat.drawing.rows import as_ansi
-from seamline_plugins.faces.chat.drawing.splitter import LONGEST_CODE, TALLEST_TABLE, Splitter
+from seamline_plugins.faces.chat.drawing.splitter import MAX_CODE_LENGTH, MAX_TABLE_ROWS, Splitter
 from seamline_plugins.faces.chat.drawing.tables import table
 
 # Capitals stand for what must never be lost. The language of a fence may be.
@@ -80,7 +80,7 @@ def test_what_waits_is_bounded_however_long_the_block(opening, unit):
     splitter.feed(opening)
     for _ in range(300):
         splitter.feed(unit * 100)
-        assert sum(len(piece.text) for piece in splitter.rest()) <= LONGEST_CODE
+        assert sum(len(piece.text) for piece in splitter.rest()) <= MAX_CODE_LENGTH
 
 
 def test_a_long_paragraph_wraps_as_if_it_had_come_whole():
@@ -141,8 +141,8 @@ def test_half_a_surrogate_pair_waits_for_the_other():
 
 
 def test_a_tall_table_goes_on_under_its_heading():
-    rows = shown("| Name |\n|---|\n" + "| x |\n" * (TALLEST_TABLE + 5))
-    assert (rows.count("Name"), rows.count("x")) == (2, TALLEST_TABLE + 5)
+    rows = shown("| Name |\n|---|\n" + "| x |\n" * (MAX_TABLE_ROWS + 5))
+    assert (rows.count("Name"), rows.count("x")) == (2, MAX_TABLE_ROWS + 5)
 
 
 def test_a_table_too_wide_for_the_window_becomes_records():

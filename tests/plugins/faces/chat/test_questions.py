@@ -92,13 +92,13 @@ def test_questions_come_one_at_a_time_and_take_a_choice_or_text(model, chat):
 )
 def test_what_is_typed_names_an_option_or_none(values, traits, typed, answer):
     menu = Menu([], [Option(value, value) for value in values], **traits)
-    menu.follow(typed)
+    menu.on_typed(typed)
     assert menu.answer(typed) == answer
 
 
 def test_a_name_that_is_part_of_a_listed_one_can_be_chosen():
     menu = Menu([], [Option("qwen3-coder", "qwen3-coder")], is_searchable=True, takes_text=True)
-    menu.follow("qwen3")
+    menu.on_typed("qwen3")
     menu.move(1)
     assert menu.answer("qwen3") == "qwen3"
 

@@ -7,7 +7,7 @@ from rig.box import row
 from rig.pty_chat import ENTER, ESCAPE
 from rig.server import fails, gives
 from seamline import SeamlineError, defaults
-from seamline_plugins.faces.chat.setup import base_url
+from seamline_plugins.faces.chat.setup import parse_base_url
 
 long = pytest.mark.long
 
@@ -46,7 +46,7 @@ def test_a_default_that_does_not_work_is_taken_back(old):
     "typed", ["localhost:8000", "http://localhost:8000/", "http://localhost:8000/v1/chat/completions"]
 )
 def test_a_url_may_be_typed_loosely(typed):
-    assert base_url(typed) == "http://localhost:8000/v1"
+    assert parse_base_url(typed) == "http://localhost:8000/v1"
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_url_may_be_typed_loosely(typed):
 )
 def test_what_is_no_url_is_refused(typed):
     with pytest.raises(SeamlineError, match="must be a URL"):
-        base_url(typed)
+        parse_base_url(typed)
 
 
 @long

@@ -1,1 +1,1 @@
-"""Turns text from anywhere into inert rows of a given width. Nothing here touches the terminal."""
+"""Turns untrusted text into rows of a given width that are safe to print. Nothing here touches the terminal."""

@@ -1,1 +1,1 @@
-"""The terminal: keys in, and rows out. Nothing here knows of agents or sessions."""
+"""The terminal: keys come in, and rows go out. Nothing here knows about agents or sessions."""

@@ -1,4 +1,4 @@
-"""What the user is typing: a message, or the answer to a menu, for which the message is set aside."""
+"""The text that the user is typing, and the history of earlier input."""
 
 import asyncio
 import json
@@ -15,15 +15,17 @@ from prompt_toolkit.history import History
 from seamline._util import logger
 from seamline_plugins.faces.chat.terminal.menu import Menu
 
-MOST_BYTES = 1 << 20  # Of the file's end are read.
+MAX_HISTORY_BYTES = 1 << 20  # Only this much of the end of the file is read.
 
 
 class Editor:
+    """Holds a draft message, and the answer to a menu. The draft is set aside while a menu is open."""
+
     def __init__(self, history: History, completer: Completer) -> None:
         self.draft = Buffer(history=history, completer=completer, complete_while_typing=True)
-        self.answer = Buffer(on_text_changed=self._follow)
+        self.answer = Buffer(on_text_changed=self._on_answer_changed)
         self.menu: Menu | None = None
-        self.notice = ""  # About the last key. The next one clears it.
+        self.notice = ""  # A hint about the last key. The next key clears it.
         self._answered: asyncio.Future[str] | None = None
 
     @property
@@ -35,13 +37,13 @@ class Editor:
         self.draft.reset(append_to_history=bool(text.strip()))
         return text
 
-    def give_back(self, *texts: str) -> None:
-        """Put them before whatever has been typed since."""
+    def restore(self, *texts: str) -> None:
+        """Put `texts` back into the input, before whatever has been typed since."""
         if any(texts):
             self.draft.document = Document("\n".join(filter(None, [*texts, self.draft.text])))
 
     @contextmanager
-    def showing(self, menu: Menu) -> Iterator[asyncio.Future[str]]:
+    def show_menu(self, menu: Menu) -> Iterator[asyncio.Future[str]]:
         self.menu, self._answered = menu, asyncio.Future()
         try:
             yield self._answered
@@ -50,7 +52,7 @@ class Editor:
             self.answer.reset()
 
     def move(self, step: int) -> None:
-        """Through the options, or through an answer in the user's own words."""
+        """Move through the options, or move the cursor in a free-text answer."""
         assert self.menu
         if self.answer.text and not self.menu.is_searchable:
             if self.menu.takes_text and not self.menu.chosen:
@@ -58,7 +60,7 @@ class Editor:
                 move_cursor()
                 return
             if not self.menu.chosen:
-                self.give_back(self.answer.text)
+                self.restore(self.answer.text)
             self.answer.reset()
         self.menu.move(step)
 
@@ -69,12 +71,14 @@ class Editor:
         elif not self._answered.done():
             self._answered.set_result(answer)
 
-    def _follow(self, answer: Buffer) -> None:
+    def _on_answer_changed(self, answer: Buffer) -> None:
         if self.menu:
-            self.menu.follow(answer.text)
+            self.menu.on_typed(answer.text)
 
 
 class PrivateHistory(History):
+    """The input of earlier chats, in a private file with one JSON string on each line."""
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
@@ -83,14 +87,14 @@ class PrivateHistory(History):
 
     def load_history_strings(self) -> Iterator[str]:
         with suppress(OSError), self._path.open("rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - MOST_BYTES))
+            file.seek(max(0, os.fstat(file.fileno()).st_size - MAX_HISTORY_BYTES))
             for line in reversed(file.readlines()):
                 with suppress(ValueError, RecursionError):
                     if isinstance(text := json.loads(line), str):
                         yield text
 
     def store_string(self, string: str) -> None:
-        self._unsaved.append(string)  # A workspace's secrets are not known until a turn has begun.
+        self._unsaved.append(string)  # Saved later: secrets to mask are not known until a turn has begun.
 
     def save(self, mask: Callable[[str], str]) -> None:
         lines, self._unsaved = [json.dumps(mask(text)) + "\n" for text in self._unsaved], []

@@ -1,4 +1,4 @@
-"""The live part under the scrollback: what is in progress, a menu, the input and the status line."""
+"""Draws the live area under the scrollback: work in progress, a menu, the input and the status line."""
 
 import asyncio
 from contextlib import suppress
@@ -25,37 +25,37 @@ from rich.text import Text
 
 from seamline_plugins.faces.chat.drawing.rows import (
     ACCENT,
-    NOTICE,
+    DIM,
     PROMPT,
-    QUIET,
+    WARNING,
     Rows,
     as_ansi,
-    clipped,
-    folded,
+    clip,
+    fold,
     styled,
 )
 from seamline_plugins.faces.chat.terminal.editor import Editor
 from seamline_plugins.faces.chat.terminal.menu import Menu, Option
-from seamline_plugins.faces.chat.terminal.view import GetLive, Live, size_of
+from seamline_plugins.faces.chat.terminal.view import GetLiveArea, LiveArea, terminal_size
 
 FRAME_SECONDS = 0.1
-MOST_OPTIONS = 10
-MOST_COMPLETIONS = 6
-LOW_WINDOW = 6  # Rows. It has none to spare for a rule.
+MAX_OPTIONS = 10
+MAX_COMPLETIONS = 6
+SHORT_WINDOW_ROWS = 6  # A window this short has no room for the horizontal rule.
 
 
 class FullView:
-    reset = "\x1b[?2004l\x1b[?7h\x1b[?25h"  # Pastes are not marked, lines wrap, and the cursor shows.
+    reset = "\x1b[?2004l\x1b[?7h\x1b[?25h"  # Bracketed paste off, line wrapping on, cursor shown.
 
-    def __init__(self, terminal: TextIO, editor: Editor, live: GetLive, has_colour: bool) -> None:
+    def __init__(self, terminal: TextIO, editor: Editor, live: GetLiveArea, has_colour: bool) -> None:
         self._editor, self._live, self._has_colour = editor, live, has_colour
-        self._frames = _Frames(terminal, has_colour)
+        self._frames = _FrameOutput(terminal, has_colour)
         self._above: Rows = []
         self._below: Rows = []
         self._next_frame: asyncio.TimerHandle | None = None
         self.output: Output = self._frames
-        above = Window(FormattedTextControl(lambda: self._formatted(self._above)), height=lambda: len(self._above))
-        below = Window(FormattedTextControl(lambda: self._formatted(self._below)), height=lambda: len(self._below))
+        above = Window(FormattedTextControl(lambda: self._format(self._above)), height=lambda: len(self._above))
+        below = Window(FormattedTextControl(lambda: self._format(self._below)), height=lambda: len(self._below))
         parts = [above, self._input(editor.draft), self._input(editor.answer), below]
         self.layout = Layout(HSplit(parts, align=VerticalAlign.TOP, window_too_small=Window()))
 
@@ -63,53 +63,53 @@ class FullView:
         self._frames.begin()
         if finished:
             app.renderer.erase()
-            self.write_out(finished)
-        self._arrange(live := self._live())
+            self.write_rows(finished)
+        self._lay_out(live := self._live())
         if self._next_frame:
             self._next_frame.cancel()
-        if live.is_moving:
+        if live.is_animated:
             self._next_frame = asyncio.get_running_loop().call_later(FRAME_SECONDS, app.invalidate)
 
     def end_frame(self, app: Application[None]) -> None:
         self._frames.end()
 
-    def introduce(self, menu: Menu, width: int) -> Rows:
+    def menu_intro(self, menu: Menu, width: int) -> Rows:
         return menu.heading
 
-    def write_out(self, rows: Rows) -> None:
+    def write_rows(self, rows: Rows) -> None:
         self.write("".join(as_ansi(row, self._has_colour) + "\r\n" for row in rows))
 
     def write(self, text: str) -> None:
         self.output.write_raw(text)
         self.output.flush()
 
-    def _arrange(self, live: Live) -> None:
-        """The rule is below the cursor. Above it, a window that shrinks would rewrap it, and leave a copy."""
+    def _lay_out(self, live: LiveArea) -> None:
+        """Lay out a frame. The rule is below the cursor: above it, a shrinking window would leave a rewrapped copy."""
         editor, (height, columns) = self._editor, self.output.get_size()
         width, menu, completing = columns - 1, editor.menu, editor.draft.complete_state
         usual_hint = menu.hint if menu else live.hint
-        hint = styled(editor.notice, NOTICE) if editor.notice else styled(usual_hint, QUIET)
+        hint = styled(editor.notice, WARNING) if editor.notice else styled(usual_hint, DIM)
         if completing and completing.completions and not menu:
-            footer = _completions(completing, width, min(MOST_COMPLETIONS, height // 4))
+            footer = _completions(completing, width, min(MAX_COMPLETIONS, height // 4))
         else:
             footer = [_status_line(Text() if menu else live.status, hint, width, bool(menu or editor.notice))]
-        if height > LOW_WINDOW:
-            footer.insert(0, styled("─" * width, QUIET))
+        if height > SHORT_WINDOW_ROWS:
+            footer.insert(0, styled("─" * width, DIM))
         self._below = footer[: height - 1]
         room = max(0, height - len(self._below) - self._input_height())
         if menu:
-            apart = [Text()] if len(menu.heading) > 1 and menu.options else []
-            rows = apart + _fitting(menu, width, room - 1)
+            gap = [Text()] if len(menu.heading) > 1 and menu.options else []
+            rows = gap + _fit_menu(menu, width, room - 1)
         else:
-            rows = folded(live.rows[-height:], width)
+            rows = fold(live.rows[-height:], width)
         self._above = [*rows, Text()][-room:] if room else []
 
     def _input_height(self) -> int:
-        """About what the input takes. It scrolls if that is too little."""
+        """Estimate the height of the input. The input scrolls if the estimate is too low."""
         height, columns = self.output.get_size()
-        most = max(1, height // 3)
-        lines = self._editor.buffer.text[: most * columns].split("\n")
-        return min(most, sum(Text(line).cell_len // max(1, columns - len(PROMPT)) + 1 for line in lines))
+        limit = max(1, height // 3)
+        lines = self._editor.buffer.text[: limit * columns].split("\n")
+        return min(limit, sum(Text(line).cell_len // max(1, columns - len(PROMPT)) + 1 for line in lines))
 
     def _input(self, buffer: Buffer) -> ConditionalContainer:
         is_secret = Condition(lambda: bool(self._editor.menu and self._editor.menu.is_secret))
@@ -120,19 +120,19 @@ class FullView:
         return ConditionalContainer(window, Condition(lambda: self._editor.buffer is buffer))
 
     def _margin(self, line: int, wraps: int) -> StyleAndTextTuples:
-        mark, colour = ("? ", NOTICE) if self._editor.menu else (PROMPT, ACCENT)
+        mark, colour = ("? ", WARNING) if self._editor.menu else (PROMPT, ACCENT)
         return [(f"bold ansi{colour}", "  " if line or wraps else mark)]
 
-    def _formatted(self, rows: Rows) -> ANSI:
+    def _format(self, rows: Rows) -> ANSI:
         return ANSI("\n".join(as_ansi(row, self._has_colour) for row in rows))
 
 
-class _Frames(Vt100_Output):
+class _FrameOutput(Vt100_Output):
     """Sends each frame in one write, so that nothing flickers. It never asks the terminal where the cursor is."""
 
     def __init__(self, terminal: TextIO, has_colour: bool) -> None:
         depth = ColorDepth.DEPTH_4_BIT if has_colour else ColorDepth.DEPTH_1_BIT
-        super().__init__(terminal, lambda: size_of(terminal), default_color_depth=depth, enable_cpr=False)
+        super().__init__(terminal, lambda: terminal_size(terminal), default_color_depth=depth, enable_cpr=False)
         self._is_in_frame = False
 
     def begin(self) -> None:
@@ -144,23 +144,23 @@ class _Frames(Vt100_Output):
 
     def flush(self) -> None:
         if not self._is_in_frame:
-            with suppress(OSError):  # It has hung up, and a signal says so.
+            with suppress(OSError):  # The terminal has hung up, and SIGHUP reports that.
                 super().flush()
 
 
-def _fitting(menu: Menu, width: int, room: int) -> Rows:
-    """Options may take several rows each."""
-    attempts = (menu.rows(width, most) for most in range(MOST_OPTIONS, 0, -1))
+def _fit_menu(menu: Menu, width: int, room: int) -> Rows:
+    """Draw as many options as fit in `room` rows. An option may take several rows."""
+    attempts = (menu.rows(width, limit) for limit in range(MAX_OPTIONS, 0, -1))
     return next((rows for rows in attempts if len(rows) <= room), None) or menu.rows(width, 1)[: max(1, room)]
 
 
-def _completions(state: CompletionState, width: int, most: int) -> Rows:
+def _completions(state: CompletionState, width: int, limit: int) -> Rows:
     options = [Option(each.text, each.display_text, each.display_meta_text) for each in state.completions]
-    return Menu([], options, is_searchable=True, default=state.complete_index).rows(width, max(1, most))
+    return Menu([], options, is_searchable=True, default=state.complete_index).rows(width, max(1, limit))
 
 
 def _status_line(status: Text, hint: Text, width: int, is_hint_needed: bool) -> Text:
     gap = width - status.cell_len - hint.cell_len
     if status and gap >= 2:
         return status + " " * gap + hint
-    return clipped((hint if is_hint_needed else status).copy(), width)
+    return clip((hint if is_hint_needed else status).copy(), width)

@@ -1,4 +1,4 @@
-"""Tells a paste from typing, even where the terminal does not mark it."""
+"""Reads the keyboard, tells a paste from typing, and binds the keys that go beyond prompt_toolkit's Emacs keys."""
 
 import select
 import time
@@ -14,13 +14,13 @@ from prompt_toolkit.keys import Keys
 from seamline_plugins.faces.chat.terminal.editor import Editor
 
 PAUSE_SECONDS = 0.04  # Keys that come closer together than this are one burst.
-MOST_TYPED_AT_ONCE = 200
-LONE_ESCAPE = Keys.F24  # Under its own name, it would wait to see if it is the start of Alt and a key.
+MAX_TYPED_BURST = 200
+LONE_ESCAPE = Keys.F24  # As Escape, prompt_toolkit would wait to see if it starts an Alt combination.
 _ALT_ENTER = "\x1b\r"
 
 
 class Keyboard(Vt100Input):
-    """Holds back a burst that may be a paste until prompt_toolkit flushes it, which it does after a pause."""
+    """Detects unmarked pastes. A burst that may be a paste is held until prompt_toolkit flushes after a pause."""
 
     def __init__(self, stdin: TextIO) -> None:
         super().__init__(stdin)
@@ -28,17 +28,17 @@ class Keyboard(Vt100Input):
         self._last_key_at = 0.0
 
     @property
-    def quiet_seconds(self) -> float:
+    def idle_seconds(self) -> float:
         return 0 if self._burst or self._has_unread() else time.monotonic() - self._last_key_at
 
     def read_keys(self) -> list[KeyPress]:
         self._last_key_at = time.monotonic()
         self._burst += super().read_keys()
-        may_be_paste = len(self._burst) > MOST_TYPED_AT_ONCE or any(key.key == Keys.Enter for key in self._burst)
+        may_be_paste = len(self._burst) > MAX_TYPED_BURST or any(key.key == Keys.Enter for key in self._burst)
         return [] if may_be_paste else self._take()
 
     def flush_keys(self) -> list[KeyPress]:
-        if self._has_unread():  # The pause was this process's own.
+        if self._has_unread():  # This process stalled, and the input did not pause.
             return []
         self._burst += super().flush_keys()
         keys = self._take()
@@ -57,13 +57,13 @@ class Keyboard(Vt100Input):
 
 
 def _is_paste(keys: list[KeyPress]) -> bool:
-    """A short line and Enter is taken for typing, since a slow link delivers typing so."""
+    """A short line that ends in Enter counts as typing, since a slow connection delivers typing in bursts."""
     texts = [key for key in keys if not isinstance(key.key, Keys) or key.key in (Keys.Enter, Keys.ControlJ, Keys.Tab)]
-    return len(texts) > MOST_TYPED_AT_ONCE or any(key.key == Keys.Enter for key in texts[:-1])
+    return len(texts) > MAX_TYPED_BURST or any(key.key == Keys.Enter for key in texts[:-1])
 
 
 def _as_pastes(keys: list[KeyPress]) -> Iterator[KeyPress]:
-    """After a stall it may be typing all the same, so Backspace and Ctrl-C stay keys."""
+    """Turn a burst into paste events. Backspace and Ctrl-C stay keys, since after a stall the burst may be typing."""
     for is_key, run in groupby(keys, lambda key: key.key in (Keys.Backspace, Keys.ControlC)):
         if is_key:
             yield from run
@@ -75,15 +75,15 @@ class Actions(Protocol):
     def submit(self, text: str) -> None: ...
 
     def interrupt(self) -> bool:
-        """Whether there was anything to interrupt."""
+        """Stop what is running, and return whether anything was."""
 
     def withdraw(self) -> bool:
-        """Whether there was a queued message to take back."""
+        """Take back the last queued message, and return whether there was one."""
 
     def quit(self) -> None: ...
 
 
-def bindings(editor: Editor, actions: Actions) -> KeyBindings:
+def key_bindings(editor: Editor, actions: Actions) -> KeyBindings:
     keys, draft = KeyBindings(), editor.draft
     in_menu = Condition(lambda: editor.menu is not None)
     has_warned = False
@@ -145,7 +145,7 @@ def bindings(editor: Editor, actions: Actions) -> KeyBindings:
         if actions.interrupt():
             has_warned = False
         elif draft.text:
-            draft.reset()  # Not into the history: it may be a key that was pasted by mistake.
+            draft.reset()  # Keep it out of the history: it may be a secret that was pasted by mistake.
             has_warned = False
         elif event.is_repeat and has_warned:
             actions.quit()
@@ -153,7 +153,7 @@ def bindings(editor: Editor, actions: Actions) -> KeyBindings:
             editor.notice, has_warned = "Press Ctrl-C again to quit.", True
 
     @keys.add("c-d", filter=Condition(lambda: not editor.buffer.text))
-    def end(event: KeyPressEvent) -> None:
+    def quit(event: KeyPressEvent) -> None:
         actions.quit()
 
     @keys.add("c-z")

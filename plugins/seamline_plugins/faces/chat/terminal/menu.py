@@ -1,4 +1,4 @@
-"""A question with its options, and which of them the user means."""
+"""A question with its options, and the option that the user has selected."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from seamline.text import one_line
-from seamline_plugins.faces.chat.drawing.rows import ACCENT, PROMPT, QUIET, Rows, clipped, styled, wrapped
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, DIM, PROMPT, Rows, clip, styled, wrap
 
 
 class Option(NamedTuple):
@@ -18,63 +18,63 @@ class Option(NamedTuple):
 
 @dataclass(eq=False)
 class Menu:
-    heading: Rows  # It goes into the scrollback, so it may be of any length.
+    heading: Rows  # The heading goes into the scrollback, so it may have any length.
     options: Sequence[Option] = ()
     _: KW_ONLY
     hint: str = ""
     takes_text: bool = False
     is_secret: bool = False
-    is_searchable: bool = False  # What is typed narrows the list.
-    default: int | None = None  # Without one, Enter alone answers nothing.
+    is_searchable: bool = False  # Typing narrows the list.
+    default: int | None = None  # Without a default, Enter alone answers nothing.
 
     def __post_init__(self) -> None:
         self.is_numbered = not (self.is_searchable or any(each.value.isdecimal() for each in self.options))
-        self.shown = self.options
-        self.at = self.default
+        self.visible = self.options
+        self.selected = self.default
 
     @property
     def chosen(self) -> Option | None:
-        return None if self.at is None else self.shown[self.at]
+        return None if self.selected is None else self.visible[self.selected]
 
     def move(self, step: int) -> None:
-        if self.shown:
-            self.at = (min(step, 0) if self.at is None else self.at + step) % len(self.shown)
+        if self.visible:
+            self.selected = (min(step, 0) if self.selected is None else self.selected + step) % len(self.visible)
 
-    def follow(self, typed: str) -> None:
-        """Point at what `typed` means."""
+    def on_typed(self, typed: str) -> None:
+        """Select the option that `typed` names, and narrow a searchable list."""
         text = typed.strip().lower()
-        self.shown = self.options
-        self.at = self._named(text) if text else self.default
+        self.visible = self.options
+        self.selected = self._find_option(text) if text else self.default
         if text and self.is_searchable:
-            named = [] if self.at is None else [self.options[self.at]]
-            fitting = [each for each in self.options if each not in named and _fits(text, each)]
+            named = [] if self.selected is None else [self.options[self.selected]]
+            matching = [each for each in self.options if each not in named and _is_match(text, each)]
             as_typed = [Option(typed.strip(), typed.strip(), "as typed")] if self.takes_text and not named else []
-            self.shown = named + fitting + as_typed
-            self.at = 0 if self.shown else None
+            self.visible = named + matching + as_typed
+            self.selected = 0 if self.visible else None
 
     def answer(self, typed: str) -> str | None:
         if self.chosen:
             return self.chosen.value
         return typed.strip() if self.takes_text and typed.strip() else None
 
-    def rows(self, width: int, most: int) -> Rows:
-        """At most about `most`, around the chosen option."""
-        start = max(0, min((self.at or 0) - most // 2, len(self.shown) - most))
+    def rows(self, width: int, limit: int) -> Rows:
+        """Draw at most `limit` options, around the selected option."""
+        start = max(0, min((self.selected or 0) - limit // 2, len(self.visible) - limit))
         size = min(width // 2, max((len(each.label) for each in self.options if each.note), default=0))
         rows: Rows = []
-        for index, option in enumerate(self.shown[start : start + most], start):
-            is_chosen = index == self.at
+        for index, option in enumerate(self.visible[start : start + limit], start):
+            is_chosen = index == self.selected
             number = f"{index + 1}. " if self.is_numbered else ""
-            margin = Text.assemble((PROMPT if is_chosen else "  ", ACCENT), (number, QUIET))
+            margin = Text.assemble((PROMPT if is_chosen else "  ", ACCENT), (number, DIM))
             text = styled(" ".join(option.label.split()).ljust(size), f"bold {ACCENT}" if is_chosen else "")
-            text += styled(f"  {one_line(option.note)}" if option.note else "", QUIET)
-            rows += [clipped(margin + text, width)] if self.is_searchable else wrapped(text, width, margin)
-        if len(self.shown) > most:
-            rows.append(styled(f"  … {len(self.shown) - most:,} more", QUIET))
+            text += styled(f"  {one_line(option.note)}" if option.note else "", DIM)
+            rows += [clip(margin + text, width)] if self.is_searchable else wrap(text, width, margin)
+        if len(self.visible) > limit:
+            rows.append(styled(f"  … {len(self.visible) - limit:,} more", DIM))
         return rows
 
-    def _named(self, text: str) -> int | None:
-        """By its whole name, its number, or the start of its name where no other answer could start so."""
+    def _find_option(self, text: str) -> int | None:
+        """Find an option by its name, its number, or a prefix that no other answer could have."""
         values = [option.value.lower() for option in self.options]
         if text in values:
             return values.index(text)
@@ -84,5 +84,5 @@ class Menu:
         return starting[0] if len(starting) == 1 and not self.takes_text else None
 
 
-def _fits(text: str, option: Option) -> bool:
+def _is_match(text: str, option: Option) -> bool:
     return all(word in f"{option.value} {option.label}".lower() for word in text.split())

@@ -1,4 +1,4 @@
-"""For screen readers and dumb terminals: one line of input, no animation, and no escape sequences at all."""
+"""The view for screen readers and dumb terminals: one line of input, no animation, and no escape sequences."""
 
 from contextlib import suppress
 from typing import TextIO
@@ -9,12 +9,12 @@ from prompt_toolkit.output import DummyOutput, Output
 from rich.cells import cell_len, chop_cells
 
 from seamline.text import inert, same_start
-from seamline_plugins.faces.chat.drawing.rows import Rows, remark, safe, styled
+from seamline_plugins.faces.chat.drawing.rows import Rows, paragraph, sanitize, styled
 from seamline_plugins.faces.chat.terminal.editor import Editor
 from seamline_plugins.faces.chat.terminal.menu import Menu
-from seamline_plugins.faces.chat.terminal.view import size_of
+from seamline_plugins.faces.chat.terminal.view import terminal_size
 
-MOST_OPTIONS = 30
+MAX_OPTIONS = 30
 
 
 class PlainView:
@@ -22,7 +22,7 @@ class PlainView:
 
     def __init__(self, terminal: TextIO, editor: Editor) -> None:
         self._terminal, self._editor = terminal, editor
-        self._line = ""  # As it stands on the screen.
+        self._line = ""  # The input line that is on the screen.
         self._before_cursor = ""
         self._notice = ""
         # prompt_toolkit edits the buffers, and draws nothing.
@@ -30,35 +30,35 @@ class PlainView:
         self.layout = Layout(HSplit([Window(BufferControl(buffer)) for buffer in (editor.draft, editor.answer)]))
 
     def begin_frame(self, app: Application[None], finished: Rows) -> None:
-        is_news = self._editor.notice not in ("", self._notice)
+        has_new_notice = self._editor.notice not in ("", self._notice)
         self._notice = self._editor.notice
-        rows = [*finished, styled(self._notice)] if is_news else finished
+        rows = [*finished, styled(self._notice)] if has_new_notice else finished
         if rows:
-            self.write_out(rows)
+            self.write_rows(rows)
 
     def end_frame(self, app: Application[None]) -> None:
         before, after = ("", "") if app.is_done else self._input()
         self._draw(before, after)
 
-    def introduce(self, menu: Menu, width: int) -> Rows:
+    def menu_intro(self, menu: Menu, width: int) -> Rows:
         menu.is_numbered |= menu.is_searchable
-        return menu.heading + menu.rows(width, MOST_OPTIONS) + remark(menu.hint, width)
+        return menu.heading + menu.rows(width, MAX_OPTIONS) + paragraph(menu.hint, width)
 
-    def write_out(self, rows: Rows) -> None:
+    def write_rows(self, rows: Rows) -> None:
         self._draw("", "")
         self.write("".join(inert(row.plain) + "\r\n" for row in rows))
 
     def write(self, text: str) -> None:
-        with suppress(OSError):  # It has hung up, and a signal says so.
+        with suppress(OSError):  # The terminal has hung up, and SIGHUP reports that.
             self._terminal.write(text)
             self._terminal.flush()
 
     def _input(self) -> tuple[str, str]:
-        """What goes before and after the cursor. Of a long input, that is the part that the cursor is in."""
+        """Return the text before and after the cursor. A long input is cut to the part that holds the cursor."""
         menu, document = self._editor.menu, self._editor.buffer.document
         if menu and menu.is_secret:
             return "? ", ""
-        room = max(2, size_of(self._terminal).columns - 4)
+        room = max(2, terminal_size(self._terminal).columns - 4)
         page = max(0, document.cursor_position - 1) // (room * 4) * (room * 4)
         before = (chop_cells(_in_one_line(document.text_before_cursor[page:]), room) or [""])[-1]
         after = _in_one_line(document.text_after_cursor[:room])
@@ -68,11 +68,11 @@ class PlainView:
         return ("? " if menu else "> ") + before, after
 
     def _draw(self, before: str, after: str) -> None:
-        """Only what has changed is written, so that a screen reader says no more than that."""
+        """Write only what has changed, so that a screen reader does not repeat the line."""
         line = before + after
         if (line, before) == (self._line, self._before_cursor):
             return
-        same = line[: same_start(line, self._before_cursor)]  # The old line begins with that too.
+        same = line[: same_start(line, self._before_cursor)]  # The start that both lines share.
         blanks = " " * (cell_len(self._line) - cell_len(line))
         back = "\b" * (cell_len(self._before_cursor) - cell_len(same))
         self.write(back + line[len(same) :] + blanks + "\b" * cell_len(after + blanks))
@@ -80,4 +80,4 @@ class PlainView:
 
 
 def _in_one_line(text: str) -> str:
-    return safe(text).replace("\n", "\\n")
+    return sanitize(text).replace("\n", "\\n")

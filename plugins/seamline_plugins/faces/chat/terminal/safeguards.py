@@ -1,4 +1,4 @@
-"""Catches what is logged or printed while the chat runs, by Python or not, so that it cannot tear the screen."""
+"""Protects the terminal while the chat runs: captures stray output, and restores the terminal's modes on a signal."""
 
 import os
 import signal
@@ -9,44 +9,44 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-LONGEST_LINE = 1 << 14
-_STREAMS = (1, 2)  # Both lead to stderr by now.
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+MAX_LINE_LENGTH = 1 << 14
+_STREAMS = (1, 2)  # By now, stdout is also redirected to stderr.
+_EXIT_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextmanager
-def captured(on_line: Callable[[str], object]) -> Iterator[None]:
-    """`on_line` is called in another thread. A stderr that leads to a file is left alone."""
+def capture_output(on_line: Callable[[str], object]) -> Iterator[None]:
+    """Pass each printed or logged line to `on_line`, in another thread. A redirected stderr is left alone."""
     if not os.isatty(2):
         yield
         return
-    real, (outlet, inlet) = os.dup(2), os.pipe()
+    real, (read_end, write_end) = os.dup(2), os.pipe()
     is_over = False
 
     def relay() -> None:
-        # Any kind of line end will do, so that a progress bar is seen too.
-        with open(outlet, encoding="utf-8", errors="replace") as pipe, open(real, "w", encoding="utf-8") as terminal:
-            while line := pipe.readline(LONGEST_LINE):
-                if is_over:  # A child that was started meanwhile still holds the pipe.
+        # Text mode also ends a line at \r, so that a progress bar shows too.
+        with open(read_end, encoding="utf-8", errors="replace") as pipe, open(real, "w", encoding="utf-8") as terminal:
+            while line := pipe.readline(MAX_LINE_LENGTH):
+                if is_over:  # A child process that started during the chat still holds the pipe.
                     with suppress(OSError):
                         print(line, end="", file=terminal, flush=True)
                 elif line.strip():
                     on_line(line.rstrip())
 
-    # In a thread, or a long print on the loop would wait for ever for room in the pipe.
+    # Without a thread, a long print on the event loop would wait forever for room in the pipe.
     reader = threading.Thread(target=relay, daemon=True)
     reader.start()
-    _lead_to(inlet)
-    os.close(inlet)
+    _redirect_to(write_end)
+    os.close(write_end)
     try:
         yield
     finally:
-        _lead_to(real)
+        _redirect_to(real)
         reader.join(0.2)
         is_over = True
 
 
-def _lead_to(target: int) -> None:
+def _redirect_to(target: int) -> None:
     with suppress(OSError):
         sys.stderr.flush()
     for stream in _STREAMS:
@@ -54,9 +54,10 @@ def _lead_to(target: int) -> None:
 
 
 @contextmanager
-def restored_on_signal(keyboard: int, screen: int, reset: str) -> Iterator[None]:
+def restore_on_signal(keyboard: int, screen: int, reset: str) -> Iterator[None]:
+    """Restore the terminal inside the signal handler. If a plugin blocks the event loop, no other cleanup runs."""
     modes = termios.tcgetattr(keyboard)
-    handlers = {number: handler for number in _ENDINGS if callable(handler := signal.getsignal(number))}
+    handlers = {number: handler for number in _EXIT_SIGNALS if callable(handler := signal.getsignal(number))}
 
     def restore(number: int, frame: FrameType | None) -> None:
         with suppress(OSError, termios.error):  # After a hang-up there is no terminal.

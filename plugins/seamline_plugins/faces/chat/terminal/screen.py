@@ -1,4 +1,4 @@
-"""One prompt_toolkit application, which owns the terminal for as long as the chat runs."""
+"""The prompt_toolkit application that owns the terminal while the chat runs."""
 
 import asyncio
 import os
@@ -10,35 +10,35 @@ from prompt_toolkit.application import Application
 
 from seamline import SeamlineError
 from seamline_plugins.faces.chat.drawing import blocks
-from seamline_plugins.faces.chat.drawing.rows import ACCENT, NOTICE, QUIET, remark
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, DIM, WARNING, paragraph
 from seamline_plugins.faces.chat.terminal.editor import Editor
 from seamline_plugins.faces.chat.terminal.full_view import FullView
-from seamline_plugins.faces.chat.terminal.keyboard import PAUSE_SECONDS, Actions, Keyboard, bindings
+from seamline_plugins.faces.chat.terminal.keyboard import PAUSE_SECONDS, Actions, Keyboard, key_bindings
 from seamline_plugins.faces.chat.terminal.menu import Menu, Option
 from seamline_plugins.faces.chat.terminal.plain_view import PlainView
-from seamline_plugins.faces.chat.terminal.safeguards import captured, restored_on_signal
+from seamline_plugins.faces.chat.terminal.safeguards import capture_output, restore_on_signal
 from seamline_plugins.faces.chat.terminal.scrollback import Scrollback
-from seamline_plugins.faces.chat.terminal.view import GetLive, View, size_of
+from seamline_plugins.faces.chat.terminal.view import GetLiveArea, View, terminal_size
 
-# A question that the user did not call up takes keys once it has been in view, and the keyboard at rest, this long.
-NOTICING_SECONDS = 0.4
-REST_SECONDS, REST_IN_A_DRAFT_SECONDS = 0.5, 1.5
+# An unexpected question takes keys only after it has been visible, and the keyboard idle, for these times.
+MIN_VISIBLE_SECONDS = 0.4
+IDLE_SECONDS, DRAFT_IDLE_SECONDS = 0.5, 1.5
 
 
 class Screen:
-    def __init__(self, terminal: TextIO, editor: Editor, actions: Actions, live: GetLive, is_plain: bool) -> None:
+    def __init__(self, terminal: TextIO, editor: Editor, actions: Actions, live: GetLiveArea, is_plain: bool) -> None:
         self.is_plain = is_plain or os.environ.get("TERM") in ("dumb", "unknown")
         self.editor = editor
-        self.out = Scrollback(lambda: size_of(terminal).columns, self.refresh)
+        self.out = Scrollback(lambda: terminal_size(terminal).columns, self.refresh)
         self._terminal = terminal
         self._keyboard = Keyboard(sys.stdin)
-        self._one_menu = asyncio.Lock()
+        self._menu_lock = asyncio.Lock()
         has_colour = not os.environ.get("NO_COLOR")
         view = PlainView(terminal, editor) if self.is_plain else FullView(terminal, editor, live, has_colour)
         self._view: View = view
         self._app = Application[None](
             view.layout,
-            key_bindings=bindings(editor, actions),
+            key_bindings=key_bindings(editor, actions),
             input=self._keyboard,
             output=view.output,
             erase_when_done=True,
@@ -52,12 +52,12 @@ class Screen:
 
     @property
     def height(self) -> int:
-        return size_of(self._terminal).rows
+        return terminal_size(self._terminal).rows
 
     async def run(self, on_start: Callable[[], None]) -> None:
-        """Until `close`, or until the terminal is gone."""
+        """Run until `close` is called, or until the terminal is gone."""
         try:
-            with restored_on_signal(0, self._terminal.fileno(), self._view.reset), captured(self._show_printed):
+            with restore_on_signal(0, self._terminal.fileno(), self._view.reset), capture_output(self._show_printed):
                 await self._app.run_async(on_start, set_exception_handler=False, handle_sigint=False)
         except EOFError:
             pass
@@ -69,18 +69,18 @@ class Screen:
             self._app.exit()
 
     def refresh(self) -> None:
-        """From any thread."""
+        """Ask for a redraw. Any thread may call this."""
         self._app.invalidate()
 
     def flush(self) -> None:
-        """Write out what is finished, when the application is not running."""
-        self._view.write_out(self.out.take())
+        """Write the finished rows. This is for when the application is not running."""
+        self._view.write_rows(self.out.take())
 
     def ring(self) -> None:
         self._view.write("\a")
 
-    def say(self, text: str, style: str = QUIET) -> None:
-        self.out.write(remark(text, self.out.width, style), "remarks")
+    def say(self, text: str, style: str = DIM) -> None:
+        self.out.write(paragraph(text, self.out.width, style), "remarks")
 
     def fail(self, error: BaseException) -> None:
         self.out.write(blocks.failure(str(SeamlineError.of(error)), self.out.width))
@@ -103,38 +103,38 @@ class Screen:
         return await self.ask(Menu(heading, hint=hint, takes_text=True, is_secret=is_secret))
 
     async def ask(self, menu: Menu, *, is_unexpected: bool = False) -> str:
-        """The value of an option, or the text that was typed. Cancel it to take the menu away."""
-        async with self._one_menu:
-            self.out.write(self._view.introduce(menu, self.out.width), menu)
-            with self.out.holding_back():  # Or a subagent's progress would push the question out of sight.
+        """Return the chosen option's value, or the typed text. Cancelling the call removes the menu."""
+        async with self._menu_lock:
+            self.out.write(self._view.menu_intro(menu, self.out.width), menu)
+            with self.out.hold_output():  # Keeps a subagent's progress from pushing the question out of view.
                 if is_unexpected:
-                    await self._let_it_be_seen()
-                answer = await self._answer_to(menu, keeps_typing=is_unexpected)
+                    await self._wait_until_seen()
+                answer = await self._wait_for_answer(menu, keeps_typing=is_unexpected)
         label = menu.chosen.label if menu.chosen else answer
-        self.out.write(remark("(not shown)" if menu.is_secret else label, self.out.width, ACCENT, "  → "), menu)
+        self.out.write(paragraph("(not shown)" if menu.is_secret else label, self.out.width, ACCENT, "  → "), menu)
         return answer
 
-    async def _let_it_be_seen(self) -> None:
-        """What is typed before a question is seen must not answer it."""
-        await asyncio.sleep(NOTICING_SECONDS)
+    async def _wait_until_seen(self) -> None:
+        """Wait, so that text typed before the user saw the question cannot answer it."""
+        await asyncio.sleep(MIN_VISIBLE_SECONDS)
         while self._is_typing():
             await asyncio.sleep(0.05)
 
-    async def _answer_to(self, menu: Menu, keeps_typing: bool) -> str:
+    async def _wait_for_answer(self, menu: Menu, keeps_typing: bool) -> str:
         try:
-            with self.editor.showing(menu) as answered:
+            with self.editor.show_menu(menu) as answered:
                 self._focus()
                 try:
                     return await answered
                 except asyncio.CancelledError:
                     if keeps_typing:
-                        self.editor.give_back(self.editor.answer.text)
+                        self.editor.restore(self.editor.answer.text)
                     raise
         finally:
             self._focus()
 
     def _is_typing(self) -> bool:
-        return self._keyboard.quiet_seconds < (REST_IN_A_DRAFT_SECONDS if self.editor.draft.text else REST_SECONDS)
+        return self._keyboard.idle_seconds < (DRAFT_IDLE_SECONDS if self.editor.draft.text else IDLE_SECONDS)
 
     def _focus(self) -> None:
         self._app.layout.focus(self.editor.buffer)
@@ -144,4 +144,4 @@ class Screen:
         self.editor.notice = ""
 
     def _show_printed(self, line: str) -> None:
-        self.say(line, NOTICE)
+        self.say(line, WARNING)

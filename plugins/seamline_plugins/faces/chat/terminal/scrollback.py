@@ -1,4 +1,4 @@
-"""Finished rows on their way to the terminal. Each is written once, and never drawn again."""
+"""Finished rows on their way to the terminal. Each row is written once, and never redrawn."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,39 +13,39 @@ class Scrollback:
     def __init__(self, columns: Callable[[], int], on_write: Callable[[], object]) -> None:
         self._columns = columns
         self._on_write = on_write
-        self._rows: deque[Text] = deque()  # Other threads add to it too.
+        self._rows: deque[Text] = deque()  # Other threads also append to this.
         self._group: object = None
-        self._free: int | None = None  # How many rows may go out, while later ones are held back.
+        self._releasable: int | None = None  # While output is held, how many earlier rows may still go out.
 
     @property
     def width(self) -> int:
-        """Terminals differ over a row that fills their last column."""
+        """One column less than the window, since terminals disagree about a row that fills the last column."""
         return self._columns() - 1
 
     def write(self, rows: Rows, group: object = None) -> None:
-        """After a blank row, unless the rows before were of the same group."""
+        """Queue `rows`. A blank row comes first, unless the previous rows were in the same group."""
         if rows:
-            self._rows.extend(self.spaced(rows, group))
+            self._rows.extend(self.with_gap(rows, group))
             self._group = group
             self._on_write()
 
-    def spaced(self, rows: Rows, group: object = None) -> Rows:
-        """As `write` would have them."""
+    def with_gap(self, rows: Rows, group: object = None) -> Rows:
+        """Return `rows` with the blank row that `write` would add."""
         return [Text(), *rows] if rows and (group is None or group != self._group) else rows
 
     @contextmanager
-    def holding_back(self) -> Iterator[None]:
-        """What is written meanwhile goes out afterwards."""
-        self._free = len(self._rows)
+    def hold_output(self) -> Iterator[None]:
+        """Delay the rows that are written inside the block until the block ends."""
+        self._releasable = len(self._rows)
         try:
             yield
         finally:
-            self._free = None
+            self._releasable = None
             self._on_write()
 
     def take(self) -> Rows:
-        rows = [self._rows.popleft() for _ in range(len(self._rows) if self._free is None else self._free)]
-        self._free = None if self._free is None else 0
+        rows = [self._rows.popleft() for _ in range(len(self._rows) if self._releasable is None else self._releasable)]
+        self._releasable = None if self._releasable is None else 0
         for row in rows:
             row.rstrip()
         return rows

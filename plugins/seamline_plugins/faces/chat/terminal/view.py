@@ -1,4 +1,4 @@
-"""What the two ways of drawing the live part have in common."""
+"""The interface that the full view and the plain view share."""
 
 import os
 from collections.abc import Callable
@@ -14,41 +14,41 @@ from seamline_plugins.faces.chat.drawing.rows import Rows
 from seamline_plugins.faces.chat.terminal.menu import Menu
 
 
-class Live(NamedTuple):
-    """What is not final yet."""
+class LiveArea(NamedTuple):
+    """The part of the screen that is not final yet, and is redrawn in each frame."""
 
-    rows: Rows  # Above the input. If they do not fit, their end is shown.
+    rows: Rows  # Drawn above the input. If the rows do not fit, the last rows are shown.
     status: Text
     hint: str
-    is_moving: bool = False
+    is_animated: bool = False
 
 
-GetLive = Callable[[], Live]
+GetLiveArea = Callable[[], LiveArea]
 
 
 class View(Protocol):
     layout: Layout
     output: Output
-    reset: str  # What undoes its changes to the terminal's modes.
+    reset: str  # The escape sequences that undo the view's changes to the terminal's modes.
 
     def begin_frame(self, app: Application[None], finished: Rows) -> None:
-        """Write the finished rows where the live part was."""
+        """Write the finished rows where the live area was."""
 
     def end_frame(self, app: Application[None]) -> None: ...
 
-    def introduce(self, menu: Menu, width: int) -> Rows:
-        """What goes into the scrollback when a menu opens."""
+    def menu_intro(self, menu: Menu, width: int) -> Rows:
+        """Return the rows that go into the scrollback when a menu opens."""
 
-    def write_out(self, rows: Rows) -> None:
-        """Where no live part is."""
+    def write_rows(self, rows: Rows) -> None:
+        """Write rows while no live area is on the screen."""
 
     def write(self, text: str) -> None:
-        """At once, and as it is."""
+        """Write `text` at once, unchanged."""
 
 
-def size_of(terminal: TextIO) -> Size:
+def terminal_size(terminal: TextIO) -> Size:
     try:
         columns, rows = os.get_terminal_size(terminal.fileno())
-    except OSError:  # It has hung up.
+    except OSError:  # The terminal has hung up.
         columns = rows = 0
     return Size(rows or 24, columns or 80)
