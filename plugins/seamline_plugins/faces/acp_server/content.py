@@ -60,9 +60,8 @@ def _parse_block(block: object) -> Text | Image:
         case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as resource):
             return Text(f"[Attached: {_location(resource.uri)}]\n{code_block(well_formed(resource.text))}")
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as resource):
-            return _decode_image(resource.blob) or Text(
-                f"[Attached, but binary and left out: {_location(resource.uri)}]"
-            )
+            image = _decode_image(resource.blob)
+            return image or Text(f"[Attached, but binary and left out: {_location(resource.uri)}]")
     raise SeamlineError("USAGE", "a prompt holds text, images and resources. Leave the audio out.")
 
 

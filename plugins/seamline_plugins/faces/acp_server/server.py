@@ -111,13 +111,12 @@ class Server:
         if cursor and not cursor.isdecimal():
             raise SeamlineError("USAGE", "that cursor did not come from session/list. Start again without a cursor.")
         folder, start, found = cwd and os.path.realpath(cwd), int(cursor or 0), []
-        async for summary in self.ctx.sessions.summaries():
-            if summary.first_message and summary.parent is None and folder in (None, summary.cwd):
-                updated = datetime.fromtimestamp(summary.updated / 1000, UTC).isoformat(timespec="seconds")
-                title = one_line(summary.first_message, 100)
-                found.append(
-                    schema.SessionInfo(session_id=summary.id, cwd=cwd or summary.cwd, title=title, updated_at=updated)
-                )
+        async for each in self.ctx.sessions.summaries():
+            if each.first_message and each.parent is None and folder in (None, each.cwd):
+                updated = datetime.fromtimestamp(each.updated / 1000, UTC).isoformat(timespec="seconds")
+                title = one_line(each.first_message, 100)
+                info = schema.SessionInfo(session_id=each.id, cwd=cwd or each.cwd, title=title, updated_at=updated)
+                found.append(info)
                 if len(found) > start + PAGE_SIZE:
                     return schema.ListSessionsResponse(sessions=found[start:-1], next_cursor=str(start + PAGE_SIZE))
         return schema.ListSessionsResponse(sessions=found[start:])

@@ -26,6 +26,7 @@ _STOP_REASONS: dict[str, StopReason] = {
     "CONTENT_FILTER": "refusal",
 }
 Response = TypeVar("Response")
+_FORM = {"type": "object", "properties": {"answer": {"type": "string", "title": "Answer"}}, "required": ["answer"]}
 _OPTIONS: dict[str, tuple[str, Literal["allow_once", "allow_always", "reject_once"]]] = {
     "yes": ("Allow once", "allow_once"),
     "session": ("Allow for this session", "allow_always"),
@@ -153,9 +154,8 @@ class EditorSession:
         try:
             answer = await self._request_permission(view, question)
         finally:
-            self.updates.send(
-                view.end([{"type": "text", "text": f"{question.text}\n{answer or ''}"}], is_error=answer is None)
-            )
+            result = {"type": "text", "text": f"{question.text}\n{answer or ''}"}
+            self.updates.send(view.end([result], is_error=answer is None))
         return answer
 
     async def _request_permission(self, view: ToolCallView, question: Question) -> str | None:
@@ -170,16 +170,12 @@ class EditorSession:
         return response.outcome.option_id if response.outcome.option_id in question.choices else None
 
     async def _ask_with_form(self, question: Question) -> str | None:
-        form = {
-            "type": "object",
-            "properties": {"answer": {"type": "string", "title": "Answer"}},
-            "required": ["answer"],
-        }
-        mode = schema.ElicitationFormSessionMode.model_validate({"sessionId": self.session.id, "requestedSchema": form})
-        response = await _response_to(self.client.create_elicitation(message=well_formed(question.text), mode=mode))
-        answer = (
-            (response.content or {}).get("answer") if isinstance(response, schema.AcceptElicitationResponse) else None
+        mode = schema.ElicitationFormSessionMode.model_validate(
+            {"sessionId": self.session.id, "requestedSchema": _FORM}
         )
+        response = await _response_to(self.client.create_elicitation(message=well_formed(question.text), mode=mode))
+        content = response.content if isinstance(response, schema.AcceptElicitationResponse) else None
+        answer = (content or {}).get("answer")
         return answer if isinstance(answer, str) else None
 
 

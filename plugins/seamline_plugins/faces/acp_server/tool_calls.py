@@ -41,9 +41,8 @@ class ToolCallView:
     def title(self) -> str:
         if self.kind == "execute" and self.strings.keys() & {"action", "command"} == {"command"}:
             return one_line(self.strings["command"]) or self.call.name
-        return one_line(
-            " ".join([self.call.name, *(self.strings[key] for key in _TITLE_ARGUMENTS if key in self.strings)])
-        )
+        details = (self.strings[key] for key in _TITLE_ARGUMENTS if key in self.strings)
+        return one_line(" ".join([self.call.name, *details]))
 
     def add_change(self, path: str, old: str | None, new: str) -> None:
         first = self.changes[path][0] if path in self.changes else old
@@ -56,16 +55,13 @@ class ToolCallView:
         """Describe the complete call, since a client may decide from the request alone."""
         fields = self._fields()
         fields["content"].insert(0, _code_content(question))
-        if (
-            self.kind == "other"
-        ):  # The usual title may not say what is asked, as when a subagent wants to run a command.
+        if self.kind == "other":  # The usual title may hide the question, as when a subagent wants to run a command.
             fields["title"] = one_line(question)
         return schema.ToolCallUpdate(**fields, status="pending")
 
     def in_progress(self) -> schema.ToolCallProgress:
-        return schema.ToolCallProgress(
-            tool_call_id=self.id, title=self.title, status="in_progress", content=self._fields()["content"]
-        )
+        content = self._fields()["content"]
+        return schema.ToolCallProgress(tool_call_id=self.id, title=self.title, status="in_progress", content=content)
 
     def end(self, blocks: list[dict[str, Any]], is_error: bool) -> schema.ToolCallProgress:
         content: list[Any] = [_diff(path, *strings) for path, strings in self.changes.items()]

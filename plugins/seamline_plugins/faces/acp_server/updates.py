@@ -125,10 +125,9 @@ class UpdateSender:
         match event.type, event.data:
             case EventType.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
                 # A model may reuse an id in every reply, but the editor needs unique ids.
-                self.views[id] = ToolCallView(
-                    f"{one_line(id)}-{event.seq}", ToolCall(id, name, arguments), self.session.cwd
-                )
-                self.send(self.views[id].start())
+                view = ToolCallView(f"{one_line(id)}-{event.seq}", ToolCall(id, name, arguments), self.session.cwd)
+                self.views[id] = view
+                self.send(view.start())
             case EventType.USER_DISPLAY, _:
                 self.send(display_update(new_id(), Display.from_json(event.data)))
             case EventType.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error} if id in self.views:

@@ -12,7 +12,7 @@ from seamline_plugins.faces.chat.config import Config
 from seamline_plugins.faces.chat.drawing.blocks import activity_row, queue_rows, status_line
 from seamline_plugins.faces.chat.input_handler import InputHandler
 from seamline_plugins.faces.chat.questions import QuestionPrompter
-from seamline_plugins.faces.chat.session import ActiveSession, Reloader
+from seamline_plugins.faces.chat.session import ActiveSession
 from seamline_plugins.faces.chat.startup import open_chat
 from seamline_plugins.faces.chat.terminal.editor import Editor, PrivateHistory
 from seamline_plugins.faces.chat.terminal.screen import Screen
@@ -30,9 +30,8 @@ class Chat:
         self._active: ActiveSession = ActiveSession(ctx, self._on_event, self._on_change)
         self._transcript = Transcript(screen.out, screen.is_plain)
         self._questions = QuestionPrompter(screen, config.bell)
-        self._reloader = Reloader(ctx, invocation, self._active)
-        self._commands: Commands = Commands(ctx, invocation, screen, self._active, self._transcript, self._reloader)
-        self._input = InputHandler(ctx.fs, screen, self._active, self._commands, self._reloader)
+        self._commands: Commands = Commands(ctx, invocation, screen, self._active, self._transcript)
+        self._input = InputHandler(ctx.fs, screen, self._active, self._commands)
         self._status: Status | None = None  # A cache. None when the status may have changed.
         self._busy_since: float | None = None
         self._failure: Failure | None = None  # The last failure that was shown.
@@ -46,7 +45,7 @@ class Chat:
             await self._input.stop()
             await self._active.close()
             self._screen.flush()
-        if carried := self._reloader.carried:
+        if carried := self._commands.reloader.carried:
             carried.lines += self._input.waiting
             carried.draft = self._editor.draft.text
         elif self._active.stored_id:
@@ -115,10 +114,9 @@ class Chat:
             return LiveArea([], status, "Esc cancels" if self._input.is_busy else "/help for more")
         if dialogue.questions:  # The question is just above, and no row may push it out of view.
             return LiveArea([], status, "You can answer once you stop typing" if self._editor.draft.text else "")
-        activity = self._transcript.activity
         rows = [
             *self._transcript.unfinished_rows(),
-            *out.with_gap([activity_row(activity, time.monotonic() - self._busy_since)]),
+            *out.with_gap([activity_row(self._transcript.activity, time.monotonic() - self._busy_since)]),
             *queue_rows(dialogue.queue.values(), out.width),
         ]
         hint = "↑ takes back · Esc interrupts" if dialogue.queue else "Esc interrupts"

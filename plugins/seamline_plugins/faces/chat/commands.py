@@ -2,7 +2,6 @@
 
 import time
 from difflib import get_close_matches
-from typing import Any
 
 from seamline import Context, Invocation, SeamlineError
 from seamline.dialogue import usable_models
@@ -10,7 +9,6 @@ from seamline.sessions import Sessions, Summary
 from seamline.text import one_line
 from seamline_plugins.faces.chat.config import BUILT_IN_COMMANDS
 from seamline_plugins.faces.chat.drawing import blocks
-from seamline_plugins.faces.chat.drawing.blocks import seam_map
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, styled
 from seamline_plugins.faces.chat.session import ActiveSession, Reloader
 from seamline_plugins.faces.chat.setup import Setup, model_options
@@ -35,16 +33,11 @@ MAX_SESSIONS = 200
 
 class Commands:
     def __init__(
-        self,
-        ctx: Context,
-        invocation: Invocation,
-        screen: Screen,
-        active: ActiveSession,
-        transcript: Transcript,
-        reloader: Reloader,
+        self, ctx: Context, invocation: Invocation, screen: Screen, active: ActiveSession, transcript: Transcript
     ) -> None:
+        self.reloader = Reloader(ctx, invocation, active)
         self._ctx, self._invocation, self._screen = ctx, invocation, screen
-        self._active, self._transcript, self._reloader = active, transcript, reloader
+        self._active, self._transcript = active, transcript
 
     def descriptions(self) -> dict[str, str]:
         """Return the description of every command, including the plugins' commands."""
@@ -66,7 +59,7 @@ class Commands:
             self._active.dialogue.run_command(name, argument)
 
     async def model(self, name: str) -> None:
-        if self._reloader.is_stale and await self._reload_for(f"/model {name}"):
+        if self.reloader.is_stale and await self._reload_for(f"/model {name}"):
             return
         llm, dialogue = self._ctx.llm, self._active.dialogue
         if not name:
@@ -89,7 +82,7 @@ class Commands:
             current = [each.value for each in options].index(dialogue.thinking or _PROFILE_LEVEL)
             level = await self._screen.choose("How much should it think?", options, current)
         dialogue.choose_thinking(None if level == _PROFILE_LEVEL else level)
-        self._screen.say(f"Thinking is now {dialogue.status().thinking or 'previous to the model'}.")
+        self._screen.say(f"Thinking is now {dialogue.status().thinking or 'left to the model'}.")
 
     async def new(self, _: str) -> None:
         previous = self._active.stored_id
@@ -121,16 +114,16 @@ class Commands:
             raise SeamlineError("NO_SESSION", "there is nothing to copy yet. Send a message, or give a session's id.")
 
     async def seams(self, key: str) -> None:
-        seams: dict[str, dict[str, Any]] = self._invocation.dump()["seams"]
+        seams = self._invocation.dump()["seams"]
         if key and key not in seams:
             raise SeamlineError("USAGE", f'there is no seam "{one_line(key, 40)}". There are: {", ".join(seams)}.')
-        self._screen.out.write(seam_map({key: seams[key]} if key else seams, self._screen.out.width, bool(key)))
+        self._screen.out.write(blocks.seam_map({key: seams[key]} if key else seams, self._screen.out.width, bool(key)))
 
     async def reload(self, _: str) -> None:
-        await self._reloader.reload("Reloaded.")
+        await self.reloader.reload("Reloaded.")
 
     async def setup(self, _: str) -> None:
-        await Setup(self._ctx.llm, self._screen, self._reloader, self._invocation.dump()).run()
+        await Setup(self._ctx.llm, self._screen, self.reloader, self._invocation.dump()).run()
 
     async def help(self, _: str) -> None:
         out = self._screen.out
@@ -155,7 +148,7 @@ class Commands:
             self._screen.say("The config has changed. It can be read again between turns.")
             return False
         try:
-            await self._reloader.reload("The config has changed, and was read again.", then=line.strip())
+            await self.reloader.reload("The config has changed, and was read again.", then=line.strip())
         except SeamlineError as error:
             self._screen.fail(error)
             return False

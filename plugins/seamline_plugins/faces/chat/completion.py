@@ -18,7 +18,7 @@ from seamline.sessions import Session
 
 MAX_PATHS = 20_000
 MAX_COMPLETIONS = 50
-WALK_TIMEOUT_SECONDS = 2
+WALK_SECONDS = 2
 CACHE_SECONDS = 5
 
 _COMMAND = re.compile(r"/([a-z0-9-]*)")
@@ -75,7 +75,7 @@ class Completions(Completer):
         with suppress(OSError, ValueError, SeamlineError):
             root = await self._fs.resolve(session, folder)
             async with (
-                asyncio.timeout(WALK_TIMEOUT_SECONDS),
+                asyncio.timeout(WALK_SECONDS),
                 aclosing(self._fs.walk(session, root.path, depth)) as walk,
             ):
                 async for path in walk:

@@ -11,16 +11,16 @@ from seamline.fs import Fs
 from seamline.text import one_line
 from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.drawing import blocks
-from seamline_plugins.faces.chat.session import ActiveSession, Reloader
+from seamline_plugins.faces.chat.session import ActiveSession
 from seamline_plugins.faces.chat.terminal.screen import Screen
 
 _COMMAND = re.compile(r"/([a-z][a-z0-9-]*)(?:\s+(.*))?", re.DOTALL)
 
 
 class InputHandler:
-    def __init__(self, fs: Fs, screen: Screen, active: ActiveSession, commands: Commands, reloader: Reloader) -> None:
+    def __init__(self, fs: Fs, screen: Screen, active: ActiveSession, commands: Commands) -> None:
         self.waiting: deque[str] = deque()
-        self._fs, self._screen, self._active, self._commands, self._reloader = fs, screen, active, commands, reloader
+        self._fs, self._screen, self._active, self._commands = fs, screen, active, commands
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -29,7 +29,7 @@ class InputHandler:
 
     def enter(self, *lines: str) -> None:
         self.waiting += lines
-        if self.waiting and not (self._task or self._reloader.carried):
+        if self.waiting and not (self._task or self._commands.reloader.carried):
             self._task = asyncio.create_task(self._handle_lines())
             self._task.add_done_callback(self._on_done)
 
@@ -43,7 +43,7 @@ class InputHandler:
             await asyncio.wait([self._task])
 
     async def _handle_lines(self) -> None:
-        while self.waiting and not self._reloader.carried:
+        while self.waiting and not self._commands.reloader.carried:
             line = self.waiting[0]
             command = await self._parse_command(line)
             if not command:
@@ -55,7 +55,7 @@ class InputHandler:
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         self._task = None
-        if self._reloader.carried:
+        if self._commands.reloader.carried:
             self._screen.close()
         elif task.cancelled():
             self._screen.say("Cancelled.")

@@ -2,8 +2,6 @@
 
 import os
 
-from rich.text import Text
-
 from seamline import Context, Invocation, SeamlineError, __version__
 from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, DIM, WARNING, styled, wrap
@@ -21,10 +19,8 @@ async def open_chat(
     resume = await ctx.sessions.latest(ctx.cwd) if invocation.resume_latest else invocation.resume
     is_existing = resume is not None or invocation.fork is not None
     await active.open(resume=resume, fork=invocation.fork, stored=is_existing)
-    title = Text.assemble(
-        ("Seamline", f"bold {ACCENT}"), styled(f" {__version__} · {_abbreviate_home(active.session.cwd)}", DIM)
-    )
-    screen.out.write(wrap(title, screen.out.width))
+    details = styled(f" {__version__} · {_abbreviate_home(active.session.cwd)}", DIM)
+    screen.out.write(wrap(styled("Seamline", f"bold {ACCENT}") + details, screen.out.width))
     if is_existing:
         await commands.show_history()
     lines = [invocation.task] if invocation.task else []

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from rich.text import Text
 
@@ -93,19 +92,16 @@ class Transcript:
         thought = paragraph(" ".join(self._thought.split()), width, f"italic {DIM}") if self._thought else []
         return self._out.with_gap(thought[-THOUGHT_ROWS:] + self.calls.running_rows())
 
-    def _on_chunk(self, chunk: dict[str, Any]) -> None:
+    def _on_chunk(self, chunk: Json) -> None:
         match chunk:
             case {"type": "text-delta", "text": text}:
                 self._reply, self._thought = self._reply or MarkdownStream(), ""
                 self.activity = "Writing"
                 self._out.write(self._reply.feed(text, self._out.width), self._reply)
             case {"type": "reasoning-delta", "text": text}:
-                kept = (
-                    self._thought
-                    if len(self._thought) < MAX_THOUGHT_LENGTH
-                    else self._thought[-MAX_THOUGHT_LENGTH // 4 :]
-                )
-                self._thought, self.activity = kept + text[-MAX_THOUGHT_LENGTH:], "Thinking"
+                if len(self._thought) >= MAX_THOUGHT_LENGTH:
+                    self._thought = self._thought[-MAX_THOUGHT_LENGTH // 4 :]
+                self._thought, self.activity = self._thought + text[-MAX_THOUGHT_LENGTH:], "Thinking"
             case {"type": "tool-call-delta", "name": name} if name:
                 self.activity = f"Preparing {one_line(name, 40)}"
 
@@ -126,7 +122,7 @@ class Transcript:
             self._out.write(blocks.failure(_format_error(error) + advice, self._out.width))
 
 
-def _text_of(content: list[dict[str, Any]]) -> str:
+def _text_of(content: list[Json]) -> str:
     return "".join(block["text"] for block in content if block["type"] == "text")
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Literal
 
@@ -29,9 +30,10 @@ def apply(ctx: Context, config: Config) -> None:
         if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork:
             raise SeamlineError("USAGE", "the MCP server takes no task and no session. Its client calls the tools.")
         workspace = _workspace(ctx, config)
-        from seamline_plugins.faces.mcp_server.server import open_server, serve_http, serve_stdio
+        from seamline_plugins.faces.mcp_server.server import ToolServer, serve_http, serve_stdio
 
-        async with open_server(ctx, workspace) as server:
+        async with AsyncExitStack() as exits:
+            server = ToolServer(ctx, workspace, exits).mcp
             if config.transport == "http":
                 await serve_http(server, config, ctx)
             else:

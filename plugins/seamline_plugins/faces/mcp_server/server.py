@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import CancelledError
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any, TextIO
 
 import anyio
@@ -27,16 +27,9 @@ from seamline.text import to_json, well_formed
 from seamline.wire import MAX_EVENT_BYTES
 
 
-@asynccontextmanager
-async def open_server(ctx: Context, workspace: str) -> AsyncIterator[Server[Any]]:
-    async with AsyncExitStack() as exits:
-        handlers = _ToolHandlers(ctx, workspace, exits)
-        yield Server(
-            "seamline", version=__version__, on_list_tools=handlers.list_tools, on_call_tool=handlers.call_tool
-        )
+class ToolServer:
+    """Answers MCP requests. The session that it opens on first use is closed with `exits`."""
 
-
-class _ToolHandlers:
     def __init__(self, ctx: Context, workspace: str, exits: AsyncExitStack) -> None:
         self.ctx = ctx
         self.workspace = workspace
@@ -44,6 +37,7 @@ class _ToolHandlers:
         self.call_numbers = itertools.count(1)
         self.session: Session | None = None
         self.open_lock = asyncio.Lock()
+        self.mcp = Server("seamline", version=__version__, on_list_tools=self.list_tools, on_call_tool=self.call_tool)
 
     async def list_tools(self, request: object, params: object) -> types.ListToolsResult:
         tools = [
@@ -60,9 +54,8 @@ class _ToolHandlers:
     async def call_tool(self, request: object, params: types.CallToolRequestParams) -> types.CallToolResult:
         call = ToolCall(f"mcp_{next(self.call_numbers)}", params.name, to_json(params.arguments or {}).decode())
         async with self.open_lock:  # Open on first use. Clients start servers that they may never call.
-            self.session = self.session or await self.exits.enter_async_context(
-                self.ctx.sessions.open(cwd=self.workspace)
-            )
+            if not self.session:
+                self.session = await self.exits.enter_async_context(self.ctx.sessions.open(cwd=self.workspace))
         result = await self._run(self.session, call)
         return types.CallToolResult(content=list(map(_to_mcp_content, result.content)), is_error=bool(result.is_error))
 

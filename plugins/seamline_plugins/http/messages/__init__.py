@@ -9,9 +9,7 @@ inject = ["agent", "http", "llm", "sessions"]
 
 class Config(PluginConfig):
     ping_after: float = Field(15, gt=0, description="Seconds of silence in a stream before a ping is sent.")
-    status_wait: float = Field(
-        45, gt=0, description="Seconds to hold back a stream's HTTP status while the model has not begun."
-    )
+    status_wait: float = Field(45, gt=0, description="Seconds to delay a stream's status until the model begins.")
 
 
 @hookimpl

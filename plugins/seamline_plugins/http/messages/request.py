@@ -71,7 +71,7 @@ def _convert_messages(messages: Sequence[schema.AnyMessage], adjustments: Adjust
     return joined
 
 
-def check_answerable(messages: Sequence[Message]) -> None:
+def _check_answerable(messages: Sequence[Message]) -> None:
     """Refuse a prefill or an unpaired tool call. The seam would silently repair either, and so change the question."""
     if not messages or messages[-1].role == "assistant":
         raise SeamlineError("USAGE", "messages: a reply cannot be prefilled. End with a user message.")
@@ -169,7 +169,13 @@ def _input_block(block: _InputBlock) -> Text | Image:
             return Text(f'The tool "{block.tool_name}" can now be called.')
 
 
-def build_request(target: Request, prompt: schema.PromptBody, adjustments: Adjustments) -> Request:
+def build_request(target: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
+    request = build_prompt(target, body, adjustments)
+    _check_answerable(request.messages)
+    return _add_thinking(_add_options(request, body, llm, adjustments), body, llm, adjustments)
+
+
+def build_prompt(target: Request, prompt: schema.PromptBody, adjustments: Adjustments) -> Request:
     """Build the part that the model reads. Take the route and credentials from `target`, but no agent options."""
     for path, part in prompt.walk():
         adjustments.ignore(*(path + name for name, value in (part.model_extra or {}).items() if value is not None))
@@ -186,22 +192,21 @@ def build_request(target: Request, prompt: schema.PromptBody, adjustments: Adjus
     )
 
 
-def add_options(request: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
-    """Add the options. Stop sequences, a schema and serial tool calls are never dropped: the seam may refuse them."""
+def _add_options(request: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
+    """Add the options. The seam, not this function, refuses stop sequences, a schema or serial calls if it must."""
     capabilities, model = llm.capabilities(request.route, request.model), llm.model(request.route, request.model)
     max_tokens = min(body.max_tokens, model.max_tokens or body.max_tokens)
     if max_tokens < body.max_tokens:
         adjustments.changed["max_tokens"] = max_tokens
     hints = {"max_tokens": max_tokens, "temperature": body.temperature, "top_p": body.top_p}
-    adjustments.ignore(
-        *(name for name, value in hints.items() if value is not None and name not in capabilities.options)
-    )
+    honoured = {name: value for name, value in hints.items() if name in capabilities.options}
+    adjustments.ignore(*(name for name, value in hints.items() if value is not None and name not in honoured))
     if not capabilities.images and any(message.images for message in request.messages):
         adjustments.ignore("messages.content.image")  # The seam drops earlier turns' images, and refuses a new image.
     answer = body.output_config and body.output_config.format
     return replace(
         request,
-        **{name: value for name, value in hints.items() if name in capabilities.options},  # type: ignore[arg-type]
+        **honoured,  # type: ignore[arg-type]
         cache=_cache_mode(body, capabilities, adjustments),
         stop=body.stop_sequences or None,
         schema=answer.json_schema if answer else None,
@@ -224,7 +229,7 @@ def _offered_tools(prompt: schema.PromptBody) -> list[ToolSpec]:
 
 
 def _cache_mode(body: schema.MessagesBody, capabilities: Capabilities, adjustments: Adjustments) -> Cache:
-    """The caller's cache marks decide only whether to cache, and for how long. The route places the real marks."""
+    """Read from the caller's cache marks whether to cache, and for how long. The route places the real marks."""
     lifetimes = {part.ttl for _, part in body.walk() if isinstance(part, schema.CacheControl)}
     if not lifetimes:
         return "off"
@@ -234,7 +239,7 @@ def _cache_mode(body: schema.MessagesBody, capabilities: Capabilities, adjustmen
     return "long" if "1h" in lifetimes else "short"
 
 
-def add_thinking(request: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
+def _add_thinking(request: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
     if not (wanted := _wanted_level(body)):
         return request
     if wanted == "off" and _effort(body):
@@ -245,7 +250,7 @@ def add_thinking(request: Request, body: schema.MessagesBody, llm: Llm, adjustme
         return drop_thinking(request, body, adjustments)
     if level != wanted:
         adjustments.changed["thinking"] = level
-    # Claude always thinks at temperature 1, and routes to Claude refuse a temperature together with thinking.
+    # Claude always thinks at temperature 1, and routes to Claude take no temperature together with thinking.
     is_implied = level != "off" and request.temperature == 1
     return replace(request, thinking=level, temperature=None if is_implied else request.temperature)
 
@@ -278,6 +283,6 @@ def _effort(body: schema.MessagesBody) -> Thinking | None:
 
 
 def _nearest_level(wanted: Thinking, levels: Collection[Thinking]) -> Thinking | None:
-    """Return the nearest level, and the lower level in a tie. "off" never replaces a level, nor a level "off"."""
+    """Return the nearest level, or the lower in a tie. Thinking is never switched on or off to find a match."""
     candidates = [level for level in _LEVELS if level in levels and (level == "off") == (wanted == "off")]
     return min(candidates, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(wanted)), default=None)

@@ -1,12 +1,10 @@
 """The two routes of the Messages API, and their responses. docs/messages-api.md describes them."""
 
 import asyncio
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from time import monotonic
-from typing import Any
 
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
@@ -21,17 +19,15 @@ from seamline_plugins.http.messages.errors import to_http_error
 from seamline_plugins.http.messages.reply import ReplyWriter, assemble_message
 from seamline_plugins.http.messages.request import (
     Adjustments,
-    add_options,
-    add_thinking,
+    build_prompt,
     build_request,
-    check_answerable,
     drop_thinking,
     is_thinking_error,
 )
 from seamline_plugins.http.messages.schema import MessagesBody, PromptBody
 from seamline_plugins.http.messages.sessions import SessionPool
 
-Emit = Callable[[list[dict[str, Any]]], Awaitable[None]]
+Emit = Callable[[list[Json]], Awaitable[None]]
 _STREAM_HEADERS = {"content-type": "text/event-stream", "x-accel-buffering": "no"}  # nginx must not buffer.
 
 
@@ -45,17 +41,17 @@ def add_routes(ctx: Context, ping_after: float, status_wait: float) -> None:
         exchange = Exchange(ctx.llm, pool, await _resolve_model(ctx, body.model), body)
         if "anthropic-beta" in request.headers:
             exchange.adjustments.ignore("anthropic-beta")
-        return StreamedResponse(exchange, ping_after, status_wait) if body.stream else CompleteResponse(exchange)
+        return StreamedResponse(exchange, ping_after, status_wait) if body.stream else ExchangeResponse(exchange)
 
     @ctx.http.route("POST /v1/messages/count_tokens")
     async def count_tokens(request: HttpRequest) -> Response:
         prompt, adjustments = await read_body(request, PromptBody), Adjustments()
-        tokens = ctx.llm.estimate_tokens(build_request(await _resolve_model(ctx, prompt.model), prompt, adjustments))
+        tokens = ctx.llm.estimate_tokens(build_prompt(await _resolve_model(ctx, prompt.model), prompt, adjustments))
         return json_response({"input_tokens": tokens}, headers=adjustments.headers())
 
 
 async def _resolve_model(ctx: Context, name: str) -> Request:
-    """Only ROUTE/MODEL picks a model. Any other name, even a name in the catalog, means the profile's model."""
+    """Resolve ROUTE/MODEL. Any other name, even a name in the catalog, means the profile's model."""
     route, _, id = name.partition("/")
     async with ctx.sessions.open(stored=False) as scratch:
         try:
@@ -71,10 +67,8 @@ class Exchange:
         self.llm = llm
         self.pool = pool
         self.body = body
-        self.adjustments = adjustments = Adjustments()
-        request = build_request(target, body, adjustments)
-        check_answerable(request.messages)
-        self.request = add_thinking(add_options(request, body, llm, adjustments), body, llm, adjustments)
+        self.adjustments = Adjustments()
+        self.request = build_request(target, body, llm, self.adjustments)
         self.writer = ReplyWriter(body, self.request)
         self.has_begun = False
 
@@ -96,8 +90,8 @@ class Exchange:
                 await emit(list(self.writer.write(chunk)))
 
 
-class _ExchangeResponse(Response, ABC):
-    """A response that cancels its exchange when the caller disconnects."""
+class ExchangeResponse(Response):
+    """Sends the reply as one JSON body. The exchange is cancelled if the caller disconnects."""
 
     def __init__(self, exchange: Exchange) -> None:
         super().__init__()
@@ -105,28 +99,20 @@ class _ExchangeResponse(Response, ABC):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with asyncio.TaskGroup() as tasks:
-            answering, disconnect = (
-                tasks.create_task(self.answer(send)),
-                tasks.create_task(_wait_for_disconnect(receive)),
-            )
+            answering = tasks.create_task(self.answer(send))
+            disconnect = tasks.create_task(_wait_for_disconnect(receive))
             answering.add_done_callback(lambda _: disconnect.cancel())
             disconnect.add_done_callback(lambda _: answering.cancel())
         if not answering.cancelled() and (response := answering.result()):
             await response(scope, receive, send)
 
-    @abstractmethod
-    async def answer(self, send: Send) -> Response | None:
-        """Either send the response and return None, or return a response to be sent."""
-
     def error_response(self, cause: Exception) -> Response:
         error = to_http_error(cause)
-        return json_response(
-            error.as_json(), error.status, {**self.exchange.adjustments.headers(), **(error.headers or {})}
-        )
+        headers = {**self.exchange.adjustments.headers(), **(error.headers or {})}
+        return json_response(error.as_json(), error.status, headers)
 
-
-class CompleteResponse(_ExchangeResponse):
-    async def answer(self, send: Send) -> Response:
+    async def answer(self, send: Send) -> Response | None:
+        """Return the response to send, or None if it has been sent already."""
         events = [self.exchange.writer.start()]
 
         async def collect(more: list[Json]) -> None:
@@ -139,7 +125,7 @@ class CompleteResponse(_ExchangeResponse):
         return json_response(assemble_message(events), headers=self.exchange.adjustments.headers())
 
 
-class StreamedResponse(_ExchangeResponse):
+class StreamedResponse(ExchangeResponse):
     """Sends nothing until the model begins, so that an early failure still gets its HTTP status."""
 
     def __init__(self, exchange: Exchange, ping_after: float, status_wait: float) -> None:

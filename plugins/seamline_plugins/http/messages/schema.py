@@ -17,7 +17,7 @@ def _unsupported(message: str) -> PydanticCustomError:
     return PydanticCustomError("unsupported", "{message}", {"message": message})
 
 
-def _only_types(*types: str, fix: str) -> BeforeValidator:
+def _only(*types: str, fix: str) -> BeforeValidator:
     """Make a validator that refuses an object of any other `type`, and advises `fix`."""
 
     def check(value: object) -> object:
@@ -94,9 +94,7 @@ class ImageSource(Part):
 
 class ImageBlock(Cacheable):
     type: Literal["image"]
-    source: Annotated[
-        ImageSource, _only_types("base64", fix="This server fetches nothing, so send the image as base64")
-    ]
+    source: Annotated[ImageSource, _only("base64", fix="This server fetches nothing, so send the image as base64")]
 
 
 class DocumentSource(Part):
@@ -107,7 +105,7 @@ class DocumentSource(Part):
 
 class DocumentBlock(Cacheable):
     type: Literal["document"]
-    source: Annotated[DocumentSource, _only_types("text", fix="Send the document's text, or its pages as images")]
+    source: Annotated[DocumentSource, _only("text", fix="Send the document's text, or its pages as images")]
     title: str | None = None
     context: str | None = None
 
@@ -120,7 +118,7 @@ class ToolReference(Cacheable):
 _ResultContent = Annotated[
     TextBlock | ImageBlock | DocumentBlock | ToolReference,
     _BY_TYPE,
-    _only_types("text", "image", "document", "tool_reference", fix="Send it as text or as an image"),
+    _only("text", "image", "document", "tool_reference", fix="Send it as text or as an image"),
 ]
 
 
@@ -165,9 +163,7 @@ class NamedTool(Part):
 
 class ToolChange(Cacheable):
     type: Literal["tool_addition", "tool_removal"]
-    tool: Annotated[
-        NamedTool, _only_types("tool_reference", fix="Define the tool in tools, and refer to it by its name")
-    ]
+    tool: Annotated[NamedTool, _only("tool_reference", fix="Define the tool in tools, and refer to it by its name")]
 
 
 class Effort(Part):
@@ -177,12 +173,12 @@ class Effort(Part):
 UserBlock = Annotated[
     TextBlock | ImageBlock | DocumentBlock | ToolResultBlock,
     _BY_TYPE,
-    _only_types("text", "image", "document", "tool_result", fix="Send it as text or as an image"),
+    _only("text", "image", "document", "tool_result", fix="Send it as text or as an image"),
 ]
 AssistantBlock = Annotated[
     TextBlock | ToolUseBlock | ThinkingBlock | RedactedBlock,
     _BY_TYPE,
-    _only_types("text", "tool_use", "thinking", "redacted_thinking", fix="Send it as text, or leave it out"),
+    _only("text", "tool_use", "thinking", "redacted_thinking", fix="Send it as text, or leave it out"),
 ]
 
 
@@ -224,9 +220,9 @@ class OutputConfig(Effort):
 
 
 AnyMessage = Annotated[UserMessage | AssistantMessage | SystemMessage, Field(discriminator="role")]
-_CustomTool = Annotated[Tool, _only_types("custom", fix="Only Anthropic has that tool. Give one with an input_schema")]
+_CustomTool = Annotated[Tool, _only("custom", fix="Only Anthropic has that tool. Give one with an input_schema")]
 _UnforcedToolChoice = Annotated[
-    ToolChoice, _only_types("auto", "none", fix='Use "auto", or output_config.format to get JSON')
+    ToolChoice, _only("auto", "none", fix='Use "auto", or output_config.format to get JSON')
 ]
 
 

@@ -31,7 +31,7 @@ class SessionPool:
 
     @asynccontextmanager
     async def borrow(self, request: Request) -> AsyncIterator[Session]:
-        """Prefer an idle session that served the same model and system prompt, so a conversation keeps its session."""
+        """Lend a session that is not in use. Prefer the same model and system prompt, which keeps the prompt cache."""
         key = hash((request.route, request.model, request.system))
         if entry := next((each for each in reversed(self.idle) if each.key == key), None):
             self.idle.remove(entry)

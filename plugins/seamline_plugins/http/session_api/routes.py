@@ -48,12 +48,6 @@ class _Answer(_Body):
 
 
 def add_routes(ctx: Context, open_sessions: OpenSessions) -> None:
-    _add_server_routes(ctx, open_sessions)
-    _add_read_routes(ctx, open_sessions)
-    _add_write_routes(ctx, open_sessions)
-
-
-def _add_server_routes(ctx: Context, open_sessions: OpenSessions) -> None:
     @ctx.http.route("GET /api/config")
     async def config(request: Request) -> Json:
         return {"cwd": ctx.cwd, **request.app.state.dump()}
@@ -82,12 +76,9 @@ def _add_server_routes(ctx: Context, open_sessions: OpenSessions) -> None:
                 continue
             if len(found) == limit:
                 return {"sessions": found, "has_more": True}
-            activity = {
-                "is_busy": bool(dialogue and dialogue.is_busy),
-                "is_asking": bool(dialogue and dialogue.questions),
-            }
-            title = one_line(summary.first_message, 100)
-            found.append({"id": summary.id, "title": title, "cwd": summary.cwd, "updated": summary.updated, **activity})
+            is_busy, is_asking = (dialogue.is_busy, bool(dialogue.questions)) if dialogue else (False, False)
+            entry = {"id": summary.id, "title": one_line(summary.first_message, 100), "cwd": summary.cwd}
+            found.append(entry | {"updated": summary.updated, "is_busy": is_busy, "is_asking": is_asking})
         return {"sessions": found, "has_more": False}
 
     @ctx.http.route("POST /api/sessions")
@@ -98,6 +89,9 @@ def _add_server_routes(ctx: Context, open_sessions: OpenSessions) -> None:
                 _apply_choice(Dialogue(ctx, scratch), new)
         _apply_choice((served := await open_sessions.create(new.fork)).dialogue, new)
         return json_response(served.state(), 201)
+
+    _add_read_routes(ctx, open_sessions)
+    _add_write_routes(ctx, open_sessions)
 
 
 def _add_read_routes(ctx: Context, open_sessions: OpenSessions) -> None:
@@ -187,10 +181,8 @@ def _rebuild_request(sent: Event, history: History) -> Json:
         message = f"the request at event {sent.seq} cannot be rebuilt, since part of the log was lost."
         raise SeamlineError("SESSION_DAMAGED", message) from None
     head = {"route": request.route, "model": request.model, "options": request.options, "system": request.system}
-    return head | {
-        "tools": list(map(asdict, request.tools)),
-        "messages": [message.as_json() for message in request.messages],
-    }
+    messages = [message.as_json() for message in request.messages]
+    return head | {"tools": list(map(asdict, request.tools)), "messages": messages}
 
 
 def _apply_choice(dialogue: Dialogue, choice: _ModelChoice) -> None:

@@ -1,10 +1,10 @@
 """Draws everything but Markdown: messages, diffs, displays, errors, the seam map and the status line."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from rich.text import Text
 
+from seamline._util import Json
 from seamline.dialogue import Status
 from seamline.text import one_line
 from seamline.user import Display
@@ -111,7 +111,7 @@ def _number_lines(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
                 new += 1
 
 
-def seam_map(seams: dict[str, dict[str, Any]], width: int, with_routes: bool) -> Rows:
+def seam_map(seams: dict[str, Json], width: int, with_routes: bool) -> Rows:
     """Draw the seams of `--dump-config --json`."""
     size, entries = max(map(len, seams)), []
     for key, seam in seams.items():

@@ -45,7 +45,7 @@ def clip(text: Text, width: int) -> Text:
 
 
 def more_lines(count: int, margin: str = "  ") -> Rows:
-    return [styled(f"{margin}… {counted(count, 'more_lines line')}", DIM)] if count > 0 else []
+    return [styled(f"{margin}… {counted(count, 'more line')}", DIM)] if count > 0 else []
 
 
 def short_number(count: int) -> str:

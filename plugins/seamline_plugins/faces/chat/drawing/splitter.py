@@ -12,11 +12,9 @@ MAX_PROSE_LENGTH = 400
 MAX_CODE_LENGTH = 4000
 MAX_TABLE_ROWS = 40
 
-LIST_MARKER = r"(?:[-*+]|\d{1,9}[.)]) +"
-OPENING_FENCE = re.compile(
-    rf"(?P<indent>\s*(?P<marker>{LIST_MARKER})?)(?P<fence>`{{3,}}(?=[^`]*$)|~{{3,}})(?P<info>.*)"
-)
-_ITEM = re.compile(rf"\s*{LIST_MARKER}")
+BULLET = r"(?:[-*+]|\d{1,9}[.)]) +"  # Or the number of a list item.
+OPENING_FENCE = re.compile(rf"(?P<indent>\s*(?P<marker>{BULLET})?)(?P<fence>`{{3,}}(?=[^`]*$)|~{{3,}})(?P<info>.*)")
+_ITEM = re.compile(rf"\s*{BULLET}")
 _PART = re.compile(rf"[^\n]{{1,{MAX_CODE_LENGTH}}}\n?|\n")
 _SPAN_OR_SPACE = re.compile(r"`+|\*+|~~|[\[\]]| ")
 

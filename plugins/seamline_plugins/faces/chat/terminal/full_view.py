@@ -23,17 +23,7 @@ from prompt_toolkit.output import ColorDepth, Output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from rich.text import Text
 
-from seamline_plugins.faces.chat.drawing.rows import (
-    ACCENT,
-    DIM,
-    PROMPT,
-    WARNING,
-    Rows,
-    as_ansi,
-    clip,
-    fold,
-    styled,
-)
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, DIM, PROMPT, WARNING, Rows, as_ansi, clip, fold, styled
 from seamline_plugins.faces.chat.terminal.editor import Editor
 from seamline_plugins.faces.chat.terminal.menu import Menu, Option
 from seamline_plugins.faces.chat.terminal.view import GetLiveArea, LiveArea, terminal_size

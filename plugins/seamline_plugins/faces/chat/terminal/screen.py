@@ -94,9 +94,8 @@ class Screen:
     ) -> str:
         heading, hint = blocks.question(question, self.out.width), "Type to narrow, or ↑ ↓, then Enter. Esc cancels."
         default = 0 if options and has_default else None
-        return await self.ask(
-            Menu(heading, options, hint=hint, takes_text=takes_text, is_searchable=True, default=default)
-        )
+        menu = Menu(heading, options, hint=hint, takes_text=takes_text, is_searchable=True, default=default)
+        return await self.ask(menu)
 
     async def enter(self, question: str, *, is_secret: bool = False) -> str:
         heading, hint = blocks.question(question, self.out.width), "Enter confirms. Esc cancels."
