@@ -15,8 +15,8 @@ from seamline_plugins.faces.chat.questions import QuestionPrompter
 from seamline_plugins.faces.chat.session import ActiveSession
 from seamline_plugins.faces.chat.startup import open_chat
 from seamline_plugins.faces.chat.terminal.editor import Editor, PrivateHistory
+from seamline_plugins.faces.chat.terminal.output import LiveArea
 from seamline_plugins.faces.chat.terminal.screen import Screen
-from seamline_plugins.faces.chat.terminal.view import LiveArea
 from seamline_plugins.faces.chat.transcript import Transcript
 
 

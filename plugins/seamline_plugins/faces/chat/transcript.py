@@ -16,7 +16,7 @@ from seamline.user import Display
 from seamline_plugins.faces.chat.drawing import blocks
 from seamline_plugins.faces.chat.drawing.markdown import MarkdownStream, markdown
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, DIM, ERROR, SUCCESS, WARNING, Rows, clip, paragraph, styled
-from seamline_plugins.faces.chat.terminal.scrollback import Scrollback
+from seamline_plugins.faces.chat.terminal.output import Scrollback
 
 REPLAYED_TURNS, MAX_REPLAYED_EVENTS = 3, 80
 THOUGHT_ROWS, MAX_THOUGHT_LENGTH = 2, 2000

@@ -8,10 +8,10 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, CONSOLE, DIM, Rows, sanitize, styled, wrap
-from seamline_plugins.faces.chat.drawing.splitter import BULLET, OPENING_FENCE, Piece, Splitter
+from seamline_plugins.faces.chat.drawing.splitter import MARKER, OPENING_FENCE, Piece, Splitter
 from seamline_plugins.faces.chat.drawing.tables import table
 
-_LINE_START = re.compile(rf"(?P<quotes>(?: {{0,3}}> ?)*)(?P<indent> *)(?:(?P<marker>{BULLET})|(?P<hashes>#{{1,6}}) +)?")
+_LINE_START = re.compile(rf"(?P<quotes>(?: {{0,3}}> ?)*)(?P<indent> *)(?:(?P<marker>{MARKER})|(?P<hashes>#{{1,6}}) +)?")
 _RULE = re.compile(r" *([-*_=])(?: *\1){2,} *")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _TABLE_SEPARATOR = re.compile(r"[ |:]*-[ |:-]*")

@@ -12,9 +12,9 @@ MAX_PROSE_LENGTH = 400
 MAX_CODE_LENGTH = 4000
 MAX_TABLE_ROWS = 40
 
-BULLET = r"(?:[-*+]|\d{1,9}[.)]) +"  # Or the number of a list item.
-OPENING_FENCE = re.compile(rf"(?P<indent>\s*(?P<marker>{BULLET})?)(?P<fence>`{{3,}}(?=[^`]*$)|~{{3,}})(?P<info>.*)")
-_ITEM = re.compile(rf"\s*{BULLET}")
+MARKER = r"(?:[-*+]|\d{1,9}[.)]) +"  # The bullet or number of a list item.
+OPENING_FENCE = re.compile(rf"(?P<indent>\s*(?P<marker>{MARKER})?)(?P<fence>`{{3,}}(?=[^`]*$)|~{{3,}})(?P<info>.*)")
+_ITEM = re.compile(rf"\s*{MARKER}")
 _PART = re.compile(rf"[^\n]{{1,{MAX_CODE_LENGTH}}}\n?|\n")
 _SPAN_OR_SPACE = re.compile(r"`+|\*+|~~|[\[\]]| ")
 

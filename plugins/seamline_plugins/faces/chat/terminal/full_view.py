@@ -1,6 +1,7 @@
-"""Draws the live area under the scrollback: work in progress, a menu, the input and the status line."""
+"""Draws the live area: work in progress, a menu, the input and the status line. `PlainView` has the same methods."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
@@ -26,7 +27,7 @@ from rich.text import Text
 from seamline_plugins.faces.chat.drawing.rows import ACCENT, DIM, PROMPT, WARNING, Rows, as_ansi, clip, fold, styled
 from seamline_plugins.faces.chat.terminal.editor import Editor
 from seamline_plugins.faces.chat.terminal.menu import Menu, Option
-from seamline_plugins.faces.chat.terminal.view import GetLiveArea, LiveArea, terminal_size
+from seamline_plugins.faces.chat.terminal.output import LiveArea, terminal_size
 
 FRAME_SECONDS = 0.1
 MAX_OPTIONS = 10
@@ -35,9 +36,9 @@ SHORT_WINDOW_ROWS = 6  # A window this short has no room for the horizontal rule
 
 
 class FullView:
-    reset = "\x1b[?2004l\x1b[?7h\x1b[?25h"  # Bracketed paste off, line wrapping on, cursor shown.
+    reset = "\x1b[?2004l\x1b[?7h\x1b[?25h"  # Resets the terminal: no bracketed paste, wrapping on, cursor shown.
 
-    def __init__(self, terminal: TextIO, editor: Editor, live: GetLiveArea, has_colour: bool) -> None:
+    def __init__(self, terminal: TextIO, editor: Editor, live: Callable[[], LiveArea], has_colour: bool) -> None:
         self._editor, self._live, self._has_colour = editor, live, has_colour
         self._frames = _FrameOutput(terminal, has_colour)
         self._above: Rows = []
@@ -50,6 +51,7 @@ class FullView:
         self.layout = Layout(HSplit(parts, align=VerticalAlign.TOP, window_too_small=Window()))
 
     def begin_frame(self, app: Application[None], finished: Rows) -> None:
+        """Write the finished rows where the live area was, and lay out the new live area."""
         self._frames.begin()
         if finished:
             app.renderer.erase()
@@ -64,9 +66,11 @@ class FullView:
         self._frames.end()
 
     def menu_intro(self, menu: Menu, width: int) -> Rows:
+        """Return the rows that go into the scrollback when a menu opens."""
         return menu.heading
 
     def write_rows(self, rows: Rows) -> None:
+        """Write rows while no live area is on the screen."""
         self.write("".join(as_ansi(row, self._has_colour) + "\r\n" for row in rows))
 
     def write(self, text: str) -> None:

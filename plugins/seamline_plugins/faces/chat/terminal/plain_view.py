@@ -12,7 +12,7 @@ from seamline.text import inert, same_start
 from seamline_plugins.faces.chat.drawing.rows import Rows, paragraph, sanitize, styled
 from seamline_plugins.faces.chat.terminal.editor import Editor
 from seamline_plugins.faces.chat.terminal.menu import Menu
-from seamline_plugins.faces.chat.terminal.view import terminal_size
+from seamline_plugins.faces.chat.terminal.output import terminal_size
 
 MAX_OPTIONS = 30
 

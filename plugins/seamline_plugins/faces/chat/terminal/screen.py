@@ -15,10 +15,9 @@ from seamline_plugins.faces.chat.terminal.editor import Editor
 from seamline_plugins.faces.chat.terminal.full_view import FullView
 from seamline_plugins.faces.chat.terminal.keyboard import PAUSE_SECONDS, Actions, Keyboard, key_bindings
 from seamline_plugins.faces.chat.terminal.menu import Menu, Option
+from seamline_plugins.faces.chat.terminal.output import LiveArea, Scrollback, terminal_size
 from seamline_plugins.faces.chat.terminal.plain_view import PlainView
 from seamline_plugins.faces.chat.terminal.safeguards import capture_output, restore_on_signal
-from seamline_plugins.faces.chat.terminal.scrollback import Scrollback
-from seamline_plugins.faces.chat.terminal.view import GetLiveArea, View, terminal_size
 
 # An unexpected question takes keys only after it has been visible, and the keyboard idle, for these times.
 MIN_VISIBLE_SECONDS = 0.4
@@ -26,7 +25,9 @@ IDLE_SECONDS, DRAFT_IDLE_SECONDS = 0.5, 1.5
 
 
 class Screen:
-    def __init__(self, terminal: TextIO, editor: Editor, actions: Actions, live: GetLiveArea, is_plain: bool) -> None:
+    def __init__(
+        self, terminal: TextIO, editor: Editor, actions: Actions, live: Callable[[], LiveArea], is_plain: bool
+    ) -> None:
         self.is_plain = is_plain or os.environ.get("TERM") in ("dumb", "unknown")
         self.editor = editor
         self.out = Scrollback(lambda: terminal_size(terminal).columns, self.refresh)
@@ -35,7 +36,7 @@ class Screen:
         self._menu_lock = asyncio.Lock()
         has_colour = not os.environ.get("NO_COLOR")
         view = PlainView(terminal, editor) if self.is_plain else FullView(terminal, editor, live, has_colour)
-        self._view: View = view
+        self._view = view
         self._app = Application[None](
             view.layout,
             key_bindings=key_bindings(editor, actions),

@@ -1,15 +1,20 @@
-"""Finished rows on their way to the terminal. Each row is written once, and never redrawn."""
+"""The two parts of the chat's output: the scrollback, and the live area below it."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple, TextIO
 
+from prompt_toolkit.data_structures import Size
 from rich.text import Text
 
 from seamline_plugins.faces.chat.drawing.rows import Rows
 
 
 class Scrollback:
+    """Finished rows on their way to the terminal. Each row is written once, and never redrawn."""
+
     def __init__(self, columns: Callable[[], int], on_write: Callable[[], object]) -> None:
         self._columns = columns
         self._on_write = on_write
@@ -49,3 +54,20 @@ class Scrollback:
         for row in rows:
             row.rstrip()
         return rows
+
+
+class LiveArea(NamedTuple):
+    """The part of the screen that is not final yet, and is redrawn in each frame."""
+
+    rows: Rows  # Drawn above the input. If the rows do not fit, the last rows are shown.
+    status: Text
+    hint: str
+    is_animated: bool = False
+
+
+def terminal_size(terminal: TextIO) -> Size:
+    try:
+        columns, rows = os.get_terminal_size(terminal.fileno())
+    except OSError:  # The terminal has hung up.
+        columns = rows = 0
+    return Size(rows or 24, columns or 80)
