@@ -75,8 +75,9 @@ def test_a_session_with_edits_commands_and_tool_errors_resumes_undoes_and_replay
     box.run(*model.flags, "--resume", session, "and now?")
     assert sum(message["role"] == "tool" for message in model.requests[0]["messages"]) == 10
 
-    for turn in "2", "1":
-        box.run("sessions", "undo", session, "--turn", turn, "--yes")
+    box.run("sessions", "undo", session, "--turn", "2", "--yes")
+    partial = box.run("sessions", "undo", session, "--turn", "1", "--yes", status=1)  # A command cannot be undone.
+    assert "Restored list.txt" in partial.stdout
     assert (box.work / "list.txt").read_text() == "one\ntwo\ntwo\n" and not (box.work / "new").exists()
 
     log.write_text(recorded)
