@@ -15,11 +15,10 @@ from unittest import mock
 
 import pydantic
 
-from seamline import Context
+from seamline import Seam
 from seamline._context import SEAMS
 from seamline._harness.flags import Flags, compose
 from seamline._kernel import packages
-from seamline._kernel.context import BaseContext
 from seamline._kernel.profile import rows, sources
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.sources import SHIPPED
@@ -27,35 +26,40 @@ from seamline.cli.main import main
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/api.md"
-LIBRARIES = """
-    auth wire agent_cli world machine checkpoints cli command_lines defaults dialogue diffs schemas scripted serving
-    text testing
+TOOLKITS = """
+    wire auth world machine agent_cli dialogue serving defaults cli checkpoints command_lines diffs schemas text
+    scripted testing
 """
 # Other providers build on these.
 PROTOCOLS = "llm.anthropic", "llm.anthropic.thinking", "llm.google", "subagents.claude_code"
-MODULES = [
-    "seamline",
-    *(f"seamline.{name}" for name in (*SEAMS, *LIBRARIES.split())),
-    *(f"seamline_plugins.{name}" for name in PROTOCOLS),
-]
-# Only Seamline makes these, so how it does is private.
+BY_READER = {
+    "For Python programs and all plugins": ["seamline"],
+    "For plugin authors: the seams": [f"seamline.{key}" for key in SEAMS],
+    "For authors of providers, faces and commands: the toolkits": [
+        *(f"seamline.{name}" for name in TOOLKITS.split()),
+        *(f"seamline_plugins.{name}" for name in PROTOCOLS),
+    ],
+}
+MODULES = [name for names in BY_READER.values() for name in names]
+# Only Seamline creates these objects, so their constructors are private.
 GIVEN = "Bundle Composition Context Conversation Exchange Job Loan Program RowInfo Seam Session Undo Visit"
+# These modules hold private base classes, whose members belong to the public subclass.
+SPLIT_OFF = "seamline._kernel.context", "seamline.agent.remote"
 OPENING = """# The public interface
 
 <!-- `make docs` writes this page from the code, and a test fails if the two differ. -->
 
-What is listed here keeps working in every later release, as do the attributes, [events](log.md),
-[error codes](errors.md) and [HTTP routes](server.md) that the manual names. All else is private, whatever its name, and
-the shipped plugins import none of it.
+Everything on this page keeps working in every later release. So do the attributes, [events](log.md),
+[error codes](errors.md) and [HTTP routes](server.md) that the manual names. Everything else is private, whatever its
+name.
 
-A parameter that ends in `=` may be left out. The [seam reference](seams.md) has the types and the promises.
+A parameter that ends in `=` may be left out. The [seam reference](seams.md) has the types and what each method does.
 """
 
 
 def page():
-    return "\n".join(
-        [OPENING, commands(), profiles(), plugins(), tools(), "## Modules\n", *map(module_section, MODULES)]
-    )
+    modules = [part for reader, names in BY_READER.items() for part in (f"## {reader}\n", *map(module_section, names))]
+    return "\n".join([OPENING, commands(), profiles(), plugins(), tools(), *modules])
 
 
 def commands():
@@ -127,7 +131,7 @@ def plugins():
 
 
 def settings(shape):
-    """With those inside them in brackets, unless they are of a class that a module below exports."""
+    """Yield each setting, with its nested settings in brackets unless their class is listed on the page."""
     for key in shape.fields:
         inner = shape.at(key)
         inner = next((each for each in (inner, inner.at("any"), inner.at(0)) if each.model), None)
@@ -162,16 +166,23 @@ def described(name, value):
         name += parameters(value)
     members = [
         member + (parameters(function) if inspect.isfunction(function := getattr(each, "__func__", each)) else "")
-        for owner in ((value, BaseContext) if value is Context else (value,))
-        for member, each in (inspect.get_annotations(owner) | dict(vars(owner))).items()
+        for member, each in own_members(value).items()
         if not member.startswith(("_", "test_", "model_config")) and member not in fields
     ]
     unbroken = "  ".join(member.replace(" ", "\0") for member in members)
     return [name, *("    " + line.replace("\0", " ") for line in textwrap.wrap(unbroken, 116, break_long_words=False))]
 
 
+def own_members(kind):
+    """Return what the class defines, with the members of its `SPLIT_OFF` base, and without overrides of `Seam`."""
+    owners = [kind, *(base for base in kind.__bases__ if base.__module__.startswith(SPLIT_OFF))]
+    members = {name: each for owner in owners for name, each in (inspect.get_annotations(owner) | vars(owner)).items()}
+    hooks = ("wrap", "route_name") if Seam in kind.__mro__[1:] else ()
+    return {name: each for name, each in members.items() if name not in hooks}
+
+
 def parameters(callable):
-    """Their names, with = after one that may be left out."""
+    """Format the parameters' names, with = after each optional parameter."""
     bare = [
         each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else ...)
         for each in inspect.signature(callable).parameters.values()

@@ -38,8 +38,9 @@ OPENING = """# Seam reference
 
 <!-- `make docs` writes this page from the code. -->
 
-For each seam: the shipped plugins in each role, what a provider implements, what a consumer can call, and the rules of
-its [conformance suite](testing.md#conformance-suites).
+This page has one section for each [seam](glossary.md#seam). A section lists the shipped plugins in each role, the
+methods that a provider implements, the methods that a consumer calls, and the rules of the seam's
+[conformance suite](testing.md#conformance-suites).
 
 ## Every seam
 
@@ -50,7 +51,7 @@ Every suite has these rules:
 
 
 def roles():
-    """By key and role, the names of the shipped plugins, from one composition of them all."""
+    """Compose all shipped plugins together, and return their names by seam and role."""
     names = sorted(
         name for name, [entry, *_] in packages.installed(packages.PLUGINS).items() if packages.is_shipped(entry)
     )
@@ -96,7 +97,7 @@ def section(key, found):
             f"## {key}\n\n{about[0].upper()}{about[1:]}\n\n| | |\n|---|---|",
             *(f"| {title} | {text} |" for title, text in cells.items() if text),
             f"\nA provider implements:\n\n{stub(*protocols)}",
-            *[f"They exchange:\n\n{fields(*records)}"] * bool(records),
+            *[f"Providers and consumers exchange these types:\n\n{fields(*records)}"] * bool(records),
             f"A consumer calls, on `ctx.{key}`:\n\n{stub(seam)}",
             *(
                 f"`{suite.__name__}`: {suite.__doc__}\n\n{rules(suite)}"
@@ -121,7 +122,7 @@ def agents_page():
 
 
 def with_table(text, heading, *rows):
-    """In place of the one whose heading starts in the same way."""
+    """Replace the table whose heading starts with the same two cells."""
     table = "".join(f"| {' | '.join(cells)} |\n" for cells in (heading, ["---"] * len(heading), *rows))
     return re.sub(rf"(?m)^\| {heading[0]} \| {heading[1]} .*\n(\|.*\n)*", lambda _: table, text)
 
@@ -131,12 +132,12 @@ def quoted(names):
 
 
 def stub(*classes):
-    """Their public members, with their docstrings and without their bodies."""
+    """Show the public members of the classes, with docstrings and without bodies."""
     return "```py\n" + "\n\n".join("\n".join(_members(each)) for each in classes) + "\n```\n"
 
 
 def fields(*classes):
-    """As they are written, since their comments say what they mean."""
+    """Show the fields as the source has them, because their comments explain them."""
     return "```py\n" + "\n\n".join("\n".join(_fields(each)) for each in classes) + "\n```\n"
 
 
@@ -156,6 +157,8 @@ def _members(kind):
         if isinstance(member, ast.AnnAssign):
             yield f"    {ast.unparse(member)}"
         elif isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef) and not member.name.startswith("_"):
+            if member.name in ("wrap", "route_name") and node.bases and node.name != "Seam":
+                continue  # "Every seam" describes these hooks.
             decorators = [ast.unparse(each) for each in member.decorator_list]
             if "overload" not in decorators:
                 yield ""
