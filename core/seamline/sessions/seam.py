@@ -2,23 +2,43 @@
 
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from seamline._kernel.registry import Seam
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
 from seamline.llm import Request
-from seamline.sessions.denied_paths import DeniedPath, DeniedPaths
 from seamline.sessions.history import FORMAT, History
-from seamline.sessions.latest import latest_conversation
 from seamline.sessions.recording import Recording
-from seamline.sessions.session import Listener, Permit, Session
+from seamline.sessions.session import Listener, Permit, Session, is_subagent
 from seamline.sessions.sharing import Loan, SharedStore, Visit
 from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary, damage_error
+
+_CLOCK_SLACK = 2000  # Milliseconds by which a file's time may lag behind the time of its last event.
+
+
+class DeniedPath(NamedTuple):
+    """One rule that denies the reading or the writing of paths."""
+
+    action: Literal["read", "write"]
+    text: str  # The rule as the user wrote it.
+    globs: Sequence[str]  # Absolute. Each glob also covers everything beneath the paths that it matches.
+    matches: Callable[[str], bool]  # Takes an absolute path.
+
+
+class DeniedPaths(tuple[DeniedPath, ...]):
+    """The path rules of one session, for a sandbox to enforce."""
+
+    def rule(self, action: Literal["read", "write"], path: str) -> str | None:
+        """Return the text of the first rule that denies `action` on an absolute path, or None."""
+        return next((each.text for each in self if each.action == action and each.matches(path)), None)
+
+    def globs(self, action: Literal["read", "write"]) -> list[str]:
+        return [glob for each in self if each.action == action for glob in each.globs]
 
 
 class Sessions(Seam[SessionStore]):
@@ -134,7 +154,7 @@ class Sessions(Seam[SessionStore]):
 
     async def latest(self, cwd: str) -> str:
         """Return the id of the session of the user's latest turn in `cwd`. Batches and subagents do not count."""
-        if id := await latest_conversation(self.adapter(), cwd):
+        if id := await _find_latest(self.adapter(), cwd):
             return id
         raise SeamlineError("NO_SESSION", f'no session has run in {cwd}. "seamline sessions list" shows all there are.')
 
@@ -237,3 +257,31 @@ def _new_id() -> str:
 
 def _with_start_data(event: Event, **start: str) -> Event:
     return replace(event, data=event.data | start) if event.type == EventType.SESSION_START else event
+
+
+async def _find_latest(store: SessionStore, cwd: str) -> str | None:
+    """Return the session with the latest turn. File times do not tell, since an undo, repair or copy also writes."""
+    latest, latest_time = None, -1
+    async for summary in store.summaries():
+        if summary.updated < latest_time - _CLOCK_SLACK:
+            break
+        is_candidate = summary.cwd == cwd and summary.parent is None and summary.first_message
+        if is_candidate and (turn_time := await _last_user_turn_time(store, summary.id)) > latest_time:
+            latest, latest_time = summary.id, turn_time
+    return latest
+
+
+async def _last_user_turn_time(store: SessionStore, id: str) -> int:
+    """Return -1 if the user took no turn. Damage is skipped here, so that opening the session reports it."""
+    time, default_starter, is_by_user = -1, "user", False
+    users = ("user", "subagent") if is_subagent() else ("user",)
+    async for event in store.read(id):
+        if not isinstance(event, Event):
+            continue
+        if event.type == EventType.SESSION_START and event.data.get("profile") == "base":
+            default_starter = "program"  # Turns of release 0.1.0 have no "by". This profile has no user interface.
+        elif event.type == EventType.TURN_START:
+            is_by_user = event.data.get("by", default_starter) in users
+        if is_by_user and event.type in (EventType.TURN_START, EventType.TURN_END) and isinstance(event.time, int):
+            time = event.time
+    return time

@@ -20,13 +20,13 @@ from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, 
 from seamline.llm.idle import Waits
 from seamline.llm.messages import interrupted
 from seamline.sessions.history import History
-from seamline.sessions.latest import is_subagent
 from seamline.sessions.masking import RequestMasker, StreamMasker, mask_event
 from seamline.sessions.store import Event, Log
 from seamline.text import one_line
 
 Resource = TypeVar("Resource")
 Listener = Callable[[Event], object]
+DEPTH_VARIABLE = "SEAMLINE_SUBAGENT_DEPTH"  # Set for a subagent program, which may be Seamline itself.
 
 
 @dataclass(frozen=True)
@@ -314,3 +314,7 @@ class Session:
 
     async def _close(self) -> None:
         await self._exits.aclose()
+
+
+def is_subagent() -> bool:
+    return os.environ.get(DEPTH_VARIABLE, "0") not in ("", "0")

@@ -15,7 +15,7 @@ from seamline._util.secrets import Secrets
 from seamline.fs import Fs
 from seamline.llm import TextDelta, Usage
 from seamline.sessions import Denied, Permit, Session
-from seamline.sessions.latest import DEPTH_VARIABLE as DEPTH_VARIABLE
+from seamline.sessions.session import DEPTH_VARIABLE as DEPTH_VARIABLE
 from seamline.subagents.events import Outcome, Progress, Started, Status, ToolOutput, ToolUse
 from seamline.subagents.options import Option, Options
 from seamline.text import one_line
