@@ -1,4 +1,4 @@
-"""Rewrites docs/images/chat.png: the real chat in a pseudo-terminal, against a scripted model. Needs Chromium."""
+"""Rewrites docs/images/chat.png from the real chat in a pseudo-terminal, with a scripted model. Needs Chromium."""
 
 import html
 import shutil
@@ -81,12 +81,12 @@ time.sleep(min(2**attempt, 30) * random.uniform(0.5, 1))
 """
 
 
-def counted(reply, tokens):
+def with_usage(reply, tokens):
     usage = sse({"choices": [], "usage": {"prompt_tokens": tokens, "completion_tokens": 140}})
     return reply | {"body": reply["body"].replace("data: [DONE]\n\n", usage["body"])}
 
 
-def converse(box, model):
+def run_conversation(box, model):
     box.work = box.home / "crawler"
     box.write("fetch.py", SOURCE)
     box.write("test_fetch.py", TESTS)
@@ -98,7 +98,7 @@ def converse(box, model):
         together(("bash", {"command": "python3 -m unittest -q 2>&1 | tail -1"})),
         says(ANSWER),
     ]
-    model.script(*(counted(reply, 9400 + 900 * step) for step, reply in enumerate(replies)))
+    model.script(*(with_usage(reply, 9400 + 900 * step) for step, reply in enumerate(replies)))
     chat = Chat(box, size=SIZE).rests()
     chat.send("The retries in @fetch.py hammer the server. Make them back off.")
     chat.asks("Yes, once").send("y").sees("random.uniform").rests()
@@ -111,25 +111,25 @@ def as_html(screen):
         cells = [screen.buffer[y][x] for x in range(screen.columns)]
         if y == screen.cursor.y:
             cells[screen.cursor.x] = cells[screen.cursor.x]._replace(data="▏")
-        runs = groupby(cells, key=css)
-        rows.append("".join(f'<span style="{style}">{"".join(map(glyph, run))}</span>' for style, run in runs))
+        runs = groupby(cells, key=cell_style)
+        rows.append("".join(f'<span style="{style}">{"".join(map(cell_html, run))}</span>' for style, run in runs))
     lines = "\n".join(rows)
     return f"<style>{STYLE}</style><main><nav><i></i><i></i><i></i></nav><pre>{lines}</pre></main>"
 
 
-def css(cell):
+def cell_style(cell):
     marks = {"font-weight:700": cell.bold, "font-style:italic": cell.italics, "opacity:.58": cell.blink}
     marks["text-decoration:underline"] = cell.underscore
     colour = COLOURS.get(cell.fg.removeprefix("bright"), COLOURS["default"])
     return ";".join([f"color:{colour}", *(mark for mark, is_set in marks.items() if is_set)])
 
 
-def glyph(cell):
-    """One from another font must still take one cell."""
+def cell_html(cell):
+    """Return a cell's HTML. A character from a fallback font is boxed, so that it still takes one cell."""
     return html.escape(cell.data) if cell.data.isascii() else f"<b>{cell.data}</b>"
 
 
-def photograph(screen, path):
+def save_screenshot(screen, path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(device_scale_factor=1.5)
@@ -139,9 +139,9 @@ def photograph(screen, path):
 
 def main():
     with tempfile.TemporaryDirectory() as folder, Model() as model:
-        chat = converse(Box(Path(folder).resolve()), model)
+        chat = run_conversation(Box(Path(folder).resolve()), model)
         try:
-            photograph(chat.screen, PICTURE)
+            save_screenshot(chat.screen, PICTURE)
         finally:
             chat.kill().finish()
 

@@ -1,6 +1,6 @@
-"""Takes docs/images/web.png: the real web app in Chromium, with a scripted model. Needs chromium on PATH.
+"""Rewrites docs/images/web.png from the real web app, with a scripted model. Needs `chromium` on the PATH.
 
-With a folder as its argument, it takes more views, and puts them all there.
+Given a folder as its argument, the script captures more views, and saves all of them in that folder.
 """
 
 import json
@@ -81,10 +81,10 @@ def main(box, model, browser, folder):
             tab.press("agent-loop")
             tab.page.screenshot(path=(folder or CHECKOUT / "docs/images") / "web.png", animations="disabled")
             if folder:
-                more_views(browser, served, tab, folder)
+                save_more_views(browser, served, tab, folder)
 
 
-def more_views(browser, served, tab, folder):
+def save_more_views(browser, served, tab, folder):
     tab["#theme"].click()
     tab[".step > button"].last.click()
     tab.sees("Save as JSON", "#request")

@@ -46,7 +46,7 @@ class Editor:
         return subprocess.Popen([SEAMLINE, *args], cwd=box.root, env=box.env, stdin=link, stdout=link, stderr=errors)
 
     async def leave(self):
-        """End the agent's input. Gives its exit status."""
+        """End the agent's input, and return its exit status."""
         if self.process.poll() is None:
             self._writer.write_eof()
         return await asyncio.to_thread(self.process.wait, 20)

@@ -18,17 +18,17 @@ def logged(box, session):
     return parse_lines((box.home / f".seamline/{session}.jsonl").read_text())
 
 
-def asked(served, session):
+def wait_for_question(served, session):
     return served.state(session, lambda state: state["questions"])["questions"][0]
 
 
-def at_rest(served, session):
+def wait_until_idle(served, session):
     return served.state(session, lambda state: not state["is_busy"])
 
 
 def turn(served, session, text):
     events = served.until(session, after=served.post(f"{session}/messages", text=text)["after"])
-    at_rest(served, session)
+    wait_until_idle(served, session)
     return events
 
 
@@ -76,14 +76,14 @@ def test_approvals_and_questions_wait_for_any_client(box, model):
     model.script(touch, touch, touch, question, calls("bash", command="rm made"), says("Done."))
     with Served(box, *model.flags) as served:
         session = served.new("Go")
-        first = asked(served, session)
+        first = wait_for_question(served, session)
         assert first["is_approval"] and "echo x >> made" in first["text"]
         assert served.get("sessions")["sessions"][0]["is_asking"]
         assert "yes, session, no" in served.post(f"{session}/answers", 400, id=first["id"], answer="ok")["message"]
         served.post(f"{session}/answers", id=first["id"], answer="yes")
         assert served.post(f"{session}/answers", 409, id=first["id"], answer="yes")["code"] == "NO_QUESTION"
         for answer in ("session", "green, please", "no"):
-            served.post(f"{session}/answers", id=asked(served, session)["id"], answer=answer)
+            served.post(f"{session}/answers", id=wait_for_question(served, session)["id"], answer=answer)
         results = [each["content"][0]["text"] for each in of_type(served.until(session), "tool/result")]
     assert (box.work / "made").read_text() == "x\n" * 3
     assert results[3] == "The user answered: green, please" and "did not allow" in results[4]
@@ -94,7 +94,7 @@ def test_a_message_sent_in_a_turn_steers_its_next_step_unless_it_is_withdrawn(bo
     model.script(calls("ask_user", question="Ready?"), says("Done."), calls("ask_user", question="Again?"))
     with Served(box, *model.flags) as served:
         session = served.new("Go")
-        question = asked(served, session)
+        question = wait_for_question(served, session)
         regretted, _ = (served.post(f"{session}/messages", text=text)["queued"] for text in ("Oops", "Use tabs"))
         assert served.call("DELETE", f"{session}/queue/{regretted}") == {"text": "Oops"}
         served.call("DELETE", f"{session}/queue/{regretted}", status=404)
@@ -104,9 +104,9 @@ def test_a_message_sent_in_a_turn_steers_its_next_step_unless_it_is_withdrawn(bo
         assert model.requests[1]["messages"][-1] == {"role": "user", "content": "Use tabs"}
         assert "Oops" not in str(model.requests[1])
 
-        at_rest(served, session)
+        wait_until_idle(served, session)
         served.post(f"{session}/messages", text="More")
-        asked(served, session)
+        wait_for_question(served, session)
         served.post(f"{session}/messages", text="Never sent")
         assert served.post(f"{session}/cancel") == {"withdrawn": ["Never sent"]}
         state = served.get(session)
@@ -205,18 +205,18 @@ def test_compact_and_undo_are_commands_and_a_display_is_an_event(box, model):
         for answer, is_there in (("no", True), ("yes", False)):
             after = served.post(f"{session}/commands", name="undo")["after"]
             assert "-Hi" in served.until(session, "user/display", after)[-1]["data"]["text"]
-            served.post(f"{session}/answers", id=asked(served, session)["id"], answer=answer)
-            at_rest(served, session)
+            served.post(f"{session}/answers", id=wait_for_question(served, session)["id"], answer=answer)
+            wait_until_idle(served, session)
             assert (box.work / "a.txt").exists() == is_there
 
         served.until(session, "history/replace", served.post(f"{session}/commands", name="compact")["after"])
-        at_rest(served, session)
+        wait_until_idle(served, session)
         turn(served, session, "Go on")
         assert "In short." in str(model.requests[-1]) and "Long. Long." not in str(model.requests[-1])
 
         assert '"compact"' in served.post(f"{session}/commands", 400, name="compat")["message"]
         served.post(f"{session}/commands", name="undo", argument="everything")
-        assert "number of a turn" in at_rest(served, session)["failure"]["message"]
+        assert "number of a turn" in wait_until_idle(served, session)["failure"]["message"]
 
 
 @pytest.mark.long
@@ -277,7 +277,7 @@ def test_a_message_that_a_guard_refuses_or_holds_is_not_lost_or_sent_behind_the_
     model.script(calls("ask_user", question="Ready?"))
     with Served(box, *gatekeeper(box), *model.flags) as served:
         session = served.new("a secret")
-        assert at_rest(served, session)["failure"] == {
+        assert wait_until_idle(served, session)["failure"] == {
             "code": "DENIED",
             "message": "that is a secret.",
             "text": "a secret",
@@ -287,13 +287,13 @@ def test_a_message_that_a_guard_refuses_or_holds_is_not_lost_or_sent_behind_the_
 
         (box.work / "checking").unlink(missing_ok=True)
         served.post(f"{session}/messages", text="Go")
-        question = asked(served, session)
+        question = wait_for_question(served, session)
         slow, _ = (served.post(f"{session}/messages", text=text)["queued"] for text in ("slow", "another secret"))
         served.post(f"{session}/answers", id=question["id"], answer="Yes")
         assert eventually((box.work / "checking").exists)
         served.call("DELETE", f"{session}/queue/{slow}", status=404)
         box.write("pass", "")
-        assert at_rest(served, session)["failure"]["text"] == "another secret"
+        assert wait_until_idle(served, session)["failure"]["text"] == "another secret"
     assert [each["content"][0]["text"] for each in of_type(logged(box, session), "user/message")] == ["Go", "slow"]
 
 
@@ -304,9 +304,9 @@ def test_what_follows_a_reply_that_a_crash_cut_off_stays_in_the_transcript(box):
         served.process.kill()
     with Served(box, *parrot(box)) as served:
         served.post(f"{session}/commands", name="undo")
-        at_rest(served, session)
+        wait_until_idle(served, session)
         turn(served, session, "Again")
-        at_rest(served, session)
+        wait_until_idle(served, session)
         types = [event["type"] for event in served.get(f"{session}/transcript")["events"]]
     assert types[types.index("assistant/chunk") :][:3] == ["assistant/chunk", "user/display", "turn/end"]
 

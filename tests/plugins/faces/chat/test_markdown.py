@@ -13,7 +13,7 @@ from seamline_plugins.faces.chat.drawing.rows import as_ansi
 from seamline_plugins.faces.chat.drawing.splitter import MAX_CODE_LENGTH, MAX_TABLE_ROWS, Splitter
 from seamline_plugins.faces.chat.drawing.tables import table
 
-# Capitals stand for what must never be lost. The language of a fence may be.
+# Capitals mark the text that must never be lost. The language of a fence may be lost.
 SYNTAX = ["\n", "\n", "\n\n", " ", "    ", "\t", "\n```\n", "\n```python\n", "\n~~~\n", "`", "*", "**", "_", "~~", "|"]
 SYNTAX += ["\n| A | B |\n|---|---|\n", "\n| C | D | E |", "\n- ", "\n1. ", "\n> ", "\n# ", "\n---\n", "\\", "\r\n"]
 WORDS = [

@@ -1,16 +1,16 @@
-// The session API. The token goes in a header, so events are read with fetch: EventSource can send none.
+// A client of the session API. Events are read with fetch, because EventSource cannot send the token in a header.
 
 import { byId } from "./dom.js";
 
-const SILENCE = 40_000; // The server pings every 15 s, so a longer silence is a dead connection.
+const SILENCE_TIMEOUT_MS = 40_000; // The server pings every 15 s, so a longer silence is a dead connection.
 
-const given = new URLSearchParams(location.search).get("token");
-if (given) {
+const urlToken = new URLSearchParams(location.search).get("token");
+if (urlToken) {
   history.replaceState(null, "", location.pathname + location.hash);
-  // An old link must not replace the token that works, which all tabs share.
-  const headers = { authorization: `Bearer ${given}` };
+  // Check the token first. All tabs share the stored token, and an old link must not replace it.
+  const headers = { authorization: `Bearer ${urlToken}` };
   const response = await fetch("/api/commands", { headers }).catch(() => null);
-  if (response?.ok) localStorage.token = given;
+  if (response?.ok) localStorage.token = urlToken;
 }
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -21,13 +21,13 @@ async function request(path, options) {
     throw new Error("the server cannot be reached. Is it still running?");
   });
   if (response.ok) return response;
-  if (response.status === 401) return askForTheToken();
+  if (response.status === 401) return askForToken();
   const { error } = await response.json().catch(() => ({ error: { message: `the server said ${response.status}.` } }));
   throw Object.assign(new Error(error.message), { status: response.status });
 }
 
-/** Never settles, since the answer loads the page again. */
-function askForTheToken() {
+/** Show the token dialog. The promise never settles, since submitting the dialog reloads the page. */
+function askForToken() {
   const dialog = byId("token");
   dialog.querySelector("form").action = `/${location.hash}`;
   byId("offline").hidden = true;
@@ -43,7 +43,7 @@ export async function call(method, path, body) {
 export const get = (path) => call("GET", path);
 export const post = (path, body = {}) => call("POST", path, body);
 
-/** Give `on.message`, `on.state` and `on.failure` all that follows an event, once each, until the signal aborts. */
+/** Pass each event after `after` to `on.message`, `on.state` or `on.failure`, once, until the signal aborts. */
 export async function follow(path, after, signal, on) {
   for (let failures = 0; !signal.aborted; failures++) {
     while (document.hidden) await new Promise((shown) => addEventListener("visibilitychange", shown, { once: true }));
@@ -65,21 +65,21 @@ export async function follow(path, after, signal, on) {
 
 async function* frames(path, after, signal) {
   const connection = new AbortController();
-  const hangUp = () => connection.abort();
-  // A browser opens six connections to a host for all its tabs together, so a hidden tab gives its own up.
-  addEventListener("visibilitychange", () => document.hidden && hangUp(), { signal: connection.signal });
-  signal.addEventListener("abort", hangUp, { signal: connection.signal });
-  let watchdog = setTimeout(hangUp, SILENCE);
+  const disconnect = () => connection.abort();
+  // A browser allows six connections to a host across all tabs, so a hidden tab gives up its connection.
+  addEventListener("visibilitychange", () => document.hidden && disconnect(), { signal: connection.signal });
+  signal.addEventListener("abort", disconnect, { signal: connection.signal });
+  let watchdog = setTimeout(disconnect, SILENCE_TIMEOUT_MS);
   try {
     if (signal.aborted) return;
     const response = await request(path, { headers: { "last-event-id": after }, signal: connection.signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let rest = "",
       kind = "message",
-      restedAt = performance.now();
+      yieldedAt = performance.now();
     for (let read; !(read = await reader.read()).done;) {
       clearTimeout(watchdog);
-      watchdog = setTimeout(hangUp, SILENCE);
+      watchdog = setTimeout(disconnect, SILENCE_TIMEOUT_MS);
       const lines = read.value.split("\n");
       lines[0] = rest + lines[0];
       rest = lines.pop();
@@ -87,15 +87,15 @@ async function* frames(path, after, signal) {
         if (line.startsWith("event: ")) kind = line.slice(7);
         else if (line.startsWith("data: ")) yield [kind, JSON.parse(line.slice(6))];
         else if (!line) kind = "message";
-        if (performance.now() - restedAt > 20) {
+        if (performance.now() - yieldedAt > 20) {
           // A backlog must not freeze the page.
           await pause(0);
-          restedAt = performance.now();
+          yieldedAt = performance.now();
         }
       }
     }
   } finally {
     clearTimeout(watchdog);
-    hangUp();
+    disconnect();
   }
 }

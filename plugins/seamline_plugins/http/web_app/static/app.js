@@ -1,33 +1,33 @@
-// Joins the parts. The address names the session, as /#ID.
+// The entry point, which connects the other modules. The address names the session, as /#ID.
 
 import { call, get, post } from "./api.js";
-import { closeCommands, giverToThisDraft, moveDraft, openDraft, showQueue, startComposer } from "./composer.js";
-import { byId, el, fill, say, whenChanged } from "./dom.js";
-import { closeDrawers, followTheEnd, isPanelBeside, startPanes } from "./panes.js";
+import { closeCommands, draftRestorer, moveDraft, openDraft, showQueue, startComposer } from "./composer.js";
+import { byId, el, fill, setMessage, whenChanged } from "./dom.js";
+import { closeDrawers, keepScrolledToEnd, isPanelBeside, startPanes } from "./panes.js";
 import { showQuestions } from "./questions.js";
 import { closeRow, drawSeamMap, pulse } from "./seam-map.js";
 import { refreshSessionList, startSessionList } from "./session-list.js";
 import { Session } from "./session.js";
 import { showStatus, startModelPicker } from "./status.js";
-import { folderName, sentence } from "./words.js";
+import { folderName, capitalize } from "./format.js";
 
-const RESTING = { levels: [], tokens: 0, queue: [], questions: [], is_busy: false };
+const IDLE_STATE = { levels: [], tokens: 0, queue: [], questions: [], is_busy: false };
 
 startPanes();
 const config = await get("/api/config");
 const workspace = config.cwd;
-const toTheEnd = followTheEnd();
+const scrollToEnd = keepScrolledToEnd();
 let session;
-let state = RESTING;
+let state = IDLE_STATE;
 
-/** Whether it worked. If not, the reason is shown. */
+/** Run an action. Resolve to true if it worked, and otherwise show the error. */
 async function attempt(action) {
-  say(byId("problem"), "");
+  setMessage(byId("problem"), "");
   return action().then(() => true, showFailure);
 }
 
 function showFailure(error) {
-  say(byId("problem"), sentence(error.message));
+  setMessage(byId("problem"), capitalize(error.message));
 }
 
 function open() {
@@ -40,37 +40,38 @@ function open() {
     },
     loaded() {
       byId("earlier").hidden = !session.hasEarlier;
-      session.panel.catchUp();
+      session.panel.showLatestRequest();
     },
-    event: react,
+    event: onLiveEvent,
     state: showState,
     failure: showFailure,
     offline: () => (byId("offline").hidden = false),
   }));
   byId("earlier").hidden = true;
-  showState(RESTING);
+  showState(IDLE_STATE);
   openDraft(id);
-  toTheEnd();
+  scrollToEnd();
   refreshSessionList();
   attempt(async () => {
     if (id) return opened.load();
     const { default: model, levels, problem } = await get("/api/models");
     if (opened === session && !opened.id)
-      showState({ ...RESTING, model, levels, failure: problem && { message: problem } });
+      showState({ ...IDLE_STATE, model, levels, failure: problem && { message: problem } });
   });
 }
 
 const answer = (id, answer) => attempt(() => post(`${session.path}/answers`, { id, answer }));
-const takeBack = (request) => attempt(() => request().then(giverToThisDraft()));
-const withdraw = (id) => takeBack(async () => [(await call("DELETE", `${session.path}/queue/${id}`)).text]);
-const stop = () => takeBack(async () => (await post(`${session.path}/cancel`)).withdrawn);
+const restoreToDraft = (request) => attempt(() => request().then(draftRestorer()));
+const withdraw = (id) => restoreToDraft(async () => [(await call("DELETE", `${session.path}/queue/${id}`)).text]);
+const stop = () => restoreToDraft(async () => (await post(`${session.path}/cancel`)).withdrawn);
 
 function showState(now) {
-  if (now.id && !now.is_open && state.queue.length) giverToThisDraft()(state.queue.map((each) => each.text)); // A restart.
-  if (now.id && !now.is_busy) session.conversation.rest();
+  // A restart of the server loses the queue, so put the queued messages back into the draft.
+  if (now.id && !now.is_open && state.queue.length) draftRestorer()(state.queue.map((each) => each.text));
+  if (now.id && !now.is_busy) session.conversation.onIdle();
   state = now;
   showRefusal(state.failure);
-  say(byId("folder"), state.cwd && state.cwd !== workspace && `This session works in ${state.cwd}`);
+  setMessage(byId("folder"), state.cwd && state.cwd !== workspace && `This session works in ${state.cwd}`);
   showStatus(state);
   showQueue(state.queue, withdraw);
   showQuestions(session.id, state.questions, answer);
@@ -82,17 +83,17 @@ function showState(now) {
 }
 
 const showRefusal = whenChanged((failure) => {
-  const edit = failure?.text && el("button", { onclick: () => giverToThisDraft()([failure.text]) }, "Edit the message");
-  say(byId("refusal"), failure && [sentence(failure.message), edit]);
+  const edit = failure?.text && el("button", { onclick: () => draftRestorer()([failure.text]) }, "Edit the message");
+  setMessage(byId("refusal"), failure && [capitalize(failure.message), edit]);
 });
 
-const showActivity = whenChanged((words) => {
-  fill(byId("announcer"), words);
+const showActivity = whenChanged((text) => {
+  fill(byId("announcer"), text);
   refreshSessionList();
 });
 
-/** What an event does outside the conversation, as it happens. */
-function react({ seq, type, data }) {
+/** Update everything outside the conversation for an event that has just happened. */
+function onLiveEvent({ seq, type, data }) {
   if (type === "request/sent") pulse("llm", state.model?.split("/")[0]);
   if (type === "request/sent" || type === "turn/start") pulse("agent");
   if (type === "tool/call") pulse("tools", data.name);
@@ -101,7 +102,7 @@ function react({ seq, type, data }) {
   if (type === "subagent/start" || type === "subagent/event") pulse("subagents", data.agent);
   if (type === "skill/loaded") pulse("skills");
   if (type === "user/display" && isPanelBeside()) session.panel.showDisplay(seq);
-  if (type === "turn/end") session.panel.catchUp();
+  if (type === "turn/end") session.panel.showLatestRequest();
 }
 
 function showEarlier() {
@@ -117,7 +118,7 @@ function showEarlier() {
 startSessionList(workspace);
 startModelPicker((model) => session.choose({ model }));
 startComposer((text) => {
-  toTheEnd();
+  scrollToEnd();
   return attempt(() => session.send(text));
 });
 byId("thinking").onchange = ({ target }) => attempt(() => session.choose({ thinking: target.value || null }));
@@ -130,7 +131,7 @@ addEventListener("keydown", (key) => {
   if (!(closeCommands() || closeRow() || closeDrawers()) && state.is_busy) stop();
 });
 addEventListener("hashchange", open);
-// A hidden tab has no stream, and the server would close its session as unused, with the session's jobs.
+// A hidden tab has no stream. Without this poll, the server would close the session as idle, and end its jobs.
 setInterval(() => document.hidden && state.is_open && get(session.path).catch(() => {}), 60_000);
 fill(byId("workspace"), `New sessions work in ${folderName(workspace)}`).title = workspace;
 drawSeamMap(config);

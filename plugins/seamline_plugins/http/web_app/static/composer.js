@@ -1,11 +1,11 @@
-// The message box, the commands that match what is in it, and the queue. A draft outlasts a reload.
+// The message box, its list of matching commands, and the queue. A draft survives a reload.
 
 import { get } from "./api.js";
 import { byId, el, fill, iconButton, whenChanged } from "./dom.js";
-import { oneLine } from "./words.js";
+import { oneLine } from "./format.js";
 
 const input = byId("input");
-const hasKeys = matchMedia("(hover: hover)"); // On a phone, Enter is the only way to a new line.
+const hasKeyboard = matchMedia("(hover: hover)"); // On a phone, Enter is the only way to add a line.
 let draft; // {key} in sessionStorage. The key changes when a new session gets its id.
 let commands = {};
 
@@ -13,13 +13,14 @@ export function startComposer(onSubmit) {
   get("/api/commands").then(
     (found) => (commands = found.commands),
     () => {},
-  ); // Other requests will say what is wrong.
-  input.oninput = changed;
+  ); // Other requests will report the failure.
+  input.oninput = onInput;
   input.onkeydown = (key) => {
-    if (key.isComposing || key.keyCode === 229) return; // Safari ends the composition before it reports its Enter.
-    const [first] = matching();
+    if (key.isComposing || key.keyCode === 229) return; // Safari ends a composition before it reports the Enter key.
+    const [first] = matchingCommands();
     if (key.key === "Tab" && !key.shiftKey && first) write(`/${first} `);
-    else if (key.key === "Enter" && !key.shiftKey && !key.altKey && hasKeys.matches) byId("composer").requestSubmit();
+    else if (key.key === "Enter" && !key.shiftKey && !key.altKey && hasKeyboard.matches)
+      byId("composer").requestSubmit();
     else return;
     key.preventDefault();
   };
@@ -28,36 +29,36 @@ export function startComposer(onSubmit) {
     const text = input.value;
     if (!text.trim()) return;
     write("");
-    const giveBack = giverToThisDraft();
-    if (!(await onSubmit(text))) giveBack([text]);
+    const restore = draftRestorer();
+    if (!(await onSubmit(text))) restore([text]);
   };
 }
 
 export function openDraft(session) {
   draft = { key: `draft/${session}` };
   input.value = sessionStorage[draft.key] ?? "";
-  changed();
-  if (hasKeys.matches) input.focus();
+  onInput();
+  if (hasKeyboard.matches) input.focus();
 }
 
-/** A new session has been given its id. */
+/** Keep the draft under the id that a new session has just received. */
 export function moveDraft(session) {
   sessionStorage.removeItem(draft.key);
   draft.key = `draft/${session}`;
-  changed();
+  onInput();
 }
 
-/** A function that puts texts back in this session's box, even if another is on the screen by then. */
-export function giverToThisDraft() {
-  const own = draft;
+/** Return a function that puts texts back in this session's draft, even if another session is shown by then. */
+export function draftRestorer() {
+  const target = draft;
   return (texts) => {
-    const before = (typed) => [...texts, typed].filter(Boolean).join("\n\n");
-    if (own.key === draft.key) write(before(input.value));
-    else sessionStorage[own.key] = before(sessionStorage[own.key]);
+    const prepend = (typed) => [...texts, typed].filter(Boolean).join("\n\n");
+    if (target.key === draft.key) write(prepend(input.value));
+    else sessionStorage[target.key] = prepend(sessionStorage[target.key]);
   };
 }
 
-/** Whether there was a list to close. */
+/** Close the list of commands, and return whether it was open. */
 export function closeCommands() {
   const wasShown = byId("commands").hasChildNodes();
   fill(byId("commands"));
@@ -77,25 +78,25 @@ export const showQueue = whenChanged((queue, onWithdraw) => {
 
 function write(text) {
   input.value = text;
-  changed();
+  onInput();
   input.focus();
 }
 
-function matching() {
+function matchingCommands() {
   return /^\/[\w-]*$/.test(input.value)
     ? Object.keys(commands).filter((name) => `/${name}`.startsWith(input.value))
     : [];
 }
 
-function changed() {
+function onInput() {
   input.style.height = "auto";
   input.style.height = `${input.scrollHeight}px`;
-  const offer = (name) =>
+  const listItem = (name) =>
     el("li", el("button.quiet", { onclick: () => write(`/${name} `) }, el("code", `/${name}`), commands[name]));
-  fill(byId("commands"), matching().map(offer));
+  fill(byId("commands"), matchingCommands().map(listItem));
   try {
     sessionStorage[draft.key] = input.value;
   } catch {
-    sessionStorage.removeItem(draft.key); // It is too large to keep.
+    sessionStorage.removeItem(draft.key); // The draft is too large to store.
   }
 }

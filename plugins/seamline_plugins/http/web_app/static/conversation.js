@@ -1,20 +1,20 @@
-// A run of a session's events, drawn. Events of a type that is not named here are skipped.
+// Draws a range of a session's events. Events of other types than those named here are skipped.
 
-import { el, folded } from "./dom.js";
+import { el, lazyDetails } from "./dom.js";
 import { Markdown } from "./markdown.js";
 import { Step } from "./step.js";
 import { ToolCard } from "./tool-card.js";
 import * as views from "./views.js";
-import { oneLine, sentence, spent, textOf } from "./words.js";
+import { oneLine, capitalize, formatUsage, textOf } from "./format.js";
 
-export const APPROVALS = { yes: "Allow once", session: "Allow for this session", no: "No" };
+export const APPROVAL_LABELS = { yes: "Allow once", session: "Allow for this session", no: "No" };
 const REPLACEMENTS = { compaction: "Compacted: the model now has a summary of earlier messages" };
 
 export class Conversation {
   element = el("div");
   #step;
   #asked = new Map();
-  #hasTask = false; // In this turn. Plugins add messages in the user's name too.
+  #hasTask = false; // Whether this turn has its user's message. Plugins also add messages with the role "user".
 
   /** `panel` has `addRequest(seq)`, `showRequest(seq)`, `addDisplay(seq, display)` and `showDisplay(seq)`. */
   constructor(panel) {
@@ -25,32 +25,32 @@ export class Conversation {
     return [...(this.#step?.calls.values() ?? [])].filter((card) => card.isRunning);
   }
 
-  /** Nothing is running on the server, so a turn that is open will not go on here. */
-  rest() {
+  /** Call this when the server is idle. A turn that has not ended will then never continue here. */
+  onIdle() {
     if (!this.#step) return;
     for (const card of this.#running) card.mark("waiting");
-    this.#step.cutOff();
+    this.#step.dropPendingCalls();
     this.#step = undefined;
     this.#add(note("This turn was cut off, or is running in another process."));
   }
 
-  take({ seq, type, data }) {
+  onEvent({ seq, type, data }) {
     const step = this.#step;
     switch (type) {
       case "user/message":
         if ("undo" in data) return this.#add(note(`Turn ${data.undo} was undone.`));
-        this.#add(this.#hasTask && !data.steers ? forTheModel("A plugin told the model more", [data]) : message(data));
+        this.#add(this.#hasTask && !data.steers ? forModel("A plugin told the model more", [data]) : message(data));
         return (this.#hasTask = true);
       case "turn/start":
         return (this.#hasTask = false);
       case "request/sent":
         return this.#request(seq, data);
       case "assistant/chunk":
-        return this.#openStep(seq).take(data.chunk);
+        return this.#openStep(seq).onChunk(data.chunk);
       case "assistant/message":
         return this.#openStep(seq).complete(data);
       case "request/retry":
-        if (!step?.isWhole) step?.discard();
+        if (!step?.isComplete) step?.discard();
         return this.#add(
           note(`Retry ${data.attempt} of ${data.retries}, after ${data.wait.toFixed(1)} s: ${data.error.message}`),
         );
@@ -63,7 +63,7 @@ export class Conversation {
       case "user/ask":
         return this.#asked.set(seq, data);
       case "user/answer":
-        return this.#add(this.#asked.has(data.ask) && answered(this.#asked.get(data.ask), data.answer));
+        return this.#add(this.#asked.has(data.ask) && answerView(this.#asked.get(data.ask), data.answer));
       case "session/move":
         return this.#add(note(`This session's folder is gone, so it has moved to ${data.cwd}.`));
       case "user/display":
@@ -72,12 +72,12 @@ export class Conversation {
       case "subagent/end":
         return this.#add(progress(data));
       case "history/replace":
-        return this.#add(forTheModel(REPLACEMENTS[data.reason] ?? "The model's history was changed", data.messages));
+        return this.#add(forModel(REPLACEMENTS[data.reason] ?? "The model's history was changed", data.messages));
       case "turn/end":
-        step?.cutOff();
+        step?.dropPendingCalls();
         this.#step = undefined;
         if (data.outcome === "aborted") return this.#add(note("Stopped."));
-        return this.#add(data.error && el("p.failure", el("code", data.error.code), sentence(data.error.message)));
+        return this.#add(data.error && el("p.failure", el("code", data.error.code), capitalize(data.error.message)));
     }
   }
 
@@ -89,23 +89,23 @@ export class Conversation {
     this.panel.addRequest(seq);
     if (aside) return;
     this.#hasTask = true;
-    if (!this.#step?.isWhole) this.#step?.discard();
+    if (!this.#step?.isComplete) this.#step?.discard();
     this.#step = undefined;
     this.#openStep(seq);
   }
 
   #openStep(seq) {
-    if (!this.#step || this.#step.isWhole) {
+    if (!this.#step || this.#step.isComplete) {
       this.#step = new Step(() => this.panel.showRequest(seq));
       this.#add(this.#step.element);
     }
     return this.#step;
   }
 
-  /** What a tool shows goes to the panel. What a command shows is its answer, and stays here. */
+  /** A tool's display goes to the panel. A command's display is the command's answer, and stays here. */
   #display(seq, display) {
     if (!this.#running.length)
-      return this.#add(el("div.shown", display.title && el("h4", display.title), views.display(display)));
+      return this.#add(el("div.command-output", display.title && el("h4", display.title), views.display(display)));
     this.panel.addDisplay(seq, display);
     const onclick = () => this.panel.showDisplay(seq);
     this.#add(el("button.display-link", { onclick }, el("span.tag", display.kind), display.title || "Show"));
@@ -127,16 +127,16 @@ function change({ path, is_new, lines }) {
   return Object.assign(details, { open: lines.length <= 40 });
 }
 
-function answered({ text, is_approval }, answer) {
-  const said = answer === null ? "No answer" : is_approval ? APPROVALS[answer] : answer;
+function answerView({ text, is_approval }, answer) {
+  const label = answer === null ? "No answer" : is_approval ? APPROVAL_LABELS[answer] : answer;
   const about = is_approval ? text.slice(text.indexOf("\n")) : text;
-  const line = [el("span.name", oneLine(said, 60)), el("span.gist", oneLine(about))];
-  return folded(".answered", line, () => [el("pre", text), el("h5", "answer"), el("pre", said)]);
+  const line = [el("span.name", oneLine(label, 60)), el("span.gist", oneLine(about))];
+  return lazyDetails(".answered", line, () => [el("pre", text), el("h5", "answer"), el("pre", label)]);
 }
 
 function progress({ agent, event, status, usage }) {
   const line = (text) => el("p.progress", el("span.tag", agent), text);
-  if (status) return line(usage?.output ? `${status}, ${spent(usage)}` : status);
+  if (status) return line(usage?.output ? `${status}, ${formatUsage(usage)}` : status);
   if (event.type === "tool-output" && event.is_error) return line(`✗ ${oneLine(event.text || "The call failed.")}`);
   if (event.type !== "tool-use") return;
   const card = new ToolCard(event.name, agent);
@@ -144,7 +144,8 @@ function progress({ agent, event, status, usage }) {
   return card.element;
 }
 
-function forTheModel(words, messages) {
+/** Draw messages that only the model was meant to read, collapsed. */
+function forModel(title, messages) {
   const text = messages.map((each) => textOf(each.content)).join("\n\n");
-  return folded(".summary", words, () => new Markdown(text).element);
+  return lazyDetails(".summary", title, () => new Markdown(text).element);
 }

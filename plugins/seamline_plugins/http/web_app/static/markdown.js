@@ -1,10 +1,10 @@
-// Markdown, which the server renders. What is waiting goes in one request, and the next waits for its answer.
+// Markdown, which the server renders. Waiting texts are sent in batches, one request at a time.
 
 import { pause, post } from "./api.js";
 import { el, fill, iconButton } from "./dom.js";
 
-const MOST_TEXTS = 50;
-const MOST_CHARACTERS = 200_000;
+const MAX_TEXTS = 50;
+const MAX_CHARACTERS = 200_000;
 
 const policy = window.trustedTypes?.createPolicy("markdown", { createHTML: (html) => html });
 const waiting = new Set();
@@ -13,8 +13,8 @@ let isRendering = false;
 export class Markdown {
   element = el("div.markdown");
   text = "";
-  #blocks = []; // The HTML of each child, as the server gave it.
-  #settled = 0; // Characters of plain text that are in pieces which will not change.
+  #blocks = []; // The HTML of each child, as the server sent it.
+  #settled = 0; // How many characters of plain text are in pieces that will not change.
   #growing;
 
   constructor(text = "") {
@@ -28,19 +28,19 @@ export class Markdown {
     if (!isRendering) renderAll();
   }
 
-  /** Blocks that are as they were stay, and so does a selection in them. */
+  /** Show rendered HTML. Unchanged blocks are kept, so a selection in them survives. */
   show(html) {
     const parsed = el("template", { innerHTML: policy ? policy.createHTML(html) : html }).content;
     const blocks = [...parsed.children].map((block) => block.outerHTML);
     let same = 0;
     while (same < blocks.length && blocks[same] === this.#blocks[same]) same++;
     for (const stale of [...this.element.childNodes].slice(same)) stale.remove();
-    for (const block of [...parsed.children].slice(same)) this.element.append(dressed(block));
+    for (const block of [...parsed.children].slice(same)) this.element.append(decorate(block));
     this.#blocks = blocks;
     this.#settled = 0;
   }
 
-  /** In pieces, which the browser lays out only when they are near the screen. */
+  /** Show the text unrendered, in pieces that the browser lays out only when they are near the screen. */
   showPlain() {
     if (this.#blocks.length) fill(this.element);
     this.#blocks = [];
@@ -53,12 +53,12 @@ export class Markdown {
 
 async function renderAll() {
   isRendering = true;
-  await null; // For the rest of a page of messages to join.
+  await null; // Let the other messages of a page join this batch.
   while (waiting.size) {
     const started = performance.now();
     const batch = takeBatch();
     await render(batch).catch(() => batch.forEach((each) => each.showPlain()));
-    // A growing reply is rendered whole each time, so the longer it is, the less often.
+    // A growing reply is rendered in full each time, so a longer reply is rendered less often.
     const isGrowing = batch.some((each) => waiting.has(each));
     await pause(isGrowing ? Math.max(50, 4 * (performance.now() - started)) : waiting.size ? 0 : 50);
   }
@@ -66,25 +66,25 @@ async function renderAll() {
 }
 
 async function render(batch) {
-  if (batch[0].text.length > MOST_CHARACTERS) return batch[0].showPlain(); // It is alone in its batch.
+  if (batch[0].text.length > MAX_CHARACTERS) return batch[0].showPlain(); // Such a text is alone in its batch.
   const rendered = await post("/app/markdown", { texts: batch.map((each) => each.text) });
   batch.forEach((each, index) => each.show(rendered[index]));
 }
 
-/** The newest first, since those are on the screen. */
+/** Take the newest texts first, since those are on the screen. */
 function takeBatch() {
   const batch = [];
   let characters = 0;
-  for (const each of [...waiting].reverse().slice(0, MOST_TEXTS)) {
-    if ((characters += each.text.length) > MOST_CHARACTERS && batch.length) break;
+  for (const each of [...waiting].reverse().slice(0, MAX_TEXTS)) {
+    if ((characters += each.text.length) > MAX_CHARACTERS && batch.length) break;
     batch.push(each);
     waiting.delete(each);
   }
   return batch;
 }
 
-function dressed(block) {
-  if (block.tagName === "TABLE") return el("div.scrolls", block);
+function decorate(block) {
+  if (block.tagName === "TABLE") return el("div.scroll-x", block);
   if (block.tagName !== "PRE" || !navigator.clipboard) return block;
   return el(
     "div.code",

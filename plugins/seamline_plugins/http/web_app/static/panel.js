@@ -1,17 +1,17 @@
 // The part of the panel that belongs to one session: its requests, and what its tools have displayed.
 
-import { byId, el, fill, folded } from "./dom.js";
+import { byId, el, fill, lazyDetails } from "./dom.js";
 import { showTab } from "./panes.js";
 import { requestView } from "./request.js";
 import * as views from "./views.js";
-import { sentence } from "./words.js";
+import { capitalize } from "./format.js";
 
 export class Panel {
   #requests = [];
   #displays = new Map(); // By seq.
-  #wanted;
+  #selected;
 
-  /** `fetchRequest(seq)` gives what the model was sent. */
+  /** `fetchRequest(seq)` returns what the model was sent. */
   constructor(fetchRequest, signal) {
     this.fetchRequest = fetchRequest;
     this.signal = signal;
@@ -20,7 +20,7 @@ export class Panel {
       byId("request"),
       el("p.empty", "Once the model has been asked something, this shows exactly what it was sent."),
     );
-    byId("request").addEventListener("shown", () => this.#drawRequest(this.#wanted ?? this.#requests.at(-1)), {
+    byId("request").addEventListener("shown", () => this.#drawRequest(this.#selected ?? this.#requests.at(-1)), {
       signal,
     });
   }
@@ -31,20 +31,20 @@ export class Panel {
   }
 
   showRequest(seq) {
-    this.#wanted = seq;
+    this.#selected = seq;
     showTab("request");
   }
 
-  /** The tab follows the latest request, unless the reader has picked one. */
-  catchUp() {
-    if (!this.#wanted && byId("request").checkVisibility()) this.#drawRequest(this.#requests.at(-1));
+  /** Draw the latest request, unless the user has picked a request. */
+  showLatestRequest() {
+    if (!this.#selected && byId("request").checkVisibility()) this.#drawRequest(this.#requests.at(-1));
   }
 
   addDisplay(seq, display) {
     const heading = [el("span.tag", display.kind), el("span.gist", display.title)];
     this.#displays.set(
       seq,
-      folded(".display", heading, () => views.display(display)),
+      lazyDetails(".display", heading, () => views.display(display)),
     );
     const newestFirst = [...this.#displays].sort(([a], [b]) => b - a).map(([, element]) => element);
     fill(byId("displays"), newestFirst);
@@ -63,9 +63,9 @@ export class Panel {
     const go = (step) => this.#requests[index + step] && (() => this.showRequest(this.#requests[index + step]));
     const view = await this.fetchRequest(seq).then(
       (request) => requestView(seq, request, go(-1), go(1)),
-      (error) => el("p.failure", sentence(error.message)),
+      (error) => el("p.failure", capitalize(error.message)),
     );
-    if (this.signal.aborted || seq !== (this.#wanted ?? this.#requests.at(-1))) return;
+    if (this.signal.aborted || seq !== (this.#selected ?? this.#requests.at(-1))) return;
     const hadFocus = byId("request").contains(document.activeElement);
     fill(byId("request"), view);
     if (hadFocus) byId("request").focus();

@@ -4,7 +4,7 @@ import { byId } from "./dom.js";
 
 const page = document.documentElement;
 const tabs = [...document.querySelectorAll("[role=tab]")];
-// Below these widths a pane is a drawer over the conversation. layout.css has the same figures.
+// Below these widths, a pane is a drawer over the conversation. layout.css has the same widths.
 const isDrawer = { sessions: matchMedia("(max-width: 760px)"), panel: matchMedia("(max-width: 1100px)") };
 
 export function startPanes() {
@@ -22,7 +22,7 @@ export function startPanes() {
   startTheme();
 }
 
-/** Whether there was one to close. */
+/** Close the open drawers, and return whether there were any. */
 export function closeDrawers() {
   const open = Object.keys(isDrawer).filter((name) => isDrawer[name].matches && !byId(name).hidden);
   for (const name of open) showPane(name, false);
@@ -76,26 +76,26 @@ function startTheme() {
   };
 }
 
-/** Stay at the end as the conversation grows, unless the reader has scrolled up. Gives a function that goes back there. */
-export function followTheEnd() {
+/** Follow the growing conversation, unless the user has scrolled up. Return a function that scrolls to the end. */
+export function keepScrolledToEnd() {
   const scroller = byId("scroller");
   let isFollowing = true;
   let top = 0;
-  const toTheEnd = () => {
+  const scrollToEnd = () => {
     isFollowing = true;
     scroller.scrollTop = scroller.scrollHeight;
     top = scroller.scrollTop;
   };
   scroller.onscroll = () => {
-    const isAtTheEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
-    isFollowing = isAtTheEnd || (isFollowing && scroller.scrollTop >= top);
+    const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
+    isFollowing = isAtEnd || (isFollowing && scroller.scrollTop >= top);
     top = scroller.scrollTop;
   };
   scroller.onclick = ({ target }) => {
-    if (target.closest("details:not([open]) > summary, #earlier")) isFollowing = false; // It should unfold where it is.
+    if (target.closest("details:not([open]) > summary, #earlier")) isFollowing = false; // Let it expand in place.
   };
-  const observer = new ResizeObserver(() => isFollowing && toTheEnd());
+  const observer = new ResizeObserver(() => isFollowing && scrollToEnd());
   observer.observe(byId("page"));
   observer.observe(scroller);
-  return toTheEnd;
+  return scrollToEnd;
 }

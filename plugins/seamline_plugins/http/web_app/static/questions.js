@@ -1,10 +1,10 @@
-// Approvals and questions that wait for an answer. They never take the focus, so typing cannot answer one.
+// Approvals and questions that wait for an answer. They never take the focus, so typing cannot answer them.
 
-import { APPROVALS } from "./conversation.js";
+import { APPROVAL_LABELS } from "./conversation.js";
 import { byId, el } from "./dom.js";
 import { diff } from "./views.js";
 
-const cards = new Map(); // By session and id. One that is still waiting stays as it is, with what was typed in it.
+const cards = new Map(); // By session and id. A waiting card is never redrawn, so it keeps what was typed in it.
 
 export function showQuestions(session, questions, onAnswer) {
   const waiting = new Map(questions.map((question) => [`${session}/${question.id}`, question]));
@@ -31,7 +31,7 @@ function card({ text, choices, is_open, is_approval }, answer) {
     return el(
       is_approval && !index ? "button.primary" : "button",
       { onclick },
-      is_approval ? APPROVALS[choice] : choice,
+      is_approval ? APPROVAL_LABELS[choice] : choice,
     );
   });
   const name = { role: "group", ariaLabel: is_approval ? "Approval" : "Question" };
@@ -44,10 +44,10 @@ function card({ text, choices, is_open, is_approval }, answer) {
   );
 }
 
-/** What is approved shows even the characters that have no shape. */
+/** Draw an approval, with even the invisible characters escaped. */
 function approval(text) {
-  const spelt = text.replace(/\p{Cf}/gu, (found) => `\\u${found.codePointAt(0).toString(16).padStart(4, "0")}`);
-  const [heading, ...lines] = spelt.split("\n").map((line) => line.replace(/^ {4}/, ""));
+  const escaped = text.replace(/\p{Cf}/gu, (found) => `\\u${found.codePointAt(0).toString(16).padStart(4, "0")}`);
+  const [heading, ...lines] = escaped.split("\n").map((line) => line.replace(/^ {4}/, ""));
   return [el("p", heading), lines[1]?.startsWith("@@ ") ? diff(lines) : el("pre", lines.join("\n"))];
 }
 

@@ -1,18 +1,18 @@
-// What the model was sent for one step, as the provider was given it.
+// Shows the request of one step, as the provider received it.
 
-import { el, folded, iconButton } from "./dom.js";
+import { el, lazyDetails, iconButton } from "./dom.js";
 import { block } from "./views.js";
-import { counted, oneLine, textOf } from "./words.js";
+import { counted, oneLine, textOf } from "./format.js";
 
-const MOST_MESSAGES = 100; // The earlier ones are folded together.
+const MAX_MESSAGES = 100; // Earlier messages are collapsed into one entry.
 
 const asJson = (value) => JSON.stringify(value, null, 2);
 
 export function requestView(seq, request, onPrevious, onNext) {
   const { route, model, options, system, tools, messages } = request;
   const step = (icon, title, onclick) => Object.assign(iconButton(icon, title, onclick), { disabled: !onclick });
-  const earlier = messages.slice(0, -MOST_MESSAGES);
-  const shown = messages.slice(-MOST_MESSAGES).map(message);
+  const earlier = messages.slice(0, -MAX_MESSAGES);
+  const shown = messages.slice(-MAX_MESSAGES).map(message);
   if (shown.length) shown.at(-1).open = true;
   return [
     el(
@@ -20,7 +20,7 @@ export function requestView(seq, request, onPrevious, onNext) {
       el("h3.gist", `${route}/${model}`),
       el("span.age", `event ${seq}`),
       step("back", "The request before", onPrevious),
-      step("on", "The request after", onNext),
+      step("next", "The request after", onNext),
     ),
     Object.keys(options).length && part("Options", oneLine(JSON.stringify(options)), () => el("pre", asJson(options))),
     part("System", oneLine(system ?? ""), () => el("pre", system)),
@@ -33,7 +33,7 @@ export function requestView(seq, request, onPrevious, onNext) {
 }
 
 function part(name, gist, makeBody) {
-  return folded(".part", [el("span.name", name), el("span.gist", gist)], makeBody);
+  return lazyDetails(".part", [el("span.name", name), el("span.gist", gist)], makeBody);
 }
 
 function tool({ name, description, ...rest }) {
@@ -43,12 +43,12 @@ function tool({ name, description, ...rest }) {
 function message({ role, content, replay }) {
   const calls = content.filter((each) => each.type === "tool-call").map((each) => `→ ${each.name}`);
   return part(role, oneLine([textOf(content), ...calls].join(" ")), () => [
-    content.map(labelled),
+    content.map(labelledBlock),
     replay && [el("h5", "replay state"), el("pre", asJson(replay))],
   ]);
 }
 
-function labelled(each) {
+function labelledBlock(each) {
   if (each.type === "tool-call") return [el("h5", `call ${each.id}: ${each.name}`), el("pre", each.arguments)];
   if (each.type === "tool-result")
     return [el("h5", `${each.is_error ? "error" : "result"} of ${each.id}`), each.content.map(block)];

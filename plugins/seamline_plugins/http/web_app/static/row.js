@@ -1,14 +1,14 @@
-// One row of the profile: the parts that it plays, and each setting with where it came from. Secrets arrive masked.
+// Shows one row of the profile: its roles, and each setting with its origin. The server has masked the secrets.
 
-import { el, folded, iconButton } from "./dom.js";
-import { counted } from "./words.js";
+import { el, lazyDetails, iconButton } from "./dom.js";
+import { counted } from "./format.js";
 
-const isUsers = ({ origin }) => origin !== "default" && !origin.startsWith("shipped/");
+const isSetByUser = ({ origin }) => origin !== "default" && !origin.startsWith("shipped/");
 
 export function rowView(row, roles, onClose) {
   const all = settings(row.config, row.origin.config);
-  const mine = all.filter(isUsers);
-  const rest = all.filter((each) => !isUsers(each));
+  const userSettings = all.filter(isSetByUser);
+  const rest = all.filter((each) => !isSetByUser(each));
   const keys = (role) =>
     roles
       .filter((each) => each.role === role)
@@ -33,12 +33,12 @@ export function rowView(row, roles, onClose) {
     ),
     !all.length && el("p.note", "It has no settings."),
     rest.length > 12
-      ? [table(mine), folded(".part", `${counted(rest.length, "setting")} as shipped`, () => table(rest))]
-      : table([...mine, ...rest]),
+      ? [table(userSettings), lazyDetails(".part", `${counted(rest.length, "setting")} as shipped`, () => table(rest))]
+      : table([...userSettings, ...rest]),
   ];
 }
 
-/** A key may hold a dot itself, as a model's id does, so the values are walked and the paths are not split. */
+/** List the settings. This walks the values and does not split paths, since a key such as a model id may hold a dot. */
 function settings(config, origins, prefix = "") {
   return Object.entries(config ?? {}).flatMap(([key, value]) => {
     const path = prefix + key;
@@ -50,7 +50,7 @@ function settings(config, origins, prefix = "") {
 function table(lines) {
   const line = (each) =>
     el(
-      isUsers(each) ? "tr.changed" : "tr",
+      isSetByUser(each) ? "tr.changed" : "tr",
       el("th", { scope: "row" }, each.path),
       el(
         "td",

@@ -2,28 +2,28 @@
 
 import { byId, el, fill, svg } from "./dom.js";
 import { rowView } from "./row.js";
-import { counted } from "./words.js";
+import { counted } from "./format.js";
 
-const PITCH = 26; // The height of a row's chip. The threads are drawn from this, so nothing is measured.
-const MOST = 4; // Rows on a side, before the rest are folded.
+const CHIP_SPACING = 26; // A chip's height plus its gap. Connectors are drawn from this, without measuring.
+const MAX_CHIPS = 4; // On each side of a seam. Further rows are collapsed.
 
 let dump;
 let selected;
 let opener;
-const unfolded = new Set();
+const expanded = new Set();
 
 export function drawSeamMap(config) {
   dump = config;
-  const idle = rows(dump.plugins).filter((row) => !rolesOf(row.id).length);
+  const unconnected = rows(dump.plugins).filter((row) => !rolesOf(row.id).length);
   fill(
     byId("map"),
     el("div.legend", el("span", "providers"), el("span", "seam"), el("span", "consumers")),
-    Object.entries(dump.seams).map(([key, seam]) => band(key, seam)),
-    idle.length && [
+    Object.entries(dump.seams).map(([key, seam]) => seamGroup(key, seam)),
+    unconnected.length && [
       el("h4", "Branches, and rows on no seam"),
       el(
-        "div.beads",
-        idle.map((row) => chip(row.id, row.isOff ? ".disabled" : "")),
+        "div.chip-list",
+        unconnected.map((row) => chip(row.id, row.isOff ? ".disabled" : "")),
       ),
     ],
     dump.warnings.map((text) => el("p.note", text)),
@@ -31,13 +31,13 @@ export function drawSeamMap(config) {
   mark("selected", selected);
 }
 
-/** Light up a seam as it is used, with the provider that has the route. */
+/** Highlight a seam that is in use, and the provider that has the route. */
 export function pulse(key, route) {
   const providers = dump?.seams[key]?.providers ?? [];
   const has = (pattern) => pattern === route || (pattern.endsWith("*") && route?.startsWith(pattern.slice(0, -1)));
   const provider = providers.length === 1 ? providers[0] : providers.find((each) => each.routes.some(has));
-  const band = [...byId("map").querySelectorAll(".band")].find((each) => each.dataset.seam === key);
-  for (const element of band?.querySelectorAll(".seam, .providers [data-row]") ?? []) {
+  const group = seamGroups().find((each) => each.dataset.seam === key);
+  for (const element of group?.querySelectorAll(".seam, .providers [data-row]") ?? []) {
     if ("row" in element.dataset && element.dataset.row !== provider?.id) continue;
     element.classList.add("live");
     clearTimeout(element.fading);
@@ -45,7 +45,7 @@ export function pulse(key, route) {
   }
 }
 
-/** Whether one was in view. */
+/** Close the row's details, and return whether they were visible. */
 export function closeRow() {
   if (!byId("row").checkVisibility()) return false;
   mark("selected", (selected = undefined));
@@ -54,48 +54,48 @@ export function closeRow() {
   return true;
 }
 
-function band(key, { providers, middleware, consumers }) {
-  const left = side(
+function seamGroup(key, { providers, middleware, consumers }) {
+  const left = chipsFor(
     `${key} providers`,
     providers.map((each) => each.id),
   );
-  const right = side(`${key} consumers`, consumers);
-  const height = Math.max(left.length, right.length, 1) * PITCH;
-  const band = el(
-    "div.band",
+  const right = chipsFor(`${key} consumers`, consumers);
+  const height = Math.max(left.length, right.length, 1) * CHIP_SPACING;
+  const group = el(
+    "div.seam-group",
     { role: "group", ariaLabel: `The ${key} seam` },
-    el("div.providers", { role: "group", ariaLabel: "Providers" }, left, threads(left, height)),
+    el("div.providers", { role: "group", ariaLabel: "Providers" }, left, connectors(left, height)),
     el("h3.seam", key),
-    el("div.consumers", { role: "group", ariaLabel: "Consumers" }, right, threads(right, height)),
-    middleware.length && el("div.beads", el("span", "through"), side(`${key} middleware`, middleware)),
+    el("div.consumers", { role: "group", ariaLabel: "Consumers" }, right, connectors(right, height)),
+    middleware.length && el("div.chip-list", el("span", "through"), chipsFor(`${key} middleware`, middleware)),
   );
-  band.dataset.seam = key;
-  return band;
+  group.dataset.seam = key;
+  return group;
 }
 
-function side(name, ids) {
-  if (ids.length <= MOST || unfolded.has(name)) return ids.map((id) => chip(id));
+function chipsFor(name, ids) {
+  if (ids.length <= MAX_CHIPS || expanded.has(name)) return ids.map((id) => chip(id));
   const onclick = () => {
-    unfolded.add(name);
+    expanded.add(name);
     drawSeamMap(dump);
-    const band = [...byId("map").querySelectorAll(".band")].find((each) => name.startsWith(`${each.dataset.seam} `));
-    [...band.querySelectorAll("button")].find((each) => each.dataset.row === ids[MOST - 1]).focus();
+    const group = seamGroups().find((each) => name.startsWith(`${each.dataset.seam} `));
+    [...group.querySelectorAll("button")].find((each) => each.dataset.row === ids[MAX_CHIPS - 1]).focus();
   };
   const more = el(
     "button.chip.more",
-    { onclick, title: ids.slice(MOST - 1).join(", ") },
-    `${ids.length - MOST + 1} more`,
+    { onclick, title: ids.slice(MAX_CHIPS - 1).join(", ") },
+    `${ids.length - MAX_CHIPS + 1} more`,
   );
-  return [...ids.slice(0, MOST - 1).map((id) => chip(id)), more];
+  return [...ids.slice(0, MAX_CHIPS - 1).map((id) => chip(id)), more];
 }
 
-function threads(chips, height) {
-  const top = (height - (chips.length - 1) * PITCH) / 2;
+function connectors(chips, height) {
+  const top = (height - (chips.length - 1) * CHIP_SPACING) / 2;
   const paths = chips.map((chip, index) => {
-    const y = top + index * PITCH;
+    const y = top + index * CHIP_SPACING;
     return svg("path", { d: `M0 ${y}C22 ${y} 14 ${height / 2} 36 ${height / 2}`, "data-row": chip.dataset.row ?? "" });
   });
-  return svg("svg", { class: "threads", width: 36, height, "aria-hidden": true }, paths);
+  return svg("svg", { class: "connectors", width: 36, height, "aria-hidden": true }, paths);
 }
 
 function chip(id, classes = "") {
@@ -114,7 +114,7 @@ function chip(id, classes = "") {
   return button;
 }
 
-/** A row is drawn once for each part that it plays, and all light up together. */
+/** Highlight every chip of a row. A row has one chip for each of its roles. */
 function mark(state, id) {
   for (const each of byId("map").querySelectorAll("[data-row]")) each.classList.toggle(state, each.dataset.row === id);
 }
@@ -126,6 +126,8 @@ function select(id, button) {
   Object.assign(fill(byId("row"), rowView(row, rolesOf(id), closeRow)), { hidden: false, scrollTop: 0 }).focus();
   button.scrollIntoView({ block: "nearest" });
 }
+
+const seamGroups = () => [...byId("map").querySelectorAll(".seam-group")];
 
 const rows = (tree, isOff) =>
   tree.flatMap((row) => [{ ...row, isOff: isOff || row.disabled }, ...rows(row.plugins, isOff || row.disabled)]);

@@ -1,32 +1,32 @@
-// The list of sessions. It is asked for again every few seconds, which also tells a hidden tab when it is wanted.
+// The list of sessions. It is polled, which also lets a hidden tab show in its title that a question waits.
 
 import { get } from "./api.js";
 import { byId, el, fill, inert, whenChanged } from "./dom.js";
-import { ago, folderName } from "./words.js";
+import { formatAge, folderName } from "./format.js";
 
-const PAGE = 50;
-const EVERY = 5000;
+const PAGE_SIZE = 50;
+const REFRESH_MS = 5000;
 let latest = [];
 let older = [];
-let asked = 0;
+let requestCount = 0;
 let workspace;
 
 export function startSessionList(cwd) {
   workspace = cwd;
   byId("more-sessions").onclick = async () => {
-    const page = await get(`/api/sessions?limit=${PAGE}&offset=${all().length}`);
+    const page = await get(`/api/sessions?limit=${PAGE_SIZE}&offset=${all().length}`);
     older = [...all(), ...page.sessions];
     byId("more-sessions").hidden = !page.has_more;
     draw();
   };
-  setInterval(refreshSessionList, EVERY);
+  setInterval(refreshSessionList, REFRESH_MS);
 }
 
 export async function refreshSessionList() {
   draw();
-  const number = ++asked;
-  const page = await get(`/api/sessions?limit=${PAGE}`).catch(() => null);
-  if (!page || number !== asked) return;
+  const number = ++requestCount;
+  const page = await get(`/api/sessions?limit=${PAGE_SIZE}`).catch(() => null);
+  if (!page || number !== requestCount) return;
   latest = page.sessions;
   if (!older.length) byId("more-sessions").hidden = !page.has_more;
   draw();
@@ -46,7 +46,7 @@ function draw() {
       title: title || "New session",
       cwd,
       activity,
-      age: activity || ago(updated),
+      age: activity || formatAge(updated),
       isCurrent: id === current,
     };
   });

@@ -1,4 +1,4 @@
-// The session on the screen: its latest page, then its events as they come. Until it is first used, it has no id.
+// The session on the screen: its latest page, and then its live events. A new session has no id until it is used.
 
 import { call, follow, get, post } from "./api.js";
 import { Conversation } from "./conversation.js";
@@ -83,10 +83,10 @@ export class Session {
   }
 }
 
-/** Any plugin can write an event, and an odd one must not hide those after it. */
+/** Draw one event. Any plugin can write events, and a malformed event must not hide the later events. */
 function draw(conversation, event) {
   try {
-    conversation.take(event);
+    conversation.onEvent(event);
   } catch (error) {
     reportError(error);
   }

@@ -1,19 +1,19 @@
-// The model, its thinking, the context used and the cost, and the dialog that switches the model.
+// The status bar (model, thinking level, context and cost), and the dialog that switches the model.
 
 import { get } from "./api.js";
-import { byId, el, fill, say, whenChanged } from "./dom.js";
-import { compact, dollars, sentence } from "./words.js";
+import { byId, el, fill, setMessage, whenChanged } from "./dom.js";
+import { compactNumber, formatDollars, capitalize } from "./format.js";
 
-const MOST_LISTED = 100;
+const MAX_LISTED = 100;
 
 export function showStatus({ model, thinking, levels, tokens, window, cost, is_busy }) {
   fill(byId("model"), model ?? "Choose a model");
   showLevels(levels, thinking);
   const used = window
-    ? [el("meter", { max: window, value: tokens }), `${compact(tokens)} of ${compact(window)}`]
-    : `${compact(tokens)} tokens`;
+    ? [el("meter", { max: window, value: tokens }), `${compactNumber(tokens)} of ${compactNumber(window)}`]
+    : `${compactNumber(tokens)} tokens`;
   fill(byId("context"), tokens && used).title = "How much of the context is used";
-  fill(byId("cost"), typeof cost === "number" && tokens && dollars(cost));
+  fill(byId("cost"), typeof cost === "number" && tokens && formatDollars(cost));
   byId("stop").hidden = !is_busy;
   byId("input").placeholder = is_busy ? "Steer the agent at its next step" : "Message the agent";
 }
@@ -30,13 +30,13 @@ export function startModelPicker(choose) {
     const words = input.value.toLowerCase().split(/\s+/);
     return models.filter((name) => words.every((word) => name.toLowerCase().includes(word)));
   };
-  const refused = (error) => say(problem, sentence(error.message));
-  const pick = (model) => choose(model).then(() => dialog.close(), refused);
+  const showProblem = (error) => setMessage(problem, capitalize(error.message));
+  const pick = (model) => choose(model).then(() => dialog.close(), showProblem);
 
   input.oninput = () => {
-    const offer = (name) => el("li", el("button.quiet", { onclick: () => pick(name) }, name));
+    const listItem = (name) => el("li", el("button.quiet", { onclick: () => pick(name) }, name));
     const none = !models.length && el("li.note", 'No route has a key yet. Add one with "seamline auth".');
-    fill(byId("model-list"), matching().slice(0, MOST_LISTED).map(offer), none);
+    fill(byId("model-list"), matching().slice(0, MAX_LISTED).map(listItem), none);
   };
   input.form.onsubmit = (submit) => {
     submit.preventDefault();
@@ -46,9 +46,9 @@ export function startModelPicker(choose) {
   dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
   byId("model").onclick = async () => {
     input.value = "";
-    say(problem, "");
+    setMessage(problem, "");
     dialog.showModal();
-    await get("/api/models").then((found) => (models = found.models), refused);
+    await get("/api/models").then((found) => (models = found.models), showProblem);
     input.oninput();
   };
 }

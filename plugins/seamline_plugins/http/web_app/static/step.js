@@ -1,13 +1,13 @@
 // One request to the model: the reply as it streams in, and the calls that it makes.
 
-import { el, fill, folded, iconButton } from "./dom.js";
+import { el, fill, lazyDetails, iconButton } from "./dom.js";
 import { Markdown } from "./markdown.js";
 import { ToolCard } from "./tool-card.js";
-import { spent } from "./words.js";
+import { formatUsage } from "./format.js";
 
 export class Step {
   calls = new Map(); // By id.
-  isWhole = false;
+  isComplete = false;
   #blocks = new Map(); // By index.
 
   constructor(onInspect) {
@@ -15,13 +15,13 @@ export class Step {
     this.element = el("section.step", this.button);
   }
 
-  take(chunk) {
+  onChunk(chunk) {
     if (chunk.type === "text-delta") this.#block(chunk.index, () => new Markdown()).add(chunk.text);
     if (chunk.type === "reasoning-delta") this.#block(chunk.index, () => new Reasoning()).add(chunk.text);
     if (chunk.type === "tool-call-delta" && chunk.name) this.#block(chunk.index, () => new ToolCard(chunk.name));
   }
 
-  /** What was streamed stays where it agrees with the whole message, so that nothing flickers. */
+  /** Show the complete message. Streamed blocks that match it are kept, so that nothing flickers. */
   complete({ content, usage }) {
     const streamed = [...this.#blocks.values()];
     const blocks = content.map(({ type, id, name, text, arguments: json }) => {
@@ -39,12 +39,12 @@ export class Step {
       if (previous.nextSibling !== element) previous.after(element);
       previous = element;
     }
-    if (usage) this.button.title += ` (${spent(usage)})`;
-    this.isWhole = true;
+    if (usage) this.button.title += ` (${formatUsage(usage)})`;
+    this.isComplete = true;
   }
 
-  /** The turn has ended, so a call that is not yet whole never will be. */
-  cutOff() {
+  /** Remove the calls that were still streaming when the turn ended. */
+  dropPendingCalls() {
     for (const block of this.#blocks.values()) if (block instanceof ToolCard) block.element.remove();
   }
 
@@ -64,7 +64,7 @@ class Reasoning {
 
   constructor(text = "") {
     this.text = text;
-    this.element = folded(".reasoning", "Thinking", () => el("p.plain", this.text));
+    this.element = lazyDetails(".reasoning", "Thinking", () => el("p.plain", this.text));
   }
 
   add(text) {

@@ -1,8 +1,8 @@
-// One call of a tool: a line, which opens to show its arguments and its result.
+// One tool call: a line that opens to show the arguments and the result.
 
-import { el, fill, folded } from "./dom.js";
+import { el, fill, lazyDetails } from "./dom.js";
 import { block } from "./views.js";
-import { counted, oneLine, textOf } from "./words.js";
+import { counted, oneLine, textOf } from "./format.js";
 
 export class ToolCard {
   #gist = el("span.gist");
@@ -12,7 +12,7 @@ export class ToolCard {
 
   constructor(name, subagent) {
     const line = [subagent && el("span.tag", subagent), el("span.name", name), this.#gist, this.#outcome];
-    this.element = folded(subagent ? ".tool.delegated" : ".tool", line, () => this.#body());
+    this.element = lazyDetails(subagent ? ".tool.delegated" : ".tool", line, () => this.#body());
     this.mark("waiting");
   }
 
@@ -40,12 +40,12 @@ export class ToolCard {
   }
 
   #body() {
-    const given = this.#arguments.map(([name, value]) => [
+    const argumentViews = this.#arguments.map(([name, value]) => [
       el("h5", name),
       el("pre", typeof value === "string" ? value : JSON.stringify(value, null, 2)),
     ]);
     return [
-      given,
+      argumentViews,
       this.#result && [el("h5", this.#result.is_error ? "error" : "result"), this.#result.content.map(block)],
     ];
   }
@@ -56,15 +56,15 @@ function namedArguments(json) {
     const input = JSON.parse(json);
     if (input?.constructor === Object) return Object.entries(input);
   } catch {
-    // A model can write anything.
+    // The model's arguments may not be JSON.
   }
   return [["arguments", json]];
 }
 
-/** The argument that says most. A model may give them in any order. */
+/** Summarize the most informative arguments. A model may send them in any order. */
 function gist(input) {
-  const telling = ["action", "agent", "command", "pattern", "path", "question", "title", "task"];
-  const found = telling.filter((name) => name in input).map((name) => input[name]);
+  const mainNames = ["action", "agent", "command", "pattern", "path", "question", "title", "task"];
+  const found = mainNames.filter((name) => name in input).map((name) => input[name]);
   const shown = found.length ? found.slice(0, 2) : Object.values(input).slice(0, 1);
   return oneLine(shown.map((value) => (typeof value === "string" ? value : JSON.stringify(value))).join(" "), 160);
 }

@@ -1,17 +1,17 @@
-// Diffs, tables, images and the blocks of a message, wherever they are shown.
+// Draws diffs, tables, images and the blocks of a message.
 
 import { el } from "./dom.js";
 import { Markdown } from "./markdown.js";
 
-const MOST_LINES = 5000; // Of a diff. The rest is plain, since each coloured line is an element.
-const KINDS = { "+": ".added", "-": ".removed", "@": ".remark", "[": ".remark" };
+const MAX_LINES = 5000; // Later lines of a diff are not coloured, since each coloured line is an element.
+const KINDS = { "+": ".added", "-": ".removed", "@": ".diff-meta", "[": ".diff-meta" };
 
 export function diff(lines) {
-  const coloured = lines.slice(0, MOST_LINES).map((line) => {
-    const kind = /^(\+\+\+|---) (\/dev\/null|[ab]\/)/.test(line) ? ".remark" : KINDS[line[0]];
+  const coloured = lines.slice(0, MAX_LINES).map((line) => {
+    const kind = /^(\+\+\+|---) (\/dev\/null|[ab]\/)/.test(line) ? ".diff-meta" : KINDS[line[0]];
     return el(`div${kind ?? ""}`, line || " ");
   });
-  return el("div.diff", el("div", coloured, lines.slice(MOST_LINES).join("\n")));
+  return el("div.diff", el("div", coloured, lines.slice(MAX_LINES).join("\n")));
 }
 
 export function image({ media_type, data }, alt = "An image") {
@@ -46,7 +46,7 @@ function table([heading, ...rows]) {
       cells.map((cell, column) => el(tag + sides[column], cell)),
     );
   return el(
-    "div.scrolls",
+    "div.scroll-x",
     el(
       "table",
       el("thead", line("th", heading)),

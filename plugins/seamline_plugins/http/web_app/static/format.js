@@ -1,10 +1,10 @@
-// Figures and long texts, as short words.
+// Formats numbers, times and long texts for display.
 
-export const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+export const compactNumber = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-export const dollars = (cost) => `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
+export const formatDollars = (cost) => `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
 
 export function oneLine(text, width = 200) {
   const line = text
@@ -14,12 +14,12 @@ export function oneLine(text, width = 200) {
   return line.length > width ? `${line.slice(0, width - 1)}…` : line;
 }
 
-export function spent({ input, output, cache_read, cache_write, cost }) {
-  const tokens = `${compact(input + cache_read + cache_write)} tokens in, ${compact(output)} out`;
-  return cost ? `${tokens}, ${dollars(cost)}` : tokens;
+export function formatUsage({ input, output, cache_read, cache_write, cost }) {
+  const tokens = `${compactNumber(input + cache_read + cache_write)} tokens in, ${compactNumber(output)} out`;
+  return cost ? `${tokens}, ${formatDollars(cost)}` : tokens;
 }
 
-export function ago(milliseconds) {
+export function formatAge(milliseconds) {
   const minutes = Math.floor((Date.now() - milliseconds) / 60_000);
   if (minutes < 1) return "now";
   if (minutes < 60) return `${minutes} min`;
@@ -27,8 +27,8 @@ export function ago(milliseconds) {
   return new Date(milliseconds).toLocaleDateString(undefined, { month: "short", day: "numeric" });
 }
 
-/** A first word that is a name, such as a model's, stays as it is. */
-export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*,? )/, (letter) => letter.toUpperCase());
+/** Capitalize the first word, unless the word is a name such as a model's id. */
+export const capitalize = (text) => text.replace(/^[a-z](?=[a-z]*,? )/, (letter) => letter.toUpperCase());
 
 export const folderName = (path) => path.split("/").at(-1) || "/";
 
