@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seamline.lsp import Document, Position
-from seamline_plugins.lsp.stdio import shapes
-from seamline_plugins.lsp.stdio.framing import framed, messages
+from seamline_plugins.lsp.stdio import protocol
+from seamline_plugins.lsp.stdio.connection import framed, messages
 from seamline_plugins.tools.lsp.positions import find_position, split_lines
 
 quick = settings(max_examples=40)
@@ -30,8 +30,8 @@ async def test_messages_survive_any_chunking_and_any_junk_between_them(parts, si
 @quick
 @given(texts)
 def test_a_path_survives_being_a_uri(name):
-    uri = shapes.uri_of(f"/{name}")
-    assert uri.isascii() and " " not in uri and shapes.path_of(uri) == f"/{name}"
+    uri = protocol.uri_of(f"/{name}")
+    assert uri.isascii() and " " not in uri and protocol.path_of(uri) == f"/{name}"
 
 
 @quick
@@ -40,7 +40,7 @@ def test_a_position_counts_lines_and_units_as_the_protocol_does(before, after):
     text = f"{before} name {after}"
     *above, start = before.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     position = find_position(split_lines(text), len(above) + 1, "name", 1)
-    sent = shapes.at(Document("/a", text, ""), position)["position"]
+    sent = protocol.at(Document("/a", text, ""), position)["position"]
     assert sent == {"line": len(above), "character": len(start) + start.count("😀") + 1}
 
 

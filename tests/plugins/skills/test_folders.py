@@ -7,7 +7,7 @@ from rig.box import parse_lines
 from rig.skills import add_skill, files_of, library, listed
 from seamline import SeamlineError, seamline_home
 from seamline import skills as seam
-from seamline_plugins.skills.folders import folder, survey
+from seamline_plugins.skills.folders import discovery
 
 SHELF = Path(".agents/skills")
 
@@ -50,8 +50,8 @@ async def test_a_name_is_the_front_matters_if_it_can_name_a_folder(caplog):
 
 
 async def test_a_change_is_seen_and_an_unchanged_skill_is_read_once(monkeypatch):
-    read, parse = [], folder.parse
-    monkeypatch.setattr(folder, "parse", lambda content: read.append(content) or parse(content))
+    read, parse = [], discovery.parse
+    monkeypatch.setattr(discovery, "parse", lambda content: read.append(content) or parse(content))
     add_skill(SHELF / "ship", "Old")
     async with library() as skills:
         assert await skills.list() == await skills.list() and len(read) == 1
@@ -149,7 +149,7 @@ async def test_a_skill_that_is_too_large_is_not_given_in_part(monkeypatch, modul
 
 
 async def test_too_many_skills_are_cut_off_with_a_warning(monkeypatch, caplog):
-    monkeypatch.setattr(survey, "MAX_ON_A_SHELF", 2)
+    monkeypatch.setattr(discovery, "MAX_ON_A_SHELF", 2)
     for name in "abcd":
         add_skill(SHELF / name)
     assert list(await listed()) == ["a", "b"] and 'from "c" on are left out' in caplog.text

@@ -3,8 +3,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seamline_plugins.skills.folders.flaw import Flaw
-from seamline_plugins.skills.folders.front_matter import MAX_DESCRIPTION, parse
+from seamline_plugins.skills.folders.front_matter import MAX_DESCRIPTION, Flaw, parse
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(80))
 

@@ -54,7 +54,7 @@ async def test_the_files_of_a_skill_in_the_home_come_through_the_tool():
 
 
 async def test_the_instructions_load_though_there_are_too_many_files(monkeypatch):
-    monkeypatch.setattr("seamline_plugins.skills.folders.folder.MAX_FILES", 2)
+    monkeypatch.setattr("seamline_plugins.skills.folders.discovery.MAX_FILES", 2)
     add_skill(".agents/skills/ship", body=BODY, files=FILES)
     result = await use(calls("skill", name="ship"), patch="skills")
     assert BODY in result.text and "has over 2 files" in result.text

@@ -8,10 +8,10 @@ from seamline import Context, Finding, SeamlineError, hookimpl
 from seamline.lsp import Diagnostic, Document, Location, Position, Symbol
 from seamline.sessions import Session
 from seamline.subprocess import Launch
-from seamline_plugins.lsp.stdio import shapes
+from seamline_plugins.lsp.stdio import protocol
 from seamline_plugins.lsp.stdio.config import Config, ServerConfig
-from seamline_plugins.lsp.stdio.keeper import Keeper
 from seamline_plugins.lsp.stdio.server import Server
+from seamline_plugins.lsp.stdio.supervisor import Keeper
 
 inject = ["lsp", "subprocess", "fs"]
 
@@ -25,33 +25,33 @@ class Stdio:
         return next((name for name, server in self.servers.items() if server.language_of(path)), None)
 
     async def definition(self, session: Session, document: Document, position: Position) -> list[Location]:
-        params = shapes.at(document, position)
+        params = protocol.at(document, position)
         async with self._server(session, document) as server:
-            return shapes.locations(await server.ask("textDocument/definition", params))
+            return protocol.locations(await server.ask("textDocument/definition", params))
 
     async def references(self, session: Session, document: Document, position: Position) -> list[Location]:
-        params = shapes.at(document, position) | {"context": {"includeDeclaration": True}}
+        params = protocol.at(document, position) | {"context": {"includeDeclaration": True}}
         async with self._server(session, document) as server:
-            return shapes.locations(await server.ask("textDocument/references", params, needs_index=True))
+            return protocol.locations(await server.ask("textDocument/references", params, needs_index=True))
 
     async def hover(self, session: Session, document: Document, position: Position) -> str:
-        params = shapes.at(document, position)
+        params = protocol.at(document, position)
         async with self._server(session, document) as server:
-            return shapes.hover(await server.ask("textDocument/hover", params))
+            return protocol.hover(await server.ask("textDocument/hover", params))
 
     async def symbols(self, session: Session, document: Document) -> list[Symbol]:
         async with self._server(session, document) as server:
-            found = await server.ask("textDocument/documentSymbol", shapes.about(document))
-            return list(shapes.symbols(found, document.path))
+            found = await server.ask("textDocument/documentSymbol", protocol.about(document))
+            return list(protocol.symbols(found, document.path))
 
     async def search(self, session: Session, document: Document, query: str) -> list[Symbol]:
         async with self._server(session, document) as server:
             found = await server.ask("workspace/symbol", {"query": query}, needs_index=True)
-            return list(shapes.symbols(found, document.path))
+            return list(protocol.symbols(found, document.path))
 
     async def diagnostics(self, session: Session, document: Document) -> list[Diagnostic]:
         async with self._server(session, document) as server:
-            return shapes.diagnostics(await server.diagnostics(document))
+            return protocol.diagnostics(await server.diagnostics(document))
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
         """Only looks for the programs, since to start one needs approval."""

@@ -2,17 +2,23 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+import re
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
 
 from seamline._util import logger
-from seamline.subprocess import Process
-from seamline_plugins.lsp.stdio.framing import framed, messages
+from seamline.subprocess import Output, Process
+from seamline.text import from_json, to_json
 
 METHOD_NOT_FOUND = -32601
 _STDERR_BYTES = 2000
 _GRACE_SECONDS = 1
+MAX_MESSAGE_BYTES = 64 << 20
+_CHUNK = 1 << 16
+_MAX_HEADER_BYTES = 1024
+# Not anchored, so that what a server or its launcher prints between messages is passed over.
+_HEADERS = re.compile(rb"content-length: *(\d{1,20}) *\r?\n(?:[\w-]{1,50}:[^\r\n]{0,200}\r?\n){0,3}\r?\n", re.I)
 
 
 class Ended(Exception):
@@ -139,3 +145,29 @@ class Connection:
                     self._handle(method, message.get("params"))
             case {"id": int(id)} if id in self._waiting and not self._waiting[id].done():
                 self._waiting[id].set_result(message)
+
+
+def framed(message: dict[str, Any]) -> bytes:
+    body = to_json({"jsonrpc": "2.0", **message})
+    return b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+
+
+async def messages(output: Output) -> AsyncIterator[Any]:
+    """Until `output` ends. A message that is too large, or is not JSON, is a `ValueError`."""
+    buffer = bytearray()
+    while True:
+        if not (headers := _HEADERS.search(buffer)):
+            del buffer[:-_MAX_HEADER_BYTES]
+            if not (data := await output.read(_CHUNK)):
+                return
+            buffer += data
+            continue
+        start, size = headers.end(), int(headers[1])
+        if size > MAX_MESSAGE_BYTES:
+            raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_MESSAGE_BYTES >> 20} MiB")
+        while len(buffer) < start + size:
+            if not (data := await output.read(_CHUNK)):
+                return
+            buffer += data
+        yield from_json(buffer[start : start + size].decode(errors="replace"))
+        del buffer[: start + size]

@@ -1,22 +1,27 @@
 """Finds the files that have changed. No world reports that, and a command may have changed any of them."""
 
 import asyncio
+import itertools
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import aclosing, suppress
 from enum import IntEnum
+from typing import NamedTuple
 
 from seamline import SeamlineError
 from seamline.fs import Fs, glob_matcher
 from seamline.lsp import Document, read_document
 from seamline.sessions import Session
 from seamline_plugins.lsp.stdio.config import ServerConfig
+from seamline_plugins.lsp.stdio.connection import Connection
+from seamline_plugins.lsp.stdio.protocol import about, uri_of
 
 MAX_FILES = 100_000
 _CALLS_AT_ONCE = 128
 
 Versions = dict[str, str]  # By path.
+MAX_OPEN = 20  # Servers check every open file again after each change.
 
 
 class Change(IntEnum):
@@ -94,3 +99,48 @@ def changes_between(old: Versions, new: Versions) -> dict[str, Change]:
     changed = {path: Change.CHANGED if path in old else Change.CREATED for path in new if new[path] != old.get(path)}
     deleted = dict.fromkeys(old.keys() - new.keys(), Change.DELETED)
     return dict(sorted((changed | deleted).items()))
+
+
+class Opened(NamedTuple):
+    document: Document
+    number: int  # The protocol's version. None is used twice, so a late message cannot pass for a new one.
+
+
+class Documents:
+    def __init__(self, connection: Connection, config: ServerConfig, versions: Versions) -> None:
+        self.connection = connection
+        self.config = config
+        self.versions = versions
+        self.opened: dict[str, Opened] = {}  # The last is the one last asked about.
+        self._numbers = itertools.count(1)
+
+    def sync(self, versions: Versions, fresh: Sequence[Document]) -> None:
+        """Tells what has changed, and leaves `fresh` open. Any other open file that is out of date is closed."""
+        changes, self.versions = changes_between(self.versions, versions), versions
+        if changes:
+            events = [{"uri": uri_of(path), "type": int(change)} for path, change in changes.items()]
+            self.connection.notify("workspace/didChangeWatchedFiles", {"changes": events})
+        for document in fresh:  # First, because some servers drop a project with its last open file.
+            self.show(document)
+        for path, (other, _) in list(self.opened.items()):
+            if other not in fresh and (other.version != versions.get(path) or len(self.opened) > MAX_OPEN):
+                self.close(other)
+
+    def show(self, document: Document) -> None:
+        before = self.opened.pop(document.path, None)
+        if before and before.document.text == document.text:
+            self.opened[document.path] = before._replace(document=document)
+            return
+        self.opened[document.path] = now = Opened(document, next(self._numbers))
+        name = {"uri": uri_of(document.path), "version": now.number}
+        if before:
+            content = [{"text": document.text}]
+            self.connection.notify("textDocument/didChange", {"textDocument": name, "contentChanges": content})
+            self.connection.notify("textDocument/didSave", about(document))
+        else:
+            item = name | {"languageId": self.config.language_of(document.path), "text": document.text}
+            self.connection.notify("textDocument/didOpen", {"textDocument": item})
+
+    def close(self, document: Document) -> None:
+        del self.opened[document.path]
+        self.connection.notify("textDocument/didClose", about(document))

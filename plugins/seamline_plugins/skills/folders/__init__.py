@@ -11,9 +11,8 @@ from seamline._util import logger
 from seamline.sessions import Session
 from seamline.skills import Skill, SkillFile
 from seamline.text import counted, inert, one_line
-from seamline_plugins.skills.folders.folder import Folder
-from seamline_plugins.skills.folders.shelves import OwnShelf, project_shelves
-from seamline_plugins.skills.folders.survey import Survey, take_stock
+from seamline_plugins.skills.folders.discovery import Folder, Survey, take_stock
+from seamline_plugins.skills.folders.sources import OwnShelf, project_shelves
 
 inject = ["skills", "fs"]
 

@@ -6,12 +6,14 @@ split by key, and only the values that matter are read. The others may hold anyt
 
 import re
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import yaml
 
+from seamline import SeamlineError
 from seamline.text import one_line, well_formed
-from seamline_plugins.skills.folders.flaw import Flaw
 
 MAX_DESCRIPTION = 2000  # The specification allows 1,024 characters, and people write more.
 
@@ -23,6 +25,24 @@ _BLOCK = re.compile(r"[|>][1-9+-]{0,2}[ \t]*+(?:#.*)?(?:\n|\Z)")
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\[\s\S])*+"|'(?:[^']|'')*+')(?:\s++#.*+)*+\s*+""")
 _MANUAL = "disable-model-invocation"
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
+
+
+class Flaw(Exception):
+    """Why a skill or a file of it cannot be used, and the fix."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        self.cause = cause
+        self.fix = fix
+
+
+@contextmanager
+def as_flaw() -> Iterator[None]:
+    try:
+        yield
+    except SeamlineError:  # A world that is out of reach raises an OSError too, and no skill is to blame.
+        raise
+    except OSError as error:
+        raise Flaw(f"it cannot be read: {error.strerror or error}", "Mend it, or remove it.") from None
 
 
 class FrontMatter(NamedTuple):

@@ -8,7 +8,7 @@ from seamline import Context, Finding, SeamlineError, hookimpl, require_extra
 from seamline.sessions import Session
 from seamline.text import one_line
 from seamline.web import Page
-from seamline_plugins.web.fetch.config import Config
+from seamline_plugins.web.fetch.guard import Config
 
 __all__ = ["Config", "apply", "inject"]
 
@@ -23,8 +23,7 @@ class HttpFetcher:
         self.config = config
 
     async def fetch(self, session: Session, url: str, follow: Callable[[str], Awaitable[str]]) -> Page:
-        from seamline_plugins.web.fetch.content import readable
-        from seamline_plugins.web.fetch.download import Body, download
+        from seamline_plugins.web.fetch.download import Body, download, readable
 
         clock, seconds_left = asyncio.get_running_loop().time, self.config.timeout
         for _ in range(MAX_REDIRECTS + 1):

@@ -4,7 +4,11 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, Field
+
+from seamline import Grants, PluginConfig
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -72,3 +76,18 @@ def _destination(address: Address) -> Address:
     if address in _NAT64:
         return IPv4Address(address.packed[-4:])
     return address.ipv4_mapped or address.sixtofour or address
+
+
+def _checked(entry: str) -> str:
+    allowance(entry)
+    return entry
+
+
+class Config(PluginConfig):
+    allow: Annotated[list[Annotated[str, AfterValidator(_checked)]], Grants()] = Field(
+        [], description="Networks and hosts to fetch from though they are not public, such as localhost:3000."
+    )
+    max_bytes: int = Field(10_000_000, gt=0, description="The largest body, both as it is sent and unpacked.")
+    timeout: float = Field(
+        30, gt=0, allow_inf_nan=False, description="Seconds for a whole fetch, with its redirects and conversion."
+    )

@@ -12,8 +12,7 @@ from seamline.subprocess import Launch
 from seamline.text import inert, one_line
 from seamline_plugins.lsp.stdio.config import ServerConfig
 from seamline_plugins.lsp.stdio.connection import METHOD_NOT_FOUND, Ended, Refused
-from seamline_plugins.lsp.stdio.documents import MAX_OPEN
-from seamline_plugins.lsp.stdio.project import Change, Project, Versions, changes_between
+from seamline_plugins.lsp.stdio.project import MAX_OPEN, Change, Project, Versions, changes_between
 from seamline_plugins.lsp.stdio.server import Server
 
 
