@@ -1,4 +1,4 @@
-"""Web search with DeepSeek. It has no search API, so one of its models is asked to use the server's own search tool."""
+"""Web search with DeepSeek. It has no search API, so this asks a DeepSeek model to use the server's search tool."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,11 +14,11 @@ from seamline.wire import BaseUrl
 
 inject = ["web", "llm"]
 
-VENDOR = "deepseek"  # As the llm route is called, whose stored key and prices serve here too.
+VENDOR = "deepseek"  # The name of the llm route, whose stored key and prices apply here too.
 
 
 class Config(PluginConfig):
-    base_url: BaseUrl = Field("https://api.deepseek.com/anthropic/v1", description="Its Anthropic Messages API.")
+    base_url: BaseUrl = Field("https://api.deepseek.com/anthropic/v1", description="DeepSeek's Messages API.")
     api_key: SecretStr | None = Field(None, description="Used if no other credential is found.")
     model: str = Field("deepseek-v4-flash", description="The model that searches.")
 
@@ -38,18 +38,18 @@ class DeepSeek:
             "messages": [{"role": "user", "content": f"Search the web for this, and cite what you find:\n{query}"}],
         }
         reply = await self.server.ask(session, "/messages", body, {"anthropic-version": "2023-06-01"})
-        session.log_usage(self._priced(reply.get("usage") or {}), "web search")
-        return _hits(reply["content"])
+        session.log_usage(self._usage_with_cost(reply.get("usage") or {}), "web search")
+        return _parse_hits(reply["content"])
 
-    def _priced(self, figures: dict[str, Any]) -> Usage:
+    def _usage_with_cost(self, counts: dict[str, Any]) -> Usage:
         names = "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"
-        usage = Usage(*(int(figures.get(name) or 0) for name in names))
+        usage = Usage(*(int(counts.get(name) or 0) for name in names))
         prices = self.llm.model(VENDOR, self.model).cost if VENDOR in self.llm.routes else None
         return replace(usage, cost=prices.of(usage) if prices else None)
 
 
-def _hits(blocks: list[dict[str, Any]]) -> list[Hit]:
-    """What the model writes is left out, since it may name pages that no search found."""
+def _parse_hits(blocks: list[dict[str, Any]]) -> list[Hit]:
+    """Return the search tool's results. Ignore the model's own text, which may name pages that were not found."""
     searches = [block.get("content") or [] for block in blocks if block["type"] == "web_search_tool_result"]
     if not searches:
         raise SeamlineError("PROTOCOL", "DeepSeek's model answered without searching. Try other words.")

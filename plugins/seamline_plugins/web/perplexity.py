@@ -1,4 +1,4 @@
-"""Web search with Perplexity's Search API, which gives ranked pages and no written answer."""
+"""Web search with Perplexity's Search API, which returns ranked pages and no written answer."""
 
 from pydantic import Field, SecretStr
 

@@ -16,7 +16,7 @@ inject = ["web"]
 
 class Config(PluginConfig):
     base_url: BaseUrl = Field("http://localhost:8888", description="The address of the server.")
-    language: str | None = Field(None, description="Of the results, such as de. By default, the server chooses.")
+    language: str | None = Field(None, description="A language, such as de. By default, the server's.")
 
 
 class Searxng:
@@ -33,15 +33,15 @@ class Searxng:
                 raise
             advice = "Add json to search.formats in its settings.yml. Most public servers do not allow it."
             raise SeamlineError("AUTH", f"SearXNG refused to answer in JSON (403). {advice}") from None
-        if not reply["results"] and (silent := reply.get("unresponsive_engines")):
-            causes = one_line(", ".join(f"{engine} ({cause})" for engine, cause in silent))
+        if not reply["results"] and (failed := reply.get("unresponsive_engines")):
+            causes = one_line(", ".join(f"{engine} ({cause})" for engine, cause in failed))
             raise SeamlineError("SERVER", f"SearXNG found nothing, but these of its engines failed: {causes}.")
         return [
             Hit(each.get("url"), each.get("title"), each.get("content"), each.get("publishedDate"))
             for each in reply["results"]
         ]
 
-    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+    async def doctor(self, session: Session) -> AsyncIterator[Finding]:
         await self.search(session, "searxng", 1)
         yield Finding("ok", "SearXNG answers a search in JSON")
 
@@ -50,4 +50,4 @@ class Searxng:
 def apply(ctx: Context, config: Config) -> None:
     searxng = Searxng(SearchServer(ctx, "searxng", config.base_url.removesuffix("/search")), config.language)
     ctx.web.register([ctx.id], searxng)
-    ctx.doctor(searxng.examine)
+    ctx.doctor(searxng.doctor)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from seamline.lsp import Document, Position
 from seamline_plugins.lsp.stdio import protocol
-from seamline_plugins.lsp.stdio.connection import framed, messages
+from seamline_plugins.lsp.stdio.connection import encode_message, read_messages
 from seamline_plugins.tools.lsp.positions import find_position, split_lines
 
 quick = settings(max_examples=40)
@@ -18,20 +18,20 @@ texts = st.text("ab é😀\x0c\u2028\r\n%#?:")
 @given(st.lists(st.tuples(st.binary(), texts), max_size=4), st.integers(1, 50))
 async def test_messages_survive_any_chunking_and_any_junk_between_them(parts, size):
     stream = io.BytesIO(
-        b"".join(junk + framed({"method": text}) for junk, text in parts) + b"Content-Length: 9\r\n\r\n{"
+        b"".join(junk + encode_message({"method": text}) for junk, text in parts) + b"Content-Length: 9\r\n\r\n{"
     )
 
     async def read(_):
         return stream.read(size)
 
-    assert [each["method"] async for each in messages(SimpleNamespace(read=read))] == [text for _, text in parts]
+    assert [each["method"] async for each in read_messages(SimpleNamespace(read=read))] == [text for _, text in parts]
 
 
 @quick
 @given(texts)
 def test_a_path_survives_being_a_uri(name):
-    uri = protocol.uri_of(f"/{name}")
-    assert uri.isascii() and " " not in uri and protocol.path_of(uri) == f"/{name}"
+    uri = protocol.path_to_uri(f"/{name}")
+    assert uri.isascii() and " " not in uri and protocol.uri_to_path(uri) == f"/{name}"
 
 
 @quick
@@ -40,7 +40,7 @@ def test_a_position_counts_lines_and_units_as_the_protocol_does(before, after):
     text = f"{before} name {after}"
     *above, start = before.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     position = find_position(split_lines(text), len(above) + 1, "name", 1)
-    sent = protocol.at(Document("/a", text, ""), position)["position"]
+    sent = protocol.position_params(Document("/a", text, ""), position)["position"]
     assert sent == {"line": len(above), "character": len(start) + start.count("😀") + 1}
 
 

@@ -50,8 +50,10 @@ async def test_a_name_is_the_front_matters_if_it_can_name_a_folder(caplog):
 
 
 async def test_a_change_is_seen_and_an_unchanged_skill_is_read_once(monkeypatch):
-    read, parse = [], discovery.parse
-    monkeypatch.setattr(discovery, "parse", lambda content: read.append(content) or parse(content))
+    read, parse_front_matter = [], discovery.parse_front_matter
+    monkeypatch.setattr(
+        discovery, "parse_front_matter", lambda content: read.append(content) or parse_front_matter(content)
+    )
     add_skill(SHELF / "ship", "Old")
     async with library() as skills:
         assert await skills.list() == await skills.list() and len(read) == 1
@@ -139,7 +141,11 @@ async def test_naming_a_folder_above_seamlines_home_does_not_open_that(box):
 
 @pytest.mark.parametrize(
     ("module", "limit", "said"),
-    [(folder, "MAX_FILES", "has over 2 files"), (folder, "MAX_FILE_BYTES", "larger than"), (seam, "MAX_BYTES", "take")],
+    [
+        (discovery, "MAX_FILES", "has over 2 files"),
+        (discovery, "MAX_FILE_BYTES", "larger than"),
+        (seam, "MAX_BYTES", "take"),
+    ],
 )
 async def test_a_skill_that_is_too_large_is_not_given_in_part(monkeypatch, module, limit, said):
     add_skill(SHELF / "ship", files={"a": "", "b": ""})
@@ -149,7 +155,7 @@ async def test_a_skill_that_is_too_large_is_not_given_in_part(monkeypatch, modul
 
 
 async def test_too_many_skills_are_cut_off_with_a_warning(monkeypatch, caplog):
-    monkeypatch.setattr(discovery, "MAX_ON_A_SHELF", 2)
+    monkeypatch.setattr(discovery, "MAX_ENTRIES", 2)
     for name in "abcd":
         add_skill(SHELF / name)
     assert list(await listed()) == ["a", "b"] and 'from "c" on are left out' in caplog.text

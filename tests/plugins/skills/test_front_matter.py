@@ -3,13 +3,13 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seamline_plugins.skills.folders.front_matter import MAX_DESCRIPTION, Flaw, parse
+from seamline_plugins.skills.folders.front_matter import MAX_DESCRIPTION, InvalidSkill, parse_front_matter
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(80))
 
 
 def head(lines):
-    return parse(f"---\n{lines}\n---\nBody\n---\ndescription: not this\n".encode())
+    return parse_front_matter(f"---\n{lines}\n---\nBody\n---\ndescription: not this\n".encode())
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,9 @@ def test_a_skill_can_be_for_the_user_alone(value, is_manual):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_cannot_be_read_says_why(content, cause):
-    with pytest.raises(Flaw) as flaw:
-        parse(content)
-    assert cause in flaw.value.cause
+    with pytest.raises(InvalidSkill) as invalid:
+        parse_front_matter(content)
+    assert cause in invalid.value.cause
 
 
 TEXT = st.text("aZé😀 \n:#'\"\\-|>[{*&!%,~1", min_size=1, max_size=40)
@@ -87,7 +87,7 @@ TEXT = st.text("aZé😀 \n:#'\"\\-|>[{*&!%,~1", min_size=1, max_size=40)
 )
 def test_whatever_a_yaml_library_writes_is_read_back(fields, options, newline, start):
     text = yaml.safe_dump(fields, **options).removesuffix("...\n")
-    found = parse(f"{start}---\n{text}---\nBody".replace("\n", newline).encode())
+    found = parse_front_matter(f"{start}---\n{text}---\nBody".replace("\n", newline).encode())
     assert found == (" ".join(fields["name"].split()), " ".join(fields["description"].split()), False)
 
 
@@ -95,6 +95,6 @@ def test_whatever_a_yaml_library_writes_is_read_back(fields, options, newline, s
 def test_any_text_is_read_or_refused(pieces):
     try:
         description = head("description: " + "".join(pieces)).description
-    except Flaw:
+    except InvalidSkill:
         return
     assert description.strip() and description.isprintable()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seamline_plugins.web.fetch.guard import allowance, objection
+from seamline_plugins.web.fetch.guard import blocked_reason, parse_allow_rule
 
 KINDS = {
     "loopback": "127.0.0.1 127.255.255.254 ::1 ::ffff:127.0.0.1 ::ffff:7f00:1 2002:7f00:1:: ::1%lo",
@@ -23,7 +23,7 @@ KINDS = {
 
 
 def judged(address, *allow, host="example.test", port=80):
-    return objection(host, port, address, map(allowance, allow))
+    return blocked_reason(host, port, address, map(parse_allow_rule, allow))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -56,7 +56,7 @@ def test_whatever_passes_is_global_to_python_too(address):
         ("localhost:3000", {"host": "localhost", "port": 3000}, {"host": "localhost", "port": 22}),
     ],
 )
-def test_an_allowance_opens_what_it_names_and_no_more(entry, opens, keeps_shut):
+def test_an_allow_rule_opens_what_it_names_and_no_more(entry, opens, keeps_shut):
     def verdict(address="10.0.0.1", **request):
         return judged(address, entry, **request)
 
@@ -65,9 +65,9 @@ def test_an_allowance_opens_what_it_names_and_no_more(entry, opens, keeps_shut):
 
 
 @pytest.mark.parametrize("entry", ["", "*", "10.0.0", "10.0.0.*", "10.0.0.300", "10.0.0.0/33", "http://wiki", "a b"])
-def test_an_allowance_that_would_match_nothing_is_refused(entry):
+def test_an_allow_rule_that_would_match_nothing_is_refused(entry):
     with pytest.raises(ValueError, match="a network or a host"):
-        allowance(entry)
+        parse_allow_rule(entry)
 
 
 @given(st.text("ab.*:/[]1%-", max_size=12))

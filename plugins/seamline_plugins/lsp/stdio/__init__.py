@@ -1,4 +1,4 @@
-"""Language servers on stdio. They start through `subprocess`, and so run in whichever world that is."""
+"""Runs language servers on stdio. They start through `subprocess`, so they run in its world."""
 
 import posixpath
 from collections.abc import AsyncIterator
@@ -11,12 +11,12 @@ from seamline.subprocess import Launch
 from seamline_plugins.lsp.stdio import protocol
 from seamline_plugins.lsp.stdio.config import Config, ServerConfig
 from seamline_plugins.lsp.stdio.server import Server
-from seamline_plugins.lsp.stdio.supervisor import Keeper
+from seamline_plugins.lsp.stdio.supervisor import ServerSupervisor
 
 inject = ["lsp", "subprocess", "fs"]
 
 
-class Stdio:
+class StdioProvider:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
         self.servers = config.servers
@@ -25,66 +25,66 @@ class Stdio:
         return next((name for name, server in self.servers.items() if server.language_of(path)), None)
 
     async def definition(self, session: Session, document: Document, position: Position) -> list[Location]:
-        params = protocol.at(document, position)
+        params = protocol.position_params(document, position)
         async with self._server(session, document) as server:
-            return protocol.locations(await server.ask("textDocument/definition", params))
+            return protocol.parse_locations(await server.request("textDocument/definition", params))
 
     async def references(self, session: Session, document: Document, position: Position) -> list[Location]:
-        params = protocol.at(document, position) | {"context": {"includeDeclaration": True}}
+        params = protocol.position_params(document, position) | {"context": {"includeDeclaration": True}}
         async with self._server(session, document) as server:
-            return protocol.locations(await server.ask("textDocument/references", params, needs_index=True))
+            return protocol.parse_locations(await server.request("textDocument/references", params, needs_index=True))
 
     async def hover(self, session: Session, document: Document, position: Position) -> str:
-        params = protocol.at(document, position)
+        params = protocol.position_params(document, position)
         async with self._server(session, document) as server:
-            return protocol.hover(await server.ask("textDocument/hover", params))
+            return protocol.parse_hover(await server.request("textDocument/hover", params))
 
     async def symbols(self, session: Session, document: Document) -> list[Symbol]:
         async with self._server(session, document) as server:
-            found = await server.ask("textDocument/documentSymbol", protocol.about(document))
-            return list(protocol.symbols(found, document.path))
+            found = await server.request("textDocument/documentSymbol", protocol.document_params(document))
+            return list(protocol.parse_symbols(found, document.path))
 
     async def search(self, session: Session, document: Document, query: str) -> list[Symbol]:
         async with self._server(session, document) as server:
-            found = await server.ask("workspace/symbol", {"query": query}, needs_index=True)
-            return list(protocol.symbols(found, document.path))
+            found = await server.request("workspace/symbol", {"query": query}, needs_index=True)
+            return list(protocol.parse_symbols(found, document.path))
 
     async def diagnostics(self, session: Session, document: Document) -> list[Diagnostic]:
         async with self._server(session, document) as server:
-            return protocol.diagnostics(await server.diagnostics(document))
+            return protocol.parse_diagnostics(await server.diagnostics(document))
 
-    async def examine(self, session: Session) -> AsyncIterator[Finding]:
-        """Only looks for the programs, since to start one needs approval."""
+    async def doctor(self, session: Session) -> AsyncIterator[Finding]:
+        """Check that the programs exist. They are not started, because starting one needs approval."""
         present, missing = list[str](), list[str]()
         for name, server in self.servers.items():
             group = present if await self._is_installed(session, server) else missing
             group.append(f"{name} ({server.command[0]})")
-        lacking = f"; not installed: {', '.join(missing)}" if missing else ""
+        missing_note = f"; not installed: {', '.join(missing)}" if missing else ""
         if present:
-            yield Finding("ok", f"language servers: {', '.join(present)}{lacking}")
+            yield Finding("ok", f"language servers: {', '.join(present)}{missing_note}")
         else:
             fix = f"Install one where commands run, or add one to {self.ctx.id}.servers."
-            yield Finding("warning", f"no language server can run{lacking}", fix)
+            yield Finding("warning", f"no language server can run{missing_note}", fix)
 
     async def _is_installed(self, session: Session, server: ServerConfig) -> bool:
-        look = ["sh", "-c", 'cd -- "$1" && command -v -- "$2"', "sh", server.root, server.command[0]]
-        process = await self.ctx.subprocess.spawn(session, look, Launch(env=server.env))
+        argv = ["sh", "-c", 'cd -- "$1" && command -v -- "$2"', "sh", server.root, server.command[0]]
+        process = await self.ctx.subprocess.spawn(session, argv, Launch(env=server.env))
         return await process.wait() == 0
 
     def _server(self, session: Session, document: Document) -> AbstractAsyncContextManager[Server]:
         if not (name := self.server_for(document.path)):
-            served = [glob for server in self.servers.values() for glob in server.globs]
+            globs = [glob for server in self.servers.values() for glob in server.globs]
             raise SeamlineError(
                 "UNSUPPORTED",
                 f"No language server is set for {posixpath.basename(document.path)}, only for: "
-                f"{' '.join(served) or 'nothing'}. Use grep, or have one added to {self.ctx.id}.servers.",
+                f"{' '.join(globs) or 'nothing'}. Use grep, or have one added to {self.ctx.id}.servers.",
             )
-        keeper = session.memo((self, name), lambda: Keeper(self.ctx, session, name, self.servers[name]))
-        return keeper.ready_for(document)
+        supervisor = session.memo((self, name), lambda: ServerSupervisor(self.ctx, session, name, self.servers[name]))
+        return supervisor.acquire(document)
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    stdio = Stdio(ctx, config)
-    ctx.lsp.register(["stdio"], stdio)
-    ctx.doctor(stdio.examine)
+    provider = StdioProvider(ctx, config)
+    ctx.lsp.register(["stdio"], provider)
+    ctx.doctor(provider.doctor)

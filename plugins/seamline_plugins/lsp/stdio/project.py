@@ -1,4 +1,4 @@
-"""Finds the files that have changed. No world reports that, and a command may have changed any of them."""
+"""Finds the files that have changed, and tells the server. It polls, since no world reports changes."""
 
 import asyncio
 import itertools
@@ -15,17 +15,17 @@ from seamline.lsp import Document, read_document
 from seamline.sessions import Session
 from seamline_plugins.lsp.stdio.config import ServerConfig
 from seamline_plugins.lsp.stdio.connection import Connection
-from seamline_plugins.lsp.stdio.protocol import about, uri_of
+from seamline_plugins.lsp.stdio.protocol import document_params, path_to_uri
 
 MAX_FILES = 100_000
+MAX_OPEN = 20  # Servers check every open file again after each change.
 _CALLS_AT_ONCE = 128
 
-Versions = dict[str, str]  # By path.
-MAX_OPEN = 20  # Servers check every open file again after each change.
+Versions = dict[str, str]  # The version of each file, by path.
 
 
 class Change(IntEnum):
-    """By the protocol's numbers."""
+    """A kind of change, with the protocol's number."""
 
     CREATED = 1
     CHANGED = 2
@@ -45,10 +45,10 @@ class Project:
     def restarts_on(self, path: str) -> bool:
         return self._is_read_at_start(path.removeprefix(posixpath.join(self.root, "")))
 
-    async def survey(self, also: Iterable[str]) -> Versions:
-        """Those that exist now. `also` may be ignored by git, or outside the root."""
-        listings = await asyncio.gather(self._walk("", None), *map(self._find, self.config.restart_on))
-        paths = set(also).union(*listings)
+    async def current_versions(self, extra_paths: Iterable[str]) -> Versions:
+        """Return the version of each file that exists. `extra_paths` may be ignored by git, or outside the root."""
+        listings = await asyncio.gather(self._walk("", None), *map(self._find_restart_files, self.config.restart_on))
+        paths = set(extra_paths).union(*listings)
         versions: Versions = {}
         queue = iter(paths)
 
@@ -62,7 +62,7 @@ class Project:
         return versions
 
     async def read(self, paths: Iterable[str]) -> list[Document]:
-        """Those that can be read without asking anyone. The server may find the rest by itself."""
+        """Return the files that can be read without approval. The server may read the others itself."""
         return [document for document in await asyncio.gather(*map(self._read, paths)) if document]
 
     async def _read(self, path: str) -> Document | None:
@@ -72,10 +72,10 @@ class Project:
                 return await read_document(self.fs, self.session, place)
         return None
 
-    async def _find(self, glob: str) -> list[str]:
-        """What the walk from the root would skip, as git ignores it: installed packages, above all."""
-        fixed, *wild = re.split(r"[*?\[{]", glob, maxsplit=1)
-        if not wild:
+    async def _find_restart_files(self, glob: str) -> list[str]:
+        """Return the paths that a `restart_on` glob may match. git may ignore them, as it does installed packages."""
+        fixed, *wildcard = re.split(r"[*?\[{]", glob, maxsplit=1)
+        if not wildcard:
             return [posixpath.join(self.root, glob)]
         if folder := posixpath.dirname(fixed):
             with suppress(OSError):
@@ -101,46 +101,48 @@ def changes_between(old: Versions, new: Versions) -> dict[str, Change]:
     return dict(sorted((changed | deleted).items()))
 
 
-class Opened(NamedTuple):
+class OpenDocument(NamedTuple):
     document: Document
-    number: int  # The protocol's version. None is used twice, so a late message cannot pass for a new one.
+    number: int  # The protocol's version. Numbers are never reused, so a late message is recognised.
 
 
-class Documents:
+class OpenDocuments:
+    """Keeps a server's view of the files up to date."""
+
     def __init__(self, connection: Connection, config: ServerConfig, versions: Versions) -> None:
         self.connection = connection
         self.config = config
         self.versions = versions
-        self.opened: dict[str, Opened] = {}  # The last is the one last asked about.
+        self.opened: dict[str, OpenDocument] = {}  # The most recently used is last.
         self._numbers = itertools.count(1)
 
     def sync(self, versions: Versions, fresh: Sequence[Document]) -> None:
-        """Tells what has changed, and leaves `fresh` open. Any other open file that is out of date is closed."""
+        """Notify the server of changes, and open the `fresh` documents. Close other open files that are outdated."""
         changes, self.versions = changes_between(self.versions, versions), versions
         if changes:
-            events = [{"uri": uri_of(path), "type": int(change)} for path, change in changes.items()]
+            events = [{"uri": path_to_uri(path), "type": int(change)} for path, change in changes.items()]
             self.connection.notify("workspace/didChangeWatchedFiles", {"changes": events})
-        for document in fresh:  # First, because some servers drop a project with its last open file.
-            self.show(document)
+        for document in fresh:  # Open first, because some servers drop a project with its last open file.
+            self.open(document)
         for path, (other, _) in list(self.opened.items()):
             if other not in fresh and (other.version != versions.get(path) or len(self.opened) > MAX_OPEN):
                 self.close(other)
 
-    def show(self, document: Document) -> None:
+    def open(self, document: Document) -> None:
         before = self.opened.pop(document.path, None)
         if before and before.document.text == document.text:
             self.opened[document.path] = before._replace(document=document)
             return
-        self.opened[document.path] = now = Opened(document, next(self._numbers))
-        name = {"uri": uri_of(document.path), "version": now.number}
+        self.opened[document.path] = now = OpenDocument(document, next(self._numbers))
+        name = {"uri": path_to_uri(document.path), "version": now.number}
         if before:
             content = [{"text": document.text}]
             self.connection.notify("textDocument/didChange", {"textDocument": name, "contentChanges": content})
-            self.connection.notify("textDocument/didSave", about(document))
+            self.connection.notify("textDocument/didSave", document_params(document))
         else:
             item = name | {"languageId": self.config.language_of(document.path), "text": document.text}
             self.connection.notify("textDocument/didOpen", {"textDocument": item})
 
     def close(self, document: Document) -> None:
         del self.opened[document.path]
-        self.connection.notify("textDocument/didClose", about(document))
+        self.connection.notify("textDocument/didClose", document_params(document))

@@ -1,4 +1,4 @@
-"""Between the seam's vocabulary and the protocol's, in which most things have several shapes."""
+"""Converts between the `lsp` seam's types and the protocol's messages, which allow several forms of most values."""
 
 import re
 from collections.abc import Iterator
@@ -16,50 +16,50 @@ SYMBOL_KINDS = dict(enumerate(_KINDS_IN_ORDER.split(", "), start=1))
 _SEVERITIES: dict[object, Literal["warning", "information", "hint"]] = {2: "warning", 3: "information", 4: "hint"}
 
 
-def uri_of(path: str) -> str:
+def path_to_uri(path: str) -> str:
     return "file://" + quote(path, errors="surrogateescape")
 
 
-def path_of(uri: str) -> str:
-    """Servers differ in what they escape, so compare paths and never URIs."""
+def uri_to_path(uri: str) -> str:
+    """Return a local URI's path, or any other URI unchanged. Compare paths, since servers escape URIs differently."""
     parts = urlsplit(uri, allow_fragments=False)
-    is_here = parts.scheme == "file" and parts.netloc in ("", "localhost")
-    return unquote(parts.path, errors="surrogateescape") if is_here else uri
+    is_local = parts.scheme == "file" and parts.netloc in ("", "localhost")
+    return unquote(parts.path, errors="surrogateescape") if is_local else uri
 
 
-def about(document: Document) -> dict[str, Any]:
-    return {"textDocument": {"uri": uri_of(document.path)}}
+def document_params(document: Document) -> dict[str, Any]:
+    return {"textDocument": {"uri": path_to_uri(document.path)}}
 
 
-def at(document: Document, position: Position) -> dict[str, Any]:
-    """The protocol counts from 0, in units of UTF-16."""
+def position_params(document: Document, position: Position) -> dict[str, Any]:
+    """Return the parameters for a position. The protocol counts from 0, in UTF-16 code units."""
     line = re.split(r"\r\n?|\n", document.text, maxsplit=position.line)[position.line - 1]
     units = len(line[: position.column - 1].encode("utf-16le")) // 2
-    return about(document) | {"position": {"line": position.line - 1, "character": units}}
+    return document_params(document) | {"position": {"line": position.line - 1, "character": units}}
 
 
-def locations(result: Any) -> list[Location]:
-    return [_location(each) for each in ([result] if isinstance(result, dict) else _listed(result))]
+def parse_locations(result: Any) -> list[Location]:
+    return [_location(each) for each in ([result] if isinstance(result, dict) else _as_list(result))]
 
 
-def hover(result: Any) -> str:
+def parse_hover(result: Any) -> str:
     return "" if result is None else _markup(result["contents"]).strip()
 
 
-def symbols(result: Any, path: str, container: str = "") -> Iterator[Symbol]:
-    """From a flat list, or from the tree of the file at `path`."""
-    for each in _listed(result):
+def parse_symbols(result: Any, path: str, container: str = "") -> Iterator[Symbol]:
+    """Yield the symbols of a flat list, or of the symbol tree of the file at `path`."""
+    for each in _as_list(result):
         match each:
             case {"name": str(name), "location": location}:
                 yield Symbol(name, _kind(each), _location(location), str(each.get("containerName") or ""))
             case {"name": str(name), "selectionRange": span} | {"name": str(name), "range": span}:
                 yield Symbol(name, _kind(each), Location(path, _line(span)), container)
-                yield from symbols(each.get("children"), path, name)
+                yield from parse_symbols(each.get("children"), path, name)
             case _:
                 raise ValueError("not a symbol")
 
 
-def diagnostics(items: Any) -> list[Diagnostic]:
+def parse_diagnostics(items: Any) -> list[Diagnostic]:
     return [
         Diagnostic(
             _line(each["range"]),
@@ -67,11 +67,11 @@ def diagnostics(items: Any) -> list[Diagnostic]:
             _markup(each["message"]),
             str(each.get("code") or ""),
         )
-        for each in _listed(items)
+        for each in _as_list(items)
     ]
 
 
-def _listed(result: Any) -> list[Any]:
+def _as_list(result: Any) -> list[Any]:
     if not isinstance(result, list | None):
         raise ValueError("not a list")
     return result or []
@@ -91,9 +91,9 @@ def _line(span: Any) -> int:
 def _location(value: Any) -> Location:
     match value:
         case {"targetUri": str(uri), "targetSelectionRange": span} | {"uri": str(uri), "range": span}:
-            return Location(path_of(uri), _line(span))
+            return Location(uri_to_path(uri), _line(span))
         case {"uri": str(uri)}:  # A symbol of the workspace may name only its file.
-            return Location(path_of(uri), 1)
+            return Location(uri_to_path(uri), 1)
     raise ValueError("not a location")
 
 
@@ -103,4 +103,4 @@ def _markup(contents: Any) -> str:
             return f"```{language}\n{code}\n```"
         case str(text) | {"value": str(text)}:
             return text
-    return "\n\n".join(filter(None, map(_markup, _listed(contents))))
+    return "\n\n".join(filter(None, map(_markup, _as_list(contents))))

@@ -1,4 +1,4 @@
-"""One language server, from its start to its end."""
+"""One running language server, and the client's side of the protocol."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,14 +6,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from seamline import __version__
+from seamline._util import Json
 from seamline.lsp import Document
 from seamline.subprocess import Process
 from seamline_plugins.lsp.stdio.config import ServerConfig
-from seamline_plugins.lsp.stdio.connection import METHOD_NOT_FOUND, Connection, Ended, Refused
-from seamline_plugins.lsp.stdio.project import Documents, Versions
-from seamline_plugins.lsp.stdio.protocol import SYMBOL_KINDS, about, path_of, uri_of
+from seamline_plugins.lsp.stdio.connection import METHOD_NOT_FOUND, Connection, ConnectionEnded, ResponseError
+from seamline_plugins.lsp.stdio.project import OpenDocuments, Versions
+from seamline_plugins.lsp.stdio.protocol import SYMBOL_KINDS, document_params, path_to_uri, uri_to_path
 
-_ASK_AGAIN = (-32801, -32802)  # The content was modified; the server cancelled.
+_RETRY_CODES = (-32801, -32802)  # The content was modified; the server cancelled.
 _PAUSE_SECONDS = 0.1
 _KINDS = {"symbolKind": {"valueSet": list(SYMBOL_KINDS)}}
 _CAPABILITIES = {
@@ -46,117 +47,120 @@ _TYPESCRIPT_SEVERITIES = {"warning": 2, "message": 3, "suggestion": 4}
 
 
 class Server:
-    """It takes one question at a time, and has no time limits of its own."""
+    """A running server. It takes one request at a time, and the caller sets the time limits."""
 
     def __init__(self, process: Process, config: ServerConfig, root: str, versions: Versions) -> None:
         self.config = config
         self.client = Client(config, root)
         self.connection = Connection(process, self.client.handle)
-        self.connection.reading.add_done_callback(lambda _: self.client.news.set())
-        self.documents = Documents(self.connection, config, versions)
-        self.capabilities: dict[str, Any] = {}
+        self.connection.reader.add_done_callback(lambda _: self.client.changed.set())
+        self.documents = OpenDocuments(self.connection, config, versions)
+        self.capabilities: Json = {}
         self._is_warm = False
 
     @property
-    def follows_changes(self) -> bool:
-        """Whether it reads a file again when told of a change. Others find that out late, or never."""
+    def watches_files(self) -> bool:
+        """Whether the server rereads a file when told of a change. Other servers notice late, or never."""
         return "workspace/didChangeWatchedFiles" in self.client.registered
 
     async def initialize(self) -> None:
-        match await self.connection.request("initialize", self.client.introduction()):
+        match await self.connection.request("initialize", self.client.initialize_params()):
             case {"capabilities": dict(capabilities)}:
                 self.capabilities = capabilities
         self.connection.notify("initialized", {})
         if self.config.settings:
             self.connection.notify("workspace/didChangeConfiguration", {"settings": self.config.settings})
 
-    async def ask(self, method: str, params: object, *, needs_index: bool = False) -> Any:
-        """While a server loads or indexes, it answers with nothing, or with what it has found so far."""
+    async def request(self, method: str, params: object, *, needs_index: bool = False) -> Any:
+        """Send a request, and repeat it if the server was loading or indexing, since the result may be partial."""
         while True:
-            was_ready = self._is_warm and not self.client.work
+            was_ready = self._is_warm and not self.client.active_work
             try:
                 result = await self.connection.request(method, params)
-            except Refused as refusal:
-                if refusal.code not in _ASK_AGAIN:
+            except ResponseError as error:
+                if error.code not in _RETRY_CODES:
                     raise
                 await asyncio.sleep(_PAUSE_SECONDS)
                 continue
-            if (was_ready and not self.client.work) or (result and not needs_index):
+            if (was_ready and not self.client.active_work) or (result and not needs_index):
                 return result
-            if not self._is_warm:  # One that has just started may not have said yet that it is busy.
+            if not self._is_warm:  # A server that has just started may not have reported its work yet.
                 await asyncio.sleep(self.config.settle)
                 self._is_warm = True
-            await self._until_idle()
+            await self._wait_until_idle()
 
     async def diagnostics(self, document: Document) -> Any:
         pull = "textDocument/diagnostic"
         if self.capabilities.get("diagnosticProvider") not in (None, False) or pull in self.client.registered:
-            return (await self.ask(pull, about(document), needs_index=True))["items"]
+            return (await self.request(pull, document_params(document), needs_index=True))["items"]
         if _TYPESCRIPT_COMMAND in (self.capabilities.get("executeCommandProvider") or {}).get("commands", ()):
-            return await _typescript_diagnostics(self.ask, document.path)
-        return await self._pushed(document)
+            return await _typescript_diagnostics(self.request, document.path)
+        return await self._pushed_diagnostics(document)
 
-    async def _pushed(self, document: Document) -> Any:
-        """Nothing marks a push as the last, nor says which state of the other files it holds for.
+    async def _pushed_diagnostics(self, document: Document) -> Any:
+        """Return diagnostics from a server that only pushes them.
 
-        So the file is opened afresh, which every server answers, and the answer must then stand for a while.
+        A push does not say that it is final, or which state of the other files it reflects. So reopen the file, which
+        makes every server push, and wait until the pushed diagnostics stop changing.
         """
         path = document.path
         self.documents.close(document)
-        with suppress(Refused):  # Once this is answered, the empty push that follows a closing is behind us.
+        with suppress(ResponseError):  # The response arrives after the empty push that closing causes.
             await self.connection.request("$/seamline/ping", {})
         self.client.published.pop(path, None)
-        self.documents.show(document)
+        self.documents.open(document)
         while True:
-            await self.client.until(lambda: self.connection.ended or self._is_current(path))
-            await self._until_idle()
+            await self.client.wait_until(lambda: self.connection.ended or self._is_current(path))
+            await self._wait_until_idle()
             items = self.client.published[path].items
             await asyncio.sleep(self.config.settle)
-            has_stood = self._is_current(path) and self.client.published[path].items == items
-            if has_stood and not (self.client.work or self.connection.ended):
+            is_stable = self._is_current(path) and self.client.published[path].items == items
+            if is_stable and not (self.client.active_work or self.connection.ended):
                 return items
 
     def _is_current(self, path: str) -> bool:
-        expected = self.documents.opened[path].number if self.client.gives_versions else None
+        expected = self.documents.opened[path].number if self.client.sends_versions else None
         return path in self.client.published and self.client.published[path].version == expected
 
-    async def _until_idle(self) -> None:
-        await self.client.until(lambda: self.connection.ended or not self.client.work)
+    async def _wait_until_idle(self) -> None:
+        await self.client.wait_until(lambda: self.connection.ended or not self.client.active_work)
         if self.connection.ended:
-            raise Ended(self.connection.ended)
+            raise ConnectionEnded(self.connection.ended)
 
 
-class Published(NamedTuple):
+class PublishedDiagnostics(NamedTuple):
     version: int | None
     items: Any
 
 
 class Client:
+    """Declares the client's capabilities, and handles the requests and notifications that the server sends."""
+
     def __init__(self, config: ServerConfig, root: str) -> None:
         self.config = config
         self.root = root
-        self.folders = [{"uri": uri_of(root), "name": root.rpartition("/")[2]}]
-        self.registered: set[str] = set()  # Methods that the server has taken up since it started.
-        self.work: dict[object, str] = {}  # The titles of what it is busy with, by token.
-        self.published: dict[str, Published] = {}  # By path.
-        self.gives_versions = False
-        self.news = asyncio.Event()  # Set when any of the above changes.
+        self.folders = [{"uri": path_to_uri(root), "name": root.rpartition("/")[2]}]
+        self.registered: set[str] = set()  # Methods that the server has registered since it started.
+        self.active_work: dict[object, str] = {}  # The titles of work in progress, by token.
+        self.published: dict[str, PublishedDiagnostics] = {}  # By path.
+        self.sends_versions = False
+        self.changed = asyncio.Event()  # Set when any of the above changes.
 
-    def introduction(self) -> dict[str, Any]:
+    def initialize_params(self) -> Json:
         return {
-            "processId": None,  # In another world our id means nothing, and a server that cannot find it exits.
+            "processId": None,  # A server in another world would not find our process id, and would exit.
             "clientInfo": {"name": "seamline", "version": __version__},
-            "rootUri": uri_of(self.root),
+            "rootUri": path_to_uri(self.root),
             "rootPath": self.root,
             "workspaceFolders": self.folders,
             "initializationOptions": self.config.options,
             "capabilities": _CAPABILITIES,
         }
 
-    async def until(self, condition: Callable[[], object]) -> None:
+    async def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            self.news.clear()
-            await self.news.wait()
+            self.changed.clear()
+            await self.changed.wait()
 
     def handle(self, method: str, params: Any) -> object:
         match method, params:
@@ -169,15 +173,15 @@ class Client:
             case "client/registerCapability", {"registrations": list(registrations)}:
                 self.registered.update(each["method"] for each in registrations)
             case "$/progress", {"token": token, "value": {"kind": "begin"} as value}:
-                self.work[token] = str(value.get("title") or "work")
+                self.active_work[token] = str(value.get("title") or "work")
             case "$/progress", {"token": token, "value": {"kind": "end"}}:
-                self.work.pop(token, None)
+                self.active_work.pop(token, None)
             case "textDocument/publishDiagnostics", {"uri": str(uri), "diagnostics": items}:
-                self.published[path_of(uri)] = Published(params.get("version"), items)
-                self.gives_versions |= params.get("version") is not None
+                self.published[uri_to_path(uri)] = PublishedDiagnostics(params.get("version"), items)
+                self.sends_versions |= params.get("version") is not None
             case _ if method not in _ACKNOWLEDGED:
-                raise Refused(METHOD_NOT_FOUND, f"{method} is not supported")
-        self.news.set()
+                raise ResponseError(METHOD_NOT_FOUND, f"{method} is not supported")
+        self.changed.set()
         return None
 
     def _setting(self, section: str | None) -> object:
@@ -189,18 +193,16 @@ class Client:
         return value
 
 
-async def _typescript_diagnostics(ask: Callable[[str, object], Awaitable[Any]], path: str) -> list[dict[str, Any]]:
-    """In the protocol's shape."""
-    found = []
+async def _typescript_diagnostics(request: Callable[[str, object], Awaitable[Any]], path: str) -> list[Json]:
+    """Pull diagnostics from typescript-language-server with its own command, and convert them to LSP's form.
+
+    Its pushes are unreliable: it sends an empty list after the syntax check, and the type errors at any later time.
+    """
+    items = []
     for check in ("syntacticDiagnosticsSync", "semanticDiagnosticsSync"):
-        params = {"command": _TYPESCRIPT_COMMAND, "arguments": [check, {"file": uri_of(path)}]}
-        found += (await ask("workspace/executeCommand", params))["body"]
-    return [
-        {
-            "range": {"start": {"line": each["start"]["line"] - 1}},
-            "severity": _TYPESCRIPT_SEVERITIES.get(each["category"], 1),
-            "message": each["text"],
-            "code": each.get("code"),
-        }
-        for each in found
-    ]
+        params = {"command": _TYPESCRIPT_COMMAND, "arguments": [check, {"file": path_to_uri(path)}]}
+        for each in (await request("workspace/executeCommand", params))["body"]:
+            span = {"start": {"line": each["start"]["line"] - 1}}
+            severity = _TYPESCRIPT_SEVERITIES.get(each["category"], 1)
+            items.append({"range": span, "severity": severity, "message": each["text"], "code": each.get("code")})
+    return items

@@ -1,4 +1,4 @@
-"""Skills that are kept as folders with a SKILL.md: the project's, those that the profile names, and the home's."""
+"""Provides skills from folders with a SKILL.md: in the project, in folders that the profile names, and in the home."""
 
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -11,8 +11,8 @@ from seamline._util import logger
 from seamline.sessions import Session
 from seamline.skills import Skill, SkillFile
 from seamline.text import counted, inert, one_line
-from seamline_plugins.skills.folders.discovery import Folder, Survey, take_stock
-from seamline_plugins.skills.folders.sources import OwnShelf, project_shelves
+from seamline_plugins.skills.folders.discovery import Discovered, SkillFolder, discover
+from seamline_plugins.skills.folders.sources import UserSource, project_sources
 
 inject = ["skills", "fs"]
 
@@ -21,50 +21,51 @@ class Config(PluginConfig):
     folders: list[Path] = Field([], description="More folders that hold skills, on this machine.")
 
 
-class Folders:
+class FolderProvider:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
         self.config = config
-        self.own = [*config.folders, seamline_home() / "skills"]
+        self.user_folders = [*config.folders, seamline_home() / "skills"]
         self.reported: set[Finding] = set()
 
     async def list(self, session: Session) -> Sequence[Skill]:
-        skills, findings = await self._survey(session)
+        skills, findings = await self._discover(session)
         for finding in findings:
             if finding.status == "problem" and finding not in self.reported:
                 self.reported.add(finding)
                 logger.warning("%s %s", inert(finding.text), finding.fix)
-        self._listed(session).update(skills)
+        self._folders_by_skill(session).update(skills)
         return [*skills]
 
     async def paths(self, session: Session, skill: Skill) -> Sequence[str]:
-        return await self._listed(session)[skill].paths()
+        return await self._folders_by_skill(session)[skill].paths()
 
     async def read(self, session: Session, skill: Skill, path: str) -> SkillFile:
-        return await self._listed(session)[skill].read(path)
+        return await self._folders_by_skill(session)[skill].read(path)
 
-    async def examine(self, session: Session) -> AsyncIterator[Finding]:
-        skills, findings = await self._survey(session)
+    async def doctor(self, session: Session) -> AsyncIterator[Finding]:
+        skills, findings = await self._discover(session)
         names = one_line(", ".join(sorted(skill.name for skill in skills)))
         count = counted(len(skills), "skill")
         yield Finding("ok", f"{count}: {names}" if names else count)
         for finding in findings:
             yield finding
 
-    async def _survey(self, session: Session) -> Survey:
-        found = await take_stock(session, [*await project_shelves(self.ctx.fs, session), *map(OwnShelf, self.own)])
+    async def _discover(self, session: Session) -> Discovered:
+        sources = await project_sources(self.ctx.fs, session)
+        skills, findings = await discover(session, [*sources, *map(UserSource, self.user_folders)])
         for folder in self.config.folders:
             if not os.path.isdir(folder):
-                fix = f"Make it, or take it out of {self.ctx.id}.folders."
-                found.findings.append(Finding("problem", f"there is no folder {folder}.", fix))
-        return found
+                fix = f"Create it, or remove it from {self.ctx.id}.folders."
+                findings.append(Finding("problem", f"there is no folder {folder}.", fix))
+        return skills, findings
 
-    def _listed(self, session: Session) -> dict[Skill, Folder]:
+    def _folders_by_skill(self, session: Session) -> dict[Skill, SkillFolder]:
         return session.memo(self, dict)
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    folders = Folders(ctx, config)
+    folders = FolderProvider(ctx, config)
     ctx.skills.register(["folders"], folders)
-    ctx.doctor(folders.examine)
+    ctx.doctor(folders.doctor)

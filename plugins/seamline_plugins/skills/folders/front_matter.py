@@ -1,7 +1,7 @@
-"""Reads the head of a SKILL.md.
+"""Parses the front matter of a SKILL.md.
 
-Many are not valid YAML, as with a colon in a description, and other agents take them all the same. So the lines are
-split by key, and only the values that matter are read. The others may hold anything, and cost nothing.
+Many are not valid YAML, for example because a description has a colon, and other agents accept them. So this module
+splits the lines by key, and parses only the values that it needs. Other keys may hold anything.
 """
 
 import re
@@ -20,15 +20,15 @@ MAX_DESCRIPTION = 2000  # The specification allows 1,024 characters, and people 
 _FENCED = re.compile(r"\s*+---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""^["']?([\w.-]++)["']?[ \t]*+:(?!//)""", re.MULTILINE)
 _COMMENT_LINE = re.compile(r"^[ \t]*+#.*", re.MULTILINE)
-_COMMENT = re.compile(r"[ \t]#+(?:[ \t].*)?$", re.MULTILINE)  # Unlike YAML, not the end of "Fix bug #12".
+_COMMENT = re.compile(r"[ \t]#+(?:[ \t].*)?$", re.MULTILINE)  # Unlike in YAML, "#12" in "Fix bug #12" is no comment.
 _BLOCK = re.compile(r"[|>][1-9+-]{0,2}[ \t]*+(?:#.*)?(?:\n|\Z)")
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\[\s\S])*+"|'(?:[^']|'')*+')(?:\s++#.*+)*+\s*+""")
 _MANUAL = "disable-model-invocation"
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
 
 
-class Flaw(Exception):
-    """Why a skill or a file of it cannot be used, and the fix."""
+class InvalidSkill(Exception):
+    """A skill, or one of its files, cannot be used."""
 
     def __init__(self, cause: str, fix: str) -> None:
         self.cause = cause
@@ -36,13 +36,13 @@ class Flaw(Exception):
 
 
 @contextmanager
-def as_flaw() -> Iterator[None]:
+def as_invalid_skill() -> Iterator[None]:
     try:
         yield
-    except SeamlineError:  # A world that is out of reach raises an OSError too, and no skill is to blame.
+    except SeamlineError:  # An unreachable world also raises an OSError, which is not the skill's fault.
         raise
     except OSError as error:
-        raise Flaw(f"it cannot be read: {error.strerror or error}", "Mend it, or remove it.") from None
+        raise InvalidSkill(f"it cannot be read: {error.strerror or error}", "Mend it, or remove it.") from None
 
 
 class FrontMatter(NamedTuple):
@@ -51,41 +51,43 @@ class FrontMatter(NamedTuple):
     is_manual: bool
 
 
-def parse(content: bytes) -> FrontMatter:
+def parse_front_matter(content: bytes) -> FrontMatter:
     text = content.decode("utf-8-sig", "surrogateescape")
     if re.search("[\0\udc80-\udcff]", text):
-        raise Flaw("it is not UTF-8 text", "Save it as UTF-8.")
+        raise InvalidSkill("it is not UTF-8 text", "Save it as UTF-8.")
     if not (fenced := _FENCED.match(re.sub(r"\r\n?", "\n", text))):
-        raise Flaw("it has no front matter", 'Start it with the lines "---", "description: ..." and "---".')
+        raise InvalidSkill("it has no front matter", 'Start it with the lines "---", "description: ..." and "---".')
     _, *parts = _KEY.split(textwrap.dedent(fenced[1]))
     entries = list(zip(parts[::2], parts[1::2], strict=True))
     name, description, manual = (_value(key, entries) for key in ("name", "description", _MANUAL))
     if not description:
-        raise Flaw("its front matter has no description", 'Add a line "description: ...", which says when to use it.')
+        raise InvalidSkill(
+            "its front matter has no description", 'Add a line "description: ...", which says when to use it.'
+        )
     if manual.lower() not in (*_YES, *_NO):
-        raise Flaw(f'its {_MANUAL} is "{one_line(manual, 40)}"', "Write true or false.")
+        raise InvalidSkill(f'its {_MANUAL} is "{one_line(manual, 40)}"', "Write true or false.")
     return FrontMatter(name, one_line(description, MAX_DESCRIPTION), manual.lower() in _YES)
 
 
 def _value(key: str, entries: list[tuple[str, str]]) -> str:
     written = [value for each, value in entries if each.lower() == key]
     if len(written) > 1:
-        raise Flaw(f'its front matter has "{key}" twice', "Remove one.")
+        raise InvalidSkill(f'its front matter has "{key}" twice', "Remove one.")
     return " ".join(_scalar(key, written[0]).split()) if written else ""
 
 
 def _scalar(key: str, written: str) -> str:
-    """Always text: `yes` and `1.10` stay as they were typed."""
+    """Parse a YAML scalar as text, so that `yes` and `1.10` stay as written."""
     start = re.sub(r"\A(?:\s++#(?!\S).*+)*+\s*+", "", written)
     if header := _BLOCK.match(start):
         return re.sub(r"(?m)^#.*", "", start[header.end() :])
     if quoted := _QUOTED.fullmatch(start):
         try:
             return well_formed(yaml.safe_load(quoted[1]))
-        except (yaml.YAMLError, ValueError, OverflowError):  # A backslash that is no escape, as in "C:\Users".
+        except (yaml.YAMLError, ValueError, OverflowError):  # An invalid escape, as in "C:\Users".
             return quoted[1][1:-1]
     first, _, rest = written.partition("\n")
     plain = _COMMENT.sub("", first + "\n" + _COMMENT_LINE.sub("", rest)).strip()
     if re.fullmatch(r"\*[\w-]+", plain):
-        raise Flaw(f"its {key} is a YAML alias", "Write the text itself.")
+        raise InvalidSkill(f"its {key} is a YAML alias", "Write the text itself.")
     return "" if plain in ("~", "null") else plain

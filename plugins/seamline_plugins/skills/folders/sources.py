@@ -1,4 +1,4 @@
-"""The folders that hold skills: the project's, which are in the world, and the user's own, on this machine."""
+"""The folders that hold skills. The project's folders are in the world, and the user's are on this machine."""
 
 import asyncio
 import os
@@ -14,43 +14,43 @@ from seamline.sessions import Session
 PROJECT_FOLDERS = (".agents/skills", ".claude/skills")
 
 
-class ProjectShelf:
+class ProjectSource:
     def __init__(self, fs: Fs, session: Session, path: str, repository: PurePosixPath) -> None:
         self.fs = fs
         self.session = session
         self.path = path
         self.repository = repository
 
-    async def look(self, folder: str, path: str = ".") -> tuple[Place, FileInfo | None]:
-        """All of the repository counts as the workspace."""
+    async def stat(self, folder: str, path: str = ".") -> tuple[Place, FileInfo | None]:
+        """Resolve and stat a path. The entire repository counts as the workspace."""
         path = str(PurePosixPath(folder, path))
         place, info = await asyncio.gather(self.fs.resolve(self.session, path), self.fs.stat(self.session, path))
-        is_near = place.zone == "outside" and PurePosixPath(place.path).is_relative_to(self.repository)
-        return place._replace(zone="workspace") if is_near else place, info
+        is_in_repository = place.zone == "outside" and PurePosixPath(place.path).is_relative_to(self.repository)
+        return place._replace(zone="workspace") if is_in_repository else place, info
 
     async def read(self, path: str, size: int) -> bytes:
         return await self.fs.read(self.session, path, 0, size)
 
-    def walk(self, folder: str, depth: int | None) -> AsyncGenerator[str, None]:
-        return self.fs.walk(self.session, folder, depth)
+    def walk(self, folder: str) -> AsyncGenerator[str, None]:
+        return self.fs.walk(self.session, folder, None)
 
     def entries(self, folder: str) -> AsyncGenerator[Any, None]:
-        """Each path in it, with its state."""
+        """Yield the path and state of each entry of `folder`."""
         return self.fs.scan(self.session, folder, ["*"], 1)
 
-    def from_workspace(self, folder: Place) -> str | None:
+    def workspace_path(self, folder: Place) -> str | None:
         is_inside = PurePosixPath(folder.path).is_relative_to(folder.workspace)
         return folder.shown if is_inside else None
 
 
-class OwnShelf:
+class UserSource:
     def __init__(self, path: Path) -> None:
         self.path = str(path)
         self.home = Path(os.path.realpath(seamline_home()))
         self.disk = Disk(self.path, str(self.home))
 
-    async def look(self, folder: str, path: str = ".") -> tuple[Place, FileInfo | None]:
-        """The skill's folder and the shelf count as the workspace, though the rest of Seamline's home is private."""
+    async def stat(self, folder: str, path: str = ".") -> tuple[Place, FileInfo | None]:
+        """Resolve and stat a path. The skill's folder and this source count as the workspace, even in the home."""
         place = Place(*self.disk.resolve(os.path.join(folder, path)))
         for top in (folder, place.workspace):
             if Path(place.path).is_relative_to(top):
@@ -63,24 +63,26 @@ class OwnShelf:
     async def read(self, path: str, size: int) -> bytes:
         return await self.disk.read(path, 0, size)
 
-    def walk(self, folder: str, depth: int | None) -> AsyncGenerator[str, None]:
-        return self.disk.walk(folder, depth)
+    def walk(self, folder: str) -> AsyncGenerator[str, None]:
+        return self.disk.walk(folder, None)
 
     def entries(self, folder: str) -> AsyncGenerator[Any, None]:
         return self.disk.scan(folder, bool, 1)
 
-    def from_workspace(self, folder: Place) -> None:
-        """The world may be another machine, where this path means nothing."""
+    def workspace_path(self, folder: Place) -> None:
+        """Return None. The world may be another machine, where the folder's path means nothing."""
 
 
-Shelf = ProjectShelf | OwnShelf
+SkillSource = ProjectSource | UserSource
 
 
-async def project_shelves(fs: Fs, session: Session) -> list[ProjectShelf]:
-    """Those of the workspace, then of each folder above it in the same repository. They may not exist."""
+async def project_sources(fs: Fs, session: Session) -> list[ProjectSource]:
+    """Return the skill folders of the workspace, then of its parents in the repository. They may not exist."""
     workspace = PurePosixPath((await fs.resolve(session, ".")).path)
     folders = [workspace, *workspace.parents]
-    marks = await asyncio.gather(*(fs.stat(session, str(folder / ".git")) for folder in folders))
-    repository = next((folder for folder, mark in zip(folders, marks, strict=True) if mark), workspace)
+    git_folders = await asyncio.gather(*(fs.stat(session, str(folder / ".git")) for folder in folders))
+    repository = next(
+        (folder for folder, git_folder in zip(folders, git_folders, strict=True) if git_folder), workspace
+    )
     inside = [folder for folder in folders if folder.is_relative_to(repository)]
-    return [ProjectShelf(fs, session, str(each / name), repository) for each in inside for name in PROJECT_FOLDERS]
+    return [ProjectSource(fs, session, str(each / name), repository) for each in inside for name in PROJECT_FOLDERS]

@@ -10,8 +10,6 @@ from seamline.text import one_line
 from seamline.web import Page
 from seamline_plugins.web.fetch.guard import Config
 
-__all__ = ["Config", "apply", "inject"]
-
 inject = ["web"]
 
 MAX_REDIRECTS = 10
@@ -23,7 +21,7 @@ class HttpFetcher:
         self.config = config
 
     async def fetch(self, session: Session, url: str, follow: Callable[[str], Awaitable[str]]) -> Page:
-        from seamline_plugins.web.fetch.download import Body, download, readable
+        from seamline_plugins.web.fetch.download import Body, convert_body, download
 
         clock, seconds_left = asyncio.get_running_loop().time, self.config.timeout
         for _ in range(MAX_REDIRECTS + 1):
@@ -33,15 +31,15 @@ class HttpFetcher:
                     answer = await download(url, self.config, self.ctx.id)
                     if isinstance(answer, Body):
                         stage = "become Markdown"
-                        return Page(url, await readable(answer, self.ctx.environment()))
+                        return Page(url, await convert_body(answer, self.ctx.environment()))
             except TimeoutError:
                 limit = f"{self.config.timeout:g} s ({self.ctx.id}.timeout)"
                 raise SeamlineError("TRANSPORT", f"{one_line(url)} did not {stage} within {limit}.") from None
-            seconds_left = deadline - clock()  # The time that a person takes to approve does not count.
+            seconds_left = deadline - clock()  # Time spent waiting for approval does not count.
             url = await follow(answer)
         raise SeamlineError("PROTOCOL", f"Gave up after {MAX_REDIRECTS} redirects, at {one_line(url)}.")
 
-    async def examine(self, session: Session) -> AsyncIterator[Finding]:
+    async def doctor(self, session: Session) -> AsyncIterator[Finding]:
         allowed = f", and from {', '.join(self.config.allow)}" if self.config.allow else ""
         yield Finding("ok", f"fetches from public addresses{allowed}")
         if proxies := [name for name in os.environ if name.lower() in ("http_proxy", "https_proxy", "all_proxy")]:
@@ -54,4 +52,4 @@ def apply(ctx: Context, config: Config) -> None:
     require_extra("web", "markdownify")
     fetcher = HttpFetcher(ctx, config)
     ctx.web.register([ctx.id], fetcher)
-    ctx.doctor(fetcher.examine)
+    ctx.doctor(fetcher.doctor)

@@ -1,4 +1,4 @@
-"""One GET, sent to an address that the guard has passed, and read no further than the size limit."""
+"""Sends one GET to an address that the guard allows, and converts the body to Markdown, text or an image."""
 
 import asyncio
 import codecs
@@ -26,7 +26,7 @@ from seamline.sessions import Denied
 from seamline.text import one_line, to_json
 from seamline.tools import MAX_IMAGE_BYTES, image_from
 from seamline.wire import USER_AGENT
-from seamline_plugins.web.fetch.guard import Config, allowance, objection
+from seamline_plugins.web.fetch.guard import Config, blocked_reason, parse_allow_rule
 
 SECONDS_BEFORE_NEXT_ADDRESS = 4
 _HEADERS = {
@@ -36,9 +36,9 @@ _HEADERS = {
 }
 _CONVERTER = Path(__file__).with_name("to_markdown.py")
 _BINARY = re.compile(r"(audio|video|font)/|image/(?!svg)|application/pdf")
-# Pages with these labels mean a larger character set, as browsers know.
+# Pages with these labels use a larger character set, as browsers assume.
 _SUPERSETS = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932"}
-_NO_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape", "undefined")  # The first can take hours.
+_NOT_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape", "undefined")  # punycode can take hours.
 
 
 class Body(NamedTuple):
@@ -49,7 +49,7 @@ class Body(NamedTuple):
 
 
 async def download(url: str, config: Config, row: str) -> Body | str:
-    """The body, or the URL that the server redirects to. `row` is whose settings an error names."""
+    """Return the body, or the URL that the server redirects to. Errors name the settings of `row`."""
     target, shown = httpx.URL(url), one_line(url)
     try:
         addresses = await _checked_addresses(target, config, row)
@@ -62,7 +62,7 @@ async def download(url: str, config: Config, row: str) -> Body | str:
                 return urljoin(url, response.headers["location"])
             media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
             if not response.is_success:
-                raise await _refusal(response, shown, media_type)
+                raise await _status_error(response, shown, media_type)
             if (data := await _read(response, config.max_bytes)) is None:
                 limit = f"{config.max_bytes:,} bytes ({row}.max_bytes)"
                 raise SeamlineError("UNSUPPORTED", f"{shown} is larger than {limit}. Look for a smaller page.")
@@ -75,24 +75,24 @@ async def download(url: str, config: Config, row: str) -> Body | str:
 
 
 async def _checked_addresses(url: httpx.URL, config: Config, row: str) -> list[str]:
-    """The resolver reads the host even if it is a number, so no odd spelling of an address gets past the guard."""
+    """Resolve the host and check each address. Numeric hosts are resolved too, so odd spellings are caught."""
     host, port = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
     found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, port, type=socket.SOCK_STREAM)
     addresses = list(dict.fromkeys(str(address[0]) for *_, address in found))
-    allowed = [allowance(entry) for entry in config.allow]
+    allowed = [parse_allow_rule(entry) for entry in config.allow]
     for address in addresses:
-        if kind := objection(host, port, address, allowed):
+        if kind := blocked_reason(host, port, address, allowed):
             advice = f"Only the user can open it, by adding it to {row}.allow."
             raise Denied(f"Not fetched: {one_line(str(url))} leads to the {kind} address {address}. {advice}")
     return addresses
 
 
 async def _send(transport: httpx.AsyncHTTPTransport, url: httpx.URL, addresses: list[str]) -> httpx.Response:
-    """The request names the address, so there is no second lookup whose answer could differ."""
+    """Send the request to a checked address by number, so that no second lookup can return another address."""
 
-    async def send_to(address: str, patience: float | None) -> httpx.Response:
+    async def send_to(address: str, connect_timeout: float | None) -> httpx.Response:
         headers = {"host": url.netloc.decode(), **_HEADERS}
-        extensions = {"sni_hostname": url.raw_host.decode().removesuffix("."), "timeout": {"connect": patience}}
+        extensions = {"sni_hostname": url.raw_host.decode().removesuffix("."), "timeout": {"connect": connect_timeout}}
         request = httpx.Request("GET", url.copy_with(host=address), headers=headers, extensions=extensions)
         return await transport.handle_async_request(request)
 
@@ -103,7 +103,7 @@ async def _send(transport: httpx.AsyncHTTPTransport, url: httpx.URL, addresses: 
 
 
 async def _read(response: httpx.Response, limit: int) -> bytes | None:
-    """None if there is more than `limit`. httpx would unpack each piece whole, however large it grew."""
+    """Return the body, or None if it exceeds `limit`. httpx's own decompression has no limit."""
     encoding = response.headers.get("content-encoding", "").lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise ValueError(f'it came in the encoding "{encoding}", where gzip was asked for')
@@ -119,11 +119,11 @@ async def _read(response: httpx.Response, limit: int) -> bytes | None:
     return data if len(data) <= limit else None
 
 
-async def _refusal(response: httpx.Response, shown: str, media_type: str) -> SeamlineError:
-    """An API explains itself in the body. A site's error page says little, at length."""
-    words = await _read(response, 10_000) if media_type.endswith(("json", "/plain")) else None
+async def _status_error(response: httpx.Response, shown: str, media_type: str) -> SeamlineError:
+    """Return the error for a failed status. It quotes a JSON or text body, but not an HTML error page."""
+    body = await _read(response, 10_000) if media_type.endswith(("json", "/plain")) else None
     status = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
-    message = f"{shown} answered {status}. {one_line((words or b'').decode(errors='replace'), 500)}"
+    message = f"{shown} answered {status}. {one_line((body or b'').decode(errors='replace'), 500)}"
     return SeamlineError("SERVER" if response.is_server_error else "BAD_REQUEST", message.strip())
 
 
@@ -132,30 +132,30 @@ def _tls(scheme: str) -> ssl.SSLContext:
     return httpx.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
-async def readable(body: Body, environment: dict[str, str]) -> str | Image:
+async def convert_body(body: Body, environment: dict[str, str]) -> str | Image:
     if len(body.data) <= MAX_IMAGE_BYTES and (image := image_from(body.data)):
         return image
     is_html = body.media_type in ("text/html", "application/xhtml+xml") or (
         not body.media_type and bool(re.match(rb"(?i)\W{0,100}<(!doctype )?html", body.data))
     )
-    if _BINARY.match(body.media_type) or "\0" in (text := _decoded(body, is_html))[:8000]:
+    if _BINARY.match(body.media_type) or "\0" in (text := _decode(body, is_html))[:8000]:
         what = f"{one_line(body.media_type, 80) or 'no type'}, {len(body.data):,} bytes"
         takes = f"Only text, and PNG, JPEG, GIF or WebP images of up to {MAX_IMAGE_BYTES // 1_000_000} MB, can be read."
         raise SeamlineError("UNSUPPORTED", f"{one_line(body.url)} is binary ({what}). {takes}")
-    return await _markdown(text, body.url, environment) if is_html else text
+    return await _html_to_markdown(text, body.url, environment) if is_html else text
 
 
-def _decoded(body: Body, is_html: bool) -> str:
-    data, marked = EncodingDetector.strip_byte_order_mark(body.data)
-    label = marked or body.charset or EncodingDetector.find_declared_encoding(data[:2048], is_html)
+def _decode(body: Body, is_html: bool) -> str:
+    data, bom_charset = EncodingDetector.strip_byte_order_mark(body.data)
+    label = bom_charset or body.charset or EncodingDetector.find_declared_encoding(data[:2048], is_html)
     with suppress(LookupError, ValueError):
-        if (charset := codecs.lookup(label or "utf-8").name) not in _NO_CHARSETS:
+        if (charset := codecs.lookup(label or "utf-8").name) not in _NOT_CHARSETS:
             return data.decode(_SUPERSETS.get(charset, charset), "replace")
     return data.decode("utf-8", "replace")
 
 
-async def _markdown(html: str, url: str, environment: dict[str, str]) -> str:
-    """A page can be built to keep a parser busy for hours. A process can be stopped, which a thread cannot."""
+async def _html_to_markdown(html: str, url: str, environment: dict[str, str]) -> str:
+    """Convert in a subprocess, which can be killed. A hostile page can keep a parser busy for hours."""
     command = sys.executable, "-P", str(_CONVERTER), str(os.getpid())
     process = await asyncio.create_subprocess_exec(
         *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment, start_new_session=True

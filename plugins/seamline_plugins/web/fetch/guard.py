@@ -1,4 +1,4 @@
-"""Which addresses a fetch may reach. Nothing here touches the network."""
+"""The fetcher's settings, and the check of which addresses a fetch may reach. Nothing here uses the network."""
 
 import re
 from collections.abc import Iterable
@@ -36,41 +36,41 @@ _HOST = re.compile(
 )
 
 
-class Allowance(NamedTuple):
-    place: Network | str  # Text is a host's name, which may start with "*.".
+class AllowRule(NamedTuple):
+    target: Network | str  # A string is a host name, which may start with "*.".
     port: int | None = None
 
-    def covers(self, host: str, port: int, address: Address) -> bool:
+    def matches(self, host: str, port: int, address: Address) -> bool:
         if self.port not in (None, port):
             return False
-        if isinstance(self.place, str):
-            return fnmatchcase(host.lower().removesuffix("."), self.place)
-        return address in self.place or _destination(address) in self.place
+        if isinstance(self.target, str):
+            return fnmatchcase(host.lower().removesuffix("."), self.target)
+        return address in self.target or _destination(address) in self.target
 
 
-def allowance(entry: str) -> Allowance:
-    """One entry of the setting `allow`. Raises `ValueError`."""
+def parse_allow_rule(entry: str) -> AllowRule:
+    """Parse one entry of the `allow` setting. Raises `ValueError`."""
     try:
         if not (found := _HOST.fullmatch(entry.strip().lower())):
-            return Allowance(ip_network(entry.strip(), strict=False))
-        place = found["name"] or ip_network(found["v4"] or found["v6"])
-        return Allowance(place, int(found["port"]) if found["port"] else None)
+            return AllowRule(ip_network(entry.strip(), strict=False))
+        target = found["name"] or ip_network(found["v4"] or found["v6"])
+        return AllowRule(target, int(found["port"]) if found["port"] else None)
     except ValueError:
         examples = "10.0.0.0/8, localhost:3000 or *.corp.example"
         raise ValueError(f"this must be a network or a host, such as {examples}") from None
 
 
-def objection(host: str, port: int, resolved: str, allowed: Iterable[Allowance] = ()) -> str | None:
-    """What kind of address `resolved` is, such as "private", if it may not be reached. `host` is what led to it."""
+def blocked_reason(host: str, port: int, resolved: str, allowed: Iterable[AllowRule] = ()) -> str | None:
+    """Return the kind of address, such as "private", if `resolved` is blocked. `host` is the name that led to it."""
     address = ip_address(resolved.partition("%")[0])
-    if any(each.covers(host, port, address) for each in allowed):
+    if any(each.matches(host, port, address) for each in allowed):
         return None
     destination = _destination(address)
     return next((kind for network, kind in _NOT_PUBLIC.items() if destination in network), None)
 
 
 def _destination(address: Address) -> Address:
-    """The IPv4 address that an IPv6 one stands for, if it does."""
+    """Return the IPv4 address that an IPv6 address stands for, or else the address itself."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:
@@ -78,16 +78,16 @@ def _destination(address: Address) -> Address:
     return address.ipv4_mapped or address.sixtofour or address
 
 
-def _checked(entry: str) -> str:
-    allowance(entry)
+def _validate_allow_rule(entry: str) -> str:
+    parse_allow_rule(entry)
     return entry
 
 
 class Config(PluginConfig):
-    allow: Annotated[list[Annotated[str, AfterValidator(_checked)]], Grants()] = Field(
-        [], description="Networks and hosts to fetch from though they are not public, such as localhost:3000."
+    allow: Annotated[list[Annotated[str, AfterValidator(_validate_allow_rule)]], Grants()] = Field(
+        [], description="Non-public networks and hosts that may be fetched, such as localhost:3000."
     )
-    max_bytes: int = Field(10_000_000, gt=0, description="The largest body, both as it is sent and unpacked.")
+    max_bytes: int = Field(10_000_000, gt=0, description="The largest body, both before and after decompression.")
     timeout: float = Field(
-        30, gt=0, allow_inf_nan=False, description="Seconds for a whole fetch, with its redirects and conversion."
+        30, gt=0, allow_inf_nan=False, description="Seconds for a fetch, with its redirects and conversion."
     )

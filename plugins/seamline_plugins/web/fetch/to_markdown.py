@@ -1,4 +1,4 @@
-"""HTML to Markdown. It runs as a program of its own, which imports nothing of Seamline so as to start quickly."""
+"""Converts HTML to Markdown. It runs as a separate program, and imports nothing of Seamline so that it starts fast."""
 
 import json
 import os
@@ -18,14 +18,14 @@ from markdownify import MarkdownConverter
 
 MAX_DEPTH = 120
 MAX_MEMORY = 2 << 30
-MAX_GROWTH = 20  # Links made absolute and indented lines can make the Markdown longer than its page.
-LONGEST_LINK = 2000
-WIDEST_CELL = 20
+MAX_GROWTH = 20  # Absolute links and indentation can make the Markdown longer than the page.
+MAX_LINK_LENGTH = 2000
+MAX_COLSPAN = 20
 
-_UNSEEN = {"script", "style", "template", "svg", "iframe", "title", "datalist"}
-_BLOCKS = {"address", "aside", "details", "figure", "footer", "form", "header", "main", "nav", "option", "summary"}
-# A start tag: the open elements that it ends, and those past which it does not look.
-_ENDS = {
+_INVISIBLE_TAGS = {"script", "style", "template", "svg", "iframe", "title", "datalist"}
+_BLOCK_TAGS = {"address", "aside", "details", "figure", "footer", "form", "header", "main", "nav", "option", "summary"}
+# For each start tag: the open elements that it closes, and the elements at which the search for them stops.
+_IMPLIED_ENDS = {
     "li": ({"li"}, {"ul", "ol", "menu"}),
     **dict.fromkeys(("dt", "dd"), ({"dt", "dd"}, {"dl"})),
     **dict.fromkeys(("td", "th"), ({"td", "th"}, {"tr", "table"})),
@@ -37,41 +37,43 @@ _ENDS = {
 
 
 class Document(BeautifulSoup):
-    """Python's parser nests every element whose end tag is left out, as HTML lets it be. This does as browsers do."""
+    """Closes elements whose optional end tag is missing, as browsers do. Python's parser would nest them."""
 
     def handle_starttag(self, name: str, *arguments: Any, **keywords: Any) -> Tag | None:
-        if name in _ENDS:
-            ended, fences = _ENDS[name]
-            nearest = next((tag for tag in reversed(self.tagStack) if tag.name in ended or tag.name in fences), None)
+        if name in _IMPLIED_ENDS:
+            ended, boundaries = _IMPLIED_ENDS[name]
+            nearest = next(
+                (tag for tag in reversed(self.tagStack) if tag.name in ended or tag.name in boundaries), None
+            )
             if nearest and nearest.name in ended:
                 self.handle_endtag(nearest.name)
         if len(self.tagStack) > MAX_DEPTH:
             self.handle_endtag(self.tagStack[-1].name)
         tag = super().handle_starttag(name, *arguments, **keywords)
-        if tag and tag.is_empty_element:  # Or the parser would list each <br>, and search that list at every end tag.
+        if tag and tag.is_empty_element:  # Otherwise the parser lists each <br>, and scans the list at each end tag.
             self.handle_endtag(name)
             return None
         return tag
 
     def string_container(self, base_class: type[NavigableString] | None = None) -> type[NavigableString]:
-        """Only markup that is no text, such as `<?xml ...?>`, comes with a class."""
+        """Treat markup that is not text, such as `<?xml ...?>`, as a comment. Only such markup has a class."""
         return Comment if base_class else NavigableString
 
 
 class Converter(MarkdownConverter):
-    """markdownify counts an item's or a row's neighbours anew for each, which takes minutes for a long list."""
+    """Counts items and rows once. markdownify recounts for each one, which takes minutes on a long list."""
 
     def __init__(self) -> None:
         super().__init__(
             heading_style="atx", escape_underscores=False, escape_asterisks=False, code_language_callback=_language
         )
-        self.seen: Counter[int] = Counter()  # Items or rows so far, by the id() of their list or table.
+        self.counts: Counter[int] = Counter()  # Items or rows so far, by the id() of their list or table.
 
     def convert_li(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         bullet = "- "
         if el.parent and el.parent.name == "ol":
-            bullet = f"{_number(el.parent, 'start') + self.seen[id(el.parent)]}. "
-            self.seen[id(el.parent)] += 1
+            bullet = f"{_number(el.parent, 'start') + self.counts[id(el.parent)]}. "
+            self.counts[id(el.parent)] += 1
         return f"{bullet}{textwrap.indent(text, ' ' * len(bullet)).strip()}\n" if text.strip() else ""
 
     def convert_td(self, el: Tag, text: str, parent_tags: set[str]) -> str:
@@ -80,8 +82,8 @@ class Converter(MarkdownConverter):
     convert_th = convert_td
 
     def convert_tr(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        self.seen[table := id(_table_of(el))] += 1
-        if self.seen[table] > 1:
+        self.counts[table := id(_table_of(el))] += 1
+        if self.counts[table] > 1:
             return f"|{text}\n"
         return f"|{text}\n|{' --- |' * sum(map(_width, el.find_all(['td', 'th'])))}\n"
 
@@ -92,19 +94,19 @@ def to_markdown(html: str, url: str) -> str:
     titles = (tag.get_text() for tag in document.find_all("title") if not tag.find_parent("svg"))
     title = " ".join(next(titles, "").split())
     base = document.find("base", href=True)
-    _tidy(document, (base and _absolute(url, base["href"])) or url)
+    _simplify(document, (base and _absolute(url, base["href"])) or url)
     markdown = Converter().convert_soup(document).strip()
     return markdown if not title or f"# {title}" in markdown else f"# {title}\n\n{markdown}".strip()
 
 
-def _tidy(document: Document, base: str) -> None:
+def _simplify(document: Document, base: str) -> None:
     tags = document.find_all(True)
-    # A table that holds tables or code lays out a page, and a cell of Markdown has only one line.
+    # A table that holds tables or code is page layout. A Markdown cell has only one line.
     layouts = {id(table) for tag in tags if tag.name in ("table", "pre") and (table := _table_of(tag))}
     for tag in tags:
-        if tag.name in _UNSEEN:
+        if tag.name in _INVISIBLE_TAGS:
             tag.clear()
-        elif tag.name in _BLOCKS or (layouts and tag.name in ("tr", "td", "th") and id(_table_of(tag)) in layouts):
+        elif tag.name in _BLOCK_TAGS or (layouts and tag.name in ("tr", "td", "th") and id(_table_of(tag)) in layouts):
             tag.name = "div"
         for attribute in {"href", "src", "poster"} & tag.attrs.keys():
             tag[attribute] = _absolute(base, tag[attribute])
@@ -113,10 +115,10 @@ def _tidy(document: Document, base: str) -> None:
 
 
 def _absolute(base: str, link: object) -> str:
-    """Empty if it leads nowhere that the model could go."""
+    """Return the absolute URL, or an empty string if the model could not use the link."""
     with suppress(ValueError):
         url = urljoin(base, str(link).strip())
-        if len(url) <= LONGEST_LINK and re.match(r"(?i)https?://|mailto:", url):
+        if len(url) <= MAX_LINK_LENGTH and re.match(r"(?i)https?://|mailto:", url):
             return re.sub(r"[\s()<>]", lambda found: quote(found[0]), url)
     return ""
 
@@ -126,7 +128,7 @@ def _table_of(tag: Tag) -> Tag | None:
 
 
 def _width(cell: Tag) -> int:
-    return min(_number(cell, "colspan"), WIDEST_CELL) or 1
+    return min(_number(cell, "colspan"), MAX_COLSPAN) or 1
 
 
 def _number(tag: Tag, attribute: str) -> int:
@@ -138,9 +140,9 @@ def _language(pre: Tag) -> str:
     return found[1] if (found := re.search(r"\blang(?:uage)?-([\w+#-]+)", classes)) else ""
 
 
-def main(harness: int) -> None:
+def main(parent_pid: int) -> None:
     def exit_if_orphaned(*_: object) -> None:
-        if os.getppid() != harness:
+        if os.getppid() != parent_pid:
             os._exit(1)
 
     signal.signal(signal.SIGALRM, exit_if_orphaned)
@@ -150,7 +152,7 @@ def main(harness: int) -> None:
     try:
         html, url = json.load(sys.stdin.buffer)
         markdown = to_markdown(html, url)
-        if len(markdown) > MAX_GROWTH * len(html) + LONGEST_LINK:
+        if len(markdown) > MAX_GROWTH * len(html) + MAX_LINK_LENGTH:
             sys.exit(f"it would grow to over {MAX_GROWTH} times its size")
         sys.stdout.buffer.write(markdown.encode(errors="replace"))
         sys.stdout.flush()
