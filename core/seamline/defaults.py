@@ -1,4 +1,4 @@
-"""The default model: a layer right after the shipped base.yaml, so that any profile, config.yaml or flag beats it."""
+"""The saved default model. It is a layer right after base.yaml, so any profile, config.yaml or flag overrides it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,12 +20,13 @@ _HEADING = (
 
 
 def path() -> Path:
+    """Return the path of the file, which may not exist."""
     return seamline_home() / "default-model.yaml"
 
 
 @contextmanager
 def saving(rows: Sequence[Mapping[str, Any]]) -> Iterator[None]:
-    """Make these rows the default. All runs read it, so if the block that tries it fails, the old one is put back."""
+    """Save `rows` as the default. If the `with` block raises, restore the old default, since every run reads it."""
     try:
         old = path().read_bytes() if path().exists() else None
     except OSError as error:

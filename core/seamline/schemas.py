@@ -1,4 +1,4 @@
-"""Checks against JSON Schemas that come from outside. A remote `$ref` is never fetched, and no check runs for long."""
+"""Validates values against untrusted JSON Schemas. A remote `$ref` is never fetched, and no check runs for long."""
 
 from collections.abc import Callable, Iterator
 from time import monotonic
@@ -10,14 +10,14 @@ from seamline.text import one_line
 __all__ = ["flaw", "mismatch"]
 
 MAX_VALUES = 1_000_000
-MAX_RULES = 10_000  # That apply to one value, once references are followed.
-CHECK_SECONDS = 2  # And as long again for each megabyte of the value.
+MAX_RULES = 10_000  # The most rules that may apply to one value, once references are followed.
+CHECK_SECONDS = 2  # Plus the same again for each megabyte of the value.
 
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
 
 def flaw(schema: object) -> str | None:
-    """Why `schema` cannot be used, if it cannot."""
+    """Return why `schema` cannot be used, or None if it is valid."""
     from jsonschema import SchemaError
     from referencing.exceptions import Unresolvable
 
@@ -44,7 +44,7 @@ def flaw(schema: object) -> str | None:
 
 
 def mismatch(value: object, schema: dict[str, Any]) -> str | None:
-    """Where and how `value` breaks a schema that has no flaw, if it does. Raises `BAD_OUTPUT` if that takes long."""
+    """Return how `value` breaks a schema that has passed `flaw`, or None. Raises `BAD_OUTPUT` if the check is slow."""
     from copy import deepcopy
 
     from jsonschema.exceptions import best_match
@@ -53,7 +53,7 @@ def mismatch(value: object, schema: dict[str, Any]) -> str | None:
     seconds = CHECK_SECONDS * (1 + len(str(value)) // 1_000_000)
     validator, schema = _with_deadline(_dialect(schema), monotonic() + seconds), deepcopy(schema)
     for part, _ in _subschemas(schema):
-        part.pop("$schema", None)  # Or jsonschema would go back to its own validator there, which has no deadline.
+        part.pop("$schema", None)  # Or jsonschema would switch to its own validator, which has no deadline.
     try:
         error = best_match(validator(schema, registry=Registry()).iter_errors(value))
     except (TimeoutError, RecursionError):
@@ -71,7 +71,7 @@ def _dialect(schema: dict[str, Any]) -> Any:
 
 
 def _is_too_large(schema: dict[str, Any]) -> bool:
-    """A dict from Python may hold one object many times over."""
+    """Count a shared object each time that it appears, since a dict from Python may repeat or contain itself."""
     values: list[Any] = [schema]
     for value in values:
         if isinstance(value, dict | list):
@@ -82,7 +82,7 @@ def _is_too_large(schema: dict[str, Any]) -> bool:
 
 
 def _subschemas(schema: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
-    """Each with the resolver of its references."""
+    """Return each subschema, with the resolver of its references."""
     from referencing import Registry
     from referencing.jsonschema import DRAFT202012
 
@@ -95,15 +95,15 @@ def _subschemas(schema: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
 
 
 def _count_rules(part: object, resolver: Any, counts: dict[int, int]) -> int:
-    """How many subschemas `part` applies to one value. Raises `ValueError` if there are too many, or no end to them."""
+    """Count the subschemas that `part` applies to one value. Raises `ValueError` for too many, or for a cycle."""
     from referencing.jsonschema import DRAFT202012
 
     if not isinstance(part, dict):
         return 1
     if id(part) not in counts:
-        counts[id(part)] = 0  # While it is being counted.
-        held = (part[key] if isinstance(part[key], list) else [part[key]] for key in _SAME_VALUE if key in part)
-        inner = [each for group in (*held, part.get("dependentSchemas", {}).values()) for each in group]
+        counts[id(part)] = 0  # 0 marks a count in progress, which reveals a cycle.
+        groups = (part[key] if isinstance(part[key], list) else [part[key]] for key in _SAME_VALUE if key in part)
+        inner = [each for group in (*groups, part.get("dependentSchemas", {}).values()) for each in group]
         scoped = [
             (each, resolver.in_subresource(DRAFT202012.create_resource(each)) if isinstance(each, dict) else resolver)
             for each in inner
@@ -111,7 +111,7 @@ def _count_rules(part: object, resolver: Any, counts: dict[int, int]) -> int:
         if "$ref" in part:
             target = resolver.lookup(part["$ref"])
             scoped.append((target.contents, target.resolver))
-        counts[id(part)] = 1 + sum(_count_rules(each, its_resolver, counts) for each, its_resolver in scoped)
+        counts[id(part)] = 1 + sum(_count_rules(each, scope, counts) for each, scope in scoped)
     if not counts[id(part)]:
         raise ValueError('its "$ref"s go round in a circle. One may lead back only from a property or an item')
     if counts[id(part)] > MAX_RULES:
@@ -120,7 +120,7 @@ def _count_rules(part: object, resolver: Any, counts: dict[int, int]) -> int:
 
 
 def _with_deadline(dialect: Any, deadline: float) -> Any:
-    """A validator that raises `TimeoutError`. Its patterns use `regex`, since nothing can interrupt `re`."""
+    """Return a validator class that raises `TimeoutError`. Patterns use `regex`, since `re` cannot be interrupted."""
     import regex
     from jsonschema import ValidationError
     from jsonschema.validators import extend
@@ -149,12 +149,12 @@ def _with_deadline(dialect: Any, deadline: float) -> Any:
         return dialect.VALIDATORS["additionalProperties"](validator, part, value, schema)
 
     def evaluated_keys(validator: Any, value: dict[str, Any], schema: dict[str, Any]) -> set[str]:
-        """Those that `schema` has a rule for, itself or in a subschema that `value` fits."""
+        """Return the keys that `schema` has a rule for, directly or in a subschema that `value` fits."""
         if "additionalProperties" in schema:
             return set(value)
         named, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
         keys = {key for key in value if key in named or any(matches(each, key) for each in patterns)}
-        for inner in _applied(validator, value, schema):
+        for inner in _applied_validators(validator, value, schema):
             if seconds_left() and isinstance(inner.schema, dict) and inner.is_valid(value):
                 is_closed = "unevaluatedProperties" in inner.schema
                 keys |= set(value) if is_closed else evaluated_keys(inner, value, inner.schema)
@@ -167,29 +167,29 @@ def _with_deadline(dialect: Any, deadline: float) -> Any:
         return dialect.VALIDATORS["additionalProperties"](validator, part, value, {})
 
     def unique_items(validator: Any, is_wanted: bool, value: Any, schema: Any) -> Iterator[Any]:
-        """jsonschema compares each object with every other."""
+        """Check by hashing, since jsonschema's own check compares every pair of objects."""
         if is_wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
             yield ValidationError(f"{value!r} has non-unique elements")
 
     def timed(check: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *arguments: seconds_left() and check(*arguments)
 
-    own: dict[str, Callable[..., Any]] = {
+    overrides: dict[str, Callable[..., Any]] = {
         "pattern": pattern,
         "patternProperties": pattern_properties,
         "additionalProperties": additional_properties,
         "unevaluatedProperties": unevaluated_properties,
         "uniqueItems": unique_items,
     }
-    checks = {keyword: timed(own.get(keyword, check)) for keyword, check in dialect.VALIDATORS.items()}
+    checks = {keyword: timed(overrides.get(keyword, check)) for keyword, check in dialect.VALIDATORS.items()}
     return extend(dialect, checks)  # type: ignore[no-untyped-call]
 
 
-def _applied(validator: Any, value: dict[str, Any], schema: dict[str, Any]) -> Iterator[Any]:
-    """A validator for each subschema that `schema` applies to the same object."""
+def _applied_validators(validator: Any, value: dict[str, Any], schema: dict[str, Any]) -> Iterator[Any]:
+    """Yield a validator for each subschema that `schema` applies to the same object."""
     from referencing.jsonschema import DRAFT202012, lookup_recursive_ref
 
-    resolver = validator._resolver  # jsonschema has no public way to follow a reference from where it stands.
+    resolver = validator._resolver  # jsonschema has no public way to follow a relative reference.
 
     def inside(part: Any) -> Any:
         return validator.evolve(schema=part, _resolver=resolver.in_subresource(DRAFT202012.create_resource(part)))
@@ -205,7 +205,7 @@ def _applied(validator: Any, value: dict[str, Any], schema: dict[str, Any]) -> I
 
 
 def _hashable(value: object) -> object:
-    """Equal where JSON Schema takes two values for equal: 1 is 1.0, and is not true."""
+    """Return a key that is equal where JSON Schema's values are equal: 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((key, _hashable(item)) for key, item in value.items())
     return tuple(map(_hashable, value)) if isinstance(value, list) else (isinstance(value, bool), value)

@@ -1,4 +1,4 @@
-"""A scripted model, as a plugin. It needs no pytest, and `seamline.testing` has the same names."""
+"""A scripted model, as a plugin. It needs no pytest. `seamline.testing` exports the same names."""
 
 import itertools
 import json
@@ -24,11 +24,15 @@ __all__ = ["Calls", "Fails", "Part", "ScriptedModel", "calls"]
 
 
 class Calls(PluginConfig):
+    """A scripted tool call."""
+
     tool: str
     input: dict[str, Any] = {}
 
 
 class Fails(PluginConfig):
+    """A scripted failure of the request."""
+
     error: ErrorCode
     message: str = "The script says so."
 
@@ -38,11 +42,12 @@ Scripted = Part | Sequence[Part]
 
 
 def calls(tool: str, /, **input: Any) -> Calls:
+    """Return a scripted call of `tool`, with the keywords as its arguments."""
     return Calls(tool=tool, input=input)
 
 
 class ScriptedModel:
-    """The route `mock`. Each session goes through the replies in order. A reply may be a function of the request."""
+    """Serves the route `mock`. Each session gets the replies in order. A reply may be a function of the request."""
 
     inject = ("llm",)
 
@@ -52,7 +57,7 @@ class ScriptedModel:
 
     @property
     def results(self) -> list[ToolResult]:
-        """Those of its tool calls, as it was last shown them."""
+        """The tool results in the latest request."""
         messages = self.requests[-1].messages if self.requests else ()
         return [block for message in messages for block in message.content if isinstance(block, ToolResult)]
 
@@ -61,7 +66,7 @@ class ScriptedModel:
         ctx.llm.register(["mock"], self)
 
     def capabilities(self, route: str, model: str) -> Capabilities:
-        """A script can stand in for an answer in JSON, and be shown a tool's image."""
+        """Accept JSON options and images, so that a script can give a JSON answer and see a tool's image."""
         return Capabilities(images=True, options=("json_mode", "schema"))
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:

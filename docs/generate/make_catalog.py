@@ -10,10 +10,10 @@ from datetime import UTC, date, datetime, time, timedelta
 from importlib import metadata
 
 from genai_prices.data import providers
+from seamline_plugins.llm.anthropic.thinking_levels import BUDGETS, EFFORTS
 
 from seamline.llm import Model
 from seamline.llm.catalog import FORMAT, SHIPPED
-from seamline_plugins.llm.anthropic.thinking import BUDGETS, EFFORTS
 
 # Each route's providers in LiteLLM, the prefix of their ids there, and its provider in genai-prices.
 ROUTES = {
@@ -22,14 +22,14 @@ ROUTES = {
     "anthropic": (["anthropic"], "", "anthropic"),
     "google": (["gemini"], "gemini/", "google"),
     "vertex": (["vertex_ai-language-models", "vertex_ai-anthropic_models"], "vertex_ai/", None),
-    "bedrock": (["bedrock_converse"], "", None),  # genai-prices does not tell these two's regional prices apart.
+    "bedrock": (["bedrock_converse"], "", None),  # genai-prices lacks the regional prices of Vertex and Bedrock.
     "deepseek": (["deepseek"], "deepseek/", "deepseek"),
     "qwen": (["dashscope"], "dashscope/", None),
     "kimi": (["moonshot"], "moonshot/", "moonshotai"),
     "groq": (["groq"], "groq/", "groq"),
     "mistral": (["mistral"], "mistral/", "mistral"),
 }
-# OpenRouter lists hundreds of models with their prices, so a refresh serves better than a copy. It passes marks on.
+# OpenRouter lists hundreds of models with prices, so a refresh is better than a copy. It passes on cache marks.
 PATTERNS = {"openrouter": {"anthropic/*": {"compat": {"cache": "marks"}}}}
 NOT_FOR_AGENTS = re.compile(r"^ft:|@default|tts|realtime|search|computer-use|robotics|live|image|guard|-exp|gemma-2")
 RATES = {
@@ -46,45 +46,45 @@ def main():
     litellm = metadata.distribution("litellm")  # Not imported, since that would fetch from the network.
     table = json.loads(litellm.locate_file("litellm/model_prices_and_context_window_backup.json").read_bytes())
     sources = [f"{name} {metadata.version(name)}" for name in ("genai-prices", "litellm")]
-    found = {route: dict(sorted(entries(route, table).items())) for route in ROUTES}
-    # Responses takes no audio, so these models are listed under the route that does.
-    listeners = [id for id, entry in found["openai"].items() if entry.get("supports_audio_input")]
-    found["openai-chat"] = {id: found["openai"].pop(id) for id in listeners}
-    for route, tabled in (found | {route: {} for route in PATTERNS}).items():
+    found = {route: dict(sorted(find_entries(route, table).items())) for route in ROUTES}
+    # Responses accepts no audio, so audio models are listed under openai-chat.
+    audio_models = [id for id, entry in found["openai"].items() if entry.get("supports_audio_input")]
+    found["openai-chat"] = {id: found["openai"].pop(id) for id in audio_models}
+    for route, route_entries in (found | {route: {} for route in PATTERNS}).items():
         parts = {"models": dict(PATTERNS.get(route, {})), "retired": {}}
-        for id, entry in tabled.items():
+        for id, entry in route_entries.items():
             part = "retired" if entry.get("deprecation_date", "9999") <= str(TODAY) else "models"
             parts[part][id] = describe(route.removesuffix("-chat"), id, entry)
         head = json.dumps({"format": FORMAT, "date": str(TODAY), "sources": sources})
-        body = ", ".join(f'"{part}": {one_a_line(models)}' for part, models in parts.items())
+        body = ", ".join(f'"{part}": {format_models(models)}' for part, models in parts.items())
         (SHIPPED / f"{route}.json").write_text(f"{head[:-1]}, {body}}}\n")
         print(f"{route}: {len(parts['models'])} models, and {len(parts['retired'])} retired")
 
 
-def one_a_line(models):
+def format_models(models):
     return "{" + ",".join(f"\n{json.dumps(id)}: {json.dumps(model)}" for id, model in models.items()) + "\n}"
 
 
-def entries(route, table):
-    owners, prefix, _ = ROUTES[route]
+def find_entries(route, table):
+    litellm_providers, prefix, _ = ROUTES[route]
     found = {}
     for key, entry in table.items():
         id = key.removeprefix(prefix)
         if (
-            entry.get("litellm_provider") in owners
+            entry.get("litellm_provider") in litellm_providers
             and entry.get("mode") in ("chat", "responses")
             and entry.get("supports_function_calling")
             and not NOT_FOR_AGENTS.search(id)
             and (route == "groq" or "/" not in id)
         ):
-            # An Azure entry leaves flags to its twin of OpenAI's.
+            # An Azure entry omits flags that OpenAI's entry for the same model has.
             flags = {name: value for name, value in table.get(id, {}).items() if name.startswith("supports_")}
             found[id] = (flags if route == "azure" else found.get(id, {})) | entry
     return found
 
 
 def describe(route, id, entry):
-    priced = priced_model(ROUTES[route][2], id)
+    priced = find_priced_model(ROUTES[route][2], id)
     inputs = {"text": True, "image": entry.get("supports_vision"), "audio": entry.get("supports_audio_input")}
     lacks = []
     if entry.get("supports_sampling_params") is False:
@@ -99,16 +99,16 @@ def describe(route, id, entry):
         "inputs": [kind for kind, taken in inputs.items() if taken or kind in entry.get("supported_modalities", ())],
         "context_window": entry.get("max_input_tokens"),
         "max_tokens": entry.get("max_output_tokens"),
-        "thinking": thinking(route, id, entry) if entry.get("supports_reasoning") else [],
-        "cost": (priced and published_cost(priced)) or tabled_cost(entry),
+        "thinking": thinking_levels(route, id, entry) if entry.get("supports_reasoning") else [],
+        "cost": (priced and genai_prices_cost(priced)) or litellm_cost(entry),
         "compat": compat or None,
     }
     known = {name: value for name, value in model.items() if value is not None}
     return Model.model_validate(known).model_dump(exclude_defaults=True)
 
 
-def thinking(route, id, entry):
-    """None, for unknown, where the table says only that the model reasons."""
+def thinking_levels(route, id, entry):
+    """Return the model's levels, or None if the table says only that the model reasons."""
 
     def has(level, default=False):
         return entry.get(f"supports_{'none' if level == 'off' else level}_reasoning_effort", default)
@@ -120,7 +120,7 @@ def thinking(route, id, entry):
         if not entry.get("supports_adaptive_thinking"):
             return off | BUDGETS
         return [*off, *(level for level in EFFORTS if has(level, level in ("low", "medium", "high")))]
-    if id.startswith("gemini-2.5"):  # These take a budget, and Pro cannot do without one.
+    if id.startswith("gemini-2.5"):  # These models take a budget, and Pro cannot turn thinking off.
         return ({} if "-pro" in id else {"off": False}) | BUDGETS
     if id.startswith("gemini"):
         usual = {"minimal": "flash" in id, "low": True, "medium": True, "high": True, "xhigh": False}
@@ -131,16 +131,16 @@ def thinking(route, id, entry):
     return None
 
 
-def priced_model(provider_id, id):
-    """Only a model that genai-prices names itself. Its patterns would also give a newer model an older one's price."""
+def find_priced_model(provider_id, id):
+    """Return the model if genai-prices names it exactly. Its patterns could give a new model an old model's price."""
     undated = re.sub(r"-(20\d\d-?\d\d-?\d\d|latest)$", "", id)
     provider = next((each for each in providers if each.id == provider_id), None)
     found = provider and provider.find_model(id)
     return found if found and found.id in (id, undated) else None
 
 
-def published_cost(model):
-    """Where the price depends on the hour, the highest of the coming week."""
+def genai_prices_cost(model):
+    """Return the model's cost. If the price depends on the hour, use the highest price of the coming week."""
     start = datetime.combine(TODAY, time(), UTC)
     hours = range(7 * 24 if is_hourly(model) else 1)
     costs = []
@@ -160,7 +160,7 @@ def is_hourly(model):
     return any(hasattr(each.constraint, "start_time") for each in conditions)
 
 
-def tabled_cost(entry):
+def litellm_cost(entry):
     steps = {}
     for ours, (_, theirs) in RATES.items():
         for tier in entry.get("tiered_pricing") or [entry]:
@@ -173,7 +173,7 @@ def tabled_cost(entry):
 
 
 def cost_of(steps):
-    """`steps` has each rate's prices, by the size of prompt above which they hold."""
+    """Build a cost with tiers. `steps` maps each rate to its prices, by the prompt size above which each applies."""
 
     def rates(above):
         reached = {name: [start for start in prices if start <= above] for name, prices in steps.items()}

@@ -25,8 +25,8 @@ from seamline.llm import (
     Usage,
 )
 from seamline.llm.framing import Framer
-from seamline.llm.messages import paired
-from seamline.llm.request import AdapterMessageCache, messages_for
+from seamline.llm.messages import pair_calls_with_results
+from seamline.llm.request import AdapterMessageCache, prepare_messages
 
 words = st.text("ab ", max_size=3)
 deltas = st.one_of(
@@ -120,7 +120,7 @@ def test_a_surrogate_pair_split_over_two_deltas_is_joined():
 
 @given(st.lists(messages, max_size=8))
 def test_each_call_is_followed_by_exactly_one_result(history):
-    result, waiting = list(paired(history)), []
+    result, waiting = list(pair_calls_with_results(history)), []
     for message in result:
         if message.role == "tool":
             waiting.remove(message.content[0].id)
@@ -136,7 +136,7 @@ def test_what_a_session_keeps_of_the_pairing_changes_nothing(history, lengths):
     source = Source("route", "protocol", "model")
     kept = AdapterMessageCache(source)
     for length in lengths:
-        assert kept.of(history[:length]) == messages_for(source, history[:length])
+        assert kept.of(history[:length]) == prepare_messages(source, history[:length])
 
 
 async def test_silence_is_a_timeout_and_closes_the_stream():

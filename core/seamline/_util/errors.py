@@ -68,22 +68,22 @@ ErrorCode = Literal[
 
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 30
-LONGEST_WAIT = 120  # If a server asks for more, the user had better decide.
+LONGEST_WAIT = 120  # If a server asks for a longer wait, the user should decide.
 
 
 class LlmError(SeamlineError):
-    """The one way for an adapter to fail. Keep the vendor's own words in the message."""
+    """The error that an `llm` adapter raises. Keep the vendor's own words in the message."""
 
     def __init__(self, code: ErrorCode, message: str, *, retry_after: float | None = None) -> None:
         super().__init__(code, message)
-        self.retry_after = retry_after  # Seconds, if the server said.
+        self.retry_after = retry_after  # Seconds, if the server asked for a wait.
 
     @property
     def retryable(self) -> bool:
         return self.code in ("RATE_LIMIT", "SERVER", "TRANSPORT", "PROTOCOL")
 
     def wait_before(self, retry: int, retries: int) -> float | None:
-        """Seconds to wait before that retry, which counts from 1. None if it should not be made."""
+        """Return the seconds to wait before retry number `retry` (from 1) of `retries`, or None for no retry."""
         if not self.retryable or retry > retries:
             return None
         if self.retry_after is None:
@@ -93,10 +93,11 @@ class LlmError(SeamlineError):
         return self.retry_after if self.retry_after <= LONGEST_WAIT else None
 
     def reworded(self, message: str, code: ErrorCode | None = None) -> "LlmError":
+        """Return a copy with another message, and optionally another code."""
         return LlmError(code or cast(ErrorCode, self.code), message, retry_after=self.retry_after)
 
     def with_reset_time(self) -> "LlmError":
-        """The same error, saying when to come back if the server's wait is too long to sit out."""
+        """Add the time at which to try again, if the server asked for a wait that is too long for a retry."""
         if not self.retryable or (self.retry_after or 0) <= LONGEST_WAIT:
             return self
         reset = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(time.time() + min(self.retry_after or 0, 1e9)))

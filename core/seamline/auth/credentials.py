@@ -1,4 +1,4 @@
-"""Finds a route's credential, afresh for each request: --api-key, then auth.json, its variable, and its config."""
+"""Finds a route's credential for each request: --api-key, then auth.json, then a variable, then the route's config."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
@@ -23,36 +23,37 @@ from seamline.text import one_line
 if TYPE_CHECKING:
     import httpx
 MAX_KEY_LENGTH = 64 << 10
-SECONDS = 60
-KEPT_BYTES = 64 << 10
+COMMAND_SECONDS = 60
+MAX_OUTPUT_BYTES = 64 << 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Credential:
-    """What one request is authorised with."""
+    """The secret that authorises one request."""
 
     secret: str
     _: KW_ONLY
-    is_token: bool = False  # It goes as a bearer token, wherever keys go. If it is refused, a new one may be had.
+    is_token: bool = False  # Always sent as a bearer token. If a server refuses it, `find` may get a new token.
     sign: Callable[[httpx.Request], None] | None = None  # Adds headers to a request. The secret is then not sent.
 
     def __post_init__(self) -> None:
-        remember(self.secret)  # Wherever it came from, it is masked from here on.
+        remember(self.secret)  # Mask it from here on, wherever it came from.
 
 
 @dataclass(eq=False, repr=False)
 class Credentials:
-    """Where one route's credential may be. To add a place after these, override `sources` and `find`."""
+    """The places where a route's credential may be. To add a later place, override `sources` and `find`."""
 
     route: str
     _: KW_ONLY
     api_key_env: str | None = None
     api_key: SecretStr | None = None
     oauth: OAuth | None = None
-    optional: bool = False  # Whether to try without one, though a variable or a login is named.
+    optional: bool = False  # Whether to try without a credential, even though a variable or a login is configured.
 
     @property
     def required(self) -> bool:
+        """Whether a request must not be sent without a credential."""
         return bool(self.api_key_env or self.oauth) and not self.optional
 
     @property
@@ -62,8 +63,10 @@ class Credentials:
         return f"set {self.api_key_env}, or {login}" if self.api_key_env else login
 
     def sources(self) -> list[str]:
-        """The places that hold one now, the first of which is used. It runs no command and asks no server."""
-        stored = self._stored()
+        """Name the places that hold a credential. The first is used. Runs no command and asks no server."""
+        if self.route == ADHOC_ROUTE:  # Its URL could be anyone's, so it gets no key but that of --api-key.
+            return []
+        stored = store.entry_of(self.route)
         key = stored.get("api_key", "")
         places = {
             "a command in auth.json" if key.startswith("!") else "auth.json": key,
@@ -71,40 +74,43 @@ class Credentials:
             f"${self.api_key_env}": self._from_variable(),
             "the profile": self._from_config(),
         }
-        return [place for place, holds_one in places.items() if holds_one]
+        return [place for place, value in places.items() if value]
 
     def obstacle(self) -> str | None:
+        """Return `advice` if a credential is required and no place holds one, and otherwise None."""
         return self.advice if self.required and not self.sources() else None
 
     async def find(self, given: str | None = None, *, refused: Credential | None = None) -> Credential | None:
-        """`given` is `request.api_keys.get(route)`. After a server has refused a token, pass it as `refused`."""
-        stored = {} if given else self._stored()
+        """Return the credential, or None. `given` is `request.api_keys.get(route)`.
+
+        After a server has refused a token, pass the token as `refused` to get a new one.
+        """
+        if given or self.route == ADHOC_ROUTE:
+            return Credential(key) if (key := validate_key(given or "", self.route)) else None
+        stored = store.entry_of(self.route)
         key = stored.get("api_key", "")
         if "oauth" in stored and not key:
             from seamline.auth.tokens import access_token
 
             token = await access_token(self.route, self.oauth, stored["oauth"], refused.secret if refused else None)
-            return Credential(checked(token, self.route), is_token=True)
-        key = await output_of(key[1:], self.route) if key.startswith("!") else key
-        key = checked(given or key or self._from_variable() or self._from_config(), self.route)
+            return Credential(validate_key(token, self.route), is_token=True)
+        key = await _run_key_command(key[1:], self.route) if key.startswith("!") else key
+        key = validate_key(key or self._from_variable() or self._from_config(), self.route)
         return Credential(key) if key else None
 
-    def _stored(self) -> dict[str, Any]:
-        return {} if self.route == ADHOC_ROUTE else store.entry_of(self.route)
-
     def _from_variable(self) -> str:
-        return os.environ.get(self.api_key_env or "", "").strip() if self.route != ADHOC_ROUTE else ""
+        return os.environ.get(self.api_key_env or "", "").strip()
 
     def _from_config(self) -> str:
-        return self.api_key.get_secret_value() if self.api_key and self.route != ADHOC_ROUTE else ""
+        return self.api_key.get_secret_value() if self.api_key else ""
 
 
 def describe_sources(sources: list[str]) -> str:
-    """The source that is used, and those that it hides."""
+    """Name the source that is used, and the sources that it overrides."""
     return f"{sources[0]}, ahead of {' and '.join(sources[1:])}" if len(sources) > 1 else "".join(sources)
 
 
-def checked(key: str, route: str) -> str:
+def validate_key(key: str, route: str) -> str:
     if not (key.strip().isascii() and key.strip().isprintable()):
         message = f'the key for "{route}" holds a line break or a character that no key has. Copy it again.'
         raise LlmError("AUTH", message)
@@ -112,38 +118,41 @@ def checked(key: str, route: str) -> str:
 
 
 def store_key(route: str, text: str) -> None:
-    """Keep it in auth.json, in place of what the route had there. Text that is no key is refused."""
-    is_dressed = re.match(r"""\s*(["']|Bearer |export |[A-Z_]+=.)""", text)  # As it stood in a script.
-    if not text.strip() or is_dressed or len(text) > MAX_KEY_LENGTH:
+    """Store a key in auth.json, replacing the route's entry. Raises `USAGE` if the text is not a bare key."""
+    has_wrapping = re.match(r"""\s*(["']|Bearer |export |[A-Z_]+=.)""", text)  # As if pasted from a script.
+    if not text.strip() or has_wrapping or len(text) > MAX_KEY_LENGTH:
         raise SeamlineError("USAGE", "that is no key, so nothing was stored. Give the key alone.")
-    key = text.strip() if text.startswith("!") else checked(text, route)
+    key = text.strip() if text.startswith("!") else validate_key(text, route)
     with store.editing() as entries:
         entries[route] = {"api_key": key}
 
 
-async def output_of(command: str, route: str) -> str:
+async def _run_key_command(command: str, route: str) -> str:
+    """Run a command from auth.json, such as a password manager's, and return the key that it prints."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_shell(
         command, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
     )
     try:
-        async with asyncio.timeout(SECONDS):
-            out, errors, _ = await asyncio.gather(_start_of(process.stdout), _start_of(process.stderr), process.wait())
+        async with asyncio.timeout(COMMAND_SECONDS):
+            out, errors, _ = await asyncio.gather(
+                _read_bounded(process.stdout), _read_bounded(process.stderr), process.wait()
+            )
     except TimeoutError:
-        out, errors = b"", f"It took more than {SECONDS} s.".encode()
+        out, errors = b"", f"It took more than {COMMAND_SECONDS} s.".encode()
     finally:
         if process.returncode is None:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
     if process.returncode or not out.strip():
-        said = one_line(errors.decode(errors="replace"))
-        raise LlmError("AUTH", f'the command for "{route}" in auth.json gave no key. {said}'.strip())
-    return out.decode(errors="replace").strip().splitlines()[0]  # pass prints notes after the secret.
+        reason = one_line(errors.decode(errors="replace"))
+        raise LlmError("AUTH", f'the command for "{route}" in auth.json gave no key. {reason}'.strip())
+    return out.decode(errors="replace").strip().splitlines()[0]  # `pass` prints notes after the secret.
 
 
-async def _start_of(stream: asyncio.StreamReader | None) -> bytes:
+async def _read_bounded(stream: asyncio.StreamReader | None) -> bytes:
     kept = b""
-    while stream and (data := await stream.read(KEPT_BYTES)):
-        kept = (kept + data)[:KEPT_BYTES]
+    while stream and (data := await stream.read(MAX_OUTPUT_BYTES)):
+        kept = (kept + data)[:MAX_OUTPUT_BYTES]
     return kept

@@ -1,4 +1,4 @@
-"""The two ways for a person to log in with OAuth. Each blocks, and returns the tokens to store."""
+"""The two OAuth login flows. Each blocks until the user has logged in, and returns the tokens to store."""
 
 import base64
 import hashlib
@@ -14,17 +14,17 @@ import httpx
 from seamline._util import Json
 from seamline._util.errors import LlmError
 from seamline.auth.config import OAuth
-from seamline.auth.tokens import Refused, ask, new_tokens
+from seamline.auth.tokens import OAuthError, post_form, request_tokens
 
-PATIENCE_SECONDS = 600
-_TOO_LATE = "nobody finished the login in time. Try again."
+LOGIN_SECONDS = 600
+_TIMED_OUT = "nobody finished the login in time. Try again."
 
 
-def log_in_with_browser(oauth: OAuth, visit: Callable[[str], object]) -> Json:
-    """The authorization code flow with PKCE (RFC 7636), coming back to this machine (RFC 8252)."""
+def log_in_with_browser(oauth: OAuth, open_url: Callable[[str], object]) -> Json:
+    """Run the authorization code flow with PKCE (RFC 7636), with a redirect to this machine (RFC 8252)."""
     verifier, state = secrets.token_urlsafe(48), secrets.token_urlsafe(24)
     challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode()
-    with _Callback(oauth.redirect_port, state) as callback:
+    with _CallbackServer(oauth.redirect_port, state) as callback:
         query = {
             "response_type": "code",
             "client_id": oauth.client_id,
@@ -34,42 +34,42 @@ def log_in_with_browser(oauth: OAuth, visit: Callable[[str], object]) -> Json:
             "code_challenge_method": "S256",
         }
         scope = {"scope": " ".join(oauth.scopes)} if oauth.scopes else {}
-        visit(str(httpx.URL(oauth.authorize_url or "").copy_merge_params(query | scope)))
+        open_url(str(httpx.URL(oauth.authorize_url or "").copy_merge_params(query | scope)))
         answer = callback.wait()
     if "code" not in answer:
-        raise Refused(answer.get("error", "nothing"), answer.get("error_description", ""))
+        raise OAuthError(answer.get("error", "nothing"), answer.get("error_description", ""))
     grant = {"code": answer["code"], "redirect_uri": callback.url, "code_verifier": verifier}
-    return new_tokens(oauth, grant_type="authorization_code", **grant)
+    return request_tokens(oauth, grant_type="authorization_code", **grant)
 
 
 def log_in_with_device_code(oauth: OAuth, show: Callable[[str, str], object]) -> Json:
-    """RFC 8628, for a machine with no browser. `show` gets the address, and the code to type there."""
-    offer = ask(oauth, oauth.device_url or "", scope=" ".join(oauth.scopes))
+    """Run the device flow (RFC 8628), which needs no browser here. `show` gets the URL, and the code to type there."""
+    offer = post_form(oauth, oauth.device_url or "", scope=" ".join(oauth.scopes))
     try:
         address = offer.get("verification_uri") or offer["verification_url"]  # The second is Google's spelling.
         grant = {"grant_type": "urn:ietf:params:oauth:grant-type:device_code", "device_code": offer["device_code"]}
-        interval, life = max(1, float(offer.get("interval", 5))), float(offer.get("expires_in", PATIENCE_SECONDS))
+        interval, lifetime = max(1, float(offer.get("interval", 5))), float(offer.get("expires_in", LOGIN_SECONDS))
         show(str(address), str(offer["user_code"]))
     except (KeyError, TypeError, ValueError):
         raise LlmError("AUTH", f"{oauth.device_url} gave no device code. Check that URL.") from None
-    deadline = time.monotonic() + life
+    deadline = time.monotonic() + lifetime
     while time.monotonic() + interval < deadline:
         time.sleep(interval)
         try:
-            return new_tokens(oauth, **grant)
-        except Refused as refusal:
+            return request_tokens(oauth, **grant)
+        except OAuthError as refusal:
             if refusal.reason not in ("authorization_pending", "slow_down"):
                 raise
             interval += 5 * (refusal.reason == "slow_down")
-    raise LlmError("AUTH", _TOO_LATE)
+    raise LlmError("AUTH", _TIMED_OUT)
 
 
-class _Callback(ThreadingHTTPServer):
-    """With threads, since a browser may open a connection and send nothing on it."""
+class _CallbackServer(ThreadingHTTPServer):
+    """Receives the redirect. It uses threads, since a browser may open a connection and send nothing on it."""
 
     def __init__(self, port: int, state: str) -> None:
         try:
-            super().__init__(("127.0.0.1", port), _Page)
+            super().__init__(("127.0.0.1", port), _CallbackHandler)
         except OSError as error:
             raise LlmError(
                 "AUTH", f"cannot listen on port {port}: {error.strerror}. Free it, or add --device."
@@ -81,17 +81,17 @@ class _Callback(ThreadingHTTPServer):
 
     def wait(self) -> httpx.QueryParams:
         try:
-            return self.answers.get(timeout=PATIENCE_SECONDS)
+            return self.answers.get(timeout=LOGIN_SECONDS)
         except Empty:
-            raise LlmError("AUTH", _TOO_LATE) from None
+            raise LlmError("AUTH", _TIMED_OUT) from None
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()
         self.server_close()
 
 
-class _Page(BaseHTTPRequestHandler):
-    server: _Callback
+class _CallbackHandler(BaseHTTPRequestHandler):
+    server: _CallbackServer
 
     def do_GET(self) -> None:
         query = httpx.QueryParams(self.path.partition("?")[2])
@@ -104,4 +104,4 @@ class _Page(BaseHTTPRequestHandler):
             self.server.answers.put(query)
 
     def log_message(self, *_: object) -> None:
-        """The request line holds the code."""
+        """Log nothing, since the request line holds the authorization code."""

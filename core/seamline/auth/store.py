@@ -1,19 +1,19 @@
-"""`auth.json`: by route, `{"api_key": KEY}` or `{"oauth": TOKENS}`. A change keeps all else that is in the file."""
+"""Reads and writes `auth.json`, which maps each route to `{"api_key": KEY}` or `{"oauth": TOKENS}`."""
 
 import json
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+from seamline._util import Json
 from seamline._util.errors import LlmError, SeamlineError
 from seamline._util.home import seamline_home
 from seamline._util.storage import write_privately
 from seamline.text import from_json
 
 LOCK_SECONDS = 90  # Longer than a refresh may take.
-Entries = dict[str, dict[str, Any]]
+Entries = dict[str, Json]
 
 
 def path() -> Path:
@@ -21,7 +21,7 @@ def path() -> Path:
 
 
 def read() -> Entries:
-    """Needs no lock, since the file is only ever replaced whole."""
+    """Return all entries. This needs no lock, since a writer replaces the file in one step."""
     file = path()
     try:
         if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
@@ -39,8 +39,8 @@ def read() -> Entries:
     return entries
 
 
-def entry_of(route: str) -> dict[str, Any]:
-    """Empty if there is none. Another route's entry may have a shape that only a later release knows."""
+def entry_of(route: str) -> Json:
+    """Return the route's entry, or {}. Other entries are not checked, since a later release may have written them."""
     if (entry := read().get(route)) is not None and not _is_entry(entry):
         raise LlmError("AUTH", f'in {path()}, "{route}" must be JSON of the form {{"api_key": "..."}}.')
     return entry or {}
@@ -48,17 +48,17 @@ def entry_of(route: str) -> dict[str, Any]:
 
 @contextmanager
 def editing() -> Iterator[Entries]:
-    """The entries as they are now, with every other writer kept out. Unless this fails, changes to them are saved."""
+    """Lock the file and yield its entries. Changes to the entries are saved, unless the block raises."""
     from filelock import FileLock, Timeout
 
     try:
         seamline_home().mkdir(0o700, parents=True, exist_ok=True)
-        held = FileLock(f"{path().resolve()}.lock", mode=0o600).acquire(timeout=LOCK_SECONDS)
+        lock = FileLock(f"{path().resolve()}.lock", mode=0o600).acquire(timeout=LOCK_SECONDS)
     except Timeout:
         raise SeamlineError("STORAGE", f"another process has held {path()} for {LOCK_SECONDS} s. End it.") from None
     except OSError as error:
         raise SeamlineError("STORAGE", f"cannot lock {path()}: {error.strerror}.") from None
-    with held:
+    with lock:
         entries = read()
         before = json.dumps(entries)
         yield entries

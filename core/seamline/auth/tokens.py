@@ -1,4 +1,4 @@
-"""Gets OAuth tokens and keeps them fresh. A refresh token may work only once, so refreshing is done under a lock."""
+"""Gets and refreshes OAuth tokens. A refresh token may work only once, so a refresh holds the lock of auth.json."""
 
 import asyncio
 import time
@@ -14,19 +14,19 @@ from seamline.auth import store
 from seamline.auth.config import LOOPBACK, OAuth
 from seamline.text import from_json, one_line
 
-SECONDS = 20
+REQUEST_SECONDS = 20
 MARGIN_SECONDS = 60
 
 
-class Refused(LlmError):
-    """The server said no, with one of OAuth's words for why."""
+class OAuthError(LlmError):
+    """The login server refused a request. `reason` is its OAuth error code."""
 
     def __init__(self, reason: str, description: str) -> None:
         super().__init__("AUTH", one_line(f"the login server said {reason}. {description}"))
         self.reason = reason
 
 
-def ask(oauth: OAuth, url: str, **form: str) -> Json:
+def post_form(oauth: OAuth, url: str, **form: str) -> Json:
     secret = {"client_secret": oauth.client_secret.get_secret_value()} if oauth.client_secret else {}
     host = urlsplit(url).hostname
     try:
@@ -34,7 +34,7 @@ def ask(oauth: OAuth, url: str, **form: str) -> Json:
             url,
             data={name: value for name, value in form.items() if value} | {"client_id": oauth.client_id} | secret,
             headers={"accept": "application/json", "user-agent": USER_AGENT},
-            timeout=SECONDS,
+            timeout=REQUEST_SECONDS,
             trust_env=host not in LOOPBACK,
         )
     except httpx.HTTPError as error:
@@ -46,32 +46,34 @@ def ask(oauth: OAuth, url: str, **form: str) -> Json:
     except (ValueError, TypeError):
         raise LlmError("AUTH", f"{url} answered {response.status_code}, with no JSON object. Check that URL.") from None
     if answer.get("error") or not response.is_success:
-        raise Refused(str(answer.get("error") or response.status_code), str(answer.get("error_description") or ""))
+        raise OAuthError(str(answer.get("error") or response.status_code), str(answer.get("error_description") or ""))
     return answer
 
 
-def new_tokens(oauth: OAuth, **form: str) -> Json:
-    """As they are stored."""
-    answer = ask(oauth, oauth.token_url, **form)
+def request_tokens(oauth: OAuth, **form: str) -> Json:
+    """Ask the token endpoint for tokens, and return them in the form that auth.json stores."""
+    answer = post_form(oauth, oauth.token_url, **form)
     if not isinstance(answer.get("access_token"), str):
         raise LlmError("AUTH", f"{oauth.token_url} gave no access token. Check that URL.")
     remember(answer["access_token"], str(answer.get("refresh_token") or ""))
-    life = str(answer.get("expires_in")).partition(".")[0]
+    lifetime = str(answer.get("expires_in")).partition(".")[0]
     return {
         "access_token": answer["access_token"],
         "refresh_token": answer.get("refresh_token") or form.get("refresh_token"),
-        # Early, so that it outlasts a request; but a token with a short life must not be born expired.
-        "expires_at": time.time() + max(int(life) / 2, int(life) - MARGIN_SECONDS) if life.isdecimal() else None,
+        # Expire early, so that the token outlasts a request. A short-lived token keeps half of its lifetime.
+        "expires_at": time.time() + max(int(lifetime) / 2, int(lifetime) - MARGIN_SECONDS)
+        if lifetime.isdecimal()
+        else None,
         "token_url": oauth.token_url,
     }
 
 
 async def access_token(route: str, oauth: OAuth | None, stored: Json, refused: str | None) -> str:
-    if oauth is None or stored.get("token_url") != oauth.token_url:  # A token goes only where it came from.
+    if oauth is None or stored.get("token_url") != oauth.token_url:  # Send a token only to its issuer.
         advice = f"Run: seamline auth {'login' if oauth else 'logout'} {route}"
         raise LlmError("AUTH", f'the login for "{route}" was made with other OAuth settings than it has now. {advice}')
     if not _is_fresh(stored, refused):
-        # A thread cannot be cancelled, so a refresh that the server has made is stored even then.
+        # A thread cannot be cancelled, so the new tokens are stored even if this task is cancelled.
         stored = await asyncio.to_thread(_refresh, route, oauth, refused)
     return str(stored["access_token"])
 
@@ -82,16 +84,16 @@ def _is_fresh(tokens: Json, refused: str | None) -> bool:
 
 
 def _refresh(route: str, oauth: OAuth, refused: str | None) -> Json:
-    again = f'The login for "{route}" has ended. Run: seamline auth login {route}'
+    log_in_again = f'The login for "{route}" has ended. Run: seamline auth login {route}'
     with store.editing() as entries:
         tokens: Json | None = entries.get(route, {}).get("oauth")
-        if tokens and _is_fresh(tokens, refused):  # Another process was first.
+        if tokens and _is_fresh(tokens, refused):  # Another process has refreshed the tokens.
             return tokens
         if not (tokens and tokens.get("refresh_token")):
-            raise LlmError("AUTH", again)
+            raise LlmError("AUTH", log_in_again)
         try:
-            tokens = new_tokens(oauth, grant_type="refresh_token", refresh_token=tokens["refresh_token"])
-        except Refused as refusal:
-            raise LlmError("AUTH", f"{refusal.message.rstrip('.')}. {again}") from None
+            tokens = request_tokens(oauth, grant_type="refresh_token", refresh_token=tokens["refresh_token"])
+        except OAuthError as refusal:
+            raise LlmError("AUTH", f"{refusal.message.rstrip('.')}. {log_in_again}") from None
         entries[route]["oauth"] = tokens
         return tokens

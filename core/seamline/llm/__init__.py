@@ -1,4 +1,4 @@
-"""The `llm` seam: a vendor-neutral request goes in, and a stream of chunks in one grammar comes out."""
+"""The `llm` seam: sends a vendor-neutral request to a model, and streams the reply as vendor-neutral chunks."""
 
 from seamline._util.errors import ErrorCode, LlmError
 from seamline.llm.capabilities import Capabilities

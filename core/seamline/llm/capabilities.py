@@ -1,4 +1,4 @@
-"""What a model can be asked for. Nothing else is sent to it, and nothing is dropped in silence."""
+"""What a model supports. A request for anything else is refused, so no option is silently dropped."""
 
 from __future__ import annotations
 
@@ -12,15 +12,16 @@ from seamline.llm.request import Option, Request, Thinking
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    """What an adapter can honour. The seam refuses anything else with `UNSUPPORTED`."""
+    """What an adapter supports. The seam refuses anything else with `UNSUPPORTED`."""
 
     tools: bool = True
     images: bool = False
     audio: bool = False
     options: Collection[Option] = ()
-    thinking: Collection[Thinking] = ()  # For a model whose levels the catalog does not know.
+    thinking: Collection[Thinking] = ()  # Used if the catalog has no levels for the model.
 
     def narrowed_to(self, model: Model) -> Capabilities:
+        """Return these capabilities, limited to the inputs and thinking levels that the catalog gives `model`."""
         if model.inputs is None and model.levels is None:
             return self
         inputs = ("image", "audio") if model.inputs is None else model.inputs
@@ -32,10 +33,11 @@ class Capabilities:
         )
 
     def lacking(self, request: Request) -> list[str]:
-        honoured = {*self.options, "thinking"}
-        if request.cache == "off":  # That is how a protocol with no cache is anyway.
-            honoured.add("cache")
-        lacking = [name for name in request.options if name not in honoured]
+        """Return a name for each thing that `request` asks for and that is not supported."""
+        supported = {*self.options, "thinking"}
+        if request.cache == "off":  # A protocol with no cache satisfies "off".
+            supported.add("cache")
+        lacking = [name for name in request.options if name not in supported]
         if request.thinking and request.thinking not in self.thinking:
             lacking.append(f'thinking "{request.thinking}" (it has {", ".join(self.thinking) or "no levels"})')
         if request.tools and not self.tools:
@@ -47,21 +49,21 @@ class Capabilities:
         return lacking
 
     def without_old_media(self, messages: Sequence[Message]) -> list[Message]:
-        """With a note for each image or recording of an earlier turn that this model cannot take.
+        """Replace unsupported images and audio in earlier turns with a short note.
 
-        Otherwise one picture would tie a session for good to the models that can see.
+        Without this, one image would tie a session to models that take images, forever.
         """
-        latest = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
-        return [*map(self._noted_message, messages[:latest]), *messages[latest:]]
+        latest = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+        return [*map(self._replace_media, messages[:latest]), *messages[latest:]]
 
-    def _noted_message(self, message: Message) -> Message:
+    def _replace_media(self, message: Message) -> Message:
         if (self.images or not message.images) and (self.audio or not message.audio):
             return message
-        return replace(message, content=tuple(map(self._noted, message.content)))
+        return replace(message, content=tuple(map(self._replace_block, message.content)))
 
-    def _noted(self, block: Block) -> Block:
+    def _replace_block(self, block: Block) -> Block:
         if isinstance(block, ToolResult):
-            return replace(block, content=tuple(map(self._noted, block.content)))  # type: ignore[arg-type]
+            return replace(block, content=tuple(map(self._replace_block, block.content)))  # type: ignore[arg-type]
         if (isinstance(block, Image) and not self.images) or (isinstance(block, Audio) and not self.audio):
             return Text(f"[Left out here: {block.media_type}, which this model cannot take.]")
         return block

@@ -1,4 +1,4 @@
-"""The models of each route, from five layers. A route's files are read only when it is asked about."""
+"""The model catalog, merged from five layers. A route's files are read only when a caller asks about the route."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 SHIPPED = sources.SHIPPED / "catalog"
-Layer = Mapping[str, Model | Json]  # By id. An id with a * lists no model, and describes all that it matches.
-Added = Mapping[str, Model]  # From a plugin, by ROUTE/ID.
+Layer = Mapping[str, Model | Json]  # By id. An id with a * is a pattern: it describes models, but lists none.
+PluginModels = Mapping[str, Model]  # By ROUTE/ID.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,19 +32,20 @@ class RouteInfo:
     """What an adapter knows about a route without asking its server."""
 
     models: Mapping[str, Model] = field(default_factory=dict)
-    catalog: str | None = None  # Another route, whose shipped entries describe this one's models too.
+    catalog: str | None = None  # A shipped route whose catalog entries also apply to this route.
     credentials: Credentials | None = None
     base_url: str | None = None
-    problem: str | None = None  # What to do first, if more than a credential is missing.
+    problem: str | None = None  # What the user must set up, apart from a credential.
 
 
 def find_obstacle(info: RouteInfo) -> str | None:
+    """Return what the user must do before the route can be used, or None."""
     return info.problem or (info.credentials.obstacle() if info.credentials else None)
 
 
 class Catalog:
     def __init__(
-        self, describe: Callable[[str], RouteInfo], added: Sequence[Added], overrides: Sequence[Added]
+        self, describe: Callable[[str], RouteInfo], added: Sequence[PluginModels], overrides: Sequence[PluginModels]
     ) -> None:
         self.describe = describe
         self._added = added
@@ -53,15 +54,15 @@ class Catalog:
         self._models: dict[tuple[str, str], Model] = {}
 
     def ids(self, route: str) -> list[str]:
-        layers = (_shipped(route)["models"], *self._layers_over_shipped(route))
+        layers = (_read_shipped(route)["models"], *self._layers_over_shipped(route))
         return list(dict.fromkeys(id for layer in layers for id in layer if "*" not in id))
 
     def model(self, route: str, id: str) -> Model:
         if (route, id) not in self._models:
-            files = map(_shipped, filter(None, [self.describe(route).catalog, route]))
+            files = map(_read_shipped, filter(None, [self.describe(route).catalog, route]))
             shipped = [file[part] for file in files for part in ("retired", "models")]
-            layers = (*shipped, *self._layers_over_shipped(route), *(_of_route(o, route) for o in self._overrides))
-            entries = (Model.model_validate(entry) for layer in layers for entry in _matching(layer, id))
+            layers = (*shipped, *self._layers_over_shipped(route), *(_layer_for(o, route) for o in self._overrides))
+            entries = (Model.model_validate(entry) for layer in layers for entry in _matching_entries(layer, id))
             self._models[route, id] = reduce(Model.under, entries, Model.model_construct())
         return self._models[route, id]
 
@@ -73,28 +74,28 @@ class Catalog:
 
     def _layers_over_shipped(self, route: str) -> list[Layer]:
         if route not in self._listings:
-            self._listings[route] = _listing(route)
-        return [self._listings[route], self.describe(route).models, *(_of_route(each, route) for each in self._added)]
+            self._listings[route] = _read_listing(route)
+        return [self._listings[route], self.describe(route).models, *(_layer_for(each, route) for each in self._added)]
 
 
 def shipped_routes() -> list[str]:
     return sorted(file.stem for file in SHIPPED.glob("*.json"))
 
 
-def _matching(layer: Layer, id: str) -> list[Model | Json]:
-    """Patterns first, so that a model's own entry wins."""
+def _matching_entries(layer: Layer, id: str) -> list[Model | Json]:
+    """Return the entries for `id`. Patterns come first, so that the model's exact entry wins."""
     matches = [entry for pattern, entry in layer.items() if "*" in pattern and fnmatchcase(id, pattern)]
     return [*matches, layer[id]] if id in layer else matches
 
 
-def _of_route(models: Added, route: str) -> Layer:
+def _layer_for(models: PluginModels, route: str) -> Layer:
     names = ((name.partition("/"), model) for name, model in models.items())
     return {id: model for (pattern, _, id), model in names if fnmatchcase(route, pattern)}
 
 
 @cache
-def _shipped(route: str) -> dict[str, Layer]:
-    """Its "retired" models are described, since a gateway may still serve them, but not listed."""
+def _read_shipped(route: str) -> dict[str, Layer]:
+    """Read a route's shipped file. "retired" models are described but not listed: a gateway may still serve them."""
     file = SHIPPED / f"{quote(route, safe='')}.json"
     return from_json(file.read_bytes()) if file.exists() else {"models": {}, "retired": {}}
 
@@ -103,8 +104,8 @@ def _listing_file(route: str) -> Path:
     return seamline_home() / "models" / f"{quote(route, safe='')}.json"
 
 
-def _listing(route: str) -> Layer:
-    """Only a cache, so one that cannot be read stops nothing."""
+def _read_listing(route: str) -> Layer:
+    """Read a route's refreshed listing. The file is only a cache, so a broken file causes only a warning."""
     file = _listing_file(route)
     try:
         stored = from_json(file.read_bytes())

@@ -1,10 +1,8 @@
-"""What a reply is streamed in. These are made once for each token, so they are plain and small.
+"""The chunks in which a reply is streamed. One is made for each token, so they are small.
 
 A consumer sees `BlockStart`, deltas and `BlockEnd` for each block, then `Usage`, then `Finish`. An adapter need only
-yield deltas and a `Finish`. It sets `index`, to any number, only to keep two blocks of one kind apart.
+yield deltas and a `Finish`. An adapter sets `index`, to any number, only to keep two blocks of one kind apart.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -19,7 +17,7 @@ Reason = Literal["stop", "tool-calls", "length"]
 
 @dataclass(slots=True)
 class BlockStart:
-    """Indexes count from 0, in order of first appearance."""
+    """The start of a block of text, reasoning or a tool call. Indexes count from 0, in order of first appearance."""
 
     index: int
     kind: Kind
@@ -30,7 +28,7 @@ class BlockStart:
 
 @dataclass(slots=True)
 class TextDelta:
-    """An empty one is not passed on, but tells the idle timeout that the adapter is at work."""
+    """A piece of text. An empty delta does not reach the consumer, but resets the idle timeout."""
 
     text: str
     index: int | None = None
@@ -41,7 +39,7 @@ class TextDelta:
 
 @dataclass(slots=True)
 class ReasoningDelta:
-    """A piece of what the model shows of its thinking."""
+    """A piece of the model's visible reasoning."""
 
     text: str
     index: int | None = None
@@ -52,7 +50,7 @@ class ReasoningDelta:
 
 @dataclass(slots=True)
 class ToolCallDelta:
-    """`arguments` is a piece of their JSON. The id and the name come whole. The seam makes up a missing id."""
+    """A piece of a tool call. Only the JSON `arguments` may be split. The seam generates a missing id."""
 
     id: str = ""
     name: str = ""
@@ -66,7 +64,7 @@ class ToolCallDelta:
 
 @dataclass(slots=True)
 class BlockEnd:
-    """The seam fills in `block` from the deltas, so middleware that changes a reply changes those."""
+    """The end of a block. The seam builds `block` from the deltas, so middleware must change the deltas."""
 
     index: int
     block: Text | Reasoning | ToolCall | None = None
@@ -77,10 +75,10 @@ class BlockEnd:
 
 @dataclass(slots=True)
 class Finish:
-    """The last chunk. A stream without it has failed."""
+    """The last chunk. A stream that ends without a `Finish` has failed."""
 
     reason: Reason
-    replay: Any = None  # Comes back as `Message.replay`.
+    replay: Any = None  # Vendor state, which the adapter gets back as `Message.replay`.
     source: Source | None = None  # Filled in by the seam.
 
     def as_json(self) -> Json:
@@ -91,7 +89,7 @@ Chunk = BlockStart | TextDelta | ReasoningDelta | ToolCallDelta | BlockEnd | Usa
 
 
 def chunk_from_json(data: Json) -> Chunk:
-    """As an adapter would yield it, so the seam has yet to fill in a `BlockEnd` and a `Finish`."""
+    """Parse a logged chunk into what an adapter would yield, without `BlockEnd.block` or `Finish.source`."""
     match data:
         case {"type": "block-start", "index": int(index), "kind": kind}:
             return BlockStart(index, kind)
@@ -112,7 +110,7 @@ def chunk_from_json(data: Json) -> Chunk:
 
 @dataclass(frozen=True)
 class Reply:
-    """A whole stream, assembled."""
+    """A complete reply, assembled from its chunks."""
 
     message: Message
     finish: Reason

@@ -1,4 +1,4 @@
-"""Turns what an adapter yields into the one grammar that consumers see, or into a `PROTOCOL` error."""
+"""Turns what an adapter yields into the sequence of chunks that consumers are promised, or a `PROTOCOL` error."""
 
 import os
 from collections.abc import Sequence
@@ -26,11 +26,9 @@ MAX_BLOCKS = 10_000
 
 
 @dataclass(eq=False, repr=False)
-class _Open:
-    """A block that has begun and not ended."""
-
-    key: int | None  # The adapter's index.
-    index: int  # The consumer's.
+class _OpenBlock:
+    key: int | None  # The index that the adapter gave.
+    index: int  # The index that the consumer sees.
     kind: Kind
     parts: list[str] = field(default_factory=list)
     id: str = ""
@@ -40,8 +38,8 @@ class _Open:
 class Framer:
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.open: dict[int | None, _Open] = {}
-        self.latest: _Open | None = None
+        self.open: dict[int | None, _OpenBlock] = {}
+        self.latest: _OpenBlock | None = None
         self.blocks = 0
         self.characters = 0
         self.call_ids: set[str] = set()
@@ -56,35 +54,37 @@ class Framer:
                 block = self._extend(chunk.index, kind, chunk.text, out)
                 out.append(type(chunk)(chunk.text, block.index))
         elif isinstance(chunk, ToolCallDelta):
-            self._tool_call(chunk, out)
+            self._feed_tool_call(chunk, out)
         elif isinstance(chunk, Usage):
-            self.usage = _believable(chunk)
+            self.usage = _clamp_usage(chunk)
         elif isinstance(chunk, BlockStart) and chunk.index not in self.open:
             self._start(chunk.index, chunk.kind, out)
         elif isinstance(chunk, BlockEnd) and chunk.index in self.open:
             out.append(self._close(chunk.index))
         elif isinstance(chunk, Finish) and chunk.reason not in get_args(Reason):
-            raise self._broken(f"finished with {chunk.reason!r}. The reasons are: {', '.join(get_args(Reason))}")
+            raise self._protocol_error(
+                f"finished with {chunk.reason!r}. The reasons are: {', '.join(get_args(Reason))}"
+            )
         elif isinstance(chunk, Finish) and self.finish:
-            raise self._broken("yielded a second Finish")
+            raise self._protocol_error("yielded a second Finish")
         elif isinstance(chunk, Finish):
             self.finish, self.latest = chunk, None
             out.extend(map(self._close, list(self.open)))
         else:
             fault = "out of order" if isinstance(chunk, Chunk) else "no chunk. Text goes in a TextDelta"
-            raise self._broken(f"yielded {repr(chunk)[:200]}, which is {fault}")
+            raise self._protocol_error(f"yielded {repr(chunk)[:200]}, which is {fault}")
         return out
 
     def end(self) -> Sequence[Chunk]:
         if not self.finish:
-            raise self._broken("ended its stream without a Finish, so the reply may be incomplete")
-        # Servers say "stop" after tool calls, and the reverse. What was sent decides.
+            raise self._protocol_error("ended its stream without a Finish, so the reply may be incomplete")
+        # Servers say "stop" after tool calls, and the reverse. So the content decides the reason.
         reason: Reason = "length" if self.finish.reason == "length" else "tool-calls" if self.call_ids else "stop"
         return [self.usage, Finish(reason, self.finish.replay, self.finish.source or self.source)]
 
-    def _tool_call(self, delta: ToolCallDelta, out: list[Chunk]) -> None:
+    def _feed_tool_call(self, delta: ToolCallDelta, out: list[Chunk]) -> None:
         if not (isinstance(delta.id or "", str) and isinstance(delta.name or "", str)):
-            raise self._broken("sent a tool call whose id or name is no text")
+            raise self._protocol_error("sent a tool call whose id or name is no text")
         latest = self.latest
         if delta.index is None and latest and latest.name and delta.name and not (delta.id and delta.id == latest.id):
             self._start(None, "tool-call", out)
@@ -93,30 +93,30 @@ class Framer:
             block.id = delta.id if delta.id and delta.id not in self.call_ids else f"call_{os.urandom(8).hex()}"
             self.call_ids.add(block.id)
         elif not delta.arguments and (block.name or not delta.name):
-            return  # It tells nothing new.
+            return  # The delta adds nothing.
         block.name = block.name or delta.name
         out.append(ToolCallDelta(block.id, block.name, delta.arguments, block.index))
 
-    def _extend(self, key: int | None, kind: Kind, text: str, out: list[Chunk]) -> _Open:
+    def _extend(self, key: int | None, kind: Kind, text: str, out: list[Chunk]) -> _OpenBlock:
         block = self.latest if key is None else self.open.get(key)
         if block is None or (key is None and block.kind != kind):
             block = self._start(key, kind, out)
         if block.kind != kind or not isinstance(text, str):
-            raise self._broken(f"sent a {kind} delta of {type(text).__name__} into a {block.kind} block")
+            raise self._protocol_error(f"sent a {kind} delta of {type(text).__name__} into a {block.kind} block")
         self.characters += len(text)
         if self.characters > MAX_CHARACTERS:
-            raise self._broken(f"sent more than {MAX_CHARACTERS:,} characters in one reply")
+            raise self._protocol_error(f"sent more than {MAX_CHARACTERS:,} characters in one reply")
         block.parts.append(text)
         return block
 
-    def _start(self, key: int | None, kind: Kind, out: list[Chunk]) -> _Open:
+    def _start(self, key: int | None, kind: Kind, out: list[Chunk]) -> _OpenBlock:
         if self.finish:
-            raise self._broken("went on after its Finish")
+            raise self._protocol_error("went on after its Finish")
         if self.blocks >= MAX_BLOCKS:
-            raise self._broken(f"sent more than {MAX_BLOCKS:,} blocks in one reply")
-        if None in self.open:  # Nothing can refer to a block that has no index once another has begun.
+            raise self._protocol_error(f"sent more than {MAX_BLOCKS:,} blocks in one reply")
+        if None in self.open:  # A block with no index cannot be extended once another block has begun.
             out.append(self._close(None))
-        self.latest = self.open[key] = block = _Open(key, self.blocks, kind)
+        self.latest = self.open[key] = block = _OpenBlock(key, self.blocks, kind)
         self.blocks += 1
         out.append(BlockStart(block.index, kind))
         return block
@@ -129,15 +129,15 @@ class Framer:
         if block.kind != "tool-call":
             return BlockEnd(block.index, Text(text) if block.kind == "text" else Reasoning(text))
         if not block.name:
-            raise self._broken("sent a tool call with no name")
+            raise self._protocol_error("sent a tool call with no name")
         return BlockEnd(block.index, ToolCall(block.id, block.name, text if text.strip() else "{}"))
 
-    def _broken(self, what: str) -> LlmError:
+    def _protocol_error(self, what: str) -> LlmError:
         return LlmError("PROTOCOL", f'the route "{self.source.route}" {what}.')
 
 
-def _believable(usage: Usage) -> Usage:
-    """A count that is negative, or too large to price, is taken as none. The reply is still good."""
+def _clamp_usage(usage: Usage) -> Usage:
+    """Set to 0 any count that is negative or too large to price. A bad count does not spoil the reply."""
     counts = usage.input, usage.output, usage.cache_read, usage.cache_write
     input, output, read, written = (count if 0 <= count < 1 << 53 else 0 for count in counts)
     return Usage(input, output, read, written, usage.cost)

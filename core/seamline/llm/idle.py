@@ -1,3 +1,5 @@
+"""Detects a model or a middleware that has stalled."""
+
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,14 +10,14 @@ from seamline._util.errors import LlmError
 
 
 class Waits:
-    """Counts the waits in progress that are no stall, since they are for a person or have a limit of their own."""
+    """Counts the waits in progress that are not stalls: waits for a person, or for work with its own time limit."""
 
     def __init__(self) -> None:
         self.count = 0
-        self.outer: AbstractContextManager[None] | None = None  # Whose wait each of these is too.
+        self.outer: AbstractContextManager[None] | None = None  # The parent session's, which counts them too.
         self._ended_at = monotonic()
-        self._tools = 0  # Of the waits, those for a tool or a subagent.
-        self._guards = 0
+        self._tools = 0  # How many of the waits are for a tool or a subagent.
+        self._middleware = 0
 
     def __enter__(self) -> None:
         self.count += 1
@@ -29,13 +31,13 @@ class Waits:
             self.outer.__exit__(None, None, None)
 
     def idle_seconds(self, ignored: int = 0) -> float:
-        """Since the last wait. `ignored` is the number of those that the caller is itself inside."""
-        ignored = max(ignored, self._tools if self._guards else 0)
+        """Return the seconds since the last wait ended. `ignored` is how many waits the caller is itself inside."""
+        ignored = max(ignored, self._tools if self._middleware else 0)
         return 0 if self.count > ignored else monotonic() - self._ended_at
 
     @contextmanager
     def for_tool(self) -> Iterator[None]:
-        """A wait that does not excuse the middleware which runs inside it."""
+        """Wait for a tool. Middleware that runs during this wait can still stall."""
         self._tools += 1
         try:
             with self:
@@ -45,46 +47,46 @@ class Waits:
 
     @contextmanager
     def in_middleware(self) -> Iterator[None]:
-        """Around middleware that a tool may call. Its time is idle, unless it has a wait of its own."""
-        self._guards += 1
+        """Wrap middleware that a tool may trigger. Its time counts as idle, unless it starts a wait of its own."""
+        self._middleware += 1
         if self._tools:
             self._ended_at = monotonic()
         try:
             yield
         finally:
-            self._guards -= 1
+            self._middleware -= 1
 
 
 class IdleTimer:
-    """Cancels the task that waits too long for one chunk.
+    """Cancels a task that waits too long for one chunk.
 
-    `asyncio.timeout` around each chunk would cost more than the chunk does. This keeps one timer for the stream.
+    `asyncio.timeout` around each chunk would cost more than the chunk does, so one timer serves the whole stream.
     """
 
     def __init__(self, seconds: float, middleware_idle: Callable[[], float] | None = None) -> None:
         self.seconds = seconds
-        self.middleware_idle = middleware_idle  # For the timer around middleware: how long that has waited for nothing.
-        self.waiting: asyncio.Task[Any] | None = None
+        self.middleware_idle = middleware_idle  # If the timer is around middleware: how long that has been idle.
+        self.task: asyncio.Task[Any] | None = None
         self.since = monotonic()
         self.expired = False
         self._loop = asyncio.get_running_loop()
         self._handle = self._loop.call_later(seconds, self._check)
 
     def resume(self) -> None:
-        self.waiting, self.since = asyncio.current_task(self._loop), monotonic()
+        self.task, self.since = asyncio.current_task(self._loop), monotonic()
 
     def pause(self) -> None:
-        """While the consumer has the chunk, the time is not the model's."""
-        self.waiting = None
+        """Stop counting while the consumer handles a chunk."""
+        self.task = None
 
     @contextmanager
-    def watching(self, route: str) -> Iterator[None]:
-        """Turns its own cancellation, and no other, into an error."""
+    def watch(self, route: str) -> Iterator[None]:
+        """Start counting. Turn a cancellation by this timer, and no other, into a `TRANSPORT` error."""
         self.resume()
         try:
             yield
         except asyncio.CancelledError:
-            if not (self.expired and self.waiting and self.waiting.uncancel() == 0):
+            if not (self.expired and self.task and self.task.uncancel() == 0):
                 raise
             if self.middleware_idle:
                 cause = f'llm/stream middleware held up the reply of "{route}" for {self.seconds:g} s.'
@@ -96,11 +98,11 @@ class IdleTimer:
             self._handle.cancel()
 
     def _check(self) -> None:
-        left = self.since + self.seconds - monotonic() if self.waiting else self.seconds
+        seconds_left = self.since + self.seconds - monotonic() if self.task else self.seconds
         if self.middleware_idle:
-            left = max(left, self.seconds - self.middleware_idle())
-        if self.waiting and left <= 0:
+            seconds_left = max(seconds_left, self.seconds - self.middleware_idle())
+        if self.task and seconds_left <= 0:
             self.expired = True
-            self.waiting.cancel()
+            self.task.cancel()
         else:
-            self._handle = self._loop.call_later(left, self._check)
+            self._handle = self._loop.call_later(seconds_left, self._check)

@@ -1,4 +1,4 @@
-"""Messages and their blocks, and the JSON in which the session log holds them."""
+"""Messages, their blocks, and their JSON form in the session log."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check what
 
 @dataclass(frozen=True)
 class Text:
-    """Words, from anyone."""
+    """A block of text, from the user, the model or a tool."""
 
     text: str
 
@@ -26,7 +26,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Reasoning:
-    """What a model shows of its thinking. Any signature is in the `replay` of its message."""
+    """The model's visible reasoning. Any signature is in the `replay` of its message."""
 
     text: str
 
@@ -36,7 +36,7 @@ class Reasoning:
 
 @dataclass(frozen=True)
 class Image:
-    """A picture, from the user or a tool."""
+    """An image, from the user or a tool."""
 
     media_type: str
     data: str  # Base64.
@@ -47,7 +47,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Audio:
-    """A recording, from the user."""
+    """An audio recording, from the user."""
 
     media_type: str
     data: str  # Base64.
@@ -62,7 +62,7 @@ class ToolCall:
 
     id: str
     name: str
-    arguments: str  # As the model wrote them.
+    arguments: str  # JSON, as the model wrote it.
 
     @cached_property
     def input(self) -> Json | None:
@@ -75,12 +75,12 @@ class ToolCall:
 
     @property
     def gist(self) -> str:
-        """The first argument, as an inert line. If that only says what to do, or who is to, the next comes too."""
+        """A printable one-line summary: the first argument, or the first two if there is an `action` or an `agent`."""
         input = self.input or {}
         if "path" in input and not input.keys() & {"pattern", "action"}:  # A model may give the content first.
             input = {"path": input["path"]}
-        shown = list(input.values())[: 2 if input.keys() & {"action", "agent"} else 1]
-        return one_line(" ".join(map(str, shown)) if shown and isinstance(shown[0], str) else self.arguments, 120)
+        values = list(input.values())[: 2 if input.keys() & {"action", "agent"} else 1]
+        return one_line(" ".join(map(str, values)) if values and isinstance(values[0], str) else self.arguments, 120)
 
     def as_json(self) -> Json:
         return {"type": "tool-call", "id": self.id, "name": self.name, "arguments": self.arguments}
@@ -88,7 +88,7 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """The answer to the call with the same id."""
+    """The result of the `ToolCall` with the same id."""
 
     id: str
     content: Sequence[Text | Image]
@@ -109,7 +109,7 @@ Block = Input | Reasoning | ToolCall | ToolResult
 
 
 class Source(NamedTuple):
-    """What made a reply. The protocol is the name of the plugin that served the route."""
+    """The origin of a reply. `protocol` is the name of the plugin that served the route."""
 
     route: str
     protocol: str
@@ -118,12 +118,12 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Message:
-    """A `tool` message holds one result. Those of one reply follow it at once, in the order of its calls."""
+    """One message of a history. A `tool` message holds one result. Results follow their reply, in call order."""
 
     role: Literal["user", "assistant", "tool"]
     content: Sequence[Block]
     source: Source | None = None
-    replay: Any = None  # JSON that the vendor wants back, such as signatures. Only its source is ever given it.
+    replay: Any = None  # JSON that the vendor wants back, such as signatures. Only `source` ever receives it.
 
     @cached_property
     def text(self) -> str:
@@ -135,7 +135,7 @@ class Message:
 
     @cached_property
     def images(self) -> list[Image]:
-        """Those inside tool results too."""
+        """The images of the message, including images inside tool results."""
         inner = [each for block in self.content if isinstance(block, ToolResult) for each in block.content]
         return [block for block in (*self.content, *inner) if isinstance(block, Image)]
 
@@ -184,8 +184,8 @@ def interrupted(call_id: str, *notes: str) -> ToolResult:
     return ToolResult(call_id, (Text("\n".join([INTERRUPTED, *notes])),), is_error=True)
 
 
-def paired(messages: Iterable[Message]) -> Iterator[Message]:
-    """`messages`, with exactly one result after each call. Every vendor refuses a history that breaks this."""
+def pair_calls_with_results(messages: Iterable[Message]) -> Iterator[Message]:
+    """Yield `messages` with exactly one result after each call. Every vendor refuses any other history."""
     waiting: list[str] = []
     for message in messages:
         if message.role != "tool":

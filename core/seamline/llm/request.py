@@ -1,3 +1,5 @@
+"""A request to a model, and the messages that an adapter receives in it."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -9,7 +11,7 @@ from typing import Any, Literal, Protocol, TypeVar, get_args
 from seamline._util import Json
 from seamline._util.secrets import Secrets
 from seamline.llm.idle import Waits
-from seamline.llm.messages import Message, Source, paired
+from seamline.llm.messages import Message, Source, pair_calls_with_results
 from seamline.llm.usage import Usage
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -29,15 +31,12 @@ class ToolSpec:
     parameters: Json  # A JSON Schema of an object.
 
     def rough_tokens(self) -> int:
-        """What it adds to every request."""
+        """Estimate the tokens that the tool adds to every request."""
         return Request(route="", model="", tools=[self]).rough_tokens()
 
 
 class RequestSession(Protocol):
-    """What adapters and middleware use of a `seamline.sessions.Session`, which this package cannot import.
-
-    The object is always a `Session`, so `typing.cast` it for a function that takes one.
-    """
+    """The part of `seamline.sessions.Session` that adapters and middleware use. Cast it where a `Session` is needed."""
 
     id: str
     agent: str | None
@@ -76,7 +75,7 @@ class RequestSession(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """All that an adapter needs. Middleware changes one with `dataclasses.replace`."""
+    """Everything that an adapter needs to ask a model. Middleware changes a request with `dataclasses.replace`."""
 
     route: str
     model: str
@@ -90,15 +89,15 @@ class Request:
     thinking: Thinking | None = None
     json_mode: bool = False  # The answer is a JSON object.
     schema: Json | None = None  # The answer is JSON that fits this JSON Schema.
-    parallel_tools: bool = True  # If not, a reply calls one tool at most.
-    cache: Cache | None = None  # How long to mark the prompt for caching. None is "short" where there are marks.
+    parallel_tools: bool = True  # If false, a reply calls one tool at most.
+    cache: Cache | None = None  # How long the prompt is cached. None means "short" where the protocol has marks.
 
     # The model sees none of these.
-    is_step: bool = False  # The agent's own, whose chunks it logs. Any other, such as for a summary, is an aside.
+    is_step: bool = False  # True for a step of the agent, which logs the chunks. False for a summary, say.
     session: RequestSession | None = None
     idle_timeout: float = 300
-    api_keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # By route, so a key cannot stray.
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # Over those of the route and the model.
+    api_keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # By route, so no other route gets a key.
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # These override the route's and the model's.
 
     @property
     def options(self) -> Json:
@@ -107,54 +106,54 @@ class Request:
         return {name: values[name] for name in _OPTIONS if values[name] is not defaults[name]}
 
     def _with(self, **changes: object) -> Request:
-        """As `dataclasses.replace`, which is too slow for the several copies that each step makes."""
+        """Return a changed copy. `dataclasses.replace` is too slow for the several copies that each step makes."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **changes)
         return copy
 
     def rough_tokens(self) -> int:
-        """A guess that needs no tokenizer: a token for four characters, and 1,500 for an image or a recording."""
+        """Estimate the prompt with no tokenizer: a token for four characters, and 1,500 for an image or a recording."""
         characters = len(self.system) + sum(len(tool.description) + len(str(tool.parameters)) for tool in self.tools)
         return (characters + sum(map(_rough_characters, self.messages))) // 4
 
 
-def messages_for(source: Source, messages: Sequence[Message]) -> list[Message]:
-    """What the adapter of `source` is given: calls paired with results, and no replay state but its own."""
+def prepare_messages(source: Source, messages: Sequence[Message]) -> list[Message]:
+    """Return `messages` for the adapter of `source`: calls paired with results, and no other source's replay state."""
     return [
         message if message.replay is None or message.source == source else replace(message, replay=None)
-        for message in paired(messages)
+        for message in pair_calls_with_results(messages)
     ]
 
 
 class AdapterMessageCache:
-    """`messages_for`, for the requests of one session. Each usually begins with the last, so only the rest is done."""
+    """Caches `prepare_messages` for a session. A request usually extends the last, so only new messages need work."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._asked: list[Message] = []
-        self._given: list[Message] = []
+        self._seen: list[Message] = []
+        self._prepared: list[Message] = []
 
     def of(self, messages: Sequence[Message]) -> list[Message]:
-        messages, done = list(messages), len(self._asked)
+        messages, done = list(messages), len(self._seen)
         may_answer_an_old_call = any(message.role == "tool" for message in messages[done : done + 1])
-        if messages[:done] != self._asked or may_answer_an_old_call:
-            done, self._given = 0, []
-        self._given += messages_for(self._source, messages[done:])
-        self._asked = messages
-        return list(self._given)
+        if messages[:done] != self._seen or may_answer_an_old_call:
+            done, self._prepared = 0, []
+        self._prepared += prepare_messages(self._source, messages[done:])
+        self._seen = messages
+        return list(self._prepared)
 
 
 class MediaMessageCache:
-    """Finds the messages that have an image or a recording. As in `AdapterMessageCache`, only new ones are looked at."""
+    """Finds a session's messages that have an image or a recording, looking only at messages that are new."""
 
     def __init__(self) -> None:
-        self._asked: list[Message] = []
+        self._seen: list[Message] = []
         self._found: list[Message] = []
 
     def of(self, messages: Sequence[Message]) -> list[Message]:
-        messages, done = list(messages), len(self._asked)
-        if messages[:done] != self._asked:
+        messages, done = list(messages), len(self._seen)
+        if messages[:done] != self._seen:
             done, self._found = 0, []
         self._found += [message for message in messages[done:] if message.images or message.audio]
-        self._asked = messages
+        self._seen = messages
         return self._found

@@ -1,6 +1,7 @@
-"""Finds the model that a name means. It never asks a server, and never guesses between two that could be used."""
+"""Searches the catalog for a model that was named by its id, or by part of its id.
 
-from __future__ import annotations
+The search never asks a server, and never guesses between two usable models.
+"""
 
 import re
 from collections.abc import Collection
@@ -9,42 +10,48 @@ from seamline._kernel.profile.sources import known_profiles
 from seamline._util.errors import LlmError, SeamlineError, suggest
 from seamline.llm.catalog import Catalog, find_obstacle
 
-SHOWN = 12
-Match = tuple[str, str]
+MAX_SHOWN = 12
+Match = tuple[str, str]  # A route and an id.
 
 
 def find_model(name: str, catalog: Catalog, routes: Collection[str], by_credential: bool) -> Match:
     listed = [(route, id) for route in routes for id in catalog.ids(route)]
-    matches = _whole(name.lower(), listed) or (_partial(name.lower(), listed) if name not in routes else [])
+    matches = _exact_matches(name.lower(), listed) or (
+        _partial_matches(name.lower(), listed) if name not in routes else []
+    )
     if not matches:
         raise LlmError("MODEL_NOT_FOUND", f'there is no model "{name}". {_advice(routes, name, listed)}')
     if len(matches) == 1:
         return matches[0]
     obstacles = {route: find_obstacle(catalog.describe(route)) if by_credential else None for route in dict(matches)}
     usable = [(route, id) for route, id in matches if not obstacles[route]]
-    usable = [(route, id) for route, id in usable if (_twin(catalog, routes, route), id) not in usable]
+    usable = [(route, id) for route, id in usable if (_primary_route(catalog, routes, route), id) not in usable]
     if len(usable) == 1:
         return usable[0]
     if usable:
-        raise SeamlineError("AMBIGUOUS_MODEL", f'"{name}" fits several models. Name one:{_lines(usable, obstacles)}')
-    raise LlmError("AUTH", f'"{name}" fits these models, and none has a credential:{_lines(matches, obstacles)}')
+        raise SeamlineError(
+            "AMBIGUOUS_MODEL", f'"{name}" fits several models. Name one:{_format_matches(usable, obstacles)}'
+        )
+    raise LlmError(
+        "AUTH", f'"{name}" fits these models, and none has a credential:{_format_matches(matches, obstacles)}'
+    )
 
 
-def _twin(catalog: Catalog, routes: Collection[str], route: str) -> str | None:
-    """The route to which this is only a second way: it has that one's catalog, and its key."""
+def _primary_route(catalog: Catalog, routes: Collection[str], route: str) -> str | None:
+    """Return the route whose catalog and key `route` shares, if any. For `openai-chat`, that is `openai`."""
     info = catalog.describe(route)
     other = catalog.describe(info.catalog).credentials if info.catalog and info.catalog in {*routes} - {route} else None
-    has_its_key = other and info.credentials and other.api_key_env and other.api_key_env == info.credentials.api_key_env
-    return info.catalog if has_its_key else None
+    shares_key = other and info.credentials and other.api_key_env and other.api_key_env == info.credentials.api_key_env
+    return info.catalog if shares_key else None
 
 
-def _whole(name: str, listed: list[Match]) -> list[Match]:
-    """A gateway's "maker/model" is the model too."""
+def _exact_matches(name: str, listed: list[Match]) -> list[Match]:
+    """Return the models whose id is `name`, or a gateway's "maker/name"."""
     return [(route, id) for route, id in listed if id.lower() == name or id.lower().endswith(f"/{name}")]
 
 
-def _partial(name: str, listed: list[Match]) -> list[Match]:
-    """Without dated snapshots of a model that fits as well."""
+def _partial_matches(name: str, listed: list[Match]) -> list[Match]:
+    """Return the models whose id contains `name`. Skip a dated snapshot if its undated alias matches too."""
     found = dict.fromkeys((route, id) for route, id in listed if name in id.lower())
     undated = {(route, id): re.sub(r"[-@]20\d\d-?\d\d-?\d\d$", "", id) for route, id in found}
     return [(route, id) for (route, id), alias in undated.items() if alias == id or (route, alias) not in found]
@@ -65,7 +72,7 @@ def _advice(routes: Collection[str], name: str, listed: list[Match]) -> str:
     return f'{guess}"seamline models" lists those that are known, and any other works as ROUTE/MODEL.'
 
 
-def _lines(matches: list[Match], obstacles: dict[str, str | None]) -> str:
+def _format_matches(matches: list[Match], obstacles: dict[str, str | None]) -> str:
     lines = [f"{route}/{id}  ({obstacles[route]})" if obstacles[route] else f"{route}/{id}" for route, id in matches]
-    more = [f'and {len(lines) - SHOWN} more, which "seamline models" lists'] if lines[SHOWN:] else []
-    return "".join(f"\n  {line}" for line in [*lines[:SHOWN], *more])
+    more = [f'and {len(lines) - MAX_SHOWN} more, which "seamline models" lists'] if lines[MAX_SHOWN:] else []
+    return "".join(f"\n  {line}" for line in [*lines[:MAX_SHOWN], *more])

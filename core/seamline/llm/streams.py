@@ -1,4 +1,4 @@
-"""Reads an adapter's stream for a consumer: framed, priced, timed, logged, and closed whatever happens."""
+"""Reads an adapter's stream for a consumer: frames, prices, times and logs the chunks, and always closes the stream."""
 
 from __future__ import annotations
 
@@ -15,8 +15,11 @@ from seamline.llm.request import Request, RequestSession
 from seamline.llm.usage import Usage
 
 
-class Record:
-    """It stands beneath all middleware, which may change a request or a reply, or hide a failure."""
+class RequestLogger:
+    """Logs what an adapter received, and any chunks or error that the agent's own events would not show.
+
+    It runs beneath all middleware, which may change a request or a reply, or hide a failure.
+    """
 
     def __init__(self, session: RequestSession, request: Request, source: Source, keeps_chunks: bool) -> None:
         self.session = session
@@ -36,7 +39,7 @@ class Record:
             self.session.append("request/reply", {"sent": self.sent} | data)
 
 
-def as_generator(stream: object, what: str) -> AsyncIterator[Chunk]:
+def require_generator(stream: object, what: str) -> AsyncIterator[Chunk]:
     if isinstance(stream, AsyncIterator):
         return stream
     if isinstance(stream, Coroutine):
@@ -44,40 +47,40 @@ def as_generator(stream: object, what: str) -> AsyncIterator[Chunk]:
     raise SeamlineError("BAD_PLUGIN", f'{what} must be an async generator: an "async def" that yields chunks.')
 
 
-async def framed(
+async def read_stream(
     open: Callable[[], AsyncIterator[Chunk]],
     source: Source,
     idle_timeout: float,
-    record: Record | None = None,
+    log: RequestLogger | None = None,
     price: Callable[[Usage], float] | None = None,
     middleware_idle: Callable[[], float] | None = None,
 ) -> AsyncGenerator[Chunk, None]:
-    if record:
-        await record.begin()
-    chunks = as_generator(open(), f'the stream of "{source.route}"')
-    framer, idle, kept = Framer(source), IdleTimer(idle_timeout, middleware_idle), record.chunks if record else None
+    if log:
+        await log.begin()
+    chunks = require_generator(open(), f'the stream of "{source.route}"')
+    framer, idle, logged = Framer(source), IdleTimer(idle_timeout, middleware_idle), log.chunks if log else None
     try:
-        with idle.watching(source.route), PluginCode():
+        with idle.watch(source.route), PluginCode():
             async for chunk in chunks:
-                if not (news := framer.feed(chunk)) and type(chunk) is ToolCallDelta:
-                    continue  # Empty pieces of a call are silence.
+                if not (framed := framer.feed(chunk)) and type(chunk) is ToolCallDelta:
+                    continue  # Empty pieces of a call do not reset the idle timeout.
                 idle.pause()
-                for each in news:
-                    if kept is not None:
-                        kept.append(each)
+                for each in framed:
+                    if logged is not None:
+                        logged.append(each)
                     yield each
                 idle.resume()
-        if price and framer.usage.cost is None and framer.usage.total:  # With no count of tokens, the cost is unknown.
+        if price and framer.usage.cost is None and framer.usage.total:  # With no token count, the cost is unknown.
             framer.usage = replace(framer.usage, cost=price(framer.usage))
-        ending = framer.end()
+        last_chunks = framer.end()
     except LlmError as error:
-        if record:
-            record.end(error=error)
+        if log:
+            log.end(error=error)
         raise
     finally:
         if isinstance(chunks, AsyncGenerator):
             await chunks.aclose()
-    if record:
-        record.end(ending)
-    for each in ending:
+    if log:
+        log.end(last_chunks)
+    for each in last_chunks:
         yield each

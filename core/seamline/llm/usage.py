@@ -1,12 +1,15 @@
+"""Token counts and cost."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+
+from seamline._util import Json
 
 
 @dataclass(slots=True)
 class Usage:
-    """Counts of tokens, and what they cost. Two can be added."""
+    """The tokens of one or more requests, and their cost. `+` adds two usages."""
 
     input: int = 0  # Without cached tokens.
     output: int = 0  # With reasoning.
@@ -28,12 +31,13 @@ class Usage:
         return self.input + self.output + self.cache_read + self.cache_write
 
     @staticmethod
-    def from_figures(figures: dict[str, Any]) -> Usage:
-        """Passes over what a later release may have added."""
+    def from_figures(figures: Json) -> Usage:
+        """The reverse of `figures`. Unknown keys are skipped, since a later release may have added them."""
         return Usage(**{name: figures[name] for name in Usage.__slots__ if name in figures})
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Json:
+        """Return the fields as a dict, in the form that the log stores."""
         return {name: getattr(self, name) for name in self.__slots__}
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> Json:
         return {"type": "usage", **self.figures()}

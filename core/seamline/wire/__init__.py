@@ -1,7 +1,7 @@
-"""What the protocols of model vendors have in common, for the plugins that speak them.
+"""A toolkit for plugins that speak a model vendor's protocol over HTTP.
 
-Subclass `HttpAdapter` to say what to send, and `Reader` to say what comes back. Routes, credentials, headers, HTTP,
-server-sent events, error codes and retries then come with it.
+Subclass `HttpAdapter` to build the request, and `Reader` to parse the reply. The toolkit supplies routes, credentials,
+headers, HTTP, server-sent events, error codes and retries.
 """
 
 from seamline._util.version import USER_AGENT

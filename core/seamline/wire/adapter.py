@@ -1,4 +1,4 @@
-"""The part of an adapter that is the same for every protocol."""
+"""The part of an HTTP adapter that is the same for every protocol."""
 
 import asyncio
 import itertools
@@ -17,14 +17,14 @@ from seamline.llm import Capabilities, Chunk, LlmError, Model, Request, RouteInf
 from seamline.text import to_json
 from seamline.wire.config import AnyRoute, clean_url
 from seamline.wire.endpoint import Endpoint, Post, Target
-from seamline.wire.errors import no_credential, translate_errors, with_source
+from seamline.wire.errors import add_key_source, missing_key_error, translate_errors
 
 
 class HttpAdapter(ABC, Generic[AnyRoute]):
-    """Write `offers` and `prepare`, and call `YourAdapter(ctx, config.routes).register()` in `apply`."""
+    """Override `offers` and `prepare`, and call `YourAdapter(ctx, config.routes).register()` in `apply`."""
 
-    key_header = "authorization"  # There, a key goes as a bearer token. In any other, it goes alone.
-    headers: Mapping[str, str] = {}  # For every request.
+    key_header = "authorization"  # In this header a key is sent as a bearer token. In any other, it is sent bare.
+    headers: Mapping[str, str] = {}  # Sent with every request.
 
     def __init__(self, ctx: BaseContext, routes: Mapping[str, AnyRoute]) -> None:
         self.ctx = ctx
@@ -32,24 +32,24 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
 
     @abstractmethod
     def offers(self, target: Target) -> Capabilities:
-        """What the protocol has. The catalog and `compat.lacks` narrow it."""
+        """Return what the protocol supports. The catalog and `compat.lacks` then narrow it."""
 
     @abstractmethod
     def prepare(self, request: Request, target: Target) -> Post:
-        """Called for each try. Send only what was asked for, since strict servers refuse what they do not know."""
+        """Build the request, once for each try. Send only what was asked for: strict servers refuse unknown fields."""
 
     def receive(self, endpoint: Endpoint, post: Post, target: Target) -> AsyncGenerator[Sequence[Chunk], None]:
-        """Send `post`, and yield what its reader reads, but not its `end`. For JSON lines: `endpoint.lines(post)`."""
+        """Send `post`, and yield its reader's chunks without calling `end`. For JSON lines: `endpoint.lines(post)`."""
         return endpoint.events(post)
 
     async def read_listing(self, endpoint: Endpoint) -> Mapping[str, Model]:
-        """Override it if the server does not list its models as OpenAI does."""
+        """Return the server's models by id. Override this if the server's listing differs from OpenAI's."""
         from seamline.wire.listing import listed_models
 
         return listed_models(await endpoint.get("/models"))
 
     def base_url(self, name: str) -> str:
-        """Raises `ValueError`, with what to do, if the route has none yet."""
+        """Return the route's URL. Raises `ValueError`, saying what to set, if the route has no URL yet."""
         route = self.routes[name]
         if not route.base_url.startswith("/"):
             return route.base_url
@@ -60,6 +60,7 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         return "/".join(host.partition("?")[0].split("/")[:3]) + route.base_url.rstrip("/")
 
     def credentials(self, name: str) -> Credentials:
+        """Return where to look for the route's credential. Override this to look in more places."""
         route = self.routes[name]
         return Credentials(
             name,
@@ -70,10 +71,11 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         )
 
     def register(self) -> None:
+        """Register the routes on `ctx.llm`, and hide their key variables from the agent's commands."""
         self.ctx.llm.register(self.routes, self)
         self.ctx.hide_variables(route.api_key_env for route in self.routes.values() if route.api_key_env)
 
-    # The rest is what the seam calls.
+    # The `llm` seam calls the remaining public methods.
 
     def capabilities(self, route: str, model: str) -> Capabilities:
         offered = self.offers(target := self._target(route, model))
@@ -100,27 +102,27 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         target, refused, retries = self._target(request.route, request.model), None, itertools.count(1)
         while True:
             credential = await self._credential(request.route, request.api_keys.get(request.route), refused)
-            post, begun = self.prepare(_fitted(request, target), target), False
+            post, has_begun = self.prepare(_schema_into_prompt(request, target), target), False
             endpoint = self._endpoint(target, credential, post.headers, request)
             try:
                 with translate_errors(endpoint.headers, credential, target.compat.overflow):
                     async with aclosing(self.receive(endpoint, post, target)) as batches:
                         async for batch in batches:
                             for chunk in batch:
-                                begun = True
+                                has_begun = True
                                 yield chunk
                     ending = list(post.reader.end())
                 break
             except LlmError as error:
-                if error.code == "AUTH" and credential and credential.is_token and not (refused or begun):
-                    refused = credential  # It may have been revoked before its time.
+                if error.code == "AUTH" and credential and credential.is_token and not (refused or has_begun):
+                    refused = credential  # The token may have been revoked before it expired.
                     continue
                 if error.code == "AUTH" and credential:
-                    raise with_source(error, self.credentials(request.route), request) from None
-                if begun or (wait := error.wait_before(next(retries), self.routes[request.route].retries)) is None:
+                    raise add_key_source(error, self.credentials(request.route), request) from None
+                if has_begun or (wait := error.wait_before(next(retries), self.routes[request.route].retries)) is None:
                     raise
             for _ in range(pauses := 1 + int(2 * wait / request.idle_timeout)):
-                yield TextDelta("")  # The wait is not the model's silence.
+                yield TextDelta("")  # Resets the idle timeout, since this wait is not the model's silence.
                 await asyncio.sleep(wait / pauses)
         for chunk in ending:
             yield chunk
@@ -144,24 +146,29 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
             raise LlmError("AUTH", f'the route "{name}" is not set up: {problem}.')
         credentials = self.credentials(name)
         if not (credential := await credentials.find(given, refused=refused)) and credentials.required:
-            raise no_credential(credentials, self.ctx.llm)
+            raise missing_key_error(credentials, self.ctx.llm)
         return credential
 
     def _endpoint(
-        self, target: Target, credential: Credential | None, own: Mapping[str, str], request: Request | None = None
+        self,
+        target: Target,
+        credential: Credential | None,
+        post_headers: Mapping[str, str],
+        request: Request | None = None,
     ) -> Endpoint:
         key = {}
         if credential and not credential.sign:
             name = "authorization" if credential.is_token else (target.compat.key_header or self.key_header).lower()
             key = {name: f"Bearer {credential.secret}" if name == "authorization" else credential.secret}
-        theirs = (self.routes[target.route].headers, target.model.headers, request.headers if request else {})
-        layers = ({"user-agent": USER_AGENT}, self.headers, own, key, *theirs)
+        configured = (self.routes[target.route].headers, target.model.headers, request.headers if request else {})
+        layers = ({"user-agent": USER_AGENT}, self.headers, post_headers, key, *configured)
         headers = {name.lower(): value for layer in layers for name, value in layer.items()}
         sign = credential.sign if credential else None
         return Endpoint(self.base_url(target.route), headers, sign, request.session if request else None)
 
 
-def _fitted(request: Request, target: Target) -> Request:
+def _schema_into_prompt(request: Request, target: Target) -> Request:
+    """Ask for JSON in the system prompt, if the request has tools and the server cannot combine the two."""
     if target.compat.json_with_tools or not (request.tools and (request.json_mode or request.schema is not None)):
         return request
     schema = to_json(request.schema or {"type": "object"}).decode()

@@ -15,40 +15,40 @@ from seamline.llm.models import Headers
 
 
 def clean_url(text: str) -> str:
-    """Without an endpoint's own path, which is often pasted with it."""
+    """Validate a base URL, and remove an endpoint's path, which users often paste with it."""
     url = urlsplit(text.strip())
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or re.search(r"\s", text.strip()):
         raise ValueError("this must be a URL such as http://localhost:8000/v1")
     return url._replace(path=re.sub("/(chat/completions|responses|messages)$", "", url.path.rstrip("/"))).geturl()
 
 
-def _route_name(name: str) -> str:
+def _validate_route_name(name: str) -> str:
     if "/" in name:
-        raise ValueError('a route\'s name cannot hold "/", which parts it from the model in ROUTE/MODEL')
+        raise ValueError('a route\'s name cannot hold "/", which separates it from the model in ROUTE/MODEL')
     return name
 
 
-def _variable(name: str) -> str:
-    if not (name.isidentifier() and name.isupper()):  # Some keys would pass for names, and then be shown.
+def _validate_variable(name: str) -> str:
+    if not (name.isidentifier() and name.isupper()):  # Or a key could pass for a name, and then be shown.
         raise ValueError("this is the name of a variable, in capitals, such as LAB_KEY. A key itself goes in api_key")
     return name
 
 
 BaseUrl = Annotated[str, AfterValidator(lambda text: text if text[:1] in ("", "/") else clean_url(text))]
-Variable = Annotated[str, AfterValidator(_variable)]
+Variable = Annotated[str, AfterValidator(_validate_variable)]
 
 
 class Compat(PluginConfig):
-    """Where a server differs from the usual. A protocol may subclass it."""
+    """How a server differs from the protocol's usual behaviour. A protocol may subclass it to add flags."""
 
     key_optional: bool = Field(False, description="Whether to try without a key when none is found.")
-    key_header: str | None = Field(None, pattern=r"^[\w-]+$", description="Instead of the protocol's own.")
-    overflow: list[Annotated[str, Field(min_length=1)]] = Field([], description="Its words for a full context.")
-    json_with_tools: bool = Field(True, description="If not, a request with tools asks for its JSON in the prompt.")
+    key_header: str | None = Field(None, pattern=r"^[\w-]+$", description="Replaces the usual header for the key.")
+    overflow: list[Annotated[str, Field(min_length=1)]] = Field([], description="Errors that mean a full context.")
+    json_with_tools: bool = Field(True, description="If false, a request with tools asks for JSON in the prompt.")
     lacks: list[Option] = Field([], description="Options that the protocol has, and this server does not.")
 
     def under(self, flags: dict[str, Any]) -> Self:
-        """With a model's own flags. What it `lacks` adds to what the route does. Raises `ValueError`."""
+        """Return these flags, overridden by a model's `flags`. The two `lacks` are joined. Raises `ValueError`."""
         if unknown := flags.keys() - (known := type(self).model_fields):
             raise ValueError(f'compat has no flag "{min(unknown)}". {suggest(min(unknown), known)}')
         try:
@@ -60,21 +60,23 @@ class Compat(PluginConfig):
 
 
 class Route(PluginConfig):
+    """The settings of one server. A protocol may subclass it to add settings."""
+
     base_url: BaseUrl = Field(description="The server's address, which ends in its version, such as /v1.")
     host_env: Variable | None = Field(None, description="Holds the scheme and host, where base_url is only a path.")
     api_key: SecretStr | None = Field(None, description="Used if no other credential is found.")
     api_key_env: Variable | None = Field(None, description="The variable that holds its key.")
     oauth: Annotated[OAuth, OnDemand] | None = Field(None, description="For seamline auth login.")
     headers: Headers = Field({}, description="Sent with every request.")
-    retries: int = Field(0, ge=0, description="Quiet extra tries, inside each of the agent's, until a reply begins.")
+    retries: int = Field(0, ge=0, description="Silent retries before a reply begins, in each try of the agent.")
     catalog: str | None = Field(None, description="A shipped route, whose entries describe this one's models too.")
     compat: Annotated[Compat, OnDemand] = Field(
         default_factory=Compat, description="Where this server differs from the usual."
     )
-    models: dict[str, Annotated[Model, OnDemand]] = Field({}, description="What is known of its models, by id.")
+    models: dict[str, Annotated[Model, OnDemand]] = Field({}, description="Catalog entries for its models, by id.")
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _validate_route(self) -> Self:
         is_missing = not self.base_url and type(self).model_fields["base_url"].is_required()
         if is_missing or (self.base_url.startswith("/") and not self.host_env):
             raise ValueError("base_url must be a URL such as http://localhost:8000/v1")
@@ -89,10 +91,10 @@ class Route(PluginConfig):
 
 
 AnyRoute = TypeVar("AnyRoute", bound=Route)
-Routes = dict[Annotated[str, AfterValidator(_route_name)], AnyRoute]
+Routes = dict[Annotated[str, AfterValidator(_validate_route_name)], AnyRoute]
 
 
 class Config(PluginConfig):
-    """For a protocol that adds no settings of its own."""
+    """The `Config` of a plugin whose protocol adds no settings."""
 
     routes: Routes[Route] = Field({}, description="The servers, by name.")

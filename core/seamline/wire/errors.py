@@ -1,4 +1,4 @@
-"""Gives a server's refusal its code. Statuses are used loosely in the wild, so the words count too."""
+"""Turns a failed request into an `LlmError`. Servers use statuses loosely, so the message also decides the code."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from seamline.auth.credentials import describe_sources
 from seamline.llm import ErrorCode, Llm, LlmError, Request
 from seamline.text import one_line, to_json
 
-# Not compiled here, since most runs meet no error.
+# Not compiled here, since most runs have no error.
 _QUOTA = (
     r"insufficient.(quota|balance|credits|funds)|exceeded.(your )?current.quota|arrearage"
     r"|billing.(hard.limit|not.active)|budget.(has been )?exceeded|credit.balance|api usage limits"
@@ -34,11 +34,11 @@ _NO_MODEL = (
 _BAD_KEY = r"(invalid|incorrect).(api.)?key|api.key.(not valid|invalid)|authentication.error"
 _RATE = r"rate.?limit|too many requests"
 _DELAY = r'"retrydelay":"(\d{1,9}(?:\.\d+)?)s"'
-_NO_SECRET = r"user-agent|.*-(version|beta|title|referer)"
+_PUBLIC_HEADERS = r"user-agent|.*-(version|beta|title|referer)"
 
 
 def error_from(status: int, body: Any, headers: Mapping[str, str] | None = None) -> LlmError:
-    """`body` is parsed JSON, or text. A status of 200 is for an error inside a stream."""
+    """Return the error for a server's refusal. `body` is parsed JSON, or text. Pass 200 for an error in a stream."""
     body = body[0] if isinstance(body, list) and body else body
     detail = (body.get("error") or body) if isinstance(body, dict) else body
     fields = detail if isinstance(detail, dict) else {}
@@ -46,14 +46,14 @@ def error_from(status: int, body: Any, headers: Mapping[str, str] | None = None)
     message = " ".join((words if isinstance(words, str) else to_json(words).decode())[:4000].split())
     text = to_json(detail)[:8000].decode(errors="replace").lower()
     inner_status = str(fields.get("code") or fields.get("status"))
-    code = _code(int(inner_status) if status == 200 and re.fullmatch(r"[45]\d\d", inner_status) else status, text)
-    said = f"answered {status}" if status != 200 else "reported an error"
+    code = _classify(int(inner_status) if status == 200 and re.fullmatch(r"[45]\d\d", inner_status) else status, text)
+    verb = f"answered {status}" if status != 200 else "reported an error"
     wait = float(found[1]) if (found := re.search(_DELAY, text)) else _retry_after(headers or {})
-    return LlmError(code, f"the server {said}: {message or '(no message)'}", retry_after=wait)
+    return LlmError(code, f"the server {verb}: {message or '(no message)'}", retry_after=wait)
 
 
-def _code(status: int, text: str) -> ErrorCode:
-    if status == 429 and re.search(_DELAY, text):  # Google words a limit for the minute as it does one for the day.
+def _classify(status: int, text: str) -> ErrorCode:
+    if status == 429 and re.search(_DELAY, text):  # Google's message is the same for minute and day limits.
         return "QUOTA" if "perday" in text else "RATE_LIMIT"
     if status == 402 or re.search(_QUOTA, text):
         return "QUOTA"
@@ -94,7 +94,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 def translate_errors(
     headers: Mapping[str, str], credential: Credential | None, overflow: Sequence[str] = ()
 ) -> Iterator[None]:
-    """A reply of the wrong shape is `PROTOCOL`, the route's own words for an overflow count, and no secret shows."""
+    """Raise `PROTOCOL` for a malformed reply, recognise the route's `overflow` phrases, and mask secrets in errors."""
     try:
         try:
             yield
@@ -106,21 +106,21 @@ def translate_errors(
             ) from cause
     except LlmError as error:
         is_overflow = any(words.lower() in error.message.lower() for words in overflow)
-        sent = [value for name, value in headers.items() if not re.fullmatch(_NO_SECRET, name)]
-        words = " ".join([credential.secret if credential else "", *sent]).split()  # A quote may lack the "Bearer".
+        sent = [value for name, value in headers.items() if not re.fullmatch(_PUBLIC_HEADERS, name)]
+        words = " ".join([credential.secret if credential else "", *sent]).split()  # A server may omit "Bearer".
         message = Secrets({word: word for word in words}).masked(error.message, MASK)
         raise error.reworded(message, "CONTEXT_OVERFLOW" if is_overflow else None) from None
 
 
-def with_source(refusal: LlmError, credentials: Credentials, request: Request) -> LlmError:
-    """Otherwise the user mends a variable while a stored key is the one that is sent."""
+def add_key_source(refusal: LlmError, credentials: Credentials, request: Request) -> LlmError:
+    """Say where a refused key came from. Otherwise the user may fix a variable while a stored key is being sent."""
     sources = ["--api-key", *credentials.sources()] if request.route in request.api_keys else credentials.sources()
     return refusal.reworded(
         f'{refusal.message}\n  The key for "{request.route}" came from {describe_sources(sources)}.'
     )
 
 
-def no_credential(credentials: Credentials, llm: Llm) -> LlmError:
+def missing_key_error(credentials: Credentials, llm: Llm) -> LlmError:
     with_key = [route for route in llm.routes if (other := llm.describe(route).credentials) and other.sources()]
     others = f"{with_key[0]}/MODEL  (keys found for: {', '.join(with_key)})" if with_key else ""
     return LlmError(

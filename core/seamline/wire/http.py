@@ -1,4 +1,4 @@
-"""One HTTP request, and all the ways that it fails."""
+"""Sends one HTTP request, reads its body within limits, and turns every failure into an error with advice."""
 
 import asyncio
 import ssl
@@ -22,21 +22,21 @@ CONNECT_SECONDS = 30
 _HEADERS = {
     "content-type": "application/json",
     "accept": "text/event-stream, application/json",
-    "accept-encoding": "identity",  # Compression delays a stream, and would get round the limit on size.
+    "accept-encoding": "identity",  # Compression delays a stream, and would bypass the limit on size.
 }
-_parsed = lru_cache(256)(httpx.URL)
+_parse_url = lru_cache(256)(httpx.URL)
 BURST_BYTES = 64 << 10
 BACKLOG_LINES = 20
 
 
 class Body(httpx.AsyncByteStream):
-    """Servers send each token as an HTTP chunk. Taking all that has arrived at once costs a fifth less CPU."""
+    """A response body that is read in bursts. Servers send each token as an HTTP chunk, and bursts save 20% CPU."""
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream
         self.size = 0
-        self.unread = 0  # Bytes since the last whole event, since httpx-sse would gather an endless line for ever.
-        self.backlog = 0  # If we are far behind the server, the lines of data that are here and not yet taken.
+        self.unread = 0  # Bytes since the last complete event. httpx-sse would buffer an endless line forever.
+        self.backlog = 0  # The data lines that have arrived and are not consumed, if we are far behind the server.
         self.burst = bytearray()
         self.arrived, self.taken = asyncio.Event(), asyncio.Event()
         self.reader = asyncio.create_task(self._read_ahead())
@@ -53,13 +53,13 @@ class Body(httpx.AsyncByteStream):
                 raise LlmError("PROTOCOL", f"the server sent more than {MAX_REPLY_BYTES >> 20} MiB in one reply.")
             if self.unread > MAX_EVENT_BYTES:
                 raise LlmError("PROTOCOL", f"the server sent more than {MAX_EVENT_BYTES >> 20} MiB in one event.")
-            lines = data.count(b"\ndata:") - 1  # The last may be cut.
+            lines = data.count(b"\ndata:") - 1  # The last line may be incomplete.
             self.backlog = lines if lines >= BACKLOG_LINES else 0
             yield data
         self.reader.result()
 
-    def took(self, data: str) -> bool:
-        """Note that an event was taken. Returns whether another surely follows with no waiting."""
+    def mark_consumed(self, data: str) -> bool:
+        """Note that an event was consumed. Return whether the next event has certainly arrived already."""
         self.unread = 0
         self.backlog -= 1 + data.count("\n")
         return self.backlog > 0
@@ -68,8 +68,8 @@ class Body(httpx.AsyncByteStream):
         if self.reader.cancel():
             await asyncio.wait([self.reader])
         if not self.reader.cancelled():
-            self.reader.exception()  # Marks it as seen. Whoever closes early has no use for it.
-        stream, self.stream = self.stream, None  # It refers back to the response, which holds the whole request.
+            self.reader.exception()  # Marks it as retrieved. A caller that closes early does not need it.
+        stream, self.stream = self.stream, None  # Breaks a cycle with the response, which holds the entire request.
         await stream.aclose()
 
     async def _read_ahead(self) -> None:
@@ -91,16 +91,16 @@ def body_of(response: httpx.Response) -> Body:
 
 @asynccontextmanager
 async def respond(
+    base_url: str,
     address: str,
     body: object,
     headers: Mapping[str, str],
     sign: Callable[[httpx.Request], None] | None,
     session: RequestSession | None,
-    base_url: str,
 ) -> AsyncIterator[httpx.Response]:
     try:
         async with AsyncExitStack() as stack:
-            url = _parsed(address)
+            url = _parse_url(address)
             if session:  # A client for each session is far cheaper than one large pool.
                 client = await session.resource((__name__, base_url), lambda: _client(url))
             else:
@@ -117,7 +117,7 @@ async def respond(
             response.encoding = "utf-8"  # Whatever the header says.
             response.headers["content-type"] = response.headers.get("content-type", "").lower()
             if not response.is_success:
-                raise await _refusal(response)
+                raise await _read_error(response)
             yield response
     except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
         raise _transport_error(base_url, error) from error
@@ -137,7 +137,7 @@ async def _json_or_text(response: httpx.Response) -> Any:
         return content[:4000].decode(errors="replace")
 
 
-async def _refusal(response: httpx.Response) -> LlmError:
+async def _read_error(response: httpx.Response) -> LlmError:
     error = error_from(response.status_code, await _json_or_text(response), response.headers)
     if response.is_redirect or (response.status_code in (404, 405) and error.code == "BAD_REQUEST"):
         return error.reworded(
@@ -150,18 +150,18 @@ def _client(url: httpx.URL) -> httpx.AsyncClient:
     try:
         return httpx.AsyncClient(
             headers=_HEADERS,
-            verify=_tls(url.scheme),
-            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),  # Silence after that is for the seam to judge.
+            verify=_tls_context(url.scheme),
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),  # After connecting, the seam's idle timeout applies.
             trust_env=url.host not in LOOPBACK,  # A proxy cannot reach our loopback.
         )
-    except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:  # No LlmError, since no retry can help.
+    except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:  # Not an LlmError, since no retry can help.
         advice = "Check the variables HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and SSL_CERT_FILE."
         raise SeamlineError("TRANSPORT", f"cannot set up a connection ({one_line(str(error))}). {advice}") from None
 
 
 @cache
-def _tls(scheme: str) -> ssl.SSLContext:
-    """Loading the certificates is slow, so it is done once, and not at all for plain HTTP."""
+def _tls_context(scheme: str) -> ssl.SSLContext:
+    """Return a shared context. Loading the certificates is slow, so plain HTTP skips them."""
     return httpx.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 

@@ -11,11 +11,13 @@ _PRICES |= {"input_cache_write": "cache_write"}
 
 
 def listed_models(listing: Any) -> dict[str, Model]:
-    return {str(entry["id"]): _model(entry) for entry in (listing if isinstance(listing, list) else listing["data"])}
+    return {
+        str(entry["id"]): _parse_model(entry) for entry in (listing if isinstance(listing, list) else listing["data"])
+    }
 
 
-def _model(entry: dict[str, Any]) -> Model:
-    """The fields are OpenRouter's, Groq's, Mistral's, vLLM's and llama.cpp's."""
+def _parse_model(entry: dict[str, Any]) -> Model:
+    """Parse one entry. The fields come from OpenRouter, Groq, Mistral, vLLM and llama.cpp."""
     flat = (entry.get("meta") or {}) | (entry.get("top_provider") or {}) | entry
     inputs = (entry.get("architecture") or {}).get("input_modalities")
     return Model(
@@ -23,12 +25,14 @@ def _model(entry: dict[str, Any]) -> Model:
         inputs=[kind for kind in inputs if kind in ("text", "image", "audio")] if inputs else None,
         context_window=next((flat[key] for key in _WINDOWS if flat.get(key)), None),
         max_tokens=flat.get("max_completion_tokens") or flat.get("max_output_tokens") or None,
-        cost=_cost(entry.get("pricing") or {}),
+        cost=_parse_cost(entry.get("pricing") or {}),
     )
 
 
-def _cost(per_token: dict[str, Any]) -> Cost | None:
-    with suppress(ValueError, TypeError):  # A router whose price varies gives -1.
-        rates = {ours: round(float(per_token[its]) * 1e6, 6) for its, ours in _PRICES.items() if its in per_token}
+def _parse_cost(per_token: dict[str, Any]) -> Cost | None:
+    with suppress(ValueError, TypeError):  # A router with a varying price reports -1.
+        rates = {
+            ours: round(float(per_token[theirs]) * 1e6, 6) for theirs, ours in _PRICES.items() if theirs in per_token
+        }
         return Cost.model_validate(rates)
     return None

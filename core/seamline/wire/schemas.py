@@ -1,4 +1,4 @@
-"""JSON Schemas in the forms that vendors take."""
+"""Converts JSON Schemas to the forms that vendors accept."""
 
 import json
 from collections.abc import Callable
@@ -6,19 +6,19 @@ from typing import Any
 
 from seamline._util import Json
 
-_HOLDS_NAMED = ("properties", "$defs", "definitions")
-_HOLDS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
-_COMMON = {*_HOLDS_NAMED, "type", "description", "title", "enum", "const", "required", "$ref", "items", "anyOf"}
+_NAMED_NESTED = ("properties", "$defs", "definitions")
+_NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+_COMMON = {*_NAMED_NESTED, "type", "description", "title", "enum", "const", "required", "$ref", "items", "anyOf"}
 _PLAIN = {*_COMMON, "additionalProperties", "allOf"}
 _STRICT = {*_COMMON, "additionalProperties", "pattern", "minimum", "maximum", "minItems", "maxItems", "multipleOf"}
 
 
 def object_schema(schema: Json) -> Json:
-    """For a tool's parameters, whose root must be an object with `properties`, and no choice between forms."""
+    """Return a schema for a tool's parameters: an object with `properties`, and no `anyOf` or the like at the root."""
     choices = ("anyOf", "oneOf", "allOf")
     if schema.get("type") == "object" and "properties" in schema and schema.keys().isdisjoint(choices):
         return dict(schema)
-    forms = [_followed(form, schema) for key in choices for form in schema.get(key, ()) if isinstance(form, dict)]
+    forms = [_resolve_ref(form, schema) for key in choices for form in schema.get(key, ()) if isinstance(form, dict)]
     forms = list({id(form): form for form in forms}.values())  # Many references may lead to one large form.
     properties = {name: each for form in (*forms, schema) for name, each in form.get("properties", {}).items()}
     root = {key: value for key, value in schema.items() if key not in choices}
@@ -26,58 +26,56 @@ def object_schema(schema: Json) -> Json:
 
 
 def closed_schema(schema: Json) -> Json:
-    """An object that lists its properties gets no others, as constrained decoding demands."""
-    return dict(_rewritten(schema, _closer(schema)))
+    """Forbid extra properties in each object that lists its properties, as constrained decoding requires."""
+    return dict(_rewrite(schema, _choose_closer(schema)))
 
 
 def is_strict(schema: Json) -> bool:
-    """Whether OpenAI can promise an answer that fits it. If not, the schema still guides the model."""
+    """Whether OpenAI can guarantee an answer that fits the schema. If not, the schema still guides the model."""
     return schema.get("type") == "object" and all(map(_is_strict, _nodes(schema)))
 
 
 def plain_schema(schema: Json) -> Json:
-    """Closed, and with bounds and the like moved into descriptions, since Claude refuses them."""
-    close = _closer(schema)
-    return dict(_rewritten(schema, lambda node: close(_plain(node))))
+    """Like `closed_schema`, but also moves keywords that Claude refuses, such as bounds, into descriptions."""
+    close = _choose_closer(schema)
+    return dict(_rewrite(schema, lambda node: close(_simplify(node))))
 
 
-def _followed(form: Json, root: Json) -> Json:
-    """What a `$ref` to one of the root's definitions stands for."""
+def _resolve_ref(form: Json, root: Json) -> Json:
+    """Return the root's definition that `form` refers to, or else `form`."""
     match str(form.get("$ref")).split("/"):
         case ["#", "$defs" | "definitions" as kind, name] if isinstance(found := root.get(kind, {}).get(name), dict):
             return found
     return form
 
 
-def _rewritten(schema: Any, rewrite: Callable[[Json], Json]) -> Any:
+def _rewrite(schema: Any, rewrite: Callable[[Json], Json]) -> Any:
     if isinstance(schema, list):
-        return [_rewritten(each, rewrite) for each in schema]
+        return [_rewrite(each, rewrite) for each in schema]
     if not isinstance(schema, dict):
         return schema
     node = rewrite(schema)
-    named = {
-        key: {n: _rewritten(each, rewrite) for n, each in node[key].items()} for key in _HOLDS_NAMED if key in node
-    }
-    return node | named | {key: _rewritten(node[key], rewrite) for key in _HOLDS if key in node}
+    named = {key: {n: _rewrite(each, rewrite) for n, each in node[key].items()} for key in _NAMED_NESTED if key in node}
+    return node | named | {key: _rewrite(node[key], rewrite) for key in _NESTED if key in node}
 
 
 def _nodes(schema: Json) -> list[Json]:
     found: list[Json] = []
 
-    def note(node: Json) -> Json:
+    def collect(node: Json) -> Json:
         found.append(node)
         return node
 
-    _rewritten(schema, note)
+    _rewrite(schema, collect)
     return found
 
 
-def _closer(schema: Json) -> Callable[[Json], Json]:
-    """Nothing could fit the parts of an `allOf`, if each forbade the others' properties."""
-    return dict if any("allOf" in node for node in _nodes(schema)) else _closed
+def _choose_closer(schema: Json) -> Callable[[Json], Json]:
+    """Close nothing in a schema with `allOf`. No value could fit if each part forbade the others' properties."""
+    return dict if any("allOf" in node for node in _nodes(schema)) else _close
 
 
-def _closed(node: Json) -> Json:
+def _close(node: Json) -> Json:
     node = {key: value for key, value in node.items() if key != "$schema"}
     return node | {"additionalProperties": node.get("additionalProperties", False)} if "properties" in node else node
 
@@ -91,7 +89,7 @@ def _is_strict(node: Json) -> bool:
     return is_closed and set(node.get("required", ())) == set(node.get("properties", ()))
 
 
-def _plain(node: Json) -> Json:
+def _simplify(node: Json) -> Json:
     node = {"anyOf" if key == "oneOf" else key: value for key, value in node.items() if key != "$schema"}
     kept = {key: value for key, value in node.items() if key in _PLAIN}
     if moved := {key: value for key, value in node.items() if key not in _PLAIN}:

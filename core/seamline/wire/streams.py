@@ -1,4 +1,4 @@
-"""Reads a reply that comes as server-sent events, or as one JSON value from a server that does not stream."""
+"""Reads a reply that arrives as server-sent events, as JSON lines, or as one JSON value."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
@@ -14,14 +14,14 @@ from seamline.wire.errors import error_from
 from seamline.wire.http import body_of, read_json
 from seamline.wire.reader import Reader
 
+PendingResponse = AbstractAsyncContextManager[httpx.Response]
 
-async def read_events(
-    request: AbstractAsyncContextManager[httpx.Response], reader: Reader
-) -> AsyncGenerator[Sequence[Chunk], None]:
+
+async def read_events(request: PendingResponse, reader: Reader) -> AsyncGenerator[Sequence[Chunk], None]:
     async with request as response:
         if "text/event-stream" not in response.headers["content-type"]:
-            whole = await read_json(response)
-            for each in whole if isinstance(whole, list) else [whole]:
+            reply = await read_json(response)
+            for each in reply if isinstance(reply, list) else [reply]:
                 yield list(reader.read(each))
             reader.done = True
             return
@@ -38,15 +38,15 @@ async def read_events(
                     chunks += reader.read(from_json(data))
                 if reader.done:
                     break
-                if not body.took(data) and chunks:
-                    yield _joined(chunks) if chunks[1:] else chunks
+                if not body.mark_consumed(data) and chunks:
+                    yield _join_deltas(chunks) if chunks[1:] else chunks
                     chunks = []
-            yield _joined(chunks)
+            yield _join_deltas(chunks)
             await _drain(events)
 
 
-def _joined(chunks: list[Chunk]) -> list[Chunk]:
-    """Each run of text as one delta, which is how a reader that has fallen behind catches up."""
+def _join_deltas(chunks: list[Chunk]) -> list[Chunk]:
+    """Join each run of text into one delta, so that a reader that has fallen behind catches up."""
     joined: list[Chunk] = []
     for (kind, index), run in groupby(chunks, lambda chunk: (type(chunk), getattr(chunk, "index", None))):
         if kind is TextDelta or kind is ReasoningDelta:
@@ -57,30 +57,28 @@ def _joined(chunks: list[Chunk]) -> list[Chunk]:
 
 
 async def _drain(events: AsyncIterator[object]) -> None:
-    """Read to the end, so that the connection can be used again. The reply is whole, so no failure matters now."""
+    """Read to the end, so that the connection can be reused. The reply is complete, so failures are ignored."""
     with suppress(TimeoutError, httpx.HTTPError):
         async with asyncio.timeout(0.5):
             async for _ in events:
                 pass
 
 
-async def read_lines(
-    request: AbstractAsyncContextManager[httpx.Response], reader: Reader
-) -> AsyncGenerator[Sequence[Chunk], None]:
+async def read_lines(request: PendingResponse, reader: Reader) -> AsyncGenerator[Sequence[Chunk], None]:
     unfinished = bytearray()
     async with request as response:
         async for data in response.aiter_bytes():
             unfinished += data
             if b"\n" in data:
                 *lines, unfinished = unfinished.split(b"\n")
-                body_of(response).took("")
-                yield _chunks(lines, reader)
+                body_of(response).mark_consumed("")
+                yield _parse_lines(lines, reader)
             if reader.done:
                 return
-        yield _chunks([unfinished], reader)
+        yield _parse_lines([unfinished], reader)
 
 
-def _chunks(lines: Iterable[bytearray], reader: Reader) -> list[Chunk]:
+def _parse_lines(lines: Iterable[bytearray], reader: Reader) -> list[Chunk]:
     return [
         chunk for line in lines if line.strip() and not reader.done for chunk in reader.read(from_json(bytes(line)))
     ]

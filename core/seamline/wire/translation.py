@@ -1,4 +1,4 @@
-"""A history in a protocol's own terms. A session keeps it, so each message is translated and encoded once."""
+"""Translates a history into a protocol's format. The session caches it, so each message is encoded only once."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable
@@ -8,13 +8,13 @@ from typing import Any
 from seamline._util import Json
 from seamline.llm import Message, Request
 from seamline.text import to_json
-from seamline.wire.history import CallIds, Repair, Round
+from seamline.wire.history import CallIds, HistoryRepairer, Round
 
 Translate = Callable[[Round], Iterable[Json]]
 
 
 class Encoded(dict[str, Any]):
-    """An object of a history, with its own JSON. To change one, make another, as `message | {...}` does."""
+    """An object of a history, with its JSON cached. Never change it: make a copy, as `message | {...}` does."""
 
     __slots__ = ("json",)
 
@@ -24,7 +24,7 @@ class Encoded(dict[str, Any]):
 
 
 def encode(body: object) -> bytes:
-    """The same bytes as `to_json` gives."""
+    """Return the same bytes as `to_json`, reusing the JSON of each `Encoded` item."""
     if not (isinstance(body, dict) and body):
         return to_json(body)
     pieces = []
@@ -39,31 +39,31 @@ def encode(body: object) -> bytes:
 
 
 def translated(request: Request, ids: CallIds, translate: Translate, key: Hashable) -> list[Json]:
-    """`translate` of each of `rounds`. Do not change the objects, since the session keeps them for its next request.
+    """Return what `translate` yields for all `rounds`. Do not change the objects, since the session caches them.
 
-    `key` stands for `translate` and all that it depends on besides the round, the route and the model.
+    `key` must identify `translate` and everything that it depends on, apart from the round, the route and the model.
     """
-    return list(_brought_up_to_date(request, ids, translate, key, None).wire)
+    return list(_update_cache(request, ids, translate, key, None).wire)
 
 
 def bound(
     request: Request, ids: CallIds, translate: Translate, key: Hashable, opening: object
 ) -> tuple[list[Json], str]:
-    """Like `translated`, and also gives the binding for the reader of the next reply.
+    """Like `translated`, but drops thinking signatures that a changed history has made invalid.
 
-    Claude's signatures hold only after the very system prompt, tools (the `opening`) and messages that they were made
-    after. Once any of that has changed, as in a compaction, they would fail every request, and are left out.
+    Claude's signatures are valid only after the same `opening` (the system prompt and tools) and the same messages.
+    After a change, such as a compaction, they would fail every request. Also returns the `binding` for `PartsReader`.
     """
-    translation = _brought_up_to_date(request, ids, translate, key, to_json(opening))
+    translation = _update_cache(request, ids, translate, key, to_json(opening))
     return list(translation.wire), translation.binding
 
 
 class _Translation:
-    def __init__(self, ids: CallIds, opening: bytes | None, made_for: object) -> None:
-        self.made_for = made_for
+    def __init__(self, ids: CallIds, opening: bytes | None, settings: object) -> None:
+        self.settings = settings
         self.messages: list[Message] = []
         self.wire: list[Json] = []
-        self._repair = Repair(ids)
+        self._repairer = HistoryRepairer(ids)
         self._digest = None if opening is None else hashlib.sha256(opening)
 
     @property
@@ -71,7 +71,7 @@ class _Translation:
         return self._digest.hexdigest()[:32] if self._digest else ""
 
     def extend(self, messages: list[Message], translate: Translate) -> None:
-        for round in self._repair.rounds(messages):
+        for round in self._repairer.rounds(messages):
             if self._digest and round.message.replay and round.message.replay.get("binding") != self.binding:
                 round = round._replace(message=replace(round.message, replay=None))
             for each in map(Encoded, translate(round)):
@@ -81,14 +81,14 @@ class _Translation:
         self.messages += messages
 
 
-def _brought_up_to_date(
+def _update_cache(
     request: Request, ids: CallIds, translate: Translate, key: Hashable, opening: bytes | None
 ) -> _Translation:
-    shelf: dict[Hashable, _Translation] = request.session.memo(__name__, dict) if request.session else {}
-    messages, made_for = list(request.messages), (ids, request.route, request.model, opening)
-    kept = shelf.pop(key, None)  # Off the shelf meanwhile, so that one which fails half way is not used again.
-    if not (kept and kept.made_for == made_for and messages[: len(kept.messages)] == kept.messages):
-        kept = _Translation(ids, opening, made_for)
-    kept.extend(messages[len(kept.messages) :], translate)
-    shelf[key] = kept
-    return kept
+    cache: dict[Hashable, _Translation] = request.session.memo(__name__, dict) if request.session else {}
+    messages, settings = list(request.messages), (ids, request.route, request.model, opening)
+    cached = cache.pop(key, None)  # Removed for now, so that a translation that fails halfway is not reused.
+    if not (cached and cached.settings == settings and messages[: len(cached.messages)] == cached.messages):
+        cached = _Translation(ids, opening, settings)
+    cached.extend(messages[len(cached.messages) :], translate)
+    cache[key] = cached
+    return cached

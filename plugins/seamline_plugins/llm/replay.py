@@ -23,31 +23,31 @@ class Config(PluginConfig):
     file: Path | None = Field(None, description="Or a copy of a session's log.")
 
     @model_validator(mode="after")
-    def _names_one(self) -> Self:
+    def _require_one_source(self) -> Self:
         if (self.session is None) == (self.file is None):
             raise ValueError("say what to play, with either replay.session=ID or replay.file=PATH")
         return self
 
 
 class Replay:
-    """A model id such as `openai/gpt-5.4` stands in for that model, with its window and its capabilities."""
+    """The adapter. A model id such as `openai/gpt-5.4` takes on that model's window and capabilities."""
 
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
         self.config = config
         self.recording = Recording([])
         self.queues: dict[bool, list[Exchange]] = {}
-        self.assumed = Capabilities(options=get_args(Option), thinking=get_args(Thinking))  # Of a route that is gone.
+        self.fallback = Capabilities(options=get_args(Option), thinking=get_args(Thinking))  # If the route is gone.
 
     @asynccontextmanager
-    async def loaded(self) -> AsyncIterator[None]:
+    async def lifespan(self) -> AsyncIterator[None]:
         file, id = self.config.file, self.config.session or ""
         self.recording = Recording.from_file(file) if file else await self.ctx.sessions.recording(id)
-        # Apart, so that a summary is never played as an answer where the window has not filled this time.
+        # Steps and summaries are queued apart, so that a summary is never played as an answer.
         self.queues = {kind: [e for e in self.recording.exchanges if e.is_step == kind] for kind in (True, False)}
         images = any(exchange.has_images for exchange in self.recording.exchanges)
         audio = any(exchange.has_audio for exchange in self.recording.exchanges)
-        self.assumed = replace(self.assumed, images=images, audio=audio)
+        self.fallback = replace(self.fallback, images=images, audio=audio)
         yield
 
     def describe(self, route: str) -> RouteInfo:
@@ -58,43 +58,44 @@ class Replay:
         original, _, id = model.partition("/")
         if self._is_known(original):
             return self.ctx.llm.capabilities(original, id)
-        return self.assumed
+        return self.fallback
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        exchange = self._next(request)
+        exchange = self._next_exchange(request)
         for chunk in exchange.chunks:
             yield chunk
         error = exchange.error
         if isinstance(error, LlmError) and error.wait_before(1, 1) is not None:
-            error.retry_after = 0  # There is no need to sit out a recorded wait.
+            error.retry_after = 0  # Do not repeat a recorded wait.
         if not exchange.is_finished:
             raise error or SeamlineError("INTERRUPTED", "the recorded turn was interrupted here.")
 
-    def _next(self, request: Request) -> Exchange:
-        """The place is kept as an event, so that a session can be played one turn a run."""
+    def _next_exchange(self, request: Request) -> Exchange:
+        """Return the next recorded exchange. The position is logged, so that each run can play one more turn."""
         if not request.session:
             raise LlmError("UNSUPPORTED", "a request with no session was never recorded, so it cannot be played.")
         played = request.session.history.recall(PLAYED)
-        place = next((each["count"] for each in reversed(played) if each["is_step"] == request.is_step), 0)
-        if place >= len(queue := self.queues[request.is_step]):
+        position = next((each["count"] for each in reversed(played) if each["is_step"] == request.is_step), 0)
+        if position >= len(queue := self.queues[request.is_step]):
             message = "the recording has no more replies. Start a new session to play it again."
             raise SeamlineError("REPLAY_ENDED", message)
-        request.session.append(PLAYED, {"is_step": request.is_step, "count": place + 1})
-        return queue[place]
+        request.session.append(PLAYED, {"is_step": request.is_step, "count": position + 1})
+        return queue[position]
 
     def _is_known(self, route: str) -> bool:
         return route != ROUTE and route in self.ctx.llm.routes
 
 
-def _to_the_recording(request: Request, next: Callable[[Request], AsyncIterator[Chunk]]) -> AsyncIterator[Chunk]:
-    """A summary or a tool may name a route of its own, which must not be asked either."""
-    is_there = request.route == ROUTE
-    return next(request if is_there else replace(request, route=ROUTE, model=f"{request.route}/{request.model}"))
+def _redirect_to_recording(request: Request, next: Callable[[Request], AsyncIterator[Chunk]]) -> AsyncIterator[Chunk]:
+    """Send every request to the recording. A summary or a tool may name another route, which must not be asked."""
+    if request.route != ROUTE:
+        request = replace(request, route=ROUTE, model=f"{request.route}/{request.model}")
+    return next(request)
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     replay = Replay(ctx, config)
     ctx.llm.register([ROUTE], replay)
-    ctx.on("llm/stream", _to_the_recording)
-    ctx.lifespan(replay.loaded)
+    ctx.on("llm/stream", _redirect_to_recording)
+    ctx.lifespan(replay.lifespan)

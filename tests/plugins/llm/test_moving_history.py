@@ -17,7 +17,7 @@ from rig.sdks import check_shape
 from rig.vendors import VENDORS
 from seamline.llm import BlockEnd, Image, Message, Request, Source, Text, ToolResult, ToolSpec
 from seamline.llm.framing import Framer
-from seamline.llm.request import messages_for
+from seamline.llm.request import prepare_messages
 from seamline.text import to_json
 from seamline.wire.translation import encode
 
@@ -48,7 +48,7 @@ class Speaker:
         self.source = Source("lab", name, self.vendor.id)
 
     def prepare(self, history, session=None):
-        adapter, messages = self.llm.adapter("lab"), messages_for(self.source, history)
+        adapter, messages = self.llm.adapter("lab"), prepare_messages(self.source, history)
         request = Request(route="lab", model=self.vendor.id, messages=messages, session=session, cache="off")
         request = replace(request, system="Be brief.", tools=[ToolSpec("read", "", {})])
         return adapter.prepare(request, adapter._target("lab", self.vendor.id))

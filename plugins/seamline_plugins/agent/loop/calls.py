@@ -1,4 +1,4 @@
-"""Runs the tool calls of one reply. Neighbours that can run side by side do, and results keep their order."""
+"""Runs the tool calls of one reply. Adjacent calls may run concurrently, and their results keep their order."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ async def run_calls(tools: Tools, session: Session, calls: Sequence[ToolCall]) -
         for batch in [list(neighbours)] if read_only or concurrent else [[call] for call in neighbours]:
             for call in batch:
                 session.log_call(call)
-            # Synced first, so that no crash can leave a change on disk that the log knows nothing of.
+            # Sync first, so that no crash can leave a change on disk that is not in the log.
             await (session.flush() if read_only else session.sync())
             await (_run_together(tools, session, batch) if batch[1:] else _run(tools, session, batch[0]))
 
 
 def refuse_calls(session: Session, calls: Sequence[ToolCall]) -> None:
-    """For a reply that was cut off, whose arguments may be incomplete even where they parse."""
+    """Fail the calls of a reply that was cut off. Their arguments may be incomplete even if they parse."""
     for call in calls:
         session.log_call(call)
         reason = Text("The reply hit its output limit, so this call did not run. Send it again, smaller.")
@@ -40,7 +40,7 @@ async def _run_together(tools: Tools, session: Session, batch: list[ToolCall]) -
     try:
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(tools.call(session, call)) for call in batch]
-    finally:  # A cancellation must not lose the results that are in.
+    finally:  # A cancellation must not lose the results that have arrived.
         for call, task in zip(batch, running, strict=True):
             if task.cancelled():
                 session.log_interruption(call.id)

@@ -1,4 +1,4 @@
-"""For `seamline doctor`: whether the model could be asked. It uses the route's listing, which costs nothing."""
+"""The check of `seamline doctor` that the model can be used. It asks for the route's listing, which is free."""
 
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -8,7 +8,7 @@ from seamline.agent import AgentConfig
 from seamline.llm import Llm, LlmError, Request
 
 
-async def examine(llm: Llm, config: AgentConfig) -> AsyncIterator[Finding]:
+async def check_model(llm: Llm, config: AgentConfig) -> AsyncIterator[Finding]:
     try:
         route, model = llm.resolve(config.model, by_credential=not config.api_key)
     except SeamlineError as error:
@@ -20,20 +20,18 @@ async def examine(llm: Llm, config: AgentConfig) -> AsyncIterator[Finding]:
         yield Finding("problem", f"{name} cannot be used yet. --model chooses another.", fix)
         return
     sources = ["--api-key"] if config.api_key else info.credentials.sources() if info.credentials else []
-    yield Finding(
-        "ok", f"the model is {name}, " + (f"with the credential in {sources[0]}" if sources else "with no key")
-    )
+    key = f"the credential in {sources[0]}" if sources else "no key"
+    yield Finding("ok", f"the model is {name}, with {key}")
     request = Request(route=route, model=model, **config.options)
-    if request.thinking == "off" and llm.model(route, model).levels == []:  # It never thinks.
+    if request.thinking == "off" and llm.model(route, model).levels == []:  # The model never thinks.
         request = replace(request, thinking=None)
     if lacking := llm.capabilities(route, model).lacking(request):
-        yield Finding(
-            "problem", f"{name} cannot take {', '.join(lacking)}.", "Leave that out, or choose another model."
-        )
+        fix = "Leave that out, or choose another model."
+        yield Finding("problem", f"{name} cannot take {', '.join(lacking)}.", fix)
     try:
         listed = await llm.list_models(route)
     except LlmError as error:
-        yield _refusal(route, error, is_key_untried=bool(config.api_key))
+        yield _listing_failure(route, error, is_key_untried=bool(config.api_key))
         return
     if listed and not any(model in (id, id.partition(":")[0]) for id in listed):
         fix = f'If that is no alias, choose from "seamline models refresh {route}", then "seamline models {route}/".'
@@ -42,11 +40,10 @@ async def examine(llm: Llm, config: AgentConfig) -> AsyncIterator[Finding]:
         yield Finding("ok", f"the server of {route} answers")
 
 
-def _refusal(route: str, error: LlmError, is_key_untried: bool) -> Finding:
+def _listing_failure(route: str, error: LlmError, is_key_untried: bool) -> Finding:
     if error.code == "AUTH" and is_key_untried:
-        return Finding(
-            "warning", "the key of --api-key is tried only by a run.", f"Store it: seamline auth login {route}"
-        )
+        fix = f"Store it: seamline auth login {route}"
+        return Finding("warning", "the key of --api-key is tried only by a run.", fix)
     if error.code == "AUTH":
         return Finding("problem", f"{route}: {error}", f"Give it another credential: seamline auth login {route}")
     if error.code in ("TRANSPORT", "QUOTA", "SERVER"):

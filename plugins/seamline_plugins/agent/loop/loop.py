@@ -1,3 +1,5 @@
+"""Runs a turn as a series of steps. Each step is one request, and the tool calls of its reply."""
+
 import asyncio
 from dataclasses import replace
 from typing import Any
@@ -9,7 +11,7 @@ from seamline.agent import AgentConfig, Result, Step, Turn
 from seamline.llm import Chunk, Reply, Request, Thinking
 from seamline.sessions import Session
 from seamline_plugins.agent.loop.calls import refuse_calls, run_calls
-from seamline_plugins.agent.loop.selection import Choice
+from seamline_plugins.agent.loop.selection import ModelSelection
 
 OPENING = (
     "You are a capable assistant, working in the user's folder. Use your tools when the task needs them. Be brief."
@@ -24,30 +26,30 @@ class Loop:
 
     def model(self, session: Session) -> str | None:
         try:
-            return Choice(self.ctx.llm, self.config, Turn(session, ())).resolved()
-        except SeamlineError:  # The turn will say why.
+            return ModelSelection(self.ctx.llm, self.config, Turn(session, ())).full_name()
+        except SeamlineError:  # The turn will report the error.
             return None
 
     def thinking(self, session: Session, model: str | None) -> Thinking | None:
         return self.config.thinking_for(session, self.ctx.llm, lambda: self.request(session, model))
 
     def request(self, session: Session, model: str | None) -> Request:
-        choice = Choice(self.ctx.llm, self.config, Turn(session, (), model))
-        return Request(**choice.address(), session=session, **self.settings(session).options)
+        selection = ModelSelection(self.ctx.llm, self.config, Turn(session, (), model))
+        return Request(**selection.request_fields(), session=session, **self.settings(session).options)
 
     def obstacle(self, route: str) -> str | None:
         return self.ctx.llm.obstacle(route)
 
     async def run(self, turn: Turn) -> Result:
         session, history = turn.session, turn.session.history
-        choice = Choice(self.ctx.llm, self.config, turn)
+        selection = ModelSelection(self.ctx.llm, self.config, turn)
         if not turn.has_begun:
             chosen = {"thinking": turn.thinking} if turn.thinking else {}
-            await session.begin_turn(turn.content, {"model": choice.name, **chosen})
+            await session.begin_turn(turn.content, {"model": selection.name, **chosen})
         try:
-            with choice.explaining_its_loss():
-                answer = await self.take_steps(turn, await self.template(turn, choice))
-        except GeneratorExit:  # The event loop has gone, so nothing can be awaited.
+            with selection.explain_missing_model():
+                answer = await self.take_steps(turn, await self.build_template(turn, selection))
+        except GeneratorExit:  # The event loop has closed, so nothing can be awaited.
             raise
         except BaseException as cause:  # A plugin may call sys.exit(), or raise a CancelledError of its own.
             task = asyncio.current_task()
@@ -67,7 +69,7 @@ class Loop:
         session, verdicts = turn.session, dict[str, str | None]()
 
         async def validate(answer: str) -> str | None:
-            if turn.validate and answer not in verdicts:  # Middleware may have asked already, to have it corrected.
+            if turn.validate and answer not in verdicts:  # Middleware may have validated it already.
                 verdicts[answer] = await turn.validate(answer)
             return verdicts.get(answer)
 
@@ -79,8 +81,8 @@ class Loop:
             if reply.finish == "length":
                 raise SeamlineError("MAX_TOKENS", "the reply hit its output limit. Raise agent-loop.max_tokens.")
             if reply.finish == "stop":
-                if fault := await validate(reply.message.text):
-                    raise SeamlineError("BAD_OUTPUT", f"the answer was refused: {fault}")
+                if reason := await validate(reply.message.text):
+                    raise SeamlineError("BAD_OUTPUT", f"the answer was refused: {reason}")
                 return reply.message.text
         advice = "Go on with another message or --continue, or raise --max-steps."
         raise SeamlineError("MAX_STEPS", f"there was no answer after {config.max_steps} steps. {advice}")
@@ -99,12 +101,13 @@ class Loop:
             await run_calls(self.ctx.tools, session, reply.message.tool_calls)
         return reply
 
-    async def template(self, turn: Turn, choice: Choice) -> Request:
+    async def build_template(self, turn: Turn, selection: ModelSelection) -> Request:
         config = self.settings(turn.session)
         opening = OPENING if config.system is None else config.system
         options: dict[str, Any] = config.options | {"thinking": turn.thinking or config.thinking}
+        selection.announce()
         return Request(
-            **choice.destination(),
+            **selection.request_fields(),
             system="\n\n".join(filter(None, [opening, *await self.ctx.agent.prompt(turn.session)])),
             schema=turn.schema,
             session=turn.session,

@@ -1,4 +1,8 @@
-"""Which model takes a turn, and which route gets the key of --api-key."""
+"""Turns a turn's model name into the route, id and key of its requests.
+
+`AgentConfig.model_for` picks the name, and `Llm.resolve` looks the name up. This module logs the outcome, explains a
+session's missing model, and gives the key of --api-key to one route only.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,45 +14,44 @@ from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
 from seamline.agent import AgentConfig, Turn
 from seamline.llm import Llm, LlmError
 
-_NO_ID = qualify_adhoc(None)
+ADHOC_WITHOUT_ID = qualify_adhoc(None)  # The `model` setting after --base-url with no --model.
 
 
-class Choice:
+class ModelSelection:
     def __init__(self, llm: Llm, config: AgentConfig, turn: Turn) -> None:
         self.llm = llm
         self.config = config
         self.session = turn.session
         self.name = config.model_for(turn.session, turn.model)
-        self.is_kept = not turn.model and self.name != config.model
+        self.is_from_session = not turn.model and self.name != config.model
 
-    def resolved(self) -> str:
+    def full_name(self) -> str:
         return "/".join(self._resolve(self.name))
 
-    def address(self) -> dict[str, Any]:
-        """The `route`, `model` and `api_keys` of the turn's requests."""
+    def request_fields(self) -> dict[str, Any]:
+        """Return the `route`, `model` and `api_keys` of the turn's requests."""
         route, model = self._resolve(self.name)
-        return {"route": route, "model": model, "api_keys": self._keys()}
+        return {"route": route, "model": model, "api_keys": self._api_keys()}
 
-    def destination(self) -> dict[str, Any]:
-        """The address, for a turn that has begun. What the user would not expect of it is said and logged."""
-        told: set[str] = self.session.memo(Choice, set)
-        if self.is_kept and self.config.model != _NO_ID and self.name not in told:
-            told.add(self.name)
+    def announce(self) -> None:
+        """For a turn that has begun: say if the session keeps its model, and log what a partial name resolved to."""
+        announced: set[str] = self.session.memo(ModelSelection, set)
+        if self.is_from_session and self.config.model != ADHOC_WITHOUT_ID and self.name not in announced:
+            announced.add(self.name)
             logger.info("This session keeps its model, %s. --model changes it.", self.name)
-        if self.is_kept and (gone := self.name.partition("/")[0]) not in self.llm.routes:
-            flag = "--base-url" if gone == ADHOC_ROUTE else "--profile or --patch"
-            cause = f'this profile has no route "{gone}". If it came from {flag}, give that again'
+        if self.is_from_session and (route := self.name.partition("/")[0]) not in self.llm.routes:
+            flag = "--base-url" if route == ADHOC_ROUTE else "--profile or --patch"
+            cause = f'this profile has no route "{route}". If it came from {flag}, give that again'
             raise LlmError("MODEL_NOT_FOUND", f"{cause}.")
-        if (resolved := self.resolved()) != self.name:  # A later turn must not resolve it to something else.
-            self.session.append("turn/model", {"model": resolved})
-        return self.address()
+        if (full_name := self.full_name()) != self.name:  # So that a later turn cannot resolve it differently.
+            self.session.append("turn/model", {"model": full_name})
 
     @contextmanager
-    def explaining_its_loss(self) -> Iterator[None]:
+    def explain_missing_model(self) -> Iterator[None]:
         try:
             yield
         except LlmError as error:
-            if not (self.is_kept and error.code == "MODEL_NOT_FOUND"):
+            if not (self.is_from_session and error.code == "MODEL_NOT_FOUND"):
                 raise
             raise error.reworded(
                 f"this session's model, {self.name}, is gone: {error.message}\n"
@@ -56,13 +59,13 @@ class Choice:
             ) from None
 
     def _resolve(self, name: str) -> tuple[str, str]:
-        """A key that was typed says nothing of its route, so it must not follow a guess made from other keys."""
+        """With --api-key, other keys must not decide between routes, or the typed key could go to the wrong vendor."""
         return self.llm.resolve(name, by_credential=not (self.config.api_key and name == self.config.model))
 
-    def _keys(self) -> dict[str, str]:
+    def _api_keys(self) -> dict[str, str]:
         if self.config.api_key:
-            with suppress(SeamlineError):  # The turn has another model, and the key's own cannot be found.
+            with suppress(SeamlineError):  # The turn has another model, and the key's model cannot be found.
                 name = self.config.model
-                route = ADHOC_ROUTE if name == _NO_ID else self._resolve(name)[0]
+                route = ADHOC_ROUTE if name == ADHOC_WITHOUT_ID else self._resolve(name)[0]
                 return {route: self.config.api_key.get_secret_value()}
         return {}

@@ -1,4 +1,4 @@
-"""Anthropic's Messages protocol. `Anthropic` is public, for providers that reach Claude by another way."""
+"""Anthropic's Messages protocol. `Anthropic` is public, for providers that reach Claude through another service."""
 
 from collections.abc import Mapping
 from typing import get_args
@@ -14,8 +14,10 @@ inject = ["llm"]
 
 
 class Anthropic(HttpAdapter[Route]):
+    """The adapter for Messages. Another adapter can delegate its `offers` and `prepare` to this one."""
+
     key_header = "x-api-key"
-    headers = {"anthropic-version": "2023-06-01"}  # Compatible servers know no later one, and it has temperature.
+    headers = {"anthropic-version": "2023-06-01"}  # Compatible servers know no later version, and it has temperature.
 
     def offers(self, target: Target) -> Capabilities:
         options = [option for option in get_args(Option) if option != "json_mode"]
@@ -29,7 +31,7 @@ class Anthropic(HttpAdapter[Route]):
         return Post("/messages", body, ReplyReader(binding))
 
     def base_url(self, name: str) -> str:
-        """As with Anthropic's SDK, the version may be left out."""
+        """Return the route's URL, ending in /v1. As with Anthropic's SDK, the setting may omit the version."""
         url = urlsplit(super().base_url(name))
         return url._replace(path=url.path.removesuffix("/v1") + "/v1").geturl()
 

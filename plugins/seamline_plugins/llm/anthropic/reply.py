@@ -1,4 +1,4 @@
-"""Reads the events of a message."""
+"""Parses the events of a Messages reply."""
 
 from collections import defaultdict
 
@@ -12,7 +12,7 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_cr
 class ReplyReader(PartsReader):
     def __init__(self, binding: str) -> None:
         super().__init__(binding)
-        self.blocks: dict[int, Json] = {}  # As they started.
+        self.blocks: dict[int, Json] = {}  # Each block's start event, by index.
         self.thoughts: defaultdict[int, list[str]] = defaultdict(list)
         self.counts = dict.fromkeys(_COUNTS, 0)
         self.reason: str | None = None
@@ -26,13 +26,13 @@ class ReplyReader(PartsReader):
             case "content_block_stop":
                 return self._stop(event["index"])
             case "message_start":
-                self._note(event["message"])
+                self._update_totals(event["message"])
             case "message_delta":
-                self._note((event.get("delta") or {}) | {"usage": event.get("usage")})
+                self._update_totals((event.get("delta") or {}) | {"usage": event.get("usage")})
             case "message_stop":
                 self.done = True
             case "message":
-                self._note(event)
+                self._update_totals(event)
                 return [c for at, block in enumerate(event["content"]) for c in self._start(at, block) + self._stop(at)]
             case "error" | None if event.get("error"):
                 raise error_from(200, event)
@@ -51,15 +51,15 @@ class ReplyReader(PartsReader):
         finish = Finish("length" if self.reason == "max_tokens" else "stop", self.replay())
         return [Usage(*self.counts.values()), finish]
 
-    def _note(self, message: Json) -> None:
-        """Counts are totals, however often they are sent."""
+    def _update_totals(self, message: Json) -> None:
+        """Keep the latest counts and stop reason. The server's counts are totals, however often it sends them."""
         usage = message.get("usage") or {}
         self.counts |= {name: int(usage[name]) for name in _COUNTS if usage.get(name)}
         self.reason = message.get("stop_reason") or self.reason
 
     def _start(self, index: int, block: Json) -> list[Chunk]:
         self.blocks[index] = block
-        self.extra(index)  # Takes its place in the order.
+        self.extra(index)  # Reserves the part's place in the order.
         if block["type"] == "tool_use":
             return self.call(index, block.get("id"), block.get("name"))
         return self._delta(index, block) if block["type"] in ("text", "thinking") else []
@@ -80,9 +80,8 @@ class ReplyReader(PartsReader):
         if block["type"] == "redacted_thinking":
             self.extra(index).update(type="redacted_thinking", data=block["data"])
         elif block["type"] == "thinking" and block.get("signature"):
-            self.extra(index).update(
-                type="thinking", thinking="".join(self.thoughts[index]), signature=block["signature"]
-            )
+            thinking = "".join(self.thoughts[index])
+            self.extra(index).update(type="thinking", thinking=thinking, signature=block["signature"])
         elif block["type"] == "tool_use" and not self.has_content(index):
             chunks = self.call(index, arguments=block.get("input"))
         return chunks + self.close(index)

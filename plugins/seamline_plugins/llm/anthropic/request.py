@@ -1,4 +1,4 @@
-"""A request in the protocol's own terms."""
+"""Builds the body of a Messages request."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _ONE_AT_A_TIME = {"type": "auto", "disable_parallel_tool_use": True}
 
 
 def request_body(request: Request, target: Target) -> tuple[Json, str]:
-    """Also gives the binding of the signatures in the reply."""
+    """Return the body, and the binding for the signatures in its reply."""
     system: list[Json] = [{"type": "text", "text": request.system}] if request.system.strip() else []
     tools = list(map(_tool, request.tools))
     messages, binding = bound(request, CallIds(), _messages, key=__name__, opening=[system, tools])
@@ -19,7 +19,7 @@ def request_body(request: Request, target: Target) -> tuple[Json, str]:
         mark = {"cache_control": {"type": "ephemeral"} | ({"ttl": "1h"} if request.cache == "long" else {})}
         if opening := system or tools:
             opening[-1] |= mark
-        # The last request's end is marked again, since the server looks back only twenty blocks for it.
+        # Also mark where the previous request ended, since the server looks back only twenty blocks.
         for at in [at for at, message in enumerate(messages) if message["role"] == "user"][-2:]:
             *blocks, last = messages[at]["content"]
             messages[at] = messages[at] | {"content": [*blocks, last | mark]}
@@ -59,10 +59,6 @@ def _block(block: Block) -> Json:
         case ToolCall(id, name):
             return {"type": "tool_use", "id": id, "name": name, "input": block.input}
         case ToolResult(id, content, is_error):
-            return {
-                "type": "tool_result",
-                "tool_use_id": id,
-                "content": list(map(_block, content)),
-                "is_error": is_error,
-            }
+            blocks = list(map(_block, content))
+            return {"type": "tool_result", "tool_use_id": id, "content": blocks, "is_error": is_error}
     return block.as_json()

@@ -1,4 +1,4 @@
-"""Claude's thinking and its output limit, which depend on each other. Public, for other ways to reach Claude."""
+"""Chooses Claude's thinking and output limit, which depend on each other. Public, for other ways to reach Claude."""
 
 from typing import Any, NamedTuple
 
@@ -10,21 +10,24 @@ __all__ = ["Plan", "plan"]
 EFFORTS: tuple[Thinking, ...] = ("low", "medium", "high", "xhigh", "max")
 BUDGETS: dict[Thinking, ThinkingSetting] = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
 SMALLEST_BUDGET = 1024
-USUAL_LIMIT = 32_000  # The protocol demands a limit, and quotas may be charged for all of it.
+DEFAULT_LIMIT = 32_000  # The protocol requires a limit, and all of it may count against a quota.
 UNKNOWN_MODELS_LIMIT = 8192
 
 
 class Plan(NamedTuple):
+    """The `max_tokens`, `thinking` and `effort` to send. None means that the field is left out."""
+
     max_tokens: int
     thinking: dict[str, Any] | None = None
     effort: str | None = None
 
 
 def plan(request: Request, target: Target) -> Plan:
+    """Return what to send for the request's thinking level. Raises `UNSUPPORTED` for settings that Claude refuses."""
     setting = target.thinking(request)
     budget = setting if type(setting) is int else 0
-    usual = USUAL_LIMIT if target.model.max_tokens else UNKNOWN_MODELS_LIMIT
-    limit = target.output_limit(request.max_tokens or usual + budget, request)
+    default = DEFAULT_LIMIT if target.model.max_tokens else UNKNOWN_MODELS_LIMIT
+    limit = target.output_limit(request.max_tokens or default + budget, request)
     if setting is None or setting is False:
         return Plan(limit, None if setting is None else {"type": "disabled"})
     if request.temperature is not None:

@@ -1,4 +1,4 @@
-"""Amazon Bedrock's Converse protocol. Needs the `bedrock` extra: botocore signs, and reads the frames."""
+"""Amazon Bedrock's Converse protocol. Needs the `bedrock` extra, since botocore signs requests and parses frames."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from urllib.parse import quote
 from seamline import Context, hookimpl, require_extra, wire
 from seamline.auth import Credentials
 from seamline.llm import Capabilities, Chunk, Model, Option, Request
-from seamline_plugins.llm.bedrock.config import Config, Route, family
+from seamline_plugins.llm.bedrock.config import Config, Route, family_of
 from seamline_plugins.llm.bedrock.credentials import SECRET_VARIABLES, Account, AwsCredentials
 
 __all__ = ["Config", "apply", "inject"]
@@ -24,7 +24,7 @@ class Bedrock(wire.HttpAdapter[Route]):
 
     def offers(self, target: wire.Target) -> Capabilities:
         options: list[Option] = ["temperature", "top_p", "max_tokens", "stop", "schema"]
-        if family(target) in ("anthropic", "nova"):
+        if family_of(target) in ("anthropic", "nova"):
             options.append("cache")
         return Capabilities(images=True, audio=True, options=options, thinking=("off", "low", "medium", "high"))
 
@@ -32,8 +32,8 @@ class Bedrock(wire.HttpAdapter[Route]):
         from seamline_plugins.llm.bedrock.reply import ReplyReader
         from seamline_plugins.llm.bedrock.request import request_body
 
-        may_mark = "cache" in self.capabilities(target.route, target.id).options
-        body, binding = request_body(request, target, may_mark)
+        can_cache = "cache" in self.capabilities(target.route, target.id).options
+        body, binding = request_body(request, target, can_cache)
         return wire.Post(f"/model/{quote(target.id, safe='')}/converse-stream", body, ReplyReader(binding))
 
     def receive(
@@ -51,7 +51,7 @@ class Bedrock(wire.HttpAdapter[Route]):
         return AwsCredentials(**vars(super().credentials(name)), account=self.accounts[name])
 
     async def read_listing(self, endpoint: wire.Endpoint) -> Mapping[str, Model]:
-        """Newer models can be called only through an inference profile."""
+        """List inference profiles as well as models, since newer models can be called only through a profile."""
         control = replace(endpoint, base_url=endpoint.base_url.replace("//bedrock-runtime", "//bedrock", 1))
         models = await control.get("/foundation-models?byInferenceType=ON_DEMAND&byOutputModality=TEXT")
         profiles = await control.get_all("/inference-profiles", "inferenceProfileSummaries", "nextToken", "nextToken")

@@ -1,4 +1,4 @@
-"""After the usual places, which hold a Bedrock API key, AWS's own chain of credentials, and SigV4."""
+"""Bedrock's credentials: an API key from the usual places, or else AWS's credential chain, which signs with SigV4."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _PROFILE_KEYS = {"aws_access_key_id", "credential_process", "role_arn", "sso_ses
 
 
 class Account:
-    """One route's view of the AWS configuration."""
+    """The AWS configuration that applies to one route."""
 
     def __init__(self, route: Route, secrets: Secrets) -> None:
         self.route = route
@@ -34,14 +34,14 @@ class Account:
         self._lock = threading.Lock()
 
     def region(self) -> str:
-        """Raises `ValueError`, with what to do, if there is none."""
+        """Return the region. Raises `ValueError`, saying what to set, if there is none."""
         region = self.route.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
         if not re.fullmatch("[a-z0-9-]+", region := region or self._profile().get("region", "")):
             raise ValueError("set AWS_REGION, or the route's region, to one such as us-east-1")
         return region
 
     def source(self) -> str | None:
-        """Told from files and variables alone."""
+        """Name where the credentials would come from, looking only at files and variables."""
         if os.environ.get("AWS_ACCESS_KEY_ID") and not self.route.profile:
             return "$AWS_ACCESS_KEY_ID"
         try:
@@ -53,7 +53,7 @@ class Account:
         return role or ("the metadata server" if self.route.metadata else None)
 
     def credential(self) -> Credential | None:
-        """Blocks, since botocore may run a program or ask a server."""
+        """Get the credentials. This blocks, since botocore may run a program or ask a server."""
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
@@ -65,7 +65,7 @@ class Account:
         except (BotoCoreError, ClientError, OSError, ValueError) as error:
             raise LlmError("AUTH", f"{self.source()} gave no AWS credentials: {one_line(str(error), 400)}") from None
         self._secrets.add([keys.secret_key] if keys else [])
-        # A server that refuses a signature quotes the session token.
+        # The session token must be masked, since a server that refuses a signature quotes the token.
         return Credential(keys.token or keys.secret_key, sign=partial(_sign, keys, self.region())) if keys else None
 
     @cached_property
@@ -80,7 +80,7 @@ class Account:
         try:
             return dict(self._session.get_scoped_config())
         except BotoCoreError as error:
-            raise ValueError(f"mend the AWS configuration: {one_line(str(error))}") from None
+            raise ValueError(f"fix the AWS configuration: {one_line(str(error))}") from None
 
 
 @dataclass(kw_only=True)
@@ -103,11 +103,11 @@ class AwsCredentials(Credentials):
 
 
 def _sign(keys: Any, region: str, request: httpx.Request) -> None:
-    """The very URL and bytes that are sent. Other headers stay unsigned, since a proxy may change them."""
+    """Sign the exact URL and bytes that are sent. Most headers stay unsigned, since a proxy may change them."""
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
 
-    amazons = {name: value for name, value in request.headers.items() if name.startswith(("x-amz", "content-type"))}
-    signed = AWSRequest(request.method, str(request.url), amazons, request.content)
+    headers = {name: value for name, value in request.headers.items() if name.startswith(("x-amz", "content-type"))}
+    signed = AWSRequest(request.method, str(request.url), headers, request.content)
     SigV4Auth(keys, "bedrock", region).add_auth(signed)
     request.headers.update(dict(signed.headers.items()))

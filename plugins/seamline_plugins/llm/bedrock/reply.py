@@ -1,4 +1,4 @@
-"""Reads the events of a reply. Each is given as `{TYPE: PAYLOAD}`."""
+"""Parses a Converse reply: AWS's binary frames, and the events in them, which are `{TYPE: PAYLOAD}`."""
 
 import struct
 from collections import defaultdict
@@ -90,6 +90,7 @@ async def read_frames(endpoint: Endpoint, post: Post) -> AsyncGenerator[Sequence
 
 
 def _event(headers: dict[str, str], payload: bytes) -> dict[str, Any]:
+    """Return a frame's event, or raise its error. An error can arrive as a frame of a successful response."""
     if headers.get(":message-type") == "event":
         return {headers[":event-type"]: from_json(payload)}
     status = _STATUSES.get(headers.get(":exception-type", ""), 500)

@@ -1,4 +1,4 @@
-"""A request in the protocol's own terms."""
+"""Builds the body of a Converse request."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,20 +8,20 @@ from seamline.llm import Audio, Block, Image, Request, ToolCall, ToolResult, Too
 from seamline.text import to_json
 from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, without_none
 from seamline_plugins.llm.anthropic.thinking import plan
-from seamline_plugins.llm.bedrock.config import family
+from seamline_plugins.llm.bedrock.config import family_of
 
 _NO_TOOL = ToolSpec("no_tool", "No tool is on offer now. Do not call this.", {})
 _FORMATS = {"mpeg": "mp3", "x-wav": "wav", "jpg": "jpeg"}
 
 
-def request_body(request: Request, target: Target, may_mark: bool) -> tuple[Json, str]:
-    """Also gives the binding of the signatures in the reply."""
+def request_body(request: Request, target: Target, can_cache: bool) -> tuple[Json, str]:
+    """Return the body, and the binding for the signatures in its reply."""
     system: list[Json] = [{"text": request.system}] if request.system.strip() else []
-    # A history with calls in it is refused unless some tool is on offer.
+    # Bedrock refuses a history with calls unless the request has at least one tool.
     has_calls = any(message.tool_calls for message in request.messages)
     tools = list(map(_tool, [_NO_TOOL] if has_calls and not request.tools else request.tools))
     messages, binding = bound(request, CallIds(), partial(_messages, target), key=__name__, opening=[system, tools])
-    if may_mark and request.cache != "off":
+    if can_cache and request.cache != "off":
         mark = {"cachePoint": {"type": "default"} | ({"ttl": "1h"} if request.cache == "long" else {})}
         if system:
             system.append(mark)
@@ -41,17 +41,17 @@ def request_body(request: Request, target: Target, may_mark: bool) -> tuple[Json
 
 
 def _thinking(request: Request, target: Target) -> tuple[int | None, Json, str | None]:
-    """The output limit, the model's own fields, and Claude's effort."""
-    if family(target) == "anthropic":
+    """Return the output limit, the model's own request fields, and Claude's effort."""
+    if family_of(target) == "anthropic":
         limit, thinking, effort = plan(request, target)
         return limit, without_none({"thinking": thinking}), effort
     setting = target.thinking(request)
     if type(setting) is int:
         raise target.unsupported("a thinking budget, but only an effort. Change its thinking in the catalog")
-    word = setting if isinstance(setting, str) else "medium" if setting else "none"
-    nova = {"type": "enabled", "maxReasoningEffort": word} if setting else {"type": "disabled"}
-    forms: dict[str, Json] = {"nova": {"reasoningConfig": nova}, "gpt": {"reasoning": {"effort": word}}}
-    fields = {} if setting is None else forms.get(family(target), {"reasoning_effort": word})
+    level = setting if isinstance(setting, str) else "medium" if setting else "none"
+    nova = {"type": "enabled", "maxReasoningEffort": level} if setting else {"type": "disabled"}
+    forms: dict[str, Json] = {"nova": {"reasoningConfig": nova}, "gpt": {"reasoning": {"effort": level}}}
+    fields = {} if setting is None else forms.get(family_of(target), {"reasoning_effort": level})
     return request.max_tokens and target.output_limit(request.max_tokens, request), fields, None
 
 
@@ -72,9 +72,9 @@ def _messages(target: Target, round: Round) -> Iterator[Json]:
         yield {"role": "user", "content": list(map(_block, round.message.content))}
         return
     yield {"role": "assistant", "content": [_block(block) if block else extra for block, extra in parts(round.message)]}
-    if round.results and family(target) in ("anthropic", "nova"):
+    if round.results and family_of(target) in ("anthropic", "nova"):
         yield {"role": "user", "content": [_result(result) for result in round.results]}
-    elif round.results:  # Others take neither a status nor an image in a result.
+    elif round.results:  # Other families accept neither a status nor an image in a result.
         texts = [{"toolUseId": r.id, "content": [{"text": r.text or "[See the image.]"}]} for r in round.results]
         yield {"role": "user", "content": [*({"toolResult": text} for text in texts), *map(_block, round.images)]}
 

@@ -23,25 +23,25 @@ class Config(PluginConfig):
     )
     quantization: str = Field("Q4K", description='As mistral.rs names it, or "none".')
     chat_template: str | None = Field(None, description="A Jinja file, instead of the model's own template.")
-    max_tokens: int = Field(1024, ge=1, description="Where a request sets no limit. Small models can ramble for ever.")
+    max_tokens: int = Field(1024, ge=1, description="The limit if a request sets none. Small models may never stop.")
 
 
 class Embedded:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.runners: dict[str, Any] = {}
-        self.loading = threading.Lock()
-        self.generating: set[threading.Thread] = set()
+        self.load_lock = threading.Lock()
+        self.threads: set[threading.Thread] = set()
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """An abandoned reply stops at its next token. If that comes while Python shuts down, the process aborts."""
+    async def lifespan(self) -> AsyncIterator[None]:
+        """At exit, wait for abandoned replies to stop. A token during Python's shutdown would abort the process."""
         try:
             yield
         finally:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LAST_TOKEN_SECONDS):
-                    while self.generating:
+                    while self.threads:
                         await asyncio.sleep(0.01)
 
     def capabilities(self, route: str, model: str) -> Capabilities:
@@ -60,10 +60,10 @@ class Embedded:
 
         def work() -> None:
             try:
-                with self.loading:
+                with self.load_lock:
                     if model not in self.runners:
                         self.runners[model] = engine.load(model, self.config.quantization, self.config.chat_template)
-                self.generating.add(threading.current_thread())
+                self.threads.add(threading.current_thread())
                 with closing(engine.generate(self.runners[model], request, self.config.max_tokens)) as chunks:
                     while not abandoned.is_set() and (chunk := next(chunks, None)):
                         send(chunk)
@@ -71,9 +71,9 @@ class Embedded:
             except BaseException as error:
                 send(error)
             finally:
-                self.generating.discard(threading.current_thread())
+                self.threads.discard(threading.current_thread())
 
-        threading.Thread(target=work, daemon=True).start()  # Not the loop's pool, which is waited for at exit.
+        threading.Thread(target=work, daemon=True).start()  # Not the loop's pool, which Python waits for at exit.
         try:
             while model not in self.runners and queue.empty():
                 yield TextDelta("")  # A download may take longer than the idle timeout.
@@ -91,4 +91,4 @@ def apply(ctx: Context, config: Config) -> None:
     require_extra("embedded", "mistralrs", "huggingface_hub")
     adapter = Embedded(config)
     ctx.llm.register(["embedded"], adapter)
-    ctx.lifespan(adapter.running)
+    ctx.lifespan(adapter.lifespan)

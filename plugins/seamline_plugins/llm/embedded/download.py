@@ -1,4 +1,4 @@
-"""Gets a model's files, and says how large they are before it starts."""
+"""Downloads a model's files, after saying how large they are."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ def model_folder(model: str) -> str:
         return folder
     marker = Path(constants.HF_HUB_CACHE, "models--" + model.replace("/", "--"), ".seamline-complete")
     if marker.exists():
-        with suppress(OSError):  # Once it is here, it works with no network.
+        with suppress(OSError):  # A downloaded model needs no network.
             return snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS, local_files_only=True)
     try:
         folder = _download(model)
@@ -30,7 +30,7 @@ def model_folder(model: str) -> str:
     except SeamlineError:
         raise
     except Exception as error:
-        raise _failed(model, f"{type(error).__name__}: {one_line(str(error), 300)}") from error
+        raise _download_error(model, f"{type(error).__name__}: {one_line(str(error), 300)}") from error
     return folder
 
 
@@ -38,21 +38,23 @@ def _download(model: str) -> str:
     with disable_progress_bars():
         files = snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS, dry_run=True)
     if not any(file.filename.endswith(".safetensors") for file in files):
-        raise _failed(model, "it has no weights in safetensors format")
+        raise _download_error(model, "it has no weights in safetensors format")
     if size := sum(file.file_size or 0 for file in files if file.will_download):
         os.makedirs(constants.HF_HUB_CACHE, exist_ok=True)
         if (free := shutil.disk_usage(constants.HF_HUB_CACHE).free) < size:
-            raise _failed(model, f"it needs {_amount(size)}, and {constants.HF_HUB_CACHE} has {_amount(free)} free")
+            raise _download_error(
+                model, f"it needs {_format_size(size)}, and {constants.HF_HUB_CACHE} has {_format_size(free)} free"
+            )
         note = "Downloading %s, %s, to %s. This happens once; Ctrl-C stops it."
-        logger.warning(note, model, _amount(size), constants.HF_HUB_CACHE)
+        logger.warning(note, model, _format_size(size), constants.HF_HUB_CACHE)
     return snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS)
 
 
-def _amount(size: int) -> str:
+def _format_size(size: int) -> str:
     return ByteSize(size).human_readable(decimal=True, separator=" ")
 
 
-def _failed(model: str, cause: str) -> SeamlineError:
+def _download_error(model: str, cause: str) -> SeamlineError:
     return SeamlineError(
         "DOWNLOAD",
         f"cannot get the model {model} from Hugging Face ({cause}).\n"

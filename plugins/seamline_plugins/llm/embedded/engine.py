@@ -1,4 +1,4 @@
-"""Drives mistral.rs, whose calls all block."""
+"""Runs mistral.rs. All of its calls block."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from seamline_plugins.llm.embedded.download import model_folder
 
 CALL_MARKER = "<tool_call>"
 
-_handing_over = threading.Lock()
+_submit_lock = threading.Lock()
 
 
 def load(model: str, quantization: str, chat_template: str | None) -> Any:
@@ -25,7 +25,7 @@ def load(model: str, quantization: str, chat_template: str | None) -> Any:
     from mistralrs import Runner, Which
 
     template = chat_template and os.path.expanduser(chat_template)
-    if not template and "smollm2" in model.lower():  # Its own template shows it no tools.
+    if not template and "smollm2" in model.lower():  # SmolLM2's own template omits the tools.
         template = str(Path(__file__).with_name("smollm2.jinja"))
     logger.info("Loading %s.", model)
     try:
@@ -35,15 +35,14 @@ def load(model: str, quantization: str, chat_template: str | None) -> Any:
             jinja_explicit=template,
             in_situ_quant=None if quantization == "none" else quantization,
         )
-    except BaseException as error:  # A panic in Rust is no Exception.
-        raise SeamlineError(
-            "MODEL_LOAD", f"mistral.rs cannot load {model}: {error}. Check the embedded row."
-        ) from error
+    except BaseException as error:  # A panic in Rust is not an Exception.
+        message = f"mistral.rs cannot load {model}: {error}. Check the embedded row."
+        raise SeamlineError("MODEL_LOAD", message) from error
 
 
 def generate(runner: Any, request: Request, max_tokens: int) -> Generator[Chunk, None, None]:
     try:
-        with _handing_over:  # A runner refuses a request while it takes another. The replies do run side by side.
+        with _submit_lock:  # A runner accepts one request at a time, but generates the replies concurrently.
             responses = runner.send_chat_completion_request(_chat_request(request, max_tokens))
         yield from _chunks(responses)
     except ValueError as error:
@@ -70,14 +69,14 @@ def _chat_request(request: Request, max_tokens: int) -> Any:
 
 
 def _message(message: Message) -> dict[str, str]:
-    """Calls go back as the text in which the model wrote them."""
+    """Convert a message. Tool calls are sent back as text, in the form in which the model writes them."""
     calls = [json.dumps({"name": call.name, "arguments": call.input or {}}) for call in message.tool_calls]
     text = message.text + "\n".join(f"{CALL_MARKER}\n{call}\n</tool_call>" for call in calls)
     return {"role": message.role, "content": well_formed(text)}
 
 
 def _chunks(responses: Iterator[Any]) -> Iterator[Chunk]:
-    """mistral.rs lets the marker of a call through as text, so what may be one is held back until that is known."""
+    """Yield the chunks of a reply. mistral.rs leaks a call's marker as text, so a possible marker is held back."""
     held = ""
     for response in responses:
         choice = response.choices[0]

@@ -1,4 +1,4 @@
-"""Google's Gemini protocol. `Google` is public, for providers that reach Gemini by another way."""
+"""Google's Gemini protocol. `Google` is public, for providers that reach Gemini through another service."""
 
 from collections.abc import Mapping
 from urllib.parse import quote
@@ -13,6 +13,8 @@ inject = ["llm"]
 
 
 class Google(HttpAdapter[Route]):
+    """The adapter for Gemini. Another adapter can delegate its `offers` and `prepare` to this one."""
+
     key_header = "x-goog-api-key"
 
     def offers(self, target: Target) -> Capabilities:

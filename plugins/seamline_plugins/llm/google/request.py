@@ -1,4 +1,4 @@
-"""A request in the protocol's own terms."""
+"""Builds the body of a Gemini request."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from seamline._util import Json
 from seamline.llm import Audio, Block, Image, Request, Text, ToolCall, ToolSpec
 from seamline.wire import CallIds, Round, Target, object_schema, parts, translated, without_none
 
-_UNSIGNED = "skip_thought_signature_validator"  # Google's word for a call that another model made.
+_UNSIGNED = "skip_thought_signature_validator"  # Google's signature for a call that another model made.
 
 
 def request_body(request: Request, target: Target) -> Json:
@@ -47,23 +47,23 @@ def _contents(round: Round) -> Iterator[Json]:
     if round.message.role == "user":
         yield {"role": "user", "parts": list(map(_part, round.message.content))}
         return
-    said = [_signed(block, extra) if block else extra for block, extra in parts(round.message)]
-    calls = [part for part in said if "functionCall" in part]
+    content = [_part_with_extra(block, extra) if block else extra for block, extra in parts(round.message)]
+    calls = [part for part in content if "functionCall" in part]
     if calls:
         calls[0].setdefault("thoughtSignature", _UNSIGNED)
-    yield {"role": "model", "parts": said}
+    yield {"role": "model", "parts": content}
     responses = []
     for part, result in zip(calls, round.results, strict=True):
-        naming = {key: value for key, value in part["functionCall"].items() if key != "args"}
+        identity = {key: value for key, value in part["functionCall"].items() if key != "args"}
         response = {"error" if result.is_error else "output": result.text or "[See the image.]"}
-        responses.append({"functionResponse": naming | {"response": response}})
+        responses.append({"functionResponse": identity | {"response": response}})
     if responses:
         yield {"role": "user", "parts": responses}
-    if round.images:  # Only some models take them inside a response.
+    if round.images:  # Only some models accept images inside a function response.
         yield {"role": "user", "parts": [{"text": "The images from the results above:"}, *map(_part, round.images)]}
 
 
-def _signed(block: Text | ToolCall, extra: Json) -> Json:
+def _part_with_extra(block: Text | ToolCall, extra: Json) -> Json:
     signature = {"thoughtSignature": extra["signature"]} if "signature" in extra else {}
     if isinstance(block, Text):
         return _part(block) | signature

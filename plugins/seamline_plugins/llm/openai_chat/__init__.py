@@ -15,7 +15,7 @@ _LEVELS = {"reasoning_effort": get_args(Thinking), "reasoning": get_args(Thinkin
 
 class Compat(wire.Compat):
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = Field(
-        "max_tokens", description="What it calls the limit on output."
+        "max_tokens", description="The name of the field for the output limit."
     )
     system_role: Literal["system", "developer"] = Field("system", description="The role of the system prompt.")
     stream_usage: bool = Field(True, description="Whether it takes stream_options.")
@@ -23,7 +23,7 @@ class Compat(wire.Compat):
         "reasoning_effort", "reasoning", "thinking", "enable_thinking", "chat_template_kwargs", "none"
     ] = Field("reasoning_effort", description="The field that sets its thinking.")
     reasoning_field: Literal["reasoning_content", "reasoning"] | None = Field(
-        None, description="The field in which it wants its reasoning back."
+        None, description="The field in which it expects earlier reasoning."
     )
     cache: Literal["key", "marks"] | None = Field(None, description="Whether it takes prompt_cache_key, or marks.")
     call_ids: Literal["any", "nine-characters"] = Field("any", description="The ids of tool calls that it takes.")

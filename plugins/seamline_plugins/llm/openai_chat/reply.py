@@ -1,4 +1,4 @@
-"""Reads the JSON objects of a reply, in all the dialects that compatible servers speak."""
+"""Parses a Chat Completions reply, in all the dialects of compatible servers."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from seamline.wire import Reader, error_from
 
 @dataclass(eq=False, repr=False)
 class _Call:
-    """As far as it has come."""
+    """A tool call that is still arriving."""
 
     position: int
     id: str
@@ -38,13 +38,13 @@ class ReplyReader(Reader):
             if choice.get("error"):
                 raise error_from(200, choice)
             delta = choice.get("delta") or choice.get("message")
-            if delta and len(delta) == 1 and type(text := delta.get("content")) is str and text:  # Nearly every event.
+            if delta and len(delta) == 1 and type(text := delta.get("content")) is str and text:  # The common case.
                 chunks.append(TextDelta(text))
             elif delta:
-                chunks += self._delta(delta)
+                chunks += self._read_delta(delta)
             self.reason = choice.get("finish_reason") or self.reason
             self.usage = choice.get("usage") or self.usage
-        self.usage = event.get("usage") or self.usage  # Where it is sent more than once, it is a running total.
+        self.usage = event.get("usage") or self.usage  # If sent more than once, it is a running total.
         if chunks:
             self.has_content = True
         return chunks
@@ -62,7 +62,7 @@ class ReplyReader(Reader):
         was_cut = self.reason in ("length", "model_length", "max_tokens")
         return [self._usage(), Finish("length" if was_cut else "stop", replay or None)]
 
-    def _delta(self, delta: Json) -> Iterator[Chunk]:
+    def _read_delta(self, delta: Json) -> Iterator[Chunk]:
         if thought := delta.get("reasoning_content") or delta.get("reasoning"):
             yield ReasoningDelta(thought)
         for detail in delta.get("reasoning_details") or ():
@@ -76,24 +76,23 @@ class ReplyReader(Reader):
                     yield TextDelta(part.get("text") or "")
         elif content:
             yield TextDelta(content)
-        yield from map(self._call, delta.get("tool_calls") or ())
+        yield from map(self._read_call, delta.get("tool_calls") or ())
 
-    def _call(self, piece: Json) -> ToolCallDelta:
+    def _read_call(self, piece: Json) -> ToolCallDelta:
         function = piece.get("function") or {}
         index, id, name = piece.get("index"), str(piece.get("id") or ""), function.get("name") or ""
         call = self.by_index.get(index) or (self.calls[-1] if self.calls and index is None else None)
-        # Some servers give every call the same index, or none. A new call then shows by its id or its name.
+        # Some servers give every call the same index, or none. Then a new id or name marks a new call.
         if call is None or (name and call.name and (id != call.id if id else index is None or name != call.name)):
             call = self.by_index[index] = _Call(len(self.calls), id, name)
             self.calls.append(call)
         call.name, call.extra = call.name or name, piece.get("extra_content") or call.extra
         arguments = function.get("arguments") or ""
-        return ToolCallDelta(
-            id, name, arguments if isinstance(arguments, str) else to_json(arguments).decode(), call.position
-        )
+        text = arguments if isinstance(arguments, str) else to_json(arguments).decode()
+        return ToolCallDelta(id, name, text, call.position)
 
     def _keep_detail(self, detail: Json) -> None:
-        """OpenRouter streams each detail in pieces, and wants it back whole."""
+        """Join the pieces of a reasoning detail. OpenRouter streams each in pieces, and expects it back complete."""
         last = self.reasoning_details[-1] if self.reasoning_details else {}
         field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         if field and (last.get("type"), last.get("index")) == (detail["type"], detail.get("index")):

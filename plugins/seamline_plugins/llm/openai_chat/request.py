@@ -1,4 +1,4 @@
-"""A request in the protocol's own terms."""
+"""Builds the body of a Chat Completions request."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -7,15 +7,15 @@ from seamline._util import Json
 from seamline.llm import Audio, Block, Image, Message, Reasoning, Request, Text, ToolCall, ToolSpec
 from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, object_schema, translated
 
-_JSON_PLEASE = "Answer with a JSON object."  # JSON mode is refused unless the prompt has the word.
+_JSON_INSTRUCTION = "Answer with a JSON object."  # JSON mode is refused unless the prompt says "JSON".
 _IDS = {"any": CallIds(r"[ -~]{1,40}"), "nine-characters": CallIds("[A-Za-z0-9]{9}", 9)}
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 
 
 def request_body(request: Request, target: Target) -> Json:
     compat = target.compat
-    messages = history(request, target)
-    if system := "\n\n".join(filter(None, [request.system, _JSON_PLEASE if request.json_mode else ""])):
+    messages = translated(request, _IDS[compat.call_ids], partial(_messages, target), key=__name__)
+    if system := "\n\n".join(filter(None, [request.system, _JSON_INSTRUCTION if request.json_mode else ""])):
         messages.insert(0, {"role": compat.system_role, "content": system})
     body: Json = {"model": target.id, "messages": messages, "stream": True}
     if compat.stream_usage:
@@ -35,7 +35,7 @@ def request_body(request: Request, target: Target) -> Json:
     if request.thinking:
         body |= _thinking(request, target)
     if compat.cache and request.cache != "off" and "cache" not in compat.lacks:
-        body |= _cache_key(request) if compat.cache == "key" else {"messages": _marked(messages, request)}
+        body |= _cache_key(request) if compat.cache == "key" else {"messages": _add_cache_marks(messages, request)}
     return body
 
 
@@ -47,7 +47,7 @@ def _tool(tool: ToolSpec) -> Json:
 def _thinking(request: Request, target: Target) -> Json:
     field, setting = target.compat.thinking, target.thinking(request)
     if field not in ("reasoning_effort", "reasoning") and target.model.thinking is None:
-        setting = request.thinking != "off"  # These fields are switches, unless the catalog knows better.
+        setting = request.thinking != "off"  # These fields are on or off, unless the catalog has the model's levels.
     match field, setting:
         case "reasoning_effort", bool(on):
             return {field: "medium" if on else "none"}
@@ -75,8 +75,8 @@ def _cache_key(request: Request) -> Json:
     return key | ({"prompt_cache_retention": "24h"} if request.cache == "long" else {})
 
 
-def _marked(messages: list[Json], request: Request) -> list[Json]:
-    """Anthropic's marks, as gateways pass them on: after the system prompt, and at the end."""
+def _add_cache_marks(messages: list[Json], request: Request) -> list[Json]:
+    """Add Anthropic's cache marks, which gateways pass on, to the first and the last message."""
     mark = {"cache_control": {"type": "ephemeral"} | ({"ttl": "1h"} if request.cache == "long" else {})}
     marked = list(messages)
     for at in {0, len(messages) - 1}:
@@ -84,10 +84,6 @@ def _marked(messages: list[Json], request: Request) -> list[Json]:
             *parts, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
             marked[at] = messages[at] | {"content": [*parts, last | mark]}
     return marked
-
-
-def history(request: Request, target: Target) -> list[Json]:
-    return translated(request, _IDS[target.compat.call_ids], partial(_messages, target), key=__name__)
 
 
 def _messages(target: Target, round: Round) -> Iterator[Json]:
@@ -104,7 +100,7 @@ def _messages(target: Target, round: Round) -> Iterator[Json]:
 
 
 def _user(blocks: Sequence[Block], target: Target) -> Json:
-    """Plain text is the form that most servers know."""
+    """Return a user message, as plain text if possible, since most servers accept that form."""
     texts = [block.text for block in blocks if isinstance(block, Text)]
     content = "\n\n".join(texts) if len(texts) == len(blocks) else [_part(block, target) for block in blocks]
     return {"role": "user", "content": content}

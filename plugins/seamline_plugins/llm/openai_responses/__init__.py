@@ -14,7 +14,7 @@ inject = ["llm"]
 
 class Route(wire.Route):
     transport: Literal["sse", "websocket", "websocket-cached", "auto"] = Field(
-        "sse", description='"auto" is "websocket-cached" where that can be had, and otherwise "sse".'
+        "sse", description='"auto" is "websocket-cached" if that is available, and otherwise "sse".'
     )
 
 

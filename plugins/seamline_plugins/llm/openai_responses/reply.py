@@ -1,4 +1,4 @@
-"""Reads the events of a response."""
+"""Parses the events of a Responses reply."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ class ReplyReader(PartsReader):
     def __init__(self) -> None:
         super().__init__()
         self.response: Json = {}
-        self.items: list[Json] = []  # Those that are done.
+        self.items: list[Json] = []  # The output items that are complete.
         self.indexes: dict[object, int] = {}  # By an item's id and by its position, since servers give either.
         self.latest = -1
 
@@ -31,11 +31,11 @@ class ReplyReader(PartsReader):
             case "response.output_item.done":
                 return self._finish_item(self._index(event), event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
-                return list(self._conclude(event["response"]))
+                return list(self._finish_response(event["response"]))
             case "error":
                 raise error_from(event.get("status") or 200, event)
             case None if event.get("error") or event.get("object") == "response":
-                return list(self._conclude(event))
+                return list(self._finish_response(event))
         return []
 
     def end(self) -> list[Chunk]:
@@ -48,10 +48,8 @@ class ReplyReader(PartsReader):
         read, written = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
         fresh = max(0, int(usage.get("input_tokens") or 0) - read - written)
         was_cut = self.response.get("status") == "incomplete"
-        return [
-            Usage(fresh, int(usage.get("output_tokens") or 0), read, written),
-            Finish("length" if was_cut else "stop", self.replay()),
-        ]
+        finish = Finish("length" if was_cut else "stop", self.replay())
+        return [Usage(fresh, int(usage.get("output_tokens") or 0), read, written), finish]
 
     def _index(self, event: Json, is_new: bool = False) -> int:
         item = event.get("item") or {}
@@ -60,22 +58,22 @@ class ReplyReader(PartsReader):
         index = next((self.indexes[name] for name in names if name in self.indexes), None)
         if index is None:
             self.latest = index = self.latest + (bool(names) or is_new)
-            self.extra(index)  # Takes its place in the order.
+            self.extra(index)  # Reserves the part's place in the order.
         if item or not self.has_content(index):
             self.indexes |= dict.fromkeys(names, index)
         return index
 
     def _finish_item(self, index: int, item: Json) -> list[Chunk]:
         self.items.append(item)
-        chunks = [] if self.has_content(index) else self._whole(index, item)
-        if item["type"] == "reasoning" and item.get("encrypted_content"):  # It is of no use without that.
+        chunks = [] if self.has_content(index) else self._read_complete_item(index, item)
+        if item["type"] == "reasoning" and item.get("encrypted_content"):  # Only this form can be sent back.
             self.extra(index).update({key: item[key] for key in ("type", "id", "encrypted_content")})
             self.extra(index)["summary"] = item.get("summary") or []
         elif _is_call(item) or (item["type"] == "message" and self.has_content(index)):
             self.extra(index).update({key: item[key] for key in ("id", "phase") if item.get(key)})
         return chunks + self.close(index)
 
-    def _whole(self, index: int, item: Json) -> list[Chunk]:
+    def _read_complete_item(self, index: int, item: Json) -> list[Chunk]:
         if _is_call(item):
             return self.call(index, item.get("call_id"), item.get("name"), item.get("arguments"))
         pieces = [
@@ -85,7 +83,7 @@ class ReplyReader(PartsReader):
             return self.reasoning(index, "\n\n".join(pieces))
         return self.text(index, "".join(pieces)) if item["type"] == "message" else []
 
-    def _conclude(self, response: Json) -> Iterator[Chunk]:
+    def _finish_response(self, response: Json) -> Iterator[Chunk]:
         if response.get("error") or response.get("status") in ("failed", "cancelled"):
             raise error_from(200, response.get("error") or f"the response has {response['status']}")
         self.response, self.done = response, True

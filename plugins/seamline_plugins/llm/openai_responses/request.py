@@ -1,4 +1,4 @@
-"""A request in the protocol's own terms."""
+"""Builds the body of a Responses request."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,14 +6,14 @@ from seamline._util import Json
 from seamline.llm import Block, Image, Request, Text, ToolCall, ToolSpec
 from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, object_schema, parts, translated
 
-_SHORTEST_LIMIT = 16
-_JSON_PLEASE = {"role": "developer", "content": "Answer with a JSON object."}  # JSON mode wants the word in the input.
+_MIN_OUTPUT_TOKENS = 16
+_JSON_INSTRUCTION = {"role": "developer", "content": "Answer with a JSON object."}  # The input must say "JSON".
 
 
 def request_body(request: Request, target: Target) -> Json:
     items = translated(request, CallIds(), _items, key=__name__)
     if request.json_mode:
-        items.insert(0, _JSON_PLEASE)
+        items.insert(0, _JSON_INSTRUCTION)
     body: Json = {"model": target.id, "input": items, "stream": True, "store": False}
     if request.system:
         body["instructions"] = request.system
@@ -22,14 +22,13 @@ def request_body(request: Request, target: Target) -> Json:
         body |= {} if request.parallel_tools else {"parallel_tool_calls": False}
     body |= {name: value for name, value in request.options.items() if name in ("temperature", "top_p")}
     if request.max_tokens:
-        if request.max_tokens < _SHORTEST_LIMIT:
-            raise target.unsupported(f"a max_tokens below {_SHORTEST_LIMIT}")
+        if request.max_tokens < _MIN_OUTPUT_TOKENS:
+            raise target.unsupported(f"a max_tokens below {_MIN_OUTPUT_TOKENS}")
         body["max_output_tokens"] = target.output_limit(request.max_tokens, request)
     if request.schema is not None:
         schema = closed_schema(request.schema)
-        body["text"] = {
-            "format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict(schema)}
-        }
+        format = {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict(schema)}
+        body["text"] = {"format": format}
     elif request.json_mode:
         body["text"] = {"format": {"type": "json_object"}}
     if target.model.levels or request.thinking:  # A model that does not reason refuses this.
@@ -44,7 +43,7 @@ def request_body(request: Request, target: Target) -> Json:
 
 
 def _tool(tool: ToolSpec) -> Json:
-    """Left out, `strict` would be on, and every optional parameter would become a required one."""
+    """Describe a tool with `strict` off. It is on by default, and would make every optional parameter required."""
     parameters = object_schema(tool.parameters)
     return {"type": "function", **vars(tool), "parameters": parameters, "strict": False}
 
@@ -66,19 +65,15 @@ def _items(round: Round) -> Iterator[Json]:
         return
     follows_reasoning = False
     for block, extra in parts(round.message):
-        # An item needs its id after the reasoning that led to it, and is refused with one if that is missing.
+        # An item must have its id if its reasoning comes before it, and must not have the id otherwise.
         kept = {key: value for key, value in extra.items() if key != "id" or follows_reasoning}
         if isinstance(block, ToolCall):
-            yield {
-                "type": "function_call",
-                "call_id": block.id,
-                "name": block.name,
-                "arguments": block.arguments,
-            } | kept
+            call = {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": block.arguments}
+            yield call | kept
         elif block:
             content = [{"type": "output_text", "text": block.text, "annotations": []}]
-            whole = {"content": content, "status": "completed"} if "id" in kept else {"content": block.text}
-            yield {"type": "message", "role": "assistant"} | whole | kept
+            fields = {"content": content, "status": "completed"} if "id" in kept else {"content": block.text}
+            yield {"type": "message", "role": "assistant"} | fields | kept
         else:
             follows_reasoning = True
             yield extra
@@ -87,7 +82,7 @@ def _items(round: Round) -> Iterator[Json]:
 
 
 def _content(blocks: Sequence[Block]) -> str | list[Json]:
-    """Plain text is the form that most servers know."""
+    """Return the content, as plain text if possible, since most servers accept that form."""
     return blocks[0].text if len(blocks) == 1 and isinstance(blocks[0], Text) else list(map(_input, blocks))
 
 

@@ -16,32 +16,32 @@ from seamline.wire import LOOPBACK, MAX_EVENT_BYTES, MAX_REPLY_BYTES, Endpoint, 
 from seamline_plugins.llm.openai_responses.reply import ReplyReader
 
 CONNECT_SECONDS = 30
-_FORGOTTEN = ("previous_response_not_found", "websocket_connection_limit_reached")
+_STALE_CODES = ("previous_response_not_found", "websocket_connection_limit_reached")
 
 
-class _Last(NamedTuple):
+class _LastExchange(NamedTuple):
     body: Json
     response_id: str
     output: list[Json]
 
 
 @dataclass
-class _Line:
-    """A connection that is not in use."""
-
+class _Connection:
     socket: ClientConnection
     headers: Mapping[str, str]
-    last: _Last | None = None
+    last: _LastExchange | None = None
 
 
 @dataclass
-class _Kept:
-    line: _Line | None = None
+class _Pool:
+    """Holds a session's one idle connection. `is_refused` means that the session has fallen back to SSE."""
+
+    idle: _Connection | None = None
     is_refused: bool = False
 
 
-class _Stale(Exception):
-    """A kept connection has closed, or has forgotten. Nothing of the reply has come, so a new one can start over."""
+class _StaleConnection(Exception):
+    """A reused connection has closed or lost its state. No reply has begun, so a new connection can start again."""
 
 
 async def receive(
@@ -49,69 +49,67 @@ async def receive(
 ) -> AsyncGenerator[Sequence[Chunk], None]:
     async with AsyncExitStack() as stack:
         if endpoint.session:
-            kept = await endpoint.session.resource((__name__, endpoint.base_url), _keeping)
+            pool = await endpoint.session.resource((__name__, endpoint.base_url), _open_pool)
         else:
-            kept = await stack.enter_async_context(_keeping())
-        while not kept.is_refused:
-            line, kept.line = kept.line, None  # Taken, so that a request beside this one opens its own.
-            if line and line.headers != endpoint.headers:
-                _drop(line)
-                line = None
+            pool = await stack.enter_async_context(_open_pool())
+        while not pool.is_refused:
+            connection, pool.idle = pool.idle, None  # Taken, so that a concurrent request opens another.
+            if connection and connection.headers != endpoint.headers:
+                _abort(connection)
+                connection = None
             try:
-                line, is_kept = line or await _connect(endpoint, post.path), bool(line)
+                connection, is_reused = connection or await _connect(endpoint, post.path), bool(connection)
             except LlmError:
                 if not may_fall_back:
                     raise
-                kept.is_refused = True
+                pool.is_refused = True
                 break
             try:
-                async with aclosing(_exchange(line, post, cached, is_kept)) as batches:
+                async with aclosing(_exchange(connection, post, cached, is_reused)) as batches:
                     async for batch in batches:
                         yield batch
-                line, kept.line = kept.line, line
+                connection, pool.idle = pool.idle, connection
                 return
-            except _Stale:
+            except _StaleConnection:
                 continue
             finally:
-                _drop(line)
+                _abort(connection)
         async for batch in await stack.enter_async_context(aclosing(endpoint.events(post))):
             yield batch
 
 
-async def _exchange(line: _Line, post: Post, cached: bool, is_kept: bool) -> AsyncGenerator[Sequence[Chunk], None]:
-    reader, may_start_over, size = post.reader, is_kept, 0
+async def _exchange(
+    connection: _Connection, post: Post, cached: bool, is_reused: bool
+) -> AsyncGenerator[Sequence[Chunk], None]:
+    reader, can_retry, size = post.reader, is_reused, 0
     assert isinstance(reader, ReplyReader)
     body = {name: value for name, value in post.body.items() if name != "stream"}
-    news = _only_new(body, line.last) if cached and line.last else {}
+    increment = _incremental_fields(body, connection.last) if cached and connection.last else {}
     try:
-        await line.socket.send(to_json({"type": "response.create"} | body | news), text=True)
+        await connection.socket.send(to_json({"type": "response.create"} | body | increment), text=True)
         while not reader.done:
-            event = from_json(message := await line.socket.recv(decode=False))
+            event = from_json(message := await connection.socket.recv(decode=False))
             if (size := size + len(message)) > MAX_REPLY_BYTES:
                 raise LlmError("PROTOCOL", f"the server sent more than {MAX_REPLY_BYTES >> 20} MiB in one reply.")
-            if (
-                may_start_over
-                and event.get("type") == "error"
-                and (event.get("error") or event).get("code") in _FORGOTTEN
-            ):
-                raise _Stale
-            may_start_over = False
+            if can_retry and event.get("type") == "error" and (event.get("error") or event).get("code") in _STALE_CODES:
+                raise _StaleConnection
+            can_retry = False
             yield reader.read(event)
     except ConnectionClosed as closed:
-        if may_start_over:
-            raise _Stale from None
+        if can_retry:
+            raise _StaleConnection from None
         raise LlmError("TRANSPORT", f"the WebSocket closed during the reply ({one_line(str(closed))}).") from closed
-    line.last = _Last(body, reader.response["id"], reader.items) if reader.response.get("id") else None
+    connection.last = _LastExchange(body, reader.response["id"], reader.items) if reader.response.get("id") else None
 
 
-def _only_new(body: Json, last: _Last) -> Json:
-    """Nothing, unless the request is the last one, then the response to it as it was given, and then something new."""
+def _incremental_fields(body: Json, last: _LastExchange) -> Json:
+    """Return the fields that send only new items, or {} unless `body` extends the last request and its response."""
     items, sent = body["input"], last.body["input"]
     if body | {"input": items[: len(sent)]} != last.body:
         return {}
     rest = items[len(sent) :]
     start = next((at for at, item in enumerate(rest) if _is_from_client(item)), None)
-    if start is None or _gist(rest[:start]) != _gist(last.output):
+    if start is None or _comparable(rest[:start]) != _comparable(last.output):
         return {}
     return {"previous_response_id": last.response_id, "input": rest[start:]}
 
@@ -120,21 +118,21 @@ def _is_from_client(item: Json) -> bool:
     return item.get("role") == "user" or item.get("type") == "function_call_output"
 
 
-def _gist(items: list[Json]) -> list[object]:
+def _comparable(items: list[Json]) -> list[object]:
     def text(content: Any) -> str:
         return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
 
-    said = (item for item in items if item["type"] != "reasoning")
-    return [(item.get("call_id"), item.get("name"), item.get("arguments"), text(item.get("content"))) for item in said]
+    rest = (item for item in items if item["type"] != "reasoning")
+    return [(item.get("call_id"), item.get("name"), item.get("arguments"), text(item.get("content"))) for item in rest]
 
 
 class _Connect(connect):
     def process_redirect(self, exc: Exception) -> Exception:
-        """None is followed, since our headers hold the key."""
+        """Follow no redirect, since the headers hold the key."""
         return exc
 
 
-async def _connect(endpoint: Endpoint, path: str) -> _Line:
+async def _connect(endpoint: Endpoint, path: str) -> _Connection:
     url = urlsplit(endpoint.url(path).replace("http", "ws", 1))
     try:
         socket = await _Connect(
@@ -144,7 +142,7 @@ async def _connect(endpoint: Endpoint, path: str) -> _Line:
             compression=None,
             proxy=None if url.hostname in LOOPBACK else True,
             open_timeout=CONNECT_SECONDS,
-            ping_interval=None,  # Silence is for the seam to judge.
+            ping_interval=None,  # The seam's idle timeout applies.
             max_size=MAX_EVENT_BYTES,
         )
     except InvalidStatus as refusal:
@@ -155,19 +153,19 @@ async def _connect(endpoint: Endpoint, path: str) -> _Line:
         raise error.reworded(error.message + advice) from None
     except (OSError, ImportError, WebSocketException) as cause:
         raise LlmError("TRANSPORT", f"cannot open a WebSocket to {url.hostname} ({one_line(str(cause))}).") from cause
-    return _Line(socket, endpoint.headers)
+    return _Connection(socket, endpoint.headers)
 
 
 @asynccontextmanager
-async def _keeping() -> AsyncIterator[_Kept]:
-    kept = _Kept()
+async def _open_pool() -> AsyncIterator[_Pool]:
+    pool = _Pool()
     try:
-        yield kept
+        yield pool
     finally:
-        _drop(kept.line)
+        _abort(pool.idle)
 
 
-def _drop(line: _Line | None) -> None:
-    """With no closing handshake, which a server that is still writing would keep waiting."""
-    if line:
-        line.socket.transport.abort()
+def _abort(connection: _Connection | None) -> None:
+    """Close with no handshake, which would have to wait for a server that is still writing."""
+    if connection:
+        connection.socket.transport.abort()

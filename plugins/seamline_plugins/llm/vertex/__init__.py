@@ -18,7 +18,7 @@ inject = ["llm"]
 
 
 class Route(wire.Route):
-    base_url: wire.BaseUrl = Field("", description="By default, Google's for the location.")
+    base_url: wire.BaseUrl = Field("", description="By default, Google's address for the location.")
     project: str | None = Field(None, description="By default, $GOOGLE_CLOUD_PROJECT, or that of the credentials.")
     location: str = Field("global", pattern="^[a-z0-9-]+$", description="Such as europe-west4.")
     metadata: bool = Field(False, description="Whether to ask the metadata server of a machine in the cloud.")
@@ -40,8 +40,8 @@ class Vertex(wire.HttpAdapter[Route]):
     def prepare(self, request: Request, target: wire.Target) -> wire.Post:
         project, location = self._project(target.route), self.routes[target.route].location
         publishers = f"/projects/{quote(project or '', safe='')}/locations/{location}/publishers"
-        billed = self.defaults[target.route].file().get("quota_project_id")
-        headers = {"x-goog-user-project": billed} if billed else {}
+        quota_project = self.defaults[target.route].read_file().get("quota_project_id")
+        headers = {"x-goog-user-project": quota_project} if quota_project else {}
         if not _is_claude(target):
             post = self.gemini.prepare(request, target)
             return replace(post, path=f"{publishers}/google{post.path}", headers=headers)
@@ -61,19 +61,18 @@ class Vertex(wire.HttpAdapter[Route]):
         return GoogleCredentials(**vars(super().credentials(name)), default=self.defaults[name])
 
     async def read_listing(self, endpoint: wire.Endpoint) -> Mapping[str, Model]:
-        garden = replace(endpoint, base_url=endpoint.base_url.removesuffix("/v1") + "/v1beta1")  # v1 has no listing.
+        beta = replace(endpoint, base_url=endpoint.base_url.removesuffix("/v1") + "/v1beta1")  # v1 has no listing.
         ids = []
         for publisher in ("google", "anthropic"):
-            entries = await garden.get_all(
-                f"/publishers/{publisher}/models", "publisherModels", "nextPageToken", "pageToken"
-            )
+            path = f"/publishers/{publisher}/models"
+            entries = await beta.get_all(path, "publisherModels", "nextPageToken", "pageToken")
             ids += [entry["name"].rpartition("/")[2] for entry in entries]
         return {id: Model() for id in ids if id.startswith(("gemini", "claude"))}
 
     def _project(self, name: str) -> str | None:
         if project := self.routes[name].project or os.environ.get("GOOGLE_CLOUD_PROJECT"):
             return project
-        file = self.defaults[name].file()
+        file = self.defaults[name].read_file()
         return file.get("project_id") or file.get("quota_project_id")
 
 

@@ -1,4 +1,4 @@
-"""After the usual places, Google's application default credentials. google-auth turns those into short-lived tokens."""
+"""Vertex's credentials: a token from the usual places, or else from Google's application default credentials."""
 
 import asyncio
 import os
@@ -31,34 +31,34 @@ class ApplicationDefault:
             return "gcloud's application default login"
         return "the metadata server" if self.metadata else None
 
-    def file(self) -> dict[str, Any]:
-        """Empty if it cannot be read. google-auth says why, when a token is needed."""
+    def read_file(self) -> dict[str, Any]:
+        """Return the credentials file, or {} if it is unreadable. google-auth reports why when a token is needed."""
         try:
             return dict(from_json(_path().read_bytes()))
         except (OSError, ValueError, TypeError):
             return {}
 
     def token(self, refused: str | None) -> str:
-        """Blocks."""
+        """Return a short-lived access token. This blocks, since google-auth may ask a server."""
         import google.auth
         from google.auth.exceptions import GoogleAuthError
 
         try:
             with self._lock:
-                if self._loaded is None or self.file() != self._loaded_from:
-                    self._loaded_from = self.file()
+                if self._loaded is None or self.read_file() != self._loaded_from:
+                    self._loaded_from = self.read_file()
                     self._loaded, _ = google.auth.default(_SCOPES, _send)  # type: ignore[arg-type]
                 if not self._loaded.valid or self._loaded.token == refused:
                     self._loaded.refresh(_send)
                 return str(self._loaded.token)
         except (GoogleAuthError, ValueError) as error:
-            said = f"{self.source()} gave no token: {one_line(str(error.args[0]), 400)}"
-            raise LlmError("SERVER" if getattr(error, "retryable", False) else "AUTH", said) from None
+            message = f"{self.source()} gave no token: {one_line(str(error.args[0]), 400)}"
+            raise LlmError("SERVER" if getattr(error, "retryable", False) else "AUTH", message) from None
 
 
 @dataclass(kw_only=True)
 class GoogleCredentials(Credentials):
-    """A key from the usual places is an access token, such as "!gcloud auth print-access-token" prints."""
+    """Here a key from the usual places is an access token, such as "!gcloud auth print-access-token" prints."""
 
     default: ApplicationDefault
 
@@ -76,9 +76,8 @@ class GoogleCredentials(Credentials):
     async def find(self, given: str | None = None, *, refused: Credential | None = None) -> Credential | None:
         if (found := await super().find(given, refused=refused)) or not self.default.source():
             return found
-        return Credential(
-            await asyncio.to_thread(self.default.token, refused.secret if refused else None), is_token=True
-        )
+        token = await asyncio.to_thread(self.default.token, refused.secret if refused else None)
+        return Credential(token, is_token=True)
 
 
 def _path() -> Path:
@@ -87,15 +86,14 @@ def _path() -> Path:
 
 
 def _send(url: str, method: str = "GET", body: Any = None, headers: Any = None, timeout: float = 30, **_: Any) -> Any:
-    """google-auth's transport, on httpx. Its own needs requests."""
+    """Send a request for google-auth through httpx. Its own transport needs the `requests` package."""
     import httpx
     from google.auth.exceptions import TransportError
 
     headers = dict(headers or {}) | {"user-agent": USER_AGENT}
-    try:  # A proxy cannot reach the metadata server, which alone is plain HTTP.
-        answer = httpx.request(
-            method, url, content=body, headers=headers, timeout=timeout, trust_env=url[:5] == "https"
-        )
+    use_proxy = url.startswith("https")  # Only the metadata server is on plain HTTP, and a proxy cannot reach it.
+    try:
+        answer = httpx.request(method, url, content=body, headers=headers, timeout=timeout, trust_env=use_proxy)
     except httpx.HTTPError as error:
         raise TransportError(str(error), retryable=True) from error  # type: ignore[no-untyped-call]
     return SimpleNamespace(status=answer.status_code, headers=answer.headers, data=answer.content)
