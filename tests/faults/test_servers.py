@@ -47,7 +47,7 @@ async def test_what_is_kept_for_the_vendor_counts_against_the_size_of_a_reply(mo
 
 
 async def test_a_reply_has_a_limit_of_calls(model, monkeypatch):
-    monkeypatch.setattr("seamline.llm.framing.MAX_BLOCKS", 10)
+    monkeypatch.setattr("seamline.llm.streams.MAX_BLOCKS", 10)
     error = await refusal(model, sse(*(call_piece(at, name="glob") for at in range(12)), done=False))
     assert error.code == "PROTOCOL" and "more than" in error.message
 

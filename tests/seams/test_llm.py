@@ -24,9 +24,9 @@ from seamline.llm import (
     ToolResult,
     Usage,
 )
-from seamline.llm.framing import Framer
 from seamline.llm.messages import pair_calls_with_results
 from seamline.llm.request import AdapterMessageCache, prepare_messages
+from seamline.llm.streams import Framer
 
 words = st.text("ab ", max_size=3)
 deltas = st.one_of(

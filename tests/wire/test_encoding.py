@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from seamline.llm import Message, Request, Text
 from seamline.text import to_json
 from seamline.wire import CallIds, bound, translated
-from seamline.wire.translation import Encoded, encode
+from seamline.wire.history import Encoded, encode
 
 leaves = st.none() | st.integers() | st.sampled_from(["", 'é"\n', "half \ud83d"])
 objects = st.dictionaries(st.text(max_size=2), leaves | st.lists(leaves, max_size=2), max_size=2)

@@ -22,6 +22,7 @@ from seamline.text import one_line
 
 if TYPE_CHECKING:
     import httpx
+
 MAX_KEY_LENGTH = 64 << 10
 COMMAND_SECONDS = 60
 MAX_OUTPUT_BYTES = 64 << 10
@@ -135,23 +136,21 @@ async def _run_key_command(command: str, route: str) -> str:
     )
     try:
         async with asyncio.timeout(COMMAND_SECONDS):
-            out, errors, _ = await asyncio.gather(
-                _read_bounded(process.stdout), _read_bounded(process.stderr), process.wait()
-            )
+            out, err, _ = await asyncio.gather(_read_head(process.stdout), _read_head(process.stderr), process.wait())
     except TimeoutError:
-        out, errors = b"", f"It took more than {COMMAND_SECONDS} s.".encode()
+        out, err = b"", f"It took more than {COMMAND_SECONDS} s.".encode()
     finally:
         if process.returncode is None:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
     if process.returncode or not out.strip():
-        reason = one_line(errors.decode(errors="replace"))
+        reason = one_line(err.decode(errors="replace"))
         raise LlmError("AUTH", f'the command for "{route}" in auth.json gave no key. {reason}'.strip())
     return out.decode(errors="replace").strip().splitlines()[0]  # `pass` prints notes after the secret.
 
 
-async def _read_bounded(stream: asyncio.StreamReader | None) -> bytes:
+async def _read_head(stream: asyncio.StreamReader | None) -> bytes:
     kept = b""
     while stream and (data := await stream.read(MAX_OUTPUT_BYTES)):
         kept = (kept + data)[:MAX_OUTPUT_BYTES]

@@ -71,9 +71,8 @@ class _CallbackServer(ThreadingHTTPServer):
         try:
             super().__init__(("127.0.0.1", port), _CallbackHandler)
         except OSError as error:
-            raise LlmError(
-                "AUTH", f"cannot listen on port {port}: {error.strerror}. Free it, or add --device."
-            ) from None
+            message = f"cannot listen on port {port}: {error.strerror}. Free it, or add --device."
+            raise LlmError("AUTH", message) from None
         self.url = f"http://127.0.0.1:{self.server_port}/callback"
         self.state = state
         self.answers: Queue[httpx.QueryParams] = Queue()

@@ -2,13 +2,23 @@
 
 from seamline._util.errors import ErrorCode, LlmError
 from seamline.llm.capabilities import Capabilities
-from seamline.llm.catalog import RouteInfo
+from seamline.llm.catalog import Cost, Model, RouteInfo, ThinkingSetting
 from seamline.llm.chunks import BlockEnd, BlockStart, Chunk, Finish, ReasoningDelta, Reply, TextDelta, ToolCallDelta
-from seamline.llm.messages import Audio, Block, Image, Input, Message, Reasoning, Source, Text, ToolCall, ToolResult
-from seamline.llm.models import Cost, Model, ThinkingSetting
+from seamline.llm.messages import (
+    Audio,
+    Block,
+    Image,
+    Input,
+    Message,
+    Reasoning,
+    Source,
+    Text,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from seamline.llm.request import Cache, Option, Request, Thinking, ToolSpec
 from seamline.llm.seam import Llm, LlmAdapter
-from seamline.llm.usage import Usage
 
 __all__ = [
     "Audio",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from seamline.llm.catalog import Model
 from seamline.llm.messages import Audio, Block, Image, Message, Text, ToolResult
-from seamline.llm.models import Model
 from seamline.llm.request import Option, Request, Thinking
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from seamline._util import Json
-from seamline.llm.messages import Message, Reasoning, Source, Text, ToolCall
-from seamline.llm.usage import Usage
+from seamline.llm.messages import Message, Reasoning, Source, Text, ToolCall, Usage
 
 Kind = Literal["text", "reasoning", "tool-call"]
 Reason = Literal["stop", "tool-calls", "length"]

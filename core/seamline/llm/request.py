@@ -11,8 +11,7 @@ from typing import Any, Literal, Protocol, TypeVar, get_args
 from seamline._util import Json
 from seamline._util.secrets import Secrets
 from seamline.llm.idle import Waits
-from seamline.llm.messages import Message, Source, pair_calls_with_results
-from seamline.llm.usage import Usage
+from seamline.llm.messages import Message, Source, Usage, pair_calls_with_results
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Option = Literal["temperature", "top_p", "max_tokens", "stop", "json_mode", "schema", "parallel_tools", "cache"]

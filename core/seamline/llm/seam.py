@@ -11,15 +11,13 @@ from typing import Any, Protocol, TypeVar
 from seamline._kernel.registry import Next, Seam
 from seamline._util.errors import LlmError, SeamlineError, suggest
 from seamline.llm.capabilities import Capabilities
-from seamline.llm.catalog import Catalog, PluginModels, RouteInfo, find_obstacle
+from seamline.llm.catalog import Catalog, Model, PluginModels, RouteInfo, find_obstacle
 from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
 from seamline.llm.idle import Waits
-from seamline.llm.messages import Block, Message, Source
-from seamline.llm.models import Model
+from seamline.llm.messages import Block, Message, Source, Usage
 from seamline.llm.request import AdapterMessageCache, MediaMessageCache, Request
 from seamline.llm.resolver import find_model
 from seamline.llm.streams import RequestLogger, read_stream, require_generator
-from seamline.llm.usage import Usage
 
 OnChunk = Callable[[Chunk], object]
 Declaration = TypeVar("Declaration", Capabilities, RouteInfo)

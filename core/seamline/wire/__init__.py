@@ -6,15 +6,14 @@ headers, HTTP, server-sent events, error codes and retries.
 
 from seamline._util.version import USER_AGENT
 from seamline.auth.config import LOOPBACK
-from seamline.llm.models import Headers
+from seamline.llm.catalog import Headers
 from seamline.wire.adapter import HttpAdapter
 from seamline.wire.config import BaseUrl, Compat, Config, Route, Routes
 from seamline.wire.endpoint import Endpoint, Post, Target, without_none
 from seamline.wire.errors import error_from
-from seamline.wire.history import CallIds, Round, rounds
+from seamline.wire.history import CallIds, Round, bound, rounds, translated
 from seamline.wire.reader import MAX_EVENT_BYTES, MAX_REPLY_BYTES, PartsReader, Reader, parts
 from seamline.wire.schemas import closed_schema, is_strict, object_schema, plain_schema
-from seamline.wire.translation import bound, translated
 
 __all__ = [
     "LOOPBACK",

@@ -10,8 +10,7 @@ from seamline._kernel.plugins import OnDemand, PluginConfig
 from seamline._util.errors import suggest
 from seamline.auth import OAuth
 from seamline.llm import Model, Option
-from seamline.llm.catalog import shipped_routes
-from seamline.llm.models import Headers
+from seamline.llm.catalog import Headers, shipped_routes
 
 
 def clean_url(text: str) -> str:

@@ -100,10 +100,8 @@ def translate_errors(
             yield
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as cause:
             logger.debug("the reply could not be read", exc_info=True)
-            what = one_line(explain(cause))
-            raise LlmError(
-                "PROTOCOL", f"the reply is not in the protocol of this route ({what}). --debug shows where."
-            ) from cause
+            message = f"the reply is not in the protocol of this route ({one_line(explain(cause))})."
+            raise LlmError("PROTOCOL", f"{message} --debug shows where.") from cause
     except LlmError as error:
         is_overflow = any(words.lower() in error.message.lower() for words in overflow)
         sent = [value for name, value in headers.items() if not re.fullmatch(_PUBLIC_HEADERS, name)]

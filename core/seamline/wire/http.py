@@ -15,8 +15,8 @@ from seamline.llm import LlmError
 from seamline.llm.request import RequestSession
 from seamline.text import from_json, one_line
 from seamline.wire.errors import error_from
+from seamline.wire.history import encode
 from seamline.wire.reader import MAX_EVENT_BYTES, MAX_REPLY_BYTES
-from seamline.wire.translation import encode
 
 CONNECT_SECONDS = 30
 _HEADERS = {
@@ -140,9 +140,8 @@ async def _json_or_text(response: httpx.Response) -> Any:
 async def _read_error(response: httpx.Response) -> LlmError:
     error = error_from(response.status_code, await _json_or_text(response), response.headers)
     if response.is_redirect or (response.status_code in (404, 405) and error.code == "BAD_REQUEST"):
-        return error.reworded(
-            f"{error.message} (at {response.url.path}). Check the base URL, which usually ends in /v1."
-        )
+        advice = "Check the base URL, which usually ends in /v1."
+        return error.reworded(f"{error.message} (at {response.url.path}). {advice}")
     return error
 
 

@@ -16,10 +16,10 @@ from rig.rules import check_rules
 from rig.sdks import check_shape
 from rig.vendors import VENDORS
 from seamline.llm import BlockEnd, Image, Message, Request, Source, Text, ToolResult, ToolSpec
-from seamline.llm.framing import Framer
 from seamline.llm.request import prepare_messages
+from seamline.llm.streams import Framer
 from seamline.text import to_json
-from seamline.wire.translation import encode
+from seamline.wire.history import encode
 
 SIGNATURE = "U0lHTkVE"
 PICTURE = Image("image/png", "AA==")

@@ -8,7 +8,7 @@ from rig.agent import logged, run
 from rig.server import calls, fails, says, sse
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, Source, ToolCall
-from seamline.llm.framing import Framer
+from seamline.llm.streams import Framer
 from seamline.wire.http import Body
 from seamline_plugins.llm.openai_chat.reply import ReplyReader
 
