@@ -101,7 +101,7 @@ class LlmError(SeamlineError):
         if not self.retryable or (self.retry_after or 0) <= LONGEST_WAIT:
             return self
         reset = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(time.time() + min(self.retry_after or 0, 1e9)))
-        return self.reworded(f"{self.message} The server asks to wait until {reset}. Go on then with --continue.")
+        return self.reworded(f"{self.message} The server asks to wait until {reset}. After that, use --continue.")
 
 
 class _Escape(Exception):

@@ -98,7 +98,7 @@ class _CallbackHandler(BaseHTTPRequestHandler):
         self.send_response(200 if is_ours else 400)
         self.send_header("content-type", "text/plain")
         self.end_headers()
-        self.wfile.write(b"You can go back to the terminal." if is_ours else b"This is not the login that is awaited.")
+        self.wfile.write(b"You can go back to the terminal." if is_ours else b"Seamline is not waiting for this login.")
         if is_ours:
             self.server.answers.put(query)
 

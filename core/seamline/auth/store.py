@@ -25,7 +25,7 @@ def read() -> Entries:
     file = path()
     try:
         if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-            raise LlmError("AUTH", f"other users can get at {file}, so it is not used. Run: chmod 600 {file}")
+            raise LlmError("AUTH", f"other users can access {file}, so it is not used. Run: chmod 600 {file}")
         entries: Entries = from_json(file.read_bytes().strip() or b"{}")
         if not isinstance(entries, dict):
             raise TypeError

@@ -75,7 +75,7 @@ class Framer:
             self.finish, self.latest = chunk, None
             out.extend(map(self._close, list(self.open)))
         else:
-            fault = "out of order" if isinstance(chunk, Chunk) else "no chunk. Text goes in a TextDelta"
+            fault = "out of order" if isinstance(chunk, Chunk) else "not a chunk. Text goes in a TextDelta"
             raise self._error(f"yielded {repr(chunk)[:200]}, which is {fault}")
         return out
 
@@ -88,7 +88,7 @@ class Framer:
 
     def _feed_tool_call(self, delta: ToolCallDelta, out: list[Chunk]) -> None:
         if not (isinstance(delta.id or "", str) and isinstance(delta.name or "", str)):
-            raise self._error("sent a tool call whose id or name is no text")
+            raise self._error("sent a tool call whose id or name is not text")
         latest = self.latest
         if delta.index is None and latest and latest.name and delta.name and not (delta.id and delta.id == latest.id):
             self._start(None, "tool-call", out)
@@ -115,7 +115,7 @@ class Framer:
 
     def _start(self, key: int | None, kind: Kind, out: list[Chunk]) -> _OpenBlock:
         if self.finish:
-            raise self._error("went on after its Finish")
+            raise self._error("continued after its Finish")
         if self.blocks >= MAX_BLOCKS:
             raise self._error(f"sent more than {MAX_BLOCKS:,} blocks in one reply")
         if None in self.open:  # A block with no index cannot be extended once another block has begun.

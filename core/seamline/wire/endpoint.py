@@ -101,7 +101,7 @@ class Endpoint:
             if not page.get(next_field):
                 return found
             query = f"{'&' if '?' in path else '?'}{parameter}={quote(page[next_field], safe='')}"
-        raise LlmError("PROTOCOL", f"the listing goes on for more than {MAX_PAGES} pages.")
+        raise LlmError("PROTOCOL", f"the listing has more than {MAX_PAGES} pages.")
 
     async def body(self, post: Post) -> AsyncGenerator[bytes, None]:
         """Send `post`, and yield the reply's bytes as they arrive. The caller must limit how much it buffers."""

@@ -34,7 +34,9 @@ async def check_model(llm: Llm, config: AgentConfig) -> AsyncIterator[Finding]:
         yield _listing_failure(route, error, is_key_untried=bool(config.api_key))
         return
     if listed and not any(model in (id, id.partition(":")[0]) for id in listed):
-        fix = f'If that is no alias, choose from "seamline models refresh {route}", then "seamline models {route}/".'
+        fix = (
+            f'If that is not an alias, choose from "seamline models refresh {route}", then "seamline models {route}/".'
+        )
         yield Finding("warning", f'the server of {route} answers, but does not list "{model}".', fix)
     elif listed is not None:
         yield Finding("ok", f"the server of {route} answers")

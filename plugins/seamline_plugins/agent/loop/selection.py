@@ -55,7 +55,7 @@ class ModelSelection:
                 raise
             raise error.reworded(
                 f"this session's model, {self.name}, is gone: {error.message}\n"
-                f"  Nothing is lost. To go on with another model: --resume {self.session.id} --model MODEL"
+                f"  Nothing is lost. To continue with another model: --resume {self.session.id} --model MODEL"
             ) from None
 
     def _resolve(self, name: str) -> tuple[str, str]:

@@ -86,7 +86,7 @@ async def read_frames(endpoint: Endpoint, post: Post) -> AsyncGenerator[Sequence
                 if unread > MAX_EVENT_BYTES:
                     raise LlmError("PROTOCOL", f"the server sent more than {MAX_EVENT_BYTES >> 20} MiB in one frame.")
     except (ParserError, struct.error) as error:
-        raise LlmError("PROTOCOL", f"the reply is no AWS event stream. Check the base URL. {error}") from error
+        raise LlmError("PROTOCOL", f"the reply is not an AWS event stream. Check the base URL. {error}") from error
 
 
 def _event(headers: dict[str, str], payload: bytes) -> dict[str, Any]:
