@@ -8,7 +8,7 @@ from seamline.llm import Model
 
 @pytest.fixture
 async def ctx():
-    """That of a face. Only the route `anthropic` lists the model `heron`."""
+    """A face's context. Only the route `anthropic` lists the model `heron`."""
     given = []
 
     def face(ctx):

@@ -133,6 +133,8 @@ class FileSystem(Protocol):
 
 
 class Fs(Seam[FileSystem]):
+    """Reads and writes files. Only `authorize` asks for a permit, so call it first for a path from the model."""
+
     requires = ("resolve", "stat", "read", "write", "remove", "scratch", "walk", "search")
     events = guarded = ("write",)
 

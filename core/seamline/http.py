@@ -35,6 +35,8 @@ _ERROR_TYPES = {
 
 
 class Handler(Protocol):
+    """The function that answers a route."""
+
     async def __call__(self, request: Request) -> Response | dict[str, Any] | list[Any]:
         """Answer a Starlette request that has passed the server's guards. A dict or a list is sent as JSON.
 
@@ -84,6 +86,8 @@ async def read_body(request: Request, model: type[Body]) -> Body:
 
 
 class Http(Seam[Endpoint]):
+    """Collects the endpoints that the server serves."""
+
     requires = ("handle",)
     routed = True
     may_be_empty = True

@@ -21,16 +21,22 @@ class Document(NamedTuple):
 
 
 class Position(NamedTuple):
+    """A place in a document."""
+
     line: int  # Counts from 1, as all lines in this seam do.
     column: int  # Counts from 1, in characters.
 
 
 class Location(NamedTuple):
+    """A line of any file, as a server reports it."""
+
     path: str  # Absolute, or a URI if it is not a file. No permit has been checked for it.
     line: int
 
 
 class Symbol(NamedTuple):
+    """A named thing in the code, such as a function."""
+
     name: str
     kind: str  # Such as "class" or "method".
     location: Location
@@ -38,6 +44,8 @@ class Symbol(NamedTuple):
 
 
 class Diagnostic(NamedTuple):
+    """A problem that a server found in a document."""
+
     line: int
     severity: Literal["error", "warning", "information", "hint"]
     message: str
@@ -67,6 +75,8 @@ class LanguageServers(Protocol):
 
 
 class Lsp(Seam[LanguageServers]):
+    """Passes each question to the provider. `LanguageServers` describes the methods."""
+
     requires = ("server_for", "definition", "references", "hover", "symbols", "search", "diagnostics")
 
     def server_for(self, path: str) -> str | None:

@@ -40,6 +40,8 @@ class Interpreter(Protocol):
 
 
 class Shell(Seam[Interpreter]):
+    """Runs command lines. Only `authorize` asks for a permit, so call it first for a command from the model."""
+
     requires = ("spawn",)
     guarded = ("provider",)
 
@@ -55,7 +57,7 @@ class Shell(Seam[Interpreter]):
     async def run(
         self, session: Session, command: str, *, timeout: float, on_output: Callable[[bytes], object]
     ) -> int | None:
-        """Run a command, and pass its stdout and stderr to `on_output` as they arrive. This asks for no permit.
+        """Run a command, and pass its stdout and stderr to `on_output` as they arrive.
 
         Returns the exit status, or None after `timeout` seconds. A timeout or a cancellation first kills the command
         and its children.

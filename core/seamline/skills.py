@@ -82,6 +82,8 @@ class Bundle:
 
 
 class Skills(Seam[Library]):
+    """Lists and reads the skills of all routes."""
+
     requires = ("list", "paths", "read")
     routed = True
     may_be_empty = True

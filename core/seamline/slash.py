@@ -42,6 +42,8 @@ class Command(Protocol):
 
 
 class Slash(Seam[Command]):
+    """Registers and runs slash commands. A command's name is its route."""
+
     requires = ("run",)
     events = ("run",)
     routed = True

@@ -22,6 +22,8 @@ class Launch:
 
 
 class Output(Protocol):
+    """A program's stdout or stderr."""
+
     async def read(self, size: int, /) -> bytes:
         """Return up to `size` bytes. Return b"" once the program has exited, even if its child holds the pipe open."""
 
@@ -57,6 +59,8 @@ class Launcher(Protocol):
 
 
 class Subprocess(Seam[Launcher]):
+    """Starts programs, without asking for a permit."""
+
     requires = ("spawn",)
     guarded = ("provider",)
 

@@ -47,6 +47,8 @@ class Emulator(Protocol):
 
 
 class Terminals(Seam[Emulator]):
+    """Opens terminals. Only `authorize` asks for a permit, so call it first for input from the model."""
+
     requires = ("open",)
 
     async def authorize(self, session: Session, text: str, syntax: str, detail: str) -> None:

@@ -56,6 +56,8 @@ class Respondent(Protocol):
 
 
 class User(Seam[Respondent]):
+    """Asks and shows through whichever face is running, and logs both."""
+
     requires = ("ask",)
 
     async def ask(self, session: Session, question: Question) -> str | None:

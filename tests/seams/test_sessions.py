@@ -32,7 +32,7 @@ def visible(request):
     return request.route, request.model, request.system, list(request.tools), request.options, messages
 
 
-def meddlers(plan):
+def random_middleware(plan):
     async def stream(request, next):
         changes = {
             "system": {"system": f"step {len(request.messages)}"},
@@ -59,7 +59,7 @@ def test_every_request_is_rebuilt_from_the_log_as_it_was_sent(script, conversati
     async def check():
         seams = []
         reader = plugin(lambda ctx: seams.append(ctx.sessions), "sessions")
-        harness, model = scripted(*script, plugins=[reader, *meddlers(plan)], max_steps=4, retries=1)
+        harness, model = scripted(*script, plugins=[reader, *random_middleware(plan)], max_steps=4, retries=1)
         id = None
         async with harness:
             for task, how, name in conversation:
@@ -79,7 +79,7 @@ async def session(*replies, **keywords):
 
 
 async def history_after(id, how="resume", **keywords):
-    """The texts that the model is shown when the session goes on."""
+    """The texts that the model is shown when the session continues."""
     harness, model = scripted("again", **keywords)
     async with harness:
         await harness.run("more", **{how: id})
@@ -127,14 +127,14 @@ async def test_odd_characters_save_reload_and_send():
 async def test_events_of_a_plugin_that_is_gone_are_kept_and_skipped():
     recalled = []
 
-    async def noting(step, next):
+    async def append_note(step, next):
         recalled.append(list(step.session.history.recall("notes/added")))
         step.session.append("notes/added", {"n": len(recalled)})
         return await next(step)
 
-    id = await session(plugins=[middleware("agent/step", noting)])
+    id = await session(plugins=[middleware("agent/step", append_note)])
     assert await history_after(id) == ["the first task", "done", "more"]
-    await history_after(id, plugins=[middleware("agent/step", noting)])
+    await history_after(id, plugins=[middleware("agent/step", append_note)])
     assert recalled == [[], [{"n": 1}]]
 
 

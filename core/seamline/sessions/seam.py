@@ -1,4 +1,4 @@
-"""`ctx.sessions`: opens, reads, lends and repairs sessions."""
+"""`ctx.sessions`, and the path rules that it passes from an approval policy to sandboxes."""
 
 import os
 import time
@@ -42,6 +42,8 @@ class DeniedPaths(tuple[DeniedPath, ...]):
 
 
 class Sessions(Seam[SessionStore]):
+    """Opens, reads, lends and repairs sessions. `sessions/permit` middleware decides on their permits."""
+
     requires = ("create", "open", "read", "summaries")
     events = guarded = ("permit",)
 

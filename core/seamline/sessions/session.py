@@ -33,8 +33,8 @@ DEPTH_VARIABLE = "SEAMLINE_SUBAGENT_DEPTH"  # Set for a subagent program, which 
 class Permit:
     """A request for permission to do something, which a tool passes to `Session.permit`.
 
-    `sessions/permit` middleware returns True to grant the permit, raises `Denied` to refuse it, or returns `await
-    next(permit)` to abstain. If all middleware abstains, the permit is granted only if `concern` is None.
+    `sessions/permit` middleware returns True to grant the permit, raises `Denied` to refuse it, or abstains by
+    returning `await next(permit)`. If all middleware abstains, the permit is granted only if `concern` is None.
     """
 
     action: Literal["read", "write", "command", "tool"]
@@ -148,9 +148,11 @@ class Session:
         return event
 
     async def flush(self) -> None:
+        """Write the log out, so that it survives a crash of the process."""
         await self._log.flush()
 
     async def sync(self) -> None:
+        """Write the log out, so that it survives a crash of the machine."""
         await self._log.sync()
         if self.ancestors:  # This raises if another worker has taken over the caller's turn.
             await self.root.flush()
@@ -176,6 +178,7 @@ class Session:
         self.append(EventType.USAGE_EXTRA, {"purpose": purpose, "usage": usage.figures()})
 
     def log_interruption(self, call_id: str, *notes: str) -> None:
+        """Log an "interrupted" result for a call. The model also reads `notes`."""
         self.log_result(interrupted(call_id, *notes))
 
     async def begin_turn(self, content: Sequence[Input], data: dict[str, Any]) -> None:
@@ -244,7 +247,7 @@ class Session:
         permit = replace(permit, agent=permit.agent or self.agent, session=self)
         try:
             with self._waits.in_middleware():
-                for ancestor in self.ancestors:  # What a guard denies to a session, it denies to its subagents.
+                for ancestor in self.ancestors:  # Whatever is denied to a session is denied to its subagents.
                     is_elsewhere = permit.workspace and ancestor.cwd != self.cwd  # Rules are relative to its folder.
                     workspace = os.path.realpath(ancestor.cwd) if is_elsewhere else permit.workspace
                     await ancestor._check_permit(replace(permit, session=ancestor, workspace=workspace, may_ask=False))

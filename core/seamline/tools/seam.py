@@ -1,4 +1,4 @@
-"""`ctx.tools`: registers tools, lists them for the model, and runs calls through middleware."""
+"""Defines `ctx.tools`."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -31,6 +31,8 @@ class _SessionTools:
 
 
 class Tools(Seam[Tool]):
+    """Registers tools, lists them for the model, and runs calls through the `tools/call` middleware."""
+
     requires = ("run",)
     events = ("call",)
     guarded = ("call", "provider", "routes")

@@ -15,11 +15,15 @@ _MAX_URL_LENGTH = 8000
 
 
 class Page(NamedTuple):
+    """A fetched page or image."""
+
     url: str  # After any redirects.
     content: str | Image  # HTML is converted to Markdown. Other text is unchanged.
 
 
 class Hit(NamedTuple):
+    """One result of a search."""
+
     url: str
     title: str | None = None
     snippet: str | None = None
@@ -27,6 +31,8 @@ class Hit(NamedTuple):
 
 
 class Fetcher(Protocol):
+    """An adapter that fetches pages."""
+
     async def fetch(self, session: Session, url: str, follow: Callable[[str], Awaitable[str]]) -> Page:
         """Fetch an http or https URL, which has no password. On failure, raise a `SeamlineError` for the model.
 
@@ -35,11 +41,15 @@ class Fetcher(Protocol):
 
 
 class Searcher(Protocol):
+    """An adapter that searches."""
+
     async def search(self, session: Session, query: str, limit: int) -> Iterable[Hit]:
         """Return hits, the best first. The seam drops duplicates, and hits beyond `limit`."""
 
 
 class Web(Seam[Any]):
+    """Fetches and searches. Without `route`, a method uses the only route that can do its job."""
+
     routed = True  # Fetchers and searchers share the key, so the number of routes says nothing.
 
     def register(self, routes: Iterable[str], adapter: Fetcher | Searcher) -> None:

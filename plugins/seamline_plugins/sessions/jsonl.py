@@ -16,6 +16,7 @@ from typing import BinaryIO
 from seamline import Context, Finding, SeamlineError, hookimpl, seamline_home
 from seamline._util import logger
 from seamline._util.events import EventType
+from seamline._util.storage import sync_folder
 from seamline.sessions import Damage, Event, Session, Summary
 
 inject = ["sessions"]
@@ -153,13 +154,9 @@ class JsonlLog:
 
     def _sync(self) -> None:
         os.fsync(self.file)
-        if self.is_new:  # A new file's name is only durable once its folder is synced.
+        if self.is_new:
             self.is_new = False
-            folder = os.open(self.path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            sync_folder(self.path.parent)
 
     def _move_torn_line(self) -> None:
         with _memory_map(self.path) as content:

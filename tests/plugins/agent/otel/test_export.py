@@ -1,4 +1,4 @@
-"""The way to the collector: its settings, its failures, and the end of a run."""
+"""Exporting spans: the settings, the collector's failures, and the end of a run."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ from seamline_plugins.agent.otel import export
 
 
 @pytest.fixture
-def nobody():
+def closed_address():
     """An address that refuses connections."""
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))
@@ -49,11 +49,13 @@ async def test_a_fault_in_tracing_costs_only_spans(collector, box, monkeypatch, 
 
 
 @pytest.mark.parametrize("status", [None, 401])
-async def test_a_failing_collector_is_reported_once_and_not_waited_for(collector, nobody, monkeypatch, caplog, status):
+async def test_a_failing_collector_is_reported_once_and_not_waited_for(
+    collector, closed_address, monkeypatch, caplog, status
+):
     monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "2")
     collector.script(Response(status=401))
-    endpoint = collector.endpoint if status else nobody
+    endpoint = collector.endpoint if status else closed_address
 
     result = await traced("ok", set={"otel.endpoint": endpoint.replace("//", "//me:a-password@")})
 
@@ -83,8 +85,8 @@ async def test_a_stalled_collector_holds_up_neither_turns_nor_the_end(collector,
     assert eventually(lambda: len(collector.received) == 3)
 
 
-async def test_settings_win_over_variables_and_headers_stay_secret(collector, nobody, monkeypatch, caplog):
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", nobody)
+async def test_settings_win_over_variables_and_headers_stay_secret(collector, closed_address, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", closed_address)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=SECRET-1,x-both=SECRET-2,SECRET-3")
     monkeypatch.setenv("OTEL_SERVICE_NAME", "theirs")
     monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "team=blue")

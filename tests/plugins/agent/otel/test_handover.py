@@ -1,4 +1,4 @@
-"""A trace that goes on in another process."""
+"""A trace that continues in another process."""
 
 import asyncio
 import contextvars
