@@ -9,6 +9,7 @@ from typing import get_args
 
 from seamline._util import Json
 from seamline._util.errors import LlmError, PluginCode, SeamlineError
+from seamline._util.events import EventType
 from seamline.llm.chunks import (
     BlockEnd,
     BlockStart,
@@ -168,7 +169,7 @@ class RequestLogger:
         if error:
             data["error"] = {"code": error.code, "message": error.message, "retry_after": error.retry_after}
         if data:
-            self.session.append("request/reply", {"sent": self.sent} | data)
+            self.session.append(EventType.REQUEST_REPLY, {"sent": self.sent} | data)
 
 
 def require_generator(stream: object, what: str) -> AsyncIterator[Chunk]:
