@@ -15,7 +15,7 @@ from pydantic import SecretStr
 
 from seamline._util.adhoc import ADHOC_ROUTE
 from seamline._util.errors import LlmError, SeamlineError
-from seamline._util.secrets import remember
+from seamline._util.secrets import register_credentials
 from seamline.auth import store
 from seamline.auth.config import OAuth
 from seamline.text import one_line
@@ -38,7 +38,7 @@ class Credential:
     sign: Callable[[httpx.Request], None] | None = None  # Adds headers to a request. The secret is then not sent.
 
     def __post_init__(self) -> None:
-        remember(self.secret)  # Mask it from here on, wherever it came from.
+        register_credentials(self.secret)  # Mask it from here on, wherever it came from.
 
 
 @dataclass(eq=False, repr=False)

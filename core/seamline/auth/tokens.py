@@ -8,7 +8,7 @@ import httpx
 
 from seamline._util import Json
 from seamline._util.errors import LlmError
-from seamline._util.secrets import remember
+from seamline._util.secrets import register_credentials
 from seamline._util.version import USER_AGENT
 from seamline.auth import store
 from seamline.auth.config import LOOPBACK, OAuth
@@ -55,7 +55,7 @@ def request_tokens(oauth: OAuth, **form: str) -> Json:
     answer = post_form(oauth, oauth.token_url, **form)
     if not isinstance(answer.get("access_token"), str):
         raise LlmError("AUTH", f"{oauth.token_url} gave no access token. Check that URL.")
-    remember(answer["access_token"], str(answer.get("refresh_token") or ""))
+    register_credentials(answer["access_token"], str(answer.get("refresh_token") or ""))
     lifetime = str(answer.get("expires_in")).partition(".")[0]
     return {
         "access_token": answer["access_token"],

@@ -160,7 +160,7 @@ class Secrets:
         return self._cached[1]
 
 
-def remember(*values: str | None) -> None:
+def register_credentials(*values: str | None) -> None:
     """Mask these credentials in every tree of this process. Code that has a `ctx` uses `ctx.secrets.add`."""
     for secrets in list(_tree_secrets):
         secrets.add(filter(None, values))
