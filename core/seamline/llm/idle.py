@@ -9,7 +9,7 @@ from typing import Any
 from seamline._util.errors import LlmError
 
 
-class Waits:
+class WaitCounter:
     """Counts the waits in progress that are not stalls: waits for a person, or for work with its own time limit."""
 
     def __init__(self) -> None:

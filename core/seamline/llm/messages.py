@@ -215,7 +215,7 @@ def _block_from_json(data: Json) -> Any:
     raise ValueError("a block of a message is malformed")
 
 
-def interrupted(call_id: str, *notes: str) -> ToolResult:
+def interrupted_result(call_id: str, *notes: str) -> ToolResult:
     return ToolResult(call_id, (Text("\n".join([INTERRUPTED, *notes])),), is_error=True)
 
 
@@ -225,7 +225,7 @@ def pair_calls_with_results(messages: Iterable[Message]) -> Iterator[Message]:
     for message in messages:
         if message.role != "tool":
             while waiting:
-                yield Message("tool", (interrupted(waiting.pop(0)),))
+                yield Message("tool", (interrupted_result(waiting.pop(0)),))
             waiting = [call.id for call in message.tool_calls]
             yield message
             continue
@@ -233,4 +233,4 @@ def pair_calls_with_results(messages: Iterable[Message]) -> Iterator[Message]:
             if isinstance(result, ToolResult) and result.id in waiting:
                 waiting.remove(result.id)
                 yield message if len(message.content) == 1 else Message("tool", (result,))
-    yield from (Message("tool", (interrupted(id),)) for id in waiting)
+    yield from (Message("tool", (interrupted_result(id),)) for id in waiting)

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, TypeVar, get_args
 
 from seamline._util import Json
 from seamline._util.secrets import Secrets
-from seamline.llm.idle import Waits
+from seamline.llm.idle import WaitCounter
 from seamline.llm.messages import Message, Source, Usage, pair_calls_with_results
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -40,7 +40,7 @@ class RequestSession(Protocol):
     id: str
     agent: str | None
     history: Any  # A `seamline.sessions.History`.
-    _waits: Waits
+    _waits: WaitCounter
 
     @property
     def cwd(self) -> str: ...

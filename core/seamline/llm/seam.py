@@ -14,7 +14,7 @@ from seamline._util.events import EventType
 from seamline.llm.capabilities import Capabilities
 from seamline.llm.catalog import Catalog, Model, PluginModels, RouteInfo, find_obstacle
 from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
-from seamline.llm.idle import Waits
+from seamline.llm.idle import WaitCounter
 from seamline.llm.messages import Block, Message, Source, Usage
 from seamline.llm.request import AdapterMessageCache, MediaMessageCache, Request
 from seamline.llm.resolver import find_model
@@ -52,7 +52,7 @@ class Llm(Seam[LlmAdapter]):
             return self._dispatch(request)
         # The chunks are framed again, so that middleware can yield bare deltas and cannot break their order.
         source = Source(request.route, "middleware", request.model)
-        adapter_waits, session_waits = Waits(), request.session._waits if request.session else Waits()
+        adapter_waits, session_waits = WaitCounter(), request.session._waits if request.session else WaitCounter()
         outer_waits = session_waits.count
 
         def idle() -> float:
@@ -218,7 +218,7 @@ class Llm(Seam[LlmAdapter]):
             raise LlmError("UNSUPPORTED", f"{request.route}/{request.model} cannot take {', '.join(lacking)}. {advice}")
         return request
 
-    async def _through_middleware(self, request: Request, adapter_waits: Waits) -> AsyncIterator[Chunk]:
+    async def _through_middleware(self, request: Request, adapter_waits: WaitCounter) -> AsyncIterator[Chunk]:
         opened: list[AsyncGenerator[Chunk, None]] = []
 
         async def count_waits(chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:

@@ -8,7 +8,7 @@ from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
 from seamline.llm import Chunk, ErrorCode, Finish, Input, LlmError, Message, Request, Thinking, ToolResult
 from seamline.llm.chunks import chunk_from_json
-from seamline.llm.messages import INTERRUPTED, interrupted
+from seamline.llm.messages import INTERRUPTED, interrupted_result
 from seamline.llm.request import MediaMessageCache
 from seamline.sessions.history import History
 from seamline.sessions.store import Event
@@ -132,7 +132,7 @@ class Recording:
             case EventType.REQUEST_REPLY:
                 self._add_reply(self._sent[data["sent"]], data)
             case EventType.ASSISTANT_MESSAGE if self._step:
-                self._step.results = {id: interrupted(id) for id in history.open_calls}
+                self._step.results = {id: interrupted_result(id) for id in history.open_calls}
                 self._step.stopped = set(history.open_calls)
             case EventType.TOOL_CALL:
                 self.tools_called.add(data["name"])

@@ -17,8 +17,8 @@ from seamline._util.errors import SeamlineError, explain
 from seamline._util.events import EventType
 from seamline._util.secrets import SESSION_MASK, Secrets
 from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
-from seamline.llm.idle import Waits
-from seamline.llm.messages import interrupted
+from seamline.llm.idle import WaitCounter
+from seamline.llm.messages import interrupted_result
 from seamline.sessions.history import History
 from seamline.sessions.masking import RequestMasker, StreamMasker, mask_event
 from seamline.sessions.store import Event, Log
@@ -89,7 +89,7 @@ class Session:
         self._stream_masker = StreamMasker()
         self._resources: dict[Hashable, Any] = {}
         self._opening: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._waits = Waits()
+        self._waits = WaitCounter()
         self._exits = AsyncExitStack()
         self._exits.push_async_callback(log.close)
 
@@ -179,7 +179,7 @@ class Session:
 
     def log_interruption(self, call_id: str, *notes: str) -> None:
         """Log an "interrupted" result for a call. The model also reads `notes`."""
-        self.log_result(interrupted(call_id, *notes))
+        self.log_result(interrupted_result(call_id, *notes))
 
     async def begin_turn(self, content: Sequence[Input], data: dict[str, Any]) -> None:
         """Log `turn/start` with `data`, and the user's message. A turn that a crash left open is ended first."""
