@@ -17,9 +17,9 @@ from seamline.fs import glob_matcher, is_private
 from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.testing import calls
 from seamline_plugins.worlds.sandbox import Config, seatbelt
-from seamline_plugins.worlds.sandbox.cell import Cell
-from seamline_plugins.worlds.sandbox.linux import inotify, survey
+from seamline_plugins.worlds.sandbox.linux import inotify
 from seamline_plugins.worlds.sandbox.policy import Policy
+from seamline_plugins.worlds.sandbox.session import Cell
 
 real = pytest.mark.needs("bwrap", "bash", "git")
 GIT = "git -c user.name=a -c user.email=a@example.com"

@@ -11,8 +11,7 @@ from seamline.sessions import Session
 from seamline.tools import Call
 from seamline.world import Channel, World
 from seamline_plugins.worlds.e2b.command import PARTING_SECONDS, Command
-from seamline_plugins.worlds.e2b.config import KEY_VARIABLE, Config
-from seamline_plugins.worlds.e2b.lease import Lease, acquired
+from seamline_plugins.worlds.e2b.lease import KEY_VARIABLE, Config, Lease, acquired
 
 __all__ = ["Config", "apply", "provides"]
 

@@ -9,10 +9,8 @@ from seamline import Context, Finding, hookimpl
 from seamline.llm import Text, ToolResult
 from seamline.sessions import DeniedPaths, Session
 from seamline.tools import Call
-from seamline_plugins.worlds.sandbox.adapters import Files, Programs
-from seamline_plugins.worlds.sandbox.cell import Cell, probed
-from seamline_plugins.worlds.sandbox.config import Config
-from seamline_plugins.worlds.sandbox.policy import Policy, environment
+from seamline_plugins.worlds.sandbox.policy import Config, Policy, environment
+from seamline_plugins.worlds.sandbox.session import Cell, Files, Programs, probed
 
 __all__ = ["Config", "apply", "provides"]
 

@@ -6,14 +6,30 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from seamline import seamline_home
+from pydantic import Field
+
+from seamline import Grants, PluginConfig, seamline_home
 from seamline._util.git import find_trusted_git, read_config
 from seamline.fs import is_private
 from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
-from seamline_plugins.worlds.sandbox.config import Config
+
+
+class Config(PluginConfig):
+    network: Annotated[bool, Grants()] = Field(
+        False, description="Whether commands share this machine's network, loopback included."
+    )
+    read_only: Annotated[bool, Grants((True, False))] = Field(
+        False, description="Whether the workspace too can only be read."
+    )
+    read: Annotated[list[Path], Grants()] = Field(
+        [], description="More that can be read, such as a toolchain in your home."
+    )
+    write: Annotated[list[Path], Grants(beats="read_only")] = Field([], description="More that can be written.")
+    keep_env: Annotated[list[str], Grants()] = Field([], description="More of your variables that commands may see.")
+
 
 PYTHON = os.path.realpath(sys.executable)
 # Commands run unasked, so they get no variable that might be a token.

@@ -18,7 +18,7 @@ from typing import ParamSpec, TypeVar
 
 from seamline.sessions import DeniedPaths
 from seamline.world import Channel, Unreachable, piped
-from seamline_plugins.worlds.sandbox.linux.covers import HIDDEN, PINNED, READ_ONLY, SYSTEM, Mount, is_visible
+from seamline_plugins.worlds.sandbox.linux.mounts import HIDDEN, PINNED, READ_ONLY, SYSTEM, Mount, is_visible
 from seamline_plugins.worlds.sandbox.linux.scratch import scratch_folder
 from seamline_plugins.worlds.sandbox.linux.workspace import Workspace
 from seamline_plugins.worlds.sandbox.policy import PYTHON, Policy, identity
@@ -28,8 +28,8 @@ T = TypeVar("T")
 _ROOTS_OWN = ("shadow*", "gshadow*", "ssh/*_key", "ssl/private")  # In /etc. Root reads them with no capability.
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
 _COVERS_AT_START = 200  # Bubblewrap slows with each, and takes only so many arguments. `_mount` adds the rest.
-_MOUNTING = str(Path(__file__).with_name("mounting.py"))
-_PINS = Path("/.pinned")  # See `mounting.pin`.
+_MOUNTING = str(Path(__file__).with_name("add_mounts.py"))
+_PINS = Path("/.pinned")  # See `add_mounts.pin`.
 _LEAVING_SECONDS = 0.5
 _POLL_SECONDS = 0.2
 _POLL_SHARE = 0.03  # Of one CPU, in a workspace so large that a look takes long.

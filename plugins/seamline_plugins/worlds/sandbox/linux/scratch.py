@@ -11,7 +11,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
 from seamline_plugins.worlds.sandbox.linux import nofollow
-from seamline_plugins.worlds.sandbox.linux.covers import is_visible
+from seamline_plugins.worlds.sandbox.linux.mounts import is_visible
 from seamline_plugins.worlds.sandbox.policy import Policy
 
 UNFINISHED = "unfinished"  # A file that is there while a command may be running, for `recovery`.

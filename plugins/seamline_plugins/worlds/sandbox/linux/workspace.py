@@ -16,11 +16,11 @@ from seamline.fs import glob_matcher
 from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.text import one_line
 from seamline_plugins.worlds.sandbox.linux import nofollow
-from seamline_plugins.worlds.sandbox.linux.covers import Found, Mount, find_covers, is_visible, with_tracked_files_fixed
 from seamline_plugins.worlds.sandbox.linux.git.repositories import Repositories, is_repository
 from seamline_plugins.worlds.sandbox.linux.inotify import Watcher
+from seamline_plugins.worlds.sandbox.linux.mounts import Found, Mount, find_covers, is_visible, with_tracked_files_fixed
+from seamline_plugins.worlds.sandbox.linux.scanner import Survey
 from seamline_plugins.worlds.sandbox.linux.scratch import UNFINISHED
-from seamline_plugins.worlds.sandbox.linux.survey import Survey
 from seamline_plugins.worlds.sandbox.policy import Policy
 
 FOLDERS_IN_READ = 2000  # A toolchain has many more, and looking at them all would slow each start.

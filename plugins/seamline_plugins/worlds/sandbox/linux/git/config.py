@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from seamline_plugins.worlds.sandbox.linux.git.program import Git, GitFailed
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitFailed
 from seamline_plugins.worlds.sandbox.policy import quoted
 
 Settings = dict[str, list[str]]

@@ -14,22 +14,23 @@ from pathlib import Path
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git import objects, refs
 from seamline_plugins.worlds.sandbox.linux.git.config import SharedConfig
-from seamline_plugins.worlds.sandbox.linux.git.disarm import OPERATION, without_programs
+from seamline_plugins.worlds.sandbox.linux.git.filtered_objects import ReadableObjects
 from seamline_plugins.worlds.sandbox.linux.git.folder import (
     FOLDERS,
     OBJECT_ID,
     WORKTREE,
     Changed,
     GitFolder,
+    Sides,
     State,
+    differences,
     is_ref,
 )
 from seamline_plugins.worlds.sandbox.linux.git.index import Index
 from seamline_plugins.worlds.sandbox.linux.git.objects import ORIGINAL
-from seamline_plugins.worlds.sandbox.linux.git.program import Git
-from seamline_plugins.worlds.sandbox.linux.git.readable import ReadableObjects
 from seamline_plugins.worlds.sandbox.linux.git.reftable import ReftableFolder
-from seamline_plugins.worlds.sandbox.linux.git.sides import Sides, differences
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git
+from seamline_plugins.worlds.sandbox.linux.git.sanitize import OPERATION, without_programs
 from seamline_plugins.worlds.sandbox.policy import Policy
 
 # Besides refs and reflogs, only these files leave the sandbox.

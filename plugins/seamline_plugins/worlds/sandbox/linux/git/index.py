@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from seamline_plugins.worlds.sandbox.linux.git import objects
-from seamline_plugins.worlds.sandbox.linux.git.program import Git, GitFailed
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitFailed
 
 # Git checks a path when it adds it to the index, but not when it writes the file of an entry that is already there.
 _OUTSIDE_THE_TREE = re.compile(rb"(?i)^/|(^|/)(\.\.|\.git)(/|$)")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git.folder import OBJECT_ID
-from seamline_plugins.worlds.sandbox.linux.git.program import Git, GitFailed
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitFailed
 
 ORIGINAL = "original"  # The folder of a copy in which the real objects are mounted.
 _CHUNK = 1 << 20

@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from seamline_plugins.worlds.sandbox.linux.git import objects
-from seamline_plugins.worlds.sandbox.linux.git.folder import OBJECT_ID, WORKTREE, GitFolder, State, is_ref
-from seamline_plugins.worlds.sandbox.linux.git.program import Git
-from seamline_plugins.worlds.sandbox.linux.git.sides import Sides
+from seamline_plugins.worlds.sandbox.linux.git.folder import OBJECT_ID, WORKTREE, GitFolder, Sides, State, is_ref
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git
 
 KEPT = "refs/seamline/kept/"
 STASH = "refs/stash"

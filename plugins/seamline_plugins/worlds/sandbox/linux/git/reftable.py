@@ -8,7 +8,7 @@ from contextlib import suppress
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git import refs
 from seamline_plugins.worlds.sandbox.linux.git.folder import WORKTREE, Changed, GitFolder, State, Version, is_ref
-from seamline_plugins.worlds.sandbox.linux.git.program import Git, GitFailed
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitFailed
 
 _STASH_LOG = refs.log_of(refs.STASH)
 _ROOT_REF = re.compile(rf"{WORKTREE}((?!FETCH_|MERGE_)[A-Z_]+_HEAD|AUTO_MERGE|MERGE_AUTOSTASH|BISECT_EXPECTED_REV)")

@@ -11,11 +11,11 @@ from seamline._util.git import paths_run_by_git
 from seamline.world import Unreachable
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git.copy import GitCopy, can_copy
-from seamline_plugins.worlds.sandbox.linux.git.disarm import disarm, set_aside, target_of
 from seamline_plugins.worlds.sandbox.linux.git.folder import GitFolder, submodules
-from seamline_plugins.worlds.sandbox.linux.git.program import Git
 from seamline_plugins.worlds.sandbox.linux.git.refs import worktree_of
-from seamline_plugins.worlds.sandbox.linux.survey import is_git_folder, is_in_packages, is_settled
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git
+from seamline_plugins.worlds.sandbox.linux.git.sanitize import disarm, set_aside, target_of
+from seamline_plugins.worlds.sandbox.linux.scanner import is_git_folder, is_in_packages, is_settled
 from seamline_plugins.worlds.sandbox.policy import Policy
 
 Inode = tuple[int, int]

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from seamline.fs import is_private
 from seamline_plugins.worlds.sandbox.linux.git.repositories import Repositories
-from seamline_plugins.worlds.sandbox.linux.survey import Kind
+from seamline_plugins.worlds.sandbox.linux.scanner import Kind
 from seamline_plugins.worlds.sandbox.policy import Policy, links_to
 
 # Only these, and not all of /, since a socket such as Docker's can be used through a read-only mount.

@@ -16,7 +16,7 @@ from pathlib import Path
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git import refs
 from seamline_plugins.worlds.sandbox.linux.git.folder import State
-from seamline_plugins.worlds.sandbox.linux.git.program import Git
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git
 from seamline_plugins.worlds.sandbox.policy import Policy
 
 _NOTICE = b"[The sandbox hides this file, since a deny rule covers it.]\n"

@@ -12,7 +12,7 @@ from pathlib import Path
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git import config
 from seamline_plugins.worlds.sandbox.linux.git.objects import ORIGINAL
-from seamline_plugins.worlds.sandbox.linux.git.program import Git
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git
 
 OPERATION = r"(rebase-merge|rebase-apply|sequencer)/(?!commondir$)[^/]+"  # The state of a rebase or a cherry-pick.
 _STEPS = ("rebase-merge/git-rebase-todo", "sequencer/todo")

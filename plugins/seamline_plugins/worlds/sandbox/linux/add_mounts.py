@@ -1,4 +1,4 @@
-"""A script that adds mounts to a running sandbox, which bubblewrap cannot do: `mounting.py PID`.
+"""A script that adds mounts to a running sandbox, which bubblewrap cannot do: `add_mounts.py PID`.
 
 Its input is a JSON list, with the kind, the source and the path of each mount.
 Whoever made a user namespace has every capability in it, so this needs no privilege. What is inside has none.
