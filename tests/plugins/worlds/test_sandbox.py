@@ -17,11 +17,11 @@ from seamline.fs import glob_matcher, is_private
 from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.testing import calls
 from seamline_plugins.worlds.sandbox import Config, seatbelt
-from seamline_plugins.worlds.sandbox.linux import inotify
+from seamline_plugins.worlds.sandbox.linux import inotify, scanner
 from seamline_plugins.worlds.sandbox.policy import Policy
-from seamline_plugins.worlds.sandbox.session import Cell
+from seamline_plugins.worlds.sandbox.session import SessionSandbox
 
-real = pytest.mark.needs("bwrap", "bash", "git")
+needs_sandbox = pytest.mark.needs("bwrap", "bash", "git")
 GIT = "git -c user.name=a -c user.email=a@example.com"
 
 
@@ -38,7 +38,7 @@ def meanwhile(action, reply):
     return lambda request: (action(), reply)[1]
 
 
-@real
+@needs_sandbox
 async def test_commands_run_unasked_and_write_only_in_the_workspace_and_a_private_temp_folder(box):
     outside = [box.root / "escaped", box.home / "escaped", Path("/usr/escaped"), Path("/escaped")]
     first, second = await inside(bash(f"touch made /tmp/mine {' '.join(map(str, outside))}"), bash("ls /tmp/mine"))
@@ -47,7 +47,7 @@ async def test_commands_run_unasked_and_write_only_in_the_workspace_and_a_privat
     assert not [path for path in (*outside, Path("/tmp/mine"), box.work / ".git") if path.exists()]
 
 
-@real
+@needs_sandbox
 @pytest.mark.parametrize("is_repository", [True, False])
 async def test_read_only_lets_nothing_change_the_workspace_but_what_is_opened(box, is_repository):
     box.write("a.txt", "old")
@@ -76,7 +76,7 @@ def test_a_sandbox_that_a_later_layer_has_undone_is_an_error():
     assert "warning" not in dumped(profile=patch("extends: [headless, read-only]"))
 
 
-@real
+@needs_sandbox
 async def test_no_tool_reads_a_private_file_even_with_approval(box, monkeypatch):
     for name in (".env", "deep/er/.env.local", "a.key", ".aws/credentials", "../home/notes", "state/auth.json", "real"):
         box.write(name, "hidden-value")
@@ -98,7 +98,7 @@ async def test_no_tool_reads_a_private_file_even_with_approval(box, monkeypatch)
     assert all("The sandbox hides" in shown[index] for index in (2, 3, 7))
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_what_appears_or_is_replaced_later_is_covered_too_even_for_a_shell_that_was_open(box):
     box.run("init", program="git")
@@ -120,7 +120,7 @@ async def test_what_appears_or_is_replaced_later_is_covered_too_even_for_a_shell
     assert "evil" not in (box.work / ".git/config").read_text()
 
 
-@real
+@needs_sandbox
 async def test_git_can_commit_but_be_given_nothing_to_run(box):
     box.run("init", program="git")
     shutil.rmtree(box.work / ".git/hooks")
@@ -138,7 +138,7 @@ async def test_git_can_commit_but_be_given_nothing_to_run(box):
     assert not os.listdir(box.work / ".git/hooks") and not (box.work / ".git/commondir").exists()
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_a_workspace_with_no_repository_of_its_own_sees_the_one_around_it(box):
     box.run("init", program="git")
@@ -154,7 +154,7 @@ async def test_a_workspace_with_no_repository_of_its_own_sees_the_one_around_it(
     assert not os.listdir(inner) and not (box.work / "a").exists()
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_the_files_that_seamline_runs_from_cannot_be_changed(box):
     plugin = box.write("setup/mine.py", "from seamline import hookimpl\n@hookimpl\ndef apply(ctx): pass\n")
@@ -170,16 +170,16 @@ async def test_the_files_that_seamline_runs_from_cannot_be_changed(box):
     assert "Seamline runs from" in by_tool
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 @pytest.mark.parametrize("network", [False, True])
 async def test_there_is_no_network_unless_the_profile_allows_it(network):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        knock = bash(f"(: <> /dev/tcp/127.0.0.1/{server.getsockname()[1]}) 2> /dev/null; echo $?")
-        assert await inside(knock, set={"sandbox.network": network}) == [str(int(not network))]
+        connect = bash(f"(: <> /dev/tcp/127.0.0.1/{server.getsockname()[1]}) 2> /dev/null; echo $?")
+        assert await inside(connect, set={"sandbox.network": network}) == [str(int(not network))]
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_commands_share_a_loopback_and_cannot_end_the_sandbox_or_see_beyond_it():
     python = os.path.realpath(sys.executable)
@@ -194,7 +194,7 @@ async def test_commands_share_a_loopback_and_cannot_end_the_sandbox_or_see_beyon
     assert (reached, after) == ("CapEff:\t0000000000000000", "/tmp/kept")
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_the_profile_opens_more(box, monkeypatch):
     box.write("../home/tools/run", "tool")
@@ -212,7 +212,7 @@ async def test_the_profile_opens_more(box, monkeypatch):
     assert (box.home / "cache/a").exists() and not (box.home / "tools/a").exists()
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_a_deny_rule_still_holds_and_the_file_tools_cannot_be_approved_out_of_it(box):
     denied, outside = await inside(
@@ -224,7 +224,7 @@ async def test_a_deny_rule_still_holds_and_the_file_tools_cannot_be_approved_out
     assert 'the rule "rm" denies it' in denied and "writes only in the workspace" in outside
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 def test_nothing_is_left_after_the_harness_is_killed(box):
     reply = '[{tool: bash, input: {command: "touch started; exec -a seamline-test-sleeper sleep 300"}}]'
@@ -255,17 +255,17 @@ async def test_a_sandbox_that_cannot_start_stops_the_run_with_the_remedy(box, mo
     assert not model.requests
 
 
-@real
+@needs_sandbox
 async def test_a_workspace_that_holds_home_or_too_much_is_refused(box, monkeypatch):
     keywords = {"patch": ["sandbox", "mock"]}
     assert "would not protect your home" in (await failure(cwd=box.home, **keywords)).message
     assert "there is no /absent" in (await failure(set={"sandbox.read": ["/absent"]}, **keywords)).message
     box.write("a/b/c", "")
-    monkeypatch.setattr(survey, "MAX_FOLDERS", 2)
+    monkeypatch.setattr(scanner, "MAX_FOLDERS", 2)
     assert "Work in a smaller folder" in (await failure(**keywords)).message
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_each_session_has_a_sandbox_of_its_own():
     def reply(request):
@@ -280,14 +280,14 @@ async def test_each_session_has_a_sandbox_of_its_own():
     }
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_a_flood_is_held_back_and_its_end_is_kept():
     result = await use(bash("head -c 10000000 /dev/zero; echo end"), patch="sandbox")
     assert "9,970,004 bytes are left out" in result.text and result.text.endswith("end")
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_a_linked_worktree_can_commit_and_the_main_git_folder_stays_protected(box):
     box.run(
@@ -302,7 +302,7 @@ async def test_a_linked_worktree_can_commit_and_the_main_git_folder_stays_protec
     assert log == "two\none" and "evil" not in (git / "config").read_text() and not (git / "hooks/pre-commit").exists()
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_what_is_protected_cannot_be_swapped_through_a_link_or_the_folder_above(box):
     box.run("-c", "git init -q . && git init -q nested && rm -r .git/hooks", program="bash")
@@ -319,7 +319,7 @@ async def test_what_is_protected_cannot_be_swapped_through_a_link_or_the_folder_
     assert not (box.work / ".git/aside").exists() and not (box.work / "aside").exists()
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_git_works_around_a_hidden_file_that_it_tracks_and_never_commits_it_as_empty(box):
     box.write(".npmrc", "tracked")
@@ -333,7 +333,7 @@ async def test_git_works_around_a_hidden_file_that_it_tracks_and_never_commits_i
 DENY = {"approvals.deny.read": ["secrets", "conf/prod.txt"], "approvals.deny.write": ["*.lock", "vendor"]}
 
 
-@real
+@needs_sandbox
 async def test_deny_rules_for_paths_bind_commands(box):
     secrets = [box.write(name, "hidden-value") for name in ("secrets/db.txt", "a/secrets", "conf/prod.txt")]
     kept = [box.write(name, "precious") for name in ("uv.lock", "web/yarn.lock", "vendor/lib.c")]
@@ -353,7 +353,7 @@ async def test_deny_rules_for_paths_bind_commands(box):
     assert not [name for name in ("new.lock", "b/vendor", "vendor/x") if (box.work / name).exists()]
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_a_denied_file_that_the_user_adds_or_replaces_is_kept_and_protected(box):
     box.write("uv.lock", "old")
@@ -366,7 +366,7 @@ async def test_a_denied_file_that_the_user_adds_or_replaces_is_kept_and_protecte
     assert [each.read_text() for each in box.work.glob("*.lock")] == ["mine", "mine"]
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_a_socket_of_the_users_is_out_of_reach_and_a_commands_own_is_not(box, monkeypatch):
     python = f"{os.path.realpath(sys.executable)} -uc 'import socket, time; s = socket.socket(socket.AF_UNIX); "
@@ -387,7 +387,7 @@ async def test_a_socket_of_the_users_is_out_of_reach_and_a_commands_own_is_not(b
     assert users != "0" and own == "0"
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_among_packages_only_a_secret_is_hidden_so_the_rest_can_be_reinstalled(box):
     box.write("node_modules/mine/.npmrc", "_authToken=hidden-value")
@@ -397,20 +397,20 @@ async def test_among_packages_only_a_secret_is_hidden_so_the_rest_can_be_reinsta
     assert "Permission denied" in shown and not (box.work / "node_modules/theirs").exists()
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_new_files_are_found_where_folders_cannot_be_watched(box, monkeypatch):
-    monkeypatch.setattr(inotify, "_MOST_WATCHERS", 0)
+    monkeypatch.setattr(inotify, "_MAX_WATCHERS", 0)
     _, shown = await inside(bash("mkdir a"), meanwhile(lambda: box.write("a/.env", "x"), bash("cat a/.env")))
     assert "Permission denied" in shown
 
 
-@real
+@needs_sandbox
 async def test_a_command_can_lock_the_workspace_folder():
     assert await inside(bash("flock --nonblock . echo locked")) == ["locked"]
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_a_home_and_a_toolchain_behind_links_are_found_and_doctor_names_what_is_not(box, monkeypatch):
     box.write("../elsewhere/tools/run", "tool")
@@ -425,7 +425,7 @@ async def test_a_home_and_a_toolchain_behind_links_are_found_and_doctor_names_wh
     )
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_thousands_of_private_files_are_all_covered(box):
     for number in range(3500):
@@ -433,12 +433,12 @@ async def test_thousands_of_private_files_are_all_covered(box):
     assert await inside(bash("cat keys/* 2>&1 | grep -c 'Permission denied'")) == ["3500"]
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_a_cancel_at_any_moment_of_the_start_leaves_nothing(box):
     for milliseconds in range(12):
-        cell = Cell(Policy(Config(), str(box.work), []), {"PATH": os.environ["PATH"]})
-        starting = asyncio.create_task(cell.connected().__aenter__())
+        sandbox = SessionSandbox(Policy(Config(), str(box.work), []), {"PATH": os.environ["PATH"]})
+        starting = asyncio.create_task(sandbox.connected().__aenter__())
         await asyncio.sleep(milliseconds * 2 / 1000)
         starting.cancel()
         await asyncio.wait([starting])
@@ -446,7 +446,7 @@ async def test_a_cancel_at_any_moment_of_the_start_leaves_nothing(box):
     assert box.run("-f", f"bwrap.*{box.work}", program="pgrep", status=1).stdout == ""
 
 
-@real
+@needs_sandbox
 async def test_a_session_of_the_sandbox_goes_on_outside_it_only_if_asked_to():
     first = await run(patch=["sandbox", "mock"])
     before = log_of(first.session_id)
@@ -458,7 +458,7 @@ async def test_a_session_of_the_sandbox_goes_on_outside_it_only_if_asked_to():
     assert logged(first.session_id, "session/world") == [{"route": "sandbox"}, {"route": "local"}]
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_protecting_a_file_opens_no_folder_above_it(box, monkeypatch):
     plugin = box.write("env/lib/mine.py", "from seamline import hookimpl\n@hookimpl\ndef apply(ctx): pass\n")
@@ -469,7 +469,7 @@ async def test_protecting_a_file_opens_no_folder_above_it(box, monkeypatch):
     assert "hidden-value" not in shown and not list(box.work.rglob("new"))
 
 
-@real
+@needs_sandbox
 @pytest.mark.long
 async def test_git_does_not_prune_the_worktrees_that_it_cannot_see(box):
     box.run("-c", f"git init -q . && {GIT} commit -qm one --allow-empty && git worktree add -q ../side", program="bash")

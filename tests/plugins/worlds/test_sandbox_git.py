@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from rig.agent import play, scripted
 from rig.box import eventually
 from seamline.testing import calls
-from seamline_plugins.worlds.sandbox.linux.git.refs import merged_stash
+from seamline_plugins.worlds.sandbox.linux.git.refs import merge_stashes
 
 pytestmark = pytest.mark.needs("bwrap", "bash", "git")
 long = pytest.mark.long
@@ -505,6 +505,6 @@ def test_a_merged_stash_lacks_only_what_one_side_dropped(kept_inside, kept_outsi
     def log(names):
         return [f"{position} {name} who\n".encode() for position, name in enumerate(sorted(names))]
 
-    merged = merged_stash(log("abcd"), log(kept_inside | added_inside), log(kept_outside | added_outside))
+    merged = merge_stashes(log("abcd"), log(kept_inside | added_inside), log(kept_outside | added_outside))
     expected = [*sorted(kept_inside & kept_outside), *sorted(added_outside), *sorted(added_inside)]
     assert [line.split()[1].decode() for line in merged] == expected

@@ -1,4 +1,4 @@
-"""The one policy of `fs-sandbox` and `subprocess-sandbox`: bubblewrap on Linux, Seatbelt on macOS."""
+"""The row `sandbox`, which holds the policy for `fs-sandbox` and `subprocess-sandbox`."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -9,8 +9,8 @@ from seamline import Context, Finding, hookimpl
 from seamline.llm import Text, ToolResult
 from seamline.sessions import DeniedPaths, Session
 from seamline.tools import Call
-from seamline_plugins.worlds.sandbox.policy import Config, Policy, environment
-from seamline_plugins.worlds.sandbox.session import Cell, Files, Programs, probed
+from seamline_plugins.worlds.sandbox.policy import Config, Policy, filter_environment
+from seamline_plugins.worlds.sandbox.session import Files, Programs, SessionSandbox, check_backend
 
 __all__ = ["Config", "apply", "provides"]
 
@@ -23,12 +23,12 @@ class Sandbox:
     must_serve = ("fs", "subprocess")
 
     def __init__(self) -> None:
-        self.files, self.programs = Files(self._cell), Programs(self._cell, self._limitation)
+        self.files, self.programs = Files(self._session_sandbox), Programs(self._session_sandbox, self._limitation)
         self.denied_paths: Callable[[Session], DeniedPaths] = lambda session: DeniedPaths()
 
     @property
     def limits(self) -> str:
-        """For the model, which would otherwise try way after way."""
+        """The sandbox's limits, for the prompt. Without them the model would try one workaround after another."""
         writing = "It writes only in the workspace and the temp folder, and not to git's config or hooks."
         if self.config.read_only:
             writing = "The workspace is read-only, so do not try to change it. Only the temp folder can be written."
@@ -39,12 +39,12 @@ class Sandbox:
         return files if self.config.network else f"{files} It has no network."
 
     async def clean_up_after(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        """Whichever tool ran a program, the workspace is safe and up to date before the result is given."""
+        """Clean up after every tool call, so that the workspace is safe before the model sees the result."""
         result, notes = await next(call), list[str]()
-        for cell in self._cells(call.session.host):
-            await cell.walls.clean_up()
-            notes += cell.walls.notes
-            cell.walls.notes.clear()
+        for sandbox in self._started_sandboxes(call.session.host):
+            await sandbox.backend.clean_up()
+            notes += sandbox.backend.notes
+            sandbox.backend.notes.clear()
         if not notes:
             return result
         more = [f"There are {len(notes) - MAX_NOTES} more notes."] * (len(notes) > MAX_NOTES)
@@ -52,18 +52,18 @@ class Sandbox:
         return replace(result, content=(*result.content, Text(text)))
 
     async def examine(self, session: Session) -> AsyncIterator[Finding]:
-        cell = await self._cell(session)
-        writable = ", ".join(map(str, cell.policy.writable)) or "only its temp folder"
+        sandbox = await self._session_sandbox(session)
+        writable = ", ".join(map(str, sandbox.policy.writable)) or "only its temp folder"
         yield Finding("ok", f"it starts, and can write {writable}")
         folders = dict.fromkeys(filter(os.path.isdir, os.get_exec_path()))
-        if lost := await self._hidden_among(session, folders):
+        if hidden := await self._find_hidden(session, folders):
             fix = f"If commands need those programs, add their folders to {self.ctx.id}.read."
-            yield Finding("warning", f"it hides these folders of your PATH: {', '.join(lost)}", fix)
-        nearby = [Path(folder) for folder in (*folders, f"{session.cwd}/.venv/bin") if folder not in lost]
+            yield Finding("warning", f"it hides these folders of your PATH: {', '.join(hidden)}", fix)
+        nearby = [Path(folder) for folder in (*folders, f"{session.cwd}/.venv/bin") if folder not in hidden]
         targets = {each.resolve().parent for folder in nearby for each in folder.glob("*") if each.is_symlink()}
-        if dead := await self._hidden_among(session, map(str, sorted(targets))):
+        if hidden_targets := await self._find_hidden(session, map(str, sorted(targets))):
             fix = f"If commands need them, add the folders that they are installed in to {self.ctx.id}.read."
-            yield Finding("warning", f"it hides where some links to programs lead: {', '.join(dead)}", fix)
+            yield Finding("warning", f"it hides where some links to programs lead: {', '.join(hidden_targets)}", fix)
 
     def _limitation(self, need: str) -> str | None:
         row = self.ctx.id
@@ -72,20 +72,21 @@ class Sandbox:
         advice = f"Add a program's folder to {row}.read, and that of its login to {row}.write."
         return f"The sandbox hides your home. {advice}"
 
-    async def _hidden_among(self, session: Session, folders: Iterable[str]) -> list[str]:
+    async def _find_hidden(self, session: Session, folders: Iterable[str]) -> list[str]:
         return [folder for folder in folders if os.path.exists(folder) and not await self.files.stat(session, folder)]
 
-    async def _cell(self, session: Session) -> Cell:
-        return await session.resource(self, lambda: self._new_cell(session).connected())
+    async def _session_sandbox(self, session: Session) -> SessionSandbox:
+        return await session.resource(self, lambda: self._create_sandbox(session).connected())
 
-    def _new_cell(self, session: Session) -> Cell:
+    def _create_sandbox(self, session: Session) -> SessionSandbox:
         policy = Policy(self.config, session.cwd, self.ctx.sources)
-        cell = Cell(policy, environment(self.config, self.ctx.environment()), lambda: self.denied_paths(session))
-        self._cells(session)[:] = [cell]
-        return cell
+        env = filter_environment(self.config, self.ctx.environment())
+        sandbox = SessionSandbox(policy, env, lambda: self.denied_paths(session))
+        self._started_sandboxes(session)[:] = [sandbox]
+        return sandbox
 
-    def _cells(self, session: Session) -> list[Cell]:
-        """The session's sandbox, if it has started one."""
+    def _started_sandboxes(self, session: Session) -> list[SessionSandbox]:
+        """Return a list that holds the session's sandbox, once the session has started one."""
         return session.memo((self, "started"), list)
 
 
@@ -98,6 +99,6 @@ def apply(ctx: Context, config: Config) -> None:
     sandbox: Sandbox = ctx.sandbox
     sandbox.ctx, sandbox.config = ctx, config
     ctx.agent.carry(config, *Config.model_fields, must_match=True)
-    ctx.lifespan(lambda: probed(config.network))
+    ctx.lifespan(lambda: check_backend(config.network))
     ctx.on("tools/call", sandbox.clean_up_after)
     ctx.doctor(sandbox.examine)

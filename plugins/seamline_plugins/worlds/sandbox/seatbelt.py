@@ -1,23 +1,23 @@
-"""The sandbox on macOS. Its rules are patterns, so they hold for new files too. The last rule that matches decides."""
+"""The sandbox on macOS. Seatbelt's rules are patterns, so they apply to new files too. The last matching rule wins."""
 
 import asyncio
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from seamline._util.git import paths_run_by_git
 from seamline.sessions import DeniedPaths
 from seamline.world import Channel, Unreachable, piped
-from seamline_plugins.worlds.sandbox.policy import PYTHON, RUN_BY_GIT, Policy, identity
+from seamline_plugins.worlds.sandbox.policy import PYTHON, RUN_BY_GIT, Policy, git_identity_config
 
 PROGRAM = "/usr/bin/sandbox-exec"
 SYSTEM = ("/usr", "/bin", "/sbin", "/opt", "/System", "/Library", "/Applications", "/nix/store", "/private/etc")
 SYSTEM_DATA = ("/private/var/db/timezone", "/private/var/db/dyld", "/private/var/select")
-# What `seamline.fs.is_private` says, with no lookahead, which Seatbelt lacks.
+# The patterns of `seamline.fs.is_private`, written without lookahead, which Seatbelt lacks.
 _COPY = r"([~#]|[-._ ]+(bak|backup|bk|old|orig|prev|new|saved?|te?mp|copy|rej|sw(p|o|n|x)|un~|~?[0-9]+|\([0-9]+\)))*"
 _START = r"/[.#]?[.#]?(copy of )?"
 _SSH_KEY = "id_(rsa|dsa|ecdsa|ed25519)[^/]*"
@@ -39,9 +39,9 @@ SAMPLES = (
 )
 PRIVATE_FOLDERS = rf"/\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}(/.*)?$"
 _HOLDS_WHAT_GIT_RUNS = r"/\.git/(modules|worktrees)(/[^/]+)?$"
-# Objects once they have their final names. Git replaces refs to move them, so no rule can protect those.
+# Objects that have their final names. Git moves a ref by replacing its file, so no rule can protect refs.
 _HISTORY = r"/\.git/(modules/.+/)?objects(/[^/][^/](/[^/_]+)?|/pack(/pack-[^/]+\.(pack|idx))?)?$"
-# Not every sysctl, since one gives the environment of any of the user's processes.
+# Only some sysctls are allowed, since one of them reveals the environment of any of the user's processes.
 _ALWAYS = """(version 1)
 (deny default)
 (allow process-fork process-exec pseudo-tty ipc-posix-sem file-read-metadata)
@@ -66,7 +66,7 @@ class Seatbelt:
     def __init__(self, policy: Policy, env: Mapping[str, str]) -> None:
         self.policy, self.env = policy, env
         self.notes: list[str] = []
-        self.temporary = Path(tempfile.gettempdir()).resolve() / f"seamline-{os.urandom(6).hex()}"
+        self.temp_folder = Path(tempfile.gettempdir()).resolve() / f"seamline-{os.urandom(6).hex()}"
 
     @staticmethod
     def probe(network: bool) -> list[str]:
@@ -75,86 +75,90 @@ class Seatbelt:
 
     @asynccontextmanager
     async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
-        self.temporary.mkdir(0o700)
+        self.temp_folder.mkdir(0o700)
         try:
             if self.policy.git:
                 found = await asyncio.to_thread(paths_run_by_git, self.policy.workspace, self.policy.git)
                 self.policy.run_by_git = {Path(each) for path in found for each in (path, os.path.realpath(path))}
-            (self.temporary / ".gitconfig").write_bytes(os.fsencode(await asyncio.to_thread(identity, self.policy)))
-            env = {**self.env, "TMPDIR": str(self.temporary), "HOME": str(self.temporary)}
+            (self.temp_folder / ".gitconfig").write_bytes(
+                os.fsencode(await asyncio.to_thread(git_identity_config, self.policy))
+            )
+            env = {**self.env, "TMPDIR": str(self.temp_folder), "HOME": str(self.temp_folder)}
             async with piped([*self.command(), *argv], env) as channel:
                 yield channel
         finally:
-            shutil.rmtree(self.temporary, ignore_errors=True)
+            shutil.rmtree(self.temp_folder, ignore_errors=True)
 
-    async def tighten(self, denied: DeniedPaths) -> None:
-        """A running sandbox can be given no more rules."""
+    async def update_protection(self, denied: DeniedPaths) -> None:
+        """Refuse new deny rules, since a running sandbox cannot be given more rules."""
         if any({*denied.globs(action)} - {*self.policy.denied.globs(action)} for action in ("read", "write")):
             raise Unreachable("the sandbox started without some of this turn's deny rules. Start another session.")
 
     @asynccontextmanager
-    async def working(self, denied: DeniedPaths) -> AsyncIterator[None]:
-        await self.tighten(denied)
+    async def guard_command(self, denied: DeniedPaths) -> AsyncIterator[None]:
+        await self.update_protection(denied)
         yield
 
     async def clean_up(self) -> None:
-        """Its rules refuse at once what has to be undone on Linux."""
+        """Do nothing. Seatbelt refuses up front what has to be undone afterwards on Linux."""
 
     def command(self) -> list[str]:
-        """Paths go as parameters, so that no name is read as a rule."""
+        """Return the sandbox-exec command. Paths are passed as parameters, so that no file name is read as a rule."""
         policy, parameters = self.policy, list[str]()
 
-        def under(paths: Iterable[Path | str], how: str = "subpath") -> str:
-            first = len(parameters)
-            parameters.extend(f"P{number}={path}" for number, path in enumerate(paths, first))
-            return " ".join(f'({how} (param "P{number}"))' for number in range(first, len(parameters)))
+        def parameter(value: Path | str) -> str:
+            parameters.append(f"P{len(parameters)}={value}")
+            return f'(param "P{len(parameters) - 1}")'
 
-        writable = [*policy.writable, self.temporary]
-        mine = (
-            f"(require-any {under([*writable, *filter(None, [policy.workspace, policy.repository]), *policy.opened])})"
-        )
+        def under(paths: Iterable[Path | str], how: str = "subpath") -> str:
+            return " ".join(f"({how} {parameter(path)})" for path in paths)
+
+        writable = [*policy.writable, self.temp_folder]
+        folders = [*writable, *filter(None, [policy.workspace, policy.repository]), *policy.configured]
+        project = f"(require-any {under(folders)})"
         named, samples = (f"(require-any {' '.join(map(_regex, patterns))})" for patterns in (PRIVATE, SAMPLES))
         private = f"(require-any {_regex(PRIVATE_FOLDERS)} (require-all {named} (require-not {samples})))"
-        opened = "".join(f" (require-not {under([path], 'literal')})" for path in policy.opened)
-        kept = [*policy.own, *(path for path in sorted(policy.run_by_git) if path not in policy.writable)]
-        pinned = {*policy.own_links, *(folder for path in (*kept, *policy.own_links) for folder in path.parents)}
+        except_configured = "".join(f" (require-not {under([path], 'literal')})" for path in policy.configured)
+        read_only = [
+            *policy.seamline_files,
+            *(path for path in sorted(policy.run_by_git) if path not in policy.writable),
+        ]
+        pinned = {
+            *policy.seamline_links,
+            *(folder for path in (*read_only, *policy.seamline_links) for folder in path.parents),
+        }
         rules = [
             _ALWAYS,
             f"(allow file-read* {under(SYSTEM + SYSTEM_DATA)})",
             '(deny file-read* (subpath "/System/Volumes/Data") (subpath "/Library/Keychains"))',
             f"(allow file-read* {under([*policy.readable, *writable])})",
             f"(allow file-write* {under(writable)})",
-            f"(deny file-read-data file-write* (require-all {mine} {private}{opened}))",
-            f"(deny file-read* file-write* {under([policy.state])})",
-            f"(deny file-write* (require-all {mine} (require-any {_regex(RUN_BY_GIT)} {_regex('/[.]git$')})))",
-            f"(deny file-write-unlink (require-all {mine} {_regex(_HOLDS_WHAT_GIT_RUNS)}))",
-            f"(deny file-write-data file-write-unlink (require-all {mine} {_regex(_HISTORY)}))",
-            f"(deny file-write* {under(kept)} {under(pinned, 'literal')})" if pinned else "",
-            *self._denials(parameters),
+            f"(deny file-read-data file-write* (require-all {project} {private}{except_configured}))",
+            f"(deny file-read* file-write* {under([policy.seamline_home])})",
+            f"(deny file-write* (require-all {project} (require-any {_regex(RUN_BY_GIT)} {_regex('/[.]git$')})))",
+            f"(deny file-write-unlink (require-all {project} {_regex(_HOLDS_WHAT_GIT_RUNS)}))",
+            f"(deny file-write-data file-write-unlink (require-all {project} {_regex(_HISTORY)}))",
+            f"(deny file-write* {under(read_only)} {under(pinned, 'literal')})" if pinned else "",
+            *self._deny_rules(parameter),
             _NETWORK if policy.network else "",
         ]
         return [PROGRAM, "-p", "\n".join(rules), *(word for each in parameters for word in ("-D", each)), "--"]
 
-    def _denials(self, parameters: list[str]) -> Iterator[str]:
-        """A folder that leads to a denied path cannot be moved. Git's own lock files match no rule."""
-
-        def given(value: str) -> str:
-            parameters.append(f"P{len(parameters)}={value}")
-            return f'(param "P{len(parameters) - 1}")'
-
+    def _deny_rules(self, parameter: Callable[[str], str]) -> Iterator[str]:
+        """Also forbid moving a folder above a denied path. Git's own lock files are exempt."""
         for rule in self.policy.denied:
             operations = "file-read-data file-write*" if rule.action == "read" else "file-write*"
-            but_git = "" if ".git" in rule.text else f" (require-not {_regex('/[.]git/')})"
+            except_git = "" if ".git" in rule.text else f" (require-not {_regex('/[.]git/')})"
             for glob in rule.globs:
-                yield f"(deny {operations} (require-all (regex {given(glob_regex(glob))}){but_git}))"
+                yield f"(deny {operations} (require-all (regex {parameter(glob_regex(glob))}){except_git}))"
                 for folder in Path(glob).parents[:-1]:
                     if "**" not in folder.parts:
                         exactly = glob_regex(str(folder)).removesuffix("(/.*)?$") + "$"
-                        yield f"(deny file-write-unlink (regex {given(exactly)}))"
+                        yield f"(deny file-write-unlink (regex {parameter(exactly)}))"
 
 
 def glob_regex(glob: str) -> str:
-    """For all that an absolute glob matches and all beneath that, with only what POSIX expressions have."""
+    """Return a POSIX regular expression for the paths that an absolute glob matches, and everything under them."""
     depth, parts = 0, []
     for token in re.findall(r"(?s)\\.|/\*\*(?=/|$)|\[[!^]?\]?[^]]*\]|.", glob):
         depth += token == "{"
@@ -170,6 +174,6 @@ def glob_regex(glob: str) -> str:
 
 
 def _regex(pattern: str) -> str:
-    """For any case of letters, since the file system may not tell them apart."""
-    either = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", pattern)
-    return f'(regex #"{either}")'
+    """Return a case-insensitive filter, since the file system may ignore case."""
+    any_case = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", pattern)
+    return f'(regex #"{any_case}")'

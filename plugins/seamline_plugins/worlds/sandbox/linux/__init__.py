@@ -1,1 +1,1 @@
-"""The sandbox on Linux. A mount covers a path and not a pattern, so most of this finds the paths that need one."""
+"""The sandbox on Linux. A mount protects a path, not a pattern, so most of this code finds the paths to mount."""

@@ -1,7 +1,7 @@
 """A script that adds mounts to a running sandbox, which bubblewrap cannot do: `add_mounts.py PID`.
 
-Its input is a JSON list, with the kind, the source and the path of each mount.
-Whoever made a user namespace has every capability in it, so this needs no privilege. What is inside has none.
+Its stdin is a JSON list with the kind, the source and the path of each mount. The script needs no privilege, since
+the creator of a user namespace has every capability in that namespace. Programs inside the sandbox have none.
 """
 
 import ctypes
@@ -22,27 +22,27 @@ def main(pid: str) -> None:
     inside = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
     owner = fcntl.ioctl(inside, NS_GET_USERNS)
     if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
-        checked(libc.setns(owner, 0))
-    checked(libc.unshare(CLONE_NEWNS))  # Only in a namespace of its own may it take mounts from outside.
+        check(libc.setns(owner, 0))
+    check(libc.unshare(CLONE_NEWNS))  # Cloning a mount from outside needs a mount namespace of our own.
     mount("", "/", MS_REC | MS_PRIVATE)
     outside = os.open("/proc/self/ns/mnt", os.O_RDONLY)
-    checked(libc.setns(inside, 0))
+    check(libc.setns(inside, 0))
     for kind, source, path in wanted:
-        if not os.path.lexists(path):  # It may have gone again.
+        if not os.path.lexists(path):  # The path may have been deleted meanwhile.
             continue
         if kind == "pinned" and source:
             pin(source, path)
         elif source:
-            checked(libc.setns(outside, 0))
+            check(libc.setns(outside, 0))
             tree = clone(source)
-            checked(libc.setns(inside, 0))
+            check(libc.setns(inside, 0))
             attach(tree, path)
             restrict(path, MS_RDONLY * (kind == "read-only"))
         else:
-            cover(kind, path)
+            protect(kind, path)
 
 
-def cover(kind: str, path: str) -> None:
+def protect(kind: str, path: str) -> None:
     if os.path.islink(path):  # `mount` would follow it.
         attach(clone(path), path)
     elif kind == "hidden" and os.path.isdir(path):
@@ -53,9 +53,9 @@ def cover(kind: str, path: str) -> None:
 
 
 def pin(folder: str, spare: str) -> None:
-    """A folder with a mount on it cannot be renamed, even if that mount is seen only at a second path.
+    """Stop a folder from being renamed, by mounting over it at the second path `spare`.
 
-    A mount at its own path would also stop files from being renamed into it, as `git mv` does.
+    A mount at the folder's own path would also stop files from being renamed into the folder, as `git mv` does.
     """
     if os.path.isdir(folder):
         mount(folder, spare, MS_BIND | MS_REC)
@@ -63,11 +63,11 @@ def pin(folder: str, spare: str) -> None:
 
 
 def clone(path: str) -> int:
-    return checked(libc.syscall(SYS_OPEN_TREE, AT_FDCWD, os.fsencode(path), OPEN_TREE_CLONE | AT_SYMLINK_NOFOLLOW))
+    return check(libc.syscall(SYS_OPEN_TREE, AT_FDCWD, os.fsencode(path), OPEN_TREE_CLONE | AT_SYMLINK_NOFOLLOW))
 
 
 def attach(tree: int, path: str) -> None:
-    checked(libc.syscall(SYS_MOVE_MOUNT, tree, b"", AT_FDCWD, os.fsencode(path), FROM_FD))
+    check(libc.syscall(SYS_MOVE_MOUNT, tree, b"", AT_FDCWD, os.fsencode(path), FROM_FD))
     os.close(tree)
 
 
@@ -77,10 +77,10 @@ def restrict(path: str, flags: int) -> None:
 
 
 def mount(source: str, target: str, flags: int, kind: bytes | None = None) -> None:
-    checked(libc.mount(os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None))
+    check(libc.mount(os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None))
 
 
-def checked(result: int) -> int:
+def check(result: int) -> int:
     if result < 0:
         sys.exit(os.strerror(ctypes.get_errno()))
     return result

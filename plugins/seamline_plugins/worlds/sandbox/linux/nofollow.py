@@ -11,23 +11,23 @@ from typing import BinaryIO
 
 MAX_READ_BYTES = 1 << 30
 _SHARED = stat.S_ISGID | stat.S_IWGRP
-Stamp = tuple[int, int, int]  # Changes when the file does.
+Stamp = tuple[int, int, int]  # The inode, modification time and size. A stamp changes when its file changes.
 
 
-def stamp(found: os.stat_result) -> Stamp:
+def to_stamp(found: os.stat_result) -> Stamp:
     return found.st_ino, found.st_mtime_ns, found.st_size
 
 
-def stamp_of(path: Path | str) -> Stamp | None:
+def read_stamp(path: Path | str) -> Stamp | None:
     try:
-        return stamp(os.lstat(path))
+        return to_stamp(os.lstat(path))
     except OSError:
         return None
 
 
 @contextmanager
-def anchored(path: Path, *, make_folders: bool = False) -> Iterator[str]:
-    """Another name for the absolute `path`, which goes through its present folder whatever is renamed meanwhile."""
+def anchor(path: Path, *, make_folders: bool = False) -> Iterator[str]:
+    """Yield a name for the absolute `path` that keeps leading into the same folder, even if folders are renamed."""
     folder = os.open("/", os.O_PATH)
     try:
         for part in path.parts[1:-1]:
@@ -36,24 +36,24 @@ def anchored(path: Path, *, make_folders: bool = False) -> Iterator[str]:
                     os.mkdir(part, dir_fd=folder)
             above, folder = folder, os.open(part, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             if is_new:
-                _share(folder, above)
+                _share_with_group(folder, above)
             os.close(above)
         yield f"/proc/self/fd/{folder}/{path.name}"
     finally:
         os.close(folder)
 
 
-def opened(path: Path, mode: str = "rb") -> BinaryIO:
-    """Opens only a regular file, and so never blocks."""
+def open_file(path: Path, mode: str = "rb") -> BinaryIO:
+    """Open a regular file. Anything else is an error, so this never blocks."""
     flags = {
         "rb": os.O_RDONLY,
         "ab": os.O_WRONLY | os.O_APPEND | os.O_CREAT,
         "xb": os.O_WRONLY | os.O_CREAT | os.O_EXCL,
     }
-    with anchored(path, make_folders=mode != "rb") as name:
+    with anchor(path, make_folders=mode != "rb") as name:
         descriptor = os.open(name, flags[mode] | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
         if mode != "rb":
-            _share(descriptor, os.path.dirname(name))
+            _share_with_group(descriptor, os.path.dirname(name))
     if not stat.S_ISREG(kind := os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise OSError(errno.EISDIR if stat.S_ISDIR(kind) else errno.EINVAL, "Not a regular file", str(path))
@@ -61,9 +61,9 @@ def opened(path: Path, mode: str = "rb") -> BinaryIO:
 
 
 def read(path: Path) -> bytes:
-    """Empty if no file is there."""
+    """Return the file's content, or b"" if there is no file."""
     try:
-        with opened(path) as file:
+        with open_file(path) as file:
             if (size := os.fstat(file.fileno()).st_size) > MAX_READ_BYTES:
                 raise OSError(errno.EFBIG, "Over 1 GiB", str(path))
             return file.read(size)
@@ -71,14 +71,25 @@ def read(path: Path) -> bytes:
         return b""
 
 
+def create(path: Path, content: bytes) -> None:
+    with open_file(path, "xb") as file:
+        file.write(content)
+
+
+def copy_if_possible(file: Path, target: Path) -> None:
+    """Copy a regular file, unless `target` exists."""
+    with suppress(OSError), open_file(file) as old, open_file(target, "xb") as new:
+        shutil.copyfileobj(old, new)
+
+
 def rename(path: Path, target: Path) -> None:
-    with anchored(path) as old, anchored(target, make_folders=True) as new:
+    with anchor(path) as old, anchor(target, make_folders=True) as new:
         os.rename(old, new)
 
 
 def remove(path: Path) -> None:
-    """A file, or a folder with all that is in it."""
-    with suppress(FileNotFoundError, NotADirectoryError), anchored(path) as name:
+    """Remove a file, or a folder with all its content."""
+    with suppress(FileNotFoundError, NotADirectoryError), anchor(path) as name:
         try:
             os.unlink(name)
         except IsADirectoryError:
@@ -86,16 +97,15 @@ def remove(path: Path) -> None:
 
 
 def copy_tree(folder: Path, target: Path) -> None:
-    """Copies folders, and the regular files that `target` lacks."""
+    """Copy the folders, and the regular files that `target` lacks."""
     for parent, _, names in os.walk(folder):
-        with anchored((destination := target / Path(parent).relative_to(folder)) / "any", make_folders=True):
+        with anchor((destination := target / Path(parent).relative_to(folder)) / "any", make_folders=True):
             for name in names:
-                with suppress(OSError), opened(Path(parent, name)) as old, opened(destination / name, "xb") as new:
-                    shutil.copyfileobj(old, new)
+                copy_if_possible(Path(parent, name), destination / name)
 
 
-def open_to_owner(folder: Path) -> None:
-    with suppress(OSError), anchored(folder) as name:
+def grant_owner_access(folder: Path) -> None:
+    with suppress(OSError), anchor(folder) as name:
         descriptor = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             os.chmod(f"/proc/self/fd/{descriptor}", os.fstat(descriptor).st_mode | stat.S_IRWXU)
@@ -103,8 +113,8 @@ def open_to_owner(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _share(descriptor: int, folder: int | str) -> None:
-    """Gives the group the owner's rights, as git does in a repository with `core.sharedRepository`."""
+def _share_with_group(descriptor: int, folder: int | str) -> None:
+    """Give the group the owner's permissions, as git does with `core.sharedRepository`."""
     with suppress(OSError):
         if os.stat(folder).st_mode & _SHARED == _SHARED:
             mode = os.fstat(descriptor).st_mode

@@ -1,6 +1,6 @@
-"""Lets commands use git without being able to destroy its history, or to leave it a program to run outside.
+"""Lets commands use git, but not destroy its history or plant a program that git would run outside the sandbox.
 
-The sandbox never writes to a real git folder. A private copy is mounted in its place, which borrows the real objects
-read-only. `copy` carries what is safe from the copy to the real folder, and all of the user's changes the other way.
-A repository that a command makes has no copy at first, so `disarm` takes out of it whatever git would run.
+The sandbox never writes to a real git folder. A private copy is mounted in its place, and borrows the real objects
+read-only. `copy` exports the safe changes to the real folder, and imports all of the user's changes. A repository
+that a command creates has no copy at first, so `sanitize` disables whatever git would run from that repository.
 """

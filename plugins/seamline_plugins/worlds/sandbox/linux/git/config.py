@@ -1,18 +1,18 @@
-"""Git's config files: which settings are harmless, and what the sandbox is shown of the others."""
+"""Syncs git's config: decides which settings a command may change, and which settings the sandbox may see."""
 
 import os
 import re
 from collections.abc import Callable, Mapping
 
-from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitFailed
-from seamline_plugins.worlds.sandbox.policy import quoted
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitError
+from seamline_plugins.worlds.sandbox.policy import quote_config_value
 
 Settings = dict[str, list[str]]
 
 _NAME = r"\w[\w./-]*"
-_URL = r"(?!-|.*::).*"  # With "::" it names a helper program.
+_URL = r"(?!-|.*::).*"  # A URL with "::" names a helper program.
 # For each key, the values that make git neither run a program nor destroy anything.
-_SHARED = {
+_HARMLESS = {
     r"(remote|submodule)\..+\.url": _URL,
     r"remote\..+\.fetch": r"\+?refs/[^:]+:refs/(remotes|tags)/.+",
     r"remote\..+\.tagopt": r".*",
@@ -24,8 +24,8 @@ _SHARED = {
     r"extensions\.worktreeconfig": r"true",  # `git sparse-checkout` sets these two.
     r"core\.repositoryformatversion": r"1",
 }
-# These are harmless in a new repository, but a command does not get to change them in one of the user's.
-_INITIAL = {
+# These are harmless in a new repository, but a command may not change them in the user's repository.
+_HARMLESS_IF_NEW = {
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks)": r".*",
     r"core\.(autocrlf|eol|quotepath)|extensions\.\w+|user\.(name|email)|init\.defaultbranch": r".*",
     r"(commit|tag)\.gpgsign|pull\.(rebase|ff)|push\.(default|autosetupremote)|gc\.auto|(advice|color)\..+": r".*",
@@ -38,49 +38,49 @@ _SECRET_KEY = re.compile(r".*\.(extraheader|\w*(pass|password|token|secret|apike
 
 
 class SharedConfig:
-    """The config of a repository that has a copy. A setting that is not harmless can be changed only inside."""
+    """The config of a repository that has a copy. A change that is not harmless stays inside the sandbox."""
 
     def __init__(self, git: Git, content: bytes, *, shows_secrets: bool) -> None:
         self.git, self.shows_secrets = git, shows_secrets
         self.real = parse(git, content)
         self._parsed = content
-        # Where the user's pushes go must not change behind their back.
-        self._destinations = _destinations(self.real, known={})
+        # A command must not redirect the user's pushes.
+        self._destinations = _find_destinations(self.real, known={})
         self._inside: Settings = {}
-        self._carrying: Settings = {}
+        self._exporting: Settings = {}
 
     def for_sandbox(self, content: bytes, *, is_main: bool) -> bytes:
         settings = self.real if content == self._parsed else parse(self.git, content)
-        shown = self._shown(settings)
+        visible = self._visible_settings(settings)
         if is_main:
-            self._destinations |= _destinations(settings, known=self.real)
-            self.real, self._parsed, self._inside = settings, content, shown
-        return content if shown == settings else written(shown)
+            self._destinations |= _find_destinations(settings, known=self.real)
+            self.real, self._parsed, self._inside = settings, content, visible
+        return content if visible == settings else serialize(visible)
 
-    def from_sandbox(self, inside: bytes, real: bytes, tell: Callable[[str], None]) -> bytes:
-        self._carrying = parse(self.git, inside)
-        if _VERSION in self._inside.keys() - self._carrying.keys():
-            raise GitFailed("it is damaged")
-        return _edited(self.git, real, self._harmless_changes(self._inside, self._carrying, tell))
+    def from_sandbox(self, inside: bytes, real: bytes, notify: Callable[[str], None]) -> bytes:
+        self._exporting = parse(self.git, inside)
+        if _VERSION in self._inside.keys() - self._exporting.keys():
+            raise GitError("it is damaged")
+        return _apply_changes(self.git, real, self._harmless_changes(self._inside, self._exporting, notify))
 
-    def of_worktree(self, inside: bytes, real: bytes, tell: Callable[[str], None]) -> bytes:
-        """As `from_sandbox`, for a `config.worktree` that has not changed outside."""
-        before = self._shown(parse(self.git, real))
-        return _edited(self.git, real, self._harmless_changes(before, parse(self.git, inside), tell))
+    def worktree_from_sandbox(self, inside: bytes, real: bytes, notify: Callable[[str], None]) -> bytes:
+        """Like `from_sandbox`, for a `config.worktree` that has not changed outside."""
+        before = self._visible_settings(parse(self.git, real))
+        return _apply_changes(self.git, real, self._harmless_changes(before, parse(self.git, inside), notify))
 
-    def carried(self, real: bytes) -> None:
-        self.real, self._parsed, self._inside = parse(self.git, real), real, self._carrying
+    def mark_exported(self, real: bytes) -> None:
+        self.real, self._parsed, self._inside = parse(self.git, real), real, self._exporting
 
-    def _shown(self, settings: Settings) -> Settings:
-        shown = dict(settings) if self.shows_secrets else _without_secrets(settings)
-        shown.pop("extensions.refstorage", None)
-        if "core.sparsecheckout" in shown:  # Or git would clear the marks on hidden files.
-            shown["sparse.expectfilesoutsideofpatterns"] = ["true"]
-        return shown
+    def _visible_settings(self, settings: Settings) -> Settings:
+        visible = dict(settings) if self.shows_secrets else _without_secrets(settings)
+        visible.pop("extensions.refstorage", None)
+        if "core.sparsecheckout" in visible:  # Without this, git would clear the skip-worktree flags of hidden files.
+            visible["sparse.expectfilesoutsideofpatterns"] = ["true"]
+        return visible
 
-    def _harmless_changes(self, before: Settings, after: Settings, tell: Callable[[str], None]) -> Settings:
+    def _harmless_changes(self, before: Settings, after: Settings, notify: Callable[[str], None]) -> Settings:
         if any("." not in key for key in after):
-            raise GitFailed("it is damaged")
+            raise GitError("it is damaged")
         # A remote that is renamed gets its password back.
         originals = {_without_login(value): value for values in self.real.values() for value in values}
         changes, private = {}, []
@@ -92,7 +92,7 @@ class SharedConfig:
                 else:
                     private.append(key)
         if private:
-            tell(f"the change to {', '.join(private[:10])} in the config holds only inside the sandbox.")
+            notify(f"the change to {', '.join(private[:10])} in the config holds only inside the sandbox.")
         return changes
 
 
@@ -105,27 +105,28 @@ def parse(git: Git, content: bytes) -> Settings:
     return settings
 
 
-def written(settings: Mapping[str, list[str]]) -> bytes:
+def serialize(settings: Mapping[str, list[str]]) -> bytes:
     lines, last = [], None
     for key, values in settings.items():
         header, _, name = key.rpartition(".")
         section, has_subsection, subsection = header.partition(".")
         if header != last:
-            lines.append(f"[{section} {quoted(subsection)}]" if has_subsection else f"[{section}]")
+            lines.append(f"[{section} {quote_config_value(subsection)}]" if has_subsection else f"[{section}]")
         lines += [
-            f"\t{name} = {each if re.fullmatch(r'[-+*:@/.A-Za-z0-9]+', each) else quoted(each)}" for each in values
+            f"\t{name} = {each if re.fullmatch(r'[-+*:@/.A-Za-z0-9]+', each) else quote_config_value(each)}"
+            for each in values
         ]
         last = header
     return os.fsencode("".join(f"{line}\n" for line in lines))
 
 
 def is_harmless(key: str, values: list[str], *, is_new_repository: bool = False) -> bool:
-    rules = [*_SHARED.items(), *(_INITIAL.items() if is_new_repository else ())]
+    rules = [*_HARMLESS.items(), *(_HARMLESS_IF_NEW.items() if is_new_repository else ())]
     allowed = [pattern for keys, pattern in rules if re.fullmatch(keys, key)]
     return bool(allowed) and all(any(re.fullmatch(each, value, re.DOTALL) for each in allowed) for value in values)
 
 
-def _destinations(settings: Settings, known: Settings) -> Settings:
+def _find_destinations(settings: Settings, known: Settings) -> Settings:
     return {key: each for key, each in settings.items() if _DESTINATION.fullmatch(key) and each != known.get(key)}
 
 
@@ -141,8 +142,8 @@ def _without_secrets(settings: Settings) -> Settings:
     }
 
 
-def _edited(git: Git, content: bytes, changes: Settings) -> bytes:
-    """Git makes the changes, so that comments and order survive. A key with no values is removed."""
+def _apply_changes(git: Git, content: bytes, changes: Settings) -> bytes:
+    """Let git make the changes, so that comments and order survive. A key with no values is removed."""
     present = parse(git, content)
     (file := git.scratch / "config").write_bytes(content)
     for key, values in changes.items():

@@ -1,22 +1,30 @@
-"""A real git folder whose refs are in a reftable, shown as if they were files. The copy always keeps them in files."""
+"""Presents the refs of a real git folder's reftable as files. The sandbox's copy always stores refs as files."""
 
 import os
 import re
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git import refs
-from seamline_plugins.worlds.sandbox.linux.git.folder import WORKTREE, Changed, GitFolder, State, Version, is_ref
-from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitFailed
+from seamline_plugins.worlds.sandbox.linux.git.folder import (
+    WORKTREE,
+    ConcurrentChange,
+    GitFolder,
+    Snapshot,
+    Version,
+    is_ref,
+)
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitError
 
-_STASH_LOG = refs.log_of(refs.STASH)
+_STASH_LOG = refs.reflog_name(refs.STASH)
 _ROOT_REF = re.compile(rf"{WORKTREE}((?!FETCH_|MERGE_)[A-Z_]+_HEAD|AUTO_MERGE|MERGE_AUTOSTASH|BISECT_EXPECTED_REV)")
 _MESSAGE = "changed in the sandbox"
 
 
 class ReftableFolder(GitFolder):
-    """Of the reflogs, only the stash is shared with the copy. Git adds an entry to the others for each change."""
+    """The stash is the only reflog that is synced with the copy. Git updates the other reflogs by itself."""
 
     def __init__(self, git: Git) -> None:
         super().__init__(git.folder, "reftable", "reftable/tables.list")
@@ -24,73 +32,75 @@ class ReftableFolder(GitFolder):
         self._tables: list[bytes] = []
         self._content: dict[str, str] = {}
 
-    def shares(self, name: str) -> bool:
-        return name == _STASH_LOG or not refs.ref_of(name)
+    def can_store(self, name: str) -> bool:
+        return name == _STASH_LOG or not refs.reflog_to_ref(name)
 
-    def scan(self) -> State:
+    def scan(self) -> Snapshot:
         files = {name: each for name, each in super().scan().items() if not re.match(f"{WORKTREE}reftable/", name)}
-        listed = {name: _version(name, value) for name, value in self._listed().items()}
+        listed = {name: _version(name, value) for name, value in self._read_table().items()}
         return {name: each for name, each in files.items() if not is_ref(name)} | listed
 
     def read(self, name: str) -> bytes:
-        return os.fsencode(self._listed().get(name, "")) if _is_in_table(name) else super().read(name)
+        return os.fsencode(self._read_table().get(name, "")) if _is_in_table(name) else super().read(name)
 
     def version(self, name: str) -> Version:
         if not _is_in_table(name):
             return super().version(name)
-        return _version(name, value) if (value := self._listed().get(name)) else None
+        return _version(name, value) if (value := self._read_table().get(name)) else None
 
     def write(self, name: str, content: bytes | None, expected: Version, *, modified: int | None = None) -> Version:
         if not _is_in_table(name):
             return super().write(name, content, expected, modified=modified)
         if self.version(name) != expected:
-            raise Changed(f"{name} is being changed by another program")
+            raise ConcurrentChange(f"{name} is being changed by another program")
         if name == _STASH_LOG:
-            self._restack((content or b"").splitlines(keepends=True))
-        elif name != refs.STASH and self.shares(name):
-            self._update(name, os.fsdecode(content or b"").strip(), expected)
+            self._rewrite_stash((content or b"").splitlines(keepends=True))
+        elif name != refs.STASH and self.can_store(name):
+            self._update_ref(name, os.fsdecode(content or b"").strip(), expected)
         return self.version(name)
 
-    def _update(self, name: str, value: str, old: Version) -> None:
-        prefix = refs.worktree_of(name)
-        git, ref = self._git_in(prefix), name.removeprefix(prefix)
+    def _update_ref(self, name: str, value: str, old: Version) -> None:
+        prefix = refs.worktree_prefix(name)
+        git, ref = replace(self.git, folder=self.path / prefix), name.removeprefix(prefix)
         if prefix and not (self.path / prefix / "reftable").exists():
             stubs = {"HEAD": b"ref: refs/heads/.invalid\n", "commondir": b"../..\n", "reftable/tables.list": b""}
             for stub, content in stubs.items():
-                with nofollow.opened(self.path / prefix / stub, "xb") as file:
-                    file.write(content)
-        unless_changed = [old] if isinstance(old, str) and not old.startswith("ref: ") else []
+                nofollow.create(self.path / prefix / stub, content)
+        expected = [old] if isinstance(old, str) and not old.startswith("ref: ") else []
         if value.startswith("ref: "):
             git("symbolic-ref", "-m", _MESSAGE, "--", ref, value.removeprefix("ref: "))
         elif value:
-            git("update-ref", "--no-deref", "-m", _MESSAGE, "--", ref, value, *unless_changed)
-        elif ref != "HEAD":  # That goes with the rest of its work tree's records.
-            git("update-ref", "--no-deref", "-d", "--", ref, *unless_changed)
+            git("update-ref", "--no-deref", "-m", _MESSAGE, "--", ref, value, *expected)
+        elif ref != "HEAD":  # HEAD is removed along with its work tree's folder.
+            git("update-ref", "--no-deref", "-d", "--", ref, *expected)
 
-    def _restack(self, wanted: list[bytes]) -> None:
-        present = [*map(refs.value_after, refs.log_lines(self, refs.STASH))]
-        for line in (each for each in wanted if refs.value_after(each) not in present):
+    def _rewrite_stash(self, wanted: list[bytes]) -> None:
+        present = [*map(refs.entry_id, refs.read_reflog(self, refs.STASH))]
+        for line in (each for each in wanted if refs.entry_id(each) not in present):
             message = os.fsdecode(line.partition(b"\t")[2].strip()) or _MESSAGE
-            self.git("update-ref", "--create-reflog", "-m", message, refs.STASH, refs.value_after(line))
-        present = [*map(refs.value_after, refs.log_lines(self, refs.STASH))]
+            self.git("update-ref", "--create-reflog", "-m", message, refs.STASH, refs.entry_id(line))
+        present = [*map(refs.entry_id, refs.read_reflog(self, refs.STASH))]
         if not wanted:
             self.git("update-ref", "-d", refs.STASH)
         for position, id in enumerate(present if wanted else ()):
-            if id not in map(refs.value_after, wanted):
+            if id not in map(refs.entry_id, wanted):
                 self.git("reflog", "delete", "--updateref", "--rewrite", f"stash@{{{len(present) - 1 - position}}}")
 
-    def _listed(self) -> dict[str, str]:
+    def _read_table(self) -> dict[str, str]:
         prefixes = ["", *(f"worktrees/{each.parent.name}/" for each in self.path.glob("worktrees/*/reftable"))]
         tables = [nofollow.read(self.path / each / "reftable/tables.list") for each in prefixes]
         if tables != self._tables:
             content = {}
             for prefix in prefixes:
-                git, patterns = self._git_in(prefix), ["*HEAD", "[A-Z]*_*", "refs/bisect"] if prefix else []
+                git, patterns = (
+                    replace(self.git, folder=self.path / prefix),
+                    ["*HEAD", "[A-Z]*_*", "refs/bisect"] if prefix else [],
+                )
                 form = "--format=%(refname) %(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"
                 for line in os.fsdecode(git("for-each-ref", "--include-root-refs", form, *patterns)).splitlines():
                     name, _, value = line.partition(" ")
                     content[prefix + name] = value
-                with suppress(GitFailed):  # A branch with no commit is not listed.
+                with suppress(GitError):  # A branch with no commit is not listed.
                     content[f"{prefix}HEAD"] = f"ref: {os.fsdecode(git('symbolic-ref', 'HEAD')).strip()}"
             if refs.STASH in content:
                 form = "--format=%H %H %gn <%ge> %ct +0000%x09%gs"
@@ -99,12 +109,9 @@ class ReftableFolder(GitFolder):
             self._tables, self._content = tables, content
         return self._content
 
-    def _git_in(self, prefix: str) -> Git:
-        return Git(self.git.program, self.path / prefix, self.git.scratch)
-
 
 def _is_in_table(name: str) -> bool:
-    return bool(is_ref(name) or refs.ref_of(name) or _ROOT_REF.fullmatch(name))
+    return bool(is_ref(name) or refs.reflog_to_ref(name) or _ROOT_REF.fullmatch(name))
 
 
 def _version(name: str, value: str) -> str | nofollow.Stamp:
