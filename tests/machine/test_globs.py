@@ -1,4 +1,4 @@
-"""Globs, beside the library wcmatch, which reads them alike but backtracks."""
+"""Compares globs with the library wcmatch, which has the same syntax but backtracks."""
 
 import pytest
 from hypothesis import assume, given, settings
@@ -20,7 +20,7 @@ def paths(names):
 @settings(max_examples=300)
 @given(paths(names), st.lists(paths(plain) | plain.map("../{}".format), min_size=8, max_size=8))
 def test_a_glob_matches_what_wcmatch_matches(pattern, candidates):
-    assume("***" not in pattern)  # Which is ** here, as in git.
+    assume("***" not in pattern)  # As in git, *** means ** here.
     flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
     assert list(filter(glob_matcher(pattern), candidates)) == glob.globfilter(candidates, pattern, flags=flags)
 

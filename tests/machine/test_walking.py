@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seamline.machine import gitignore
+from seamline.machine import walking
 from seamline.machine.walking import walk
 
 needs_git = pytest.mark.needs("git")
@@ -72,9 +72,9 @@ def test_a_pipe_in_place_of_the_rules_or_the_index_is_not_waited_for(box):
 
 
 def test_a_path_is_tried_against_few_rules_of_a_huge_file(monkeypatch):
-    tried, translate = [], gitignore.translate
-    monkeypatch.setattr(gitignore, "translate", lambda glob: tried.append(glob) or translate(glob))
-    rules = gitignore.GitIgnore("".join(f"**/out{n}x/*.o\n" for n in range(20_000)).encode())
+    tried, translate = [], walking.translate
+    monkeypatch.setattr(walking, "translate", lambda glob: tried.append(glob) or translate(glob))
+    rules = walking.GitIgnore("".join(f"**/out{n}x/*.o\n" for n in range(20_000)).encode())
     assert rules.is_ignored("a/out77x/b.o") and rules.is_ignored("a/b.o") is None and len(tried) == 1
-    alike = gitignore.GitIgnore("".join(f"*a*[{n}]\n" for n in range(20_000)).encode())
+    alike = walking.GitIgnore("".join(f"*a*[{n}]\n" for n in range(20_000)).encode())
     assert alike.is_ignored("aa") is None and len(tried) == 1

@@ -1,0 +1,1 @@
+"""Providers of `fs`, and plugins that watch writes."""

@@ -1,4 +1,4 @@
-"""Keeps a copy of each file before it is written, so that `seamline sessions undo` can take a turn back."""
+"""Saves a copy of each file before it is written, so that `seamline sessions undo` can undo a turn."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,7 +16,7 @@ _NO_ROUTE = 'it needs exactly one fs route. Give each its own branch, with "isol
 @hookimpl
 def apply(ctx: Context) -> None:
     async def save_first(write: Write, next: Callable[[Write], Awaitable[None]]) -> None:
-        if len(ctx.fs.routes) != 1:  # A write does not say which of them it is for.
+        if len(ctx.fs.routes) != 1:  # A write does not say which route it is for.
             raise SeamlineError("NO_ROUTE", f'Not written, since the row "{ctx.id}" failed: {_NO_ROUTE}')
         async with checkpoint(ctx.fs, write):
             await next(write)
@@ -33,5 +33,5 @@ async def _examine(session: Session) -> AsyncIterator[Finding]:
         size = sum(path.lstat().st_size for path in folder.glob("[!.]*"))
         yield Finding("ok", f"copies are kept in {folder}, and take {size / (1 << 20):,.1f} MiB")
     else:
-        advice = "Mend that, or set SEAMLINE_HOME to a folder that you can write to."
+        advice = "Fix that, or set SEAMLINE_HOME to a folder that you can write to."
         yield Finding("problem", f"{nearest} is not a folder that you can write to, so edits are refused.", advice)

@@ -1,4 +1,4 @@
-"""Logs what each write changed, as an `fs/diff` event for faces to show. A call's arguments do not tell that."""
+"""Logs each write's changes as an `fs/diff` event for faces to show, since a call's arguments do not reveal them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -10,7 +10,7 @@ from seamline.fs import Write
 
 inject = ["fs"]
 
-MOST_LINES = 400
+MAX_LINES = 400
 
 
 @hookimpl
@@ -18,9 +18,10 @@ def apply(ctx: Context) -> None:
     async def log_diff(write: Write, next: Callable[[Write], Awaitable[None]]) -> None:
         before = await before_write(ctx.fs, write) if len(ctx.fs.routes) == 1 else None
         await next(write)
-        if before and before.place.zone != "scratch":  # Which holds the outputs that tools have saved.
-            lines = await asyncio.to_thread(diff, before.content, write.content, MOST_LINES)
-            text = write.session.secrets.masked("\n".join(lines))  # As one, since a private key has many lines.
+        if before and before.place.zone != "scratch":  # The scratch folder only holds saved tool output.
+            lines = await asyncio.to_thread(diff, before.content, write.content, MAX_LINES)
+            # Mask all lines at once, since a private key spans many.
+            text = write.session.secrets.masked("\n".join(lines))
             lines = text.split("\n") if lines else []
             change = {"path": before.place.shown, "is_new": before.content is None, "lines": lines}
             write.session.root.append(EventType.FS_DIFF, change)

@@ -1,4 +1,4 @@
-"""The files of the E2B sandbox of the row `e2b`."""
+"""Provides `fs` from the E2B sandbox that the row `e2b` holds."""
 
 from seamline import Context, hookimpl
 

@@ -1,4 +1,4 @@
-"""The files of this machine."""
+"""Provides `fs` from the files of this machine."""
 
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
@@ -42,22 +42,23 @@ class Local:
         self._disk(session).remove(path)
 
     async def scratch(self, session: Session) -> str:
-        return await session.resource((self, "scratch"), lambda: _scratch(self._disk(session)))
+        return await session.resource((self, "scratch"), lambda: _open_scratch(self._disk(session)))
 
     def walk(self, session: Session, root: str, depth: int | None) -> AsyncGenerator[str, None]:
         return self._disk(session).walk(root, depth)
 
     async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
-        async with aclosing(self._disk(session).search(root, _finder(pattern), glob_matcher(include))) as matches:
+        async with aclosing(
+            self._disk(session).search(root, _compile_finder(pattern), glob_matcher(include))
+        ) as matches:
             async for match in matches:
                 yield Match(*match)
 
     async def scan(
         self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None
     ) -> AsyncGenerator[Entry | Match, None]:
-        items: AsyncGenerator[Any, None] = self._disk(session).scan(
-            root, glob_matcher(*include), depth, pattern, _finder
-        )
+        wanted = glob_matcher(*include)
+        items: AsyncGenerator[Any, None] = self._disk(session).scan(root, wanted, depth, pattern, _compile_finder)
         async with aclosing(items):
             async for item in items:
                 yield Entry(*item) if len(item) == 2 else Match(*item)
@@ -67,13 +68,13 @@ class Local:
 
 
 @asynccontextmanager
-async def _scratch(disk: Disk) -> AsyncIterator[str]:
+async def _open_scratch(disk: Disk) -> AsyncIterator[str]:
     with closing(disk):
         yield disk.scratch()
 
 
-def _finder(pattern: str) -> Callable[[str, int, int], object]:
-    """With `regex` and not `re`, which cannot be stopped in a thread when a pattern backtracks for ever."""
+def _compile_finder(pattern: str) -> Callable[[str, int, int], object]:
+    """Compile with `regex`, which has a timeout. In a thread, `re` cannot be stopped if it backtracks forever."""
     import regex
 
     if math.prod(int(count[:9]) or 1 for count in regex.findall(r"\{(\d+)", pattern)) > MAX_REPEATS:

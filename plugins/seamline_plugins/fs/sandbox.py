@@ -1,4 +1,4 @@
-"""The files of the sandbox of the row `sandbox`."""
+"""Provides `fs` from the sandbox that the row `sandbox` holds."""
 
 from seamline import Context, hookimpl
 

@@ -1,4 +1,4 @@
-"""The files of the machine that the row `ssh` is connected to."""
+"""Provides `fs` from the machine that the row `ssh` connects to."""
 
 from seamline import Context, hookimpl
 

@@ -1,4 +1,4 @@
-"""Runs command lines with bash, through `subprocess`, and so in whichever world that is."""
+"""Runs command lines with bash. It uses `subprocess`, so it works in any world."""
 
 from collections.abc import AsyncIterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Runs command lines with PowerShell 7, through `subprocess`, and so in whichever world that is."""
+"""Runs command lines with PowerShell 7. It uses `subprocess`, so it works in any world."""
 
 import re
 from collections.abc import AsyncIterator
@@ -11,8 +11,8 @@ from seamline.subprocess import Launch, Process, Subprocess
 
 inject = ["shell", "subprocess"]
 
-# Given a command directly, PowerShell says nothing of a mistake in its syntax, and turns any program's failure into 1.
-# It would also cut tables at 80 columns, and "exit" would lose one in the making.
+# Without this wrapper, PowerShell would hide syntax errors, and would report any program's failure as status 1.
+# It would also cut tables at 80 columns, and "exit" would lose a table that is still being formatted.
 _RUN = """
 try { $null = [ScriptBlock]::Create($__text) }
 catch { [Console]::Error.WriteLine($_.Exception.InnerException.Message); exit 1 }

@@ -1,4 +1,4 @@
-"""Starts programs in the E2B sandbox of the row `e2b`."""
+"""Starts programs in the E2B sandbox that the row `e2b` holds."""
 
 from seamline import Context, hookimpl
 from seamline.world import tell_the_model

@@ -1,4 +1,4 @@
-"""Starts programs on this machine. They are not confined, but see no model credential and never outlive us."""
+"""Starts programs on this machine. They are not confined, but get no model credentials and end with the harness."""
 
 import os
 from collections.abc import AsyncIterator, Sequence

@@ -1,4 +1,4 @@
-"""Starts programs in the sandbox of the row `sandbox`. They are confined, so commands run without approval."""
+"""Starts programs in the sandbox that the row `sandbox` holds. They are confined, so commands need no approval."""
 
 from seamline import Context, hookimpl
 from seamline.world import tell_the_model

@@ -1,4 +1,4 @@
-"""The one ssh connection that `fs-ssh` and `subprocess-ssh` share. Needs the `ssh` extra, imported only at start."""
+"""The row `ssh`: one connection, shared by `fs-ssh` and `subprocess-ssh`. The `ssh` extra is imported on connecting."""
 
 from __future__ import annotations
 
@@ -20,27 +20,27 @@ if TYPE_CHECKING:
     import asyncssh
 
 CONNECT_SECONDS = 30
-# Whatever ~/.ssh/config says: the agent's commands get none of the user's keys, screen or variables.
-_ALWAYS: dict[str, Any] = {"agent_forwarding": False, "x11_forwarding": False, "send_env": [], "request_pty": False}
+# These override ~/.ssh/config, so that commands get none of the user's keys, display or variables.
+_FORCED: dict[str, Any] = {"agent_forwarding": False, "x11_forwarding": False, "send_env": [], "request_pty": False}
 
 
 class Config(PluginConfig):
     host: str = Field(pattern=r"^([^\s@]+@)?\w[\w.:%-]*$", description="[USER@]HOST, or a Host of ~/.ssh/config.")
-    port: int | None = Field(None, ge=1, le=65535, description="By default, as ~/.ssh/config says, or 22.")
-    workspace: str | None = Field(None, description="A folder there. By default, the same path as here.")
-    python: str = Field("python3", description="Python 3.9 or later, there.")
+    port: int | None = Field(None, ge=1, le=65535, description="By default, the port in ~/.ssh/config, or 22.")
+    workspace: str | None = Field(None, description="A folder on the host. By default, the same path as here.")
+    python: str = Field("python3", description="The Python to run on the host, 3.9 or later.")
     env: dict[str, str] = Field({}, description="Added to the environment of commands.")
     timeout: float = Field(60, ge=1, description="Seconds of silence after which the connection counts as lost.")
 
     @field_validator("host", mode="before")
     @classmethod
-    def _is_alone(cls, host: object) -> object:
+    def _reject_port_or_path(cls, host: object) -> object:
         if re.fullmatch(r"[^:]*:(\d*|[^:]*[/~].*)", str(host)):
             raise ValueError('give the host alone. A port goes in "port", and a folder in "workspace"')
         return host
 
 
-class Streams:
+class SshChannel:
     def __init__(self, process: asyncssh.SSHClientProcess[Any]) -> None:
         self.process = process
 
@@ -53,7 +53,7 @@ class Streams:
 
 
 class Ssh(World):
-    """All programs and files go through one channel, so a server's limit of ten is never met."""
+    """All programs and files share one channel, so an ssh server's limit of ten channels is never reached."""
 
     must_serve = ("fs", "subprocess")
 
@@ -65,53 +65,53 @@ class Ssh(World):
 
     @asynccontextmanager
     async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
-        with warnings.catch_warnings(action="ignore"):  # It names ciphers that cryptography is retiring.
+        with warnings.catch_warnings(action="ignore"):  # asyncssh mentions ciphers that `cryptography` has deprecated.
             import asyncssh
 
         user, _, host = self.name.rpartition("@")
-        given: dict[str, Any] = {key: value for key, value in (("username", user), ("port", self.port)) if value}
+        options: dict[str, Any] = {key: value for key, value in (("username", user), ("port", self.port)) if value}
         async with AsyncExitStack() as stack:
             try:
-                given |= await asyncio.to_thread(_mended_config, host, given)  # `Match exec` runs programs.
-                connecting = asyncssh.connect(host, connect_timeout=CONNECT_SECONDS, **_ALWAYS, **given)
+                options |= await asyncio.to_thread(_fix_options, host, options)  # `Match exec` runs programs.
+                connecting = asyncssh.connect(host, connect_timeout=CONNECT_SECONDS, **_FORCED, **options)
                 connection = await stack.enter_async_context(connecting)
                 process = await connection.create_process(shlex.join(argv), encoding=None, stderr=asyncssh.STDOUT)
             except (OSError, ValueError, asyncssh.Error) as error:
-                raise Unreachable(f"cannot connect to {self.name}: {self._explained(error)}") from error
-            yield Streams(process)
+                raise Unreachable(f"cannot connect to {self.name}: {self._describe_error(error)}") from error
+            yield SshChannel(process)
 
-    def _explained(self, error: Exception) -> str:
+    def _describe_error(self, error: Exception) -> str:
         import asyncssh
 
-        by_hand = shlex.join(["ssh", "-p", str(self.port), self.name] if self.port else ["ssh", self.name])
+        command = shlex.join(["ssh", "-p", str(self.port), self.name] if self.port else ["ssh", self.name])
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
-            advice = f"Run {by_hand} once, to check."
+            advice = f"Run {command} once, to check."
             return f"its key, or a jump host's, is not in your known hosts, or has changed. {advice}"
         if isinstance(error, asyncssh.PermissionDenied):
             return f"{error.reason}. No password is asked for, so put a key that it knows in ssh-agent."
         cause = str(error).rstrip(".") or f"no answer in {CONNECT_SECONDS} s"
-        return f"{cause}. Check {self.row}.host and ~/.ssh/config, and that this works: {by_hand}"
+        return f"{cause}. Check {self.row}.host and ~/.ssh/config, and that this works: {command}"
 
 
 provides = {"ssh": Ssh}
 
 
-def _mended_config(host: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Unlike ssh, asyncssh fails on a file that is missing, and trusts any host if `UserKnownHostsFile` is none."""
+def _fix_options(host: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Work around asyncssh, which fails on a missing file, and trusts any host if `UserKnownHostsFile` is none."""
     import asyncssh
 
-    read = asyncssh.SSHClientConnectionOptions(config=(), host=host, client_keys=None, agent_identities=None, **given)
+    read = asyncssh.SSHClientConnectionOptions(config=(), host=host, client_keys=None, agent_identities=None, **options)
     if read.config.has_match_final():
         read.update(reload=True, final=True)
     config: Any = read.config
     hosts = [*config.get("UserKnownHostsFile", ["~/.ssh/known_hosts"]), *config.get("GlobalKnownHostsFile", [])]
-    mended: dict[str, Any] = {"known_hosts": list(filter(_exists, hosts))}  # Empty stands for the usual file.
+    fixed: dict[str, Any] = {"known_hosts": list(filter(_exists, hosts))}  # An empty list means the default file.
     if named := config.get("IdentityFile"):
-        is_strict = config.get("IdentitiesOnly")  # Then a public key picks one of the agent's.
+        is_strict = config.get("IdentitiesOnly")  # A public key then selects a key in ssh-agent.
         files = (key if _exists(key) else f"{key}.pub" for key in named)
         keys = [key for key in files if _exists(key) and (is_strict or not key.endswith(".pub"))]
-        mended |= {"client_keys": keys or (None if is_strict else []), "ignore_encrypted": True}
-    return mended
+        fixed |= {"client_keys": keys or (None if is_strict else []), "ignore_encrypted": True}
+    return fixed
 
 
 def _exists(path: str) -> bool:

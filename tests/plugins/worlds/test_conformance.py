@@ -1,4 +1,4 @@
-"""The worlds pass the suites that the local providers do. Those of e2b are beside its other tests."""
+"""The worlds pass the same suites as the local providers. The suites for E2B are in test_e2b.py."""
 
 import pytest
 

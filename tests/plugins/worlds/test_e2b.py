@@ -1,4 +1,4 @@
-"""The real SDK, against the fake in `rig.e2b`. Nothing here has met the vendor's service."""
+"""The real SDK, against the fake service in `rig.e2b`. These tests never use the vendor's service."""
 
 import asyncio
 import logging
@@ -87,13 +87,13 @@ async def test_files_and_commands_share_one_sandbox_that_is_paused_after_the_run
     _, ran = await play(*script, profile="headless", **keywords(env={"WORD": "hello"}))
 
     [sandbox] = cloud.sandboxes
-    assert f"hello from {sandbox.home}" in ran.text and KEY not in ran.text  # And nobody was there to approve it.
+    assert f"hello from {sandbox.home}" in ran.text and KEY not in ran.text  # The command ran without approval.
     assert (sandbox.home / "hi.sh").exists() and not (box.work / "hi.sh").exists()
     assert sandbox.state == "paused" and f"--set e2b.sandbox_id={sandbox.id}" in caplog.text
 
 
 @long
-async def test_a_resumed_session_does_not_go_on_in_an_empty_sandbox_unless_its_own_is_gone(cloud, caplog):
+async def test_a_resumed_session_does_not_continue_in_an_empty_sandbox_unless_its_own_is_gone(cloud, caplog):
     async def turn(resume=None, **settings):
         async with scripted("done", "done", "done", **keywords(workspace=os.getcwd(), **settings))[0] as harness:
             return (await harness.run("go", resume=resume)).session_id
@@ -162,7 +162,7 @@ def test_the_domain_is_where_requests_go(cloud, box):
 
 @pytest.mark.parametrize("settings", [{}, pytest.param({"network": True}, marks=long)])
 async def test_there_is_no_network_unless_it_is_allowed(cloud, monkeypatch, settings):
-    monkeypatch.setenv("E2B_DEBUG", "true")  # With which the SDK would ask for no sandbox at all.
+    monkeypatch.setenv("E2B_DEBUG", "true")  # With this set, the SDK would create no sandbox at all.
     async with world(**settings):
         [sandbox] = cloud.sandboxes
     assert (
@@ -183,8 +183,8 @@ async def test_a_named_sandbox_is_resumed_and_left_with_its_files_and_its_time(c
     sandbox = cloud.add(templateID=template, timeout=3000, allow_internet_access=True)
     sandbox.pause()
     ends_at = sandbox.ends_at
-    async with world(sandbox_id=sandbox.id, network=True) as there:
-        await there.sh("echo kept > notes")
+    async with world(sandbox_id=sandbox.id, network=True) as remote:
+        await remote.sh("echo kept > notes")
 
     assert await soon(lambda: not sandbox.running)
     assert (states(cloud), sandbox.ends_at, (sandbox.home / "notes").read_text()) == (["running"], ends_at, "kept\n")
@@ -201,47 +201,47 @@ async def test_the_key_is_hidden_from_commands_of_this_machine(monkeypatch):
 
 @long
 async def test_it_is_renewed_even_after_a_failure_and_its_program_has_no_time_limit(cloud, caplog):
-    async with world(timeout=3) as there:
+    async with world(timeout=3) as remote:
         cloud.before["connect"] = refusing(500, "Error when setting sandbox timeout")
-        assert await there.sh("sleep 3.5; echo alive") == "alive"
+        assert await remote.sh("sleep 3.5; echo alive") == "alive"
         [program] = cloud.sandboxes[0].programs
     assert not program.deadline
     assert caplog.text.count("was not renewed") == 1
 
 
 @long
-@pytest.mark.parametrize("mishap", ["cut", "pause"])
-async def test_a_lost_stream_ends_what_ran_and_reconnects_to_the_same_sandbox(cloud, mishap):
-    async with world() as there:
+@pytest.mark.parametrize("fault", ["cut", "pause"])
+async def test_a_lost_stream_ends_what_ran_and_reconnects_to_the_same_sandbox(cloud, fault):
+    async with world() as remote:
         [sandbox] = cloud.sandboxes
-        await there.sh("echo kept > notes")
-        sleeper = await there.spawn("sleep 60")
-        getattr(sandbox, mishap)()
+        await remote.sh("echo kept > notes")
+        sleeper = await remote.spawn("sleep 60")
+        getattr(sandbox, fault)()
 
         assert await sleeper.wait() == -signal.SIGHUP
-        assert await there.sh("cat notes") == "kept"
+        assert await remote.sh("cat notes") == "kept"
         assert await soon(lambda: sandbox.running == sandbox.programs[1:])
     assert states(cloud) == ["killed"]
 
 
 @long
 async def test_a_failed_input_fails_its_call_and_is_not_sent_again(cloud):
-    async with world() as there:
-        await there.sh("true")
+    async with world() as remote:
+        await remote.sh("true")
         cloud.before["SendInput"] = refusing(500, "the proxy has a bad day")
         with pytest.raises(OSError, match=r"bad day.*may have taken effect"):
-            await there.sh("echo once >> log")
-        assert await there.sh("echo twice >> log; cat log") == "twice"
+            await remote.sh("echo once >> log")
+        assert await remote.sh("echo twice >> log; cat log") == "twice"
 
 
 async def test_a_sandbox_that_is_gone_is_not_replaced(cloud):
-    async with world() as there:
-        sleeper = await there.spawn("sleep 60")
+    async with world() as remote:
+        sleeper = await remote.spawn("sleep 60")
         cloud.sandboxes[0].end("expired")
         await sleeper.wait()
         for _ in range(2):
             with pytest.raises(OSError, match="has expired or was killed, and its files are gone"):
-                await there.sh("true")
+                await remote.sh("true")
     assert states(cloud) == ["expired"]
 
 
@@ -277,18 +277,18 @@ async def test_a_failure_to_kill_is_a_warning_with_the_id(cloud, caplog):
 
 
 @long
-async def test_a_file_larger_than_a_request_arrives_whole(cloud):
+async def test_a_file_larger_than_a_request_arrives_intact(cloud):
     content = random.Random(0).randbytes(3_000_000)
-    async with world() as there:
+    async with world() as remote:
         path = cloud.sandboxes[0].home / "large"
-        await there.fs.write(there.session, str(path), content)
-        assert path.read_bytes() == content == await there.fs.read(there.session, str(path), 0, 1 << 22)
+        await remote.fs.write(remote.session, str(path), content)
+        assert path.read_bytes() == content == await remote.fs.read(remote.session, str(path), 0, 1 << 22)
 
 
 @long
 async def test_memory_stays_flat_under_much_output():
-    async with world() as there:
-        process, size = await there.spawn("head -c 20000000 /dev/zero"), 0
+    async with world() as remote:
+        process, size = await remote.spawn("head -c 20000000 /dev/zero"), 0
         tracemalloc.start()
         try:
             while data := await process.stdout.read(1 << 16):
@@ -312,12 +312,12 @@ def test_the_sandbox_is_paused_after_a_signal(cloud, box, model, number, timeout
 
 
 class InOneSandbox:
-    """It is named, so that a second harness works in it too."""
+    """Uses a named sandbox, so that a second harness works in the same sandbox."""
 
     @pytest.fixture(autouse=True)
     def _overlay(self, cloud, box, workspace, monkeypatch, request):
         cloud.take_over(monkeypatch)  # Again, since `workspace` has cleaned the environment.
-        # A dead harness is known only by its silence, which that rule allows two seconds.
+        # A dead harness is detected only by its silence, and that test allows two seconds.
         timeout = 1 if request.node.name == "test_nothing_outlives_the_harness" else 300
         settings = f"{{sandbox_id: {cloud.add().id}, domain: localhost, workspace: '~/work', timeout: {timeout}}}"
         (cloud.sandboxes[0].home / "work").mkdir()

@@ -17,7 +17,7 @@ from seamline.fs import glob_matcher, is_private
 from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.testing import calls
 from seamline_plugins.worlds.sandbox import Config, seatbelt
-from seamline_plugins.worlds.sandbox.linux import inotify, scanner
+from seamline_plugins.worlds.sandbox.linux import scanner
 from seamline_plugins.worlds.sandbox.policy import Policy
 from seamline_plugins.worlds.sandbox.session import SessionSandbox
 
@@ -400,7 +400,7 @@ async def test_among_packages_only_a_secret_is_hidden_so_the_rest_can_be_reinsta
 @needs_sandbox
 @pytest.mark.long
 async def test_new_files_are_found_where_folders_cannot_be_watched(box, monkeypatch):
-    monkeypatch.setattr(inotify, "_MAX_WATCHERS", 0)
+    monkeypatch.setattr(scanner, "_MAX_WATCHERS", 0)
     _, shown = await inside(bash("mkdir a"), meanwhile(lambda: box.write("a/.env", "x"), bash("cat a/.env")))
     assert "Permission denied" in shown
 
@@ -447,7 +447,7 @@ async def test_a_cancel_at_any_moment_of_the_start_leaves_nothing(box):
 
 
 @needs_sandbox
-async def test_a_session_of_the_sandbox_goes_on_outside_it_only_if_asked_to():
+async def test_a_session_of_the_sandbox_continues_outside_it_only_if_asked_to():
     first = await run(patch=["sandbox", "mock"])
     before = log_of(first.session_id)
     with pytest.raises(SeamlineError, match=r"same-world\.move=true"):

@@ -1,4 +1,4 @@
-"""Git in the sandbox: its everyday work is carried out at once, and nothing that it does there can harm the user."""
+"""Git in the sandbox: everyday work is exported at once, and no command can harm the user's repository."""
 
 import asyncio
 import errno
@@ -55,7 +55,7 @@ async def inside(*steps, patch=(), **keywords):
 
 
 def then(action, command):
-    """Something is done outside, between two commands."""
+    """Run `action` outside the sandbox, between two commands."""
     return lambda request: (action(), bash(command))[1]
 
 
@@ -303,7 +303,7 @@ async def test_hooks_and_included_files_in_the_workspace_are_read_only(box, outs
     assert moved == "[No output.]"
 
 
-async def test_git_passes_over_hidden_files(box, outside):
+async def test_git_skips_hidden_files(box, outside):
     hidden = [box.write(name, "hidden-value") for name in (".npmrc", "app/.env", ".aws/config")]
     outside(HISTORY)
     hidden += [box.write(name, "hidden-value, changed") for name in (".env", "app/.env", "odd [name].key")]
@@ -411,7 +411,7 @@ async def test_an_index_that_names_a_path_in_the_git_folder_stays_inside(box, ou
 
 
 @long
-async def test_a_backup_that_a_command_makes_is_a_whole_repository(outside):
+async def test_a_backup_that_a_command_makes_is_a_complete_repository(outside):
     outside(HISTORY)
     shown = await inside(
         "tar cf all.tar .git a; mkdir backup; cp -r .git a backup",

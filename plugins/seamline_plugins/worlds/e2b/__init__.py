@@ -1,4 +1,4 @@
-"""One sandbox at E2B, which `fs-e2b` and `subprocess-e2b` share. Commands run in it without approval."""
+"""The row `e2b`: one E2B sandbox, shared by `fs-e2b` and `subprocess-e2b`. Commands run there without approval."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -10,8 +10,8 @@ from seamline.agent import Turn
 from seamline.sessions import Session
 from seamline.tools import Call
 from seamline.world import Channel, World
-from seamline_plugins.worlds.e2b.command import PARTING_SECONDS, Command
-from seamline_plugins.worlds.e2b.lease import KEY_VARIABLE, Config, Lease, acquired
+from seamline_plugins.worlds.e2b.command import CLOSE_SECONDS, Command
+from seamline_plugins.worlds.e2b.lease import KEY_VARIABLE, Config, Lease, acquire
 
 __all__ = ["Config", "apply", "provides"]
 
@@ -39,7 +39,7 @@ class E2b(World):
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Self]:
-        async with self._lease.held():
+        async with self._lease.hold():
             self.name = self._lease.name
             async with super().connected():
                 yield self
@@ -48,25 +48,25 @@ class E2b(World):
     async def connect(self, argv: Sequence[str]) -> AsyncIterator[Channel]:
         await self._lease.renew()  # This also resumes a sandbox that was paused, and finds out if it is gone.
         if self._command:
-            await self._command.close()  # Whatever cut its stream may have kept that from working the first time.
-        async with acquired(self._run(argv), Command.close, PARTING_SECONDS) as command:
+            await self._command.close()  # The failure that cut its stream may also have made the first close fail.
+        async with acquire(self._start_command(argv), Command.close, CLOSE_SECONDS) as command:
             self._command = command
             yield command
 
-    async def admit(self, session: Session) -> None:
-        """Before any work. A session does not go on in an empty sandbox while its files are in another."""
+    async def check_session(self, session: Session) -> None:
+        """Refuse to continue a session in an empty sandbox while the session's files are in another sandbox."""
         known = [data["id"] for data in session.history.recall(EVENT) if data["row"] == self._row]
         if known[-1:] != [id := self._lease.sandbox.sandbox_id]:
             if known and not self._config.sandbox_id:
                 if await self._lease.exists(known[-1]):
-                    advice = f"To go on there, add: --set {self._row}.sandbox_id={known[-1]}"
+                    advice = f"To continue there, add: --set {self._row}.sandbox_id={known[-1]}"
                     raise SeamlineError("USAGE", f"this session's files are in another E2B sandbox. {advice}")
                 logger.warning("The E2B sandbox %s is gone, and so are its files.", known[-1])
             session.append(EVENT, {"row": self._row, "id": id})
         self._lease.may_hold_work = True
 
-    async def _run(self, argv: Sequence[str]) -> Command:
-        with self._lease.explaining(f"start a program in {self.name}"):
+    async def _start_command(self, argv: Sequence[str]) -> Command:
+        with self._lease.translate_errors(f"start a program in {self.name}"):
             return await Command().start(self._lease.sandbox, argv)
 
 
@@ -75,13 +75,13 @@ provides = {"e2b": E2b}
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    async def admit(work: Turn | Call, next: Callable[[Any], Awaitable[Any]]) -> Any:
-        await ctx.e2b.admit(work.session.root)
+    async def check_session(work: Turn | Call, next: Callable[[Any], Awaitable[Any]]) -> Any:
+        await ctx.e2b.check_session(work.session.root)
         return await next(work)
 
     require_extra("e2b", "e2b")
-    ctx.on("agent/turn", admit)
-    ctx.on("tools/call", admit)  # Those of the MCP server are in no turn.
+    ctx.on("agent/turn", check_session)
+    ctx.on("tools/call", check_session)  # Calls from the MCP server belong to no turn.
     ctx.hide_variables([KEY_VARIABLE, "E2B_ACCESS_TOKEN"])
     ctx.e2b.configure(ctx.id, config)
     ctx.lifespan(ctx.e2b.connected)

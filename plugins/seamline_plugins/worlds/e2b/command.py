@@ -1,3 +1,5 @@
+"""A channel to a program that runs in an E2B sandbox."""
+
 from __future__ import annotations
 
 import asyncio
@@ -9,12 +11,12 @@ from typing import TYPE_CHECKING, Self
 if TYPE_CHECKING:
     from e2b import AsyncCommandHandle, AsyncSandbox
 
-PIECE_BYTES = 512 << 10  # Of input in one request. In base64 it is under the 1 MiB at which many proxies refuse.
-PARTING_SECONDS = 1  # For each step of closing. After a signal the command line waits only 3 s for all of them.
+MAX_INPUT_BYTES = 512 << 10  # For one request. In base64, this stays under the 1 MiB limit of many proxies.
+CLOSE_SECONDS = 1  # For each step of closing. After a signal, the command line waits only 3 s in total.
 
 
 class Command:
-    """A program in the sandbox, as a channel. Its output is one long response, and each input is a request."""
+    """The program's output is one long HTTP response, and each write to its input is a request."""
 
     _handle: AsyncCommandHandle[None]
 
@@ -24,19 +26,19 @@ class Command:
 
     async def start(self, sandbox: AsyncSandbox, argv: Sequence[str]) -> Self:
         self._handle = await sandbox.commands.run(
-            f"exec {shlex.join(argv)} 2>&1",  # In a login shell, which sets the template's PATH.
+            f"exec {shlex.join(argv)} 2>&1",  # The SDK uses a login shell, which sets the template's PATH.
             background=True,
             stdin=True,
             on_stdout=lambda text: self._output.put(text.encode()),
             retain_output=False,
-            timeout=0,  # By default it is killed after a minute.
+            timeout=0,  # By default, the SDK kills the program after a minute.
         )
-        self._ending = asyncio.create_task(self._await_end())
+        self._exit_task = asyncio.create_task(self._wait_for_exit())
         return self
 
     async def write(self, data: bytes) -> None:
-        for start in range(0, len(data), PIECE_BYTES):
-            await self._handle.send_stdin(data[start : start + PIECE_BYTES])
+        for start in range(0, len(data), MAX_INPUT_BYTES):
+            await self._handle.send_stdin(data[start : start + MAX_INPUT_BYTES])
 
     async def read(self) -> bytes:
         if isinstance(data := await self._output.get(), Exception):
@@ -44,20 +46,20 @@ class Command:
         return data
 
     async def close(self) -> None:
-        """The program outlives its stream. If this cannot reach it, the silence ends it."""
+        """End the program, which would outlive its stream. If that fails, it exits when the heartbeats stop."""
         if self._is_closed:
             return
-        self._ending.cancel()
+        self._exit_task.cancel()
         await self._handle.disconnect()
         with suppress(Exception):
-            async with asyncio.timeout(PARTING_SECONDS):
+            async with asyncio.timeout(CLOSE_SECONDS):
                 try:
                     await self._handle.close_stdin()
-                except Exception:  # As in a template from before envd 0.5.2.
+                except Exception:  # Templates from before envd 0.5.2 cannot close stdin.
                     await self._handle.kill()
             self._is_closed = True
 
-    async def _await_end(self) -> None:
+    async def _wait_for_exit(self) -> None:
         from e2b import CommandExitException
 
         try:

@@ -1,4 +1,4 @@
-"""Getting a sandbox from E2B, keeping it alive, and letting go of it."""
+"""The row's settings, and the life of its E2B sandbox: creating or reusing, renewing, and pausing or killing."""
 
 from __future__ import annotations
 
@@ -17,13 +17,14 @@ from seamline.text import one_line
 from seamline.world import Unreachable
 
 KEY_VARIABLE = "E2B_API_KEY"
+Resource = TypeVar("Resource")
 
 
 class Config(PluginConfig):
     api_key: SecretStr | None = Field(None, description=f"By default, {KEY_VARIABLE}.")
-    domain: str | None = Field(None, description="Of an E2B that you host. By default, E2B_DOMAIN or e2b.app.")
-    template: str = Field("base", min_length=1, description="What a new sandbox is made from. It needs python3.")
-    sandbox_id: str = Field("", pattern=r"^[A-Za-z0-9-]*$", description="A sandbox to use instead, and to leave alive.")
+    domain: str | None = Field(None, description="For a self-hosted E2B. By default, E2B_DOMAIN or e2b.app.")
+    template: str = Field("base", min_length=1, description="The template for a new sandbox. It needs python3.")
+    sandbox_id: str = Field("", pattern=r"^[A-Za-z0-9-]*$", description="A sandbox to reuse. It is never killed.")
     workspace: str = Field("/home/user", min_length=1, description="A folder in the sandbox.")
     env: dict[str, str] = Field({}, description="Added to the environment of commands there.")
     network: Annotated[bool, Grants()] = Field(False, description="Whether the sandbox may use the internet.")
@@ -32,8 +33,6 @@ class Config(PluginConfig):
 
 if TYPE_CHECKING:
     from e2b import ApiParams, AsyncSandbox, SandboxInfo
-
-Held = TypeVar("Held")
 
 
 class Lease:
@@ -45,9 +44,10 @@ class Lease:
         self.may_hold_work = False
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator[None]:
-        get = self._borrowed if self._config.sandbox_id else self._created
-        async with get(self._options()) as self.sandbox:
+    async def hold(self) -> AsyncIterator[None]:
+        options = self._options()
+        lease = self._reuse(options) if self._config.sandbox_id else acquire(self._create(options), self._release)
+        async with lease as self.sandbox:
             renewing = asyncio.create_task(self._keep_renewing())
             try:
                 yield
@@ -56,11 +56,11 @@ class Lease:
                 await asyncio.wait([renewing])
 
     def _options(self) -> ApiParams:
-        given = self._config.api_key.get_secret_value() if self._config.api_key else ""
-        self._key = (given or os.environ.get(KEY_VARIABLE, "")).strip()
+        configured = self._config.api_key.get_secret_value() if self._config.api_key else ""
+        self._key = (configured or os.environ.get(KEY_VARIABLE, "")).strip()
         if not self._key:
             raise Unreachable(f"there is no key for E2B. Set {KEY_VARIABLE}, or {self._row}.api_key.")
-        if not (self._key.isascii() and self._key.isprintable()):  # The HTTP library's refusal might quote it.
+        if not (self._key.isascii() and self._key.isprintable()):  # The HTTP library's error might quote the key.
             raise Unreachable("the key for E2B holds a line break or a character that no key has. Copy it again.")
         return {
             "api_key": self._key,
@@ -69,54 +69,49 @@ class Lease:
             "debug": False,  # With E2B_DEBUG set, the SDK would run the commands on this machine.
         }
 
-    @asynccontextmanager
-    async def _created(self, options: ApiParams) -> AsyncIterator[AsyncSandbox]:
-        async with acquired(self._create(options), self._release) as sandbox:
-            logger.info("The E2B sandbox %s is new.", sandbox.sandbox_id)
-            yield sandbox
-
     async def _create(self, options: ApiParams) -> AsyncSandbox:
         from e2b import AsyncSandbox
 
         config = self._config
-        with self.explaining(f'make an E2B sandbox from the template "{config.template}"'):
+        with self.translate_errors(f'make an E2B sandbox from the template "{config.template}"'):
             sandbox = await AsyncSandbox.create(
                 config.template,
                 timeout=config.timeout,
                 allow_internet_access=config.network,
                 network={"allow_public_traffic": config.network},
-                lifecycle={"on_timeout": "pause"},  # So its files outlive a harness that is killed.
-                idempotency_key=str(uuid.uuid4()),  # Or a request that the SDK repeats could make two.
+                lifecycle={"on_timeout": "pause"},  # The files then survive if the harness is killed.
+                idempotency_key=str(uuid.uuid4()),  # Otherwise a retry by the SDK could create two sandboxes.
                 **options,
             )
         self.name = f"the E2B sandbox {sandbox.sandbox_id}"
+        logger.info("The E2B sandbox %s is new.", sandbox.sandbox_id)
         return sandbox
 
     async def _release(self, sandbox: AsyncSandbox) -> None:
         try:
-            with self.explaining(f"{'pause' if self.may_hold_work else 'kill'} {self.name}"):
+            with self.translate_errors(f"{'pause' if self.may_hold_work else 'kill'} {self.name}"):
                 await (sandbox.pause(request_timeout=8) if self.may_hold_work else sandbox.kill(request_timeout=8))
         except Unreachable as error:
             logger.warning("The sandbox is left to pause, within %d s: %s", self._config.timeout, error.message)
         if self.may_hold_work:
-            note = "The E2B sandbox keeps its files. To go on in it, add: --set %s.sandbox_id=%s"
+            note = "The E2B sandbox keeps its files. To continue in it, add: --set %s.sandbox_id=%s"
             logger.info(note, self._row, sandbox.sandbox_id)
 
     async def exists(self, sandbox_id: str) -> bool:
         from e2b import AsyncSandbox, SandboxNotFoundException
 
-        with self.explaining(f"look for the E2B sandbox {sandbox_id}"), suppress(SandboxNotFoundException):
+        with self.translate_errors(f"look for the E2B sandbox {sandbox_id}"), suppress(SandboxNotFoundException):
             await AsyncSandbox.get_info(sandbox_id, **self._options())
             return True
         return False
 
     @asynccontextmanager
-    async def _borrowed(self, options: ApiParams) -> AsyncIterator[AsyncSandbox]:
+    async def _reuse(self, options: ApiParams) -> AsyncIterator[AsyncSandbox]:
         from e2b import AsyncSandbox
 
         config = self._config
         self.name = f"the E2B sandbox {config.sandbox_id}"
-        with self.explaining(f"use {self.name}"):
+        with self.translate_errors(f"use {self.name}"):
             if not config.network and _is_online(await AsyncSandbox.get_info(config.sandbox_id, **options)):
                 advice = f"To accept that, set {self._row}.network to true."
                 raise Unreachable(f"{self.name} can reach the internet, and commands there run unasked. {advice}")
@@ -124,8 +119,8 @@ class Lease:
         yield sandbox
 
     async def renew(self) -> None:
-        """Not with `set_timeout`, which would cut short a longer life that someone else has given it."""
-        with self.explaining(f"use {self.name}"):
+        """Extend the sandbox's life. `set_timeout` is not used, since it could shorten a life that someone else set."""
+        with self.translate_errors(f"use {self.name}"):
             await self.sandbox.connect(self._config.timeout, request_timeout=max(self._config.timeout / 4, 10))
 
     async def _keep_renewing(self) -> None:
@@ -141,15 +136,15 @@ class Lease:
                 has_warned = True
 
     @contextmanager
-    def explaining(self, deed: str) -> Iterator[None]:
+    def translate_errors(self, action: str) -> Iterator[None]:
         try:
             yield
         except Unreachable:
             raise
-        except Exception as error:  # The SDK's have no common base, and it lets those of its transports through.
-            said = Secrets({KEY_VARIABLE: self._key}).masked(f"{type(error).__name__}: {error}", "<masked>")
-            words = one_line(said, 400).rstrip(".: ")
-            raise Unreachable(f"cannot {deed} ({words}). {self._remedy_for(error)}") from None
+        except Exception as error:  # The SDK's errors have no common base, and it lets transport errors through.
+            text = Secrets({KEY_VARIABLE: self._key}).masked(f"{type(error).__name__}: {error}", "<masked>")
+            cause = one_line(text, 400).rstrip(".: ")
+            raise Unreachable(f"cannot {action} ({cause}). {self._remedy_for(error)}") from None
 
     def _remedy_for(self, error: Exception) -> str:
         import e2b
@@ -173,15 +168,15 @@ def _is_online(info: SandboxInfo) -> bool:
 
 
 @asynccontextmanager
-async def acquired(
-    making: Awaitable[Held], end: Callable[[Held], Awaitable[None]], patience: float | None = None
-) -> AsyncIterator[Held]:
-    """Cancelling a request does not undo it, so this waits for what was asked for, and ends it."""
-    task = asyncio.ensure_future(making)
+async def acquire(
+    request: Awaitable[Resource], release: Callable[[Resource], Awaitable[None]], timeout: float | None = None
+) -> AsyncIterator[Resource]:
+    """Yield the result of `request`, and release it on exit. After a cancel, wait for the result and release it too."""
+    task = asyncio.ensure_future(request)
     try:
         yield await asyncio.shield(task)
     finally:
-        await asyncio.wait([task], timeout=patience)
+        await asyncio.wait([task], timeout=timeout)
         task.cancel()
         if task.done() and not task.exception():
-            await end(task.result())
+            await release(task.result())

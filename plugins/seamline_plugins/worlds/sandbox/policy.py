@@ -16,6 +16,16 @@ from seamline.fs import is_private
 from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
 
+PYTHON = os.path.realpath(sys.executable)
+# Commands run without approval, so they get no variable that might hold a token.
+_SAFE_VARIABLE = re.compile(
+    r"HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|VIRTUAL_ENV|\w*PATH|\w+_(HOME|ROOT)"
+    r"|EMAIL|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
+)
+_NETWORK_VARIABLE = re.compile(r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)")
+# The files that git runs, and the files that tell git what to run.
+RUN_BY_GIT = r"/\.git/((modules|worktrees)/.+/)?(hooks(/.*)?|config|config\.worktree|commondir)$"
+
 
 class Config(PluginConfig):
     network: Annotated[bool, Grants()] = Field(
@@ -29,17 +39,6 @@ class Config(PluginConfig):
     )
     write: Annotated[list[Path], Grants(beats="read_only")] = Field([], description="More paths to write.")
     keep_env: Annotated[list[str], Grants()] = Field([], description="More of your variables that commands may see.")
-
-
-PYTHON = os.path.realpath(sys.executable)
-# Commands run without approval, so they get no variable that might hold a token.
-_SAFE_VARIABLE = re.compile(
-    r"HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|VIRTUAL_ENV|\w*PATH|\w+_(HOME|ROOT)"
-    r"|EMAIL|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
-)
-_NETWORK_VARIABLE = re.compile(r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)")
-# The files that git runs, and the files that tell git what to run.
-RUN_BY_GIT = r"/\.git/((modules|worktrees)/.+/)?(hooks(/.*)?|config|config\.worktree|commondir)$"
 
 
 class Policy:
@@ -64,9 +63,8 @@ class Policy:
         seamline_files = [*sources, Path(sys.prefix), *map(Path, filter(None, sys.path))]
         self.seamline_files = list(filter(self._needs_protection, dict.fromkeys(map(real_path, seamline_files))))
         self.seamline_links = [link for path in seamline_files for link in links_to(path) if self.is_writable(link)]
-        self.links_to_recreate = [
-            link for path in (Path.home(), *config.read, *config.write) for link in links_to(path)
-        ]
+        named = Path.home(), *config.read, *config.write
+        self.links_to_recreate = [link for path in named for link in links_to(path)]
 
     def validate(self) -> None:
         for path in (self.workspace, *self.writable):

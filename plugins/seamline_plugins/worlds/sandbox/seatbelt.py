@@ -80,9 +80,8 @@ class Seatbelt:
             if self.policy.git:
                 found = await asyncio.to_thread(paths_run_by_git, self.policy.workspace, self.policy.git)
                 self.policy.run_by_git = {Path(each) for path in found for each in (path, os.path.realpath(path))}
-            (self.temp_folder / ".gitconfig").write_bytes(
-                os.fsencode(await asyncio.to_thread(git_identity_config, self.policy))
-            )
+            identity = await asyncio.to_thread(git_identity_config, self.policy)
+            (self.temp_folder / ".gitconfig").write_bytes(os.fsencode(identity))
             env = {**self.env, "TMPDIR": str(self.temp_folder), "HOME": str(self.temp_folder)}
             async with piped([*self.command(), *argv], env) as channel:
                 yield channel
@@ -119,14 +118,9 @@ class Seatbelt:
         named, samples = (f"(require-any {' '.join(map(_regex, patterns))})" for patterns in (PRIVATE, SAMPLES))
         private = f"(require-any {_regex(PRIVATE_FOLDERS)} (require-all {named} (require-not {samples})))"
         except_configured = "".join(f" (require-not {under([path], 'literal')})" for path in policy.configured)
-        read_only = [
-            *policy.seamline_files,
-            *(path for path in sorted(policy.run_by_git) if path not in policy.writable),
-        ]
-        pinned = {
-            *policy.seamline_links,
-            *(folder for path in (*read_only, *policy.seamline_links) for folder in path.parents),
-        }
+        read_only = [*policy.seamline_files, *sorted(policy.run_by_git.difference(policy.writable))]
+        links = policy.seamline_links
+        pinned = {*links, *(folder for path in (*read_only, *links) for folder in path.parents)}
         rules = [
             _ALWAYS,
             f"(allow file-read* {under(SYSTEM + SYSTEM_DATA)})",
@@ -145,7 +139,7 @@ class Seatbelt:
         return [PROGRAM, "-p", "\n".join(rules), *(word for each in parameters for word in ("-D", each)), "--"]
 
     def _deny_rules(self, parameter: Callable[[str], str]) -> Iterator[str]:
-        """Also forbid moving a folder above a denied path. Git's own lock files are exempt."""
+        """Yield the rules for denied paths and for moving the folders above them. Git's own lock files are exempt."""
         for rule in self.policy.denied:
             operations = "file-read-data file-write*" if rule.action == "read" else "file-write*"
             except_git = "" if ".git" in rule.text else f" (require-not {_regex('/[.]git/')})"

@@ -17,9 +17,8 @@ from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.text import one_line
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git.repositories import Repositories, is_repository
-from seamline_plugins.worlds.sandbox.linux.inotify import Watcher
 from seamline_plugins.worlds.sandbox.linux.mounts import FoundPaths, Mount, find_mounts, is_visible, pin_tracked_files
-from seamline_plugins.worlds.sandbox.linux.scanner import Scanner
+from seamline_plugins.worlds.sandbox.linux.scanner import Scanner, Watcher
 from seamline_plugins.worlds.sandbox.linux.scratch import RECOVERY_FILE
 from seamline_plugins.worlds.sandbox.policy import Policy
 

@@ -33,6 +33,7 @@ _HARMLESS_IF_NEW = {
 }
 _DESTINATION = re.compile(r"(remote|submodule)\..+\.url|branch\..+\.remote")
 _VERSION = "core.repositoryformatversion"
+_NEEDS_NO_QUOTES = re.compile(r"[-+*:@/.A-Za-z0-9]+")
 _LOGIN = re.compile(r"(?i)(?<=://)[^/@\s]*:(?!\d+/)[^@\s]*@|(?<=https://)[^/\s]+@")
 _SECRET_KEY = re.compile(r".*\.(extraheader|\w*(pass|password|token|secret|apikey))")
 
@@ -112,10 +113,8 @@ def serialize(settings: Mapping[str, list[str]]) -> bytes:
         section, has_subsection, subsection = header.partition(".")
         if header != last:
             lines.append(f"[{section} {quote_config_value(subsection)}]" if has_subsection else f"[{section}]")
-        lines += [
-            f"\t{name} = {each if re.fullmatch(r'[-+*:@/.A-Za-z0-9]+', each) else quote_config_value(each)}"
-            for each in values
-        ]
+        for value in values:
+            lines.append(f"\t{name} = {value if _NEEDS_NO_QUOTES.fullmatch(value) else quote_config_value(value)}")
         last = header
     return os.fsencode("".join(f"{line}\n" for line in lines))
 

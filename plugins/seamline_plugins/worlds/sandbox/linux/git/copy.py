@@ -21,7 +21,6 @@ from seamline_plugins.worlds.sandbox.linux.git.folder import (
     OBJECT_ID,
     OPERATION_FOLDERS,
     WORKTREE,
-    ConcurrentChange,
     GitFolder,
     Snapshot,
     SyncState,
@@ -31,7 +30,7 @@ from seamline_plugins.worlds.sandbox.linux.git.folder import (
 from seamline_plugins.worlds.sandbox.linux.git.index import Index
 from seamline_plugins.worlds.sandbox.linux.git.objects import ORIGINAL
 from seamline_plugins.worlds.sandbox.linux.git.reftable import ReftableFolder
-from seamline_plugins.worlds.sandbox.linux.git.runner import Git
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitError
 from seamline_plugins.worlds.sandbox.linux.git.sanitize import remove_programs
 from seamline_plugins.worlds.sandbox.policy import Policy, real_path
 
@@ -290,7 +289,7 @@ class GitCopy:
                 continue
             try:
                 if self.is_writable and inside != state.seen_inside.get(name):
-                    raise ConcurrentChange(name)
+                    raise GitError(name)
                 if is_ref(name) and inside != version:
                     inside = self.copy.set_ref(name, str(version) if version else None, inside)
                 elif not is_ref(name) and (version or inside or name == _EXCLUDE):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seamline_plugins.worlds.sandbox.linux import nofollow
-from seamline_plugins.worlds.sandbox.linux.git.runner import Git
+from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitError
 from seamline_plugins.worlds.sandbox.linux.nofollow import Stamp
 from seamline_plugins.worlds.sandbox.linux.scanner import is_git_folder, is_settled
 
@@ -25,10 +25,6 @@ _LOCK_SECONDS = 0.3
 
 Version = str | Stamp | None  # The value of a ref, the stamp of another file, or nothing.
 Snapshot = dict[str, str | Stamp]
-
-
-class ConcurrentChange(OSError):
-    """Another process holds the lock, or has changed the file since it was last read."""
 
 
 def is_ref(name: str) -> bool:
@@ -113,11 +109,11 @@ class GitFolder:
         return value
 
     def write(self, name: str, content: bytes | None, expected: Version, *, modified: int | None = None) -> Version:
-        """Replace or remove a file, and return its new stamp. Raise `ConcurrentChange` unless it is as `expected`."""
+        """Replace or remove a file, and return its new stamp. Raise `GitError` if it is locked or not as `expected`."""
         path, stamp = self.path / name, None
         with self._lock(name) as (lock, file):
             if self.version(name) != expected:
-                raise ConcurrentChange(f"{path} is being changed by another program")
+                raise GitError(f"{path} is being changed by another program")
             if content is None:
                 self._remove_packed_ref(name)
                 nofollow.remove(path)
@@ -154,7 +150,7 @@ class GitFolder:
                 break
             except FileExistsError:
                 if time.monotonic() > deadline:
-                    raise ConcurrentChange(f"{lock} exists, so another git is running or has crashed") from None
+                    raise GitError(f"{lock} exists, so another git is running or has crashed") from None
                 time.sleep(0.01)
         with file:
             try:

@@ -22,7 +22,7 @@ class Index:
         self.marked: set[bytes] = set()
 
     def for_sandbox(self, real: bytes, hidden: Collection[str]) -> bytes:
-        """`hidden` lists files and folders, relative to the work tree."""
+        """Return the index for the copy. `hidden` lists files and folders, relative to the work tree."""
         self._base, self.marked = real, set()
         if not (real and hidden):
             return real
@@ -54,21 +54,15 @@ class Index:
         return self._update(real, "--index-info", lines=[*removals, *additions])
 
     def _list_entries(self, index: bytes) -> set[bytes]:
-        """Each entry has a tag, a mode, an object id, a stage and a path. The tag S means skip-worktree."""
+        """Return each entry's tag, mode, object id, stage and path, as one line. The tag S means skip-worktree."""
         listed = self.git("ls-files", "-z", "-t", "--stage", index=self._write_temp_file(index)) if index else b""
         return set(listed.split(b"\0")[:-1])
 
     def _update(self, index: bytes, *arguments: str, lines: Iterable[bytes]) -> bytes:
         if not (text := b"".join(line + b"\0" for line in lines)):
             return index
-        self.git(
-            "update-index",
-            "--no-split-index",
-            "-z",
-            *arguments,
-            input=text,
-            index=(file := self._write_temp_file(index)),
-        )
+        file = self._write_temp_file(index)
+        self.git("update-index", "--no-split-index", "-z", *arguments, input=text, index=file)
         return file.read_bytes()
 
     def _write_temp_file(self, index: bytes) -> Path:

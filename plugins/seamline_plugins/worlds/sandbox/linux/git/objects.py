@@ -109,7 +109,7 @@ def _copy_verified(file: Path, target: Path, id: str, *, is_compressed: bool) ->
 
 
 def _raise_if_disk_is_full(error: OSError) -> None:
-    """Match on the error's text, since git reports no errno."""
+    """Raise `error` if its text says that the disk is full. Git reports no errno."""
     if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
         raise error
 

@@ -8,14 +8,7 @@ from dataclasses import replace
 
 from seamline_plugins.worlds.sandbox.linux import nofollow
 from seamline_plugins.worlds.sandbox.linux.git import refs
-from seamline_plugins.worlds.sandbox.linux.git.folder import (
-    WORKTREE,
-    ConcurrentChange,
-    GitFolder,
-    Snapshot,
-    Version,
-    is_ref,
-)
+from seamline_plugins.worlds.sandbox.linux.git.folder import WORKTREE, GitFolder, Snapshot, Version, is_ref
 from seamline_plugins.worlds.sandbox.linux.git.runner import Git, GitError
 
 _STASH_LOG = refs.reflog_name(refs.STASH)
@@ -52,7 +45,7 @@ class ReftableFolder(GitFolder):
         if not _is_in_table(name):
             return super().write(name, content, expected, modified=modified)
         if self.version(name) != expected:
-            raise ConcurrentChange(f"{name} is being changed by another program")
+            raise GitError(f"{name} is being changed by another program")
         if name == _STASH_LOG:
             self._rewrite_stash((content or b"").splitlines(keepends=True))
         elif name != refs.STASH and self.can_store(name):
@@ -92,10 +85,8 @@ class ReftableFolder(GitFolder):
         if tables != self._tables:
             content = {}
             for prefix in prefixes:
-                git, patterns = (
-                    replace(self.git, folder=self.path / prefix),
-                    ["*HEAD", "[A-Z]*_*", "refs/bisect"] if prefix else [],
-                )
+                git = replace(self.git, folder=self.path / prefix)
+                patterns = ["*HEAD", "[A-Z]*_*", "refs/bisect"] if prefix else []
                 form = "--format=%(refname) %(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"
                 for line in os.fsdecode(git("for-each-ref", "--include-root-refs", form, *patterns)).splitlines():
                     name, _, value = line.partition(" ")

@@ -27,8 +27,7 @@ class Repositories:
         self.copies: dict[Path, GitCopy] = {}
         self.read_only: set[Path] = set()  # `.git` files, and the git folders that cannot have a copy.
         self.trusted: dict[Path, Inode | None] = {}  # The git folders that no command could change, with their inodes.
-        # The `.git` files that no command could change, with their targets.
-        self.gitfiles: dict[Path, Path | None] = {}
+        self.gitfiles: dict[Path, Path | None] = {}  # The trusted `.git` files, with their targets.
         self.created: set[Path] = set()  # The git folders and `.git` files that appeared while a command ran.
         self.has_synced = False  # Whether a sync has changed anything since the state was saved.
         self._sanitized: dict[Path, object] = {}
@@ -38,7 +37,7 @@ class Repositories:
         return Path(folder) in self.created and Path(folder) not in self.trusted
 
     def is_trusted(self, folder: str) -> bool:
-        """Compare inodes, since the user may have moved the folder."""
+        """Return whether no command could have changed a git folder. Compare inodes, since the user may move it."""
         return _inode(Path(folder)) in self.trusted.values()
 
     def sanitize_new(self, folders: Collection[Path], gitfiles: Collection[Path]) -> None:
@@ -56,9 +55,8 @@ class Repositories:
                     with self._report_errors(gitfile):
                         _restore_access(gitfile.parent)
                         disable(gitfile)
-                        self.notify(
-                            f"{self.policy.display_path(gitfile)} led git to another repository, so it was disabled."
-                        )
+                        shown = self.policy.display_path(gitfile)
+                        self.notify(f"{shown} led git to another repository, so it was disabled.")
 
     def protect(self, folders: Collection[Path], gitfiles: Collection[Path], *, is_idle: bool) -> None:
         """Give each repository a copy. Skip a repository that a running program is still creating."""
@@ -91,24 +89,20 @@ class Repositories:
 
     def export_submodules(self, *, is_idle: bool) -> bool:
         """Move new submodules' git folders from the copy to the real folder. Return whether there were any."""
-        new = [
-            (inside, folder / inside.relative_to(copy.copy.path))
-            for folder, copy in self.copies.items()
-            for inside in (find_submodules(copy.copy.path) if copy.is_writable else ())
-            if os.path.isdir(folder / worktree_prefix(str(inside.relative_to(copy.copy.path))))
-        ]
-        new = [
-            (inside, target)
-            for inside, target in new
-            if not (inside in self.created or os.path.lexists(target)) and (is_idle or _has_commits(inside))
-        ]
+        new = []
+        for folder, copy in self.copies.items():
+            for inside in find_submodules(copy.copy.path) if copy.is_writable else ():
+                name = str(inside.relative_to(copy.copy.path))
+                is_new = inside not in self.created and not os.path.lexists(folder / name)
+                if is_new and os.path.isdir(folder / worktree_prefix(name)) and (is_idle or _has_commits(inside)):
+                    new.append((inside, folder / name))
         for inside, target in new:
             self.created.add(inside)
             with self._report_errors(target), tempfile.TemporaryDirectory(dir=self.scratch) as draft:
                 nofollow.copy_tree(inside, Path(draft))
-                for folder, folders, files in os.walk(draft):
+                for parent, folders, files in os.walk(draft):
                     if is_git_folder([*folders, *files]):
-                        self._sanitize(Path(folder), target / Path(folder).relative_to(draft))
+                        self._sanitize(Path(parent), target / Path(parent).relative_to(draft))
                 nofollow.copy_tree(Path(draft), target)
         return bool(new)
 
@@ -163,7 +157,7 @@ class Repositories:
         return False
 
     def _is_allowed_target(self, gitfile: Path, target: Path) -> bool:
-        """A new `.git` file may not point to the user's repository, whose config would run scripts beside it."""
+        """Refuse a new `.git` file that points to the user's repository, whose config would run scripts beside it."""
         if target.is_relative_to(self.policy.seamline_home):
             return False
         owners = [folder for folder in (target, *target.parents) if folder in self.trusted]
@@ -192,9 +186,8 @@ class Repositories:
                 disabled = [disable(folder / "HEAD")]  # Git then no longer sees a repository.
             self._sanitized[folder] = state
             if disabled:
-                what = (
-                    f"{self.policy.display_path(place)} is new, and could make git run a program outside the sandbox."
-                )
+                shown = self.policy.display_path(place)
+                what = f"{shown} is new, and could make git run a program outside the sandbox."
                 self.notify(f"{what} These were moved to files that end in .disabled: {', '.join(disabled[:10])}.")
 
     def _mount_source(self, place: Path) -> Path | None:
@@ -248,12 +241,11 @@ def _has_commits(folder: Path) -> bool:
 
 
 def _change_stamp(path: Path) -> object:
-    """Use the ctime, which a command cannot set back. A recent ctime gives a stamp that equals no other."""
-    try:
+    """Return a stamp with the ctime, which a command cannot set back. A recent ctime's stamp equals no other."""
+    with suppress(OSError):
         found = os.lstat(path)
-    except OSError:
-        return None
-    return (found.st_ino, found.st_ctime_ns) if is_settled(found.st_ctime_ns) else object()
+        return (found.st_ino, found.st_ctime_ns) if is_settled(found.st_ctime_ns) else object()
+    return None
 
 
 def _inode(path: Path) -> Inode | None:

@@ -18,7 +18,7 @@ _SETTINGS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false",
 
 
 class GitError(OSError):
-    pass
+    """Git failed, a git file is damaged, or another process is changing the file."""
 
 
 @dataclass

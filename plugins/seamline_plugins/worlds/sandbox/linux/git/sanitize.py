@@ -89,7 +89,7 @@ def _sanitize_config(git: Git, path: Path) -> Iterator[str]:
 
 
 def _read_unless_link(path: Path) -> bytes | None:
-    """Return None for a symbolic or hard link, since its content could be changed through another name."""
+    """Read a file. Return None for a symbolic or hard link, whose content can be changed through another name."""
     with suppress(OSError):
         if os.lstat(path).st_nlink == 1:
             return nofollow.read(path)
