@@ -1,4 +1,4 @@
-"""The pytest plugin. Every pytest run in the environment loads it, so it imports Seamline only when a test asks."""
+"""The pytest plugin. Every pytest run in the environment loads this module, so it imports Seamline only on demand."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def workspace(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
-    """An empty working directory, with a throwaway Seamline home, and no variable that is named like a key."""
+    """An empty working directory and a throwaway Seamline home. Variables that are named like keys are removed."""
     for name in [name for name in os.environ if re.search("(^|_)(KEY|TOKEN|SECRET|CREDENTIALS)(_|$)", name)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SEAMLINE_HOME", str(tmp_path / "seamline-home"))
@@ -28,7 +28,7 @@ def workspace(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
 
 @pytest.fixture
 def harness(workspace: Path) -> Callable[..., Harness]:
-    """`async with harness(model, **keywords)` is a `Harness` of `base` in `workspace`. The model may be left out."""
+    """A factory: `harness(model, **keywords)` is a `Harness` of `base` in `workspace`. The model is optional."""
     from seamline import Harness
     from seamline.scripted import ScriptedModel
 
@@ -44,6 +44,7 @@ def harness(workspace: Path) -> Callable[..., Harness]:
 
 @pytest.fixture
 def model_server() -> Iterator[ModelServer]:
+    """A running `ModelServer`."""
     from seamline.testing import ModelServer
 
     with ModelServer() as server:

@@ -15,7 +15,7 @@ class TestCopilot(OneWayAgent):
     def test_only_the_bypass_or_a_flag_of_its_own_allows_a_command(self, box, model_server):
         box.env["COPILOT_ALLOW_ALL"] = "true"
         for flags, is_done in [([], False), (["--arg=--allow-tool=shell(touch)"], True)]:
-            self.reply(model_server, self._runs("touch new.txt"), "Done.")
+            self.reply(model_server, self._command_reply("touch new.txt"), "Done.")
             ran = self.delegate(box, model_server.url, "Write it.", *flags)
             assert (box.work / "new.txt").exists() == is_done == ("copilot.bypass_permissions" not in ran.stderr)
 

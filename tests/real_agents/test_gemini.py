@@ -26,7 +26,7 @@ class TestGemini(OneWayAgent):
     def test_the_user_learns_of_the_tools_that_it_lacked(self, box, model_server):
         self.reply(model_server, "I have no shell.")
         assert "gemini.bypass_permissions" in self.delegate(box, model_server.url, "Write it.").stderr
-        self.reply(model_server, self._runs("touch new.txt"), "Done.")
+        self.reply(model_server, self._command_reply("touch new.txt"), "Done.")
         ran = self.delegate(box, model_server.url, "Write it.", "--arg=--allowed-tools=run_shell_command")
         assert (box.work / "new.txt").exists() and "bypass_permissions" not in ran.stderr
 

@@ -26,7 +26,12 @@ class TestOpenClaw(OneWayAgent):
 
     def test_a_second_task_runs_beside_the_first_but_has_no_session(self, box, model_server):
         waiting = "touch started; for i in $(seq 2500); do test -e done && break; sleep 0.1; done"
-        self.reply(model_server, self.call("exec", command=waiting, yieldMs=120_000), self._runs("touch done"), "Done.")
+        self.reply(
+            model_server,
+            self.call("exec", command=waiting, yieldMs=120_000),
+            self._command_reply("touch done"),
+            "Done.",
+        )
         self.config_for(model_server.url, box.home)
         before = (settings := box.home / ".openclaw/openclaw.json").read_bytes()
         first = box.start("delegate", "openclaw", "Wait.")

@@ -22,7 +22,7 @@ class TestOpenCode(OneWayAgent):
     def test_it_goes_on_after_a_refusal_and_a_variable_allows_more(self, box, model_server):
         for is_done in (False, True):
             box.env["OPENCODE_PERMISSION"] = json.dumps({"bash": {"touch *": "allow"}} if is_done else {})
-            self.reply(model_server, self._runs("touch new.txt"), "Done.")
+            self.reply(model_server, self._command_reply("touch new.txt"), "Done.")
             ran = self.delegate(box, model_server.url, "Write it.")
             assert (box.work / "new.txt").exists() == is_done == ("opencode.bypass_permissions" not in ran.stderr)
             assert ran.stdout == "Done.\n"

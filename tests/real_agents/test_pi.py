@@ -22,7 +22,7 @@ class TestPi(OneWayAgent):
         assert (outcome["answer"], outcome["model"], outcome["usage"]["cost"]) == ("Hello.", "lab/usual-model", None)
 
     def test_the_last_turn_may_be_the_answer(self, box, model_server):
-        self.reply(model_server, self._runs("true"), "Done.")
+        self.reply(model_server, self._command_reply("true"), "Done.")
         assert self.delegate(box, model_server.url, "Hi.", "--max-turns", "2").stdout == "Done.\n"
 
     def test_a_path_is_no_session(self, box, model_server):

@@ -20,7 +20,7 @@ class OneWayAgent(RealAgent):
         """Script `server` as the suite's rules do. The list that comes back gathers the requests."""
         self.server = server
         self._script(*replies)
-        return self._asked
+        return self._requests
 
     def call(self, tool, /, **input):
         return Message("assistant", [ToolCall("call_1", tool, json.dumps(input))])

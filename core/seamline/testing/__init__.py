@@ -1,6 +1,6 @@
-"""For the tests of plugins: conformance suites, a scripted model and a model server. Needs pytest.
+"""Tools for testing plugins: conformance suites, a scripted model and a model server. Needs pytest.
 
-The fixtures `harness`, `workspace` and `model_server` come with it, and need no import.
+The fixtures `harness`, `workspace` and `model_server` are always available, and need no import.
 """
 
 from seamline.scripted import Fails, ScriptedModel, calls

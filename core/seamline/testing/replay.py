@@ -1,3 +1,5 @@
+"""Replays a recorded session as a test."""
+
 import os
 from pathlib import Path
 from typing import Any
@@ -7,9 +9,9 @@ from seamline._harness.replay import replay
 
 
 async def assert_replays(log: StrPath, profile: StrPath = "headless", *, cwd: StrPath = ".", **keywords: Any) -> None:
-    """Fail with a diff, unless the session in the file `log` makes the same requests today.
+    """Replay the session in the file `log`, and fail with a diff if the requests differ from the recorded requests.
 
-    It is `seamline sessions replay`, and the keywords are `in_place` and those of `Harness`.
+    This does what `seamline sessions replay` does. The keywords are `in_place` and the keywords of `Harness`.
     """
     __tracebackhide__ = True
     plugins, in_place = keywords.pop("plugins", ()), keywords.pop("in_place", False)

@@ -20,12 +20,14 @@ from seamline.scripted import Calls
 
 @dataclass(frozen=True)
 class Response:
+    """An HTTP response for `ModelServer.script`. The last three fields simulate network faults."""
+
     body: bytes | str = b""
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=lambda: {"content-type": "application/json"})
     split_at: Sequence[int] = ()  # The offsets at which the body is cut into separate writes.
-    then_repeat: bytes | None = None  # Sent again and again, until the client hangs up. Empty is silence.
-    drop: bool = False  # Whether the connection is then cut, with no proper end.
+    then_repeat: bytes | None = None  # Sent after the body until the client disconnects. b"" just waits.
+    drop: bool = False  # Whether to cut the connection without ending the response.
 
     @property
     def content(self) -> bytes:
@@ -33,8 +35,10 @@ class Response:
 
 
 class Received(NamedTuple):
+    """A request that the server received."""
+
     path: str
-    headers: Headers  # Their names are found in any case.
+    headers: Headers  # Names are case-insensitive.
     content: bytes
 
     @property
@@ -43,7 +47,7 @@ class Received(NamedTuple):
 
 
 def events(*objects: object, done: bool = False) -> Response:
-    """Server-sent events, each with one object as JSON. With `done`, they end in `[DONE]`."""
+    """Return a response of server-sent events, with one JSON object in each. `done` adds a final `[DONE]`."""
     texts = [json.dumps(each, ensure_ascii=False) for each in objects]
     if done:
         texts.append("[DONE]")
@@ -51,17 +55,18 @@ def events(*objects: object, done: bool = False) -> Response:
 
 
 def lines(*objects: object) -> Response:
-    """One object as JSON on each line."""
+    """Return a response with one JSON object on each line."""
     body = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in objects)
     return Response(body, headers={"content-type": "application/x-ndjson"})
 
 
 def as_chat(reply: Reply) -> Response:
-    return events(*chat_events(reply), done=True)
+    """Encode a reply in OpenAI's Chat Completions format, which most servers speak."""
+    return events(*_chat_events(reply), done=True)
 
 
-def chat_events(reply: Reply) -> Iterator[Json]:
-    for delta in _deltas(reply):
+def _chat_events(reply: Reply) -> Iterator[Json]:
+    for delta in _chat_deltas(reply):
         yield {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
     yield {"choices": [{"index": 0, "delta": {}, "finish_reason": reply.finish.replace("-", "_")}]}
     usage = reply.usage
@@ -69,7 +74,7 @@ def chat_events(reply: Reply) -> Iterator[Json]:
     yield {"choices": [], "usage": counts | {"prompt_tokens_details": {"cached_tokens": usage.cache_read}}}
 
 
-def _deltas(reply: Reply) -> Iterator[Json]:
+def _chat_deltas(reply: Reply) -> Iterator[Json]:
     yield {"role": "assistant"}
     for block in reply.message.content:
         if isinstance(block, Text | Reasoning):
@@ -89,7 +94,7 @@ Scripted = Response | str | Calls | Sequence[str | Calls]
 
 
 class ModelServer:
-    """Answers with the scripted replies in order, whatever the path, and then repeats the last."""
+    """A model server, started by `with`. It sends the scripted replies in order on any path, then repeats the last."""
 
     def __init__(self) -> None:
         self._server = _Server(self)
@@ -98,7 +103,7 @@ class ModelServer:
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
         self.received: list[Received] = []
         self.connections = 0
-        self.hung_up = threading.Event()  # Set when a client leaves in the middle of a response.
+        self.hung_up = threading.Event()  # Set when a client disconnects in the middle of a response.
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -109,19 +114,20 @@ class ModelServer:
         self._server.server_close()
 
     def script(self, *replies: Scripted | Callable[[Received], Scripted]) -> None:
-        """Text and `calls(...)` are sent as Chat Completions, and a `Response` as it is. A function gives either."""
+        """Set the replies: text, `calls(...)`, a raw `Response`, or a function of the request that returns a reply."""
         self._replies, self._order = replies, count()
 
     def answer(self, request: Received) -> Response:
+        """Return the response to a request. By default, this is the next scripted reply."""
         scripted = self._replies[min(next(self._order), len(self._replies) - 1)]
         reply = scripted(request) if callable(scripted) else scripted
         if isinstance(reply, Response):
             return reply
         parts = [reply] if isinstance(reply, str | Calls) else reply
-        message = Message("assistant", list(map(self._block, parts)))
+        message = Message("assistant", list(map(self._to_block, parts)))
         return as_chat(Reply(message, "tool-calls" if message.tool_calls else "stop", Usage(10, 5)))
 
-    def _block(self, part: str | Calls) -> Text | ToolCall:
+    def _to_block(self, part: str | Calls) -> Text | ToolCall:
         if isinstance(part, str):
             return Text(part)
         return ToolCall(f"call_{next(self._ids)}", part.tool, json.dumps(part.input))

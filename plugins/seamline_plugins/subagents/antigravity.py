@@ -5,8 +5,7 @@ from typing import Any
 from seamline import Context, hookimpl
 from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 _INPUT_KEYS = {"CommandLine": "command", "Cwd": "cwd", "TargetFile": "path", "AbsolutePath": "path"}
 _ERROR_NOTICES = {  # Antigravity sends these errors as the model's answer.

@@ -11,8 +11,7 @@ from seamline.text import to_json
 
 __all__ = ["PROTOCOL", "ClaudeCode", "Config", "apply", "inject"]
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 PROTOCOL = ["--print", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]
 _COUNTS = "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"

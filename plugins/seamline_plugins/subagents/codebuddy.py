@@ -4,8 +4,7 @@ from seamline import Context, hookimpl
 from seamline.agent_cli import INJECT, CliConfig, Json
 from seamline_plugins.subagents.claude_code import PROTOCOL, ClaudeCode
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 
 class CodeBuddy(ClaudeCode):

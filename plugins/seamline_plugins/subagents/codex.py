@@ -11,8 +11,7 @@ from seamline.llm import ReasoningDelta, TextDelta, Thinking, Usage
 from seamline.subagents import McpServer, Started, ToolOutput, ToolUse
 from seamline.text import to_json
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 MAX_RETRIES = 15
 _SERVER_ARGS = "app-server", "--listen", "stdio://"

@@ -11,8 +11,7 @@ from seamline.llm import ReasoningDelta, TextDelta, Thinking, Usage
 from seamline.subagents import McpServer, Started, ToolOutput
 from seamline.text import from_json
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 _CODES = {"authentication": "AUTH", "quota": "QUOTA", "rate_limit": "RATE_LIMIT", "context_limit": "CONTEXT_OVERFLOW"}
 _COUNTS = "inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens"

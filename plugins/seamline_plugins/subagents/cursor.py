@@ -8,8 +8,7 @@ from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.subagents import Started, ToolOutput
 from seamline.text import to_json
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 _COUNTS = "inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens"
 _SNAKE_COUNTS = "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"

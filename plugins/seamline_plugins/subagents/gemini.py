@@ -12,8 +12,7 @@ from seamline.agent_cli import INJECT, CliConfig, Json, JsonLinesCli, Program
 from seamline.llm import TextDelta, Usage
 from seamline.subagents import Started, ToolOutput
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 _EXIT_UNTRUSTED = 55
 _CODES = {41: "AUTH", 53: "MAX_STEPS", 401 % 256: "AUTH", 429 % 256: "RATE_LIMIT"}  # Its exit status may be HTTP's.

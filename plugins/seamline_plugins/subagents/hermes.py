@@ -6,8 +6,7 @@ from typing import Any
 from seamline import Context, hookimpl
 from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 _HINT = "HERMES_ENVIRONMENT_HINT"  # The only way to add to its system prompt over ACP.
 _NO_REPLY = "⚠\ufe0f No reply: "

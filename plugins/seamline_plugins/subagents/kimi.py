@@ -8,8 +8,7 @@ from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
 from seamline.llm import Usage
 from seamline.text import from_json
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 _READ_RECORDS = r"""grep -hE '^\{"type":"(usage\.record|turn\.ended)"' \
     "${KIMI_CODE_HOME:-$HOME/.kimi-code}"/sessions/*/"$1"/agents/*/wire.jsonl"""

@@ -3,8 +3,7 @@
 from seamline import Context, hookimpl
 from seamline.agent_cli import INJECT, AcpCli, CliConfig, Json
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 
 class Kiro(AcpCli):

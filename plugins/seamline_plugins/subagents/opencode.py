@@ -9,8 +9,7 @@ from seamline.llm import ReasoningDelta, TextDelta, Thinking, Usage
 from seamline.subagents import McpServer, Started, ToolOutput
 from seamline.text import from_json, to_json
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 _SETTINGS_VARIABLE = "OPENCODE_CONFIG_CONTENT"  # OpenCode merges this over the user's files.
 _ASK = {"permission": {"bash": {"*": "ask"}, "edit": {"*": "ask"}}, "experimental": {"continue_loop_on_deny": True}}

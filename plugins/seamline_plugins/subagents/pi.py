@@ -8,8 +8,7 @@ from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.subagents import McpServer, Started, ToolOutput, ToolUse
 from seamline.text import to_json
 
-inject = INJECT
-Config = CliConfig
+inject, Config = INJECT, CliConfig
 
 # Pi has no flag for MCP servers or a turn limit, and its system prompt flag would hide the user's APPEND_SYSTEM.md.
 _EXTENSION = """

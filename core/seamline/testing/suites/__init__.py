@@ -1,1 +1,1 @@
-"""The contract of each seam, as rules. A rule's docstring states it, and its decorator says how to mend a breach."""
+"""The contract of each seam, as tests. A test's docstring states a rule, and its decorator gives the fix."""

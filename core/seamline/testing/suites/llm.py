@@ -1,3 +1,5 @@
+"""The rules for all providers of `llm`."""
+
 import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing
@@ -23,8 +25,7 @@ from seamline.llm import (
     ToolResult,
     ToolSpec,
 )
-from seamline.testing.suites.rules import Breach, expect, failure_of, require, rule
-from seamline.testing.suites.suite import Suite
+from seamline.testing.suites.suite import RuleBroken, Suite, error_of, expect, require, rule
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 SILENCE = "UklGRiQAAABXQVZFZm10IBAAAAABAAEAQB8AAEAfAAABAAgAZGF0YQAAAAA="
@@ -45,12 +46,12 @@ SAMPLES: dict[str, Any] = {
 }
 
 
-def said(text: str, *media: Image | Audio) -> Message:
+def from_user(text: str, *media: Image | Audio) -> Message:
     return Message("user", (Text(text), *media))
 
 
-class LlmSuite(Suite):
-    """For any model. It really asks `model`, so point it at one that costs nothing."""
+class LlmSuite(Suite[Llm]):
+    """Tests any model provider. The suite really sends requests to `model`, so choose a model that costs nothing."""
 
     key = "llm"
     model = ""  # ROUTE/ID. By default, the model "test" of the plugin's first route.
@@ -64,10 +65,10 @@ class LlmSuite(Suite):
 
     @rule("Clean up in a finally block or an async with, and never swallow CancelledError or GeneratorExit.")
     async def test_cancelling_leaves_nothing_running(self) -> None:
-        """A consumer may leave or be cancelled at any time. The stream then ends at once, and the route still works."""
-        await self._ask()  # What starts on first use, such as a connection, is no leak.
+        """When a consumer closes the stream or is cancelled, the stream ends at once, and the route still works."""
+        await self._ask()  # What starts on first use, such as a connection, is not a leak.
         before = asyncio.all_tasks()
-        async with aclosing(self._llm.stream(self._request())) as stream:
+        async with aclosing(self._seam.stream(self._request())) as stream:
             await anext(stream)
             await self._promptly(stream.aclose(), "closing the stream")
         asking = asyncio.create_task(self._ask())
@@ -80,72 +81,68 @@ class LlmSuite(Suite):
             require(not running, f"a task was left running: {next(iter(running), None)}.")
         await self._ask()
 
-    @rule("Return Capabilities(options=[...]) with just what stream honours. The seam refuses the rest for you.")
+    @rule("Return Capabilities(options=[...]) with exactly the options that stream supports. The seam refuses others.")
     async def test_an_option_is_taken_or_unsupported(self) -> None:
-        """What the adapter declares, it takes. Anything else is refused with UNSUPPORTED."""
+        """The adapter accepts every option that it declares. Any other option is refused with UNSUPPORTED."""
         unknown = {*self._capabilities.options} - {*get_args(Option)}
         require(not unknown, f"it declares {', '.join(unknown)}. The options are: {', '.join(get_args(Option))}.")
         for name, is_declared, fields in self._features():
             if not is_declared:
-                error = await failure_of(self._ask(**fields), LlmError, f"a request with {name}")
+                error = await error_of(self._ask(**fields), LlmError, f"a request with {name}")
                 expect(error.code, "UNSUPPORTED", f"the code for {name}")
                 continue
             try:
                 await self._ask(**fields)
             except Exception as error:
-                raise Breach(f"it declares {name}, and failed with it: {error!r}.") from error
+                raise RuleBroken(f"it declares {name}, and failed with it: {error!r}.") from error
 
-    @rule("Translate every role and kind of block. Leave out Reasoning if the model cannot take it back.")
+    @rule("Translate every role and every kind of block. Leave out Reasoning if the model does not accept it.")
     async def test_another_models_history_is_taken(self) -> None:
-        """A session may come from another model, with its reasoning, its tool calls and their results."""
+        """The adapter accepts a history from another model, with its reasoning, tool calls and tool results."""
         await self._ask(**self._history())
 
-    @rule("Catch what your client raises, and raise LlmError(code, message) with one of seamline.llm.ErrorCode.")
+    @rule("Catch your client's errors, and raise LlmError(code, message) with a code from seamline.llm.ErrorCode.")
     async def test_the_only_failure_is_an_llm_error(self) -> None:
-        """Whatever the text, and with or without a session, the adapter answers or raises an LlmError."""
-        for fields in ({"messages": [said(" ")]}, {"messages": [said("\0 \ud83d \u2028 🦩")]}, {"session": None}):
+        """For any text, with or without a session, the adapter either answers or raises LlmError."""
+        odd_texts: list[dict[str, Any]] = [{"messages": [from_user(text)]} for text in (" ", "\0 \ud83d \u2028 🦩")]
+        for fields in [*odd_texts, {"session": None}]:
             try:
                 await self._ask(**fields)
             except LlmError as error:
                 require(error.code in get_args(ErrorCode), f'"{error.code}" is not one of the codes.')
 
-    @rule("Return a RouteInfo from describe, and a count from estimate_tokens. Or leave them out.")
+    @rule("Return a RouteInfo from describe, and a count from estimate_tokens. Both methods are optional.")
     async def test_it_can_be_described_and_measured(self) -> None:
-        """The optional methods give what the seam expects, and a longer request has more tokens."""
-        self._llm.describe(self._request().route)
-        short, long = (self._llm.estimate_tokens(self._request(messages=[said("word " * n)])) for n in (1, 1000))
+        """The optional methods return what the seam expects, and a longer request has more tokens."""
+        self._seam.describe(self._request().route)
+        short, long = (self._seam.estimate_tokens(self._request(messages=[from_user("word " * n)])) for n in (1, 1000))
         require(0 <= short < long, f"one word is {short} tokens, and a thousand are {long}.")
 
     @property
-    def _llm(self) -> Llm:
-        llm: Llm = self._seam("llm")
-        return llm
-
-    @property
     def _capabilities(self) -> Capabilities:
-        return self._llm.capabilities(self._request().route, self._request().model)
+        return self._seam.capabilities(self._request().route, self._request().model)
 
     def _request(self, **fields: Any) -> Request:
         routes = self.tree.registry("llm", self._row).routes_of(self._row)
         route, _, model = (self.model or f"{routes[0]}/test").partition("/")
         require(route in routes, f'the suite\'s model is "{self.model}", and the plugin has: {", ".join(routes)}.')
-        plain = Request(route=route, model=model, messages=[said("Say hello.")], session=self.session, is_step=True)
-        return replace(plain, **fields)
+        base = Request(route=route, model=model, messages=[from_user("Say hello.")], session=self.session, is_step=True)
+        return replace(base, **fields)
 
     async def _ask(self, **fields: Any) -> Reply:
-        return await self._llm.complete(self._request(**fields))
+        return await self._seam.complete(self._request(**fields))
 
     def _features(self) -> Iterator[tuple[str, bool, dict[str, Any]]]:
-        """Each with whether it is declared, and the fields of a request that uses it."""
-        has = self._capabilities
+        """Yield each feature's name, whether the adapter declares it, and the fields of a request that uses it."""
+        capabilities = self._capabilities
         for name, value in SAMPLES.items():
-            tools = [WEATHER] if has.tools and name == "parallel_tools" else []
-            yield name, name in has.options, {name: value, "tools": tools}
-        level = next((level for level in get_args(Thinking)[1:] if level in has.thinking), "high")
-        yield "thinking", level in has.thinking, {"thinking": level}
-        yield "tools", has.tools, {"tools": [WEATHER]}
-        yield "images", has.images, {"messages": [said("Say hello.", Image("image/png", PIXEL))]}
-        yield "audio", has.audio, {"messages": [said("Say hello.", Audio("audio/wav", SILENCE))]}
+            tools = [WEATHER] if capabilities.tools and name == "parallel_tools" else []
+            yield name, name in capabilities.options, {name: value, "tools": tools}
+        level = next((level for level in get_args(Thinking)[1:] if level in capabilities.thinking), "high")
+        yield "thinking", level in capabilities.thinking, {"thinking": level}
+        yield "tools", capabilities.tools, {"tools": [WEATHER]}
+        yield "images", capabilities.images, {"messages": [from_user("Say hello.", Image("image/png", PIXEL))]}
+        yield "audio", capabilities.audio, {"messages": [from_user("Say hello.", Audio("audio/wav", SILENCE))]}
 
     def _history(self) -> dict[str, Any]:
         other, tools = Source("other", "other", "other"), [WEATHER] if self._capabilities.tools else []
@@ -154,5 +151,5 @@ class LlmSuite(Suite):
             Message("tool", (ToolResult("call_1", (Text("Sleet all day."),)),)),
         ]
         answer = Message("assistant", (Reasoning("Hm."), Text("Take a coat.")), other, {"signature": "theirs"})
-        messages = [said("How is the weather?"), *(call if tools else []), answer, said("Say hello.")]
+        messages = [from_user("How is the weather?"), *(call if tools else []), answer, from_user("Say hello.")]
         return {"system": "Be brief.", "messages": messages, "tools": tools}
