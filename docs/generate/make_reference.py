@@ -111,12 +111,12 @@ def agents_page():
     """With the entries of `seamline delegate --list`."""
     with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, SEAMLINE_HOME=home):
         subagents = compose(Flags("base", "subagents")).service("subagents")
-    matrix, keys = [["Agent", "Has met", *(f"`{name}`" for name in COLUMNS)]], [["Agent", "Gets"]]
+    matrix, keys = [["Agent", "Tested with", *(f"`{name}`" for name in COLUMNS)]], [["Agent", "Gets"]]
     for entry in (describe_agent(subagents, agent) for agent in subagents.routes):
         marks = {name: "✓" * (name in entry["options"]) for name in COLUMNS}
         marks["thinking"] = " to ".join(dict.fromkeys(entry["thinking"][:1] + entry["thinking"][-1:]))
-        met = entry["tested_with"] or ("**a stand-in only**" if subagents.describe(entry["name"]).concern else "")
-        matrix.append([f"`{entry['name']}`", met, *marks.values()])
+        version = entry["tested_with"] or ("**a fake only**" if subagents.describe(entry["name"]).concern else "")
+        matrix.append([f"`{entry['name']}`", version, *marks.values()])
         keys += [[f"`{entry['name']}`", quoted(entry["credentials"])]] * bool(entry["credentials"])
     return with_table(with_table(AGENTS.read_text("utf-8"), *matrix), *keys)
 
