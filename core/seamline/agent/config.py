@@ -22,7 +22,7 @@ class AgentConfig(PluginConfig):
     model: str = Field(min_length=1, description="ROUTE/MODEL, an id, or a part of one.")
     keep_session_model: bool = Field(True, description="A resumed session keeps the model that it had.")
     system: str | None = Field(None, description="Replaces the opening of the system prompt.")
-    max_steps: int = Field(100, ge=1, description="The most model requests in one turn.")
+    max_steps: int = Field(100, ge=1, description="Model requests in one turn.")
     retries: int = Field(3, ge=0, description="Extra tries of one request.")
     idle_timeout: float = Field(300, gt=0, description="Seconds that a reply may stay silent.")
     thinking: Thinking | None = Field(None, description="How much the model thinks.")
@@ -70,7 +70,7 @@ class AgentConfig(PluginConfig):
         with suppress(SeamlineError):  # The turn will report the error, or only the workers know the route.
             route, model = (asked := request()).route, asked.model
             if kept not in llm.capabilities(route, model).thinking:
-                note = '%s/%s has no thinking level "%s", so the session goes on without it. --thinking sets another.'
+                note = '%s/%s has no thinking level "%s", so the session continues without it. --thinking sets another.'
                 logger.warning(note, route, model, kept)
                 return None
         return kept
