@@ -43,12 +43,12 @@ messages = st.one_of(
 )
 
 
-def framed(chunks):
+def frame_chunks(chunks):
     framer = Framer(Source("route", "protocol", "model"))
     return [*(each for chunk in chunks for each in framer.feed(chunk)), *framer.end()]
 
 
-def stalling(on_close):
+def stalled_stream(on_close):
     async def stream(request):
         try:
             yield TextDelta("a")
@@ -67,7 +67,7 @@ async def failure(stream, task="go", **keywords):
 
 @given(st.lists(deltas, max_size=10))
 def test_any_deltas_come_out_in_the_one_grammar(chunks):
-    *body, usage, finish = framed([*chunks, Finish("stop")])
+    *body, usage, finish = frame_chunks([*chunks, Finish("stop")])
     open_blocks, ended = {}, {}
     for chunk in body:
         if isinstance(chunk, BlockStart):
@@ -90,8 +90,8 @@ def test_any_deltas_come_out_in_the_one_grammar(chunks):
 
 @given(st.lists(deltas, max_size=10))
 def test_framing_twice_changes_nothing(chunks):
-    once = framed([*chunks, Finish("stop")])
-    assert framed(once) == once
+    once = frame_chunks([*chunks, Finish("stop")])
+    assert frame_chunks(once) == once
 
 
 @pytest.mark.parametrize(
@@ -111,11 +111,11 @@ def test_framing_twice_changes_nothing(chunks):
 )
 def test_a_broken_stream_is_a_protocol_error(chunks):
     with pytest.raises(LlmError, match='PROTOCOL: the route "route"'):
-        framed(chunks)
+        frame_chunks(chunks)
 
 
 def test_a_surrogate_pair_split_over_two_deltas_is_joined():
-    assert framed([TextDelta("\ud83d"), TextDelta("\ude00\ud83d"), Finish("stop")])[-3].block == Text("😀\ufffd")
+    assert frame_chunks([TextDelta("\ud83d"), TextDelta("\ude00\ud83d"), Finish("stop")])[-3].block == Text("😀\ufffd")
 
 
 @given(st.lists(messages, max_size=8))
@@ -141,7 +141,7 @@ def test_what_a_session_keeps_of_the_pairing_changes_nothing(history, lengths):
 
 async def test_silence_is_a_timeout_and_closes_the_stream():
     closed = []
-    stream = stalling(lambda request: closed.append(True))
+    stream = stalled_stream(lambda request: closed.append(True))
 
     error = await failure(stream, set="agent-loop.idle_timeout=0.05")
     assert (error.code, closed) == ("TRANSPORT", [True])
@@ -151,7 +151,7 @@ async def test_silence_is_a_timeout_and_closes_the_stream():
 @pytest.mark.parametrize("wrapped", [False, True])
 async def test_cancelling_the_consumer_closes_the_adapters_stream(wrapped):
     closed = []
-    stream = stalling(lambda request: closed.append(request.session.id))
+    stream = stalled_stream(lambda request: closed.append(request.session.id))
 
     async def passing(request, next):
         async for chunk in next(request):

@@ -55,11 +55,11 @@ async def test_a_budget_stays_below_an_output_limit_that_the_model_or_the_window
     assert (model.requests[0]["max_tokens"], model.requests[0]["thinking"]["budget_tokens"]) == (4096, 3072)
 
 
-def ended(reason):
+def finish_event(reason):
     return sse({"candidates": [{"finishReason": reason}]}, done=False)
 
 
-def exhausted(quota):
+def quota_error(quota):
     details = [{"violations": [{"quotaId": quota}]}, {"retryDelay": "0.01s"}]
     return fails(429, "You exceeded your current quota.", details=details)
 
@@ -74,9 +74,9 @@ def exhausted(quota):
         (claude, fails(400, "You have reached your specified API usage limits."), "QUOTA"),
         (claude, sse({"type": "error", "error": {"type": "invalid_request_error", "message": "No."}}), "BAD_REQUEST"),
         (claude, sse({"type": "content_block_delta"}), "PROTOCOL"),
-        (gemini, ended("RECITATION"), "CONTENT_FILTER"),
-        (gemini, ended("MAX_TOKENS"), "MAX_TOKENS"),
-        (gemini, exhausted("GenerateRequestsPerDayPerProjectPerModel"), "QUOTA"),
+        (gemini, finish_event("RECITATION"), "CONTENT_FILTER"),
+        (gemini, finish_event("MAX_TOKENS"), "MAX_TOKENS"),
+        (gemini, quota_error("GenerateRequestsPerDayPerProjectPerModel"), "QUOTA"),
         (gemini, fails(404, "models/m is not found for API version v1beta"), "MODEL_NOT_FOUND"),
         (
             gemini,
@@ -91,7 +91,7 @@ async def test_each_failure_has_its_code(model, keywords, answer, code):
 
 
 async def test_googles_delay_is_heeded(model):
-    model.script(exhausted("RequestsPerMinute"), reply("google", "done"))
+    model.script(quota_error("RequestsPerMinute"), reply("google", "done"))
     result = await run(**gemini(model) | {"retries": 1})
     assert [retry["wait"] for retry in logged(result.session_id, "request/retry")] == [0.01]
 

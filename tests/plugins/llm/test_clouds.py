@@ -152,7 +152,7 @@ async def test_commands_do_not_see_cloud_credentials(monkeypatch):
     assert "PATH=" in shown and "made-up" not in shown
 
 
-def broken_by(kind, message):
+def exception_frames(kind, message):
     return frames(
         list(bedrock(["So"]))[:2], frame({":message-type": "exception", ":exception-type": kind}, {"message": message})
     )
@@ -161,9 +161,9 @@ def broken_by(kind, message):
 @pytest.mark.parametrize(
     ("answer", "code"),
     [
-        (broken_by("throttlingException", "Too many tokens, please wait."), "RATE_LIMIT"),
-        (broken_by("validationException", "Input is too long for requested model."), "CONTEXT_OVERFLOW"),
-        (broken_by("modelStreamErrorException", "Unexpected."), "SERVER"),
+        (exception_frames("throttlingException", "Too many tokens, please wait."), "RATE_LIMIT"),
+        (exception_frames("validationException", "Input is too long for requested model."), "CONTEXT_OVERFLOW"),
+        (exception_frames("modelStreamErrorException", "Unexpected."), "SERVER"),
         (gives({"message": "The provided model identifier is invalid."}, 400), "MODEL_NOT_FOUND"),
         (frames(bedrock(["No"], "guardrail_intervened")), "CONTENT_FILTER"),
         (frames(bedrock(["So"], "max_tokens")), "MAX_TOKENS"),

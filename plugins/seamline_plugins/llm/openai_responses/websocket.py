@@ -122,8 +122,8 @@ def _comparable(items: list[Json]) -> list[object]:
     def text(content: Any) -> str:
         return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
 
-    rest = (item for item in items if item["type"] != "reasoning")
-    return [(item.get("call_id"), item.get("name"), item.get("arguments"), text(item.get("content"))) for item in rest]
+    kept = (item for item in items if item["type"] != "reasoning")
+    return [(item.get("call_id"), item.get("name"), item.get("arguments"), text(item.get("content"))) for item in kept]
 
 
 class _Connect(connect):
