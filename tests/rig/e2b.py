@@ -21,7 +21,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from queue import Queue
 
 KEY = "e2b_" + "0123456789" * 4
-LARGEST_REQUEST = 1 << 20  # Not the vendor's, which states none, but that of a common proxy.
+LARGEST_REQUEST = 1 << 20  # The vendor states no limit. This is a common proxy's limit.
 LONGEST_LIFE = 3600
 TEMPLATES = ("base", "no-python", "old")
 
@@ -34,7 +34,7 @@ class Refusal(Exception):
 
 
 class Program:
-    """As under envd, it goes on when nobody listens any more."""
+    """As under envd, a program keeps running after its client disconnects."""
 
     def __init__(self, sandbox, request, seconds):
         spec = request["process"]

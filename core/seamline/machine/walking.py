@@ -119,7 +119,8 @@ class IgnoreRule:
 
     @cached_property
     def _expression(self) -> re.Pattern[str] | None:
-        is_malformed = {"[", "\\"} & set(tokenize(self.glob)) or "//" in f"/{self.glob}/"  # Git matches nothing then.
+        # A malformed rule matches nothing in git.
+        is_malformed = {"[", "\\"} & set(tokenize(self.glob)) or "//" in f"/{self.glob}/"
         return None if is_malformed else re.compile(translate(self.glob))
 
 

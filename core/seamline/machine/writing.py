@@ -142,7 +142,7 @@ def _write_temp_file(path: str, content: bytes, old: int | None) -> Iterator[str
                 os.fsync(file)
             yield temporary
         except OSError as error:
-            error.filename = path  # The temporary name means nothing to anyone.
+            error.filename = path  # Report the real path, not the temporary name.
             raise
         finally:
             with suppress(OSError):
@@ -166,7 +166,7 @@ def _copy_attributes(old: int, new: int) -> None:
 def _extended_attributes(file: int) -> dict[str, bytes]:
     try:
         names = os.listxattr(file)
-    except OSError:  # The file system has none.
+    except OSError:  # The file system has no extended attributes.
         return {}
     return {name: os.getxattr(file, name) for name in names if name not in _CONTENT_ATTRIBUTES}
 

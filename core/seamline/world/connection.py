@@ -105,7 +105,7 @@ class HostConnection:
     async def _send(self, channel: Channel) -> None:
         try:
             await channel.write(bootstrap_payload(self.silence))
-            await self._start_finished.wait()  # Until then, Python's own buffer would swallow messages.
+            await self._start_finished.wait()  # Before "ready", Python's input buffer would swallow messages.
             while True:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self.silence and self.silence / 4):

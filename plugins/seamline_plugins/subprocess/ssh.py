@@ -1,4 +1,4 @@
-"""Starts programs on the machine that the row `ssh` is connected to."""
+"""Starts programs on the machine that the row `ssh` connects to."""
 
 from seamline import Context, hookimpl
 from seamline.world import tell_the_model

@@ -281,7 +281,7 @@ class GitCopy:
     def _import_changes(self, real: Snapshot) -> None:
         state = self.state
         names, state.stale = state.stale | changed_names(real, state.seen_real), set()
-        for name in sorted(names, key=lambda name: (name in real, name != "config")):  # Deletions free names.
+        for name in sorted(names, key=lambda name: (name in real, name != "config")):  # Deletions go first.
             version, inside = real.get(name), state.inside.get(name)
             is_hidden = "/" not in name and not _is_exported(name) and self.policy.is_hidden(self.real.path / name)
             if name == "packed-refs" or name.startswith(refs.KEPT) or is_hidden:
