@@ -1,0 +1,1 @@
+"""The faces: the user interfaces of a run. A profile has one face."""

@@ -1,0 +1,1 @@
+"""Plugins that add commands, such as `/undo`, to the chat and the web app."""

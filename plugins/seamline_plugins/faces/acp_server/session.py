@@ -64,7 +64,7 @@ class EditorSession:
 
     @property
     def model(self) -> str | None:
-        """The `route/id` of the next turn, if that is known."""
+        """The `route/id` of the next turn's model, if it is known."""
         return self.chosen_model or self.ctx.agent.model(self.session)
 
     async def prompt(self, task: Sequence[Input]) -> schema.PromptResponse:
@@ -111,7 +111,7 @@ class EditorSession:
                 return await self._ask_editor(question)
             except TurnCancelled:
                 self.cancel()
-        await asyncio.sleep(0)  # The cancellation arrives here, so that the model is not told of a refusal.
+        await asyncio.sleep(0)  # Let the cancellation arrive here, so that the model is not told of a refusal.
         return None
 
     async def close(self) -> None:

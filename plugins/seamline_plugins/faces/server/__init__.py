@@ -28,7 +28,7 @@ def apply(ctx: Context, config: Config) -> None:
         if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork or invocation.schema:
             raise SeamlineError("USAGE", "the server takes no task, session or schema. Its clients give it work.")
         if Path(ctx.cwd) in (Path("/"), Path.home().resolve()):
-            logger.warning("The workspace is %s, so tools change all in it unasked.", ctx.cwd)
+            logger.warning("The workspace is %s, so tools can change every file in it without approval.", ctx.cwd)
         from seamline_plugins.faces.server.app import build_app
         from seamline_plugins.faces.server.security import SecurityMiddleware
 

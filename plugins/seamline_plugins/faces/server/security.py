@@ -75,10 +75,10 @@ class SecurityMiddleware:
         """Stop DNS rebinding, in which a stranger points a name at this address, and stop cross-site requests."""
         host, origin = request.headers.get("host", ""), request.headers.get("origin")
         if _hostname(f"//{host}") not in {*self.hosts, *LOOPBACK, request.scope["server"][0]}:
-            raise HttpError(403, "DENIED", "this server does not go by that Host. To add a name, set server.hosts.")
+            raise HttpError(403, "DENIED", "this server does not accept that Host. To add a name, set server.hosts.")
         is_same_origin = origin is None or origin.lower() in (f"http://{host.lower()}", f"https://{host.lower()}")
         if not (is_same_origin or _hostname(origin or "") in self.hosts - {*LOOPBACK, request.scope["server"][0]}):
-            raise HttpError(403, "DENIED", "a page of another Origin may not use this server.")
+            raise HttpError(403, "DENIED", "a page from another Origin may not use this server.")
 
     def _has_token(self, request: Request) -> bool:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")

@@ -152,7 +152,7 @@ class ReplyWriter:
         if not self.current:
             return
         if self.current[1] == "thinking":
-            source = Source(self.request.route, "", self.request.model)  # Only the finish names the protocol.
+            source = Source(self.request.route, "", self.request.model)  # The protocol is unknown until `Finish`.
             yield self._delta("signature_delta", signature=self._encode_state(source))
         yield {"type": "content_block_stop", "index": self.block_count}
         self.current, self.block_count, self.high_surrogate = None, self.block_count + 1, ""

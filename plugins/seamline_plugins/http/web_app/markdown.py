@@ -52,7 +52,7 @@ def _stop_if_too_large(state: StateBlock, start: int, end: int, silent: bool) ->
 
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}, renderer_cls=_Renderer)
 _MARKDOWN.enable(["table", "strikethrough"])
-_MARKDOWN.disable("reference")  # Each use would repeat the address, so a short text could fill the memory.
+_MARKDOWN.disable("reference")  # Each use of a reference repeats its address, so a short text could fill the memory.
 _MARKDOWN.block.ruler.before("table", "stop_if_too_large", _stop_if_too_large)
 
 

@@ -75,7 +75,7 @@ class _Renderer:
         self._needs_blank = True
         self._code = Highlighter(opening["info"].strip().partition(" ")[0] if opening else "")
         self._code_margin = len(opening["indent"].expandtabs(4)) if opening else None
-        has_caption = opening and (opening["marker"] or len(opening["info"].split()) > 1)  # Such as a file's name.
+        has_caption = opening and (opening["marker"] or len(opening["info"].split()) > 1)  # For example, a file's name.
         return wrap(styled(text.replace(opening["fence"], "", 1), DIM), width) if opening and has_caption else []
 
     def _code_row(self, line: str) -> Text:
