@@ -10,9 +10,7 @@ from seamline.user import Question
 
 inject = ["tools", "user"]
 
-NO_ANSWER = (
-    "Nobody is there to answer. Go on as you think best, and say in your reply what you assumed or need to know."
-)
+NOBODY = "Nobody is there to answer. Go on as you think best, and say in your reply what you assumed or need to know."
 
 ShortText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
 
@@ -25,4 +23,4 @@ def apply(ctx: Context) -> None:
     ) -> str:
         """Ask the user what only they can tell you, and wait. They pick one of any `choices`, or type an answer."""
         answer = await ctx.user.ask(session, Question(question, list(dict.fromkeys(choices or ())), is_open=True))
-        return NO_ANSWER if answer is None else f"The user answered: {answer}"
+        return NOBODY if answer is None else f"The user answered: {answer}"

@@ -89,7 +89,7 @@ def apply(ctx: Context) -> None:
         token = approved.set(files)
         try:
             result = await next(call)
-        except asyncio.CancelledError as cancelled:  # Its notes are logged as the result.
+        except asyncio.CancelledError as cancelled:  # The notes of a cancellation are logged as the result.
             collect("\n".join(getattr(cancelled, "__notes__", ())))
             raise
         finally:

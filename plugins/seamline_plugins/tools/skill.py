@@ -6,11 +6,11 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
 
 from pydantic import Field, StrictBool
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
+from seamline._util import Json
 from seamline._util.events import EventType
 from seamline.agent import Step
 from seamline.fs import Fs
@@ -43,7 +43,7 @@ class SkillPinner:
         self.tool = tool
         self.keep = keep
 
-    def loads(self, session: Session) -> list[dict[str, Any]]:
+    def loads(self, session: Session) -> list[Json]:
         return [load for load in session.history.recall(EventType.SKILL_LOADED) if load["tool"] == self.tool]
 
     async def record_loads(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
@@ -58,9 +58,8 @@ class SkillPinner:
                     if isinstance(block, ToolCall):
                         names[block.id] = self._skill_loaded_by(block)
                     elif isinstance(block, ToolResult) and not block.is_error and (name := names.get(block.id)):
-                        session.append(
-                            EventType.SKILL_LOADED, {"tool": self.tool, "name": name, "seq": seq, "text": block.text}
-                        )
+                        load = {"tool": self.tool, "name": name, "seq": seq, "text": block.text}
+                        session.append(EventType.SKILL_LOADED, load)
 
     async def restore(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         if skills := self._compacted_skills(step.session):

@@ -100,9 +100,8 @@ class SubagentTool:
         }
 
     async def _obstacles(self, session: Session) -> dict[str, str | None]:
-        return await self.ctx.subagents.obstacles(
-            session, _filter_agents(self.ctx.subagents.routes, self.config.agents)
-        )
+        agents = _filter_agents(self.ctx.subagents.routes, self.config.agents)
+        return await self.ctx.subagents.obstacles(session, agents)
 
 
 def _filter_agents(agents: Iterable[str], wanted: list[str] | None) -> list[str]:

@@ -54,7 +54,7 @@ class WebFetchTool:
             cache[url] = page
             if len(cache) > MAX_CACHED_PAGES:
                 del cache[next(iter(cache))]
-        return [Text(origin + _part(page.content, offset, self.config.part_size))]
+        return [Text(origin + _page_part(page.content, offset, self.config.part_size))]
 
     async def _fetch(self, session: Session, url: str) -> Page:
         visited: set[str] = set()
@@ -71,7 +71,7 @@ class WebFetchTool:
         return await self.ctx.web.fetch(session, url, approve, route=self.config.web)
 
 
-def _part(text: str, offset: int, size: int) -> str:
+def _page_part(text: str, offset: int, size: int) -> str:
     if offset and offset >= len(text):
         raise ToolError(f"The page ends before that. It has {len(text)} characters.")
     if len(text) - offset <= size:

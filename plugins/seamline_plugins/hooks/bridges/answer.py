@@ -94,18 +94,22 @@ def _parse_fields(fields: Json) -> Answer:
     specific = _field(fields, "hookSpecificOutput", dict) or {}
     request = _field(specific, "decision", dict) or {}  # PermissionRequest nests its answer here.
     decisions = [
-        _choice(request, "behavior", _DECISIONS),
-        _choice(specific, "permissionDecision", _DECISIONS),
-        _choice(fields, "decision", _OLDER_DECISIONS),
+        _choice_field(request, "behavior", _DECISIONS),
+        _choice_field(specific, "permissionDecision", _DECISIONS),
+        _choice_field(fields, "decision", _OLDER_DECISIONS),
     ]
-    reason = _text(request, "message") or _text(specific, "permissionDecisionReason") or _text(fields, "reason")
+    reason = (
+        _text_field(request, "message")
+        or _text_field(specific, "permissionDecisionReason")
+        or _text_field(fields, "reason")
+    )
     halt_reasons = _field(fields, "continue", bool) is False or _field(request, "interrupt", bool)
     return Answer(
         max(decisions, key=_BY_STRICTNESS.index),
         reason,
-        context=_text(specific, "additionalContext"),
-        notice=_text(fields, "systemMessage"),
-        halt=(_text(fields, "stopReason") or reason or "It gave no reason.") if halt_reasons else "",
+        context=_text_field(specific, "additionalContext"),
+        notice=_text_field(fields, "systemMessage"),
+        halt=(_text_field(fields, "stopReason") or reason or "It gave no reason.") if halt_reasons else "",
         input=_field(request or specific, "updatedInput", dict),
         output=specific.get("updatedToolOutput", specific.get("updatedMCPToolOutput")),
     )
@@ -118,11 +122,11 @@ def _field(fields: Json, name: str, kind: type[T]) -> T | None:
     raise ValueError(f'"{name}" has the wrong type')
 
 
-def _text(fields: Json, name: str) -> str:
+def _text_field(fields: Json, name: str) -> str:
     return _truncate(_field(fields, name, str) or "")
 
 
-def _choice(fields: Json, name: str, meanings: dict[str, T]) -> T | None:
+def _choice_field(fields: Json, name: str, meanings: dict[str, T]) -> T | None:
     if (word := _field(fields, name, str)) and word not in meanings:
         raise ValueError(f'"{name}" cannot be "{word}"')
     return meanings.get(word or "")

@@ -7,14 +7,7 @@ from seamline import Context, hookimpl
 from seamline._util import Json
 from seamline.llm import ToolResult
 from seamline_plugins.hooks.bridges import SEAMS, install
-from seamline_plugins.hooks.bridges.config import (
-    EVENTS,
-    Config,
-    Dialect,
-    ToolView,
-    plugin_root_variables,
-    renaming_view,
-)
+from seamline_plugins.hooks.bridges.config import EVENTS, Config, Dialect, ToolView, plugin_env, renaming_view
 
 inject = SEAMS
 
@@ -57,7 +50,7 @@ def _mcp_view(name: str) -> ToolView:
 
 
 def _environment(file: Path, workspace: str) -> dict[str, str]:
-    return {"CLAUDE_PROJECT_DIR": workspace} | plugin_root_variables(file, "CLAUDE_PLUGIN_ROOT")
+    return {"CLAUDE_PROJECT_DIR": workspace} | plugin_env(file, "CLAUDE_PLUGIN_ROOT")
 
 
 _BASH = ToolView(

@@ -8,14 +8,7 @@ from seamline import Context, hookimpl
 from seamline._util import Json
 from seamline.sessions import Session
 from seamline_plugins.hooks.bridges import SEAMS, install
-from seamline_plugins.hooks.bridges.config import (
-    EVENTS,
-    Config,
-    Dialect,
-    ToolView,
-    plugin_root_variables,
-    renaming_view,
-)
+from seamline_plugins.hooks.bridges.config import EVENTS, Config, Dialect, ToolView, plugin_env, renaming_view
 
 _PATCH = re.compile(r"\*\*\* Begin Patch\n\*\*\* (Add|Update) File: ([^\n]*)\n(.*)\*\*\* End Patch\s*", re.DOTALL)
 inject = SEAMS
@@ -67,10 +60,8 @@ def _common_fields(session: Session) -> Json:
 
 
 def _mcp_view(name: str) -> ToolView:
-    return ToolView(
-        f"mcp__{name.replace('-', '_')}",
-        response=lambda input, result: {"content": [{"type": "text", "text": result.text}]},
-    )
+    name = f"mcp__{name.replace('-', '_')}"
+    return ToolView(name, response=lambda input, result: {"content": [{"type": "text", "text": result.text}]})
 
 
 # Codex changes files with patches, so its hooks see `write` and `edit` as patches.
@@ -87,7 +78,7 @@ DIALECT = Dialect(
     mcp_view=_mcp_view,
     name_list_pattern=r"[\w|]+",
     fields=_common_fields,
-    environment=lambda file, workspace: plugin_root_variables(file, "PLUGIN_ROOT", "CLAUDE_PLUGIN_ROOT"),
+    environment=lambda file, workspace: plugin_env(file, "PLUGIN_ROOT", "CLAUDE_PLUGIN_ROOT"),
     runs_duplicates=True,
     allow_approves=False,
     feedback_replaces=True,

@@ -16,8 +16,6 @@ from seamline.text import one_line
 
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
 TOOL_EVENTS = (*GUARD_EVENTS, "PostToolUse", "PostToolUseFailure")
-
-Response = Callable[[Json, ToolResult], object]  # Builds `tool_response` from the input that hooks saw.
 EVENTS = (
     "SessionStart",
     "UserPromptSubmit",
@@ -29,11 +27,11 @@ EVENTS = (
     "SessionEnd",
 )
 
+Response = Callable[[Json, ToolResult], object]  # Builds `tool_response` from the input that hooks saw.
+
 
 class Config(PluginConfig):
-    file: Annotated[Path, Grants(())] = Field(
-        description="The hook file. It is read on this machine, together with the profile."
-    )
+    file: Annotated[Path, Grants(())] = Field(description="The hook file, which is read on this machine.")
     skip: Annotated[list[str], Grants()] = Field([], description="The events and hook types to skip.")
     non_blocking: Annotated[list[Annotated[int, Field(ge=1, le=125)]], Grants()] = Field(
         [], description="Exit statuses that make a guard warn. Any other failure of a guard blocks the tool."
@@ -116,6 +114,6 @@ class Dialect(NamedTuple):
     max_continuations: float  # How many times in a turn Stop hooks may send the model back to work.
 
 
-def plugin_root_variables(file: Path, *names: str) -> dict[str, str]:
+def plugin_env(file: Path, *names: str) -> dict[str, str]:
     """Return the variables through which an agent's plugin, with its hooks in hooks/hooks.json, finds its scripts."""
     return dict.fromkeys(names, str(file.parent.parent)) if file.match("hooks/hooks.json") else {}

@@ -15,16 +15,21 @@ from seamline.text import counted, inert, to_json
 from seamline_plugins.hooks.bridges.answer import Answer, BrokenHook, CommandResult, combine_answers, parse_answer
 from seamline_plugins.hooks.bridges.config import Config, Dialect, Hook
 
+MAX_OUTPUT_BYTES = 16 << 20  # An updated input may contain an entire file.
 GRACE_SECONDS = 2  # How long background hooks may keep running after the session ends.
 # The first word of a command line, if that word runs nothing and assigns nothing.
 _PROGRAM = re.compile(r"""\s*((?:[\w./~$+-]|\$\{\w+}|"[^"`(\\]*"|'[^']*')+)(?:\s|$)""")
-MAX_OUTPUT_BYTES = 16 << 20  # An updated input may contain an entire file.
 
 
 class HookRun(NamedTuple):
     hook: Hook
     fields: Json  # The event's part of the hook's input.
     translate: Callable[[Answer], Answer] = lambda answer: answer  # Maps the answer back to the tool.
+
+    @property
+    def identity(self) -> object:
+        """Runs with the same identity are duplicates."""
+        return self.hook.command, self.hook.args, self.hook.in_background, str(self.fields.get("tool_input"))
 
 
 class SessionState:
@@ -53,20 +58,15 @@ class HookRunner:
 
     async def run_all(self, session: Session, state: SessionState, runs: Sequence[HookRun]) -> Answer:
         if not self.dialect.runs_duplicates:
-            keys = [
-                (hook.command, hook.args, hook.in_background, str(fields.get("tool_input")))
-                for hook, fields, *_ in runs
-            ]
-            runs = list(dict(zip(keys, runs, strict=True)).values())
+            runs = list({run.identity: run for run in runs}.values())
         for run in runs:
             if run.hook.in_background:
                 task = asyncio.create_task(self._run_in_background(session, state, run))
                 state.background.add(task)
                 task.add_done_callback(state.background.discard)
         async with asyncio.TaskGroup() as group:
-            tasks = [
-                group.create_task(self._run_one(session, state, run)) for run in runs if not run.hook.in_background
-            ]
+            foreground = (run for run in runs if not run.hook.in_background)
+            tasks = [group.create_task(self._run_one(session, state, run)) for run in foreground]
         return combine_answers([task.result() for task in tasks])
 
     def warn(self, text: str) -> None:

@@ -90,9 +90,8 @@ class TurnHooks:
         answer = await self.runner.fire(session, "SessionStart", {"source": source}, source)
         if answer.halt and self.runner.dialect.start_can_halt:
             raise self._denial("ended the turn", answer.halt)
-        if answer.context and all(
-            message.text != label_for_model(answer.context) for message in session.history.messages
-        ):
+        texts = (message.text for message in session.history.messages)
+        if answer.context and label_for_model(answer.context) not in texts:
             _add_message(session, answer.context)
 
     async def _check_compaction(self, session: Session, progress: _Progress) -> None:

@@ -73,12 +73,9 @@ class StdioProvider:
 
     def _server(self, session: Session, document: Document) -> AbstractAsyncContextManager[Server]:
         if not (name := self.server_for(document.path)):
-            globs = [glob for server in self.servers.values() for glob in server.globs]
-            raise SeamlineError(
-                "UNSUPPORTED",
-                f"No language server is set for {posixpath.basename(document.path)}, only for: "
-                f"{' '.join(globs) or 'nothing'}. Use grep, or have one added to {self.ctx.id}.servers.",
-            )
+            globs = " ".join(glob for server in self.servers.values() for glob in server.globs) or "nothing"
+            problem = f"No language server is set for {posixpath.basename(document.path)}, only for: {globs}."
+            raise SeamlineError("UNSUPPORTED", f"{problem} Use grep, or have one added to {self.ctx.id}.servers.")
         supervisor = session.memo((self, name), lambda: ServerSupervisor(self.ctx, session, name, self.servers[name]))
         return supervisor.acquire(document)
 

@@ -60,15 +60,12 @@ def parse_symbols(result: Any, path: str, container: str = "") -> Iterator[Symbo
 
 
 def parse_diagnostics(items: Any) -> list[Diagnostic]:
-    return [
-        Diagnostic(
-            _line(each["range"]),
-            _SEVERITIES.get(each.get("severity"), "error"),
-            _markup(each["message"]),
-            str(each.get("code") or ""),
-        )
-        for each in _as_list(items)
-    ]
+    return list(map(_diagnostic, _as_list(items)))
+
+
+def _diagnostic(item: Any) -> Diagnostic:
+    message, code = _markup(item["message"]), str(item.get("code") or "")
+    return Diagnostic(_line(item["range"]), _SEVERITIES.get(item.get("severity"), "error"), message, code)
 
 
 def _as_list(result: Any) -> list[Any]:

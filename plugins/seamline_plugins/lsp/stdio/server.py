@@ -196,7 +196,7 @@ class Client:
 async def _typescript_diagnostics(request: Callable[[str, object], Awaitable[Any]], path: str) -> list[Json]:
     """Pull diagnostics from typescript-language-server with its own command, and convert them to LSP's form.
 
-    Its pushes are unreliable: it sends an empty list after the syntax check, and the type errors at any later time.
+    Its pushes are unreliable. It sends an empty list after the syntax check, and the type errors at any later time.
     """
     items = []
     for check in ("syntacticDiagnosticsSync", "semanticDiagnosticsSync"):

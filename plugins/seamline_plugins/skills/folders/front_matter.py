@@ -61,9 +61,8 @@ def parse_front_matter(content: bytes) -> FrontMatter:
     entries = list(zip(parts[::2], parts[1::2], strict=True))
     name, description, manual = (_value(key, entries) for key in ("name", "description", _MANUAL))
     if not description:
-        raise InvalidSkill(
-            "its front matter has no description", 'Add a line "description: ...", which says when to use it.'
-        )
+        fix = 'Add a line "description: ...", which says when to use it.'
+        raise InvalidSkill("its front matter has no description", fix)
     if manual.lower() not in (*_YES, *_NO):
         raise InvalidSkill(f'its {_MANUAL} is "{one_line(manual, 40)}"', "Write true or false.")
     return FrontMatter(name, one_line(description, MAX_DESCRIPTION), manual.lower() in _YES)

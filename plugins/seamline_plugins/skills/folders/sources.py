@@ -80,9 +80,7 @@ async def project_sources(fs: Fs, session: Session) -> list[ProjectSource]:
     """Return the skill folders of the workspace, then of its parents in the repository. They may not exist."""
     workspace = PurePosixPath((await fs.resolve(session, ".")).path)
     folders = [workspace, *workspace.parents]
-    git_folders = await asyncio.gather(*(fs.stat(session, str(folder / ".git")) for folder in folders))
-    repository = next(
-        (folder for folder, git_folder in zip(folders, git_folders, strict=True) if git_folder), workspace
-    )
+    gits = await asyncio.gather(*(fs.stat(session, str(folder / ".git")) for folder in folders))
+    repository = next((folder for folder, git in zip(folders, gits, strict=True) if git), workspace)
     inside = [folder for folder in folders if folder.is_relative_to(repository)]
     return [ProjectSource(fs, session, str(each / name), repository) for each in inside for name in PROJECT_FOLDERS]

@@ -14,13 +14,7 @@ from seamline.shell import UNATTENDED
 from seamline.subprocess import Launch
 from seamline.terminals import Terminal
 from seamline.tools import ToolError
-from seamline_plugins.tools.commands.run import (
-    Output,
-    check_size,
-    format_output,
-    format_result,
-    report_output_on_cancel,
-)
+from seamline_plugins.tools.commands.run import Output, attach_on_cancel, check_size, format_output, format_result
 
 _TERMINAL_CODES = re.compile(rb"\r(?=\n)|\x1b\[[\d;?]{0,20}[A-Za-z]")
 START_SECONDS = 60
@@ -77,7 +71,7 @@ class PersistentShell:
             note = "" if self.terminal and self.terminal.status is None else await self._start()
             assert self.terminal
             try:
-                with report_output_on_cancel(output := self.parser.output):
+                with attach_on_cancel(output := self.parser.output):
                     status = await self._send_line(self.dialect.line(command), timeout)
             finally:
                 self.parser.output = Output()  # Collects what background jobs print until the next command.

@@ -51,7 +51,7 @@ def _decode(data: bytes | bytearray) -> str:
 async def run_in_new_shell(ctx: Context, session: Session, command: str, timeout: float) -> str:
     check_size(command)
     await ctx.shell.authorize(session, command)
-    with report_output_on_cancel(output := Output()):
+    with attach_on_cancel(output := Output()):
         status = await ctx.shell.run(session, command, timeout=timeout, on_output=output.add)
     return format_result(await format_output(ctx.fs, session, output), status, timeout)
 
@@ -62,7 +62,7 @@ def check_size(command: str) -> None:
 
 
 @contextmanager
-def report_output_on_cancel(output: Output) -> Iterator[None]:
+def attach_on_cancel(output: Output) -> Iterator[None]:
     """Attach the output so far to a cancellation. The note becomes the tool's result."""
     try:
         yield

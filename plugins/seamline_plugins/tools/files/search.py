@@ -94,7 +94,7 @@ class Scan:
 
     def __init__(self, fs: Fs, session: Session, root: Place, glob: str) -> None:
         self.fs, self.session, self.root = fs, session, root
-        self.globs = list(dict.fromkeys([glob, glob.replace("[", "\\[")]))  # A folder may be called [id].
+        self.globs = list(dict.fromkeys([glob, glob.replace("[", "\\[")]))  # A folder may be named "[id]".
         self.is_wanted, self.may_hold_wanted = glob_matcher(*self.globs), _folder_matcher(self.globs)
         self.home = os.path.realpath(seamline_home()) + "/"
         self.skipped = SkippedFiles()
@@ -115,7 +115,9 @@ class Scan:
         async with aclosing(self.fs.scan(self.session, self.root.path, self.globs, depth)) as items:
             while len(found) <= MAX_PATHS and (paths := await self._take_paths(items)):
                 allowed = await asyncio.gather(*map(self._may_be_listed, paths))
-                found += [self._shown(path) for path, is_allowed in zip(paths, allowed, strict=True) if is_allowed]
+                found += [
+                    self._display_path(path) for path, is_allowed in zip(paths, allowed, strict=True) if is_allowed
+                ]
         return found
 
     async def _take_matches(self, items: AsyncIterator[Entry | Match]) -> list[Match]:
@@ -158,7 +160,7 @@ class Scan:
         if entry.state == "link" and await self._links_into_scan(entry.path):
             return
         if not await is_read_denied(self.session, await self._place(entry.path)):
-            self.skipped.names[entry.state].append(self._shown(entry.path))
+            self.skipped.names[entry.state].append(self._display_path(entry.path))
         else:
             self.skipped.has_denied = True
 
@@ -199,7 +201,7 @@ class Scan:
     def _relative(self, path: str) -> str:
         return path.removeprefix(self.root.path.rstrip("/") + "/")
 
-    def _shown(self, path: str) -> str:
+    def _display_path(self, path: str) -> str:
         if path == self.root.path:
             return self.root.shown
         return posixpath.join(self.root.shown, self._relative(path)).removeprefix("./") or "./"

@@ -52,10 +52,8 @@ class ReadTracker:
 
     def record_edit(self, session: Session, place: Place, before: bytes, after: bytes) -> None:
         """Record an edit. A model that had seen the entire file also knows the edited file."""
-        if self.has_any(session, place) and (reason := self.explain_unseen(session, place, before)) in (
-            None,
-            _TOO_SOON,
-        ):
+        reason = self.explain_unseen(session, place, before) if self.has_any(session, place) else _NEVER_READ
+        if reason in (None, _TOO_SOON):
             self.record(session, place, 0, after, len(after), is_read=bool(reason))
 
     def has_any(self, session: Session, place: Place) -> bool:

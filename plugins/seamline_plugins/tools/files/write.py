@@ -90,14 +90,13 @@ class WriteTools:
         raise ToolError(f"{place.shown} was not written, since {reason}")
 
     def _refusal_reason(self, session: Session, place: Place, old: bytes) -> str | None:
-        reason = (
-            self.tracker.explain_unseen(session, place, old) if old or self.tracker.has_any(session, place) else None
-        )
+        was_read = self.tracker.has_any(session, place)
+        reason = self.tracker.explain_unseen(session, place, old) if old or was_read else None
         if reason and (b"\0" in old or place.path.lower().endswith(IMAGE_SUFFIXES)):
             return f"it exists, and is an image, binary or UTF-16. {_MOVE_ADVICE}"
         if not is_utf8(old):
             return f"it exists, and is not UTF-8 text. Use edit, or convert it with a command first. {_MOVE_ADVICE}"
-        if reason and self.tracker.has_any(session, place) and session.masked(text := old.decode()) != text:
+        if reason and was_read and session.masked(text := old.decode()) != text:
             return "it holds a secret that is masked for you, which would be lost. Use edit."
         return reason and f"{reason} To change only a part, use edit." + f" {_MOVE_ADVICE}" * (len(old) > PAGE_BYTES)
 

@@ -24,9 +24,7 @@ class Server(PluginConfig):
     args: list[str] = Field([], description="The program's arguments.")
     env: dict[str, str] = Field({}, description="Extra environment variables for the program.")
     cwd: str | None = Field(None, description="The program's folder, relative to the workspace.")
-    url: Annotated[str, AfterValidator(_validate_url)] | None = Field(
-        None, description="The address of a remote server."
-    )
+    url: Annotated[str, AfterValidator(_validate_url)] | None = Field(None, description="A remote server's URL.")
     headers: Headers = Field({}, description="HTTP headers to send with every request.")
     transport: Literal["http", "sse"] | None = Field(None, description='By default, "sse" if url ends in /sse.')
     include: list[str] = Field(["*"], description="Globs of the tools to offer, by the server's names.")

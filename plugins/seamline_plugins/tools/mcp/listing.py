@@ -99,10 +99,8 @@ async def _has_resources(client: Client) -> bool:
 
 async def _templates(client: Client) -> list[str]:
     with suppress(MCPError, ValidationError):  # A server need not have any.
-        return [
-            _resource_line(each.uri_template, each)
-            for each in (await client.list_resource_templates()).resource_templates
-        ]
+        page = await client.list_resource_templates()
+        return [_resource_line(each.uri_template, each) for each in page.resource_templates]
     return []
 
 

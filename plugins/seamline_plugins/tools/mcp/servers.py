@@ -96,9 +96,8 @@ def read_entries(file: Path, workspace: str) -> Json:
 
     def parse(content: bytes) -> Json:
         text = strip_comments(content.decode(json.detect_encoding(content)))
-        return _find_entries(
-            json.loads(text, object_pairs_hook=_reject_duplicate_keys, parse_int=str, parse_float=str), workspace
-        )
+        document = json.loads(text, object_pairs_hook=_reject_duplicate_keys, parse_int=str, parse_float=str)
+        return _find_entries(document, workspace)
 
     return read_json_file(file, parse, max_bytes=MAX_BYTES)
 

@@ -24,7 +24,7 @@ _NOT_PUBLIC = {
         "multicast": "224.0.0.0/4 ff00::/8",
         "cloud-internal": "168.63.129.16",  # Azure's, which lies in a public range.
         "reserved": "192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4"
-        " 2001::/23 2001:db8::/32 3fff::/20 ::/3 4000::/2 8000::/1",  # The last three are all but 2000::/3.
+        " 2001::/23 2001:db8::/32 3fff::/20 ::/3 4000::/2 8000::/1",  # The last three cover everything but 2000::/3.
     }.items()
     for network in networks.split()
 }

@@ -41,10 +41,8 @@ class Document(BeautifulSoup):
 
     def handle_starttag(self, name: str, *arguments: Any, **keywords: Any) -> Tag | None:
         if name in _IMPLIED_ENDS:
-            ended, boundaries = _IMPLIED_ENDS[name]
-            nearest = next(
-                (tag for tag in reversed(self.tagStack) if tag.name in ended or tag.name in boundaries), None
-            )
+            ended, limits = _IMPLIED_ENDS[name]
+            nearest = next((tag for tag in reversed(self.tagStack) if tag.name in ended or tag.name in limits), None)
             if nearest and nearest.name in ended:
                 self.handle_endtag(nearest.name)
         if len(self.tagStack) > MAX_DEPTH:
