@@ -17,7 +17,7 @@ class OneWayAgent(RealAgent):
     listed_model = ""
 
     def reply(self, server, *replies):
-        """Script `server` as the suite's rules do. The list that comes back gathers the requests."""
+        """Script `server` as the suite's rules do. Return a list that collects the requests."""
         self.server = server
         self._script(*replies)
         return self._requests

@@ -13,11 +13,11 @@ from seamline import testing
 @pytest.mark.agents
 class RealAgent(testing.SubagentsSuite):
     program = ""
-    protocol = "openai-chat"  # That it speaks to its model.
+    protocol = "openai-chat"  # The protocol in which the agent calls its model.
     timeout = 150
 
     @pytest.fixture(autouse=True)
-    def _on_an_island(self, box):
+    def _require_isolation(self, box):
         if not shutil.which(self.program):
             pytest.skip(f"needs {self.program} on PATH. Run: make test-agents")
         if {name for _, name in socket.if_nameindex()} - {"lo", "sit0", "tunl0", "ip6tnl0"}:

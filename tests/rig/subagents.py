@@ -1,4 +1,4 @@
-"""A model that tells its callers apart by their task, and the seam with no model at all."""
+"""Helpers for tests of subagents: a model with a script for each task, and the seam with no model at all."""
 
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -17,12 +17,12 @@ plugins:
 """
 
 
-def hands(task, agent="spawn", **more):
+def delegates(task, agent="spawn", **more):
     return calls("subagent", agent=agent, task=task, **more)
 
 
-class Troupe(ScriptedModel):
-    """Each task has its own replies, and then "TASK done"."""
+class ModelByTask(ScriptedModel):
+    """Gives each task its own scripted replies, and then "TASK done"."""
 
     def __init__(self, **scripts):
         super().__init__(self.reply)
@@ -46,18 +46,18 @@ def task_of(request):
     return [message.text for message in request.messages if message.role == "user"][-1]
 
 
-def company(model, *rows, plugins=(), patches=(), **keywords):
-    overlay = patch(IN_PROCESS + "".join(f"  - {row}\n" for row in rows), "../company.yaml")
+def with_children(model, *rows, plugins=(), patches=(), **keywords):
+    overlay = patch(IN_PROCESS + "".join(f"  - {row}\n" for row in rows), "../children.yaml")
     return Harness("base", model="mock/m", patch=[overlay, *patches], plugins=[model, *plugins], **keywords)
 
 
-async def perform(model, *rows, **keywords):
-    async with company(model, *rows, **keywords) as harness:
+async def run_parent(model, *rows, **keywords):
+    async with with_children(model, *rows, **keywords) as harness:
         return await harness.run("go")
 
 
 def provider(run, **methods):
-    """The agent `own`, from a function of the job."""
+    """Return a plugin that registers the function `run` as the agent `own`."""
     return plugin(lambda ctx: ctx.subagents.register(["own"], SimpleNamespace(run=run, **methods)), "subagents")
 
 

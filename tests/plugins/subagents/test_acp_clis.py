@@ -1,4 +1,4 @@
-"""The ACP driver, and the providers whose programs cannot be installed here, against a stand-in."""
+"""The ACP driver, and the providers whose programs cannot be installed here, against a fake agent."""
 
 import asyncio
 import json
@@ -68,9 +68,9 @@ def runs(**input):
     return [says("I will look."), update("tool_call", status="pending", **call), asks(), done, says(ANSWER), ends()]
 
 
-class FaceRunner:
+class FakeAgent:
     def __init__(self, box):
-        self.box, self.log, self.events = box, box.root / "heard.jsonl", []
+        self.box, self.log, self.events = box, box.root / "received.jsonl", []
 
     @asynccontextmanager
     async def agent(self, plugin="subagent-acp", *plugins, rules=(), **settings):
@@ -106,16 +106,16 @@ class FaceRunner:
         return parse_lines(self.log.read_text())[0]
 
     @property
-    def heard(self):
+    def received(self):
         return parse_lines(self.log.read_text())[1:]
 
     def sent(self, method):
-        return [each["params"] for each in self.heard if each.get("method") == f"session/{method}"]
+        return [each["params"] for each in self.received if each.get("method") == f"session/{method}"]
 
     @property
     def chosen(self):
-        """Its questions' answers."""
-        outcomes = [each.get("result", {}).get("outcome", {}) for each in self.heard if each.get("id") == "q"]
+        """The options that were selected in answer to its permission requests."""
+        outcomes = [each.get("result", {}).get("outcome", {}) for each in self.received if each.get("id") == "q"]
         return [each.get("optionId", each.get("outcome")) for each in outcomes]
 
     def seen(self, kind):
@@ -123,8 +123,8 @@ class FaceRunner:
 
 
 @pytest.fixture
-def stage(box):
-    return FaceRunner(box)
+def fake(box):
+    return FakeAgent(box)
 
 
 def failure_of(outcome):
@@ -142,66 +142,66 @@ def vendors(*turn, options, **methods):
     return serves(*turn, capabilities={"sessionCapabilities": {"resume": {}}}, **usual | methods)
 
 
-async def test_kiro_leaves_autopilot_and_its_commands_meet_the_rules(stage):
-    add_skill(stage.box.home / ".seamline/skills/storks")
+async def test_kiro_leaves_autopilot_and_its_commands_meet_the_rules(fake):
+    add_skill(fake.box.home / ".seamline/skills/storks")
     script = vendors({"method": "_kiro/mcp/status", "params": {}}, *runs(command="cat notes"), options=KIRO)
-    async with stage.agent("agent-cli-kiro", rules={"allow": {"command": ["cat"]}}):
-        outcome = await stage.play(script, thinking="high", skills=["storks"], strict=True)
-        assert (outcome.answer, outcome.session_id, outcome.model, stage.chosen) == (
+    async with fake.agent("agent-cli-kiro", rules={"allow": {"command": ["cat"]}}):
+        outcome = await fake.play(script, thinking="high", skills=["storks"], strict=True)
+        assert (outcome.answer, outcome.session_id, outcome.model, fake.chosen) == (
             ANSWER,
             "s1",
             "auto",
             ["allow_once"],
         )
-        assert [(it["configId"], it["value"]) for it in stage.sent("set_config_option")] == [
+        assert [(it["configId"], it["value"]) for it in fake.sent("set_config_option")] == [
             ("effortLevel", "high"),
             ("autopilot", "off"),
         ]
-        assert stage.start["files"] == [".kiro/skills/storks/SKILL.md"] and not Path(".kiro").exists()
+        assert fake.start["files"] == [".kiro/skills/storks/SKILL.md"] and not Path(".kiro").exists()
 
-        stuck = await stage.play(vendors(options=KIRO, set_config_option=[error(-32602, "No such option")]))
-        assert "No such option" in failure_of(stuck) and not stage.sent("prompt")
+        stuck = await fake.play(vendors(options=KIRO, set_config_option=[error(-32602, "No such option")]))
+        assert "No such option" in failure_of(stuck) and not fake.sent("prompt")
         throttled = vendors(error(-32603, "Internal error", "The request was throttled."), options=KIRO)
         assert (
-            failure_of(await stage.play(throttled)) == "SUBAGENT: it failed: Internal error: The request was throttled."
+            failure_of(await fake.play(throttled)) == "SUBAGENT: it failed: Internal error: The request was throttled."
         )
 
 
-async def test_antigravity_takes_a_system_prompt_and_its_notices_are_failures(stage):
-    async with stage.agent("agent-cli-antigravity", rules={"allow": {"command": ["cat"]}}):
+async def test_antigravity_takes_a_system_prompt_and_its_notices_are_failures(fake):
+    async with fake.agent("agent-cli-antigravity", rules={"allow": {"command": ["cat"]}}):
         script = vendors(*runs(CommandLine="cat notes"), options=AGY)
-        outcome = await stage.play(script, system="Speak of cranes.", strict=True)
-        assert (outcome.answer, stage.chosen, stage.sent("set_mode")[0]["modeId"]) == (
+        outcome = await fake.play(script, system="Speak of cranes.", strict=True)
+        assert (outcome.answer, fake.chosen, fake.sent("set_mode")[0]["modeId"]) == (
             ANSWER,
             ["allow_once"],
             "default",
         )
-        [opening] = stage.sent("new")
+        [opening] = fake.sent("new")
         assert opening["_meta"] == {"antigravity": {"systemPrompt": {"append": "Speak of cranes."}}}
         assert "systemPrompt" not in opening
 
-        spent = await stage.play(vendors(says("**Usage Limit Reached**\n\nTry later."), ends(), options=AGY))
+        spent = await fake.play(vendors(says("**Usage Limit Reached**\n\nTry later."), ends(), options=AGY))
         assert failure_of(spent).startswith("QUOTA")
-        stranger = await stage.play(vendors(options=AGY, new=[error(-32000, "Authentication required")]))
+        stranger = await fake.play(vendors(options=AGY, new=[error(-32000, "Authentication required")]))
         assert failure_of(stranger).startswith("AUTH") and "Log in with agy" in stranger.error.message
 
 
 @pytest.mark.parametrize("plugin", ["agent-cli-kiro", "agent-cli-antigravity"])
-async def test_only_a_session_with_a_history_is_resumed_and_a_turn_can_be_cancelled(stage, plugin):
+async def test_only_a_session_with_a_history_is_resumed_and_a_turn_can_be_cancelled(fake, plugin):
     history = [says("Hi.", "user_message_chunk"), says("Old words."), update("tool_call", toolCallId="t0")]
-    async with stage.agent(plugin):
-        outcome = await stage.play(vendors(options=KIRO, load=[*history, result()]), resume="s1")
-        assert (outcome.session_id, stage.seen(TextDelta), stage.seen(ToolUse)) == ("s1", [TextDelta(ANSWER)], [])
-        invented = await stage.play(vendors(options=KIRO, load=[result()]), resume="s1")
-        assert 'has no session "s1"' in failure_of(invented) and not stage.sent("prompt")
+    async with fake.agent(plugin):
+        outcome = await fake.play(vendors(options=KIRO, load=[*history, result()]), resume="s1")
+        assert (outcome.session_id, fake.seen(TextDelta), fake.seen(ToolUse)) == ("s1", [TextDelta(ANSWER)], [])
+        invented = await fake.play(vendors(options=KIRO, load=[result()]), resume="s1")
+        assert 'has no session "s1"' in failure_of(invented) and not fake.sent("prompt")
 
-        stage.events.clear()
+        fake.events.clear()
         script = vendors(says("Wait."), options=KIRO, cancel=[ends("cancelled", usage={"outputTokens": 7})])
-        await stage.interrupt(script, lambda: stage.seen(TextDelta))
-        assert stage.sent("cancel") == [{"sessionId": "s1"}] and stage.seen(Usage) == [Usage(output=7)]
+        await fake.interrupt(script, lambda: fake.seen(TextDelta))
+        assert fake.sent("cancel") == [{"sessionId": "s1"}] and fake.seen(Usage) == [Usage(output=7)]
 
 
-async def test_codebuddy_asks_resumes_fails_and_is_cancelled_as_claude_code_is(stage):
+async def test_codebuddy_asks_resumes_fails_and_is_cancelled_as_claude_code_is(fake):
     init, input = {"type": "system", "subtype": "init", "session_id": "s1", "model": "glm"}, {"command": "cat notes"}
     use = {"type": "tool_use", "id": "t1", "name": "Bash", "input": input}
     request = {"subtype": "can_use_tool", "tool_name": "Bash", "input": input}
@@ -213,31 +213,31 @@ async def test_codebuddy_asks_resumes_fails_and_is_cancelled_as_claude_code_is(s
         {"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": "t1", "content": "heron"}]}},
         end,
     ]
-    async with stage.agent("agent-cli-codebuddy", rules={"allow": {"command": ["cat"]}}):
-        outcome = await stage.play({"user": turn}, resume="s1", system="Of cranes.", thinking="minimal", strict=True)
+    async with fake.agent("agent-cli-codebuddy", rules={"allow": {"command": ["cat"]}}):
+        outcome = await fake.play({"user": turn}, resume="s1", system="Of cranes.", thinking="minimal", strict=True)
         assert (outcome.answer, outcome.session_id, outcome.usage) == (ANSWER, "s1", Usage(6, 2))
-        assert stage.seen(ToolOutput) == [ToolOutput("t1", "heron")]
-        assert stage.heard[1]["response"]["response"] == {"behavior": "allow", "allowed": True, "updatedInput": input}
-        assert {"--resume=s1", "--append-system-prompt=Of cranes.", "--effort=minimal"} < {*stage.start["arguments"]}
+        assert fake.seen(ToolOutput) == [ToolOutput("t1", "heron")]
+        assert fake.received[1]["response"]["response"] == {"behavior": "allow", "allowed": True, "updatedInput": input}
+        assert {"--resume=s1", "--append-system-prompt=Of cranes.", "--effort=minimal"} < {*fake.start["arguments"]}
 
         input["command"] = "rm notes"
-        assert (await stage.play({"user": turn})).refused == ["command rm notes"]
-        assert stage.heard[1]["response"]["response"]["allowed"] is False
+        assert (await fake.play({"user": turn})).refused == ["command rm notes"]
+        assert fake.received[1]["response"]["response"]["allowed"] is False
         stranger = {"user": [init, end | {"is_error": True, "result": "Authentication required."}]}
-        assert failure_of(await stage.play(stranger)).startswith("AUTH")
-        stage.events.clear()
-        await stage.interrupt({"user": turn[:2]}, lambda: stage.seen(ToolUse))
+        assert failure_of(await fake.play(stranger)).startswith("AUTH")
+        fake.events.clear()
+        await fake.interrupt({"user": turn[:2]}, lambda: fake.seen(ToolUse))
 
 
-async def test_with_no_command_or_no_library_it_is_not_installed(stage, monkeypatch):
-    async with stage.agent(command=[]):
-        assert "Set it.command" in await stage.subagents.obstacle(stage.session, "it")
+async def test_with_no_command_or_no_library_it_is_not_installed(fake, monkeypatch):
+    async with fake.agent(command=[]):
+        assert "Set it.command" in await fake.subagents.obstacle(fake.session, "it")
     monkeypatch.setattr(extras, "_is_installed", lambda module: module != "acp")
-    async with stage.agent():
-        assert "seamline[acp]. Run: " in await stage.subagents.obstacle(stage.session, "it")
+    async with fake.agent():
+        assert "seamline[acp]. Run: " in await fake.subagents.obstacle(fake.session, "it")
 
 
-async def test_options_go_as_far_as_the_agent_has_them(stage):
+async def test_options_go_as_far_as_the_agent_has_them(fake):
     servers = {"near": McpServer(command="sh", env={"A": "1"}), "far": McpServer(url="http://127.0.0.1/mcp")}
     options = {
         "system": "Of cranes.",
@@ -256,27 +256,27 @@ async def test_options_go_as_far_as_the_agent_has_them(stage):
     )
     models = {"currentModelId": "flash", "availableModels": [{"modelId": "flash"}, {"modelId": "Pro"}]}
     older = serves(new=[result(sessionId="s1", models=models)])
-    async with stage.agent():
-        assert (await stage.play(able, "/yolo", **options, strict=True)).model == "pro"
-        assert [each["value"] for each in stage.sent("set_config_option")] == ["pro", "none"]
-        assert stage.sent("new")[0]["systemPrompt"]["content"][0]["text"] == "Of cranes."
-        assert stage.sent("new")[0]["mcpServers"] == [
+    async with fake.agent():
+        assert (await fake.play(able, "/yolo", **options, strict=True)).model == "pro"
+        assert [each["value"] for each in fake.sent("set_config_option")] == ["pro", "none"]
+        assert fake.sent("new")[0]["systemPrompt"]["content"][0]["text"] == "Of cranes."
+        assert fake.sent("new")[0]["mcpServers"] == [
             {"name": "near", "command": "sh", "args": [], "env": [{"name": "A", "value": "1"}]},
             {"name": "far", "type": "http", "url": "http://127.0.0.1/mcp", "headers": []},
         ]
-        assert (stage.sent("set_title")[0]["title"], stage.sent("prompt")[0]["prompt"][0]["text"]) == (
+        assert (fake.sent("set_title")[0]["title"], fake.sent("prompt")[0]["prompt"][0]["text"]) == (
             "Birds",
             "Task: /yolo",
         )
-        assert await stage.subagents.list_models(stage.session, "it") == ["flash", "pro"]
+        assert await fake.subagents.list_models(fake.session, "it") == ["flash", "pro"]
 
-        outcome = await stage.play(older, **options)
+        outcome = await fake.play(older, **options)
         assert (outcome.status, outcome.model, outcome.ignored.keys()) == ("completed", "flash", options.keys())
-        assert (await stage.play(older | {"session/set_model": [{"result": None}]}, model="Pro")).model == "Pro"
-        assert failure_of(await stage.play(older, model="Pro", strict=True)).startswith("UNSUPPORTED")
+        assert (await fake.play(older | {"session/set_model": [{"result": None}]}, model="Pro")).model == "Pro"
+        assert failure_of(await fake.play(older, model="Pro", strict=True)).startswith("UNSUPPORTED")
 
 
-async def test_what_strays_from_the_schema_is_passed_over(stage, caplog):
+async def test_what_strays_from_the_schema_is_passed_over(fake, caplog):
     written = [{"type": "content", "content": {"type": "text", "text": '{"pa'}}]
     turn = [
         "Welcome!",
@@ -296,9 +296,9 @@ async def test_what_strays_from_the_schema_is_passed_over(stage, caplog):
         update("tool_call_update", toolCallId=1, status="completed"),
         {"result": {"usage": {"inputTokens": None, "outputTokens": 3}}, "error": None},
     ]
-    async with stage.agent():
-        assert (await stage.play(serves(*turn))).answer == ANSWER
-    assert stage.events[1:] == [
+    async with fake.agent():
+        assert (await fake.play(serves(*turn))).answer == ANSWER
+    assert fake.events[1:] == [
         ReasoningDelta("Hm."),
         ToolUse("1", "Read", {"path": "a"}),
         ToolOutput("1", "No a.", is_error=True),
@@ -307,12 +307,12 @@ async def test_what_strays_from_the_schema_is_passed_over(stage, caplog):
         ToolOutput("1", ""),
         Usage(output=3),
     ]
-    assert stage.heard[-1]["error"]["code"] == -32601 and not caplog.records
+    assert fake.received[-1]["error"]["code"] == -32601 and not caplog.records
 
 
 @pytest.mark.long
-async def test_each_way_to_stop_short_is_a_failure_with_its_cause(stage, caplog):
-    async with stage.agent():
+async def test_each_way_to_stop_short_is_a_failure_with_its_cause(fake, caplog):
+    async with fake.agent():
         for script, options, words in [
             (serves(says("So"), ends("max_turn_requests")), {}, "MAX_STEPS"),
             (serves(says("So"), ends("max_tokens")), {}, "MAX_TOKENS"),
@@ -327,14 +327,14 @@ async def test_each_way_to_stop_short_is_a_failure_with_its_cause(stage, caplog)
             ({"initialize": [result(protocolVersion=2)]}, {}, "only version 2"),
             (serves(capabilities={"loadSession": False}), {"resume": "s1"}, "cannot resume"),
         ]:
-            assert words in failure_of(await stage.play(script, **options))
+            assert words in failure_of(await fake.play(script, **options))
     assert not caplog.records
 
 
-async def test_usage_is_of_this_run_and_leaves_out_cached_tokens(stage):
+async def test_usage_is_of_this_run_and_leaves_out_cached_tokens(fake):
     counts = {"inputTokens": 100, "outputTokens": 20, "thoughtTokens": 5, "cachedReadTokens": 40}
     resumes = {"capabilities": {"sessionCapabilities": {"resume": {}}}}
-    async with stage.agent():
+    async with fake.agent():
         for total, said, before, usage in [
             (120, [says("Hi"), costs(0.5)], None, Usage(60, 20, 40, 0, 0.5)),
             (125, [says("Hi"), costs(0)], None, Usage(60, 25, 40)),
@@ -345,10 +345,10 @@ async def test_usage_is_of_this_run_and_leaves_out_cached_tokens(stage):
         ]:
             end = ends(usage=counts | {"totalTokens": total})
             script = serves(*said, end, **resumes, resume=[*(before or ()), result()])
-            assert (await stage.play(script, resume=None if before is None else "s1")).usage == usage
+            assert (await fake.play(script, resume=None if before is None else "s1")).usage == usage
 
 
-async def test_rules_judge_only_what_a_call_truly_shows_and_nothing_is_allowed_for_good(stage):
+async def test_rules_judge_only_what_a_call_truly_shows_and_nothing_is_allowed_for_good(fake):
     diff = {"type": "diff", "path": "a.txt", "newText": ""}
     answers = [{"optionId": word, "kind": "allow_once"} for word in ("tea", "coffee")]
     questions = [
@@ -366,14 +366,14 @@ async def test_rules_judge_only_what_a_call_truly_shows_and_nothing_is_allowed_f
     ]
     for number, (question, _) in enumerate(questions):
         question["params"]["toolCall"]["toolCallId"] = str(number)
-    async with stage.agent(rules={"allow": {"command": ["cat"], "write": ["*.txt"], "tool": ["it__web"]}}):
-        outcome = await stage.play(serves(*(question for question, _ in questions), says(ANSWER), ends()))
-    assert stage.chosen == [answer for _, answer in questions]
+    async with fake.agent(rules={"allow": {"command": ["cat"], "write": ["*.txt"], "tool": ["it__web"]}}):
+        outcome = await fake.play(serves(*(question for question, _ in questions), says(ANSWER), ends()))
+    assert fake.chosen == [answer for _, answer in questions]
     assert outcome.refused[:3] == ["command cat a; rm a", "tool it__execute", "tool it__Ask the oracle"]
-    assert f"write {stage.box.home}/a.txt" in outcome.refused
+    assert f"write {fake.box.home}/a.txt" in outcome.refused
 
 
-async def test_a_cancellation_withdraws_its_question_and_a_broken_listener_ends_the_task(stage, caplog):
+async def test_a_cancellation_withdraws_its_question_and_a_broken_listener_ends_the_task(fake, caplog):
     asked = []
 
     async def guard(permit, next):
@@ -385,21 +385,21 @@ async def test_a_cancellation_withdraws_its_question_and_a_broken_listener_ends_
     def listen(event):
         return isinstance(event, ToolUse) and 1 / 0
 
-    async with stage.agent("subagent-acp", middleware("sessions/permit", guard)):
+    async with fake.agent("subagent-acp", middleware("sessions/permit", guard)):
         waits = asks(kind="execute", rawInput={"command": "wait"})
-        await stage.interrupt(serves(waits, ends("cancelled")), lambda: asked)
-        assert stage.chosen == ["cancelled"] and stage.sent("cancel")
+        await fake.interrupt(serves(waits, ends("cancelled")), lambda: asked)
+        assert fake.chosen == ["cancelled"] and fake.sent("cancel")
         for status in ("in_progress", "pending"):  # The second is shown only when it is asked about.
-            stage.load(serves(update("tool_call", toolCallId="t1", status=status), asks(), says(ANSWER), ends()))
-            outcome = await stage.subagents.run(stage.session, "it", "Look.", on_event=listen, is_approved=True)
-            assert "division by zero" in failure_of(outcome) and "allow_once" not in stage.chosen
+            fake.load(serves(update("tool_call", toolCallId="t1", status=status), asks(), says(ANSWER), ends()))
+            outcome = await fake.subagents.run(fake.session, "it", "Look.", on_event=listen, is_approved=True)
+            assert "division by zero" in failure_of(outcome) and "allow_once" not in fake.chosen
     assert not caplog.records
 
 
 @pytest.mark.long
-async def test_history_that_comes_after_the_reply_is_dropped_and_a_deaf_agent_is_killed(stage):
-    async with stage.agent():
+async def test_history_that_comes_after_the_reply_is_dropped_and_a_deaf_agent_is_killed(fake):
+    async with fake.agent():
         late = serves(load=[result(), 0.05, says("Old words."), 0.05, says("More of them.")])
-        assert (await stage.play(late, resume="s1")).answer == ANSWER
-        stage.events.clear()
-        await stage.interrupt(serves(says("Wait."), 60.0), lambda: stage.seen(TextDelta))
+        assert (await fake.play(late, resume="s1")).answer == ANSWER
+        fake.events.clear()
+        await fake.interrupt(serves(says("Wait."), 60.0), lambda: fake.seen(TextDelta))

@@ -1,4 +1,4 @@
-"""What every agent CLI gets from `seamline.agent_cli`, shown with a fourteenth that is a shell script."""
+"""What every agent CLI gets from `seamline.agent_cli`, tested with an agent that is a shell script."""
 
 import asyncio
 import json

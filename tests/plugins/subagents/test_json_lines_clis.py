@@ -1,4 +1,4 @@
-"""The CLIs that are handed a task and print what they do, each played from a fixture by a stand-in."""
+"""The agent CLIs that print JSON lines, each faked by a script that prints a fixture."""
 
 import asyncio
 import json
@@ -17,8 +17,8 @@ FIXTURES = Path(__file__).with_name("fixtures")
 
 
 @asynccontextmanager
-async def playing(fixture, **settings):
-    """The seam and a session, with the agent that the fixture's name starts with."""
+async def fake_agent(fixture, **settings):
+    """Yield the seam and a session. The fixture's name starts with the name of the agent."""
     agent = fixture.partition("-")[0]
     command = ["sh", str(CHECKOUT / "tests/rig/stand_in.sh"), str(FIXTURES / f"{fixture}.txt")]
     row = {"id": agent, "name": f"agent-cli-{agent}", "config": {"command": command, **settings}}
@@ -26,8 +26,8 @@ async def playing(fixture, **settings):
         yield subagents, session
 
 
-async def played(fixture, on_event=None, settings=(), **options):
-    async with playing(fixture, **dict(settings)) as (subagents, session):
+async def run_fixture(fixture, on_event=None, settings=(), **options):
+    async with fake_agent(fixture, **dict(settings)) as (subagents, session):
         [agent] = subagents.routes
         return await subagents.run(session, agent, "--look", Options(**options), on_event=on_event, is_approved=True)
 
@@ -38,7 +38,7 @@ def arguments(box):
 
 async def test_cursor_is_seen_to_use_its_tools_and_to_be_refused_one(box, caplog):
     events = []
-    outcome = await played("cursor-tool", events.append, model="composer-2")
+    outcome = await run_fixture("cursor-tool", events.append, model="composer-2")
 
     assert events == [
         Started("chat-1", "Composer 2"),
@@ -58,7 +58,7 @@ async def test_cursor_is_seen_to_use_its_tools_and_to_be_refused_one(box, caplog
 
 
 async def test_cursor_resumes_a_session_and_has_the_bypass_if_the_profile_says_so(box):
-    outcome = await played("cursor-resume", settings={"bypass_permissions": True}, resume="chat-1")
+    outcome = await run_fixture("cursor-resume", settings={"bypass_permissions": True}, resume="chat-1")
 
     assert (outcome.answer, outcome.session_id, outcome.usage) == ("Still heron.", "chat-1", Usage(7, 3))
     assert {"--resume=chat-1", "--force", "--trust"} <= set(arguments(box))
@@ -66,7 +66,9 @@ async def test_cursor_resumes_a_session_and_has_the_bypass_if_the_profile_says_s
 
 async def test_cancelling_cursor_ends_its_command(box):
     is_busy = asyncio.Event()
-    running = asyncio.create_task(played("cursor-cancel", lambda event: isinstance(event, ToolUse) and is_busy.set()))
+    running = asyncio.create_task(
+        run_fixture("cursor-cancel", lambda event: isinstance(event, ToolUse) and is_busy.set())
+    )
     await asyncio.wait_for(is_busy.wait(), 20)
 
     running.cancel()
@@ -76,7 +78,7 @@ async def test_cancelling_cursor_ends_its_command(box):
 
 
 async def test_cursor_lists_its_models():
-    async with playing("cursor-models") as (subagents, session):
+    async with fake_agent("cursor-models") as (subagents, session):
         assert await subagents.list_models(session, "cursor") == ["auto", "composer-2"]
 
 
@@ -96,6 +98,6 @@ async def test_cursor_lists_its_models():
     ],
 )
 async def test_a_failure_is_told_with_its_cause_whatever_the_exit_status(fixture, options, code, words):
-    outcome = await played(fixture, **options)
+    outcome = await run_fixture(fixture, **options)
 
     assert (outcome.status, outcome.error.code) == ("failed", code) and words in outcome.error.message

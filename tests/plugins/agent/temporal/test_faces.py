@@ -16,7 +16,7 @@ def asked(served, session, but=None):
     return state["questions"][0]
 
 
-def at_rest(served, session):
+def wait_until_idle(served, session):
     return served.state(session, lambda state: not state["is_busy"])
 
 
@@ -46,7 +46,7 @@ def test_approvals_questions_and_displays_reach_the_web_client(server):
     results = texts(events := served.until(session), "tool/result")
     assert events == events_of(fleet, session)
 
-    at_rest(served, session)
+    wait_until_idle(served, session)
     served.until(session, after=served.post(f"{session}/messages", text=do(touch))["after"])
     assert (fleet.box.work / "made").read_text() == "x\n" * 3
     assert results[2:4] == ["The user answered: green, please", "Shown to the user."] and "did not allow" in results[4]
@@ -61,7 +61,7 @@ def test_steering_withdrawing_and_cancelling(server):
     assert eventually(lambda: f'"withdrawn":[{regretted}]' in str(fleet.sql("SELECT notes FROM seamline.sessions")))
     served.post(f"{session}/answers", id=question["id"], answer="Yes")
     assert texts(served.until(session), "user/message")[1:] == ["Use tabs"]
-    assert not at_rest(served, session)["queue"] and len(of_type(events_of(fleet, session), "turn/start")) == 1
+    assert not wait_until_idle(served, session)["queue"] and len(of_type(events_of(fleet, session), "turn/start")) == 1
 
     served.post(f"{session}/messages", text=do("run echo $$ > p; mv p pid; sleep 600"))
     served.post(f"{session}/answers", id=asked(served, session)["id"], answer="yes")
@@ -76,21 +76,21 @@ def test_steering_withdrawing_and_cancelling(server):
 def test_compact_and_undo_run_on_the_worker_and_models_need_no_key_here(server):
     fleet, served = server
     session = served.new(do('write {"path": "a.txt", "content": "Hi"}', "say LONG"))
-    assert of_type(served.until(session), "fs/diff") and at_rest(served, session)
+    assert of_type(served.until(session), "fs/diff") and wait_until_idle(served, session)
 
     served.post(f"{session}/commands", name="undo")
     served.post(f"{session}/answers", id=asked(served, session)["id"], answer="yes")
-    assert not at_rest(served, session)["failure"] and not (fleet.box.work / "a.txt").exists()
+    assert not wait_until_idle(served, session)["failure"] and not (fleet.box.work / "a.txt").exists()
     served.post(f"{session}/commands", name="undo", argument="everything")
-    assert "number of a turn" in at_rest(served, session)["failure"]["message"]
+    assert "number of a turn" in wait_until_idle(served, session)["failure"]["message"]
 
     served.until(session, "history/replace", served.post(f"{session}/commands", name="compact")["after"])
-    assert not at_rest(served, session)["failure"]
+    assert not wait_until_idle(served, session)["failure"]
 
     fork = served.new(fork=session.removeprefix("sessions/"))  # Its log has the commands of the first.
     for _ in range(3):
         served.post(f"{fork}/commands", name="undo", argument="everything")
-        assert "number of a turn" in at_rest(served, fork)["failure"]["message"]
+        assert "number of a turn" in wait_until_idle(served, fork)["failure"]["message"]
 
     assert "openai/gpt-5.4" in served.get("models")["models"]
     assert served.call("PATCH", session, {"model": "actor/other", "thinking": "low"})["model"] == "actor/other"

@@ -1,4 +1,4 @@
-"""What holds with no server running."""
+"""The fleet's profiles and imports, with no server running."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What becomes of a turn that waits for a worker, follows another, or is called off."""
+"""A turn that waits for a worker, follows another turn, or is cancelled."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Turns on a worker, as a caller knows them."""
+"""Turns on a worker, as the caller sees them."""
 
 import asyncio
 import json
