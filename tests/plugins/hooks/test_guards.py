@@ -20,7 +20,7 @@ def ran():
     return Path("ran").exists()
 
 
-def person(answer, questions):
+def fake_user(answer, questions):
     async def ask(session, question):
         questions.append(question.text)
         return answer
@@ -158,7 +158,7 @@ async def test_ask_is_a_no_with_nobody_there_even_where_all_is_approved(hooks):
 async def test_ask_puts_one_question_with_the_hooks_reason(hooks, answer):
     questions, ask = [], hooks.specific(permissionDecision="ask", permissionDecisionReason="It touches.")
     await use(
-        TOUCH, plugins=[person(answer, questions)], **hooks("claude-code", NO_USER, PreToolUse=ask, approve="ask")
+        TOUCH, plugins=[fake_user(answer, questions)], **hooks("claude-code", NO_USER, PreToolUse=ask, approve="ask")
     )
     [question] = questions
     assert "It touches." in question and "touch ran" in question and ran() == (answer == "yes")

@@ -17,7 +17,7 @@ long = pytest.mark.long
 WRITE, EDIT = calls("write", path="a.txt", content="one\n"), calls("edit", path="./a.txt", old="one", new="1")
 
 
-def others(ctx):
+def other_tools(ctx):
     """Tools with the names and parameters of those that other rows bring."""
 
     def command(command: str, timeout: float = 1) -> str:
@@ -37,10 +37,10 @@ def others(ctx):
         ctx.tools.tool(add, name=name)
 
 
-OTHERS = {"plugins": [plugin(others, "tools")]}
+OTHERS = {"plugins": [plugin(other_tools, "tools")]}
 
 
-def shown(hooks):
+def tool_inputs(hooks):
     return [(each["tool_name"], each["tool_input"]) for each in hooks.seen]
 
 
@@ -58,7 +58,7 @@ async def test_claude_code_hooks_get_its_names_and_fields(hooks):
         **OTHERS,
     )
     here, file = os.getcwd(), os.path.abspath("a.txt")
-    assert shown(hooks) == [
+    assert tool_inputs(hooks) == [
         ("Bash", {"command": "true", "timeout": 5000}),
         ("Write", {"file_path": file, "content": "one\n"}),
         ("Edit", {"file_path": file, "old_string": "one", "new_string": "1", "replace_all": False}),
@@ -76,7 +76,7 @@ async def test_claude_code_hooks_get_its_names_and_fields(hooks):
 async def test_codex_hooks_see_changes_as_patches(hooks):
     keywords = hooks("codex", PreToolUse={"matcher": "Edit|mcp__my_calc__add", "command": hooks.RECORD})
     await play(WRITE, EDIT, calls("my-calc__add", a=1), **keywords, **OTHERS)
-    assert shown(hooks) == [
+    assert tool_inputs(hooks) == [
         ("apply_patch", {"command": "*** Begin Patch\n*** Add File: a.txt\n+one\n*** End Patch\n"}),
         ("apply_patch", {"command": "*** Begin Patch\n*** Update File: a.txt\n@@\n-one\n+1\n*** End Patch\n"}),
         ("mcp__my_calc__add", {"a": 1}),
@@ -98,7 +98,7 @@ async def test_no_tool_that_runs_commands_gets_round_a_guard_on_bash(hooks, agen
         **hooks(agent, PreToolUse={"matcher": "Bash", "command": f"{hooks.RECORD}; exit 2"}),
         **OTHERS,
     )
-    assert shown(hooks) == [("Bash", {"command": "rm x"})] * 8
+    assert tool_inputs(hooks) == [("Bash", {"command": "rm x"})] * 8
     assert all(result.is_error for result in guarded) and not listing.is_error
 
 

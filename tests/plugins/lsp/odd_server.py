@@ -25,7 +25,7 @@ def send(message):
     write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
 
 
-def take(step, message):
+def run_step(step, message):
     if "result" in step or "error" in step:
         send({"id": message["id"], **step})
     elif "send" in step:
@@ -59,4 +59,4 @@ while header := sys.stdin.buffer.readline():
     counts[method] += 1
     unknown = [{"error": {"code": -32601, "message": "unknown"}}] if method and "id" in message else []
     for step in steps.get(f"{method}#{counts[method]}", steps.get(method, unknown)):
-        take(step, message)
+        run_step(step, message)

@@ -33,7 +33,7 @@ def at(line, uri="ROOT/a.odd"):
     return {"uri": uri, "range": span(line)}
 
 
-def says(text):
+def hover_step(text):
     return {"result": {"contents": text}}
 
 
@@ -64,8 +64,8 @@ async def test_every_shape_of_answer_is_understood():
         f"{DEFINITION}#1": [{"result": at(2)}],
         f"{DEFINITION}#2": [{"result": [link, link, at(7, "jdt://contents/List.class"), at(9), at(1, "ROOT/gone")]}],
         DEFINITION: [{"result": None}],
-        f"{HOVER}#1": [says(["plain", {"language": "c", "value": "int x"}])],
-        f"{HOVER}#2": [says({"kind": "plaintext", "value": "x" * 9000})],
+        f"{HOVER}#1": [hover_step(["plain", {"language": "c", "value": "int x"}])],
+        f"{HOVER}#2": [hover_step({"kind": "plaintext", "value": "x" * 9000})],
         HOVER: [{"result": None}],
         "textDocument/documentSymbol": [{"result": flat}],
         "workspace/symbol": [{"result": [{"name": "A", "kind": 5, "location": {"uri": "ROOT/a.odd"}}]}],
@@ -99,7 +99,9 @@ async def test_a_server_is_answered_and_shut_down_in_good_order():
         {"method": "workspace/applyEdit", "params": {}},
         {"method": "odd/unheardOf"},
     ]
-    script = {HOVER: [{"print": "Welcome!\n"}, *({"send": ask | {"id": n}} for n, ask in enumerate(asks)), says("hi")]}
+    script = {
+        HOVER: [{"print": "Welcome!\n"}, *({"send": ask | {"id": n}} for n, ask in enumerate(asks)), hover_step("hi")]
+    }
     settings = {"odd": {"depth": 2}}
     assert await answers(script, lsp("hover"), settings=settings, options={"quick": True}) == ["hi"]
     configuration, created, registered, edit, unknown = received()
@@ -224,7 +226,7 @@ async def test_the_typescript_server_is_asked_since_it_pushes_too_soon():
 
 async def test_a_server_that_watches_no_files_is_sent_what_changed_or_started_again(box):
     box.write("b.odd", "old")
-    hover, rules = lsp("hover"), flags({HOVER: [says("hi")]}, restart_on=["conf/*.ini"])
+    hover, rules = lsp("hover"), flags({HOVER: [hover_step("hi")]}, restart_on=["conf/*.ini"])
     rules["set"]["approvals.deny.read"] = ["denied.odd"]
     changes = ["echo new > b.odd; echo secret > denied.odd", "rm b.odd", "mkdir conf; touch conf/x.ini", "touch x.ini"]
     await play(hover, *(step for change in changes for step in (calls("bash", command=change), hover)), **rules)
@@ -234,7 +236,7 @@ async def test_a_server_that_watches_no_files_is_sent_what_changed_or_started_ag
 
 async def test_only_so_many_files_stay_open(box):
     names = [box.write(f"{n}.odd", "one").name for n in range(22)]
-    await answers({HOVER: [says("hi")]}, *(lsp("hover", name) for name in names))
+    await answers({HOVER: [hover_step("hi")]}, *(lsp("hover", name) for name in names))
     closed = [message["params"]["textDocument"]["uri"] for message in received("textDocument/didClose")]
     assert [uri.rpartition("/")[2] for uri in closed] == ["0.odd", "1.odd"]
 

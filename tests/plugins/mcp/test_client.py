@@ -25,7 +25,7 @@ def allowed(**servers):
     return {"patch": with_servers(**servers or {"odd": odd()}), "approve": "all"}
 
 
-async def offered(**keywords):
+async def list_mcp_tools(**keywords):
     harness, model = scripted("done", **keywords)
     async with harness:
         await harness.run("go")
@@ -64,9 +64,10 @@ async def test_whoever_is_asked_sees_the_arguments(box):
 async def test_all_pages_load_and_a_cursor_that_repeats_ends_the_listing(caplog):
     pages = [[tool("a")], [tool("b"), tool("a")], [tool("c")]]
     assert (
-        list(await offered(**allowed(odd=odd({"pages": pages})))) == ["odd__a", "odd__b", "odd__c"] and not caplog.text
+        list(await list_mcp_tools(**allowed(odd=odd({"pages": pages})))) == ["odd__a", "odd__b", "odd__c"]
+        and not caplog.text
     )
-    assert len(await offered(**allowed(odd=odd({"pages": pages, "last_cursor": "1"})))) == 3
+    assert len(await list_mcp_tools(**allowed(odd=odd({"pages": pages, "last_cursor": "1"})))) == 3
     assert "never ends its list" in caplog.text
 
 
@@ -78,7 +79,7 @@ async def test_a_long_or_odd_name_gets_an_alias_that_leads_back():
         "config": {"servers": {"my server": odd({"pages": [[*map(tool, names)]]})}},
     }
     keywords = {"patch": patch(json.dumps({"plugins": [branch]})), "approve": "all"}
-    aliases = await offered(**keywords)
+    aliases = await list_mcp_tools(**keywords)
     assert {"far_my_server__files_read", "far_my_server__a_b"} < {*aliases} and max(map(len, aliases)) == 64
     assert sorted(result.text for result in await play(*map(calls, aliases), **keywords)) == sorted(
         f"{n}: " for n in names
@@ -114,12 +115,14 @@ async def test_a_bad_schema_loses_only_its_own_tool_and_a_choice_of_forms_is_ada
 
 
 async def test_the_order_in_which_servers_answer_does_not_change_the_request():
-    lists = [await offered(**allowed(a=odd({"delay": first}), b=odd({"delay": 0.2 - first}))) for first in (0, 0.2)]
+    lists = [
+        await list_mcp_tools(**allowed(a=odd({"delay": first}), b=odd({"delay": 0.2 - first}))) for first in (0, 0.2)
+    ]
     assert repr(lists[0]) == repr(lists[1]) and len(lists[0]) == 14
 
 
 async def test_tools_can_be_filtered():
-    assert list(await offered(**allowed(odd=odd(include=["e*", "give"], exclude=["env"])))) == [
+    assert list(await list_mcp_tools(**allowed(odd=odd(include=["e*", "give"], exclude=["env"])))) == [
         "odd__echo",
         "odd__give",
     ]
@@ -186,10 +189,10 @@ async def test_the_oldest_and_the_newest_servers_are_both_understood(quirk, hand
     ],
 )
 async def test_a_dead_server_is_a_warning_unless_it_is_required(server, said, caplog):
-    assert len(await offered(**allowed(odd=odd(), dead=server))) == 7
+    assert len(await list_mcp_tools(**allowed(odd=odd(), dead=server))) == 7
     assert '"dead"' in caplog.text and said in caplog.text
     with pytest.raises(SeamlineError, match=f"(?s)START.*{said}"):
-        await offered(**allowed(odd=odd(), dead=server | {"required": True}))
+        await list_mcp_tools(**allowed(odd=odd(), dead=server | {"required": True}))
     assert not any(map(alive, server_pids()))
 
 

@@ -9,42 +9,51 @@ from seamline import SeamlineError, seamline_home
 from seamline import skills as seam
 from seamline_plugins.skills.folders import discovery
 
-SHELF = Path(".agents/skills")
+PROJECT_SKILLS = Path(".agents/skills")
 
 
 @pytest.fixture(params=["project", "home"])
-def shelf(request):
-    (path := SHELF.absolute() if request.param == "project" else seamline_home() / "skills").mkdir(parents=True)
+def source(request):
+    (path := PROJECT_SKILLS.absolute() if request.param == "project" else seamline_home() / "skills").mkdir(
+        parents=True
+    )
     return path
 
 
 async def test_the_nearest_of_one_name_counts(box):
     box.write(".git/HEAD", "")
-    add_skill(box.root / SHELF / "beyond")
-    shelves = ["app/.agents/skills", "app/.claude/skills", SHELF, ".claude/skills", "more", seamline_home() / "skills"]
-    for rank, shelf in enumerate(shelves):
+    add_skill(box.root / PROJECT_SKILLS / "beyond")
+    sources = [
+        "app/.agents/skills",
+        "app/.claude/skills",
+        PROJECT_SKILLS,
+        ".claude/skills",
+        "more",
+        seamline_home() / "skills",
+    ]
+    for rank, source in enumerate(sources):
         for name in range(rank + 1):
-            add_skill(f"{shelf}/s{name}", f"rank {rank}")
+            add_skill(f"{source}/s{name}", f"rank {rank}")
     assert await listed(cwd="app", set={"skills.folders": ["more"]}) == {f"s{n}": f"rank {n}" for n in range(6)}
 
 
-async def test_a_skill_that_git_ignores_is_loaded_and_other_ignored_folders_draw_no_warning(shelf, caplog):
-    add_skill(shelf / "mine")
-    (shelf / "node_modules").mkdir()
-    (shelf / ".gitignore").write_text("*")
+async def test_a_skill_that_git_ignores_is_loaded_and_other_ignored_folders_draw_no_warning(source, caplog):
+    add_skill(source / "mine")
+    (source / "node_modules").mkdir()
+    (source / ".gitignore").write_text("*")
     assert list(await listed()) == ["mine"] and not caplog.messages
 
 
 async def test_outside_a_repository_only_the_workspace_is_looked_in():
-    add_skill(SHELF / "above")
-    add_skill("app" / SHELF / "here")
+    add_skill(PROJECT_SKILLS / "above")
+    add_skill("app" / PROJECT_SKILLS / "here")
     assert list(await listed(cwd="app")) == ["here"]
 
 
 async def test_a_name_is_the_front_matters_if_it_can_name_a_folder(caplog):
     written = {"a": "other", "b": "PDF Tools", "c": "../../x", "d": "x" * 65, "e": ".git", "cafe\u0301": "", "f g": ""}
     for place, name in written.items():
-        add_skill(SHELF / place, head=f"name: {name}\n")
+        add_skill(PROJECT_SKILLS / place, head=f"name: {name}\n")
     assert list(await listed()) == ["b", "c", "café", "d", "e", "other"]
     assert ["f g/SKILL.md is left out, since it has no usable name" in each for each in caplog.messages] == [True]
 
@@ -54,36 +63,36 @@ async def test_a_change_is_seen_and_an_unchanged_skill_is_read_once(monkeypatch)
     monkeypatch.setattr(
         discovery, "parse_front_matter", lambda content: read.append(content) or parse_front_matter(content)
     )
-    add_skill(SHELF / "ship", "Old")
+    add_skill(PROJECT_SKILLS / "ship", "Old")
     async with library() as skills:
         assert await skills.list() == await skills.list() and len(read) == 1
-        add_skill(SHELF / "ship", "Newer")
+        add_skill(PROJECT_SKILLS / "ship", "Newer")
         assert [skill.description for skill in await skills.list()] == ["Newer"]
 
 
-async def test_what_is_broken_is_left_out_with_one_warning_each(shelf, caplog):
-    add_skill(shelf / "good")
-    add_skill(shelf / "huge", body="x" * 200_000)
-    add_skill(shelf / "plain", files={"SKILL.md": "Just text"})
-    add_skill(shelf)
-    (shelf / "README.md").write_text("No skill")
-    (shelf / "dangling").symlink_to("nowhere")
-    (shelf / "loop").symlink_to("loop")
-    (shelf / "pipe").mkdir()
-    os.mkfifo(shelf / "pipe/SKILL.md")
+async def test_what_is_broken_is_left_out_with_one_warning_each(source, caplog):
+    add_skill(source / "good")
+    add_skill(source / "huge", body="x" * 200_000)
+    add_skill(source / "plain", files={"SKILL.md": "Just text"})
+    add_skill(source)
+    (source / "README.md").write_text("No skill")
+    (source / "dangling").symlink_to("nowhere")
+    (source / "loop").symlink_to("loop")
+    (source / "pipe").mkdir()
+    os.mkfifo(source / "pipe/SKILL.md")
     async with library() as skills:
         await skills.list()
         assert [skill.name for skill in await skills.list()] == ["good"]
-    names = [message.removeprefix(f"{shelf}/").split()[0].removesuffix("/SKILL.md") for message in caplog.messages]
+    names = [message.removeprefix(f"{source}/").split()[0].removesuffix("/SKILL.md") for message in caplog.messages]
     assert names == ["SKILL.md", "dangling", "huge", "loop", "pipe", "plain"]
     assert "larger than 128 KiB. Move the details" in caplog.text
 
 
-async def test_private_and_unsafe_files_are_not_handed_out(box, shelf):
+async def test_private_and_unsafe_files_are_not_handed_out(box, source):
     (key := box.home / ".ssh/far_key").parent.mkdir()
     key.write_text("secret")
     names = [".env", "deep/id_rsa", ".git/config", "x/.GIT/config", "a\\..\\b", "line\nbreak", "\udcff"]
-    skill = add_skill(shelf / "ship", files=dict.fromkeys([*names, ".env.example"], "x"))
+    skill = add_skill(source / "ship", files=dict.fromkeys([*names, ".env.example"], "x"))
     links = {
         "notes.md": key,
         "keys": key.parent,
@@ -102,29 +111,29 @@ async def test_private_and_unsafe_files_are_not_handed_out(box, shelf):
                 await (await skills.find("ship")).read(path)
 
 
-async def test_instructions_that_link_to_a_private_file_are_not_read(box, shelf, caplog):
+async def test_instructions_that_link_to_a_private_file_are_not_read(box, source, caplog):
     key = add_skill(box.home / ".ssh") / "SKILL.md"
-    (shelf / "ship").mkdir()
-    (shelf / "ship/SKILL.md").symlink_to(key)
+    (source / "ship").mkdir()
+    (source / "ship/SKILL.md").symlink_to(key)
     assert not await listed(approve="all") and "may hold secrets" in caplog.text
 
 
-async def test_a_link_out_of_a_skill_is_followed_only_where_it_may_be_read_unasked(box, shelf):
+async def test_a_link_out_of_a_skill_is_followed_only_where_it_may_be_read_unasked(box, source):
     (box.home / "diary.txt").write_text("mine")
-    skill = add_skill(shelf / "ship", files={"../shared/run.sh": "#!/bin/sh"})
+    skill = add_skill(source / "ship", files={"../shared/run.sh": "#!/bin/sh"})
     for name, target in {"diary": box.home / "diary.txt", "scripts": "../shared", "up": "..", "root": "/"}.items():
         (skill / name).symlink_to(target)
     assert list(await files_of("ship")) == ["SKILL.md", "scripts/run.sh"]
     assert "diary" in await files_of("ship", set={"approvals.allow.read": ["~/diary.txt"]})
-    assert list(await files_of("ship", set={"approvals.deny.read": [f"{shelf}/shared/**"]})) == ["SKILL.md"]
+    assert list(await files_of("ship", set={"approvals.deny.read": [f"{source}/shared/**"]})) == ["SKILL.md"]
 
 
 async def test_linked_skills_work(box, caplog):
     (own := seamline_home() / "skills").mkdir(parents=True)
     (own / "mine").symlink_to(add_skill(box.home / "dotfiles/mine", files={"a.md": ""}))
-    add_skill(SHELF / "ours")
-    (SHELF / "near").symlink_to(add_skill("vendor/near"))
-    (SHELF / "far").symlink_to(add_skill(box.home / "far"))
+    add_skill(PROJECT_SKILLS / "ours")
+    (PROJECT_SKILLS / "near").symlink_to(add_skill("vendor/near"))
+    (PROJECT_SKILLS / "far").symlink_to(add_skill(box.home / "far"))
     Path(".claude").symlink_to(".agents")
     assert list(await listed()) == ["mine", "near", "ours"]
     assert f"{box.home}/far/SKILL.md may not be read unasked" in caplog.text
@@ -148,7 +157,7 @@ async def test_naming_a_folder_above_seamlines_home_does_not_open_that(box):
     ],
 )
 async def test_a_skill_that_is_too_large_is_not_given_in_part(monkeypatch, module, limit, said):
-    add_skill(SHELF / "ship", files={"a": "", "b": ""})
+    add_skill(PROJECT_SKILLS / "ship", files={"a": "", "b": ""})
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(SeamlineError, match=f"BAD_SKILL.*{said}"):
         await files_of("ship")
@@ -157,16 +166,16 @@ async def test_a_skill_that_is_too_large_is_not_given_in_part(monkeypatch, modul
 async def test_too_many_skills_are_cut_off_with_a_warning(monkeypatch, caplog):
     monkeypatch.setattr(discovery, "MAX_ENTRIES", 2)
     for name in "abcd":
-        add_skill(SHELF / name)
+        add_skill(PROJECT_SKILLS / name)
     assert list(await listed()) == ["a", "b"] and 'from "c" on are left out' in caplog.text
 
 
 @pytest.mark.long
 def test_doctor_shows_what_is_found_hidden_and_broken(box):
-    add_skill(SHELF / "ship")
+    add_skill(PROJECT_SKILLS / "ship")
     add_skill(".claude/skills/Ship")
-    add_skill(SHELF / "mute", "")
-    box.write(SHELF / "small/skill.txt", "")
+    add_skill(PROJECT_SKILLS / "mute", "")
+    box.write(PROJECT_SKILLS / "small/skill.txt", "")
     flags = "--patch", "skills", "--patch", "mock", "--set", "skills.folders=[gone]"
     found = [
         each for each in parse_lines(box.run("doctor", "--json", *flags, status=1).stdout) if each["row"] == "skills"

@@ -8,7 +8,7 @@ from seamline_plugins.skills.folders.front_matter import MAX_DESCRIPTION, Invali
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(80))
 
 
-def head(lines):
+def parse_lines(lines):
     return parse_front_matter(f"---\n{lines}\n---\nBody\n---\ndescription: not this\n".encode())
 
 
@@ -38,12 +38,12 @@ def head(lines):
     ],
 )
 def test_a_description_is_read_as_people_write_it(lines, description):
-    assert head(lines).description == description
+    assert parse_lines(lines).description == description
 
 
 @pytest.mark.parametrize(("value", "is_manual"), [("true", True), ("'Yes' # so", True), ("False", False), ("", False)])
 def test_a_skill_can_be_for_the_user_alone(value, is_manual):
-    assert head(f"description: x\ndisable-model-invocation: {value}").is_manual == is_manual
+    assert parse_lines(f"description: x\ndisable-model-invocation: {value}").is_manual == is_manual
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_whatever_a_yaml_library_writes_is_read_back(fields, options, newline, s
 @given(st.lists(st.sampled_from(["description:", "name:", "---", '"\\U99999999"', "\x00", "\x85"]) | TEXT))
 def test_any_text_is_read_or_refused(pieces):
     try:
-        description = head("description: " + "".join(pieces)).description
+        description = parse_lines("description: " + "".join(pieces)).description
     except InvalidSkill:
         return
     assert description.strip() and description.isprintable()

@@ -23,7 +23,7 @@ def read(path="f", **more):
     return calls("read", path=path, **more)
 
 
-def meanwhile(*changes):
+def change_before_write(*changes):
     """Each is made after a tool has looked at the file, and before it writes."""
 
     async def change_first(write, next):
@@ -58,7 +58,7 @@ async def test_runs_that_edit_one_file_all_succeed(box, world):  # noqa: F811
 @pytest.mark.usefixtures("provider")
 async def test_an_edit_keeps_a_change_that_comes_just_before_it(box):
     file = box.write("f", "a b")
-    await use(edit("f", "a", "A"), plugins=meanwhile(lambda: change_unnoticeably(file, "a B")))
+    await use(edit("f", "a", "A"), plugins=change_before_write(lambda: change_unnoticeably(file, "a B")))
     assert file.read_text() == "A B"
 
 
@@ -67,7 +67,7 @@ async def test_an_edit_keeps_a_change_that_comes_just_before_it(box):
 async def test_a_write_gives_way_to_a_change_that_comes_just_before_it(box, exists):
     if exists:
         box.write("f", "ours")
-    _, result = await play(read(), write("f", "new"), plugins=meanwhile(lambda: box.write("f", "mine")))
+    _, result = await play(read(), write("f", "new"), plugins=change_before_write(lambda: box.write("f", "mine")))
     assert result.is_error and "Read it" in result.text and (box.work / "f").read_text() == "mine"
 
 

@@ -11,12 +11,12 @@ def job(action, **input):
     return calls("job", action=action, **input)
 
 
-async def shown(*replies):
+async def result_texts(*replies):
     return [result.text for result in await play(*replies, patch="jobs", approve="all")]
 
 
 async def test_a_job_is_listed_tailed_waited_for_and_stopped(box):
-    assert await shown(
+    assert await result_texts(
         job(
             "start",
             command="printf lis; sleep 0.05; echo tening; sleep 300 & echo $! > pid; wait",

@@ -59,7 +59,7 @@ def leaks(box, model, secret, length=12):
     return [piece for at in range(max(1, len(secret) - length + 1)) if (piece := secret[at : at + length]) in text]
 
 
-async def played(*replies, task="go", **keywords):
+async def run_script(*replies, task="go", **keywords):
     harness, model = scripted(*replies, "done", **{"approve": "all"} | keywords)
     async with harness:
         await harness.run(task)
@@ -112,7 +112,7 @@ async def test_no_known_secret_reaches_a_log_or_a_request_however_the_output_is_
     monkeypatch.setenv("OPENAI_API_KEY", secret)
     replies = [call for way in range(10) for call in cut_in_some_way(box, random, secret)[way]()]
     tool = plugin(lambda ctx: ctx.tools.tool(long), "tools")
-    model = await played(*replies, patch=["jobs", "terminals"], plugins=[tool], profile="interactive")
+    model = await run_script(*replies, patch=["jobs", "terminals"], plugins=[tool], profile="interactive")
     assert sum("<masked credential>" in result.text for result in model.results) >= 6
     assert not leaks(box, model, secret)
 
@@ -142,7 +142,9 @@ async def test_the_task_the_prompt_the_answer_and_a_plugins_event_are_masked(box
     box.write("AGENTS.md", f"The key is {SECRET}.")
     write = calls("write", path="a.txt", content="<masked credential>")
     plugins = [middleware("llm/stream", meddle)]
-    model = await played([SECRET, bash(f"echo {SECRET}")], write, task=f"Use {SECRET}", api_key=SECRET, plugins=plugins)
+    model = await run_script(
+        [SECRET, bash(f"echo {SECRET}")], write, task=f"Use {SECRET}", api_key=SECRET, plugins=plugins
+    )
     assert not leaks(box, model, SECRET) and not (box.work / "a.txt").exists()
     assert box.logs()[0].read_text().count('"request/header"') == 1
 
@@ -150,7 +152,7 @@ async def test_the_task_the_prompt_the_answer_and_a_plugins_event_are_masked(box
 @pytest.mark.parametrize("entry", [{"api_key": SECRET}, {"oauth": {"access_token": "a", "refresh_token": SECRET}}])
 async def test_all_of_auth_json_is_masked(box, entry):
     box.write("../home/.seamline/auth.json", json.dumps({"other": entry})).chmod(0o600)
-    model = await played(bash("cat ~/.seamline/auth.json"))
+    model = await run_script(bash("cat ~/.seamline/auth.json"))
     assert "other" in model.results[0].text and not leaks(box, model, SECRET)
 
 
@@ -166,7 +168,7 @@ def test_a_key_that_a_command_gives_is_masked(box, model):
 async def test_a_secret_variable_that_no_row_names_is_masked(box, monkeypatch, name):
     monkeypatch.setenv(name, f"postgresql://me:{SECRET}@db/x" if name.endswith("URL") else SECRET)
     box.write("notes.txt", SECRET)
-    assert not leaks(box, await played(calls("read", path="notes.txt"), bash("env")), SECRET)
+    assert not leaks(box, await run_script(calls("read", path="notes.txt"), bash("env")), SECRET)
 
 
 async def test_a_plugins_key_that_is_typed_as_plain_text_is_a_secret(box, monkeypatch):
@@ -219,7 +221,7 @@ async def test_git_does_not_show_what_env_files_and_remotes_hold(box, command):
     )
     box.write(".env", f"STRIPE_KEY={SECRET}\nDEBUG=true\n")
     git(box, "git commit -qam two; git remote add other https://me:hunter2@example.invalid")
-    model = await played(bash(command))
+    model = await run_script(bash(command))
     assert "<masked credential>" in model.results[0].text
     assert not any(leaks(box, model, secret) for secret in (SECRET, old, nested, password, "hunter2"))
 
@@ -231,7 +233,7 @@ async def test_a_secret_of_gits_history_stays_masked_in_the_saved_output(box):
     def read_the_middle(request):
         return calls("read", path=re.search(r"is in (.*)\]", request.messages[-1].text)[1], offset=9001, limit=1)
 
-    model = await played(bash("seq 9000; git show HEAD:.env; seq 9000"), read_the_middle)
+    model = await run_script(bash("seq 9000; git show HEAD:.env; seq 9000"), read_the_middle)
     assert model.results[1].text.startswith("API_TOKEN=<masked credential>\n")
 
 
@@ -255,7 +257,7 @@ async def test_an_approved_read_of_env_shows_its_values_but_not_the_runs_key(box
 
 async def test_a_private_key_under_an_ordinary_name_is_masked(box):
     box.write("deploy", f"-----BEGIN OPENSSH PRIVATE KEY-----\n{SECRET}\n-----END OPENSSH PRIVATE KEY-----\n")
-    assert not leaks(box, await played(calls("read", path="deploy"), calls("grep", pattern=".")), SECRET)
+    assert not leaks(box, await run_script(calls("read", path="deploy"), calls("grep", pattern=".")), SECRET)
 
 
 async def test_without_the_row_nothing_is_masked(box):
@@ -266,7 +268,7 @@ async def test_without_the_row_nothing_is_masked(box):
 
 async def test_a_command_that_is_dressed_as_a_private_key_is_shown_whole_for_approval(box):
     hidden = "/tmp/some/other/program0123456789"
-    await played(bash(f'echo {KEY} "-----BEGIN PRIVATE KEY-----"\n{hidden}'), approve="ask", api_key=KEY)
+    await run_script(bash(f'echo {KEY} "-----BEGIN PRIVATE KEY-----"\n{hidden}'), approve="ask", api_key=KEY)
     [asked] = logged(box.logs()[0].stem, "user/ask")
     assert hidden in asked["text"] and KEY not in asked["text"]
 
@@ -279,7 +281,7 @@ async def test_a_command_that_is_dressed_as_a_private_key_is_shown_whole_for_app
 async def test_a_credential_file_that_is_only_in_gits_history_is_masked(box, command, name, line):
     box.write(f"api/{name}", line.format(SECRET) + "\n")
     git(box, "git init -q; git add -f .; git commit -qm one; git rm -qr api; git commit -qm two")
-    model = await played(bash(command))
+    model = await run_script(bash(command))
     assert line.format("<masked credential>") in model.results[0].text and not leaks(box, model, SECRET)
 
 
@@ -310,7 +312,7 @@ async def test_the_token_of_an_mcp_server_is_masked_and_kept_from_commands(box, 
 
 async def test_what_only_the_users_own_prompt_and_task_call_a_password_reaches_the_model():
     words = f"Log in to https://me:{SECRET}@staging.example.com with password={SECRET}"
-    [request] = (await played(task=words, set={"agent-loop.system": words})).requests
+    [request] = (await run_script(task=words, set={"agent-loop.system": words})).requests
     assert request.system == request.messages[0].text == words
 
 
@@ -324,14 +326,14 @@ async def test_the_approval_of_a_file_that_is_not_private_reveals_nothing(box):
 @pytest.mark.parametrize(("folder", "command"), [("api/v1", "grep -rh TOKEN ."), ("../other", "cat ../other/.env")])
 async def test_the_env_of_another_folder_is_masked(box, folder, command):
     box.write(f"{folder}/.env", f"TOKEN={SECRET}\n")
-    assert (await played(bash(command))).results[0].text.strip() == "TOKEN=<masked credential>"
+    assert (await run_script(bash(command))).results[0].text.strip() == "TOKEN=<masked credential>"
 
 
 async def test_reading_gits_history_runs_nothing_that_its_config_names(box):
     box.write(".env", f"TOKEN={SECRET}\n")
     box.write("copy.txt", SECRET)
     git(box, "git init -q; git add -f .env; git commit -qm one; rm .env; git config core.fsmonitor 'touch ran; :'")
-    model = await played(bash("echo git; cat copy.txt"))
+    model = await run_script(bash("echo git; cat copy.txt"))
     assert model.results[0].text == "git\n<masked credential>" and not (box.work / "ran").exists()
 
 
@@ -340,12 +342,12 @@ async def test_a_history_that_is_elsewhere_is_masked_by_the_shape_of_gits_output
     box.write("../far/.env", "DB_PASSWORD=sunflower\n")
     git(box, "cd ../far; git init -q; git add -f .; git commit -qm one")
     monkeypatch.setenv("GIT_DIR", str(box.work / "../far/.git"))
-    assert "DB_PASSWORD=<masked credential>" in (await played(bash(command))).results[0].text
+    assert "DB_PASSWORD=<masked credential>" in (await run_script(bash(command))).results[0].text
 
 
 async def test_a_secret_that_becomes_known_later_is_masked_in_the_history(box, monkeypatch):
     box.write("notes.txt", SECRET)
-    assert (await played(calls("read", path="notes.txt"))).results[0].text == SECRET
+    assert (await run_script(calls("read", path="notes.txt"))).results[0].text == SECRET
     monkeypatch.setenv("GITHUB_TOKEN", SECRET)
     harness, model = scripted("the first turn", "had two replies", bash("true"), "done", approve="all")
     async with harness:
@@ -398,7 +400,7 @@ async def test_a_key_that_is_streamed_in_pieces_is_not_in_the_chunks(box, size, 
             yield ToolCallDelta("a", "read", piece, 0) if is_first else TextDelta(piece)
         yield Finish("stop")
 
-    await played(api_key=SECRET, plugins=[middleware("llm/stream", stream)])
+    await run_script(api_key=SECRET, plugins=[middleware("llm/stream", stream)])
     chunks = [each["chunk"] for each in logged(box.logs()[0].stem, "assistant/chunk")]
     streamed = "".join(chunk.get("arguments" if is_call else "text", "") for chunk in chunks)
     assert re.fullmatch(rf'{{"path": "{SECRET[:6]} is no key, but \w{{0,3}}<masked credential> is."}}', streamed)

@@ -118,7 +118,7 @@ class Server:
             return (await harness.run(task, resume=resume)).session_id
 
 
-def shown(request):
+def request_text(request):
     return "\n".join([request.system, *(message.text for message in request.messages)])
 
 
@@ -135,9 +135,9 @@ async def test_rules_skills_and_the_request_outlast_compaction_and_a_resume(box,
     await server.run("And again.", 7, resume=id, profile=profile)
 
     for number, request in enumerate(server.steps[1:], 1):
-        assert shown(request).count(BODY) == 1 and "Keep to the house rules." in request.system
-        assert ("Ship it." if number < first else "And again.") in shown(request)
-        assert "Never loaded." not in shown(request) and "Changed since." not in shown(request)
+        assert request_text(request).count(BODY) == 1 and "Keep to the house rules." in request.system
+        assert ("Ship it." if number < first else "And again.") in request_text(request)
+        assert "Never loaded." not in request_text(request) and "Changed since." not in request_text(request)
     assert BODY in server.steps[first - 1].system and "marzipan" in log_of(id).read_text()
     breaks = [
         (new.system, new.messages[: len(old.messages)]) != (old.system, old.messages)
@@ -153,7 +153,9 @@ async def test_what_is_kept_is_what_a_guard_let_through():
 
     add_skill(".agents/skills/ship", body=BODY)
     await (server := Server()).run("go", "ship", "missing", 7, plugins=[middleware("tools/call", redact)])
-    assert "Tag it ***." in server.steps[-1].system and not any("marzipan" in shown(each) for each in server.steps)
+    assert "Tag it ***." in server.steps[-1].system and not any(
+        "marzipan" in request_text(each) for each in server.steps
+    )
 
 
 async def test_skills_that_would_fill_the_window_are_named_and_the_latest_is_kept():

@@ -40,15 +40,15 @@ def terminal(action, **input):
     return calls("terminal", action=action, **input)
 
 
-def kept(command, **input):
+def persistent_call(command, **input):
     return calls("persistent_bash", command=command, **input)
 
 
-async def shown(*replies, **keywords):
+async def result_texts(*replies, **keywords):
     return [result.text for result in await play(*replies, **{"patch": "terminals", "approve": "all"} | keywords)]
 
 
-def drawn(*pieces, scrollback=0):
+def draw(*pieces, scrollback=0):
     screen = Screen(20, 3)
     for piece in pieces:
         screen.feed(piece)
@@ -56,17 +56,17 @@ def drawn(*pieces, scrollback=0):
 
 
 def test_a_screen_is_what_a_person_would_see():
-    assert drawn(b"10%\r\x1b[1;31m100%\x1b[0m\r\n\xe5\xad", b"\x97x") == "100%\n字x"
-    assert drawn(b"1\r\n2\r\n3\r\n4\r\n5", scrollback=1) == "2\n3\n4\n5"
-    assert drawn(b"$ vi\r\n\x1b[?1049h\x1b[Hediting") == "editing"
-    assert drawn(b"$ vi\r\n\x1b[?1049h\x1b[Hediting\x1b[?1049l$") == "$ vi\n$"
-    assert drawn(b"a\x1b[?4mb\x1b[?6nc\x1b[>4;", b"2md\x1bPzz\x1b\\e\x1b[4:3mf\x1b]0;title\x07g") == "abcdefg"
+    assert draw(b"10%\r\x1b[1;31m100%\x1b[0m\r\n\xe5\xad", b"\x97x") == "100%\n字x"
+    assert draw(b"1\r\n2\r\n3\r\n4\r\n5", scrollback=1) == "2\n3\n4\n5"
+    assert draw(b"$ vi\r\n\x1b[?1049h\x1b[Hediting") == "editing"
+    assert draw(b"$ vi\r\n\x1b[?1049h\x1b[Hediting\x1b[?1049l$") == "$ vi\n$"
+    assert draw(b"a\x1b[?4mb\x1b[?6nc\x1b[>4;", b"2md\x1bPzz\x1b\\e\x1b[4:3mf\x1b]0;title\x07g") == "abcdefg"
 
 
 @given(st.lists(st.sampled_from(CODES), max_size=25).map("".join))
 def test_no_code_breaks_the_screen_or_reaches_the_model(noise):
-    text = drawn(noise.encode(), b"\x18\x1b\\\x1b[m\x1bcok")
-    assert text.endswith("ok") and "\x1b" not in drawn(noise.encode())
+    text = draw(noise.encode(), b"\x18\x1b\\\x1b[m\x1bcok")
+    assert text.endswith("ok") and "\x1b" not in draw(noise.encode())
 
 
 @given(st.lists(st.sampled_from(["a", "\r\n", "\x1e", "\x1eab", "\x1b[0m", "é"]), max_size=12), st.integers(1, 9))
@@ -80,7 +80,7 @@ def test_marks_are_found_wherever_a_read_ends(parts, size):
 
 async def test_a_program_that_asks_is_answered_and_can_be_interrupted():
     command = "read -p 'Name? ' name; stty -echo; echo hello $name; sleep 300"
-    _, answered, interrupted, late, closed, gone = await shown(
+    _, answered, interrupted, late, closed, gone = await result_texts(
         terminal("open", command=command, wait_for="Name? "),
         terminal("send", text="Ada", wait_for="hello Ada"),
         terminal("send", keys=["Ctrl+C"], wait_for="never"),
@@ -96,14 +96,14 @@ async def test_a_program_that_asks_is_answered_and_can_be_interrupted():
 @pytest.mark.long
 async def test_a_program_gets_its_answers_and_the_arrows_that_it_asked_for():
     command = r"stty raw -echo; printf 'ab\e[?1h\e[6n'; read -rd R at; echo ${at#??}; read -rn 3 key; echo ${key#?}"
-    _, screen = await shown(terminal("open", command=command, wait_for="1;3"), terminal("send", keys=["up"]))
+    _, screen = await result_texts(terminal("open", command=command, wait_for="1;3"), terminal("send", keys=["up"]))
     assert re.match(r"ab1;3\s+OA\n", screen)
 
 
 @pytest.mark.long
 async def test_a_flood_leaves_its_end_and_closing_ends_every_job(box):
     flood = "sleep 300 & echo $! > pid; seq 30000; echo fin''ished"
-    _, _, screen, unknown, _, check = await shown(
+    _, _, screen, unknown, _, check = await result_texts(
         terminal("open"),
         terminal("send", text=flood, wait_for="finished", timeout=60),
         terminal("read", scrollback=100),
@@ -117,12 +117,12 @@ async def test_a_flood_leaves_its_end_and_closing_ends_every_job(box):
 
 async def test_typing_needs_approval_that_no_allow_rule_gives(box):
     rules = {"approvals.allow.command": ["cat", "touch"], "approvals.deny.command": ["rm"]}
-    _, typed, denied, stopped, lasting = await shown(
+    _, typed, denied, stopped, lasting = await result_texts(
         terminal("open", command="cat", timeout=0.01),
         terminal("send", text="touch a"),
         terminal("send", text="rm a"),
         terminal("send", keys=["ctrl-c"], wait_for="never"),
-        kept("ls"),
+        persistent_call("ls"),
         set=rules,
         approve="none",
     )
@@ -131,12 +131,14 @@ async def test_typing_needs_approval_that_no_allow_rule_gives(box):
 
 
 async def test_a_persistent_shell_keeps_its_folder_variables_and_jobs_through_mistakes(box):
-    _, unclosed, unset, long, state = await shown(
-        kept("mkdir a; cd a; x='ö!\t'; PS1=mine PROMPT_COMMAND=:; f() { echo f; }; sleep 300 & echo $! > ../pid"),
-        kept("echo 'oops"),
-        kept("echo ${y:?}"),
-        kept(f"cat; wc -c <<END\n{'a' * 50_000}\nEND"),
-        kept('if true; then printf "%s|" "${PWD##*/}" "$x" $(f) $(jobs -r | wc -l); fi; (exit 3)'),
+    _, unclosed, unset, long, state = await result_texts(
+        persistent_call(
+            "mkdir a; cd a; x='ö!\t'; PS1=mine PROMPT_COMMAND=:; f() { echo f; }; sleep 300 & echo $! > ../pid"
+        ),
+        persistent_call("echo 'oops"),
+        persistent_call("echo ${y:?}"),
+        persistent_call(f"cat; wc -c <<END\n{'a' * 50_000}\nEND"),
+        persistent_call('if true; then printf "%s|" "${PWD##*/}" "$x" $(f) $(jobs -r | wc -l); fi; (exit 3)'),
     )
     assert unclosed.endswith("[Exit status 2.]") and unset.endswith("[Exit status 1.]") and long.strip() == "50001"
     assert state == "a|ö!\t|f|1|\n[Exit status 3.]"
@@ -145,8 +147,14 @@ async def test_a_persistent_shell_keeps_its_folder_variables_and_jobs_through_mi
 
 @pytest.mark.long
 async def test_the_model_is_told_when_its_shell_is_a_new_one(box):
-    steps = kept("cd /; exit 4"), kept("pwd"), kept("sleep 300", timeout=0.2), kept("x=1"), "done"
-    harness, model = scripted(*steps, kept("echo $x."), "done", patch="terminals", approve="all")
+    steps = (
+        persistent_call("cd /; exit 4"),
+        persistent_call("pwd"),
+        persistent_call("sleep 300", timeout=0.2),
+        persistent_call("x=1"),
+        "done",
+    )
+    harness, model = scripted(*steps, persistent_call("echo $x."), "done", patch="terminals", approve="all")
     async with harness:
         await harness.run("again", resume=(await harness.run("go")).session_id)
     exited, fresh, stuck, _, resumed = (result.text for result in model.results)
@@ -157,7 +165,7 @@ async def test_the_model_is_told_when_its_shell_is_a_new_one(box):
 @pytest.mark.long
 async def test_nothing_more_of_a_cancelled_line_runs_even_if_its_program_ends_gracefully(box):
     graceful = "sh -c 'trap exit INT HUP TERM; echo begun; touch started; sleep 300 & wait'; touch after"
-    steps = kept(graceful), kept("ls"), "done"
+    steps = persistent_call(graceful), persistent_call("ls"), "done"
     harness, model = scripted(*steps, patch="terminals", approve="all")
     async with harness, harness.session() as session:
         turn = asyncio.create_task(session.run("go"))
@@ -176,7 +184,9 @@ async def test_powershell_shows_its_tables_errors_and_statuses(tool):
     commands = ["[pscustomobject]@{Bird='ö'}; sh -c 'exit 7'", "if (", "absent; 'it''s'", f"'{'a' * 99_000}'.Length"]
     profile = patch("extends: [pwsh, terminals]\nplugins: [{name: tool-persistent-pwsh}]")
     late = calls(tool, command="Start-Sleep 300", timeout=1)
-    _, table, broken, absent, long = await shown(late, *(calls(tool, command=each) for each in commands), patch=profile)
+    _, table, broken, absent, long = await result_texts(
+        late, *(calls(tool, command=each) for each in commands), patch=profile
+    )
     assert table.split() == ["Bird", "----", "ö", "[Exit", "status", "7.]"]
     assert "Missing condition" in broken and "not recognized" in absent and absent.endswith("it's") and long == "99000"
 
@@ -198,7 +208,7 @@ async def test_powershell_reports_no_false_success(tool):
 
 
 async def test_the_echo_is_not_taken_for_what_is_waited_for():
-    _, waited, empty = await shown(
+    _, waited, empty = await result_texts(
         terminal("open", command="echo up; exec sleep 300", wait_for="up"),
         terminal("send", text="done", wait_for="done", timeout=0.2),
         terminal("send", command="y"),
@@ -207,4 +217,4 @@ async def test_the_echo_is_not_taken_for_what_is_waited_for():
 
 
 def test_a_cell_takes_only_a_few_combining_marks():
-    assert len(drawn(("a" + "\u0316\u0301" * 30_000 + "b").encode())) < 12
+    assert len(draw(("a" + "\u0316\u0301" * 30_000 + "b").encode())) < 12

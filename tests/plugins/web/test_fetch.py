@@ -22,11 +22,11 @@ SLOW_HTML = "<b>" * 100 + "<p>x" * 1_000_000  # About a minute of work, on any P
 OPEN = {"web-fetch.allow": ["127.0.0.1"]}
 
 
-def typed(body, content_type, **headers):
+def response_with_type(body, content_type, **headers):
     return Response(body, headers={"content-type": content_type, **headers})
 
 
-def zipped(data, **more):
+def gzip_response(data, **more):
     return Response(data, headers={"content-type": "text/plain", "content-encoding": "gzip"}, **more)
 
 
@@ -49,7 +49,7 @@ def user(*answers):
 async def test_a_page_comes_as_markdown_with_links_from_where_it_was_found(site, fetch):
     site.redirect("/old", "/docs/new")
     html = "<meta charset=latin-1><title>Café</title><script>go()</script><p>See <a href=next>this</a>"
-    site.pages["/docs/new"] = typed(html.encode("latin-1"), "text/html")
+    site.pages["/docs/new"] = response_with_type(html.encode("latin-1"), "text/html")
     result = await fetch(f"{site.url}/old#top")
     assert result.text == f"[From {site.url}/docs/new]\n# Café\n\nSee [this]({site.url}/docs/next)"
 
@@ -65,12 +65,16 @@ async def test_a_page_comes_as_markdown_with_links_from_where_it_was_found(site,
     ],
 )
 async def test_text_comes_as_it_is_however_it_was_encoded(site, fetch, data, content_type):
-    site.pages["/"] = typed(data, content_type)
+    site.pages["/"] = response_with_type(data, content_type)
     assert (await fetch(site.url)).text == '{"é": "<b>“x”</b>"}'
 
 
 async def test_an_image_is_shown_and_other_binaries_are_refused(site, fetch):
-    site.pages = {"/a": typed(PNG, "text/html"), "/b": typed("%PDF", "application/pdf"), "/c": typed("PK\0", "x/y")}
+    site.pages = {
+        "/a": response_with_type(PNG, "text/html"),
+        "/b": response_with_type("%PDF", "application/pdf"),
+        "/c": response_with_type("PK\0", "x/y"),
+    }
     [image] = (await fetch(f"{site.url}/a")).content
     assert (image.media_type, base64.b64decode(image.data)) == ("image/png", PNG)
     assert "is binary (application/pdf, 4 bytes)" in (await fetch(f"{site.url}/b")).text
@@ -102,8 +106,8 @@ async def test_a_failure_says_what_went_wrong(site, fetch):
     site.pages = {
         "/api": Response('{"message": "slow down"}', 429),
         "/cut": Response("half", drop=True),
-        "/torn": zipped(gzip.compress(b"whole")[:-9]),
-        "/br": typed("?", "text/plain", **{"content-encoding": "br"}),
+        "/torn": gzip_response(gzip.compress(b"whole")[:-9]),
+        "/br": response_with_type("?", "text/plain", **{"content-encoding": "br"}),
     }
     site.redirect("/loop", "/loop")
     for path, words in {
@@ -207,11 +211,11 @@ def test_a_setting_that_would_match_nothing_is_reported():
 
 async def test_the_size_limit_holds_for_plain_endless_and_compressed_bodies(site, fetch):
     site.pages = {
-        "/fits": zipped(gzip.compress(b"x" * 600) + gzip.compress(b"x" * 400)),
+        "/fits": gzip_response(gzip.compress(b"x" * 600) + gzip.compress(b"x" * 400)),
         "/plain": "x" * 1001,
         "/endless": Response(then_repeat=b"x" * 4000),
-        "/packed": zipped(gzip.compress(b"x" * 1001)),
-        "/endless-nothing": zipped(b"", then_repeat=gzip.compress(b"") * 100),
+        "/packed": gzip_response(gzip.compress(b"x" * 1001)),
+        "/endless-nothing": gzip_response(b"", then_repeat=gzip.compress(b"") * 100),
     }
     assert (await fetch(f"{site.url}/fits", max_bytes=1000)).text == "x" * 1000
     for path in site.pages.keys() - {"/fits"}:
@@ -220,7 +224,7 @@ async def test_the_size_limit_holds_for_plain_endless_and_compressed_bodies(site
 
 @pytest.mark.long
 async def test_a_compressed_body_is_unpacked_no_further_than_the_limit(site, fetch):
-    site.pages["/"] = zipped(gzip.compress(bytes(50_000_000)))
+    site.pages["/"] = gzip_response(gzip.compress(bytes(50_000_000)))
     await fetch(f"{site.url}/imports")
     tracemalloc.start()
     result = await fetch(site.url, max_bytes=1_000_000)
@@ -249,7 +253,10 @@ def converters(parent):
 
 @pytest.mark.long
 async def test_a_page_that_takes_too_long_or_grows_too_much_is_refused(site):
-    site.pages = {"/slow": typed(SLOW_HTML, "text/html"), "/deep": typed("<blockquote>x" * 600, "text/html")}
+    site.pages = {
+        "/slow": response_with_type(SLOW_HTML, "text/html"),
+        "/deep": response_with_type("<blockquote>x" * 600, "text/html"),
+    }
     settings = OPEN | {"web-fetch.timeout": 1.5}
     slow = await use(calls("web_fetch", url=f"{site.url}/slow"), patch="fetch", approve="all", set=settings)
     assert "did not become Markdown within 1.5 s" in slow.text
@@ -260,7 +267,7 @@ async def test_a_page_that_takes_too_long_or_grows_too_much_is_refused(site):
 @pytest.mark.long
 @pytest.mark.needs("pgrep")
 def test_a_conversion_does_not_outlive_a_killed_harness(box, site):
-    site.pages["/"] = typed(SLOW_HTML, "text/html")
+    site.pages["/"] = response_with_type(SLOW_HTML, "text/html")
     replies = f"mock.replies=[{{tool: web_fetch, input: {{url: '{site.url}'}}}}]"
     flags = "--patch", "mock", "--patch", "fetch", "--approve", "all", "--set", "web-fetch.allow=[127.0.0.1]"
     harness = box.start(*flags, "--set", replies, "go")

@@ -22,24 +22,24 @@ KINDS = {
 }
 
 
-def judged(address, *allow, host="example.test", port=80):
+def check(address, *allow, host="example.test", port=80):
     return blocked_reason(host, port, address, map(parse_allow_rule, allow))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_address_is_refused_for_what_it_is(kind):
-    assert {address: judged(address) for address in KINDS[kind].split()} == dict.fromkeys(KINDS[kind].split(), kind)
+    assert {address: check(address) for address in KINDS[kind].split()} == dict.fromkeys(KINDS[kind].split(), kind)
 
 
 @given(st.ip_addresses(v=4) | st.ip_addresses(network="10.0.0.0/8") | st.ip_addresses(network="169.254.0.0/16"))
 def test_an_ipv4_address_is_judged_alike_inside_an_ipv6_one(address):
     forms = f"::ffff:{address}", f"64:ff9b::{address}", str(IPv6Address(0x2002 << 112 | int(address) << 80))
-    assert {judged(form) for form in forms} == {judged(str(address))}
+    assert {check(form) for form in forms} == {check(str(address))}
 
 
 @given(st.ip_addresses(v=4) | st.ip_addresses(network="2400::/6") | st.ip_addresses(network="f000::/4"))
 def test_whatever_passes_is_global_to_python_too(address):
-    assert judged(str(address)) or (address.is_global and not address.is_multicast)
+    assert check(str(address)) or (address.is_global and not address.is_multicast)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_whatever_passes_is_global_to_python_too(address):
 )
 def test_an_allow_rule_opens_what_it_names_and_no_more(entry, opens, keeps_shut):
     def verdict(address="10.0.0.1", **request):
-        return judged(address, entry, **request)
+        return check(address, entry, **request)
 
     assert verdict(**opens) is None
     assert verdict(**keeps_shut)
@@ -73,4 +73,4 @@ def test_an_allow_rule_that_would_match_nothing_is_refused(entry):
 @given(st.text("ab.*:/[]1%-", max_size=12))
 def test_no_entry_opens_an_unrelated_host_by_accident(entry):
     with suppress(ValueError):
-        assert judged("192.168.7.7", entry) == "private"
+        assert check("192.168.7.7", entry) == "private"

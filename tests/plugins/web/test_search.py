@@ -101,7 +101,7 @@ async def test_deepseek_uses_the_key_stored_for_its_models_and_counts_its_tokens
     assert extra["usage"]["input"] == 1000 and result.usage.cost == extra["usage"]["cost"] > 0
 
 
-def searched(content):
+def search_reply(content):
     return {"content": [{"type": "web_search_tool_result", "content": content}]}
 
 
@@ -116,7 +116,7 @@ def searched(content):
         ("searxng", Response("<h1>Forbidden</h1>", 403), 403, "Add json to search.formats"),
         ("searxng", {"results": [], "unresponsive_engines": [["brave", "timeout"]]}, 200, "brave (timeout)"),
         ("deepseek", {"content": [{"type": "text", "text": "I know."}]}, 200, "without searching"),
-        ("deepseek", searched({"type": "web_search_tool_result_error", "error_code": "busy"}), 200, "failed: busy"),
+        ("deepseek", search_reply({"type": "web_search_tool_result_error", "error_code": "busy"}), 200, "failed: busy"),
     ],
 )
 async def test_a_failure_names_its_cause_and_never_the_key(site, vendor, reply, status, words):
@@ -126,7 +126,7 @@ async def test_a_failure_names_its_cause_and_never_the_key(site, vendor, reply, 
 
 
 async def test_finding_nothing_is_no_failure_but_an_empty_query_is(site):
-    serve(site, searched([]))
+    serve(site, search_reply([]))
     result = await use(search(), **at(site, "deepseek"))
     assert not result.is_error and "Nothing was found" in result.text
     assert (await use(search(" "), **at(site, "deepseek"))).is_error and len(site.received) == 1
