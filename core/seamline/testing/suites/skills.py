@@ -41,7 +41,7 @@ class SkillsSuite(Suite[Skills]):
         expect({path: file.content for path, file in found.items()}, files, "what it gave")
         expect([path for path, file in found.items() if file.is_executable], ["run"], "the list of executable files")
 
-    @rule("Catch the failure for each skill, and log it once with logger.warning.")
+    @rule('Catch the failure for each skill, and log it once with logging.getLogger("seamline").warning.')
     async def test_a_broken_skill_is_left_out_with_one_warning(self) -> None:
         """A skill with no description is left out with one warning that names it. The other skills are listed."""
         await self.add("faulty", _instructions("faulty"))
