@@ -8,8 +8,7 @@ from typing import NamedTuple, cast
 
 from seamline._harness.flags import Flags, compose
 from seamline._harness.replay.checker import Checker, find_stubbed_tools
-from seamline._harness.replay.paths import PathMap
-from seamline._harness.replay.workspace import find_repository, temporary_copy
+from seamline._harness.replay.workspace import PathMap, find_repository, temporary_copy
 from seamline._kernel.profile.sources import SHIPPED
 from seamline._kernel.tree import Tree
 from seamline._util import logger

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from seamline._harness.replay.diff import Differ
-from seamline._harness.replay.paths import PathMap
+from seamline._harness.replay.workspace import PathMap
 from seamline._kernel.registry import Entry
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError

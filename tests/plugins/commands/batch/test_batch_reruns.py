@@ -11,7 +11,7 @@ from rig.box import SEAMLINE, eventually, parse_lines
 from rig.server import calls, fails, says
 from seamline import SeamlineError
 from seamline_plugins.commands.batch.attempt import RESUME_PROMPT
-from seamline_plugins.commands.batch.records import RecordFile
+from seamline_plugins.commands.batch.ledger import RecordFile
 
 
 def test_only_what_is_new_or_deleted_runs_again(batch, model):
@@ -118,7 +118,7 @@ def test_an_interrupted_task_goes_on_in_its_session(batch, box, model, number):
 
 @pytest.mark.long
 def test_a_line_of_the_results_with_no_end_is_refused(box, monkeypatch):
-    monkeypatch.setattr("seamline_plugins.commands.batch.records.MAX_LINE_BYTES", 100)
+    monkeypatch.setattr("seamline_plugins.commands.batch.ledger.MAX_LINE_BYTES", 100)
     with pytest.raises(SeamlineError, match="no batch wrote this line"):
         list(RecordFile(box.write("out.jsonl", '{"format":' + " " * 200), {}).read())
 
