@@ -22,7 +22,7 @@ def with_tool(function, **keywords):
 
 
 def append(path: str, more: str) -> None:
-    """Changes a file as a command would, past `fs`."""
+    """Changes a file as a command would, bypassing `fs`."""
     Path(path).write_text(text(path) + more)
 
 
@@ -101,7 +101,7 @@ async def test_a_change_between_two_edits_is_kept(box):
     assert "Only in part" in printed and str(kept()[b"one"]) in printed
 
 
-async def test_an_edit_that_had_to_start_again_is_undone_whole_and_the_other_change_stays(box):
+async def test_an_edit_that_had_to_start_again_is_undone_completely_and_the_other_change_stays(box):
     async def change_first(write, next):
         if text("a") == "one":
             append("a", " theirs")
@@ -137,7 +137,7 @@ async def test_a_file_is_checked_again_after_the_preview_and_the_model_is_told_t
     assert session.history.messages[-1].text == "[These were left alone after all: a.]"
 
 
-async def test_calls_that_cannot_be_undone_are_listed_and_a_turn_of_only_those_is_passed_over(box):
+async def test_calls_that_cannot_be_undone_are_listed_and_a_turn_of_only_those_is_skipped(box):
     box.write("log", "")
     first = [write("a", "x"), calls("read", path="a"), edit("a", "absent", "y"), calls("bash", command="refused")]
     other = calls("append", path="log", more="!")
@@ -174,7 +174,7 @@ async def test_an_open_session_can_be_previewed_but_not_undone(box):
     assert text("a") == "new"
 
 
-async def test_names_and_contents_cannot_steer_the_terminal(box):
+async def test_names_and_contents_cannot_control_the_terminal(box):
     printed = await undo(await record([write("a\x1b[2J\n+b", "\x1b]0;title\x07")]))
     assert "Remove a\\x1b[2J\\n+b\n" in printed and "-\\x1b]0;title\\x07\n" in printed
 

@@ -1,5 +1,6 @@
 """Saves a copy of each file before `fs` overwrites it, and undoes a turn from those copies."""
 
+import asyncio
 import errno
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -47,7 +48,7 @@ async def _save_old_content(files: WorkspaceFiles, real_path: str, new_content: 
     if old is None:
         return change.model_copy(update={"folders": await files.missing_folders(change.path)})
     try:
-        await store.save(old)
+        await asyncio.to_thread(store.save, old)
     except SeamlineError as error:
         advice = 'The user must mend that, or disable the row "checkpoints".'
         message = f"{change.path} was not written, since its checkpoint failed: {error.message} {advice}"

@@ -100,11 +100,8 @@ async def find_files(change: Change, handles: list[Fs], session: Session) -> Wor
                 return files
             mismatch = f"leads to {_describe(files)}"
     branch = f' of the branch "{change.world}"' if change.world else ""
-    raise SeamlineError(
-        "USAGE",
-        f"turn {change.turn} changed files{branch} in {_describe(change)}, but this profile {mismatch}. "
-        "Give the --profile, --patch and --set that the session ran with.",
-    )
+    cause = f"turn {change.turn} changed files{branch} in {_describe(change)}, but this profile {mismatch}."
+    raise SeamlineError("USAGE", f"{cause} Give the --profile, --patch and --set that the session ran with.")
 
 
 def _describe(where: WorkspaceFiles | Change) -> str:

@@ -1,5 +1,6 @@
 """Works out how far each file of a turn can be restored, given its current content, and restores one file."""
 
+import asyncio
 import errno
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -88,7 +89,7 @@ async def restore_file(files: WorkspaceFiles, change: Change) -> None:
     old = await _load_copy(change.after)
     current = await _read_unchanged(files, change)
     try:
-        await store.save(current)
+        await asyncio.to_thread(store.save, current)
     except SeamlineError as error:
         raise CannotRestore(f"its current content could not be saved: {error.message}") from None
     try:
@@ -133,7 +134,7 @@ async def _read_unchanged(files: WorkspaceFiles, change: Change) -> bytes:
 async def _load_copy(digest: str | None) -> bytes | None:
     if digest is None:
         return None
-    if (content := await store.load(digest)) is None:
+    if (content := await asyncio.to_thread(store.load, digest)) is None:
         raise CannotRestore(f"its copy is gone or damaged ({store.path_of(digest)})")
     return content
 

@@ -1,6 +1,5 @@
 """The saved copies of files. Each copy is named by its SHA-256, so all sessions and their forks share the copies."""
 
-import asyncio
 import hashlib
 from pathlib import Path
 
@@ -20,24 +19,11 @@ def path_of(digest: str) -> Path:
     return seamline_home() / "checkpoints" / digest
 
 
-def has(digest: str) -> bool:
-    return _load(digest) is not None
-
-
-async def save(content: bytes) -> None:
+def save(content: bytes) -> None:
     """Save a copy, and sync it so that it survives a power failure."""
-    await asyncio.to_thread(_save, content)
-
-
-async def load(digest: str) -> bytes | None:
-    """Return the content of a copy, or None if the copy is missing or damaged."""
-    return await asyncio.to_thread(_load, digest)
-
-
-def _save(content: bytes) -> None:
     path = path_of(hashlib.sha256(content).hexdigest())
     try:
-        if not has(path.name):
+        if load(path.name) is None:
             write_privately(path, content)
         path.touch()  # Users delete old copies by modification time.
         sync_folder(path.parent)
@@ -46,7 +32,8 @@ def _save(content: bytes) -> None:
         raise SeamlineError("STORAGE", f"cannot write {path}: {error.strerror}.") from None
 
 
-def _load(digest: str) -> bytes | None:
+def load(digest: str) -> bytes | None:
+    """Return the content of a copy, or None if the copy is missing or damaged."""
     try:
         content = path_of(digest).read_bytes()
     except OSError:

@@ -133,7 +133,7 @@ def _describe_plan(plan: Plan) -> Iterator[str]:
 
 
 def _describe_original(first: Change) -> Iterator[str]:
-    if first.before and store.has(first.before):
+    if first.before and store.load(first.before) is not None:
         yield f"  What it held before the turn is in {store.path_of(first.before)}"
 
 

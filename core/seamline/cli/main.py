@@ -4,7 +4,6 @@ import argparse
 import os
 import re
 import sys
-from importlib import metadata
 from typing import Any
 
 from seamline._kernel import packages
@@ -17,6 +16,7 @@ from seamline.cli.options import Parser, compose_tree
 from seamline.schemas import flaw
 from seamline.text import from_json, inert
 
+_COMMANDS = "seamline.commands"
 _WORD = re.compile(r"\w[\w-]*")
 # As a task, these words are probably mistyped commands, so they are not sent to a model.
 _RESERVED = re.compile(r"(auth|batch|config|delegate|doctor|help|model|plugin|seam|session|version)s?")
@@ -28,8 +28,9 @@ def main() -> int:
     process.open_closed_streams()
     process.log_to_stderr(debug="--debug" in argv)
     try:
-        if argv and _WORD.fullmatch(argv[0]) and (command := _installed_commands().get(argv[0])):
-            return int(command.load()(argv[1:]) or 0)
+        # Finding the commands scans every installed package, so it is done only for a single word.
+        if argv and _WORD.fullmatch(argv[0]) and (entries := packages.installed(_COMMANDS).get(argv[0])):
+            return int(entries[0].load()(argv[1:]) or 0)
         return _run(argv)
     except KeyboardInterrupt:
         return 130
@@ -42,15 +43,9 @@ def main() -> int:
         return 2 if failure.code in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
 
 
-def _installed_commands() -> dict[str, metadata.EntryPoint]:
-    """Scan every installed package for commands. This is slow, so an ordinary run does not call it."""
-    return {name: entries[0] for name, entries in packages.installed("seamline.commands").items()}
-
-
 def _commands_hint() -> str:
-    return (
-        f"A command comes first, and has its own --help. The commands are: {', '.join(sorted(_installed_commands()))}."
-    )
+    names = ", ".join(sorted(packages.installed(_COMMANDS)))
+    return f"A command comes first, and has its own --help. The commands are: {names}."
 
 
 class _MainParser(Parser):
@@ -81,22 +76,17 @@ def _run(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     if args.task and _RESERVED.fullmatch(args.task[0]) and "--" not in argv:
         parser.error(f'if "{args.task[0]}" is the task, put -- before it. {_commands_hint()}')
-    args.profile = _default_profile(args) if args.profile is None else args.profile
+    if args.profile is None:
+        is_scripted = args.task or args.json or args.schema or args.dump_config
+        args.profile = "chat" if os.isatty(0) and os.isatty(1) and not is_scripted else "headless"
     arguments = _invocation_fields(parser, args)
     tree = compose_tree(args)
     if args.dump_config:
         from seamline.cli.dump import dump
 
         dump(tree, arguments["stdout"], as_json=args.json, unfold=args.all)
-        tree.raise_problems()
-        return 0
     tree.raise_problems()
-    return process.run(lambda: FaceRunner(lambda: compose_tree(args), arguments).run(tree))
-
-
-def _default_profile(args: argparse.Namespace) -> str:
-    is_scripted = args.task or args.json or args.schema or args.dump_config
-    return "chat" if os.isatty(0) and os.isatty(1) and not is_scripted else "headless"
+    return 0 if args.dump_config else process.run(lambda: FaceRunner(lambda: compose_tree(args), arguments).run(tree))
 
 
 def _invocation_fields(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:

@@ -32,9 +32,8 @@ class Parser(argparse.ArgumentParser):
             flag = next((word.partition("=")[0] for word in unknown.split() if word.startswith("-")), None)
             advice = suggest(flag, self._option_string_actions) if flag else ""
             message = f"there is no flag {flag}. {advice}" if flag else "there are too many arguments."
-        raise SeamlineError(
-            "USAGE", f"{message.rstrip('.')}{'' if message.endswith('?') else '.'} See {self.prog} --help."
-        )
+        sentence = message if message.endswith("?") else f"{message.rstrip('.')}."
+        raise SeamlineError("USAGE", f"{sentence} See {self.prog} --help.")
 
     def add_profile_flags(self, default: str | None = "headless") -> None:
         """Add `--profile`, `--patch` and `--set`. `default` is the profile to use without `--profile`."""
@@ -49,11 +48,8 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument_group("model and limits").add_argument
         add("--model", metavar="[ROUTE/]MODEL", help='ROUTE/ID, an id, or a part of one; see "seamline models"')
         add("--base-url", metavar="URL", help='a server of your own, as the route "adhoc"; --model is then its id')
-        add(
-            "--api",
-            metavar="PROTOCOL",
-            help="of --base-url: openai-chat (default), openai-responses, anthropic or google",
-        )
+        protocols = "openai-chat (default), openai-responses, anthropic or google"
+        add("--api", metavar="PROTOCOL", help=f"the protocol of --base-url: {protocols}")
         add("--api-key", metavar="KEY", help="the key for this model's route")
         add("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max")
         add("--approve", metavar="ask|all|none", help="ask about, allow or refuse whatever needs approval")

@@ -24,14 +24,15 @@ from seamline.text import inert, one_line
 
 _OVERLAYS = {"subagents": "tool-subagent", "skills": "skills-folders"}  # Each with a plugin that it adds.
 _FLAGS = {"extra_args": "--arg", "mcp_servers": "--mcp", "skills": "--skill"}
-# Every shipped agent honours those two.
-COLUMNS = [name for name in get_args(Option) if name not in ("cwd", "timeout")]
+COLUMNS = [name for name in get_args(Option) if name not in ("cwd", "timeout")]  # All shipped agents honour those two.
 
 
 def main(argv: list[str]) -> int:
     parser = _make_parser()
     args = parser.parse_intermixed_args(argv)
     _check_arguments(parser, args)
+    outside = _outside_folder(args.cwd)  # It becomes the workspace, so that working there needs no approval.
+    args.cwd, args.workspace = outside or args.cwd, outside or os.getcwd()
     options = _read_options(parser, args)
     with cli.take_stdout() as out:
         profile = _compose(args)
@@ -57,7 +58,7 @@ def _compose(args: argparse.Namespace) -> cli.Composition:
     flags.model, flags.thinking = args.model if args.base_url or args.api_key else None, None
     plugins = {row.name for row in cli.compose(flags).rows.values()}
     overlays = [overlay for overlay, plugin in _OVERLAYS.items() if plugin not in plugins]
-    return cli.compose(flags, overlays=overlays, cwd=_workspace(args))
+    return cli.compose(flags, overlays=overlays, cwd=args.workspace)
 
 
 async def _delegate(
@@ -73,7 +74,7 @@ async def _delegate(
 
     for line in profile.notices:
         print(inert(line), file=sys.stderr)
-    async with profile.started(), profile.service("sessions").open(cwd=_workspace(args), on_event=report) as session:
+    async with profile.started(), profile.service("sessions").open(cwd=args.workspace, on_event=report) as session:
         outcome = await subagents.run(session, args.agent, task, options, is_approved=True)
     if outcome.answer and not args.json:
         print(inert(outcome.answer) if out.isatty() else outcome.answer, file=out, flush=True)
@@ -96,7 +97,7 @@ def _make_parser() -> cli.Parser:
     add = parser.add_argument_group("options of the task").add_argument
     add("--cwd", metavar="FOLDER", help="the folder in which the agent works")
     add("--model", metavar="MODEL", help="by the agent's own name for it")
-    add("--system", metavar="TEXT", help="added to its system prompt")
+    add("--system", metavar="TEXT", help="added to the agent's system prompt")
     add("--thread-name", metavar="NAME", help="the name of this task in the agent's list of sessions")
     add("--max-turns", metavar="N", type=int, help="the most model requests that the agent may make")
     add("--timeout", metavar="SECONDS", type=float, help="a limit for the entire task")
@@ -106,7 +107,7 @@ def _make_parser() -> cli.Parser:
     many: Json = {"action": "append", "default": []}
     add("--arg", dest="extra_args", metavar="WORD", **many, help="for its command line: --arg=--flag; may be repeated")
     add("--mcp", dest="mcp_servers", metavar="NAME=COMMAND|URL", **many, help="an MCP server; may be repeated")
-    add("--skill", dest="skills", metavar="NAME", **many, help="a skill to give it; may be repeated")
+    add("--skill", dest="skills", metavar="NAME", **many, help="a skill for the agent; may be repeated")
     add("--strict", action="store_true", help="fail if the agent cannot honour an option")
     add("--approve", metavar="ask|all|none", help="ask about, allow or refuse the agent's requests")
     parser.add_profile_flags()
@@ -132,7 +133,6 @@ def _read_options(parser: cli.Parser, args: argparse.Namespace) -> Options:
     given = {name: getattr(args, name) for name in Options.model_fields}
     if args.base_url:
         given["model"] = args.model and qualify_adhoc(args.model)
-    given["cwd"] = _outside_folder(args) or args.cwd
     try:
         return Options(**given | {"mcp_servers": dict(map(_parse_server, args.mcp_servers))})
     except ValidationError as invalid:
@@ -150,16 +150,11 @@ def _parse_server(text: str) -> tuple[str, Json]:
     return name, {"command": command, "args": arguments}
 
 
-def _workspace(args: argparse.Namespace) -> str:
-    """Return the workspace. An outside --cwd becomes the workspace, so that working there needs no approval."""
-    return _outside_folder(args) or os.getcwd()
-
-
-def _outside_folder(args: argparse.Namespace) -> str | None:
-    """Return the real path of --cwd, if it is a folder outside the working directory."""
-    if not (args.cwd and os.path.isdir(args.cwd)):
+def _outside_folder(cwd: str | None) -> str | None:
+    """Return the real path of `cwd`, if it is a folder outside the working directory."""
+    if not (cwd and os.path.isdir(cwd)):
         return None
-    folder = Path(args.cwd).resolve()
+    folder = Path(cwd).resolve()
     return None if folder.is_relative_to(Path.cwd()) else str(folder)
 
 
@@ -168,7 +163,7 @@ def _flag_name(option: str) -> str:
 
 
 async def _list(profile: cli.Composition, subagents: Subagents, args: argparse.Namespace, out: TextIO) -> int:
-    async with profile.started(), profile.service("sessions").open(cwd=_workspace(args), stored=False) as session:
+    async with profile.started(), profile.service("sessions").open(cwd=args.workspace, stored=False) as session:
         if args.list:
             obstacles = await subagents.obstacles(session, subagents.routes)
             entries = [
@@ -194,19 +189,17 @@ async def _list_models(subagents: Subagents, session: Session, agent: str) -> li
     if obstacle := await subagents.obstacle(session, agent):
         raise SeamlineError("UNAVAILABLE", obstacle)
     if (models := await subagents.list_models(session, agent)) is None:
-        advice = "Its own manual has them." if subagents.describe(agent).concern else "Run: seamline models"
+        advice = "The agent's manual lists them." if subagents.describe(agent).concern else "Run: seamline models"
         raise SeamlineError("UNSUPPORTED", f"{agent} cannot list its models. {advice}")
     return list(models)
 
 
 def _table(entries: list[Json], colours: Colours) -> Iterator[str]:
     heading = [_flag_name(name).removeprefix("--").upper() for name in COLUMNS]
-    yield from table(["AGENT", "READY", *heading], list(map(_table_line, entries)), colours)
+    lines: list[Line] = []
+    for entry in entries:
+        marks = ["yes" if name in entry["options"] else "-" for name in COLUMNS]
+        is_ready = entry["installed"]
+        lines.append((None if is_ready else "quiet", [entry["name"], "yes" if is_ready else "no", *marks]))
+    yield from table(["AGENT", "READY", *heading], lines, colours)
     yield "\nAll honour --timeout and --cwd. With --json, an agent that is not ready shows why."
-
-
-def _table_line(entry: Json) -> Line:
-    marks = ["yes" if name in entry["options"] else "-" for name in COLUMNS]
-    if entry["installed"]:
-        return None, [entry["name"], "yes", *marks]
-    return "quiet", [entry["name"], "no", *marks]

@@ -1,4 +1,4 @@
-"""Going on with a session, and looking at sessions."""
+"""Continuing a session, and inspecting sessions."""
 
 import asyncio
 import os

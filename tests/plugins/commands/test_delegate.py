@@ -83,7 +83,7 @@ def test_json_is_the_log_and_ends_with_the_outcome_after_a_failure_too(box, mode
 
 
 @pytest.mark.long
-def test_the_users_own_settings_lie_over_the_overlay(box, model):
+def test_the_users_own_settings_override_the_overlay(box, model):
     (box.home / ".seamline").mkdir()
     (box.home / ".seamline/config.yaml").write_text("plugins: [{id: codex, config: {command: sh}}]")
     box.write("mine.yaml", "extends: [headless, subagents]\nplugins: [{id: gemini, name: agent-cli-codex}]")
@@ -110,7 +110,7 @@ def test_the_users_own_settings_lie_over_the_overlay(box, model):
     ],
 )
 @pytest.mark.long
-def test_a_slip_is_explained(box, monkeypatch, args, code, said):
+def test_a_usage_error_is_explained(box, monkeypatch, args, code, said):
     monkeypatch.setenv("PATH", box.env["PATH"])
     with pytest.raises(SeamlineError) as refused:
         command("delegate", *args)

@@ -14,12 +14,12 @@ from seamline._kernel.registry import Entry
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
-from seamline.agent import Agent, Step
+from seamline.agent import Step
 from seamline.checkpoints.files import WorkspaceFiles
 from seamline.checkpoints.plan import CannotRestore, restore_file
 from seamline.checkpoints.record import Turn, read_turns
 from seamline.llm import Reply, Request, Thinking, ToolResult
-from seamline.sessions import Denied, Event, Exchange, Permit, Recording, Session, Sessions
+from seamline.sessions import Denied, Event, Exchange, Permit, Recording, Session
 from seamline.sessions.recording import RecordedTurn
 from seamline.text import counted
 from seamline.tools import Call
@@ -67,16 +67,13 @@ class Checker:
                 registry.middleware.setdefault("permit", []).insert(0, Entry(self.confine_writes, player.row))
 
     async def first_difference(self, model: str | None, thinking: Thinking | None) -> str | None:
-        agent: Agent = self.tree.service("agent")
-        sessions: Sessions = self.tree.service("sessions")
+        agent, sessions = self.tree.service("agent"), self.tree.service("sessions")
         turns = zip(self.recording.turns, read_turns(self.recording.events)[1:], strict=True)
         async with sessions.open(cwd=self.tree.cwd, on_event=self.on_event, stored=False) as self.session:
             for number, (turn, changes) in enumerate((pair for pair in turns if pair[0].content), 1):
                 self.turn, self.sent = turn, 0
-                name, level = model or turn.model, thinking or turn.thinking
-                result = await agent.run(
-                    self.session, turn.content, name, schema=turn.schema, thinking=level or "profile"
-                )
+                name, level = model or turn.model, thinking or turn.thinking or "profile"
+                result = await agent.run(self.session, turn.content, name, schema=turn.schema, thinking=level)
                 before_undo = sum(seq < turn.undone_at for seq in turn.compactions)
                 await self.compact(before_undo, name)
                 if not self.difference and (turn is not self.recording.turns[-1] or turn.compactions[before_undo:]):
@@ -148,11 +145,8 @@ class Checker:
         if result.is_error and self.remove_blocking_file(call):
             return await next(call)
         recorded = self.step and self.step.results.get(call.id)
-        if (
-            recorded
-            and call.name.endswith(("grep", "glob"))
-            and self.search_matches(result) == self.search_matches(recorded)
-        ):
+        is_search = call.name.endswith(("grep", "glob"))
+        if recorded and is_search and self.search_matches(result) == self.search_matches(recorded):
             return recorded
         return result
 

@@ -1,4 +1,4 @@
-"""Makes a temporary copy of a workspace, so that a replay does not overwrite later work."""
+"""The workspace of a replay: a temporary copy that protects later work, and the paths that lead into the copy."""
 
 import os
 import re
@@ -80,6 +80,8 @@ def _check_size(root: Path) -> None:
 
 
 class PathMap:
+    """Translates the paths that differ between a recorded session and its replay."""
+
     def __init__(self, recorded: Mapping[str, Sequence[str]]) -> None:
         self._recorded = recorded
         self._current: dict[str, str] = {}  # From a recorded path to the path in this replay.

@@ -37,9 +37,8 @@ def main(argv: list[str]) -> int:
     out, tree = process.take_stdout(), compose_tree(args)
 
     async def run() -> int:
-        report = [
-            (row, Finding(found.status, *map(without_secrets, found[1:]))) for row, found in await _make_report(tree)
-        ]
+        report = await _make_report(tree)
+        report = [(row, Finding(status, *map(without_secrets, texts))) for row, (status, *texts) in report]
         if args.json:
             out.writelines(json.dumps({"row": row, **finding._asdict()}) + "\n" for row, finding in report)
         else:
@@ -55,10 +54,7 @@ async def _make_report(tree: Tree) -> Report:
     report = [("profile", _as_finding(line)) for line in problems]
     report += [("profile", Finding("warning", line)) for line in profile.notices.lines()]
     if not all("MISSING_EXTRA" in line for line in problems):
-        return [
-            *report,
-            ("profile", Finding("warning", "Nothing was started.", "Fix the profile, and run this again.")),
-        ]
+        return [*report, ("profile", Finding("warning", "Nothing was started.", "Fix that, and run this again."))]
 
     def on_failure(row: Row, cause: str) -> None:
         tree.failed.add(row)

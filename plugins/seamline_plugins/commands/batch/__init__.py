@@ -5,7 +5,6 @@ import math
 import os
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from seamline import SeamlineError, cli
@@ -14,14 +13,13 @@ from seamline.serving import allow_many_files
 from seamline.text import counted
 from seamline_plugins.commands.batch.attempt import LOST_SESSION, BatchContext, SessionStats
 from seamline_plugins.commands.batch.budget import Budget
-from seamline_plugins.commands.batch.ledger import Ledger, Plan, make_plan, priority
+from seamline_plugins.commands.batch.ledger import Ledger, Plan, make_plan
 from seamline_plugins.commands.batch.progress import Totals, report, show_progress
 from seamline_plugins.commands.batch.scheduler import Scheduler, TaskQueue, find_routes
 from seamline_plugins.commands.batch.settings import collect_settings
 from seamline_plugins.commands.batch.tasks import BadLine, Task, read_tasks
 
 _UNATTENDED = Path(__file__).with_name("unattended.yaml")
-_BUSY = "Waiting for sessions that are in use elsewhere. A worker may still be running a turn of an earlier run."
 
 
 def main(argv: list[str]) -> int:
@@ -35,11 +33,10 @@ def main(argv: list[str]) -> int:
     tasks, bad_lines = read_tasks(args.tasks)
     if args.base_url:
         tasks = [_qualify_model(task, args.model) for task in tasks]
-    ledger, report_once = Ledger(Path(args.out).resolve()), cache(report)
+    ledger = Ledger(Path(args.out).resolve())
 
     async def run() -> int:
-        settings = await collect_settings(tasks, profile)
-        batch = BatchContext(agent, sessions, ledger, budget, settings, lambda: report_once(_BUSY))
+        batch = BatchContext(agent, sessions, ledger, budget, await collect_settings(tasks, profile))
         plan = _check_plan(tasks, bad_lines, batch, args)
         total = len(plan.to_do) + plan.completed + plan.failed
         totals = Totals(budget, total, plan.completed, plan.failed, len(plan.bad_lines), ledger.has_unpriced_results)
@@ -79,7 +76,7 @@ async def _run_plan(plan: Plan, totals: Totals, batch: BatchContext, args: argpa
         await batch.ledger.reopen(plan.to_reopen)
     caps = dict(args.route_concurrency)
     routes = await find_routes(plan.to_do, caps, batch) if caps else {}
-    queue = TaskQueue(sorted(plan.to_do, key=lambda task: priority(task, batch.ledger)), args.concurrency, routes, caps)
+    queue = TaskQueue(sorted(plan.to_do, key=batch.ledger.priority), args.concurrency, routes, caps)
     scheduler = Scheduler(args.tasks, queue, batch, totals, args.keep_going)
     report(f"Running {len(plan.to_do):,} of {counted(totals.total, 'task')}, up to {args.concurrency:,} at once.")
     try:

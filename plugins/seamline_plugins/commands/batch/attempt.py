@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 from seamline import SeamlineError
@@ -16,7 +17,8 @@ from seamline.agent import Agent, Result
 from seamline.llm import Thinking, Usage
 from seamline.sessions import Event, Session, Sessions
 from seamline_plugins.commands.batch.budget import Budget
-from seamline_plugins.commands.batch.ledger import Entry, Ledger, find_unfinished_try
+from seamline_plugins.commands.batch.ledger import Entry, Ledger, State
+from seamline_plugins.commands.batch.progress import report
 from seamline_plugins.commands.batch.settings import Settings, describe_difference
 from seamline_plugins.commands.batch.tasks import Task
 
@@ -25,6 +27,8 @@ RESUME_PROMPT = (
 )
 POLL_SECONDS = 1
 LOST_SESSION = ("NO_SESSION", "SESSION_DAMAGED")
+_BUSY = "Waiting for sessions that are in use elsewhere. A worker may still be running a turn of an earlier run."
+_report_once = cache(report)
 
 
 class SessionStats:
@@ -74,7 +78,6 @@ class BatchContext:
     ledger: Ledger
     budget: Budget
     settings: dict[str, Settings]  # By the key of each task.
-    on_busy: Callable[[], None]
 
 
 class Attempt:
@@ -94,7 +97,7 @@ class Attempt:
     async def run(self) -> bool:
         """Return True if the task ended, perhaps with an `error`, and False if the budget stopped it."""
         try:
-            if earlier := find_unfinished_try(self.task, self._batch.ledger):
+            if earlier := self._batch.ledger.unfinished_entry(self.task):
                 return await self._resume(earlier)
             return await self._start()
         except Exception as cause:
@@ -119,6 +122,9 @@ class Attempt:
             "meta": task.meta,
             "fingerprint": task.fingerprint,
         }
+
+    def entry(self, state: State, turns: int = 0) -> Entry:
+        return Entry(state, self.task.fingerprint, self.session_id, turns, self.stats.cost, self.settings)
 
     async def _start(self) -> bool:
         self.session_id, self.stats = None, SessionStats()
@@ -154,10 +160,9 @@ class Attempt:
         self._text, self._output, self.error = "", None, None
         if batch.budget.is_used_up:
             return False
-        started = Entry("started", task.fingerprint, session.id, session.history.turn, self.stats.cost, self.settings)
-        await batch.ledger.add_entry(task.key, started)
+        await batch.ledger.add_entry(task.key, self.entry("started", session.history.turn))
         message = RESUME_PROMPT if session.history.messages else task.text
-        session._started_by = "batch"
+        session._started_by = "batch"  # So that --continue skips this session.
         thinking: Thinking | Literal["profile"] = task.thinking or "profile"
         turn = batch.agent.run(session, message, task.model or model, schema=task.schema, thinking=thinking)
         self._turn = asyncio.create_task(turn)
@@ -165,8 +170,7 @@ class Attempt:
         try:
             result = await self._turn
         except asyncio.CancelledError:
-            this = asyncio.current_task()
-            if this and this.cancelling():
+            if (current := asyncio.current_task()) and current.cancelling():
                 raise
             return self._use_logged_ending(session)  # The budget cancelled the turn, but the turn may have ended first.
         finally:
@@ -222,7 +226,7 @@ class Attempt:
                 except SeamlineError as error:
                     if error.code != "SESSION_BUSY":
                         raise
-                self._batch.on_busy()
+                _report_once(_BUSY)
                 await asyncio.sleep(POLL_SECONDS)
             try:
                 yield session

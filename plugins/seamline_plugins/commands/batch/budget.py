@@ -51,7 +51,7 @@ class Budget:
         session = cast(Session | None, request.session)
         if not (self.limit and session and (stop := self.stoppers.get(session.root.id))):
             return request
-        self._in_flight = {
+        self._in_flight = {  # Keep only the requests that still have no reply.
             other: (cost, before)
             for other, (cost, before) in self._in_flight.items()
             if other is not session and other.history.turn_start and other.history.usage is before

@@ -24,10 +24,18 @@ FORMAT = 1
 Fields = dict[str, type | UnionType]  # The keys that each record must have, with their types.
 MAX_LINE_BYTES = 256 << 20  # Larger than the longest answer.
 _PREFIX = b'{"format":'
+# A "stalled" task failed but has no result. The next run tries it again, and ignores the failure in its log.
+State = Literal["started", "stalled", "finished"]
+_TASK: Fields = {"id": str | int, "fingerprint": str, "session": str | None}
+_RESULT = _TASK | {"outcome": str, "usage": dict}
+_ENTRY = _TASK | {"state": str, "turns": int, "cost": float | int}
 
 
 class RecordFile:
-    """The file is reopened for each write, so that no write goes to a file that an editor has replaced."""
+    """A file of JSON lines in which a crash or a full disk never leaves a partial record.
+
+    The file is reopened for each write, so that no write goes to a file that an editor has replaced.
+    """
 
     def __init__(self, path: Path, fields: Fields) -> None:
         self.path = path
@@ -38,7 +46,7 @@ class RecordFile:
         """Yield each record with its line number. Raises if the file has a line that is not a record."""
         if not self.path.exists():
             return
-        with storage_errors(self.path), self.path.open("rb") as file:
+        with _storage_errors(self.path), self.path.open("rb") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
                 if len(line) == MAX_LINE_BYTES:
                     raise self.foreign_line_error(number)
@@ -55,7 +63,7 @@ class RecordFile:
 
     def repair(self) -> None:
         """Create the file, or remove the torn last line that `read` found. Call this after reading the entire file."""
-        with storage_errors(self.path), self.path.open("a+b") as file:
+        with _storage_errors(self.path), self.path.open("a+b") as file:
             size = file.truncate(file.tell() - len(self.torn))
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
                 file.write(b"\n")
@@ -63,14 +71,14 @@ class RecordFile:
         self.torn = b""
 
     def clear(self) -> None:
-        with storage_errors(self.path):
+        with _storage_errors(self.path):
             os.truncate(self.path, 0)
         self.torn = b""
 
     def append(self, *records: Json) -> None:
         """Append all the records or none. They then survive a crash of the process."""
         content = memoryview(b"".join(to_json({"format": FORMAT} | record) + b"\n" for record in records))
-        with storage_errors(self.path), self.path.open("ab", buffering=0) as file:
+        with _storage_errors(self.path), self.path.open("ab", buffering=0) as file:
             size = file.tell()
             try:
                 while content:
@@ -81,13 +89,13 @@ class RecordFile:
 
     async def sync(self) -> None:
         """Make the appended records survive a power failure."""
-        with storage_errors(self.path), self.path.open("ab") as file:
+        with _storage_errors(self.path), self.path.open("ab") as file:
             await asyncio.to_thread(os.fsync, file.fileno())
 
     def remove(self, numbers: Container[int]) -> None:
         """Remove the lines with these numbers, atomically."""
         temporary = self.path.with_name(f"{self.path.name}.{os.urandom(4).hex()}.tmp")
-        with storage_errors(self.path), self.path.open("rb") as old, temporary.open("xb") as new:
+        with _storage_errors(self.path), self.path.open("rb") as old, temporary.open("xb") as new:
             try:
                 shutil.copymode(self.path, temporary)
                 new.writelines(line for number, line in enumerate(old, 1) if number not in numbers)
@@ -124,20 +132,12 @@ def _is_torn(line: bytes) -> bool:
 
 
 @contextmanager
-def storage_errors(path: Path) -> Iterator[None]:
+def _storage_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         message = f"cannot keep {path}: {error.strerror}. Fix that and run the batch again, which loses nothing."
         raise SeamlineError("STORAGE", message) from error
-
-
-# A "stalled" task failed but has no result. The next run tries it again, and ignores the failure in its log.
-State = Literal["started", "stalled", "finished"]
-
-_TASK: Fields = {"id": str | int, "fingerprint": str, "session": str | None}
-_RESULT = _TASK | {"outcome": str, "usage": dict}
-_ENTRY = _TASK | {"state": str, "turns": int, "cost": float | int}
 
 
 class Entry(NamedTuple):
@@ -193,10 +193,21 @@ class Ledger:
     def add_result(self, result: Json) -> None:
         self._results.append(result)
 
-    async def mark_finished(self, task: Task, session: str | None, cost: float, settings: Settings) -> None:
+    async def mark_finished(self, key: str, entry: Entry) -> None:
         """Call this after `add_result`. If the result is missing in a later run, the user must have deleted it."""
         await self._results.sync()
-        await self.add_entry(task.key, Entry("finished", task.fingerprint, session, 0, cost, settings))
+        await self.add_entry(key, entry)
+
+    def unfinished_entry(self, task: Task) -> Entry | None:
+        """Return the entry of an earlier attempt, unless the task has changed or the user has deleted its result."""
+        entry = self.entries.get(task.key)
+        return entry if entry and entry.state != "finished" and entry.fingerprint == task.fingerprint else None
+
+    def priority(self, task: Task) -> int:
+        """Interrupted tasks go first, as a worker may still have them. Failed tasks go last, as they may fail again."""
+        if entry := self.unfinished_entry(task):
+            return 0 if entry.state == "started" else 2
+        return 1
 
     async def reopen(self, tasks: Sequence[Task]) -> None:
         """Make failed tasks unfinished again, by moving their results to the journal."""
@@ -247,7 +258,7 @@ class Ledger:
     def _lock(self) -> Iterator[None]:
         """Lock the journal, which unlike the results is never replaced. The lock ends with the process."""
         with ExitStack() as stack:
-            with storage_errors(self._journal.path):
+            with _storage_errors(self._journal.path):
                 journal = stack.enter_context(self._journal.path.open("ab"))
                 try:
                     fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -278,38 +289,23 @@ def make_plan(tasks: list[Task], ledger: Ledger, retry_failed: bool, settings: d
     """Compare the tasks with the ledger. If `settings` is given, also compare the settings of each result."""
     plan = Plan()
     for task in tasks:
-        finished = ledger.finished.get(task.key)
-        difference = (
-            finished and settings and describe_difference(finished.settings, settings[task.key], finished.was_refused)
-        )
-        if not finished or (finished.has_failed and (retry_failed or difference)):
+        result = ledger.finished.get(task.key)
+        changed = result and settings and describe_difference(result.settings, settings[task.key], result.was_refused)
+        if not result or (result.has_failed and (retry_failed or changed)):
             if not os.path.isdir(task.folder):
                 plan.bad_lines.append(BadLine(task.line, f"its cwd, {one_line(task.folder)}, is not a folder."))
                 continue
             plan.to_do.append(task)
-            if finished:
+            if result:
                 plan.to_reopen.append(task)
-        elif finished.fingerprint != task.fingerprint:
-            fix = "add --retry-failed" if finished.has_failed else f"delete line {finished.line} of the results"
+        elif result.fingerprint != task.fingerprint:
+            fix = "add --retry-failed" if result.has_failed else f"delete line {result.line} of the results"
             cause = f'"{one_line(task.key)}" has changed since it got its result.'
             plan.bad_lines.append(BadLine(task.line, f"{cause} To run it, {fix}, or give it a new id."))
-        elif difference:
-            plan.outdated.append(difference)
-        elif finished.has_failed:
+        elif changed:
+            plan.outdated.append(changed)
+        elif result.has_failed:
             plan.failed += 1
         else:
             plan.completed += 1
     return plan
-
-
-def find_unfinished_try(task: Task, ledger: Ledger) -> Entry | None:
-    """Return the journal's entry, unless the task has changed since or the user has deleted its result."""
-    entry = ledger.entries.get(task.key)
-    return entry if entry and entry.state != "finished" and entry.fingerprint == task.fingerprint else None
-
-
-def priority(task: Task, ledger: Ledger) -> int:
-    """Interrupted tasks go first, as a worker may still have them. Failed tasks go last, as they may fail again."""
-    if earlier := find_unfinished_try(task, ledger):
-        return 0 if earlier.state == "started" else 2
-    return 1

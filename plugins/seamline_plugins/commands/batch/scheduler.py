@@ -2,14 +2,13 @@
 
 import asyncio
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from seamline import SeamlineError
 from seamline._util import logger
 from seamline._util.errors import suggest
 from seamline.text import one_line
 from seamline_plugins.commands.batch.attempt import LOST_SESSION, Attempt, BatchContext
-from seamline_plugins.commands.batch.ledger import Entry
 from seamline_plugins.commands.batch.progress import Totals, report
 from seamline_plugins.commands.batch.tasks import Task
 
@@ -24,9 +23,7 @@ _SETUP_ERRORS = ("AUTH", "QUOTA", "STORAGE")
 class TaskQueue:
     """Chooses the next task. Each model has a separate queue, so that a full route does not block other routes."""
 
-    def __init__(
-        self, tasks: Sequence[Task], concurrency: int, routes: Mapping[Model, str], caps: Mapping[str, int]
-    ) -> None:
+    def __init__(self, tasks: list[Task], concurrency: int, routes: dict[Model, str], caps: dict[str, int]) -> None:
         self._concurrency = concurrency
         self._routes = routes
         self._caps = caps
@@ -78,12 +75,12 @@ class OutageDetector:
             self.error = attempt.error
 
     def release_after_success(self) -> list[Attempt]:
-        """Return the held failures, which a success has shown to be no outage."""
+        """Return the held failures, because a success shows that there is no outage."""
         self._has_worked = True
         return self._release()
 
     def release_at_end(self) -> list[Attempt]:
-        """Return the held failures at the end of the run, unless they all point at the setup."""
+        """Return the held failures at the end of the run, unless they all indicate a broken setup."""
         errors = [attempt.error for attempt in self._held if attempt.error]
         if errors and not self._has_worked and all(error.code in _SETUP_ERRORS for error in errors):
             self.error = errors[-1]
@@ -102,7 +99,7 @@ class Scheduler:
         self._source = source
         self._queue = queue
         self._batch = batch
-        self._score = totals
+        self._totals = totals
         self._keep_going = keep_going
         self._outages: defaultdict[Model, OutageDetector] = defaultdict(OutageDetector)
         self._has_room = asyncio.Event()
@@ -133,7 +130,7 @@ class Scheduler:
             if outage.error
         ]
         budget = self._batch.budget
-        return [*found, str(budget.error())] if budget.is_used_up and self._score.unfinished else found
+        return [*found, str(budget.error())] if budget.is_used_up and self._totals.unfinished else found
 
     async def _run_task(self, task: Task) -> None:
         attempt = Attempt(task, self._batch)
@@ -147,8 +144,7 @@ class Scheduler:
     async def _handle_outcome(self, attempt: Attempt) -> None:
         task, outage = attempt.task, self._outages[attempt.task.model]
         if attempt.error and attempt.error.code not in _TASK_ERRORS and not self._keep_going:
-            stalled = Entry("stalled", task.fingerprint, attempt.session_id, 0, attempt.stats.cost, attempt.settings)
-            await self._batch.ledger.add_entry(task.key, stalled)
+            await self._batch.ledger.add_entry(task.key, attempt.entry("stalled"))
             outage.hold(attempt)
             if outage.error:
                 self._queue.drop(task.model)
@@ -161,12 +157,12 @@ class Scheduler:
         if attempt.stats.refused:
             self.refusals += 1
         if attempt.error:
-            self._score.failed += 1
+            self._totals.failed += 1
             report(f"{self._source}:{attempt.task.line}: {one_line(str(attempt.error), 300)}")
         else:
-            self._score.completed += 1
+            self._totals.completed += 1
         # This comes last, so that a signal cannot arrive between a result and its count.
-        await self._batch.ledger.mark_finished(attempt.task, attempt.session_id, attempt.stats.cost, attempt.settings)
+        await self._batch.ledger.mark_finished(attempt.task.key, attempt.entry("finished"))
 
 
 async def find_routes(tasks: Sequence[Task], capped: Collection[str], batch: BatchContext) -> dict[Model, str]:

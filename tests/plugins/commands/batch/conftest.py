@@ -22,12 +22,12 @@ class Batch:
         self.command = ["batch", "tasks.jsonl", "--out", "out.jsonl", "--patch", "lab.yaml"]
 
     def write(self, *tasks):
-        """A word stands for a task with that as its id and its text."""
+        """Write the tasks. A word becomes a task with that word as its id and its text."""
         lines = [json.dumps({"id": task, "task": task} if isinstance(task, str) else task) for task in tasks]
         self.box.write("tasks.jsonl", "".join(f"{line}\n" for line in lines))
 
     def run(self, *flags, status=0):
-        """What it said. It runs in this process, which is quicker."""
+        """Run the batch in this process, which is quicker, and return its stderr."""
         ran, said = command(*self.command, *flags), self.capsys.readouterr().err
         assert status in (None, ran.status), said
         return said
@@ -58,7 +58,7 @@ class Batch:
         return [request["messages"][1]["content"] for request in self.model.requests]
 
     def forget_the_last_result(self):
-        """As if it had been killed between the end of the turn and the result."""
+        """Act as if the batch had been killed between the end of the turn and the result."""
         for file in (self.out, self.journal):
             file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:-1]))
 

@@ -99,7 +99,7 @@ def test_a_file_that_is_not_ours_is_left_alone(batch, content):
 
 @pytest.mark.long
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_an_interrupted_task_goes_on_in_its_session(batch, box, model, number):
+def test_an_interrupted_task_continues_in_its_session(batch, box, model, number):
     batch.write("a", "b")
     model.script(calls("bash", command="echo x >> ran; sleep 60"), says("done"))
     running = batch.start("--approve", "all", "--concurrency", "1")
@@ -172,20 +172,20 @@ def test_a_full_disk_loses_no_task_and_leaves_no_half_line(batch, box):
         (["--patch", "jobs"], "other settings of"),
     ],
 )
-def test_results_made_with_other_settings_are_not_passed_off(batch, flags, cause):
+def test_results_made_with_other_settings_are_refused(batch, flags, cause):
     batch.write("a")
     batch.run()
     assert f"1 result made with {cause}" in batch.refusal(*flags)
     assert "1 completed" in batch.run(*flags, "--keep-results") and batch.asked == ["a"]
 
 
-def test_results_made_with_another_protocol_are_not_passed_off(batch, model):
+def test_results_made_with_another_protocol_are_refused(batch, model):
     batch.write("a")
     batch.run(*model.flags)
     assert "the protocol openai-chat, not openai-responses" in batch.refusal(*model.flags, "--api", "openai-responses")
 
 
-def test_results_made_in_another_folder_are_not_passed_off(batch, box, monkeypatch):
+def test_results_made_in_another_folder_are_refused(batch, box, monkeypatch):
     batch.write("a")
     batch.run()
     monkeypatch.chdir(shutil.copytree(box.work, box.root / "copy"))
@@ -193,7 +193,7 @@ def test_results_made_in_another_folder_are_not_passed_off(batch, box, monkeypat
 
 
 @pytest.mark.parametrize("path", ["AGENTS.md", "../AGENTS.md"])
-def test_results_made_with_other_instructions_are_not_passed_off(batch, box, path):
+def test_results_made_with_other_instructions_are_refused(batch, box, path):
     (box.work.parent / ".git").mkdir()
     batch.write("a")
     batch.run()
@@ -207,7 +207,7 @@ def test_results_made_with_other_instructions_are_not_passed_off(batch, box, pat
     assert "1 completed" in batch.run() and batch.asked == ["a"]
 
 
-def test_settings_that_shape_no_answer_may_change(batch):
+def test_settings_that_affect_no_answer_may_change(batch):
     batch.write("a")
     batch.run()
     limits = "--concurrency", "9", "--budget", "5", "--retries", "2", "--max-steps", "7", "--max-cost", "3"
@@ -222,7 +222,7 @@ def test_settings_that_shape_no_answer_may_change(batch):
     assert batch.asked == ["a"]
 
 
-def test_tasks_that_failed_under_a_wrong_model_name_run_once_it_is_mended(batch, model):
+def test_tasks_that_failed_under_a_wrong_model_name_run_once_it_is_fixed(batch, model):
     model.script(fails(404, "no such model"), says("done"))
     batch.write("a")
     batch.run("--model", "lab/typo", status=1)
@@ -238,7 +238,7 @@ def test_an_answer_in_the_log_is_not_taken_for_that_of_another_model(batch):
     assert batch.results["a"]["model"] == "other/m" and batch.asked == ["a", "a"]
 
 
-def test_results_that_have_no_settings_are_held_against_their_model(batch):
+def test_results_that_have_no_settings_are_compared_by_their_model(batch):
     batch.write("a")
     batch.run("--model", "lab/m-mini")
     records = [{key: each[key] for key in each if key != "settings"} for each in parse_lines(batch.journal.read_text())]
@@ -254,3 +254,55 @@ def test_a_prompt_that_the_budget_cannot_afford_is_not_sent(batch):
     assert not batch.asked and not batch.results
     batch.run(*price, "--budget", "1")
     assert batch.outcomes == {"a": "completed"}
+
+
+PLUGIN_WITH_A_SECRET = """
+from pydantic import SecretStr
+from seamline import PluginConfig, hookimpl
+
+class Config(PluginConfig):
+    token: SecretStr
+    n: int = 1
+    d: dict = {}
+    e: dict = {"q": 1}
+
+@hookimpl
+def apply(): pass
+"""
+MANY_SETTINGS = """
+plugins:
+  - id: openai-chat
+    config:
+      routes:
+        lab:
+          api_key: "${K:-sk-abcdefghijkl}"
+          headers: {x: y}
+          compat: {system_role: developer}
+          models: {"m.1": {max_tokens: 5, cost: {input: 1, output: 1}}, "z*": {max_tokens: 9}}
+  - {id: agent-loop, config: {model: lab/m.1, system: Hi, temperature: 0.5, stop: [a, b]}}
+  - {id: approvals, config: {deny: {command: [rm]}}}
+  - {id: tool-bash, name: tool-bash}
+  - {name: ./p.py, config: {token: "${TT:-abcdefgh12345}", n: 3, d: {a: 1}}}
+"""
+
+
+def test_the_digests_of_settings_are_those_in_stored_journals(batch, box):
+    box.write("p.py", PLUGIN_WITH_A_SECRET), box.write("many.yaml", MANY_SETTINGS)
+    box.write(".git/HEAD", ""), box.write("AGENTS.md", "top"), box.write("sub/AGENTS.md", "inner")
+    batch.write({"task": "a", "cwd": "sub"})
+    batch.run("--patch", "many.yaml", "--budget", "5")
+    settings = parse_lines(batch.journal.read_text())[0]["settings"]
+    assert settings.pop("base_url") and settings.pop("folder") == str(box.work / "sub")
+    assert settings == {
+        "model": "lab/m.1",
+        "thinking": None,
+        "protocol": "openai-chat",
+        "route": "013ebdb2d46a3d2c",
+        "agent-loop.system": "fdda60cb3869b17e",
+        "agent-loop.temperature": "d2cbad71ff333de6",
+        "agent-loop.stop": "3554d2b8a1e34099",
+        "approvals": "a1d7c8cb18e81a3d",
+        "tool-bash": "230f304ae221bcdb",
+        "./p.py": "913bd1afd1e0532d",
+        "AGENTS.md": "e59966a7a853083a",
+    }

@@ -54,7 +54,7 @@ def test_each_task_gets_a_result_and_a_bad_line_stops_nothing(batch, box, model)
     assert batch.results["json"]["output"] == {"n": 1}
 
 
-def test_a_full_route_holds_up_no_other():
+def test_a_full_route_blocks_no_other():
     parser = LineParser()
     for number, model in enumerate(["a/1", "a/2", "a/1", "b/1", "b/1", None], 1):
         parser.add(number, json.dumps({"task": "t", "model": model}))
@@ -68,7 +68,7 @@ def test_a_full_route_holds_up_no_other():
     assert [task.line for task in iter(queue.take, None)] == [2]
 
 
-def test_a_cap_holds_for_the_route_of_the_default_model(batch, model, caplog):
+def test_a_cap_applies_to_the_route_of_the_default_model(batch, model, caplog):
     batch.write("a", "b", {"task": "c", "model": "other/m"})
     together = threading.Barrier(2, timeout=20)
 
@@ -113,7 +113,7 @@ def test_an_unknown_price_stops_a_batch_that_has_a_budget(batch):
     assert "Cost: $0.1000 + unknown of $5" in batch.run("--budget", "5", "--keep-results")
 
 
-def test_a_failure_of_every_task_stops_that_model_and_burns_none(batch, model):
+def test_a_failure_of_every_task_stops_that_model_and_fails_no_task(batch, model):
     batch.write(*map(str, range(30)), {"id": "spared", "task": "spared", "model": "other/m"})
     model.script(lambda request: says("done") if task_of(request) == "spared" else fails(500, "down"))
 

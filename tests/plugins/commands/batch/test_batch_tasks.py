@@ -26,7 +26,7 @@ def read(content):
     return read_tasks("t.jsonl")
 
 
-def parsed(lines):
+def parse(lines):
     parser = LineParser()
     return parser.tasks, [bad for number, line in enumerate(lines, 1) if (bad := parser.add(number, line))]
 
@@ -34,7 +34,7 @@ def parsed(lines):
 @settings(max_examples=60)
 @given(st.lists(LINES, max_size=4))
 def test_each_line_is_a_task_with_its_own_id_or_is_reported(lines):
-    tasks, bad_lines = parsed(lines)
+    tasks, bad_lines = parse(lines)
     assert sorted(each.line for each in [*tasks.values(), *bad_lines]) == list(range(1, len(lines) + 1))
     assert all(task.text == json.loads(lines[task.line - 1])["task"] for task in tasks.values())
 
@@ -43,7 +43,7 @@ def test_each_line_is_a_task_with_its_own_id_or_is_reported(lines):
 @given(st.lists(WITHOUT_IDS, max_size=5), st.lists(WITHOUT_IDS, max_size=2), st.randoms())
 def test_ids_survive_inserting_and_reordering(lines, added, random):
     def by_id(lines, **style):
-        tasks, _ = parsed(json.dumps(line, **style) for line in lines)
+        tasks, _ = parse(json.dumps(line, **style) for line in lines)
         return {id: (task.text, task.meta) for id, task in tasks.items()}
 
     before, shuffled = by_id(lines), random.sample(lines + added, len(lines + added))
@@ -106,7 +106,7 @@ def test_a_bad_line_is_named_and_the_next_is_read(line, problem):
         ("\n", "is empty"),
     ],
 )
-def test_a_file_in_another_form_is_refused_whole(content, advice):
+def test_a_file_in_another_form_is_refused_entirely(content, advice):
     with pytest.raises(SeamlineError) as refused:
         read(content)
     assert refused.value.code == "USAGE" and advice in refused.value.message

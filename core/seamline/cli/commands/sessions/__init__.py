@@ -16,6 +16,7 @@ from seamline._util.events import EventType
 from seamline._util.terminal import print_diff
 from seamline.cli import process
 from seamline.cli.commands.partial import compose_for
+from seamline.cli.commands.sessions.copying import copy_sessions
 from seamline.cli.options import Parser, read_flags
 from seamline.llm import Message
 from seamline.sessions import Event, Sessions
@@ -38,12 +39,8 @@ def main(argv: list[str]) -> int:
     copy.add_argument("ids", metavar="ID", nargs="*")
     copy.add_argument("--all", action="store_true", help="every session")
     direction = copy.add_mutually_exclusive_group(required=True)
-    direction.add_argument(
-        "--to", dest="target", metavar="NAME|FILE", help="the overlay whose store receives the sessions"
-    )
-    direction.add_argument(
-        "--from", dest="source", metavar="NAME|FILE", help="the overlay whose store has the sessions"
-    )
+    direction.add_argument("--to", dest="target", metavar="NAME|FILE", help="the overlay of the store to copy to")
+    direction.add_argument("--from", dest="source", metavar="NAME|FILE", help="the overlay of the store to copy from")
     repair = actions.add_parser("repair", help="copy what can be read of a damaged session into a new one")
     repair.add_argument("id", metavar="ID")
     replay = actions.add_parser("replay", help="run a session again with no model, and show the first difference")
@@ -55,13 +52,13 @@ def main(argv: list[str]) -> int:
     undo.add_argument("id", metavar="ID")
     undo.add_argument("--turn", metavar="N", type=int, help="default: the latest turn that has a file to restore")
     undo.add_argument("--yes", action="store_true", help="do not ask")
-    handlers = {listing: _list, show: _show, copy: _copy, repair: _repair, replay: _replay, undo: _undo}
+    handlers = {listing: _list, show: _show, copy: copy_sessions, repair: _repair, replay: _replay, undo: _undo}
     for each, action in handlers.items():
         each.add_profile_flags()
         each.set_defaults(action=action)
     args = parser.parse_args(argv)
     out = process.take_stdout()
-    if args.action in (_copy, _replay, _undo):  # These compose their own trees.
+    if args.action in (copy_sessions, _replay, _undo):  # These compose their own trees.
         return process.run(lambda: args.action(args, out))
     tree = compose_for(read_flags(args), "sessions")
     return process.run(lambda: _with_store(tree, args, out))
@@ -115,13 +112,6 @@ async def _show(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> No
             out.writelines(inert(line) + "\n" for line in _transcript(event))
         if args.follow:
             out.flush()
-
-
-async def _copy(args: argparse.Namespace, out: TextIO) -> int:
-    from seamline.cli.commands.sessions.copying import copy
-
-    with out:
-        return await copy(args, out)
 
 
 async def _repair(sessions: Sessions, args: argparse.Namespace, out: TextIO) -> None:

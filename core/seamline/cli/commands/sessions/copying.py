@@ -13,7 +13,7 @@ from seamline.text import counted
 EVENTS_PER_FLUSH = 4096
 
 
-async def copy(args: argparse.Namespace, out: TextIO) -> int:
+async def copy_sessions(args: argparse.Namespace, out: TextIO) -> int:
     if bool(args.ids) == args.all:
         raise SeamlineError("USAGE", "give the ids of the sessions to copy, or else --all.")
     flags, overlay = read_flags(args), args.source or args.target
@@ -21,7 +21,8 @@ async def copy(args: argparse.Namespace, out: TextIO) -> int:
     other = compose_for(flags._replace(patch=[*flags.patches(), overlay]), "sessions")
     async with usual.started(only="sessions"), other.started(only="sessions"):
         source, target = (tree.service("sessions") for tree in ((other, usual) if args.source else (usual, other)))
-        return await _copy_all(args.ids, source, target, out)
+        with out:
+            return await _copy_all(args.ids, source, target, out)
 
 
 async def _copy_all(ids: list[str], source: Sessions, target: Sessions, out: TextIO) -> int:

@@ -105,7 +105,7 @@ async def test_a_crash_beside_a_write_is_undone_and_the_resumed_model_is_told(bo
     assert (result.role, task.text) == ("tool", "go on") and 'for "task 1". Restored: a.' in news.text
 
 
-async def test_an_undo_that_crashed_goes_on(box):
+async def test_an_undo_that_crashed_can_be_continued(box):
     id = await record([write("a", "new"), write("b", "new")])
     await undo(id)
     crash_after(id, "checkpoint/undo", 2)
