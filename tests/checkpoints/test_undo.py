@@ -143,9 +143,9 @@ async def test_calls_that_cannot_be_undone_are_listed_and_a_turn_of_only_those_i
     other = calls("append", path="log", more="!")
     id = await record([*first, other], [other], plugins=with_tool(append))
     printed = await undo(id, status=1)
-    assert printed.startswith("Turn 2 is passed over: 1 call cannot be undone. --turn 2 says more.\nTurn 1: task 1\n")
+    assert printed.startswith("Turn 2 is skipped: 1 call cannot be undone. --turn 2 says more.\nTurn 1: task 1\n")
     assert 'cannot be undone:\n  append {"path": "log", "more": "!"}\n\nRemoved a.' in printed
-    assert printed.endswith("partial. Not undone: whatever 1 call of append changed. Passed over: turn 2.\n")
+    assert printed.endswith("partial. Not undone: whatever 1 call of append changed. Skipped: turn 2.\n")
 
 
 async def test_a_write_that_failed_is_no_change(box):

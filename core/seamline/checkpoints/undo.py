@@ -140,7 +140,7 @@ def _describe_original(first: Change) -> Iterator[str]:
 def _describe_skipped_turn(plan: Plan) -> str:
     counts = [counted(len(items), noun) for items, noun in ((plan.skipped, "file"), (plan.calls, "call")) if items]
     number = plan.turn.number
-    return f"Turn {number} is passed over: {' and '.join(counts)} cannot be undone. --turn {number} says more."
+    return f"Turn {number} is skipped: {' and '.join(counts)} cannot be undone. --turn {number} says more."
 
 
 def _describe_remainder(plan: Plan, failed: list[Change], later: list[Plan]) -> str:
@@ -154,7 +154,7 @@ def _describe_remainder(plan: Plan, failed: list[Change], later: list[Plan]) -> 
         tools = ", ".join(dict.fromkeys(call.name for call in plan.calls))
         reasons.append(f"Not undone: whatever {counted(len(plan.calls), 'call')} of {tools} changed.")
     if later:
-        reasons.append(f"Passed over: {', '.join(f'turn {each.turn.number}' for each in later)}.")
+        reasons.append(f"Skipped: {', '.join(f'turn {each.turn.number}' for each in later)}.")
     return " ".join(["The undo is only partial.", *reasons]) if reasons else ""
 
 

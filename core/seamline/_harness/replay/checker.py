@@ -107,14 +107,14 @@ class Checker:
         elif event.type == EventType.REQUEST_SENT and not self.difference:
             self.compare(self.session.history.rebuild(event))
         if self.difference and event.type in (EventType.REQUEST_SENT, EventType.TOOL_CALL):
-            raise _replay_ended()
+            raise _stop_error()
 
     def compare(self, request: Request) -> None:
         self.sent += 1
         if self.sent > self.turn.requests:
             if self.turn.ending != "aborted":
                 self.difference = f"request {self.sent} is new. The recorded turn had ended ({self.turn.ending})."
-            raise _replay_ended()
+            raise _stop_error()
         exchange, recorded = self.remaining.popleft(), next(self.requests)
         if exchange.is_step:
             self.step = exchange
@@ -186,5 +186,5 @@ def find_stubbed_tools(tree: Tree, in_place: bool) -> tuple[str, ...]:
     return (*delegating, *(prefix for each in tools for prefix in each.claims if not in_place))
 
 
-def _replay_ended() -> SeamlineError:
+def _stop_error() -> SeamlineError:
     return SeamlineError("REPLAY_ENDED", "the replay has left the recording.")

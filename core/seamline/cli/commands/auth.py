@@ -15,7 +15,7 @@ from seamline.auth import OAuth, login, store, store_key
 from seamline.auth.credentials import MAX_KEY_LENGTH, describe_sources
 from seamline.cli import process
 from seamline.cli.commands.models import require_route
-from seamline.cli.commands.partial import compose_for
+from seamline.cli.commands.partial_tree import compose_for
 from seamline.cli.options import Parser, read_flags
 from seamline.llm import Llm
 from seamline.text import inert

@@ -14,7 +14,7 @@ from seamline._util.errors import SeamlineError, suggest
 from seamline._util.secrets import without_secrets
 from seamline._util.terminal import Colours, table
 from seamline.cli import process
-from seamline.cli.dump import flow
+from seamline.cli.dump import to_yaml
 from seamline.cli.dump.settings import DEFAULT, Setting, config_type, describe_config, effective_config, masked_default
 from seamline.cli.options import Parser, compose_tree
 from seamline.text import inert
@@ -150,7 +150,7 @@ def _describe_variables(node: Node, setting: Setting | None, tree: Tree) -> str:
 
 
 def _format_value(setting: Setting | None) -> str:
-    return "unset" if setting is None or setting.value is None else flow(setting.value)
+    return "unset" if setting is None or setting.value is None else to_yaml(setting.value)
 
 
 def _dotted_name(row: Row, keys: Keys) -> str:

@@ -12,7 +12,7 @@ from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError, suggest
 from seamline._util.terminal import Colours, Line, table
 from seamline.cli import process
-from seamline.cli.commands.partial import compose_for
+from seamline.cli.commands.partial_tree import compose_for
 from seamline.cli.options import Parser, read_flags
 from seamline.llm import Llm, Model
 from seamline.text import one_line

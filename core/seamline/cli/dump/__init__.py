@@ -101,17 +101,20 @@ class _YamlDump:
         if config.children and all(each.is_implicit and each.value is None for each in config.children.values()):
             origin, config.children = f"{origin}; unset: {', '.join(config.children)}", {}
         if len(names) == 2 and not (config.children or structure or row.children):
-            yield _Line(f"{indent}- ", "", flow(names), origin)
+            yield _Line(f"{indent}- ", "", to_yaml(names), origin)
             return
         if row.name and not (structure or row.children) and (defaults := _short_defaults(config)):
             yield _Line(
-                f"{indent}- ", "", flow(names | {"config": defaults}), f"{origin}; config: {_defaults_comment(config)}"
+                f"{indent}- ",
+                "",
+                to_yaml(names | {"config": defaults}),
+                f"{origin}; config: {_defaults_comment(config)}",
             )
             return
         (first, text), *others = names.items()
-        yield _Line(f"{indent}- ", first, flow(text), origin)
-        yield from (_Line(inner, key, flow(text)) for key, text in others)
-        yield from (_Line(inner, key, flow(value), str(row.origins[key])) for key, value in structure.items())
+        yield _Line(f"{indent}- ", first, to_yaml(text), origin)
+        yield from (_Line(inner, key, to_yaml(text)) for key, text in others)
+        yield from (_Line(inner, key, to_yaml(value), str(row.origins[key])) for key, value in structure.items())
         if folded := self.folded.get(row):
             routes = config.children["routes"]
             routes.children = {name: route for name, route in routes.children.items() if name not in folded}
@@ -124,10 +127,10 @@ class _YamlDump:
 
     def setting(self, key: str, setting: Setting, indent: str) -> Iterator[_Line]:
         if not setting.children:
-            yield _Line(indent, key, flow(setting.value), setting.origin)
+            yield _Line(indent, key, to_yaml(setting.value), setting.origin)
             return
         if defaults := _short_defaults(setting):
-            yield _Line(indent, key, flow(defaults), _defaults_comment(setting))
+            yield _Line(indent, key, to_yaml(defaults), _defaults_comment(setting))
             return
         written = {name: child for name, child in setting.children.items() if not child.is_implicit}
         yield _Line(indent, key, "" if written else "{}", _unset_comment(setting))
@@ -135,7 +138,7 @@ class _YamlDump:
             yield from self.setting(name, child, indent + "  ")
 
     def render(self, line: _Line) -> str:
-        key = f"{flow(line.key)}:" if line.key else ""
+        key = f"{to_yaml(line.key)}:" if line.key else ""
         if key and line.value:
             key += " "
         is_name = line.indent.endswith("- ")
@@ -153,7 +156,7 @@ def _short_defaults(setting: Setting) -> dict[str, Any] | None:
     """Return the values inside `setting`, if all of them are defaults and they fit on one line."""
     written = {name: child.value for name, child in setting.children.items() if not child.is_implicit}
     are_defaults = all(child.origin == DEFAULT for child in setting.children.values())
-    return written if are_defaults and len(flow(written)) <= COMMENT_COLUMN else None
+    return written if are_defaults and len(to_yaml(written)) <= COMMENT_COLUMN else None
 
 
 def _defaults_comment(defaults: Setting) -> str:
@@ -166,12 +169,12 @@ def _unset_comment(setting: Setting) -> str:
     return f"unset: {', '.join(names)}" if names else ""
 
 
-def flow(value: Any) -> str:
+def to_yaml(value: Any) -> str:
     """Return `value` as YAML on one line."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{to_yaml(key)}: {to_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(flow, value)) + "]"
+        return "[" + ", ".join(map(to_yaml, value)) + "]"
     if not isinstance(value, str):
         return json.dumps(value)
     if _PLAIN.match(value):

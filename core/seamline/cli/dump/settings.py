@@ -26,6 +26,8 @@ _PYDANTIC_MASK = "**********"
 
 @dataclass
 class Setting:
+    """One value of a config, with its origin. A mapping also has a `Setting` for each key."""
+
     value: Any  # Plain data. A list is one value, because a later layer replaces the entire list.
     origin: str
     children: dict[str, Setting]
@@ -47,6 +49,7 @@ class Setting:
 
 
 def effective_config(row: Row, tree: Tree) -> Setting:
+    """Return the row's settings after all layers are merged."""
     return describe_config(row.config or Node({}, row.origin), row, tree)
 
 
@@ -91,10 +94,10 @@ def _describe(node: Node, expected: ExpectedType, tree: Tree, masked: bool = Fal
     value: Any = None
     if isinstance(node.value, list):
         words = [str(item.value) for item in node.value] if path[-1] in secrets.ARGUMENT_SETTINGS else []
-        secret = dict(detection.find_in_arguments(words))
+        secret_at = dict(detection.find_in_arguments(words))
         value = [
-            _describe(item, expected.at(at), tree, masked or at in secret, (*path, at)).value
-            for at, item in enumerate(node.value)
+            _describe(item, expected.at(index), tree, masked or index in secret_at, (*path, index)).value
+            for index, item in enumerate(node.value)
         ]
     elif node.value is not None and (masked := masked or _holds_secret(node, expected, tree, path)):
         value = secrets.mask_setting(node.value)

@@ -84,7 +84,7 @@ async def _draw_bar(totals: Totals, console: Console) -> None:
     columns = BarColumn(), TextColumn("{task.description}", markup=False), TimeRemainingColumn()
     bar = Progress(*columns, console=console, auto_refresh=False, transient=True, speed_estimate_period=600)
     row = bar.add_task(totals.progress(), total=totals.total, completed=totals.total - totals.unfinished)
-    with bar, _logging_above_the_bar():
+    with bar, _log_above_bar():
         console.show_cursor()  # Otherwise the cursor would stay hidden after a kill.
         while True:
             bar.update(row, description=totals.progress(), completed=totals.total - totals.unfinished, refresh=True)
@@ -92,7 +92,7 @@ async def _draw_bar(totals: Totals, console: Console) -> None:
 
 
 @contextmanager
-def _logging_above_the_bar() -> Iterator[None]:
+def _log_above_bar() -> Iterator[None]:
     """Point the log handlers at the proxy that rich has put in `sys.stderr`. They hold the real stream."""
     handlers = [each for each in logger.handlers if type(each) is logging.StreamHandler]
     streams = [handler.setStream(sys.stderr) for handler in handlers]

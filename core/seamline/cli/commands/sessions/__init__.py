@@ -15,8 +15,8 @@ from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
 from seamline._util.terminal import print_diff
 from seamline.cli import process
-from seamline.cli.commands.partial import compose_for
-from seamline.cli.commands.sessions.copying import copy_sessions
+from seamline.cli.commands.partial_tree import compose_for
+from seamline.cli.commands.sessions.copy import copy_sessions
 from seamline.cli.options import Parser, read_flags
 from seamline.llm import Message
 from seamline.sessions import Event, Sessions

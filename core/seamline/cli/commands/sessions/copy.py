@@ -5,7 +5,7 @@ from typing import TextIO
 
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
-from seamline.cli.commands.partial import compose_for
+from seamline.cli.commands.partial_tree import compose_for
 from seamline.cli.options import read_flags
 from seamline.sessions import Sessions
 from seamline.text import counted
