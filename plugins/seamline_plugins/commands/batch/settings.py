@@ -26,7 +26,7 @@ _PLAIN = ("model", "thinking", "folder", "protocol")
 _IGNORED_PLUGINS = "same-rights checkpoints limits model-overrides otel same-world subagent-limits temporal"
 _IGNORED_KEYS = r"key|_env$|timeout|^(base_url|oauth|headers|retries|catalog|cost|name|overflow|profile|replies)$"
 _AGENT_KEYS = ("system", "temperature", "top_p", "stop", "json_mode", "parallel_tools", "max_tokens")
-_ROUTE_SETTINGS = ("base_url", "protocol", "route")
+_ROUTE_SETTINGS = ("base_url", "protocol", "route", "route_values")
 
 
 async def collect_settings(tasks: Iterable[Task], profile: Composition) -> dict[str, Settings]:
@@ -58,8 +58,7 @@ def describe_difference(old: Settings, new: Settings, was_refused: bool = True) 
     ignored = set() if was_refused else {"approvals"}
     if "base_url" not in old or "base_url" not in new:  # Only the workers know the route, or its key is not set.
         ignored.update(_ROUTE_SETTINGS)
-    if _INSTRUCTIONS not in old:
-        ignored.add(_INSTRUCTIONS)
+    ignored |= {_INSTRUCTIONS, "route_values"} - old.keys()  # Older journals lack these.
     model, old_model = new["model"] or "", old.get("model")
     if not old_model or ("/" not in model and model.lower() in old_model.lower()):  # --model takes a part of an id.
         ignored.add("model")
@@ -72,8 +71,9 @@ def _describe(name: str, old: Settings, new: Settings) -> str:
         return f"the {name} {one_line(old.get(name) or 'default')}, not {one_line(new.get(name) or 'default')}"
     if name == _INSTRUCTIONS:
         return f"other instructions in {name}"
-    phrases = {"base_url": "another base URL", "route": "other settings of the model's route"}
-    return phrases.get(name) or f'other settings of "{one_line(name)}"'
+    if name in _ROUTE_SETTINGS:
+        return "another base URL" if name == "base_url" else "other settings of the model's route"
+    return f'other settings of "{one_line(name)}"'
 
 
 def _read_instructions(folder: Path) -> list[str]:
@@ -92,7 +92,7 @@ def _route_settings(route: str, model: str, profile: Composition) -> Settings:
     """Return the plugin that serves a route, and a digest of the user's settings that affect a request to `model`."""
     row = next(row for row in profile.rows.values() if route in row.provides.get("llm", ()))
 
-    def user_values(value: Any, keys: tuple[str, ...]) -> Iterator[object]:
+    def user_values(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
         is_other_route = keys[:1] == ("routes",) and keys[1:2] not in ((), (route,))
         is_other_model = keys[-2:-1] == ("models",) and not fnmatchcase(model, keys[-1])
         if is_other_route or is_other_model or row.is_secret(*keys) or (keys and re.search(_IGNORED_KEYS, keys[-1])):
@@ -100,10 +100,13 @@ def _route_settings(route: str, model: str, profile: Composition) -> Settings:
         if isinstance(value, dict):
             for key in sorted(value):
                 yield from user_values(value[key], (*keys, key))
-        elif not row.origin_of(*keys).startswith(("default", "shipped/")):
+        elif (origin := row.origin_of(*keys)) != "default" and not origin.startswith("shipped/"):
             yield keys, value
 
-    return {"protocol": os.path.basename(row.name or ""), "route": digest(list(user_values(row.config, ())))}
+    values = list(user_values(row.config, ()))
+    # Older journals have only "route", which wrongly leaves out the values from a file such as defaults.yaml.
+    older = [(keys, value) for keys, value in values if not row.origin_of(*keys).startswith("default")]
+    return {"protocol": os.path.basename(row.name or ""), "route": digest(older), "route_values": digest(values)}
 
 
 def _row_settings(row: RowInfo) -> Settings:

@@ -185,6 +185,21 @@ def test_results_made_with_another_protocol_are_refused(batch, model):
     assert "the protocol openai-chat, not openai-responses" in batch.refusal(*model.flags, "--api", "openai-responses")
 
 
+def test_route_settings_in_a_file_called_defaults_are_compared_unless_the_journal_is_older(batch, box):
+    row = "{id: openai-chat, config: {routes: {lab: {compat: {system_role: developer}}}}}"
+    box.write("defaults.yaml", f"plugins: [{row}]")
+    batch.write("a")
+    batch.run("--patch", "defaults.yaml")
+    assert "other settings of the model's route" in batch.refusal()
+
+    records = parse_lines(batch.journal.read_text())
+    for record in records:
+        del record["settings"]["route_values"]
+        assert record["settings"]["route"] == "4f53cda18c2baa0c"  # The digest of no settings, as older journals have.
+    batch.journal.write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert "1 completed" in batch.run("--patch", "defaults.yaml") and batch.asked == ["a"]
+
+
 def test_results_made_in_another_folder_are_refused(batch, box, monkeypatch):
     batch.write("a")
     batch.run()
@@ -298,6 +313,7 @@ def test_the_digests_of_settings_are_those_in_stored_journals(batch, box):
         "thinking": None,
         "protocol": "openai-chat",
         "route": "013ebdb2d46a3d2c",
+        "route_values": "013ebdb2d46a3d2c",
         "agent-loop.system": "fdda60cb3869b17e",
         "agent-loop.temperature": "d2cbad71ff333de6",
         "agent-loop.stop": "3554d2b8a1e34099",
