@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seamline.diffs import MOST_LINES, diff
+from seamline.diffs import MAX_LINES, diff
 from seamline.text import inert
 
 lines = st.lists(st.sampled_from([b"a\n", b"b\r\n", b"\n", b"\xe9", b"\x1b", b"c" * 200]), max_size=50).map(b"".join)
@@ -10,7 +10,7 @@ lines = st.lists(st.sampled_from([b"a\n", b"b\r\n", b"\n", b"\xe9", b"\x1b", b"c
 @given(lines, lines)
 def test_a_diff_is_short_and_inert_and_empty_only_if_nothing_differs(now, then):
     shown = diff(now, then)
-    assert bool(shown) == (now != then) and len(shown) <= MOST_LINES + 1
+    assert bool(shown) == (now != then) and len(shown) <= MAX_LINES + 1
     assert all(line == inert(line) and "\n" not in line and len(line) < 700 for line in shown)
 
 

@@ -67,7 +67,7 @@ class Dialogue:
         self.thinking: Thinking | None = ctx.agent.thinking(session)
         self.queue: dict[int, str] = {}
         self.questions: dict[int, Question] = {}  # The unanswered questions by id, oldest first.
-        self.failure: Failure | None = None  # The latest failure, until the user sends more.
+        self.failure: Failure | None = None  # The latest failure. The next message or command clears it.
         self._ctx = ctx
         self._notify_face = on_change
         self._changed = asyncio.Event()
@@ -107,7 +107,7 @@ class Dialogue:
         """Start a slash command in the background."""
         self._ctx.slash.find(name)
         if self._work:
-            raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this one to end, or cancel it.")
+            raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this turn, or cancel it.")
         self.failure = None
         self._start(self._run_command(name, argument), f"/{name} {argument}" if argument else "")
 
@@ -131,7 +131,7 @@ class Dialogue:
                 self._on_change()
 
     def cancel(self) -> list[str]:
-        """Cancel the running turn or command. Return the messages that the model will now not receive."""
+        """Cancel the running turn or command. Return the messages that never reached the model."""
         if self._work and not self._work.cancelling():  # A second cancellation would interrupt the cleanup.
             self._work.cancel()
         texts = list(filter(None, [self._take_unsent(), *self.queue.values()]))
@@ -167,11 +167,12 @@ class Dialogue:
             self._on_change()
 
     def answer(self, id: int, answer: str) -> None:
+        """Answer the question with this id in `questions`."""
         if id not in self.questions or self._answers[id].done():
             raise SeamlineError("NO_QUESTION", f"no question {id} is waiting. It was answered, or its turn has ended.")
         if not (answer in (question := self.questions[id]).choices or (question.takes_text and answer.strip())):
             wanted = "some text" if question.takes_text else f"one of: {', '.join(question.choices)}"
-            raise SeamlineError("USAGE", f'"{one_line(answer, 40)}" is no answer to that. Give {wanted}.')
+            raise SeamlineError("USAGE", f'"{one_line(answer, 40)}" is not a valid answer. Give {wanted}.')
         del self.questions[id]
         self._answers[id].set_result(well_formed(answer))
 
@@ -180,8 +181,8 @@ class Dialogue:
         request = self._ctx.agent.request(self.session, name)
         found = f"{request.route}/{request.model}"
         if obstacle := self._obstacle(request):
-            if name != found:  # The user did not name that route.
-                obstacle += f'\n  No other route lists "{one_line(name, 60)}". To ask one anyway, write ROUTE/MODEL.'
+            if name != found:  # The route was inferred from the model's name.
+                obstacle += f'\n  No other route lists "{one_line(name, 60)}". To name a route, write ROUTE/MODEL.'
             raise SeamlineError("AUTH", obstacle)
         self.model = found
         self.thinking = self.thinking if self.thinking in self._levels(request) else None
@@ -191,8 +192,8 @@ class Dialogue:
         """Use this thinking level from the next turn on. None goes back to the profile's level."""
         status = self.status()
         if level is not None and level not in status.levels:
-            has = f"Choose from: {', '.join(status.levels)}." if status.levels else "It has none."
-            raise SeamlineError("USAGE", f'{status.model} has no thinking level "{one_line(level, 40)}". {has}')
+            advice = f"Choose from: {', '.join(status.levels)}." if status.levels else "It has none."
+            raise SeamlineError("USAGE", f'{status.model} has no thinking level "{one_line(level, 40)}". {advice}')
         self.thinking = next((each for each in status.levels if each == level), None)
         self._on_change()
 

@@ -12,9 +12,9 @@ from seamline.text import counted, inert, same_start
 __all__ = ["Before", "before_write", "diff"]
 
 MAX_BYTES = 1 << 20
-MOST_LINES = 30
+MAX_LINES = 30
 MAX_LINE_WIDTH = 160
-MOST_COMPARED = 2000  # difflib takes time that grows with the square of this.
+MOST_COMPARED = 2000  # Lines. difflib's time grows with the square of this.
 _CONTEXT_LINES = 2
 
 
@@ -36,7 +36,7 @@ async def before_write(fs: Fs, write: Write) -> Before | None:
     return None
 
 
-def diff(before: bytes | None, after: bytes | None, most: int = MOST_LINES) -> list[str]:
+def diff(before: bytes | None, after: bytes | None, most: int = MAX_LINES) -> list[str]:
     """Return up to `most` diff lines. Each starts with "@@ line N", a space, "-" or "+", or is a [remark]."""
     before, after = before or b"", after or b""
     if b"\0" in before or b"\0" in after:

@@ -38,8 +38,8 @@ class Place(NamedTuple):
 
     @property
     def private(self) -> bool:
-        """Whether the real name or the requested name is that of a file with secrets, such as `.env`."""
-        paths = {self.path, self.requested} - {self.workspace}  # The names of the workspace's own path do not count.
+        """Whether the real path or the requested path names a file with secrets, such as `.env`."""
+        paths = {self.path, self.requested} - {self.workspace}  # Ignore the workspace and the folders above it.
         names = (path.removeprefix(self.workspace + "/") for path in paths)
         return self.zone == "seamline" or any(is_private(f"/{name}") for name in names)
 
@@ -93,7 +93,7 @@ class Write:
 
 
 class FileSystem(Protocol):
-    """A world's files. Failures raise `OSError`. Only `resolve` gets the model's paths. The rest get real paths.
+    """A world's files. Failures raise `OSError`. Only `resolve` gets the model's paths. Others get real paths.
 
     Set `is_local = True` if the files are on this machine. Otherwise set `name` to identify the machine. Two methods
     are optional, and `Fs` approximates them with the others:
@@ -110,7 +110,7 @@ class FileSystem(Protocol):
         """Return None if the path does not exist."""
 
     async def read(self, session: Session, path: str, start: int, size: int) -> bytes:
-        """Return `size` bytes from `start`, or fewer at the end. Read only regular files: others may block."""
+        """Return `size` bytes from `start`, or fewer at the end. Refuse all but regular files, as a read may block."""
 
     async def write(self, session: Session, path: str, content: bytes) -> None:
         """Write a file, and create its folders. Keep its mode and hard links. On failure, keep its old content."""
@@ -232,7 +232,7 @@ async def write_if_unchanged(
     files: FileSystem, session: Session, path: str, content: bytes | None, old: bytes | None
 ) -> None:
     """Do a conditional write on a provider, without middleware. If `content` is None, remove the file."""
-    if method := getattr(type(files), "write_if_unchanged", None):  # Not via a wrapper's `__getattr__`.
+    if method := getattr(type(files), "write_if_unchanged", None):  # Ignore a wrapper's `__getattr__`.
         await method(files, session, path, content, None if old is None else hashlib.sha256(old).hexdigest())
         return
     info = await files.stat(session, path)

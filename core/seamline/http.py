@@ -50,7 +50,7 @@ class Endpoint:
 
     handle: Handler
     _: KW_ONLY
-    is_page: bool = False  # A browser's cookie is accepted in place of the token, so a page must hold no data.
+    is_page: bool = False  # A browser loads it with a cookie in place of the token, so it must contain no data.
 
 
 class HttpError(SeamlineError):
@@ -79,8 +79,8 @@ async def read_body(request: Request, model: type[Body]) -> Body:
     try:
         return model.model_validate(from_json(await request.body() or b"{}", allow_nan=False))
     except ValidationError as invalid:
-        mistakes = (f"{'.'.join(map(str, each['loc'])) or 'the body'}: {each['msg']}" for each in invalid.errors()[:5])
-        raise HttpError(400, "USAGE", one_line("; ".join(mistakes), 1000) + ".") from None
+        errors = (f"{'.'.join(map(str, each['loc'])) or 'the body'}: {each['msg']}" for each in invalid.errors()[:5])
+        raise HttpError(400, "USAGE", one_line("; ".join(errors), 1000) + ".") from None
     except ValueError as error:
         raise HttpError(400, "USAGE", f"the body is not JSON: {error}.") from None
 
@@ -103,5 +103,5 @@ class Http(Seam[Endpoint]):
 
     def route_name(self, route: str) -> str:
         if not re.fullmatch(r"(GET|POST|PUT|PATCH|DELETE) /\S*", route):
-            raise SeamlineError("BAD_PLUGIN", f'"{route}" is no route. Write a method and a path: "GET /hello".')
+            raise SeamlineError("BAD_PLUGIN", f'"{route}" is not a route. Write a method and a path: "GET /hello".')
         return route

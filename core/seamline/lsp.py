@@ -53,7 +53,7 @@ class Diagnostic(NamedTuple):
 
 
 class LanguageServers(Protocol):
-    """Answers for the files as they are now. A server that does not answer is a `SeamlineError`, not an empty list."""
+    """Answers questions about the files' current content. If a server does not answer, raise `SeamlineError`."""
 
     def server_for(self, path: str) -> str | None:
         """Return the name of the server for this kind of file, or None. Do not start the server."""

@@ -29,7 +29,7 @@ MIN_TOKEN_LENGTH = 8
 def _validate_token(token: SecretStr) -> SecretStr:
     text = token.get_secret_value().strip()
     if len(text) < MIN_TOKEN_LENGTH or not (text.isascii() and text.isprintable()):
-        raise ValueError(f"a token is {MIN_TOKEN_LENGTH} or more ASCII characters. Leave it out to have one made")
+        raise ValueError(f"a token is {MIN_TOKEN_LENGTH} or more ASCII characters. Omit it to get a random token")
     return SecretStr(text)
 
 
@@ -68,7 +68,7 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
 
     allow_many_files()
     if listener.getsockname()[0] not in LOOPBACK:
-        logger.warning("Other machines can reach it, and it has no TLS. Put a proxy with TLS in front of it.")
+        logger.warning("Other machines can reach this server, which has no TLS. Put a proxy with TLS in front of it.")
     server = uvicorn.Server(
         uvicorn.Config(app, ws="none", log_config=None, log_level="critical", timeout_graceful_shutdown=1)
     )
@@ -82,7 +82,7 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
 
 
 def allow_many_files() -> None:
-    """Raise the limit on open files, usually 1,024, or 256 on macOS. A streaming session uses three or four."""
+    """Raise the limit on open files from the usual 1,024, or 256 on macOS. A streaming session opens three or four."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)

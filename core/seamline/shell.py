@@ -33,7 +33,7 @@ UNATTENDED = {
 
 
 class Interpreter(Protocol):
-    """Starts command lines. It may define `confined`, copied from its `subprocess`, and `syntax` (see `Permit`)."""
+    """Starts command lines. It may define `confined` and `syntax`, which `Shell.authorize` puts in each `Permit`."""
 
     async def spawn(self, session: Session, command: str, launch: Launch) -> Process:
         """Start `command` with no start-up files, pager or editor."""

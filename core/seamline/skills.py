@@ -39,7 +39,7 @@ class SkillFile:
 
 
 class Library(Protocol):
-    """A source of skills. It only gets skills that it listed in the same session. Failures raise `SeamlineError`."""
+    """A source of skills. A `skill` argument comes from `list` in the same session. Failures raise `SeamlineError`."""
 
     async def list(self, session: Session) -> Sequence[Skill]:
         """Return the current skills. This is called for each turn. Skip a broken skill, and warn about it once."""

@@ -50,7 +50,7 @@ class Slash(Seam[Command]):
     may_be_empty = True
 
     def command(self, function: Function) -> Function:
-        """Register a sync or async function that takes a `Typed`. The command gets its name and docstring."""
+        """Register a sync or async function that takes a `Typed`. Its name and docstring become the command's."""
         self.register([function.__name__.replace("_", "-")], _FunctionCommand(function))
         return function
 
@@ -71,7 +71,7 @@ class Slash(Seam[Command]):
 
     def route_name(self, route: str) -> str:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", route):
-            raise SeamlineError("BAD_PLUGIN", f'"{route}" cannot name a command. Use small letters, digits and -.')
+            raise SeamlineError("BAD_PLUGIN", f'"{route}" cannot name a command. Use a-z, 0-9 and -.')
         return route
 
 

@@ -15,7 +15,7 @@ class Launch:
     """The options for starting a program. The program has no controlling terminal, unless `terminal` is set."""
 
     cwd: str | None = None  # By default, the session's workspace.
-    env: Mapping[str, str] = field(default_factory=dict)  # Added to the world's, which has no model credentials.
+    env: Mapping[str, str] = field(default_factory=dict)  # Added to the world's variables, which omit model keys.
     stdin: bool = False  # Set this to use `Process.write`. Otherwise the program's input is empty.
     merge_stderr: bool = False
     terminal: tuple[int, int] | None = None  # Columns and rows of a new terminal, for `write` and `stdout`.

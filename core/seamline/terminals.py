@@ -10,7 +10,7 @@ from seamline.subprocess import Launch
 
 __all__ = ["Emulator", "Terminal", "Terminals", "pending_lines"]
 
-DEFAULT_SIZE = 120, 40
+DEFAULT_SIZE = 120, 40  # Columns and rows.
 OnOutput = Callable[[bytes], object]
 
 
@@ -33,14 +33,14 @@ class Terminal(Protocol):
         """Wait for more output, or for the program to end. Return at once if the program has ended."""
 
     async def screen(self, scrollback: int = 0) -> str:
-        """Return the text on the screen, after up to `scrollback` lines that have scrolled off."""
+        """Return the text on the screen, preceded by up to `scrollback` lines that have scrolled off."""
 
     async def close(self) -> None:
         """End the program and all its descendants."""
 
 
 class Emulator(Protocol):
-    """Opens terminals. It may define `confined`, copied from its `subprocess`."""
+    """Opens terminals. It may define `confined`, with the value of `ctx.subprocess.confined`."""
 
     async def open(self, session: Session, argv: Sequence[str], launch: Launch, on_output: OnOutput | None) -> Terminal:
         """Start a program on a terminal of the size `launch.terminal`. Pass its raw output to `on_output` too."""
@@ -61,6 +61,5 @@ class Terminals(Seam[Emulator]):
         self, session: Session, argv: Sequence[str], launch: Launch | None = None, on_output: OnOutput | None = None
     ) -> Terminal:
         launch = launch or Launch()
-        return await self.adapter().open(
-            session, argv, replace(launch, terminal=launch.terminal or DEFAULT_SIZE), on_output
-        )
+        launch = replace(launch, terminal=launch.terminal or DEFAULT_SIZE)
+        return await self.adapter().open(session, argv, launch, on_output)

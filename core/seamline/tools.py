@@ -26,8 +26,7 @@ __all__ = ["MAX_IMAGE_BYTES", "Call", "Tool", "ToolError", "Tools", "image_from"
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
-_listeners: ContextVar[list[Callable[[ToolResult], None]]] = ContextVar("listeners")  # Of the running call.
-
+_listeners: ContextVar[list[Callable[[ToolResult], None]]] = ContextVar("listeners")  # For `Tools.on_result`.
 MAX_RESULT_CHARACTERS = 200_000
 MAX_IMAGE_BYTES = 5_000_000
 
@@ -68,7 +67,7 @@ class Tool(Protocol):
     read_only: bool  # A read-only tool may run in parallel with others, and the log is not synced first.
 
     async def run(self, call: Call) -> object:
-        """Return a value for `Call.result`. If cancelled, add a note to the `CancelledError` to have it logged."""
+        """Return a value for `Call.result`. On cancellation, notes on the `CancelledError` go into the result."""
 
 
 class ToolError(SeamlineError):
@@ -146,7 +145,7 @@ def image_from(data: bytes) -> Image | None:
 class _SessionTools:
     """How one session's tools differ from the profile's."""
 
-    lent: dict[str, dict[str, Tool]] = field(default_factory=dict)
+    lent: dict[str, dict[str, Tool]] = field(default_factory=dict)  # By the id of the row that lent them.
     filters: list[Callable[[str], bool]] = field(default_factory=list)
 
 
@@ -190,9 +189,8 @@ class Tools(Seam[Tool]):
 
     def lend(self, session: Session, tools: Mapping[str, Tool]) -> None:
         """Add tools to one open session and its subagents. They replace the tools that this row lent before."""
-        self._session_tools(session).lent[self.caller.id] = {
-            self.route_name(name): tool for name, tool in tools.items()
-        }
+        lent = self._session_tools(session).lent
+        lent[self.caller.id] = {self.route_name(name): tool for name, tool in tools.items()}
 
     def narrow(self, session: Session, keeps: Callable[[str], bool]) -> None:
         """Limit one open session to the tools whose names `keeps` accepts. Its subagents are not affected."""
@@ -205,7 +203,7 @@ class Tools(Seam[Tool]):
         return name in self.routes and getattr(self.adapter(name), "concurrent", False) is True
 
     async def call(self, session: Session, asked: ToolCall) -> ToolResult:
-        """Run a call through the middleware. A failure is not raised, but returned as a result for the model."""
+        """Run a call through the middleware. A failure is returned as an error result for the model."""
         call = Call(asked.id, asked.name, {}, session)
         if asked.name not in (tools := self._tools(session)):
             return call.result(f'There is no tool "{asked.name}". {suggest(asked.name, tools)}', is_error=True)
@@ -213,19 +211,19 @@ class Tools(Seam[Tool]):
             message = "The arguments were not a complete JSON object, so the tool did not run. Send them again."
             return call.result(message, is_error=True)
         # Parse again, so that middleware which edits the input cannot alter the history.
-        call = replace(call, input=from_json(asked.arguments))
+        call = Call(asked.id, asked.name, from_json(asked.arguments), session)
         token = _listeners.set([])
         try:
             result: ToolResult = await self.chain("call", self._run)(call)
             for listener in _listeners.get():
                 listener(result)
         finally:
-            with suppress(ValueError):  # The event loop has gone, and the call is closed from another context.
+            with suppress(ValueError):  # After the event loop closes, the call is closed from another context.
                 _listeners.reset(token)
         return result if result.id == asked.id else replace(result, id=asked.id)
 
     def on_result(self, listener: Callable[[ToolResult], None]) -> None:
-        """From a running tool: call `listener` with the result that the model will read, after all middleware."""
+        """Pass the running call's final result, after all middleware, to `listener`. Call this inside a tool."""
         _listeners.get([]).append(listener)
 
     def _session_tools(self, session: Session) -> _SessionTools:
@@ -235,8 +233,8 @@ class Tools(Seam[Tool]):
         tools = self.adapters
         if session is None:
             return tools
-        for holder in (session, *session.ancestors):
-            for lent in self._session_tools(holder).lent.values():
+        for owner in (session, *session.ancestors):
+            for lent in self._session_tools(owner).lent.values():
                 tools = lent | tools
         for keeps in self._session_tools(session).filters:
             tools = {name: tool for name, tool in tools.items() if keeps(name)}
@@ -244,7 +242,7 @@ class Tools(Seam[Tool]):
 
     async def _run(self, call: Call) -> ToolResult:
         try:
-            if not (tool := self._tools(call.session).get(call.name)):  # It was renamed by middleware, or removed.
+            if not (tool := self._tools(call.session).get(call.name)):  # Middleware renamed it, or it was removed.
                 raise ToolError(f'There is no tool "{call.name}".')
             if call.session._has_shown_mask and not tool.read_only and SESSION_MASK in str(call.input):
                 advice = "Leave it out of this call. In a file, change only the text before or after it."
@@ -293,7 +291,7 @@ class Tools(Seam[Tool]):
         name = super().route_name(route)
         if not _NAME.fullmatch(name):
             rule = "a letter, then up to 63 letters, digits, _ or -"
-            raise SeamlineError("BAD_PLUGIN", f'"{name}" cannot name a tool. Vendors take only {rule}.')
+            raise SeamlineError("BAD_PLUGIN", f'"{name}" cannot name a tool. Vendors accept only {rule}.')
         return name
 
 

@@ -20,7 +20,7 @@ class Question:
     choices: Sequence[str] = ()  # Without choices, the answer is free text.
     _: KW_ONLY
     is_open: bool = False  # Free text is accepted besides the choices.
-    is_approval: bool = False  # The approval policy asks, not the model. The choices are "yes", "session" and "no".
+    is_approval: bool = False  # From the approval policy, not the model. The choices are "yes", "session" and "no".
     id: int = 0  # Filled in by the seam: the seq of its user/ask event.
 
     @property
@@ -56,7 +56,7 @@ class Respondent(Protocol):
 
 
 class User(Seam[Respondent]):
-    """Asks and shows through whichever face is running, and logs both."""
+    """Passes questions and displays to the user through the running face, and logs them."""
 
     requires = ("ask",)
 

@@ -50,13 +50,13 @@ class Searcher(Protocol):
     """An adapter that searches."""
 
     async def search(self, session: Session, query: str, limit: int) -> Iterable[Hit]:
-        """Return hits, the best first. The seam drops duplicates, and hits beyond `limit`."""
+        """Return the hits, best first. The seam drops duplicates, and hits beyond `limit`."""
 
 
 class Web(Seam[Any]):
     """Fetches and searches. Without `route`, a method uses the only route that can do its job."""
 
-    routed = True  # Fetchers and searchers share the key, so the number of routes says nothing.
+    routed = True  # Fetchers and searchers share this seam, so several routes are not ambiguous.
 
     def register(self, routes: Iterable[str], adapter: Fetcher | Searcher) -> None:
         """Register an adapter that has `fetch`, `search` or both."""
@@ -140,7 +140,7 @@ class SearchServer:
     """A client for a search API. Create it in `apply`: it hides the key from commands, and adds a doctor check.
 
     The key comes from `name` in auth.json, or else the variable `api_key_env`, or else `api_key`. If neither setting is
-    given, no key is needed. The key is sent as a bearer token, or bare if `key_header` names another header.
+    given, no key is needed. The key is sent as a bearer token, or without "Bearer" in any other `key_header`.
     """
 
     def __init__(
@@ -183,12 +183,12 @@ class SearchServer:
                 async with endpoint.open(path, body) as response:
                     return await read_json(response)
         except LlmError as error:
-            cause = one_line(error.message.replace(", which usually ends in /v1", ""), 600)  # Advice for models.
+            cause = one_line(error.message.replace(", which usually ends in /v1", ""), 600)  # That is for llm routes.
             source = f" (The key came from {self._credentials.sources()[0]}.)" if key and error.code == "AUTH" else ""
             raise SeamlineError(error.code, f"Searching with {self._name} failed: {cause}{source}") from None
 
     async def _check_key(self, session: Session) -> AsyncIterator[Finding]:
         if sources := self._credentials.sources():
-            yield Finding("ok", f"{self._name} has a key in {sources[0]}. It was not tried, since a search costs.")
+            yield Finding("ok", f"{self._name} has a key in {sources[0]}. It was not tried: a search costs money.")
         else:
             yield Finding("problem", f"{self._name} has no key.", self._advice)

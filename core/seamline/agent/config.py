@@ -19,7 +19,7 @@ _REQUEST_FIELDS = {*get_args(Option), "thinking", "idle_timeout"} - {"schema"}
 class AgentConfig(PluginConfig):
     """The settings of the row `agent-loop`, whichever plugin the row names. Flags such as --model set them."""
 
-    model: str = Field(min_length=1, description="ROUTE/MODEL, an id, or a part of one.")
+    model: str = Field(min_length=1, description="ROUTE/MODEL, a model's id, or a part of an id.")
     keep_session_model: bool = Field(True, description="A resumed session keeps the model that it had.")
     system: str | None = Field(None, description="Replaces the opening of the system prompt.")
     max_steps: int = Field(100, ge=1, description="Model requests in one turn.")
@@ -38,7 +38,7 @@ class AgentConfig(PluginConfig):
 
     @property
     def options(self) -> dict[str, Any]:
-        """The settings that are set and are also fields of a `Request`."""
+        """The settings that map to fields of a `Request`. Settings that are None are left out."""
         return {name: value for name, value in vars(self).items() if name in _REQUEST_FIELDS and value is not None}
 
     @classmethod
@@ -61,14 +61,14 @@ class AgentConfig(PluginConfig):
     def thinking_for(self, session: Session, llm: Llm, request: Callable[[], Request]) -> Thinking | None:
         """Return the user's thinking level for the next turn, or None to use the profile's.
 
-        `request` builds that turn's request. A kept level that the request's model lacks is dropped, with a warning.
+        `request` builds that turn's request. If its model lacks the session's level, warn and return None.
         """
         if not self.keep_session_thinking:
             return self.thinking
         if not (kept := session.history.thinking):
             return None
         with suppress(SeamlineError):  # The turn will report the error, or only the workers know the route.
-            route, model = (asked := request()).route, asked.model
+            route, model = (built := request()).route, built.model
             if kept not in llm.capabilities(route, model).thinking:
                 note = '%s/%s has no thinking level "%s", so the session continues without it. --thinking sets another.'
                 logger.warning(note, route, model, kept)

@@ -30,25 +30,23 @@ class RemoteSettings:
 
     def add(self, id: str, config: Config, names: set[str], must_match: bool) -> Callable[[Session], Config]:
         self._rows[id] = _RowSettings(config, names, must_match)
-        return lambda session: self._adopted(session.root).get(id, config)
+        return lambda session: session.root.memo(self, dict[str, Any]).get(id, config)
 
     def dump(self) -> Settings:
         return {id: dump for id, row in self._rows.items() if (dump := row.dump())}
 
     def adopt(self, session: Session, settings: Settings) -> None:
-        adopted = self._adopted(session)
+        adopted = session.memo(self, dict[str, Any])
         adopted.clear()
         for id, given in settings.items():
             if not (row := self._rows.get(id)):
                 raise SeamlineError("USAGE", f'the turn has settings for the row "{id}", which is not here. Add it.')
             if row.must_match and (differing := [key for key, value in row.dump().items() if given.get(key) != value]):
-                advice = "Give both the same, or leave the row out of the caller's profile."
+                advice = "Give both the same value, or leave the row out of the caller's profile."
                 raise SeamlineError("USAGE", f"the caller and the worker differ in {id}.{differing[0]}. {advice}")
             try:
                 adopted[id] = row.config.model_validate(dict(row.config) | dict(given))
             except ValidationError as invalid:
                 key = invalid.errors()[0]["loc"][0]
-                raise SeamlineError("USAGE", f"{id}.{key} cannot be taken here. Use one version of Seamline.") from None
-
-    def _adopted(self, session: Session) -> dict[str, Any]:
-        return session.memo(self, dict)
+                message = f"this worker cannot use the caller's {id}.{key}. Run the same version of Seamline on both."
+                raise SeamlineError("USAGE", message) from None

@@ -23,7 +23,7 @@ class Runner(Protocol):
     async def run(self, turn: Turn) -> Result:
         """Run the turn, and log it from `turn/start` to `turn/end`.
 
-        Return a failure as a `Result`. On cancellation, log the end of the turn and raise again.
+        Return a failure as a `Result`. If cancelled, log the end of the turn and re-raise.
         """
 
 
@@ -43,7 +43,7 @@ class Agent(Seam[Runner]):
         thinking: Thinking | Literal["profile"] | None = None,
         validate: Validator | None = None,
     ) -> Result:
-        """Run one turn for `task`. `model`, `schema` and `validate` are as in `Turn`.
+        """Run one turn for `task`. See `Turn` for the meaning of `model`, `schema` and `validate`.
 
         `thinking` defaults to the level last chosen for the session. "profile" goes back to the profile's level.
         """
@@ -61,7 +61,7 @@ class Agent(Seam[Runner]):
         return result
 
     async def take_up(self, turn: Turn) -> Result:
-        """Continue a turn that another process began, so `turn.has_begun` is true.
+        """Continue a turn that another process began. `turn.has_begun` must be true.
 
         The user's message is already in the log. If middleware changes the message, the change is logged too.
         """
@@ -100,7 +100,7 @@ class Agent(Seam[Runner]):
         return self.shared(RemoteSettings).dump()
 
     def adopt(self, session: Session, settings: Settings) -> None:
-        """On a worker, apply the result of the caller's `carried` to an open session and its subagents."""
+        """On a worker, apply the settings that `carried` returned in the caller to a session and its subagents."""
         self.shared(RemoteSettings).adopt(session, settings)
 
     def model(self, session: Session) -> str | None:
@@ -150,7 +150,7 @@ class Agent(Seam[Runner]):
             return bool(await self.chain("compact", unchanged)(Step(session, 0, self.request(session, model))))
 
     def add_prompt(self, section: Section) -> None:
-        """Add a section to the system prompt, in row order. A function is called with the session once a turn."""
+        """Add a section to the system prompt, in row order. If it is a function, it gets the session once a turn."""
         self.shared(list[Section]).append(section)
         self.mark_as_middleware()
 

@@ -31,7 +31,7 @@ class Step:
     session: Session
     number: int  # Counts from 1 in each turn.
     template: Request  # The request without its messages. Replace this field to change the request.
-    retries: int = 0  # How often a failed request may be retried.
+    retries: int = 0  # How many times a failed request may be retried.
     validate: Validator | None = None  # The turn's validator.
 
     @property
@@ -64,7 +64,7 @@ class Result:
 
 
 class TurnFailed(SeamlineError):
-    """`Harness` raises this for a failed turn, with the cause's code. `result.session_id` can be resumed."""
+    """The error that `Harness` raises for a failed turn. It has the cause's code. The session can be resumed."""
 
     def __init__(self, error: SeamlineError, result: Result) -> None:
         super().__init__(error.code, error.message)

@@ -46,7 +46,7 @@ class History:
         self._by_type: dict[str, list[Json]] = {}
 
     def recall(self, type: str) -> Sequence[Json]:
-        """Return the data of all events of a plugin's own type. Use this for state that must survive a resume."""
+        """Return the data of each event of a type that a plugin logs. Use this for state that must survive a resume."""
         return self._by_type.get(type, ())
 
     def apply(self, event: Event) -> None:
@@ -59,7 +59,7 @@ class History:
         self.seq = event.seq
 
     def request_events(self, request: Request, source: Source) -> list[tuple[str, Json]]:
-        """Return the fewest events, as type and data, from which `rebuild` can make `request` again."""
+        """Return the type and data of the events that `rebuild` needs for `request`. Omit an unchanged header."""
         tools = [vars(tool) for tool in request.tools]
         header = source._asdict() | {"system": request.system, "tools": tools, "options": request.options}
         sent: Json = {} if request.is_step else {"aside": True}
@@ -115,7 +115,7 @@ class History:
 
     def _request_sent(self, event: Event) -> None:
         self.has_asked_model = True
-        # A turn of release 0.1.0 has no "by", and has its level only in the header.
+        # A turn of release 0.1.0 has no "by", and has its thinking level only in the header.
         if self.turn_start and "by" not in self.turn_start.data and not event.data.get("aside"):
             self._turn_thinking = _thinking_level(self._header.get("options"))
 
@@ -133,9 +133,8 @@ class History:
         self.asked.append(self.messages[-1])
 
     def _assistant_message(self, event: Event) -> None:
-        usage = Usage.from_figures(event.data.get("usage", {}))
         message = Message.from_json(event.data | {"role": "assistant"})
-        self._add_usage(event)
+        usage = self._add_usage(event)
         self.model = self._turn_model or self.model
         if self.turn_start:
             self.thinking = self._turn_thinking
@@ -143,9 +142,10 @@ class History:
         self.steps += 1
         self.measured = (len(self.messages), usage.total)
 
-    def _add_usage(self, event: Event) -> None:
+    def _add_usage(self, event: Event) -> Usage:
         usage = Usage.from_figures(event.data.get("usage", {}))
         self.usage, self.turn_usage = self.usage + usage, self.turn_usage + usage
+        return usage
 
     def _tool_result(self, event: Event) -> None:
         message = Message.from_json({"role": "tool", "content": [event.data | {"type": "tool-result"}]})
@@ -158,16 +158,15 @@ class History:
             self.seqs.append(event.seq)
 
     def _history_replace(self, event: Event) -> None:
-        """All the new messages get the seq `start`, so a later range that includes `start` replaces them all."""
         start, end = event.data["start"], event.data["end"]
         messages = list(map(Message.from_json, event.data["messages"]))
         if not 0 < start <= end < event.seq:
             raise ValueError("a history/replace event must name a range of earlier events")
         covered = slice(bisect_left(self.seqs, start), bisect_right(self.seqs, end))
         self.messages[covered] = messages
-        self.seqs[covered] = [start] * len(messages)
+        self.seqs[covered] = [start] * len(messages)  # A later range that includes `start` replaces them all.
         self.measured = (0, 0)
-        if event.data.get("reason") == "guard":  # Otherwise a summary would restore the original message.
+        if event.data.get("reason") == "guard":  # Compaction keeps `asked`, and must not restore the old message.
             self.asked[:1] = messages
 
     def _add_message(self, message: Message, event: Event) -> None:
@@ -186,7 +185,7 @@ def _require_text(value: object) -> str:
     return value
 
 
-_HANDLERS: dict[str, Callable[[History, Event], None]] = {
+_HANDLERS: dict[str, Callable[[History, Event], object]] = {
     EventType.SESSION_START: History._session_start,
     EventType.SESSION_MOVE: History._session_move,
     EventType.TURN_START: History._turn_start,

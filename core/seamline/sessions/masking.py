@@ -45,7 +45,7 @@ class StreamMasker:
         self._tail = self._tail_before_held = ""
 
     def can_skip(self, data: Json) -> bool:
-        """Return whether a delta needs no `feed`. This fast path takes most deltas, which are a token long."""
+        """Return whether a delta can be logged without `feed`. Most deltas are short enough for this fast path."""
         chunk = data.get("chunk", {})
         text = chunk.get("text") or chunk.get("arguments")
         if not text or self._held or len(text) >= PIECE or chunk.get("index") != self._index:
@@ -79,7 +79,7 @@ class StreamMasker:
         text = before + "".join([each["chunk"].get(key, "") for each in held])
         if (masked := secrets.masked(text, SESSION_MASK)) == text:
             return held
-        rest = masked[min(len(before), masked.index(SESSION_MASK)) :]  # The text before that is already logged.
+        rest = masked[min(len(before), masked.index(SESSION_MASK)) :]  # The earlier text is already logged.
         return [held[0] | {"chunk": first | {key: rest}}]
 
 

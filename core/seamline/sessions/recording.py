@@ -40,7 +40,7 @@ class RecordedTurn:
         self.model = model
         self.content: Sequence[Input] = ()
         self.schema: dict[str, Any] | None = None
-        self.thinking: Thinking | None = None  # If the user chose a level.
+        self.thinking: Thinking | None = None  # None unless the user chose a level.
         self.compactions: list[int] = []  # The seq of each /compact after the turn.
         self.undone_at = 0  # The seq of the first undo after the turn, if any.
         self.requests = 0
@@ -56,22 +56,22 @@ class Recording:
         self.events = events
         self.exchanges: list[Exchange] = []
         self.turns: list[RecordedTurn] = []
-        self.places: dict[str, list[str]] = {}  # By name, every path that the workspace or another folder has had.
+        self.places: dict[str, list[str]] = {}  # For the workspace and other named folders: every path in the log.
         self.tools_called: set[str] = set()
         self._sent: dict[int, Exchange] = {}
         self._media = MediaMessageCache()
         self._step: Exchange | None = None
-        self._is_streaming = False  # Whether `assistant/chunk` events are the adapter's own chunks, as far as is known.
-        self._user_said_no = False  # Since the latest call began.
+        self._is_streaming = False  # Whether to collect `assistant/chunk` events. A `request/reply` ends this.
+        self._user_said_no = False  # Whether the user has answered "no" since the latest call began.
         self._refused: set[str] = set()
-        self._steers: list[str] = []  # Since the latest request.
+        self._steers: list[str] = []  # The user's mid-turn messages since the latest request.
         history = History()
         for event in events:
             try:
                 history.apply(event)
                 self._read(event, history)
             except (LookupError, TypeError, ValueError, AttributeError) as error:
-                message = f"event {event.seq} cannot be played, since it or one before it is damaged ({error})."
+                message = f"event {event.seq} cannot be played, since it or an earlier event is damaged ({error})."
                 raise SeamlineError("SESSION_DAMAGED", message) from None
 
     @staticmethod
@@ -123,7 +123,7 @@ class Recording:
                 self.turns[-1].model = data["model"]
             case EventType.USER_MESSAGE if data.get("steers"):
                 self._steers.append(history.messages[-1].text)
-            # A later message of the turn is from a plugin, which will add the message again.
+            # Only a turn's first message is the task. Later messages come from plugins, and a replay repeats them.
             case EventType.USER_MESSAGE if not self.turns[-1].content:
                 self.turns[-1].content = history.messages[-1].content  # type: ignore[assignment]
             case EventType.REQUEST_SENT:

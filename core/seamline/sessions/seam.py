@@ -115,7 +115,7 @@ class Sessions(Seam[SessionStore]):
 
     @property
     def is_shared(self) -> bool:
-        """Whether sessions can be followed, lent and visited."""
+        """Whether several processes can use the store at once, as `follow`, `lend` and `visit` require."""
         return hasattr(self.adapter(), "borrow")
 
     async def lend(self, session: Session) -> Loan:
@@ -127,7 +127,7 @@ class Sessions(Seam[SessionStore]):
 
     @asynccontextmanager
     async def visit(self, id: str) -> AsyncIterator[Visit]:
-        """Prepare to borrow a session that another process has open."""
+        """Yield a `Visit`, through which this process can borrow a session that another process has open."""
         visit = Visit(self._shared_store(), self._new_session(id, _NullLog(), None))
         try:
             yield visit
@@ -156,9 +156,17 @@ class Sessions(Seam[SessionStore]):
 
     async def latest(self, cwd: str) -> str:
         """Return the id of the session of the user's latest turn in `cwd`. Batches and subagents do not count."""
-        if id := await _find_latest(self.adapter(), cwd):
-            return id
-        raise SeamlineError("NO_SESSION", f'no session has run in {cwd}. "seamline sessions list" shows all there are.')
+        store, latest, latest_time = self.adapter(), None, -1
+        # Compare the times of turns and not of files, because an undo, a repair or a copy also writes to a log.
+        async for summary in store.summaries():
+            if summary.updated < latest_time - _CLOCK_SLACK:
+                break
+            is_candidate = summary.cwd == cwd and summary.parent is None and summary.first_message
+            if is_candidate and (turn_time := await _last_user_turn_time(store, summary.id)) > latest_time:
+                latest, latest_time = summary.id, turn_time
+        if latest:
+            return latest
+        raise SeamlineError("NO_SESSION", f'no session has run in {cwd}. "seamline sessions list" shows all sessions.')
 
     async def repair(self, id: str) -> tuple[str, list[Damage]] | None:
         """Copy the readable events to a new session. Return its id and the damage, or None if nothing is damaged."""
@@ -175,9 +183,7 @@ class Sessions(Seam[SessionStore]):
             for event in events:
                 if isinstance(event, Damage):
                     lost.append(event)
-                elif damage := self._copy_event(
-                    _with_start_data(event, id=copy, repaired_from=id), session, len(events)
-                ):
+                elif damage := self._copy(_with_start_data(event, id=copy, repaired_from=id), session, len(events)):
                     lost.append(damage)
             await session.sync()
         finally:
@@ -207,7 +213,7 @@ class Sessions(Seam[SessionStore]):
         async for _ in self.read(id, history):
             pass
 
-    def _copy_event(self, event: Event, session: Session, total: int) -> Damage | None:
+    def _copy(self, event: Event, session: Session, total: int) -> Damage | None:
         """Copy an event for `repair`. Gaps are filled, because `history/replace` refers to events by number."""
         if not session.history.seq < event.seq <= session.history.seq + total + 100_000:
             return Damage(f"event {event.seq}", "it is out of order")
@@ -261,21 +267,9 @@ def _with_start_data(event: Event, **start: str) -> Event:
     return replace(event, data=event.data | start) if event.type == EventType.SESSION_START else event
 
 
-async def _find_latest(store: SessionStore, cwd: str) -> str | None:
-    """Return the session with the latest turn. File times do not tell, since an undo, repair or copy also writes."""
-    latest, latest_time = None, -1
-    async for summary in store.summaries():
-        if summary.updated < latest_time - _CLOCK_SLACK:
-            break
-        is_candidate = summary.cwd == cwd and summary.parent is None and summary.first_message
-        if is_candidate and (turn_time := await _last_user_turn_time(store, summary.id)) > latest_time:
-            latest, latest_time = summary.id, turn_time
-    return latest
-
-
 async def _last_user_turn_time(store: SessionStore, id: str) -> int:
-    """Return -1 if the user took no turn. Damage is skipped here, so that opening the session reports it."""
-    time, default_starter, is_by_user = -1, "user", False
+    """Return the time of the user's last turn, or -1. Skip damage, which is reported when the session is opened."""
+    last_time, default_starter, is_by_user = -1, "user", False
     users = ("user", "subagent") if is_subagent() else ("user",)
     async for event in store.read(id):
         if not isinstance(event, Event):
@@ -285,5 +279,5 @@ async def _last_user_turn_time(store: SessionStore, id: str) -> int:
         elif event.type == EventType.TURN_START:
             is_by_user = event.data.get("by", default_starter) in users
         if is_by_user and event.type in (EventType.TURN_START, EventType.TURN_END) and isinstance(event.time, int):
-            time = event.time
-    return time
+            last_time = event.time
+    return last_time

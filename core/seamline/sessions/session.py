@@ -39,7 +39,7 @@ class Permit:
 
     action: Literal["read", "write", "command", "tool"]
     target: str  # A real, absolute path; a command line; or a tool's name.
-    concern: str | None = "it needs approval"  # Why to ask the user. None is routine, but a rule may still deny it.
+    concern: str | None = "it needs approval"  # Why to ask the user. None means routine, though a rule may deny it.
     _: KW_ONLY
     world: str | None = None  # For a path or a command: the id of the isolated branch, if any.
     confined: bool = False  # For a command: the `subprocess` provider keeps the command inside a sandbox.
@@ -50,7 +50,7 @@ class Permit:
     detail: str = ""  # Shown to the user with the question, such as a tool's arguments. Rules ignore it.
     is_unforeseen: bool = False  # The call's arguments do not show the target, as with a redirect.
     agent: str | None = None  # The name of the subagent that asks, if any.
-    may_ask: bool = True  # If False, the user is not asked. A search checks each file in this way.
+    may_ask: bool = True  # If False, decide without asking the user, as a search does for each file.
     session: Session | None = None  # Filled in by the session.
 
 
@@ -108,7 +108,7 @@ class Session:
 
     @property
     def lead(self) -> Session:
-        """The topmost ancestor that is in a turn, or else this session. Subagents count against its turn's limits."""
+        """The topmost ancestor that is in a turn, or else this session. Its turn's limits also apply to subagents."""
         return next((each for each in reversed(self.ancestors) if each.history.turn_start), self)
 
     @property
@@ -119,20 +119,19 @@ class Session:
     @property
     def secrets(self) -> Secrets:
         """The secrets of the run and of the workspace. A subagent shares its caller's secrets."""
-        return self.root._secrets if self.ancestors else self._secrets
+        return self.root._secrets
 
     def masked(self, text: str) -> str:
         """Return `text` with secrets masked as in the log."""
-        secrets = self.secrets
-        return secrets.masked(text, SESSION_MASK) if secrets.masks_sessions else text
+        return self.secrets.masked(text, SESSION_MASK) if self.secrets.masks_sessions else text
 
     def append(self, type: str, data: dict[str, Any]) -> Event:
         """Mask an event's secrets and log it. A plugin may use its own types, such as `notes/added`, with any JSON."""
         if not (isinstance(type, str) and isinstance(data, dict)):
-            raise TypeError("an event has a text type, and a dict as its data")
+            raise TypeError("an event's type must be a str, and its data must be a dict")
         if self._is_lent:
             raise SeamlineError("SESSION_BUSY", f"another process is writing the session {self.id}. Wait for it.")
-        secrets = self.secrets if self.ancestors else self._secrets
+        secrets = self.secrets if self.ancestors else self._secrets  # This runs for each chunk, so avoid the calls.
         if not secrets.masks_sessions or (type == EventType.ASSISTANT_CHUNK and self._stream_masker.can_skip(data)):
             return self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, data))
         if type == EventType.ASSISTANT_CHUNK:
@@ -158,7 +157,7 @@ class Session:
             await self.root.flush()
 
     async def log_request(self, request: Request, source: Source) -> int:
-        """Log a model request, and return its seq. The `llm` seam calls this, so plugins need not."""
+        """Log a model request, and return its seq. The `llm` seam calls this for every request."""
         for type, data in self.history.request_events(request, source):
             sent = self.append(type, data)
         await self.flush()
@@ -194,6 +193,7 @@ class Session:
     async def end_turn(
         self, outcome: Literal["completed", "failed", "aborted"], error: SeamlineError | None = None
     ) -> None:
+        """Interrupt the calls that have no result, log `turn/end`, and sync the log."""
         self.interrupt_calls()
         failure = {"error": {"code": error.code, "message": error.message}} if error else {}
         spent = {"usage": self.history.turn_usage.figures(), "session_usage": self.history.usage.figures()}
@@ -233,7 +233,7 @@ class Session:
         return value
 
     def waiting(self) -> AbstractContextManager[None]:
-        """Use this around a wait for a person, or for work with its own timeout, so that the wait is not a stall."""
+        """Mark a wait for a person, or for work that has a timeout, so that `limits.stall` does not count the wait."""
         self._waits.outer = self.ancestors[0].waiting() if self.ancestors else None
         return self._waits
 
@@ -248,7 +248,8 @@ class Session:
         try:
             with self._waits.in_middleware():
                 for ancestor in self.ancestors:  # Whatever is denied to a session is denied to its subagents.
-                    is_elsewhere = permit.workspace and ancestor.cwd != self.cwd  # Rules are relative to its folder.
+                    # The ancestor's path rules are relative to the ancestor's folder.
+                    is_elsewhere = permit.workspace and ancestor.cwd != self.cwd
                     workspace = os.path.realpath(ancestor.cwd) if is_elsewhere else permit.workspace
                     await ancestor._check_permit(replace(permit, session=ancestor, workspace=workspace, may_ask=False))
                 granted = await self._check_permit(permit)
@@ -292,7 +293,7 @@ class Session:
 
     @property
     def _has_shown_mask(self) -> bool:
-        """Whether a model has read the mask. The root records it, since subagents and callers exchange text."""
+        """Whether a model has read the mask. The root records this, since a mask can pass between sessions."""
         return bool(self.root.history.recall(EventType.TOOL_MASKED))
 
     def _event(self, type: str, data: dict[str, Any]) -> Event:

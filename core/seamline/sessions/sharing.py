@@ -29,7 +29,7 @@ class BorrowedLog(Log, Protocol):
     """A borrower's log. After `take_back`, or once a later attempt borrows the log, writing raises `SESSION_LOST`."""
 
     def notes(self) -> AsyncGenerator[Note, None]:
-        """Yield all the lender's notes, from the first. This ends only with an error, such as `SESSION_LOST`."""
+        """Yield all the notes of the lender, past and future. Only an error, such as `SESSION_LOST`, ends this."""
 
     async def wait_until_left(self) -> None:
         """Wait until the lender closes the session, dies, or lends it elsewhere. This also works after `close`."""
@@ -47,7 +47,7 @@ class SharedStore(SessionStore, Protocol):
         """Yield the events after the seq `after`, and then each new event as it is stored, forever."""
 
     async def borrow(self, id: str, epoch: int, attempt: int) -> BorrowedLog | None:
-        """Take over writing from the lender and from lower attempts, even live ones. Return None if too late."""
+        """Take over from the lender and all lower attempts. Return None if a later epoch or attempt has begun."""
 
 
 class Loan:
@@ -69,7 +69,7 @@ class Loan:
         await self._log.send(note)
 
     async def end(self, patience: float = 0) -> list[Event]:
-        """Take the session back, and return the events that it had not seen. If this fails, call it again."""
+        """Take the session back, and return the events that `events` has not yielded. It is safe to retry this."""
         if self._log.epoch == self.epoch:
             await self._log.take_back(patience)
         events = [event async for event in _catch_up(self._store, self._session)]

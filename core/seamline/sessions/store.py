@@ -33,7 +33,7 @@ class Event:
 
 
 class Damage(NamedTuple):
-    """What a store yields in place of an event that it cannot read."""
+    """The marker that a store yields in place of an event that it cannot read."""
 
     where: str  # Such as "file:line".
     what: str
@@ -76,7 +76,7 @@ class SessionStore(Protocol):
     async def create(self, id: str) -> Log: ...
 
     async def open(self, id: str) -> Log:
-        """Open a log to append to it, or raise `SESSION_BUSY` if it has a live writer. Change nothing yet."""
+        """Open a log, or raise `SESSION_BUSY` if it has a live writer. Leave the log unchanged until `append`."""
 
     def read(self, id: str) -> AsyncIterator[Event | Damage]:
         """Yield the events, even while a writer appends. Skip a half-written last event, which is not damage."""

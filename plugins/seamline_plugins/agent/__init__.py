@@ -1,0 +1,1 @@
+"""Providers of `agent`, and the middleware around turns and steps."""

@@ -51,7 +51,7 @@ def _replace(step: Step, seq: int, messages: Iterable[Message]) -> None:
 
 
 def _find_suspects(error: LlmError, history: History) -> list[int]:
-    """Return the seqs of tool results with images: all if the error mentions images, or else those never accepted."""
+    """Return the seqs of tool results with images. Unless the error mentions images, skip results already accepted."""
     mentions_images = error.code in _REFUSALS and re.search(_ABOUT_IMAGES, error.message)
     suspects: list[int] = []
     for seq, message in zip(history.seqs, history.messages, strict=True):

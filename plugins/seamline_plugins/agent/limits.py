@@ -1,4 +1,4 @@
-"""Ends a turn that stalls, repeats a failing call, or would exceed its tokens, cost or time. It stays resumable."""
+"""Ends a turn that stalls, repeats a failing call, or would exceed its budget. The session can be resumed."""
 
 import asyncio
 import math
@@ -25,7 +25,7 @@ _ADVICE = "Send another message or use --continue, or raise"
 
 
 class Config(PluginConfig):
-    repeats: int = Field(5, ge=2, description="End the turn when the same calls fail alike this many times in a row.")
+    repeats: int = Field(5, ge=2, description="End the turn after this many identical failing steps in a row.")
     tokens: int | None = Field(None, ge=1, description="The most input and output tokens that a turn may use.")
     cost: float | None = Field(None, gt=0, description="The most that a turn may cost, in US dollars.")
     seconds: float | None = Field(None, gt=0, description="The longest that a turn may take.")
@@ -36,7 +36,7 @@ class _SessionState:
     def __init__(self) -> None:
         self.turn_began = time.monotonic()
         self.is_reply_capped = False
-        # For the session and its subagents: the prompt just sent, and that session's usage at the time.
+        # For this session and each subagent: the estimate of its latest prompt, and its total usage when that was sent.
         self.in_flight: dict[Session, tuple[Usage, Usage]] = {}
 
 
@@ -76,7 +76,7 @@ class Limits:
             session.lead.memo(self, _SessionState).in_flight.pop(session, None)
         cost, model = self.settings(session).cost, session.history.model
         is_unchecked = cost and result.usage.cost is None and not result.error and session is session.lead
-        if is_unchecked and model not in self.warned_models:  # A further step would have been refused.
+        if is_unchecked and model not in self.warned_models:  # The turn ended before a step could refuse.
             self.warned_models.add(model)
             logger.warning("--max-cost could not apply: %s", _unknown_cost(cost or 0))
         return result
@@ -168,13 +168,13 @@ def apply(ctx: Context, config: Config) -> None:
 
 
 def _unknown_cost(limit: float) -> str:
-    problem = f"what this turn has cost is unknown, so it cannot be held to ${limit:g}"
+    problem = f"the cost of this turn is unknown, so it cannot be limited to ${limit:g}"
     cause = "The model has no price, the server gave no usage, or a tool reported none"
     return f"{problem}. {cause}. Fix that, or limit tokens."
 
 
 def _failed_steps(messages: Sequence[Message]) -> Iterator[tuple[str, ...]]:
-    """Yield the errors and calls of each step, newest first, until a step has a call that did not fail."""
+    """Yield the errors and calls of each step, newest first. Stop at a step that has a call that did not fail."""
     errors: list[str] = []
     for message in reversed(messages):
         if message.tool_calls:

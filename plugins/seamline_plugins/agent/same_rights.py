@@ -42,7 +42,7 @@ def _lost_restrictions(
     """Yield the restrictions that this run lacks by accident. An edited file or a new flag counts as deliberate."""
     for name, old in before.items():
         new = now.get(name) or now.get(name.replace(": ~", f": {os.path.expanduser('~')}"))
-        if old.file in files or old.flag == "config.yaml":
+        if old.file in files or old.flag == "config.yaml":  # This run reads the file, so a change is an edit.
             continue
         if old.grants is None:
             is_lost = new is None

@@ -32,7 +32,7 @@ def apply(ctx: Context) -> None:
     ctx.sessions.register(["jsonl"], JsonlStore(path))
 
     @ctx.doctor
-    async def examine(session: Session) -> AsyncIterator[Finding]:
+    async def check_folder(session: Session) -> AsyncIterator[Finding]:
         nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
         if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
             yield Finding("ok", f"sessions are kept in {path}")
@@ -114,8 +114,8 @@ class JsonlLog:
         self.path = path
         self.is_new = is_new
         self.is_tail_checked = is_new
-        self.failure: SeamlineError | None = None  # Once set, nothing is appended after the partial line.
-        self.pid_file = path.with_suffix(".pid")  # Only for the busy message. The real lock is on the log.
+        self.failure: SeamlineError | None = None  # A failed write may leave a partial line, so stop appending.
+        self.pid_file = path.with_suffix(".pid")  # Only for the busy message. The lock is a flock on the log.
         self.file = _open_private(path, "xb" if is_new else "ab")
         try:
             fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -159,6 +159,7 @@ class JsonlLog:
             sync_folder(self.path.parent)
 
     def _move_torn_line(self) -> None:
+        """Move a half-written last line, which a crash left, to `<id>.torn`."""
         with _memory_map(self.path) as content:
             start = content.rfind(b"\n") + 1
             tail = content[start:]
@@ -175,9 +176,8 @@ class JsonlLog:
         with suppress(OSError, ValueError):
             holder = f"process {int(self.pid_file.read_bytes())}"
         id = self.path.stem
-        return SeamlineError(
-            "SESSION_BUSY", f"{holder} has the session {id} open. Wait, or work on a copy: --fork {id}"
-        )
+        advice = f"Wait, or work on a copy: --fork {id}"
+        return SeamlineError("SESSION_BUSY", f"{holder} has the session {id} open. {advice}")
 
 
 def _read_lines(file: BinaryIO) -> Iterator[bytes]:

@@ -1,0 +1,1 @@
+"""Providers of `user`, and the approval policy."""

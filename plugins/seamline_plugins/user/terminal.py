@@ -45,9 +45,8 @@ class TerminalRespondent:
     async def show(self, session: Session, display: Display) -> bool:
         async with self.lock:
             if is_foreground := _is_foreground():
-                _write(
-                    inert("\n".join(filter(None, [display.title, display.text, *_format_table(display.rows)]))) + "\n"
-                )
+                lines = filter(None, [display.title, display.text, *_format_table(display.rows)])
+                _write(inert("\n".join(lines)) + "\n")
             return is_foreground
 
 

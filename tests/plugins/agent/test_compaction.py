@@ -9,7 +9,7 @@ from rig.agent import adapter, log_of, logged, plugin
 from seamline import Harness
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, LlmError, Message, Model, RouteInfo, Text, TextDelta, ToolCallDelta, Usage
-from seamline_plugins.agent.compaction.summary import INSTRUCTIONS, _find_cut, transcript
+from seamline_plugins.agent.compaction.summary import INSTRUCTIONS, _find_cut, render_transcript
 
 TASK = "Fetch every page, and don't lose ü."
 
@@ -211,6 +211,6 @@ def test_a_cut_parts_no_call_from_its_result_and_no_event_from_itself(steps, bud
 )
 def test_a_transcript_fits_and_is_whole_if_it_can_be(lengths, limit):
     messages = [Message(role, [Text("x" * length)]) for role, length in lengths]
-    whole, fitted = transcript(messages, 10**9), transcript(messages, limit)
+    whole, fitted = render_transcript(messages, 10**9), render_transcript(messages, limit)
     assert whole.count("x") == sum(length for _, length in lengths)
     assert fitted == whole if len(whole) <= limit else limit // 2 - 200 <= len(fitted) <= limit

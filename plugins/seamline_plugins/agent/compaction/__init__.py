@@ -47,7 +47,7 @@ class Compaction:
         except LlmError as error:
             if error.code != "CONTEXT_OVERFLOW":
                 raise
-            # The real window is smaller than this, whatever the catalog says.
+            # The real window is smaller than this request, whatever the catalog says.
             estimate = ContextEstimate(self.llm, step)
             if await self.compact(step, estimate, min(window or estimate.size, estimate.size)) != "shortened":
                 raise self.overflow_error(step, error.message) from None
@@ -88,16 +88,10 @@ class Compaction:
         return await summarise(self.llm, step, estimate, window, 0, self.config.model) or await next(step)
 
     def overflow_error(self, step: Step, cause: str) -> LlmError:
-        empty = replace(step.template, system="", tools=())
-        system, tools, asked, messages = (
-            self.llm.estimate_tokens(replace(empty, **part))
-            for part in (
-                {"system": step.template.system},
-                {"tools": step.template.tools},
-                {"messages": step.session.history.asked},
-                {"messages": step.request.messages},
-            )
-        )
+        system = self.llm.estimate_tokens(replace(step.template, tools=()))
+        tools = self.llm.estimate_tokens(replace(step.template, system=""))
+        estimate, history = ContextEstimate(self.llm, step), step.session.history
+        asked, messages = estimate.raw_tokens(history.asked), estimate.raw_tokens(history.messages)
         return LlmError(
             "CONTEXT_OVERFLOW",
             f"{cause}\n  In tokens, roughly: the system prompt {system:,}, the tools {tools:,}, the latest request "

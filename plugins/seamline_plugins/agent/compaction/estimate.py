@@ -15,7 +15,7 @@ class ContextEstimate:
     """
 
     def __init__(self, llm: Llm, step: Step) -> None:
-        self._llm, self._bare = llm, replace(step.template, system="", tools=())
+        self._llm, self._empty_request = llm, replace(step.template, system="", tools=())
         messages, (message_count, server_tokens) = step.session.history.messages, step.session.history.measured
         self.fixed = llm.estimate_tokens(step.template)  # The system prompt and the tools.
         raw = self.raw_tokens(messages)
@@ -23,7 +23,7 @@ class ContextEstimate:
         self._scale = (self.size - self.fixed) / max(1, raw)
 
     def raw_tokens(self, messages: Sequence[Message]) -> int:
-        return self._llm.estimate_tokens(replace(self._bare, messages=messages))
+        return self._llm.estimate_tokens(replace(self._empty_request, messages=messages))
 
     def tokens(self, messages: Sequence[Message]) -> int:
         return round(self.raw_tokens(messages) * self._scale)

@@ -27,7 +27,7 @@ _GAP = "\n[…]\n"
 
 
 async def summarise(llm: Llm, step: Step, estimate: ContextEstimate, window: int, keep: int, model: str | None) -> bool:
-    """Return whether the history got shorter. The history changes only at the end, so a failure leaves it intact."""
+    """Replace the older messages with a summary, and return whether it did. A failure leaves the history intact."""
     history = step.session.history
     for attempt in range(MAX_ATTEMPTS):
         # An overflow shows that the window is smaller than expected, so each attempt also keeps less.
@@ -68,11 +68,11 @@ def _find_cut(history: History, budget: int, tokens: Callable[[Sequence[Message]
 
 
 def _build_request(llm: Llm, template: Request, old: Sequence[Message], window: int, name: str | None) -> Request:
-    """Send the messages as a single text, which needs no tool definitions and can be shortened anywhere."""
+    """Build the request for a summary. The messages become one text, which needs no tools and can be cut anywhere."""
     route, model = llm.resolve(name) if name else (template.route, template.model)
-    known = llm.model(route, model)
-    window = min(window, known.context_window or window)
-    text = transcript(old, window * CHARACTERS_PER_TOKEN * 3 // 4)
+    info = llm.model(route, model)
+    window = min(window, info.context_window or window)
+    text = render_transcript(old, window * CHARACTERS_PER_TOKEN * 3 // 4)
     limit = min(MAX_SUMMARY_TOKENS, max(MIN_SUMMARY_TOKENS, window // 8))
     capabilities = llm.capabilities(route, model)
     lowest = next(iter(capabilities.thinking), None)
@@ -83,7 +83,7 @@ def _build_request(llm: Llm, template: Request, old: Sequence[Message], window: 
         messages=[Message("user", (Text(f"<transcript>\n{text}\n</transcript>\n\nNow write the notes."),))],
         max_tokens=limit if "max_tokens" in capabilities.options else None,
         # Think as little as possible, since thinking counts against `max_tokens`.
-        thinking=lowest if lowest and known.levels and type(known.setting_for(lowest)) is not int else None,
+        thinking=lowest if lowest and info.levels and type(info.setting_for(lowest)) is not int else None,
         cache="off",
         session=template.session,
         idle_timeout=template.idle_timeout,
@@ -100,11 +100,11 @@ async def _ask(llm: Llm, step: Step, request: Request, old: Sequence[Message]) -
     if reply.finish != "length":
         return reply.message.text
     logger.warning("The summary was cut off, so excerpts of the messages are added to it.")
-    excerpts = transcript(old, (request.max_tokens or MIN_SUMMARY_TOKENS) * CHARACTERS_PER_TOKEN // 2)
+    excerpts = render_transcript(old, (request.max_tokens or MIN_SUMMARY_TOKENS) * CHARACTERS_PER_TOKEN // 2)
     return f"{reply.message.text}\n\n[The notes break off here. Excerpts of the messages follow.]\n\n{excerpts}"
 
 
-def transcript(messages: Sequence[Message], characters: int) -> str:
+def render_transcript(messages: Sequence[Message], characters: int) -> str:
     """Render messages as a text of at most `characters`. The longest entries lose their middles first."""
     entries = [entry for message in messages for entry in _entries(message)]
     # The user's messages and earlier summaries matter more than tool output, so they get their share first.
@@ -127,7 +127,7 @@ def _entries(message: Message) -> Iterator[str]:
 
 
 def _fair_limit(lengths: list[int], total: int) -> int:
-    """Return the largest limit for one entry with which all the entries fit in `total`."""
+    """Return the longest that an entry may be if all the entries are to fit in `total`."""
     for done, length in enumerate(sorted(lengths)):
         if length * (len(lengths) - done) > total:
             return max(MIN_ENTRY_CHARACTERS, total // (len(lengths) - done))

@@ -64,8 +64,8 @@ class Loop:
             logger.debug("the turn failed", exc_info=True)
             error = SeamlineError.of(cause)
             await session.end_turn("failed", error)
-            cut_answer = history.messages[-1].text if history.messages[-1].role == "assistant" else ""
-            return Result.of(session, cut_answer, error)
+            partial_answer = history.messages[-1].text if history.messages[-1].role == "assistant" else ""
+            return Result.of(session, partial_answer, error)
         await session.end_turn("completed")
         return Result.of(session, answer)
 
@@ -88,7 +88,7 @@ class Loop:
                 if reason := await validate(reply.message.text):
                     raise SeamlineError("BAD_OUTPUT", f"the answer was refused: {reason}")
                 return reply.message.text
-        advice = "Go on with another message or --continue, or raise --max-steps."
+        advice = "Send another message or use --continue, or raise --max-steps."
         raise SeamlineError("MAX_STEPS", f"there was no answer after {config.max_steps} steps. {advice}")
 
     async def step(self, step: Step) -> Reply:
@@ -124,7 +124,7 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.agent.register(["loop"], Loop(ctx, config))
 
     @ctx.doctor
-    def doctor_check(session: Session) -> AsyncIterator[Finding]:
+    def run_doctor_check(session: Session) -> AsyncIterator[Finding]:
         from seamline_plugins.agent.loop.doctor import check_model
 
         return check_model(ctx.llm, config)

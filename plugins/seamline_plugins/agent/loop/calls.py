@@ -10,9 +10,9 @@ from seamline.tools import Tools
 
 
 async def run_calls(tools: Tools, session: Session, calls: Sequence[ToolCall]) -> None:
-    kinds = groupby(calls, key=lambda call: (tools.is_read_only(call.name), tools.is_concurrent(call.name)))
-    for (read_only, concurrent), neighbours in kinds:
-        for batch in [list(neighbours)] if read_only or concurrent else [[call] for call in neighbours]:
+    groups = groupby(calls, key=lambda call: (tools.is_read_only(call.name), tools.is_concurrent(call.name)))
+    for (read_only, concurrent), group in groups:
+        for batch in [list(group)] if read_only or concurrent else [[call] for call in group]:
             for call in batch:
                 session.log_call(call)
             # Sync first, so that no crash can leave a change on disk that is not in the log.

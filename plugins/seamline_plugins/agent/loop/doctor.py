@@ -1,4 +1,4 @@
-"""The check of `seamline doctor` that the model can be used. It asks for the route's listing, which is free."""
+"""Checks for `seamline doctor` that the model can be used. It only requests the route's model list, which is free."""
 
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -34,9 +34,7 @@ async def check_model(llm: Llm, config: AgentConfig) -> AsyncIterator[Finding]:
         yield _listing_failure(route, error, is_key_untried=bool(config.api_key))
         return
     if listed and not any(model in (id, id.partition(":")[0]) for id in listed):
-        fix = (
-            f'If that is not an alias, choose from "seamline models refresh {route}", then "seamline models {route}/".'
-        )
+        fix = f'Unless it is an alias, run "seamline models refresh {route}" and pick from "seamline models {route}/".'
         yield Finding("warning", f'the server of {route} answers, but does not list "{model}".', fix)
     elif listed is not None:
         yield Finding("ok", f"the server of {route} answers")

@@ -1,7 +1,7 @@
 """Turns a turn's model name into the route, id and key of its requests.
 
-`AgentConfig.model_for` picks the name, and `Llm.resolve` looks the name up. This module logs the outcome, explains a
-session's missing model, and gives the key of --api-key to one route only.
+`AgentConfig.model_for` picks the name, and `Llm.resolve` looks the name up. This module logs the outcome, explains
+the error if a session's model is gone, and sends the key from --api-key to one route only.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class ModelSelection:
         return {"route": route, "model": model, "api_keys": self._api_keys()}
 
     def announce(self) -> None:
-        """For a turn that has begun: say if the session keeps its model, and log what a partial name resolved to."""
+        """Tell the user if the session keeps its model, and log a partial name's full form. Call this in a turn."""
         announced: set[str] = self.session.memo(ModelSelection, set)
         if self.is_from_session and self.config.model != ADHOC_WITHOUT_ID and self.name not in announced:
             announced.add(self.name)
@@ -60,7 +60,7 @@ class ModelSelection:
             ) from None
 
     def _resolve(self, name: str) -> tuple[str, str]:
-        """With --api-key, other keys must not decide between routes, or the typed key could go to the wrong vendor."""
+        # With --api-key, stored keys must not choose the route, or the flag's key could go to the wrong vendor.
         return self.llm.resolve(name, by_credential=not (self.config.api_key and name == self.config.model))
 
     def _api_keys(self) -> dict[str, str]:

@@ -50,5 +50,5 @@ def apply(ctx: Context, config: Config) -> None:
     def warn_about_grpc() -> str | None:
         protocol = os.getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.getenv("OTEL_EXPORTER_OTLP_PROTOCOL")
         if protocol == "grpc" and not config.endpoint:
-            return f"it speaks OTLP over HTTP, not gRPC. Set {ctx.id}.endpoint to the collector's HTTP port, 4318."
+            return f"it sends OTLP over HTTP, not gRPC. Set {ctx.id}.endpoint to the collector's HTTP port, 4318."
         return None

@@ -1,4 +1,4 @@
-"""The default attributes of spans, named as in the GenAI conventions v0.1.0. They must never quote a conversation."""
+"""The default attributes of spans, named as in the GenAI conventions v0.1.0. They must not include content."""
 
 from typing import Any, cast
 

@@ -23,7 +23,7 @@ def _validate_header(secret: SecretStr) -> SecretStr:
     """Check a header here, because the HTTP client's error message would quote the secret."""
     text = secret.get_secret_value().strip()
     if not (text.isascii() and text.isprintable()):
-        raise ValueError("a header holds only printable ASCII characters")
+        raise ValueError("a header may contain only printable ASCII characters")
     return SecretStr(text)
 
 
@@ -36,7 +36,7 @@ class Config(PluginConfig):
     )
     service_name: str | None = Field(None, description='By default, OTEL_SERVICE_NAME, or else "seamline".')
     content: bool | None = Field(
-        None, description="Whether spans hold prompts, answers, tool arguments and results, and error messages."
+        None, description="Whether spans include prompts, answers, tool arguments and results, and error messages."
     )
 
     @property

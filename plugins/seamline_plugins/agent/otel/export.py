@@ -21,7 +21,7 @@ from seamline._util import logger
 from seamline.text import one_line
 from seamline_plugins.agent.otel.config import Config
 
-SHUTDOWN_SECONDS = 1.5  # To send the last spans. After a signal, the whole process has 3 s to exit.
+SHUTDOWN_SECONDS = 1.5  # The wait for the last spans. After a signal, the process has 3 s in total to exit.
 WARNING_INTERVAL_SECONDS = 600
 CONTENT_BATCH_SIZE = 16  # A span may hold a full history, and collectors limit the size of a request.
 
@@ -31,7 +31,9 @@ async def open_tracer(config: Config, row: str) -> AsyncIterator[Tracer]:
     with SdkWarnings():
         exporter = Exporter(config, row)
         provider = TracerProvider(resource=_resource(config), shutdown_on_exit=False)
-        provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=_batch_size(config)))
+        is_size_set = os.getenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE")  # The SDK reads this if it is given None.
+        size = CONTENT_BATCH_SIZE if config.sends_content and not is_size_set else None
+        provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=size))
         yield provider.get_tracer("seamline", __version__)
 
         def shut_down() -> None:
@@ -109,23 +111,16 @@ class SdkWarnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING and (origin := (record.name, record.lineno)) not in self.seen:
             self.seen.add(origin)
-            is_about_a_header = record.funcName == "parse_env_headers"  # It quotes the secret.
+            is_about_a_header = record.funcName == "parse_env_headers"  # That warning quotes the secret.
             message = "a header in its variables is not NAME=VALUE." if is_about_a_header else record.getMessage()
             logger.warning("OpenTelemetry: %s", message)
 
 
 def _resource(config: Config) -> Resource:
     found = Resource.create()
-    if config.service_name:
-        return found.merge(Resource({"service.name": config.service_name}))
-    if str(found.attributes["service.name"]).startswith("unknown_service"):
-        return found.merge(Resource({"service.name": "seamline"}))
+    if config.service_name or str(found.attributes["service.name"]).startswith("unknown_service"):
+        return found.merge(Resource({"service.name": config.service_name or "seamline"}))
     return found
-
-
-def _batch_size(config: Config) -> int | None:
-    """Return the batch size, or None to use the SDK's default or its variable."""
-    return CONTENT_BATCH_SIZE if config.sends_content and not os.getenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") else None
 
 
 def _cause(record: logging.LogRecord) -> str:

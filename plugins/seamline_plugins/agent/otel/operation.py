@@ -53,11 +53,14 @@ class Operation:
         parent: context.Context | None = None,
     ) -> None:
         self.recorder = recorder
+        self.has_ended = False
         session = getattr(subject, "session", subject)
         self.secrets = session.secrets if isinstance(session, Session) else recorder.secrets
-        self.parent = _parent_context() if parent is None else parent
+        if parent is None:  # A task that has outlived the operation that created it starts a new trace.
+            outer = current_operation()
+            parent = context.Context() if outer and outer.has_ended else context.get_current()
+        self.parent = parent
         self.span: trace.Span = trace.INVALID_SPAN
-        self.has_ended = False
         with recorder.suppress_errors():
             self.span = recorder.tracer.start_span(well_formed(name), self.parent, kind, _sanitise(describe(subject)))
 
@@ -105,12 +108,6 @@ class Operation:
 def current_operation() -> Operation | None:
     operation = context.get_value(_CURRENT)
     return operation if isinstance(operation, Operation) else None
-
-
-def _parent_context() -> context.Context:
-    """Return the current context, or an empty context in a task that has outlived the operation that created it."""
-    operation = current_operation()
-    return context.Context() if operation and operation.has_ended else context.get_current()
 
 
 def _sanitise(attributes: Attributes) -> Attributes:

@@ -34,5 +34,5 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.lifespan(store.running)
 
     @ctx.doctor
-    async def examine(session: Session) -> AsyncIterator[Finding]:
+    async def report_database(session: Session) -> AsyncIterator[Finding]:
         yield Finding("ok", f"sessions are kept in {database.name}")

@@ -50,10 +50,9 @@ class Database:
         try:
             first = await self.connect()
         except psycopg.Error as error:
+            problem = f"cannot connect to PostgreSQL: {describe_error(error)}"
             advice = f"Check that it is running, and check {self._setting}."
-            raise SeamlineError(
-                "UNREACHABLE", f"cannot connect to PostgreSQL: {describe_error(error)}. {advice}"
-            ) from None
+            raise SeamlineError("UNREACHABLE", f"{problem}. {advice}") from None
         self.name = f'the database "{first.info.dbname}" at {first.info.host}:{first.info.port}'
         logging.getLogger("psycopg").addHandler(logging.NullHandler())  # Otherwise psycopg logs every attempt.
         # The pool gives up quickly, and `rows` retries. The pool's own backoff would far outlast a restart.
@@ -103,7 +102,7 @@ class Database:
             await asyncio.sleep(RETRY_SECONDS)
 
     def run_until_done(self, statement: LiteralString, **parameters: object) -> asyncio.Task[None]:
-        """Retry a statement in the background. A session that is not released stays busy while this process lives."""
+        """Retry a statement in the background until it succeeds, as a session's release must."""
 
         async def retry() -> None:
             while True:

@@ -11,7 +11,7 @@ from seamline_plugins.sessions.postgres.database import Database
 from seamline_plugins.sessions.postgres.outbox import Outbox, Writer, WriterId
 from seamline_plugins.sessions.postgres.presence import Presence, channel
 
-POLL_SECONDS = 5  # A crash sends no notification. Live processes reconnect well within this after a restart.
+POLL_SECONDS = 5  # A crash sends no notification. After a server restart, live processes reconnect within this time.
 CLOSE_TIMEOUT_SECONDS = 5  # After this, the release continues in the background.
 
 _SEND = """
@@ -123,6 +123,5 @@ class BorrowedLog(_Log):
             if self.batches:
                 await self.flush()
         finally:
-            await asyncio.wait(
-                [self._database.run_until_done(_GIVE_BACK, **self._parameters())], timeout=CLOSE_TIMEOUT_SECONDS
-            )
+            release = self._database.run_until_done(_GIVE_BACK, **self._parameters())
+            await asyncio.wait([release], timeout=CLOSE_TIMEOUT_SECONDS)

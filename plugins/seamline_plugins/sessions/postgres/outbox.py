@@ -54,10 +54,8 @@ class Batch:
     def add(self, event: Event, line: bytes) -> None:
         self.lines += line
         self.last = event.seq
-        if event.type != EventType.ASSISTANT_CHUNK:
-            self._summarise(event)
-
-    def _summarise(self, event: Event) -> None:
+        if event.type == EventType.ASSISTANT_CHUNK:
+            return
         if type(event.time) is int and 0 <= event.time < 1 << 63:  # A copied log may have anything there.
             self.updated = event.time
         match event.type, event.data:
@@ -84,7 +82,7 @@ class WriterId(NamedTuple):
 
 
 class Writer:
-    """The part of a log that appends."""
+    """The base of both kinds of log. It queues a session's events in batches, which the `Outbox` sends."""
 
     def __init__(self, outbox: "Outbox", writer_id: WriterId) -> None:
         self.writer_id = writer_id
@@ -175,8 +173,6 @@ class Outbox:
 
 def _row(writer_id: WriterId, batch: Batch) -> dict[str, object]:
     batch.is_sent = True
-    row = (
-        writer_id._asdict() | vars(batch) | {"lines": batch.lines.decode(), "channel": channel("events", writer_id.id)}
-    )
+    row = writer_id._asdict() | vars(batch)
     del row["is_sent"]
-    return row
+    return row | {"lines": batch.lines.decode(), "channel": channel("events", writer_id.id)}

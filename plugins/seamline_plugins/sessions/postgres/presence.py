@@ -14,7 +14,7 @@ from seamline_plugins.sessions.postgres.database import RETRY_SECONDS, Connectio
 
 Topic = Literal["events", "loan"]
 
-# With these, the server soon frees the lock of a machine that has gone, and never frees an idle process's lock.
+# These make the server soon free the lock of a machine that has gone, and never free an idle process's lock.
 _SETTINGS = """
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 2;
     SET tcp_user_timeout = 20000; SET idle_session_timeout = 0

@@ -39,7 +39,7 @@ _MIGRATION_LOCK = int.from_bytes(b"seamline")
 async def migrate(connection: Connection, name: str) -> None:
     """Create or upgrade the tables. An up-to-date database is only read, which needs no CREATE privilege."""
     if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
-        advice = "Make another: createdb -E UTF8 -T template0"
+        advice = "Create a UTF-8 database: createdb -E UTF8 -T template0"
         raise SeamlineError("STORAGE", f"{name} holds only {encoding} text. {advice}")
     try:
         if await _version(connection, name) < len(MIGRATIONS):

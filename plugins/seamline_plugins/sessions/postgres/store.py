@@ -147,7 +147,7 @@ class Store:
 
 
 def _validate_id(id: str) -> str:
-    if not id.isprintable():  # PostgreSQL's text type cannot hold some of those characters.
+    if not id.isprintable():  # PostgreSQL's text type cannot store some unprintable characters.
         raise _no_session(id)
     return id
 
