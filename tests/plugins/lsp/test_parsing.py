@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from seamline.lsp import Document, Position
 from seamline_plugins.lsp.stdio import protocol
 from seamline_plugins.lsp.stdio.connection import encode_message, read_messages
-from seamline_plugins.tools.lsp.positions import find_position, split_lines
+from seamline_plugins.tools.lsp import find_position, split_lines
 
 quick = settings(max_examples=40)
 texts = st.text("ab é😀\x0c\u2028\r\n%#?:")

@@ -1,25 +1,37 @@
 """The lsp tool: definitions, references, hovers, symbols and diagnostics, from whatever provides `lsp`."""
 
+import asyncio
 import posixpath
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
-from typing import Annotated, Literal
+from dataclasses import replace
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
 from seamline import Context, SeamlineError, hookimpl
-from seamline.fs import Place
+from seamline.fs import Fs, Place
 from seamline.lsp import Diagnostic, Document, Location, Position, Symbol, read_document
 from seamline.sessions import Session
-from seamline.text import one_line
+from seamline.text import counted, one_line
 from seamline.tools import ToolError
-from seamline_plugins.tools.lsp.positions import find_position, split_lines
-from seamline_plugins.tools.lsp.results import ResultFormatter, ResultLine, truncate
 
 inject = ["tools", "lsp", "fs"]
 
 MAX_HOVER = 8000
 MAX_MESSAGE = 500
+MAX_RESULTS = 100
+MAX_LINE = 200
+_CALLS_AT_ONCE = 32
 _WORST_FIRST = ("error", "warning", "information", "hint")
+
+Value = TypeVar("Value")
+
+
+class ResultLine(NamedTuple):
+    location: Location
+    note: str = ""  # Follows the text of the line.
 
 
 class LspActions:
@@ -106,6 +118,118 @@ def _symbol_line(symbol: Symbol) -> ResultLine:
 
 def _describe_diagnostic(diagnostic: Diagnostic) -> str:
     return one_line(f"{diagnostic.severity} {diagnostic.code}".rstrip() + f": {diagnostic.message}", MAX_MESSAGE)
+
+
+class ResultFormatter:
+    def __init__(self, fs: Fs, session: Session, approved: Place) -> None:
+        self.fs = fs
+        self.session = session
+        self.approved = approved  # The call already has a permit for this place.
+
+    async def format(self, results: Sequence[ResultLine], *, count_hidden: bool = True) -> str:
+        """Return a `path:line: text` line for each result that the session may see."""
+        remaining, shown, hidden = list(dict.fromkeys(results)), list[ResultLine](), 0
+        places: dict[str, Place] = {}
+        checked: set[str] = set()
+        while remaining and (room := MAX_RESULTS - len(shown)):  # Check no more files than the listing needs.
+            batch, remaining = remaining[:room], remaining[room:]
+            found = await _for_each(self.place_if_visible, {each.location.path for each in batch} - checked)
+            checked |= found.keys()
+            places |= {path: place for path, place in found.items() if place}
+            visible = [each for each in batch if each.location.path in places]
+            shown += visible
+            hidden += len(batch) - len(visible)
+        texts = await _for_each(lambda path: self._source_lines(places[path], path, shown), places)
+        lines = []
+        for (path, line), note in shown:
+            parts = (f"{places[path].shown}:{line}:", texts[path].get(line), note and f" [{note}]")
+            lines.append(" ".join(filter(None, parts)))
+        if hidden and count_hidden:
+            lines.append(f"[Left out: {counted(hidden, 'result')} in files that are private or denied.]")
+        if remaining:
+            lines.append(f"[There are {len(remaining):,} more.]")
+        return "\n".join(lines)
+
+    async def hides_any(self, locations: Iterable[Location]) -> bool:
+        return None in (await _for_each(self.place_if_visible, {each.path for each in locations})).values()
+
+    async def place_if_visible(self, path: str) -> Place | None:
+        """Return None for a private or denied file. A file outside the workspace, such as a library, is visible."""
+        if path == self.approved.path:
+            return self.approved
+        if not path.startswith("/"):
+            return Place(path, path, self.approved.workspace, "outside")
+        try:
+            place = await self.fs.resolve(self.session, path)
+        except OSError:
+            return None
+        permit = place.permit("read") if place.private else replace(place.permit("read"), concern=None)
+        return place if await self.session.allows(permit) else None
+
+    async def _source_lines(self, place: Place, path: str, results: list[ResultLine]) -> dict[int, str]:
+        wanted = {each.location.line for each in results if each.location.path == path}
+        if not place.path.startswith("/"):
+            return {}
+        if place != self.approved and not await self.session.allows(place.permit("read")):
+            return dict.fromkeys(wanted, "[outside the workspace; read it to see the line]")
+        try:
+            lines = split_lines((await read_document(self.fs, self.session, place)).text)
+        except (OSError, SeamlineError):  # The location is still useful without its text.
+            return {}
+        return {number: truncate(lines[number - 1].strip(), MAX_LINE) for number in wanted if number <= len(lines)}
+
+
+def truncate(text: str, size: int) -> str:
+    return text if len(text) <= size else text[: size - 1] + "…"
+
+
+async def _for_each(call: Callable[[str], Awaitable[Value]], paths: Iterable[str]) -> dict[str, Value]:
+    """Map each path to the result of `call`. The calls run concurrently, since each may be a round trip."""
+    slots = asyncio.Semaphore(_CALLS_AT_ONCE)
+
+    async def one(path: str) -> tuple[str, Value]:
+        async with slots:
+            return path, await call(path)
+
+    return dict(await asyncio.gather(*map(one, paths)))
+
+
+def split_lines(text: str) -> list[str]:
+    """Split lines as language servers do. `splitlines` would also split at a form feed."""
+    return re.split(r"\r\n?|\n", text.removesuffix("\n").removesuffix("\r"))
+
+
+def find_position(lines: list[str], line: int, symbol: str, occurrence: int) -> Position:
+    """Return where the last name in `symbol` starts, so that `os.path.join` and `def join(` both mean `join`."""
+    if not (line and symbol):
+        raise ToolError("This action needs line, which counts from 1, and symbol, a name as it is written on it.")
+    pattern = _as_whole_words(symbol)
+    starts = [match.start() for match in pattern.finditer(lines[line - 1])] if line <= len(lines) else []
+    if not starts:
+        raise ToolError(f"{_describe_line(lines, line, symbol)} {_describe_nearest(lines, line, pattern)}")
+    if occurrence > len(starts):
+        raise ToolError(f"`{one_line(symbol)}` is on line {line} only {counted(len(starts), 'time')}.")
+    names = [name.start() for name in re.finditer(r"\w+", symbol.partition("(")[0])]
+    return Position(line, starts[occurrence - 1] + (names[-1] if names else 0) + 1)
+
+
+def _as_whole_words(symbol: str) -> re.Pattern[str]:
+    """Return a pattern that matches only complete words, so that `x` does not match in `max`."""
+    start = r"\b" if re.match(r"\w", symbol[0]) else ""
+    end = r"\b" if re.match(r"\w", symbol[-1]) else ""
+    return re.compile(start + re.escape(symbol) + end)
+
+
+def _describe_line(lines: list[str], line: int, symbol: str) -> str:
+    if line > len(lines):
+        return f"The file has only {counted(len(lines), 'line')}."
+    return f"`{one_line(symbol)}` is not on line {line}, which is `{one_line(lines[line - 1].strip())}`."
+
+
+def _describe_nearest(lines: list[str], line: int, pattern: re.Pattern[str]) -> str:
+    matching = [number for number, text in enumerate(lines, 1) if pattern.search(text)]
+    nearest = sorted(sorted(matching, key=lambda number: abs(number - line))[:5])
+    return f"The nearest lines that have it: {', '.join(map(str, nearest))}." if nearest else "No line has it."
 
 
 @hookimpl
