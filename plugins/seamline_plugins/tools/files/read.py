@@ -9,8 +9,8 @@ from seamline.fs import Fs, Place
 from seamline.llm import Image
 from seamline.sessions import Session
 from seamline.tools import MAX_IMAGE_BYTES, ToolError, image_from
-from seamline_plugins.tools.files.encodings import line_ending
-from seamline_plugins.tools.files.tracker import ReadTracker, require_file
+from seamline_plugins.tools.files.checks import line_ending, require_file
+from seamline_plugins.tools.files.tracker import ReadTracker
 
 PAGE_BYTES = 50_000
 _BLOCK_BYTES = 1 << 20

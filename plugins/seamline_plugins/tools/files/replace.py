@@ -7,7 +7,7 @@ from itertools import islice
 
 from seamline.text import same_start, well_formed
 from seamline.tools import ToolError
-from seamline_plugins.tools.files.encodings import check_declaration, is_utf8
+from seamline_plugins.tools.files.checks import check_declaration, is_utf8
 
 _ENDING = re.compile(rb"\r\n|\r|\n")
 

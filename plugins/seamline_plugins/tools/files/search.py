@@ -13,7 +13,7 @@ from seamline import seamline_home
 from seamline.fs import Entry, FileInfo, Fs, Match, Place, glob_matcher
 from seamline.sessions import Session
 from seamline.tools import ToolError
-from seamline_plugins.tools.files.tracker import is_read_denied, require_regular_file
+from seamline_plugins.tools.files.checks import is_read_denied, require_regular_file
 
 MAX_MATCHES = 200
 MAX_PATHS = 500

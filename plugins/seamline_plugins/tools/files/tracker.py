@@ -1,15 +1,14 @@
 """Tracks which bytes of each file the model has seen, so that `write` replaces no unseen content."""
 
 import hashlib
-from dataclasses import replace
 from typing import NamedTuple
 
 from seamline._util.events import EventType
-from seamline.fs import FileInfo, Fs, Place
+from seamline.fs import Place
 from seamline.llm import ToolResult
 from seamline.sessions import Session
-from seamline.tools import ToolError, Tools
-from seamline_plugins.tools.files.encodings import line_ending
+from seamline.tools import Tools
+from seamline_plugins.tools.files.checks import line_ending
 
 _NEVER_READ = "it exists, and you have not read it. Read it first, and then write it."
 _TOO_SOON = "you wrote this before you saw what it holds. Write it again, and keep what should stay."
@@ -123,22 +122,3 @@ def _covered_length(parts: list[Part]) -> int:
         if part.start <= end:
             end = max(end, part.end)
     return end
-
-
-async def is_read_denied(session: Session, place: Place) -> bool:
-    """Return whether a rule forbids reading `place`. A file that only needs approval is not denied."""
-    return not await session.allows(replace(place.permit("read"), concern=None))
-
-
-async def require_file(fs: Fs, session: Session, place: Place) -> FileInfo:
-    info = await fs.stat(session, place.path)
-    if info is None:
-        raise ToolError(f"{place.shown} does not exist. Use glob to see which files do.")
-    return require_regular_file(place, info)
-
-
-def require_regular_file(place: Place, info: FileInfo) -> FileInfo:
-    if info.kind != "file":
-        what = "a folder. Use glob to list it" if info.kind == "folder" else "a pipe, a socket or a device"
-        raise ToolError(f"{place.shown} is not a regular file but {what}.")
-    return info

@@ -11,10 +11,17 @@ from seamline.fs import FileInfo, Fs, Place
 from seamline.sessions import Session
 from seamline.text import well_formed
 from seamline.tools import ToolError
-from seamline_plugins.tools.files.encodings import check_declaration, is_utf8, line_ending
+from seamline_plugins.tools.files.checks import (
+    check_declaration,
+    is_read_denied,
+    is_utf8,
+    line_ending,
+    require_file,
+    require_regular_file,
+)
 from seamline_plugins.tools.files.read import IMAGE_SUFFIXES, PAGE_BYTES
 from seamline_plugins.tools.files.replace import replace_text
-from seamline_plugins.tools.files.tracker import ReadTracker, is_read_denied, require_file, require_regular_file
+from seamline_plugins.tools.files.tracker import ReadTracker
 
 MAX_EDIT_BYTES = 64 << 20
 MAX_TRIES = 50

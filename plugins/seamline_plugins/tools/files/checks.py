@@ -1,13 +1,35 @@
-"""Detects a file's encoding and line ending. The tools write UTF-8, which would corrupt a file in another encoding."""
+"""The checks that the file tools share: whether a file may be read, what kind of file it is, and how it is encoded."""
 
 import codecs
 import re
+from dataclasses import replace
 
+from seamline.fs import FileInfo, Fs, Place
+from seamline.sessions import Session
 from seamline.tools import ToolError
 
 _DECLARED = rb"""(?xi)
         (?: \A(?:[^\n]*\n)?[ \t]*(?:\#|%|//|;|/\*)[^\n]*?\b(?:file)?(?:en)?coding[:=][ \t]*
            | \A<\?xml[^>]*?encoding=["'] | \A@charset\ " | <meta\s[^>]*?charset=["']? ) ([\w.-]+)"""
+
+
+async def is_read_denied(session: Session, place: Place) -> bool:
+    """Return whether a rule forbids reading `place`. A file that only needs approval is not denied."""
+    return not await session.allows(replace(place.permit("read"), concern=None))
+
+
+async def require_file(fs: Fs, session: Session, place: Place) -> FileInfo:
+    info = await fs.stat(session, place.path)
+    if info is None:
+        raise ToolError(f"{place.shown} does not exist. Use glob to see which files do.")
+    return require_regular_file(place, info)
+
+
+def require_regular_file(place: Place, info: FileInfo) -> FileInfo:
+    if info.kind != "file":
+        what = "a folder. Use glob to list it" if info.kind == "folder" else "a pipe, a socket or a device"
+        raise ToolError(f"{place.shown} is not a regular file but {what}.")
+    return info
 
 
 def line_ending(content: bytes) -> bytes:
