@@ -61,14 +61,14 @@ class LspActions:
             if error.code != "UNSUPPORTED":
                 raise
             origins = []
-        if await self.formatter.hides_any(origins):
+        if await self.formatter.is_any_hidden(origins):
             raise ToolError("Not shown: this is defined in a file that is private or denied.")
         return truncate(text, MAX_HOVER)
 
     async def diagnostics(self, document: Document) -> str:
         found = await self.lsp.diagnostics(self.session, document)
         found = sorted(found, key=lambda each: (_WORST_FIRST.index(each.severity), each))
-        results = [ResultLine(Location(document.path, each.line), _describe_diagnostic(each)) for each in found]
+        results = [_diagnostic_line(document.path, each) for each in found]
         return await self.formatter.format(results) or f"No problems found in {self.place.shown}."
 
     async def outline(self, document: Document, query: str) -> str:
@@ -116,11 +116,14 @@ def _symbol_line(symbol: Symbol) -> ResultLine:
     return ResultLine(symbol.location, one_line(f"{symbol.kind} {symbol.name}{within}"))
 
 
-def _describe_diagnostic(diagnostic: Diagnostic) -> str:
-    return one_line(f"{diagnostic.severity} {diagnostic.code}".rstrip() + f": {diagnostic.message}", MAX_MESSAGE)
+def _diagnostic_line(path: str, diagnostic: Diagnostic) -> ResultLine:
+    label = f"{diagnostic.severity} {diagnostic.code}".rstrip()
+    return ResultLine(Location(path, diagnostic.line), one_line(f"{label}: {diagnostic.message}", MAX_MESSAGE))
 
 
 class ResultFormatter:
+    """Formats results for the model. A server can read every file, so each location is checked like any other read."""
+
     def __init__(self, fs: Fs, session: Session, approved: Place) -> None:
         self.fs = fs
         self.session = session
@@ -129,17 +132,16 @@ class ResultFormatter:
     async def format(self, results: Sequence[ResultLine], *, count_hidden: bool = True) -> str:
         """Return a `path:line: text` line for each result that the session may see."""
         remaining, shown, hidden = list(dict.fromkeys(results)), list[ResultLine](), 0
-        places: dict[str, Place] = {}
-        checked: set[str] = set()
+        checked: dict[str, Place | None] = {}
         while remaining and (room := MAX_RESULTS - len(shown)):  # Check no more files than the listing needs.
             batch, remaining = remaining[:room], remaining[room:]
-            found = await _for_each(self.place_if_visible, {each.location.path for each in batch} - checked)
-            checked |= found.keys()
-            places |= {path: place for path, place in found.items() if place}
-            visible = [each for each in batch if each.location.path in places]
+            new_paths = {each.location.path for each in batch} - checked.keys()
+            checked |= await _map_concurrently(self.place_if_visible, new_paths)
+            visible = [each for each in batch if checked[each.location.path]]
             shown += visible
             hidden += len(batch) - len(visible)
-        texts = await _for_each(lambda path: self._source_lines(places[path], path, shown), places)
+        places = {path: place for path, place in checked.items() if place}
+        texts = await _map_concurrently(lambda path: self._source_lines(places[path], path, shown), places)
         lines = []
         for (path, line), note in shown:
             parts = (f"{places[path].shown}:{line}:", texts[path].get(line), note and f" [{note}]")
@@ -150,11 +152,11 @@ class ResultFormatter:
             lines.append(f"[There are {len(remaining):,} more.]")
         return "\n".join(lines)
 
-    async def hides_any(self, locations: Iterable[Location]) -> bool:
-        return None in (await _for_each(self.place_if_visible, {each.path for each in locations})).values()
+    async def is_any_hidden(self, locations: Iterable[Location]) -> bool:
+        return None in (await _map_concurrently(self.place_if_visible, {each.path for each in locations})).values()
 
     async def place_if_visible(self, path: str) -> Place | None:
-        """Return None for a private or denied file. A file outside the workspace, such as a library, is visible."""
+        """Return the file's place, or None if it is private or denied. Files outside the workspace are visible."""
         if path == self.approved.path:
             return self.approved
         if not path.startswith("/"):
@@ -183,15 +185,15 @@ def truncate(text: str, size: int) -> str:
     return text if len(text) <= size else text[: size - 1] + "…"
 
 
-async def _for_each(call: Callable[[str], Awaitable[Value]], paths: Iterable[str]) -> dict[str, Value]:
+async def _map_concurrently(call: Callable[[str], Awaitable[Value]], paths: Iterable[str]) -> dict[str, Value]:
     """Map each path to the result of `call`. The calls run concurrently, since each may be a round trip."""
     slots = asyncio.Semaphore(_CALLS_AT_ONCE)
 
-    async def one(path: str) -> tuple[str, Value]:
+    async def call_in_slot(path: str) -> tuple[str, Value]:
         async with slots:
             return path, await call(path)
 
-    return dict(await asyncio.gather(*map(one, paths)))
+    return dict(await asyncio.gather(*map(call_in_slot, paths)))
 
 
 def split_lines(text: str) -> list[str]:
@@ -200,36 +202,39 @@ def split_lines(text: str) -> list[str]:
 
 
 def find_position(lines: list[str], line: int, symbol: str, occurrence: int) -> Position:
-    """Return where the last name in `symbol` starts, so that `os.path.join` and `def join(` both mean `join`."""
+    """Return the position of `symbol` on a line. Models count columns badly, so the tool takes text instead.
+
+    The position is that of the last name in `symbol`, so `os.path.join` and `def join(` both mean `join`.
+    """
     if not (line and symbol):
         raise ToolError("This action needs line, which counts from 1, and symbol, a name as it is written on it.")
-    pattern = _as_whole_words(symbol)
+    pattern = _word_pattern(symbol)
     starts = [match.start() for match in pattern.finditer(lines[line - 1])] if line <= len(lines) else []
     if not starts:
-        raise ToolError(f"{_describe_line(lines, line, symbol)} {_describe_nearest(lines, line, pattern)}")
+        raise ToolError(_describe_missing(lines, line, symbol))
     if occurrence > len(starts):
         raise ToolError(f"`{one_line(symbol)}` is on line {line} only {counted(len(starts), 'time')}.")
     names = [name.start() for name in re.finditer(r"\w+", symbol.partition("(")[0])]
     return Position(line, starts[occurrence - 1] + (names[-1] if names else 0) + 1)
 
 
-def _as_whole_words(symbol: str) -> re.Pattern[str]:
+def _word_pattern(symbol: str) -> re.Pattern[str]:
     """Return a pattern that matches only complete words, so that `x` does not match in `max`."""
     start = r"\b" if re.match(r"\w", symbol[0]) else ""
     end = r"\b" if re.match(r"\w", symbol[-1]) else ""
     return re.compile(start + re.escape(symbol) + end)
 
 
-def _describe_line(lines: list[str], line: int, symbol: str) -> str:
+def _describe_missing(lines: list[str], line: int, symbol: str) -> str:
     if line > len(lines):
-        return f"The file has only {counted(len(lines), 'line')}."
-    return f"`{one_line(symbol)}` is not on line {line}, which is `{one_line(lines[line - 1].strip())}`."
-
-
-def _describe_nearest(lines: list[str], line: int, pattern: re.Pattern[str]) -> str:
+        problem = f"The file has only {counted(len(lines), 'line')}."
+    else:
+        problem = f"`{one_line(symbol)}` is not on line {line}, which is `{one_line(lines[line - 1].strip())}`."
+    pattern = _word_pattern(symbol)
     matching = [number for number, text in enumerate(lines, 1) if pattern.search(text)]
-    nearest = sorted(sorted(matching, key=lambda number: abs(number - line))[:5])
-    return f"The nearest lines that have it: {', '.join(map(str, nearest))}." if nearest else "No line has it."
+    if not (nearest := sorted(sorted(matching, key=lambda number: abs(number - line))[:5])):
+        return f"{problem} No line has it."
+    return f"{problem} The nearest lines that have it: {', '.join(map(str, nearest))}."
 
 
 @hookimpl

@@ -1,7 +1,7 @@
 """Keeps secrets out of tool results, requests and logs.
 
-Sessions do the masking. This plugin turns masking on, and tells each session the secrets of its workspace. Those are in
-`.env` files, and in git's config and history, which git shows even when the files are hidden.
+Sessions do the masking. This plugin turns masking on, and tells each session the secrets of its workspace. It finds
+them in `.env` files, and in git's config and history. git can show a secret even when its file is hidden.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ class SecretCollector:
             await self.workspace.learn_history()
 
     def scan_git_output(self, text: str, arguments: list[str]) -> None:
-        """Collect secrets from git's output. This finds what no local repository had, such as a remote history."""
+        """Collect secrets from git's output, which may come from a history that is not on this machine."""
         shown = (re.fullmatch(_SHOWS_ONE_FILE, each.strip()) for each in arguments)
         text = re.sub(r"\x1b\[[0-9;]*[mK]", "", text)
         self.session.secrets.add_text(text)
@@ -58,8 +58,8 @@ class SecretCollector:
 @hookimpl
 def apply(ctx: Context) -> None:
     ctx.secrets.masks_sessions = True
-
-    approved: ContextVar[list[str] | None] = ContextVar("approved", default=None)  # The running call's private files.
+    # The private files that the running call has approval to use.
+    approved: ContextVar[list[str] | None] = ContextVar("approved", default=None)
 
     def collector_for(session: Session) -> SecretCollector:
         return session.memo(ctx, lambda: SecretCollector(session))
@@ -77,12 +77,12 @@ def apply(ctx: Context) -> None:
         git_pattern = r"\.git/|^git " if is_read_only else r"\bgit\b"
         mentions_git = "git" in call_text and bool(re.search(git_pattern, call_text))
         await collector.before_call(paths, mentions_git)
-        is_later_part = "action" in call.input or "/output-" in call_text  # More output of a job, terminal or command.
+        is_continued_output = "action" in call.input or "/output-" in call_text  # From a job, terminal or file.
 
         def collect(text: str) -> None:
             if not is_read_only:  # The call may have changed private files.
                 collector.workspace.learn(paths)
-            if mentions_git or (collector.has_run_git and is_later_part):
+            if mentions_git or (collector.has_run_git and is_continued_output):
                 collector.scan_git_output(text, arguments)
 
         files: list[str] = []
@@ -105,7 +105,7 @@ def apply(ctx: Context) -> None:
 
     async def record_approval(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
         granted, files = await next(permit), approved.get()
-        if files is not None and granted is True and permit.may_ask and _is_for_a_private_file(permit):
+        if files is not None and granted is True and permit.may_ask and _is_for_private_file(permit):
             files.append(permit.target)
             if permit.action == "read" and permit.session:  # Reveal now, so the tool knows what the model will see.
                 collector_for(permit.session).workspace.reveal(permit.target)
@@ -117,7 +117,7 @@ def apply(ctx: Context) -> None:
     ctx.on("tools/call", mask)
 
 
-def _is_for_a_private_file(permit: Permit) -> bool:
+def _is_for_private_file(permit: Permit) -> bool:
     place = Place(permit.target, permit.requested or permit.target, permit.workspace or "/", "workspace")
     return permit.action in ("read", "write") and bool(permit.concern) and place.private
 

@@ -81,7 +81,7 @@ class SkillPinner:
         return skills
 
     def _prompt_sections(self, request: Request, skills: dict[str, str]) -> list[str]:
-        """Return a section for each skill, within a budget. Skills that filled the window would fail every request."""
+        """Return a section for each skill, within a budget. If skills filled the window, every request would fail."""
         window = self.llm.model(request.route, request.model).context_window
         room = min(self.keep, window // 3) if window else self.keep
         sections = []
@@ -123,7 +123,7 @@ class SkillLoader:
         return was_loaded or any(call.search(message.text) for message in session.root.history.asked)
 
     async def _copy(self, session: Session, bundle: Bundle) -> str:
-        """Copy the skill to the scratch folder. `skill` does so only on request, as that folder is lost on resume."""
+        """Copy the skill to the scratch folder. Loading does not do this, because a resume loses the folder."""
         files, scratch = await asyncio.gather(bundle.files(), self.fs.scratch(session))
         folder = f"{scratch}/skills/{bundle.skill.name}"
         await asyncio.gather(*(self.fs.write(session, f"{folder}/{path}", files[path].content) for path in files))
@@ -178,6 +178,6 @@ def apply(ctx: Context, config: Config) -> None:
     @ctx.lifespan
     @asynccontextmanager
     async def restore_after_compaction() -> AsyncIterator[None]:
-        # Added at start, this middleware runs inside that of every row. So it sees any compaction.
+        # Registering at start makes this the innermost middleware, so it runs after any row's compaction.
         ctx.on("agent/step", pinner.restore)
         yield

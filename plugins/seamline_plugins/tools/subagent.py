@@ -42,7 +42,7 @@ class SubagentTool:
                 resume = rest.get("resume") or None
             case _:
                 raise ToolError("Invalid arguments. Give agent and task as text, and perhaps resume.")
-        if not self.has_discovered:  # Calls from the MCP server come outside any turn.
+        if not self.has_discovered:  # A call from an MCP client is not part of a turn.
             await self._discover(call.session)
         available = _filter_agents(self.offered, self.settings(call.session).agents)
         if agent not in available:
@@ -74,7 +74,7 @@ class SubagentTool:
                 if obstacle:
                     yield Finding("problem", f"{name} is not offered", obstacle)
 
-    def unknown_agents(self) -> str | None:
+    def check_agent_names(self) -> str | None:
         routes = self.ctx.subagents.routes
         if unknown := [name for name in self.config.agents or () if name not in routes]:
             return f"agents has {', '.join(unknown)}, which no row provides. There are: {', '.join(routes)}."
@@ -126,4 +126,4 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.lifespan(tool.discover_at_start)
     ctx.on("agent/turn", tool.discover_if_needed)
     ctx.doctor(tool.doctor)
-    ctx.warn_if(tool.unknown_agents)
+    ctx.warn_if(tool.check_agent_names)

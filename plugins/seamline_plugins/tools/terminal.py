@@ -49,9 +49,9 @@ class SessionTerminals:
         return id
 
     def find_id(self, id: int | None) -> int:
-        likely = [id for id, terminal in self.opened.items() if terminal.status is None] or list(self.opened)
-        if id in self.opened or (id is None and len(likely) == 1):
-            return id or likely[0]
+        candidates = [id for id, terminal in self.opened.items() if terminal.status is None] or list(self.opened)
+        if id in self.opened or (id is None and len(candidates) == 1):
+            return id or candidates[0]
         if not self.opened:
             raise ToolError("No terminal is open. They end with the run, so open one again.")
         raise ToolError(f"Give the id of an open terminal: {', '.join(map(str, self.opened))}.")
@@ -65,7 +65,7 @@ class SessionTerminals:
         if typed != "\x03":  # Ctrl-C alone needs no approval.
             where = f"(typed on terminal {id}, with the keys: {', '.join(keys) or 'none'})"
             await self.terminals.authorize(self.session, typed.replace("\r", "\n"), "keys", where)
-        self.pending[id] = _pending_line(self.pending.get(id, "") + typed)
+        self.pending[id] = _unfinished_line(self.pending.get(id, "") + typed)
         try:
             await asyncio.wait_for(self.opened[id].send(typed), timeout)
         except TimeoutError:
@@ -74,7 +74,7 @@ class SessionTerminals:
             raise ToolError("Its program has ended. Read the terminal, or open another.") from None
 
 
-def _pending_line(typed: str) -> str:
+def _unfinished_line(typed: str) -> str:
     """Return the text after the last enter, ctrl-c or ctrl-u. A backslash before an enter continues the line."""
     line: list[str] = []
     for key in re.findall(r"(?s)\\\\|\\[\r\n]|\x1b\[[0-9]*[A-Z~]|.", typed):
@@ -99,13 +99,15 @@ def _key_code(key: str) -> str:
 async def _wait_until_still(terminal: Terminal, before: str | None) -> None:
     """Wait until the screen stops changing. If it still equals `before`, wait longer for its first change."""
     if await terminal.screen() == before:
-        await _wait_for_change(terminal, FIRST_CHANGE_SECONDS)
-    while await _wait_for_change(terminal, QUIET_SECONDS):
-        pass
+        with suppress(TimeoutError):
+            await asyncio.wait_for(terminal.changed(), FIRST_CHANGE_SECONDS)
+    with suppress(TimeoutError):
+        while terminal.status is None:
+            await asyncio.wait_for(terminal.changed(), QUIET_SECONDS)
 
 
-async def _wait_for_text(terminal: Terminal, text: str, times: int) -> None:
-    while await _count_on_screen(terminal, text) < times and terminal.status is None:
+async def _wait_for_text(terminal: Terminal, text: str, min_count: int) -> None:
+    while await _count_on_screen(terminal, text) < min_count and terminal.status is None:
         await asyncio.sleep(0.05)
 
 
@@ -116,13 +118,6 @@ async def _count_on_screen(terminal: Terminal, text: str) -> int:
 def _count(screen: str, text: str) -> int:
     """Count `text`, ignoring white space, since the screen wraps long lines and trims the space after a prompt."""
     return "".join(screen.split()).count("".join(text.split()))
-
-
-async def _wait_for_change(terminal: Terminal, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(terminal.changed(), seconds)
-        return terminal.status is None
-    return False
 
 
 @hookimpl
@@ -152,15 +147,15 @@ def apply(ctx: Context) -> None:
             await terminals.opened.pop(id).close()
             return f"Closed terminal {id}."
         before = "" if action == "open" else None
-        wanted, times = wait_for.strip(), 1
+        wanted, min_count = wait_for.strip(), 1
         if action == "send":  # Do not count text that is already on the screen, or the echo of the typed text.
             before = await selected.screen()
-            times += await _count_on_screen(selected, wanted) + _count(text, wanted)
+            min_count += await _count_on_screen(selected, wanted) + _count(text, wanted)
             await terminals.send(id, text, keys, timeout)
         with suppress(TimeoutError):
-            waiting = _wait_for_text(selected, wanted, times) if wanted else _wait_until_still(selected, before)
+            waiting = _wait_for_text(selected, wanted, min_count) if wanted else _wait_until_still(selected, before)
             await asyncio.wait_for(waiting, timeout)
         state = "is running" if selected.status is None else f"has ended with status {selected.status}"
-        is_missing = wanted and await _count_on_screen(selected, wanted) < times
+        is_missing = wanted and await _count_on_screen(selected, wanted) < min_count
         note = f" It has not newly shown {wanted!r}." if is_missing else ""
         return f"{await selected.screen(scrollback)}\n[Terminal {id} {state}.{note}]".lstrip("\n")

@@ -16,10 +16,10 @@ T = TypeVar("T")
 _BY_STRICTNESS: tuple[Decision | None, ...] = (None, "allow", "ask", "broken", "block")
 _DECISIONS: dict[str, Decision] = {"allow": "allow", "ask": "ask", "deny": "block"}
 # Neither agent accepts "allow" or "deny" in the older `decision` field, but hooks print them. "allow" grants nothing.
-_OLDER_DECISIONS: dict[str, Decision | None] = {"approve": "allow", "block": "block", "allow": None, "deny": "block"}
-_TEXT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
-_NO_SCRIPT = re.compile(r"\S*python[\d.]*: can't open file ")  # Python also exits with 2 for a missing script.
-_BURIED_DECISION = re.compile(r'"(decision|permissionDecision)"\s*:')
+_LEGACY_DECISIONS: dict[str, Decision | None] = {"approve": "allow", "block": "block", "allow": None, "deny": "block"}
+_PLAIN_TEXT_EVENTS = ("SessionStart", "UserPromptSubmit")  # For these events, plain output is context.
+_MISSING_SCRIPT = re.compile(r"\S*python[\d.]*: can't open file ")  # Python then exits with 2, as a denial does.
+_DECISION_KEY = re.compile(r'"(decision|permissionDecision)"\s*:')
 
 
 class BrokenHook(Exception):
@@ -52,7 +52,7 @@ def parse_answer(hook: Hook, result: CommandResult, non_blocking: Sequence[int])
         printed = Answer()
     if printed.decision == "block":
         return printed
-    if result.status == 2 and not _NO_SCRIPT.match(result.stderr):
+    if result.status == 2 and not _MISSING_SCRIPT.match(result.stderr):
         return Answer("block", _truncate(result.stderr))
     failure = f"was ended by signal {-result.status}" if result.status < 0 else f"exited with status {result.status}"
     if result.stderr:
@@ -81,9 +81,9 @@ def label_for_model(text: str) -> str:
 
 def _parse_stdout(hook: Hook, stdout: str) -> Answer:
     if not stdout.startswith("{"):
-        if hook.is_guard and _BURIED_DECISION.search(stdout):
+        if hook.is_guard and _DECISION_KEY.search(stdout):
             raise BrokenHook("printed something else before its JSON")
-        return Answer(context=_truncate(stdout) if hook.event in _TEXT_IS_CONTEXT else "")
+        return Answer(context=_truncate(stdout) if hook.event in _PLAIN_TEXT_EVENTS else "")
     try:
         return _parse_fields(from_json(stdout))
     except ValueError as error:
@@ -96,20 +96,20 @@ def _parse_fields(fields: Json) -> Answer:
     decisions = [
         _choice_field(request, "behavior", _DECISIONS),
         _choice_field(specific, "permissionDecision", _DECISIONS),
-        _choice_field(fields, "decision", _OLDER_DECISIONS),
+        _choice_field(fields, "decision", _LEGACY_DECISIONS),
     ]
     reason = (
         _text_field(request, "message")
         or _text_field(specific, "permissionDecisionReason")
         or _text_field(fields, "reason")
     )
-    halt_reasons = _field(fields, "continue", bool) is False or _field(request, "interrupt", bool)
+    should_halt = _field(fields, "continue", bool) is False or _field(request, "interrupt", bool)
     return Answer(
         max(decisions, key=_BY_STRICTNESS.index),
         reason,
         context=_text_field(specific, "additionalContext"),
         notice=_text_field(fields, "systemMessage"),
-        halt=(_text_field(fields, "stopReason") or reason or "It gave no reason.") if halt_reasons else "",
+        halt=(_text_field(fields, "stopReason") or reason or "It gave no reason.") if should_halt else "",
         input=_field(request or specific, "updatedInput", dict),
         output=specific.get("updatedToolOutput", specific.get("updatedMCPToolOutput")),
     )

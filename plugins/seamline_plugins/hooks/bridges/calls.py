@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from seamline._util import Json
 from seamline._util.events import EventType
 from seamline.llm import Text, ToolResult
-from seamline.sessions import Denied, Permit, Session
+from seamline.sessions import Denied, Permit
 from seamline.text import one_line, to_json
 from seamline.tools import Call
 from seamline.user import Question
 from seamline_plugins.hooks.bridges.answer import Answer, label_for_model
 from seamline_plugins.hooks.bridges.runner import HookRunner
-from seamline_plugins.hooks.bridges.tool_views import response_text, runs_for_call, views_for_call
+from seamline_plugins.hooks.bridges.tool_views import pending_line_views, response_text, runs_for_call, views_for_call
 
 Next = Callable[[Call], Awaitable[ToolResult]]
 
@@ -36,7 +36,8 @@ class CallHooks:
     async def around_call(self, call: Call, next: Next) -> ToolResult:
         if not call.name.startswith(self.ctx.tools.prefix):
             return await next(call)
-        await self._refuse_if_halted(call)
+        if call.session.history.turn in (await self.runner.state(call.session)).halt_reasons:
+            raise Denied("The tool did not run, since a hook has ended the turn.")
         before = await self._run_guards("PreToolUse", call, {"tool_use_id": call.id})
         call = call if before.input is None else replace(call, input=before.input)
         if before.decision == "ask":
@@ -64,7 +65,7 @@ class CallHooks:
         return await next(permit)
 
     def _is_visible_to_hooks(self, permit: Permit) -> bool:
-        """Return False for what hooks cannot see: a redirect, an agent CLI's request, a link or another world."""
+        """Return whether hooks see the target. They miss redirects, agent CLIs' requests, links and other worlds."""
         if permit.is_unforeseen:
             return False
         if permit.action in ("read", "write"):
@@ -105,7 +106,7 @@ class CallHooks:
         return answer
 
     async def _ask_user(self, call: Call, reason: str) -> None:
-        """Ask the user directly. A permit would not do, because a sandbox or a rule could grant it."""
+        """Ask the user directly, and not through a permit, which a sandbox or a rule could grant."""
         why = one_line(reason) or "a hook asks"
         text = f"Allow the agent to use {call.name}? ({why})\n    {to_json(call.input).decode()}"
         answer = await self.ctx.user.ask(call.session, Question(text, ["yes", "no"]))
@@ -130,22 +131,17 @@ class CallHooks:
 
     async def _fire(self, event: str, call: Call, fields: Json, result: ToolResult | None = None) -> Answer:
         session, state = call.session, await self.runner.state(call.session)
-        runs = await runs_for_call(self.runner, event, call, fields, result)
+        groups = [views_for_call(call, self.ctx.tools, self.runner.dialect)]
+        if event == "PreToolUse":  # Show new keys both alone and with their line. A pager may have taken earlier keys.
+            groups += [[view] for view in pending_line_views(call, self.runner.dialect)]
+        runs = [run for views in groups for run in await runs_for_call(self.runner, event, call, fields, result, views)]
         answer = await self.runner.run_all(session, state, runs)
         is_feedback = event == "PostToolUse" and self.runner.dialect.feedback_replaces
         if answer.halt and not is_feedback:
-            await self._halt(session, answer.halt)
+            for each in (session, *session.ancestors):  # Halting a subagent also ends the turns that started it.
+                if each.history.turn_start:
+                    (await self.runner.state(each)).halt_reasons[each.history.turn] = answer.halt
         return answer
-
-    async def _halt(self, session: Session, reason: str) -> None:
-        """Mark the session's turn as ended, and also the turns of its ancestors."""
-        for each in (session, *session.ancestors):
-            if each.history.turn_start:
-                (await self.runner.state(each)).halt_reasons[each.history.turn] = reason
-
-    async def _refuse_if_halted(self, call: Call) -> None:
-        if call.session.history.turn in (await self.runner.state(call.session)).halt_reasons:
-            raise Denied("The tool did not run, since a hook has ended the turn.")
 
 
 def _with_notes(result: ToolResult, *texts: str) -> ToolResult:

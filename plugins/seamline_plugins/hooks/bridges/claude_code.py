@@ -1,7 +1,6 @@
 """Runs the hooks of a Claude Code settings file, or of a plugin's hooks.json."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from seamline import Context, hookimpl
 from seamline._util import Json
@@ -49,10 +48,6 @@ def _mcp_view(name: str) -> ToolView:
     return ToolView(f"mcp__{name}", response=lambda input, result: [{"type": "text", "text": result.text}])
 
 
-def _environment(file: Path, workspace: str) -> dict[str, str]:
-    return {"CLAUDE_PROJECT_DIR": workspace} | plugin_env(file, "CLAUDE_PLUGIN_ROOT")
-
-
 _BASH = ToolView(
     "Bash",
     to_hook=lambda input, _: _convert_command(input, lambda seconds: round(min(seconds, 1e9) * 1000)),
@@ -79,7 +74,7 @@ DIALECT = Dialect(
     mcp_view=_mcp_view,
     name_list_pattern=r"[\w|, -]+",
     fields=lambda session: {"transcript_path": "", "permission_mode": "default"},
-    environment=_environment,
+    environment=lambda file, workspace: {"CLAUDE_PROJECT_DIR": workspace} | plugin_env(file, "CLAUDE_PLUGIN_ROOT"),
     runs_duplicates=False,
     allow_approves=True,
     feedback_replaces=False,

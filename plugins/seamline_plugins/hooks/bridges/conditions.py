@@ -25,7 +25,7 @@ def condition_matches(rule: str, tool: str, input: Json, workspace: str, *, stri
     if isinstance(command := input.get("command"), str):
         if strict:
             return tool == "Bash" and _runs_only(command, pattern)
-        return _may_run(command, pattern)
+        return _might_run(command, pattern)
     if isinstance(path := input.get("file_path"), str):
         return _path_matches(path, pattern, workspace, strict)
     if isinstance(url := input.get("url"), str) and pattern.startswith("domain:"):
@@ -35,7 +35,7 @@ def condition_matches(rule: str, tool: str, input: Json, workspace: str, *, stri
     return not strict
 
 
-def _may_run(line: str, pattern: str) -> bool:
+def _might_run(line: str, pattern: str) -> bool:
     """Return whether `line` might run a matching command. A variable or a glob could expand to anything."""
     parsed = read_line(line)
     if parsed.doubt or _command_matches(line, pattern):
@@ -61,7 +61,7 @@ def _command_matches(command: str, pattern: str) -> bool:
 
 
 def _path_matches(path: str, pattern: str, workspace: str, strict: bool) -> bool:
-    """Match a path. `//` starts at the root. A bare name matches at any depth, as does `~/`, since home is unknown."""
+    """Match a path. `//` is the root. A bare name matches at any depth. So does `~/`, since the home is unknown."""
     at_any_depth = pattern.startswith("~/") or "/" not in pattern.rstrip("/")
     if pattern.startswith("//"):
         glob = pattern[2:]

@@ -66,7 +66,7 @@ class ToolView(NamedTuple):
     """A Seamline tool as hooks see it: under the other agent's name, and with that agent's input fields."""
 
     name: str
-    required_parameters: tuple[str, ...] = ()  # These tell the tool from others whose names end the same.
+    required_parameters: tuple[str, ...] = ()  # These distinguish the tool from others with the same name suffix.
     to_hook: Callable[[Json, str], Json] = lambda input, workspace: input  # Gets an absolute `path`.
     from_hook: Callable[[Json], Json] = lambda input: input  # Raises `ValueError` if the tool can't take the input.
     response: Response = lambda input, result: result.text
@@ -110,10 +110,10 @@ class Dialect(NamedTuple):
     runs_duplicates: bool
     allow_approves: bool  # Whether "allow" from PreToolUse counts as an approval.
     feedback_replaces: bool  # Whether a PostToolUse hook's objection replaces the tool's result.
-    start_can_halt: bool
+    start_can_halt: bool  # Whether a SessionStart hook can end the turn.
     max_continuations: float  # How many times in a turn Stop hooks may send the model back to work.
 
 
 def plugin_env(file: Path, *names: str) -> dict[str, str]:
-    """Return the variables through which an agent's plugin, with its hooks in hooks/hooks.json, finds its scripts."""
+    """Return variables that hold the root folder of an agent's plugin, if `file` is a plugin's hooks/hooks.json."""
     return dict.fromkeys(names, str(file.parent.parent)) if file.match("hooks/hooks.json") else {}

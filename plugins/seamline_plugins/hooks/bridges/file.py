@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from seamline import SeamlineError
 from seamline._util import Json
@@ -24,9 +24,7 @@ _WITHOUT_MATCHERS = ("UserPromptSubmit", "Stop")
 _SHAPE = '{"hooks": {"EVENT": [{"matcher": "...", "hooks": [{"type": "command", "command": "..."}]}]}}'
 
 
-class _Handler(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Handler(BaseModel, defer_build=True):
     type: Annotated[str, StringConstraints(strip_whitespace=True)]
     command: str = ""
     args: tuple[str, ...] | None = None
@@ -37,16 +35,12 @@ class _Handler(BaseModel):
     rewakes: bool = Field(False, alias="asyncRewake")
 
 
-class _Group(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Group(BaseModel, defer_build=True):
     matcher: str | None = None
     hooks: list[_Handler]
 
 
-class _File(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _File(BaseModel, defer_build=True):
     hooks: dict[str, list[_Group]]
     permissions: Any = None
 

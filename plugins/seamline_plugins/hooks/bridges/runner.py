@@ -17,7 +17,7 @@ from seamline_plugins.hooks.bridges.config import Config, Dialect, Hook
 
 MAX_OUTPUT_BYTES = 16 << 20  # An updated input may contain an entire file.
 GRACE_SECONDS = 2  # How long background hooks may keep running after the session ends.
-# The first word of a command line, if that word runs nothing and assigns nothing.
+# The first word of a command line, unless the word has a command substitution or is an assignment.
 _PROGRAM = re.compile(r"""\s*((?:[\w./~$+-]|\$\{\w+}|"[^"`(\\]*"|'[^']*')+)(?:\s|$)""")
 
 
@@ -109,7 +109,7 @@ class HookRunner:
         state = SessionState((await self.ctx.fs.resolve(session, ".")).path)
         end_runs = [] if session.ancestors else self._matching_runs("SessionEnd", {"reason": "other"}, "other")
         if end_runs or any(hook.in_background for hook in self.hooks):
-            # A session closes its resources in reverse order. Open the shell's first, so that they outlast this one.
+            # A session closes its resources in reverse order. Use the shell now, so that it outlasts the hooks.
             with suppress(BrokenHook):
                 await run_command(self.ctx.shell, session, "exit", {}, b"", timeout=60)
         try:

@@ -14,7 +14,7 @@ from seamline_plugins.hooks.bridges.conditions import condition_matches
 from seamline_plugins.hooks.bridges.config import Dialect, ToolView
 from seamline_plugins.hooks.bridges.runner import HookRun, HookRunner
 
-# The parameter that holds the command, by tool and action. The persistent shells end in the same names.
+# The parameter that holds the command, by tool and action. Names match as suffixes, so bash covers persistent_bash.
 _COMMANDS = {
     ("bash", None): "command",
     ("pwsh", None): "command",
@@ -25,18 +25,9 @@ _COMMANDS = {
 
 
 async def runs_for_call(
-    runner: HookRunner, event: str, call: Call, fields: Json, result: ToolResult | None
-) -> list[HookRun]:
-    """Return a run for each hook of `event` that matches the call."""
-    groups = [views_for_call(call, runner.ctx.tools, runner.dialect)]
-    if event == "PreToolUse":  # Hooks see the new keys alone too: a pager may have consumed the earlier keys.
-        groups += [[view] for view in pending_line_views(call, runner.dialect)]
-    return [run for views in groups for run in await _matching_runs(runner, event, call, fields, result, views)]
-
-
-async def _matching_runs(
     runner: HookRunner, event: str, call: Call, fields: Json, result: ToolResult | None, views: list[ToolView]
 ) -> list[HookRun]:
+    """Return a run for each hook of `event` that matches the call. A hook gets the first view that it matches."""
     hooks = [hook for hook in runner.hooks if hook.event == event]
     workspace, runs = (await runner.state(call.session)).workspace, dict[int, HookRun]()
     for view in views:
@@ -91,7 +82,7 @@ def _translate_answer(call: Call, view: ToolView, shown: Json, answer: Answer) -
 
 
 def views_for_call(call: Call, tools: Tools, dialect: Dialect) -> list[ToolView]:
-    """Return the views of a call, whatever its tool's prefix. A hook gets the first view that it matches."""
+    """Return the views of a call, whatever its tool's prefix."""
     name = call.name.removeprefix(tools.prefix)
     parameters: Collection[str] = tools.adapter(call.name).parameters.get("properties", ())
     commands = [

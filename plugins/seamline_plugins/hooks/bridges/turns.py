@@ -1,7 +1,7 @@
-"""Runs the hooks of sessions and turns. Their text for the model is a new message, so history only grows."""
+"""Runs the hooks of sessions and turns. Their text reaches the model as a new message, so history only grows."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from seamline import SeamlineError
 from seamline._util.events import EventType
@@ -18,8 +18,7 @@ WITHDRAWN = "[A message from the user stood here. A hook did not let it through.
 @dataclass
 class _Progress:
     has_started: bool = False
-    # The history's `seqs`. A change other than an append is a compaction.
-    seqs: list[int] = field(default_factory=list)
+    seqs: tuple[int, ...] = ()  # The history's `seqs`. Any change other than an append is a compaction.
     turn: int = 0  # The latest turn whose prompt the hooks have seen.
     continuations: int = 0  # How often Stop hooks have continued this turn.
 
@@ -31,13 +30,13 @@ class TurnHooks:
         self.runner = runner
 
     async def around_turn(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        """Withdraw the prompt if the turn fails before hooks see it, as it does for an unknown model."""
+        """Withdraw the prompt if the turn fails before hooks see the prompt, for example for an unknown model."""
         history, progress = turn.session.history, turn.session.memo(self, _Progress)
-        number = history.turn
+        previous_turn = history.turn
         try:
             return await next(turn)
         finally:
-            is_unchecked = history.turn not in (number, progress.turn) and not history.has_asked_model
+            is_unchecked = history.turn not in (previous_turn, progress.turn) and not history.has_asked_model
             has_hook = any(hook.event == "UserPromptSubmit" for hook in self.runner.hooks)
             if is_unchecked and has_hook and history.asked and not (turn.session.ancestors or history.turn_start):
                 _withdraw(turn.session, history.asked[0])
@@ -51,7 +50,7 @@ class TurnHooks:
         try:
             if not progress.has_started:
                 await self._run_start_hooks(session, "resume" if history.turn > 1 else "startup")
-            progress.has_started, progress.seqs, progress.continuations = True, list(history.seqs), 0
+            progress.has_started, progress.seqs, progress.continuations = True, tuple(history.seqs), 0
             if history.has_asked_model:  # The turn moved here from a process that already checked its prompt.
                 return
             context = await self._check_prompt(session, prompt.text)
@@ -95,7 +94,7 @@ class TurnHooks:
             _add_message(session, answer.context)
 
     async def _check_compaction(self, session: Session, progress: _Progress) -> None:
-        before, progress.seqs = progress.seqs, list(session.history.seqs)
+        before, progress.seqs = progress.seqs, tuple(session.history.seqs)
         if session.ancestors or progress.seqs[: len(before)] == before:
             return
         # The last message that compaction added.

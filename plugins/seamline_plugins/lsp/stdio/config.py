@@ -15,12 +15,9 @@ def _validate_name_glob(glob: str) -> str:
     return glob
 
 
-NameGlob = Annotated[str, AfterValidator(_validate_name_glob)]
-
-
 class ServerConfig(PluginConfig):
     command: list[str] = Field(min_length=1, description="A program that speaks LSP on stdio, and its arguments.")
-    languages: dict[str, list[NameGlob]] = Field(
+    languages: dict[str, list[Annotated[str, AfterValidator(_validate_name_glob)]]] = Field(
         min_length=1, description='Globs of file names, by LSP language id: {python: ["*.py"]}.'
     )
     restart_on: list[str] = Field([], description="Globs, relative to root, of files whose change needs a restart.")

@@ -34,10 +34,10 @@ class ResponseError(Exception):
 
 
 class Connection:
-    """`handle(method, params)` receives the server's notifications and requests, and may raise `ResponseError`."""
+    """A JSON-RPC connection. `handle` gets the server's notifications and requests, and may raise `ResponseError`."""
 
     def __init__(self, process: Process, handle: Callable[[str, Any], object]) -> None:
-        self.ended: str | None = None
+        self.ended: str | None = None  # Why the connection has ended.
         self.message_count = 0  # Messages received so far.
         self.stderr = b""  # The end of the server's stderr.
         self._process = process

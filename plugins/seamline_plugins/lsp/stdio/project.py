@@ -40,10 +40,10 @@ class Project:
         self.session = session
         self.config = config
         self.root = root
-        self._is_read_at_start = glob_matcher(*config.restart_on)
+        self._matches_restart_glob = glob_matcher(*config.restart_on)
 
-    def restarts_on(self, path: str) -> bool:
-        return self._is_read_at_start(path.removeprefix(posixpath.join(self.root, "")))
+    def is_restart_file(self, path: str) -> bool:
+        return self._matches_restart_glob(path.removeprefix(posixpath.join(self.root, "")))
 
     async def current_versions(self, extra_paths: Iterable[str]) -> Versions:
         """Return the version of each file that exists. `extra_paths` may be ignored by git, or outside the root."""
@@ -52,13 +52,13 @@ class Project:
         versions: Versions = {}
         queue = iter(paths)
 
-        async def look_up() -> None:
+        async def stat_queued() -> None:
             for path in queue:
                 with suppress(OSError):  # Such as a loop of links. The server cannot read it either.
                     if info := await self.fs.stat(self.session, path):
                         versions[path] = info.version
 
-        await asyncio.gather(*(look_up() for _ in range(min(len(paths), _CALLS_AT_ONCE))))
+        await asyncio.gather(*(stat_queued() for _ in range(min(len(paths), _CALLS_AT_ONCE))))
         return versions
 
     async def read(self, paths: Iterable[str]) -> list[Document]:
@@ -73,7 +73,7 @@ class Project:
         return None
 
     async def _find_restart_files(self, glob: str) -> list[str]:
-        """Return the paths that a `restart_on` glob may match. git may ignore them, as it does installed packages."""
+        """Return the paths that a `restart_on` glob may match. They may be ignored by git, as packages often are."""
         fixed, *wildcard = re.split(r"[*?\[{]", glob, maxsplit=1)
         if not wildcard:
             return [posixpath.join(self.root, glob)]
@@ -87,7 +87,7 @@ class Project:
         async with aclosing(self.fs.walk(self.session, top, depth)) as names:
             async for name in names:
                 path = posixpath.join(top, name.removesuffix("/"))
-                if self.restarts_on(path) or (not folder and self.config.language_of(name)):
+                if self.is_restart_file(path) or (not folder and self.config.language_of(name)):
                     paths.append(path)
                 if len(paths) > MAX_FILES:
                     fix = 'Give the server a smaller "root", or have git ignore some.'
@@ -116,16 +116,16 @@ class OpenDocuments:
         self.opened: dict[str, OpenDocument] = {}  # The most recently used is last.
         self._numbers = itertools.count(1)
 
-    def sync(self, versions: Versions, fresh: Sequence[Document]) -> None:
-        """Notify the server of changes, and open the `fresh` documents. Close other open files that are outdated."""
+    def sync(self, versions: Versions, to_open: Sequence[Document]) -> None:
+        """Notify the server of changes, open the documents in `to_open`, and close other outdated documents."""
         changes, self.versions = changes_between(self.versions, versions), versions
         if changes:
             events = [{"uri": path_to_uri(path), "type": int(change)} for path, change in changes.items()]
             self.connection.notify("workspace/didChangeWatchedFiles", {"changes": events})
-        for document in fresh:  # Open first, because some servers drop a project with its last open file.
+        for document in to_open:  # Open first, because some servers drop a project with its last open file.
             self.open(document)
         for path, (other, _) in list(self.opened.items()):
-            if other not in fresh and (other.version != versions.get(path) or len(self.opened) > MAX_OPEN):
+            if other not in to_open and (other.version != versions.get(path) or len(self.opened) > MAX_OPEN):
                 self.close(other)
 
     def open(self, document: Document) -> None:

@@ -60,12 +60,11 @@ def parse_symbols(result: Any, path: str, container: str = "") -> Iterator[Symbo
 
 
 def parse_diagnostics(items: Any) -> list[Diagnostic]:
-    return list(map(_diagnostic, _as_list(items)))
-
-
-def _diagnostic(item: Any) -> Diagnostic:
-    message, code = _markup(item["message"]), str(item.get("code") or "")
-    return Diagnostic(_line(item["range"]), _SEVERITIES.get(item.get("severity"), "error"), message, code)
+    diagnostics = []
+    for item in _as_list(items):
+        line, message, code = _line(item["range"]), _markup(item["message"]), str(item.get("code") or "")
+        diagnostics.append(Diagnostic(line, _SEVERITIES.get(item.get("severity"), "error"), message, code))
+    return diagnostics
 
 
 def _as_list(result: Any) -> list[Any]:

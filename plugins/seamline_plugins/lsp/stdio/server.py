@@ -1,7 +1,7 @@
 """One running language server, and the client's side of the protocol."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -51,12 +51,13 @@ class Server:
 
     def __init__(self, process: Process, config: ServerConfig, root: str, versions: Versions) -> None:
         self.config = config
+        self.root = root
         self.client = Client(config, root)
         self.connection = Connection(process, self.client.handle)
         self.connection.reader.add_done_callback(lambda _: self.client.changed.set())
         self.documents = OpenDocuments(self.connection, config, versions)
         self.capabilities: Json = {}
-        self._is_warm = False
+        self._has_settled = False
 
     @property
     def watches_files(self) -> bool:
@@ -64,7 +65,16 @@ class Server:
         return "workspace/didChangeWatchedFiles" in self.client.registered
 
     async def initialize(self) -> None:
-        match await self.connection.request("initialize", self.client.initialize_params()):
+        params = {
+            "processId": None,  # A server in another world would not find our process id, and would exit.
+            "clientInfo": {"name": "seamline", "version": __version__},
+            "rootUri": path_to_uri(self.root),
+            "rootPath": self.root,
+            "workspaceFolders": self.client.folders,
+            "initializationOptions": self.config.options,
+            "capabilities": _CAPABILITIES,
+        }
+        match await self.connection.request("initialize", params):
             case {"capabilities": dict(capabilities)}:
                 self.capabilities = capabilities
         self.connection.notify("initialized", {})
@@ -74,7 +84,7 @@ class Server:
     async def request(self, method: str, params: object, *, needs_index: bool = False) -> Any:
         """Send a request, and repeat it if the server was loading or indexing, since the result may be partial."""
         while True:
-            was_ready = self._is_warm and not self.client.active_work
+            was_ready = self._has_settled and not self.client.active_work
             try:
                 result = await self.connection.request(method, params)
             except ResponseError as error:
@@ -84,9 +94,9 @@ class Server:
                 continue
             if (was_ready and not self.client.active_work) or (result and not needs_index):
                 return result
-            if not self._is_warm:  # A server that has just started may not have reported its work yet.
+            if not self._has_settled:  # A server that has just started may not have reported its work yet.
                 await asyncio.sleep(self.config.settle)
-                self._is_warm = True
+                self._has_settled = True
             await self._wait_until_idle()
 
     async def diagnostics(self, document: Document) -> Any:
@@ -94,8 +104,22 @@ class Server:
         if self.capabilities.get("diagnosticProvider") not in (None, False) or pull in self.client.registered:
             return (await self.request(pull, document_params(document), needs_index=True))["items"]
         if _TYPESCRIPT_COMMAND in (self.capabilities.get("executeCommandProvider") or {}).get("commands", ()):
-            return await _typescript_diagnostics(self.request, document.path)
+            return await self._typescript_diagnostics(document.path)
         return await self._pushed_diagnostics(document)
+
+    async def _typescript_diagnostics(self, path: str) -> list[Json]:
+        """Pull diagnostics with typescript-language-server's own command, and convert them to LSP's form.
+
+        That server's pushes are unreliable: an empty list follows the syntax check, and any type errors come later.
+        """
+        items = []
+        for check in ("syntacticDiagnosticsSync", "semanticDiagnosticsSync"):
+            params = {"command": _TYPESCRIPT_COMMAND, "arguments": [check, {"file": path_to_uri(path)}]}
+            for each in (await self.request("workspace/executeCommand", params))["body"]:
+                span = {"start": {"line": each["start"]["line"] - 1}}
+                severity = _TYPESCRIPT_SEVERITIES.get(each["category"], 1)
+                items.append({"range": span, "severity": severity, "message": each["text"], "code": each.get("code")})
+        return items
 
     async def _pushed_diagnostics(self, document: Document) -> Any:
         """Return diagnostics from a server that only pushes them.
@@ -134,28 +158,16 @@ class PublishedDiagnostics(NamedTuple):
 
 
 class Client:
-    """Declares the client's capabilities, and handles the requests and notifications that the server sends."""
+    """Handles the requests and notifications that the server sends."""
 
     def __init__(self, config: ServerConfig, root: str) -> None:
         self.config = config
-        self.root = root
         self.folders = [{"uri": path_to_uri(root), "name": root.rpartition("/")[2]}]
         self.registered: set[str] = set()  # Methods that the server has registered since it started.
         self.active_work: dict[object, str] = {}  # The titles of work in progress, by token.
         self.published: dict[str, PublishedDiagnostics] = {}  # By path.
         self.sends_versions = False
         self.changed = asyncio.Event()  # Set when any of the above changes.
-
-    def initialize_params(self) -> Json:
-        return {
-            "processId": None,  # A server in another world would not find our process id, and would exit.
-            "clientInfo": {"name": "seamline", "version": __version__},
-            "rootUri": path_to_uri(self.root),
-            "rootPath": self.root,
-            "workspaceFolders": self.folders,
-            "initializationOptions": self.config.options,
-            "capabilities": _CAPABILITIES,
-        }
 
     async def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -191,18 +203,3 @@ class Client:
         for key in section.split(".") if section else ():
             value = value.get(key) if isinstance(value, dict) else None
         return value
-
-
-async def _typescript_diagnostics(request: Callable[[str, object], Awaitable[Any]], path: str) -> list[Json]:
-    """Pull diagnostics from typescript-language-server with its own command, and convert them to LSP's form.
-
-    Its pushes are unreliable. It sends an empty list after the syntax check, and the type errors at any later time.
-    """
-    items = []
-    for check in ("syntacticDiagnosticsSync", "semanticDiagnosticsSync"):
-        params = {"command": _TYPESCRIPT_COMMAND, "arguments": [check, {"file": path_to_uri(path)}]}
-        for each in (await request("workspace/executeCommand", params))["body"]:
-            span = {"start": {"line": each["start"]["line"] - 1}}
-            severity = _TYPESCRIPT_SEVERITIES.get(each["category"], 1)
-            items.append({"range": span, "severity": severity, "message": each["text"], "code": each.get("code")})
-    return items

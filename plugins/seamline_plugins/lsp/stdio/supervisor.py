@@ -57,12 +57,12 @@ class ServerSupervisor:
         changes = changes_between(server.documents.versions, versions) if server else {}
         if server and _needs_restart(server, project, changes):
             await server.connection.aclose()
-        fresh = []
+        changed_documents = []
         if not server or server.connection.ended:
             server = self._server = await self._start(project.root, versions)
         elif not server.watches_files:
-            fresh = await project.read(sorted(changes.keys() - {document.path}))
-        server.documents.sync(versions, [*fresh, document])
+            changed_documents = await project.read(sorted(changes.keys() - {document.path}))
+        server.documents.sync(versions, [*changed_documents, document])
         return server
 
     async def _authorize(self) -> Project:
@@ -127,7 +127,7 @@ class ServerSupervisor:
 
 
 def _needs_restart(server: Server, project: Project, changes: dict[str, Change]) -> bool:
-    if server.connection.ended or any(map(project.restarts_on, changes)):
+    if server.connection.ended or any(map(project.is_restart_file, changes)):
         return True
     # A server that watches no files sees a change only if the file is opened.
     return not server.watches_files and (len(changes) >= MAX_OPEN or Change.DELETED in changes.values())

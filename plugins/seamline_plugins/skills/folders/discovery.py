@@ -51,8 +51,8 @@ class SkillFolder:
         """List the skill's files. Links to folders are followed one level deep, so there are no loops."""
         entries = await self._readable_files(self.place.path, "", MAX_FILES)
         for path, (place, info) in list(entries.items()):
-            is_above = f"{self.place.path}/".startswith(place.path.rstrip("/") + "/")
-            if info.kind == "folder" and not is_above:
+            is_ancestor = f"{self.place.path}/".startswith(place.path.rstrip("/") + "/")
+            if info.kind == "folder" and not is_ancestor:
                 entries |= await self._readable_files(place.path, f"{path}/", MAX_FILES - len(entries))
         return [path for path, (_, info) in entries.items() if info.kind == "file"]
 
@@ -70,13 +70,13 @@ class SkillFolder:
             raise SeamlineError("BAD_SKILL", f"{problem}. {invalid.fix}") from None
         return SkillFile(content, is_executable=content.startswith(b"#!"))  # `fs` has no file modes.
 
-    async def _readable_files(self, root: str, prefix: str, room: int) -> dict[str, tuple[Place, FileInfo]]:
+    async def _readable_files(self, root: str, prefix: str, limit: int) -> dict[str, tuple[Place, FileInfo]]:
         paths: list[str] = []
         async with aclosing(self.source.walk(root)) as names:
             async for name in names:
                 if not name.endswith("/"):
                     paths.append(prefix + name)
-                if len(paths) > room:
+                if len(paths) > limit:
                     fix = "Remove some, or name them in a .gitignore there."
                     raise SeamlineError("BAD_SKILL", f"{self.place.requested} has over {MAX_FILES:,} files. {fix}")
         found = await asyncio.gather(*map(self._stat_if_readable, paths))

@@ -1,7 +1,7 @@
 """Parses the front matter of a SKILL.md.
 
-Many are not valid YAML, for example because a description has a colon, and other agents accept them. So this module
-splits the lines by key, and parses only the values that it needs. Other keys may hold anything.
+Front matter is often invalid YAML, for example because a description has a colon, and other agents accept it. So this
+module splits the lines by key, and parses only the values that it needs. Other keys may hold anything.
 """
 
 import re
@@ -20,7 +20,7 @@ MAX_DESCRIPTION = 2000  # The specification allows 1,024 characters, and people 
 _FENCED = re.compile(r"\s*+---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""^["']?([\w.-]++)["']?[ \t]*+:(?!//)""", re.MULTILINE)
 _COMMENT_LINE = re.compile(r"^[ \t]*+#.*", re.MULTILINE)
-_COMMENT = re.compile(r"[ \t]#+(?:[ \t].*)?$", re.MULTILINE)  # Unlike in YAML, "#12" in "Fix bug #12" is no comment.
+_COMMENT = re.compile(r"[ \t]#+(?:[ \t].*)?$", re.MULTILINE)  # Unlike YAML, keep the "#12" of "Fix bug #12".
 _BLOCK = re.compile(r"[|>][1-9+-]{0,2}[ \t]*+(?:#.*)?(?:\n|\Z)")
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\[\s\S])*+"|'(?:[^']|'')*+')(?:\s++#.*+)*+\s*+""")
 _MANUAL = "disable-model-invocation"
@@ -39,7 +39,7 @@ class InvalidSkill(Exception):
 def as_invalid_skill() -> Iterator[None]:
     try:
         yield
-    except SeamlineError:  # An unreachable world also raises an OSError, which is not the skill's fault.
+    except SeamlineError:  # The error of an unreachable world is also an OSError, but is not the skill's fault.
         raise
     except OSError as error:
         raise InvalidSkill(f"it cannot be read: {error.strerror or error}", "Mend it, or remove it.") from None

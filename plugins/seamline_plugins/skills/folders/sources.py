@@ -50,7 +50,7 @@ class UserSource:
         self.disk = Disk(self.path, str(self.home))
 
     async def stat(self, folder: str, path: str = ".") -> tuple[Place, FileInfo | None]:
-        """Resolve and stat a path. The skill's folder and this source count as the workspace, even in the home."""
+        """Resolve and stat a path. The skill's folder and this source count as workspace, even in Seamline's home."""
         place = Place(*self.disk.resolve(os.path.join(folder, path)))
         for top in (folder, place.workspace):
             if Path(place.path).is_relative_to(top):

@@ -18,17 +18,17 @@ _STATUS_QUERY = re.compile(rb"\x1b\[(?:[56]n|0?c)")  # The program waits for a r
 _ARROW = re.compile(r"\x1b\[([ABCDHF])")
 SCROLLBACK_LINES = 2000
 _MAX_COMBINING_MARKS = 8
-_ALTERNATE = {47, 1047, 1049}
+_ALTERNATE_SCREEN_MODES = {47, 1047, 1049}
 _APPLICATION_ARROWS = 1 << 5  # pyte shifts the numbers of private modes.
 # Codes that pyte would print, or fail on: strings for the terminal itself, and private or extended parameters.
 _UNSUPPORTED_CODES = re.compile(
     rb"\x1b[P^_][^\x1b]*\x1b\\|\x1b\[(?:[<=>][\d;]*[@-~]|\?[\d;]*[mnrsu]|[\d;]*:[\d;:]*m|[\d;?]*[!$%][@-~])"
 )
-_UNFINISHED = re.compile(rb"\x1b(?:\[[ -?]{0,64}|[P^_][^\x1b]{0,256}\x1b?)?\Z")
+_UNFINISHED_CODE = re.compile(rb"\x1b(?:\[[ -?]{0,64}|[P^_][^\x1b]{0,256}\x1b?)?\Z")
 
 
 class PtyTerminal:
-    """Drawing is slow, so output is drawn only when the screen is read. Of a flood, only the end is drawn."""
+    """A running program. Drawing is slow, so its output is drawn only on demand, and only the latest part is kept."""
 
     def __init__(self, process: Process, size: tuple[int, int], on_output: Callable[[bytes], object] | None) -> None:
         self.status: int | None = None
@@ -41,7 +41,7 @@ class PtyTerminal:
     async def send(self, keys: str) -> None:
         if _ARROW.search(keys):
             await self._draw()
-            if self._screen.uses_application_arrows:
+            if _APPLICATION_ARROWS in self._screen.mode:
                 keys = _ARROW.sub("\x1bO\\1", keys)
         await self._process.write(keys.encode(errors="replace"))
 
@@ -86,7 +86,7 @@ class PtyTerminal:
             await asyncio.sleep(0)
 
     def _drop_excess_lines(self) -> None:
-        """Drop lines that would leave the scrollback. Only plain lines go, since a control code may set a mode."""
+        """Drop lines that would leave the scrollback. Keep lines with a control code, which may set a mode."""
         kept = SCROLLBACK_LINES + self._screen.lines
         if self._undrawn.count(b"\n") > kept:
             end = len(self._undrawn.rsplit(b"\n", kept + 1)[0])
@@ -110,13 +110,9 @@ class Screen(pyte.Screen):
         super().__init__(columns, rows)
         self._stream = pyte.ByteStream(self)
 
-    @property
-    def uses_application_arrows(self) -> bool:
-        return _APPLICATION_ARROWS in self.mode
-
     def feed(self, data: bytes) -> None:
         data = _UNSUPPORTED_CODES.sub(b"", self._pending + data)
-        cut = found.start() if (found := _UNFINISHED.search(data)) else len(data)
+        cut = found.start() if (found := _UNFINISHED_CODE.search(data)) else len(data)
         self._pending = data[cut:]
         for piece in re.split(rb"(?=\x1b\[)", data[:cut]):
             with suppress(Exception):  # pyte resets its parser after an error, so only this piece is lost.
@@ -141,13 +137,13 @@ class Screen(pyte.Screen):
         super().index()
 
     def set_mode(self, *modes: int, **kwargs: Any) -> None:
-        if kwargs.get("private") and _ALTERNATE.intersection(modes) and not self._main_screen:
+        if kwargs.get("private") and _ALTERNATE_SCREEN_MODES.intersection(modes) and not self._main_screen:
             self._main_screen = dict(self.buffer), self.cursor.x, self.cursor.y
             self.buffer.clear()
         super().set_mode(*modes, **kwargs)
 
     def reset_mode(self, *modes: int, **kwargs: Any) -> None:
-        if kwargs.get("private") and _ALTERNATE.intersection(modes) and self._main_screen:
+        if kwargs.get("private") and _ALTERNATE_SCREEN_MODES.intersection(modes) and self._main_screen:
             (lines, self.cursor.x, self.cursor.y), self._main_screen = self._main_screen, None
             self.buffer.clear()
             self.buffer.update(lines)

@@ -21,7 +21,7 @@ class Job:
     def __init__(self, id: int, command: str, process: Process) -> None:
         self.id, self.command, self.process = id, command, process
         self.unread = Output()
-        self.read_tail = b""  # The awaited text may be in output that was already shown.
+        self.read_tail = b""  # The end of the output that was already shown, which may have the awaited text.
         self.status: int | None = None
         self.awaited_text, self.has_printed = b"", False
         self.changed = asyncio.Condition()

@@ -47,12 +47,15 @@ class MarkerParser:
 
 
 class ShellDialect(NamedTuple):
-    """How to drive one shell. A marker is 0x1e, the token, an optional status and 0x1e. No typed line has one."""
+    """How to drive one kind of shell.
+
+    A marker is 0x1e, the token, an optional exit status and 0x1e. A typed line must not contain a literal marker.
+    """
 
     syntax: str
     argv: Sequence[str]
-    setup: Callable[[str], str]  # From the token, builds the line that turns off echo and sets up the markers.
-    line: Callable[[str], str]  # From a command, builds the line that runs it.
+    setup: Callable[[str], str]  # Takes the token. Returns the line that turns off echo and sets up the markers.
+    line: Callable[[str], str]  # Takes a command. Returns the line that runs it.
 
 
 class PersistentShell:
@@ -96,7 +99,7 @@ class PersistentShell:
     async def _send_line(self, line: str, seconds: float) -> int | None:
         """Send a line. Return the status at the next prompt, the shell's status if it exits, or None on a timeout.
 
-        Without a prompt, the shell is closed. Ctrl-C is not enough: if a program catches it, the rest of the line runs.
+        If no prompt comes, close the shell. After a Ctrl-C that a program catches, the rest of the line would run.
         """
         assert self.terminal
         self.parser.status = None

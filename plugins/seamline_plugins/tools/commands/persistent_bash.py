@@ -7,7 +7,7 @@ from seamline_plugins.tools.commands.run import Seconds
 
 inject = ["tools", "terminals", "fs"]
 
-# Without -icanon, a terminal cuts lines at 4,096 bytes. A command can change that or the prompts, so both are reset.
+# Without -icanon, a terminal cuts lines at 4,096 bytes. This setting and the prompts are reset after each command.
 _SETUP = r"""
 unset HISTFILE TMOUT; set +H +o history
 __prompt() {
@@ -25,7 +25,7 @@ def _setup(token: str) -> str:
 
 
 def _line(command: str) -> str:
-    """Return a line that runs `command`. It has only printable characters, so the terminal interprets none."""
+    """Return a line that runs `command`. Control characters are escaped, so that the terminal cannot act on them."""
     data = command.encode(errors="replace")
     escaped = "".join(chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in data)
     return f"eval -- $'{escaped}' < /dev/null; __after $? 2> /dev/null"

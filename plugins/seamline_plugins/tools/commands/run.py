@@ -63,7 +63,7 @@ def check_size(command: str) -> None:
 
 @contextmanager
 def attach_on_cancel(output: Output) -> Iterator[None]:
-    """Attach the output so far to a cancellation. The note becomes the tool's result."""
+    """If the call is cancelled, add the output so far to the exception as a note, which becomes the tool's result."""
     try:
         yield
     except asyncio.CancelledError as cancelled:

@@ -55,7 +55,7 @@ def _declared_encoding(content: bytes) -> str | None:
 
 
 def check_declaration(before: bytes, after: bytes, name: str) -> None:
-    """Refuse to add the first non-ASCII character to a file that declares an encoding other than UTF-8."""
+    """Refuse to add the first non-ASCII character to a file that declares another encoding. The tools write UTF-8."""
     is_first_non_ascii = before.isascii() and not after.isascii()
     if is_first_non_ascii and _declared_encoding(before) and (declared := _declared_encoding(after)):
         advice = "Use only ASCII, with escapes for the rest, or first change the declaration to UTF-8."

@@ -52,7 +52,7 @@ class ReadTool:
         return text + note or "[The file is empty.]"
 
     async def _start_of_line(self, session: Session, place: Place, line: int) -> tuple[int, bytes]:
-        """Return the byte offset of `line`, and the file's line ending if finding the offset revealed it."""
+        """Return the byte offset of `line`, and the file's line ending. For line 1, the ending is unknown and empty."""
         start, to_skip, ending = 0, line - 1, b""
         while to_skip:
             block = await self.fs.read(session, place.path, start, _BLOCK_BYTES)
@@ -67,7 +67,7 @@ class ReadTool:
 
 
 def _page(data: bytes, offset: int, limit: int, column: int) -> tuple[int, str]:
-    """Return how many bytes to show, and a note on how to continue. `data` exceeds a page if the file continues."""
+    """Return how many bytes to show, and a note on how to continue. If the file has more, `data` exceeds a page."""
     *lines, rest = data[:PAGE_BYTES].split(b"\n", min(limit, PAGE_BYTES))
     if len(data) <= PAGE_BYTES and (len(lines) < limit or not rest):
         return len(data), ""

@@ -38,10 +38,12 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
     tail = same_start(old[head:][::-1], new[head:][::-1])
     middle = new[head : len(new) - tail]
     # In Shift-JIS, GBK and Big5, the second byte of a character can look like a letter.
-    if is_legacy and b"@" <= old[:1] <= b"~" and not head and any(_follows_high_byte(text, start) for start in starts):
+    if is_legacy and b"@" <= old[:1] <= b"~" and not head and any(_is_after_high_byte(text, start) for start in starts):
         advice = "Start it at another character, or use a command."
         raise ToolError(f"{name} is not UTF-8, so old may start in the middle of a character. {advice}")
-    offsets = _offsets_in(content, (offset for start in starts for offset in (start + head, start + len(old) - tail)))
+    offsets = _original_offsets(
+        content, (offset for start in starts for offset in (start + head, start + len(old) - tail))
+    )
     endings = _ENDING.finditer(content)
     pieces, done, ending = [], 0, next(endings, None)
     for start, end in zip(offsets, offsets, strict=True):
@@ -54,7 +56,7 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
     return edited, len(starts)
 
 
-def _follows_high_byte(text: bytes, start: int) -> bool:
+def _is_after_high_byte(text: bytes, start: int) -> bool:
     return text[start - 1 : start] > b"\x7f" and not (start == 3 and text.startswith(codecs.BOM_UTF8))
 
 
@@ -69,7 +71,7 @@ def _find(text: bytes, old: bytes, stride: int) -> Iterator[int]:
         start = text.find(old, start + stride)
 
 
-def _offsets_in(content: bytes, offsets: Iterator[int]) -> Iterator[int]:
+def _original_offsets(content: bytes, offsets: Iterator[int]) -> Iterator[int]:
     """Map ascending offsets in `_with_lf(content)` to offsets in `content`."""
     shift, pair = 0, content.find(b"\r\n")
     for offset in offsets:

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from itertools import accumulate
+from itertools import accumulate, compress
 
 from seamline import seamline_home
 from seamline.fs import Entry, FileInfo, Fs, Match, Place, glob_matcher
@@ -19,7 +19,7 @@ MAX_MATCHES = 200
 MAX_PATHS = 500
 MAX_SLOW_FILES = 3
 _LEADING_FOLDERS = re.compile(r"[^*?\[{\\]*/|")
-_NON_ASCII = r"[^\0-\x7f]|\\[wxuUpN]|\[:"
+_MAY_MATCH_NON_ASCII = r"[^\0-\x7f]|\\[wxuUpN]|\[:"
 _LINE_ENDING = r"[\r\n]|(?<![\\^])\\[rn]"
 MAX_NAMED = 4
 _LABELS = {
@@ -53,7 +53,7 @@ class SearchTools:
             scan.skipped.drop_ignored_and_private()
         else:
             await scan.record_private_files()
-        if not re.search(_NON_ASCII, pattern):
+        if not re.search(_MAY_MATCH_NON_ASCII, pattern):
             scan.skipped.names["encoding"].clear()
         notes = scan.skipped.notes("searched")
         if len(scan.skipped.names["slow"]) == MAX_SLOW_FILES:
@@ -90,12 +90,12 @@ class SearchTools:
 
 
 class Scan:
-    """One pass over `root` that omits what the session may not see."""
+    """One search or listing of `root`. It omits the files that the session may not see."""
 
     def __init__(self, fs: Fs, session: Session, root: Place, glob: str) -> None:
         self.fs, self.session, self.root = fs, session, root
         self.globs = list(dict.fromkeys([glob, glob.replace("[", "\\[")]))  # A folder may be named "[id]".
-        self.is_wanted, self.may_hold_wanted = glob_matcher(*self.globs), _folder_matcher(self.globs)
+        self.is_wanted, self.may_contain_wanted = glob_matcher(*self.globs), _folder_matcher(self.globs)
         self.home = os.path.realpath(seamline_home()) + "/"
         self.skipped = SkippedFiles()
         self.has_files = False
@@ -114,10 +114,8 @@ class Scan:
         found: list[str] = []
         async with aclosing(self.fs.scan(self.session, self.root.path, self.globs, depth)) as items:
             while len(found) <= MAX_PATHS and (paths := await self._take_paths(items)):
-                allowed = await asyncio.gather(*map(self._may_be_listed, paths))
-                found += [
-                    self._display_path(path) for path, is_allowed in zip(paths, allowed, strict=True) if is_allowed
-                ]
+                allowed = await asyncio.gather(*map(self._can_list, paths))
+                found += map(self._display_path, compress(paths, allowed))
         return found
 
     async def _take_matches(self, items: AsyncIterator[Entry | Match]) -> list[Match]:
@@ -131,7 +129,7 @@ class Scan:
             elif item.state == "listed":
                 self.has_files = True
                 self._files.append(item.path)
-            elif not _reveals_content(item) or await self._name_if_readable(item.path):
+            elif not _is_skipped_for_content(item) or await self._name_if_readable(item.path):
                 await self._record_skipped(item)
         return taken
 
@@ -147,7 +145,7 @@ class Scan:
     async def record_private_files(self) -> None:
         """Record each private file, whether or not it matches, so that the note reveals nothing of its content."""
         for number, path in enumerate(self._files):
-            if path != self.root.path and not await self._may_read(await self._place(path)):
+            if path != self.root.path and not await self._can_read(await self._place(path)):
                 await self._record_skipped(Entry(path, "private"))
             if number % 500 == 0:
                 await asyncio.sleep(0)  # Let other tasks, and an interrupt, run.
@@ -155,22 +153,22 @@ class Scan:
     async def _record_skipped(self, entry: Entry) -> None:
         name = self._relative(entry.path)
         self.has_files |= not name.endswith("/")
-        if name.endswith("/") and not (self.is_wanted(name) or self.may_hold_wanted(name)):
+        if name.endswith("/") and not (self.is_wanted(name) or self.may_contain_wanted(name)):
             return
-        if entry.state == "link" and await self._links_into_scan(entry.path):
+        if entry.state == "link" and await self._is_target_scanned(entry.path):
             return
-        if not await is_read_denied(self.session, await self._place(entry.path)):
-            self.skipped.names[entry.state].append(self._display_path(entry.path))
-        else:
+        if await is_read_denied(self.session, await self._place(entry.path)):
             self.skipped.has_denied = True
+        else:
+            self.skipped.names[entry.state].append(self._display_path(entry.path))
 
-    async def _links_into_scan(self, link: str) -> bool:
+    async def _is_target_scanned(self, link: str) -> bool:
         target = (await self.fs.resolve(self.session, link)).path + "/" * link.endswith("/")
         name = self._relative(target)
         return name != target and (self.globs[0].startswith("**/") if link.endswith("/") else self.is_wanted(name))
 
     async def _place(self, path: str) -> Place:
-        """Build a path's `Place`. A scan follows no links, so ask the world only if the zone may differ from root's."""
+        """Return a path's `Place`. A scan follows no links, so only a path in Seamline's home must be resolved."""
         path = posixpath.normpath(path)
         if path.startswith(self.home) and self.root.zone != "seamline":
             return await self.fs.resolve(self.session, path)
@@ -178,7 +176,7 @@ class Scan:
             return self.root._replace(path=path, requested=path, zone="workspace")
         return self.root._replace(path=path, requested=path)
 
-    async def _may_be_listed(self, path: str) -> bool:
+    async def _can_list(self, path: str) -> bool:
         """Return whether a name may be shown. A private file's name is not secret, so only a rule hides it."""
         try:
             place = await self.fs.resolve(self.session, path)
@@ -190,9 +188,9 @@ class Scan:
         if path == self.root.path:
             return self.root.shown
         place = await self.fs.resolve(self.session, path)
-        return place.shown if await self._may_read(place) else None
+        return place.shown if await self._can_read(place) else None
 
-    async def _may_read(self, place: Place) -> bool:
+    async def _can_read(self, place: Place) -> bool:
         """Return whether content may be shown. The folder's permit covers its ordinary files, but not private ones."""
         if place.private:
             return await self.session.allows(place.permit("read"))
@@ -207,7 +205,7 @@ class Scan:
         return posixpath.join(self.root.shown, self._relative(path)).removeprefix("./") or "./"
 
 
-def _reveals_content(entry: Entry) -> bool:
+def _is_skipped_for_content(entry: Entry) -> bool:
     return entry.state not in ("ignored", "link", "private") and not entry.path.endswith("/")
 
 
@@ -250,7 +248,7 @@ class SkippedFiles:
 
 
 def _summarize(names: list[str]) -> str:
-    """Name a few paths, the shallowest first. Of paths with one name, such as __pycache__, name only the first."""
+    """List a few paths, the shallowest first. A repeated base name, such as __pycache__, is listed only once."""
     by_basename: dict[str, str] = {}
     for name in sorted(names, key=lambda name: name.rstrip("/").count("/")):
         by_basename.setdefault(name.rstrip("/").rpartition("/")[2], name)

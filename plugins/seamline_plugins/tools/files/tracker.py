@@ -11,6 +11,7 @@ from seamline.tools import Tools
 from seamline_plugins.tools.files.checks import line_ending
 
 _NEVER_READ = "it exists, and you have not read it. Read it first, and then write it."
+# The model made the read and the write in one reply, so it had not yet seen the result of the read.
 _TOO_SOON = "you wrote this before you saw what it holds. Write it again, and keep what should stay."
 
 
@@ -24,7 +25,7 @@ class Part(NamedTuple):
 
 
 StepId = tuple[int, int]  # The numbers of a turn and of a step in it.
-Parts = dict[Part, StepId | None]  # Maps to the step that read the part. Its other calls came too soon to use it.
+Parts = dict[Part, StepId | None]  # The step that read each part. None means that the model already knew the part.
 
 
 class ReadTracker:
@@ -51,11 +52,10 @@ class ReadTracker:
 
     def record_edit(self, session: Session, place: Place, before: bytes, after: bytes) -> None:
         """Record an edit. A model that had seen the entire file also knows the edited file."""
-        reason = self.explain_unseen(session, place, before) if self.has_any(session, place) else _NEVER_READ
-        if reason in (None, _TOO_SOON):
+        if (reason := self.explain_unseen(session, place, before)) in (None, _TOO_SOON):
             self.record(session, place, 0, after, len(after), is_read=bool(reason))
 
-    def has_any(self, session: Session, place: Place) -> bool:
+    def has_seen_any(self, session: Session, place: Place) -> bool:
         return place.path in self._files(session)
 
     def explain_unseen(self, session: Session, place: Place, content: bytes) -> str | None:
@@ -90,7 +90,7 @@ class ReadTracker:
 
 
 def _has_lines(result: str, text: str) -> bool:
-    """Return whether `result` has every line of `text`, in order. Middleware may add to lines, such as numbers."""
+    """Return whether `result` has every line of `text`, in order. Middleware may add line numbers, for example."""
     if text in result:
         return True
     position = 0
@@ -110,7 +110,7 @@ def _add_part(files: dict[str, Parts], path: str, part: Part, step: StepId | Non
 
 
 def _current_step(session: Session) -> StepId | None:
-    """Return None if no model of this session made the call, as under the MCP server."""
+    """Return the step that made the running call, or None if no step did, as for a call from an MCP client."""
     history = session.history
     return (history.turn, history.steps) if history.open_calls else None
 

@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
-from seamline.fs import FileInfo, Fs, Place
+from seamline.fs import Fs, Place
 from seamline.sessions import Session
 from seamline.text import well_formed
 from seamline.tools import ToolError
@@ -30,12 +30,12 @@ _MOVE_ADVICE = "To replace it unseen, move it away with a command first."
 
 
 class WriteTools:
-    """Writes a change only if the file is unchanged since the tool read it. Otherwise the change is recomputed."""
+    """Each tool writes only if the file is unchanged since the tool read it. Otherwise the tool starts again."""
 
     def __init__(self, fs: Fs, tracker: ReadTracker) -> None:
         self.fs = fs
         self.tracker = tracker
-        self.locks = WeakValueDictionary[str, asyncio.Lock]()  # By path. Locks spare this process the retries.
+        self.locks = WeakValueDictionary[str, asyncio.Lock]()  # By path, to avoid retries within one process.
 
     async def write(self, session: Session, path: str, content: str) -> str:
         """Create a file, or replace all that is in it."""
@@ -58,7 +58,7 @@ class WriteTools:
         """Replace the text `old`, which must appear exactly once in the file, with `new`."""
         change = _intended_diff("everywhere in the file" if replace_all else "in one place", old, new)
         place = await self.fs.authorize(session, "write", path, detail=change)
-        # edit's errors quote the file. Writing is approved already, so only a rule against reading still applies.
+        # The errors of an edit quote the file. The write is approved, so only a rule that denies reading can refuse.
         await session.permit(replace(place.permit("read"), concern=None))
         async with self.locks.setdefault(place.path, asyncio.Lock()):
             retries = Retries(place)
@@ -66,7 +66,8 @@ class WriteTools:
                 info = await require_file(self.fs, session, place)
                 if info.size > MAX_EDIT_BYTES:
                     raise ToolError(f"{place.shown} is over {MAX_EDIT_BYTES >> 20} MiB. Change it with a command.")
-                if (before := await self._read_if_same_size(session, place, info)) is not None:
+                before = await self.fs.read(session, place.path, 0, info.size + 1)
+                if len(before) == info.size:  # Otherwise the file has just changed.
                     after, count = await asyncio.to_thread(replace_text, before, old, new, replace_all, place.shown)
                     if await self.fs.write_if_unchanged(session, place.path, after, before):
                         break
@@ -74,22 +75,18 @@ class WriteTools:
             self.tracker.record_edit(session, place, before, after)
         return f"Edited {place.shown}." if count == 1 else f"Edited {place.shown} in {count} places."
 
-    async def _read_if_same_size(self, session: Session, place: Place, info: FileInfo) -> bytes | None:
-        content = await self.fs.read(session, place.path, 0, info.size + 1)
-        return content if len(content) == info.size else None
-
     async def _read_if_replaceable(self, session: Session, place: Place, new: bytes) -> bytes | None:
-        """Return the file's content, or None for no file. Raises if the model has not seen all that it would lose."""
+        """Return the file's content, or None if it does not exist. Raises if a write would lose unseen content."""
         if not (info := await self.fs.stat(session, place.path)):
             return None
         reason: str | None
         if require_regular_file(place, info).size > MAX_EDIT_BYTES:
             reason = f"it exists, and is too large to read. {_MOVE_ADVICE}"
-        elif not self.tracker.has_any(session, place) and await is_read_denied(session, place):
+        elif not self.tracker.has_seen_any(session, place) and await is_read_denied(session, place):
             reason = "it exists, and a rule keeps you from reading it. Write to another path."
         else:
             old = await self.fs.read(session, place.path, 0, info.size + 1)
-            # Check the permit, or the result would confirm a guess at a private file.
+            # Without the permit check, the model could confirm a guess about a private file's content.
             if old == new and await session.allows(place.permit("read")):
                 return old
             if not (reason := self._refusal_reason(session, place, old)):
@@ -97,7 +94,7 @@ class WriteTools:
         raise ToolError(f"{place.shown} was not written, since {reason}")
 
     def _refusal_reason(self, session: Session, place: Place, old: bytes) -> str | None:
-        was_read = self.tracker.has_any(session, place)
+        was_read = self.tracker.has_seen_any(session, place)
         reason = self.tracker.explain_unseen(session, place, old) if old or was_read else None
         if reason and (b"\0" in old or place.path.lower().endswith(IMAGE_SUFFIXES)):
             return f"it exists, and is an image, binary or UTF-16. {_MOVE_ADVICE}"
@@ -127,7 +124,7 @@ def _intended_diff(where: str, old: str, new: str) -> str:
 
 
 def _encode_like(old: bytes, text: str) -> tuple[bytes, list[str]]:
-    """Encode `text` with the line endings and byte-order mark of `old`, which `read` hides. Also name what was kept."""
+    """Encode `text` with the line endings and byte-order mark of `old`, which `read` hides. Also list what was kept."""
     new, kept = well_formed(text).encode(), []
     if b"\n" in new and b"\r" not in new and old.count(b"\r\n") == old.count(b"\n") > 0:
         new = new.replace(b"\n", b"\r\n")

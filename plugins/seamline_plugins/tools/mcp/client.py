@@ -35,19 +35,19 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Connection:
-    """Holds the SDK's client in a dedicated task, because the task that enters the client must also exit it."""
+    """One connection to a server. It has its own task, because the task that enters the SDK's client must exit it."""
 
     def __init__(
-        self, name: str, transport: StdioTransport | HttpTransport, on_listing: OnListing, probes: bool
+        self, name: str, transport: StdioTransport | HttpTransport, on_listing: OnListing, should_probe: bool
     ) -> None:
         self.name = name
         self.transport = transport
         self.on_listing = on_listing
-        self.probes = probes  # Whether to try the 2026 protocol, which has no handshake, first.
+        self.should_probe = should_probe  # Whether to first try the 2026 protocol, which has no handshake.
         self.client: Client | None = None
-        self.settled = asyncio.Event()  # Set when connecting has succeeded or failed.
+        self.attempt_done = asyncio.Event()  # Set when connecting has succeeded or failed.
         self.closed = asyncio.Event()
-        self.tools_current = asyncio.Event()  # Set while the tools match the server's list.
+        self.tools_up_to_date = asyncio.Event()  # Set while the tools match the server's list.
         self.failure: ServerFailure | None = None
         self._tools_changed = asyncio.Event()
         self.task = asyncio.create_task(self._run())
@@ -66,8 +66,8 @@ class Connection:
                 tasks.start_soon(self._subscribe_to_changes, client)
                 self.on_listing(await list_tools(client, self.name))
                 self.client = client
-                self.tools_current.set()
-                self.settled.set()
+                self.tools_up_to_date.set()
+                self.attempt_done.set()
                 tasks.start_soon(self._refresh_tools, client)
                 await self.closed.wait()
                 tasks.cancel_scope.cancel()
@@ -79,15 +79,15 @@ class Connection:
             cause = f"failed ({one_line(str(error)) or type(error).__name__})."
         finally:
             self.failure = self.failure or self.transport.explain(cause)
-            for event in (self.closed, self.settled, self.tools_current):
+            for event in (self.closed, self.attempt_done, self.tools_up_to_date):
                 event.set()
 
     def _client(self) -> Client:
-        """Build the client. It does not validate results, since a model can read one that breaks its schema."""
+        """Build the client. It does not validate results, since a model can still read an invalid result."""
         return Client(
             self._streams(),
             client_info=types.Implementation(name="seamline", version=__version__),
-            mode="auto" if self.probes else "legacy",
+            mode="auto" if self.should_probe else "legacy",
             validate_tool_results=False,
             cache=None,
         )
@@ -112,7 +112,7 @@ class Connection:
                     case SessionMessage(message=types.JSONRPCResponse(result={"content": list(blocks)})):
                         blocks[:] = map(known_block_or_note, blocks)
                     case SessionMessage(message=types.JSONRPCNotification(method="notifications/tools/list_changed")):
-                        self.tools_current.clear()  # Clear it now, before any later result arrives.
+                        self.tools_up_to_date.clear()  # Clear it now, before any later result arrives.
                         self._tools_changed.set()
                 await client.send(item)
         self.closed.set()
@@ -138,7 +138,7 @@ class Connection:
             except Exception:
                 logger.debug("%s keeps its old tools", self.name, exc_info=True)
             if not self._tools_changed.is_set():
-                self.tools_current.set()
+                self.tools_up_to_date.set()
             await asyncio.sleep(0.05)  # A server may announce a change at every listing.
 
 
@@ -150,7 +150,7 @@ class ServerClient:
         self.server = server
         self.stdio_transport = partial(StdioTransport, name, server, subprocess, session)
         self.on_listing = on_listing
-        self.probes = not server.handshake
+        self.should_probe = not server.handshake
         self.connection: Connection | None = None
         self.calls: Counter[Connection] = Counter()  # The calls in progress on each connection.
         self.connecting = asyncio.Lock()
@@ -160,11 +160,11 @@ class ServerClient:
         async with self.connecting:
             connection = self.connection
             if not connection or connection.closed.is_set():
-                connection = await self._new_connection(self.probes)
-            if not await self._wait_for_client(connection) and self.probes and connection.closed.is_set():
-                connection = await self._new_connection(probes=False)
+                connection = await self._new_connection(self.should_probe)
+            if not await self._wait_for_client(connection) and self.should_probe and connection.closed.is_set():
+                connection = await self._new_connection(should_probe=False)
                 if await self._wait_for_client(connection):  # Some older servers exit on an unknown method.
-                    self.probes = False
+                    self.should_probe = False
                     note = 'The MCP server "%s" connected only on a second try. To skip the first, set handshake: true.'
                     logger.warning(note, self.name)
             if connection.client:
@@ -175,15 +175,15 @@ class ServerClient:
             await connection.close()
             raise failure
 
-    async def _new_connection(self, probes: bool) -> Connection:
+    async def _new_connection(self, should_probe: bool) -> Connection:
         await self.close()
         transport = HttpTransport(self.server) if self.server.url else self.stdio_transport()
-        self.connection = Connection(self.name, transport, self.on_listing, probes)
+        self.connection = Connection(self.name, transport, self.on_listing, should_probe)
         return self.connection
 
     async def _wait_for_client(self, connection: Connection) -> bool:
         with suppress(TimeoutError):
-            await asyncio.wait_for(connection.settled.wait(), self.server.start_timeout)
+            await asyncio.wait_for(connection.attempt_done.wait(), self.server.start_timeout)
         return connection.client is not None
 
     async def close(self) -> None:
@@ -230,7 +230,7 @@ class ServerClient:
         except ValidationError as error:
             raise ServerFailure(f"gave a malformed answer: {one_line(str(error))}", _MAY_HAVE_RUN) from None
         with suppress(TimeoutError):  # If the call changed the tool list, the next request should show that.
-            await asyncio.wait_for(connection.tools_current.wait(), WAIT_SECONDS)
+            await asyncio.wait_for(connection.tools_up_to_date.wait(), WAIT_SECONDS)
         return answer
 
     def _detach(self, connection: Connection) -> None:

@@ -37,7 +37,7 @@ class Server(PluginConfig):
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:
-        """Reject a mix of stdio and HTTP settings. Having neither is allowed, for extending an entry of the file."""
+        """Reject a mix of stdio and HTTP settings. Settings that extend an entry of the file may have neither."""
         if (self.command or self.args or self.env or self.cwd) and (self.url or self.headers or self.transport):
             raise ValueError("a server has either command, args, env and cwd, or url, headers and transport")
         return self

@@ -36,7 +36,10 @@ async def list_tools(client: Client, server: str) -> dict[str, ListedTool]:
     if client.server_capabilities.tools:
         async for page in _pages(client.list_tools, server):
             for tool in page.tools:
-                found.setdefault(tool.name, _convert_tool(tool))
+                schema = {key: value for key, value in tool.input_schema.items() if key != "$schema"}
+                read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+                call = partial(_call_tool, tool.name)
+                found.setdefault(tool.name, ListedTool(tool.description or "", schema, read_only, call))
     return (_RESOURCE_TOOLS if await _has_resources(client) else {}) | found
 
 
@@ -74,15 +77,9 @@ async def _pages(fetch: Callable[..., Awaitable[Any]], server: str) -> AsyncIter
         cursors.add(cursor)
 
 
-def _convert_tool(tool: types.Tool) -> ListedTool:
-    schema = {key: value for key, value in tool.input_schema.items() if key != "$schema"}
-    read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-    return ListedTool(tool.description or "", schema, read_only, partial(_call_tool, tool.name))
-
-
 async def _call_tool(name: str, client: Client, call: Call) -> ToolResult:
     result = await client.call_tool(name, call.input)
-    return call.result(convert_result(result), is_error=result.is_error)
+    return call.result(_convert_result(result), is_error=result.is_error)
 
 
 async def _has_resources(client: Client) -> bool:
@@ -93,12 +90,12 @@ async def _has_resources(client: Client) -> bool:
                 with suppress(MCPError, ValidationError):
                     if (await client.list_resources()).resources:
                         return True
-                return bool(await _templates(client))
+                return bool(await _template_lines(client))
     return False
 
 
-async def _templates(client: Client) -> list[str]:
-    with suppress(MCPError, ValidationError):  # A server need not have any.
+async def _template_lines(client: Client) -> list[str]:
+    with suppress(MCPError, ValidationError):  # A server need not support templates.
         page = await client.list_resource_templates()
         return [_resource_line(each.uri_template, each) for each in page.resource_templates]
     return []
@@ -111,7 +108,9 @@ def _resource_line(uri: str, resource: types.Resource | types.ResourceTemplate) 
 async def _list_resources(client: Client, call: Call) -> ToolResult:
     cursor = str(call.input.get("cursor") or "") or None
     page = await client.list_resources(cursor=cursor)
-    lines = ([] if cursor else await _templates(client)) + [_resource_line(each.uri, each) for each in page.resources]
+    lines = ([] if cursor else await _template_lines(client)) + [
+        _resource_line(each.uri, each) for each in page.resources
+    ]
     more = [f"[There are more. Go on with cursor={page.next_cursor}]"] if page.next_cursor else []
     return call.result("\n".join([*lines, *more]) or "There are none.")
 
@@ -119,7 +118,9 @@ async def _list_resources(client: Client, call: Call) -> ToolResult:
 async def _read_resource(client: Client, call: Call) -> ToolResult:
     if not isinstance(uri := call.input.get("uri"), str):
         raise ToolError("Give the uri of the resource, as text.")
-    return call.result([convert_block(each) for each in (await client.read_resource(uri)).contents] or "[It is empty.]")
+    return call.result(
+        [_convert_block(each) for each in (await client.read_resource(uri)).contents] or "[It is empty.]"
+    )
 
 
 def _warn(server: str, text: str) -> None:
@@ -142,9 +143,13 @@ _RESOURCE_TOOLS = {
 }
 
 
-def convert_result(result: types.CallToolResult) -> list[Text | Image]:
-    """Return a result as text and images. Structured content repeats the rest, so it is used only when alone."""
-    blocks = _join_texts(list(map(convert_block, result.content)))
+def _convert_result(result: types.CallToolResult) -> list[Text | Image]:
+    """Return a result as text and images. Structured content duplicates the blocks, so it is only a fallback."""
+    converted = list(map(_convert_block, result.content))
+    blocks: list[Text | Image] = [block for block in converted if isinstance(block, Image)]
+    # Join the texts into one block, so that each starts on a new line and the length limit covers them all.
+    if texts := [block.text for block in converted if isinstance(block, Text) and block.text]:
+        blocks.insert(0, Text("\n".join(texts)))
     if blocks or result.structured_content is None:
         return blocks or [Text("[No output.]")]
     return [Text(to_json(result.structured_content).decode())]
@@ -158,13 +163,13 @@ def known_block_or_note(block: Any) -> Any:
     return {"type": "text", "text": f"[Left out: content of the kind {one_line(str(kind))}.]"}
 
 
-def convert_block(content: Content) -> Text | Image:
+def _convert_block(content: Content) -> Text | Image:
     """Convert content to text or an image. Content that no model can use becomes a note, not an error."""
     match content:
         case types.TextContent() | types.TextResourceContents():
             return Text(content.text)
         case types.EmbeddedResource():
-            return convert_block(content.resource)
+            return _convert_block(content.resource)
         case types.ResourceLink():
             return Text(f"[Resource {content.uri}: {content.description or content.name}]")
         case types.BlobResourceContents():
@@ -183,10 +188,3 @@ def _decode_blob(encoded: str, media_type: str) -> Text | Image:
         with suppress(UnicodeError):
             return Text(data.decode())
     return Text(f"[Left out: {len(data):,} bytes of {media_type}, which a model cannot be shown.]")
-
-
-def _join_texts(blocks: list[Text | Image]) -> list[Text | Image]:
-    """Join the texts into one block, so that each starts on a new line and the length limit covers them all."""
-    texts = [block.text for block in blocks if isinstance(block, Text) and block.text]
-    images: list[Text | Image] = [block for block in blocks if isinstance(block, Image)]
-    return [Text("\n".join(texts)), *images] if texts else images

@@ -5,7 +5,6 @@ import os
 import re
 from collections import Counter
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from seamline import Context, SeamlineError, expand_variables
@@ -28,13 +27,13 @@ _TRAILING_COMMA = r",(?=\s*+[}\]])"
 
 
 def load_servers(config: Config, ctx: Context) -> dict[str, Server]:
-    """Return the enabled servers. An entry that Seamline cannot use is skipped with a warning, like a dead server."""
-    entries = read_entries(config.file, ctx.cwd) if config.file else {}
+    """Return the enabled servers. An entry of the file that Seamline cannot use is skipped with a warning."""
+    entries = read_json_file(config.file, partial(_parse_entries, ctx.cwd), max_bytes=MAX_BYTES) if config.file else {}
     servers = {}
     for name in entries | config.servers:
         overrides = config.servers[name].model_dump(exclude_unset=True) if name in config.servers else {}
         try:
-            entry = normalise_entry(entries.get(name, {}))
+            entry = _normalise_entry(entries.get(name, {}))
             if overrides.get("disabled", entry.get("disabled")) is not True:
                 ctx.hide_variables(_credential_variables(entry.get("headers")))
                 servers[name] = _build_server(_expand(_without_overridden(overrides, entry), ctx.cwd), overrides)
@@ -51,14 +50,14 @@ def load_servers(config: Config, ctx: Context) -> dict[str, Server]:
 
 
 def _credential_variables(headers: object) -> list[str]:
-    """Return the variables that credential headers use. Commands must not get them, as for a profile's headers."""
+    """Return the environment variables that credential headers use, so that commands do not get them."""
     pairs = headers.items() if isinstance(headers, dict) else ()
     values = " ".join(str(value) for name, value in pairs if re.search("(?i)auth|key|token|secret|cookie", name))
     return re.findall(r"\$\{(?:env:)?(\w+)", values)
 
 
 def _without_overridden(overrides: Json, entry: Json) -> Json:
-    """Drop the values that the profile overrides, because those may be the ones that cannot be expanded."""
+    """Drop the values that the profile overrides. An override is how a user fixes a value that cannot be expanded."""
     return {
         key: _without_overridden(overrides[key], value) if key in overrides else value
         for key, value in entry.items()
@@ -91,25 +90,18 @@ def _build_server(entry: Json, overrides: Json) -> Server:
     return Server.from_settings(entry | overrides | mappings)
 
 
-def read_entries(file: Path, workspace: str) -> Json:
-    """Return the file's entries by name, as written."""
-
-    def parse(content: bytes) -> Json:
-        text = strip_comments(content.decode(json.detect_encoding(content)))
-        document = json.loads(text, object_pairs_hook=_reject_duplicate_keys, parse_int=str, parse_float=str)
-        return _find_entries(document, workspace)
-
-    return read_json_file(file, parse, max_bytes=MAX_BYTES)
+def _parse_entries(workspace: str, content: bytes) -> Json:
+    """Return a file's entries by name, as written."""
+    text = strip_comments(content.decode(json.detect_encoding(content)))
+    document = json.loads(text, object_pairs_hook=_reject_duplicate_keys, parse_int=str, parse_float=str)
+    return _find_entries(document, workspace)
 
 
 def strip_comments(text: str) -> str:
     """Remove comments and trailing commas, which editors allow. Every line keeps its number."""
-
-    def string_or_line_breaks(found: re.Match[str]) -> str:
-        return found[1] or "\n" * found[0].count("\n")
-
-    for extra in (_COMMENT, _TRAILING_COMMA):
-        text = re.sub(f"{_STRING}|{extra}", string_or_line_breaks, text, flags=re.DOTALL)
+    for removed in (_COMMENT, _TRAILING_COMMA):
+        pattern = re.compile(f"{_STRING}|{removed}", re.DOTALL)
+        text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
     return text
 
 
@@ -131,7 +123,7 @@ def _find_entries(document: object, workspace: str) -> Json:
     raise ValueError('it has no "mcpServers". Its form is {"mcpServers": {"NAME": {"command": "..."}}}')
 
 
-def normalise_entry(entry: object) -> Json:
+def _normalise_entry(entry: object) -> Json:
     """Translate an entry to Seamline's keys. Keys for other clients, such as tool approvals, are ignored."""
     if not isinstance(entry, dict):
         raise ValueError('it must be an object, such as {"command": "..."}')

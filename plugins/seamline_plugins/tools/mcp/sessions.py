@@ -1,4 +1,4 @@
-"""Connects MCP servers for one session, such as those that an editor names. Only that needs the `mcp` extra."""
+"""Connects MCP servers for one session, as an editor may request. The `mcp` extra is needed only then."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -47,7 +47,7 @@ class _SessionToolset(Toolset):
         self.peers = peers
 
     def publish(self, old: Mapping[str, RemoteTool]) -> None:
-        """Lend the tools of all the session's servers, because each `lend` replaces the row's previous one."""
+        """Lend the tools of all the session's servers, because `lend` replaces all that this row lent before."""
         tools = {name: tool for each in self.peers.values() for name, tool in each.tools.items()}
         self.ctx.tools.lend(self.session, tools)
 

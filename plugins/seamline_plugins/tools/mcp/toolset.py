@@ -6,10 +6,9 @@ import asyncio
 import hashlib
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from seamline import Context, Finding, SeamlineError
 from seamline._util import logger
@@ -30,18 +29,20 @@ MAX_SERVER_NAME_LENGTH = 32
 _HASH_DIGITS = 8
 
 
-@dataclass
 class RemoteTool:
-    description: str
-    parameters: dict[str, Any]
-    read_only: bool
-    send: Callable[[Call], Awaitable[ToolResult]]
+    def __init__(self, toolset: Toolset, listed: ListedTool) -> None:
+        self.toolset = toolset
+        self.description, self.parameters, self.read_only, self._send = listed
 
     async def run(self, call: Call) -> ToolResult:
         """Ask for approval, then call the tool. A server's claim that a tool is read-only does not skip approval."""
         arguments = to_json(call.input).decode()
         await call.session.permit(Permit("tool", call.name, "MCP tools need approval", detail=arguments))
-        return await self.send(call)
+        assert self.toolset.client
+        try:
+            return await self.toolset.client.request(lambda sdk_client: self._send(sdk_client, call))
+        except ServerFailure as error:
+            raise ToolError(f'The MCP server "{self.toolset.name}" {error.cause} {error.fix}'.rstrip()) from None
 
 
 class Toolset:
@@ -54,7 +55,7 @@ class Toolset:
         self.origin = f"It is a server of the row {ctx.id}."
         self.client: ServerClient | None = None
         self.tools: dict[str, RemoteTool] = {}
-        self.filtered = 0
+        self.filtered = 0  # How many tools `include` and `exclude` leave out.
         self.failure: Finding | None = None
 
     async def start(self, session: Session) -> None:
@@ -83,7 +84,8 @@ class Toolset:
     def set_tools(self, listed: dict[str, ListedTool]) -> None:
         wanted = {name: each for name, each in listed.items() if self.server.is_included(name)}
         names = tool_names(wanted, MAX_NAME_LENGTH - len(self.ctx.tools.prefix + self.prefix))
-        old, self.tools = self.tools, {self.prefix + names[name]: self._tool(each) for name, each in wanted.items()}
+        old = self.tools
+        self.tools = {self.prefix + names[name]: RemoteTool(self, each) for name, each in wanted.items()}
         self.filtered = len(listed) - len(wanted)
         self.publish(old)
 
@@ -104,16 +106,6 @@ class Toolset:
         if not specs or len(specs) > MANY_TOOLS:
             return Finding("warning", text, fix)
         return Finding("ok", text)
-
-    def _tool(self, listed: ListedTool) -> RemoteTool:
-        async def send(call: Call) -> ToolResult:
-            assert self.client
-            try:
-                return await self.client.request(lambda sdk_client: listed.call(sdk_client, call))
-            except ServerFailure as error:
-                raise ToolError(f'The MCP server "{self.name}" {error.cause} {error.fix}'.rstrip()) from None
-
-        return RemoteTool(listed.description, listed.parameters, listed.read_only, send)
 
 
 @asynccontextmanager

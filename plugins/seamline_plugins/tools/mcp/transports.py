@@ -28,7 +28,7 @@ CONNECT_SECONDS = 30
 
 
 class StdioTransport:
-    """Starts the server through `subprocess`, so it gets no model key and never outlives the harness."""
+    """A server that is a program. It starts through `subprocess`, so it gets no model key and ends with Seamline."""
 
     http_failure: ServerFailure | None = None  # Always None. `HttpTransport` has the same attribute.
 
@@ -124,7 +124,7 @@ class StdioTransport:
         logger.debug("%s: %s", self.name, self._mask(data)[:TAIL_BYTES].rstrip())
 
     def _mask(self, data: bytes) -> str:
-        """Mask the server's secrets. A rejected server may quote its token, and this text reaches the model."""
+        """Mask the server's secrets. A server may print its token in an error, and the model sees that text."""
         return self.secrets.masked(data.decode(errors="replace"))
 
 
@@ -171,6 +171,7 @@ class HttpTransport:
         return self.http_failure or ServerFailure(cause, "Check that it runs, and that its url is the MCP endpoint.")
 
     def _client(self, headers: object = None, timeout: object = None, auth: object = None) -> httpx2.AsyncClient:
+        """Build the HTTP client. The SDK passes the arguments, which are ignored."""
         return httpx2.AsyncClient(
             headers={"user-agent": USER_AGENT} | {name.lower(): value for name, value in self.server.headers.items()},
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # Calls have their own timeout.

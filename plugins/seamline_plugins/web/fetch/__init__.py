@@ -28,15 +28,15 @@ class HttpFetcher:
             deadline, stage = clock() + seconds_left, "arrive"
             try:
                 async with asyncio.timeout_at(deadline):
-                    answer = await download(url, self.config, self.ctx.id)
-                    if isinstance(answer, Body):
+                    body_or_redirect = await download(url, self.config, self.ctx.id)
+                    if isinstance(body_or_redirect, Body):
                         stage = "become Markdown"
-                        return Page(url, await convert_body(answer, self.ctx.environment()))
+                        return Page(url, await convert_body(body_or_redirect, self.ctx.environment()))
             except TimeoutError:
                 limit = f"{self.config.timeout:g} s ({self.ctx.id}.timeout)"
                 raise SeamlineError("TRANSPORT", f"{one_line(url)} did not {stage} within {limit}.") from None
             seconds_left = deadline - clock()  # Time spent waiting for approval does not count.
-            url = await follow(answer)
+            url = await follow(body_or_redirect)
         raise SeamlineError("PROTOCOL", f"Gave up after {MAX_REDIRECTS} redirects, at {one_line(url)}.")
 
     async def doctor(self, session: Session) -> AsyncIterator[Finding]:

@@ -88,7 +88,7 @@ async def _checked_addresses(url: httpx.URL, config: Config, row: str) -> list[s
 
 
 async def _send(transport: httpx.AsyncHTTPTransport, url: httpx.URL, addresses: list[str]) -> httpx.Response:
-    """Send the request to a checked address by number, so that no second lookup can return another address."""
+    """Send the request to a checked IP address, so that no second lookup can return another address."""
 
     async def send_to(address: str, connect_timeout: float | None) -> httpx.Response:
         headers = {"host": url.netloc.decode(), **_HEADERS}
@@ -109,13 +109,15 @@ async def _read(response: httpx.Response, limit: int) -> bytes | None:
         raise ValueError(f'it came in the encoding "{encoding}", where gzip was asked for')
     if int(response.headers.get("content-length", 0)) > limit:
         return None
-    sent = io.BytesIO()
+    received = io.BytesIO()
     async for piece in response.aiter_raw():
-        sent.write(piece)
-        if sent.tell() > limit:
+        received.write(piece)
+        if received.tell() > limit:
             return None
-    sent.seek(0)
-    data = await asyncio.to_thread(gzip.GzipFile(fileobj=sent).read, limit + 1) if "gzip" in encoding else sent.read()
+    received.seek(0)
+    if "gzip" not in encoding:
+        return received.read()
+    data = await asyncio.to_thread(gzip.GzipFile(fileobj=received).read, limit + 1)
     return data if len(data) <= limit else None
 
 
@@ -140,8 +142,8 @@ async def convert_body(body: Body, environment: dict[str, str]) -> str | Image:
     )
     if _BINARY.match(body.media_type) or "\0" in (text := _decode(body, is_html))[:8000]:
         what = f"{one_line(body.media_type, 80) or 'no type'}, {len(body.data):,} bytes"
-        takes = f"Only text, and PNG, JPEG, GIF or WebP images of up to {MAX_IMAGE_BYTES // 1_000_000} MB, can be read."
-        raise SeamlineError("UNSUPPORTED", f"{one_line(body.url)} is binary ({what}). {takes}")
+        hint = f"Only text, and PNG, JPEG, GIF or WebP images of up to {MAX_IMAGE_BYTES // 1_000_000} MB, can be read."
+        raise SeamlineError("UNSUPPORTED", f"{one_line(body.url)} is binary ({what}). {hint}")
     return await _html_to_markdown(text, body.url, environment) if is_html else text
 
 

@@ -70,7 +70,7 @@ def blocked_reason(host: str, port: int, resolved: str, allowed: Iterable[AllowR
 
 
 def _destination(address: Address) -> Address:
-    """Return the IPv4 address that an IPv6 address stands for, or else the address itself."""
+    """Return the IPv4 address that is embedded in an IPv6 address, or else the address itself."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:

@@ -41,9 +41,9 @@ class Document(BeautifulSoup):
 
     def handle_starttag(self, name: str, *arguments: Any, **keywords: Any) -> Tag | None:
         if name in _IMPLIED_ENDS:
-            ended, limits = _IMPLIED_ENDS[name]
-            nearest = next((tag for tag in reversed(self.tagStack) if tag.name in ended or tag.name in limits), None)
-            if nearest and nearest.name in ended:
+            closed, stops = _IMPLIED_ENDS[name]
+            nearest = next((tag for tag in reversed(self.tagStack) if tag.name in closed or tag.name in stops), None)
+            if nearest and nearest.name in closed:
                 self.handle_endtag(nearest.name)
         if len(self.tagStack) > MAX_DEPTH:
             self.handle_endtag(self.tagStack[-1].name)
@@ -54,12 +54,12 @@ class Document(BeautifulSoup):
         return tag
 
     def string_container(self, base_class: type[NavigableString] | None = None) -> type[NavigableString]:
-        """Treat markup that is not text, such as `<?xml ...?>`, as a comment. Only such markup has a class."""
+        """Treat markup that is not text, such as `<?xml ...?>`, as a comment. Only such markup has a `base_class`."""
         return Comment if base_class else NavigableString
 
 
 class Converter(MarkdownConverter):
-    """Counts items and rows once. markdownify recounts for each one, which takes minutes on a long list."""
+    """Converts lists and tables in linear time. markdownify recounts for each item, which can take minutes."""
 
     def __init__(self) -> None:
         super().__init__(
