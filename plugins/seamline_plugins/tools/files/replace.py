@@ -41,9 +41,8 @@ def replace_text(content: bytes, old_text: str, new_text: str, everywhere: bool,
     if is_legacy and b"@" <= old[:1] <= b"~" and not head and any(_is_after_high_byte(text, start) for start in starts):
         advice = "Start it at another character, or use a command."
         raise ToolError(f"{name} is not UTF-8, so old may start in the middle of a character. {advice}")
-    offsets = _original_offsets(
-        content, (offset for start in starts for offset in (start + head, start + len(old) - tail))
-    )
+    bounds = (offset for start in starts for offset in (start + head, start + len(old) - tail))
+    offsets = _original_offsets(content, bounds)
     endings = _ENDING.finditer(content)
     pieces, done, ending = [], 0, next(endings, None)
     for start, end in zip(offsets, offsets, strict=True):

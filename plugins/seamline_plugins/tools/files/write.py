@@ -11,14 +11,7 @@ from seamline.fs import Fs, Place
 from seamline.sessions import Session
 from seamline.text import well_formed
 from seamline.tools import ToolError
-from seamline_plugins.tools.files.checks import (
-    check_declaration,
-    is_read_denied,
-    is_utf8,
-    line_ending,
-    require_file,
-    require_regular_file,
-)
+from seamline_plugins.tools.files import checks
 from seamline_plugins.tools.files.read import IMAGE_SUFFIXES, PAGE_BYTES
 from seamline_plugins.tools.files.replace import replace_text
 from seamline_plugins.tools.files.tracker import ReadTracker
@@ -46,7 +39,7 @@ class WriteTools:
             while True:
                 old = await self._read_if_replaceable(session, place, well_formed(content).encode())
                 new, kept = _encode_like(old or b"", content)
-                check_declaration(old or b"", new, place.shown)
+                checks.check_declaration(old or b"", new, place.shown)
                 if await self.fs.write_if_unchanged(session, place.path, new, old):
                     break
                 await retries.wait()
@@ -63,7 +56,7 @@ class WriteTools:
         async with self.locks.setdefault(place.path, asyncio.Lock()):
             retries = Retries(place)
             while True:
-                info = await require_file(self.fs, session, place)
+                info = await checks.require_file(self.fs, session, place)
                 if info.size > MAX_EDIT_BYTES:
                     raise ToolError(f"{place.shown} is over {MAX_EDIT_BYTES >> 20} MiB. Change it with a command.")
                 before = await self.fs.read(session, place.path, 0, info.size + 1)
@@ -80,9 +73,9 @@ class WriteTools:
         if not (info := await self.fs.stat(session, place.path)):
             return None
         reason: str | None
-        if require_regular_file(place, info).size > MAX_EDIT_BYTES:
+        if checks.require_regular_file(place, info).size > MAX_EDIT_BYTES:
             reason = f"it exists, and is too large to read. {_MOVE_ADVICE}"
-        elif not self.tracker.has_seen_any(session, place) and await is_read_denied(session, place):
+        elif not self.tracker.has_seen_any(session, place) and await checks.is_read_denied(session, place):
             reason = "it exists, and a rule keeps you from reading it. Write to another path."
         else:
             old = await self.fs.read(session, place.path, 0, info.size + 1)
@@ -98,7 +91,7 @@ class WriteTools:
         reason = self.tracker.explain_unseen(session, place, old) if old or was_read else None
         if reason and (b"\0" in old or place.path.lower().endswith(IMAGE_SUFFIXES)):
             return f"it exists, and is an image, binary or UTF-16. {_MOVE_ADVICE}"
-        if not is_utf8(old):
+        if not checks.is_utf8(old):
             return f"it exists, and is not UTF-8 text. Use edit, or convert it with a command first. {_MOVE_ADVICE}"
         if reason and was_read and session.masked(text := old.decode()) != text:
             return "it holds a secret that is masked for you, which would be lost. Use edit."
@@ -129,7 +122,7 @@ def _encode_like(old: bytes, text: str) -> tuple[bytes, list[str]]:
     if b"\n" in new and b"\r" not in new and old.count(b"\r\n") == old.count(b"\n") > 0:
         new = new.replace(b"\n", b"\r\n")
         kept.append("CRLF line endings")
-    elif b"\n" in new and b"\r" not in new and line_ending(old) == b"\r":
+    elif b"\n" in new and b"\r" not in new and checks.line_ending(old) == b"\r":
         new = new.replace(b"\n", b"\r")
         kept.append("CR line endings")
     if new and old.startswith(codecs.BOM_UTF8) and not new.startswith(codecs.BOM_UTF8):

@@ -108,19 +108,18 @@ def _resource_line(uri: str, resource: types.Resource | types.ResourceTemplate) 
 async def _list_resources(client: Client, call: Call) -> ToolResult:
     cursor = str(call.input.get("cursor") or "") or None
     page = await client.list_resources(cursor=cursor)
-    lines = ([] if cursor else await _template_lines(client)) + [
-        _resource_line(each.uri, each) for each in page.resources
-    ]
-    more = [f"[There are more. Go on with cursor={page.next_cursor}]"] if page.next_cursor else []
-    return call.result("\n".join([*lines, *more]) or "There are none.")
+    lines = [] if cursor else await _template_lines(client)
+    lines += [_resource_line(each.uri, each) for each in page.resources]
+    if page.next_cursor:
+        lines.append(f"[There are more. Go on with cursor={page.next_cursor}]")
+    return call.result("\n".join(lines) or "There are none.")
 
 
 async def _read_resource(client: Client, call: Call) -> ToolResult:
     if not isinstance(uri := call.input.get("uri"), str):
         raise ToolError("Give the uri of the resource, as text.")
-    return call.result(
-        [_convert_block(each) for each in (await client.read_resource(uri)).contents] or "[It is empty.]"
-    )
+    contents = (await client.read_resource(uri)).contents
+    return call.result(list(map(_convert_block, contents)) or "[It is empty.]")
 
 
 def _warn(server: str, text: str) -> None:
