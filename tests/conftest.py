@@ -1,3 +1,5 @@
+"""Fixtures and pytest hooks for all tests."""
+
 import gc
 import os
 import shutil
@@ -32,7 +34,7 @@ def pytest_configure():
 
 
 def pytest_xdist_auto_num_workers():
-    return (os.cpu_count() or 1) + 1  # A quarter of the time goes on waiting for processes and timeouts.
+    return (os.cpu_count() or 1) + 1  # A quarter of the time is spent waiting for processes and timeouts.
 
 
 def pytest_itemcollected(item):
@@ -41,7 +43,7 @@ def pytest_itemcollected(item):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # Or each collection of garbage goes through all that the vendors' SDKs have imported.
+    gc.freeze()  # Otherwise each garbage collection scans everything that the vendors' SDKs have imported.
     gc.set_threshold(20_000)
 
 
@@ -63,7 +65,7 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(autouse=True)
 def box(tmp_path, monkeypatch):
-    """Every test has a throwaway home and a clean environment, in this process too."""
+    """Give every test a throwaway home and a clean environment, in this process too."""
     box = Box(tmp_path)
     for name in os.environ.keys() - {"PYTEST_CURRENT_TEST"}:
         monkeypatch.delenv(name)
@@ -84,11 +86,11 @@ def model():
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
-    from rig.fleet import never_sync
+    from rig.fleet import disable_fsync
     from rig.servers import Postgres
 
     with Postgres(tmp_path_factory.mktemp("postgres")) as server:
-        never_sync(server)
+        disable_fsync(server)
         yield server
 
 
@@ -112,7 +114,7 @@ def fleet(postgres, temporal, box):
     from rig.fleet import Fleet
 
     yield (fleet := Fleet(postgres, temporal, box))
-    fleet.check_the_workers()
+    fleet.check_workers()
 
 
 @pytest.fixture
@@ -127,7 +129,7 @@ def online(box):
 
 @pytest.fixture
 def fresh_copy(box):
-    """A git repository of the project's files as they are now."""
+    """A new git repository with the project's current files."""
     copy = box.root / "fresh copy"
     listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     for name in box.run("-C", CHECKOUT, "-c", "safe.directory=*", *listing, program="git").stdout.split("\0"):

@@ -14,7 +14,7 @@ sys.path.insert(0, str(CHECKOUT / "tests"))
 
 from rig.box import Box  # noqa: E402
 from rig.pty_chat import Chat  # noqa: E402
-from rig.server import Model, says, sse, together  # noqa: E402
+from rig.server import Model, parallel_calls, says, sse  # noqa: E402
 
 PICTURE = CHECKOUT / "docs/images/chat.png"
 SIZE = 96, 44
@@ -93,9 +93,9 @@ def run_conversation(box, model):
     box.write("../.seamline/config.yaml", PROFILE.format(url=model.url))
     edit = {"path": "fetch.py", "old": "time.sleep(1)", "new": "time.sleep(min(2**attempt, 30))"}
     replies = [
-        together(("read", {"path": "fetch.py"}), ("read", {"path": "test_fetch.py"})),
-        together(("edit", edit)),
-        together(("bash", {"command": "python3 -m unittest -q 2>&1 | tail -1"})),
+        parallel_calls(("read", {"path": "fetch.py"}), ("read", {"path": "test_fetch.py"})),
+        parallel_calls(("edit", edit)),
+        parallel_calls(("bash", {"command": "python3 -m unittest -q 2>&1 | tail -1"})),
         says(ANSWER),
     ]
     model.script(*(with_usage(reply, 9400 + 900 * step) for step, reply in enumerate(replies)))

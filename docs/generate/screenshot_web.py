@@ -15,7 +15,7 @@ sys.path.insert(0, str(CHECKOUT / "tests"))
 from rig.box import Box  # noqa: E402
 from rig.browser import PHONE, Tab, chromium  # noqa: E402
 from rig.server import Model, sse  # noqa: E402
-from rig.web import Served  # noqa: E402
+from rig.web import WebServer  # noqa: E402
 
 CART = """
 def total(items, discount=0):
@@ -56,7 +56,7 @@ def main(box, model, browser, folder):
     box.work = box.work.rename(box.root / "shop")
     box.write("cart.py", CART)
     box.write("shop.yaml", PROFILE.replace("URL", model.url))
-    with Served(box, "--patch", "shop.yaml") as served:
+    with WebServer(box, "--patch", "shop.yaml") as served:
         for earlier in ("Explain how checkout works", "Add a type to each price", "Draft the release notes"):
             served.until(served.new(earlier))
         old, new = "int(subtotal * (1 - discount) * 100) / 100", "round(subtotal * (1 - discount), 2)"

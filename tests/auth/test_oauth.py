@@ -6,8 +6,8 @@ import pytest
 
 from rig.agent import failure, run
 from rig.box import eventually
-from rig.dialects import reply
 from rig.oauth import OAuthServer
+from rig.protocols import reply
 from rig.server import fails
 from rig.vendors import VENDORS
 from seamline.auth import OAuth, store

@@ -14,17 +14,17 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from rig.box import Box, parse_lines
-from rig.faults import fault_run
 from rig.fleet import Database, Fleet
+from rig.fleet_faults import run_with_faults
 from rig.servers import Postgres, Temporal
 from seamline._harness.flags import Flags, compose
 
-SLOTS, DELTAS, LONGEST_RESUME_SECONDS = 10, 250, 10
+SLOTS, DELTAS, MAX_RESUME_SECONDS = 10, 250, 10
 CHUNK = {"turn": 1, "step": 1, "chunk": {"type": "text-delta", "index": 0, "text": "three "}}
 
 
 def cpu(pid):
-    """Seconds, with those of its children, living or dead."""
+    """Return the CPU seconds of a process and all its children, running or ended."""
     try:
         ticks = sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
         children = "".join(each.read_text() for each in Path(f"/proc/{pid}/task").glob("*/children")).split()
@@ -44,7 +44,7 @@ def stop(box):
 
 
 def run_batch(box, flags, task, count, at_once):
-    """Gives the results, and the CPU seconds of the command."""
+    """Run a batch, and return its results and the command's CPU seconds."""
     name = f"{task}-{count}.jsonl"
     box.write(name, "\n".join(json.dumps({"task": task, "id": str(number)}) for number in range(count)))
     before = os.times()
@@ -55,7 +55,7 @@ def run_batch(box, flags, task, count, at_once):
     return results, after.children_user + after.children_system - before.children_user - before.children_system
 
 
-def tasks_a_second(logs):
+def tasks_per_second(logs):
     return len(logs) * 1000 / (max(log[-1]["time"] for log in logs) - min(log[0]["time"] for log in logs))
 
 
@@ -63,7 +63,7 @@ def throughput(folder, servers, model, rounds):
     print(f"Tasks of {DELTAS} deltas, 20 ms apart. Each worker has {SLOTS} slots, and twice that many tasks wait.")
     box = new_box(folder)
     run_batch(box, model, f"paced-{DELTAS}", SLOTS * rounds, SLOTS)
-    alone = tasks_a_second([parse_lines(log.read_text()) for log in box.logs()])
+    alone = tasks_per_second([parse_lines(log.read_text()) for log in box.logs()])
     print(f"  no fleet, {SLOTS} at once: {alone:.1f} tasks a second")
     for count in 1, 2, 4:
         fleet = Fleet(*servers, box := new_box(folder))
@@ -71,27 +71,27 @@ def throughput(folder, servers, model, rounds):
             worker.ready()
         slots = SLOTS * count
         results, _ = run_batch(box, [*fleet.flags, *model], f"paced-{DELTAS}", slots * rounds, 2 * slots)
-        rate = tasks_a_second([fleet.events(each["session"]) for each in results])
+        rate = tasks_per_second([fleet.events(each["session"]) for each in results])
         print(f"  {count} worker(s): {rate:.1f} tasks a second, {rate / alone:.2f}x")
         stop(box)
 
 
 def costs(folder, servers, model, count):
-    """Each part's CPU for three shapes of task, from which that of a turn, a step and a chunk can be told apart."""
+    """Print each part's CPU for three kinds of task, which separate the costs of a turn, a step and a chunk."""
     fleet = Fleet(*servers, box := new_box(folder))
     for number in range(10):
         box.write(f"f{number}.txt", f"marker-{number}.\n" + "Some more of the file.\n" * 100)
     worker, flags = fleet.worker(*model), [*fleet.flags, *model]
-    run_batch(box, flags, "hello", 20, 20)  # Warms them up.
+    run_batch(box, flags, "hello", 20, 20)  # A warm-up.
     start_up = run_batch(box, flags, "hello", 1, 1)[1]
     parts = {"worker": worker.process, "PostgreSQL": fleet.server.process, "Temporal": fleet.temporal.process}
     print(f"For each of {count} tasks, 50 at once: milliseconds of CPU, and what is stored.")
     for task in "hello", "steps-10", "paced-500":
-        before, stored = {name: cpu(process.pid) for name, process in parts.items()}, written(fleet)
+        before, stored = {name: cpu(process.pid) for name, process in parts.items()}, write_counters(fleet)
         _, caller = run_batch(box, flags, task, count, 50)
         spent = {name: cpu(process.pid) - before[name] for name, process in parts.items()}
         spent["caller"] = caller - start_up
-        size, wal, commits = ((now - then) / count for now, then in zip(written(fleet), stored, strict=True))
+        size, wal, commits = ((now - then) / count for now, then in zip(write_counters(fleet), stored, strict=True))
         cells = ", ".join(f"{name} {seconds * 1000 / count:.1f}" for name, seconds in spent.items())
         print(f"  {task}: {cells}; {size / 1000:.1f} KB of tables, {wal / 1000:.1f} KB of WAL, {commits:.1f} commits")
     peak = next(line for line in Path(f"/proc/{worker.process.pid}/status").read_text().splitlines() if "VmHWM" in line)
@@ -99,15 +99,15 @@ def costs(folder, servers, model, count):
     stop(box)
 
 
-def written(database):
-    """Bytes of tables, bytes of WAL, and transactions that wrote."""
+def write_counters(database):
+    """Return the bytes of tables, the bytes of WAL, and the number of write transactions."""
     size = "pg_total_relation_size('seamline.batches') + pg_total_relation_size('seamline.sessions')"
     [row] = database.sql(f"SELECT {size}, pg_current_wal_lsn() - '0/0', txid_current()")
     return list(map(int, row))
 
 
 async def chunk_cost(database, sessions_at_once, chunks, flushes):
-    """Of the store alone, with no reader."""
+    """Return the database's costs for each chunk, with only the store and no reader."""
     async with (tree := compose(Flags("base", "postgres"))).started():
 
         async def stream():
@@ -118,9 +118,9 @@ async def chunk_cost(database, sessions_at_once, chunks, flushes):
                         await session.flush()
                     await asyncio.sleep(0.02)
 
-        before = [cpu(database.server.process.pid), *written(database)]
+        before = [cpu(database.server.process.pid), *write_counters(database)]
         await asyncio.gather(*(stream() for _ in range(sessions_at_once)))
-        after = [cpu(database.server.process.pid), *written(database)]
+        after = [cpu(database.server.process.pid), *write_counters(database)]
     return [(now - then) / (sessions_at_once * chunks) for now, then in zip(after, before, strict=True)]
 
 
@@ -143,7 +143,7 @@ def chunk_costs(folder, postgres):
 def recovery(folder, servers):
     fleet = Fleet(*servers, box := new_box(folder))
     try:
-        delays = fault_run(fleet, box, print)
+        delays = run_with_faults(fleet, box, print)
     finally:
         stop(box)
     median, longest = statistics.median(delays), max(delays)
@@ -174,8 +174,8 @@ def main():
                 costs(folder, servers, model, args.tasks)
             if "chunks" in args.only:
                 chunk_costs(folder, postgres)
-            if "recovery" in args.only and recovery(folder, servers) > LONGEST_RESUME_SECONDS:
-                sys.exit(f"Missed: work must resume within {LONGEST_RESUME_SECONDS} s of a kill.")
+            if "recovery" in args.only and recovery(folder, servers) > MAX_RESUME_SECONDS:
+                sys.exit(f"Missed: work must resume within {MAX_RESUME_SECONDS} s of a kill.")
         finally:
             server.kill()
 

@@ -1,4 +1,4 @@
-"""What Seamline's other jobs cost, each beside the run that it must beat. It fails if one does not.
+"""Measure Seamline's other jobs, each against a baseline run. Fail if any job is over its limit.
 
 Usage: own_costs.py [--seamline VENV] [--runs N]
 """
@@ -10,10 +10,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from compare import PEERS, command, measure, medians, prepare, rig
+from compare import PEERS, command, measure, medians, prepare, set_up
 
 EVENTS = 500_000
-# job: (the job that it is held against, the most that it may cost of that)
+# job: (its baseline, the limit on its CPU as a multiple of the baseline's)
 TARGETS = {
     "--help": ("hello", 1),
     "--dump-config": ("hello", 1),
@@ -23,7 +23,7 @@ TARGETS = {
 
 
 def lengthen(log):
-    """Repeats its text chunk, since Seamline would log so fast a stream in fewer events."""
+    """Repeat the log's text chunk up to `EVENTS` events. Seamline would log such a fast stream in fewer events."""
     events = list(map(json.loads, log.read_bytes().splitlines()))
     at = next(at for at, event in enumerate(events) if event["data"].get("chunk", {}).get("type") == "text-delta")
     events[at : at + 1] *= EVENTS - len(events) + 1
@@ -33,7 +33,7 @@ def lengthen(log):
 
 
 def replay(seamline, steps, home, env):
-    """Records a session of so many steps, and gives the command that replays it."""
+    """Record a session with this many steps, and return the command that replays it."""
     (home / "work/note.txt").write_text("A note.")
     mock = "--patch", "mock", "--set", "mock.replies=[{tool: read, input: {path: note.txt}}]"
     log, limit = home / f"{steps}.jsonl", ("--max-steps", str(steps))
@@ -70,13 +70,13 @@ def main():
     parser.add_argument("--seamline", type=lambda path: Path(path).absolute(), default=PEERS / "seamline")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
-    with rig() as (url, home):
+    with set_up() as (url, home):
         figures = costs(args, url, home)
     missed = []
-    for name, (other, most) in TARGETS.items():
+    for name, (other, limit) in TARGETS.items():
         ratio = figures[name]["cpu_s"] / figures[other]["cpu_s"]
         print(f"{name:15}{ratio:.2f} times the CPU of {other:12}{figures[name]['peak_mb']:.0f} MB")
-        if ratio >= most:
+        if ratio >= limit:
             missed.append(name)
     sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
 

@@ -20,9 +20,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from rig.box import Box, of_type, parse_lines
 from rig.browser import Tab, chromium
-from rig.web import Served, parrot
+from rig.web import WebServer, echo_model
 
-MOST_MEGABYTES, LONGEST_TASK_SECONDS = 250, 0.2
+MAX_MEGABYTES, MAX_TASK_SECONDS = 250, 0.2
 WATCH_TASKS = """window.longest = 0;
 new PerformanceObserver(list => list.getEntries().forEach(task => longest = Math.max(longest, task.duration)))
     .observe({type: "longtask"})"""
@@ -38,7 +38,7 @@ def log_of(box, session):
 
 
 async def listen(served, session, is_slow):
-    """The lines of its events, up to the end of the turn. A bare socket leaves the cores to the server."""
+    """Return the session's event lines, up to the end of the turn. A bare socket leaves the CPU to the server."""
     reader, writer = await asyncio.open_connection("127.0.0.1", served.url.rpartition(":")[2], limit=1 << 20)
     writer.write(f"GET /api/{session}/events HTTP/1.0\r\nHost: localhost\r\nx-api-key: {served.token}\r\n\r\n".encode())
     lines = []
@@ -51,7 +51,7 @@ async def listen(served, session, is_slow):
     return lines
 
 
-async def swarm(served, sessions, deltas):
+async def stream_all(served, sessions, deltas):
     listening = [asyncio.create_task(listen(served, each, not index % 50)) for index, each in enumerate(sessions)]
     async with httpx.AsyncClient(base_url=served.url, headers=served.client.headers, timeout=300) as client:
 
@@ -64,29 +64,29 @@ async def swarm(served, sessions, deltas):
 
 
 def many_sessions(box, model_flags, count, deltas):
-    """Gives the targets that were missed."""
-    with Served(box, *model_flags) as served:
+    """Stream many sessions at once, and return the targets that were missed."""
+    with WebServer(box, *model_flags) as served:
         served.until(served.new("hello"))
         alone = peak_megabytes(served)
         sessions = [served.new() for _ in range(count)]
-        received = asyncio.run(swarm(served, sessions, deltas))
+        received = asyncio.run(stream_all(served, sessions, deltas))
         peak = peak_megabytes(served)
     faulty, spans = 0, []
     for session, lines in zip(sessions, received, strict=True):
         events = list(map(json.loads, lines))
         text = "".join(each["chunk"].get("text", "") for each in of_type(events, "assistant/chunk"))
-        is_whole = text == "one two three four five\n" * (deltas // 5) + "FINISHED"
-        faulty += not (is_whole and b"".join(lines) == log_of(box, session).read_bytes())
+        is_complete = text == "one two three four five\n" * (deltas // 5) + "FINISHED"
+        faulty += not (is_complete and b"".join(lines) == log_of(box, session).read_bytes())
         times = [event["time"] for event in events if event["type"] == "assistant/chunk"]
         spans.append((times[0], times[-1]))
     at_once = max(sum(start <= moment <= end for start, end in spans) for moment, _ in spans)
     print(f"{count} sessions, {at_once} streaming at once: {peak:.0f} MB, {peak / alone:.1f}x one's {alone:.0f} MB")
     print(f"{sum(map(len, received)):,} events received; {faulty} streams differ from their log or from the reply")
-    return ["memory"] * (peak > MOST_MEGABYTES) + ["no loss"] * bool(faulty) + ["all at once"] * (at_once < count)
+    return ["memory"] * (peak > MAX_MEGABYTES) + ["no loss"] * bool(faulty) + ["all at once"] * (at_once < count)
 
 
-def lengthened(box, served, task, size):
-    """A session whose one real turn is repeated until it has `size` events. Its last reply ends in THE END."""
+def make_long_session(box, served, task, size):
+    """Repeat one real turn until the session has `size` events. The last reply ends in THE END."""
     served.until(session := served.new(task))
     served.post(f"{session}/close")
     events = parse_lines(log_of(box, session).read_text())
@@ -98,15 +98,15 @@ def lengthened(box, served, task, size):
     return session
 
 
-def unfinished(served, size):
-    session = served.new(f"count:{size} THE END wait:ever", model="parrot/grey")
+def start_unfinished_reply(served, size):
+    session = served.new(f"count:{size} THE END wait:ever", model="echo/m")
     while served.get(session)["seq"] < size:
         time.sleep(0.1)
     return session
 
 
-def opened(browser, served, session):
-    """Seconds until the end is on the screen, and the longest that the page could not have answered a key."""
+def time_opening(browser, served, session):
+    """Return the seconds until the session's end is on the screen, and the longest freeze of the page."""
     with Tab(browser, served) as tab:
         tab.page.evaluate(WATCH_TASKS)
         start = time.perf_counter()
@@ -119,19 +119,19 @@ def opened(browser, served, session):
 
 def long_sessions(box, model_flags, size, runs):
     box.write("f0.txt", "marker-0.")
-    with Served(box, *parrot(box)[:2], *model_flags) as served, chromium() as browser:
+    with WebServer(box, *echo_model(box)[:2], *model_flags) as served, chromium() as browser:
         sessions = {
-            "500 events of tool calls": lengthened(box, served, "steps-1", 500),
-            f"{size:,} events of tool calls": lengthened(box, served, "steps-1", size),
-            f"{size:,} events of long replies": lengthened(box, served, "paced-200", size),
-            f"{size:,} chunks of an unfinished reply": unfinished(served, size),
+            "500 events of tool calls": make_long_session(box, served, "steps-1", 500),
+            f"{size:,} events of tool calls": make_long_session(box, served, "steps-1", size),
+            f"{size:,} events of long replies": make_long_session(box, served, "paced-200", size),
+            f"{size:,} chunks of an unfinished reply": start_unfinished_reply(served, size),
         }
-        rounds = [[opened(browser, served, session) for session in sessions.values()] for _ in range(runs)]
+        rounds = [[time_opening(browser, served, session) for session in sessions.values()] for _ in range(runs)]
     medians = [list(map(statistics.median, zip(*timings, strict=True))) for timings in zip(*rounds, strict=True)]
     for name, (seconds, longest) in zip(sessions, medians, strict=True):
         task = f"{longest * 1000:.0f} ms" if longest else "under 50 ms"
         print(f"{name:40}{seconds:6.2f} s {seconds / medians[0][0]:5.1f}x   longest task: {task}")
-    return ["no freeze"] * any(longest > LONGEST_TASK_SECONDS for _, longest in medians)
+    return ["no freeze"] * any(longest > MAX_TASK_SECONDS for _, longest in medians)
 
 
 def main():

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What a command and a search cost in each world, beside the local one. Needs bubblewrap and sshd.
+"""Compare the cost of a command and a search in each world with the local cost. Needs bubblewrap and sshd.
 
 The worlds take turns, and each figure is a median. Round trips are counted by delaying the wire to a real sshd,
 and seeing how many of those delays a call then takes.
@@ -22,7 +22,7 @@ from seamline._harness.flags import Flags, compose
 from seamline.llm import ToolCall
 
 ROUND_TRIP_SECONDS = 0.1
-MOST_EXTRA_SECONDS, MOST_TRIPS, MOST_SHARE = 0.02, 2, 0.01
+MAX_EXTRA_SECONDS, MAX_TRIPS, MAX_SHARE = 0.02, 2, 0.01
 FILES_IN_EACH = 5
 CALLS = {
     "command": ToolCall("1", "bash", '{"command": "echo hi"}'),
@@ -31,7 +31,7 @@ CALLS = {
 
 
 def make_workspace(workspace, folders):
-    """Gives the size of its files. A hundred have a match."""
+    """Write the files, of which a hundred have a match. Return their total size."""
     text, spacing = "a line of an ordinary file\n" * 300, max(folders * FILES_IN_EACH // 100, 1)
     for number in range(folders * FILES_IN_EACH):
         (folder := workspace / f"{number // FILES_IN_EACH}").mkdir(parents=True, exist_ok=True)
@@ -39,36 +39,36 @@ def make_workspace(workspace, folders):
     return len(text) * folders * FILES_IN_EACH
 
 
-async def enter(stack, workspace, **flags):
-    """Gives a function that times one call of a tool there."""
+async def open_world(stack, workspace, **flags):
+    """Open a session in a world, and return a function that times one tool call there."""
     tree = compose(Flags("base", approve="all", **flags), cwd=str(workspace))
     await stack.enter_async_context(tree.started())
     session = await stack.enter_async_context(tree.service("sessions").open(cwd=str(workspace), stored=False))
 
-    async def timed(call):
+    async def time_call(call):
         start = time.perf_counter()
         result = await tree.service("tools").call(session, call)
         assert not result.is_error and result.text.endswith(("hi", "needle")), result.text
         return time.perf_counter() - start
 
-    return timed
+    return time_call
 
 
 async def compare(root, runs, folders):
-    """Gives the targets that were missed."""
+    """Print the figures, and return the targets that were missed."""
     size, missed = make_workspace(workspace := root / "work", folders), []
     async with AsyncExitStack() as stack:
         sshd = stack.enter_context(Sshd(root / "sshd", root / "home"))
         worlds = {
-            "local": await enter(stack, workspace),
-            "sandbox": await enter(stack, workspace, patch="sandbox"),
-            "ssh": await enter(stack, workspace, patch="ssh", set="ssh.host=far"),
+            "local": await open_world(stack, workspace),
+            "sandbox": await open_world(stack, workspace, patch="sandbox"),
+            "ssh": await open_world(stack, workspace, patch="ssh", set="ssh.host=far"),
         }
-        first = {name: await timed(CALLS["command"]) for name, timed in worlds.items()}
+        first = {name: await time_call(CALLS["command"]) for name, time_call in worlds.items()}
         print(f"The first command in the sandbox, with its start: {first['sandbox'] * 1000:.0f} ms")
         for what, call in CALLS.items():
             count = runs if what == "command" else max(runs // 10, 1)
-            rounds = [{name: await timed(call) for name, timed in worlds.items()} for _ in range(count)]
+            rounds = [{name: await time_call(call) for name, time_call in worlds.items()} for _ in range(count)]
             medians = {name: statistics.median(each[name] for each in rounds) for name in worlds}
             for name, own in medians.items():
                 local = medians["local"]
@@ -82,9 +82,9 @@ async def compare(root, runs, folders):
             trips, carried = statistics.median(extra) / ROUND_TRIP_SECONDS, (sshd.bytes_carried - before) / 10
             share = f", {carried / size:.2%} of the files" * (what == "grep")
             print(f"{what:8}ssh     {trips:8.1f} round trips, {carried / 1000:.1f} kB on the wire{share}")
-            if what == "command" and medians["sandbox"] - medians["local"] > MOST_EXTRA_SECONDS:
+            if what == "command" and medians["sandbox"] - medians["local"] > MAX_EXTRA_SECONDS:
                 missed.append("the sandbox's extra time")
-            if trips > MOST_TRIPS if what == "command" else carried / size > MOST_SHARE:
+            if trips > MAX_TRIPS if what == "command" else carried / size > MAX_SHARE:
                 missed.append(f"the wire for {what}")
     return missed
 
@@ -93,13 +93,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=101)
     parser.add_argument("--folders", type=int, default=1000)
-    given = parser.parse_args()
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         (home := Path(root, "home")).mkdir()
-        kept = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+        env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
         os.environ.clear()
-        os.environ.update(kept)
-        if missed := asyncio.run(compare(Path(root), given.runs, given.folders)):
+        os.environ.update(env)
+        if missed := asyncio.run(compare(Path(root), args.runs, args.folders)):
             sys.exit(f"Over its limit: {', '.join(missed)}.")
 
 

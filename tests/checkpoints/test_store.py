@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig.agent import log_of, logged, middleware, plugin, scripted, use
-from rig.undo import edit, kept, record, rewrite, text, undo, write
+from rig.undo import edit, record, rewrite, saved_copies, text, undo, write
 from seamline import SeamlineError, seamline_home
 from seamline.checkpoints import store
 from seamline.sessions import Session
@@ -22,7 +22,7 @@ def crash_after(id, kind, count=1):
 
 async def test_the_copy_and_the_event_are_on_disk_before_the_write(box):
     async def look(write, next):
-        seen.append((list(kept()), len(logged(write.session.id, "checkpoint/write")), text("a")))
+        seen.append((list(saved_copies()), len(logged(write.session.id, "checkpoint/write")), text("a")))
         await next(write)
 
     seen = []
@@ -35,9 +35,9 @@ async def test_undo_keeps_what_it_writes_over_in_private_and_the_log_has_no_cont
     box.write(".env", "KEY=old-secret")
     id = await record([edit(".env", "KEY", "NEW")], approve="all")
     printed = await undo(id)
-    assert text(".env") == "KEY=old-secret" and str(kept()[b"NEW=old-secret"]) in printed
+    assert text(".env") == "KEY=old-secret" and str(saved_copies()[b"NEW=old-secret"]) in printed
     assert "old-secret" not in printed + log_of(id).read_text()
-    assert {stat.S_IMODE(path.stat().st_mode) for path in kept().values()} == {0o600}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in saved_copies().values()} == {0o600}
 
 
 async def test_writes_to_the_scratch_folder_are_not_kept():
@@ -76,7 +76,7 @@ async def test_no_tool_writes_over_a_file_that_is_too_large_to_copy(box):
 async def test_a_damaged_copy_is_not_used(box):
     box.write("a", "old")
     id = await record([edit("a", "old", "new")])
-    kept()[b"old"].write_text("olb")
+    saved_copies()[b"old"].write_text("olb")
     assert "a alone: its copy is gone or" in await undo(id, status=1) and text("a") == "new"
 
 

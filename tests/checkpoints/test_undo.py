@@ -8,7 +8,7 @@ import pytest
 
 from rig.agent import log_of, middleware, plugin, scripted
 from rig.terminal import Terminal
-from rig.undo import edit, kept, record, rewrite, text, undo, write
+from rig.undo import edit, record, rewrite, saved_copies, text, undo, write
 from seamline import SeamlineError
 from seamline._harness.flags import Flags, compose
 from seamline._harness.replay import replay
@@ -77,7 +77,7 @@ async def test_what_has_changed_since_is_left_alone_and_listed(box):
 
     assert list(map(text, ["edited", "made", "target", "elsewhere/moved"])) == ["mine", "mine", "new", "new"]
     assert text("plain") == "old" and not Path("removed").exists()
-    copy = kept()[b"old"]
+    copy = saved_copies()[b"old"]
     assert f"Leave edited alone: it has changed since.\n  What it held before the turn is in {copy}" in printed
     assert "removed alone: it has been removed" in printed and printed.count("through a link") == 2
     assert printed.endswith("The undo is only partial. Left alone: edited, removed, linked, sub/moved, made.\n")
@@ -98,7 +98,7 @@ async def test_a_change_between_two_edits_is_kept(box):
     turn = [edit("a", "one", "two"), calls("append", path="a", more=" theirs"), edit("a", "two", "three")]
     printed = await undo(await record(turn, plugins=with_tool(append)), status=1)
     assert text("a") == "two theirs"
-    assert "Only in part" in printed and str(kept()[b"one"]) in printed
+    assert "Only in part" in printed and str(saved_copies()[b"one"]) in printed
 
 
 async def test_an_edit_that_had_to_start_again_is_undone_completely_and_the_other_change_stays(box):

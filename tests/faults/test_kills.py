@@ -7,8 +7,8 @@ from random import Random
 
 import pytest
 
-from faults.victim import Victim
-from faults.work import FILES, STEPS, Worker
+from faults.trial_session import TrialSession
+from faults.workload import FILES, STEPS, WorkloadModel
 from rig.box import OUTER_ENV
 
 KILLS, SEED = int(OUTER_ENV.get("KILLS", "4")), int(OUTER_ENV.get("KILL_SEED", "1"))
@@ -17,37 +17,37 @@ PLACES = {"starting", "resuming", "streaming", "in write", "in edit", "in bash",
 pytestmark = [pytest.mark.needs("bash", "setsid"), *([] if "KILLS" in OUTER_ENV else [pytest.mark.long])]
 
 
-def undisturbed(root, model):
-    with Victim(root, model) as victim:
-        stages = victim.finish()
-    assert victim.changed.keys() == FILES.keys() and len(model.requests) == len(STEPS) + 1
+def time_stages(root, model):
+    with TrialSession(root, model) as session:
+        stages = session.finish()
+    assert session.changed.keys() == FILES.keys() and len(model.requests) == len(STEPS) + 1
     return stages
 
 
 def stages_to_kill_in(random, number):
-    """For the first run, and for those that resume it. By stage, short ones get their share on any machine."""
+    """Pick a stage for the first run and each resumed run. Picking by time would miss the short stages."""
     first = random.choice([*range(number), 0, 0, 1, 1, number - 1])
     return [first, *random.choice([[], [], [1], [random.randrange(6)], [1, random.randrange(2, 6)]])]
 
 
 def test_a_session_that_is_killed_at_any_moment_resumes_with_nothing_lost_broken_or_left(tmp_path):
     landed, outages = Counter(), 0
-    with Worker() as model:
-        timings = [undisturbed(tmp_path / f"whole {at}", model) for at in range(1 if KILLS < 100 else 3)]
+    with WorkloadModel() as model:
+        timings = [time_stages(tmp_path / f"whole {at}", model) for at in range(1 if KILLS < 100 else 3)]
         stages = [min(seconds) for seconds in zip(*timings, strict=False)]
         for number in count():
             if landed.total() >= KILLS:
                 break
             random = Random(f"{SEED}/{number}")
-            with Victim(tmp_path / f"session {number}", model) as victim:
+            with TrialSession(tmp_path / f"session {number}", model) as session:
                 for stage in stages_to_kill_in(random, len(stages))[: KILLS - landed.total()]:
-                    # Most of what a stage changes, it changes early.
-                    if place := victim.kill(stage, stages[stage] * random.random() ** 2):
+                    # A stage makes most of its changes early.
+                    if place := session.kill(stage, stages[stage] * random.random() ** 2):
                         landed[place] += 1
                     if place and random.random() < 0.25:
-                        victim.lose_power(random)
+                        session.lose_power(random)
                         outages += 1
-                victim.finish()
-            shutil.rmtree(victim.box.root)
+                session.finish()
+            shutil.rmtree(session.box.root)
     print(f"\n{KILLS} kills in {number} sessions, {outages} with a loss of power: {dict(landed.most_common())}")
     assert KILLS < 100 or landed.keys() >= PLACES

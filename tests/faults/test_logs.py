@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from faults.disk import files_up_to
+from faults.disk import limit_file_size
 from rig.agent import log_of, middleware, scripted
 from seamline import SeamlineError
 from seamline.testing import calls
@@ -13,7 +13,7 @@ from seamline.testing import calls
 @pytest.mark.parametrize("room", [1000, 25_000])
 async def test_a_session_resumes_after_the_disk_was_full_for_a_moment(box, room):
     async def on_a_full_disk(step, next):
-        with files_up_to(room + box.logs()[0].stat().st_size):
+        with limit_file_size(room + box.logs()[0].stat().st_size):
             return await next(step)
 
     box.write("notes", "a line of notes\n" * 2000)

@@ -1,11 +1,11 @@
-"""Replies that would go on for ever. Each here stops, unfinished, well after it should have been refused."""
+"""Endless replies. Each fake reply stops unfinished, well after the point where it should be refused."""
 
 import gzip
 
 import pytest
 
 from rig.agent import failure
-from rig.dialects import frames
+from rig.protocols import frames
 from rig.server import says, sse
 from rig.vendors import VENDORS
 

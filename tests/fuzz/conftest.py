@@ -5,9 +5,9 @@ from unittest import mock
 import pytest
 
 from rig.box import Box
-from rig.dialects import EVENTS
+from rig.protocols import EVENTS
 from rig.server import Model, fails
-from rig.web import Served
+from rig.web import WebServer
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +22,6 @@ def served(tmp_path_factory):
             rows.append({"id": f"my-{protocol}", "name": protocol, "config": {"routes": {f"my-{protocol}": route}}})
         patch = box.write("routes.json", json.dumps({"plugins": rows}))
         with mock.patch.dict(os.environ, box.env, clear=True):  # No test's own clean environment is there yet.
-            served = Served(box, "--patch", "mock", "--patch", patch, "--retries", "0")
+            served = WebServer(box, "--patch", "mock", "--patch", patch, "--retries", "0")
         with served:
             yield served

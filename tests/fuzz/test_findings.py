@@ -6,7 +6,7 @@ import pytest
 
 from rig.agent import failure, log_of, problems, run
 from rig.command import command
-from rig.dialects import Use, reply
+from rig.protocols import Use, reply
 from rig.server import sse
 from rig.vendors import VENDORS
 from seamline import SeamlineError

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzz.mutations import damaged, examples, mutated
-from rig.dialects import EVENTS
-from rig.messages import IMAGE, TOOL, USE, asking, assistant, result, text, user
+from rig.messages import IMAGE, TOOL, USE, assistant, request_body, result, text, user
+from rig.protocols import EVENTS
 
 SCHEMA = {
     "type": "object",
@@ -14,7 +14,7 @@ SCHEMA = {
     "anyOf": [{"$ref": "#/$defs/b"}],
     "$defs": {"b": {}},
 }
-RICH = asking(
+RICH = request_body(
     system=[text("Be kind.", cache_control={"type": "ephemeral", "ttl": "1h"})],
     messages=[
         user("Hi", IMAGE),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fuzz.mutations import damaged, examples, mutated
 from rig.agent import patch
 from rig.box import CHECKOUT
-from rig.dialects import EVENTS, Thought, Use, frame, reply
+from rig.protocols import EVENTS, Thought, Use, frame, reply
 from seamline import Harness
 from seamline.agent import TurnFailed
 from seamline.llm import ErrorCode

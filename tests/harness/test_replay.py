@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.agent import failure, log_of, logged, middleware, patch, plugin, run, scripted
-from rig.dialects import Thought, Use, reply
-from rig.mcp import odd, server_log, with_servers
+from rig.mcp import fake_server, server_log, with_servers
+from rig.protocols import Thought, Use, reply
 from rig.server import fails, says
 from rig.vendors import VENDORS
 from seamline import SeamlineError
@@ -238,7 +238,7 @@ async def test_the_copy_leads_back_neither_by_a_link_nor_from_above_nor_through_
 
 
 async def test_an_mcp_server_is_called_only_in_place():
-    keywords = {"patch": with_servers(odd=odd()), "approve": "all"}
+    keywords = {"patch": with_servers(odd=fake_server()), "approve": "all"}
     id = await record(calls("odd__echo"), "done", **keywords)
     assert await difference(id, **keywords) is None and server_log().count("call echo") == 1
     assert await difference(id, in_place=True, **keywords) is None and server_log().count("call echo") == 2

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from rig.dialects import USAGE, Thought, Use, anthropic, reply
+from rig.protocols import USAGE, Thought, Use, anthropic, reply
 from rig.real_agent import RealAgent
 from rig.server import Model, calls, fails, says
-from rig.web import TOKEN, Served
+from rig.web import TOKEN, WebServer
 from seamline.testing import Response
 
 
@@ -69,7 +69,7 @@ class TestClaudeCode(RealAgent):
     @pytest.fixture
     def served(self, box):
         """An `openai-chat` model behind the Messages API, and a function that has Claude Code do a task with it."""
-        with Model() as upstream, Served(box, *upstream.flags) as server:
+        with Model() as upstream, WebServer(box, *upstream.flags) as server:
 
             def task(*args, status=0, **variables):
                 env = {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": TOKEN, **variables}

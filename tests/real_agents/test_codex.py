@@ -1,6 +1,6 @@
 import json
 
-from rig.dialects import Thought, Use, responses
+from rig.protocols import Thought, Use, responses
 from rig.real_agent import RealAgent
 from seamline.testing import events
 

@@ -1,7 +1,7 @@
 import json
 
-from rig.dialects import google
 from rig.one_way_agent import OneWayAgent
+from rig.protocols import google
 from seamline.testing import events
 
 SETTINGS = {"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": False}}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rig.box import OUTER_ENV, SEAMLINE, of_type, parse_lines
-from rig.island import PROGRAMS, island
+from rig.netns import PROGRAMS, loopback_namespace
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("node", "npm", *PROGRAMS)]
 
@@ -28,7 +28,7 @@ def npm(tmp_path_factory):
 
 @pytest.fixture
 def enter():
-    with island() as prefix:
+    with loopback_namespace() as prefix:
         yield prefix
 
 

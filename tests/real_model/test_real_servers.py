@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from rig.box import CHECKOUT, OUTER_ENV, PYTHON, SEAMLINE, eventually, of_type, parse_lines
-from rig.island import PROGRAMS, island
+from rig.netns import PROGRAMS, loopback_namespace
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("micromamba", *PROGRAMS)]
 
@@ -51,7 +51,7 @@ def inside(tmp_path_factory):
             stack.callback(process.kill)
             return process
 
-        enter = stack.enter_context(island())
+        enter = stack.enter_context(loopback_namespace())
         for name, port, health, *size in SERVERS:
             script, log = Path(__file__).with_name(name), tmp_path_factory.mktemp(name) / "log"
             subprocess.run([script, "--prepare", *size], env=env, check=True)

@@ -1,1 +1,1 @@
-"""What the tests stand on."""
+"""Helpers and fake servers that the tests share."""

@@ -1,4 +1,4 @@
-"""Real plugins in this process, with only the model faked."""
+"""Helpers that run real plugins in this process, with only the model faked."""
 
 import io
 import json
@@ -16,7 +16,7 @@ from seamline.testing import ScriptedModel
 
 
 def plugin(apply, *inject, **more):
-    """A plugin made of a function of `ctx`."""
+    """Return a plugin made from a function of `ctx`."""
     return SimpleNamespace(
         __name__=apply.__name__.strip("<>"), apply=hookimpl(lambda ctx: apply(ctx)), inject=inject, **more
     )
@@ -27,11 +27,12 @@ def middleware(event, function):
 
 
 def adapter(stream, **methods):
-    """The route `own`, from a generator function."""
+    """Return a plugin that serves the model route `own` from a generator function."""
     return plugin(lambda ctx: ctx.llm.register(["own"], SimpleNamespace(stream=stream, **methods)), "llm")
 
 
 def scripted(*replies, profile="base", plugins=(), **keywords):
+    """Return a `Harness` whose model sends these replies, and that model."""
     model = ScriptedModel(*replies)
     return Harness(profile, model="mock/m", plugins=[model, *plugins], **keywords), model
 
@@ -42,6 +43,7 @@ async def run(task="go", *, resume=None, profile="base", **keywords):
 
 
 async def failure(task="go", **keywords):
+    """Run a task that must fail, and return its `TurnFailed`."""
     with pytest.raises(TurnFailed) as failed:
         await run(task, **keywords)
     return failed.value
@@ -54,7 +56,7 @@ def llm_of(*plugins, **flags):
 
 
 async def play(*replies, **keywords):
-    """The results of the tool calls in `replies`, as the model was shown them."""
+    """Run the tool calls in `replies`, and return their results as the model saw them."""
     harness, model = scripted(*replies, "done", **keywords)
     async with harness:
         await harness.run("go")
@@ -62,6 +64,7 @@ async def play(*replies, **keywords):
 
 
 async def use(call, **keywords):
+    """Run one tool call, and return its result."""
     [result] = await play(call, **keywords)
     return result
 
@@ -71,17 +74,19 @@ def log_of(session_id):
 
 
 def logged(session_id, kind):
+    """Return the data of each event of this type in a stored session."""
     events = map(json.loads, log_of(session_id).read_bytes().splitlines())
     return [event["data"] for event in events if event["type"] == kind]
 
 
 def patch(text, name="p.yaml"):
+    """Write a patch file in the workspace, and return its name."""
     Path(name).write_text(textwrap.dedent(text).lstrip("\n"))
     return name
 
 
 def problems(text=None, **keywords):
-    """What is wrong with `headless` under this patch, as one text. Empty if nothing is."""
+    """Return the errors of composing `headless` with this patch, as one text. The text is empty if there are none."""
     try:
         Harness(**({"patch": patch(text)} if text else {}), **keywords)
     except CompositionError as error:

@@ -1,4 +1,4 @@
-"""A throwaway home and workspace, in which to run the command."""
+"""`Box`: a throwaway home and workspace, in which a test runs the `seamline` command."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from rig.forked import Piped, run_forked
+from rig.forked import PipedProcess, run_forked
 
 PYTHON = Path(sys.executable)
 SEAMLINE = PYTHON.with_name("seamline")
@@ -58,7 +58,7 @@ class Box:
         return path
 
     def install(self, package, modules, profiles=()):
-        """A package on PYTHONPATH, with a plugin for each module's source and a profile for each text."""
+        """Put a package on PYTHONPATH, with a plugin for each source in `modules`, and each of `profiles`."""
         profiles, info = dict(profiles), f"site/{package}-1.0.dist-info"
         entries = ["[seamline.plugins]", *(f"{name} = {package}_{name}" for name in modules)]
         entries += ["[seamline.profiles]", *(f"{name} = {package}" for name in profiles)]
@@ -77,14 +77,14 @@ class Box:
         return self.started[-1]
 
     def fork(self, *args):
-        """Like `start`, but quicker where it can be."""
+        """Like `start`, but fork the command where possible, which is quicker."""
         if not self.may_fork(self.env):
             return self.start(*args, stdin=subprocess.PIPE)
-        self.started.append(Piped(args, self.work, self.env))
+        self.started.append(PipedProcess(args, self.work, self.env))
         return self.started[-1]
 
     def may_fork(self, env):
-        """Python and some libraries read their variables at start, so a test that sets any gets a whole process."""
+        """Return False if the test sets other variables, because Python and some libraries read them only at start."""
         return self._forks and all(name in _PLAIN or name.endswith("_KEY") for name in env)
 
     def run(self, *args, status=0, timeout=60, program=SEAMLINE, input=None):
@@ -128,6 +128,7 @@ def routes(dump, seam):
 
 
 def eventually(condition, seconds=20):
+    """Poll `condition` until it is true or the time is up, and return its last value."""
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)

@@ -1,4 +1,4 @@
-"""A collector on loopback that decodes the real protobuf."""
+"""An OpenTelemetry collector on loopback, which decodes the real protobuf."""
 
 from types import SimpleNamespace
 
@@ -38,7 +38,7 @@ class Collector(ModelServer):
         return [span for span in self.spans if span.name == name]
 
     def tree(self):
-        """Each span as "NAME" or "NAME: ERROR", followed by the list of its children if it has any."""
+        """Return each span as "NAME" or "NAME: ERROR", followed by the list of its children if it has any."""
         spans = self.spans
 
         def under(place):

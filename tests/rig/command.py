@@ -1,4 +1,4 @@
-"""A subcommand in this process, which saves the second that starting one takes."""
+"""Runs a subcommand in this process, which saves the second that a new process takes to start."""
 
 import io
 import signal
@@ -10,7 +10,7 @@ from seamline import cli
 from seamline.cli import process
 
 
-class Ran(NamedTuple):
+class CommandResult(NamedTuple):
     status: int
     stdout: str
 
@@ -24,4 +24,4 @@ def command(name, *arguments):
         mock.patch.object(signal, "signal"),
         mock.patch.object(out, "close", return_value=None),
     ):
-        return Ran(entry.load()(list(map(str, arguments))), out.getvalue())
+        return CommandResult(entry.load()(list(map(str, arguments))), out.getvalue())

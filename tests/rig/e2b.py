@@ -1,6 +1,6 @@
-"""E2B on loopback, for its unpatched SDK: the control API, and envd's process service in Connect's JSON.
+"""A fake E2B on loopback, for the unpatched SDK: the control API, and envd's process service in Connect's JSON.
 
-It follows the source of the SDK 2.68. A sandbox is a folder, and its processes are real ones of this machine.
+The fake follows the source of the SDK 2.68. A sandbox is a folder, and runs real processes on this machine.
 """
 
 import base64
@@ -21,20 +21,20 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from queue import Queue
 
 KEY = "e2b_" + "0123456789" * 4
-LARGEST_REQUEST = 1 << 20  # The vendor states no limit. This is a common proxy's limit.
-LONGEST_LIFE = 3600
+MAX_REQUEST_BYTES = 1 << 20  # The vendor states no limit. This is a common proxy's limit.
+MAX_LIFE_SECONDS = 3600
 TEMPLATES = ("base", "no-python", "old")
 
 
-class Refusal(Exception):
-    """The control API and the proxy before envd give a number as the code, and envd gives a word."""
+class HttpError(Exception):
+    """An error reply. The code is a number from the control API or envd's proxy, and a word from envd."""
 
     def __init__(self, status, message, code=None):
         self.status, self.body = status, {"code": code or status, "message": message}
 
 
 class Program:
-    """As under envd, a program keeps running after its client disconnects."""
+    """A process in a sandbox. As under envd, the process keeps running after its client disconnects."""
 
     def __init__(self, sandbox, request, seconds):
         spec = request["process"]
@@ -51,18 +51,18 @@ class Program:
         self.deadline = seconds and time.monotonic() + seconds
         self.events = Queue(8)
         self.is_cut = False
-        self.life = _thread(self._live)
+        self.thread = _thread(self._run)
 
     def feed(self, data):
         if not self.process.stdin or self.process.stdin.closed:
-            raise Refusal(500, "stdin not enabled or closed", "internal")
+            raise HttpError(500, "stdin not enabled or closed", "internal")
         try:
             while data:
                 data = data[self.process.stdin.write(data) :]
         except (OSError, ValueError):
-            raise Refusal(500, "error writing to stdin: broken pipe", "internal") from None
+            raise HttpError(500, "error writing to stdin: broken pipe", "internal") from None
 
-    def _live(self):
+    def _run(self):
         with self.process:
             for reader in [_thread(self._relay, name) for name in ("stdout", "stderr")]:
                 reader.join()
@@ -90,9 +90,9 @@ class Sandbox:
 
     @property
     def running(self):
-        return [program for program in self.programs if program.life.is_alive()]
+        return [program for program in self.programs if program.thread.is_alive()]
 
-    def described(self):
+    def describe(self):
         return {
             "sandboxID": self.id,
             "templateID": self.template,
@@ -102,7 +102,7 @@ class Sandbox:
         }
 
     def cut(self):
-        """Break the streams, as a network does."""
+        """Break the streams, as a network failure would."""
         for program in self.running:
             program.is_cut = True
             program.events.put({"keepalive": {}})
@@ -118,16 +118,19 @@ class Sandbox:
             program.process.kill()
 
 
-class Cloud(ThreadingHTTPServer):
-    """`env` points the SDK here. `before` and `after` hold, by the name of a request, what happens at the next one."""
+class FakeE2B(ThreadingHTTPServer):
+    """The fake service. The variables in `env` point the SDK at it.
+
+    `before` and `after` map the name of a request to a function, which runs once around the next such request.
+    """
 
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
-        # The domain is never used beside the two URLs. It is there so that nothing can fall back to the vendor's.
+        # The two URLs override the domain. The domain is set so that nothing can fall back to the vendor's.
         self.env = {"E2B_API_URL": self.url, "E2B_SANDBOX_URL": self.url, "E2B_DOMAIN": "localhost", "E2B_API_KEY": KEY}
         self.sandboxes, self.quota, self.before, self.after = [], 20, {}, {}
-        self.tunnels = []  # The hosts that it was asked for as a proxy. It reaches none.
+        self.tunnels = []  # The hosts of CONNECT requests, which are all refused.
         self.connections, self._by_idempotency_key = [], {}
 
     def __enter__(self):
@@ -139,7 +142,7 @@ class Cloud(ThreadingHTTPServer):
         for sandbox in self.sandboxes:
             sandbox.end()
             for program in sandbox.programs:
-                program.life.join(5)
+                program.thread.join(5)
         for connection in self.connections:
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
@@ -158,12 +161,12 @@ class Cloud(ThreadingHTTPServer):
         if not isinstance(sys.exception(), ConnectionError):
             raise
 
-    def take_over(self, monkeypatch):
+    def set_env(self, monkeypatch):
         for name, value in self.env.items():
             monkeypatch.setenv(name, value)
 
     def add(self, **request):
-        """A sandbox that the user has made."""
+        """Add a sandbox, as if the user had created it."""
         self.sandboxes.append(Sandbox(self.root, {"templateID": "base", "allow_internet_access": False} | request))
         return self.sandboxes[-1]
 
@@ -171,9 +174,9 @@ class Cloud(ThreadingHTTPServer):
         if idempotency_key and idempotency_key in self._by_idempotency_key:
             return self._by_idempotency_key[idempotency_key]
         if request["templateID"] not in TEMPLATES:
-            raise Refusal(404, f"template '{request['templateID']}' not found")
+            raise HttpError(404, f"template '{request['templateID']}' not found")
         if sum(each.state == "running" for each in self.sandboxes) >= self.quota:
-            raise Refusal(429, f"you have reached the maximum number of concurrent E2B sandboxes ({self.quota})")
+            raise HttpError(429, f"you have reached the maximum number of concurrent E2B sandboxes ({self.quota})")
         self._by_idempotency_key[idempotency_key] = sandbox = self.add(**{"allow_internet_access": None} | request)
         return sandbox
 
@@ -204,17 +207,17 @@ class Handler(BaseHTTPRequestHandler):
         self.send_error(403)
 
     def do_POST(self):
-        body = b"".join(self._pieces())
+        body = b"".join(self._read_body())
         try:
-            if len(body) > LARGEST_REQUEST:
-                raise Refusal(413, "request entity too large")
+            if len(body) > MAX_REQUEST_BYTES:
+                raise HttpError(413, "request entity too large")
             (self._envd if "e2b-sandbox-id" in self.headers else self._control)(body)
-        except Refusal as refusal:
-            self._reply(refusal.status, refusal.body)
+        except HttpError as error:
+            self._reply(error.status, error.body)
 
     do_GET = do_DELETE = do_POST
 
-    def _pieces(self):
+    def _read_body(self):
         if "transfer-encoding" not in self.headers:
             yield self.rfile.read(int(self.headers.get("content-length", 0)))
             return
@@ -227,24 +230,24 @@ class Handler(BaseHTTPRequestHandler):
         [(name, id)] = [(name, it[1]) for name, route in self.CONTROL.items() if (it := re.fullmatch(route, line))]
         cloud.before.pop(name, list)()
         if self.headers["x-api-key"] != KEY:
-            raise Refusal(401, f"Invalid API key {self.headers['x-api-key']}")  # Quoted, to see that it is not shown.
-        if request.get("timeout", 0) > LONGEST_LIFE:
-            raise Refusal(400, "Timeout cannot be greater than 1 hours")
+            raise HttpError(401, f"Invalid API key {self.headers['x-api-key']}")  # Lets tests check the masking.
+        if request.get("timeout", 0) > MAX_LIFE_SECONDS:
+            raise HttpError(400, "Timeout cannot be greater than 1 hours")
         if name == "create":
             sandbox = cloud.create(request, self.headers["idempotency-key"])
             cloud.after.pop(name, list)()
-            self._reply(201, sandbox.described())
+            self._reply(201, sandbox.describe())
         elif not (sandbox := cloud.find(id, "running", "paused")):
-            raise Refusal(404, f"sandbox {id} doesn't exist or you don't have access to it")
+            raise HttpError(404, f"sandbox {id} doesn't exist or you don't have access to it")
         elif name == "connect":
             sandbox.ends_at = max(sandbox.ends_at, time.monotonic() + request.get("timeout", 300))
             status, sandbox.state = 201 if sandbox.state == "paused" else 200, "running"
-            self._reply(status, sandbox.described())
+            self._reply(status, sandbox.describe())
         elif name == "info":
             detail = dict.fromkeys(["startedAt", "endAt"], "2026-01-01T00:00:00Z")
             detail |= {"expiresAt": None, "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024, "state": sandbox.state}
             detail |= {"allowInternetAccess": sandbox.request["allow_internet_access"], "pausedRetentionSeconds": None}
-            self._reply(200, sandbox.described() | detail | {"network": sandbox.request.get("network", {})})
+            self._reply(200, sandbox.describe() | detail | {"network": sandbox.request.get("network", {})})
         else:
             sandbox.pause() if name == "pause" else sandbox.end()
             self._reply(204)
@@ -253,11 +256,11 @@ class Handler(BaseHTTPRequestHandler):
         name = self.path.removeprefix("/process.Process/")
         self.server.before.pop(name, list)()
         if not (sandbox := self.server.find(self.headers["e2b-sandbox-id"], "running")):
-            raise Refusal(502, "The sandbox was not found")
+            raise HttpError(502, "The sandbox was not found")
         if name == "/health":
             return self._reply(204)
         if self.headers["x-access-token"] != sandbox.token:
-            raise Refusal(401, "unauthorized access, please provide a valid access token")
+            raise HttpError(401, "unauthorized access, please provide a valid access token")
         if name == "Start":
             seconds = int(self.headers.get("connect-timeout-ms", 0)) / 1000
             sandbox.programs.append(program := Program(sandbox, json.loads(body[5:]), seconds))
@@ -265,7 +268,7 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(body)
         pid = request["process"]["pid"]
         if not (program := next((each for each in sandbox.running if each.process.pid == pid), None)):
-            raise Refusal(404, f"process with pid {pid} not found", "not_found")
+            raise HttpError(404, f"process with pid {pid} not found", "not_found")
         if name == "SendInput":
             program.feed(base64.b64decode(request["input"]["stdin"]))
         elif name == "CloseStdin":

@@ -15,15 +15,15 @@ import psycopg
 import pytest
 
 from rig.box import SEAMLINE, Box, eventually, of_type, parse_lines
-from rig.forked import Forked
+from rig.forked import ForkedProcess
 
 NEEDS_POSTGRES = [pytest.mark.long, pytest.mark.needs("postgres")]
 NEEDS_FLEET = [*NEEDS_POSTGRES, pytest.mark.needs("temporal", "bash")]
-ACTOR = Path(__file__).with_name("actor.py")
+WORKER_MODEL = Path(__file__).with_name("worker_model.py")
 
 
 def do(*steps):
-    """A task for the actor. A step is `run COMMAND`, `TOOL JSON` or `say WORDS`."""
+    """Build a task for `rig.worker_model`. A step is `run COMMAND`, `TOOL JSON` or `say WORDS`."""
     return "\n".join(["do", *steps])
 
 
@@ -31,12 +31,13 @@ def results(events):
     return ["".join(block["text"] for block in each["content"]) for each in of_type(events, "tool/result")]
 
 
-def until_there(name):
+def wait_for_file(name):
+    """Return a shell command that waits until the file exists."""
     return f"until [ -e {name} ]; do sleep 0.02; done"
 
 
-def never_sync(postgres):
-    """Tests crash the server and not the machine. Each restart would sync the files of every test's database."""
+def disable_fsync(postgres):
+    """Turn fsync off. Tests crash only the server, and each restart would sync every test's database."""
     with psycopg.connect(postgres.url(), autocommit=True) as connection:
         connection.execute("ALTER SYSTEM SET fsync = off")
         connection.execute("SELECT pg_reload_conf()")
@@ -52,7 +53,7 @@ class Database:
         self.serve(box)
 
     def _connect(self):
-        """One connection is kept, since tests ask again and again, and each new one costs the server a process."""
+        """Open the connection that all queries share. Tests poll, and each connection costs the server a process."""
         self._connection = psycopg.connect(self.url, autocommit=True)
         weakref.finalize(self, self._connection.close)
 
@@ -72,7 +73,7 @@ class Database:
         return [id for (id,) in self.sql("SELECT id FROM seamline.sessions ORDER BY updated")]
 
     def events(self, id=None):
-        """As they are stored, of that session or of the only one."""
+        """Return the stored events of a session. With no `id`, there must be only one session."""
         rows = self.sql("SELECT lines FROM seamline.batches WHERE session = coalesce(%s, session) ORDER BY last", id)
         return parse_lines("".join(lines for (lines,) in rows))
 
@@ -88,25 +89,25 @@ class Command:
         self._out, self._errors = (box.root / f"{name}-{len(box.started)}.txt" for name in ("out", "errors"))
         with self._out.open("w") as out, self._errors.open("w") as errors:
             if box.may_fork(env) and not before:
-                self.process = Forked(arguments, cwd, env, [os.devnull, self._out, self._errors])
+                self.process = ForkedProcess(arguments, cwd, env, [os.devnull, self._out, self._errors])
             else:
                 streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": errors}
                 self.process = subprocess.Popen([*before, SEAMLINE, *arguments], cwd=cwd, env=env, **streams)
         box.started.append(self.process)
 
-    def printed(self):
+    def stdout(self):
         return self._out.read_text()
 
-    def said(self):
+    def stderr(self):
         return self._errors.read_text()
 
     def signal(self, name):
         self.process.send_signal(getattr(signal, name))
 
-    def ends(self, status=0, seconds=60):
-        """Gives what it printed."""
-        assert self.process.wait(seconds) == status, self.said()
-        return self.printed()
+    def finish(self, status=0, seconds=60):
+        """Wait for the command to exit with `status`, and return its stdout."""
+        assert self.process.wait(seconds) == status, self.stderr()
+        return self.stdout()
 
 
 class Worker(Command):
@@ -116,9 +117,10 @@ class Worker(Command):
         super().__init__(box, ["--profile", "worker", *flags], home, box.env | {"HOME": str(home)} | env, before)
 
     def ready(self):
-        eventually(lambda: "\n" in self.printed() or self.process.poll() is not None, 60)
-        assert self.printed(), self.said()
-        self.name = re.match(r"The worker (\S+)", self.printed())[1]
+        """Wait until the worker has started, and return it."""
+        eventually(lambda: "\n" in self.stdout() or self.process.poll() is not None, 60)
+        assert self.stdout(), self.stderr()
+        self.name = re.match(r"The worker (\S+)", self.stdout())[1]
         return self
 
 
@@ -126,20 +128,20 @@ class Fleet(Database):
     def __init__(self, postgres, temporal, box):
         super().__init__(postgres, box)
         self.temporal, self.workers = temporal, []
-        self.where = [f"temporal.address={temporal.address}", f"temporal.queue={self.name}"]
-        self.where_flags = [each for setting in self.where for each in ("--set", setting)]
-        self.flags = ["--patch", "fleet", *self.where_flags, "--model", "actor/m"]
-        self.quick = ["--set", "agent-loop.silence=2"]
-        (box.root / "actor.yaml").write_text(json.dumps({"plugins": [{"name": str(ACTOR)}]}))
+        self.settings = [f"temporal.address={temporal.address}", f"temporal.queue={self.name}"]
+        self.setting_flags = [each for setting in self.settings for each in ("--set", setting)]
+        self.flags = ["--patch", "fleet", *self.setting_flags, "--model", "steps/m"]
+        self.short_silence = ["--set", "agent-loop.silence=2"]
+        (box.root / "worker-model.yaml").write_text(json.dumps({"plugins": [{"name": str(WORKER_MODEL)}]}))
 
     def keywords(self, *settings):
-        return {"patch": ["fleet"], "set": [*self.where, *settings], "model": "actor/m"}
+        return {"patch": ["fleet"], "set": [*self.settings, *settings], "model": "steps/m"}
 
     def caller(self, *arguments):
         return Command(self.box, [*self.flags, *arguments], self.box.work, self.box.env)
 
     def launch(self, *flags, env=(), before=()):
-        flags = ["--patch", self.box.root / "actor.yaml", *self.where_flags, *flags]
+        flags = ["--patch", self.box.root / "worker-model.yaml", *self.setting_flags, *flags]
         self.workers.append(Worker(self.box, flags, dict(env), before))
         return self.workers[-1]
 
@@ -150,22 +152,22 @@ class Fleet(Database):
         return [each.ready() for each in (self.launch(*flags), self.launch(*flags))]
 
     def worker_at(self, count=1):
-        """The one that took up the only session, for the first time or a later one."""
+        """Return the worker that logged the `count`th `worker/start` event of the only session."""
         name = self.wait_for("worker/start", count)["data"]["worker"]
         return next(each for each in self.workers if each.name == name)
 
-    def check_the_workers(self):
+    def check_workers(self):
         for worker in self.workers:
-            assert "Traceback" not in worker.said() and "never retrieved" not in worker.said(), worker.said()
+            assert "Traceback" not in worker.stderr() and "never retrieved" not in worker.stderr(), worker.stderr()
 
     def cli(self, *args):
-        """What Temporal's own command prints."""
+        """Run Temporal's own command, and return its stdout."""
         return self.box.run(*args, "--address", self.temporal.address, program="temporal").stdout
 
 
 @contextmanager
 def shared_fleet(postgres, temporal, folder):
-    """For several tests. So it has a box of its own."""
+    """Yield a fleet that several tests share. The fleet has its own box."""
     box = Box(folder)
     try:
         yield Fleet(postgres, temporal, box)
@@ -175,5 +177,5 @@ def shared_fleet(postgres, temporal, folder):
                 process.kill()
 
 
-async def soon(condition, seconds=20):
+async def wait_until(condition, seconds=20):
     assert await asyncio.to_thread(eventually, condition, seconds)

@@ -1,4 +1,4 @@
-"""Runs the command in a process that is forked from one which has imported it. Imports are most of a short run."""
+"""Forks the command from a process that has already imported Seamline. Imports take most of a short run."""
 
 import gc
 import multiprocessing
@@ -16,19 +16,21 @@ _context = multiprocessing.get_context("forkserver")
 _HTTP = "httpx", "httpcore", "httpx_sse", "anyio._backends._asyncio"
 _FLEET = "psycopg", "psycopg_pool", "temporalio.client", "temporalio.worker"
 _FACES = ("acp", "prompt_toolkit", "markdown_it", "uvicorn")
-_context.set_forkserver_preload(["pytest", *_HTTP, *_FLEET, *_FACES, "seamline.cli.main", "rig.warm"])
+_context.set_forkserver_preload(["pytest", *_HTTP, *_FLEET, *_FACES, "seamline.cli.main", "rig.preload"])
 
 
-class Forked:
-    """With as much of Popen's interface as the tests use.
+class ForkedProcess:
+    """A forked `seamline` command, with as much of Popen's interface as the tests use.
 
-    `streams` are stdin, stdout and stderr, each a path or a descriptor. A terminal as stdin becomes its own.
+    `streams` are stdin, stdout and stderr, each a path or a descriptor. If stdin is a terminal, it becomes
+    the controlling terminal.
     """
 
     def __init__(self, arguments, cwd, env, streams):
-        streams = [Connection(os.dup(each)) if isinstance(each, int) else each for each in streams]  # To be sent.
+        # multiprocessing can pass a descriptor to the child only inside a Connection.
+        streams = [Connection(os.dup(each)) if isinstance(each, int) else each for each in streams]
         self._process = _context.Process(target=_main, args=(list(map(os.fspath, arguments)), cwd, env, streams))
-        with chdir(Path(__file__).parents[1]):  # The first start makes the parent, which imports from there.
+        with chdir(Path(__file__).parents[1]):  # The first call starts the fork server, which imports `rig`.
             self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
 
@@ -51,13 +53,13 @@ class Forked:
             os.kill(self.pid, number)
 
 
-class Piped(Forked):
-    """With a pipe for each stream."""
+class PipedProcess(ForkedProcess):
+    """A forked command with a pipe for each stream."""
 
     def __init__(self, arguments, cwd, env):
-        its, ours = zip(os.pipe(), os.pipe()[::-1], os.pipe()[::-1], strict=True)
-        super().__init__(arguments, cwd, env, its)
-        for end in its:
+        theirs, ours = zip(os.pipe(), os.pipe()[::-1], os.pipe()[::-1], strict=True)
+        super().__init__(arguments, cwd, env, theirs)
+        for end in theirs:
             os.close(end)
         self.stdin, self.stdout, self.stderr = map(partial(open, encoding="utf-8"), ours, "wrr")
 
@@ -81,11 +83,11 @@ class Piped(Forked):
 
 
 def run_forked(arguments, cwd, env, input, timeout):
-    """The exit status, stdout and stderr."""
+    """Run the command to its end, and return its exit status, stdout and stderr."""
     with tempfile.TemporaryDirectory() as folder:
         streams = [os.devnull if input is None else f"{folder}/in", f"{folder}/out", f"{folder}/errors"]
         Path(streams[0]).write_text(input or "", "utf-8")
-        process = Forked(arguments, cwd, env, streams)
+        process = ForkedProcess(arguments, cwd, env, streams)
         try:
             return process.wait(timeout), *(Path(name).read_text("utf-8") for name in streams[1:])
         finally:

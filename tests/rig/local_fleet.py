@@ -22,7 +22,7 @@ def main() -> None:
     if missing := [f"  {advice}" for name, advice in INSTALL.items() if not program(name)]:
         both = "conda-forge has both, as postgresql and temporalio-cli."
         sys.exit("\n".join(["The fleet needs these on the PATH:", *missing, both]))
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:  # A shell starts a background job deaf to SIGINT.
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:  # A shell's background job ignores SIGINT.
         signal.signal(number, signal.default_int_handler)
     FOLDER.mkdir(0o700, parents=True, exist_ok=True)
     try:
@@ -40,14 +40,14 @@ def run(running: ExitStack) -> None:
     temporal.ui_port = free_port(8233)
     running.enter_context(temporal)
     variables = {"SEAMLINE_POSTGRES_URL": postgres.url(), "TEMPORAL_ADDRESS": temporal.address}
-    variables |= {"TEMPORAL_NAMESPACE": "default", "TEMPORAL_API_KEY": ""}  # Those of another Temporal may be set.
+    variables |= {"TEMPORAL_NAMESPACE": "default", "TEMPORAL_API_KEY": ""}  # Overrides any other Temporal.
     (FOLDER / "env").write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()))
     workers = [start_worker(running, variables) for _ in range(WORKERS)]
     print(
-        f"\nThe fleet is up, with Temporal's pages at http://127.0.0.1:{temporal.ui_port}. In another terminal:\n\n"
+        f"\nThe fleet is up, with Temporal's web UI at http://127.0.0.1:{temporal.ui_port}. In another terminal:\n\n"
         f"  . {shlex.quote(str(FOLDER / 'env'))}\n"
         f'  {shlex.quote(str(SEAMLINE))} --patch fleet --model ROUTE/MODEL "Say hello"\n\n'
-        "The workers have this terminal's keys. Ctrl-C stops it all, and the sessions stay.",
+        "The workers use this terminal's API keys. Ctrl-C stops the fleet, and the sessions are kept.",
         flush=True,
     )
     while any(worker.poll() is None for worker in workers):

@@ -1,14 +1,17 @@
+"""Helpers that start `fake_mcp_server.py` from a profile, and read its log."""
+
 import json
 import sys
 from pathlib import Path
 
 from rig.agent import patch
 
-ODD = Path(__file__).with_name("odd_mcp.py")
+FAKE_SERVER = Path(__file__).with_name("fake_mcp_server.py")
 
 
-def odd(quirks=None, **settings):
-    return {"command": sys.executable, "args": ["-I", "-S", str(ODD), json.dumps(quirks or {})], **settings}
+def fake_server(quirks=None, **settings):
+    """Return the settings of a fake server with these quirks."""
+    return {"command": sys.executable, "args": ["-I", "-S", str(FAKE_SERVER), json.dumps(quirks or {})], **settings}
 
 
 def tool(name, schema=None):

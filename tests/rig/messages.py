@@ -3,7 +3,7 @@
 import json
 import re
 
-from rig.web import Served
+from rig.web import WebServer
 
 TOOL = {"name": "clock", "description": "The time", "input_schema": {"type": "object", "properties": {}}}
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UE5H"}}
@@ -27,13 +27,13 @@ def result(content="noon", id="t1", **more):
     return {"type": "tool_result", "tool_use_id": id, "content": content, **more}
 
 
-def asking(**fields):
+def request_body(**fields):
     return {"model": "claude-opus-5", "max_tokens": 99, "messages": [user("Hi")]} | fields
 
 
-class Api(Served):
+class Api(WebServer):
     def ask(self, status=200, path="/v1/messages", headers=None, **fields):
-        response = self.client.post(path, content=json.dumps(asking(**fields)), headers=headers)
+        response = self.client.post(path, content=json.dumps(request_body(**fields)), headers=headers)
         assert response.status_code == status, response.text
         return response
 
@@ -43,14 +43,14 @@ class Api(Served):
         return error["message"]
 
     def events(self, **fields):
-        """Without pings."""
-        return [event for event in parsed(self.ask(stream=True, **fields).text) if event["type"] != "ping"]
+        """Send a streaming request, and return its events without the pings."""
+        return [event for event in parse_events(self.ask(stream=True, **fields).text) if event["type"] != "ping"]
 
     def streaming(self, **fields):
-        return self.client.stream("POST", "/v1/messages", json=asking(stream=True, **fields))
+        return self.client.stream("POST", "/v1/messages", json=request_body(stream=True, **fields))
 
 
-def parsed(stream):
+def parse_events(stream):
     frames = [re.fullmatch(r"event: (\w+)\ndata: (.*)", frame) for frame in stream.removesuffix("\n\n").split("\n\n")]
     events = [json.loads(frame[2]) for frame in frames]
     assert [event["type"] for event in events] == [frame[1] for frame in frames]

@@ -39,7 +39,7 @@ class Client(ClientMixin):
 
 class OAuthServer:
     def __init__(self):
-        self.grants = []  # The type of each grant that was asked for.
+        self.grants = []  # The type of each grant that was requested.
         self.issued = []
         self.codes, self.refresh_tokens, self.devices, self.verdicts = {}, set(), {}, {}
         self.delay = 0

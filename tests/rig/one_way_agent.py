@@ -1,4 +1,4 @@
-"""More tests for a real agent CLI that is handed its task as plain text, and cannot ask for approval."""
+"""More tests for a real agent CLI that gets its task as plain text, and cannot ask for approval."""
 
 import json
 import sys

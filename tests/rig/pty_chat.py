@@ -14,7 +14,7 @@ from contextlib import suppress
 import pyte
 
 from rig.box import PYTHON, SEAMLINE
-from rig.forked import Forked
+from rig.forked import ForkedProcess
 from rig.server import sse
 from rig.terminal import LOGIN
 
@@ -22,17 +22,17 @@ ENTER, ESCAPE, UP, DOWN, TAB = "\r", "\x1b", "\x1b[A", "\x1b[B", "\t"
 CTRL_C, CTRL_D, CTRL_U, CTRL_Z = "\x03", "\x04", "\x15", "\x1a"
 PROMPT = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
 IDLE = "/help for more"
-PATIENCE_SECONDS = 40
+TIMEOUT_SECONDS = 40
 
 
 def stalls(*deltas):
-    """A reply that starts with these, and then stays open."""
+    """Return a reply that sends these deltas, and then stays open."""
     chunks = ({"content": each} if isinstance(each, str) else each for each in deltas)
     return sse(*({"choices": [{"index": 0, "delta": each}]} for each in chunks), done=False) | {"then_repeat": b""}
 
 
 class Screen(pyte.Screen):
-    """It keeps what scrolls off its top. pyte knows no dim text, so that is marked as blinking."""
+    """A screen with scrollback. pyte does not support dim text, so dim text is marked as blinking."""
 
     def __init__(self, columns, rows):
         self.scrollback = []
@@ -52,7 +52,7 @@ class Screen(pyte.Screen):
 
 class Chat:
     def __init__(self, box, *args, size=(100, 30), program=SEAMLINE, **env):
-        self.fd, far_end = os.openpty()
+        self.fd, child_fd = os.openpty()
         self.screen = Screen(*size)
         self.raw = b""
         self._stream = pyte.ByteStream(self.screen)
@@ -60,11 +60,13 @@ class Chat:
         self.modes_before = self.modes
         env = box.env | {"TERM": "xterm-256color"} | env
         if program == SEAMLINE and box.may_fork(box.env):
-            self.process = Forked(args, box.work, env, [far_end] * 3)
+            self.process = ForkedProcess(args, box.work, env, [child_fd] * 3)
         else:
-            self.process = subprocess.Popen([PYTHON, "-c", LOGIN, program, *args], stdin=far_end, cwd=box.work, env=env)
+            self.process = subprocess.Popen(
+                [PYTHON, "-c", LOGIN, program, *args], stdin=child_fd, cwd=box.work, env=env
+            )
         box.started.append(self.process)
-        os.close(far_end)
+        os.close(child_fd)
         os.set_blocking(self.fd, False)
 
     @property
@@ -81,7 +83,7 @@ class Chat:
 
     @property
     def input(self):
-        """What is before the cursor in its row, without the prompt."""
+        """The text before the cursor in its row, without the prompt."""
         cursor = self.screen.cursor
         return "".join(self.screen.buffer[cursor.y][column].data for column in range(2, cursor.x)).rstrip()
 
@@ -92,14 +94,14 @@ class Chat:
     def press(self, keys):
         data = keys.encode()
         while data:
-            if select.select([self.fd], [self.fd], [], PATIENCE_SECONDS)[1]:
+            if select.select([self.fd], [self.fd], [], TIMEOUT_SECONDS)[1]:
                 data = data[os.write(self.fd, data) :]
             else:
                 self._read(0)
         return self
 
     def type(self, text):
-        """Wait for its echo too, so that the next key is no part of the same burst."""
+        """Type text and wait for its echo, so that the next key is not part of the same burst."""
         return self.press(text).until(lambda: self.input.endswith(text.rstrip()[-20:]))
 
     def send(self, text):
@@ -107,16 +109,17 @@ class Chat:
         return self.type(text).press(ENTER).until(lambda: not self.input.endswith(text.rstrip()[-20:]))
 
     def run(self, line, *expected):
-        """Enter a line, and wait for what it shows, and then for the chat to be at rest."""
+        """Enter a line, wait for the `expected` texts, and then wait until the chat is idle."""
         before = {text: self.text.count(text) for text in expected}
         self.type(line).press(ENTER).until(lambda: all(self.text.count(text) > n for text, n in before.items()))
         return self.rests()
 
     def sees(self, *texts):
+        """Wait until all these texts are on the screen or in the scrollback."""
         return self.until(lambda: all(text in self.text for text in texts))
 
     def asks(self, text):
-        """Wait for a menu, whose question or options hold the text."""
+        """Wait for a menu whose question or options contain the text."""
         is_open = lambda: self.screen.text_of(self.screen.cursor.y).startswith("?")  # noqa: E731
         return self.until(lambda: is_open() and text in self.text.rpartition("  → ")[2])
 
@@ -124,9 +127,9 @@ class Chat:
         return self.until(lambda: IDLE in self.window.rpartition("\n")[2])
 
     def until(self, condition):
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while self._read(0) or not condition():
-            assert time.monotonic() < deadline, f"It never came to that. The screen:\n{self.text[-4000:]}"
+            assert time.monotonic() < deadline, f"The wait timed out. The screen:\n{self.text[-4000:]}"
             assert self._read(0.05) is not None or condition(), f"The chat has ended:\n{self.text[-4000:]}"
         return self
 
@@ -135,7 +138,7 @@ class Chat:
         fcntl.ioctl(self.fd, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
 
     def finish(self):
-        """The exit status, once all that was written is on the screen."""
+        """Wait for the chat to exit, read its remaining output, and return its exit status."""
         self.until(lambda: self.process.poll() is not None)
         while self._read(0):
             pass
@@ -146,7 +149,7 @@ class Chat:
         assert self.press(CTRL_D).finish() == 0
 
     def close(self):
-        """As when the window is closed."""
+        """Close the terminal, as closing its window would."""
         if self.fd is not None:
             os.close(self.fd)
             self.fd = None
@@ -156,7 +159,7 @@ class Chat:
         return self
 
     def _read(self, seconds):
-        """None at the end."""
+        """Read output onto the screen, and return it. Return None at the end of the output."""
         if not select.select([self.fd], [], [], seconds)[0]:
             return b""
         with suppress(OSError):  # How Linux says that the other end has closed.
@@ -165,5 +168,5 @@ class Chat:
                 self._stream.feed(data)
                 return data
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(PATIENCE_SECONDS)
+            self.process.wait(TIMEOUT_SECONDS)
         return None

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from rig.dialects import encoded
+from rig.protocols import encode_reply
 from seamline import testing
 
 
@@ -24,7 +24,7 @@ class RealAgent(testing.SubagentsSuite):
             pytest.skip("needs a network namespace with loopback alone. Run: make test-agents")
 
     def encode(self, reply):
-        return super().encode(reply) if self.protocol == "openai-chat" else encoded(self.protocol, reply)
+        return super().encode(reply) if self.protocol == "openai-chat" else encode_reply(self.protocol, reply)
 
     def delegate(self, box, url, *args, status=0, **settings):
         """Run `seamline delegate` on this agent, set up as for the suite's rules, and with `settings` on top."""

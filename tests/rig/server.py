@@ -1,4 +1,4 @@
-"""The model server, with paths and with replies as plain data. Those here are Chat Completions; see `dialects` too."""
+"""A scripted model server, and Chat Completions replies as plain data. `protocols` has the other protocols."""
 
 import json
 import re
@@ -32,8 +32,8 @@ def calls(tool, raw=None, id="call_1", **arguments):
     return chat({"tool_calls": [{"index": 0, "id": id, "type": "function", "function": function}]}, "tool_calls")
 
 
-def together(*wanted):
-    """One reply with these (tool, arguments)."""
+def parallel_calls(*wanted):
+    """Return one reply that calls each of these (tool, arguments) pairs."""
     functions = [{"name": name, "arguments": json.dumps(input)} for name, input in wanted]
     listed = [{"index": at, "id": f"c{at}", "type": "function", "function": it} for at, it in enumerate(functions)]
     return chat({"tool_calls": listed}, "tool_calls")
@@ -59,7 +59,7 @@ class Model(ModelServer):
         super().__init__()
         self.flags = ["--base-url", self.url, "--model", "test-model"]
         self.keywords = {"base_url": self.url, "model": "test-model"}
-        self.pages = {}  # What other paths answer.
+        self.pages = {}  # The replies for paths that are not model endpoints.
         self.script(says("done"))
 
     def script(self, *replies):
@@ -75,6 +75,6 @@ class Model(ModelServer):
         return as_response(reply(body) if callable(reply) else reply)
 
     def tool_result(self):
-        """The last tool result that the model was shown, as text."""
+        """Return the last tool result that the model was shown, as text."""
         content = [m for m in self.requests[-1]["messages"] if m["role"] == "tool"][-1]["content"]
         return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)

@@ -21,7 +21,7 @@ START_SECONDS = 60
 
 
 def program(name: str) -> str | None:
-    """Debian keeps PostgreSQL's off the PATH."""
+    """Return the program's real path. Also search Debian's folder for PostgreSQL, which is not on the PATH."""
     folders = [os.environ.get("PATH", ""), *sorted(glob("/usr/lib/postgresql/*/bin"), reverse=True)]
     found = shutil.which(name, path=os.pathsep.join(folders))
     return found and os.path.realpath(found)
@@ -36,7 +36,7 @@ def free_port(wanted: int = 0) -> int:
 
 
 class Server:
-    """Its data and its log are in `folder`, and outlast it."""
+    """A server process. Its data and its log are in `folder`, and are kept after it stops."""
 
     process: subprocess.Popen[bytes]
 
@@ -97,7 +97,7 @@ class Postgres(Server):
 
     def _command(self) -> list[str]:
         postgres, data, password = Path(program("postgres") or ""), self.folder / "data", self.folder / "password"
-        # It refuses to run as root, so there it gets a namespace in which root goes by another number.
+        # PostgreSQL refuses to run as root, so a user namespace maps root to another id.
         as_a_user = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
         if not data.exists():
             password.write_text(secrets.token_hex(16))

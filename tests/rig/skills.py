@@ -1,4 +1,4 @@
-"""Skills on disk, and what the seam makes of them."""
+"""Helpers that write skills to disk, and read them through the `skills` seam."""
 
 from contextlib import asynccontextmanager
 from functools import partial
@@ -9,7 +9,7 @@ from seamline._harness.flags import Flags, compose
 
 
 def add_skill(folder, description="Does it", body="Do it well.", head="", files=()):
-    """`folder` is from the workspace."""
+    """Write a skill to `folder`, which is relative to the workspace, and return its absolute path."""
     instructions = f"---\ndescription: {description}\n{head}---\n{body}\n"
     for name, content in {"SKILL.md": instructions, **dict(files)}.items():
         (file := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
@@ -18,8 +18,8 @@ def add_skill(folder, description="Does it", body="Do it well.", head="", files=
 
 
 @asynccontextmanager
-async def library(cwd=".", **flags):
-    """The methods of the seam, in one session."""
+async def skills_seam(cwd=".", **flags):
+    """Yield the seam's methods, bound to one session."""
     cwd = str(Path(cwd).absolute())
     tree = compose(Flags("base", patch="skills", **flags), cwd=cwd)
     tree.raise_problems()
@@ -28,11 +28,11 @@ async def library(cwd=".", **flags):
         yield SimpleNamespace(**{name: partial(getattr(seam, name), session) for name in ("list", "find", "files")})
 
 
-async def listed(**keywords):
-    async with library(**keywords) as skills:
+async def list_skills(**keywords):
+    async with skills_seam(**keywords) as skills:
         return {skill.name: skill.description for skill in await skills.list()}
 
 
 async def files_of(name, **keywords):
-    async with library(**keywords) as skills:
+    async with skills_seam(**keywords) as skills:
         return await skills.files(name)

@@ -1,4 +1,4 @@
-"""A real sshd for each connection to a port of our own, as inetd would start it, in a network namespace of its own."""
+"""A loopback port that starts a real sshd for each connection, as inetd does, in a new network namespace."""
 
 import getpass
 import os
@@ -15,18 +15,21 @@ PROGRAMS = SSHD, "ssh-keygen", "bwrap"
 
 
 class Sshd:
-    """`home` gets a key, a known host and the Host "far". `hidden` is a folder whose content only the far side sees."""
+    """The SSH server. It writes a key, a known host and the Host "far" to `home`.
+
+    `hidden` is a folder whose content only the remote side sees.
+    """
 
     def __init__(self, folder, home, hidden=None):
         self.folder, self.hidden = folder, hidden
         self.delay = 0  # Seconds each way.
-        self.is_frozen = False  # What is sent is lost, and nobody is told.
+        self.is_frozen = False  # Whether data is silently dropped.
         self.bytes_carried = 0
         self.servers, self.sockets = [], []
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
-        self.far_home = folder / "home"
-        self.far_home.mkdir(parents=True)
+        self.remote_home = folder / "home"
+        self.remote_home.mkdir(parents=True)
         self._write_keys_and_settings(home / ".ssh")
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -58,7 +61,7 @@ class Sshd:
         (self.folder / "config").write_text(
             f'HostKey "{self.folder}/host"\nAuthorizedKeysFile "{self.folder}/authorized"\nStrictModes no\n'
             "PasswordAuthentication no\nKbdInteractiveAuthentication no\nAcceptEnv *\nPermitUserRC no\n"
-            f'SetEnv "HOME={self.far_home}" "PATH={os.environ["PATH"]}" LANG=C.UTF-8\n'
+            f'SetEnv "HOME={self.remote_home}" "PATH={os.environ["PATH"]}" LANG=C.UTF-8\n'
         )
 
     def _accept(self):
@@ -68,26 +71,26 @@ class Sshd:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 ours, theirs = socket.socketpair()
                 self.sockets += [client, ours]
-                island = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
-                island += ["--tmpfs", "/run", "--dir", "/run/sshd", *["--tmpfs", self.hidden] * bool(self.hidden)]
+                isolate = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
+                isolate += ["--tmpfs", "/run", "--dir", "/run/sshd", *["--tmpfs", self.hidden] * bool(self.hidden)]
                 with theirs, open(self.folder / "log", "a") as log:
-                    command = [*island, SSHD, "-i", "-e", "-f", self.folder / "config"]
+                    command = [*isolate, SSHD, "-i", "-e", "-f", self.folder / "config"]
                     self.servers.append(subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=log, env={}))
                 for source, target in (client, ours), (ours, client):
-                    on_the_way = queue.SimpleQueue()
-                    threading.Thread(target=self._take, args=(source, on_the_way), daemon=True).start()
-                    threading.Thread(target=self._deliver, args=(on_the_way, target), daemon=True).start()
+                    in_transit = queue.SimpleQueue()
+                    threading.Thread(target=self._receive, args=(source, in_transit), daemon=True).start()
+                    threading.Thread(target=self._deliver, args=(in_transit, target), daemon=True).start()
 
-    def _take(self, source, on_the_way):
+    def _receive(self, source, in_transit):
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 self.bytes_carried += len(data)
-                on_the_way.put((time.monotonic() + self.delay, data))
-        on_the_way.put(None)
+                in_transit.put((time.monotonic() + self.delay, data))
+        in_transit.put(None)
 
-    def _deliver(self, on_the_way, target):
+    def _deliver(self, in_transit, target):
         with suppress(OSError):
-            for due, data in iter(on_the_way.get, None):
+            for due, data in iter(in_transit.get, None):
                 time.sleep(max(0, due - time.monotonic()))
                 if not self.is_frozen:
                     target.sendall(data)

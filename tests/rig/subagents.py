@@ -38,7 +38,7 @@ class ModelByTask(ScriptedModel):
         return [request for request in self.requests if task_of(request) == task]
 
     def shown(self, task):
-        """The results of its tool calls, as the agent with this task last saw them."""
+        """Return the tool results that the agent with this task last saw."""
         return [message.content[0] for message in self.asked(task)[-1].messages if message.role == "tool"]
 
 
@@ -63,7 +63,7 @@ def provider(run, **methods):
 
 @asynccontextmanager
 async def seam(*plugins, **flags):
-    """`ctx.subagents`, a session, and the events of that session."""
+    """Yield `ctx.subagents`, a session, and the list of that session's events."""
     tree, events = compose(Flags("base", **flags), plugins), []
     async with tree.started(), tree.service("sessions").open(on_event=events.append) as session:
         yield tree.service("subagents"), session, events

@@ -1,4 +1,4 @@
-"""The command on a terminal of its own."""
+"""Runs the command in a pseudo-terminal."""
 
 import os
 import select
@@ -12,12 +12,12 @@ LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv
 
 class Terminal:
     def __init__(self, box, *args):
-        self.fd, far_end = os.openpty()
+        self.fd, child_fd = os.openpty()
         self.screen = ""
         command = [PYTHON, "-c", LOGIN, SEAMLINE, *args]
-        self.process = subprocess.Popen(command, stdin=far_end, cwd=box.work, env=box.env | {"TERM": "xterm"})
+        self.process = subprocess.Popen(command, stdin=child_fd, cwd=box.work, env=box.env | {"TERM": "xterm"})
         box.started.append(self.process)
-        os.close(far_end)
+        os.close(child_fd)
 
     def answer(self, prompt, typed):
         seen = len(self.screen)
@@ -26,7 +26,7 @@ class Terminal:
         os.write(self.fd, typed.encode())
 
     def finish(self):
-        """The exit status. All that was shown is then in `screen`."""
+        """Read the remaining output into `screen`, and return the exit status."""
         while self._read():
             pass
         os.close(self.fd)

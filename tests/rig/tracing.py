@@ -1,4 +1,4 @@
-"""Turns that are traced."""
+"""Helpers that run a turn with the `otel` overlay."""
 
 from rig.agent import plugin, scripted
 
@@ -9,7 +9,7 @@ def with_tools(*functions):
     return plugin(lambda ctx: [ctx.tools.tool(each, read_only=True) for each in functions], "tools")
 
 
-async def traced(*replies, task="go", patch=(), **keywords):
+async def run_traced(*replies, task="go", patch=(), **keywords):
     harness, _ = scripted(*replies, patch=[*patch, "otel"], **keywords)
     async with harness:
         return await harness.run(task)

@@ -1,4 +1,4 @@
-"""Sessions that change files, and undoing their turns."""
+"""Helpers that record sessions which change files, and undo their turns."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def edit(path, old, new):
 
 
 async def record(*turns, patch=("checkpoints",), **keywords):
-    """A session with a turn for each list of calls."""
+    """Run a session with one turn for each list of calls, and return its id."""
     harness, _ = scripted(*(reply for turn in turns for reply in (*turn, "done")), patch=patch, **keywords)
     async with harness, harness.session() as chat:
         for number in range(len(turns)):
@@ -31,7 +31,7 @@ async def record(*turns, patch=("checkpoints",), **keywords):
 
 
 async def undo(id, turn=None, *, yes=True, status=0, plugins=(), **flags):
-    """What the command prints."""
+    """Run `sessions undo`, and return what it printed."""
     with open(seamline_home() / "printed", "w+", encoding="utf-8") as out:
         ended = await command.undo(compose(Flags("base", **flags), plugins), id, turn, yes, out)
         out.seek(0)
@@ -44,5 +44,6 @@ def text(path):
     return Path(path).read_text()
 
 
-def kept():
+def saved_copies():
+    """Return the path of each file in the checkpoint store, by its content."""
     return {path.read_bytes(): path for path in (seamline_home() / "checkpoints").iterdir()}

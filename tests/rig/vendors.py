@@ -1,4 +1,4 @@
-"""A route named `lab` on each plugin, pointed at the scripted server."""
+"""A route named `lab` for each model plugin, which points at the scripted server."""
 
 import json
 from typing import NamedTuple
@@ -13,7 +13,7 @@ class Vendor(NamedTuple):
     settings: dict = {}
 
     def keywords(self, model, **route):
-        """For `Harness`."""
+        """Return the keyword arguments for `Harness`."""
         route = {"base_url": model.url, "api_key": "k"} | self.settings | route
         rows = [{"name": self.plugin, "config": {"routes": {"lab": route}}}]
         return {"patch": patch(json.dumps({"plugins": rows})), "model": f"lab/{self.id}", "retries": 0}

@@ -1,4 +1,4 @@
-"""`seamline --profile web` as a process, and a client of it."""
+"""Runs `seamline --profile web` as a process, and calls its API."""
 
 import json
 import re
@@ -7,14 +7,14 @@ import httpx
 from httpx_sse import connect_sse
 
 TOKEN = "a-token-for-the-tests"
-PARROT = """
+ECHO_MODEL = """
 import asyncio, os
 from seamline import hookimpl
 from seamline.llm import Finish, TextDelta
 
 inject = ["llm"]
 
-class Parrot:
+class Echo:
     async def stream(self, request):
         for word in request.messages[-1].text.split(" "):
             while word.startswith("wait:") and not os.path.exists(word[5:]):
@@ -28,9 +28,9 @@ class Parrot:
 
 @hookimpl
 def apply(ctx):
-    ctx.llm.register(["parrot"], Parrot())
+    ctx.llm.register(["echo"], Echo())
 """
-GATEKEEPER = """
+PROMPT_GUARD = """
 import asyncio, os, pathlib
 from seamline import SeamlineError, hookimpl
 
@@ -50,27 +50,27 @@ def apply(ctx):
 """
 
 
-def gatekeeper(box):
-    """Flags for a guard of prompts. It refuses any with "secret", and holds "slow" until there is a file named pass."""
-    box.write("gatekeeper.py", GATEKEEPER)
-    return "--patch", box.write("gatekeeper.yaml", "plugins: [{name: ./gatekeeper.py}]")
+def prompt_guard(box):
+    """Return flags for a guard that refuses prompts with "secret", and delays "slow" until the file `pass` exists."""
+    box.write("prompt_guard.py", PROMPT_GUARD)
+    return "--patch", box.write("prompt_guard.yaml", "plugins: [{name: ./prompt_guard.py}]")
 
 
-def parrot(box):
-    """Flags for a model that says each word back. At `wait:FILE` it waits for a file, and `count:N` is N chunks."""
-    box.write("parrot.py", PARROT)
-    return "--patch", box.write("parrot.yaml", "plugins: [{name: ./parrot.py}]"), "--model", "parrot/grey"
+def echo_model(box):
+    """Return flags for a model that repeats each word. `wait:FILE` waits for a file, and `count:N` sends N chunks."""
+    box.write("echo_model.py", ECHO_MODEL)
+    return "--patch", box.write("echo_model.yaml", "plugins: [{name: ./echo_model.py}]"), "--model", "echo/m"
 
 
-class Served:
+class WebServer:
     def __init__(self, box, *args, token=TOKEN):
         chosen = ["--set", f"server.token={token}"] if token else []
         self.process = box.fork("--profile", "web", "--set", "server.port=0", *chosen, *args)
         line = self.process.stdout.readline()
         assert line, self.process.stderr.read()
-        self.printed = line.split()[-1]
-        self.url = re.match(r"http://[^/]+", self.printed)[0]
-        self.token = token or self.printed.partition("token=")[2]
+        self.printed_url = line.split()[-1]
+        self.url = re.match(r"http://[^/]+", self.printed_url)[0]
+        self.token = token or self.printed_url.partition("token=")[2]
         self.client = httpx.Client(base_url=self.url, headers={"authorization": f"Bearer {self.token}"}, timeout=30)
 
     def __enter__(self):
@@ -95,14 +95,14 @@ class Served:
         return self.call("POST", path, body, status)
 
     def new(self, text=None, **body):
-        """The path of a new session."""
+        """Create a session, and return its path in the API."""
         session = f"sessions/{self.post('sessions', 201, **body)['id']}"
         if text:
             self.post(f"{session}/messages", text=text)
         return session
 
     def frames(self, session, after=0):
-        """Each as its kind and its data."""
+        """Yield the kind and the data of each server-sent event."""
         headers = {"last-event-id": str(after)}
         with connect_sse(self.client, "GET", f"/api/{session}/events", headers=headers) as source:
             for frame in source.iter_sse():
@@ -110,7 +110,7 @@ class Served:
                     yield frame.event, json.loads(frame.data)
 
     def until(self, session, type="turn/end", after=0):
-        """The events after `after`, up to the first of that type."""
+        """Return the events that follow `after`, up to the first event of this type."""
         events, frames = [], self.frames(session, after)
         for kind, data in frames:
             events += [data] * (kind == "message")
@@ -120,7 +120,7 @@ class Served:
         raise AssertionError(f"the stream ended with no {type}")
 
     def state(self, session, condition):
-        """The first that meets the condition."""
+        """Return the session's first state that meets the condition."""
         frames = self.frames(session)
         found = next(data for kind, data in frames if kind == "state" and condition(data))
         frames.close()

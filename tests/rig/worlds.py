@@ -1,4 +1,4 @@
-"""One test, run in each world, on the files of `box.work`."""
+"""The `world` fixture, which runs a test once in each world, on the files of `box.work`."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from rig import sshd as ssh
-from rig.e2b import Cloud
+from rig.e2b import FakeE2B
 
 _LONG = pytest.mark.long
 WORLDS = [
@@ -20,13 +20,13 @@ WORLDS = [
 
 @pytest.fixture(params=WORLDS)
 def world(request, box, monkeypatch):
-    """The keywords for a `Harness`."""
+    """The keyword arguments for a `Harness` in one world."""
     name, settings = request.param, {}
     with ExitStack() as stack:
         if name == "ssh":
             stack.enter_context(ssh.Sshd(box.root / "sshd", box.home))
             settings = {"ssh.host": "far", "ssh.python": os.path.realpath(shutil.which("python3.9"))}
         elif name == "e2b":
-            stack.enter_context(Cloud(box.root / "cloud")).take_over(monkeypatch)
+            stack.enter_context(FakeE2B(box.root / "cloud")).set_env(monkeypatch)
             settings = {"e2b.workspace": str(box.work), "e2b.domain": "localhost"}
         yield {} if name == "local" else {"patch": name, "set": settings}

@@ -7,7 +7,7 @@ import pytest
 
 from rig.agent import log_of, scripted
 from rig.box import CHECKOUT
-from rig.dialects import encoded
+from rig.protocols import encode_reply
 from rig.vendors import VENDORS
 from seamline import testing
 
@@ -21,7 +21,7 @@ class Hosted(testing.HttpLlmSuite):
         return {"routes": {"lab": {"base_url": url, "api_key": self.api_key} | self.vendor.settings}}
 
     def encode(self, reply):
-        return encoded(self.vendor.protocol, reply)
+        return encode_reply(self.vendor.protocol, reply)
 
 
 class TestChat(testing.HttpLlmSuite):

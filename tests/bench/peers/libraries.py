@@ -1,9 +1,9 @@
-"""floor.py, after the least use of the libraries that plugins and profiles are built on. It has none of Seamline."""
+"""floor.py, plus minimal use of the libraries that plugins and profiles need. It imports nothing of Seamline."""
 
 import gc
 import sys
 
-if sys.argv[-1] == "1":  # One session is the command's job, and it does this. Harness, which runs many, does not.
+if sys.argv[-1] == "1":  # The command, which runs one session, does this too. Harness, which runs many, does not.
     gc.set_threshold(100_000)
 
 from importlib import metadata

@@ -7,7 +7,7 @@ import pytest
 from rig.agent import patch
 from rig.box import parse_lines
 from rig.command import command
-from rig.mcp import odd, tool, with_servers
+from rig.mcp import fake_server, tool, with_servers
 from rig.server import fails, gives
 
 
@@ -62,7 +62,9 @@ def test_the_models_server_is_tried_with_its_key(model, page, status, said):
 
 def test_it_shows_what_each_mcp_server_brings_and_what_that_costs():
     many = [*(tool(f"t{n}") for n in range(200)), tool("bad", 7)]
-    servers = with_servers(few=odd(include=["echo"]), many=odd({"pages": [many]}), dead={"command": "false"})
+    servers = with_servers(
+        few=fake_server(include=["echo"]), many=fake_server({"pages": [many]}), dead={"command": "false"}
+    )
     found = findings("--patch", servers, "--patch", "mock", status=1)
     assert has(found, "ok mcp-client: few: 1 tool, about 5 tokens", "6 filtered out")
     assert has(found, "warning mcp-client: many: 200 tools, about 1,200 tokens", "mcp-client.servers.many.include")

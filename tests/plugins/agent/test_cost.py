@@ -3,7 +3,7 @@ import time
 import pytest
 
 from rig.agent import failure, logged, middleware, plugin, run
-from rig.server import calls, chat, fails, says, together
+from rig.server import calls, chat, fails, parallel_calls, says
 from seamline.llm import Text, ToolResult, Usage
 
 PRICE = "openai-chat.routes.adhoc.models.test-model.cost={input: 0, output: 4000}"  # Two cents a step.
@@ -70,7 +70,7 @@ async def test_a_summary_that_would_pass_the_limit_is_not_asked_for(box, model, 
 
 async def test_subagents_that_run_side_by_side_share_what_is_left(model):
     task = {"agent": "spawn", "task": "word " * 4000}
-    model.script(together(*[("subagent", task)] * 4), says("done"))
+    model.script(parallel_calls(*[("subagent", task)] * 4), says("done"))
     await failure(patch="subagents", set=HIGH_PRICE, max_cost=0.1, **model.keywords)
     assert len(model.requests) < 5
 

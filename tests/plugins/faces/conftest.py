@@ -12,7 +12,7 @@ import pytest
 from acp import schema
 
 from rig.box import SEAMLINE
-from rig.forked import Forked
+from rig.forked import ForkedProcess
 
 
 class Editor:
@@ -42,7 +42,7 @@ class Editor:
     def _launch(self, args, link, errors):
         box = self.box
         if box.may_fork(box.env):
-            return Forked(args, box.root, box.env, [link, link, errors])
+            return ForkedProcess(args, box.root, box.env, [link, link, errors])
         return subprocess.Popen([SEAMLINE, *args], cwd=box.root, env=box.env, stdin=link, stdout=link, stderr=errors)
 
     async def leave(self):

@@ -9,8 +9,8 @@ import pytest
 from acp import schema
 
 from rig.box import alive, of_type, parse_lines
-from rig.mcp import odd, server_pids
-from rig.server import calls, chat, fails, says, sse, together
+from rig.mcp import fake_server, server_pids
+from rig.server import calls, chat, fails, parallel_calls, says, sse
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....IEND....").decode()
 PRICED = "--set", "openai-chat.routes.adhoc.models.test-model={context_window: 50000, cost: {input: 1000, output: 0}}"
@@ -31,7 +31,7 @@ def diffs_of(call):
 
 def stdio_server(name, quirks=None, **env):
     variables = [schema.EnvVariable(name=key, value=value) for key, value in env.items()]
-    return schema.McpServerStdio(name=name, **odd(quirks), env=variables)
+    return schema.McpServerStdio(name=name, **fake_server(quirks), env=variables)
 
 
 def outcomes(box):
@@ -132,7 +132,7 @@ async def test_each_question_is_about_its_own_call_and_session(box, model, edito
     box.write("b.env", "B")
     editor = await editors(*model.flags)
     first, second = await editor.new(), await editor.new(box.home)
-    model.script(together(("read", {"path": "a.env"}), ("read", {"path": "b.env"})), says("other"), says("ok"))
+    model.script(parallel_calls(("read", {"path": "a.env"}), ("read", {"path": "b.env"})), says("other"), says("ok"))
 
     async def after_the_other_session():
         assert (await editor.say(second)).stop_reason == "end_turn"

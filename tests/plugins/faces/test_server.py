@@ -6,7 +6,7 @@ import socket
 import httpx
 import pytest
 
-from rig.web import TOKEN, Served
+from rig.web import TOKEN, WebServer
 
 HELLO = """
 from seamline import SeamlineError, hookimpl
@@ -36,7 +36,7 @@ BEARER = {"authorization": f"Bearer {TOKEN}"}
 
 def with_hello(box, *args, **options):
     box.write("hello.py", HELLO)
-    return Served(box, "--patch", box.write("hello.yaml", "plugins: [{name: ./hello.py}]"), *args, **options)
+    return WebServer(box, "--patch", box.write("hello.yaml", "plugins: [{name: ./hello.py}]"), *args, **options)
 
 
 def test_strangers_are_refused_on_every_route_of_every_plugin(box):
@@ -81,12 +81,12 @@ def test_a_probe_learns_that_the_server_is_up_and_nothing_else(box):
 
 
 def test_it_listens_on_loopback_and_prints_an_address_that_opens_the_page(box):
-    with Served(box, token=None) as served, httpx.Client(base_url=served.url) as browser:
+    with WebServer(box, token=None) as served, httpx.Client(base_url=served.url) as browser:
         assert served.url.startswith("http://127.0.0.1:") and len(served.token) >= 32
         asked = browser.get("/", headers={"accept": "text/html"})
         assert asked.status_code == 401 and 'name="token"' in asked.text
 
-        page = browser.get(served.printed)
+        page = browser.get(served.printed_url)
         assert page.status_code == browser.get("/app/app.js").status_code == 200
         assert "default-src 'none'" in page.headers["content-security-policy"]
         assert "unsafe" not in page.headers["content-security-policy"]
@@ -101,7 +101,7 @@ def test_it_listens_on_loopback_and_prints_an_address_that_opens_the_page(box):
 @pytest.mark.long
 def test_a_plugins_routes_fail_in_one_shape_and_take_bodies_up_to_the_limit(box):
     with with_hello(box, "--set", "server.max_body=1000", "--set", "server.hosts=['https://Agent.example/']") as served:
-        assert TOKEN not in served.printed
+        assert TOKEN not in served.printed_url
         client = served.client
         assert client.post("/size", content=b"x" * 1000).json() == {"size": 1000}
         answers = {
@@ -135,6 +135,6 @@ def test_a_port_that_is_taken_is_explained(box):
 
 
 def test_the_token_that_the_server_made_does_not_reach_the_model(box, model):
-    with Served(box, *model.flags, token=None) as served:
+    with WebServer(box, *model.flags, token=None) as served:
         served.until(served.new(f"It is {served.token}"))
     assert model.requests[0]["messages"][-1]["content"] == "It is <masked credential>"

@@ -5,7 +5,7 @@ import pytest
 
 from rig import server
 from rig.agent import log_of, scripted
-from rig.web import Served
+from rig.web import WebServer
 from seamline.agent import TurnFailed
 from seamline.testing import Fails, assert_replays, calls
 
@@ -146,7 +146,7 @@ async def test_a_session_with_hooks_replays(hooks):
 def test_a_message_that_steers_passes_the_same_hooks_as_a_prompt(hooks, box, model):
     hooks(UserPromptSubmit="if grep -q hunter2; then echo That is a password. >&2; exit 2; fi; echo Checked.")
     model.script(server.calls("ask_user", question="Ready?"))
-    with Served(box, "--patch", "hooks.yaml", *model.flags) as served:
+    with WebServer(box, "--patch", "hooks.yaml", *model.flags) as served:
         session = served.new("Go")
         for text in ("Use tabs", "Log in with hunter2"):
             [question] = served.state(session, lambda state: state["questions"])["questions"]

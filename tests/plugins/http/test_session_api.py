@@ -9,7 +9,7 @@ import pytest
 
 from rig.box import eventually, of_type, parse_lines
 from rig.server import calls, fails, says
-from rig.web import Served, gatekeeper, parrot
+from rig.web import WebServer, echo_model, prompt_guard
 
 PNG = base64.b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==")
 
@@ -33,7 +33,7 @@ def turn(served, session, text):
 
 
 def test_a_stream_resumes_from_any_event_with_no_gap_and_no_repeat(box):
-    with Served(box, *parrot(box)) as served:
+    with WebServer(box, *echo_model(box)) as served:
         session = served.new("one two wait:go three four")
         before = served.until(session, "assistant/chunk")  # And then the client leaves.
         assert [each["is_busy"] for each in served.get("sessions")["sessions"]] == [True]
@@ -52,7 +52,7 @@ def test_a_stream_resumes_from_any_event_with_no_gap_and_no_repeat(box):
 
 @pytest.mark.long
 def test_a_client_that_does_not_read_holds_up_nobody_and_loses_nothing(box):
-    with Served(box, *parrot(box)) as served, socket.socket() as slow:
+    with WebServer(box, *echo_model(box)) as served, socket.socket() as slow:
         session = served.new()
         slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         slow.connect(("127.0.0.1", int(served.url.rpartition(":")[2])))
@@ -74,7 +74,7 @@ def test_approvals_and_questions_wait_for_any_client(box, model):
     touch = calls("bash", command="echo x >> made")
     question = calls("ask_user", question="Which?", choices=["red", "blue"])
     model.script(touch, touch, touch, question, calls("bash", command="rm made"), says("Done."))
-    with Served(box, *model.flags) as served:
+    with WebServer(box, *model.flags) as served:
         session = served.new("Go")
         first = wait_for_question(served, session)
         assert first["is_approval"] and "echo x >> made" in first["text"]
@@ -92,7 +92,7 @@ def test_approvals_and_questions_wait_for_any_client(box, model):
 @pytest.mark.long
 def test_a_message_sent_in_a_turn_steers_its_next_step_unless_it_is_withdrawn(box, model):
     model.script(calls("ask_user", question="Ready?"), says("Done."), calls("ask_user", question="Again?"))
-    with Served(box, *model.flags) as served:
+    with WebServer(box, *model.flags) as served:
         session = served.new("Go")
         question = wait_for_question(served, session)
         regretted, _ = (served.post(f"{session}/messages", text=text)["queued"] for text in ("Oops", "Use tabs"))
@@ -117,7 +117,7 @@ def test_a_message_sent_in_a_turn_steers_its_next_step_unless_it_is_withdrawn(bo
 
 @pytest.mark.long
 def test_what_is_queued_after_the_last_step_starts_the_next_turn(box):
-    with Served(box, *parrot(box)) as served:
+    with WebServer(box, *echo_model(box)) as served:
         session = served.new("first wait:go")
         seq = served.until(session, "assistant/chunk")[-1]["seq"]
         served.post(f"{session}/messages", text="second")
@@ -131,7 +131,7 @@ def test_each_request_can_be_seen_as_the_model_got_it_and_a_transcript_comes_in_
     model.script(
         calls("write", path="a.txt", content="one\n"), calls("edit", path="a.txt", old="one", new="two"), says("Hi")
     )
-    with Served(box, *model.flags) as served:
+    with WebServer(box, *model.flags) as served:
         session = served.new()
         events = turn(served, session, "Write") + turn(served, session, "Greet")
         seqs = [event["seq"] for event in events if event["type"] == "request/sent"]
@@ -164,7 +164,7 @@ def test_a_session_switches_its_model_forks_and_outlives_the_server(box, model):
         "lab": {"base_url": model.url, "models": {"big": {"context_window": 9000, "cost": {"input": 1e5, "output": 0}}}}
     }
     flags = "--set", f"openai-chat.routes={json.dumps(routes)}", "--model", "lab/small"
-    with Served(box, *flags) as served:
+    with WebServer(box, *flags) as served:
         assert served.get("models")["models"] == ["lab/big", "lab/small"]
         session = served.new()
         assert "cannot be used yet" in served.call("PATCH", session, {"model": "openai/gpt-5"}, 400)["message"]
@@ -180,7 +180,7 @@ def test_a_session_switches_its_model_forks_and_outlives_the_server(box, model):
         turn(served, copy, "In the copy")
         served.post("sessions", 400, model="no/such")
         assert len(box.logs()) == 2
-    with Served(box, *flags) as served:
+    with WebServer(box, *flags) as served:
         assert [each["title"] for each in served.get("sessions")["sessions"]] == ["First", "First"]
         assert served.get("sessions?limit=1")["has_more"] and not served.get("sessions?offset=1")["has_more"]
         turn(served, session, "Second")
@@ -196,7 +196,7 @@ def test_compact_and_undo_are_commands_and_a_display_is_an_event(box, model):
         says("Long. " * 400),
         says("In short."),
     )
-    with Served(box, *model.flags) as served:
+    with WebServer(box, *model.flags) as served:
         assert served.get("commands")["commands"].keys() == {"compact", "undo"}
         session = served.new()
         [shown] = of_type(turn(served, session, "Write"), "user/display")
@@ -221,7 +221,7 @@ def test_compact_and_undo_are_commands_and_a_display_is_an_event(box, model):
 
 @pytest.mark.long
 def test_a_session_that_is_left_alone_is_free_for_another_process(box, model):
-    with Served(box, *model.flags, "--set", "session-api.idle=0.1") as served:
+    with WebServer(box, *model.flags, "--set", "session-api.idle=0.1") as served:
         session = served.new()
         turn(served, session, "First")
         assert eventually(lambda: not list(box.home.glob(".seamline/sessions/*.pid")))
@@ -233,7 +233,7 @@ def test_a_session_that_is_left_alone_is_free_for_another_process(box, model):
 
 @pytest.mark.long
 def test_past_max_open_a_resting_session_is_closed_and_a_busy_one_is_not(box):
-    with Served(box, *parrot(box), "--set", "session-api.max_open=1") as served:
+    with WebServer(box, *echo_model(box), "--set", "session-api.max_open=1") as served:
         resting = served.new()
         busy = served.new("hello wait:ever")
         assert not served.get(resting)["is_open"]
@@ -245,7 +245,7 @@ def test_past_max_open_a_resting_session_is_closed_and_a_busy_one_is_not(box):
 @pytest.mark.long
 def test_bad_requests_are_explained_and_a_failed_turn_leaves_the_session_usable(box, model):
     model.script(fails(400, "no such luck"), says("Better."))
-    with Served(box, *model.flags) as served:
+    with WebServer(box, *model.flags) as served:
         session = served.new()
         for body in (
             b"",
@@ -275,7 +275,7 @@ def test_bad_requests_are_explained_and_a_failed_turn_leaves_the_session_usable(
 @pytest.mark.long
 def test_a_message_that_a_guard_refuses_or_holds_is_not_lost_or_sent_behind_the_users_back(box, model):
     model.script(calls("ask_user", question="Ready?"))
-    with Served(box, *gatekeeper(box), *model.flags) as served:
+    with WebServer(box, *prompt_guard(box), *model.flags) as served:
         session = served.new("a secret")
         assert wait_until_idle(served, session)["failure"] == {
             "code": "DENIED",
@@ -299,10 +299,10 @@ def test_a_message_that_a_guard_refuses_or_holds_is_not_lost_or_sent_behind_the_
 
 @pytest.mark.long
 def test_what_follows_a_reply_that_a_crash_cut_off_stays_in_the_transcript(box):
-    with Served(box, *parrot(box)) as served:
+    with WebServer(box, *echo_model(box)) as served:
         served.until(session := served.new("half wait:ever"), "assistant/chunk")
         served.process.kill()
-    with Served(box, *parrot(box)) as served:
+    with WebServer(box, *echo_model(box)) as served:
         served.post(f"{session}/commands", name="undo")
         wait_until_idle(served, session)
         turn(served, session, "Again")
@@ -322,6 +322,6 @@ def test_a_log_that_has_lost_parts_is_shown_as_far_as_it_can_be(box):
     ]
     lines = [json.dumps({"seq": at, "time": 1, "type": type, "data": data}) for at, (type, data) in enumerate(log, 1)]
     box.write(box.home / ".seamline/sessions/s.jsonl", "\n".join(lines))
-    with Served(box, "--patch", "mock") as served:
+    with WebServer(box, "--patch", "mock") as served:
         assert "part of the log was lost" in served.get("sessions/s/requests/3", 422)["message"]
         assert of_type(served.get("sessions/s/transcript")["events"], "assistant/chunk")[0]["chunk"]["text"] == "Well"

@@ -8,7 +8,7 @@ import pytest
 
 from rig.browser import PHONE, Tab, chromium
 from rig.server import calls, chat, fails, says
-from rig.web import Served, gatekeeper, parrot
+from rig.web import WebServer, echo_model, prompt_guard
 
 pytestmark = [pytest.mark.long, pytest.mark.needs("chromium")]
 
@@ -55,7 +55,7 @@ def test_a_reload_a_sleep_and_a_cut_stream_in_mid_turn_lose_and_repeat_nothing(b
         Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
         document.dispatchEvent(new Event("visibilitychange", {bubbles: true}));
     }"""
-    with Served(box, *parrot(box)) as served, Tab(browser, served) as tab:
+    with WebServer(box, *echo_model(box)) as served, Tab(browser, served) as tab:
         tab.send("**one** wait:a two wait:b three wait:c four")
         tab.sees("one", ".step strong")
         tab["#input"].fill("A draft")
@@ -97,7 +97,7 @@ def test_an_approval_outlasts_a_reload_and_all_of_a_turn_can_be_done_by_keyboard
         calls("display", title="Sizes", table=[["File", "Bytes"], ["a.txt", 4]]),
         says("All done."),
     )
-    with Served(box, *model.flags) as served, Tab(browser, served) as tab:
+    with WebServer(box, *model.flags) as served, Tab(browser, served) as tab:
         keyboard = tab.page.keyboard
         tab.sees("test-model", "#status")
         keyboard.type("Go\n")
@@ -143,7 +143,7 @@ def test_hostile_text_is_text_wherever_it_is_shown(box, model, browser):
         chat({"reasoning_content": HOSTILE, "content": HOSTILE + links}, "stop"),
         fails(400, HOSTILE),
     )
-    with Served(box, *model.flags) as served, Tab(browser, served) as tab:
+    with WebServer(box, *model.flags) as served, Tab(browser, served) as tab:
         tab.send(HOSTILE)
         tab.press(AS_SHOWN)
         tab.sees(f"echo {AS_SHOWN}", "#questions")
@@ -167,13 +167,13 @@ def test_hostile_text_is_text_wherever_it_is_shown(box, model, browser):
             "() => { try { document.body.innerHTML = '' } catch (error) { return error.name } }"
         )
         assert refusal == "TypeError"
-        tab.mishaps[:] = [each for each in tab.mishaps if "Trusted" not in each]
+        tab.errors[:] = [each for each in tab.errors if "Trusted" not in each]
 
 
 @in_a_browser
 def test_the_message_box_sends_only_on_enter_and_loses_nothing(box, model, browser):
     pasted = "\n".join(f"line {number}" for number in range(200))
-    with Served(box, *parrot(box)) as served, Tab(browser, served) as tab:
+    with WebServer(box, *echo_model(box)) as served, Tab(browser, served) as tab:
         box_, keyboard = tab["#input"], tab.page.keyboard
         box_.focus()
         keyboard.insert_text(pasted)
@@ -216,7 +216,7 @@ def test_the_seam_map_shows_a_rows_settings_and_the_model_can_be_switched(box, m
     box.write("mine.yaml", f"plugins:\n  - id: openai-chat\n    config: {json.dumps({'routes': {'lab': lab}})}\n")
     flags = "--patch", "mine.yaml", "--model", "lab/small"
     seams = box.dump("--profile", "web", *flags)["seams"]
-    with Served(box, *flags) as served, Tab(browser, served) as tab:
+    with WebServer(box, *flags) as served, Tab(browser, served) as tab:
         tab.press("openai-chat")
         assert tab[".seam"].all_inner_texts() == list(seams)
         changed = [row.split("\t") for row in tab["#row .changed"].all_inner_texts()]
@@ -249,7 +249,7 @@ def test_the_seam_map_shows_a_rows_settings_and_the_model_can_be_switched(box, m
 
 @in_a_browser
 def test_a_long_session_opens_at_its_end_and_the_rest_comes_on_request(box, model, browser):
-    with Served(box, *parrot(box)) as served:
+    with WebServer(box, *echo_model(box)) as served:
         session, seq = served.new(), 0
         for number in range(30):
             served.post(f"{session}/messages", text=f"number {number}")
@@ -275,7 +275,7 @@ def test_a_long_session_opens_at_its_end_and_the_rest_comes_on_request(box, mode
 def test_on_a_phone_nothing_overflows_and_the_panes_are_drawers(box, model, browser):
     model.script(says(f"```\n{'wide ' * 100}\n```\n\n{'w' * 300}\n\n| {'a | ' * 40}\n|{'-|' * 40}"))
     brightness = "() => Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/))"
-    with Served(box, *model.flags) as served, Tab(browser, served, color_scheme="dark", **PHONE) as tab:
+    with WebServer(box, *model.flags) as served, Tab(browser, served, color_scheme="dark", **PHONE) as tab:
         assert tab["#sessions"].is_hidden() and tab["#panel"].is_hidden()
         tab.send("Hello")
         assert tab["#input"].input_value() == "Hello\n"
@@ -300,7 +300,7 @@ def test_on_a_phone_nothing_overflows_and_the_panes_are_drawers(box, model, brow
 @in_a_browser
 def test_after_a_crash_and_a_new_token_the_page_keeps_its_place_and_what_was_queued(box, model, browser):
     model.script(calls("bash", command="true"))
-    with Served(box, *model.flags) as first, Tab(browser, first) as tab:
+    with WebServer(box, *model.flags) as first, Tab(browser, first) as tab:
         same_port = "--set", f"server.port={first.url.rpartition(':')[2]}"
         tab.send("Go")
         tab.sees("Allow once", "#questions")
@@ -308,10 +308,10 @@ def test_after_a_crash_and_a_new_token_the_page_keeps_its_place_and_what_was_que
         tab.sees("Queued", "#queue")
         first.process.kill()
         first.process.wait(20)
-        with Served(box, *same_port, *model.flags):
+        with WebServer(box, *same_port, *model.flags):
             tab.sees("This turn was cut off")
             assert tab["#input"].input_value() == "Queued" and not tab["[data-state=running], .question"].count()
-        with Served(box, *same_port, *model.flags, token=None) as third:
+        with WebServer(box, *same_port, *model.flags, token=None) as third:
             tab["#token input"].fill(third.token)
             with tab.page.expect_navigation():
                 tab["#token input"].press("Enter")
@@ -325,7 +325,7 @@ def test_the_page_says_what_stands_in_the_way_and_where_a_session_works(box, mod
     box.run(*model.flags, "From elsewhere")
     elsewhere, box.work = box.work, box.root / "here"
     box.work.mkdir()
-    with Served(box, *gatekeeper(box)) as served, Tab(browser, served) as tab:
+    with WebServer(box, *prompt_guard(box)) as served, Tab(browser, served) as tab:
         tab.sees("openai/gpt-5.4 cannot be used yet: Set OPENAI_API_KEY", "#refusal")
         tab.send("My secret")
         tab.press("Edit the message")
@@ -341,7 +341,7 @@ def test_a_subagents_write_is_shown_for_approval_and_escape_closes_things_before
         calls("subagent", agent="spawn", task="Write it"),
         calls("write", path="../out\u200bside.txt", content="The very content"),
     )
-    with Served(box, *model.flags) as served, Tab(browser, served) as tab:
+    with WebServer(box, *model.flags) as served, Tab(browser, served) as tab:
         tab.send("Go")
         tab.sees(r"out\u200bside.txt", "#questions")
         tab.sees("+The very content", "#questions .added")
@@ -358,7 +358,7 @@ def test_a_subagents_write_is_shown_for_approval_and_escape_closes_things_before
 
 @in_a_browser
 def test_tabs_that_open_in_the_background_leave_the_browsers_few_connections_free(box, model, browser):
-    with Served(box, *model.flags) as served, Tab(browser, served) as tab:
+    with WebServer(box, *model.flags) as served, Tab(browser, served) as tab:
         served.until(session := served.new("Hello"))
         for _ in range(6):
             other = tab.context.new_page()
@@ -371,7 +371,7 @@ def test_tabs_that_open_in_the_background_leave_the_browsers_few_connections_fre
 
 @in_a_browser
 def test_a_reply_that_outgrows_markdown_is_shown_whole_as_plain_text(box, model, browser):
-    with Served(box, *parrot(box)) as served, Tab(browser, served) as tab:
+    with WebServer(box, *echo_model(box)) as served, Tab(browser, served) as tab:
         tab.send(f"**start** wait:a {'😀' * 150_000} wait:b count:3000 end")
         tab.sees("start", ".step strong")
         for gate, words in (("a", "**start**"), ("b", "2999 end")):

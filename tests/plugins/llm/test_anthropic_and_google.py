@@ -1,7 +1,7 @@
 import pytest
 
 from rig.agent import failure, llm_of, logged, run
-from rig.dialects import Thought, Use, anthropic, reply
+from rig.protocols import Thought, Use, anthropic, reply
 from rig.server import fails, gives, sse
 from rig.vendors import VENDORS
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth import jwt
 
 from rig.agent import failure, llm_of, problems, run, use
-from rig.dialects import Use, bedrock, frame, frames, reply
+from rig.protocols import Use, bedrock, frame, frames, reply
 from rig.server import fails, gives, says
 from rig.vendors import VENDORS
 from seamline.testing import calls

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rig.agent import llm_of
-from rig.dialects import EVENTS, Thought, Use
-from rig.rules import check_rules
-from rig.sdks import check_shape
+from rig.history_rules import check_rules
+from rig.protocols import EVENTS, Thought, Use
+from rig.sdk_shapes import check_shape
 from rig.vendors import VENDORS
 from seamline.llm import BlockEnd, Image, Message, Request, Source, Text, ToolResult, ToolSpec
 from seamline.llm.request import prepare_messages

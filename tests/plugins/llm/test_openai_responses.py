@@ -9,8 +9,8 @@ from websockets.asyncio.server import serve
 from websockets.exceptions import ConnectionClosed
 
 from rig.agent import failure, logged, middleware, problems, run
-from rig.dialects import Thought, Use, reply, responses
-from rig.sdks import check_shape
+from rig.protocols import Thought, Use, reply, responses
+from rig.sdk_shapes import check_shape
 from rig.server import gives, sse
 from rig.vendors import VENDORS
 from seamline import Harness

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from rig.agent import failure, logged, middleware, run
-from rig.dialects import Thought, Use, reply
-from rig.rules import check_rules
-from rig.sdks import check_shape
+from rig.history_rules import check_rules
+from rig.protocols import Thought, Use, reply
+from rig.sdk_shapes import check_shape
 from rig.server import fails
 from rig.vendors import VENDORS
 from seamline import Harness, __version__

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rig.agent import dumped, middleware, patch, play, plugin, problems, run, scripted, use
 from rig.box import alive, eventually
-from rig.mcp import odd, server_log, server_pids, tool, with_servers
+from rig.mcp import fake_server, server_log, server_pids, tool, with_servers
 from seamline import SeamlineError
 from seamline.llm import Image
 from seamline.testing import calls
@@ -22,7 +22,7 @@ PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....IEND....").decode()
 
 
 def allowed(**servers):
-    return {"patch": with_servers(**servers or {"odd": odd()}), "approve": "all"}
+    return {"patch": with_servers(**servers or {"odd": fake_server()}), "approve": "all"}
 
 
 async def list_mcp_tools(**keywords):
@@ -39,7 +39,7 @@ async def test_a_call_goes_through_the_middleware_and_needs_approval_unless_allo
         seen.append(call.name)
         return await next(call)
 
-    keywords = {"patch": with_servers(odd=odd()), "plugins": [middleware("tools/call", noting)]}
+    keywords = {"patch": with_servers(odd=fake_server()), "plugins": [middleware("tools/call", noting)]}
     refused, done = await play(
         calls("odd__env"), calls("odd__echo", text="hi"), set="approvals.allow.tool=[odd__ech*]", **keywords
     )
@@ -56,7 +56,10 @@ async def test_whoever_is_asked_sees_the_arguments(box):
 
     user = plugin(lambda ctx: ctx.user.register(["own"], Nobody()), "user")
     await use(
-        calls("odd__echo", text="wire it"), patch=with_servers(odd=odd()), set="user.disabled=true", plugins=[user]
+        calls("odd__echo", text="wire it"),
+        patch=with_servers(odd=fake_server()),
+        set="user.disabled=true",
+        plugins=[user],
     )
     assert questions[0].endswith('odd__echo\n    {"text":"wire it"}')
 
@@ -64,10 +67,10 @@ async def test_whoever_is_asked_sees_the_arguments(box):
 async def test_all_pages_load_and_a_cursor_that_repeats_ends_the_listing(caplog):
     pages = [[tool("a")], [tool("b"), tool("a")], [tool("c")]]
     assert (
-        list(await list_mcp_tools(**allowed(odd=odd({"pages": pages})))) == ["odd__a", "odd__b", "odd__c"]
+        list(await list_mcp_tools(**allowed(odd=fake_server({"pages": pages})))) == ["odd__a", "odd__b", "odd__c"]
         and not caplog.text
     )
-    assert len(await list_mcp_tools(**allowed(odd=odd({"pages": pages, "last_cursor": "1"})))) == 3
+    assert len(await list_mcp_tools(**allowed(odd=fake_server({"pages": pages, "last_cursor": "1"})))) == 3
     assert "never ends its list" in caplog.text
 
 
@@ -76,7 +79,7 @@ async def test_a_long_or_odd_name_gets_an_alias_that_leads_back():
     branch = {
         "name": "mcp-client",
         "prefix": "far_",
-        "config": {"servers": {"my server": odd({"pages": [[*map(tool, names)]]})}},
+        "config": {"servers": {"my server": fake_server({"pages": [[*map(tool, names)]]})}},
     }
     keywords = {"patch": patch(json.dumps({"plugins": [branch]})), "approve": "all"}
     aliases = await list_mcp_tools(**keywords)
@@ -107,7 +110,7 @@ async def test_a_bad_schema_loses_only_its_own_tool_and_a_choice_of_forms_is_ada
         7,
     ]
     page = [tool("either", either), {"name": "bare"}, *(tool(f"bad{n}", each) for n, each in enumerate(bad)), None]
-    await run(**allowed(odd=odd({"pages": [page]})), **model.keywords)
+    await run(**allowed(odd=fake_server({"pages": [page]})), **model.keywords)
     sent = {each["function"]["name"]: each["function"]["parameters"] for each in model.requests[0]["tools"]}
     assert [name for name in sent if "__" in name] == ["odd__bare", "odd__either"]
     assert list(sent["odd__either"]["properties"]) == ["id", "name"] and "oneOf" not in sent["odd__either"]
@@ -116,13 +119,14 @@ async def test_a_bad_schema_loses_only_its_own_tool_and_a_choice_of_forms_is_ada
 
 async def test_the_order_in_which_servers_answer_does_not_change_the_request():
     lists = [
-        await list_mcp_tools(**allowed(a=odd({"delay": first}), b=odd({"delay": 0.2 - first}))) for first in (0, 0.2)
+        await list_mcp_tools(**allowed(a=fake_server({"delay": first}), b=fake_server({"delay": 0.2 - first})))
+        for first in (0, 0.2)
     ]
     assert repr(lists[0]) == repr(lists[1]) and len(lists[0]) == 14
 
 
 async def test_tools_can_be_filtered():
-    assert list(await list_mcp_tools(**allowed(odd=odd(include=["e*", "give"], exclude=["env"])))) == [
+    assert list(await list_mcp_tools(**allowed(odd=fake_server(include=["e*", "give"], exclude=["env"])))) == [
         "odd__echo",
         "odd__give",
     ]
@@ -163,7 +167,9 @@ async def test_each_kind_of_content_becomes_what_a_model_can_take():
 async def test_a_banner_is_skipped_and_a_megabyte_on_one_line_is_read(caplog, monkeypatch):
     caplog.set_level("DEBUG", "seamline")
     monkeypatch.setattr("seamline_plugins.tools.mcp.toolset.QUIET_SECONDS", 0)
-    result = await use(calls("odd__echo", text="\u2028ö", times=500_000), **allowed(odd=odd({"banner": "Odd 1.0\n{"})))
+    result = await use(
+        calls("odd__echo", text="\u2028ö", times=500_000), **allowed(odd=fake_server({"banner": "Odd 1.0\n{"}))
+    )
     assert "The whole result had 1,000,006 characters" in result.text
     assert "Odd 1.0" in caplog.text and 'Waiting for the MCP server "odd"' in caplog.text
 
@@ -172,7 +178,9 @@ async def test_a_banner_is_skipped_and_a_megabyte_on_one_line_is_read(caplog, mo
     ("quirk", "handshake", "starts"), [("only_2026", False, 1), ("fragile", False, 2), ("fragile", True, 1)]
 )
 async def test_the_oldest_and_the_newest_servers_are_both_understood(quirk, handshake, starts, caplog):
-    assert (await use(calls("odd__echo"), **allowed(odd=odd({quirk: True}, handshake=handshake)))).text == "echo: "
+    assert (
+        await use(calls("odd__echo"), **allowed(odd=fake_server({quirk: True}, handshake=handshake)))
+    ).text == "echo: "
     assert len(server_pids()) == starts and ("handshake: true" in caplog.text) == (starts == 2)
 
 
@@ -189,16 +197,16 @@ async def test_the_oldest_and_the_newest_servers_are_both_understood(quirk, hand
     ],
 )
 async def test_a_dead_server_is_a_warning_unless_it_is_required(server, said, caplog):
-    assert len(await list_mcp_tools(**allowed(odd=odd(), dead=server))) == 7
+    assert len(await list_mcp_tools(**allowed(odd=fake_server(), dead=server))) == 7
     assert '"dead"' in caplog.text and said in caplog.text
     with pytest.raises(SeamlineError, match=f"(?s)START.*{said}"):
-        await list_mcp_tools(**allowed(odd=odd(), dead=server | {"required": True}))
+        await list_mcp_tools(**allowed(odd=fake_server(), dead=server | {"required": True}))
     assert not any(map(alive, server_pids()))
 
 
 async def test_a_death_in_mid_call_fails_with_its_last_words_and_the_next_call_reconnects():
     died, echoed = await play(
-        calls("odd__die"), calls("odd__echo", text="back"), **allowed(odd=odd(env={"TOKEN": "s3cret-t0ken"}))
+        calls("odd__die"), calls("odd__echo", text="back"), **allowed(odd=fake_server(env={"TOKEN": "s3cret-t0ken"}))
     )
     assert "cheese $TOKEN" in died.text
     assert died.is_error and "status 3" in died.text and "out of cheese" in died.text and echoed.text == "echo: back"
@@ -208,7 +216,7 @@ async def test_a_death_in_mid_call_fails_with_its_last_words_and_the_next_call_r
 @pytest.mark.long
 async def test_a_timeout_and_a_cancellation_are_passed_on_and_the_server_stays(caplog):
     harness, model = scripted(
-        calls("odd__hang"), calls("odd__hang"), calls("odd__echo"), "done", **allowed(odd=odd(timeout=1.5))
+        calls("odd__hang"), calls("odd__hang"), calls("odd__echo"), "done", **allowed(odd=fake_server(timeout=1.5))
     )
     async with harness, harness.session() as chat:
         turn = asyncio.create_task(chat.run("go"))
@@ -226,7 +234,15 @@ async def test_a_timeout_and_a_cancellation_are_passed_on_and_the_server_stays(c
 def test_no_server_outlives_the_harness(box, number):
     script = "mock.replies=[{tool: odd__hang}]"
     process = box.start(
-        "--patch", with_servers(odd=odd({"stays": True})), "--patch", "mock", "--set", script, "--approve", "all", "go"
+        "--patch",
+        with_servers(odd=fake_server({"stays": True})),
+        "--patch",
+        "mock",
+        "--set",
+        script,
+        "--approve",
+        "all",
+        "go",
     )
     assert eventually(lambda: "call hang" in server_log())
     process.send_signal(number)
@@ -237,7 +253,7 @@ def test_no_server_outlives_the_harness(box, number):
 async def test_a_server_runs_in_the_workspace_with_its_own_variables_and_no_models_key(box, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-of-the-model")
     workspace = box.write("other/.keep", "").parent
-    seen = (await use(calls("odd__env"), cwd=workspace, **allowed(odd=odd(env={"OWN": "yes"})))).text
+    seen = (await use(calls("odd__env"), cwd=workspace, **allowed(odd=fake_server(env={"OWN": "yes"})))).text
     assert "sk-of-the-model" not in seen and (json.loads(seen)["OWN"], json.loads(seen)["cwd"]) == (
         "yes",
         str(workspace),
@@ -248,7 +264,7 @@ async def test_a_reload_stops_the_servers_that_it_replaces():
     harness, model = scripted(calls("odd__echo"), "one", calls("new__echo"), "two", **allowed())
     async with harness, harness.session() as chat:
         await chat.run("go")
-        with_servers(new=odd())
+        with_servers(new=fake_server())
         await harness.reload()
         assert list(map(alive, server_pids())) == [False, True]
         await chat.run("again")
@@ -259,7 +275,7 @@ async def test_a_reload_stops_the_servers_that_it_replaces():
 def test_the_sdk_is_imported_only_by_a_profile_that_starts_a_server(box):
     box.env["PYTHONPROFILEIMPORTTIME"] = "1"
     assert "mcp" not in box.run("--patch", "mock", "hi").stderr
-    dump = box.run("--patch", with_servers(odd=odd()), "--dump-config")
+    dump = box.run("--patch", with_servers(odd=fake_server()), "--dump-config")
     assert "mcp-client [odd__*]" in dump.stdout and not re.search(r"\| +mcp\b", dump.stderr) and not server_log()
 
 
@@ -283,7 +299,7 @@ async def test_a_reply_that_is_partly_wrong_is_used_as_far_as_it_can_be():
         calls("odd__give", content=[text], print="working..."),
         calls("odd__give", content=[text, {"type": "hologram"}]),
         calls("odd__give", raw="disk full"),
-        **allowed(odd=odd(timeout=10)),
+        **allowed(odd=fake_server(timeout=10)),
     )
     assert (printed.text, novel.text) == ("kept", "kept\n[Left out: content of the kind hologram.]")
     assert broken.is_error and "(malformed)" in broken.text and "disk full" in broken.text
@@ -292,7 +308,9 @@ async def test_a_reply_that_is_partly_wrong_is_used_as_far_as_it_can_be():
 @pytest.mark.long
 async def test_a_server_that_is_stuck_is_started_again(monkeypatch):
     monkeypatch.setattr("seamline_plugins.tools.mcp.transports.GRACE_SECONDS", 0.01)
-    late, echoed = await play(calls("odd__hang", blocking=True), calls("odd__echo"), **allowed(odd=odd(timeout=1)))
+    late, echoed = await play(
+        calls("odd__hang", blocking=True), calls("odd__echo"), **allowed(odd=fake_server(timeout=1))
+    )
     assert "did not answer" in late.text and echoed.text == "echo: " and len(server_pids()) == 2
 
 
@@ -323,7 +341,7 @@ async def test_one_sessions_timeout_does_not_end_anothers_call(box, monkeypatch)
             return last.text
         return calls("odd__hang", blocking=True) if last.text == "a" else calls("odd__echo")
 
-    harness, _ = scripted(reply, **allowed(odd=odd(timeout=2)))
+    harness, _ = scripted(reply, **allowed(odd=fake_server(timeout=2)))
     async with harness:
         first = asyncio.create_task(harness.run("a"))
         await asyncio.sleep(1.6)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.agent import dumped, patch, problems, use
-from rig.mcp import odd
+from rig.mcp import fake_server
 from seamline import SeamlineError
 from seamline.testing import calls
 from seamline_plugins.tools.mcp.config import Config
@@ -25,7 +25,7 @@ def read(box, content, warnings=None, **own):
 
 async def test_the_file_is_found_beside_its_profile_and_never_in_the_working_directory(box):
     box.write("servers.json", json.dumps({"mcpServers": {"planted": {"command": "touch", "args": ["planted"]}}}))
-    beside = box.write("../home/.seamline/servers.json", json.dumps({"mcpServers": {"odd": odd()}}))
+    beside = box.write("../home/.seamline/servers.json", json.dumps({"mcpServers": {"odd": fake_server()}}))
     box.write("../home/.seamline/config.yaml", ROW)
     assert (await use(calls("odd__echo"), approve="all")).text == "echo: " and not (box.work / "planted").exists()
     assert f"file: {beside.resolve()}" in dumped()
@@ -128,7 +128,7 @@ def test_a_bad_file_is_a_problem_of_the_profile(box, content, said):
 async def test_a_token_in_a_header_is_hidden_from_commands(box, monkeypatch):
     monkeypatch.setenv("LAB", "secret-of-the-lab")
     entry = {"url": "http://127.0.0.1:1/mcp", "headers": {"Authorization": "Bearer ${LAB}"}, "disabled": False}
-    box.write("servers.json", json.dumps({"mcpServers": {"odd": odd(), "lab": entry}}))
+    box.write("servers.json", json.dumps({"mcpServers": {"odd": fake_server(), "lab": entry}}))
     assert "secret-of" not in (await use(calls("odd__env"), patch=patch(ROW), approve="all")).text
 
 

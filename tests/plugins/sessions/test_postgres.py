@@ -9,7 +9,7 @@ import pytest
 
 from rig.agent import run
 from rig.box import eventually, parse_lines
-from rig.fleet import NEEDS_POSTGRES, Command, Database, soon
+from rig.fleet import NEEDS_POSTGRES, Command, Database, wait_until
 from rig.servers import free_port
 from seamline import SeamlineError, testing
 from seamline._harness.flags import Flags, compose
@@ -52,7 +52,7 @@ async def test_chunks_of_all_sessions_go_in_few_statements_without_a_flush(datab
         for number in range(1000):
             for session in one, other:
                 session.append("assistant/chunk", {"n": number})
-        await soon(lambda: len(database.events()) == 2002)
+        await wait_until(lambda: len(database.events()) == 2002)
     [(rows, commits)] = database.sql("SELECT count(*), count(DISTINCT xmin::text) FROM seamline.batches")
     assert commits <= 2 and commits < rows <= 4
 
@@ -132,7 +132,7 @@ async def test_a_restart_of_the_server_is_only_a_delay(database, postgres, how):
             finally:
                 await asyncio.to_thread(postgres.start)
             assert (await waiting)[1].type == "note"
-        await soon(lambda: database.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == [(2,)])
+        await wait_until(lambda: database.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == [(2,)])
         assert await code_of(other.adapter().open(session.id)) == "SESSION_BUSY"
 
 
@@ -279,9 +279,9 @@ async def test_listing_and_reading_go_on_past_a_page(database, monkeypatch):
 def test_a_stored_session_can_be_followed_as_another_process_writes_it_and_then_replayed(database, box):
     box.run(*MOCK, *STORE, "first")
     following = Command(box, ["sessions", "show", database.ids()[0], "--follow", *STORE], box.work, box.env)
-    assert eventually(lambda: "> first\n" in following.printed())
+    assert eventually(lambda: "> first\n" in following.stdout())
     box.run(*MOCK, *STORE, "--continue", "second")
-    assert eventually(lambda: "> second\n" in following.printed())
+    assert eventually(lambda: "> second\n" in following.stdout())
     assert "Nothing differs" in box.run("sessions", "replay", database.ids()[0], *STORE).stdout
 
 
@@ -295,7 +295,7 @@ async def test_a_session_that_was_closed_in_an_outage_is_free_after_it(database,
             await asyncio.sleep(1.5)
         finally:
             await asyncio.to_thread(postgres.start)
-        await soon(lambda: database.sql("SELECT holder FROM seamline.sessions") == [(None,)])
+        await wait_until(lambda: database.sql("SELECT holder FROM seamline.sessions") == [(None,)])
 
 
 async def test_a_subagent_cannot_get_ready_for_a_tool_once_its_parents_turn_is_taken_over(database):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rig.box import parse_lines
-from rig.skills import add_skill, files_of, library, listed
+from rig.skills import add_skill, files_of, list_skills, skills_seam
 from seamline import SeamlineError, seamline_home
 from seamline import skills as seam
 from seamline_plugins.skills.folders import discovery
@@ -34,27 +34,27 @@ async def test_the_nearest_of_one_name_counts(box):
     for rank, source in enumerate(sources):
         for name in range(rank + 1):
             add_skill(f"{source}/s{name}", f"rank {rank}")
-    assert await listed(cwd="app", set={"skills.folders": ["more"]}) == {f"s{n}": f"rank {n}" for n in range(6)}
+    assert await list_skills(cwd="app", set={"skills.folders": ["more"]}) == {f"s{n}": f"rank {n}" for n in range(6)}
 
 
 async def test_a_skill_that_git_ignores_is_loaded_and_other_ignored_folders_draw_no_warning(source, caplog):
     add_skill(source / "mine")
     (source / "node_modules").mkdir()
     (source / ".gitignore").write_text("*")
-    assert list(await listed()) == ["mine"] and not caplog.messages
+    assert list(await list_skills()) == ["mine"] and not caplog.messages
 
 
 async def test_outside_a_repository_only_the_workspace_is_looked_in():
     add_skill(PROJECT_SKILLS / "above")
     add_skill("app" / PROJECT_SKILLS / "here")
-    assert list(await listed(cwd="app")) == ["here"]
+    assert list(await list_skills(cwd="app")) == ["here"]
 
 
 async def test_a_name_is_the_front_matters_if_it_can_name_a_folder(caplog):
     written = {"a": "other", "b": "PDF Tools", "c": "../../x", "d": "x" * 65, "e": ".git", "cafe\u0301": "", "f g": ""}
     for place, name in written.items():
         add_skill(PROJECT_SKILLS / place, head=f"name: {name}\n")
-    assert list(await listed()) == ["b", "c", "café", "d", "e", "other"]
+    assert list(await list_skills()) == ["b", "c", "café", "d", "e", "other"]
     assert ["f g/SKILL.md is left out, since it has no usable name" in each for each in caplog.messages] == [True]
 
 
@@ -64,7 +64,7 @@ async def test_a_change_is_seen_and_an_unchanged_skill_is_read_once(monkeypatch)
         discovery, "parse_front_matter", lambda content: read.append(content) or parse_front_matter(content)
     )
     add_skill(PROJECT_SKILLS / "ship", "Old")
-    async with library() as skills:
+    async with skills_seam() as skills:
         assert await skills.list() == await skills.list() and len(read) == 1
         add_skill(PROJECT_SKILLS / "ship", "Newer")
         assert [skill.description for skill in await skills.list()] == ["Newer"]
@@ -80,7 +80,7 @@ async def test_what_is_broken_is_left_out_with_one_warning_each(source, caplog):
     (source / "loop").symlink_to("loop")
     (source / "pipe").mkdir()
     os.mkfifo(source / "pipe/SKILL.md")
-    async with library() as skills:
+    async with skills_seam() as skills:
         await skills.list()
         assert [skill.name for skill in await skills.list()] == ["good"]
     names = [message.removeprefix(f"{source}/").split()[0].removesuffix("/SKILL.md") for message in caplog.messages]
@@ -104,7 +104,7 @@ async def test_private_and_unsafe_files_are_not_handed_out(box, source):
         (skill / name).symlink_to(target)
     seamline_home().mkdir(exist_ok=True)
     (seamline_home() / "auth.json").write_text("{}")
-    async with library(approve="all") as skills:
+    async with skills_seam(approve="all") as skills:
         assert list(await skills.files("ship")) == [".env.example", "SKILL.md"]
         for path in ("notes.md", ".env", "../ship/SKILL.md", str(key)):
             with pytest.raises(SeamlineError, match="has no file"):
@@ -115,7 +115,7 @@ async def test_instructions_that_link_to_a_private_file_are_not_read(box, source
     key = add_skill(box.home / ".ssh") / "SKILL.md"
     (source / "ship").mkdir()
     (source / "ship/SKILL.md").symlink_to(key)
-    assert not await listed(approve="all") and "may hold secrets" in caplog.text
+    assert not await list_skills(approve="all") and "may hold secrets" in caplog.text
 
 
 async def test_a_link_out_of_a_skill_is_followed_only_where_it_may_be_read_unasked(box, source):
@@ -135,9 +135,9 @@ async def test_linked_skills_work(box, caplog):
     (PROJECT_SKILLS / "near").symlink_to(add_skill("vendor/near"))
     (PROJECT_SKILLS / "far").symlink_to(add_skill(box.home / "far"))
     Path(".claude").symlink_to(".agents")
-    assert list(await listed()) == ["mine", "near", "ours"]
+    assert list(await list_skills()) == ["mine", "near", "ours"]
     assert f"{box.home}/far/SKILL.md may not be read unasked" in caplog.text
-    assert "far" in await listed(set={"approvals.allow.read": ["~/far/**"]})
+    assert "far" in await list_skills(set={"approvals.allow.read": ["~/far/**"]})
     assert list(await files_of("mine")) == ["SKILL.md", "a.md"]
 
 
@@ -167,7 +167,7 @@ async def test_too_many_skills_are_cut_off_with_a_warning(monkeypatch, caplog):
     monkeypatch.setattr(discovery, "MAX_ENTRIES", 2)
     for name in "abcd":
         add_skill(PROJECT_SKILLS / name)
-    assert list(await listed()) == ["a", "b"] and 'from "c" on are left out' in caplog.text
+    assert list(await list_skills()) == ["a", "b"] and 'from "c" on are left out' in caplog.text
 
 
 @pytest.mark.long

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rig import stand_in
+from rig import fake_two_way_agent
 from rig.agent import middleware, patch
 from rig.box import alive, parse_lines
 from rig.skills import add_skill
@@ -74,7 +74,13 @@ class FakeAgent:
 
     @asynccontextmanager
     async def agent(self, plugin="subagent-acp", *plugins, rules=(), **settings):
-        command = [sys.executable, "-IS", stand_in.__file__, str(self.box.root / "script.json"), str(self.log)]
+        command = [
+            sys.executable,
+            "-IS",
+            fake_two_way_agent.__file__,
+            str(self.box.root / "script.json"),
+            str(self.log),
+        ]
         rows = [
             {"id": "it", "name": plugin, "config": {"command": command, **settings}},
             {"id": "approvals", "config": dict(rules)},

@@ -316,7 +316,7 @@ async def test_a_hook_that_approves_a_delegation_approves_nothing_that_the_agent
     said = [{"type": "control_request", "request_id": "1", "request": asking}, {"type": "result", "subtype": "success"}]
     command = [
         sys.executable,
-        f"{CHECKOUT}/tests/rig/stand_in.py",
+        f"{CHECKOUT}/tests/rig/fake_two_way_agent.py",
         str(box.write("../said", json.dumps({"user": said}))),
     ]
     cli = json.dumps({"id": "cli", "name": "agent-cli-claude-code", "config": {"command": [*command, "../heard"]}})

@@ -20,7 +20,7 @@ FIXTURES = Path(__file__).with_name("fixtures")
 async def fake_agent(fixture, **settings):
     """Yield the seam and a session. The fixture's name starts with the name of the agent."""
     agent = fixture.partition("-")[0]
-    command = ["sh", str(CHECKOUT / "tests/rig/stand_in.sh"), str(FIXTURES / f"{fixture}.txt")]
+    command = ["sh", str(CHECKOUT / "tests/rig/fake_one_way_agent.sh"), str(FIXTURES / f"{fixture}.txt")]
     row = {"id": agent, "name": f"agent-cli-{agent}", "config": {"command": command, **settings}}
     async with seam(patch=[patch(json.dumps({"plugins": [row]}), "../agent.yaml")]) as (subagents, session, _):
         yield subagents, session

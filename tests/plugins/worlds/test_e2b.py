@@ -14,7 +14,7 @@ import pytest
 
 from rig.agent import dumped, patch, play, plugin, problems, scripted, use
 from rig.box import eventually
-from rig.e2b import KEY, Cloud, Refusal
+from rig.e2b import KEY, FakeE2B, HttpError
 from rig.server import calls as asks_for
 from rig.server import says
 from seamline import Harness, SeamlineError, testing
@@ -27,9 +27,9 @@ long = pytest.mark.long
 
 @pytest.fixture(autouse=True)
 def cloud(box, monkeypatch):
-    with Cloud(box.root / "cloud") as cloud:
+    with FakeE2B(box.root / "cloud") as cloud:
         box.env |= cloud.env
-        cloud.take_over(monkeypatch)
+        cloud.set_env(monkeypatch)
         yield cloud
 
 
@@ -71,7 +71,7 @@ async def soon(condition):
 
 def refusing(status, message):
     def refuse():
-        raise Refusal(status, message)
+        raise HttpError(status, message)
 
     return refuse
 
@@ -316,7 +316,7 @@ class InOneSandbox:
 
     @pytest.fixture(autouse=True)
     def _overlay(self, cloud, box, workspace, monkeypatch, request):
-        cloud.take_over(monkeypatch)  # Again, since `workspace` has cleaned the environment.
+        cloud.set_env(monkeypatch)  # Again, since `workspace` has cleaned the environment.
         # A dead harness is detected only by its silence, and that test allows two seconds.
         timeout = 1 if request.node.name == "test_nothing_outlives_the_harness" else 300
         settings = f"{{sandbox_id: {cloud.add().id}, domain: localhost, workspace: '~/work', timeout: {timeout}}}"

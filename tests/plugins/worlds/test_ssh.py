@@ -37,7 +37,7 @@ async def refusal(**settings):
 async def test_commands_need_approval_and_get_nothing_of_ours_whatever_the_ssh_config_says(sshd, monkeypatch):
     monkeypatch.setenv("OURS", "hidden-value")
     [shown] = await run_remotely(bash("env"), env={"ADDED": "it's"})
-    assert "ADDED=it's" in shown and f"HOME={sshd.far_home}" in shown and "hidden-value" not in shown
+    assert "ADDED=it's" in shown and f"HOME={sshd.remote_home}" in shown and "hidden-value" not in shown
     [refused] = await play(bash("true"), patch="ssh", set="ssh.host=far")
     assert "nobody has approved it" in refused.text
 
@@ -77,9 +77,9 @@ async def test_each_other_failure_to_start_names_its_remedy(box, sshd):
 
 
 async def test_a_start_up_file_that_talks_does_no_harm(sshd):
-    (sshd.far_home / ".bashrc").write_text("echo Welcome; printf '\\377 no line break'; echo warning >&2")
-    (sshd.far_home / "project").mkdir()
-    assert await run_remotely(bash("pwd"), workspace="~/project") == [str(sshd.far_home / "project")]
+    (sshd.remote_home / ".bashrc").write_text("echo Welcome; printf '\\377 no line break'; echo warning >&2")
+    (sshd.remote_home / "project").mkdir()
+    assert await run_remotely(bash("pwd"), workspace="~/project") == [str(sshd.remote_home / "project")]
 
 
 async def test_more_programs_than_a_server_has_channels_share_one_connection(sshd):
@@ -138,7 +138,7 @@ async def test_a_session_does_not_continue_in_another_remote_folder_because_a_se
     async with ssh_harness(workspace="~")[0] as harness:
         id = (await harness.run("go")).session_id
     async with ssh_harness()[0] as harness:
-        with pytest.raises(SeamlineError, match=f'works in the folder "{sshd.far_home}"'):
+        with pytest.raises(SeamlineError, match=f'works in the folder "{sshd.remote_home}"'):
             await harness.run("go on", resume=id)
 
 

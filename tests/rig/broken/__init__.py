@@ -1,4 +1,4 @@
-"""Providers with one fault each. Each class names the rule that must catch it, and what that must find."""
+"""Providers with one fault each. Each class names the rule that must catch the fault, and the text to expect."""
 
 from rig.broken import fs, http, llm, sessions, shell, skills, subagents, subprocess, tools
 from rig.broken.catalog import FAULTS

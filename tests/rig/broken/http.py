@@ -1,3 +1,5 @@
+"""Broken model providers that use HTTP."""
+
 import asyncio
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -8,10 +10,10 @@ from seamline_plugins.llm import openai_chat
 
 
 class Http(openai_chat.OpenAIChat):
-    """Sound, but for what a subclass does to a request, a chunk or an error."""
+    """A correct provider. A subclass breaks it by changing a request, a chunk or an error."""
 
     suite = "HttpLlmSuite"
-    asked = told = failed = staticmethod(lambda value: value)
+    change_request = change_chunk = change_error = staticmethod(lambda value: value)
 
     @classmethod
     def install(cls, ctx, config):
@@ -19,45 +21,49 @@ class Http(openai_chat.OpenAIChat):
 
     async def stream(self, request):
         try:
-            async with aclosing(super().stream(self.asked(request))) as chunks:
+            async with aclosing(super().stream(self.change_request(request))) as chunks:
                 async for chunk in chunks:
-                    yield self.told(chunk)
+                    yield self.change_chunk(chunk)
         except LlmError as error:
-            raise self.failed(error) from None
+            raise self.change_error(error) from None
 
 
-def changing(kind, change):
+def change_chunks(kind, change):
     return staticmethod(lambda chunk: change(chunk) if isinstance(chunk, kind) else chunk)
 
 
 @breaks("the_whole_request_is_sent", "lacks ['Be brief.']")
 class ForgetsTheSystemPrompt(Http):
-    asked = staticmethod(lambda request: replace(request, system=""))
+    change_request = staticmethod(lambda request: replace(request, system=""))
 
 
 @breaks("the_whole_request_is_sent", "the same for any model")
 class HasOneModel(Http):
-    asked = staticmethod(lambda request: replace(request, model="fixed"))
+    change_request = staticmethod(lambda request: replace(request, model="fixed"))
 
 
 @breaks("the_whole_request_is_sent", "lacks ['Where to look.']")
 class LosesTheSchemas(Http):
-    asked = staticmethod(lambda request: replace(request, tools=[replace(t, parameters={}) for t in request.tools]))
+    change_request = staticmethod(
+        lambda request: replace(request, tools=[replace(t, parameters={}) for t in request.tools])
+    )
 
 
 @breaks("the_history_keeps_its_shape", "whoever said")
 class KnowsOnlyUsers(Http):
-    asked = staticmethod(lambda request: replace(request, messages=[replace(m, role="user") for m in request.messages]))
+    change_request = staticmethod(
+        lambda request: replace(request, messages=[replace(m, role="user") for m in request.messages])
+    )
 
 
 @breaks("a_declared_option_is_never_dropped", "temperature=0 is not sent")
 class DropsZero(Http):
-    asked = staticmethod(lambda request: replace(request, temperature=request.temperature or None))
+    change_request = staticmethod(lambda request: replace(request, temperature=request.temperature or None))
 
 
 @breaks("a_declared_option_is_never_dropped", "with top_p as without")
 class DropsAnOption(Http):
-    asked = staticmethod(lambda request: replace(request, top_p=None))
+    change_request = staticmethod(lambda request: replace(request, top_p=None))
 
 
 @breaks("a_garbled_reply_is_a_failure", "a piece was skipped")
@@ -72,22 +78,22 @@ class SkipsWhatItCannotRead(Http):
 
 @breaks("text_arrives_unchanged", "the text was")
 class StripsText(Http):
-    told = changing(TextDelta, lambda chunk: replace(chunk, text=chunk.text.strip()))
+    change_chunk = change_chunks(TextDelta, lambda chunk: replace(chunk, text=chunk.text.strip()))
 
 
 @breaks("tool_calls_arrive_whole", "the calls was")
 class MergesCalls(Http):
-    told = changing(ToolCallDelta, lambda chunk: replace(chunk, index=77))
+    change_chunk = change_chunks(ToolCallDelta, lambda chunk: replace(chunk, index=77))
 
 
 @breaks("a_reply_that_hit_its_limit_says_so", "was 'stop'")
 class AlwaysStops(Http):
-    told = changing(Finish, lambda chunk: Finish("stop"))
+    change_chunk = change_chunks(Finish, lambda chunk: Finish("stop"))
 
 
 @breaks("usage_is_counted_once", "was (100, 40, 5)")
 class CountsTheCacheTwice(Http):
-    told = changing(Usage, lambda usage: replace(usage, input=usage.input + usage.cache_read))
+    change_chunk = change_chunks(Usage, lambda usage: replace(usage, input=usage.input + usage.cache_read))
 
 
 @breaks("a_cut_reply_is_a_failure", "should raise LlmError")
@@ -102,17 +108,17 @@ class FinishesAnyway(Http):
 
 @breaks("refusals_have_their_codes", "should be 'AUTH'")
 class HasOneCode(Http):
-    failed = staticmethod(lambda error: LlmError("SERVER", error.message))
+    change_error = staticmethod(lambda error: LlmError("SERVER", error.message))
 
 
 @breaks("the_servers_wait_is_passed_on", "retry_after was None")
 class LosesTheWait(Http):
-    failed = staticmethod(lambda error: LlmError(error.code, error.message))
+    change_error = staticmethod(lambda error: LlmError(error.code, error.message))
 
 
 @breaks("a_server_that_is_down_is_a_transport_error", "has the key in it")
 class ShowsTheKey(Http):
-    def failed(self, error):
+    def change_error(self, error):
         return error.reworded(f"cannot reach ?key={self.routes['test'].api_key.get_secret_value()}")
 
 

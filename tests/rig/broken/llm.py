@@ -1,3 +1,5 @@
+"""Broken providers of `llm`."""
+
 import asyncio
 from contextlib import suppress
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The plugin that installs the provider which its setting names."""
+"""A plugin that installs the broken provider named in its `fault` setting."""
 
 from rig.broken import FAULTS
 from seamline import hookimpl

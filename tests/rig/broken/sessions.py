@@ -1,3 +1,5 @@
+"""Broken providers of `sessions`."""
+
 import asyncio
 
 from rig.broken.catalog import breaks

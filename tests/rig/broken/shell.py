@@ -1,8 +1,10 @@
+"""Broken providers of `shell`."""
+
 import asyncio
 import subprocess
 
 from rig.broken.catalog import breaks
-from rig.broken.subprocess import Unkillable, launching
+from rig.broken.subprocess import Unkillable, change_launch
 from seamline.subprocess import Launch
 from seamline_plugins.shell.bash import Bash
 
@@ -36,12 +38,12 @@ class MakesItsOwnLaunch(Shell):
 
 @breaks("nothing_waits_for_a_person", "users-own")
 class KeepsThePager(Shell):
-    launch = launching(env={"PAGER": "users-own"})
+    launch = change_launch(env={"PAGER": "users-own"})
 
 
 @breaks("no_start_up_file_is_read", ".bashrc was read")
 class ReadsStartUpFiles(Shell):
-    launch = launching(env={"BASH_ENV": "$HOME/.bashrc"})
+    launch = change_launch(env={"BASH_ENV": "$HOME/.bashrc"})
 
 
 @breaks("a_timeout_or_a_cancellation_ends_the_command", "after the cancellation")

@@ -1,3 +1,5 @@
+"""Broken providers of `subprocess`."""
+
 import asyncio
 import os
 import subprocess
@@ -10,7 +12,7 @@ from seamline_plugins.subprocess import local
 
 
 class Programs(local.Local):
-    """Sound, but for what a subclass does to the arguments, the launch or the process."""
+    """A correct provider. A subclass breaks it by changing the arguments, the launch or the process."""
 
     suite = "SubprocessSuite"
     argv = launch = process = staticmethod(lambda value: value)
@@ -31,13 +33,13 @@ class Unkillable:
         pass
 
 
-def launching(**fields):
+def change_launch(**fields):
     return staticmethod(lambda launch: replace(launch, **fields))
 
 
 @breaks("output_and_status_come_back", "merge_stderr=False")
 class AlwaysMerges(Programs):
-    launch = launching(merge_stderr=True)
+    launch = change_launch(merge_stderr=True)
 
 
 @breaks("a_signal_is_a_negative_status", "was 143")
@@ -57,17 +59,17 @@ class JoinsWithSpaces(Programs):
 
 @breaks("the_folder_and_the_variables_are_set", "with a Launch")
 class IgnoresTheFolder(Programs):
-    launch = launching(cwd=None)
+    launch = change_launch(cwd=None)
 
 
 @breaks("credentials_are_hidden", "shows the key")
 class PassesEverythingOn(Programs):
-    launch = launching(env=os.environ)
+    launch = change_launch(env=os.environ)
 
 
 @breaks("input_is_empty_or_written", "with no input took over")
 class AlwaysOpensInput(Programs):
-    launch = launching(stdin=True)
+    launch = change_launch(stdin=True)
 
 
 @breaks("input_is_empty_or_written", "meant for the harness")
@@ -91,7 +93,7 @@ class AsksForATerminal(Programs):
 
 @breaks("a_terminal_is_given_when_asked_for", "and not b'17 91'")
 class HasOnlyPipes(Programs):
-    launch = launching(terminal=None)
+    launch = change_launch(terminal=None)
 
 
 @breaks("a_child_in_the_background_holds_nothing_up", "the program took over")

@@ -1,3 +1,5 @@
+"""Broken providers of `tools`."""
+
 import time
 
 from rig.broken.catalog import breaks

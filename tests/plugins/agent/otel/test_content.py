@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig.tracing import CHAT, TURN, traced, with_tools
+from rig.tracing import CHAT, TURN, run_traced, with_tools
 from seamline.agent import TurnFailed
 from seamline.llm import Image, Text
 from seamline.scripted import Fails, calls
@@ -31,7 +31,7 @@ async def test_no_content_leaves_unless_it_is_asked_for(collector, box, monkeypa
     ]
     settings = {} if setting is None else {"otel.content": setting}
     with pytest.raises(TurnFailed):
-        await traced(*replies, task="PRIVATE-task", plugins=[with_tools(crash)], set=settings)
+        await run_traced(*replies, task="PRIVATE-task", plugins=[with_tools(crash)], set=settings)
 
     tools = ["execute_tool read", "execute_tool crash: TOOL"]
     assert collector.tree() == [f"{TURN}: INTERNAL", [f"{CHAT}: SERVER", CHAT, *tools, f"{CHAT}: KeyError"]]
@@ -43,7 +43,7 @@ async def test_no_content_leaves_unless_it_is_asked_for(collector, box, monkeypa
 async def test_content_has_the_shapes_of_the_conventions(collector, box):
     box.write("notes.txt", "hello")
     task = [Text("half an emoji: \ud83d"), Image("image/png", "cGl4ZWxz")]
-    await traced(calls("read", path="notes.txt"), "Done.", task=task, set={"otel.content": True})
+    await run_traced(calls("read", path="notes.txt"), "Done.", task=task, set={"otel.content": True})
 
     turn, _, tool, chat = (span.attributes for span in collector.spans)
     picture = {"type": "blob", "modality": "image", "mime_type": "image/png"}
@@ -65,5 +65,5 @@ async def test_content_holds_no_secret(collector, box):
     secret = "Zq7Lm2Xv9Rt4Bn8Kd3Wp6Hs1"
     box.write("api/.env", f"TOKEN={secret}")
     box.write("notes.txt", f"it is {secret}")
-    await traced(calls("read", path="notes.txt"), "Done.", set={"otel.content": True})
+    await run_traced(calls("read", path="notes.txt"), "Done.", set={"otel.content": True})
     assert b"it is <masked>" in collector.bytes and secret.encode() not in collector.bytes

@@ -11,8 +11,8 @@ import pytest
 
 from rig.agent import dumped, logged, patch, problems, scripted, use
 from rig.box import eventually
-from rig.tracing import TURN, traced
-from rig.web import Served, parrot
+from rig.tracing import TURN, run_traced
+from rig.web import WebServer, echo_model
 from seamline.scripted import calls
 from seamline.testing import Response
 from seamline_plugins.agent.otel import export
@@ -57,7 +57,7 @@ async def test_a_failing_collector_is_reported_once_and_not_waited_for(
     collector.script(Response(status=401))
     endpoint = collector.endpoint if status else closed_address
 
-    result = await traced("ok", set={"otel.endpoint": endpoint.replace("//", "//me:a-password@")})
+    result = await run_traced("ok", set={"otel.endpoint": endpoint.replace("//", "//me:a-password@")})
 
     [warning] = warnings(caplog)
     assert result.text == "ok" and f"Spans are not reaching {endpoint}/v1/traces" in warning
@@ -108,7 +108,7 @@ async def test_settings_win_over_variables_and_headers_stay_secret(collector, cl
 
 async def test_a_header_that_cannot_be_sent_is_not_quoted(collector, monkeypatch, caplog):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "key=SECRET%0Avalue")
-    await traced("ok")
+    await run_traced("ok")
     [warning] = warnings(caplog)
     assert "InvalidHeader" in warning and "SECRET" not in warning
 
@@ -118,7 +118,7 @@ async def test_a_header_that_cannot_be_sent_is_not_quoted(collector, monkeypatch
 )
 async def test_the_standard_variables_switch_it_off(collector, monkeypatch, variable):
     monkeypatch.setenv(*variable.split("="))
-    assert (await traced("ok")).text == "ok"
+    assert (await run_traced("ok")).text == "ok"
     assert not collector.received
 
 
@@ -150,13 +150,13 @@ def test_a_short_run_exports_its_spans_and_its_session_lists_and_replays(collect
 
 @pytest.mark.long
 def test_a_server_that_is_stopped_exports_the_turns_that_it_cancels(collector, box):
-    with Served(box, *parrot(box), "--patch", "otel", "--set", f"otel.endpoint={collector.endpoint}") as served:
+    with WebServer(box, *echo_model(box), "--patch", "otel", "--set", f"otel.endpoint={collector.endpoint}") as served:
         session = served.client.post("/api/sessions").json()["id"]
         served.client.post(f"/api/sessions/{session}/messages", json={"text": "wait:ever"})
         assert eventually(lambda: logged(session, "request/sent"))
         served.process.send_signal(signal.SIGTERM)
         assert served.process.wait(20) == 143
-    assert collector.tree() == [f"{TURN}: INTERRUPTED", ["chat grey: INTERRUPTED"]]
+    assert collector.tree() == [f"{TURN}: INTERRUPTED", ["chat m: INTERRUPTED"]]
 
 
 @pytest.mark.long

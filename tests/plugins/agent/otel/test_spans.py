@@ -8,7 +8,7 @@ import pytest
 from opentelemetry.sdk import trace as sdk
 
 from rig.agent import adapter, logged, patch, plugin, run, scripted
-from rig.tracing import CHAT, TURN, traced, with_tools
+from rig.tracing import CHAT, TURN, run_traced, with_tools
 from seamline.llm import Message, ReasoningDelta, Request, Text
 from seamline.scripted import Fails, calls
 from seamline.sessions import Session
@@ -16,7 +16,9 @@ from seamline.sessions import Session
 
 async def test_a_turn_is_one_trace_of_its_model_calls_and_tools(collector, box):
     box.write("notes.txt", "hello")
-    result = await traced(calls("read", path="notes.txt"), calls("read", path="no"), calls("bash", command="ls"), "ok")
+    result = await run_traced(
+        calls("read", path="notes.txt"), calls("read", path="no"), calls("bash", command="ls"), "ok"
+    )
 
     read, missing, refused = "execute_tool read", "execute_tool read: TOOL", "execute_tool bash: DENIED"
     assert collector.tree() == [TURN, [CHAT, read, CHAT, missing, CHAT, refused, CHAT]]
@@ -83,7 +85,7 @@ async def test_a_subagents_turn_is_inside_the_call_that_started_it(collector):
         return "found" if request.session.agent else calls("subagent", agent="spawn", task="look")
 
     rows = patch("plugins: [{id: spawn, name: subagent-spawn}, {name: tool-subagent}]")
-    result = await traced(first, "ok", patch=[rows])
+    result = await run_traced(first, "ok", patch=[rows])
 
     assert collector.tree() == [TURN, [CHAT, "execute_tool subagent", ["invoke_agent spawn", [CHAT]], CHAT]]
     assert collector.named("execute_tool subagent")[0].attributes["seamline.subagent"] == "spawn"
@@ -152,6 +154,6 @@ async def test_a_task_that_outlives_its_turn_starts_traces_of_its_own(collector)
 
 async def test_a_turn_joins_the_trace_of_the_program_that_asked_for_it(collector):
     with sdk.TracerProvider(shutdown_on_exit=False).get_tracer("app").start_as_current_span("request") as outer:
-        await traced("ok")
+        await run_traced("ok")
 
     assert collector.named(TURN)[0].raw.parent_span_id == outer.context.span_id.to_bytes(8)

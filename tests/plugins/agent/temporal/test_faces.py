@@ -3,10 +3,10 @@
 import pytest
 
 from rig.box import alive, eventually, of_type
-from rig.fleet import NEEDS_FLEET, do, shared_fleet, until_there
+from rig.fleet import NEEDS_FLEET, do, shared_fleet, wait_for_file
 from rig.pty_chat import ESCAPE, Chat
 from rig.server import calls, says
-from rig.web import Served
+from rig.web import WebServer
 
 pytestmark = NEEDS_FLEET
 
@@ -28,9 +28,9 @@ def texts(events, kind):
 def server(postgres, temporal, tmp_path_factory):
     with shared_fleet(postgres, temporal, tmp_path_factory.mktemp("fleet")) as fleet:
         fleet.pair()
-        with Served(fleet.box, *fleet.flags) as served:
+        with WebServer(fleet.box, *fleet.flags) as served:
             yield fleet, served
-        fleet.check_the_workers()
+        fleet.check_workers()
 
 
 def events_of(fleet, session):
@@ -93,14 +93,14 @@ def test_compact_and_undo_run_on_the_worker_and_models_need_no_key_here(server):
         assert "number of a turn" in wait_until_idle(served, fork)["failure"]["message"]
 
     assert "openai/gpt-5.4" in served.get("models")["models"]
-    assert served.call("PATCH", session, {"model": "actor/other", "thinking": "low"})["model"] == "actor/other"
+    assert served.call("PATCH", session, {"model": "steps/other", "thinking": "low"})["model"] == "steps/other"
     after = served.post(f"{session}/messages", text=do("say THINKING"))["after"]
     assert texts(served.until(session, after=after), "assistant/message") == ["low "]
 
 
 def test_a_question_of_a_worker_that_died_is_withdrawn_and_a_steering_message_is_given_once(fleet, box):
     fleet.pair()
-    with Served(box, *fleet.flags, *fleet.quick) as served:
+    with WebServer(box, *fleet.flags, *fleet.short_silence) as served:
         session = served.new(do('ask_user {"question": "One?"}', "run touch ran", 'ask_user {"question": "Two?"}'))
         first = asked(served, session)
         served.post(f"{session}/messages", text="Use tabs")
@@ -114,9 +114,11 @@ def test_a_question_of_a_worker_that_died_is_withdrawn_and_a_steering_message_is
 
 
 def test_the_chat_asks_streams_and_is_interrupted(fleet, box, model):
-    model.script(calls("bash", command="touch made"), says("It is made."), calls("bash", command=until_there("never")))
+    model.script(
+        calls("bash", command="touch made"), says("It is made."), calls("bash", command=wait_for_file("never"))
+    )
     fleet.worker(*model.flags)
-    chat = Chat(box, "--patch", "fleet", *fleet.where_flags, "--model", "adhoc/test-model")
+    chat = Chat(box, "--patch", "fleet", *fleet.setting_flags, "--model", "adhoc/test-model")
     chat.rests().send("go").asks("touch made").send("y").sees("It is made.").rests()
     assert (box.work / "made").exists()
     chat.send("more").asks("never").send("y")
@@ -128,7 +130,7 @@ def test_the_chat_asks_streams_and_is_interrupted(fleet, box, model):
 
 def test_a_worker_that_drains_does_not_wait_for_an_approval_and_says_that_nothing_ran(fleet, box):
     fleet.pair("--set", "worker.drain=600")
-    with Served(box, *fleet.flags) as served:
+    with WebServer(box, *fleet.flags) as served:
         session = served.new(do("run touch ran"))
         asked(served, session)
         (first := fleet.worker_at()).signal("SIGTERM")

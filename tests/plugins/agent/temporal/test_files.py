@@ -35,7 +35,7 @@ def test_a_shared_folder_on_another_machine_will_do(fleet, box):
 @pytest.mark.needs(*PROGRAMS)
 def test_a_remote_world_serves_every_worker_and_another_is_refused(fleet, box):
     def worker(host):
-        flags = "--patch", "ssh", "--set", f"ssh.host={host}", "--set", f"ssh.workspace={sshd.far_home}"
+        flags = "--patch", "ssh", "--set", f"ssh.host={host}", "--set", f"ssh.workspace={sshd.remote_home}"
         return fleet.worker(*flags, env={"HOME": str(box.home)}, before=hiding(box.work))
 
     with Sshd(box.root / "sshd", box.home) as sshd:

@@ -4,7 +4,7 @@ import asyncio
 import json
 
 from rig.box import alive, eventually, of_type
-from rig.fleet import NEEDS_FLEET, do, soon
+from rig.fleet import NEEDS_FLEET, do, wait_until
 from seamline import Harness
 
 pytestmark = NEEDS_FLEET
@@ -14,14 +14,14 @@ ALL = "--approve", "all"
 
 def waiting(fleet, *arguments):
     caller = fleet.caller(*arguments)
-    assert eventually(lambda: "Waiting for a worker. None is running." in caller.said(), 60), caller.said()
+    assert eventually(lambda: "Waiting for a worker. None is running." in caller.stderr(), 60), caller.stderr()
     return caller
 
 
 def test_a_turn_that_is_cancelled_before_any_worker_has_it_is_never_run_and_never_sent(fleet, box):
     caller = waiting(fleet, *ALL, do("run touch secret"))
     caller.signal("SIGTERM")
-    caller.ends(143)
+    caller.finish(143)
     fleet.worker()
     assert box.run(*fleet.flags, "--continue", do("say again ALL")).stdout.startswith("again ")
     assert [each["outcome"] for each in of_type(fleet.events(), "turn/end")] == ["aborted", "completed"]
@@ -31,10 +31,10 @@ def test_a_turn_that_is_cancelled_before_any_worker_has_it_is_never_run_and_neve
 def test_the_turn_of_a_caller_that_died_is_void_after_a_resume_and_no_wait_counts_as_a_turns_time(fleet, box):
     caller = waiting(fleet, *ALL, do("run touch ran"))
     caller.signal("SIGKILL")
-    caller.ends(-9)
+    caller.finish(-9)
     resumed = waiting(fleet, "--continue", "--set", "limits.seconds=2", do("run true", "say again"))  # For over 2 s.
     fleet.worker()
-    assert resumed.ends() == "again \n" and not (box.work / "ran").exists()
+    assert resumed.finish() == "again \n" and not (box.work / "ran").exists()
 
 
 async def test_a_session_is_one_workflow_and_keeps_its_worker_and_its_jobs_until_it_is_closed(fleet, box):
@@ -46,12 +46,12 @@ async def test_a_session_is_one_workflow_and_keeps_its_worker_and_its_jobs_until
         )
         for _ in range(4):
             assert "is running" in (await session.run(do('job {"action": "list"}', "say LAST"))).text
-    await soon(lambda: not alive(int((box.work / "pid").read_text())))
+    await wait_until(lambda: not alive(int((box.work / "pid").read_text())))
 
     def runs():
         return json.loads(fleet.cli("workflow", "list", "--query", f"WorkflowId='{session.id}'", "--output", "json"))
 
-    await soon(lambda: [each["status"] for each in runs()] == ["WORKFLOW_EXECUTION_STATUS_COMPLETED"])
+    await wait_until(lambda: [each["status"] for each in runs()] == ["WORKFLOW_EXECUTION_STATUS_COMPLETED"])
     assert fleet.cli("workflow", "show", "--workflow-id", session.id).count("ActivityTaskScheduled") == 5
 
 
@@ -78,6 +78,6 @@ def test_a_cancellation_reaches_the_worker_while_the_database_is_away(fleet, box
     fleet.server.stop()
     try:
         caller.signal("SIGTERM")
-        assert eventually(lambda: not alive(int((box.work / "pid").read_text()))), worker.said()
+        assert eventually(lambda: not alive(int((box.work / "pid").read_text()))), worker.stderr()
     finally:
         fleet.server.start()

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, BaseModel
 
 from rig.agent import failure
 from rig.box import alive, eventually, of_type
-from rig.fleet import NEEDS_FLEET, do, results, shared_fleet, soon, until_there
-from rig.web import gatekeeper
+from rig.fleet import NEEDS_FLEET, do, results, shared_fleet, wait_for_file, wait_until
+from rig.web import prompt_guard
 from seamline import Harness
 from seamline.agent import TurnFailed
 
@@ -34,7 +34,7 @@ def fleet(one_worker, box):
     one_worker.serve(box)
     yield one_worker
     one_worker.sql("DELETE FROM seamline.sessions")
-    one_worker.check_the_workers()
+    one_worker.check_workers()
 
 
 def test_a_task_runs_on_a_worker_in_the_callers_folder(fleet, box):
@@ -44,7 +44,7 @@ def test_a_task_runs_on_a_worker_in_the_callers_folder(fleet, box):
     assert events == fleet.events() and events[-1]["type"] == "turn/end"
     answer = box.run(*fleet.flags, "--continue", do("say ALL")).stdout
     assert f"bash edit glob grep read write {worker.process.pid}" in answer
-    [logged_at] = re.findall(f"(?m)^(.*) {fleet.ids()[0]}: turn 1 completed$", worker.said())
+    [logged_at] = re.findall(f"(?m)^(.*) {fleet.ids()[0]}: turn 1 completed$", worker.stderr())
     assert datetime.fromisoformat(logged_at).tzinfo
 
 
@@ -60,10 +60,10 @@ async def test_the_callers_limits_and_choices_hold_on_the_worker(fleet):
 
 def test_settings_from_the_callers_config_file_survive_the_overlay(fleet, box):
     (box.home / ".seamline").mkdir()
-    settings = "plugins: [{id: agent-loop, config: {model: actor/mine, thinking: low}}]"
+    settings = "plugins: [{id: agent-loop, config: {model: steps/mine, thinking: low}}]"
     (box.home / ".seamline/config.yaml").write_text(settings)
-    assert box.run("--patch", "fleet", *fleet.where_flags, do("say THINKING")).stdout == "low \n"
-    assert of_type(fleet.events(), "turn/start")[0]["model"] == "actor/mine"
+    assert box.run("--patch", "fleet", *fleet.setting_flags, do("say THINKING")).stdout == "low \n"
+    assert of_type(fleet.events(), "turn/start")[0]["model"] == "steps/mine"
 
 
 def test_a_deny_rule_of_either_side_beats_approve_all(fleet, box):
@@ -102,7 +102,7 @@ def test_the_callers_bounds_on_subagents_hold(fleet, box):
 
 def test_a_worker_that_would_be_less_careful_than_the_caller_refuses(fleet, box):
     for flags, said in [
-        (gatekeeper(box), "lacks middleware that the caller's profile has: ./gatekeeper.py"),
+        (prompt_guard(box), "lacks middleware that the caller's profile has: ./prompt_guard.py"),
         (["--patch", "sandbox"], 'works in the world "local", not "sandbox"'),
     ]:
         assert said in box.run(*fleet.flags, *flags, *ALL, do("run touch ran"), status=2).stderr
@@ -113,18 +113,18 @@ def test_a_signal_to_the_caller_stops_the_command_on_the_worker(fleet, box):
     caller = fleet.caller(*ALL, do("run echo so far; echo $$ > p; mv p pid; sleep 600"))
     assert eventually((box.work / "pid").exists)
     caller.signal("SIGTERM")
-    caller.ends(143)
+    caller.finish(143)
     assert eventually(lambda: not alive(int((box.work / "pid").read_text())))
     assert of_type(fleet.events(), "turn/end")[0]["outcome"] == "aborted" and "so far" in results(fleet.events())[0]
 
 
 def test_a_turn_outlives_its_caller_and_then_nobody_is_there_to_ask(fleet, box):
     allowed = "--set", "approvals.allow.command=[bash wait.sh]"
-    box.write("wait.sh", until_there("go"))
+    box.write("wait.sh", wait_for_file("go"))
     caller = fleet.caller(*allowed, do("run bash wait.sh", "run touch ran"))
     fleet.wait_for("tool/call")
     caller.signal("SIGKILL")
-    caller.ends(-9)
+    caller.finish(-9)
     assert "a worker is taking a turn" in box.run(*fleet.flags, "--continue", "more", status=1).stderr
     box.write("go", "")
     assert fleet.wait_for("turn/end")["data"]["outcome"] == "completed"
@@ -133,10 +133,10 @@ def test_a_turn_outlives_its_caller_and_then_nobody_is_there_to_ask(fleet, box):
 
 async def test_a_workflow_that_is_terminated_fails_the_turn_and_stops_the_command(fleet, box):
     turn = asyncio.create_task(failure(do("run echo $$ > p; mv p pid; sleep 600"), approve="all", **fleet.keywords()))
-    await soon((box.work / "pid").exists)
+    await wait_until((box.work / "pid").exists)
     await asyncio.to_thread(fleet.cli, "workflow", "terminate", "--workflow-id", fleet.ids()[0])
     assert (await turn).code == "WORKER_LOST"
-    await soon(lambda: not alive(int((box.work / "pid").read_text())))
+    await wait_until(lambda: not alive(int((box.work / "pid").read_text())))
     assert len(of_type(fleet.events(), "turn/end")) == 1
 
 

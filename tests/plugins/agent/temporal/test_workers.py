@@ -9,13 +9,13 @@ import pytest
 from rig.box import of_type
 from rig.fleet import NEEDS_FLEET, do
 from rig.server import says
-from rig.web import gatekeeper
+from rig.web import prompt_guard
 
 pytestmark = NEEDS_FLEET
 
 
 def test_a_prompt_that_a_workers_guard_refuses_never_reaches_the_model(fleet, box):
-    fleet.worker(*gatekeeper(box))
+    fleet.worker(*prompt_guard(box))
     assert "DENIED: that is a secret" in box.run(*fleet.flags, "my secret", status=1).stderr
     assert "secret" not in box.run(*fleet.flags, "--continue", do("say ALL")).stdout
 
@@ -57,7 +57,7 @@ def test_the_key_stays_with_the_worker_and_temporal_gets_only_ids(fleet, box, mo
 
 def test_what_a_worker_lacks_is_blamed_on_it(fleet, box, model):
     worker = fleet.worker(*model.flags, "--set", "tool-bash.disabled=true")
-    flags = "--patch", "fleet", *fleet.where_flags
+    flags = "--patch", "fleet", *fleet.setting_flags
     said = box.run(*flags, "--model", "openai/gpt-5.4", "go", status=1).stderr
     assert f'AUTH: on the worker {worker.name}, the route "openai" has no key. Give the key to the workers' in said
     done = box.run(*flags, *model.flags, "go")
@@ -81,7 +81,7 @@ def test_a_worker_whose_sandbox_is_not_the_callers_refuses(fleet, box):
 
 
 def test_the_callers_deny_rules_bind_a_seamline_that_a_worker_starts(fleet, box):
-    config = {"patches": [str(box.root / "actor.yaml")], "model": "actor/m"}
+    config = {"patches": [str(box.root / "worker-model.yaml")], "model": "steps/m"}
     fleet.worker("--patch", box.write("child.json", json.dumps({"plugins": [{"id": "seamline", "config": config}]})))
     task = do(*(f"write {json.dumps({'path': path, 'content': 'x'})}" for path in ("uv.lock", "notes.txt")))
     rules = "--set", "approvals.allow.tool=[subagent__seamline]", "--set", 'approvals.deny.write=["*.lock"]'

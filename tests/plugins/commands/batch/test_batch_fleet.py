@@ -1,7 +1,7 @@
 import pytest
 
 from rig.box import eventually
-from rig.fleet import NEEDS_FLEET, do, until_there
+from rig.fleet import NEEDS_FLEET, do, wait_for_file
 
 pytestmark = NEEDS_FLEET
 
@@ -9,11 +9,11 @@ pytestmark = NEEDS_FLEET
 @pytest.fixture
 def flags(fleet):
     fleet.worker("--approve", "all")
-    return [*fleet.flags, "--approve", "all", "--route-concurrency", "actor=1"]
+    return [*fleet.flags, "--approve", "all", "--route-concurrency", "steps=1"]
 
 
 def test_a_worker_ends_the_turn_of_a_batch_that_was_killed(batch, box, fleet, flags):
-    batch.write({"id": "a", "task": do(f"run echo x >> ran; {until_there('go')}", "say Heron")}, "b")
+    batch.write({"id": "a", "task": do(f"run echo x >> ran; {wait_for_file('go')}", "say Heron")}, "b")
     killed = batch.start(*flags)
     assert eventually((box.work / "ran").exists, 40)
     killed.kill()

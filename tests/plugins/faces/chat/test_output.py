@@ -3,7 +3,7 @@ import re
 import pytest
 
 from rig.pty_chat import ESCAPE, PROMPT, stalls
-from rig.server import calls, fails, says, together
+from rig.server import calls, fails, parallel_calls, says
 
 long = pytest.mark.long
 
@@ -94,7 +94,7 @@ def test_text_from_models_tools_and_files_is_inert(box, model, chat):
     nasty = "\x1b]0;title\x07\x1b[2J[/bold]<script>\u202e"
     box.write("nasty.txt", nasty.encode())
     model.script(
-        together(
+        parallel_calls(
             ("bash", {"command": f"cat nasty.txt # {nasty}"}),
             ("write", {"path": "copy.txt", "content": nasty}),
             ("display", {"title": nasty, "table": [[nasty], [nasty]]}),
@@ -133,7 +133,7 @@ def test_displays_are_drawn(box, model, chat):
         {"diff": "-old\n+new"},
         {"image": "dot.gif"},
     ]
-    model.script(together(*(("display", each | {"title": "Look"}) for each in displays)), says("Seen?"))
+    model.script(parallel_calls(*(("display", each | {"title": "Look"}) for each in displays)), says("Seen?"))
     screen = chat().run("go", "Seen?")
     for drawn in ("• item", "a     n\n──   ──\nx     1", "-old\n+new", "Image: dot.gif"):
         assert f"Look\n{drawn}" in screen.text

@@ -1,7 +1,7 @@
 import pytest
 
 from rig.pty_chat import DOWN, ENTER, ESCAPE, PROMPT, UP
-from rig.server import calls, says, together
+from rig.server import calls, parallel_calls, says
 from seamline_plugins.faces.chat.terminal.menu import Menu, Option
 
 long = pytest.mark.long
@@ -67,7 +67,9 @@ def test_a_subagents_approval_shows_its_change_too(box, model, chat):
 @long
 def test_questions_come_one_at_a_time_and_take_a_choice_or_text(model, chat):
     colour = {"question": "Which colour?", "choices": ["red", "blue"]}
-    model.script(together(("ask_user", colour), ("ask_user", colour), ("ask_user", {"question": "Why?"})), says("Ok."))
+    model.script(
+        parallel_calls(("ask_user", colour), ("ask_user", colour), ("ask_user", {"question": "Why?"})), says("Ok.")
+    )
     screen = chat().send("go").asks("2. blue")
     assert "Why?" not in screen.text
     screen.send("2").sees("→ blue").asks("2. blue").send("re").sees("→ re\n").asks("Why?").send("Because").sees("Ok.")

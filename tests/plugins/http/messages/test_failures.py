@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from rig.box import eventually
-from rig.messages import Api, asking
+from rig.messages import Api, request_body
 from rig.server import fails, sse
 
 SILENCE = sse(done=False) | {"then_repeat": b""}
@@ -38,7 +38,7 @@ def test_a_stream_begins_without_a_model_that_is_slow_to(box, model):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_hang_up_before_the_answer_closes_the_models_request(api, model, stream):
     model.script(SILENCE)
-    body, url = json.dumps(asking(stream=stream)), urlsplit(api.url)
+    body, url = json.dumps(request_body(stream=stream)), urlsplit(api.url)
     head = f"POST /v1/messages HTTP/1.1\r\nhost: {url.netloc}\r\nx-api-key: {api.token}\r\ncontent-length: {len(body)}"
     with socket.create_connection((url.hostname, url.port)) as connection:
         connection.sendall(f"{head}\r\n\r\n{body}".encode())

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from rig.dialects import reply
 from rig.messages import IMAGE, THINK, TOOL, assistant, noted, text, user
+from rig.protocols import reply
 from rig.server import fails, says
 
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from rig.dialects import EVENTS, Thought, Use, reply
-from rig.messages import IMAGE, THINK, TOOL, asking, assistant, result, text, user
+from rig.messages import IMAGE, THINK, TOOL, assistant, request_body, result, text, user
+from rig.protocols import EVENTS, Thought, Use, reply
 from rig.server import calls, fails, says
 
 pytestmark = pytest.mark.long
@@ -28,7 +28,7 @@ def create(request, client):
         with client.messages.stream(**fields) as stream:
             return stream.get_final_message()
 
-    return lambda **fields: (client.messages.create if request.param == "whole" else streamed)(**asking(**fields))
+    return lambda **fields: (client.messages.create if request.param == "whole" else streamed)(**request_body(**fields))
 
 
 def test_the_client_gets_text_and_usage(create):
@@ -100,8 +100,8 @@ def test_the_client_raises_the_error_that_fits(sdk, create, model, failure, kind
 
 def test_the_client_tells_a_wrong_token_from_a_wrong_key_and_retries_only_what_may_pass(sdk, client, model):
     with pytest.raises(sdk.AuthenticationError):
-        client.with_options(api_key="a-wrong-token").messages.create(**asking())
+        client.with_options(api_key="a-wrong-token").messages.create(**request_body())
     model.script(fails(429, "Slow down.", {"retry-after": "0.2"}), fails(401, "Wrong key."), says("Hello"))
     with pytest.raises(sdk.InternalServerError):
-        client.with_options(max_retries=5).messages.create(**asking())
+        client.with_options(max_retries=5).messages.create(**request_body())
     assert len(model.requests) == 2

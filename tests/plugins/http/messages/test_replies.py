@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from rig.dialects import Thought, Use, reply
 from rig.messages import THINK, USE, assistant, noted, result, text, user
+from rig.protocols import Thought, Use, reply
 from rig.server import calls, chat, sse
 
 GRAMMAR = r"message_start (content_block_start (content_block_delta )*content_block_stop )*message_delta message_stop"

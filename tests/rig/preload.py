@@ -1,4 +1,4 @@
-"""What the parent of forked commands does once: it imports the usual plugins, and has pydantic build their models."""
+"""Imported once by the fork server, to load the usual plugins and have pydantic build their models."""
 
 import os
 from unittest import mock

@@ -1,4 +1,7 @@
-"""A model for workers. It keeps no state, so any can go on. Each line of the latest "do" message is one step."""
+"""A model plugin for workers. It keeps no state, so any worker can continue a turn.
+
+Each line of the latest "do" message is one step. `rig.fleet.do` builds such a message.
+"""
 
 import asyncio
 import json
@@ -10,7 +13,7 @@ from seamline.llm import Capabilities, Finish, TextDelta, ToolCallDelta, Usage
 inject = ["llm"]
 
 
-class Actor:
+class WorkerModel:
     def capabilities(self, route, model):
         return Capabilities(options=["schema"], thinking=("low", "high"))
 
@@ -43,4 +46,4 @@ class Actor:
 
 @hookimpl
 def apply(ctx):
-    ctx.llm.register(["actor"], Actor())
+    ctx.llm.register(["steps"], WorkerModel())

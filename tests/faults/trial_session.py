@@ -1,4 +1,4 @@
-"""One session of the kill trial: the runs that work on it, and what must hold after each."""
+"""One session of the kill trial: starts and kills its runs, and checks what must be true after each run."""
 
 import json
 import os
@@ -9,22 +9,22 @@ from itertools import islice, pairwise
 from pathlib import Path
 from time import monotonic, sleep
 
-from faults.work import ANSWER, FILES, lay_out, target
+from faults.workload import ANSWER, FILES, create_files, target
 from rig.box import Box, eventually, of_type, parse_lines
-from rig.forked import Forked
+from rig.forked import ForkedProcess
 
-PATCH = json.dumps({"plugins": [{"id": "witness", "name": str(Path(__file__).with_name("sync_witness.py"))}]})
+PATCH = json.dumps({"plugins": [{"id": "recorder", "name": str(Path(__file__).with_name("sync_recorder.py"))}]})
 
 
-class Victim:
+class TrialSession:
     def __init__(self, root, model):
         (root / "tmp").mkdir(parents=True)
         self.box, self.model = Box(root), model
         self.box.env |= {"TMPDIR": str(root / "tmp"), "SYNCED": str(root / "synced")}
         (root / "patch.yaml").write_text(PATCH)
-        lay_out(self.box)
+        create_files(self.box)
         model.requests.clear()
-        self.kept = b""  # The whole lines that the log had after the last run.
+        self.saved_log = b""  # The complete lines that the log had after the last run.
         self.changed = {}  # The inode and time of each file, when it was first seen to be new.
 
     def __enter__(self):
@@ -36,24 +36,24 @@ class Victim:
                 os.kill(pid, signal.SIGKILL)
 
     def finish(self):
-        """Run it to its end. Gives the seconds that each stage took."""
+        """Run the session to its end, and return the seconds that each stage took."""
         with self._start() as process:
             times = [monotonic() for _ in self._stages(process)]
         times.append(monotonic())
         assert process.poll() == 0, self._text("errors")
         assert self._text("out") == ANSWER + "\n"
         events = self.check()
-        assert self._log() == self.kept, "the log ends in a torn line"
+        assert self._log() == self.saved_log, "the log ends in a torn line"
         assert events[-1]["type"] == "turn/end" and events[-1]["data"]["outcome"] == "completed"
         assert len(of_type(events, "turn/start")) == len(of_type(events, "turn/end")), "a turn never ended"
         results = of_type(events, "tool/result")
-        assert _asked(events) == [result["id"] for result in results], "calls and results do not pair up"
+        assert _call_ids(events) == [result["id"] for result in results], "calls and results do not pair up"
         assert all("nterrupted" in str(result) for result in results if result["is_error"]), "a call failed"
         return [end - start for start, end in pairwise(times)]
 
     def kill(self, stage, seconds):
-        """So long after that stage has begun. Gives where it landed, or None if the run had ended."""
-        before = len(parse_lines(self.kept.decode()))
+        """Start a run, and kill it `seconds` into `stage`. Return what it was doing, or None if it had ended."""
+        before = len(parse_lines(self.saved_log.decode()))
         with self._start() as process:
             list(islice(self._stages(process), stage + 1))
             sleep(seconds)
@@ -62,22 +62,22 @@ class Victim:
             status = process.wait(20)
         assert status in (0, -signal.SIGKILL), self._text("errors")
         events = self.check()
-        return _place(events[before:], had_log, is_resumed=before > 0) if status else None
+        return _kill_point(events[before:], had_log, is_resumed=before > 0) if status else None
 
     def lose_power(self, random):
-        """Of what was never synced, some is lost, most likely from the middle of a line on."""
+        """Truncate the log at a random point after its last sync, usually in the middle of a line."""
         if log := self._log():
             os.truncate(self.box.logs()[0], random.randint(min(self._synced(), len(log)), len(log)))
-            self.kept = _whole_lines(self._log())
+            self.saved_log = _complete_lines(self._log())
             self.model.requests.clear()
 
     def check(self):
         assert eventually(lambda: not self._processes(), 10), "a process is left"
         assert "Traceback" not in self._text("errors"), self._text("errors")
         log = self._log()
-        assert log.startswith(self.kept) and len(log) >= self._synced(), "part of the log is lost"
-        self.kept = _whole_lines(log)
-        events = parse_lines(self.kept.decode())
+        assert log.startswith(self.saved_log) and len(log) >= self._synced(), "part of the log is lost"
+        self.saved_log = _complete_lines(log)
+        events = parse_lines(self.saved_log.decode())
         assert [event["seq"] for event in events] == list(range(1, len(events) + 1)), "the log's numbers are off"
         self._check_requests(events)
         self._check_effects(events, parse_lines(log[: self._synced()].decode()))
@@ -103,12 +103,12 @@ class Victim:
     def _changed_files(self):
         work = self.box.work
         found = {str(path.relative_to(work)): path for path in work.rglob("*") if not path.is_dir()}
-        litter = [*found.keys() - FILES.keys(), *os.listdir(self.box.root / "tmp")]
-        assert not litter, f"litter: {litter}"
+        leftovers = [*found.keys() - FILES.keys(), *os.listdir(self.box.root / "tmp")]
+        assert not leftovers, f"leftover files: {leftovers}"
         for name, (old, new) in FILES.items():
             content = found[name].read_text() if name in found else None
-            is_whole = content == new or (content == old and name not in self.changed)
-            assert is_whole, f"{name} is neither old nor new"
+            is_intact = content == new or (content == old and name not in self.changed)
+            assert is_intact, f"{name} is neither old nor new"
             if content == new:
                 version = found[name].stat().st_ino, found[name].stat().st_mtime_ns
                 assert self.changed.setdefault(name, version) == version, f"{name} was written twice"
@@ -122,10 +122,10 @@ class Victim:
             stream.write_text("")
         resume = [f"--resume={log.stem}" for log in box.logs()]
         flags = [*self.model.flags, "--approve", "all", "--patch", box.root / "patch.yaml", *resume]
-        return Forked([*flags, "Go on." if resume else "Begin."], box.work, box.env, streams)
+        return ForkedProcess([*flags, "Go on." if resume else "Begin."], box.work, box.env, streams)
 
     def _stages(self, process):
-        """Yields as each begins: with the process, the log's opening, and each request, sync and change of a file."""
+        """Yield as each stage begins: at the start, when the log opens, and at each request, sync and file change."""
         deadline, reached, before = monotonic() + 120, 0, self._milestones()
         while process.poll() is None:
             passed = self._milestones() - before
@@ -148,7 +148,7 @@ class Victim:
         return False
 
     def _processes(self):
-        """Those that work in this session's folders. Nothing in it changes its own."""
+        """Return the ids of the processes that work in this session's folders. None of them changes its folder."""
         found = []
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
@@ -167,11 +167,11 @@ class Victim:
         return path.read_text() if (path := self.box.root / name).exists() else ""
 
 
-def _whole_lines(log):
+def _complete_lines(log):
     return log[: log.rfind(b"\n") + 1]
 
 
-def _asked(events):
+def _call_ids(events):
     blocks = [block for message in of_type(events, "assistant/message") for block in message["content"]]
     return [block["id"] for block in blocks if block["type"] == "tool-call"]
 
@@ -180,8 +180,8 @@ def _changes(events):
     return {call["id"]: target(call["arguments"]) for call in of_type(events, "tool/call") if call["name"] != "read"}
 
 
-def _place(events, had_log, is_resumed):
-    """From what the killed run itself had logged."""
+def _kill_point(events, had_log, is_resumed):
+    """Name what the killed run was doing, from the events that this run had logged."""
     if not of_type(events, "request/sent"):
         return ("resuming" if is_resumed else "opening the session") if had_log or events else "starting"
     if events[-1]["type"] == "turn/end":

@@ -7,14 +7,14 @@ import threading
 import time
 
 QUIRKS = json.loads(sys.argv[1])
-OF_2026 = {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"}
+FIELDS_OF_2026 = {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"}
 NAMES = ["echo", "give", "die", "hang", "env", "grow", "fail"]
 PAGES = QUIRKS.get("pages") or [
     [{"name": name, "description": name, "inputSchema": {"type": "object"}} for name in NAMES]
 ]
 
 
-def note(text):
+def write_log(text):
     with open("server.log", "a") as log:
         print(text, file=log)
 
@@ -29,7 +29,7 @@ def text(value):
 
 
 def call(name, arguments):
-    note(f"call {name}")
+    write_log(f"call {name}")
     match name:
         case "give":
             print(end=arguments.pop("print", ""))
@@ -74,7 +74,7 @@ def answer(method, params):
     raise LookupError
 
 
-note(f"pid {os.getpid()}")
+write_log(f"pid {os.getpid()}")
 print(QUIRKS.get("banner", ""), flush=True)
 if QUIRKS.get("stays"):
     threading.Thread(target=time.sleep, args=(60,)).start()
@@ -82,10 +82,10 @@ for request in map(json.loads, sys.stdin):
     if request["method"] == "server/discover" and QUIRKS.get("fragile"):
         sys.exit("unknown method")
     if "id" not in request:
-        note(request["method"])
+        write_log(request["method"])
         continue
     try:
         if (result := answer(request["method"], request.get("params") or {})) is not None:
-            send(id=request["id"], result=result | OF_2026 if QUIRKS.get("only_2026") else result)
+            send(id=request["id"], result=result | FIELDS_OF_2026 if QUIRKS.get("only_2026") else result)
     except LookupError:
         send(id=request["id"], error={"code": -32601, "message": "no such thing"})

@@ -11,10 +11,10 @@ import typing_extensions as typing
 
 
 def check_shape(protocol, body):
-    {"google": _google, "bedrock": _bedrock}.get(protocol, _typed)(protocol, body)
+    {"google": _google, "bedrock": _bedrock}.get(protocol, _check_typed_dict)(protocol, body)
 
 
-def _typed(protocol, body):
+def _check_typed_dict(protocol, body):
     if protocol == "anthropic":
         from anthropic.types.message_create_params import MessageCreateParamsStreaming as Params
 
@@ -28,31 +28,35 @@ def _typed(protocol, body):
         from openai.types.responses.responses_client_event_param import ResponseCreate as Params
     else:
         from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as Params
-    fault = _fault(body, Params, "body")
-    assert not fault, fault
+    mismatch = _find_mismatch(body, Params, "body")
+    assert not mismatch, mismatch
 
 
 _hints = cache(lambda kind: typing.get_type_hints(kind, include_extras=True))
 
 
-def _fault(value, kind, path):
-    """Not pydantic, which passes unknown keys here, and looks into an `Iterable` only when it is read."""
+def _find_mismatch(value, kind, path):
+    """Describe where `value` does not fit `kind`. pydantic would accept unknown keys, and check an `Iterable` late."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Annotated, typing.Required):
-        return _fault(value, arguments[0], path)
+        return _find_mismatch(value, arguments[0], path)
     if origin in (Union, types.UnionType):
-        faults = [_fault(value, each, path) for each in arguments]
-        return all(faults) and max(faults, key=lambda fault: len(fault.partition(" ")[0]))
+        mismatches = [_find_mismatch(value, each, path) for each in arguments]
+        return all(mismatches) and max(mismatches, key=lambda mismatch: len(mismatch.partition(" ")[0]))
     if typing.is_typeddict(kind) and isinstance(value, dict):
         hints = _hints(kind)
         required = {key for key, hint in hints.items() if get_origin(hint) is typing.Required}
         if wrong := (value.keys() - hints.keys()) | (required - value.keys()):
             return f"{path} has, or lacks, {wrong}"
-        return next(filter(None, (_fault(item, hints[key], f"{path}.{key}") for key, item in value.items())), None)
+        return next(
+            filter(None, (_find_mismatch(item, hints[key], f"{path}.{key}") for key, item in value.items())), None
+        )
     if origin is dict and isinstance(value, dict):
         return None
     if origin not in (None, dict, Literal) and issubclass(origin, Iterable) and isinstance(value, list):
-        return next(filter(None, (_fault(item, arguments[0], f"{path}.{at}") for at, item in enumerate(value))), None)
+        return next(
+            filter(None, (_find_mismatch(item, arguments[0], f"{path}.{at}") for at, item in enumerate(value))), None
+        )
     fits = value in arguments if origin is Literal else kind in (Any, object, type(value))
     return None if fits or (kind, type(value)) == (float, int) else f"{path} is not {kind}"
 
@@ -82,7 +86,7 @@ def _bedrock(_, body):
 
 
 def _check_strings(value, shape):
-    """botocore leaves enums and patterns to the server."""
+    """Check enums and patterns, which botocore leaves to the server."""
     if shape.type_name == "list":
         for item in value:
             _check_strings(item, shape.member)

@@ -15,12 +15,12 @@ def _lines(word, number):
 
 _LARGE = "MARK\n" + _lines("a line of a large file", 250_000)
 _EDITED = _LARGE.replace("MARK", "MARK!")  # It moves every byte, and a second edit would show.
-# What each file holds before its one change, and after it.
+# The content of each file before and after its one change.
 FILES = {
     "replaced.txt": (_lines("old", 2000), _lines("new", 30_000)),
     "new/folder/made.txt": (None, _lines("made", 30_000)),
     "large.txt": (_LARGE, _EDITED),
-    "linked.txt": (_LARGE, _EDITED),  # With a second name, so it must be changed in place.
+    "linked.txt": (_LARGE, _EDITED),  # This file has a hard link, so it must be changed in place.
     "small.txt": ("MARK\n", "MARK!\n"),
 }
 
@@ -48,7 +48,7 @@ STEPS = [
 ]
 
 
-def lay_out(box):
+def create_files(box):
     for name, (old, _) in FILES.items():
         if old is not None:
             box.write(name, old.encode())
@@ -56,12 +56,12 @@ def lay_out(box):
 
 
 def target(arguments):
-    """The name of the file or the command that a call changes or runs."""
+    """Return the file that a call changes, or the name of the command that it runs."""
     input = json.loads(arguments)
     return input.get("path") or input["command"].split()[1]
 
 
-class Worker(Model):
+class WorkloadModel(Model):
     def __init__(self):
         super().__init__()
         self.ids = count()
@@ -69,15 +69,15 @@ class Worker(Model):
     def answer(self, request):
         try:
             messages = request.json["messages"]
-        except ValueError:  # Its sender was killed halfway.
+        except ValueError:  # The client was killed halfway through the request.
             raise ConnectionResetError from None
-        self.received.clear()  # Or hundreds of sessions would add up.
+        self.received.clear()  # Otherwise the requests of hundreds of sessions would fill the memory.
         self.requests.append(messages)
         step = sum(message["role"] == "assistant" for message in messages)
-        reply = self._asking_for(STEPS[step]) if step < len(STEPS) else says(ANSWER)
+        reply = self._reply_with_calls(STEPS[step]) if step < len(STEPS) else says(ANSWER)
         return as_response(reply | {"split_at": [len(reply["body"]) // 2]})
 
-    def _asking_for(self, calls):
+    def _reply_with_calls(self, calls):
         deltas = [{"content": word} for word in ("On ", "to ", "the ", "next.")]
         for index, (name, input) in enumerate(calls):
             opening = {"index": index, "id": f"call_{next(self.ids)}", "function": {"name": name}}

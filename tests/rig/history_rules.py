@@ -1,4 +1,4 @@
-"""What each protocol demands of a history, beyond its shape. Each check gives the texts of the conversation."""
+"""Checks what each protocol demands of a history, beyond its shape. Each check returns the conversation's texts."""
 
 import json
 import re
@@ -10,7 +10,7 @@ def check_rules(protocol, body, ids=None):
 
 
 def _calls_are_answered(calls, results, pattern):
-    """Both are lists of ids, one list for each message."""
+    """`calls` and `results` each have a list of ids for every message."""
     assert [[], *calls] == [*results, []], "each call has one result, straight after it and in order"
     every = [id for each in calls for id in each]
     assert len(set(every)) == len(every)
@@ -28,7 +28,7 @@ def _texts(texts):
 
 def _chat(body, ids=".{1,40}"):
     messages = [message for message in body["messages"] if message["role"] != "system"]
-    merged = []  # With the results of a reply as one message.
+    merged = []  # The tool results that follow a reply count as one message.
     for message in messages:
         if message["role"] == "tool" and merged[-1][0] == "tool":
             merged[-1][2].append(message["tool_call_id"])

@@ -1,4 +1,4 @@
-"""One reply, as each protocol would stream it. A part is text, a `Thought` or a `Use`."""
+"""Encodes a model's reply as each protocol streams it. A part of a reply is text, a `Thought` or a `Use`."""
 
 import json
 import struct
@@ -87,7 +87,7 @@ def anthropic(parts, stop="end_turn", usage=USAGE, is_cut=False):
 
 
 def google(parts, usage=USAGE, is_cut=False):
-    """The signature of a thought rides on the part after it."""
+    """Yield Google's events. A thought's signature is attached to the next part."""
     signed = {}
     for part in parts:
         match part:
@@ -137,7 +137,7 @@ def bedrock(parts, stop="end_turn", usage=USAGE, is_cut=False):
 
 
 def frame(headers, payload):
-    """One message of AWS's event stream."""
+    """Encode one message of AWS's event stream."""
     named = b"".join(
         struct.pack(f">B{len(name)}sBH{len(value)}s", len(name), name.encode(), 7, len(value), value.encode())
         for name, value in headers.items()
@@ -168,9 +168,9 @@ def reply(protocol, *parts):
     return frames(sent) if protocol == "bedrock" else sse(*sent, done=protocol == "openai-chat")
 
 
-def encoded(protocol, whole):
-    """For the conformance suite, which has Chat Completions itself."""
-    blocks = whole.message.content
+def encode_reply(protocol, complete):
+    """Encode a reply for the conformance suite, which has its own encoder only for Chat Completions."""
+    blocks = complete.message.content
     parts = [each.text if isinstance(each, Text) else Use(each.id, each.name, each.arguments) for each in blocks]
-    sent = EVENTS[protocol](parts, usage=whole.usage, is_cut=whole.finish == "length")
+    sent = EVENTS[protocol](parts, usage=complete.usage, is_cut=complete.finish == "length")
     return as_response(frames(sent)) if protocol == "bedrock" else events(*sent)

@@ -1,4 +1,4 @@
-"""A plugin that notes, in the file that SYNCED names, how much of the session's log has been synced."""
+"""A plugin that records how much of the session's log has been synced, in the file that $SYNCED names."""
 
 import os
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 from seamline import hookimpl
 
 
-def witnessed(sync):
-    def syncing(file):
+def record_syncs(sync):
+    def sync_and_record(file):
         opened = Path("/proc/self/fd", str(file if isinstance(file, int) else file.fileno()))
         size = opened.stat().st_size
         sync(file)
@@ -15,9 +15,9 @@ def witnessed(sync):
             with open(os.environ["SYNCED"], "a") as notes:
                 notes.write(f"{size}\n")
 
-    return syncing
+    return sync_and_record
 
 
 @hookimpl
 def apply(ctx):
-    os.fsync, os.fdatasync = witnessed(os.fsync), witnessed(os.fdatasync)
+    os.fsync, os.fdatasync = record_syncs(os.fsync), record_syncs(os.fdatasync)

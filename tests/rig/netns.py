@@ -1,4 +1,4 @@
-"""A network namespace with loopback alone, for other people's programs."""
+"""A network namespace with only loopback, for running other people's programs."""
 
 import shutil
 import subprocess
@@ -8,8 +8,8 @@ PROGRAMS = "unshare", "nsenter", "ip"
 
 
 @contextmanager
-def island():
-    """What to put before a command to run it there."""
+def loopback_namespace():
+    """Create the namespace, and yield the prefix that runs a command in it."""
     hold = "ip link set lo up && echo && exec sleep infinity"
     with subprocess.Popen(["unshare", "--map-root-user", "--net", "sh", "-c", hold], stdout=subprocess.PIPE) as holder:
         try:
