@@ -11,7 +11,7 @@ from rig.box import PYTHON
 from seamline.testing import calls
 from seamline_plugins.lsp.stdio import project
 
-SERVER = Path(__file__).with_name("odd_server.py")
+SERVER = Path(__file__).with_name("fake_server.py")
 HOVER, DEFINITION, REFERENCES = (f"textDocument/{name}" for name in ("hover", "definition", "references"))
 OPENED = "textDocument/didOpen"
 
