@@ -14,9 +14,9 @@ from typing import Any, Literal, NamedTuple
 from seamline import defaults
 from seamline._context import SEAMS, Context
 from seamline._kernel import compose as kernel
-from seamline._kernel.profile.overrides import Change, Overrides
+from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.rows import Profile
-from seamline._kernel.profile.sources import SHIPPED
+from seamline._kernel.profile.sources import SHIPPED, Change, Overrides
 from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, entries_of, parse
 from seamline._kernel.tree import Tree
 from seamline._util import variables
@@ -60,7 +60,7 @@ class Flags(NamedTuple):
 
     def read(self) -> Profile:
         """Merge the layers into rows, without importing any plugin."""
-        return Profile(self.overrides())
+        return merge_layers(self.overrides())
 
     def overrides(self) -> Overrides:
         return Overrides(
@@ -70,7 +70,7 @@ class Flags(NamedTuple):
             changes=self._changes,
             base=BASE,
             saved_defaults=None if self.default_model == "skipped" else defaults.path(),
-            incomplete=_hint_if_no_agent,
+            hint_if_incomplete=_hint_if_no_agent,
             folder=Path(self.folder or os.getcwd()),
             moved=self.moved,
             is_embedded=self.embedded,

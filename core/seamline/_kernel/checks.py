@@ -40,7 +40,7 @@ def missing_provider(row: Row, registry: Registry, tree: Tree) -> str:
     )
     for other in registry.scope.descendants():
         if not other.enabled and (other.id == registry.key or other.name in candidates):
-            off = next(branch for branch in other.lineage() if branch.disabled)
+            off = other.nearest_disabled
             advice = f'Enable "{off.id}", which {off.origins["disabled"]} disables, or disable "{row.id}" too.'
     return f'"{row.id}" needs the "{registry.key}" service, and nothing in {where} provides it. {advice}'
 

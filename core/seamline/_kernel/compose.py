@@ -10,9 +10,9 @@ from seamline._kernel import checks, guards, packages
 from seamline._kernel.context import BaseContext
 from seamline._kernel.plugins import Loader, line_in
 from seamline._kernel.profile import settings
-from seamline._kernel.profile.overrides import Overrides
+from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.rows import Profile, Row
-from seamline._kernel.profile.sources import text_of
+from seamline._kernel.profile.sources import Overrides, text_of
 from seamline._kernel.profile.yaml_nodes import Node, Origin
 from seamline._kernel.registry import Seam
 from seamline._kernel.tree import Tree, route_settings
@@ -26,10 +26,10 @@ def compose(
     overrides: Overrides, context: type[BaseContext], seams: Seams, objects: Sequence[object], cwd: str | None
 ) -> Tree:
     """Build the tree. A bad profile does not raise: its errors are collected in `tree.profile.problems`."""
-    tree = _compose(Tree(Profile(overrides), seams, cwd or os.getcwd()), context, objects)
+    tree = _compose(Tree(merge_layers(overrides), seams, cwd or os.getcwd()), context, objects)
     guards.check_repeated(tree)
     if tree.profile.removed_by_home and not overrides.only_row:  # Only `apply` shows whether a row is a guard.
-        full = Tree(Profile(overrides, keeps_all_rows=True), seams, tree.cwd)
+        full = Tree(merge_layers(overrides, keeps_all_rows=True), seams, tree.cwd)
         guards.check_removed_guards(tree, _compose(full, context, ()))
     return tree
 
@@ -39,7 +39,7 @@ def _compose(tree: Tree, context: type[BaseContext], objects: Sequence[object]) 
 
     for row in tree.profile.root.descendants():
         if row.name and row.enabled:
-            if tree.profile.only_row not in (None, row.id) and not tree.loader.is_shipped(row.name):
+            if tree.profile.overrides.only_row not in (None, row.id) and not tree.loader.is_shipped(row.name):
                 continue
             with _report_errors(row, tree):
                 tree.plugins[row] = tree.loader.load(row.name, given.get(row))
@@ -82,7 +82,7 @@ def _find_providers(tree: Tree, context: type[BaseContext], key: str) -> list[st
     for name in sorted(package):
         if not (loader.is_shipped(name) or (package[name] in in_use and name not in disabled)):
             continue
-        alone = Tree(tree.profile.without_rows(), tree.seams, tree.cwd)
+        alone = Tree(Profile(tree.profile.overrides), tree.seams, tree.cwd)
         row = alone.profile.add_row(name, Origin(name), alone.profile.root)
         with _report_errors(row, alone):
             alone.plugins[row] = plugin = loader.load(name)

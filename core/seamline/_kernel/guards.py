@@ -53,8 +53,7 @@ def restrictions(tree: Tree) -> dict[str, Restriction]:
     for row in tree.profile.root.descendants():
         keys = {registry.key for registry in granting if registry.roles.get(row) == "provider"}
         if not row.enabled or keys:
-            off = next((branch for branch in row.lineage() if branch.disabled), row)
-            add(f"{row.id}.disabled", keys, off.origins.get("disabled"))
+            add(f"{row.id}.disabled", keys, row.nearest_disabled.origins.get("disabled"))
     for row in tree.plugins:
         for rule, origin in deny_lists.rules_in(row.config).items():
             add(f"{row.id}.{rule}", None, origin)
@@ -65,7 +64,7 @@ def restrictions(tree: Tree) -> dict[str, Restriction]:
             add(f'the guard "{row.id}"', None, row.origin)
     for key in {registry.key for registry in granting} if sources.layers else ():
         ids = {row.id for registry in granting if registry.key == key for row in registry.rows("provider")}
-        add(f"its set of {key}", ids, None if sources.has_base else sources.profile)
+        add(f"its set of {key}", ids, sources.standalone_profile)
     return found
 
 
@@ -90,13 +89,13 @@ def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
             continue
         is_stated = marker.beats in strictest or (without is not None and isinstance(without.value, str))
         is_stated |= not (profile.sources.is_shipped(row.origin) or profile.sources.is_home(row.origin))
-        if (profile.is_embedded or is_stated) and _is_wider(
+        if (profile.overrides.is_embedded or is_stated) and _is_wider(
             _grants(now, field, marker), _grants(without, field, marker)
         ):
             kept = {name: node for name, node in entries_of(row.config).items() if name != key}
             row.config = Node(kept | ({key: without} if without else {}), row.origin)
             whose = f"what {without.origin} says" if without else f'what the profile says of "{row.id}"'
-            whose = "a program that embeds Seamline" if profile.is_embedded else whose
+            whose = "a program that embeds Seamline" if profile.overrides.is_embedded else whose
             message = f"{row.id}.{key} is ignored here, since config.yaml does not loosen {whose}."
             origin = entries_of(mine[-1]).get(key, mine[-1]).origin
             row.ignored.add((key, origin.source))
@@ -124,7 +123,7 @@ def check_repeated(tree: Tree) -> None:
 
 def _is_guard(row: Row, tree: Tree) -> bool:
     """Shipped rows such as tracing wrap the same events as guards, so a shipped row counts only in a program."""
-    is_own = tree.profile.is_embedded or not tree.profile.sources.is_shipped(row.origin)
+    is_own = tree.profile.overrides.is_embedded or not tree.profile.sources.is_shipped(row.origin)
     is_world = any(hasattr(service, "must_serve") for service in tree.plugins[row].provides.values())
     return is_world or (is_own and _can_refuse(row, tree))
 

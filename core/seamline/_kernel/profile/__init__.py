@@ -1,4 +1,5 @@
 """Reads profiles and merges them into rows. No plugin is imported here.
 
-In reading order: `yaml_nodes`, `overrides`, `sources`, `rows` with `deny_lists`, and `settings` with `config_types`.
+In reading order: `yaml_nodes` parses a file and `sources` orders the files as layers. `layers` merges them into `rows`,
+with `row_updates` and `deny_lists`. `settings` validates a row's config, with `config_types`.
 """

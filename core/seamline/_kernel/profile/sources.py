@@ -1,12 +1,12 @@
 """Finds profile files and orders them as layers. The files that a profile extends come before the profile."""
 
 import os
+from collections.abc import Callable, Collection, Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
 from seamline._kernel import packages
-from seamline._kernel.profile.overrides import Overrides
 from seamline._kernel.profile.yaml_nodes import MAX_BYTES, MAX_DEPTH, Node, Origin, Problems, parse
 from seamline._util import variables
 from seamline._util.errors import SeamlineError, suggest
@@ -17,6 +17,31 @@ SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAG
 HOME_FILE = "config.yaml"
 _HOME = Origin("$SEAMLINE_HOME")
 KEYS = ("extends", "plugins")
+
+
+class Change(NamedTuple):
+    """One setting that is applied after all the files, as `--set` is."""
+
+    path: list[str]  # A row's id, and then the keys inside the row's config.
+    node: Node
+    hint: str = ""  # The advice to give if the profile lacks the row.
+    is_optional: bool = False  # The change deletes a setting that the row need not have.
+
+
+class Overrides(NamedTuple):
+    """What a caller asks the kernel to compose: a profile, and the layers and changes to put on top of it."""
+
+    profile: str
+    overlays: Sequence[str]  # Added by a command. They go under config.yaml and the patches.
+    patches: Sequence[str]
+    changes: Callable[[Problems], Iterable[Change]]
+    base: Path  # The profile whose rows are only defaults. A default never replaces an existing row.
+    saved_defaults: Path | None  # A file of the user's, which is read right after `base` if the file exists.
+    hint_if_incomplete: Callable[[Collection[str]], str]  # Takes the ids of the rows. Empty if they can run alone.
+    folder: Path  # Where the caller's relative paths start.
+    moved: tuple[Path, Path] | None  # A folder and its copy. Paths in settings are redirected to the copy.
+    is_embedded: bool  # The caller is a program, so config.yaml may loosen nothing.
+    only_row: str | None  # If given, no other row's plugin is imported, except for shipped plugins.
 
 
 class Layer(NamedTuple):
@@ -35,7 +60,7 @@ def is_path(reference: str) -> bool:
 
 
 def find(name: str, beside: Path | None = None) -> Path | None:
-    """Return the user's or the shipped profile called `name`. The working directory is never searched."""
+    """Return the user's or the shipped profile `name`, other than `beside`. The working directory is not searched."""
     folders = [SHIPPED] if beside and beside.parent == SHIPPED else [seamline_home() / "profiles", SHIPPED]
     candidates = (folder / f"{name}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
     return next((file for file in candidates if os.path.exists(file) and file.resolve() != beside), None)
@@ -70,21 +95,29 @@ class Sources:
     def __init__(self, overrides: Overrides, problems: Problems) -> None:
         self.problems = problems
         self.base, self.folder, self.moved = overrides.base, overrides.folder, overrides.moved
-        self._saved_defaults = overrides.saved_defaults
+        self._overrides = overrides
         self.layers: list[Layer] = []
         self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
         self.named: list[Path] = []  # The files that settings, flags and `extends` name. Links are not followed.
-        self.unknown: list[str] = []
+        self.unknown: list[str] = []  # The profile names that were not found.
         self.complete = True  # False if a file is unreadable. Errors that would follow from that are not reported.
         self._by_label: dict[str, Layer] = {}
 
-    @property
-    def has_base(self) -> bool:
-        return any(layer.file == self.base for layer in self.layers)
+    def read_layers(self) -> None:
+        overrides = self._overrides
+        self._add(overrides.profile, Origin("--profile"), f"--profile {overrides.profile}")
+        for overlay in overrides.overlays:
+            self._add(overlay, Origin("the command"), "")
+        if (shared := seamline_home() / HOME_FILE).exists():
+            self._add(str(shared), _HOME, HOME_FILE)
+        for patch in overrides.patches:
+            self._add(patch, Origin("--patch"), f"--patch {patch}")
 
     @property
-    def profile(self) -> Origin | None:
-        """The file that --profile names."""
+    def standalone_profile(self) -> Origin | None:
+        """The file that --profile names, unless the run builds on the base profile."""
+        if any(layer.file == self.base for layer in self.layers):
+            return None
         return next((Origin(self.label(each.top)) for each in self.layers if each.flag.startswith("--profile")), None)
 
     def is_home(self, origin: Origin) -> bool:
@@ -99,10 +132,10 @@ class Sources:
             return origin.source.partition(" ")[0] if origin else None, None
         return (None, None) if layer.only_adds else (layer.flag, str(layer.top))
 
-    def add(self, reference: str, origin: Origin, flag: str, chain: tuple[Path, ...] = ()) -> None:
-        """Read a profile, and add it as a layer after the profiles that it extends."""
+    def _add(self, reference: str, origin: Origin, flag: str, chain: tuple[Path, ...] = ()) -> None:
+        """Add a profile as a layer, after the profiles that it extends. `chain` has the files that extend it."""
         try:
-            found = self._file(reference, chain[-1] if chain else None)
+            found = self._find(reference, chain[-1] if chain else None)
         except SeamlineError as error:
             return self._fail(origin, error.message)
         try:
@@ -110,9 +143,8 @@ class Sources:
             with found.open("rb") as stream:
                 content = stream.read(MAX_BYTES + 1)
         except (OSError, RuntimeError, ValueError) as error:
-            return self._fail(
-                origin, f"cannot read {self.label(found)}: {getattr(error, 'strerror', error)}. Check the path."
-            )
+            cause = getattr(error, "strerror", error)
+            return self._fail(origin, f"cannot read {self.label(found)}: {cause}. Check the path.")
         if file in chain:
             circle = " → ".join(map(self.label, (*chain[chain.index(file) :], file)))
             return self._fail(origin, f"profiles extend each other in a circle: {circle}. Remove one extends.")
@@ -125,15 +157,15 @@ class Sources:
         entries = self._entries(content, self.label(file))
         for parent in items_of(entries.get("extends")):
             if name := text_of(parent, "extends", self.problems):
-                self.add(name, parent.origin, flag, (*chain, file))
+                self._add(name, parent.origin, flag, (*chain, file))
         if not is_path(reference):
             self._check_shadowing(reference, file)
         is_home = flag == HOME_FILE or origin == _HOME
         rows, top = items_of(entries.get("plugins")), chain[0] if chain else file
         self.layers.append(Layer(rows, file, flag, top, is_home, only_adds=file == self.base or not flag))
         self._by_label[self.label(file)] = self.layers[-1]
-        if file == self.base and self._saved_defaults and os.path.exists(self._saved_defaults):
-            self.add(str(self._saved_defaults), _HOME, flag, (*chain, file))
+        if file == self.base and (saved := self._overrides.saved_defaults) and os.path.exists(saved):
+            self._add(str(saved), _HOME, flag, (*chain, file))
         return None
 
     def label(self, file: Path) -> str:
@@ -152,11 +184,6 @@ class Sources:
         self.named.append(found)
         return str(found)
 
-    def _file(self, reference: str, beside: Path | None) -> Path:
-        if is_path(reference):
-            return (beside.parent if beside else self.folder) / os.path.expanduser(reference)
-        return find(reference, beside) or self._find_in_package(reference)
-
     def _check_shadowing(self, name: str, file: Path) -> None:
         """Refuse a home profile that replaces another profile of the same name, because a guard could be lost."""
         if file == (shipped := SHIPPED / f"{name}.yaml") or not find(name):
@@ -168,8 +195,12 @@ class Sources:
             advice = f'To build on that profile, add "extends: {name}" to this file. Otherwise rename this file.'
             self._fail(Origin(self.label(file)), f'this file hides {whose} profile "{name}". {advice}')
 
-    def _find_in_package(self, name: str) -> Path:
-        """Find a profile in a package. Packages come last, so an install cannot change what a name means."""
+    def _find(self, name: str, beside: Path | None) -> Path:
+        """Find a profile by its path or its name. Packages come last, so an install cannot change what a name means."""
+        if is_path(name):
+            return (beside.parent if beside else self.folder) / os.path.expanduser(name)
+        if file := find(name, beside):
+            return file
         if name in (installed := packages.installed(packages.PROFILES)):
             self.packaged.append(packages.only(installed[name], "profile"))
             return packages.profile_file(self.packaged[-1])

@@ -68,13 +68,9 @@ def _table(lines: Iterable[list[str]], colours: Colours) -> Iterator[str]:
 
 def _row_lines(row: Row, tree: Tree) -> Iterator[list[str]]:
     yield [row.id, row.name or "(a branch)", str(row.origin)]
-    if origin := _disabled_by(row):
-        yield [f"{row.id}.disabled", "true", origin]
+    if not row.enabled:
+        yield [f"{row.id}.disabled", "true", str(row.nearest_disabled.origins["disabled"])]
     yield from _setting_lines(row, effective_config(row, tree), ())
-
-
-def _disabled_by(row: Row) -> str | None:
-    return next((str(branch.origins["disabled"]) for branch in row.lineage() if branch.disabled), None)
 
 
 def _setting_lines(row: Row, setting: Setting, keys: Keys) -> Iterator[list[str]]:
@@ -97,8 +93,8 @@ def _explain(row: Row, keys: Keys, setting: Setting | None, tree: Tree, colours:
     yield inert(f"{name} = {_format_value(setting)}")
     if field and field.description:
         yield inert(field.description)
-    if origin := _disabled_by(row):
-        yield inert(f"Its row is disabled, by {origin}.")
+    if not row.enabled:
+        yield inert(f"Its row is disabled, by {row.nearest_disabled.origins['disabled']}.")
     yield ""
     yield from table(["LAYER (the last wins)", "VALUE", ""], [(None, cells) for cells in layers], colours)
 
