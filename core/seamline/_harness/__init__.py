@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
@@ -116,7 +116,7 @@ class Harness:
 
         `output` is a JSON Schema, or a type such as a pydantic model. The parsed answer is then in `result.output`.
         """
-        return await self._start(self._run_single_turn(task, resume, fork, model, output, None))
+        return await self._start(self._run_single_turn(self.session(resume=resume, fork=fork), task, model, output))
 
     async def stream(
         self,
@@ -129,7 +129,8 @@ class Harness:
     ) -> AsyncGenerator[Event, None]:
         """Run one turn like `run`, and yield each event as it is logged. Closing the stream aborts the turn."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        turn = self._start(self._run_single_turn(task, resume, fork, model, output, events.put_nowait))
+        session = self.session(resume=resume, fork=fork, on_event=events.put_nowait)
+        turn = self._start(self._run_single_turn(session, task, model, output))
         turn.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -163,15 +164,9 @@ class Harness:
         await old.release()
 
     async def _run_single_turn(
-        self,
-        task: Task,
-        resume: str | None,
-        fork: str | None,
-        model: str | None,
-        output: Any,
-        on_event: Listener | None,
+        self, session: AbstractAsyncContextManager[Conversation], task: Task, model: str | None, output: Any
     ) -> Result:
-        async with self.session(resume=resume, fork=fork, on_event=on_event) as conversation:
+        async with session as conversation:
             return await conversation._run_turn(task, model, output)
 
     def _start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
@@ -187,6 +182,6 @@ def _compose_checked(flags: Flags, plugins: Sequence[object], cwd: str) -> Tree:
     tree.raise_problems()
     for notice in tree.profile.notices.lines():
         logger.warning("%s", notice)
-    tree.service("agent")
+    tree.service("agent")  # Raises if there is no provider.
     tree.service("sessions")
     return tree

@@ -52,16 +52,16 @@ class Conversation:
             await self._follow_reload()
 
     async def _run_turn(self, task: Task, model: str | None, output: Any) -> Result:
-        wanted = None if output is None else Output(output)
+        expected = None if output is None else Output(output)
         async with self._busy:
             running = await self._open(resume=self.id)
             agent: Agent = running.tree.service("agent")
             with running.cancel_if_stopped():
-                schema, validate = (wanted.schema, wanted.validate) if wanted else (None, None)
+                schema, validate = (expected.schema, expected.validate) if expected else (None, None)
                 result = await agent.run(self._session, task, model, schema=schema, validate=validate)
-        if wanted and not result.error:
+        if expected and not result.error:
             try:
-                result = replace(result, output=wanted.parse(result.text))
+                result = replace(result, output=expected.parse(result.text))
             except SeamlineError as error:
                 result = replace(result, outcome="failed", error=error)
         if result.error:
@@ -92,7 +92,7 @@ class Conversation:
                 try:
                     await self._open(resume=self.id)
                 except Exception as error:
-                    logger.warning("The session %s did not move. %s", self.id, explain(error))
+                    logger.warning("The session %s did not move to the reloaded plugins. %s", self.id, explain(error))
 
     async def _close(self) -> None:
         self._is_closed = True

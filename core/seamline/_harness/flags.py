@@ -44,9 +44,9 @@ class Flags(NamedTuple):
     beneath: Sequence[str] = ()  # A command's own overlays, which go under all of the user's changes.
     embedded: bool = False  # For a program that embeds Seamline.
     folder: str | None = None  # Where relative paths start, if the working directory may change later.
-    moved: tuple[Path, Path] | None = None  # A folder, and the copy of it into which the paths of settings lead.
+    moved: tuple[Path, Path] | None = None  # A folder and its copy. Paths in settings are redirected to the copy.
     default_model: Literal["needed", "optional", "skipped"] = "needed"  # Some commands need no model.
-    only_row: str | None = None  # If given, no other row's plugin is imported, unless it is a shipped one.
+    only_row: str | None = None  # If given, no other row's plugin is imported, except for shipped plugins.
 
     def patches(self) -> list[str]:
         return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]
@@ -102,14 +102,12 @@ class Flags(NamedTuple):
             elif node := parse(text, f"--set {path}", problems):
                 yield path, node
 
-    def _sets_thinking(self) -> bool:
-        return bool(self.thinking) or any(each.partition("=")[0] == "agent-loop.thinking" for each in self._set_items())
-
     def _set_items(self) -> list[str]:
         """Return each `PATH=VALUE` of `set`, or each path if `set` is a mapping."""
         return [self.set] if isinstance(self.set, str) else list(self.set)
 
     def _shorthands(self) -> Iterator[Change]:
+        sets_thinking = self.thinking or "agent-loop.thinking" in (each.partition("=")[0] for each in self._set_items())
         if self.model or self.base_url:  # A key that was set for another model must not be sent to this model.
             yield Change(["agent-loop", "api_key"], Node(None, Origin("--model")), is_optional=True)
         if self.base_url is not None:
@@ -121,7 +119,7 @@ class Flags(NamedTuple):
             ("--model", "agent-loop.keep_session_model", False if self.model else None),
             ("--api-key", "agent-loop.api_key", self.api_key),
             ("--thinking", "agent-loop.thinking", self.thinking),
-            ("--thinking", "agent-loop.keep_session_thinking", False if self._sets_thinking() else None),
+            ("--thinking", "agent-loop.keep_session_thinking", False if sets_thinking else None),
             ("--max-steps", "agent-loop.max_steps", self.max_steps),
             ("--max-cost", "limits.cost", self.max_cost),
             ("--retries", "agent-loop.retries", self.retries),

@@ -29,14 +29,13 @@ def check(tree: Tree) -> None:
                 tree.profile.warnings.add(row.origin, f'"{row.id}" provides {registry.label}, which nobody consumes.')
 
 
-def missing_provider(row: Row, registry: Registry, tree: Tree) -> str:
-    """Return the error message for a row that injects a key which nothing provides."""
+def missing_provider_error(row: Row, registry: Registry, tree: Tree) -> str:
     candidates = tree.find_providers(registry.key)
     where = f'the branch "{registry.scope.id}"' if registry.scope.parent else "this profile"
     advice = (
         f"Add one of: {', '.join(candidates)}."
         if candidates
-        else f"Add a plugin that registers on it.{disabled_rows(tree)}"
+        else f"Add a plugin that registers on it.{disabled_rows_hint(tree)}"
     )
     for other in registry.scope.descendants():
         if not other.enabled and (other.id == registry.key or other.name in candidates):
@@ -45,14 +44,14 @@ def missing_provider(row: Row, registry: Registry, tree: Tree) -> str:
     return f'"{row.id}" needs the "{registry.key}" service, and nothing in {where} provides it. {advice}'
 
 
-def disabled_rows(tree: Tree) -> str:
-    """Return a hint that lists the disabled rows. They are not imported, so any of them may be the provider."""
+def disabled_rows_hint(tree: Tree) -> str:
+    """List the disabled rows. Their plugins are not imported, so any of them may be the missing provider."""
     ids = [row.id for row in tree.profile.root.descendants() if row.disabled]
     return f" These rows are disabled: {', '.join(ids)}." if ids else ""
 
 
 def _check_must_serve(registry: Registry, tree: Tree) -> None:
-    """Check that a service, such as a sandbox, still backs the seams in its `must_serve` after all layers."""
+    """Check that a service, such as a sandbox, still serves the seams in its `must_serve` after all layers."""
     users = registry.rows("consumer")
     for service, row in registry.routes.values():
         keys = getattr(service, "must_serve", ())
@@ -70,18 +69,16 @@ def _check_disabling(row: Row, tree: Tree) -> None:
 
     running = {name: other.id for other in tree.plugins for name in (other.name, other.id) if name}
     if meant := difflib.get_close_matches(row.id, running, n=1, cutoff=0.85):
-        message = (
-            f'this disables a new row "{row.id}", and "{running[meant[0]]}" still runs. To disable a row, give its id.'
-        )
-        tree.profile.notices.add(row.origin, message)
+        message = f'this disables a new row "{row.id}", and "{running[meant[0]]}" still runs.'
+        tree.profile.notices.add(row.origin, f"{message} To disable a row, give its id.")
 
 
 def _route_problem(row: Row, registry: Registry, tree: Tree) -> str | None:
     key, routes = registry.key, list(registry.routes)
-    if registry.seam is None or _provider_may_have_failed(registry, tree):
-        return None
+    if registry.seam is None or any(failed in registry.roles or failed.id == key for failed in tree.failed):
+        return None  # A failed provider is reported already, so its consumers need no error of their own.
     if not routes and not registry.claims:
-        return None if registry.seam.may_be_empty else missing_provider(row, registry, tree)
+        return None if registry.seam.may_be_empty else missing_provider_error(row, registry, tree)
     chosen = tree.choices.get((row, key))
     if chosen and chosen not in routes and not chosen.startswith(tuple(registry.claims)):
         return f'"{row.id}" names the {key} route "{chosen}", which nothing provides. {suggest(chosen, routes)}'
@@ -91,21 +88,16 @@ def _route_problem(row: Row, registry: Registry, tree: Tree) -> str | None:
     return None
 
 
-def _provider_may_have_failed(registry: Registry, tree: Tree) -> bool:
-    """A failed provider is reported already, so its consumers need no error of their own."""
-    return any(row in registry.roles or row.id == registry.key for row in tree.failed)
-
-
 def _isolation_leak(row: Row, registry: Registry, tree: Tree) -> str | None:
     """Find a branch that isolates `subprocess` but uses the outer `shell`, and so would run commands outside."""
     chosen = registry.routes.get(tree.choices.get((row, registry.key), ""))
     for provider in tree.with_dependencies([chosen.row] if chosen else registry.rows("provider")):
-        for beneath in tree.dependencies(provider):
-            branch = tree.registry(beneath.key, row).scope
-            if branch not in beneath.scope.lineage() and branch not in registry.scope.lineage():
+        for dependency in tree.dependencies(provider):
+            branch = tree.registry(dependency.key, row).scope
+            if branch not in dependency.scope.lineage() and branch not in registry.scope.lineage():
                 return (
-                    f'"{row.id}" uses the outer "{registry.key}", where "{provider.id}" stands on the outer '
-                    f'"{beneath.key}", though the branch "{branch.id}" isolates that. Add "{registry.key}" to its '
-                    "isolate, and give the branch a provider of its own."
+                    f'"{row.id}" uses the outer "{registry.key}", where "{provider.id}" depends on the outer '
+                    f'"{dependency.key}", although the branch "{branch.id}" isolates "{dependency.key}". '
+                    f'Add "{registry.key}" to its isolate, and give the branch a provider of its own.'
                 )
     return None

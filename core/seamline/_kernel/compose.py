@@ -1,25 +1,23 @@
 """The compose phase: import the plugins, create the services, and call each `apply`. It has no side effects."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
 from seamline._kernel import checks, guards, packages
 from seamline._kernel.context import BaseContext
-from seamline._kernel.plugins import Loader, line_in
+from seamline._kernel.plugins import Loader, line_note
 from seamline._kernel.profile import settings
 from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.sources import Overrides, text_of
 from seamline._kernel.profile.yaml_nodes import Node, Origin
 from seamline._kernel.registry import Seam
-from seamline._kernel.tree import Tree, route_settings
+from seamline._kernel.tree import Seams, Tree, route_settings
 from seamline._util import logger
 from seamline._util.errors import SeamlineError, explain, suggest
-
-Seams = Mapping[str, type[Seam[Any]]]
 
 
 def compose(
@@ -35,14 +33,14 @@ def compose(
 
 
 def _compose(tree: Tree, context: type[BaseContext], objects: Sequence[object]) -> Tree:
-    given = {_add_row_for(module, tree.profile): module for module in objects}
+    module_of = {_add_row_for(module, tree.profile): module for module in objects}
 
     for row in tree.profile.root.descendants():
         if row.name and row.enabled:
             if tree.profile.overrides.only_row not in (None, row.id) and not tree.loader.is_shipped(row.name):
                 continue
             with _report_errors(row, tree):
-                tree.plugins[row] = tree.loader.load(row.name, given.get(row))
+                tree.plugins[row] = tree.loader.load(row.name, module_of.get(row))
         elif row.config and row.config.value and not row.name:
             advice = "Add a name, or put the settings on a row inside the branch."
             tree.profile.problems.add(row.config.origin, f'"{row.id}" has a config but names no plugin. {advice}')
@@ -148,7 +146,7 @@ def _service(key: str, row: Row, tree: Tree) -> Any:
     """Return the value of `ctx.<key>` for this row. If there is no such service, report why and return None."""
     known = {*tree.seams, *(key for plugin in tree.plugins.values() for key in plugin.provides)}
     if key not in known:
-        advice = f"{suggest(key, known)} Otherwise add the plugin that provides it.{checks.disabled_rows(tree)}"
+        advice = f"{suggest(key, known)} Otherwise add the plugin that provides it.{checks.disabled_rows_hint(tree)}"
         tree.profile.problems.add(row.origin, f'"{row.id}" injects "{key}", which no row defines. {advice}')
         return None
     registry = tree.registry(key, row)
@@ -157,7 +155,7 @@ def _service(key: str, row: Row, tree: Tree) -> Any:
     if registry.seam:
         return registry.seam(registry, row, tree.choices.get((row, key)))
     if key not in registry.routes:
-        tree.profile.problems.add(row.origin, checks.missing_provider(row, registry, tree))
+        tree.profile.problems.add(row.origin, checks.missing_provider_error(row, registry, tree))
         return None
     return registry.routes[key].value
 
@@ -169,7 +167,6 @@ def _report_errors(row: Row, tree: Tree) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         logger.debug("%s failed", row.id, exc_info=True)
-        tree.profile.problems.add(
-            row.origin, f"{row.id}: {explain(error).removeprefix('BAD_PLUGIN: ')}{line_in(row.name, error)}"
-        )
+        cause = explain(error).removeprefix("BAD_PLUGIN: ")
+        tree.profile.problems.add(row.origin, f"{row.id}: {cause}{line_note(row.name, error)}")
         tree.failed.add(row)

@@ -18,7 +18,7 @@ _Lifespan = TypeVar("_Lifespan", bound=Lifespan)
 
 
 class NotInjected(SeamlineError, AttributeError):
-    pass
+    """Also an `AttributeError`, so that `hasattr(ctx, key)` works."""
 
 
 class BaseContext:

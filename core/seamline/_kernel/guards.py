@@ -28,7 +28,7 @@ class Grants:
     """
 
     order: tuple[object, ...] = (False, True)
-    beats: str | None = None  # Another setting, if this setting makes exceptions to its strictest value.
+    beats: str | None = None  # Names another setting, to whose strictest value this setting makes exceptions.
 
 
 class Restriction(NamedTuple):
@@ -58,8 +58,9 @@ def restrictions(tree: Tree) -> dict[str, Restriction]:
         for rule, origin in deny_lists.rules_in(row.config).items():
             add(f"{row.id}.{rule}", None, origin)
         for key, field, marker in _settings_with_grants(row, tree):
-            node = entries_of(row.config).get(key)
-            add(f"{row.id}.{key}", _grants(node, field, marker), _last_set(row, key))
+            origins = [entries_of(edit)[key].origin for edit in row.edits if key in entries_of(edit)]
+            grants = _grants(entries_of(row.config).get(key), field, marker)
+            add(f"{row.id}.{key}", grants, origins[-1] if origins else None)
         if _can_refuse(row, tree) and not sources.is_shipped(row.origin):
             add(f'the guard "{row.id}"', None, row.origin)
     for key in {registry.key for registry in granting} if sources.layers else ():
@@ -70,36 +71,34 @@ def restrictions(tree: Tree) -> dict[str, Restriction]:
 
 def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
     """Undo each setting of config.yaml that loosens the profile's own choice, or any choice in a program."""
-    profile = tree.profile
-    if not (mine := [edit for edit in row.edits if profile.sources.is_home(edit.origin)]):
+    sources, is_embedded = tree.profile.sources, tree.profile.overrides.is_embedded
+    if not (home_edits := [edit for edit in row.edits if sources.is_home(edit.origin)]):
         return
-    others: Node | None = None
+    without_home: Node | None = None
     for edit in row.edits:
-        if edit not in mine:
-            others = merge(others, edit) if edit.value is not None else None
+        if edit not in home_edits:
+            without_home = merge(without_home, edit) if edit.value is not None else None
     marked = list(_settings_with_grants(row, tree))
-    strictest = {
+    at_strictest = {
         key
         for key, field, marker in marked
-        if (node := entries_of(others).get(key)) and node.origin.line and len(_grants(node, field, marker)) == 1
+        if (node := entries_of(without_home).get(key)) and node.origin.line and len(_grants(node, field, marker)) == 1
     }
+    is_users_row = not (sources.is_shipped(row.origin) or sources.is_home(row.origin))
     for key, field, marker in marked:
-        now, without = entries_of(row.config).get(key), entries_of(others).get(key)
-        if without is None and field.is_required():
+        current, own = entries_of(row.config).get(key), entries_of(without_home).get(key)
+        if own is None and field.is_required():
             continue
-        is_stated = marker.beats in strictest or (without is not None and isinstance(without.value, str))
-        is_stated |= not (profile.sources.is_shipped(row.origin) or profile.sources.is_home(row.origin))
-        if (profile.overrides.is_embedded or is_stated) and _is_wider(
-            _grants(now, field, marker), _grants(without, field, marker)
-        ):
+        is_stated = is_users_row or marker.beats in at_strictest or (own is not None and isinstance(own.value, str))
+        if (is_embedded or is_stated) and _is_wider(_grants(current, field, marker), _grants(own, field, marker)):
             kept = {name: node for name, node in entries_of(row.config).items() if name != key}
-            row.config = Node(kept | ({key: without} if without else {}), row.origin)
-            whose = f"what {without.origin} says" if without else f'what the profile says of "{row.id}"'
-            whose = "a program that embeds Seamline" if profile.overrides.is_embedded else whose
+            row.config = Node(kept | ({key: own} if own else {}), row.origin)
+            whose = f"what {own.origin} says" if own else f'what the profile says of "{row.id}"'
+            whose = "a program that embeds Seamline" if is_embedded else whose
             message = f"{row.id}.{key} is ignored here, since config.yaml does not loosen {whose}."
-            origin = entries_of(mine[-1]).get(key, mine[-1]).origin
+            origin = entries_of(home_edits[-1]).get(key, home_edits[-1]).origin
             row.ignored.add((key, origin.source))
-            profile.notices.add(origin, f"{message} To loosen it, use a flag or a patch.")
+            tree.profile.notices.add(origin, f"{message} To loosen it, use a flag or a patch.")
 
 
 def check_removed_guards(tree: Tree, full: Tree) -> None:
@@ -122,10 +121,10 @@ def check_repeated(tree: Tree) -> None:
 
 
 def _is_guard(row: Row, tree: Tree) -> bool:
-    """Shipped rows such as tracing wrap the same events as guards, so a shipped row counts only in a program."""
-    is_own = tree.profile.overrides.is_embedded or not tree.profile.sources.is_shipped(row.origin)
+    """Whether the row is a guard. Tracing wraps the same events, so a shipped row counts only in a program."""
+    counts = tree.profile.overrides.is_embedded or not tree.profile.sources.is_shipped(row.origin)
     is_world = any(hasattr(service, "must_serve") for service in tree.plugins[row].provides.values())
-    return is_world or (is_own and _can_refuse(row, tree))
+    return is_world or (counts and _can_refuse(row, tree))
 
 
 def _can_refuse(row: Row, tree: Tree) -> bool:
@@ -139,18 +138,13 @@ def _can_refuse(row: Row, tree: Tree) -> bool:
 
 
 def _settings_with_grants(row: Row, tree: Tree) -> Iterator[tuple[str, FieldInfo, Grants]]:
-    """Yield the row's settings that are marked with `Grants`."""
     for name, field in tree.plugins[row].config.model_fields.items():
         yield from ((field.alias or name, field, each) for each in field.metadata if isinstance(each, Grants))
 
 
-def _last_set(row: Row, key: str) -> Origin | None:
-    return next((entries_of(edit)[key].origin for edit in reversed(row.edits) if key in entries_of(edit)), None)
-
-
 def _grants(node: Node | None, field: FieldInfo, marker: Grants) -> set[str]:
     """Return the rights that a setting's value gives. A looser value returns a larger set."""
-    value: Any = field.get_default(call_default_factory=True) if node is None else _plain(node)
+    value: Any = field.get_default(call_default_factory=True) if node is None else _plain_value(node)
     if isinstance(value, pydantic.BaseModel | dict):
         return {f"{key} {item}" for key, items in dict(value).items() for item in items or ()}
     if isinstance(value, list) or (value is None and None not in marker.order):
@@ -165,10 +159,10 @@ def _grants(node: Node | None, field: FieldInfo, marker: Grants) -> set[str]:
     return {str(each).lower() for each in marker.order[:reached]}
 
 
-def _plain(node: Node) -> Any:
+def _plain_value(node: Node) -> Any:
     if isinstance(node.value, dict):
-        return {key: _plain(child) for key, child in node.value.items()}
-    return list(map(_plain, node.value)) if isinstance(node.value, list) else node.value
+        return {key: _plain_value(child) for key, child in node.value.items()}
+    return list(map(_plain_value, node.value)) if isinstance(node.value, list) else node.value
 
 
 def _is_wider(grants: set[str], than: set[str]) -> bool:

@@ -21,19 +21,15 @@ FORMAT = 1
 def installed(group: str) -> dict[str, list[metadata.EntryPoint]]:
     """Return the entry points of `group`. `metadata.entry_points` is slower, and fails if any package is broken."""
     found = defaultdict[str, list[metadata.EntryPoint]](list)
-    for entry in (entry for package in metadata.distributions() for entry in _entries(package, group)):
-        if entry not in found[entry.name]:  # A folder may be on the path twice.
-            found[entry.name].append(entry)
+    for package in metadata.distributions():
+        try:
+            has_group = group in (package.read_text("entry_points.txt") or "")
+            for entry in package.entry_points if has_group else ():
+                if entry.group == group and entry not in found[entry.name]:  # A folder may be on the path twice.
+                    found[entry.name].append(entry)
+        except (TypeError, ValueError):
+            logger.warning("The entry points of %s cannot be read. Install it again.", package.name)
     return dict(found)
-
-
-def _entries(package: metadata.Distribution, group: str) -> Iterable[metadata.EntryPoint]:
-    try:
-        has_group = group in (package.read_text("entry_points.txt") or "")
-        return [entry for entry in package.entry_points if entry.group == group] if has_group else ()
-    except (TypeError, ValueError):
-        logger.warning("The entry points of %s cannot be read. Install it again.", package.name)
-        return ()
 
 
 def only(entries: list[metadata.EntryPoint], what: str) -> metadata.EntryPoint:
@@ -64,13 +60,16 @@ def remember(entries: Iterable[metadata.EntryPoint]) -> None:
         return
     with suppress(SeamlineError, ValueError, LookupError):
         before = _read_record()
-        now = before | {package.name: _entry_for(package) for package in packages}
-        if now != before:
-            write_privately(_record(), to_json({"format": FORMAT, "packages": now}) + b"\n")
+        record = dict(before)
+        for package in packages:
+            names = {entry.name for entry in package.entry_points if entry.group in (PLUGINS, PROFILES)}
+            record[package.name] = {"install": requirement(package), "names": sorted(names)}
+        if record != before:
+            write_privately(_record_path(), to_json({"format": FORMAT, "packages": record}) + b"\n")
 
 
 def reinstall_hint(names: Collection[str] | None = None) -> str | None:
-    """Return the command that reinstalls recorded packages which are gone. `names` picks them by entry point."""
+    """Return the command that reinstalls missing packages, or just those with an entry point in `names`."""
     try:
         gone = {
             package: entry["install"]
@@ -80,23 +79,18 @@ def reinstall_hint(names: Collection[str] | None = None) -> str | None:
         command = install_command(argument for arguments in gone.values() for argument in arguments)
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
-    known = f"{' and '.join(gone)} used to be installed, as {_record()} says."
+    known = f"{' and '.join(gone)} used to be installed, as {_record_path()} says."
     return f"{known} To restore that, run: {command}" if gone else None
 
 
-def _entry_for(package: metadata.Distribution) -> dict[str, list[str]]:
-    names = {entry.name for entry in package.entry_points if entry.group in (PLUGINS, PROFILES)}
-    return {"install": requirement(package), "names": sorted(names)}
-
-
-def _record() -> Path:
+def _record_path() -> Path:
     return seamline_home() / "packages.json"
 
 
 def _read_record() -> dict[str, Any]:
     """Read packages.json. Raise `ValueError` if a later release wrote it, so that it is not overwritten."""
     try:
-        stored = from_json(_record().read_bytes())
+        stored = from_json(_record_path().read_bytes())
         is_later, packages = stored["format"] > FORMAT, dict(stored["packages"])
     except (OSError, ValueError, LookupError, TypeError):
         return {}

@@ -76,7 +76,11 @@ class Plugin:
         self.provides: dict[str, Any] = getattr(module, "provides", {})
         self.config: type[pydantic.BaseModel] = getattr(module, "Config", PluginConfig)
 
-        _check_api(self.api_version)  # First, because a later API may allow what is refused below.
+        # The version comes first, because a later API may allow what is refused below.
+        if type(version := self.api_version) is not int or version < 1:
+            raise _bad_plugin(f"its api_version must be a whole number, such as {API_VERSION}, and not {version!r}.")
+        if version > API_VERSION:
+            raise _bad_plugin(_TOO_NEW.format(version))
 
         # One manager for each plugin, since a row must call its own plugin and no other.
         manager = _Manager("seamline")
@@ -121,27 +125,25 @@ class Loader:
     def load(self, name: str, module: object = None) -> Plugin:
         """Return the plugin called `name`. If `module` is given, that module is the plugin."""
         if name not in self.loaded:
-            entry = None if module or name.startswith("/") else self._entry(name)
+            entry = None if module or name.startswith("/") else self._entry_point(name)
             try:
                 self.loaded[name] = _import_plugin(entry) if entry else Plugin(module or _run_file(Path(name)))
             except (Exception, SystemExit) as error:
                 package = f" of the package {entry.dist.name}" if entry and entry.dist else ""
-                cause = _cause(error)
-                raise _bad_plugin(f'the plugin "{name}"{package} failed to load: {cause}') from error
+                raise _bad_plugin(f'the plugin "{name}"{package} failed to load: {_cause(error)}') from error
         return self.loaded[name]
 
     def is_shipped(self, name: str) -> bool:
         return list(map(packages.is_shipped, self.installed.get(name, []))) == [True]
 
-    def _entry(self, name: str) -> metadata.EntryPoint:
-        entries = self.installed.get(name, [])
-        if not entries:
+    def _entry_point(self, name: str) -> metadata.EntryPoint:
+        if name not in self.installed:
             install = f"Otherwise install its package beside Seamline, or name a file: ./{name}.py."
             raise _bad_plugin(f'no plugin named "{name}" is installed. {suggest(name, self.installed)} {install}')
-        return packages.only(entries, "plugin")
+        return packages.only(self.installed[name], "plugin")
 
 
-def line_in(name: str | None, error: BaseException) -> str:
+def line_note(name: str | None, error: BaseException) -> str:
     """Return a note with the line of the plugin file `name` at which `error` arose, or an empty string."""
     frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
     lines = [line for frame, line in frames if frame.f_code.co_filename == name]
@@ -150,15 +152,7 @@ def line_in(name: str | None, error: BaseException) -> str:
 
 @cache
 def _import_plugin(entry: metadata.EntryPoint) -> Plugin:
-    """Import and check an installed plugin, once for each process."""
     return Plugin(entry.load())
-
-
-def _check_api(needed: object) -> None:
-    if type(needed) is not int or needed < 1:
-        raise _bad_plugin(f"its api_version must be a whole number, such as {API_VERSION}, and not {needed!r}.")
-    if needed > API_VERSION:
-        raise _bad_plugin(_TOO_NEW.format(needed))
 
 
 def _cause(error: BaseException) -> str:
@@ -183,7 +177,7 @@ def _run_file(file: Path) -> types.ModuleType:
     try:
         exec(compile(source, file, "exec", dont_inherit=True), module.__dict__)
     except ImportError as error:
-        advice = "Install what it needs. A plugin file cannot import the files beside it; make a package of them."
+        advice = "Install what it needs. A plugin file cannot import the files beside it, so make them a package."
         raise _bad_plugin(f"{explain(error)}. {advice}") from error
     return module
 

@@ -28,7 +28,7 @@ class Caller(NamedTuple):
     prefix: str  # From the `prefix:` of the row and of its branches.
     profile: str  # The profile of the run.
     secrets: Secrets  # As `ctx.secrets`.
-    sources: Callable[[], list[Path]]  # Gives `ctx.sources`.
+    sources: Callable[[], list[Path]]  # Returns `ctx.sources`.
 
 
 class Registry:
@@ -39,11 +39,11 @@ class Registry:
     ) -> None:
         self.key = key
         self.scope = scope
-        self.seam = seam  # None for a plain service. The service is then the only route, and has the key as name.
+        self.seam = seam  # None for a plain service. The service is then the only route, named after the key.
         self.secrets = secrets
         self.label = f"{scope.id}/{key}" if scope.parent else key
         self.routes: dict[str, Entry] = {}
-        self.claims: dict[str, Row] = {}
+        self.claims: dict[str, Row] = {}  # The reserved prefixes of routes, with their owners.
         self.middleware: dict[str, list[Entry]] = {}
         self.roles: dict[Row, Role] = {}
         self.composed = False
@@ -66,9 +66,7 @@ class Registry:
 
     def claim(self, prefix: str, row: Row) -> None:
         rivals = [entry.row for route, entry in self.routes.items() if route.startswith(prefix)]
-        rivals += [
-            owner for other, owner in self.claims.items() if other.startswith(prefix) or prefix.startswith(other)
-        ]
+        rivals += [owner for each, owner in self.claims.items() if each.startswith(prefix) or prefix.startswith(each)]
         if rival := next((owner for owner in rivals if owner is not row), None):
             raise self._duplicate(f"{prefix}*", rival, row)
         self.claims[prefix] = row
@@ -160,7 +158,7 @@ class Seam(Generic[Adapter]):
         return state
 
     def mark_as_middleware(self, *, listed: bool = True) -> None:
-        """Say that the calling row adds to this seam, and so needs no provider. The seam map shows `listed` rows."""
+        """Mark the calling row as middleware, which needs no provider. If `listed`, the seam map shows the row."""
         self._registry.mark_as_middleware(self._row, listed)
 
     def register(self, routes: Iterable[str], adapter: Adapter) -> None:

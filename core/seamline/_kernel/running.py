@@ -35,7 +35,7 @@ class Running:
             await self.stop()
             raise
         if not self._is_started:
-            raise self._failure or SeamlineError("START", "it was stopped before it had started.")
+            raise self._failure or SeamlineError("START", "the plugins were stopped before they had started.")
 
     @contextmanager
     def cancel_if_stopped(self) -> Iterator[None]:
@@ -114,7 +114,7 @@ def call_host(listener: Callable[[Value], object], value: Value) -> None:
         _in_plugins.reset(token)
 
 
-async def _without_exit(work: Coroutine[Any, Any, Any]) -> Any:
+async def _exit_as_error(work: Coroutine[Any, Any, Any]) -> Any:
     try:
         return await work
     except SystemExit as error:
@@ -127,7 +127,7 @@ class _TaskFactory:
 
     def __init__(self, previous: Any) -> None:
         self.previous = previous
-        self.trees = 0
+        self.users = 0
 
     @classmethod
     @contextmanager
@@ -135,16 +135,16 @@ class _TaskFactory:
         loop = asyncio.get_running_loop()
         factory = current if isinstance(current := loop.get_task_factory(), cls) else cls(current)
         loop.set_task_factory(factory)
-        factory.trees += 1
+        factory.users += 1
         try:
             yield
         finally:
-            factory.trees -= 1
-            if not factory.trees and loop.get_task_factory() is factory:
+            factory.users -= 1
+            if not factory.users and loop.get_task_factory() is factory:
                 loop.set_task_factory(factory.previous)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> "asyncio.Task[Any]":
-        run = _without_exit(work) if _in_plugins.get() and asyncio.iscoroutine(work) else work
+        run = _exit_as_error(work) if _in_plugins.get() and asyncio.iscoroutine(work) else work
         task = self.previous(loop, run, **options) if self.previous else asyncio.Task(run, loop=loop, **options)
         if run is not work:
             task.add_done_callback(lambda _: work.close())  # The task may never have started.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import copy
 import os
-import sys
 from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -23,13 +22,14 @@ from seamline._util.errors import CompositionError, PluginCode, SeamlineError, e
 from seamline._util.secrets import Secrets
 
 Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
+Seams = Mapping[str, type[Seam[Any]]]
 OnFailure = Callable[[Row, str], None]
 START_NOTICE_SECONDS = 30
 SECONDS_TO_START = 600
 
 
 class Finding(NamedTuple):
-    """One line of `seamline doctor`, with an optional fix. Any finding with the status "problem" makes it exit 1."""
+    """One line of `seamline doctor`, with an optional fix. A "problem" makes the command exit with status 1."""
 
     status: Literal["ok", "warning", "problem"]
     text: str
@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 class Tree:
     """The rows of a profile, with their plugins and everything that the plugins registered."""
 
-    def __init__(self, profile: Profile, seams: Mapping[str, type[Seam[Any]]], cwd: str) -> None:
+    def __init__(self, profile: Profile, seams: Seams, cwd: str) -> None:
         self.profile = profile
         self.cwd = cwd
         self.seams = ChainMap({}, cast(dict[str, type[Seam[Any]]], seams))  # Plugins' seams go in the first map.
@@ -68,7 +68,7 @@ class Tree:
         return [file for file in files if os.path.isfile(file)]
 
     def handles(self, key: str) -> list[Any]:
-        """Return the seam `key` of the root, and of each branch that isolates `key`, if it has a route there."""
+        """Return the seam `key` once for the root and once for each isolating branch, wherever it has a route."""
         registries = (each for each in self.registries.values() if each.key == key and each.routes)
         return [self.seams[key](registry, registry.scope) for registry in registries]
 
@@ -131,18 +131,17 @@ class Tree:
                     for lifespan in self.lifespans.get(row, []):
                         await _enter(row, lifespan, stack)
                 except Exception as error:
-                    (on_failure or _stop)(row, explain(error).removeprefix("START: ").removeprefix("UNREACHABLE: "))
+                    cause = explain(error).removeprefix("START: ").removeprefix("UNREACHABLE: ")
+                    if not on_failure:
+                        raise SeamlineError("START", f'"{row.id}" ({row.origin}) failed to start: {cause}') from error
+                    on_failure(row, cause)
             yield
 
 
-def route_settings(plugin: Plugin, seams: Mapping[str, type[Seam[Any]]]) -> list[str]:
+def route_settings(plugin: Plugin, seams: Seams) -> list[str]:
     """Return the settings with which a consumer can choose its route, such as `shell` in `shell: bash`."""
     single = [key for key in plugin.inject if key in seams and not seams[key].routed]
     return [key for key in single if key not in plugin.config.model_fields]
-
-
-def _stop(row: Row, cause: str) -> None:
-    raise SeamlineError("START", f'"{row.id}" ({row.origin}) failed to start: {cause}') from sys.exception()
 
 
 async def _enter(row: Row, lifespan: Lifespan, stack: AsyncExitStack) -> None:
@@ -156,9 +155,8 @@ async def _enter(row: Row, lifespan: Lifespan, stack: AsyncExitStack) -> None:
     except TimeoutError:
         if not timeout.expired():
             raise
-        raise SeamlineError(
-            "START", f"it took over {SECONDS_TO_START:g} s. Leave long work to its first use."
-        ) from None
+        message = f"it took over {SECONDS_TO_START:g} s. The plugin should put off slow work until its first use."
+        raise SeamlineError("START", message) from None
     finally:
         notice.cancel()
     stack.push_async_callback(close_with_timeout, manager, f'"{row.id}"')

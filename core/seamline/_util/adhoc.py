@@ -4,8 +4,8 @@ ADHOC_ROUTE = "adhoc"
 
 
 def qualify_adhoc(id: str | None) -> str:
-    """Return ROUTE/ID for a model on that server. All of `id` is the id, or "openai/gpt-oss" would go to a vendor.
+    """Return ROUTE/ID for a model on the --base-url server, so that an id like "openai/gpt-oss" reaches no vendor.
 
-    With no id, the result is the `model` setting that --base-url leaves when --model is not given.
+    With no id, return the `model` setting that results from --base-url without --model.
     """
     return f"{ADHOC_ROUTE}/{id or ''}"

@@ -1,4 +1,4 @@
-"""The exceptions that cross layers, and helpers that word their messages."""
+"""The exceptions that cross layers, and helpers for their messages."""
 
 import asyncio
 import errno
@@ -104,7 +104,7 @@ class LlmError(SeamlineError):
         return self.reworded(f"{self.message} The server asks to wait until {reset}. After that, use --continue.")
 
 
-class _Escape(Exception):
+class _WrappedExit(Exception):
     """Wraps an exception, such as `SystemExit`, that `except Exception` would not catch."""
 
 
@@ -121,7 +121,7 @@ class PluginCode:
         if error is None or isinstance(error, Exception | KeyboardInterrupt | GeneratorExit):
             return
         if not (isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling()):
-            raise _Escape(explain(error)) from error
+            raise _WrappedExit(explain(error)) from error
 
 
 async def as_plugin_code(work: Awaitable[Value]) -> Value:
@@ -133,7 +133,7 @@ def explain(error: BaseException) -> str:
     """Describe any exception in one line."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    if isinstance(error, _Escape) and error.__cause__:
+    if isinstance(error, _WrappedExit) and error.__cause__:
         return explain(error.__cause__)
     if isinstance(error, SystemExit):
         return f"SystemExit: a plugin called sys.exit({'' if error.code is None else repr(error.code)})"

@@ -13,9 +13,8 @@ def require_extra(extra: str, *modules: str, package: str = "seamline") -> None:
     """Check that `modules` are installed, without importing them. If not, raise with the install command."""
     if missing := [module for module in modules if not _is_installed(module)]:
         command = install_command(requirement(metadata.distribution(package), f"[{extra}]"))
-        raise SeamlineError(
-            "MISSING_EXTRA", f"this needs {' and '.join(missing)}, from {package}[{extra}]. Run: {command}"
-        )
+        message = f"this needs {' and '.join(missing)}, from {package}[{extra}]."
+        raise SeamlineError("MISSING_EXTRA", f"{message} Run: {command}")
 
 
 def requirement(package: metadata.Distribution, extra: str = "") -> list[str]:

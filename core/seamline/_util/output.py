@@ -28,7 +28,7 @@ class Output:
             raise SeamlineError("USAGE", f"output is a type that pydantic knows, or a JSON Schema. {cause}") from error
 
     async def validate(self, text: str) -> str | None:
-        """Tell the model what is wrong with an answer. Returns None if the answer is valid."""
+        """Return what is wrong with an answer, for the model, or None if the answer is valid."""
         try:
             self._parse_once(text)
         except ValueError as error:

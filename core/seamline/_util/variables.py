@@ -8,7 +8,7 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P
 
 
 class VariableError(ValueError):
-    pass
+    """A variable is unset, or its reference is malformed."""
 
 
 def expand(text: str) -> str:
@@ -18,11 +18,6 @@ def expand(text: str) -> str:
 
 def names(text: str) -> list[str]:
     return [found["name"] for found in _REFERENCE.finditer(text) if found["name"]]
-
-
-def is_set(name: str) -> bool:
-    """Tell whether a variable is set and not empty, as `${NAME:-default}` does."""
-    return bool(os.environ.get(name))
 
 
 def escape(text: str) -> str:
@@ -46,9 +41,8 @@ def _value(found: re.Match[str]) -> str:
     if found[0] == "$${":
         return "${"
     if name is None:
-        raise VariableError(
-            '"${" must start ${NAME} or ${NAME:-default}, with no nesting. For the text itself, write "$${".'
-        )
+        advice = 'For the text itself, write "$${".'
+        raise VariableError('"${" must start ${NAME} or ${NAME:-default}, with no nesting. ' + advice)
     if default is not None:
         return os.environ.get(name) or default
     if name not in os.environ:

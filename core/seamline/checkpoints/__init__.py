@@ -35,7 +35,7 @@ async def _save_old_content(files: WorkspaceFiles, real_path: str, new_content: 
         route=files.route,
         host=files.host,
         workspace=files.workspace,
-        path=files.relative(real_path),
+        path=real_path.removeprefix(files.workspace.rstrip("/") + "/"),
         after=store.digest_of(new_content),
     )
     try:

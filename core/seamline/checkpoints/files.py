@@ -44,9 +44,6 @@ class WorkspaceFiles:
             return True
         return bool(change.host) and not await self.fs.stat(self.session, change.workspace)  # The workspace has moved.
 
-    def relative(self, path: str) -> str:
-        return path.removeprefix(self.workspace.rstrip("/") + "/")
-
     def absolute(self, path: str) -> str:
         return posixpath.join(self.workspace, path)
 

@@ -58,7 +58,7 @@ async def plan_turn(turn: Turn, session: Session, handles: list[Fs], is_read_onl
 
 
 async def _plan_restore(files: WorkspaceFiles, writes: list[Change]) -> FileRestore | None:
-    """Plan the undo of a turn's writes to one file. Returns None if the file is as it was before the writes."""
+    """Plan the undo of a turn's writes to one file. Return None if the file is as it was before the writes."""
     first = writes[0]
     may_have_failed = all(write.unsaved and not write.is_done for write in writes)  # Such as a write to a folder.
     try:

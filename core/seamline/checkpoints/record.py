@@ -92,7 +92,7 @@ class Turn:
     writes: dict[tuple[str | None, str], list[Change]] = field(default_factory=lambda: defaultdict(list))
     undos: list[Change] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
-    later_undos: list[Change | Json] = field(default_factory=list)  # The undos after it, and their messages.
+    later_undos: list[Change | Json] = field(default_factory=list)  # The undos after the turn, and their notices.
 
     def pending_writes(self) -> list[list[Change]]:
         """Return the writes to each file that has not been undone."""

@@ -144,7 +144,7 @@ def _describe_skipped_turn(plan: Plan) -> str:
 
 
 def _describe_remainder(plan: Plan, failed: list[Change], later: list[Plan]) -> str:
-    """Say what the undo left in place. Returns an empty string if the undo is complete."""
+    """Return what the undo left in place, or an empty string if the undo is complete."""
     reasons = []
     if untouched := [*(first for first, _ in plan.skipped), *failed]:
         reasons.append(f"Left alone: {_list_names(untouched)}.")

@@ -1,4 +1,4 @@
-"""A composed profile, as a command in any package sees it."""
+"""The public, read-only view of a composed profile, for commands."""
 
 import argparse
 from collections.abc import Sequence

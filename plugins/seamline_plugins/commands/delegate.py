@@ -22,7 +22,7 @@ from seamline.sessions import Event, Session
 from seamline.subagents import Option, Options, Subagents, progress_line
 from seamline.text import inert, one_line
 
-_OVERLAYS = {"subagents": "tool-subagent", "skills": "skills-folders"}  # Each with a plugin that it adds.
+_OVERLAYS = {"subagents": "tool-subagent", "skills": "skills-folders"}  # Each overlay, and a plugin that it adds.
 _FLAGS = {"extra_args": "--arg", "mcp_servers": "--mcp", "skills": "--skill"}
 COLUMNS = [name for name in get_args(Option) if name not in ("cwd", "timeout")]  # All shipped agents honour those two.
 
@@ -96,7 +96,7 @@ def _make_parser() -> cli.Parser:
     add("--json", action="store_true", help="print events, or a list, as JSON")
     add = parser.add_argument_group("options of the task").add_argument
     add("--cwd", metavar="FOLDER", help="the folder in which the agent works")
-    add("--model", metavar="MODEL", help="by the agent's own name for it")
+    add("--model", metavar="MODEL", help="the model, by the agent's own name for it")
     add("--system", metavar="TEXT", help="added to the agent's system prompt")
     add("--thread-name", metavar="NAME", help="the name of this task in the agent's list of sessions")
     add("--max-turns", metavar="N", type=int, help="the most model requests that the agent may make")

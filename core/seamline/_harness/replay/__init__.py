@@ -41,7 +41,10 @@ async def replay(
     flags = flags.with_overlay(SHIPPED / "replay.yaml", source)._replace(folder=os.getcwd())
     preview = compose(flags, plugins)  # This tree's tools decide whether the replay needs a copy.
     recording = await _read_recording(recorded, preview)
-    workspace = _choose_workspace(cwd, recording.places[WORKSPACE][-1] if isinstance(recorded, str) else "")
+    if cwd and not os.path.isdir(cwd):
+        raise SeamlineError("USAGE", f"the workspace {cwd} is not a folder. Check --cwd.")
+    original = recording.places[WORKSPACE][-1] if isinstance(recorded, str) else ""
+    workspace = Path(cwd or (original if os.path.isdir(original) else ".")).resolve()
     stubbed = {name for name in recording.tools_called if name.startswith(find_stubbed_tools(preview, in_place))}
     tools = preview.service("tools", may_be_empty=True)
     has_side_effects = not all(map(tools.is_read_only, recording.tools_called - stubbed))
@@ -80,12 +83,6 @@ async def _read_recording(recorded: str | Path, tree: Tree) -> Recording:
     if not (recording.exchanges and WORKSPACE in recording.places):
         raise SeamlineError("USAGE", f"{recorded} has no request to a model, so there is nothing to replay.")
     return recording
-
-
-def _choose_workspace(given: str | None, recorded: str) -> Path:
-    if given and not os.path.isdir(given):
-        raise SeamlineError("USAGE", f"the workspace {given} is not a folder. Check --cwd.")
-    return Path(given or (recorded if os.path.isdir(recorded) else ".")).resolve()
 
 
 def _hints(recording: Recording, flags: Flags, has_side_effects: bool) -> list[str]:

@@ -47,7 +47,7 @@ class Checker:
         self.install_middleware()
 
     def install_middleware(self) -> None:
-        """Edit the registries directly. No row can be outermost for tools and innermost for models in all branches."""
+        """Wrap tools outermost and models innermost, in all branches. No row can, so this edits the registries."""
         llm = self.tree.registry("llm", self.tree.profile.root)
         player = llm.routes[Recording.ROUTE]
         [redirect] = [entry for entry in llm.middleware["stream"] if entry.row is player.row]

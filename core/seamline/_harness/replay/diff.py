@@ -63,18 +63,14 @@ def _sections(request: Request) -> Iterator[tuple[str, str]]:
         names |= {call.id: call.name for call in message.tool_calls}
         results = [f"the result of {names.get(block.id)}" for block in message.content if isinstance(block, ToolResult)]
         source = "".join(results) or f"from the {message.role}"
-        yield f"message {number}, {source}", _content_text(message.content)
-
-
-def _content_text(blocks: Sequence[Block]) -> str:
-    return "\n".join(map(_block_text, blocks))
+        yield f"message {number}, {source}", "\n".join(map(_block_text, message.content))
 
 
 def _block_text(block: Block) -> str:
     if isinstance(block, ToolCall):
         return f"[calls {block.name} as {block.id}] {block.arguments}"
     if isinstance(block, ToolResult):
-        return f"[error] {_content_text(block.content)}" if block.is_error else _content_text(block.content)
+        return ("[error] " if block.is_error else "") + "\n".join(map(_block_text, block.content))
     if isinstance(block, Image | Audio):
         return f"[{block.media_type}, checksum {zlib.crc32(block.data.encode()):08x}]"
     text = well_formed(block.text)

@@ -28,7 +28,7 @@ class ExpectedType:
         self.classes = [get_origin(option) or option for option in self.options]
 
     @property
-    def secret(self) -> bool:
+    def is_secret(self) -> bool:
         return bool(self._subclasses(SecretStr, SecretBytes, Secret))
 
     @property

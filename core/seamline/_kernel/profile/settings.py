@@ -43,10 +43,8 @@ def _has_plain_defaults(model: type[pydantic.BaseModel]) -> bool:
     """Tell whether the defaults can be used without a validator. Building validators is much of the start-up time."""
     checks = model.__pydantic_decorators__
     is_custom = model.__pydantic_custom_init__ or model.model_config.get("validate_default")
-    fields = model.model_fields.values()
-    return not (is_custom or checks.model_validators or checks.root_validators) and not any(
-        field.is_required() or field.validate_default for field in fields
-    )
+    has_checked_field = any(field.is_required() or field.validate_default for field in model.model_fields.values())
+    return not (is_custom or checks.model_validators or checks.root_validators or has_checked_field)
 
 
 class _Reader:
@@ -67,12 +65,12 @@ class _Reader:
 
     def _scalar(self, node: Node, written: str, expected: ExpectedType, path: Path) -> Any:
         if is_masked(written):
-            self._fail(node, path, "this value was masked by --dump-config. Put the real one back, or a ${VARIABLE}.")
+            self._fail(node, path, "this value was masked by --dump-config. Write the real value or a ${VARIABLE}.")
         try:
             text = variables.expand(written)
         except variables.VariableError as error:
             return self._fail(node, path, str(error))
-        if expected.secret or (path[-2:-1] == ("headers",) and _CREDENTIAL_HEADER.search(str(path[-1]))):
+        if expected.is_secret or (path[-2:-1] == ("headers",) and _CREDENTIAL_HEADER.search(str(path[-1]))):
             self.secrets._hidden_variables.update(variables.names(written))
             self.secrets._hide_value(text)
             if re.search(r"(^| )\$[A-Z_][A-Z0-9_]*$", written):
@@ -93,7 +91,7 @@ class _Reader:
             if inner.options or not expected.model:
                 yield key, self.read(node, inner, here)
             elif here not in self.skipped:
-                # Not left to pydantic, where a nested plain BaseModel would drop a misspelt key in silence.
+                # pydantic is not enough here, because a nested plain BaseModel silently drops a misspelt key.
                 self._no_such_setting(node, expected, here)
 
     def check_unused_deletion(self, node: Node, expected: ExpectedType, path: Path) -> None:

@@ -73,17 +73,17 @@ def _read_key(route: str) -> str:
 
 
 def _get_oauth_tokens(oauth: OAuth, device: bool) -> dict[str, Any]:
-    def visit(url: str) -> None:
+    def open_browser(url: str) -> None:
         print(f"To log in, open:\n  {inert(url)}", file=sys.stderr, flush=True)
         if sys.stderr.isatty():
             webbrowser.open(url)
 
-    def show(url: str, code: str) -> None:
+    def show_code(url: str, code: str) -> None:
         print(inert(f"To log in, open {url} and enter the code {code}"), file=sys.stderr, flush=True)
 
     if device or not oauth.authorize_url:
-        return login.log_in_with_device_code(oauth, show)
-    return login.log_in_with_browser(oauth, visit)
+        return login.log_in_with_device_code(oauth, show_code)
+    return login.log_in_with_browser(oauth, open_browser)
 
 
 def _logout(llm: Llm, args: argparse.Namespace, out: TextIO) -> None:

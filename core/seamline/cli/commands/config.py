@@ -1,5 +1,6 @@
 """`seamline config`: lists the settings, or shows the value that each layer gave one setting."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import reduce
@@ -132,7 +133,7 @@ def _describe_variables(node: Node, setting: Setting | None, tree: Tree) -> str:
     """Say whether each variable is set, and show the expanded value unless it may be a secret."""
     items = node.value if isinstance(node.value, list) else [node]
     names = [name for item in items if isinstance(item.value, str) for name in variables.names(item.value)]
-    states = ", ".join(f"{name} is {'set' if variables.is_set(name) else 'not set'}" for name in dict.fromkeys(names))
+    states = ", ".join(f"{name} is {'set' if os.environ.get(name) else 'not set'}" for name in dict.fromkeys(names))
     is_secret = any(name in tree.secrets._hidden_variables or _MAY_BE_SECRET.search(name) for name in names)
     if not (names and isinstance(node.value, str) and setting) or setting.is_secret or is_secret:
         return states

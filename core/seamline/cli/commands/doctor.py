@@ -51,7 +51,9 @@ def main(argv: list[str]) -> int:
 
 async def _make_report(tree: Tree) -> Report:
     profile, problems = tree.profile, tree.profile.problems.lines()
-    report = [("profile", _as_finding(line)) for line in problems]
+    report: Report = []
+    for text, _, command in (line.partition(" Run: ") for line in problems):
+        report.append(("profile", Finding("problem", text, command and f"Run: {command}")))
     report += [("profile", Finding("warning", line)) for line in profile.notices.lines()]
     if not all("MISSING_EXTRA" in line for line in problems):
         return [*report, ("profile", Finding("warning", "Nothing was started.", "Fix that, and run this again."))]
@@ -86,11 +88,6 @@ async def _check_store(sessions: Sessions, route: str, session: Session) -> Asyn
     """Read from a session store that has no check of its own. Nothing else in this command would use the store."""
     await anext(sessions.adapter(route).summaries(), None)
     yield Finding("ok", "the store of sessions can be read")
-
-
-def _as_finding(problem: str) -> Finding:
-    text, _, command = problem.partition(" Run: ")
-    return Finding("problem", text, command and f"Run: {command}")
 
 
 def _is_in_use(row: Row, tree: Tree) -> bool:

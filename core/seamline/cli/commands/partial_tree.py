@@ -22,7 +22,7 @@ def compose_for(flags: Flags, *keys: str) -> Tree:
 
 
 def _compose_store_alone(flags: Flags) -> Tree | None:
-    """Compose without third-party plugins, whose import may hang. Returns None if the store may need such a plugin."""
+    """Compose without third-party plugins, whose import may hang. Return None if the store may need such a plugin."""
     tree = compose(flags._replace(only_row="sessions"))
     profile, rows = tree.profile, [row for row in tree.profile.rows.values() if row.name and row.enabled]
     if all(row in tree.plugins or row in tree.failed for row in rows):

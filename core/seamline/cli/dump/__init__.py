@@ -104,12 +104,8 @@ class _YamlDump:
             yield _Line(f"{indent}- ", "", to_yaml(names), origin)
             return
         if row.name and not (structure or row.children) and (defaults := _short_defaults(config)):
-            yield _Line(
-                f"{indent}- ",
-                "",
-                to_yaml(names | {"config": defaults}),
-                f"{origin}; config: {_defaults_comment(config)}",
-            )
+            comment = f"{origin}; config: {_defaults_comment(config)}"
+            yield _Line(f"{indent}- ", "", to_yaml(names | {"config": defaults}), comment)
             return
         (first, text), *others = names.items()
         yield _Line(f"{indent}- ", first, to_yaml(text), origin)
@@ -146,10 +142,8 @@ class _YamlDump:
         if not line.comment:
             return text
         padding = " " * max(2, COMMENT_COLUMN - len(line.indent + key + line.value))
-        is_builtin = line.comment.startswith(
-            (DEFAULT, "unset: ", "shipped/", "shipped: ", "the shipped ", _CONFIG_HINT)
-        )
-        return text + padding + self.colours(f"# {line.comment}", "quiet" if is_builtin else "changed")
+        is_quiet = line.comment.startswith((DEFAULT, "unset: ", "shipped/", "shipped: ", "the shipped ", _CONFIG_HINT))
+        return text + padding + self.colours(f"# {line.comment}", "quiet" if is_quiet else "changed")
 
 
 def _short_defaults(setting: Setting) -> dict[str, Any] | None:
@@ -164,8 +158,8 @@ def _defaults_comment(defaults: Setting) -> str:
 
 
 def _unset_comment(setting: Setting) -> str:
-    is_implicit = {name: child for name, child in setting.children.items() if child.is_implicit}
-    names = [name if child.value is None else f"{name} (a secret default)" for name, child in is_implicit.items()]
+    implicit = {name: child for name, child in setting.children.items() if child.is_implicit}
+    names = [name if child.value is None else f"{name} (a secret default)" for name, child in implicit.items()]
     return f"unset: {', '.join(names)}" if names else ""
 
 
@@ -198,10 +192,8 @@ def unchanged_vendor_routes(profile: Profile) -> dict[Row, list[str]]:
         original = merge(None, entries["config"])
         if row.name != row.id or _has_lost_key(original, row.config):
             return {}
-        routes = entries_of(entries_of(row.config)["routes"])
-        folded[row] = [
-            name for name, route in entries_of(entries_of(original)["routes"]).items() if routes[name] == route
-        ]
+        before, now = (entries_of(entries_of(config)["routes"]) for config in (original, row.config))
+        folded[row] = [name for name, route in before.items() if now[name] == route]
     return folded
 
 

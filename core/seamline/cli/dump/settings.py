@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from seamline._kernel.plugins import Plugin
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import Row
-from seamline._kernel.profile.yaml_nodes import Node
+from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree, route_settings
 from seamline._util import secrets, variables
 from seamline._util.errors import SeamlineError
@@ -60,14 +60,11 @@ def config_type(row: Row, tree: Tree) -> ExpectedType:
 
 def describe_config(node: Node, row: Row, tree: Tree) -> Setting:
     """Describe `node`, which is the row's merged config or one layer's part of it."""
-    plugin = _plugin_of(row, tree)
+    plugin, entries = _plugin_of(row, tree), entries_of(node)
     tree.secrets._refresh()
-    if plugin is None:
-        return _describe(node, ExpectedType(), tree)
-    config = _describe(node, ExpectedType(plugin.config), tree)
-    assert isinstance(node.value, dict)
-    for key in set(route_settings(plugin, tree.seams)).intersection(node.value):
-        config.children[key] = _describe(node.value[key], ExpectedType(str), tree, path=(key,))
+    config = _describe(node, config_type(row, tree), tree)
+    for key in entries.keys() & route_settings(plugin, tree.seams) if plugin else ():
+        config.children[key] = _describe(entries[key], ExpectedType(str), tree, path=(key,))
         config.value[key] = config.children[key].value
     return config
 
@@ -81,7 +78,7 @@ def _plugin_of(row: Row, tree: Tree) -> Plugin | None:
 
 
 def _describe(node: Node, expected: ExpectedType, tree: Tree, masked: bool = False, path: Keys = ()) -> Setting:
-    masked = masked or expected.secret or not expected.options
+    masked = masked or expected.is_secret or not expected.options
     if isinstance(node.value, dict):
         children = {
             name: _describe(child, expected.at(name), tree, masked or _is_sensitive(name, child), (*path, name))
@@ -132,9 +129,8 @@ def masked_default(field: FieldInfo, path: Keys) -> Any:
 def default_of(field: FieldInfo) -> Any:
     if field.default_factory_takes_validated_data:
         return None
-    return _escape_default(
-        to_jsonable_python(field.get_default(call_default_factory=True), by_alias=True, fallback=str)
-    )
+    default = field.get_default(call_default_factory=True)
+    return _escape_default(to_jsonable_python(default, by_alias=True, fallback=str))
 
 
 def _escape_default(value: Any) -> Any:

@@ -26,9 +26,10 @@ def main(argv: list[str]) -> int:
     args = _parse_arguments(argv)
     cli.take_stdout().close()
     budget = Budget(args.budget)
-    if "user" in cli.compose(args).rows:
+    plugins = [budget] if args.budget else []
+    if "user" in (profile := cli.compose(args, plugins=plugins)).rows:
         args.patch = [_UNATTENDED, *args.patch]
-    profile = cli.compose(args, plugins=[budget] if args.budget else [])
+        profile = cli.compose(args, plugins=plugins)
     agent, sessions = profile.service("agent"), profile.service("sessions")
     tasks, bad_lines = read_tasks(args.tasks)
     if args.base_url:
@@ -53,7 +54,7 @@ def main(argv: list[str]) -> int:
 
 
 def _check_plan(tasks: list[Task], bad_lines: list[BadLine], batch: BatchContext, args: argparse.Namespace) -> Plan:
-    """Make the plan and report its bad lines. Raises if a completed result was made with other settings."""
+    """Make the plan and report its bad lines. Raise if a completed result was made with other settings."""
     plan = make_plan(tasks, batch.ledger, args.retry_failed, None if args.keep_results else batch.settings)
     if plan.outdated:
         cause = f"{args.out} has {counted(len(plan.outdated), 'result')} made with {plan.outdated[0]}."

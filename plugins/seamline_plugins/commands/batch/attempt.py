@@ -32,13 +32,13 @@ _report_once = cache(report)
 
 
 class SessionStats:
-    """Totals from a session's events that its history does not keep."""
+    """The totals that a session's history does not keep, added up from the session's events."""
 
     def __init__(self) -> None:
         self.cost = 0.0  # Unknown costs are left out.
         self.calls = 0
         self.refused = 0
-        self.ending: Json = {}  # How the last turn ended, if it has.
+        self.ending: Json = {}  # How the last turn ended. Empty while a turn is open.
 
     @staticmethod
     async def of(sessions: Sessions, id: str) -> "SessionStats":
@@ -152,7 +152,7 @@ class Attempt:
         except SeamlineError as error:
             if not (has_stalled and error.code in LOST_SESSION):
                 raise
-        # No tool call could be repeated, so a new session shows the model the task exactly as it was written.
+        # Starting again repeats no tool call, and a new session shows the model the task exactly as it was written.
         return await self._start()
 
     async def _run_turn(self, session: Session, model: str | None = None) -> bool:
@@ -180,7 +180,7 @@ class Attempt:
         return True
 
     def _use_logged_ending(self, session: Session) -> bool:
-        """Take the result from the log. Returns False if the last turn neither completed nor failed."""
+        """Take the result from the log. Return False if the last turn neither completed nor failed."""
         if self.stats.ending.get("outcome") not in ("completed", "failed"):
             return False
         messages, error = session.history.messages, self.stats.ending.get("error")

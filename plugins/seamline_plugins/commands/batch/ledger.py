@@ -49,15 +49,15 @@ class RecordFile:
         with _storage_errors(self.path), self.path.open("rb") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
                 if len(line) == MAX_LINE_BYTES:
-                    raise self.foreign_line_error(number)
+                    raise self.not_a_record_error(number)
                 if record := self._parse(line):
                     yield number, record
                 elif _is_torn(line):
                     self.torn = line
                 elif line.removeprefix(BOM_UTF8).strip():
-                    raise self.foreign_line_error(number)
+                    raise self.not_a_record_error(number)
 
-    def foreign_line_error(self, number: int) -> SeamlineError:
+    def not_a_record_error(self, number: int) -> SeamlineError:
         advice = "Give another --out, or if the file is a batch's, fix or delete that line."
         return SeamlineError("USAGE", f"{self.path}:{number}: no batch wrote this line. {advice}")
 
@@ -173,12 +173,12 @@ class Ledger:
     def open(self) -> Iterator[None]:
         """Lock and read both files. Neither file is changed unless a batch wrote both."""
         if not self._journal.path.exists():
-            self._read_results()  # Refuse a foreign file before a journal is created beside it.
+            self._read_results()  # Refuse a file that no batch wrote, before a journal is created beside it.
             if self._results.torn and not self.finished:
-                raise self._results.foreign_line_error(1)
+                raise self._results.not_a_record_error(1)
         with self._lock():
             self._read_journal()
-            if not self._results.path.exists():  # Deleting the results is how a user starts afresh.
+            if not self._results.path.exists():  # Deleting the results is how a user starts over.
                 self.entries, self.costs = {}, {}
                 self._journal.clear()
             self._read_results()
@@ -194,7 +194,7 @@ class Ledger:
         self._results.append(result)
 
     async def mark_finished(self, key: str, entry: Entry) -> None:
-        """Call this after `add_result`. If the result is missing in a later run, the user must have deleted it."""
+        """Sync the added result, and then journal it. If a later run lacks the result, the user has deleted it."""
         await self._results.sync()
         await self.add_entry(key, entry)
 
@@ -204,7 +204,7 @@ class Ledger:
         return entry if entry and entry.state != "finished" and entry.fingerprint == task.fingerprint else None
 
     def priority(self, task: Task) -> int:
-        """Interrupted tasks go first, as a worker may still have them. Failed tasks go last, as they may fail again."""
+        """Sort interrupted tasks first, as a worker may still have them, and failed tasks last."""
         if entry := self.unfinished_entry(task):
             return 0 if entry.state == "started" else 2
         return 1

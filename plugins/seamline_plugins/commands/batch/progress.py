@@ -93,7 +93,7 @@ async def _draw_bar(totals: Totals, console: Console) -> None:
 
 @contextmanager
 def _log_above_bar() -> Iterator[None]:
-    """Point the log handlers at the proxy that rich has put in `sys.stderr`. They hold the real stream."""
+    """Point the log handlers, which write to the real stderr, at the proxy that rich has put in `sys.stderr`."""
     handlers = [each for each in logger.handlers if type(each) is logging.StreamHandler]
     streams = [handler.setStream(sys.stderr) for handler in handlers]
     try:

@@ -59,7 +59,7 @@ class TaskQueue:
 
 
 class OutageDetector:
-    """Tells a task's own failure from an outage of one model, such as a missing key or a store that is down.
+    """Distinguishes a task's own failure from an outage of one model, such as a missing key or a store that is down.
 
     A failure that may be an outage is held back, and gets no result until the model has worked for another task.
     """

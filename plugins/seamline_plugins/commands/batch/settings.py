@@ -110,7 +110,7 @@ def _route_settings(route: str, model: str, profile: Composition) -> Settings:
 
 
 def _row_settings(row: RowInfo) -> Settings:
-    """Return nothing for a row that is as base.yaml has it, so that upgrading Seamline changes no setting."""
+    """Return a row's settings. An unchanged row of base.yaml has none, so that an upgrade changes nothing."""
     seams = {label.rpartition("/")[2] for label in row.provides}
     if not row.name or row.name.startswith("<"):  # A branch, or the budget of the batch.
         return {}

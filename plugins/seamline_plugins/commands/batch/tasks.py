@@ -50,7 +50,7 @@ class BadLine(NamedTuple):
 
 
 def read_tasks(path: str) -> tuple[list[Task], list[BadLine]]:
-    """Return the tasks and the bad lines. Raises only if the file has no usable task."""
+    """Return the tasks and the bad lines. Raise only if the file has no usable task."""
     parser = LineParser()
     bad_lines: list[BadLine] = []
     for number, line in enumerate(_read_lines(path), 1):

@@ -7,7 +7,6 @@ import sys
 import types
 from collections.abc import Collection, Iterator, Mapping
 from enum import Enum
-from importlib import metadata
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, NamedTuple, TextIO, Union, get_args, get_origin
 
@@ -15,7 +14,7 @@ from pydantic import BaseModel, SecretStr
 
 from seamline._harness.flags import Flags
 from seamline._kernel import packages
-from seamline._kernel.plugins import Loader, line_in
+from seamline._kernel.plugins import Loader, line_note
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import is_file
 from seamline._util import Json
@@ -65,23 +64,18 @@ def show_plugin(name: str, out: TextIO, as_json: bool) -> int:
 
 
 def _inspect(name: str, loader: Loader) -> Json:
-    entries = loader.installed.get(name, [])
-    info = {"name": name} | _package_info(entries[0].dist if entries else None)
+    info: Json = {"name": name, "package": None, "version": None, "profiles": []}
+    if name in loader.installed and (package := loader.installed[name][0].dist):
+        profiles = sorted(package.entry_points.select(group=packages.PROFILES).names)
+        info |= {"package": package.name, "version": package.version, "profiles": profiles}
     try:
         plugin = loader.load(name)
     except SeamlineError as error:
-        cause = error.message + line_in(name, error)
+        cause = error.message + line_note(name, error)
         return info | {"about": "", "api_version": None, "inject": [], "provides": [], "error": cause}
     about = inspect.cleandoc(plugin.module.__doc__ or "")
     keys = {"inject": list(plugin.inject), "provides": list(plugin.provides)}
     return info | {"about": about, "api_version": plugin.api_version, **keys, "error": None}
-
-
-def _package_info(package: metadata.Distribution | None) -> Json:
-    if package is None:
-        return {"package": None, "version": None, "profiles": []}
-    profiles = sorted(package.entry_points.select(group=packages.PROFILES).names)
-    return {"package": package.name, "version": package.version, "profiles": profiles}
 
 
 def _table_line(info: Json) -> Line:

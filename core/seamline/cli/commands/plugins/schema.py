@@ -19,6 +19,7 @@ from seamline._util.errors import explain
 _PATH = {"type": "string", "pattern": r"/|\$\{|\.(py|ya?ml|json)$"}
 _NULL = {"type": "null"}
 _SCALAR = ["string", "number", "boolean"]  # A text setting gets `1.10` and `no` as they were typed.
+_PATTERN = {"type": "string", "pattern": r"\*$", "description": "A row for each plugin whose name has this prefix."}
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 
@@ -27,19 +28,20 @@ def profile_schema(profile: Profile) -> Json:
     plugins = dict(_load_plugins(profile))
     configs = {name: _config_schema(name, plugin, plugins) for name, plugin in plugins.items()}
     ids = {name: name for name in plugins} | {id: row.name for id, row in profile.rows.items() if row.name in plugins}
-    by_name = [_config_case({"properties": {"name": {"const": name}}, "required": ["name"]}, name) for name in plugins]
+    by_name = [({"properties": {"name": {"const": name}}, "required": ["name"]}, name) for name in plugins]
     by_id = [
-        _config_case({"properties": {"id": {"const": id}}, "required": ["id"], "not": {"required": ["name"]}}, name)
+        ({"properties": {"id": {"const": id}}, "required": ["id"], "not": {"required": ["name"]}}, name)
         for id, name in ids.items()
         if name
     ]
+    cases = [
+        {"if": condition, "then": {"properties": {"config": {"$ref": f"#/definitions/{_definition(name)}"}}}}
+        for condition, name in by_name + by_id
+    ]
     about = {name: inspect.cleandoc(plugin.module.__doc__ or "") for name, plugin in plugins.items()}
     names = [{"const": name, "description": about.get(name, "")} for name in packages.installed(packages.PLUGINS)]
-    names.append(
-        {"type": "string", "pattern": r"\*$", "description": "A row for each plugin whose name has this prefix."}
-    )
     parent = {"anyOf": [{"enum": known_profiles()}, _PATH]}
-    definitions = {"row": _row_schema(names, list(ids)) | {"allOf": by_name + by_id}}
+    definitions = {"row": _row_schema([*names, _PATTERN, _PATH], list(ids)) | {"allOf": cases}}
     for name, config in configs.items():
         definitions |= {f"{_definition(name)}.{inner}": schema for inner, schema in config.pop("$defs", {}).items()}
         definitions[_definition(name)] = config
@@ -49,8 +51,8 @@ def profile_schema(profile: Profile) -> Json:
         "type": ["object", "null"],
         "additionalProperties": False,
         "properties": {
-            "extends": _one_or_many(parent, "The profiles that this one builds on, by name or by path."),
-            "plugins": _rows_schema("The rows. A later layer changes one by its id."),
+            "extends": _one_or_many(parent, "The profiles to build on, by name or by path."),
+            "plugins": _rows_schema("The rows. A later layer changes a row by its id."),
         },
         "definitions": definitions,
     }
@@ -70,21 +72,19 @@ def _load_plugins(profile: Profile) -> Iterator[tuple[str, Plugin]]:
 
 
 def _row_schema(names: list[Json], ids: list[str]) -> Json:
+    boolean, seam = _make_optional({"type": "boolean"}), {"type": "string", "examples": list(SEAMS)}
     return {
         "type": "object",
         "additionalProperties": False,
         "anyOf": [{"required": ["id"]}, {"required": ["name"]}],
         "properties": {
             "id": {"description": "Unique in the tree. Defaults to name.", "type": _SCALAR, "examples": ids},
-            "name": {"description": "An installed plugin, or a .py file beside this one.", "anyOf": [*names, _PATH]},
+            "name": {"description": "An installed plugin, or a .py file relative to this profile.", "anyOf": names},
             "config": {"description": "The plugin's settings.", "type": ["object", "null"]},
-            "disabled": {"description": "Switches off the row and all in it."} | _make_optional({"type": "boolean"}),
-            "keep_config": {"description": "With a new name: keeps the settings."}
-            | _make_optional({"type": "boolean"}),
-            "plugins": _rows_schema("Rows inside this one, which makes it a branch."),
-            "isolate": _one_or_many(
-                {"type": "string", "examples": list(SEAMS)}, "Keys for which the branch has registries of its own."
-            ),
+            "disabled": {"description": "Switches off the row, and all rows inside it."} | boolean,
+            "keep_config": {"description": "Keeps the settings when the row gets a new name."} | boolean,
+            "plugins": _rows_schema("Rows inside this row, which is then a branch."),
+            "isolate": _one_or_many(seam, "The seams for which the branch has its own providers."),
             "prefix": {"description": "Put before the names of the branch's tools.", "type": ["string", "null"]},
         },
     }
@@ -99,10 +99,6 @@ def _rows_schema(description: str) -> Json:
 
 def _one_or_many(item: Json, description: str) -> Json:
     return {"description": description, "anyOf": [item, {"type": "array", "items": item}, _NULL]}
-
-
-def _config_case(condition: Json, name: str) -> Json:
-    return {"if": condition, "then": {"properties": {"config": {"$ref": f"#/definitions/{_definition(name)}"}}}}
 
 
 def _definition(name: str) -> str:

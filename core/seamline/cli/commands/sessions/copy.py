@@ -36,9 +36,8 @@ async def _copy_all(ids: list[str], source: Sessions, target: Sessions, out: Tex
                 raise
             logger.warning("%s was not copied completely. %s", id, error)
     already = f" {added.count(0):,} had been copied already." if 0 in added else ""
-    print(
-        f"Copied {counted(sum(map(bool, added)), 'session')}, with {counted(sum(added), 'event')}.{already}", file=out
-    )
+    copied = counted(sum(map(bool, added)), "session")
+    print(f"Copied {copied}, with {counted(sum(added), 'event')}.{already}", file=out)
     return int(len(added) < len(ids))
 
 

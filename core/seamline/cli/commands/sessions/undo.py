@@ -17,7 +17,7 @@ from seamline.text import inert
 
 
 async def undo(tree: Tree, id: str, turn: int | None, is_confirmed: bool, out: TextIO) -> int:
-    """Return the exit status, which is 0 only if the entire turn was undone."""
+    """Run the command. The exit status is 0 only if the entire turn was undone."""
     sessions: Sessions = tree.service("sessions")
     is_read_only = tree.service("tools", may_be_empty=True).is_read_only
     handles = [fs for fs in tree.handles("fs") if len(fs.routes) == 1]
