@@ -126,7 +126,7 @@ def test_the_order_of_extends_does_not_undo_a_world(box, order):
 def test_a_world_that_a_later_layer_undoes_is_refused(box, world, seam):
     layers = [world, file(box, "later.yaml", {"id": seam, "name": f"{seam}-local"})]
     found = errors(patch=layers, set="ssh.host=far" if world == "ssh" else ())
-    assert f'{seam} would work outside it. later.yaml:1 puts "{seam}-local" there' in found
+    assert f'{seam} would work outside it. later.yaml:1 provides it with "{seam}-local"' in found
 
 
 @pytest.mark.parametrize("name", ["sandbox.yaml", "read-only.yml"])
@@ -146,7 +146,7 @@ def test_a_patch_enables_what_config_yaml_disables_and_says_so(box):
         tree = compose(Flags(profile, ["checkpoints", "subagents"]))
         assert (tree.profile.rows["checkpoints"].enabled, tree.profile.rows["codex"].enabled) == (True, False)
         notices = "\n".join(tree.profile.notices.lines())
-        assert '"checkpoints" runs though' in notices and "--set codex.disabled=false" in notices
+        assert '"checkpoints" runs although' in notices and "--set codex.disabled=false" in notices
 
 
 @pytest.mark.parametrize("change", [{"disabled": True}, {"name": "limits"}])
@@ -157,14 +157,14 @@ def test_config_yaml_cannot_take_away_a_guard_that_the_profile_names(box, change
     home(box, {"id": "model", "disabled": True})
     assert not errors(profile=profile)
     home(box, {"id": "guard", **change})
-    assert 'cannot take away "guard", a guard that team.yaml:1 names' in errors(profile=profile)
+    assert 'cannot remove "guard", a guard that team.yaml:1 names' in errors(profile=profile)
     assert not errors(profile=profile, set="guard.disabled=true")
 
 
 def test_config_yaml_cannot_take_away_the_sandbox(box):
     swaps = ({"id": seam, "name": f"{seam}-local"} for seam in ("fs", "subprocess"))
     home(box, {"id": "sandbox", "disabled": True}, *swaps)
-    assert 'cannot take away "sandbox"' in errors(profile=file(box, "a.yaml", extends=["headless", "sandbox"]))
+    assert 'cannot remove "sandbox"' in errors(profile=file(box, "a.yaml", extends=["headless", "sandbox"]))
 
 
 def test_a_second_file_that_adds_the_same_guard_does_not_replace_the_first(box):
@@ -201,7 +201,7 @@ async def test_a_program_takes_the_deny_rules_of_config_yaml_but_no_rights(box, 
 
 def test_config_yaml_takes_no_guard_and_no_rule_from_a_program(box):
     home(box, {"id": "approvals", "disabled": True})
-    assert 'cannot take away "approvals"' in problems()
+    assert 'cannot remove "approvals"' in problems()
     home(box, approvals(deny=None))
     profile = file(box, "service.yaml", approvals(deny={"tool": ["bash"]}), extends="base")
     assert "does not loosen a program" in problems(profile=profile)

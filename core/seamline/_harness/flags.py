@@ -79,7 +79,7 @@ class Flags(NamedTuple):
 
     def _changes(self, problems: Problems) -> Iterator[Change]:
         if self.api and not self.base_url:
-            problems.add(Origin("--api"), "this is the protocol of --base-url. Give that too, or leave --api out.")
+            problems.add(Origin("--api"), "this flag sets the protocol of --base-url. Add --base-url, or remove --api.")
         for path, node in self._settings(problems):
             parts = split_path(path)
             if 1 < len(parts) <= MAX_DEPTH:

@@ -57,8 +57,8 @@ def _check_must_serve(registry: Registry, tree: Tree) -> None:
         keys = getattr(service, "must_serve", ())
         if lost := [key for key in keys if not any(tree.registry(key, user).routes_of(user) for user in users)]:
             others = [other for key in lost for other in tree.registry(key, row).rows("provider")]
-            instead = "".join(f' {other.origin} puts "{other.name}" there.' for other in others)
-            message = f'"{row.id}" is named, but {" and ".join(lost)} would work outside it.{instead}'
+            instead = "".join(f' {other.origin} provides it with "{other.name}".' for other in others)
+            message = f'"{row.id}" is in the profile, but {" and ".join(lost)} would work outside it.{instead}'
             advice = f'Put the overlay of "{row.id}" last. To go without it, disable the row "{row.id}".'
             tree.profile.problems.add(row.origin, f"{message} {advice}")
 
@@ -69,7 +69,7 @@ def _check_disabling(row: Row, tree: Tree) -> None:
 
     running = {name: other.id for other in tree.plugins for name in (other.name, other.id) if name}
     if meant := difflib.get_close_matches(row.id, running, n=1, cutoff=0.85):
-        message = f'this disables a new row "{row.id}", and "{running[meant[0]]}" still runs.'
+        message = f'this only adds a disabled row "{row.id}", and "{running[meant[0]]}" still runs.'
         tree.profile.notices.add(row.origin, f"{message} To disable a row, give its id.")
 
 

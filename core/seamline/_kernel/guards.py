@@ -93,7 +93,7 @@ def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
         if (is_embedded or is_stated) and _is_wider(_grants(current, field, marker), _grants(own, field, marker)):
             kept = {name: node for name, node in entries_of(row.config).items() if name != key}
             row.config = Node(kept | ({key: own} if own else {}), row.origin)
-            whose = f"what {own.origin} says" if own else f'what the profile says of "{row.id}"'
+            whose = f"what {own.origin} says" if own else f'what the profile says about "{row.id}"'
             whose = "a program that embeds Seamline" if is_embedded else whose
             message = f"{row.id}.{key} is ignored here, since config.yaml does not loosen {whose}."
             origin = entries_of(home_edits[-1]).get(key, home_edits[-1]).origin
@@ -107,7 +107,7 @@ def check_removed_guards(tree: Tree, full: Tree) -> None:
         branch = full.profile.rows[id]
         for row in (branch, *branch.descendants()):
             if row in full.plugins and _is_guard(row, full):
-                message = f'config.yaml cannot take away "{row.id}", a guard that {row.origin} names.'
+                message = f'config.yaml cannot remove "{row.id}", a guard that {row.origin} names.'
                 tree.profile.problems.add(origin, f"{message} Remove this line, or move it to a file for --patch.")
 
 

@@ -80,7 +80,7 @@ def reinstall_hint(names: Collection[str] | None = None) -> str | None:
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
     known = f"{' and '.join(gone)} used to be installed, as {_record_path()} says."
-    return f"{known} To restore that, run: {command}" if gone else None
+    return f"{known} To reinstall, run: {command}" if gone else None
 
 
 def _record_path() -> Path:

@@ -186,7 +186,9 @@ class Seam(Generic[Adapter]):
         """Return the adapter of `route`, or else of the row's configured or only route. Call this after `apply`."""
         registry, route = self._registry, route or self._chosen
         if not registry.composed:
-            message = f"other rows may not have registered on {registry.key} yet. Use it after apply, not in it."
+            message = (
+                f"other rows may not have registered on {registry.key} yet. Use the seam after apply, not inside it."
+            )
             raise SeamlineError("BAD_PLUGIN", message)
         if route is None and len(registry.routes) == 1:
             [route] = registry.routes

@@ -59,7 +59,7 @@ class Running:
                 _in_plugins.reset(token)
                 self.task.remove_done_callback(interrupt)
         cause = explain(self._failure) if self._failure else "it was cancelled"
-        raise SeamlineError("START", f"the plugins have stopped ({cause}). Reload the harness, or make another.")
+        raise SeamlineError("START", f"the plugins have stopped ({cause}). Reload the harness, or create a new one.")
 
     @asynccontextmanager
     async def keep_alive(self) -> AsyncIterator[None]:
@@ -91,7 +91,7 @@ class Running:
         except Exception as error:
             self._failure = error
             if self._is_started:
-                logger.warning("A plugin ended badly. %s", explain(error), exc_info=True)
+                logger.warning("A plugin failed after it had started. %s", explain(error), exc_info=True)
 
 
 @contextmanager

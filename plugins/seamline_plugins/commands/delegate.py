@@ -121,7 +121,7 @@ def _make_parser() -> cli.Parser:
 
 def _check_arguments(parser: cli.Parser, args: argparse.Namespace) -> None:
     if args.list and (args.agent or args.models):
-        parser.error("--list stands alone. For the models of one agent: seamline delegate AGENT --models")
+        parser.error("--list takes no agent. For the models of one agent: seamline delegate AGENT --models")
     needs_agent = not (args.list or args.dump_config)
     lacks_task = needs_agent and not (args.models or args.task or is_piped())
     has_too_many = len([word for word in args.task if word != "-"]) > (0 if args.models else 1)

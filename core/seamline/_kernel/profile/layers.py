@@ -136,7 +136,7 @@ class _Merger:
             if "disabled" not in entries and not (row.enabled or layer.only_adds):
                 if was_disabled_by_home and not (layer.is_home or by_pattern):
                     row.disabled = False  # The patch is the later layer.
-                    message = f'"{row.id}" runs though this line disables it, since {name_node.origin} adds it.'
+                    message = f'"{row.id}" runs although this line disables it, since {name_node.origin} adds it.'
                     self.profile.notices.add(row.origins["disabled"], message)
                 else:
                     self.named_while_disabled[row] = name_node.origin

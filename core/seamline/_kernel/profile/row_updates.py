@@ -80,9 +80,8 @@ def _report_removed_rule(row: Row, rule: str, written: Origin, null: Node, profi
     if not profile.sources.is_home(null.origin):
         profile.warnings.add(null.origin, message)
     elif profile.overrides.is_embedded:
-        profile.problems.add(
-            null.origin, f"{message} config.yaml does not loosen a program. Move this line to a patch."
-        )
+        advice = "config.yaml does not loosen a program that embeds Seamline. Move this line to a patch."
+        profile.problems.add(null.origin, f"{message} {advice}")
     else:
         profile.notices.add(null.origin, message)
 

@@ -104,7 +104,7 @@ class _Reader:
 
     def _no_such_setting(self, node: Node, expected: ExpectedType, path: Path) -> None:
         key = str(path[-1])
-        advice = suggest(key, expected.fields) if expected.fields else "This plugin takes none."
+        advice = suggest(key, expected.fields) if expected.fields else "This plugin has no settings."
         if path == ("config",):
             advice = 'Leave out "config".'
         elif node.origin.source == "--set" and key[:1].isdigit():

@@ -76,7 +76,7 @@ def text_of(node: Node, what: str, problems: Problems) -> str:
     try:
         if isinstance(node.value, str) and (text := variables.expand(node.value)):
             return text
-        problems.add(node.origin, f"{what} must be a piece of text.")
+        problems.add(node.origin, f"{what} must be text, and not empty.")
     except variables.VariableError as error:
         problems.add(node.origin, f"{what}: {error}")
     return ""

@@ -65,7 +65,7 @@ def parse(content: bytes | str, source: str, problems: Problems) -> Node | None:
         return None
     try:
         return _Reader(yaml.parse(content, _LOADER), source, problems).document()
-    except _Unreadable as error:
+    except _BadYaml as error:
         problems.add(*error.args)
     except yaml.MarkedYAMLError as error:
         problems.add(*_syntax_problem(error, content, source))
@@ -97,7 +97,7 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes | str, source: s
     return Origin(source, index + 1), f"invalid YAML: {error.problem}{start}. {fix}"
 
 
-class _Unreadable(Exception):
+class _BadYaml(Exception):
     """Stops the reading of a file. The arguments are an origin and a message."""
 
 
@@ -115,7 +115,7 @@ class _Reader:
         documents = (node for node in nodes if node.value is not None)
         first = next(documents, None)
         if second := next(documents, None):
-            raise _Unreadable(second.origin, 'a second YAML document starts here. Remove the "---", or use extends.')
+            raise _BadYaml(second.origin, 'a second YAML document starts here. Remove the "---", or use extends.')
         return first
 
     def node(self, event: yaml.Event, depth: int) -> Node:
@@ -123,15 +123,13 @@ class _Reader:
         origin = Origin(self.source, event.start_mark.line + 1 if event.start_mark else 0)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise _Unreadable(origin, "this alias has no anchor above it. If it is text, put it in quotes.")
+                raise _BadYaml(origin, "this alias has no anchor above it. If it is text, put it in quotes.")
             self.count_copy(self.anchors[event.anchor], origin, depth)
             return self.anchors[event.anchor]
         self.count(getattr(event, "value", ""), origin, depth)
         tag = getattr(event, "tag", None)
         if tag not in (None, "tag:yaml.org,2002:str"):
-            raise _Unreadable(
-                origin, 'YAML tags are not allowed. If this is text that starts with "!", put it in quotes.'
-            )
+            raise _BadYaml(origin, 'YAML tags are not allowed. If this is text that starts with "!", put it in quotes.')
         if isinstance(event, yaml.ScalarEvent):
             node = _scalar(event.value, origin, plain=not (event.style or tag))
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -170,10 +168,10 @@ class _Reader:
         self.values += 1
         self.characters += len(text)
         if depth > MAX_DEPTH:
-            raise _Unreadable(origin, f"this is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+            raise _BadYaml(origin, f"this is nested more than {MAX_DEPTH} levels deep. Flatten it.")
         if self.values > MAX_VALUES or self.characters > MAX_BYTES:
             limits = f"{MAX_VALUES:,} values or {MAX_BYTES >> 20} MiB of text"
-            raise _Unreadable(origin, f"with its aliases expanded, this file has more than {limits}. Make it smaller.")
+            raise _BadYaml(origin, f"with its aliases expanded, this file has more than {limits}. Make it smaller.")
 
     def count_copy(self, node: Node, origin: Origin, depth: int) -> None:
         """Count everything that an alias expands to, so that a short file cannot expand without limit."""

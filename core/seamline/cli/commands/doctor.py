@@ -68,7 +68,7 @@ async def _make_report(tree: Tree) -> Report:
             async with tree.started(on_failure=on_failure), sessions.open(cwd=tree.cwd, stored=False) as session:
                 report += await _run_checks(tree, session) + _list_tools(tree)
         except Exception as error:
-            report.append(("profile", Finding("problem", f"a plugin ended badly: {explain(error)}")))
+            report.append(("profile", Finding("problem", f"a plugin failed after it had started: {explain(error)}")))
     order = {row.id: position for position, row in enumerate(tree.plugins)}
     report.sort(key=lambda line: order.get(line[0], -1))
     unreported = (line for line in logged if not any(finding.text in line for _, finding in report))
@@ -106,7 +106,7 @@ async def _run_check(check: DoctorCheck, session: Session) -> list[Finding]:
                     raise TypeError(f"it yielded {finding!r}, which is not a seamline.Finding")
                 findings.append(finding)
     except TimeoutError:
-        findings.append(Finding("problem", f"its check had no answer in {CHECK_SECONDS} s."))
+        findings.append(Finding("problem", f"its check did not finish in {CHECK_SECONDS} s."))
     except SeamlineError as error:
         findings.append(Finding("problem", error.message))
     except Exception as error:

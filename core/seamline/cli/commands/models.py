@@ -68,7 +68,7 @@ def _find_models(llm: Llm, pattern: str) -> Iterator[_Entry]:
 def _show(entries: list[_Entry], as_json: bool, out: TextIO) -> None:
     if not entries:
         advice = 'Any model works as ROUTE/MODEL, and "seamline models refresh" asks the routes for theirs.'
-        raise SeamlineError("MODEL_NOT_FOUND", f"no known model fits that. {advice}")
+        raise SeamlineError("MODEL_NOT_FOUND", f"no known model matches the pattern. {advice}")
     if not as_json:
         heading = ("MODEL", "WINDOW", "OUTPUT", "$/M IN, OUT", "INPUTS", "THINKING", "USABLE")
         print(*table(heading, list(map(_table_line, entries)), Colours(out)), sep="\n", file=out)

@@ -64,7 +64,7 @@ def _check_plan(tasks: list[Task], bad_lines: list[BadLine], batch: BatchContext
     for number, problem in sorted(plan.bad_lines):
         report(f"{args.tasks}:{number}: {problem}")
     if orphans := len(batch.ledger.finished.keys() - {task.key for task in tasks}):
-        report(f"{args.out} has {counted(orphans, 'result')} of no task in {args.tasks}. Nothing is deleted.")
+        report(f"{args.out} has {counted(orphans, 'result')} with no task in {args.tasks}. Nothing is deleted.")
     return plan
 
 

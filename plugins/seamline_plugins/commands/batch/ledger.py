@@ -136,7 +136,9 @@ def _storage_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        message = f"cannot keep {path}: {error.strerror}. Fix that and run the batch again, which loses nothing."
+        message = (
+            f"cannot read or write {path}: {error.strerror}. Fix that and run the batch again, which loses nothing."
+        )
         raise SeamlineError("STORAGE", message) from error
 
 

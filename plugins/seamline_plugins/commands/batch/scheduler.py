@@ -181,7 +181,7 @@ async def find_routes(tasks: Sequence[Task], capped: Collection[str], batch: Bat
     for route in capped:
         if routes and route not in routes.values():
             advice = suggest(route, routes.values())
-            logger.warning('No task that is left has the route "%s", so its cap is idle. %s', route, advice)
+            logger.warning('No task that is left has the route "%s", so its cap does nothing. %s', route, advice)
     return routes
 
 

@@ -23,7 +23,7 @@ def test_only_what_is_new_or_deleted_runs_again(batch, model):
 
     model.script(says("again"))
     batch.write("new", "deleted", same, same, same, {"id": "a", "task": "a", "meta": 1})
-    assert "1 result of no task" in batch.run()
+    assert "1 result with no task" in batch.run()
 
     assert sorted(batch.asked) == ["deleted", "new", "same"]
     assert batch.out.read_bytes().startswith(kept) and len(batch.results) == 7
@@ -150,7 +150,7 @@ def test_a_full_disk_loses_no_task_and_leaves_no_half_line(batch, box):
         capture_output=True,
         text=True,
     )
-    assert full.returncode == 1 and "STORAGE: cannot keep" in full.stderr
+    assert full.returncode == 1 and "STORAGE: cannot read or write" in full.stderr
     assert json.loads(batch.out.read_text())["id"] == "a"
 
     batch.run()

@@ -80,7 +80,7 @@ def test_a_cap_applies_to_the_route_of_the_default_model(batch, model, caplog):
     model.script(reply)
     batch.run("--concurrency", "2", "--route-concurrency", "lab=1", "--route-concurrency", "othre=1")
     assert batch.asked[-1] == "b"
-    assert 'route "othre", so its cap is idle. Did you mean "other"?' in caplog.text
+    assert 'route "othre", so its cap does nothing. Did you mean "other"?' in caplog.text
 
 
 def test_with_base_url_a_tasks_model_is_an_id_on_that_server(batch, model):
