@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from rig.agent import dumped, patch, play, problems
 from rig.box import row
 from seamline._harness.flags import Flags, compose
+from seamline._kernel.guards import restrictions
 from seamline.testing import calls
 
 GUARD = """
@@ -236,3 +237,12 @@ def test_config_yaml_makes_no_exception_to_what_a_profile_has_closed(box):
     assert setting("sandbox", "write", profile=closed) == setting("approvals", "allow", profile=closed)["command"] == []
     assert setting("sandbox", "write", patch="sandbox") == [str(box.work)]
     assert setting("approvals", "allow", approve="none")["command"] == ["touch"]
+
+
+def test_a_profile_that_never_mentions_tools_is_restricted_to_none(box):
+    bare = file(box, "bare.yaml", {"id": "sessions", "name": "sessions-jsonl"})
+
+    none = restrictions(compose(Flags(bare)))["its set of tools"]
+
+    assert none.flag == f"--profile {bare}"
+    assert restrictions(compose(Flags()))["its set of tools"].is_looser_than(none)

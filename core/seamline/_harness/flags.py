@@ -131,7 +131,7 @@ class Flags(NamedTuple):
 
 def compose(flags: Flags, plugins: Sequence[object] = (), cwd: str | None = None) -> Tree:
     """Compose with the built-in seams. A broken saved default model is left out if the run does not need the model."""
-    tree = kernel.compose(flags.overrides(), Context, SEAMS, plugins, cwd)
+    tree = _compose(flags, plugins, cwd)
     if not tree.profile.problems:
         return tree
     label, saved = tree.profile.sources.label, defaults.path()
@@ -142,10 +142,16 @@ def compose(flags: Flags, plugins: Sequence[object] = (), cwd: str | None = None
     ]
     without = flags._replace(default_model="skipped")
     if about_default and (flags.default_model == "optional" or _names_a_model(without.read())):
-        tree = kernel.compose(without.overrides(), Context, SEAMS, plugins, cwd)
+        tree = _compose(without, plugins, cwd)
         for origin, message in about_default:
             tree.profile.skipped_layers.add(origin, f"the saved default model is left out. {message}")
         tree.profile.notices.update(tree.profile.skipped_layers)
+    return tree
+
+
+def _compose(flags: Flags, plugins: Sequence[object], cwd: str | None) -> Tree:
+    tree = kernel.compose(flags.overrides(), Context, SEAMS, plugins, cwd)
+    tree.registry("tools", tree.profile.root)  # Having no tools is a restriction too, so the registry must exist.
     return tree
 
 
