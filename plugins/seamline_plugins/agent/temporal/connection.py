@@ -48,8 +48,7 @@ class Temporal:
         from temporalio.service import RPCError
 
         if "://" in self.address:
-            message = "the address of Temporal is HOST:PORT. Leave out the scheme."
-            raise SeamlineError("UNREACHABLE", message)
+            raise SeamlineError("UNREACHABLE", "the address of Temporal is HOST:PORT. Leave out the scheme.")
         key = self._config.api_key.get_secret_value() if self._config.api_key else os.environ.get(KEY_VARIABLE)
         runtime = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
         try:

@@ -3,17 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, TypeVar
 
 from acp import Client, RequestError, schema
 from pydantic import ValidationError
 
-from seamline import Context, Finding, SeamlineError
+from seamline import Context, SeamlineError
 from seamline._util import Json, logger
 from seamline._util.events import EventType
 from seamline.agent import Result
 from seamline.llm import Input, ToolCall, Usage
-from seamline.sessions import Session
 from seamline.text import one_line, well_formed
 from seamline.user import Question
 from seamline_plugins.faces.acp_server.tool_calls import ToolCallView
@@ -34,12 +33,6 @@ _OPTIONS: dict[str, tuple[str, Literal["allow_once", "allow_always", "reject_onc
 }
 
 
-class McpSessions(Protocol):
-    """The service that the `mcp-sessions` plugin provides."""
-
-    async def connect(self, session: Session, servers: dict[str, Json]) -> list[Finding]: ...
-
-
 class TurnCancelled(Exception):
     """The editor answered a question by saying that the user has stopped the turn."""
 
@@ -58,9 +51,8 @@ class EditorSession:
         self.turn: asyncio.Task[None] | None = None  # None once cancelled, though the turn may still be cleaning up.
         self.turn_lock = asyncio.Lock()
         self.question_lock = asyncio.Lock()
-        mcp: McpSessions = ctx.mcp_sessions
         # Connect in the background, so that a slow server does not keep the user from typing.
-        self.connecting: asyncio.Task[list[Finding]] = asyncio.create_task(mcp.connect(self.session, servers))
+        self.connecting = asyncio.create_task(ctx.mcp_sessions.connect(self.session, servers))
 
     @property
     def model(self) -> str | None:
@@ -170,9 +162,8 @@ class EditorSession:
         return response.outcome.option_id if response.outcome.option_id in question.choices else None
 
     async def _ask_with_form(self, question: Question) -> str | None:
-        mode = schema.ElicitationFormSessionMode.model_validate(
-            {"sessionId": self.session.id, "requestedSchema": _FORM}
-        )
+        fields = {"sessionId": self.session.id, "requestedSchema": _FORM}
+        mode = schema.ElicitationFormSessionMode.model_validate(fields)
         response = await _response_to(self.client.create_elicitation(message=well_formed(question.text), mode=mode))
         content = response.content if isinstance(response, schema.AcceptElicitationResponse) else None
         answer = (content or {}).get("answer")

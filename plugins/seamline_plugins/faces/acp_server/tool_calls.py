@@ -54,7 +54,7 @@ class ToolCallView:
     def permission_request(self, question: str) -> schema.ToolCallUpdate:
         """Describe the complete call, since a client may decide from the request alone."""
         fields = self._fields()
-        fields["content"].insert(0, _code_content(question))
+        fields["content"].insert(0, code_content(question))
         if self.kind == "other":  # The usual title may hide the question, as when a subagent wants to run a command.
             fields["title"] = one_line(question)
         return schema.ToolCallUpdate(**fields, status="pending")
@@ -68,7 +68,7 @@ class ToolCallView:
         if not (content or is_error):
             content = self._diff_from_arguments()
         content += [
-            _code_content(block.text) if block.type == "text" else schema.ContentToolCallContent(content=block)
+            code_content(block.text) if block.type == "text" else schema.ContentToolCallContent(content=block)
             for block in to_acp_blocks(blocks)
         ]
         status: Literal["failed", "completed"] = "failed" if is_error else "completed"
@@ -84,7 +84,7 @@ class ToolCallView:
             "kind": self.kind,
             "locations": [schema.ToolCallLocation(path=self.path, line=line)] if self.path else None,
             "raw_input": self.call.input,
-            "content": [_code_content("\n".join(self.progress))] if self.progress else self._diff_from_arguments(),
+            "content": [code_content("\n".join(self.progress))] if self.progress else self._diff_from_arguments(),
         }
 
     def _diff_from_arguments(self) -> list[Any]:
@@ -111,7 +111,7 @@ def _markdown_table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _code_content(text: str) -> schema.ContentToolCallContent:
+def code_content(text: str) -> schema.ContentToolCallContent:
     return schema.ContentToolCallContent(content=text_block(code_block(text)))
 
 

@@ -15,9 +15,9 @@ from seamline.sessions import Event, Session
 from seamline.subagents import progress_line
 from seamline.text import one_line
 from seamline.user import Display
-from seamline_plugins.faces.acp_server.content import code_block, text_block, to_acp_blocks
+from seamline_plugins.faces.acp_server.content import text_block, to_acp_blocks
 from seamline_plugins.faces.acp_server.stdio import Stdio
-from seamline_plugins.faces.acp_server.tool_calls import ToolCallView, display_update
+from seamline_plugins.faces.acp_server.tool_calls import ToolCallView, code_content, display_update
 
 # The id of the tool call that the current task works for. A question does not name its call, and calls run in parallel.
 _current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
@@ -48,9 +48,9 @@ class UpdateSender:
         """Send a notice, or else a failed tool call. A plain message would look like the model's words."""
         if self.supports_notices and not inline:
             self.send(schema.SessionUpdateNotice(severity="warning", title=title, description=text))
-            return
-        detail = schema.ContentToolCallContent(content=text_block(code_block(text)))
-        self.send(schema.ToolCallStart(tool_call_id=new_id(), title=title, status="failed", content=[detail]))
+        else:
+            detail = code_content(text)
+            self.send(schema.ToolCallStart(tool_call_id=new_id(), title=title, status="failed", content=[detail]))
 
     @contextmanager
     def inside_call(self, id: str) -> Iterator[None]:
@@ -79,8 +79,7 @@ class UpdateSender:
                 self._end_message()
             case EventType.ASSISTANT_MESSAGE | EventType.TURN_END, _:
                 self._end_message()
-                if event.type == EventType.ASSISTANT_MESSAGE:
-                    self._record_usage(event)
+                self._record_usage(event)
                 self._send_usage()
             case EventType.SESSION_MOVE, _:
                 self.has_moved = True
@@ -135,7 +134,7 @@ class UpdateSender:
 
     def _record_usage(self, event: Event) -> None:
         match event.data:
-            case {"route": route, "model": model, "usage": usage} if route in self.llm.routes:
+            case {"route": route, "model": model, "usage": usage} if route in self.llm.routes:  # Only replies match.
                 used, size = Usage.from_figures(usage).total, self.llm.model(route, model).context_window
                 self.context_usage = (used, size) if used and size else None
 

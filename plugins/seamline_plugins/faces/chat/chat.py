@@ -1,8 +1,9 @@
 """Connects the screen to the session: input goes to the session, and events go to the screen."""
 
+import os
 import time
 
-from seamline import Context, Invocation, seamline_home
+from seamline import Context, Invocation, SeamlineError, __version__, seamline_home
 from seamline._util.events import EventType
 from seamline.dialogue import Failure, Status
 from seamline.sessions import Event
@@ -10,10 +11,11 @@ from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.completion import Completions
 from seamline_plugins.faces.chat.config import Config
 from seamline_plugins.faces.chat.drawing.blocks import activity_row, queue_rows, status_line
+from seamline_plugins.faces.chat.drawing.rows import ACCENT, DIM, WARNING, styled, wrap
 from seamline_plugins.faces.chat.input_handler import InputHandler
 from seamline_plugins.faces.chat.questions import QuestionPrompter
-from seamline_plugins.faces.chat.session import ActiveSession
-from seamline_plugins.faces.chat.startup import open_chat
+from seamline_plugins.faces.chat.session import ActiveSession, ReloadState
+from seamline_plugins.faces.chat.setup import is_shipped, model_origin
 from seamline_plugins.faces.chat.terminal.editor import Editor, PrivateHistory
 from seamline_plugins.faces.chat.terminal.output import LiveArea
 from seamline_plugins.faces.chat.terminal.screen import Screen
@@ -38,7 +40,8 @@ class Chat:
 
     async def run(self) -> None:
         try:
-            lines = await open_chat(self._ctx, self._invocation, self._screen, self._active, self._commands)
+            state = self._invocation.carried
+            lines = await (self._resume_after_reload(state) if isinstance(state, ReloadState) else self._start())
             await self._screen.run(on_start=lambda: self._input.enter(*lines))
         finally:
             self._save_history()
@@ -71,8 +74,41 @@ class Chat:
             self._editor.restore(text)
         return bool(text)
 
-    def quit(self) -> None:
-        self._screen.close()
+    async def _start(self) -> list[str]:
+        """Open the session that the command line asks for, and return the input lines to handle first."""
+        invocation, screen, active = self._invocation, self._screen, self._active
+        resume = await self._ctx.sessions.latest(self._ctx.cwd) if invocation.resume_latest else invocation.resume
+        is_existing = resume is not None or invocation.fork is not None
+        await active.open(resume=resume, fork=invocation.fork, stored=is_existing)
+        details = styled(f" {__version__} · {_abbreviate_home(active.session.cwd)}", DIM)
+        screen.out.write(wrap(styled("Seamline", f"bold {ACCENT}") + details, screen.out.width))
+        if is_existing:
+            await self._commands.show_history()
+        lines = [invocation.task] if invocation.task else []
+        if obstacle := active.dialogue.obstacle():
+            if not is_existing and is_shipped(model_origin(invocation.dump())):
+                screen.say("No model is set up yet. Choose one, and it becomes your default.", "")
+                return ["/setup", *lines]
+            screen.say(f"{obstacle}\n/model chooses another model.", WARNING)
+        return lines
+
+    async def _resume_after_reload(self, state: ReloadState) -> list[str]:
+        screen, active = self._screen, self._active
+        screen.say(state.notice)
+        screen.editor.restore(state.draft)
+        try:
+            await active.open(resume=state.session, stored=state.session is not None)
+        except SeamlineError as error:  # The new config may store its sessions elsewhere.
+            screen.fail(error)
+            await active.open(stored=False)
+            screen.say("This is a new session.")
+        try:
+            if state.model:
+                active.dialogue.choose_model(state.model)
+            active.dialogue.choose_thinking(state.thinking)
+        except SeamlineError as error:
+            screen.fail(error)
+        return state.lines
 
     def _save_history(self) -> None:
         self._history.save(lambda text: self._active.session.secrets.masked(text))
@@ -121,3 +157,8 @@ class Chat:
         ]
         hint = "↑ takes back · Esc interrupts" if dialogue.queue else "Esc interrupts"
         return LiveArea(rows, status, hint, is_animated=not self._editor.menu)
+
+
+def _abbreviate_home(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path

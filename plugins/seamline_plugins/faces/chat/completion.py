@@ -74,10 +74,7 @@ class Completions(Completer):
         session, paths = self._session(), []
         with suppress(OSError, ValueError, SeamlineError):
             root = await self._fs.resolve(session, folder)
-            async with (
-                asyncio.timeout(WALK_SECONDS),
-                aclosing(self._fs.walk(session, root.path, depth)) as walk,
-            ):
+            async with asyncio.timeout(WALK_SECONDS), aclosing(self._fs.walk(session, root.path, depth)) as walk:
                 async for path in walk:
                     paths.append(path)
                     if len(paths) == MAX_PATHS:

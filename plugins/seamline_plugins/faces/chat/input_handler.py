@@ -48,7 +48,9 @@ class InputHandler:
             command = await self._parse_command(line)
             if not command:
                 await self._active.ensure_stored()
-                self._send(line)
+                is_queued = self._active.dialogue.send(line) is not None
+                if is_queued and self._screen.is_plain:
+                    self._screen.say(f"Queued: {one_line(line)}")
             self.waiting.popleft()
             if command:
                 await self._run(line, *command)
@@ -71,11 +73,6 @@ class InputHandler:
     def _restore_waiting(self) -> None:
         self._screen.editor.restore(*self.waiting)
         self.waiting.clear()
-
-    def _send(self, text: str) -> None:
-        is_queued = self._active.dialogue.send(text) is not None
-        if is_queued and self._screen.is_plain:
-            self._screen.say(f"Queued: {one_line(text)}")
 
     async def _run(self, line: str, name: str, argument: str) -> None:
         self._screen.out.write(blocks.message(line, self._screen.out.width))

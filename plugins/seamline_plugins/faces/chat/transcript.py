@@ -202,10 +202,8 @@ class ToolCallRenderer:
         title = call.title("✗", ERROR) if is_error else call.title("●", SUCCESS)
         if is_error or not call.is_announced:
             rows.insert(0, clip(title, max(1, width - note.cell_len)) + note)
-        if len(rows) > 1 and not call.is_announced:  # A call with details gets a blank row around it.
-            self._out.write(rows)
-        else:
-            self._out.write(rows, self._group)
+        needs_gap = len(rows) > 1 and not call.is_announced  # A call with details has blank rows around it.
+        self._out.write(rows, None if needs_gap else self._group)
 
     def _change_rows(self, change: Json, is_named: bool) -> Rows:
         rows = blocks.change(change["lines"], self._out.width)

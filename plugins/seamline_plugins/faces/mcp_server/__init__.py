@@ -52,9 +52,8 @@ def _workspace(ctx: Context, config: Config) -> str:
     advice = f"Name the folder to work in: --set {ctx.id}.workspace=FOLDER"
     if config.workspace is None and ctx.cwd in ("/", os.path.realpath(os.path.expanduser("~"))):
         # Desktop clients start their servers there. Tools could then change all of the user's files without approval.
-        raise SeamlineError(
-            "USAGE", f"the server was started in {ctx.cwd}, which is too broad for a workspace. {advice}"
-        )
+        cause = f"the server was started in {ctx.cwd}, which is too broad for a workspace."
+        raise SeamlineError("USAGE", f"{cause} {advice}")
     if not os.path.isdir(workspace := os.path.realpath(config.workspace or ctx.cwd)):
         raise SeamlineError("USAGE", f"the workspace {workspace} is not a folder. {advice}")
     return workspace

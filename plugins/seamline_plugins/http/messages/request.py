@@ -59,6 +59,29 @@ class Adjustments:
         return {header: ", ".join(values) for header, values in listed.items() if values}
 
 
+def build_request(target: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
+    request = build_prompt(target, body, adjustments)
+    _check_answerable(request.messages)
+    return _add_thinking(_add_options(request, body, llm, adjustments), body, llm, adjustments)
+
+
+def build_prompt(target: Request, prompt: schema.PromptBody, adjustments: Adjustments) -> Request:
+    """Build the part that the model reads. Take the route and credentials from `target`, but no agent options."""
+    for path, part in prompt.walk():
+        adjustments.ignore(*(path + name for name, value in (part.model_extra or {}).items() if value is not None))
+    texts = [block.text for block in prompt.system if "\n" in block.text or not block.text.startswith(_BILLING_LINE)]
+    return Request(
+        route=target.route,
+        model=target.model,
+        api_keys=target.api_keys,
+        headers=target.headers,
+        idle_timeout=target.idle_timeout,
+        system="\n\n".join(texts),
+        messages=_convert_messages(prompt.messages, adjustments),
+        tools=_offered_tools(prompt),
+    )
+
+
 def _convert_messages(messages: Sequence[schema.AnyMessage], adjustments: Adjustments) -> list[Message]:
     """Join consecutive messages of the same side, as Anthropic does. System messages are on the user's side."""
     joined: list[Message] = []
@@ -167,29 +190,6 @@ def _input_block(block: _InputBlock) -> Text | Image:
             return Text("\n\n".join(filter(None, [block.title, block.context, block.source.data])))
         case "tool_reference":
             return Text(f'The tool "{block.tool_name}" can now be called.')
-
-
-def build_request(target: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
-    request = build_prompt(target, body, adjustments)
-    _check_answerable(request.messages)
-    return _add_thinking(_add_options(request, body, llm, adjustments), body, llm, adjustments)
-
-
-def build_prompt(target: Request, prompt: schema.PromptBody, adjustments: Adjustments) -> Request:
-    """Build the part that the model reads. Take the route and credentials from `target`, but no agent options."""
-    for path, part in prompt.walk():
-        adjustments.ignore(*(path + name for name, value in (part.model_extra or {}).items() if value is not None))
-    texts = [block.text for block in prompt.system if "\n" in block.text or not block.text.startswith(_BILLING_LINE)]
-    return Request(
-        route=target.route,
-        model=target.model,
-        api_keys=target.api_keys,
-        headers=target.headers,
-        idle_timeout=target.idle_timeout,
-        system="\n\n".join(texts),
-        messages=_convert_messages(prompt.messages, adjustments),
-        tools=_offered_tools(prompt),
-    )
 
 
 def _add_options(request: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:

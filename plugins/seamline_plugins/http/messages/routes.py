@@ -1,6 +1,8 @@
-"""The two routes of the Messages API, and their responses. docs/messages-api.md describes them."""
+"""The two routes of the Messages API, with their responses and errors. docs/messages-api.md describes them."""
 
 import asyncio
+import math
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -11,11 +13,11 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from seamline import Context, SeamlineError
-from seamline._util import Json
-from seamline.http import json_response, read_body
+from seamline._util import Json, logger
+from seamline.http import HttpError, json_response, read_body
 from seamline.llm import Llm, LlmError, Request
 from seamline.text import to_json
-from seamline_plugins.http.messages.errors import to_http_error
+from seamline_plugins._shared.race import first_of
 from seamline_plugins.http.messages.reply import ReplyWriter, assemble_message
 from seamline_plugins.http.messages.request import (
     Adjustments,
@@ -29,6 +31,25 @@ from seamline_plugins.http.messages.sessions import SessionPool
 
 Emit = Callable[[list[Json]], Awaitable[None]]
 _STREAM_HEADERS = {"content-type": "text/event-stream", "x-accel-buffering": "no"}  # nginx must not buffer.
+_STATUSES = {
+    "AMBIGUOUS_MODEL": 400,
+    "BAD_REQUEST": 400,
+    "CONTENT_FILTER": 400,
+    "CONTEXT_OVERFLOW": 400,
+    "UNSUPPORTED": 400,
+    "USAGE": 400,
+    "QUOTA": 402,
+    "MODEL_NOT_FOUND": 404,
+    "RATE_LIMIT": 429,
+    "AUTH": 502,  # A 401 would blame the caller's token, but the caller's token is correct.
+    "PROTOCOL": 502,
+    "SERVER": 502,
+    "TRANSPORT": 502,
+}
+_PREFIXES = {
+    "AUTH": "your token is right, but this server has no working credential for the model: ",
+    "CONTEXT_OVERFLOW": "prompt is too long: ",  # These words make Claude Code compact its history.
+}
 
 
 def add_routes(ctx: Context, ping_after: float, status_wait: float) -> None:
@@ -57,7 +78,7 @@ async def _resolve_model(ctx: Context, name: str) -> Request:
         try:
             return ctx.agent.request(scratch, name if id and route in ctx.llm.routes else None)
         except SeamlineError as error:
-            raise to_http_error(error) from None
+            raise _to_http_error(error) from None
 
 
 class Exchange:
@@ -98,16 +119,11 @@ class ExchangeResponse(Response):
         self.exchange = exchange
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            answering = tasks.create_task(self.answer(send))
-            disconnect = tasks.create_task(_wait_for_disconnect(receive))
-            answering.add_done_callback(lambda _: disconnect.cancel())
-            disconnect.add_done_callback(lambda _: answering.cancel())
-        if not answering.cancelled() and (response := answering.result()):
+        if response := await first_of(self.answer(send), _wait_for_disconnect(receive)):
             await response(scope, receive, send)
 
     def error_response(self, cause: Exception) -> Response:
-        error = to_http_error(cause)
+        error = _to_http_error(cause)
         headers = {**self.exchange.adjustments.headers(), **(error.headers or {})}
         return json_response(error.as_json(), error.status, headers)
 
@@ -144,7 +160,7 @@ class StreamedResponse(ExchangeResponse):
         except Exception as error:
             if not self.started.is_set():
                 return self.error_response(error)
-            await self._send(send, [to_http_error(error).as_json()])
+            await self._send(send, [_to_http_error(error).as_json()])
         finally:
             pinging.cancel()
         await send({"type": "http.response.body"})
@@ -177,3 +193,19 @@ class StreamedResponse(ExchangeResponse):
 async def _wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
+
+
+def _to_http_error(error: Exception) -> HttpError:
+    """Convert a failure to the error that Anthropic would send, since clients act on its status and its words."""
+    if isinstance(error, HttpError):
+        return error
+    if not isinstance(error, SeamlineError):
+        error = SeamlineError.of(error)
+        logger.warning("The Messages API failed: %s", error.message)
+        logger.debug("", exc_info=error.__cause__)
+    is_overloaded = error.code == "SERVER" and re.search(r"(?i)overloaded|answered (503|529)", error.message)
+    headers = {"x-should-retry": "true" if isinstance(error, LlmError) and error.retryable else "false"}
+    if isinstance(error, LlmError) and error.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(error.retry_after))
+    status = 529 if is_overloaded else _STATUSES.get(error.code, 500)
+    return HttpError(status, error.code, _PREFIXES.get(error.code, "") + error.message, headers=headers)

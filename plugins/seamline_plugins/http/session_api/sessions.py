@@ -49,15 +49,15 @@ class ServedSession:
         self._lock = asyncio.Lock()
 
     @property
-    def is_in_use(self) -> bool:
-        return bool(self.subscribers) or self._lock.locked() or (self.is_open and self.dialogue.is_busy)
-
-    @property
     def seq(self) -> int:
         return self.dialogue.session.history.seq
 
     def touch(self) -> None:
         self.used_at = time.monotonic()
+
+    def is_unused_for(self, seconds: float) -> bool:
+        is_in_use = self.subscribers or self._lock.locked() or (self.is_open and self.dialogue.is_busy)
+        return not is_in_use and time.monotonic() - self.used_at > seconds
 
     def state(self) -> dict[str, Any]:
         dialogue = self.dialogue
@@ -271,13 +271,10 @@ class OpenSessions:
         while True:
             await asyncio.sleep(min(self.idle, VIEW_CACHE_SECONDS))
             for served in list(self.by_id.values()):
-                if served.is_open and self._is_unused_for(served, self.idle):
+                if served.is_open and served.is_unused_for(self.idle):
                     try:
                         await asyncio.shield(served.release())
                     except SeamlineError as error:
                         logger.warning("The session %s failed to close. %s", served.id, error)
-                if not served.is_open and self._is_unused_for(served, VIEW_CACHE_SECONDS):
+                if not served.is_open and served.is_unused_for(VIEW_CACHE_SECONDS):
                     del self.by_id[served.id]
-
-    def _is_unused_for(self, served: ServedSession, seconds: float) -> bool:
-        return not served.is_in_use and time.monotonic() - served.used_at > seconds

@@ -51,12 +51,9 @@ def _is_shown(event: Event) -> bool:
 
 def _join_chunks(chunks: list[Event]) -> Event:
     """Return the text of an interrupted reply as one chunk."""
-    text = "".join(map(_chunk_text, chunks))
+    text = ""
+    for event in chunks:
+        match event.data:
+            case {"chunk": {"type": "text-delta", "text": str(delta)}}:
+                text += delta
     return replace(chunks[-1], data=chunks[-1].data | {"chunk": {"type": "text-delta", "index": 0, "text": text}})
-
-
-def _chunk_text(chunk: Event) -> str:
-    match chunk.data:
-        case {"chunk": {"type": "text-delta", "text": str(text)}}:
-            return text
-    return ""

@@ -18,9 +18,9 @@ from seamline._util import logger
 from seamline._util.events import EventType
 from seamline.agent import Validator
 from seamline.sessions import Loan, Session
+from seamline_plugins._shared.race import first_of
 from seamline_plugins.agent.temporal.caller.relay import QuestionRelay
 from seamline_plugins.agent.temporal.connection import Temporal
-from seamline_plugins.agent.temporal.race import first_of
 from seamline_plugins.agent.temporal.workflow import SessionWorkflow, Ticket
 
 STOP_SECONDS = 2  # How long a worker gets to stop and finish its log. After a signal, this process has only 3.

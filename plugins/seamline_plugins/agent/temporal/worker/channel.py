@@ -13,8 +13,8 @@ from seamline.agent import Result, Step, Turn
 from seamline.llm import Reply
 from seamline.sessions import BorrowedLog, Denied, Session
 from seamline.user import Display, Question
+from seamline_plugins._shared.race import first_of
 from seamline_plugins.agent.temporal.protocol import STEERED, VALIDATION, WITHDRAWAL
-from seamline_plugins.agent.temporal.race import first_of
 
 
 class CallerChannel:

@@ -17,7 +17,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRu
 from seamline import Context, SeamlineError
 from seamline._util import logger
 from seamline.serving import allow_many_files
-from seamline_plugins.agent.temporal.race import first_of
+from seamline_plugins._shared.race import first_of
 from seamline_plugins.agent.temporal.worker.attempt import Attempt, BorrowedSessions
 from seamline_plugins.agent.temporal.workflow import ACTIVITY, SessionWorkflow, Ticket
 
@@ -97,22 +97,22 @@ class _Heartbeat:
     """Sends heartbeats from a timer. After a freeze, the timer stops the turn before the turn can take another step."""
 
     def __init__(self, attempt: Attempt, silence: float) -> None:
-        self._attempt, self._silence, self._last = attempt, silence, time.monotonic()
+        self._attempt, self._silence = attempt, silence
         self._schedule()
 
     def stop(self) -> None:
         self._timer.cancel()
 
     def _schedule(self) -> None:
+        self._last = time.monotonic()
         self._timer = asyncio.get_running_loop().call_later(self._silence / HEARTBEATS_PER_SILENCE, self._beat)
 
     def _beat(self) -> None:
         if (gap := time.monotonic() - self._last) > self._silence:
             self._attempt.leave(f"this worker was frozen for {gap:.0f} s")
-            return
-        activity.heartbeat()
-        self._last = time.monotonic()
-        self._schedule()
+        else:
+            activity.heartbeat()
+            self._schedule()
 
 
 def _add_timestamp(record: logging.LogRecord) -> bool:

@@ -44,8 +44,8 @@ def clip(text: Text, width: int) -> Text:
     return text
 
 
-def more_lines(count: int, margin: str = "  ") -> Rows:
-    return [styled(f"{margin}… {counted(count, 'more line')}", DIM)] if count > 0 else []
+def more_lines(count: int) -> Rows:
+    return [styled(f"  … {counted(count, 'more line')}", DIM)] if count > 0 else []
 
 
 def short_number(count: int) -> str:

@@ -32,11 +32,6 @@ class Editor:
     def buffer(self) -> Buffer:
         return self.answer if self.menu else self.draft
 
-    def take_draft(self) -> str:
-        text = self.draft.text
-        self.draft.reset(append_to_history=bool(text.strip()))
-        return text
-
     def restore(self, *texts: str) -> None:
         """Put `texts` back into the input, before whatever has been typed since."""
         if any(texts):

@@ -20,7 +20,7 @@ from prompt_toolkit.layout import (
     Window,
 )
 from prompt_toolkit.layout.processors import ConditionalProcessor, PasswordProcessor
-from prompt_toolkit.output import ColorDepth, Output
+from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 from rich.text import Text
 
@@ -40,11 +40,10 @@ class FullView:
 
     def __init__(self, terminal: TextIO, editor: Editor, live: Callable[[], LiveArea], has_colour: bool) -> None:
         self._editor, self._live, self._has_colour = editor, live, has_colour
-        self._frames = _FrameOutput(terminal, has_colour)
+        self.output = _FrameOutput(terminal, has_colour)
         self._above: Rows = []
         self._below: Rows = []
         self._next_frame: asyncio.TimerHandle | None = None
-        self.output: Output = self._frames
         above = Window(FormattedTextControl(lambda: self._format(self._above)), height=lambda: len(self._above))
         below = Window(FormattedTextControl(lambda: self._format(self._below)), height=lambda: len(self._below))
         parts = [above, self._input(editor.draft), self._input(editor.answer), below]
@@ -52,7 +51,7 @@ class FullView:
 
     def begin_frame(self, app: Application[None], finished: Rows) -> None:
         """Write the finished rows where the live area was, and lay out the new live area."""
-        self._frames.begin()
+        self.output.is_in_frame = True
         if finished:
             app.renderer.erase()
             self.write_rows(finished)
@@ -63,7 +62,8 @@ class FullView:
             self._next_frame = asyncio.get_running_loop().call_later(FRAME_SECONDS, app.invalidate)
 
     def end_frame(self, app: Application[None]) -> None:
-        self._frames.end()
+        self.output.is_in_frame = False
+        self.output.flush()
 
     def menu_intro(self, menu: Menu, width: int) -> Rows:
         """Return the rows that go into the scrollback when a menu opens."""
@@ -127,17 +127,10 @@ class _FrameOutput(Vt100_Output):
     def __init__(self, terminal: TextIO, has_colour: bool) -> None:
         depth = ColorDepth.DEPTH_4_BIT if has_colour else ColorDepth.DEPTH_1_BIT
         super().__init__(terminal, lambda: terminal_size(terminal), default_color_depth=depth, enable_cpr=False)
-        self._is_in_frame = False
-
-    def begin(self) -> None:
-        self._is_in_frame = True
-
-    def end(self) -> None:
-        self._is_in_frame = False
-        self.flush()
+        self.is_in_frame = False
 
     def flush(self) -> None:
-        if not self._is_in_frame:
+        if not self.is_in_frame:
             with suppress(OSError):  # The terminal has hung up, and SIGHUP reports that.
                 super().flush()
 

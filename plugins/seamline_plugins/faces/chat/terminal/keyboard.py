@@ -2,7 +2,7 @@
 
 import select
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Protocol, TextIO
 
@@ -34,22 +34,19 @@ class Keyboard(Vt100Input):
     def read_keys(self) -> list[KeyPress]:
         self._last_key_at = time.monotonic()
         self._burst += super().read_keys()
-        may_be_paste = len(self._burst) > MAX_TYPED_BURST or any(key.key == Keys.Enter for key in self._burst)
-        return [] if may_be_paste else self._take()
+        if len(self._burst) > MAX_TYPED_BURST or any(key.key == Keys.Enter for key in self._burst):
+            return []  # This may be a paste.
+        keys, self._burst = self._burst, []
+        return keys
 
     def flush_keys(self) -> list[KeyPress]:
         if self._has_unread():  # This process stalled, and the input did not pause.
             return []
-        self._burst += super().flush_keys()
-        keys = self._take()
+        keys, self._burst = self._burst + super().flush_keys(), []
         if _is_paste(keys):
             return list(_as_pastes(keys))
         if keys and keys[-1].key == Keys.Escape:
             keys[-1] = KeyPress(LONE_ESCAPE, "")
-        return keys
-
-    def _take(self) -> list[KeyPress]:
-        keys, self._burst = self._burst, []
         return keys
 
     def _has_unread(self) -> bool:
@@ -80,10 +77,8 @@ class Actions(Protocol):
     def withdraw(self) -> bool:
         """Take back the last queued message, and return whether there was one."""
 
-    def quit(self) -> None: ...
 
-
-def key_bindings(editor: Editor, actions: Actions) -> KeyBindings:
+def key_bindings(editor: Editor, actions: Actions, close: Callable[[], None]) -> KeyBindings:
     keys, draft = KeyBindings(), editor.draft
     in_menu = Condition(lambda: editor.menu is not None)
     has_warned = False
@@ -95,8 +90,9 @@ def key_bindings(editor: Editor, actions: Actions) -> KeyBindings:
         elif draft.document.char_before_cursor == "\\" and draft.document.is_cursor_at_the_end_of_line:
             draft.delete_before_cursor()
             draft.insert_text("\n")
-        elif draft.text.strip():
-            actions.submit(editor.take_draft())
+        elif (text := draft.text).strip():
+            draft.reset(append_to_history=True)
+            actions.submit(text)
 
     @keys.add("enter", filter=in_menu)
     def confirm(event: KeyPressEvent) -> None:
@@ -148,13 +144,13 @@ def key_bindings(editor: Editor, actions: Actions) -> KeyBindings:
             draft.reset()  # Keep it out of the history: it may be a secret that was pasted by mistake.
             has_warned = False
         elif event.is_repeat and has_warned:
-            actions.quit()
+            close()
         else:
             editor.notice, has_warned = "Press Ctrl-C again to quit.", True
 
     @keys.add("c-d", filter=Condition(lambda: not editor.buffer.text))
     def quit(event: KeyPressEvent) -> None:
-        actions.quit()
+        close()
 
     @keys.add("c-z")
     def suspend(event: KeyPressEvent) -> None:

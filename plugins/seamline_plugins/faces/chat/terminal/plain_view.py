@@ -5,7 +5,7 @@ from typing import TextIO
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.layout import BufferControl, HSplit, Layout, Window
-from prompt_toolkit.output import DummyOutput, Output
+from prompt_toolkit.output import DummyOutput
 from rich.cells import cell_len, chop_cells
 
 from seamline.text import inert, same_start
@@ -26,7 +26,7 @@ class PlainView:
         self._before_cursor = ""
         self._notice = ""
         # prompt_toolkit edits the buffers, and draws nothing.
-        self.output: Output = DummyOutput()
+        self.output = DummyOutput()
         self.layout = Layout(HSplit([Window(BufferControl(buffer)) for buffer in (editor.draft, editor.answer)]))
 
     def begin_frame(self, app: Application[None], finished: Rows) -> None:

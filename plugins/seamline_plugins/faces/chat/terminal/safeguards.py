@@ -54,14 +54,14 @@ def _redirect_to(target: int) -> None:
 
 
 @contextmanager
-def restore_on_signal(keyboard: int, screen: int, reset: str) -> Iterator[None]:
+def restore_on_signal(screen: int, reset: str) -> Iterator[None]:
     """Restore the terminal inside the signal handler. If a plugin blocks the event loop, no other cleanup runs."""
-    modes = termios.tcgetattr(keyboard)
+    modes = termios.tcgetattr(0)
     handlers = {number: handler for number in _EXIT_SIGNALS if callable(handler := signal.getsignal(number))}
 
     def restore(number: int, frame: FrameType | None) -> None:
         with suppress(OSError, termios.error):  # After a hang-up there is no terminal.
-            termios.tcsetattr(keyboard, termios.TCSANOW, modes)
+            termios.tcsetattr(0, termios.TCSANOW, modes)
             os.write(screen, reset.encode())
         handlers[signal.Signals(number)](number, frame)
 

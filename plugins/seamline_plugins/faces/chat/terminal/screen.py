@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TextIO
 
 from prompt_toolkit.application import Application
@@ -39,7 +40,7 @@ class Screen:
         self._view = view
         self._app = Application[None](
             view.layout,
-            key_bindings=key_bindings(editor, actions),
+            key_bindings=key_bindings(editor, actions, self.close),
             input=self._keyboard,
             output=view.output,
             erase_when_done=True,
@@ -58,10 +59,12 @@ class Screen:
     async def run(self, on_start: Callable[[], None]) -> None:
         """Run until `close` is called, or until the terminal is gone."""
         try:
-            with restore_on_signal(0, self._terminal.fileno(), self._view.reset), capture_output(self._show_printed):
+            with (
+                suppress(EOFError),
+                restore_on_signal(self._terminal.fileno(), self._view.reset),
+                capture_output(lambda line: self.say(line, WARNING)),
+            ):
                 await self._app.run_async(on_start, set_exception_handler=False, handle_sigint=False)
-        except EOFError:
-            pass
         finally:
             self.flush()
 
@@ -117,7 +120,7 @@ class Screen:
     async def _wait_until_seen(self) -> None:
         """Wait, so that text typed before the user saw the question cannot answer it."""
         await asyncio.sleep(MIN_VISIBLE_SECONDS)
-        while self._is_typing():
+        while self._keyboard.idle_seconds < (DRAFT_IDLE_SECONDS if self.editor.draft.text else IDLE_SECONDS):
             await asyncio.sleep(0.05)
 
     async def _wait_for_answer(self, menu: Menu, keeps_typing: bool) -> str:
@@ -133,15 +136,9 @@ class Screen:
         finally:
             self._focus()
 
-    def _is_typing(self) -> bool:
-        return self._keyboard.idle_seconds < (DRAFT_IDLE_SECONDS if self.editor.draft.text else IDLE_SECONDS)
-
     def _focus(self) -> None:
         self._app.layout.focus(self.editor.buffer)
         self.refresh()
 
     def _clear_notice(self, _: object) -> None:
         self.editor.notice = ""
-
-    def _show_printed(self, line: str) -> None:
-        self.say(line, WARNING)
