@@ -10,5 +10,5 @@ inject = ["slash", "agent"]
 def apply(ctx: Context) -> None:
     @ctx.slash.command
     async def compact(typed: Typed) -> str | None:
-        """Put a summary in place of the conversation so far, to free the context."""
+        """Replace the conversation so far with a summary, to free the context."""
         return None if await ctx.agent.compact(typed.session, typed.model) else "There is too little to summarise."

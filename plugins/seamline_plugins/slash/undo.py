@@ -13,10 +13,10 @@ inject = ["slash", "sessions", "fs", "tools", "user"]
 def apply(ctx: Context) -> None:
     @ctx.slash.command
     async def undo(typed: Typed) -> None:
-        """Take back the file changes of the last turn that made any, or of the turn with this number."""
+        """Take back the file changes of the last turn that changed files, or of a numbered turn."""
         session, number = typed.session, typed.argument.removeprefix("--turn").strip()
         if number and not (number.isdecimal() and len(number) < 10):
-            raise SeamlineError("USAGE", "/undo takes nothing, or the number of a turn.")
+            raise SeamlineError("USAGE", "/undo takes the number of a turn, or no argument.")
         await session.flush()
         events = [event async for event in ctx.sessions.read(session.id) if event.type != EventType.ASSISTANT_CHUNK]
         plan = await plan_undo(session, events, [ctx.fs], ctx.tools.is_read_only, int(number) if number else None)

@@ -80,10 +80,10 @@ class Temporal:
     async def diagnose(self, session: Session) -> AsyncIterator[Finding]:
         where = f'the queue "{self.queue}" of Temporal at {self.address}'
         if workers := await self.count_workers():
-            text = f"{counted(workers, 'worker')} lately asked {where} for work. Only a turn tries their keys"
+            text = f"{counted(workers, 'worker')} recently polled {where}. Their keys are not checked until a turn runs"
             yield Finding("ok", text)
         else:
-            yield Finding("warning", f"no worker has lately asked {where} for work.", "Run: seamline --profile worker")
+            yield Finding("warning", f"no worker has recently polled {where}.", "Run: seamline --profile worker")
 
     def _tls(self) -> TLSConfig | bool | None:
         from temporalio.client import TLSConfig

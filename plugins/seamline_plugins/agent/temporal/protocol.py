@@ -1,4 +1,4 @@
-"""What a caller and a worker tell each other. It is stored in the log, so it must hold no credential."""
+"""The data that a caller and a worker exchange. It is stored in the log, so it must hold no credential."""
 
 import hashlib
 import os

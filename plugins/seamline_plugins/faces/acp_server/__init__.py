@@ -1,4 +1,4 @@
-"""The face for editors, which speaks the Agent Client Protocol (ACP). The ACP library is imported only to run it."""
+"""The face for editors, which speaks the Agent Client Protocol (ACP). Needs the `acp` extra."""
 
 import sys
 
@@ -23,7 +23,7 @@ def apply(ctx: Context) -> None:
         if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork or invocation.schema:
             raise SeamlineError("USAGE", "the ACP agent takes no task, session or schema. The editor gives it work.")
         if sys.stdin.isatty():
-            logger.info("This waits for an editor on stdin. Add this command to the editor's settings.")
+            logger.info("Waiting for an editor on stdin. Add this command to the editor's settings.")
         from seamline_plugins.faces.acp_server.server import serve
 
         await serve(ctx, bridge.open_sessions, invocation.stdout)

@@ -62,7 +62,7 @@ def _parse_block(block: object) -> Text | Image:
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as resource):
             image = _decode_image(resource.blob)
             return image or Text(f"[Attached, but binary and left out: {_location(resource.uri)}]")
-    raise SeamlineError("USAGE", "a prompt holds text, images and resources. Leave the audio out.")
+    raise SeamlineError("USAGE", "a prompt can hold only text, images and resources. Leave the audio out.")
 
 
 def _decode_image(encoded: str) -> Image | None:

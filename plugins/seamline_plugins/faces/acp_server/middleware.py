@@ -1,4 +1,4 @@
-"""What the face registers on the seams. Sessions that no editor has open pass through unchanged."""
+"""The face's middleware and its `user` adapter. Sessions that no editor has open pass through unchanged."""
 
 from __future__ import annotations
 

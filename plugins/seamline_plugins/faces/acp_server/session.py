@@ -117,7 +117,7 @@ class EditorSession:
         problems = await asyncio.shield(self.connecting)
         while problems:
             problem = problems.pop(0)
-            self.updates.warn("Going on without an MCP server", f"{problem.text} {problem.fix}")
+            self.updates.warn("Continuing without an MCP server", f"{problem.text} {problem.fix}")
         while self.warnings:
             self.updates.warn(*self.warnings.pop(0))
 
@@ -132,7 +132,7 @@ class EditorSession:
         return result
 
     async def _ask_editor(self, question: Question) -> str | None:
-        """Ask for permission if there are choices, and else with a form. Return None if there is no valid answer."""
+        """Send a permission request if there are choices, or else a form. Return None without a valid answer."""
         if not question.choices:
             return await self._ask_with_form(question)
         if view := self.updates.current_view():

@@ -15,7 +15,7 @@ from seamline_plugins.faces.acp_server.content import code_block, text_block, to
 PROGRESS_LINES = 20
 Kind = Literal["read", "edit", "search", "execute", "fetch", "other"]
 
-# A prefixed tool may work in another world. Its kind is "other", so the editor does not take its paths for local files.
+# A prefixed tool may work in another world. Its kind is "other", so the editor does not treat its paths as local.
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(["read", "lsp", "skill"], "read"),
     **dict.fromkeys(["write", "edit"], "edit"),

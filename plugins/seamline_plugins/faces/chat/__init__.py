@@ -13,11 +13,11 @@ inject = [*INJECT, "fs"]
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    def hidden_commands() -> str | None:
+    def describe_hidden_commands() -> str | None:
         hidden = ", ".join(f"/{name}" for name in ctx.slash.routes if name in BUILT_IN_COMMANDS)
-        return f"the chat's own {hidden} hides a plugin's. Give that command another name." if hidden else None
+        return f"the built-in {hidden} hides a plugin's command. Rename that command." if hidden else None
 
-    ctx.warn_if(hidden_commands)
+    ctx.warn_if(describe_hidden_commands)
 
     @ctx.face
     async def run(invocation: Invocation) -> int:

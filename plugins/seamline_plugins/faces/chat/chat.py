@@ -1,4 +1,4 @@
-"""Connects the screen to the session: input goes to the session, and events go to the screen."""
+"""Starts the chat, and connects its parts: input goes to the session, and events go to the screen."""
 
 import os
 import time
@@ -52,7 +52,7 @@ class Chat:
             carried.lines += self._input.waiting
             carried.draft = self._editor.draft.text
         elif self._active.stored_id:
-            self._screen.say(f"To go on: seamline --resume {self._active.stored_id}")
+            self._screen.say(f"To continue: seamline --resume {self._active.stored_id}")
             self._screen.flush()
 
     def submit(self, text: str) -> None:
@@ -99,7 +99,7 @@ class Chat:
         try:
             await active.open(resume=state.session, stored=state.session is not None)
         except SeamlineError as error:  # The new config may store its sessions elsewhere.
-            screen.fail(error)
+            screen.show_error(error)
             await active.open(stored=False)
             screen.say("This is a new session.")
         try:
@@ -107,7 +107,7 @@ class Chat:
                 active.dialogue.choose_model(state.model)
             active.dialogue.choose_thinking(state.thinking)
         except SeamlineError as error:
-            screen.fail(error)
+            screen.show_error(error)
         return state.lines
 
     def _save_history(self) -> None:

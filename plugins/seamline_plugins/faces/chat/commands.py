@@ -18,11 +18,11 @@ from seamline_plugins.faces.chat.transcript import Transcript
 
 KEYS = {
     "Enter": "Send. During a turn, the message waits for the next step.",
-    "Alt+Enter": "A new line. So are Ctrl-J, and \\ before Enter.",
+    "Alt+Enter": "Add a new line. Ctrl-J, or \\ and then Enter, does the same.",
     "Tab": "Complete a /command or an @file.",
-    "Esc": "Interrupt, and take back what is queued.",
+    "Esc": "Interrupt, and take back the queued messages.",
     "Up": "Take back the last queued message, or go back in the history.",
-    "Ctrl-C": "Interrupt, or clear the input. Twice, quit.",
+    "Ctrl-C": "Interrupt, or clear the input. Press twice to quit.",
     "Ctrl-D": "Quit.",
 }
 _ONLY_BETWEEN_TURNS = ("new", "resume", "fork", "reload", "setup")
@@ -46,12 +46,12 @@ class Commands:
     async def run(self, name: str, argument: str) -> None:
         if name not in (known := self.descriptions()):
             guess = "".join(f'Did you mean "/{each}"? ' for each in get_close_matches(name[:100], known, n=1))
-            advice = f"{guess}/help lists them. To send it as a message, put a space first."
+            advice = f"{guess}/help lists the commands. To send the line as a message, put a space first."
             raise SeamlineError("USAGE", f'there is no command "/{one_line(name, 40)}". {advice}')
         if name in _ONLY_BETWEEN_TURNS and self._active.dialogue.is_busy:
             raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this one to end, or press Esc.")
         if name in _WITHOUT_ARGUMENT and argument:
-            raise SeamlineError("USAGE", f"/{name} takes nothing after it.")
+            raise SeamlineError("USAGE", f"/{name} takes no argument.")
         if name in BUILT_IN_COMMANDS:
             await getattr(self, name)(argument)
         else:
@@ -67,7 +67,9 @@ class Commands:
             others = {each: llm.model(*each.split("/", 1)) for each in usable_models(self._ctx) if each != current}
             options = [Option(current, current, "in use")] if current else []
             options += model_options(others)
-            name = await self._screen.search("Which model? Any other works as ROUTE/MODEL.", options, takes_text=True)
+            name = await self._screen.search(
+                "Which model? You can also type any ROUTE/MODEL.", options, takes_text=True
+            )
         dialogue.choose_model(name)
         when = ", from the next turn on" if dialogue.is_busy else ""
         self._screen.say(f"The model is now {dialogue.model}{when}.")
@@ -87,8 +89,8 @@ class Commands:
     async def new(self, _: str) -> None:
         previous = self._active.stored_id
         await self._active.switch(stored=False)
-        way_back = f" To go back: /resume {previous}" if previous else ""
-        self._screen.say(f"This is a new session.{way_back}")
+        hint = f" To go back: /resume {previous}" if previous else ""
+        self._screen.say(f"This is a new session.{hint}")
 
     async def resume(self, id: str) -> None:
         if not id:
@@ -97,7 +99,7 @@ class Commands:
                 raise SeamlineError("NO_SESSION", "there is no earlier session.")
             id = await self._screen.search("Which session?", options)
         if id == self._active.stored_id:
-            raise SeamlineError("USAGE", "that is this session. /resume alone lists the others.")
+            raise SeamlineError("USAGE", "that session is already open. /resume alone lists the others.")
         await self._active.open(resume=id)
         await self.show_history()
 
@@ -145,12 +147,12 @@ class Commands:
     async def _reload_for(self, line: str) -> bool:
         """Reload the profile, so that the new chat handles `line`. Return whether the reload happened."""
         if self._active.dialogue.is_busy:
-            self._screen.say("The config has changed. It can be read again between turns.")
+            self._screen.say("The config has changed. Run /reload after this turn.")
             return False
         try:
             await self.reloader.reload("The config has changed, and was read again.", then=line.strip())
         except SeamlineError as error:
-            self._screen.fail(error)
+            self._screen.show_error(error)
             return False
         return True
 

@@ -5,12 +5,12 @@ from pydantic import Field
 from seamline import PluginConfig
 
 BUILT_IN_COMMANDS = {
-    "model": "Choose the model for this session. A changed config is read first.",
+    "model": "Choose the model for this session. Reloads first if the config has changed.",
     "thinking": "Choose how much the model thinks.",
     "new": "Start a new session.",
-    "resume": "Go on with an earlier session.",
-    "fork": "Go on with a copy of this session, or of the one with this id.",
-    "seams": "Show which plugins provide and use each seam, or the one with this name.",
+    "resume": "Continue an earlier session.",
+    "fork": "Continue in a copy of this session, or of the session with the given id.",
+    "seams": "Show which plugins provide and use each seam, or one named seam.",
     "reload": "Read the config and the plugins again.",
     "setup": "Choose the default model.",
     "help": "Show the commands and the keys.",
@@ -20,4 +20,4 @@ BUILT_IN_COMMANDS = {
 
 class Config(PluginConfig):
     bell: bool = Field(False, description="Ring the terminal's bell at a question, and when a turn ends.")
-    plain: bool = Field(False, description="Whole lines only, with no animation or colour, for screen readers.")
+    plain: bool = Field(False, description="Use plain output for screen readers: no animation or colour.")

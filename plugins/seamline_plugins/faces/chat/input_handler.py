@@ -64,7 +64,7 @@ class InputHandler:
             self._restore_waiting()
         elif error := task.exception():
             logger.debug("a line failed", exc_info=error)
-            self._screen.fail(error)
+            self._screen.show_error(error)
             self._restore_waiting()
         else:
             self.enter()  # A line may have arrived since the task ended.

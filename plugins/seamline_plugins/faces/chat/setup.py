@@ -19,8 +19,8 @@ from seamline_plugins.faces.chat.terminal.menu import Option
 from seamline_plugins.faces.chat.terminal.screen import Screen
 
 MAX_SAVED_MODELS = 200  # How many of a server's models are saved for the menu of /model.
-_KEY, _SERVER, _EMBEDDED = "/key", "/server", "/embedded"  # No route has a slash in its name.
 PROBE_TIMEOUT_SECONDS = 10
+_KEY, _SERVER, _EMBEDDED = "/key", "/server", "/embedded"  # No route has a slash in its name.
 
 
 class Setup:
@@ -28,13 +28,13 @@ class Setup:
         self._llm, self._screen, self._reloader = llm, screen, reloader
         self._shipped = _shipped_routes(dump)
         self._origin = model_origin(dump)
-        self._servers = _saved_servers(dump)  # These are kept, since stored sessions may use them.
+        self._servers = _saved_servers(dump)  # These stay in the file, since stored sessions may use them.
 
     async def run(self) -> None:
         rows, settings = await self._choose()
         notice = f"The default model is now {settings['model']}. It is saved in {defaults.path()}."
         if self._origin and not (is_shipped(self._origin) or defaults.path().name in self._origin):
-            notice += f" This session uses it, but where {self._origin} names another model, that wins."
+            notice += f" This session uses it, but a model named in {self._origin} overrides the default."
         if self._servers:
             rows.append({"id": "openai-chat", "config": {"routes": self._servers}})
         with defaults.saving([*rows, {"id": "agent-loop", "config": settings}]):
@@ -48,7 +48,7 @@ class Setup:
             *(Option(route, route, f"its key is in {vendors[route].sources()[0]}") for route in ready),
             Option(_KEY, "A vendor", "with a key that you type in"),
             Option(_SERVER, "A server of your own", "Ollama, vLLM, llama.cpp, LM Studio…"),
-            Option(_EMBEDDED, "A small model in this process", "no key; a download of some GB"),
+            Option(_EMBEDDED, "A small model in this process", "no key; a download of a few GB"),
         ]
         choice = await self._screen.choose("Where should the model come from?", options)
         if choice == _SERVER:
@@ -66,7 +66,7 @@ class Setup:
         return [], {"model": f"{choice}/{await self._choose_model(model_options(models))}"}
 
     def _vendors(self) -> dict[str, Credentials]:
-        """Return the shipped routes that need a key, except routes that are a second way to the same vendor."""
+        """Return the shipped routes that need a key, except a second route to the same vendor."""
         infos = {route: self._llm.describe(route) for route in self._llm.routes if route in self._shipped}
         return {
             route: info.credentials
@@ -82,21 +82,21 @@ class Setup:
 
     async def _ask_for_key(self, route: str) -> None:
         while True:
-            key = await self._screen.enter(f"The key for {route}? It goes into auth.json.", is_secret=True)
+            key = await self._screen.ask_for_text(f"The key for {route}? It goes into auth.json.", is_secret=True)
             try:
                 return store_key(route, key)
             except SeamlineError as error:
-                self._screen.fail(error)
+                self._screen.show_error(error)
 
     async def _add_server(self) -> tuple[list[Json], Json]:
         while True:
-            typed = await self._screen.enter("Its URL? Such as http://localhost:11434/v1")
+            typed = await self._screen.ask_for_text("What is the server's URL? For example, http://localhost:11434/v1")
             try:
                 url = parse_base_url(typed)
                 key, ids = await self._connect(url)
                 break
             except SeamlineError as error:
-                self._screen.fail(error)
+                self._screen.show_error(error)
         if not ids:
             self._screen.say(f"{url}/models lists no model. If it should, press Esc and check the URL.", WARNING)
         id = await self._choose_model([Option(id, id) for id in ids])
@@ -112,13 +112,15 @@ class Setup:
         except SeamlineError as error:
             if error.code != "AUTH":
                 raise
-        key = await self._screen.enter("It wants a key. Which? It goes into auth.json.", is_secret=True)
+        key = await self._screen.ask_for_text(
+            "The server wants a key. Type it, and it goes into auth.json.", is_secret=True
+        )
         return key, await probe_server(url, key)
 
     async def _choose_model(self, options: list[Option]) -> str:
         if not options:
-            return await self._screen.enter("The id of the model?")
-        question = "Which model? One that is not listed works too."  # No default, since the first may cost the most.
+            return await self._screen.ask_for_text("What is the model's id?")
+        question = "Which model? You can also type any other id."  # No default, since the first may cost the most.
         return await self._screen.search(question, options, takes_text=True, has_default=len(options) == 1)
 
 
@@ -143,7 +145,7 @@ def is_shipped(origin: str) -> bool:
 
 
 def _shipped_routes(dump: Json) -> set[str]:
-    """Return the routes that every profile has. Every profile reads the default model, so it must use one of them."""
+    """Return the routes that every profile has. All profiles share the default model, so it needs such a route."""
     rows = {row["id"] for row in dump["plugins"] if row["origin"]["row"].startswith("shipped/vendors.yaml")}
     return {route for each in dump["seams"]["llm"]["providers"] if each["id"] in rows for route in each["routes"]}
 
@@ -171,7 +173,7 @@ def parse_base_url(typed: str) -> str:
 async def probe_server(url: str, key: str | None) -> list[str]:
     """Ask a server for the ids of its models. The list is empty if the server answers but lists none."""
     if key and not (key.isascii() and key.isprintable()):
-        raise SeamlineError("USAGE", "that holds a line break or a character that no key has. Copy it again.")
+        raise SeamlineError("USAGE", "the key has a line break or another invalid character. Copy it again.")
     headers = {"user-agent": USER_AGENT} | ({"authorization": f"Bearer {key}"} if key else {})
     try:
         async with httpx.AsyncClient(timeout=PROBE_TIMEOUT_SECONDS, headers=headers) as client:
@@ -180,7 +182,7 @@ async def probe_server(url: str, key: str | None) -> list[str]:
         cause = one_line(str(error)) or type(error).__name__
         raise SeamlineError("TRANSPORT", f"cannot reach {url} ({cause}). Start the server, or check the URL.") from None
     if response.status_code in (401, 403):
-        raise SeamlineError("AUTH", f"{url} refused that key. Check both.")
+        raise SeamlineError("AUTH", f"{url} refused that key. Check the URL and the key.")
     with suppress(ValueError, LookupError, TypeError):
         return [str(model["id"]) for model in response.json()["data"]]
     return []

@@ -20,11 +20,11 @@ from seamline_plugins.faces.chat.terminal.output import Scrollback
 
 REPLAYED_TURNS, MAX_REPLAYED_EVENTS = 3, 80
 THOUGHT_ROWS, MAX_THOUGHT_LENGTH = 2, 2000
+OUTPUT_LINES, FAILURE_LINES = 3, 6
 _WORKING = "Working"
 _MODEL_ERRORS = ("AUTH", "MODEL_NOT_FOUND", "QUOTA")
-OUTPUT_LINES, FAILURE_LINES = 3, 6
-_SELF_DISPLAYING = ("ask_user", "display")
-_COUNT_ONLY = ("read", "grep", "glob", "skill", "lsp", "web_fetch", "web_search")
+_SELF_DISPLAYING = ("ask_user", "display")  # The user sees their effect, so they get no line.
+_COUNT_ONLY = ("read", "grep", "glob", "skill", "lsp", "web_fetch", "web_search")  # Show only a line count.
 
 
 class Transcript:
@@ -35,7 +35,7 @@ class Transcript:
         self._reply: MarkdownStream | None = None
         self._thought = ""
         self._awaits_task = False  # Whether the next message is from the user, and not a plugin's note to the model.
-        self._last_failure = ""  # In this turn. A refused steering message also ends the turn: show its error once.
+        self._last_failure = ""  # Kept so that an error which also ends the turn is not shown twice.
 
     def on_event(self, event: Event) -> None:
         width = self._out.width
@@ -59,7 +59,7 @@ class Transcript:
                 text = f"{prefix}Retry {attempt} of {retries} in {wait:g} s. {one_line(_format_error(error), 300)}"
                 self._out.write(paragraph(text, width, WARNING, "↻ "))
             case EventType.HISTORY_REPLACE, {"reason": "compaction"}:
-                self._out.write(paragraph("A summary now stands for the earlier messages.", width))
+                self._out.write(paragraph("A summary has replaced the earlier messages.", width))
             case EventType.TURN_END, {"outcome": outcome}:
                 self._end_turn(outcome, event.data.get("error"))
             case _:
@@ -76,7 +76,7 @@ class Transcript:
                 last.append(event)
         starts = [index for index, event in enumerate(last) if event.type == EventType.TURN_START][-REPLAYED_TURNS:]
         if turns > len(starts):
-            self._out.write(paragraph('… "seamline sessions show" has what came before.', self._out.width))
+            self._out.write(paragraph('… "seamline sessions show" prints the earlier turns.', self._out.width))
         for event in list(last)[starts[0] if starts else 0 :]:
             self.on_event(event)
         self.calls.clear()  # The process died during these calls.

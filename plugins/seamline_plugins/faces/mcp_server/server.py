@@ -82,7 +82,7 @@ def _to_mcp_content(block: Text | Image) -> types.ContentBlock:
 
 async def serve_stdio(server: Server[Any], stdout: TextIO) -> None:
     if sys.stdin.isatty():
-        logger.info("This waits for an MCP client on stdin. To serve over HTTP: --set mcp-server.transport=http")
+        logger.info("Waiting for an MCP client on stdin. To serve over HTTP: --set mcp-server.transport=http")
     lines: Any = _stdin_lines()
     async with stdio_server(lines, anyio.wrap_file(stdout)) as (read, write):
         await server.run(read, write, server.create_initialization_options())

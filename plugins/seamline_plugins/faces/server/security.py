@@ -1,4 +1,4 @@
-"""Checks the Host, the Origin, the token and the body's size of every request but a health probe."""
+"""Checks the Host, the Origin, the token and the body's size of every request except a health probe."""
 
 import hmac
 from collections.abc import Sequence

@@ -176,7 +176,7 @@ def _drop_incomplete_calls(blocks: _Blocks, finish: Finish) -> _Blocks:
         return {index: block for index, block in blocks.items() if index not in cut}
     for call in calls.values():
         if call.input is None:
-            what = f'"{one_line(call.name, 80)}" with arguments that are no JSON object: {one_line(call.arguments)}'
+            what = f'"{one_line(call.name, 80)}" with arguments that are not a JSON object: {one_line(call.arguments)}'
             raise LlmError("PROTOCOL", f"the model called {what}. Ask again.")
     return blocks
 

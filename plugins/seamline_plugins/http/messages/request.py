@@ -193,7 +193,7 @@ def _input_block(block: _InputBlock) -> Text | Image:
 
 
 def _add_options(request: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
-    """Add the options. The seam, not this function, refuses stop sequences, a schema or serial calls if it must."""
+    """Add the options. Stop sequences, a schema and serial calls are never dropped: the seam may refuse them."""
     capabilities, model = llm.capabilities(request.route, request.model), llm.model(request.route, request.model)
     max_tokens = min(body.max_tokens, model.max_tokens or body.max_tokens)
     if max_tokens < body.max_tokens:
@@ -229,7 +229,7 @@ def _offered_tools(prompt: schema.PromptBody) -> list[ToolSpec]:
 
 
 def _cache_mode(body: schema.MessagesBody, capabilities: Capabilities, adjustments: Adjustments) -> Cache:
-    """Read from the caller's cache marks whether to cache, and for how long. The route places the real marks."""
+    """Return whether and how long to cache, going by the caller's marks. The route places the real marks."""
     lifetimes = {part.ttl for _, part in body.walk() if isinstance(part, schema.CacheControl)}
     if not lifetimes:
         return "off"
@@ -262,7 +262,7 @@ def drop_thinking(request: Request, body: schema.MessagesBody, adjustments: Adju
 
 
 def is_thinking_error(error: LlmError) -> bool:
-    """Whether a server refused thinking. For a model outside the catalog, there is no other way to find out."""
+    """Return whether a server refused thinking. For a model outside the catalog, only the server can tell."""
     return error.code in ("BAD_REQUEST", "UNSUPPORTED") and bool(re.search("(?i)think|reasoning|effort", error.message))
 
 

@@ -46,13 +46,13 @@ def _check_tool_schema(schema: Json) -> Json:
     try:
         object_schema(schema)
     except (TypeError, AttributeError):
-        raise _unsupported('this is no JSON Schema. Give {"type": "object", "properties": {...}}') from None
+        raise _unsupported('this is not a JSON Schema. Use {"type": "object", "properties": {...}}') from None
     return schema
 
 
 def _check_answer_schema(schema: Json) -> Json:
     if problem := flaw({key: value for key, value in schema.items() if key != "$schema"}):
-        raise _unsupported(f"this is no JSON Schema: {ascii(problem)[1:-1]}")
+        raise _unsupported(f"this is not a JSON Schema: {ascii(problem)[1:-1]}")
     return schema
 
 
@@ -220,7 +220,7 @@ class OutputConfig(Effort):
 
 
 AnyMessage = Annotated[UserMessage | AssistantMessage | SystemMessage, Field(discriminator="role")]
-_CustomTool = Annotated[Tool, _only("custom", fix="Only Anthropic has that tool. Give one with an input_schema")]
+_CustomTool = Annotated[Tool, _only("custom", fix="Only Anthropic has that tool. Send a tool with an input_schema")]
 _UnforcedToolChoice = Annotated[
     ToolChoice, _only("auto", "none", fix='Use "auto", or output_config.format to get JSON')
 ]
@@ -240,7 +240,7 @@ class PromptBody(Cacheable):
     compaction: Annotated[Any, _forbidden("this server does not compact. Ask for a summary in a message")] = None
     container: Annotated[Any, _forbidden("this server runs no code. Leave it out")] = None
     inference_geo: Annotated[Any, _forbidden("only a route decides where a model runs. Leave it out")] = None
-    mcp_servers: Annotated[Any, _forbidden("this server calls no MCP server. Give their tools in tools")] = None
+    mcp_servers: Annotated[Any, _forbidden("this server calls no MCP servers. List their tools in tools")] = None
     output_format: Annotated[Any, _forbidden("send it as output_config.format")] = None
     thread: Annotated[Any, _forbidden("this server keeps nothing. Send all the messages each time")] = None
 

@@ -207,5 +207,5 @@ def _query_int(request: Request, name: str, default: int, maximum: int | None = 
 
 def _parse_int(text: str | None, name: str, default: int) -> int:
     if text and not (text.isascii() and text.isdecimal() and len(text) < 19):
-        raise SeamlineError("USAGE", f'{name} is a whole number, not "{one_line(text, 40)}".')
+        raise SeamlineError("USAGE", f'{name} must be a whole number, not "{one_line(text, 40)}".')
     return int(text) if text else default

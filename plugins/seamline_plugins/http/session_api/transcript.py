@@ -17,7 +17,7 @@ _HIDDEN = (EventType.REQUEST_HEADER, EventType.REQUEST_REPLY)
 
 
 async def transcript_page(log: AsyncGenerator[Event, None], before: int | None, limit: int) -> dict[str, Any]:
-    """Return the last `limit` messages and steps. `after`, the event to follow from, precedes any unfinished reply."""
+    """Return the last `limit` messages and steps. Following from `after` gets all of an unfinished reply."""
     parts, count = deque[list[Event]]([[]], maxlen=limit), 0
     unfinished: list[Event] = []
     interleaved: list[Event] = []  # Events among the chunks. If the reply has not ended, the stream sends them.

@@ -21,7 +21,7 @@ def test_a_server_or_a_namespace_that_is_not_there_is_explained(fleet, box):
     for setting, said in (f"address=127.0.0.1:{free_port()}", "refused"), ("namespace=nowhere", "nowhere is not found"):
         errors = box.run(*fleet.flags, "--set", f"temporal.{setting}", "go", status=1).stderr
         assert "cannot use Temporal at" in errors and said in errors
-    assert "no worker has lately asked" in box.run("doctor", *fleet.flags).stdout and not fleet.ids()
+    assert "no worker has recently polled" in box.run("doctor", *fleet.flags).stdout and not fleet.ids()
 
 
 @pytest.mark.needs("openssl")

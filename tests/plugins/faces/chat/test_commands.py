@@ -141,7 +141,7 @@ def test_undo_and_compact_come_from_their_plugins(box, model, chat, said):
     screen = chat("--set", "compaction.keep=0").run("go", "Over.")
     screen.send("/undo").asks("Undo turn 1?").send("y").sees("Restored notes.txt").rests()
     assert notes.read_text() == "old\n"
-    screen.run("/compact", "A summary now stands").run("next", "In short.")
+    screen.run("/compact", "A summary has replaced").run("next", "In short.")
     assert "Lengthy" not in str(model.requests[-1]["messages"])
 
 

@@ -98,7 +98,7 @@ def test_what_changes_the_answer_reaches_the_model(api, model):
         ({"messages": [user(result())]}, 'the tool_result "t1" needs one tool_use before it'),
         ({"messages": [user("Hi"), assistant(USE), user("So?")]}, 'the tool_use "t1" needs one tool_result after it'),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "Only Anthropic has that tool"),
-        ({"tools": [TOOL | {"input_schema": {"properties": 3}}]}, "tools.0.input_schema: this is no JSON Schema"),
+        ({"tools": [TOOL | {"input_schema": {"properties": 3}}]}, "tools.0.input_schema: this is not a JSON Schema"),
         ({"tools": [TOOL], "tool_choice": {"type": "tool", "name": "clock"}}, 'Use "auto"'),
         ({"mcp_servers": [{"name": "wiki"}]}, "mcp_servers: this server calls no MCP server"),
         ({"model": "my-openai-responses/m", "stop_sequences": ["END"]}, "cannot take stop"),

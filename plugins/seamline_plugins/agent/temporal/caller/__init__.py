@@ -91,7 +91,9 @@ class RemoteRunner:
 
     async def _dispatcher(self, session: Session) -> Dispatcher:
         if not self.ctx.sessions.is_shared:
-            raise SeamlineError("USAGE", "workers cannot reach this profile's sessions. Use all of --patch fleet.")
+            raise SeamlineError(
+                "USAGE", "workers cannot reach this profile's sessions. Keep every row of --patch fleet."
+            )
         dispatcher = await session.resource(self, lambda: aclosing(self._new_dispatcher(session)))
         await dispatcher.take_back()  # The previous call may have failed to do this.
         return dispatcher

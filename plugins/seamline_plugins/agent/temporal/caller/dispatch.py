@@ -25,7 +25,7 @@ from seamline_plugins.agent.temporal.workflow import SessionWorkflow, Ticket
 
 STOP_SECONDS = 2  # How long a worker gets to stop and finish its log. After a signal, this process has only 3.
 RESTART_SECONDS = 60  # How long to wait for Temporal, which may be restarting.
-QUIET_SECONDS = 60  # The least time between two explanations of a wait.
+WARNING_INTERVAL_SECONDS = 60  # The least time between two messages about a wait.
 WATCH_DELAY_SECONDS = 2  # A turn that ends sooner needs no further request to Temporal.
 
 # If a worker dies during a workflow task, the turn is delayed by this long.
@@ -91,7 +91,9 @@ class Dispatcher:
         code, message = error["code"], error["message"]
         if code == "AUTH":  # The rest of the message gives advice that does not apply to a fleet.
             cause = message.partition("\n")[0].partition(" Any of these")[0]
-            message = f"{cause} Give the key to the workers, where they run, and restart them. Your own is not used."
+            message = (
+                f"{cause} Give the key to the workers, where they run, and restart them. The caller's key is not used."
+            )
         if code in ("AUTH", "MODEL_NOT_FOUND", "INTERNAL"):
             message = f"on the worker {self._worker}, {message}"
         return SeamlineError(code, message)
@@ -100,7 +102,7 @@ class Dispatcher:
         try:
             async with asyncio.timeout(1):
                 await loan.send({"cancel": True})
-        except (SeamlineError, TimeoutError):  # The database is down. The worker's next heartbeat will fail.
+        except (SeamlineError, TimeoutError):  # The database is down, so stop the worker through Temporal.
             try:
                 if self._workflow:
                     async with asyncio.timeout(1):
@@ -188,7 +190,7 @@ class WorkerWarnings:
     def _is_due(self) -> bool:
         if time.monotonic() < self._quiet_until:
             return False
-        self._quiet_until = time.monotonic() + QUIET_SECONDS
+        self._quiet_until = time.monotonic() + WARNING_INTERVAL_SECONDS
         return True
 
 
@@ -199,9 +201,9 @@ def _describe_failure(failure: BaseException) -> str:
         return f"it was stopped ({failure})"
     if failure.type == "NO_SESSION":
         return "a worker did not find the session. Give the workers the same database"
-    return f"a worker failed with {failure.type}, and its own output says more"
+    return f"a worker failed with {failure.type}, and the worker's output has the details"
 
 
 def _lost_turn_error(ticket: Ticket, cause: str) -> SeamlineError:
     advice = f"Nothing is lost. To continue: --resume {ticket.session}"
-    return SeamlineError("WORKER_LOST", f"the session's workflow gave the turn up: {cause}. {advice}")
+    return SeamlineError("WORKER_LOST", f"the session's workflow abandoned the turn: {cause}. {advice}")

@@ -28,7 +28,7 @@ def apply(ctx: Context, config: Config) -> None:
     @ctx.face
     async def run(invocation: Invocation) -> int:
         if invocation.task or invocation.resume or invocation.resume_latest or invocation.fork or invocation.schema:
-            raise SeamlineError("USAGE", "a worker takes no task or session. Give those to: seamline --patch fleet")
+            raise SeamlineError("USAGE", "a worker takes no task or session. Send tasks with: seamline --patch fleet")
         if "temporal" in ctx.agent.routes or not ctx.sessions.is_shared:
             raise SeamlineError("USAGE", 'a worker needs the row "postgres", and the ordinary loop, not --patch fleet.')
         return await WorkerLoop(ctx, config.concurrency, config.drain, config.check_files).run(invocation.stdout)

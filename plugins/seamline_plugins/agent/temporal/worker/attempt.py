@@ -18,7 +18,7 @@ from seamline_plugins.agent.temporal.workflow import Ticket
 class BorrowedSession:
     """A session that is open on this worker."""
 
-    keeper: asyncio.Task[None]
+    closer: asyncio.Task[None]  # Closes the session here once the caller has closed it.
 
     def __init__(self, visit: Visit, log: BorrowedLog, exits: AsyncExitStack) -> None:
         self.visit = visit
@@ -39,7 +39,7 @@ class BorrowedSessions:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
         self._kept: dict[str, BorrowedSession] = {}
-        self._keepers: set[asyncio.Task[None]] = set()
+        self._closers: set[asyncio.Task[None]] = set()
 
     async def borrow(self, id: str, epoch: int, attempt: int) -> BorrowedSession | None:
         """Return the session, which must then be kept or closed. Return None, with no effect, if the loan is over."""
@@ -58,22 +58,22 @@ class BorrowedSessions:
             return BorrowedSession(visit, log, exits.pop_all())
 
     def keep(self, borrowed: BorrowedSession) -> None:
-        borrowed.keeper = asyncio.create_task(self._keep_until_closed(borrowed))
+        borrowed.closer = asyncio.create_task(self._close_after_caller(borrowed))
         self._kept[borrowed.visit.session.id] = borrowed
-        self._keepers.add(borrowed.keeper)
-        borrowed.keeper.add_done_callback(self._keepers.discard)
+        self._closers.add(borrowed.closer)
+        borrowed.closer.add_done_callback(self._closers.discard)
 
     async def close(self) -> None:
         sessions = list(self._kept.values())
         for borrowed in sessions:
             self._release(borrowed)
-        await asyncio.gather(*self._keepers, *map(BorrowedSession.close, sessions), return_exceptions=True)
+        await asyncio.gather(*self._closers, *map(BorrowedSession.close, sessions), return_exceptions=True)
 
     def _release(self, borrowed: BorrowedSession) -> None:
         self._kept.pop(borrowed.visit.session.id, None)
-        borrowed.keeper.cancel()
+        borrowed.closer.cancel()
 
-    async def _keep_until_closed(self, borrowed: BorrowedSession) -> None:
+    async def _close_after_caller(self, borrowed: BorrowedSession) -> None:
         with suppress(SeamlineError):
             await borrowed.log.wait_until_left()
         async with borrowed.lock:
@@ -165,12 +165,12 @@ class Attempt:
         history, seq = session.history, self._ticket.seq
         if any(each["for"] == seq for each in history.recall(COMMAND_END)):
             return
-        typed = history.recall(COMMAND)[-1]
+        command = history.recall(COMMAND)[-1]
         try:
             if any(each["for"] == seq for each in history.recall(EventType.WORKER_START)):
-                raise SeamlineError("WORKER_LOST", f"its worker was lost during /{typed['name']}. Try again.")
-            request = await checks.run(typed)
-            result = await self._ctx.slash.run(Typed(session, typed["argument"], request.model, typed["name"]))
+                raise SeamlineError("WORKER_LOST", f"its worker was lost during /{command['name']}. Try again.")
+            request = await checks.run(command)
+            result = await self._ctx.slash.run(Typed(session, command["argument"], request.model, command["name"]))
             end_data: Json = {"prompt": result.text} if isinstance(result, Prompt) else {"text": result}
         except Exception as cause:
             error = SeamlineError.of(cause)
@@ -179,7 +179,7 @@ class Attempt:
 
 
 def _drop_unchecked_answer(session: Session) -> None:
-    """Drop a final answer, to ask for it again. The last worker died while middleware, such as a hook, checked it."""
+    """Drop an answer that a hook or other middleware was checking when its worker died. It is asked for again."""
     history = session.history
     if history.steps and history.messages[-1].role == "assistant":
         at = history.seqs[-1]

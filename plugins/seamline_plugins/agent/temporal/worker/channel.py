@@ -72,7 +72,7 @@ class CallerChannel:
 
 
 class CallerProxy:
-    """Gives a turn on a worker the caller's user, the messages typed during the turn, and the caller's tools."""
+    """Connects a worker's turn to its caller: for questions, messages typed during the turn, and the tool list."""
 
     def __init__(self, ctx: Context, optional_tools: list[str]) -> None:
         self._ctx, self._optional_tools = ctx, optional_tools
@@ -97,7 +97,7 @@ class CallerProxy:
         return bool((channel := CallerChannel.of(session)) and await channel.wait_for_reply(session.history.seq))
 
     async def filter_tools(self, turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
-        """Hide the optional tools that the caller lacks. Subagents too, or they would be a way around the filter."""
+        """Hide the optional tools that the caller lacks, also from subagents, which could otherwise use them."""
         session = turn.session
 
         def is_offered(tool: str) -> bool:

@@ -43,11 +43,11 @@ class WorkerLoop:
         loop = asyncio.get_running_loop()
         old_handler = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._draining.set))
         print(f'The worker {self._name} takes turns from the queue "{queue}".', file=out, flush=True)
-        logger.info("Each caller chooses its model, approval mode and limits. Only approvals.deny here overrules it.")
+        logger.info("Callers choose the model, approval mode and limits. Only this worker's approvals.deny is fixed.")
         try:
             await first_of(self._draining.wait(), _wait_for_failure(running))
             signal.signal(signal.SIGTERM, old_handler)  # A second signal stops the worker at once.
-            logger.info("Draining. Each turn moves on after its step, or in %g s.", self._drain)
+            logger.info("Draining. Each turn moves to another worker after its step, or in %g s.", self._drain)
             await asyncio.gather(*(worker.shutdown() for worker in workers))
         finally:
             self._draining.set()  # Also stops the turns that are just starting.
@@ -83,7 +83,7 @@ class WorkerLoop:
         try:
             return await attempt.run(self._sessions, earlier_attempts + activity.info().attempt)
         except Exception as cause:
-            logger.debug("a turn was left", exc_info=True)
+            logger.debug("an attempt failed", exc_info=True)
             error = SeamlineError.of(cause)
             logger.warning("%s: %s", ticket.session, error)
         finally:

@@ -1,4 +1,4 @@
-"""Before a worker runs a turn or a command, it checks that its profile and files match the caller's."""
+"""Checks, before a turn or a command runs, that the worker's profile and files match the caller's."""
 
 import asyncio
 import os
@@ -66,7 +66,7 @@ class PreflightChecks:
             advice = "Start the workers with the caller's --patch, or send the turn to another temporal.queue."
             raise self._error("USAGE", f'works in the world "{world}", not "{caller.world}"', advice)
         if lacking := ", ".join(sorted({*caller.guards} - {*protocol.guard_ids(ctx)})):
-            advice = "Add that to the workers' profile, or name it in the caller's agent-loop.caller_only."
+            advice = "Add it to the workers' profile, or name it in the caller's agent-loop.caller_only."
             raise self._error("USAGE", f"lacks middleware that the caller's profile has: {lacking}", advice)
         is_adhoc = request.model.startswith(f"{ADHOC_ROUTE}/")
         if is_adhoc and caller.adhoc not in (None, protocol.base_url_digest(ctx.llm)):
@@ -109,11 +109,12 @@ class PreflightChecks:
         return None
 
     def _report_lost_processes(self) -> None:
+        """Tell the model of the move, if it has started jobs, terminals or shells since it was last told."""
         history = self._session.history
-        live = sum(len(history.recall(type)) for type in _PROCESS_EVENTS)
-        if live > max((each["live"] for each in history.recall(_MOVED_EVENT)), default=0):
+        started = sum(len(history.recall(type)) for type in _PROCESS_EVENTS)
+        if started > max((each["live"] for each in history.recall(_MOVED_EVENT)), default=0):
             self._session.append(EventType.USER_MESSAGE, {"content": [Text(MOVE_NOTICE).as_json()]})
-            self._session.append(_MOVED_EVENT, {"live": live})
+            self._session.append(_MOVED_EVENT, {"live": started})
 
     def _error(self, code: str, cause: str, advice: str) -> SeamlineError:
         return SeamlineError(code, f"the worker {self._worker} {cause}. {advice}")

@@ -61,7 +61,7 @@ def fold(rows: Rows, width: int) -> Rows:
 
 
 def as_ansi(row: Text, has_colour: bool) -> str:
-    """Convert a row for the terminal. Every row passes through here, so control characters are escaped again."""
+    """Convert a row for the terminal. Every row passes through here, so control characters are escaped once more."""
     parts = []
     for text, style, _ in row.render(CONSOLE):
         style = style if has_colour or not style else style.without_color

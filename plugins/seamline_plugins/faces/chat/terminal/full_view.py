@@ -78,7 +78,7 @@ class FullView:
         self.output.flush()
 
     def _lay_out(self, live: LiveArea) -> None:
-        """Lay out a frame. The rule is below the cursor: above it, a shrinking window would leave a rewrapped copy."""
+        """Lay out a frame. Keep the rule below the cursor, or a shrinking window would leave a copy of the rule."""
         editor, (height, columns) = self._editor, self.output.get_size()
         width, menu, completing = columns - 1, editor.menu, editor.draft.complete_state
         usual_hint = menu.hint if menu else live.hint

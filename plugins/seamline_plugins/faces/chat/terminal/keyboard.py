@@ -15,7 +15,7 @@ from seamline_plugins.faces.chat.terminal.editor import Editor
 
 PAUSE_SECONDS = 0.04  # Keys that come closer together than this are one burst.
 MAX_TYPED_BURST = 200
-LONE_ESCAPE = Keys.F24  # As Escape, prompt_toolkit would wait to see if it starts an Alt combination.
+LONE_ESCAPE = Keys.F24  # Replaces Escape, after which prompt_toolkit would wait for the rest of an Alt key.
 _ALT_ENTER = "\x1b\r"
 
 

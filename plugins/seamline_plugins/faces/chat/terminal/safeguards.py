@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 
 MAX_LINE_LENGTH = 1 << 14
-_STREAMS = (1, 2)  # By now, stdout is also redirected to stderr.
+_STREAMS = (1, 2)  # The launcher has already pointed stdout at stderr.
 _EXIT_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

@@ -86,7 +86,7 @@ class Screen:
     def say(self, text: str, style: str = DIM) -> None:
         self.out.write(paragraph(text, self.out.width, style), "remarks")
 
-    def fail(self, error: BaseException) -> None:
+    def show_error(self, error: BaseException) -> None:
         self.out.write(blocks.failure(str(SeamlineError.of(error)), self.out.width))
 
     async def choose(self, question: str, options: Sequence[Option], default: int = 0) -> str:
@@ -101,7 +101,7 @@ class Screen:
         menu = Menu(heading, options, hint=hint, takes_text=takes_text, is_searchable=True, default=default)
         return await self.ask(menu)
 
-    async def enter(self, question: str, *, is_secret: bool = False) -> str:
+    async def ask_for_text(self, question: str, *, is_secret: bool = False) -> str:
         heading, hint = blocks.question(question, self.out.width), "Enter confirms. Esc cancels."
         return await self.ask(Menu(heading, hint=hint, takes_text=True, is_secret=is_secret))
 
