@@ -20,7 +20,7 @@ _RUNS_A_PROGRAM = re.compile(
 
 
 def find_trusted_git(is_writable: Callable[[Path], bool]) -> str | None:
-    """Return a git that is safe to run outside a sandbox. Skip any that the agent could have put on the PATH."""
+    """Return a git that is safe to run outside a sandbox. Skip any that the agent could write, as in `.venv/bin`."""
     programs = (shutil.which("git", path=folder) for folder in os.get_exec_path())
     paths = ((Path(each), Path(each).resolve()) for each in programs if each and os.path.isabs(each))
     return next((str(real) for named, real in paths if not (is_writable(named) or is_writable(real))), None)
@@ -54,8 +54,9 @@ def paths_run_by_git(folder: Path, git: str) -> list[Path]:
     """
     settings = read_config(git, folder)
     top, found = folder, list[Path]()
+    repositories = tuple(each for each in (folder, *folder.parents) if os.path.exists(each / ".git/config"))
     with suppress(ValueError):
-        top, hooks = _locate_top_and_hooks(git, folder, settings)
+        top, hooks = _locate_top_and_hooks(git, folder, (settings, repositories))
         found += hooks
     for origin, key, value in settings if top == folder else read_config(git, top):
         if origin.startswith("file:"):
@@ -66,10 +67,10 @@ def paths_run_by_git(folder: Path, git: str) -> list[Path]:
 
 
 @lru_cache(256)
-def _locate_top_and_hooks(git: str, folder: Path, settings: tuple[Setting, ...]) -> tuple[Path, list[Path]]:
+def _locate_top_and_hooks(git: str, folder: Path, cache_key: object) -> tuple[Path, list[Path]]:
     """Return the work tree's root and the hooks folder, or raise `ValueError` if there is no work tree.
 
-    The answer changes only when `settings` do, so the cache saves each later write a second start of git.
+    The cache saves each later write a second start of git. `cache_key` holds everything that the answer depends on.
     """
     top, *hooks = os.fsdecode(run_git(git, folder, "rev-parse", "--show-toplevel", "--git-path", "hooks")).splitlines()
     return Path(top), [folder / each for each in hooks]
