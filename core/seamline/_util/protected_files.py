@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+# The reasons why a write needs approval.
 GIT = "git may run what is written there"
 SHELL = "a shell or the desktop runs it at start-up"
 RUN = "it governs this run"
@@ -23,19 +24,31 @@ _START_UP = rf"""(?xi) /({"|".join(map(re.escape, _START_UP_FILES))})(/|$)
 # A file named HEAD turns its folder into a repository, whose config git would obey.
 _RUN_BY_GIT = r"""(?xi) /(\.git|\.husky|\.githooks|\.config/git)(/|$)
     | /(\.gitconfig|\.pre-commit-config\.ya?ml|\.?lefthook(-local)?\.\w+|(?-i:HEAD))$"""
+
+# The macOS sandbox uses the patterns below too. So they have no lookahead, and no letters in brackets.
 # The suffixes that editors, people and log rotation add to the name of a copy.
-_COPY = r"([~\#] | [-._\ ]+ (bak|backup|bk|old|orig|prev|new|saved?|te?mp|copy|rej|sw[ponx]|un~|~?[0-9]+|\([0-9]+\)))*"
+_COPY = r"([~#]|[-._ ]+(bak|backup|bk|old|orig|prev|new|saved?|te?mp|copy|rej|sw(p|o|n|x)|un~|~?[0-9]+|\([0-9]+\)))*"
+COPY_PREFIX = r"[.#]?[.#]?(copy of )?"
+_SSH_KEY = "id_(rsa|dsa|ecdsa|ed25519)[^/]*"
+_KEY_FILES = (
+    r"[^/]+\.(env|pem|key|p8|p12|pfx|ppk|kdbx)|ssh_host_[^/]+_key|_netrc|kubeconfig",
+    r"\.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd|my\.cnf|s3cfg|boto|vault-token|dockercfg|dev\.vars)",
+    r"(application_default_)?credentials(\.tfrc)?\.json|client_secret[^/]*\.json",
+    r"\.docker/config\.json|\.(cargo|gem)/credentials(\.toml)?|\.streamlit/secrets\.toml",
+)
+PRIVATE_NAMES = (
+    r"\.env(rc)?([-._ ~#0-9][^/]*)?",
+    rf"([^/]*[-._])?{_SSH_KEY}",
+    *(f"({names}){_COPY}" for names in _KEY_FILES),
+)
+EXEMPT_NAMES = (
+    r"\.env(rc)?[-._]([^/]*\.)?(example|sample|template|dist)",
+    rf"[^/]*\.pub{_COPY}",
+    rf"[^/.]*{_SSH_KEY}\.(py(c|i)?|(j|t)sx?|go|rs|(c|h)(pp)?|java|rb|php|sh|md|rst|html)",
+)
+PRIVATE_FOLDER = rf"/\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}"
 # This is compiled on first use, which saves some milliseconds in a run without file tools.
-_PRIVATE = rf"""(?xi)
-        /(?! \.env(rc)?[-._]([^/]*\.)?(example|sample|template|dist)$ | [^/]*\.pub{_COPY}$
-            | [^/.]*id_(rsa|dsa|ecdsa|ed25519)[^/]*\.(py[ci]?|[jt]sx?|go|rs|[ch](pp)?|java|rb|php|sh|md|rst|html)$ )
-          [.\#]{{0,2}} (copy\ of\ )?
-          ( \.env(rc)?([-._\ ~\#0-9][^/]*)? | ([^/]*[-._])?id_(rsa|dsa|ecdsa|ed25519)[^/]*
-          | ( [^/]+\.(env|pem|key|p8|p12|pfx|ppk|kdbx) | ssh_host_[^/]+_key | _netrc | kubeconfig
-            | \.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd|my\.cnf|s3cfg|boto|vault-token|dockercfg|dev\.vars)
-            | (application_default_)?credentials(\.tfrc)?\.json | client_secret[^/]*\.json
-            | \.docker/config\.json | \.(cargo|gem)/credentials(\.toml)? | \.streamlit/secrets\.toml ) {_COPY} )$
-      | /\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}(/|$)"""
+_PRIVATE = f"(?i)/(?!({'|'.join(EXEMPT_NAMES)})$){COPY_PREFIX}({'|'.join(PRIVATE_NAMES)})$|{PRIVATE_FOLDER}(/|$)"
 
 
 def is_private(path: str) -> bool:

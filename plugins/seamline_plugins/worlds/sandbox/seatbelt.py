@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from seamline._util.git import paths_run_by_git
+from seamline._util.protected_files import COPY_PREFIX, EXEMPT_NAMES, PRIVATE_FOLDER, PRIVATE_NAMES
 from seamline.sessions import DeniedPaths
 from seamline.world import Channel, Unreachable, piped
 from seamline_plugins.worlds.sandbox.policy import PYTHON, RUN_BY_GIT, Policy, git_identity_config
@@ -17,29 +18,11 @@ from seamline_plugins.worlds.sandbox.policy import PYTHON, RUN_BY_GIT, Policy, g
 PROGRAM = "/usr/bin/sandbox-exec"
 SYSTEM = ("/usr", "/bin", "/sbin", "/opt", "/System", "/Library", "/Applications", "/nix/store", "/private/etc")
 SYSTEM_DATA = ("/private/var/db/timezone", "/private/var/db/dyld", "/private/var/select")
-# The patterns of `seamline.fs.is_private`, written without lookahead, which Seatbelt lacks.
-_COPY = r"([~#]|[-._ ]+(bak|backup|bk|old|orig|prev|new|saved?|te?mp|copy|rej|sw(p|o|n|x)|un~|~?[0-9]+|\([0-9]+\)))*"
-_START = r"/[.#]?[.#]?(copy of )?"
-_SSH_KEY = "id_(rsa|dsa|ecdsa|ed25519)[^/]*"
-_FILES = (
-    r"[^/]+\.(env|pem|key|p8|p12|pfx|ppk|kdbx)|ssh_host_[^/]+_key|_netrc|kubeconfig",
-    r"\.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd|my\.cnf|s3cfg|boto|vault-token|dockercfg|dev\.vars)",
-    r"(application_default_)?credentials(\.tfrc)?\.json|client_secret[^/]*\.json",
-    r"\.docker/config\.json|\.(cargo|gem)/credentials(\.toml)?|\.streamlit/secrets\.toml",
-)
-PRIVATE = (
-    rf"{_START}\.env(rc)?([-._ ~#0-9][^/]*)?$",
-    rf"{_START}([^/]*[-._])?{_SSH_KEY}$",
-    *(f"{_START}({names}){_COPY}$" for names in _FILES),
-)
-SAMPLES = (
-    r"/\.env(rc)?[-._]([^/]*\.)?(example|sample|template|dist)$",
-    rf"/[^/]*\.pub{_COPY}$",
-    rf"/[^/.]*{_SSH_KEY}\.(py(c|i)?|(j|t)sx?|go|rs|(c|h)(pp)?|java|rb|php|sh|md|rst|html)$",
-)
-PRIVATE_FOLDERS = rf"/\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}(/.*)?$"
-_HOLDS_WHAT_GIT_RUNS = r"/\.git/(modules|worktrees)(/[^/]+)?$"
-# Objects that have their final names. Git moves a ref by replacing its file, so no rule can protect refs.
+PRIVATE = [f"/{COPY_PREFIX}{name}$" for name in PRIVATE_NAMES]
+SAMPLES = [f"/{name}$" for name in EXEMPT_NAMES]
+PRIVATE_FOLDERS = f"{PRIVATE_FOLDER}(/.*)?$"
+_INNER_GIT_FOLDERS = r"/\.git/(modules|worktrees)(/[^/]+)?$"  # These contain hooks and config files.
+# Stored objects, but not their temporary files. No rule can protect refs, since git moves a ref by replacing its file.
 _HISTORY = r"/\.git/(modules/.+/)?objects(/[^/][^/](/[^/_]+)?|/pack(/pack-[^/]+\.(pack|idx))?)?$"
 # Only some sysctls are allowed, since one of them reveals the environment of any of the user's processes.
 _ALWAYS = """(version 1)
@@ -99,7 +82,7 @@ class Seatbelt:
         yield
 
     async def clean_up(self) -> None:
-        """Do nothing. Seatbelt refuses up front what has to be undone afterwards on Linux."""
+        """Do nothing. Seatbelt refuses the changes that Linux has to undo afterwards."""
 
     def command(self) -> list[str]:
         """Return the sandbox-exec command. Paths are passed as parameters, so that no file name is read as a rule."""
@@ -130,7 +113,7 @@ class Seatbelt:
             f"(deny file-read-data file-write* (require-all {project} {private}{except_configured}))",
             f"(deny file-read* file-write* {under([policy.seamline_home])})",
             f"(deny file-write* (require-all {project} (require-any {_regex(RUN_BY_GIT)} {_regex('/[.]git$')})))",
-            f"(deny file-write-unlink (require-all {project} {_regex(_HOLDS_WHAT_GIT_RUNS)}))",
+            f"(deny file-write-unlink (require-all {project} {_regex(_INNER_GIT_FOLDERS)}))",
             f"(deny file-write-data file-write-unlink (require-all {project} {_regex(_HISTORY)}))",
             f"(deny file-write* {under(read_only)} {under(pinned, 'literal')})" if pinned else "",
             *self._deny_rules(parameter),
