@@ -18,7 +18,7 @@ _PLAIN_TOKEN = rf"""(?xsa)
        | (?P<separator> && | \|\| | \|& | &(?!>) | [;|\n] )
        | (?P<word> {_WORD} ) (?![<>])"""
 _QUOTING = re.compile(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""", re.DOTALL)
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\+?=|\[)")  # After `name[`, bash takes all up to `]` as part of the word.
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\+?=|\[)")  # In bash, a word with `name[` continues up to the `]`.
 _BRACES = re.compile(r"(?s)\A[^{]*+\{[^,]*+,.*\}|\{[\w+-]++\.\.[\w+.-]++\}")  # As in {a,b} and {1..9}.
 _SUBSTITUTION = re.compile(r"\$\(|`")
 _SHELLS = frozenset(["ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "pwsh", "rbash", "sh", "tcsh", "zsh"])
@@ -36,7 +36,7 @@ _SCRIPT = re.compile(r"\.(sh|bash|zsh|fish|ps1|py|[cm]?[jt]s|rb|pl|php|lua|jq|aw
 _INTERPRETER = re.compile(r"(python|node|deno|bun|ruby|perl|php|lua)[\d.]*|source|\.")
 _UNKNOWN_WORDS = Word("$@", "*", is_computed=True, may_split=True)
 _MAX_DEPTH = 8
-_MAX_OFFSET = 16  # How many words after a program such as ssh the inner command may start.
+_MAX_OFFSET = 16  # The command that a program such as ssh runs must start within this many words.
 _MAX_PASSES = 8  # Limits the work on a line, with its inner scripts and wrappers, to this many times its length.
 
 
@@ -193,7 +193,7 @@ def _find_scripts(words: list[Word], reading: Reading) -> Sequence[Word] | None:
     """Return the texts that this command passes to a shell, or None if the shell reads its commands from stdin."""
     name, arguments = _program_name(words[0]), words[1:]
     options = [word.text for word in arguments if word.text.startswith("-")]
-    has_script_option = name in ("env", "flock") and any(re.match(r"-\w*[cS]|--(sp|com)", it) for it in options)
+    has_script_option = name in ("env", "flock") and any(re.match(r"-\w*[cS]|--(sp|com)", each) for each in options)
     if name in _SHELL_CALLERS or has_script_option:
         joined = Word(" ".join(word.text for word in arguments), is_computed=any(w.is_computed for w in arguments))
         return [joined, *(word for word in arguments if name != "eval" and not word.text.isalnum())]

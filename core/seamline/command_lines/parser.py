@@ -19,7 +19,7 @@ _SEPARATOR = re.compile(r";;&?|;&|&&|\|\||\|&|[;&|\n()]")
 _VARIABLE = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*!-])")
 _NUMERIC_VARIABLE = re.compile(r"\$[$?#]")  # A number cannot name a program or a guarded file.
 _ASSIGNMENT = re.compile(r"(?s)[A-Za-z_]\w*(?:\[.*\])?\+?=")
-_INDEXED = re.compile(r"[A-Za-z_]\w*\[[^\]]{0,200}\]")  # After `name[`, bash takes all up to `]` as part of the word.
+_INDEXED = re.compile(r"[A-Za-z_]\w*\[[^\]]{0,200}\]")  # In bash, a word with `name[` continues up to the `]`.
 _BRACE_LIST = re.compile("\x05([^\x05\x06\x07]*\x07[^\x05\x06]*)\x06")
 _BRACE_RANGE = re.compile("\x05[\\w+-]+\\.\\.[\\w+.-]+\x06")
 
@@ -132,9 +132,9 @@ class _Parser:
             (command.writes if ">" in operator else command.reads).extend(words)
 
     def parse_here_documents(self) -> None:
-        for command, last, strips_tabs, is_quoted in self.here_documents:
+        for command, delimiter, strips_tabs, is_quoted in self.here_documents:
             indent = r"\t*" if strips_tabs else ""
-            end = re.compile(f"(?m)^{indent}{re.escape(last)}$").search(self.text, self.at)
+            end = re.compile(f"(?m)^{indent}{re.escape(delimiter)}$").search(self.text, self.at)
             self.line.is_sure &= bool(end)
             body, self.at = self.text[self.at : end.start() if end else None], end.end() if end else len(self.text)
             if is_quoted:

@@ -55,17 +55,15 @@ class Disk:
         return "folder" if stat.S_ISDIR(found.st_mode) else "other", found.st_size, version
 
     async def read(self, path: str, start: int, size: int) -> bytes:
-        return (
-            read_file(path, start, size)
-            if size <= _SMALL_READ_BYTES
-            else await asyncio.to_thread(read_file, path, start, size)
-        )
+        if size <= _SMALL_READ_BYTES:
+            return read_file(path, start, size)
+        return await asyncio.to_thread(read_file, path, start, size)
 
     async def write(self, path: str, content: bytes) -> None:
         await asyncio.to_thread(write_file, path, content)
 
     async def write_if_unchanged(self, path: str, content: bytes | None, sha256: str | None) -> None:
-        """Write the file only if its content still has this hash. For either argument, None means no file."""
+        """Write the file only if its content has the hash `sha256`. For `content` or `sha256`, None means no file."""
         await asyncio.to_thread(write_if_unchanged, path, content, sha256)
 
     def remove(self, path: str) -> None:

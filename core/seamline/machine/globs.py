@@ -24,7 +24,8 @@ _POSIX_CLASSES = {
 }
 _NAMED = rf"\[:(?:{'|'.join(_POSIX_CLASSES)}):\]"
 _MEMBER = rf"(?:{_NAMED}|\\.|[^]\\])"
-_TOKEN = re.compile(rf"\[(?:[!^]|(?![!^]))(?:\]|{_MEMBER}){_MEMBER}*\]|\*+|\\?.", re.DOTALL)
+# A token is a run of stars, a set in brackets, or one character that may be escaped.
+TOKEN = re.compile(rf"\[(?:[!^]|(?![!^]))(?:\]|{_MEMBER}){_MEMBER}*\]|\*+|\\?.", re.DOTALL)
 _RANGE = re.compile(rf"({_NAMED})|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _NOT_DOTS = r"(?!\.\.?(?:/|\Z))"  # No wildcard matches . or ..
 _FOLDERS = rf"(?:{_NOT_DOTS}[^/]*/)*"
@@ -33,7 +34,7 @@ _FOLDERS = rf"(?:{_NOT_DOTS}[^/]*/)*"
 def translate(glob: str) -> str:
     """Return an expression for `re.match`. The glob must have no braces. A folder's path may end in a slash."""
     names: list[list[str]] = [[]]
-    for token in tokenize(glob):
+    for token in TOKEN.findall(glob):
         if token in ("/", "\\/"):
             names.append([])
         elif token != "\\":
@@ -54,11 +55,6 @@ def any_of(expressions: Iterable[str]) -> Callable[[str], bool]:
     """Return a function that tests a path against expressions from `translate`."""
     compiled = list(map(re.compile, expressions))
     return lambda path: any(expression.match(path) for expression in compiled)
-
-
-def tokenize(glob: str) -> list[str]:
-    """Split a glob. A token is a run of stars, a set in brackets, or one character that may be escaped."""
-    return _TOKEN.findall(glob)
 
 
 def _translate_name(tokens: list[str], groups: Iterator[int]) -> str:

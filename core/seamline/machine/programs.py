@@ -10,7 +10,6 @@ import socket
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache
 
 from seamline.machine.reading import read_source
 
@@ -72,7 +71,7 @@ class SupervisedProcess:
         self._input = asyncio.subprocess.PIPE if stdin else asyncio.subprocess.DEVNULL
         self._errors = self.stdout if merge_stderr or terminal else self.stderr
         self._socket, self._child_socket = socket.socketpair()
-        self._socket.sendall(_supervisor_source())
+        self._socket.sendall(read_source("seamline.machine.supervisor").encode())
         self._supervisor: asyncio.subprocess.Process | None = None
         self._start_finished = asyncio.Event()  # Set on success and on failure.
         self._exited = asyncio.Event()
@@ -160,11 +159,6 @@ class SupervisedProcess:
                 pass_fds=[self._child_socket.fileno()],
                 start_new_session=True,  # No terminal to prompt on, and Ctrl-C reaches only the harness.
             )
-
-
-@cache
-def _supervisor_source() -> bytes:
-    return read_source("seamline.machine.supervisor").encode()
 
 
 class Pipe:

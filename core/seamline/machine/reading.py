@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from functools import cache
 from importlib import util
 from io import BufferedReader
 from typing import Any
@@ -23,11 +24,12 @@ def open_file(path: str) -> BufferedReader:
 def read_file(path: str, start: int, size: int) -> bytes:
     with open_file(path) as file:
         file.seek(start)
-        if size > 1 << 20:  # Python allocates all that is asked for. A file in /proc reports a size of 0.
+        if size > 1 << 20:  # Python allocates `size` bytes up front. A file in /proc reports a size of 0.
             size = min(size, os.fstat(file.fileno()).st_size + (1 << 20))
         return file.read(size)
 
 
+@cache
 def read_source(module: str) -> str:
     """Return a module's source code without importing the module."""
     spec: Any = util.find_spec(module)

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from seamline.machine.globs import tokenize, translate
+from seamline.machine.globs import TOKEN, translate
 from seamline.machine.reading import read_file
 
 MAX_GITIGNORE_BYTES = 16 << 20
@@ -87,11 +87,8 @@ def _inherited_rules(start: str, workspace: str) -> FolderRules:
 
 def _list_children(folder: str) -> list[tuple[str, bool]]:
     with os.scandir(folder) as entries:
-        return [
-            (each.path + "/" * each.is_dir(follow_symlinks=False), each.is_symlink())
-            for each in entries
-            if each.name != ".git"
-        ]
+        children = (each for each in entries if each.name != ".git")
+        return [(each.path + "/" * each.is_dir(follow_symlinks=False), each.is_symlink()) for each in children]
 
 
 class IgnoreRule:
@@ -120,13 +117,14 @@ class IgnoreRule:
     @cached_property
     def _expression(self) -> re.Pattern[str] | None:
         # A malformed rule matches nothing in git.
-        is_malformed = {"[", "\\"} & set(tokenize(self.glob)) or "//" in f"/{self.glob}/"
+        is_malformed = {"[", "\\"} & set(TOKEN.findall(self.glob)) or "//" in f"/{self.glob}/"
         return None if is_malformed else re.compile(translate(self.glob))
 
 
 class GitIgnore:
-    """Indexes the rules by their literal text, so that a path is tested against few rules even in a huge file.
+    """The rules of one .gitignore file.
 
+    The rules are indexed by their literal text, so that a path is tested against few rules even in a huge file.
     Git compares bytes, so each byte is treated as one Latin-1 character.
     """
 
@@ -169,7 +167,7 @@ class GitIndex:
         self.top = top  # The folder that contains .git. The path ends in "/".
 
     def is_tracked(self, path: str) -> bool:
-        """A folder's path ends in "/". A folder is tracked if it is a submodule or contains a tracked file."""
+        """Whether a path is a tracked file, a submodule, or a folder (ending in "/") that contains a tracked file."""
         name = os.fsencode(path[len(self.top) :])
         if name.endswith(b"/") and self._first_name_from(name).startswith(name):
             return True

@@ -34,7 +34,7 @@ def write_file(path: str, content: bytes) -> None:
 
 
 def write_if_unchanged(path: str, content: bytes | None, sha256: str | None) -> None:
-    """None means no file. Writers lock the file itself, so all the worlds on one machine take turns."""
+    """See `Disk.write_if_unchanged`. Writers lock the file itself, so all the worlds on one machine take turns."""
     if sha256 is None:
         return None if content is None else _create(path, content)
     with _open_locked(path) as old:
@@ -113,19 +113,26 @@ def _create(path: str, content: bytes) -> None:
 
 
 def _replace_content(path: str, content: bytes, old: int, check: Callable[[], None]) -> None:
+    """Rename a new file over the old file. If that would lose a hard link or an attribute, write in place."""
     # Where Python cannot copy extended attributes, as on macOS, only a change in place keeps them.
     if os.fstat(old).st_nlink == 1 and hasattr(os, "listxattr"):
         try:
             with _write_temp_file(path, content, old) as temporary:
                 check()  # Check again, since writing took time and an editor takes no lock.
-                return os.replace(temporary, path)
+                os.replace(temporary, path)
+                return
         except OSError as error:
             if error.errno not in _IRREPLACEABLE:
                 raise
     if not os.path.samestat(os.lstat(path), os.fstat(old)):
         raise FileChanged(path)
     check()
-    return _overwrite(path, content, old)
+    script = "-I", "-S", "-c", read_source("seamline.machine.write_in_place")
+    argv = [sys.executable, *script, str(old), str(len(content))]
+    status = subprocess.run(argv, input=content, capture_output=True, pass_fds=[old], start_new_session=True).returncode
+    if status:
+        number = status if status > 0 else errno.EINTR
+        raise OSError(number, os.strerror(number), path)
 
 
 @contextmanager
@@ -175,21 +182,6 @@ def _chattr_flags(file: int) -> int:
     with suppress(OSError):
         return int.from_bytes(fcntl.ioctl(file, _GET_FLAGS, bytes(8))[:4], sys.byteorder) & _CHATTR_FLAGS
     return 0
-
-
-def _overwrite(path: str, content: bytes, old: int) -> None:
-    """Write in place. This is for files that a new file cannot replace."""
-    script = "-I", "-S", "-c", read_source("seamline.machine.write_in_place")
-    status = subprocess.run(
-        [sys.executable, *script, str(old), str(len(content))],
-        input=content,
-        capture_output=True,
-        pass_fds=[old],
-        start_new_session=True,
-    ).returncode
-    if status:
-        number = status if status > 0 else errno.EINTR
-        raise OSError(number, os.strerror(number), path)
 
 
 @contextmanager

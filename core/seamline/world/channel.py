@@ -44,7 +44,7 @@ class _PipeChannel:
 
 @asynccontextmanager
 async def piped(argv: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> AsyncIterator[Channel]:
-    """Start a local program, such as `docker exec -i`, and yield a channel to it. Leaving the block ends it."""
+    """Start a local program, such as `docker exec -i`, and yield a channel to it. It ends with the block."""
     pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
     starting = asyncio.create_task(
         asyncio.create_subprocess_exec(

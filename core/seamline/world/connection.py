@@ -194,7 +194,7 @@ GetRemoteSession = Callable[[Session], Awaitable[RemoteSession]]
 
 @cache
 def bootstrap_payload(silence: float | None) -> bytes:
-    """Pack the host server's source into one line. So a world needs no install, and both ends always match."""
+    """Pack the host server's source into one line, so that a world needs no install and both ends always match."""
     files = Path(__file__).parents[1].glob("machine/*.py")
     modules = {f"seamline.machine.{file.stem}".removesuffix(".__init__"): file.read_text("utf-8") for file in files}
     modules["seamline"] = ""

@@ -59,10 +59,8 @@ class Files:
     async def scan(
         self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None
     ) -> AsyncGenerator[Entry | Match, None]:
-        listing = self._read_pages(
-            session, "scan", root, glob_expressions(*include), depth, pattern and translate_for_re(pattern)
-        )
-        async with aclosing(listing) as items:
+        globs, pattern = glob_expressions(*include), pattern and translate_for_re(pattern)
+        async with aclosing(self._read_pages(session, "scan", root, globs, depth, pattern)) as items:
             async for item in items:
                 yield Entry(*item) if len(item) == 2 else Match(*item)
 
@@ -83,7 +81,7 @@ class Files:
 
 
 def translate_for_re(pattern: str) -> str:
-    """Translate a pattern of the `regex` package, which local searches use, so that Python's `re` reads it alike.
+    """Translate a pattern of the `regex` package, which local searches use, into the same pattern for `re`.
 
     Classes that `re` lacks, such as Unicode properties and `[:alpha:]`, are written out as ranges.
     """

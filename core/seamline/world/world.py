@@ -41,7 +41,7 @@ class World:
         raise NotImplementedError
 
     def limitation(self, need: str) -> str | None:
-        """Return a sentence with the fix if programs here lack `need`, which is "network" or "home". Else None."""
+        """If programs in the world lack `need` ("network" or "home"), return a sentence that says how to fix that."""
         return None
 
     @asynccontextmanager
@@ -68,18 +68,16 @@ class World:
         if not self._is_open:
             raise Unreachable(f"there is no connection to {self.name}, since its row is not running.")
         if not self._host_connection:
-            self._host_connection = HostConnection(
-                self.name, self.remedy, self.silence, lambda: self.connect([self.python, *PYTHON_ARGUMENTS])
-            )
+            argv = [self.python, *PYTHON_ARGUMENTS]
+            self._host_connection = HostConnection(self.name, self.remedy, self.silence, lambda: self.connect(argv))
         connection = self._host_connection
         await connection.wait_until_ready()
         return connection
 
     async def _remote_session(self, session: Session) -> RemoteSession:
         connection = await self._connect_to_host()
-        return await session.resource(
-            connection, lambda: self._open_remote_session(connection, self.workspace or session.cwd)
-        )
+        workspace = self.workspace or session.cwd
+        return await session.resource(connection, lambda: self._open_remote_session(connection, workspace))
 
     @asynccontextmanager
     async def _open_remote_session(self, connection: HostConnection, workspace: str) -> AsyncIterator[RemoteSession]:

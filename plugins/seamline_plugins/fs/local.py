@@ -48,9 +48,8 @@ class Local:
         return self._disk(session).walk(root, depth)
 
     async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
-        async with aclosing(
-            self._disk(session).search(root, _compile_finder(pattern), glob_matcher(include))
-        ) as matches:
+        find = _compile_finder(pattern)
+        async with aclosing(self._disk(session).search(root, find, glob_matcher(include))) as matches:
             async for match in matches:
                 yield Match(*match)
 

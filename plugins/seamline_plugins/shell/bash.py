@@ -1,9 +1,8 @@
 """Runs command lines with bash. It uses `subprocess`, so it works in any world."""
 
-from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from seamline import Context, Finding, hookimpl
+from seamline import Context, hookimpl
 from seamline.sessions import Session
 from seamline.shell import UNATTENDED, examine
 from seamline.subprocess import Launch, Process, Subprocess
@@ -23,11 +22,8 @@ class Bash:
         argv = ["bash", "--noprofile", "--norc", "-c", "--", command]
         return await self.subprocess.spawn(session, argv, replace(launch, env={**UNATTENDED, **launch.env}))
 
-    def examine(self, session: Session) -> AsyncIterator[Finding]:
-        return examine(self, session, "bash", "echo $BASH_VERSION")
-
 
 @hookimpl
 def apply(ctx: Context) -> None:
     ctx.shell.register(["bash"], bash := Bash(ctx.subprocess))
-    ctx.doctor(bash.examine)
+    ctx.doctor(lambda session: examine(bash, session, "bash", "echo $BASH_VERSION"))

@@ -1,10 +1,9 @@
 """Runs command lines with PowerShell 7. It uses `subprocess`, so it works in any world."""
 
 import re
-from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from seamline import Context, Finding, hookimpl
+from seamline import Context, hookimpl
 from seamline.sessions import Session
 from seamline.shell import UNATTENDED, examine
 from seamline.subprocess import Launch, Process, Subprocess
@@ -36,11 +35,8 @@ class Pwsh:
         argv = ["pwsh", "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", f"$__text = '{quoted}'{_RUN}"]
         return await self.subprocess.spawn(session, argv, replace(launch, env={**UNATTENDED, **launch.env}))
 
-    def examine(self, session: Session) -> AsyncIterator[Finding]:
-        return examine(self, session, "pwsh", '"$($PSVersionTable.PSVersion)"')
-
 
 @hookimpl
 def apply(ctx: Context) -> None:
     ctx.shell.register(["pwsh"], pwsh := Pwsh(ctx.subprocess))
-    ctx.doctor(pwsh.examine)
+    ctx.doctor(lambda session: examine(pwsh, session, "pwsh", '"$($PSVersionTable.PSVersion)"'))

@@ -53,7 +53,7 @@ class SshChannel:
 
 
 class Ssh(World):
-    """All programs and files share one channel, so an ssh server's limit of ten channels is never reached."""
+    """A world over ssh. All programs and files share one channel, so a server's limit of ten is never reached."""
 
     must_serve = ("fs", "subprocess")
 

@@ -421,7 +421,7 @@ async def test_a_home_and_a_toolchain_behind_links_are_found_and_doctor_names_wh
     (box.work / ".venv/bin").mkdir(parents=True)
     (box.work / ".venv/bin/python").symlink_to(box.write("../home/pythons/bin/python", ""))
     assert re.search(
-        "links to programs lead: .*pythons/bin", box.run("doctor", "--patch", "sandbox", "--patch", "mock").stdout
+        "targets of links to programs: .*pythons/bin", box.run("doctor", "--patch", "sandbox", "--patch", "mock").stdout
     )
 
 

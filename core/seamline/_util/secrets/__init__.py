@@ -56,7 +56,7 @@ class Secrets:
         """Return text or JSON with `mark` for each secret or long piece of a secret. Unchanged parts are not copied."""
         matcher = self._matcher()
         if not (isinstance(value, str) or matcher.find("\n".join(_collect_strings(value)))):
-            return value  # Most JSON holds no secret, and then costs only that one search.
+            return value  # Most JSON holds no secret, so one search is usually enough.
         return cast(Value, _mask_value(value, matcher, mark or MASK, mark is None))
 
     def add(self, values: Iterable[str]) -> None:
@@ -68,7 +68,7 @@ class Secrets:
         self._add_setting(settings, ())
 
     def add_text(self, text: str, *, is_private: bool = False) -> None:
-        """Mask the secrets in `NAME=value` lines and URLs. Set `is_private` for a file like .env, to catch more."""
+        """Mask the secrets in `NAME=value` lines and URLs. With `is_private`, as for .env, more values count."""
         self._add_found(detection.find_in_private_file(text) if is_private else detection.find_in_public_text(text))
 
     def reveal(self, text: str) -> None:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 MIN_LENGTH = 8  # A shorter value could appear in ordinary text by chance.
 MIN_PHRASE_LENGTH = 12  # The same limit, for a value that is made of plain words.
-LONG = 20  # A text of this length is long enough to be a key.
+KEY_LENGTH = 20  # A text of this length is long enough to be a key.
 
 # The patterns are not compiled here, since most runs use few of them.
 _SECRET_IN_URL = r"""(?xi) (?P<before> ://[^/\s:@\[]*: | https?://(?=[^/\s:@]+@) ) (?!\$\{)
@@ -63,7 +63,7 @@ def is_placeholder(value: str) -> bool:
     text = value.lower()
     if text.rstrip("0123456789!") in _STOCK_PASSWORDS.split() or text.startswith(("your-", "your_", "<", "${")):
         return True
-    words = (word for word in re.split(r"[-_. ]", text) if len(set(word)) > 1 or len(text) >= LONG)  # Not "xxxx".
+    words = (word for word in re.split(r"[-_. ]", text) if len(set(word)) > 1 or len(text) >= KEY_LENGTH)  # Not "xxxx".
     return all(word in _PLACEHOLDER_WORDS.split() for word in words)
 
 
@@ -71,8 +71,8 @@ def is_distinctive(value: str) -> bool:
     """Whether the value can be masked everywhere without damaging ordinary text."""
     if len(value) < MIN_LENGTH or is_placeholder(value) or _is_path(value):
         return False
-    has_both = re.search(r"\d", value) and re.search("[A-Za-z]", value)
-    return len(value) >= MIN_PHRASE_LENGTH or bool(has_both) or not is_phrase(value)
+    has_digit_and_letter = re.search(r"\d", value) and re.search("[A-Za-z]", value)
+    return len(value) >= MIN_PHRASE_LENGTH or bool(has_digit_and_letter) or not is_phrase(value)
 
 
 def looks_random(value: str) -> bool:
@@ -96,7 +96,7 @@ def classify_name(name: str) -> Literal["secret", "likely", "possible", "unknown
 
 
 def is_secret(name: str, value: str, *, by_randomness: bool = False) -> bool:
-    """With `by_randomness`, a random value is a secret even if its name has no hint, as in `env` or `headers`."""
+    """Whether a named value is a secret. With `by_randomness`, a random value counts even if its name has no hint."""
     match classify_name(name):
         case "secret":
             return bool(value)
@@ -114,9 +114,8 @@ def find_in_urls(text: str) -> Iterator[tuple[str, str]]:
     for found in re.finditer(_SECRET_IN_URL, text) if "://" in text and ("@" in text or "=" in text) else ():
         name, value = found["name"], (found["password"] or found["value"]).rstrip("\"'`,;)")
         is_signature = name and re.search(r"(?i)(\b|_)sig(nature)?$", name)
-        if value and (
-            not name or is_signature or classify_name(name) in ("secret", "likely") or is_secret(name, value)
-        ):
+        is_key = not name or is_signature or classify_name(name) in ("secret", "likely") or is_secret(name, value)
+        if value and is_key:
             yield found["before"] or found["parameter"], value
 
 
@@ -175,7 +174,7 @@ def find_in_private_file(text: str) -> Iterator[Secret]:
 
 
 def find_in_public_text(text: str) -> Iterator[Secret]:
-    """Yield only the secrets that look random, since source code is full of names such as `token`."""
+    """Yield the secrets in any text. Only random values count, since source code is full of names such as `token`."""
     for name, _, value in _find_assignments(text):
         if looks_random(value) and is_secret(name, value):
             yield Secret(value)
@@ -201,7 +200,7 @@ def _find_assignments(text: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _is_vendor_key(value: str) -> bool:
-    return len(value) >= LONG and bool(re.match(_VENDOR_PREFIX, value)) and looks_random(value)
+    return len(value) >= KEY_LENGTH and bool(re.match(_VENDOR_PREFIX, value)) and looks_random(value)
 
 
 def _is_variable(value: str) -> bool:

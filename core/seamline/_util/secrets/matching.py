@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from json import dumps
 
-from seamline._util.secrets.detection import LONG, Secret, is_phrase, is_plain_words
+from seamline._util.secrets.detection import KEY_LENGTH, Secret, is_phrase, is_plain_words
 
 PIECE = 12  # A piece of a secret with this many characters is found anywhere.
 _PIECE_AT_CUT = 6  # A secret's start or end with this many characters is found where the text or a line is cut.
-STREAM_TAIL = 4  # A stream whose last characters, this many, are part of a secret may be in the middle of the secret.
+STREAM_TAIL = 4  # If this many characters at the end of a stream are part of a secret, more of the secret may follow.
 _SAMPLE_LENGTH = 8
 _STRIDE = PIECE - _SAMPLE_LENGTH + 1  # With this step between samples, every piece contains a complete sample.
-_LENGTHS = range(LONG, _PIECE_AT_CUT - 1, -1)
+_LENGTHS = range(KEY_LENGTH, _PIECE_AT_CUT - 1, -1)
 _CUT_MARKS = ("", "\n", "\r", "…")
 _JWT_HEADER = r"^eyJ[\w-]+\.(?=eyJ)"  # Unrelated tokens share a header, so the header is not secret.
 _COLOR = r"\x1b\[[0-9;]*[mK]"
@@ -29,18 +29,16 @@ Span = tuple[int, int, str]  # The start, the end, and the name of the secret.
 
 
 class Matcher:
-    """Finds a fixed set of secrets in linear time. In text that holds no secret, it looks up only samples."""
+    """Finds a fixed set of secrets in linear time. To rule out a text quickly, it looks up only samples of the text."""
 
     def __init__(self, secrets: Iterable[Secret], finds_private_keys: bool) -> None:
         self._finds_private_keys = finds_private_keys
         self._exact: list[Secret] = []
-        self._prefixes: dict[str, Secret] = {}  # Each secret under each of its prefixes, up to LONG characters.
+        self._prefixes: dict[str, Secret] = {}  # Maps each prefix of up to KEY_LENGTH characters to its secret.
         self._suffixes: dict[str, Secret] = {}
         self._pieces: dict[str, str] = {}
         self._samples: set[str] = set()
-        for secret in sorted(
-            secrets, reverse=True
-        ):  # In this order, a secret wins over a longer secret that it starts.
+        for secret in sorted(secrets, reverse=True):  # If one secret is a prefix of another, the shorter secret wins.
             if secret.is_exact or secret.after:
                 self._exact.append(secret)
                 continue
@@ -69,11 +67,9 @@ class Matcher:
         return {run for sample in self._samples for run in _substrings(sample, STREAM_TAIL)}
 
     def find(self, text: str) -> list[Span]:
-        return (
-            _find_across_gaps(_COLOR, text, self._find_in_plain_text)
-            if "\x1b" in text
-            else self._find_in_plain_text(text)
-        )
+        if "\x1b" in text:
+            return _find_across_gaps(_COLOR, text, self._find_in_plain_text)
+        return self._find_in_plain_text(text)
 
     def _find_in_plain_text(self, text: str) -> list[Span]:
         spans: list[Span] = []
@@ -91,9 +87,8 @@ class Matcher:
         if self._samples:
             spans += _find_across_gaps(r"\r?\n" if "\r" in text else "\n", text, self._find_pieces)
         if self._finds_private_keys and "PRIVATE KEY" in text:
-            spans += (
-                (start, end, "") for start, end in _find_private_keys(text) if not is_plain_words(text[start:end])
-            )
+            lines = _find_private_keys(text)
+            spans += ((start, end, "") for start, end in lines if not is_plain_words(text[start:end]))
         return spans
 
     def _find_prefixes(self, text: str, head: str) -> Iterator[Span]:
@@ -117,22 +112,20 @@ class Matcher:
     def _find_pieces(self, text: str) -> list[Span]:
         """Find pieces of secrets. Short plain words are skipped, since a prefix like "sk-ant-api03-" is in code too."""
         runs: list[Span] = []
-        samples = self._samples
-        hits = [
-            at for at in range(0, len(text) - _SAMPLE_LENGTH + 1, _STRIDE) if text[at : at + _SAMPLE_LENGTH] in samples
-        ]
+        samples, positions = self._samples, range(0, len(text) - _SAMPLE_LENGTH + 1, _STRIDE)
+        hits = [at for at in positions if text[at : at + _SAMPLE_LENGTH] in samples]
         for at in (at for hit in hits for at in range(max(0, hit - _STRIDE + 1), hit + 1)):
             if (name := self._pieces.get(text[at : at + PIECE])) is not None:
                 start, _, name = runs.pop() if runs and at < runs[-1][1] else (at, at, name)
                 runs.append((start, at + PIECE, name))
-        return [run for run in runs if run[1] - run[0] >= LONG or not is_phrase(text[run[0] : run[1]])]
+        return [run for run in runs if run[1] - run[0] >= KEY_LENGTH or not is_phrase(text[run[0] : run[1]])]
 
 
 def _find_across_gaps(gap: str, text: str, find: Callable[[str], list[Span]]) -> list[Span]:
     """Run `find` on the text with its gaps removed. Each span is then split at the gaps, so masking keeps the gaps."""
     if not (spans := find(re.sub(gap, "", text))):
         return spans
-    starts, shifts = [0], [0]  # For each part between gaps: its start for `find`, and its offset from there in `text`.
+    starts, shifts = [0], [0]  # For each part: its start without the gaps, and the length of the gaps before it.
     for found in re.finditer(gap, text):
         shifts.append(shifts[-1] + len(found[0]))
         starts.append(found.end() - shifts[-1])
@@ -176,8 +169,8 @@ def _find_private_keys(text: str) -> Iterator[tuple[int, int]]:
         if marker[1] == "END":
             end = last = text.rfind("\n", done, marker.start())
             while end > done and (found := _match_key_line_before(text, done, end)):
-                if len(found[1]) < LONG and found.start() > done and end < last:  # Only a key's last line is short.
-                    break
+                if len(found[1]) < KEY_LENGTH and found.start() > done and end < last:
+                    break  # Only a key's last line is short.
                 yield found.span(1)
                 end = found.start() - 1
         done = marker.end()

@@ -37,7 +37,7 @@ class WorkspaceSecrets:
         self._history_lock = asyncio.Lock()
 
     def learn(self, paths: Iterable[str] = ()) -> None:
-        """Read the private files in the workspace, in the folders above it, among `paths`, and all found earlier."""
+        """Read the new and changed private files: in the workspace and above it, in `paths`, and from past scans."""
         for folder in filter(self._has_changed, self._folders):
             self._add_folder(folder, None)
         named = (os.path.join(self._folders[0], os.path.expanduser(path)) for path in paths if _is_settings_file(path))
@@ -61,7 +61,7 @@ class WorkspaceSecrets:
                 for text in reversed(texts):
                     self._secrets.add_text(text, is_private=True)
                 self._repositories |= dict.fromkeys(unread, True)
-                self._versions.clear()  # Read the current files again, so that old secrets do not push theirs out.
+                self._versions.clear()  # Read the current files again, so that old secrets are dropped first.
                 self.learn()
 
     def reveal(self, path: str) -> None:

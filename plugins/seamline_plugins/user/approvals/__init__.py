@@ -102,7 +102,7 @@ class Policy:
         return await next(step)
 
     def check_tool_rules(self) -> str | None:
-        """Warn of a deny rule that matches no tool. A name with "__" is skipped, since MCP tools appear later."""
+        """Warn of a misspelt deny rule, which matches no tool. Skip names with "__", since MCP tools appear later."""
         tools = self.ctx.tools.routes
         unmatched = [rule for rule in self.config.deny.tool if "__" not in rule and not fnmatch.filter(tools, rule)]
         warning = f"deny.tool has {', '.join(unmatched)}, which matches no tool. There are: {', '.join(tools)}."

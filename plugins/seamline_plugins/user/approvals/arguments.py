@@ -20,6 +20,7 @@ _SEARCHES = r"[ef]?grep|rg|ag|ack|git grep"
 _ALWAYS_RECURSIVE = r"rg|ag|ack|git grep|tar|zip|rsync|mv|7z"
 _RECURSIVE_FLAG = r"-[A-Za-z]*[rRa][A-Za-z]*|--(dereference-)?recursive|--archive|(--directories=)?recurse"
 _SEARCH_OPTION_WITH_A_VALUE = r"-[A-Za-z]*[ABCDMTdefgjmt]|--(?!fixed|ignore-case|line-number|recursive)[\w-]+"
+_SHOWS_HIDDEN = r"-\w*[u.]|--(hid|unr|no-)"
 _GIT_OPTION_WITH_TEXT = r"-a?m|-[SG]|--(message|grep|author|format|pretty)"
 
 Action = Literal["read", "write"]
@@ -41,7 +42,7 @@ class PathUse(NamedTuple):
         return is_included and not (self.skips_hidden and name.startswith("."))
 
 
-def possible_folders(reading: Reading, before: Iterable[str] = ("",)) -> set[str]:
+def possible_folders(reading: Reading, before: Iterable[str]) -> set[str]:
     """Return every folder that the line may run in. An unknown folder becomes "/", which is outside any workspace."""
     folders = set(before)
     for program, *arguments in reading.runs:
@@ -88,7 +89,7 @@ def _find_program_paths(name: str, arguments: list[Word]) -> Iterator[PathUse]:
         is_written=in_place or bool(re.fullmatch(_WRITES, name)),
         is_recursive=_is_recursive(name, texts),
         includes=tuple(text.removeprefix("--include=") for text in texts if text.startswith("--include=")),
-        skips_hidden=name in ("rg", "git grep") and not any(re.match(r"-\w*[u.]|--(hid|unr|no-)", it) for it in texts),
+        skips_hidden=name in ("rg", "git grep") and not any(re.match(_SHOWS_HIDDEN, text) for text in texts),
     )
     if _shows_changes(name, texts):
         operands = (text for text in texts if text in ("--", "--cached", "--staged", "--all") or text[:1] != "-")

@@ -44,10 +44,8 @@ read_line_cached = lru_cache(4)(read_line)  # One permit goes through several ch
 
 def is_allowed(permit: Permit, rules: Sequence[str]) -> bool:
     # PowerShell's escapes, quotes and brackets differ from sh's, so only a line without them can be read as sh.
-    reads_as_sh = (
-        _SAME_IN_POWERSHELL.fullmatch(permit.target) if permit.syntax == "powershell" else permit.syntax == "sh"
-    )
-    commands = plain_commands(permit.target) if rules and reads_as_sh else None
+    is_sh = permit.syntax == "sh" or (permit.syntax == "powershell" and _SAME_IN_POWERSHELL.fullmatch(permit.target))
+    commands = plain_commands(permit.target) if rules and is_sh else None
     return commands is not None and all(any(_starts_with(each, rule) for rule in rules) for each in commands)
 
 
@@ -88,7 +86,7 @@ def parse_permit(permit: Permit) -> list[Reading]:
 
 @cache
 def split_rule(rule: str) -> list[str]:
-    """`git diff *` means the same as `git diff`."""
+    """Return a rule's words. The rule `git diff *` means the same as `git diff`."""
     words = shlex.split(rule)
     return words[:-1] if words[1:] and words[-1] == "*" else words
 
@@ -136,7 +134,7 @@ def _git_subcommand(run: list[Word]) -> Word | None:
 
 
 def _matches_word(word: Word, wanted: str, is_argument: bool = False) -> bool:
-    """A glob matches if it could expand to `wanted`. A lone `*` as an argument is left to `find_doubt`."""
+    """Whether the word is `wanted`, or is a glob that could expand to it. `find_doubt` handles a lone `*` argument."""
     is_glob = word.pattern and not word.is_computed and not (is_argument and word.pattern == "*")
     return fnmatchcase(word.text, wanted) or bool(is_glob and fnmatchcase(wanted, word.pattern or ""))
 

@@ -26,7 +26,7 @@ def allows_path(rule: str, permit: Permit) -> bool:
 
 @lru_cache(4096)
 def compile_deny_rule(action: Literal["read", "write"], rule: str, workspace: str, is_local: bool) -> DeniedPath:
-    """A relative rule starts from the workspace and from each folder above it, since a run may start in a subfolder."""
+    """Compile a deny rule. A relative rule also applies from the folders above, as a run may start in a subfolder."""
     path = _trim(os.path.expanduser(rule))
     if rule.startswith(("/", "~")):
         globs = _add_resolved_globs([path], is_local)

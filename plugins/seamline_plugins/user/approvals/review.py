@@ -40,6 +40,8 @@ class LookupFailed(Exception):
 
 
 class CommandReview:
+    """The checks of one command's permit that have to look at files."""
+
     def __init__(
         self, ctx: Context, permit: Permit, allow: Sequence[Rules], deny: Sequence[Rules], is_enforced: bool
     ) -> None:
@@ -95,7 +97,7 @@ class CommandReview:
         return rule and f'it names {one_line(permit.target)}, which the rule "{rule}" keeps it from'
 
     async def _search_scripts(self, reading: Reading, rules: Sequence[str], is_top: bool = True) -> str | None:
-        """Search shell scripts for a denied command. A variable as a program is ignored, since most have one."""
+        """Search shell scripts for a denied command. Ignore a variable in place of a program: most scripts have one."""
         by_path = (run[0] for run in reading.runs if "/" in run[0].text)
         for file in dict.fromkeys([*reading.files, *by_path]) if rules else ():
             if file.text in self.seen_scripts and not is_top:  # The line may replace a script that was read earlier.
@@ -124,7 +126,7 @@ class CommandReview:
                 if not is_printed or any(word.is_computed for word in words):
                     return False
                 is_known = True
-            elif commands.base_name(words[0]) not in _SAFE_FOR_SCRIPTS and any(name in it.text for it in words[1:]):
+            elif commands.base_name(words[0]) not in _SAFE_FOR_SCRIPTS and any(name in arg.text for arg in words[1:]):
                 return False
         return is_known
 
@@ -173,7 +175,7 @@ class FileLookup:
     async def read_files(self, file: Word) -> list[bytes]:
         """Return the first MAX_SCRIPT_BYTES of each file that this word may name."""
         found = []
-        for folder in self.folders if self.fs and not file.pattern else ():
+        for folder in () if file.pattern else self.folders:
             with suppress(OSError, LookupFailed):
                 place = await self._resolve(join_path(folder, file.text))
                 assert self.fs

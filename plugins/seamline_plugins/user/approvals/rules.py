@@ -1,4 +1,4 @@
-"""Allow and deny rules."""
+"""The `allow` and `deny` settings, and how each kind of rule is matched against a permit."""
 
 import os
 from fnmatch import fnmatchcase

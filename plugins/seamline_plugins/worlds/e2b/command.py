@@ -16,7 +16,7 @@ CLOSE_SECONDS = 1  # For each step of closing. After a signal, the command line 
 
 
 class Command:
-    """The program's output is one long HTTP response, and each write to its input is a request."""
+    """A program in the sandbox. Its output is one long HTTP response, and each write to its input is a request."""
 
     _handle: AsyncCommandHandle[None]
 

@@ -16,6 +16,9 @@ from seamline._util import logger
 from seamline.text import one_line
 from seamline.world import Unreachable
 
+if TYPE_CHECKING:
+    from e2b import ApiParams, AsyncSandbox
+
 KEY_VARIABLE = "E2B_API_KEY"
 Resource = TypeVar("Resource")
 
@@ -31,11 +34,9 @@ class Config(PluginConfig):
     timeout: int = Field(300, ge=1, description="Seconds for which the sandbox outlives a harness that has died.")
 
 
-if TYPE_CHECKING:
-    from e2b import ApiParams, AsyncSandbox, SandboxInfo
-
-
 class Lease:
+    """Keeps one E2B sandbox alive for as long as the row runs."""
+
     sandbox: AsyncSandbox
     name: str  # For messages.
 
@@ -112,9 +113,10 @@ class Lease:
         config = self._config
         self.name = f"the E2B sandbox {config.sandbox_id}"
         with self.translate_errors(f"use {self.name}"):
-            if not config.network and _is_online(await AsyncSandbox.get_info(config.sandbox_id, **options)):
+            info = None if config.network else await AsyncSandbox.get_info(config.sandbox_id, **options)
+            if info and (info.allow_internet_access is not False or (info.network or {}).get("allow_out")):
                 advice = f"To accept that, set {self._row}.network to true."
-                raise Unreachable(f"{self.name} can reach the internet, and commands there run unasked. {advice}")
+                raise Unreachable(f"{self.name} can reach the internet, and its commands need no approval. {advice}")
             sandbox = await AsyncSandbox.connect(config.sandbox_id, config.timeout, **options)
         yield sandbox
 
@@ -163,15 +165,11 @@ class Lease:
         return f"Check the network and {self._row}.domain, or try again later."
 
 
-def _is_online(info: SandboxInfo) -> bool:
-    return info.allow_internet_access is not False or bool((info.network or {}).get("allow_out"))
-
-
 @asynccontextmanager
 async def acquire(
     request: Awaitable[Resource], release: Callable[[Resource], Awaitable[None]], timeout: float | None = None
 ) -> AsyncIterator[Resource]:
-    """Yield the result of `request`, and release it on exit. After a cancel, wait for the result and release it too."""
+    """Yield the result of `request`, and release it on exit. A cancel cannot undo the request, so wait even then."""
     task = asyncio.ensure_future(request)
     try:
         yield await asyncio.shield(task)

@@ -28,7 +28,7 @@ class Sandbox:
 
     @property
     def limits(self) -> str:
-        """The sandbox's limits, for the prompt. Without them the model would try one workaround after another."""
+        """The sandbox's limits, for the prompt. Without this text, the model would try one workaround after another."""
         writing = "It writes only in the workspace and the temp folder, and not to git's config or hooks."
         if self.config.read_only:
             writing = "The workspace is read-only, so do not try to change it. Only the temp folder can be written."
@@ -63,7 +63,7 @@ class Sandbox:
         targets = {each.resolve().parent for folder in nearby for each in folder.glob("*") if each.is_symlink()}
         if hidden_targets := await self._find_hidden(session, map(str, sorted(targets))):
             fix = f"If commands need them, add the folders that they are installed in to {self.ctx.id}.read."
-            yield Finding("warning", f"it hides where some links to programs lead: {', '.join(hidden_targets)}", fix)
+            yield Finding("warning", f"it hides the targets of links to programs: {', '.join(hidden_targets)}", fix)
 
     def _limitation(self, need: str) -> str | None:
         row = self.ctx.id

@@ -1,4 +1,4 @@
-"""The sandbox's settings, and what they let a session reach. The file tools and the kernel both enforce this."""
+"""The sandbox's settings, and what they let a session reach. The file tools and the kernel both enforce them."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from pydantic import Field
 
 from seamline import Grants, PluginConfig, seamline_home
 from seamline._util.git import find_trusted_git, read_config
-from seamline.fs import is_private
+from seamline._util.protected_files import GIT, is_private
 from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
 
@@ -42,6 +42,8 @@ class Config(PluginConfig):
 
 
 class Policy:
+    """The paths that one session may read and write. All of them are real paths, apart from the lists of links."""
+
     def __init__(self, config: Config, workspace: str, sources: Iterable[Path]) -> None:
         self.network = config.network
         self.workspace, self.home, self.seamline_home = map(real_path, (Path(workspace), Path.home(), seamline_home()))
@@ -76,7 +78,7 @@ class Policy:
             raise Unreachable(f"there is no {missing}. Make it, or take it out of sandbox.read and sandbox.write.")
 
     def is_hidden(self, path: Path, *, has_private_name: bool = False) -> bool:
-        """Return whether the sandbox hides a path. A path that `read` or `write` names is not hidden for its name.
+        """Return whether the sandbox hides a path. A private file is visible if `read` or `write` names it.
 
         Pass `has_private_name` if the path was reached through a link with a private name.
         """
@@ -102,7 +104,7 @@ class Policy:
 
     def read_only_reason(self, path: Path) -> str | None:
         if path.name == ".git" or re.search(RUN_BY_GIT, str(path)) or any(map(path.is_relative_to, self.run_by_git)):
-            return "git may run what is written there"
+            return GIT
         if any(map(path.is_relative_to, self.seamline_files)):
             return "Seamline runs from it. The user can name it in sandbox.write"
         return None

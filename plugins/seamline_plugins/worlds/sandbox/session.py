@@ -23,7 +23,7 @@ _PART_OF_A_REPOSITORY = re.compile(r"(?i)/(head|objects|refs|config(\.worktree)?
 
 
 class SessionSandbox(World):
-    """The host server runs inside the sandbox, so the kernel enforces the policy on the file tools too."""
+    """One session's sandbox. The host server runs inside, so the kernel enforces the policy on the file tools too."""
 
     name = "the sandbox"
     python = PYTHON
@@ -93,7 +93,7 @@ class Files:
     async def stat(self, session: Session, path: str) -> FileInfo | None:
         sandbox = await self.get_sandbox(session)
         found = await sandbox.files.stat(session, path)
-        # A device is mounted over a hidden file.
+        # A hidden file looks like a device, since /dev/null is mounted over it.
         if found and found.kind == "other" and sandbox.policy.is_hidden(Path(path)):
             return FileInfo("file", 0, "hidden")
         return found
@@ -142,13 +142,13 @@ class Files:
             sandbox.check_read(root)
         async with aclosing(sandbox.files.scan(session, root, include, depth, pattern)) as items:
             async for item in items:
-                is_name = isinstance(item, Entry) and (pattern is None or item.state in ("ignored", "link"))
-                # There are many such entries, so try the quick test first.
-                if isinstance(item, Entry) and item.state == "listed":
-                    is_name |= not (is_private(item.path) or item.path.startswith(str(sandbox.policy.seamline_home)))
-                if is_name or not sandbox.policy.is_hidden(Path(item.path)):
+                state = item.state if isinstance(item, Entry) else None
+                is_safe = state and (pattern is None or state in ("ignored", "link"))  # Such an entry is only a name.
+                if state == "listed" and not is_safe:  # There are many such entries, so try a quick test first.
+                    is_safe = not (is_private(item.path) or item.path.startswith(str(sandbox.policy.seamline_home)))
+                if is_safe or not sandbox.policy.is_hidden(Path(item.path)):
                     yield item
-                elif isinstance(item, Entry) and item.state == "listed":
+                elif state == "listed":
                     yield Entry(item.path, "private")
 
 

@@ -133,7 +133,7 @@ class Bubblewrap:
     async def _is_idle(self) -> bool:
         """Return whether nothing runs in the sandbox. Wait briefly, since a supervisor exits just after it reports."""
         deadline = time.monotonic() + _EXIT_SECONDS
-        with suppress(OSError):
+        with suppress(OSError):  # A supervisor's parent is process 1.
             while (parents := _parent_pids(self._pid())) == {1} and not self._starting and time.monotonic() < deadline:
                 await asyncio.sleep(0.001)
             return not (parents or self._starting)
@@ -201,7 +201,7 @@ class Bubblewrap:
 
 
 async def _run_in_thread(work: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
-    """Like `to_thread`, but a cancelled caller still waits. So no two threads overlap or outlive their files."""
+    """Like `to_thread`, but a cancelled caller still waits, so that threads never overlap or outlive their files."""
     thread = asyncio.ensure_future(asyncio.to_thread(work, *arguments, **keywords))
     try:
         return await asyncio.shield(thread)

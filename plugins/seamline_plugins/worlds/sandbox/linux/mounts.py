@@ -18,7 +18,7 @@ FoundPaths = defaultdict[Kind, set[Path]]
 
 
 class Mount(NamedTuple):
-    """A "pinned" folder or link cannot be moved or replaced. Commands can still write inside a pinned folder."""
+    """How the sandbox sees a path. A "pinned" folder or link cannot be moved or replaced, but stays writable."""
 
     kind: Literal["hidden", "read-only", "writable", "pinned", "private"]
     source: Path | None = None  # By default, the same path outside the sandbox.
@@ -37,7 +37,7 @@ def find_mounts(policy: Policy, found: FoundPaths, repositories: Repositories) -
     read_only = {*policy.seamline_files, *policy.run_by_git, *found["unwritable"], *repositories.read_only}
     hidden = {path for path in found["unreadable"] if is_visible(policy, real_path(path))}
     private = {path for path in found["private"] if policy.is_hidden(real_path(path), has_private_name=True)}
-    # These are recognized by their paths, so they must not move. A private file is recognized by its name.
+    # These files are recognized by their paths, so they must not move. Most private files are recognized by name.
     fixed = {*read_only - gitfiles, *hidden, *repositories.copies, policy.seamline_home}
     fixed |= {path for path, target in repositories.gitfiles.items() if target}  # Submodules and linked work trees.
     fixed |= {path for path in private if not is_private(f"/{path.name}" + "/" * path.is_dir())}

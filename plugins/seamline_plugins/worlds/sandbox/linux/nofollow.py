@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 MAX_READ_BYTES = 1 << 30
+_FLAGS = {"rb": os.O_RDONLY, "ab": os.O_WRONLY | os.O_CREAT | os.O_APPEND, "xb": os.O_WRONLY | os.O_CREAT | os.O_EXCL}
 _SHARED = stat.S_ISGID | stat.S_IWGRP
 Stamp = tuple[int, int, int]  # The inode, modification time and size. A stamp changes when its file changes.
 
@@ -45,13 +46,8 @@ def anchor(path: Path, *, make_folders: bool = False) -> Iterator[str]:
 
 def open_file(path: Path, mode: str = "rb") -> BinaryIO:
     """Open a regular file. Anything else is an error, so this never blocks."""
-    flags = {
-        "rb": os.O_RDONLY,
-        "ab": os.O_WRONLY | os.O_APPEND | os.O_CREAT,
-        "xb": os.O_WRONLY | os.O_CREAT | os.O_EXCL,
-    }
     with anchor(path, make_folders=mode != "rb") as name:
-        descriptor = os.open(name, flags[mode] | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+        descriptor = os.open(name, _FLAGS[mode] | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
         if mode != "rb":
             _share_with_group(descriptor, os.path.dirname(name))
     if not stat.S_ISREG(kind := os.fstat(descriptor).st_mode):

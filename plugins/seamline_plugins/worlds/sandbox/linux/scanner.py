@@ -55,13 +55,10 @@ class Watcher:
         if self._descriptor >= 0:
             watch = self._libc.inotify_add_watch(self._descriptor, os.fsencode(folder), _EVENTS)
             if watch < 0 and ctypes.get_errno() in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
-                return  # The folder cannot be listed either. The watch on its parent reports any change to that.
+                return  # The folder cannot be listed either. The watch on its parent reports when it can be.
             self._watches.add(watch)
-            if (
-                watch < 0
-                or len(self._watches) + self._other_watches > self._max_watches
-                or not self._is_local(folder, device)
-            ):
+            is_over_limit = len(self._watches) + self._other_watches > self._max_watches
+            if watch < 0 or is_over_limit or not self._is_local(folder, device):
                 self.close()
 
     def may_have_changed(self) -> bool:
@@ -95,7 +92,7 @@ class Listing(NamedTuple):
 
 
 class Scanner:
-    """Runs before and after every command, so it lists only the folders that have changed since the last scan."""
+    """Scans one folder tree. A scan runs before and after every command, so it lists only the changed folders."""
 
     def __init__(self, root: str, policy: Policy, watcher: Watcher, scratch: Path, *, limit: int | None) -> None:
         self.root, self.watcher, self.limit = root, watcher, limit  # The limit counts folders, nearest first.
@@ -189,7 +186,7 @@ def is_in_packages(path: str) -> bool:
 
 
 def _has_secret(path: str) -> bool:
-    """Check the content, since a package that was installed from a local folder may include its `.env`."""
+    """Whether a file seems to hold a secret. A package installed from a local folder may include its `.env`."""
     with suppress(OSError), nofollow.open_file(Path(path)) as file:
         return bool(re.search(rb"(?i)(token|secret|pass|key|auth)\w*\s*[=: ]\s*[^\s$]{8}", file.read(1 << 16)))
     return False

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from seamline._util import logger
+from seamline._util.protected_files import GIT
 from seamline.fs import glob_matcher
 from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.text import one_line
@@ -22,12 +23,12 @@ from seamline_plugins.worlds.sandbox.linux.scanner import Scanner, Watcher
 from seamline_plugins.worlds.sandbox.linux.scratch import RECOVERY_FILE
 from seamline_plugins.worlds.sandbox.policy import Policy
 
-FOLDERS_IN_READ = 2000  # A toolchain has many more folders, and scanning them all would slow each start.
+FOLDERS_IN_READ = 2000  # The scan limit for a path in `read`. Scanning all of a toolchain would slow each start.
 _WILDCARD = re.compile(r"(?<!\\)[*?\[{]")
 
 
 class Workspace:
-    """A file that appears while the sandbox is idle is the user's. Any other new file may be a command's."""
+    """Protects one sandbox's files. A new file is trusted as the user's only if it appears while no command runs."""
 
     def __init__(self, policy: Policy, scratch: Path, notes: list[str]) -> None:
         self.policy = policy
@@ -43,7 +44,7 @@ class Workspace:
         self._lock = threading.Lock()  # A thread continues after its caller is cancelled.
 
     def prepare(self, denied: DeniedPaths, *, is_idle: bool) -> dict[Path, Mount]:
-        """Run before a command. Return the mounts that the command needs."""
+        """Prepare for a command, and return the mounts that the command needs."""
         with self._lock:
             self._notified.clear()
             found = self._scan(is_idle=True) if is_idle else self._clean_up(only_if_stable=True)
@@ -66,7 +67,7 @@ class Workspace:
             return pin_tracked_files(self.policy, mounts, self.repositories)
 
     def clean_up(self, *, only_if_stable: bool, has_ended: bool) -> bool:
-        """Run during and after a command. Return whether there is a new submodule to mount."""
+        """Clean up during or after a command. Return whether there is a new submodule to mount."""
         with self._lock:
             self._clean_up(only_if_stable=only_if_stable)
             has_submodule = not only_if_stable and self.repositories.export_submodules(is_idle=has_ended)
@@ -79,7 +80,7 @@ class Workspace:
             return has_submodule
 
     def finish(self, *, is_busy: bool) -> None:
-        """Run after the sandbox has ended. Changes that wait for a lock or for disk space get one last try."""
+        """Clean up after the sandbox has ended. Changes that wait for a lock or for disk space get one last try."""
         with self._lock:
             if is_busy:
                 self._clean_up(only_if_stable=False)
@@ -149,13 +150,11 @@ class Workspace:
 
     def _create_scanners(self) -> Iterator[Scanner]:
         policy = self.policy
-        has_read_rules = bool(patterns := policy.denied.globs("read"))
-        # These roots are scanned with no limit.
-        full = {*policy.writable, policy.workspace, *filter(None, [policy.repository])}
-        full |= set(policy.configured) if has_read_rules else set()
-        starts = (
-            Path(each[: wild.start()].rpartition("/")[0]) for each in patterns if (wild := _WILDCARD.search(each))
-        )
+        patterns = policy.denied.globs("read")
+        full = {*policy.writable, policy.workspace, *filter(None, [policy.repository])}  # Scanned with no limit.
+        full |= set(policy.configured) if patterns else set()
+        heads = (each[: wild.start()] for each in patterns if (wild := _WILDCARD.search(each)))
+        starts = (Path(head.rpartition("/")[0]) for head in heads)
         full |= {start for start in starts if is_visible(policy, start) and not any(map(start.is_relative_to, full))}
         for root in dict.fromkeys((*policy.writable, *policy.readable, *full)):
             limit = None if root in full else FOLDERS_IN_READ if root in policy.configured else 1
@@ -166,7 +165,7 @@ class Workspace:
         paths = {*found["unwritable"], *found["link to a copy"], *filter(os.path.lexists, self.policy.run_by_git)}
         paths.update(self.repositories.changed_hooks())
         return {
-            path: f'the rule "{rule}" denies writing it' if rule else "git may run what is written there"
+            path: f'the rule "{rule}" denies writing it' if rule else GIT
             for path in sorted(paths)
             if self.policy.is_writable(path) and found["git"].isdisjoint(path.parents)  # Exempts git's own files.
             for rule in [self.policy.find_deny_rule("write", path)]

@@ -50,7 +50,7 @@ _EXCLUDE = "info/exclude"
 
 
 def can_copy(folder: Path) -> bool:
-    """Refuse a git folder with a link, which would redirect writes, or a named pipe, on which git would block."""
+    """Whether a git folder is safe to copy. A link in it would redirect writes, and a named pipe would block git."""
     parts = ("HEAD", "config", "objects", "packed-refs", "reftable", *FOLDERS)
     is_intact = os.path.isfile(folder / "HEAD") and os.path.isdir(folder / "objects")
     return is_intact and not any(os.path.islink(folder / name) for name in parts) and not _has_pipe(str(folder))
@@ -174,9 +174,6 @@ class GitCopy:
         for prefix, tree in self.work_trees().items() if marked else ():
             yield from (tree / os.fsdecode(path) for path in marked.get(prefix, ()))
 
-    def update_filtered_objects(self) -> None:
-        self.filtered.update(self.state.seen_real, self.work_trees())
-
     def _is_intact(self) -> bool:
         """Return whether the copy still has the files that git itself never removes."""
         return (
@@ -219,7 +216,7 @@ class GitCopy:
         if not (_is_exported(name) and self.real.can_store(name)):
             self.state.keep_inside(name)
             return False
-        # A rule such as "logs" is not meant for git's own files.
+        # Only a rule that names .git counts, since a rule such as "logs" is not meant for git's own files.
         if ".git" in (self.policy.find_deny_rule("write", self.real.path / name) or ""):
             self.state.undo(name, "a deny rule covers it")
             return False

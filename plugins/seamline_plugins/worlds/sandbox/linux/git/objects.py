@@ -36,7 +36,7 @@ def export(git: Git, copy: Path, also_to: Path | None = None) -> None:
         if OBJECT_ID.fullmatch(id) and _copy_verified(file, target, id, is_compressed=True):
             remove_from_copy(file)
     for file in copy.glob("lfs/objects/??/??/*"):
-        if re.fullmatch("[0-9a-f]{64}", file.name):  # The file stays in the copy, since git-lfs may not borrow.
+        if re.fullmatch("[0-9a-f]{64}", file.name):  # The file stays in the copy, since git-lfs might not borrow it.
             _copy_verified(file, git.folder / file.relative_to(copy), file.name, is_compressed=False)
     for index in copy.glob("objects/pack/pack-*.idx"):
         promised = ["--promisor"] if os.path.lexists(index.with_suffix(".promisor")) else []

@@ -20,6 +20,8 @@ Changes = dict[str, str | None]
 
 
 class SharedRefs:
+    """The refs and reflogs of a repository that has a copy."""
+
     def __init__(self, state: SyncState) -> None:
         self.state, self.git, self.real, self.copy = state, state.git, state.real, state.copy
         self._stash: list[bytes] = []  # The stash's reflog at the last import.
@@ -129,7 +131,7 @@ class SharedRefs:
         return found
 
     def _find_erased_from_reflog(self, real: dict[str, str]) -> set[str]:
-        """Return the HEAD commits that are gone from the copy's reflog. An amend, a reset or a rebase keeps them."""
+        """Return the HEAD commits that are gone from the copy's reflog, which an amend or a rebase never causes."""
         return {
             id
             for head, id in _head_commits(real).items()

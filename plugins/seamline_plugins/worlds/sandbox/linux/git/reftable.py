@@ -17,7 +17,7 @@ _MESSAGE = "changed in the sandbox"
 
 
 class ReftableFolder(GitFolder):
-    """The stash is the only reflog that is synced with the copy. Git updates the other reflogs by itself."""
+    """A git folder with a reftable. Only the stash's reflog is synced, since git updates the others by itself."""
 
     def __init__(self, git: Git) -> None:
         super().__init__(git.folder, "reftable", "reftable/tables.list")

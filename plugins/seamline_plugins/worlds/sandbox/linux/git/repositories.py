@@ -83,7 +83,7 @@ class Repositories:
     def hide_denied_history(self) -> None:
         for folder, copy in self.copies.items():
             try:
-                copy.update_filtered_objects()
+                copy.filtered.update(copy.state.seen_real, copy.work_trees())
             except OSError as error:
                 raise Unreachable(f"the history in {folder} cannot be held to the deny.read rules: {error}") from None
 
@@ -157,7 +157,7 @@ class Repositories:
         return False
 
     def _is_allowed_target(self, gitfile: Path, target: Path) -> bool:
-        """Refuse a new `.git` file that points to the user's repository, whose config would run scripts beside it."""
+        """Whether a new `.git` file may point to `target`. The user's config would run scripts from beside the file."""
         if target.is_relative_to(self.policy.seamline_home):
             return False
         owners = [folder for folder in (target, *target.parents) if folder in self.trusted]
@@ -207,7 +207,7 @@ class Repositories:
 
 
 def is_repository(folder: Path) -> bool:
-    """Confirm a folder that looks like a git folder. `.git` always counts, since `git init` would keep its hooks."""
+    """Whether a likely git folder really is one. `.git` always counts, since `git init` would keep its hooks."""
     if folder.name.lower() == ".git" or os.path.islink(folder / "HEAD"):
         return True
     try:
@@ -241,7 +241,7 @@ def _has_commits(folder: Path) -> bool:
 
 
 def _change_stamp(path: Path) -> object:
-    """Return a stamp with the ctime, which a command cannot set back. A recent ctime's stamp equals no other."""
+    """Return the inode and the ctime, which a command cannot set back. For a recent ctime, return a unique object."""
     with suppress(OSError):
         found = os.lstat(path)
         return (found.st_ino, found.st_ctime_ns) if is_settled(found.st_ctime_ns) else object()

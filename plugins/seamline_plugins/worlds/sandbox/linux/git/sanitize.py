@@ -43,7 +43,7 @@ def sanitize(git: Git, folder: Path, mount_source: MountSource) -> Iterator[str]
 
 
 def remove_programs(name: str, content: bytes, old: bytes) -> bytes:
-    """Remove programs from the state of a rebase, which the user may continue. What `old` has is the user's own."""
+    """Remove programs from the state of a rebase, which the user may continue. Keep the user's own, from `old`."""
     if name.endswith(_STEPS):
         users_steps, steps = old.split(b"\n"), content.split(b"\n")
         return b"\n".join(b"# " * bool(re.match(rb"\s*(x|exec)\b", s) and s not in users_steps) + s for s in steps)
