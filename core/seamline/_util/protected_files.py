@@ -48,7 +48,7 @@ EXEMPT_NAMES = (
 )
 PRIVATE_FOLDER = rf"/\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}"
 # This is compiled on first use, which saves some milliseconds in a run without file tools.
-_PRIVATE = f"(?i)/(?!({'|'.join(EXEMPT_NAMES)})$){COPY_PREFIX}({'|'.join(PRIVATE_NAMES)})$|{PRIVATE_FOLDER}(/|$)"
+_PRIVATE = f"(?i)/(?={COPY_PREFIX}({'|'.join(PRIVATE_NAMES)})$)(?!({'|'.join(EXEMPT_NAMES)})$)|{PRIVATE_FOLDER}(/|$)"
 
 
 def is_private(path: str) -> bool:
