@@ -14,7 +14,7 @@ __all__ = ["Before", "before_write", "diff"]
 MAX_BYTES = 1 << 20
 MAX_LINES = 30
 MAX_LINE_WIDTH = 160
-MOST_COMPARED = 2000  # Lines. difflib's time grows with the square of this.
+MAX_COMPARED = 2000  # Lines. difflib's time grows with the square of this.
 _CONTEXT_LINES = 2
 
 
@@ -67,8 +67,8 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
     start = max(0, same_start(old, new) - _CONTEXT_LINES)
     same_end = max(0, same_start(old[start:][::-1], new[start:][::-1]) - 2 * _CONTEXT_LINES)
     old, new = old[start : len(old) - same_end], new[start : len(new) - same_end]
-    hunks = list(SequenceMatcher(None, old[:MOST_COMPARED], new[:MOST_COMPARED]).get_grouped_opcodes(_CONTEXT_LINES))
-    is_truncated = max(len(old), len(new)) > MOST_COMPARED
+    hunks = list(SequenceMatcher(None, old[:MAX_COMPARED], new[:MAX_COMPARED]).get_grouped_opcodes(_CONTEXT_LINES))
+    is_truncated = max(len(old), len(new)) > MAX_COMPARED
     if is_truncated and len(hunks) > 1:
         hunks.pop()  # The last hunk may be an artefact of the truncation.
     for hunk in hunks:

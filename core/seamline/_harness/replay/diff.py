@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from seamline.diffs import MOST_COMPARED, excerpt
+from seamline.diffs import MAX_COMPARED, excerpt
 from seamline.llm import Audio, Block, Image, Message, Reasoning, Request, ToolCall, ToolResult
 from seamline.sessions import Recording
 from seamline.text import inert, same_start, well_formed
@@ -89,7 +89,7 @@ def _diff_section(title: str, old: str | None, new: str | None) -> Iterator[str]
     if title.startswith("tool ") and not (before and after):  # For an added or removed tool, one line is enough.
         before, after = before[:1], after[:1]
     start = max(0, same_start(before, after) - 2)
-    compared = slice(start, start + MOST_COMPARED)
+    compared = slice(start, start + MAX_COMPARED)
     column = len((old or "")[: same_start(old or "", new or "")].rpartition("\n")[2])
     for line in list(difflib.unified_diff(before[compared], after[compared], n=2, lineterm=""))[3:]:
         yield "…" if line.startswith("@@") else line[0] + excerpt(line[1:], column, MAX_WIDTH)
