@@ -20,8 +20,8 @@ from seamline.agent_cli.program import Program, is_program
 from seamline.agent_cli.staging import Staging
 from seamline.llm import Thinking
 from seamline.sessions import Denied, Permit, Session
+from seamline.sessions.session import DEPTH_VARIABLE
 from seamline.subagents import AgentInfo, Defaults, Job, Option, Options
-from seamline.subagents.job import DEPTH_VARIABLE
 from seamline.subprocess import Launch
 from seamline.text import inert, to_json
 
@@ -34,7 +34,6 @@ _NO_LOGIN = re.compile(
     r"(?i)authentication required|no (authentication information|API key found|LLM provider)|/login\b"
 )
 _NEEDS_APPROVAL = "its own rules need a yes"
-
 
 Command = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
@@ -58,11 +57,11 @@ class Cli:
     usual_path: ClassVar[str | None] = None  # A path to try before the PATH.
     install: ClassVar[str]  # A sentence that says how to install the program.
     tested_with: ClassVar[str | None] = None  # The version of the real program that the provider was tested with.
-    credentials: ClassVar[Sequence[str]] = ()  # Variables that the program gets, though other commands do not.
-    honours: ClassVar[Collection[Option]] = ()  # Supported options, besides cwd, extra_args and those implied below.
+    credentials: ClassVar[Sequence[str]] = ()  # Variables that the program gets, but other commands do not.
+    honours: ClassVar[Collection[Option]] = ()  # Supported options. cwd, extra_args and the options below are implied.
     flags: ClassVar[Mapping[Option, str]] = {}  # The flag for each option that is passed as `flag=value`.
     levels: ClassVar[Mapping[Thinking, str]] = {}  # The program's name for each thinking level that it supports.
-    skills_folder: ClassVar[str | None] = None  # Where in the working directory it reads skills, if only there.
+    skills_folder: ClassVar[str | None] = None  # Its skills folder in the project, if it reads no other folder.
     streams: ClassVar[bool] = True  # Whether it prints while it works. If not, there is no idle timeout.
     checks: ClassVar[bool] = True  # Whether it asks or refuses before it runs any command that changes things.
     reserved: ClassVar[str] = ""  # Flags that extra_args may not contain, separated by spaces.
@@ -76,7 +75,7 @@ class Cli:
         self._credentials = {name: os.environ[name] for name in self._credential_names(config) if name in os.environ}
         servers = (server.env | server.headers for server in self.options.mcp_servers.values())
         for values in (self._credentials, config.env, *servers):  # The program's output may contain these keys.
-            job.hide(_find_secrets(values))
+            job.hide({name: text.removeprefix("Bearer ") for name, text in values.items() if _SECRET_NAME.search(name)})
 
     @classmethod
     def register(cls, ctx: Context, config: CliConfig) -> None:
@@ -112,7 +111,7 @@ class Cli:
         return f"Log in with {self.program} itself, or set a key that {self.job.agent}.credentials names: {names}."
 
     def option_flags(self) -> list[str]:
-        """Return the arguments for `flags`, then `extra_args`. `flag=value` keeps a value from being read as a flag."""
+        """Return the options in `flags` as `flag=value`, so that no value is read as a flag. `extra_args` follow."""
         values = self.options.given() | ({"thinking": self.level} if self.level else {})
         return [
             *(f"{flag}={values[name]}" for name, flag in self.flags.items() if name in values),
@@ -223,10 +222,6 @@ class Cli:
         return bool(await fs.stat(session, path)) and await fs.read(session, path, 0, len(content) + 1) == content
 
 
-def _find_secrets(values: Mapping[str, str]) -> dict[str, str]:
-    return {name: value.removeprefix("Bearer ") for name, value in values.items() if _SECRET_NAME.search(name)}
-
-
 def _guess_error_code(message: str) -> str:
     if status := _STATUS.search(message):
         return _CODE_BY_STATUS[status[1]]
@@ -238,7 +233,11 @@ class CliAdapter:
 
     def __init__(self, driver: type[Cli], ctx: Context, config: CliConfig) -> None:
         self.driver, self.ctx, self.config = driver, ctx, config
-        _check_declarations(driver)
+        if missing := [name for name in ("title", "program", "install") if not hasattr(driver, name)]:
+            raise SeamlineError("BAD_PLUGIN", f"{driver.__name__} lacks the class attributes {', '.join(missing)}.")
+        for names, known in ([*driver.honours, *driver.flags], get_args(Option)), (driver.levels, get_args(Thinking)):
+            for name in set(names).difference(known):
+                raise SeamlineError("BAD_PLUGIN", f'{driver.__name__} declares "{name}". {suggest(name, known)}')
 
     def describe(self, agent: str) -> AgentInfo:
         driver, config = self.driver, self.config
@@ -324,6 +323,7 @@ class CliAdapter:
         return await is_program(self.ctx.subprocess, session, name, self.config.env)
 
     def _check_extra_args(self, arguments: Sequence[str]) -> str | None:
+        """Return an error message if one of the arguments is a reserved flag."""
         agent = self.ctx.id
         for flag in (argument.partition("=")[0] for argument in arguments):
             if flag == self.driver.flags.get("resume"):
@@ -332,12 +332,3 @@ class CliAdapter:
                 advice = f"If it is to skip its permission checks, set {agent}.bypass_permissions."
                 return f"{agent} cannot be given {flag}, which changes its protocol, session or checks. {advice}"
         return None
-
-
-def _check_declarations(driver: type[Cli]) -> None:
-    if missing := [name for name in ("title", "program", "install") if not hasattr(driver, name)]:
-        raise SeamlineError("BAD_PLUGIN", f"{driver.__name__} lacks the class attributes {', '.join(missing)}.")
-    options = [*driver.honours, *driver.flags]
-    for names, known in (options, get_args(Option)), (driver.levels, get_args(Thinking)):
-        for name in set(names).difference(known):
-            raise SeamlineError("BAD_PLUGIN", f'{driver.__name__} declares "{name}". {suggest(name, known)}')

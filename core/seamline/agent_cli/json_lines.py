@@ -40,7 +40,7 @@ class JsonLinesCli(Cli):
         raise NotImplementedError
 
     async def conclude(self, status: int | None, program: Program) -> None:
-        """Called after the output ends. Override it to get results from the exit status or the program's files."""
+        """Handle the end of the output. Override this to get results from the exit status or the program's files."""
 
     def use(self, id: str, name: str, input: Json) -> None:
         """Emit a tool call, and remember it for `refuse`."""

@@ -126,7 +126,7 @@ done
 
 
 async def is_program(subprocess: Subprocess, session: Session, name: str, env: Mapping[str, str]) -> bool:
-    """Return whether the program exists in the session's world. Concurrent calls share one shell."""
+    """Return whether the program exists in the session's world. Concurrent calls share one shell process."""
     waiting: dict[Hashable, tuple[list[str], asyncio.Task[str]]] = session.memo(__name__, dict)
     key = id(subprocess.adapter()), frozenset(env.items())
 

@@ -29,24 +29,24 @@ class Staging:
     def __init__(self, files: FileSystem, session: Session) -> None:
         self._files, self._session = files, session
         self._shared = _SHARED.setdefault(files, _SharedPaths())
-        self._held: list[tuple[str, bytes | None]] = []  # A folder has content None, and precedes its files.
+        self._paths: list[tuple[str, bytes | None]] = []  # A folder has content None, and precedes its files.
 
     async def put(self, folder: str, contents: Mapping[str, bytes]) -> bool:
-        """Create `folder` with these files. If somebody else's folder is there, write nothing and return False."""
+        """Create `folder` with these files. If the folder exists and no task created it, only return False."""
         async with self._shared.lock:
-            if not await self._hold_folder(folder):
+            if not await self._track_folder(folder):
                 return False
             for name, content in contents.items():
-                await self._hold_folder(posixpath.dirname(path := posixpath.join(folder, name)))
-                self._hold(path, content)
+                await self._track_folder(posixpath.dirname(path := posixpath.join(folder, name)))
+                self._track(path, content)
                 if not await self._files.stat(self._session, path):
                     await self._files.write(self._session, path, content)
         return True
 
     async def aclose(self) -> None:
-        """Remove the files, but keep any file that was changed and any folder that was added to."""
+        """Remove the files, but keep any file that was changed and any folder that has new content."""
         async with self._shared.lock:
-            for path, content in reversed(self._held):
+            for path, content in reversed(self._paths):
                 self._shared.users[path] -= 1
                 if not self._shared.users[path]:
                     del self._shared.users[path]
@@ -62,13 +62,13 @@ class Staging:
             return found is not None and found.kind == "folder"
         return content == await self._files.read(self._session, path, 0, len(content) + 1)
 
-    async def _hold_folder(self, folder: str) -> bool:
+    async def _track_folder(self, folder: str) -> bool:
         if folder not in self._shared.users and await self._files.stat(self._session, folder):
             return False
-        await self._hold_folder(posixpath.dirname(folder))
-        self._hold(folder, None)
+        await self._track_folder(posixpath.dirname(folder))
+        self._track(folder, None)
         return True
 
-    def _hold(self, path: str, content: bytes | None) -> None:
+    def _track(self, path: str, content: bytes | None) -> None:
         self._shared.users[path] += 1
-        self._held.append((path, content))
+        self._paths.append((path, content))

@@ -55,8 +55,6 @@ class ToolOutput:
 
 
 Progress = Started | TextDelta | ReasoningDelta | ToolUse | ToolOutput | Usage
-
-
 Status = Literal["completed", "failed", "timeout", "cancelled"]
 
 

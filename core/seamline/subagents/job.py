@@ -15,7 +15,7 @@ from seamline._util.secrets import Secrets
 from seamline.fs import Fs
 from seamline.llm import TextDelta, Usage
 from seamline.sessions import Denied, Permit, Session
-from seamline.sessions.session import DEPTH_VARIABLE as DEPTH_VARIABLE
+from seamline.sessions.session import DEPTH_VARIABLE
 from seamline.subagents.events import Outcome, Progress, Started, Status, ToolOutput, ToolUse
 from seamline.subagents.options import Option, Options
 from seamline.text import one_line
@@ -49,7 +49,7 @@ class Job:
         self._has_worked = False
 
     def emit(self, event: Progress) -> None:
-        """Log an event, and pass it to the caller. A `Usage` is the amount since the last, and is charged at once."""
+        """Log an event, and pass it to the caller. A `Usage` adds to earlier usage, and counts in the turn at once."""
         self.touch()
         event = _mask_event(event, self.masked) if self._secrets else event
         if not isinstance(event, Started):

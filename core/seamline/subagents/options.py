@@ -87,7 +87,7 @@ class AgentInfo:
         return [name for name in get_args(Option) if name in self.options or name == "timeout"]
 
     def lacking(self, options: Defaults) -> dict[Option, str]:
-        """Return the reason for each of these options that the agent does not honour."""
+        """Return each of these options that the agent does not honour, with the reason."""
         reasons: dict[Option, str] = {
             name: "it has no such option" for name in options.given() if name not in self.honoured
         }

@@ -1,4 +1,4 @@
-"""The provider's protocol and the seam of `subagents`."""
+"""The `subagents` seam, and the protocol that its providers implement."""
 
 import asyncio
 from collections.abc import Callable, Sequence

@@ -1,7 +1,7 @@
 """Claude Code, over JSON lines in both directions. It asks before it acts, and the approval policy answers."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from seamline import Context, hookimpl
 from seamline.agent_cli import INJECT, CliConfig, Json, JsonLinesCli, Program
@@ -129,7 +129,9 @@ class ClaudeCode(JsonLinesCli):
         if block["type"] == "tool_use":
             self.job.emit(ToolUse(block["id"], block["name"], block["input"]))
         elif block["type"] == "tool_result":
-            self.job.emit(ToolOutput(block["tool_use_id"], _text_of(block.get("content")), bool(block.get("is_error"))))
+            content = block.get("content") or ""
+            text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+            self.job.emit(ToolOutput(block["tool_use_id"], text, bool(block.get("is_error"))))
         elif with_text:
             self._emit_text(block)
 
@@ -137,9 +139,8 @@ class ClaudeCode(JsonLinesCli):
         """Read the final message. A rejected key has the subtype "success", so check is_error too."""
         uncached, output, read, written = ((result.get("usage") or {}).get(name) or 0 for name in _COUNTS)
         self.job.emit(Usage(uncached, output, read, written, self._cost(result)))
-        for denial in result.get("permission_denials") or ():
-            if not self.job.refused:  # Its own rules may refuse without asking.
-                self.job.note_refusal(f"tool {denial['tool_name']}")
+        if (denials := result.get("permission_denials")) and not self.job.refused:  # Refused by its own rules.
+            self.job.note_refusal(f"tool {denials[0]['tool_name']}")
         if result.get("subtype") == "error_max_turns":
             self.fail("it has used its turns. Raise max_turns.", "MAX_STEPS")
         elif result.get("is_error") or result.get("subtype") != "success":
@@ -152,10 +153,6 @@ class ClaudeCode(JsonLinesCli):
         if (by_model := result.get("model_usage_since_last_result")) is not None:
             return float(sum(usage["costUSD"] for usage in by_model.values()))
         return None if self.options.resume else result.get("total_cost_usd")
-
-
-def _text_of(content: Any) -> str:
-    return content if isinstance(content, str) else "".join(block.get("text", "") for block in content or ())
 
 
 @hookimpl

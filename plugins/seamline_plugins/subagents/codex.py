@@ -2,7 +2,6 @@
 
 import shlex
 from contextlib import suppress
-from functools import cached_property
 from typing import get_args
 
 from seamline import Context, __version__, hookimpl
@@ -31,10 +30,11 @@ class Codex(JsonRpcCli):
     reserved = "--listen --stdio"
 
     _thread = _turn = _total = None
-    _retries = 0  # Since the model last answered.
+    _uses: dict[str, ToolUse]
+    _retries = 0  # The number of retries since the model last answered.
 
     async def drive(self) -> str | None:
-        # When killed, Codex's sandbox leaves these in every writable folder. That is also why /tmp is not writable.
+        # When killed, Codex's sandbox leaves these folders in every writable folder. So /tmp is kept read-only too.
         await self.sweep(".git", ".codex", ".agents", ".aws")
         temporary = await self.ctx.fs.scratch(self.job.session)
         async with self.started([*_SERVER_ARGS, *self.option_flags()], {"TMPDIR": temporary}) as program:
@@ -102,11 +102,8 @@ class Codex(JsonRpcCli):
                 return None
         return {"decision": "decline" if refusal else "accept"}
 
-    @cached_property
-    def _uses(self) -> dict[str, ToolUse]:
-        return {}
-
     async def _initialize(self, program: Program) -> None:
+        self._uses = {}
         await self.call(program, "initialize", clientInfo={"name": "seamline", "version": __version__})
         await self.notify(program, "initialized")
 

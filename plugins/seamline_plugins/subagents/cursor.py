@@ -71,7 +71,7 @@ class Cursor(JsonLinesCli):
         return re.findall(r"(?m)^(\S+) - ", await self.output_of("--list-models"))
 
     def _emit_call(self, id: str, call: Json, stage: str) -> None:
-        """The key names the tool, as in {"readToolCall": {"args": {}, "result": {"success": {}}}}."""
+        """Emit a call or its result. `call` is like {"readToolCall": {"args": {}, "result": {"success": {}}}}."""
         key = next((key for key in call if key.endswith("ToolCall")), "function")
         body = call.get(key) or {}
         kinds = {kind: value for kind, value in (body.get("result") or {}).items() if isinstance(value, dict)}

@@ -15,7 +15,7 @@ from seamline.subagents import Started, ToolOutput
 inject, Config = INJECT, CliConfig
 
 _EXIT_UNTRUSTED = 55
-_CODES = {41: "AUTH", 53: "MAX_STEPS", 401 % 256: "AUTH", 429 % 256: "RATE_LIMIT"}  # Its exit status may be HTTP's.
+_CODES = {41: "AUTH", 53: "MAX_STEPS", 401 % 256: "AUTH", 429 % 256: "RATE_LIMIT"}  # It may exit with an HTTP status.
 
 
 class Gemini(JsonLinesCli):

@@ -64,7 +64,7 @@ class Kimi(AcpCli):
                     return call | {"kind": "execute", "rawInput": call.get("rawInput", {}) | {"command": shown}}
                 return call if known.startswith(shown[:-1]) else call | {"rawInput": {}}
             case {"content": [{"content": {"text": str(text)}}]} if "rawInput" not in call and text.endswith("}"):
-                return call | {"rawInput": _parse_json(text)} if _parse_json(text) else call
+                return call | {"rawInput": input} if (input := _parse_json(text)) else call
         return call
 
     async def _read_records(self) -> list[str]:

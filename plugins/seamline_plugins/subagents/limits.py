@@ -30,7 +30,7 @@ def apply(ctx: Context, config: Config) -> None:
             if len(started) >= config.count:
                 raise _refusal(f"this turn has started its {config.count} subagents ({ctx.id}.count)")
             started.append(job.agent)
-        # One semaphore per caller. With a shared one, agents that wait for their subagents could hold every slot.
+        # Each caller has its own semaphore. Otherwise agents that wait for their subagents could take every slot.
         async with job.session.memo(ctx.id, lambda: asyncio.Semaphore(config.at_once)):
             return await next(job)
 

@@ -60,7 +60,7 @@ class Seamline(AcpCli):
         return super().rejection(method, error)
 
     def _deny_rules(self) -> Iterator[tuple[str, str]]:
-        """Yield each deny rule with its setting. The child must enforce them, as it never asks about its workspace."""
+        """Yield each deny rule with its setting. The child never asks inside its workspace, so it needs the rules."""
         for name in self.ctx.restrictions():  # A rule's name is like "approvals.deny.write: *.lock".
             setting, _, rule = name.partition(": ")
             if setting.startswith("approvals.deny."):

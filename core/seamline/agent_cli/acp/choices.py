@@ -8,6 +8,8 @@ from seamline.agent_cli.acp.calls import as_dict, as_dicts
 
 @dataclass(frozen=True)
 class Choice:
+    """One setting of a session, with the values that the agent offers."""
+
     id: str | None  # The config option's id. None for an older agent, which lists its models outside the options.
     current: str | None
     names: dict[str, str]  # The display name of each value.
@@ -25,7 +27,7 @@ class Choices:
         self._models: Json = {}
 
     def update(self, message: Json) -> None:
-        """Read the options from any result or update. A message that has options has all of them."""
+        """Read the options from any result or update. If a message has options, its list is complete."""
         self._options = as_dicts(message.get("configOptions")) or self._options
         self._models = as_dict(message.get("models")) or self._models
 
@@ -42,7 +44,7 @@ class Choices:
         return self._find("thought_level", "thinking", "thinking_level", "reasoning_effort", "effort", "effortLevel")
 
     def _find(self, category: str, *ids: str) -> Choice | None:
-        """Search by id first: an option may have no category, or share the model's with the choice of vendor."""
+        """Find an option by id, or else by category. Some options have no category, and some share one."""
         named = [each for each in self._options if each.get("id") in ids]
         for option in named + [each for each in self._options if each.get("category") == category]:
             groups = as_dicts(option.get("options"))

@@ -27,6 +27,7 @@ PROTOCOL_VERSION = 1
 CANCEL_SECONDS = 2  # How long a cancelled agent gets to end its turn and save its session.
 QUIET_SECONDS = 0.2  # A replay of history is over after this long without an update.
 _AUTH_REQUIRED, _METHOD_NOT_FOUND = -32000, -32601
+_CANCELLED = {"outcome": "cancelled"}
 _STOP_ERRORS = {
     "max_turn_requests": ("it has used its turns. Raise max_turns, or its own limit.", "MAX_STEPS"),
     "max_tokens": ("its reply reached the limit on tokens.", "MAX_TOKENS"),
@@ -40,7 +41,7 @@ class AcpCli(Cli):
 
     honours: ClassVar[Collection[Option]] = "model", "resume", "mcp_servers"
     capabilities: ClassVar[Json] = {}  # Overrides the capabilities that the agent advertises, key by key.
-    invents_sessions: ClassVar[bool] = False  # Whether it accepts unknown session ids. A resume then needs a history.
+    invents_sessions: ClassVar[bool] = False  # Whether it accepts unknown ids. If so, a resume must replay history.
 
     session_id: str | None = None
 
@@ -58,8 +59,8 @@ class AcpCli(Cli):
 
         try:
             result = await self._connection.call(method, params)
-        except RpcError as rejected:
-            raise self.rejection(method, rejected.error) from rejected
+        except RpcError as cause:
+            raise self.rejection(method, cause.error) from cause
         except ConnectionError:
             raise self.failure(await self._connection.program.ending()) from None
         self._choices.update(result)
@@ -206,7 +207,7 @@ class AcpCli(Cli):
         elif wanted and choice:
             value = choice.find_value(wanted) or wanted  # The agent's list may be incomplete.
             if value != model and await self._set_choice("model", choice.id, value):
-                model = now.current if choice.id and (now := self._choices.model) else value
+                model = updated.current if choice.id and (updated := self._choices.model) else value
                 if model == choice.current:
                     self.job.ignore("model", f'it has kept "{model}"')
         self.job.emit(Started(model=model))
@@ -264,15 +265,11 @@ class AcpCli(Cli):
             return no
         if not yes:
             self.job.note_refusal(f"tool {calls.tool_name(call)}, which it would only have allowed for good")
-        elif await self._is_allowed(call):
-            return yes
-        return no or {"outcome": "cancelled"}
-
-    async def _is_allowed(self, call: Json) -> bool:
+            return no or _CANCELLED
         for action in calls.requested_actions(call):
             if await self.refusal(*action):
-                return False
-        return True
+                return no or _CANCELLED
+        return yes
 
 
 def _encode_server(server: McpServer) -> Json:

@@ -1,4 +1,4 @@
-"""One turn of an ACP agent: turns its updates into events, and tracks its answer and cost."""
+"""One turn of an ACP agent. Converts the agent's updates to events, and tracks its answer and cost."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ class Turn:
     def __init__(self, job: Job, normalise: Callable[[Json], Json]) -> None:
         self.tools = ToolCalls(self._emit_tool, normalise)
         self.is_running = False  # Updates that come before the prompt replay the session's history.
-        self.replayed = 0
+        self.replayed = 0  # The number of such updates.
         self._job = job
         self._text_parts: list[str] = []
         self._cost_before = None if job.options.resume else 0.0  # The agent reports the total for the session.
@@ -48,15 +48,12 @@ class Turn:
     def end(self, result: Json) -> None:
         self.is_running = False
         self.tools.flush()
-        counts, cost = as_dict(result.get("usage")), self._turn_cost()
+        counts, cost = as_dict(result.get("usage")), None
+        # Agents report a cost of 0 when they have no price.
+        if self._cost and self._cost_before is not None and self._cost > self._cost_before:
+            cost = self._cost - self._cost_before
         if counts or cost:
             self._job.emit(_parse_usage(counts, cost))
-
-    def _turn_cost(self) -> float | None:
-        """Return the cost of this turn, if it is known. Agents report 0 when they have no price."""
-        if self._cost and self._cost_before is not None and self._cost > self._cost_before:
-            return self._cost - self._cost_before
-        return None
 
     def _emit_tool(self, event: ToolUse | ToolOutput) -> None:
         if isinstance(event, ToolUse):
@@ -78,7 +75,7 @@ def _cost_in_dollars(update: Json) -> float | None:
 
 
 def _parse_usage(counts: Json, cost: float | None) -> Usage:
-    """Use the total to find out whether input includes the cached tokens, and output the thoughts. Agents differ."""
+    """Convert the counts. The total shows whether cached and thought tokens are counted apart, as agents differ."""
     total, input, output, thoughts, read, written = (
         max(0, count) if isinstance(count := counts.get(name), int) else 0 for name in _COUNTS
     )

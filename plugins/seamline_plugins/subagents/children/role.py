@@ -54,7 +54,7 @@ class Role:
         self.ctx.tools.narrow(child, self._offers)
 
     def _offers(self, tool: str) -> bool:
-        """A read-only child gets only tools that are marked read-only, because other tools may not ask for permits."""
+        """Return whether the child gets a tool. `read_only` hides tools that can write, as some ask for no permit."""
         is_harmless = self.ctx.tools.is_read_only(tool) or tool == f"{self.ctx.tools.prefix}subagent"
         is_listed = all(any(fnmatch.fnmatchcase(tool, glob) for glob in globs) for globs in self.tools)
         return is_listed and (is_harmless or not self.read_only)
@@ -63,8 +63,8 @@ class Role:
 def enforce_roles(ctx: Context, config: Config) -> None:
     """Register the middleware that applies the roles of this row's children."""
 
-    def own_role(session: Session | None) -> Role | None:
-        role = _role_of(session) if session else None
+    def own_role(session: Session) -> Role | None:
+        role = _role_of(session)
         return role if role and role.ctx is ctx else None
 
     def prompt(session: Session) -> str | None:
@@ -89,13 +89,13 @@ def enforce_roles(ctx: Context, config: Config) -> None:
         return await next(permit)
 
     async def guard_subagents(job: Job, next: Callable[[Job], Awaitable[str | None]]) -> str | None:
-        if ctx.subagents.describe(job.agent).concern:  # That agent acts without asking for permits.
+        if ctx.subagents.describe(job.agent).concern:  # Such an agent acts without asking for permits.
             refuse_if_read_only(job.session)
         return await next(job)
 
     @ctx.warn_if
     def check_tools() -> str | None:
-        """Warn of globs that match no tool. Skip names with "__", which may be discovered at start."""
+        """Warn of globs that match no tool. Skip globs with "__", whose tools may be found only at start-up."""
         unmatched = [glob for glob in config.tools if "__" not in glob and not fnmatch.filter(ctx.tools.routes, glob)]
         message = f"tools has {', '.join(unmatched)}, which matches no tool. There are: {', '.join(ctx.tools.routes)}."
         return message if unmatched and unmatched != ["*"] else None
