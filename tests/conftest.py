@@ -87,7 +87,7 @@ def model():
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
     from rig.fleet import disable_fsync
-    from rig.servers import Postgres
+    from rig.fleet_servers import Postgres
 
     with Postgres(tmp_path_factory.mktemp("postgres")) as server:
         disable_fsync(server)
@@ -96,7 +96,7 @@ def postgres(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def temporal(tmp_path_factory):
-    from rig.servers import Temporal
+    from rig.fleet_servers import Temporal
 
     with Temporal(tmp_path_factory.mktemp("temporal")) as server:
         yield server

@@ -99,9 +99,9 @@ def run_conversation(box, model):
         says(ANSWER),
     ]
     model.script(*(with_usage(reply, 9400 + 900 * step) for step, reply in enumerate(replies)))
-    chat = Chat(box, size=SIZE).rests()
+    chat = Chat(box, size=SIZE).wait_idle()
     chat.send("The retries in @fetch.py hammer the server. Make them back off.")
-    chat.asks("Yes, once").send("y").sees("random.uniform").rests()
+    chat.asks("Yes, once").send("y").sees("random.uniform").wait_idle()
     return chat.type("Add the jitter, and a test for it")
 
 

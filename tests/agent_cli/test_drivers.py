@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rig.agent import dumped, patch, problems
-from rig.box import alive
+from rig.box import is_alive
 from rig.skills import add_skill
 from rig.subagents import seam
 from seamline.agent_cli import Program
@@ -134,7 +134,7 @@ async def test_no_process_is_left_behind_even_one_that_detached(acme, options):
     detach = "setsid sh -c 'trap \"\" TERM; echo $$ > pid; sleep 60' & until [ -s pid ]; do sleep 0.01; done"
     async with seam(**acme(f"{detach}; {'sleep 60' if options else OK}")) as (subagents, session, _):
         outcome = await subagents.run(session, "acme", "go", Options(**options), is_approved=True)
-        assert outcome.status == ("timeout" if options else "completed") and not alive(int(Path("pid").read_text()))
+        assert outcome.status == ("timeout" if options else "completed") and not is_alive(int(Path("pid").read_text()))
 
 
 async def test_one_that_is_not_installed_says_how_to_get_it(acme):

@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from rig.box import Box, parse_lines
 from rig.fleet import Database, Fleet
 from rig.fleet_faults import run_with_faults
-from rig.servers import Postgres, Temporal
+from rig.fleet_servers import Postgres, Temporal
 from seamline._harness.flags import Flags, compose
 
 SLOTS, DELTAS, MAX_RESUME_SECONDS = 10, 250, 10

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from rig.box import PYTHON, alive, eventually, of_type, parse_lines
+from rig.box import PYTHON, eventually, is_alive, of_type, parse_lines
 from rig.server import calls, fails, says
 
 
@@ -128,7 +128,7 @@ def test_no_process_outlives_the_harness(box, model, sign, status):
     process, pid = start_long_command(box, model)
     process.send_signal(sign)
     assert process.wait(10) == status
-    assert eventually(lambda: not alive(pid))
+    assert eventually(lambda: not is_alive(pid))
 
 
 @pytest.mark.needs("bash")

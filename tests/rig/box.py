@@ -135,7 +135,7 @@ def eventually(condition, seconds=20):
     return condition()
 
 
-def alive(pid):
+def is_alive(pid):
     try:
         os.kill(pid, 0)
         return not Path("/proc/self").exists() or ") Z " not in Path(f"/proc/{pid}/stat").read_text()

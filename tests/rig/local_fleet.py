@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rig.servers import INSTALL, Postgres, Temporal, free_port, program
+from rig.fleet_servers import INSTALL, Postgres, Temporal, free_port, program
 
 WORKERS = 2
 FOLDER = Path(__file__).parents[2] / "build/fleet"

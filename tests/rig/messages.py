@@ -57,5 +57,5 @@ def parse_events(stream):
     return events
 
 
-def noted(response, header="seamline-ignored"):
+def header_values(response, header="seamline-ignored"):
     return set(response.headers.get_list(header, split_commas=True))

@@ -25,7 +25,7 @@ IDLE = "/help for more"
 TIMEOUT_SECONDS = 40
 
 
-def stalls(*deltas):
+def stalled_reply(*deltas):
     """Return a reply that sends these deltas, and then stays open."""
     chunks = ({"content": each} if isinstance(each, str) else each for each in deltas)
     return sse(*({"choices": [{"index": 0, "delta": each}]} for each in chunks), done=False) | {"then_repeat": b""}
@@ -112,7 +112,7 @@ class Chat:
         """Enter a line, wait for the `expected` texts, and then wait until the chat is idle."""
         before = {text: self.text.count(text) for text in expected}
         self.type(line).press(ENTER).until(lambda: all(self.text.count(text) > n for text, n in before.items()))
-        return self.rests()
+        return self.wait_idle()
 
     def sees(self, *texts):
         """Wait until all these texts are on the screen or in the scrollback."""
@@ -123,7 +123,7 @@ class Chat:
         is_open = lambda: self.screen.text_of(self.screen.cursor.y).startswith("?")  # noqa: E731
         return self.until(lambda: is_open() and text in self.text.rpartition("  → ")[2])
 
-    def rests(self):
+    def wait_idle(self):
         return self.until(lambda: IDLE in self.window.rpartition("\n")[2])
 
     def until(self, condition):

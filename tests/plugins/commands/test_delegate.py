@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from rig.box import CHECKOUT, alive, eventually, of_type, parse_lines
+from rig.box import CHECKOUT, eventually, is_alive, of_type, parse_lines
 from rig.command import command
 from rig.server import calls, fails, says
 from seamline import SeamlineError
@@ -124,7 +124,7 @@ def test_a_signal_leaves_no_agent_running(box, number):
     process, file = box.start("delegate", "claude-code", "go"), box.work / "pid"
     assert eventually(lambda: file.exists() and file.read_text())
     os.kill(process.pid, number)
-    assert process.wait(20) in (130, -9) and eventually(lambda: not alive(int(file.read_text())))
+    assert process.wait(20) in (130, -9) and eventually(lambda: not is_alive(int(file.read_text())))
 
 
 def test_the_overlay_never_takes_the_place_of_a_row_of_the_users(box):

@@ -11,7 +11,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from rig.agent import play
-from rig.box import SEAMLINE, alive, eventually, of_type, parse_lines
+from rig.box import SEAMLINE, eventually, is_alive, of_type, parse_lines
 from rig.mcp import with_servers
 from seamline.testing import calls
 
@@ -55,7 +55,7 @@ async def test_every_tool_is_served_under_the_policy_and_logged(box):
         call = asyncio.create_task(client.call_tool("bash", {"command": "sh -c 'echo $$ > pid; exec sleep 60'"}))
         assert await asyncio.to_thread(eventually, lambda: (pid := box.work / "pid").exists() and pid.read_text())
         call.cancel()
-        assert await asyncio.to_thread(eventually, lambda: not alive(int((box.work / "pid").read_text())))
+        assert await asyncio.to_thread(eventually, lambda: not is_alive(int((box.work / "pid").read_text())))
     log = parse_lines(box.logs()[0].read_text())
     assert len(of_type(log, "tool/call")) == len(of_type(log, "tool/result")) == 7
     assert "NO_SESSION" in box.run("--continue", "hi", status=2).stderr

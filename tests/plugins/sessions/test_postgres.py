@@ -10,7 +10,7 @@ import pytest
 from rig.agent import run
 from rig.box import eventually, parse_lines
 from rig.fleet import NEEDS_POSTGRES, Command, Database, wait_until
-from rig.servers import free_port
+from rig.fleet_servers import free_port
 from seamline import SeamlineError, testing
 from seamline._harness.flags import Flags, compose
 from seamline_plugins.sessions.postgres import schema

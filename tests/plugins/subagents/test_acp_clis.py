@@ -10,7 +10,7 @@ import pytest
 
 from rig import fake_two_way_agent
 from rig.agent import middleware, patch
-from rig.box import alive, parse_lines
+from rig.box import is_alive, parse_lines
 from rig.skills import add_skill
 from rig.subagents import seam
 from seamline._util import extras
@@ -105,7 +105,7 @@ class FakeAgent:
             await asyncio.sleep(0.005)
         assert running.cancel(), running.result()
         await asyncio.wait([running])
-        assert running.cancelled() and self.logged[-1].data["status"] == "cancelled" and not alive(self.start["pid"])
+        assert running.cancelled() and self.logged[-1].data["status"] == "cancelled" and not is_alive(self.start["pid"])
 
     @property
     def start(self):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rig.agent import logged, middleware, patch, plugin
-from rig.box import CHECKOUT, alive, eventually
+from rig.box import CHECKOUT, eventually, is_alive
 from rig.skills import add_skill
 from rig.subagents import ModelByTask, delegates, run_parent, seam, with_children
 from seamline.agent import TurnFailed
@@ -209,7 +209,7 @@ async def test_cancelling_the_parent_stops_them_all(box):
         assert await asyncio.to_thread(eventually, lambda: all(file.exists() and file.read_text() for file in files))
         turn.cancel()
         await asyncio.wait([turn])
-        assert not any(alive(int(file.read_text())) for file in files)
+        assert not any(is_alive(int(file.read_text())) for file in files)
     assert [logged(log.stem, "turn/end")[0]["outcome"] for log in box.logs()] == ["aborted"] * 4
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rig.agent import patch
-from rig.box import CHECKOUT, alive
+from rig.box import CHECKOUT, is_alive
 from rig.subagents import seam
 from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.subagents import Options, Started, ToolOutput, ToolUse
@@ -74,7 +74,7 @@ async def test_cancelling_cursor_ends_its_command(box):
     running.cancel()
     await asyncio.wait([running])
 
-    assert running.cancelled() and not alive(int((box.home / "pid").read_text()))
+    assert running.cancelled() and not is_alive(int((box.home / "pid").read_text()))
 
 
 async def test_cursor_lists_its_models():

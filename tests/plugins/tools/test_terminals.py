@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.agent import patch, play, scripted
-from rig.box import alive, eventually
+from rig.box import eventually, is_alive
 from seamline.testing import calls
 from seamline_plugins.terminals.pty.terminal import Screen
 from seamline_plugins.tools.commands.persistent import MarkerParser
@@ -142,7 +142,7 @@ async def test_a_persistent_shell_keeps_its_folder_variables_and_jobs_through_mi
     )
     assert unclosed.endswith("[Exit status 2.]") and unset.endswith("[Exit status 1.]") and long.strip() == "50001"
     assert state == "a|ö!\t|f|1|\n[Exit status 3.]"
-    assert not alive(int((box.work / "pid").read_text()))
+    assert not is_alive(int((box.work / "pid").read_text()))
 
 
 @pytest.mark.long

@@ -5,7 +5,7 @@ import pytest
 
 from rig import sshd as ssh
 from rig.agent import play, problems, scripted
-from rig.box import alive, eventually
+from rig.box import eventually, is_alive
 from seamline import SeamlineError
 from seamline.testing import calls
 
@@ -100,9 +100,9 @@ async def test_the_remote_processes_end_and_the_next_call_works(box, sshd, how):
         {"cancelled": turn.cancel, "cut": sshd.cut, "frozen": lambda: setattr(sshd, "is_frozen", True)}[how]()
         await asyncio.wait([turn])
         if how == "cancelled":
-            assert not alive(int((box.work / "pid").read_text()))
+            assert not is_alive(int((box.work / "pid").read_text()))
             await session.run("go on")
-        assert await asyncio.to_thread(eventually, lambda: not alive(int((box.work / "pid").read_text())))
+        assert await asyncio.to_thread(eventually, lambda: not is_alive(int((box.work / "pid").read_text())))
     first, second = (result.text for result in model.results)
     assert "begun" in first and ("was lost" in first) == (how != "cancelled") and second == "again"
     assert (box.work / "log").read_text() == "once\n" and len(sshd.servers) == 1 + (how != "cancelled")

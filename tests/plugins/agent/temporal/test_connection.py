@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 
 import pytest
 
-from rig.box import CHECKOUT, PYTHON, SEAMLINE, alive
+from rig.box import CHECKOUT, PYTHON, SEAMLINE, is_alive
 from rig.fleet import NEEDS_FLEET
-from rig.servers import free_port
+from rig.fleet_servers import free_port
 
 MAKE_FLEET = "-m", "rig.local_fleet"
 
@@ -68,7 +68,7 @@ def test_make_fleet_serves_a_caller_and_leaves_nothing_running(box):
     finally:
         fleet.send_signal(signal.SIGINT)
         status = fleet.wait(60)
-    assert status == 0 and len(children) == 4 and not any(map(alive, children))
+    assert status == 0 and len(children) == 4 and not any(map(is_alive, children))
 
 
 def test_make_fleet_says_what_to_install(box):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig.box import alive, eventually, of_type
+from rig.box import eventually, is_alive, of_type
 from rig.fleet import NEEDS_FLEET, do, shared_fleet, wait_for_file
 from rig.pty_chat import ESCAPE, Chat
 from rig.server import calls, says
@@ -68,7 +68,7 @@ def test_steering_withdrawing_and_cancelling(server):
     assert eventually((pid := fleet.box.work / "pid").exists)
     served.post(f"{session}/messages", text="Never sent")
     assert served.post(f"{session}/cancel") == {"withdrawn": ["Never sent"]}
-    assert not served.get(session)["is_busy"] and eventually(lambda: not alive(int(pid.read_text())))
+    assert not served.get(session)["is_busy"] and eventually(lambda: not is_alive(int(pid.read_text())))
     events = events_of(fleet, session)
     assert events[-1]["data"]["outcome"] == "aborted" and "Never sent" not in str(events)
 
@@ -119,11 +119,11 @@ def test_the_chat_asks_streams_and_is_interrupted(fleet, box, model):
     )
     fleet.worker(*model.flags)
     chat = Chat(box, "--patch", "fleet", *fleet.setting_flags, "--model", "adhoc/test-model")
-    chat.rests().send("go").asks("touch made").send("y").sees("It is made.").rests()
+    chat.wait_idle().send("go").asks("touch made").send("y").sees("It is made.").wait_idle()
     assert (box.work / "made").exists()
     chat.send("more").asks("never").send("y")
     fleet.wait_for("user/answer", 2)
-    chat.until(lambda: "Esc interrupts" in chat.window).press(ESCAPE).sees("Interrupted.").rests().quit()
+    chat.until(lambda: "Esc interrupts" in chat.window).press(ESCAPE).sees("Interrupted.").wait_idle().quit()
     assert [each["outcome"] for each in of_type(fleet.events(), "turn/end")] == ["completed", "aborted"]
     chat.close()
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from rig.box import alive, eventually, of_type
+from rig.box import eventually, is_alive, of_type
 from rig.fleet import NEEDS_FLEET, do, wait_for_file, wait_until
 from rig.fleet_faults import run_with_faults
 from seamline import Harness
@@ -35,7 +35,7 @@ def test_after_a_kill_another_goes_on_and_runs_nothing_twice(fleet, box):
     assert eventually(lambda: has_run(box, "one", "two"))
     fleet.worker_at().signal("SIGKILL")
     seen = caller.finish()
-    assert has_run(box, "one", "two", "three") and not alive(int((box.work / "job").read_text()))
+    assert has_run(box, "one", "two", "three") and not is_alive(int((box.work / "job").read_text()))
     assert seen.index("nterrupted") < seen.index(MOVE_NOTICE)
     events = fleet.events()
     assert len(of_type(events, "turn/start")) == len(of_type(events, "turn/end")) == 1
@@ -154,6 +154,6 @@ async def test_a_worker_that_was_passed_over_ends_the_jobs_that_it_had(fleet, bo
         turn = asyncio.create_task(session.run(do(HELD)))
         await wait_until(lambda: has_run(box, "two"), 60)
         first.signal("SIGCONT")
-        await wait_until(lambda: not alive(int((box.work / "job").read_text())))
+        await wait_until(lambda: not is_alive(int((box.work / "job").read_text())))
         box.write("go", "")
         await turn

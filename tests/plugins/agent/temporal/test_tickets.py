@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from rig.box import alive, eventually, of_type
+from rig.box import eventually, is_alive, of_type
 from rig.fleet import NEEDS_FLEET, do, wait_until
 from seamline import Harness
 
@@ -46,7 +46,7 @@ async def test_a_session_is_one_workflow_and_keeps_its_worker_and_its_jobs_until
         )
         for _ in range(4):
             assert "is running" in (await session.run(do('job {"action": "list"}', "say LAST"))).text
-    await wait_until(lambda: not alive(int((box.work / "pid").read_text())))
+    await wait_until(lambda: not is_alive(int((box.work / "pid").read_text())))
 
     def runs():
         return json.loads(fleet.cli("workflow", "list", "--query", f"WorkflowId='{session.id}'", "--output", "json"))
@@ -78,6 +78,6 @@ def test_a_cancellation_reaches_the_worker_while_the_database_is_away(fleet, box
     fleet.server.stop()
     try:
         caller.signal("SIGTERM")
-        assert eventually(lambda: not alive(int((box.work / "pid").read_text()))), worker.stderr()
+        assert eventually(lambda: not is_alive(int((box.work / "pid").read_text()))), worker.stderr()
     finally:
         fleet.server.start()

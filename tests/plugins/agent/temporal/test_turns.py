@@ -10,7 +10,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 
 from rig.agent import failure
-from rig.box import alive, eventually, of_type
+from rig.box import eventually, is_alive, of_type
 from rig.fleet import NEEDS_FLEET, do, results, shared_fleet, wait_for_file, wait_until
 from rig.web import prompt_guard
 from seamline import Harness
@@ -114,7 +114,7 @@ def test_a_signal_to_the_caller_stops_the_command_on_the_worker(fleet, box):
     assert eventually((box.work / "pid").exists)
     caller.signal("SIGTERM")
     caller.finish(143)
-    assert eventually(lambda: not alive(int((box.work / "pid").read_text())))
+    assert eventually(lambda: not is_alive(int((box.work / "pid").read_text())))
     assert of_type(fleet.events(), "turn/end")[0]["outcome"] == "aborted" and "so far" in results(fleet.events())[0]
 
 
@@ -136,7 +136,7 @@ async def test_a_workflow_that_is_terminated_fails_the_turn_and_stops_the_comman
     await wait_until((box.work / "pid").exists)
     await asyncio.to_thread(fleet.cli, "workflow", "terminate", "--workflow-id", fleet.ids()[0])
     assert (await turn).code == "WORKER_LOST"
-    await wait_until(lambda: not alive(int((box.work / "pid").read_text())))
+    await wait_until(lambda: not is_alive(int((box.work / "pid").read_text())))
     assert len(of_type(fleet.events(), "turn/end")) == 1
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from acp import schema
 
-from rig.box import alive, of_type, parse_lines
+from rig.box import is_alive, of_type, parse_lines
 from rig.mcp import fake_server, server_pids
 from rig.server import calls, chat, fails, parallel_calls, says, sse
 
@@ -121,7 +121,7 @@ async def test_approvals_and_cancellation(box, model, editors):
     await editor.agent.cancel(session_id=session)
     following = asyncio.create_task(editor.say(session))  # Before the first has answered.
     assert ((await turn).stop_reason, (await turn).usage.input_tokens) == ("cancelled", 10)
-    assert not alive(int((box.work / "pid").read_text())) and not (box.work / "no").exists()
+    assert not is_alive(int((box.work / "pid").read_text())) and not (box.work / "no").exists()
     assert (await following).stop_reason == "end_turn"
     assert outcomes(box) == ["completed", "aborted", "aborted", "aborted", "completed"]
 
@@ -340,7 +340,7 @@ async def test_the_mcp_servers_of_the_editor_serve_one_session(box, model, edito
     await editor.say(session)
     assert len(editor.calls()) == 5  # The warnings come once.
     await editor.agent.close_session(session_id=session)
-    assert len(server_pids()) == 2 and not any(map(alive, server_pids()))
+    assert len(server_pids()) == 2 and not any(map(is_alive, server_pids()))
 
 
 @pytest.mark.long
@@ -364,7 +364,7 @@ async def test_a_slow_mcp_server_holds_up_neither_a_cancellation_nor_the_end(box
     await editor.until(server_pids)
     await editor.agent.cancel(session_id=session)
     assert (await turn).stop_reason == "cancelled" and not model.requests
-    assert await editor.leave() == 0 and not any(map(alive, server_pids()))
+    assert await editor.leave() == 0 and not any(map(is_alive, server_pids()))
 
 
 @pytest.mark.long

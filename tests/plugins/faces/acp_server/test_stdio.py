@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from rig.box import SEAMLINE, alive, eventually, of_type, parse_lines
+from rig.box import SEAMLINE, eventually, is_alive, of_type, parse_lines
 from rig.server import calls, sse
 
 SERVE = "--profile", "acp"
@@ -96,7 +96,7 @@ def test_the_end_of_input_or_a_signal_ends_the_turn_and_leaves_nothing(box, mode
     assert process.wait(20) == (128 + number if number else 0)
     assert parse_lines(process.stdout.read())[-1]["result"]["stopReason"] == "cancelled"
     assert endings(box) == ["aborted"] and not process.stderr.read() and len(model.requests) == 1
-    assert approve == "ask" or not alive(int((box.work / "pid").read_text()))
+    assert approve == "ask" or not is_alive(int((box.work / "pid").read_text()))
 
 
 @pytest.mark.long

@@ -21,7 +21,7 @@ def start(box):
 def chat(start, model):
     """Starts a chat with the scripted model, and waits until it is ready."""
     one_agent = "--set", "tool-subagent.agents=[spawn]"  # Looking for the agent CLIs takes a process for each.
-    return lambda *args, **more: start(*model.flags, *one_agent, *args, **more).rests()
+    return lambda *args, **more: start(*model.flags, *one_agent, *args, **more).wait_idle()
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from rig.pty_chat import CTRL_C, ENTER, ESCAPE, PROMPT, TAB, stalls
+from rig.pty_chat import CTRL_C, ENTER, ESCAPE, PROMPT, TAB, stalled_reply
 from rig.server import calls, says
 
 long = pytest.mark.long
@@ -73,7 +73,7 @@ def test_model_reads_a_changed_config_and_thinking_follows_the_model(box, model,
     assert "read again" not in screen.text
     box.write("../home/.seamline/config.yaml", LAB % model.url)
 
-    screen.send("/model").sees("was read again").asks("lab/quick").send("dee").sees("now lab/deep").rests()
+    screen.send("/model").sees("was read again").asks("lab/quick").send("dee").sees("now lab/deep").wait_idle()
     screen.run("/thinking max", "Choose from: low, high").press(CTRL_C).until(lambda: not screen.input)
     screen.send("/thinking").asks("high").send("h").sees("lab/deep · thinking high").run("second", "done")
 
@@ -99,10 +99,10 @@ def test_reload_takes_new_plugins_and_survives_a_broken_config(box, chat, plugin
 def test_a_slow_reload_can_be_cancelled_and_loses_nothing_that_is_typed(box, chat, plugin, said):
     screen = chat(*plugin(SLOW_START))
     hold = box.write("hold", "")
-    screen.send("/reload").sees("Esc cancels").press(ESCAPE).sees("Cancelled.").rests()
+    screen.send("/reload").sees("Esc cancels").press(ESCAPE).sees("Cancelled.").wait_idle()
     screen.send("/reload").sees("Esc cancels").send("a message").type("a draft")
     hold.unlink()
-    screen.sees("Reloaded.", "done").rests()
+    screen.sees("Reloaded.", "done").wait_idle()
     assert (said(), screen.input) == (["a message"], "a draft")
 
 
@@ -115,7 +115,7 @@ def test_new_resume_and_fork_move_between_sessions(box, model, chat, said):
     assert said() == ["pears"]
 
     screen.run("/resume nowhere", "NO_SESSION").press(CTRL_C).until(lambda: not screen.input)
-    screen.send("/resume").asks("apples").press(ENTER).sees(f"This is session {first.stem}").rests()
+    screen.send("/resume").asks("apples").press(ENTER).sees(f"This is session {first.stem}").wait_idle()
     assert screen.text.count("Heard apples.") == 2
     screen.run("/fork", "This is a copy").run("plums", "Heard plums.")
     assert said() == ["apples", "plums"] and len(box.logs()) == 3 and "plums" not in first.read_text()
@@ -139,7 +139,7 @@ def test_undo_and_compact_come_from_their_plugins(box, model, chat, said):
         calls("edit", path="notes.txt", old="old", new="new"), says("Lengthy. " * 600 + "Over."), says("In short.")
     )
     screen = chat("--set", "compaction.keep=0").run("go", "Over.")
-    screen.send("/undo").asks("Undo turn 1?").send("y").sees("Restored notes.txt").rests()
+    screen.send("/undo").asks("Undo turn 1?").send("y").sees("Restored notes.txt").wait_idle()
     assert notes.read_text() == "old\n"
     screen.run("/compact", "A summary has replaced").run("next", "In short.")
     assert "Lengthy" not in str(model.requests[-1]["messages"])
@@ -147,7 +147,7 @@ def test_undo_and_compact_come_from_their_plugins(box, model, chat, said):
 
 @long
 def test_during_a_turn_only_harmless_commands_run(model, chat):
-    model.script(stalls("Busy"))
+    model.script(stalled_reply("Busy"))
     screen = chat().send("go").sees("Busy").send("/new").sees("/new runs between turns")
     screen.send("/compact").sees("/compact runs between turns").send("/model").asks("in use").press(ESCAPE)
     screen.sees("Cancelled.", "Esc interrupts").send("/model adhoc/next").sees("from the next turn on")
@@ -163,7 +163,7 @@ def test_a_new_session_has_the_configs_model_and_not_the_last_sessions(box, mode
         )
 
     configure("one")
-    screen = start().rests().run("first", "done")
+    screen = start().wait_idle().run("first", "done")
     configure("two")
     screen.run("/reload", "Reloaded.").run("second", "done").run("third", "done")
     screen.run("/new", "new session").run("fourth", "done")

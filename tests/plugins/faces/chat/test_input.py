@@ -4,8 +4,8 @@ import termios
 
 import pytest
 
-from rig.box import SEAMLINE, alive, eventually
-from rig.pty_chat import CTRL_C, CTRL_D, CTRL_Z, ENTER, ESCAPE, PROMPT, TAB, UP, stalls
+from rig.box import SEAMLINE, eventually, is_alive
+from rig.pty_chat import CTRL_C, CTRL_D, CTRL_Z, ENTER, ESCAPE, PROMPT, TAB, UP, stalled_reply
 from rig.server import calls, says
 
 long = pytest.mark.long
@@ -136,16 +136,16 @@ def test_a_message_during_a_turn_is_queued_can_be_withdrawn_and_steers(box, mode
     assert b"\a" not in screen.raw
     box.write("go", "")
 
-    screen.sees("Steered.").rests().until(lambda: b"\a" in screen.raw)
+    screen.sees("Steered.").wait_idle().until(lambda: b"\a" in screen.raw)
     assert (said(), len(model.requests)) == (["go", "use tabs"], 2)
     assert f"{PROMPT} use tabs" in screen.text and screen.input == "a slip"
 
 
 @long
 def test_escape_interrupts_and_gives_the_queue_back(model, chat, said):
-    model.script(stalls("Let me see"), says("Resumed."))
+    model.script(stalled_reply("Let me see"), says("Resumed."))
     screen = chat().send("go").sees("Let me see").send("queued one").sees("queued queued one").type("half")
-    screen.press(ESCAPE).sees("Interrupted.").rests()
+    screen.press(ESCAPE).sees("Interrupted.").wait_idle()
     assert eventually(model.hung_up.is_set) and len(model.requests) == 1
     screen.press(ENTER).sees("Resumed.")
     assert said()[-1].endswith("queued one\nhalf")
@@ -159,7 +159,7 @@ def test_a_message_that_is_refused_goes_back_into_the_input(box, model, chat, pl
     model.script(calls("bash", command=WAITS))
     screen.press(CTRL_C).until(lambda: not screen.input).send("go").sees("○ bash").send("be careful").sees("queued")
     box.write("go", "")
-    screen.until(lambda: screen.input == "be careful").rests()
+    screen.until(lambda: screen.input == "be careful").wait_idle()
     assert screen.text.count("not today") == 2
 
 
@@ -168,8 +168,8 @@ def test_ctrl_c_interrupts_then_clears_then_quits(box, model, chat):
     model.script(calls("bash", command="echo $$ > pid; sleep 60"))
     screen = chat("--approve", "all").send("go").type("draft")
     assert eventually(lambda: (box.work / "pid").exists() and (box.work / "pid").read_text())
-    screen.press(CTRL_C).sees("Interrupted.").rests()
-    assert eventually(lambda: not alive(int((box.work / "pid").read_text()))) and screen.input == "draft"
+    screen.press(CTRL_C).sees("Interrupted.").wait_idle()
+    assert eventually(lambda: not is_alive(int((box.work / "pid").read_text()))) and screen.input == "draft"
     screen.press(CTRL_C).until(lambda: not screen.input).press(CTRL_C).sees("again to quit")
     assert screen.press(CTRL_C).finish() == 0
     assert screen.modes == screen.modes_before and "draft" not in (box.home / ".seamline/history").read_text()
@@ -178,7 +178,7 @@ def test_ctrl_c_interrupts_then_clears_then_quits(box, model, chat):
 @long
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 def test_a_signal_restores_the_terminal_and_ends_the_turn(box, model, chat, number):
-    model.script(stalls("Let me see"))
+    model.script(stalled_reply("Let me see"))
     screen = chat().send("go").sees("Let me see")
     assert screen.kill(number).finish() == 128 + number
     assert screen.modes == screen.modes_before and not screen.screen.cursor.hidden
@@ -196,7 +196,7 @@ def test_the_terminal_is_restored_even_if_a_plugin_blocks_the_loop(box, model, c
 
 @long
 def test_closing_the_window_ends_the_chat(box, model, chat):
-    model.script(stalls("Let me see"))
+    model.script(stalled_reply("Let me see"))
     screen = chat().send("go").sees("Let me see")
     screen.close()
     assert screen.process.wait(40) in (0, 129)  # It may see the end of its input before the signal.
@@ -207,10 +207,10 @@ def test_closing_the_window_ends_the_chat(box, model, chat):
 @pytest.mark.needs("bash")
 def test_ctrl_z_hands_the_terminal_back_and_fg_resumes(model, start):
     script = 'set -m; "$@"; echo suspended; read; fg'
-    screen = start("-c", script, "bash", SEAMLINE, *model.flags, program="/bin/bash").rests().type("draft")
+    screen = start("-c", script, "bash", SEAMLINE, *model.flags, program="/bin/bash").wait_idle().type("draft")
     screen.press(CTRL_Z).sees("\nsuspended")
     assert screen.modes[3] & termios.ECHO
-    screen.press(ENTER).rests().until(lambda: screen.input == "draft").press(ENTER).sees("done")
+    screen.press(ENTER).wait_idle().until(lambda: screen.input == "draft").press(ENTER).sees("done")
     assert screen.press(CTRL_D).finish() == 0
 
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from rig.pty_chat import ESCAPE, PROMPT, stalls
+from rig.pty_chat import ESCAPE, PROMPT, stalled_reply
 from rig.server import calls, fails, parallel_calls, says
 
 long = pytest.mark.long
@@ -58,7 +58,7 @@ def test_a_turn_shows_its_tools_its_diff_its_answer_and_what_it_cost(box, model,
 @long
 def test_a_reply_taller_than_the_window_streams_and_is_written_once(model, chat):
     code, words = [f"line_{n:03}\n" for n in range(60)], [f"w{n:04} " for n in range(600)]
-    model.script(stalls("```python\n", *code, "```\n", *words) | {"split_at": range(0, 50_000, 1500)})
+    model.script(stalled_reply("```python\n", *code, "```\n", *words) | {"split_at": range(0, 50_000, 1500)})
     screen = chat(size=(60, 12)).send("go").sees("w0599")
 
     assert "w0400" in "\n".join(screen.screen.scrollback)  # Though the paragraph has not ended.
@@ -71,7 +71,7 @@ def test_a_reply_taller_than_the_window_streams_and_is_written_once(model, chat)
 @long
 @pytest.mark.parametrize(("flags", "env"), [(["--set", "chat.plain=true"], {}), ([], {"TERM": "dumb"})])
 def test_the_plain_mode_has_whole_lines_and_no_escape_sequence(model, start, flags, env):
-    model.script(calls("bash", command="echo hi"), says("All **well**."), stalls("Thinking\n"))
+    model.script(calls("bash", command="echo hi"), says("All **well**."), stalled_reply("Thinking\n"))
     screen = start(*model.flags, *flags, **env)
     screen.until(lambda: screen.window.endswith(">")).type("helo").press("\x1b[D").until(lambda: screen.input == "hel")
     screen.type("l").press("\r").asks("2. Yes, for this session").send("1").sees("All well.", "15 tokens")
@@ -102,7 +102,7 @@ def test_text_from_models_tools_and_files_is_inert(box, model, chat):
         ),
         says(f"{nasty}\n`{nasty}`\n```\n{nasty}\n```\nend"),
     )
-    screen = chat().send("go").asks("Yes, once").send("y").asks("1. \\x1b").send("1").sees("\nend").rests()
+    screen = chat().send("go").asks("Yes, once").send("y").asks("1. \\x1b").send("1").sees("\nend").wait_idle()
 
     assert screen.text.count(r"\x1b]0;title\x07\x1b[2J[/bold]<script>\u202e") == 12
     assert not re.search("\x1b]|\x07|\x1b\\[2J|\u202e".encode(), screen.raw)
@@ -110,7 +110,7 @@ def test_text_from_models_tools_and_files_is_inert(box, model, chat):
 
 @long
 def test_a_retry_voids_what_had_come_and_a_failure_ends_only_the_turn(model, chat):
-    broken = stalls("Half an ans") | {"then_repeat": None, "drop": True}
+    broken = stalled_reply("Half an ans") | {"then_repeat": None, "drop": True}
     model.script(broken, says("A whole answer"), fails(401, "bad key"), says("Back again"))
     screen = chat().run("go", "A whole answer")
     assert re.search(r"Half an ans\s+↻ The reply above broke off, and does not count\. Retry 1 of 3", screen.text)
@@ -119,8 +119,8 @@ def test_a_retry_voids_what_had_come_and_a_failure_ends_only_the_turn(model, cha
 
 @long
 def test_thinking_is_seen_while_it_lasts(model, chat):
-    model.script(stalls({"reasoning": "weighing the options"}))
-    screen = chat().send("go").sees("weighing the options", "Thinking…").press(ESCAPE).sees("Interrupted").rests()
+    model.script(stalled_reply({"reasoning": "weighing the options"}))
+    screen = chat().send("go").sees("weighing the options", "Thinking…").press(ESCAPE).sees("Interrupted").wait_idle()
     assert "weighing" not in screen.text
 
 
@@ -159,7 +159,7 @@ def test_subagents_jobs_and_long_outputs_get_compact_lines(model, chat):
 
 @long
 def test_what_plugins_print_and_log_joins_the_scrollback(model, chat, plugin):
-    model.script(calls("noisy"), stalls("Listening"))
+    model.script(calls("noisy"), stalled_reply("Listening"))
     screen = chat(*plugin(PRINTER)).send("go").sees("Listening", "from C")
     screen.type("my draft")
     assert "\nprinted \\x1b[2J\n" in screen.text and "\nlogged\n" in screen.text
@@ -173,4 +173,4 @@ def test_a_window_of_any_size_keeps_working(model, chat):
     screen.resize(20, 4)
     screen.sees("adhoc/test-model ·…").send("go").asks("Yes").send("y").sees("The end of it")
     screen.resize(70, 20)
-    screen.rests().quit()
+    screen.wait_idle().quit()

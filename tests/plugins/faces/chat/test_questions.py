@@ -38,7 +38,7 @@ def test_a_question_sets_the_draft_aside_and_gives_it_back(box, model, chat):
     screen = chat()
     screen.type("go").press(ENTER).asks("Yes, once")
     assert screen.input == ""
-    screen.press(ESCAPE).sees("Interrupted.").rests()
+    screen.press(ESCAPE).sees("Interrupted.").wait_idle()
     assert screen.input == "yes" and not (box.work / "ran").exists()
 
 
@@ -127,5 +127,5 @@ def test_other_output_waits_while_a_question_is_open(box, model, chat, plugin):
     screen = chat(*plugin(chatty)).send("go").asks("Yes, once").until((box.work / "printed").exists)
     screen.type("use tabs").press(UP).sees(f"{PROMPT} 3. No")
     assert "in place of all that the file holds" in screen.window and "noise" not in screen.text
-    screen.press(ENTER).sees("noise", "Ok.").rests()
+    screen.press(ENTER).sees("noise", "Ok.").wait_idle()
     assert screen.input == "use tabs"

@@ -65,17 +65,17 @@ def test_the_first_run_finds_a_server_then_sends_the_task_and_headless_follows(b
     screen.asks("URL").send("no url").sees("must be a URL").asks("URL").send(model.url)
     screen.asks("large").send("lar").sees(
         f"The default model is now {model.url.split('/')[2]}/large", "done"
-    ).rests().quit()
+    ).wait_idle().quit()
 
     assert said() == ["my task"] and "authorization" not in model.headers[-1]
     assert config.read_text() == "# Mine.\nplugins: []\n"
     assert box.run("again").stdout == "done\n" and model.requests[-1]["model"] == "large"
-    screen = start().rests()
+    screen = start().wait_idle()
     assert FIRST_QUESTION not in screen.text
 
     first, second = model.url.split("/")[2], model.url.split("/")[2].replace("127.0.0.1", "localhost")
     screen.send("/setup").asks(FIRST_QUESTION).send("2").asks("URL").send(second).asks("large")
-    screen.press(ENTER).sees("Choose one of the options first.").send("sma").sees(f"now {second}/small").rests()
+    screen.press(ENTER).sees("Choose one of the options first.").send("sma").sees(f"now {second}/small").wait_idle()
     screen.send("/model").asks("Which model?").send(f"{first} small").sees(f"The model is now {first}/small")
 
 
@@ -84,7 +84,7 @@ def test_a_server_that_wants_a_key_gets_one(model, start):
     listing = gives({"data": [{"id": "guarded"}]})
     model.pages["/v1/models"] = lambda _: listing if model.received[-1].headers["authorization"] else fails(401, "no")
     screen = start().asks(FIRST_QUESTION).send("2").asks("URL").send(model.url).asks("wants a key")
-    screen.press("sesame").sees("••••••").press(ENTER).asks("guarded").press(ENTER).sees("is now").rests()
+    screen.press("sesame").sees("••••••").press(ENTER).asks("guarded").press(ENTER).sees("is now").wait_idle()
     screen.run("hello", "done")
     assert model.headers[-1]["authorization"] == "Bearer sesame" and b"sesame" not in screen.raw
 
@@ -94,7 +94,7 @@ def test_a_key_is_typed_unseen_and_kept_only_in_auth_json(box, start):
     screen = start().asks(FIRST_QUESTION).press(ENTER).asks("Which vendor?").send("anth").asks("The key for anthropic")
     screen.press("Bearer sk-secret").sees("•" * 16).press(ENTER).sees("that is no key").asks("The key for anthropic")
     screen.press("sk-secret").sees("•" * 9).press(ENTER).asks("Which model?").send("sonnet-4-6")
-    screen.sees("is now anthropic/claude-sonnet-4-6").rests().quit()
+    screen.sees("is now anthropic/claude-sonnet-4-6").wait_idle().quit()
 
     auth = box.home / ".seamline/auth.json"
     assert json.loads(auth.read_text()) == {"anthropic": {"api_key": "sk-secret"}}
@@ -105,13 +105,13 @@ def test_a_key_is_typed_unseen_and_kept_only_in_auth_json(box, start):
 @long
 def test_a_key_that_is_there_is_offered_and_the_embedded_model_too(box, start):
     screen = start(GEMINI_API_KEY="g").asks("1. google").sees("its key is in $GEMINI_API_KEY").press(ESCAPE)
-    screen.sees("Cancelled.").rests()
+    screen.sees("Cancelled.").wait_idle()
     assert not defaults.path().exists()
-    screen.send("/setup").asks("4. A small model").send("4").sees("is now embedded/default").rests()
+    screen.send("/setup").asks("4. A small model").send("4").sees("is now embedded/default").wait_idle()
     assert model_of(box)[0] == "embedded/default"
 
 
 @long
 def test_a_model_that_a_profile_names_starts_no_wizard(start):
-    screen = start("--model", "anthropic/claude-sonnet-4-6").rests()
+    screen = start("--model", "anthropic/claude-sonnet-4-6").wait_idle()
     assert "cannot be used yet: set ANTHROPIC_API_KEY" in screen.text and FIRST_QUESTION not in screen.text

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from rig.messages import IMAGE, THINK, TOOL, assistant, noted, text, user
+from rig.messages import IMAGE, THINK, TOOL, assistant, header_values, text, user
 from rig.protocols import reply
 from rig.server import fails, says
 
@@ -23,17 +23,19 @@ def test_hints_that_the_model_cannot_honour_are_left_out_and_named(api, model, s
         stream=stream,
         headers={"anthropic-beta": "some-beta"},
     )
-    assert noted(response) == {
+    assert header_values(response) == {
         *("thinking", "output_config.effort", "cache_control", "top_k", "metadata", "anthropic-beta"),
         *("tools.strict", "messages.content.image", "messages.content.thinking"),
     }
-    assert noted(response, "seamline-changed") == {"max_tokens=1000"} and model.requests[0]["max_tokens"] == 1000
+    assert (
+        header_values(response, "seamline-changed") == {"max_tokens=1000"} and model.requests[0]["max_tokens"] == 1000
+    )
     assert not re.search("reasoning|cache|top_k|user_id|strict|Eu8B", json.dumps(model.requests))
 
 
 def test_a_temperature_is_a_hint(api, model):
-    assert noted(api.ask(model="my-openai-chat/fixed", temperature=0)) == {"temperature"}
-    assert not noted(api.ask(temperature=0))
+    assert header_values(api.ask(model="my-openai-chat/fixed", temperature=0)) == {"temperature"}
+    assert not header_values(api.ask(temperature=0))
     assert [sent.get("temperature") for sent in model.requests] == [None, 0]
 
 
@@ -66,22 +68,22 @@ def test_a_made_up_field_cannot_break_the_header(api):
 def test_thinking_becomes_the_nearest_level(api, model, id, fields, effort, changed, ignored):
     response = api.ask(model=f"my-openai-chat/{id}", **fields)
     assert model.requests[0].get("reasoning_effort") == effort
-    assert (noted(response, "seamline-changed"), noted(response)) == (changed, ignored)
+    assert (header_values(response, "seamline-changed"), header_values(response)) == (changed, ignored)
 
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_thinking_that_a_server_refuses_is_left_out(api, model, stream):
     model.script(fails(400, '"test-model" does not support thinking'), says("Hello"))
     response = api.ask(thinking=THINK, stream=stream)
-    assert noted(response) == {"thinking"} and "Hello" in response.text
+    assert header_values(response) == {"thinking"} and "Hello" in response.text
     assert [sent.get("reasoning_effort") for sent in model.requests] == ["high", None]
 
 
 def test_claude_gets_the_hints_that_it_can_honour(api, model):
     model.script(reply("anthropic", "Hello"))
     marked = [text("Be kind.", cache_control={"type": "ephemeral", "ttl": "1h"})]
-    assert not noted(api.ask(model="my-anthropic/deep", thinking=THINK, temperature=1, system=marked))
-    assert noted(api.ask(model="my-anthropic/budgeted", thinking=THINK, max_tokens=2000)) == {"thinking"}
+    assert not header_values(api.ask(model="my-anthropic/deep", thinking=THINK, temperature=1, system=marked))
+    assert header_values(api.ask(model="my-anthropic/budgeted", thinking=THINK, max_tokens=2000)) == {"thinking"}
     with_hints, without = model.requests
     assert with_hints["thinking"]["type"] == "adaptive" and with_hints["system"] == marked
     assert "thinking" not in without and "cache_control" not in json.dumps(without)

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from rig.messages import THINK, USE, assistant, noted, result, text, user
+from rig.messages import THINK, USE, assistant, header_values, result, text, user
 from rig.protocols import Thought, Use, reply
 from rig.server import calls, chat, sse
 
@@ -74,4 +74,4 @@ def test_state_that_was_damaged_is_left_out_and_named(api, model):
     for data, comes_back in ((state["data"], True), (state["data"][:-8], False)):
         response = api.ask(messages=[user("Hi"), assistant(state | {"data": data}, call), user(result())])
         assert ("SECRET" in json.dumps(model.requests[-1])) == comes_back
-        assert noted(response) == (set() if comes_back else {"messages.content.redacted_thinking"})
+        assert header_values(response) == (set() if comes_back else {"messages.content.redacted_thinking"})

@@ -1,6 +1,6 @@
 import pytest
 
-from rig.messages import IMAGE, TOOL, USE, assistant, noted, result, text, user
+from rig.messages import IMAGE, TOOL, USE, assistant, header_values, result, text, user
 
 
 def test_the_model_gets_the_callers_request_and_nothing_of_the_agents(api, model):
@@ -18,7 +18,7 @@ def test_the_model_gets_the_callers_request_and_nothing_of_the_agents(api, model
             "stream_options": {"include_usage": True},
         }
     ]
-    assert response.json()["content"] == [text("Hello")] and not noted(response)
+    assert response.json()["content"] == [text("Hello")] and not header_values(response)
 
 
 @pytest.mark.parametrize(

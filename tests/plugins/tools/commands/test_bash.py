@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig.agent import logged, patch, play, plugin, scripted, use
-from rig.box import alive
+from rig.box import is_alive
 from seamline.sessions import Session
 from seamline.subprocess import Launch
 from seamline.testing import calls
@@ -39,7 +39,7 @@ async def test_a_background_child_does_not_hold_the_call_and_ends_with_the_sessi
     start = calls("bash", command=f"{child} & echo $! > pid", timeout=600)
     _, check = await play(start, calls("bash", command="kill -0 $(cat pid) && echo alive"), approve="all")
     assert check.text == "alive"
-    assert not alive(int((box.work / "pid").read_text()))
+    assert not is_alive(int((box.work / "pid").read_text()))
 
 
 @pytest.mark.long
@@ -61,7 +61,7 @@ async def test_a_cancellation_keeps_the_output_and_kills_the_children(box):
         await asyncio.wait([turn])
     [result] = logged(box.logs()[0].stem, "tool/result")
     assert re.search("interrupted.*begun", result["content"][0]["text"], re.DOTALL)
-    assert not alive(int((box.work / "pid").read_text()))
+    assert not is_alive(int((box.work / "pid").read_text()))
 
 
 @pytest.mark.needs("git")

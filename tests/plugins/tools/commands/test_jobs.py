@@ -1,7 +1,7 @@
 import pytest
 
 from rig.agent import play, scripted
-from rig.box import alive
+from rig.box import is_alive
 from seamline.testing import calls
 
 pytestmark = pytest.mark.needs("bash")
@@ -47,7 +47,7 @@ async def test_jobs_end_with_the_run_and_their_ids_are_not_used_again(box):
     harness, model = scripted(first, "done", *later, patch="jobs", approve="all")
     async with harness:
         session = (await harness.run("go")).session_id
-        assert not alive(int((box.work / "pid").read_text()))
+        assert not is_alive(int((box.work / "pid").read_text()))
         await harness.run("again", resume=session)
     _, old, _, flood, listing = (result.text for result in model.results)
     assert "ended with it" in old and "bytes are left out" in flood

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rig.agent import dumped, middleware, patch, play, plugin, problems, run, scripted, use
-from rig.box import alive, eventually
+from rig.box import eventually, is_alive
 from rig.mcp import fake_server, server_log, server_pids, tool, with_servers
 from seamline import SeamlineError
 from seamline.llm import Image
@@ -201,7 +201,7 @@ async def test_a_dead_server_is_a_warning_unless_it_is_required(server, said, ca
     assert '"dead"' in caplog.text and said in caplog.text
     with pytest.raises(SeamlineError, match=f"(?s)START.*{said}"):
         await list_mcp_tools(**allowed(odd=fake_server(), dead=server | {"required": True}))
-    assert not any(map(alive, server_pids()))
+    assert not any(map(is_alive, server_pids()))
 
 
 async def test_a_death_in_mid_call_fails_with_its_last_words_and_the_next_call_reconnects():
@@ -247,7 +247,7 @@ def test_no_server_outlives_the_harness(box, number):
     assert eventually(lambda: "call hang" in server_log())
     process.send_signal(number)
     assert "Traceback" not in process.communicate(timeout=20)[1] and process.returncode in (130, 143, -9)
-    assert eventually(lambda: not alive(server_pids()[0]))
+    assert eventually(lambda: not is_alive(server_pids()[0]))
 
 
 async def test_a_server_runs_in_the_workspace_with_its_own_variables_and_no_models_key(box, monkeypatch):
@@ -266,7 +266,7 @@ async def test_a_reload_stops_the_servers_that_it_replaces():
         await chat.run("go")
         with_servers(new=fake_server())
         await harness.reload()
-        assert list(map(alive, server_pids())) == [False, True]
+        assert list(map(is_alive, server_pids())) == [False, True]
         await chat.run("again")
     assert [result.text for result in model.results] == ["echo: ", "echo: "]
 

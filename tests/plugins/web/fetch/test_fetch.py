@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from rig.agent import play, plugin, problems, use
-from rig.box import alive, eventually
+from rig.box import eventually, is_alive
 from seamline import __version__
 from seamline.testing import Response, calls
 from seamline_plugins.web.fetch import download
@@ -248,7 +248,7 @@ async def test_redirects_share_one_time_limit(site, fetch):
 def converters(parent):
     wanted = f"to_markdown.py\0{parent}\0".encode()
     found = subprocess.run(["pgrep", "-P", str(parent)], capture_output=True, text=True).stdout.split()
-    return [int(pid) for pid in found if alive(int(pid)) and wanted in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    return [int(pid) for pid in found if is_alive(int(pid)) and wanted in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
 @pytest.mark.long
@@ -274,7 +274,7 @@ def test_a_conversion_does_not_outlive_a_killed_harness(box, site):
     [converter] = eventually(lambda: converters(harness.pid))
     time.sleep(1)  # So that it has its page, and would not end merely for want of one.
     harness.kill()
-    assert eventually(lambda: not alive(converter))
+    assert eventually(lambda: not is_alive(converter))
 
 
 # Approval

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.agent import dumped, failure, log_of, logged, patch, play, problems, run, scripted, use
-from rig.box import alive, eventually
+from rig.box import eventually, is_alive
 from seamline import SeamlineError
 from seamline.fs import glob_matcher, is_private
 from seamline.sessions import DeniedPath, DeniedPaths
@@ -238,7 +238,7 @@ def test_nothing_is_left_after_the_harness_is_killed(box):
 
     [pid] = eventually(sleepers)
     process.kill()
-    assert eventually(lambda: not alive(pid))
+    assert eventually(lambda: not is_alive(pid))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
