@@ -24,9 +24,9 @@ def flaw(schema: object) -> str | None:
     if not isinstance(schema, dict):
         return "it is not a JSON object"
     if not schema.keys() & {"type", "properties", "items", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}:
-        return 'it has no "type", so anything would fit. Give the schema itself, and no example or wrapper'
+        return 'it has no "type", so anything would fit. Give the schema itself, not an example or a wrapper'
     if _is_too_large(schema):
-        return f"it holds itself, or has more than {MAX_VALUES:,} values"
+        return f"it contains itself, or has more than {MAX_VALUES:,} values"
     try:
         _dialect(schema).check_schema(schema)
         counts: dict[int, int] = {}
@@ -53,7 +53,7 @@ def mismatch(value: object, schema: dict[str, Any]) -> str | None:
     seconds = CHECK_SECONDS * (1 + len(str(value)) // 1_000_000)
     validator, schema = _with_deadline(_dialect(schema), monotonic() + seconds), deepcopy(schema)
     for part, _ in _subschemas(schema):
-        part.pop("$schema", None)  # Or jsonschema would switch to its own validator, which has no deadline.
+        part.pop("$schema", None)  # Otherwise jsonschema would switch to its own validator, which has no deadline.
     try:
         error = best_match(validator(schema, registry=Registry()).iter_errors(value))
     except (TimeoutError, RecursionError):
@@ -71,7 +71,7 @@ def _dialect(schema: dict[str, Any]) -> Any:
 
 
 def _is_too_large(schema: dict[str, Any]) -> bool:
-    """Count a shared object each time that it appears, since a dict from Python may repeat or contain itself."""
+    """Whether the schema has too many values. A shared object counts each time, so a cycle is too large."""
     values: list[Any] = [schema]
     for value in values:
         if isinstance(value, dict | list):
@@ -113,7 +113,7 @@ def _count_rules(part: object, resolver: Any, counts: dict[int, int]) -> int:
             scoped.append((target.contents, target.resolver))
         counts[id(part)] = 1 + sum(_count_rules(each, scope, counts) for each, scope in scoped)
     if not counts[id(part)]:
-        raise ValueError('its "$ref"s go round in a circle. One may lead back only from a property or an item')
+        raise ValueError('its "$ref"s refer to each other in a circle. Only a property or an item may refer back')
     if counts[id(part)] > MAX_RULES:
         raise ValueError(f'with its "$ref"s followed, it applies over {MAX_RULES:,} rules to one value. Simplify it')
     return counts[id(part)]

@@ -47,7 +47,7 @@ def calls(tool: str, /, **input: Any) -> Calls:
 
 
 class ScriptedModel:
-    """Serves the route `mock`. Each session gets the replies in order. A reply may be a function of the request."""
+    """A model on the route `mock`. Each session gets the replies in order. A reply may be a function of a request."""
 
     inject = ("llm",)
 

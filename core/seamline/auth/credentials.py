@@ -43,7 +43,7 @@ class Credential:
 
 @dataclass(eq=False, repr=False)
 class Credentials:
-    """The places where a route's credential may be. To add a later place, override `sources` and `find`."""
+    """The places where a route's credential may be. To look in more places, override `sources` and `find`."""
 
     route: str
     _: KW_ONLY
@@ -65,7 +65,7 @@ class Credentials:
 
     def sources(self) -> list[str]:
         """Name the places that hold a credential. The first is used. Runs no command and asks no server."""
-        if self.route == ADHOC_ROUTE:  # Its URL could be anyone's, so it gets no key but that of --api-key.
+        if self.route == ADHOC_ROUTE:  # Its URL could be anyone's, so it gets a key only from --api-key.
             return []
         stored = store.entry_of(self.route)
         key = stored.get("api_key", "")
@@ -122,7 +122,7 @@ def store_key(route: str, text: str) -> None:
     """Store a key in auth.json, replacing the route's entry. Raises `USAGE` if the text is not a bare key."""
     has_wrapping = re.match(r"""\s*(["']|Bearer |export |[A-Z_]+=.)""", text)  # As if pasted from a script.
     if not text.strip() or has_wrapping or len(text) > MAX_KEY_LENGTH:
-        raise SeamlineError("USAGE", "that is no key, so nothing was stored. Give the key alone.")
+        raise SeamlineError("USAGE", "that is not a key, so nothing was stored. Give the key alone.")
     key = text.strip() if text.startswith("!") else validate_key(text, route)
     with store.editing() as entries:
         entries[route] = {"api_key": key}

@@ -35,7 +35,10 @@ def log_in_with_browser(oauth: OAuth, open_url: Callable[[str], object]) -> Json
         }
         scope = {"scope": " ".join(oauth.scopes)} if oauth.scopes else {}
         open_url(str(httpx.URL(oauth.authorize_url or "").copy_merge_params(query | scope)))
-        answer = callback.wait()
+        try:
+            answer = callback.answers.get(timeout=LOGIN_SECONDS)
+        except Empty:
+            raise LlmError("AUTH", _TIMED_OUT) from None
     if "code" not in answer:
         raise OAuthError(answer.get("error", "nothing"), answer.get("error_description", ""))
     grant = {"code": answer["code"], "redirect_uri": callback.url, "code_verifier": verifier}
@@ -77,12 +80,6 @@ class _CallbackServer(ThreadingHTTPServer):
         self.state = state
         self.answers: Queue[httpx.QueryParams] = Queue()
         Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def wait(self) -> httpx.QueryParams:
-        try:
-            return self.answers.get(timeout=LOGIN_SECONDS)
-        except Empty:
-            raise LlmError("AUTH", _TIMED_OUT) from None
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()

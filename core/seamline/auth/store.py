@@ -26,9 +26,9 @@ def read() -> Entries:
     try:
         if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
             raise LlmError("AUTH", f"other users can access {file}, so it is not used. Run: chmod 600 {file}")
-        entries: Entries = from_json(file.read_bytes().strip() or b"{}")
-        if not isinstance(entries, dict):
-            raise TypeError
+        if isinstance(entries := from_json(file.read_bytes().strip() or b"{}"), dict):
+            return entries
+        raise TypeError
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
@@ -36,7 +36,6 @@ def read() -> Entries:
     except (ValueError, TypeError) as error:
         where = f" (line {error.lineno})" if hasattr(error, "lineno") else ""
         raise LlmError("AUTH", f'{file}{where} must be JSON of the form {{"ROUTE": {{"api_key": "..."}}}}.') from None
-    return entries
 
 
 def entry_of(route: str) -> Json:

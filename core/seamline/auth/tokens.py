@@ -57,13 +57,12 @@ def request_tokens(oauth: OAuth, **form: str) -> Json:
         raise LlmError("AUTH", f"{oauth.token_url} gave no access token. Check that URL.")
     register_credentials(answer["access_token"], str(answer.get("refresh_token") or ""))
     lifetime = str(answer.get("expires_in")).partition(".")[0]
+    seconds = int(lifetime) if lifetime.isdecimal() else None
     return {
         "access_token": answer["access_token"],
         "refresh_token": answer.get("refresh_token") or form.get("refresh_token"),
         # Expire early, so that the token outlasts a request. A short-lived token keeps half of its lifetime.
-        "expires_at": time.time() + max(int(lifetime) / 2, int(lifetime) - MARGIN_SECONDS)
-        if lifetime.isdecimal()
-        else None,
+        "expires_at": None if seconds is None else time.time() + max(seconds / 2, seconds - MARGIN_SECONDS),
         "token_url": oauth.token_url,
     }
 

@@ -51,7 +51,7 @@ class Capabilities:
     def without_old_media(self, messages: Sequence[Message]) -> list[Message]:
         """Replace unsupported images and audio in earlier turns with a short note.
 
-        Without this, one image would tie a session to models that take images, forever.
+        Otherwise one image would tie a session forever to models that accept images.
         """
         latest = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
         return [*map(self._replace_media, messages[:latest]), *messages[latest:]]

@@ -50,7 +50,7 @@ class Rates(PluginConfig):
 
 
 class Tier(Rates):
-    above: int = Field(ge=0, description="These rates apply to all of a request with more prompt tokens than this.")
+    above: int = Field(ge=0, description="With more prompt tokens than this, these rates apply to the entire request.")
 
 
 class Cost(Rates):
@@ -121,13 +121,15 @@ def find_obstacle(info: RouteInfo) -> str | None:
 
 
 class Catalog:
+    """Merges a model's entry from the shipped file, the refreshed listing, the route, plugins and overrides."""
+
     def __init__(
         self, describe: Callable[[str], RouteInfo], added: Sequence[PluginModels], overrides: Sequence[PluginModels]
     ) -> None:
         self.describe = describe
         self._added = added
         self._overrides = overrides
-        self._listings: dict[str, Layer] = {}
+        self._read_listing = cache(_read_listing)
         self._models: dict[tuple[str, str], Model] = {}
 
     def ids(self, route: str) -> list[str]:
@@ -146,13 +148,12 @@ class Catalog:
     def store_listing(self, route: str, models: Mapping[str, Model]) -> None:
         entries = {id: model.model_dump(exclude_none=True, exclude_defaults=True) for id, model in models.items()}
         write_privately(_listing_file(route), to_json({"format": FORMAT, "time": int(time.time()), "models": entries}))
-        self._listings.clear()
+        self._read_listing.cache_clear()
         self._models.clear()
 
     def _layers_over_shipped(self, route: str) -> list[Layer]:
-        if route not in self._listings:
-            self._listings[route] = _read_listing(route)
-        return [self._listings[route], self.describe(route).models, *(_layer_for(each, route) for each in self._added)]
+        added = (_layer_for(each, route) for each in self._added)
+        return [self._read_listing(route), self.describe(route).models, *added]
 
 
 def shipped_routes() -> list[str]:

@@ -14,7 +14,7 @@ class WaitCounter:
 
     def __init__(self) -> None:
         self.count = 0
-        self.outer: AbstractContextManager[None] | None = None  # The parent session's, which counts them too.
+        self.outer: AbstractContextManager[None] | None = None  # The parent session's counter, which counts them too.
         self._ended_at = monotonic()
         self._tools = 0  # How many of the waits are for a tool or a subagent.
         self._middleware = 0
@@ -65,7 +65,7 @@ class IdleTimer:
 
     def __init__(self, seconds: float, middleware_idle: Callable[[], float] | None = None) -> None:
         self.seconds = seconds
-        self.middleware_idle = middleware_idle  # If the timer is around middleware: how long that has been idle.
+        self.middleware_idle = middleware_idle  # For a timer around middleware: the middleware's idle seconds.
         self.task: asyncio.Task[Any] | None = None
         self.since = monotonic()
         self.expired = False

@@ -38,7 +38,7 @@ class Usage:
 
     @staticmethod
     def from_figures(figures: Json) -> Usage:
-        """The reverse of `figures`. Unknown keys are skipped, since a later release may have added them."""
+        """Parse what `figures` returns. Unknown keys are skipped, since a later release may have added them."""
         return Usage(**{name: figures[name] for name in Usage.__slots__ if name in figures})
 
     def figures(self) -> Json:

@@ -89,7 +89,7 @@ class Request:
     json_mode: bool = False  # The answer is a JSON object.
     schema: Json | None = None  # The answer is JSON that fits this JSON Schema.
     parallel_tools: bool = True  # If false, a reply calls one tool at most.
-    cache: Cache | None = None  # How long the prompt is cached. None means "short" where the protocol has marks.
+    cache: Cache | None = None  # How long the server caches the prompt. None means "short", if it can cache.
 
     # The model sees none of these.
     is_step: bool = False  # True for a step of the agent, which logs the chunks. False for a summary, say.

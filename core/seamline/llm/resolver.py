@@ -16,9 +16,9 @@ Match = tuple[str, str]  # A route and an id.
 
 def find_model(name: str, catalog: Catalog, routes: Collection[str], by_credential: bool) -> Match:
     listed = [(route, id) for route in routes for id in catalog.ids(route)]
-    matches = _exact_matches(name.lower(), listed) or (
-        _partial_matches(name.lower(), listed) if name not in routes else []
-    )
+    matches = _exact_matches(name.lower(), listed)
+    if not matches and name not in routes:
+        matches = _partial_matches(name.lower(), listed)
     if not matches:
         raise LlmError("MODEL_NOT_FOUND", f'there is no model "{name}". {_advice(routes, name, listed)}')
     if len(matches) == 1:
@@ -28,13 +28,10 @@ def find_model(name: str, catalog: Catalog, routes: Collection[str], by_credenti
     usable = [(route, id) for route, id in usable if (_primary_route(catalog, routes, route), id) not in usable]
     if len(usable) == 1:
         return usable[0]
+    choices = _format_matches(usable or matches, obstacles)
     if usable:
-        raise SeamlineError(
-            "AMBIGUOUS_MODEL", f'"{name}" fits several models. Name one:{_format_matches(usable, obstacles)}'
-        )
-    raise LlmError(
-        "AUTH", f'"{name}" fits these models, and none has a credential:{_format_matches(matches, obstacles)}'
-    )
+        raise SeamlineError("AMBIGUOUS_MODEL", f'"{name}" fits several models. Name one:{choices}')
+    raise LlmError("AUTH", f'"{name}" fits these models, and none has a credential:{choices}')
 
 
 def _primary_route(catalog: Catalog, routes: Collection[str], route: str) -> str | None:

@@ -85,24 +85,24 @@ class Llm(Seam[LlmAdapter]):
 
     def estimate_tokens(self, request: Request) -> int:
         """Estimate the tokens of the prompt, with the adapter's own method if it has one."""
-        declared = getattr(self._adapter(request.route), "estimate_tokens", Request.rough_tokens)
-        return int(declared(request))
+        estimate = getattr(self._adapter(request.route), "estimate_tokens", Request.rough_tokens)
+        return int(estimate(request))
 
     def estimate_usage(self, request: Request) -> Usage:
         """Estimate the usage of the prompt alone, as if none of it were cached. With no price, the cost is None."""
-        counted, count = request.session.history.measured if request.is_step and request.session else (0, 0)
-        rest = replace(request, system="", tools=(), messages=request.messages[counted:]) if count else request
-        # The plain estimate is too low for text such as Chinese. The server's last count may be higher too.
+        length, measured = request.session.history.measured if request.is_step and request.session else (0, 0)
+        rest = replace(request, system="", tools=(), messages=request.messages[length:]) if measured else request
+        # The plain estimate is too low for text such as Chinese, and may be lower than the server's last count.
         texts = rest.system, *(message.text for message in rest.messages)
         wide = sum(len(text.encode(errors="replace")) - len(text) for text in texts) * 3 // 8
-        tokens = max(self.estimate_tokens(request), count + self.estimate_tokens(rest) + wide)
+        tokens = max(self.estimate_tokens(request), measured + self.estimate_tokens(rest) + wide)
         if not (cost := self.model(request.route, request.model).cost):
             return Usage(tokens)
         written = 0 if request.cache == "off" else cost.of(Usage(cache_write=tokens), request.cache == "long")
         return Usage(tokens, cost=max(cost.of(Usage(tokens)), written))
 
     def before_sending(self, check: Callable[[Request], Request]) -> None:
-        """Run `check` on each request, beneath all middleware. `check` returns the request to send, or raises."""
+        """Run `check` on each request, after all middleware. `check` returns the request to send, or raises."""
         self.shared(_Shared).checks.append(check)
         self.mark_as_middleware(listed=False)
 
@@ -142,9 +142,9 @@ class Llm(Seam[LlmAdapter]):
 
     async def list_models(self, route: str) -> Mapping[str, Model] | None:
         """Ask the route for its models, which may take a request. Return None if the adapter has no listing."""
-        if not (declared := getattr(self._adapter(route), "list_models", None)):
+        if not (list_models := getattr(self._adapter(route), "list_models", None)):
             return None
-        listing = await declared(route)
+        listing = await list_models(route)
         return listing if isinstance(listing, Mapping) else {id: Model() for id in listing}
 
     async def refresh_models(self, route: str) -> Mapping[str, Model] | None:
@@ -199,11 +199,11 @@ class Llm(Seam[LlmAdapter]):
         keeps_chunks = not request.is_step or bool(self.middleware("stream"))
         log = RequestLogger(request.session, request, source, keeps_chunks) if request.session else None
         make = partial(AdapterMessageCache, source)
-        messages = request.session.memo((AdapterMessageCache, source), make) if request.session else make()
-        given = request._with(messages=messages.of(request.messages))
+        cache = request.session.memo((AdapterMessageCache, source), make) if request.session else make()
+        prepared = request._with(messages=cache.of(request.messages))
         cost = self.model(request.route, request.model).cost
         price = partial(cost.of, long_cache=request.cache == "long") if cost else None
-        return read_stream(lambda: adapter.stream(given), source, request.idle_timeout, log, price)
+        return read_stream(lambda: adapter.stream(prepared), source, request.idle_timeout, log, price)
 
     def _fit_to_capabilities(self, request: Request) -> Request:
         capabilities = self.capabilities(request.route, request.model)

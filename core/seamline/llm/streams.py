@@ -1,4 +1,4 @@
-"""Turns what an adapter yields into the chunks that consumers are promised: framed, priced, timed and logged."""
+"""Reads an adapter's stream: adds the start and end of each block, and prices, times and logs the reply."""
 
 from __future__ import annotations
 
@@ -68,11 +68,11 @@ class Framer:
             self._start(chunk.index, chunk.kind, out)
         elif isinstance(chunk, BlockEnd) and chunk.index in self.open:
             out.append(self._close(chunk.index))
-        elif isinstance(chunk, Finish) and chunk.reason not in get_args(Reason):
-            raise self._error(f"finished with {chunk.reason!r}. The reasons are: {', '.join(get_args(Reason))}")
-        elif isinstance(chunk, Finish) and self.finish:
-            raise self._error("yielded a second Finish")
         elif isinstance(chunk, Finish):
+            if chunk.reason not in get_args(Reason):
+                raise self._error(f"finished with {chunk.reason!r}. The reasons are: {', '.join(get_args(Reason))}")
+            if self.finish:
+                raise self._error("yielded a second Finish")
             self.finish, self.latest = chunk, None
             out.extend(map(self._close, list(self.open)))
         else:
@@ -83,7 +83,7 @@ class Framer:
     def end(self) -> Sequence[Chunk]:
         if not self.finish:
             raise self._error("ended its stream without a Finish, so the reply may be incomplete")
-        # Servers say "stop" after tool calls, and the reverse. So the content decides the reason.
+        # Servers confuse "stop" and "tool-calls", so the content decides between them.
         reason: Reason = "length" if self.finish.reason == "length" else "tool-calls" if self.call_ids else "stop"
         return [self.usage, Finish(reason, self.finish.replay, self.finish.source or self.source)]
 
@@ -151,7 +151,7 @@ def _clamp_usage(usage: Usage) -> Usage:
 class RequestLogger:
     """Logs what an adapter received, and any chunks or error that the agent's own events would not show.
 
-    It runs beneath all middleware, which may change a request or a reply, or hide a failure.
+    It sits between the adapter and all middleware, since middleware may change a request or a reply, or hide a failure.
     """
 
     def __init__(self, session: RequestSession, request: Request, source: Source, keeps_chunks: bool) -> None:
@@ -176,7 +176,7 @@ def require_generator(stream: object, what: str) -> AsyncIterator[Chunk]:
     if isinstance(stream, AsyncIterator):
         return stream
     if isinstance(stream, Coroutine):
-        stream.close()  # Or Python would also warn that it was never awaited.
+        stream.close()  # Otherwise Python would also warn that it was never awaited.
     raise SeamlineError("BAD_PLUGIN", f'{what} must be an async generator: an "async def" that yields chunks.')
 
 

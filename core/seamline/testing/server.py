@@ -62,16 +62,12 @@ def lines(*objects: object) -> Response:
 
 def as_chat(reply: Reply) -> Response:
     """Encode a reply in OpenAI's Chat Completions format, which most servers speak."""
-    return events(*_chat_events(reply), done=True)
-
-
-def _chat_events(reply: Reply) -> Iterator[Json]:
-    for delta in _chat_deltas(reply):
-        yield {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
-    yield {"choices": [{"index": 0, "delta": {}, "finish_reason": reply.finish.replace("-", "_")}]}
+    choices: list[Json] = [{"index": 0, "delta": delta, "finish_reason": None} for delta in _chat_deltas(reply)]
+    choices.append({"index": 0, "delta": {}, "finish_reason": reply.finish.replace("-", "_")})
     usage = reply.usage
     counts = {"prompt_tokens": usage.total - usage.output, "completion_tokens": usage.output}
-    yield {"choices": [], "usage": counts | {"prompt_tokens_details": {"cached_tokens": usage.cache_read}}}
+    last = {"choices": [], "usage": counts | {"prompt_tokens_details": {"cached_tokens": usage.cache_read}}}
+    return events(*({"choices": [choice]} for choice in choices), last, done=True)
 
 
 def _chat_deltas(reply: Reply) -> Iterator[Json]:
@@ -187,4 +183,4 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(0.01)
 
     def log_message(self, *_: object) -> None:
-        pass
+        """Log nothing."""

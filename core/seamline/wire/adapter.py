@@ -21,7 +21,7 @@ from seamline.wire.errors import add_key_source, missing_key_error, translate_er
 
 
 class HttpAdapter(ABC, Generic[AnyRoute]):
-    """Override `offers` and `prepare`, and call `YourAdapter(ctx, config.routes).register()` in `apply`."""
+    """The base of an HTTP adapter. Override `offers` and `prepare`, and call `register` in the plugin's `apply`."""
 
     key_header = "authorization"  # In this header a key is sent as a bearer token. In any other, it is sent bare.
     headers: Mapping[str, str] = {}  # Sent with every request.
@@ -39,7 +39,7 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         """Build the request, once for each try. Send only what was asked for: strict servers refuse unknown fields."""
 
     def receive(self, endpoint: Endpoint, post: Post, target: Target) -> AsyncGenerator[Sequence[Chunk], None]:
-        """Send `post`, and yield its reader's chunks without calling `end`. For JSON lines: `endpoint.lines(post)`."""
+        """Send `post`, and yield its reader's chunks without calling `end`. For JSON lines, use `endpoint.lines`."""
         return endpoint.events(post)
 
     async def read_listing(self, endpoint: Endpoint) -> Mapping[str, Model]:

@@ -28,7 +28,7 @@ def _validate_route_name(name: str) -> str:
 
 
 def _validate_variable(name: str) -> str:
-    if not (name.isidentifier() and name.isupper()):  # Or a key could pass for a name, and then be shown.
+    if not (name.isidentifier() and name.isupper()):  # Otherwise a key pasted here could be shown as a name.
         raise ValueError("this is the name of a variable, in capitals, such as LAB_KEY. A key itself goes in api_key")
     return name
 
@@ -62,16 +62,14 @@ class Route(PluginConfig):
     """The settings of one server. A protocol may subclass it to add settings."""
 
     base_url: BaseUrl = Field(description="The server's address, which ends in its version, such as /v1.")
-    host_env: Variable | None = Field(None, description="Holds the scheme and host, where base_url is only a path.")
+    host_env: Variable | None = Field(None, description="A variable with the host, if base_url is only a path.")
     api_key: SecretStr | None = Field(None, description="Used if no other credential is found.")
     api_key_env: Variable | None = Field(None, description="The variable that holds its key.")
     oauth: Annotated[OAuth, OnDemand] | None = Field(None, description="For seamline auth login.")
     headers: Headers = Field({}, description="Sent with every request.")
     retries: int = Field(0, ge=0, description="Silent retries before a reply begins, in each try of the agent.")
-    catalog: str | None = Field(None, description="A shipped route, whose entries describe this one's models too.")
-    compat: Annotated[Compat, OnDemand] = Field(
-        default_factory=Compat, description="Where this server differs from the usual."
-    )
+    catalog: str | None = Field(None, description="A shipped route whose catalog entries also apply here.")
+    compat: Annotated[Compat, OnDemand] = Field(default_factory=Compat, description="The server's quirks.")
     models: dict[str, Annotated[Model, OnDemand]] = Field({}, description="Catalog entries for its models, by id.")
 
     @model_validator(mode="after")

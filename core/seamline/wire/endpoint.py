@@ -35,7 +35,7 @@ class Target:
     def output_limit(self, asked: int, request: Request) -> int:
         """Lower `asked` to fit the model's limit and the room in its window, since some servers refuse more.
 
-        The room counts as at least an eighth of the window. An overflow can be compacted, but a cut-off reply fails.
+        The room counts as at least an eighth of the window. Compaction fixes an overflow, but not a cut-off reply.
         """
         window = self.model.context_window
         room = max(window - request.rough_tokens() * 5 // 4, window // 8) if window else asked

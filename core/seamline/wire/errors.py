@@ -113,9 +113,8 @@ def translate_errors(
 def add_key_source(refusal: LlmError, credentials: Credentials, request: Request) -> LlmError:
     """Say where a refused key came from. Otherwise the user may fix a variable while a stored key is being sent."""
     sources = ["--api-key", *credentials.sources()] if request.route in request.api_keys else credentials.sources()
-    return refusal.reworded(
-        f'{refusal.message}\n  The key for "{request.route}" came from {describe_sources(sources)}.'
-    )
+    origin = f'The key for "{request.route}" came from {describe_sources(sources)}.'
+    return refusal.reworded(f"{refusal.message}\n  {origin}")
 
 
 def missing_key_error(credentials: Credentials, llm: Llm) -> LlmError:

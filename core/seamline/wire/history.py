@@ -1,7 +1,7 @@
 """Repairs a history from any protocol, and translates it into a protocol's format. The log is not changed.
 
-A repair depends only on earlier messages. So each request begins with the bytes of the last, which keeps the vendor's
-cache warm. It also lets the session cache the translation, so that each message is encoded only once.
+A repair depends only on earlier messages. So each request begins with the bytes of the previous request, which keeps
+the vendor's cache warm. The session can also cache the translation, so that each message is encoded only once.
 """
 
 import hashlib
@@ -43,7 +43,8 @@ Translate = Callable[[Round], Iterable[Json]]
 def rounds(request: Request, ids: CallIds) -> Iterator[Round]:
     """Yield the history, repaired. The user speaks first, and the sides alternate. Results count as the user's side.
 
-    No message, user's text or result is empty. Call ids are unique and fit `ids`. Arguments are a JSON object.
+    No message or result is empty, and no text from the user is blank. Call ids are unique and fit `ids`. The
+    arguments of each call are a JSON object.
     """
     return HistoryRepairer(ids).rounds(request.messages)
 
@@ -61,9 +62,8 @@ class HistoryRepairer:
             if message.role == "user":
                 yield from self._alternate(Round(Message("user", _non_blank(message.content, "[Empty.]"))))
             elif message.role == "assistant" and (message.tool_calls or message.text.strip()):
-                yield from self._alternate(
-                    self._repair_reply(message, messages[index + 1 : index + 1 + len(message.tool_calls)])
-                )
+                following = messages[index + 1 : index + 1 + len(message.tool_calls)]
+                yield from self._alternate(self._repair_reply(message, following))
 
     def _alternate(self, round: Round) -> Iterator[Round]:
         if round.message.role != self.next_role:

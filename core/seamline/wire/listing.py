@@ -6,14 +6,13 @@ from typing import Any
 from seamline.llm import Cost, Model
 
 _WINDOWS = ("context_length", "context_window", "max_context_length", "max_model_len", "max_input_tokens", "n_ctx")
-_PRICES = {"prompt": "input", "completion": "output", "input_cache_read": "cache_read"}
-_PRICES |= {"input_cache_write": "cache_write"}
+_RATES = {"input": "prompt", "output": "completion", "cache_read": "input_cache_read"}
+_RATES |= {"cache_write": "input_cache_write"}
 
 
 def listed_models(listing: Any) -> dict[str, Model]:
-    return {
-        str(entry["id"]): _parse_model(entry) for entry in (listing if isinstance(listing, list) else listing["data"])
-    }
+    entries = listing if isinstance(listing, list) else listing["data"]
+    return {str(entry["id"]): _parse_model(entry) for entry in entries}
 
 
 def _parse_model(entry: dict[str, Any]) -> Model:
@@ -31,8 +30,6 @@ def _parse_model(entry: dict[str, Any]) -> Model:
 
 def _parse_cost(per_token: dict[str, Any]) -> Cost | None:
     with suppress(ValueError, TypeError):  # A router with a varying price reports -1.
-        rates = {
-            ours: round(float(per_token[theirs]) * 1e6, 6) for theirs, ours in _PRICES.items() if theirs in per_token
-        }
+        rates = {ours: round(float(per_token[key]) * 1e6, 6) for ours, key in _RATES.items() if key in per_token}
         return Cost.model_validate(rates)
     return None

@@ -28,7 +28,7 @@ class Reader(ABC):
 
     @abstractmethod
     def end(self) -> Iterable[Chunk]:
-        """Called after the last object. Return the `Usage` and the `Finish`, or raise `self.unfinished()`."""
+        """Return the `Usage` and the `Finish` after the last object, or raise `self.unfinished()`."""
 
     def unfinished(self) -> LlmError:
         """Return the error for a reply that ended before the protocol's last event."""
@@ -60,7 +60,7 @@ class PartsReader(Reader):
         return self._add(index, None, ReasoningDelta(text, index), text) if text else []
 
     def call(self, index: int, id: str | None = None, name: str | None = None, arguments: object = None) -> list[Chunk]:
-        """`arguments` is a piece of the call's JSON, or all of the arguments as an object."""
+        """Return the chunks for a piece of a call. `arguments` is a piece of JSON, or a complete object."""
         piece = "" if not arguments else arguments if isinstance(arguments, str) else to_json(arguments).decode()
         return self._add(index, "call", ToolCallDelta(id or "", name or "", piece, index), piece)
 

@@ -79,6 +79,5 @@ async def read_lines(request: PendingResponse, reader: Reader) -> AsyncGenerator
 
 
 def _parse_lines(lines: Iterable[bytearray], reader: Reader) -> list[Chunk]:
-    return [
-        chunk for line in lines if line.strip() and not reader.done for chunk in reader.read(from_json(bytes(line)))
-    ]
+    objects = (from_json(bytes(line)) for line in lines if line.strip() and not reader.done)
+    return [chunk for each in objects for chunk in reader.read(each)]

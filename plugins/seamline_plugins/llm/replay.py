@@ -30,7 +30,7 @@ class Config(PluginConfig):
 
 
 class Replay:
-    """The adapter. A model id such as `openai/gpt-5.4` takes on that model's window and capabilities."""
+    """The adapter. A model id such as `openai/gpt-5.4` gets that model's window and capabilities."""
 
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
@@ -56,9 +56,7 @@ class Replay:
 
     def capabilities(self, route: str, model: str) -> Capabilities:
         original, _, id = model.partition("/")
-        if self._is_known(original):
-            return self.ctx.llm.capabilities(original, id)
-        return self.fallback
+        return self.ctx.llm.capabilities(original, id) if self._is_known(original) else self.fallback
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         exchange = self._next_exchange(request)

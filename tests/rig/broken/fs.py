@@ -60,7 +60,7 @@ class VersionsBySize(Fs):
         return (info := await super().stat(session, path))._replace(version=str(info.size))
 
 
-@breaks("failures_are_os_errors", "reading what is not there gave b''")
+@breaks("failures_are_os_errors", "reading a missing file returned b''")
 class HidesFailures(Fs):
     async def read(self, session, path, start, size):
         return await super().read(session, path, start, size) if os.path.isfile(path) else b""
@@ -72,7 +72,7 @@ class SharesItsScratch(Fs):
         return vars(self).setdefault("disk", super()._disk(session))
 
 
-@breaks("only_a_file_or_an_empty_folder_is_removed", "a folder with a file in it gave None")
+@breaks("only_a_file_or_an_empty_folder_is_removed", "a folder with a file in it returned None")
 class RemovesTrees(Fs):
     async def remove(self, session, path):
         shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)

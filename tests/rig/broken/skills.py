@@ -36,7 +36,7 @@ class ListsOnlyOnce(Naive):
     pass
 
 
-@breaks("its_files_come_back_unchanged", "what it gave was")
+@breaks("its_files_come_back_unchanged", "the content of the files was")
 class SkipsInnerFolders(Naive):
     pass
 

@@ -44,7 +44,7 @@ class ExitsWithZero(Helper):
             return await super().run(job)
 
 
-@breaks("a_cancellation_leaves_nothing_running", "its command runs on")
+@breaks("a_cancellation_leaves_nothing_running", "its command still runs")
 class ShieldsItsWork(Helper):
     async def run(self, job):
         return await asyncio.shield(super().run(job))

@@ -69,7 +69,7 @@ class FsSuite(Suite[Fs]):
         ]
         expect(file and (file.kind, file.size), ("file", 2), "a file")
         expect(folder and folder.kind, "folder", "a folder")
-        expect(absent, [None, None], "what is not there")
+        expect(absent, [None, None], "the missing paths")
 
     @rule("Build the version from a hash, an ETag, or the modification time in nanoseconds plus the size.")
     async def test_the_version_follows_the_content(self) -> None:
@@ -80,14 +80,14 @@ class FsSuite(Suite[Fs]):
             await self._write({"a": content} if content else {})
             info = await self._seam.stat(self.session, await self._path("a"))
             versions.append(info and info.version)
-        require(versions[0] == versions[1] != versions[2], f"written, left alone and changed, it was {versions}.")
+        require(versions[0] == versions[1] != versions[2], f"after a write, no change and another write: {versions}.")
 
     @rule("Turn your storage's errors into OSError, such as FileNotFoundError or IsADirectoryError.")
     async def test_failures_are_os_errors(self) -> None:
         """An operation that cannot be done raises OSError, and changes nothing."""
         await self._write({"a/file": "kept"})
         fs, session, root = self._seam, self.session, await self._path(".")
-        await error_of(fs.read(session, f"{root}/absent", 0, 1), OSError, "reading what is not there")
+        await error_of(fs.read(session, f"{root}/absent", 0, 1), OSError, "reading a missing file")
         await error_of(fs.read(session, f"{root}/a", 0, 1), OSError, "reading a folder")
         await error_of(fs.write(session, f"{root}/a", b""), OSError, "writing over a folder")
         await error_of(fs.write(session, f"{root}/a/file/below", b""), OSError, "writing below a file")
@@ -100,9 +100,9 @@ class FsSuite(Suite[Fs]):
         await self._write({"a/one": "", "a/two": ""})
         fs, session, folder = self._seam, self.session, await self._path("a")
         await fs.remove(session, f"{folder}/one")
-        await error_of(fs.remove(session, f"{folder}/one"), OSError, "removing what is not there")
+        await error_of(fs.remove(session, f"{folder}/one"), OSError, "removing a missing file")
         await error_of(fs.remove(session, folder), OSError, "removing a folder with a file in it")
-        expect(await self._walk("a"), ["two"], "what is left")
+        expect(await self._walk("a"), ["two"], "the remaining files")
 
     @rule('Keep one folder for each session with session.resource, and give its paths the zone "scratch".')
     async def test_the_scratch_folder_is_the_sessions_own(self) -> None:

@@ -54,7 +54,7 @@ class HttpLlmSuite(LlmSuite):
     @rule("Send request.model, the system prompt, each tool with its schema, and all messages in order. Or fix decode.")
     async def test_the_whole_request_is_sent(self) -> None:
         """Everything that the model should see reaches the server, in order."""
-        sent = await self._sent(**self._history())
+        sent = await self._send(**self._history())
         call, tool = [], []
         if self._capabilities.tools:
             call, tool = ["Troms", "Sleet all day."], ["Tell the weather.", "Where to look."]
@@ -63,20 +63,19 @@ class HttpLlmSuite(LlmSuite):
         require(not (missing := [text for text in texts if text not in sent]), f"the request lacks {missing}.")
         expect(sorted(history[:-1], key=sent.index), history[:-1], "the order of the earlier messages")
         with suppress(LlmError):  # The adapter may reject an unknown model.
-            require(await self._sent(model="another") != await self._sent(), "the request is the same for any model.")
+            require(await self._send(model="another") != await self._send(), "the request is the same for any model.")
 
     @rule("Send each message's role. Send each result with its call's id, or send results in the order of the calls.")
     async def test_the_history_keeps_its_shape(self) -> None:
         """The server can tell who said what, and which result answers which call."""
         first, last, between = from_user("One."), from_user("Three."), (Text("Two."),)
-        own, users = [
-            await self._sent(messages=[first, Message(role, between), last]) for role in ("assistant", "user")
-        ]
-        require(own != users, "the request is the same whoever said something.")
+        as_assistant = await self._send(messages=[first, Message("assistant", between), last])
+        as_user = await self._send(messages=[first, Message("user", between), last])
+        require(as_assistant != as_user, "the request is the same whoever said something.")
         if self._capabilities.tools:
             calls = Message("assistant", [ToolCall(id, "weather", json.dumps({"city": id})) for id in ("aaa", "bbb")])
             straight, crossed = [
-                await self._sent(
+                await self._send(
                     messages=[first, calls, _result(one, "Sun."), _result(other, "Rain.")], tools=[WEATHER]
                 )
                 for one, other in (("aaa", "bbb"), ("bbb", "aaa"))
@@ -89,11 +88,11 @@ class HttpLlmSuite(LlmSuite):
         for name, is_declared, fields in self._features():
             if is_declared:
                 tools = [] if name == "tools" else fields.get("tools", [])
-                without = await self._sent(tools=tools), self._headers()
-                with_it = await self._sent(**fields), self._headers()
+                without = await self._send(tools=tools), self._headers()
+                with_it = await self._send(**fields), self._headers()
                 require(with_it != without, f"the request is the same with {name} as without.")
                 if (other := _OTHER_VALUES.get(name)) is not None:
-                    sent = await self._sent(**{name: other})
+                    sent = await self._send(**{name: other})
                     is_its_default = sent in (with_it[0].replace(str(fields[name]), zero) for zero in ("0", "0.0"))
                     is_sent = sent != with_it[0] and (sent != without[0] or is_its_default)
                     require(is_sent, f"{name}={other} is not sent.")
@@ -154,11 +153,8 @@ class HttpLlmSuite(LlmSuite):
     async def test_a_cut_reply_is_a_failure(self) -> None:
         """A reply that ends early, or is empty, fails with PROTOCOL or TRANSPORT, and is never taken as an answer."""
         half = self._first_half()
-        for what, response in (
-            ("ends", half),
-            ("breaks off", replace(half, drop=True)),
-            ("is empty", replace(half, body=b"")),
-        ):
+        cases = {"ends early": half, "breaks off": replace(half, drop=True), "is empty": replace(half, body=b"")}
+        for what, response in cases.items():
             self.server.script(response)
             error = await error_of(self._ask(), LlmError, f"a reply that {what}")
             require(error.code in ("PROTOCOL", "TRANSPORT"), f"a reply that {what} is {error.code}.")
@@ -200,8 +196,8 @@ class HttpLlmSuite(LlmSuite):
         require(self.api_key in str(headers), "the key is in no header.")
         await self._ask(api_keys={self._request().route: "key-of-the-flag", "elsewhere": "key-of-another"})
         sent = self._headers()
-        is_right = "key-of-the-flag" in sent and "key-of-another" not in sent
-        require(is_right, "the key of --api-key was not the one sent.")
+        require("key-of-the-flag" in sent, "the key in request.api_keys was not sent.")
+        require("key-of-another" not in sent, "the key for another route was sent.")
 
     @rule("Yield each delta as soon as you read it, from inside the async with that holds the response.")
     async def test_cancelling_closes_the_connection(self) -> None:
@@ -244,7 +240,7 @@ class HttpLlmSuite(LlmSuite):
     def _config(self) -> Mapping[str, Any]:
         return {**self.config, **self.config_for(self.server.url)}
 
-    async def _sent(self, **fields: Any) -> str:
+    async def _send(self, **fields: Any) -> str:
         await self._ask(**fields)
         return self.decode(self.server.received[-1])
 

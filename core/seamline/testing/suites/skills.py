@@ -38,7 +38,7 @@ class SkillsSuite(Suite[Skills]):
         files = _instructions("ship", "description: Ships") | {"a/b/ö c.bin": b"\0\xff\r\n", "run": b"#!/bin/sh\n"}
         await self.add("ship", files)
         found = await self._seam.files(self.session, "ship")
-        expect({path: file.content for path, file in found.items()}, files, "what it gave")
+        expect({path: file.content for path, file in found.items()}, files, "the content of the files")
         expect([path for path, file in found.items() if file.is_executable], ["run"], "the list of executable files")
 
     @rule('Catch the failure for each skill, and log it once with logging.getLogger("seamline").warning.')
@@ -52,7 +52,7 @@ class SkillsSuite(Suite[Skills]):
             names = {skill.name for skill in await self._seam.list(self.session)}
         finally:
             logger.removeHandler(log)
-        expect(names & {"faulty", "ship"}, {"ship"}, "what was listed")
+        expect(names & {"faulty", "ship"}, {"ship"}, "the list of skills")
         expect(sum("faulty" in record.getMessage() for record in log.buffer), 1, "the number of warnings in two calls")
 
     @rule("Check each name with seamline.skills.is_skill_name. Leave the skill out, or give it another name.")

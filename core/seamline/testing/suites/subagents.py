@@ -73,7 +73,7 @@ class SubagentsSuite(Suite[Subagents]):
         self._script(self._command_reply(_WRITE), ANSWER)
         outcome = await self._complete("Write the file.")
         expect((outcome.answer, self._read_output()), (ANSWER, "heron\n"), "(the answer, the file)")
-        require(outcome.session_id or "resume" not in self._honoured, "the outcome has no session id.")
+        require(outcome.session_id or "resume" not in self._info.honoured, "the outcome has no session id.")
         if self.reports_usage:
             counts = [(usage.input, usage.output, usage.cache_read) for usage in (outcome.usage, USAGE + USAGE)]
             expect(counts[0], counts[1], "(input, output, cache_read)")
@@ -97,7 +97,7 @@ class SubagentsSuite(Suite[Subagents]):
         require(b"Remember the word" in self._requests[-1].content, "the model was not shown the first task.")
         expect((second.answer, second.session_id), ("It was marzipan.", first.session_id), "(answer, session id)")
         texts = [each.text for each in self._events if isinstance(each, TextDelta)]
-        require(not any("Noted" in text for text in texts), "old text came again.")
+        require(not any("Noted" in text for text in texts), "text of the earlier turn was emitted again.")
         if self.reports_usage:
             expect(second.usage.output, USAGE.output, "the count of output tokens")
 
@@ -127,7 +127,7 @@ class SubagentsSuite(Suite[Subagents]):
         require(running.cancel(), f"it ended before its command ran: {running.done() and running.result()}")
         await self._promptly(asyncio.wait([running]), "the cancellation")
         require(running.cancelled(), "the cancellation was swallowed.")
-        require(not await self._is_child_alive(), "its command runs on.")
+        require(not await self._is_child_alive(), "its command still runs.")
         expect([path.name for path in self._workspace.iterdir()], ["beats"], "what is in the workspace")
         expect(self.session.history.recall(EventType.SUBAGENT_END)[-1]["status"], "cancelled", "the logged status")
 
@@ -144,24 +144,19 @@ class SubagentsSuite(Suite[Subagents]):
         """The model, system prompt, skills, MCP servers and folder all take effect, and no file is left behind."""
         (self._workspace / "inner").mkdir()
         server = McpServer(command=sys.executable, args=["-c", _MCP_SERVER])
-        options: dict[str, Any] = {
-            "model": self.model,
-            "system": "Speak of cranes.",
-            "skills": ["storks"],
-            "mcp_servers": {"birds": server},
+        cases: dict[str, tuple[Any, str]] = {  # Each option's value, and the text that it must put in a request.
+            "model": (self.model, self.model_on_the_wire),
+            "system": ("Speak of cranes.", "of cranes"),
+            "skills": (["storks"], "storks"),
+            "mcp_servers": ({"birds": server}, "count_egrets"),
         }
-        marks = {
-            "model": self.model_on_the_wire,
-            "system": "of cranes",
-            "skills": "storks",
-            "mcp_servers": "count_egrets",
-        }
+        options = {name: value for name, (value, _) in cases.items()}
         self._script(self._command_reply(_WRITE), ANSWER)
         outcome = await self._complete("Write the file.", **options, cwd="inner", thread_name="Birds", max_turns=9)
         sent = " ".join(request.path + request.content.decode() for request in self._requests)
-        lost = [name for name, mark in marks.items() if name not in outcome.ignored and mark not in sent]
+        lost = [name for name, (_, text) in cases.items() if name not in outcome.ignored and text not in sent]
         require(not lost, f"there is no sign of {', '.join(lost)} in its requests.")
-        require(set(outcome.ignored).isdisjoint(self._honoured), f"it ignored {outcome.ignored}.")
+        require(set(outcome.ignored).isdisjoint(self._info.honoured), f"it ignored {outcome.ignored}.")
         left = sorted(str(path.relative_to(self._workspace)) for path in self._workspace.rglob("*"))
         expect(left, ["inner", "out.txt" if "cwd" in outcome.ignored else "inner/out.txt"], "what is in the workspace")
 
@@ -186,7 +181,7 @@ class SubagentsSuite(Suite[Subagents]):
         self._script(*(self._command_reply(f"echo {number}") for number in range(9)), ANSWER)
         outcome = await self._run_task("Count.", max_turns=2)
         code = outcome.error and outcome.error.code
-        expect((code, len(self._requests) <= 3), ("MAX_STEPS", True), "(code, soon enough)")
+        expect((code, len(self._requests) <= 3), ("MAX_STEPS", True), "(code, at most 3 requests)")
 
     async def _run(self, check: Callable[[Any], Awaitable[None]], workspace: Path, patcher: pytest.MonkeyPatch) -> None:
         self._approves = check.__name__ != "test_what_is_not_approved_is_not_done"
@@ -222,13 +217,9 @@ class SubagentsSuite(Suite[Subagents]):
     def _info(self) -> AgentInfo:
         return self._seam.describe(self._row.id)
 
-    @property
-    def _honoured(self) -> list[str]:
-        return list(self._info.honoured)
-
     async def _is_unsupported(self, option: str) -> bool:
         """Return whether the agent lacks the option. If so, check that `strict` fails before any request is made."""
-        if option in self._honoured:
+        if option in self._info.honoured:
             return False
         self._script("Hello.")
         outcome = await self._run_task("Go.", strict=True, **{option: _EXAMPLES[option]})
@@ -236,7 +227,7 @@ class SubagentsSuite(Suite[Subagents]):
         return True
 
     def _read_output(self) -> str | None:
-        return (self._workspace / "out.txt").read_text() if (self._workspace / "out.txt").exists() else None
+        return file.read_text() if (file := self._workspace / "out.txt").exists() else None
 
     def _command_reply(self, command: str) -> Message:
         call = ToolCall(f"call_{abs(hash(command))}", self.shell_tool, json.dumps(self.shell_input(command)))

@@ -9,7 +9,7 @@ import reprlib
 import sys
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -26,7 +26,7 @@ from seamline._util.errors import CompositionError, explain
 from seamline.sessions import Session, Sessions
 from seamline.subprocess import Launch, Output
 
-# A pid means nothing in another world, so a child shows that it is alive by growing a file. It ends by itself.
+# A pid means nothing in another world, so a child shows that it is alive by growing a file, for about 4 s.
 HEARTBEAT = "i=0; while [ $i -lt 200 ]; do echo . >> beats; i=$((i + 1)); sleep 0.02; done"
 STARTED = "until [ -s beats ]; do sleep 0.01; done; echo started"
 
@@ -108,7 +108,7 @@ async def error_of(work: Awaitable[object], kind: type[Failure], what: str) -> F
         result = await work
     except kind as error:
         return error
-    raise RuleBroken(f"{what} gave {_SHORT.repr(result)}, and should raise {kind.__name__}.")
+    raise RuleBroken(f"{what} returned {_SHORT.repr(result)}, and should raise {kind.__name__}.")
 
 
 def _locate(error: BaseException) -> str:
@@ -120,7 +120,7 @@ def _locate(error: BaseException) -> str:
 
 
 class Suite(Generic[Service]):
-    """Subclass a suite as `Test...`, and set `plugin`. Each rule gets a fresh tree, session and workspace."""
+    """The base of the suites. Each rule gets a fresh tree, session and workspace. A subclass sets `plugin`."""
 
     key: ClassVar[str]
 
@@ -168,11 +168,9 @@ class Suite(Generic[Service]):
     async def _set_up(self) -> AsyncIterator[None]:
         yield
 
-    @asynccontextmanager
-    async def _new_session(self) -> AsyncIterator[Session]:
+    def _new_session(self) -> AbstractAsyncContextManager[Session]:
         sessions: Sessions = self._service("sessions")
-        async with sessions.open(cwd=str(self._workspace), stored=False) as session:
-            yield session
+        return sessions.open(cwd=str(self._workspace), stored=False)
 
     async def _sh(self, script: str, launch: Launch | None = None) -> str:
         """Run a script in the world under test, and return its output. The script must succeed."""
@@ -206,7 +204,7 @@ class Suite(Generic[Service]):
         return tree
 
     def _layers(self) -> tuple[str, list[str]]:
-        """Return the plugin's row id and the layers. The plugin takes its row in `patch`, or the shipped provider's."""
+        """Return the plugin's row id and the layers. If `patch` gives it no row, it replaces the shipped provider."""
         folder = Path(inspect.getfile(type(self))).parent
         patches = [str(folder / each) if is_path(each) else each for each in Flags(patch=self.patch).patches()]
         rows = Flags("base", patches).read().rows

@@ -17,7 +17,7 @@ class Anthropic(HttpAdapter[Route]):
     """The adapter for Messages. Another adapter can delegate its `offers` and `prepare` to this one."""
 
     key_header = "x-api-key"
-    headers = {"anthropic-version": "2023-06-01"}  # Compatible servers know no later version, and it has temperature.
+    headers = {"anthropic-version": "2023-06-01"}  # Compatible servers know it, and it accepts temperature.
 
     def offers(self, target: Target) -> Capabilities:
         options = [option for option in get_args(Option) if option != "json_mode"]
@@ -36,7 +36,7 @@ class Anthropic(HttpAdapter[Route]):
         return url._replace(path=url.path.removesuffix("/v1") + "/v1").geturl()
 
     async def read_listing(self, endpoint: Endpoint) -> Mapping[str, Model]:
-        from seamline_plugins.llm.anthropic.listing import listed_models
+        from seamline_plugins.llm.anthropic.reply import listed_models
 
         return listed_models(await endpoint.get("/models?limit=1000"))
 

@@ -1,10 +1,12 @@
-"""Parses the events of a Messages reply."""
+"""Parses the server's answers: the events of a Messages reply, and the listing of models."""
 
 from collections import defaultdict
+from typing import Any
 
 from seamline._util import Json
-from seamline.llm import Chunk, Finish, LlmError, Usage
+from seamline.llm import Chunk, Finish, LlmError, Model, Thinking, ThinkingSetting, Usage
 from seamline.wire import PartsReader, error_from
+from seamline_plugins.llm.anthropic.thinking import BUDGETS, EFFORTS
 
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -47,7 +49,7 @@ class ReplyReader(PartsReader):
             case "model_context_window_exceeded":
                 raise LlmError("CONTEXT_OVERFLOW", "the reply filled the model's context window.")
             case "schema_enforcement_failed":
-                raise LlmError("SERVER", "the server could not hold the reply to its schema.")
+                raise LlmError("SERVER", "the server could not make the reply fit its schema.")
         finish = Finish("length" if self.reason == "max_tokens" else "stop", self.replay())
         return [Usage(*self.counts.values()), finish]
 
@@ -85,3 +87,30 @@ class ReplyReader(PartsReader):
         elif block["type"] == "tool_use" and not self.has_content(index):
             chunks = self.call(index, arguments=block.get("input"))
         return chunks + self.close(index)
+
+
+def listed_models(listing: Any) -> dict[str, Model]:
+    return {entry["id"]: _parse_model(entry) for entry in listing["data"]}
+
+
+def _parse_model(entry: Any) -> Model:
+    capabilities = entry.get("capabilities")
+    return Model(
+        name=entry.get("display_name"),
+        context_window=entry.get("max_input_tokens") or None,
+        max_tokens=entry.get("max_tokens") or None,
+        inputs=(["text", "image"] if _supports(capabilities, "image_input") else ["text"]) if capabilities else None,
+        thinking=_levels(capabilities) if capabilities and capabilities.get("thinking") else None,
+    )
+
+
+def _levels(capabilities: Any) -> dict[Thinking, ThinkingSetting]:
+    kinds = capabilities["thinking"].get("types") or {}
+    levels: dict[Thinking, ThinkingSetting] = {"off": False} if _supports(kinds, "disabled") else {}
+    if _supports(kinds, "adaptive"):
+        return levels | {effort: effort for effort in EFFORTS if _supports(capabilities.get("effort") or {}, effort)}
+    return levels | (BUDGETS if _supports(kinds, "enabled") else {})
+
+
+def _supports(capabilities: Any, name: str) -> bool:
+    return bool((capabilities.get(name) or {}).get("supported"))

@@ -15,10 +15,10 @@ class Compat(wire.Compat):
 
 class Route(wire.Route):
     base_url: wire.BaseUrl = Field("", description="By default, Amazon's address for the region.")
-    region: str | None = Field(None, description="By default, $AWS_REGION, or that of the AWS profile.")
+    region: str | None = Field(None, description="By default, $AWS_REGION, or the AWS profile's region.")
     profile: str | None = Field(None, description="The AWS profile to use. By default, $AWS_PROFILE.")
     metadata: bool = Field(False, description="Whether to ask the metadata server of an EC2 machine.")
-    compat: Compat = Field(default_factory=Compat, description="Where this server differs from the usual.")
+    compat: Compat = Field(default_factory=Compat, description="The server's quirks.")
 
 
 class Config(PluginConfig):

@@ -73,7 +73,7 @@ def _messages(target: Target, round: Round) -> Iterator[Json]:
         return
     yield {"role": "assistant", "content": [_block(block) if block else extra for block, extra in parts(round.message)]}
     if round.results and family_of(target) in ("anthropic", "nova"):
-        yield {"role": "user", "content": [_result(result) for result in round.results]}
+        yield {"role": "user", "content": list(map(_result, round.results))}
     elif round.results:  # Other families accept neither a status nor an image in a result.
         texts = [{"toolUseId": r.id, "content": [{"text": r.text or "[See the image.]"}]} for r in round.results]
         yield {"role": "user", "content": [*({"toolResult": text} for text in texts), *map(_block, round.images)]}

@@ -35,7 +35,7 @@ class Embedded:
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        """At exit, wait for abandoned replies to stop. A token during Python's shutdown would abort the process."""
+        """At exit, wait for abandoned replies. A token that arrives while Python shuts down aborts the process."""
         try:
             yield
         finally:

@@ -40,13 +40,11 @@ def _download(model: str) -> str:
     if not any(file.filename.endswith(".safetensors") for file in files):
         raise _download_error(model, "it has no weights in safetensors format")
     if size := sum(file.file_size or 0 for file in files if file.will_download):
-        os.makedirs(constants.HF_HUB_CACHE, exist_ok=True)
-        if (free := shutil.disk_usage(constants.HF_HUB_CACHE).free) < size:
-            raise _download_error(
-                model, f"it needs {_format_size(size)}, and {constants.HF_HUB_CACHE} has {_format_size(free)} free"
-            )
+        os.makedirs(cache := constants.HF_HUB_CACHE, exist_ok=True)
+        if (free := shutil.disk_usage(cache).free) < size:
+            raise _download_error(model, f"it needs {_format_size(size)}, and {cache} has {_format_size(free)} free")
         note = "Downloading %s, %s, to %s. This happens once; Ctrl-C stops it."
-        logger.warning(note, model, _format_size(size), constants.HF_HUB_CACHE)
+        logger.warning(note, model, _format_size(size), cache)
     return snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS)
 
 

@@ -6,6 +6,7 @@ from seamline._util import Json
 from seamline.llm import Chunk, Finish, LlmError, Usage
 from seamline.wire import PartsReader, error_from
 
+_COUNTS = ("promptTokenCount", "cachedContentTokenCount", "candidatesTokenCount", "thoughtsTokenCount")
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "MODEL_ARMOR")
 
 
@@ -32,14 +33,10 @@ class ReplyReader(PartsReader):
         if not (reason := self.last_candidate.get("finishReason")):
             raise self.unfinished()
         if reason not in ("STOP", "MAX_TOKENS"):
-            message = (
-                f'the reply ended with the reason "{reason}". {self.last_candidate.get("finishMessage") or ""}'.strip()
-            )
+            detail = self.last_candidate.get("finishMessage") or ""
+            message = f'the reply ended with the reason "{reason}". {detail}'.strip()
             raise LlmError("CONTENT_FILTER" if reason.removeprefix("IMAGE_") in _FILTERS else "SERVER", message)
-        prompt, cached, answer, thoughts = (
-            int(self.usage.get(f"{name}TokenCount") or 0)
-            for name in ("prompt", "cachedContent", "candidates", "thoughts")
-        )
+        prompt, cached, answer, thoughts = (int(self.usage.get(name) or 0) for name in _COUNTS)
         finish = Finish("stop" if reason == "STOP" else "length", self.replay())
         return [Usage(max(0, prompt - cached), answer + thoughts, cached), finish]
 

@@ -24,8 +24,9 @@ def request_body(request: Request, target: Target) -> Json:
         "responseJsonSchema": request.schema,
         "thinkingConfig": _thinking(request, target),
     }
-    given = without_none(settings)
-    return body | ({"generationConfig": given} if given else {})
+    if config := without_none(settings):
+        body["generationConfig"] = config
+    return body
 
 
 def _tool(tool: ToolSpec) -> Json:

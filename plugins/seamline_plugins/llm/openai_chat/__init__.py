@@ -18,20 +18,20 @@ class Compat(wire.Compat):
         "max_tokens", description="The name of the field for the output limit."
     )
     system_role: Literal["system", "developer"] = Field("system", description="The role of the system prompt.")
-    stream_usage: bool = Field(True, description="Whether it takes stream_options.")
+    stream_usage: bool = Field(True, description="Whether the server accepts stream_options.")
     thinking: Literal[
         "reasoning_effort", "reasoning", "thinking", "enable_thinking", "chat_template_kwargs", "none"
-    ] = Field("reasoning_effort", description="The field that sets its thinking.")
+    ] = Field("reasoning_effort", description="The field that sets thinking.")
     reasoning_field: Literal["reasoning_content", "reasoning"] | None = Field(
-        None, description="The field in which it expects earlier reasoning."
+        None, description="The field in which the server expects earlier reasoning."
     )
-    cache: Literal["key", "marks"] | None = Field(None, description="Whether it takes prompt_cache_key, or marks.")
-    call_ids: Literal["any", "nine-characters"] = Field("any", description="The ids of tool calls that it takes.")
-    assistant_after_tool: bool = Field(False, description="Whether it refuses a user message after a tool's.")
+    cache: Literal["key", "marks"] | None = Field(None, description="Send prompt_cache_key, or cache marks.")
+    call_ids: Literal["any", "nine-characters"] = Field("any", description="The tool call ids that it accepts.")
+    assistant_after_tool: bool = Field(False, description="Whether it refuses a user message after a tool message.")
 
 
 class Route(wire.Route):
-    compat: Compat = Field(default_factory=Compat, description="Where this server differs from the usual.")
+    compat: Compat = Field(default_factory=Compat, description="The server's quirks.")
 
 
 class Config(PluginConfig):

@@ -26,7 +26,7 @@ class ReplyReader(Reader):
         self.calls: list[_Call] = []
         self.by_index: dict[int | None, _Call] = {}
         self.reasoning_details: list[Json] = []
-        self.usage: Json | None = None
+        self.usage: Json = {}
         self.reason: str | None = None
         self.has_content = False
 
@@ -60,7 +60,7 @@ class ReplyReader(Reader):
         if any(call.extra for call in self.calls):
             replay["extra_content"] = [call.extra for call in self.calls]
         was_cut = self.reason in ("length", "model_length", "max_tokens")
-        return [self._usage(), Finish("length" if was_cut else "stop", replay or None)]
+        return [_parse_usage(self.usage), Finish("length" if was_cut else "stop", replay or None)]
 
     def _read_delta(self, delta: Json) -> Iterator[Chunk]:
         if thought := delta.get("reasoning_content") or delta.get("reasoning"):
@@ -101,15 +101,12 @@ class ReplyReader(Reader):
         else:
             self.reasoning_details.append(detail)
 
-    def _usage(self) -> Usage:
-        if not self.usage:
-            return Usage()
-        details = self.usage.get("prompt_tokens_details") or {}
-        cached = (
-            details.get("cached_tokens") or self.usage.get("prompt_cache_hit_tokens") or self.usage.get("cached_tokens")
-        )
-        read, written = int(cached or 0), int(details.get("cache_write_tokens") or 0)
-        fresh = max(0, int(self.usage.get("prompt_tokens") or 0) - read - written)
-        cost = self.usage.get("cost")  # What a gateway such as OpenRouter charged.
-        is_price = isinstance(cost, int | float) and 0 <= cost < math.inf
-        return Usage(fresh, int(self.usage.get("completion_tokens") or 0), read, written, cost if is_price else None)
+
+def _parse_usage(usage: Json) -> Usage:
+    details = usage.get("prompt_tokens_details") or {}
+    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+    read, written = int(cached or 0), int(details.get("cache_write_tokens") or 0)
+    fresh = max(0, int(usage.get("prompt_tokens") or 0) - read - written)
+    cost = usage.get("cost")  # What a gateway such as OpenRouter charged.
+    is_price = isinstance(cost, int | float) and 0 <= cost < math.inf
+    return Usage(fresh, int(usage.get("completion_tokens") or 0), read, written, cost if is_price else None)

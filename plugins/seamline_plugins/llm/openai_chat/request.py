@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from seamline._util import Json
-from seamline.llm import Audio, Block, Image, Message, Reasoning, Request, Text, ToolCall, ToolSpec
+from seamline.llm import Audio, Block, Image, Message, Reasoning, Request, Text, ToolSpec
 from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, object_schema, translated
 
 _JSON_INSTRUCTION = "Answer with a JSON object."  # JSON mode is refused unless the prompt says "JSON".
@@ -125,11 +125,10 @@ def _assistant(message: Message, target: Target) -> Json:
     if "reasoning_details" in replay:
         wire["reasoning_details"] = replay["reasoning_details"]
     if message.tool_calls:
-        wire["tool_calls"] = list(map(_call, message.tool_calls))
+        wire["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in message.tool_calls
+        ]
         for call, extra in zip(wire["tool_calls"], replay.get("extra_content", ()), strict=False):
             call |= {"extra_content": extra} if extra else {}
     return wire
-
-
-def _call(call: ToolCall) -> Json:
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}

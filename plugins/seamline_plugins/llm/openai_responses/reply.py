@@ -76,9 +76,8 @@ class ReplyReader(PartsReader):
     def _read_complete_item(self, index: int, item: Json) -> list[Chunk]:
         if _is_call(item):
             return self.call(index, item.get("call_id"), item.get("name"), item.get("arguments"))
-        pieces = [
-            part.get("text") or part.get("refusal") or "" for part in item.get("summary") or item.get("content") or ()
-        ]
+        parts = item.get("summary") or item.get("content") or ()
+        pieces = [part.get("text") or part.get("refusal") or "" for part in parts]
         if item["type"] == "reasoning":
             return self.reasoning(index, "\n\n".join(pieces))
         return self.text(index, "".join(pieces)) if item["type"] == "message" else []

@@ -44,8 +44,7 @@ def request_body(request: Request, target: Target) -> Json:
 
 def _tool(tool: ToolSpec) -> Json:
     """Describe a tool with `strict` off. It is on by default, and would make every optional parameter required."""
-    parameters = object_schema(tool.parameters)
-    return {"type": "function", **vars(tool), "parameters": parameters, "strict": False}
+    return {"type": "function", **vars(tool), "parameters": object_schema(tool.parameters), "strict": False}
 
 
 def _reasoning(request: Request, target: Target) -> Json:

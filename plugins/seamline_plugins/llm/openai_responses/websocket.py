@@ -1,7 +1,7 @@
 """The WebSocket transports. A session keeps its connection, on which the server remembers the last response."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -39,6 +39,9 @@ class _Pool:
     idle: _Connection | None = None
     is_refused: bool = False
 
+    async def aclose(self) -> None:
+        _abort(self.idle)
+
 
 class _StaleConnection(Exception):
     """A reused connection has closed or lost its state. No reply has begun, so a new connection can start again."""
@@ -49,9 +52,9 @@ async def receive(
 ) -> AsyncGenerator[Sequence[Chunk], None]:
     async with AsyncExitStack() as stack:
         if endpoint.session:
-            pool = await endpoint.session.resource((__name__, endpoint.base_url), _open_pool)
+            pool = await endpoint.session.resource((__name__, endpoint.base_url), lambda: aclosing(_Pool()))
         else:
-            pool = await stack.enter_async_context(_open_pool())
+            pool = await stack.enter_async_context(aclosing(_Pool()))
         while not pool.is_refused:
             connection, pool.idle = pool.idle, None  # Taken, so that a concurrent request opens another.
             if connection and connection.headers != endpoint.headers:
@@ -154,15 +157,6 @@ async def _connect(endpoint: Endpoint, path: str) -> _Connection:
     except (OSError, ImportError, WebSocketException) as cause:
         raise LlmError("TRANSPORT", f"cannot open a WebSocket to {url.hostname} ({one_line(str(cause))}).") from cause
     return _Connection(socket, endpoint.headers)
-
-
-@asynccontextmanager
-async def _open_pool() -> AsyncIterator[_Pool]:
-    pool = _Pool()
-    try:
-        yield pool
-    finally:
-        _abort(pool.idle)
 
 
 def _abort(connection: _Connection | None) -> None:

@@ -19,7 +19,7 @@ inject = ["llm"]
 
 class Route(wire.Route):
     base_url: wire.BaseUrl = Field("", description="By default, Google's address for the location.")
-    project: str | None = Field(None, description="By default, $GOOGLE_CLOUD_PROJECT, or that of the credentials.")
+    project: str | None = Field(None, description="By default, $GOOGLE_CLOUD_PROJECT, or the credentials' project.")
     location: str = Field("global", pattern="^[a-z0-9-]+$", description="Such as europe-west4.")
     metadata: bool = Field(False, description="Whether to ask the metadata server of a machine in the cloud.")
 

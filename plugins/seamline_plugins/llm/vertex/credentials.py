@@ -58,7 +58,7 @@ class ApplicationDefault:
 
 @dataclass(kw_only=True)
 class GoogleCredentials(Credentials):
-    """Here a key from the usual places is an access token, such as "!gcloud auth print-access-token" prints."""
+    """Vertex's credentials. A stored key must be an access token, as from "!gcloud auth print-access-token"."""
 
     default: ApplicationDefault
 
