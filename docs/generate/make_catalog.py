@@ -1,7 +1,7 @@
 """Writes the shipped model catalog. Run it with `make catalog`.
 
-Which models there are, their limits, inputs and thinking levels come from LiteLLM's model table. Prices come from
-genai-prices, or from LiteLLM where that has none. Both are under the MIT licence.
+The models, with their limits, inputs and thinking levels, come from LiteLLM's model table. Prices come from
+genai-prices, or from LiteLLM if genai-prices has none. Both sources are under the MIT licence.
 """
 
 import json
@@ -10,10 +10,10 @@ from datetime import UTC, date, datetime, time, timedelta
 from importlib import metadata
 
 from genai_prices.data import providers
-from seamline_plugins.llm.anthropic.thinking_levels import BUDGETS, EFFORTS
 
 from seamline.llm import Model
 from seamline.llm.catalog import FORMAT, SHIPPED
+from seamline_plugins.llm.anthropic.thinking import BUDGETS, EFFORTS
 
 # Each route's providers in LiteLLM, the prefix of their ids there, and its provider in genai-prices.
 ROUTES = {

@@ -1,13 +1,17 @@
 """The catalog, and finding a model in it."""
 
 import json
+import runpy
+import sys
 from functools import reduce
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.agent import adapter, dumped, failure, llm_of, logged, patch, plugin, problems, run
+from rig.box import CHECKOUT
 from rig.server import fails, gives, says
 from seamline import Harness, SeamlineError
 from seamline.llm import Cost, Finish, Model, Request, RouteInfo, TextDelta, Usage
@@ -220,3 +224,11 @@ def test_an_override_lists_no_model_and_one_for_no_route_is_a_warning():
     profile = patch("plugins: [{name: model-overrides, config: {models: {groq/typo: {}, labb/m: {}}}}]")
     assert "typo" not in llm_of(patch=profile).models("groq")
     assert "no route fits labb/m" in dumped(patch=profile)
+
+
+def test_the_script_that_writes_the_catalog_describes_a_model(monkeypatch):
+    monkeypatch.setitem(sys.modules, "genai_prices.data", SimpleNamespace(providers=[]))
+    describe = runpy.run_path(CHECKOUT / "docs/generate/make_catalog.py")["describe"]
+    entry = {"supports_reasoning": True, "input_cost_per_token": 1e-6, "output_cost_per_token": 5e-6}
+    model = Model.model_validate(describe("anthropic", "claude-tern", entry))
+    assert (model.setting_for("low"), model.cost) == (2048, Cost(input=1, output=5))
