@@ -1,4 +1,5 @@
 import asyncio
+import re
 from dataclasses import replace
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.agent import adapter, logged, middleware, run
+from rig.box import CHECKOUT
 from seamline import Harness
 from seamline.agent import TurnFailed
 from seamline.llm import (
@@ -25,8 +27,9 @@ from seamline.llm import (
     Usage,
 )
 from seamline.llm.messages import pair_calls_with_results
-from seamline.llm.request import AdapterMessageCache, prepare_messages
+from seamline.llm.request import AdapterMessageCache, RequestSession, prepare_messages
 from seamline.llm.streams import Framer
+from seamline.sessions import Session
 
 words = st.text("ab ", max_size=3)
 deltas = st.one_of(
@@ -206,3 +209,10 @@ async def test_replay_state_goes_only_to_the_model_that_made_it():
         await harness.run("three", resume=id, model="own/a")
     assert seen == [[], [None], [{"signed": "a"}, None]]
     assert [data["replay"]["signed"] for data in logged(id, "assistant/message")] == ["a", "b", "a"]
+
+
+def test_the_type_of_a_requests_session_has_every_member_that_the_manual_shows():
+    manual = "".join(page.read_text() for page in CHECKOUT.glob("docs/*.md"))
+    shown = set(re.findall(r"\bsession\.(\w+)", manual)) & {*dir(Session), *Session.__annotations__}
+    assert {"append", "history", "log_usage", "memo", "resource"} <= shown
+    assert shown <= {*dir(RequestSession), *RequestSession.__annotations__}
