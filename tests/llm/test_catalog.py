@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rig.agent import adapter, dumped, failure, llm_of, logged, patch, plugin, problems, run
 from rig.box import CHECKOUT
-from rig.server import fails, gives, says
+from rig.server import fails, json_reply, says
 from seamline import Harness, SeamlineError
 from seamline.llm import Cost, Finish, Model, Request, RouteInfo, TextDelta, Usage
 from seamline.llm.catalog import shipped_routes
@@ -32,7 +32,7 @@ def routes(model, **listed):
 
 
 async def test_each_layer_wins_over_the_one_before_field_by_field(model):
-    model.pages["/v1/models"] = gives(
+    model.pages["/v1/models"] = json_reply(
         {"data": [{"id": "gpt-5.4", "name": "listed", "context_length": 2, "max_output_tokens": 2}]}
     )
     profile = patch(f"""
@@ -205,7 +205,7 @@ async def test_a_listing_that_is_damaged_stops_nothing(box, model, caplog):
 
 async def test_a_second_way_to_the_same_account_makes_no_name_ambiguous(model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "k")
-    model.pages["/v1/models"] = gives({"data": [{"id": "gpt-5.4"}]})
+    model.pages["/v1/models"] = json_reply({"data": [{"id": "gpt-5.4"}]})
     llm = llm_of(set=f"openai-chat.routes.openai-chat.base_url={model.url}")
     await llm.refresh_models("openai-chat")
     assert llm.resolve("gpt-5.4") == ("openai", "gpt-5.4")

@@ -39,7 +39,7 @@ def parallel_calls(*wanted):
     return chat({"tool_calls": listed}, "tool_calls")
 
 
-def gives(value, status=200):
+def json_reply(value, status=200):
     return {"status": status, "headers": {"content-type": "application/json"}, "body": json.dumps(value)}
 
 

@@ -8,7 +8,7 @@ from rig.agent import patch
 from rig.box import parse_lines
 from rig.command import command
 from rig.mcp import fake_server, tool, with_servers
-from rig.server import fails, gives
+from rig.server import fails, json_reply
 
 
 def findings(*flags, status):
@@ -23,7 +23,7 @@ def has(lines, start, *parts):
 
 @pytest.mark.needs("bash")
 def test_a_healthy_profile_asks_no_model_and_stores_nothing(box, model):
-    model.pages["/v1/models"] = gives({"data": [{"id": "test-model"}]})
+    model.pages["/v1/models"] = json_reply({"data": [{"id": "test-model"}]})
     out = box.run("doctor", *model.flags).stdout
     assert "the server of adhoc answers" in out and "✓ shell" in out and out.endswith("All is well.\n")
     assert not model.requests and not (box.home / ".seamline").exists()
@@ -46,7 +46,7 @@ def test_each_thing_that_is_missing_has_its_fix_all_at_once(box, monkeypatch):
     [
         (fails(401, "Incorrect API key"), 1, "→ Give it another credential: seamline auth login lab"),
         (fails(404, "no"), 0, "only a run can tell"),
-        (gives({"data": [{"id": "other"}]}), 0, 'does not list "m"'),
+        (json_reply({"data": [{"id": "other"}]}), 0, 'does not list "m"'),
         (None, 1, "Check that the server runs there"),
     ],
 )

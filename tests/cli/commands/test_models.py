@@ -2,7 +2,7 @@ import json
 import re
 
 from rig.box import parse_lines
-from rig.server import fails, gives
+from rig.server import fails, json_reply
 
 
 def only(box, **routes):
@@ -28,7 +28,7 @@ def test_a_refreshed_listing_serves_offline_and_a_failed_refresh_keeps_it(box, m
         {"id": "org/zorb\x1b[2J", "context_length": 32768, "pricing": pricing},
         {"id": "auto", "pricing": {"prompt": "-1"}},
     ]
-    model.pages["/v1/models"] = gives({"data": data})
+    model.pages["/v1/models"] = json_reply({"data": data})
     shut = {"base_url": model.url, "api_key_env": "SHUT_KEY"}
     flags = only(box, lab={"base_url": model.url, "api_key": "k"}, shut=shut, dead={"base_url": f"{model.url}/dead"})
     refreshed = box.run("models", "refresh", *flags)

@@ -2,7 +2,7 @@ import pytest
 
 from rig.agent import failure, llm_of, logged, run
 from rig.protocols import Thought, Use, anthropic, reply
-from rig.server import fails, gives, sse
+from rig.server import fails, json_reply, sse
 from rig.vendors import VENDORS
 
 claude, gemini = VENDORS["anthropic"].keywords, VENDORS["google"].keywords
@@ -38,7 +38,7 @@ async def test_thoughts_go_back_unchanged_and_in_order_but_never_unsigned(model)
 async def test_a_message_that_is_not_streamed_is_read(model):
     use = {"type": "tool_use", "id": "a", "name": "glob", "input": {"pattern": "*"}}
     whole = {"type": "message", "content": [{"type": "text", "text": "Hi."}, use], "stop_reason": "tool_use"}
-    model.script(gives(whole), reply("anthropic", "done"))
+    model.script(json_reply(whole), reply("anthropic", "done"))
     assert logged((await run(**claude(model))).session_id, "tool/call")[0]["arguments"] == '{"pattern":"*"}'
 
 
@@ -103,7 +103,7 @@ async def test_gemini_gets_each_signature_and_id_on_the_part_that_it_came_with(m
     events = [{"candidates": [{"content": {"parts": [piece]}}]} for piece in pieces]
     usage = {"promptTokenCount": 100, "cachedContentTokenCount": 60}
     model.script(
-        gives([*events, {"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage}]), reply("google", "ok")
+        json_reply([*events, {"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage}]), reply("google", "ok")
     )
     result = await run(**gemini(model))
     _, said, results = model.requests[1]["contents"]
@@ -125,7 +125,7 @@ async def test_anthropics_listing_gives_limits_and_levels(model):
         {"id": "old", "capabilities": old},
         {"id": "bare"},
     ]
-    model.pages["/v1/models?limit=1000"] = gives({"data": data})
+    model.pages["/v1/models?limit=1000"] = json_reply({"data": data})
     new, old, bare = (await llm_of(patch=claude(model)["patch"]).list_models("lab")).values()
     assert (new.context_window, new.inputs, new.levels) == (9, ["text", "image"], ["low", "max"])
     assert (old.setting_for("off"), old.setting_for("low"), bare.levels) == (False, 2048, None)
@@ -134,10 +134,10 @@ async def test_anthropics_listing_gives_limits_and_levels(model):
 async def test_googles_listing_is_followed_to_its_end_and_no_further(model):
     embedder = {"name": "models/embed", "supportedGenerationMethods": ["embedContent"]}
     first = {"models": [{"name": "models/a", "inputTokenLimit": 9}, embedder], "nextPageToken": "p/2"}
-    model.pages["/v1/models?pageSize=1000"] = gives(first)
-    model.pages["/v1/models?pageSize=1000&pageToken=p%2F2"] = gives({"models": [{"name": "models/b"}]})
+    model.pages["/v1/models?pageSize=1000"] = json_reply(first)
+    model.pages["/v1/models?pageSize=1000&pageToken=p%2F2"] = json_reply({"models": [{"name": "models/b"}]})
     llm = llm_of(patch=gemini(model)["patch"])
     assert {id: each.context_window for id, each in (await llm.list_models("lab")).items()} == {"a": 9, "b": None}
-    model.pages["/v1/models?pageSize=1000&pageToken=p%2F2"] = gives(first)
+    model.pages["/v1/models?pageSize=1000&pageToken=p%2F2"] = json_reply(first)
     with pytest.raises(Exception, match=r"PROTOCOL.*100 pages"):
         await llm.list_models("lab")

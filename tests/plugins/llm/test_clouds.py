@@ -14,7 +14,7 @@ from google.auth import jwt
 
 from rig.agent import failure, llm_of, problems, run, use
 from rig.protocols import Use, bedrock, frame, frames, reply
-from rig.server import fails, gives, says
+from rig.server import fails, json_reply, says
 from rig.vendors import VENDORS
 from seamline.testing import calls
 
@@ -67,7 +67,7 @@ async def test_a_service_account_becomes_a_token_that_is_kept_until_it_is_refuse
 
     def grant(content):
         grants.append(jwt.decode(parse_qs(content)[b"assertion"][0], service_account))
-        return gives({"access_token": f"token{len(grants)}", "expires_in": 3600})
+        return json_reply({"access_token": f"token{len(grants)}", "expires_in": 3600})
 
     model.pages["/v1/token"] = grant
     model.script(reply("anthropic", Use("a", "glob", "{}")), fails(401, "Expired."), reply("anthropic", "done"))
@@ -88,7 +88,7 @@ async def test_a_service_account_becomes_a_token_that_is_kept_until_it_is_refuse
 async def test_google_credentials_that_are_missing_refused_or_unreadable_say_so(
     box, model, service_account, monkeypatch
 ):
-    model.pages["/v1/token"] = gives({"error": "invalid_grant", "error_description": "Key revoked."}, 400)
+    model.pages["/v1/token"] = json_reply({"error": "invalid_grant", "error_description": "Key revoked."}, 400)
     assert re.match("AUTH.*Key revoked", str(await failure(**vertex(model, api_key=None))))
     box.write("../account.json", "{nope")
     assert re.match("AUTH.*GOOGLE_APPLICATION_CREDENTIALS", str(await failure(**vertex(model, api_key=None))))
@@ -164,7 +164,7 @@ def exception_frames(kind, message):
         (exception_frames("throttlingException", "Too many tokens, please wait."), "RATE_LIMIT"),
         (exception_frames("validationException", "Input is too long for requested model."), "CONTEXT_OVERFLOW"),
         (exception_frames("modelStreamErrorException", "Unexpected."), "SERVER"),
-        (gives({"message": "The provided model identifier is invalid."}, 400), "MODEL_NOT_FOUND"),
+        (json_reply({"message": "The provided model identifier is invalid."}, 400), "MODEL_NOT_FOUND"),
         (frames(bedrock(["No"], "guardrail_intervened")), "CONTENT_FILTER"),
         (frames(bedrock(["So"], "max_tokens")), "MAX_TOKENS"),
         (frames([], frame({}, {})[:-1] + b"x"), "PROTOCOL"),
@@ -200,12 +200,14 @@ async def test_each_family_on_bedrock_has_its_own_thinking(model, id, fields):
 
 async def test_the_clouds_list_their_models(model):
     model.pages = {
-        "/v1/foundation-models?byInferenceType=ON_DEMAND&byOutputModality=TEXT": gives(
+        "/v1/foundation-models?byInferenceType=ON_DEMAND&byOutputModality=TEXT": json_reply(
             {"modelSummaries": [{"modelId": "a"}]}
         ),
-        "/v1/inference-profiles": gives({"inferenceProfileSummaries": [{"inferenceProfileId": "us.b"}]}),
-        "/v1beta1/publishers/google/models": gives({"publisherModels": [{"name": "p/gemini-c"}, {"name": "p/imagen"}]}),
-        "/v1beta1/publishers/anthropic/models": gives({"publisherModels": [{"name": "p/claude-d"}]}),
+        "/v1/inference-profiles": json_reply({"inferenceProfileSummaries": [{"inferenceProfileId": "us.b"}]}),
+        "/v1beta1/publishers/google/models": json_reply(
+            {"publisherModels": [{"name": "p/gemini-c"}, {"name": "p/imagen"}]}
+        ),
+        "/v1beta1/publishers/anthropic/models": json_reply({"publisherModels": [{"name": "p/claude-d"}]}),
     }
     listings = [list(await llm_of(patch=each(model)["patch"]).list_models("lab")) for each in (converse, vertex)]
     assert listings == [["a", "us.b"], ["gemini-c", "claude-d"]]

@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed
 from rig.agent import failure, logged, middleware, problems, run
 from rig.protocols import Thought, Use, reply, responses
 from rig.sdk_shapes import check_shape
-from rig.server import gives, sse
+from rig.server import json_reply, sse
 from rig.vendors import VENDORS
 from seamline import Harness
 from seamline.llm import TextDelta
@@ -145,7 +145,7 @@ async def test_reasoning_comes_back_before_the_items_that_it_led_to_and_only_the
 async def test_a_server_that_does_not_stream_or_gives_only_the_end_is_read(model):
     output = [event["item"] for event in responses([Thought("hm"), "whole"]) if event["type"].endswith("item.done")]
     response = {"object": "response", "status": "completed", "output": output}
-    for answer in (gives(response), sse({"type": "response.completed", "response": response}, done=False)):
+    for answer in (json_reply(response), sse({"type": "response.completed", "response": response}, done=False)):
         model.script(answer)
         [message] = logged((await run(**lab(model))).session_id, "assistant/message")
         assert [block["text"] for block in message["content"]] == ["hm", "whole"]

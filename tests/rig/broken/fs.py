@@ -1,9 +1,11 @@
+"""Broken providers of `fs`."""
+
 import asyncio
 import os
 import shutil
 from pathlib import Path
 
-from rig.broken.catalog import breaks
+from rig.broken.registry import breaks
 from seamline_plugins.fs.local import Local as Files
 
 

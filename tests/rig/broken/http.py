@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from rig.broken.catalog import breaks
+from rig.broken.registry import breaks
 from seamline.llm import Finish, LlmError, TextDelta, ToolCallDelta, Usage
 from seamline_plugins.llm import openai_chat
 

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
-from rig.broken.catalog import breaks
+from rig.broken.registry import breaks
 from seamline.llm import Capabilities, Finish, TextDelta
 
 

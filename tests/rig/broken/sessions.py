@@ -2,7 +2,7 @@
 
 import asyncio
 
-from rig.broken.catalog import breaks
+from rig.broken.registry import breaks
 from seamline import SeamlineError, seamline_home
 from seamline.sessions import Event
 from seamline_plugins.sessions.jsonl import JsonlStore

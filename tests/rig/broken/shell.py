@@ -3,7 +3,7 @@
 import asyncio
 import subprocess
 
-from rig.broken.catalog import breaks
+from rig.broken.registry import breaks
 from rig.broken.subprocess import Unkillable, change_launch
 from seamline.subprocess import Launch
 from seamline_plugins.shell.bash import Bash

@@ -1,6 +1,8 @@
+"""Broken providers of `skills`."""
+
 from pathlib import Path
 
-from rig.broken.catalog import breaks
+from rig.broken.registry import breaks
 from seamline.skills import Skill, SkillFile
 
 

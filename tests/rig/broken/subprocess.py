@@ -7,7 +7,7 @@ import sys
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from rig.broken.catalog import breaks
+from rig.broken.registry import breaks
 from seamline_plugins.subprocess import local
 
 

@@ -2,7 +2,7 @@
 
 import time
 
-from rig.broken.catalog import breaks
+from rig.broken.registry import breaks
 
 
 class Tool:

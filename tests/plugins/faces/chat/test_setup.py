@@ -5,7 +5,7 @@ import pytest
 
 from rig.box import row
 from rig.pty_chat import ENTER, ESCAPE
-from rig.server import fails, gives
+from rig.server import fails, json_reply
 from seamline import SeamlineError, defaults
 from seamline_plugins.faces.chat.setup import parse_base_url
 
@@ -60,7 +60,7 @@ def test_what_is_no_url_is_refused(typed):
 @long
 def test_the_first_run_finds_a_server_then_sends_the_task_and_headless_follows(box, model, start, said):
     config = box.write("../home/.seamline/config.yaml", "# Mine.\nplugins: []\n")
-    model.pages["/v1/models"] = gives({"data": [{"id": "small"}, {"id": "large"}]})
+    model.pages["/v1/models"] = json_reply({"data": [{"id": "small"}, {"id": "large"}]})
     screen = start("--profile", "chat", "my task").asks(FIRST_QUESTION).send("2")
     screen.asks("URL").send("no url").sees("must be a URL").asks("URL").send(model.url)
     screen.asks("large").send("lar").sees(
@@ -81,7 +81,7 @@ def test_the_first_run_finds_a_server_then_sends_the_task_and_headless_follows(b
 
 @long
 def test_a_server_that_wants_a_key_gets_one(model, start):
-    listing = gives({"data": [{"id": "guarded"}]})
+    listing = json_reply({"data": [{"id": "guarded"}]})
     model.pages["/v1/models"] = lambda _: listing if model.received[-1].headers["authorization"] else fails(401, "no")
     screen = start().asks(FIRST_QUESTION).send("2").asks("URL").send(model.url).asks("wants a key")
     screen.press("sesame").sees("••••••").press(ENTER).asks("guarded").press(ENTER).sees("is now").wait_idle()
