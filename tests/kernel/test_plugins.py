@@ -275,3 +275,21 @@ def test_a_third_partys_seam_has_the_hooks_of_a_built_in_one():
 def test_the_hint_for_a_missing_provider_lists_the_plugins_that_register_one(key, providers):
     found = problems(profile=patch("plugins: []"), plugins=[plugin(lambda ctx: None, key)])
     assert found.endswith(f"Add one of: {providers}.")
+
+
+def test_a_row_that_names_a_plugins_module_is_told_the_plugins_name():
+    assert 'Use its name: "mock".' in problems("plugins: [{name: seamline_plugins.llm.mock}]")
+
+
+def test_a_third_partys_world_is_kept_in_place_like_a_shipped_one():
+    world = SimpleNamespace(__name__="vm", provides={"vm": type("Vm", (), {"must_serve": ("fs",)})})
+    assert '"vm" is in the profile, but fs would work outside it' in problems(plugins=[world])
+
+
+@pytest.mark.parametrize("call", [calls("write", path="made", content=""), calls("bash", command="touch made")])
+async def test_a_permit_guard_that_returns_false_refuses_even_with_approve_all(box, call):
+    async def guard(permit, next):
+        return False
+
+    result = await use(call, plugins=[middleware("sessions/permit", guard)], approve="all")
+    assert result.is_error and "refused it" in result.text and not (box.work / "made").exists()

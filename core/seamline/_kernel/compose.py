@@ -146,7 +146,7 @@ def _service(key: str, row: Row, tree: Tree) -> Any:
     """Return the value of `ctx.<key>` for this row. If there is no such service, report why and return None."""
     known = {*tree.seams, *(key for plugin in tree.plugins.values() for key in plugin.provides)}
     if key not in known:
-        advice = f"{suggest(key, known)} Otherwise add the plugin that provides it.{checks.disabled_rows_hint(tree)}"
+        advice = f"{suggest(key, known)} Otherwise add the plugin that defines it.{checks.disabled_rows_hint(tree)}"
         tree.profile.problems.add(row.origin, f'"{row.id}" injects "{key}", which no row defines. {advice}')
         return None
     registry = tree.registry(key, row)

@@ -139,7 +139,9 @@ class Loader:
     def _entry_point(self, name: str) -> metadata.EntryPoint:
         if name not in self.installed:
             install = f"Otherwise install its package beside Seamline, or name a file: ./{name}.py."
-            raise _bad_plugin(f'no plugin named "{name}" is installed. {suggest(name, self.installed)} {install}')
+            meant = [other for other, entries in self.installed.items() if entries[0].module == name]
+            advice = f'Use its name: "{meant[0]}".' if meant else f"{suggest(name, self.installed)} {install}"
+            raise _bad_plugin(f'no plugin named "{name}" is installed. {advice}')
         return packages.only(self.installed[name], "plugin")
 
 

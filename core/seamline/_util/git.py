@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from seamline.command_lines import script_files
+from seamline._util.shell_lines import script_files
 
 Setting = tuple[str, str, str]  # The origin, such as "file:.git/config", the key and the value.
 

@@ -7,14 +7,14 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, cast
 
-from seamline._kernel.registry import Seam
+from seamline._kernel.registry import Next, Seam
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
 from seamline._util.events import EventType
 from seamline.llm import Request
 from seamline.sessions.history import FORMAT, History
 from seamline.sessions.recording import Recording
-from seamline.sessions.session import Listener, Permit, Session, is_subagent
+from seamline.sessions.session import Denied, Listener, Permit, Session, is_subagent
 from seamline.sessions.sharing import Loan, SharedStore, Visit
 from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary, damage_error
 
@@ -208,6 +208,22 @@ class Sessions(Seam[SessionStore]):
         return lambda session: DeniedPaths(
             rule for each in (session, *session.ancestors) for rules_of in policies for rule in rules_of(each)
         )
+
+    def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
+        async def checked(permit: Permit) -> Any:
+            passed_on = False
+
+            def pass_on(permit: Permit) -> Any:
+                nonlocal passed_on
+                passed_on = True
+                return next(permit)
+
+            granted = await middleware(permit, pass_on)
+            if granted is False and not passed_on:  # To the rows around this row, False only means "needs approval".
+                raise Denied(f'Not allowed: "{row}" refused it.')
+            return granted
+
+        return checked
 
     async def _load(self, id: str, history: History) -> None:
         async for _ in self.read(id, history):

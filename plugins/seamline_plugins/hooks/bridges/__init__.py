@@ -8,7 +8,7 @@ from functools import partial
 from string import Template
 
 from seamline import Context
-from seamline.command_lines import script_files
+from seamline._util.shell_lines import script_files
 from seamline_plugins.hooks.bridges.calls import CallHooks
 from seamline_plugins.hooks.bridges.config import Config, Dialect
 from seamline_plugins.hooks.bridges.file import read_hooks

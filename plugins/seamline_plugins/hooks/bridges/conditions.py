@@ -11,7 +11,8 @@ from itertools import takewhile
 from urllib.parse import urlsplit
 
 from seamline._util import Json
-from seamline.command_lines import plain_commands, read_line
+from seamline._util.shell_lines import read_line
+from seamline.command_lines import plain_commands
 from seamline.fs import glob_matcher
 
 

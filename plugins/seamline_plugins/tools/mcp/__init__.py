@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from seamline import Context, Finding, hookimpl, require_extra
-from seamline.command_lines import script_files
+from seamline._util.shell_lines import script_files
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Config
 from seamline_plugins.tools.mcp.servers import load_servers

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from seamline.command_lines import Reading, Word
+from seamline._util.shell_lines import Reading
+from seamline._util.shell_lines.parser import Word
 from seamline_plugins.user.approvals.commands import base_name
 
 MAX_FOLDERS = 16  # How many possible working folders are tracked through a line's `cd` commands.

@@ -8,7 +8,9 @@ from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from itertools import pairwise
 
-from seamline.command_lines import Reading, Word, plain_commands, read_line
+from seamline._util.shell_lines import Reading, read_line
+from seamline._util.shell_lines.parser import Word
+from seamline.command_lines import plain_commands
 from seamline.sessions import Permit
 
 _SAME_IN_POWERSHELL = re.compile(r"""(?:[\w ./:=,*+~;|-]|&&|'[\w ./:=,*+~-]*'|"[\w ./:=,*+~-]*")*+""", re.ASCII)

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Literal
 
 from seamline import Context
-from seamline.command_lines import Reading, Word
+from seamline._util.shell_lines import Reading
+from seamline._util.shell_lines.parser import Word
 from seamline.fs import Fs, Place, is_private
 from seamline.sessions import Permit, Session
 from seamline.subprocess import Subprocess

@@ -1,4 +1,4 @@
-"""Splits a shell command line into its commands, so that rules can check the line before it runs."""
+"""Finds the commands, programs and files of any shell line, for deny rules. `parser` reads the syntax."""
 
 import posixpath
 import re
@@ -6,21 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
-from seamline.command_lines.parser import KEYWORDS, Command, Word, parse
+from seamline._util.shell_lines.parser import Command, Word, parse
 
-__all__ = ["Command", "Reading", "Word", "every_command", "plain_commands", "read_line", "script_files"]
-
-_WORD = r"""(?: [^\s;&|<>()`$'"\\] | '[^']*+' | "(?:[^"`$\\]|\\.)*+" | \\. )++"""
-# This long pattern is compiled on first use, since most runs have no rule for commands.
-_PLAIN_TOKEN = rf"""(?xsa)
-         (?P<skip> [ \t]++ | \\\n | \#[^\n]*+
-                 | (?: [12]?>&[12] | (?:[12&]?>>?|<) [ \t]*+ /dev/null ) (?=[ \t\n;&|]|\Z) )
-       | (?P<separator> && | \|\| | \|& | &(?!>) | [;|\n] )
-       | (?P<word> {_WORD} ) (?![<>])"""
-_QUOTING = re.compile(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""", re.DOTALL)
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\+?=|\[)")  # In bash, a word with `name[` continues up to the `]`.
-_BRACES = re.compile(r"(?s)\A[^{]*+\{[^,]*+,.*\}|\{[\w+-]++\.\.[\w+.-]++\}")  # As in {a,b} and {1..9}.
-_SUBSTITUTION = re.compile(r"\$\(|`")
 _SHELLS = frozenset(["ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "pwsh", "rbash", "sh", "tcsh", "zsh"])
 # These programs pass their arguments to a shell.
 _SHELL_CALLERS = frozenset(["eval", "iex", "parallel", "runuser", "script", "sg", "ssh", "su", "trap", "watch"])
@@ -51,41 +38,16 @@ class Reading:
     doubt: str | None = None  # If set, why the line may run commands that are not listed here.
 
 
-def plain_commands(line: str) -> list[list[str]] | None:
-    """Return the words of each command, or None unless the line is so simple that those commands are all that it runs.
-
-    A substitution, a variable, a list in braces, a group or a redirection to a file makes the result None. This
-    function accepts only syntax that it knows, so use it to allow a line. To deny a line, use `read_line`.
-    """
-    commands: list[list[str]] = [[]]
-    position = 0
-    while position < len(line):
-        if not (token := re.compile(_PLAIN_TOKEN).match(line, position)):
-            return None
-        if token["separator"]:
-            commands.append([])
-        elif token["word"]:
-            if not _is_plain(token["word"], may_be_first=KEYWORDS.issuperset(commands[-1][:1])):
-                return None
-            commands[-1].append(_unquote(token["word"]))
-        position = token.end()
-    return [command for command in commands if command]
-
-
-def every_command(line: str, depth: int = 0) -> Iterator[list[str]]:
-    """Yield the words of everything that looks like a command, even in a substitution, after `sudo` or in `sh -c`."""
-    return ([word.text for word in words] for words in _LineAnalyzer(line, depth).reading.runs)
-
-
-def read_line(line: str) -> Reading:
+def read_line(line: str, depth: int = 0) -> Reading:
     """Find everything that a line of sh or bash may run. Nothing is run or expanded, and bad syntax sets `doubt`."""
-    return _LineAnalyzer(line, 0).reading
+    return _LineAnalyzer(line, depth).reading
 
 
 def script_files(line: str) -> list[str]:
     """Return the words of a line that seem to be the path of a program or a script."""
     found = []
-    for program, *arguments in every_command(line):
+    for run in read_line(line).runs:
+        program, *arguments = (word.text for word in run)
         operands = [word for word in arguments if not word.startswith("-")]
         name = posixpath.basename(program)
         found += [program] * ("/" in program) + [word for word in operands if _SCRIPT.search(word)]
@@ -222,21 +184,3 @@ def _printed_text(words: list[Word]) -> list[Word]:
 
 def _program_name(word: Word) -> str:
     return re.sub(r"^ld-(linux|musl).*", "ld.so", posixpath.basename(word.text))
-
-
-def _is_plain(written: str, may_be_first: bool) -> bool:
-    word, bare = _unquote(written), _QUOTING.sub(lambda quoted: "" if quoted[0] == "\\\n" else "'", written)
-    # A quoted substitution counts too, since `test -v` and `printf -v` run one that looks like an array's index.
-    if word == "{" or _SUBSTITUTION.search(word):
-        return False
-    return not (_BRACES.search(bare) or (may_be_first and _ASSIGNMENT.match(bare)))
-
-
-def _unquote(word: str) -> str:
-    def content(quoted: re.Match[str]) -> str:
-        single, double, escaped = quoted.groups()
-        if double is not None:
-            return re.sub(r'\\(?:\n|([$`"\\]))', r"\1", double)
-        return single if single is not None else escaped.strip("\n")
-
-    return _QUOTING.sub(content, word)
