@@ -149,10 +149,14 @@ async def test_an_image_stays_if_the_request_fails_without_it_too(box, model):
 
 async def test_a_cancellation_keeps_the_results_of_the_calls_that_had_finished():
     async def wait():
-        await asyncio.Future()
+        try:
+            await asyncio.Future()
+        except asyncio.CancelledError as cancelled:
+            cancelled.add_note("Half was done.")
+            raise
 
     waiting = plugin(lambda ctx: ctx.tools.tool(wait, read_only=True), "tools")
     error, _ = await failure([calls("wait"), calls("read", path=".")], set="limits.seconds=1", plugins=[waiting])
     first, second = (data["content"][0]["text"] for data in logged(error.result.session_id, "tool/result"))
-    assert "interrupted" in first
+    assert "interrupted" in first and "Half was done." in first
     assert "a folder" in second

@@ -42,7 +42,7 @@ async def _run_together(tools: Tools, session: Session, batch: list[ToolCall]) -
             running = [group.create_task(tools.call(session, call)) for call in batch]
     finally:  # A cancellation must not lose the results that have arrived.
         for call, task in zip(batch, running, strict=True):
-            if task.cancelled():
-                session.log_interruption(call.id)
-            else:
+            try:
                 session.log_result(task.result())
+            except asyncio.CancelledError as cancelled:
+                session.log_interruption(call.id, *getattr(cancelled, "__notes__", ()))
