@@ -27,7 +27,7 @@ async def test_models_are_usable_while_their_routes_key_can_be_read(ctx, box, mo
     assert "openai/gpt-5.4" not in usable_models(ctx)
 
 
-async def test_a_name_that_only_an_unusable_route_lists_is_refused_with_the_way_round(ctx, monkeypatch):
+async def test_a_name_that_only_an_unusable_route_lists_is_refused_with_the_workaround(ctx, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "any")
     async with ctx.sessions.open(stored=False) as session:
         dialogue = Dialogue(ctx, session)

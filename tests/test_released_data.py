@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored still opens whole. It wrote released/0.1.0, where only the paths are changed."""
+"""Data stored by release 0.1.0 still opens. That release wrote released/0.1.0, where only the paths are changed."""
 
 import shutil
 from pathlib import Path
@@ -29,7 +29,7 @@ def test_a_session_is_listed_and_shown(box):
     assert parse_lines(shown) == parse_lines((box.home / f".seamline/sessions/{SESSION}.jsonl").read_text())
 
 
-def test_continue_passes_over_the_batch_and_keeps_the_thinking_level(box, model):
+def test_continue_skips_the_batch_and_keeps_the_thinking_level(box, model):
     box.run(*model.flags, "--continue", "go on")
     [request] = model.requests
     assert request["reasoning_effort"] == "high"
@@ -47,7 +47,7 @@ def test_a_session_replays(box):
     assert box.run("sessions", "replay", SESSION).stdout == "Nothing differs, in 1 turn and 4 requests.\n"
 
 
-def test_a_batch_keeps_its_results_and_goes_on(box, model):
+def test_a_batch_keeps_its_results_and_continues(box, model):
     box.write("tasks.jsonl", (box.work / "tasks.jsonl").read_text() + '{"id": "b", "task": "more"}\n')
     box.run("batch", "tasks.jsonl", "--out", "out.jsonl", *model.flags)
     assert [each["text"] for each in parse_lines((box.work / "out.jsonl").read_text())] == ["An old answer.", "done"]

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.agent import dumped, patch, problems
+from rig.agent import dump_config, patch, problems
 from rig.box import is_alive
 from rig.skills import add_skill
 from rig.subagents import seam
@@ -77,7 +77,7 @@ def tree():
     return sorted(str(path) for path in Path().rglob("*"))
 
 
-async def test_the_task_goes_on_stdin_and_no_value_can_pass_for_a_flag(acme):
+async def test_the_task_is_sent_on_stdin_and_no_value_can_pass_for_a_flag(acme):
     task = "--help $(touch x) ü\n" * 100_000
     flags = acme(f"""yes '{{"text": ""}}' | head -c 70000; echo; printf '%s\\n' "$@" > argv; cat > task; {OK}""")
     outcome = await outcome_of(flags, task, model="--yolo", thinking="high", extra_args=["--fast", "a b"])
@@ -216,7 +216,7 @@ async def test_a_key_that_it_prints_reaches_neither_the_log_nor_the_answer(acme,
     monkeypatch.setenv("ACME_API_KEY", "key-0123456789")
     outcome = await outcome_of(acme(f"""echo '{{"text": "It is '$ACME_API_KEY'"}}'; {OK}"""))
     assert outcome.answer == "It is $ACME_API_KEY" and "0123456789" not in box.logs()[0].read_text()
-    assert "marzipan" not in dumped(**acme(OK, set={"acme.extra_args": ["--api-key=marzipan"]}))
+    assert "marzipan" not in dump_config(**acme(OK, set={"acme.extra_args": ["--api-key=marzipan"]}))
 
 
 async def test_only_new_and_empty_folders_are_swept(acme, box):
@@ -232,7 +232,7 @@ async def test_only_new_and_empty_folders_are_swept(acme, box):
     ("old", "new", "said"),
     [('"model":', '"modle":', 'Did you mean "model"?'), ("title, program,", "titel, program,", "attributes title")],
 )
-def test_a_slip_in_a_provider_is_a_problem_of_its_row(acme, box, old, new, said):
+def test_a_mistake_in_a_provider_is_a_problem_of_its_row(acme, box, old, new, said):
     flags = acme(OK)
     (box.root / "acme.py").write_text(ACME.replace(old, new))
     assert said in problems(**flags)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.agent import dumped, patch, problems
+from rig.agent import dump_config, patch, problems
 from rig.box import PYTHON, flatten, row
 from rig.terminal import Terminal
 from seamline._util import variables
@@ -37,7 +37,7 @@ SECRETS = """
 
 
 def shape(**flags):
-    dump = dumped(as_json=True, **flags)
+    dump = dump_config(as_json=True, **flags)
     assert not dump["errors"]
     return [{**each, "origin": None, "plugins": None} for each in flatten(dump["plugins"])], dump["seams"]
 
@@ -46,7 +46,7 @@ def shape(**flags):
 @given(texts.map(variables.escape), st.dictionaries(texts, inputs, max_size=2), st.booleans())
 def test_a_dump_composes_to_the_same_tree(system, input, unfold):
     flags = {"patch": "mock", "set": {"agent-loop.system": system, "mock.replies": [{"tool": "t", "input": input}]}}
-    assert shape(profile=patch(dumped(unfold=unfold, **flags))) == shape(**flags)
+    assert shape(profile=patch(dump_config(unfold=unfold, **flags))) == shape(**flags)
 
 
 @pytest.mark.parametrize(
@@ -63,25 +63,25 @@ def test_a_dump_composes_to_the_same_tree(system, input, unfold):
 )
 def test_folding_loses_no_change(change):
     flags = {"patch": patch(f"plugins: [{change}]")}
-    assert shape(profile=patch(dumped(**flags), "dumped.yaml")) == shape(**flags)
+    assert shape(profile=patch(dump_config(**flags), "dumped.yaml")) == shape(**flags)
 
 
 def test_each_value_has_its_origin_and_defaults_are_shown():
     flags = {"patch": patch("plugins:\n  - id: agent-loop\n    config: {retries: 1}"), "max_steps": 9}
-    text = dumped(**flags)
+    text = dump_config(**flags)
     for line in (r"retries: 1 +# p.yaml:3", r"max_steps: 9 +# --max-steps", r"idle_timeout: 300 +# default"):
         assert re.search(line, text)
-    assert row(dumped(as_json=True, **flags), "agent-loop")["origin"]["config"]["retries"] == "p.yaml:3"
+    assert row(dump_config(as_json=True, **flags), "agent-loop")["origin"]["config"]["retries"] == "p.yaml:3"
 
 
 def test_shipped_routes_are_folded_unless_asked_for():
-    assert "api.groq.com" not in dumped()
-    assert "api.groq.com" in dumped(unfold=True)
+    assert "api.groq.com" not in dump_config()
+    assert "api.groq.com" in dump_config(unfold=True)
 
 
 @pytest.mark.parametrize("as_json", [False, True])
 def test_no_secret_is_shown_even_in_a_broken_or_disabled_row(as_json):
-    text = str(dumped(as_json=as_json, patch=patch(SECRETS)))
+    text = str(dump_config(as_json=as_json, patch=patch(SECRETS)))
     assert all(kept in text for kept in ("${LAB_KEY:-<masked>}", "Bearer ${HOME}", "<masked>${HOME}"))
     assert "secret-" not in text + problems(SECRETS)
 
@@ -94,7 +94,9 @@ def test_no_secret_is_shown_even_in_a_broken_or_disabled_row(as_json):
     ],
 )
 def test_a_masked_value_is_refused_on_load(setting):
-    assert "was masked by --dump-config" in problems(profile=patch(dumped(set=f"openai-chat.routes.groq.{setting}")))
+    assert "was masked by --dump-config" in problems(
+        profile=patch(dump_config(set=f"openai-chat.routes.groq.{setting}"))
+    )
 
 
 def test_a_broken_composition_shows_what_it_can_and_fails(box):
@@ -104,7 +106,7 @@ def test_a_broken_composition_shows_what_it_can_and_fails(box):
 
 
 def test_text_from_a_profile_cannot_drive_the_terminal():
-    text = dumped(patch=patch('plugins: [{id: "\\e[2J\\nx", name: mock, config: {replies: ["\\e]0;x\\a"]}}]'))
+    text = dump_config(patch=patch('plugins: [{id: "\\e[2J\\nx", name: mock, config: {replies: ["\\e]0;x\\a"]}}]'))
     assert "\x1b" not in text
     assert not problems(profile=patch(text, "dumped.yaml"))
 
@@ -126,8 +128,8 @@ def test_a_dump_does_not_import_what_only_a_run_needs(box):
 
 
 def test_seams_prints_the_map_alone_in_three_forms(box):
-    assert all(f"# {line}\n" in dumped() for line in box.run("seams").stdout.splitlines())
-    assert json.loads(box.run("seams", "--json").stdout) == dumped(as_json=True)["seams"]
+    assert all(f"# {line}\n" in dump_config() for line in box.run("seams").stdout.splitlines())
+    assert json.loads(box.run("seams", "--json").stdout) == dump_config(as_json=True)["seams"]
     chart = box.run("seams", "--mermaid", "--patch", patch("plugins: [{id: 'a\"]-->b', name: mock}]")).stdout
     nodes = {label: node for node, label in re.findall(r'(n\d+)\(?\["(.*?)"', chart)}
     edges = re.sub(r'\(?\[".*?"\]\)?(:::seam)?', "", chart)

@@ -14,7 +14,7 @@ UV = CHECKOUT / ".tools/bin/uv"
 def test_installed_outside_the_checkout_it_runs_a_task(online, fresh_copy, model, source):
     box, requirement = online, f"git+{fresh_copy.as_uri()}"
     if source == "wheel":
-        box.run("build", "--out-dir", "dist", fresh_copy, program=UV, timeout=300)  # By way of the source archive.
+        box.run("build", "--out-dir", "dist", fresh_copy, program=UV, timeout=300)  # Builds from the source archive.
         [requirement] = box.work.glob("dist/*.whl")
     box.run("-m", "venv", "venv", program=PYTHON)
     box.run("install", "--no-compile", requirement, program=box.work / "venv/bin/pip", timeout=600)

@@ -12,7 +12,7 @@ from rig.server import calls, fails, says
 
 
 def use_tool(box, model, reply, *flags):
-    """Let the model make one call. Returns the logged result, and the text that the model was shown."""
+    """Let the model make one call. Return the logged result, and the text that the model was shown."""
     model.script(reply, says("done"))
     return of_type(box.events(*model.flags, *flags, "go"), "tool/result")[0], model.tool_result()
 

@@ -52,7 +52,7 @@ async def test_a_reply_has_a_limit_of_calls(model, monkeypatch):
     assert error.code == "PROTOCOL" and "more than" in error.message
 
 
-async def test_compression_does_not_get_round_the_size_of_an_event(model):
+async def test_compression_does_not_bypass_the_size_of_an_event(model):
     reply = says("unpacked")
     reply["body"] = gzip.compress(reply["body"].encode())
     reply["headers"]["content-encoding"] = "gzip"

@@ -12,7 +12,7 @@ from rig.web import WebServer
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    """Its model is the mock. Its only other routes, such as `my-google`, lead to a server that says 429."""
+    """A server whose model is the mock. Its other routes, such as `my-google`, lead to a fake that answers 429."""
     box = Box(tmp_path_factory.mktemp("served"))
     with Model() as model:
         model.script(fails(429, "Slow down."))
@@ -21,7 +21,7 @@ def served(tmp_path_factory):
             route = {"base_url": model.url, "api_key": "k"} | ({"region": "us-east-1"} if protocol == "bedrock" else {})
             rows.append({"id": f"my-{protocol}", "name": protocol, "config": {"routes": {f"my-{protocol}": route}}})
         patch = box.write("routes.json", json.dumps({"plugins": rows}))
-        with mock.patch.dict(os.environ, box.env, clear=True):  # No test's own clean environment is there yet.
+        with mock.patch.dict(os.environ, box.env, clear=True):  # The `box` fixture has not cleaned it yet.
             served = WebServer(box, "--patch", "mock", "--patch", patch, "--retries", "0")
         with served:
             yield served

@@ -1,4 +1,4 @@
-"""How long a fuzz test runs, and how it spoils a good input."""
+"""How long a fuzz test runs, and how it corrupts a good input."""
 
 import json
 
@@ -19,7 +19,7 @@ def examples(count):
 
 
 def _places(value):
-    """Each list or mapping inside, with each of its keys."""
+    """Yield each nested list or mapping, with each of its keys."""
     for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
         yield value, key
         yield from _places(value[key])
@@ -27,7 +27,7 @@ def _places(value):
 
 @st.composite
 def mutated(draw, document, words=()):
-    """A copy in which a few values are lost, repeated, moved from elsewhere in it, or of another kind."""
+    """Return a copy in which a few values are dropped, repeated, moved or given another type."""
     random, document = draw(st.randoms(use_true_random=False)), json.loads(json.dumps(document))
     for _ in range(draw(st.sampled_from([1, 1, 2, 3]))):
         if not (places := list(_places(document))):
@@ -50,7 +50,7 @@ def mutated(draw, document, words=()):
 
 @st.composite
 def damaged(draw, content, pieces=()):
-    """A copy in which a few runs of bytes are lost, repeated or overwritten."""
+    """Return a copy in which a few runs of bytes are dropped, repeated or overwritten."""
     for _ in range(draw(st.integers(1, 3))):
         start = draw(st.sampled_from(range(len(content) + 1)))
         end = start + draw(st.sampled_from([0, 1, 1, 5, 50, len(content)]))

@@ -1,4 +1,4 @@
-"""Inputs that the fuzz tests found, each at its smallest."""
+"""Inputs that the fuzz tests found, each reduced to a minimal case."""
 
 import json
 
@@ -46,7 +46,7 @@ async def test_an_event_with_a_value_of_the_wrong_kind_is_damage(type, data):
 @pytest.mark.parametrize(
     ("type", "data"), [("subagent/start", {"task": None}), ("worker/start", {}), ("turn/end", {"error": "x"})]
 )
-def test_an_event_that_is_only_shown_is_passed_over_if_it_has_another_shape(type, data):
+def test_an_event_that_is_only_shown_is_skipped_if_it_has_another_shape(type, data):
     stored(type, data)
     assert command("sessions", "list").stdout.startswith("s  ")
     assert command("sessions", "show", "s").stdout == "[in .]\n"

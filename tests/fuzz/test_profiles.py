@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzz.mutations import damaged, examples, mutated
-from rig.agent import dumped
+from rig.agent import dump_config
 from rig.box import flatten
 
 PROFILE = b"""\
@@ -49,7 +49,7 @@ def shipped_rows(overlay):
     """Profiles that each spell out the settings of one row."""
     extends = ["base", overlay]
     Path("p.yaml").write_text(json.dumps({"extends": extends}))
-    rows = [row for row in flatten(dumped(as_json=True, profile="p.yaml")["plugins"]) if row["config"]]
+    rows = [row for row in flatten(dump_config(as_json=True, profile="p.yaml")["plugins"]) if row["config"]]
     rows = [row for row in rows if len(json.dumps(row["config"])) < 2000]
     return [({"extends": extends}, row["id"], row["config"]) for row in rows]
 
@@ -67,12 +67,12 @@ def tree_of(dump):
 
 def check(content):
     Path("p.yaml").write_bytes(content)
-    dump, text = dumped(as_json=True, profile="p.yaml"), dumped(profile="p.yaml")
+    dump, text = dump_config(as_json=True, profile="p.yaml"), dump_config(profile="p.yaml")
     for error in dump["errors"]:
         assert not re.search(r"INTERNAL|[a-z](Error|Exception): ", error), error
     if not dump["errors"] and "<masked>" not in text:
         Path("dumped.yaml").write_text(text, encoding="utf-8")
-        assert tree_of(dumped(as_json=True, profile="dumped.yaml")) == tree_of(dump)
+        assert tree_of(dump_config(as_json=True, profile="dumped.yaml")) == tree_of(dump)
 
 
 @examples(4)

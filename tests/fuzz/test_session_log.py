@@ -29,7 +29,7 @@ RARER = [
 
 @pytest.fixture
 def turn(box):
-    """Takes one. The harness is kept, and its loop is not running while a command runs its own."""
+    """A function that runs one turn. The harness's event loop is paused between turns, so a command can run."""
     box.write("notes.txt", "egret")
     patch("plugins: [{name: sessions-jsonl}]", "store.yaml")
     model = ScriptedModel(calls("read", path="notes.txt"), "Done.")

@@ -10,7 +10,7 @@ texts = st.lists(st.sampled_from([*"${}:-1é \n", "${", "$${", ":-", "${SET", "$
 
 
 def as_the_manual_says(text):
-    """None for an error."""
+    """Return the result, or None for an error."""
     if not text:
         return ""
     if text.startswith("${"):

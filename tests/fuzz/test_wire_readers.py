@@ -21,7 +21,7 @@ FIELDS = {"index": int, "text": str, "id": str, "name": str, "arguments": str}
 
 @cache
 def good_replies(protocol):
-    """Each as a list of events. Those of Bedrock are the headers and the payload of a frame."""
+    """Return each reply as a list of events. A Bedrock event is the headers and the payload of a frame."""
     made = list(EVENTS[protocol](PARTS))
     if protocol == "bedrock":
         sent = [[{":message-type": "event", ":event-type": kind}, event[kind]] for event in made for kind in event]
@@ -57,7 +57,7 @@ async def harness(model, protocol):
 
 
 async def turn(harness, **keywords):
-    """The session's id, the chunks, and the code of any failure of the model's."""
+    """Return the session's id, the chunks, and the error code if the model failed."""
     events = []
     async with harness.session(on_event=events.append, **keywords) as session:
         try:
@@ -82,7 +82,7 @@ def check_grammar(chunks):
 
 
 def outcome(chunks, code):
-    """Without what may differ between two readings: how text is cut into deltas, and ids that are made up."""
+    """Drop what may differ between two readings: how text is cut into deltas, and generated ids."""
     whole = [chunk for chunk in chunks if not chunk["type"].endswith("-delta")]
     return code or re.sub(r"call_[0-9a-f]{16}", "", json.dumps(whole))
 
@@ -90,7 +90,7 @@ def outcome(chunks, code):
 @pytest.mark.parametrize("protocol", EVENTS)
 @examples(3)
 @given(data=st.data())
-async def test_any_reply_is_well_formed_chunks_or_an_error_and_the_session_goes_on(harness, model, protocol, data):
+async def test_any_reply_is_well_formed_chunks_or_an_error_and_the_session_continues(harness, model, protocol, data):
     body, good = data.draw(bodies(protocol)), reply(protocol, "Fine.") | {"split_at": []}
     cuts = sorted(data.draw(st.lists(st.sampled_from(range(len(body) + 1)), min_size=1, max_size=2)))
     model.script(good | {"body": body}, good | {"body": body, "split_at": cuts}, good)

@@ -166,7 +166,7 @@ async def test_cancelling_a_reload_cuts_no_cleaning_up_short_and_the_folder_does
         assert (await chat.run("on")).text == "ok" and steps == ["closed"]
 
 
-async def test_a_turn_does_not_go_on_after_its_tree_has_died(box):
+async def test_a_turn_does_not_continue_after_its_tree_has_died(box):
     async def fail():
         raise OSError("the watcher died")
 

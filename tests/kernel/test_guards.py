@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.agent import dumped, patch, play, problems
+from rig.agent import dump_config, patch, play, problems
 from rig.box import row
 from seamline._harness.flags import Flags, compose
 from seamline._kernel.guards import restrictions
@@ -39,11 +39,11 @@ def approvals(**config):
 
 
 def setting(id, key, **flags):
-    return row(dumped(as_json=True, **flags), id)["config"][key]
+    return row(dump_config(as_json=True, **flags), id)["config"][key]
 
 
 def errors(**flags):
-    return "\n".join(dumped(as_json=True, **flags)["errors"])
+    return "\n".join(dump_config(as_json=True, **flags)["errors"])
 
 
 rule_lists = st.lists(st.sampled_from("abcd"), max_size=2)
@@ -85,7 +85,7 @@ def test_no_stack_of_layers_loses_a_deny_rule_without_a_null(box, stack, last, e
 def test_deny_lists_add_up_and_the_dump_names_each_layer(box):
     home(box, approvals(deny={"tool": ["grep"], "command": []}))
     profile = file(box, "team.yaml", approvals(deny={"tool": ["write"], "command": ["rm"]}), extends="headless")
-    shown = row(dumped(as_json=True, profile=profile, set="approvals.deny.tool=[glob, write]"), "approvals")
+    shown = row(dump_config(as_json=True, profile=profile, set="approvals.deny.tool=[glob, write]"), "approvals")
     assert (shown["config"]["deny"]["tool"], shown["config"]["deny"]["command"]) == (["write", "grep", "glob"], ["rm"])
     assert shown["origin"]["config"]["deny.tool"].startswith("team.yaml:1, ~/.seamline/config.yaml:1, --set")
 
@@ -95,7 +95,7 @@ def test_null_removes_deny_rules_and_the_dump_shows_its_line(box, null):
     profile = file(box, "team.yaml", approvals(deny={"command": ["rm"]}), extends="headless")
     flags = {"profile": profile, "patch": patch(f"plugins:\n  - id: approvals\n    config: {null}")}
     assert setting("approvals", "deny", **flags)["command"] == []
-    assert 'p.yaml:3: null removes the rule "approvals.deny.command: rm" of team.yaml:1' in dumped(**flags)
+    assert 'p.yaml:3: null removes the rule "approvals.deny.command: rm" of team.yaml:1' in dump_config(**flags)
 
 
 def test_the_deny_list_of_another_plugin_adds_up_too(box):
@@ -117,7 +117,7 @@ def test_deny_rules_of_config_yaml_are_not_skipped(box):
 
 @pytest.mark.parametrize("order", [["sandbox", "headless"], ["read-only", "chat"], ["headless", "sandbox", "base"]])
 def test_the_order_of_extends_does_not_undo_a_world(box, order):
-    dump = dumped(as_json=True, profile=file(box, "a.yaml", extends=order))
+    dump = dump_config(as_json=True, profile=file(box, "a.yaml", extends=order))
     assert [row(dump, id)["name"] for id in ("fs", "subprocess")] == ["fs-sandbox", "subprocess-sandbox"]
     assert not dump["errors"]
 
@@ -137,12 +137,12 @@ def test_a_profile_in_the_home_adds_to_a_shipped_one_or_is_refused(box, name):
     assert f'hides the shipped profile "{shipped}"' in errors(patch=shipped)
     assert "hides" in errors(profile=file(box, "a.yaml", extends=["headless", shipped]))
     box.write(f"../home/.seamline/profiles/{name}", f"extends: {shipped}\nplugins: [{{name: checkpoints}}]")
-    assert not errors(patch=shipped) and row(dumped(as_json=True, patch=shipped), "fs")["name"] == "fs-sandbox"
+    assert not errors(patch=shipped) and row(dump_config(as_json=True, patch=shipped), "fs")["name"] == "fs-sandbox"
 
 
 def test_a_patch_enables_what_config_yaml_disables_and_says_so(box):
     home(box, {"id": "checkpoints", "disabled": True}, {"id": "codex", "disabled": True})
-    assert row(dumped(as_json=True, profile="chat"), "checkpoints")["disabled"]
+    assert row(dump_config(as_json=True, profile="chat"), "checkpoints")["disabled"]
     for profile in ("headless", "chat"):
         tree = compose(Flags(profile, ["checkpoints", "subagents"]))
         assert (tree.profile.rows["checkpoints"].enabled, tree.profile.rows["codex"].enabled) == (True, False)
@@ -182,7 +182,7 @@ def test_a_second_file_that_adds_the_same_guard_does_not_replace_the_first(box):
 def test_config_yaml_does_not_loosen_what_a_profile_states(box, loosened):
     home(box, approvals(mode="all"), {"id": "sandbox", "config": {"read_only": loosened, "network": True}})
     profile = file(box, "team.yaml", approvals(mode="none"), extends=["headless", "read-only"])
-    dump = dumped(as_json=True, profile=profile)
+    dump = dump_config(as_json=True, profile=profile)
     assert row(dump, "approvals")["config"]["mode"] == "none"
     assert [row(dump, "sandbox")["config"][key] for key in ("read_only", "network")] == [True, True]
     assert "approvals.mode is ignored here" in str(dump["warnings"])
@@ -223,7 +223,7 @@ def test_config_yaml_does_not_switch_off_a_profiles_hooks_or_bring_back_its_tool
     hooks = {"id": "hooks", "name": "hooks-claude-code", "config": {"file": team}}
     profile = file(box, "team.yaml", hooks, {"id": "tool-bash", "disabled": True}, extends="headless")
     home(box, {"id": "hooks", "config": {"file": mine, "skip": ["PreToolUse"]}}, {"id": "tool-bash", "disabled": False})
-    dump = dumped(as_json=True, profile=profile)
+    dump = dump_config(as_json=True, profile=profile)
     assert [row(dump, "hooks")["config"][key] for key in ("file", "skip")] == [team, []]
     assert row(dump, "tool-bash")["disabled"]
     assert "ignored, since" in box.run("config", "hooks.file", "--profile", profile).stdout

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from rig.agent import dumped, patch, problems, run
+from rig.agent import dump_config, patch, problems, run
 from rig.box import GREETER
 
 HELLO = "plugins: [{name: hi}, {id: agent-loop, config: {model: greeter/m}}]"
@@ -23,7 +23,7 @@ async def test_a_package_ships_profiles_and_cannot_replace_one(box, install):
     install("acme", {"hi": GREETER}, {"hello": HELLO, "loud": "extends: [headless, hello]", "base": "nonsense"})
     box.write("site/acme/__init__.py", "raise SystemExit('finding a profile imports nothing')")
     assert (await run(patch="hello")).text == (await run(profile="loud")).text == "Hello"
-    assert "site/acme/hello.yaml:1" in dumped(patch="hello") and 'Did you mean "hello"?' in problems(patch="helo")
+    assert "site/acme/hello.yaml:1" in dump_config(patch="hello") and 'Did you mean "hello"?' in problems(patch="helo")
 
 
 def test_a_profile_that_is_twice_or_half_installed_says_so(box, install):
@@ -39,7 +39,7 @@ async def test_what_an_upgrade_wiped_is_listed_with_one_command_that_restores_it
     source = {"url": "https://example.com/other.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
     box.write("site/other-1.0.dist-info/direct_url.json", json.dumps(source))
     both = ["hello", patch("plugins: [{name: more}]")]
-    dumped(patch=both)
+    dump_config(patch=both)
     assert not (box.home / ".seamline").exists()
     await run(patch=both)
     shutil.rmtree(box.work / "site")
@@ -72,7 +72,7 @@ def test_a_path_starts_from_the_file_or_the_flag_that_gives_it(box):
     box.write("far/p.yaml", "plugins: [{id: paths, name: ./paths.py, config: {files: {a: a.txt, b: ~/b}}}]")
     flags = {"patch": "far/p.yaml", "set": "paths.files.c=c.txt"}
     paths = [f"{box.work}/far/a.txt", f"{box.home}/b", f"{box.work}/c.txt"]
-    assert " ".join(paths) in problems(**flags) and all(path in dumped(**flags) for path in paths)
+    assert " ".join(paths) in problems(**flags) and all(path in dump_config(**flags) for path in paths)
 
 
 async def test_a_package_whose_entry_points_are_malformed_is_named_and_stops_nothing(box, install, caplog):

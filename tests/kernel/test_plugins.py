@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rig.agent import adapter, dumped, middleware, patch, plugin, problems, run, scripted, use
+from rig.agent import adapter, dump_config, middleware, patch, plugin, problems, run, scripted, use
 from rig.box import GREETER
 from seamline import Seam, SeamlineError, hookimpl, require_extra
 from seamline._harness.flags import Flags, compose
@@ -118,7 +118,7 @@ def test_a_branch_that_isolates_subprocess_may_not_use_the_outer_shell():
 
 
 def test_a_provider_that_nobody_consumes_is_a_warning():
-    assert '"shell" provides shell, which nobody consumes' in dumped(set="tool-bash.disabled=true")
+    assert '"shell" provides shell, which nobody consumes' in dump_config(set="tool-bash.disabled=true")
 
 
 async def async_apply(ctx):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import adapter, dumped, failure, llm_of, logged, patch, plugin, problems, run
+from rig.agent import adapter, dump_config, failure, llm_of, logged, patch, plugin, problems, run
 from rig.box import CHECKOUT
 from rig.server import fails, json_reply, says
 from seamline import Harness, SeamlineError
@@ -213,17 +213,17 @@ async def test_a_second_way_to_the_same_account_makes_no_name_ambiguous(model, m
 
 def test_a_key_pasted_as_a_variables_name_is_refused_and_not_shown():
     pasted = "openai-chat.routes.groq.api_key_env=gsk_secret123"
-    assert "in capitals" in (said := problems(set=pasted)) and "secret123" not in said + dumped(set=pasted)
+    assert "in capitals" in (said := problems(set=pasted)) and "secret123" not in said + dump_config(set=pasted)
 
 
 def test_a_dump_with_the_clouds_composes_again():
-    assert not problems(profile=patch(dumped(patch=["vertex", "bedrock"])))
+    assert not problems(profile=patch(dump_config(patch=["vertex", "bedrock"])))
 
 
 def test_an_override_lists_no_model_and_one_for_no_route_is_a_warning():
     profile = patch("plugins: [{name: model-overrides, config: {models: {groq/typo: {}, labb/m: {}}}}]")
     assert "typo" not in llm_of(patch=profile).models("groq")
-    assert "no route fits labb/m" in dumped(patch=profile)
+    assert "no route fits labb/m" in dump_config(patch=profile)
 
 
 def test_the_script_that_writes_the_catalog_describes_a_model(monkeypatch):

@@ -10,7 +10,7 @@ from seamline.testing import Response
 
 
 def messages(parts, usage=USAGE):
-    """With the names of events, and the fields that Anthropic's own SDK needs."""
+    """Encode a reply with the names of events, and with the fields that Anthropic's own SDK needs."""
     start, *rest = anthropic(parts, "tool_use" if isinstance(parts[-1], Use) else "end_turn", usage)
     start["message"] |= {"id": f"msg_{id(start)}", "role": "assistant", "model": "claude-sonnet-4-6", "content": []}
     body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in (start, *rest))

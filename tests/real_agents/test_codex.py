@@ -20,7 +20,7 @@ stream_max_retries = 0
 
 
 def response(parts, **more):
-    """With the fields that Codex needs, and Seamline's own reader does not."""
+    """Encode a reply with the fields that Codex needs, but Seamline's own reader does not."""
     sent = list(responses(parts, **more))
     for event in sent:
         event["summary_index"] = 0

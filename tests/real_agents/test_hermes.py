@@ -19,7 +19,7 @@ class TestHermes(RealAgent):
         return {}
 
     def script(self, server, *replies):
-        """It also asks for a list of models, and for a title."""
+        """Hermes also requests a list of models, and a title."""
         asked = []
 
         def answer(request):

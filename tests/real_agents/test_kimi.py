@@ -39,7 +39,7 @@ class Kimi(RealAgent):
 
 class TestKimi(Kimi):
     plugin = "agent-cli-kimi"
-    mode = "auto"  # It must ask all the same.
+    mode = "auto"  # Kimi must ask even in this mode.
 
     def test_it_lists_its_models(self, box, model_server):
         assert self.delegate(box, model_server.url, "--models").stdout.split() == ["usual", "test"]

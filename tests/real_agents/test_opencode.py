@@ -19,7 +19,7 @@ class TestOpenCode(OneWayAgent):
     def shell_input(self, command):
         return {"command": command, "description": "A command"}
 
-    def test_it_goes_on_after_a_refusal_and_a_variable_allows_more(self, box, model_server):
+    def test_it_continues_after_a_refusal_and_a_variable_allows_more(self, box, model_server):
         for is_done in (False, True):
             box.env["OPENCODE_PERMISSION"] = json.dumps({"bash": {"touch *": "allow"}} if is_done else {})
             self.reply(model_server, self._command_reply("touch new.txt"), "Done.")

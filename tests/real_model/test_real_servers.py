@@ -42,7 +42,7 @@ print(call.input, reply(), sep="\\n")
 
 @pytest.fixture(scope="module")
 def inside(tmp_path_factory):
-    """What to put before a command to run it beside the servers."""
+    """The prefix that runs a command in the servers' network namespace."""
     env = OUTER_ENV | {"PATH": f"{CHECKOUT}/.tools/bin:{OUTER_ENV['PATH']}"}
     with ExitStack() as stack:
 
@@ -104,7 +104,7 @@ def test_llama_cpp_lists_its_model_and_holds_it_to_a_schema(box, seamline):
 
 
 def test_a_litellm_proxy_works_as_a_route(seamline):
-    seamline("--model", "litellm/proxied", "--retries", "0", TASK, status=1)  # It wants its key.
+    seamline("--model", "litellm/proxied", "--retries", "0", TASK, status=1)  # LiteLLM needs its key.
     seamline("auth", "login", "litellm", input="sk-tests")
     seamline("models", "refresh", "litellm")
     result = seamline("--model", "proxied", "--max-steps", "4", TASK)

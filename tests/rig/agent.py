@@ -94,7 +94,7 @@ def problems(text=None, **keywords):
     return ""
 
 
-def dumped(*, as_json=False, unfold=False, **flags):
+def dump_config(*, as_json=False, unfold=False, **flags):
     out = io.StringIO()
     dump(compose(Flags(**flags)), out, as_json=as_json, unfold=unfold)
     return json.loads(out.getvalue()) if as_json else out.getvalue()

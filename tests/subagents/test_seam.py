@@ -77,7 +77,7 @@ async def test_strict_makes_that_an_error_before_anything_runs(asked_by):
     assert (outcome.status, outcome.error.code, outcome.answer) == ("failed", "UNSUPPORTED", "")
 
 
-async def test_options_lie_over_the_defaults_and_lists_add_up():
+async def test_options_override_the_defaults_and_lists_add_up():
     async def run(job):
         return f"{job.options.model} {job.options.system} {job.options.extra_args}"
 
@@ -158,7 +158,7 @@ async def test_a_provider_that_crashes_has_failed():
 
 
 @pytest.mark.parametrize(("agent", "task", "said"), [("onw", "go", 'Did you mean "own"?'), ("own", " ", "is empty")])
-async def test_a_slip_of_the_caller_is_raised(agent, task, said):
+async def test_a_mistake_of_the_caller_is_raised(agent, task, said):
     async with seam(provider(idle)) as (subagents, session, _):
         with pytest.raises(SeamlineError, match=said):
             await subagents.run(session, agent, task)

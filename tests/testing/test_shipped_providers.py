@@ -1,4 +1,4 @@
-"""Every shipped provider passes the suites that other people's do. Worlds and the embedded model do so elsewhere."""
+"""Every shipped provider passes the public suites. The worlds and the embedded model run them in other files."""
 
 import asyncio
 from importlib import metadata
@@ -123,4 +123,4 @@ def test_no_shipped_provider_is_without_its_suite():
     tested = {suite.plugin for name, suite in globals().items() if name.startswith("Test")}
     elsewhere = "".join(file.read_text() for file in CHECKOUT.glob("tests/**/test_*.py"))
     untested = {name for name in providers - tested if f'    plugin = "{name}"\n' not in elsewhere}
-    assert untested == {"model-overrides", "checkpoints", "diffs"}  # These are no providers.
+    assert untested == {"model-overrides", "checkpoints", "diffs"}  # These are not providers.

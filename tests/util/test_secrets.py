@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import dumped, patch, problems
+from rig.agent import dump_config, patch, problems
 from seamline import Secrets
 
 KEY = "sk-ant-api03-Zq7Lm2Xv9Rt4Bn8Kd3Wp6Hs1Jf5Gc0Ya"
@@ -192,14 +192,14 @@ def servers(**server):
     ],
 )
 def test_the_dump_masks_a_secret_argument_and_refuses_to_load_the_mask(args):
-    dump = dumped(patch=servers(args=args))
+    dump = dump_config(patch=servers(args=args))
     assert "hidden" not in dump and "was masked by --dump-config" in problems(profile=patch(dump))
 
 
 def test_the_dump_shows_ordinary_arguments():
     args = ["--max-tokens", "500", "--token-file", "/run/t", "--key", "name", "--auth", "oauth", "-e", "GITHUB_TOKEN"]
     args += ["-p", "8080", "http://localhost:4873/@scope/name", "https://a.example/?sort_key=name&design=flat"]
-    assert "<masked>" not in dumped(patch=servers(args=[*args, "--user", "1000:1000", "--token=${HOME}"]))
+    assert "<masked>" not in dump_config(patch=servers(args=[*args, "--user", "1000:1000", "--token=${HOME}"]))
 
 
 def test_the_dump_masks_a_plugins_short_password_its_pin_and_its_keys(box):
@@ -220,6 +220,6 @@ def test_the_dump_masks_a_plugins_short_password_its_pin_and_its_keys(box):
     )
     keys = {"prod": "Ff6dummyGg7Hh8Ii9Jj0", "quit": "ctrl-q"}
     config = {"db_pass": "sunflower", "pin_password": 84736251, "keys": keys, "max_tokens": 64123}
-    dump = dumped(patch=patch(json.dumps({"plugins": [{"name": "./mine.py", "config": config}]})))
+    dump = dump_config(patch=patch(json.dumps({"plugins": [{"name": "./mine.py", "config": config}]})))
     values = "sunflower", "84736251", *keys.values(), "64123"
     assert [value for value in values if value in dump] == ["ctrl-q", "64123"]

@@ -50,7 +50,7 @@ def test_a_choice_at_the_root_of_a_tool_becomes_one_object():
     assert object_schema({"oneOf": forms}) == {"type": "object", "properties": {"a": {}, "b": {}}}
 
 
-def test_a_remote_reference_is_a_flaw_and_is_not_fetched(model):
+def test_a_remote_reference_is_an_error_and_is_not_fetched(model):
     assert "leads nowhere" in flaw({"properties": {"a": {"$ref": f"{model.url}/schema"}}}) and not model.received
     assert not flaw({"$defs": {"a": {}}, "items": {"$ref": "#/$defs/a"}})
 

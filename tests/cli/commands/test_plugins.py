@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from rig.agent import dumped
+from rig.agent import dump_config
 from rig.box import CHECKOUT, GREETER, PYTHON, parse_lines
 from rig.command import command
 from seamline import SeamlineError
@@ -69,7 +69,7 @@ def test_the_schema_takes_every_good_profile_and_finds_mistakes(box):
         return [error.json_path for error in validator.iter_errors(yaml.safe_load(text))]
 
     manual = "".join(page.read_text() for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")])
-    good = [file.read_text() for file in CHECKOUT.glob("profiles/*.yaml")] + [dumped(unfold=True), ""]
+    good = [file.read_text() for file in CHECKOUT.glob("profiles/*.yaml")] + [dump_config(unfold=True), ""]
     good += [text for text in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL) if not text.startswith("# typo")]
     good += [
         "plugins: {id: agent-loop, config: {model: 1.10, max_steps: '${N:-3}', thinking: null}}",

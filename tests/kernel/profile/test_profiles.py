@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from rig.agent import dumped, patch, problems, run
+from rig.agent import dump_config, patch, problems, run
 from rig.box import GREETER, flatten, routes, row
 from seamline._harness.flags import Flags, compose
 from seamline._kernel.profile.yaml_nodes import MAX_DEPTH
@@ -32,7 +32,7 @@ SAVED = {
 
 
 def config(id, **flags):
-    return row(dumped(as_json=True, **flags), id)["config"]
+    return row(dump_config(as_json=True, **flags), id)["config"]
 
 
 @pytest.mark.parametrize("saved", SAVED)
@@ -48,7 +48,7 @@ def test_maps_merge_across_layers_and_one_inherited_entry_can_go(box):
         return f"plugins: [{{id: openai-chat, config: {{routes: {{{entries}}}}}}}]"
 
     box.write("../home/.seamline/config.yaml", lab("ab"))
-    found = routes(dumped(as_json=True, patch=patch(lab("c")), set="openai-chat.routes.groq=null"), "llm")
+    found = routes(dump_config(as_json=True, patch=patch(lab("c")), set="openai-chat.routes.groq=null"), "llm")
     assert {"a", "b", "c", "openai"} <= found
     assert "groq" not in found
 
@@ -80,13 +80,13 @@ def test_a_parent_shared_by_two_profiles_is_read_once():
 
 def test_a_users_profile_may_extend_the_shipped_one_of_its_name(box):
     box.write("../home/.seamline/profiles/headless.yaml", "extends: headless\nplugins: [{name: mock}]")
-    assert {"mock", "openai"} <= routes(dumped(as_json=True), "llm")
+    assert {"mock", "openai"} <= routes(dump_config(as_json=True), "llm")
 
 
 def test_home_config_for_a_row_that_is_not_here_is_skipped_and_the_dump_says_so(box):
     box.write("../home/.seamline/config.yaml", "plugins: [{id: web, config: {port: 1}}]")
     assert not problems()
-    assert 'config.yaml:1: skipped, because this profile has no row "web"' in dumped()
+    assert 'config.yaml:1: skipped, because this profile has no row "web"' in dump_config()
 
 
 def test_nothing_in_the_working_directory_is_loaded_unless_named(box):
@@ -120,14 +120,14 @@ def test_set_takes_text_as_typed(setting, key, value):
 
 def test_set_reaches_a_key_with_a_dot_and_can_disable_a_row():
     settings = ['openai-chat.routes.openai.models."gpt-4.1".max_tokens=5', "tool-bash.disabled=true"]
-    dump = dumped(as_json=True, set=settings)
+    dump = dump_config(as_json=True, set=settings)
     assert row(dump, "openai-chat")["config"]["routes"]["openai"]["models"]["gpt-4.1"]["max_tokens"] == 5
     assert "bash" not in routes(dump, "tools")
 
 
 def test_a_nested_row_is_changed_by_its_id_alone():
     tree = patch("plugins: [{id: outer, plugins: [{id: inner, plugins: [{name: mock}]}]}]", "tree.yaml")
-    dump = dumped(as_json=True, patch=[tree, patch("plugins: [{id: mock, config: {replies: [x]}}]")])
+    dump = dump_config(as_json=True, patch=[tree, patch("plugins: [{id: mock, config: {replies: [x]}}]")])
     assert [each["id"] for each in flatten([row(dump, "outer")])] == ["outer", "inner", "mock"]
     assert row(dump, "mock")["config"] == {"replies": ["x"]}
 
@@ -217,12 +217,12 @@ def test_a_row_that_does_not_do_what_it_seems_to_is_a_warning_in_a_run_too(box, 
 def test_a_misspelt_row_of_the_home_config_is_a_warning_in_a_run_too(box, id, is_said):
     box.write("../home/.seamline/config.yaml", f"plugins: [{{id: {id}, disabled: true}}]")
     assert ("skipped, because" in str(compose(Flags()).profile.notices.lines())) == is_said
-    assert "skipped, because" in dumped()
+    assert "skipped, because" in dump_config()
 
 
 @pytest.mark.parametrize("name", ["nope/x", "no-such-model"])
 def test_the_dump_warns_of_a_model_that_a_run_would_not_find(name):
-    assert f'has its model, "{name}"' in dumped(model=name) and "warning" not in dumped(model="haiku")
+    assert f'has its model, "{name}"' in dump_config(model=name) and "warning" not in dump_config(model="haiku")
 
 
 def test_a_bad_value_from_a_variable_names_the_variable(monkeypatch):
@@ -231,16 +231,16 @@ def test_a_bad_value_from_a_variable_names_the_variable(monkeypatch):
 
 
 def test_deleting_what_is_not_there_is_a_warning():
-    assert "routes.grok: there was nothing" in dumped(set="openai-chat.routes.grok=null")
-    assert "warning" not in dumped(model="groq/m", set=["agent-loop.system=null", "tool-bash.shell=null"])
+    assert "routes.grok: there was nothing" in dump_config(set="openai-chat.routes.grok=null")
+    assert "warning" not in dump_config(model="groq/m", set=["agent-loop.system=null", "tool-bash.shell=null"])
 
 
 def test_home_config_reaches_a_row_that_a_patch_adds_and_the_patch_has_the_last_word(box):
     (box.home / ".seamline").mkdir()
     (box.home / ".seamline/config.yaml").write_text("plugins: [{id: more, config: {tokens: 5, repeats: 7}}]")
     added = patch("plugins: [{id: more, name: limits, config: {repeats: 9}}]")
-    config = row(dumped(as_json=True, patch=added), "more")["config"]
-    assert (config["tokens"], config["repeats"]) == (5, 9) and "skipped" not in dumped(patch=added)
+    config = row(dump_config(as_json=True, patch=added), "more")["config"]
+    assert (config["tokens"], config["repeats"]) == (5, 9) and "skipped" not in dump_config(patch=added)
 
 
 def test_a_name_with_a_star_stands_for_a_row_for_each_plugin_so_named():
@@ -249,7 +249,7 @@ def test_a_name_with_a_star_stands_for_a_row_for_each_plugin_so_named():
           - {name: agent-cli-co*, config: {timeout: 5}}
           - {id: dex, config: {model: m}}
     """)
-    dump = dumped(as_json=True, patch=rows)
+    dump = dump_config(as_json=True, patch=rows)
     assert [each["id"] for each in dump["seams"]["subagents"]["providers"]] == ["debuddy", "dex", "pilot"]
     assert [row(dump, "dex")["config"][key] for key in ("timeout", "model")] == [5, "m"]
     assert 'p.yaml:1: no installed plugin has a name such as "agent-cil-*"' in problems("plugins: [name: agent-cil-*]")

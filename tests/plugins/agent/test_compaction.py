@@ -61,7 +61,7 @@ class Server:
 
 
 @pytest.mark.parametrize("known", [True, False])
-async def test_one_turn_of_fifty_calls_goes_on_through_several_windows(box, known):
+async def test_one_turn_of_fifty_calls_continues_through_several_windows(box, known):
     box.write("AGENTS.md", "Keep to the house rules.")
     server = Server(16_000, known)
     result = await server.run(calls=50)
@@ -85,7 +85,7 @@ async def test_a_resumed_session_and_the_rebuilt_requests_have_the_summary(box):
     assert box.run("sessions", "show", id, "--requests").stdout.count("\n") == len(server.steps) + 1
 
 
-async def test_the_servers_own_count_is_heeded_where_the_estimate_is_too_low():
+async def test_the_servers_own_count_is_respected_where_the_estimate_is_too_low():
     server = Server(16_000, page=100, density=3)
     await server.run(calls=80)
     assert server.summaries and all(request.rough_tokens() * 3 <= 16_000 for request in server.steps)

@@ -32,7 +32,7 @@ async def turn(resume=None, patch=(), **keywords):
         ({"profile": "small.yaml"}, "its set of tools. Give --profile small.yaml again"),
     ],
 )
-async def test_a_session_does_not_go_on_without_the_limits_that_it_had(box, first, named):
+async def test_a_session_does_not_continue_without_the_limits_that_it_had(box, first, named):
     box.write("rules.yaml", RULES)
     box.write("guard.py", GUARD)
     box.write("guard.yaml", "plugins: [{id: guard, name: ./guard.py}]")
@@ -57,7 +57,7 @@ async def test_a_read_only_session_and_its_fork_do_not_become_writable():
                 await harness.run("go", **{how: id})
 
 
-async def test_a_limit_may_go_on_purpose_and_a_right_may_be_forgotten():
+async def test_a_limit_may_be_dropped_on_purpose_and_a_right_may_be_forgotten():
     id = await turn(patch=[patch(RULES)], approve="none")
     await turn(id, patch=[patch("plugins: []")], approve="all")
     await turn(id)

@@ -58,7 +58,7 @@ async def test_json_mode_wants_an_object_and_a_correction_counts_as_a_step(model
     assert "JSON" in model.requests[0]["messages"][0]["content"]
 
 
-async def test_the_flag_holds_for_one_turn_with_its_tools(box, model):
+async def test_the_flag_applies_to_one_turn_with_its_tools(box, model):
     box.write("n.json", json.dumps(SCHEMA, indent=1).replace("\n", "\r\n").encode("utf-8-sig"))
     model.script(calls("glob", pattern="*"), says('{"n": 2}'), says("plain"))
     assert box.run(*model.flags, "--schema", "n.json", "count").stdout == '{"n": 2}\n'

@@ -90,7 +90,7 @@ async def test_each_failure_has_its_code(model, keywords, answer, code):
     assert (await failure(**keywords(model))).code == code
 
 
-async def test_googles_delay_is_heeded(model):
+async def test_googles_delay_is_respected(model):
     model.script(quota_error("RequestsPerMinute"), reply("google", "done"))
     result = await run(**gemini(model) | {"retries": 1})
     assert [retry["wait"] for retry in logged(result.session_id, "request/retry")] == [0.01]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from rig.agent import dumped, middleware, patch, run
+from rig.agent import dump_config, middleware, patch, run
 from rig.box import routes
 from rig.server import calls, chat, fails, says, sse
 from seamline import Harness, SeamlineError
@@ -28,7 +28,7 @@ def store(box, content):
 
 
 def test_the_shipped_routes():
-    assert routes(dumped(as_json=True), "llm") == {*SHIPPED, "openai", "azure", "anthropic", "google"}
+    assert routes(dump_config(as_json=True), "llm") == {*SHIPPED, "openai", "azure", "anthropic", "google"}
 
 
 @pytest.mark.parametrize("route", SHIPPED)

@@ -262,7 +262,7 @@ def test_a_lost_batch_is_damage_and_the_rest_can_be_repaired(database, box, whic
     assert "The rest is in a new session" in box.run("sessions", "repair", id, *STORE).stdout
 
 
-async def test_listing_and_reading_go_on_past_a_page(database, monkeypatch):
+async def test_listing_and_reading_continue_past_a_page(database, monkeypatch):
     monkeypatch.setattr("seamline_plugins.sessions.postgres.store.PAGE_SIZE", 5)
     async with process() as sessions:
         for _ in range(12):

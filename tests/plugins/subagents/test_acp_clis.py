@@ -282,7 +282,7 @@ async def test_options_go_as_far_as_the_agent_has_them(fake):
         assert failure_of(await fake.play(older, model="Pro", strict=True)).startswith("UNSUPPORTED")
 
 
-async def test_what_strays_from_the_schema_is_passed_over(fake, caplog):
+async def test_what_strays_from_the_schema_is_skipped(fake, caplog):
     written = [{"type": "content", "content": {"type": "text", "text": '{"pa'}}]
     turn = [
         "Welcome!",

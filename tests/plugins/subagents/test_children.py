@@ -47,7 +47,7 @@ async def test_a_spawned_child_starts_clean_in_a_linked_session_of_its_own():
     assert logged(end["session_id"], "session/start")[0]["parent"] == result.session_id
 
 
-async def test_a_fork_goes_on_from_its_parents_request_so_that_the_cache_holds():
+async def test_a_fork_continues_from_its_parents_request_so_that_the_cache_holds():
     model = Priced(go=[calls("glob", pattern="*"), [delegates("left", "fork"), delegates("right", "fork")]])
     result = await run_parent(model)
     parent, child = model.asked("go")[1], model.asked("left")[0]
@@ -94,7 +94,7 @@ async def test_a_read_only_agent_cannot_start_an_agent_cli():
     assert "may only read" in model.shown("look")[0].text and not Path("made.txt").exists()
 
 
-async def test_the_rules_of_a_read_only_profile_hold_for_its_children():
+async def test_the_rules_of_a_read_only_profile_apply_to_its_children():
     model = ModelByTask(go=[delegates("write")], write=[WRITE])
     await run_parent(model, set={"approvals.deny.write": ["**"]}, approve="all")
     assert "denies it" in model.shown("write")[0].text and not Path("made.txt").exists()
@@ -219,7 +219,7 @@ async def test_a_childs_failure_is_a_result_that_the_parent_reads():
     assert model.shown("go")[0].is_error and "QUOTA: No credit." in model.shown("go")[0].text
 
 
-async def test_the_model_can_go_on_with_its_own_child_and_with_no_other_session():
+async def test_the_model_can_continue_with_its_own_child_and_with_no_other_session():
     model = ModelByTask(go=[delegates("first")])
     async with with_children(model) as harness:
         other, result = await harness.run("secret"), await harness.run("go")
@@ -259,7 +259,7 @@ async def test_a_replay_gives_what_the_subagent_gave_and_starts_none(box):
     assert not Path("made.txt").exists() and len(box.logs()) == 2
 
 
-async def test_a_childs_own_folder_is_no_way_round_a_rule(box):
+async def test_a_childs_own_folder_does_not_bypass_a_rule(box):
     box.write("src/secret/key.txt", "marzipan")
     model = ModelByTask(go=[delegates("pry", "inner")], pry=[calls("read", path="secret/key.txt")])
     await run_parent(model, named("inner", "cwd: src"), set={"approvals.deny.read": ["src/secret/**"]})

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from rig import server
-from rig.agent import dumped, log_of, logged, middleware, patch, play, plugin, scripted
+from rig.agent import dump_config, log_of, logged, middleware, patch, play, plugin, scripted
 from seamline import SeamlineError
 from seamline.llm import Finish, Message, Text, TextDelta, ToolCallDelta
 from seamline.testing import calls
@@ -194,7 +194,7 @@ async def test_a_plugins_key_that_is_typed_as_plain_text_is_a_secret(box, monkey
     rows = patch(json.dumps({"plugins": [{"name": "./mine.py", "config": given | {"max_tokens": 5}}]}))
     [result] = await play(bash("cat notes.txt; echo $MINE"), patch=rows, approve="all")
     assert result.text == "<masked credential> ACME_API_KEY https://example.com/token"
-    dump = dumped(patch=rows)
+    dump = dump_config(patch=rows)
     assert "default-secret" not in dump and "ACME_API_KEY" in dump and "max_tokens: 5" in dump
 
 

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from rig.agent import dumped, logged, plugin, problems, scripted, use
+from rig.agent import dump_config, logged, plugin, problems, scripted, use
 from rig.box import parse_lines
 from seamline import __version__, seamline_home
 from seamline.testing import Response, calls
@@ -162,7 +162,7 @@ async def test_hits_are_few_distinct_and_cannot_pose_as_others():
 
 @pytest.mark.parametrize("vendor", REPLIES)
 def test_a_fetcher_and_a_searcher_compose_with_no_route_or_key(vendor):
-    dump = dumped(patch=["fetch", f"search-{vendor}"], as_json=True)
+    dump = dump_config(patch=["fetch", f"search-{vendor}"], as_json=True)
     assert not dump["errors"] and not dump["warnings"]
     assert dump["seams"]["web"]["consumers"] == ["tool-web-fetch", "tool-web-search"]
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rig.agent import dumped, patch, play, plugin, problems, scripted, use
+from rig.agent import dump_config, patch, play, plugin, problems, scripted, use
 from rig.box import eventually
 from rig.e2b import KEY, FakeE2B, HttpError
 from rig.server import calls as asks_for
@@ -111,8 +111,8 @@ async def test_a_resumed_session_does_not_continue_in_an_empty_sandbox_unless_it
 
 def test_the_overlay_dumps_with_no_key_and_masks_one(cloud, monkeypatch):
     monkeypatch.delenv("E2B_API_KEY")
-    assert "fs-e2b" in dumped(patch="e2b")
-    assert KEY not in dumped(patch="e2b", set={"e2b.api_key": KEY})
+    assert "fs-e2b" in dump_config(patch="e2b")
+    assert KEY not in dump_config(patch="e2b", set={"e2b.api_key": KEY})
     assert not cloud.connections
 
 

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from rig.agent import dumped, logged, patch, problems, scripted, use
+from rig.agent import dump_config, logged, patch, problems, scripted, use
 from rig.box import eventually
 from rig.tracing import TURN, run_traced
 from rig.web import WebServer, echo_model
@@ -103,7 +103,7 @@ async def test_settings_win_over_variables_and_headers_stay_secret(collector, cl
     assert collector.spans[0].resource.items() >= {("service.name", "mine"), ("team", "blue")}
     assert "OTEL_SERVICE_NAME" in variables.text
     [told] = [record.getMessage() for record in caplog.records if record.name == "seamline"]
-    assert "SECRET" not in variables.text + dumped(patch=[layer]) + told
+    assert "SECRET" not in variables.text + dump_config(patch=[layer]) + told
 
 
 async def test_a_header_that_cannot_be_sent_is_not_quoted(collector, monkeypatch, caplog):
@@ -126,7 +126,7 @@ def test_mistakes_in_settings_are_explained(monkeypatch):
     found = problems('plugins: [{name: otel, config: {endpoint: "localhost:4318", headers: {key: sécret}}}]')
     assert "otel.endpoint: this must be a URL" in found and "ASCII" in found and "sécret" not in found
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
-    assert "not gRPC" in dumped(patch=["otel"])
+    assert "not gRPC" in dump_config(patch=["otel"])
 
 
 @pytest.mark.long

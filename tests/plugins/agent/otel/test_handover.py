@@ -41,7 +41,7 @@ class Fleet:
         return Result.of(turn.session, "ok")
 
 
-async def test_workers_go_on_with_the_callers_trace_and_never_with_an_earlier_one(collector):
+async def test_workers_continue_with_the_callers_trace_and_never_with_an_earlier_one(collector):
     fleet, profile = Fleet(), patch("plugins: [{name: sessions-jsonl}, {name: otel}]")
     harness = Harness(profile, plugins=[ScriptedModel("ok"), fleet])
     async with harness, fleet.ctx.sessions.open() as session:

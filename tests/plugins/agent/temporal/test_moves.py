@@ -29,7 +29,7 @@ def test_through_many_faults_each_task_completes_with_no_command_run_twice_and_n
     )
 
 
-def test_after_a_kill_another_goes_on_and_runs_nothing_twice(fleet, box):
+def test_after_a_kill_another_continues_and_runs_nothing_twice(fleet, box):
     fleet.pair()
     caller = start(fleet, JOB, "run echo one >> ran", HELD, "run echo three >> ran", "say ALL")
     assert eventually(lambda: has_run(box, "one", "two"))
@@ -82,7 +82,7 @@ def test_sigterm_lets_the_step_end_and_then_moves_the_turn(fleet, box):
     assert first.process.wait(20) == 143
 
 
-def test_a_step_that_outlasts_the_drain_is_interrupted_and_the_turn_goes_on(fleet, box):
+def test_a_step_that_outlasts_the_drain_is_interrupted_and_the_turn_continues(fleet, box):
     first = fleet.worker("--set", "worker.drain=0.5")
     caller = start(fleet, HELD, "say LAST")
     assert eventually(lambda: has_run(box, "two"))
@@ -144,7 +144,7 @@ def test_an_answer_that_a_hook_was_judging_is_judged_after_the_move(fleet, box):
     assert caller.finish() == "the answer \n"
 
 
-async def test_a_worker_that_was_passed_over_ends_the_jobs_that_it_had(fleet, box):
+async def test_a_worker_that_was_skipped_ends_the_jobs_that_it_had(fleet, box):
     first = fleet.worker()
     keywords = fleet.keywords() | {"patch": ["jobs", "fleet"]}
     async with Harness("base", approve="all", **keywords) as harness, harness.session() as session:

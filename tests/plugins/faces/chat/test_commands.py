@@ -59,7 +59,7 @@ def test_a_command_that_the_chat_hides_is_a_warning(box, plugin):
 
 
 @long
-def test_a_path_is_a_message_and_a_slip_is_given_back(box, model, chat, said):
+def test_a_path_is_a_message_and_a_mistake_is_given_back(box, model, chat, said):
     screen = chat().run("/modle gpt", 'Did you mean "/model"?')
     assert screen.input == "/modle gpt" and not box.logs()
     screen.press(CTRL_C).until(lambda: not screen.input).run("/etc/hosts is odd", "done").run("/etc is full", "done")

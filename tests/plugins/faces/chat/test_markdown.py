@@ -140,7 +140,7 @@ def test_half_a_surrogate_pair_waits_for_the_other():
     assert [row.plain for chunk in ("\ud83d", "\ude00\n") for row in stream.feed(chunk, 40)] == ["😀"]
 
 
-def test_a_tall_table_goes_on_under_its_heading():
+def test_a_tall_table_continues_under_its_heading():
     rows = shown("| Name |\n|---|\n" + "| x |\n" * (MAX_TABLE_ROWS + 5))
     assert (rows.count("Name"), rows.count("x")) == (2, MAX_TABLE_ROWS + 5)
 

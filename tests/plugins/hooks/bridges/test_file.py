@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.agent import dumped, problems, use
+from rig.agent import dump_config, problems, use
 from rig.box import parse_lines
 from seamline import SeamlineError
 from seamline.testing import calls
@@ -78,7 +78,7 @@ def test_other_hooks_that_cannot_be_run_are_reported(hooks):
     keywords = hooks(
         Notification="beep", PermissionDenied="beep", Stop={"type": "agent"}, config={"skip": ["PermissionDenied"]}
     )
-    notification, stop = sorted(dumped(as_json=True, **keywords)["warnings"])
+    notification, stop = sorted(dump_config(as_json=True, **keywords)["warnings"])
     assert "Notification hooks" in notification and 'Stop hooks of type "agent"' in stop
 
 

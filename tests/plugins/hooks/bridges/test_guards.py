@@ -281,7 +281,7 @@ async def test_a_guard_sees_the_whole_of_a_line_that_is_typed_in_pieces(hooks):
 
 
 @long
-async def test_a_guard_on_bash_holds_for_the_shipped_terminals_and_jobs(hooks):
+async def test_a_guard_on_bash_applies_to_the_shipped_terminals_and_jobs(hooks):
     hooks(PreToolUse={"matcher": "Bash", "command": "exit 2"})
     asked = [
         calls("persistent_bash", command="touch ran"),

@@ -85,7 +85,7 @@ async def test_codex_hooks_see_changes_as_patches(hooks):
 
 
 @pytest.mark.parametrize("agent", ["claude-code", pytest.param("codex", marks=long)])
-async def test_no_tool_that_runs_commands_gets_round_a_guard_on_bash(hooks, agent):
+async def test_no_tool_that_runs_commands_bypasses_a_guard_on_bash(hooks, agent):
     names = ("persistent_bash", "remote_bash", "pwsh", "persistent_pwsh", "box__bash")
     *guarded, listing = await play(
         [

@@ -74,7 +74,7 @@ async def test_there_is_no_pager_editor_input_or_terminal(box):
 
 
 @pytest.mark.needs("git")
-async def test_git_asks_nobody_for_a_password_and_goes_on_with_a_rebase(box, monkeypatch):
+async def test_git_asks_nobody_for_a_password_and_continues_with_a_rebase(box, monkeypatch):
     (helper := box.write("ask", "#!/bin/sh\ntouch asked\n")).chmod(0o700)
     monkeypatch.setenv("GIT_ASKPASS", str(helper))
     refused = await bash("printf 'protocol=https\\nhost=example.com\\n' | git credential fill")

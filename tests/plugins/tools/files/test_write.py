@@ -81,7 +81,7 @@ async def test_a_change_that_keeps_the_size_and_the_time_is_noticed(box):
     assert "has changed since you read it" in model.results[-1].text and file.read_text() == "mine"
 
 
-async def test_a_file_that_another_program_keeps_locked_is_not_waited_for_for_ever(box, monkeypatch):
+async def test_a_file_that_another_program_keeps_locked_is_not_waited_for_forever(box, monkeypatch):
     monkeypatch.setattr("seamline.machine.writing.LOCK_SECONDS", 0.02)
     with box.write("f", "a").open() as held:
         fcntl.flock(held, fcntl.LOCK_SH)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.agent import dumped, middleware, patch, play, plugin, problems, run, scripted, use
+from rig.agent import dump_config, middleware, patch, play, plugin, problems, run, scripted, use
 from rig.box import eventually, is_alive
 from rig.mcp import fake_server, server_log, server_pids, tool, with_servers
 from seamline import SeamlineError
@@ -325,9 +325,9 @@ def test_a_dump_masks_a_secret_among_the_arguments():
         "${K:-}",
         "plain",
     ]
-    dump = dumped(patch=with_servers(a={"command": "x", "args": args}))
+    dump = dump_config(patch=with_servers(a={"command": "x", "args": args}))
     harmless = ["--sort-key", "name", "--no-token", "--verbose", "Authorization: Basic ${B:-}"]
-    assert "<masked>" not in dumped(patch=with_servers(a={"command": "x", "args": harmless}))
+    assert "<masked>" not in dump_config(patch=with_servers(a={"command": "x", "args": harmless}))
     assert "-secret" not in dump and '"--token", "<masked>"' in dump and '"${K:-}", plain]' in dump
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import dumped, patch, problems, use
+from rig.agent import dump_config, patch, problems, use
 from rig.mcp import fake_server
 from seamline import SeamlineError
 from seamline.testing import calls
@@ -28,7 +28,7 @@ async def test_the_file_is_found_beside_its_profile_and_never_in_the_working_dir
     beside = box.write("../home/.seamline/servers.json", json.dumps({"mcpServers": {"odd": fake_server()}}))
     box.write("../home/.seamline/config.yaml", ROW)
     assert (await use(calls("odd__echo"), approve="all")).text == "echo: " and not (box.work / "planted").exists()
-    assert f"file: {beside.resolve()}" in dumped()
+    assert f"file: {beside.resolve()}" in dump_config()
 
 
 def test_the_dialects_of_other_clients_are_read(box, monkeypatch):

@@ -209,7 +209,7 @@ def test_a_setting_that_would_match_nothing_is_reported():
 # Limits
 
 
-async def test_the_size_limit_holds_for_plain_endless_and_compressed_bodies(site, fetch):
+async def test_the_size_limit_applies_to_plain_endless_and_compressed_bodies(site, fetch):
     site.pages = {
         "/fits": gzip_response(gzip.compress(b"x" * 600) + gzip.compress(b"x" * 400)),
         "/plain": "x" * 1001,
@@ -234,7 +234,7 @@ async def test_a_compressed_body_is_unpacked_no_further_than_the_limit(site, fet
 
 
 @pytest.mark.parametrize("filler", [b"", b"drip"])
-async def test_the_time_limit_holds_for_a_silent_or_dripping_body(site, fetch, filler):
+async def test_the_time_limit_applies_to_a_silent_or_dripping_body(site, fetch, filler):
     site.pages["/"] = Response(then_repeat=filler)
     assert "did not arrive within 0.1 s (web-fetch.timeout)" in (await fetch(site.url, timeout=0.1)).text
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import dumped, failure, log_of, logged, patch, play, problems, run, scripted, use
+from rig.agent import dump_config, failure, log_of, logged, patch, play, problems, run, scripted, use
 from rig.box import eventually, is_alive
 from seamline import SeamlineError
 from seamline.fs import glob_matcher, is_private
@@ -73,7 +73,7 @@ async def test_read_only_lets_nothing_change_the_workspace_but_what_is_opened(bo
 
 def test_a_sandbox_that_a_later_layer_has_undone_is_an_error():
     assert "fs" in problems("extends: read-only\nplugins: [{id: fs, name: fs-local}]")
-    assert "warning" not in dumped(profile=patch("extends: [headless, read-only]"))
+    assert "warning" not in dump_config(profile=patch("extends: [headless, read-only]"))
 
 
 @needs_sandbox
