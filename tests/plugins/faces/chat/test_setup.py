@@ -92,7 +92,7 @@ def test_a_server_that_wants_a_key_gets_one(model, start):
 @long
 def test_a_key_is_typed_unseen_and_kept_only_in_auth_json(box, start):
     screen = start().asks(FIRST_QUESTION).press(ENTER).asks("Which vendor?").send("anth").asks("The key for anthropic")
-    screen.press("Bearer sk-secret").sees("•" * 16).press(ENTER).sees("that is no key").asks("The key for anthropic")
+    screen.press("Bearer sk-secret").sees("•" * 16).press(ENTER).sees("that is not a key").asks("The key for anthropic")
     screen.press("sk-secret").sees("•" * 9).press(ENTER).asks("Which model?").send("sonnet-4-6")
     screen.sees("is now anthropic/claude-sonnet-4-6").wait_idle().quit()
 
