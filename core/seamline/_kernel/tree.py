@@ -53,6 +53,7 @@ class Tree:
         self.doctor_checks: list[tuple[Row, Callable[[Any], AsyncIterator[Finding]]]] = []
         self.face: tuple[Row, Callable[[Any], Awaitable[int]]] | None = None
         self.find_providers: Callable[[str], list[str]] = lambda key: []  # For the hint about a missing provider.
+        self._caller = Row("caller", Origin(profile.name), profile.root)  # Stands in for a caller that is not a row.
         self.secrets = Secrets._for_tree()
 
     def registry(self, key: str, row: Row) -> Registry:
@@ -81,12 +82,11 @@ class Tree:
 
     def service(self, key: str, *, may_be_empty: bool = False) -> Any:
         """Return the root's seam `key`, for a caller that is not a row, such as `Harness`."""
-        caller = Row("caller", Origin(self.profile.name), self.profile.root)
-        registry = self.registry(key, caller)
+        registry = self.registry(key, self._caller)
         if not (registry.routes or may_be_empty):
             advice = f'Start with "extends: {self.profile.sources.base.stem}".'
-            raise CompositionError([f'{caller.origin}: nothing provides "{key}". {advice}'])
-        return self.seams[key](registry, caller)
+            raise CompositionError([f'{self.profile.name}: nothing provides "{key}". {advice}'])
+        return self.seams[key](registry, self._caller)
 
     def dependencies(self, row: Row) -> list[Registry]:
         """Return the registries that `row` consumes."""

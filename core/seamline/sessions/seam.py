@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 
 from seamline._kernel.registry import Next, Seam
@@ -210,20 +211,7 @@ class Sessions(Seam[SessionStore]):
         )
 
     def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
-        async def checked(permit: Permit) -> Any:
-            passed_on = False
-
-            def pass_on(permit: Permit) -> Any:
-                nonlocal passed_on
-                passed_on = True
-                return next(permit)
-
-            granted = await middleware(permit, pass_on)
-            if granted is False and not passed_on:  # To the rows around this row, False only means "needs approval".
-                raise Denied(f'Not allowed: "{row}" refused it.')
-            return granted
-
-        return checked
+        return partial(_call_guard, row, middleware, next)
 
     async def _load(self, id: str, history: History) -> None:
         async for _ in self.read(id, history):
@@ -269,6 +257,20 @@ class _NullLog:
         pass
 
     sync = close = flush
+
+
+async def _call_guard(row: str, middleware: Callable[..., Any], next: Next, permit: Permit) -> Any:
+    passed_on = False
+
+    def pass_on(permit: Permit) -> Any:
+        nonlocal passed_on
+        passed_on = True
+        return next(permit)
+
+    granted = await middleware(permit, pass_on)
+    if granted is False and not passed_on:  # To the rows around this row, False only means "needs approval".
+        raise Denied(f'Not allowed: "{row}" refused it.')
+    return granted
 
 
 async def _is_routine(permit: Permit) -> bool:
