@@ -233,10 +233,11 @@ class Tools(Seam[Tool]):
         tools = self.adapters
         if session is None:
             return tools
-        for owner in (session, *session.ancestors):
-            for lent in self._session_tools(owner).lent.values():
+        own = self._session_tools(session)
+        for owner in (own, *map(self._session_tools, session.ancestors)):
+            for lent in owner.lent.values():
                 tools = lent | tools
-        for keeps in self._session_tools(session).filters:
+        for keeps in own.filters:
             tools = {name: tool for name, tool in tools.items() if keeps(name)}
         return tools
 

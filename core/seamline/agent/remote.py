@@ -11,6 +11,7 @@ from seamline.sessions import Session
 
 Config = TypeVar("Config", bound=PluginConfig)
 Settings = Mapping[str, Mapping[str, Any]]  # By row id.
+_Adopted = dict[str, Any]  # The configs that came with a turn, by row id.
 
 
 class _RowSettings(NamedTuple):
@@ -30,13 +31,13 @@ class RemoteSettings:
 
     def add(self, id: str, config: Config, names: set[str], must_match: bool) -> Callable[[Session], Config]:
         self._rows[id] = _RowSettings(config, names, must_match)
-        return lambda session: session.root.memo(self, dict[str, Any]).get(id, config)
+        return lambda session: session.root.memo(self, _Adopted).get(id, config)
 
     def dump(self) -> Settings:
         return {id: dump for id, row in self._rows.items() if (dump := row.dump())}
 
     def adopt(self, session: Session, settings: Settings) -> None:
-        adopted = session.memo(self, dict[str, Any])
+        adopted = session.memo(self, _Adopted)
         adopted.clear()
         for id, given in settings.items():
             if not (row := self._rows.get(id)):

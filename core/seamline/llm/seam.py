@@ -155,10 +155,10 @@ class Llm(Seam[LlmAdapter]):
 
     @property
     def _catalog(self) -> Catalog:
-        if not self.composed:
-            raise SeamlineError("BAD_PLUGIN", "other rows may yet add to the catalog. Use it after apply, not in it.")
-        shared = self.shared(_Shared)
-        shared.catalog = shared.catalog or Catalog(self.describe, shared.models, shared.overrides)
+        if not (shared := self.shared(_Shared)).catalog:
+            if not self.composed:
+                raise SeamlineError("BAD_PLUGIN", "other rows may still add to the catalog. Use it after apply.")
+            shared.catalog = Catalog(self.describe, shared.models, shared.overrides)
         return shared.catalog
 
     def _ask_adapter(self, route: str, method: str, kind: type[Declaration], *arguments: str) -> Declaration:
@@ -171,9 +171,9 @@ class Llm(Seam[LlmAdapter]):
         return lambda request: require_generator(middleware(request, next), f'the llm/stream middleware of "{row}"')
 
     def _adapter(self, route: str) -> LlmAdapter:
-        if (adapter := self.adapters.get(route)) is None:
+        if route not in self.routes:
             raise LlmError("MODEL_NOT_FOUND", f'there is no route "{route}". {suggest(route, self.routes)}')
-        return adapter
+        return self.adapter(route) if self.composed else self.adapters[route]  # `adapter` is faster.
 
     async def _assemble(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         blocks: dict[int, Block] = {}
