@@ -9,9 +9,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, get_args
 
 from seamline._context import Context
-from seamline._util import logger
+from seamline._util import event_types, logger
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline.llm import Request, Thinking
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
@@ -273,6 +272,6 @@ class Dialogue:
             if isinstance(result, Prompt):
                 await self._take_turn(result.text)
             elif result:
-                self.session.append(EventType.USER_DISPLAY, Display("markdown", str(result)).as_json())
+                self.session.append(event_types.USER_DISPLAY, Display("markdown", str(result)).as_json())
         finally:
             await self.session.flush()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 from seamline._kernel.registry import Seam
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline._util.protected_files import GIT, concern_by_name, is_private, local_concern
 from seamline.sessions import Permit, Session
 
@@ -211,7 +211,7 @@ class Fs(Seam[FileSystem]):
         path = await self.adapter().scratch(session.host)
         name = f"{self.branch}/fs/scratch" if self.branch else "fs/scratch"
         # Logged once, so that a replay can map the old path to the new path.
-        session.memo((name, path), lambda: session.append(EventType.SESSION_PLACE, {"name": name, "path": path}))
+        session.memo((name, path), lambda: session.append(event_types.SESSION_PLACE, {"name": name, "path": path}))
         return path
 
     def walk(self, session: Session, root: str, depth: int | None = None) -> AsyncGenerator[str, None]:

@@ -14,9 +14,8 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from seamline._kernel.registry import Next, Seam
-from seamline._util import logger
+from seamline._util import event_types, logger
 from seamline._util.errors import PluginCode, SeamlineError, explain, suggest
-from seamline._util.events import EventType
 from seamline._util.secrets import SESSION_MASK
 from seamline.llm import Image, Text, ToolCall, ToolResult, ToolSpec, Usage
 from seamline.sessions import Denied, Session
@@ -298,5 +297,5 @@ class Tools(Seam[Tool]):
 
 def _error_result(call: Call, error: SeamlineError, spent: Usage | None = None) -> ToolResult:
     if isinstance(error, Denied):
-        call.session.append(EventType.TOOL_DENIED, {"id": call.id})
+        call.session.append(event_types.TOOL_DENIED, {"id": call.id})
     return call.result(error.message, is_error=True, usage=spent)

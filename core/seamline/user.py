@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Protocol
 
 from seamline._kernel.registry import Seam
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.llm import Image
 from seamline.sessions import Session
 
@@ -67,18 +67,18 @@ class User(Seam[Respondent]):
         """
         flags = {flag: True for flag in ("is_open", "is_approval") if getattr(question, flag)}
         data = {"text": question.text, "choices": list(question.choices), **flags}
-        asked = {each: each.append(EventType.USER_ASK, data) for each in (session, *session.ancestors)}
+        asked = {each: each.append(event_types.USER_ASK, data) for each in (session, *session.ancestors)}
         logged = asked[session.root]
         await session.root.flush()
         with session.waiting():
             answer = await self.adapter().ask(session.root, replace(question, text=logged.data["text"], id=logged.seq))
         for each, event in asked.items():
-            each.append(EventType.USER_ANSWER, {"ask": event.seq, "answer": answer})
+            each.append(event_types.USER_ANSWER, {"ask": event.seq, "answer": answer})
         return answer
 
     async def show(self, session: Session, display: Display) -> bool:
         """Log `display` in the user's own session, and show it. Return whether anyone is there to see it."""
-        logged = session.root.append(EventType.USER_DISPLAY, data := display.as_json()).data
+        logged = session.root.append(event_types.USER_DISPLAY, data := display.as_json()).data
         display = display if logged is data else Display.from_json(logged)
         show = getattr(self.adapter(), "show", None)
         return bool(show and await show(session.root, display))

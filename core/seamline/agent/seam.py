@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, Literal, Protocol
 
 from seamline._kernel.registry import Next, Seam
+from seamline._util import event_types
 from seamline._util.errors import PluginCode, SeamlineError
-from seamline._util.events import EventType
 from seamline.agent.remote import Config, RemoteSettings, Settings
 from seamline.agent.turn import Result, Step, Turn, Validator
 from seamline.llm import Input, Reply, Request, Text, Thinking
@@ -133,7 +133,7 @@ class Agent(Seam[Runner]):
 
         async def add(turn: Turn) -> None:
             content = [block.as_json() for block in turn.content]
-            session.append(EventType.USER_MESSAGE, {"content": content, "steers": True})
+            session.append(event_types.USER_MESSAGE, {"content": content, "steers": True})
 
         with PluginCode():
             await self.chain("steer", add)(Turn(session, [Text(text)]))

@@ -10,9 +10,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from seamline._util import Json
+from seamline._util import Json, event_types
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline.sessions import Event, Session
 from seamline.text import one_line
 
@@ -110,18 +109,18 @@ def read_turns(events: Iterable[Event]) -> list[Turn]:
     running: dict[str, Call] = {}
     for event in events:
         data, turn = event.data, turns[-1]
-        if event.type == EventType.TURN_START:
+        if event.type == event_types.TURN_START:
             turns.append(Turn(len(turns)))
-        elif event.type == EventType.USER_MESSAGE and "undo" in data:
+        elif event.type == event_types.USER_MESSAGE and "undo" in data:
             turn.later_undos.append(data)
-        elif event.type == EventType.USER_MESSAGE and not turn.task:
+        elif event.type == event_types.USER_MESSAGE and not turn.task:
             turn.task = one_line(" ".join(block.get("text", "") for block in data["content"]), 60) or "[no text]"
-        elif event.type == EventType.TOOL_CALL:
+        elif event.type == event_types.TOOL_CALL:
             running[data["id"]] = Call(data["name"], data["arguments"])
             turn.calls.append(running[data["id"]])
-        elif event.type == EventType.TOOL_DENIED and data["id"] in running:
+        elif event.type == event_types.TOOL_DENIED and data["id"] in running:
             running[data["id"]].was_denied = True
-        elif event.type == EventType.TOOL_RESULT and (call := running.pop(data["id"], None)):
+        elif event.type == event_types.TOOL_RESULT and (call := running.pop(data["id"], None)):
             call.is_accounted_for |= bool(data["is_error"] and (call.was_denied or _FILE_TOOL.fullmatch(call.name)))
         elif event.type == WRITE:
             changes_by_seq[event.seq] = change = Change.of(event)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from seamline._util import event_types
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline._util.secrets import Secrets
 from seamline.checkpoints import store
 from seamline.checkpoints.files import find_files
@@ -106,7 +106,7 @@ def _tell_model(session: Session, turn: Turn, text: str) -> None:
         session.log_interruption(call_id)
     if session.history.messages:
         content = [{"type": "text", "text": f"[{text}]"}]
-        session.append(EventType.USER_MESSAGE, {"content": content, "undo": turn.number})
+        session.append(event_types.USER_MESSAGE, {"content": content, "undo": turn.number})
 
 
 def _describe_plan(plan: Plan) -> Iterator[str]:

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from seamline._kernel.registry import Next, Seam
+from seamline._util import event_types
 from seamline._util.errors import LlmError, SeamlineError, suggest
-from seamline._util.events import EventType
 from seamline.llm.capabilities import Capabilities
 from seamline.llm.catalog import Catalog, Model, PluginModels, RouteInfo, find_obstacle
 from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
@@ -75,7 +75,7 @@ class Llm(Seam[LlmAdapter]):
                 failure = {"code": error.code, "message": error.message}
             if request.session:
                 retry = {"error": failure, "wait": wait, "attempt": attempt, "retries": retries}
-                request.session.append(EventType.REQUEST_RETRY, retry)
+                request.session.append(event_types.REQUEST_RETRY, retry)
             with waiting():
                 await asyncio.sleep(wait)
 

@@ -7,9 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, 
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from seamline._util import Json
+from seamline._util import Json, event_types
 from seamline._util.errors import LlmError, PluginCode, SeamlineError
-from seamline._util.events import EventType
 from seamline.llm.chunks import (
     BlockEnd,
     BlockStart,
@@ -169,7 +168,7 @@ class RequestLogger:
         if error:
             data["error"] = {"code": error.code, "message": error.message, "retry_after": error.retry_after}
         if data:
-            self.session.append(EventType.REQUEST_REPLY, {"sent": self.sent} | data)
+            self.session.append(event_types.REQUEST_REPLY, {"sent": self.sent} | data)
 
 
 def require_generator(stream: object, what: str) -> AsyncIterator[Chunk]:

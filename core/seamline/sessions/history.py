@@ -6,9 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from typing import get_args
 
-from seamline._util import Json
+from seamline._util import Json, event_types
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline.llm import Message, Request, Source, Thinking, ToolResult, ToolSpec, Usage
 from seamline.llm.request import AdapterMessageCache
 from seamline.sessions.store import Event
@@ -51,7 +50,7 @@ class History:
 
     def apply(self, event: Event) -> None:
         """Update the state. A malformed event of a known type raises `ValueError`, and changes nothing."""
-        if event.type != EventType.ASSISTANT_CHUNK:
+        if event.type != event_types.ASSISTANT_CHUNK:
             try:
                 _HANDLERS.get(event.type, History._remember)(self, event)
             except (KeyError, TypeError, OverflowError) as error:
@@ -67,9 +66,9 @@ class History:
             positions = {id(message): position for position, message in enumerate(self.messages)}
             sent["messages"] = [positions[id(m)] if id(m) in positions else m.as_json() for m in request.messages]
         if header == self._header:
-            return [(EventType.REQUEST_SENT, sent)]
+            return [(event_types.REQUEST_SENT, sent)]
         copied = from_json(to_json(tools))  # Copied, since a tool may change its schema later.
-        return [(EventType.REQUEST_HEADER, header | {"tools": copied}), (EventType.REQUEST_SENT, sent)]
+        return [(event_types.REQUEST_HEADER, header | {"tools": copied}), (event_types.REQUEST_SENT, sent)]
 
     def rebuild(self, sent: Event) -> Request:
         """Return the request of a `request/sent` event. Call this right after applying the event."""
@@ -186,22 +185,22 @@ def _require_text(value: object) -> str:
 
 
 _HANDLERS: dict[str, Callable[[History, Event], object]] = {
-    EventType.SESSION_START: History._session_start,
-    EventType.SESSION_MOVE: History._session_move,
-    EventType.TURN_START: History._turn_start,
-    EventType.TURN_MODEL: History._model_resolved,
-    EventType.WORKER_START: History._worker_start,
-    EventType.TURN_END: History._turn_end,
-    EventType.USER_MESSAGE: History._user_message,
-    EventType.REQUEST_HEADER: History._request_header,
-    EventType.REQUEST_SENT: History._request_sent,
-    EventType.REQUEST_REPLY: History._ignore,
-    EventType.ASSISTANT_MESSAGE: History._assistant_message,
-    EventType.TOOL_CALL: History._ignore,
-    EventType.TOOL_RESULT: History._tool_result,
-    EventType.SUBAGENT_EVENT: History._ignore,
-    EventType.USER_DISPLAY: History._ignore,
-    EventType.FS_DIFF: History._ignore,
-    EventType.USAGE_EXTRA: History._add_usage,
-    EventType.HISTORY_REPLACE: History._history_replace,
+    event_types.SESSION_START: History._session_start,
+    event_types.SESSION_MOVE: History._session_move,
+    event_types.TURN_START: History._turn_start,
+    event_types.TURN_MODEL: History._model_resolved,
+    event_types.WORKER_START: History._worker_start,
+    event_types.TURN_END: History._turn_end,
+    event_types.USER_MESSAGE: History._user_message,
+    event_types.REQUEST_HEADER: History._request_header,
+    event_types.REQUEST_SENT: History._request_sent,
+    event_types.REQUEST_REPLY: History._ignore,
+    event_types.ASSISTANT_MESSAGE: History._assistant_message,
+    event_types.TOOL_CALL: History._ignore,
+    event_types.TOOL_RESULT: History._tool_result,
+    event_types.SUBAGENT_EVENT: History._ignore,
+    event_types.USER_DISPLAY: History._ignore,
+    event_types.FS_DIFF: History._ignore,
+    event_types.USAGE_EXTRA: History._add_usage,
+    event_types.HISTORY_REPLACE: History._history_replace,
 }

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from seamline._util import Json
-from seamline._util.events import EventType
+from seamline._util import Json, event_types
 from seamline._util.secrets import SESSION_MASK, Secrets
 from seamline._util.secrets.matching import PIECE, STREAM_TAIL
 from seamline.llm import Message, Request, ToolSpec
@@ -14,11 +13,11 @@ from seamline.llm import Message, Request, ToolSpec
 _UNMASKED_TYPES = (
     "session/",
     "checkpoint/",
-    EventType.FILE_SHOWN,
+    event_types.FILE_SHOWN,
     "worker/world",
     "worker/probe",
-    EventType.REQUEST_HEADER,
-    EventType.REQUEST_SENT,
+    event_types.REQUEST_HEADER,
+    event_types.REQUEST_SENT,
 )
 _UNMASKED_KEYS = ("id", "route", "protocol", "model", "replay")
 
@@ -27,9 +26,9 @@ def mask_event(secrets: Secrets, type: str, data: Json) -> Json:
     """Return the event's data with secrets masked. If there is no secret, return the same object."""
     if type.startswith(_UNMASKED_TYPES):
         return data
-    if type == EventType.USER_ASK and data.get("is_approval"):
+    if type == event_types.USER_ASK and data.get("is_approval"):
         secrets = secrets._copy_run_secrets()  # Otherwise a model could hide a command by making it look secret.
-    elif type == EventType.REQUEST_REPLY and "chunks" in data:
+    elif type == event_types.REQUEST_REPLY and "chunks" in data:
         stream, events = StreamMasker(), [*({"chunk": chunk} for chunk in data["chunks"]), {}]
         data = data | {"chunks": [each["chunk"] for event in events for each in stream.feed(secrets, event) if each]}
     return _mask_json(secrets, data)

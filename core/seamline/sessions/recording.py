@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from seamline._util import event_types
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline.llm import Chunk, ErrorCode, Finish, Input, LlmError, Message, Request, Thinking, ToolResult
 from seamline.llm.chunks import chunk_from_json
 from seamline.llm.messages import INTERRUPTED, interrupted_result
@@ -100,52 +100,52 @@ class Recording:
         history = History()
         for event in self.events:
             history.apply(event)
-            if event.type == EventType.REQUEST_SENT:
+            if event.type == event_types.REQUEST_SENT:
                 yield history.rebuild(event)
 
     def _read(self, event: Event, history: History) -> None:
         data = event.data
         match event.type:
-            case EventType.ASSISTANT_CHUNK if self._step and self._is_streaming:
+            case event_types.ASSISTANT_CHUNK if self._step and self._is_streaming:
                 self._step.chunks.append(chunk_from_json(data["chunk"]))
-            case EventType.SESSION_START | EventType.SESSION_MOVE:
+            case event_types.SESSION_START | event_types.SESSION_MOVE:
                 self.places.setdefault(WORKSPACE, []).append(data["cwd"])
-            case EventType.SESSION_PLACE:
+            case event_types.SESSION_PLACE:
                 self.places.setdefault(data["name"], []).append(data["path"])
-            case EventType.TURN_START:
+            case event_types.TURN_START:
                 self.turns.append(RecordedTurn(data.get("model")))
                 self.turns[-1].thinking = data.get("thinking")
-            case EventType.USAGE_EXTRA if data.get("purpose") == "compaction" and not history.turn_start:
+            case event_types.USAGE_EXTRA if data.get("purpose") == "compaction" and not history.turn_start:
                 self.turns[-1].compactions.append(event.seq)
-            case EventType.USER_MESSAGE if "undo" in data and self.turns:
+            case event_types.USER_MESSAGE if "undo" in data and self.turns:
                 self.turns[-1].undone_at = self.turns[-1].undone_at or event.seq
-            case EventType.TURN_MODEL:
+            case event_types.TURN_MODEL:
                 self.turns[-1].model = data["model"]
-            case EventType.USER_MESSAGE if data.get("steers"):
+            case event_types.USER_MESSAGE if data.get("steers"):
                 self._steers.append(history.messages[-1].text)
             # Only a turn's first message is the task. Later messages come from plugins, and a replay repeats them.
-            case EventType.USER_MESSAGE if not self.turns[-1].content:
+            case event_types.USER_MESSAGE if not self.turns[-1].content:
                 self.turns[-1].content = history.messages[-1].content  # type: ignore[assignment]
-            case EventType.REQUEST_SENT:
+            case event_types.REQUEST_SENT:
                 self._add_exchange(event, history.rebuild(event))
                 self.turns[-1].thinking = history._turn_thinking
-            case EventType.REQUEST_REPLY:
+            case event_types.REQUEST_REPLY:
                 self._add_reply(self._sent[data["sent"]], data)
-            case EventType.ASSISTANT_MESSAGE if self._step:
+            case event_types.ASSISTANT_MESSAGE if self._step:
                 self._step.results = {id: interrupted_result(id) for id in history.open_calls}
                 self._step.stopped = set(history.open_calls)
-            case EventType.TOOL_CALL:
+            case event_types.TOOL_CALL:
                 self.tools_called.add(data["name"])
                 self._user_said_no, self._refused = False, set()
-            case EventType.USER_ANSWER:
+            case event_types.USER_ANSWER:
                 self._user_said_no |= data["answer"] == "no"
-            case EventType.TOOL_DENIED if self._user_said_no:
+            case event_types.TOOL_DENIED if self._user_said_no:
                 self._refused.add(data["id"])
-            case EventType.TOOL_RESULT if self._step:
+            case event_types.TOOL_RESULT if self._step:
                 self._add_result(self._step, data)
-            case EventType.REQUEST_RETRY:
+            case event_types.REQUEST_RETRY:
                 self._attach_error(data["error"])
-            case EventType.TURN_END:
+            case event_types.TURN_END:
                 self.turns[-1].ending = data["error"]["code"] if data["outcome"] == "failed" else data["outcome"]
                 if data["outcome"] == "failed":
                     self._attach_error(data["error"])

@@ -9,9 +9,8 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 
 from seamline._kernel.registry import Next, Seam
-from seamline._util import logger
+from seamline._util import event_types, logger
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline.llm import Request
 from seamline.sessions.history import FORMAT, History
 from seamline.sessions.recording import Recording
@@ -85,11 +84,11 @@ class Sessions(Seam[SessionStore]):
                 async for event in self.read(fork):
                     session._record(_with_start_data(event, id=id, forked_from=fork))
             if not session.history.seq:
-                session.append(EventType.SESSION_START, self._start_data(id, cwd) | {"parent": parent})
+                session.append(event_types.SESSION_START, self._start_data(id, cwd) | {"parent": parent})
             elif session.cwd != cwd and not os.path.isdir(session.cwd):
                 if stored:
                     logger.warning("The session's folder, %s, is gone. It moves to %s.", session.cwd, cwd)
-                session.append(EventType.SESSION_MOVE, {"cwd": cwd})
+                session.append(event_types.SESSION_MOVE, {"cwd": cwd})
             yield session
         finally:
             await session._close()
@@ -142,7 +141,7 @@ class Sessions(Seam[SessionStore]):
         """Yield each model request of a session as the adapter received it, rebuilt from the log."""
         history = History()
         async for event in self.read(id, history):
-            if event.type == EventType.REQUEST_SENT:
+            if event.type == event_types.REQUEST_SENT:
                 try:
                     yield history.rebuild(event)
                 except (LookupError, TypeError, ValueError):
@@ -222,9 +221,9 @@ class Sessions(Seam[SessionStore]):
         if not session.history.seq < event.seq <= session.history.seq + total + 100_000:
             return Damage(f"event {event.seq}", "it is out of order")
         if not session.history.seq and event.seq > 1:
-            session.append(EventType.SESSION_START, self._start_data(session.id, os.getcwd()))
+            session.append(event_types.SESSION_START, self._start_data(session.id, os.getcwd()))
         while session.history.seq < event.seq - 1:
-            session.append(EventType.SESSION_LOST, {})
+            session.append(event_types.SESSION_LOST, {})
         try:
             session._record(event)
         except ValueError as error:
@@ -282,7 +281,7 @@ def _new_id() -> str:
 
 
 def _with_start_data(event: Event, **start: str) -> Event:
-    return replace(event, data=event.data | start) if event.type == EventType.SESSION_START else event
+    return replace(event, data=event.data | start) if event.type == event_types.SESSION_START else event
 
 
 async def _last_user_turn_time(store: SessionStore, id: str) -> int:
@@ -292,10 +291,10 @@ async def _last_user_turn_time(store: SessionStore, id: str) -> int:
     async for event in store.read(id):
         if not isinstance(event, Event):
             continue
-        if event.type == EventType.SESSION_START and event.data.get("profile") == "base":
+        if event.type == event_types.SESSION_START and event.data.get("profile") == "base":
             default_starter = "program"  # Turns of release 0.1.0 have no "by". This profile has no user interface.
-        elif event.type == EventType.TURN_START:
+        elif event.type == event_types.TURN_START:
             is_by_user = event.data.get("by", default_starter) in users
-        if is_by_user and event.type in (EventType.TURN_START, EventType.TURN_END) and isinstance(event.time, int):
+        if is_by_user and event.type in (event_types.TURN_START, event_types.TURN_END) and isinstance(event.time, int):
             last_time = event.time
     return last_time

@@ -11,10 +11,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from time import time_ns
 from typing import Any, Literal, TypeVar
 
-from seamline._util import logger
+from seamline._util import event_types, logger
 from seamline._util.closing import close_with_timeout
 from seamline._util.errors import SeamlineError, explain
-from seamline._util.events import EventType
 from seamline._util.secrets import SESSION_MASK, Secrets
 from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.idle import WaitCounter
@@ -132,17 +131,21 @@ class Session:
         if self._is_lent:
             raise SeamlineError("SESSION_BUSY", f"another process is writing the session {self.id}. Wait for it.")
         secrets = self.secrets if self.ancestors else self._secrets  # This runs for each chunk, so avoid the calls.
-        if not secrets.masks_sessions or (type == EventType.ASSISTANT_CHUNK and self._stream_masker.can_skip(data)):
+        if not secrets.masks_sessions or (type == event_types.ASSISTANT_CHUNK and self._stream_masker.can_skip(data)):
             return self._record(Event(self.history.seq + 1, time_ns() // 1_000_000, type, data))
-        if type == EventType.ASSISTANT_CHUNK:
+        if type == event_types.ASSISTANT_CHUNK:
             events = [self._record(self._event(type, each)) for each in self._stream_masker.feed(secrets, data)]
             return events[-1] if events else self._event(type, data)  # A held chunk is logged later.
         for each in self._stream_masker.release(secrets):
-            self._record(self._event(EventType.ASSISTANT_CHUNK, each))
+            self._record(self._event(event_types.ASSISTANT_CHUNK, each))
         event = self._record(self._event(type, masked := mask_event(secrets, type, data)))
-        if masked is not data and type in (EventType.USER_MESSAGE, EventType.ASSISTANT_MESSAGE, EventType.TOOL_RESULT):
-            self._note_mask(data.get("id") if type == EventType.TOOL_RESULT else None)
-            if type == EventType.USER_MESSAGE and not self.ancestors:
+        if masked is not data and type in (
+            event_types.USER_MESSAGE,
+            event_types.ASSISTANT_MESSAGE,
+            event_types.TOOL_RESULT,
+        ):
+            self._note_mask(data.get("id") if type == event_types.TOOL_RESULT else None)
+            if type == event_types.USER_MESSAGE and not self.ancestors:
                 logger.warning("Your message holds a secret, so the model reads %s in its place.", SESSION_MASK)
         return event
 
@@ -164,17 +167,17 @@ class Session:
         return sent.seq
 
     def log_call(self, call: ToolCall) -> None:
-        self.append(EventType.TOOL_CALL, {"id": call.id, "name": call.name, "arguments": call.arguments})
+        self.append(event_types.TOOL_CALL, {"id": call.id, "name": call.name, "arguments": call.arguments})
 
     def log_result(self, result: ToolResult) -> None:
         content = [block.as_json() for block in result.content]
         spent = {"usage": result.usage.figures()} if result.usage else {}
         data = {"id": result.id, "content": content, "is_error": bool(result.is_error)}
-        self.append(EventType.TOOL_RESULT, data | spent)
+        self.append(event_types.TOOL_RESULT, data | spent)
 
     def log_usage(self, usage: Usage, purpose: str) -> None:
         """Add usage from outside the steps, such as for a summary, to the turn's total."""
-        self.append(EventType.USAGE_EXTRA, {"purpose": purpose, "usage": usage.figures()})
+        self.append(event_types.USAGE_EXTRA, {"purpose": purpose, "usage": usage.figures()})
 
     def log_interruption(self, call_id: str, *notes: str) -> None:
         """Log an "interrupted" result for a call. The model also reads `notes`."""
@@ -187,8 +190,8 @@ class Session:
             await self.end_turn("aborted", SeamlineError("INTERRUPTED", "the process ended during this turn."))
         self._secrets._refresh()
         by = self._started_by or ("subagent" if self.parent or is_subagent() else "user")
-        self.append(EventType.TURN_START, {"turn": self.history.turn + 1, "by": by, **data})
-        self.append(EventType.USER_MESSAGE, {"content": [block.as_json() for block in content]})
+        self.append(event_types.TURN_START, {"turn": self.history.turn + 1, "by": by, **data})
+        self.append(event_types.USER_MESSAGE, {"content": [block.as_json() for block in content]})
 
     async def end_turn(
         self, outcome: Literal["completed", "failed", "aborted"], error: SeamlineError | None = None
@@ -197,7 +200,7 @@ class Session:
         self.interrupt_calls()
         failure = {"error": {"code": error.code, "message": error.message}} if error else {}
         spent = {"usage": self.history.turn_usage.figures(), "session_usage": self.history.usage.figures()}
-        self.append(EventType.TURN_END, {"outcome": outcome, **failure, **spent})
+        self.append(event_types.TURN_END, {"outcome": outcome, **failure, **spent})
         await self.sync()
 
     def replace_task(self, content: Sequence[Input] = ()) -> None:
@@ -208,7 +211,7 @@ class Session:
         start = self.history.turn_start
         if start and start.seq < self.history.seq and not self.history.has_asked_model:
             at, messages = start.seq + 1, [Message("user", tuple(content)).as_json()] if content else []
-            self.append(EventType.HISTORY_REPLACE, {"start": at, "end": at, "reason": "guard", "messages": messages})
+            self.append(event_types.HISTORY_REPLACE, {"start": at, "end": at, "reason": "guard", "messages": messages})
 
     def interrupt_calls(self) -> None:
         """Log an "interrupted" result for each call without a result. Such a call may have run, and is not rerun."""
@@ -289,12 +292,12 @@ class Session:
 
     def _note_mask(self, call_id: str | None = None) -> None:
         if not self._has_shown_mask:
-            self.root.append(EventType.TOOL_MASKED, {"id": call_id})
+            self.root.append(event_types.TOOL_MASKED, {"id": call_id})
 
     @property
     def _has_shown_mask(self) -> bool:
         """Whether a model has read the mask. The root records this, since a mask can pass between sessions."""
-        return bool(self.root.history.recall(EventType.TOOL_MASKED))
+        return bool(self.root.history.recall(event_types.TOOL_MASKED))
 
     def _event(self, type: str, data: dict[str, Any]) -> Event:
         return Event(self.history.seq + 1, time_ns() // 1_000_000, type, data)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from seamline._util import event_types
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline.llm import ReasoningDelta, TextDelta, Usage
 from seamline.sessions import Event
 from seamline.text import one_line
@@ -87,13 +87,13 @@ class Outcome:
 def progress_line(event: Event) -> str | None:
     """Return a line that is safe to print for a `subagent/...` event, or None if the event is not worth showing."""
     match event.type, event.data:
-        case EventType.SUBAGENT_EVENT, {"event": {"type": "started", "model": str(model)}}:
+        case event_types.SUBAGENT_EVENT, {"event": {"type": "started", "model": str(model)}}:
             text = f"uses {model}"
-        case EventType.SUBAGENT_EVENT, {"event": {"type": "tool-use", "name": name, "input": input}}:
+        case event_types.SUBAGENT_EVENT, {"event": {"type": "tool-use", "name": name, "input": input}}:
             text = f"→ {ToolUse('', name, input).gist}"
-        case EventType.SUBAGENT_EVENT, {"event": {"type": "tool-output", "is_error": True, "text": output}}:
+        case event_types.SUBAGENT_EVENT, {"event": {"type": "tool-output", "is_error": True, "text": output}}:
             text = f"✗ {output or 'The call failed, or was refused.'}"
-        case EventType.SUBAGENT_END, {"status": status, "usage": figures, "session_id": session}:
+        case event_types.SUBAGENT_END, {"status": status, "usage": figures, "session_id": session}:
             usage = Usage.from_figures(figures)
             tokens = f", {usage.total - usage.output:,} tokens in, {usage.output:,} out" if usage.total else ""
             cost = f", ${usage.cost:.4f}" if usage.cost else ""

@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-from seamline._util import logger
+from seamline._util import event_types, logger
 from seamline._util.errors import SeamlineError, as_plugin_code
-from seamline._util.events import EventType
 from seamline._util.secrets import Secrets
 from seamline.fs import Fs
 from seamline.llm import TextDelta, Usage
@@ -66,7 +65,7 @@ class Job:
             if known == self._started:
                 return
             self._started = known
-        self._log(EventType.SUBAGENT_EVENT, event=event.as_json())
+        self._log(event_types.SUBAGENT_EVENT, event=event.as_json())
         if self._on_event:
             self._on_event(_mask_event(event, self.session.secrets.masked))
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from seamline._kernel.registry import Seam
-from seamline._util import logger
+from seamline._util import event_types, logger
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline.sessions import Permit, Session
 from seamline.subagents.events import Outcome, Progress
 from seamline.subagents.job import Job
@@ -52,7 +51,7 @@ class Subagents(Seam[Subagent]):
         if not task.strip():
             raise SeamlineError("USAGE", f"the task is empty. Say what {agent} should do.")
         job = Job(agent, task, _merge_options(info.defaults or Defaults(), options or Options()), session, on_event)
-        job._log(EventType.SUBAGENT_START, task=task, options=list(job.options.given()))
+        job._log(event_types.SUBAGENT_START, task=task, options=list(job.options.given()))
 
         async def start(job: Job) -> str | None:
             concern = None if is_approved else info.concern
@@ -70,7 +69,7 @@ class Subagents(Seam[Subagent]):
             error = SeamlineError.of(cause)
             outcome = job._outcome("timeout" if error.code == "TIMEOUT" else "failed", error=error)
         finally:
-            job._log(EventType.SUBAGENT_END, **(outcome or job._outcome("cancelled")).as_json())
+            job._log(event_types.SUBAGENT_END, **(outcome or job._outcome("cancelled")).as_json())
         return outcome
 
     def describe(self, agent: str) -> AgentInfo:

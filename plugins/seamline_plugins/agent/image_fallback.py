@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
 from seamline import Context, hookimpl
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.agent import Step
 from seamline.llm import Image, LlmError, Message, Reply, Text, ToolResult
 from seamline.sessions import History
@@ -47,7 +47,7 @@ async def _retry_without_images(step: Step, next: Callable[[Step], Awaitable[Rep
 
 def _replace(step: Step, seq: int, messages: Iterable[Message]) -> None:
     data = {"start": seq, "end": seq, "messages": [message.as_json() for message in messages]}
-    step.session.append(EventType.HISTORY_REPLACE, data)
+    step.session.append(event_types.HISTORY_REPLACE, data)
 
 
 def _find_suspects(error: LlmError, history: History) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from seamline import Context, SeamlineError, hookimpl
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.agent import Step
 from seamline.llm import Reply, Request, Text
 from seamline.schemas import mismatch
@@ -36,7 +36,7 @@ async def _check_answer(step: Step, next: Callable[[Step], Awaitable[Reply]]) ->
         message = f"after {MAX_CORRECTIONS} corrections, the answer {problem}. Try another model."
         raise SeamlineError("BAD_OUTPUT", message)
     correction = Text(f"That answer {problem}. Answer again, with the JSON alone and no code fence.")
-    step.session.append(EventType.USER_MESSAGE, {"content": [correction.as_json()]})
+    step.session.append(event_types.USER_MESSAGE, {"content": [correction.as_json()]})
     return replace(reply, finish="tool-calls")  # This makes the loop take another step.
 
 

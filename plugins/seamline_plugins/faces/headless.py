@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import TextIO
 
 from seamline import Context, Invocation, hookimpl
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.llm import ToolCall, Usage
 from seamline.sessions import Event, Session
 from seamline.text import inert, one_line
@@ -89,18 +89,18 @@ class Progress(AbstractContextManager["Progress"]):
         data = event.data
         if not self.session_id:  # Skip the events that a fork copies.
             return
-        if event.type == EventType.ASSISTANT_CHUNK:
+        if event.type == event_types.ASSISTANT_CHUNK:
             if self.is_terminal:
                 self._draw_tail(data["chunk"].get("text") or data["chunk"].get("arguments") or "")
             return
         self._erase_tail()
-        if event.type == EventType.ASSISTANT_MESSAGE and data["finish"] == "tool-calls":
+        if event.type == event_types.ASSISTANT_MESSAGE and data["finish"] == "tool-calls":
             self._write_line("".join(block["text"] for block in data["content"] if block["type"] == "text"))
-        elif event.type == EventType.TOOL_CALL:
+        elif event.type == event_types.TOOL_CALL:
             self._write_line(f"→ {data['name']} {ToolCall(data['id'], data['name'], data['arguments']).gist}")
-        elif event.type == EventType.TOOL_RESULT and data["is_error"]:
+        elif event.type == event_types.TOOL_RESULT and data["is_error"]:
             self._write_line(f"✗ {_shorten(''.join(block.get('text', '') for block in data['content']))}")
-        elif event.type == EventType.REQUEST_RETRY:
+        elif event.type == event_types.REQUEST_RETRY:
             retry = f"retry {data['attempt']} of {data['retries']} in {data['wait']:g} s"
             self._write_line(f"↻ {retry}. {data['error']['code']}: {data['error']['message']}")
         elif event.type.startswith("subagent/"):
@@ -108,9 +108,9 @@ class Progress(AbstractContextManager["Progress"]):
 
             if line := progress_line(event):
                 sys.stderr.write(line + "\n")
-        elif event.type == EventType.TURN_MODEL:
+        elif event.type == event_types.TURN_MODEL:
             self._write_line(f"Using {data['model']}.")
-        elif event.type == EventType.TURN_END:
+        elif event.type == event_types.TURN_END:
             usage, total = Usage.from_figures(data["usage"]), Usage.from_figures(data["session_usage"])
             if usage.total or data["outcome"] == "completed":
                 self._write_line(f"session {self.session_id}{_format_usage(usage, total)}")

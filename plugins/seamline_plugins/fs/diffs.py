@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from seamline import Context, hookimpl
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.diffs import before_write, diff
 from seamline.fs import Write
 
@@ -24,6 +24,6 @@ def apply(ctx: Context) -> None:
             text = write.session.secrets.masked("\n".join(lines))
             lines = text.split("\n") if lines else []
             change = {"path": before.place.shown, "is_new": before.content is None, "lines": lines}
-            write.session.root.append(EventType.FS_DIFF, change)
+            write.session.root.append(event_types.FS_DIFF, change)
 
     ctx.on("fs/write", log_diff)

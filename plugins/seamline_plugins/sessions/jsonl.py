@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seamline import Context, Finding, SeamlineError, hookimpl, seamline_home
-from seamline._util import logger
-from seamline._util.events import EventType
+from seamline._util import event_types, logger
 from seamline._util.storage import sync_folder
 from seamline.sessions import Damage, Event, Session, Summary
 
@@ -201,11 +200,11 @@ def _read_summary(path: Path, updated: int) -> Summary:
     with path.open("rb") as file:
         for event in filter(None, map(Event.from_line, islice(_read_lines(file), 32))):
             match event:
-                case Event(type=EventType.SESSION_START, data={"cwd": str(cwd)}):
+                case Event(type=event_types.SESSION_START, data={"cwd": str(cwd)}):
                     parent = event.data.get("parent")
-                case Event(type=EventType.USER_MESSAGE, data={"content": [{"text": str(task)}, *_]}):
+                case Event(type=event_types.USER_MESSAGE, data={"content": [{"text": str(task)}, *_]}):
                     break
-                case Event(type=EventType.USER_MESSAGE):
+                case Event(type=event_types.USER_MESSAGE):
                     task = "[no text]"
                     break
     if not os.path.isdir(cwd):

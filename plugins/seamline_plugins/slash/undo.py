@@ -1,7 +1,7 @@
 """Adds the `/undo` command, which restores the files that a turn changed."""
 
 from seamline import Context, SeamlineError, hookimpl
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.checkpoints import plan_undo
 from seamline.slash import Typed
 from seamline.user import Display, Question
@@ -18,7 +18,7 @@ def apply(ctx: Context) -> None:
         if number and not (number.isdecimal() and len(number) < 10):
             raise SeamlineError("USAGE", "/undo takes the number of a turn, or no argument.")
         await session.flush()
-        events = [event async for event in ctx.sessions.read(session.id) if event.type != EventType.ASSISTANT_CHUNK]
+        events = [event async for event in ctx.sessions.read(session.id) if event.type != event_types.ASSISTANT_CHUNK]
         plan = await plan_undo(session, events, [ctx.fs], ctx.tools.is_read_only, int(number) if number else None)
         await ctx.user.show(session, Display("diff", "\n".join(plan.preview())))
         if plan.turn is None:

@@ -11,8 +11,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 from seamline import Context, SeamlineError, hookimpl
-from seamline._util import logger
-from seamline._util.events import EventType
+from seamline._util import event_types, logger
 from seamline._util.secrets.workspace import WorkspaceSecrets
 from seamline.agent import Result, Step, Turn
 from seamline.fs import Place, is_private
@@ -100,7 +99,7 @@ def apply(ctx: Context) -> None:
         content = [Text(session.masked(each.text)) if isinstance(each, Text) else each for each in result.content]
         if content == list(result.content):
             return result
-        session.root.append(EventType.TOOL_MASKED, {"id": call.id})
+        session.root.append(event_types.TOOL_MASKED, {"id": call.id})
         return replace(result, content=content)
 
     async def record_approval(permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:

@@ -10,8 +10,7 @@ from dataclasses import replace
 from pydantic import Field, StrictBool
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
-from seamline._util import Json
-from seamline._util.events import EventType
+from seamline._util import Json, event_types
 from seamline.agent import Step
 from seamline.fs import Fs
 from seamline.llm import Image, Llm, Reply, Request, ToolCall, ToolResult
@@ -44,7 +43,7 @@ class SkillPinner:
         self.keep = keep
 
     def loads(self, session: Session) -> list[Json]:
-        return [load for load in session.history.recall(EventType.SKILL_LOADED) if load["tool"] == self.tool]
+        return [load for load in session.history.recall(event_types.SKILL_LOADED) if load["tool"] == self.tool]
 
     async def record_loads(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         """Log the skills that a step loaded. Read them from the history, since a guard may alter the tool's result."""
@@ -59,7 +58,7 @@ class SkillPinner:
                         names[block.id] = self._skill_loaded_by(block)
                     elif isinstance(block, ToolResult) and not block.is_error and (name := names.get(block.id)):
                         load = {"tool": self.tool, "name": name, "seq": seq, "text": block.text}
-                        session.append(EventType.SKILL_LOADED, load)
+                        session.append(event_types.SKILL_LOADED, load)
 
     async def restore(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         if skills := self._compacted_skills(step.session):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from seamline import Context, Finding, Grants, PluginConfig, SeamlineError, hookimpl
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.agent import Result, Turn
 from seamline.llm import ToolResult
 from seamline.sessions import Session
@@ -47,7 +47,7 @@ class SubagentTool:
         available = _filter_agents(self.offered, self.settings(call.session).agents)
         if agent not in available:
             raise ToolError(f'There is no agent "{agent}" here. There are: {", ".join(available) or "none"}.')
-        ends = call.session.history.recall(EventType.SUBAGENT_END)
+        ends = call.session.history.recall(event_types.SUBAGENT_END)
         earlier = [end["session_id"] for end in ends if end["agent"] == agent]
         if resume and resume not in earlier:  # Otherwise the model could read any of the user's sessions.
             raise ToolError(f"No earlier answer of {agent} had that session. Leave resume out to start a new one.")

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from seamline import Context, hookimpl
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.sessions import Session
 from seamline.subprocess import Launch
 from seamline.terminals import Terminal, Terminals, pending_lines
@@ -34,7 +34,7 @@ class SessionTerminals:
         self.terminals, self.session = terminals, session
         self.opened: dict[int, Terminal] = {}
         self.pending = pending_lines(session, tool)
-        earlier = len(session.history.recall(EventType.TERMINAL_OPENED))
+        earlier = len(session.history.recall(event_types.TERMINAL_OPENED))
         self.ids = itertools.count(earlier + 1)  # No id is reused after a resume.
 
     async def open(self, command: str) -> int:
@@ -45,7 +45,7 @@ class SessionTerminals:
         terminal = await self.terminals.open(self.session, argv, _LAUNCH)
         id = next(self.ids)
         self.opened[id] = terminal
-        self.session.append(EventType.TERMINAL_OPENED, {"id": id})
+        self.session.append(event_types.TERMINAL_OPENED, {"id": id})
         return id
 
     def find_id(self, id: int | None) -> int:

@@ -12,8 +12,8 @@ from seamline._harness.replay.diff import Differ
 from seamline._harness.replay.workspace import PathMap
 from seamline._kernel.registry import Entry
 from seamline._kernel.tree import Tree
+from seamline._util import event_types
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline.agent import Step
 from seamline.checkpoints.files import WorkspaceFiles
 from seamline.checkpoints.plan import CannotRestore, restore_file
@@ -92,7 +92,7 @@ class Checker:
         """Repeat the undos that followed `turn`, because the next turn saw the restored files."""
         for undo in turn.later_undos:
             if isinstance(undo, dict):
-                self.session.append(EventType.USER_MESSAGE, undo)
+                self.session.append(event_types.USER_MESSAGE, undo)
                 continue
             for fs in (fs for fs in self.tree.handles("fs") if undo.is_done and fs.branch == undo.world):
                 files, copy = await WorkspaceFiles.of(fs, self.session), self.paths.copy
@@ -102,11 +102,11 @@ class Checker:
 
     def on_event(self, event: Event) -> None:
         """Raise to end the turn at a difference. If a plugin catches the error, its next request or call raises too."""
-        if event.type == EventType.SESSION_PLACE:
+        if event.type == event_types.SESSION_PLACE:
             self.paths.locate(event.data["name"], event.data["path"])
-        elif event.type == EventType.REQUEST_SENT and not self.difference:
+        elif event.type == event_types.REQUEST_SENT and not self.difference:
             self.compare(self.session.history.rebuild(event))
-        if self.difference and event.type in (EventType.REQUEST_SENT, EventType.TOOL_CALL):
+        if self.difference and event.type in (event_types.REQUEST_SENT, event_types.TOOL_CALL):
             raise _stop_error()
 
     def compare(self, request: Request) -> None:

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from seamline._util import event_types
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline.sessions import Damage, Event, Log, Sessions, SessionStore
 from seamline.testing.suites.second_harness import run_then_kill
 from seamline.testing.suites.suite import Suite, error_of, expect, require, rule
@@ -61,7 +61,9 @@ class SessionsSuite(Suite[Sessions]):
     async def test_a_crash_loses_nothing_and_leaves_no_lock(self) -> None:
         """After its writer is ended with kill -9, a session has every flushed event, and can be opened again."""
         id = await run_then_kill(self._patches, "write")
-        expect([getattr(event, "type", event) for event in await self._read(id)], [EventType.SESSION_START], "the log")
+        expect(
+            [getattr(event, "type", event) for event in await self._read(id)], [event_types.SESSION_START], "the log"
+        )
         deadline = time.monotonic() + self.patience
         while time.monotonic() < deadline:
             with suppress(SeamlineError):
@@ -100,7 +102,7 @@ class SessionsSuite(Suite[Sessions]):
         ids: list[str] = []
         for task, resumes in ("one", False), ("two", False), ("more", True):
             async with self._seam.open(resume=ids[0] if resumes else None, parent=ids[0] if ids else None) as session:
-                session.append(EventType.USER_MESSAGE, {"content": [{"type": "text", "text": task}]})
+                session.append(event_types.USER_MESSAGE, {"content": [{"type": "text", "text": task}]})
             ids.append(session.id)
             await asyncio.sleep(0.02)  # A store's clock may move in steps of some milliseconds.
         listed = [summary async for summary in self._store.summaries() if summary.id in ids]

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline._util.home import seamline_home
 from seamline.llm import Message, Reply, Text, TextDelta, ToolCall, Usage
 from seamline.subagents import AgentInfo, McpServer, Options, Outcome, Progress, Subagents, ToolOutput, ToolUse
@@ -129,7 +129,7 @@ class SubagentsSuite(Suite[Subagents]):
         require(running.cancelled(), "the cancellation was swallowed.")
         require(not await self._is_child_alive(), "its command still runs.")
         expect([path.name for path in self._workspace.iterdir()], ["beats"], "what is in the workspace")
-        expect(self.session.history.recall(EventType.SUBAGENT_END)[-1]["status"], "cancelled", "the logged status")
+        expect(self.session.history.recall(event_types.SUBAGENT_END)[-1]["status"], "cancelled", "the logged status")
 
     @rule("Pass the agent's permission requests to job.permit. Bypass its checks only if the profile says so.")
     async def test_what_is_not_approved_is_not_done(self) -> None:

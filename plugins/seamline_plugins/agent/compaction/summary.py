@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from seamline._util import logger
-from seamline._util.events import EventType
+from seamline._util import event_types, logger
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Message, Request, Text, ToolResult
 from seamline.sessions import History
@@ -50,7 +49,7 @@ async def summarise(llm: Llm, step: Step, estimate: ContextEstimate, window: int
         raise LlmError("PROTOCOL", "the summary was no shorter than the messages that it would replace.")
     covered = {"start": history.seqs[0], "end": history.seqs[cut - 1]}
     messages = [message.as_json() for message in (*asked, summary)]
-    step.session.append(EventType.HISTORY_REPLACE, covered | {"reason": "compaction", "messages": messages})
+    step.session.append(event_types.HISTORY_REPLACE, covered | {"reason": "compaction", "messages": messages})
     return True
 
 

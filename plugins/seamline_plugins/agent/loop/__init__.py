@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from seamline import Context, Finding, SeamlineError, hookimpl
-from seamline._util import logger
-from seamline._util.events import EventType
+from seamline._util import event_types, logger
 from seamline.agent import AgentConfig, Result, Step, Turn
 from seamline.llm import Chunk, Reply, Request, Thinking
 from seamline.sessions import Session
@@ -95,10 +94,10 @@ class Loop:
         session, turn = step.session, step.session.history.turn
 
         def log(chunk: Chunk) -> None:
-            session.append(EventType.ASSISTANT_CHUNK, {"turn": turn, "step": step.number, "chunk": chunk.as_json()})
+            session.append(event_types.ASSISTANT_CHUNK, {"turn": turn, "step": step.number, "chunk": chunk.as_json()})
 
         reply = await self.ctx.llm.complete(step.request, log, retries=step.retries)
-        session.append(EventType.ASSISTANT_MESSAGE, reply.as_json())
+        session.append(event_types.ASSISTANT_MESSAGE, reply.as_json())
         if reply.finish == "length":
             refuse_calls(session, reply.message.tool_calls)
         else:

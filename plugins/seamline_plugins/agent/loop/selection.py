@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from seamline import SeamlineError
-from seamline._util import logger
+from seamline._util import event_types, logger
 from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
-from seamline._util.events import EventType
 from seamline.agent import AgentConfig, Turn
 from seamline.llm import Llm, LlmError
 
@@ -45,7 +44,7 @@ class ModelSelection:
             cause = f'this profile has no route "{route}". If it came from {flag}, give that again'
             raise LlmError("MODEL_NOT_FOUND", f"{cause}.")
         if (full_name := self.full_name()) != self.name:  # So that a later turn cannot resolve it differently.
-            self.session.append(EventType.TURN_MODEL, {"model": full_name})
+            self.session.append(event_types.TURN_MODEL, {"model": full_name})
 
     @contextmanager
     def explain_missing_model(self) -> Iterator[None]:

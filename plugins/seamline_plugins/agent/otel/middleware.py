@@ -9,7 +9,7 @@ from opentelemetry.trace import SpanKind, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from seamline import Secrets
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.agent import Result, Turn
 from seamline.llm import Block, BlockEnd, Chunk, Finish, Request, Text, ToolResult, Usage
 from seamline.sessions import Session
@@ -82,12 +82,12 @@ class Tracing:
 
     async def call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         history = call.session.history
-        earlier_denials = len(history.recall(EventType.TOOL_DENIED))
+        earlier_denials = len(history.recall(event_types.TOOL_DENIED))
         with Operation(self.recorder, f"execute_tool {call.name}", attributes.of_call, call) as tool, tool.as_parent():
             tool.add_content(content.of_call, call)
             result = await next(call)
             if result.is_error:
-                is_denied = {"id": call.id} in history.recall(EventType.TOOL_DENIED)[earlier_denials:]
+                is_denied = {"id": call.id} in history.recall(event_types.TOOL_DENIED)[earlier_denials:]
                 tool.fail("DENIED" if is_denied else "TOOL", result.text)
             else:
                 tool.add_content(content.of_tool_result, result)

@@ -9,8 +9,7 @@ from functools import cache
 from typing import Any, Literal
 
 from seamline import SeamlineError
-from seamline._util import Json, logger
-from seamline._util.events import EventType
+from seamline._util import Json, event_types, logger
 from seamline._util.output import Output
 from seamline._util.secrets import without_secrets
 from seamline.agent import Agent, Result
@@ -50,20 +49,20 @@ class SessionStats:
     def add(self, event: Event) -> None:
         self.cost += _cost_of(event) or 0
         match event.type:
-            case EventType.TOOL_CALL:
+            case event_types.TOOL_CALL:
                 self.calls += 1
-            case EventType.TOOL_DENIED:
+            case event_types.TOOL_DENIED:
                 self.refused += 1
-            case EventType.TURN_START:
+            case event_types.TURN_START:
                 self.ending = {}
-            case EventType.TURN_END:
+            case event_types.TURN_END:
                 self.ending = event.data
 
 
 def _cost_of(event: Event) -> float | None:
     """Return what the event cost, or None if the cost is unknown."""
-    is_paid_tool = event.type == EventType.TOOL_RESULT and "usage" in event.data
-    if is_paid_tool or event.type in (EventType.ASSISTANT_MESSAGE, EventType.USAGE_EXTRA):
+    is_paid_tool = event.type == event_types.TOOL_RESULT and "usage" in event.data
+    if is_paid_tool or event.type in (event_types.ASSISTANT_MESSAGE, event_types.USAGE_EXTRA):
         cost: float | None = event.data.get("usage", {}).get("cost")
         return cost
     return 0
@@ -197,7 +196,7 @@ class Attempt:
                 self.error = bad_output
 
     def _on_event(self, event: Event) -> None:
-        if event.type == EventType.ASSISTANT_CHUNK or not (self._turn and self.session_id):
+        if event.type == event_types.ASSISTANT_CHUNK or not (self._turn and self.session_id):
             return
         budget = self._batch.budget
         self.stats.add(event)
@@ -206,7 +205,7 @@ class Attempt:
             budget.has_unknown_cost = True
         # Stop only at a request, because a reply in progress is already paid for, and a command should finish.
         # A subagent's requests are in another log, and appear here only as extra usage.
-        if event.type in (EventType.REQUEST_SENT, EventType.USAGE_EXTRA) and budget.is_used_up:
+        if event.type in (event_types.REQUEST_SENT, event_types.USAGE_EXTRA) and budget.is_used_up:
             self._stop()
 
     def _stop(self) -> None:

@@ -9,8 +9,7 @@ from acp import Client, RequestError, schema
 from pydantic import ValidationError
 
 from seamline import Context, SeamlineError
-from seamline._util import Json, logger
-from seamline._util.events import EventType
+from seamline._util import Json, event_types, logger
 from seamline.agent import Result
 from seamline.llm import Input, ToolCall, Usage
 from seamline.text import one_line, well_formed
@@ -127,7 +126,7 @@ class EditorSession:
         result = await self.ctx.agent.run(self.session, task, self.chosen_model)
         if result.error and _STOP_REASONS.get(result.error.code) == "refusal" and history.seq >= start:
             # ACP promises that a refused turn is left out of later requests.
-            self.session.append(EventType.HISTORY_REPLACE, {"start": start, "end": history.seq, "messages": []})
+            self.session.append(event_types.HISTORY_REPLACE, {"start": start, "end": history.seq, "messages": []})
             await self.session.flush()
         return result
 

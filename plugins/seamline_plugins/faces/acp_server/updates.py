@@ -9,7 +9,7 @@ from typing import Any
 from acp import CLIENT_METHODS, schema
 from acp.utils import serialize_params
 
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.llm import Llm, ToolCall, Usage
 from seamline.sessions import Event, Session
 from seamline.subagents import progress_line
@@ -65,28 +65,32 @@ class UpdateSender:
 
     def on_event(self, event: Event) -> None:
         match event.type, event.data:
-            case EventType.ASSISTANT_CHUNK, {"chunk": {"type": "text-delta" | "reasoning-delta" as kind, "text": text}}:
+            case event_types.ASSISTANT_CHUNK, {
+                "chunk": {"type": "text-delta" | "reasoning-delta" as kind, "text": text}
+            }:
                 text, self.high_surrogate = self.high_surrogate + text, ""
                 if "\ud800" <= text[-1:] <= "\udbff":
                     text, self.high_surrogate = text[:-1], text[-1]
                 self.message_id = self.message_id or str(event.seq)
                 self._send_text(text, is_thought=kind == "reasoning-delta")
-            case EventType.REQUEST_RETRY, {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
+            case event_types.REQUEST_RETRY, {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
                 # Sent text cannot be withdrawn, so an inline warning separates it from the next attempt.
                 prefix = "That reply broke off. " if self.has_sent_text else ""
                 title = f"{prefix}Retry {attempt} of {retries} in {wait:g} s"
                 self.warn(title, f"{error['code']}: {error['message']}", inline=self.has_sent_text)
                 self._end_message()
-            case EventType.ASSISTANT_MESSAGE | EventType.TURN_END, _:
+            case event_types.ASSISTANT_MESSAGE | event_types.TURN_END, _:
                 self._end_message()
                 self._record_usage(event)
                 self._send_usage()
-            case EventType.SESSION_MOVE, _:
+            case event_types.SESSION_MOVE, _:
                 self.has_moved = True
-            case EventType.SUBAGENT_START, {"id": id}:
+            case event_types.SUBAGENT_START, {"id": id}:
                 self.subagents[id] = self.current_view()
-            case EventType.SUBAGENT_EVENT | EventType.SUBAGENT_END, {"id": id}:
-                view = self.subagents.pop(id, None) if event.type == EventType.SUBAGENT_END else self.subagents.get(id)
+            case event_types.SUBAGENT_EVENT | event_types.SUBAGENT_END, {"id": id}:
+                view = (
+                    self.subagents.pop(id, None) if event.type == event_types.SUBAGENT_END else self.subagents.get(id)
+                )
                 if view and view in self.views.values() and (line := progress_line(event)):
                     view.progress.append(line.strip())
                     self.send(view.in_progress())
@@ -97,10 +101,10 @@ class UpdateSender:
         """Send a stored conversation. Only complete messages are sent, so failed attempts are left out."""
         async for event in events:
             self.message_id = str(event.seq)
-            if event.type == EventType.USER_MESSAGE:
+            if event.type == event_types.USER_MESSAGE:
                 for block in to_acp_blocks(event.data["content"]):
                     self.send(schema.UserMessageChunk(content=block, message_id=self.message_id))
-            elif event.type == EventType.ASSISTANT_MESSAGE:
+            elif event.type == event_types.ASSISTANT_MESSAGE:
                 for block in event.data["content"]:
                     self._send_text(block.get("text", ""), is_thought=block["type"] == "reasoning")
                 self._record_usage(event)
@@ -122,14 +126,14 @@ class UpdateSender:
 
     def _send_call(self, event: Event) -> None:
         match event.type, event.data:
-            case EventType.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
+            case event_types.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
                 # A model may reuse an id in every reply, but the editor needs unique ids.
                 view = ToolCallView(f"{one_line(id)}-{event.seq}", ToolCall(id, name, arguments), self.session.cwd)
                 self.views[id] = view
                 self.send(view.start())
-            case EventType.USER_DISPLAY, _:
+            case event_types.USER_DISPLAY, _:
                 self.send(display_update(new_id(), Display.from_json(event.data)))
-            case EventType.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error} if id in self.views:
+            case event_types.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error} if id in self.views:
                 self.send(self.views.pop(id).end(content, is_error))
 
     def _record_usage(self, event: Event) -> None:

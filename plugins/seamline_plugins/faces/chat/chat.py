@@ -4,7 +4,7 @@ import os
 import time
 
 from seamline import Context, Invocation, SeamlineError, __version__, seamline_home
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.dialogue import Failure, Status
 from seamline.sessions import Event
 from seamline_plugins.faces.chat.commands import Commands
@@ -114,10 +114,10 @@ class Chat:
         self._history.save(lambda text: self._active.session.secrets.masked(text))
 
     def _on_event(self, event: Event) -> None:
-        if event.type == EventType.USER_MESSAGE:
+        if event.type == event_types.USER_MESSAGE:
             self._save_history()
         self._transcript.on_event(event)
-        if event.type not in (EventType.ASSISTANT_CHUNK, EventType.SUBAGENT_EVENT):
+        if event.type not in (event_types.ASSISTANT_CHUNK, event_types.SUBAGENT_EVENT):
             self._status = None
         self._screen.refresh()
 

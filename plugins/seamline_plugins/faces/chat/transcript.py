@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from seamline._util import Json
-from seamline._util.events import EventType
+from seamline._util import Json, event_types
 from seamline.llm import ToolCall
 from seamline.sessions import Event
 from seamline.subagents import progress_line
@@ -40,27 +39,27 @@ class Transcript:
     def on_event(self, event: Event) -> None:
         width = self._out.width
         match event.type, event.data:
-            case EventType.ASSISTANT_CHUNK, {"chunk": chunk}:
+            case event_types.ASSISTANT_CHUNK, {"chunk": chunk}:
                 self._on_chunk(chunk)
-            case EventType.ASSISTANT_MESSAGE, {"content": content}:
+            case event_types.ASSISTANT_MESSAGE, {"content": content}:
                 if not self._end_reply():
                     self._out.write(markdown(_text_of(content), width))
-            case EventType.TURN_START, _:
+            case event_types.TURN_START, _:
                 self._awaits_task, self._last_failure = True, ""
-            case EventType.USER_MESSAGE, {"content": content} if self._awaits_task or event.data.get("steers"):
+            case event_types.USER_MESSAGE, {"content": content} if self._awaits_task or event.data.get("steers"):
                 self._awaits_task = False
                 self._out.write(blocks.message(_text_of(content), width))
-            case EventType.USER_MESSAGE, {"content": content} if "undo" not in event.data:
+            case event_types.USER_MESSAGE, {"content": content} if "undo" not in event.data:
                 self._out.write(paragraph(one_line(_text_of(content)), width))
-            case EventType.USER_DISPLAY, _:
+            case event_types.USER_DISPLAY, _:
                 self._out.write(blocks.display(Display.from_json(event.data), width))
-            case EventType.REQUEST_RETRY, {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
+            case event_types.REQUEST_RETRY, {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
                 prefix = "The reply above broke off, and does not count. " if self._end_reply() else ""
                 text = f"{prefix}Retry {attempt} of {retries} in {wait:g} s. {one_line(_format_error(error), 300)}"
                 self._out.write(paragraph(text, width, WARNING, "↻ "))
-            case EventType.HISTORY_REPLACE, {"reason": "compaction"}:
+            case event_types.HISTORY_REPLACE, {"reason": "compaction"}:
                 self._out.write(paragraph("A summary has replaced the earlier messages.", width))
-            case EventType.TURN_END, {"outcome": outcome}:
+            case event_types.TURN_END, {"outcome": outcome}:
                 self._end_turn(outcome, event.data.get("error"))
             case _:
                 self.calls.on_event(event)
@@ -70,11 +69,11 @@ class Transcript:
         last = deque[Event](maxlen=MAX_REPLAYED_EVENTS)
         turns = 0
         async for event in events:
-            if event.type == EventType.TURN_START:
+            if event.type == event_types.TURN_START:
                 turns += 1
-            if not event.type.startswith((EventType.ASSISTANT_CHUNK, "request/", EventType.SUBAGENT_EVENT)):
+            if not event.type.startswith((event_types.ASSISTANT_CHUNK, "request/", event_types.SUBAGENT_EVENT)):
                 last.append(event)
-        starts = [index for index, event in enumerate(last) if event.type == EventType.TURN_START][-REPLAYED_TURNS:]
+        starts = [index for index, event in enumerate(last) if event.type == event_types.TURN_START][-REPLAYED_TURNS:]
         if turns > len(starts):
             self._out.write(paragraph('… "seamline sessions show" prints the earlier turns.', self._out.width))
         for event in list(last)[starts[0] if starts else 0 :]:
@@ -151,16 +150,16 @@ class ToolCallRenderer:
 
     def on_event(self, event: Event) -> None:
         match event.type, event.data:
-            case EventType.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
+            case event_types.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
                 self._running[id] = call = _Call(ToolCall(id, name, arguments))
                 if self._announces_all and name not in _SELF_DISPLAYING:
                     self._announce(call)
-            case EventType.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error} if id in self._running:
+            case event_types.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error} if id in self._running:
                 output = "".join(block.get("text", f"[{block['type']}]") for block in content)
                 self._end(self._running.pop(id), output, is_error)
-            case EventType.FS_DIFF, change:
+            case event_types.FS_DIFF, change:
                 self._add_change(change)
-            case EventType.SUBAGENT_START, _:
+            case event_types.SUBAGENT_START, _:
                 for call in self._running.values():
                     self._announce(call)
         if line := progress_line(event):

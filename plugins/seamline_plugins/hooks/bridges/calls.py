@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
-from seamline._util import Json
-from seamline._util.events import EventType
+from seamline._util import Json, event_types
 from seamline.llm import Text, ToolResult
 from seamline.sessions import Denied, Permit
 from seamline.text import one_line, to_json
@@ -75,13 +74,13 @@ class CallHooks:
     async def _run(self, active: _ActiveCall, next: Next) -> tuple[ToolResult, bool]:
         """Run the call. Return the result, and whether the call was denied."""
         history = active.call.session.history
-        earlier, token = len(history.recall(EventType.TOOL_DENIED)), self.active.set(active)
+        earlier, token = len(history.recall(event_types.TOOL_DENIED)), self.active.set(active)
         try:
             result = await next(active.call)
         finally:
             active.is_finished = True
             self.active.reset(token)
-        denials = history.recall(EventType.TOOL_DENIED)[earlier:]
+        denials = history.recall(event_types.TOOL_DENIED)[earlier:]
         return result, any(denied["id"] == active.call.id for denied in denials)
 
     async def _ask_permission_hooks(self, active: _ActiveCall, permit: Permit) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from seamline import SeamlineError
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.agent import Result, Step, Turn
 from seamline.llm import Message, Reply, Text
 from seamline.sessions import Session
@@ -122,7 +122,7 @@ class TurnHooks:
 
 def _add_message(session: Session, text: str) -> None:
     if text:
-        session.append(EventType.USER_MESSAGE, {"content": [Text(label_for_model(text)).as_json()]})
+        session.append(event_types.USER_MESSAGE, {"content": [Text(label_for_model(text)).as_json()]})
 
 
 def _withdraw(session: Session, prompt: Message) -> None:
@@ -132,4 +132,4 @@ def _withdraw(session: Session, prompt: Message) -> None:
     if (seq := next(seqs, None)) is None:  # Another hooks row, or a worker, already withdrew the prompt.
         return
     messages = [Message("user", (Text(WITHDRAWN),)).as_json()]
-    session.append(EventType.HISTORY_REPLACE, {"start": seq, "end": seq, "reason": "hook", "messages": messages})
+    session.append(event_types.HISTORY_REPLACE, {"start": seq, "end": seq, "reason": "hook", "messages": messages})

@@ -8,8 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from seamline import Context, SeamlineError
-from seamline._util import Json
-from seamline._util.events import EventType
+from seamline._util import Json, event_types
 from seamline.dialogue import Dialogue, usable_models
 from seamline.http import HttpError, json_response, read_body
 from seamline.sessions import Event, History
@@ -123,7 +122,7 @@ def _add_read_routes(ctx: Context, open_sessions: OpenSessions) -> None:
         seq, history = _parse_int(request.path_params["seq"], "seq", 0), History()
         async with aclosing(ctx.sessions.read(await flush_session(request), history)) as log:
             async for event in log:
-                if event.seq == seq and event.type == EventType.REQUEST_SENT:
+                if event.seq == seq and event.type == event_types.REQUEST_SENT:
                     return _rebuild_request(event, history)
         raise HttpError(404, "USAGE", f"event {seq} is not a request. Give the seq of a request/sent event.")
 

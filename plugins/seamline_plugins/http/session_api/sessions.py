@@ -9,8 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from seamline import Context, SeamlineError
-from seamline._util import logger
-from seamline._util.events import EventType
+from seamline._util import event_types, logger
 from seamline.dialogue import Dialogue
 from seamline.http import HttpError
 from seamline.llm import Thinking
@@ -24,10 +23,10 @@ PING_SECONDS = 15
 ModelChoices = dict[str, tuple[str | None, Thinking | None]]  # By session id. A choice outlasts the session's closing.
 
 _STATUS_EVENTS = (
-    EventType.ASSISTANT_MESSAGE,
-    EventType.HISTORY_REPLACE,
-    EventType.USAGE_EXTRA,
-    EventType.TOOL_RESULT,
+    event_types.ASSISTANT_MESSAGE,
+    event_types.HISTORY_REPLACE,
+    event_types.USAGE_EXTRA,
+    event_types.TOOL_RESULT,
 )
 VIEW_CACHE_SECONDS = 5  # The web app asks for several things in a row.
 

@@ -6,14 +6,14 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.sessions import Event
 from seamline.subagents import progress_line
 
 # A page can start at these events, since no tool call is open there, unless a tool is asking a model.
-_PART_STARTS = (EventType.USER_MESSAGE, EventType.REQUEST_SENT)
-_REPLY_ENDS = (EventType.ASSISTANT_MESSAGE, EventType.REQUEST_RETRY, EventType.TURN_END)
-_HIDDEN = (EventType.REQUEST_HEADER, EventType.REQUEST_REPLY)
+_PART_STARTS = (event_types.USER_MESSAGE, event_types.REQUEST_SENT)
+_REPLY_ENDS = (event_types.ASSISTANT_MESSAGE, event_types.REQUEST_RETRY, event_types.TURN_END)
+_HIDDEN = (event_types.REQUEST_HEADER, event_types.REQUEST_REPLY)
 
 
 async def transcript_page(log: AsyncGenerator[Event, None], before: int | None, limit: int) -> dict[str, Any]:
@@ -26,11 +26,11 @@ async def transcript_page(log: AsyncGenerator[Event, None], before: int | None, 
         async for event in log:
             if before is not None and event.seq >= before:
                 break
-            if event.type == EventType.ASSISTANT_CHUNK:
+            if event.type == event_types.ASSISTANT_CHUNK:
                 unfinished.append(event)
                 continue
             if event.type in _REPLY_ENDS:
-                parts[-1] += [_join_chunks(unfinished)] if unfinished and event.type == EventType.TURN_END else []
+                parts[-1] += [_join_chunks(unfinished)] if unfinished and event.type == event_types.TURN_END else []
                 parts[-1] += filter(_is_shown, interleaved)
                 unfinished, interleaved = [], []
             if unfinished:
@@ -46,7 +46,7 @@ async def transcript_page(log: AsyncGenerator[Event, None], before: int | None, 
 
 
 def _is_shown(event: Event) -> bool:
-    return progress_line(event) is not None if event.type == EventType.SUBAGENT_EVENT else event.type not in _HIDDEN
+    return progress_line(event) is not None if event.type == event_types.SUBAGENT_EVENT else event.type not in _HIDDEN
 
 
 def _join_chunks(chunks: list[Event]) -> Event:

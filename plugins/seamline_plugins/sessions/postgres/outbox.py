@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from seamline import SeamlineError
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.sessions import Event
 from seamline.text import well_formed
 from seamline_plugins.sessions.postgres.database import Database
@@ -54,18 +54,18 @@ class Batch:
     def add(self, event: Event, line: bytes) -> None:
         self.lines += line
         self.last = event.seq
-        if event.type == EventType.ASSISTANT_CHUNK:
+        if event.type == event_types.ASSISTANT_CHUNK:
             return
         if type(event.time) is int and 0 <= event.time < 1 << 63:  # A copied log may have anything there.
             self.updated = event.time
         match event.type, event.data:
-            case EventType.SESSION_START, {"cwd": str(cwd), "parent": str(parent)}:
+            case event_types.SESSION_START, {"cwd": str(cwd), "parent": str(parent)}:
                 self.cwd, self.parent = _sanitise(cwd), _sanitise(parent)
-            case EventType.SESSION_START | EventType.SESSION_MOVE, {"cwd": str(cwd)}:
+            case event_types.SESSION_START | event_types.SESSION_MOVE, {"cwd": str(cwd)}:
                 self.cwd = _sanitise(cwd)
-            case EventType.USER_MESSAGE, {"content": [{"text": str(text)}, *_]}:
+            case event_types.USER_MESSAGE, {"content": [{"text": str(text)}, *_]}:
                 self.first_message = self.first_message or _sanitise(text[:1000])
-            case EventType.USER_MESSAGE, _:
+            case event_types.USER_MESSAGE, _:
                 self.first_message = self.first_message or "[no text]"
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 
 from seamline import Context, SeamlineError
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.llm import Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolResult, Usage
 from seamline.sessions import Event, Session
 from seamline.subagents import AgentInfo, Job, Option, Started, ToolOutput, ToolUse
@@ -73,31 +73,31 @@ class EventForwarder:
         job, data = self.job, event.data
         job.touch()
         match event.type, data:
-            case EventType.ASSISTANT_CHUNK, {"chunk": {"type": "text-delta", "text": text}}:
+            case event_types.ASSISTANT_CHUNK, {"chunk": {"type": "text-delta", "text": text}}:
                 job.emit(TextDelta(text))
-            case EventType.ASSISTANT_CHUNK, {"chunk": {"type": "reasoning-delta", "text": text}}:
+            case event_types.ASSISTANT_CHUNK, {"chunk": {"type": "reasoning-delta", "text": text}}:
                 job.emit(ReasoningDelta(text))
-            case EventType.TURN_START | EventType.TURN_MODEL, {"model": model}:
+            case event_types.TURN_START | event_types.TURN_MODEL, {"model": model}:
                 job.emit(Started(model=model))
-            case EventType.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
+            case event_types.TOOL_CALL, {"id": id, "name": name, "arguments": arguments}:
                 self.running[id] = ToolUse(id, name, ToolCall(id, name, arguments).input or {})
                 job.emit(self.running[id])
-            case EventType.TOOL_DENIED, {"id": id} if id in self.running:
+            case event_types.TOOL_DENIED, {"id": id} if id in self.running:
                 job.note_refusal(self.running[id].gist)
-            case EventType.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error}:
+            case event_types.TOOL_RESULT, {"id": id, "content": content, "is_error": is_error}:
                 self.running.pop(id, None)
                 job.emit(ToolOutput(id, "".join(block.get("text", "") for block in content), is_error))
-            case EventType.USER_ASK, _:
+            case event_types.USER_ASK, _:
                 self.questions[event.seq] = ExitStack()
                 self.questions[event.seq].enter_context(job.waiting())
-            case EventType.USER_ANSWER, {"ask": seq}:
+            case event_types.USER_ANSWER, {"ask": seq}:
                 self.questions.pop(seq).close()
-            case EventType.SUBAGENT_EVENT, {"event": {"type": "started" | "tool-use" | "tool-output"}}:
+            case event_types.SUBAGENT_EVENT, {"event": {"type": "started" | "tool-use" | "tool-output"}}:
                 job.session.append(event.type, data | {"agent": f"{job.agent}/{data['agent']}"})
-            case EventType.SUBAGENT_END, {"refused": refused}:
+            case event_types.SUBAGENT_END, {"refused": refused}:
                 for action in refused:
                     job.note_refusal(action)
-        may_cost = event.type in (EventType.ASSISTANT_MESSAGE, EventType.TOOL_RESULT, EventType.USAGE_EXTRA)
+        may_cost = event.type in (event_types.ASSISTANT_MESSAGE, event_types.TOOL_RESULT, event_types.USAGE_EXTRA)
         if may_cost and "usage" in data:
             job.emit(Usage.from_figures(data["usage"]))
 
@@ -114,9 +114,9 @@ def _copy_history(child: Session, parent: Session) -> None:
         at = child.history.seq
         new_seqs.append(at)
         fork = {"start": at, "end": at, "reason": "fork", "messages": [message.as_json()]}
-        child.append(EventType.HISTORY_REPLACE, fork)
-    for seen in history.recall(EventType.FILE_SHOWN):
-        child.append(EventType.FILE_SHOWN, seen)
+        child.append(event_types.HISTORY_REPLACE, fork)
+    for seen in history.recall(event_types.FILE_SHOWN):
+        child.append(event_types.FILE_SHOWN, seen)
     new_seq_of = dict(zip(history.seqs, new_seqs, strict=False))
-    for load in history.recall(EventType.SKILL_LOADED):
-        child.append(EventType.SKILL_LOADED, load | {"seq": new_seq_of.get(load["seq"], 0)})
+    for load in history.recall(event_types.SKILL_LOADED):
+        child.append(event_types.SKILL_LOADED, load | {"seq": new_seq_of.get(load["seq"], 0)})

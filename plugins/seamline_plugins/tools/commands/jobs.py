@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Literal
 
 from seamline import Context, hookimpl
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 from seamline.text import one_line
@@ -74,8 +74,8 @@ class Jobs:
         check_size(command)
         await self.ctx.shell.authorize(self.session, command)
         process = await self.ctx.shell.spawn(self.session, command, Launch(merge_stderr=True))
-        id = len(self.session.history.recall(EventType.JOB_STARTED)) + 1  # No id is reused after a resume.
-        self.session.append(EventType.JOB_STARTED, {"id": id})
+        id = len(self.session.history.recall(event_types.JOB_STARTED)) + 1  # No id is reused after a resume.
+        self.session.append(event_types.JOB_STARTED, {"id": id})
         self.jobs[id] = Job(id, command, process)
         return self.jobs[id]
 

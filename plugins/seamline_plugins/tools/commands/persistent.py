@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from seamline import Context
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.sessions import Session
 from seamline.shell import UNATTENDED
 from seamline.subprocess import Launch
@@ -84,12 +84,12 @@ class PersistentShell:
 
     async def _start(self) -> str:
         """Start a new shell. Return a note for the model if it may still expect the previous shell."""
-        had_shell = any(each["row"] == self.ctx.id for each in self.session.history.recall(EventType.SHELL_OPENED))
+        had_shell = any(each["row"] == self.ctx.id for each in self.session.history.recall(event_types.SHELL_OPENED))
         needs_note, self.has_reported_end = had_shell and not self.has_reported_end, False
         leftover, self.parser = self.parser.output, MarkerParser(self.token)
         launch = Launch(env=UNATTENDED, terminal=(200, 50))
         self.terminal = await self.ctx.terminals.open(self.session, self.dialect.argv, launch, self.parser.feed)
-        self.session.append(EventType.SHELL_OPENED, {"row": self.ctx.id})
+        self.session.append(event_types.SHELL_OPENED, {"row": self.ctx.id})
         await self._send_line(self.dialect.setup(self.token), START_SECONDS)
         if self.parser.status is None:
             raise ToolError(f"The shell did not start. Its screen shows:\n{await self.terminal.screen()}")

@@ -3,7 +3,7 @@
 import hashlib
 from typing import NamedTuple
 
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.fs import Place
 from seamline.llm import ToolResult
 from seamline.sessions import Session
@@ -39,7 +39,7 @@ class ReadTracker:
         files = self._files(session)
         if part not in files.get(place.path, ()) or not is_read:
             _add_part(files, place.path, part, _current_step(session) if is_read else None)
-            session.append(EventType.FILE_SHOWN, {"row": self.row, "path": place.path, **part._asdict()})
+            session.append(event_types.FILE_SHOWN, {"row": self.row, "path": place.path, **part._asdict()})
 
     def record_read(self, session: Session, place: Place, start: int, data: bytes, size: int, text: str) -> None:
         """Record a read of `data` if its `text` reaches the model. Middleware may replace or cut the result."""
@@ -81,7 +81,7 @@ class ReadTracker:
     def _files(self, session: Session) -> dict[str, Parts]:
         def load_from_log() -> dict[str, Parts]:
             files: dict[str, Parts] = {}
-            for data in session.history.recall(EventType.FILE_SHOWN):
+            for data in session.history.recall(event_types.FILE_SHOWN):
                 if data["row"] == self.row:
                     _add_part(files, data["path"], Part(*(data[field] for field in Part._fields)), None)
             return files

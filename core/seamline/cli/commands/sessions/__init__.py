@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TextIO
 
 from seamline._kernel.tree import Tree
+from seamline._util import event_types
 from seamline._util.errors import SeamlineError
-from seamline._util.events import EventType
 from seamline._util.terminal import print_diff
 from seamline.cli import process
 from seamline.cli.commands.partial_tree import compose_for
@@ -90,9 +90,9 @@ async def _delegated_task(sessions: Sessions, id: str) -> str:
         async with aclosing(sessions.read(id)) as events:
             async for event in events:
                 match event.type, event.data:
-                    case EventType.SUBAGENT_START, {"agent": agent, "task": str(task)}:
+                    case event_types.SUBAGENT_START, {"agent": agent, "task": str(task)}:
                         return f"{agent}: {task[:200]}"
-                if event.type != EventType.SESSION_START:
+                if event.type != event_types.SESSION_START:
                     break
     return ""
 
@@ -144,30 +144,30 @@ def _transcript(event: Event) -> Iterator[str]:
     """Yield the lines that show one event as part of a readable conversation."""
     data = event.data
     match event.type:
-        case EventType.SESSION_START | EventType.SESSION_MOVE:
+        case event_types.SESSION_START | event_types.SESSION_MOVE:
             yield f"[in {data['cwd']}]" + (f" [a subagent of {data['parent']}]" if data.get("parent") else "")
-        case EventType.SUBAGENT_START if "agent" in data and isinstance(data.get("task"), str):
+        case event_types.SUBAGENT_START if "agent" in data and isinstance(data.get("task"), str):
             yield f"  {data['agent']} is given: {one_line(data['task'])}"
-        case EventType.SUBAGENT_EVENT | EventType.SUBAGENT_END if line := progress_line(event):
+        case event_types.SUBAGENT_EVENT | event_types.SUBAGENT_END if line := progress_line(event):
             yield line
             if answer := data.get("answer") or (data.get("error") or {}).get("message"):
                 yield textwrap.indent(answer, "    ")
-        case EventType.HISTORY_REPLACE if data.get("reason") == "fork":
+        case event_types.HISTORY_REPLACE if data.get("reason") == "fork":
             pass  # These are the parent session's messages.
-        case EventType.USER_MESSAGE:
+        case event_types.USER_MESSAGE:
             yield "\n> " + Message.from_json(data | {"role": "user"}).text.replace("\n", "\n> ") + "\n"
-        case EventType.ASSISTANT_MESSAGE:
+        case event_types.ASSISTANT_MESSAGE:
             message = Message.from_json(data | {"role": "assistant"})
             if message.text:
                 yield message.text
             yield from (f"→ {each.name} {one_line(each.arguments)}" for each in message.tool_calls)
-        case EventType.TOOL_RESULT:
+        case event_types.TOOL_RESULT:
             text = "".join(block.get("text", "[image]") for block in data["content"])
             yield f"  {'✗' if data['is_error'] else '←'} {one_line(text)}"
-        case EventType.HISTORY_REPLACE:
+        case event_types.HISTORY_REPLACE:
             yield f"[events {data['start']} to {data['end']} were replaced]"
             yield from (Message.from_json(each).text for each in data["messages"][-1:] if "reason" in data)
-        case EventType.WORKER_START if "worker" in data:
+        case event_types.WORKER_START if "worker" in data:
             yield f"[on the worker {data['worker']}]"
-        case EventType.TURN_END if isinstance(error := data.get("error"), dict):
+        case event_types.TURN_END if isinstance(error := data.get("error"), dict):
             yield f"[{data.get('outcome')}] {error.get('code')}: {error.get('message')}"

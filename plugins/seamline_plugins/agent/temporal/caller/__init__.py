@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from seamline import Context, SeamlineError, hookimpl, require_extra
-from seamline._util.events import EventType
+from seamline._util import event_types
 from seamline.agent import AgentConfig, Result, Turn
 from seamline.llm import Request, Thinking
 from seamline.sessions import Session
@@ -66,7 +66,9 @@ class RemoteRunner:
         await session.begin_turn(turn.content, self._build_request(turn))
         assert history.turn_start
         try:
-            end_data = await dispatcher.run_on_worker("turn", history.turn_start.seq, EventType.TURN_END, turn.validate)
+            end_data = await dispatcher.run_on_worker(
+                "turn", history.turn_start.seq, event_types.TURN_END, turn.validate
+            )
             error = dispatcher.read_error(end_data)
         except asyncio.CancelledError:
             await dispatcher.end_open_turn("aborted", SeamlineError("INTERRUPTED", "the turn was cancelled."))

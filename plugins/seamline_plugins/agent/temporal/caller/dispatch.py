@@ -14,8 +14,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from seamline import Context, SeamlineError
-from seamline._util import logger
-from seamline._util.events import EventType
+from seamline._util import event_types, logger
 from seamline.agent import Validator
 from seamline.sessions import Loan, Session
 from seamline_plugins._shared.race import first_of
@@ -75,7 +74,7 @@ class Dispatcher:
     async def take_back(self) -> None:
         if self._loan:
             for event in await self._loan.end(STOP_SECONDS):
-                if event.type == EventType.WORKER_START:
+                if event.type == event_types.WORKER_START:
                     self._worker = event.data["worker"]
             self._loan = None
 
@@ -113,7 +112,7 @@ class Dispatcher:
     async def _follow(self, loan: Loan, relay: QuestionRelay, until: str) -> dict[str, Any]:
         async with aclosing(loan.events()) as events:
             while (event := await anext(events)).type != until:
-                if event.type == EventType.WORKER_START:
+                if event.type == event_types.WORKER_START:
                     self._worker, self._has_started = event.data["worker"], True
                     self._warnings.report_missing_tools(event.data["lacks"])
                 relay.handle(event)

@@ -6,8 +6,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from seamline import Context
-from seamline._util import logger
-from seamline._util.events import EventType
+from seamline._util import event_types, logger
 from seamline.agent import Validator
 from seamline.dialogue import Dialogue
 from seamline.sessions import Event, Loan, Session
@@ -38,9 +37,9 @@ class QuestionRelay:
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def handle(self, event: Event) -> None:
-        if event.type == EventType.USER_ASK:
+        if event.type == event_types.USER_ASK:
             self._reply(event, self._ask(event))
-        elif event.type == EventType.USER_DISPLAY:
+        elif event.type == event_types.USER_DISPLAY:
             self._reply(event, self._show(event))
         elif event.type == PROBE:
             self._reply(event, asyncio.to_thread(os.path.lexists, os.path.join(self._session.cwd, event.data["name"])))
@@ -50,7 +49,7 @@ class QuestionRelay:
             self._dialogue.withdraw(event.data["id"])
         elif event.type == WITHDRAWAL and (task := self._tasks.get(event.data["ask"])):
             task.cancel()
-        elif event.type == EventType.WORKER_START:  # The worker that asked the open questions is gone.
+        elif event.type == event_types.WORKER_START:  # The worker that asked the open questions is gone.
             for seq in self._tasks.keys() - {_QUEUE_TASK}:
                 self._tasks[seq].cancel()
 

@@ -4,8 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, suppress
 
 from seamline import Context, SeamlineError
-from seamline._util import Json, logger
-from seamline._util.events import EventType
+from seamline._util import Json, event_types, logger
 from seamline.agent import Turn
 from seamline.sessions import BorrowedLog, Session, Sessions, Visit
 from seamline.slash import Prompt, Typed
@@ -167,7 +166,7 @@ class Attempt:
             return
         command = history.recall(COMMAND)[-1]
         try:
-            if any(each["for"] == seq for each in history.recall(EventType.WORKER_START)):
+            if any(each["for"] == seq for each in history.recall(event_types.WORKER_START)):
                 raise SeamlineError("WORKER_LOST", f"its worker was lost during /{command['name']}. Try again.")
             request = await checks.run(command)
             result = await self._ctx.slash.run(Typed(session, command["argument"], request.model, command["name"]))
@@ -183,4 +182,4 @@ def _drop_unchecked_answer(session: Session) -> None:
     history = session.history
     if history.steps and history.messages[-1].role == "assistant":
         at = history.seqs[-1]
-        session.append(EventType.HISTORY_REPLACE, {"start": at, "end": at, "reason": "move", "messages": []})
+        session.append(event_types.HISTORY_REPLACE, {"start": at, "end": at, "reason": "move", "messages": []})

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from seamline import Context, SeamlineError
+from seamline._util import event_types
 from seamline._util.adhoc import ADHOC_ROUTE
-from seamline._util.events import EventType
 from seamline.llm import Text
 from seamline_plugins.agent.temporal import protocol
 from seamline_plugins.agent.temporal.protocol import FORMAT, PROBE, CallerProfile, TurnRequest
@@ -23,7 +23,7 @@ MOVE_NOTICE = (
 )
 
 _WORLD_EVENT, _MOVED_EVENT = "worker/world", "worker/moved"
-_PROCESS_EVENTS = (EventType.JOB_STARTED, EventType.TERMINAL_OPENED, EventType.SHELL_OPENED)
+_PROCESS_EVENTS = (event_types.JOB_STARTED, event_types.TERMINAL_OPENED, event_types.SHELL_OPENED)
 _SHARE_FILES = "Mount one folder at that path for the caller and all workers, or give the workers one remote world."
 
 
@@ -35,11 +35,11 @@ class PreflightChecks:
     async def run(self, data: dict[str, Any]) -> TurnRequest:
         """Log this worker's start, run the checks, and adopt the caller's settings. Raise if a check fails."""
         history = self._session.history
-        earlier = list(history.recall(EventType.WORKER_START))
+        earlier = list(history.recall(event_types.WORKER_START))
         tries = sum(each["for"] == self._seq and each["steps"] == history.steps for each in earlier)
         lacks = sorted({*data.get("caller", {}).get("tools", ())} - {*self._ctx.tools.routes})
         start = {"worker": self._worker, "for": self._seq, "steps": history.steps, "lacks": lacks}
-        self._session.append(EventType.WORKER_START, start)
+        self._session.append(event_types.WORKER_START, start)
         await self._session.sync()  # Count this try even if the turn kills the process.
 
         if data.get("format") != FORMAT:
@@ -113,7 +113,7 @@ class PreflightChecks:
         history = self._session.history
         started = sum(len(history.recall(type)) for type in _PROCESS_EVENTS)
         if started > max((each["live"] for each in history.recall(_MOVED_EVENT)), default=0):
-            self._session.append(EventType.USER_MESSAGE, {"content": [Text(MOVE_NOTICE).as_json()]})
+            self._session.append(event_types.USER_MESSAGE, {"content": [Text(MOVE_NOTICE).as_json()]})
             self._session.append(_MOVED_EVENT, {"live": started})
 
     def _error(self, code: str, cause: str, advice: str) -> SeamlineError:
