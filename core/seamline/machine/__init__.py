@@ -6,6 +6,7 @@ runs it there. So the package must need only Python 3.9 and the standard library
 
 from seamline.machine.files import Disk
 from seamline.machine.programs import Programs, without_credentials
+from seamline.machine.reading import encoding_of
 from seamline.machine.searching import SECONDS_PER_SEARCH
 
-__all__ = ["SECONDS_PER_SEARCH", "Disk", "Programs", "without_credentials"]
+__all__ = ["SECONDS_PER_SEARCH", "Disk", "Programs", "encoding_of", "without_credentials"]
