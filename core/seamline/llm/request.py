@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, TypeVar, get_args
 
 from seamline._util import Json
 from seamline._util.secrets import Secrets
+from seamline.llm.chunks import Chunk
 from seamline.llm.idle import WaitCounter
 from seamline.llm.messages import Message, Source, Usage, pair_calls_with_results
 
@@ -95,6 +96,8 @@ class Request:
     is_step: bool = False  # True for a step of the agent, which logs the chunks. False for a summary, say.
     session: RequestSession | None = None
     idle_timeout: float = 300
+    # `llm/stream` middleware for this request alone. It runs inside the middleware of all rows.
+    middleware: Callable[[Request, Callable[[Request], AsyncIterator[Chunk]]], AsyncIterator[Chunk]] | None = None
     api_keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # By route, so no other route gets a key.
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # These override the route's and the model's.
 

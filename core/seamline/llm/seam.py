@@ -48,7 +48,7 @@ class Llm(Seam[LlmAdapter]):
 
     def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         """Yield the reply, chunk by chunk. Cancelling or closing this generator closes the adapter's stream."""
-        if not self.middleware("stream"):
+        if not (self.middleware("stream") or request.middleware):
             return self._dispatch(request)
         # The chunks are framed again, so that middleware can yield bare deltas and cannot break their order.
         source = Source(request.route, "middleware", request.model)
@@ -196,7 +196,7 @@ class Llm(Seam[LlmAdapter]):
         request = request.session._masked_request(request) if request.session else request
         for check in self.shared(_Shared).checks:
             request = check(request)
-        keeps_chunks = not request.is_step or bool(self.middleware("stream"))
+        keeps_chunks = not request.is_step or bool(self.middleware("stream") or request.middleware)
         log = RequestLogger(request.session, request, source, keeps_chunks) if request.session else None
         make = partial(AdapterMessageCache, source)
         cache = request.session.memo((AdapterMessageCache, source), make) if request.session else make()
@@ -235,8 +235,13 @@ class Llm(Seam[LlmAdapter]):
             opened.append(count_waits(self._dispatch(request)))
             return opened[-1]
 
+        def innermost(request: Request) -> AsyncIterator[Chunk]:
+            if not request.middleware:
+                return dispatch(request)
+            return require_generator(request.middleware(request, dispatch), "the middleware of a request")
+
         try:
-            async with aclosing(self.chain("stream", dispatch)(request)) as chunks:
+            async with aclosing(self.chain("stream", innermost)(request)) as chunks:
                 async for chunk in chunks:
                     yield chunk
         finally:

@@ -132,8 +132,10 @@ class Recording:
             case event_types.REQUEST_REPLY:
                 self._add_reply(self._sent[data["sent"]], data)
             case event_types.ASSISTANT_MESSAGE if self._step:
-                self._step.results = {id: interrupted_result(id) for id in history.open_calls}
-                self._step.stopped = set(history.open_calls)
+                # Middleware may make a reply without a request. Its calls then belong to the latest exchange.
+                self._step.results |= {id: interrupted_result(id) for id in history.open_calls}
+                self._step.stopped |= set(history.open_calls)
+                self._is_streaming = False
             case event_types.TOOL_CALL:
                 self.tools_called.add(data["name"])
                 self._user_said_no, self._refused = False, set()
