@@ -62,6 +62,7 @@ ErrorCode = Literal[
     "SERVER",
     "TRANSPORT",
     "PROTOCOL",
+    "BAD_CALL",
     "CONTENT_FILTER",
     "UNSUPPORTED",
 ]
@@ -80,12 +81,14 @@ class LlmError(SeamlineError):
 
     @property
     def retryable(self) -> bool:
-        return self.code in ("RATE_LIMIT", "SERVER", "TRANSPORT", "PROTOCOL")
+        return self.code in ("RATE_LIMIT", "SERVER", "TRANSPORT", "PROTOCOL", "BAD_CALL")
 
     def wait_before(self, retry: int, retries: int) -> float | None:
         """Return the seconds to wait before retry number `retry` (from 1) of `retries`, or None for no retry."""
         if not self.retryable or retry > retries:
             return None
+        if self.code == "BAD_CALL":  # The server is well, so waiting would gain nothing.
+            return 0
         if self.retry_after is None:
             import random
 

@@ -25,6 +25,13 @@ _OVERFLOW = (
     r"|reduce the length|too large for model|exceeded model token limit|maximum (prompt|model) length"
     r"|input token count.{0,40}exceeds|too many (total text bytes|input tokens)"
 )
+_BAD_CALL = (
+    r"tool_use_failed|output_parse_failed|failed to call a function|tool call validation failed"  # Groq
+    r"|error parsing tool call|tool call parsing failed|xml syntax error on line|expected element type .{1,9}function"
+    r"|failed to parse (tool call|input at pos)|model produced output that does not match"  # llama.cpp
+    r"|tokens remaining in message header|while expecting start token|for list\[functiondefinition"  # vLLM
+    r"|invalid sequence as part of tooluse"  # Bedrock
+)
 _FILTER = r"content.(filter|policy|management policy)|data_inspection_failed|content exists risk"
 _NO_MODEL = (
     r"model.not.(found|exist)|not a valid model|(invalid|unknown|no such).model\b"
@@ -53,6 +60,8 @@ def error_from(status: int, body: Any, headers: Mapping[str, str] | None = None)
 
 
 def _classify(status: int, text: str) -> ErrorCode:
+    if status not in (401, 402, 403, 429) and re.search(_BAD_CALL, text):  # First, since it quotes the model's words.
+        return "BAD_CALL"
     if status == 429 and re.search(_DELAY, text):  # Google's message is the same for minute and day limits.
         return "QUOTA" if "perday" in text else "RATE_LIMIT"
     if status == 402 or re.search(_QUOTA, text):

@@ -27,7 +27,9 @@ async def system_prompt(**keywords):
     return model.requests[0].system
 
 
-@pytest.mark.parametrize(("code", "tries"), [("SERVER", 3), ("PROTOCOL", 3), ("QUOTA", 1), ("CONTEXT_OVERFLOW", 1)])
+@pytest.mark.parametrize(
+    ("code", "tries"), [("SERVER", 3), ("PROTOCOL", 3), ("BAD_CALL", 3), ("QUOTA", 1), ("CONTEXT_OVERFLOW", 1)]
+)
 async def test_retries_are_bounded_logged_and_only_for_what_can_pass(code, tries):
     error, model = await failure(Fails(error=code), retries=2)
     assert (error.code, len(model.requests)) == (code, tries)

@@ -42,6 +42,7 @@ _STATUSES = {
     "MODEL_NOT_FOUND": 404,
     "RATE_LIMIT": 429,
     "AUTH": 502,  # A 401 would blame the caller's token, but the caller's token is correct.
+    "BAD_CALL": 502,
     "PROTOCOL": 502,
     "SERVER": 502,
     "TRANSPORT": 502,

@@ -18,7 +18,7 @@ _FAILURES: dict[str, ErrorCode] = {
     "guardrail_intervened": "CONTENT_FILTER",
     "content_filtered": "CONTENT_FILTER",
     "malformed_model_output": "SERVER",
-    "malformed_tool_use": "SERVER",
+    "malformed_tool_use": "BAD_CALL",
     "model_context_window_exceeded": "CONTEXT_OVERFLOW",
 }
 _STATUSES = {"validationException": 400, "throttlingException": 429}
