@@ -10,8 +10,9 @@ from typing import Any
 
 from seamline import SeamlineError
 from seamline._util import logger
-from seamline.llm import Chunk, Finish, LlmError, Message, ReasoningDelta, Request, TextDelta, ToolCallDelta, Usage
+from seamline.llm import Chunk, Finish, LlmError, Message, ReasoningDelta, Request, ToolCallDelta, Usage
 from seamline.text import well_formed
+from seamline_plugins._shared.think_tags import ThinkSplitter
 from seamline_plugins.llm.embedded.download import model_folder
 
 CALL_MARKER = "<tool_call>"
@@ -77,19 +78,20 @@ def _message(message: Message) -> dict[str, str]:
 
 def _chunks(responses: Iterator[Any]) -> Iterator[Chunk]:
     """Yield the chunks of a reply. mistral.rs leaks a call's marker as text, so a possible marker is held back."""
-    held = ""
+    held, splitter = "", ThinkSplitter()
     for response in responses:
         choice = response.choices[0]
         yield ReasoningDelta(choice.delta.reasoning_content or "")
         held += choice.delta.content or ""
         start = next(at for at in range(len(held) + 1) if CALL_MARKER.startswith(held[at : at + len(CALL_MARKER)]))
-        yield TextDelta(held[:start])
+        yield from splitter.feed(held[:start])
         held = held[start:]
         for call in choice.delta.tool_calls or ():
             held = ""
+            yield from splitter.end()
             yield ToolCallDelta("", call.function.name, call.function.arguments)
         if choice.finish_reason:
-            yield TextDelta(held)
+            yield from splitter.feed(held) + splitter.end()
             if response.usage:
                 yield Usage(response.usage.prompt_tokens, response.usage.completion_tokens, cost=0)
             if choice.finish_reason == "error":

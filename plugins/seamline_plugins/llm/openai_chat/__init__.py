@@ -25,6 +25,9 @@ class Compat(wire.Compat):
     reasoning_field: Literal["reasoning_content", "reasoning"] | None = Field(
         None, description="The field in which the server expects earlier reasoning."
     )
+    think_tags: Literal["leading", "opened", "none"] = Field(
+        "leading", description="Where the text of a reply has reasoning in <think> tags."
+    )
     cache: Literal["key", "marks"] | None = Field(None, description="Send prompt_cache_key, or cache marks.")
     call_ids: Literal["any", "nine-characters"] = Field("any", description="The tool call ids that it accepts.")
     assistant_after_tool: bool = Field(False, description="Whether it refuses a user message after a tool message.")
@@ -45,10 +48,15 @@ class OpenAIChat(wire.HttpAdapter[Route]):
         return Capabilities(images=True, audio=True, options=options, thinking=levels)
 
     def prepare(self, request: Request, target: wire.Target) -> wire.Post:
+        from seamline_plugins._shared.think_tags import ThinkSplitter
         from seamline_plugins.llm.openai_chat.reply import ReplyReader
         from seamline_plugins.llm.openai_chat.request import request_body
 
-        return wire.Post("/chat/completions", request_body(request, target), ReplyReader())
+        tags = target.compat.think_tags
+        # A grammar for JSON leaves no room for a closing tag.
+        may_think = request.thinking != "off" and request.schema is None and not request.json_mode
+        splitter = None if tags == "none" else ThinkSplitter(is_open=tags == "opened" and may_think)
+        return wire.Post("/chat/completions", request_body(request, target), ReplyReader(splitter))
 
 
 @hookimpl

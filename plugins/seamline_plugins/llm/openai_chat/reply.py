@@ -9,6 +9,7 @@ from seamline._util import Json
 from seamline.llm import Chunk, Finish, LlmError, ReasoningDelta, TextDelta, ToolCallDelta, Usage
 from seamline.text import to_json
 from seamline.wire import Reader, error_from
+from seamline_plugins._shared.think_tags import ThinkSplitter
 
 
 @dataclass(eq=False, repr=False)
@@ -22,7 +23,8 @@ class _Call:
 
 
 class ReplyReader(Reader):
-    def __init__(self) -> None:
+    def __init__(self, splitter: ThinkSplitter | None = None) -> None:
+        self.splitter = splitter  # None once the text can have no more reasoning.
         self.calls: list[_Call] = []
         self.by_index: dict[int | None, _Call] = {}
         self.reasoning_details: list[Json] = []
@@ -39,7 +41,7 @@ class ReplyReader(Reader):
                 raise error_from(200, choice)
             delta = choice.get("delta") or choice.get("message")
             if delta and len(delta) == 1 and type(text := delta.get("content")) is str and text:  # The common case.
-                chunks.append(TextDelta(text))
+                chunks += self._read_text(text) if self.splitter else (TextDelta(text),)
             elif delta:
                 chunks += self._read_delta(delta)
             self.reason = choice.get("finish_reason") or self.reason
@@ -52,6 +54,8 @@ class ReplyReader(Reader):
     def end(self) -> list[Chunk]:
         if self.reason == "content_filter":
             raise LlmError("CONTENT_FILTER", "the server's content filter stopped the reply.")
+        if (self.reason or "").lower().endswith("malformed_function_call"):  # Gemini, also behind a gateway.
+            raise LlmError("BAD_CALL", f'the reply ended with the reason "{self.reason}".')
         if self.reason in ("error", "abort", "insufficient_system_resource"):
             raise LlmError("SERVER", f'the server gave up on the reply, with the reason "{self.reason}".')
         if not (self.reason or (self.done and self.has_content)):
@@ -60,7 +64,19 @@ class ReplyReader(Reader):
         if any(call.extra for call in self.calls):
             replay["extra_content"] = [call.extra for call in self.calls]
         was_cut = self.reason in ("length", "model_length", "max_tokens")
-        return [_parse_usage(self.usage), Finish("length" if was_cut else "stop", replay or None)]
+        return [*self._end_text(), _parse_usage(self.usage), Finish("length" if was_cut else "stop", replay or None)]
+
+    def _read_text(self, text: str) -> list[Chunk]:
+        if not self.splitter:
+            return [TextDelta(text)]
+        chunks, self.has_content = self.splitter.feed(text), self.has_content or bool(text)
+        if self.splitter.is_done:
+            self.splitter = None
+        return chunks
+
+    def _end_text(self) -> list[Chunk]:
+        splitter, self.splitter = self.splitter, None
+        return splitter.end() if splitter else []
 
     def _read_delta(self, delta: Json) -> Iterator[Chunk]:
         if thought := delta.get("reasoning_content") or delta.get("reasoning"):
@@ -73,10 +89,12 @@ class ReplyReader(Reader):
                 if part.get("type") == "thinking":
                     yield from (ReasoningDelta(each.get("text") or "") for each in part.get("thinking") or ())
                 else:
-                    yield TextDelta(part.get("text") or "")
+                    yield from self._read_text(part.get("text") or "")
         elif content:
-            yield TextDelta(content)
-        yield from map(self._read_call, delta.get("tool_calls") or ())
+            yield from self._read_text(content)
+        if calls := delta.get("tool_calls"):
+            yield from self._end_text()
+            yield from map(self._read_call, calls)
 
     def _read_call(self, piece: Json) -> ToolCallDelta:
         function = piece.get("function") or {}
