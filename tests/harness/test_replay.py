@@ -363,3 +363,12 @@ async def test_the_notes_of_a_search_are_no_difference_but_its_matches_are(box, 
     assert await difference(id) is None
     box.write("b.txt", pattern)
     assert f"+b.txt:1:{pattern}" in await difference(id)
+
+
+async def test_a_match_of_another_reading_is_a_difference_unless_the_recorded_search_tried_none(box):
+    id = await record(calls("grep", pattern="alpha"), "done")
+    box.write("a.txt", "ALPHA")
+    assert "+a.txt:1:ALPHA" in await difference(id)
+    [log] = box.logs()
+    log.write_text(log.read_text().replace(r"\n[Try a shorter pattern, such as one word.]", ""))
+    assert await difference(id) is None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 import re
@@ -11,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Union
 
-from seamline.machine.reading import open_file
+from seamline.machine.reading import encoding_of, open_file
 
 BLOCK_CHARACTERS = 1 << 20
 MAX_LINE_CHARACTERS = 64 << 20
@@ -26,12 +25,6 @@ PathFilter = Callable[[str], object]
 Match = tuple[str, int, str]
 ScanItem = Union[Match, tuple[str, str]]
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # Syntax that may match far past the end of a line, or that behaves differently on one line than on a block.
 _NEEDS_LINES = r"\[\^|\[:|\\[^\WwdbBsSt]|\(\?(?!:|i\))|\(\*|[*+?}]\+|[\0-\n]|\\t-|\[[^]]*\\s"
 _MEMBER = r"(?:\[:\^?\w+:\]|\\.|[^]\\])"
@@ -115,7 +108,9 @@ def _search_file(path: str, find: Finder, by_block: bool, is_named: bool) -> Ite
 
 def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:
     head = file.peek(1)
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), "utf-8-sig")
+    encoding = encoding_of(head)
+    if head.startswith(mark := "\ufeff".encode(encoding)):
+        file.read(len(mark))
     has_cr_endings = b"\r" in head and b"\n" not in head and b"\n" not in os.pread(file.fileno(), 1 << 20, 0)
     return io.TextIOWrapper(file, encoding, "replace", newline=None if has_cr_endings else "\n")
 

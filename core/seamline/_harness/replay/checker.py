@@ -24,7 +24,8 @@ from seamline.sessions.recording import RecordedTurn
 from seamline.text import counted
 from seamline.tools import Call
 
-_SEARCH_NOTE = r"(?m)\n?^\[(Not searched\.|Not listed\.|Binary files that match:|The search stopped|Each line is).*\]$"
+_SEARCH_NOTE = r"(?m)\n?^\[(Not (searched|listed)\.|Binary files that match:|The search stopped|Each line|Try ).*\]$"
+_OTHER_READING = r"\[(Nothing matches as written|Not a valid regular expression|Read include as|Read path as)"
 _NOTHING_FOUND = r"No matches\.|Nothing else matches\.|No file in .* matches include=.*"
 
 
@@ -146,9 +147,14 @@ class Checker:
             return await next(call)
         recorded = self.step and self.step.results.get(call.id)
         is_search = call.name.endswith(("grep", "glob"))
-        if recorded and is_search and self.search_matches(result) == self.search_matches(recorded):
-            return recorded
-        return result
+        return recorded if recorded and is_search and self.is_same_search(result, recorded) else result
+
+    def is_same_search(self, result: ToolResult, recorded: ToolResult) -> bool:
+        # A miss without advice was recorded before searches tried other readings. As written, the call still misses.
+        is_bare_miss = "\n[Try " not in recorded.text and (recorded.is_error or not self.search_matches(recorded)[1])
+        if is_bare_miss and re.match(_OTHER_READING, result.text):
+            return True
+        return self.search_matches(result) == self.search_matches(recorded)
 
     def search_matches(self, search: ToolResult) -> tuple[bool, str]:
         """Return a search's result without its notes on skipped files, which change when a cache folder appears."""

@@ -1,5 +1,6 @@
 """Runs the hooks of a Claude Code settings file, or of a plugin's hooks.json."""
 
+import re
 from collections.abc import Callable
 
 from seamline import Context, hookimpl
@@ -9,6 +10,8 @@ from seamline_plugins.hooks.bridges import SEAMS, install
 from seamline_plugins.hooks.bridges.config import EVENTS, Config, Dialect, ToolView, plugin_env, renaming_view
 
 inject = SEAMS
+
+_GLOB_NOTE = r"No matches\.|Nothing else matches\.|\[[A-Z].* .*[.:]\]"
 
 
 def _convert_command(input: Json, scale: Callable[[float], float]) -> Json:
@@ -36,7 +39,7 @@ def _grep_response(input: Json, result: ToolResult) -> Json:
 
 
 def _glob_response(input: Json, result: ToolResult) -> Json:
-    names = [] if result.text == "No matches." else result.text.splitlines()
+    names = [line for line in result.text.splitlines() if not re.fullmatch(_GLOB_NOTE, line)]
     return {"filenames": names, "numFiles": len(names)}
 
 

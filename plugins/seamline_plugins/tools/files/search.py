@@ -1,37 +1,31 @@
-"""The grep and glob tools."""
+"""The grep and glob tools. If a search finds nothing as it is written, they try what else it can mean."""
 
-import asyncio
-import os
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
-from itertools import accumulate, compress
+from contextlib import suppress
+from itertools import accumulate
 
-from seamline import seamline_home
-from seamline.fs import Entry, FileInfo, Fs, Match, Place, glob_matcher
+from seamline.fs import Fs, Place, glob_matcher
 from seamline.sessions import Session
 from seamline.tools import ToolError
-from seamline_plugins.tools.files.checks import is_read_denied, require_regular_file
+from seamline_plugins._shared.result_size import max_result_characters
+from seamline_plugins.tools.files.checks import require_regular_file
+from seamline_plugins.tools.files.scan import MAX_MATCHES, MAX_PATHS, MAX_SLOW_FILES, PathTest, Scan
+from seamline_plugins.tools.files.search_readings import (
+    other_case,
+    other_syntaxes,
+    read_loosely,
+    split_list,
+    with_literal_brackets,
+)
 
-MAX_MATCHES = 200
-MAX_PATHS = 500
-MAX_SLOW_FILES = 3
+MAX_RESULT_CHARACTERS = 190_000
+MAX_FILES_FOR_OTHER_CASE = 20_000  # Nearly every pattern has letters, so this would double the cost of each miss.
 _LEADING_FOLDERS = re.compile(r"[^*?\[{\\]*/|")
+_PATH_IS_GLOB = "[Read path as a glob.]"
+_ELSEWHERE = ("/", "~/", "../")
 _MAY_MATCH_NON_ASCII = r"[^\0-\x7f]|\\[wxuUpN]|\[:"
 _LINE_ENDING = r"[\r\n]|(?<![\\^])\\[rn]"
-MAX_NAMED = 4
-_LABELS = {
-    "ignored": "Ignored by git",
-    "link": "Links",
-    "private": "Private",
-    "unreadable": "Unreadable",
-    "large": "Too large",
-    "not text": "Binary or UTF-16",
-    "encoding": "Not UTF-8, so only their ASCII was searched",
-    "slow": "The pattern takes too long (avoid nested repeats, and .* at its start)",
-}
 
 
 class SearchTools:
@@ -40,217 +34,197 @@ class SearchTools:
 
     async def grep(self, session: Session, pattern: str, path: str = ".", include: str = "*") -> str:
         """Search files for a regular expression. `include` is a glob, such as *.py. Skips ignored and private files."""
-        root, info = await self._root(session, path)
-        if info.kind != "folder":
-            require_regular_file(root, info)
-        glob = include.removeprefix("./") if "/" in include else f"**/{include or '*'}"
+        root, within = await self._root(session, path, may_be_file=True)
         try:
-            scan = Scan(self.fs, session, root, glob)
-            lines = await scan.matches(pattern)
+            return await self._grep(session, pattern, root, within, include or "*")
         except ValueError as error:
-            raise ToolError(f"Cannot search: {error}.") from None
-        if lines:
-            scan.skipped.drop_ignored_and_private()
-        else:
-            await scan.record_private_files()
-        if not re.search(_MAY_MATCH_NON_ASCII, pattern):
-            scan.skipped.names["encoding"].clear()
-        notes = scan.skipped.notes("searched")
-        if len(scan.skipped.names["slow"]) == MAX_SLOW_FILES:
-            notes.append("[The search stopped there.]")
-        if not (lines or scan.has_files or glob == "**/*"):
-            problem = f'No file in {root.shown} matches include="{include}". It is one glob, such as *.{{c,h}}.'
-            raise ToolError("\n".join([problem, *notes]))
-        if not lines and re.search(_LINE_ENDING, pattern):
-            notes.append("[Each line is searched alone, and without its ending.]")
-        return _format_results(lines, notes, MAX_MATCHES, "Narrow the pattern, path or include.")
+            raise ToolError("\n".join([f"Cannot search: {error}.", *getattr(error, "__notes__", [])])) from None
+
+    async def _grep(self, session: Session, pattern: str, root: Place, within: str, include: str) -> str:
+        glob = include.removeprefix("./") if "/" in include else f"**/{include}"
+        globs, keep, preface = with_literal_brackets(glob), None, [_PATH_IS_GLOB] * bool(within)
+        if within:
+            forms = with_literal_brackets(within.rstrip("/") if "/" in within else f"**/{within}")
+            forms += [f"{form}/**" for form in forms]
+            globs, keep = (forms, None) if glob == "**/*" else (globs, glob_matcher(*forms))
+        search = await Grep(Scan(self.fs, session, root, globs, keep), pattern).run()
+        if not search.scan.has_files and glob != "**/*":
+            scan, shown = self._loose_scan(session, root, include, keep, with_contents=True)
+            if scan and (loose := await Grep(scan, pattern).run()).scan.has_files:
+                search, preface = loose, [*preface, f"[Read include as {shown}.]"]
+            elif include.startswith(_ELSEWHERE) and root.shown == "." and not within:
+                return f"[Read include as path.]\n{await self.grep(session, pattern, include)}"
+        if not search.scan.has_files and (within or glob != "**/*"):
+            asked = [f'"{within}"'] * bool(within) + [f'include="{include}"'] * (glob != "**/*")
+            problem = f"No file in {root.shown} matches {' and '.join(asked)}."
+            notes = search.scan.skipped.notes("searched")
+            raise ToolError("\n".join([problem, *notes, "[Try glob, to see which files exist.]"]))
+        preface += await search.try_other_readings()
+        notes = await search.notes()
+        if search.lines:
+            return _format_results(session, preface, search.lines, notes, MAX_MATCHES, "pattern, path or include")
+        wider = ", or leave out path and include" * (root.shown != "." or glob != "**/*" or bool(within))
+        case = " To ignore case, start the pattern with (?i)." * search.has_skipped_other_case
+        advice = [] if search.has_matches else [f"[Try a shorter pattern, such as one word{wider}.{case}]"]
+        return _format_miss(preface, notes, advice)
 
     async def glob(self, session: Session, pattern: str, path: str = ".") -> str:
         """List the files and folders that match a glob, such as * or src/**/*.py. Skips what git ignores."""
-        folders = next(_LEADING_FOLDERS.finditer(pattern))[0]
-        pattern = pattern.removeprefix(folders) or "*"
-        root, info = await self._root(session, posixpath.join(path, folders))
-        if info.kind != "folder":
-            raise ToolError(f"{root.shown} exists, but is not a folder.")
         try:
-            scan = Scan(self.fs, session, root, pattern)
-            found = await scan.paths(None if "**" in pattern else pattern.count("/") + 1)
+            return await self._glob(session, pattern, path)
         except ValueError as error:
             raise ToolError(f"Cannot list: {error}.") from None
+
+    async def _glob(self, session: Session, pattern: str, path: str) -> str:
+        folders, rest = _split_leading_folders(pattern)
+        preface, found, scan, missing = [], [], None, None
+        try:
+            root, within = await self._root(session, posixpath.join(path, folders) if folders else path)
+            preface = [_PATH_IS_GLOB] * bool(within)
+            rest = _join_globs(within, rest or "*")
+            scan = Scan(self.fs, session, root, with_literal_brackets(rest))
+            found = await scan.paths(None if "**" in rest else rest.count("/") + 1)
+        except MissingFolder as error:
+            if not folders or folders.startswith(_ELSEWHERE):
+                raise
+            missing = error
+        if not found:
+            if missing or (folders and len(split_list(pattern)) > 1 and not path.count("*")):
+                (root, _), rest = await self._root(session, path), pattern
+            loose, shown = self._loose_scan(session, root, rest, None, with_contents=False)
+            if loose and (found := await loose.paths(None)):
+                where = "" if root.shown == "." else f" in {root.shown}"
+                scan, preface = loose, [f"[Nothing matches as written. These match {shown}{where}:]"]
+            elif loose and not missing:
+                scan = loose  # Its note also covers the subfolders.
+        if not scan:
+            raise missing or AssertionError
         if found:
             scan.skipped.drop_ignored_and_private()
         scan.skipped.has_denied = False  # Otherwise the model could guess denied names from this note.
-        return _format_results(found, scan.skipped.notes("listed"), MAX_PATHS, "Narrow the pattern.")
+        notes = scan.skipped.notes("listed")
+        if found:
+            return _format_results(session, preface, found, notes, MAX_PATHS, "pattern")
+        is_everything = rest in ("*", "**", "**/*")
+        return _format_miss(preface, notes, [] if is_everything else ["[Try a wider pattern. **/* lists every file.]"])
 
-    async def _root(self, session: Session, path: str) -> tuple[Place, FileInfo]:
-        root = await self.fs.authorize(session, "read", path)
+    async def _root(self, session: Session, path: str, *, may_be_file: bool = False) -> tuple[Place, str]:
+        """Get the permit for `path`. If the path is a glob, return its leading folders and the rest of the glob."""
+        folders, within = _split_leading_folders(path) if "*" in path else (path, "")
+        root = await self.fs.authorize(session, "read", folders or ".")
         if not (info := await self.fs.stat(session, root.path)):
-            raise ToolError(f"{root.shown} does not exist. Use glob to see what does.")
-        return root, info
+            if within or not re.search(r"[?\[{\\]", path):
+                raise MissingFolder(f"{root.shown} does not exist. Use glob to see what does.")
+            folders, within = _split_leading_folders(path)
+            return (await self._root(session, folders))[0], within
+        if info.kind != "folder":
+            if within or not may_be_file:
+                raise ToolError(f"{root.shown} exists, but is not a folder.")
+            require_regular_file(root, info)
+        return root, within
+
+    def _loose_scan(
+        self, session: Session, root: Place, text: str, keep: PathTest | None, *, with_contents: bool
+    ) -> tuple[Scan | None, str]:
+        """Return a scan for the widest reading of some globs, and that reading. The scan is None if it is too large."""
+        selection = read_loosely(text, [root.path, root.requested, root.shown], with_contents=with_contents)
+        with suppress(ValueError):
+            is_excluded = glob_matcher(*selection.excluded)
+
+            def is_kept(name: str) -> bool:
+                return not is_excluded(name) and (not keep or keep(name))
+
+            return Scan(self.fs, session, root, selection.globs, is_kept), selection.shown
+        return None, ""
 
 
-class Scan:
-    """One search or listing of `root`. It omits the files that the session may not see."""
+class MissingFolder(ToolError):
+    """The path to search does not exist."""
 
-    def __init__(self, fs: Fs, session: Session, root: Place, glob: str) -> None:
-        self.fs, self.session, self.root = fs, session, root
-        self.globs = list(dict.fromkeys([glob, glob.replace("[", "\\[")]))  # A folder may be named "[id]".
-        self.is_wanted, self.may_contain_wanted = glob_matcher(*self.globs), _folder_matcher(self.globs)
-        self.home = os.path.realpath(seamline_home()) + "/"
-        self.skipped = SkippedFiles()
-        self.has_files = False
-        self._files: list[str] = []  # Every file that was searched.
 
-    async def matches(self, pattern: str) -> list[str]:
-        lines: list[str] = []
-        async with aclosing(self.fs.scan(self.session, self.root.path, self.globs, pattern=pattern)) as items:
-            while len(lines) <= MAX_MATCHES and (matches := await self._take_matches(items)):
-                paths = list({match.path for match in matches})
-                shown = dict(zip(paths, await asyncio.gather(*map(self._name_if_readable, paths)), strict=True))
-                lines += [f"{shown[each.path]}:{each.line}:{each.text}" for each in matches if shown[each.path]]
-        return lines
+class Grep:
+    """The search for one pattern in one selection of files."""
 
-    async def paths(self, depth: int | None) -> list[str]:
-        found: list[str] = []
-        async with aclosing(self.fs.scan(self.session, self.root.path, self.globs, depth)) as items:
-            while len(found) <= MAX_PATHS and (paths := await self._take_paths(items)):
-                allowed = await asyncio.gather(*map(self._can_list, paths))
-                found += map(self._display_path, compress(paths, allowed))
-        return found
+    def __init__(self, scan: Scan, pattern: str) -> None:
+        self.scan, self.pattern = scan, pattern
+        self.lines: list[str] = []
+        self.error: ValueError | None = None  # Why the pattern is not valid.
+        self.has_skipped_other_case = False
 
-    async def _take_matches(self, items: AsyncIterator[Entry | Match]) -> list[Match]:
-        """Take a batch, so that its paths are checked concurrently. On another machine, each check is a round trip."""
-        taken: list[Match] = []
-        while len(taken) <= MAX_MATCHES and len(self.skipped.names["slow"]) < MAX_SLOW_FILES:
-            if (item := await anext(items, None)) is None:
-                break
-            if isinstance(item, Match):
-                taken.append(item)
-            elif item.state == "listed":
-                self.has_files = True
-                self._files.append(item.path)
-            elif not _is_skipped_for_content(item) or await self._name_if_readable(item.path):
-                await self._record_skipped(item)
-        return taken
-
-    async def _take_paths(self, items: AsyncIterator[Entry | Match]) -> list[str]:
-        taken: list[str] = []
-        while len(taken) <= MAX_PATHS and (item := await anext(items, None)):
-            if isinstance(item, Entry) and item.state != "listed":
-                await self._record_skipped(item)
-            else:
-                taken.append(item.path)
-        return taken
-
-    async def record_private_files(self) -> None:
-        """Record each private file, whether or not it matches, so that the note reveals nothing of its content."""
-        for number, path in enumerate(self._files):
-            if path != self.root.path and not await self._can_read(await self._place(path)):
-                await self._record_skipped(Entry(path, "private"))
-            if number % 500 == 0:
-                await asyncio.sleep(0)  # Let other tasks, and an interrupt, run.
-
-    async def _record_skipped(self, entry: Entry) -> None:
-        name = self._relative(entry.path)
-        self.has_files |= not name.endswith("/")
-        if name.endswith("/") and not (self.is_wanted(name) or self.may_contain_wanted(name)):
-            return
-        if entry.state == "link" and await self._is_target_scanned(entry.path):
-            return
-        if await is_read_denied(self.session, await self._place(entry.path)):
-            self.skipped.has_denied = True
-        else:
-            self.skipped.names[entry.state].append(self._display_path(entry.path))
-
-    async def _is_target_scanned(self, link: str) -> bool:
-        target = (await self.fs.resolve(self.session, link)).path + "/" * link.endswith("/")
-        name = self._relative(target)
-        return name != target and (self.globs[0].startswith("**/") if link.endswith("/") else self.is_wanted(name))
-
-    async def _place(self, path: str) -> Place:
-        """Return a path's `Place`. A scan follows no links, so only a path in Seamline's home must be resolved."""
-        path = posixpath.normpath(path)
-        if path.startswith(self.home) and self.root.zone != "seamline":
-            return await self.fs.resolve(self.session, path)
-        if path.startswith(self.root.workspace + "/") and self.root.zone == "outside":
-            return self.root._replace(path=path, requested=path, zone="workspace")
-        return self.root._replace(path=path, requested=path)
-
-    async def _can_list(self, path: str) -> bool:
-        """Return whether a name may be shown. A private file's name is not secret, so only a rule hides it."""
+    async def run(self) -> "Grep":
         try:
-            place = await self.fs.resolve(self.session, path)
-        except OSError:  # A loop of links.
-            return False
-        return not await is_read_denied(self.session, place)
+            self.lines = await self.scan.matches(self.pattern)
+        except ValueError as error:
+            if not (readings := other_syntaxes(self.pattern)):
+                raise
+            self.error, self.scan = error, self.scan.again()
+            self.lines = await self.scan.matches(readings[0].pattern)
+        return self
 
-    async def _name_if_readable(self, path: str) -> str | None:
-        if path == self.root.path:
-            return self.root.shown
-        place = await self.fs.resolve(self.session, path)
-        return place.shown if await self._can_read(place) else None
+    @property
+    def has_matches(self) -> bool:
+        return bool(self.lines or self.scan.skipped.names["binary"])
 
-    async def _can_read(self, place: Place) -> bool:
-        """Return whether content may be shown. The folder's permit covers its ordinary files, but not private ones."""
-        if place.private:
-            return await self.session.allows(place.permit("read"))
-        return not await is_read_denied(self.session, place)
+    async def try_other_readings(self) -> list[str]:
+        """If nothing matched, take the first other reading that matches. Return a note that says which it was."""
+        problem = "Not a valid regular expression" if self.error else "Nothing matches as written"
+        readings = other_syntaxes(self.pattern)
+        if self.has_matches:
+            return [f"[{problem}. These match {readings[0].how}:]"] if self.error else []
+        if self.scan.skipped.names["slow"] or not self.scan.has_files:
+            readings = []
+        else:
+            cased = other_case([self.pattern, *(each.pattern for each in readings)])
+            self.has_skipped_other_case = bool(cased) and len(self.scan.files) > MAX_FILES_FOR_OTHER_CASE
+            readings = readings[bool(self.error) :] + ([] if self.has_skipped_other_case else cased)
+        for reading in readings:
+            other = Grep(self.scan.again(), reading.pattern)
+            with suppress(ValueError):
+                other.lines = await other.scan.matches(reading.pattern)
+            if other.has_matches:
+                self.scan, self.lines, self.has_skipped_other_case = other.scan, other.lines, False
+                return [f"[{problem}. These match {reading.how}:]"]
+        if self.error:
+            self.error.add_note("[Try a shorter pattern, such as one word. This one was not found as plain text.]")
+            raise self.error
+        return []
 
-    def _relative(self, path: str) -> str:
-        return path.removeprefix(self.root.path.rstrip("/") + "/")
-
-    def _display_path(self, path: str) -> str:
-        if path == self.root.path:
-            return self.root.shown
-        return posixpath.join(self.root.shown, self._relative(path)).removeprefix("./") or "./"
-
-
-def _is_skipped_for_content(entry: Entry) -> bool:
-    return entry.state not in ("ignored", "link", "private") and not entry.path.endswith("/")
-
-
-def _folder_matcher(globs: list[str]) -> Callable[[str], bool]:
-    """Return a test for folders that could hold a match. Braces may contain a slash, so they count as `**`."""
-    starts = (re.sub(r"[^/]*(\*\*|\{).*", "**/", glob, count=1, flags=re.DOTALL) for glob in globs)
-    return glob_matcher(*(folder for start in starts for folder in accumulate(re.findall("[^/]*/", start))))
-
-
-def _format_results(lines: list[str], notes: list[str], limit: int, advice: str) -> str:
-    shown = [*lines[:limit], f"[There are more. {advice}]"] if len(lines) > limit else lines
-    if not shown:
-        return "\n".join([*notes, "Nothing else matches."]) if notes else "No matches."
-    return "\n".join([*shown, *notes])
-
-
-class SkippedFiles:
-    """The files that a search or a listing left out, for a one-line note."""
-
-    def __init__(self) -> None:
-        self.names: dict[str, list[str]] = defaultdict(list)  # By the state of an `Entry`.
-        self.has_denied = False  # The names of denied files are not shown.
-
-    def drop_ignored_and_private(self) -> None:
-        """Forget the files that nearly every repository has. They matter only when nothing was found."""
-        self.names["ignored"], self.names["private"], self.has_denied = [], [], False
-
-    def notes(self, verb: str) -> list[str]:
-        sentences = {
-            state: f"{label}: {_summarize(self.names[state])}." for state, label in _LABELS.items() if self.names[state]
-        }
-        reasons = [sentences.pop(state) for state in ("ignored", "link") if state in sentences]
-        if reasons:
-            reasons.append("To look in one, give it as path.")
-        reasons += [*sentences.values(), *["Files that a rule denies."] * self.has_denied]
-        notes = [f"[Not {verb}. {' '.join(reasons)}]"] if reasons else []
-        if binary := self.names["binary"]:
-            notes.insert(0, f"[Binary files that match: {_summarize(binary)}. For the lines of one, give it as path.]")
+    async def notes(self) -> list[str]:
+        skipped = self.scan.skipped
+        if self.lines:
+            skipped.drop_ignored_and_private()
+        else:
+            await self.scan.record_private_files()
+        if not re.search(_MAY_MATCH_NON_ASCII, self.pattern):
+            skipped.names["encoding"].clear()
+        notes = skipped.notes("searched")
+        if len(skipped.names["slow"]) == MAX_SLOW_FILES:
+            notes.append("[The search stopped there.]")
+        if not self.lines and re.search(_LINE_ENDING, self.pattern):
+            notes.append("[Each line is searched alone, and without its ending.]")
         return notes
 
 
-def _summarize(names: list[str]) -> str:
-    """List a few paths, the shallowest first. A repeated base name, such as __pycache__, is listed only once."""
-    by_basename: dict[str, str] = {}
-    for name in sorted(names, key=lambda name: name.rstrip("/").count("/")):
-        by_basename.setdefault(name.rstrip("/").rpartition("/")[2], name)
-    named = list(by_basename.values())[:MAX_NAMED]
-    return ", ".join(named) + f" and {len(names) - len(named):,} more" * (len(names) > len(named))
+def _split_leading_folders(glob: str) -> tuple[str, str]:
+    folders = next(_LEADING_FOLDERS.finditer(glob))[0]
+    return folders, glob.removeprefix(folders)
+
+
+def _join_globs(within: str, glob: str) -> str:
+    """Join a glob that was given as a path with the glob for the files. The first may already name the files."""
+    if within == glob or (glob == "*" and re.search(r"\*\.[^/]+$", within)):
+        return within
+    return posixpath.join(re.sub(r"[^/]*\*\.[^/]+$", "", within), glob)
+
+
+def _format_miss(preface: list[str], notes: list[str], advice: list[str]) -> str:
+    return "\n".join([*preface, *notes, "Nothing else matches." if notes else "No matches.", *advice])
+
+
+def _format_results(
+    session: Session, preface: list[str], lines: list[str], notes: list[str], limit: int, to_narrow: str
+) -> str:
+    more = f"[There are more. Narrow the {to_narrow}.]"
+    room = max_result_characters(session, MAX_RESULT_CHARACTERS) - len("\n".join([*preface, more, *notes]))
+    count = max(1, sum(size <= room for size in accumulate(len(line) + 1 for line in lines[:limit])))
+    return "\n".join([*preface, *lines[:count], *[more] * (len(lines) > count), *notes])

@@ -207,11 +207,11 @@ async def test_grep_skips_what_is_ignored_private_binary_or_outside(input, found
         ("**/*.py", "a.py link.py src/b.py"),
         ("src/*", "src/b.py src/deep/"),
         ("./*.{log,c}", "keep.log"),
-        ("*.c", "No matches."),
+        ("src/deep/*.c", "No matches."),
     ],
 )
 async def test_glob_lists_as_git_sees(pattern, found):
-    assert (await use(calls("glob", pattern=pattern))).text.partition("\n[Not listed.")[0].split() == found.split()
+    assert (await use(calls("glob", pattern=pattern))).text.partition("\n[")[0].split() == found.split()
 
 
 @pytest.mark.usefixtures("project")

@@ -16,6 +16,9 @@ from seamline.testing import calls
 from seamline.world.files import translate_for_re
 from seamline_plugins.fs.local import Local
 
+MARKED = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
+SHORTER, WIDER = "[Try a shorter pattern, such as one word", "[Try a wider pattern. **/* lists every file.]"
+
 
 def grep(pattern="needle", **more):
     return calls("grep", pattern=pattern, **more)
@@ -25,7 +28,7 @@ def grep(pattern="needle", **more):
 async def test_each_world_finds_the_same(box, world):  # noqa: F811
     files = {
         ".gitignore": "*.json\nbuild/\n" + "*a" * 12 + "*b\n",
-        "a" * 60: "",
+        "sub/" + "a" * 60: "",
         "tracked.json": "needle",
         "local.json": "needle",
         "build/out": "needle",
@@ -45,15 +48,15 @@ async def test_each_world_finds_the_same(box, world):  # noqa: F811
             "tracked.json:1:needle\nwide.txt:2:needle é\n"
             "[Binary files that match: app.log. For the lines of one, give it as path.]",
         ),
-        (grep("absent"), f"[Not searched. {ignored} Private: .env.]\nNothing else matches."),
+        (grep("absent"), f"[Not searched. {ignored} Private: .env.]\nNothing else matches.\n{SHORTER}.]"),
         (grep(path="app.log"), "app.log:1:needle"),
         (grep(path="local.json"), "local.json:1:needle"),
         (grep(r"^[^[:space:]]+ \p{Ll}$", path="wide.txt"), "wide.txt:2:needle é"),
         (grep("^[^#]*password", include="./*.py"), "long.py:20002:password = 1"),
-        (grep(include="./*.png"), "No matches."),
+        (grep(include="./*.png"), f"No matches.\n{SHORTER}, or leave out path and include.]"),
         (calls("glob", pattern="**/*.json"), "tracked.json"),
-        (calls("glob", pattern="**/l*.json"), f"[Not listed. {ignored}]\nNothing else matches."),
-        (calls("glob", pattern="*a" * 12 + "*b"), "No matches."),
+        (calls("glob", pattern="**/l*.json"), f"[Not listed. {ignored}]\nNothing else matches.\n{WIDER}"),
+        (calls("glob", pattern="*a" * 12 + "*b", path="sub"), f"No matches.\n{WIDER}"),
     ]
     results = await play([call for call, _ in wanted], **world)
     assert [result.text for result in results] == [text for _, text in wanted]
@@ -65,7 +68,9 @@ async def test_the_note_on_private_and_denied_files_is_the_same_whatever_they_ho
     monkeypatch.setenv("SEAMLINE_HOME", str(box.root / "state"))
     box.write(".env", content), box.write("secrets/name", content)
     result = await use(grep(r"needle|é|(a|aa)+\1$"), set="approvals.deny.read=[secrets]")
-    assert result.text == "[Not searched. Private: .env. Files that a rule denies.]\nNothing else matches."
+    assert (
+        result.text == f"[Not searched. Private: .env. Files that a rule denies.]\nNothing else matches.\n{SHORTER}.]"
+    )
 
 
 async def test_a_link_is_told_of_unless_what_it_leads_to_is_searched(box):
@@ -86,6 +91,7 @@ async def test_a_link_is_told_of_unless_what_it_leads_to_is_searched(box):
         (b"x\n" * 99 + b"\0\n" + b"x\n" * 99 + b"needle", grep(), "f:200:needle"),
         (b"x\n" * 99 + b"\0\n" + b"x\n" * 99 + b"needle", grep(path="f"), "f:200:needle"),
         ("needle".encode("utf-16-le"), grep(path="f"), "f:1:needle"),
+        *(("\ufeffneedle é".encode(codec), grep("^needle é$"), "f:1:needle é") for codec in MARKED),
         (b"\0" * 2000, grep(), "Too large: f."),
         (b"x" * 197 + b"needle", grep(), "xneedle"),
         (b"x" * 2000 + b"needle", grep(), "Too large: f."),
@@ -95,7 +101,7 @@ async def test_a_link_is_told_of_unless_what_it_leads_to_is_searched(box):
         (b"needle", grep(include="{a,b}" * 30), "the glob is too large"),
         (b"needle", calls("glob", pattern="{a,b}" * 30), "the glob is too large"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 async def test_what_is_hard_to_search_is_found_or_told_of(box, monkeypatch, content, call, said):
     for name, limit in {"BLOCK_CHARACTERS": 100, "MAX_LINE_CHARACTERS": 1000, "MAX_BINARY_BYTES": 1000}.items():

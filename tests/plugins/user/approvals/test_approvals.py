@@ -211,7 +211,7 @@ async def test_a_deny_rule_holds_outside_the_workspace_and_through_a_link(box, r
     find_denying_rule = {"approvals.deny.read": [rule.format(root=box.root)]}
     *results, listing = await play([*tries, calls("glob", pattern="../r*/*")], set=find_denying_rule, approve="all")
     assert "hidden-value" not in str(results)
-    assert listing.text == "No matches."
+    assert listing.text.partition("\n[Try")[0] == "No matches."
 
 
 async def test_an_allow_rule_may_name_a_link_but_a_bare_name_stays_inside_the_workspace(box):
