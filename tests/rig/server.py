@@ -60,6 +60,7 @@ class Model(ModelServer):
         self.flags = ["--base-url", self.url, "--model", "test-model"]
         self.keywords = {"base_url": self.url, "model": "test-model"}
         self.pages = {}  # The replies for paths that are not model endpoints.
+        self.probes = []  # The requests that asked about a model. `pages` answers them too.
         self.script(says("done"))
 
     def script(self, *replies):
@@ -73,6 +74,10 @@ class Model(ModelServer):
         self.headers.append(request.headers)
         reply = self.replies[min(len(self.requests), len(self.replies)) - 1]
         return as_response(reply(body) if callable(reply) else reply)
+
+    def _answer_probe(self, request):
+        self.probes.append(request)
+        return Model.answer(self, request)
 
     def tool_result(self):
         """Return the last tool result that the model was shown, as text."""

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 from seamline._util import Json
 from seamline.llm import Message, Reasoning, Reply, Text, ToolCall, Usage
 from seamline.scripted import Calls
+from seamline.wire.adapter import PROBE_HEADER
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,10 @@ class ModelServer:
         message = Message("assistant", list(map(self._to_block, parts)))
         return as_chat(Reply(message, "tool-calls" if message.tool_calls else "stop", Usage(10, 5)))
 
+    def _answer_probe(self, request: Received) -> Response:
+        """Refuse a question about the model's context window, so that the question uses up no scripted reply."""
+        return Response(status=404)
+
     def _to_block(self, part: str | Calls) -> Text | ToolCall:
         if isinstance(part, str):
             return Text(part)
@@ -151,8 +156,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = Received(self.path, self.headers, self.rfile.read(int(self.headers.get("content-length", 0))))
-        self.server.model.received.append(request)
-        response = self.server.model.answer(request)
+        if PROBE_HEADER in self.headers:
+            response = self.server.model._answer_probe(request)
+        else:
+            self.server.model.received.append(request)
+            response = self.server.model.answer(request)
         self.send_response(response.status)
         for name, value in {**response.headers, "transfer-encoding": "chunked"}.items():
             self.send_header(name, value)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Generic
+from typing import Any, Generic
 
 from seamline._kernel.context import BaseContext
 from seamline._util.errors import SeamlineError
@@ -18,6 +18,8 @@ from seamline.text import to_json
 from seamline.wire.config import AnyRoute, clean_url
 from seamline.wire.endpoint import Endpoint, Post, Target
 from seamline.wire.errors import add_key_source, missing_key_error, translate_errors
+
+PROBE_HEADER = "seamline-probe"  # Lets a scripted server tell a probe from the requests of its script.
 
 
 class HttpAdapter(ABC, Generic[AnyRoute]):
@@ -74,6 +76,13 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         """Register the routes on `ctx.llm`, and hide their key variables from the agent's commands."""
         self.ctx.llm.register(self.routes, self)
         self.ctx.hide_variables(route.api_key_env for route in self.routes.values() if route.api_key_env)
+
+    async def probe(self, request: Request, path: str) -> Any:
+        """GET JSON from the server that `request` goes to, with the same credential, headers and connection."""
+        credential = await self._credential(request.route, request.api_keys.get(request.route), None)
+        endpoint = self._endpoint(self._target(request.route, request.model), credential, {PROBE_HEADER: "1"}, request)
+        with translate_errors(endpoint.headers, credential):
+            return await endpoint.get(path)
 
     # The `llm` seam calls the remaining public methods.
 
