@@ -19,4 +19,5 @@ plugins:
   - name: limits
   - name: structured-output
   - name: compaction
+  - name: environment
   - name: image-fallback

@@ -28,6 +28,10 @@ def living(lives, fails=lambda: False):
     return plugin(lambda ctx: ctx.lifespan(life))
 
 
+def opening(request):
+    return request.system.partition("\n\nDate: ")[0]
+
+
 async def test_the_conversation_stays_and_the_old_tree_stops():
     harness, model = scripted("one", "two", patch=saying("Old."), plugins=[living(lives := [])])
     async with harness, harness.session() as chat:
@@ -38,7 +42,7 @@ async def test_the_conversation_stays_and_the_old_tree_stops():
         with pytest.raises(SeamlineError, match="SESSION_BUSY"):
             await harness.run("elsewhere", resume=chat.id)
         await chat.run("b")
-    assert [request.system for request in model.requests] == ["Old.", "New."] and lives == ["off", "off"]
+    assert [opening(request) for request in model.requests] == ["Old.", "New."] and lives == ["off", "off"]
     assert [message.text for message in model.requests[1].messages] == ["a", "one", "b"]
 
 
@@ -50,7 +54,7 @@ async def test_a_plugins_file_is_read_again(box):
         box.write("mine.py", source % "Second.")
         await harness.reload()
         await harness.run("go")
-    assert model.requests[0].system.endswith("Second.")
+    assert opening(model.requests[0]).endswith("Second.")
 
 
 async def test_a_bad_edit_or_a_failed_start_leaves_the_old_tree_running():
@@ -65,7 +69,7 @@ async def test_a_bad_edit_or_a_failed_start_leaves_the_old_tree_running():
         with pytest.raises(SeamlineError, match="no socket"):
             await harness.reload()
         await chat.run("go")
-        assert (model.requests[0].system, lives) == ("Old.", ["on"])
+        assert (opening(model.requests[0]), lives) == ("Old.", ["on"])
 
 
 @pytest.mark.parametrize("in_a_session", [False, True])
@@ -77,7 +81,7 @@ async def test_a_running_turn_ends_in_its_own_tree_and_holds_up_no_other(in_a_se
         await go.wait()
 
     def reply(request):
-        return calls("wait") if request.messages[-1].text == "slow" else request.system
+        return calls("wait") if request.messages[-1].text == "slow" else opening(request)
 
     tools = plugin(lambda ctx: ctx.tools.tool(wait), "tools")
     harness, _ = scripted(reply, patch=saying("Old."), plugins=[tools, living(lives)])

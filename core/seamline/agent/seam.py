@@ -149,17 +149,22 @@ class Agent(Seam[Runner]):
         with PluginCode():
             return bool(await self.chain("compact", unchanged)(Step(session, 0, self.request(session, model))))
 
-    def add_prompt(self, section: Section) -> None:
-        """Add a section to the system prompt, in row order. If it is a function, it gets the session once a turn."""
-        self.shared(list[Section]).append(section)
+    def add_prompt(self, section: Section, *, last: bool = False) -> None:
+        """Add a section to the system prompt, in row order. If it is a function, it gets the session once a turn.
+
+        Set `last` for text that differs between sessions. It then follows the text that a prompt cache can share.
+        """
+        self.shared(list[tuple[Section, bool]]).append((section, last))
         self.mark_as_middleware()
 
     async def prompt(self, session: Session) -> list[str]:
         """Return the sections that rows added with `add_prompt`, for a provider to put in the system prompt."""
-        sections = self.shared(list[Section])
-        values = (section if isinstance(section, str) else section(session) for section in sections)
-        texts = [await value if isinstance(value, Awaitable) else value for value in values]
-        return [text for text in texts if text]
+        texts: dict[bool, list[str]] = {False: [], True: []}
+        for section, last in self.shared(list[tuple[Section, bool]]):
+            value = section if isinstance(section, str) else section(session)
+            if text := await value if isinstance(value, Awaitable) else value:
+                texts[last].append(text)
+        return texts[False] + texts[True]
 
     def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
         if event in ("turn", "step"):

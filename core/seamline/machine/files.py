@@ -88,6 +88,19 @@ class Disk:
         found = walk(root, depth, self._workspace)
         return _iterate_in_batches((name if state in ("", "link") else None for name, state in found), in_thread=True)
 
+    def overview(self, max_bytes: int) -> tuple[str, list[tuple[str, tuple[str, str, str, Zone]]], bool]:
+        """Return the system's name, the workspace's top levels with their places, and whether the list is cut."""
+        from seamline.machine.overview import list_top_levels, system_name
+
+        names, is_cut = list_top_levels(self._workspace, max_bytes) if max_bytes else ([], False)
+        entries = []
+        for name in names:
+            path = os.path.join(self._workspace, name.rstrip("/"))
+            with suppress(OSError):  # A loop of links.
+                plain = path, path, self._workspace, self._zone(path)
+                entries.append((name, self.resolve(path) if os.path.islink(path) else plain))
+        return system_name(), entries, is_cut
+
     def search(
         self, root: str, find: Finder, wanted: PathFilter, *, in_thread: bool = True
     ) -> AsyncGenerator[Match, None]:

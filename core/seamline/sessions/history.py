@@ -164,7 +164,8 @@ class History:
         covered = slice(bisect_left(self.seqs, start), bisect_right(self.seqs, end))
         self.messages[covered] = messages
         self.seqs[covered] = [start] * len(messages)  # A later range that includes `start` replaces them all.
-        self.measured = (0, 0)
+        if event.data.get("reason") != "notice" or covered.start < self.measured[0]:
+            self.measured = (0, 0)
         if event.data.get("reason") == "guard":  # Compaction keeps `asked`, and must not restore the old message.
             self.asked[:1] = messages
 

@@ -50,6 +50,9 @@ class Files:
     def walk(self, session: Session, root: str, depth: int | None) -> AsyncGenerator[str, None]:
         return self._read_pages(session, "walk", root, depth)
 
+    async def _overview(self, session: Session, max_bytes: int) -> Any:
+        return await self._call(session, "overview", max_bytes)
+
     async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
         listing = self._read_pages(session, "search", root, translate_for_re(pattern), glob_expressions(include))
         async with aclosing(listing) as matches:

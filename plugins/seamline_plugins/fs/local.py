@@ -47,6 +47,9 @@ class Local:
     def walk(self, session: Session, root: str, depth: int | None) -> AsyncGenerator[str, None]:
         return self._disk(session).walk(root, depth)
 
+    async def _overview(self, session: Session, max_bytes: int) -> Any:
+        return self._disk(session).overview(max_bytes)
+
     async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
         find = _compile_finder(pattern)
         async with aclosing(self._disk(session).search(root, find, glob_matcher(include))) as matches:

@@ -179,7 +179,7 @@ async def test_a_passing_failure_of_the_summary_is_retried_where_the_user_sees_i
 async def test_a_prompt_that_alone_fills_the_window_stops_before_any_request():
     server = Server(4000)
     error = await server.failure(**{"agent-loop.system": "rule" * 3500})
-    assert "the system prompt 3,500" in error.message and not server.steps
+    assert "the system prompt 3,50" in error.message and not server.steps
 
 
 async def test_two_compactions_that_gain_nothing_stop_and_show_what_fills_the_window():

@@ -24,7 +24,7 @@ async def system_prompt(**keywords):
     harness, model = scripted("hi", **keywords)
     async with harness:
         await harness.run("go")
-    return model.requests[0].system
+    return model.requests[0].system.partition("\n\nDate: ")[0]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from seamline._harness.replay.diff import Differ
 from seamline._harness.replay.workspace import PathMap
 from seamline._kernel.registry import Entry
 from seamline._kernel.tree import Tree
-from seamline._util import event_types
+from seamline._util import Json, event_types
 from seamline._util.errors import SeamlineError
 from seamline.agent import Step
 from seamline.checkpoints.files import WorkspaceFiles
@@ -69,10 +69,12 @@ class Checker:
 
     async def first_difference(self, model: str | None, thinking: Thinking | None) -> str | None:
         agent, sessions = self.tree.service("agent"), self.tree.service("sessions")
-        turns = zip(self.recording.turns, read_turns(self.recording.events)[1:], strict=True)
+        events = self.recording.events
+        turns = zip(self.recording.turns, read_turns(events)[1:], _observations_by_turn(events), strict=True)
         async with sessions.open(cwd=self.tree.cwd, on_event=self.on_event, stored=False) as self.session:
-            for number, (turn, changes) in enumerate((pair for pair in turns if pair[0].content), 1):
+            for number, (turn, changes, observed) in enumerate((each for each in turns if each[0].content), 1):
                 self.turn, self.sent = turn, 0
+                self.session.append(event_types.REPLAY_TURN, {"observed": observed})
                 name, level = model or turn.model, thinking or turn.thinking or "profile"
                 result = await agent.run(self.session, turn.content, name, schema=turn.schema, thinking=level)
                 before_undo = sum(seq < turn.undone_at for seq in turn.compactions)
@@ -190,6 +192,17 @@ def find_stubbed_tools(tree: Tree, in_place: bool) -> tuple[str, ...]:
     tools = [each for each in registries if each.key == "tools"]
     delegating = [name for each in tools for name, entry in each.routes.items() if entry.row in callers]
     return (*delegating, *(prefix for each in tools for prefix in each.claims if not in_place))
+
+
+def _observations_by_turn(events: Sequence[Event]) -> list[list[Json]]:
+    """Return what rows observed in each turn, such as the date. In a replay, they get that and do not look again."""
+    turns: list[list[Json]] = []
+    for event in events:
+        if event.type == event_types.TURN_START:
+            turns.append([])
+        elif event.type == event_types.SESSION_OBSERVED and turns:
+            turns[-1].append(event.data)
+    return turns
 
 
 def _stop_error() -> SeamlineError:

@@ -103,7 +103,7 @@ class EventForwarder:
 
 
 def _copy_history(child: Session, parent: Session) -> None:
-    """Copy the parent's messages, and its record of shown files and loaded skills, but not its costs or changes.
+    """Copy the parent's messages, and its record of what the model was shown, but not its costs or changes.
 
     The messages are copied exactly, so that the vendor's prompt cache still matches. Each message is a separate event,
     because compaction can cut only between events.
@@ -115,8 +115,9 @@ def _copy_history(child: Session, parent: Session) -> None:
         new_seqs.append(at)
         fork = {"start": at, "end": at, "reason": "fork", "messages": [message.as_json()]}
         child.append(event_types.HISTORY_REPLACE, fork)
-    for seen in history.recall(event_types.FILE_SHOWN):
-        child.append(event_types.FILE_SHOWN, seen)
+    for kind in (event_types.FILE_SHOWN, event_types.SESSION_OBSERVED, event_types.SESSION_NOTICE):
+        for seen in history.recall(kind):
+            child.append(kind, seen)
     new_seq_of = dict(zip(history.seqs, new_seqs, strict=False))
     for load in history.recall(event_types.SKILL_LOADED):
         child.append(event_types.SKILL_LOADED, load | {"seq": new_seq_of.get(load["seq"], 0)})

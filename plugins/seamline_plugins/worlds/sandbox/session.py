@@ -8,7 +8,7 @@ from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from seamline.fs import Entry, FileInfo, Match, Place, is_private
 from seamline.sessions import DeniedPaths, Session
@@ -125,6 +125,11 @@ class Files:
         async with aclosing((await self.get_sandbox(session)).files.walk(session, root, depth)) as names:
             async for name in names:
                 yield name
+
+    async def _overview(self, session: Session, max_bytes: int) -> Any:
+        sandbox = await self.get_sandbox(session)
+        system, entries, is_cut = await sandbox.files._overview(session, max_bytes)
+        return system, [each for each in entries if not sandbox.policy.is_hidden(Path(each[1][0]))], is_cut
 
     async def search(self, session: Session, root: str, pattern: str, include: str) -> AsyncGenerator[Match, None]:
         sandbox = await self.get_sandbox(session)

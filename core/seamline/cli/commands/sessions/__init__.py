@@ -154,6 +154,8 @@ def _transcript(event: Event) -> Iterator[str]:
                 yield textwrap.indent(answer, "    ")
         case event_types.HISTORY_REPLACE if data.get("reason") == "fork":
             pass  # These are the parent session's messages.
+        case event_types.HISTORY_REPLACE if data.get("reason") == "notice":
+            yield f"[the model is told] {one_line(Message.from_json(data['messages'][-1]).text)}"
         case event_types.USER_MESSAGE:
             yield "\n> " + Message.from_json(data | {"role": "user"}).text.replace("\n", "\n> ") + "\n"
         case event_types.ASSISTANT_MESSAGE:

@@ -8,7 +8,10 @@ import * as views from "./views.js";
 import { oneLine, capitalize, formatUsage, textOf } from "./format.js";
 
 export const APPROVAL_LABELS = { yes: "Allow once", session: "Allow for this session", no: "No" };
-const REPLACEMENTS = { compaction: "Compacted: the model now has a summary of earlier messages" };
+const REPLACEMENTS = {
+  compaction: "Compacted: the model now has a summary of earlier messages",
+  notice: "Told to the model",
+};
 
 export class Conversation {
   element = el("div");
