@@ -75,6 +75,7 @@ def test_marks_are_found_wherever_a_read_ends(parts, size):
     data = f"\x1eabcd7\x1e\x1eabcd\x1e{text}\x1eabcd-2\x1e".encode()
     for start in range(0, len(data), size):
         parser.feed(data[start : start + size])
+    parser.output.finish()
     assert (parser.output.start.decode(), parser.status) == (text.replace("\r", "").replace("\x1b[0m", ""), -2)
 
 

@@ -10,7 +10,15 @@ from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 from seamline.text import one_line
 from seamline.tools import ToolError
-from seamline_plugins.tools.commands.run import TAIL_BYTES, Output, Seconds, check_size, describe_exit, format_output
+from seamline_plugins.tools.commands.run import (
+    SHOWN_BYTES,
+    TAIL_BYTES,
+    Output,
+    Seconds,
+    check_size,
+    describe_exit,
+    format_output,
+)
 
 inject = ["tools", "shell", "fs"]
 
@@ -22,6 +30,7 @@ class Job:
         self.id, self.command, self.process = id, command, process
         self.unread = Output()
         self.read_tail = b""  # The end of the output that was already shown, which may have the awaited text.
+        self.raw_tail = b""  # The awaited text may also be in a line that has been overwritten.
         self.status: int | None = None
         self.awaited_text, self.has_printed = b"", False
         self.changed = asyncio.Condition()
@@ -33,14 +42,16 @@ class Job:
 
     async def wait(self, text: str, timeout: float) -> None:
         self.awaited_text = text.encode(errors="replace")
-        recent = self.read_tail + self.unread.start, self.unread.tail
+        recent = self.read_tail + self.unread.start, self.read_tail + self.unread.recent(), self.raw_tail
         self.has_printed = bool(text) and any(self.awaited_text in each for each in recent)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout), self.changed:
                 await self.changed.wait_for(lambda: self.has_printed or self.status is not None)
 
     def take_output(self) -> Output:
-        output, self.unread = self.unread, Output()
+        if self.status is not None:
+            self.unread.finish()
+        output = self.unread.take()
         self.read_tail = (self.read_tail + output.tail)[-TAIL_BYTES:]
         return output
 
@@ -48,11 +59,17 @@ class Job:
         await self.process.kill()
         await asyncio.wait([self.reader])
 
+    def _add(self, data: bytes) -> None:
+        self.raw_tail = self.raw_tail[-TAIL_BYTES:] + data
+        for start in range(0, len(data), TAIL_BYTES // 2):  # In parts, so that `recent` covers all of the data.
+            self.unread.add(data[start : start + TAIL_BYTES // 2])
+            if self.awaited_text and not self.has_printed:
+                self.has_printed = self.awaited_text in self.raw_tail or self.awaited_text in self.unread.recent()
+
     async def _read(self) -> None:
         while self.status is None:
             if data := await self.process.stdout.read(1 << 16):
-                self.has_printed |= bool(self.awaited_text) and self.awaited_text in self.unread.tail + data
-                self.unread.add(data)
+                self._add(data)
             else:
                 self.status = await self.process.wait()
             async with self.changed:
@@ -69,7 +86,7 @@ class Jobs:
     async def start(self, command: str) -> Job:
         if not command.strip():
             raise ToolError("Give the command to start.")
-        if sum(job.status is None or job.unread.is_truncated for job in self.jobs.values()) >= MAX_JOBS:
+        if sum(job.status is None or job.unread.size > SHOWN_BYTES for job in self.jobs.values()) >= MAX_JOBS:
             raise ToolError(f"{MAX_JOBS} jobs are running, or have much unread output. Stop or tail one first.")
         check_size(command)
         await self.ctx.shell.authorize(self.session, command)

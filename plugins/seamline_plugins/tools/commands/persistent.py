@@ -16,7 +16,6 @@ from seamline.terminals import Terminal
 from seamline.tools import ToolError
 from seamline_plugins.tools.commands.run import Output, attach_on_cancel, check_size, format_output, format_result
 
-_TERMINAL_CODES = re.compile(rb"\r(?=\n)|\x1b\[[\d;?]{0,20}[A-Za-z]")
 START_SECONDS = 60
 _NEW_SHELL_NOTE = "This ran in a new shell, without the folder, variables and jobs of the last."
 _SHELL_ENDED_NOTE = "The shell has ended, so the next command starts in a new one, in the workspace."
@@ -35,15 +34,12 @@ class MarkerParser:
     def feed(self, data: bytes) -> None:
         *pairs, rest = self._marker.split(self._pending + data)
         for text, status in zip(pairs[::2], pairs[1::2], strict=True):
-            self._add(text)
+            self.output.add(text)
             self.status = int(status) if status else self.status
-        cut = max(rest.rfind(start, -self._max_marker_length) for start in (b"\x1e", b"\x1b"))
-        cut = len(rest) - rest.endswith(b"\r") if cut < 0 else cut
-        self._add(rest[:cut])
+        cut = rest.rfind(b"\x1e", -self._max_marker_length)
+        cut = len(rest) if cut < 0 else cut
+        self.output.add(rest[:cut])
         self._pending = rest[cut:]
-
-    def _add(self, text: bytes) -> None:
-        self.output.add(_TERMINAL_CODES.sub(b"", text))
 
 
 class ShellDialect(NamedTuple):
@@ -74,7 +70,7 @@ class PersistentShell:
             note = "" if self.terminal and self.terminal.status is None else await self._start()
             assert self.terminal
             try:
-                with attach_on_cancel(output := self.parser.output):
+                with attach_on_cancel(self.session, output := self.parser.output):
                     status = await self._send_line(self.dialect.line(command), timeout)
             finally:
                 self.parser.output = Output()  # Collects what background jobs print until the next command.

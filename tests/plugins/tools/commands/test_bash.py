@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rig.agent import logged, patch, play, plugin, scripted, use
+from rig.agent import logged, middleware, patch, play, plugin, scripted, use
 from rig.box import is_alive
 from seamline.sessions import Session
 from seamline.subprocess import Launch
@@ -139,3 +139,26 @@ async def test_a_plugin_talks_to_a_program_through_the_subprocess_seam():
     good, bad = await play(talks, plugins=[plugin(apply, "tools", "subprocess")])
     assert good.text == '[0,"HELLO\\n","aside\\n"]'
     assert "FileNotFoundError" in bad.text
+
+
+async def test_output_is_shown_as_on_a_terminal_before_it_is_cut():
+    bar = r"printf '\r\033[32m%s\033[0m' $(seq 20000); printf '\n\303'; sleep 0.01; printf '\251\r\n'; exit 3"
+    result = await bash(bar)
+    assert (result.text, result.is_error) == ("20000\né\n[Exit status 3.]", True)
+
+
+@pytest.mark.parametrize("gap", [r"\033[1m", r"\033]0;title\a", r"?\b", r"\017"])
+async def test_a_secret_that_is_split_by_an_escape_sequence_is_masked(box, monkeypatch, gap):
+    monkeypatch.setenv("ACME_API_KEY", secret := "sk-Zq81mVx04LpT7cRb52Ny")
+    box.write("show.sh", f"printf '{gap.join(secret)}'")
+    assert (await bash("bash show.sh")).text == "<masked credential>"
+
+
+async def test_output_is_cut_to_suit_a_small_window():
+    async def shrink(call, next):
+        call.session.append("model/window", {"result_characters": 2000})
+        return await next(call)
+
+    result = await bash("seq 2000; exit 1", {"plugins": [middleware("tools/call", shrink)]})
+    assert re.fullmatch(r"(?s)1\n2\n.*All of it is in .*\n2000\n\[Exit status 1\.\]", result.text)
+    assert 1500 < len(result.text) <= 2000

@@ -57,3 +57,10 @@ async def test_jobs_end_with_the_run_and_their_ids_are_not_used_again(box):
 async def test_a_job_needs_approval(box):
     [result] = await play(job("start", command="touch made"), patch="jobs")
     assert result.is_error and "nobody has approved" in result.text
+
+
+async def test_a_job_is_awaited_by_the_text_that_the_model_would_see():
+    command = r"printf '1%%\r\033[1mLocal\033[0m: up\033[3'; until [ -e go ]; do sleep 0.01; done; printf '2mbye'"
+    start, go = job("start", command=command, wait_for="Local: up"), calls("write", path="go", content="")
+    shown = await result_texts(start, go, job("wait"))
+    assert shown[::2] == ["Local: up\n[Job 1 is running.]", "bye\n[Job 1 has ended. Exit status 0.]"]
