@@ -9,7 +9,9 @@ from seamline._util import event_types
 from seamline.agent import Step
 from seamline.llm import Reply, Request, Text
 from seamline.schemas import mismatch
+from seamline.sessions import Session
 from seamline.text import from_json
+from seamline_plugins._shared.code_fence import without_fence
 
 inject = ["agent"]
 
@@ -25,11 +27,14 @@ async def _check_answer(step: Step, next: Callable[[Step], Awaitable[Reply]]) ->
     reply = await next(step)
     if reply.finish != "stop":
         return reply
-    problem = await _find_problem(reply.message.text, step.template)
-    if not problem and step.validate and (refusal := await step.validate(reply.message.text)):
+    answer, problem = reply.message.text, None
+    if step.template.schema is not None or step.template.json_mode:
+        answer = without_fence(answer)
+        problem = await _find_problem(answer, step.template)
+    if not problem and step.validate and (refusal := await step.validate(answer)):
         problem = f"was refused: {refusal}"
     if not problem:
-        return reply
+        return reply if answer == reply.message.text else _replace_answer(step.session, reply, answer)
     problems: list[str] = step.session.memo((__name__, step.session.history.turn), list)
     problems.append(problem)
     if len(problems) > MAX_CORRECTIONS:
@@ -40,9 +45,19 @@ async def _check_answer(step: Step, next: Callable[[Step], Awaitable[Reply]]) ->
     return replace(reply, finish="tool-calls")  # This makes the loop take another step.
 
 
+def _replace_answer(session: Session, reply: Reply, answer: str) -> Reply:
+    """Change the answer in the history too, since a batch and a fleet's caller read the answer from there."""
+    texts, history = iter([answer]), session.history
+    # Each block keeps its position, to which a vendor's signature may refer.
+    content = [Text(next(texts, "")) if isinstance(block, Text) else block for block in reply.message.content]
+    message = replace(reply.message, content=content)
+    if history.messages[-1].role == "assistant":
+        covered = {"start": history.seqs[-1], "end": history.seqs[-1]}
+        session.append(event_types.HISTORY_REPLACE, covered | {"reason": "fence", "messages": [message.as_json()]})
+    return replace(reply, message=message)
+
+
 async def _find_problem(text: str, request: Request) -> str | None:
-    if request.schema is None and not request.json_mode:
-        return None
     try:
         value = from_json(text, allow_nan=False)
     except ValueError:

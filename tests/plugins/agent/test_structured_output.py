@@ -99,3 +99,20 @@ async def test_a_turn_whose_answer_is_refused_ends_as_failed(settings):
         with pytest.raises(TurnFailed, match=r"BAD_OUTPUT.*it must be even") as failed:
             _ = [event async for event in harness.stream("An even number", output=Even)]
     assert [end["outcome"] for end in logged(failed.value.result.session_id, "turn/end")] == ["failed"]
+
+
+@pytest.mark.parametrize("form", ["```json\n%s\n```", "\n```\r\n%s\r\n```\n", "~~~JSON\n%s\n~~~", "````json %s````"])
+async def test_a_right_answer_in_a_code_fence_is_used_and_stored_without_it(model, form):
+    result = await ask(model, SCHEMA, form % (answer := '{"n": 1, "code": "```"}'))
+    assert (result.text, result.output, len(model.requests)) == (answer, json.loads(answer), 1)
+    await run(resume=result.session_id, **model.keywords)
+    assert [each["content"] for each in model.requests[1]["messages"] if each["role"] == "assistant"] == [answer]
+
+
+@pytest.mark.parametrize("text", ['I do not know. It may look like:\n```json\n{"n": 1}\n```', '```json\n{"n": 1}'])
+async def test_an_example_or_an_open_fence_is_no_answer(model, text):
+    assert (await ask(model, SCHEMA, text, '{"n": 2}')).output == {"n": 2}
+
+
+async def test_an_answer_with_no_schema_keeps_its_fence(model):
+    assert (await ask(model, None, "```json\n{}\n```")).text == "```json\n{}\n```"
