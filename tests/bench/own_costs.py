@@ -36,7 +36,7 @@ def replay(seamline, steps, home, env):
     """Record a session with this many steps, and return the command that replays it."""
     (home / "work/note.txt").write_text("A note.")
     mock = "--patch", "mock", "--set", "mock.replies=[{tool: read, input: {path: note.txt}}]"
-    log, limit = home / f"{steps}.jsonl", ("--max-steps", str(steps))
+    log, limit = home / f"{steps}.jsonl", ("--max-steps", str(steps), "--set", "limits.repeats=0")
     with log.open("w") as out:
         streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": subprocess.DEVNULL}
         subprocess.run([seamline, *mock, *limit, "--json", "Read"], cwd=home / "work", env=env, **streams)

@@ -350,9 +350,10 @@ async def test_a_compaction_that_the_user_asked_for_is_made_again():
 
 async def test_each_message_is_compared_once_however_many_steps_follow_it(box, monkeypatch):
     box.write("a.txt", "alpha")
-    id, compared, seen = await record(calls("read", path="a.txt"), max_steps=40), [], diffs._visible_parts
+    limits = {"max_steps": 40, "set": ["limits.repeats=0"]}
+    id, compared, seen = await record(calls("read", path="a.txt"), **limits), [], diffs._visible_parts
     monkeypatch.setattr(diffs, "_visible_parts", lambda request: compared.extend(request.messages) or seen(request))
-    assert await difference(id, max_steps=40) is None and len(compared) <= 2 * 80
+    assert await difference(id, **limits) is None and len(compared) <= 2 * 80
 
 
 @pytest.mark.parametrize("pattern", ["alpha", "absent"])

@@ -1,20 +1,20 @@
-"""Ends a turn that stalls, repeats a failing call, or would exceed its budget. The session can be resumed."""
+"""Ends a turn that stalls, goes in circles, or would exceed its budget. The session can be resumed."""
 
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from itertools import islice
 from typing import cast
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
 from seamline._util import logger
 from seamline.agent import Result, Step, Turn
-from seamline.llm import Message, Reply, Request, ToolResult, Usage
+from seamline.llm import Reply, Request, Usage
 from seamline.sessions import Session
+from seamline_plugins.agent.limits.repeats import RepeatCounter
 
 inject = ["agent", "llm"]
 
@@ -25,17 +25,25 @@ _ADVICE = "Send another message or use --continue, or raise"
 
 
 class Config(PluginConfig):
-    repeats: int = Field(5, ge=2, description="End the turn after this many identical failing steps in a row.")
+    repeats: int = Field(5, ge=0, description="End the turn when a call fails this often with no progress. 0 is off.")
     tokens: int | None = Field(None, ge=1, description="The most input and output tokens that a turn may use.")
     cost: float | None = Field(None, gt=0, description="The most that a turn may cost, in US dollars.")
     seconds: float | None = Field(None, gt=0, description="The longest that a turn may take.")
     stall: float = Field(900, gt=0, description="Seconds that middleware or a prompt section may hold up a turn.")
+
+    @field_validator("repeats")
+    @classmethod
+    def _refuse_one(cls, repeats: int) -> int:
+        if repeats == 1:
+            raise ValueError("one call is no repeat. Give 2 or more, or 0 to allow any number")
+        return repeats
 
 
 class _SessionState:
     def __init__(self) -> None:
         self.turn_began = time.monotonic()
         self.is_reply_capped = False
+        self.repeats = RepeatCounter()
         # For this session and each subagent: the estimate of its latest prompt, and its total usage when that was sent.
         self.in_flight: dict[Session, tuple[Usage, Usage]] = {}
 
@@ -84,11 +92,8 @@ class Limits:
     async def step(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         config, state = self.settings(step.session), step.session.memo(self, _SessionState)
         self._check_spent(step.session.lead.history.turn_usage, config)
-        failures = list(islice(_failed_steps(step.session.history.messages), config.repeats))
-        if len(failures) == config.repeats and len(set(failures)) == 1:
-            advice = "Give it a hint, in another message or with --continue."
-            message = f"the model made the same failing call {config.repeats} times. {advice}"
-            raise SeamlineError("REPEATED_CALL", message)
+        if config.repeats:
+            state.repeats.check(step.session, config.repeats)
         state.is_reply_capped = False
         seconds_left = config.seconds and state.turn_began + config.seconds - time.monotonic()
         try:
@@ -171,16 +176,3 @@ def _unknown_cost(limit: float) -> str:
     problem = f"the cost of this turn is unknown, so it cannot be limited to ${limit:g}"
     cause = "The model has no price, the server gave no usage, or a tool reported none"
     return f"{problem}. {cause}. Fix that, or limit tokens."
-
-
-def _failed_steps(messages: Sequence[Message]) -> Iterator[tuple[str, ...]]:
-    """Yield the errors and calls of each step, newest first. Stop at a step that has a call that did not fail."""
-    errors: list[str] = []
-    for message in reversed(messages):
-        if message.tool_calls:
-            yield (*errors, *(call.name + call.arguments for call in message.tool_calls))
-            errors = []
-        elif any(isinstance(block, ToolResult) and block.is_error for block in message.content):
-            errors.append(message.text)
-        else:
-            return
