@@ -17,6 +17,7 @@ plugins:
   - name: same-world
   - name: same-rights
   - name: limits
+  - name: call-repair
   - name: structured-output
   - name: compaction
   - name: environment

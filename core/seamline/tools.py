@@ -14,12 +14,12 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from seamline._kernel.registry import Next, Seam
-from seamline._util import event_types, logger
+from seamline._util import Json, event_types, logger
 from seamline._util.errors import PluginCode, SeamlineError, explain, suggest
 from seamline._util.secrets import SESSION_MASK
-from seamline.llm import Image, Text, ToolCall, ToolResult, ToolSpec, Usage
+from seamline.llm import Image, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
 from seamline.sessions import Denied, Session
-from seamline.text import from_json, to_json
+from seamline.text import from_json, one_line, to_json
 
 __all__ = ["MAX_IMAGE_BYTES", "Call", "Tool", "ToolError", "Tools", "image_from"]
 
@@ -28,6 +28,7 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _listeners: ContextVar[list[Callable[[ToolResult], None]]] = ContextVar("listeners")  # For `Tools.on_result`.
 MAX_RESULT_CHARACTERS = 200_000
 MAX_IMAGE_BYTES = 5_000_000
+_MAX_LISTED = 30  # The most names that an error lists.
 
 # By media type: the bytes that start such a file, and bytes that a complete file contains.
 _IMAGE_SIGNATURES = {
@@ -113,7 +114,9 @@ class FunctionTool:
         except pydantic.ValidationError as invalid:
             errors = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in invalid.errors()[:10])
             names = ", ".join(self.parameters["properties"]) or "none"
-            raise ToolError(f"Invalid arguments. {errors}. The parameters of {call.name} are: {names}.") from None
+            usage = _show_usage(call.name, self, [str(each["loc"][0]) for each in invalid.errors() if each["loc"]])
+            message = f"Invalid arguments. {errors}. The parameters of {call.name} are: {names}.\n{usage}"
+            raise ToolError(message) from None
         arguments = {name.removeprefix("p_"): value for name, value in vars(checked).items()}
         arguments |= dict.fromkeys(self.session_parameters, call.session)
         if inspect.iscoroutinefunction(self.function):
@@ -132,6 +135,36 @@ class _LeanSchema(GenerateJsonSchema):
         return value
 
 
+def _show_usage(name: str, tool: Tool, also: Sequence[str] = ()) -> str:
+    """Return a line with the form of a right call. It has the required parameters, and those named in `also`."""
+    schema = tool.parameters | {"type": "object", "required": [*_required_names(tool.parameters), *also]}
+    return f"[Call {name} like this: {one_line(_sketch(schema, tool.parameters, 5), 600)}]"
+
+
+def _sketch(schema: object, root: Json, depth: int) -> str:
+    """Return a placeholder for a value of this schema, which may come from an MCP server and be malformed."""
+    match schema if depth else None:
+        case {"enum": [*choices]}:
+            return " or ".join(to_json(each).decode() for each in choices[:_MAX_LISTED])
+        case {"properties": dict(properties)} if isinstance(schema, dict):
+            names = [name for name in dict.fromkeys(_required_names(schema)) if name in properties][: 3 * depth]
+            return "{" + ", ".join(f'"{name}": {_sketch(properties[name], root, depth - 1)}' for name in names) + "}"
+        case {"items": items}:
+            return f"[{_sketch(items, root, depth - 1)}]"
+        case {"type": str(kind)} | {"type": [str(kind), *_]}:
+            return '"..."' if kind == "string" else f"<{kind}>"
+        case {"anyOf": [first, *_]} | {"oneOf": [first, *_]}:
+            return _sketch(first, root, depth - 1)
+        case {"$ref": str(reference)} if isinstance(root.get("$defs"), dict):
+            return _sketch(root["$defs"].get(reference.removeprefix("#/$defs/")), root, depth - 1)
+    return "..."
+
+
+def _required_names(schema: Json) -> list[str]:
+    names = schema.get("required")
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+
 def image_from(data: bytes) -> Image | None:
     """Return an `Image` if the bytes are a complete PNG, JPEG, GIF or WebP file. Otherwise return None."""
     for media_type, (start, mark) in _IMAGE_SIGNATURES.items():
@@ -146,6 +179,10 @@ class _SessionTools:
 
     lent: dict[str, dict[str, Tool]] = field(default_factory=dict)  # By the id of the row that lent them.
     filters: list[Callable[[str], bool]] = field(default_factory=list)
+
+
+class _Repairs(list[Callable[[ToolCall, Mapping[str, Tool]], ToolCall]]):
+    """The functions that rows passed to `Tools.add_repair`."""
 
 
 class Tools(Seam[Tool]):
@@ -201,14 +238,39 @@ class Tools(Seam[Tool]):
     def is_concurrent(self, name: str) -> bool:
         return name in self.routes and getattr(self.adapter(name), "concurrent", False) is True
 
+    def add_repair(self, repair: Callable[[ToolCall, Mapping[str, Tool]], ToolCall]) -> None:
+        """Let `repair` correct each call of the model, before any guard. It gets the call and the session's tools."""
+        self.shared(_Repairs).append(repair)
+        self.mark_as_middleware()
+
+    def repair(self, session: Session, reply: Reply) -> Reply:
+        """Return the reply with its calls repaired. A loop calls this before it logs the reply."""
+        if reply.finish != "tool-calls" or not (repairs := self.shared(_Repairs)):  # A cut reply is never repaired.
+            return reply
+        tools, content, has_changed = self._tools(session), list(reply.message.content), False
+        for position, written in enumerate(content):
+            # A call of a tool that this session may not use must not become a call of another tool.
+            if isinstance(written, ToolCall) and (written.name in tools or written.name not in self.routes):
+                call = written
+                for repair in repairs:
+                    call = repair(call, tools)
+                if call is not written:
+                    content[position], has_changed = replace(call, id=written.id), True
+                    data = {"id": written.id, "name": written.name, "arguments": written.arguments}
+                    session.append(event_types.TOOL_REPAIRED, data)
+        return replace(reply, message=replace(reply.message, content=content)) if has_changed else reply
+
     async def call(self, session: Session, asked: ToolCall) -> ToolResult:
         """Run a call through the middleware. A failure is returned as an error result for the model."""
         call = Call(asked.id, asked.name, {}, session)
         if asked.name not in (tools := self._tools(session)):
-            return call.result(f'There is no tool "{asked.name}". {suggest(asked.name, tools)}', is_error=True)
+            message = f'There is no tool "{asked.name}". {suggest(asked.name, tools)}'
+            if message.endswith("?") and len(tools) <= _MAX_LISTED:  # The guess may be wrong.
+                message += f"\n[The tools are: {', '.join(sorted(tools))}.]"
+            return call.result(message, is_error=True)
         if asked.input is None:
             message = "The arguments were not a complete JSON object, so the tool did not run. Send them again."
-            return call.result(message, is_error=True)
+            return call.result(f"{message}\n{_show_usage(asked.name, tools[asked.name])}", is_error=True)
         # Parse again, so that middleware which edits the input cannot alter the history.
         call = Call(asked.id, asked.name, from_json(asked.arguments), session)
         token = _listeners.set([])
@@ -251,7 +313,11 @@ class Tools(Seam[Tool]):
                 value = await tool.run(call)
             if isinstance(value, ToolResult) and not isinstance(value.usage, Usage | None):
                 raise TypeError("the usage of its result must be a seamline.llm.Usage")
-            return value if isinstance(value, ToolResult) else call.result(value)
+            if not isinstance(value, ToolResult):
+                return call.result(value)
+            if value.is_error and any(name not in call.input for name in _required_names(tool.parameters)):
+                return replace(value, content=(*value.content, Text(f"\n{_show_usage(call.name, tool)}")))
+            return value
         except SeamlineError as error:
             return _error_result(call, error)
         except Exception as error:

@@ -32,6 +32,7 @@ ASSISTANT_MESSAGE: Final = "assistant/message"
 TOOL_CALL: Final = "tool/call"
 TOOL_RESULT: Final = "tool/result"
 TOOL_DENIED: Final = "tool/denied"
+TOOL_REPAIRED: Final = "tool/repaired"
 TOOL_MASKED: Final = "tool/masked"
 
 SUBAGENT_START: Final = "subagent/start"

@@ -14,6 +14,7 @@ from seamline._kernel.registry import Entry
 from seamline._kernel.tree import Tree
 from seamline._util import Json, event_types
 from seamline._util.errors import SeamlineError
+from seamline._util.screen import Screen
 from seamline.agent import Step
 from seamline.checkpoints.files import WorkspaceFiles
 from seamline.checkpoints.plan import CannotRestore, restore_file
@@ -22,7 +23,7 @@ from seamline.llm import Reply, Request, Thinking, ToolResult
 from seamline.sessions import Denied, Event, Exchange, Permit, Recording, Session
 from seamline.sessions.recording import RecordedTurn
 from seamline.text import counted
-from seamline.tools import Call
+from seamline.tools import Call, _Repairs
 
 _SEARCH_NOTE = r"(?m)\n?^\[(Not (searched|listed)\.|Binary files that match:|The search stopped|Each line|Try ).*\]$"
 _OTHER_READING = r"\[(Nothing matches as written|Not a valid regular expression|Read include as|Read path as)"
@@ -44,6 +45,9 @@ class Checker:
         self.turn = RecordedTurn(None)
         self.sent = 0  # The requests of this turn so far.
         self.difference: str | None = None
+        # Release 0.1.0 logged no "by". It repaired no call, and kept the escape sequences in a command's output.
+        starts = (event for event in recording.events if event.type == event_types.TURN_START)
+        self.is_from_first_release = not any("by" in event.data for event in starts)
         tree.raise_problems()
         self.install_middleware()
 
@@ -62,6 +66,8 @@ class Checker:
                 registry.routes[Recording.ROUTE], registry.middleware["stream"] = player, [*others, redirect]
             elif registry.key == "tools":
                 registry.middleware.setdefault("call", []).insert(0, Entry(self.call_tool, player.row))
+                if self.is_from_first_release:
+                    registry.shared.pop(_Repairs, None)
             elif registry.key == "agent":
                 registry.middleware.setdefault("step", []).append(Entry(self.steer, player.row))
             elif registry.key == "sessions":
@@ -148,6 +154,10 @@ class Checker:
         if result.is_error and self.remove_blocking_file(call):
             return await next(call)
         recorded = self.step and self.step.results.get(call.id)
+        if recorded and self.is_from_first_release and call.name.endswith(("bash", "pwsh", "job")):
+            shown = (screen := Screen()).feed(self.paths.to_recorded(recorded.text)) + screen.text
+            if (shown, recorded.is_error) == (self.paths.to_recorded(result.text), result.is_error):
+                return recorded
         is_search = call.name.endswith(("grep", "glob"))
         return recorded if recorded and is_search and self.is_same_search(result, recorded) else result
 

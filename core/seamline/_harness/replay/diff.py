@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +14,8 @@ from seamline.text import inert, same_start, well_formed
 
 MAX_LINES = 120
 MAX_WIDTH = 240
+# Logs of release 0.1.0 lack this last line of an error. It comes from the tools, which are compared anyway.
+_USAGE_NOTE = r"\n{1,2}\[(Call [\w-]+ like this|The tools are): .*\]\Z"
 
 
 class Differ:
@@ -70,7 +73,8 @@ def _block_text(block: Block) -> str:
     if isinstance(block, ToolCall):
         return f"[calls {block.name} as {block.id}] {block.arguments}"
     if isinstance(block, ToolResult):
-        return ("[error] " if block.is_error else "") + "\n".join(map(_block_text, block.content))
+        text = "\n".join(map(_block_text, block.content))
+        return f"[error] {re.sub(_USAGE_NOTE, '', text)}" if block.is_error else text
     if isinstance(block, Image | Audio):
         return f"[{block.media_type}, checksum {zlib.crc32(block.data.encode()):08x}]"
     text = well_formed(block.text)

@@ -97,6 +97,7 @@ class Loop:
             session.append(event_types.ASSISTANT_CHUNK, {"turn": turn, "step": step.number, "chunk": chunk.as_json()})
 
         reply = await self.ctx.llm.complete(step.request, log, retries=step.retries)
+        reply = self.ctx.tools.repair(session, reply)
         session.append(event_types.ASSISTANT_MESSAGE, reply.as_json())
         if reply.finish == "length":
             refuse_calls(session, reply.message.tool_calls)
