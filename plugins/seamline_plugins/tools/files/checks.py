@@ -4,10 +4,16 @@ import codecs
 import re
 from dataclasses import replace
 
-from seamline.fs import FileInfo, Fs, Place
+from seamline.fs import FileInfo, Place
+from seamline.machine import encoding_of
 from seamline.sessions import Session
 from seamline.tools import ToolError
 
+MAX_WHOLE_BYTES = 64 << 20  # For a file that a tool must hold in memory.
+_WIDE_SPACES = "\u00a0\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+LOOK_ALIKES = str.maketrans(
+    _WIDE_SPACES + "\u2018\u2019\u201a\u201b\u02bc\u201c\u201d\u201e\u201f", " " * len(_WIDE_SPACES) + "'" * 5 + '"' * 4
+)
 _DECLARED = rb"""(?xi)
         (?: \A(?:[^\n]*\n)?[ \t]*(?:\#|%|//|;|/\*)[^\n]*?\b(?:file)?(?:en)?coding[:=][ \t]*
            | \A<\?xml[^>]*?encoding=["'] | \A@charset\ " | <meta\s[^>]*?charset=["']? ) ([\w.-]+)"""
@@ -16,13 +22,6 @@ _DECLARED = rb"""(?xi)
 async def is_read_denied(session: Session, place: Place) -> bool:
     """Return whether a rule forbids reading `place`. A file that only needs approval is not denied."""
     return not await session.allows(replace(place.permit("read"), concern=None))
-
-
-async def require_file(fs: Fs, session: Session, place: Place) -> FileInfo:
-    info = await fs.stat(session, place.path)
-    if info is None:
-        raise ToolError(f"{place.shown} does not exist. Use glob to see which files do.")
-    return require_regular_file(place, info)
 
 
 def require_regular_file(place: Place, info: FileInfo) -> FileInfo:
@@ -35,6 +34,24 @@ def require_regular_file(place: Place, info: FileInfo) -> FileInfo:
 def line_ending(content: bytes) -> bytes:
     """Return the byte that ends the file's lines. In a file that has any LF, a CR is an ordinary character."""
     return b"\r" if b"\n" not in content and b"\r" in content[:-1] else b"\n"
+
+
+def as_utf8(content: bytes) -> bytes:
+    """Return a UTF-16 or UTF-32 file as UTF-8, which the tools work in. Any other file is returned as it is."""
+    codec = encoding_of(content)
+    return content if codec == "utf-8" else content.decode(codec, "replace").encode()
+
+
+def encode_as(original: bytes, content: bytes, name: str) -> bytes:
+    """Undo `as_utf8` for a changed file. Raises if that would damage the parts that did not change."""
+    if (codec := encoding_of(original)) == "utf-8":
+        return content
+    try:
+        original.decode(codec)
+    except UnicodeDecodeError as error:
+        problem = f"it starts as {codec.upper()}, but byte {error.start:,} is not valid in that encoding"
+        raise ToolError(f"{name} was not changed, since {problem}. Change it with a command.") from None
+    return content.decode().encode(codec)
 
 
 def is_utf8(content: bytes) -> bool:

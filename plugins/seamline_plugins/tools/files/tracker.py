@@ -1,4 +1,7 @@
-"""Tracks which bytes of each file the model has seen, so that `write` replaces no unseen content."""
+"""Tracks which bytes of each file the model has seen, so that `write` replaces no unseen content.
+
+For a file in UTF-16 or UTF-32, these are the bytes of its text in UTF-8.
+"""
 
 import hashlib
 from typing import NamedTuple

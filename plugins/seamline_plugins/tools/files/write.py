@@ -8,15 +8,21 @@ from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from seamline.fs import Fs, Place
+from seamline.machine import encoding_of
 from seamline.sessions import Session
 from seamline.text import well_formed
 from seamline.tools import ToolError
+from seamline_plugins._shared.result_size import max_result_characters
 from seamline_plugins.tools.files import checks
+from seamline_plugins.tools.files.checks import MAX_WHOLE_BYTES
+from seamline_plugins.tools.files.edit_hints import MAX_QUOTED_CHARACTERS
+from seamline_plugins.tools.files.notebook import parse_notebook
+from seamline_plugins.tools.files.paths import Paths
+from seamline_plugins.tools.files.pdf import is_pdf
 from seamline_plugins.tools.files.read import IMAGE_SUFFIXES, PAGE_BYTES
-from seamline_plugins.tools.files.replace import replace_text
+from seamline_plugins.tools.files.replace import Edit, Edited, replace_text
 from seamline_plugins.tools.files.tracker import ReadTracker
 
-MAX_EDIT_BYTES = 64 << 20
 MAX_TRIES = 50
 MAX_SECONDS = 30
 _MOVE_ADVICE = "To replace it unseen, move it away with a command first."
@@ -33,14 +39,15 @@ class WriteTools:
     async def write(self, session: Session, path: str, content: str) -> str:
         """Create a file, or replace all that is in it."""
         change = _intended_diff("in place of all that the file holds", "", content)
-        place = await self.fs.authorize(session, "write", path, detail=change)
+        place = await Paths(self.fs, session).authorize("write", path, change)
         async with self.locks.setdefault(place.path, asyncio.Lock()):
             retries = Retries(place)
             while True:
                 old = await self._read_if_replaceable(session, place, well_formed(content).encode())
                 new, kept = _encode_like(old or b"", content)
                 checks.check_declaration(old or b"", new, place.shown)
-                if await self.fs.write_if_unchanged(session, place.path, new, old):
+                encoded = checks.encode_as(old or b"", new, place.shown)
+                if await self.fs.write_if_unchanged(session, place.path, encoded, old):
                     break
                 await retries.wait()
             self.tracker.record(session, place, 0, new, len(new), is_read=False)
@@ -50,30 +57,42 @@ class WriteTools:
     async def edit(self, session: Session, path: str, old: str, new: str, replace_all: bool = False) -> str:
         """Replace the text `old`, which must appear exactly once in the file, with `new`."""
         change = _intended_diff("everywhere in the file" if replace_all else "in one place", old, new)
-        place = await self.fs.authorize(session, "write", path, detail=change)
-        # The errors of an edit quote the file. The write is approved, so only a rule that denies reading can refuse.
+        paths = Paths(self.fs, session)
+        place = await paths.authorize("write", path, change)
+        # An edit tells whether the file has `old`. The write is approved, so only a rule that denies reading refuses.
         await session.permit(replace(place.permit("read"), concern=None))
+        edit = Edit(place.shown, old, new, replace_all, await self._room_for_quotes(session, place))
         async with self.locks.setdefault(place.path, asyncio.Lock()):
             retries = Retries(place)
             while True:
-                info = await checks.require_file(self.fs, session, place)
-                if info.size > MAX_EDIT_BYTES:
-                    raise ToolError(f"{place.shown} is over {MAX_EDIT_BYTES >> 20} MiB. Change it with a command.")
+                info = await paths.require(place, "To create it, use write.")
+                if checks.require_regular_file(place, info).size > MAX_WHOLE_BYTES:
+                    raise ToolError(f"{place.shown} is over {MAX_WHOLE_BYTES >> 20} MiB. Change it with a command.")
                 before = await self.fs.read(session, place.path, 0, info.size + 1)
                 if len(before) == info.size:  # Otherwise the file has just changed.
-                    after, count = await asyncio.to_thread(replace_text, before, old, new, replace_all, place.shown)
-                    if await self.fs.write_if_unchanged(session, place.path, after, before):
+                    edited = await asyncio.to_thread(_make_edit, before, edit)
+                    if await self.fs.write_if_unchanged(session, place.path, edited.content, before):
                         break
                 await retries.wait()
-            self.tracker.record_edit(session, place, before, after)
-        return f"Edited {place.shown}." if count == 1 else f"Edited {place.shown} in {count} places."
+            self.tracker.record_edit(session, place, checks.as_utf8(before), checks.as_utf8(edited.content))
+        places = f" in {edited.places} places" * (edited.places > 1)
+        return (
+            f"Edited {place.shown}{places}." + " It keeps its own spacing and look-alike characters." * edited.is_loose
+        )
+
+    async def _room_for_quotes(self, session: Session, place: Place) -> int:
+        """Return how much of the file an error may quote. That is nothing, if reading it needs an approval."""
+        permit = place.permit("read")
+        if permit.concern and not (self.tracker.has_seen_any(session, place) or await session.allows(permit)):
+            return 0
+        return max_result_characters(session, 2 * MAX_QUOTED_CHARACTERS) // 2
 
     async def _read_if_replaceable(self, session: Session, place: Place, new: bytes) -> bytes | None:
         """Return the file's content, or None if it does not exist. Raises if a write would lose unseen content."""
         if not (info := await self.fs.stat(session, place.path)):
             return None
         reason: str | None
-        if checks.require_regular_file(place, info).size > MAX_EDIT_BYTES:
+        if checks.require_regular_file(place, info).size > MAX_WHOLE_BYTES:
             reason = f"it exists, and is too large to read. {_MOVE_ADVICE}"
         elif not self.tracker.has_seen_any(session, place) and await checks.is_read_denied(session, place):
             reason = "it exists, and a rule keeps you from reading it. Write to another path."
@@ -86,11 +105,13 @@ class WriteTools:
                 return old
         raise ToolError(f"{place.shown} was not written, since {reason}")
 
-    def _refusal_reason(self, session: Session, place: Place, old: bytes) -> str | None:
-        was_read = self.tracker.has_seen_any(session, place)
+    def _refusal_reason(self, session: Session, place: Place, content: bytes) -> str | None:
+        was_read, old = self.tracker.has_seen_any(session, place), checks.as_utf8(content)
         reason = self.tracker.explain_unseen(session, place, old) if old or was_read else None
-        if reason and (b"\0" in old or place.path.lower().endswith(IMAGE_SUFFIXES)):
-            return f"it exists, and is an image, binary or UTF-16. {_MOVE_ADVICE}"
+        if reason and (b"\0" in old or place.path.lower().endswith(IMAGE_SUFFIXES) or is_pdf(place.path, old)):
+            return f"it exists, and is an image, a PDF or binary. {_MOVE_ADVICE}"
+        if reason and parse_notebook(place.path, content):
+            return f"it is a notebook, and read does not show all that it holds. Use edit. {_MOVE_ADVICE}"
         if not checks.is_utf8(old):
             return f"it exists, and is not UTF-8 text. Use edit, or convert it with a command first. {_MOVE_ADVICE}"
         if reason and was_read and session.masked(text := old.decode()) != text:
@@ -110,22 +131,29 @@ class Retries:
         await asyncio.sleep(random.uniform(0, 0.01 * min(self.count, 10)))
 
 
+def _make_edit(content: bytes, edit: Edit) -> Edited:
+    if is_pdf(edit.name, content):
+        raise ToolError(f"{edit.name} is a PDF, which edit would damage. Change the file that it was made from.")
+    notebook = parse_notebook(edit.name, content)
+    return notebook.edit(edit) if notebook else replace_text(content, edit)
+
+
 def _intended_diff(where: str, old: str, new: str) -> str:
     """Return a diff for the approval prompt. It uses only the arguments, since the file may not be read yet."""
     sides = ((sign, text.removesuffix("\n")) for sign, text in (("-", old), ("+", new)) if text)
     return "\n".join([f"@@ {where}", *(sign + text.replace("\n", f"\n{sign}") for sign, text in sides)])
 
 
-def _encode_like(old: bytes, text: str) -> tuple[bytes, list[str]]:
-    """Encode `text` with the line endings and byte-order mark of `old`, which `read` hides. Also list what was kept."""
-    new, kept = well_formed(text).encode(), []
+def _encode_like(content: bytes, text: str) -> tuple[bytes, list[str]]:
+    """Return `text` as UTF-8 with the file's line endings and mark, which `read` hides. Also list what was kept."""
+    old, new, kept, codec = checks.as_utf8(content), well_formed(text).encode(), [], encoding_of(content)
     if b"\n" in new and b"\r" not in new and old.count(b"\r\n") == old.count(b"\n") > 0:
         new = new.replace(b"\n", b"\r\n")
         kept.append("CRLF line endings")
     elif b"\n" in new and b"\r" not in new and checks.line_ending(old) == b"\r":
         new = new.replace(b"\n", b"\r")
         kept.append("CR line endings")
-    if new and old.startswith(codecs.BOM_UTF8) and not new.startswith(codecs.BOM_UTF8):
+    if (new or codec != "utf-8") and old.startswith(codecs.BOM_UTF8) and not new.startswith(codecs.BOM_UTF8):
         new = codecs.BOM_UTF8 + new
-        kept.append("byte-order mark")
+        kept.append("byte-order mark" if codec == "utf-8" else f"{codec[:6].upper()} encoding")
     return new, kept

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from rig.agent import logged, play, run, scripted, use
 from seamline.llm import Image
 from seamline.testing import calls
-from seamline.tools import ToolError
-from seamline_plugins.tools.files.replace import replace_text
+from seamline_plugins.tools.files.replace import Edit, replace_text
 
 pieces = st.lists(st.sampled_from([b"a", b"b", b"\r\n", b"\n", b"\r", b"\xe9", b"\xef\xbb\xbf"]), max_size=8).map(
     b"".join
@@ -48,9 +47,7 @@ async def test_a_windows_file_reads_like_a_clean_one(box):
 
 
 @pytest.mark.parametrize("tool", ["read", "edit"])
-@pytest.mark.parametrize(
-    ("path", "said"), [("fifo", "a pipe"), ("data.bin", "binary"), (".", "a folder"), ("a\0", "NUL")]
-)
+@pytest.mark.parametrize(("path", "said"), [("fifo", "a pipe"), ("data.bin", "binary"), ("a\0", "NUL")])
 async def test_what_is_not_a_text_file_gets_a_short_refusal(box, tool, path, said):
     os.mkfifo(box.work / "fifo")
     box.write("data.bin", bytes(range(256)))
@@ -77,7 +74,7 @@ async def test_an_image_has_the_type_of_its_content(box):
 def test_an_edit_leaves_every_byte_outside_it_alone(before, inside, after, new):
     old = b"<" + b"".join(inside) + b">"
     assume(with_lf(old).decode() != f"<{new}>")
-    edited, count = replace_text(before + old + after, with_lf(old).decode(), f"<{new}>", False, "f")
+    edited, count, _ = replace_text(before + old + after, Edit("f", with_lf(old).decode(), f"<{new}>"))
     assert count == 1
     assert edited.startswith(before + b"<")
     assert edited.endswith(b">" + after)
@@ -93,20 +90,8 @@ def test_replace_all_is_that_of_python_in_the_files_own_line_endings(text, old, 
     def saved(content):
         return content.replace("\n", "\r\n" if windows else "\n").encode()
 
-    assert replace_text(saved(text), old, new, True, "f") == (saved(text.replace(old, new)), text.count(old))
-
-
-@pytest.mark.parametrize(
-    ("old", "said"),
-    [
-        ("x = 1", r"2 times in f \(lines 1, 3\)"),
-        ("def  mian():", "starts at line 2:\ndef main"),
-        ("", "must not be empty"),
-    ],
-)
-def test_an_edit_that_does_not_match_once_says_where_to_look(old, said):
-    with pytest.raises(ToolError, match=said):
-        replace_text(b"x = 1\ndef main():\nx = 1\n", old, "new", False, "f")
+    edited = replace_text(saved(text), Edit("f", old, new, everywhere=True))
+    assert edited == (saved(text.replace(old, new)), text.count(old), False)
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])

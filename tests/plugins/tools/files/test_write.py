@@ -97,10 +97,11 @@ async def test_a_file_that_another_program_keeps_locked_is_not_waited_for_foreve
         (b"a\nb\n", [read(offset=2)], "offset=1,"),
         (b"a\nb\n", [read(column=2)], "offset=1,"),
         (b"a" * 60_000, [read()], "offset=1, column=50001"),
-        ("a\n".encode("utf-16"), [read()], "move it away"),
+        ("a\n".encode("utf-16-le"), [read()], "move it away"),
+        ("a\nb\n".encode("utf-16"), [read(limit=1)], "offset=2,"),
         (b"caf\xe9\n", [read()], "not UTF-8"),
     ],
-    ids=["unread", "grepped and edited", "limit", "offset", "column", "long line", "UTF-16", "Latin-1"],
+    ids=["unread", "grepped and edited", "limit", "offset", "column", "long line", "no mark", "UTF-16", "Latin-1"],
 )
 async def test_write_does_not_replace_what_the_model_has_not_seen(box, content, first, advice):
     file = box.write("f", content)
