@@ -27,6 +27,10 @@ from seamline.tools import Call, _Repairs
 
 _SEARCH_NOTE = r"(?m)\n?^\[(Not (searched|listed)\.|Binary files that match:|The search stopped|Each line|Try ).*\]$"
 _OTHER_READING = r"\[(Nothing matches as written|Not a valid regular expression|Read include as|Read path as)"
+_FIRST_RELEASE_REFUSAL = (
+    r"The text to replace |old must not be empty|Invalid arguments\. (offset|limit|column):"
+    r"|.* (does not exist\. Use glob|is binary|is not a regular file but a folder|it is outside the workspace)"
+)
 _NOTHING_FOUND = r"No matches\.|Nothing else matches\.|No file in .* matches include=.*"
 
 
@@ -149,6 +153,8 @@ class Checker:
     async def call_tool(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         if self.step and (call.id in self.step.stopped or call.name.startswith(self.stubbed_tools)):
             return self.step.results[call.id]
+        if self.step and self.is_from_first_release and _is_answered_differently(call, self.step.results.get(call.id)):
+            return self.step.results[call.id]
         call = replace(call, input=self.paths.to_current(call.input))
         result = await next(call)
         if result.is_error and self.remove_blocking_file(call):
@@ -213,6 +219,15 @@ def _observations_by_turn(events: Sequence[Event]) -> list[list[Json]]:
         elif event.type == event_types.SESSION_OBSERVED and turns:
             turns[-1].append(event.data)
     return turns
+
+
+def _is_answered_differently(call: Call, recorded: ToolResult | None) -> bool:
+    """Return whether the file tools now serve or explain a call that release 0.1.0 refused, or showed as raw data."""
+    if not recorded or not call.name.endswith(("read", "edit", "write")):
+        return False
+    if recorded.is_error:
+        return bool(re.match(_FIRST_RELEASE_REFUSAL, recorded.text))
+    return call.name.endswith("read") and str(call.input.get("path")).lower().endswith((".ipynb", ".pdf"))
 
 
 def _stop_error() -> SeamlineError:
