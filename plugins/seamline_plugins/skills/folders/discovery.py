@@ -17,7 +17,10 @@ from seamline_plugins.skills.folders.sources import SkillSource
 MAX_INSTRUCTIONS_BYTES = 128 << 10  # The instructions must fit in one tool result.
 MAX_FILE_BYTES = 16 << 20
 MAX_FILES = 2000
-MAX_ENTRIES = 500  # In one source.
+MAX_ENTRIES = 500  # In one folder.
+MAX_SOURCE_ENTRIES = 2000  # In one source, with its categories.
+MAX_CATEGORY_DEPTH = 3
+_PACKAGE_FOLDERS = ("node_modules", "__pycache__", "site-packages")  # Installed packages may bring skills of their own.
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class SkillFolder:
         place, info = await self.source.stat(self.place.path, INSTRUCTIONS)
         if info is None:
             return None
-        await self._check_readable(place)
+        await self.check_readable(place)
         if info.size > MAX_INSTRUCTIONS_BYTES:
             fix = "Move the details to files beside it."
             raise InvalidSkill(f"it is larger than {MAX_INSTRUCTIONS_BYTES >> 10} KiB", fix)
@@ -60,7 +63,7 @@ class SkillFolder:
         try:
             with as_invalid_skill():
                 place, info = await self.source.stat(self.place.path, path)
-                await self._check_readable(place)
+                await self.check_readable(place)
                 size = info.size if info else 0
                 if size > MAX_FILE_BYTES:
                     raise InvalidSkill(f"it is larger than {MAX_FILE_BYTES >> 20} MiB", "Move it out of the skill.")
@@ -85,17 +88,26 @@ class SkillFolder:
     async def _stat_if_readable(self, path: str) -> tuple[Place, FileInfo] | None:
         with suppress(InvalidSkill), as_invalid_skill():
             place, info = await self.source.stat(self.place.path, path)
-            await self._check_readable(place)
+            await self.check_readable(place)
             return (place, info) if info else None
         return None
 
-    async def _check_readable(self, place: Place) -> None:
+    async def check_readable(self, place: Place) -> None:
         """Refuse private files, even with --approve all. In a cloned repository, any file could link to a key."""
         if place.private:
             raise InvalidSkill(f"{place.path} may hold secrets", "Put the file itself there, and not a link.")
         if not await self.session.allows(place.permit("read")):
             fix = "Let the rules in approvals allow it, or use a copy."
             raise InvalidSkill(f"{place.path} may not be read unasked", fix)
+
+
+@dataclass(frozen=True)
+class _Category:
+    """A folder with no SKILL.md of its own, which may hold skills."""
+
+    path: str
+    real_path: str
+    is_ignored: bool
 
 
 _Found = tuple[Skill, SkillFolder] | Finding | None
@@ -106,7 +118,7 @@ async def discover(session: Session, sources: Sequence[SkillSource]) -> Discover
     """Scan the sources concurrently. If two skills have the same name, the earlier source wins."""
     named: dict[str, tuple[Skill, SkillFolder]] = {}
     findings = []
-    for listing in await asyncio.gather(*(_scan_source(session, source) for source in sources)):
+    for listing in await asyncio.gather(*(_Scan(session, source).run() for source in sources)):
         for found in filter(None, listing):
             if isinstance(found, Finding):
                 findings.append(found)
@@ -115,62 +127,101 @@ async def discover(session: Session, sources: Sequence[SkillSource]) -> Discover
             first, first_folder = named.setdefault(skill.name.casefold(), found)  # File systems may ignore case.
             if first_folder.place.path != folder.place.path:
                 text = f'{skill.origin} is not used, since {first.origin} is also called "{first.name}".'
-                findings.append(Finding("warning", text, "To have both, rename one."))
+                # One source may override another on purpose. Within a source, a clash is a mistake.
+                is_clash = first_folder.source is folder.source
+                findings.append(Finding("problem" if is_clash else "warning", text, "To have both, rename one."))
     return dict(named.values()), findings
 
 
-async def _scan_source(session: Session, source: SkillSource) -> list[_Found]:
-    try:
-        with as_invalid_skill():
-            place, info = await source.stat(source.path)
-            names = await _list_entries(source, place.path) if info and info.kind == "folder" else []
-    except InvalidSkill as invalid:
-        return [_skipped(source.path, invalid.cause, invalid.fix)]
-    found = await asyncio.gather(*(_load_entry(session, source, place.path, name) for name in names[:MAX_ENTRIES]))
-    if len(names) > MAX_ENTRIES:
-        text = f'{source.path} has over {MAX_ENTRIES} entries, so those from "{names[-1]}" on are left out.'
-        found.append(Finding("problem", text, "Move some of them elsewhere."))
-    return found
+class _Scan:
+    """Searches one source, level by level, so that a skill nearer the top hides a deeper skill of the same name."""
 
+    def __init__(self, session: Session, source: SkillSource) -> None:
+        self.session = session
+        self.source = source
+        self.found: list[_Found] = []
+        self.opened: set[str] = set()  # Real paths, so that a loop of links ends.
+        self.room = MAX_SOURCE_ENTRIES
 
-async def _list_entries(source: SkillSource, root: str) -> list[str]:
-    """Return the entries of a source. Stop at one more than the limit."""
-    names: list[str] = []
-    async with aclosing(source.entries(root)) as entries:
-        async for path, state in entries:
-            name = posixpath.basename(path.rstrip("/"))
-            # Personal skills are often ignored by git.
-            is_wanted = state == "listed" or (state == "ignored" and await _has_instructions(source, root, name))
-            if is_wanted and not name.startswith("."):
-                names.append(name)
-            if len(names) > MAX_ENTRIES:
-                break
-    return names
+    async def run(self) -> list[_Found]:
+        try:
+            with as_invalid_skill():
+                place, info = await self.source.stat(self.source.path)
+        except InvalidSkill as invalid:
+            return [_skipped(self.source.path, invalid.cause, invalid.fix)]
+        if not (info and info.kind == "folder"):
+            return []
+        level = top = await self.open(_Category(self.source.path, place.path, False))
+        for _ in range(MAX_CATEGORY_DEPTH):
+            level = [inner for category in level for inner in await self.open(category)]
+        if too_deep := [each.path for each in level if not each.is_ignored and each.real_path not in self.opened]:
+            text = f"{too_deep[0]} is not searched, since it is over {MAX_CATEGORY_DEPTH} categories deep."
+            self.found.append(Finding("warning", text, "If it holds skills, move them up."))
+        places = [each[1].place for each in self.found if each and not isinstance(each, Finding)]
+        paths = [path for place in places for path in (place.requested, place.path)]
+        for each in top:
+            if not (each.is_ignored or any(path.startswith((f"{each.path}/", f"{each.real_path}/")) for path in paths)):
+                fix = "If it is a skill, add a file with exactly that name."
+                self.found.append(Finding("warning", f"{each.path} has no {INSTRUCTIONS}.", fix))
+        return self.found
 
+    async def open(self, category: _Category) -> list[_Category]:
+        """Load the skills in a folder, and return its subfolders that are not skills."""
+        if category.real_path in self.opened or self.room < 0:
+            return []
+        self.opened.add(category.real_path)
+        limit = min(MAX_ENTRIES, self.room)
+        try:
+            with as_invalid_skill():
+                entries = await self.list_entries(category, limit + 1)
+        except InvalidSkill as invalid:
+            self.found.append(_skipped(category.path, invalid.cause, invalid.fix))
+            return []
+        loaded = await asyncio.gather(*(self.load(category, *entry) for entry in entries[:limit]))
+        self.found += [each for each in loaded if not isinstance(each, _Category)]
+        self.room -= len(entries)
+        if entries[limit:]:
+            full = f"{category.path} has over {limit}"
+            if limit < MAX_ENTRIES:
+                full = f"{self.source.path} and its categories have over {MAX_SOURCE_ENTRIES:,}"
+            text = f'{full} entries, so those from "{entries[-1][0]}" on are left out.'
+            self.found.append(Finding("problem", text, "Move some of them elsewhere."))
+        return [each for each in loaded if isinstance(each, _Category)]
 
-async def _has_instructions(source: SkillSource, root: str, name: str) -> bool:
-    with suppress(OSError):
-        return bool((await source.stat(root, f"{name}/{INSTRUCTIONS}"))[1])
-    return False
+    async def list_entries(self, category: _Category, limit: int) -> list[tuple[str, bool]]:
+        """Return each entry's name, and whether git ignores it. Personal skills are often ignored."""
+        names: list[tuple[str, bool]] = []
+        async with aclosing(self.source.entries(category.real_path)) as entries:
+            async for path, state in entries:
+                name = posixpath.basename(path.rstrip("/"))
+                if state in ("listed", "ignored") and not name.startswith(".") and name not in _PACKAGE_FOLDERS:
+                    names.append((name, category.is_ignored or state == "ignored"))
+                if len(names) == limit:
+                    break
+        return names
 
-
-async def _load_entry(session: Session, source: SkillSource, root: str, name: str) -> _Found:
-    path = posixpath.join(source.path, name)
-    if name == INSTRUCTIONS:
-        return _skipped(path, "it has no folder of its own", "Move it into one that is named after the skill.")
-    try:
-        with as_invalid_skill():
-            place, info = await source.stat(root, name)
-            if info is None:
-                return _skipped(path, f"it links to {place.path}, which is not there", "Fix the link.")
-            if info.kind != "folder":
-                return None
-            folder = SkillFolder(source, session, place._replace(requested=path))
-            if skill := await folder.skill():
-                return skill, folder
-    except InvalidSkill as invalid:
-        return _skipped(f"{path}/{INSTRUCTIONS}", invalid.cause, invalid.fix)
-    return Finding("warning", f"{path} has no {INSTRUCTIONS}.", "If it is a skill, add a file with exactly that name.")
+    async def load(self, parent: _Category, name: str, is_ignored: bool) -> _Found | _Category:
+        path = posixpath.join(parent.path, name)
+        if name == INSTRUCTIONS:
+            return _skipped(path, "it has no folder of its own", "Move it into one that is named after the skill.")
+        try:
+            with as_invalid_skill():
+                place, info = await self.source.stat(parent.real_path, name)
+                if info is None and not is_ignored:
+                    return _skipped(path, f"it links to {place.path}, which is not there", "Fix the link.")
+                if info is None or info.kind != "folder":
+                    return None
+                folder = SkillFolder(self.source, self.session, place._replace(requested=path))
+                if skill := await folder.skill():
+                    return skill, folder
+        except InvalidSkill as invalid:
+            return _skipped(f"{path}/{INSTRUCTIONS}", invalid.cause, invalid.fix)
+        try:
+            with as_invalid_skill():
+                await folder.check_readable((await self.source.stat(place.path))[0])
+        except InvalidSkill as invalid:
+            return _skipped(path, invalid.cause, invalid.fix)
+        return _Category(path, place.path, is_ignored)
 
 
 def _skipped(path: str, cause: str, fix: str) -> Finding:

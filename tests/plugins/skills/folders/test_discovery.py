@@ -170,6 +170,43 @@ async def test_too_many_skills_are_cut_off_with_a_warning(monkeypatch, caplog):
     assert list(await list_skills()) == ["a", "b"] and 'from "c" on are left out' in caplog.text
 
 
+async def test_skills_are_found_in_categories_and_the_one_nearest_the_top_wins(source, caplog):
+    for path in "art/ship", "ship", "a/b/c/deep", "a/b/c/d/beyond", "writing/memo", "zoo/memo", "ship/example":
+        add_skill(source / path, path)
+    add_skill(source / "tools/node_modules/vendored")
+    add_skill(source / "mine/private", "ignored by git")
+    (source / ".gitignore").write_text("mine/")
+    wanted = {"ship": "ship", "deep": "a/b/c/deep", "memo": "writing/memo", "private": "ignored by git"}
+    assert await list_skills() == wanted
+    assert [each.removeprefix(f"{source}/").split(" is not used")[0] for each in caplog.messages] == [
+        "art/ship",
+        "zoo/memo",
+    ]
+    assert list(await files_of("deep")) == ["SKILL.md"]
+
+
+async def test_links_between_categories_find_each_skill_once(source, caplog):
+    add_skill(source / "a/b/ship")
+    for name, target in {"a/b/up": "../..", "a/here": ".", "also": "a"}.items():
+        (source / name).symlink_to(target)
+    assert list(await list_skills()) == ["ship"] and not caplog.messages
+
+
+async def test_only_the_users_own_category_may_link_outside(box, caplog):
+    for source, name in (PROJECT_SKILLS, "theirs"), (seamline_home() / "skills", "mine"):
+        source.mkdir(parents=True)
+        (source / "team").symlink_to(add_skill(box.home / name / name).parent)
+    assert list(await list_skills()) == ["mine"] and "theirs may not be read unasked" in caplog.text
+
+
+async def test_the_search_of_categories_is_bounded(monkeypatch, caplog):
+    monkeypatch.setattr(discovery, "MAX_SOURCE_ENTRIES", 5)
+    for path in "x/a", "x/b", "y/c", "z/d":
+        add_skill(PROJECT_SKILLS / path)
+    assert list(await list_skills()) == ["a", "b"]
+    assert ['over 5 entries, so those from "c" on' in each for each in caplog.messages] == [True]
+
+
 @pytest.mark.long
 def test_doctor_shows_what_is_found_hidden_and_broken(box):
     add_skill(PROJECT_SKILLS / "ship")
