@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 from seamline._util import event_types, logger
 from seamline._util.closing import close_with_timeout
-from seamline._util.errors import SeamlineError, explain
+from seamline._util.errors import PluginCode, SeamlineError, explain
 from seamline._util.secrets import SESSION_MASK, Secrets
 from seamline.llm import Input, Message, Request, Source, ToolCall, ToolResult, Usage
 from seamline.llm.idle import WaitCounter
@@ -249,7 +249,7 @@ class Session:
         """Return if the permit is granted, perhaps after asking the user. Otherwise raise `Denied`."""
         permit = replace(permit, agent=permit.agent or self.agent, session=self)
         try:
-            with self._waits.in_middleware():
+            with self._waits.in_middleware(), PluginCode():
                 for ancestor in self.ancestors:  # Whatever is denied to a session is denied to its subagents.
                     # The ancestor's path rules are relative to the ancestor's folder.
                     is_elsewhere = permit.workspace and ancestor.cwd != self.cwd
