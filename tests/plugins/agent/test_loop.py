@@ -94,29 +94,6 @@ async def test_plugins_add_to_the_system_prompt_in_row_order():
     assert await system_prompt(plugins=rows, set="agent-loop.system=opening") == "opening\n\nfirst\n\nsecond"
 
 
-async def test_instructions_come_from_the_repository_down_to_the_workspace(box):
-    box.write("AGENTS.md", "Not this one.")
-    box.write("repo/.git/HEAD", "")
-    box.write("repo/AGENTS.md", "Use tabs.\r\nBe kind.\r\n".encode("utf-8-sig"))
-    box.write("repo/app/AGENTS.md", "Use spaces here.")
-    prompt = await system_prompt(cwd="repo/app")
-    assert prompt.endswith("instructions:\n\nUse tabs.\nBe kind.\n\nUse spaces here.")
-
-
-async def test_instructions_that_link_to_a_private_file_are_left_out(box, caplog):
-    (box.work / "AGENTS.md").symlink_to(box.write("../key", "hidden-value"))
-    assert "hidden-value" not in await system_prompt()
-    assert "left out" in caplog.text
-
-
-@pytest.mark.parametrize(
-    "content", ["Hi".encode("utf-16"), b"caf\xe9", b"x" * 300_000], ids=["utf-16", "latin-1", "huge"]
-)
-async def test_instructions_that_cannot_be_used_stop_the_turn(box, content):
-    box.write("AGENTS.md", content)
-    assert "AGENTS.md" in (await failure("hi"))[0].message
-
-
 async def test_an_image_that_the_server_refuses_is_left_out_of_later_requests(box, model):
     box.write("shot.png", PNG)
     model.script(server_calls("read", path="shot.png"), fails(400, "could not decode"), says("no image"))

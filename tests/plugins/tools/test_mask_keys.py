@@ -313,7 +313,7 @@ async def test_the_token_of_an_mcp_server_is_masked_and_kept_from_commands(box, 
 async def test_what_only_the_users_own_prompt_and_task_call_a_password_reaches_the_model():
     words = f"Log in to https://me:{SECRET}@staging.example.com with password={SECRET}"
     [request] = (await run_script(task=words, set={"agent-loop.system": words})).requests
-    assert request.system == request.messages[0].text == words
+    assert request.system.startswith(words) and request.messages[0].text == words
 
 
 async def test_the_approval_of_a_file_that_is_not_private_reveals_nothing(box):

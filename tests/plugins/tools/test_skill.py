@@ -20,7 +20,7 @@ async def prompt(**keywords):
     harness, model = scripted("done", **keywords)
     async with harness:
         await harness.run("go")
-    return model.requests[0].system
+    return model.requests[0].system.partition("\n\nDate: ")[0]
 
 
 async def test_the_prompt_has_names_and_descriptions_or_nothing():
@@ -89,7 +89,7 @@ async def test_a_manual_skill_is_unlisted_and_loads_only_when_the_user_calls_for
     harness, model = scripted(calls("skill", name="deploy"), "done", patch="skills")
     async with harness:
         await harness.run(task)
-    assert "deploy" not in model.requests[0].system and (BODY in model.results[0].text) == is_loaded
+    assert "- deploy" not in model.requests[0].system and (BODY in model.results[0].text) == is_loaded
 
 
 class Server:

@@ -21,7 +21,7 @@ from seamline.checkpoints.plan import CannotRestore, restore_file
 from seamline.checkpoints.record import Turn, read_turns
 from seamline.llm import Reply, Request, Thinking, ToolResult
 from seamline.sessions import Denied, Event, Exchange, Permit, Recording, Session
-from seamline.sessions.recording import RecordedTurn
+from seamline.sessions.recording import WORKSPACE, RecordedTurn
 from seamline.text import counted
 from seamline.tools import Call, _Repairs
 
@@ -84,7 +84,8 @@ class Checker:
         async with sessions.open(cwd=self.tree.cwd, on_event=self.on_event, stored=False) as self.session:
             for number, (turn, changes, observed) in enumerate((each for each in turns if each[0].content), 1):
                 self.turn, self.sent = turn, 0
-                self.session.append(event_types.REPLAY_TURN, {"observed": observed})
+                recorded = {"observed": observed, "workspaces": self.recording.places[WORKSPACE]}
+                self.session.append(event_types.REPLAY_TURN, recorded)
                 name, level = model or turn.model, thinking or turn.thinking or "profile"
                 result = await agent.run(self.session, turn.content, name, schema=turn.schema, thinking=level)
                 before_undo = sum(seq < turn.undone_at for seq in turn.compactions)

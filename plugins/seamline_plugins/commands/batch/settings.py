@@ -14,13 +14,13 @@ from typing import Any
 from seamline import SeamlineError
 from seamline.cli import Composition, RowInfo
 from seamline.text import one_line
+from seamline_plugins._shared.instruction_files import InstructionReader, LocalFiles, read_personal
 from seamline_plugins.commands.batch.tasks import Task, digest
 
 Settings = dict[str, str | None]
 
 _BASE = "shipped/base.yaml:"  # How an origin in that file starts.
 _INSTRUCTIONS = "AGENTS.md"
-_MAX_INSTRUCTION_BYTES = 256 << 10  # A turn refuses a larger file.
 # These are stored as text. All other settings are stored as digests, because they may be long or hold a password.
 _PLAIN = ("model", "thinking", "folder", "protocol")
 _IGNORED_PLUGINS = "same-rights checkpoints limits model-overrides otel same-world subagent-limits temporal"
@@ -32,7 +32,7 @@ _ROUTE_SETTINGS = ("base_url", "protocol", "route", "route_values")
 async def collect_settings(tasks: Iterable[Task], profile: Composition) -> dict[str, Settings]:
     """Return the settings of each task, by the task's key."""
     rows = {name: value for row in profile.rows.values() for name, value in _row_settings(row).items()}
-    reads_instructions = any(row.enabled and row.name == "instructions" for row in profile.rows.values())
+    reading_row = next((row for row in profile.rows.values() if row.enabled and row.name == "instructions"), None)
     agent, llm = profile.service("agent"), profile.service("llm", may_be_empty=True)
     shared: dict[tuple[str | None, ...], Settings] = {}
     by_task = {}
@@ -46,7 +46,7 @@ async def collect_settings(tasks: Iterable[Task], profile: Composition) -> dict[
                     own["base_url"] = digest(llm.describe(request.route).base_url)
                     own |= _route_settings(request.route, request.model, profile)
                 folder = os.path.realpath(task.folder)
-                instructions = _read_instructions(Path(folder)) if reads_instructions else []
+                instructions = await _read_instructions(Path(folder), reading_row) if reading_row else []
                 shared[kind] = rows | own | {"folder": folder, _INSTRUCTIONS: digest(instructions)}
             by_task[task.key] = shared[kind]
     return by_task
@@ -70,21 +70,22 @@ def _describe(name: str, old: Settings, new: Settings) -> str:
     if name in _PLAIN:
         return f"the {name} {one_line(old.get(name) or 'default')}, not {one_line(new.get(name) or 'default')}"
     if name == _INSTRUCTIONS:
-        return f"other instructions in {name}"
+        return f"other instructions in {name} or CLAUDE.md"
     if name in _ROUTE_SETTINGS:
         return "another base URL" if name == "base_url" else "other settings of the model's route"
     return f'other settings of "{one_line(name)}"'
 
 
-def _read_instructions(folder: Path) -> list[str]:
-    """Read the AGENTS.md files from `folder` up to the top of its repository, as the plugin `instructions` does."""
+async def _read_instructions(folder: Path, row: RowInfo) -> list[str]:
+    """Read the files that the row `instructions` puts in the system prompt, from `folder` up."""
     texts, folders = [], [folder, *folder.parents]
-    with suppress(OSError):  # The turn will report the error.
+    reader = InstructionReader(LocalFiles(), None, lambda warning: None)
+    with suppress(OSError, SeamlineError):  # The turn will report the error, and any warning.
         top = next((depth for depth, each in enumerate(folders) if (each / ".git").exists()), 0)
         for each in folders[: top + 1]:
-            if (path := each / _INSTRUCTIONS).is_file():
-                with path.open(encoding="utf-8-sig", errors="replace") as file:
-                    texts.append(file.read(_MAX_INSTRUCTION_BYTES).strip())
+            texts.append((await reader.read_folder(str(each)))[1])
+        if row.config.get("personal", True):
+            texts.append(await read_personal(reader))
     return [text for text in texts if text]
 
 

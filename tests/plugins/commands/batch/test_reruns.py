@@ -207,7 +207,7 @@ def test_results_made_in_another_folder_are_refused(batch, box, monkeypatch):
     assert "made with the folder" in batch.refusal()
 
 
-@pytest.mark.parametrize("path", ["AGENTS.md", "../AGENTS.md"])
+@pytest.mark.parametrize("path", ["AGENTS.md", "../AGENTS.md", "CLAUDE.md", "../home/.seamline/AGENTS.md"])
 def test_results_made_with_other_instructions_are_refused(batch, box, path):
     (box.work.parent / ".git").mkdir()
     batch.write("a")
