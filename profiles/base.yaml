@@ -14,6 +14,7 @@ plugins:
     config:
       model: openai/gpt-5.4
   - name: instructions
+  - name: context-window
   - name: same-world
   - name: same-rights
   - name: limits
@@ -22,3 +23,4 @@ plugins:
   - name: compaction
   - name: environment
   - name: image-fallback
+  - name: truncation-check

@@ -60,7 +60,8 @@ plugins:
           api_key_env: LITELLM_API_KEY
           compat: {key_optional: true}
         ollama:
-          base_url: http://localhost:11434/v1
+          base_url: /v1
+          host_env: OLLAMA_HOST # If it is not set, http://localhost:11434.
         vllm:
           base_url: http://localhost:8000/v1
         llama-cpp:

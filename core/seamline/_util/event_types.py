@@ -39,6 +39,7 @@ SUBAGENT_START: Final = "subagent/start"
 SUBAGENT_EVENT: Final = "subagent/event"
 SUBAGENT_END: Final = "subagent/end"
 
+MODEL_WINDOW: Final = "model/window"
 HISTORY_REPLACE: Final = "history/replace"
 USAGE_EXTRA: Final = "usage/extra"
 FS_DIFF: Final = "fs/diff"

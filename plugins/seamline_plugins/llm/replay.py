@@ -9,8 +9,9 @@ from typing import Self, get_args
 from pydantic import Field, model_validator
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
+from seamline._util import Json, event_types
 from seamline.llm import Capabilities, Chunk, LlmError, Option, Request, RouteInfo, Thinking
-from seamline.sessions import Exchange, Recording
+from seamline.sessions import Exchange, Recording, Session
 
 inject = ["llm", "sessions"]
 
@@ -37,6 +38,7 @@ class Replay:
         self.config = config
         self.recording = Recording([])
         self.queues: dict[bool, list[Exchange]] = {}
+        self.events: dict[str, list[tuple[tuple[int, int], Json]]] = {}
         self.fallback = Capabilities(options=get_args(Option), thinking=get_args(Thinking))  # If the route is gone.
 
     @asynccontextmanager
@@ -67,6 +69,21 @@ class Replay:
             error.retry_after = 0  # Do not repeat a recorded wait.
         if not exchange.is_finished:
             raise error or SeamlineError("INTERRUPTED", "the recorded turn was interrupted here.")
+
+    def recorded_so_far(self, session: Session, type: str) -> list[Json]:
+        """Return the data of the recorded events of `type`, up to the request that `session` is to play next.
+
+        With these, a row repeats what the row had learnt from a server.
+        """
+        if type not in self.events:
+            self.events[type], turns, requests = [], 0, 0
+            for event in self.recording.events:
+                turns += event.type == event_types.TURN_START
+                requests += event.type == event_types.REQUEST_SENT
+                if event.type == type:
+                    self.events[type].append(((requests, turns), event.data))
+        now = len(session.history.recall(PLAYED)), session.history.turn
+        return [data for position, data in self.events[type] if position <= now]
 
     def _next_exchange(self, request: Request) -> Exchange:
         """Return the next recorded exchange. The position is logged, so that each run can play one more turn."""

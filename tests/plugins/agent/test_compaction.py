@@ -120,19 +120,32 @@ async def test_one_result_far_larger_than_the_window_is_summarised_from_less_and
 async def test_a_summary_that_keeps_overflowing_is_given_up():
     server = Server(400, known=False, page=49_000)
     error = await server.failure(calls=2)
-    assert error.code == "CONTEXT_OVERFLOW" and server.overflows == 5
+    assert error.code == "CONTEXT_OVERFLOW" and server.overflows == 6
 
 
 def quota():
     raise LlmError("QUOTA", "No credit.")
 
 
-@pytest.mark.parametrize(
-    "summarise", [quota, lambda: " ", lambda: "long" * 50_000], ids=["fails", "empty", "no-shorter"]
-)
-async def test_if_no_summary_is_made_the_history_is_intact_and_the_overflow_is_reported(summarise):
-    server = Server(16_000)
+def filtered():
+    raise LlmError("CONTENT_FILTER", "Not this.")
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("summarise", [filtered, lambda: " ", lambda: "long" * 50_000])
+async def test_excerpts_stand_in_for_a_summary_that_cannot_be_written_and_keep_the_task(summarise, known, caplog):
+    server = Server(16_000, known)
+    id = (await server.run()).session_id
     server.summarise = summarise
+    assert (await server.run("Go on.", calls=50, resume=id)).text == "done"
+    asked, notes, *_ = server.steps[-1].messages
+    assert asked.text == "Go on." and TASK in notes.text and "Assistant calls page" in notes.text
+    assert len(logged(id, "history/replace")) >= 3 and "excerpts" in caplog.text
+
+
+async def test_if_the_summarys_model_fails_the_history_is_intact_and_the_overflow_is_reported():
+    server = Server(16_000)
+    server.summarise = quota
     error = await server.failure(calls=50)
     id = error.result.session_id
     assert error.code == "CONTEXT_OVERFLOW" and "is too many" in error.message and not logged(id, "history/replace")
@@ -178,8 +191,14 @@ async def test_a_passing_failure_of_the_summary_is_retried_where_the_user_sees_i
 
 async def test_a_prompt_that_alone_fills_the_window_stops_before_any_request():
     server = Server(4000)
-    error = await server.failure(**{"agent-loop.system": "rule" * 3500})
-    assert "the system prompt 3,50" in error.message and not server.steps
+    error = await server.failure(**{"agent-loop.system": "rule" * 4500})
+    assert "the system prompt 4,5" in error.message and not server.steps
+
+
+async def test_a_prompt_that_fills_most_of_the_window_leaves_the_rest_to_the_messages():
+    server = Server(4000, page=10)
+    assert (await server.run(calls=2, **{"agent-loop.system": "rule" * 3400})).text == "done"
+    assert not server.summaries
 
 
 async def test_two_compactions_that_gain_nothing_stop_and_show_what_fills_the_window():

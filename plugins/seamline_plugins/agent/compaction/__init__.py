@@ -13,12 +13,14 @@ from seamline import Context, PluginConfig, SeamlineError, hookimpl
 from seamline._util import logger
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Reply
+from seamline_plugins._shared.window import drop_last_reply, known_window
 from seamline_plugins.agent.compaction.estimate import ContextEstimate
 
 inject = ["agent", "llm"]
 
 Outcome = Literal["shortened", "no gain", "failed"]
 MAX_FUTILE_SUMMARIES = 2
+FULL_SHARE = 0.9  # An adapter may lower the output limit, and so stop a reply a little before the window's end.
 UNKNOWN_WINDOW = 128_000  # A guess. If the server refuses that much, less is sent.
 
 
@@ -39,41 +41,58 @@ class Compaction:
         self.config = config
 
     async def __call__(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
-        window = self.llm.model(step.template.route, step.template.model).context_window
-        if window:
+        if window := self.window(step):
             await self.make_room(step, window)
         try:
-            return await next(step)
+            return self.require_room_for(await next(step), step)
         except LlmError as error:
             if error.code != "CONTEXT_OVERFLOW":
                 raise
             # The real window is smaller than this request, whatever the catalog says.
-            estimate = ContextEstimate(self.llm, step)
+            estimate = ContextEstimate(self.llm, step, window := self.window(step))
             if await self.compact(step, estimate, min(window or estimate.size, estimate.size)) != "shortened":
                 raise self.overflow_error(step, error.message) from None
         try:
-            return await next(step)
+            return self.require_room_for(await next(step), step)
         except LlmError as error:
             raise self.overflow_error(step, error.message) if error.code == "CONTEXT_OVERFLOW" else error from None
 
+    def window(self, step: Step) -> int | None:
+        return known_window(self.llm, step.session.history, step.template)
+
+    def require_room_for(self, reply: Reply, step: Step) -> Reply:
+        """Return the reply. If a full window cut the reply off, drop the reply, and raise `CONTEXT_OVERFLOW`."""
+        if reply.finish != "length" or not (window := self.window(step)):
+            return reply
+        limit = step.template.max_tokens or self.llm.model(step.template.route, step.template.model).max_tokens
+        if (limit and reply.usage.output >= limit) or reply.usage.total < window * FULL_SHARE:
+            return reply
+        drop_last_reply(step.session)
+        cause = f"the context window of {window:,} tokens was full after {reply.usage.output:,} tokens of the reply."
+        logger.warning("The reply does not count: %s", cause)
+        raise LlmError("CONTEXT_OVERFLOW", cause)
+
     async def make_room(self, step: Step, window: int) -> None:
-        limit, turn = window * self.config.threshold, step.session.memo((self, step.session.history.turn), _TurnState)
-        if (estimate := ContextEstimate(self.llm, step)).size <= limit:
+        turn, threshold = step.session.memo((self, step.session.history.turn), _TurnState), self.config.threshold
+        estimate = ContextEstimate(self.llm, step, window)
+        # The system prompt and the tools may take most of a small window. The messages still get a part of the rest.
+        limit = int(max(window * threshold, estimate.fixed + (window - estimate.fixed) * threshold / 2))
+        if estimate.size <= limit:
             turn.futile_summaries = 0
             return
-        if estimate.fixed > limit or turn.futile_summaries >= MAX_FUTILE_SUMMARIES:
+        if estimate.fixed >= window or turn.futile_summaries >= MAX_FUTILE_SUMMARIES:
             raise self.overflow_error(step, f"no summary can make room in a window of {window:,} tokens.")
         if not turn.has_failed:  # After a failed summary, send the request anyway, since it may fit.
-            outcome = await self.compact(step, estimate, window)
+            outcome = await self.compact(step, estimate, window, limit)
             turn.has_failed = outcome == "failed"
             is_still_full = estimate.fixed + estimate.tokens(step.session.history.messages) > limit
             turn.futile_summaries = turn.futile_summaries + 1 if outcome == "shortened" and is_still_full else 0
 
-    async def compact(self, step: Step, estimate: ContextEstimate, window: int) -> Outcome:
+    async def compact(self, step: Step, estimate: ContextEstimate, window: int, limit: int = 0) -> Outcome:
         from seamline_plugins.agent.compaction.summary import summarise
 
         try:
-            is_shorter = await summarise(self.llm, step, estimate, window, self.config.keep, self.config.model)
+            is_shorter = await summarise(self.llm, step, estimate, window, self.config.keep, self.config.model, limit)
         except SeamlineError as error:
             by = f" by {self.config.model} (compaction.model)" if self.config.model else ""
             logger.warning("No summary was made%s, so the history stays as it is. %s", by, error)
@@ -83,8 +102,8 @@ class Compaction:
     async def on_demand(self, step: Step, next: Callable[[Step], Awaitable[bool]]) -> bool:
         from seamline_plugins.agent.compaction.summary import summarise
 
-        estimate = ContextEstimate(self.llm, step)
-        window = self.llm.model(step.template.route, step.template.model).context_window or UNKNOWN_WINDOW
+        window = self.window(step) or UNKNOWN_WINDOW
+        estimate = ContextEstimate(self.llm, step, window)
         return await summarise(self.llm, step, estimate, window, 0, self.config.model) or await next(step)
 
     def overflow_error(self, step: Step, cause: str) -> LlmError:

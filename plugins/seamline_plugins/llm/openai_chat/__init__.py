@@ -1,11 +1,14 @@
 """OpenAI's Chat Completions protocol, which most vendors and local servers speak. Each of them is a route."""
 
+import os
+from dataclasses import replace
 from typing import Literal, get_args
 
 from pydantic import Field
 
 from seamline import Context, PluginConfig, hookimpl, wire
-from seamline.llm import Capabilities, Option, Request, Thinking
+from seamline.llm import Capabilities, Option, Request, RouteInfo, Thinking
+from seamline_plugins.llm.openai_chat.ollama_host import ollama_url
 
 inject = ["llm"]
 
@@ -42,6 +45,17 @@ class Config(PluginConfig):
 
 
 class OpenAIChat(wire.HttpAdapter[Route]):
+    def base_url(self, name: str) -> str:
+        route = self.routes[name]
+        if route.host_env == "OLLAMA_HOST" and route.base_url.startswith("/"):
+            return ollama_url(os.environ.get("OLLAMA_HOST", "")) + route.base_url.rstrip("/")
+        return super().base_url(name)
+
+    def describe(self, name: str) -> RouteInfo:
+        info = super().describe(name)
+        is_from_ollama_host = self.routes[name].host_env == "OLLAMA_HOST" and not info.problem
+        return replace(info, base_url=self.base_url(name)) if is_from_ollama_host else info
+
     def offers(self, target: wire.Target) -> Capabilities:
         options = [option for option in get_args(Option) if option != "cache" or target.compat.cache]
         levels = _LEVELS.get(target.compat.thinking, _SWITCH)
