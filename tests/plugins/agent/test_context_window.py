@@ -129,14 +129,14 @@ def test_shortening_keeps_images_and_errors_and_leaves_a_fitting_result_alone():
 
 
 async def test_a_task_that_fits_the_default_window_is_not_compacted(model):
-    server = Ollama(model, *(page("some words\n", 100, f"c{n}") for n in range(5)))
+    server = Ollama(model, *(page("some words\n", 100 + n, f"c{n}") for n in range(5)))
     await go(model)
     assert count(model.requests[-1]) > 2500 and not server.summaries
 
 
 @pytest.mark.parametrize("word", ["word ", "31415926 "])
 async def test_a_long_task_is_never_cut_in_the_default_window(model, word):
-    server = Ollama(model, *(page(word, 5000, f"c{n}") for n in range(8)))
+    server = Ollama(model, *(page(word, 5000 + n, f"c{n}") for n in range(8)))
     assert (await go(model)).text == "done" and server.summaries and not server.cuts
     steps = [request["messages"] for request in model.requests if request.get("tools")]
     assert all(TASK in json.dumps(messages) for messages in steps)
@@ -147,7 +147,7 @@ CUTS = {
     "in its text": ([page("word ", 6000)], {"context-window.disabled": True}, True),
     "by a server that tells nothing": ([page("word ", 6000)], {}, False),
     "below a wrong setting": ([page("word ", 6000)], {STATED: 100_000}, True),
-    "message by message": ([page("word ", 500, f"c{n}") for n in range(9)], {}, False),
+    "message by message": ([page("word ", 500 + n, f"c{n}") for n in range(9)], {}, False),
 }
 
 
