@@ -207,6 +207,8 @@ class Dialogue:
         window = None
         if route in llm.routes:  # Otherwise only the workers know the route.
             window = llm.model(route, id).context_window
+            for learnt in history.recall(event_types.MODEL_WINDOW)[-1:]:
+                window = learnt.get("tokens") if learnt.get("model") == f"{route}/{id}" and not window else window
             if history.messages and not tokens:  # After a summary, or from a server that counts nothing.
                 tokens = llm.estimate_tokens(Request(route=route, model=id, messages=history.messages))
         return Status(f"{route}/{id}", self.thinking or request.thinking, self._levels(request), tokens, window, cost)

@@ -37,14 +37,15 @@ class Server:
         else:
             self.steps.append(request)
             self.calls -= 2
-            for chunk in [ToolCallDelta("", "page", "{}")] * 2 if self.calls >= 0 else [TextDelta("done")]:
+            pages = [ToolCallDelta("", "page", f'{{"n":{self.calls + n}}}') for n in range(2)]
+            for chunk in pages if self.calls >= 0 else [TextDelta("done")]:
                 yield chunk
         yield Usage(tokens, 1, cost=1)
         yield Finish(self.finish if request.system == INSTRUCTIONS else "stop")
 
     def harness(self, calls=0, **settings):
         def paging(ctx):
-            ctx.tools.tool(lambda: "page" * self.page, name="page")
+            ctx.tools.tool(lambda n: "page" * self.page, name="page")
 
         self.calls = calls
         off = {"tool-fs.disabled": True, "tool-bash.disabled": True}
