@@ -35,8 +35,6 @@ class ReplyReader(PartsReader):
         if reason not in ("STOP", "MAX_TOKENS"):
             detail = self.last_candidate.get("finishMessage") or ""
             message = f'the reply ended with the reason "{reason}". {detail}'.strip()
-            if reason in ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"):
-                raise LlmError("BAD_CALL", message)
             raise LlmError("CONTENT_FILTER" if reason.removeprefix("IMAGE_") in _FILTERS else "SERVER", message)
         prompt, cached, answer, thoughts = (int(self.usage.get(name) or 0) for name in _COUNTS)
         finish = Finish("stop" if reason == "STOP" else "length", self.replay())
