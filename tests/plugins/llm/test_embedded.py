@@ -25,6 +25,11 @@ def response(content=None, call=None, finish=None):
     [
         ([response("Sure.<tool"), response("_call>\n"), response(call="read", finish="stop")], "Sure.", ["read"]),
         ([response("a <"), response(" b <to", finish="stop")], "a < b <to", []),
+        (
+            [response("<think>Hm.<"), response("/think>\nSure."), response(call="read", finish="stop")],
+            "Sure.",
+            ["read"],
+        ),
     ],
 )
 def test_the_marker_of_a_call_is_kept_out_of_the_text(responses, text, tools):
