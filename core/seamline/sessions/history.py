@@ -37,7 +37,7 @@ class History:
         self.has_asked_model = False  # Whether the latest turn has sent a request.
         self.steps = 0  # The number of replies in the latest turn.
         self.asked: list[Message] = []  # The user's messages in the latest turn.
-        self.measured = (0, 0)  # At the last reply: the number of messages, and the server's token count.
+        self.measured = (0, 0)  # At the last counted reply: the number of messages, and the server's token count.
         self._turn_model: str | None = None
         self._turn_thinking: Thinking | None = None
         self._header: Json = {}
@@ -139,7 +139,8 @@ class History:
             self.thinking = self._turn_thinking
         self._add_message(message, event)
         self.steps += 1
-        self.measured = (len(self.messages), usage.total)
+        if usage.total:  # Middleware may make a reply that no server has counted.
+            self.measured = (len(self.messages), usage.total)
 
     def _add_usage(self, event: Event) -> Usage:
         usage = Usage.from_figures(event.data.get("usage", {}))

@@ -131,7 +131,7 @@ async def _read_lm_studio(get: Get, id: str) -> ServedModel | None:
     for model in (await get("/../api/v1/models")).get("models") or ():
         instances = model.get("loaded_instances") or []
         if (instance := _find(instances, "id", id)) or model.get("key") == id:
-            window = _count((instance or next(iter(instances), {})).get("config", {}).get("context_length"))
+            window = _count((instance or instances[0])["config"].get("context_length")) if instances else None
             return ServedModel(window, _parse_parameters(model.get("params_string")), is_loaded=bool(window))
     if older := _find((await get("/../api/v0/models")).get("data"), "id", id):  # Before LM Studio 0.4.
         window = _count(older.get("loaded_context_length"))

@@ -13,11 +13,12 @@ from seamline import Context, PluginConfig, SeamlineError, hookimpl
 from seamline._util import Json, event_types
 from seamline.agent import Step
 from seamline.fs import Fs
-from seamline.llm import Image, Llm, Reply, Request, ToolCall, ToolResult
+from seamline.llm import Image, Llm, Reply, ToolCall, ToolResult
 from seamline.sessions import Session
 from seamline.skills import INSTRUCTIONS, Bundle, Skills
 from seamline.text import counted
 from seamline.tools import MAX_IMAGE_BYTES, ToolError, image_from
+from seamline_plugins._shared.window import known_window
 
 inject = ["tools", "skills", "agent", "fs", "llm"]
 
@@ -62,7 +63,7 @@ class SkillPinner:
 
     async def restore(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         if skills := self._compacted_skills(step.session):
-            system = "\n\n".join(filter(None, [step.template.system, *self._prompt_sections(step.template, skills)]))
+            system = "\n\n".join(filter(None, [step.template.system, *self._prompt_sections(step, skills)]))
             step = replace(step, template=replace(step.template, system=system))
         return await next(step)
 
@@ -79,9 +80,10 @@ class SkillPinner:
                 skills.setdefault(load["name"], load["text"])
         return skills
 
-    def _prompt_sections(self, request: Request, skills: dict[str, str]) -> list[str]:
+    def _prompt_sections(self, step: Step, skills: dict[str, str]) -> list[str]:
         """Return a section for each skill, within a budget. If skills filled the window, every request would fail."""
-        window = self.llm.model(request.route, request.model).context_window
+        request = step.template
+        window = known_window(self.llm, step.session.history, request)
         room = min(self.keep, window // 3) if window else self.keep
         sections = []
         for name, text in skills.items():

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from rig import local_servers
 from rig.agent import failure, logged, middleware, plugin, run
 from rig.server import calls, chat, parallel_calls, says
 from seamline import Harness
-from seamline.llm import Image, Text, ToolResult
+from seamline.llm import Finish, Image, Text, ToolCallDelta, ToolResult
 from seamline_plugins.agent.context_window.fit import shorten
 
 TASK = "Find the heron."
@@ -86,6 +87,28 @@ async def test_the_window_is_learnt_once_the_model_is_loaded_and_before_the_firs
     }
     assert 12_000 < len(shown := model.tool_result()) < 12_500
     assert re.fullmatch(r"(?s)first .*Characters 9,217 to 96,939 of 100,011 were left out.* last", shown)
+
+
+async def test_a_reply_that_middleware_makes_neither_loads_the_model_nor_resets_the_count(model):
+    async def own_reply(request, next):
+        yield ToolCallDelta("", "page", f'{{"word": "own", "times": {len(request.messages)}}}')
+        yield Finish("stop")
+
+    async def step(step, next):
+        counts.append(step.session.history.measured[1])
+        template = replace(step.template, middleware=own_reply if step.number in (1, 3) else None)
+        return await next(replace(step, template=template))
+
+    counts = []
+    Ollama(model, page("word ", 1), window=16_384)
+    assert windows(await go(model, plugins=[middleware("agent/step", step)]))[-1] == ("server", 16_384)
+    assert counts[3] == counts[2] > 0
+
+
+async def test_a_cut_that_leaves_only_a_short_last_message_is_noticed(model):
+    model.pages = local_servers.ollama(4096)
+    model.script(page("1234567 ", 380), counted(says("What was the question?"), 60), says("Notes."), says("done"))
+    assert (await go(model, set={"compaction.threshold": 1})).text == "done"
 
 
 async def test_ollamas_default_is_no_reason_to_refuse_or_compact_a_prompt(model):
@@ -199,7 +222,7 @@ async def test_a_low_count_with_another_cause_is_no_cut(model, word, prompt):
 
 async def test_messages_that_middleware_leaves_out_are_no_cut(model):
     def only_the_task(request, next):
-        return next(type(request)(**vars(request) | {"messages": request.messages[:1]}))
+        return next(replace(request, messages=request.messages[:1]))
 
     Ollama(model, page("word ", 6000), tells=False)
     assert not windows(await go(model, plugins=[middleware("llm/stream", only_the_task)]))

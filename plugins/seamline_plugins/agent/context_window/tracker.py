@@ -39,7 +39,7 @@ class WindowTracker:
     async def after_reply(self) -> None:
         if self.request and self.is_replay:
             self.repeat_events(self.request)
-        elif self.request and self.awaits_loading:
+        elif self.request and self.awaits_loading and self.session.history.has_asked_model:  # Middleware may reply too.
             self.awaits_loading = False
             await self._update(self.request)
 

@@ -26,7 +26,8 @@ from seamline_plugins.agent.context_window.tracker import WindowTracker
 
 inject = ["agent", "llm", "tools"]
 
-MIN_COUNT = 256  # A lower count is a placeholder, or leaves out a cached prompt.
+MIN_COUNT = 16  # A lower count is a placeholder.
+MIN_UNCACHED_COUNT = 256  # A lower count may be the remainder of a cached prompt.
 MIN_WINDOW = 2048  # No server has a smaller default.
 ADVICE = "To get a larger window from Ollama, start it with OLLAMA_CONTEXT_LENGTH=16384."
 _AT_LEAST_A_TOKEN = re.compile(r"[^\W\d_]+|\d+")
@@ -71,6 +72,8 @@ class PromptCounts:
             is_cut = False
         elif counts_cache:
             is_cut = _may_overflow(request, window or MIN_WINDOW)
+        elif read < MIN_UNCACHED_COUNT:
+            is_cut = False
         else:
             # No cache has the new messages. So a count without the cache is neither below them nor far above them.
             new = list(texts_of(_after_last_reply(request.messages)))
