@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from seamline.fs import Fs, Place, Write
+from seamline.machine import encoding_of
 from seamline.text import counted, inert, same_start
 
 __all__ = ["Before", "before_write", "diff"]
@@ -39,9 +40,9 @@ async def before_write(fs: Fs, write: Write) -> Before | None:
 def diff(before: bytes | None, after: bytes | None, most: int = MAX_LINES) -> list[str]:
     """Return up to `most` diff lines. Each starts with "@@ line N", a space, "-" or "+", or is a [remark]."""
     before, after = before or b"", after or b""
-    if b"\0" in before or b"\0" in after:
-        return [f"[not UTF-8 text: from {counted(len(before), 'byte')} to {len(after):,}]"]
     old, new = _lines(before), _lines(after)
+    if any("\0" in line for line in (*old, *new)):
+        return [f"[not UTF-8 text: from {counted(len(before), 'byte')} to {len(after):,}]"]
     if old == new:
         return [] if before == after else ["[only the ends of lines differ]"]
     lines = list(islice(_hunks(old, new), most + 1))
@@ -57,7 +58,9 @@ def excerpt(line: str, column: int, width: int) -> str:
 
 
 def _lines(content: bytes) -> list[str]:
-    lines = re.split("\r?\n", content.decode(errors="backslashreplace"))
+    codec = encoding_of(content)
+    text = content.decode(codec, "backslashreplace")
+    lines = re.split("\r?\n", text if codec == "utf-8" else text.removeprefix("\ufeff"))
     return lines if lines[-1] else lines[:-1]
 
 

@@ -69,7 +69,7 @@ class Hints:
         if not self.text.strip():
             return f"{problem} The file is empty, so use write."
         # A short text, such as "1", is often in the file by chance.
-        if len(new.strip()) >= 8 and self.text.count(new) == 1:
+        if len(new.strip()) >= 8 and new not in old and self.text.count(new) == 1:
             problem += f" Your new text is already at line {self._line(self.text.index(new))}."
         if "\\n" in old and old.replace("\\n", "\n") in self.text:
             return f"{problem} Your old has a backslash and an n where the file has a line break."

@@ -9,12 +9,13 @@ from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import regex
 
 from seamline.text import same_start
 from seamline_plugins.tools.files.checks import LOOK_ALIKES
-from seamline_plugins.tools.files.indentation import Indentation, indent_unit
+from seamline_plugins.tools.files.indentation import Indentation
 
 _PLAIN = LOOK_ALIKES | str.maketrans("\t\u2010\u2011\u2012\u2013\u2212", " -----")
 _ZERO_WIDTH = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufe0e\ufe0f\ufeff"
@@ -108,59 +109,58 @@ def _skip(text: str, at: int) -> int:
     return at
 
 
-class Refitter:
-    """Rewrites `new` for each loose match of `old`. What `new` shares with `old` stays as the file has it."""
+class Line(NamedTuple):
+    indent: str  # A blank line is all indentation.
+    body: str
+    tail: str  # The trailing spaces.
 
-    def __init__(self, text: str, old: str, new: str) -> None:
-        self.text, self.old, self.new, self.unit = text, old, new, indent_unit(text)
-
-    def change(self, start: int, end: int) -> tuple[int, int, str]:
-        """Return the span to replace and its replacement, or raise `UnclearIndentation`."""
-        text, old, new = self.text, self.old, self.new
-        if text[start:end].count("\n") < old.count("\n"):  # The file lacks its last line break, and stays so.
-            old, new = old.rpartition("\n")[0], new.removesuffix("\n")
-        margin = _skip_back(text, start)
-        starts_line = text[margin - 1 : margin] in "\n" and bool(old.partition("\n")[0].strip(_BLANKS))
-        start = margin if starts_line else start
-        actual = text[start:end]
-        if actual == new:
-            return start, end, actual
-        typed_lines, real_lines, new_lines = old.split("\n"), actual.split("\n"), new.split("\n")
-        pairs = [(_split(typed), _split(real)) for typed, real in zip(typed_lines, real_lines, strict=True)]
-        ends_line = text[(after := _skip(text, end)) : after + 1] in "\n"
-        # A last line of spacing alone is the indentation of the text that follows the match.
-        indents = [(typed[0], real[0]) for typed, real in pairs[1:] if typed[1]]
-        if len(pairs) > 1 and pairs[-1][0][0] and not pairs[-1][0][1] and not ends_line:
-            indents.append((pairs[-1][0][0], pairs[-1][1][0]))
-        first = (pairs[0][0][0], pairs[0][1][0]) if starts_line else None
-        splits = list(map(_split, new_lines))
-        indentation = Indentation(first, indents, [indent for indent, body, _ in splits[1:] if body], self.unit)
-        substitutes = _substitutes([(typed[1], real[1]) for typed, real in pairs], actual)
-
-        lines = []
-        for number, (source, (indent, body, tail)) in enumerate(
-            zip(_pair_lines(typed_lines, new_lines), splits, strict=True)
-        ):
-            is_continued = number == len(splits) - 1 and not ends_line and bool(indent or not number)
-            typed, real = pairs[source] if source is not None else (("", "", ""),) * 2
-            # Only a first line can start in the middle of one of the file's lines.
-            is_alike = source is not None and indent == typed[0] and (bool(source) == bool(number) or bool(indent))
-            if is_alike and (bool(body) == bool(typed[1]) or is_continued) and (number or starts_line or not source):
-                indent = real[0]
-            elif not number:
-                indent = indentation.of_first_line(indent) if starts_line and (body or is_continued) else indent
-            elif body or is_continued:
-                indent = indentation.of(indent)
-            tail = real[2] if body and tail == typed[2] else tail
-            lines.append(indent + _merge(typed[1], body, real[1], substitutes) + tail)
-        return start, end, "\n".join(lines)
+    @classmethod
+    def of(cls, line: str) -> "Line":
+        rest = line.lstrip(_BLANKS)
+        body = rest.rstrip(_SPACES)
+        return cls(line[: len(line) - len(rest)], body, rest[len(body) :])
 
 
-def _split(line: str) -> tuple[str, str, str]:
-    """Return a line's indentation, its text, and its trailing spaces. A blank line is all indentation."""
-    rest = line.lstrip(_BLANKS)
-    body = rest.rstrip(_SPACES)
-    return line[: len(line) - len(rest)], body, rest[len(body) :]
+def refit(text: str, span: Span, old: str, new: str, unit: str | None) -> tuple[int, int, str]:
+    """Return the span to replace for a loose match, and `new` in the file's style. Or raise `UnclearIndentation`.
+
+    What `new` shares with `old` stays as the file has it. `unit` is the file's unit of indentation.
+    """
+    start, end = span
+    if text.count("\n", start, end) < old.count("\n"):  # The file lacks its last line break, and stays so.
+        old, new = old.rpartition("\n")[0], new.removesuffix("\n")
+    margin, after = _skip_back(text, start), _skip(text, end)
+    starts_line = text[margin - 1 : margin] in "\n" and bool(old.partition("\n")[0].strip(_BLANKS))
+    start = margin if starts_line else start
+    if (actual := text[start:end]) == new:
+        return start, end, actual
+    typed, real, wanted = ([Line.of(line) for line in each.split("\n")] for each in (old, actual, new))
+    # Where the match ends inside a line, a last line of spacing alone is the indentation of the text that follows.
+    is_continued = text[after : after + 1] not in "\n" and not old.endswith("\n")
+
+    def has_text(lines: list[Line], index: int) -> bool:
+        return bool(lines[index].body or (is_continued and index == len(lines) - 1))
+
+    indentation = Indentation(
+        (typed[0].indent, real[0].indent) if starts_line else None,
+        [(typed[index].indent, real[index].indent) for index in range(1, len(typed)) if has_text(typed, index)],
+        [wanted[index].indent for index in range(1, len(wanted)) if has_text(wanted, index)],
+        unit,
+    )
+    lines, substitutes = [], _substitutes(typed, real, actual)
+    for index, source in enumerate(_pair_lines(old.split("\n"), new.split("\n"))):
+        indent, body, tail = wanted[index]
+        was, kept = (Line("", "", ""),) * 2 if source is None else (typed[source], real[source])
+        # The first line and the last line of a match may be parts of lines, so their spacing fits nowhere else.
+        is_like_source = source is not None and (index == 0) == (source == 0)
+        if is_like_source and indent == was.indent and has_text(wanted, index) == has_text(typed, source or 0):
+            indent = kept.indent
+        elif has_text(wanted, index) and (index or starts_line):
+            indent = indentation.of(indent) if index else indentation.of_first_line(indent)
+        if body and tail == was.tail and (index == len(wanted) - 1) == (source == len(typed) - 1):
+            tail = kept.tail
+        lines.append(indent + _merge(was.body, body, kept.body, substitutes) + tail)
+    return start, end, "\n".join(lines)
 
 
 def _pair_lines(old: list[str], new: list[str]) -> list[int | None]:
@@ -181,19 +181,19 @@ def _pair_lines(old: list[str], new: list[str]) -> list[int | None]:
     return [*range(head), *sources, *range(len(old) - tail, len(old))]
 
 
-def _substitutes(bodies: list[tuple[str, str]], actual: str) -> dict[str, str]:
+def _substitutes(typed_lines: list[Line], real_lines: list[Line], actual: str) -> dict[str, str]:
     """Return what was typed by mistake, such as curly quotes in code or spaces for a tab, and what the file has."""
     seen: dict[str, Counter[str]] = defaultdict(Counter)
-    for typed, real in bodies:
+    for typed, real in zip(typed_lines, real_lines, strict=True):
         with suppress(ValueError):
-            for ours, theirs in zip(_SYMBOL.findall(typed), _SYMBOL.findall(real), strict=True):
+            for ours, theirs in zip(_SYMBOL.findall(typed.body), _SYMBOL.findall(real.body), strict=True):
                 seen[ours][theirs] += 1
     symbols = set(_SYMBOL.findall(actual))
     return {
-        typed: real
-        for typed, counts in seen.items()
-        for real, _ in counts.most_common(1)
-        if typed not in symbols and (not typed.isascii() or (len(typed) > 1 and "\t" in real))
+        ours: theirs
+        for ours, counts in seen.items()
+        for theirs, _ in counts.most_common(1)
+        if ours not in symbols and (not ours.isascii() or (len(ours) > 1 and "\t" in theirs))
     }
 
 

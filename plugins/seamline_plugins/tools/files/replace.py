@@ -14,7 +14,9 @@ from seamline_plugins.tools.files.edit_hints import MAX_LISTED, MAX_QUOTED_CHARA
 
 MAX_LOOSE_CHARACTERS = 8 << 20
 _ENDING = re.compile(r"\r\n|\r|\n")
-_JAPANESE = re.compile(r"\x1b\$B[^\x1b]*")  # In ISO-2022-JP, these are pairs of bytes that look like ASCII.
+_JAPANESE = re.compile(r"\x1b\$B[^\x1b]*(\x1b\(.)?")  # In ISO-2022-JP, these are pairs of bytes that look like ASCII.
+# In Shift-JIS, GBK and Big5, a second byte can look like a letter. In GB18030, two bytes of four are digits.
+_LATER_BYTE = re.compile(r"(?<=H)[@-~]|(?<=H)\dH\d|(?<=H\dH)\d".replace("H", r"[^\0-\x7f]"))
 
 Span = tuple[int, int]
 Change = tuple[int, int, str]  # A span of the text with LF line endings, and what replaces it.
@@ -81,15 +83,15 @@ def find_changes(
     if spans := take(_find(text, old, len(old) if edit.everywhere else 1)):
         return [(start, end, new) for start, end in spans], False
 
-    from seamline_plugins.tools.files.indentation import UnclearIndentation
-    from seamline_plugins.tools.files.loose_match import Refitter, find_loosely
+    from seamline_plugins.tools.files.indentation import UnclearIndentation, indent_unit
+    from seamline_plugins.tools.files.loose_match import find_loosely, refit
 
     if len(text) > MAX_LOOSE_CHARACTERS or not (spans := take(find_loosely(text, old, not edit.everywhere))):
         raise hints.missing(old, new)
-    changes, refitter = list[Change](), Refitter(text, old, new)
+    changes, unit = list[Change](), indent_unit(text)
     for span in spans:
         try:
-            changes.append(refitter.change(*span))
+            changes.append(refit(text, span, old, new, unit))
         except UnclearIndentation:
             raise hints.unclear_indentation(*span) from None
     if all(text[start:end] == replacement for start, end, replacement in changes):
@@ -125,11 +127,11 @@ def _narrow(text: str, changes: list[Change]) -> Iterator[Change]:
 
 
 def _check_character_bounds(text: str, changes: list[Change], name: str) -> None:
-    """Refuse a change that may split a character. In Shift-JIS, GBK and Big5, a second byte can look like a letter."""
+    """Refuse a change that may split a character."""
     japanese = [offset for found in _JAPANESE.finditer(text) for offset in found.span()]
     for start, end, _ in _narrow(text, changes):
-        is_second_byte = text[start - 1 : start] > "\x7f" and "@" <= text[start : start + 1] <= "~"
-        if is_second_byte or bisect_right(japanese, start) % 2 or bisect_right(japanese, end - 1) % 2:
+        is_japanese = any(bisect_right(japanese, offset) % 2 for offset in (start, max(start, end - 1)))
+        if is_japanese or _LATER_BYTE.match(text, start):
             advice = "Change other text, or use a command."
             raise ToolError(f"{name} is not UTF-8, so the change may start in the middle of a character. {advice}")
 
