@@ -234,7 +234,8 @@ async def test_claudes_signatures_are_left_out_once_what_came_before_them_has_ch
 @pytest.mark.parametrize(("name", "mark"), [("anthropic", "cache_control"), ("bedrock", "cachePoint")])
 async def test_cache_marks_move_to_the_end_and_can_be_switched_off(model, name, mark):
     vendor = VENDORS[name]
-    model.script(*[reply(vendor.protocol, Use("a", "glob", '{"pattern": "*"}'))] * 3, reply(vendor.protocol, "done"))
+    globs = [reply(vendor.protocol, Use("a", "glob", json.dumps({"pattern": each}))) for each in "abc"]
+    model.script(*globs, reply(vendor.protocol, "done"))
     await run(**vendor.keywords(model))
     marked = [mark in json.dumps(message) for message in model.requests[-1]["messages"]]
     assert marked == [False] * 4 + [True, False, True] and mark in json.dumps(model.requests[-1]["system"])

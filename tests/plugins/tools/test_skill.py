@@ -143,7 +143,7 @@ async def test_rules_skills_and_the_request_outlast_compaction_and_a_resume(box,
         (new.system, new.messages[: len(old.messages)]) != (old.system, old.messages)
         for old, new in pairwise(server.steps)
     ]
-    assert sum(breaks) == len(logged(id, "history/replace")) >= 2
+    assert sum(breaks) == sum(each["reason"] == "compaction" for each in logged(id, "history/replace")) >= 2
     assert logged(id, "request/header")[-1]["system"] == server.steps[-1].system
 
 
