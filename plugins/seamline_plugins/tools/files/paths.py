@@ -29,6 +29,8 @@ class Paths:
         typed = await self.fs.resolve(self.session, path)
         others = await self._look_alikes(typed)
         place = others[0] if len(others) == 1 else typed
+        if typed.requested != typed.path and place is not typed:  # The name of a link on the way may be private.
+            place = place._replace(requested=typed.requested)
         permit = await self.fs.permit_for(self.session, action, place)
         try:
             await self.session.permit(replace(permit, detail=detail, is_unforeseen=place is not typed))

@@ -157,6 +157,11 @@ async def test_the_rules_for_the_real_name_apply_and_a_refusal_does_not_reveal_i
     assert (await use(read("../outside/c d"), approve="all")).text == "heron"
 
 
+async def test_a_look_alike_behind_a_link_with_a_private_name_is_private(box):
+    (box.work / ".ssh").symlink_to(box.write("real/a\u00a0b", "heron").parent)
+    assert "may hold secrets" in (await use(read(".ssh/a b"))).text
+
+
 async def test_a_position_of_zero_is_the_start(box):
     box.write("f", "a\nb\n")
     first, whole = await play(read("f", offset=0, limit=1), read("f", limit=0, column=0))
