@@ -128,7 +128,7 @@ def _output(output: dict[str, Any]) -> str:
     data = output.get("data") or {}
     text = _joined(output.get("text") or data.get("text/markdown") or data.get("text/plain") or "")
     hidden = [kind for kind in data if not kind.startswith("text/") or not text]
-    return "\n".join(filter(None, [text, hidden and f"[Not shown: {', '.join(hidden)}]"]))
+    return "\n".join(filter(None, [text, f"[Not shown: {', '.join(hidden)}]" * bool(hidden)]))
 
 
 def _in_full_source(source: str, changes: list[Change], name: str) -> list[Change]:

@@ -10,7 +10,6 @@ from rig.undo import edit, write
 from rig.worlds import world  # noqa: F401
 from seamline.testing import calls
 from seamline.tools import ToolError
-from seamline_plugins._shared.result_size import WINDOW_EVENT
 from seamline_plugins.tools.files.replace import Edit, replace_text
 
 SETTINGS = "[web]\nhost = a\nport = 80\n\n[db]\nhost = a\nport = 80\n"
@@ -29,7 +28,7 @@ def error_of(text, old, new="x"):
 
 def small_window(characters):
     async def log_window(call, next):
-        call.session.append(WINDOW_EVENT, {"result_characters": characters})
+        call.session.append("model/window", {"result_characters": characters})
         return await next(call)
 
     return [middleware("tools/call", log_window)]
