@@ -98,7 +98,8 @@ class FileSystem(Protocol):
     Set `is_local = True` if the files are on this machine. Otherwise set `name` to identify the machine. Two methods
     are optional, and `Fs` approximates them with the others:
 
-    `scan(session, root, include, depth, pattern)` works like `Fs.scan`.
+    `scan(session, root, include, depth, pattern)` works like `Fs.scan`. If the class sets `can_use_ripgrep = True`,
+    `scan` also gets the keyword `ripgrep`.
     `write_if_unchanged(session, path, content, sha256)` checks the file's hash and writes, with no other writer in
     between. It raises `OSError(errno.ESTALE)` if the hash differs. For `content` and `sha256`, None means no file.
     """
@@ -221,11 +222,22 @@ class Fs(Seam[FileSystem]):
         return self.adapter().search(session.host, root, pattern, include)
 
     def scan(
-        self, session: Session, root: str, include: Sequence[str], depth: int | None = None, pattern: str | None = None
+        self,
+        session: Session,
+        root: str,
+        include: Sequence[str],
+        depth: int | None = None,
+        pattern: str | None = None,
+        *,
+        ripgrep: bool = False,
     ) -> AsyncGenerator[Entry | Match, None]:
-        """Like `walk`, or like `search` if given a pattern, for several globs. It also yields what it skips."""
-        scan = getattr(type(adapter := self.adapter()), "scan", _fallback_scan)
-        return scan(adapter, session.host, root, include, depth, pattern)
+        """Like `walk`, or like `search` if given a pattern, for several globs. It also yields what it skips.
+
+        With `ripgrep`, the provider may use that program to get the same results sooner.
+        """
+        scan = getattr(provider := type(adapter := self.adapter()), "scan", _fallback_scan)
+        options = {"ripgrep": ripgrep} if scan is not _fallback_scan and getattr(provider, "can_use_ripgrep", 0) else {}
+        return scan(adapter, session.host, root, include, depth, pattern, **options)
 
 
 async def write_if_unchanged(
@@ -270,9 +282,9 @@ def glob_matcher(*patterns: str) -> Callable[[str], bool]:
 
     `**` and `{a,b}` work, and `*` also matches a leading dot. A glob that is too large raises `ValueError`.
     """
-    from seamline.machine.globs import any_of
+    from seamline.machine.globs import AnyOf
 
-    return any_of(glob_expressions(*patterns))
+    return AnyOf(glob_expressions(*patterns))
 
 
 def glob_expressions(*patterns: str) -> list[str]:

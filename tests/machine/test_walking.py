@@ -25,7 +25,7 @@ def git(*arguments):
 
 
 def listed(root):
-    return [name for name, state in walk(str(root), None, str(root)) if not state and not name.endswith("/")]
+    return [name for names, state in walk(str(root), None, str(root)) if state == "file" for name in names]
 
 
 @needs_git

@@ -6,17 +6,19 @@ import asyncio
 import errno
 import os
 import stat
+import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Literal, TypeVar
 
 from seamline.machine.reading import read_file
-from seamline.machine.searching import TOO_SLOW, Finder, Match, PathFilter, ScanItem, scan, to_block_pattern
+from seamline.machine.searching import TOO_SLOW, Finder, Match, PathFilter, Query, ScanItem, make_query, scan
 from seamline.machine.writing import temp_prefix, write_file, write_if_unchanged
 
 Item = TypeVar("Item")
 Zone = Literal["workspace", "scratch", "outside", "seamline"]
+_SKIPPED = "ignored", "unreadable"
 _SMALL_READ_BYTES = 64 << 10
 
 
@@ -86,7 +88,7 @@ class Disk:
         from seamline.machine.walking import walk
 
         found = walk(root, depth, self._workspace)
-        return _iterate_in_batches((name if state in ("", "link") else None for name, state in found), in_thread=True)
+        return _iterate_in_batches((names * (state not in _SKIPPED) for names, state in found), in_thread=True)
 
     def overview(self, max_bytes: int) -> tuple[str, list[tuple[str, tuple[str, str, str, Zone]]], bool]:
         """Return the system's name, the workspace's top levels with their places, and whether the list is cut."""
@@ -108,7 +110,8 @@ class Disk:
 
         `find(text, start, end)` works like a pattern's `search`, but raises `TimeoutError` if it takes too long.
         """
-        return _iterate_in_batches(map(_keep_match, scan(root, None, wanted, find, False, self._workspace)), in_thread)
+        found = scan(root, None, wanted, Query(find), self._workspace)
+        return _iterate_in_batches((_keep_matches(items) for items in found), in_thread)
 
     def scan(
         self,
@@ -119,11 +122,20 @@ class Disk:
         finder: Callable[[str], Finder] | None = None,
         *,
         in_thread: bool = True,
+        ripgrep: bool = False,
+        other_workspaces: Sequence[str] = (),
     ) -> AsyncGenerator[ScanItem, None]:
-        """Like `Fs.scan`, but an `Entry` is a pair. `finder(pattern)` returns a `find` function, as for `search`."""
-        block_pattern = pattern and to_block_pattern(pattern)
-        find = finder(block_pattern or pattern) if finder and pattern is not None else None
-        return _iterate_in_batches(scan(root, depth, wanted, find, bool(block_pattern), self._workspace), in_thread)
+        """Like `Fs.scan`, but an `Entry` is a pair. `finder(pattern)` returns a `find` function, as for `search`.
+
+        An `rg` is never run from the workspace, the scratch folder or `other_workspaces`, where an agent can write.
+        """
+
+        def is_trusted(path: str) -> bool:
+            others = map(os.path.realpath, other_workspaces)
+            return self._zone(path) == "outside" and not any(_is_within(path, each) for each in others)
+
+        query = make_query(pattern, finder, is_trusted if ripgrep else None) if finder and pattern is not None else None
+        return _iterate_in_batches(scan(root, depth, wanted, query, self._workspace), in_thread)
 
     def close(self) -> None:
         """Remove the scratch folder."""
@@ -142,26 +154,42 @@ def _is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def _keep_match(item: ScanItem | None) -> Match | None:
-    if item and item[1] == "slow":
+def _keep_matches(items: list[ScanItem]) -> list[Match]:
+    if any(item[1] == "slow" for item in items):
         raise ValueError(TOO_SLOW)
-    return item if item and len(item) == 3 else None
+    return [item for item in items if len(item) == 3]
 
 
-async def _iterate_in_batches(items: Iterator[Item | None], in_thread: bool) -> AsyncGenerator[Item, None]:
-    """Advance `items` in short bursts, so that the caller can cancel. A None is only a chance to pause."""
+async def _iterate_in_batches(lists: Generator[list[Item], None, None], in_thread: bool) -> AsyncGenerator[Item, None]:
+    """Yield the items of `lists`, which advances in short bursts, so that the caller can cancel."""
+    is_advancing, is_closed = threading.Lock(), False
 
     def advance() -> tuple[list[Item], bool]:
         batch, deadline = [], time.monotonic() + 0.05
-        for item in items:
-            if item is not None:
-                batch.append(item)
-            if len(batch) >= 500 or time.monotonic() > deadline:
-                return batch, True
-        return batch, False
+        try:
+            with is_advancing:
+                for items in lists:
+                    batch += items
+                    if len(batch) >= size or is_closed or time.monotonic() > deadline:
+                        return batch, True
+                return batch, False
+        finally:
+            if is_closed:
+                close()
 
-    more = True
-    while more:
-        batch, more = await (asyncio.to_thread(advance) if in_thread else asyncio.sleep(0.001, advance()))
-        for item in batch:
-            yield item
+    def close() -> None:
+        """Close `lists`, which ends its process. If a thread is still advancing it, that thread closes it later."""
+        if is_advancing.acquire(blocking=False):
+            lists.close()
+            is_advancing.release()
+
+    more, size = True, 500
+    try:
+        while more:
+            batch, more = await (asyncio.to_thread(advance) if in_thread else asyncio.sleep(0.001, advance()))
+            size = min(2 * size, 4000)
+            for item in batch:
+                yield item
+    finally:
+        is_closed = True
+        close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from itertools import count, takewhile
 
 _POSIX_CLASSES = {
     "alnum": "0-9A-Za-z",
@@ -48,13 +48,31 @@ def translate(glob: str) -> str:
             runs[-1] += _translate_name(name, groups)
     if len(runs) > 1 and not runs[-1]:  # A final `**` matches everything inside a folder.
         runs[-1] = rf"(?<![^/]){_NOT_DOTS}[^/]*"
-    return _join_runs(runs, _FOLDERS, groups) + ending + r"\Z"
+    # Most paths fail on the last characters, such as those of an extension. So those are tested first.
+    last = "".join(takewhile(lambda token: token.isalnum() or token in "._-", reversed(names[-1])))[::-1]
+    first_test = rf"(?=(?s:.*){re.escape(last)}/*\Z)" if last and len(runs) > 1 else ""
+    return first_test + _join_runs(runs, _FOLDERS, groups) + ending + r"\Z"
 
 
-def any_of(expressions: Iterable[str]) -> Callable[[str], bool]:
-    """Return a function that tests a path against expressions from `translate`."""
-    compiled = list(map(re.compile, expressions))
-    return lambda path: any(expression.match(path) for expression in compiled)
+class AnyOf:
+    """Tests a path against expressions from `translate`."""
+
+    def __init__(self, expressions: Iterable[str]) -> None:
+        self.compiled = list(map(re.compile, expressions))
+        self.has_every_file = any(each.pattern in _EVERY_FILE for each in self.compiled)
+
+    def __call__(self, path: str) -> bool:
+        return any(expression.match(path) for expression in self.compiled)
+
+
+def select(wanted: Callable[[str], object], files: list[str]) -> list[str]:
+    """Return the relative paths that `wanted` accepts. For `AnyOf`, this runs no Python code for each file."""
+    if not isinstance(wanted, AnyOf):
+        return list(filter(wanted, files))
+    if wanted.has_every_file:
+        return files
+    found = {path for expression in wanted.compiled for path in filter(expression.match, files)}
+    return list(filter(found.__contains__, files))
 
 
 def _translate_name(tokens: list[str], groups: Iterator[int]) -> str:
@@ -87,3 +105,6 @@ def _translate_set(token: str) -> str:
         else:
             members += re.escape(first) + (f"-{re.escape(last)}" if last > first else "")
     return f"(?!/)[{'^' * is_negated}{members}]"
+
+
+_EVERY_FILE = translate("**"), translate("**/*")

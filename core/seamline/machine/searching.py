@@ -6,11 +6,14 @@ import io
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any, Union
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 from seamline.machine.reading import encoding_of, open_file
+
+if TYPE_CHECKING:
+    from seamline.machine.ripgrep import Group, Ripgrep
 
 BLOCK_CHARACTERS = 1 << 20
 MAX_LINE_CHARACTERS = 64 << 20
@@ -25,6 +28,7 @@ PathFilter = Callable[[str], object]
 Match = tuple[str, int, str]
 ScanItem = Union[Match, tuple[str, str]]
 
+_MAY_MATCH_NON_ASCII = r"[^\0-\x7f]|\\[wxuUpN]|\[:"
 # Syntax that may match far past the end of a line, or that behaves differently on one line than on a block.
 _NEEDS_LINES = r"\[\^|\[:|\\[^\WwdbBsSt]|\(\?(?!:|i\))|\(\*|[*+?}]\+|[\0-\n]|\\t-|\[[^]]*\\s"
 _MEMBER = r"(?:\[:\^?\w+:\]|\\.|[^]\\])"
@@ -44,42 +48,82 @@ def _exclude_newline(part: re.Match[str]) -> str:
     return r"[^\n" + "\\" * (members[0] in "]-") + members + "]" if members else part[0]
 
 
+class Query(NamedTuple):
+    """How to search each file."""
+
+    find: Finder
+    by_block: bool = False
+    checks_encoding: bool = False  # Whether to report a file that is not UTF-8.
+    ripgrep: Ripgrep | None = None
+
+
+def make_query(pattern: str, finder: Callable[[str], Finder], is_trusted: PathFilter | None) -> Query:
+    """`finder` compiles a pattern. Ripgrep is used only from a place that `is_trusted` accepts."""
+    from seamline.machine.ripgrep import Ripgrep, find_ripgrep, to_ripgrep_pattern
+
+    block_pattern = to_block_pattern(pattern)
+    find = finder(block_pattern or pattern)
+    checks_encoding = bool(re.search(_MAY_MATCH_NON_ASCII, pattern))
+    ripgrep = find_ripgrep(is_trusted) if is_trusted else None
+    wider = ripgrep and to_ripgrep_pattern(pattern, finder, checks_encoding)
+    return Query(find, bool(block_pattern), checks_encoding, Ripgrep(ripgrep, wider) if ripgrep and wider else None)
+
+
 def scan(
-    root: str, depth: int | None, wanted: PathFilter, find: Finder | None, by_block: bool, workspace: str
-) -> Iterator[ScanItem | None]:
-    """Like `seamline.fs.Fs.scan`. A None is yielded only to let the caller pause."""
+    root: str, depth: int | None, wanted: PathFilter, query: Query | None, workspace: str
+) -> Generator[list[ScanItem], None, None]:
+    """Like `seamline.fs.Fs.scan`, but yields lists of items. An empty list only lets the caller pause."""
     if not os.path.isdir(root):
-        if find:
-            yield root, "listed"
-            yield from _search_file(root, find, by_block, is_named=True)
+        if query:
+            yield [(root, "listed")]
+            yield from ([item] if item else [] for item in _search_file(root, query, is_named=True))
         return
+    groups = _select(root, depth, wanted, bool(query), workspace)
+    if not query:
+        yield from ([(path, state) for path in paths] for paths, state, _ in groups)
+        return
+    with closing(query.ripgrep.rule_out(groups) if query.ripgrep else groups) as remaining:
+        for paths, state, to_search in remaining:
+            if not to_search:
+                yield [(path, state) for path in paths]
+                continue
+            for path in paths:
+                yield [(path, state)]
+                try:
+                    for item in _search_file(path, query, is_named=False) if path in to_search else ():
+                        yield [item] if item else []
+                except OSError:
+                    yield [(path, "unreadable")]
+
+
+def _select(
+    root: str, depth: int | None, wanted: PathFilter, is_search: bool, workspace: str
+) -> Generator[Group, None, None]:
+    from seamline.machine.globs import select
     from seamline.machine.walking import walk  # Most runs never search.
 
-    for name, state in walk(root, depth, workspace):
-        yield None
-        path, is_wanted = os.path.join(root, name), wanted(name)
+    start = os.path.join(root, "")
+    for names, state in walk(root, depth, workspace):
+        if state == "file":
+            paths = [start + name for name in select(wanted, names)]
+            yield paths, "listed", set(paths) if is_search else ()
+            continue
+        name = names[0]
+        path, is_wanted = start + name, not (is_search and state == "folder") and wanted(name)
         can_descend = depth is None or name.rstrip("/").count("/") + 1 < depth
+        yield [path] if is_wanted and state in ("folder", "link") else [], "listed", ()
         if state == "link":
-            if is_wanted:
-                yield path, "listed"
             if can_descend and os.path.isdir(path):
-                yield path + "/", "link"
-            elif is_wanted and find and os.path.isfile(path):
-                yield path, "link"
-        elif state:
-            if is_wanted or not name or (can_descend and name.endswith("/")):
-                yield path, state
-        elif is_wanted and not (find and name.endswith("/")):
-            yield path, "listed"
-            try:
-                yield from _search_file(path, find, by_block, is_named=False) if find else ()
-            except OSError:
-                yield path, "unreadable"
+                yield [path + "/"], "link", ()
+            elif is_wanted and is_search and os.path.isfile(path):
+                yield [path], "link", ()
+        elif state != "folder" and (is_wanted or not name or (can_descend and name.endswith("/"))):
+            yield [path], state, ()
 
 
-def _search_file(path: str, find: Finder, by_block: bool, is_named: bool) -> Iterator[ScanItem | None]:
+def _search_file(path: str, query: Query, is_named: bool) -> Iterator[ScanItem | None]:
     with open_file(path) as binary, _as_text(binary) as file:
-        line, is_utf8 = 1, True
+        line, checks_encoding = 1, query.checks_encoding
         while block := file.read(BLOCK_CHARACTERS):
             rest = "" if block.endswith("\n") else file.readline(MAX_LINE_CHARACTERS)
             block = (block + rest).replace("\r\n", "\n")
@@ -90,11 +134,11 @@ def _search_file(path: str, find: Finder, by_block: bool, is_named: bool) -> Ite
                 return
             if nuls * 3 > len(block):  # This finds the ASCII in UTF-16 that has no byte-order mark.
                 block = block.replace("\0", "")
-            if is_utf8 and not nuls and "\ufffd" in block:
-                is_utf8 = False
+            if checks_encoding and not nuls and "\ufffd" in block:
+                checks_encoding = False
                 yield path, "encoding"
             try:
-                for found in _search_block(block, find, by_block):
+                for found in _search_block(block, query.find, query.by_block):
                     if found and is_binary:
                         yield path, "binary"
                         return

@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import Any
 
 from seamline.machine.files import Disk
-from seamline.machine.globs import any_of
+from seamline.machine.globs import AnyOf
 from seamline.machine.programs import Programs, SupervisedProcess, without_credentials
 from seamline.machine.protocol import WINDOW_BYTES, LineSplitter, decode, encode, serialize_error
 from seamline.machine.searching import SECONDS_PER_SEARCH
@@ -118,12 +118,14 @@ class HostSession:
         return await self.next_page(id)
 
     async def search(self, id: int, root: str, pattern: str, include: list[str]) -> Page:
-        self.listings[id] = self.disk.search(root, _compile_finder(pattern), any_of(include), in_thread=False)
+        self.listings[id] = self.disk.search(root, _compile_finder(pattern), AnyOf(include), in_thread=False)
         return await self.next_page(id)
 
-    async def scan(self, id: int, root: str, include: list[str], depth: int | None, pattern: str | None) -> Page:
+    async def scan(
+        self, id: int, root: str, include: list[str], depth: int | None, pattern: str | None, ripgrep: bool
+    ) -> Page:
         self.listings[id] = self.disk.scan(
-            root, any_of(include), depth, pattern, _compile_finder, in_thread=pattern is None
+            root, AnyOf(include), depth, pattern, _compile_finder, in_thread=pattern is None, ripgrep=ripgrep
         )
         if pattern is not None:
             self.searches.add(id)

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from seamline.machine.reading import read_file
 
 MAX_GITIGNORE_BYTES = 16 << 20
 MAX_WORK = 20_000  # The total length of the wildcard rules that one path may be tested against.
+MANY_LITERALS = 2000  # With more, it is quicker to look up the pieces of a path than to try each literal.
 _WILDCARD = re.compile(r"[*?\[\\]")
 _BETWEEN_LITERALS = re.compile(r"[*?/]|\\.?")
 MAX_INDEX_BYTES = 512 << 20
@@ -45,31 +47,52 @@ class FolderRules(NamedTuple):
         verdicts = (file.is_ignored(path[len(folder) :]) for folder, file in self.files)
         return self.ignores_all or next((verdict for verdict in verdicts if verdict is not None), False)
 
+    def may_ignore(self, folder: str, names: list[str]) -> list[str]:
+        """Return the files of a folder that may be ignored. This is much quicker than `is_ignored` for each file."""
+        if self.ignores_all or not names:
+            return names
+        return [name for top, file in self.files for name in file.may_ignore(folder[len(top) :], names)]
 
-def walk(root: str, depth: int | None, workspace: str) -> Iterator[tuple[str, str]]:
-    """Yield sorted paths relative to `root`, each with a state: "ignored", "link" or "". A folder ends in "/".
 
-    A folder that cannot be listed is yielded a second time, as "unreadable".
+def walk(root: str, depth: int | None, workspace: str) -> Iterator[tuple[list[str], str]]:
+    """Yield sorted paths relative to `root`, in lists that share a state: "file", "folder", "link" or "ignored".
+
+    Only a list of files has several paths, which are in one folder. Handling them together saves most of the CPU.
+    A folder ends in "/". A folder that cannot be listed is yielded a second time, as "unreadable".
     """
     start = root.rstrip("/") + "/"
-    pending = [(start, False, _inherited_rules(start, workspace))]
+    # A path that is pending with rules has yet to be tested against them.
+    pending: list[tuple[list[str], str, FolderRules | None]] = [([""], "folder", _inherited_rules(start, workspace))]
     while pending:
-        path, is_link, rules = pending.pop()
-        if name := path[len(start) :]:
-            if rules.is_ignored(path):
+        names, state, rules = pending.pop()
+        name = names[0]
+        path = start + name
+        if name:
+            if rules and rules.is_ignored(path):
                 if not (rules.git_index and rules.git_index.is_tracked(path)):
-                    yield name, "ignored"
+                    yield names, "ignored"
                     continue
                 rules = rules._replace(ignores_all=True)
-            yield name, "link" if is_link else ""
-        if path.endswith("/") and (depth is None or name.count("/") < depth):
+            yield names, state
+        if rules and state == "folder" and (depth is None or name.count("/") < depth):
             try:
-                children = _list_children(path)
+                files, others = _list_children(path)
             except OSError:
-                yield name, "unreadable"
+                yield names, "unreadable"
                 continue
-            rules = rules.enter(path)
-            pending += [(*child, rules) for child in sorted(children, reverse=True)]
+            if ".gitignore" in files or ".git" in files or ".git" in others or ".git/" in others:
+                rules = rules.enter(path)
+                files = [each for each in files if each != ".git"]
+                others = {each: kind for each, kind in others.items() if each not in (".git", ".git/")}
+            children = sorted([*files, *others])
+            others.update(dict.fromkeys(rules.may_ignore(path, files), "file"))
+            groups: list[tuple[list[str], str, FolderRules | None]] = []
+            for is_alone, group in groupby(children, others.__contains__):
+                if is_alone:
+                    groups += [([name + each], others[each], rules) for each in group]
+                else:
+                    groups.append(([name + each for each in group], "file", None))
+            pending += reversed(groups)
 
 
 def _inherited_rules(start: str, workspace: str) -> FolderRules:
@@ -85,10 +108,18 @@ def _inherited_rules(start: str, workspace: str) -> FolderRules:
     return rules
 
 
-def _list_children(folder: str) -> list[tuple[str, bool]]:
+def _list_children(folder: str) -> tuple[list[str], dict[str, str]]:
+    """Return the names of the files, and the state of each folder and link by its name."""
+    files, others = [], {}
     with os.scandir(folder) as entries:
-        children = (each for each in entries if each.name != ".git")
-        return [(each.path + "/" * each.is_dir(follow_symlinks=False), each.is_symlink()) for each in children]
+        for each in entries:
+            if each.is_symlink():
+                others[each.name] = "link"
+            elif each.is_dir():
+                others[each.name + "/"] = "folder"
+            else:
+                files.append(each.name)
+    return files, others
 
 
 class IgnoreRule:
@@ -113,6 +144,12 @@ class IgnoreRule:
             return False
         subject = path if self.is_anchored else path.rpartition("/")[2]
         return subject == self.glob if self.is_plain else bool(self._expression and self._expression.match(subject))
+
+    def select(self, folder: str, names: list[str]) -> list[str]:
+        """Return the names of the folder's files that this rule matches."""
+        if self.is_anchored or self.is_plain:
+            return [name for name in names if self.matches(folder + name, False)]
+        return list(filter(self._expression.match, names)) if self._expression else []
 
     @cached_property
     def _expression(self) -> re.Pattern[str] | None:
@@ -147,8 +184,19 @@ class GitIgnore:
         rules.sort(key=lambda rule: -rule.number)
         return next((rule.ignores for rule in rules if rule.matches(path, is_folder)), None)
 
+    def may_ignore(self, folder: str, names: list[str]) -> list[str]:
+        """Return at least the files of a folder that a rule ignores. The folder is relative, and ends in "/"."""
+        text = folder + "/".join(names)
+        if len(self._by_literal) >= MANY_LITERALS or not text.isascii():
+            return names
+        rules = [rule for literal in self._literals_in(text) for rule in self._by_literal[literal]]
+        if sum(len(rule.glob) for rule in rules) > MAX_WORK:
+            return names
+        for_files = (rule for rule in rules if rule.ignores and not rule.is_for_folders)
+        return [name for rule in for_files for name in rule.select(folder, names)]
+
     def _literals_in(self, path: str) -> Iterable[str]:
-        if len(self._by_literal) < 2000:
+        if len(self._by_literal) < MANY_LITERALS:
             return [literal for literal in self._by_literal if literal in path]
         pieces = {path[at : at + length] for length in self._lengths for at in range(len(path) - length + 1)}
         return self._by_literal.keys() & pieces

@@ -17,7 +17,7 @@ MAX_REPEATS = 10_000_000  # A counted repeat is unrolled when it is compiled.
 
 
 class Local:
-    is_local = True
+    is_local = can_use_ripgrep = True
 
     def __init__(self) -> None:
         self.home = str(seamline_home())
@@ -57,13 +57,21 @@ class Local:
                 yield Match(*match)
 
     async def scan(
-        self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None
+        self,
+        session: Session,
+        root: str,
+        include: Sequence[str],
+        depth: int | None,
+        pattern: str | None,
+        ripgrep: bool = False,
     ) -> AsyncGenerator[Entry | Match, None]:
-        wanted = glob_matcher(*include)
-        items: AsyncGenerator[Any, None] = self._disk(session).scan(root, wanted, depth, pattern, _compile_finder)
+        wanted, parents = glob_matcher(*include), [each.cwd for each in session.ancestors]
+        items: AsyncGenerator[Any, None] = self._disk(session).scan(
+            root, wanted, depth, pattern, _compile_finder, ripgrep=ripgrep, other_workspaces=parents
+        )
         async with aclosing(items):
             async for item in items:
-                yield Entry(*item) if len(item) == 2 else Match(*item)
+                yield tuple.__new__(Entry if len(item) == 2 else Match, item)  # Twice as quick as `Entry(*item)`.
 
     def _disk(self, session: Session) -> Disk:
         return session.memo(self, lambda: Disk(session.cwd, self.home))

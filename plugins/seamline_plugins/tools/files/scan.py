@@ -19,6 +19,7 @@ PathTest = Callable[[str], bool]
 MAX_MATCHES = 200
 MAX_PATHS = 500
 MAX_SLOW_FILES = 3
+MAX_PERMITS = 2000
 MAX_NAMED = 4
 _LABELS = {
     "ignored": "Ignored by git",
@@ -48,9 +49,10 @@ class Scan:
         """Return a new scan of the same files."""
         return Scan(self.fs, self.session, self.root, self.globs, self.keep)
 
-    async def matches(self, pattern: str) -> list[str]:
+    async def matches(self, pattern: str, ripgrep: bool) -> list[str]:
         lines: list[str] = []
-        async with aclosing(self.fs.scan(self.session, self.root.path, self.globs, pattern=pattern)) as items:
+        items = self.fs.scan(self.session, self.root.path, self.globs, pattern=pattern, ripgrep=ripgrep)
+        async with aclosing(items):
             while len(lines) <= MAX_MATCHES and (matches := await self._take_matches(items)):
                 paths = list({match.path for match in matches})
                 shown = dict(zip(paths, await asyncio.gather(*map(self._name_if_readable, paths)), strict=True))
@@ -68,18 +70,22 @@ class Scan:
     async def _take_matches(self, items: AsyncIterator[Entry | Match]) -> list[Match]:
         """Take a batch, so that its paths are checked concurrently. On another machine, each check is a round trip."""
         taken: list[Match] = []
-        while len(taken) <= MAX_MATCHES and len(self.skipped.names["slow"]) < MAX_SLOW_FILES:
-            if (item := await anext(items, None)) is None:
-                break
+        slow = self.skipped.names["slow"]
+        if len(slow) >= MAX_SLOW_FILES:
+            return taken
+        async for item in items:
             if self.keep and not self._is_kept(item):
+                continue
+            if item[1] == "listed":
+                self.has_files = True
+                self.files.append(item[0])
                 continue
             if isinstance(item, Match):
                 taken.append(item)
-            elif item.state == "listed":
-                self.has_files = True
-                self.files.append(item.path)
             elif not _is_skipped_for_content(item) or await self._name_if_readable(item.path):
                 await self._record_skipped(item)
+            if len(taken) > MAX_MATCHES or len(slow) >= MAX_SLOW_FILES:
+                break
         return taken
 
     async def _take_paths(self, items: AsyncIterator[Entry | Match]) -> list[str]:
@@ -99,7 +105,10 @@ class Scan:
 
     async def record_private_files(self) -> None:
         """Record each private file, whether or not it matches, so that the note reveals nothing of its content."""
-        for number, path in enumerate(self.files):
+        files = self.files
+        if len(files) > MAX_PERMITS:  # A permit for each file would cost several times as much as the search.
+            files, self.skipped.has_unchecked = sorted(files, key=len)[:MAX_PERMITS], True
+        for number, path in enumerate(files):
             if path != self.root.path and not await self._can_read(await self._place(path)):
                 await self._record_skipped(Entry(path, "private"))
             if number % 500 == 0:
@@ -176,6 +185,7 @@ class SkippedFiles:
     def __init__(self) -> None:
         self.names: dict[str, list[str]] = defaultdict(list)  # By the state of an `Entry`.
         self.has_denied = False  # The names of denied files are not shown.
+        self.has_unchecked = False  # Whether there may be private or denied files that were not recorded.
 
     def drop_ignored_and_private(self) -> None:
         """Forget the files that nearly every repository has. They matter only when nothing was found."""
@@ -189,6 +199,7 @@ class SkippedFiles:
         if reasons:
             reasons.append("To look in one, give it as path.")
         reasons += [*sentences.values(), *["Files that a rule denies."] * self.has_denied]
+        reasons += ["Any other private or denied files."] * self.has_unchecked
         notes = [f"[Not {verb}. {' '.join(reasons)}]"] if reasons else []
         if binary := self.names["binary"]:
             notes.insert(0, f"[Binary files that match: {_summarize(binary)}. For the lines of one, give it as path.]")

@@ -24,13 +24,12 @@ MAX_FILES_FOR_OTHER_CASE = 20_000  # Nearly every pattern has letters, so this w
 _LEADING_FOLDERS = re.compile(r"[^*?\[{\\]*/|")
 _PATH_IS_GLOB = "[Read path as a glob.]"
 _ELSEWHERE = ("/", "~/", "../")
-_MAY_MATCH_NON_ASCII = r"[^\0-\x7f]|\\[wxuUpN]|\[:"
 _LINE_ENDING = r"[\r\n]|(?<![\\^])\\[rn]"
 
 
 class SearchTools:
-    def __init__(self, fs: Fs) -> None:
-        self.fs = fs
+    def __init__(self, fs: Fs, ripgrep: bool) -> None:
+        self.fs, self.ripgrep = fs, ripgrep
 
     async def grep(self, session: Session, pattern: str, path: str = ".", include: str = "*") -> str:
         """Search files for a regular expression. `include` is a glob, such as *.py. Skips ignored and private files."""
@@ -47,10 +46,10 @@ class SearchTools:
             forms = with_literal_brackets(within.rstrip("/") if "/" in within else f"**/{within}")
             forms += [f"{form}/**" for form in forms]
             globs, keep = (forms, None) if glob == "**/*" else (globs, glob_matcher(*forms))
-        search = await Grep(Scan(self.fs, session, root, globs, keep), pattern).run()
+        search = await Grep(Scan(self.fs, session, root, globs, keep), pattern, self.ripgrep).run()
         if not search.scan.has_files and glob != "**/*":
             scan, shown = self._loose_scan(session, root, include, keep, with_contents=True)
-            if scan and (loose := await Grep(scan, pattern).run()).scan.has_files:
+            if scan and (loose := await Grep(scan, pattern, self.ripgrep).run()).scan.has_files:
                 search, preface = loose, [*preface, f"[Read include as {shown}.]"]
             elif include.startswith(_ELSEWHERE) and root.shown == "." and not within:
                 return f"[Read include as path.]\n{await self.grep(session, pattern, include)}"
@@ -145,20 +144,20 @@ class MissingFolder(ToolError):
 class Grep:
     """The search for one pattern in one selection of files."""
 
-    def __init__(self, scan: Scan, pattern: str) -> None:
-        self.scan, self.pattern = scan, pattern
+    def __init__(self, scan: Scan, pattern: str, ripgrep: bool) -> None:
+        self.scan, self.pattern, self.ripgrep = scan, pattern, ripgrep
         self.lines: list[str] = []
         self.error: ValueError | None = None  # Why the pattern is not valid.
         self.has_skipped_other_case = False
 
     async def run(self) -> "Grep":
         try:
-            self.lines = await self.scan.matches(self.pattern)
+            self.lines = await self.scan.matches(self.pattern, self.ripgrep)
         except ValueError as error:
             if not (readings := other_syntaxes(self.pattern)):
                 raise
             self.error, self.scan = error, self.scan.again()
-            self.lines = await self.scan.matches(readings[0].pattern)
+            self.lines = await self.scan.matches(readings[0].pattern, self.ripgrep)
         return self
 
     @property
@@ -178,9 +177,9 @@ class Grep:
             self.has_skipped_other_case = bool(cased) and len(self.scan.files) > MAX_FILES_FOR_OTHER_CASE
             readings = readings[bool(self.error) :] + ([] if self.has_skipped_other_case else cased)
         for reading in readings:
-            other = Grep(self.scan.again(), reading.pattern)
+            other = Grep(self.scan.again(), reading.pattern, self.ripgrep)
             with suppress(ValueError):
-                other.lines = await other.scan.matches(reading.pattern)
+                other.lines = await other.scan.matches(reading.pattern, self.ripgrep)
             if other.has_matches:
                 self.scan, self.lines, self.has_skipped_other_case = other.scan, other.lines, False
                 return [f"[{problem}. These match {reading.how}:]"]
@@ -195,8 +194,6 @@ class Grep:
             skipped.drop_ignored_and_private()
         else:
             await self.scan.record_private_files()
-        if not re.search(_MAY_MATCH_NON_ASCII, self.pattern):
-            skipped.names["encoding"].clear()
         notes = skipped.notes("searched")
         if len(skipped.names["slow"]) == MAX_SLOW_FILES:
             notes.append("[The search stopped there.]")

@@ -145,6 +145,12 @@ def test_other_worlds_read_a_class_as_this_one_does(pattern):
     assert re.findall(translate_for_re(pattern), text) == regex.findall(pattern, text)
 
 
+async def test_a_miss_among_very_many_files_names_the_nearest_private_files(box, monkeypatch):
+    monkeypatch.setattr("seamline_plugins.tools.files.scan.MAX_PERMITS", 1)
+    box.write(".env", "needle"), box.write(".deep/.env", "needle")
+    assert (await use(grep())).text.startswith("[Not searched. Private: .env. Any other private or denied files.]")
+
+
 async def test_a_search_that_finds_something_asks_only_about_the_files_that_match(box):
     asked = []
 
@@ -154,4 +160,5 @@ async def test_a_search_that_finds_something_asks_only_about_the_files_that_matc
 
     box.write("a.txt", "needle"), box.write("b.txt", "other")
     assert (await use(grep(), plugins=[middleware("sessions/permit", count)])).text == "a.txt:1:needle"
-    assert "a.txt" in asked and "b.txt" not in asked
+    of_search = asked[len(asked) - asked[::-1].index(box.work.name) :]  # The prompt's listing asks first.
+    assert of_search == ["a.txt"]
