@@ -14,6 +14,7 @@ import subprocess
 import time
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 MIN_FILES = 200  # The first files are searched without ripgrep. A small or quickly ended search starts no process.
@@ -133,7 +134,7 @@ class Ripgrep:
             if seen - done > min(4 * max(done, MIN_FILES), MAX_BATCH_FILES) or characters > MAX_ARGUMENT_CHARACTERS:
                 yield from self._filter(batch)
                 batch, done, characters = [], seen, 0
-            elif not paths or len(batch) % 64 == 0:
+            else:
                 yield [], "", ()
         yield from self._filter(batch)
 
@@ -144,7 +145,7 @@ class Ripgrep:
             self.searched_folders |= folders
             yield from self._run([*flags, "--", *sorted(folders)])
         for paths, state, to_search in batch:
-            yield paths, state, to_search and set(to_search) - self.ruled_out
+            yield paths, state, list(filterfalse(self.ruled_out.__contains__, to_search))
 
     def _extension_flags(self, batch: list[Group]) -> list[str]:
         """Ripgrep gets whole folders. If the search wants only a few kinds of file, tell ripgrep to skip the others."""

@@ -87,10 +87,11 @@ def scan(
             if not to_search:
                 yield [(path, state) for path in paths]
                 continue
+            unsearched = set(paths).difference(to_search)
             for path in paths:
                 yield [(path, state)]
                 try:
-                    for item in _search_file(path, query, is_named=False) if path in to_search else ():
+                    for item in () if path in unsearched else _search_file(path, query, is_named=False):
                         yield [item] if item else []
                 except OSError:
                     yield [(path, "unreadable")]
@@ -106,10 +107,13 @@ def _select(
     for names, state in walk(root, depth, workspace):
         if state == "file":
             paths = [start + name for name in select(wanted, names)]
-            yield paths, "listed", set(paths) if is_search else ()
+            yield paths, "listed", paths if is_search else ()
+            continue
+        if is_search and state == "folder":
+            yield [], state, ()
             continue
         name = names[0]
-        path, is_wanted = start + name, not (is_search and state == "folder") and wanted(name)
+        path, is_wanted = start + name, wanted(name)
         can_descend = depth is None or name.rstrip("/").count("/") + 1 < depth
         yield [path] if is_wanted and state in ("folder", "link") else [], "listed", ()
         if state == "link":
