@@ -11,6 +11,7 @@
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
 #   make bench-worlds   a command and a search in the sandbox and over ssh
+#   make bench-search   grep and glob beside ripgrep, on 100,000 files
 #   make bench-server   500 sessions that stream at once, and very long ones in Chromium
 #   make bench-fleet    one, two and four workers, and what a chunk costs the database
 #   make docs    rewrites the seam reference, the public interface and the table of agents from the code
@@ -36,7 +37,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run fleet test quick test-real test-agents fuzz lint bench bench-worlds bench-server bench-fleet docs catalog
+.PHONY: run fleet test quick test-real test-agents fuzz lint bench bench-worlds bench-search bench-server bench-fleet docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -86,6 +87,10 @@ bench: $(UV)
 bench-worlds: $(UV)
 	@$(SYNC) --extra ssh
 	$(BIN)/python tests/bench/worlds.py $(ARGS)
+
+bench-search: $(UV)
+	@$(SYNC) --extra ssh
+	$(BIN)/python tests/bench/search.py $(ARGS)
 
 bench-server: $(UV)
 	@$(SYNC) --group browser --extra server
