@@ -65,14 +65,14 @@ class InstructionReader:
         self.files, self.session, self.warn = files, session, warn
         self.seen: set[str] = set()  # Real paths.
 
-    async def read_folder(self, folder: str, names: tuple[str, ...] = NAMES) -> tuple[str, str]:
+    async def read_folder(self, folder: str, names: tuple[str, ...] = NAMES, imports: bool = True) -> tuple[str, str]:
         """Return the name and text of the folder's instructions, or two empty strings. May raise `INSTRUCTIONS`."""
         for name in names:
             text = await self._read(path := posixpath.join(folder, name), is_import=False)
             if text is None:
                 break
             if text:
-                return name, await self._with_imports(path, text)
+                return name, await self._with_imports(path, text) if imports else text
         return "", ""
 
     async def _with_imports(self, path: str, text: str) -> str:

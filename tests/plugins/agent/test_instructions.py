@@ -1,12 +1,13 @@
 """The row `instructions`: AGENTS.md and CLAUDE.md of the project, of its subfolders and of the user."""
 
+import re
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.agent import logged, middleware, scripted
+from rig.agent import log_of, logged, middleware, scripted
 from rig.box import parse_lines
 from rig.worlds import world  # noqa: F401
 from seamline import seamline_home
@@ -208,6 +209,16 @@ async def test_a_subfolder_is_told_once_and_again_when_its_file_changes(box, web
     assert "Changed." in told(requests[-1])
     for old, new in pairwise(requests):
         assert (new.system, new.messages[: len(old.messages)]) == (old.system, old.messages)
+
+
+async def test_a_log_of_the_first_release_replays_without_the_files_that_the_release_did_not_read(box):
+    box.write(".git/HEAD", ""), box.write("AGENTS.md", "See @more.md"), box.write("app/web/a.js", "let a")
+    id, _ = await turn(calls("read", path="web/a.js"), cwd="app")
+    for name in "more.md", "app/CLAUDE.md", "app/web/AGENTS.md":
+        box.write(name, HERON)
+    assert HERON in (await replay(id, Flags("base"))).difference
+    log_of(id).write_text(re.sub(r'"by": ?"\w+", ?', "", log_of(id).read_text()))
+    assert (await replay(id, Flags("base"))).difference is None
 
 
 async def test_nothing_is_added_for_a_read_of_the_file_itself_or_with_the_setting_off(web):

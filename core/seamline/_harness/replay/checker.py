@@ -85,7 +85,7 @@ class Checker:
             for number, (turn, changes, observed) in enumerate((each for each in turns if each[0].content), 1):
                 self.turn, self.sent = turn, 0
                 recorded = {"observed": observed, "workspaces": self.recording.places[WORKSPACE]}
-                self.session.append(event_types.REPLAY_TURN, recorded)
+                self.session.append(event_types.REPLAY_TURN, recorded | {"first_release": self.is_from_first_release})
                 name, level = model or turn.model, thinking or turn.thinking or "profile"
                 result = await agent.run(self.session, turn.content, name, schema=turn.schema, thinking=level)
                 before_undo = sum(seq < turn.undone_at for seq in turn.compactions)

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from pydantic import Field
 
 from seamline import Context, Finding, PluginConfig, SeamlineError, hookimpl
-from seamline._util import Json, logger
+from seamline._util import Json, event_types, logger
 from seamline.agent import Step
 from seamline.fs import Fs
 from seamline.llm import Reply
@@ -55,9 +55,12 @@ class Instructions:
             parts += ["Follow the user's instructions:", personal]
         folders = await _folders_from_root(self.fs, session)
         reader = InstructionReader(WorldFiles(self.fs, session, folders[0]), session, state.warn)
-        if texts := [text for folder in folders if (text := (await reader.read_folder(folder))[1])]:
+        # A log of release 0.1.0 must still replay. That release read only these folders' AGENTS.md, with no imports.
+        is_old_log = any(each["first_release"] for each in session.history.recall(event_types.REPLAY_TURN)[-1:])
+        names, imports = (NAMES[:1], False) if is_old_log else (NAMES, True)
+        if texts := [text for folder in folders if (text := (await reader.read_folder(folder, names, imports))[1])]:
             parts += ["Follow the project's instructions:", *texts]
-        if self.config.subfolders:
+        if self.config.subfolders and not is_old_log:
             state.subfolders = Subfolders(session, reader, folders[-1])
             repeat_lost_notices(session)
         return "\n\n".join(parts)

@@ -31,7 +31,7 @@ class Subfolders:
         self.prefixes = [
             posixpath.join(each, "") for each in (*(replayed[-1]["workspaces"] if replayed else ()), workspace)
         ]
-        self.notices: dict[str, str | None] = {}  # By relative path. None if it is not a folder.
+        self.notices: dict[str, str | None] = {}  # By relative path. None if nothing is there.
 
     async def visit(self) -> None:
         """Tell the model about the folders that its latest calls named, from the outermost to the innermost."""
@@ -59,8 +59,8 @@ class Subfolders:
             info = await self.reader.files.stat(path)
         except (OSError, ValueError):  # The tool has told the model what is wrong with the path or the world.
             return None
-        if not (info and info.kind == "folder"):
-            return None
+        if not info or info.kind != "folder":
+            return "" if info else None
         try:
             name, text = await self.reader.read_folder(path)
         except SeamlineError as error:
