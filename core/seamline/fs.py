@@ -236,7 +236,8 @@ class Fs(Seam[FileSystem]):
         With `ripgrep`, the provider may use that program to get the same results sooner.
         """
         scan = getattr(provider := type(adapter := self.adapter()), "scan", _fallback_scan)
-        options = {"ripgrep": ripgrep} if scan is not _fallback_scan and getattr(provider, "can_use_ripgrep", 0) else {}
+        has_keyword = scan is not _fallback_scan and getattr(provider, "can_use_ripgrep", False)
+        options = {"ripgrep": ripgrep} if has_keyword else {}
         return scan(adapter, session.host, root, include, depth, pattern, **options)
 
 

@@ -41,6 +41,7 @@ def make_workspace(workspace, folders):
 
 async def open_world(stack, workspace, **flags):
     """Open a session in a world, and return a function that times one tool call there."""
+    flags["set"] = {**flags.get("set", {}), "tool-fs.ripgrep": False}  # The figures must not depend on an rg.
     tree = compose(Flags("base", approve="all", **flags), cwd=str(workspace))
     await stack.enter_async_context(tree.started())
     session = await stack.enter_async_context(tree.service("sessions").open(cwd=str(workspace), stored=False))
@@ -62,7 +63,7 @@ async def compare(root, runs, folders):
         worlds = {
             "local": await open_world(stack, workspace),
             "sandbox": await open_world(stack, workspace, patch="sandbox"),
-            "ssh": await open_world(stack, workspace, patch="ssh", set="ssh.host=far"),
+            "ssh": await open_world(stack, workspace, patch="ssh", set={"ssh.host": "far"}),
         }
         first = {name: await time_call(CALLS["command"]) for name, time_call in worlds.items()}
         print(f"The first command in the sandbox, with its start: {first['sandbox'] * 1000:.0f} ms")

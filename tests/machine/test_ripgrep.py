@@ -166,18 +166,24 @@ async def test_a_ripgrep_that_hangs_is_ended(box, opened, monkeypatch, ending, i
     assert task.cancelled() if ending == "cancelled" else (f"{box.work}/a", 1, "needle") in task.result()
 
 
-async def test_each_world_keeps_private_and_denied_files_out(box, world):  # noqa: F811
+async def test_each_world_uses_ripgrep_and_keeps_private_and_denied_files_out(box, world):  # noqa: F811
     for number in range(ripgrep.MIN_FILES + 1):
         box.write(f"a/{number}", "other")
     box.write("z/.env", "needle secret"), box.write("z/denied", "needle secret"), box.write("z/found", "needle")
-    settings = {**world.get("set", {}), "approvals.deny.read": ["z/denied"]}
-    shown = []
-    for is_on in (True, False):
-        flags = world | {"set": settings | {"tool-fs.ripgrep": is_on}}
-        results = await play([calls("grep", pattern="needle"), calls("grep", pattern="secret")], **flags)
-        shown.append([result.text for result in results])
-    assert shown[0] == shown[1] and shown[0][0] == "z/found:1:needle"
-    assert shown[0][1].startswith("[Not searched. Private: z/.env. Files that a rule denies.]")
+    box.write("z/slow", "a" * 60 + "!")  # Without ripgrep, the first pattern takes too long on this file.
+    flags = world | {"set": {**world.get("set", {}), "approvals.deny.read": ["z/denied"]}}
+    found, missed = await play([calls("grep", pattern="needle|(a|aa)+$"), calls("grep", pattern="secret")], **flags)
+    assert found.text == "z/found:1:needle"
+    assert missed.text.startswith("[Not searched. Private: z/.env. Files that a rule denies.]")
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize(
+    ("text", "pattern"), [("\ufeff", r"^\S$"), ("中", "中"), ("a", "^a$"), ("x\ra\r", "^a$"), ("\ufeffa", "^.a")]
+)
+async def test_a_file_with_a_byte_order_mark_is_not_ruled_out(box, opened, codec, text, pattern):
+    box.write("a", f"\ufeff{text}".encode(codec))
+    assert await collect(scan(box, pattern)) == await collect(scan(box, pattern, ripgrep=False)) and len(opened) == 2
 
 
 @pytest.mark.parametrize("is_on", [True, False])

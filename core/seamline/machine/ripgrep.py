@@ -77,7 +77,8 @@ def to_ripgrep_pattern(pattern: str, finder: Callable[[str], Any], checks_encodi
             except ValueError:
                 return None
             members = (each for each in map(chr, range(128)) if each != "\n" and find(each, 0, 1))
-            parts.append(f"[{_escape(''.join(members))}{_NOT_ASCII}]")
+            part = f"[{_escape(''.join(members))}{_NOT_ASCII}]"
+            parts.append(f"(?:{part}|^)" if find("\ufeff", 0, 1) else part)  # Ripgrep also drops a second mark.
             checks_encoding = True  # A set can match the character that replaces an invalid byte.
         elif kind == "literal":
             letter = text[-1].lower()
@@ -112,7 +113,9 @@ class Ripgrep:
     """The runs of ripgrep for one search."""
 
     def __init__(self, program: str, pattern: str) -> None:
-        self.command = [program, *_FLAGS, f"--regexp={pattern}", *["--encoding=utf-8"] * pattern.endswith(_NOT_UTF8)]
+        # A pattern of ASCII alone needs no decoding. In UTF-16, ASCII comes with NULs, which make a file binary.
+        encoding = "utf-8" if pattern.endswith(_NOT_UTF8) else "none"
+        self.command = [program, *_FLAGS, f"--encoding={encoding}", f"--regexp={pattern}"]
         self.is_working = True
         self.extensions: set[str] = set()  # Those of the files so far, until there are too many.
         self.searched_folders: set[str] = set()

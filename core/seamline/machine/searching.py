@@ -64,9 +64,17 @@ def make_query(pattern: str, finder: Callable[[str], Finder], is_trusted: PathFi
     block_pattern = to_block_pattern(pattern)
     find = finder(block_pattern or pattern)
     checks_encoding = bool(re.search(_MAY_MATCH_NON_ASCII, pattern))
-    ripgrep = find_ripgrep(is_trusted) if is_trusted else None
+    # Ripgrep takes a file of two byte-order marks for empty. A pattern that matches a mark rules out few files anyway.
+    ripgrep = find_ripgrep(is_trusted) if is_trusted and not _matches_mark(find) else None
     wider = ripgrep and to_ripgrep_pattern(pattern, finder, checks_encoding)
     return Query(find, bool(block_pattern), checks_encoding, Ripgrep(ripgrep, wider) if ripgrep and wider else None)
+
+
+def _matches_mark(find: Finder) -> bool:
+    try:
+        return bool(find("\ufeff", 0, 1))
+    except TimeoutError:
+        return True
 
 
 def scan(
@@ -80,7 +88,8 @@ def scan(
         return
     groups = _select(root, depth, wanted, bool(query), workspace)
     if not query:
-        yield from ([(path, state) for path in paths] for paths, state, _ in groups)
+        for paths, state, _ in groups:
+            yield [(path, state) for path in paths]
         return
     with closing(query.ripgrep.rule_out(groups) if query.ripgrep else groups) as remaining:
         for paths, state, to_search in remaining:

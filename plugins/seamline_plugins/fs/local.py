@@ -71,7 +71,7 @@ class Local:
         )
         async with aclosing(items):
             async for item in items:
-                yield tuple.__new__(Entry if len(item) == 2 else Match, item)  # Twice as quick as `Entry(*item)`.
+                yield tuple.__new__(Entry, item) if len(item) == 2 else Match(*item)  # Quicker than `Entry(*item)`.
 
     def _disk(self, session: Session) -> Disk:
         return session.memo(self, lambda: Disk(session.cwd, self.home))
