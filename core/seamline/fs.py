@@ -98,8 +98,8 @@ class FileSystem(Protocol):
     Set `is_local = True` if the files are on this machine. Otherwise set `name` to identify the machine. Two methods
     are optional, and `Fs` approximates them with the others:
 
-    `scan(session, root, include, depth, pattern)` works like `Fs.scan`. If the class sets `can_use_ripgrep = True`,
-    `scan` also gets the keyword `ripgrep`.
+    `scan(session, root, include, depth, pattern)` works like `Fs.scan`. If the class sets `takes_scan_hints`,
+    `scan` also gets the keywords `ripgrep` and `max_listed`.
     `write_if_unchanged(session, path, content, sha256)` checks the file's hash and writes, with no other writer in
     between. It raises `OSError(errno.ESTALE)` if the hash differs. For `content` and `sha256`, None means no file.
     """
@@ -230,15 +230,17 @@ class Fs(Seam[FileSystem]):
         pattern: str | None = None,
         *,
         ripgrep: bool = False,
+        max_listed: int | None = None,
     ) -> AsyncGenerator[Entry | Match, None]:
         """Like `walk`, or like `search` if given a pattern, for several globs. It also yields what it skips.
 
-        With `ripgrep`, the provider may use that program to get the same results sooner.
+        Two hints make a search cheaper, and a provider may ignore both. With `ripgrep`, the provider may use that
+        program. After `max_listed` "listed" entries, it may omit the other such entries, but still searches the files.
         """
         scan = getattr(provider := type(adapter := self.adapter()), "scan", _fallback_scan)
-        has_keyword = scan is not _fallback_scan and getattr(provider, "can_use_ripgrep", False)
-        options = {"ripgrep": ripgrep} if has_keyword else {}
-        return scan(adapter, session.host, root, include, depth, pattern, **options)
+        takes_hints = scan is not _fallback_scan and getattr(provider, "takes_scan_hints", False)
+        hints = {"ripgrep": ripgrep, "max_listed": max_listed} if takes_hints else {}
+        return scan(adapter, session.host, root, include, depth, pattern, **hints)
 
 
 async def write_if_unchanged(

@@ -123,6 +123,7 @@ class Disk:
         *,
         in_thread: bool = True,
         ripgrep: bool = False,
+        max_listed: int | None = None,
         other_workspaces: Sequence[str] = (),
     ) -> AsyncGenerator[ScanItem, None]:
         """Like `Fs.scan`, but an `Entry` is a pair. `finder(pattern)` returns a `find` function, as for `search`.
@@ -135,7 +136,7 @@ class Disk:
             return self._zone(path) == "outside" and not any(_is_within(path, each) for each in others)
 
         query = make_query(pattern, finder, is_trusted if ripgrep else None) if finder and pattern is not None else None
-        return _iterate_in_batches(scan(root, depth, wanted, query, self._workspace), in_thread)
+        return _iterate_in_batches(scan(root, depth, wanted, query, self._workspace, max_listed), in_thread)
 
     def close(self) -> None:
         """Remove the scratch folder."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
@@ -78,7 +79,7 @@ def _matches_mark(find: Finder) -> bool:
 
 
 def scan(
-    root: str, depth: int | None, wanted: PathFilter, query: Query | None, workspace: str
+    root: str, depth: int | None, wanted: PathFilter, query: Query | None, workspace: str, max_listed: int | None = None
 ) -> Generator[list[ScanItem], None, None]:
     """Like `seamline.fs.Fs.scan`, but yields lists of items. An empty list only lets the caller pause."""
     if not os.path.isdir(root):
@@ -91,14 +92,19 @@ def scan(
         for paths, state, _ in groups:
             yield [(path, state) for path in paths]
         return
+    room = sys.maxsize if max_listed is None else max_listed
     with closing(query.ripgrep.rule_out(groups) if query.ripgrep else groups) as remaining:
         for paths, state, to_search in remaining:
+            shown = paths
+            if state == "listed":
+                shown = paths[:room]
+                room -= len(shown)
             if not to_search:
-                yield [(path, state) for path in paths]
+                yield [(path, state) for path in shown]
                 continue
             unsearched = set(paths).difference(to_search)
-            for path in paths:
-                yield [(path, state)]
+            for number, path in enumerate(paths):
+                yield [(path, state)] if number < len(shown) else []
                 try:
                     for item in () if path in unsearched else _search_file(path, query, is_named=False):
                         yield [item] if item else []

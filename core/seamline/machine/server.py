@@ -122,10 +122,10 @@ class HostSession:
         return await self.next_page(id)
 
     async def scan(
-        self, id: int, root: str, include: list[str], depth: int | None, pattern: str | None, ripgrep: bool
+        self, id: int, root: str, include: list[str], depth: int | None, pattern: str | None, hints: dict[str, Any]
     ) -> Page:
         self.listings[id] = self.disk.scan(
-            root, AnyOf(include), depth, pattern, _compile_finder, in_thread=pattern is None, ripgrep=ripgrep
+            root, AnyOf(include), depth, pattern, _compile_finder, in_thread=pattern is None, **hints
         )
         if pattern is not None:
             self.searches.add(id)

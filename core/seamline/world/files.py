@@ -17,7 +17,7 @@ _MEMBER = re.compile(rf"({_CLASS}|\[:\^?\w+:\])|\\.|([\[&|~])", re.DOTALL)
 
 
 class Files:
-    can_use_ripgrep = True
+    takes_scan_hints = True
 
     def __init__(self, get_remote: GetRemoteSession, name: Callable[[], str]) -> None:
         self._get_remote, self._name = get_remote, name
@@ -62,16 +62,10 @@ class Files:
                 yield Match(*match)
 
     async def scan(
-        self,
-        session: Session,
-        root: str,
-        include: Sequence[str],
-        depth: int | None,
-        pattern: str | None,
-        ripgrep: bool = False,
+        self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None, **hints: Any
     ) -> AsyncGenerator[Entry | Match, None]:
         globs, pattern = glob_expressions(*include), pattern and translate_for_re(pattern)
-        async with aclosing(self._read_pages(session, "scan", root, globs, depth, pattern, ripgrep)) as items:
+        async with aclosing(self._read_pages(session, "scan", root, globs, depth, pattern, hints)) as items:
             async for item in items:
                 yield Entry(*item) if len(item) == 2 else Match(*item)
 

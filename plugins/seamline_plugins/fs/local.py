@@ -17,7 +17,7 @@ MAX_REPEATS = 10_000_000  # A counted repeat is unrolled when it is compiled.
 
 
 class Local:
-    is_local = can_use_ripgrep = True
+    is_local = takes_scan_hints = True
 
     def __init__(self) -> None:
         self.home = str(seamline_home())
@@ -57,17 +57,11 @@ class Local:
                 yield Match(*match)
 
     async def scan(
-        self,
-        session: Session,
-        root: str,
-        include: Sequence[str],
-        depth: int | None,
-        pattern: str | None,
-        ripgrep: bool = False,
+        self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None, **hints: Any
     ) -> AsyncGenerator[Entry | Match, None]:
         wanted, parents = glob_matcher(*include), [each.cwd for each in session.ancestors]
         items: AsyncGenerator[Any, None] = self._disk(session).scan(
-            root, wanted, depth, pattern, _compile_finder, ripgrep=ripgrep, other_workspaces=parents
+            root, wanted, depth, pattern, _compile_finder, other_workspaces=parents, **hints
         )
         async with aclosing(items):
             async for item in items:

@@ -19,6 +19,7 @@ PathTest = Callable[[str], bool]
 MAX_MATCHES = 200
 MAX_PATHS = 500
 MAX_SLOW_FILES = 3
+MAX_LISTED = 20_000  # Passing on the name of each further file would only slow a search.
 MAX_PERMITS = 2000
 MAX_NAMED = 4
 _LABELS = {
@@ -43,7 +44,7 @@ class Scan:
         self.home = os.path.realpath(seamline_home()) + "/"
         self.skipped = SkippedFiles()
         self.has_files = False
-        self.files: list[str] = []  # Every file that was searched.
+        self.files: list[str] = []  # The files that were searched, or at least more than `MAX_LISTED` of them.
 
     def again(self) -> "Scan":
         """Return a new scan of the same files."""
@@ -51,7 +52,10 @@ class Scan:
 
     async def matches(self, pattern: str, ripgrep: bool) -> list[str]:
         lines: list[str] = []
-        items = self.fs.scan(self.session, self.root.path, self.globs, pattern=pattern, ripgrep=ripgrep)
+        max_listed = None if self.keep else MAX_LISTED + 1
+        items = self.fs.scan(
+            self.session, self.root.path, self.globs, pattern=pattern, ripgrep=ripgrep, max_listed=max_listed
+        )
         async with aclosing(items):
             while len(lines) <= MAX_MATCHES and (matches := await self._take_matches(items)):
                 paths = list({match.path for match in matches})

@@ -10,7 +10,7 @@ from seamline.sessions import Session
 from seamline.tools import ToolError
 from seamline_plugins._shared.result_size import max_result_characters
 from seamline_plugins.tools.files.checks import require_regular_file
-from seamline_plugins.tools.files.scan import MAX_MATCHES, MAX_PATHS, MAX_SLOW_FILES, PathTest, Scan
+from seamline_plugins.tools.files.scan import MAX_LISTED, MAX_MATCHES, MAX_PATHS, MAX_SLOW_FILES, PathTest, Scan
 from seamline_plugins.tools.files.search_readings import (
     other_case,
     other_syntaxes,
@@ -20,7 +20,7 @@ from seamline_plugins.tools.files.search_readings import (
 )
 
 MAX_RESULT_CHARACTERS = 190_000
-MAX_FILES_FOR_OTHER_CASE = 20_000  # Nearly every pattern has letters, so this would double the cost of each miss.
+MAX_FILES_FOR_OTHER_CASE = MAX_LISTED  # Nearly every pattern has letters, so this doubles the cost of a miss.
 _LEADING_FOLDERS = re.compile(r"[^*?\[{\\]*/|")
 _PATH_IS_GLOB = "[Read path as a glob.]"
 _ELSEWHERE = ("/", "~/", "../")

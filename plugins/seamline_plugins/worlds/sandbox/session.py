@@ -82,7 +82,7 @@ GetSandbox = Callable[[Session], Awaitable[SessionSandbox]]
 
 
 class Files:
-    is_local = can_use_ripgrep = True
+    is_local = takes_scan_hints = True
 
     def __init__(self, get_sandbox: GetSandbox) -> None:
         self.get_sandbox = get_sandbox
@@ -140,18 +140,12 @@ class Files:
                     yield match
 
     async def scan(
-        self,
-        session: Session,
-        root: str,
-        include: Sequence[str],
-        depth: int | None,
-        pattern: str | None,
-        ripgrep: bool = False,
+        self, session: Session, root: str, include: Sequence[str], depth: int | None, pattern: str | None, **hints: Any
     ) -> AsyncGenerator[Entry | Match, None]:
         sandbox = await self.get_sandbox(session)
         if pattern is not None:
             sandbox.check_read(root)
-        async with aclosing(sandbox.files.scan(session, root, include, depth, pattern, ripgrep)) as items:
+        async with aclosing(sandbox.files.scan(session, root, include, depth, pattern, **hints)) as items:
             async for item in items:
                 state = item.state if isinstance(item, Entry) else None
                 is_safe = state and (pattern is None or state in ("ignored", "link"))  # Such an entry is only a name.

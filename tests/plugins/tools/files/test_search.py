@@ -145,6 +145,13 @@ def test_other_worlds_read_a_class_as_this_one_does(pattern):
     assert re.findall(translate_for_re(pattern), text) == regex.findall(pattern, text)
 
 
+async def test_the_files_after_the_last_listed_one_are_still_searched(box, world, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("seamline_plugins.tools.files.scan.MAX_LISTED", 0)
+    box.write("a", "other"), box.write("b", "needle"), box.write("c/.env", "needle"), box.write("d", b"\0needle")
+    [result] = await play([grep()], **world)
+    assert result.text.startswith("b:1:needle\n[Binary files that match: d.") and ".env" not in result.text
+
+
 async def test_a_miss_among_very_many_files_names_the_nearest_private_files(box, monkeypatch):
     monkeypatch.setattr("seamline_plugins.tools.files.scan.MAX_PERMITS", 1)
     box.write(".env", "needle"), box.write(".deep/.env", "needle")
