@@ -35,3 +35,13 @@ async def test_a_name_that_only_an_unusable_route_lists_is_refused_with_the_work
             dialogue.choose_model("heron")
         dialogue.choose_model("openai/heron")
     assert dialogue.model == "openai/heron"
+
+
+async def test_the_status_has_the_window_that_was_learnt_for_the_sessions_model(ctx):
+    async with ctx.sessions.open(stored=False) as session:
+        dialogue = Dialogue(ctx, session)
+        session.append("model/window", {"format": 1, "model": "ollama/small", "tokens": 4096, "source": "server"})
+        dialogue.choose_model("ollama/small")
+        assert dialogue.status().window == 4096
+        dialogue.choose_model("ollama/other")
+        assert dialogue.status().window is None

@@ -11,6 +11,7 @@ from rig.agent import failure, logged, middleware, plugin, run
 from rig.server import calls, chat, parallel_calls, says
 from seamline import Harness
 from seamline.llm import Finish, Image, Text, ToolCallDelta, ToolResult
+from seamline_plugins.agent import compaction
 from seamline_plugins.agent.context_window.fit import shorten
 
 TASK = "Find the heron."
@@ -117,8 +118,8 @@ async def test_ollamas_default_is_no_reason_to_refuse_or_compact_a_prompt(model)
 
 
 @pytest.mark.parametrize(("stated", "expected"), [(8192, [("catalog", 8192)]), (200_000, [])])
-async def test_a_stated_window_is_logged_if_it_is_small(model, stated, expected):
-    assert windows(await go(model, set={STATED: stated})) == expected
+async def test_a_stated_window_needs_no_probe_and_is_logged_if_it_is_small(model, stated, expected):
+    assert windows(await go(model, set={STATED: stated})) == expected and not model.probes
 
 
 async def test_a_small_window_ends_with_its_model(model):
@@ -233,6 +234,23 @@ async def test_a_reply_that_a_full_window_cuts_off_is_asked_again_after_a_summar
     model.script(page("word ", 1000), page("term ", 1000, "c2"), cut, says("Notes."), says("done"))
     assert (await go(model, set={STATED: 8192})).text == "done"
     assert "Notes." in (last := json.dumps(model.requests[-1])) and "The total is" not in last
+
+
+async def test_a_summary_does_not_get_the_middleware_of_the_steps_request(model):
+    def note(request, next):
+        seen.append(request.is_step)
+        return next(request)
+
+    async def step(step, next):
+        return await next(replace(step, template=replace(step.template, middleware=note)))
+
+    def compact_inside(ctx):
+        ctx.on("agent/step", compaction.Compaction(ctx.llm, compaction.Config()))
+
+    seen, server = [], Ollama(model, *(page("word ", 5000 + n, f"c{n}") for n in range(4)))
+    rows = [PAGING, middleware("agent/step", step), plugin(compact_inside, "agent", "llm")]
+    await run(TASK, plugins=rows, set={"compaction.disabled": True}, **model.keywords)
+    assert server.summaries and seen == [True] * 5
 
 
 async def test_a_reply_that_reaches_its_own_limit_is_not_compacted(model):
