@@ -260,3 +260,9 @@ async def test_a_hook_approves_nothing_that_it_was_not_shown(hooks, box):
         attempts[2], **hooks("claude-code", branch, PreToolUse={"matcher": "Write", "command": "exit 2"})
     )
     assert "hook denied" in denied.text
+
+
+async def test_the_notes_of_glob_are_not_given_to_a_hook_as_file_names(box, hooks):
+    box.write("[id]/a.txt", "")
+    await play(calls("glob", pattern="a.txt"), calls("glob", pattern="absent"), **hooks(PostToolUse=hooks.RECORD))
+    assert [each["tool_response"]["filenames"] for each in hooks.seen] == [["[id]/a.txt"], []]
