@@ -114,7 +114,7 @@ class Recording:
                 self.places.setdefault(data["name"], []).append(data["path"])
             case event_types.TURN_START:
                 self.turns.append(RecordedTurn(data.get("model")))
-                self.turns[-1].thinking = data.get("thinking")
+                self.turns[-1].thinking, self.turns[-1].schema = data.get("thinking"), data.get("answer_schema")
             case event_types.USAGE_EXTRA if data.get("purpose") == "compaction" and not history.turn_start:
                 self.turns[-1].compactions.append(event.seq)
             case event_types.USER_MESSAGE if "undo" in data and self.turns:
@@ -127,7 +127,10 @@ class Recording:
             case event_types.USER_MESSAGE if not self.turns[-1].content:
                 self.turns[-1].content = history.messages[-1].content  # type: ignore[assignment]
             case event_types.REQUEST_SENT:
-                self._add_exchange(event, history.rebuild(event))
+                self._add_exchange(event, request := history.rebuild(event))
+                # A turn of release 0.1.0 has no "by", and has its schema only in its requests.
+                if request.is_step and history.turn_start and "by" not in history.turn_start.data:
+                    self.turns[-1].schema = request.schema
                 self.turns[-1].thinking = history._turn_thinking
             case event_types.REQUEST_REPLY:
                 self._add_reply(self._sent[data["sent"]], data)
@@ -158,7 +161,7 @@ class Recording:
         self.exchanges.append(exchange)
         self.turns[-1].requests += 1
         if request.is_step:
-            self._step, self._is_streaming, self.turns[-1].schema = exchange, True, request.schema
+            self._step, self._is_streaming = exchange, True
 
     def _add_reply(self, exchange: Exchange, data: dict[str, Any]) -> None:
         if "chunks" in data:

@@ -47,8 +47,8 @@ class Loop:
         session, history = turn.session, turn.session.history
         selection = ModelSelection(self.ctx.llm, self.config, turn)
         if not turn.has_begun:
-            chosen = {"thinking": turn.thinking} if turn.thinking else {}
-            await session.begin_turn(turn.content, {"model": selection.name, **chosen})
+            chosen = {"model": selection.name, "thinking": turn.thinking, "answer_schema": turn.schema}
+            await session.begin_turn(turn.content, {key: value for key, value in chosen.items() if value is not None})
         try:
             with selection.explain_missing_model():
                 answer = await self.take_steps(turn, await self.build_template(turn, selection))
