@@ -47,7 +47,8 @@ class Meter(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if len(self.server.exchanges) >= MAX_REQUESTS:
-            return self.answer(400, "application/json", b'{"error": {"message": "The allowance is spent."}}')
+            self.answer(400, "application/json", b'{"error": {"message": "The allowance is spent."}}')
+            return
         request.pop("max_completion_tokens", None)
         status, kind, body = ask(self.path, request | {"max_tokens": MAX_TOKENS, "temperature": 0})
         self.server.exchanges.append({"request": request, "reply": body.decode(errors="replace")})
