@@ -20,6 +20,8 @@ plugins:
   - name: limits
   - name: call-repair
   - name: structured-output
+  - name: answer-check
+  - name: constrained-calls
   - name: compaction
   - name: environment
   - name: image-fallback

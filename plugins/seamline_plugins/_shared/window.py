@@ -38,11 +38,11 @@ def cautious_tokens(texts: Iterable[str]) -> int:
     return sum(len(_LIKELY_TOKEN.findall(text)) for text in texts)
 
 
-def drop_last_reply(session: Session) -> None:
+def drop_last_reply(session: Session, reason: str = "cut") -> None:
     """Take the latest reply and the results of its calls out of the history, so that the model can be asked again."""
     messages, seqs = session.history.messages, session.history.seqs
     start = end = next(at for at in reversed(range(len(messages))) if messages[at].role == "assistant")
     while end + 1 < len(messages) and messages[end + 1].role == "tool":
         end += 1
-    data = {"start": seqs[start], "end": seqs[end], "reason": "cut", "messages": []}
+    data = {"start": seqs[start], "end": seqs[end], "reason": reason, "messages": []}
     session.append(event_types.HISTORY_REPLACE, data)

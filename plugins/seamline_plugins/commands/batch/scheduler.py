@@ -16,7 +16,8 @@ Model = str | None  # The model as a task names it. None is the profile's model.
 OUTAGE_THRESHOLD = 10
 # These errors are about one task, so they never indicate an outage.
 _LIMIT_ERRORS = ("BUDGET", "MAX_STEPS", "MAX_TOKENS", "REPEATED_CALL")
-_TASK_ERRORS = (*LOST_SESSION, *_LIMIT_ERRORS, "BAD_CALL", "BAD_OUTPUT", "CONTENT_FILTER", "CONTEXT_OVERFLOW", "DENIED")
+_REPLY_ERRORS = ("BAD_CALL", "BAD_OUTPUT", "NO_ANSWER", "GAVE_UP")
+_TASK_ERRORS = (*LOST_SESSION, *_LIMIT_ERRORS, *_REPLY_ERRORS, "CONTENT_FILTER", "CONTEXT_OVERFLOW", "DENIED")
 _SETUP_ERRORS = ("AUTH", "QUOTA", "STORAGE")
 
 

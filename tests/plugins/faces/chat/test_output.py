@@ -104,7 +104,9 @@ def test_text_from_models_tools_and_files_is_inert(box, model, chat):
     )
     screen = chat().send("go").asks("Yes, once").send("y").asks("1. \\x1b").send("1").sees("\nend").wait_idle()
 
-    assert screen.text.count(r"\x1b]0;title\x07\x1b[2J[/bold]<script>\u202e") == 12
+    assert (
+        screen.text.count(r"\x1b]0;title\x07\x1b[2J[/bold]<script>\u202e") == 11
+    )  # A command's output has no escapes.
     assert not re.search("\x1b]|\x07|\x1b\\[2J|\u202e".encode(), screen.raw)
 
 

@@ -10,6 +10,7 @@ import { oneLine, capitalize, formatUsage, textOf } from "./format.js";
 export const APPROVAL_LABELS = { yes: "Allow once", session: "Allow for this session", no: "No" };
 const REPLACEMENTS = {
   compaction: "Compacted: the model now has a summary of earlier messages",
+  constrained: "The reply above does not count, and the model's calls are now constrained",
   cut: "The context window was full, so the reply above does not count",
   fence: "The answer, without its code fence",
   notice: "Told to the model",

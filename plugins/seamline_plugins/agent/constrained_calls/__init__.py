@@ -1,0 +1,193 @@
+"""Switches a model that cannot call tools by itself to replies that a JSON schema constrains to one call."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from seamline import Context, PluginConfig, hookimpl
+from seamline._util import Json, event_types, logger
+from seamline.agent import Step
+from seamline.llm import LlmError, Reply, Request, ToolResult
+from seamline.tools import Call
+from seamline_plugins._shared.observations import observe
+from seamline_plugins._shared.served_model import served_model
+from seamline_plugins._shared.window import drop_last_reply
+from seamline_plugins.agent.constrained_calls import memory
+from seamline_plugins.agent.constrained_calls.signs import NO_TOOLS, Sign, find_sign, sign_of_error
+
+if TYPE_CHECKING:
+    from seamline_plugins.agent.constrained_calls.steps import ConstrainedTurn
+
+inject = ["agent", "llm", "tools"]
+
+EVENT, FORMAT = "model/constrained", 1
+SMALL_MODEL_PARAMETERS = 10e9
+REMEMBERED, SETTING = "remembered", "setting"
+
+NextStep = Callable[[Step], Awaitable[Reply]]
+
+
+class Config(PluginConfig):
+    always: list[str] = Field([], description="Models that are constrained from the start, as ROUTE/ID with any *.")
+    never: list[str] = Field([], description="Models that are never constrained. This wins over always.")
+    remember_days: int = Field(30, ge=0, description="How long new sessions remember a switch. 0 stores nothing.")
+
+
+class _Mode:
+    """How one session treats one model."""
+
+    def __init__(self, is_on: bool = False, may_switch: bool = True) -> None:
+        self.is_on = is_on
+        self.may_switch = may_switch
+        self.is_on_trial = False  # Until a constrained step works, the session can return to ordinary calls.
+        self.sign: Sign | None = None  # The sign in the latest reply.
+
+
+class _SessionState:
+    def __init__(self) -> None:
+        self.modes: dict[str, _Mode] = {}  # By ROUTE/ID.
+        self.turn: ConstrainedTurn | None = None
+        self.is_constrained = False  # Whether the running step is constrained.
+
+
+class ConstrainedCalls:
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self.ctx = ctx
+        self.config = config
+
+    async def step(self, step: Step, next: NextStep) -> Reply:
+        if not step.template.tools:
+            return await next(step)
+        modes, name = step.session.memo(self, _SessionState).modes, _full_name(step.template)
+        mode = modes.get(name) or modes.setdefault(name, await self._first_mode(step))
+        if mode.is_on:
+            return await self._constrained_step(step, next, mode)
+        if not mode.may_switch:
+            return await next(step)
+        try:
+            reply = await next(step)
+        except LlmError as error:
+            if not await self._switch_on(step, mode, sign_of_error(error)):
+                raise
+            return await self._constrained_step(step, next, mode)
+        if not await self._switch_on(step, mode, find_sign(reply, step, self.ctx.tools)):
+            return reply
+        drop_last_reply(step.session, "constrained")  # The model would imitate it.
+        return replace(reply, finish="tool-calls")  # This makes the loop take another step.
+
+    async def _first_mode(self, step: Step) -> _Mode:
+        name, config = _full_name(step.template), self.config
+        if any(fnmatchcase(name, pattern) for pattern in config.never):
+            return _Mode(may_switch=False)
+        logged = [each for each in step.session.history.recall(EVENT) if each.get("model") == name]
+        if logged and logged[-1].get("on") and logged[-1].get("reason") != SETTING:
+            return _Mode(is_on=True)
+        if any(fnmatchcase(name, pattern) for pattern in config.always):
+            _log(step, True, SETTING)
+            return _Mode(is_on=True)
+
+        async def look() -> Json | None:
+            return {"model": name} if memory.has(self._key(step.template), config.remember_days) else None
+
+        mode = _Mode()
+        if await observe(step.session, "remembered-model", look):
+            _log(step, True, REMEMBERED)
+            mode.is_on = mode.is_on_trial = True
+        return mode
+
+    async def _switch_on(self, step: Step, mode: _Mode, sign: Sign | None) -> bool:
+        """Switch at any sign from a small model. Another model may slip, so it must give two sure signs in a row."""
+        previous, mode.sign = mode.sign, sign
+        if not sign:
+            return False
+        is_certain = sign is NO_TOOLS or bool(sign.is_sure and previous and previous.is_sure)
+        if not await observe(step.session, f"switch-at-step-{step.number}", lambda: self._look(step, is_certain)):
+            return False
+        logger.warning("%s %s, so its calls are now constrained.", _full_name(step.template), sign.description)
+        _log(step, True, sign.reason)
+        mode.is_on = mode.is_on_trial = True
+        return True
+
+    async def _look(self, step: Step, is_certain: bool) -> Json | None:
+        request, llm = step.template, self.ctx.llm
+        if "schema" not in llm.capabilities(request.route, request.model).options:
+            return None
+        price = llm.model(request.route, request.model).cost
+        is_vendors = bool(price and price.output)  # A vendor's model has its calls set up, unless it has none.
+        served = None if is_vendors else await served_model(llm, request)
+        parameters = (served and served.parameters) or _parameters_in_name(request.model)
+        is_small = bool(parameters and parameters <= SMALL_MODEL_PARAMETERS)
+        return {"parameters": parameters} if is_small or (is_certain and not is_vendors) else None
+
+    async def _constrained_step(self, step: Step, next: NextStep, mode: _Mode) -> Reply:
+        try:
+            reply = await self._take_step(step, next)
+        except LlmError as error:
+            if not (mode.is_on_trial and error.code in ("UNSUPPORTED", "BAD_REQUEST")):
+                raise
+            logger.warning("The server cannot constrain calls, so ordinary calls are used. %s", error.message)
+            _log(step, False, "refused")
+            mode.is_on = mode.may_switch = False
+            await self._remember(step, False)
+            return await next(step)
+        if mode.is_on_trial and reply.message.source and reply.message.source.protocol != "middleware":
+            mode.is_on_trial = False
+            if mode.sign and mode.sign.is_sure:
+                await self._remember(step, True)
+        return reply
+
+    async def _take_step(self, step: Step, next: NextStep) -> Reply:
+        from seamline_plugins.agent.constrained_calls.steps import ConstrainedTurn
+
+        state = step.session.memo(self, _SessionState)
+        if not state.turn or state.turn.number != step.session.history.turn:
+            state.turn = ConstrainedTurn(self.ctx, step)
+        state.is_constrained = True
+        try:
+            return await state.turn.take_step(step, next)
+        finally:
+            state.is_constrained = False
+
+    async def check_write(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
+        if call.name == "write" and call.session.memo(self, _SessionState).is_constrained:
+            from seamline_plugins.agent.constrained_calls.files import explain_loss
+
+            fs = self.ctx.service("fs", self.ctx.tools.branch)
+            path, content = (str(call.input.get(name, "")) for name in ("path", "content"))
+            if fs and (loss := await explain_loss(fs, call.session, path, content)):
+                return call.result(loss, is_error=True)
+        return await next(call)
+
+    async def _remember(self, step: Step, is_on: bool) -> None:
+        if self.config.remember_days and not step.session.history.recall(event_types.REPLAY_TURN):
+            await memory.save(self._key(step.template), is_on)
+
+    def _key(self, request: Request) -> memory.Key:
+        return memory.Key(self.ctx.llm.describe(request.route).base_url or request.route, request.model)
+
+
+@hookimpl
+def apply(ctx: Context, config: Config) -> None:
+    constrained = ConstrainedCalls(ctx, config)
+    ctx.on("agent/step", constrained.step)
+    ctx.on("tools/call", constrained.check_write)
+
+
+def _full_name(request: Request) -> str:
+    return f"{request.route}/{request.model}"
+
+
+def _parameters_in_name(id: str) -> float | None:
+    """Read a size such as the 1.7B of SmolLM2-1.7B. In 8x7b and 30b-a3b, the small number is not the model's size."""
+    sizes = re.findall(r"(?i)(?<![a-z\d.])(\d{1,4}(?:\.\d{1,2})?)([bm])(?![a-z\d])", id)
+    return max((float(number) * 1e9 for number, unit in sizes if unit in "bB"), default=None) or max(
+        (float(number) * 1e6 for number, _ in sizes if float(number) >= 100), default=None
+    )
+
+
+def _log(step: Step, is_on: bool, reason: str) -> None:
+    step.session.append(EVENT, {"format": FORMAT, "model": _full_name(step.template), "on": is_on, "reason": reason})

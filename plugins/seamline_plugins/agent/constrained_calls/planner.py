@@ -1,0 +1,92 @@
+"""Chooses the calls that Seamline makes for a constrained model: reads, and the edits that the model describes."""
+
+import re
+
+from seamline.agent import Step
+from seamline.fs import Fs
+from seamline.llm import Llm
+from seamline_plugins.agent.constrained_calls import edits
+from seamline_plugins.agent.constrained_calls.edits import Plan
+from seamline_plugins.agent.constrained_calls.files import exists, find_named_files, read_small_files
+from seamline_plugins.agent.constrained_calls.progress import Progress
+from seamline_plugins.agent.constrained_calls.task_kind import TaskKind
+from seamline_plugins.agent.constrained_calls.text_edits import word_pattern
+
+MAX_QUESTIONS = 4
+_EDITS = ("fix", "change", "add")
+
+
+class Planner:
+    """Plans for one turn. Where it has no plan, the model chooses the next call."""
+
+    def __init__(self, llm: Llm, fs: Fs, progress: Progress, kind: TaskKind) -> None:
+        self.llm = llm
+        self.fs = fs
+        self.progress = progress
+        self.kind = kind
+        self.has_shown_named_files = False
+        self.questions = 0
+        self.replacement: tuple[str, str] | None = None
+        self.searched_files: list[str] = []  # The files that the last search has matched.
+        self.unsuitable_files: set[str] = set()  # The model has found no edit for these.
+
+    async def next_plan(self, step: Step) -> Plan | None:
+        if self.progress.was_denied or self.kind in ("run", "move"):
+            return None
+        if plan := await self._show_files(step):
+            return plan
+        if self.kind == "replace":
+            return await self._replace(step)
+        if self.kind == "create" and not (self.questions or self.progress.changes):
+            self.questions += 1
+            return await edits.ask_for_new_file(self.llm, step, self.progress)
+        return await self._edit(step) if self.kind in _EDITS else None
+
+    async def _show_files(self, step: Step) -> Plan | None:
+        progress, thought = self.progress, "I will look at the file first."
+        last = progress.actions[-1] if progress.actions and not progress.has_just_failed else None
+        if not self.has_shown_named_files:
+            self.has_shown_named_files = True
+            paths = await find_named_files(self.fs, step.session, progress.task, with_imports=self.kind == "fix")
+        elif last and last.call.name == "edit":
+            thought, paths = "I will check my change.", [last.path]
+        elif last and last.call.name == "grep" and self.kind in (*_EDITS, "replace"):
+            paths = self.searched_files = re.findall(r"(?m)^([^\[\n:][^\n:]*):\d+:", last.result.text)
+        else:
+            return None
+        paths = [
+            path for path in await read_small_files(self.fs, step.session, paths) if path not in progress.whole_files
+        ]
+        return Plan(thought, [("read", {"path": path}) for path in paths]) if paths else None
+
+    async def _replace(self, step: Step) -> Plan | None:
+        """Replace a text in the files that the task names, or else in all files that have the text."""
+        progress = self.progress
+        if not (self.questions or progress.changes):
+            self.questions += 1
+            self.replacement = await edits.ask_for_replacement(self.llm, step, progress.task)
+            if self.replacement and await exists(self.fs, step.session, self.replacement[0]):
+                self.kind, self.replacement = "move", None
+            elif self.replacement and not progress.files:
+                return Plan("I will find the text.", [("grep", {"pattern": word_pattern(self.replacement[0])})])
+        replacement, self.replacement = self.replacement, None
+        if not (replacement and progress.whole_files.keys() >= set(self.searched_files)):
+            return None
+        plan = edits.replace_in_files(progress.whole_files, *replacement)
+        return plan if plan.calls else None
+
+    async def _edit(self, step: Step) -> Plan | None:
+        """Ask for the first edit, and for another each time that the edit or its test has failed."""
+        progress = self.progress
+        if progress.edits and not (self.kind == "fix" and progress.has_just_failed):
+            return None
+        is_retry = progress.has_just_failed and progress.actions[-1].call.name == "edit"
+        while self.questions < MAX_QUESTIONS and progress.whole_files.keys() - self.unsuitable_files:
+            self.questions += 1
+            plan = await edits.ask_for_edit(self.llm, step, progress, self.kind, is_retry)
+            if plan and plan.calls and all(each.call.input != plan.calls[0][1] for each in progress.failures):
+                return plan
+            if is_retry or not plan:
+                self.unsuitable_files |= progress.whole_files.keys()
+            is_retry = True
+        return None

@@ -1,0 +1,105 @@
+"""What has happened in the current turn."""
+
+import posixpath
+import re
+from bisect import bisect_left
+from collections import Counter
+from typing import NamedTuple
+
+from seamline._util import event_types
+from seamline.llm import ToolCall, ToolResult
+from seamline.sessions import History
+from seamline.tools import Tools
+
+SHELLS = ("bash", "pwsh")
+PLANNED = "planned_"  # The start of the id of a call that Seamline made for the model.
+TASK_CHARACTERS = 2000  # Guesses about a task read only this much, since the rest is usually pasted text.
+_NOTE = r"(?m)^\[.*\.\]\Z"  # `read` ends with a note if the text is not all of the file.
+_ABOUT_THE_WORKSPACE = (
+    r"(?i)\w\.[a-z]\w{0,5}\b|(?<!\S)\.\w|\w/\w|\b(files?|folders?|director(y|ies)|project|repo(sitory)?|codebase"
+    r"|workspace|readme|makefile|dockerfile|tests?|here|everywhere|defined)\b"
+)
+
+
+class Action(NamedTuple):
+    call: ToolCall
+    result: ToolResult
+    path: str  # The argument `path`, relative to the workspace if it is inside.
+
+    def argument(self, name: str) -> str:
+        return str((self.call.input or {}).get(name, ""))
+
+
+class Progress:
+    """The calls of one turn. It keeps them, since a compaction takes calls out of the history."""
+
+    def __init__(self, history: History, tools: Tools) -> None:
+        self._history, self._tools = history, tools
+        self._next_seq = history.turn_start.seq if history.turn_start else 0
+        self.task = history.asked[0].text if history.asked else ""
+        self.actions: list[Action] = []
+        self.failures: list[Action] = []
+        self.commands: list[Action] = []  # Those that ran, whether or not they failed.
+        self.changes: list[Action] = []  # The calls that worked and are not read-only, commands among them.
+        self.edits: list[Action] = []  # The changes that are not commands.
+        self.files: set[str] = set()  # The paths that were read.
+        self.whole_files: dict[str, str] = {}  # The text of each file that was read in one page, and not edited since.
+        self.was_denied = False
+        self._counts = Counter[tuple[str, str, str]]()  # Of each call with its result, since the last edit.
+        self.update()
+
+    def update(self) -> None:
+        """Read the calls that are new in the history."""
+        history, calls = self._history, dict[str, ToolCall]()
+        denied = {each.get("id") for each in history.recall(event_types.TOOL_DENIED)}
+        for message in history.messages[bisect_left(history.seqs, self._next_seq) :]:
+            calls |= {call.id: call for call in message.tool_calls}
+            for block in message.content:
+                if isinstance(block, ToolResult) and block.id in calls:
+                    path = posixpath.normpath(str((calls[block.id].input or {}).get("path", "")))
+                    action = Action(calls[block.id], block, path.removeprefix(f"{history.cwd}/"))
+                    self._add(action, block.is_error and block.id in denied)
+        self._next_seq = history.seq + 1
+
+    def _add(self, action: Action, is_denied: bool) -> None:
+        call, result, _ = action
+        self.actions.append(action)
+        self._counts[call.name, call.arguments, result.text] += 1
+        self.was_denied |= is_denied
+        if call.name in SHELLS and not is_denied:
+            self.commands.append(action)
+        if result.is_error:
+            self.failures.append(action)
+        elif call.name == "read":
+            self.files.add(action.path)
+            if len(call.input or ()) == 1 and result.text and not re.search(_NOTE, result.text):
+                self.whole_files[action.path] = result.text
+        elif not self._tools.is_read_only(call.name):
+            self.changes.append(action)
+            if call.name not in SHELLS:
+                self.edits.append(action)
+                self.whole_files.pop(action.path, None)
+                self._counts.clear()
+
+    @property
+    def has_just_failed(self) -> bool:
+        return bool(self.actions) and self.actions[-1].result.is_error
+
+    @property
+    def has_just_checked(self) -> bool:
+        """Whether the last call read a file for the model, to show the outcome of an edit."""
+        last = self.actions[-2:]
+        return bool(self.edits) and last[0] is self.edits[-1] is not last[-1] and last[-1].call.id.startswith(PLANNED)
+
+    @property
+    def repeated_tools(self) -> set[str]:
+        """The tools that have given the same result twice since the last edit."""
+        return {name for (name, *_), count in self._counts.items() if count > 1}
+
+    @property
+    def is_about_the_workspace(self) -> bool:
+        """A guess: the task has something like a file's name, or an English word such as "project"."""
+        return self.task_matches(_ABOUT_THE_WORKSPACE)
+
+    def task_matches(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.task[:TASK_CHARACTERS].strip()))

@@ -1,0 +1,47 @@
+"""Finds what kind of task the user has given. The kind decides which calls the model is offered."""
+
+from dataclasses import replace
+from typing import Literal
+
+from seamline.agent import Step
+from seamline.llm import Llm
+from seamline_plugins.agent.constrained_calls.progress import Progress
+from seamline_plugins.agent.constrained_calls.questions import Field, ask
+
+TaskKind = Literal["question", "run", "fix", "change", "add", "create", "replace", "move", "other"]
+
+# A small model names a task's verb well. It does worse if it must match the task to a definition.
+_ACTIONS: dict[str, TaskKind] = {
+    "question": "question",
+    "chat": "other",
+    "run": "run",
+    "fix": "fix",
+    "change": "change",
+    "add": "add",
+    "create": "create",
+    "rename": "replace",
+    "move": "move",
+    "delete": "move",
+}
+_ONLY_ASKS = r"(?is)\A(why|what|which|where|when|who|how(?! about))\b(?:(?![.?!]\s).)*\?\Z"
+_EVERYWHERE = r"(?i)\b(rename|everywhere|throughout|(all|every) (the )?(files?|occurrences?|places?|mentions?))\b"
+_INSIDE_A_FILE = r"(?i)\blines?\b|\b(from|in|inside|of) \S+\.\w"
+
+
+async def ask_task_kind(llm: Llm, step: Step, progress: Progress) -> TaskKind:
+    system = f"Name the action that the user asks for: {', '.join(_ACTIONS)}."
+    step = replace(step, template=replace(step.template, system=system))
+    answer = await ask(llm, step, action=Field("", list(_ACTIONS)))
+    return _correct_kind(answer["action"], progress) if answer else "other"
+
+
+def _correct_kind(action: str, progress: Progress) -> TaskKind:
+    """Tell apart the kinds that one verb covers. In a language other than English, the model's word decides."""
+    kind, matches = _ACTIONS[action], progress.task_matches
+    if kind != "run" and (kind == "question" or matches(_ONLY_ASKS) or (action == "chat" and matches(r"\?"))):
+        return "run" if matches(r"(?i)\boutput of\b") and progress.is_about_the_workspace else "question"
+    if action == "change" and matches(_EVERYWHERE):
+        return "replace"
+    if action == "delete" and matches(_INSIDE_A_FILE):
+        return "change"
+    return "other" if action == "create" and not progress.is_about_the_workspace else kind

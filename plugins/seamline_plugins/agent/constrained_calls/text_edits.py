@@ -1,0 +1,127 @@
+"""Applies a small model's description of a change to a file's text. Each function returns None rather than guess."""
+
+import ast
+import json
+import re
+import tomllib
+import warnings
+from contextlib import suppress
+from difflib import SequenceMatcher
+
+from seamline._util import Json
+
+
+def replace_line(content: str, old: str, new: str) -> str | None:
+    if not old.strip() or old.strip() == new.strip():
+        return None
+    if new.strip() and " " in old.strip() and {*re.findall(r"\w+", old)}.isdisjoint(re.findall(r"\w+", new)):
+        return None  # The model probably means to add the new line, and the old line would be lost.
+    if not (line := _find_line(content, old)):
+        return content.replace(old, new) if content.find(old) == content.rfind(old) >= 0 else None
+    return content[: line.start()] + (_indented_like(line[0], new) if new.strip() else "") + content[line.end() :]
+
+
+def insert_after_line(content: str, old: str, new: str) -> str | None:
+    if not (new.strip() and (line := _find_line(content, old))):
+        return None
+    return content[: line.end()].removesuffix("\n") + "\n" + without_fence(new) + content[line.end() :]
+
+
+def _find_line(content: str, text: str) -> re.Match[str] | None:
+    found = list(re.finditer(rf"(?m)^[ \t]*+{re.escape(text.strip())}[ \t]*$\n?", content))
+    return found[0] if len(found) == 1 else None
+
+
+def _indented_like(line: str, new: str) -> str:
+    """A model often leaves out the indentation of the first line, and then perhaps of the other lines too."""
+    indent, (first, *rest) = line[: len(line) - len(line.lstrip())], new.strip("\n").split("\n")
+    if first != first.lstrip():
+        return "".join(f"{each}\n" for each in (first, *rest))
+    opens_a_block = first.rstrip().endswith((":", "{"))
+    is_indented = all(each.startswith(indent) for each in rest if each)
+    if rest and opens_a_block and not rest[0].removeprefix(indent).startswith((" ", "\t")):
+        is_indented = False
+    margin = "" if is_indented else indent
+    return "".join([f"{indent}{first}\n", *(f"{margin * bool(each)}{each}\n" for each in rest)])
+
+
+def rewrite(content: str, rewritten: str) -> str | None:
+    rewritten = without_fence(rewritten)
+    with suppress(ValueError):
+        old, new = json.loads(content), json.loads(rewritten)
+        if not _has_keys_of(new, old):
+            return None
+        if "\n" not in rewritten.strip() and (indent := re.match(r"\s*[{\[]\n([ \t]+)", content)):
+            rewritten = json.dumps(new, indent=indent[1], ensure_ascii=False) + "\n"  # A model tends to write one line.
+    return merge(content, rewritten)
+
+
+def _has_keys_of(new: object, old: object) -> bool:
+    if not isinstance(old, dict):
+        return True
+    return isinstance(new, dict) and all(key in new and _has_keys_of(new[key], value) for key, value in old.items())
+
+
+def merge(content: str, rewritten: str) -> str | None:
+    """Return `content` with the lines that `rewritten` adds or changes. Return None if that would lose a line.
+
+    A model's copy of a file often differs in blank lines, and leaves out the parts that the task is not about.
+    """
+    before, after = content.splitlines(keepends=True), rewritten.splitlines(keepends=True)
+    old, new = ([at for at, line in enumerate(lines) if line.strip()] for lines in (before, after))
+    matcher = SequenceMatcher(None, [before[at].rstrip() for at in old], [after[at].rstrip() for at in new], False)
+    for change, old_start, old_end, new_start, new_end in reversed(matcher.get_opcodes()):
+        if change == "replace" and new_end - new_start < old_end - old_start:
+            return None
+        if change == "replace":
+            before[old[old_start] : old[old_end - 1] + 1] = after[new[new_start] : new[new_end - 1] + 1]
+        elif change == "insert" and old_start:
+            at = old[old_start - 1] + 1
+            added = after[new[new_start - 1] + 1 : new[new_end - 1] + 1]
+            before[at - 1 : at] = [before[at - 1].removesuffix("\n") + "\n", *added]
+        elif change == "insert":
+            before[:0] = after[new[new_start] : new[new_end] if new_end < len(new) else None]
+    return "".join(before)
+
+
+def breaks_syntax(path: str, content: str, changed: str) -> bool:
+    """Return whether a file of Python, JSON or TOML could be parsed before the change, and cannot be now."""
+    return _can_parse(path, content) and not _can_parse(path, changed)
+
+
+def _can_parse(path: str, text: str) -> bool:
+    with suppress(ValueError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+        match path.rpartition(".")[2]:
+            case "py":
+                ast.parse(text)
+            case "json":
+                json.loads(text)
+            case "toml":
+                tomllib.loads(text)
+        return True
+    return False
+
+
+def smallest_edit(content: str, changed: str) -> Json:
+    """Return the `old` and `new` of an edit of whole lines that turns `content` into `changed`."""
+    before, after = content.splitlines(keepends=True), changed.splitlines(keepends=True)
+    most = min(len(before), len(after))
+    head = next((n for n in range(most) if before[n] != after[n]), most)
+    tail = next((n for n in range(most - head) if before[-1 - n] != after[-1 - n]), most - head)
+    margin = 1
+    while True:
+        old = "".join(before[head : len(before) - tail])
+        if not (head or tail) or (old.strip() and content.find(old) == content.rfind(old)):
+            return {"old": old, "new": "".join(after[head : len(after) - tail])}
+        head, tail, margin = max(0, head - margin), max(0, tail - margin), margin * 2
+
+
+def word_pattern(text: str) -> str:
+    """Return a regular expression that finds `text`, but not as a part of a longer word."""
+    return r"\b" * bool(re.match(r"\w", text)) + re.escape(text) + r"\b" * bool(re.match(r"\w", text[-1]))
+
+
+def without_fence(text: str) -> str:
+    fenced = re.fullmatch(r"(?s)\s*(`{3,})\w*\n(.*)\n\1\s*", text)
+    text = fenced[2] if fenced and f"\n{fenced[1]}" not in fenced[2] else text
+    return text and text.removesuffix("\n") + "\n"

@@ -1,0 +1,177 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from rig import local_servers
+from rig.agent import logged, plugin
+from rig.constrained import ALWAYS, TEXT_CALL, SmallModel, call, finish, run_on
+from rig.server import says
+from seamline import seamline_home
+from seamline._harness.flags import Flags
+from seamline._harness.replay import replay
+from seamline.agent import TurnFailed
+from seamline.llm import Capabilities, Cost, Model
+from seamline.scripted import Fails
+from seamline.testing import calls
+from seamline_plugins.agent.constrained_calls import _parameters_in_name
+
+NO_TOOLS = Fails(error="BAD_REQUEST", message="library/gemma3:latest does not support tools")
+PRICED = plugin(lambda ctx: ctx.llm.add_models({"mock/*": Model(cost=Cost(input=1, output=2))}), "llm")
+
+
+def switches(result):
+    return [(each["on"], each["reason"]) for each in logged(result.session_id, "model/constrained")]
+
+
+def remembered():
+    return list(seamline_home().glob("constrained-calls/*"))
+
+
+@pytest.mark.parametrize(
+    ("replies", "task", "reason"),
+    [
+        ([TEXT_CALL], "go", "text-call"),
+        ([""], "go", "empty"),
+        ([NO_TOOLS], "go", "no-tools"),
+        ([Fails(error="BAD_CALL")], "go", "bad-call"),
+        (["Open the file in an editor."], "Set the port in app.ini", "no-action"),
+        ([calls("glob", pattern="*"), "Use this:\n```\nport = 1\n```"], "Set the port in app.ini", "no-action"),
+        ([calls("read", path="absent"), "Sorry."], "go", "no-action"),
+    ],
+)
+async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason, caplog):
+    model = SmallModel(call("write", path="made.txt", content="heron"), finish(), ordinary=replies)
+    result = await run_on(model, task)
+    assert (result.text, switches(result)) == ("done", [(True, reason)])
+    assert [path.name for path in Path().glob("*.txt")] == ["made.txt"]
+    assert "its calls are now constrained" in caplog.text
+    assert len(remembered()) == (reason != "no-action")
+    if isinstance(replies[-1], str) and replies[-1]:
+        assert not any(json.dumps(replies[-1])[1:-1] in each.text for each in model.steps[0].messages)
+
+
+@pytest.mark.parametrize(
+    ("replies", "task"),
+    [
+        (["Four."], "What is 2+2?"),
+        (["Like so:\n```python\nsorted(items)\n```"], "Show me how to sort a list"),
+        ([calls("glob", pattern="*"), "It is empty."], "What is in this folder?"),
+        ([calls("write", path="a.py", content="1"), "I wrote:\n```\n1\n```"], "Make a.py"),
+    ],
+)
+async def test_a_small_model_that_does_its_job_is_left_alone(replies, task):
+    result = await run_on(SmallModel(ordinary=replies), task)
+    assert (result.text, switches(result)) == (replies[-1], [])
+
+
+async def test_the_requests_of_a_strong_model_are_the_same_as_without_the_row():
+    replies, sent = ["", calls("read", path="absent"), TEXT_CALL, calls("glob", pattern="*"), "Edit it."], []
+    for is_disabled in (False, True):
+        model = SmallModel(ordinary=replies)
+        await run_on(model, "Fix a.py", name="mock/large-70b", set={"constrained-calls.disabled": is_disabled})
+        sent.append([(r.system, r.tools, r.options, [m.text for m in r.messages]) for r in model.requests])
+    assert sent[0] == sent[1] and len(sent[0]) == 5
+
+
+@pytest.mark.parametrize(("replies", "tries"), [([TEXT_CALL], 2), (["", TEXT_CALL], 2), ([NO_TOOLS], 1)])
+async def test_a_model_of_unknown_size_is_switched_only_when_the_need_is_certain(replies, tries):
+    model = SmallModel(finish(), ordinary=replies)
+    assert (await run_on(model, name="mock/m")).text == "done"
+    assert sum(bool(request.tools) for request in model.requests) == tries
+
+
+async def test_a_vendors_model_is_switched_only_if_its_name_says_that_it_is_small():
+    with pytest.raises(TurnFailed, match="NO_ANSWER"):
+        await run_on(SmallModel(), name="mock/frontier", plugins=[PRICED])
+    assert (await run_on(SmallModel(finish()), name="mock/llama-8b", plugins=[PRICED])).text == "done"
+
+
+def test_the_size_comes_from_a_local_server(box, model):
+    model.pages = local_servers.ollama(8192)
+    reply = json.dumps({"thought": "", "call": finish("Hello.")})
+    model.script(says(""), says('{"action": "chat"}'), says(reply))
+    result = box.run(*model.flags, "Hi")
+    assert result.stdout == "Hello.\n" and "now constrained" in result.stderr
+    assert "tools" not in model.requests[2] and model.requests[2]["response_format"]["type"] == "json_schema"
+
+
+@pytest.mark.parametrize(
+    ("id", "billions"),
+    [
+        ("HuggingFaceTB/SmolLM2-1.7B-Instruct", 1.7),
+        ("qwen3:4b-instruct-q4_K_M", 4),
+        ("qwen3-coder:30b-a3b", 30),
+        ("gemma3:270m", 0.27),
+        ("Qwen2.5-14B-Instruct-1M", 14),
+        ("mixtral:8x7b", None),
+        ("claude-sonnet-1m", None),
+        ("minimax-m2", None),
+        ("model-4bit", None),
+    ],
+)
+def test_the_size_in_a_name(id, billions):
+    assert _parameters_in_name(id) == (billions and pytest.approx(billions * 1e9))
+
+
+async def test_a_switch_is_remembered_for_that_model_alone_and_for_a_time():
+    await run_on(SmallModel(finish()))
+    later = SmallModel(finish())
+    assert switches(await run_on(later)) == [(True, "remembered")]
+    assert not any(request.tools for request in later.requests)
+    assert switches(await run_on(SmallModel(ordinary=["Hi."]), name="mock/other-1b")) == []
+    [file] = remembered()
+    stored = json.loads(file.read_text())
+    for content in json.dumps(stored | {"time": stored["time"] - 31 * 86400}), json.dumps(stored | {"format": 2}), "{":
+        file.write_text(content)
+        assert switches(await run_on(SmallModel(ordinary=["Hi."]))) == []
+
+
+async def test_a_resumed_session_stays_switched_though_nothing_is_stored():
+    keywords = {"set": {"constrained-calls.remember_days": 0}}
+    first = await run_on(SmallModel(finish()), **keywords)
+    second = await run_on(SmallModel(finish("again"), ordinary=["ordinary"]), resume=first.session_id, **keywords)
+    assert (second.text, remembered()) == ("again", [])
+
+
+async def test_never_wins_over_always_a_sign_and_the_memory():
+    await run_on(SmallModel(finish()))
+    never = ALWAYS | {"constrained-calls.never": ["mock/tiny*"]}
+    assert (await run_on(SmallModel(ordinary=[TEXT_CALL, "ordinary"]), set=never)).text == "ordinary"
+
+
+async def test_always_holds_only_while_it_is_set():
+    first = await run_on(SmallModel(finish(), ordinary=["ordinary"]), set=ALWAYS)
+    assert (first.text, switches(first), remembered()) == ("done", [(True, "setting")], [])
+    assert (await run_on(SmallModel(ordinary=["ordinary"]), resume=first.session_id)).text == "ordinary"
+
+
+@pytest.mark.parametrize("reply", ["Plain words.", Fails(error="BAD_REQUEST"), calls("write", path="a", content="")])
+async def test_a_server_that_ignores_or_refuses_the_schema_gets_ordinary_calls_again(reply):
+    result = await run_on(SmallModel(reply, ordinary=[TEXT_CALL, TEXT_CALL, "ordinary"]))
+    assert (result.text, switches(result)) == ("ordinary", [(True, "text-call"), (False, "refused")])
+    assert not remembered() and not Path("a").exists()
+
+
+async def test_an_adapter_with_no_schemas_is_never_switched():
+    model = SmallModel(ordinary=[TEXT_CALL, "ordinary"])
+    model.capabilities = lambda route, id: Capabilities()
+    assert switches(await run_on(model)) == []
+
+
+async def test_a_home_that_cannot_be_written_does_not_fail_the_turn(caplog):
+    seamline_home().mkdir(exist_ok=True)
+    (seamline_home() / "constrained-calls").touch()
+    assert (await run_on(SmallModel(finish()))).text == "done"
+    assert "only for this session" in caplog.text
+
+
+async def test_a_replay_follows_the_log_and_not_what_is_remembered_now():
+    Path("a.txt").write_text("heron")
+    results = [await run_on(SmallModel(finish(), action="question"), "Tell me of a.txt") for _ in range(2)]
+    assert [switches(each) for each in results] == [[(True, "text-call")], [(True, "remembered")]]
+    assert (await replay(results[0].session_id, Flags("base"))).difference is None
+    remembered()[0].unlink()
+    for result in results:
+        assert (await replay(result.session_id, Flags("base"))).difference is None
+    assert not remembered()
