@@ -10,6 +10,7 @@
 #   make fuzz    the fuzz tests, unseeded and FUZZ (500) times as long, then schemathesis for FUZZ seconds
 #   make lint    ruff, mypy and import-linter
 #   make bench   Seamline beside its peers; see docs/performance.md
+#   make bench-tasks    how many everyday tasks get done on a real 3B model, beside Pi; takes hours
 #   make bench-worlds   a command and a search in the sandbox and over ssh
 #   make bench-search   grep and glob beside ripgrep, on 100,000 files
 #   make bench-server   500 sessions that stream at once, and very long ones in Chromium
@@ -19,7 +20,7 @@
 
 PYTHON ?= python3
 FUZZ ?= 500
-TASK ?= Read the file notes.txt and tell me the code word.
+TASK ?= In notes.txt, change the day that the seeds arrive to Monday.
 # A command to put before pytest, such as one that takes the network away.
 ISOLATE ?=
 # A pytest marker expression that narrows make test, such as "not services".
@@ -37,7 +38,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run fleet test quick test-real test-agents fuzz lint bench bench-worlds bench-search bench-server bench-fleet docs catalog
+.PHONY: run fleet test quick test-real test-agents fuzz lint bench bench-tasks bench-worlds bench-search bench-server bench-fleet docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -45,6 +46,7 @@ run: $(UV)
 	@cd build/sample && ../../$(BIN)/seamline seams $(RUN_FLAGS)
 	@printf '\nIn build/sample: %s\n\n' "$$RUN_TASK"
 	@cd build/sample && ../../$(BIN)/seamline $(RUN_FLAGS) -- "$$RUN_TASK" </dev/null
+	@diff -ru docs/examples/sample build/sample || true
 
 fleet: $(UV)
 	@$(SYNC) --extra fleet
@@ -83,6 +85,12 @@ bench: $(UV)
 	PATH="$$PWD/.tools/bin:$$PATH" tests/bench/install_peers
 	$(BIN)/python tests/bench/compare.py $(ARGS)
 	$(BIN)/python tests/bench/own_costs.py
+
+bench-tasks: $(UV)
+	@$(SYNC)
+	PATH="$$PWD/.tools/bin:$$PATH" tests/bench/install_peers
+	PATH="$$PWD/.tools/bin:$$PATH" tests/real_model/ollama 3B --prepare
+	$(BIN)/python tests/bench/solve.py $(ARGS)
 
 bench-worlds: $(UV)
 	@$(SYNC) --extra ssh

@@ -6,3 +6,5 @@ plugins:
       model: embedded/default
       keep_session_model: false
       idle_timeout: 1800 # A CPU can take minutes to read a long prompt.
+  - name: constrained-calls
+    config: {always: [embedded/*]}

@@ -48,7 +48,7 @@ def harness_on(monkeypatch):
     def harness(send):
         monkeypatch.setattr(engine, "load", lambda *_: SimpleNamespace(send_chat_completion_request=send))
         monkeypatch.setattr(engine, "_chat_request", lambda request, config: request)
-        return Harness("base", patch=["embedded"])
+        return Harness("base", patch=["embedded"], set={"constrained-calls.disabled": True})
 
     return harness
 

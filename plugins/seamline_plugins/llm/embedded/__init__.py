@@ -45,7 +45,7 @@ class Embedded:
                         await asyncio.sleep(0.01)
 
     def capabilities(self, route: str, model: str) -> Capabilities:
-        return Capabilities(options=("temperature", "top_p", "max_tokens", "stop"))
+        return Capabilities(options=("temperature", "top_p", "max_tokens", "stop", "json_mode", "schema"))
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         from seamline_plugins.llm.embedded import engine

@@ -16,6 +16,8 @@ from seamline_plugins._shared.think_tags import ThinkSplitter
 from seamline_plugins.llm.embedded.download import model_folder
 
 CALL_MARKER = "<tool_call>"
+# With free white space, a small model may write blank lines until it reaches its output limit.
+_JSON_LAYOUT = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}}
 
 _submit_lock = threading.Lock()
 
@@ -56,7 +58,11 @@ def _chat_request(request: Request, max_tokens: int) -> Any:
 
     system = [{"role": "system", "content": well_formed(request.system)}] if request.system else []
     schemas = [json.dumps({"type": "function", "function": vars(tool)}) for tool in request.tools]
+    # A grammar would rule out the calls. So with tools, the structured-output row alone checks the answer.
+    grammar = None if schemas else request.schema or ({"type": "object"} if request.json_mode else None)
     return ChatCompletionRequest(
+        grammar=json.dumps(grammar | _JSON_LAYOUT) if grammar else None,
+        grammar_type="json_schema" if grammar else None,
         model="default",
         messages=[*system, *map(_message, request.messages)],
         tool_schemas=schemas or None,
