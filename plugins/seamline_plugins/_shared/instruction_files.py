@@ -21,7 +21,7 @@ _IMPORT = r"(?ms)^[ \t]*+(```|~~~).*?(?:^[ \t]*+\1|\Z)|`[^`\n]*+`|(?<![^\s(])@((
 
 
 class WorldFiles:
-    """The project's files, in the world. All of the repository counts as the workspace."""
+    """The project's files, in the world. The repository's files outside the workspace need no approval."""
 
     def __init__(self, fs: Fs, session: Session, repository: str) -> None:
         self.fs, self.session, self.repository = fs, session, repository
@@ -29,10 +29,14 @@ class WorldFiles:
     async def stat(self, path: str) -> FileInfo | None:
         return await self.fs.stat(self.session, path)
 
-    async def resolve(self, path: str) -> Place:
+    async def resolve(self, path: str, importer: str | None = None) -> Place:
         place = await self.fs.resolve(self.session, path)
-        is_in_repository = place.zone == "outside" and PurePosixPath(place.path).is_relative_to(self.repository)
-        return place._replace(zone="workspace") if is_in_repository else place
+        if place.zone != "outside" or not PurePosixPath(place.path).is_relative_to(self.repository):
+            return place
+        # The model can write an import into any file of the workspace, so such an import gets no more than `read`.
+        if importer and (await self.fs.resolve(self.session, importer)).zone != "outside":
+            return place
+        return place._replace(zone="workspace")
 
     async def read(self, path: str) -> bytes:
         return await self.fs.read(self.session, path, 0, MAX_BYTES)
@@ -48,7 +52,7 @@ class LocalFiles:
         found = self.disk.stat(path)
         return FileInfo(*found) if found else None
 
-    async def resolve(self, path: str) -> Place:
+    async def resolve(self, path: str, importer: str | None = None) -> Place:
         place = Place(*self.disk.resolve(path))
         # Seamline's home is private, apart from the user's notes in it.
         is_safe = place.path.endswith(".md") if place.zone == "seamline" else not is_private(place.path)
@@ -68,7 +72,7 @@ class InstructionReader:
     async def read_folder(self, folder: str, names: tuple[str, ...] = NAMES, imports: bool = True) -> tuple[str, str]:
         """Return the name and text of the folder's instructions, or two empty strings. May raise `INSTRUCTIONS`."""
         for name in names:
-            text = await self._read(path := posixpath.join(folder, name), is_import=False)
+            text = await self._read(path := posixpath.join(folder, name))
             if text is None:
                 break
             if text:
@@ -105,7 +109,7 @@ class InstructionReader:
             if isinstance(error, SeamlineError):  # The world cannot be reached.
                 raise
             return None  # The word is not a path.
-        if not (text := await self._read(path, is_import=True)):
+        if not (text := await self._read(path, importer)):
             return None
         if depth > MAX_IMPORT_DEPTH:
             raise _unusable(path, f"is over {MAX_IMPORT_DEPTH} imports deep. Import it from an earlier file.")
@@ -113,17 +117,17 @@ class InstructionReader:
             raise _unusable(path, f"takes the imports past {MAX_BYTES >> 10} KiB. Import less.")
         return path, text
 
-    async def _read(self, path: str, is_import: bool) -> str | None:
+    async def _read(self, path: str, importer: str | None = None) -> str | None:
         """Return a file's text, "" if it is missing or may not be read, or None if it has been read before."""
         try:
             info = await self.files.stat(path)
             if info is None or info.kind != "file":
                 return ""
-            place = await self.files.resolve(path)
+            place = await self.files.resolve(path, importer)
             if place.path in self.seen:
                 return None
             # A cloned repository could point at a key. Refuse that even with --approve all.
-            is_secret = place.private and (is_import or place.path != place.requested)
+            is_secret = place.private and (importer or place.path != place.requested)
             if is_secret or (self.session and not await self.session.allows(place.permit("read"))):
                 reason = "may hold secrets" if is_secret else "is denied or needs approval"
                 self.warn(f"{path} is left out, since {place.path} {reason}.")

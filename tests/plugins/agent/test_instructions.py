@@ -128,6 +128,15 @@ async def test_what_read_could_not_open_unasked_is_left_out(box, caplog, how, ta
     assert "left out" in caplog.text
 
 
+async def test_only_a_file_above_the_workspace_imports_from_the_rest_of_the_repository(box, caplog):
+    box.write(".git/HEAD", ""), box.write("pay.txt", "marzipan"), box.write("style.md", HERON)
+    box.write("AGENTS.md", "@style.md"), box.write("app/AGENTS.md", "@../AGENTS.md")
+    steps = calls("read", path="../pay.txt"), calls("write", path="web/CLAUDE.md", content="@../../pay.txt")
+    _, requests = await turn(*steps, calls("read", path="web"), cwd="app")
+    assert HERON in requests[-1].system and "marzipan" not in repr(requests[-1].messages)
+    assert ["pay.txt is denied or needs approval" in each for each in caplog.messages if "left out" in each] == [True]
+
+
 @pytest.mark.long
 def test_doctor_names_the_file_that_is_used_and_the_one_that_it_hides(box):
     box.write("AGENTS.md", "One."), box.write("CLAUDE.md", "Two.")
