@@ -17,7 +17,8 @@ _GLOB_HABITS = [
     (r"^(\.?/)+", ""),
 ]
 _SPECIAL = r"[][(){}*+?^$\\.|]"
-_EMPTY_CHOICE = re.compile(r"(^|[|(])(\||$)|\|\)")  # It would match every line.
+_OPTIONAL = re.compile(r"(\[[^][]*\]|[^|()])[*?]\??")
+_EMPTY_CHOICE = re.compile(r"(^|[|(])(\||$)|\|\)")
 _BASIC_SYNTAX = {r"\<": r"\b", r"\>": r"\b"} | {"\\" + each: each for each in "|(){}+?"}
 
 
@@ -109,7 +110,7 @@ def other_syntaxes(pattern: str) -> list[Reading]:
     if wrapped := re.fullmatch(r"""(["'`])(.+)\1|/(.+)/[gim]*|\*(.*[^*])\*?""", pattern):
         others.append(wrapped[2] or wrapped[3] or wrapped[4])
     for other in others:
-        if other != pattern and not _EMPTY_CHOICE.search(re.sub(r"\\.", "x", other)):
+        if other != pattern and not _may_match_every_line(other):
             readings.setdefault(other, f"as {other}")
     return [Reading(*each) for each in readings.items()]
 
@@ -118,6 +119,11 @@ def other_case(patterns: list[str]) -> list[Reading]:
     """Return the readings that ignore case, for the patterns that have letters and do not ignore it already."""
     cased = (each for each in patterns if "(?i" not in each and (text := re.sub(r"\\.", "", each)) != text.swapcase())
     return [Reading(f"(?i){each}", "in another case") for each in cased]
+
+
+def _may_match_every_line(pattern: str) -> bool:
+    """Return whether one of the pattern's alternatives is empty, or has only optional characters."""
+    return bool(_EMPTY_CHOICE.search(_OPTIONAL.sub("", re.sub(r"\\.", "x", pattern))))
 
 
 def _from_basic(token: str) -> str:

@@ -122,6 +122,12 @@ async def test_an_escaped_character_that_is_absent_is_not_read_as_an_operator(bo
     assert (await use(calls("grep", pattern=pattern))).text.startswith("No matches.")
 
 
+@pytest.mark.parametrize("pattern", ["(?|z)", "z|(*", '"z*"', r"z\|y?", "/[yz]*/"])
+async def test_no_reading_matches_every_line(box, pattern):
+    box.write("a", "ab")
+    assert "a:1:" not in (await use(calls("grep", pattern=pattern))).text
+
+
 @pytest.mark.parametrize("pattern", ["needle", "needle(", "needle[0]"])
 @pytest.mark.parametrize("visible", ["NEEDLE( NEEDLE[0]", "other"])
 async def test_the_reading_that_is_shown_does_not_depend_on_private_or_denied_files(box, pattern, visible):
