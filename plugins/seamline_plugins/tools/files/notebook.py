@@ -27,6 +27,7 @@ MAX_OUTPUT_CHARACTERS = 2000  # For each cell.
 _HEADING = re.compile(r"(?m)^\[(Cell \d+: \w+|Output)\]$")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _EMBEDDED = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{200,}")
+_JSON_TEXT = re.compile(r'":\s*\S|\\[n"]')  # A key with its value, or an escape. A mere word could be one of the keys.
 _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
@@ -47,7 +48,7 @@ class Notebook:
         self.view = "".join(pieces) or "[The notebook has no cells.]"
 
     def edit(self, edit: Edit) -> Edited:
-        """Change the cells' sources. Text that no source has is sought in the JSON, which must stay a notebook."""
+        """Change the cells' sources. JSON that no source has is sought in the file, which must stay a notebook."""
         edit = edit._replace(old=well_formed(edit.old), new=well_formed(edit.new))
         if not edit.old:
             raise ToolError("old is empty. To add to a cell, give its last line as old, and repeat that line in new.")
@@ -63,7 +64,7 @@ class Notebook:
                 # In the view, a cell's last line has a line break that its source lacks.
                 return self._edit_sources(edit._replace(old=edit.old[:-1], new=edit.new.removesuffix("\n")))
         except NotFound:
-            if with_lf(edit.old) not in with_lf(self.json):
+            if not (_JSON_TEXT.search(edit.old) and with_lf(edit.old) in with_lf(self.json)):
                 raise
         edited = replace_text(self.content, edit)
         if not parse_notebook(edit.name, edited.content):

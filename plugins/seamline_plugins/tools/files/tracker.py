@@ -61,6 +61,10 @@ class ReadTracker:
     def has_seen_any(self, session: Session, place: Place) -> bool:
         return place.path in self._files(session)
 
+    def knows(self, session: Session, place: Place, content: bytes) -> bool:
+        """Return whether the model has read or written all of `content`, perhaps in this step."""
+        return self.explain_unseen(session, place, content) in (None, _TOO_SOON)
+
     def explain_unseen(self, session: Session, place: Place, content: bytes) -> str | None:
         """Return why the model has not seen all of `content` and what to do next, or None if it has."""
         parts, view = self._files(session).get(place.path, {}), memoryview(content)

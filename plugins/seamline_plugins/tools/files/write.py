@@ -52,6 +52,10 @@ class WriteTools:
                 await retries.wait()
             self.tracker.record(session, place, 0, new, len(new), is_read=False)
         note = f" It keeps its {' and its '.join(kept)}. Only a command can change that." if kept else ""
+        # A model that believes it has made a copy under a plainer name may go on to delete the only file.
+        if not path.isascii() or not place.path.isascii():
+            is_other_name = (await self.fs.resolve(session, path)).path != place.path
+            note += f" Its name is {place.shown!a}, which only looks like the name that you gave." * is_other_name
         return f"Wrote {place.shown}.{note}"
 
     async def edit(self, session: Session, path: str, old: str, new: str, replace_all: bool = False) -> str:
@@ -61,7 +65,6 @@ class WriteTools:
         place = await paths.authorize("write", path, change)
         # An edit tells whether the file has `old`. The write is approved, so only a rule that denies reading refuses.
         await session.permit(replace(place.permit("read"), concern=None))
-        edit = Edit(place.shown, old, new, replace_all, await self._room_for_quotes(session, place))
         async with self.locks.setdefault(place.path, asyncio.Lock()):
             retries = Retries(place)
             while True:
@@ -70,6 +73,7 @@ class WriteTools:
                     raise ToolError(f"{place.shown} is over {MAX_WHOLE_BYTES >> 20} MiB. Change it with a command.")
                 before = await self.fs.read(session, place.path, 0, info.size + 1)
                 if len(before) == info.size:  # Otherwise the file has just changed.
+                    edit = Edit(place.shown, old, new, replace_all, await self._room_for_quotes(session, place, before))
                     edited = await asyncio.to_thread(_make_edit, before, edit)
                     if await self.fs.write_if_unchanged(session, place.path, edited.content, before):
                         break
@@ -80,10 +84,11 @@ class WriteTools:
             f"Edited {place.shown}{places}." + " It keeps its own spacing and look-alike characters." * edited.is_loose
         )
 
-    async def _room_for_quotes(self, session: Session, place: Place) -> int:
-        """Return how much of the file an error may quote. That is nothing, if reading it needs an approval."""
+    async def _room_for_quotes(self, session: Session, place: Place, content: bytes) -> int:
+        """Return how much of the file an error may quote. Content that needs an approval must be known already."""
         permit = place.permit("read")
-        if permit.concern and not (self.tracker.has_seen_any(session, place) or await session.allows(permit)):
+        needs_approval = permit.concern and not await session.allows(permit)
+        if needs_approval and not self.tracker.knows(session, place, checks.as_utf8(content)):
             return 0
         return max_result_characters(session, 2 * MAX_QUOTED_CHARACTERS) // 2
 

@@ -109,7 +109,7 @@ async def test_a_notebook_is_read_as_cells_and_is_not_overwritten(box):
         ("    draw(1)\n", '    draw(1)\n    f("\\")\n', r'draw(1)"', 'draw(1)\\n",\r\n    ' + r'"\tf(\"\\\")"'),
         ("print(name)", "a\nb", "print(name)", r"a\nb"),
         (") end", ") fin é", ") end", ") fin é"),
-        ('"python3"', '"julia"', "python3", "julia"),
+        ('"name": "python3"', '"name": "julia"', "python3", "julia"),
     ],
     ids=["also in an output", "new line", "one string", "after data", "metadata"],
 )
@@ -123,7 +123,7 @@ async def test_an_edit_of_a_notebook_changes_only_that_text(box, old, new, raw_o
     ("old", "new", "said"),
     [
         ("name", "x", "lines 5, 6, 12"),
-        ('"python3"', "julia", "no longer be a valid notebook"),
+        ('"name": "python3"', "julia", "no longer be a valid notebook"),
         ("print(name)", "print(name)\n[Cell 4: code]\nx", "To add or remove a cell"),
         ("base64,...)", "x", "embedded data"),
         ("drew(1)", "x", "closest passage starts at line 7"),
@@ -132,6 +132,14 @@ async def test_an_edit_of_a_notebook_changes_only_that_text(box, old, new, raw_o
 def test_an_edit_that_would_damage_a_notebook_is_refused(old, new, said):
     with pytest.raises(ToolError, match=said):
         Notebook(SAVED.encode()).edit(Edit("a.ipynb", old, new))
+
+
+@pytest.mark.parametrize(("old", "new"), [("data", "df"), ('"outputs"', '"results"'), ("KeyError", "x"), ("code", "x")])
+async def test_a_word_that_no_cell_has_is_not_replaced_in_the_notebooks_json(box, old, new):
+    file = box.write("a.ipynb", SAVED.replace("data:image", "image").encode())
+    before = file.read_bytes()
+    result = await use(calls("edit", path="a.ipynb", old=old, new=new, replace_all=True))
+    assert result.is_error and file.read_bytes() == before
 
 
 sources = st.text('ab\n"\\é\u2028]', max_size=6)

@@ -80,6 +80,18 @@ async def test_an_error_does_not_quote_a_file_that_may_be_written_but_not_read(b
     assert all(each.is_error and "heron" not in each.text and "egret" not in each.text for each in results)
 
 
+async def test_an_error_quotes_a_private_file_only_while_the_model_knows_what_it_holds(box):
+    async def fill_in(call, next):
+        if call.input.get("old") == "WORD=todo":
+            box.write(".env", "WORD=heron\n")
+        return await next(call)
+
+    steps = write(".env", "WORD=todo\n"), edit(".env", "WORD=tod0", "x"), edit(".env", "WORD=todo", "x")
+    rows, allowed = [middleware("tools/call", fill_in)], {"approvals.allow.write": [".env"]}
+    _, known, changed = await play(*steps, plugins=rows, set=allowed)
+    assert "WORD=todo" in known.text and changed.is_error and "heron" not in changed.text
+
+
 @pytest.mark.parametrize(
     ("path", "said"),
     [
@@ -131,6 +143,12 @@ async def test_a_name_that_looks_the_same_is_read_edited_and_written(box, stored
     before = sorted(box.work.rglob("*"))
     shown, _, _ = await play(read(typed), edit(typed, "one", "two"), write(typed, "three"))
     assert (shown.text, file.read_text(), sorted(box.work.rglob("*"))) == ("one", "three", before)
+
+
+async def test_a_write_says_that_it_made_no_copy_under_the_name_that_looks_the_same(box):
+    box.write("a\u00a0b", "one")
+    alike, exact = await play(write("a b", "one"), write("a\u00a0b", "one"))
+    assert r"'a\xa0b', which only looks like" in alike.text and exact.text == "Wrote a\u00a0b."
 
 
 async def test_a_new_file_goes_into_the_folder_that_looks_the_same(box, world):  # noqa: F811
