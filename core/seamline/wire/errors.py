@@ -29,7 +29,8 @@ _BAD_CALL = (
     r"tool_use_failed|output_parse_failed|failed to call a function|tool call validation failed"  # Groq
     r"|error parsing tool call|tool call parsing failed|xml syntax error on line|expected element type .{1,9}function"
     r"|failed to parse (tool call|input at pos)|model produced output that does not match"  # llama.cpp
-    r"|tokens remaining in message header|while expecting start token|for list\[functiondefinition"  # vLLM
+    r"|tokens remaining (in message header|after extracting)"  # vLLM, as is the next line.
+    r"|while expecting start token|for list\[functiondefinition"
     r"|invalid sequence as part of tooluse"  # Bedrock
 )
 _FILTER = r"content.(filter|policy|management policy)|data_inspection_failed|content exists risk"
