@@ -36,7 +36,8 @@ def test_a_prompt_that_a_workers_middleware_rewrites_is_known_only_as_rewritten(
     box.write("redact.py", redact)
     fleet.worker("--patch", box.write("redact.yaml", "plugins: [{name: ./redact.py}]"))
     assert box.run(*fleet.flags, "my secret").stdout == "do\nsay ALL \n"
-    assert of_type(fleet.events(), "request/header")[0]["system"].endswith("Asked: do\nsay ALL")
+    system = of_type(fleet.events(), "request/header")[0]["system"]
+    assert "Asked: do\nsay ALL\n\n" in system and "my secret" not in system
 
 
 def test_the_key_stays_with_the_worker_and_temporal_gets_only_ids(fleet, box, model):
