@@ -258,10 +258,22 @@ async def test_a_reply_that_reaches_its_own_limit_is_not_compacted(model):
     assert (await failure(set={STATED: 8192, "agent-loop.max_tokens": 100}, **model.keywords)).code == "MAX_TOKENS"
 
 
-async def test_a_reply_that_outgrows_the_window_gets_a_warning(model, caplog):
+def test_a_reply_that_outgrows_the_window_runs_no_call_and_is_asked_again(box, model):
+    box.write("ledger.txt", "entry of a ledger\n" * 150)
     model.pages = local_servers.ollama(4096)
-    model.script(counted(says("done"), 1500, 3000))
-    assert (await go(model)).text == "done" and "outgrew the context window of 4,096" in caplog.text
+    guess = counted(calls("write", id="c2", path="guess.txt", content="wrong"), 2000, 3000)
+    model.script(calls("read", path="ledger.txt"), guess, says("Notes."), says("done"))
+    ran = box.run(*model.flags, TASK)
+    assert ran.stdout == "done\n" and "outgrew the context window of 4,096" in ran.stderr
+    assert not (box.work / "guess.txt").exists()
+    box.run("sessions", "replay", box.logs()[0].stem)
+
+
+async def test_an_answer_that_outgrows_the_window_is_no_success(model):
+    model.pages = local_servers.ollama(4096)
+    model.script(counted(says("What was the question?"), 1500, 3000))
+    error = await failure(TASK, **model.keywords)
+    assert error.code == "CONTEXT_OVERFLOW" and "outgrew" in error.message and not error.result.text
 
 
 @pytest.mark.parametrize("tells", [True, False])

@@ -54,6 +54,10 @@ class WindowTracker:
             self.cut_at[_name(request)] = tokens = told or min(guess, stated or guess)
             self._log(request, tokens, "cut", read=read)
 
+    def note_long_reply(self, request: Request, window: int, read: int, written: int) -> None:
+        """Log that the server dropped the start of the prompt, to make room for a reply of `written` tokens."""
+        self._log(request, window, "server", read=read, written=written)
+
     def repeat_events(self, request: Request, with_cut: bool = False) -> bool:
         """Log the recorded events that are due, up to the next cut. Return whether a cut was logged."""
         recorded = getattr(self.llm.adapter(Recording.ROUTE), "recorded_so_far", None)

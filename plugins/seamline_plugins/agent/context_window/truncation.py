@@ -101,7 +101,6 @@ class SessionCheck:
         self.sent: tuple[Request, Usage] | None = None  # The unjudged request, and the session's usage before it.
         self.template: Request | None = None  # None outside a step that is checked.
         self.is_cut = False
-        self.has_warned_of_long_reply = False
         self.lock = asyncio.Lock()  # Calls may run together.
 
     def begin(self, template: Request) -> None:
@@ -134,10 +133,9 @@ class SessionCheck:
         if self.counts.shows_cut(request, read, window, counts_cache=is_told):
             await self.tracker.learn_from_cut(request, read, max(read, self.counts.largest, MIN_WINDOW))
             return True
-        if is_told and window and read < window < total - 1 and not self.has_warned_of_long_reply:
-            self.has_warned_of_long_reply = True
-            warning = "The reply outgrew the context window of %s tokens, so the model lost the prompt's start. %s"
-            logger.warning(warning, f"{window:,}", ADVICE)
+        if is_told and window and read < window < total - 1:
+            self.tracker.note_long_reply(request, window, read, total - read)
+            return True
         return False
 
 
@@ -172,6 +170,8 @@ class TruncationCheck:
         logged = latest_window_event(step.session.history)
         read, window = logged["read"], logged["tokens"]
         cause = f"the server cut the prompt to {read:,} tokens, to fit a context window of about {window:,}"
+        if "written" in logged:
+            cause = f"the reply outgrew the context window of {window:,} tokens, so the model lost the prompt's start"
         logger.warning("The reply does not count: %s. %s", cause, ADVICE)
         raise LlmError("CONTEXT_OVERFLOW", f"{cause}.")
 
