@@ -10,19 +10,20 @@ _QUOTE_CHARACTERS = 40
 
 # The markers of chat templates, each followed by the start of a call.
 _MARKERS = r"""(?ix)
-    <(?:tool_calls?|tools?|tool_use|tool_code|function_calls?|functioncall)>\s*(?:[\[{<]|[\w.-]{1,64}\s*[(<{])
-  | <function[=\ ]"?[\w.-]+ | <invoke\ name= | \[TOOL_(?:CALLS|REQUEST)\]\s*[\w\[{]
+    <(?:tool_calls?|tool_use|tool_code|function_calls?|functioncall)>\s*(?:[\[{<]|[\w.-]{1,64}\s*[(<{])
+  | <tools?>\s*[\[{] | <function=[\w.-]+> | <(?:invoke|function)\ name= | \[TOOL_(?:CALLS|REQUEST)\]\s*[\w\[{]
   | <[|\uff5c](?:python_tag|tool[_\u2581]call|action_start)[^>]{0,20}> | \bto=functions\.\w
 """
 _FENCE = r"(?ms)^[ \t]*(```|~~~)(?P<language>[^\n]*)\n(?P<code>.*?)(?:^[ \t]*\1|\Z)"
+_ANNOUNCES = r"(?i)\b(I will|I.ll|let me|let.s|I.m going to)\b(?!.*\b(show|example|explain))"
 _INLINE_QUOTES = r"(?m)`[^`\n]+`|^[ \t]*>.*"
 
 
 def is_text_call(text: str, request: Request, *, in_code: bool = False) -> bool:
     """Return whether `text` is an attempt to call one of the request's tools.
 
-    A call that the user or a tool result has shown is a quotation. So is a call in a code block amid other text, unless
-    `in_code` is set.
+    A call that the user or a tool result has shown is a quotation. So is a call in a code block amid other text,
+    unless the text announces the call, or `in_code` is set.
     """
     text = text[-MAX_CHARACTERS:].strip()
     if not (request.tools and ("{" in text or "<" in text or "=" in text or "[" in text)):
@@ -40,7 +41,8 @@ def _without_quotations(text: str) -> str:
     def keep_if_call(fence: re.Match[str]) -> str:
         if fence["language"].strip().startswith("tool"):  # Gemma writes its calls in a ```tool_code block.
             return f"<tool_call>{fence['code']}"
-        return fence["code"] if fence[0] == text else ""
+        is_announced = re.search(_ANNOUNCES, text[max(0, fence.start() - 300) : fence.start()])
+        return fence["code"] if fence[0] == text or is_announced else ""
 
     return re.sub(_INLINE_QUOTES, "", re.sub(_FENCE, keep_if_call, text))
 

@@ -10,14 +10,14 @@ from pydantic import Field
 
 from seamline import Context, PluginConfig, hookimpl
 from seamline._util import Json, event_types, logger
-from seamline.agent import Step
+from seamline.agent import Step, Turn
 from seamline.llm import LlmError, Reply, Request, ToolResult
 from seamline.tools import Call
 from seamline_plugins._shared.observations import observe
 from seamline_plugins._shared.served_model import served_model
 from seamline_plugins._shared.window import drop_last_reply
 from seamline_plugins.agent.constrained_calls import memory
-from seamline_plugins.agent.constrained_calls.signs import NO_TOOLS, Sign, find_sign, sign_of_error
+from seamline_plugins.agent.constrained_calls.signs import BAD_CALL, NO_TOOLS, TEXT_CALL, Sign, find_sign, sign_of_error
 
 if TYPE_CHECKING:
     from seamline_plugins.agent.constrained_calls.steps import ConstrainedTurn
@@ -51,6 +51,7 @@ class _SessionState:
     def __init__(self) -> None:
         self.modes: dict[str, _Mode] = {}  # By ROUTE/ID.
         self.turn: ConstrainedTurn | None = None
+        self.steered_turn = 0  # The last turn in which the user sent a second message.
         self.is_constrained = False  # Whether the running step is constrained.
 
 
@@ -95,16 +96,19 @@ class ConstrainedCalls:
 
         mode = _Mode()
         if await observe(step.session, "remembered-model", look):
+            logger.info(
+                "%s uses constrained calls, as it needed to before. To stop that, set %s.never.", name, self.ctx.id
+            )
             _log(step, True, REMEMBERED)
             mode.is_on = mode.is_on_trial = True
         return mode
 
     async def _switch_on(self, step: Step, mode: _Mode, sign: Sign | None) -> bool:
-        """Switch at any sign from a small model. Another model may slip, so it must give two sure signs in a row."""
+        """Switch at any sign from a small model. Another model may slip, so it must botch two calls in a row."""
         previous, mode.sign = mode.sign, sign
         if not sign:
             return False
-        is_certain = sign is NO_TOOLS or bool(sign.is_sure and previous and previous.is_sure)
+        is_certain = sign is NO_TOOLS or {sign, previous} <= {TEXT_CALL, BAD_CALL}
         if not await observe(step.session, f"switch-at-step-{step.number}", lambda: self._look(step, is_certain)):
             return False
         logger.warning("%s %s, so its calls are now constrained.", _full_name(step.template), sign.description)
@@ -148,9 +152,13 @@ class ConstrainedCalls:
             state.turn = ConstrainedTurn(self.ctx, step)
         state.is_constrained = True
         try:
-            return await state.turn.take_step(step, next)
+            return await state.turn.take_step(step, next, is_steered=state.steered_turn == state.turn.number)
         finally:
             state.is_constrained = False
+
+    async def note_steering(self, turn: Turn, next: Callable[[Turn], Awaitable[None]]) -> None:
+        await next(turn)
+        turn.session.memo(self, _SessionState).steered_turn = turn.session.history.turn
 
     async def check_write(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         if call.name == "write" and call.session.memo(self, _SessionState).is_constrained:
@@ -174,6 +182,7 @@ class ConstrainedCalls:
 def apply(ctx: Context, config: Config) -> None:
     constrained = ConstrainedCalls(ctx, config)
     ctx.on("agent/step", constrained.step)
+    ctx.on("agent/steer", constrained.note_steering)
     ctx.on("tools/call", constrained.check_write)
 
 

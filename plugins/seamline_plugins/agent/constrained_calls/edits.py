@@ -53,11 +53,11 @@ async def ask_for_edit(llm: Llm, step: Step, progress: Progress, kind: TaskKind,
         return None
     content = files[answer["path"]]
     if "new_content" in fields:
-        changed = text_edits.rewrite(content, answer["new_content"])
+        changed = text_edits.rewrite(content, answer["new_content"], is_adding=is_adding)
     elif "last_line" in fields:
         changed = text_edits.insert_after_line(content, answer["last_line"], answer["new_lines"])
     else:
-        changed = text_edits.replace_line(content, answer["old_line"], answer["new_lines"])
+        changed = text_edits.replace_line(content, answer["old_line"], answer["new_lines"], is_adding=is_adding)
     if changed is None or changed == content or text_edits.breaks_syntax(answer["path"], content, changed):
         return Plan(answer["explanation"], [])
     return Plan(
@@ -69,7 +69,7 @@ async def ask_for_new_file(llm: Llm, step: Step, progress: Progress) -> Plan | N
     fields = {"path": Field("the name of the new file"), "content": Field("the complete text of the file")}
     if not (answer := await ask(llm, step, _show(progress.whole_files), **fields)):
         return None
-    arguments = {"path": answer["path"], "content": text_edits.without_fence(answer["content"])}
+    arguments = {"path": answer["path"], "content": text_edits.as_file_text(answer["content"])}
     return Plan("I will create the file.", [("write", arguments)])
 
 

@@ -33,7 +33,7 @@ def describe_tools(request: Request) -> list[ToolSpec]:
     ]
 
 
-def make_offer(request: Request, progress: Progress, kind: TaskKind) -> Offer:
+def make_offer(request: Request, progress: Progress, kind: TaskKind, has_found_no_edit: bool) -> Offer:
     last_result = progress.actions[-1].result.text if progress.actions else ""
     tools = {tool.name: _narrow(tool, last_result) for tool in request.tools}
     if (shells := [tools[name] for name in SHELLS if name in tools]) and (thought := _reason_to_run(progress, kind)):
@@ -42,12 +42,8 @@ def make_offer(request: Request, progress: Progress, kind: TaskKind) -> Offer:
     offered = [tool for name, tool in tools.items() if name not in withheld]
     *_, finish, give_up = describe_tools(request)
     offered += [finish] * _may_finish(progress, kind)
-    is_stuck = (
-        progress.was_denied
-        or bool(progress.repeated_tools)
-        or len(progress.failures) >= FAILURES_TO_GIVE_UP
-        or len(progress.actions) >= CALLS_TO_GIVE_UP
-    )
+    has_tried_long = len(progress.failures) >= FAILURES_TO_GIVE_UP or len(progress.actions) >= CALLS_TO_GIVE_UP
+    is_stuck = progress.was_denied or bool(progress.repeated_tools) or has_found_no_edit or has_tried_long
     return Offer([*offered, *[give_up] * (is_stuck or not offered)])
 
 
@@ -55,6 +51,8 @@ def _withheld_tools(progress: Progress, kind: TaskKind) -> set[str]:
     withheld = progress.repeated_tools
     if progress.has_just_checked:
         withheld.add("read")
+    if kind in ("fix", "change", "add", "replace") and any(each.call.name == "write" for each in progress.failures):
+        withheld.add("write")
     if kind == "question":
         withheld |= {"write", "edit"}
     return withheld
@@ -81,11 +79,9 @@ def _may_finish(progress: Progress, kind: TaskKind) -> bool:
         return not progress.has_just_failed or len(progress.failures) > 1 or progress.was_denied
     if kind == "fix" and progress.commands and progress.commands[-1].result.is_error:
         return False
-    needs_no_file = bool(progress.actions) and not (
-        progress.files or progress.is_about_the_workspace or progress.failures
-    )
-    has_changed = bool(progress.edits if kind == "fix" else progress.changes)
-    return needs_no_file or (has_changed and (progress.was_denied or not progress.has_just_failed))
+    # In a fix, one command that works is a test, and changes nothing.
+    has_changed = bool(progress.edits) or len(progress.changes) > (kind == "fix")
+    return has_changed and (progress.was_denied or not progress.has_just_failed)
 
 
 def _narrow(tool: ToolSpec, last_result: str = "") -> ToolSpec:

@@ -1,5 +1,6 @@
 """Chooses the calls that Seamline makes for a constrained model: reads, and the edits that the model describes."""
 
+import posixpath
 import re
 
 from seamline.agent import Step
@@ -9,10 +10,14 @@ from seamline_plugins.agent.constrained_calls import edits
 from seamline_plugins.agent.constrained_calls.edits import Plan
 from seamline_plugins.agent.constrained_calls.files import exists, find_named_files, read_small_files
 from seamline_plugins.agent.constrained_calls.progress import Progress
-from seamline_plugins.agent.constrained_calls.task_kind import TaskKind
+from seamline_plugins.agent.constrained_calls.task_kind import EVERYWHERE, TaskKind
 from seamline_plugins.agent.constrained_calls.text_edits import word_pattern
 
 MAX_QUESTIONS = 4
+_NARROWS = (
+    r"(?i)\b(except|exclud\w+|not|only|other than|apart|besides|but|unless|leave|keep"
+    r"|under|folders?|director\w+)\b|n't\b"
+)
 _EDITS = ("fix", "change", "add")
 
 
@@ -29,6 +34,11 @@ class Planner:
         self.replacement: tuple[str, str] | None = None
         self.searched_files: list[str] = []  # The files that the last search has matched.
         self.unsuitable_files: set[str] = set()  # The model has found no edit for these.
+
+    @property
+    def has_found_no_edit(self) -> bool:
+        """Whether the model has seen files and had nothing to change, as when the task is already done."""
+        return bool(self.unsuitable_files)
 
     async def next_plan(self, step: Step) -> Plan | None:
         if self.progress.was_denied or self.kind in ("run", "move"):
@@ -60,15 +70,25 @@ class Planner:
         return Plan(thought, [("read", {"path": path}) for path in paths]) if paths else None
 
     async def _replace(self, step: Step) -> Plan | None:
-        """Replace a text in the files that the task names, or else in all files that have the text."""
+        """Replace a text, if the task leaves no doubt about the files: those that it names, or else all."""
         progress = self.progress
         if not (self.questions or progress.changes):
             self.questions += 1
-            self.replacement = await edits.ask_for_replacement(self.llm, step, progress.task)
-            if self.replacement and await exists(self.fs, step.session, self.replacement[0]):
-                self.kind, self.replacement = "move", None
-            elif self.replacement and not progress.files:
-                return Plan("I will find the text.", [("grep", {"pattern": word_pattern(self.replacement[0])})])
+            if not (replacement := await edits.ask_for_replacement(self.llm, step, progress.task)):
+                return None
+            if await exists(self.fs, step.session, replacement[0]):
+                self.kind = "move"
+                return None
+            words = (word.rstrip(".") for word in re.findall(r"[\w@./+-]+", progress.task))
+            paths = {
+                word for word in words if re.search("[./]", word) and not any(word in each for each in replacement)
+            }
+            shown = {name for path in progress.whole_files for name in (path, f"./{path}", posixpath.basename(path))}
+            if re.search(_NARROWS, progress.task) or not paths <= shown:
+                return None
+            self.replacement = replacement
+            if not paths or progress.task_matches(EVERYWHERE):
+                return Plan("I will find the text.", [("grep", {"pattern": word_pattern(replacement[0])})])
         replacement, self.replacement = self.replacement, None
         if not (replacement and progress.whole_files.keys() >= set(self.searched_files)):
             return None

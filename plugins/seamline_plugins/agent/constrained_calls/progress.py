@@ -16,8 +16,12 @@ PLANNED = "planned_"  # The start of the id of a call that Seamline made for the
 TASK_CHARACTERS = 2000  # Guesses about a task read only this much, since the rest is usually pasted text.
 _NOTE = r"(?m)^\[.*\.\]\Z"  # `read` ends with a note if the text is not all of the file.
 _ABOUT_THE_WORKSPACE = (
-    r"(?i)\w\.[a-z]\w{0,5}\b|(?<!\S)\.\w|\w/\w|\b(files?|folders?|director(y|ies)|project|repo(sitory)?|codebase"
-    r"|workspace|readme|makefile|dockerfile|tests?|here|everywhere|defined)\b"
+    r"\w\.[a-z]\w{0,5}\b|(?<!\S)\.\w|[a-z]/(?!\w)|(?i:\b(files?|folders?|codebase|workspace|readme|makefile|dockerfile"
+    r"|everywhere|defined|(the|this|my|our) (project|repo(sitory)?|director(y|ies)|tests?|code|app))\b)"
+)
+_ONLY_LOOKS = (
+    r"(?!.*(>|-delete|-exec|xargs|&&|;|\n))"  # A guess, which is no guard.
+    r"\s*(ls|cat|head|tail|grep|rg|find|pwd|echo|wc|which|file|stat|git (status|diff|log))\b"
 )
 
 
@@ -40,7 +44,7 @@ class Progress:
         self.actions: list[Action] = []
         self.failures: list[Action] = []
         self.commands: list[Action] = []  # Those that ran, whether or not they failed.
-        self.changes: list[Action] = []  # The calls that worked and are not read-only, commands among them.
+        self.changes: list[Action] = []  # The calls that worked and may have changed something, commands among them.
         self.edits: list[Action] = []  # The changes that are not commands.
         self.files: set[str] = set()  # The paths that were read.
         self.whole_files: dict[str, str] = {}  # The text of each file that was read in one page, and not edited since.
@@ -74,7 +78,7 @@ class Progress:
             self.files.add(action.path)
             if len(call.input or ()) == 1 and result.text and not re.search(_NOTE, result.text):
                 self.whole_files[action.path] = result.text
-        elif not self._tools.is_read_only(call.name):
+        elif not (self._tools.is_read_only(call.name) or re.match(_ONLY_LOOKS, action.argument("command"))):
             self.changes.append(action)
             if call.name not in SHELLS:
                 self.edits.append(action)

@@ -15,8 +15,6 @@ from seamline.text import from_json
 from seamline_plugins._shared.window import cautious_tokens, known_window, texts_of
 from seamline_plugins.agent.constrained_calls.translation import TEXT, object_of, schema_ignored
 
-EARLIER_MESSAGES = 4
-
 
 class Field(NamedTuple):
     """A string in the model's answer."""
@@ -63,7 +61,7 @@ def _this_turn(step: Step) -> list[Message]:
 
 
 def _earlier_messages(step: Step) -> list[Message]:
-    """Return the last requests and answers before this turn, since a task may refer to them. The roles alternate."""
+    """Return the requests and answers before this turn, since a task may refer to them. The roles alternate."""
     messages, earlier = step.session.history.messages, list[Message]()
     for message in messages[: len(messages) - len(_this_turn(step))]:
         if message.role != "tool" and not message.tool_calls:
@@ -71,4 +69,4 @@ def _earlier_messages(step: Step) -> list[Message]:
             earlier.append(Message(message.role, (Text("\n\n".join([*same, message.text])),)))
     if earlier and earlier[-1].role == "user":
         earlier.append(Message("assistant", (Text("[No answer.]"),)))
-    return earlier[-EARLIER_MESSAGES:]
+    return earlier

@@ -23,8 +23,12 @@ TEXT_CALL = Sign("text-call", "wrote a call as text", True)
 NO_ACTION = Sign("no-action", "answered without doing the task", False)
 
 _REFUSES_TOOLS = (
-    r"(?i)(not|n't) support\w* (tool|function)|cannot take tools|tool.{0,30} not (supported|enabled)"
+    r"(?i)(not|n't) support (tools|tool (use|calling)|function calling)\W*$|cannot take tools"
+    r"|\b(tool use|(tool|function) calling) is not (supported|enabled)\b(?! with)"
     r"|requires --(enable-auto-tool-choice|jinja)|no endpoints found that support tool"
+)
+_IS_AN_ORDER = (
+    r"(?i)\A(please,? |(can|could) you )?(fix|change|set|add|update|rename|remove|delete|move|run|replace|turn)\b"
 )
 
 
@@ -44,5 +48,11 @@ def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
         return NO_ACTION
     if progress.changes:
         return None
+    if is_text_call(text, step.request, in_code=True):
+        return NO_ACTION
     has_only_explained = not progress.actions or "```" in text
-    return NO_ACTION if has_only_explained and progress.is_about_the_workspace else None
+    return (
+        NO_ACTION
+        if has_only_explained and (progress.is_about_the_workspace or progress.task_matches(_IS_AN_ORDER))
+        else None
+    )

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from seamline import Context, SeamlineError
 from seamline.agent import Step
-from seamline.llm import Chunk, Finish, ReasoningDelta, Reply, Request, ToolCallDelta, Usage
+from seamline.llm import Chunk, Finish, LlmError, ReasoningDelta, Reply, Request, ToolCallDelta, Usage
 from seamline_plugins.agent.constrained_calls.edits import Plan
 from seamline_plugins.agent.constrained_calls.offer import describe_tools, make_offer
 from seamline_plugins.agent.constrained_calls.planner import Planner
 from seamline_plugins.agent.constrained_calls.progress import PLANNED, SHELLS, Progress
 from seamline_plugins.agent.constrained_calls.task_kind import TaskKind, ask_task_kind
-from seamline_plugins.agent.constrained_calls.translation import Decoder, encode_request, reply_schema
+from seamline_plugins.agent.constrained_calls.translation import FINISH, GIVE_UP, Decoder, encode_request, reply_schema
 
 NextStep = Callable[[Step], Awaitable[Reply]]
 NextStream = Callable[[Request], AsyncIterator[Chunk]]
@@ -26,11 +26,13 @@ class ConstrainedTurn:
         self.kind: TaskKind | None = None
         self.planner: Planner | None = None
 
-    async def take_step(self, step: Step, next: NextStep) -> Reply:
+    async def take_step(self, step: Step, next: NextStep, *, is_steered: bool) -> Reply:
+        """`is_steered` says that a later message from the user may have changed the task."""
         ctx, names = self.ctx, {tool.name for tool in step.template.tools}
+        if taken := names & {FINISH, GIVE_UP}:
+            raise LlmError("UNSUPPORTED", f'constrained calls need the name "{taken.pop()}". Rename that tool.')
         self.progress.update()
-        # A later message from the user may have changed the task.
-        if len(step.session.history.asked) != 1 or names.isdisjoint(("write", "edit", *SHELLS)):
+        if is_steered or not step.session.history.asked or names.isdisjoint(("write", "edit", *SHELLS)):
             self.kind, self.planner = "other", None
         elif not self.kind:
             self.kind = await ask_task_kind(ctx.llm, step, self.progress)
@@ -38,8 +40,9 @@ class ConstrainedTurn:
                 self.planner = Planner(ctx.llm, fs, self.progress, self.kind)
         if self.planner and (plan := await self.planner.next_plan(step)):
             return await _make_calls(step, next, plan)
-        offer = make_offer(step.template, self.progress, self.planner.kind if self.planner else self.kind)
-        decoder = Decoder(offer)
+        kind = self.planner.kind if self.planner else self.kind
+        offer = make_offer(step.template, self.progress, kind, bool(self.planner and self.planner.has_found_no_edit))
+        decoder = Decoder(offer, is_json_answer=step.template.schema is not None or step.template.json_mode)
 
         def constrain(request: Request, next: NextStream) -> AsyncIterator[Chunk]:
             return decoder.decode(next(encode_request(request, describe_tools(request), reply_schema(offer))))

@@ -24,8 +24,10 @@ _ACTIONS: dict[str, TaskKind] = {
     "delete": "move",
 }
 _ONLY_ASKS = r"(?is)\A(why|what|which|where|when|who|how(?! about))\b(?:(?![.?!]\s).)*\?\Z"
-_EVERYWHERE = r"(?i)\b(rename|everywhere|throughout|(all|every) (the )?(files?|occurrences?|places?|mentions?))\b"
+EVERYWHERE = r"(?i)\b(everywhere|throughout|across|(all|every) (the )?(files?|occurrences?|places?|mentions?))\b"
+_NAMES_FILES = r"(?i)\w\.\w|(?<!\S)\.\w|/|\b(files?|folders?|director(y|ies))\b"
 _INSIDE_A_FILE = r"(?i)\blines?\b|\b(from|in|inside|of) \S+\.\w"
+_BRINGS_ITS_TEXT = r":\s|\n"  # As in "Fix the grammar: we was there."
 
 
 async def ask_task_kind(llm: Llm, step: Step, progress: Progress) -> TaskKind:
@@ -40,8 +42,9 @@ def _correct_kind(action: str, progress: Progress) -> TaskKind:
     kind, matches = _ACTIONS[action], progress.task_matches
     if kind != "run" and (kind == "question" or matches(_ONLY_ASKS) or (action == "chat" and matches(r"\?"))):
         return "run" if matches(r"(?i)\boutput of\b") and progress.is_about_the_workspace else "question"
-    if action == "change" and matches(_EVERYWHERE):
+    if action == "change" and (matches(EVERYWHERE) or matches(r"(?i)\brename\b")):
         return "replace"
-    if action == "delete" and matches(_INSIDE_A_FILE):
+    if kind == "move" and (not matches(_NAMES_FILES) or (action == "delete" and matches(_INSIDE_A_FILE))):
         return "change"
-    return "other" if action == "create" and not progress.is_about_the_workspace else kind
+    needs_no_file = action == "create" or (action in ("fix", "change", "add") and matches(_BRINGS_ITS_TEXT))
+    return "other" if needs_no_file and not progress.is_about_the_workspace else kind

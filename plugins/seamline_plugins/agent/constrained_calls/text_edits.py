@@ -11,20 +11,35 @@ from difflib import SequenceMatcher
 from seamline._util import Json
 
 
-def replace_line(content: str, old: str, new: str) -> str | None:
-    if not old.strip() or old.strip() == new.strip():
+def replace_line(content: str, old: str, new: str, *, is_adding: bool = False) -> str | None:
+    line = _find_line(content, old)
+    if not old.strip() or old.strip() == new.strip() or (is_adding and not _words(old) <= _words(new)):
         return None
-    if new.strip() and " " in old.strip() and {*re.findall(r"\w+", old)}.isdisjoint(re.findall(r"\w+", new)):
+    if new.strip() and (line or " " in old.strip()) and not _is_related(old, new):
         return None  # The model probably means to add the new line, and the old line would be lost.
-    if not (line := _find_line(content, old)):
+    if not line:
         return content.replace(old, new) if content.find(old) == content.rfind(old) >= 0 else None
     return content[: line.start()] + (_indented_like(line[0], new) if new.strip() else "") + content[line.end() :]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
+
+
+def _is_related(old: str, new: str) -> bool:
+    """Return whether `new` may be a changed form of `old`: the texts share a word, or differ as a typo does."""
+    is_symbols = not _words(old)  # Such as a closing bracket.
+    return (
+        is_symbols
+        or bool(_words(old) & _words(new))
+        or SequenceMatcher(None, old.strip()[:200], new.strip()[:200]).ratio() > 0.7
+    )
 
 
 def insert_after_line(content: str, old: str, new: str) -> str | None:
     if not (new.strip() and (line := _find_line(content, old))):
         return None
-    return content[: line.end()].removesuffix("\n") + "\n" + without_fence(new) + content[line.end() :]
+    return content[: line.end()].removesuffix("\n") + "\n" + as_file_text(new) + content[line.end() :]
 
 
 def _find_line(content: str, text: str) -> re.Match[str] | None:
@@ -45,15 +60,15 @@ def _indented_like(line: str, new: str) -> str:
     return "".join([f"{indent}{first}\n", *(f"{margin * bool(each)}{each}\n" for each in rest)])
 
 
-def rewrite(content: str, rewritten: str) -> str | None:
-    rewritten = without_fence(rewritten)
-    with suppress(ValueError):
+def rewrite(content: str, rewritten: str, *, is_adding: bool = False) -> str | None:
+    rewritten = as_file_text(rewritten)
+    with suppress(ValueError, RecursionError):
         old, new = json.loads(content), json.loads(rewritten)
         if not _has_keys_of(new, old):
             return None
         if "\n" not in rewritten.strip() and (indent := re.match(r"\s*[{\[]\n([ \t]+)", content)):
             rewritten = json.dumps(new, indent=indent[1], ensure_ascii=False) + "\n"  # A model tends to write one line.
-    return merge(content, rewritten)
+    return merge(content, rewritten, is_adding=is_adding)
 
 
 def _has_keys_of(new: object, old: object) -> bool:
@@ -62,7 +77,7 @@ def _has_keys_of(new: object, old: object) -> bool:
     return isinstance(new, dict) and all(key in new and _has_keys_of(new[key], value) for key, value in old.items())
 
 
-def merge(content: str, rewritten: str) -> str | None:
+def merge(content: str, rewritten: str, *, is_adding: bool = False) -> str | None:
     """Return `content` with the lines that `rewritten` adds or changes. Return None if that would lose a line.
 
     A model's copy of a file often differs in blank lines, and leaves out the parts that the task is not about.
@@ -71,15 +86,21 @@ def merge(content: str, rewritten: str) -> str | None:
     old, new = ([at for at, line in enumerate(lines) if line.strip()] for lines in (before, after))
     matcher = SequenceMatcher(None, [before[at].rstrip() for at in old], [after[at].rstrip() for at in new], False)
     for change, old_start, old_end, new_start, new_end in reversed(matcher.get_opcodes()):
-        if change == "replace" and new_end - new_start < old_end - old_start:
-            return None
+        if change in ("equal", "delete"):
+            continue
+        added = after[new[new_start] : new[new_end - 1] + 1]
         if change == "replace":
-            before[old[old_start] : old[old_end - 1] + 1] = after[new[new_start] : new[new_end - 1] + 1]
-        elif change == "insert" and old_start:
-            at = old[old_start - 1] + 1
-            added = after[new[new_start - 1] + 1 : new[new_end - 1] + 1]
-            before[at - 1 : at] = [before[at - 1].removesuffix("\n") + "\n", *added]
-        elif change == "insert":
+            lines, text = [before[at] for at in old[old_start:old_end]], "".join(added)
+            is_whole = new_end - new_start >= len(lines)
+            if is_whole and all(_words(a) <= _words(text) if is_adding else _is_related(a, text) for a in lines):
+                before[old[old_start] : old[old_end - 1] + 1] = added
+                continue
+            if not is_adding:
+                return None
+        if old_end:  # The new lines go after the old lines, with the blank lines that the model put before them.
+            at, gap = old[old_end - 1] + 1, after[new[new_start - 1] + 1 : new[new_start]] if new_start else []
+            before[at - 1 : at] = [before[at - 1].removesuffix("\n") + "\n", *gap, *added]
+        else:
             before[:0] = after[new[new_start] : new[new_end] if new_end < len(new) else None]
     return "".join(before)
 
@@ -121,7 +142,8 @@ def word_pattern(text: str) -> str:
     return r"\b" * bool(re.match(r"\w", text)) + re.escape(text) + r"\b" * bool(re.match(r"\w", text[-1]))
 
 
-def without_fence(text: str) -> str:
+def as_file_text(text: str) -> str:
+    """Remove a code fence around the whole text, and end the text with a line break."""
     fenced = re.fullmatch(r"(?s)\s*(`{3,})\w*\n(.*)\n\1\s*", text)
     text = fenced[2] if fenced and f"\n{fenced[1]}" not in fenced[2] else text
     return text and text.removesuffix("\n") + "\n"

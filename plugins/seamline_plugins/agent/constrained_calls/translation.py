@@ -136,7 +136,8 @@ def _encode_reply(message: Message, results: Mapping[str, ToolResult]) -> Iterat
 class Decoder:
     """Turns the JSON of one reply into chunks: the thought as reasoning, and then the answer or the call."""
 
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Offer, *, is_json_answer: bool = False) -> None:
+        self.is_json_answer = is_json_answer
         self.names = {tool.name for tool in offer.tools}
         self.has_given_up = False
 
@@ -187,15 +188,17 @@ class Decoder:
                 raise LlmError("BAD_CALL", "the model's reply does not fit the schema of a constrained call.")
         if name not in (FINISH, GIVE_UP):
             yield ToolCallDelta("", name, json.dumps(arguments, ensure_ascii=False))
-        elif not isinstance(answer := arguments.get("answer", ""), str):
-            yield TextDelta(json.dumps(answer, ensure_ascii=False))
+        elif name == FINISH and self.is_json_answer:
+            yield TextDelta(json.dumps(arguments.get("answer"), ensure_ascii=False))
 
     def _deltas(self, value: Json) -> Iterator[Chunk]:
         if isinstance(thought := value.get("thought"), str):
             yield ReasoningDelta(thought[len(self._thought) :], 1)
             self._thought = thought
         match value:
-            case {"call": {"name": name, "arguments": {"answer": str(answer)}}} if name in (FINISH, GIVE_UP):
+            case {"call": {"name": name, "arguments": {"answer": str(answer)}}} if name == GIVE_UP or (
+                name == FINISH and not self.is_json_answer
+            ):
                 yield TextDelta(answer[len(self._answer) :])
                 self._answer = answer
 

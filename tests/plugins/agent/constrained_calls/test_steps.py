@@ -168,6 +168,62 @@ async def test_a_name_is_replaced_as_a_whole_word_in_the_files_that_the_user_mea
     assert [Path(path).read_text() for path in files] == ["TOP = TOP\n", "MAX_SIZE = TOP\n", third]
 
 
+@pytest.mark.parametrize("scope", ["everywhere except in a.py", "in the folder c", "in c/", "in .env", "in d.py"])
+async def test_a_replacement_whose_scope_is_in_doubt_is_left_to_the_model(scope):
+    files = dict.fromkeys(["a.py", "c/d.py", "e/d.py", ".env"], "MAX\n")
+    replies = {"old": "MAX", "new": "TOP"}, call("edit", path="c/d.py", old="MAX", new="TOP"), finish()
+    await do(f"Change MAX to TOP {scope}", "rename", *replies, files=files, approve=None)
+    assert [path for path in files if Path(path).read_text() != "MAX\n"] == ["c/d.py"]
+
+
+async def test_everywhere_wins_over_a_file_that_the_task_names():
+    files = {"a.py": "MAX\n", "b.py": "MAX\n"}
+    await do("Rename MAX of a.py to TOP everywhere", "rename", {"old": "MAX", "new": "TOP"}, finish(), files=files)
+    assert Path("b.py").read_text() == "TOP\n"
+
+
+@pytest.mark.parametrize(
+    ("task", "action", "commands", "may_finish"),
+    [
+        ("Set the port to 9000", "change", ["ls", "cat /dev/null", "touch a"], [False, False, False, True]),
+        ("Delete a.txt", "delete", ["ls", "rm -f a.txt"], [False, False, True]),
+        ("Fix the crash", "fix", ["touch a", "true"], [False, False, True]),
+        ("Fix the grammar: we was there", "fix", [], [True]),
+    ],
+)
+async def test_a_command_that_only_looks_is_no_change(task, action, commands, may_finish):
+    model, _ = await do(task, action, *(call("bash", command=each) for each in commands), finish())
+    assert ["finish" in offer for offer in model.offers] == may_finish
+
+
+async def test_a_model_that_finds_nothing_to_change_need_not_make_a_change():
+    same = CHANGE | {"new_lines": "port = 1"}, {"path": "app.py", "new_content": SETTINGS}
+    with pytest.raises(TurnFailed, match="GAVE_UP"):
+        await do("Use port 1 in app.py", "change", *same, call("give_up", answer="It is."), files={"app.py": SETTINGS})
+
+
+@pytest.mark.parametrize("is_steered", [False, True])
+async def test_only_the_users_own_second_message_lifts_the_rules_of_the_task(is_steered):
+    def apply(ctx):
+        async def add(step, next):
+            if step.number == 1 and is_steered:
+                await ctx.agent.steer(step.session, "And change it.")
+            elif step.number == 1:
+                step.session.append(event_types.USER_MESSAGE, {"content": [{"type": "text", "text": "From a hook."}]})
+            return await next(step)
+
+        ctx.on("agent/step", add)
+
+    model, _ = await do(
+        "What is 2+2?", "question", call("glob", pattern="*"), finish(), plugins=[plugin(apply, "agent")]
+    )
+    assert ("write" in model.offers[1]) == is_steered
+
+
+async def test_an_answer_whose_schema_is_a_string_is_json():
+    assert (await do("Hello", "chat", finish("red"), output={"type": "string"}))[1].output == "red"
+
+
 async def test_a_replacement_that_the_user_did_not_write_is_not_made():
     replies = {"old": "port", "new": "door"}, call("edit", path="app.py", old="host", new="name"), finish()
     await do("Rename host in app.py", "rename", *replies, files={"app.py": SETTINGS})

@@ -38,6 +38,8 @@ def remembered():
         (["Open the file in an editor."], "Set the port in app.ini", "no-action"),
         ([calls("glob", pattern="*"), "Use this:\n```\nport = 1\n```"], "Set the port in app.ini", "no-action"),
         ([calls("read", path="absent"), "Sorry."], "go", "no-action"),
+        (["Use an editor."], "Turn off verbose logging", "no-action"),
+        ([f"Like so:\n```\n{TEXT_CALL}\n```"], "go", "no-action"),
     ],
 )
 async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason, caplog):
@@ -55,6 +57,7 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
     ("replies", "task"),
     [
         (["Four."], "What is 2+2?"),
+        (["Protocols."], "What is TCP/IP, and what is a unit test?"),
         (["Like so:\n```python\nsorted(items)\n```"], "Show me how to sort a list"),
         ([calls("glob", pattern="*"), "It is empty."], "What is in this folder?"),
         ([calls("write", path="a.py", content="1"), "I wrote:\n```\n1\n```"], "Make a.py"),
@@ -74,11 +77,32 @@ async def test_the_requests_of_a_strong_model_are_the_same_as_without_the_row():
     assert sent[0] == sent[1] and len(sent[0]) == 5
 
 
-@pytest.mark.parametrize(("replies", "tries"), [([TEXT_CALL], 2), (["", TEXT_CALL], 2), ([NO_TOOLS], 1)])
+@pytest.mark.parametrize(("replies", "tries"), [([TEXT_CALL], 2), (["", TEXT_CALL], 3), ([NO_TOOLS], 1)])
 async def test_a_model_of_unknown_size_is_switched_only_when_the_need_is_certain(replies, tries):
     model = SmallModel(finish(), ordinary=replies)
     assert (await run_on(model, name="mock/m")).text == "done"
     assert sum(bool(request.tools) for request in model.requests) == tries
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "",
+        Fails(error="BAD_REQUEST", message="parallel_tool_calls is not supported"),
+        Fails(error="BAD_REQUEST", message="Function tools with reasoning_effort are not supported here."),
+        Fails(error="BAD_REQUEST", message="This model does not support tool_choice."),
+    ],
+)
+async def test_a_large_model_is_not_switched_for_silence_or_for_another_refusal(reply):
+    with pytest.raises(TurnFailed, match=r"NO_ANSWER|BAD_REQUEST"):
+        await run_on(model := SmallModel(ordinary=[reply]), name="mock/coder-480b")
+    assert all(request.tools for request in model.requests)
+
+
+async def test_a_tool_that_is_called_finish_keeps_working():
+    own = plugin(lambda ctx: ctx.tools.tool(lambda: "heron", name="finish"), "tools")
+    await run_on(model := SmallModel(ordinary=["", calls("finish"), "done"]), plugins=[own])
+    assert model.results[0].text == "heron"
 
 
 async def test_a_vendors_model_is_switched_only_if_its_name_says_that_it_is_small():

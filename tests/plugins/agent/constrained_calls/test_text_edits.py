@@ -48,9 +48,32 @@ def test_json_keeps_its_layout_and_its_keys(rewritten, expected):
     assert rewrite('{\n\t"a": {\n\t\t"b": 1\n\t}\n}\n', rewritten) == expected
 
 
+@pytest.mark.parametrize(
+    ("content", "rewritten", "added", "changed"),
+    [
+        (".env\n", "dist/", ".env\ndist/\n", None),
+        ("flask\nrequests\n", "flask\nrich\n", "flask\nrequests\nrich\n", None),
+        ("f(a)\n", "f(a, b)\n", "f(a, b)\n", "f(a, b)\n"),
+        ("a = 1\n", "a = 2\n", "a = 1\na = 2\n", "a = 2\n"),
+        ("recieve\n", "receive\n", "recieve\nreceive\n", "receive\n"),
+    ],
+)
+def test_a_line_is_replaced_only_by_a_form_of_itself(content, rewritten, added, changed):
+    assert (rewrite(content, rewritten, is_adding=True), rewrite(content, rewritten)) == (added, changed)
+
+
+def test_deep_nesting_is_no_crash():
+    assert rewrite('{"a": 1}', "[" * 100_000) is None
+
+
 @given(TEXTS, TEXTS)
-def test_a_merge_never_has_fewer_lines_and_has_every_line_of_the_new_text(content, rewritten):
-    if (merged := merge(content, rewritten)) is not None:
+def test_an_addition_keeps_every_word(content, rewritten):
+    assert set(content.split()) <= set(merge(content, rewritten, is_adding=True).split())
+
+
+@given(TEXTS, TEXTS, st.booleans())
+def test_a_merge_never_has_fewer_lines_and_has_every_line_of_the_new_text(content, rewritten, is_adding):
+    if (merged := merge(content, rewritten, is_adding=is_adding)) is not None:
         before, new, after = ([line for line in text.splitlines() if line] for text in (content, rewritten, merged))
         assert len(after) >= len(before) and set(after) <= {*before, *new}
         remaining = iter(after)
