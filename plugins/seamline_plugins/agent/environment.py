@@ -16,9 +16,10 @@ from seamline._util import Json
 from seamline.agent import Step
 from seamline.fs import Fs, Place
 from seamline.llm import Reply
-from seamline.sessions import Permit, Session
+from seamline.sessions import Session
 from seamline_plugins._shared.notices import Notices, as_line
 from seamline_plugins._shared.observations import observations, observe
+from seamline_plugins._shared.shown_unasked import may_use
 
 inject = ["agent", "tools"]
 
@@ -70,7 +71,7 @@ class Environment:
         if not (fs and tools & _WORLD_TOOLS):
             return [], []
         root = await fs.resolve(session, ".")
-        may_list = "glob" in tools and await session.allows(Permit("tool", f"{prefix}glob", None))
+        may_list = await may_use(self.ctx.tools, session, "glob")
         max_bytes = self.config.listing_bytes if may_list and await session.allows(root.permit("read")) else 0
         system, entries, is_cut = await _overview(fs, session, root, max_bytes)
         facts = [system, *(f"the shell is {name}" for tool, name in _SHELLS.items() if tool in tools)]

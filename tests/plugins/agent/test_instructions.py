@@ -198,6 +198,12 @@ async def test_any_work_in_a_subfolder_brings_its_instructions(web, call):
     assert HERON not in first.system and HERON in told(second) and "Not this" not in told(second)
 
 
+async def test_an_installed_package_gives_no_instructions(box, web):
+    box.write("web/node_modules/left/AGENTS.md", "Not this one.")
+    text = told((await turn(calls("glob", pattern="*", path="web/node_modules/left")))[1][-1])
+    assert HERON in text and "Not this" not in text
+
+
 async def test_odd_paths_do_not_fail_the_turn_in_any_world(web, world):  # noqa: F811
     paths = "a\0b", "x" * 5000, "/", "..", "", "web/ui/app.js/x"
     _, requests = await turn(*(calls("read", path=path) for path in paths), **world)

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate, islice, takewhile
 
 from seamline import SeamlineError
 from seamline._util import event_types
@@ -12,6 +12,7 @@ from seamline.sessions import Session
 from seamline_plugins._shared.instruction_files import NAMES, InstructionReader
 from seamline_plugins._shared.notices import Notices, as_line
 from seamline_plugins._shared.result_size import max_result_characters
+from seamline_plugins._shared.shown_unasked import PACKAGE_FOLDERS
 
 ROW = "instructions"
 MAX_CHARACTERS = 50_000  # For one notice, and for all that outlive a compaction. A small window lowers it.
@@ -51,7 +52,8 @@ class Subfolders:
         path = posixpath.normpath(posixpath.join(self.workspace, path))
         inside = next((path.removeprefix(each) for each in self.prefixes if path.startswith(each)), "")
         parts = inside.split("/") if inside else []
-        return parts[:-2] if parts and parts[-1] in NAMES else parts
+        parts = parts[:-2] if parts and parts[-1] in NAMES else parts
+        return list(takewhile(lambda part: part not in PACKAGE_FOLDERS, parts))
 
     async def read_notice(self, folder: str) -> str | None:
         path = posixpath.join(self.workspace, folder)

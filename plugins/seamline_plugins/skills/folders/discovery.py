@@ -11,6 +11,7 @@ from seamline import Finding, SeamlineError
 from seamline.fs import FileInfo, Place
 from seamline.sessions import Session
 from seamline.skills import INSTRUCTIONS, Skill, SkillFile, is_skill_name
+from seamline_plugins._shared.shown_unasked import PACKAGE_FOLDERS
 from seamline_plugins.skills.folders.front_matter import FrontMatter, InvalidSkill, as_invalid_skill, parse_front_matter
 from seamline_plugins.skills.folders.sources import SkillSource
 
@@ -20,7 +21,6 @@ MAX_FILES = 2000
 MAX_ENTRIES = 500  # In one folder.
 MAX_SOURCE_ENTRIES = 2000  # In one source, with its categories.
 MAX_CATEGORY_DEPTH = 3
-_PACKAGE_FOLDERS = ("node_modules", "__pycache__", "site-packages")  # Installed packages may bring skills of their own.
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,7 @@ class _Scan:
         async with aclosing(self.source.entries(category.real_path)) as entries:
             async for path, state in entries:
                 name = posixpath.basename(path.rstrip("/"))
-                if state in ("listed", "ignored") and not name.startswith(".") and name not in _PACKAGE_FOLDERS:
+                if state in ("listed", "ignored") and not name.startswith(".") and name not in PACKAGE_FOLDERS:
                     names.append((name, category.is_ignored or state == "ignored"))
                 if len(names) == limit:
                     break

@@ -11,7 +11,8 @@ from typing import Literal
 
 from seamline.fs import FileInfo, Fs, Place
 from seamline.sessions import Denied, Session
-from seamline.tools import ToolError
+from seamline.tools import ToolError, Tools
+from seamline_plugins._shared.shown_unasked import may_use
 from seamline_plugins.tools.files.checks import LOOK_ALIKES, is_read_denied
 
 MAX_LISTED = 500
@@ -21,8 +22,8 @@ _HAS_LOOK_ALIKES = re.compile(r"""[ '"]|[^\0-\x7f]""")
 
 
 class Paths:
-    def __init__(self, fs: Fs, session: Session) -> None:
-        self.fs, self.session = fs, session
+    def __init__(self, fs: Fs, tools: Tools, session: Session) -> None:
+        self.fs, self.tools, self.session = fs, tools, session
 
     async def authorize(self, action: Literal["read", "write"], path: str, detail: str = "") -> Place:
         """Like `Fs.authorize`. If `path` is missing and one name looks the same, the permit is for that name."""
@@ -53,6 +54,8 @@ class Paths:
 
     async def listing(self, folder: Place) -> str:
         """Return a folder's entries, one on each line, as paths that the tools take."""
+        if not await may_use(self.tools, self.session, "glob"):
+            raise ToolError(f"{folder.shown} is a folder, and you may not list folders. Give the path of a file.")
         entries = await self._entries(folder.path)
         names = await self._listable(entries[:MAX_LISTED], folder)
         if not names:
@@ -91,7 +94,8 @@ class Paths:
     async def _near(self, missing: Place, *, same_name_only: bool = False) -> list[str]:
         """Return the workspace's files whose names are most like that of `missing`."""
         workspace = await self.fs.resolve(self.session, missing.workspace)
-        if not await self.session.allows(workspace.permit("read")):
+        may_list = await may_use(self.tools, self.session, "glob")
+        if not (may_list and await self.session.allows(workspace.permit("read"))):
             return []
         wanted, ranked = _plain(missing.shown).casefold(), list[tuple[int, int, str]]()
         with suppress(OSError):

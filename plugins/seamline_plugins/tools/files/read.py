@@ -60,7 +60,7 @@ class ReadTool:
         self, session: Session, path: str, offset: Position = 1, limit: Limit = PAGE_LINES, column: Position = 1
     ) -> str | Image:
         """Read a text file or an image. A long file comes in pages: `limit` lines, from line `offset`."""
-        paths = Paths(self.fs, session)
+        paths = Paths(self.fs, self.tracker.tools, session)
         place = await paths.authorize("read", path)
         info = await paths.require(place)
         page_bytes = max(_MIN_PAGE_BYTES, max_result_characters(session, PAGE_BYTES + _NOTE_BYTES) - _NOTE_BYTES)

@@ -13,6 +13,7 @@ from seamline.sessions import Session
 from seamline.text import well_formed
 from seamline.tools import ToolError
 from seamline_plugins._shared.result_size import max_result_characters
+from seamline_plugins._shared.shown_unasked import may_use
 from seamline_plugins.tools.files import checks
 from seamline_plugins.tools.files.checks import MAX_WHOLE_BYTES
 from seamline_plugins.tools.files.edit_hints import MAX_QUOTED_CHARACTERS
@@ -39,7 +40,7 @@ class WriteTools:
     async def write(self, session: Session, path: str, content: str) -> str:
         """Create a file, or replace all that is in it."""
         change = _intended_diff("in place of all that the file holds", "", content)
-        place = await Paths(self.fs, session).authorize("write", path, change)
+        place = await Paths(self.fs, self.tracker.tools, session).authorize("write", path, change)
         async with self.locks.setdefault(place.path, asyncio.Lock()):
             retries = Retries(place)
             while True:
@@ -61,7 +62,7 @@ class WriteTools:
     async def edit(self, session: Session, path: str, old: str, new: str, replace_all: bool = False) -> str:
         """Replace the text `old`, which must appear exactly once in the file, with `new`."""
         change = _intended_diff("everywhere in the file" if replace_all else "in one place", old, new)
-        paths = Paths(self.fs, session)
+        paths = Paths(self.fs, self.tracker.tools, session)
         place = await paths.authorize("write", path, change)
         # An edit tells whether the file has `old`. The write is approved, so only a rule that denies reading refuses.
         await session.permit(replace(place.permit("read"), concern=None))
@@ -85,10 +86,11 @@ class WriteTools:
         )
 
     async def _room_for_quotes(self, session: Session, place: Place, content: bytes) -> int:
-        """Return how much of the file an error may quote. Content that needs an approval must be known already."""
+        """Return how much of the file an error may quote. The model must know what it may not read unasked."""
         permit = place.permit("read")
         needs_approval = permit.concern and not await session.allows(permit)
-        if needs_approval and not self.tracker.knows(session, place, checks.as_utf8(content)):
+        may_read = not needs_approval and await may_use(self.tracker.tools, session, "read")
+        if not may_read and not self.tracker.knows(session, place, checks.as_utf8(content)):
             return 0
         return max_result_characters(session, 2 * MAX_QUOTED_CHARACTERS) // 2
 

@@ -80,6 +80,14 @@ async def test_an_error_does_not_quote_a_file_that_may_be_written_but_not_read(b
     assert all(each.is_error and "heron" not in each.text and "egret" not in each.text for each in results)
 
 
+async def test_no_hint_shows_what_a_denied_tool_would(box):
+    box.write("src/plan.txt", "heron")
+    missed = await use(edit("src/plan.txt", "egret", "x"), set={"approvals.deny.tool": ["read"]})
+    assert "is not in" in missed.text and "heron" not in missed.text
+    results = await play(read("src"), read("plan.md"), set={"approvals.deny.tool": ["glob"]})
+    assert all(each.is_error and "plan.txt" not in each.text for each in results)
+
+
 async def test_an_error_quotes_a_private_file_only_while_the_model_knows_what_it_holds(box):
     async def fill_in(call, next):
         if call.input.get("old") == "WORD=todo":
