@@ -1,4 +1,4 @@
-"""The embedded model: a larger SmolLM2 where the answer matters, and 135M for the plumbing."""
+"""The embedded model: a larger SmolLM where the answer matters, and 135M for the plumbing."""
 
 import pytest
 
@@ -11,15 +11,17 @@ NO_TOOLS = {"tool-fs.disabled": True, "tool-bash.disabled": True}
 
 
 @pytest.mark.needs("git", "make")
-def test_make_run_in_a_fresh_copy_shows_the_map_and_the_embedded_model_answers(online, fresh_copy):
-    # On two cores, the default model alone would take a sixth of CI's time.
-    smaller = "ARGS=--set embedded.model=HuggingFaceTB/SmolLM2-360M-Instruct --set embedded.quantization=none"
-    result = online.run(
-        "-C", fresh_copy, "run", smaller if OUTER_ENV.get("CI") else "ARGS=", program="make", timeout=900
+def test_make_run_in_a_fresh_copy_shows_the_map_and_the_embedded_model_does_the_task(online, fresh_copy):
+    # On two cores, the default model alone would take a fifth of CI's time. The smaller model can only answer.
+    smaller = (
+        "ARGS=--set embedded.model=HuggingFaceTB/SmolLM2-360M-Instruct --set embedded.quantization=none",
+        "TASK=What is the code word in notes.txt?",
     )
+    arguments, shown = (smaller, "heron") if OUTER_ENV.get("CI") else ((), "+Seeds arrive on Monday.")
+    result = online.run("-C", fresh_copy, "run", *arguments, program="make", timeout=900)
     assert "← embedded [embedded]" in result.stdout
     assert "→ read notes.txt" in result.stderr
-    assert "heron" in result.stdout.lower()
+    assert shown in result.stdout
 
 
 def tiny(box, *arguments, status=0, **settings):

@@ -18,10 +18,10 @@ LAST_TOKEN_SECONDS = 2
 
 class Config(PluginConfig):
     model: str = Field(
-        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        "HuggingFaceTB/SmolLM3-3B",
         description='What "embedded/default" means: an id on Hugging Face, or a folder, with safetensors weights.',
     )
-    quantization: str = Field("Q4K", description='As mistral.rs names it, or "none".')
+    quantization: str = Field("Q4_0", description='As mistral.rs names it, or "none".')
     chat_template: str | None = Field(None, description="A Jinja file, instead of the model's own template.")
     max_tokens: int = Field(1024, ge=1, description="The limit if a request sets none. Small models may never stop.")
 

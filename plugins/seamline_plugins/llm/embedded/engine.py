@@ -63,6 +63,7 @@ def _chat_request(request: Request, max_tokens: int) -> Any:
     return ChatCompletionRequest(
         grammar=json.dumps(grammar | _JSON_LAYOUT) if grammar else None,
         grammar_type="json_schema" if grammar else None,
+        enable_thinking=False if grammar else None,  # A grammar leaves no room for thinking.
         model="default",
         messages=[*system, *map(_message, request.messages)],
         tool_schemas=schemas or None,
