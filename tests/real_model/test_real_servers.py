@@ -70,7 +70,8 @@ def seamline(box, inside):
 
 def test_one_session_with_calls_moves_through_three_protocols_and_recovers_from_an_overflow(box, seamline):
     def turn(api, task, *more):
-        events = parse_lines(seamline(*LLAMA, "--api", api, "--max-steps", "4", "--json", *more, task).stdout)
+        flags = "--api", api, "--set", "constrained-calls.disabled=true", "--max-steps", "4", "--json"
+        events = parse_lines(seamline(*LLAMA, *flags, *more, task).stdout)
         assert {message["protocol"] for message in of_type(events, "assistant/message")} == {api}
         return events
 
