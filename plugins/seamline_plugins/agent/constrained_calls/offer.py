@@ -19,7 +19,6 @@ _DESCRIPTIONS = {
     "glob": "List the files whose names match, such as **/*.py.",
     "bash": "Run a shell command. Use it to run programs, and to rename, move or delete files.",
 }
-_MENTIONS_A_RUN = r"(?i)\b(run|running|ran|tests?|pytest|(python3?|node|ruby|perl|php|bash|sh) \S+\.\w+)\b"
 
 
 def describe_tools(request: Request) -> list[ToolSpec]:
@@ -64,9 +63,8 @@ def _reason_to_run(progress: Progress, kind: TaskKind) -> str | None:
         return None
     if kind in ("run", "move") and not (progress.commands or progress.changes):
         return "I will do this with a shell command."
-    # A program that the user has not run may have effects that the user does not want.
-    if kind == "fix" and progress.has_just_checked and (progress.commands or progress.task_matches(_MENTIONS_A_RUN)):
-        return "I will run the program to test my change."
+    if kind == "fix" and progress.needs_a_run:
+        return f"I will run the program to {'test my change' if progress.edits else 'see the error'}."
     return None
 
 

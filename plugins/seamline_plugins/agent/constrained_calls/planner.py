@@ -9,7 +9,7 @@ from seamline.llm import Llm
 from seamline_plugins.agent.constrained_calls import edits
 from seamline_plugins.agent.constrained_calls.edits import Plan
 from seamline_plugins.agent.constrained_calls.files import exists, find_named_files, read_small_files
-from seamline_plugins.agent.constrained_calls.progress import Progress
+from seamline_plugins.agent.constrained_calls.progress import SHELLS, Progress
 from seamline_plugins.agent.constrained_calls.task_kind import EVERYWHERE, TaskKind
 from seamline_plugins.agent.constrained_calls.text_edits import word_pattern
 
@@ -41,7 +41,8 @@ class Planner:
         return bool(self.unsuitable_files)
 
     async def next_plan(self, step: Step) -> Plan | None:
-        if self.progress.was_denied or self.kind in ("run", "move"):
+        # If only a test was refused, the fix can still be made.
+        if self.progress.was_change_denied or self.kind in ("run", "move"):
             return None
         if plan := await self._show_files(step):
             return plan
@@ -100,6 +101,9 @@ class Planner:
         progress = self.progress
         if progress.edits and not (self.kind == "fix" and progress.has_just_failed):
             return None
+        has_shell = any(tool.name in SHELLS for tool in step.template.tools)
+        if self.kind == "fix" and has_shell and progress.needs_a_run and not (progress.commands or progress.was_denied):
+            return None  # The error comes first. Without it, a small model guesses at the cause.
         is_retry = progress.has_just_failed and progress.actions[-1].call.name == "edit"
         while self.questions < MAX_QUESTIONS and progress.whole_files.keys() - self.unsuitable_files:
             self.questions += 1

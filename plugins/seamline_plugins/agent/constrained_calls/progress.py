@@ -19,6 +19,7 @@ _ABOUT_THE_WORKSPACE = (
     r"\w\.[a-z]\w{0,5}\b|(?<!\S)\.\w|[a-z]/(?!\w)|(?i:\b(files?|folders?|codebase|workspace|readme|makefile|dockerfile"
     r"|everywhere|defined|(the|this|my|our) (project|repo(sitory)?|director(y|ies)|tests?|code|app))\b)"
 )
+_MENTIONS_A_RUN = r"(?i)\b(run|running|ran|tests?|pytest|(python3?|node|ruby|perl|php|bash|sh) \S+\.\w+)\b"
 _ONLY_LOOKS = (
     r"(?!.*(>|-delete|-exec|xargs|&&|;|\n))"  # A guess, which is no guard.
     r"\s*(ls|cat|head|tail|grep|rg|find|pwd|echo|wc|which|file|stat|git (status|diff|log))\b"
@@ -49,6 +50,8 @@ class Progress:
         self.files: set[str] = set()  # The paths that were read.
         self.whole_files: dict[str, str] = {}  # The text of each file that was read in one page, and not edited since.
         self.was_denied = False
+        self.was_change_denied = False  # Whether a call other than a command was refused.
+        self._has_run = False  # Whether a command has run since the last edit.
         self._counts = Counter[tuple[str, str, str]]()  # Of each call with its result, since the last edit.
         self.update()
 
@@ -70,8 +73,10 @@ class Progress:
         self.actions.append(action)
         self._counts[call.name, call.arguments, result.text] += 1
         self.was_denied |= is_denied
+        self.was_change_denied |= is_denied and call.name not in SHELLS
         if call.name in SHELLS and not is_denied:
             self.commands.append(action)
+            self._has_run = True
         if result.is_error:
             self.failures.append(action)
         elif call.name == "read":
@@ -84,6 +89,7 @@ class Progress:
                 self.edits.append(action)
                 self.whole_files.pop(action.path, None)
                 self._counts.clear()
+                self._has_run = False
 
     @property
     def has_just_failed(self) -> bool:
@@ -94,6 +100,11 @@ class Progress:
         """Whether the last call read a file for the model, to show the outcome of an edit."""
         last = self.actions[-2:]
         return bool(self.edits) and last[0] is self.edits[-1] is not last[-1] and last[-1].call.id.startswith(PLANNED)
+
+    @property
+    def needs_a_run(self) -> bool:
+        """Whether the files as they are now are untested. A program that nobody has run may have unwanted effects."""
+        return not self._has_run and (bool(self.commands) or self.task_matches(_MENTIONS_A_RUN))
 
     @property
     def repeated_tools(self) -> set[str]:

@@ -128,9 +128,21 @@ async def test_a_fix_is_tested_and_asked_for_again_with_the_failure():
     files = {"lib.sh": "answer=1\n", "check.sh": 'source ./lib.sh\necho "got $answer"; test $answer = 3\n'}
     tries = [{"path": "lib.sh", "old_line": f"answer={n}", "new_lines": f"answer={n + 1}"} for n in (1, 2)]
     test = call("bash", command="bash check.sh")
-    model, _ = await do("Make bash check.sh pass", "fix", tries[0], test, tries[1], test, finish(), files=files)
-    assert model.offers[:2] == [{"bash"}, {"bash"}]
-    assert "got 2" in model.questions[1].messages[-1].text
+    model, _ = await do("Make bash check.sh pass", "fix", test, tries[0], test, tries[1], test, finish(), files=files)
+    assert model.offers[:3] == [{"bash"}] * 3
+    assert all(f"got {n}" in each.messages[-1].text for n, each in enumerate(model.questions, 1))
+
+
+async def test_a_fix_by_write_is_tested_too():
+    test = call("bash", command="test -e made")
+    model, _ = await do("Make the tests pass", "fix", test, call("write", path="made", content=""), test, finish())
+    assert model.offers[2] == {"bash"}
+
+
+async def test_a_fix_is_made_though_its_test_may_not_run():
+    replies = call("bash", command="python app.py"), CHANGE, finish()
+    await do("python app.py fails", "fix", *replies, files={"app.py": SETTINGS}, approve=None)
+    assert "port = 2" in Path("app.py").read_text()
 
 
 async def test_a_program_that_the_user_has_not_run_need_not_be_run():
