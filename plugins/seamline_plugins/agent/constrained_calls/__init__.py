@@ -11,13 +11,13 @@ from pydantic import Field
 from seamline import Context, PluginConfig, hookimpl
 from seamline._util import Json, event_types, logger
 from seamline.agent import Step, Turn
-from seamline.llm import LlmError, Reply, Request, ToolResult
+from seamline.llm import LlmError, Message, Reply, Request, ToolResult
 from seamline.tools import Call
 from seamline_plugins._shared.observations import observe
 from seamline_plugins._shared.served_model import served_model
 from seamline_plugins._shared.window import drop_last_reply
-from seamline_plugins.agent.constrained_calls import memory
-from seamline_plugins.agent.constrained_calls.signs import BAD_CALL, NO_TOOLS, TEXT_CALL, Sign, find_sign, sign_of_error
+from seamline_plugins.agent.constrained_calls import memory, signs
+from seamline_plugins.agent.constrained_calls.signs import BAD_CALL, BLIND_EDIT, NO_TOOLS, TEXT_CALL, Sign
 
 if TYPE_CHECKING:
     from seamline_plugins.agent.constrained_calls.steps import ConstrainedTurn
@@ -53,6 +53,9 @@ class _SessionState:
         self.turn: ConstrainedTurn | None = None
         self.steered_turn = 0  # The last turn in which the user sent a second message.
         self.is_constrained = False  # Whether the running step is constrained.
+        self.ordinary_step: tuple[Step, _Mode] | None = None  # The running step, if a call in it may cause a switch.
+        self.blind_reply: Message | None = None  # The reply with the latest blind edit.
+        self.blind_call = ""  # The id of that edit.
 
 
 class ConstrainedCalls:
@@ -63,22 +66,31 @@ class ConstrainedCalls:
     async def step(self, step: Step, next: NextStep) -> Reply:
         if not step.template.tools:
             return await next(step)
-        modes, name = step.session.memo(self, _SessionState).modes, _full_name(step.template)
-        mode = modes.get(name) or modes.setdefault(name, await self._first_mode(step))
+        state, name = step.session.memo(self, _SessionState), _full_name(step.template)
+        mode = state.modes.get(name) or state.modes.setdefault(name, await self._first_mode(step))
         if mode.is_on:
             return await self._constrained_step(step, next, mode)
         if not mode.may_switch:
             return await next(step)
         try:
-            reply = await next(step)
+            reply = await self._ordinary_step(step, next, mode)
         except LlmError as error:
-            if not await self._switch_on(step, mode, sign_of_error(error)):
+            if not await self._switch_on(step, mode, signs.sign_of_error(error)):
                 raise
             return await self._constrained_step(step, next, mode)
-        if not await self._switch_on(step, mode, find_sign(reply, step, self.ctx.tools)):
+        if not (mode.is_on or await self._switch_on(step, mode, signs.find_sign(reply, step, self.ctx.tools))):
             return reply
-        drop_last_reply(step.session, "constrained")  # The model would imitate it.
+        if all(call.id == state.blind_call for call in reply.message.tool_calls[:1]):  # No call has run.
+            drop_last_reply(step.session, "constrained")  # The model would imitate it.
         return replace(reply, finish="tool-calls")  # This makes the loop take another step.
+
+    async def _ordinary_step(self, step: Step, next: NextStep, mode: _Mode) -> Reply:
+        state = step.session.memo(self, _SessionState)
+        state.ordinary_step = step, mode
+        try:
+            return await next(step)
+        finally:
+            state.ordinary_step = None
 
     async def _first_mode(self, step: Step) -> _Mode:
         name, config = _full_name(step.template), self.config
@@ -160,6 +172,18 @@ class ConstrainedCalls:
         await next(turn)
         turn.session.memo(self, _SessionState).steered_turn = turn.session.history.turn
 
+    async def check_edit(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
+        """Switch at a blind edit, and refuse that edit and the later calls of its reply."""
+        state = call.session.memo(self, _SessionState)
+        if not state.ordinary_step:
+            return await next(call)
+        step, mode = state.ordinary_step
+        if not (state.blind_reply and state.blind_reply is _last_reply(call)):
+            if not (signs.is_blind_edit(call) and (mode.is_on or await self._switch_on(step, mode, BLIND_EDIT))):
+                return await next(call)
+            state.blind_reply, state.blind_call = _last_reply(call), call.id
+        return call.result("This call did not run. Read a file before you edit it.", is_error=True)
+
     async def check_write(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         if call.name == "write" and call.session.memo(self, _SessionState).is_constrained:
             from seamline_plugins.agent.constrained_calls.files import explain_loss
@@ -183,7 +207,12 @@ def apply(ctx: Context, config: Config) -> None:
     constrained = ConstrainedCalls(ctx, config)
     ctx.on("agent/step", constrained.step)
     ctx.on("agent/steer", constrained.note_steering)
+    ctx.on("tools/call", constrained.check_edit)
     ctx.on("tools/call", constrained.check_write)
+
+
+def _last_reply(call: Call) -> Message | None:
+    return next((each for each in reversed(call.session.history.messages) if each.role == "assistant"), None)
 
 
 def _full_name(request: Request) -> str:

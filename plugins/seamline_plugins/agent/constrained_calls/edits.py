@@ -58,6 +58,8 @@ async def ask_for_edit(llm: Llm, step: Step, progress: Progress, kind: TaskKind,
         changed = text_edits.insert_after_line(content, answer["last_line"], answer["new_lines"])
     else:
         changed = text_edits.replace_line(content, answer["old_line"], answer["new_lines"], is_adding=is_adding)
+        if changed is None and is_adding:  # The model has left out the line that it was to keep.
+            changed = text_edits.insert_json_member(content, answer["old_line"], answer["new_lines"])
     if changed is None or changed == content or text_edits.breaks_syntax(answer["path"], content, changed):
         return Plan(answer["explanation"], [])
     return Plan(

@@ -63,6 +63,8 @@ def _reason_to_run(progress: Progress, kind: TaskKind) -> str | None:
         return None
     if kind in ("run", "move") and not (progress.commands or progress.changes):
         return "I will do this with a shell command."
+    if kind in ("run", "fix") and progress.has_misnamed_a_program:
+        return "That file is not a command. I will run it with its interpreter, such as python or bash."
     if kind == "fix" and progress.needs_a_run:
         return f"I will run the program to {'test my change' if progress.edits else 'see the error'}."
     return None

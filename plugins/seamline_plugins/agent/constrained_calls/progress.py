@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from typing import NamedTuple
 
-from seamline._util import event_types
+from seamline._util import Json, event_types
 from seamline.llm import ToolCall, ToolResult
 from seamline.sessions import History
 from seamline.tools import Tools
@@ -21,18 +21,30 @@ _ABOUT_THE_WORKSPACE = (
 )
 _MENTIONS_A_RUN = r"(?i)\b(run|running|ran|tests?|pytest|(python3?|node|ruby|perl|php|bash|sh) \S+\.\w+)\b"
 _ONLY_LOOKS = (
-    r"(?!.*(>|-delete|-exec|xargs|&&|;|\n))"  # A guess, which is no guard.
+    r"(?!.*(>|-delete|-exec|xargs|\btee\b|&&|;|\n))"  # A guess, which is no guard.
     r"\s*(ls|cat|head|tail|grep|rg|find|pwd|echo|wc|which|file|stat|git (status|diff|log))\b"
 )
+
+
+def relative_path(history: History, arguments: Json | None) -> str:
+    """Return the argument `path`, relative to the workspace if it is inside."""
+    return posixpath.normpath(str((arguments or {}).get("path", ""))).removeprefix(f"{history.cwd}/")
 
 
 class Action(NamedTuple):
     call: ToolCall
     result: ToolResult
-    path: str  # The argument `path`, relative to the workspace if it is inside.
+    path: str
 
     def argument(self, name: str) -> str:
         return str((self.call.input or {}).get(name, ""))
+
+    @property
+    def is_unstarted_script(self) -> bool:
+        """Whether the command begins with a file's name, and the shell could not start that file."""
+        script = re.match(r"\S+\.[a-z]\w*(?!\S)", self.argument("command"))
+        causes = ("command not found", "Permission denied")
+        return bool(script and any(f": {script[0]}: {cause}" in self.result.text for cause in causes))
 
 
 class Progress:
@@ -42,6 +54,7 @@ class Progress:
         self._history, self._tools = history, tools
         self._next_seq = history.turn_start.seq if history.turn_start else 0
         self.task = history.asked[0].text if history.asked else ""
+        self.replies = 0
         self.actions: list[Action] = []
         self.failures: list[Action] = []
         self.commands: list[Action] = []  # Those that ran, whether or not they failed.
@@ -60,11 +73,11 @@ class Progress:
         history, calls = self._history, dict[str, ToolCall]()
         denied = {each.get("id") for each in history.recall(event_types.TOOL_DENIED)}
         for message in history.messages[bisect_left(history.seqs, self._next_seq) :]:
+            self.replies += message.role == "assistant"
             calls |= {call.id: call for call in message.tool_calls}
             for block in message.content:
                 if isinstance(block, ToolResult) and block.id in calls:
-                    path = posixpath.normpath(str((calls[block.id].input or {}).get("path", "")))
-                    action = Action(calls[block.id], block, path.removeprefix(f"{history.cwd}/"))
+                    action = Action(calls[block.id], block, relative_path(history, calls[block.id].input))
                     self._add(action, block.is_error and block.id in denied)
         self._next_seq = history.seq + 1
 
@@ -100,6 +113,12 @@ class Progress:
         """Whether the last call read a file for the model, to show the outcome of an edit."""
         last = self.actions[-2:]
         return bool(self.edits) and last[0] is self.edits[-1] is not last[-1] and last[-1].call.id.startswith(PLANNED)
+
+    @property
+    def has_misnamed_a_program(self) -> bool:
+        """Whether the last call is the turn's first script that the shell could not start."""
+        unstarted = [each for each in self.commands if each.is_unstarted_script]
+        return len(unstarted) == 1 and unstarted[0] is self.actions[-1]
 
     @property
     def needs_a_run(self) -> bool:

@@ -1,13 +1,14 @@
 """Finds the signs, in a reply or an error, that a model cannot call tools by itself."""
 
+import posixpath
 import re
 from typing import NamedTuple
 
 from seamline.agent import Step
-from seamline.llm import LlmError, Reply
-from seamline.tools import Tools
+from seamline.llm import LlmError, Reply, ToolResult
+from seamline.tools import Call, Tools
 from seamline_plugins._shared.text_calls import is_text_call
-from seamline_plugins.agent.constrained_calls.progress import Progress
+from seamline_plugins.agent.constrained_calls.progress import Progress, relative_path
 
 
 class Sign(NamedTuple):
@@ -21,6 +22,7 @@ BAD_CALL = Sign("bad-call", "made a call that its server could not parse", True)
 EMPTY = Sign("empty", "gave no answer and made no call", True)
 TEXT_CALL = Sign("text-call", "wrote a call as text", True)
 NO_ACTION = Sign("no-action", "answered without doing the task", False)
+BLIND_EDIT = Sign("blind-edit", "tried to edit a file without looking at it", False)
 
 _REFUSES_TOOLS = (
     r"(?i)(not|n't) support (tools|tool (use|calling)|function calling)\W*$|cannot take tools"
@@ -28,8 +30,10 @@ _REFUSES_TOOLS = (
     r"|requires --(enable-auto-tool-choice|jinja)|no endpoints found that support tool"
 )
 _IS_AN_ORDER = (
-    r"(?i)\A(please,? |(can|could) you )?(fix|change|set|add|update|rename|remove|delete|move|run|replace|turn)\b"
+    r"(?i)\A(please,? |(can|could) you )?"
+    r"(fix|change|set|add(?! up)|update|rename|remove|delete|move|run|replace|turn)\b"
 )
+_NEEDS_NO_CHANGE = r"(?i)\b(already|no changes?|nothing to)\b"
 
 
 def sign_of_error(error: LlmError) -> Sign | None:
@@ -46,13 +50,36 @@ def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
     progress = Progress(step.session.history, tools)
     if progress.has_just_failed:
         return NO_ACTION
-    if progress.changes:
+    if progress.changes or progress.replies < step.number:  # A compaction may have taken a change out of sight.
         return None
     if is_text_call(text, step.request, in_code=True):
         return NO_ACTION
+    is_an_order = progress.task_matches(_IS_AN_ORDER)
+    if is_an_order and not progress.commands and not re.search(_NEEDS_NO_CHANGE, text):
+        return NO_ACTION
     has_only_explained = not progress.actions or "```" in text
-    return (
-        NO_ACTION
-        if has_only_explained and (progress.is_about_the_workspace or progress.task_matches(_IS_AN_ORDER))
-        else None
-    )
+    return NO_ACTION if has_only_explained and (is_an_order or progress.is_about_the_workspace) else None
+
+
+def is_blind_edit(call: Call) -> bool:
+    """Return whether the model guesses at a file's text. A guess that happens to match can ruin the line."""
+    if call.name != "edit":
+        return False
+    history, old = call.session.history, str(call.input.get("old", ""))
+    path = relative_path(history, call.input)
+    name, results = posixpath.basename(path), dict[str, ToolResult]()
+    earlier = reversed(history.messages)
+    next((message for message in earlier if message.role == "assistant"), None)  # Skips the reply that has this call.
+    for message in earlier:
+        if message.role == "user" and len(old.split()) > 1 and old in message.text:  # One word may be only a name.
+            return False
+        results |= {block.id: block for block in message.content if isinstance(block, ToolResult)}
+        for each in message.tool_calls:
+            if not (result := results.get(each.id)):
+                continue
+            if each.name in ("read", "write") and not result.is_error and relative_path(history, each.input) == path:
+                return False
+            has_shown_old = bool(old) and old in result.text and each.name != "glob" and not result.is_error
+            if has_shown_old and (name in each.arguments or f"{name}:" in result.text):
+                return False
+    return True

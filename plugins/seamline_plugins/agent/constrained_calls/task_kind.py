@@ -1,11 +1,12 @@
 """Finds what kind of task the user has given. The kind decides which calls the model is offered."""
 
+import re
 from dataclasses import replace
 from typing import Literal
 
 from seamline.agent import Step
 from seamline.llm import Llm
-from seamline_plugins.agent.constrained_calls.progress import Progress
+from seamline_plugins.agent.constrained_calls.progress import TASK_CHARACTERS, Progress
 from seamline_plugins.agent.constrained_calls.questions import Field, ask
 
 TaskKind = Literal["question", "run", "fix", "change", "add", "create", "replace", "move", "other"]
@@ -25,12 +26,15 @@ _ACTIONS: dict[str, TaskKind] = {
 }
 _ONLY_ASKS = r"(?is)\A(why|what|which|where|when|who|how(?! about))\b(?:(?![.?!]\s).)*\?\Z"
 EVERYWHERE = r"(?i)\b(everywhere|throughout|across|(all|every) (the )?(files?|occurrences?|places?|mentions?))\b"
+_MOVES_A_FILE = r"(?i)\s*(?:please,? )?(rename|move|delete) (?:all )?(?:the )?(?:\S*[./]\w|(?:file|folder)s?\b)"
 _NAMES_FILES = r"(?i)\w\.\w|(?<!\S)\.\w|/|\b(files?|folders?|director(y|ies))\b"
 _INSIDE_A_FILE = r"(?i)\blines?\b|\b(from|in|inside|of) \S+\.\w"
 _BRINGS_ITS_TEXT = r":\s|\n"  # As in "Fix the grammar: we was there."
 
 
 async def ask_task_kind(llm: Llm, step: Step, progress: Progress) -> TaskKind:
+    if verb := re.match(_MOVES_A_FILE, progress.task[:TASK_CHARACTERS]):
+        return _correct_kind(verb[1].lower(), progress)
     system = f"Name the action that the user asks for: {', '.join(_ACTIONS)}."
     step = replace(step, template=replace(step.template, system=system))
     answer = await ask(llm, step, action=Field("", list(_ACTIONS)))

@@ -42,6 +42,26 @@ def insert_after_line(content: str, old: str, new: str) -> str | None:
     return content[: line.end()].removesuffix("\n") + "\n" + as_file_text(new) + content[line.end() :]
 
 
+def insert_json_member(content: str, neighbour: str, new: str) -> str | None:
+    """Add a member on the line after `neighbour`, with the comma that JSON needs."""
+    if not (new.strip() and (line := _find_line(content, neighbour))):
+        return None
+    old, added = line[0].rstrip(), _indented_like(line[0], new.strip().removesuffix(","))
+    if old.removesuffix(",").endswith(("}", "]")):
+        return None  # The member may belong inside the brackets.
+    lines = f"{old}\n{added.rstrip()},\n" if old.endswith(",") else f"{old},\n{added}"
+    changed = content[: line.start()] + lines + content[line.end() :]
+    with suppress(ValueError, RecursionError):
+        json.loads(changed, object_pairs_hook=_refuse_duplicate_keys)
+        return changed
+    return None
+
+
+def _refuse_duplicate_keys(pairs: list[tuple[str, object]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+
+
 def _find_line(content: str, text: str) -> re.Match[str] | None:
     found = list(re.finditer(rf"(?m)^[ \t]*+{re.escape(text.strip())}[ \t]*$\n?", content))
     return found[0] if len(found) == 1 else None

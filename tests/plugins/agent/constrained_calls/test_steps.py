@@ -105,11 +105,30 @@ async def test_there_is_no_finish_right_after_an_error_or_before_a_change():
         ("Run a.txt", "run", []),
         ("Delete a.txt", "delete", []),
         ("Rename a.txt to b.txt", "rename", [{"old": "a.txt", "new": "b.txt"}]),
+        ("Please move a.txt to old/", "create", []),
     ],
 )
 async def test_running_and_moving_start_with_a_command(task, action, asked):
     model, _ = await do(task, action, *asked, call("bash", command="true"), finish(), files={"a.txt": "text"})
     assert model.offers[0] == {"bash"}
+
+
+@pytest.mark.parametrize("task", ["Delete the unused imports in src/", "Move the import to the top of a.py"])
+async def test_a_verb_alone_does_not_make_a_task_a_move_of_files(task):
+    model, _ = await do(task, "change", call("write", path="a.py", content="1"), finish())
+    assert "edit" in model.offers[0]
+
+
+@pytest.mark.parametrize(
+    ("command", "is_told"),
+    [("a.sh", True), ("./a.sh 1", True), ("python3.99 a.sh", False), ("./starts.sh", False)],
+)
+async def test_a_script_that_the_shell_cannot_start_is_tried_with_an_interpreter(command, is_told):
+    Path("starts.sh").write_text("#!/bin/sh\nabsent-program\n")
+    Path("starts.sh").chmod(0o755)
+    replies = call("bash", command=command), call("bash", command=command), finish()
+    model, _ = await do("Run a.sh", "run", *replies, files={"a.sh": "echo 1\n"})
+    assert (model.offers[1] == {"bash"}) == is_told and "finish" in model.offers[2]
 
 
 async def test_output_cannot_be_reported_if_the_command_was_refused():

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rig import local_servers
-from rig.agent import logged, plugin
+from rig.agent import logged, middleware, plugin
 from rig.constrained import ALWAYS, TEXT_CALL, SmallModel, call, finish, run_on
 from rig.server import says
 from seamline import seamline_home
@@ -14,6 +14,7 @@ from seamline.agent import TurnFailed
 from seamline.llm import Capabilities, Cost, Model
 from seamline.scripted import Fails
 from seamline.testing import calls
+from seamline_plugins._shared.window import drop_last_reply
 from seamline_plugins.agent.constrained_calls import _parameters_in_name
 
 NO_TOOLS = Fails(error="BAD_REQUEST", message="library/gemma3:latest does not support tools")
@@ -38,6 +39,8 @@ def remembered():
         (["Open the file in an editor."], "Set the port in app.ini", "no-action"),
         ([calls("glob", pattern="*"), "Use this:\n```\nport = 1\n```"], "Set the port in app.ini", "no-action"),
         ([calls("read", path="absent"), "Sorry."], "go", "no-action"),
+        ([calls("glob", pattern="*.bak"), "They are gone."], "Remove the backups", "no-action"),
+        ([calls("edit", path="app.ini", old="port", new="1")], "go", "blind-edit"),
         (["Use an editor."], "Turn off verbose logging", "no-action"),
         ([f"Like so:\n```\n{TEXT_CALL}\n```"], "go", "no-action"),
     ],
@@ -48,7 +51,7 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
     assert (result.text, switches(result)) == ("done", [(True, reason)])
     assert [path.name for path in Path().glob("*.txt")] == ["made.txt"]
     assert "its calls are now constrained" in caplog.text
-    assert len(remembered()) == (reason != "no-action")
+    assert len(remembered()) == (reason not in ("no-action", "blind-edit"))
     if isinstance(replies[-1], str) and replies[-1]:
         assert not any(json.dumps(replies[-1])[1:-1] in each.text for each in model.steps[0].messages)
 
@@ -61,11 +64,85 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
         (["Like so:\n```python\nsorted(items)\n```"], "Show me how to sort a list"),
         ([calls("glob", pattern="*"), "It is empty."], "What is in this folder?"),
         ([calls("write", path="a.py", content="1"), "I wrote:\n```\n1\n```"], "Make a.py"),
+        ([calls("glob", pattern="*.bak"), "They are already gone."], "Remove the backups"),
+        ([calls("glob", pattern="*.csv"), "The sum is 0."], "Add up the sales"),
+        ([calls("bash", command="echo milk | tee -a todo.txt"), "Added."], "Add milk to todo.txt"),
     ],
 )
 async def test_a_small_model_that_does_its_job_is_left_alone(replies, task):
-    result = await run_on(SmallModel(ordinary=replies), task)
+    result = await run_on(SmallModel(ordinary=replies), task, approve="all")
     assert (result.text, switches(result)) == (replies[-1], [])
+
+
+BLIND = calls("edit", path="app.ini", old="port", new="8080")
+
+
+async def test_a_blind_edit_by_a_small_model_is_not_made_or_shown_again_and_replays():
+    Path("app.ini").write_text("port = 1\n")
+    change = {"path": "app.ini", "old_line": "port = 1", "new_lines": "port = 8080"}
+    model = SmallModel(change, finish(), ordinary=[BLIND], action="change")
+    result = await run_on(model, "Use 8080 as the port in app.ini")
+    assert Path("app.ini").read_text() == "port = 8080\n"
+    assert not any("did not run" in message.text for message in model.steps[0].messages)
+    Path("app.ini").write_text("port = 1\n")
+    assert (await replay(result.session_id, Flags("base"))).difference is None
+
+
+async def test_the_calls_before_a_blind_edit_stay_in_the_history_and_those_after_it_do_not_run():
+    Path("app.ini").write_text("port = 1\n")
+    reply = [calls("write", path="before", content="1"), BLIND, calls("write", path="after", content="1")]
+    model = SmallModel(call("glob", pattern="*"), finish(), ordinary=[reply])
+    await run_on(model)
+    assert Path("before").exists() and not Path("after").exists() and Path("app.ini").read_text() == "port = 1\n"
+    assert any("Wrote before" in message.text for message in model.steps[0].messages)
+
+
+async def test_a_command_that_failed_before_a_blind_edit_stays_in_the_history():
+    model = SmallModel(call("glob", pattern="*"), finish(), ordinary=[[calls("bash", command="exit 7"), BLIND]])
+    await run_on(model, approve="all")
+    assert any("Exit status 7" in message.text for message in model.steps[0].messages)
+
+
+@pytest.mark.parametrize(
+    "look", [calls("read", path="other/app.ini"), calls("bash", command="ls app.ini"), calls("bash", command="ls")]
+)
+async def test_a_call_that_does_not_show_the_file_is_no_look(look):
+    Path("app.ini").write_text("port = 1\n")
+    Path("report.txt").touch()
+    await run_on(SmallModel(call("glob", pattern="*"), finish(), ordinary=[look, BLIND]), approve="all")
+    assert Path("app.ini").read_text() == "port = 1\n"
+
+
+async def test_an_edit_of_a_line_that_the_user_quotes_is_made():
+    Path("app.ini").write_text("port = 1\n")
+    edit = calls("edit", path="app.ini", old="port = 1", new="port = 2")
+    result = await run_on(SmallModel(ordinary=[edit, "Done."]), "In app.ini, port = 1 must be 2")
+    assert (Path("app.ini").read_text(), switches(result)) == ("port = 2\n", [])
+
+
+async def test_an_order_is_not_done_again_once_its_calls_have_left_the_history():
+    async def forget(step, next):
+        if step.number == 2:
+            drop_last_reply(step.session)
+        return await next(step)
+
+    model = SmallModel(ordinary=[calls("write", path="todo.txt", content="milk"), "Added."])
+    result = await run_on(model, "Add milk to todo.txt", plugins=[middleware("agent/step", forget)])
+    assert (result.text, switches(result)) == ("Added.", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "looks"),
+    [
+        ("mock/tiny-1b", [calls("read", path="./app.ini")]),
+        ("mock/tiny-1b", [calls("grep", pattern="p.rt")]),
+        ("mock/large-70b", []),
+    ],
+)
+async def test_an_edit_is_made_after_a_look_or_by_a_large_model(name, looks):
+    Path("app.ini").write_text("port = 1\n")
+    result = await run_on(SmallModel(ordinary=[*looks, BLIND, "Done."]), name=name)
+    assert (Path("app.ini").read_text(), switches(result)) == ("8080 = 1\n", [])
 
 
 async def test_the_requests_of_a_strong_model_are_the_same_as_without_the_row():

@@ -7,7 +7,13 @@ from hypothesis import strategies as st
 
 from rig.constrained import finish
 from seamline.llm import Finish, ReasoningDelta, TextDelta, ToolSpec
-from seamline_plugins.agent.constrained_calls.text_edits import merge, replace_line, rewrite, smallest_edit
+from seamline_plugins.agent.constrained_calls.text_edits import (
+    insert_json_member,
+    merge,
+    replace_line,
+    rewrite,
+    smallest_edit,
+)
 from seamline_plugins.agent.constrained_calls.translation import Decoder, Offer
 
 CODE = "def f(a):\n    b = a + 1\n    return b\n"
@@ -60,6 +66,24 @@ def test_json_keeps_its_layout_and_its_keys(rewritten, expected):
 )
 def test_a_line_is_replaced_only_by_a_form_of_itself(content, rewritten, added, changed):
     assert (rewrite(content, rewritten, is_adding=True), rewrite(content, rewritten)) == (added, changed)
+
+
+@pytest.mark.parametrize(
+    ("neighbour", "new", "members"),
+    [
+        ('"a": 1,', '"c": 3', '"a": 1,\n  "c": 3,\n  "b": 2'),
+        ('"b": 2', '"c": 3,', '"a": 1,\n  "b": 2,\n  "c": 3'),
+        ('"b": 2', '"a": 3', None),
+        ('"b": 2', "c = 3", None),
+        ("}", '"c": 3', None),
+    ],
+)
+def test_a_json_member_is_added_with_its_comma(neighbour, new, members):
+    assert insert_json_member('{\n  "a": 1,\n  "b": 2\n}\n', neighbour, new) == (members and f"{{\n  {members}\n}}\n")
+
+
+def test_a_json_member_is_not_added_beside_an_object_that_it_may_belong_in():
+    assert insert_json_member('{\n  "a": {"b": 1}\n}\n', '"a": {"b": 1}', '"c": 2') is None
 
 
 def test_deep_nesting_is_no_crash():
