@@ -182,7 +182,7 @@ class ConstrainedCalls:
             if not (signs.is_blind_edit(call) and (mode.is_on or await self._switch_on(step, mode, BLIND_EDIT))):
                 return await next(call)
             state.blind_reply, state.blind_call = _last_reply(call), call.id
-        return call.result("This call did not run. Read a file before you edit it.", is_error=True)
+        return call.result("This call did not run. Read a file before you change it.", is_error=True)
 
     async def check_write(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         if call.name == "write" and call.session.memo(self, _SessionState).is_constrained:

@@ -63,8 +63,9 @@ def _reason_to_run(progress: Progress, kind: TaskKind) -> str | None:
         return None
     if kind in ("run", "move") and not (progress.commands or progress.changes):
         return "I will do this with a shell command."
-    if kind in ("run", "fix") and progress.has_misnamed_a_program:
-        return "That file is not a command. I will run it with its interpreter, such as python or bash."
+    unstarted = [each for each in progress.commands if each.missing_interpreter]
+    if kind in ("run", "fix") and len(unstarted) == 1 and (last := unstarted[0]) is progress.actions[-1]:
+        return f"A script needs its interpreter. I will begin the command with {last.missing_interpreter}."
     if kind == "fix" and progress.needs_a_run:
         return f"I will run the program to {'test my change' if progress.edits else 'see the error'}."
     return None
@@ -76,6 +77,8 @@ def _may_finish(progress: Progress, kind: TaskKind) -> bool:
     if kind == "question" and not progress.actions:
         return not progress.is_about_the_workspace
     if kind in ("question", "other"):  # The answer may be that something is missing, but only after a second try.
+        if progress.has_missed_its_first_search:
+            return False
         return not progress.has_just_failed or len(progress.failures) > 1 or progress.was_denied
     if kind == "fix" and progress.commands and progress.commands[-1].result.is_error:
         return False

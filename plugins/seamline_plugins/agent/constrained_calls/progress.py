@@ -19,7 +19,10 @@ _ABOUT_THE_WORKSPACE = (
     r"\w\.[a-z]\w{0,5}\b|(?<!\S)\.\w|[a-z]/(?!\w)|(?i:\b(files?|folders?|codebase|workspace|readme|makefile|dockerfile"
     r"|everywhere|defined|(the|this|my|our) (project|repo(sitory)?|director(y|ies)|tests?|code|app))\b)"
 )
-_MENTIONS_A_RUN = r"(?i)\b(run|running|ran|tests?|pytest|(python3?|node|ruby|perl|php|bash|sh) \S+\.\w+)\b"
+_INTERPRETERS = {"py": "python3", "sh": "bash", "js": "node", "rb": "ruby", "pl": "perl", "php": "php"}
+_MENTIONS_A_RUN = (
+    r"(?i)\b(run|running|ran|tests?|pytest|(python3?|node|ruby|perl|php|bash|sh) \S+\.\w+)\b|\w\.\w+ (to )?pass(es)?\b"
+)
 _ONLY_LOOKS = (
     r"(?!.*(>|-delete|-exec|xargs|\btee\b|&&|;|\n))"  # A guess, which is no guard.
     r"\s*(ls|cat|head|tail|grep|rg|find|pwd|echo|wc|which|file|stat|git (status|diff|log))\b"
@@ -40,11 +43,13 @@ class Action(NamedTuple):
         return str((self.call.input or {}).get(name, ""))
 
     @property
-    def is_unstarted_script(self) -> bool:
-        """Whether the command begins with a file's name, and the shell could not start that file."""
-        script = re.match(r"\S+\.[a-z]\w*(?!\S)", self.argument("command"))
+    def missing_interpreter(self) -> str | None:
+        """The program that the command should have begun with, if the shell could not start a script by its name."""
+        script = re.match(r"\S+\.(\w+)(?!\S)", self.argument("command"))
         causes = ("command not found", "Permission denied")
-        return bool(script and any(f": {script[0]}: {cause}" in self.result.text for cause in causes))
+        if script and any(f": {script[0]}: {cause}" in self.result.text for cause in causes):
+            return _INTERPRETERS.get(script[1])
+        return None
 
 
 class Progress:
@@ -115,10 +120,11 @@ class Progress:
         return bool(self.edits) and last[0] is self.edits[-1] is not last[-1] and last[-1].call.id.startswith(PLANNED)
 
     @property
-    def has_misnamed_a_program(self) -> bool:
-        """Whether the last call is the turn's first script that the shell could not start."""
-        unstarted = [each for each in self.commands if each.is_unstarted_script]
-        return len(unstarted) == 1 and unstarted[0] is self.actions[-1]
+    def has_missed_its_first_search(self) -> bool:
+        """Whether the only call so far is a search that found nothing. A small model's first guess is often poor."""
+        if len(self.actions) != 1 or (only := self.actions[0]).call.name not in ("grep", "glob"):
+            return False
+        return bool(only.argument("pattern").strip("*/")) and "No matches." in only.result.text.splitlines()
 
     @property
     def needs_a_run(self) -> bool:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from seamline.agent import Step
 from seamline.llm import LlmError, Reply, ToolResult
+from seamline.sessions import History
 from seamline.tools import Call, Tools
 from seamline_plugins._shared.text_calls import is_text_call
-from seamline_plugins.agent.constrained_calls.progress import Progress, relative_path
+from seamline_plugins.agent.constrained_calls.progress import SHELLS, TASK_CHARACTERS, Progress, relative_path
 
 
 class Sign(NamedTuple):
@@ -22,7 +23,7 @@ BAD_CALL = Sign("bad-call", "made a call that its server could not parse", True)
 EMPTY = Sign("empty", "gave no answer and made no call", True)
 TEXT_CALL = Sign("text-call", "wrote a call as text", True)
 NO_ACTION = Sign("no-action", "answered without doing the task", False)
-BLIND_EDIT = Sign("blind-edit", "tried to edit a file without looking at it", False)
+BLIND_EDIT = Sign("blind-edit", "tried to change a file without looking at it", False)
 
 _REFUSES_TOOLS = (
     r"(?i)(not|n't) support (tools|tool (use|calling)|function calling)\W*$|cannot take tools"
@@ -30,8 +31,11 @@ _REFUSES_TOOLS = (
     r"|requires --(enable-auto-tool-choice|jinja)|no endpoints found that support tool"
 )
 _IS_AN_ORDER = (
-    r"(?i)\A(please,? |(can|could) you )?"
+    r"(?i)(\A|[.!] |, so )(please,? |(can|could) you )?"
     r"(fix|change|set|add(?! up)|update|rename|remove|delete|move|run|replace|turn)\b"
+)
+_WRITES_TO = (
+    r"""(?:>|\btee(?: -a)?) *["']?([\w./-]*\.\w+)|\bsed -\w*i.* ["']?([\w./-]*\.\w+)"""  # A guess, and no guard.
 )
 _NEEDS_NO_CHANGE = r"(?i)\b(already|no changes?|nothing to)\b"
 
@@ -48,7 +52,7 @@ def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
     if is_text_call(text, step.request):
         return TEXT_CALL
     progress = Progress(step.session.history, tools)
-    if progress.has_just_failed:
+    if progress.has_just_failed or progress.has_missed_its_first_search:
         return NO_ACTION
     if progress.changes or progress.replies < step.number:  # A compaction may have taken a change out of sight.
         return None
@@ -57,29 +61,38 @@ def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
     is_an_order = progress.task_matches(_IS_AN_ORDER)
     if is_an_order and not progress.commands and not re.search(_NEEDS_NO_CHANGE, text):
         return NO_ACTION
-    has_only_explained = not progress.actions or "```" in text
+    has_only_explained = not progress.actions or "```" in text or reply.finish == "length"
     return NO_ACTION if has_only_explained and (is_an_order or progress.is_about_the_workspace) else None
 
 
 def is_blind_edit(call: Call) -> bool:
-    """Return whether the model guesses at a file's text. A guess that happens to match can ruin the line."""
-    if call.name != "edit":
+    """Return whether the model guesses at a file's text. A guess that happens to match can ruin the file."""
+    history, command = call.session.history, str(call.input.get("command", ""))
+    if call.name == "edit":
+        return not _has_seen(history, relative_path(history, call.input), str(call.input.get("old", "")))
+    if call.name not in SHELLS or not history.asked:
         return False
-    history, old = call.session.history, str(call.input.get("old", ""))
-    path = relative_path(history, call.input)
+    targets = (target for each in re.findall(_WRITES_TO, command[:TASK_CHARACTERS]) for target in each if target)
+    paths = (relative_path(history, {"path": target}) for target in targets)
+    task = history.asked[0].text[:TASK_CHARACTERS]
+    return any(path in task and not _has_seen(history, path) for path in paths)
+
+
+def _has_seen(history: History, path: str, old: str | None = None) -> bool:
+    """Return whether the model has been shown the file, or the passage `old`. With no `old`, any passage counts."""
     name, results = posixpath.basename(path), dict[str, ToolResult]()
     earlier = reversed(history.messages)
-    next((message for message in earlier if message.role == "assistant"), None)  # Skips the reply that has this call.
+    next((message for message in earlier if message.role == "assistant"), None)  # Skips the reply that is running.
     for message in earlier:
-        if message.role == "user" and len(old.split()) > 1 and old in message.text:  # One word may be only a name.
-            return False
+        if message.role == "user" and old and len(old.split()) > 1 and old in message.text:  # One word may be a name.
+            return True
         results |= {block.id: block for block in message.content if isinstance(block, ToolResult)}
-        for each in message.tool_calls:
-            if not (result := results.get(each.id)):
+        for call in message.tool_calls:
+            if call.name == "glob" or not (result := results.get(call.id)) or result.is_error:
                 continue
-            if each.name in ("read", "write") and not result.is_error and relative_path(history, each.input) == path:
-                return False
-            has_shown_old = bool(old) and old in result.text and each.name != "glob" and not result.is_error
-            if has_shown_old and (name in each.arguments or f"{name}:" in result.text):
-                return False
-    return True
+            if call.name in ("read", "write") and relative_path(history, call.input) == path:
+                return True
+            has_passage = old is None or (old and old in result.text)
+            if has_passage and (name in call.arguments or f"{name}:" in result.text):
+                return True
+    return False

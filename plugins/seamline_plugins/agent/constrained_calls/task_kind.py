@@ -29,6 +29,8 @@ EVERYWHERE = r"(?i)\b(everywhere|throughout|across|(all|every) (the )?(files?|oc
 _MOVES_A_FILE = r"(?i)\s*(?:please,? )?(rename|move|delete) (?:all )?(?:the )?(?:\S*[./]\w|(?:file|folder)s?\b)"
 _NAMES_FILES = r"(?i)\w\.\w|(?<!\S)\.\w|/|\b(files?|folders?|director(y|ies))\b"
 _INSIDE_A_FILE = r"(?i)\blines?\b|\b(from|in|inside|of) \S+\.\w"
+_NAMING = r"(?i)\b(rename|name|named|call|called)\b"
+_PLACE_OR_NEW_FILE = r"(?i)\b(in|inside|from|and|with|an?) [\w/-]+\.[a-z]|\A\W*(create|make|write|add)\b"
 _BRINGS_ITS_TEXT = r":\s|\n"  # As in "Fix the grammar: we was there."
 
 
@@ -46,9 +48,17 @@ def _correct_kind(action: str, progress: Progress) -> TaskKind:
     kind, matches = _ACTIONS[action], progress.task_matches
     if kind != "run" and (kind == "question" or matches(_ONLY_ASKS) or (action == "chat" and matches(r"\?"))):
         return "run" if matches(r"(?i)\boutput of\b") and progress.is_about_the_workspace else "question"
+    if kind not in ("run", "move") and _may_rename_a_file(progress):
+        return "replace"  # That becomes a move if the old name is a file's.
     if action == "change" and (matches(EVERYWHERE) or matches(r"(?i)\brename\b")):
         return "replace"
     if kind == "move" and (not matches(_NAMES_FILES) or (action == "delete" and matches(_INSIDE_A_FILE))):
         return "change"
     needs_no_file = action == "create" or (action in ("fix", "change", "add") and matches(_BRINGS_ITS_TEXT))
     return "other" if needs_no_file and not progress.is_about_the_workspace else kind
+
+
+def _may_rename_a_file(progress: Progress) -> bool:
+    """Return whether the task speaks of naming and has just two file names, neither of them the place of a text."""
+    names = set(re.findall(r"[\w/-]+\.[a-z]\w*", progress.task[:TASK_CHARACTERS]))
+    return len(names) == 2 and progress.task_matches(_NAMING) and not progress.task_matches(_PLACE_OR_NEW_FILE)

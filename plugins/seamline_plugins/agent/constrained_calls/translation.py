@@ -127,8 +127,10 @@ def _encode_reply(message: Message, results: Mapping[str, ToolResult]) -> Iterat
         result = results.get(call.id) or ToolResult(call.id, [Text("The call was interrupted.")], is_error=True)
         text = result.text.removesuffix("\n").replace("</tool_response>", "<\\/tool_response>")
         text = f"<tool_response>\n{'Error: ' * result.is_error}{text}\n</tool_response>"
-        if not result.is_error and call.name in (*SHELLS, "write", "grep"):
-            text += "\n" + "The command succeeded. " * (call.name in SHELLS) + "If the whole task is done, call finish."
+        if not result.is_error and call.name in SHELLS:
+            text += "\nThe command succeeded. If the whole task is done, call finish, and quote any output in answer."
+        elif not result.is_error and call.name in ("write", "grep"):
+            text += "\nIf the whole task is done, call finish."
         images: list[Block] = [block for block in result.content if not isinstance(block, Text)]
         yield Message("user", (Text(text), *images))
 

@@ -93,6 +93,23 @@ async def test_a_question_cannot_change_a_file_or_be_answered_without_a_look():
     assert model.offers == [{"bash", "glob", "grep", "read"}, {"bash", "glob", "grep", "read", "finish"}]
 
 
+async def test_one_search_that_finds_nothing_does_not_end_a_question():
+    searches = call("grep", pattern="Guess"), call("grep", pattern="Other")
+    model, _ = await do("Where is the parser defined?", "question", *searches, finish())
+    assert ["finish" in offer for offer in model.offers] == [False, False, True]
+
+
+async def test_a_program_that_is_to_pass_is_run_before_the_fix():
+    model, _ = await do("Get check.py to pass", "fix", *[call("bash", command="true")] * 2, finish())
+    assert model.offers[0] == {"bash"}
+
+
+async def test_a_file_name_inside_a_file_is_edited():
+    change = {"path": "app.py", "old_line": "log = ''", "new_lines": "log = 'run.log'"}
+    await do("In app.py, name the log run.log", "change", change, finish(), files={"app.py": "log = ''\n"})
+    assert Path("app.py").read_text() == "log = 'run.log'\n"
+
+
 async def test_there_is_no_finish_right_after_an_error_or_before_a_change():
     replies = call("read", path="absent"), call("write", path="a.txt", content="a"), call("read", path="gone")
     model, _ = await do("Set up the project", "change", *replies, call("glob", pattern="*"), finish())
@@ -105,6 +122,7 @@ async def test_there_is_no_finish_right_after_an_error_or_before_a_change():
         ("Run a.txt", "run", []),
         ("Delete a.txt", "delete", []),
         ("Rename a.txt to b.txt", "rename", [{"old": "a.txt", "new": "b.txt"}]),
+        ("a.txt has the wrong name, which is b.md", "fix", [{"old": "a.txt", "new": "b.md"}]),
         ("Please move a.txt to old/", "create", []),
     ],
 )

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rig import local_servers
+from rig import local_servers, server
 from rig.agent import logged, middleware, plugin
 from rig.constrained import ALWAYS, TEXT_CALL, SmallModel, call, finish, run_on
 from rig.server import says
@@ -39,8 +39,17 @@ def remembered():
         (["Open the file in an editor."], "Set the port in app.ini", "no-action"),
         ([calls("glob", pattern="*"), "Use this:\n```\nport = 1\n```"], "Set the port in app.ini", "no-action"),
         ([calls("read", path="absent"), "Sorry."], "go", "no-action"),
-        ([calls("glob", pattern="*.bak"), "They are gone."], "Remove the backups", "no-action"),
+        (
+            [calls("glob", pattern="*"), calls("glob", pattern="*.bak"), "They are gone."],
+            "Remove the backups",
+            "no-action",
+        ),
+        ([calls("grep", pattern="Guess"), "It is nowhere."], "Parser", "no-action"),
+        ([calls("bash", command="echo 'a: 1' >> ./app.json")], "Set a in app.json", "blind-edit"),
+        ([calls("bash", command="jq .a . > 'app.json'")], "Set a in app.json", "blind-edit"),
+        ([calls("bash", command="sed -i 's/0/1/' app.json")], "Set a in app.json", "blind-edit"),
         ([calls("edit", path="app.ini", old="port", new="1")], "go", "blind-edit"),
+        ([calls("glob", pattern="*"), "Send me the error."], "It is slow, so fix it", "no-action"),
         (["Use an editor."], "Turn off verbose logging", "no-action"),
         ([f"Like so:\n```\n{TEXT_CALL}\n```"], "go", "no-action"),
     ],
@@ -62,14 +71,16 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
         (["Four."], "What is 2+2?"),
         (["Protocols."], "What is TCP/IP, and what is a unit test?"),
         (["Like so:\n```python\nsorted(items)\n```"], "Show me how to sort a list"),
-        ([calls("glob", pattern="*"), "It is empty."], "What is in this folder?"),
+        ([calls("glob", pattern="*"), "A list."], "What is in this folder?"),
+        ([calls("bash", command="cat todo.txt 2>/dev/null > copy.tmp"), "Tea."], "What is in todo.txt?"),
         ([calls("write", path="a.py", content="1"), "I wrote:\n```\n1\n```"], "Make a.py"),
-        ([calls("glob", pattern="*.bak"), "They are already gone."], "Remove the backups"),
-        ([calls("glob", pattern="*.csv"), "The sum is 0."], "Add up the sales"),
-        ([calls("bash", command="echo milk | tee -a todo.txt"), "Added."], "Add milk to todo.txt"),
+        ([calls("glob", pattern="*"), "They are already gone."], "Remove the backups"),
+        ([calls("read", path="todo.txt"), "The sum is 0."], "Add up the sales"),
+        ([calls("bash", command="echo milk | tee -a todo.txt"), "Added."], "Add milk to the list"),
     ],
 )
 async def test_a_small_model_that_does_its_job_is_left_alone(replies, task):
+    Path("todo.txt").write_text("tea\n")
     result = await run_on(SmallModel(ordinary=replies), task, approve="all")
     assert (result.text, switches(result)) == (replies[-1], [])
 
@@ -111,6 +122,21 @@ async def test_a_call_that_does_not_show_the_file_is_no_look(look):
     Path("report.txt").touch()
     await run_on(SmallModel(call("glob", pattern="*"), finish(), ordinary=[look, BLIND]), approve="all")
     assert Path("app.ini").read_text() == "port = 1\n"
+
+
+async def test_a_command_may_change_a_file_that_the_model_has_looked_at():
+    Path("todo.txt").write_text("tea\n")
+    replies = calls("bash", command="cat todo.txt"), calls("bash", command="echo milk >> todo.txt"), "Added."
+    result = await run_on(SmallModel(ordinary=replies), "Add milk to todo.txt", approve="all")
+    assert (Path("todo.txt").read_text(), switches(result)) == ("tea\nmilk\n", [])
+
+
+def test_a_small_model_that_explains_up_to_its_output_limit_is_switched(box, model):
+    model.pages = local_servers.ollama(8192)
+    reply = json.dumps({"thought": "", "call": finish("Nothing.")})
+    look, rambling = server.calls("glob", pattern="*"), server.chat({"content": "First, you should"}, "length")
+    model.script(look, rambling, says('{"action": "question"}'), says(reply))
+    assert box.run(*model.flags, "What is wrong in this project?").stdout == "Nothing.\n"
 
 
 async def test_an_edit_of_a_line_that_the_user_quotes_is_made():
