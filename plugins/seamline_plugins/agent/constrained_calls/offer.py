@@ -62,7 +62,9 @@ def _reason_to_run(progress: Progress, kind: TaskKind) -> str | None:
     if progress.was_denied:
         return None
     if kind in ("run", "move") and not (progress.commands or progress.changes):
-        return "I will do this with a shell command."
+        is_moving = kind == "move" and progress.task_matches(r"(?i)\b(move|rename|name|named|called)\b")
+        is_only_moving = is_moving and not progress.task_matches(r"(?i)\b(delete|remove)\b")
+        return f"I will do this with {'the command mv' if is_only_moving else 'a shell command'}."
     unstarted = [each for each in progress.commands if each.missing_interpreter]
     if kind in ("run", "fix") and len(unstarted) == 1 and (last := unstarted[0]) is progress.actions[-1]:
         return f"A script needs its interpreter. I will begin the command with {last.missing_interpreter}."

@@ -13,6 +13,7 @@ from seamline.tools import Tools
 
 SHELLS = ("bash", "pwsh")
 PLANNED = "planned_"  # The start of the id of a call that Seamline made for the model.
+NO_MATCHES = "No matches."  # A line of the result of `grep` or `glob`.
 TASK_CHARACTERS = 2000  # Guesses about a task read only this much, since the rest is usually pasted text.
 _NOTE = r"(?m)^\[.*\.\]\Z"  # `read` ends with a note if the text is not all of the file.
 _ABOUT_THE_WORKSPACE = (
@@ -124,7 +125,7 @@ class Progress:
         """Whether the only call so far is a search that found nothing. A small model's first guess is often poor."""
         if len(self.actions) != 1 or (only := self.actions[0]).call.name not in ("grep", "glob"):
             return False
-        return bool(only.argument("pattern").strip("*/")) and "No matches." in only.result.text.splitlines()
+        return bool(only.argument("pattern").strip("*/")) and NO_MATCHES in only.result.text.splitlines()
 
     @property
     def needs_a_run(self) -> bool:

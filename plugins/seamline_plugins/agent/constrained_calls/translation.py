@@ -26,7 +26,7 @@ from seamline.llm import (
     Usage,
 )
 from seamline.text import from_json
-from seamline_plugins.agent.constrained_calls.progress import SHELLS
+from seamline_plugins.agent.constrained_calls.progress import NO_MATCHES, SHELLS
 
 FINISH, GIVE_UP = "finish", "give_up"
 TEXT: Json = {"type": "string"}
@@ -129,7 +129,7 @@ def _encode_reply(message: Message, results: Mapping[str, ToolResult]) -> Iterat
         text = f"<tool_response>\n{'Error: ' * result.is_error}{text}\n</tool_response>"
         if not result.is_error and call.name in SHELLS:
             text += "\nThe command succeeded. If the whole task is done, call finish, and quote any output in answer."
-        elif not result.is_error and call.name in ("write", "grep"):
+        elif not result.is_error and call.name in ("write", "grep") and NO_MATCHES not in result.text.splitlines():
             text += "\nIf the whole task is done, call finish."
         images: list[Block] = [block for block in result.content if not isinstance(block, Text)]
         yield Message("user", (Text(text), *images))

@@ -97,6 +97,7 @@ async def test_one_search_that_finds_nothing_does_not_end_a_question():
     searches = call("grep", pattern="Guess"), call("grep", pattern="Other")
     model, _ = await do("Where is the parser defined?", "question", *searches, finish())
     assert ["finish" in offer for offer in model.offers] == [False, False, True]
+    assert "call finish" not in model.steps[-1].messages[-1].text
 
 
 async def test_a_program_that_is_to_pass_is_run_before_the_fix():
@@ -129,6 +130,8 @@ async def test_there_is_no_finish_right_after_an_error_or_before_a_change():
 async def test_running_and_moving_start_with_a_command(task, action, asked):
     model, _ = await do(task, action, *asked, call("bash", command="true"), finish(), files={"a.txt": "text"})
     assert model.offers[0] == {"bash"}
+    [thought] = model.steps[0].schema["properties"]["thought"]["enum"]
+    assert ("mv" in thought) == (action not in ("run", "delete"))
 
 
 @pytest.mark.parametrize("task", ["Delete the unused imports in src/", "Move the import to the top of a.py"])
