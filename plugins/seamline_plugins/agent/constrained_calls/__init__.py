@@ -17,6 +17,7 @@ from seamline_plugins._shared.observations import observe
 from seamline_plugins._shared.served_model import served_model
 from seamline_plugins._shared.window import drop_last_reply
 from seamline_plugins.agent.constrained_calls import memory, signs
+from seamline_plugins.agent.constrained_calls.progress import BLIND_REFUSAL, Progress
 from seamline_plugins.agent.constrained_calls.signs import BAD_CALL, BLIND_EDIT, NO_TOOLS, TEXT_CALL, Sign
 
 if TYPE_CHECKING:
@@ -80,9 +81,14 @@ class ConstrainedCalls:
             return await self._constrained_step(step, next, mode)
         if not (mode.is_on or await self._switch_on(step, mode, signs.find_sign(reply, step, self.ctx.tools))):
             return reply
-        if all(call.id == state.blind_call for call in reply.message.tool_calls[:1]):  # No call has run.
+        if not reply.message.tool_calls or self._is_a_false_start(step, reply, state):
             drop_last_reply(step.session, "constrained")  # The model would imitate it.
         return replace(reply, finish="tool-calls")  # This makes the loop take another step.
+
+    def _is_a_false_start(self, step: Step, reply: Reply, state: _SessionState) -> bool:
+        """Return whether the reply was refused whole, before any change. Later, a refusal shows what is undone."""
+        is_refused = reply.message.tool_calls[0].id == state.blind_call
+        return is_refused and not Progress(step.session.history, self.ctx.tools).changes
 
     async def _ordinary_step(self, step: Step, next: NextStep, mode: _Mode) -> Reply:
         state = step.session.memo(self, _SessionState)
@@ -115,18 +121,29 @@ class ConstrainedCalls:
             mode.is_on = mode.is_on_trial = True
         return mode
 
-    async def _switch_on(self, step: Step, mode: _Mode, sign: Sign | None) -> bool:
+    async def _switch_on(self, step: Step, mode: _Mode, sign: Sign | None, path: str | None = None) -> bool:
         """Switch at any sign from a small model. Another model may slip, so it must botch two calls in a row."""
         previous, mode.sign = mode.sign, sign
         if not sign:
             return False
         is_certain = sign is NO_TOOLS or {sign, previous} <= {TEXT_CALL, BAD_CALL}
-        if not await observe(step.session, f"switch-at-step-{step.number}", lambda: self._look(step, is_certain)):
+
+        async def look() -> Json | None:
+            found = await self._look(step, is_certain)
+            return found if found and (path is None or await self._exists(step, path)) else None
+
+        if not await observe(step.session, f"switch-at-step-{step.number}" + (f"-for-{path}" if path else ""), look):
             return False
         logger.warning("%s %s, so its calls are now constrained.", _full_name(step.template), sign.description)
         _log(step, True, sign.reason)
         mode.is_on = mode.is_on_trial = True
         return True
+
+    async def _exists(self, step: Step, path: str) -> bool:
+        from seamline_plugins.agent.constrained_calls.files import exists
+
+        fs = self.ctx.service("fs", self.ctx.tools.branch)
+        return bool(fs and await exists(fs, step.session, path))
 
     async def _look(self, step: Step, is_certain: bool) -> Json | None:
         request, llm = step.template, self.ctx.llm
@@ -179,10 +196,11 @@ class ConstrainedCalls:
             return await next(call)
         step, mode = state.ordinary_step
         if not (state.blind_reply and state.blind_reply is _last_reply(call)):
-            if not (signs.is_blind_edit(call) and (mode.is_on or await self._switch_on(step, mode, BLIND_EDIT))):
+            path = signs.find_blind_edit(call)
+            if not (path and (mode.is_on or await self._switch_on(step, mode, BLIND_EDIT, path))):
                 return await next(call)
             state.blind_reply, state.blind_call = _last_reply(call), call.id
-        return call.result("This call did not run. Read a file before you change it.", is_error=True)
+        return call.result(BLIND_REFUSAL, is_error=True)
 
     async def check_write(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         if call.name == "write" and call.session.memo(self, _SessionState).is_constrained:

@@ -9,7 +9,7 @@ from seamline.llm import Llm
 from seamline_plugins.agent.constrained_calls import edits
 from seamline_plugins.agent.constrained_calls.edits import Plan
 from seamline_plugins.agent.constrained_calls.files import exists, find_named_files, read_small_files
-from seamline_plugins.agent.constrained_calls.progress import SHELLS, Progress
+from seamline_plugins.agent.constrained_calls.progress import SHELLS, Progress, written_files
 from seamline_plugins.agent.constrained_calls.task_kind import EVERYWHERE, TaskKind
 from seamline_plugins.agent.constrained_calls.text_edits import word_pattern
 
@@ -99,7 +99,8 @@ class Planner:
     async def _edit(self, step: Step) -> Plan | None:
         """Ask for the first edit, and for another each time that the edit or its test has failed."""
         progress = self.progress
-        if progress.edits and not (self.kind == "fix" and progress.has_just_failed):
+        has_edited = progress.edits or any(written_files(each.argument("command")) for each in progress.changes)
+        if has_edited and not (self.kind == "fix" and progress.has_just_failed):
             return None
         has_shell = any(tool.name in SHELLS for tool in step.template.tools)
         if self.kind == "fix" and has_shell and progress.needs_a_run and not (progress.commands or progress.was_denied):

@@ -13,6 +13,7 @@ from seamline.tools import Tools
 
 SHELLS = ("bash", "pwsh")
 PLANNED = "planned_"  # The start of the id of a call that Seamline made for the model.
+BLIND_REFUSAL = "This call did not run. Read a file before you change it."
 NO_MATCHES = "No matches."  # A line of the result of `grep` or `glob`.
 TASK_CHARACTERS = 2000  # Guesses about a task read only this much, since the rest is usually pasted text.
 _NOTE = r"(?m)^\[.*\.\]\Z"  # `read` ends with a note if the text is not all of the file.
@@ -24,6 +25,7 @@ _INTERPRETERS = {"py": "python3", "sh": "bash", "js": "node", "rb": "ruby", "pl"
 _MENTIONS_A_RUN = (
     r"(?i)\b(run|running|ran|tests?|pytest|(python3?|node|ruby|perl|php|bash|sh) \S+\.\w+)\b|\w\.\w+ (to )?pass(es)?\b"
 )
+_WRITES_TO = r"""(?:>|\btee(?: -a)?) *["']?([\w./-]*\.\w+)|\bsed -\w*i.* ["']?([\w./-]*\.\w+)"""
 _ONLY_LOOKS = (
     r"(?!.*(>|-delete|-exec|xargs|\btee\b|&&|;|\n))"  # A guess, which is no guard.
     r"\s*(ls|cat|head|tail|grep|rg|find|pwd|echo|wc|which|file|stat|git (status|diff|log))\b"
@@ -33,6 +35,11 @@ _ONLY_LOOKS = (
 def relative_path(history: History, arguments: Json | None) -> str:
     """Return the argument `path`, relative to the workspace if it is inside."""
     return posixpath.normpath(str((arguments or {}).get("path", ""))).removeprefix(f"{history.cwd}/")
+
+
+def written_files(command: str) -> list[str]:
+    """Guess which files a command writes. This is no guard."""
+    return [redirected or edited for redirected, edited in re.findall(_WRITES_TO, command[:TASK_CHARACTERS])]
 
 
 class Action(NamedTuple):
@@ -68,6 +75,7 @@ class Progress:
         self.edits: list[Action] = []  # The changes that are not commands.
         self.files: set[str] = set()  # The paths that were read.
         self.whole_files: dict[str, str] = {}  # The text of each file that was read in one page, and not edited since.
+        self.has_refused_edit = False  # Whether a blind edit was refused, with no change since.
         self.was_denied = False
         self.was_change_denied = False  # Whether a call other than a command was refused.
         self._has_run = False  # Whether a command has run since the last edit.
@@ -98,12 +106,14 @@ class Progress:
             self._has_run = True
         if result.is_error:
             self.failures.append(action)
+            self.has_refused_edit |= result.text == BLIND_REFUSAL
         elif call.name == "read":
             self.files.add(action.path)
             if len(call.input or ()) == 1 and result.text and not re.search(_NOTE, result.text):
                 self.whole_files[action.path] = result.text
         elif not (self._tools.is_read_only(call.name) or re.match(_ONLY_LOOKS, action.argument("command"))):
             self.changes.append(action)
+            self.has_refused_edit = False
             if call.name not in SHELLS:
                 self.edits.append(action)
                 self.whole_files.pop(action.path, None)

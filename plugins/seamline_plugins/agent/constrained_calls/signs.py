@@ -9,7 +9,13 @@ from seamline.llm import LlmError, Reply, ToolResult
 from seamline.sessions import History
 from seamline.tools import Call, Tools
 from seamline_plugins._shared.text_calls import is_text_call
-from seamline_plugins.agent.constrained_calls.progress import SHELLS, TASK_CHARACTERS, Progress, relative_path
+from seamline_plugins.agent.constrained_calls.progress import (
+    SHELLS,
+    TASK_CHARACTERS,
+    Progress,
+    relative_path,
+    written_files,
+)
 
 
 class Sign(NamedTuple):
@@ -30,14 +36,9 @@ _REFUSES_TOOLS = (
     r"|\b(tool use|(tool|function) calling) is not (supported|enabled)\b(?! with)"
     r"|requires --(enable-auto-tool-choice|jinja)|no endpoints found that support tool"
 )
-_IS_AN_ORDER = (
-    r"(?i)(\A|[.!] |, so )(please,? |(can|could) you )?"
-    r"(fix|change|set|add(?! up)|update|rename|remove|delete|move|run|replace|turn)\b"
-)
-_WRITES_TO = (
-    r"""(?:>|\btee(?: -a)?) *["']?([\w./-]*\.\w+)|\bsed -\w*i.* ["']?([\w./-]*\.\w+)"""  # A guess, and no guard.
-)
-_NEEDS_NO_CHANGE = r"(?i)\b(already|no changes?|nothing to)\b"
+_VERB = r"(fix|change|set|add(?! up)|update|rename|remove|delete|move|run(?! through)|replace|turn)\b"
+_IS_AN_ORDER = rf"(?i)\A(please,? |(can|could) you )?{_VERB}|([.!] |, so )(please,? )?{_VERB} [\w/-]+\.[a-z]"
+_NEEDS_NO_CHANGE = r"(?i)\b(already|no changes?|nothing to|there (are|is|were|was) no(ne)?|left it|unchanged)\b"
 
 
 def sign_of_error(error: LlmError) -> Sign | None:
@@ -52,30 +53,28 @@ def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
     if is_text_call(text, step.request):
         return TEXT_CALL
     progress = Progress(step.session.history, tools)
-    if progress.has_just_failed or progress.has_missed_its_first_search:
+    is_an_order = progress.task_matches(_IS_AN_ORDER)
+    needs_no_change = is_an_order and bool(re.search(_NEEDS_NO_CHANGE, text))
+    if progress.has_just_failed or (progress.has_missed_its_first_search and not needs_no_change):
         return NO_ACTION
     if progress.changes or progress.replies < step.number:  # A compaction may have taken a change out of sight.
         return None
-    if is_text_call(text, step.request, in_code=True):
-        return NO_ACTION
-    is_an_order = progress.task_matches(_IS_AN_ORDER)
-    if is_an_order and not progress.commands and not re.search(_NEEDS_NO_CHANGE, text):
+    if is_text_call(text, step.request, in_code=True) or (is_an_order and not (progress.commands or needs_no_change)):
         return NO_ACTION
     has_only_explained = not progress.actions or "```" in text or reply.finish == "length"
     return NO_ACTION if has_only_explained and (is_an_order or progress.is_about_the_workspace) else None
 
 
-def is_blind_edit(call: Call) -> bool:
-    """Return whether the model guesses at a file's text. A guess that happens to match can ruin the file."""
+def find_blind_edit(call: Call) -> str | None:
+    """Return the path of a file that the call changes unseen. A guess that happens to match can ruin the file."""
     history, command = call.session.history, str(call.input.get("command", ""))
     if call.name == "edit":
-        return not _has_seen(history, relative_path(history, call.input), str(call.input.get("old", "")))
-    if call.name not in SHELLS or not history.asked:
-        return False
-    targets = (target for each in re.findall(_WRITES_TO, command[:TASK_CHARACTERS]) for target in each if target)
-    paths = (relative_path(history, {"path": target}) for target in targets)
-    task = history.asked[0].text[:TASK_CHARACTERS]
-    return any(path in task and not _has_seen(history, path) for path in paths)
+        path = relative_path(history, call.input)
+        return None if _has_seen(history, path, str(call.input.get("old", ""))) else path
+    if call.name not in SHELLS or not history.asked or command in (task := history.asked[0].text[:TASK_CHARACTERS]):
+        return None
+    paths = (relative_path(history, {"path": target}) for target in written_files(command))
+    return next((path for path in paths if path in task and not _has_seen(history, path)), None)
 
 
 def _has_seen(history: History, path: str, old: str | None = None) -> bool:
@@ -84,9 +83,11 @@ def _has_seen(history: History, path: str, old: str | None = None) -> bool:
     earlier = reversed(history.messages)
     next((message for message in earlier if message.role == "assistant"), None)  # Skips the reply that is running.
     for message in earlier:
-        if message.role == "user" and old and len(old.split()) > 1 and old in message.text:  # One word may be a name.
+        found = {block.id: block for block in message.content if isinstance(block, ToolResult)}
+        shown = [message.text] if message.role == "user" else [each.text for each in found.values()]
+        if old and len(old.split()) > 1 and any(old in text for text in shown):  # One word may be only a name.
             return True
-        results |= {block.id: block for block in message.content if isinstance(block, ToolResult)}
+        results |= found
         for call in message.tool_calls:
             if call.name == "glob" or not (result := results.get(call.id)) or result.is_error:
                 continue

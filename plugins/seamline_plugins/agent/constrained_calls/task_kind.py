@@ -26,16 +26,17 @@ _ACTIONS: dict[str, TaskKind] = {
 }
 _ONLY_ASKS = r"(?is)\A(why|what|which|where|when|who|how(?! about))\b(?:(?![.?!]\s).)*\?\Z"
 EVERYWHERE = r"(?i)\b(everywhere|throughout|across|(all|every) (the )?(files?|occurrences?|places?|mentions?))\b"
-_MOVES_A_FILE = r"(?i)\s*(?:please,? )?(rename|move|delete) (?:all )?(?:the )?(?:\S*[./]\w|(?:file|folder)s?\b)"
+_MOVES_A_FILE = r"(?i)(?:please,? )?(rename|move|delete) (?:the file )?[\w./*-]*[./][\w*]+( (in)?to [\w./-]+)?\.?"
 _NAMES_FILES = r"(?i)\w\.\w|(?<!\S)\.\w|/|\b(files?|folders?|director(y|ies))\b"
-_INSIDE_A_FILE = r"(?i)\blines?\b|\b(from|in|inside|of) \S+\.\w"
-_NAMING = r"(?i)\b(rename|name|named|call|called)\b"
-_PLACE_OR_NEW_FILE = r"(?i)\b(in|inside|from|and|with|an?) [\w/-]+\.[a-z]|\A\W*(create|make|write|add)\b"
+_INSIDE_A_FILE = r"(?i)\b(from|in|inside|of) \S+\.\w"
+_PART_OF_A_FILE = r"(?i)\b(function|class|method|import|paragraph|section|line|call|comment)s?\b(?![./])|\.\w+'s |\(\)"
+_NAMING = r"(?i)\b(rename|(the|its|wrong) name|be (called|named))\b"
+_PLACE_OR_NEW_FILE = r"(?i)\b(in|inside|from|and|with|an?) [\w/-]+\.[a-z]|\b(copy|new|into|save)\b"
 _BRINGS_ITS_TEXT = r":\s|\n"  # As in "Fix the grammar: we was there."
 
 
 async def ask_task_kind(llm: Llm, step: Step, progress: Progress) -> TaskKind:
-    if verb := re.match(_MOVES_A_FILE, progress.task[:TASK_CHARACTERS]):
+    if verb := re.fullmatch(_MOVES_A_FILE, progress.task[:TASK_CHARACTERS].strip()):
         return _correct_kind(verb[1].lower(), progress)
     system = f"Name the action that the user asks for: {', '.join(_ACTIONS)}."
     step = replace(step, template=replace(step.template, system=system))
@@ -48,11 +49,12 @@ def _correct_kind(action: str, progress: Progress) -> TaskKind:
     kind, matches = _ACTIONS[action], progress.task_matches
     if kind != "run" and (kind == "question" or matches(_ONLY_ASKS) or (action == "chat" and matches(r"\?"))):
         return "run" if matches(r"(?i)\boutput of\b") and progress.is_about_the_workspace else "question"
-    if kind not in ("run", "move") and _may_rename_a_file(progress):
+    if kind in ("fix", "change") and _may_rename_a_file(progress):
         return "replace"  # That becomes a move if the old name is a file's.
     if action == "change" and (matches(EVERYWHERE) or matches(r"(?i)\brename\b")):
         return "replace"
-    if kind == "move" and (not matches(_NAMES_FILES) or (action == "delete" and matches(_INSIDE_A_FILE))):
+    is_inside = matches(_PART_OF_A_FILE) or (action == "delete" and matches(_INSIDE_A_FILE))
+    if kind == "move" and (is_inside or not matches(_NAMES_FILES)):
         return "change"
     needs_no_file = action == "create" or (action in ("fix", "change", "add") and matches(_BRINGS_ITS_TEXT))
     return "other" if needs_no_file and not progress.is_about_the_workspace else kind

@@ -134,9 +134,18 @@ async def test_running_and_moving_start_with_a_command(task, action, asked):
     assert ("mv" in thought) == (action not in ("run", "delete"))
 
 
-@pytest.mark.parametrize("task", ["Delete the unused imports in src/", "Move the import to the top of a.py"])
-async def test_a_verb_alone_does_not_make_a_task_a_move_of_files(task):
-    model, _ = await do(task, "change", call("write", path="a.py", content="1"), finish())
+@pytest.mark.parametrize(
+    ("task", "action"),
+    [
+        ("Delete all console.log output", "change"),
+        ("Move the import to the top of a.py", "move"),
+        ("Move app.py's helper to utils.py", "move"),
+        ("Copy app.py to a new file with the name backup.py", "change"),
+        ("app.py should call logging.info", "change"),
+    ],
+)
+async def test_a_verb_alone_does_not_make_a_task_a_move_of_files(task, action):
+    model, _ = await do(task, action, call("write", path="a.py", content="1"), finish())
     assert "edit" in model.offers[0]
 
 

@@ -49,12 +49,14 @@ def remembered():
         ([calls("bash", command="jq .a . > 'app.json'")], "Set a in app.json", "blind-edit"),
         ([calls("bash", command="sed -i 's/0/1/' app.json")], "Set a in app.json", "blind-edit"),
         ([calls("edit", path="app.ini", old="port", new="1")], "go", "blind-edit"),
-        ([calls("glob", pattern="*"), "Send me the error."], "It is slow, so fix it", "no-action"),
+        ([calls("glob", pattern="*"), "Send me the error."], "It is slow, so fix app.ini", "no-action"),
         (["Use an editor."], "Turn off verbose logging", "no-action"),
         ([f"Like so:\n```\n{TEXT_CALL}\n```"], "go", "no-action"),
     ],
 )
 async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason, caplog):
+    Path("app.ini").touch()
+    Path("app.json").touch()
     model = SmallModel(call("write", path="made.txt", content="heron"), finish(), ordinary=replies)
     result = await run_on(model, task)
     assert (result.text, switches(result)) == ("done", [(True, reason)])
@@ -76,6 +78,10 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
         ([calls("write", path="a.py", content="1"), "I wrote:\n```\n1\n```"], "Make a.py"),
         ([calls("glob", pattern="*"), "They are already gone."], "Remove the backups"),
         ([calls("read", path="todo.txt"), "The sum is 0."], "Add up the sales"),
+        ([calls("read", path="todo.txt"), "TEA"], "Read todo.txt. Turn it into a headline."),
+        ([calls("grep", pattern="FIXME"), "There are no such comments."], "Remove any FIXME comments"),
+        ([calls("bash", command="echo hi > hello.txt"), "Made."], "Create hello.txt"),
+        ([calls("bash", command="date > todo.txt"), "Ran."], "Run date > todo.txt"),
         ([calls("bash", command="echo milk | tee -a todo.txt"), "Added."], "Add milk to the list"),
     ],
 )
@@ -108,7 +114,19 @@ async def test_the_calls_before_a_blind_edit_stay_in_the_history_and_those_after
     assert any("Wrote before" in message.text for message in model.steps[0].messages)
 
 
+async def test_a_switch_in_mid_task_neither_repeats_a_change_nor_hides_the_refusal():
+    for name in "a.txt", "b.txt":
+        Path(name).write_text("old\n")
+    commands = [calls("bash", command=each) for each in ("cat a.txt", "echo x >> a.txt", "echo x >> b.txt")]
+    model = SmallModel(call("bash", command="echo x >> b.txt"), finish(), ordinary=commands, action="add")
+    await run_on(model, "Add a line x to a.txt and b.txt", approve="all")
+    assert Path("a.txt").read_text() == Path("b.txt").read_text() == "old\nx\n"
+    assert "finish" not in model.offers[0]
+    assert any("did not run" in message.text for message in model.steps[0].messages)
+
+
 async def test_a_command_that_failed_before_a_blind_edit_stays_in_the_history():
+    Path("app.ini").touch()
     model = SmallModel(call("glob", pattern="*"), finish(), ordinary=[[calls("bash", command="exit 7"), BLIND]])
     await run_on(model, approve="all")
     assert any("Exit status 7" in message.text for message in model.steps[0].messages)
