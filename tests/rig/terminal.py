@@ -1,5 +1,6 @@
 """Runs the command in a pseudo-terminal."""
 
+import codecs
 import os
 import select
 import subprocess
@@ -14,6 +15,7 @@ class Terminal:
     def __init__(self, box, *args):
         self.fd, child_fd = os.openpty()
         self.screen = ""
+        self.decoder = codecs.getincrementaldecoder("utf-8")("replace")  # A read may end inside a character.
         command = [PYTHON, "-c", LOGIN, SEAMLINE, *args]
         self.process = subprocess.Popen(command, stdin=child_fd, cwd=box.work, env=box.env | {"TERM": "xterm"})
         box.started.append(self.process)
@@ -37,5 +39,5 @@ class Terminal:
         data = b""
         with suppress(OSError):  # How Linux says that the other end has closed.
             data = os.read(self.fd, 1 << 16)
-        self.screen += data.decode(errors="replace")
+        self.screen += self.decoder.decode(data)
         return data
