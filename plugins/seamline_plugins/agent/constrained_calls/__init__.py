@@ -81,11 +81,11 @@ class ConstrainedCalls:
             return await self._constrained_step(step, next, mode)
         if not (mode.is_on or await self._switch_on(step, mode, signs.find_sign(reply, step, self.ctx.tools))):
             return reply
-        if not reply.message.tool_calls or self._is_a_false_start(step, reply, state):
+        if not reply.message.tool_calls or self._was_refused_before_any_change(step, reply, state):
             drop_last_reply(step.session, "constrained")  # The model would imitate it.
         return replace(reply, finish="tool-calls")  # This makes the loop take another step.
 
-    def _is_a_false_start(self, step: Step, reply: Reply, state: _SessionState) -> bool:
+    def _was_refused_before_any_change(self, step: Step, reply: Reply, state: _SessionState) -> bool:
         """Return whether the reply was refused whole, before any change. Later, a refusal shows what is undone."""
         is_refused = reply.message.tool_calls[0].id == state.blind_call
         return is_refused and not Progress(step.session.history, self.ctx.tools).changes
