@@ -27,7 +27,7 @@ def offered(request):
 class SmallModel(ScriptedModel):
     """Gives `ordinary` replies to requests with tools, and `constrained` replies to the rest. Each fits its schema."""
 
-    def __init__(self, *constrained, ordinary=(TEXT_CALL,), action="chat"):
+    def __init__(self, *constrained, ordinary=(TEXT_CALL,), action="Chat"):
         super().__init__(self.answer)
         self.constrained, self.ordinary, self.action = list(constrained), list(ordinary), action
         self.steps, self.questions = [], []
@@ -40,8 +40,8 @@ class SmallModel(ScriptedModel):
         if request.tools:
             return self.ordinary.pop(0) if self.ordinary[1:] else self.ordinary[0]
         fields = request.schema["properties"]
-        if "action" in fields:
-            return json.dumps({"action": self.action})
+        if "order" in fields:
+            return json.dumps({"order": self.action})
         (self.steps if "call" in fields else self.questions).append(request)
         if not isinstance(reply := self.constrained.pop(0), dict):
             return reply

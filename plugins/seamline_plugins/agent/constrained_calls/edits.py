@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import NamedTuple
 
 from seamline._util import Json
@@ -17,7 +18,14 @@ REWRITE_CHARACTERS = 800  # Up to this size, the model may write a file's whole 
 MAX_CHOICES = 300  # A server needs time to compile a long list of choices.
 ANOTHER_FILE = "another file"
 
+NARROWS = (  # The words with which a task limits where a text is replaced.
+    r"(?i)\b(except|exclud\w+|not|only|other than|apart|besides|but|unless|leave|keep"
+    r"|under|folders?|director\w+)\b|n't\b(?! like)"
+)
+
 _EXPLANATION = Field("what exactly must change")
+_TEST_FILE = r"(?i)(?<![a-z])(tests?|check|verify|spec)(?![a-z])"
+_BLAMES_THE_TEST = r"(?i)\b(tests?|assert\w*) (is|are) (wrong|outdated|out of date)|\b(update|change) the (test|assert)"
 
 
 class Plan(NamedTuple):
@@ -32,9 +40,13 @@ async def ask_for_edit(llm: Llm, step: Step, progress: Progress, kind: TaskKind,
 
     A small model replaces a line well, but adds text best by writing a small file again.
     """
-    files, failure, is_adding = progress.whole_files, "", kind == "add"
+    files, is_adding = progress.whole_files, kind == "add"
+    before, after = _show(files), ""
     if kind == "fix" and progress.commands and (last := progress.commands[-1]).result.is_error:
-        failure = f"The command {last.argument('command')} fails with:\n{_fenced(last.result.text)}"
+        after = f"The command {last.argument('command')} fails with:\n{_fenced(last.result.text)}"
+        if tests := _failing_tests(progress, last.result.text):  # A small model would bend the test to the bug.
+            files = {path: text for path, text in files.items() if path not in tests}
+            before, after = "" if is_retry else _show(tests), f"{after}The bug is in {_show(files)}"
     is_small = max(map(len, files.values())) <= REWRITE_CHARACTERS
     if is_small and is_adding != is_retry:
         fields = {"new_content": Field("the complete file after the change")}
@@ -48,7 +60,7 @@ async def ask_for_edit(llm: Llm, step: Step, progress: Progress, kind: TaskKind,
             "new_lines": Field("the same line, with the addition" if is_adding else "what replaces it"),
         }
     path = Field("the file to change", [*files, ANOTHER_FILE])
-    answer = await ask(llm, step, _show(files), failure, explanation=_EXPLANATION, path=path, **fields)
+    answer = await ask(llm, step, before, after, explanation=_EXPLANATION, path=path, **fields)
     if not answer or answer["path"] not in files:
         return None
     content = files[answer["path"]]
@@ -62,9 +74,32 @@ async def ask_for_edit(llm: Llm, step: Step, progress: Progress, kind: TaskKind,
             changed = text_edits.insert_json_member(content, answer["old_line"], answer["new_lines"])
     if changed is None or changed == content or text_edits.breaks_syntax(answer["path"], content, changed):
         return Plan(answer["explanation"], [])
-    return Plan(
-        answer["explanation"], [("edit", {"path": answer["path"], **text_edits.smallest_edit(content, changed)})]
-    )
+    edit = text_edits.smallest_edit(content, changed)
+    if renaming := _find_renaming(progress, edit["old"], edit["new"]):
+        return replace_in_files(progress.whole_files, *renaming)
+    return Plan(answer["explanation"], [("edit", {"path": answer["path"], **edit})])
+
+
+def _failing_tests(progress: Progress, output: str) -> dict[str, str]:
+    """Return the files that have been read and whose assertion fails, if there is other code to blame."""
+    if "assert" not in output.lower() or progress.task_matches(_BLAMES_THE_TEST):
+        return {}
+    files = progress.whole_files
+    tests = {path: text for path, text in files.items() if re.search(_TEST_FILE, path) and path in output}
+    return tests if len(tests) < len(files) else {}
+
+
+def _find_renaming(progress: Progress, old: str, new: str) -> tuple[str, str] | None:
+    """Return the old and the new name, if an edit renames a definition as the user asked. Its uses must follow."""
+    pairs = {(a, b) for a, b in zip_longest(re.split(r"(\w+)", old), re.split(r"(\w+)", new), fillvalue="") if a != b}
+    if len(pairs) != 1 or progress.task_matches(NARROWS):
+        return None
+    [names] = pairs
+    if not all(name.isidentifier() and progress.task_matches(text_edits.word_pattern(name)) for name in names):
+        return None
+    definition = rf"(?m)(\b(def|class|func|function|fn|const|let|var) {names[0]}\b|^{names[0]} *=)"
+    is_taken = any(re.search(text_edits.word_pattern(names[1]), text) for text in progress.whole_files.values())
+    return names if re.search(definition, old) and not is_taken else None
 
 
 async def ask_for_new_file(llm: Llm, step: Step, progress: Progress) -> Plan | None:

@@ -65,9 +65,6 @@ def _reason_to_run(progress: Progress, kind: TaskKind) -> str | None:
         is_moving = kind == "move" and progress.task_matches(r"(?i)\b(move|rename|name|named|called)\b")
         is_only_moving = is_moving and not progress.task_matches(r"(?i)\b(delete|remove)\b")
         return f"I will do this with {'the command mv' if is_only_moving else 'a shell command'}."
-    unstarted = [each for each in progress.commands if each.missing_interpreter]
-    if kind in ("run", "fix") and len(unstarted) == 1 and (last := unstarted[0]) is progress.actions[-1]:
-        return f"A script needs its interpreter. I will begin the command with {last.missing_interpreter}."
     if kind == "fix" and progress.needs_a_run:
         return f"I will run the program to {'test my change' if progress.edits else 'see the error'}."
     return None

@@ -9,15 +9,12 @@ from seamline.llm import Llm
 from seamline_plugins.agent.constrained_calls import edits
 from seamline_plugins.agent.constrained_calls.edits import Plan
 from seamline_plugins.agent.constrained_calls.files import exists, find_named_files, read_small_files
-from seamline_plugins.agent.constrained_calls.progress import SHELLS, Progress, written_files
+from seamline_plugins.agent.constrained_calls.progress import SHELLS, Progress, relative_path, written_files
 from seamline_plugins.agent.constrained_calls.task_kind import EVERYWHERE, TaskKind
 from seamline_plugins.agent.constrained_calls.text_edits import word_pattern
 
 MAX_QUESTIONS = 4
-_NARROWS = (
-    r"(?i)\b(except|exclud\w+|not|only|other than|apart|besides|but|unless|leave|keep"
-    r"|under|folders?|director\w+)\b|n't\b"
-)
+MAX_SEARCHED_NAMES = 3
 _EDITS = ("fix", "change", "add")
 
 
@@ -30,6 +27,7 @@ class Planner:
         self.progress = progress
         self.kind = kind
         self.has_shown_named_files = False
+        self.has_searched = False
         self.questions = 0
         self.replacement: tuple[str, str] | None = None
         self.searched_files: list[str] = []  # The files that the last search has matched.
@@ -41,17 +39,29 @@ class Planner:
         return bool(self.unsuitable_files)
 
     async def next_plan(self, step: Step) -> Plan | None:
+        if plan := self._add_interpreter():
+            return plan
         # If only a test was refused, the fix can still be made.
         if self.progress.was_change_denied or self.kind in ("run", "move"):
             return None
         if plan := await self._show_files(step):
             return plan
-        if self.kind == "replace":
-            return await self._replace(step)
-        if self.kind == "create" and not (self.questions or self.progress.changes):
-            self.questions += 1
-            return await edits.ask_for_new_file(self.llm, step, self.progress)
+        if self.kind == "question":
+            return self._search()
+        # Either of the next two may find that the task is of another kind.
+        if self.kind == "replace" and (plan := await self._replace(step)):
+            return plan
+        if self.kind == "create" and (plan := await self._create(step)):
+            return plan
         return await self._edit(step) if self.kind in _EDITS else None
+
+    def _add_interpreter(self) -> Plan | None:
+        """Repeat a command whose script could not start. A small model takes the tool's name for the interpreter."""
+        last = self.progress.actions[-1] if self.progress.has_just_failed else None
+        if not (last and last.call.name == "bash" and (interpreter := last.missing_interpreter)):
+            return None
+        arguments = {**(last.call.input or {}), "command": f"{interpreter} {last.argument('command')}"}
+        return Plan("A script needs its interpreter.", [("bash", arguments)])
 
     async def _show_files(self, step: Step) -> Plan | None:
         progress, thought = self.progress, "I will look at the file first."
@@ -70,12 +80,32 @@ class Planner:
         ]
         return Plan(thought, [("read", {"path": path}) for path in paths]) if paths else None
 
+    def _search(self) -> Plan | None:
+        """Search for the names in a question. A small model tends to guess a file's name from them."""
+        progress = self.progress
+        if self.has_searched or progress.files or not (progress.actions or progress.is_about_the_workspace):
+            return None
+        self.has_searched = True
+        pattern = "|".join(map(word_pattern, progress.unseen_names[:MAX_SEARCHED_NAMES]))
+        return Plan("I will search for the name.", [("grep", {"pattern": pattern})]) if pattern else None
+
+    async def _create(self, step: Step) -> Plan | None:
+        if self.questions or self.progress.changes:
+            return None
+        self.questions += 1
+        plan = await edits.ask_for_new_file(self.llm, step, self.progress)
+        if plan and relative_path(step.session.history, plan.calls[0][1]) in self.progress.whole_files:
+            self.kind = "add"
+            return None
+        return plan
+
     async def _replace(self, step: Step) -> Plan | None:
         """Replace a text, if the task leaves no doubt about the files: those that it names, or else all."""
         progress = self.progress
         if not (self.questions or progress.changes):
             self.questions += 1
             if not (replacement := await edits.ask_for_replacement(self.llm, step, progress.task)):
+                self.kind = "change"
                 return None
             if await exists(self.fs, step.session, replacement[0]):
                 self.kind = "move"
@@ -85,7 +115,7 @@ class Planner:
                 word for word in words if re.search("[./]", word) and not any(word in each for each in replacement)
             }
             shown = {name for path in progress.whole_files for name in (path, f"./{path}", posixpath.basename(path))}
-            if re.search(_NARROWS, progress.task) or not paths <= shown:
+            if re.search(edits.NARROWS, progress.task) or not paths <= shown:
                 return None
             self.replacement = replacement
             if not paths or progress.task_matches(EVERYWHERE):

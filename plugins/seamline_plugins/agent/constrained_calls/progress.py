@@ -22,9 +22,11 @@ _ABOUT_THE_WORKSPACE = (
     r"|everywhere|defined|(the|this|my|our) (project|repo(sitory)?|director(y|ies)|tests?|code|app))\b)"
 )
 _INTERPRETERS = {"py": "python3", "sh": "bash", "js": "node", "rb": "ruby", "pl": "perl", "php": "php"}
-_MENTIONS_A_RUN = (
+_MENTIONS_A_RUN = (  # Whoever reports a crash has run the program.
     r"(?i)\b(run|running|ran|tests?|pytest|(python3?|node|ruby|perl|php|bash|sh) \S+\.\w+)\b|\w\.\w+ (to )?pass(es)?\b"
+    r"|\btraceback\b|\w\.\w+ (\w+ )?(crash|dies|fails|throws|raises|blows up|(stops|exits|ends) with|gives an error)"
 )
+_NAME_IN_CODE = r"(?<![\w./-])(?:[A-Za-z]\w*_\w+|[A-Z]?[a-z]+[A-Z]\w*|\w{3,}(?=\(\)))(?![\w/-]|\.\w)"
 _WRITES_TO = r"""(?:>|\btee(?: -a)?) *["']?([\w./-]*\.\w+)|\bsed -\w*i.* ["']?([\w./-]*\.\w+)"""
 _ONLY_LOOKS = (
     r"(?!.*(>|-delete|-exec|xargs|\btee\b|&&|;|\n))"  # A guess, which is no guard.
@@ -53,10 +55,10 @@ class Action(NamedTuple):
     @property
     def missing_interpreter(self) -> str | None:
         """The program that the command should have begun with, if the shell could not start a script by its name."""
-        script = re.match(r"\S+\.(\w+)(?!\S)", self.argument("command"))
+        script = re.fullmatch(r"(\S+\.(\w+))( [^;&|\n]*)?", self.argument("command"))  # No other part may run twice.
         causes = ("command not found", "Permission denied")
-        if script and any(f": {script[0]}: {cause}" in self.result.text for cause in causes):
-            return _INTERPRETERS.get(script[1])
+        if script and any(f": {script[1]}: {cause}" in self.result.text for cause in causes):
+            return _INTERPRETERS.get(script[2])
         return None
 
 
@@ -136,6 +138,14 @@ class Progress:
         if len(self.actions) != 1 or (only := self.actions[0]).call.name not in ("grep", "glob"):
             return False
         return bool(only.argument("pattern").strip("*/")) and NO_MATCHES in only.result.text.splitlines()
+
+    @property
+    def unseen_names(self) -> list[str]:
+        """The names in the task, such as `parseDate` or `max_size`, that no call has looked for or shown."""
+        names = dict.fromkeys(re.findall(_NAME_IN_CODE, self.task[:TASK_CHARACTERS]))
+        seen = [text for each in self.actions for text in (each.result.text, each.argument("command"))]
+        seen += [each.argument("pattern") for each in self.actions if each.call.name == "grep"]
+        return [name for name in names if not any(name in text for text in seen)]
 
     @property
     def needs_a_run(self) -> bool:

@@ -61,6 +61,8 @@ def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
         return None
     if is_text_call(text, step.request, in_code=True) or (is_an_order and not (progress.commands or needs_no_change)):
         return NO_ACTION
+    if {each.call.name for each in progress.actions} == {"glob"} and progress.unseen_names:
+        return NO_ACTION  # A list of files does not say what is in them.
     has_only_explained = not progress.actions or "```" in text or reply.finish == "length"
     return NO_ACTION if has_only_explained and (is_an_order or progress.is_about_the_workspace) else None
 

@@ -45,6 +45,7 @@ def remembered():
             "no-action",
         ),
         ([calls("grep", pattern="Guess"), "It is nowhere."], "Parser", "no-action"),
+        ([calls("glob", pattern="*"), "It is nowhere."], "Find parseDate", "no-action"),
         ([calls("bash", command="echo 'a: 1' >> ./app.json")], "Set a in app.json", "blind-edit"),
         ([calls("bash", command="jq .a . > 'app.json'")], "Set a in app.json", "blind-edit"),
         ([calls("bash", command="sed -i 's/0/1/' app.json")], "Set a in app.json", "blind-edit"),
@@ -74,6 +75,8 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
         (["Protocols."], "What is TCP/IP, and what is a unit test?"),
         (["Like so:\n```python\nsorted(items)\n```"], "Show me how to sort a list"),
         ([calls("glob", pattern="*"), "A list."], "What is in this folder?"),
+        ([calls("glob", pattern="*"), "Yes."], "Is there a to_do.txt?"),
+        ([calls("grep", pattern="tea"), "In todo.txt."], "Find makeTea"),
         ([calls("bash", command="cat todo.txt 2>/dev/null > copy.tmp"), "Tea."], "What is in todo.txt?"),
         ([calls("write", path="a.py", content="1"), "I wrote:\n```\n1\n```"], "Make a.py"),
         ([calls("glob", pattern="*"), "They are already gone."], "Remove the backups"),
@@ -97,7 +100,7 @@ BLIND = calls("edit", path="app.ini", old="port", new="8080")
 async def test_a_blind_edit_by_a_small_model_is_not_made_or_shown_again_and_replays():
     Path("app.ini").write_text("port = 1\n")
     change = {"path": "app.ini", "old_line": "port = 1", "new_lines": "port = 8080"}
-    model = SmallModel(change, finish(), ordinary=[BLIND], action="change")
+    model = SmallModel(change, finish(), ordinary=[BLIND], action="Change")
     result = await run_on(model, "Use 8080 as the port in app.ini")
     assert Path("app.ini").read_text() == "port = 8080\n"
     assert not any("did not run" in message.text for message in model.steps[0].messages)
@@ -118,7 +121,7 @@ async def test_a_switch_in_mid_task_neither_repeats_a_change_nor_hides_the_refus
     for name in "a.txt", "b.txt":
         Path(name).write_text("old\n")
     commands = [calls("bash", command=each) for each in ("cat a.txt", "echo x >> a.txt", "echo x >> b.txt")]
-    model = SmallModel(call("bash", command="echo x >> b.txt"), finish(), ordinary=commands, action="add")
+    model = SmallModel(call("bash", command="echo x >> b.txt"), finish(), ordinary=commands, action="Add")
     await run_on(model, "Add a line x to a.txt and b.txt", approve="all")
     assert Path("a.txt").read_text() == Path("b.txt").read_text() == "old\nx\n"
     assert "finish" not in model.offers[0]
@@ -153,7 +156,7 @@ def test_a_small_model_that_explains_up_to_its_output_limit_is_switched(box, mod
     model.pages = local_servers.ollama(8192)
     reply = json.dumps({"thought": "", "call": finish("Nothing.")})
     look, rambling = server.calls("glob", pattern="*"), server.chat({"content": "First, you should"}, "length")
-    model.script(look, rambling, says('{"action": "question"}'), says(reply))
+    model.script(look, rambling, says('{"order": "Answer"}'), says(reply))
     assert box.run(*model.flags, "What is wrong in this project?").stdout == "Nothing.\n"
 
 
@@ -235,7 +238,7 @@ async def test_a_vendors_model_is_switched_only_if_its_name_says_that_it_is_smal
 def test_the_size_comes_from_a_local_server(box, model):
     model.pages = local_servers.ollama(8192)
     reply = json.dumps({"thought": "", "call": finish("Hello.")})
-    model.script(says(""), says('{"action": "chat"}'), says(reply))
+    model.script(says(""), says('{"order": "Chat"}'), says(reply))
     result = box.run(*model.flags, "Hi")
     assert result.stdout == "Hello.\n" and "now constrained" in result.stderr
     assert "tools" not in model.requests[2] and model.requests[2]["response_format"]["type"] == "json_schema"
@@ -313,7 +316,7 @@ async def test_a_home_that_cannot_be_written_does_not_fail_the_turn(caplog):
 
 async def test_a_replay_follows_the_log_and_not_what_is_remembered_now():
     Path("a.txt").write_text("heron")
-    results = [await run_on(SmallModel(finish(), action="question"), "Tell me of a.txt") for _ in range(2)]
+    results = [await run_on(SmallModel(finish(), action="Answer"), "Tell me of a.txt") for _ in range(2)]
     assert [switches(each) for each in results] == [[(True, "text-call")], [(True, "remembered")]]
     assert (await replay(results[0].session_id, Flags("base"))).difference is None
     remembered()[0].unlink()
