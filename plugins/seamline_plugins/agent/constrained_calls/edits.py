@@ -25,7 +25,11 @@ NARROWS = (  # The words with which a task limits where a text is replaced.
 
 _EXPLANATION = Field("what exactly must change")
 _TEST_FILE = r"(?i)(?<![a-z])(tests?|check|verify|spec)(?![a-z])"
-_BLAMES_THE_TEST = r"(?i)\b(tests?|assert\w*) (is|are) (wrong|outdated|out of date)|\b(update|change) the (test|assert)"
+_FAILED_ASSERTION = r"(?i)\bAssertionError\b|\bassertion\b.{0,200}\bfailed\b|\nE +assert\b"
+_BLAMES_THE_TEST = (
+    r"(?i)(test|assert|expect|check|verify|spec)[\w./]{0,60}( in \S+| value)? (is|are) (wrong|incorrect|out|stale)"
+    r"|\b(fix|correct|update|change) (the )?(failing )?(test|assert|expect|check|verify|spec)"
+)
 
 
 class Plan(NamedTuple):
@@ -82,7 +86,7 @@ async def ask_for_edit(llm: Llm, step: Step, progress: Progress, kind: TaskKind,
 
 def _failing_tests(progress: Progress, output: str) -> dict[str, str]:
     """Return the files that have been read and whose assertion fails, if there is other code to blame."""
-    if "assert" not in output.lower() or progress.task_matches(_BLAMES_THE_TEST):
+    if not re.search(_FAILED_ASSERTION, output) or progress.task_matches(_BLAMES_THE_TEST):
         return {}
     files = progress.whole_files
     tests = {path: text for path, text in files.items() if re.search(_TEST_FILE, path) and path in output}
@@ -97,9 +101,12 @@ def _find_renaming(progress: Progress, old: str, new: str) -> tuple[str, str] | 
     [names] = pairs
     if not all(name.isidentifier() and progress.task_matches(text_edits.word_pattern(name)) for name in names):
         return None
-    definition = rf"(?m)(\b(def|class|func|function|fn|const|let|var) {names[0]}\b|^{names[0]} *=)"
-    is_taken = any(re.search(text_edits.word_pattern(names[1]), text) for text in progress.whole_files.values())
-    return names if re.search(definition, old) and not is_taken else None
+    name, text = names[0], "\n".join(progress.whole_files.values())
+    definition = rf"(?m)\b(?:def|class|func|function|fn|const|let|var) {name}\b|^{name} *="
+    if not re.search(definition, old) or len(re.findall(definition, text)) > 1:
+        return None
+    # After a dot, the word may be another object's, as in json.load. The new name may be in use.
+    return None if re.search(rf"(?<!self)\.{name}\b|\b{names[1]}\b", text) else names
 
 
 async def ask_for_new_file(llm: Llm, step: Step, progress: Progress) -> Plan | None:
@@ -110,11 +117,10 @@ async def ask_for_new_file(llm: Llm, step: Step, progress: Progress) -> Plan | N
     return Plan("I will create the file.", [("write", arguments)])
 
 
-async def ask_for_replacement(llm: Llm, step: Step, task: str) -> tuple[str, str] | None:
-    """Return the old and the new text. Many files may change, so both must be the user's own words."""
+async def ask_for_replacement(llm: Llm, step: Step) -> tuple[str, str]:
+    """Return the old and the new text. They are empty if the model gives no answer."""
     answer = await ask(llm, step, old=Field("the old name or text"), new=Field("the new name or text"))
-    old, new = (answer["old"], answer["new"]) if answer else ("", "")
-    return (old, new) if old and new and old != new and old in task and new in task else None
+    return (answer["old"], answer["new"]) if answer else ("", "")
 
 
 def replace_in_files(files: Mapping[str, str], old: str, new: str) -> Plan:

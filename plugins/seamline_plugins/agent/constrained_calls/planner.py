@@ -39,7 +39,7 @@ class Planner:
         return bool(self.unsuitable_files)
 
     async def next_plan(self, step: Step) -> Plan | None:
-        if plan := self._add_interpreter():
+        if self.kind in ("run", "fix") and (plan := self._add_interpreter()):
             return plan
         # If only a test was refused, the fix can still be made.
         if self.progress.was_change_denied or self.kind in ("run", "move"):
@@ -104,11 +104,13 @@ class Planner:
         progress = self.progress
         if not (self.questions or progress.changes):
             self.questions += 1
-            if not (replacement := await edits.ask_for_replacement(self.llm, step, progress.task)):
-                self.kind = "change"
-                return None
-            if await exists(self.fs, step.session, replacement[0]):
+            old, new = replacement = await edits.ask_for_replacement(self.llm, step)
+            if old and old in progress.task and await exists(self.fs, step.session, old):
                 self.kind = "move"
+                return None
+            # Many files may change, so both texts must be the user's own words.
+            if old == new or not all(each and each in progress.task for each in replacement):
+                self.kind = "change"
                 return None
             words = (word.rstrip(".") for word in re.findall(r"[\w@./+-]+", progress.task))
             paths = {
@@ -119,11 +121,11 @@ class Planner:
                 return None
             self.replacement = replacement
             if not paths or progress.task_matches(EVERYWHERE):
-                return Plan("I will find the text.", [("grep", {"pattern": word_pattern(replacement[0])})])
-        replacement, self.replacement = self.replacement, None
-        if not (replacement and progress.whole_files.keys() >= set(self.searched_files)):
+                return Plan("I will find the text.", [("grep", {"pattern": word_pattern(old)})])
+        pending, self.replacement = self.replacement, None
+        if not (pending and progress.whole_files.keys() >= set(self.searched_files)):
             return None
-        plan = edits.replace_in_files(progress.whole_files, *replacement)
+        plan = edits.replace_in_files(progress.whole_files, *pending)
         return plan if plan.calls else None
 
     async def _edit(self, step: Step) -> Plan | None:
@@ -136,10 +138,11 @@ class Planner:
         if self.kind == "fix" and has_shell and progress.needs_a_run and not (progress.commands or progress.was_denied):
             return None  # The error comes first. Without it, a small model guesses at the cause.
         is_retry = progress.has_just_failed and progress.actions[-1].call.name == "edit"
+        tried = [each.call.input for each in (*progress.failures, *progress.edits)]
         while self.questions < MAX_QUESTIONS and progress.whole_files.keys() - self.unsuitable_files:
             self.questions += 1
             plan = await edits.ask_for_edit(self.llm, step, progress, self.kind, is_retry)
-            if plan and plan.calls and all(each.call.input != plan.calls[0][1] for each in progress.failures):
+            if plan and plan.calls and plan.calls[0][1] not in tried:
                 return plan
             if is_retry or not plan:
                 self.unsuitable_files |= progress.whole_files.keys()

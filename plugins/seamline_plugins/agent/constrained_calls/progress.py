@@ -24,9 +24,11 @@ _ABOUT_THE_WORKSPACE = (
 _INTERPRETERS = {"py": "python3", "sh": "bash", "js": "node", "rb": "ruby", "pl": "perl", "php": "php"}
 _MENTIONS_A_RUN = (  # Whoever reports a crash has run the program.
     r"(?i)\b(run|running|ran|tests?|pytest|(python3?|node|ruby|perl|php|bash|sh) \S+\.\w+)\b|\w\.\w+ (to )?pass(es)?\b"
-    r"|\btraceback\b|\w\.\w+ (\w+ )?(crash|dies|fails|throws|raises|blows up|(stops|exits|ends) with|gives an error)"
+    r"|\btraceback\b|\w\.\w+ (\w+ )?(crash|dies|fails|blows up|(throws|raises|gives|with) an? \w*(error|exception))"
 )
-_NAME_IN_CODE = r"(?<![\w./-])(?:[A-Za-z]\w*_\w+|[A-Z]?[a-z]+[A-Z]\w*|\w{3,}(?=\(\)))(?![\w/-]|\.\w)"
+_NAME_IN_CODE = (  # Not a path, and not a kind of file, as in "the JavaScript files".
+    r"(?<![\w./-])(?:[A-Za-z][^\W_]*_\w+|[A-Z]?[a-z]+[A-Z]\w*|\w{3,}(?=\(\)))(?![\w/-]|\.\w| (?:file|folder|director))"
+)
 _WRITES_TO = r"""(?:>|\btee(?: -a)?) *["']?([\w./-]*\.\w+)|\bsed -\w*i.* ["']?([\w./-]*\.\w+)"""
 _ONLY_LOOKS = (
     r"(?!.*(>|-delete|-exec|xargs|\btee\b|&&|;|\n))"  # A guess, which is no guard.

@@ -33,7 +33,8 @@ _EXAMPLES = {
     "The spelling of fotos.html is wrong. Make it photos.html.": "Rename fotos.html to photos.html",
     "node sync.js stops with an exception.": "Fix the exception in sync.js",
     "who owns this site? probably in site.toml": "Answer who owns the site",
-    "I want a CODEOWNERS.md with our two teams in it.": "Create CODEOWNERS.md",
+    "I need a hosts.txt with alpha and beta in it.": "Create hosts.txt",
+    "Write a script today.sh that shows the date.": "Create today.sh",
 }
 # A small model restates a request far better than it chooses a label. The schema ends the reply after the verb.
 _PROMPT = (
@@ -41,7 +42,8 @@ _PROMPT = (
     "\n\nExamples:" + "".join(f"\n{task}\n{json.dumps({'order': order})}" for task, order in _EXAMPLES.items())
 )
 _ONLY_ASKS = r"(?is)\A(why|what|which|where|when|who|how(?! about)|is(?! it possible)|should)\b(?:(?![.?!]\s).)*\?\Z"
-_ASKS_FOR_OUTPUT = r"(?i)\b(outputs?|prints?|results?|shows?|says?|gives?|get|produces?)\b"
+_ASKS_FOR_OUTPUT = r"(?i)\A(what|which)\b.*\b(outputs?|prints?|results?|shows?|says?|gives?|get|produces?)\b"
+_WANTS_A_FILE = r"(?i)\b(make|need|want|write|missing) an? (new )?[\w/-]*\.\w+\b(?! (to|in|into|call)\b)"
 EVERYWHERE = r"(?i)\b(everywhere|throughout|across|(all|every) (the )?(files?|occurrences?|places?|mentions?))\b"
 _MOVES_A_FILE = r"(?i)(?:please,? )?(rename|move|delete) (?:the file )?[\w./*-]*[./][\w*]+( (in)?to [\w./-]+)?\.?"
 _NAMES_FILES = r"(?i)\w\.\w|(?<!\S)\.\w|/|\b(files?|folders?|director(y|ies))\b"
@@ -63,8 +65,12 @@ async def ask_task_kind(llm: Llm, step: Step, progress: Progress) -> TaskKind:
 def _correct_kind(verb: str, progress: Progress) -> TaskKind:
     """Tell apart the kinds that one verb covers. In a language other than English, the model's word decides."""
     kind, matches = _VERBS[verb], progress.task_matches
-    if matches(_ONLY_ASKS):  # "How do I run it?" is no order to run it.
-        return "run" if kind == "run" and matches(_ASKS_FOR_OUTPUT) and not matches(r"(?i)\Ahow\b") else "question"
+    if kind == "question" and matches(r"(?i)\Awhat(.s| is) the output of\b") and progress.is_about_the_workspace:
+        return "run"
+    if matches(_ONLY_ASKS) and not (kind == "run" and matches(_ASKS_FOR_OUTPUT)):  # As in "How do I run it?"
+        return "question"
+    if kind == "add" and matches(_WANTS_A_FILE):
+        return "create"
     if kind in ("fix", "change") and _may_rename_a_file(progress):
         return "replace"  # That becomes a move if the old name is a file's.
     if kind == "change" and (matches(EVERYWHERE) or matches(r"(?i)\brename\b")):

@@ -93,7 +93,9 @@ async def test_a_question_cannot_change_a_file_or_be_answered_without_a_look():
     assert model.offers == [{"bash", "glob", "grep", "read"}, {"bash", "glob", "grep", "read", "finish"}]
 
 
-@pytest.mark.parametrize("task", ["How do I run a.sh to get a result?", "Is a.sh safe to run?", "What does a.sh do?"])
+@pytest.mark.parametrize(
+    "task", ["How do I run a.sh to get a result?", "Is it safe to run a.sh to get data?", "What does a.sh do?"]
+)
 async def test_a_question_about_a_program_need_not_run_it(task):
     model, _ = await do(task, "Run", finish(), files={"a.sh": "rm data\n"})
     assert "finish" in model.offers[0]
@@ -104,6 +106,11 @@ async def test_a_name_in_a_question_is_searched_for(name):
     files = {"a.js": f"// {name}\n", "b.js": f"// un{name}\n"}
     model, _ = await do(f"Which file has {name}?", "Answer", finish(), files=files)
     assert "a.js:1:" in model.steps[0].messages[-1].text and "b.js" not in model.steps[0].messages[-1].text
+
+
+async def test_a_kind_of_file_is_not_searched_for_as_a_name():
+    _, result = await do("How many JavaScript files are there?", "Answer", call("glob", pattern="*"), finish())
+    assert made_calls(result) == [("glob", "*")]
 
 
 async def test_a_name_in_a_general_question_is_not_searched_for():
@@ -144,6 +151,7 @@ async def test_there_is_no_finish_right_after_an_error_or_before_a_change():
         ("a.txt has the wrong name, which is b.md", "Fix", [{"old": "a.txt", "new": "b.md"}]),
         ("The file name a.txt has a typo, it is b.txt", "Change", [{"old": "a.txt", "new": "b.txt"}]),
         ("What does a.txt print?", "Run", []),
+        ("Rename a.txt to have a .md extension", "Rename", [{"old": "a.txt", "new": "a.md"}]),
         ("Please move a.txt to old/", "Create", []),
     ],
 )
@@ -186,6 +194,12 @@ async def test_a_script_that_the_shell_cannot_start_is_tried_with_an_interpreter
     assert [each for _, each in made_calls(result)] == [command, *again]
 
 
+async def test_a_script_gets_no_interpreter_if_the_user_has_not_asked_for_a_run():
+    replies = call("bash", command="a.sh"), call("bash", command="rm a.sh"), finish()
+    await do("Delete a.sh", "Delete", *replies, files={"a.sh": "touch ran\n"})
+    assert not Path("ran").exists()
+
+
 async def test_a_command_with_an_added_interpreter_needs_its_own_approval():
     allowed = {"approvals.allow.command": ["./a.sh"]}
     replies = call("bash", command="./a.sh"), finish()
@@ -214,14 +228,32 @@ async def test_a_fix_is_tested_and_asked_for_again_with_the_failure():
     assert all(f"got {n}" in each.messages[-1].text for n, each in enumerate(model.questions, 1))
 
 
-@pytest.mark.parametrize(("blame", "paths"), [("", ["lib.sh"]), ("The test is outdated.", ["test_lib.sh", "lib.sh"])])
-async def test_the_failing_test_is_not_offered_for_a_change_unless_the_user_blames_it(blame, paths):
+@pytest.mark.parametrize(
+    ("blame", "is_offered"),
+    [
+        ("", False),
+        ("The test is right, and the code is wrong.", False),
+        ("The test is outdated.", True),
+        ("The test in test_lib.sh is wrong.", True),
+        ("test_lib.sh is wrong.", True),
+        ("Fix the expected value.", True),
+    ],
+)
+async def test_the_failing_test_is_not_offered_for_a_change_unless_the_user_blames_it(blame, is_offered):
     check = 'source ./lib.sh\ntest $answer = 2 || { echo "$0: assertion failed"; exit 1; }\n'
     test, fix = call("bash", command="bash test_lib.sh"), {"path": "lib.sh", "old_line": "1", "new_lines": "2"}
     files = {"lib.sh": "answer=1\n", "test_lib.sh": check}
     model, _ = await do(f"bash test_lib.sh fails. {blame}", "Fix", test, fix, test, finish(), files=files)
-    assert model.questions[0].schema["properties"]["path"]["enum"] == [*paths, "another file"]
+    assert ("test_lib.sh" in model.questions[0].schema["properties"]["path"]["enum"]) == is_offered
     assert check in model.questions[0].messages[-1].text
+
+
+async def test_an_edit_that_did_not_help_is_not_made_a_second_time():
+    test, again = call("bash", command="grep -q 3 app.py"), {"path": "app.py", "new_content": "port = 3"}
+    back = CHANGE | {"old_line": "port = 2", "new_lines": "port = 1"}
+    replies = test, CHANGE, test, back, test, CHANGE, again, test, finish()
+    await do("Make the test of app.py pass", "Fix", *replies, files={"app.py": "port = 1\n"})
+    assert Path("app.py").read_text() == "port = 3\n"
 
 
 async def test_a_fix_by_write_is_tested_too():
@@ -236,8 +268,9 @@ async def test_a_fix_is_made_though_its_test_may_not_run():
     assert "port = 2" in Path("app.py").read_text()
 
 
-async def test_a_program_that_the_user_has_not_run_need_not_be_run():
-    model, _ = await do("Fix the port in app.py", "Fix", CHANGE, finish(), files={"app.py": SETTINGS})
+@pytest.mark.parametrize("task", ["Fix the port in app.py", "app.py ends with a typo", "app.py throws away a port"])
+async def test_a_program_that_the_user_has_not_run_need_not_be_run(task):
+    model, _ = await do(task, "Fix", CHANGE, finish(), files={"app.py": SETTINGS})
     assert "finish" in model.offers[0]
 
 
@@ -293,6 +326,14 @@ async def test_the_uses_of_a_name_follow_if_an_edit_renames_its_definition(task,
     files = {"a.py": "MODE = slow\ndef calc():\n    pass\n", "b.py": "calc(MODE, slow)\n"}
     await do(task, "Change", {"path": "a.py", "old_line": old, "new_lines": new}, finish(), files=files)
     assert (Path("a.py").read_text(), Path("b.py").read_text()) == (files["a.py"].replace(old, new), use)
+
+
+@pytest.mark.parametrize("other", ["json.load(file)\n", "def load():\n    pass\n", "save = load\n"])
+async def test_a_word_with_a_second_meaning_is_renamed_only_where_the_model_says(other):
+    change = {"path": "a.py", "old_line": "def load():", "new_lines": "def save():"}
+    files = {"a.py": "def load():\n    pass\n", "b.py": other}
+    await do("load in a.py should be save, see b.py", "Change", change, finish(), files=files)
+    assert Path("b.py").read_text() == other
 
 
 async def test_everywhere_wins_over_a_file_that_the_task_names():
@@ -360,6 +401,8 @@ async def test_a_write_cannot_drop_the_lines_of_a_file(encoding):
 async def test_a_new_file_is_asked_for_and_a_poem_is_not_a_file():
     await do("Make a.txt", "Create", {"path": "a.txt", "content": "```text\none\n```"}, finish())
     assert Path("a.txt").read_text() == "one\n"
+    await do("I need a b.txt listing two", "Add", {"path": "b.txt", "content": "two"}, finish())
+    assert Path("b.txt").read_text() == "two\n"
     assert (await do("Write a haiku", "Create", finish("Rain.")))[1].text == "Rain."
 
 
