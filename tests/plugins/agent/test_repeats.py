@@ -37,7 +37,7 @@ async def outcome(*replies, **keywords):
     [
         ([MISS], 5, [4, 5]),
         ([LOOK], 10, [4, 10]),
-        ([[LOOK, MISS], [MISS, LOOK]], 10, [4, 10]),
+        ([[LOOK, MISS], [MISS, LOOK]], 5, [4, 5]),
         ([LOOK, MISS], 10, [7, 9]),
         ([calls("glob", pattern="*", path="."), calls("glob", path=".", pattern="*")], 10, [4, 10]),
         ([calls("glob", pattern=each) for each in "abc"], 30, [10, 28]),
@@ -53,6 +53,18 @@ async def test_a_model_that_heeds_the_note_finishes_and_the_session_replays():
         result = await harness.run("go")
     assert model.requests[-1].messages[-1].text.startswith("You made the same glob call 3 times")
     assert (await replay(result.session_id, Flags("base"))).difference is None
+
+
+async def test_the_note_names_the_failing_call_of_a_reply():
+    harness, model = scripted(*[[LOOK, MISS]] * 3, "done")
+    async with harness:
+        await harness.run("go")
+    assert model.requests[-1].messages[-1].text.startswith("The same read call has failed 3 times")
+
+
+async def test_a_call_may_keep_failing_beside_a_call_that_waits():
+    plugins = [tool("wait_for_ci", lambda: "running")]
+    assert await outcome(*[[calls("wait_for_ci"), MISS]] * 12, "done", plugins=plugins) == ("completed", 13, [])
 
 
 async def test_polling_goes_on_while_the_result_changes():

@@ -39,19 +39,19 @@ class RepeatCounter:
             return
         if (count := self._count(step)) < 2:
             return
-        has_failed = all(result.is_error for _, result in step)
-        if not has_failed and any(_is_waiting(call) for call, _ in step):
+        failed = [call for call, result in step if result.is_error]
+        if len(failed) < len(step) and any(_is_waiting(call) for call, _ in step):
             self.counts.clear()  # Polling may rightly see no change for a long time.
             return
-        most, call = limit if has_failed else 2 * limit, step[0][0]
+        most, call = (limit, failed[0]) if failed else (2 * limit, step[0][0])
         if count >= most:
-            what = "failing call" if has_failed else "call, with the same result,"
+            what = "failing call" if failed else "call, with the same result,"
             advice = "Give it a hint, in another message or with --continue."
             raise SeamlineError("REPEATED_CALL", f"the model made the same {what} {count} times. {advice}")
         if count > self.told_at and count in (TELL_AT, most - 1):
             name = one_line(call.name, 64)
             logger.info("The model has made the same call of %s %d times, and is told so.", name, count)
-            Notices.of(session, "limits").add("repeats", _describe(name, count, has_failed))
+            Notices.of(session, "limits").add("repeats", _describe(name, count, bool(failed)))
             self.told_at, self.read_until = count, history.seqs[-1]
 
     def _count(self, step: Sequence[tuple[ToolCall, ToolResult]]) -> int:
