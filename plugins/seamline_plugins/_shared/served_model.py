@@ -36,6 +36,7 @@ class _Servers:
 
     def __init__(self) -> None:
         self.locks: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.probe_ended: defaultdict[tuple[str, str], asyncio.Event] = defaultdict(asyncio.Event)
         self.silent_until: dict[tuple[str, str], float] = {}
 
 
@@ -74,9 +75,12 @@ async def _ask_server(llm: Llm, request: Request) -> ServedModel | None:
             return {}
 
     servers = llm.shared(_Servers)
+    if servers.locks[key].locked():  # The lock alone would let one session go on in each pass of a busy event loop.
+        await servers.probe_ended[key].wait()
     async with servers.locks[key]:  # Of many sessions that start together, only one waits for a silent server.
         if time.monotonic() < servers.silent_until.get(key, 0):
             return None
+        servers.probe_ended[key].clear()
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 if served := await _read_model(get, request.model):
@@ -85,6 +89,8 @@ async def _ask_server(llm: Llm, request: Request) -> ServedModel | None:
             return None
         except (TimeoutError, AttributeError, LookupError, TypeError, ValueError):
             logger.debug("the server did not describe its model", exc_info=True)
+        finally:
+            servers.probe_ended[key].set()
         servers.silent_until[key] = time.monotonic() + SILENT_SECONDS
         return None
 
