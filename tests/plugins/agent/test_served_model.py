@@ -1,3 +1,6 @@
+import asyncio
+from dataclasses import replace
+
 import pytest
 
 from rig import local_servers as servers
@@ -89,3 +92,22 @@ async def test_a_vendors_model_is_not_asked_about(model):
 )
 def test_only_a_server_of_ones_own_counts_as_self_hosted(route, url, expected):
     assert module._is_self_hosted(route, url) == expected
+
+
+async def test_sessions_that_wait_for_a_silent_server_go_on_together(model):
+    def ask(ctx):
+        async def step(step, next):
+            async def ask_once():
+                await served_model(ctx.llm, replace(step.template, model="other", session=None))
+                finished.append(None)
+                await asyncio.sleep(0)
+                counts.append(len(finished))
+
+            await asyncio.gather(*(ask_once() for _ in range(20)))
+            return await next(step)
+
+        ctx.on("agent/step", step)
+
+    finished, counts = [], []
+    await run(plugins=[plugin(ask, "llm")], **model.keywords)
+    assert counts == [20] * 20
