@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -11,14 +12,15 @@ from pydantic import Field
 from seamline import Context, PluginConfig, hookimpl
 from seamline._util import Json, event_types, logger
 from seamline.agent import Step, Turn
+from seamline.fs import Fs
 from seamline.llm import LlmError, Message, Reply, Request, ToolResult
 from seamline.tools import Call
 from seamline_plugins._shared.observations import observe
 from seamline_plugins._shared.served_model import served_model
 from seamline_plugins._shared.window import drop_last_reply
 from seamline_plugins.agent.constrained_calls import memory, signs
-from seamline_plugins.agent.constrained_calls.progress import BLIND_REFUSAL, Progress
-from seamline_plugins.agent.constrained_calls.signs import BAD_CALL, BLIND_EDIT, NO_TOOLS, TEXT_CALL, Sign
+from seamline_plugins.agent.constrained_calls.progress import REFUSED, SHELLS, Progress
+from seamline_plugins.agent.constrained_calls.signs import BAD_CALL, BAD_SYNTAX, BLIND_EDIT, NO_TOOLS, TEXT_CALL, Sign
 
 if TYPE_CHECKING:
     from seamline_plugins.agent.constrained_calls.steps import ConstrainedTurn
@@ -30,6 +32,7 @@ SMALL_MODEL_PARAMETERS = 10e9
 REMEMBERED, SETTING = "remembered", "setting"
 
 NextStep = Callable[[Step], Awaitable[Reply]]
+Confirm = Callable[[], Awaitable[object]]
 
 
 class Config(PluginConfig):
@@ -55,8 +58,7 @@ class _SessionState:
         self.steered_turn = 0  # The last turn in which the user sent a second message.
         self.is_constrained = False  # Whether the running step is constrained.
         self.ordinary_step: tuple[Step, _Mode] | None = None  # The running step, if a call in it may cause a switch.
-        self.blind_reply: Message | None = None  # The reply with the latest blind edit.
-        self.blind_call = ""  # The id of that edit.
+        self.refused: tuple[Message | None, str] | None = None  # The reply and the id of the call that caused a switch.
 
 
 class ConstrainedCalls:
@@ -87,7 +89,7 @@ class ConstrainedCalls:
 
     def _was_refused_before_any_change(self, step: Step, reply: Reply, state: _SessionState) -> bool:
         """Return whether the reply was refused whole, before any change. Later, a refusal shows what is undone."""
-        is_refused = reply.message.tool_calls[0].id == state.blind_call
+        is_refused = state.refused is not None and reply.message.tool_calls[0].id == state.refused[1]
         return is_refused and not Progress(step.session.history, self.ctx.tools).changes
 
     async def _ordinary_step(self, step: Step, next: NextStep, mode: _Mode) -> Reply:
@@ -121,8 +123,13 @@ class ConstrainedCalls:
             mode.is_on = mode.is_on_trial = True
         return mode
 
-    async def _switch_on(self, step: Step, mode: _Mode, sign: Sign | None, path: str | None = None) -> bool:
-        """Switch at any sign from a small model. Another model may slip, so it must botch two calls in a row."""
+    async def _switch_on(
+        self, step: Step, mode: _Mode, sign: Sign | None, subject: str = "", confirm: Confirm | None = None
+    ) -> bool:
+        """Switch at any sign from a small model. Another model may slip, so it must botch two calls in a row.
+
+        `confirm` looks at the files, so it runs only for a model that would be switched.
+        """
         previous, mode.sign = mode.sign, sign
         if not sign:
             return False
@@ -130,20 +137,14 @@ class ConstrainedCalls:
 
         async def look() -> Json | None:
             found = await self._look(step, is_certain)
-            return found if found and (path is None or await self._exists(step, path)) else None
+            return found if found and (not confirm or await confirm()) else None
 
-        if not await observe(step.session, f"switch-at-step-{step.number}" + (f"-for-{path}" if path else ""), look):
+        if not await observe(step.session, f"switch-at-step-{step.number}" + f"-for-{subject}" * bool(subject), look):
             return False
         logger.warning("%s %s, so its calls are now constrained.", _full_name(step.template), sign.description)
         _log(step, True, sign.reason)
         mode.is_on = mode.is_on_trial = True
         return True
-
-    async def _exists(self, step: Step, path: str) -> bool:
-        from seamline_plugins.agent.constrained_calls.files import exists
-
-        fs = self.ctx.service("fs", self.ctx.tools.branch)
-        return bool(fs and await exists(fs, step.session, path))
 
     async def _look(self, step: Step, is_certain: bool) -> Json | None:
         request, llm = step.template, self.ctx.llm
@@ -189,28 +190,32 @@ class ConstrainedCalls:
         await next(turn)
         turn.session.memo(self, _SessionState).steered_turn = turn.session.history.turn
 
-    async def check_edit(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        """Switch at a blind edit, and refuse that edit and the later calls of its reply."""
-        state = call.session.memo(self, _SessionState)
-        if not state.ordinary_step:
-            return await next(call)
-        step, mode = state.ordinary_step
-        if not (state.blind_reply and state.blind_reply is _last_reply(call)):
-            path = signs.find_blind_edit(call)
-            if not (path and (mode.is_on or await self._switch_on(step, mode, BLIND_EDIT, path))):
-                return await next(call)
-            state.blind_reply, state.blind_call = _last_reply(call), call.id
-        return call.result(BLIND_REFUSAL, is_error=True)
+    async def check_call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
+        """Refuse a small model's change that would damage a file, and the later calls of an ordinary reply."""
+        state, reason = call.session.memo(self, _SessionState), None
+        if state.ordinary_step and state.refused and state.refused[0] is _last_reply(call):
+            reason = "An earlier call was refused."
+        elif call.name in ("edit", "write", *SHELLS) and (fs := self.ctx.service("fs", self.ctx.tools.branch)):
+            from seamline_plugins.agent.constrained_calls.files import explain_bad_syntax, explain_loss
 
-    async def check_write(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        if call.name == "write" and call.session.memo(self, _SessionState).is_constrained:
-            from seamline_plugins.agent.constrained_calls.files import explain_loss
+            if state.is_constrained:
+                if loss := await explain_loss(fs, call):
+                    return call.result(loss, is_error=True)
+                reason = await explain_bad_syntax(fs, call)
+            elif state.ordinary_step and (reason := await self._switch_at_change(fs, call, *state.ordinary_step)):
+                state.refused = _last_reply(call), call.id
+        return call.result(f"{REFUSED} {reason}", is_error=True) if reason else await next(call)
 
-            fs = self.ctx.service("fs", self.ctx.tools.branch)
-            path, content = (str(call.input.get(name, "")) for name in ("path", "content"))
-            if fs and (loss := await explain_loss(fs, call.session, path, content)):
-                return call.result(loss, is_error=True)
-        return await next(call)
+    async def _switch_at_change(self, fs: Fs, call: Call, step: Step, mode: _Mode) -> str | None:
+        """Switch if the call is a sign, and return why the call is refused."""
+        from seamline_plugins.agent.constrained_calls.files import exists, explain_bad_syntax
+
+        path, explain = signs.find_blind_edit(call), partial(explain_bad_syntax, fs, call)
+        if path and await self._switch_on(step, mode, BLIND_EDIT, path, partial(exists, fs, call.session, path)):
+            return "Read a file before you change it."
+        if call.name not in SHELLS and await self._switch_on(step, mode, BAD_SYNTAX, f"call-{call.id}", explain):
+            return await explain()
+        return None
 
     async def _remember(self, step: Step, is_on: bool) -> None:
         if self.config.remember_days and not step.session.history.recall(event_types.REPLAY_TURN):
@@ -225,8 +230,7 @@ def apply(ctx: Context, config: Config) -> None:
     constrained = ConstrainedCalls(ctx, config)
     ctx.on("agent/step", constrained.step)
     ctx.on("agent/steer", constrained.note_steering)
-    ctx.on("tools/call", constrained.check_edit)
-    ctx.on("tools/call", constrained.check_write)
+    ctx.on("tools/call", constrained.check_call)
 
 
 def _last_reply(call: Call) -> Message | None:

@@ -76,7 +76,7 @@ async def ask_for_edit(llm: Llm, step: Step, progress: Progress, kind: TaskKind,
         changed = text_edits.replace_line(content, answer["old_line"], answer["new_lines"], is_adding=is_adding)
         if changed is None and is_adding:  # The model has left out the line that it was to keep.
             changed = text_edits.insert_json_member(content, answer["old_line"], answer["new_lines"])
-    if changed is None or changed == content or text_edits.breaks_syntax(answer["path"], content, changed):
+    if changed is None or changed == content or text_edits.new_syntax_error(answer["path"], content, changed):
         return Plan(answer["explanation"], [])
     edit = text_edits.smallest_edit(content, changed)
     if renaming := _find_renaming(progress, edit["old"], edit["new"]):

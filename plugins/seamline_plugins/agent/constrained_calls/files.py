@@ -9,7 +9,9 @@ from contextlib import aclosing, suppress
 from seamline.fs import Fs
 from seamline.machine import encoding_of
 from seamline.sessions import Session
+from seamline.tools import Call
 from seamline_plugins._shared.result_size import max_result_characters
+from seamline_plugins.agent.constrained_calls.text_edits import PARSERS, new_syntax_error
 
 MAX_FILES = 8
 MAX_BYTES = 16_000
@@ -77,9 +79,26 @@ async def _read_unasked(fs: Fs, session: Session, path: str, max_bytes: int) -> 
     return None
 
 
-async def explain_loss(fs: Fs, session: Session, path: str, content: str) -> str | None:
-    """Return why `content` must not replace the file, which is that it lacks one of the file's lines."""
-    old = await _read_unasked(fs, session, path, MAX_COMPARED_BYTES) or ""
+async def explain_loss(fs: Fs, call: Call) -> str | None:
+    """Return why a `write` must not run, which is that its content lacks one of the file's lines."""
+    if call.name != "write":
+        return None
+    path, content = (str(call.input.get(name, "")) for name in ("path", "content"))
+    old = await _read_unasked(fs, call.session, path, MAX_COMPARED_BYTES) or ""
     if {*map(str.strip, old.splitlines())} <= {"", *map(str.strip, content.splitlines())}:
         return None
     return f"{path} was not written, since it exists and its lines would be lost. Use edit to change a part of it."
+
+
+async def explain_bad_syntax(fs: Fs, call: Call) -> str | None:
+    """Return why an `edit` or a `write` must not run, which is that the file could no longer be parsed."""
+    path, old, new, whole = (str(call.input.get(name, "")) for name in ("path", "old", "new", "content"))
+    if call.name not in ("edit", "write") or not path.endswith(tuple(PARSERS)):
+        return None
+    if not (content := await _read_unasked(fs, call.session, path, MAX_COMPARED_BYTES)):
+        return None
+    content = content.replace("\r\n", "\n")
+    if call.name == "edit" and not (old and (call.input.get("replace_all") or content.count(old) == 1)):
+        return None  # The tool has a better error, or finds a loose match.
+    error = new_syntax_error(path, content, whole if call.name == "write" else content.replace(old, new))
+    return error and f"{path} would get a syntax error ({error}). Make a change that keeps the file valid."

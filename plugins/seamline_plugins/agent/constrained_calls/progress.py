@@ -13,7 +13,7 @@ from seamline.tools import Tools
 
 SHELLS = ("bash", "pwsh")
 PLANNED = "planned_"  # The start of the id of a call that Seamline made for the model.
-BLIND_REFUSAL = "This call did not run. Read a file before you change it."
+REFUSED = "This call did not run."  # The start of the result of a change that would have damaged a file.
 NO_MATCHES = "No matches."  # A line of the result of `grep` or `glob`.
 TASK_CHARACTERS = 2000  # Guesses about a task read only this much, since the rest is usually pasted text.
 _NOTE = r"(?m)^\[.*\.\]\Z"  # `read` ends with a note if the text is not all of the file.
@@ -79,7 +79,7 @@ class Progress:
         self.edits: list[Action] = []  # The changes that are not commands.
         self.files: set[str] = set()  # The paths that were read.
         self.whole_files: dict[str, str] = {}  # The text of each file that was read in one page, and not edited since.
-        self.has_refused_edit = False  # Whether a blind edit was refused, with no change since.
+        self.has_refused_edit = False  # Whether a change was refused as damaging, with no change since.
         self.was_denied = False
         self.was_change_denied = False  # Whether a call other than a command was refused.
         self._has_run = False  # Whether a command has run since the last edit.
@@ -110,7 +110,7 @@ class Progress:
             self._has_run = True
         if result.is_error:
             self.failures.append(action)
-            self.has_refused_edit |= result.text == BLIND_REFUSAL
+            self.has_refused_edit |= result.text.startswith(REFUSED)
         elif call.name == "read":
             self.files.add(action.path)
             if len(call.input or ()) == 1 and result.text and not re.search(_NOTE, result.text):

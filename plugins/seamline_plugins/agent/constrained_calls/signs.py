@@ -2,14 +2,18 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
+from seamline._util import event_types
 from seamline.agent import Step
-from seamline.llm import LlmError, Reply, ToolResult
+from seamline.llm import LlmError, Reply, ToolCall, ToolResult
 from seamline.sessions import History
 from seamline.tools import Call, Tools
 from seamline_plugins._shared.text_calls import is_text_call
 from seamline_plugins.agent.constrained_calls.progress import (
+    NO_MATCHES,
     SHELLS,
     TASK_CHARACTERS,
     Progress,
@@ -30,6 +34,10 @@ EMPTY = Sign("empty", "gave no answer and made no call", True)
 TEXT_CALL = Sign("text-call", "wrote a call as text", True)
 NO_ACTION = Sign("no-action", "answered without doing the task", False)
 BLIND_EDIT = Sign("blind-edit", "tried to change a file without looking at it", False)
+BAD_SYNTAX = Sign("bad-syntax", "tried to make a change that breaks a file's syntax", False)
+STUCK = Sign("stuck", "keeps making calls that fail or find nothing new", False)
+
+STUCK_REPLIES = 3  # Two searches in a row that find nothing are common, and often right.
 
 _REFUSES_TOOLS = (
     r"(?i)(not|n't) support (tools|tool (use|calling)|function calling)\W*$|cannot take tools"
@@ -47,7 +55,7 @@ def sign_of_error(error: LlmError) -> Sign | None:
 
 def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
     if reply.message.tool_calls:
-        return None
+        return STUCK if _is_stuck(step.session.history) else None
     if not (text := reply.message.text).strip():
         return EMPTY if reply.finish == "stop" else None
     if is_text_call(text, step.request):
@@ -65,6 +73,42 @@ def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
         return NO_ACTION  # A list of files does not say what is in them.
     has_only_explained = not progress.actions or "```" in text or reply.finish == "length"
     return NO_ACTION if has_only_explained and (is_an_order or progress.is_about_the_workspace) else None
+
+
+def _is_stuck(history: History) -> bool:
+    """Return whether the model has repeated a failing call, or has got nothing from its last replies.
+
+    A command that fails tells the model something, and a call that is denied would be denied under constraints too.
+    """
+    steps = [*islice(_latest_steps(history), STUCK_REPLIES + 1)]
+    failed = [[call for call, result in step if result.is_error and call.name not in SHELLS] for step in steps]
+    if any(failed):
+        denied = {each.get("id") for each in history.recall(event_types.TOOL_DENIED)}
+        failed = [[call for call in calls if call.id not in denied] for calls in failed]
+    if steps[1:] and set.intersection(*({(call.name, call.arguments) for call in calls} for calls in failed[:2])):
+        return True
+
+    def is_wasted(age: int, call: ToolCall, result: ToolResult) -> bool:
+        if result.is_error or call.name not in ("read", "grep", "glob"):
+            return call in failed[age]
+        is_known = any(result.content == earlier.content for step in steps[age + 1 :] for _, earlier in step)
+        return is_known or (call.name != "read" and NO_MATCHES in result.text.splitlines())
+
+    recent = steps[:STUCK_REPLIES]
+    return len(recent) == STUCK_REPLIES and all(
+        is_wasted(age, *each) for age, step in enumerate(recent) for each in step
+    )
+
+
+def _latest_steps(history: History) -> Iterator[list[tuple[ToolCall, ToolResult]]]:
+    """Yield the calls and results of this turn's replies, from the latest reply back to one that has no calls."""
+    start, results = history.turn_start.seq if history.turn_start else 0, dict[str, ToolResult]()
+    for seq, message in zip(reversed(history.seqs), reversed(history.messages), strict=True):
+        if seq < start or (message.role == "assistant" and not message.tool_calls):
+            return
+        results |= {block.id: block for block in message.content if isinstance(block, ToolResult)}
+        if message.tool_calls:
+            yield [(call, results[call.id]) for call in message.tool_calls if call.id in results]
 
 
 def find_blind_edit(call: Call) -> str | None:

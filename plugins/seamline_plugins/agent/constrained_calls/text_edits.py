@@ -2,13 +2,17 @@
 
 import ast
 import json
+import posixpath
 import re
 import tomllib
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from difflib import SequenceMatcher
 
 from seamline._util import Json
+
+PARSERS: dict[str, Callable[[str], object]] = {".py": ast.parse, ".json": json.loads, ".toml": tomllib.loads}
 
 
 def replace_line(content: str, old: str, new: str, *, is_adding: bool = False) -> str | None:
@@ -125,22 +129,22 @@ def merge(content: str, rewritten: str, *, is_adding: bool = False) -> str | Non
     return "".join(before)
 
 
-def breaks_syntax(path: str, content: str, changed: str) -> bool:
-    """Return whether a file of Python, JSON or TOML could be parsed before the change, and cannot be now."""
-    return _can_parse(path, content) and not _can_parse(path, changed)
+def new_syntax_error(path: str, content: str, changed: str) -> str | None:
+    """Return the parser's error, if a file of Python, JSON or TOML could be parsed before the change and not after."""
+    error = _syntax_error(path, changed)
+    return error if error and not _syntax_error(path, content) else None
 
 
-def _can_parse(path: str, text: str) -> bool:
-    with suppress(ValueError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
-        match path.rpartition(".")[2]:
-            case "py":
-                ast.parse(text)
-            case "json":
-                json.loads(text)
-            case "toml":
-                tomllib.loads(text)
-        return True
-    return False
+def _syntax_error(path: str, text: str) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if parse := PARSERS.get(posixpath.splitext(path)[1]):
+                parse(text)
+    except SyntaxError as error:
+        return f"{error.msg}: line {error.lineno}"
+    except (ValueError, RecursionError, MemoryError) as error:
+        return str(error) or type(error).__name__
+    return None
 
 
 def smallest_edit(content: str, changed: str) -> Json:

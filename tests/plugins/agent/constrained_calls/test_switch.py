@@ -53,6 +53,10 @@ def remembered():
         ([calls("glob", pattern="*"), "Send me the error."], "It is slow, so fix app.ini", "no-action"),
         (["Use an editor."], "Turn off verbose logging", "no-action"),
         ([f"Like so:\n```\n{TEXT_CALL}\n```"], "go", "no-action"),
+        ([calls("grep", text="port")], "go", "stuck"),
+        ([[calls("grep", text="port"), calls("glob", pattern="*")]], "go", "stuck"),
+        ([calls("grep", pattern="a"), calls("read", path="absent"), calls("glob", pattern="*.py")], "go", "stuck"),
+        ([calls("glob", pattern=each) for each in ("*", "**", "app*", "*p*")], "go", "stuck"),
     ],
 )
 async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason, caplog):
@@ -63,7 +67,7 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
     assert (result.text, switches(result)) == ("done", [(True, reason)])
     assert [path.name for path in Path().glob("*.txt")] == ["made.txt"]
     assert "its calls are now constrained" in caplog.text
-    assert len(remembered()) == (reason not in ("no-action", "blind-edit"))
+    assert len(remembered()) == (reason not in ("no-action", "blind-edit", "stuck"))
     if isinstance(replies[-1], str) and replies[-1]:
         assert not any(json.dumps(replies[-1])[1:-1] in each.text for each in model.steps[0].messages)
 
@@ -86,12 +90,73 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
         ([calls("bash", command="echo hi > hello.txt"), "Made."], "Create hello.txt"),
         ([calls("bash", command="date > todo.txt"), "Ran."], "Run date > todo.txt"),
         ([calls("bash", command="echo milk | tee -a todo.txt"), "Added."], "Add milk to the list"),
+        ([calls("grep", pattern=each) for each in ("a1", "a2", "tea", "a3", "a4")] + ["Found."], "go"),
+        ([calls("bash", command=f"touch {each}") for each in "abcd"] + ["Made."], "go"),
+        ([calls("bash", command=each) for each in ("false", "false", "exit 2", "true")] + ["Ran."], "go"),
+        ([calls("read", path="a"), calls("write", path="a", content="1"), calls("read", path="a"), "Made."], "go"),
     ],
 )
 async def test_a_small_model_that_does_its_job_is_left_alone(replies, task):
     Path("todo.txt").write_text("tea\n")
     result = await run_on(SmallModel(ordinary=replies), task, approve="all")
     assert (result.text, switches(result)) == (replies[-1], [])
+
+
+async def test_calls_that_are_denied_are_no_sign():
+    replies = [calls("read", path="/etc/hostname")] * 3 + [calls("glob", pattern="*"), "I may not."]
+    assert switches(await run_on(SmallModel(ordinary=replies), approve="none")) == []
+
+
+async def test_the_failed_calls_of_an_earlier_turn_are_no_sign():
+    replies = calls("glob", pattern="*"), calls("read", path="absent")
+    with pytest.raises(TurnFailed) as failure:
+        await run_on(SmallModel(ordinary=replies), set={"agent-loop.max_steps": 2})
+    later = SmallModel(ordinary=[*reversed(replies), "Absent."])
+    assert switches(await run_on(later, resume=failure.value.result.session_id)) == []
+
+
+FILES = {"a.json": '{\r\n  "port": 1\r\n}\r\n', "a.py": "port = 1\n", "a.toml": "\ufeffport = 1\n"}
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"name": "edit", "old": "1", "new": "2 2"},
+        {"name": "edit", "old": "1\n", "new": "[\n", "replace_all": True},
+        {"name": "write", "content": "port = ["},
+    ],
+)
+async def test_a_small_models_change_that_breaks_the_syntax_is_refused_and_replays(name, change):
+    Path(name).write_bytes(FILES[name].encode())
+    arguments = {key: value for key, value in change.items() if key != "name"}
+    replies = (
+        calls("read", path=name),
+        [calls(change["name"], path=name, **arguments), calls("bash", command="touch x")],
+    )
+    result = await run_on(SmallModel(finish(), ordinary=replies), approve="all")
+    assert (Path(name).read_bytes(), switches(result)) == (FILES[name].encode(), [(True, "bad-syntax")])
+    assert not Path("x").exists() and not remembered()
+    assert (await replay(result.session_id, Flags("base", approve="all"))).difference is None
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "content"),
+    [("mock/large-70b", "a.json", "[1]"), ("mock/tiny-1b", "a.json", "[1,]"), ("mock/tiny-1b", "a.txt", "[1]")],
+)
+async def test_the_syntax_is_not_checked_for_a_large_model_or_a_file_that_was_not_valid(model, name, content):
+    Path(name).write_text(content)
+    replies = calls("read", path=name), calls("edit", path=name, old="[1", new="[[1"), "Done."
+    result = await run_on(SmallModel(ordinary=replies), name=model)
+    assert (Path(name).read_text(), switches(result)) == (f"[{content}", [])
+
+
+async def test_a_constrained_edit_that_breaks_the_syntax_is_refused_with_the_parsers_error():
+    Path("a.json").write_text("[1]")
+    edits = (call("edit", path="a.json", old="1", new=new) for new in ("2,", "2"))
+    await run_on(model := SmallModel(*edits, finish()), set=ALWAYS)
+    assert Path("a.json").read_text() == "[2]" and "finish" not in model.offers[1]
+    assert any("a.json would get a syntax error" in each.text for each in model.steps[1].messages)
 
 
 BLIND = calls("edit", path="app.ini", old="port", new="8080")
