@@ -4,7 +4,6 @@ import asyncio
 import ipaddress
 import re
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -35,8 +34,7 @@ class _Servers:
     """What all the sessions of a process share, by route and model."""
 
     def __init__(self) -> None:
-        self.locks: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
-        self.probe_ended: defaultdict[tuple[str, str], asyncio.Event] = defaultdict(asyncio.Event)
+        self.probes: dict[tuple[str, str], asyncio.Future[ServedModel | None]] = {}  # Those that are running.
         self.silent_until: dict[tuple[str, str], float] = {}
 
 
@@ -75,23 +73,30 @@ async def _ask_server(llm: Llm, request: Request) -> ServedModel | None:
             return {}
 
     servers = llm.shared(_Servers)
-    if servers.locks[key].locked():  # The lock alone would let one session go on in each pass of a busy event loop.
-        await servers.probe_ended[key].wait()
-    async with servers.locks[key]:  # Of many sessions that start together, only one waits for a silent server.
-        if time.monotonic() < servers.silent_until.get(key, 0):
-            return None
-        servers.probe_ended[key].clear()
-        try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                if served := await _read_model(get, request.model):
-                    return served
-        except SeamlineError:  # The server is down, and may be up by the next turn.
-            return None
-        except (TimeoutError, AttributeError, LookupError, TypeError, ValueError):
-            logger.debug("the server did not describe its model", exc_info=True)
-        finally:
-            servers.probe_ended[key].set()
-        servers.silent_until[key] = time.monotonic() + SILENT_SECONDS
+    while probe := servers.probes.get(key):  # Sessions that start together share one answer.
+        await asyncio.wait([probe])
+        if not probe.cancelled():
+            return probe.result()
+    if time.monotonic() < servers.silent_until.get(key, 0):
+        return None
+    probe = servers.probes[key] = asyncio.get_running_loop().create_future()
+    try:
+        probe.set_result(await _probe(get, request.model))
+        if not probe.result():
+            servers.silent_until[key] = time.monotonic() + SILENT_SECONDS
+    except SeamlineError:  # The server is down, and may be up by the next turn.
+        probe.set_result(None)
+    finally:
+        servers.probes.pop(key).cancel()  # If this session was cancelled, a waiting session asks in its place.
+    return probe.result()
+
+
+async def _probe(get: Get, id: str) -> ServedModel | None:
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            return await _read_model(get, id)
+    except (TimeoutError, AttributeError, LookupError, TypeError, ValueError):
+        logger.debug("the server did not describe its model", exc_info=True)
         return None
 
 

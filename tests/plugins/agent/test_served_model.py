@@ -94,20 +94,22 @@ def test_only_a_server_of_ones_own_counts_as_self_hosted(route, url, expected):
     assert module._is_self_hosted(route, url) == expected
 
 
-async def test_sessions_that_wait_for_a_silent_server_go_on_together(model):
+@pytest.mark.parametrize("is_silent", [False, True])
+@pytest.mark.parametrize("cancelled", [0, 1])
+async def test_sessions_that_start_together_share_a_probe_even_if_its_owner_is_cancelled(model, is_silent, cancelled):
     def ask(ctx):
         async def step(step, next):
-            async def ask_once():
-                await served_model(ctx.llm, replace(step.template, model="other", session=None))
-                finished.append(None)
-                await asyncio.sleep(0)
-                counts.append(len(finished))
-
-            await asyncio.gather(*(ask_once() for _ in range(20)))
+            request = replace(step.template, session=None)
+            tasks = [asyncio.create_task(served_model(ctx.llm, request)) for _ in range(20)]
+            await asyncio.sleep(0)
+            for task in tasks[:cancelled]:
+                task.cancel()
+            answers.extend(await asyncio.gather(*tasks[cancelled:]))
             return await next(step)
 
         ctx.on("agent/step", step)
 
-    finished, counts = [], []
-    await run(plugins=[plugin(ask, "llm")], **model.keywords)
-    assert counts == [20] * 20
+    answers, model.pages = [], {} if is_silent else servers.ollama(8192)
+    await run(plugins=[plugin(ask, "llm")], set={"context-window.disabled": True}, **model.keywords)
+    assert {each and each.window for each in answers} == {None if is_silent else 8192}
+    assert len(model.probes) == (1 if is_silent else 3)
