@@ -5,8 +5,10 @@ from __future__ import annotations
 import heapq
 import json
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +19,7 @@ MAX_ENTRIES = 5000  # The most entries that are read in all.
 MAX_CHILDREN = 2000  # The most that are read from the workspace itself. For a subfolder, it is a quarter of this.
 MAX_INDEX_BYTES = 256 << 10  # A larger index is not read, so tracked files that match an ignore rule are left out.
 MAX_EXCLUDE_BYTES = 64 << 10
+SETTLED_SECONDS = 2  # The coarsest timestamps, those of FAT, have steps of two seconds.
 
 
 def system_name() -> str:
@@ -42,21 +45,20 @@ def list_top_levels(workspace: str, max_bytes: int) -> tuple[list[str], bool]:
         _, depth, folder, rules = heapq.heappop(pending)
         limit = MAX_CHILDREN // 4 if folder else MAX_CHILDREN
         try:
-            with os.scandir(root + folder) as entries:
-                children = [each.name + "/" * each.is_dir(follow_symlinks=False) for each in islice(entries, limit)]
+            children = _children(root + folder, limit)
         except OSError:
             continue
         unread -= len(children)
         if folder and len(children) == limit:
             continue
-        rules = _enter(rules, root + folder) if {".git", ".git/", ".gitignore"}.intersection(children) else rules
+        rules = _enter(rules, root + folder) if children.keys() & {".git", ".git/", ".gitignore"} else rules
         left, fits = room + (line_bytes(folder) if folder else 0), len(children) < limit
         taken = {}
         for name, inner_rules in _unignored(root, folder, children, rules):
-            if line_bytes(name) > left:
+            if (size := line_bytes(name)) > left:
                 fits = False
                 break
-            left -= line_bytes(name)
+            left -= size
             taken[name] = inner_rules
         if not folder:
             is_cut = not fits
@@ -71,9 +73,28 @@ def list_top_levels(workspace: str, max_bytes: int) -> tuple[list[str], bool]:
     return sorted(names), is_cut
 
 
-def _unignored(root: str, folder: str, children: list[str], rules: FolderRules) -> Iterator[tuple[str, FolderRules]]:
-    """Yield the children that git would not ignore, with the rules inside them. Those that say most come first."""
-    for child in sorted(children, key=lambda name: (name.startswith("."), not name.endswith("/"), name)):
+def _children(folder: str, limit: int) -> dict[str, None]:
+    """Return the names in a folder, as keys. Those that say most come first.
+
+    Sessions that start in the same second share one reading. The time of a recent change is too coarse to rely on.
+    """
+    changed, now = os.stat(folder).st_ctime, time.time()
+    read = _read_children if now - changed > SETTLED_SECONDS else _read_children.__wrapped__
+    return read(folder, limit, (changed, int(now)))
+
+
+@lru_cache(maxsize=64)
+def _read_children(folder: str, limit: int, version: object) -> dict[str, None]:
+    with os.scandir(folder) as entries:
+        names = [each.name + "/" * each.is_dir(follow_symlinks=False) for each in islice(entries, limit)]
+    return dict.fromkeys(sorted(names, key=lambda name: (name.startswith("."), not name.endswith("/"), name)))
+
+
+def _unignored(
+    root: str, folder: str, children: Iterable[str], rules: FolderRules
+) -> Iterator[tuple[str, FolderRules]]:
+    """Yield the children that git would not ignore, with the rules inside them."""
+    for child in children:
         if child.rstrip("/") == ".git":
             continue
         if not rules.is_ignored(path := root + folder + child):

@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -190,3 +191,20 @@ async def test_a_new_date_survives_compaction(set_day):
 async def test_a_session_without_the_row_still_replays():
     id, _ = await turn(patch=patch("plugins: [{id: environment, disabled: true}]"))
     assert (await replay(id, Flags("base"))).difference is None
+
+
+def test_listings_of_a_settled_folder_share_a_reading_for_a_second_unless_the_folder_changes(box, monkeypatch):
+    def listed(at):
+        monkeypatch.setattr(overview, "time", SimpleNamespace(time=lambda: at))
+        return overview.list_top_levels(str(box.work), 800)[0], len(opened)
+
+    (box.work / "a").touch()
+    opened, scandir, now = [], os.scandir, int(box.work.stat().st_ctime)
+    monkeypatch.setattr(os, "scandir", lambda path: opened.append(path) or scandir(path))
+    times = now + 1, now + 1, now + 60, now + 60.5, now + 61
+    assert [listed(each) for each in times] == [(["a"], count) for count in (1, 2, 3, 3, 4)]
+    changed = box.work.stat().st_ctime
+    (box.work / "b").touch()
+    while box.work.stat().st_ctime == changed:
+        os.utime(box.work)
+    assert listed(now + 61) == (["a", "b"], 5)
