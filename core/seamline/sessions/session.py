@@ -247,7 +247,9 @@ class Session:
 
     async def permit(self, permit: Permit) -> None:
         """Return if the permit is granted, perhaps after asking the user. Otherwise raise `Denied`."""
-        permit = replace(permit, agent=permit.agent or self.agent, session=self)
+        await self._require(replace(permit, agent=permit.agent or self.agent, session=self))
+
+    async def _require(self, permit: Permit) -> None:
         try:
             with self._waits.in_middleware(), PluginCode():
                 for ancestor in self.ancestors:  # Whatever is denied to a session is denied to its subagents.
@@ -272,7 +274,7 @@ class Session:
     async def allows(self, permit: Permit) -> bool:
         """Return whether the permit is granted without asking the user."""
         try:
-            await self.permit(replace(permit, may_ask=False))
+            await self._require(replace(permit, agent=permit.agent or self.agent, session=self, may_ask=False))
         except Denied:
             return False
         return True
