@@ -48,11 +48,11 @@ async def served_model(llm: Llm, request: Request, *, refresh: bool = False) -> 
         request.session.memo(ServedModel, dict) if request.session else {}
     )
     if refresh or key not in known:
-        known[key] = await _ask_server(llm, request) or known.get(key)
+        known[key] = await _ask_server(llm, request, refresh) or known.get(key)
     return known[key]
 
 
-async def _ask_server(llm: Llm, request: Request) -> ServedModel | None:
+async def _ask_server(llm: Llm, request: Request, refresh: bool) -> ServedModel | None:
     key = request.route, request.model
     if Recording.ROUTE in llm.routes or request.route not in llm.routes:
         return None
@@ -73,9 +73,10 @@ async def _ask_server(llm: Llm, request: Request) -> ServedModel | None:
             return {}
 
     servers = llm.shared(_Servers)
+    too_old = servers.probes.get(key) if refresh else None  # It may have begun before the model was loaded.
     while probe := servers.probes.get(key):  # Sessions that start together share one answer.
         await asyncio.wait([probe])
-        if not probe.cancelled():
+        if not (probe.cancelled() or probe is too_old):
             return probe.result()
     if time.monotonic() < servers.silent_until.get(key, 0):
         return None

@@ -12,14 +12,14 @@ from pydantic import Field
 from seamline import Context, PluginConfig, hookimpl
 from seamline._util import Json, event_types, logger
 from seamline.agent import Step, Turn
-from seamline.fs import Fs
-from seamline.llm import LlmError, Message, Reply, Request, ToolResult
-from seamline.tools import Call
+from seamline.fs import Fs, Write
+from seamline.llm import LlmError, Reply, Request, ToolResult
+from seamline.tools import Call, ToolError
 from seamline_plugins._shared.observations import observe
 from seamline_plugins._shared.served_model import served_model
 from seamline_plugins._shared.window import drop_last_reply
 from seamline_plugins.agent.constrained_calls import memory, signs
-from seamline_plugins.agent.constrained_calls.progress import REFUSED, SHELLS, Progress
+from seamline_plugins.agent.constrained_calls.progress import REFUSED, Progress
 from seamline_plugins.agent.constrained_calls.signs import BAD_CALL, BAD_SYNTAX, BLIND_EDIT, NO_TOOLS, TEXT_CALL, Sign
 
 if TYPE_CHECKING:
@@ -58,7 +58,9 @@ class _SessionState:
         self.steered_turn = 0  # The last turn in which the user sent a second message.
         self.is_constrained = False  # Whether the running step is constrained.
         self.ordinary_step: tuple[Step, _Mode] | None = None  # The running step, if a call in it may cause a switch.
-        self.refused: tuple[Message | None, str] | None = None  # The reply and the id of the call that caused a switch.
+        self.call: Call | None = None  # The latest call of the running step. Calls that write run one at a time.
+        self.refused_call = ""  # The id of the call that has caused a switch in the running step.
+        self.originals: dict[str, str] = {}  # The text of files before the running step changed them, by path.
 
 
 class ConstrainedCalls:
@@ -70,6 +72,7 @@ class ConstrainedCalls:
         if not step.template.tools:
             return await next(step)
         state, name = step.session.memo(self, _SessionState), _full_name(step.template)
+        state.call, state.refused_call, state.originals = None, "", {}
         mode = state.modes.get(name) or state.modes.setdefault(name, await self._first_mode(step))
         if mode.is_on:
             return await self._constrained_step(step, next, mode)
@@ -89,7 +92,7 @@ class ConstrainedCalls:
 
     def _was_refused_before_any_change(self, step: Step, reply: Reply, state: _SessionState) -> bool:
         """Return whether the reply was refused whole, before any change. Later, a refusal shows what is undone."""
-        is_refused = state.refused is not None and reply.message.tool_calls[0].id == state.refused[1]
+        is_refused = reply.message.tool_calls[0].id == state.refused_call
         return is_refused and not Progress(step.session.history, self.ctx.tools).changes
 
     async def _ordinary_step(self, step: Step, next: NextStep, mode: _Mode) -> Reply:
@@ -191,31 +194,45 @@ class ConstrainedCalls:
         turn.session.memo(self, _SessionState).steered_turn = turn.session.history.turn
 
     async def check_call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        """Refuse a small model's change that would damage a file, and the later calls of an ordinary reply."""
-        state, reason = call.session.memo(self, _SessionState), None
-        if state.ordinary_step and state.refused and state.refused[0] is _last_reply(call):
-            reason = "An earlier call was refused."
-        elif call.name in ("edit", "write", *SHELLS) and (fs := self.ctx.service("fs", self.ctx.tools.branch)):
-            from seamline_plugins.agent.constrained_calls.files import explain_bad_syntax, explain_loss
+        """Refuse a blind edit, a write that loses lines, and the calls that follow a switch in the same reply."""
+        state = call.session.memo(self, _SessionState)
+        state.call = call
+        if state.ordinary_step and state.refused_call:
+            return call.result(f"{REFUSED} An earlier call was refused.", is_error=True)
+        if state.ordinary_step and (path := signs.find_blind_edit(call)):
+            step, mode = state.ordinary_step
+            if await self._switch_on(step, mode, BLIND_EDIT, path, partial(self._exists, step, path)):
+                state.refused_call = call.id
+                return call.result(f"{REFUSED} Read a file before you change it.", is_error=True)
+        if state.is_constrained and call.name == "write" and (fs := self._fs()):
+            from seamline_plugins.agent.constrained_calls.files import explain_loss
 
-            if state.is_constrained:
-                if loss := await explain_loss(fs, call):
-                    return call.result(loss, is_error=True)
-                reason = await explain_bad_syntax(fs, call)
-            elif state.ordinary_step and (reason := await self._switch_at_change(fs, call, *state.ordinary_step)):
-                state.refused = _last_reply(call), call.id
-        return call.result(f"{REFUSED} {reason}", is_error=True) if reason else await next(call)
+            if loss := await explain_loss(fs, call):
+                return call.result(loss, is_error=True)
+        return await next(call)
 
-    async def _switch_at_change(self, fs: Fs, call: Call, step: Step, mode: _Mode) -> str | None:
-        """Switch if the call is a sign, and return why the call is refused."""
-        from seamline_plugins.agent.constrained_calls.files import exists, explain_bad_syntax
+    async def check_syntax(self, write: Write, next: Callable[[Write], Awaitable[None]]) -> None:
+        """Refuse a change that breaks a file's syntax. Here the change is approved, and its exact outcome is known."""
+        state = write.session.memo(self, _SessionState)
+        if not (state.call and state.call.name in ("edit", "write") and (fs := self._fs())):
+            return await next(write)
+        from seamline_plugins.agent.constrained_calls.files import explain_bad_syntax
 
-        path, explain = signs.find_blind_edit(call), partial(explain_bad_syntax, fs, call)
-        if path and await self._switch_on(step, mode, BLIND_EDIT, path, partial(exists, fs, call.session, path)):
-            return "Read a file before you change it."
-        if call.name not in SHELLS and await self._switch_on(step, mode, BAD_SYNTAX, f"call-{call.id}", explain):
-            return await explain()
-        return None
+        call, explain = state.call, partial(explain_bad_syntax, fs, self.ctx.tools, state.call, write, state.originals)
+        if state.ordinary_step and await self._switch_on(*state.ordinary_step, BAD_SYNTAX, f"call-{call.id}", explain):
+            state.refused_call = call.id
+        if (state.is_constrained or state.refused_call == call.id) and (problem := await explain()):
+            raise ToolError(f"{REFUSED} {problem}")
+        return await next(write)
+
+    async def _exists(self, step: Step, path: str) -> bool:
+        from seamline_plugins.agent.constrained_calls.files import exists
+
+        return bool((fs := self._fs()) and await exists(fs, step.session, path))
+
+    def _fs(self) -> Fs | None:
+        fs: Fs | None = self.ctx.service("fs", self.ctx.tools.branch)  # A profile need not have files.
+        return fs
 
     async def _remember(self, step: Step, is_on: bool) -> None:
         if self.config.remember_days and not step.session.history.recall(event_types.REPLAY_TURN):
@@ -231,10 +248,7 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.on("agent/step", constrained.step)
     ctx.on("agent/steer", constrained.note_steering)
     ctx.on("tools/call", constrained.check_call)
-
-
-def _last_reply(call: Call) -> Message | None:
-    return next((each for each in reversed(call.session.history.messages) if each.role == "assistant"), None)
+    ctx.on("fs/write", constrained.check_syntax)
 
 
 def _full_name(request: Request) -> str:

@@ -6,18 +6,21 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import aclosing, suppress
 
-from seamline.fs import Fs
+from seamline.fs import Fs, Write
 from seamline.machine import encoding_of
 from seamline.sessions import Session
-from seamline.tools import Call
+from seamline.tools import Call, Tools
 from seamline_plugins._shared.result_size import max_result_characters
-from seamline_plugins.agent.constrained_calls.text_edits import PARSERS, new_syntax_error
+from seamline_plugins._shared.shown_unasked import may_use
+from seamline_plugins.agent.constrained_calls.progress import relative_path
+from seamline_plugins.agent.constrained_calls.text_edits import find_parser, new_syntax_error
 
 MAX_FILES = 8
 MAX_BYTES = 16_000
 MAX_NAMES = 100
 MAX_LISTED = 2000
 MAX_COMPARED_BYTES = 1 << 20
+MAX_PARSED_BYTES = 200_000  # Parsing holds up the event loop, for about a second for each MB of Python.
 
 _IMPORT = r"(?m)^.*\b(?:import|require|include|source)\b.*"
 
@@ -73,16 +76,13 @@ async def _read_unasked(fs: Fs, session: Session, path: str, max_bytes: int) -> 
         place = await fs.resolve(session, path)
         info = await fs.stat(session, place.path) if await session.allows(place.permit("read")) else None
         if info and info.kind == "file" and info.size <= max_bytes:
-            data = await fs.read(session, place.path, 0, info.size)
-            text = data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
+            text = _decode(await fs.read(session, place.path, 0, info.size))
             return None if "\0" in text else text
     return None
 
 
 async def explain_loss(fs: Fs, call: Call) -> str | None:
     """Return why a `write` must not run, which is that its content lacks one of the file's lines."""
-    if call.name != "write":
-        return None
     path, content = (str(call.input.get(name, "")) for name in ("path", "content"))
     old = await _read_unasked(fs, call.session, path, MAX_COMPARED_BYTES) or ""
     if {*map(str.strip, old.splitlines())} <= {"", *map(str.strip, content.splitlines())}:
@@ -90,15 +90,25 @@ async def explain_loss(fs: Fs, call: Call) -> str | None:
     return f"{path} was not written, since it exists and its lines would be lost. Use edit to change a part of it."
 
 
-async def explain_bad_syntax(fs: Fs, call: Call) -> str | None:
-    """Return why an `edit` or a `write` must not run, which is that the file could no longer be parsed."""
-    path, old, new, whole = (str(call.input.get(name, "")) for name in ("path", "old", "new", "content"))
-    if call.name not in ("edit", "write") or not path.endswith(tuple(PARSERS)):
+async def explain_bad_syntax(fs: Fs, tools: Tools, call: Call, write: Write, originals: dict[str, str]) -> str | None:
+    """Return why a call's write must not happen, which is that the file could no longer be parsed.
+
+    A change may take several calls, so only a reply's last call for a file is judged, against the file in `originals`.
+    """
+    session, path = write.session, relative_path(write.session.history, call.input)
+    if not find_parser(write.path) or len(write.content) > MAX_PARSED_BYTES:
         return None
-    if not (content := await _read_unasked(fs, call.session, path, MAX_COMPARED_BYTES)):
+    if write.path not in originals:
+        originals[write.path] = await _read_unasked(fs, session, write.path, MAX_PARSED_BYTES) or ""
+    reply = next((each.tool_calls for each in reversed(session.history.messages) if each.tool_calls), [])
+    changes = [e.id for e in reply if e.name in ("edit", "write") and relative_path(session.history, e.input) == path]
+    if call.id in changes[:-1] or not originals[write.path]:
         return None
-    content = content.replace("\r\n", "\n")
-    if call.name == "edit" and not (old and (call.input.get("replace_all") or content.count(old) == 1)):
-        return None  # The tool has a better error, or finds a loose match.
-    error = new_syntax_error(path, content, whole if call.name == "write" else content.replace(old, new))
-    return error and f"{path} would get a syntax error ({error}). Make a change that keeps the file valid."
+    if not (error := new_syntax_error(write.path, originals[write.path], _decode(write.content))):
+        return None
+    detail = f" ({error})" * await may_use(tools, session, "read")  # A parser's error may quote the file.
+    return f"{path} would get a syntax error{detail}. Make a change that keeps the file valid."
+
+
+def _decode(data: bytes) -> str:
+    return data.decode(encoding_of(data), "replace").removeprefix("\ufeff")

@@ -83,7 +83,8 @@ def _may_finish(progress: Progress, kind: TaskKind) -> bool:
         return False
     # In a fix, one command that works is a test, and changes nothing.
     has_changed = bool(progress.edits) or len(progress.changes) > (kind == "fix")
-    return has_changed and (progress.was_denied or not (progress.has_just_failed or progress.has_refused_edit))
+    is_unfinished = progress.has_just_failed or progress.has_refused_edit or progress.unmade_edits
+    return has_changed and (progress.was_denied or not is_unfinished)
 
 
 def _narrow(tool: ToolSpec, last_result: str = "") -> ToolSpec:

@@ -80,6 +80,7 @@ class Progress:
         self.files: set[str] = set()  # The paths that were read.
         self.whole_files: dict[str, str] = {}  # The text of each file that was read in one page, and not edited since.
         self.has_refused_edit = False  # Whether a change was refused as damaging, with no change since.
+        self.unmade_edits: set[str] = set()  # The paths whose planned edit has failed, and that are unchanged since.
         self.was_denied = False
         self.was_change_denied = False  # Whether a call other than a command was refused.
         self._has_run = False  # Whether a command has run since the last edit.
@@ -100,7 +101,7 @@ class Progress:
         self._next_seq = history.seq + 1
 
     def _add(self, action: Action, is_denied: bool) -> None:
-        call, result, _ = action
+        call, result, command = action.call, action.result, action.argument("command")
         self.actions.append(action)
         self._counts[call.name, call.arguments, result.text] += 1
         self.was_denied |= is_denied
@@ -111,13 +112,16 @@ class Progress:
         if result.is_error:
             self.failures.append(action)
             self.has_refused_edit |= result.text.startswith(REFUSED)
+            if call.name == "edit" and call.id.startswith(PLANNED):
+                self.unmade_edits.add(action.path)
         elif call.name == "read":
             self.files.add(action.path)
             if len(call.input or ()) == 1 and result.text and not re.search(_NOTE, result.text):
                 self.whole_files[action.path] = result.text
-        elif not (self._tools.is_read_only(call.name) or re.match(_ONLY_LOOKS, action.argument("command"))):
+        elif not (self._tools.is_read_only(call.name) or re.match(_ONLY_LOOKS, command)):
             self.changes.append(action)
             self.has_refused_edit = False
+            self.unmade_edits -= {path for path in self.unmade_edits if path == action.path or path in command}
             if call.name not in SHELLS:
                 self.edits.append(action)
                 self.whole_files.pop(action.path, None)

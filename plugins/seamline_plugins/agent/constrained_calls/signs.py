@@ -39,6 +39,8 @@ STUCK = Sign("stuck", "keeps making calls that fail or find nothing new", False)
 
 STUCK_REPLIES = 3  # Two searches in a row that find nothing are common, and often right.
 
+_Calls = list[tuple[ToolCall, ToolResult]]
+
 _REFUSES_TOOLS = (
     r"(?i)(not|n't) support (tools|tool (use|calling)|function calling)\W*$|cannot take tools"
     r"|\b(tool use|(tool|function) calling) is not (supported|enabled)\b(?! with)"
@@ -55,7 +57,7 @@ def sign_of_error(error: LlmError) -> Sign | None:
 
 def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
     if reply.message.tool_calls:
-        return STUCK if _is_stuck(step.session.history) else None
+        return STUCK if reply.finish != "length" and _is_stuck(step.session.history) else None
     if not (text := reply.message.text).strip():
         return EMPTY if reply.finish == "stop" else None
     if is_text_call(text, step.request):
@@ -81,26 +83,26 @@ def _is_stuck(history: History) -> bool:
     A command that fails tells the model something, and a call that is denied would be denied under constraints too.
     """
     steps = [*islice(_latest_steps(history), STUCK_REPLIES + 1)]
-    failed = [[call for call, result in step if result.is_error and call.name not in SHELLS] for step in steps]
-    if any(failed):
-        denied = {each.get("id") for each in history.recall(event_types.TOOL_DENIED)}
-        failed = [[call for call in calls if call.id not in denied] for calls in failed]
-    if steps[1:] and set.intersection(*({(call.name, call.arguments) for call in calls} for calls in failed[:2])):
-        return True
 
-    def is_wasted(age: int, call: ToolCall, result: ToolResult) -> bool:
-        if result.is_error or call.name not in ("read", "grep", "glob"):
-            return call in failed[age]
-        is_known = any(result.content == earlier.content for step in steps[age + 1 :] for _, earlier in step)
-        return is_known or (call.name != "read" and NO_MATCHES in result.text.splitlines())
+    def is_wasted(call: ToolCall, result: ToolResult, earlier: list[_Calls]) -> bool:
+        if result.is_error:
+            denials = history.recall(event_types.TOOL_DENIED)
+            return call.name not in SHELLS and all(each.get("id") != call.id for each in denials)
+        same = [other for step in earlier for other, old in step if old.content == result.content]
+        if call.name == "read":  # Two files may have the same text.
+            return any(other.arguments == call.arguments for other in same)
+        return call.name in ("grep", "glob") and bool(same or NO_MATCHES in result.text.splitlines())
 
-    recent = steps[:STUCK_REPLIES]
-    return len(recent) == STUCK_REPLIES and all(
-        is_wasted(age, *each) for age, step in enumerate(recent) for each in step
-    )
+    def has_wasted_replies(count: int) -> bool:
+        calls = ((*each, steps[age + 1 :]) for age, step in enumerate(steps[:count]) for each in step)
+        return len(steps) >= count and all(is_wasted(*each) for each in calls)
+
+    failures = [{(call.name, call.arguments) for call, result in step if result.is_error} for step in steps[:2]]
+    is_repeat = len(failures) == 2 and bool(failures[0] & failures[1])
+    return has_wasted_replies(1 if is_repeat else STUCK_REPLIES)
 
 
-def _latest_steps(history: History) -> Iterator[list[tuple[ToolCall, ToolResult]]]:
+def _latest_steps(history: History) -> Iterator[_Calls]:
     """Yield the calls and results of this turn's replies, from the latest reply back to one that has no calls."""
     start, results = history.turn_start.seq if history.turn_start else 0, dict[str, ToolResult]()
     for seq, message in zip(reversed(history.seqs), reversed(history.messages), strict=True):

@@ -12,7 +12,8 @@ from difflib import SequenceMatcher
 
 from seamline._util import Json
 
-PARSERS: dict[str, Callable[[str], object]] = {".py": ast.parse, ".json": json.loads, ".toml": tomllib.loads}
+_PARSERS: dict[str, Callable[[str], object]] = {".py": ast.parse, ".json": json.loads, ".toml": tomllib.loads}
+_JSON_WITH_COMMENTS = r"(^|/)(([jt]sconfig[^/]*|\.?devcontainer|\.eslintrc|\.vscode/[^/]+)\.json)$"
 
 
 def replace_line(content: str, old: str, new: str, *, is_adding: bool = False) -> str | None:
@@ -135,10 +136,14 @@ def new_syntax_error(path: str, content: str, changed: str) -> str | None:
     return error if error and not _syntax_error(path, content) else None
 
 
+def find_parser(path: str) -> Callable[[str], object] | None:
+    return None if re.search(_JSON_WITH_COMMENTS, path) else _PARSERS.get(posixpath.splitext(path)[1])
+
+
 def _syntax_error(path: str, text: str) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            if parse := PARSERS.get(posixpath.splitext(path)[1]):
+            if parse := find_parser(path):
                 parse(text)
     except SyntaxError as error:
         return f"{error.msg}: line {error.lineno}"

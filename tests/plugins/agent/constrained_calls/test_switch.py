@@ -94,10 +94,17 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
         ([calls("bash", command=f"touch {each}") for each in "abcd"] + ["Made."], "go"),
         ([calls("bash", command=each) for each in ("false", "false", "exit 2", "true")] + ["Ran."], "go"),
         ([calls("read", path="a"), calls("write", path="a", content="1"), calls("read", path="a"), "Made."], "go"),
+        ([calls("read", path=f"{each}.md") for each in "abcd"] + ["Same."], "go"),
+        (
+            [[calls("write", path=each, content="1"), calls("lint")] for each in "ab"]
+            + [calls("glob", pattern="*"), "1"],
+            "go",
+        ),
     ],
 )
 async def test_a_small_model_that_does_its_job_is_left_alone(replies, task):
-    Path("todo.txt").write_text("tea\n")
+    for name in "todo.txt", "a.md", "b.md", "c.md", "d.md":
+        Path(name).write_text("tea\n")
     result = await run_on(SmallModel(ordinary=replies), task, approve="all")
     assert (result.text, switches(result)) == (replies[-1], [])
 
@@ -124,6 +131,7 @@ FILES = {"a.json": '{\r\n  "port": 1\r\n}\r\n', "a.py": "port = 1\n", "a.toml": 
     [
         {"name": "edit", "old": "1", "new": "2 2"},
         {"name": "edit", "old": "1\n", "new": "[\n", "replace_all": True},
+        {"name": "edit", "old": "1  \n", "new": "2 2\n"},
         {"name": "write", "content": "port = ["},
     ],
 )
@@ -142,13 +150,46 @@ async def test_a_small_models_change_that_breaks_the_syntax_is_refused_and_repla
 
 @pytest.mark.parametrize(
     ("model", "name", "content"),
-    [("mock/large-70b", "a.json", "[1]"), ("mock/tiny-1b", "a.json", "[1,]"), ("mock/tiny-1b", "a.txt", "[1]")],
+    [
+        ("mock/large-70b", "a.json", "[1]"),
+        ("mock/tiny-1b", "tsconfig.json", "[1]"),
+        ("mock/tiny-1b", "a.json", "[1,]"),
+        ("mock/tiny-1b", "a.txt", "[1]"),
+    ],
 )
 async def test_the_syntax_is_not_checked_for_a_large_model_or_a_file_that_was_not_valid(model, name, content):
     Path(name).write_text(content)
     replies = calls("read", path=name), calls("edit", path=name, old="[1", new="[[1"), "Done."
     result = await run_on(SmallModel(ordinary=replies), name=model)
     assert (Path(name).read_text(), switches(result)) == (f"[{content}", [])
+
+
+@pytest.mark.parametrize(("end", "content", "signs"), [("2]]", "[[1, 2]]", []), ("3]", "[[1, 2]", ["bad-syntax"])])
+async def test_a_change_in_two_edits_is_judged_as_a_whole(end, content, signs):
+    Path("a.json").write_text("[1, 2]")
+    edits = [calls("edit", path="a.json", old="[1", new="[[1"), calls("edit", path="./a.json", old="2]", new=end)]
+    model = SmallModel(call("glob", pattern="*"), finish(), ordinary=[calls("read", path="a.json"), edits, "Done."])
+    result = await run_on(model)
+    assert (Path("a.json").read_text(), [reason for _, reason in switches(result)]) == (content, signs)
+
+
+@pytest.mark.parametrize(
+    ("deny", "text"), [({"write": ["a.toml"]}, "Not allowed"), ({"tool": ["read"]}, "would get a syntax error. ")]
+)
+async def test_the_syntax_check_shows_nothing_that_a_rule_hides(deny, text):
+    Path("a.toml").write_text("[heron]\n[b]\n")
+    model = SmallModel(call("edit", path="a.toml", old="[b]", new="[heron]"), call("glob", pattern="*"), finish())
+    await run_on(model, set=ALWAYS | {"approvals.deny": deny})
+    assert text in model.steps[1].messages[-1].text
+
+
+async def test_a_replacement_is_not_finished_while_one_of_its_edits_is_refused():
+    Path("a.py").write_text("name = 'Acme'\n")
+    Path("b.txt").write_text("Acme\n")
+    edit = call("edit", path="a.py", old="'Acme'", new='"Bee\'s"')
+    model = SmallModel({"old": "Acme", "new": "Bee's"}, edit, finish(), action="Rename")
+    await run_on(model, "Replace Acme with Bee's everywhere", set=ALWAYS)
+    assert "finish" not in model.offers[0] and Path("a.py").read_text() == 'name = "Bee\'s"\n'
 
 
 async def test_a_constrained_edit_that_breaks_the_syntax_is_refused_with_the_parsers_error():
