@@ -47,7 +47,14 @@ _REFUSES_TOOLS = (
     r"|requires --(enable-auto-tool-choice|jinja)|no endpoints found that support tool"
 )
 _VERB = r"(fix|change|set|add(?! up)|update|rename|remove|delete|move|run(?! through)|replace|turn)\b"
-_IS_AN_ORDER = rf"(?i)\A(please,? |(can|could) you )?{_VERB}|([.!] |, so )(please,? )?{_VERB} [\w/-]+\.[a-z]"
+_PLEASE = r"(please,? |(can|could|would) you (please )?)?"
+_STARTS_WITH_AN_ORDER = rf"(?i)\A{_PLEASE}{_VERB}"
+_HAS_AN_ORDER = (  # Only for a task about files. "Turn it into a headline" and "Make a list" ask for an answer.
+    rf"(?im)(^|[.!?,:;] (so )?){_PLEASE}((find|figure|work|look|see|check|open|read) [^,;?\n]{{,80}} (and|then) )?"
+    rf"((?!turn (it|this|that|them) into)({_VERB}|(correct|repair|bump|switch|append|insert|edit|execute)\b)"
+    r"( (it|this|that|them|the|an?|its|my|our|all|both)\b| [\w/-]*\.[a-z]| \"|[.!]?$)"
+    r"|(make|get) [^,;?\n]{,80} (pass|work|working|succeed)\b|(create|make) (an? )?(new )?(file |[\w/-]*\.[a-z]))"
+)
 _NEEDS_NO_CHANGE = r"(?i)\b(already|no changes?|nothing to|there (are|is|were|was) no(ne)?|left it|unchanged)\b"
 
 
@@ -63,7 +70,9 @@ def find_sign(reply: Reply, step: Step, tools: Tools) -> Sign | None:
     if is_text_call(text, step.request):
         return TEXT_CALL
     progress = Progress(step.session.history, tools)
-    is_an_order = progress.task_matches(_IS_AN_ORDER)
+    is_an_order = progress.task_matches(_STARTS_WITH_AN_ORDER) or (
+        progress.is_about_the_workspace and progress.task_matches(_HAS_AN_ORDER)
+    )
     needs_no_change = is_an_order and bool(re.search(_NEEDS_NO_CHANGE, text))
     if progress.has_just_failed or (progress.has_missed_its_first_search and not needs_no_change):
         return NO_ACTION

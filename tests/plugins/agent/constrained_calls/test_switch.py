@@ -50,7 +50,18 @@ def remembered():
         ([calls("bash", command="jq .a . > 'app.json'")], "Set a in app.json", "blind-edit"),
         ([calls("bash", command="sed -i 's/0/1/' app.json")], "Set a in app.json", "blind-edit"),
         ([calls("edit", path="app.ini", old="port", new="1")], "go", "blind-edit"),
-        ([calls("glob", pattern="*"), "Send me the error."], "It is slow, so fix app.ini", "no-action"),
+        *(
+            ([calls("read", path="app.ini"), "Try another port."], task, "no-action")
+            for task in (
+                "It is slow, so fix app.ini",
+                "app.ini is rejected. Find out why and fix it.",
+                "In app.ini, change the port",
+                "app.ini has a typo, could you correct it?",
+                "app.ini is broken\nplease fix",
+                "Make the tests pass",
+                "Create a file like app.ini",
+            )
+        ),
         (["Use an editor."], "Turn off verbose logging", "no-action"),
         ([f"Like so:\n```\n{TEXT_CALL}\n```"], "go", "no-action"),
         ([calls("grep", text="port")], "go", "stuck"),
@@ -85,7 +96,17 @@ async def test_a_small_model_is_switched_at_the_first_sign(replies, task, reason
         ([calls("write", path="a.py", content="1"), "I wrote:\n```\n1\n```"], "Make a.py"),
         ([calls("glob", pattern="*"), "They are already gone."], "Remove the backups"),
         ([calls("read", path="todo.txt"), "The sum is 0."], "Add up the sales"),
-        ([calls("read", path="todo.txt"), "TEA"], "Read todo.txt. Turn it into a headline."),
+        *(
+            ([calls("read", path="todo.txt"), "TEA"], task)
+            for task in (
+                "Read todo.txt. Turn it into a headline.",
+                "What is wrong in todo.txt, and how would I fix it?",
+                "Look at todo.txt, but do not change it.",
+                "Which file has the add, remove and rename functions?",
+                "Make a list of the drinks in todo.txt",
+                "The sentence is wrong. Fix it: Him like tea.",
+            )
+        ),
         ([calls("grep", pattern="FIXME"), "There are no such comments."], "Remove any FIXME comments"),
         ([calls("bash", command="echo hi > hello.txt"), "Made."], "Create hello.txt"),
         ([calls("bash", command="date > todo.txt"), "Ran."], "Run date > todo.txt"),
