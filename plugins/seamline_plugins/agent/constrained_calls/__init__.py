@@ -194,7 +194,7 @@ class ConstrainedCalls:
         turn.session.memo(self, _SessionState).steered_turn = turn.session.history.turn
 
     async def check_call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
-        """Refuse a blind edit, a write that loses lines, and the calls that follow a switch in the same reply."""
+        """Refuse a blind edit, a change that loses lines, and the calls that follow a switch in the same reply."""
         state = call.session.memo(self, _SessionState)
         state.call = call
         if state.ordinary_step and state.refused_call:
@@ -204,7 +204,7 @@ class ConstrainedCalls:
             if await self._switch_on(step, mode, BLIND_EDIT, path, partial(self._exists, step, path)):
                 state.refused_call = call.id
                 return call.result(f"{REFUSED} Read a file before you change it.", is_error=True)
-        if state.is_constrained and call.name == "write" and (fs := self._fs()):
+        if state.is_constrained and call.name in ("edit", "write") and (fs := self._fs()):
             from seamline_plugins.agent.constrained_calls.files import explain_loss
 
             if loss := await explain_loss(fs, call):

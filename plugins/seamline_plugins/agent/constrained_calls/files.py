@@ -12,8 +12,8 @@ from seamline.sessions import Session
 from seamline.tools import Call, Tools
 from seamline_plugins._shared.result_size import max_result_characters
 from seamline_plugins._shared.shown_unasked import may_use
-from seamline_plugins.agent.constrained_calls.progress import relative_path
-from seamline_plugins.agent.constrained_calls.text_edits import find_parser, new_syntax_error
+from seamline_plugins.agent.constrained_calls.progress import REFUSED, TASK_CHARACTERS, relative_path
+from seamline_plugins.agent.constrained_calls.text_edits import find_overwritten_setting, find_parser, new_syntax_error
 
 MAX_FILES = 8
 MAX_BYTES = 16_000
@@ -82,8 +82,12 @@ async def _read_unasked(fs: Fs, session: Session, path: str, max_bytes: int) -> 
 
 
 async def explain_loss(fs: Fs, call: Call) -> str | None:
-    """Return why a `write` must not run, which is that its content lacks one of the file's lines."""
-    path, content = (str(call.input.get(name, "")) for name in ("path", "content"))
+    """Return why a `write` or an `edit` must not run, which is that it would drop a line by accident."""
+    path, content, old, new = (str(call.input.get(name, "")) for name in ("path", "content", "old", "new"))
+    if call.name == "edit":
+        task = "\n".join(each.text[:TASK_CHARACTERS] for each in call.session.history.asked)
+        key = find_overwritten_setting(task, old, new)
+        return key and f"{REFUSED} {path} would lose {key}, which the user did not mention. Keep that line."
     old = await _read_unasked(fs, call.session, path, MAX_COMPARED_BYTES) or ""
     if {*map(str.strip, old.splitlines())} <= {"", *map(str.strip, content.splitlines())}:
         return None

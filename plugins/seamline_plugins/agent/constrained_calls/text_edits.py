@@ -8,12 +8,13 @@ import tomllib
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 
 from seamline._util import Json
 
 _PARSERS: dict[str, Callable[[str], object]] = {".py": ast.parse, ".json": json.loads, ".toml": tomllib.loads}
 _JSON_WITH_COMMENTS = r"(^|/)(([jt]sconfig[^/]*|\.?devcontainer|\.eslintrc|\.vscode/[^/]+)\.json)$"
+_SETTING = r"""(?m)^[ \t]*+(?:export )?["']?([\w.-]{1,100})["']?[ \t]*+(?:=(?!=)|:[ \t]+\S)"""
 
 
 def replace_line(content: str, old: str, new: str, *, is_adding: bool = False) -> str | None:
@@ -39,6 +40,18 @@ def _is_related(old: str, new: str) -> bool:
         or bool(_words(old) & _words(new))
         or SequenceMatcher(None, old.strip()[:200], new.strip()[:200]).ratio() > 0.7
     )
+
+
+def find_overwritten_setting(task: str, old: str, new: str) -> str | None:
+    """Return a setting that the task does not name, if an edit puts a setting that the task names in its place."""
+
+    def is_named(key: str) -> bool:
+        return bool(re.search(word_pattern(key), task, re.IGNORECASE))
+
+    before, after = (set(re.findall(_SETTING, text)) for text in (old, new))
+    wanted = [key for key in after - before if is_named(key)]
+    lost = (key for key in sorted(before - after) if wanted and not is_named(key))
+    return next((key for key in lost if not get_close_matches(key, wanted, cutoff=0.7)), None)  # Unless it is a typo.
 
 
 def insert_after_line(content: str, old: str, new: str) -> str | None:

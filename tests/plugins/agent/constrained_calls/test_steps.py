@@ -398,6 +398,26 @@ async def test_a_write_cannot_drop_the_lines_of_a_file(encoding):
     assert Path("app.py").read_text(encoding) == SETTINGS + "a\n"
 
 
+@pytest.mark.parametrize(
+    ("task", "old", "new", "is_made"),
+    [
+        ("Turn Sound on", "hints = no", "sound = yes", False),
+        ("Turn sound on", "  hints: no", "  sound: no", False),
+        ("Turn sound on", '"hints": 0,', '"sound": 1,', False),
+        ("Turn sound on", "export HINTS=0", "export SOUND=1", False),
+        ("Turn sound on", "hints = no", "hints = no\nsound = yes", True),
+        ("Turn sound on", "suond = no", "sound = yes", True),
+        ("Use sound in place of hints", "hints = no", "sound = yes", True),
+        ("Use a clear name", "x = 1", "count = 1", True),
+        ("Keep only sound", "hints = no", "", True),
+    ],
+)
+async def test_an_edit_cannot_put_the_wanted_setting_in_the_place_of_another(task, old, new, is_made):
+    replies = call("edit", path="game.conf", old=old, new=new), call("glob", pattern="*"), finish()
+    await do(task, "Chat", *replies, files={"game.conf": f"[game]\n{old}\n"})
+    assert Path("game.conf").read_text() == f"[game]\n{new if is_made else old}\n"
+
+
 async def test_a_new_file_is_asked_for_and_a_poem_is_not_a_file():
     await do("Make a.txt", "Create", {"path": "a.txt", "content": "```text\none\n```"}, finish())
     assert Path("a.txt").read_text() == "one\n"
