@@ -83,11 +83,18 @@ async def _read_unasked(fs: Fs, session: Session, path: str, max_bytes: int) -> 
 
 async def explain_loss(fs: Fs, call: Call) -> str | None:
     """Return why a `write` or an `edit` must not run, which is that it would drop a line by accident."""
-    path, content, old, new = (str(call.input.get(name, "")) for name in ("path", "content", "old", "new"))
-    if call.name == "edit":
-        task = "\n".join(each.text[:TASK_CHARACTERS] for each in call.session.history.asked)
-        key = find_overwritten_setting(task, old, new)
-        return key and f"{REFUSED} {path} would lose {key}, which the user did not mention. Keep that line."
+    return _explain_lost_setting(call) if call.name == "edit" else await _explain_lost_lines(fs, call)
+
+
+def _explain_lost_setting(call: Call) -> str | None:
+    path, old, new = (str(call.input.get(name, "")) for name in ("path", "old", "new"))
+    task = "\n".join(each.text[:TASK_CHARACTERS] for each in call.session.history.asked)
+    key = find_overwritten_setting(task, old, new)
+    return key and f"{REFUSED} {path} would lose {key}, which the user did not mention. Keep that line."
+
+
+async def _explain_lost_lines(fs: Fs, call: Call) -> str | None:
+    path, content = (str(call.input.get(name, "")) for name in ("path", "content"))
     old = await _read_unasked(fs, call.session, path, MAX_COMPARED_BYTES) or ""
     if {*map(str.strip, old.splitlines())} <= {"", *map(str.strip, content.splitlines())}:
         return None

@@ -50,10 +50,10 @@ def remembered():
         ([calls("bash", command="jq .a . > 'app.json'")], "Set a in app.json", "blind-edit"),
         ([calls("bash", command="sed -i 's/0/1/' app.json")], "Set a in app.json", "blind-edit"),
         ([calls("edit", path="app.ini", old="port", new="1")], "go", "blind-edit"),
+        ([calls("glob", pattern="*"), "Send me the error."], "It is slow, so fix app.ini", "no-action"),
         *(
             ([calls("read", path="app.ini"), "Try another port."], task, "no-action")
             for task in (
-                "It is slow, so fix app.ini",
                 "app.ini is rejected. Find out why and fix it.",
                 "In app.ini, change the port",
                 "app.ini has a typo, could you correct it?",
