@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
-from seamline._kernel import checks, guards, packages
+from seamline._kernel import checks, guards, packages, requirements
 from seamline._kernel.context import BaseContext
 from seamline._kernel.plugins import Loader, line_note
 from seamline._kernel.profile import settings
@@ -34,6 +34,7 @@ def compose(
 
 def _compose(tree: Tree, context: type[BaseContext], objects: Sequence[object]) -> Tree:
     module_of = {_add_row_for(module, tree.profile): module for module in objects}
+    requirements.check(tree.profile)
 
     for row in tree.profile.root.descendants():
         if row.name and row.enabled:

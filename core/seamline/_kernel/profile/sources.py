@@ -16,7 +16,7 @@ _PACKAGE = Path(__file__).resolve().parents[2]
 SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAGE.parent.parent / "profiles"
 HOME_FILE = "config.yaml"
 _HOME = Origin("$SEAMLINE_HOME")
-KEYS = ("extends", "plugins")
+KEYS = ("extends", "requires", "plugins")
 
 
 class Change(NamedTuple):
@@ -99,6 +99,7 @@ class Sources:
         self.layers: list[Layer] = []
         self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
         self.named: list[Path] = []  # The files that settings, flags and `extends` name. Links are not followed.
+        self.requires: list[Node] = []  # The items of each layer's `requires`.
         self.unknown: list[str] = []  # The profile names that were not found.
         self.complete = True  # False if a file is unreadable. Errors that would follow from that are not reported.
         self._by_label: dict[str, Layer] = {}
@@ -155,6 +156,7 @@ class Sources:
 
         self.named.append(found)
         entries = self._entries(content, self.label(file))
+        self.requires += items_of(entries.get("requires"))
         for parent in items_of(entries.get("extends")):
             if name := text_of(parent, "extends", self.problems):
                 self._add(name, parent.origin, flag, (*chain, file))
