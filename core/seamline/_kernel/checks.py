@@ -1,6 +1,10 @@
 """Checks that the composed tree is wired correctly: every consumer has a provider, and no branch leaks."""
 
+from collections.abc import Iterable
+
 from seamline._kernel.profile.rows import Row
+from seamline._kernel.profile.sources import Sources, known_profiles
+from seamline._kernel.profile.yaml_nodes import Problems
 from seamline._kernel.registry import Registry
 from seamline._kernel.tree import Tree
 from seamline._util.errors import suggest
@@ -17,12 +21,13 @@ def check(tree: Tree) -> None:
                 problems.add(row.origins["isolate"], f'there is no key "{key}" to isolate. {suggest(key, keys)}')
 
     for row in tree.plugins:
-        for registry in tree.dependencies(row) if row not in tree.failed else ():
-            if problem := _route_problem(row, registry, tree) or _isolation_leak(row, registry, tree):
-                problems.add(row.origin, problem)
+        registries = tree.dependencies(row) if row not in tree.failed else ()
+        found = (_route_problem(row, each, tree) or _isolation_leak(row, each, tree) for each in registries)
+        for number, problem in enumerate(filter(None, found)):
+            problems.add(row.origin, problem if number else problem + bare_name_hint(row, tree))
 
-    for registry in tree.registries.values():
-        if not (registry.seam or tree.failed):
+    for registry in list(tree.registries.values()):  # The check may look up a seam that has no registry yet.
+        if not registry.seam and not any(_may_inject(row, registry.key, tree) for row in tree.failed):
             _check_must_serve(registry, tree)
         if not registry.rows("consumer") and not tree.failed:
             for row in registry.rows("provider"):
@@ -44,10 +49,49 @@ def missing_provider_error(row: Row, registry: Registry, tree: Tree) -> str:
     return f'"{row.id}" needs the "{registry.key}" service, and nothing in {where} provides it. {advice}'
 
 
+def undefined_service_error(row: Row, key: str, known: Iterable[str], tree: Tree) -> str:
+    candidates = tree.find_providers(key)
+    if disabled := [other for other in tree.profile.rows.values() if not other.enabled and other.name in candidates]:
+        off = disabled[0].nearest_disabled
+        advice = f'Enable "{off.id}", which {off.origins["disabled"]} disables, or swap the plugin of "{row.id}".'
+    elif candidates:
+        advice = f"Add a row for the plugin that defines it: {', '.join(candidates)}."
+        if use := _how_to_use_profile(candidates[0], tree):
+            advice = f'The profile "{candidates[0]}" sets it up. Remove this row, and {use}'
+    else:
+        advice = f"{suggest(key, known)} Otherwise add the plugin that defines it.{disabled_rows_hint(tree)}"
+    return f'"{row.id}" injects "{key}", which no row defines. {advice}'
+
+
+def bare_name_hint(row: Row, tree: Tree) -> str:
+    """Advise on a failed row that is only a name, if a profile has that name. Its author may have meant the profile."""
+    use = row.id == row.name and not row.config and _how_to_use_profile(row.id, tree)
+    return f' If you meant the profile "{row.id}", remove this row, and {use}' if use else ""
+
+
+def _how_to_use_profile(name: str | None, tree: Tree) -> str:
+    """Say how to use the profile `name`. The result is empty if there is no such profile, or if it is in use."""
+    if not name or name not in known_profiles():
+        return ""
+    overrides = tree.profile.overrides
+    named = Sources(overrides._replace(profile=name, overlays=(), patches=()), Problems())
+    named.read_layers()
+    files = {layer.top for layer in named.layers if layer.flag.startswith("--profile")}
+    if not files or any(layer.file in files for layer in tree.profile.sources.layers):
+        return ""
+    if not named.standalone_profile:
+        return f'write "extends: {name}" or give --profile {name}.'
+    return f'add "{name}" to extends or give --patch {name}. {overrides.hint_if_incomplete(tree.profile.rows)}'.rstrip()
+
+
 def disabled_rows_hint(tree: Tree) -> str:
     """List the disabled rows. Their plugins are not imported, so any of them may be the missing provider."""
     ids = [row.id for row in tree.profile.root.descendants() if row.disabled]
     return f" These rows are disabled: {', '.join(ids)}." if ids else ""
+
+
+def _may_inject(row: Row, key: str, tree: Tree) -> bool:
+    return row not in tree.plugins or key in tree.plugins[row].inject
 
 
 def _check_must_serve(registry: Registry, tree: Tree) -> None:
@@ -60,6 +104,9 @@ def _check_must_serve(registry: Registry, tree: Tree) -> None:
             instead = "".join(f' {other.origin} provides it with "{other.name}".' for other in others)
             message = f'"{row.id}" is in the profile, but {" and ".join(lost)} would work outside it.{instead}'
             advice = f'Put the overlay of "{row.id}" last. To go without it, disable the row "{row.id}".'
+            if use := _how_to_use_profile(row.name, tree):
+                message = f'"{row.id}" is in the profile, but {" and ".join(lost)} would work outside it.'
+                advice = f'The plugin needs the other rows of the profile "{row.name}", so {use}'
             tree.profile.problems.add(row.origin, f"{message} {advice}")
 
 

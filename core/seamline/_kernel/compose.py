@@ -8,8 +8,8 @@ from typing import Any
 
 from seamline._kernel import checks, guards, packages, requirements
 from seamline._kernel.context import BaseContext
-from seamline._kernel.plugins import Loader, line_note
-from seamline._kernel.profile import settings
+from seamline._kernel.plugins import Loader, has_setting, line_note
+from seamline._kernel.profile import additions, settings
 from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.sources import Overrides, text_of
@@ -17,17 +17,17 @@ from seamline._kernel.profile.yaml_nodes import Node, Origin
 from seamline._kernel.registry import Seam
 from seamline._kernel.tree import Seams, Tree, route_settings
 from seamline._util import logger
-from seamline._util.errors import SeamlineError, explain, suggest
+from seamline._util.errors import SeamlineError, explain
 
 
 def compose(
     overrides: Overrides, context: type[BaseContext], seams: Seams, objects: Sequence[object], cwd: str | None
 ) -> Tree:
     """Build the tree. A bad profile does not raise: its errors are collected in `tree.profile.problems`."""
-    tree = _compose(Tree(merge_layers(overrides), seams, cwd or os.getcwd()), context, objects)
+    tree = _compose(Tree(merge_layers(overrides, has_setting), seams, cwd or os.getcwd()), context, objects)
     guards.check_repeated(tree)
     if tree.profile.removed_by_home and not overrides.only_row:  # Only `apply` shows whether a row is a guard.
-        full = Tree(merge_layers(overrides, keeps_all_rows=True), seams, tree.cwd)
+        full = Tree(merge_layers(overrides, has_setting, keeps_all_rows=True), seams, tree.cwd)
         guards.check_removed_guards(tree, _compose(full, context, ()))
     return tree
 
@@ -122,6 +122,7 @@ def _define(row: Row, tree: Tree, context: type[BaseContext]) -> None:
 
 def _apply(row: Row, tree: Tree, context: type[BaseContext]) -> None:
     """Validate the row's settings, and call its plugin's `apply`."""
+    has_valid_additions = additions.apply(row, tree.plugins[row].config, tree.profile.problems)
     guards.ignore_loosening_by_home(row, tree)
     plugin, node = tree.plugins[row], row.config or Node({}, row.origin)
     assert isinstance(node.value, dict)
@@ -130,7 +131,7 @@ def _apply(row: Row, tree: Tree, context: type[BaseContext]) -> None:
         if key in node.value:
             tree.choices[row, key] = text_of(node.value[key], f"{row.id}.{key}", tree.profile.problems)
     config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, skip=route_keys)
-    _call_apply(row, tree, context, config)
+    _call_apply(row, tree, context, config if has_valid_additions else None)
 
 
 def _call_apply(row: Row, tree: Tree, context: type[BaseContext], config: object) -> None:
@@ -147,8 +148,7 @@ def _service(key: str, row: Row, tree: Tree) -> Any:
     """Return the value of `ctx.<key>` for this row. If there is no such service, report why and return None."""
     known = {*tree.seams, *(key for plugin in tree.plugins.values() for key in plugin.provides)}
     if key not in known:
-        advice = f"{suggest(key, known)} Otherwise add the plugin that defines it.{checks.disabled_rows_hint(tree)}"
-        tree.profile.problems.add(row.origin, f'"{row.id}" injects "{key}", which no row defines. {advice}')
+        tree.profile.problems.add(row.origin, checks.undefined_service_error(row, key, known, tree))
         return None
     registry = tree.registry(key, row)
     if key in tree.plugins[row].inject:
@@ -169,5 +169,6 @@ def _report_errors(row: Row, tree: Tree) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         logger.debug("%s failed", row.id, exc_info=True)
         cause = explain(error).removeprefix("BAD_PLUGIN: ")
-        tree.profile.problems.add(row.origin, f"{row.id}: {cause}{line_note(row.name, error)}")
+        hint = checks.bare_name_hint(row, tree) if row in tree.plugins else ""
+        tree.profile.problems.add(row.origin, f"{row.id}: {cause}{line_note(row.name, error)}{hint}")
         tree.failed.add(row)

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import pydantic
 from pydantic.fields import FieldInfo
 
-from seamline._kernel.profile import deny_lists
+from seamline._kernel.profile import additions, deny_lists
+from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import Row
-from seamline._kernel.profile.yaml_nodes import Node, Origin, entries_of, merge
+from seamline._kernel.profile.yaml_nodes import Node, Origin, Problems, entries_of
 from seamline._kernel.tree import Tree
 from seamline._util import variables
 
@@ -58,7 +59,9 @@ def restrictions(tree: Tree) -> dict[str, Restriction]:
         for rule, origin in deny_lists.rules_in(row.config).items():
             add(f"{row.id}.{rule}", None, origin)
         for key, field, marker in _settings_with_grants(row, tree):
-            origins = [entries_of(edit)[key].origin for edit in row.edits if key in entries_of(edit)]
+            nodes = [entries_of(edit)[key] for edit in row.edits if key in entries_of(edit)]
+            # A `+` only widens. The limit comes from the layer that set the list, and is lost with that layer.
+            origins = [node.origin for node in nodes if not additions.only_adds(node, ExpectedType(field.annotation))]
             grants = _grants(entries_of(row.config).get(key), field, marker)
             add(f"{row.id}.{key}", grants, origins[-1] if origins else None)
         if _can_refuse(row, tree) and not sources.is_shipped(row.origin):
@@ -74,10 +77,8 @@ def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
     sources, is_embedded = tree.profile.sources, tree.profile.overrides.is_embedded
     if not (home_edits := [edit for edit in row.edits if sources.is_home(edit.origin)]):
         return
-    without_home: Node | None = None
-    for edit in row.edits:
-        if edit not in home_edits:
-            without_home = merge(without_home, edit) if edit.value is not None else None
+    other_edits = [edit for edit in row.edits if edit not in home_edits]
+    without_home = additions.merge_edits(row.id, other_edits, ExpectedType(tree.plugins[row].config), Problems())
     marked = list(_settings_with_grants(row, tree))
     at_strictest = {
         key
@@ -96,7 +97,8 @@ def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
             whose = f"what {own.origin} says" if own else f'what the profile says about "{row.id}"'
             whose = "a program that embeds Seamline" if is_embedded else whose
             message = f"{row.id}.{key} is ignored here, since config.yaml does not loosen {whose}."
-            origin = entries_of(home_edits[-1]).get(key, home_edits[-1]).origin
+            written = entries_of(home_edits[-1])
+            origin = (written.get(f"{key}+") or written.get(key) or home_edits[-1]).origin
             row.ignored.add((key, origin.source))
             tree.profile.notices.add(origin, f"{message} To loosen it, use a flag or a patch.")
 

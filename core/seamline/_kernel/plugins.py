@@ -18,7 +18,9 @@ import pydantic
 from pydantic_core import CoreSchema, core_schema
 
 from seamline._kernel import packages
-from seamline._util.errors import SeamlineError, explain, suggest
+from seamline._kernel.profile.config_types import ExpectedType
+from seamline._kernel.profile.sources import known_profiles
+from seamline._util.errors import SeamlineError, explain, suggest_by_word
 from seamline._util.version import API_VERSION
 
 hookimpl = pluggy.HookimplMarker("seamline")
@@ -140,9 +142,20 @@ class Loader:
         if name not in self.installed:
             install = f"Otherwise install its package beside Seamline, or name a file: ./{name}.py."
             meant = [other for other, entries in self.installed.items() if entries[0].module == name]
-            advice = f'Use its name: "{meant[0]}".' if meant else f"{suggest(name, self.installed)} {install}"
+            advice = f'Use its name: "{meant[0]}".' if meant else f"{suggest_by_word(name, self.installed)} {install}"
+            if name in known_profiles():
+                advice = f'That is a profile. Remove this row, and add "{name}" to extends.'
             raise _bad_plugin(f'no plugin named "{name}" is installed. {advice}')
         return packages.only(self.installed[name], "plugin")
+
+
+def has_setting(name: str, key: str) -> bool:
+    """Import the plugin `name`, and tell whether it takes the setting `key`. A broken plugin takes none."""
+    try:
+        expected = ExpectedType(Loader().load(name).config)
+    except SeamlineError:
+        return False
+    return bool(expected.at(expected.spellings(key)[0]).options)
 
 
 def line_note(name: str | None, error: BaseException) -> str:

@@ -156,3 +156,11 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
         return "There is none to choose from."
     shown = [*names[:30], "..."] if len(names) > 30 else names
     return f"Choose from: {', '.join(shown)}."
+
+
+def suggest_by_word(wrong: str, valid: Iterable[str]) -> str:
+    """Like `suggest`, but first offer the names that have `wrong` as whole words, as `mcp-client` has `mcp`."""
+    names = sorted(set(valid))
+    if not (related := [f'"{name}"' for name in names if f"-{wrong.lower()}-" in f"-{name}-"]):
+        return suggest(wrong, names)
+    return f"Did you mean {' or '.join(filter(None, [', '.join(related[:-1]), related[-1]]))}?"

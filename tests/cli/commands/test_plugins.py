@@ -75,6 +75,8 @@ def test_the_schema_takes_every_good_profile_and_finds_mistakes(box):
         "plugins: {id: agent-loop, config: {model: 1.10, max_steps: '${N:-3}', thinking: null}}",
         "plugins: [{id: tool-bash, disabled: '${OFF}', config: {shell: bash}}, {id: mine, config: {hello: x}}]",
         "plugins: [{id: openai-chat, config: {routes: {groq: null, openai: {models: {m: {cost: {input: 1}}}}}}}]",
+        "{requires: [acme-llm==1.2.0], plugins: [{id: subprocess, config: {keep_env+: [CI]}, isolate+: [fs]}]}",
+        "plugins: [{id: approvals, config: {allow: {command+: [ls]}}}, {id: agent-loop, config: {stop+: [END]}}]",
     ]
     assert not [(text, mistakes(text)) for text in good if mistakes(text)]
     for row, place in {
@@ -82,6 +84,9 @@ def test_the_schema_takes_every_good_profile_and_finds_mistakes(box):
         "{id: agent-loop, config: {max_steps: 0}}": ".config.max_steps",
         "{id: approvals, config: {mode: some}}": ".config.mode",
         "{id: subprocess, config: {keep_env: A}}": ".config.keep_env",
+        "{id: subprocess, config: {keep_env+: null}}": ".config['keep_env+']",
+        "{id: approvals, config: {mode+: [all]}}": ".config",
+        "{id: approvals, config: {deny: {command+: [rm]}}}": ".config.deny",
         "{id: mine, config: {greting: x}}": ".config",
         "{id: x, name: openai-chat, config: {routes: {a: {compat: {thinkng: none}}}}}": ".config.routes.a.compat",
         "{id: b, plugins: [{name: tool-bsh}]}": ".plugins[0].name",

@@ -49,6 +49,26 @@ class ExpectedType:
         """Return the expected type under a mapping's key or at a list's position."""
         return ExpectedType(*(inner for option in self.options for inner in _annotations_at(option, key)))
 
+    def added_key(self, key: str) -> str | None:
+        """Return the setting that `key+` adds to. In a mapping whose keys the user chooses, `+` is part of the key."""
+        if not key.endswith("+") or self._declared_defaults(key):
+            return None
+        return key[:-1] if self._declared_defaults(self.spellings(key[:-1])[0]) else None
+
+    def spellings(self, key: str) -> list[str]:
+        """Return the current name of a setting, and then the names that it used to have."""
+        renamed: Mapping[str, str] = getattr(self.model, "renamed_keys", {})
+        current = renamed.get(key, key)
+        return [current, *(old for old, new in renamed.items() if new == current)]
+
+    def default_at(self, key: str) -> Any:
+        """Return a setting's default. That is [] if the setting is required, and None if it has no one default."""
+        first, *others = self._declared_defaults(key) or [None]
+        return first if all(other == first for other in others) else None
+
+    def _declared_defaults(self, key: str) -> list[Any]:
+        return [default for each in self.classes if isinstance(each, type) for default in _default_in(each, key)]
+
     def read(self, text: str) -> str | bool | int | float:
         """Convert an unquoted scalar to a number or boolean, if it looks like one and the setting expects one."""
         anything = Any in self.classes
@@ -85,6 +105,22 @@ def _alternatives(annotation: Any) -> Iterator[Any]:
 
 def _fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
     return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def _default_in(container: type, key: str) -> Iterator[Any]:
+    """Yield the default of `key`, if `container` is a class that declares this key."""
+    if issubclass(container, BaseModel):
+        if field := _fields(container).get(key):
+            is_computed = field.default_factory_takes_validated_data
+            yield [] if field.is_required() else None if is_computed else field.get_default(call_default_factory=True)
+    elif dataclasses.is_dataclass(container):
+        for each in dataclasses.fields(container):
+            if each.name == key and each.default_factory is not dataclasses.MISSING:
+                yield each.default_factory()
+            elif each.name == key:
+                yield [] if each.default is dataclasses.MISSING else each.default
+    elif hasattr(container, "__required_keys__") and key in typing.get_type_hints(container):  # A TypedDict.
+        yield []
 
 
 def _annotations_at(option: Any, key: str | int) -> list[Any]:

@@ -3,7 +3,7 @@
 "Home" means config.yaml and the saved default model. These files apply to all profiles, so they may change less.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from seamline._kernel import packages
@@ -15,20 +15,26 @@ from seamline._kernel.profile.yaml_nodes import Node, Origin, entries_of
 from seamline._util.errors import suggest
 
 Entries = dict[str, Node]  # One row, as one layer writes it.
+HasSetting = Callable[[str, str], bool]  # Takes a plugin's name and a key.
 
 
-def merge_layers(overrides: Overrides, *, keeps_all_rows: bool = False) -> Profile:
-    """Read and merge the layers. With `keeps_all_rows`, config.yaml cannot disable or swap a possible guard."""
+def merge_layers(
+    overrides: Overrides, has_setting: HasSetting = lambda plugin, key: False, *, keeps_all_rows: bool = False
+) -> Profile:
+    """Read and merge the layers. With `keeps_all_rows`, config.yaml cannot disable or swap a possible guard.
+
+    `has_setting` is asked only for `--set ID.name`, which swaps the row's plugin unless that has such a setting.
+    """
     profile = Profile(overrides)
     profile.sources.read_layers()
-    _Merger(profile, keeps_all_rows).merge()
+    _Merger(profile, has_setting, keeps_all_rows).merge()
     return profile
 
 
 class _Merger:
-    def __init__(self, profile: Profile, keeps_all_rows: bool) -> None:
+    def __init__(self, profile: Profile, has_setting: HasSetting, keeps_all_rows: bool) -> None:
         self.profile, self.rows, self.sources, self.problems = profile, profile.rows, profile.sources, profile.problems
-        self.keeps_all_rows = keeps_all_rows
+        self.has_setting, self.keeps_all_rows = has_setting, keeps_all_rows
         self.local_problems = 0  # Counts the problems that do not affect other rows.
         self.deferred: dict[str, list[Entries]] = {}  # config.yaml's changes to rows that a patch may add later.
         self.named_while_disabled: dict[Row, Origin] = {}
@@ -167,7 +173,10 @@ class _Merger:
         row, keys = self.profile.row_at(path[:-1])
         keys.append(path[-1])
         if row is None:
-            self._report_missing_row(path[0], node.origin, change.hint or suggest(path[0], self.rows))
+            advice = " To add a row, use a file with --patch." if keys == ["name"] else ""
+            self._report_missing_row(path[0], node.origin, change.hint or suggest(path[0], self.rows) + advice)
+        elif keys == ["name"] and not (row.name and self.has_setting(row.name, "name")):
+            self._swap_by_flag(row, node)
         elif keys == ["disabled"]:
             update_row(row, {"disabled": node}, self.sources.folder, self.profile)
         else:
@@ -176,6 +185,26 @@ class _Merger:
             update_config(row, node, self.profile)
             if change.is_optional:
                 row.unused_deletions.pop(tuple(keys), None)
+            if keys == ["name"]:
+                self._warn_if_meant_as_swap(row, change.node)
+
+    def _swap_by_flag(self, row: Row, name: Node) -> None:
+        """Apply `--set ID.name=PLUGIN` as if a file in the working directory had `{id: ID, name: PLUGIN}`."""
+        file, before = self.sources.folder / "--set", entries_of(row.config)
+        layer = Layer([], file, "--set", file, is_home=False, only_adds=False)
+        with self._local_to(row):
+            self._apply_row(row, {"id": Node(row.id, name.origin), "name": name}, layer, by_pattern=False)
+        for key, node in before.items():
+            if key not in entries_of(row.config) and node.origin.source.partition(" ")[0] == "--set":
+                message = f"{row.id}.{key} is dropped, since a later --set swaps the row's plugin."
+                self.profile.notices.add(node.origin, f"{message} Put {row.id}.name first.")
+
+    def _warn_if_meant_as_swap(self, row: Row, name: Node) -> None:
+        text = name.value
+        if isinstance(text, str) and (text.endswith(".py") or text in packages.installed(packages.PLUGINS)):
+            message = f'the plugin of "{row.id}" has a setting "name", so this sets it and swaps nothing.'
+            advice = f'To swap the plugin, put "{{id: {row.id}, name: {text}}}" in a file for --patch.'
+            self.profile.notices.add(name.origin, f"{message} {advice}")
 
     def _check_disabled(self, row: Row) -> None:
         """Refuse to drop another file's deny rules with the row. Warn if a layer added the row to no effect."""

@@ -37,7 +37,9 @@ def update_row(row: Row, entries: dict[str, Node], folder: Path, profile: Profil
             row.edits += [Node(None, row.origin), *([row.config] if row.config else [])]
     for key, node in entries.items():
         row.origins[key] = node.origin
-        if key not in KEYS:
+        if key == "plugins+":
+            problems.add(node.origin, 'the rows under "plugins" add up from layer to layer. Remove the "+".')
+        elif key not in KEYS:
             advice = f'{suggest(key, KEYS)} A plugin\'s own settings go under "config:".'
             problems.add(node.origin, f"a row has no key {key!r}. {advice}")
         elif key == "config":
@@ -50,13 +52,18 @@ def update_row(row: Row, entries: dict[str, Node], folder: Path, profile: Profil
             row.prefix = text_of(node, "prefix", problems) if node.value else ""
             if not re.fullmatch(r"([A-Za-z][A-Za-z0-9_-]*)?", row.prefix):
                 problems.add(node.origin, "a prefix is a letter, then letters, digits, _ or -.")
+    if added := entries.get("isolate+"):  # Last, so that it adds to an `isolate` beside it.
+        if added.value is None:
+            problems.add(added.origin, '"isolate+" needs the seams to add. To isolate none, set "isolate" to null.')
+        more = [text_of(item, "a key to isolate", problems) for item in items_of(added)]
+        row.isolate, row.origins["isolate"] = list(dict.fromkeys([*row.isolate, *more])), added.origin
 
 
 def update_config(row: Row, node: Node, profile: Profile) -> None:
     """Merge `node` into the row's config, and report each deny rule that a null removes."""
     old, deny, problems = row.config, entries_of(node).get(deny_lists.KEY), profile.problems
     if isinstance(node.value, dict):
-        _check_nulls(row, old, node, (), problems)
+        _check_keys(row, old, node, (), problems)
         row.config = merge(old, node)
         if deny and deny.value is not None:
             rules = deny_lists.merge_rules(entries_of(old).get(deny_lists.KEY), deny, problems)
@@ -86,8 +93,8 @@ def _report_removed_rule(row: Row, rule: str, written: Origin, null: Node, profi
         profile.notices.add(null.origin, message)
 
 
-def _check_nulls(row: Row, old: Node | None, new: Node, path: tuple[str, ...], problems: Problems) -> None:
-    """Refuse a key with no value, and record each null that deletes nothing, because its key may be a typo."""
+def _check_keys(row: Row, old: Node | None, new: Node, path: tuple[str, ...], problems: Problems) -> None:
+    """Refuse a key with no value. Record a `+`, and each null that deletes nothing, because its key may be a typo."""
     if new.style == "blank":  # In {a: one, two} and {a:b}, YAML sees the keys "two" and "a:b".
         advice = "Inside { }, put a space after each colon, and put text that has a comma in quotes."
         name = ".".join([row.id, *path[:-1], re.sub(":.+", ":…", path[-1])])  # What follows may be a secret.
@@ -95,4 +102,5 @@ def _check_nulls(row: Row, old: Node | None, new: Node, path: tuple[str, ...], p
     elif new.value is None and old is None:
         row.unused_deletions[path] = new.origin
     for key, node in entries_of(new).items():
-        _check_nulls(row, entries_of(old).get(key), node, (*path, key), problems)
+        row.has_plus_keys |= key.endswith("+")
+        _check_keys(row, entries_of(old).get(key), node, (*path, key), problems)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from seamline._kernel.profile.sources import Overrides, Sources
 from seamline._kernel.profile.yaml_nodes import Node, Origin, Problems
 
-KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "prefix", "keep_config")
+KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "isolate+", "prefix", "keep_config")
 
 
 def is_file(name: str) -> bool:
@@ -33,6 +33,7 @@ class Row:
     edits: list[Node] = field(default_factory=list)  # What each layer did to `config`. A null empties `config`.
     unused_deletions: dict[tuple[str, ...], Origin] = field(default_factory=dict)  # Nulls that deleted nothing.
     ignored: set[tuple[str, str]] = field(default_factory=set)  # Each ignored setting, and the file it came from.
+    has_plus_keys: bool = False  # A key in `edits` ends in "+", so `config` is not final until `additions.apply`.
     has_swapped: bool = False  # The row's plugin replaced another plugin.
     repeated: Origin | None = None  # Where a second file adds the row again, with other settings.
 

@@ -9,6 +9,7 @@ from typing import Any
 import pydantic
 from pydantic_core import ErrorDetails
 
+from seamline._kernel.profile import additions, deny_lists
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.yaml_nodes import Node
@@ -75,7 +76,7 @@ class _Reader:
             self.secrets._hide_value(text)
             if re.search(r"(^| )\$[A-Z_][A-Z0-9_]*$", written):
                 self.profile.notices.add(node.origin, f"{self._name(path)} is used as typed. A variable is ${{NAME}}.")
-        if text and expected.is_path:
+        if text and expected.is_path and node.origin != additions.DEFAULT:
             return self.profile.sources.absolute(text, node.origin)
         return expected.read(text) if node.style == "plain" and text == written else text
 
@@ -88,23 +89,41 @@ class _Reader:
     def _entries(self, entries: dict[str, Node], expected: ExpectedType, path: Path) -> Iterator[tuple[str, Any]]:
         for key, node in entries.items():
             inner, here = expected.at(key), (*path, key)
+            if key.endswith("+") and not self._check_plus_key(node, expected, here):
+                continue
             if inner.options or not expected.model:
                 yield key, self.read(node, inner, here)
             elif here not in self.skipped:
                 # pydantic is not enough here, because a nested plain BaseModel silently drops a misspelt key.
                 self._no_such_setting(node, expected, here)
 
+    def _check_plus_key(self, node: Node, expected: ExpectedType, path: Path) -> bool:
+        """Check a key that ends in `+` and that `additions` left alone. Return whether it is an ordinary key."""
+        key = str(path[-1])
+        if expected.added_key(key):
+            is_deny = str(path[0]).removesuffix("+") == deny_lists.KEY
+            cause = "deny lists always add up" if is_deny else "an item of a list inherits nothing"
+            self._fail(node, path, f'{cause}. Write "{key[:-1]}" without the "+".')
+            return False
+        if isinstance(node.value, list) and expected.at(key).options and not (key in expected.fields or "++" in key):
+            message = f'{self._name(path)} adds to no list. You choose the keys here, so "+" is part of this key.'
+            self.profile.notices.add(node.origin, f'{message} To change "{key[:-1]}", give its whole list.')
+        return True
+
     def check_unused_deletion(self, node: Node, expected: ExpectedType, path: Path) -> None:
         for key in path[:-1]:
             expected = expected.at(key)
-        if not expected.model:
+        if expected.added_key(str(path[-1])):
+            self._check_plus_key(node, expected, path)
+        elif not expected.model:
             self.profile.warnings.add(node.origin, f"{self._name(path)}: there was nothing of this name to delete.")
         elif not expected.at(path[-1]).options and path not in self.skipped:
             self._no_such_setting(node, expected, path)
 
     def _no_such_setting(self, node: Node, expected: ExpectedType, path: Path) -> None:
         key = str(path[-1])
-        advice = suggest(key, expected.fields) if expected.fields else "This plugin has no settings."
+        known = [f"{name}+" for name in expected.fields if key.endswith("+") and expected.at(name).at(0).options]
+        advice = suggest(key, known or expected.fields) if expected.fields else "This plugin has no settings."
         if path == ("config",):
             advice = 'Leave out "config".'
         elif node.origin.source == "--set" and key[:1].isdigit():

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from seamline._harness.flags import split_path
+from seamline._kernel.profile import additions
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import Row
-from seamline._kernel.profile.yaml_nodes import Node, entries_of
+from seamline._kernel.profile.yaml_nodes import Node, Problems, entries_of
 from seamline._kernel.tree import Tree
 from seamline._util import variables
 from seamline._util.errors import SeamlineError, suggest
@@ -47,6 +48,8 @@ def _describe(name: str | None, tree: Tree, colours: Colours) -> Iterable[str]:
         return _table([[f"{row.id}.disabled", "false", str(row.origins.get("disabled", DEFAULT))]], colours)
     if keys in ((), ("disabled",)) or (keys == ("name",) and "name" not in config_type(row, tree).fields):
         return _table(_row_lines(row, tree), colours)
+    if added := reduce(ExpectedType.at, keys[:-1], config_type(row, tree)).added_key(keys[-1]):
+        keys = (*keys[:-1], added)
     setting = effective_config(row, tree).at(keys)
     if setting and setting.children:
         return _table(_setting_lines(row, setting, keys), colours)
@@ -101,11 +104,11 @@ def _explain(row: Row, keys: Keys, setting: Setting | None, tree: Tree, colours:
 
 
 def _layer_lines(row: Row, keys: Keys, parent_type: ExpectedType, tree: Tree) -> Iterator[list[str]]:
-    """Yield the origin, the value and a remark for each layer that set or deleted the setting."""
-    old_keys = [old for old, new in getattr(parent_type.model, "renamed_keys", {}).items() if new == keys[-1]]
+    """Yield the origin, the value and a remark for each layer that set, added to or deleted the setting."""
+    spellings = [(*keys[:-1], key) for key in parent_type.spellings(keys[-1])]
     is_set = False
-    for edit in row.edits:
-        for spelling in (keys, *((*keys[:-1], old) for old in old_keys)):
+    for count, edit in enumerate(row.edits, 1):
+        for spelling in spellings:
             node = _node_at(edit, spelling)
             if node and node.value is not None:
                 setting = describe_config(edit, row, tree).at(spelling)
@@ -116,6 +119,25 @@ def _layer_lines(row: Row, keys: Keys, parent_type: ExpectedType, tree: Tree) ->
             elif node and is_set:
                 yield [str(node.origin), "deleted", "" if edit.value else "with all the row's settings"]
                 is_set = False
+        for plus_key in (f"{spelling[-1]}+" for spelling in spellings):
+            node = _node_at(edit, (*keys[:-1], plus_key))
+            if node and isinstance(node.value, list) and parent_type.added_key(plus_key):
+                items = _last_items(len(node.value), row.edits[:count], spellings, row, tree)
+                remarks = filter(None, ["added to the list", _describe_variables(node, None, tree)])
+                is_ignored = (keys[0], node.origin.source) in row.ignored
+                yield [str(node.origin), items, _IGNORED if is_ignored else "; ".join(remarks)]
+                is_set = True
+
+
+def _last_items(count: int, edits: list[Node], spellings: list[Keys], row: Row, tree: Tree) -> str:
+    """Format the end of the list that `edits` give. The whole list is masked, as `--token` may precede the end."""
+    merged = additions.merge_edits(row.id, edits, config_type(row, tree), Problems())
+    for spelling in spellings:
+        if merged and _node_at(merged, spelling):
+            setting = describe_config(merged, row, tree).at(spelling)
+            if setting and isinstance(setting.value, list):
+                return to_yaml(setting.value[len(setting.value) - count :])
+    return "invalid"
 
 
 def _node_at(node: Node, keys: Keys) -> Node | None:

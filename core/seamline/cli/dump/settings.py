@@ -11,16 +11,17 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from seamline._kernel.plugins import Plugin
+from seamline._kernel.profile import additions
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import Row
-from seamline._kernel.profile.yaml_nodes import Node, entries_of
+from seamline._kernel.profile.yaml_nodes import Node, Problems, entries_of
 from seamline._kernel.tree import Tree, route_settings
 from seamline._util import secrets, variables
 from seamline._util.errors import SeamlineError
 from seamline._util.secrets import detection
 
 Keys = tuple[str | int, ...]
-DEFAULT = "default"
+DEFAULT = str(additions.DEFAULT)
 _PYDANTIC_MASK = "**********"
 
 
@@ -28,7 +29,7 @@ _PYDANTIC_MASK = "**********"
 class Setting:
     """One value of a config, with its origin. A mapping also has a `Setting` for each key."""
 
-    value: Any  # Plain data. A list is one value, because a later layer replaces the entire list.
+    value: Any  # Plain data. A list is one value, whose origin names each layer that added to it.
     origin: str
     children: dict[str, Setting]
     is_secret: bool = False
@@ -50,7 +51,9 @@ class Setting:
 
 def effective_config(row: Row, tree: Tree) -> Setting:
     """Return the row's settings after all layers are merged."""
-    return describe_config(row.config or Node({}, row.origin), row, tree)
+    is_pending = row.has_plus_keys and row not in tree.plugins  # Composing makes the additions of enabled rows only.
+    config = additions.config_of(row, config_type(row, tree), Problems()) if is_pending else row.config
+    return describe_config(config or Node({}, row.origin), row, tree)
 
 
 def config_type(row: Row, tree: Tree) -> ExpectedType:
@@ -98,8 +101,8 @@ def _describe(node: Node, expected: ExpectedType, tree: Tree, masked: bool = Fal
         ]
     elif node.value is not None and (masked := masked or _holds_secret(node, expected, tree, path)):
         value = secrets.mask_setting(node.value)
-    elif node.value and expected.is_path and not node.value.startswith("${"):  # A dump may be saved in any folder.
-        value = tree.profile.sources.absolute(node.value, node.origin)
+    elif node.value and expected.is_path and not node.value.startswith("${") and node.origin != additions.DEFAULT:
+        value = tree.profile.sources.absolute(node.value, node.origin)  # A dump may be saved in any folder.
     elif node.value is not None:
         text = secrets.mask_in_url(node.value)
         takes_text = str in expected.classes or Any in expected.classes  # Otherwise "5" is 5, even in quotes.

@@ -10,6 +10,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from seamline._context import SEAMS
 from seamline._kernel import packages
 from seamline._kernel.plugins import Loader, Plugin
+from seamline._kernel.profile import deny_lists
+from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import Profile
 from seamline._kernel.profile.sources import known_profiles
 from seamline._kernel.tree import route_settings
@@ -52,6 +54,7 @@ def profile_schema(profile: Profile) -> Json:
         "additionalProperties": False,
         "properties": {
             "extends": _one_or_many(parent, "The profiles to build on, by name or by path."),
+            "requires": _one_or_many({"type": "string"}, "The packages that must be installed, in pip's syntax."),
             "plugins": _rows_schema("The rows. A later layer changes a row by its id."),
         },
         "definitions": definitions,
@@ -85,6 +88,7 @@ def _row_schema(names: list[Json], ids: list[str]) -> Json:
             "keep_config": {"description": "Keeps the settings when the row gets a new name."} | boolean,
             "plugins": _rows_schema("Rows inside this row, which is then a branch."),
             "isolate": _one_or_many(seam, "The seams for which the branch has its own providers."),
+            "isolate+": {"description": "More seams to isolate.", "anyOf": [seam, {"type": "array", "items": seam}]},
             "prefix": {"description": "Put before the names of the branch's tools.", "type": ["string", "null"]},
         },
     }
@@ -112,7 +116,12 @@ def _config_schema(name: str, plugin: Plugin, plugins: dict[str, Plugin]) -> Jso
     for key in route_settings(plugin, {key: seam for key, seam in seams.items() if hasattr(seam, "routed")}):
         about = f"The {key} route to use, if there are several."
         schema.setdefault("properties", {})[key] = {"type": "string", "description": about}
-    return dict(_make_optional(schema))
+    layer = dict(_make_optional(schema))
+    settings, deny = layer.get("properties", {}), deny_lists.KEY
+    settings.pop(f"{deny}+", None)  # Deny lists always add up, and take no "+".
+    if keys := ExpectedType(plugin.config).at(deny).fields:
+        settings[deny] = _with_notes({"properties": {f"{key}+": False for key in keys}}, settings[deny])
+    return layer
 
 
 def _make_optional(schema: Any) -> Any:
@@ -122,6 +131,8 @@ def _make_optional(schema: Any) -> Any:
     node = {key: value for key, value in schema.items() if key not in ("required", "title", "format", "writeOnly")}
     for key in node.keys() & {"properties", "$defs"}:
         node[key] = {name: _make_optional(inner) for name, inner in node[key].items()}
+    if "properties" in node:
+        node["properties"] |= dict(_plus_keys(node["properties"]))
     for key in node.keys() & {"items", "additionalProperties"}:
         node[key] = _make_optional(node[key])
     if choices := node.pop("anyOf", None) or node.pop("oneOf", None):
@@ -137,6 +148,16 @@ def _make_optional(schema: Any) -> Any:
         return node | {"type": [*_SCALAR, "null"]}
     notes = {key: node.pop(key) for key in ("description", "default") if key in node}
     return notes | {"anyOf": [node, _VARIABLE, _NULL]}
+
+
+def _plus_keys(settings: Json) -> Iterator[tuple[str, Json]]:
+    """Yield `key+` and its schema for each setting that may be a list."""
+    for key, schema in settings.items():
+        choices = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
+        lists = [choice for choice in choices if choice.get("type") == ["array", "null"]]
+        if lists and f"{key}+" not in settings:
+            about = f"Adds to the inherited {key}. {schema.get('description', '')}".rstrip()
+            yield f"{key}+", {"description": about, "type": "array", "items": lists[0].get("items", {})}
 
 
 def _with_notes(notes: Json, schema: Json) -> Json:
