@@ -91,7 +91,9 @@ def ignore_loosening_by_home(row: Row, tree: Tree) -> None:
         if own is None and field.is_required():
             continue
         is_stated = is_users_row or marker.beats in at_strictest or (own is not None and isinstance(own.value, str))
-        if (is_embedded or is_stated) and _is_wider(_grants(current, field, marker), _grants(own, field, marker)):
+        expected = ExpectedType(field.annotation)
+        now, allowed = (_grants(each and _locate_paths(each, expected, tree), field, marker) for each in (current, own))
+        if (is_embedded or is_stated) and _is_wider(now, allowed):
             kept = {name: node for name, node in entries_of(row.config).items() if name != key}
             row.config = Node(kept | ({key: own} if own else {}), row.origin)
             whose = f"what {own.origin} says" if own else f'what the profile says about "{row.id}"'
@@ -159,6 +161,16 @@ def _grants(node: Node | None, field: FieldInfo, marker: Grants) -> set[str]:
             value = pydantic.TypeAdapter(bool).validate_python(value)
     reached = marker.order.index(value) + 1 if value in marker.order else len(marker.order)
     return {str(each).lower() for each in marker.order[:reached]}
+
+
+def _locate_paths(node: Node, expected: ExpectedType, tree: Tree) -> Node:
+    """Make a setting's paths absolute, because the same relative path in two files names two places."""
+    if isinstance(node.value, list):
+        return node._replace(value=[_locate_paths(item, expected.at(0), tree) for item in node.value])
+    if isinstance(node.value, str) and expected.is_path and node.origin != additions.DEFAULT:
+        with suppress(variables.VariableError):  # It is reported when settings are validated.
+            return node._replace(value=tree.profile.sources.absolute(variables.expand(node.value), node.origin))
+    return node
 
 
 def _plain_value(node: Node) -> Any:

@@ -213,6 +213,13 @@ def test_config_yaml_makes_no_exception_to_a_strict_profile(box, key):
     assert "ignored, since" in command("config", "sandbox.write", "--profile", strict).stdout
 
 
+@pytest.mark.parametrize("key", ["write", "write+"])
+def test_config_yaml_gains_nothing_by_repeating_a_relative_path(box, key):
+    home(box, f"{{id: sandbox, config: {{{key}: [out]}}}}")
+    strict = patch("{extends: [base, sandbox], plugins: [{id: sandbox, config: {read_only: true, write: [out]}}]}")
+    assert setting("sandbox", "write", profile=strict) == [str(box.work / "out")]
+
+
 def test_config_yaml_adds_rights_for_a_user_but_not_for_a_program(box):
     home(box, "{id: approvals, config: {allow: {command+: [rm]}}}")
     flag = "approvals.allow.command+=[ls]"
