@@ -10,6 +10,7 @@ from seamline._harness import Harness
 from seamline._harness.conversation import Conversation
 from seamline._kernel.guards import Grants, Restriction
 from seamline._kernel.plugins import PluginConfig, hookimpl
+from seamline._kernel.powers import Power
 from seamline._kernel.registry import Seam
 from seamline._kernel.tree import Finding
 from seamline._util.errors import CompositionError, SeamlineError
@@ -28,6 +29,7 @@ __all__ = [
     "Harness",
     "Invocation",
     "PluginConfig",
+    "Power",
     "Restriction",
     "Seam",
     "SeamlineError",

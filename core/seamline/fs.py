@@ -13,13 +13,11 @@ from typing import Literal, NamedTuple, Protocol
 
 from seamline._kernel.registry import Seam
 from seamline._util import event_types
+from seamline._util.globs import glob_matcher
 from seamline._util.protected_files import GIT, concern_by_name, is_private, local_concern
 from seamline.sessions import Permit, Session
 
 __all__ = ["Entry", "FileInfo", "FileSystem", "Fs", "Match", "Place", "Write", "glob_matcher", "is_private"]
-
-MAX_GLOB_CHARACTERS = 2000
-MAX_GLOBS = 1000
 
 
 class Place(NamedTuple):
@@ -278,31 +276,3 @@ async def _fallback_scan(
             async for match in matches:
                 if is_file or is_wanted(posixpath.relpath(match.path, root)):
                     yield match
-
-
-def glob_matcher(*patterns: str) -> Callable[[str], bool]:
-    """Return a function that tests whether a path matches any of the globs.
-
-    `**` and `{a,b}` work, and `*` also matches a leading dot. A glob that is too large raises `ValueError`.
-    """
-    from seamline.machine.globs import AnyOf
-
-    return AnyOf(glob_expressions(*patterns))
-
-
-def glob_expressions(*patterns: str) -> list[str]:
-    from seamline.machine.globs import translate
-
-    return [translate(glob) for pattern in patterns for glob in _expand_braces(pattern)]
-
-
-def _expand_braces(glob: str) -> list[str]:
-    import bracex
-
-    with suppress(bracex.ExpansionLimitException, RecursionError, ValueError):
-        if len(glob) <= MAX_GLOB_CHARACTERS:
-            globs = bracex.expand(glob, keep_escapes=True, limit=MAX_GLOBS)
-            if sum(map(len, globs)) <= 10 * MAX_GLOB_CHARACTERS:
-                return globs
-    limits = f"{MAX_GLOB_CHARACTERS:,} characters, and its braces may stand for {MAX_GLOBS:,} short globs"
-    raise ValueError(f"the glob is too large. It may have {limits}")

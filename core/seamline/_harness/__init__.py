@@ -45,6 +45,7 @@ class Harness:
         max_steps: int | None = None,
         max_cost: float | None = None,
         retries: int | None = None,
+        policy: StrPath | Sequence[StrPath] = (),
         cwd: StrPath | None = None,
         plugins: Sequence[object] = (),
     ) -> None:
@@ -61,6 +62,7 @@ class Harness:
             max_steps=max_steps,
             max_cost=max_cost,
             retries=retries,
+            policy=policy,
             embedded=True,
             folder=os.getcwd(),
         )

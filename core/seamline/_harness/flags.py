@@ -7,23 +7,33 @@ Flags such as --model are shorthand for a --set on a shipped row. This module kn
 import csv
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from seamline import defaults
 from seamline._context import SEAMS, Context
+from seamline._harness.project import Project, Untrusted, check_workspaces
 from seamline._kernel import compose as kernel
+from seamline._kernel import requirements
+from seamline._kernel.plugins import Loader
+from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.layers import merge_layers
-from seamline._kernel.profile.rows import Profile
+from seamline._kernel.profile.rows import Profile, is_file
 from seamline._kernel.profile.sources import SHIPPED, Change, Overrides
 from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, entries_of, parse
 from seamline._kernel.tree import Tree
 from seamline._util import variables
 from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
+from seamline._util.errors import SeamlineError
+from seamline._util.secrets import Secrets
 
 StrPath = str | os.PathLike[str]
 BASE = SHIPPED / "base.yaml"
+SYSTEM_POLICY = "/etc/seamline/policy.yaml"
+_FACES = "chat", "web", "headless", "acp", "mcp-server", "worker"
 
 
 class Flags(NamedTuple):
@@ -41,15 +51,43 @@ class Flags(NamedTuple):
     max_steps: int | None = None
     max_cost: float | None = None
     retries: int | None = None
+    policy: StrPath | Sequence[StrPath] = ()
+    finds_project: bool = False  # Use the profile of the workspace's project, if the user trusts it.
+    projects: Sequence[Path] = ()  # A project's profiles, which need no more checks.
     beneath: Sequence[str] = ()  # A command's own overlays, which go under all of the user's changes.
     embedded: bool = False  # For a program that embeds Seamline.
     folder: str | None = None  # Where relative paths start, if the working directory may change later.
     moved: tuple[Path, Path] | None = None  # A folder and its copy. Paths in settings are redirected to the copy.
     default_model: Literal["needed", "optional", "skipped"] = "needed"  # Some commands need no model.
     only_row: str | None = None  # If given, no other row's plugin is imported, except for shipped plugins.
+    reads_home: bool = True
+    locate: Callable[[Path], Path] = Path  # Returns the file to read in place of a file, such as its copy from git.
+    # For a review, in which nothing runs. Another plugin, or a missing one, is skipped. Policies limit only imports.
+    may_import: Callable[[str], bool] | None = None
 
     def patches(self) -> list[str]:
-        return [os.fspath(each) for each in ([self.patch] if isinstance(self.patch, str | os.PathLike) else self.patch)]
+        return _paths(self.patch)
+
+    def policies(self) -> list[tuple[str, str]]:
+        """Return the file of each policy that holds, with what named the file."""
+        files = [(file, "--policy") for file in _paths(self.policy)]
+        files += [(file, "$SEAMLINE_POLICY")] if (file := os.environ.get("SEAMLINE_POLICY")) else []
+        try:
+            os.lstat(SYSTEM_POLICY)
+        except (FileNotFoundError, NotADirectoryError):
+            return files
+        except OSError:
+            pass  # A policy that cannot be read stops the run.
+        return [*files, (SYSTEM_POLICY, "this machine")]
+
+    def loader(self) -> Loader:
+        """Return a loader that imports only what the policies allow, for a caller that composes no tree."""
+        loader = Loader()
+        if files := self.policies():
+            from seamline._harness.policy import limit_imports, read_policies
+
+            limit_imports(loader, read_policies(files, Profile(self.overrides()), Secrets()))
+        return loader
 
     def with_overlay(self, profile: StrPath, settings: Mapping[str, str]) -> "Flags":
         """Return these flags with a command's own overlay and settings added after the user's."""
@@ -60,7 +98,16 @@ class Flags(NamedTuple):
 
     def read(self) -> Profile:
         """Merge the layers into rows, without importing any plugin."""
-        return merge_layers(self.overrides())
+        if not (self.finds_project and (project := Project(os.path.realpath(self.folder or ".")))):
+            return merge_layers(self.overrides())
+        try:
+            project.check()
+            project.check(
+                project.named_in(profile := self._replace(finds_project=False, projects=project.files).read())
+            )
+        except Untrusted as reason:
+            project.report(reason, profile := merge_layers(self.overrides()))
+        return profile
 
     def overrides(self) -> Overrides:
         return Overrides(
@@ -75,6 +122,10 @@ class Flags(NamedTuple):
             moved=self.moved,
             is_embedded=self.embedded,
             only_row=self.only_row,
+            projects=self.projects,
+            is_optional_row=lambda id: any(id in _rows_of(face) for face in _FACES),
+            reads_home=self.reads_home,
+            locate=self.locate,
         )
 
     def _changes(self, problems: Problems) -> Iterator[Change]:
@@ -130,8 +181,31 @@ class Flags(NamedTuple):
 
 
 def compose(flags: Flags, plugins: Sequence[object] = (), cwd: str | None = None) -> Tree:
-    """Compose with the built-in seams. A broken saved default model is left out if the run does not need the model."""
-    tree = _compose(flags, plugins, cwd)
+    """Compose with the built-in seams. A project's profile that is not trusted is left out, and is a problem."""
+    if not flags.finds_project:
+        return _compose_with_default_model(flags, plugins, cwd, None)
+    project = Project(os.path.realpath(cwd or "."))
+    flags = flags._replace(finds_project=False)
+    try:
+        project.check()
+        tree = _compose_with_default_model(flags._replace(projects=project.files), plugins, cwd, project)
+        if project:
+            project.check(project.named_by_settings(tree))
+    except Untrusted as reason:
+        tree = _compose_with_default_model(flags, plugins, cwd, None)
+        project.report(reason, tree.profile)
+        tree.untrusted = project
+        check_workspaces(tree, None)
+    else:
+        check_workspaces(tree, project)
+    return tree
+
+
+def _compose_with_default_model(
+    flags: Flags, plugins: Sequence[object], cwd: str | None, project: Project | None
+) -> Tree:
+    """A broken saved default model is left out if the run does not need the model."""
+    tree = _compose(flags, plugins, cwd, project)
     if not tree.profile.problems:
         return tree
     label, saved = tree.profile.sources.label, defaults.path()
@@ -142,17 +216,52 @@ def compose(flags: Flags, plugins: Sequence[object] = (), cwd: str | None = None
     ]
     without = flags._replace(default_model="skipped")
     if about_default and (flags.default_model == "optional" or _names_a_model(without.read())):
-        tree = _compose(without, plugins, cwd)
+        tree = _compose(without, plugins, cwd, project)
         for origin, message in about_default:
             tree.profile.skipped_layers.add(origin, f"the saved default model is left out. {message}")
         tree.profile.notices.update(tree.profile.skipped_layers)
     return tree
 
 
-def _compose(flags: Flags, plugins: Sequence[object], cwd: str | None) -> Tree:
-    tree = kernel.compose(flags.overrides(), Context, SEAMS, plugins, cwd)
+def _compose(flags: Flags, plugins: Sequence[object], cwd: str | None, project: Project | None) -> Tree:
+    hooks = partial(_before_imports, flags, project), partial(_has_setting, flags)
+    tree = kernel.compose(flags.overrides(), Context, SEAMS, plugins, cwd, *hooks)
     tree.registry("tools", tree.profile.root)  # Having no tools is a restriction too, so the registry must exist.
     return tree
+
+
+def _before_imports(flags: Flags, project: Project | None, tree: Tree) -> None:
+    if project:
+        project.check(project.named_in(tree.profile))
+    policies = flags.policies()
+    if flags.may_import:
+        from seamline._harness.policy import skip_unreviewed
+
+        return skip_unreviewed(policies, flags.may_import, tree)
+    requirements.check(tree.profile)
+    if policies:
+        from seamline._harness.policy import add_policies
+
+        add_policies(policies, tree)
+    return None
+
+
+def _has_setting(flags: Flags, plugin: str, key: str) -> bool:
+    if flags.may_import and is_file(plugin):  # Nobody may have reviewed the file.
+        return False
+    with suppress(SeamlineError):
+        expected = ExpectedType(flags.loader().load(plugin).config)
+        return bool(expected.at(expected.spellings(key)[0]).options)
+    return False
+
+
+def _paths(given: StrPath | Sequence[StrPath]) -> list[str]:
+    return [os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
+@cache
+def _rows_of(shipped: str) -> Collection[str]:
+    return Flags(shipped, reads_home=False, default_model="skipped").read().rows
 
 
 def _names_a_model(profile: Profile) -> bool:

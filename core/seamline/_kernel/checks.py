@@ -74,7 +74,7 @@ def _how_to_use_profile(name: str | None, tree: Tree) -> str:
     if not name or name not in known_profiles():
         return ""
     overrides = tree.profile.overrides
-    named = Sources(overrides._replace(profile=name, overlays=(), patches=()), Problems())
+    named = Sources(overrides._replace(profile=name, overlays=(), patches=(), projects=()), Problems())
     named.read_layers()
     files = {layer.top for layer in named.layers if layer.flag.startswith("--profile")}
     if not files or any(layer.file in files for layer in tree.profile.sources.layers):

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
-from seamline._kernel import checks, guards, packages, requirements
+from seamline._kernel import checks, guards, packages
 from seamline._kernel.context import BaseContext
-from seamline._kernel.plugins import Loader, has_setting, line_note
+from seamline._kernel.plugins import Loader, line_note
 from seamline._kernel.profile import additions, settings
-from seamline._kernel.profile.layers import merge_layers
+from seamline._kernel.profile.layers import HasSetting, merge_layers
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.sources import Overrides, text_of
 from seamline._kernel.profile.yaml_nodes import Node, Origin
@@ -21,24 +21,33 @@ from seamline._util.errors import SeamlineError, explain
 
 
 def compose(
-    overrides: Overrides, context: type[BaseContext], seams: Seams, objects: Sequence[object], cwd: str | None
+    overrides: Overrides,
+    context: type[BaseContext],
+    seams: Seams,
+    objects: Sequence[object],
+    cwd: str | None,
+    before_imports: Callable[[Tree], None],
+    has_setting: HasSetting,
 ) -> Tree:
     """Build the tree. A bad profile does not raise: its errors are collected in `tree.profile.problems`."""
-    tree = _compose(Tree(merge_layers(overrides, has_setting), seams, cwd or os.getcwd()), context, objects)
+    before_imports(tree := Tree(merge_layers(overrides, has_setting), seams, cwd or os.getcwd()))
+    _compose(tree, context, objects)
+    if not tree.profile.problems:
+        tree.final_check()
     guards.check_repeated(tree)
     if tree.profile.removed_by_home and not overrides.only_row:  # Only `apply` shows whether a row is a guard.
-        full = Tree(merge_layers(overrides, has_setting, keeps_all_rows=True), seams, tree.cwd)
+        before_imports(full := Tree(merge_layers(overrides, has_setting, keeps_all_rows=True), seams, tree.cwd))
         guards.check_removed_guards(tree, _compose(full, context, ()))
     return tree
 
 
 def _compose(tree: Tree, context: type[BaseContext], objects: Sequence[object]) -> Tree:
     module_of = {_add_row_for(module, tree.profile): module for module in objects}
-    requirements.check(tree.profile)
 
     for row in tree.profile.root.descendants():
         if row.name and row.enabled:
-            if tree.profile.overrides.only_row not in (None, row.id) and not tree.loader.is_shipped(row.name):
+            is_unneeded = tree.profile.overrides.only_row not in (None, row.id) and not tree.loader.is_shipped(row.name)
+            if is_unneeded or row in tree.skipped:
                 continue
             with _report_errors(row, tree):
                 tree.plugins[row] = tree.loader.load(row.name, module_of.get(row))
@@ -59,9 +68,9 @@ def _compose(tree: Tree, context: type[BaseContext], objects: Sequence[object]) 
 
     for registry in tree.registries.values():
         registry.composed = True
-    if tree.profile.sources.complete:
+    if tree.profile.sources.complete and not tree.skipped:  # A skipped row may be any seam's provider.
         checks.check(tree)
-    if not tree.profile.problems:
+    if not (tree.profile.problems or tree.skipped):
         for row, check in tree.checks:
             with _report_errors(row, tree):
                 if warning := check():
@@ -75,6 +84,7 @@ def _find_providers(tree: Tree, context: type[BaseContext], key: str) -> list[st
     A package that the profile does not use is never imported. Neither is a third party's plugin in a disabled row.
     """
     found, loader = [], Loader()
+    loader.before_import = tree.loader.before_import
     package = {name: entries[0].dist for name, entries in loader.installed.items()}
     in_use = {package[row.name] for row in tree.plugins if row.name in package}
     disabled = {row.name for row in tree.profile.rows.values() if not row.enabled}
@@ -130,7 +140,8 @@ def _apply(row: Row, tree: Tree, context: type[BaseContext]) -> None:
     for key in route_keys:
         if key in node.value:
             tree.choices[row, key] = text_of(node.value[key], f"{row.id}.{key}", tree.profile.problems)
-    config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, skip=route_keys)
+    granted = guards.granting_lists(row, tree)
+    config = settings.validate(row, node, plugin.config, tree.profile, tree.secrets, route_keys, granted)
     _call_apply(row, tree, context, config if has_valid_additions else None)
 
 

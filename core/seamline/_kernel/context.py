@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from seamline._kernel.guards import Restriction, restrictions
+from seamline._kernel.powers import Decide, Declaration, Power
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.tree import Lifespan, Tree
 from seamline._util.errors import SeamlineError, suggest
 from seamline._util.secrets import MASK, Secrets
 
 _Lifespan = TypeVar("_Lifespan", bound=Lifespan)
+_Powers = TypeVar("_Powers", bound=Iterable[Power] | Callable[[], Iterable[Power]])
 
 
 class NotInjected(SeamlineError, AttributeError):
@@ -48,7 +50,23 @@ class BaseContext:
 
     def add_sources(self, paths: Iterable[str]) -> None:
         """Add scripts that this row runs to `sources`. A relative path starts at the workspace."""
-        self._tree.profile.sources.named += (Path(self.cwd, os.path.expanduser(path)) for path in paths)
+        scripts = [Path(self.cwd, os.path.expanduser(path)) for path in paths]
+        self._tree.profile.sources.named += scripts
+        self._tree.scripts.setdefault(self._row, []).extend(scripts)
+
+    def declare_powers(self, powers: _Powers, *, decide: Decide | None = None) -> _Powers:
+        """Declare what this row lets the agent do, or forbids, for `seamline reach`, `seamline diff` and policies.
+
+        `powers` is a list, or a function that is called after `apply`. An empty list says that the row opens nothing.
+        A row that answers permits also gives `decide`. It gets each power that needs approval, and returns the outcome.
+        """
+        given: Iterable[Power] | Callable[[], Iterable[Power]] = powers
+        listed = given if callable(given) else list(given).copy
+        self._tree.declarations.setdefault(self._row, []).append(Declaration(listed, decide))
+        return powers
+
+    def _declare_for_toolkit(self, powers: Callable[[], Iterable[Power]]) -> None:
+        self._tree.declarations.setdefault(self._row, []).append(Declaration(powers, is_by_toolkit=True))
 
     def restrictions(self) -> dict[str, Restriction]:
         """Return the rules, guards and settings that limit the agent, by name. Complete only after `apply`."""

@@ -64,7 +64,7 @@ def restrictions(tree: Tree) -> dict[str, Restriction]:
             origins = [node.origin for node in nodes if not additions.only_adds(node, ExpectedType(field.annotation))]
             grants = _grants(entries_of(row.config).get(key), field, marker)
             add(f"{row.id}.{key}", grants, origins[-1] if origins else None)
-        if _can_refuse(row, tree) and not sources.is_shipped(row.origin):
+        if can_refuse(row, tree) and not sources.is_shipped(row.origin):
             add(f'the guard "{row.id}"', None, row.origin)
     for key in {registry.key for registry in granting} if sources.layers else ():
         ids = {row.id for registry in granting if registry.key == key for row in registry.rows("provider")}
@@ -118,20 +118,28 @@ def check_removed_guards(tree: Tree, full: Tree) -> None:
 def check_repeated(tree: Tree) -> None:
     """Refuse two files that add the same guard with no id. Their authors mean two guards, but would get one."""
     for row in tree.plugins:
-        if row.repeated and _can_refuse(row, tree) and not tree.profile.sources.is_shipped(row.origin):
+        if row.repeated and can_refuse(row, tree) and not tree.profile.sources.is_shipped(row.origin):
             message = f'this adds "{row.id}" again, and would replace settings of the guard at {row.origin}.'
             advice = "To have both, give this row an id of its own. To change that guard, write its id and no name."
             tree.profile.problems.add(row.repeated, f"{message} {advice}")
+
+
+def granting_lists(row: Row, tree: Tree) -> list[str]:
+    """Return the row's settings in which each item is a right, such as `sandbox.read`."""
+    marked = _settings_with_grants(row, tree)
+    return [
+        key for key, _, _ in marked if isinstance(entries_of(row.config).get(key, Node(None, row.origin)).value, list)
+    ]
 
 
 def _is_guard(row: Row, tree: Tree) -> bool:
     """Whether the row is a guard. Tracing wraps the same events, so a shipped row counts only in a program."""
     counts = tree.profile.overrides.is_embedded or not tree.profile.sources.is_shipped(row.origin)
     is_world = any(hasattr(service, "must_serve") for service in tree.plugins[row].provides.values())
-    return is_world or (counts and _can_refuse(row, tree))
+    return is_world or (counts and can_refuse(row, tree))
 
 
-def _can_refuse(row: Row, tree: Tree) -> bool:
+def can_refuse(row: Row, tree: Tree) -> bool:
     for registry in tree.registries.values():
         for event in registry.seam.guarded if registry.seam else ():
             if any(entry.row is row for entry in registry.middleware.get(event, ())):

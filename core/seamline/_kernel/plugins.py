@@ -6,7 +6,7 @@ import sys
 import traceback
 import types
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from importlib import metadata
@@ -18,7 +18,6 @@ import pydantic
 from pydantic_core import CoreSchema, core_schema
 
 from seamline._kernel import packages
-from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.sources import known_profiles
 from seamline._util.errors import SeamlineError, explain, suggest_by_word
 from seamline._util.version import API_VERSION
@@ -117,8 +116,11 @@ class Plugin:
 class Loader:
     """Loads plugins by entry point name or by file path, each once."""
 
-    def __init__(self) -> None:
+    def __init__(self, locate: Callable[[Path], Path] = Path) -> None:
+        """`locate` returns the file to read in place of a plugin's file."""
         self.loaded: dict[str, Plugin] = {}
+        self.before_import: Callable[[str, object], None] = lambda name, module: None  # Raises to refuse a plugin.
+        self._locate = locate
 
     @cached_property
     def installed(self) -> dict[str, list[metadata.EntryPoint]]:
@@ -128,8 +130,10 @@ class Loader:
         """Return the plugin called `name`. If `module` is given, that module is the plugin."""
         if name not in self.loaded:
             entry = None if module or name.startswith("/") else self._entry_point(name)
+            self.before_import(name, module)
             try:
-                self.loaded[name] = _import_plugin(entry) if entry else Plugin(module or _run_file(Path(name)))
+                plugin = _import_plugin(entry) if entry else Plugin(module or _run_file(self._locate(Path(name))))
+                self.loaded[name] = plugin
             except (Exception, SystemExit) as error:
                 package = f" of the package {entry.dist.name}" if entry and entry.dist else ""
                 raise _bad_plugin(f'the plugin "{name}"{package} failed to load: {_cause(error)}') from error
@@ -147,15 +151,6 @@ class Loader:
                 advice = f'That is a profile. Remove this row, and add "{name}" to extends.'
             raise _bad_plugin(f'no plugin named "{name}" is installed. {advice}')
         return packages.only(self.installed[name], "plugin")
-
-
-def has_setting(name: str, key: str) -> bool:
-    """Import the plugin `name`, and tell whether it takes the setting `key`. A broken plugin takes none."""
-    try:
-        expected = ExpectedType(Loader().load(name).config)
-    except SeamlineError:
-        return False
-    return bool(expected.at(expected.spellings(key)[0]).options)
 
 
 def line_note(name: str | None, error: BaseException) -> str:

@@ -50,6 +50,7 @@ class Registry:
         self.sources = sources
         self.wrapping: set[Row] = set()  # The rows that the seam map lists as middleware. A provider can be among them.
         self.shared: dict[object, Any] = {}
+        self.refusal: Callable[[str], str | None] = lambda route: None  # Says why a policy forbids a route.
 
     def register(self, routes: list[str], adapter: object, row: Row) -> None:
         for route in routes:

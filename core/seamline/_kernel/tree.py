@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from seamline._kernel import packages
 from seamline._kernel.plugins import Loader, Plugin
+from seamline._kernel.powers import Declaration
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.yaml_nodes import Origin
 from seamline._kernel.registry import Registry, Seam
@@ -43,13 +44,19 @@ class Tree:
         self.profile = profile
         self.cwd = cwd
         self.seams = ChainMap({}, cast(dict[str, type[Seam[Any]]], seams))  # Plugins' seams go in the first map.
-        self.loader = Loader()
+        self.loader = Loader(profile.sources.locate)
         self.plugins: dict[Row, Plugin] = {}
         self.failed: set[Row] = set()
+        self.skipped: set[Row] = set()  # Rows whose plugins were not imported, since nobody has reviewed them.
         self.registries: dict[tuple[Row, str], Registry] = {}
         self.choices: dict[tuple[Row, str], str] = {}  # The route that a consumer's config names for a key.
         self.lifespans: dict[Row, list[Lifespan]] = {}
         self.checks: list[tuple[Row, Callable[[], str | None]]] = []
+        self.declarations: dict[Row, list[Declaration]] = {}
+        self.scripts: dict[Row, list[Path]] = {}  # The scripts that each row runs.
+        self.policies: list[dict[str, Any]] = []  # The values of each policy that holds.
+        self.untrusted: Any = None  # The project whose profile was left out, since the user does not trust it yet.
+        self.final_check: Callable[[], None] = lambda: None  # Runs once every row has been composed.
         self.doctor_checks: list[tuple[Row, Callable[[Any], AsyncIterator[Finding]]]] = []
         self.face: tuple[Row, Callable[[Any], Awaitable[int]]] | None = None
         self.find_providers: Callable[[str], list[str]] = lambda key: []  # For the hint about a missing provider.

@@ -1,5 +1,6 @@
-"""Writes the files that Seamline keeps in its home."""
+"""Writes the files that Seamline keeps in its home, and takes the digests of files."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -22,6 +23,17 @@ def write_privately(path: Path, content: bytes) -> None:
             new.replace(path)
     except OSError as error:
         raise SeamlineError("STORAGE", f"cannot write {path}: {error.strerror}. It was left as it is.") from None
+
+
+def digest_of(path: Path) -> str | None:
+    """Return the SHA-256 of a regular file, or None if there is no such file that can be read."""
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
 
 
 def sync_folder(folder: Path) -> None:

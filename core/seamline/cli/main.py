@@ -4,22 +4,24 @@ import argparse
 import os
 import re
 import sys
+from importlib import metadata
 from typing import Any
 
+from seamline._harness.flags import Flags
 from seamline._kernel import packages
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
 from seamline._util.version import __version__
 from seamline.cli import process
 from seamline.cli.face_runner import FaceRunner
-from seamline.cli.options import Parser, compose_tree
+from seamline.cli.options import Parser, compose_tree, read_flags
 from seamline.schemas import flaw
 from seamline.text import from_json, inert
 
 _COMMANDS = "seamline.commands"
 _WORD = re.compile(r"\w[\w-]*")
 # As a task, these words are probably mistyped commands, so they are not sent to a model.
-_RESERVED = re.compile(r"(auth|batch|config|delegate|doctor|help|model|plugin|seam|session|version)s?")
+_RESERVED = re.compile(r"(auth|batch|config|delegate|diff|doctor|help|model|plugin|reach|seam|session|trust|version)s?")
 MAX_SCHEMA_BYTES = 1 << 20
 
 
@@ -30,7 +32,7 @@ def main() -> int:
     try:
         # Finding the commands scans every installed package, so it is done only for a single word.
         if argv and _WORD.fullmatch(argv[0]) and (entries := packages.installed(_COMMANDS).get(argv[0])):
-            return int(entries[0].load()(argv[1:]) or 0)
+            return int(_load_command(entries[0])(argv[1:]) or 0)
         return _run(argv)
     except KeyboardInterrupt:
         return 130
@@ -41,6 +43,12 @@ def main() -> int:
         failure = SeamlineError.of(error)
         print(inert(str(failure)), file=sys.stderr)
         return 2 if failure.code in ("USAGE", "COMPOSITION", "NO_SESSION") else 1
+
+
+def _load_command(entry: metadata.EntryPoint) -> Any:
+    if not entry.value.startswith(("seamline.", "seamline_plugins.")):
+        Flags().loader().before_import(entry.name, entry)
+    return entry.load()
 
 
 def _commands_hint() -> str:
@@ -76,11 +84,16 @@ def _run(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     if args.task and _RESERVED.fullmatch(args.task[0]) and "--" not in argv:
         parser.error(f'if "{args.task[0]}" is the task, put -- before it. {_commands_hint()}')
+    is_scripted = args.task or args.json or args.schema or args.dump_config
     if args.profile is None:
-        is_scripted = args.task or args.json or args.schema or args.dump_config
         args.profile = "chat" if os.isatty(0) and os.isatty(1) and not is_scripted else "headless"
     arguments = _invocation_fields(parser, args)
     tree = compose_tree(args)
+    if tree.untrusted and os.isatty(0) and os.isatty(2) and not is_scripted:
+        from seamline.cli.commands.trust import ProjectReview, ask
+
+        if ask(ProjectReview(tree.untrusted, read_flags(args)), sys.stderr):
+            tree = compose_tree(args)
     if args.dump_config:
         from seamline.cli.dump import dump
 

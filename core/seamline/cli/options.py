@@ -7,7 +7,9 @@ from seamline._harness.flags import Flags, compose
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError, suggest
 
-_FLAG_NAMES = "profile patch set model base_url api api_key thinking approve max_steps max_cost retries"
+_FLAG_NAMES = (
+    "profile patch set model base_url api api_key thinking approve max_steps max_cost retries policy finds_project"
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,12 +38,14 @@ class Parser(argparse.ArgumentParser):
         raise SeamlineError("USAGE", f"{sentence} See {self.prog} --help.")
 
     def add_profile_flags(self, default: str | None = "headless") -> None:
-        """Add `--profile`, `--patch` and `--set`. `default` is the profile to use without `--profile`."""
+        """Add `--profile`, `--patch`, `--set`, `--policy` and `--no-project`. `default` is the default `--profile`."""
         add = self.add_argument_group("profile").add_argument
         default_text = default or "headless, or chat on a terminal with no task"
         add("--profile", metavar="NAME|FILE", default=default, help=f"what to compose (default: {default_text})")
         add("--patch", metavar="NAME|FILE", action="append", default=[], help="a layer on top; may be repeated")
         add("--set", metavar="ID.KEY=VALUE", action="append", default=[], help="one setting of a row; may be repeated")
+        add("--policy", metavar="FILE", action="append", default=[], help="limits that no layer can loosen")
+        add("--no-project", dest="finds_project", action="store_false", help="leave out .seamline/profile.yaml")
 
     def add_model_flags(self) -> None:
         """Add the flags for the model and its limits, such as `--model`, `--base-url` and `--max-cost`."""

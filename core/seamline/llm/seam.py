@@ -48,6 +48,7 @@ class Llm(Seam[LlmAdapter]):
 
     def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         """Yield the reply, chunk by chunk. Cancelling or closing this generator closes the adapter's stream."""
+        self._check_allowed(request.route)
         if not (self.middleware("stream") or request.middleware):
             return self._dispatch(request)
         # The chunks are framed again, so that middleware can yield bare deltas and cannot break their order.
@@ -112,7 +113,7 @@ class Llm(Seam[LlmAdapter]):
 
     def obstacle(self, route: str) -> str | None:
         """Return what the user must do before the route can be used, such as set a key, or None. Asks no server."""
-        return find_obstacle(self.describe(route))
+        return self._registry.refusal(route) or find_obstacle(self.describe(route))
 
     def resolve(self, name: str, *, by_credential: bool = True) -> tuple[str, str]:
         """Return the route and id that `name` means. `name` is `route/id`, an id, or a part of an id.
@@ -120,9 +121,11 @@ class Llm(Seam[LlmAdapter]):
         If several models match, the only one with a credential wins, unless `by_credential` is false.
         """
         route, _, id = name.partition("/")
-        if route in self.routes and id:
-            return route, id
-        return find_model(name, self._catalog, self.routes, by_credential)
+        if not (route in self.routes and id):
+            allowed = [each for each in self.routes if not self._registry.refusal(each)]
+            route, id = find_model(name, self._catalog, allowed, by_credential)
+        self._check_allowed(route)
+        return route, id
 
     def models(self, route: str) -> list[str]:
         """Return the ids that the catalog lists for the route."""
@@ -142,6 +145,7 @@ class Llm(Seam[LlmAdapter]):
 
     async def list_models(self, route: str) -> Mapping[str, Model] | None:
         """Ask the route for its models, which may take a request. Return None if the adapter has no listing."""
+        self._check_allowed(route)
         if not (list_models := getattr(self._adapter(route), "list_models", None)):
             return None
         listing = await list_models(route)
@@ -170,6 +174,10 @@ class Llm(Seam[LlmAdapter]):
     def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
         return lambda request: require_generator(middleware(request, next), f'the llm/stream middleware of "{row}"')
 
+    def _check_allowed(self, route: str) -> None:
+        if refusal := self._registry.refusal(route):
+            raise SeamlineError("DENIED", f"{refusal}.")
+
     def _adapter(self, route: str) -> LlmAdapter:
         if route not in self.routes:
             raise LlmError("MODEL_NOT_FOUND", f'there is no route "{route}". {suggest(route, self.routes)}')
@@ -190,6 +198,7 @@ class Llm(Seam[LlmAdapter]):
         return Reply(Message("assistant", content, chunk.source, chunk.replay), chunk.reason, usage)
 
     def _dispatch(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        self._check_allowed(request.route)  # Middleware may have changed the route.
         adapter = self._adapter(request.route)
         source = Source(request.route, self.provider(request.route), request.model)
         request = self._fit_to_capabilities(request)

@@ -209,6 +209,9 @@ class Sessions(Seam[SessionStore]):
             rule for each in (session, *session.ancestors) for rules_of in policies for rule in rules_of(each)
         )
 
+    def _enforces_paths(self, branch: str | None) -> bool:
+        return branch in self.shared(_PathRules).enforcing
+
     def wrap(self, event: str, row: str, middleware: Callable[..., Any], next: Next) -> Next:
         return partial(_call_guard, row, middleware, next)
 

@@ -80,6 +80,7 @@ class AgentInfo:
     concern: str | None = "it is another agent, with tools of its own"
     credentials: Collection[str] = ()  # The names of the user's environment variables that it gets.
     tested_with: str | None = None  # The version of the real program that the provider was tested with.
+    keeps_policy: bool = False  # The run's policies hold inside the agent, although starting it needs approval.
 
     @property
     def honoured(self) -> list[Option]:

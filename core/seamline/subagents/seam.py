@@ -80,6 +80,8 @@ class Subagents(Seam[Subagent]):
 
     async def obstacle(self, session: Session, agent: str) -> str | None:
         """Return why the agent cannot run in the session's world, and how to fix that. None means it is ready."""
+        if refusal := self._registry.refusal(agent):
+            return f"{refusal}."
         method = getattr(self.adapter(agent), "obstacle", None)
         found: str | None = await method(session, agent) if method else None
         return found

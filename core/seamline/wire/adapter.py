@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Generic
@@ -14,6 +14,7 @@ from seamline._util.errors import SeamlineError
 from seamline._util.version import USER_AGENT
 from seamline.auth import Credential, Credentials
 from seamline.llm import Capabilities, Chunk, LlmError, Model, Request, RouteInfo, TextDelta
+from seamline.powers import Power, host_of
 from seamline.text import to_json
 from seamline.wire.config import AnyRoute, clean_url
 from seamline.wire.endpoint import Endpoint, Post, Target
@@ -73,9 +74,10 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         )
 
     def register(self) -> None:
-        """Register the routes on `ctx.llm`, and hide their key variables from the agent's commands."""
+        """Register the routes on `ctx.llm`, and hide their key variables from commands, and declare their hosts."""
         self.ctx.llm.register(self.routes, self)
         self.ctx.hide_variables(route.api_key_env for route in self.routes.values() if route.api_key_env)
+        self.ctx._declare_for_toolkit(self._powers)
 
     async def probe(self, request: Request, path: str) -> Any:
         """GET JSON from the server that `request` goes to, with the same credential, headers and connection."""
@@ -135,6 +137,14 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
                 await asyncio.sleep(wait / pauses)
         for chunk in ending:
             yield chunk
+
+    def _powers(self) -> Iterator[Power]:
+        for name, route in self.routes.items():
+            unset = f"${route.host_env}" if route.host_env else "an address that is not set up"
+            where = f"at {unset if self._problem(name) else host_of(self.base_url(name))}"
+            yield Power("model", name, "asks", ("routes", name, "base_url"), where, through="llm")
+            if key := route.api_key_env:
+                yield Power("variable", key, "asks", ("routes", name, "api_key_env"), where, through="llm", by=name)
 
     def _problem(self, name: str) -> str | None:
         try:

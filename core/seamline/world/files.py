@@ -7,7 +7,8 @@ from contextlib import aclosing
 from functools import cache
 from typing import Any
 
-from seamline.fs import Entry, FileInfo, Match, Place, glob_expressions
+from seamline._util.globs import glob_expressions
+from seamline.fs import Entry, FileInfo, Match, Place
 from seamline.sessions import Session
 from seamline.world.connection import GetRemoteSession
 

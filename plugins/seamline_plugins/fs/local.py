@@ -9,6 +9,7 @@ from typing import Any
 from seamline import Context, hookimpl, seamline_home
 from seamline.fs import Entry, FileInfo, Match, Place, glob_matcher
 from seamline.machine import SECONDS_PER_SEARCH, Disk
+from seamline.powers import file_powers
 from seamline.sessions import Session
 
 inject = ["fs"]
@@ -92,3 +93,4 @@ def _compile_finder(pattern: str) -> Callable[[str, int, int], object]:
 @hookimpl
 def apply(ctx: Context) -> None:
     ctx.fs.register(["local"], Local())
+    ctx.declare_powers(file_powers)

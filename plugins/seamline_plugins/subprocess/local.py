@@ -1,7 +1,7 @@
 """Starts programs on this machine. They are not confined, but get no model credentials and end with the harness."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Annotated
@@ -10,6 +10,7 @@ from pydantic import Field
 
 from seamline import Context, Finding, Grants, PluginConfig, hookimpl
 from seamline.machine import Programs, without_credentials
+from seamline.powers import Power, Region, unconfined_powers
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
 
@@ -33,10 +34,19 @@ class Local:
         programs = await session.resource(self, lambda: aclosing(Programs(session.cwd)))
         return await programs.spawn(argv, **vars(replace(launch, env=env | dict(launch.env))))
 
+    def powers(self) -> Iterator[Power]:
+        kept = self.config.keep_env
+        hidden = without_credentials(dict.fromkeys(sorted(self.ctx.secrets._hidden_variables - {*kept}), ""))
+        variables = [Power("variable", Region.MOST_VARIABLES), *(Power("variable", name, "denied") for name in hidden)]
+        variables += (Power("variable", name, setting=("keep_env", index)) for index, name in enumerate(kept))
+        yield from unconfined_powers()
+        yield from (power._replace(through="subprocess") for power in variables)
+
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    ctx.subprocess.register(["local"], Local(ctx, config))
+    ctx.subprocess.register(["local"], local := Local(ctx, config))
+    ctx.declare_powers(local.powers)
 
     @ctx.doctor
     async def examine(session: Session) -> AsyncIterator[Finding]:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import replace
 
-from seamline import Context, SeamlineError, hookimpl
+from seamline import Context, Power, SeamlineError, hookimpl
 from seamline._util import event_types, logger
 from seamline._util.secrets.workspace import WorkspaceSecrets
 from seamline.agent import Result, Step, Turn
@@ -114,6 +114,7 @@ def apply(ctx: Context) -> None:
     ctx.on("agent/step", _check_answer)
     ctx.on("sessions/permit", record_approval)
     ctx.on("tools/call", mask)
+    ctx.declare_powers([Power("variable", "the values of secrets", "denied", by="the model")])
 
 
 def _is_for_private_file(permit: Permit) -> bool:

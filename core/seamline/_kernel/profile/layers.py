@@ -36,7 +36,7 @@ class _Merger:
         self.profile, self.rows, self.sources, self.problems = profile, profile.rows, profile.sources, profile.problems
         self.has_setting, self.keeps_all_rows = has_setting, keeps_all_rows
         self.local_problems = 0  # Counts the problems that do not affect other rows.
-        self.deferred: dict[str, list[Entries]] = {}  # config.yaml's changes to rows that a patch may add later.
+        self.deferred: dict[str, list[Entries]] = {}  # A shared file's changes to rows that a patch may add later.
         self.named_while_disabled: dict[Row, Origin] = {}
 
     def merge(self) -> None:
@@ -110,11 +110,18 @@ class _Merger:
                 update_row(row, name_only, layer.file.parent, self.profile)  # First, as a new name clears the config.
                 update_row(row, deferred, layer.file.parent, self.profile)
             return row
-        elif layer.is_home:
+        elif layer.is_home or (layer.is_project and self._may_appear(id)):
             self.deferred.setdefault(id, []).append(entries)
         else:
             self._report_missing_row(id, origin, f"{suggest(id, self.rows)} To add a row, give it a name.")
         return None
+
+    def _may_appear(self, id: str) -> bool:
+        """Whether a patch may still add the row, or another face has it. A project's profile serves every face."""
+        patches = (layer for layer in self.sources.layers if layer.flag.startswith("--patch"))
+        written = (entries_of(node) for layer in patches for node in layer.rows)
+        is_patched = any("name" in each and (each.get("id") or each["name"]).value == id for each in written)
+        return is_patched or self.profile.overrides.is_optional_row(id)
 
     def _apply_row(self, row: Row, entries: Entries, layer: Layer, by_pattern: bool) -> None:
         name = plugin_name(entries, layer.file.parent, self.problems)
@@ -153,9 +160,13 @@ class _Merger:
         return not self.sources.is_home(row.origin) and (self.profile.overrides.is_embedded or not is_default)
 
     def _skip_deferred(self, id: str, changes: list[Entries]) -> None:
-        """Skip config.yaml's changes to a missing row. A likely typo is shown in runs, as it may hide a guard."""
+        """Skip a shared file's changes to a missing row. A likely typo is shown in runs, as it may hide a guard."""
         import difflib
 
+        if of_project := [
+            Node(each, each["id"].origin) for each in changes if self.sources.is_project(each["id"].origin)
+        ]:
+            self.profile.skipped_changes[id] = Node(of_project, of_project[-1].origin)
         origin, message = changes[-1]["id"].origin, f'skipped, because this profile has no row "{id}".'
         is_a_plugin = id in packages.installed(packages.PLUGINS)
         meant = [row.id for row in self.rows.values() if row.name == id]
@@ -191,7 +202,7 @@ class _Merger:
     def _swap_by_flag(self, row: Row, name: Node) -> None:
         """Apply `--set ID.name=PLUGIN` as if a file in the working directory had `{id: ID, name: PLUGIN}`."""
         file, before = self.sources.folder / "--set", entries_of(row.config)
-        layer = Layer([], file, "--set", file, is_home=False, only_adds=False)
+        layer = Layer([], file, "--set", file, is_home=False, only_adds=False, is_project=False)
         with self._local_to(row):
             self._apply_row(row, {"id": Node(row.id, name.origin), "name": name}, layer, by_pattern=False)
         for key, node in before.items():

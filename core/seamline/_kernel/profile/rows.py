@@ -76,6 +76,7 @@ class Profile:
         self.notices = Problems()  # Shown in runs too.
         self.skipped_layers = Problems()  # Notices about a broken layer that was left out. All commands show them.
         self.removed_by_home: dict[str, Origin] = {}  # The possible guards that config.yaml disables or swaps.
+        self.skipped_changes: dict[str, Node] = {}  # What a project's profile says about rows of other faces, by id.
         self.faulty: set[Row] = set()  # Rows with an error in their own keys.
         self.has_all_rows = True  # False if a problem may have kept a row out of the tree.
         self.sources = Sources(overrides, self.problems)

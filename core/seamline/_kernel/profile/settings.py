@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import pydantic
@@ -22,10 +22,19 @@ _CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 
 
 def validate(
-    row: Row, node: Node, model: type[pydantic.BaseModel], profile: Profile, secrets: Secrets, skip: Iterable[str]
+    row: Row,
+    node: Node,
+    model: type[pydantic.BaseModel],
+    profile: Profile,
+    secrets: Secrets,
+    skip: Iterable[str] = (),
+    granted: Collection[str] = (),
 ) -> pydantic.BaseModel | None:
-    """Return the plugin's config. If the settings are invalid, add to `profile.problems` and return None."""
-    reader = _Reader(row, profile, secrets, {(key,) for key in skip})
+    """Return the plugin's config. If the settings are invalid, add to `profile.problems` and return None.
+
+    The paths in the settings that `granted` names are for the agent to use. Other paths are inputs of the profile.
+    """
+    reader = _Reader(row, profile, secrets, {(key,) for key in skip}, granted)
     expected = ExpectedType(model)
     values = reader.read(node, expected, ())
     secrets.add_settings(values)
@@ -49,11 +58,14 @@ def _has_plain_defaults(model: type[pydantic.BaseModel]) -> bool:
 
 
 class _Reader:
-    def __init__(self, row: Row, profile: Profile, secrets: Secrets, skipped: set[Path]) -> None:
+    def __init__(
+        self, row: Row, profile: Profile, secrets: Secrets, skipped: set[Path], granted: Collection[str]
+    ) -> None:
         self.row = row
         self.profile = profile
         self.secrets = secrets
         self.skipped = skipped
+        self.granted = granted
         self.failed: set[Path] = set()
 
     def read(self, node: Node, expected: ExpectedType, path: Path) -> Any:
@@ -77,7 +89,7 @@ class _Reader:
             if re.search(r"(^| )\$[A-Z_][A-Z0-9_]*$", written):
                 self.profile.notices.add(node.origin, f"{self._name(path)} is used as typed. A variable is ${{NAME}}.")
         if text and expected.is_path and node.origin != additions.DEFAULT:
-            return self.profile.sources.absolute(text, node.origin)
+            return self.profile.sources.absolute(text, node.origin, is_input=path[0] not in self.granted)
         return expected.read(text) if node.style == "plain" and text == written else text
 
     def _rename(self, entries: dict[str, Node], expected: ExpectedType, path: Path) -> None:

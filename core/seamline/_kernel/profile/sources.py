@@ -16,6 +16,7 @@ _PACKAGE = Path(__file__).resolve().parents[2]
 SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAGE.parent.parent / "profiles"
 HOME_FILE = "config.yaml"
 _HOME = Origin("$SEAMLINE_HOME")
+_PROJECT = "the project's profile"
 KEYS = ("extends", "requires", "plugins")
 
 
@@ -42,6 +43,10 @@ class Overrides(NamedTuple):
     moved: tuple[Path, Path] | None  # A folder and its copy. Paths in settings are redirected to the copy.
     is_embedded: bool  # The caller is a program, so config.yaml may loosen nothing.
     only_row: str | None  # If given, no other row's plugin is imported, except for shipped plugins.
+    projects: Sequence[Path]  # A project's profiles. They go under config.yaml.
+    is_optional_row: Callable[[str], bool]  # Whether a project's profile may change a row that this run lacks.
+    reads_home: bool  # If false, config.yaml is left out, and no profile in the home hides a shipped profile.
+    locate: Callable[[Path], Path]  # Returns the file to read in place of a file, such as its copy from git.
 
 
 class Layer(NamedTuple):
@@ -53,6 +58,7 @@ class Layer(NamedTuple):
     top: Path  # The file that the flag names. That file is `file`, or extends `file`.
     is_home: bool  # The file applies to all profiles, so a change to a missing row is skipped and is not an error.
     only_adds: bool  # The rows are defaults, which never replace an existing row.
+    is_project: bool  # The file is a project's profile, or a profile that the project's profile extends.
 
 
 def is_path(reference: str) -> bool:
@@ -95,10 +101,12 @@ class Sources:
     def __init__(self, overrides: Overrides, problems: Problems) -> None:
         self.problems = problems
         self.base, self.folder, self.moved = overrides.base, overrides.folder, overrides.moved
-        self._overrides = overrides
+        self.locate, self._overrides = overrides.locate, overrides
         self.layers: list[Layer] = []
         self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
         self.named: list[Path] = []  # The files that settings, flags and `extends` name. Links are not followed.
+        self.named_by_project: list[Path] = []  # The files that the settings of a project's profile name.
+        self.copies: dict[str, str] = {}  # The paths that `locate` gave to settings, with the paths that they replace.
         self.requires: list[Node] = []  # The items of each layer's `requires`.
         self.unknown: list[str] = []  # The profile names that were not found.
         self.complete = True  # False if a file is unreadable. Errors that would follow from that are not reported.
@@ -109,7 +117,9 @@ class Sources:
         self._add(overrides.profile, Origin("--profile"), f"--profile {overrides.profile}")
         for overlay in overrides.overlays:
             self._add(overlay, Origin("the command"), "")
-        if (shared := seamline_home() / HOME_FILE).exists():
+        for file in overrides.projects:
+            self._add(str(file), Origin(_PROJECT), _PROJECT)
+        if overrides.reads_home and (shared := seamline_home() / HOME_FILE).exists():
             self._add(str(shared), _HOME, HOME_FILE)
         for patch in overrides.patches:
             self._add(patch, Origin("--patch"), f"--patch {patch}")
@@ -123,6 +133,17 @@ class Sources:
 
     def is_home(self, origin: Origin) -> bool:
         return origin.source in self._by_label and self._by_label[origin.source].is_home
+
+    def is_project(self, origin: Origin) -> bool:
+        return origin.source in self._by_label and self._by_label[origin.source].is_project
+
+    def is_base(self, origin: Origin) -> bool:
+        return origin.source == self.label(self.base)
+
+    def is_installed(self, file: Path) -> bool:
+        """Whether a profile is shipped, or comes from a package or from the user's home."""
+        packaged = (packages.profile_file(entry).resolve() for entry in self.packaged)
+        return file.parent in (SHIPPED, (seamline_home() / "profiles").resolve()) or file in packaged
 
     def is_shipped(self, origin: Origin) -> bool:
         return origin.source in self._by_label and self._by_label[origin.source].file.parent == SHIPPED
@@ -141,7 +162,7 @@ class Sources:
             return self._fail(origin, error.message)
         try:
             file = found.resolve()
-            with found.open("rb") as stream:
+            with self.locate(found).open("rb") as stream:
                 content = stream.read(MAX_BYTES + 1)
         except (OSError, RuntimeError, ValueError) as error:
             cause = getattr(error, "strerror", error)
@@ -160,11 +181,12 @@ class Sources:
         for parent in items_of(entries.get("extends")):
             if name := text_of(parent, "extends", self.problems):
                 self._add(name, parent.origin, flag, (*chain, file))
-        if not is_path(reference):
+        if not is_path(reference) and self._overrides.reads_home:
             self._check_shadowing(reference, file)
         is_home = flag == HOME_FILE or origin == _HOME
         rows, top = items_of(entries.get("plugins")), chain[0] if chain else file
-        self.layers.append(Layer(rows, file, flag, top, is_home, only_adds=file == self.base or not flag))
+        only_adds = file == self.base or not flag
+        self.layers.append(Layer(rows, file, flag, top, is_home, only_adds, is_project=flag == _PROJECT))
         self._by_label[self.label(file)] = self.layers[-1]
         if file == self.base and (saved := self._overrides.saved_defaults) and os.path.exists(saved):
             self._add(str(saved), _HOME, flag, (*chain, file))
@@ -177,13 +199,21 @@ class Sources:
                 return f"{name}{file.relative_to(folder)}"
         return str(file)
 
-    def absolute(self, path: str, origin: Origin) -> str:
-        """Resolve a path from the folder of the file that has it. A flag's path starts at the working directory."""
+    def absolute(self, path: str, origin: Origin, *, is_input: bool = False) -> str:
+        """Resolve a path from the folder of the file that has it. A flag's path starts at the working directory.
+
+        With `is_input`, the file's content is a part of the profile, unlike that of a file which the agent may use.
+        """
         layer = self._by_label.get(origin.source)
         found = Path(os.path.abspath((layer.file.parent if layer else self.folder) / os.path.expanduser(path)))
+        if is_input and self.is_project(origin):
+            self.named_by_project.append(found)
         if self.moved and found.is_relative_to(self.moved[0]):
             found = self.moved[1] / found.relative_to(self.moved[0])
         self.named.append(found)
+        if is_input and (copy := self.locate(found)) != found:
+            self.copies[str(copy)] = str(found)
+            return str(copy)
         return str(found)
 
     def _check_shadowing(self, name: str, file: Path) -> None:
@@ -201,6 +231,8 @@ class Sources:
         """Find a profile by its path or its name. Packages come last, so an install cannot change what a name means."""
         if is_path(name):
             return (beside.parent if beside else self.folder) / os.path.expanduser(name)
+        if not self._overrides.reads_home and (shipped := SHIPPED / f"{name}.yaml").exists():
+            return shipped
         if file := find(name, beside):
             return file
         if name in (installed := packages.installed(packages.PROFILES)):
@@ -222,7 +254,9 @@ class Sources:
             self._fail(document.origin, 'a profile is a mapping. Put its rows in a list under "plugins:".')
             return {}
         for key, node in document.value.items():
-            if key not in KEYS:
+            if key.endswith("+") and key[:-1] in KEYS:
+                self.problems.add(node.origin, f'"{key[:-1]}" adds up from layer to layer. Remove the "+".')
+            elif key not in KEYS:
                 self.problems.add(node.origin, f"a profile has no key {key!r}. {suggest(key, KEYS)}")
         return document.value
 

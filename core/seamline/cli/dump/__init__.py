@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, TextIO
 
 import yaml
 
+from seamline._harness.reach import reach
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.sources import SHIPPED, find
 from seamline._kernel.profile.yaml_nodes import Node, entries_of, merge
 from seamline._kernel.tree import Tree
-from seamline._util import variables
+from seamline._util import secrets, variables
 from seamline._util.terminal import Colours
-from seamline.cli.dump import seam_map
+from seamline.cli.dump import reach_table, seam_map
 from seamline.cli.dump.settings import DEFAULT, Setting, effective_config
 from seamline.text import inert
 
@@ -32,9 +33,11 @@ def dump(tree: Tree, out: TextIO, *, as_json: bool, unfold: bool) -> None:
 
 
 def as_data(tree: Tree) -> dict[str, Any]:
+    powers = reach(tree)
     return {
         "plugins": [_row_as_json(row, tree) for row in tree.profile.root.children],
         "seams": seam_map.as_json(tree),
+        "powers": list(map(reach_table.as_json, powers)),
         "warnings": seam_map.warnings(tree),
         "errors": tree.profile.problems.lines(),
     }
@@ -46,12 +49,19 @@ def _row_as_json(row: Row, tree: Tree) -> dict[str, Any]:
     return {
         "id": row.id,
         "name": row.name,
+        **({"package": package} if (package := _package_of(row, tree)) else {}),
         "disabled": row.disabled,
         **structure,
         "config": config.value,
         "origin": origin | {key: str(row.origins[key]) for key in structure},
         "plugins": [_row_as_json(child, tree) for child in row.children],
     }
+
+
+def _package_of(row: Row, tree: Tree) -> str:
+    """Return the name and version of a third party's package."""
+    entries = [] if tree.loader.is_shipped(name := row.name or "") else tree.loader.installed.get(name, [])
+    return " or ".join(f"{entry.dist.name} {entry.dist.version}" for entry in entries if entry.dist)
 
 
 def _origins(setting: Setting, path: str) -> Iterator[tuple[str, str]]:
@@ -74,16 +84,24 @@ class _YamlDump:
     def __init__(self, tree: Tree, colours: Colours, unfold: bool) -> None:
         self.tree = tree
         self.colours = colours
+        self.unfold = unfold
         self.folded = {} if unfold else unchanged_vendor_routes(tree.profile)
 
     def document(self) -> Iterator[str]:
         rows = [row for row in self.tree.profile.root.children if not self.is_as_shipped(row)]
         if self.folded:
             yield self.render(_Line("", "extends", VENDORS, "the shipped protocols and routes; --all unfolds them"))
+        for number, node in enumerate(self.tree.profile.sources.requires):
+            if not number:
+                yield self.render(_Line("", "requires"))
+            yield self.render(_Line("  - ", "", to_yaml(secrets.mask_in_url(str(node.value))), str(node.origin)))
         yield self.render(_Line("", "plugins", "" if rows else "[]", _CONFIG_HINT))
         yield from (self.render(line) for row in rows for line in self.row(row, "  "))
         yield self.colours("# seam ← providers [routes] → consumers", "quiet")
         for line in seam_map.as_text(self.tree, self.folded, self.colours):
+            yield f"{self.colours('#', 'quiet')} {line}"
+        yield self.colours("# what the agent can do", "quiet")
+        for line in reach_table.as_text(reach(self.tree), self.colours, unfold=self.unfold):
             yield f"{self.colours('#', 'quiet')} {line}"
 
     def is_as_shipped(self, row: Row) -> bool:
@@ -97,7 +115,7 @@ class _YamlDump:
         names = {key: variables.escape(text) for key, text in (("id", row.id), ("name", row.name)) if text}
         if row.id == row.name:
             del names["id"]
-        origin = str(row.origin)
+        origin = "; ".join(filter(None, [str(row.origin), _package_of(row, self.tree)]))
         if config.children and all(each.is_implicit and each.value is None for each in config.children.values()):
             origin, config.children = f"{origin}; unset: {', '.join(config.children)}", {}
         if len(names) == 2 and not (config.children or structure or row.children):
@@ -143,6 +161,7 @@ class _YamlDump:
             return text
         padding = " " * max(2, COMMENT_COLUMN - len(line.indent + key + line.value))
         is_quiet = line.comment.startswith((DEFAULT, "unset: ", "shipped/", "shipped: ", "the shipped ", _CONFIG_HINT))
+        is_quiet = is_quiet and not line.comment.startswith(f"{DEFAULT}, ")  # A layer has added to the default list.
         return text + padding + self.colours(f"# {line.comment}", "quiet" if is_quiet else "changed")
 
 

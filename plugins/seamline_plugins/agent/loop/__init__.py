@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 
-from seamline import Context, Finding, SeamlineError, hookimpl
+from seamline import Context, Finding, Power, SeamlineError, hookimpl
 from seamline._util import event_types, logger
 from seamline.agent import AgentConfig, Result, Step, Turn
 from seamline.llm import Chunk, Reply, Request, Thinking
@@ -122,6 +122,7 @@ class Loop:
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     ctx.agent.register(["loop"], Loop(ctx, config))
+    ctx.declare_powers([Power("model", config.model, setting="model", through="llm")])
 
     @ctx.doctor
     def run_doctor_check(session: Session) -> AsyncIterator[Finding]:

@@ -1,6 +1,6 @@
 """The bash tool. It asks for a permit, and runs the command through `shell`."""
 
-from seamline import Context, hookimpl
+from seamline import Context, Power, hookimpl
 from seamline.sessions import Session
 from seamline_plugins.tools.commands.run import Seconds, run_in_new_shell
 
@@ -13,3 +13,5 @@ def apply(ctx: Context) -> None:
     async def bash(session: Session, command: str, timeout: Seconds = 120) -> str:
         """Run a command in a new shell, in the workspace, with no input. `timeout` is in seconds."""
         return await run_in_new_shell(ctx, session, command, timeout)
+
+    ctx.declare_powers([Power("command", gate="asks", through="shell")])

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, hookimpl
+from seamline import Context, PluginConfig, Power, hookimpl
 from seamline_plugins.tools.files.read import ReadTool
 from seamline_plugins.tools.files.search import SearchTools
 from seamline_plugins.tools.files.tracker import ReadTracker
@@ -24,3 +24,5 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.tools.tool(write_tools.edit)
     ctx.tools.tool(search_tools.grep, read_only=True)
     ctx.tools.tool(search_tools.glob, read_only=True)
+    reading, writing = ["read", "grep", "glob", "edit"], ["write", "edit"]  # An edit shows lines of its file.
+    ctx.declare_powers([Power("read", tools=reading, through="fs"), Power("write", tools=writing, through="fs")])

@@ -2,13 +2,13 @@
 
 import fnmatch
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from seamline import Context, Grants, PluginConfig, hookimpl
+from seamline import Context, Grants, PluginConfig, Power, hookimpl
 from seamline._util import logger
 from seamline.agent import Step
 from seamline.llm import Reply, ToolResult
@@ -16,6 +16,7 @@ from seamline.sessions import Denied, DeniedPaths, Permit, Session
 from seamline.text import one_line
 from seamline.tools import Call
 from seamline.user import Question
+from seamline_plugins.user.approvals import powers
 from seamline_plugins.user.approvals.rules import Rules
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Config(PluginConfig):
     deny: Rules = Field(default_factory=Rules.model_construct, description="Actions that are always refused.")
 
 
-class Policy:
+class Approvals:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
         self.config = config
@@ -46,6 +47,16 @@ class Policy:
         self.settings = ctx.agent.carry(config.model_copy(update=carried), *carried)
         self.is_enforced_in = ctx.sessions.deny_paths(self.denied_paths)
 
+    def register(self, decide: Callable[[Power], Iterable[Power]] | None = None) -> None:
+        self.ctx.on("sessions/permit", self.check_permit)
+        self.ctx.on("tools/call", self.check_tool)
+        self.ctx.on("agent/step", self.hide_denied_tools)
+        self.ctx.declare_powers(lambda: powers.denials(self.config.deny), decide=decide)
+
+    def decide_power(self, power: Power) -> Iterable[Power]:
+        is_routine = bool(power.confined) and (self.is_enforced_in(power.world) or not self.config.deny.has_paths)
+        return powers.decide(power, self.config.mode, self.config.allow, is_routine)
+
     def denied_paths(self, session: Session) -> DeniedPaths:
         workspace = os.path.realpath(session.cwd)
         rules = (*self.config.deny.as_denied_paths(workspace), *self.settings(session).deny.as_denied_paths(workspace))
@@ -53,10 +64,7 @@ class Policy:
 
     async def check_permit(self, permit: Permit, next: Callable[[Permit], Awaitable[bool]]) -> bool:
         assert permit.session
-        settings = self.settings(permit.session)  # A worker applies the caller's rules as well as its own.
-        if rule := self.config.deny.find_denying_rule(permit) or settings.deny.find_denying_rule(permit):
-            raise Denied(f'Not allowed to {_describe(permit)}: the rule "{rule}" denies it. Do not try another way.')
-        review = self.make_review(permit, settings)
+        settings, review = self.settings(permit.session), self.check_deny_rules(permit)
         granted = await next(permit)  # This comes before any approval, so that a later guard can still refuse.
         if review and isinstance(granted, bool) and (doubt := await review.find_doubt()):
             # Neither `--approve all` nor a sandbox approves a line that a rule might deny.
@@ -67,8 +75,12 @@ class Policy:
             review.remember_folders()
         return granted
 
-    def make_review(self, permit: Permit, settings: Config) -> "CommandReview | None":
-        """Return None unless the permit is for a command, and some rule can apply to commands."""
+    def check_deny_rules(self, permit: Permit) -> "CommandReview | None":
+        """Raise if a rule denies the permit. Return the further checks of a command, if some rule can apply to it."""
+        assert permit.session
+        settings = self.settings(permit.session)  # A worker applies the caller's rules as well as its own.
+        if rule := self.config.deny.find_denying_rule(permit) or settings.deny.find_denying_rule(permit):
+            raise Denied(f'Not allowed to {_describe(permit)}: the rule "{rule}" denies it. Do not try another way.')
         allow, deny = [self.config.allow, settings.allow], [self.config.deny, settings.deny]
         has_rules = any(rules.command for rules in allow + deny) or any(rules.has_paths for rules in deny)
         if permit.action != "command" or not has_rules:
@@ -131,11 +143,15 @@ class Policy:
         if answer is not None:
             raise Denied(f"The user did not allow you to {_describe(permit)}.")
         if is_in_doubt:
-            advice = "Unless it does what a rule denies, write it plainly, with each program spelt out."
-            raise Denied(f"Not allowed to {_describe(permit)}: {permit.concern}, and nobody has approved it. {advice}")
+            raise Denied(doubt_message(permit, f"{permit.concern}, and nobody has approved it"))
         rule = "" if has_rule or permit.syntax == "keys" else f"add a rule to {self.ctx.id}.allow.{permit.action}, or "
         logger.warning("Refused to %s. To allow it, %spass --approve all.", _describe(permit), rule)
         raise Denied(f"Not allowed to {_describe(permit)}: {permit.concern}, and nobody has approved it.")
+
+
+def doubt_message(permit: Permit, doubt: str) -> str:
+    advice = "Unless it does what a rule denies, write it plainly, with each program spelt out."
+    return f"Not allowed to {_describe(permit)}: {doubt}. {advice}"
 
 
 def _describe(permit: Permit) -> str:
@@ -144,8 +160,6 @@ def _describe(permit: Permit) -> str:
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    policy = Policy(ctx, config)
-    ctx.on("sessions/permit", policy.check_permit)
-    ctx.on("tools/call", policy.check_tool)
-    ctx.on("agent/step", policy.hide_denied_tools)
-    ctx.warn_if(policy.check_tool_rules)
+    approvals = Approvals(ctx, config)
+    approvals.register(approvals.decide_power)
+    ctx.warn_if(approvals.check_tool_rules)

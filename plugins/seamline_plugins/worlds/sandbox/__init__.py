@@ -10,6 +10,7 @@ from seamline.llm import Text, ToolResult
 from seamline.sessions import DeniedPaths, Session
 from seamline.tools import Call
 from seamline_plugins.worlds.sandbox.policy import Config, Policy, filter_environment
+from seamline_plugins.worlds.sandbox.powers import sandbox_powers
 from seamline_plugins.worlds.sandbox.session import Files, Programs, SessionSandbox, check_backend
 
 __all__ = ["Config", "apply", "provides"]
@@ -102,3 +103,4 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.lifespan(lambda: check_backend(config.network))
     ctx.on("tools/call", sandbox.clean_up_after)
     ctx.doctor(sandbox.examine)
+    ctx.declare_powers(lambda: sandbox_powers(config, ctx.cwd))

@@ -8,8 +8,9 @@ from urllib.parse import quote
 from pydantic.json_schema import GenerateJsonSchema
 
 from seamline._context import SEAMS
+from seamline._harness.flags import Flags
 from seamline._kernel import packages
-from seamline._kernel.plugins import Loader, Plugin
+from seamline._kernel.plugins import Plugin
 from seamline._kernel.profile import deny_lists
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import Profile
@@ -62,7 +63,7 @@ def profile_schema(profile: Profile) -> Json:
 
 
 def _load_plugins(profile: Profile) -> Iterator[tuple[str, Plugin]]:
-    loader = Loader()
+    loader = Flags().loader()
     files = [row.name for row in profile.rows.values() if row.name and row.name.startswith("/") and row.enabled]
     for name in [*sorted(loader.installed), *files]:
         try:

@@ -42,6 +42,7 @@ class Bubblewrap:
         "same for apparmor and systempaths."
     )
     temp_folder = Path("/tmp")
+    system_folders: Sequence[str] = SYSTEM
     workspace: Workspace
     scratch: Path
 

@@ -1,0 +1,149 @@
+"""Compares what two composed profiles let the agent do."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from seamline._harness.reach import reach, scope
+from seamline._harness.reach.declared import plain, setting_keys
+from seamline._kernel import guards
+from seamline._kernel.powers import Gate, Power
+from seamline._kernel.profile.yaml_nodes import Node, entries_of
+from seamline._kernel.tree import Tree
+from seamline.powers import COMMANDS, LOCAL, PowerIndex, overlaps, rank
+
+Direction = Literal["wider", "narrower", "unknown"]
+
+
+class Change(NamedTuple):
+    """A power that only one of the profiles has, or has with that gate."""
+
+    direction: Direction
+    power: Power
+    is_new: bool  # The power is the new profile's. Otherwise it is the old profile's, and is gone.
+    other_gate: Gate | None  # The gate that the other profile has for the target, if any.
+    origin: str
+    text: str = ""  # For a change that a power alone does not explain.
+    is_changed_code: bool = False  # The old profile ran this code too, in another version or with other settings.
+    is_skipped: bool = False  # The code was not imported.
+
+
+def compare(old: Tree, new: Tree) -> list[Change]:
+    before, after = reach(old), reach(new)
+    changes, skipped = [], {row.id for row in new.skipped}
+    old_settings: set[object] = {(power.kind, power.row, power.setting) for power in before}
+    old_code = {_identity(power) for power in before if power.kind == "code"}
+    for power, gate in _lacking(after, before):
+        direction: Direction = "narrower" if power.is_final else "unknown" if power.gate == "unknown" else "wider"
+        origin = _cause(power, gate, old_settings)
+        is_changed = power.kind == "code" and not gate and _identity(power) in old_code
+        changes.append(Change(direction, power, True, gate, origin, "", is_changed, power.row in skipped))
+    changed_code = {_identity(each.power) for each in changes if each.is_changed_code}
+    for power, gate in _lacking(before, after):
+        if power.row not in skipped and _identity(power) not in changed_code:  # Otherwise the loss is only apparent.
+            changes.append(Change("wider" if power.is_final else "narrower", power, False, gate, _remover(power, new)))
+    return [*changes, *_loosened_by_third_parties(old, new, changes), *_requirements(old, new), *_unchecked(old, new)]
+
+
+def _lacking(powers: list[Power], others: list[Power]) -> Iterator[tuple[Power, Gate | None]]:
+    """Yield each power that `others` do not cover, with the gate that they have for it."""
+    index = PowerIndex(each for each in others if each.is_final or each.gate != "denied")
+    openings = [each for each in others if each.gate != "denied"]
+    for power in powers:
+        same = [each for each in index.covering(power) if each.is_final == power.is_final and _has_scope(each, power)]
+        if power.is_final:
+            if not same and _matters(power, openings):
+                yield power, None
+        elif power.gate != "denied":
+            gate = max((each.gate for each in same), key=rank, default=None)
+            if gate is None or rank(gate) < rank(power.gate):
+                yield power, gate
+
+
+def _has_scope(wide: Power, narrow: Power) -> bool:
+    """Whatever may run on this machine may also run in a confined world."""
+    is_local = wide.where == LOCAL and narrow.confined and not wide.is_final
+    return scope(wide) == scope(narrow._replace(where=LOCAL) if is_local else narrow)
+
+
+def _matters(denial: Power, openings: list[Power]) -> bool:
+    """Whether the profile that lacks a denial can do what the denial forbids."""
+    if denial.confined is None and denial.through != "fs" and denial.through != "sessions":
+        return True  # A row's own denial, such as a hook's, is described in words.
+    is_rule = denial.confined is None and denial.through == "sessions"  # Rules for paths also check command lines.
+    users = (denial.by, COMMANDS) if is_rule else (denial.by,)
+    relevant = (each for each in openings if each.kind == denial.kind and each.by in users)
+    return denial.kind == "tool" or any(
+        (is_rule or each.world == denial.world) and overlaps(each, denial) for each in relevant
+    )
+
+
+def _cause(power: Power, old_gate: Gate | None, old_settings: set[object]) -> str:
+    """Return the line that is news: the line that set the gate if the old profile had the opening too."""
+    is_item = any(isinstance(key, int) for key in setting_keys(power.setting))
+    was_there = old_gate or (not is_item and (power.kind, power.row, power.setting) in old_settings)
+    return power.gate_origin if power.gate_origin and was_there else power.origin
+
+
+def _identity(power: Power) -> tuple[object, ...]:
+    return power.kind, power.target, *scope(power)
+
+
+def _remover(power: Power, new: Tree) -> str:
+    """Return the line of the new profile that took a power away, or else the line that the power had."""
+    row = new.profile.rows.get(power.row)
+    if row and not row.enabled:
+        return str(row.nearest_disabled.origins["disabled"])
+    if row and row.has_swapped and not power.setting and str(row.origin) != power.origin:
+        return str(row.origin)
+    keys = [key for key in setting_keys(power.setting) if isinstance(key, str)]
+    for edit in reversed(row.edits if row and keys else []):
+        node: Node | None = edit if edit.value is not None else None
+        for key in keys:  # A null also removes all that is below it.
+            node = node if node and node.value is None else entries_of(node).get(key)
+        if node and (node.value is None or not power.is_final):
+            return str(node.origin)
+    return f"was {power.gate_origin or power.origin}"
+
+
+def _loosened_by_third_parties(old: Tree, new: Tree, known: list[Change]) -> Iterator[Change]:
+    """A plugin that declares its powers may still leave out a deny rule, or a setting that it marks with `Grants`."""
+    reported = {each.power.row for each in known if each.direction != "narrower"}
+    rows = [row for row in new.plugins if not new.loader.is_shipped(row.name or "") and row.id not in reported]
+    before, after = (guards.restrictions(tree) if rows else {} for tree in (old, new))
+    for row in rows:
+        for name, limit in before.items():
+            now = after.get(name)
+            is_lost = now.is_looser_than(limit) if now else limit.grants is None
+            if name.startswith(f"{row.id}.") and is_lost:
+                power = Power("code", row.id, row=row.id, origin=str(row.origin))
+                yield Change("wider", power, True, None, power.origin, f"{name} is {'looser' if now else 'gone'}")
+
+
+def _requirements(old: Tree, new: Tree) -> Iterator[Change]:
+    """Only one version of a package is installed, so the powers of another version cannot be known."""
+    before, after = (
+        {str(node.value): str(node.origin) for node in tree.profile.sources.requires} for tree in (old, new)
+    )
+    for text in (each for each in after if each not in before):
+        power = Power("code", new.secrets.masked(text), "unknown", origin=after[text])
+        yield Change("unknown", power, True, None, power.origin, f"{power.target} is newly required")
+    names = {_package_name(text) for text in after}
+    for text in (each for each in before if _package_name(each) not in names):
+        if any(_package_name(each.target) == _package_name(text) for each in reach(new) if each.kind == "code"):
+            power = Power("code", old.secrets.masked(text), "unknown", origin=f"was {before[text]}")
+            yield Change("unknown", power, False, None, power.origin, f"{power.target} is no longer pinned")
+
+
+def _package_name(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+
+
+def _unchecked(old: Tree, new: Tree) -> Iterator[Change]:
+    """Yield the changes to rows that only another face has."""
+    for id in dict.fromkeys([*new.profile.skipped_changes, *old.profile.skipped_changes]):
+        before, after = (tree.profile.skipped_changes.get(id) for tree in (old, new))
+        if plain(before) != plain(after):
+            origin = str(after.origin) if after else f"was {before and before.origin}"
+            text = f'"{id}" has changed, and {new.profile.name} has no such row. Compare with a --profile that has it'
+            yield Change("unknown", Power("code", id, "unknown", origin=origin), True, None, origin, text)

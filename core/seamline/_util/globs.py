@@ -1,0 +1,35 @@
+"""Matches paths against globs."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+MAX_GLOB_CHARACTERS = 2000
+MAX_GLOBS = 1000
+
+
+def glob_matcher(*patterns: str) -> Callable[[str], bool]:
+    """Return a function that tests whether a path matches any of the globs.
+
+    `**` and `{a,b}` work, and `*` also matches a leading dot. A glob that is too large raises `ValueError`.
+    """
+    from seamline.machine.globs import AnyOf
+
+    return AnyOf(glob_expressions(*patterns))
+
+
+def glob_expressions(*patterns: str) -> list[str]:
+    from seamline.machine.globs import translate
+
+    return [translate(glob) for pattern in patterns for glob in _expand_braces(pattern)]
+
+
+def _expand_braces(glob: str) -> list[str]:
+    import bracex
+
+    with suppress(bracex.ExpansionLimitException, RecursionError, ValueError):
+        if len(glob) <= MAX_GLOB_CHARACTERS:
+            globs = bracex.expand(glob, keep_escapes=True, limit=MAX_GLOBS)
+            if sum(map(len, globs)) <= 10 * MAX_GLOB_CHARACTERS:
+                return globs
+    limits = f"{MAX_GLOB_CHARACTERS:,} characters, and its braces may stand for {MAX_GLOBS:,} short globs"
+    raise ValueError(f"the glob is too large. It may have {limits}")

@@ -1,0 +1,78 @@
+"""The differences between two profiles' rows that change no power."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from seamline._harness.reach.declared import plain, setting_keys
+from seamline._harness.reach.words import join
+from seamline._kernel.powers import Power
+from seamline._kernel.profile.rows import Row
+from seamline._kernel.profile.yaml_nodes import Node, entries_of
+from seamline._kernel.tree import Tree
+from seamline._util.storage import digest_of
+from seamline.cli.commands.diff.sentences import Entry
+from seamline.cli.dump import to_yaml
+from seamline.cli.dump.settings import Setting, effective_config
+from seamline.text import one_line
+
+MAX_IDS = 6
+
+
+def changed_settings(old: Tree, new: Tree, explained: list[Power]) -> Iterator[Entry]:
+    """Yield the other differences between the rows."""
+    known = {(power.row, *setting_keys(power.setting)[:1]) for power in explained}
+    new_code = {power.row for power in explained if power.kind == "code"}
+    before, after = ({id: row for id, row in tree.profile.rows.items() if row.enabled} for tree in (old, new))
+    added, removed = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+    for id in (each for each in after if each not in before and each not in new_code):
+        added[_file_if_shipped(after[id])].append(id)
+    for id in (each for each in before if each not in after):
+        row = new.profile.rows.get(id)
+        origin = str(row.nearest_disabled.origins["disabled"]) if row else f"was {_file_if_shipped(before[id])}"
+        removed[origin].append(id)
+    for verb, rows in (("added", added), ("removed", removed)):
+        yield from (Entry(f"{verb}: {join(ids, MAX_IDS)}", origin) for origin, ids in rows.items())
+    for id, row in after.items():
+        if (was := before.get(id)) is None:
+            continue
+        for key in ("name", "isolate", "prefix"):
+            if getattr(was, key) != getattr(row, key):
+                values = (_shown(getattr(each, key) or None) for each in (was, row))
+                yield Entry(f"{id}.{key}: {' → '.join(values)}", str(row.origins.get(key, row.origin)))
+        if was.name == row.name and plain(was.config) != plain(row.config):
+            shown = effective_config(was, old), effective_config(row, new)
+            for keys in _differing_keys(was.config, row.config, ()):
+                if (id, keys[0]) not in known:
+                    yield _setting_entry(id, keys, *shown)
+    if [id for id in before if id in after] != [id for id in after if id in before]:
+        yield Entry("the order of the rows has changed", new.profile.name)
+    for copy, file in old.profile.sources.copies.items():
+        if digest_of(Path(copy)) != digest_of(Path(file)):
+            yield Entry("the file's content has changed", new.profile.sources.label(Path(file)))
+
+
+def _file_if_shipped(row: Row) -> str:
+    return row.origin.source if row.origin.source.startswith("shipped/") else str(row.origin)
+
+
+def _differing_keys(old: Node | None, new: Node | None, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    if path and not (entries_of(old) and entries_of(new)):
+        yield path
+        return
+    for key in entries_of(old) | entries_of(new):
+        if plain(before := entries_of(old).get(key)) != plain(after := entries_of(new).get(key)):
+            yield from _differing_keys(before, after, (*path, key))
+
+
+def _setting_entry(id: str, keys: tuple[str, ...], old: Setting, new: Setting) -> Entry:
+    before, after = old.at(keys), new.at(keys)
+    values = [_shown(each and each.value) for each in (before, after)]
+    origin = after.origin if after and after.origin != "default" else f"was {before and before.origin}"
+    name = ".".join((id, *keys))
+    return Entry(f"{name} has changed" if values[0] == values[1] else f"{name}: {' → '.join(values)}", origin)
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else one_line(to_yaml(value), 60)
