@@ -17,6 +17,9 @@ EVENTS = 500_000
 TARGETS = {
     "--help": ("hello", 1),
     "--dump-config": ("hello", 1),
+    "reach": ("--dump-config", 1.2),
+    "diff": ("--dump-config", 2.2),
+    "diff --from": ("--dump-config", 2.2),
     "resume": ("stream-x10", 0.5),
     "replay-2400": ("replay-400", 6),
 }
@@ -43,16 +46,31 @@ def replay(seamline, steps, home, env):
     return [seamline, "sessions", "replay", log, *limit]
 
 
+def changed_profile(home, env):
+    """Commit a team's profile, then make it stricter, and return its path."""
+    (repository := home / "team").mkdir()
+    (profile := repository / "team.yaml").write_text("extends: headless\n")
+    author = "-c", "user.name=bench", "-c", "user.email=bench@example.com"
+    for arguments in (["init"], ["add", "."], [*author, "commit", "--message", "Add the profile"]):
+        subprocess.run(["git", *arguments], cwd=repository, env=env, capture_output=True, check=True)
+    rules = "{id: approvals, config: {deny: {command: [rm, git push], read: [secrets], write: ['*.lock']}}}"
+    profile.write_text(f"extends: headless\nplugins: [{rules}]\n")
+    return profile
+
+
 def costs(args, url, home):
     env, hello = prepare(home, url), command("seamline", args.seamline, url, "hello", 1)
     measure(hello, home, env, 1)
     [log] = home.glob(".seamline/sessions/*.jsonl")
     lengthen(log)
-    long_log = shutil.copy(log, home)
+    long_log, profile = shutil.copy(log, home), changed_profile(home, env)
     jobs = {  # Each with the number of answers that it prints.
         "hello": (hello, 1),
         "--help": ([hello[0], "--help"], 0),
         "--dump-config": ([hello[0], "--dump-config"], 0),
+        "reach": ([hello[0], "reach"], 0),
+        "diff": ([hello[0], "diff", "headless", profile], 0),
+        "diff --from": ([hello[0], "diff", profile, "--from", "HEAD"], 0),
         "stream-x10": (command("seamline", args.seamline, url, f"stream-{EVENTS}", 1), 1),
         "resume": ([*hello, "--resume", log.stem], 1),
         **{f"replay-{steps}": (replay(hello[0], steps, home, env), 0) for steps in (400, 2400)},

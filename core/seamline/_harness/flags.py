@@ -84,7 +84,8 @@ class Flags(NamedTuple):
         """Return a loader that imports only what the policies allow, for a caller that composes no tree."""
         loader = Loader()
         if files := self.policies():
-            from seamline._harness.policy import limit_imports, read_policies
+            from seamline._harness.policy.files import read_policies
+            from seamline._harness.policy.imports import limit_imports
 
             limit_imports(loader, read_policies(files, Profile(self.overrides()), Secrets()))
         return loader
@@ -235,7 +236,7 @@ def _before_imports(flags: Flags, project: Project | None, tree: Tree) -> None:
         project.check(project.named_in(tree.profile))
     policies = flags.policies()
     if flags.may_import:
-        from seamline._harness.policy import skip_unreviewed
+        from seamline._harness.policy.imports import skip_unreviewed
 
         return skip_unreviewed(policies, flags.may_import, tree)
     requirements.check(tree.profile)

@@ -107,6 +107,7 @@ class Sources:
         self.named: list[Path] = []  # The files that settings, flags and `extends` name. Links are not followed.
         self.named_by_project: list[Path] = []  # The files that the settings of a project's profile name.
         self.copies: dict[str, str] = {}  # The paths that `locate` gave to settings, with the paths that they replace.
+        self.policies: dict[str, tuple[str, str]] = {}  # The flag and the path of each policy, by its label.
         self.requires: list[Node] = []  # The items of each layer's `requires`.
         self.unknown: list[str] = []  # The profile names that were not found.
         self.complete = True  # False if a file is unreadable. Errors that would follow from that are not reported.
@@ -150,6 +151,8 @@ class Sources:
 
     def flag_that_added(self, origin: Origin | None) -> tuple[str | None, str | None]:
         """Return the flag that added a value and the profile that the flag names. A shipped default has neither."""
+        if origin and origin.source in self.policies:
+            return self.policies[origin.source]
         if origin is None or (layer := self._by_label.get(origin.source)) is None:
             return origin.source.partition(" ")[0] if origin else None, None
         return (None, None) if layer.only_adds else (layer.flag, str(layer.top))

@@ -78,10 +78,8 @@ def _with_profiles(old: Flags, new: Flags, names: list[str], base: str | None) -
     if not any(exists):
         raise SeamlineError("USAGE", f"there is no {names[0]}, now or at that commit. Check the path.")
     overlays = [_overlay_file(flags) if is_there else None for flags, is_there in zip(sides, exists, strict=True)]
-    whole = [
-        flags.profile for flags, is_there, file in zip(sides, exists, overlays, strict=True) if is_there and not file
-    ]
-    under = base or (whole[0] if whole and len(names) == 2 else "chat" if any(overlays) else "headless")
+    whole = [flags.profile for flags, file in zip(sides, overlays, strict=True) if not file and len(names) == 2]
+    under = base or (whole[0] if whole else "chat" if any(overlays) else "headless")
     return [
         flags if is_there and not file else flags._replace(profile=under, projects=[file] if file else [])
         for flags, is_there, file in zip(sides, exists, overlays, strict=True)

@@ -67,8 +67,8 @@ def _denials(changes: list[Change]) -> Iterator[Entry]:
         key = act, "now" if change.is_new else "no longer", words.place, change.origin, words.object
         users[key] += [power.by] if power.kind != "command" and power.by in (COMMANDS, PROGRAMS, FILE_TOOLS) else []
     targets = defaultdict[tuple[str, ...], list[str]](list)
-    for (*key, name), bound in users.items():
-        targets[(*key, f" to {join(bound)}" if bound else "")].append(name)
+    for (*same, name), bound in users.items():
+        targets[(*same, f" to {join(bound)}" if bound else "")].append(name)
     for (act, when, place, origin, to), names in targets.items():
         is_plural = len(names) > 1 and not act.endswith("ing ")
         subject = f"{'the tools ' if is_plural and act else act}{join(names, _limit(origin))}"
@@ -92,10 +92,9 @@ def _code_endings(change: Change) -> tuple[str, str]:
         return f"runs{place} only if approved", f"run{place} only if approved"
     if change.power.gate == "unknown":
         news = ("has changed", "have changed") if change.is_changed_code else ("is new code", "are new code")
-        doubt = (
-            ("was not imported", "were not imported") if change.is_skipped else ("declares nothing", "declare nothing")
-        )
-        return f"{news[0]}, and {doubt[0]}", f"{news[1]}, and {doubt[1]}"
+        if change.is_skipped:
+            return f"{news[0]}, and was not imported", f"{news[1]}, and were not imported"
+        return f"{news[0]}, and declares nothing", f"{news[1]}, and declare nothing"
     verbs = ("has changed, and runs", "have changed, and run") if change.is_changed_code else ("runs", "run")
     return verbs[0] + place + _GATES[change.power.gate], verbs[1] + place + _GATES[change.power.gate]
 

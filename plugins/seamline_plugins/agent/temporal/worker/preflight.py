@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -65,6 +66,10 @@ class PreflightChecks:
         if caller.world not in (None, world := protocol.describe_world(ctx.fs)):
             advice = "Start the workers with the caller's --patch, or send the turn to another temporal.queue."
             raise self._error("USAGE", f'works in the world "{world}", not "{caller.world}"', advice)
+        # A policy's row is named after what the policy says, and always sends its settings.
+        if any(re.fullmatch(r"policy-\w{8}", id) for id in request.settings.keys() - protocol.guard_ids(ctx)):
+            advice = "Start the workers with the same policy, through --policy or $SEAMLINE_POLICY."
+            raise self._error("USAGE", "lacks a policy that the caller has", advice)
         if lacking := ", ".join(sorted({*caller.guards} - {*protocol.guard_ids(ctx)})):
             advice = "Add it to the workers' profile, or name it in the caller's agent-loop.caller_only."
             raise self._error("USAGE", f"lacks middleware that the caller's profile has: {lacking}", advice)

@@ -1,0 +1,69 @@
+"""Enforces a policy's `packages`, before a plugin is imported."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from importlib import metadata
+
+from seamline._harness.policy.files import Policy, normalise_package, read_policies
+from seamline._kernel import packages
+from seamline._kernel.plugins import Loader
+from seamline._kernel.profile.rows import is_file
+from seamline._kernel.tree import Tree
+from seamline._util.errors import SeamlineError
+
+
+def limit_imports(loader: Loader, policies: list[Policy] | None) -> None:
+    """Make the loader refuse each plugin that a policy does not list. None stands for a policy that cannot be read."""
+
+    def check(name: str, module: object) -> None:
+        if refusal := import_refusal(source_of(name, module, loader), policies):
+            raise SeamlineError("BAD_PLUGIN", refusal)
+
+    loader.before_import = check
+
+
+def skip_unreviewed(files: Sequence[tuple[str, str]], may_import: Callable[[str], bool], tree: Tree) -> None:
+    """For a review: skip each plugin that may not be imported, or whose required package is not installed yet."""
+    policies, loader = read_policies(files, tree.profile, tree.secrets), tree.loader
+    limit_imports(loader, policies)
+    for row in tree.profile.rows.values():
+        if row.name and row.enabled and not loader.is_shipped(row.name):
+            is_missing = not (is_file(row.name) or row.name in loader.installed)
+            is_awaited = is_missing and bool(tree.profile.sources.requires)
+            is_refused = not is_missing and (
+                import_refusal(source_of(row.name, None, loader), policies) or not may_import(row.name)
+            )
+            if is_awaited or is_refused:
+                tree.skipped.add(row)
+
+
+def source_of(name: str, module: object, loader: Loader) -> str:
+    """Return the name of a plugin's package, or the path of its file."""
+    if isinstance(module, metadata.EntryPoint):  # A command.
+        return module.dist.name if module.dist else name
+    if module is None:
+        entries = loader.installed.get(name)
+        dist = packages.only(entries, "plugin").dist if entries else None
+        return dist.name if dist else name if name.startswith("/") else "seamline"  # The loader reports a missing name.
+    module_name = getattr(module, "__module__", None) or getattr(module, "__name__", None) or type(module).__module__
+    if (top := module_name.partition(".")[0]) in ("seamline", "seamline_plugins"):
+        return "seamline"
+    file = getattr(module, "__file__", None) or getattr(sys.modules.get(module_name), "__file__", None)
+    return next(iter(metadata.packages_distributions().get(top, ())), os.path.abspath(file) if file else name)
+
+
+def import_refusal(source: str, policies: list[Policy] | None) -> str | None:
+    """Return why code from a package or a file may not be imported, or None."""
+    if source == "seamline":
+        return None
+    if policies is None:
+        return "its plugin was not imported, since a policy has a mistake."
+    name = os.path.realpath(source) if source.startswith("/") else normalise_package(source)
+    for policy in policies:
+        patterns = policy.config.packages
+        same_form = (each for each in patterns or () if each.startswith("/") == name.startswith("/") or each == "*")
+        if patterns is not None and not any(fnmatchcase(name, each) for each in same_form):
+            return f"{source} was not imported, since the policy at {policy.origin('packages')} does not list it."
+    return None

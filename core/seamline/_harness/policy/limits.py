@@ -1,0 +1,94 @@
+"""Checks a composed tree against a policy's `confined`, `network`, `routes` and `agents`."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+from seamline._harness.policy.files import Config, Policy
+from seamline._harness.reach import reach
+from seamline._harness.reach.words import describe
+from seamline._kernel.powers import Power
+from seamline._kernel.profile.yaml_nodes import Origin, entries_of
+from seamline._kernel.tree import Tree
+from seamline.powers import covers, host_of
+
+
+def enforce(policies: list[Policy], tree: Tree) -> None:
+    """Close the routes and agents that the policies do not list, and report each power that breaks a policy."""
+    for registry in tree.registries.values():
+        if registry.key == "subagents":
+            registry.refusal = partial(_agent_refusal, policies, tree.seams["subagents"](registry, registry.scope))
+    powers = [power for power in reach(tree) if power.gate != "denied"]
+    closed: dict[str, str] = {}  # By a route's name, or by the pattern of the routes that a row adds later.
+    reported = set[tuple[str, Origin]]()
+    for policy in policies:
+        for key, power, advice in _breaches(policy.config, powers, tree):
+            where = f"the policy at {policy.origin(key)}"
+            if key == "routes":
+                closed.setdefault(power.target, f'{where} does not allow the route "{power.target}" {power.where}')
+            origin = Origin(power.gate_origin if key == "routes" else power.origin)
+            if (key != "routes" or power.gate == "unasked") and (where, origin) not in reported:
+                reported.add((where, origin))
+                tree.profile.problems.add(origin, f"{describe(power)}, which {where} does not allow. {advice}")
+    claims = {name[:-1]: refusal for name, refusal in closed.items() if name.endswith("*")}
+
+    def route_refusal(route: str) -> str | None:
+        return closed.get(route) or next((claims[start] for start in claims if route.startswith(start)), None)
+
+    for registry in tree.registries.values():
+        if registry.key == "llm":
+            registry.refusal = route_refusal
+
+
+def _breaches(config: Config, powers: list[Power], tree: Tree) -> Iterator[tuple[str, Power, str]]:
+    """Yield the key of the policy that a power breaks, the power, and advice."""
+    hosts = [] if isinstance(config.network, bool) else [Power("network", host) for host in config.network]
+    for power in powers:
+        is_route = power.kind == "model" and power.through == "llm" and power.gate != "unknown"
+        if is_route and config.routes is not None and (advice := _route_breach(power, config.routes, tree)):
+            yield "routes", power, advice
+        if config.confined and power.kind in ("command", "code") and power.confined is False:
+            yield "confined", power, "Use a confined world, as with --patch sandbox."
+        # The model directs programs and tools. It does not direct a row's own traffic, such as tracing.
+        is_directed = power.kind == "network" and (power.confined is not None or power.tools)
+        if is_directed and config.network is not True and not any(covers(host, power) for host in hosts):
+            advice = "Switch that setting off, or disable its row."
+            yield "network", power, "Use --patch sandbox." if power.confined is False else advice
+
+
+def _route_breach(power: Power, routes: list[str], tree: Tree) -> str | None:
+    """Return advice if the route is not allowed."""
+    entries = [entry.partition("@") for entry in routes]
+    if not (hosts := [host for name, _, host in entries if fnmatchcase(power.target, name)]):
+        return f"Choose a model with --model. The policy's routes are: {', '.join(routes) or 'none'}."
+    address = power.where.removeprefix("at ")
+    if any(host and fnmatchcase(address, host_of(host if "//" in host else f"https://{host}")) for host in hosts):
+        return None
+    if "" not in hosts:
+        return f"The policy has that route only at {' or '.join(hosts)}."
+    if len(given := _addresses_given(power, tree)) > len(dict(given)):
+        return f"A layer has changed the route's address. To allow that, the policy must say {power.target}@{address}."
+    return None
+
+
+def _addresses_given(power: Power, tree: Tree) -> set[tuple[str, str]]:
+    """Return each address that a layer gave a route of this name, in any row."""
+    found = set[tuple[str, str]]()
+    for edit in (edit for row in tree.profile.rows.values() for edit in row.edits):
+        route = entries_of(entries_of(entries_of(edit).get("routes")).get(power.target))
+        found |= {(key, str(route[key].value)) for key in ("base_url", "host_env") if key in route}
+    return found
+
+
+def _agent_refusal(policies: list[Policy], subagents: Any, agent: str) -> str | None:
+    """Refuse an agent that has a model and tools of its own, since routes and deny rules cannot hold inside it."""
+    if agent not in subagents.routes or not (info := subagents.describe(agent)).concern or info.keeps_policy:
+        return None
+    for policy in policies:
+        config = policy.config
+        is_limited = config.agents is not None or config.routes is not None or any(config.deny.values())
+        if is_limited and not any(fnmatchcase(agent, each) for each in config.agents or ()):
+            origin = policy.origin("agents", "routes", "deny")
+            return f'{agent} has a model and tools of its own, so the policy at {origin} must list it under "agents"'
+    return None
