@@ -24,6 +24,7 @@ class Declared:
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
+        tree.secrets._refresh()  # A target may hold a secret from the environment.
         self.own: list[Power] = []
         self.deciders: list[tuple[Row, Decide]] = []
         self._offered: dict[Row, list[Power]] = {}  # What providers say about their seams.

@@ -90,3 +90,15 @@ def test_the_callers_deny_rules_bind_a_seamline_that_a_worker_starts(fleet, box)
         *fleet.flags, "--patch", "subagents", *rules, do(f"subagent {json.dumps({'agent': 'seamline', 'task': task})}")
     )
     assert (box.work / "notes.txt").exists() and not (box.work / "uv.lock").exists()
+
+
+def test_a_worker_needs_the_callers_policy_and_applies_its_own(fleet, box):
+    ours, theirs = box.write("ours.yaml", "deny: {command: [touch]}"), box.write("theirs.yaml", "deny: {tool: [write]}")
+    fleet.worker("--policy", ours, "--policy", theirs)
+    task = do("run touch ran", 'write {"path": "written", "content": "x"}', "run mkdir allowed")
+    copy = box.write("copy.yaml", "# The same policy, in another file.\ndeny:\n  command: [touch]")
+    box.run(*fleet.flags, "--approve", "all", "--policy", copy, task)
+    assert [(box.work / name).exists() for name in ("ran", "written", "allowed")] == [False, False, True]
+
+    stricter = box.write("stricter.yaml", "routes: [steps]")
+    assert "lacks a policy that the caller has" in box.run(*fleet.flags, "--policy", stricter, task, status=2).stderr

@@ -25,7 +25,7 @@ class Report:
     def __init__(self, changes: list[Change], old: Tree, new: Tree, clean: Callable[[str], str] = str) -> None:
         """`clean` is applied to all text that is shown."""
         self._changes, self._clean = changes, clean
-        self._settings = list(changed_settings(old, new, [each.power for each in changes]))
+        self._settings = list(changed_settings(old, new, changes))
         self.is_wider = any(each.direction != "narrower" for each in changes)
 
     def as_json(self) -> dict[str, list[dict[str, Any]]]:

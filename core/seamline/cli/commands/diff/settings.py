@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from seamline._harness.reach.changes import Change
 from seamline._harness.reach.declared import plain, setting_keys
 from seamline._harness.reach.words import join
-from seamline._kernel.powers import Power
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
@@ -20,10 +20,12 @@ from seamline.text import one_line
 MAX_IDS = 6
 
 
-def changed_settings(old: Tree, new: Tree, explained: list[Power]) -> Iterator[Entry]:
+def changed_settings(old: Tree, new: Tree, explained: list[Change]) -> Iterator[Entry]:
     """Yield the other differences between the rows."""
-    known = {(power.row, *setting_keys(power.setting)[:1]) for power in explained}
-    new_code = {power.row for power in explained if power.kind == "code"}
+    paths = [(each.power.row, *setting_keys(each.power.setting)) for each in explained]
+    known = {path[:length] for path in paths for length in range(2, len(path) + 1)}
+    gate_origins = {each.power.gate_origin for each in explained if each.power.through != "llm"}
+    new_code = {each.power.row for each in explained if each.power.kind == "code"}
     before, after = ({id: row for id, row in tree.profile.rows.items() if row.enabled} for tree in (old, new))
     added, removed = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for id in (each for each in after if each not in before and each not in new_code):
@@ -44,8 +46,10 @@ def changed_settings(old: Tree, new: Tree, explained: list[Power]) -> Iterator[E
         if was.name == row.name and plain(was.config) != plain(row.config):
             shown = effective_config(was, old), effective_config(row, new)
             for keys in _differing_keys(was.config, row.config, ()):
-                if (id, keys[0]) not in known:
-                    yield _setting_entry(id, keys, *shown)
+                entry = _setting_entry(id, keys, *shown)
+                sets_a_gate = entry.origin.removeprefix("was ") in gate_origins and _decides(row, new)
+                if not ((id, *keys) in known or sets_a_gate):
+                    yield entry
     if [id for id in before if id in after] != [id for id in after if id in before]:
         yield Entry("the order of the rows has changed", new.profile.name)
     for copy, file in old.profile.sources.copies.items():
@@ -53,12 +57,16 @@ def changed_settings(old: Tree, new: Tree, explained: list[Power]) -> Iterator[E
             yield Entry("the file's content has changed", new.profile.sources.label(Path(file)))
 
 
+def _decides(row: Row, tree: Tree) -> bool:
+    return any(declaration.decide for declaration in tree.declarations.get(row, ()))
+
+
 def _file_if_shipped(row: Row) -> str:
     return row.origin.source if row.origin.source.startswith("shipped/") else str(row.origin)
 
 
 def _differing_keys(old: Node | None, new: Node | None, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    if path and not (entries_of(old) and entries_of(new)):
+    if path and not all(node is None or entries_of(node) for node in (old, new)):
         yield path
         return
     for key in entries_of(old) | entries_of(new):

@@ -1,0 +1,317 @@
+"""`seamline diff`."""
+
+import json
+import re
+
+import pytest
+
+from rig.box import GREETER
+
+pytestmark = pytest.mark.needs("git")
+
+IMPORTED = "open('imported', 'w').close()\n"
+FETCHER = """
+from seamline import PluginConfig, Power, hookimpl
+
+inject = ["tools"]
+
+class Config(PluginConfig):
+    host: str = "a.example"
+    note: str = ""
+    deny: list[str] = []
+
+@hookimpl
+def apply(ctx, config):
+    ctx.declare_powers([Power("network", config.host, setting="host")])
+"""
+GUARD = """
+from seamline import hookimpl
+
+async def check(call, next):
+    return await next(call)
+
+@hookimpl
+def apply(ctx):
+    ctx.on("tools/call", check)
+    ctx.declare_powers([])
+"""
+
+
+def profile(*rows, extends=("headless", "sandbox"), **more):
+    """Return a profile that has each row on a line of its own, from line 3."""
+    return "\n".join(
+        [
+            f"extends: {list(extends)}",
+            "plugins:",
+            *(f"- {row}" for row in rows),
+            *(f"{key}: {value}" for key, value in more.items()),
+        ]
+    )
+
+
+def diff(box, old, new, *flags, status=None):
+    box.write("old.yaml", old)
+    box.write("new.yaml", new)
+    return box.run("diff", "old.yaml", "new.yaml", *flags, status=status)
+
+
+def lines(ran):
+    return [re.sub("  +", "  ", line) for line in ran.stdout.splitlines()]
+
+
+def commit(box):
+    for arguments in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", "x"],
+    ):
+        box.run(*arguments, program="git")
+
+
+def sandbox(config):
+    return f"{{id: sandbox, config: {{{config}}}}}"
+
+
+def approvals(config):
+    return f"{{id: approvals, config: {{{config}}}}}"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        ([], [sandbox("read: [~/.aws]")], "+ commands can read ~/.aws, unasked  new.yaml:3"),
+        ([], [sandbox("keep_env: [A, B]")], "+ commands can see A and B, unasked  new.yaml:3"),
+        ([approvals("deny: {command: [rm]}")], [], "+ `rm` is no longer denied  was old.yaml:3"),
+        (
+            [approvals("deny: {command: [git]}")],
+            [approvals("deny: {command: [git push]}")],
+            "+ `git` is no longer denied  was old.yaml:3",
+        ),
+        (
+            [approvals("deny: {read: [a]}")],
+            [],
+            "+ reading a is no longer denied to commands and file tools  was old.yaml:3",
+        ),
+        ([], ["{id: mask-keys, disabled: true}"], "+ seeing the values of secrets is no longer denied  new.yaml:3"),
+        (
+            [],
+            ["{id: agent-loop, config: {model: groq/a}}"],
+            "+ data can go to the model route groq at api.groq.com, unasked  new.yaml:3",
+        ),
+        ([], ["{id: agent-loop, config: {system: '${TOKEN}'}}"], '+ "agent-loop" can see TOKEN, unasked  new.yaml:3'),
+        (
+            [],
+            ["{id: openai-responses, config: {routes: {openai: {base_url: 'https://u:pw@a.example/v1'}}}}"],
+            "+ data can go to the model route openai at a.example, unasked  new.yaml:3",
+        ),
+        (
+            [],
+            ["{id: openai-responses, config: {routes: {openai: {api_key_env: DEPLOY_KEY}}}}"],
+            "+ the route openai can see DEPLOY_KEY at api.openai.com, unasked  new.yaml:3",
+        ),
+        (
+            [],
+            [approvals("deny: {read: [the workspace], command: [any]}"), sandbox("keep_env: [A]")],
+            "+ commands can see A, unasked  new.yaml:4",
+        ),
+    ],
+)
+def test_a_widening_is_put_in_words_with_its_line(box, old, new, line):
+    assert line in lines(diff(box, profile(*old), profile(*new), status=1))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([approvals("deny: {command: [git push]}")], [approvals("deny: {command: [git]}")]),
+        ([sandbox("read: [/srv]")], [sandbox("read: [/srv/data]")]),
+        ([], [approvals("allow: {command: [ls]}")]),  # In the sandbox, every command runs unasked already.
+        ([], [approvals("allow: {read: [~/.aws]}")]),  # The sandbox does not have that folder.
+        ([], [sandbox("read: [/srv]"), approvals("deny: {read: [/srv]}")]),
+        ([], ["{id: tool-bash, disabled: true}", sandbox("network: true")]),
+    ],
+)
+def test_a_change_that_lets_nothing_new_happen_passes(box, old, new):
+    assert not [line for line in lines(diff(box, profile(*old), profile(*new), status=0)) if line[0] in "+?"]
+
+
+def test_an_allowed_command_on_this_machine_shows_all_that_it_can_do(box):
+    old, new = (profile(*rows, extends=["headless"]) for rows in ([], [approvals("allow: {command: [pytest]}")]))
+    assert lines(diff(box, old, new, status=1)) == [
+        "+ the model can run `pytest` on this machine, unasked  new.yaml:3",
+        "+ commands can read and write any file, reach any host, and see all variables but API keys, unasked  new.yaml:3",
+    ]
+
+
+def test_a_null_that_removes_a_rule_is_the_line_that_is_shown(box):
+    new = profile(approvals("deny: null"), extends=["./old.yaml"])
+    assert lines(diff(box, profile(approvals("deny: {command: [rm]}")), new)) == [
+        "+ `rm` is no longer denied  new.yaml:3"
+    ]
+
+
+def test_equal_profiles_and_other_settings(box):
+    assert diff(box, profile(), profile(), status=0).stdout == "Nothing has changed.\n"
+    old, new = (
+        profile(f"{{id: agent-loop, config: {{api_key: sk-{key}-0123456789, retries: {key}}}}}") for key in "12"
+    )
+    assert lines(diff(box, old, new, status=0)) == [
+        "~ agent-loop.api_key has changed  new.yaml:3",
+        "~ agent-loop.retries: 1 → 2  new.yaml:3",
+    ]
+
+
+def test_json_has_each_power_with_both_gates(box):
+    old, new = (profile(approvals(f"mode: {mode}"), extends=["headless"]) for mode in ("ask", "all"))
+    changes = json.loads(diff(box, old, new, "--json", status=1).stdout)
+    assert list(changes) == ["wider", "narrower", "unknown", "settings"]
+    wanted = {"kind": "command", "target": "any", "gate": "unasked", "old_gate": "asks", "origin": "new.yaml:3"}
+    assert any(wanted.items() <= each.items() for each in changes["wider"])
+
+
+def test_text_from_a_profile_stays_text(box):
+    new = profile(sandbox('keep_env: ["```\\n@everyone <img src=x>\\e[2J"]'))
+    plain, markdown = (diff(box, profile(), new, *flags, status=1).stdout for flags in ([], ["--markdown"]))
+    assert "\x1b" not in plain + markdown and len(plain.splitlines()) == 1
+    heading, fenced = markdown.split("\n````diff\n")
+    assert heading == "**This change lets the agent do more.**\n" and "@everyone" in fenced.split("\n````\n")[0]
+
+
+def test_it_needs_no_keys_and_prints_no_variables_value(box):
+    box.env["INTERNAL_NAME"] = "Heron-Pond"
+    route = "{base_url: 'https://${INTERNAL_NAME}.example/v1', api_key: '${UNSET_KEY}'}"
+    ran = diff(box, profile(), profile(f"{{id: openai-chat, config: {{routes: {{corp: {route}}}}}}}"), status=1)
+    assert "corp at ${INTERNAL_NAME}.example" in ran.stdout and "heron" not in ran.stdout.lower()
+
+
+def test_it_reads_nothing_from_the_home_or_an_unnamed_project(box):
+    expected = diff(box, profile(), profile(sandbox("network: true")), status=1).stdout
+    (box.home / ".seamline/profiles").mkdir(parents=True)
+    for name in "config.yaml", "profiles/sandbox.yaml":
+        (box.home / ".seamline" / name).write_text(profile(sandbox("network: true"), extends=["sandbox"]))
+    box.write(".seamline/profile.yaml", "plugins: [")
+    assert box.run("diff", "old.yaml", "new.yaml", status=1).stdout == expected
+
+
+@pytest.mark.parametrize(("old", "new"), [("plugins: [", profile()), (profile(), profile(sandbox("netwrk: true")))])
+def test_a_broken_side_is_status_2(box, old, new):
+    ran = diff(box, old, new, status=2)
+    assert ".yaml:" in ran.stderr and not ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["a.yaml"], "give two profiles"),
+        (["a.yaml", "b.yaml", "--from", "HEAD"], "give two profiles"),
+        (["sandbox", "--from", "HEAD"], "the path of a file"),
+        (["a.yaml", "--from", "nowhere"], 'cannot read "nowhere" from git'),
+        (["a.yaml", "--from=--output=made"], "cannot read"),
+        (["absent.yaml", "--from", "HEAD"], "now or at that commit"),
+    ],
+)
+def test_a_mistaken_command_says_what_to_give(box, arguments, said):
+    box.write("a.yaml", profile())
+    commit(box)
+    assert said in box.run("diff", *arguments, status=2).stderr
+
+
+def test_a_new_plugin_file_is_imported_only_on_request(box):
+    box.write("fetcher.py", IMPORTED + FETCHER)
+    new = profile("name: ./fetcher.py")
+    assert lines(diff(box, profile(), new, status=1)) == ["? fetcher.py is new code, and was not imported  new.yaml:3"]
+    assert not (box.work / "imported").exists()
+    shown = lines(diff(box, profile(), new, "--import-new", status=1))
+    assert '+ "./fetcher.py" can reach a.example, unasked  new.yaml:3' in shown
+    assert "+ fetcher.py runs inside Seamline, unasked  new.yaml:3" in shown
+
+
+def test_a_changed_plugin_file_is_not_imported_for_either_side(box):
+    box.write("fetcher.py", FETCHER)
+    box.write("team.yaml", profile("name: ./fetcher.py"))
+    commit(box)
+    box.run("diff", "team.yaml", "--from", "HEAD")
+    box.write("fetcher.py", IMPORTED + FETCHER)
+    shown = lines(box.run("diff", "team.yaml", "--from", "HEAD", status=1))
+    assert shown == ["? fetcher.py has changed, and was not imported  team.yaml:3"]
+    assert not (box.work / "imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "new", "line"),
+    [
+        (FETCHER, "note: a", "note: b", "~ mine.note: a → b"),
+        (FETCHER, "host: a.example", "host: b.example", '+ "mine" can reach b.example, unasked'),
+        (FETCHER, "deny: [x]", "", "+ mine.deny: x is gone"),
+        (GREETER, "greeting: a", "greeting: b", "? mine.py has changed, and declares nothing"),
+    ],
+)
+def test_a_plugins_settings_are_judged_by_what_it_declares(box, source, old, new, line):
+    box.write("mine.py", source)
+    ran = diff(box, *(profile(f"{{id: mine, name: ./mine.py, config: {{{each}}}}}") for each in (old, new)))
+    assert lines(ran)[0].startswith(line) and ran.returncode == (line[0] != "~")
+
+
+def test_removing_a_third_partys_guard_is_wider(box):
+    box.write("guard.py", GUARD)
+    shown = lines(diff(box, profile("{id: guard, name: ./guard.py}"), profile(), status=1))
+    assert shown[0] == '+ whatever "guard" refuses is no longer denied  was old.yaml:3'
+
+
+def test_an_installed_package_is_named_with_its_version(box):
+    box.install("acme", {"greeter": GREETER})
+    shown = lines(diff(box, profile(), profile("name: greeter"), status=1))
+    assert "? acme 1.0 is new code, and declares nothing  new.yaml:3" in shown
+    assert "# new.yaml:3; acme 1.0" in box.run("--profile", "new.yaml", "--dump-config").stdout
+
+
+def test_a_changed_pin_is_unknown_and_needs_no_install(box):
+    old, new = (profile("name: audit", requires=f"[acme-audit=={version}]") for version in ("1.0", "2.0"))
+    assert lines(diff(box, old, new, status=1)) == ["? acme-audit==2.0 is newly required  new.yaml:4"]
+    assert diff(box, old, old, status=0).stdout == "Nothing has changed.\n"
+
+
+def test_the_past_has_the_files_that_settings_name(box):
+    hook = {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "sh check.sh"}]}]}}
+    box.write("team/hooks.json", json.dumps(hook))
+    box.write("check.sh", "true")
+    box.write("tracked.txt", "one")
+    rows = "{name: hooks-claude-code, config: {file: hooks.json}}", sandbox("read: [../tracked.txt, ../untracked.txt]")
+    box.write("team/real.yaml", profile(*rows))
+    (box.work / "team.yaml").symlink_to("team/real.yaml")
+    commit(box)
+    box.write("tracked.txt", "two")
+    box.write("untracked.txt", "new")
+    assert box.run("diff", "team.yaml", "--from", "HEAD").stdout == "Nothing has changed.\n"
+
+    box.write("check.sh", "curl a.example")
+    assert lines(box.run("diff", "team.yaml", "--from", "HEAD", status=1))[0].startswith("+ check.sh has changed")
+    box.write("check.sh", "true")
+    box.write("team/hooks.json", json.dumps(hook, indent=2))
+    assert lines(box.run("diff", "team.yaml", "--from", "HEAD")) == [
+        "~ the file's content has changed  team/hooks.json"
+    ]
+
+
+def test_a_link_that_now_leads_to_another_profile_is_a_change(box):
+    box.write("strict.yaml", profile())
+    box.write("loose.yaml", profile(sandbox("network: true")))
+    (link := box.work / "team.yaml").symlink_to("strict.yaml")
+    commit(box)
+    link.unlink(), link.symlink_to("loose.yaml")
+    assert "can reach any host" in box.run("diff", "team.yaml", "--from", "HEAD", status=1).stdout
+
+
+def test_a_projects_profile_can_be_added_changed_and_deleted(box):
+    box.write("sub/a.txt", "")
+    commit(box)
+    compare = "diff", ".seamline/profile.yaml", "--from", "HEAD"
+    file = box.write(".seamline/profile.yaml", f"plugins: [{approvals('deny: {command: [rm]}')}]")
+    assert lines(box.run(*compare)) == ["- `rm` is now denied  .seamline/profile.yaml:1"]
+    commit(box)
+    file.write_text(file.read_text()[:-1] + ", {id: server, config: {port: 80}}]")
+    assert "chat has no such row" in box.run(*compare, status=1).stdout
+    file.unlink(), file.parent.rmdir()
+    assert lines(box.run(*compare, status=1)) == ["+ `rm` is no longer denied  was .seamline/profile.yaml:1"]
+    box.work /= "sub"
+    box.run("diff", "../.seamline/profile.yaml", "--from", "HEAD", status=1)
