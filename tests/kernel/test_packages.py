@@ -2,11 +2,15 @@
 
 import json
 import shutil
+import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rig.agent import dump_config, patch, problems, run
-from rig.box import GREETER
+from rig.box import CHECKOUT, GREETER
+from seamline._kernel.packages import without_credentials
 
 HELLO = "plugins: [{name: hi}, {id: agent-loop, config: {model: greeter/m}}]"
 
@@ -48,12 +52,61 @@ async def test_what_an_upgrade_wiped_is_listed_with_one_command_that_restores_it
     assert box.run("plugins", "list").stderr.endswith(command + "\n")
 
 
-@pytest.mark.parametrize("content", ["{", '{"format": 1, "packages": {"x": 1}}', '{"format": 2, "packages": {}}'])
+@pytest.mark.parametrize("content", ["{", '{"format": 1, "packages": {"x": 1}}', '{"format": 3, "packages": {}}'])
 async def test_a_record_that_is_damaged_or_newer_stops_nothing(box, install, content):
     install("acme", {"hi": GREETER}, {"hello": HELLO})
     record = box.write("../home/.seamline/packages.json", content)
     assert "no plugin named" in problems("plugins: [{name: absent}]") and (await run(patch="hello")).text == "Hello"
-    assert (record.read_text() == content) == ('"format": 2' in content)
+    assert (record.read_text() == content) == ('"format": 3' in content)
+
+
+async def test_two_environments_that_share_a_home_are_not_blamed_for_each_others_packages(box, install, monkeypatch):
+    install("acme", {"hi": GREETER}, {"hello": HELLO})
+    await run(patch="hello")
+    shutil.rmtree(box.work / "site")
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(sys, "prefix", str(box.root / "other environment"))
+        assert "used to be installed" not in problems(patch="hello")
+    assert "acme used to be installed" in problems(patch="hello")
+
+
+async def test_a_format_1_record_is_kept_whole_and_an_environment_claims_what_it_has(box, install):
+    [released] = (CHECKOUT / "tests/released/0.1.0").rglob("packages.json")
+    stored = json.loads(released.read_text())
+    stored["packages"]["Old_One"] = {"install": ["-e", "file:///src/old"], "names": ["old"]}
+    stored["packages"]["zed"] = {"install": ["zed @ git+https://me:hunter2@example.com/z.git@abc"], "names": ["z"]}
+    record = box.write("../home/.seamline/packages.json", json.dumps(stored))
+    others = "'zed @ git+https://example.com/z.git@abc'\n"
+    assert box.run("plugins", "list").stderr.endswith(f"plugins install -e file:///src/old acme==1.0 {others}")
+
+    install("acme", {"hi": GREETER}, {"hello": HELLO})
+    await run(patch="hello")
+    migrated = json.loads(record.read_text())
+    assert migrated["format"] == 2 and "hunter2" not in record.read_text()
+    assert [sorted(packages) for packages in migrated["environments"].values()] == [["old-one", "zed"], ["acme"]]
+    assert box.run("plugins", "list").stderr.endswith(f"plugins install -e file:///src/old {others}")
+
+
+async def test_the_record_has_no_credential_of_a_url(box, install):
+    install("acme", {"hi": GREETER}, {"hello": HELLO})
+    source = {"url": "https://me:hunter2@example.com/acme-1.0-py3-none-any.whl?token=opensesame", "archive_info": {}}
+    box.write("site/acme-1.0.dist-info/direct_url.json", json.dumps(source))
+    await run(patch="hello")
+    assert (
+        '"acme @ https://example.com/acme-1.0-py3-none-any.whl"' in (box.home / ".seamline/packages.json").read_text()
+    )
+
+
+@given(
+    st.sampled_from(["https", "git+https", "git+ssh"]),
+    st.text("ab%-_.~!$&:/#?", max_size=8),
+    st.sampled_from(["example.com", "example.com:8443", "[::1]:80"]),
+    st.sampled_from(["/a.git", "/a.git@v1", "/a.git@v1#subdirectory=b"]),
+)
+def test_any_password_is_taken_out_of_a_url_and_the_rest_stays(scheme, password, host, path):
+    plain = f"see {scheme}://{host}{path} now"
+    assert without_credentials(f"see {scheme}://me:x{password}@{host}{path} now") == without_credentials(plain) == plain
+    assert ("git@" in without_credentials(f"{scheme}://git@{host}{path}".replace(".git@", "@"))) == ("ssh" in scheme)
 
 
 def test_a_path_starts_from_the_file_or_the_flag_that_gives_it(box):

@@ -1,5 +1,8 @@
 """Finds the plugins and profiles of installed packages, and records how to reinstall each package."""
 
+import os
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -9,13 +12,20 @@ from typing import Any
 
 from seamline._util import logger
 from seamline._util.errors import SeamlineError
-from seamline._util.extras import install_command, requirement
+from seamline._util.extras import install_command
 from seamline._util.home import seamline_home
+from seamline._util.secrets import mask_in_url
 from seamline._util.storage import write_privately
 from seamline.text import from_json, to_json
 
 PLUGINS, PROFILES = "seamline.plugins", "seamline.profiles"
-FORMAT = 1
+FORMAT = 2
+_UNKNOWN_ENVIRONMENT = ""  # Format 1 did not say which environment had a package.
+_Record = dict[str, dict[str, Any]]  # By environment, and then by package.
+
+# The second choice is a password with a "/" that should have been escaped. A port is not such a password.
+_USER_AND_PASSWORD = r"(?<=://)(?:[^/\s]*@|[^/\s:@\[]*:(?!\d*/)[^\s@]*@)"
+_QUERY = r"(://[^\s?#]*)\?[^\s#]*"
 
 
 def installed(group: str) -> dict[str, list[metadata.EntryPoint]]:
@@ -54,46 +64,109 @@ def profile_file(entry: metadata.EntryPoint) -> Path:
     return Path(next(iter(spec.submodule_search_locations)), *inner, f"{entry.name}.yaml")
 
 
+def normalize(name: str) -> str:
+    """Return a package's name in the form that installers compare. Importing `packaging` would slow each start."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def direct_url(package: metadata.Distribution) -> dict[str, Any]:
+    """Return the installer's record of the path or URL that a package came from. It is empty for an index."""
+    return dict(from_json(package.read_text("direct_url.json") or "{}"))
+
+
+def without_credentials(text: str) -> str:
+    """Remove or mask each part of a URL that can be a credential: the user, the query and a random path segment."""
+    return mask_in_url(re.sub(_QUERY, r"\1", without_user(text)))
+
+
+def without_user(text: str) -> str:
+    """Remove the user and the password from each URL. ssh keeps a user that has no password."""
+
+    def replace(found: re.Match[str]) -> str:
+        return found[0] if text.endswith("ssh://", 0, found.start()) and ":" not in found[0] else ""
+
+    return re.sub(_USER_AND_PASSWORD, replace, text)
+
+
 def remember(entries: Iterable[metadata.EntryPoint]) -> None:
     """Record these packages in packages.json, in case an upgrade removes them. A failure never stops the run."""
-    if not (packages := [entry.dist for entry in entries if entry.dist and not is_shipped(entry)]):
-        return
-    with suppress(SeamlineError, ValueError, LookupError):
-        before = _read_record()
-        record = dict(before)
-        for package in packages:
-            names = {entry.name for entry in package.entry_points if entry.group in (PLUGINS, PROFILES)}
-            record[package.name] = {"install": requirement(package), "names": sorted(names)}
-        if record != before:
-            write_privately(_record_path(), to_json({"format": FORMAT, "packages": record}) + b"\n")
+    if packages := [entry.dist for entry in entries if entry.dist and not is_shipped(entry)]:
+        with suppress(SeamlineError, ValueError, LookupError, TypeError):
+            _update_record({normalize(package.name): _record_of(package) for package in packages})
+
+
+def forget(names: Iterable[str]) -> None:
+    """Take packages that the user removed out of packages.json, so that they are not reported as missing."""
+    with suppress(SeamlineError, ValueError):
+        _update_record(dict.fromkeys(map(normalize, names)))
+
+
+def recorded() -> dict[str, Any]:
+    """Return what packages.json says of this environment, by the normalized name of each package."""
+    try:
+        record = _read_record()
+    except ValueError:
+        return {}
+    return record.get(_UNKNOWN_ENVIRONMENT, {}) | record.get(_environment(), {})
 
 
 def reinstall_hint(names: Collection[str] | None = None) -> str | None:
     """Return the command that reinstalls missing packages, or just those with an entry point in `names`."""
-    try:
-        gone = {
-            package: entry["install"]
-            for package, entry in sorted(_read_record().items())
-            if (names is None or {*names} & {*entry["names"]}) and not [*metadata.distributions(name=package)]
-        }
-        command = install_command(argument for arguments in gone.values() for argument in arguments)
-    except (ValueError, LookupError, TypeError, AttributeError):
+    gone = {
+        package: entry["install"]
+        for package, entry in sorted(recorded().items())
+        if (names is None or {*names} & {*entry["names"]}) and not [*metadata.distributions(name=package)]
+    }
+    if not gone:
         return None
-    known = f"{' and '.join(gone)} used to be installed, as {_record_path()} says."
-    return f"{known} To reinstall, run: {command}" if gone else None
+    flags_first = sorted(gone.values(), key=lambda arguments: "-e" not in arguments)  # As argparse needs them.
+    command = install_command(argument for arguments in flags_first for argument in arguments)
+    return f"{' and '.join(gone)} used to be installed, as {_record_path()} says. To reinstall, run: {command}"
+
+
+def _record_of(package: metadata.Distribution) -> dict[str, list[str]]:
+    names = sorted({entry.name for entry in package.entry_points if entry.group in (PLUGINS, PROFILES)})
+    if not (source := direct_url(package)):
+        return {"install": [f"{package.name}=={package.version}"], "names": names}
+    url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if (vcs := source.get("vcs_info")) else source["url"]
+    url = without_credentials(url) + (f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else "")
+    is_editable = source.get("dir_info", {}).get("editable")
+    return {"install": ["-e", url] if is_editable else [f"{package.name} @ {url}"], "names": names}
+
+
+def _environment() -> str:
+    return os.path.realpath(sys.prefix)  # uv and pipx recreate an environment at the same path.
 
 
 def _record_path() -> Path:
     return seamline_home() / "packages.json"
 
 
-def _read_record() -> dict[str, Any]:
+def _update_record(changes: dict[str, Any]) -> None:
+    """Set these packages for this environment, which so claims them from format 1. None deletes a package."""
+    before = _read_record()
+    unknown = {name: entry for name, entry in before.get(_UNKNOWN_ENVIRONMENT, {}).items() if name not in changes}
+    own = {name: entry for name, entry in (before.get(_environment(), {}) | changes).items() if entry}
+    changed = before | {_UNKNOWN_ENVIRONMENT: unknown, _environment(): own}
+    if (record := {environment: packages for environment, packages in changed.items() if packages}) != before:
+        write_privately(_record_path(), to_json({"format": FORMAT, "environments": record}) + b"\n")
+
+
+def _read_record() -> _Record:
     """Read packages.json. Raise `ValueError` if a later release wrote it, so that it is not overwritten."""
     try:
         stored = from_json(_record_path().read_bytes())
-        is_later, packages = stored["format"] > FORMAT, dict(stored["packages"])
-    except (OSError, ValueError, LookupError, TypeError):
+        if stored["format"] <= FORMAT:
+            found = {_UNKNOWN_ENVIRONMENT: stored["packages"]} if stored["format"] == 1 else stored["environments"]
+            return {
+                environment: {normalize(name): _read_entry(entry) for name, entry in packages.items()}
+                for environment, packages in found.items()
+            }
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return {}
-    if is_later:
-        raise ValueError("a later Seamline wrote it")
-    return packages
+    raise ValueError("a later Seamline wrote it")
+
+
+def _read_entry(entry: dict[str, Any]) -> dict[str, list[str]]:
+    """Check an entry's shape. Format 1 kept the credentials of a URL, so they are removed here."""
+    return {"install": [*map(without_credentials, entry["install"])], "names": [*map(str, entry["names"])]}

@@ -1,10 +1,11 @@
-"""Checks for optional dependencies, and builds the commands that install packages."""
+"""Checks for optional dependencies, and builds the command that installs packages."""
 
-import json
+import os
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable
-from importlib import metadata, util
+from importlib import util
 
 from seamline._util.errors import SeamlineError
 
@@ -12,25 +13,16 @@ from seamline._util.errors import SeamlineError
 def require_extra(extra: str, *modules: str, package: str = "seamline") -> None:
     """Check that `modules` are installed, without importing them. If not, raise with the install command."""
     if missing := [module for module in modules if not _is_installed(module)]:
-        command = install_command(requirement(metadata.distribution(package), f"[{extra}]"))
         message = f"this needs {' and '.join(missing)}, from {package}[{extra}]."
-        raise SeamlineError("MISSING_EXTRA", f"{message} Run: {command}")
-
-
-def requirement(package: metadata.Distribution, extra: str = "") -> list[str]:
-    """Return the pip arguments that reinstall `package` from its original source."""
-    if not (recorded := package.read_text("direct_url.json")):
-        return [f"{package.name}{extra}=={package.version}"]
-    source = json.loads(recorded)
-    url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if (vcs := source.get("vcs_info")) else source["url"]
-    url += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-    return ["-e", url + extra] if source.get("dir_info", {}).get("editable") else [f"{package.name}{extra} @ {url}"]
+        raise SeamlineError("MISSING_EXTRA", f"{message} Run: {install_command([f'{package}[{extra}]'])}")
 
 
 def install_command(arguments: Iterable[str]) -> str:
-    pip = [sys.executable, "-m", "pip", "install"]
-    uv = ["uv", "pip", "install", "--python", sys.executable]
-    return shlex.join([*(pip if util.find_spec("pip") else uv), *arguments])
+    """Return `seamline plugins install`, with a full path if the `seamline` on PATH is another environment's."""
+    own = os.path.join(os.path.dirname(sys.executable), "seamline")
+    on_path = shutil.which("seamline")
+    is_plain = not os.path.exists(own) or (on_path and os.path.samefile(on_path, own))
+    return shlex.join(["seamline" if is_plain else own, "plugins", "install", *arguments])
 
 
 def _is_installed(module: str) -> bool:

@@ -34,7 +34,7 @@ def test_each_thing_that_is_missing_has_its_fix_all_at_once(box, monkeypatch):
     monkeypatch.setenv("SEAMLINE_HOME", str(box.write("a-file", "")))
     monkeypatch.setitem(sys.modules, "botocore", None)
     found = findings("--patch", "bedrock", "--patch", with_servers(s={"command": "absent", "required": True}), status=2)
-    assert has(found, "problem profile", "seamline[bedrock]", "→ Run: ", "pip install")
+    assert has(found, "problem profile", "seamline[bedrock]", "→ Run: ", "plugins install")
     assert has(found, "problem shell", "bash does not run", "→ Install")
     assert has(found, "problem sessions", "SEAMLINE_HOME")
     assert has(found, "problem agent-loop", "→ Set OPENAI_API_KEY")
