@@ -109,10 +109,12 @@ def test_a_relative_path_starts_from_the_file_that_has_it(box, acme):
     assert problems_of(box, "acme-llm @ ./acme")
 
 
-def test_a_hash_must_be_the_one_that_was_installed(box, acme):
+def test_a_hash_must_be_the_one_that_the_installer_recorded(box, acme):
     url = "https://example.com/acme.whl"
     (acme / "direct_url.json").write_text(json.dumps({"url": url, "archive_info": {"hashes": {"sha256": "aa"}}}))
     assert problems_of(box, f"acme-llm @ {url}#sha256=aa") == [] != problems_of(box, f"acme-llm @ {url}#sha256=bb")
+    (acme / "direct_url.json").write_text(json.dumps({"url": url, "archive_info": {}}))  # As uv writes it.
+    assert problems_of(box, f"acme-llm @ {url}#sha256=aa") == []
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ class Source(NamedTuple):
         return (
             (self.place, self.subdirectory) == (found.place, subdirectory)
             and (is_commit or self.revision in ("", vcs.get("requested_revision")))
-            and self.sha256 in ("", sha256)
+            and (self.sha256 in ("", sha256) or not sha256)  # uv checks a hash as it installs, but may record none.
         )
 
 

@@ -88,14 +88,16 @@ def test_each_kind_of_spec_and_an_extra_survive_an_upgrade_of_seamline(box, shar
     wheel = plugin_wheel(box.work, "acme-wheel")
     as_source_folder(plugin_wheel(box.work / "folder", "acme-path"))
     as_source_folder(plugin_wheel(box.work / "edited", "acme-edit"))
-    url = commit(box, as_source_folder(plugin_wheel(box.root / "repository", "acme-git")))
+    url = (
+        commit(box, as_source_folder(plugin_wheel(box.work / "repository/py", "acme-git")).parent) + "#subdirectory=py"
+    )
     plugin_wheel(seamline.index, "acme-gone")
     specs = "acme-name==1.0", wheel.name, "./folder", url, "acme-gone", "seamline[trial]"
     assert "Installed acme-git 1.0.\n  plugin   acme-git\n" in seamline.install("-e", "edited", *specs).stdout
     assert seamline.run("plugins", "remove", "Acme_Gone").stdout == "Removed acme-gone 1.0.\n"
 
     plugin_wheel(seamline.index, "acme-path", "9.0")  # A stranger's package has the same name.
-    assert "already installed" in seamline.install("acme-path").stdout
+    assert "already installed" in seamline.install("acme-path[more]").stdout
     next(seamline.clone.glob("*.whl")).unlink()
     as_source_folder(seamline_wheel(seamline.clone, "99.0"))
     box.run(*(["tool"] if kind == "uv tool" else []), "upgrade", "seamline", program=UV if kind == "uv tool" else PIPX)
@@ -143,7 +145,7 @@ def test_a_failed_install_changes_nothing_and_never_takes_another_seamline(box, 
     for version in ("1.0", "2.0"):
         write_wheel(index, "trial-library", version, {"trial.py": version})
     plugin_wheel(index, "acme", "1.0")
-    box.env |= {"PIP_UPGRADE": "1", "PIP_FORCE_REINSTALL": "1"}
+    box.env |= {"PIP_UPGRADE": "1", "PIP_FORCE_REINSTALL": "1", "PIP_TARGET": str(box.root / "elsewhere")}
     seamline.install("acme", "seamline[trial]")
     assert not [*seamline.prefix.rglob("stranger.py")]
 
@@ -220,7 +222,8 @@ def test_the_installers_output_has_no_credential(box, shared, model):
         (["remove", "httpx"], "httpx is needed by seamline"),
         (["remove", "h11", "httpcore"], "h11 is needed by seamline"),
         (["remove", "starlette"], "starlette is needed by seamline"),
-        (["remove", "--", "--all"], "no package named"),
+        (["remove", "--", "--all"], "only the name"),
+        (["remove", "absent"], "no package named"),
     ],
 )
 def test_a_wrong_request_is_refused_before_any_installer_runs(box, arguments, message):

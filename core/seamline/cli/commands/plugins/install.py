@@ -1,6 +1,7 @@
 """`seamline plugins install` and `remove`. pip or uv does the work, and a change that fails a check is undone."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -70,6 +71,8 @@ def install_required(flags: Flags, out: TextIO) -> None:
 
 def remove(texts: Sequence[str], out: TextIO) -> None:
     """Uninstall packages. One that is gone already is only taken out of the records."""
+    if not all(re.fullmatch(r"\w[\w.-]*", text) for text in texts):
+        raise SeamlineError("USAGE", 'give only the name of each package, as "seamline plugins list" shows it.')
     names = list(dict.fromkeys(map(packages.normalize, texts)))
     installer, before = Installer(), Environment()
     for name in names:
@@ -154,7 +157,7 @@ def _check_removable(name: str, names: Sequence[str], environment: Environment, 
         entries = (entry for group in GROUPS for found in packages.installed(group).values() for entry in found)
         owners = {entry.name: entry.dist.name for entry in entries if entry.dist and entry.dist.name != SEAMLINE}
         advice = f"That is part of the package {owners[name]}." if name in owners else suggest(name, owners.values())
-        raise SeamlineError("USAGE", f'no package named "{packages.without_credentials(name)}" is installed. {advice}')
+        raise SeamlineError("USAGE", f'no package named "{name}" is installed. {advice}')
     if users := [user for user in environment.users_of(name) if user not in names]:
         advice = "It cannot be removed." if users == [SEAMLINE] else "Remove them together, or keep it."
         raise SeamlineError("USAGE", f"{name} is needed by {' and '.join(users)}. {advice}")

@@ -55,10 +55,11 @@ class Installer:
             self._run(["install", *flags, running, *_arguments(specs)], specs)
             return
         before = {spec: _record(spec) for spec in specs if spec.url}
-        self._run(["install", running, *_arguments(specs)], specs)
+        install = ["install", "--target="]  # With a target in its settings, pip would ignore the installed Seamline.
+        self._run([*install, running, *_arguments(specs)], specs)
         # pip keeps an installed package of the same version, even if the wheel or the commit is another.
         if kept := [spec for spec, record in before.items() if _record(spec) == record]:
-            self._run(["install", "--force-reinstall", "--no-deps", *_arguments(kept)], kept)
+            self._run([*install, "--force-reinstall", "--no-deps", *_arguments(kept)], kept)
 
     def remove(self, names: Sequence[str]) -> None:
         self._run(["uninstall", *(["--python", sys.executable] if self._is_uv else ["--yes"]), *names], [])
