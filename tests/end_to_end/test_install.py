@@ -24,7 +24,10 @@ def test_installed_outside_the_checkout_it_runs_a_task(online, fresh_copy, model
     seamline = box.work / "venv/bin/seamline"
     assert box.run(*model.flags, "--approve", "all", "go", program=seamline).stdout == "It is heron.\n"
     assert model.tool_result() == "heron"
-    assert "seamline[embedded] @ " in box.run("--patch", "embedded", "go", program=seamline, status=2).stderr
+    advice = box.run("--patch", "embedded", "go", program=seamline, status=2).stderr
+    assert "venv/bin/seamline' plugins install 'seamline[embedded]'" in advice
+    added = box.run("plugins", "install", "seamline[terminals]", program=seamline, timeout=600)  # Its source is gone.
+    assert added.stdout.startswith("Installed seamline[terminals] ")
     installed = {path.name for path in box.work.glob("venv/lib/*/site-packages/seamline*/**/*")}
     assert {"py.typed", "smollm2.jinja", "LICENSE"} <= installed
 
