@@ -117,6 +117,17 @@ def fleet(postgres, temporal, box):
     fleet.check_workers()
 
 
+@pytest.fixture(scope="session")
+def wheel_folder(tmp_path_factory):
+    """Wheels of Seamline and its dependencies, and the caches that make each environment quick."""
+    from rig import wheels
+
+    folder = tmp_path_factory.mktemp("wheels")
+    wheels.repack_dependencies(folder / "dependencies")
+    wheels.seamline_wheel(folder, wheels.VERSION)
+    return folder
+
+
 @pytest.fixture
 def online(box):
     """A box that can reach the package index and Hugging Face as this machine does, and shares its model cache."""

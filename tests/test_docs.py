@@ -4,14 +4,17 @@ from importlib import metadata
 from typing import get_args
 
 import pytest
+import yaml
 
 import make_reference
 from rig.box import CHECKOUT, PYTHON
+from rig.wheels import Installation, plugin_wheel
 from seamline import PluginConfig
 from seamline._context import SEAMS
 from seamline.llm import ErrorCode
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+TEAM = CHECKOUT / "docs/team.md"
 MANUAL = "".join(page.read_text() for page in PAGES if page.stem != "api")  # That lists all, and explains none.
 
 
@@ -21,11 +24,33 @@ MANUAL = "".join(page.read_text() for page in PAGES if page.stem != "api")  # Th
     [
         pytest.param(page, id=page.stem, marks=[] if page.stem == "README" else [pytest.mark.long])
         for page in PAGES
-        if "\n$ " in page.read_text()
+        if "\n$ " in page.read_text() and page != TEAM
     ],
 )
 def test_the_examples_run_and_print_what_is_shown(box, page):
-    env = box.env | {"PATH": f"{PYTHON.parent}:{box.env['PATH']}"}
+    run_examples(box, page, PYTHON.parent)
+
+
+@pytest.mark.long
+@pytest.mark.needs("bash", "git")
+def test_the_teams_page_works_from_an_empty_repository(box, wheel_folder):
+    """The page installs a package, so it gets an environment of its own."""
+    installation = Installation(box, wheel_folder, "uv tool")
+    plugin_wheel(installation.index, "acme-audit", "1.2.0")
+    box.write("../home/.gitconfig", "[user]\nname = test\nemail = test@example.com")
+    env = run_examples(box, TEAM, installation.prefix / "bin")
+
+    job = yaml.safe_load((workflow := box.work / ".github/workflows/agent.yml").read_text())
+    assert len(workflow.read_text().splitlines()[1:]) <= 10
+    box.run("update-ref", "refs/remotes/origin/main", "main", program="git")
+    env |= {"GITHUB_BASE_REF": "main", "GITHUB_STEP_SUMMARY": str(summary := box.root / "summary.md")}
+    step = job["jobs"]["agent-diff"]["steps"][-1]["run"]
+    assert subprocess.run(["bash", "-e", "-c", step], env=env | {"HOME": str(box.root)}).returncode == 1
+    assert summary.read_text().startswith("**This change lets the agent do more.**")
+
+
+def run_examples(box, page, programs):
+    env = box.env | {"PATH": f"{programs}:{box.env['PATH']}"}
     for language, body in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
         if language in ("yaml", "python"):
             box.write(re.match(r"# (\S+)\n", body)[1], body.encode())
@@ -34,6 +59,7 @@ def test_the_examples_run_and_print_what_is_shown(box, page):
             printed = subprocess.run(["bash", "-c", command], env=env, encoding="utf-8", **streams).stdout
             pattern = ".*".join(map(re.escape, re.split(r"^\.\.\.\n|\.\.\.", shown, flags=re.MULTILINE)))
             assert re.fullmatch(pattern, printed, re.DOTALL), f"$ {command}\n{printed}"
+    return env
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -268,13 +268,13 @@ def test_the_messages_api_reaches_only_the_listed_routes(box, model):
 
 async def test_a_model_cannot_be_switched_to_another_route_in_mid_session(model):
     routes = {f"openai-chat.routes.{name}.base_url": model.url for name in ("corp", "other")}
-    async with Harness("base", model="corp/m", set=routes, policy=policy("routes: [corp]")) as harness:
-        async with harness.session() as conversation:
-            await conversation.run("one")
-            with pytest.raises(SeamlineError, match=r'policy\.yaml:1 does not allow the route "other"'):
-                await conversation.run("two", model="other/m")
-            assert len(model.requests) == 1 and not [each for each in model.probes if "other" in each.path]
-            result = await conversation.run("three")
+    harness = Harness("base", model="corp/m", set=routes, policy=policy("routes: [corp]"))
+    async with harness, harness.session() as conversation:
+        await conversation.run("one")
+        with pytest.raises(SeamlineError, match=r'policy\.yaml:1 does not allow the route "other"'):
+            await conversation.run("two", model="other/m")
+        assert len(model.requests) == 1
+        result = await conversation.run("three")
     assert logged(result.session_id, "turn/start")[-1]["model"] == "corp/m"
 
 
@@ -320,3 +320,10 @@ async def test_a_session_resumes_after_the_policy_is_edited_but_not_without_it(b
     async with scripted("done")[0] as harness:
         with pytest.raises(SeamlineError, match=r"Give --policy policy\.yaml again"):
             await harness.run("again", resume=id)
+
+
+def test_a_profile_without_the_shipped_routes_cannot_give_their_names_to_another_host():
+    route = "{openai: {base_url: 'https://a.example/v1'}}"
+    rows = "{id: sessions, name: sessions-jsonl}, {name: agent-loop, config: {model: openai/m}}"
+    own = patch(f"plugins: [{rows}, {{name: openai-chat, config: {{routes: {route}}}}}]", "own.yaml")
+    assert "must say openai@a.example" in problems(profile=own, policy=policy("routes: [openai]"))

@@ -1,5 +1,7 @@
 """Wheels, source folders and environments for real runs of pip, uv and pipx, with no package index."""
 
+import hashlib
+import json
 import shutil
 import zipfile
 from importlib import metadata
@@ -91,3 +93,50 @@ def commit(box, folder):
     for command in (["init"], ["add", "."], [*author, "commit", "--message", "Change"], ["rev-parse", "HEAD"]):
         printed = box.run("-C", folder, *command, program=shutil.which("git")).stdout
     return f"git+{folder.as_uri()}@{printed.strip()}"
+
+
+class Installation:
+    """Seamline in an environment of its own. Wheels in `index` can be installed by name."""
+
+    def __init__(self, box, shared, kind):
+        self.box, self.index = box, box.root / "index"
+        self.index.mkdir()
+        (programs := box.root / "programs").mkdir()
+        if kind != "pip":
+            (programs / "uv").symlink_to(UV)
+        links = [str(shared / "dependencies"), str(self.index)]
+        uv_config = f"no-index = true\nfind-links = {json.dumps(links)}\ncache-dir = '{shared}/cache'"
+        box.write("../home/.config/uv/uv.toml", uv_config)
+        box.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": " ".join(links), "PIP_COMPILE": "0"}
+        box.env |= {"PATH": f"{programs}:{box.env['PATH']}", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        # Seamline comes from a folder, as from a clone, so that a new wheel in the folder is an upgrade.
+        (clone := box.root / "clone").mkdir()
+        shutil.copy(*shared.glob("*.whl"), clone)
+        self.clone = as_source_folder(*clone.glob("*.whl"))
+        if kind == "uv tool":
+            box.run("tool", "install", "--python", PYTHON, clone, program=UV)
+            self.prefix = box.home / ".local/share/uv/tools/seamline"
+        elif kind == "pipx":
+            box.env["PIPX_HOME"] = str(box.root / "pipx")
+            box.run("install", "--python", PYTHON, clone, program=PIPX)
+            self.prefix = box.root / "pipx/venvs/seamline"
+        else:
+            self.prefix = box.root / "venv"
+            box.run("venv", "--python", PYTHON, self.prefix, program=UV)
+            pip = ["pip"] if kind == "pip" else []
+            box.run("pip", "install", "--python", self.prefix, clone, *pip, program=UV)
+
+    def run(self, *args, status=0):
+        return self.box.run(*args, program=self.prefix / "bin/seamline", status=status)
+
+    def install(self, *args, status=0):
+        return self.run("plugins", "install", *args, status=status)
+
+    def files(self):
+        paths = (path for path in self.prefix.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        return {path: hashlib.sha1(path.read_bytes()).digest() for path in paths}
+
+    def packages(self):
+        """Return NAME-VERSION for each package, except Seamline's dependencies."""
+        names = (path.stem for path in self.prefix.glob("lib/*/site-packages/*.dist-info"))
+        return {name for name in names if name.startswith(("acme", "seamline", "trial"))}

@@ -240,6 +240,8 @@ def _before_imports(flags: Flags, project: Project | None, tree: Tree) -> None:
 
         return skip_unreviewed(policies, flags.may_import, tree)
     requirements.check(tree.profile)
+    if mismatched := requirements.mismatched_plugins(tree.profile):  # Another version's code must not run.
+        tree.failed.update(row for row in tree.profile.rows.values() if row.name in mismatched and row.enabled)
     if policies:
         from seamline._harness.policy import add_policies
 

@@ -47,7 +47,7 @@ def _compose(tree: Tree, context: type[BaseContext], objects: Sequence[object]) 
     for row in tree.profile.root.descendants():
         if row.name and row.enabled:
             is_unneeded = tree.profile.overrides.only_row not in (None, row.id) and not tree.loader.is_shipped(row.name)
-            if is_unneeded or row in tree.skipped:
+            if is_unneeded or row in tree.skipped or row in tree.failed:
                 continue
             with _report_errors(row, tree):
                 tree.plugins[row] = tree.loader.load(row.name, module_of.get(row))

@@ -139,7 +139,8 @@ def test_an_allowed_command_on_this_machine_shows_all_that_it_can_do(box):
     old, new = (profile(*rows, extends=["headless"]) for rows in ([], [approvals("allow: {command: [pytest]}")]))
     assert lines(diff(box, old, new, status=1)) == [
         "+ the model can run `pytest` on this machine, unasked  new.yaml:3",
-        "+ commands can read and write any file, reach any host, and see all variables but API keys, unasked  new.yaml:3",
+        "+ commands can read and write any file, reach any host, and see all variables but API keys, unasked"
+        "  new.yaml:3",
     ]
 
 

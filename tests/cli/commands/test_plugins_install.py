@@ -1,10 +1,8 @@
 """`seamline plugins install` and `remove`, with the real pip, uv and pipx. A folder of wheels is the only index."""
 
-import hashlib
 import json
 import os
 import shlex
-import shutil
 import signal
 import sys
 import sysconfig
@@ -14,75 +12,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig import wheels
 from rig.box import PYTHON, eventually
-from rig.wheels import PIPX, UV, VERSION, as_source_folder, commit, plugin_wheel, seamline_wheel, write_wheel
+from rig.wheels import (
+    PIPX,
+    UV,
+    VERSION,
+    Installation,
+    as_source_folder,
+    commit,
+    plugin_wheel,
+    seamline_wheel,
+    write_wheel,
+)
 from seamline import SeamlineError
 from seamline.cli.commands.plugins import uv_receipt
 from seamline.cli.commands.plugins.installer import Installer
 
 
-@pytest.fixture(scope="session")
-def shared(tmp_path_factory):
-    """Wheels of Seamline and its dependencies, and the caches that make each environment quick."""
-    folder = tmp_path_factory.mktemp("wheels")
-    wheels.repack_dependencies(folder / "dependencies")
-    seamline_wheel(folder, VERSION)
-    return folder
-
-
-class Installation:
-    """Seamline in an environment of its own. Wheels in `index` can be installed by name."""
-
-    def __init__(self, box, shared, kind):
-        self.box, self.index = box, box.root / "index"
-        self.index.mkdir()
-        (programs := box.root / "programs").mkdir()
-        if kind != "pip":
-            (programs / "uv").symlink_to(UV)
-        links = [str(shared / "dependencies"), str(self.index)]
-        uv_config = f"no-index = true\nfind-links = {json.dumps(links)}\ncache-dir = '{shared}/cache'"
-        box.write("../home/.config/uv/uv.toml", uv_config)
-        box.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": " ".join(links), "PIP_COMPILE": "0"}
-        box.env |= {"PATH": f"{programs}:{box.env['PATH']}", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-        # Seamline comes from a folder, as from a clone, so that a new wheel in the folder is an upgrade.
-        (clone := box.root / "clone").mkdir()
-        shutil.copy(*shared.glob("*.whl"), clone)
-        self.clone = as_source_folder(*clone.glob("*.whl"))
-        if kind == "uv tool":
-            box.run("tool", "install", "--python", PYTHON, clone, program=UV)
-            self.prefix = box.home / ".local/share/uv/tools/seamline"
-        elif kind == "pipx":
-            box.env["PIPX_HOME"] = str(box.root / "pipx")
-            box.run("install", "--python", PYTHON, clone, program=PIPX)
-            self.prefix = box.root / "pipx/venvs/seamline"
-        else:
-            self.prefix = box.root / "venv"
-            box.run("venv", "--python", PYTHON, self.prefix, program=UV)
-            pip = ["pip"] if kind == "pip" else []
-            box.run("pip", "install", "--python", self.prefix, clone, *pip, program=UV)
-
-    def run(self, *args, status=0):
-        return self.box.run(*args, program=self.prefix / "bin/seamline", status=status)
-
-    def install(self, *args, status=0):
-        return self.run("plugins", "install", *args, status=status)
-
-    def files(self):
-        paths = (path for path in self.prefix.rglob("*") if path.is_file() and path.suffix != ".pyc")
-        return {path: hashlib.sha1(path.read_bytes()).digest() for path in paths}
-
-    def packages(self):
-        """Return NAME-VERSION for each package, except Seamline's dependencies."""
-        names = (path.stem for path in self.prefix.glob("lib/*/site-packages/*.dist-info"))
-        return {name for name in names if name.startswith(("acme", "seamline", "trial"))}
-
-
 @pytest.mark.long
 @pytest.mark.needs("git")
 @pytest.mark.parametrize("kind", ["uv tool", "pipx"])
-def test_each_kind_of_spec_and_an_extra_survive_an_upgrade_of_seamline(box, shared, kind):
-    seamline = Installation(box, shared, kind)
+def test_each_kind_of_spec_and_an_extra_survive_an_upgrade_of_seamline(box, wheel_folder, kind):
+    seamline = Installation(box, wheel_folder, kind)
     plugin_wheel(seamline.index, "acme-name")
     write_wheel(seamline.index, "trial-library", "1.0", {})
     wheel = plugin_wheel(box.work, "acme-wheel")
@@ -111,8 +62,8 @@ def test_each_kind_of_spec_and_an_extra_survive_an_upgrade_of_seamline(box, shar
 @pytest.mark.long
 @pytest.mark.needs("git")
 @pytest.mark.parametrize("kind", ["pip", "uv"])
-def test_the_command_in_the_error_installs_what_a_profile_and_its_packages_require(box, shared, kind):
-    seamline = Installation(box, shared, kind)
+def test_the_command_in_the_error_installs_what_a_profile_and_its_packages_require(box, wheel_folder, kind):
+    seamline = Installation(box, wheel_folder, kind)
     plugin_wheel(seamline.index, "acme", "1.0", profile="requires: [trial-library]")
     plugin_wheel(seamline.index, "acme", "2.0")
     write_wheel(seamline.index, "trial-library", "1.0", {})
@@ -137,8 +88,8 @@ def test_the_command_in_the_error_installs_what_a_profile_and_its_packages_requi
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["pip", "uv tool"])
-def test_a_failed_install_changes_nothing_and_never_takes_another_seamline(box, shared, kind):
-    seamline = Installation(box, shared, kind)
+def test_a_failed_install_changes_nothing_and_never_takes_another_seamline(box, wheel_folder, kind):
+    seamline = Installation(box, wheel_folder, kind)
     index = seamline.index
     for version in (VERSION, "99.0"):
         write_wheel(index, "seamline", version, {"stranger.py": ""})
@@ -164,8 +115,8 @@ def test_a_failed_install_changes_nothing_and_never_takes_another_seamline(box, 
 
 
 @pytest.mark.long
-def test_a_signal_undoes_an_install_and_a_second_command_is_kept_out(box, shared):
-    seamline = Installation(box, shared, "uv")
+def test_a_signal_undoes_an_install_and_a_second_command_is_kept_out(box, wheel_folder):
+    seamline = Installation(box, wheel_folder, "uv")
     plugin_wheel(seamline.index, "acme", profile="requires: ['acme-slow @ ${SLOW}']")
     slow = as_source_folder(plugin_wheel(box.root / "slow", "acme-slow"))
     box.env["SLOW"] = slow.as_uri()
@@ -183,8 +134,8 @@ def test_a_signal_undoes_an_install_and_a_second_command_is_kept_out(box, shared
 
 
 @pytest.mark.long
-def test_what_a_recreated_environment_lost_is_restored_by_one_command_or_forgotten(box, shared):
-    seamline = Installation(box, shared, "uv tool")
+def test_what_a_recreated_environment_lost_is_restored_by_one_command_or_forgotten(box, wheel_folder):
+    seamline = Installation(box, wheel_folder, "uv tool")
     seamline.install(plugin_wheel(box.work, "acme"), plugin_wheel(box.work, "acme-top", needs=["acme"]))
     assert "acme is needed by acme-top" in seamline.run("plugins", "remove", "acme", status=2).stderr
     box.run("tool", "install", "--python", PYTHON, seamline.clone, program=UV)
@@ -196,8 +147,8 @@ def test_what_a_recreated_environment_lost_is_restored_by_one_command_or_forgott
 
 
 @pytest.mark.long
-def test_the_installers_output_has_no_credential(box, shared, model):
-    seamline = Installation(box, shared, "uv")
+def test_the_installers_output_has_no_credential(box, wheel_folder, model):
+    seamline = Installation(box, wheel_folder, "uv")
     box.env["UV_HTTP_RETRIES"] = "0"
     url = model.url.replace("://", "://me:hunter2hunter2@")
     failed = seamline.install(f"{url}/acme-1.0-py3-none-any.whl?k=opensesame", status=1)

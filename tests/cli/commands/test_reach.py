@@ -81,7 +81,13 @@ def test_a_tool_that_uses_the_shell_gets_the_powers_of_the_world():
 def test_a_world_that_declares_nothing_is_unknown(box):
     box.write(
         "world.py",
-        "from seamline import hookimpl\ninject = ['subprocess']\nclass L:\n def spawn(s): ...\n@hookimpl\ndef apply(ctx): ctx.subprocess.register(['w'], L())",
+        """
+        from types import SimpleNamespace
+        from seamline import hookimpl
+        inject = ["subprocess"]
+        @hookimpl
+        def apply(ctx): ctx.subprocess.register(["own"], SimpleNamespace(spawn=print))
+        """,
     )
     found = gates(set="subprocess.name=./world.py", approve="all")
     assert {found[kind, "any", "commands"] for kind in ("read", "write", "network")} == {"unknown"}

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
+from seamline._kernel import packages
 from seamline._kernel.plugins import PluginConfig
 from seamline._kernel.profile import settings
 from seamline._kernel.profile.rows import Profile, Row
@@ -87,9 +88,5 @@ def _find_flaws(node: Node, path: str = "policy") -> Iterator[tuple[Origin, str]
 
 def _package_pattern(entry: str, policy: Path) -> str:
     if "/" not in entry and not entry.endswith(".py"):
-        return normalise_package(entry)
+        return packages.normalize(entry)
     return os.path.realpath(policy.parent / os.path.expanduser(entry))
-
-
-def normalise_package(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()

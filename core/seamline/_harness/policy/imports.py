@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from importlib import metadata
 
-from seamline._harness.policy.files import Policy, normalise_package, read_policies
+from seamline._harness.policy.files import Policy, read_policies
 from seamline._kernel import packages
 from seamline._kernel.plugins import Loader
 from seamline._kernel.profile.rows import is_file
@@ -60,7 +60,7 @@ def import_refusal(source: str, policies: list[Policy] | None) -> str | None:
         return None
     if policies is None:
         return "its plugin was not imported, since a policy has a mistake."
-    name = os.path.realpath(source) if source.startswith("/") else normalise_package(source)
+    name = os.path.realpath(source) if source.startswith("/") else packages.normalize(source)
     for policy in policies:
         patterns = policy.config.packages
         same_form = (each for each in patterns or () if each.startswith("/") == name.startswith("/") or each == "*")

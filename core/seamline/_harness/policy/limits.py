@@ -9,6 +9,7 @@ from seamline._harness.policy.files import Config, Policy
 from seamline._harness.reach import reach
 from seamline._harness.reach.words import describe
 from seamline._kernel.powers import Power
+from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.yaml_nodes import Origin, entries_of
 from seamline._kernel.tree import Tree
 from seamline.powers import covers, host_of
@@ -73,9 +74,11 @@ def _route_breach(power: Power, routes: list[str], tree: Tree) -> str | None:
 
 
 def _addresses_given(power: Power, tree: Tree) -> set[tuple[str, str]]:
-    """Return each address that a layer gave a route of this name, in any row."""
+    """Return each address that a layer gave a route of this name, in any row. A shipped route always counts."""
+    vendors = tree.profile.overrides._replace(profile="vendors", overlays=(), patches=(), projects=(), reads_home=False)
+    rows = *tree.profile.rows.values(), *merge_layers(vendors._replace(changes=lambda _: ())).rows.values()
     found = set[tuple[str, str]]()
-    for edit in (edit for row in tree.profile.rows.values() for edit in row.edits):
+    for edit in (edit for row in rows for edit in row.edits):
         route = entries_of(entries_of(entries_of(edit).get("routes")).get(power.target))
         found |= {(key, str(route[key].value)) for key in ("base_url", "host_env") if key in route}
     return found

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TextIO
 import yaml
 
 from seamline._harness.reach import reach
+from seamline._kernel import requirements
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.sources import SHIPPED, find
 from seamline._kernel.profile.yaml_nodes import Node, entries_of, merge
 from seamline._kernel.tree import Tree
-from seamline._util import secrets, variables
+from seamline._util import variables
 from seamline._util.terminal import Colours
 from seamline.cli.dump import reach_table, seam_map
 from seamline.cli.dump.settings import DEFAULT, Setting, effective_config
@@ -91,10 +92,10 @@ class _YamlDump:
         rows = [row for row in self.tree.profile.root.children if not self.is_as_shipped(row)]
         if self.folded:
             yield self.render(_Line("", "extends", VENDORS, "the shipped protocols and routes; --all unfolds them"))
-        for number, node in enumerate(self.tree.profile.sources.requires):
+        for number, (spec, origin) in enumerate(requirements.required(self.tree.profile).items()):
             if not number:
                 yield self.render(_Line("", "requires"))
-            yield self.render(_Line("  - ", "", to_yaml(secrets.mask_in_url(str(node.value))), str(node.origin)))
+            yield self.render(_Line("  - ", "", to_yaml(variables.escape(str(spec))), str(origin)))
         yield self.render(_Line("", "plugins", "" if rows else "[]", _CONFIG_HINT))
         yield from (self.render(line) for row in rows for line in self.row(row, "  "))
         yield self.colours("# seam ← providers [routes] → consumers", "quiet")

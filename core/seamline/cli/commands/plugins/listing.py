@@ -34,7 +34,7 @@ class SettingInfo(NamedTuple):
 
 
 def list_plugins(out: TextIO, as_json: bool) -> None:
-    loader = Loader()
+    loader = Flags().loader()
     # The user's plugins come last, so that they stay on the screen.
     order = sorted(loader.installed, key=lambda name: (not loader.is_shipped(name), name))
     plugins = [_inspect(name, loader) for name in order]
@@ -48,7 +48,7 @@ def list_plugins(out: TextIO, as_json: bool) -> None:
 
 
 def show_plugin(name: str, out: TextIO, as_json: bool) -> int:
-    loader = Loader()
+    loader = Flags().loader()
     if name not in loader.installed and (row := Flags().read().rows.get(name)) and row.name:
         name = row.name  # Accept the id of a row too, such as "shell".
     name = os.path.abspath(os.path.expanduser(name)) if is_file(name) else name
