@@ -1,7 +1,7 @@
 """The `web` seam: fetches pages and searches the web. A provider does either, or both."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, Protocol
 
 from pydantic import SecretStr
@@ -12,6 +12,7 @@ from seamline._kernel.tree import Finding
 from seamline._util import logger
 from seamline._util.errors import SeamlineError, explain, suggest
 from seamline.llm import Image, LlmError
+from seamline.powers import Power, host_of
 from seamline.sessions import Session
 from seamline.text import one_line, well_formed
 
@@ -96,6 +97,13 @@ class Web(Seam[Any]):
             raise SeamlineError("PROTOCOL", f"{message} Check its base_url.") from cause
         return list(hits.values())[:limit]
 
+    def _private_places(self, host: str, route: str | None) -> Iterable[str]:
+        """Return the private networks and hosts at which the fetcher may reach `host`, which may be a glob."""
+        fetchers = (each for name, each in self.adapters.items() if route in (None, name))
+        return [
+            place for each in fetchers if _has_method(each, "private_places") for place in each.private_places(host)
+        ]
+
     def _provider(self, job: str, route: str | None) -> Any:
         capable = [each for each in self.routes if _has_method(self.adapter(each), job)]
         if route in capable or (route is None and len(capable) == 1):
@@ -141,6 +149,7 @@ class SearchServer:
 
     The key comes from `name` in auth.json, or else the variable `api_key_env`, or else `api_key`. If neither setting is
     given, no key is needed. The key is sent as a bearer token, or without "Bearer" in any other `key_header`.
+    The host and the variable are declared as powers.
     """
 
     def __init__(
@@ -163,6 +172,7 @@ class SearchServer:
         if api_key_env:
             ctx.hide_variables([api_key_env])
             ctx.doctor(self._check_key)
+        ctx._declare_for_toolkit(lambda: self._powers(api_key_env))
 
     async def ask(
         self, session: Session, path: str, body: object = None, headers: Mapping[str, str] | None = None
@@ -186,6 +196,12 @@ class SearchServer:
             cause = one_line(error.message.replace(", which usually ends in /v1", ""), 600)  # That is for llm routes.
             source = f" (The key came from {self._credentials.sources()[0]}.)" if key and error.code == "AUTH" else ""
             raise SeamlineError(error.code, f"Searching with {self._name} failed: {cause}{source}") from None
+
+    def _powers(self, api_key_env: str | None) -> Iterator[Power]:
+        tools = ["*web_search"]
+        yield Power("network", host_of(self._base_url), setting="base_url", tools=tools)
+        if api_key_env:
+            yield Power("variable", api_key_env, tools=tools)
 
     async def _check_key(self, session: Session) -> AsyncIterator[Finding]:
         if sources := self._credentials.sources():

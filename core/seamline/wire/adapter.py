@@ -140,11 +140,27 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
 
     def _powers(self) -> Iterator[Power]:
         for name, route in self.routes.items():
-            unset = f"${route.host_env}" if route.host_env else "an address that is not set up"
-            where = f"at {unset if self._problem(name) else host_of(self.base_url(name))}"
-            yield Power("model", name, "asks", ("routes", name, "base_url"), where, through="llm")
+            host, setting = self._host(name)
+            where = f"at {host}"
+            yield Power("model", name, "asks", ("routes", name, setting), where, through="llm")
             if key := route.api_key_env:
                 yield Power("variable", key, "asks", ("routes", name, "api_key_env"), where, through="llm", by=name)
+            for power in self._login_powers(name):
+                yield power._replace(setting=("routes", name, *power.setting), through="llm", by=name)
+
+    def _host(self, name: str) -> tuple[str, str]:
+        """Return the route's host, and the setting that gives the host. A reviewer's machine may not be set up."""
+        route = self.routes[name]
+        if not self._problem(name):
+            return host_of(self.base_url(name)), "base_url"
+        unset = f"${route.host_env}" if route.host_env else "an address that is not set up"
+        return host_of(route.base_url) or unset, "base_url"
+
+    def _login_powers(self, name: str) -> Iterator[Power]:
+        """Yield what the route uses to get a credential. Each `setting` is a tuple of keys inside the route."""
+        for key in ("token_url", "authorize_url", "device_url"):
+            if url := getattr(self.routes[name].oauth, key, None):
+                yield Power("network", host_of(url), setting=("oauth", key))
 
     def _problem(self, name: str) -> str | None:
         try:

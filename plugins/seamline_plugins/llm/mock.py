@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, hookimpl
+from seamline import Context, PluginConfig, Power, hookimpl
 from seamline.scripted import Part, ScriptedModel
 
 inject = ["llm"]
@@ -19,3 +19,4 @@ class Config(PluginConfig):
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     ScriptedModel(*config.replies).apply(ctx)
+    ctx.declare_powers([Power("model", "mock", where="in this process", through="llm")])

@@ -8,9 +8,10 @@ from typing import Self, get_args
 
 from pydantic import Field, model_validator
 
-from seamline import Context, PluginConfig, SeamlineError, hookimpl
+from seamline import Context, PluginConfig, Power, SeamlineError, hookimpl
 from seamline._util import Json, event_types
 from seamline.llm import Capabilities, Chunk, LlmError, Option, Request, RouteInfo, Thinking
+from seamline.powers import escape_path
 from seamline.sessions import Exchange, Recording, Session
 
 inject = ["llm", "sessions"]
@@ -114,3 +115,5 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.llm.register([ROUTE], replay)
     ctx.on("llm/stream", _redirect_to_recording)
     ctx.lifespan(replay.lifespan)
+    recording = [Power("read", escape_path(config.file), setting="file")] if config.file else []
+    ctx.declare_powers([Power("model", ROUTE, where="in this process", through="llm"), *recording])

@@ -1,6 +1,6 @@
 """The display tool, with which the model shows the user Markdown, a table, a diff or an image."""
 
-from seamline import Context, hookimpl
+from seamline import Context, Power, hookimpl
 from seamline.fs import Fs
 from seamline.sessions import Session
 from seamline.tools import MAX_IMAGE_BYTES, ToolError, image_from
@@ -38,6 +38,8 @@ def apply(ctx: Context) -> None:
             raise ToolError(f"That is over {MAX_CHARACTERS:,} characters. Show a part, or write it to a file.")
         is_seen = await ctx.user.show(session, item)
         return "Shown to the user." if is_seen else "Nobody is there to see it. Put what matters in your reply."
+
+    ctx.declare_powers([Power("read", through="fs")])
 
 
 def _rows(table: list[list[Cell]]) -> list[list[str]]:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
-from seamline import Context, SeamlineError, hookimpl
+from seamline import Context, Power, SeamlineError, hookimpl
 from seamline.fs import Fs, Place
 from seamline.lsp import Diagnostic, Document, Location, Position, Symbol, read_document
 from seamline.sessions import Session
@@ -265,3 +265,5 @@ def apply(ctx: Context) -> None:
             return await actions.diagnostics(document)
         ask = {"definition": actions.definition, "references": actions.references, "hover": actions.hover}[action]
         return await ask(document, find_position(split_lines(document.text), line, symbol, occurrence))
+
+    ctx.declare_powers([Power("read", through="fs")])

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from seamline import Context, hookimpl
+from seamline import Context, Power, hookimpl
 from seamline._util import event_types
 from seamline.sessions import Session
 from seamline.subprocess import Launch
@@ -159,3 +159,5 @@ def apply(ctx: Context) -> None:
         is_missing = wanted and await _count_on_screen(selected, wanted) < min_count
         note = f" It has not newly shown {wanted!r}." if is_missing else ""
         return f"{await selected.screen(scrollback)}\n[Terminal {id} {state}.{note}]".lstrip("\n")
+
+    ctx.declare_powers([Power("command", gate="asks", through="terminals")])

@@ -1,14 +1,16 @@
 """The web_fetch tool. A URL can carry data past any sandbox, so a fetch needs approval unless its host is trusted."""
 
 import re
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from seamline import Context, Grants, PluginConfig, hookimpl
+from seamline import Context, Grants, PluginConfig, Power, hookimpl
 from seamline.llm import Image, Text
+from seamline.powers import Region
 from seamline.sessions import Permit, Session
 from seamline.tools import ToolError
 from seamline.web import Page
@@ -56,6 +58,14 @@ def _page_part(text: str, offset: int, size: int) -> str:
     return f"{text[offset:end]}\n[There is more: {len(text)} characters in all. Go on with offset={end}.]"
 
 
+def _powers(ctx: Context, config: Config) -> Iterator[Power]:
+    yield Power("network", Region.PUBLIC, "asks")
+    for index, host in enumerate(config.trusted):
+        yield (power := Power("network", host, setting=("trusted", index)))
+        for place in ctx.web._private_places(host, config.web):
+            yield power._replace(where=f"on a private network, at {place}")
+
+
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     @ctx.tools.tool(read_only=True)
@@ -77,3 +87,4 @@ def apply(ctx: Context, config: Config) -> None:
         return [Text(origin + _page_part(page.content, offset, config.part_size))]
 
     ctx.warn_if(lambda: ctx.web.require("fetch", config.web))
+    ctx.declare_powers(lambda: _powers(ctx, config))

@@ -7,14 +7,16 @@ import os
 import re
 import shlex
 import warnings
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
 
-from seamline import Context, PluginConfig, hookimpl, require_extra
+from seamline import Context, PluginConfig, Power, hookimpl, require_extra
+from seamline.powers import unconfined_powers
 from seamline.world import Channel, Unreachable, World
+from seamline_plugins._shared.remote_world import remote_powers
 
 if TYPE_CHECKING:
     import asyncssh
@@ -118,6 +120,15 @@ def _exists(path: str) -> bool:
     return os.path.exists(os.path.expanduser(path))
 
 
+def _powers(config: Config) -> Iterator[Power]:
+    address = f"{config.host}:{config.port}" if config.port else config.host
+    where = f"on {address}"
+    yield Power("network", address.rpartition("@")[2], setting="host")
+    yield Power("code", config.python, setting="python", where=where)
+    yield from (power._replace(setting="host") for power in unconfined_powers(where))
+    yield from remote_powers(where, config.workspace, config.env, "host")
+
+
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("ssh", "asyncssh")
@@ -125,3 +136,4 @@ def apply(ctx: Context, config: Config) -> None:
     ssh.configure(ctx.id, config)
     ctx.lifespan(ssh.connected)
     ctx.doctor(ssh.examine)
+    ctx.declare_powers(lambda: _powers(config))

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, SeamlineError, hookimpl
+from seamline import Context, PluginConfig, Power, SeamlineError, hookimpl
 from seamline._util import logger
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Reply
@@ -123,6 +123,7 @@ def apply(ctx: Context, config: Config) -> None:
     compaction = Compaction(ctx.llm, config)
     ctx.on("agent/step", compaction)
     ctx.on("agent/compact", compaction.on_demand)
+    ctx.declare_powers([Power("model", config.model, setting="model", through="llm")] if config.model else [])
 
     @ctx.warn_if
     def check_model() -> str | None:

@@ -11,11 +11,12 @@ from pathlib import PurePosixPath
 
 from pydantic import Field
 
-from seamline import Context, Finding, PluginConfig, SeamlineError, hookimpl
+from seamline import Context, Finding, PluginConfig, Power, SeamlineError, hookimpl, seamline_home
 from seamline._util import Json, event_types, logger
 from seamline.agent import Step
 from seamline.fs import Fs
 from seamline.llm import Reply
+from seamline.powers import escape_path
 from seamline.sessions import Session
 from seamline.text import inert
 from seamline_plugins._shared.instruction_files import NAMES, InstructionReader, LocalFiles, WorldFiles, read_personal
@@ -116,11 +117,16 @@ async def _folders_from_root(fs: Fs, session: Session) -> list[str]:
     return folders[:1]
 
 
+def _powers(config: Config) -> list[Power]:
+    return [Power("read", escape_path(seamline_home() / NAMES[0]), setting="personal")] if config.personal else []
+
+
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     instructions = Instructions(ctx.fs, config)
     ctx.agent.add_prompt(instructions.section)
     ctx.doctor(instructions.doctor)
+    ctx.declare_powers(lambda: _powers(config))
     if not config.subfolders:
         return
     ctx.on("agent/step", instructions.visit_subfolders)

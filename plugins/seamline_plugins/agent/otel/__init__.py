@@ -1,12 +1,13 @@
 """Sends OpenTelemetry spans for turns, model calls and tools over OTLP. Needs the `otel` extra."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from seamline import Context, Finding, hookimpl, require_extra
+from seamline import Context, Finding, Power, hookimpl, require_extra
+from seamline.powers import host_of
 from seamline.sessions import Session
 from seamline_plugins.agent.otel.config import HEADER_VARIABLES, Config, is_disabled
 
@@ -15,10 +16,18 @@ __all__ = ["Config", "apply"]
 EVENTS = "agent/turn", "llm/stream", "tools/call", "subagents/run"
 
 
+def _powers(config: Config) -> Iterator[Power]:
+    host = host_of(config.url)
+    yield Power("network", host, setting="endpoint")
+    if config.sends_content:
+        yield Power("model", "traces with prompts, answers and tool results", setting="content", where=f"at {host}")
+
+
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("otel", "opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
     ctx.hide_variables(HEADER_VARIABLES)
+    ctx.declare_powers(lambda: _powers(config))  # Even if a variable turns tracing off, since a review must show it.
     if is_disabled():
         return
     middleware: dict[str, Callable[..., Any]] = {}  # Filled at start-up, so that a dump does not import the SDK.

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import Field, SecretStr
 
-from seamline import Context, Finding, PluginConfig, SeamlineError, hookimpl, require_extra
+from seamline import Context, Finding, PluginConfig, Power, SeamlineError, hookimpl, require_extra
+from seamline._util.storage import digest_of
+from seamline.powers import host_of
 from seamline.sessions import Session
 from seamline.text import counted, one_line
 
@@ -85,6 +87,15 @@ class Temporal:
         else:
             yield Finding("warning", f"no worker has recently polled {where}.", "Run: seamline --profile worker")
 
+    def powers(self) -> Iterator[Power]:
+        config = self._config
+        is_plain = config.tls is False and not (config.ca or config.certificate)
+        host = host_of(f"{'http' if is_plain else 'https'}://{self.address}")
+        # Another queue has other workers, and another authority can vouch for another server.
+        where = f'in the queue "{self._namespace}/{self.queue}"'
+        authority = config.ca and digest_of(config.ca)
+        yield Power("network", host, setting="address", where=where, fingerprint=authority or "")
+
     def _tls(self) -> TLSConfig | bool | None:
         from temporalio.client import TLSConfig
 
@@ -106,3 +117,4 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.hide_variables([KEY_VARIABLE])
     ctx.lifespan(ctx.temporal.connect)
     ctx.doctor(ctx.temporal.diagnose)
+    ctx.declare_powers(ctx.temporal.powers)

@@ -1,17 +1,19 @@
 """Serves every tool of the profile over MCP, under the profile's approval rules. Needs the `mcp` extra."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
-from seamline import Context, Finding, Invocation, SeamlineError, hookimpl, require_extra
+from seamline import Context, Finding, Invocation, Power, SeamlineError, hookimpl, require_extra
+from seamline.powers import escape_path
 from seamline.serving import ListenConfig
 from seamline.sessions import Session
 from seamline.text import counted
+from seamline_plugins._shared.listening import listening_powers
 
 inject = ["tools", "sessions"]
 
@@ -46,6 +48,17 @@ def apply(ctx: Context, config: Config) -> None:
             config.listen(ctx.id).close()
         tools = counted(len(ctx.tools.routes), "tool")
         yield Finding("ok", f"it would serve {tools} over {config.transport}, in {_workspace(ctx, config)}")
+
+    ctx.declare_powers(lambda: _powers(config))
+
+
+def _powers(config: Config) -> Iterator[Power]:
+    if config.transport == "http":
+        yield from listening_powers(config, "transport")
+    if config.workspace:
+        folder = escape_path(config.workspace)
+        yield Power("read", folder, setting="workspace", tools=["*"])
+        yield Power("write", folder, setting="workspace", tools=["*"])
 
 
 def _workspace(ctx: Context, config: Config) -> str:

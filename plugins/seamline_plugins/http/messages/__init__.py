@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, hookimpl, require_extra
+from seamline import Context, PluginConfig, Power, hookimpl, require_extra
 
 inject = ["agent", "http", "llm", "sessions"]
 
@@ -18,3 +18,4 @@ def apply(ctx: Context, config: Config) -> None:
     from seamline_plugins.http.messages.routes import add_routes
 
     add_routes(ctx, config.ping_after, config.status_wait)
+    ctx.declare_powers([Power("code", "a Messages API for every model route")])

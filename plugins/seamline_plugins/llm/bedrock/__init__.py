@@ -1,10 +1,10 @@
 """Amazon Bedrock's Converse protocol. Needs the `bedrock` extra, since botocore signs requests and parses frames."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
-from seamline import Context, hookimpl, require_extra, wire
+from seamline import Context, Power, hookimpl, require_extra, wire
 from seamline.auth import Credentials
 from seamline.llm import Capabilities, Chunk, Model, Option, Request
 from seamline_plugins.llm.bedrock.config import Config, Route, family_of
@@ -57,6 +57,18 @@ class Bedrock(wire.HttpAdapter[Route]):
         profiles = await control.get_all("/inference-profiles", "inferenceProfileSummaries", "nextToken", "nextToken")
         listed = {each["modelId"]: Model(name=each.get("modelName")) for each in models["modelSummaries"]}
         return listed | {each["inferenceProfileId"]: Model(name=each.get("inferenceProfileName")) for each in profiles}
+
+    def _host(self, name: str) -> tuple[str, str]:
+        host, setting = super()._host(name)
+        return host, setting if self.routes[name].base_url else "region"
+
+    def _login_powers(self, name: str) -> Iterator[Power]:
+        route = self.routes[name]
+        yield from super()._login_powers(name)
+        credentials = f'the AWS profile "{route.profile}"' if route.profile else "your AWS credentials"
+        yield Power("variable", credentials, setting=("profile",))
+        if route.metadata:
+            yield Power("network", "the metadata server", setting=("metadata",))
 
 
 @hookimpl

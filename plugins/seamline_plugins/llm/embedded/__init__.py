@@ -1,15 +1,19 @@
 """A real model in this process, on mistral.rs, with no key and no server. Needs the `embedded` extra."""
 
 import asyncio
+import os
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, suppress
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, hookimpl, require_extra
+from seamline import Context, PluginConfig, Power, hookimpl, require_extra
+from seamline._util.storage import digest_of
 from seamline.llm import Capabilities, Chunk, LlmError, Request, TextDelta
+from seamline.powers import host_of
 
 inject = ["llm"]
 
@@ -86,9 +90,22 @@ class Embedded:
             abandoned.set()
 
 
+def _powers(config: Config) -> Iterator[Power]:
+    yield Power("model", "embedded", where="in this process", through="llm")
+    hub = host_of(os.environ.get("HF_ENDPOINT") or "https://huggingface.co")
+    powers = [Power("network", hub), Power("variable", "HF_TOKEN", where=f"at {hub}")]
+    # A chat template is the only code that a model brings. No Python file is downloaded.
+    if template := config.chat_template:
+        digest = digest_of(Path(os.path.expanduser(template)))
+        powers.append(Power("code", template, setting="chat_template", fingerprint=digest or ""))
+    powers.append(Power("code", f"the model {config.model}, with its chat template", setting="model"))
+    yield from (power._replace(through="llm", by="embedded") for power in powers)
+
+
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("embedded", "mistralrs", "huggingface_hub")
     adapter = Embedded(config)
     ctx.llm.register(["embedded"], adapter)
     ctx.lifespan(adapter.lifespan)
+    ctx.declare_powers(lambda: _powers(config))

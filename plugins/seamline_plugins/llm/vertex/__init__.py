@@ -1,13 +1,13 @@
 """Gemini and Claude on Google Cloud's Vertex AI. Needs the `vertex` extra."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from urllib.parse import quote
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, hookimpl, require_extra, wire
+from seamline import Context, PluginConfig, Power, hookimpl, require_extra, wire
 from seamline.auth import Credentials
 from seamline.llm import Capabilities, Model, Request
 from seamline_plugins.llm.anthropic import Anthropic
@@ -53,9 +53,7 @@ class Vertex(wire.HttpAdapter[Route]):
     def base_url(self, name: str) -> str:
         if not self._project(name):
             raise ValueError("set GOOGLE_CLOUD_PROJECT, or the route's project")
-        location = self.routes[name].location
-        hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
-        return super().base_url(name) or f"https://{hosts.get(location, f'{location}-aiplatform')}.googleapis.com/v1"
+        return super().base_url(name) or f"https://{_google_host(self.routes[name].location)}/v1"
 
     def credentials(self, name: str) -> Credentials:
         return GoogleCredentials(**vars(super().credentials(name)), default=self.defaults[name])
@@ -69,11 +67,29 @@ class Vertex(wire.HttpAdapter[Route]):
             ids += [entry["name"].rpartition("/")[2] for entry in entries]
         return {id: Model() for id in ids if id.startswith(("gemini", "claude"))}
 
+    def _host(self, name: str) -> tuple[str, str]:
+        route = self.routes[name]
+        return super()._host(name) if route.base_url else (_google_host(route.location), "location")
+
+    def _login_powers(self, name: str) -> Iterator[Power]:
+        route = self.routes[name]
+        yield from super()._login_powers(name)
+        yield Power("variable", "your Google Cloud credentials")
+        if route.project:
+            yield Power("network", f'the project "{route.project}"', setting=("project",))
+        if route.metadata:
+            yield Power("network", "the metadata server", setting=("metadata",))
+
     def _project(self, name: str) -> str | None:
         if project := self.routes[name].project or os.environ.get("GOOGLE_CLOUD_PROJECT"):
             return project
         file = self.defaults[name].read_file()
         return file.get("project_id") or file.get("quota_project_id")
+
+
+def _google_host(location: str) -> str:
+    hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+    return f"{hosts.get(location, f'{location}-aiplatform')}.googleapis.com"
 
 
 def _is_claude(target: wire.Target) -> bool:

@@ -1,13 +1,15 @@
 """Runs language servers on stdio. They start through `subprocess`, so they run in its world."""
 
 import posixpath
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager
 
-from seamline import Context, Finding, SeamlineError, hookimpl
+from seamline import Context, Finding, Power, SeamlineError, hookimpl
 from seamline.lsp import Diagnostic, Document, Location, Position, Symbol
 from seamline.sessions import Session
 from seamline.subprocess import Launch
+from seamline_plugins._shared.fingerprint import fingerprint
+from seamline_plugins._shared.masked_line import masked_argv
 from seamline_plugins.lsp.stdio import protocol
 from seamline_plugins.lsp.stdio.config import Config, ServerConfig
 from seamline_plugins.lsp.stdio.server import Server
@@ -66,6 +68,15 @@ class StdioProvider:
             fix = f"Install one where commands run, or add one to {self.ctx.id}.servers."
             yield Finding("warning", f"no language server can run{missing_note}", fix)
 
+    def powers(self) -> Iterator[Power]:
+        for name, server in self.servers.items():
+            command, setting = masked_argv(server.command), ("servers", name)
+            yield Power("command", command, "asks", (*setting, "command"), tools=["*lsp"], through="subprocess")
+            # A rule approves only the command line, and these can make the same line run other code.
+            if given := server.model_dump(include={"env", "options", "settings"}, exclude_defaults=True):
+                target = f"{command}, with its {' and '.join(given)}"
+                yield Power("code", target, "asks", setting, fingerprint=fingerprint(given))
+
     async def _is_installed(self, session: Session, server: ServerConfig) -> bool:
         argv = ["sh", "-c", 'cd -- "$1" && command -v -- "$2"', "sh", server.root, server.command[0]]
         process = await self.ctx.subprocess.spawn(session, argv, Launch(env=server.env))
@@ -85,3 +96,4 @@ def apply(ctx: Context, config: Config) -> None:
     provider = StdioProvider(ctx, config)
     ctx.lsp.register(["stdio"], provider)
     ctx.doctor(provider.doctor)
+    ctx.declare_powers(provider.powers)

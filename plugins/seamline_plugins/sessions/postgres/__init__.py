@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from pydantic import Field, SecretStr
 
-from seamline import Context, Finding, PluginConfig, hookimpl, require_extra
+from seamline import Context, Finding, PluginConfig, Power, hookimpl, require_extra
 from seamline.sessions import Session
 
 inject = ["sessions"]
@@ -32,6 +32,11 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.sessions.register(["postgres"], store)
     ctx.hide_variables([URL_VARIABLE, "PGPASSWORD"])
     ctx.lifespan(store.running)
+
+    @ctx.declare_powers
+    def powers() -> list[Power]:
+        hosts = database.hosts() or ["the database that the setting names" if config.url else f"${URL_VARIABLE}"]
+        return [Power("network", host, setting="url") for host in hosts]
 
     @ctx.doctor
     async def report_database(session: Session) -> AsyncIterator[Finding]:

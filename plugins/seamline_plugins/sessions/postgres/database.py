@@ -4,6 +4,7 @@ No transaction stays open between statements, so a frozen process cannot lock a 
 """
 
 import asyncio
+import itertools
 import logging
 import time
 from collections.abc import AsyncIterator
@@ -114,6 +115,17 @@ class Database:
         self._background.add(task := asyncio.create_task(retry()))
         task.add_done_callback(self._background.discard)
         return task
+
+    def hosts(self) -> list[str]:
+        """Return the servers that the URL names, as HOST or HOST:PORT. A missing or malformed URL names none."""
+        try:
+            given = conninfo_to_dict(self._url_with_defaults())
+        except SeamlineError:
+            return []
+        default = f"the service {given['service']}" if "service" in given else "localhost"
+        hosts = str(given.get("hostaddr") or given.get("host") or default).split(",")
+        ports = itertools.cycle(str(given.get("port", "")).split(","))
+        return [f"{host}:{port}".removesuffix(":") for host, port in zip(hosts, ports, strict=False)]
 
     def _url_with_defaults(self) -> str:
         form = "postgresql://USER:PASSWORD@HOST/NAME"

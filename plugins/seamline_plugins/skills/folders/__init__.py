@@ -1,13 +1,14 @@
 """Provides skills from folders with a SKILL.md: in the project, in folders that the profile names, and in the home."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from pydantic import Field
 
-from seamline import Context, Finding, PluginConfig, hookimpl, seamline_home
+from seamline import Context, Finding, PluginConfig, Power, hookimpl, seamline_home
 from seamline._util import logger
+from seamline.powers import escape_path
 from seamline.sessions import Session
 from seamline.skills import Skill, SkillFile
 from seamline.text import counted, inert, one_line
@@ -51,6 +52,11 @@ class FolderProvider:
         for finding in findings:
             yield finding
 
+    def powers(self) -> Iterator[Power]:
+        for index, folder in enumerate(self.user_folders):
+            setting = ("folders", index) if folder in self.config.folders else ()
+            yield Power("read", escape_path(folder), setting=setting)
+
     async def _discover(self, session: Session) -> Discovered:
         sources = await project_sources(self.ctx.fs, session)
         skills, findings = await discover(session, [*sources, *map(UserSource, self.user_folders)])
@@ -69,3 +75,4 @@ def apply(ctx: Context, config: Config) -> None:
     folders = FolderProvider(ctx, config)
     ctx.skills.register(["folders"], folders)
     ctx.doctor(folders.doctor)
+    ctx.declare_powers(folders.powers)

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Literal
 
-from seamline import Context, hookimpl
+from seamline import Context, Power, hookimpl
 from seamline._util import event_types
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process
@@ -133,3 +133,5 @@ def apply(ctx: Context) -> None:
             note = f" It has not printed {wait_for!r}." if wait_for and not selected.has_printed else ""
         output, state = selected.take_output(), selected.state
         return f"{await format_output(ctx.fs, session, output)}\n[Job {selected.id} {state}{note}]".lstrip("\n")
+
+    ctx.declare_powers([Power("command", gate="asks", through="shell")])

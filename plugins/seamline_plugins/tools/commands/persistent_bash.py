@@ -1,6 +1,6 @@
 """A bash tool whose shell keeps its folder, variables and jobs from call to call. It runs through `terminals`."""
 
-from seamline import Context, hookimpl
+from seamline import Context, Power, hookimpl
 from seamline.sessions import Session
 from seamline_plugins.tools.commands.persistent import PersistentShell, ShellDialect
 from seamline_plugins.tools.commands.run import Seconds
@@ -40,3 +40,5 @@ def apply(ctx: Context) -> None:
     async def persistent_bash(session: Session, command: str, timeout: Seconds = 120) -> str:
         """Run a command, with no input, in a shell that keeps its folder, variables and jobs between calls."""
         return await session.memo(ctx, lambda: PersistentShell(ctx, session, BASH)).run(command, timeout)
+
+    ctx.declare_powers([Power("command", gate="asks", through="terminals")])

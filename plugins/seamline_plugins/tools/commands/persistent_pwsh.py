@@ -2,7 +2,7 @@
 
 import base64
 
-from seamline import Context, hookimpl
+from seamline import Context, Power, hookimpl
 from seamline.sessions import Session
 from seamline_plugins.tools.commands.persistent import PersistentShell, ShellDialect
 from seamline_plugins.tools.commands.run import Seconds
@@ -47,3 +47,5 @@ def apply(ctx: Context) -> None:
     async def persistent_pwsh(session: Session, command: str, timeout: Seconds = 120) -> str:
         """Run a PowerShell command in a shell that keeps its folder, variables and jobs between calls."""
         return await session.memo(ctx, lambda: PersistentShell(ctx, session, PWSH)).run(command, timeout)
+
+    ctx.declare_powers([Power("command", gate="asks", through="terminals")])

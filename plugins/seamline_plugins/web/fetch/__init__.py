@@ -2,13 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
-from seamline import Context, Finding, SeamlineError, hookimpl, require_extra
+from seamline import Context, Finding, Power, SeamlineError, hookimpl, require_extra
+from seamline.powers import overlaps
 from seamline.sessions import Session
 from seamline.text import one_line
 from seamline.web import Page
-from seamline_plugins.web.fetch.guard import Config
+from seamline_plugins.web.fetch.guard import Config, parse_allow_rule
 
 inject = ["web"]
 
@@ -39,6 +40,17 @@ class HttpFetcher:
             url = await follow(body_or_redirect)
         raise SeamlineError("PROTOCOL", f"Gave up after {MAX_REDIRECTS} redirects, at {one_line(url)}.")
 
+    def powers(self) -> Iterator[Power]:
+        for index, entry in enumerate(self.config.allow):
+            yield Power("network", entry, "asks", ("allow", index), "on a private network", ["*web_fetch"])
+
+    def private_places(self, host: str) -> Iterator[str]:
+        """Yield each entry of `allow` that may apply to `host`. Any name may lead into a network."""
+        for entry in self.config.allow:
+            target = parse_allow_rule(entry).target
+            if not isinstance(target, str) or overlaps(Power("network", target), Power("network", host)):
+                yield entry
+
     async def doctor(self, session: Session) -> AsyncIterator[Finding]:
         allowed = f", and from {', '.join(self.config.allow)}" if self.config.allow else ""
         yield Finding("ok", f"fetches from public addresses{allowed}")
@@ -53,3 +65,4 @@ def apply(ctx: Context, config: Config) -> None:
     fetcher = HttpFetcher(ctx, config)
     ctx.web.register([ctx.id], fetcher)
     ctx.doctor(fetcher.doctor)
+    ctx.declare_powers(fetcher.powers)

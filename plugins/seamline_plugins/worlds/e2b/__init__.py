@@ -1,15 +1,18 @@
 """The row `e2b`: one E2B sandbox, shared by `fs-e2b` and `subprocess-e2b`. Commands run there without approval."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
-from seamline import Context, SeamlineError, hookimpl, require_extra
+from seamline import Context, Power, SeamlineError, hookimpl, require_extra
 from seamline._util import logger
 from seamline.agent import Turn
+from seamline.powers import unconfined_powers
 from seamline.sessions import Session
 from seamline.tools import Call
 from seamline.world import Channel, World
+from seamline_plugins._shared.remote_world import remote_powers
 from seamline_plugins.worlds.e2b.command import CLOSE_SECONDS, Command
 from seamline_plugins.worlds.e2b.lease import KEY_VARIABLE, Config, Lease, acquire
 
@@ -73,6 +76,21 @@ class E2b(World):
 provides = {"e2b": E2b}
 
 
+def _powers(config: Config) -> Iterator[Power]:
+    domain, where = config.domain or os.environ.get("E2B_DOMAIN") or "e2b.app", "in the E2B sandbox"
+    yield Power("network", domain, setting="domain")
+    if not config.api_key:
+        yield Power("variable", KEY_VARIABLE, setting="api_key")
+    if config.sandbox_id:
+        yield Power("code", f"the existing E2B sandbox {config.sandbox_id}", setting="sandbox_id")
+    else:
+        yield Power("code", f"the E2B template {config.template}", setting="template")
+    yield from (power for power in unconfined_powers(where) if power.kind != "network")
+    if config.network:
+        yield Power("network", setting="network", where=where, through="subprocess")
+    yield from remote_powers(where, config.workspace, config.env, "template")
+
+
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     async def check_session(work: Turn | Call, next: Callable[[Any], Awaitable[Any]]) -> Any:
@@ -86,3 +104,4 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.e2b.configure(ctx.id, config)
     ctx.lifespan(ctx.e2b.connected)
     ctx.doctor(ctx.e2b.examine)
+    ctx.declare_powers(lambda: _powers(config))

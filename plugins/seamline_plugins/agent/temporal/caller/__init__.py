@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from seamline import Context, SeamlineError, hookimpl, require_extra
+from seamline import Context, Power, SeamlineError, hookimpl, require_extra
 from seamline._util import event_types
 from seamline.agent import AgentConfig, Result, Turn
 from seamline.llm import Request, Thinking
@@ -119,6 +119,13 @@ class RemoteRunner:
         ).model_dump(mode="json", exclude_none=True)
 
 
+def _powers(config: Config) -> Iterator[Power]:
+    yield Power("model", config.model, setting="model", through="llm")
+    for index, id in enumerate(config.caller_only):
+        if id not in Config.model_fields["caller_only"].default:  # Those rows refuse nothing.
+            yield Power("code", f'a worker that lacks "{id}"', setting=("caller_only", index))
+
+
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("fleet", "temporalio")
@@ -131,3 +138,4 @@ def apply(ctx: Context, config: Config) -> None:
     runner = RemoteRunner(ctx, config, partial(Dispatcher, ctx, config.silence, WorkerWarnings(ctx.temporal)))
     ctx.agent.register(["temporal"], runner)
     ctx.on("slash/run", runner.run_command)
+    ctx.declare_powers(lambda: _powers(config))
