@@ -2,6 +2,7 @@
 
 `file` reads the hooks. `calls` and `turns` are the middleware that fires the events. `runner` runs the commands, and
 `answer` parses their output. `tool_views` shows a tool call as the other agent would, and picks the hooks that match.
+`powers` declares what the hooks can do.
 """
 
 from functools import partial
@@ -12,6 +13,7 @@ from seamline._util.shell_lines import script_files
 from seamline_plugins.hooks.bridges.calls import CallHooks
 from seamline_plugins.hooks.bridges.config import Config, Dialect
 from seamline_plugins.hooks.bridges.file import read_hooks
+from seamline_plugins.hooks.bridges.powers import decide, hook_powers
 from seamline_plugins.hooks.bridges.runner import HookRunner, check_programs
 from seamline_plugins.hooks.bridges.turns import TurnHooks
 
@@ -37,3 +39,4 @@ def install(ctx: Context, config: Config, dialect: Dialect) -> None:
     ctx.on("agent/step", turns.around_step)
     ctx.on("agent/steer", turns.around_steer)
     ctx.doctor(partial(check_programs, runner))
+    ctx.declare_powers(partial(hook_powers, hooks, config), decide=partial(decide, hooks, dialect))

@@ -9,6 +9,7 @@ from seamline import Context, Finding, hookimpl, require_extra
 from seamline._util.shell_lines import script_files
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Config
+from seamline_plugins.tools.mcp.powers import argv_of, mcp_powers
 from seamline_plugins.tools.mcp.servers import load_servers
 from seamline_plugins.tools.mcp.toolset import Toolset, run_toolsets, server_prefixes
 
@@ -19,9 +20,12 @@ inject = ["tools", "subprocess", "sessions"]
 def apply(ctx: Context, config: Config) -> None:
     require_extra("mcp", "mcp")
     servers = load_servers(config, ctx)
-    for server in servers.values():
-        scripts = script_files(shlex.join([server.command, *server.args])) if server.command else []
-        ctx.add_sources(posixpath.join(server.cwd or "", script) for script in scripts)
+    for name, each in servers.written.items():
+        if name in servers:  # Otherwise a variable is not set, but a review must still see the server's scripts.
+            each = each._replace(settings=servers[name].model_dump())
+        folder = str(each.settings.get("cwd") or "")
+        ctx.add_sources(posixpath.join(folder, script) for script in script_files(shlex.join(argv_of(each))))
+    ctx.declare_powers(lambda: mcp_powers(ctx, config, servers))
     toolsets = [Toolset(ctx, name, prefix, servers[name]) for name, prefix in server_prefixes(servers).items()]
     for toolset in toolsets:
         ctx.tools.claim(f"{toolset.prefix}*")

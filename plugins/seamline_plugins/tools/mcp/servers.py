@@ -4,16 +4,18 @@ import json
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from seamline import Context, SeamlineError, expand_variables
-from seamline._util import Json
+from seamline._util import Json, variables
 from seamline_plugins._shared.json_file import read_json_file
 from seamline_plugins.tools.mcp.config import Config, Server, format_error
 
 MAX_BYTES = 64 << 20  # Claude Code keeps its history in the same file.
 _KEYS = ("command", "args", "env", "cwd", "url", "headers", "transport", "disabled", "include", "exclude")
+_MAPPINGS = ("env", "headers")  # A profile adds to these, and replaces other keys.
 _KEY_ALIASES = {
     "serverUrl": "url",
     "httpUrl": "url",
@@ -26,17 +28,32 @@ _COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 _TRAILING_COMMA = r",(?=\s*+[}\]])"
 
 
-def load_servers(config: Config, ctx: Context) -> dict[str, Server]:
+class Written(NamedTuple):
+    """A server's settings, in which the file's variables are not expanded."""
+
+    settings: Json
+    variables: list[str]  # The names of those variables.
+
+
+class Servers(dict[str, Server]):
+    """The servers that can start, by name."""
+
+    written: dict[str, Written]  # These, and each skipped server that may start where its variables are set.
+
+
+def load_servers(config: Config, ctx: Context) -> Servers:
     """Return the enabled servers. An entry of the file that Seamline cannot use is skipped with a warning."""
     entries = read_json_file(config.file, partial(_parse_entries, ctx.cwd), max_bytes=MAX_BYTES) if config.file else {}
-    servers = {}
+    servers, written = Servers(), {}
     for name in entries | config.servers:
         overrides = config.servers[name].model_dump(exclude_unset=True) if name in config.servers else {}
         try:
             entry = _normalise_entry(entries.get(name, {}))
             if overrides.get("disabled", entry.get("disabled")) is not True:
                 ctx.hide_variables(_credential_variables(entry.get("headers")))
-                servers[name] = _build_server(_expand(_without_overridden(overrides, entry), ctx.cwd), overrides)
+                entry = _map_strings(_without_overridden(overrides, entry), partial(_with_editor_variables, ctx.cwd))
+                written[name] = _as_written(entry, overrides)
+                servers[name] = _build_server(_map_strings(entry, expand_variables), overrides)
         except ValueError as error:
             where = f" in {config.file}" if name in entries else ""
             cause = f'the server "{name}"{where} cannot be used: {format_error(error)}'
@@ -46,7 +63,20 @@ def load_servers(config: Config, ctx: Context) -> dict[str, Server]:
                 raise SeamlineError("BAD_PLUGIN", cause) from None
             fix = f"To fix or disable it, set {ctx.id}.servers.{name}."
             ctx.warn_if(partial(str, f"{cause} It is skipped. {fix}"))
+    servers.written = {name: each for name, each in written.items() if name in servers or each.variables}
     return servers
+
+
+def _as_written(entry: Json, overrides: Json) -> Written:
+    texts: list[str] = []
+    _map_strings(entry, texts.append)
+    names = dict.fromkeys(name for text in texts for name in variables.names(text))
+    joined = {
+        key: value | overrides.get(key, {})
+        for key, value in entry.items()
+        if key in _MAPPINGS and isinstance(value, dict)
+    }
+    return Written(entry | overrides | joined, list(names))
 
 
 def _credential_variables(headers: object) -> list[str]:
@@ -65,28 +95,29 @@ def _without_overridden(overrides: Json, entry: Json) -> Json:
     }
 
 
-def _expand(value: Any, workspace: str) -> Any:
+def _map_strings(value: Any, change: Callable[[str], object]) -> Any:
     if isinstance(value, dict):
-        return {key: _expand(item, workspace) for key, item in value.items()}
+        return {key: _map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, workspace) for item in value]
+        return [_map_strings(item, change) for item in value]
     if not isinstance(value, str):
         return json.dumps(value) if isinstance(value, bool) else value
-    if prompt := re.search(r"\$\{input:[^}]{0,100}\}", value):
+    return change(value)
+
+
+def _with_editor_variables(workspace: str, text: str) -> str:
+    """Fill in the variables that editors define, and write the others as a profile does."""
+    if prompt := re.search(r"\$\{input:[^}]{0,100}\}", text):
         raise ValueError(f"{prompt[0]} is a value that another client asks for")
-    return expand_variables(_with_editor_variables(value, workspace).replace("${env:", "${"))
-
-
-def _with_editor_variables(text: str, workspace: str) -> str:
     known = {"workspaceFolder": workspace, "workspaceFolderBasename": os.path.basename(workspace)}
     known |= {"userHome": os.path.expanduser("~"), "pathSeparator": "/", "/": "/"}
     escaped = {name: value.replace("${", "$${") for name, value in known.items()}  # The text is expanded once more.
-    return re.sub(r"\$\{(\w+|/)\}", lambda found: escaped.get(found[1], found[0]), text)
+    return re.sub(r"\$\{(\w+|/)\}", lambda found: escaped.get(found[1], found[0]), text).replace("${env:", "${")
 
 
 def _build_server(entry: Json, overrides: Json) -> Server:
     base = Server.model_validate(entry)
-    mappings = {key: getattr(base, key) | overrides.get(key, {}) for key in ("env", "headers")}
+    mappings = {key: getattr(base, key) | overrides.get(key, {}) for key in _MAPPINGS}
     return Server.from_settings(entry | overrides | mappings)
 
 

@@ -1,10 +1,13 @@
 """Connects MCP servers for one session, as an editor may request. The `mcp` extra is needed only then."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
-from seamline import Context, Finding, SeamlineError, hookimpl, require_extra
+from pydantic import Field
+
+from seamline import Context, Finding, Grants, PluginConfig, Power, SeamlineError, hookimpl, require_extra
 from seamline._util import logger
+from seamline.powers import covers, host_of
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Server, format_error
 from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, run_toolsets, server_prefixes
@@ -12,8 +15,15 @@ from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, run_toolsets
 inject = ["tools", "subprocess"]
 
 
+class Config(PluginConfig):
+    hosts: Annotated[list[str] | None, Grants()] = Field(
+        None, description="The hosts that a server's URL may have, such as *.example.com. By default, any."
+    )
+
+
 class McpSessions:
     ctx: Context
+    config: Config
 
     async def connect(self, session: Session, servers: Mapping[str, Mapping[str, Any]]) -> list[Finding]:
         """Offer the tools of `servers` to a session until it closes. Call this once for a session.
@@ -26,7 +36,7 @@ class McpSessions:
             try:
                 require_extra("mcp", "mcp")
                 prefix = server_prefixes([*toolsets, name])[name]
-                server = Server.from_settings(settings)
+                self._check_host(server := Server.from_settings(settings))
                 toolsets[name] = _SessionToolset(self.ctx, name, prefix, server, session, toolsets)
             except (SeamlineError, ValueError) as error:
                 text = f'the MCP server "{name}" cannot be used:'
@@ -35,6 +45,22 @@ class McpSessions:
                 logger.warning("Continuing without its tools, because %s %s", text, cause)
         await session.resource(self, lambda: run_toolsets(toolsets.values(), session))
         return problems + [toolset.failure for toolset in toolsets.values() if toolset.failure]
+
+    def powers(self) -> Iterator[Power]:
+        tools = "*__*"
+        yield Power("tool", tools, "asks")
+        yield Power("code", "any MCP server that an editor names", tools=(), through="subprocess")
+        yield from (power._replace(tools=[tools]) for power in self._allowed_hosts())
+
+    def _allowed_hosts(self) -> list[Power]:
+        if (hosts := self.config.hosts) is None:
+            return [Power("network", setting="hosts")]
+        return [Power("network", host.lower(), setting=("hosts", index)) for index, host in enumerate(hosts)]
+
+    def _check_host(self, server: Server) -> None:
+        host = host_of(server.url or "")
+        if server.url and not any(covers(allowed, Power("network", host)) for allowed in self._allowed_hosts()):
+            raise ValueError(f"{self.ctx.id}.hosts does not list {host.removeprefix('http://')}. Add it there")
 
 
 class _SessionToolset(Toolset):
@@ -56,5 +82,6 @@ provides = {"mcp_sessions": McpSessions}
 
 
 @hookimpl
-def apply(ctx: Context) -> None:
-    ctx.mcp_sessions.ctx = ctx
+def apply(ctx: Context, config: Config) -> None:
+    ctx.mcp_sessions.ctx, ctx.mcp_sessions.config = ctx, config
+    ctx.declare_powers(ctx.mcp_sessions.powers)
