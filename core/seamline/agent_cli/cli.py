@@ -4,7 +4,8 @@ import asyncio
 import os
 import posixpath
 import re
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+import shlex
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, get_args
@@ -14,11 +15,12 @@ from pydantic import BeforeValidator, Field
 from seamline._context import Context
 from seamline._kernel.guards import Grants
 from seamline._kernel.tree import Finding
-from seamline._util import Json, logger
+from seamline._util import Json, logger, variables
 from seamline._util.errors import SeamlineError, explain, suggest
 from seamline.agent_cli.program import Program, is_program
 from seamline.agent_cli.staging import Staging
 from seamline.llm import Thinking
+from seamline.powers import Power
 from seamline.sessions import Denied, Permit, Session
 from seamline.sessions.session import DEPTH_VARIABLE
 from seamline.subagents import AgentInfo, Defaults, Job, Option, Options
@@ -33,6 +35,7 @@ _STATUS = re.compile(r"""(?i)(?:^|\b(?:http|status|error|code)\W{1,3})(401|402|4
 _NO_LOGIN = re.compile(
     r"(?i)authentication required|no (authentication information|API key found|LLM provider)|/login\b"
 )
+_OF_THE_WORLD = "confined", "network"
 _NEEDS_APPROVAL = "its own rules need a yes"
 
 Command = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
@@ -85,6 +88,11 @@ class Cli:
         ctx.subagents.register([ctx.id], provider)
         ctx.warn_if(provider.check_settings)
         ctx.doctor(provider.diagnose)
+        ctx._declare_for_toolkit(provider._powers)
+        if config.command:
+            from seamline._util.shell_lines import script_files
+
+            ctx.add_sources(posixpath.join(config.cwd or "", each) for each in script_files(shlex.join(config.command)))
 
     @classmethod
     def obstacle(cls) -> str | None:
@@ -201,6 +209,22 @@ class Cli:
     def _credential_names(cls, config: CliConfig) -> Sequence[str]:
         return cls.credentials if config.credentials is None else config.credentials
 
+    @classmethod
+    def _keeps_policy(cls, config: CliConfig) -> bool:
+        """Whether the program is given `_policy_files`, and can be relied on to obey them."""
+        return False
+
+    async def _policy_files(self) -> list[str]:
+        """Write each policy of the run to a private file, and return the paths.
+
+        `confined` and `network` are left out. The program's world enforces both, and the program cannot tell.
+        """
+        paths = []
+        for index, policy in enumerate(self.ctx._tree.policies):
+            kept = {key: value for key, value in policy.items() if value is not None and key not in _OF_THE_WORLD}
+            paths.append(await self.file(f"policy-{index}.json", variables.escape(to_json(kept).decode())))
+        return paths
+
     async def _scratch_folder(self) -> str:
         return f"{await self.ctx.fs.scratch(self.job.session)}/subagent-{self.job._id}"
 
@@ -251,14 +275,13 @@ class CliAdapter:
             concern=_NO_CHECKS if config.bypass_permissions or not driver.checks else AgentInfo.concern,
             credentials=driver._credential_names(config),
             tested_with=driver.tested_with,
+            keeps_policy=driver._keeps_policy(config),
         )
 
     async def obstacle(self, session: Session, agent: str) -> str | None:
         subprocess, program = self.ctx.subprocess, (self.config.command or [self.driver.program])[0]
-        if not program:  # There is no default, and the profile names no command.
-            return f"{agent} has no command. {self.driver.install}"
-        if offline := subprocess.limitation("network"):
-            return f"{agent} cannot reach its model. {offline}"
+        if obstacle := self._profile_obstacle(agent):
+            return obstacle
         if await self._is_program(session, (await self._command(session))[0]):
             return self.driver.obstacle()
         if " " in program and "/" not in program:
@@ -299,6 +322,20 @@ class CliAdapter:
         """Report an agent that cannot run, but only if the user configured it: the overlay has a row for each agent."""
         if self.config.model_fields_set and (obstacle := await self.obstacle(session, self.ctx.id)):
             yield Finding("warning", "it cannot take a task", obstacle)
+
+    def _profile_obstacle(self, agent: str) -> str | None:
+        """Return why the profile keeps the agent from running, whatever is installed."""
+        if not (self.config.command or [self.driver.program])[0]:  # There is no default, and no command is set.
+            return f"{agent} has no command. {self.driver.install}"
+        offline = self.ctx.subprocess.limitation("network")
+        return offline and f"{agent} cannot reach its model. {offline}"
+
+    def _powers(self) -> Iterator[Power]:
+        from seamline.agent_cli.powers import cli_powers
+
+        driver, agent = self.driver, self.ctx.id
+        if self.ctx.subagents._may_run(agent):
+            yield from cli_powers(agent, self.describe(agent), driver.program, driver.checks, driver.credentials)
 
     @asynccontextmanager
     async def _open_cli(self, job: Job) -> AsyncIterator[Cli]:

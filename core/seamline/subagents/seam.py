@@ -98,6 +98,11 @@ class Subagents(Seam[Subagent]):
         models: Sequence[str] | None = await method(session, agent) if method else None
         return models
 
+    def _may_run(self, agent: str) -> bool:
+        """Return False if a policy or the profile rules the agent out, whatever is installed. This starts nothing."""
+        method = getattr(self.adapter(agent), "_profile_obstacle", None)
+        return not (self._registry.refusal(agent) or (method and method(agent)))
+
 
 def _merge_options(defaults: Defaults, options: Options) -> Options:
     joined = {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sysconfig
 from collections.abc import Iterator
 from typing import get_args
@@ -17,6 +18,7 @@ from seamline.text import from_json
 inject = INJECT
 
 _SHELLS = "bash", "persistent_bash"  # The tools whose commands approval rules can parse.
+_LOADS_CODE = re.compile(r"PATH|(PYTHON|LD_|DYLD_)\w*")  # Such a variable can replace Seamline, as `command` does.
 
 
 class Config(CliConfig):
@@ -36,18 +38,21 @@ class Seamline(AcpCli):
     levels = {level: level for level in get_args(Thinking)}
     skills_folder = ".agents/skills"  # Setting the child's list of folders would replace the user's list.
     capabilities = {"sessionCapabilities": {"systemPrompt": {}}}  # Hides resume: only session/load reports past costs.
-    reserved = "--profile --patch --set --approve --resume --continue --fork --json --schema --dump-config"
+    reserved = (
+        "--profile --patch --set --policy --no-project --approve"
+        " --resume --continue --fork --json --schema --dump-config"
+    )
 
     config: Config
 
     async def arguments(self) -> list[str]:
         approve = "all" if self.config.bypass_permissions else "ask"
-        layers = self._layers("skills") if self.options.skills else self._layers()
+        layers = await (self._layers("skills") if self.options.skills else self._layers())
         rules = (f"--set={setting}={json.dumps([rule], ensure_ascii=False)}" for setting, rule in self._deny_rules())
         return [*layers, f"--approve={approve}", *rules]
 
     async def models(self) -> list[str]:
-        known = map(from_json, (await self.output_of("models", "--json", *self._layers())).splitlines())
+        known = map(from_json, (await self.output_of("models", "--json", *await self._layers())).splitlines())
         return [f"{each['route']}/{each['id']}" for each in known if each["usable"] and each["id"] != "*"]
 
     def tool_call(self, call: Json) -> Json:
@@ -69,10 +74,18 @@ class Seamline(AcpCli):
             for action, rules in start.data.get("settings", {}).get("approvals", {}).get("deny", {}).items():
                 yield from ((f"approvals.deny.{action}", variables.escape(rule)) for rule in rules)
 
-    def _layers(self, *first: str) -> list[str]:
-        return [f"--profile={self.config.profile}", *(f"--patch={each}" for each in (*first, *self.config.patches))]
+    @classmethod
+    def _keeps_policy(cls, config: CliConfig) -> bool:
+        return not (config.command or any(map(_LOADS_CODE.fullmatch, config.env)))
+
+    async def _layers(self, *first: str) -> list[str]:
+        patches = [f"--patch={each}" for each in (*first, *self.config.patches)]
+        policies = [f"--policy={file}" for file in await self._policy_files()]
+        # This process has dealt with the project's profile, and the child's home may not trust that profile.
+        return [f"--profile={self.config.profile}", *patches, *policies, "--no-project"]
 
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     Seamline.register(ctx, config)
+    ctx.add_sources(filter(os.path.isabs, [config.profile, *config.patches]))

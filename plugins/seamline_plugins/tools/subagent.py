@@ -1,12 +1,12 @@
 """The subagent tool, with which the model hands a task to another agent. It offers the agents that are installed."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from seamline import Context, Finding, Grants, PluginConfig, SeamlineError, hookimpl
+from seamline import Context, Finding, Grants, PluginConfig, Power, SeamlineError, hookimpl
 from seamline._util import event_types
 from seamline.agent import Result, Turn
 from seamline.llm import ToolResult
@@ -74,6 +74,13 @@ class SubagentTool:
                 if obstacle:
                     yield Finding("problem", f"{name} is not offered", obstacle)
 
+    def powers(self) -> Iterator[Power]:
+        subagents, wanted = self.ctx.subagents, self.config.agents
+        for name in filter(subagents._may_run, _filter_agents(subagents.routes, wanted)):
+            power = Power("tool", f"subagent__{name}", tools=["subagent"])
+            power = power._replace(setting=("agents", wanted.index(name))) if wanted else power
+            yield power._replace(gate="asks") if subagents.describe(name).concern else power
+
     def check_agent_names(self) -> str | None:
         routes = self.ctx.subagents.routes
         if unknown := [name for name in self.config.agents or () if name not in routes]:
@@ -127,3 +134,4 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.on("agent/turn", tool.discover_if_needed)
     ctx.doctor(tool.doctor)
     ctx.warn_if(tool.check_agent_names)
+    ctx.declare_powers(tool.powers)

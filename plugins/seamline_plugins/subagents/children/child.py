@@ -8,9 +8,10 @@ from seamline._util import event_types
 from seamline.llm import Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolResult, Usage
 from seamline.sessions import Event, Session
 from seamline.subagents import AgentInfo, Job, Option, Started, ToolOutput, ToolUse
+from seamline_plugins.subagents.children.powers import child_powers
 from seamline_plugins.subagents.children.role import Config, Role, enforce_roles
 
-INJECT = ("subagents", "agent", "sessions", "tools", "fs", "skills")
+INJECT = ("subagents", "agent", "sessions", "tools", "fs", "skills", "llm")
 
 _OPTIONS: list[Option] = ["cwd", "model", "system", "max_turns", "idle_timeout", "resume", "thinking", "skills"]
 _SPAWN_DESCRIPTION = "One like you, with a clean context."
@@ -28,6 +29,7 @@ class ChildAgent:
     def register(self) -> None:
         self.ctx.subagents.register([self.ctx.id], self)
         enforce_roles(self.ctx, self.config)
+        self.ctx.declare_powers(lambda: child_powers(self.ctx, self.config))
 
     def describe(self, agent: str) -> AgentInfo:
         description = self.config.description or (_FORK_DESCRIPTION if self.inherits else _SPAWN_DESCRIPTION)

@@ -51,9 +51,9 @@ class Role:
 
     def assign_to(self, child: Session) -> None:
         child.memo(Role, list[Role]).append(self)
-        self.ctx.tools.narrow(child, self._offers)
+        self.ctx.tools.narrow(child, self.offers)
 
-    def _offers(self, tool: str) -> bool:
+    def offers(self, tool: str) -> bool:
         """Return whether the child gets a tool. `read_only` hides tools that can write, as some ask for no permit."""
         is_harmless = self.ctx.tools.is_read_only(tool) or tool == f"{self.ctx.tools.prefix}subagent"
         is_listed = all(any(fnmatch.fnmatchcase(tool, glob) for glob in globs) for globs in self.tools)
