@@ -27,7 +27,7 @@ from seamline.cli.main import main
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/api.md"
 TOOLKITS = """
-    wire auth world machine agent_cli dialogue serving defaults cli checkpoints command_lines diffs schemas text
+    wire auth world machine agent_cli dialogue serving defaults cli checkpoints command_lines diffs powers schemas text
     scripted testing
 """
 # Other providers build on these.

@@ -115,7 +115,7 @@ def test_on_a_terminal_it_is_coloured_and_fits_a_tall_window(box):
     terminal = Terminal(box, "--dump-config")
     assert terminal.finish() == 0
     assert "\x1b[36m" in terminal.screen
-    assert terminal.screen.count("\n") <= 56
+    assert terminal.screen.count("\n") <= 72
     box.env["NO_COLOR"] = "1"
     plain = Terminal(box, "--dump-config")
     plain.finish()

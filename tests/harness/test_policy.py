@@ -239,6 +239,12 @@ async def test_an_agent_with_its_own_model_and_tools_runs_only_if_it_is_listed(t
     assert outcome.answer == "ran" if runs else 'must list it under "agents"' in outcome.error.message
 
 
+def test_delegate_cannot_start_an_agent_whose_world_was_not_checked(box):
+    no_commands = "--set", "approvals.deny.tool=[bash, subagent]", "--set", "acp.command=[touch, made]"
+    said = box.run("delegate", "acp", "go", *no_commands, "--policy", policy("confined: true"), status=1).stderr
+    assert "under the policy at policy.yaml:1" in said and not (box.work / "made").exists()
+
+
 @pytest.mark.needs("bash")
 @pytest.mark.parametrize("command", [["delegate", "spawn", "go"], ["batch", "tasks.jsonl", "--out", "out.jsonl"]])
 def test_it_holds_in_other_commands(box, model, command):

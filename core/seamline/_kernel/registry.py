@@ -151,6 +151,10 @@ class Seam(Generic[Adapter]):
         row = self._registry.routes[route].row
         return row.name or row.id
 
+    def refusal(self, route: str) -> str | None:
+        """Return why a policy forbids `route`, or None."""
+        return self._registry.refusal(route)
+
     def shared(self, make: Callable[[], State]) -> State:
         """Return state that every row's instance of this seam shares. `make`, usually a class, creates it once."""
         if make not in self._registry.shared:

@@ -1,12 +1,10 @@
 """What an agent CLI runs, sees and sends, for `seamline reach`."""
 
-import hashlib
-import json
-import shlex
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from seamline._util.secrets import MASK, detection, mask_in_url
+from seamline._util.fingerprint import fingerprint
+from seamline._util.secrets.command_lines import masked_argv
 from seamline.powers import Power, host_of
 from seamline.subagents import AgentInfo
 
@@ -33,9 +31,9 @@ def cli_powers(agent: str, info: AgentInfo, program: str, checks: bool, usual_ke
 
 def _program_powers(agent: str, given: dict[str, Any], program: str, checks: bool) -> Iterator[Power]:
     launch = {key: value for key, value in given.items() if key not in _HARMLESS | _DECLARED_APART}
-    line = _masked([*given.get("command", [program]), *given.get("extra_args", [])])
+    line = masked_argv([*given.get("command", [program]), *given.get("extra_args", [])])
     setting = "command" if "command" in launch else next(iter(launch), ())
-    yield Power("code", line, setting=setting, through="subprocess", fingerprint=_fingerprint(launch))
+    yield Power("code", line, setting=setting, through="subprocess", fingerprint=fingerprint(launch))
     yield Power("command", gate="asks", through="subprocess")  # The approval rules answer what it asks.
     unchecked = Power("command", through="subprocess", by=f"the agent {agent}")
     if not checks:
@@ -51,14 +49,5 @@ def _server_powers(agent: str, given: dict[str, Any], info: AgentInfo) -> Iterat
         if "url" in server:
             yield Power("network", host_of(server["url"]), setting=setting, by=f"the agent {agent}")
         else:
-            line = _masked([server["command"], *server.get("args", [])])
-            yield Power("code", line, setting=setting, through="subprocess", fingerprint=_fingerprint(server))
-
-
-def _masked(argv: list[str]) -> str:
-    secret_at = dict(detection.find_in_arguments(argv))
-    return shlex.join(MASK if index in secret_at else mask_in_url(word) for index, word in enumerate(argv))
-
-
-def _fingerprint(settings: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()
+            line = masked_argv([server["command"], *server.get("args", [])])
+            yield Power("code", line, setting=setting, through="subprocess", fingerprint=fingerprint(server))

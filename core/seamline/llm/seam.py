@@ -113,7 +113,7 @@ class Llm(Seam[LlmAdapter]):
 
     def obstacle(self, route: str) -> str | None:
         """Return what the user must do before the route can be used, such as set a key, or None. Asks no server."""
-        return self._registry.refusal(route) or find_obstacle(self.describe(route))
+        return self.refusal(route) or find_obstacle(self.describe(route))
 
     def resolve(self, name: str, *, by_credential: bool = True) -> tuple[str, str]:
         """Return the route and id that `name` means. `name` is `route/id`, an id, or a part of an id.
@@ -122,7 +122,7 @@ class Llm(Seam[LlmAdapter]):
         """
         route, _, id = name.partition("/")
         if not (route in self.routes and id):
-            allowed = [each for each in self.routes if not self._registry.refusal(each)]
+            allowed = [each for each in self.routes if not self.refusal(each)]
             route, id = find_model(name, self._catalog, allowed, by_credential)
         self._check_allowed(route)
         return route, id
@@ -175,7 +175,7 @@ class Llm(Seam[LlmAdapter]):
         return lambda request: require_generator(middleware(request, next), f'the llm/stream middleware of "{row}"')
 
     def _check_allowed(self, route: str) -> None:
-        if refusal := self._registry.refusal(route):
+        if refusal := self.refusal(route):
             raise SeamlineError("DENIED", f"{refusal}.")
 
     def _adapter(self, route: str) -> LlmAdapter:

@@ -80,7 +80,7 @@ class Subagents(Seam[Subagent]):
 
     async def obstacle(self, session: Session, agent: str) -> str | None:
         """Return why the agent cannot run in the session's world, and how to fix that. None means it is ready."""
-        if refusal := self._registry.refusal(agent):
+        if refusal := self.refusal(agent):
             return f"{refusal}."
         method = getattr(self.adapter(agent), "obstacle", None)
         found: str | None = await method(session, agent) if method else None
@@ -101,7 +101,7 @@ class Subagents(Seam[Subagent]):
     def _may_run(self, agent: str) -> bool:
         """Return False if a policy or the profile rules the agent out, whatever is installed. This starts nothing."""
         method = getattr(self.adapter(agent), "_profile_obstacle", None)
-        return not (self._registry.refusal(agent) or (method and method(agent)))
+        return not (self.refusal(agent) or (method and method(agent)))
 
 
 def _merge_options(defaults: Defaults, options: Options) -> Options:

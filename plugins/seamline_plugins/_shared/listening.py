@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from seamline import Power
+from seamline._util.fingerprint import fingerprint
 from seamline.serving import ListenConfig
 from seamline.wire import LOOPBACK
-from seamline_plugins._shared.fingerprint import fingerprint
 
 
 def listening_powers(config: ListenConfig, setting: str = "") -> Iterator[Power]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from seamline._util.fingerprint import fingerprint
 from seamline.powers import Power, file_powers
-from seamline_plugins._shared.fingerprint import fingerprint
 
 
 def remote_powers(where: str, workspace: str | None, env: Mapping[str, str], setting: str) -> Iterator[Power]:

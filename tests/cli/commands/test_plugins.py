@@ -70,7 +70,8 @@ def test_the_schema_takes_every_good_profile_and_finds_mistakes(box):
 
     manual = "".join(page.read_text() for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")])
     good = [file.read_text() for file in CHECKOUT.glob("profiles/*.yaml")] + [dump_config(unfold=True), ""]
-    good += [text for text in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL) if not text.startswith("# typo")]
+    not_profiles = "# typo", "# policy", "# .github"
+    good += [text for text in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL) if not text.startswith(not_profiles)]
     good += [
         "plugins: {id: agent-loop, config: {model: 1.10, max_steps: '${N:-3}', thinking: null}}",
         "plugins: [{id: tool-bash, disabled: '${OFF}', config: {shell: bash}}, {id: mine, config: {hello: x}}]",

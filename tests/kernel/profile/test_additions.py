@@ -200,7 +200,7 @@ def test_isolate_takes_a_plus_and_plugins_needs_none():
     assert row(dump_config(as_json=True, patch=[first, more]), "far")["isolate"] == ["fs", "lsp"]
     assert 'p.yaml:1: "isolate+" needs the seams to add' in problems("plugins: [{id: fs, isolate+: null}]")
     assert 'add up from layer to layer. Remove the "+"' in problems("plugins: [{id: fs, plugins+: []}]")
-    assert 'Did you mean "extends"?' in problems("extends+: [mock]")
+    assert 'Remove the "+"' in problems("extends+: [mock]")
 
 
 @pytest.mark.parametrize("key", ["write", "write+"])

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pytest
 
 from rig.agent import problems
-from rig.box import CHECKOUT
 from seamline import Harness
 from seamline.llm import TextDelta, ToolCallDelta
 
@@ -108,4 +107,4 @@ def test_a_folder_that_holds_no_model_is_named(box):
 
 def test_without_the_extra_the_row_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "mistralrs", None)
-    assert f"-e '{CHECKOUT.as_uri()}[embedded]'" in problems("extends: embedded")
+    assert "seamline plugins install 'seamline[embedded]'" in problems("extends: embedded")

@@ -3,7 +3,6 @@
 `files` reads a policy, `imports` and `limits` enforce most of its keys, and this module adds its deny rules.
 """
 
-import hashlib
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,6 +13,7 @@ from seamline._harness.reach.declared import plain
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
+from seamline._util.fingerprint import fingerprint
 
 _DENY_PLUGIN = "deny-rules"
 _GUARDED_SEAMS = {"sessions", "tools", "agent"}  # A branch that isolates one of these needs its own copy of the rules.
@@ -28,7 +28,7 @@ def add_policies(files: Sequence[tuple[str, str]], tree: Tree) -> None:
     for policy in policies or ():
         tree.policies.append(policy.config.model_dump(exclude_unset=True))
         # A worker must have a row of the same id, and so a policy that says the same.
-        id = f"policy-{hashlib.sha256(repr(plain(policy.node)).encode()).hexdigest()[:8]}"
+        id = f"policy-{fingerprint(plain(policy.node))[:8]}"
         deny = _with_prefixes(entries_of(policy.node).get("deny"), {row.full_prefix for row in rows})
         for scope in scopes:
             config = Node({"deny": deny} if deny else {}, policy.node.origin)

@@ -17,10 +17,9 @@ from seamline.powers import covers, host_of
 
 def enforce(policies: list[Policy], tree: Tree) -> None:
     """Close the routes and agents that the policies do not list, and report each power that breaks a policy."""
-    for registry in tree.registries.values():
-        if registry.key == "subagents":
-            registry.refusal = partial(_agent_refusal, policies, tree.seams["subagents"](registry, registry.scope))
+    _limit_agents(policies, tree, checked=None)
     powers = [power for power in reach(tree) if power.gate != "denied"]
+    _limit_agents(policies, tree, checked={power.target for power in powers if power.kind == "tool"})
     closed: dict[str, str] = {}  # By a route's name, or by the pattern of the routes that a row adds later.
     reported = set[tuple[str, Origin]]()
     for policy in policies:
@@ -84,14 +83,24 @@ def _addresses_given(power: Power, tree: Tree) -> set[tuple[str, str]]:
     return found
 
 
-def _agent_refusal(policies: list[Policy], subagents: Any, agent: str) -> str | None:
-    """Refuse an agent that has a model and tools of its own, since routes and deny rules cannot hold inside it."""
-    if agent not in subagents.routes or not (info := subagents.describe(agent)).concern or info.keeps_policy:
+def _limit_agents(policies: list[Policy], tree: Tree, checked: set[str] | None) -> None:
+    """`checked` has the tools whose powers were checked. `seamline delegate` can also start an agent with no tool."""
+
+    def refusal(subagents: Any, agent: str) -> str | None:
+        if agent not in subagents.routes or not (info := subagents.describe(agent)).concern:
+            return None
+        for policy in policies:
+            config = policy.config
+            is_limited = config.agents is not None or config.routes is not None or any(config.deny.values())
+            if is_limited and not (info.keeps_policy or any(fnmatchcase(agent, each) for each in config.agents or ())):
+                origin = policy.origin("agents", "routes", "deny")
+                return f'{agent} has its own model and tools, so the policy at {origin} must list it under "agents"'
+            is_unchecked = checked is not None and f"subagent__{agent}" not in checked
+            if is_unchecked and (config.confined or config.network is not True):
+                needs = "the tool subagent, and a world with a network"
+                return f"under the policy at {policy.origin('confined', 'network')}, {agent} needs {needs}"
         return None
-    for policy in policies:
-        config = policy.config
-        is_limited = config.agents is not None or config.routes is not None or any(config.deny.values())
-        if is_limited and not any(fnmatchcase(agent, each) for each in config.agents or ()):
-            origin = policy.origin("agents", "routes", "deny")
-            return f'{agent} has a model and tools of its own, so the policy at {origin} must list it under "agents"'
-    return None
+
+    for registry in tree.registries.values():
+        if registry.key == "subagents":
+            registry.refusal = partial(refusal, tree.seams["subagents"](registry, registry.scope))

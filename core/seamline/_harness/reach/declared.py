@@ -1,6 +1,5 @@
 """Collects the powers that each row declares, and adds the powers that Seamline can see for itself."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
@@ -12,6 +11,7 @@ from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
 from seamline._util import logger, variables
 from seamline._util.errors import SeamlineError, explain, suggest
+from seamline._util.fingerprint import fingerprint
 from seamline._util.storage import digest_of
 
 Keys = tuple[str | int, ...]
@@ -102,7 +102,7 @@ class Declared:
         if (entries := tree.loader.installed.get(name)) and (package := entries[0].dist):
             target = f"{package.name} {package.version}"
         code = digest_of(tree.profile.sources.locate(Path(name))) if is_file else name
-        settings = "" if is_known else hashlib.sha256(repr(plain(row.config)).encode()).hexdigest()
+        settings = "" if is_known else fingerprint(plain(row.config))
         gate: Gate = "unasked" if is_known else "unknown"
         yield Power("code", target, gate, where=IN_PROCESS, tools=(), fingerprint=f"{code} {settings}")
         if row in tree.skipped:

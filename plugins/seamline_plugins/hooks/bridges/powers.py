@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from seamline import Power
-from seamline_plugins._shared.fingerprint import fingerprint
-from seamline_plugins._shared.masked_line import masked_argv, masked_line
+from seamline._util.fingerprint import fingerprint
+from seamline._util.secrets.command_lines import masked_argv, masked_line
 from seamline_plugins.hooks.bridges.config import Config, Dialect, Hook, ToolView
 
 

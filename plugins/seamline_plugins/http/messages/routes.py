@@ -41,6 +41,7 @@ _STATUSES = {
     "QUOTA": 402,
     "MODEL_NOT_FOUND": 404,
     "RATE_LIMIT": 429,
+    "DENIED": 403,
     "AUTH": 502,  # A 401 would blame the caller's token, but the caller's token is correct.
     "BAD_CALL": 502,
     "PROTOCOL": 502,

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager
 
 from seamline import Context, Finding, Power, SeamlineError, hookimpl
+from seamline._util.fingerprint import fingerprint
+from seamline._util.secrets.command_lines import masked_argv
 from seamline.lsp import Diagnostic, Document, Location, Position, Symbol
 from seamline.sessions import Session
 from seamline.subprocess import Launch
-from seamline_plugins._shared.fingerprint import fingerprint
-from seamline_plugins._shared.masked_line import masked_argv
 from seamline_plugins.lsp.stdio import protocol
 from seamline_plugins.lsp.stdio.config import Config, ServerConfig
 from seamline_plugins.lsp.stdio.server import Server

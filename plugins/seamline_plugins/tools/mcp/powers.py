@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from seamline import Context, Power
+from seamline._util.fingerprint import fingerprint
+from seamline._util.secrets.command_lines import masked_argv, masked_line
 from seamline.powers import host_of
-from seamline_plugins._shared.fingerprint import fingerprint
-from seamline_plugins._shared.masked_line import masked_argv, masked_line
 from seamline_plugins.tools.mcp.config import Config
 from seamline_plugins.tools.mcp.servers import Servers, Written
 from seamline_plugins.tools.mcp.toolset import server_prefixes

@@ -1,4 +1,4 @@
-"""Builds `Power.fingerprint` from settings."""
+"""Makes a digest of settings, as for `Power.fingerprint`."""
 
 import hashlib
 import json
