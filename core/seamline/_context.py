@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, Protocol, TextIO
 
 from seamline._kernel.context import BaseContext
 from seamline._kernel.registry import Seam
@@ -33,17 +33,41 @@ if TYPE_CHECKING:
 DoctorCheck = Callable[["Session"], AsyncIterator[Finding]]
 
 
+class ProjectReview(Protocol):
+    """What a project's profile would do, for the user to read before trusting the profile."""
+
+    def as_text(self, *, is_full: bool = False) -> list[str]:
+        """Return lines that end with what matters most. `is_full` adds the table of powers, and folds nothing."""
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the `notice`, the `changes`, the `files` to trust, the profiles that are `gone`, and the `powers`."""
+
+    def is_outdated(self) -> bool:
+        """Return whether a file has changed since this review, or the user has trusted the files elsewhere."""
+
+    def trust(self) -> None:
+        """Trust the files as they were when they were reviewed. A file that has changed since stays untrusted."""
+
+
+class _Reload(Protocol):
+    async def __call__(self, state: Any, /, *, without_project: bool = False) -> None: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Invocation:
     """What a face receives from the command line: the task, the flags, and functions to dump and to reload.
 
     `await reload(state)` composes the profile again and starts the new tree. If that fails, `reload` raises and nothing
     changes. Otherwise the face should return. The new tree's face then runs, and finds `state` in `carried`.
+
+    `reload` also fails if the project's profile is not trusted. `review_project()` then returns a review to show, and
+    otherwise None. It raises `CompositionError` if the project's profile has a mistake.
     """
 
     stdout: TextIO  # The real stdout. `sys.stdout` goes to stderr, so a plugin's print cannot spoil the output.
     dump: Callable[[], dict[str, Any]]  # What --dump-config --json prints.
-    reload: Callable[[Any], Awaitable[None]]
+    reload: _Reload
+    review_project: Callable[[], ProjectReview | None] = lambda: None
     carried: Any = None
     task: str | None = None
     wait_for_stdin: bool = False
@@ -78,15 +102,24 @@ class Context(BaseContext):
     slash: Slash
     http: Http
 
-    def face(self, run: Callable[[Invocation], Awaitable[int]]) -> None:
-        """Make `run` the user interface that the command line starts. `run` returns the exit status."""
+    def face(
+        self,
+        run: Callable[[Invocation], Awaitable[int]],
+        *,
+        ask_trust: bool | Callable[[Invocation], Awaitable[None]] = False,
+    ) -> None:
+        """Make `run` the user interface that the command line starts. `run` returns the exit status.
+
+        A project's profile that is not trusted stops the run. With `ask_trust=True`, the user is asked on the terminal.
+        A function asks in its own way, while no row is started, and then reloads. If it does not, the terminal asks.
+        """
         if self._tree.face:
             first = self._tree.face[0]
             message = (
                 f'a profile has one face, and "{first.id}" ({first.origin}) is a face already. Disable one of the two.'
             )
             raise SeamlineError("DUPLICATE_ADAPTER", message)
-        self._tree.face = (self._row, run)
+        self._tree.face, self._tree.ask_trust = (self._row, run), ask_trust
 
     def doctor(self, examine: DoctorCheck) -> DoctorCheck:
         """Add a check to `seamline doctor`: an `async def examine(session)` that yields a `Finding` for each result."""

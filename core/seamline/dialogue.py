@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, get_args
 
-from seamline._context import Context
+from seamline._context import Context, ProjectReview
 from seamline._util import event_types, logger
 from seamline._util.errors import SeamlineError
 from seamline.llm import Request, Thinking
@@ -17,7 +17,7 @@ from seamline.slash import Prompt, Typed
 from seamline.text import one_line, well_formed
 from seamline.user import Display, Question
 
-__all__ = ["INJECT", "Dialogue", "Failure", "Status", "usable_models"]
+__all__ = ["INJECT", "Dialogue", "Failure", "ProjectReview", "Status", "usable_models"]
 
 INJECT = ["agent", "sessions", "llm", "slash"]  # The seams that a face must inject to use `Dialogue`.
 MAX_QUEUED = 100

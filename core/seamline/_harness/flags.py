@@ -194,8 +194,7 @@ def compose(flags: Flags, plugins: Sequence[object] = (), cwd: str | None = None
             project.check(project.named_by_settings(tree))
     except Untrusted as reason:
         tree = _compose_with_default_model(flags, plugins, cwd, None)
-        project.report(reason, tree.profile)
-        tree.untrusted = project
+        tree.untrusted = project.report(reason, tree.profile)
         check_workspaces(tree, None)
     else:
         check_workspaces(tree, project)

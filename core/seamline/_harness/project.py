@@ -9,7 +9,7 @@ from typing import Any
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.yaml_nodes import Origin
 from seamline._kernel.registry import Entry
-from seamline._kernel.tree import Tree
+from seamline._kernel.tree import Tree, UntrustedProject
 from seamline._util.errors import SeamlineError
 from seamline._util.home import seamline_home
 from seamline._util.storage import digest_of, write_privately
@@ -96,10 +96,12 @@ class Project:
         normal = (Path(os.path.normpath(file)) for file in files)
         return [file for file in normal if file.is_relative_to(top) and not os.path.isdir(file)]
 
-    def report(self, reason: Untrusted, profile: Profile) -> None:
+    def report(self, reason: Untrusted, profile: Profile) -> UntrustedProject:
         label = os.path.relpath([*self.gone, *self.files][0], self.workspace)
+        untrusted = UntrustedProject(f"This project's profile, {label}, {reason}.", not profile.problems)
         profile.problems.clear()  # The lack of the project's rows may have caused them.
         profile.problems.add(Origin(label), f"this project's profile {reason}. {ADVICE}")
+        return untrusted
 
 
 def check_workspaces(tree: Tree, composed: Project | None) -> None:

@@ -37,6 +37,13 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
+class UntrustedProject(NamedTuple):
+    """Says that a project's profile was left out of a tree, since the user does not trust the profile yet."""
+
+    notice: str  # Names the file, and says what is new.
+    can_run_without: bool  # The tree has no other problem.
+
+
 class Tree:
     """The rows of a profile, with their plugins and everything that the plugins registered."""
 
@@ -55,7 +62,8 @@ class Tree:
         self.declarations: dict[Row, list[Declaration]] = {}
         self.scripts: dict[Row, list[Path]] = {}  # The scripts that each row runs.
         self.policies: list[dict[str, Any]] = []  # The values of each policy that holds.
-        self.untrusted: Any = None  # The project whose profile was left out, since the user does not trust it yet.
+        self.untrusted: UntrustedProject | None = None
+        self.ask_trust: bool | Callable[[Any], Awaitable[None]] = False  # How the face asks about `untrusted`.
         self.final_check: Callable[[], None] = lambda: None  # Runs once every row has been composed.
         self.doctor_checks: list[tuple[Row, Callable[[Any], AsyncIterator[Finding]]]] = []
         self.face: tuple[Row, Callable[[Any], Awaitable[int]]] | None = None

@@ -89,17 +89,13 @@ def _run(argv: list[str]) -> int:
         args.profile = "chat" if os.isatty(0) and os.isatty(1) and not is_scripted else "headless"
     arguments = _invocation_fields(parser, args)
     tree = compose_tree(args)
-    if tree.untrusted and os.isatty(0) and os.isatty(2) and not is_scripted:
-        from seamline.cli.commands.trust import ProjectReview, ask
-
-        if ask(ProjectReview(tree.untrusted, read_flags(args)), sys.stderr):
-            tree = compose_tree(args)
     if args.dump_config:
         from seamline.cli.dump import dump
 
         dump(tree, arguments["stdout"], as_json=args.json, unfold=args.all)
-    tree.raise_problems()
-    return 0 if args.dump_config else process.run(lambda: FaceRunner(lambda: compose_tree(args), arguments).run(tree))
+    if is_scripted or not tree.untrusted:
+        tree.raise_problems()
+    return 0 if args.dump_config else process.run(lambda: FaceRunner(read_flags(args), arguments).run(tree))
 
 
 def _invocation_fields(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:

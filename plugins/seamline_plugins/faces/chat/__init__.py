@@ -19,7 +19,6 @@ def apply(ctx: Context, config: Config) -> None:
 
     ctx.warn_if(describe_hidden_commands)
 
-    @ctx.face
     async def run(invocation: Invocation) -> int:
         if invocation.json or invocation.schema is not None:
             raise SeamlineError("USAGE", "--json and --schema are for scripts. Use them with --profile headless.")
@@ -30,3 +29,5 @@ def apply(ctx: Context, config: Config) -> None:
 
         await Chat(ctx, config, invocation).run()
         return 0
+
+    ctx.face(run, ask_trust=True)

@@ -35,7 +35,7 @@ class Commands:
     def __init__(
         self, ctx: Context, invocation: Invocation, screen: Screen, active: ActiveSession, transcript: Transcript
     ) -> None:
-        self.reloader = Reloader(ctx, invocation, active)
+        self.reloader = Reloader(ctx, invocation, active, screen)
         self._ctx, self._invocation, self._screen = ctx, invocation, screen
         self._active, self._transcript = active, transcript
 

@@ -7,9 +7,11 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from seamline import Context, Invocation, defaults, seamline_home
+from seamline import CompositionError, Context, Invocation, defaults, seamline_home
 from seamline.dialogue import Dialogue
 from seamline.sessions import Event, Session
+from seamline_plugins.faces.chat.terminal.screen import Screen
+from seamline_plugins.faces.chat.trust import ask_trust
 
 
 class ActiveSession:
@@ -75,9 +77,9 @@ class ReloadState:
 
 
 class Reloader:
-    def __init__(self, ctx: Context, invocation: Invocation, active: ActiveSession) -> None:
+    def __init__(self, ctx: Context, invocation: Invocation, active: ActiveSession, screen: Screen) -> None:
         self.carried: ReloadState | None = None  # Once this is set, the face should return.
-        self._invocation, self._active = invocation, active
+        self._invocation, self._active, self._screen = invocation, active, screen
         self._files = [*ctx.sources, seamline_home() / "config.yaml", defaults.path()]
         self._versions = list(map(_file_version, self._files))
 
@@ -90,8 +92,14 @@ class Reloader:
         dialogue = self._active.dialogue
         lines = [then] if then else []
         carried = ReloadState(self._active.stored_id, model or dialogue.model, dialogue.thinking, notice, lines)
-        await self._invocation.reload(carried)
-        self.carried = carried
+        while not self.carried:
+            try:
+                await self._invocation.reload(carried)
+                self.carried = carried
+            except CompositionError:
+                if not (review := self._invocation.review_project()):
+                    raise
+                await ask_trust(review, self._screen)
 
 
 def _file_version(file: Path) -> tuple[int, ...]:

@@ -1,5 +1,7 @@
 """Builds a Starlette application from the seam's routes. Every error response has the same shape."""
 
+from collections.abc import Mapping
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -8,7 +10,7 @@ from starlette.routing import Match, Route
 
 from seamline import Invocation, SeamlineError
 from seamline._util import logger
-from seamline.http import Endpoint, Http, HttpError, json_response
+from seamline.http import Endpoint, HttpError, json_response
 from seamline_plugins.faces.server.security import BY_COOKIE, error_response, missing_token_error
 
 _STATUSES = {
@@ -25,10 +27,10 @@ _STATUSES = {
 }
 
 
-def build_app(http: Http, invocation: Invocation) -> Starlette:
-    routes = sorted(http.routes, key=lambda route: "{" in route)  # Plain paths first, so that no pattern hides them.
+def build_app(endpoints: Mapping[str, Endpoint], invocation: Invocation) -> Starlette:
+    routes = sorted(endpoints, key=lambda route: "{" in route)  # Plain paths first, so that no pattern hides them.
     app = Starlette(
-        routes=[_route(route, http.adapter(route)) for route in routes],
+        routes=[_route(route, endpoints[route]) for route in routes],
         exception_handlers={HTTPException: _routing_error},
     )
     app.router.redirect_slashes = False

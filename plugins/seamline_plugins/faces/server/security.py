@@ -30,8 +30,9 @@ _TOKEN_PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Sea
 
 
 class SecurityMiddleware:
-    def __init__(self, app: ASGIApp, token: str, hosts: Sequence[str], max_body: int) -> None:
+    def __init__(self, app: ASGIApp, token: str, hosts: Sequence[str], max_body: int, is_ready: bool) -> None:
         self.app = app
+        self.is_ready = is_ready
         self.token = token
         self.hosts = {_hostname(host if "//" in host else f"//{host}") or host for host in hosts}
         self.max_body = max_body
@@ -45,7 +46,8 @@ class SecurityMiddleware:
         request = Request(scope)
         if request.method in ("GET", "HEAD") and scope["path"] == "/health":
             # A probe has no token, and any Host. Answer it here, so that nothing unchecked reaches a route.
-            return await json_response({"status": "ok"}, headers=_HEADERS)(scope, receive, send)
+            status, word = (200, "ok") if self.is_ready else (503, "waiting")
+            return await json_response({"status": word}, status, _HEADERS)(scope, receive, send)
         has_query_token = request.method == "GET" and _is_equal(request.query_params.get("token", ""), self.token)
 
         async def with_headers(message: Message) -> None:

@@ -1,0 +1,132 @@
+"""Works out what a project's profile would do, without importing any file that the user has not trusted."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seamline._harness.flags import Flags, compose
+from seamline._harness.project import Project, Untrusted
+from seamline._harness.reach import reach
+from seamline._harness.reach.changes import compare
+from seamline._kernel.tree import Tree
+from seamline._util.errors import CompositionError
+from seamline._util.storage import digest_of
+from seamline._util.terminal import Colours
+from seamline.cli.commands.diff.sentences import sentences
+from seamline.cli.commands.diff.settings import changed_settings
+from seamline.cli.dump import reach_table
+from seamline.cli.review import is_installed, unset_variables_as_names
+from seamline.text import counted, inert
+
+MAX_HARMLESS_LINES = 3  # Of each direction that gives the agent nothing. The others are counted.
+_SIGNS = {"settings": "~", "narrower": "-", "unknown": "?", "wider": "+"}  # The last is nearest the question.
+
+
+class Change(NamedTuple):
+    direction: str
+    text: str
+    origin: str
+
+
+class Review:
+    """The `ProjectReview` that a face gets."""
+
+    def __init__(self, project: Project, flags: Flags, notice: str = "") -> None:
+        """Raises `CompositionError` if the project's profile has a mistake."""
+        self.project, self._notice = project, notice
+        alone = flags._replace(finds_project=False, default_model="optional", may_import=lambda plugin: True)
+        flags = alone._replace(projects=project.files)
+        with unset_variables_as_names(flags) as self._hide_values:
+            # Taken first, so that a file which changes while the user reads is not trusted.
+            self._digests = {file: digest_of(file) for file in project.named_in(flags.read())}
+            unread = set() if self.is_trusted() else set(self._digests)
+            flags = flags._replace(may_import=lambda plugin: is_installed(plugin) or Path(plugin) not in unread)
+            without, tree = compose(alone, cwd=project.workspace), compose(flags, cwd=project.workspace)
+            self._digests |= {file: digest_of(file) for file in project.named_by_settings(tree)}
+            self._powers = reach(tree)
+            if tree.profile.problems and not tree.skipped:  # A skipped plugin may be the cause.
+                raise CompositionError(map(self._hide_values, tree.profile.problems.lines()))
+            self._changes = [
+                Change(direction, self._hide_values(text), origin)
+                for direction, text, origin in _changes(without, tree)
+            ]
+        self.has_skipped = bool(tree.skipped)  # The settings of a skipped plugin may name more files.
+        self._was_trusted = self.is_trusted()
+
+    def is_trusted(self) -> bool:
+        try:
+            self.project.check(self._digests)
+        except Untrusted:
+            return False
+        return True
+
+    def is_outdated(self) -> bool:
+        now = Project(self.project.workspace)
+        return (
+            (now.files, now.gone) != (self.project.files, self.project.gone)
+            or any(digest_of(file) != digest for file, digest in self._digests.items())
+            or self.is_trusted() != self._was_trusted
+        )
+
+    def trust(self) -> None:
+        self.project.trust(self._digests)
+
+    def as_json(self) -> dict[str, Any]:
+        powers = (reach_table.as_json(power).items() for power in self._powers)
+        return {
+            "notice": self._notice,
+            "changes": [change._asdict() for change in self._changes],
+            "files": self._names(self._digests),
+            "gone": self._names(self.project.gone),
+            "powers": [
+                {key: self._hide_values(value) if isinstance(value, str) else value for key, value in power}
+                for power in powers
+            ],
+        }
+
+    def as_text(self, *, is_full: bool = False) -> list[str]:
+        return [inert(line).replace("\n", "\\n") for line in self._lines(is_full)]
+
+    def _lines(self, is_full: bool) -> Iterator[str]:
+        if self._notice:
+            yield from (self._notice, "")
+        if is_full:
+            yield "The agent will be able to do this:"
+            yield from map(self._hide_values, reach_table.as_text(self._powers, _no_colours()))
+            yield ""
+        for name in self._names(self.project.gone):
+            yield f"{name} is gone. Its rules and its world no longer apply."
+        if not self.project.files:
+            return
+        yield (
+            "The project's profile makes these changes:" if self._changes else "The project's profile changes nothing."
+        )
+        for direction, sign in _SIGNS.items():
+            lines = [f"{sign} {each.text}  ({each.origin})" for each in self._changes if each.direction == direction]
+            if not is_full and direction in ("settings", "narrower") and len(lines) > MAX_HARMLESS_LINES + 1:
+                lines[MAX_HARMLESS_LINES:] = [f"{sign} and {len(lines) - MAX_HARMLESS_LINES} more"]
+            yield from lines
+        yield from ("", "Read these files first. Their code runs with your rights:")
+        yield f"  {', '.join(self._names(self._digests))}"
+        # A long list scrolls out of view, so the last line counts it.
+        if risky := sum(each.direction in ("wider", "unknown") for each in self._changes):
+            yield f"{counted(risky, 'change')} above, marked + or ?, may let the agent do more."
+
+    def _names(self, files: Iterable[Path]) -> list[str]:
+        return [os.path.relpath(file, self.project.workspace) for file in files]
+
+
+def _no_colours() -> Colours:
+    colours = Colours(io.StringIO())
+    colours.enabled = False  # Despite FORCE_COLOR, since the face chooses how to show the lines.
+    return colours
+
+
+def _changes(old: Tree, new: Tree) -> Iterator[Change]:
+    changes = compare(old, new)
+    for direction in ("wider", "unknown", "narrower"):
+        entries = sentences([each for each in changes if each.direction == direction])
+        yield from (Change(direction, *entry) for entry in entries)
+    yield from (Change("settings", *entry) for entry in changed_settings(old, new, [each.power for each in changes]))
