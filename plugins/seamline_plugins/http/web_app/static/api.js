@@ -4,13 +4,21 @@ import { byId } from "./dom.js";
 
 const SILENCE_TIMEOUT_MS = 40_000; // The server pings every 15 s, so a longer silence is a dead connection.
 
+async function errorOf(response) {
+  const { error } = await response.json().catch(() => ({}));
+  const { code, message = `the server said ${response.status}.` } = error ?? {};
+  return Object.assign(new Error(message), { status: response.status, code });
+}
+
+const awaitsTrust = ({ status, code }) => status === 503 && code === "COMPOSITION";
+
 const urlToken = new URLSearchParams(location.search).get("token");
 if (urlToken) {
   history.replaceState(null, "", location.pathname + location.hash);
   // Check the token first. All tabs share the stored token, and an old link must not replace it.
   const headers = { authorization: `Bearer ${urlToken}` };
   const response = await fetch("/api/commands", { headers }).catch(() => null);
-  if (response?.ok) localStorage.token = urlToken;
+  if (response?.ok || (response && awaitsTrust(await errorOf(response)))) localStorage.token = urlToken;
 }
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -22,8 +30,10 @@ async function request(path, options) {
   });
   if (response.ok) return response;
   if (response.status === 401) return askForToken();
-  const { error } = await response.json().catch(() => ({ error: { message: `the server said ${response.status}.` } }));
-  throw Object.assign(new Error(error.message), { status: response.status });
+  const error = await errorOf(response);
+  if (!awaitsTrust(error)) throw error;
+  (await import("./trust.js")).askForTrust();
+  return new Promise(() => {}); // The page reloads once the question is answered.
 }
 
 /** Show the token dialog. The promise never settles, since submitting the dialog reloads the page. */

@@ -5,6 +5,7 @@ import { closeCommands, draftRestorer, moveDraft, openDraft, showQueue, startCom
 import { byId, el, fill, setMessage, whenChanged } from "./dom.js";
 import { closeDrawers, keepScrolledToEnd, isPanelBeside, startPanes } from "./panes.js";
 import { showQuestions } from "./questions.js";
+import { reachView } from "./reach.js";
 import { closeRow, drawSeamMap, pulse } from "./seam-map.js";
 import { refreshSessionList, startSessionList } from "./session-list.js";
 import { Session } from "./session.js";
@@ -135,4 +136,5 @@ addEventListener("hashchange", open);
 setInterval(() => document.hidden && state.is_open && get(session.path).catch(() => {}), 60_000);
 fill(byId("workspace"), `New sessions work in ${folderName(workspace)}`).title = workspace;
 drawSeamMap(config);
+fill(byId("reach"), el("p.note", "What the agent can do. Your own lines are marked."), reachView(config.powers));
 open();
