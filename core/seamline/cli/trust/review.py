@@ -109,7 +109,8 @@ class Review:
                 lines[MAX_HARMLESS_LINES:] = [f"{sign} and {len(lines) - MAX_HARMLESS_LINES} more"]
             yield from lines
         yield from ("", "Read these files first. Their code runs with your rights:")
-        yield f"  {', '.join(self._names(self._digests))}"
+        names = self._names(self._digests)
+        yield from names if is_full else [f"  {', '.join(names)}"]
         # A long list scrolls out of view, so the last line counts it.
         if risky := sum(each.direction in ("wider", "unknown") for each in self._changes):
             yield f"{counted(risky, 'change')} above, marked + or ?, may let the agent do more."
@@ -129,4 +130,4 @@ def _changes(old: Tree, new: Tree) -> Iterator[Change]:
     for direction in ("wider", "unknown", "narrower"):
         entries = sentences([each for each in changes if each.direction == direction])
         yield from (Change(direction, *entry) for entry in entries)
-    yield from (Change("settings", *entry) for entry in changed_settings(old, new, [each.power for each in changes]))
+    yield from (Change("settings", *entry) for entry in changed_settings(old, new, changes))

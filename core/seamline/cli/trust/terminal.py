@@ -4,12 +4,14 @@ import asyncio
 import os
 import sys
 import termios
+import textwrap
 from typing import Literal, TextIO
 
 from seamline._util.terminal import Colours, Style
 from seamline.cli.trust.review import Review
 
 IDLE_SECONDS = 0.5  # A question takes an answer only after the keyboard has been idle for this long.
+MIN_WIDTH = 20
 _STYLES: dict[str, Style] = {"+ ": "changed", "? ": "warning", "- ": "value", "~ ": "quiet", "  ": "key"}
 
 
@@ -17,8 +19,16 @@ def print_review(review: Review, out: TextIO, *, is_full: bool) -> None:
     colours = Colours(out)
     for line in review.as_text(is_full=is_full):
         style = _STYLES.get(line[:2], "name" if line.endswith((":", ".")) else None)
-        print(colours(line, style) if style else line, file=out)
+        is_wrapped = style and out.isatty()  # The table of powers has no style, and keeps its columns.
+        for row in _wrap(line, out) if is_wrapped else [line]:
+            print(colours(row, style) if style else row, file=out)
     print(file=out, flush=True)
+
+
+def _wrap(line: str, out: TextIO) -> list[str]:
+    """Indent the later rows of a change, so that a profile's text cannot look like another change."""
+    width = max(MIN_WIDTH, os.get_terminal_size(out.fileno()).columns or 80)
+    return textwrap.wrap(line, width, subsequent_indent="  " * (line[:2] in _STYLES), break_on_hyphens=False)
 
 
 async def ask_before_run(review: Review, can_run_without: bool) -> Literal["trust", "without", "quit"]:

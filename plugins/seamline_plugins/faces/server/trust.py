@@ -1,6 +1,7 @@
 """What the server serves while a project's profile awaits trust: the review, and a refusal for all other requests."""
 
 import asyncio
+import secrets
 import socket
 from contextlib import suppress
 from typing import Literal
@@ -22,14 +23,14 @@ _ADVICE = "Answer in the web app, or run: seamline trust"
 class _Answer(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    id: int
+    id: str
     answer: Literal["trust", "without", "retry"]
 
 
 class TrustQuestion:
     def __init__(self, invocation: Invocation, carried: object, listener: socket.socket) -> None:
         self._invocation, self._carried, self._listener = invocation, carried, listener
-        self._id = 0  # Changes with the review, so that an answer applies only to what its client was shown.
+        self._id = ""  # New for each review, even after a restart, so that an answer applies only to what was shown.
         self._review: ProjectReview | None = None
         self._failure: str | None = None
         self._lock = asyncio.Lock()
@@ -88,7 +89,7 @@ class TrustQuestion:
 
     async def _advance(self, *, without_project: bool = False) -> None:
         """Review the project as it is now. If there is nothing to ask, start the new tree."""
-        self._id, self._review, self._failure = self._id + 1, None, None
+        self._id, self._review, self._failure = secrets.token_hex(8), None, None
         try:
             if not without_project and (review := self._invocation.review_project()):
                 self._review = review

@@ -136,5 +136,5 @@ addEventListener("hashchange", open);
 setInterval(() => document.hidden && state.is_open && get(session.path).catch(() => {}), 60_000);
 fill(byId("workspace"), `New sessions work in ${folderName(workspace)}`).title = workspace;
 drawSeamMap(config);
-fill(byId("reach"), el("p.note", "What the agent can do. Your own lines are marked."), reachView(config.powers));
+fill(byId("reach"), reachView(config.powers));
 open();

@@ -1,6 +1,7 @@
 // The table of powers: what the profile lets the agent do. It folds shipped lines as `seamline reach` does.
 
 import { el, lazyDetails } from "./dom.js";
+import { counted } from "./format.js";
 
 const MAX_NAMES = 3; // Of the targets in a folded line. The others are counted.
 const HEADINGS = {
@@ -30,7 +31,9 @@ export function reachView(powers) {
       groupBy(lines, foldKey).map((group) => el("li", group.length > 1 ? foldedLine(group) : singleLine(group[0]))),
     ),
   ];
-  return el("div.reach", byKind.map(section));
+  const unknown = powers.filter((each) => each.gate === "unknown").length;
+  const warning = unknown && ` ${counted(unknown, "unknown power")} ${unknown > 1 ? "are" : "is"} in red.`;
+  return el("div.reach", el("p.note", "Lines that Seamline did not ship are in amber.", warning), byKind.map(section));
 }
 
 /** Make one line of the powers that differ only in who has them. */
@@ -39,10 +42,12 @@ function mergeUsers(powers) {
   return same.map((group) => ({
     ...group[0],
     origins: originsOf(group[0]),
-    by: join(group.map((each) => each.by)),
+    by: join(group.map(holderOf)),
   }));
 }
 
+/** Leave out a holder that the heading or the target names already. */
+const holderOf = ({ kind, by }) => !(kind === "code" || (kind === "command" && by === "commands")) && by;
 const originsOf = (power) => [...new Set([power.origin, power.gate_origin])].filter(Boolean);
 const isShipped = (line) => line.origins.every((origin) => origin.startsWith("shipped/"));
 const isSpareRoute = (line) => line.gate === "asks" && line.origin.startsWith(VENDORS);
