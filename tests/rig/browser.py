@@ -32,7 +32,7 @@ class Tab:
         ours = (served.url, "data:", "blob:")
         self.page.on("request", lambda request: request.url.startswith(ours) or self.errors.append(request.url))
         self.page.goto(f"{served.url}/?token={served.token}#{session.removeprefix('sessions/')}")
-        self["#map .seam-group"].first.wait_for(state="attached")
+        self["#map .seam-group, #trust article"].first.wait_for(state="attached")
 
     def __enter__(self):
         return self

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 
 from seamline import Context, Invocation, SeamlineError, __version__, seamline_home
 from seamline._util import event_types
@@ -94,7 +95,6 @@ class Chat:
 
     async def _resume_after_reload(self, state: ReloadState) -> list[str]:
         screen, active = self._screen, self._active
-        screen.say(state.notice)
         screen.editor.restore(state.draft)
         try:
             await active.open(resume=state.session, stored=state.session is not None)
@@ -102,9 +102,19 @@ class Chat:
             screen.show_error(error)
             await active.open(stored=False)
             screen.say("This is a new session.")
+        if state.old_model:
+            with suppress(SeamlineError):
+                active.dialogue.choose_model(state.old_model)
         try:
             if state.model:
                 active.dialogue.choose_model(state.model)
+        except SeamlineError as error:
+            is_from_setup = state.model != state.old_model
+            screen.say("Saved as the default, but this session keeps its model." if is_from_setup else state.notice)
+            screen.show_error(error)
+            return state.lines
+        screen.say(state.notice)
+        try:
             active.dialogue.choose_thinking(state.thinking)
         except SeamlineError as error:
             screen.show_error(error)

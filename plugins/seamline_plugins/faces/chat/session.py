@@ -74,6 +74,7 @@ class ReloadState:
     notice: str
     lines: list[str] = field(default_factory=list)  # Entered, but not yet handled.
     draft: str = ""
+    old_model: str | None = None  # Stays in use if the new profile refuses `model`.
 
 
 class Reloader:
@@ -92,6 +93,7 @@ class Reloader:
         dialogue = self._active.dialogue
         lines = [then] if then else []
         carried = ReloadState(self._active.stored_id, model or dialogue.model, dialogue.thinking, notice, lines)
+        carried.old_model = dialogue.model
         while not self.carried:
             try:
                 await self._invocation.reload(carried)

@@ -10,6 +10,7 @@ import httpx
 from seamline import SeamlineError, defaults, require_extra
 from seamline._util import Json
 from seamline.auth import Credentials, store_key
+from seamline.dialogue import route_refusal
 from seamline.llm import Llm, Model
 from seamline.text import one_line
 from seamline.wire import USER_AGENT
@@ -43,10 +44,14 @@ class Setup:
     async def _choose(self) -> tuple[list[Json], Json]:
         """Return the rows that the chosen model needs, and the settings of the agent loop."""
         vendors = self._vendors()
+        closed = [route for route in vendors if route_refusal(self._llm, route)]
+        vendors = {route: credentials for route, credentials in vendors.items() if route not in closed}
+        if closed:
+            self._screen.say(f"A policy does not allow {', '.join(sorted(closed))}.")
         ready = filter(self._is_ready, vendors)
         options = [
             *(Option(route, route, f"its key is in {vendors[route].sources()[0]}") for route in ready),
-            Option(_KEY, "A vendor", "with a key that you type in"),
+            *([Option(_KEY, "A vendor", "with a key that you type in")] if vendors else []),
             Option(_SERVER, "A server of your own", "Ollama, vLLM, llama.cpp, LM Studio…"),
             Option(_EMBEDDED, "A small model in this process", "no key; a download of a few GB"),
         ]

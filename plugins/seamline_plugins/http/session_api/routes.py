@@ -1,6 +1,6 @@
 """The routes of the session API. docs/server.md describes them."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import asdict
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -193,7 +193,8 @@ def _apply_choice(dialogue: Dialogue, choice: _ModelChoice) -> None:
             dialogue.choose_thinking(choice.thinking)
     except SeamlineError:  # Apply both choices or neither.
         dialogue.model = before[0]
-        dialogue.choose_thinking(before[1])
+        with suppress(SeamlineError):  # A model that a policy has since closed has no levels.
+            dialogue.choose_thinking(before[1])
         raise
 
 
