@@ -12,7 +12,7 @@ from seamline._util import logger
 from seamline._util.errors import CompositionError
 
 if TYPE_CHECKING:
-    from seamline.cli.trust.review import Review
+    from seamline.cli.commands.trust.review import Review
 
 
 class FaceRunner:
@@ -45,7 +45,7 @@ class FaceRunner:
     async def _ask_on_terminal(self, tree: Tree) -> Tree:
         """Return the tree to run. If nobody can be asked, or the user quits, that tree still has its problem."""
         while tree.untrusted and tree.ask_trust and os.isatty(0) and os.isatty(2):
-            from seamline.cli.trust.terminal import ask_before_run
+            from seamline.cli.commands.trust.terminal import ask_before_run
 
             review = self._review(tree.untrusted.notice)
             answer = await ask_before_run(review, tree.untrusted.can_run_without)
@@ -77,7 +77,7 @@ class FaceRunner:
         )
 
     def _review(self, notice: str) -> "Review":
-        from seamline.cli.trust.review import Review
+        from seamline.cli.commands.trust.review import Review
 
         try:
             return Review(_project(), self._flags, notice)

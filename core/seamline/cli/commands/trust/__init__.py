@@ -8,9 +8,9 @@ from seamline._harness.flags import Flags
 from seamline._harness.project import FILE, Project
 from seamline._util.errors import SeamlineError
 from seamline.cli import process
+from seamline.cli.commands.trust.review import Review
+from seamline.cli.commands.trust.terminal import print_review, read_answer
 from seamline.cli.options import Parser, read_flags
-from seamline.cli.trust.review import Review
-from seamline.cli.trust.terminal import print_review, read_answer
 
 
 def main(argv: list[str]) -> int:

@@ -8,7 +8,7 @@ import textwrap
 from typing import Literal, TextIO
 
 from seamline._util.terminal import Colours, Style
-from seamline.cli.trust.review import Review
+from seamline.cli.commands.trust.review import Review
 
 IDLE_SECONDS = 0.5  # A question takes an answer only after the keyboard has been idle for this long.
 MIN_WIDTH = 20
