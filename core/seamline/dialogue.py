@@ -17,7 +17,7 @@ from seamline.slash import Prompt, Typed
 from seamline.text import one_line, well_formed
 from seamline.user import Display, Question
 
-__all__ = ["INJECT", "Dialogue", "Failure", "ProjectReview", "Status", "usable_models"]
+__all__ = ["INJECT", "Dialogue", "Failure", "ProjectReview", "Status", "route_refusal", "usable_models"]
 
 INJECT = ["agent", "sessions", "llm", "slash"]  # The seams that a face must inject to use `Dialogue`.
 MAX_QUEUED = 100
