@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, get_args
 from seamline._context import Context, ProjectReview
 from seamline._util import event_types, logger
 from seamline._util.errors import SeamlineError
-from seamline.llm import Llm, Request, Thinking
+from seamline.llm import Request, Thinking
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
 from seamline.text import one_line, well_formed
 from seamline.user import Display, Question
 
-__all__ = ["INJECT", "Dialogue", "Failure", "ProjectReview", "Status", "route_refusal", "usable_models"]
+__all__ = ["INJECT", "Dialogue", "Failure", "ProjectReview", "Status", "usable_models"]
 
 INJECT = ["agent", "sessions", "llm", "slash"]  # The seams that a face must inject to use `Dialogue`.
 MAX_QUEUED = 100
@@ -42,22 +42,12 @@ class Failure(NamedTuple):
     text: str  # The user's message, if it was refused and so is not in the log.
 
 
-def route_refusal(llm: Llm, route: str) -> str | None:
-    """Return why a policy closes the route, or None. Unlike a missing key, the user cannot mend this."""
-    try:
-        if route in llm.routes:
-            llm.resolve(f"{route}/any")
-    except SeamlineError as error:
-        return error.message if error.code == "DENIED" else None
-    return None
-
-
 def usable_models(ctx: Context) -> list[str]:
     """Return the `route/id` of each catalog model that the agent could use now. `ctx` needs `agent` and `llm`."""
 
     def is_usable(route: str) -> bool:
         try:
-            return not (route_refusal(ctx.llm, route) or ctx.agent.obstacle(route))
+            return not (ctx.llm.refusal(route) or ctx.agent.obstacle(route))
         except SeamlineError:  # auth.json cannot be read. A turn on that route will report it.
             return False
 
@@ -189,7 +179,7 @@ class Dialogue:
         """Use this model from the next turn on. The thinking level is reset if the model lacks that level."""
         request = self._ctx.agent.request(self.session, name)
         found = f"{request.route}/{request.model}"
-        if refusal := route_refusal(self._ctx.llm, request.route):  # An agent that has workers accepts any route.
+        if refusal := self._ctx.llm.refusal(request.route):  # An agent that has workers accepts any route.
             raise SeamlineError("DENIED", refusal)
         if obstacle := self._obstacle(request):
             if name != found:  # The route was inferred from the model's name.

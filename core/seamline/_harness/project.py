@@ -21,7 +21,11 @@ ADVICE = "To review it and trust it, run: seamline trust. To go without it, add 
 
 
 class Untrusted(Exception):
-    """Stops a composition before it imports a file that the user has not trusted. The argument says what is new."""
+    """Stops a composition before it imports a file that the user has not trusted."""
+
+    def __init__(self, profile: Path, reason: str) -> None:
+        super().__init__(reason)
+        self.profile = profile
 
 
 class Project:
@@ -50,30 +54,27 @@ class Project:
     def check(self, named: Iterable[Path] = ()) -> None:
         """Raise `Untrusted` unless each recorded file is unchanged, and each of `named` is recorded."""
         if self.gone:
-            raise Untrusted("is gone, although you trusted it")
+            raise Untrusted(self.gone[0], "is gone, although you trusted it")
         recorded: dict[str, str | None] = {}
         for file in self.files:
             if not (record := _read_record(file)):
-                raise Untrusted("is not trusted yet")
+                raise Untrusted(file, "is not trusted yet")
             recorded |= record
-        changed = [Path(path) for path, digest in recorded.items() if digest_of(Path(path)) != digest]
-        changed += [path for path in named if str(path) not in recorded]
-        if changed:
-            name = os.path.relpath(changed[0], self.workspace)
-            raise Untrusted(
-                "has changed since you trusted it"
-                if changed[0] in self.files
-                else f"names {name}, which has changed since you trusted the profile"
-            )
+        changed = next((Path(path) for path, digest in recorded.items() if digest_of(Path(path)) != digest), None)
+        if changed and changed in self.files:
+            raise Untrusted(changed, "has changed since you trusted it")
+        if path := changed or next((path for path in named if str(path) not in recorded), None):
+            news = "has changed since you trusted it" if changed else "you have not trusted yet"
+            raise Untrusted(self.files[-1], f"names {os.path.relpath(path, self.workspace)}, which {news}")
 
     def trust(self, digests: dict[Path, str | None]) -> None:
-        """Record these files. Unchanged files stay in the record, since a run in another folder may name them."""
+        """Record these files. If no recorded file has changed, the others stay: a run elsewhere may name them."""
         for file in self.files:
-            kept = {path: digest for path, digest in _read_record(file).items() if digest_of(Path(path)) == digest}
-            files = kept | {str(path): digest for path, digest in digests.items()}
-            write_privately(
-                _record_path(file), to_json({"format": FORMAT, "profile": str(file), "files": files}) + b"\n"
-            )
+            old = _read_record(file)
+            is_current = all(digest_of(Path(path)) == digest for path, digest in old.items())
+            files = (old if is_current else {}) | {str(path): digest for path, digest in digests.items()}
+            record = {"format": FORMAT, "profile": str(file), "files": files}
+            write_privately(_record_path(file), to_json(record) + b"\n")
         self.forget(self.gone)
 
     def forget(self, files: Iterable[Path]) -> None:
@@ -97,7 +98,7 @@ class Project:
         return [file for file in normal if file.is_relative_to(top) and not os.path.isdir(file)]
 
     def report(self, reason: Untrusted, profile: Profile) -> UntrustedProject:
-        label = os.path.relpath([*self.gone, *self.files][0], self.workspace)
+        label = os.path.relpath(reason.profile, self.workspace)
         untrusted = UntrustedProject(f"This project's profile, {label}, {reason}.", not profile.problems)
         profile.problems.clear()  # The lack of the project's rows may have caused them.
         profile.problems.add(Origin(label), f"this project's profile {reason}. {ADVICE}")

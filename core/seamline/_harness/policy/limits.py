@@ -28,7 +28,8 @@ def enforce(policies: list[Policy], tree: Tree) -> None:
             if key == "routes":
                 closed.setdefault(power.target, f'{where} does not allow the route "{power.target}" {power.where}')
             origin = Origin(power.gate_origin if key == "routes" else power.origin)
-            if (key != "routes" or power.gate == "unasked") and (where, origin) not in reported:
+            is_breach = key != "routes" or (power.gate == "unasked" and not _is_replaceable(power, tree))
+            if is_breach and (where, origin) not in reported:
                 reported.add((where, origin))
                 tree.profile.problems.add(origin, f"{describe(power)}, which {where} does not allow. {advice}")
     claims = {name[:-1]: refusal for name, refusal in closed.items() if name.endswith("*")}
@@ -39,6 +40,11 @@ def enforce(policies: list[Policy], tree: Tree) -> None:
     for registry in tree.registries.values():
         if registry.key == "llm":
             registry.refusal = route_refusal
+
+
+def _is_replaceable(route: Power, tree: Tree) -> bool:
+    """Whether the route is only the shipped default's, in a face where the user can still choose a model."""
+    return bool(tree.ask_trust) and tree.profile.sources.is_base(Origin(route.gate_origin.rpartition(":")[0]))
 
 
 def _breaches(config: Config, powers: list[Power], tree: Tree) -> Iterator[tuple[str, Power, str]]:

@@ -1,15 +1,14 @@
 """The table of powers, which `seamline reach` prints and the dump ends with."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from seamline._harness.reach.words import join, place_of, target_of
 from seamline._kernel.powers import Power, Region
-from seamline._util.terminal import Colours, Line, Style, table
+from seamline._util.terminal import MAX_COLUMN_WIDTH, Colours, Line, Style, table
 from seamline.powers import COMMANDS, FILE_TOOLS, PROGRAMS
-
-MAX_NAMES = 3  # Of the shipped targets in one line. The others are counted.
 
 
 def as_json(power: Power) -> dict[str, Any]:
@@ -31,29 +30,36 @@ def as_text(powers: Iterable[Power], colours: Colours, *, unfold: bool = False) 
 
 
 def lines(powers: Iterable[Power], *, unfold: bool = False) -> Iterator[Line]:
-    """Yield the table's lines. Unless `unfold`, the powers that one shipped profile gives share a line."""
-    users = defaultdict[tuple[str, ...], list[Power]](list)
+    """Yield the table's lines. Unless `unfold`, similar powers of one shipped profile share a line."""
+    users = defaultdict[tuple[str, ...], list[Power]](list)  # Powers that differ only in who has them.
     for power in powers:
-        if unfold or not (power.kind == "variable" and power.through == "llm" and power.origin.startswith("shipped/")):
+        is_usual_key = power.kind == "variable" and power.through == "llm" and power.origin.startswith("shipped/")
+        if unfold or not is_usual_key:
             users[power.kind, target_of(power), place_of(power), power.gate, _origin(power)].append(power)
     groups = defaultdict[tuple[str, ...], list[list[Power]]](list)
     for (kind, target, place, gate, origin), same in users.items():
         who = join([each.by for each in same if each.by in (COMMANDS, PROGRAMS, FILE_TOOLS)])
-        if unfold or not all(part.startswith(("shipped/", "--")) for part in origin.split(", ")):
+        if unfold or not all(part.startswith(("shipped/", "--approve")) for part in origin.split(", ")):
             groups[kind, gate, who, origin, place, target].append(same)
         else:
             is_route = same[0].through == "llm" and gate == "asks"
-            groups[kind, gate, who, origin.partition(":")[0] if is_route else origin, place * (not is_route)].append(
-                same
-            )
-    for (kind, gate, who, origin, place, *_), group in groups.items():
+            groups[kind, gate, who, re.sub(r":\d+", "", origin), "" if is_route else place].append(same)
+    for (kind, gate, who, files, place, *_), group in groups.items():
         first = [same[0] for same in group]
-        if len(group) == 1:
-            origin, place = _origin(first[0]), place_of(first[0])
-        limit = None if kind == "tool" and len(group) <= 2 * MAX_NAMES else MAX_NAMES
-        targets = join([_target(power) for power in first], limit)
+        origin = _origin(first[0]) if len(set(map(_origin, first))) == 1 else files
+        place = place_of(first[0]) if len(group) == 1 else place
         who = who or join([each.by for same in group for each in same if kind not in ("code", "model")], 1)
-        yield _style(gate, origin), [kind, ", ".join(filter(None, [targets, place])), who, gate, origin]
+        yield _style(gate, origin), [kind, _fit(list(map(_target, first)), place), who, gate, origin]
+
+
+def _fit(targets: list[str], place: str) -> str:
+    """Name as many targets as fit the column, and count the others."""
+    cells = (", ".join(filter(None, [join(targets, limit), place])) for limit in range(len(targets), 0, -1))
+    shortest = ""
+    for shortest in cells:
+        if len(shortest) <= MAX_COLUMN_WIDTH:
+            break
+    return shortest
 
 
 def _target(power: Power) -> str:

@@ -10,7 +10,6 @@ import httpx
 from seamline import SeamlineError, defaults, require_extra
 from seamline._util import Json
 from seamline.auth import Credentials, store_key
-from seamline.dialogue import route_refusal
 from seamline.llm import Llm, Model
 from seamline.text import one_line
 from seamline.wire import USER_AGENT
@@ -44,7 +43,7 @@ class Setup:
     async def _choose(self) -> tuple[list[Json], Json]:
         """Return the rows that the chosen model needs, and the settings of the agent loop."""
         vendors = self._vendors()
-        closed = [route for route in vendors if route_refusal(self._llm, route)]
+        closed = [route for route in vendors if self._llm.refusal(route)]
         vendors = {route: credentials for route, credentials in vendors.items() if route not in closed}
         if closed:
             self._screen.say(f"A policy does not allow {', '.join(sorted(closed))}.")

@@ -11,6 +11,7 @@ from seamline import Context, Finding, Invocation, SeamlineError, hookimpl, requ
 from seamline._util import logger
 from seamline.serving import ListenConfig, serve
 from seamline.sessions import Session
+from seamline_plugins.faces.server.powers import server_powers
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -37,6 +38,7 @@ class _Entrance(NamedTuple):
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("server", "starlette", "uvicorn")
+    ctx.declare_powers(lambda: server_powers(config, config.hosts))
 
     async def run(invocation: Invocation) -> int:
         from seamline_plugins.faces.server.app import build_app

@@ -38,3 +38,9 @@ def test_a_server_that_the_policy_does_not_list_leaves_the_model_alone(box, star
     assert "openai/chosen" in chat.window.rpartition("\n")[2]
     assert defaults.path().exists() == ("Saved as the default, but" in chat.text) == bool(flags)
     assert "default model is now" not in chat.text
+
+
+def test_the_first_run_is_reached_although_the_shipped_model_is_closed(box, start):
+    box.env["ANTHROPIC_API_KEY"] = "a-key-for-the-test"
+    chat = start(*only_routes(box, "anthropic")).asks("Where should the model come from?")
+    chat.press(ENTER).asks("Which model?").send("claude-haiku-4-5").sees("The default model is now anthropic/")

@@ -100,8 +100,8 @@ def test_a_server_with_no_page_asks_on_its_terminal(box, asked):
 
 
 def test_going_without_is_not_offered_if_a_policy_needs_the_project(box, start):
-    box.write(PROFILE, "extends: mock")
-    flags = "--profile", "web", "--set", "server.port=0", "--policy", str(box.write("policy.yaml", "routes: [mock]"))
+    box.write(PROFILE, "plugins: [{id: approvals, config: {mode: none}}]")  # No command can then run.
+    flags = "--profile", "web", "--set", "server.port=0", "--policy", str(box.write("policy.yaml", "confined: true"))
     assert "seamline trust" in box.run(*flags, status=2).stderr
     terminal = prompts(prompts(start(*flags), 1).press("w" + ENTER), 2)
     assert "Go without" not in terminal.text
