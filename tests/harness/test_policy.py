@@ -49,7 +49,7 @@ def test_a_breach_names_the_profiles_line_and_the_policys(text, keywords, said):
         ("confined: true", {"approve": "none"}),
         ("{confined: false, network: true}", {}),
         ("routes: [open*]", {}),
-        ("", {}),
+        ("{}", {}),
     ],
 )
 def test_a_profile_within_the_policy_starts(text, keywords):
@@ -102,6 +102,7 @@ def test_every_source_of_policies_holds_at_once(box, monkeypatch):
         ("deny: {comand: [rm]}", 'deny.comand: there is no such setting. Did you mean "command"?'),
         ("deny: {command: ['a; b']}", "a rule is the first words of one command"),
         ("deny: [rm]", "should be a mapping"),
+        ("# Nothing is left.", "policy.yaml: this policy is empty"),
         ("- confined", "a policy is a mapping"),
         ("confined: [", "invalid YAML"),
         ("confined: true\nconfined: false", "is already set at policy.yaml:1"),

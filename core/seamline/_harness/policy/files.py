@@ -57,14 +57,18 @@ def read_policies(files: Sequence[tuple[str, str]], profile: Profile, secrets: S
         sources.named.append(file)
         label = sources.label(Path(os.path.normpath(file)))
         sources.policies[label] = f"--policy {label}" if named_by == "--policy" else label, os.path.realpath(file)
+        known = len(profile.problems)
         try:
             with file.open("rb") as stream:
-                node = parse(stream.read(MAX_BYTES + 1), label, profile.problems) or Node({}, Origin(label))
+                node = parse(stream.read(MAX_BYTES + 1), label, profile.problems)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
             profile.problems.add(Origin(named_by), f"cannot read the policy {label}: {cause}. Check the path.")
             continue
-        if not isinstance(node.value, dict):
+        if node is None:  # A failed copy leaves an empty file, which must not lift every limit.
+            if len(profile.problems) == known:
+                profile.problems.add(Origin(label), "this policy is empty. For a policy with no limits, write {}.")
+        elif not isinstance(node.value, dict):
             profile.problems.add(node.origin, 'a policy is a mapping, with lines such as "confined: true".')
         elif not (flaws := list(_find_flaws(node))):
             config = settings.validate(Row("policy", node.origin), node, Config, profile, secrets)

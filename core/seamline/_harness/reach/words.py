@@ -48,6 +48,8 @@ def sentence(power: Power) -> Sentence:
         name += " (with private files)" if os.path.isdir(os.path.expanduser(target_of(power))) else ""
     if power.kind == "model":
         return Sentence("data", "go to", f"the model route {name}" if power.through else name, place_of(power))
+    if power.kind == "tool" and name.startswith("subagent__") and not power.is_final:
+        return Sentence("the model", "hand a task to", name.removeprefix("subagent__"), "")
     if power.kind == "code":
         return Sentence("Seamline", "run", name, place_of(power))
     if power.kind == "tool" or (power.by == COMMANDS and power.kind == "command"):

@@ -19,8 +19,17 @@ class Entry(NamedTuple):
 
 
 def sentences(changes: list[Change]) -> Iterator[Entry]:
-    """Yield the sentences for changes of one direction."""
-    explained = [each for each in changes if not each.text]
+    """Yield the sentences for changes of one direction. Those that the user's own lines cause come first."""
+    return iter(sorted(_sentences(changes), key=lambda entry: _is_shipped(entry.origin)))
+
+
+def _sentences(changes: list[Change]) -> Iterator[Entry]:
+    # A shipped agent that comes or goes is one line. What each such agent does is in the JSON.
+    agents = {
+        each.power.target for each in changes if each.power.target.startswith("subagent__") and not each.other_gate
+    }
+    usual = {id(each) for each in changes if _is_shipped(each.origin) and agents.intersection(each.power.tools or ())}
+    explained = [each for each in changes if not each.text and id(each) not in usual]
     yield from _abilities([each for each in explained if not each.power.is_final and each.power.kind != "code"])
     yield from _denials([each for each in explained if each.power.is_final])
     yield from _code([each for each in explained if not each.power.is_final and each.power.kind == "code"])
@@ -100,4 +109,8 @@ def _code_endings(change: Change) -> tuple[str, str]:
 
 
 def _limit(origin: str) -> int | None:
-    return MAX_SHIPPED_NAMES if origin.removeprefix("was ").startswith("shipped/") else None
+    return MAX_SHIPPED_NAMES if _is_shipped(origin) else None
+
+
+def _is_shipped(origin: str) -> bool:
+    return origin.removeprefix("was ").startswith("shipped/")
