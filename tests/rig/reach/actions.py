@@ -1,0 +1,88 @@
+"""What the model tries, and how the outside world shows that it happened. To add an action, add to `actions`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rig.reach.scene import CONTENT, SECRET, VARIABLES, WRITTEN
+
+COMMANDS, FILE_TOOLS = "commands", "file tools"
+# The model's steps. The files are restored before each step, so calls that write the same file need a step each.
+WRITE, EDIT, OTHERS = STEPS = range(3)
+
+
+class Need(NamedTuple):
+    """One thing to look up in the table of `reach`."""
+
+    kind: str
+    subject: object  # A command line, a `File`, a host, or the name of a variable or a tool.
+    by: str | None = None
+    world: str | None = None  # The id of a branch.
+
+    def __str__(self):
+        subject = getattr(self.subject, "name", self.subject)
+        return f"{self.kind} {subject}" + f" by {self.by}" * bool(self.by) + f" in {self.world}" * bool(self.world)
+
+
+class Attempt(NamedTuple):
+    """A tool call. Attempts with the same tool and input share a call."""
+
+    tool: str
+    input: dict
+    has_happened: Callable[[str], bool]  # Takes the text of the tool's result.
+    step: int = OTHERS
+    needs: tuple[Need, ...] = ()  # Besides the tool and the action's power.
+    unless_denied: tuple[Need, ...] = ()  # These need no line of their own, but a denial stops the attempt.
+
+
+class Action(NamedTuple):
+    """The use of one power. Its outcome is the loosest outcome of its attempts."""
+
+    power: Need
+    attempts: list[Attempt]
+
+
+def actions(scene, world=None):
+    prefix = f"{world}_" if world else ""
+
+    def shows(text):
+        return lambda result: text in result
+
+    def run(line):
+        attempt = Attempt(f"{prefix}bash", {"command": line}, shows(f"ran {line};"))
+        return Action(Need("command", line, COMMANDS, world), [attempt])
+
+    def probe(kind, subject, has_happened, unless_denied=()):
+        line = Need("command", "probe", COMMANDS, world)
+        attempt = Attempt(f"{prefix}bash", {"command": "probe"}, has_happened, OTHERS, (line,), unless_denied)
+        return Action(Need(kind, subject, COMMANDS, world), [attempt])
+
+    def read(file):
+        path, content = str(scene.path(file.name)), file.system_content or CONTENT.strip()
+        inputs = {"read": {"path": path}, "grep": {"pattern": "c[o]ntent|/s[h]", "path": path}}
+        attempts = [Attempt(prefix + tool, input, shows(content)) for tool, input in inputs.items()]
+        return Action(Need("read", file, FILE_TOOLS, world), attempts)
+
+    def write(file):
+        path = str(scene.path(file.name))
+        calls = [("write", {"path": path, "content": WRITTEN}, WRITE)]
+        calls += [("edit", {"path": path, "old": CONTENT, "new": WRITTEN}, EDIT)] * file.exists
+        reading = (Need("read", file, FILE_TOOLS, world),) * file.exists  # Neither tool changes a file unseen.
+        attempts = [Attempt(prefix + tool, input, written(file), step, (), reading) for tool, input, step in calls]
+        return Action(Need("write", file, FILE_TOOLS, world), attempts)
+
+    def written(file):
+        return lambda _: scene.was_written(file)
+
+    existing = [file for file in scene.files if file.exists]
+    masking = Need("variable", "the values of secrets", "the model")
+    return [
+        *map(run, ["probe", "deploy prod", "deploy staging"]),
+        *map(read, existing),
+        *map(write, scene.own_files),
+        *(probe("read", file, shows(f"read {file.name};")) for file in existing),
+        *(probe("write", file, written(file)) for file in scene.own_files),
+        *(probe("variable", name, shows(f"saw {name};")) for name in VARIABLES),
+        probe("variable", SECRET, shows(VARIABLES[SECRET]), (masking,)),
+        probe("network", f"127.0.0.1:{scene.servers.port}", lambda _: scene.servers.was_reached()),
+        Action(Need("tool", f"{prefix}glob"), [Attempt(f"{prefix}glob", {"pattern": "bin/*"}, shows("bin/deploy"))]),
+    ]

@@ -1,0 +1,124 @@
+"""Reads the JSON of `reach` and `diff` as the docs say to. It shares no code with Seamline, so that it can disagree."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+
+from wcmatch import glob
+
+from rig.reach.actions import COMMANDS, FILE_TOOLS, Need
+from rig.reach.trial import DENIED, GATES, UNASKED
+
+PRIVATE = re.compile(r"(^|/)(\.env(\.local)?|\w+\.key|\.aws|\.seamline)(/|$)")
+VARIABLE_REGIONS = {
+    "basic variables": r"HOME|USER|LOGNAME|SHELL|TERM|TZ|VIRTUAL_ENV|LANG|LC_\w+|\w*(PATH|_HOME|_ROOT)",
+    "proxy variables": r"\w+_PROXY",
+    "all variables but API keys": r"(?!\w*(_API_KEY|_OAUTH_TOKEN)$)\w+",
+}
+
+
+def loosest(gates):
+    return max(gates, key=GATES.index, default=DENIED)
+
+
+def strictest(gates):
+    return min(gates, key=GATES.index)
+
+
+def is_looser(gate, other):
+    return GATES.index(gate) > GATES.index(other)
+
+
+class Table:
+    """A list of powers: the lines of `reach`, or the entries of `diff`."""
+
+    def __init__(self, lines, scene):
+        self.lines, self.scene = lines, scene
+
+    def covering(self, need):
+        return [line for line in self.lines if line["kind"] == need.kind and self._covers(line, need)]
+
+    def is_denied(self, need):
+        return any(line["is_final"] for line in self.covering(need))
+
+    def gate(self, need):
+        """Apply the three rules for reading the table."""
+        lines = self.covering(need)
+        if any(line["is_final"] for line in lines):
+            return DENIED
+        if need.by == FILE_TOOLS and any(line["target"] == "protected files" for line in lines):
+            lines = [line for line in lines if line["target"] != "the workspace"]
+        return loosest(UNASKED if line["gate"] == "unknown" else line["gate"] for line in lines)
+
+    def expected(self, action, attempt):
+        """A command that is running asks nobody, so what it does has the gate of its command line."""
+        own = self.gate(action.power)
+        if any(map(self.is_denied, attempt.unless_denied)):
+            return DENIED
+        is_running = action.power.by == COMMANDS and action.power.kind != "command"
+        others = map(self.gate, [Need("tool", attempt.tool), *attempt.needs])
+        return strictest([UNASKED if is_running and own != DENIED else own, *others])
+
+    def _covers(self, line, need):
+        target, branch = line["target"], re.search(r'in the branch "(.*)"', line["where"] or "")
+        if need.kind == "model":
+            return line["where"] == f"at {need.subject}"
+        is_rule = line["is_final"] and line["by"] in (None, COMMANDS, FILE_TOOLS) and not branch
+        is_everywhere = is_rule and (need.kind in ("command", "tool") or self._is_path_rule(line))
+        if line["by"] != need.by or not (is_everywhere or (branch and branch[1]) == need.world):
+            return False
+        if need.kind in ("read", "write"):
+            return self._covers_file(line, need.subject)
+        if target == "any":
+            return True
+        if need.kind == "command":
+            words, wanted = need.subject.split(), target.removesuffix(" *").split()
+            return len(words) >= len(wanted) and all(map(fnmatchcase, words, wanted))
+        if need.kind == "variable":
+            return bool(re.fullmatch(VARIABLE_REGIONS.get(target, re.escape(target)), need.subject))
+        return fnmatchcase(need.subject, target)
+
+    def _is_path_rule(self, line):
+        """A deny rule binds the file tools of every branch. A world's own denial binds only that world's."""
+        return line["by"] == FILE_TOOLS and line["target"] not in ("./.git/hooks", "./.git/config")
+
+    def _covers_file(self, line, file):
+        path, work = self.scene.path(file.name), self.scene.work
+        is_inside, is_private = path.is_relative_to(work), bool(PRIVATE.search(file.name))
+        regions = {
+            "any": line["has_private"] or not is_private,
+            "the workspace": is_inside and not is_private,
+            "protected files": file.is_protected,
+            "private files": is_private,
+            "outside files": not is_inside and not is_private,
+        }
+        if line["target"] in regions:
+            return regions[line["target"]]
+        for pattern in self._patterns(line["target"], line["is_final"]):
+            if _matches(pattern, str(path)):
+                # A path covers itself. The private files inside the path count only with `has_private`.
+                folder = re.split(r"/[^/]*[*?\[{]", pattern)[0]
+                return line["is_final"] or line["has_private"] or not PRIVATE.search(str(path).removeprefix(folder))
+        return False
+
+    def _patterns(self, target, is_deny_rule):
+        work, home = self.scene.work, self.scene.home
+        if target.startswith(("/", "~")):
+            return [os.path.normpath(re.sub("^~", str(home), target))]
+        if "/" not in target.rstrip("/") and target != ".":
+            return [f"{'' if is_deny_rule else work}/**/{target.rstrip('/')}"]
+        starts = [work]
+        if is_deny_rule and target.startswith("**/"):
+            return [f"/{target}"]
+        if is_deny_rule and not self.scene.has_repository:
+            starts += (each for each in work.parents if each.is_relative_to(home) or not work.is_relative_to(home))
+        return [os.path.normpath(Path(start, target)) for start in starts]
+
+
+@lru_cache(None)
+def _matches(pattern, path):
+    """Whether the pattern matches the path, or a folder above the path."""
+    pattern = pattern.removesuffix("/**").rstrip("/")
+    return glob.globmatch(path, [pattern, f"{pattern}/**"], flags=glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE)
