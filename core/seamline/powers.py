@@ -9,9 +9,10 @@ import posixpath
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import takewhile
 from typing import get_args
 from urllib.parse import urlsplit
 
@@ -28,6 +29,12 @@ LOCAL = "on this machine"
 PATHS: tuple[Kind, ...] = ("read", "write")
 _WILDCARD = r"[*?\[{\\]"
 _LOOPBACK = "localhost", "127.0.0.1", "::1"
+_IN_FOLDER = "in ./"  # Starts the `where` of a region that is limited to one folder of the workspace.
+_VARIABLE_NAMES: dict[str, str] = {  # A test keeps these the same as the names that the sandbox passes on.
+    Region.BASIC_VARIABLES: r"HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|VIRTUAL_ENV|\w*PATH|\w+_(HOME|ROOT)"
+    r"|EMAIL|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)",
+    Region.PROXY_VARIABLES: r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)",
+}
 
 
 def file_powers(where: str = "") -> list[Power]:
@@ -58,6 +65,11 @@ def escape_path(path: os.PathLike[str] | str) -> str:
     return re.sub(_WILDCARD, r"\\\g<0>", os.fspath(path))
 
 
+def in_folder(folder: os.PathLike[str] | str) -> str:
+    """Return the `where` that limits a region of the workspace to a folder, which is relative to the workspace."""
+    return _IN_FOLDER + os.fspath(folder)
+
+
 def rank(gate: Gate) -> int:
     """Return a number that is higher for a looser gate."""
     return get_args(Gate).index(gate)
@@ -65,20 +77,18 @@ def rank(gate: Gate) -> int:
 
 def covers(wide: Power, narrow: Power) -> bool:
     """Whether the target of `wide` includes all of the target of `narrow`. Both have the same kind."""
-    is_rule = wide.gate == "denied" or wide.through == "sessions"
     if wide.target is Region.ANY:
         return True
     if wide.kind in PATHS:
-        return _covers_path(wide, narrow, has_private=wide.has_private or is_rule)
+        return _covers_path(wide, narrow)
+    if wide.kind == "command" and not isinstance(narrow.target, Region):
+        return _covers_command(wide, narrow)
     if wide.target == narrow.target:
         return wide.fingerprint == narrow.fingerprint
-    if wide.target is Region.MOST_VARIABLES:
-        return bool(without_credentials({narrow.target: ""})) and narrow.target is not Region.ANY
+    if wide.kind == "variable":
+        return _covers_variable(wide.target, narrow.target)
     if isinstance(narrow.target, Region):  # An allow rule, even "*", covers only plain command lines.
         return wide.target == "*" and wide.gate == "denied"
-    if wide.kind == "command":
-        outer, inner = _words(wide.target), _words(narrow.target)
-        return len(outer) <= len(inner) and all(map(_covers_name, outer, inner))
     if wide.kind == "network":
         host = narrow.target.removeprefix("http://")
         names = host, re.sub(r":\d+$", "", host)
@@ -88,6 +98,8 @@ def covers(wide: Power, narrow: Power) -> bool:
 
 def overlaps(one: Power, other: Power) -> bool:
     """Whether the two targets may have something in common. Both have the same kind."""
+    if "denied" in (one.gate, other.gate) and one.kind in (*PATHS, "command"):
+        return True  # A deny rule matches loosely: through a link, from a folder above, or after `sudo`.
     if covers(one, other) or covers(other, one):
         return True
     if one.kind in PATHS:
@@ -97,38 +109,93 @@ def overlaps(one: Power, other: Power) -> bool:
     return one.kind in ("tool", "network") and _overlaps_name(one.target, other.target)
 
 
+def allowed_targets(rule: Power, power: Power) -> list[str]:
+    """Return targets for the part of `power` that an allow rule matches. That part may be less than the rule."""
+    if not overlaps(rule, power) or _allows_nothing(rule):
+        return []
+    # On a whole machine, the rule opens all that it names, whichever region that is in.
+    is_bounded = power.kind in PATHS and (power.confined or not isinstance(power.target, Region))
+    folder = _folder_of(power) if is_bounded else None
+    if folder and rule.target.startswith("../") and _is_inside(folder, rule.workspace):
+        return []
+    if folder is None or _is_inside(_fixed_folder(rule), folder) or re.search(r"\{[^}]*/", rule.target):
+        return [rule.target]
+    start = escape_path(folder)
+    inner = (posixpath.join(start, *rest) for rest in _globs_below(_absolute(rule), folder))
+    return [each for each in inner if power.has_private or not _has_private_name(each, start)]
+
+
 class PowerIndex:
-    """Finds the powers that cover a power, without comparing it with every plain name or path."""
+    """Finds the powers that cover a power. It compares only the powers whose targets have the right plain text."""
 
     def __init__(self, powers: Iterable[Power]) -> None:
-        self._by_start = defaultdict[tuple[str, ...], list[Power]](list)
+        self._powers = defaultdict[tuple[str, ...], dict[str, list[Power]]](dict)  # By start, and then by ending.
         for power in powers:
-            self._by_start[_literal_start(power)].append(power)
+            start = () if _may_match_anywhere(power) else _plain_start(power)
+            self._powers[power.kind, *start].setdefault(_plain_ending(power), []).append(power)
 
     def covering(self, power: Power) -> Iterator[Power]:
-        start = _literal_start(power)
-        for length in range(1, len(start) + 1):
-            yield from (each for each in self._by_start.get(start[:length], ()) if covers(each, power))
+        start = _plain_start(power)
+        names = (*start, _trim(power.target)) if power.kind in PATHS else ()
+        endings = ["", *dict.fromkeys(name[at:] for name in names for at in range(len(name)))]
+        for length in range(len(start) + 1):
+            if by_ending := self._powers.get((power.kind, *start[:length])):
+                yield from (each for ending in endings for each in by_ending.get(ending, ()) if covers(each, power))
 
 
-def _literal_start(power: Power) -> tuple[str, ...]:
-    """Return the kind, and the folders or words of the target up to the first wildcard."""
-    if isinstance(power.target, Region) or power.kind == "network":
-        return (power.kind,)
+def _may_match_anywhere(power: Power) -> bool:
+    if isinstance(power.target, Region):
+        return True
+    if power.kind == "command":  # A rule for the folder of a program says nothing about the program's name.
+        return "/" in "".join(_words(power.target)[:1])
+    return power.kind == "network" or (power.kind in PATHS and _is_denied_anywhere(power))
+
+
+def _plain_start(power: Power) -> list[str]:
+    """Return the folders, or the characters, of the target up to the first wildcard."""
     if power.kind in PATHS:
-        is_anywhere = power.gate == "denied" and _is_bare_name(power.target)
-        return power.kind, *filter(None, [] if is_anywhere else _fixed_folder(_absolute(power)).split("/"))
-    words = _words(power.target) if power.kind == "command" else [power.target]
-    return power.kind, *words[: next((at for at, word in enumerate(words) if re.search(_WILDCARD, word)), None)]
+        return list(filter(None, (_folder_of(power) or "").split("/")))
+    words = _words(power.target, is_denied=True) if power.kind == "command" else [power.target]
+    return list(re.split(_WILDCARD, " ".join(words))[0])
 
 
-@lru_cache(4096)
-def _words(command: str) -> list[str]:
+def _plain_ending(power: Power) -> str:
+    """Return the text with which a name on each path that the target matches must end."""
+    if power.kind not in PATHS or isinstance(power.target, Region) or power.target.endswith("."):
+        return ""
+    is_pattern = _is_bare_name(power.target) or re.search(_WILDCARD, _trim(power.target))
+    return re.split(r"[*?\]}\\/]", _trim(power.target))[-1] if is_pattern else ""
+
+
+@lru_cache(1 << 16)
+def _words(command: str, *, is_denied: bool = False) -> tuple[str, ...]:
+    """Return the words of a rule. A deny rule applies to a program in any folder."""
     try:
         words = shlex.split(command)
     except ValueError:
-        return [command]
-    return words[:-1] if words[1:] and words[-1] == "*" else words
+        return (command,)
+    words = words[:-1] if words[1:] and words[-1] == "*" else words
+    return (*map(posixpath.basename, words[:1]), *words[1:]) if is_denied else tuple(words)
+
+
+def _covers_command(wide: Power, narrow: Power) -> bool:
+    outer, inner = (_words(each.target, is_denied=wide.gate == "denied") for each in (wide, narrow))
+    # In an allow rule, a wildcard also matches a slash, and so a program of any name.
+    has_any_name = narrow.gate != "denied" and re.search(_WILDCARD, "".join(inner[:1]))
+    if wide.gate == "denied" and has_any_name and outer[:1] != ("*",):
+        return False
+    # In a deny rule, a flag may come anywhere, so it does not hold the place of another rule's word.
+    has_free_flag = narrow.gate == "denied" and any(
+        word.startswith("-") and word != glob for glob, word in zip(outer, inner, strict=False)
+    )
+    return len(outer) <= len(inner) and all(map(_covers_name, outer, inner)) and not has_free_flag
+
+
+def _covers_variable(wide: str, narrow: str) -> bool:
+    if narrow is Region.ANY or not without_credentials({narrow: ""}):
+        return False
+    names = _VARIABLE_NAMES.get(wide)
+    return wide is Region.MOST_VARIABLES or bool(names and re.fullmatch(names, narrow))
 
 
 def _covers_name(wide: str, narrow: str) -> bool:
@@ -146,46 +213,105 @@ def _overlaps_name(one: str, other: str) -> bool:
     return first.startswith(second) or second.startswith(first)
 
 
-def _covers_path(wide: Power, narrow: Power, has_private: bool) -> bool:
+def _covers_path(wide: Power, narrow: Power) -> bool:
+    has_private = wide.has_private or wide.gate == "denied" or wide.through == "sessions"  # Rules make no exception.
     if narrow.has_private and not has_private:
         return False
-    if wide.target == narrow.target or isinstance(wide.target, Region):
+    if isinstance(wide.target, Region):
         return wide.target == narrow.target
-    outer = _absolute(wide)
-    if isinstance(narrow.target, Region):
-        is_in_workspace = narrow.target in (Region.WORKSPACE, Region.PROTECTED) and not narrow.where
-        return outer == "/" or (is_in_workspace and _is_inside(escape_path(narrow.workspace), outer))
-    inner = _fixed_folder(_absolute(narrow))
-    if wide.gate == "denied" and _is_bare_name(wide.target):  # It never matches the folders above the workspace.
+    if _is_deny_rule(narrow) and not _is_deny_rule(wide):
+        return False
+    if wide.target == narrow.target or _allows_nothing(wide):
+        return wide.target == narrow.target
+    if (outer := _absolute(wide)) == "/":
+        return has_private or not _has_private_name(_absolute(narrow), "/")
+    if _is_deny_rule(narrow) and not narrow.target.startswith("/"):
+        return _covers_deny_rule(wide.target, narrow.target)
+    if (inner := _folder_of(narrow)) is None:
+        return False
+    if wide.target.startswith("../") and wide.gate != "denied":  # Such an allow rule never leads back in.
+        relative = posixpath.relpath(inner, wide.workspace)
+        return not _is_inside(wide.workspace, inner) and _matcher(_trim(wide.target))(relative)
+    if _is_denied_anywhere(wide):  # It never matches the folders above the workspace.
         shared = posixpath.commonpath([inner, wide.workspace])
-        return _matches(f"**/{_trim(wide.target)}", posixpath.relpath(inner, shared)) and inner != shared
-    is_hidden = not has_private and _has_private_name(_absolute(narrow), _fixed_folder(outer))
-    return outer == _absolute(narrow) or (_matches(outer, inner) and not is_hidden)
+        return inner != shared and _matches(f"**/{_trim(wide.target)}", posixpath.relpath(inner, shared))
+    is_hidden = not has_private and _has_private_name(_absolute(narrow), _fixed_folder(wide))
+    return (_matches(outer, inner) and not is_hidden) or (outer == _absolute(narrow) and not _is_bare_name(wide.target))
+
+
+def _covers_deny_rule(wide: str, narrow: str) -> bool:
+    """Compare the rules as they are written, since such a rule also applies from other folders and other homes."""
+    names = _trim(narrow).removeprefix("./").removeprefix("**/").split("/")
+    plain = "/".join(takewhile(lambda name: not re.search(_WILDCARD, name), names))
+    if ".." in names or not plain:
+        return False
+    if _is_bare_name(wide):
+        return not narrow.startswith("~") and _matches(f"**/{_trim(wide)}", plain)
+    start = _trim(wide).removeprefix("./")
+    has_same_starts = not (_is_bare_name(narrow) or "**/" in narrow or re.match(f"[^/]*{_WILDCARD}", start))
+    return has_same_starts and wide != "~" and _matches(start, plain)
 
 
 def _overlaps_path(one: Power, other: Power) -> bool:
-    region, path = (one, other) if isinstance(one.target, Region) else (other, one)
-    if isinstance(path.target, Region):
-        return False
-    if region.target is Region.PRIVATE or any(each.gate == "denied" for each in (one, other)):
+    if isinstance(one.target, Region) and isinstance(other.target, Region):
+        return {one.target, other.target} == {Region.WORKSPACE, Region.PROTECTED}
+    area, path = (one, other) if isinstance(one.target, Region) else (other, one)
+    if area.target is Region.PRIVATE:
         return True
-    folder, workspace = _fixed_folder(_absolute(path)), path.workspace
-    if isinstance(region.target, Region):
-        is_inside = _is_inside(folder, workspace)
-        is_there = not is_inside if region.target is Region.OUTSIDE else is_inside or _is_inside(workspace, folder)
-        return is_there and not _has_private_name(_absolute(path), workspace)
-    second = _fixed_folder(_absolute(region))
-    has_wildcard = any(re.search(_WILDCARD, _absolute(each)) for each in (one, other))
-    return has_wildcard and (_is_inside(folder, second) or _is_inside(second, folder))
+    if area.target is Region.OUTSIDE:
+        folder, is_there = path.workspace, not _is_inside(_fixed_folder(path), path.workspace)
+    else:
+        folder = _folder_of(area) or area.workspace
+        is_there = _is_inside(_fixed_folder(path), folder) or _is_inside(folder, _fixed_folder(path))
+    if isinstance(area.target, Region):
+        return is_there and not _has_private_name(_absolute(path), escape_path(path.workspace))
+    return is_there and any(_fixed_folder(each) != _unescape(_absolute(each)) for each in (one, other))
+
+
+def _folder_of(power: Power) -> str | None:
+    """Return the folder or file of this machine that holds all of a power's files, if there is one."""
+    if not isinstance(power.target, Region):
+        return _fixed_folder(power)
+    if power.target not in (Region.WORKSPACE, Region.PROTECTED):
+        return None
+    if power.where.startswith(_IN_FOLDER):
+        return posixpath.join(power.workspace, power.where.removeprefix(_IN_FOLDER))
+    return power.workspace if power.confined or not power.where else None
+
+
+def _globs_below(glob: str, folder: str) -> list[list[str]]:
+    """Return the names of each glob that, relative to the folder, matches what `glob` matches in that folder."""
+    names, places = glob.split("/")[1:], {0}  # Each place is how many of the names have been matched.
+    for part in filter(None, folder.split("/")):
+        places |= {at + 1 for at in places if names[at : at + 1] == ["**"]}
+        if len(names) in places:
+            return [[]]
+        places = {at + (names[at] != "**") for at in places if glob_matcher(names[at])(part)}
+    return [names[at:] for at in sorted(places)]
 
 
 def _absolute(power: Power) -> str:
     """Return the target as an absolute glob. As in a rule, a name with no slash matches at any depth."""
-    path = _trim(os.path.expanduser(power.target))
+    if isinstance(power.target, Region):
+        return escape_path(power.workspace)
     if power.target.startswith(("/", "~")):
-        return path or "/"
+        return posixpath.normpath(_trim(os.path.expanduser(power.target)) or "/")
+    path = _trim(power.target)
     inner = f"**/{path}" if _is_bare_name(power.target) else path
     return posixpath.normpath(posixpath.join(escape_path(power.workspace), inner))
+
+
+def _is_deny_rule(power: Power) -> bool:
+    return power.gate == "denied" and power.through == "sessions"
+
+
+def _allows_nothing(power: Power) -> bool:
+    """An allow rule for the workspace itself, such as `./**`, matches no file."""
+    return power.kind in PATHS and power.gate != "denied" and _trim(power.target) == "."
+
+
+def _is_denied_anywhere(power: Power) -> bool:
+    return power.gate == "denied" and not isinstance(power.target, Region) and _is_bare_name(power.target)
 
 
 def _is_bare_name(target: str) -> bool:
@@ -196,9 +322,14 @@ def _trim(glob: str) -> str:
     return glob.removesuffix("/**").rstrip("/")
 
 
-def _fixed_folder(glob: str) -> str:
-    """Return the path up to the first part that has a wildcard."""
-    return re.split(rf"/[^/]*{_WILDCARD}", glob, maxsplit=1)[0] or "/"
+def _fixed_folder(power: Power) -> str:
+    """Return the path of the target up to the first name that has a wildcard."""
+    plain = re.match(r"(?:/(?:[^/*?\[{\\]|\\.)*(?![^/]))*", _absolute(power), re.DOTALL)
+    return _unescape(plain[0] if plain else "") or "/"
+
+
+def _unescape(glob: str) -> str:
+    return re.sub(r"(?s)\\(.)", r"\1", glob)
 
 
 def _has_private_name(path: str, folder: str) -> bool:
@@ -214,4 +345,9 @@ def _matches(glob: str, path: str) -> bool:
     """Whether the glob matches the path, or a folder that contains the path."""
     if not re.search(_WILDCARD, glob):
         return _is_inside(path, glob)
-    return glob_matcher(glob, f"{glob}/**")(path)
+    return _matcher(glob)(path)
+
+
+@lru_cache(4096)
+def _matcher(glob: str) -> Callable[[str], bool]:
+    return glob_matcher(glob, f"{glob}/**")

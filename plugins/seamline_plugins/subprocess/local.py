@@ -35,10 +35,8 @@ class Local:
         return await programs.spawn(argv, **vars(replace(launch, env=env | dict(launch.env))))
 
     def powers(self) -> Iterator[Power]:
-        kept = self.config.keep_env
-        hidden = without_credentials(dict.fromkeys(sorted(self.ctx.secrets._hidden_variables - {*kept}), ""))
-        variables = [Power("variable", Region.MOST_VARIABLES), *(Power("variable", name, "denied") for name in hidden)]
-        variables += (Power("variable", name, setting=("keep_env", index)) for index, name in enumerate(kept))
+        kept = (Power("variable", name, setting=("keep_env", at)) for at, name in enumerate(self.config.keep_env))
+        variables = [Power("variable", Region.MOST_VARIABLES), *kept]
         yield from unconfined_powers()
         yield from (power._replace(through="subprocess") for power in variables)
 

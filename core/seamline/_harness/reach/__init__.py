@@ -4,8 +4,10 @@ In reading order: `declared` collects what each row declares, this module combin
 the results for two profiles.
 """
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import get_args
 
 from seamline._harness.reach.declared import RUNS_PROGRAMS, Declared
@@ -13,7 +15,18 @@ from seamline._kernel.powers import Kind, Power, Region
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
-from seamline.powers import COMMANDS, FILE_TOOLS, PATHS, PROGRAMS, PowerIndex, file_powers, overlaps, rank
+from seamline.powers import (
+    COMMANDS,
+    FILE_TOOLS,
+    PATHS,
+    PROGRAMS,
+    PowerIndex,
+    covers,
+    escape_path,
+    file_powers,
+    overlaps,
+    rank,
+)
 
 _PERMIT_KINDS = "command", "read", "write", "tool"
 
@@ -92,9 +105,16 @@ class _Resolver:
             offered = self.declared.offered("fs", provider)
             offered = offered or [self.declared.stamp(provider, each) for each in file_powers(f'in "{provider.id}"')]
             world = self.tree.registry("fs", row).scope.id or None
-            yield from (
-                each._replace(tools=use.tools, by=FILE_TOOLS, world=world) for each in offered if each.kind == use.kind
-            )
+            for each in (each for each in offered if each.kind == use.kind):
+                is_protected = each.kind == "write" and each.gate == "unasked" and each.target in self._own_files
+                yield each._replace(
+                    tools=use.tools, by=FILE_TOOLS, world=world, gate="asks" if is_protected else each.gate
+                )
+
+    @cached_property
+    def _own_files(self) -> set[str]:
+        """The run's profiles and plugins, which a file tool asks to write even if a world names them."""
+        return {escape_path(os.path.realpath(file)) for file in self.tree.sources()}
 
     def _place(self, use: Power) -> Power:
         """Add the world in which a command or a program runs."""
@@ -136,12 +156,19 @@ class _Resolver:
             is_enforced = self.tree.service("sessions", may_be_empty=True)._enforces_paths(use.world)
             bound = [each for each in self.denials if each.kind in PATHS and each.by == FILE_TOOLS and is_enforced]
             rules = PowerIndex(bound)
-            for each in (*offered, *bound):
+            for each in (*offered, *self._hidden_variables(offered), *bound):
                 each = each._replace(by=by, world=use.world, confined=use.confined, is_final=each.gate == "denied")
                 if each.is_final:
                     yield each
                 elif each.kind != "command" and not any(rules.covering(each)):
                     yield each._replace(gate=min(each.gate, use.gate, key=rank), gate_origin=use.gate_origin)
+
+    def _hidden_variables(self, offered: list[Power]) -> Iterator[Power]:
+        """Yield a denial for each credential that a region of variables would include. A world may still name it."""
+        variables = [each for each in offered if each.kind == "variable" and each.target is not Region.ANY]
+        for name in sorted(self.tree.secrets._hidden_variables - {each.target for each in variables}):
+            if region := next((each for each in variables if covers(each, Power("variable", name))), None):
+                yield region._replace(target=name, gate="denied")
 
     def _models(self) -> Iterator[Power]:
         """Yield each route. A route asks, since a person must choose it, unless a setting names one of its models."""

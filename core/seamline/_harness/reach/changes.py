@@ -13,6 +13,8 @@ from seamline._kernel.tree import Tree
 from seamline.powers import COMMANDS, LOCAL, PowerIndex, overlaps, rank
 
 Direction = Literal["wider", "narrower", "unknown"]
+# These denials match loosely, so any power of these kinds may be in their way. A hidden file cannot be changed either.
+_STOPPED_BY_DENIAL = {"command": ["command"], "read": ["read", "write"], "write": ["write"]}
 
 
 class Change(NamedTuple):
@@ -47,35 +49,43 @@ def compare(old: Tree, new: Tree) -> list[Change]:
 
 def _lacking(powers: list[Power], others: list[Power]) -> Iterator[tuple[Power, Gate | None]]:
     """Yield each power that `others` do not cover, with the gate that they have for it."""
-    index = PowerIndex(each for each in others if each.is_final or each.gate != "denied")
     openings = [each for each in others if each.gate != "denied"]
+    opened, denied = PowerIndex(openings), PowerIndex(each for each in others if each.is_final)
+    by_kind = {kind: [each for each in openings if each.kind in kinds] for kind, kinds in _STOPPED_BY_DENIAL.items()}
+    users = {kind: list({_user(each): each for each in found}.values()) for kind, found in by_kind.items()}
     for power in powers:
-        same = [each for each in index.covering(power) if each.is_final == power.is_final and _has_scope(each, power)]
         if power.is_final:
-            if not same and _matters(power, openings):
+            is_kept = any(_has_scope(each, power) for each in denied.covering(power))
+            if not is_kept and _matters(power, users.get(power.kind, openings)):
                 yield power, None
         elif power.gate != "denied":
-            gate = max((each.gate for each in same), key=rank, default=None)
+            gates = (each.gate for each in opened.covering(power) if _has_scope(each, power))
+            gate = max(gates, key=rank, default=None)
             if gate is None or rank(gate) < rank(power.gate):
                 yield power, gate
 
 
+def _user(power: Power) -> tuple[str, str | None]:
+    return power.by, power.world
+
+
 def _has_scope(wide: Power, narrow: Power) -> bool:
-    """Whatever may run on this machine may also run in a confined world."""
-    is_local = wide.where == LOCAL and narrow.confined and not wide.is_final
-    return scope(wide) == scope(narrow._replace(where=LOCAL) if is_local else narrow)
+    """Whatever may be done on this machine may also be done in a confined world."""
+    is_local = narrow.confined and not wide.is_final and wide.where == ("" if narrow.through == "fs" else LOCAL)
+    return _user(wide) == _user(narrow) and bool(is_local or wide.where == narrow.where)
 
 
 def _matters(denial: Power, openings: list[Power]) -> bool:
     """Whether the profile that lacks a denial can do what the denial forbids."""
-    if denial.confined is None and denial.through != "fs" and denial.through != "sessions":
+    if denial.kind == "tool" or (denial.confined is None and denial.through not in ("fs", "sessions")):
         return True  # A row's own denial, such as a hook's, is described in words.
-    is_rule = denial.confined is None and denial.through == "sessions"  # Rules for paths also check command lines.
-    users = (denial.by, COMMANDS) if is_rule else (denial.by,)
-    relevant = (each for each in openings if each.kind == denial.kind and each.by in users)
-    return denial.kind == "tool" or any(
-        (is_rule or each.world == denial.world) and overlaps(each, denial) for each in relevant
-    )
+    if denial.confined is None and denial.through == "sessions":  # A rule holds in every world, and on command lines.
+        relevant = (each for each in openings if each.by in (denial.by, COMMANDS))
+    else:
+        relevant = (each for each in openings if _user(each) == _user(denial))
+    if denial.kind in _STOPPED_BY_DENIAL:
+        return any(relevant)
+    return any(each.kind == denial.kind and overlaps(each, denial) for each in relevant)
 
 
 def _cause(power: Power, old_gate: Gate | None, old_settings: set[object]) -> str:

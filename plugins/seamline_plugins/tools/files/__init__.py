@@ -24,5 +24,5 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.tools.tool(write_tools.edit)
     ctx.tools.tool(search_tools.grep, read_only=True)
     ctx.tools.tool(search_tools.glob, read_only=True)
-    reading, writing = ["read", "grep", "glob", "edit"], ["write", "edit"]  # An edit shows lines of its file.
+    reading, writing = ["read", "grep", "glob"], ["write", "edit"]  # An edit quotes only what `read` could show.
     ctx.declare_powers([Power("read", tools=reading, through="fs"), Power("write", tools=writing, through="fs")])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from seamline.powers import COMMANDS, Kind, Power, covers, overlaps
+from seamline.powers import COMMANDS, Kind, Power, allowed_targets, covers, overlaps
 from seamline_plugins.user.approvals.rules import Rules
 
 KINDS: tuple[Kind, ...] = "command", "read", "write", "tool"
@@ -21,11 +21,13 @@ def decide(power: Power, mode: str, allow: Rules, is_routine: bool) -> Iterator[
         yield power._replace(gate="unasked")
     elif mode == "all":
         yield power._replace(gate="unasked", setting="mode")
-    elif any(whole := [each for each in _allowed_parts(power, allow) if each.target == power.target]):
-        yield whole[0]
     else:
-        yield power._replace(gate="denied", setting="mode") if mode == "none" and power.gate == "asks" else power
-        yield from _allowed_parts(power, allow)
+        parts = list(_allowed_parts(power, allow))
+        if whole := next((each for each in parts if each.target == power.target), None):
+            yield whole
+        else:
+            yield power._replace(gate="denied", setting="mode") if mode == "none" and power.gate == "asks" else power
+            yield from parts
 
 
 def _allowed_parts(power: Power, allow: Rules) -> Iterator[Power]:
@@ -37,5 +39,7 @@ def _allowed_parts(power: Power, allow: Rules) -> Iterator[Power]:
         allowed = power._replace(gate="unasked", setting=("allow", kind, index))
         if any(covers(rule, each) for each in asked):
             yield allowed
+        elif kind == power.kind:
+            yield from (allowed._replace(target=target) for target in allowed_targets(rule, power))
         elif any(overlaps(rule, each) for each in asked):
-            yield allowed._replace(target=text) if kind == power.kind else allowed
+            yield allowed

@@ -3,46 +3,83 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from seamline._util.protected_files import is_private
-from seamline.powers import Power, Region, escape_path
+from seamline._util.protected_files import concern_by_name, is_private
+from seamline.machine import without_credentials
+from seamline.powers import Power, Region, escape_path, in_folder
 from seamline_plugins.worlds.sandbox.policy import Config, Policy, real_path
 from seamline_plugins.worlds.sandbox.session import Backend
+
+_PLACE = "in the sandbox"
 
 
 def sandbox_powers(config: Config, workspace: str) -> Iterator[Power]:
     policy = Policy(config, workspace, ())
-    programs = [Power("command", where="in the sandbox"), Power("variable", Region.BASIC_VARIABLES)]
-    programs += (Power("variable", name, setting=("keep_env", index)) for index, name in enumerate(config.keep_env))
-    if config.network:
-        programs += Power("network", setting="network"), Power("variable", Region.PROXY_VARIABLES, setting="network")
-    yield from (power._replace(through="subprocess") for power in programs)
+    yield from (power._replace(through="subprocess") for power in _of_programs(config))
 
-    paths = [Power("read", Region.WORKSPACE)]
+    everywhere = [Power("read", Region.WORKSPACE)]
     if not config.read_only:
-        paths.append(Power("write", Region.WORKSPACE, setting="read_only"))
-        yield Power("write", Region.PROTECTED, "asks", "read_only", through="fs")
-    for power in paths:
-        yield from (power._replace(through=seam) for seam in ("subprocess", "fs"))
-    for power, path in _other_paths(config, policy):
-        inner = path.relative_to(policy.workspace) if path.is_relative_to(policy.workspace) else None
-        is_routine = inner is not None and not (is_private(f"/{inner}") or is_private(f"/{inner}/"))
-        yield power._replace(target=escape_path(path), through="subprocess")
-        yield power._replace(target=escape_path(path), through="fs", gate="unasked" if is_routine else "asks")
+        everywhere.append(Power("write", Region.WORKSPACE, setting="read_only"))
+        # These are fewer than on this machine, since the run's own files stay read-only.
+        yield Power("write", Region.PROTECTED, "asks", "read_only", _PLACE, through="fs", confined=True)
     for name in ("hooks", "config"):
-        fixed = Power("write", escape_path(policy.workspace / ".git" / name), "denied")
-        yield from (fixed._replace(through=seam) for seam in ("subprocess", "fs"))
+        everywhere.append(Power("write", escape_path(policy.workspace / ".git" / name), "denied"))
+    yield from (power._replace(through=seam) for power in everywhere for seam in ("subprocess", "fs"))
+
+    for power, path in _other_paths(config, policy):
+        # Naming a file lifts its protection, so the file's power is no part of the power of a folder around it.
+        power = power._replace(target=escape_path(path), has_private=bool(power.setting) and path.is_file())
+        yield power._replace(through="subprocess")
+        yield from (each._replace(through="fs") for each in _of_file_tools(power, path, policy))
+
+
+def _of_programs(config: Config) -> Iterator[Power]:
+    yield from (Power("command", where=_PLACE), Power("variable", Region.BASIC_VARIABLES))
+    for index, name in enumerate(config.keep_env):
+        if without_credentials({name: ""}):  # The host server drops an API key, even if `keep_env` names it.
+            yield Power("variable", name, setting=("keep_env", index))
+    if config.network:
+        yield from (Power("network", setting="network"), Power("variable", Region.PROXY_VARIABLES, setting="network"))
 
 
 def _other_paths(config: Config, policy: Policy) -> Iterator[tuple[Power, Path]]:
-    for setting, kinds in (("read", ["read"]), ("write", ["read", "write"])):
-        for index, path in enumerate(map(real_path, getattr(config, setting))):
-            if not path.is_relative_to(policy.seamline_home):  # That stays hidden.
-                yield from ((Power(kind, setting=(setting, index)), path) for kind in kinds)  # type: ignore[arg-type]
+    for setting, paths in (("read", config.read), ("write", config.write)):
+        for index, path in enumerate(map(real_path, paths)):
+            if path.is_relative_to(policy.seamline_home):  # That stays hidden.
+                continue
+            if not path.is_relative_to(policy.workspace) or _is_private(path, policy):
+                yield Power("read", setting=(setting, index)), path
+            if setting == "write":
+                yield Power("write", setting=(setting, index)), path
     yield from ((Power("read"), Path(folder)) for folder in Backend.system_folders)
     for path in (*policy.readable, *policy.writable):  # Such as Python's folders, and the repository.
-        if path not in (policy.workspace, *policy.configured) and not any(
-            map(path.is_relative_to, Backend.system_folders)
-        ):
+        is_listed = path in (policy.workspace, *policy.configured)
+        if not (is_listed or any(map(path.is_relative_to, Backend.system_folders))):
             yield Power("read"), path
             if path in policy.writable:
                 yield Power("write", setting="read_only"), path
+
+
+def _of_file_tools(power: Power, path: Path, policy: Policy) -> Iterator[Power]:
+    """Yield what file tools may do with a path that commands can use. This mirrors `Place.permit`."""
+    is_in_read_only_folder = not policy.is_writable(path.parent) and any(
+        map(path.parent.is_relative_to, policy.readable)
+    )
+    if power.kind == "write" and path.is_file() and is_in_read_only_folder:
+        return  # A file tool replaces a file by way of a new file beside it, which the folder does not take.
+    if (
+        not path.is_relative_to(policy.workspace)
+        or _is_private(path, policy)
+        or (power.kind == "write" and concern_by_name(str(path), str(policy.workspace)))
+    ):
+        yield power._replace(gate="asks")
+    elif power.kind == "read" or path.is_file():
+        yield power
+    else:  # Within the folder, protected files are the same exception as in the whole workspace.
+        where = _PLACE if path == policy.workspace else in_folder(path.relative_to(policy.workspace))
+        yield power._replace(target=Region.WORKSPACE, where=where, confined=True)
+        yield power._replace(target=Region.PROTECTED, gate="asks", where=where, confined=True)
+
+
+def _is_private(path: Path, policy: Policy) -> bool:
+    inner = f"/{path.relative_to(policy.workspace)}"
+    return is_private(inner) or is_private(f"{inner}/")
