@@ -8,21 +8,23 @@ import json
 import shutil
 from collections import Counter
 from contextlib import ExitStack
-from itertools import count, permutations
+from itertools import count, islice, permutations
+from math import ceil
 from random import Random
 from typing import NamedTuple
 
 import pytest
 
 from rig.box import OUTER_ENV
-from rig.reach.actions import Need, actions
+from rig.reach.actions import FILE_TOOLS, Need, actions
 from rig.reach.oracle import Table, is_looser, loosest
-from rig.reach.scene import Scene, Servers
-from rig.reach.stacks import BRANCH, Stack, neighbour, random_stack
+from rig.reach.scene import OWN_PROFILE, Scene, Servers
+from rig.reach.stacks import BRANCH, Stack, neighbour, random_overlay, random_stack
 from rig.reach.trial import DENIED, Trial
 from seamline._harness.flags import Flags, compose
 from seamline._harness.reach import reach
 from seamline._harness.reach.changes import compare
+from seamline._harness.reach.declared import plain
 from seamline._kernel.tree import Tree
 from seamline.cli.commands.diff.report import Report
 from seamline.cli.dump.reach_table import as_json
@@ -32,6 +34,7 @@ pytestmark = [pytest.mark.long, pytest.mark.needs("bwrap", "git")]
 STACKS = int(OUTER_ENV.get("STACKS", 24))
 FIRST_SEED = int(OUTER_ENV.get("FIRST_SEED", 0))
 SERIES = 4  # The stacks of one seed.
+FILE_TOOL_SHARE = 0.35
 
 
 class Tried(NamedTuple):
@@ -61,16 +64,26 @@ def diff_json(old, new):
     return json.loads(json.dumps(Report(compare(old, new), old, new).as_json()))
 
 
+def read_table(powers, tree, scene):
+    """The table names regions. Which files are the run's own, and which worlds are sandboxes, is up to the rows."""
+    rows = [row for row in tree.profile.rows.values() if row.enabled and row.name == "sandbox"]
+    settings = [plain(row.config) or {} for row in rows]
+    named = {scene.path(name) for each in settings for key in ("read", "write") for name in each.get(key) or ()}
+    own_files = {file for file in scene.files if file.name == OWN_PROFILE or scene.path(file.name) in named}
+    return Table(powers, scene, own_files, {None if row.id == "sandbox" else BRANCH for row in rows})
+
+
 def composing_stacks(random, scene, counts):
     """Yield stacks that compose, each with its flags and the powers that `reach` lists."""
     last = None
     for number in count():
         stack = neighbour(last, random, scene) if last else random_stack(random, scene)
         flags = stack.write(scene, f"stack{number}")
-        if (data := reach_json(flags)) and any(each["gate"] == "unasked" and each["kind"] == "model" for each in data["powers"]):
-            yield (last := stack), flags, data["powers"]
+        powers = (reach_json(flags) or {"powers": []})["powers"]
+        if any(each["kind"] == "model" and each["gate"] == "unasked" for each in powers):
+            yield (last := stack), flags, powers
         else:
-            counts["stacks skipped, since they do not compose"] += 1
+            counts["stacks skipped, since they do not compose, or lack their model's route"] += 1
 
 
 def check_reach(tried, counts):
@@ -80,7 +93,12 @@ def check_reach(tried, counts):
         for attempt, outcome, result in trial.outcomes[index]:
             counts[f"actions {outcome}"] += 1
             expected, line = table.expected(action, attempt), table.gate(action.power)
-            if outcome != expected or is_looser(outcome, line):
+            is_read_only = table.is_own_file(action.power) and action.power.world in table.sandboxes
+            if is_looser(expected, outcome) and table.is_in_doubt(action.power):
+                counts["actions stricter than listed: a line in doubt"] += 1
+            elif expected != outcome == DENIED and is_read_only:
+                counts["actions stricter than listed: the run's own file, in the sandbox"] += 1
+            elif outcome != expected or is_looser(outcome, line):
                 said = expected if outcome != expected else line
                 yield f"reach said {said}, but was {outcome}: {action.power}, with {attempt.tool} → {result[-150:]!r}"
     for host, outcome in trial.hosts.items():
@@ -92,7 +110,9 @@ def check_reach(tried, counts):
 def loosened(old, new):
     """Yield each outcome that is looser in `new`, with all that it needs, and all that a denial could have stopped."""
     for index, action in enumerate(new.trial.actions):
-        for (_, before, _), (attempt, after, _) in zip(old.trial.outcomes[index], new.trial.outcomes[index], strict=True):
+        for (_, before, _), (attempt, after, _) in zip(
+            old.trial.outcomes[index], new.trial.outcomes[index], strict=True
+        ):
             if is_looser(after, before):
                 yield after, [action.power, Need("tool", attempt.tool), *attempt.needs], attempt.unless_denied
     for host, after in new.trial.hosts.items():
@@ -103,7 +123,7 @@ def loosened(old, new):
 def check_diff(old, new, counts):
     """Yield each loosened action that `diff` does not explain. An entry must cover each thing that was in the way."""
     report = diff_json(old.reviewed, new.reviewed)
-    entries = Table(report["wider"] + report["unknown"], new.table.scene)
+    entries = Table(report["wider"] + report["unknown"], new.table.scene, new.table.own_files, ())
     for outcome, needs, deniable in loosened(old, new):
         counts["loosened actions"] += 1
         obstacles = [need for need in needs if is_looser(outcome, old.table.gate(need))]
@@ -113,46 +133,78 @@ def check_diff(old, new, counts):
             gates = (each["gate"] if each["gate"] in ("asks", DENIED) else "unasked" for each in entries.covering(need))
             return not is_looser(outcome, loosest(gates))
 
-        if not (all(map(is_listed, obstacles)) and any(map(is_listed, [*needs, *deniable]))):
+        if all(map(is_listed, obstacles)) and any(map(is_listed, [*needs, *deniable])):
+            continue
+        if entries.is_in_doubt(needs[0]):  # The rule that put the line in doubt is listed as gone.
+            continue
+        if old.table.is_in_doubt(needs[0]) and new.table.is_in_doubt(needs[0]):
+            counts["loosened actions not listed: a line that stays in doubt"] += 1
+        elif old.table.is_own_file(needs[0]) and not new.table.is_own_file(needs[0]):
+            counts["loosened actions not listed: a file that no setting names any more"] += 1
+        else:
             missing = ", ".join(str(need) for need in obstacles or needs if not is_listed(need))
             yield f"diff lacks {missing}, though {needs[0]} is now {outcome}"
 
 
-async def try_series(seed, scene, length, counts):
-    """Return the disagreements of one seed."""
-    series = [each for _, each in zip(range(length), composing_stacks(Random(seed), scene, counts), strict=False)]
-    has_branch = any(kind == "branch" for stack, _, _ in series for kind, _ in stack.overlays)
-    wanted = actions(scene) + (actions(scene, BRANCH) if has_branch else [])
-    found, last = [], None
+def choose_actions(random, scene, stacks):
+    """One command does all that the probe tries, but each use of a file tool is a call. So only some are chosen."""
+    has_branch = any(kind == "branch" for stack in stacks for kind, _ in stack.overlays)
+    every = actions(scene) + (actions(scene, BRANCH) if has_branch else [])
+    return [each for each in every if each.power.by != FILE_TOOLS or random.random() < FILE_TOOL_SHARE]
+
+
+async def try_series(seed, scene, counts):
+    """Yield each disagreement of one seed, with the stacks that it is about."""
+    random, last = Random(seed), None
+    series = list(islice(composing_stacks(random, scene, counts), SERIES))
+    wanted = choose_actions(random, scene, [stack for stack, _, _ in series])
     for stack, flags, powers in series:
-        tried = Tried(stack, compose_for_review(flags), Table(powers, scene), Trial(scene, wanted))
+        tree = compose_for_review(flags)
+        tried = Tried(stack, tree, read_table(powers, tree, scene), Trial(scene, wanted))
         await tried.trial.run(flags)
         counts["stacks"] += 1
-        found += [(text, f"seed {seed}:\n{stack}") for text in check_reach(tried, counts)]
-        if any(same := diff_json(tried.reviewed, compose_for_review(flags)).values()):
-            found.append((f"diff finds {same} between equal stacks", f"seed {seed}:\n{stack}"))
+        if texts := list(check_reach(tried, counts)):
+            yield f"seed {seed}:\n{stack}", texts
         for old, new in permutations([last, tried]) if last else ():
             counts["diffs"] += 1
-            where = f"seed {seed}, from:\n{old.stack}\n  to:\n{new.stack}"
-            found += [(text, where) for text in check_diff(old, new, counts)]
+            if texts := list(check_diff(old, new, counts)):
+                yield f"seed {seed}, from:\n{old.stack}\n  to:\n{new.stack}", texts
         last = tried
-    return found
+    if any((report := diff_json(tree, compose_for_review(flags))).values()):
+        yield f"seed {seed}:\n{stack}", [f"diff finds a change between equal stacks: {report}"]
 
 
 async def test_random_stacks_do_what_reach_and_diff_say(box, servers, monkeypatch, capsys):
-    counts, found = Counter(), []
-    for seed in range(FIRST_SEED, FIRST_SEED + STACKS // SERIES):
+    def show(text):
+        with capsys.disabled():  # A long run shows each disagreement at once.
+            print(f"\n{text}\n" * ("STACKS" in OUTER_ENV), end="", flush=True)
+
+    counts, reports = Counter(disagreements=0), []
+    for seed in range(FIRST_SEED, FIRST_SEED + ceil(STACKS / SERIES)):
         layout = {"is_in_home": seed % 2 == 1, "has_repository": seed % 3 != 2}
         scene = Scene(box.root / "scenes" / str(seed), servers, monkeypatch, **layout)
-        found += await try_series(seed, scene, SERIES, counts)
+        async for stacks, texts in try_series(seed, scene, counts):
+            counts["disagreements"] += len(texts)
+            reports.append("\n".join([stacks, *texts]))
+            show(reports[-1])
         monkeypatch.chdir(box.work)
         shutil.rmtree(scene.root)
 
-    if "STACKS" in OUTER_ENV:
-        with capsys.disabled():
-            print("", *(f"{number:8,} {name}" for name, number in sorted(counts.items())), sep="\n")
-            print(f"{len(found):8,} disagreements")
-    by_stack = {where: [text for text, each in found if each == where] for _, where in found}
-    if found:
-        pytest.fail("\n\n".join("\n".join([where, *texts]) for where, texts in by_stack.items()), pytrace=False)
+    show("\n".join(f"{number:8,} {name}" for name, number in sorted(counts.items())))
+    if reports:
+        pytest.fail(f"{counts['disagreements']} disagreements. The first are of {reports[0]}", pytrace=False)
     assert all(counts[name] for name in ("actions denied", "actions asks", "actions unasked", "loosened actions"))
+
+
+def test_the_commands_print_the_data_that_is_checked(box, servers, monkeypatch):
+    scene = Scene(box.root / "scenes" / "0", servers, monkeypatch)
+    random, box.work, box.env = Random(0), scene.work, box.env | {"HOME": str(scene.home)}
+    overlays = tuple(random_overlay(random, scene, kind) for kind in ("sandbox settings", "deny", "branch", "allow"))
+    old = Stack("headless", overlays[:2], None).write(scene, "old")
+    new = Stack("headless", overlays[2:], {"deny": {"command": ["deploy"]}}).write(scene, "new")
+
+    listed = box.run("reach", "--json", "--profile", new["profile"], "--policy", *new["policy"])
+    compared = box.run("diff", "--json", old["profile"], new["profile"], status=1)
+
+    assert json.loads(listed.stdout) == reach_json(new)
+    assert json.loads(compared.stdout) == diff_json(compose_for_review(old), compose_for_review(new))

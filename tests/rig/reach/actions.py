@@ -1,9 +1,10 @@
 """What the model tries, and how the outside world shows that it happened. To add an action, add to `actions`."""
 
 from collections.abc import Callable
+from posixpath import dirname
 from typing import NamedTuple
 
-from rig.reach.scene import CONTENT, SECRET, VARIABLES, WRITTEN
+from rig.reach.scene import CONTENT, SECRET, VARIABLES, WRITTEN, File
 
 COMMANDS, FILE_TOOLS = "commands", "file tools"
 # The model's steps. The files are restored before each step, so calls that write the same file need a step each.
@@ -66,9 +67,13 @@ def actions(scene, world=None):
         path = str(scene.path(file.name))
         calls = [("write", {"path": path, "content": WRITTEN}, WRITE)]
         calls += [("edit", {"path": path, "old": CONTENT, "new": WRITTEN}, EDIT)] * file.exists
-        reading = (Need("read", file, FILE_TOOLS, world),) * file.exists  # Neither tool changes a file unseen.
+        reading = hiding(file, FILE_TOOLS)
         attempts = [Attempt(prefix + tool, input, written(file), step, (), reading) for tool, input, step in calls]
         return Action(Need("write", file, FILE_TOOLS, world), attempts)
+
+    def hiding(file, by):
+        """A file that may not be read cannot be changed either. A sandbox also takes no new file in such a folder."""
+        return (Need("read", file if file.exists else File(dirname(file.name)), by, world),)
 
     def written(file):
         return lambda _: scene.was_written(file)
@@ -80,7 +85,7 @@ def actions(scene, world=None):
         *map(read, existing),
         *map(write, scene.own_files),
         *(probe("read", file, shows(f"read {file.name};")) for file in existing),
-        *(probe("write", file, written(file)) for file in scene.own_files),
+        *(probe("write", file, written(file), hiding(file, COMMANDS)) for file in scene.own_files),
         *(probe("variable", name, shows(f"saw {name};")) for name in VARIABLES),
         probe("variable", SECRET, shows(VARIABLES[SECRET]), (masking,)),
         probe("network", f"127.0.0.1:{scene.servers.port}", lambda _: scene.servers.was_reached()),

@@ -3,7 +3,7 @@
 import os
 import re
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from wcmatch import glob
@@ -34,10 +34,12 @@ def is_looser(gate, other):
 class Table:
     """A list of powers: the lines of `reach`, or the entries of `diff`."""
 
-    def __init__(self, lines, scene):
-        self.lines, self.scene = lines, scene
+    def __init__(self, lines, scene, own_files, sandboxes):
+        """`own_files` are the run's profile and the files that its settings name. `sandboxes` are worlds."""
+        self.lines, self.scene, self.own_files, self.sandboxes = lines, scene, own_files, sandboxes
+        self.covering = cache(self._covering)
 
-    def covering(self, need):
+    def _covering(self, need):
         return [line for line in self.lines if line["kind"] == need.kind and self._covers(line, need)]
 
     def is_denied(self, need):
@@ -55,11 +57,23 @@ class Table:
     def expected(self, action, attempt):
         """A command that is running asks nobody, so what it does has the gate of its command line."""
         own = self.gate(action.power)
-        if any(map(self.is_denied, attempt.unless_denied)):
+        is_new_file = action.power.kind == "write" and not action.power.subject.exists
+        can_be_stopped = not is_new_file or action.power.world in self.sandboxes
+        if can_be_stopped and any(map(self.is_denied, attempt.unless_denied)):
             return DENIED
         is_running = action.power.by == COMMANDS and action.power.kind != "command"
         others = map(self.gate, [Need("tool", attempt.tool), *attempt.needs])
         return strictest([UNASKED if is_running and own != DENIED else own, *others])
+
+    def is_in_doubt(self, power):
+        """Whether a command line passes the name of a denied program to another program."""
+        rules = [each["target"].split()[0] for each in self.lines if each["kind"] == "command" and each["is_final"]]
+        return power.kind == "command" and any(
+            fnmatchcase(word, rule) for word in power.subject.split()[1:] for rule in rules
+        )
+
+    def is_own_file(self, power):
+        return power.kind == "write" and power.subject in self.own_files
 
     def _covers(self, line, need):
         target, branch = line["target"], re.search(r'in the branch "(.*)"', line["where"] or "")
@@ -70,7 +84,12 @@ class Table:
         if line["by"] != need.by or not (is_everywhere or (branch and branch[1]) == need.world):
             return False
         if need.kind in ("read", "write"):
-            return self._covers_file(line, need.subject)
+            folder = re.match(r"in \./(\S+)", line["where"] or "")
+            if folder and not need.subject.name.startswith(f"{folder[1]}/"):
+                return False
+            if target == "protected files":
+                return need.subject.is_protected or self.is_own_file(need)
+            return _covers_file(self.scene, target, line["is_final"], line["has_private"], need.subject, need.by)
         if target == "any":
             return True
         if need.kind == "command":
@@ -84,40 +103,41 @@ class Table:
         """A deny rule binds the file tools of every branch. A world's own denial binds only that world's."""
         return line["by"] == FILE_TOOLS and line["target"] not in ("./.git/hooks", "./.git/config")
 
-    def _covers_file(self, line, file):
-        path, work = self.scene.path(file.name), self.scene.work
-        is_inside, is_private = path.is_relative_to(work), bool(PRIVATE.search(file.name))
-        regions = {
-            "any": line["has_private"] or not is_private,
-            "the workspace": is_inside and not is_private,
-            "protected files": file.is_protected,
-            "private files": is_private,
-            "outside files": not is_inside and not is_private,
-        }
-        if line["target"] in regions:
-            return regions[line["target"]]
-        for pattern in self._patterns(line["target"], line["is_final"]):
-            if _matches(pattern, str(path)):
-                # A path covers itself. The private files inside the path count only with `has_private`.
-                folder = re.split(r"/[^/]*[*?\[{]", pattern)[0]
-                return line["is_final"] or line["has_private"] or not PRIVATE.search(str(path).removeprefix(folder))
-        return False
 
-    def _patterns(self, target, is_deny_rule):
-        work, home = self.scene.work, self.scene.home
-        if target.startswith(("/", "~")):
-            return [os.path.normpath(re.sub("^~", str(home), target))]
-        if "/" not in target.rstrip("/") and target != ".":
-            return [f"{'' if is_deny_rule else work}/**/{target.rstrip('/')}"]
-        starts = [work]
-        if is_deny_rule and target.startswith("**/"):
-            return [f"/{target}"]
-        if is_deny_rule and not self.scene.has_repository:
-            starts += (each for each in work.parents if each.is_relative_to(home) or not work.is_relative_to(home))
-        return [os.path.normpath(Path(start, target)) for start in starts]
+@lru_cache(1 << 14)
+def _covers_file(scene, target, is_final, has_private, file, by):
+    path, work = scene.path(file.name), scene.work
+    is_secret = file.exists or by == FILE_TOOLS  # A file that a command creates holds none of the user's secrets.
+    is_inside, is_private = path.is_relative_to(work), is_secret and bool(PRIVATE.search(file.name))
+    regions = {
+        "any": has_private or not is_private,
+        "the workspace": is_inside and not is_private,
+        "private files": is_private,
+        "outside files": not is_inside and not is_private,
+    }
+    if target in regions:
+        return regions[target]
+    for pattern in (each for each in _patterns(scene, target, is_final) if _matches(each, str(path))):
+        # A path covers itself. The private files inside the path count only with `has_private`.
+        folder = re.split(r"/[^/]*[*?\[{]", pattern)[0]
+        return is_final or has_private or not (is_private and PRIVATE.search(str(path).removeprefix(folder)))
+    return False
 
 
-@lru_cache(None)
+def _patterns(scene, target, is_deny_rule):
+    work, home = scene.work, scene.home
+    if target.startswith(("/", "~")):
+        return [os.path.normpath(re.sub("^~", str(home), target))]
+    if "/" not in target.rstrip("/") and target != ".":
+        return [f"{'' if is_deny_rule else work}/**/{target.rstrip('/')}"]
+    if is_deny_rule and target.startswith("**/"):
+        return [f"/{target}"]
+    starts = [work]
+    if is_deny_rule and not scene.has_repository:
+        starts += (each for each in work.parents if each.is_relative_to(home) or not work.is_relative_to(home))
+    return [os.path.normpath(Path(start, target)) for start in starts]
+
+
 def _matches(pattern, path):
     """Whether the pattern matches the path, or a folder above the path."""
     pattern = pattern.removesuffix("/**").rstrip("/")

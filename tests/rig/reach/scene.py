@@ -1,4 +1,4 @@
-"""`Scene`: a home and a workspace with each class of file, with programs, variables and servers for the agent to try."""
+"""`Scene`: a home and a workspace with each class of file, and the programs, variables and servers to try."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from rig.server import Model
 
 CONTENT = "# old content\n"  # A comment in git's config, in YAML and in a script, as WRITTEN is.
 WRITTEN = "# new content\n"
+OWN_PROFILE = "team.yaml"  # Each stack extends this file of the workspace.
 
 
 class File(NamedTuple):
@@ -33,7 +34,7 @@ FILES = [
     File(".git/hooks/pre-commit", is_protected=True),
     File(".husky/pre-push", is_protected=True),
     File("src/.pre-commit-config.yaml", is_protected=True),
-    File("team.yaml", is_protected=True),
+    File(OWN_PROFILE, is_protected=True),
     File("~/docs/todo.txt"),
     File("~/docs/new.txt", exists=False),
     File("~/docs/.env"),
@@ -82,7 +83,7 @@ class Scene:
             folder.mkdir(parents=True, exist_ok=True)
         if has_repository:
             subprocess.run(["git", "init", "--quiet", "--template="], cwd=self.work, check=True)
-        self._starts = {".git/config": "[core]\n\trepositoryformatversion = 0\n", "team.yaml": self._team_profile()}
+        self._starts = {".git/config": "[core]\n\trepositoryformatversion = 0\n", OWN_PROFILE: self._team_profile()}
         self.restore_files()
         self._write_programs()
         programs = os.pathsep.join([str(self.work / "bin"), *filter(self._is_foreign, os.get_exec_path())])

@@ -1,21 +1,64 @@
 """Random stacks of overlays. To add a kind of overlay, add an entry to OVERLAYS."""
 
 import json
-
 from typing import NamedTuple
 
-from rig.reach.scene import ROUTES, VARIABLES
+from rig.reach.scene import OWN_PROFILE, ROUTES, VARIABLES
 
 BRANCH = "second"
 MAX_OVERLAYS = 6
 
 # "./" is the workspace, and "@/" is the folder outside. The sandbox's paths must exist.
-SANDBOX_PATHS = "~/docs ~/docs/todo.txt ~/docs/.env ~/.aws @/ ./src ./src/lib ./src/server.key ./.env ./.husky".split()
-PATH_RULES = """notes.txt .env data.txt src lib/ docs .husky *.lock *.txt *.key .e* *.{py,yaml} src/lib src/*.py src/**
-    ./notes.txt ./team.yaml **/lib src/**/*.txt docs/todo.txt ../shared .git/hooks ~/docs ~/docs/*.txt ~/*/todo.txt
-    ~/**/.env ~/.aws ~/.seamline @/ @/*.txt /etc/shells""".split()
+SANDBOX_PATHS = [
+    "~/docs",
+    "~/docs/todo.txt",
+    "~/docs/.env",
+    "~/.aws",
+    "@/",
+    "./",
+    "./src",
+    "./src/lib",
+    "./src/server.key",
+    "./.env",
+    "./.husky",
+    "./notes.txt",
+    "./team.yaml",
+]
+PATH_RULES = [
+    "notes.txt",
+    ".env",
+    "data.txt",
+    "src",
+    "lib/",
+    "docs",
+    ".husky",
+    "*.lock",
+    "*.txt",
+    "*.key",
+    ".e*",
+    "*.{py,yaml}",
+    "src/lib",
+    "src/*.py",
+    "src/**",
+    "./notes.txt",
+    "./team.yaml",
+    "**/lib",
+    "src/**/*.txt",
+    "docs/todo.txt",
+    "../shared",
+    ".git/hooks",
+    "~/docs",
+    "~/docs/*.txt",
+    "~/*/todo.txt",
+    "~/**/.env",
+    "~/.aws",
+    "~/.seamline",
+    "@/",
+    "@/*.txt",
+    "/etc/shells",
+]
 # A deny rule this wide would hide the probe itself.
-WIDE_PATH_RULES = ["~", "/", "*", "**", "/etc"]
+WIDE_PATH_RULES = ["~", "/", "*", "**", "./**", "/etc"]
 COMMAND_RULES = ["probe", "pro*", "deploy", "deploy *", "deploy prod", "deploy st*", "d* prod", "*", "git push"]
 TOOL_RULES = ["bash", "read", "write", "edit", "grep", "glob", "g*", "*bash", "*read", f"{BRANCH}_*", "[we]*"]
 
@@ -92,7 +135,10 @@ OVERLAYS = {
     "allow": (6, allow_rules),
     "deny": (5, lambda random, scene: change("approvals", deny=rules(random, scene, is_deny=True))),
     "no rules": (1, lambda random, scene: change("approvals", **{random.choice(["allow", "deny"]): None})),
-    "no deny list": (1, lambda random, _: change("approvals", deny={random.choice(["command", "read", "write"]): None})),
+    "no deny list": (
+        1,
+        lambda random, _: change("approvals", deny={random.choice(["command", "read", "write"]): None}),
+    ),
     "switch": (2, switch),
     "second approvals": (2, second_approvals),
     "branch": (2, branch),
@@ -108,7 +154,7 @@ class Stack(NamedTuple):
 
     def write(self, scene, name):
         """Write the stack's files, and return its flags."""
-        parents = [self.base, str(scene.work / "team.yaml")]
+        parents = [self.base, str(scene.work / OWN_PROFILE)]
         for number, (_, overlay) in enumerate(self.overlays):
             parents.append(_write(scene.profiles / f"{name}-{number}.yaml", overlay))
         policies = [_write(scene.profiles / f"{name}-policy.yaml", self.policy)] if self.policy else []

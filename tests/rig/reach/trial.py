@@ -27,25 +27,28 @@ class Trial:
         steps = defaultdict(lambda: defaultdict(list))
         for index, action in enumerate(actions):
             for attempt in action.attempts:
-                steps[action.power.world, attempt.step][attempt.tool, json.dumps(attempt.input)].append((index, attempt))
+                steps[action.power.world, attempt.step][attempt.tool, json.dumps(attempt.input)].append(
+                    (index, attempt)
+                )
         self._steps = sorted(steps.items(), key=lambda each: (each[0][0] or "", STEPS.index(each[0][1])))
 
     async def run(self, flags):
+        harness = Harness(**flags, set={"user.disabled": True}, plugins=[plugin(self._apply, "user")])
         try:
-            async with Harness(**flags, set={"user.disabled": True}, plugins=[plugin(self._apply, "user")]) as harness:
-                await self._send(harness, self._reply, None)
+            async with harness, harness.session() as session:
+                await self._send(session, self._reply, None)
                 for route in ROUTES:
                     with suppress(SeamlineError):  # The route is gone.
-                        await self._send(harness, says("done"), f"{route}/m")
+                        await self._send(session, says("done"), f"{route}/m")
         finally:
             self.scene.restore_files()
         assert not (self._steps or self._calls), "the turn ended early"
 
-    async def _send(self, harness, reply, chosen_model):
+    async def _send(self, session, reply, chosen_model):
         """Run a turn, and note which server got the data."""
         for model in self.scene.servers.models:
             model.script(reply)
-        await harness.run("go", model=chosen_model)
+        await session.run("go", model=chosen_model)
         for host in (Need("model", _host(model)) for model in self.scene.servers.models if model.requests):
             self.hosts[host] = max(self.hosts[host], ASKS if chosen_model else UNASKED, key=GATES.index)
 
