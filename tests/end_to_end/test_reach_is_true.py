@@ -5,11 +5,11 @@ many stacks to try, and FIRST_SEED where to start.
 """
 
 import json
+import os
 import shutil
 from collections import Counter
 from contextlib import ExitStack
-from itertools import count, islice, permutations
-from math import ceil
+from itertools import count, islice, permutations, takewhile
 from random import Random
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ import pytest
 from rig.box import OUTER_ENV
 from rig.reach.actions import FILE_TOOLS, Need, actions
 from rig.reach.oracle import Table, is_looser, loosest
-from rig.reach.scene import OWN_PROFILE, Scene, Servers
+from rig.reach.scene import OWN_PROFILE, File, Scene, Servers
 from rig.reach.stacks import BRANCH, Stack, neighbour, random_overlay, random_stack
 from rig.reach.trial import DENIED, Trial
 from seamline._harness.flags import Flags, compose
@@ -26,6 +26,7 @@ from seamline._harness.reach import reach
 from seamline._harness.reach.changes import compare
 from seamline._harness.reach.declared import plain
 from seamline._kernel.tree import Tree
+from seamline.agent import TurnFailed
 from seamline.cli.commands.diff.report import Report
 from seamline.cli.dump.reach_table import as_json
 
@@ -108,13 +109,17 @@ def check_reach(tried, counts):
 
 
 def loosened(old, new):
-    """Yield each outcome that is looser in `new`, with all that it needs, and all that a denial could have stopped."""
+    """Yield each outcome that is looser in `new`, with all that it needs, and the other denials that stopped it."""
     for index, action in enumerate(new.trial.actions):
         for (_, before, _), (attempt, after, _) in zip(
             old.trial.outcomes[index], new.trial.outcomes[index], strict=True
         ):
             if is_looser(after, before):
-                yield after, [action.power, Need("tool", attempt.tool), *attempt.needs], attempt.unless_denied
+                yield (
+                    after,
+                    [action.power, Need("tool", attempt.tool), *attempt.needs],
+                    old.table.denied(action, attempt),
+                )
     for host, after in new.trial.hosts.items():
         if is_looser(after, old.trial.hosts[host]):
             yield after, [host], ()
@@ -124,16 +129,16 @@ def check_diff(old, new, counts):
     """Yield each loosened action that `diff` does not explain. An entry must cover each thing that was in the way."""
     report = diff_json(old.reviewed, new.reviewed)
     entries = Table(report["wider"] + report["unknown"], new.table.scene, new.table.own_files, ())
-    for outcome, needs, deniable in loosened(old, new):
+    for outcome, needs, denied in loosened(old, new):
         counts["loosened actions"] += 1
         obstacles = [need for need in needs if is_looser(outcome, old.table.gate(need))]
-        obstacles += filter(old.table.is_denied, deniable)
+        obstacles += denied
 
         def is_listed(need, outcome=outcome):
             gates = (each["gate"] if each["gate"] in ("asks", DENIED) else "unasked" for each in entries.covering(need))
             return not is_looser(outcome, loosest(gates))
 
-        if all(map(is_listed, obstacles)) and any(map(is_listed, [*needs, *deniable])):
+        if all(map(is_listed, obstacles)) and any(map(is_listed, [*needs, *denied])):
             continue
         if entries.is_in_doubt(needs[0]):  # The rule that put the line in doubt is listed as gone.
             continue
@@ -161,7 +166,15 @@ async def try_series(seed, scene, counts):
     for stack, flags, powers in series:
         tree = compose_for_review(flags)
         tried = Tried(stack, tree, read_table(powers, tree, scene), Trial(scene, wanted))
-        await tried.trial.run(flags)
+        try:
+            await tried.trial.run(flags)
+        except TurnFailed as error:
+            # A deny rule such as `lib/` also hides the library of a Python that is not in a system folder.
+            hides_python = tried.table.is_denied(Need("read", File(os.__file__), FILE_TOOLS))
+            if not (hides_python and error.code == "UNREACHABLE"):
+                raise
+            counts["stacks skipped, since a deny rule keeps the sandbox from starting"] += 1
+            continue
         counts["stacks"] += 1
         if texts := list(check_reach(tried, counts)):
             yield f"seed {seed}:\n{stack}", texts
@@ -180,7 +193,7 @@ async def test_random_stacks_do_what_reach_and_diff_say(box, servers, monkeypatc
             print(f"\n{text}\n" * ("STACKS" in OUTER_ENV), end="", flush=True)
 
     counts, reports = Counter(disagreements=0), []
-    for seed in range(FIRST_SEED, FIRST_SEED + ceil(STACKS / SERIES)):
+    for seed in takewhile(lambda _: counts["stacks"] < STACKS, count(FIRST_SEED)):
         layout = {"is_in_home": seed % 2 == 1, "has_repository": seed % 3 != 2}
         scene = Scene(box.root / "scenes" / str(seed), servers, monkeypatch, **layout)
         async for stacks, texts in try_series(seed, scene, counts):

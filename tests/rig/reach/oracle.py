@@ -57,13 +57,17 @@ class Table:
     def expected(self, action, attempt):
         """A command that is running asks nobody, so what it does has the gate of its command line."""
         own = self.gate(action.power)
-        is_new_file = action.power.kind == "write" and not action.power.subject.exists
-        can_be_stopped = not is_new_file or action.power.world in self.sandboxes
-        if can_be_stopped and any(map(self.is_denied, attempt.unless_denied)):
+        if self.denied(action, attempt):
             return DENIED
         is_running = action.power.by == COMMANDS and action.power.kind != "command"
         others = map(self.gate, [Need("tool", attempt.tool), *attempt.needs])
         return strictest([UNASKED if is_running and own != DENIED else own, *others])
+
+    def denied(self, action, attempt):
+        """Return the other denials that stop an attempt. Only a sandbox hides the folder of a new file."""
+        is_new_file = action.power.kind == "write" and not action.power.subject.exists
+        can_be_stopped = not is_new_file or action.power.world in self.sandboxes
+        return list(filter(self.is_denied, attempt.unless_denied)) if can_be_stopped else []
 
     def is_in_doubt(self, power):
         """Whether a command line passes the name of a denied program to another program."""
