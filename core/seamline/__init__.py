@@ -10,12 +10,12 @@ from seamline._harness import Harness
 from seamline._harness.conversation import Conversation
 from seamline._kernel.guards import Grants, Restriction
 from seamline._kernel.plugins import PluginConfig, hookimpl
-from seamline._kernel.powers import Power
 from seamline._kernel.registry import Seam
 from seamline._kernel.tree import Finding
 from seamline._util.errors import CompositionError, SeamlineError
 from seamline._util.extras import require_extra
 from seamline._util.home import seamline_home
+from seamline._util.powers import Power
 from seamline._util.secrets import Secrets
 from seamline._util.variables import expand as expand_variables
 from seamline._util.version import __version__

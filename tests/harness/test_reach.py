@@ -9,8 +9,6 @@ from seamline._harness.flags import Flags, compose
 from seamline._harness.reach import reach
 from seamline._harness.reach.changes import compare
 from seamline._harness.reach.words import place_of, target_of
-from seamline.powers import Region
-from seamline_plugins.worlds.sandbox import policy
 
 SANDBOX = "sandbox"
 
@@ -113,11 +111,6 @@ def test_a_variable_that_a_route_names_is_hidden_whatever_its_name(patches):
 
     assert gates(hiding, "variable", "commands")["LAB_ROOT"] == "denied"
     assert wider(hiding, tree(*patches)) == {("variable", "LAB_ROOT", "commands")}
-
-
-def test_the_regions_of_variables_have_the_names_that_the_sandbox_passes_on():
-    assert powers._VARIABLE_NAMES[Region.BASIC_VARIABLES] == policy._SAFE_VARIABLE.pattern
-    assert powers._VARIABLE_NAMES[Region.PROXY_VARIABLES] == policy._NETWORK_VARIABLE.pattern
 
 
 def test_edit_alone_reads_nothing():

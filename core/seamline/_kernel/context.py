@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from seamline._kernel.guards import Restriction, restrictions
-from seamline._kernel.powers import Decide, Declaration, Power
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.tree import Lifespan, Tree
 from seamline._util.errors import SeamlineError, suggest
+from seamline._util.powers import Decide, Declaration, Power
 from seamline._util.secrets import MASK, Secrets
 
 _Lifespan = TypeVar("_Lifespan", bound=Lifespan)

@@ -13,13 +13,13 @@ from typing import Any, Literal, NamedTuple, cast
 
 from seamline._kernel import packages
 from seamline._kernel.plugins import Loader, Plugin
-from seamline._kernel.powers import Declaration
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.yaml_nodes import Origin
 from seamline._kernel.registry import Registry, Seam
 from seamline._util import logger
 from seamline._util.closing import close_with_timeout
 from seamline._util.errors import CompositionError, PluginCode, SeamlineError, explain
+from seamline._util.powers import Declaration
 from seamline._util.secrets import Secrets
 
 Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]

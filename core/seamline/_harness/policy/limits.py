@@ -8,11 +8,12 @@ from typing import Any
 from seamline._harness.policy.files import Config, Policy
 from seamline._harness.reach import reach
 from seamline._harness.reach.words import describe
-from seamline._kernel.powers import Power
 from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.yaml_nodes import Origin, entries_of
 from seamline._kernel.tree import Tree
-from seamline.powers import covers, host_of
+from seamline._util.powers import Power
+from seamline._util.powers.matching import covers
+from seamline.powers import host_of
 
 
 def enforce(policies: list[Policy], tree: Tree) -> None:

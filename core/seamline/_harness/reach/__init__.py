@@ -8,25 +8,15 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import get_args
+from typing import Any, get_args
 
 from seamline._harness.reach.declared import RUNS_PROGRAMS, Declared
-from seamline._kernel.powers import Kind, Power, Region
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
-from seamline.powers import (
-    COMMANDS,
-    FILE_TOOLS,
-    PATHS,
-    PROGRAMS,
-    PowerIndex,
-    covers,
-    escape_path,
-    file_powers,
-    overlaps,
-    rank,
-)
+from seamline._util.powers import COMMANDS, FILE_TOOLS, PATHS, PROGRAMS, Kind, Power, Region, rank
+from seamline._util.powers.matching import PowerIndex, covers, overlaps
+from seamline.powers import escape_path, file_powers
 
 _PERMIT_KINDS = "command", "read", "write", "tool"
 
@@ -81,7 +71,9 @@ class _Resolver:
         if power.gate != "asks" or not (power.kind in _PERMIT_KINDS or power.tools):
             return [power]
         powers = [power]
-        for row, decide in reversed(self.declared.deciders):  # The innermost middleware answers first.
+        # The innermost row that asks the user answers for all such rows. A hook can act before it, from anywhere.
+        innermost_first = self.declared.deciders[::-1]
+        for row, decide in sorted(innermost_first, key=lambda each: "user" in self.tree.plugins[each[0]].inject):
             outcomes = []
             for each in powers:
                 is_open = each.gate in ("asks", "unknown") and not each.is_decided
@@ -195,16 +187,13 @@ class _Resolver:
                         yield each
 
 
-def _find_route(llm: object, model: str) -> str | None:
-    from seamline.llm import Llm
-
-    assert isinstance(llm, Llm)
+def _find_route(llm: Any, model: str) -> str | None:
     route, slash, _ = model.partition("/")
     if slash and route in llm.routes:
         return route
     for by_credential in (False, True):
         with suppress(SeamlineError):
-            return llm.resolve(model, by_credential=by_credential)[0]
+            return str(llm.resolve(model, by_credential=by_credential)[0])
     return None
 
 

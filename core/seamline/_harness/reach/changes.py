@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 from seamline._harness.reach import reach, scope
 from seamline._harness.reach.declared import plain, setting_keys
-from seamline._kernel import guards
-from seamline._kernel.powers import Gate, Power
+from seamline._kernel import guards, packages
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
-from seamline.powers import COMMANDS, LOCAL, PowerIndex, overlaps, rank
+from seamline._util.powers import COMMANDS, LOCAL, Gate, Power, rank
+from seamline._util.powers.matching import PowerIndex, overlaps
 
 Direction = Literal["wider", "narrower", "unknown"]
 # These denials match loosely, so any power of these kinds may be in their way. A hidden file cannot be changed either.
@@ -53,10 +53,11 @@ def _lacking(powers: list[Power], others: list[Power]) -> Iterator[tuple[Power, 
     opened, denied = PowerIndex(openings), PowerIndex(each for each in others if each.is_final)
     by_kind = {kind: [each for each in openings if each.kind in kinds] for kind, kinds in _STOPPED_BY_DENIAL.items()}
     users = {kind: list({_user(each): each for each in found}.values()) for kind, found in by_kind.items()}
+    tools = [each for each in openings if each.kind == "tool"]
     for power in powers:
         if power.is_final:
             is_kept = any(_has_scope(each, power) for each in denied.covering(power))
-            if not is_kept and _matters(power, users.get(power.kind, openings)):
+            if not is_kept and _matters(power, users.get(power.kind, openings), tools):
                 yield power, None
         elif power.gate != "denied":
             gates = (each.gate for each in opened.covering(power) if _has_scope(each, power))
@@ -75,10 +76,11 @@ def _has_scope(wide: Power, narrow: Power) -> bool:
     return _user(wide) == _user(narrow) and bool(is_local or wide.where == narrow.where)
 
 
-def _matters(denial: Power, openings: list[Power]) -> bool:
+def _matters(denial: Power, openings: list[Power], tools: list[Power]) -> bool:
     """Whether the profile that lacks a denial can do what the denial forbids."""
     if denial.kind == "tool" or (denial.confined is None and denial.through not in ("fs", "sessions")):
-        return True  # A row's own denial, such as a hook's, is described in words.
+        # A row's own denial, such as a hook's, is described in words. It matters while its tools are there.
+        return all(any(overlaps(tool, Power("tool", name)) for tool in tools) for name in denial.tools or ())
     if denial.confined is None and denial.through == "sessions":  # A rule holds in every world, and on command lines.
         relevant = (each for each in openings if each.by in (denial.by, COMMANDS))
     else:
@@ -91,8 +93,9 @@ def _matters(denial: Power, openings: list[Power]) -> bool:
 def _cause(power: Power, old_gate: Gate | None, old_settings: set[object]) -> str:
     """Return the line that is news: the line that set the gate if the old profile had the opening too."""
     is_item = any(isinstance(key, int) for key in setting_keys(power.setting))
-    was_there = old_gate or (not is_item and (power.kind, power.row, power.setting) in old_settings)
-    return power.gate_origin if power.gate_origin and was_there else power.origin
+    was_there = not is_item and (power.kind, power.row, power.setting) in old_settings
+    is_gate_news = old_gate or (was_there and not power.gate_origin.startswith("shipped/"))
+    return power.gate_origin if power.gate_origin and is_gate_news else power.origin
 
 
 def _identity(power: Power) -> tuple[object, ...]:
@@ -146,7 +149,7 @@ def _requirements(old: Tree, new: Tree) -> Iterator[Change]:
 
 
 def _package_name(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+    return packages.normalize(re.split(r"[^\w.-]", requirement.strip())[0])
 
 
 def _unchecked(old: Tree, new: Tree) -> Iterator[Change]:

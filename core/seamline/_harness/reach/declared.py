@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 from seamline._kernel import guards
-from seamline._kernel.powers import Decide, Gate, Kind, Power, Region
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
 from seamline._util import logger, variables
 from seamline._util.errors import SeamlineError, explain, suggest
 from seamline._util.fingerprint import fingerprint
+from seamline._util.powers import Decide, Gate, Kind, Power, Region
 from seamline._util.storage import digest_of
 
 Keys = tuple[str | int, ...]

@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from seamline._kernel.powers import Power, Region
-from seamline.powers import COMMANDS, PATHS
+from seamline._util.powers import COMMANDS, PATHS, Power, Region
 from seamline.text import one_line
 
 _VERBS = {"command": "run", "read": "read", "write": "write", "network": "reach", "variable": "see", "tool": "use"}

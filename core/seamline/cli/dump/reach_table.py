@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from seamline._harness.reach.words import join, place_of, target_of
-from seamline._kernel.powers import Power, Region
+from seamline._util.powers import COMMANDS, FILE_TOOLS, PROGRAMS, Power, Region
 from seamline._util.terminal import MAX_COLUMN_WIDTH, Colours, Line, Style, table
-from seamline.powers import COMMANDS, FILE_TOOLS, PROGRAMS
 
 
 def as_json(power: Power) -> dict[str, Any]:

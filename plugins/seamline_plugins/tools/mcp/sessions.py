@@ -7,7 +7,8 @@ from pydantic import Field
 
 from seamline import Context, Finding, Grants, PluginConfig, Power, SeamlineError, hookimpl, require_extra
 from seamline._util import logger
-from seamline.powers import covers, host_of
+from seamline._util.powers.matching import covers
+from seamline.powers import host_of
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Server, format_error
 from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, run_toolsets, server_prefixes

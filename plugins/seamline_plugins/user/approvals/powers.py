@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from seamline.powers import COMMANDS, Kind, Power, allowed_targets, covers, overlaps
+from seamline._util.powers import COMMANDS, Kind
+from seamline._util.powers.matching import allowed_targets, covers, overlaps
+from seamline.powers import Power
 from seamline_plugins.user.approvals.rules import Rules
 
 KINDS: tuple[Kind, ...] = "command", "read", "write", "tool"

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from seamline import Context, Finding, Power, SeamlineError, hookimpl, require_extra
-from seamline.powers import overlaps
+from seamline._util.powers.matching import overlaps
 from seamline.sessions import Session
 from seamline.text import one_line
 from seamline.web import Page

@@ -12,17 +12,12 @@ from pydantic import Field
 
 from seamline import Grants, PluginConfig, seamline_home
 from seamline._util.git import find_trusted_git, read_config
+from seamline._util.powers import VARIABLE_NAMES, Region
 from seamline._util.protected_files import GIT, is_private
 from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
 
 PYTHON = os.path.realpath(sys.executable)
-# Commands run without approval, so they get no variable that might hold a token.
-_SAFE_VARIABLE = re.compile(
-    r"HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|VIRTUAL_ENV|\w*PATH|\w+_(HOME|ROOT)"
-    r"|EMAIL|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
-)
-_NETWORK_VARIABLE = re.compile(r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)")
 # The files that git runs, and the files that tell git what to run.
 RUN_BY_GIT = r"/\.git/((modules|worktrees)/.+/)?(hooks(/.*)?|config|config\.worktree|commondir)$"
 
@@ -121,7 +116,9 @@ class Policy:
 
 
 def filter_environment(config: Config, available: Mapping[str, str]) -> dict[str, str]:
-    patterns = [_SAFE_VARIABLE, _NETWORK_VARIABLE] if config.network else [_SAFE_VARIABLE]
+    """Commands run without approval, so they get no variable that might hold a token."""
+    regions = [Region.BASIC_VARIABLES, Region.PROXY_VARIABLES] if config.network else [Region.BASIC_VARIABLES]
+    patterns = [re.compile(VARIABLE_NAMES[region]) for region in regions]
     safe = {name: value for name, value in available.items() if any(each.fullmatch(name) for each in patterns)}
     return safe | {name: os.environ[name] for name in config.keep_env if name in os.environ}
 

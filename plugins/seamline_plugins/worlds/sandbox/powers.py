@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from seamline._util.powers.paths import in_folder
 from seamline._util.protected_files import concern_by_name, is_private
 from seamline.machine import without_credentials
-from seamline.powers import Power, Region, escape_path, in_folder
+from seamline.powers import Power, Region, escape_path
 from seamline_plugins.worlds.sandbox.policy import Config, Policy, real_path
 from seamline_plugins.worlds.sandbox.session import Backend
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from seamline._harness.reach.changes import Change
 from seamline._harness.reach.words import join, sentence
-from seamline.powers import COMMANDS, FILE_TOOLS, PROGRAMS, rank
+from seamline._util.powers import COMMANDS, FILE_TOOLS, PROGRAMS, rank
 
 MAX_SHIPPED_NAMES = 3  # In one list. A user's own targets are never left out.
 _GATES = {"unasked": ", unasked", "asks": ", if approved", "unknown": ", perhaps unasked"}

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 Kind = Literal["command", "read", "write", "network", "variable", "tool", "model", "code"]
 Gate = Literal["denied", "asks", "unknown", "unasked"]  # From the strictest to the loosest.
+
+PATHS: tuple[Kind, ...] = ("read", "write")
+COMMANDS, PROGRAMS, FILE_TOOLS = "commands", "other programs", "file tools"  # Values of `Power.by`.
+LOCAL = "on this machine"
 
 
 class Region(StrEnum):
@@ -20,6 +24,13 @@ class Region(StrEnum):
     BASIC_VARIABLES = "basic variables"
     PROXY_VARIABLES = "proxy variables"
     MOST_VARIABLES = "all variables but API keys"
+
+
+VARIABLE_NAMES: dict[str, str] = {  # The sandbox passes these on. They are not likely to hold a token.
+    Region.BASIC_VARIABLES: r"HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|VIRTUAL_ENV|\w*PATH|\w+_(HOME|ROOT)"
+    r"|EMAIL|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)",
+    Region.PROXY_VARIABLES: r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)",
+}
 
 
 class Power(NamedTuple):
@@ -54,3 +65,8 @@ class Declaration(NamedTuple):
     powers: Callable[[], Iterable[Power]]
     decide: Decide | None = None
     is_by_toolkit: bool = False  # A toolkit knows only its own part of a plugin, so the plugin remains unknown.
+
+
+def rank(gate: Gate) -> int:
+    """Return a number that is higher for a looser gate."""
+    return get_args(Gate).index(gate)

@@ -5,7 +5,8 @@ from random import Random
 
 import pytest
 
-from seamline.powers import Power, PowerIndex, Region, allowed_targets, covers, escape_path, overlaps
+from seamline._util.powers.matching import PowerIndex, allowed_targets, covers, overlaps
+from seamline.powers import Power, Region, escape_path
 from seamline.sessions import Permit
 from seamline_plugins.user.approvals.rules import Rules
 
