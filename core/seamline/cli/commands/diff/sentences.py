@@ -25,15 +25,19 @@ def sentences(changes: list[Change]) -> Iterator[Entry]:
 
 def _sentences(changes: list[Change]) -> Iterator[Entry]:
     # A shipped agent that comes or goes is one line. What each such agent does is in the JSON.
-    agents = {
-        each.power.target for each in changes if each.power.target.startswith("subagent__") and not each.other_gate
-    }
-    usual = {id(each) for each in changes if _is_shipped(each.origin) and agents.intersection(each.power.tools or ())}
-    explained = [each for each in changes if not each.text and id(each) not in usual]
+    gone_or_new = (each.power.target for each in changes if each.power.kind == "tool" and not each.other_gate)
+    agents = {name for name in gone_or_new if name.startswith("subagent__")}
+    explained = [each for each in changes if not each.text and not _is_usual_for(agents, each)]
     yield from _abilities([each for each in explained if not each.power.is_final and each.power.kind != "code"])
     yield from _denials([each for each in explained if each.power.is_final])
     yield from _code([each for each in explained if not each.power.is_final and each.power.kind == "code"])
     yield from (Entry(each.text, each.origin) for each in changes if each.text)
+
+
+def _is_usual_for(agents: set[str], change: Change) -> bool:
+    power = change.power
+    is_of_their_world = agents and power.by == PROGRAMS and power.gate == "asks"
+    return _is_shipped(change.origin) and bool(is_of_their_world or agents.intersection(power.tools or ()))
 
 
 def _abilities(changes: list[Change]) -> Iterator[Entry]:
