@@ -15,7 +15,7 @@ from unittest import mock
 
 import pydantic
 
-from seamline import Seam
+from seamline import Power, Seam
 from seamline._context import SEAMS
 from seamline._harness.flags import Flags, compose
 from seamline._kernel import packages
@@ -45,6 +45,7 @@ MODULES = [name for names in BY_READER.values() for name in names]
 GIVEN = "Bundle Composition Context Conversation Exchange Job Loan Program RowInfo Seam Session Undo Visit"
 # These modules hold private base classes, whose members belong to the public subclass.
 SPLIT_OFF = "seamline._kernel.context", "seamline.agent.remote"
+POWER_INTERNALS = Power._fields[Power._fields.index("has_private") :]  # No guide shows these.
 OPENING = """# The public interface
 
 <!-- `make docs` writes this page from the code, and a test fails if the two differ. -->
@@ -186,7 +187,7 @@ def parameters(callable):
     bare = [
         each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else ...)
         for each in inspect.signature(callable).parameters.values()
-        if each.name not in ("self", "cls")
+        if each.name not in ("self", "cls", *(POWER_INTERNALS if callable is Power else ()))
     ]
     return str(inspect.Signature(bare)).replace("=Ellipsis", "=")
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from seamline import powers
 from seamline._harness.flags import Flags, compose
 from seamline._harness.reach import reach
 from seamline._harness.reach.changes import compare
 from seamline._harness.reach.words import place_of, target_of
+from seamline._util.powers import matching
 
 SANDBOX = "sandbox"
 
@@ -162,7 +162,7 @@ def test_the_comparisons_grow_in_step_with_the_rules(box, monkeypatch, setting):
         assert compare(*trees)
         return len(calls)
 
-    calls, covers = [], powers.covers
-    monkeypatch.setattr(powers, "covers", lambda wide, narrow: calls.append(wide) or covers(wide, narrow))
+    calls, covers = [], matching.covers
+    monkeypatch.setattr(matching, "covers", lambda wide, narrow: calls.append(wide) or covers(wide, narrow))
 
     assert count_comparisons(40) < 3 * count_comparisons(20)
