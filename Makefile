@@ -38,7 +38,7 @@ export RUN_MODEL := $(or $(value MODEL),embedded/default)
 EMBEDDED := $(filter embedded/%,$(RUN_MODEL))
 RUN_FLAGS := $(if $(EMBEDDED),--patch embedded) --model "$$RUN_MODEL" $(ARGS)
 
-.PHONY: run fleet test quick test-real test-agents fuzz lint bench bench-tasks bench-worlds bench-search bench-server bench-fleet docs catalog
+.PHONY: run fleet test quick test-real test-agents test-reach fuzz lint bench bench-tasks bench-worlds bench-search bench-server bench-fleet docs catalog
 
 run: $(UV)
 	@$(SYNC) $(if $(EMBEDDED),--extra embedded)
@@ -67,6 +67,11 @@ test-real: $(UV)
 test-agents: $(UV)
 	@$(SYNC) --no-compile-bytecode --group test --all-extras
 	tests/real_agents/run $(AGENTS)
+
+STACKS ?= 1000
+test-reach: $(UV)
+	@$(SYNC) --group test --all-extras
+	STACKS=$(STACKS) $(ISOLATE) $(BIN)/pytest -q tests/end_to_end/test_reach_is_true.py
 
 fuzz: $(UV)
 	@$(SYNC) --group test --group fuzz --all-extras

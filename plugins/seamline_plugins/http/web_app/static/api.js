@@ -32,7 +32,7 @@ async function request(path, options) {
   if (response.status === 401) return askForToken();
   const error = await errorOf(response);
   if (!awaitsTrust(error)) throw error;
-  (await import("./trust.js")).askForTrust();
+  dispatchEvent(new Event("untrusted"));
   return new Promise(() => {}); // The page reloads once the question is answered.
 }
 

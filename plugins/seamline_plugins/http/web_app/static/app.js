@@ -12,6 +12,8 @@ import { Session } from "./session.js";
 import { showStatus, startModelPicker } from "./status.js";
 import { folderName, capitalize } from "./format.js";
 
+addEventListener("untrusted", async () => (await import("./trust.js")).askForTrust());
+
 const IDLE_STATE = { levels: [], tokens: 0, queue: [], questions: [], is_busy: false };
 
 startPanes();
