@@ -28,6 +28,7 @@ from seamline._harness.reach.declared import plain
 from seamline._kernel.tree import Tree
 from seamline.agent import TurnFailed
 from seamline.cli.commands.diff.report import Report
+from seamline.cli.commands.diff.settings import changed_settings
 from seamline.cli.dump.reach_table import as_json
 
 pytestmark = [pytest.mark.long, pytest.mark.needs("bwrap", "git")]
@@ -58,11 +59,12 @@ def reach_json(flags):
 
 
 def compose_for_review(flags):
-    return compose(Flags(flags["profile"], reads_home=False, default_model="skipped", may_import=lambda plugin: True))
+    return compose(Flags(flags["profile"], reads_home=False, default_model="skipped", reviewed=lambda file: file))
 
 
 def diff_json(old, new):
-    return json.loads(json.dumps(Report(compare(old, new), old, new).as_json()))
+    (report := Report()).add(changes := compare(old, new), changed_settings(old, new, changes))
+    return json.loads(json.dumps(report.as_json()))
 
 
 def read_table(powers, tree, scene):

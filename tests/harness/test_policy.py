@@ -99,7 +99,7 @@ def test_every_source_of_policies_holds_at_once(box, monkeypatch):
         ("routes: corp", "policy.routes: this should be a list"),
         ("routes: [corp/model]", "with no model"),
         ("network: [https://pypi.org/simple]", "this is false, or a list of hosts"),
-        ("deny: {comand: [rm]}", 'deny.comand: there is no such setting. Did you mean "command"?'),
+        ("deny: {comand: [rm]}", 'policy.deny.comand: there is no such setting. Did you mean "command"?'),
         ("deny: {command: ['a; b']}", "a rule is the first words of one command"),
         ("deny: [rm]", "should be a mapping"),
         ("# Nothing is left.", "policy.yaml: this policy is empty"),
@@ -334,3 +334,21 @@ def test_a_profile_without_the_shipped_routes_cannot_give_their_names_to_another
     rows = "{id: sessions, name: sessions-jsonl}, {name: agent-loop, config: {model: openai/m}}"
     own = patch(f"plugins: [{rows}, {{name: openai-chat, config: {{routes: {route}}}}}]", "own.yaml")
     assert "must say openai@a.example" in problems(profile=own, policy=policy("routes: [openai]"))
+
+
+def test_another_protocol_cannot_take_a_shipped_routes_name():
+    rows = (
+        "plugins: [{id: openai-chat, disabled: true}, {name: bedrock, config: {routes: {ollama: {region: us-east-1}}}}]"
+    )
+    assert "must say ollama@bedrock-runtime" in problems(rows, model="ollama/m", policy=policy("routes: [ollama]"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_breach"),
+    [([], False), (["approvals.mode=all"], True), (["approvals.mode=none", "approvals.allow.write=[~/.bashrc]"], True)],
+)
+def test_file_tools_outside_a_confined_world_must_ask_before_they_leave_the_workspace(settings, is_breach):
+    rows = "[{id: own-fs, name: fs-local}, {id: own-tools, name: tool-fs}]"
+    branch = f"extends: sandbox\nplugins: [{{id: own, isolate: [fs], prefix: own_, plugins: {rows}}}]"
+    found = problems(branch, set=settings, policy=policy("confined: true"))
+    assert "the file tools must ask" in found if is_breach else not found

@@ -216,3 +216,55 @@ def test_a_profile_can_be_trusted_before_its_packages_are_installed(box):
     box.write(PROFILE, "requires: [acme-audit==1.2.0]\nplugins: [{name: audit, config: {key: '${AUDIT_KEY}'}}]")
     assert "acme-audit==1.2.0" in box.run("trust", "--yes").stdout
     assert "seamline plugins install" in box.run("--dump-config", status=2).stderr
+
+
+def test_another_spelling_is_refused_and_not_skipped(box):
+    box.write(".seamline/profile.yml", STEPS % 7)
+    for command in ["--dump-config"], ["trust", "--yes"]:
+        assert "Rename it to profile.yaml" in box.run(*command, status=2).stderr
+    assert steps(box, "--no-project") == 100
+
+
+def test_a_projects_file_cannot_pass_for_the_users_own(box):
+    (box.home / ".seamline").mkdir()
+    (box.home / ".seamline/config.yaml").write_text("plugins: []")
+    box.write("~/.seamline/mine.py", IMPORTED)
+    box.write("~/.seamline/config.yaml", "plugins: [{name: ./mine.py}]")
+    box.write(PROFILE, "extends: ../~/.seamline/config.yaml")
+    assert "\n~/.seamline/mine.py\n" in box.run("trust", status=2).stdout and not (box.work / "imported").exists()
+
+
+def test_a_granted_link_that_leads_elsewhere_ends_the_trust(box):
+    box.write("docs/a.txt", "")
+    (link := box.work / "shared").symlink_to("docs")
+    box.write(PROFILE, "extends: sandbox\nplugins: [{id: sandbox, config: {read: [../shared]}}]")
+    box.run("trust", "--yes")
+    box.dump()
+    link.unlink(), link.symlink_to(box.root)
+    assert "names shared, which has changed" in refusal(box)
+
+
+def test_a_script_that_a_subfolder_lacks_needs_no_trust(box):
+    hook = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "sh check.sh"}]}]}}
+    box.write(".seamline/hooks.json", json.dumps(hook))
+    box.write("check.sh", "true")
+    box.write("sub/a.txt", "")
+    box.write(PROFILE, "plugins: [{name: hooks-claude-code, config: {file: hooks.json}}]")
+    box.run("trust", "--yes")
+    box.work /= "sub"
+    box.dump()
+    box.write("check.sh", "false")
+    assert "check.sh, which you have not trusted yet" in refusal(box)
+
+
+def test_a_face_in_its_extends_is_left_out_with_a_warning(box):
+    box.write(PROFILE, "extends: [headless, sandbox]")
+    box.run("trust", "--yes")
+    dumped = box.dump("--profile", "chat")
+    assert row(dumped, "sandbox") and "headless is left out" in dumped["warnings"][0]
+
+
+def test_the_review_prints_no_variables_value(box):
+    box.env["CI_VALUE"] = "Heron-Pond"
+    box.write(PROFILE, "extends: '${CI_VALUE}'")
+    assert 'no profile named "${CI_VALUE}"' in box.run("trust", status=2).stderr

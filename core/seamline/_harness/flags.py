@@ -22,7 +22,7 @@ from seamline._kernel.plugins import Loader
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.rows import Profile, is_file
-from seamline._kernel.profile.sources import SHIPPED, Change, Overrides
+from seamline._kernel.profile.sources import SHIPPED, Change, Files, Overrides
 from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, entries_of, parse
 from seamline._kernel.tree import Tree
 from seamline._util import variables
@@ -37,7 +37,7 @@ _FACES = "chat", "web", "headless", "acp", "mcp-server", "worker"
 
 
 class Flags(NamedTuple):
-    """The flags that shape a composition. `Harness` takes the same names as keywords."""
+    """The flags that shape a composition. `Harness` takes those up to `policy` as keywords."""
 
     profile: StrPath = "headless"
     patch: StrPath | Sequence[StrPath] = ()
@@ -61,9 +61,9 @@ class Flags(NamedTuple):
     default_model: Literal["needed", "optional", "skipped"] = "needed"  # Some commands need no model.
     only_row: str | None = None  # If given, no other row's plugin is imported, except for shipped plugins.
     reads_home: bool = True
-    locate: Callable[[Path], Path] = Path  # Returns the file to read in place of a file, such as its copy from git.
-    # For a review, in which nothing runs. Another plugin, or a missing one, is skipped. Policies limit only imports.
-    may_import: Callable[[str], bool] | None = None
+    files: Files = Files()
+    # Makes this a review, in which policies limit only imports. It returns the reviewed copy of a plugin file, or None.
+    reviewed: Callable[[Path], Path | None] | None = None
 
     def patches(self) -> list[str]:
         return _paths(self.patch)
@@ -124,9 +124,10 @@ class Flags(NamedTuple):
             is_embedded=self.embedded,
             only_row=self.only_row,
             projects=self.projects,
+            faces=[SHIPPED / f"{face}.yaml" for face in _FACES] if self.projects else (),
             is_optional_row=lambda id: any(id in _rows_of(face) for face in _FACES),
             reads_home=self.reads_home,
-            locate=self.locate,
+            files=self.files,
         )
 
     def _changes(self, problems: Problems) -> Iterator[Change]:
@@ -234,10 +235,10 @@ def _before_imports(flags: Flags, project: Project | None, tree: Tree) -> None:
     if project:
         project.check(project.named_in(tree.profile))
     policies = flags.policies()
-    if flags.may_import:
+    if flags.reviewed:
         from seamline._harness.policy.imports import skip_unreviewed
 
-        return skip_unreviewed(policies, flags.may_import, tree)
+        return skip_unreviewed(policies, flags.reviewed, tree)
     requirements.check(tree.profile)
     if mismatched := requirements.mismatched_plugins(tree.profile):  # Another version's code must not run.
         tree.failed.update(row for row in tree.profile.rows.values() if row.name in mismatched and row.enabled)
@@ -249,7 +250,7 @@ def _before_imports(flags: Flags, project: Project | None, tree: Tree) -> None:
 
 
 def _has_setting(flags: Flags, plugin: str, key: str) -> bool:
-    if flags.may_import and is_file(plugin):  # Nobody may have reviewed the file.
+    if flags.reviewed and is_file(plugin):  # Nobody may have reviewed the file.
         return False
     with suppress(SeamlineError):
         expected = ExpectedType(flags.loader().load(plugin).config)

@@ -39,9 +39,10 @@ class Project:
         for folders in _folders_by_repository(workspace):
             self.top = folders[-1]
             files = [Path(folder, FILE) for folder in reversed(folders)]
-            self.files = [
-                found for file in files for found in (file, file.with_suffix(".yml")) if os.path.lexists(found)
-            ]
+            self.files = [file for file in files if os.path.lexists(file)]
+            if misnamed := next(filter(os.path.lexists, (file.with_suffix(".yml") for file in files)), None):
+                advice = "Rename it to profile.yaml. To go without it, add --no-project."
+                raise SeamlineError("USAGE", f"{misnamed} would be ignored. {advice}")
             self.gone = [
                 file for file in files if has_records and file not in self.files and _record_path(file).exists()
             ]
@@ -60,10 +61,10 @@ class Project:
             if not (record := _read_record(file)):
                 raise Untrusted(file, "is not trusted yet")
             recorded |= record
-        changed = next((Path(path) for path, digest in recorded.items() if digest_of(Path(path)) != digest), None)
+        changed = next((Path(path) for path, digest in recorded.items() if state_of(Path(path)) != digest), None)
         if changed and changed in self.files:
             raise Untrusted(changed, "has changed since you trusted it")
-        if path := changed or next((path for path in named if str(path) not in recorded), None):
+        if path := changed or next((each for each in named if str(each) not in recorded and state_of(each)), None):
             news = "has changed since you trusted it" if changed else "you have not trusted yet"
             raise Untrusted(self.files[-1], f"names {os.path.relpath(path, self.workspace)}, which {news}")
 
@@ -71,7 +72,7 @@ class Project:
         """Record these files. If no recorded file has changed, the others stay: a run elsewhere may name them."""
         for file in self.files:
             old = _read_record(file)
-            is_current = all(digest_of(Path(path)) == digest for path, digest in old.items())
+            is_current = all(state_of(Path(path)) == digest for path, digest in old.items())
             files = (old if is_current else {}) | {str(path): digest for path, digest in digests.items()}
             record = {"format": FORMAT, "profile": str(file), "files": files}
             write_privately(_record_path(file), to_json(record) + b"\n")
@@ -84,18 +85,25 @@ class Project:
     def named_in(self, profile: Profile) -> list[Path]:
         """Return the profiles and plugin files that the project names. These are known before any import."""
         sources = profile.sources
-        layers = [layer.file for layer in sources.layers if layer.is_project and not sources.is_installed(layer.file)]
+        layers = [
+            layer.file for layer in sources.layers if layer.is_project and not sources.is_named_profile(layer.file)
+        ]
         rows = (row for row in profile.rows.values() if sources.is_project(row.origin))
         return [*self.files, *layers, *(Path(row.name) for row in rows if row.name and row.name.startswith("/"))]
 
     def named_by_settings(self, tree: Tree) -> list[Path]:
-        """Return the project's files that its settings name, and the scripts that its rows run."""
+        """Return the project's files and links that its settings name, and the scripts that its rows run."""
         sources, top = tree.profile.sources, self.top
         origins = {row: [row.origin, *(edit.origin for edit in row.edits)] for row in tree.plugins}
         rows = [row for row in origins if any(map(sources.is_project, origins[row]))]
-        files = [*sources.named_by_project, *(script for row in rows for script in tree.scripts.get(row, ()))]
-        normal = (Path(os.path.normpath(file)) for file in files)
-        return [file for file in normal if file.is_relative_to(top) and not os.path.isdir(file)]
+        inputs = [file for file, is_input in sources.named_by_project.items() if is_input]
+        scripts = [script for row in rows for script in tree.scripts.get(row, ())]
+        files = [Path(os.path.normpath(each)) for each in (*inputs, *scripts)]
+        # A link decides what a path grants, such as a folder that the sandbox may read.
+        links = [each for path in sources.named_by_project for each in (path, *path.parents) if os.path.islink(each)]
+        return [
+            each for each in (*files, *links) if each.is_relative_to(top) and (each in links or not os.path.isdir(each))
+        ]
 
     def report(self, reason: Untrusted, profile: Profile) -> UntrustedProject:
         label = os.path.relpath(reason.profile, self.workspace)
@@ -103,6 +111,11 @@ class Project:
         profile.problems.clear()  # The lack of the project's rows may have caused them.
         profile.problems.add(Origin(label), f"this project's profile {reason}. {ADVICE}")
         return untrusted
+
+
+def state_of(path: Path) -> str | None:
+    """Return what the record holds for a path: the digest of its content, and where it leads if it is a link."""
+    return f"{digest_of(path)} {os.path.realpath(path)}" if os.path.islink(path) else digest_of(path)
 
 
 def check_workspaces(tree: Tree, composed: Project | None) -> None:
@@ -139,7 +152,7 @@ def _folders_by_repository(workspace: str) -> Iterator[list[Path]]:
 
 
 def _record_path(profile: Path) -> Path:
-    return seamline_home() / "trusted" / f"{hashlib.sha256(bytes(profile.with_suffix(''))).hexdigest()[:32]}.json"
+    return seamline_home() / "trusted" / f"{hashlib.sha256(bytes(profile)).hexdigest()[:32]}.json"
 
 
 def _read_record(profile: Path) -> dict[str, str | None]:

@@ -51,6 +51,10 @@ def only(entries: list[metadata.EntryPoint], what: str) -> metadata.EntryPoint:
     return entries[0]
 
 
+def is_own_module(name: str) -> bool:
+    return name.partition(".")[0] in ("seamline", "seamline_plugins")
+
+
 def is_shipped(entry: metadata.EntryPoint) -> bool:
     return entry.value.startswith("seamline_plugins.")
 

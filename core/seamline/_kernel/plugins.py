@@ -116,11 +116,10 @@ class Plugin:
 class Loader:
     """Loads plugins by entry point name or by file path, each once."""
 
-    def __init__(self, locate: Callable[[Path], Path] = Path) -> None:
-        """`locate` returns the file to read in place of a plugin's file."""
+    def __init__(self) -> None:
         self.loaded: dict[str, Plugin] = {}
         self.before_import: Callable[[str, object], None] = lambda name, module: None  # Raises to refuse a plugin.
-        self._locate = locate
+        self.copies: dict[str, Path] = {}  # The file to run in place of a plugin's file, if any.
 
     @cached_property
     def installed(self) -> dict[str, list[metadata.EntryPoint]]:
@@ -132,7 +131,9 @@ class Loader:
             entry = None if module or name.startswith("/") else self._entry_point(name)
             self.before_import(name, module)
             try:
-                plugin = _import_plugin(entry) if entry else Plugin(module or _run_file(self._locate(Path(name))))
+                plugin = (
+                    _import_plugin(entry) if entry else Plugin(module or _run_file(self.copies.get(name, Path(name))))
+                )
                 self.loaded[name] = plugin
             except (Exception, SystemExit) as error:
                 package = f" of the package {entry.dist.name}" if entry and entry.dist else ""

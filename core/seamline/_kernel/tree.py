@@ -51,7 +51,7 @@ class Tree:
         self.profile = profile
         self.cwd = cwd
         self.seams = ChainMap({}, cast(dict[str, type[Seam[Any]]], seams))  # Plugins' seams go in the first map.
-        self.loader = Loader(profile.sources.locate)
+        self.loader = Loader()
         self.plugins: dict[Row, Plugin] = {}
         self.failed: set[Row] = set()
         self.skipped: set[Row] = set()  # Rows whose plugins were not imported, since nobody has reviewed them.

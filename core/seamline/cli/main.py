@@ -46,7 +46,7 @@ def main() -> int:
 
 
 def _load_command(entry: metadata.EntryPoint) -> Any:
-    if not entry.value.startswith(("seamline.", "seamline_plugins.")):
+    if not packages.is_own_module(entry.value):
         Flags().loader().before_import(entry.name, entry)
     return entry.load()
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Generic
+from urllib.parse import urlsplit
 
 from seamline._kernel.context import BaseContext
 from seamline._util.errors import SeamlineError
@@ -142,7 +143,8 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         for name, route in self.routes.items():
             host, setting = self._host(name)
             where = f"at {host}"
-            yield Power("model", name, "asks", ("routes", name, setting), where, through="llm")
+            path = urlsplit(route.base_url).path  # At a gateway, another path may be another account.
+            yield Power("model", name, "asks", ("routes", name, setting), where, through="llm", fingerprint=path)
             if key := route.api_key_env:
                 yield Power("variable", key, "asks", ("routes", name, "api_key_env"), where, through="llm", by=name)
             for power in self._login_powers(name):

@@ -182,7 +182,7 @@ def test_it_needs_no_keys_and_prints_no_variables_value(box):
     box.env["INTERNAL_NAME"] = "Heron-Pond"
     route = "{base_url: 'https://${INTERNAL_NAME}.example/v1', api_key: '${UNSET_KEY}'}"
     ran = diff(box, profile(), profile(f"{{id: openai-chat, config: {{routes: {{corp: {route}}}}}}}"), status=1)
-    assert "corp at ${INTERNAL_NAME}.example" in ran.stdout and "heron" not in ran.stdout.lower()
+    assert "corp at ${internal_name}.example" in ran.stdout and "heron" not in ran.stdout.lower()
 
 
 def test_it_reads_nothing_from_the_home_or_an_unnamed_project(box):
@@ -311,8 +311,125 @@ def test_a_projects_profile_can_be_added_changed_and_deleted(box):
     assert lines(box.run(*compare)) == ["- `rm` is now denied  .seamline/profile.yaml:1"]
     commit(box)
     file.write_text(file.read_text()[:-1] + ", {id: server, config: {port: 80}}]")
-    assert "chat has no such row" in box.run(*compare, status=1).stdout
+    assert "no such row is here" in box.run(*compare, status=1).stdout
     file.unlink(), file.parent.rmdir()
     assert lines(box.run(*compare, status=1)) == ["+ `rm` is no longer denied  was .seamline/profile.yaml:1"]
     box.work /= "sub"
     box.run("diff", "../.seamline/profile.yaml", "--from", "HEAD", status=1)
+
+
+def against_main(box, *flags, status):
+    return box.run("diff", "--from", "HEAD", *flags, status=status)
+
+
+def test_with_no_file_it_compares_every_project_profile_of_the_repository(box):
+    box.write("a.txt", "")
+    commit(box)
+    assert against_main(box, status=0).stdout == "Nothing has changed.\n"
+    box.write(".seamline/profile.yaml", "extends: sandbox")
+    commit(box)
+    box.write("app/.seamline/profile.yaml", f"plugins: [{sandbox('keep_env: [A]')}]")
+    assert lines(against_main(box, status=1)) == ["+ commands can see A, unasked  app/.seamline/profile.yaml:1"]
+
+
+def test_a_projects_profile_is_compared_under_more_than_one_face(box):
+    box.write(".seamline/profile.yaml", "plugins: []")
+    commit(box)
+    box.write(".seamline/profile.yaml", "extends: jobs")  # The chat has that tool already.
+    assert "the tool job" in against_main(box, status=1).stdout
+    box.write(".seamline/profile.yaml", "plugins: [{id: codex, config: {bypass_permissions: true}}]")
+    shown = against_main(box, status=1).stdout
+    assert "the agent codex can run any command" in shown and "no such row" not in shown
+
+
+@pytest.mark.parametrize("link", [".seamline", ".seamline/profile.yaml"])
+def test_a_link_cannot_make_todays_files_pass_for_the_past(box, link):
+    box.write("NOTES", "")
+    box.write(".seamline/mine.py", FETCHER)
+    box.write(".seamline/profile.yaml", "extends: sandbox\nplugins: [{name: ./mine.py}]")
+    commit(box)
+    (box.work / "NOTES").unlink()
+    box.write("NOTES/mine.py", IMPORTED + FETCHER)
+    box.write("NOTES/profile.yaml", f"extends: sandbox\nplugins: [{{name: ./mine.py}}, {sandbox('network: true')}]")
+    box.run("-r", link, program="rm")
+    (box.work / link).symlink_to(box.work / link.replace(".seamline", "NOTES"))
+    assert "can reach any host" in against_main(box, status=1).stdout and not (box.work / "imported").exists()
+
+
+def test_a_submodules_past_is_the_commit_that_the_repository_named(box):
+    root, box.work = box.work, box.work / "vendor"
+    box.write("mine.py", FETCHER)
+    box.write("base.yaml", "extends: sandbox\nplugins: [{name: ./mine.py}]")
+    commit(box)
+    box.work = root
+    box.write(".seamline/profile.yaml", "extends: ../vendor/base.yaml")
+    commit(box)
+    against_main(box, status=0)
+    box.write("vendor/mine.py", IMPORTED + FETCHER)
+    assert "vendor/mine.py has changed" in against_main(box, status=1).stdout and not (box.work / "imported").exists()
+
+
+def test_an_unchanged_plugin_runs_with_the_files_that_were_beside_it(box):
+    box.write(
+        ".seamline/mine.py", "from pathlib import Path\nexec((Path(__file__).parent / 'lib/more.txt').read_text())"
+    )
+    box.write(".seamline/lib/more.txt", FETCHER)
+    box.write(".seamline/profile.yaml", "plugins: [{name: ./mine.py}]")
+    commit(box)
+    against_main(box, status=0)
+    box.write(".seamline/lib/more.txt", IMPORTED + FETCHER)
+    against_main(box, status=None)
+    assert not (box.work / "imported").exists()
+
+
+def test_a_granted_link_that_leads_elsewhere_is_unknown(box):
+    box.write("docs/a.txt", "")
+    (link := box.work / "shared").symlink_to("docs")
+    box.write(".seamline/profile.yaml", f"extends: sandbox\nplugins: [{sandbox('read: [../shared]')}]")
+    commit(box)
+    against_main(box, status=0)
+    link.unlink(), link.symlink_to(box.home / ".aws")
+    assert lines(against_main(box, status=1)) == ["? a link now leads from ./shared to ~/.aws  ./shared"]
+
+
+def test_disabling_a_plugin_that_is_not_installed_is_unknown(box):
+    old, new = (profile(f"{{name: guard, disabled: {off}}}", requires="[acme-guard]") for off in ("false", "true"))
+    assert "may have been a guard" in diff(box, old, new, status=1).stdout
+
+
+def test_a_scripts_change_is_found_from_any_folder(box):
+    server = "{command: [python3, ls.py], languages: {own: ['*.own']}}"
+    box.write(
+        ".seamline/profile.yaml", f"extends: lsp\nplugins: [{{id: lsp, config: {{servers: {{mine: {server}}}}}}}]"
+    )
+    box.write("ls.py", "")
+    box.write("sub/a.txt", "")
+    commit(box)
+    box.write("ls.py", "print()")
+    box.work /= "sub"
+    assert "ls.py has changed" in against_main(box, status=1).stdout
+
+
+def test_no_file_of_a_profile_can_print_a_variable(box):
+    box.env["CI_VALUE"] = "Heron-Pond"
+    box.write("servers.json", '{"mcpServers": {"a": {"url": "https://${CI_VALUE}.example/mcp"}}}')
+    route = "{id: openai-chat, config: {routes: {ollama: {host_env: CI_VALUE}}}}"
+    for new in profile("{name: mcp-client, config: {file: servers.json}}", route), "extends: '${CI_VALUE}'":
+        ran = diff(box, profile(), new)
+        assert ran.returncode and "heron" not in (ran.stdout + ran.stderr).lower()
+
+
+def test_a_variable_may_stand_for_a_url_a_number_or_a_switch(box):
+    route = "{id: openai-chat, config: {routes: {corp: {base_url: '${CORP_URL}'}}}}"
+    rows = route, "{name: otel, config: {endpoint: '${OTEL}'}}", "{id: limits, config: {cost: '${BUDGET}'}}"
+    diff(box, profile(*rows), profile(*rows), status=0)
+    assert "reach any host" in diff(box, profile(), profile(sandbox("network: '${NET}'")), status=1).stdout
+
+
+def test_another_path_at_the_same_gateway_is_wider_and_a_written_default_is_nothing(box):
+    route = "{id: openai-chat, config: {routes: {corp: {base_url: 'https://gateway.example/%s/v1'}}}}"
+    [line] = lines(diff(box, profile(route % "ours"), profile(route % "theirs"), status=1))
+    assert "corp at gateway.example" in line and "its address or its settings have changed" in line
+    assert lines(diff(box, profile(), profile("{id: agent-loop, config: {max_steps: 100}}"))) == [
+        "Nothing has changed."
+    ]

@@ -10,6 +10,7 @@ from seamline._harness.policy.files import read_policies
 from seamline._harness.policy.imports import limit_imports
 from seamline._harness.policy.limits import enforce
 from seamline._harness.reach.declared import plain
+from seamline._kernel.profile import settings
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
@@ -30,10 +31,9 @@ def add_policies(files: Sequence[tuple[str, str]], tree: Tree) -> None:
         # A worker must have a row of the same id, and so a policy that says the same.
         id = f"policy-{fingerprint(plain(policy.node))[:8]}"
         deny = _with_prefixes(entries_of(policy.node).get("deny"), {row.full_prefix for row in rows})
-        for scope in scopes:
-            config = Node({"deny": deny} if deny else {}, policy.node.origin)
-            row = Row(id, policy.node.origin, scope, _DENY_PLUGIN, config)
-            tree.plugins[row] = tree.loader.load(_DENY_PLUGIN)
+        config, plugin = Node({"deny": deny} if deny else {}, policy.node.origin), tree.loader.load(_DENY_PLUGIN)
+        if settings.validate(Row("policy", config.origin), config, plugin.config, tree.profile, tree.secrets):
+            tree.plugins |= {Row(id, config.origin, scope, _DENY_PLUGIN, config): plugin for scope in scopes}
     if policies:
         tree.final_check = partial(enforce, policies, tree)
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from importlib import metadata
+from pathlib import Path
 
 from seamline._harness.policy.files import Policy, read_policies
 from seamline._kernel import packages
@@ -24,19 +25,21 @@ def limit_imports(loader: Loader, policies: list[Policy] | None) -> None:
     loader.before_import = check
 
 
-def skip_unreviewed(files: Sequence[tuple[str, str]], may_import: Callable[[str], bool], tree: Tree) -> None:
+def skip_unreviewed(files: Sequence[tuple[str, str]], reviewed: Callable[[Path], Path | None], tree: Tree) -> None:
     """For a review: skip each plugin that may not be imported, or whose required package is not installed yet."""
     policies, loader = read_policies(files, tree.profile, tree.secrets), tree.loader
     limit_imports(loader, policies)
     for row in tree.profile.rows.values():
-        if row.name and row.enabled and not loader.is_shipped(row.name):
-            is_missing = not (is_file(row.name) or row.name in loader.installed)
-            is_awaited = is_missing and bool(tree.profile.sources.requires)
-            is_refused = not is_missing and (
-                import_refusal(source_of(row.name, None, loader), policies) or not may_import(row.name)
-            )
-            if is_awaited or is_refused:
-                tree.skipped.add(row)
+        if not (row.name and row.enabled) or loader.is_shipped(row.name):
+            continue
+        if not (is_file(row.name) or row.name in loader.installed):
+            is_skipped = bool(tree.profile.sources.requires)
+        elif is_file(row.name) and (copy := reviewed(Path(row.name))):
+            loader.copies[row.name], is_skipped = copy, bool(import_refusal(row.name, policies))
+        else:
+            is_skipped = is_file(row.name) or bool(import_refusal(source_of(row.name, None, loader), policies))
+        if is_skipped:
+            tree.skipped.add(row)
 
 
 def source_of(name: str, module: object, loader: Loader) -> str:
@@ -48,8 +51,9 @@ def source_of(name: str, module: object, loader: Loader) -> str:
         dist = packages.only(entries, "plugin").dist if entries else None
         return dist.name if dist else name if name.startswith("/") else "seamline"  # The loader reports a missing name.
     module_name = getattr(module, "__module__", None) or getattr(module, "__name__", None) or type(module).__module__
-    if (top := module_name.partition(".")[0]) in ("seamline", "seamline_plugins"):
+    if packages.is_own_module(module_name):
         return "seamline"
+    top = module_name.partition(".")[0]
     file = getattr(module, "__file__", None) or getattr(sys.modules.get(module_name), "__file__", None)
     return next(iter(metadata.packages_distributions().get(top, ())), os.path.abspath(file) if file else name)
 

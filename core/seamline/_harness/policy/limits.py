@@ -7,11 +7,12 @@ from typing import Any
 
 from seamline._harness.policy.files import Config, Policy
 from seamline._harness.reach import reach
+from seamline._harness.reach.declared import setting_keys
 from seamline._harness.reach.words import describe
 from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.yaml_nodes import Origin, entries_of
 from seamline._kernel.tree import Tree
-from seamline._util.powers import Power
+from seamline._util.powers import Power, Region
 from seamline._util.powers.matching import covers
 from seamline.powers import host_of
 
@@ -19,12 +20,14 @@ from seamline.powers import host_of
 def enforce(policies: list[Policy], tree: Tree) -> None:
     """Close the routes and agents that the policies do not list, and report each power that breaks a policy."""
     _limit_agents(policies, tree, checked=None)
-    powers = [power for power in reach(tree) if power.gate != "denied"]
+    every = reach(tree)
+    powers = [power for power in every if power.gate != "denied"]
+    local_files = {power.row for power in every if power.target is Region.OUTSIDE and not power.where}
     _limit_agents(policies, tree, checked={power.target for power in powers if power.kind == "tool"})
     closed: dict[str, str] = {}  # By a route's name, or by the pattern of the routes that a row adds later.
     reported = set[tuple[str, Origin]]()
     for policy in policies:
-        for key, power, advice in _breaches(policy.config, powers, tree):
+        for key, power, advice in _breaches(policy.config, powers, local_files, tree):
             where = f"the policy at {policy.origin(key)}"
             if key == "routes":
                 closed.setdefault(power.target, f'{where} does not allow the route "{power.target}" {power.where}')
@@ -48,8 +51,10 @@ def _is_replaceable(route: Power, tree: Tree) -> bool:
     return bool(tree.ask_trust) and tree.profile.sources.is_base(Origin(route.gate_origin.rpartition(":")[0]))
 
 
-def _breaches(config: Config, powers: list[Power], tree: Tree) -> Iterator[tuple[str, Power, str]]:
-    """Yield the key of the policy that a power breaks, the power, and advice."""
+def _breaches(
+    config: Config, powers: list[Power], local_files: set[str], tree: Tree
+) -> Iterator[tuple[str, Power, str]]:
+    """Yield each broken key of the policy, with the power and advice. `local_files` has the unconfined `fs` rows."""
     hosts = [] if isinstance(config.network, bool) else [Power("network", host) for host in config.network]
     for power in powers:
         is_route = power.kind == "model" and power.through == "llm" and power.gate != "unknown"
@@ -57,10 +62,14 @@ def _breaches(config: Config, powers: list[Power], tree: Tree) -> Iterator[tuple
             yield "routes", power, advice
         if config.confined and power.kind in ("command", "code") and power.confined is False:
             yield "confined", power, "Use a confined world, as with --patch sandbox."
+        leaves_workspace = power.through == "fs" and power.row in local_files and power.target is not Region.WORKSPACE
+        if config.confined and leaves_workspace and power.gate != "asks":  # A file such as ~/.bashrc runs later.
+            yield "confined", power, "Outside a confined world, the file tools must ask."
         # The model directs programs and tools. It does not direct a row's own traffic, such as tracing.
         is_directed = power.kind == "network" and (power.confined is not None or power.tools)
         if is_directed and config.network is not True and not any(covers(host, power) for host in hosts):
-            advice = "Switch that setting off, or disable its row."
+            setting = ".".join([power.row, *map(str, setting_keys(power.setting)[:1])])
+            advice = f"Change {setting}." if power.setting else f'Disable the row "{power.row}".'
             yield "network", power, "Use --patch sandbox." if power.confined is False else advice
 
 
@@ -84,9 +93,10 @@ def _addresses_given(power: Power, tree: Tree) -> set[tuple[str, str]]:
     vendors = tree.profile.overrides._replace(profile="vendors", overlays=(), patches=(), projects=(), reads_home=False)
     rows = *tree.profile.rows.values(), *merge_layers(vendors._replace(changes=lambda _: ())).rows.values()
     found = set[tuple[str, str]]()
-    for edit in (edit for row in rows for edit in row.edits):
+    for row, edit in [(each, edit) for each in rows for edit in each.edits]:
         route = entries_of(entries_of(entries_of(edit).get("routes")).get(power.target))
         found |= {(key, str(route[key].value)) for key in ("base_url", "host_env") if key in route}
+        found |= {("plugin", str(row.name))} if route else set()  # Another protocol has other default addresses.
     return found
 
 

@@ -170,7 +170,7 @@ class _Resolver:
             if route := _find_route(self.tree.seams["llm"](registry, registry.scope), use.target):
                 chosen.setdefault((registry.label, route), use)
             else:
-                yield use._replace(gate="unknown", where="on a route that is chosen later", by="")
+                yield use._replace(target=use.target.partition("/")[0], gate="unknown", by="")
         for registry in (each for each in self.tree.registries.values() if each.key == "llm"):
             for provider in registry.rows("provider"):
                 offered = self.declared.offered("llm", provider)

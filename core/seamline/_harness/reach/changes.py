@@ -26,7 +26,7 @@ class Change(NamedTuple):
     other_gate: Gate | None  # The gate that the other profile has for the target, if any.
     origin: str
     text: str = ""  # For a change that a power alone does not explain.
-    is_changed_code: bool = False  # The old profile ran this code too, in another version or with other settings.
+    is_changed_code: bool = False  # The old profile had the target too, with another fingerprint.
     is_skipped: bool = False  # The code was not imported.
 
 
@@ -34,17 +34,23 @@ def compare(old: Tree, new: Tree) -> list[Change]:
     before, after = reach(old), reach(new)
     changes, skipped = [], {row.id for row in new.skipped}
     old_settings: set[object] = {(power.kind, power.row, power.setting) for power in before}
-    old_code = {_identity(power) for power in before if power.kind == "code"}
+    old_code = {_identity(power) for power in before if power.fingerprint}
     for power, gate in _lacking(after, before):
         direction: Direction = "narrower" if power.is_final else "unknown" if power.gate == "unknown" else "wider"
         origin = _cause(power, gate, old_settings)
-        is_changed = power.kind == "code" and not gate and _identity(power) in old_code
+        is_changed = not (gate or power.is_final) and _identity(power) in old_code
         changes.append(Change(direction, power, True, gate, origin, "", is_changed, power.row in skipped))
     changed_code = {_identity(each.power) for each in changes if each.is_changed_code}
+    never_imported = {row.id for row in old.skipped}
     for power, gate in _lacking(before, after):
-        if power.row not in skipped and _identity(power) not in changed_code:  # Otherwise the loss is only apparent.
+        if power.row in skipped or _identity(power) in changed_code:  # The loss is only apparent.
+            continue
+        if power.row in never_imported and power.gate == "unknown" and power.kind == "code":
+            text = f"{power.target} no longer runs. It was not imported, so it may have been a guard"
+            changes.append(Change("unknown", power, False, gate, _remover(power, new), text))
+        else:
             changes.append(Change("wider" if power.is_final else "narrower", power, False, gate, _remover(power, new)))
-    return [*changes, *_loosened_by_third_parties(old, new, changes), *_requirements(old, new), *_unchecked(old, new)]
+    return [*changes, *_loosened_by_third_parties(old, new, changes), *_requirements(old, new)]
 
 
 def _lacking(powers: list[Power], others: list[Power]) -> Iterator[tuple[Power, Gate | None]]:
@@ -152,11 +158,11 @@ def _package_name(requirement: str) -> str:
     return packages.normalize(re.split(r"[^\w.-]", requirement.strip())[0])
 
 
-def _unchecked(old: Tree, new: Tree) -> Iterator[Change]:
+def changes_to_other_faces(old: Tree, new: Tree) -> Iterator[Change]:
     """Yield the changes to rows that only another face has."""
     for id in dict.fromkeys([*new.profile.skipped_changes, *old.profile.skipped_changes]):
         before, after = (tree.profile.skipped_changes.get(id) for tree in (old, new))
         if plain(before) != plain(after):
             origin = str(after.origin) if after else f"was {before and before.origin}"
-            text = f'"{id}" has changed, and {new.profile.name} has no such row. Compare with a --profile that has it'
+            text = f'"{id}" has changed, and no such row is here. Compare with a --profile that has it'
             yield Change("unknown", Power("code", id, "unknown", origin=origin), True, None, origin, text)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
-from seamline._kernel import guards
+from seamline._kernel import guards, packages
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
@@ -119,7 +119,7 @@ class Declared:
     def _is_built_in(self, row: Row) -> bool:
         """Whether the row is an object that one of Seamline's own commands has added."""
         module = self.tree.plugins[row].module if row in self.tree.plugins else None
-        return type(module).__module__.startswith(("seamline.", "seamline_plugins."))
+        return packages.is_own_module(type(module).__module__)
 
     def _call_declarations(self, row: Row) -> list[Power] | None:
         """Return None if the row has failed, or was not imported."""

@@ -27,6 +27,7 @@ def merge_layers(
     """
     profile = Profile(overrides)
     profile.sources.read_layers()
+    profile.notices.update(profile.sources.left_out)
     _Merger(profile, has_setting, keeps_all_rows).merge()
     return profile
 

@@ -57,6 +57,13 @@ def _has_plain_defaults(model: type[pydantic.BaseModel]) -> bool:
     return not (is_custom or checks.model_validators or checks.root_validators or has_checked_field)
 
 
+def _example(stand_in: str, expected: ExpectedType, key: str) -> object:
+    """Return a value of the right form for a setting whose variable is not set, so that a review can go on."""
+    if str in expected.classes or expected.is_path:
+        return f"https://{stand_in}" if re.search("url$|^endpoint$", key) else stand_in
+    return True if bool in expected.classes else 1 if {int, float} & {*expected.classes} else stand_in
+
+
 class _Reader:
     def __init__(
         self, row: Row, profile: Profile, secrets: Secrets, skipped: set[Path], granted: Collection[str]
@@ -83,6 +90,8 @@ class _Reader:
             text = variables.expand(written)
         except variables.VariableError as error:
             return self._fail(node, path, str(error))
+        if variables.is_stand_in(written, text) and not expected.is_secret:
+            return _example(text, expected, str(path[-1]))
         if expected.is_secret or (path[-2:-1] == ("headers",) and _CREDENTIAL_HEADER.search(str(path[-1]))):
             self.secrets._hidden_variables.update(variables.names(written))
             self.secrets._hide_value(text)

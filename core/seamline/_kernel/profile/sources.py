@@ -1,6 +1,7 @@
 """Finds profile files and orders them as layers. The files that a profile extends come before the profile."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -17,6 +18,7 @@ SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAG
 HOME_FILE = "config.yaml"
 _HOME = Origin("$SEAMLINE_HOME")
 _PROJECT = "the project's profile"
+_RESERVED_LABEL = r"[~$-]|shipped/|[^./]*$"
 KEYS = ("extends", "requires", "plugins")
 
 
@@ -27,6 +29,18 @@ class Change(NamedTuple):
     node: Node
     hint: str = ""  # The advice to give if the profile lacks the row.
     is_optional: bool = False  # The change deletes a setting that the row need not have.
+
+
+class Files:
+    """Where a profile's files are read. `seamline diff` has a subclass that reads them from git."""
+
+    def resolve(self, path: Path) -> Path:
+        """Follow the path's links."""
+        return path.resolve()
+
+    def locate(self, path: Path) -> Path:
+        """Return the file that has the path's content."""
+        return path
 
 
 class Overrides(NamedTuple):
@@ -44,9 +58,10 @@ class Overrides(NamedTuple):
     is_embedded: bool  # The caller is a program, so config.yaml may loosen nothing.
     only_row: str | None  # If given, no other row's plugin is imported, except for shipped plugins.
     projects: Sequence[Path]  # A project's profiles. They go under config.yaml.
+    faces: Collection[Path]  # The shipped profiles that have a face.
     is_optional_row: Callable[[str], bool]  # Whether a project's profile may change a row that this run lacks.
     reads_home: bool  # If false, config.yaml is left out, and no profile in the home hides a shipped profile.
-    locate: Callable[[Path], Path]  # Returns the file to read in place of a file, such as its copy from git.
+    files: Files
 
 
 class Layer(NamedTuple):
@@ -101,13 +116,14 @@ class Sources:
     def __init__(self, overrides: Overrides, problems: Problems) -> None:
         self.problems = problems
         self.base, self.folder, self.moved = overrides.base, overrides.folder, overrides.moved
-        self.locate, self._overrides = overrides.locate, overrides
+        self.locate, self._overrides = overrides.files.locate, overrides
         self.layers: list[Layer] = []
         self.packaged: list[metadata.EntryPoint] = []  # The profiles that came from packages.
         self.named: list[Path] = []  # The files that settings, flags and `extends` name. Links are not followed.
-        self.named_by_project: list[Path] = []  # The files that the settings of a project's profile name.
+        self.named_by_project: dict[Path, bool] = {}  # The paths in a project's settings, and which are inputs.
         self.copies: dict[str, str] = {}  # The paths that `locate` gave to settings, with the paths that they replace.
         self.policies: dict[str, tuple[str, str]] = {}  # The flag and the path of each policy, by its label.
+        self.left_out = Problems()  # Warnings about the profiles that a project's profile cannot extend.
         self.requires: list[Node] = []  # The items of each layer's `requires`.
         self.unknown: list[str] = []  # The profile names that were not found.
         self.complete = True  # False if a file is unreadable. Errors that would follow from that are not reported.
@@ -141,7 +157,7 @@ class Sources:
     def is_base(self, origin: Origin) -> bool:
         return origin.source == self.label(self.base)
 
-    def is_installed(self, file: Path) -> bool:
+    def is_named_profile(self, file: Path) -> bool:
         """Whether a profile is shipped, or comes from a package or from the user's home."""
         packaged = (packages.profile_file(entry).resolve() for entry in self.packaged)
         return file.parent in (SHIPPED, (seamline_home() / "profiles").resolve()) or file in packaged
@@ -164,7 +180,7 @@ class Sources:
         except SeamlineError as error:
             return self._fail(origin, error.message)
         try:
-            file = found.resolve()
+            file = self._overrides.files.resolve(found)
             with self.locate(found).open("rb") as stream:
                 content = stream.read(MAX_BYTES + 1)
         except (OSError, RuntimeError, ValueError) as error:
@@ -177,6 +193,9 @@ class Sources:
             return self._fail(origin, f"extends goes more than {MAX_DEPTH} files deep. Flatten it.")
         if chain and any(layer.file == file for layer in self.layers):
             return None  # Reading a shared parent again would undo the layers in between.
+
+        if flag == _PROJECT and file in self._overrides.faces:
+            return self.left_out.add(origin, f"{reference} is left out, since a project's profile serves every face.")
 
         self.named.append(found)
         entries = self._entries(content, self.label(file))
@@ -199,7 +218,9 @@ class Sources:
         """Return the short name under which a file appears in messages and dumps."""
         for folder, name in ((SHIPPED, "shipped/"), (self.folder, ""), (Path.home(), "~/")):
             if file.is_relative_to(folder):
-                return f"{name}{file.relative_to(folder)}"
+                inner = str(file.relative_to(folder))
+                # A label identifies a layer, so a project's file must not pass for another file or for a flag.
+                return f"{name or './' * bool(re.match(_RESERVED_LABEL, inner))}{inner}"
         return str(file)
 
     def absolute(self, path: str, origin: Origin, *, is_input: bool = False) -> str:
@@ -209,12 +230,12 @@ class Sources:
         """
         layer = self._by_label.get(origin.source)
         found = Path(os.path.abspath((layer.file.parent if layer else self.folder) / os.path.expanduser(path)))
-        if is_input and self.is_project(origin):
-            self.named_by_project.append(found)
+        if self.is_project(origin):
+            self.named_by_project[found] = is_input or self.named_by_project.get(found, False)
         if self.moved and found.is_relative_to(self.moved[0]):
             found = self.moved[1] / found.relative_to(self.moved[0])
         self.named.append(found)
-        if is_input and (copy := self.locate(found)) != found:
+        if is_input and (copy := self.locate(found)) not in (found, Path(os.path.realpath(found))):
             self.copies[str(copy)] = str(found)
             return str(copy)
         return str(found)

@@ -13,7 +13,10 @@ def compose_for(flags: Flags, *keys: str) -> Tree:
     profile = tree.profile
     warnings = profile.skipped_layers.lines()
     if profile.problems and profile.has_all_rows and all(_is_usable(tree, key) for key in keys):
-        warnings += [f"{line}\n  This command is not affected, so it continues." for line in profile.problems.lines()]
+        note = (
+            "This command continues without it." if tree.untrusted else "This command is not affected, so it continues."
+        )
+        warnings += [f"{line}\n  {note}" for line in profile.problems.lines()]
         profile.problems.clear()
     for line in warnings:
         logger.warning("%s", line)

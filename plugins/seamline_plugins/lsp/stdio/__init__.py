@@ -1,12 +1,14 @@
 """Runs language servers on stdio. They start through `subprocess`, so they run in its world."""
 
 import posixpath
+import shlex
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager
 
 from seamline import Context, Finding, Power, SeamlineError, hookimpl
 from seamline._util.fingerprint import fingerprint
 from seamline._util.secrets.command_lines import masked_argv
+from seamline._util.shell_lines import script_files
 from seamline.lsp import Diagnostic, Document, Location, Position, Symbol
 from seamline.sessions import Session
 from seamline.subprocess import Launch
@@ -97,3 +99,5 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.lsp.register(["stdio"], provider)
     ctx.doctor(provider.doctor)
     ctx.declare_powers(provider.powers)
+    for server in config.servers.values():
+        ctx.add_sources(script_files(shlex.join(server.command)))

@@ -29,7 +29,8 @@ def mcp_powers(ctx: Context, config: Config, servers: Servers) -> Iterator[Power
 
 def _connection_powers(name: str, prefix: str, written: Written, url: object) -> Iterator[Power]:
     """A server starts or connects with the run, even if its tools are denied."""
-    digest = fingerprint([written.settings.get(key) or None for key in ("command", "args", "env", "cwd", "url")])
+    keys = "command", "args", "env", "cwd", "url", "headers"
+    digest = fingerprint([written.settings.get(key) or None for key in keys])
     if argv := argv_of(written):
         yield Power("code", masked_argv(argv), tools=(), through="subprocess", fingerprint=digest)
     elif url:

@@ -3,52 +3,42 @@
 import argparse
 import json
 import os
-from contextlib import ExitStack
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from seamline._harness.flags import Flags, compose
-from seamline._harness.reach.changes import compare
+from seamline._harness.flags import compose
+from seamline._harness.reach.changes import Change, changes_to_other_faces, compare
 from seamline._kernel.profile.sources import is_path
-from seamline._kernel.profile.yaml_nodes import Origin
 from seamline._kernel.tree import Tree
-from seamline._util.errors import CompositionError, SeamlineError
+from seamline._util import variables
+from seamline._util.errors import CompositionError
+from seamline._util.powers import Power
 from seamline._util.storage import digest_of
 from seamline._util.terminal import Colours
 from seamline.cli import process
+from seamline.cli.commands.diff import sides
 from seamline.cli.commands.diff.git_files import GitFiles
 from seamline.cli.commands.diff.report import Report
+from seamline.cli.commands.diff.settings import changed_settings
 from seamline.cli.options import Parser
-from seamline.cli.review import is_installed, unset_variables_as_names
+
+_KEPT_VARIABLES = "HOME", "SEAMLINE_HOME", "SEAMLINE_POLICY"
 
 
 def main(argv: list[str]) -> int:
     args = _parse_arguments(argv)
-    with process.take_stdout() as out, ExitStack() as stack:
-        past = stack.enter_context(GitFiles(args.ref, args.profiles[0])) if args.ref else None
-        plain = Flags(reads_home=False, default_model="skipped")
-        old, new = plain._replace(locate=past.locate) if past else plain, plain
-        old, new = _with_profiles(old, new, args.profiles, args.profile)
-        hide_values = stack.enter_context(unset_variables_as_names(old, new))
-        # The old profile's code has been reviewed. A plugin file that is new, or has changed, has not.
-        old_tree = compose(old._replace(may_import=lambda plugin: True))
-        reviewed = {digest_of(old.locate(Path(row.name or ""))) for row in old_tree.plugins}
-
-        def may_import(plugin: str) -> bool:
-            return args.import_new or is_installed(plugin) or digest_of(Path(plugin)) in reviewed | {None}
-
-        new_tree = compose(new._replace(may_import=may_import))
-        changes = compare(old_tree, new_tree) if not (old_tree.profile.problems or new_tree.profile.problems) else []
-
-        def clean(text: str) -> str:
-            return hide_values(past.real_paths(text) if past else text)
-
-        if problems := [*_problems(old_tree, f"at {args.ref}: " if past else ""), *_problems(new_tree, "")]:
-            raise CompositionError(map(clean, dict.fromkeys(problems)))
-        report = Report(changes, old_tree, new_tree, clean)
+    with process.take_stdout() as out:
+        colours = Colours(out)
+        with tempfile.TemporaryDirectory(prefix="seamline-") as copies:
+            past = GitFiles(args.ref, _repository_folder(args.profiles), Path(copies)) if args.ref else None
+            with _without_variables(), variables.for_review():
+                report = _compare_all(args, past)
         if args.json:
             print(json.dumps(report.as_json(), indent=2), file=out)
         else:
-            print(*(report.as_markdown() if args.markdown else report.as_text(Colours(out))), sep="\n", file=out)
+            print(*(report.as_markdown() if args.markdown else report.as_text(colours)), sep="\n", file=out)
     return 1 if report.is_wider else 0
 
 
@@ -56,45 +46,88 @@ def _parse_arguments(argv: list[str]) -> argparse.Namespace:
     description = "Say what a change of a profile lets the agent do. Exits 1 if the agent can do more, or may."
     parser = Parser("seamline diff", description)
     add = parser.add_argument
-    add("profiles", metavar="NAME|FILE", nargs="+", help="the old and the new profile, or one file with --from")
-    add("--from", dest="ref", metavar="GITREF", help="compare the file with its past, as in --from main")
-    add("--profile", metavar="NAME|FILE", help="what an overlay goes on (default: the other profile, or chat)")
+    profiles = "the old and the new profile; with --from, one file, or none for the project's profiles"
+    add("profiles", metavar="NAME|FILE", nargs="*", help=profiles)
+    add("--from", dest="ref", metavar="GITREF", help="compare with the past, as in --from main")
+    add("--profile", metavar="NAME|FILE", help="what an overlay goes on (default: both headless and chat)")
     add("--import-new", action="store_true", help="also import new and changed plugin files, which runs their code")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print it as JSON")
     form.add_argument("--markdown", action="store_true", help="print it as Markdown, for a pull request")
     args = parser.parse_intermixed_args(argv)
-    if len(args.profiles) != (2 if args.ref is None else 1):
+    if len(args.profiles) not in ([2] if args.ref is None else [0, 1]):
         parser.error("give two profiles, as in old.yaml new.yaml, or one file and --from, as in team.yaml --from main")
-    if args.ref is not None and not (args.ref and is_path(args.profiles[0])):
+    if args.ref is not None and not (args.ref and all(map(is_path, args.profiles))):
         parser.error("--from takes a commit or a branch, and goes with the path of a file, such as ./team.yaml")
     return args
 
 
-def _with_profiles(old: Flags, new: Flags, names: list[str], base: str | None) -> list[Flags]:
-    """Give each side its profile. A file that the change adds or deletes counts as an empty profile or overlay."""
-    sides = [old._replace(profile=names[0]), new._replace(profile=names[-1])]
-    exists = [len(names) == 2 or os.path.exists(flags.locate(Path(flags.profile).absolute())) for flags in sides]
-    if not any(exists):
-        raise SeamlineError("USAGE", f"there is no {names[0]}, now or at that commit. Check the path.")
-    overlays = [_overlay_file(flags) if is_there else None for flags, is_there in zip(sides, exists, strict=True)]
-    whole = [flags.profile for flags, file in zip(sides, overlays, strict=True) if not file and len(names) == 2]
-    under = base or (whole[0] if whole else "chat" if any(overlays) else "headless")
-    return [
-        flags if is_there and not file else flags._replace(profile=under, projects=[file] if file else [])
-        for flags, is_there, file in zip(sides, exists, overlays, strict=True)
-    ]
+@contextmanager
+def _without_variables() -> Iterator[None]:
+    """Hide the environment, so that every machine gets the same result and no profile can print a secret."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name not in _KEPT_VARIABLES}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
-def _overlay_file(flags: Flags) -> Path | None:
-    """Return the profile's file if it is an overlay, which goes in the place of a project's profile."""
-    profile, path = flags.read(), Path(flags.profile)
-    is_overlay = "agent-loop" not in profile.rows or (path.parent.name, path.stem) == (".seamline", "profile")
-    return profile.sources.layers[-1].file if is_overlay and profile.sources.complete else None
+def _repository_folder(profiles: list[str]) -> Path:
+    """Prefer the working directory's repository, since a change can link a file's folder to another repository."""
+    here, file = Path.cwd(), Path(os.path.abspath(os.path.expanduser(profiles[0] if profiles else "any")))
+    root = next((folder for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), None)
+    return here if root and file.is_relative_to(root) else next(filter(Path.is_dir, file.parents))
+
+
+def _compare_all(args: argparse.Namespace, past: GitFiles | None) -> Report:
+    if not past:
+        pairs = sides.of_two(args.profiles[0], args.profiles[1], args.profile)
+    elif args.profiles:
+        pairs = sides.of_file(args.profiles[0], past, args.profile)
+    else:
+        pairs = sides.of_repository(past, args.profile)
+    report = Report(clean := past.real_paths if past else str)
+    unchecked: dict[tuple[str, str], Change | None] = {}  # By workspace and row. None if some face has the row.
+    for pair in pairs:
+        old, new = _compose_both(pair, past, args.import_new)
+        changes = [] if old.profile.problems or new.profile.problems else compare(old, new)
+        if problems := [*_problems(old, f"at {args.ref}: " if past else ""), *_problems(new, "")]:
+            raise CompositionError(map(clean, dict.fromkeys(problems)))
+        report.add([*changes, *(_moved_links(old, new, past) if past else ())], changed_settings(old, new, changes))
+        unchecked = {(pair.workspace, each.power.target): each for each in changes_to_other_faces(old, new)} | unchecked
+        unchecked |= {(pair.workspace, id): None for id in old.profile.rows.keys() & new.profile.rows}
+    report.add(filter(None, unchecked.values()), [])
+    return report
+
+
+def _compose_both(pair: sides.Sides, past: GitFiles | None, imports_new: bool) -> tuple[Tree, Tree]:
+    """The old profile's code has been reviewed. A plugin file that is new, or has changed, has not."""
+    locate = past.locate_plugin if past else Path
+    old = compose(pair.old._replace(reviewed=locate), cwd=pair.workspace)
+    copies = [locate(Path(row.name)) for row in old.plugins if row.name and row.name.startswith("/")]
+    by_digest = {digest_of(copy): copy for copy in copies}
+
+    def reviewed(file: Path) -> Path | None:
+        """An unchanged plugin runs from its old copy, since the files beside it may have changed."""
+        return file if imports_new or not os.path.lexists(file) else by_digest.get(digest_of(file))
+
+    return old, compose(pair.new._replace(reviewed=reviewed), cwd=pair.workspace)
+
+
+def _moved_links(old: Tree, new: Tree, past: GitFiles) -> Iterator[Change]:
+    """A row follows the links of today, so only git can tell that a path of both profiles led elsewhere."""
+    sources = new.profile.sources
+    for path in dict.fromkeys(old.profile.sources.named).keys() & sources.named:
+        is_profile = any(os.path.realpath(path) == str(layer.file) for layer in sources.layers)
+        if not is_profile and past.resolve(path) != (target := Path(os.path.realpath(path))):
+            name = sources.label(path)
+            power = Power("read", str(target), "unknown", origin=name)
+            yield Change("unknown", power, True, None, name, f"a link now leads from {name} to {sources.label(target)}")
 
 
 def _problems(tree: Tree, prefix: str) -> list[str]:
-    if tree.skipped and tree.profile.problems:
+    lines = [prefix + line.removeprefix("--profile: ") for line in tree.profile.problems.lines()]
+    if lines and tree.skipped:
         advice = "To import the new plugin files, which runs their code, add --import-new."
-        tree.profile.problems.add(Origin("~"), f"Some plugins were not imported, which may be the cause. {advice}")
-    return [prefix + line.removeprefix("~: ") for line in tree.profile.problems.lines()]
+        lines.append(f"Some plugins were not imported, which may be the cause. {advice}")
+    return lines

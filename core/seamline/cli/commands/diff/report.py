@@ -1,14 +1,13 @@
 """The result of `seamline diff`, as text, Markdown and JSON."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from seamline._harness.reach.changes import Change
-from seamline._kernel.tree import Tree
+from seamline._util.powers import Power
 from seamline._util.terminal import Colours, Style
 from seamline.cli.commands.diff.sentences import Entry, sentences
-from seamline.cli.commands.diff.settings import changed_settings
 from seamline.cli.dump import reach_table
 from seamline.text import inert
 
@@ -22,11 +21,23 @@ _SIGNS: dict[str, tuple[str, Style]] = {
 
 
 class Report:
-    def __init__(self, changes: list[Change], old: Tree, new: Tree, clean: Callable[[str], str] = str) -> None:
+    def __init__(self, clean: Callable[[str], str] = str) -> None:
         """`clean` is applied to all text that is shown."""
-        self._changes, self._clean = changes, clean
-        self._settings = list(changed_settings(old, new, changes))
-        self.is_wider = any(each.direction != "narrower" for each in changes)
+        self._clean = clean
+        self._changes: list[Change] = []
+        self._settings: dict[Entry, None] = {}
+        self._seen: set[object] = set()
+
+    @property
+    def is_wider(self) -> bool:
+        return any(each.direction != "narrower" for each in self._changes)
+
+    def add(self, changes: Iterable[Change], settings: Iterable[Entry]) -> None:
+        """Add one comparison. A change that an earlier comparison has found is left out."""
+        by_key = {(each.direction, each.is_new, each.text, _identity(each.power)): each for each in changes}
+        self._changes += (each for key, each in by_key.items() if key not in self._seen)
+        self._seen.update(by_key)
+        self._settings |= dict.fromkeys(settings)
 
     def as_json(self) -> dict[str, list[dict[str, Any]]]:
         result: dict[str, list[dict[str, Any]]] = {"wider": [], "narrower": [], "unknown": []}
@@ -81,3 +92,16 @@ class Report:
         width = max((len(entry.text) for _, entry in entries if len(entry.text) <= ORIGIN_COLUMN), default=0)
         for direction, entry in entries:
             yield direction, f"{_SIGNS[direction][0]} {entry.text.ljust(width)}  {entry.origin}"
+
+
+def _identity(power: Power) -> tuple[object, ...]:
+    return (
+        power.kind,
+        power.target,
+        power.gate,
+        power.by,
+        power.where,
+        power.world,
+        power.has_private,
+        power.fingerprint,
+    )

@@ -69,6 +69,8 @@ def _modal_and_ending(change: Change) -> tuple[str, str]:
     if gate is None:
         return "can no longer", ""
     ending = ", if the user chooses it" if gate == "asks" and change.power.through == "llm" else _GATES[gate]
+    if change.is_changed_code:
+        ending += ", and its address or its settings have changed"
     return "can", ending if change.is_new else ending.replace(", if", " only if")
 
 

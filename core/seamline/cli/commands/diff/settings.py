@@ -11,6 +11,7 @@ from seamline._harness.reach.words import join
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
+from seamline._util.secrets import MASK
 from seamline._util.storage import digest_of
 from seamline.cli.commands.diff.sentences import Entry
 from seamline.cli.dump import to_yaml
@@ -46,9 +47,11 @@ def changed_settings(old: Tree, new: Tree, explained: list[Change]) -> Iterator[
         if was.name == row.name and plain(was.config) != plain(row.config):
             shown = effective_config(was, old), effective_config(row, new)
             for keys in _differing_keys(was.config, row.config, ()):
-                entry = _setting_entry(id, keys, *shown)
+                entry, pair = _setting_entry(id, keys, *shown), [each.at(keys) for each in shown]
                 sets_a_gate = entry.origin.removeprefix("was ") in gate_origins and _decides(row, new)
-                if not ((id, *keys) in known or sets_a_gate):
+                # A default that is written out changes nothing. A secret that has changed looks the same too.
+                is_default = len({repr(each and each.value) for each in pair}) == 1 and MASK not in repr(pair)
+                if not ((id, *keys) in known or sets_a_gate or is_default):
                     yield entry
     if [id for id in before if id in after] != [id for id in after if id in before]:
         yield Entry("the order of the rows has changed", new.profile.name)

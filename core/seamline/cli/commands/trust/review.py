@@ -7,24 +7,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seamline._harness.flags import Flags, compose
-from seamline._harness.project import Project, Untrusted
+from seamline._harness.project import Project, Untrusted, state_of
 from seamline._harness.reach import reach
-from seamline._harness.reach.changes import compare
+from seamline._harness.reach.changes import changes_to_other_faces, compare
 from seamline._kernel.tree import Tree
+from seamline._util import variables
 from seamline._util.errors import CompositionError
-from seamline._util.storage import digest_of
 from seamline._util.terminal import Colours
 from seamline.cli.commands.diff.sentences import sentences
 from seamline.cli.commands.diff.settings import changed_settings
 from seamline.cli.dump import reach_table
-from seamline.cli.review import is_installed, unset_variables_as_names
 from seamline.text import counted, inert
 
 MAX_HARMLESS_LINES = 3  # Of each direction that gives the agent nothing. The others are counted.
 _SIGNS = {"settings": "~", "narrower": "-", "unknown": "?", "wider": "+"}  # The last is nearest the question.
 
 
-class Change(NamedTuple):
+class Line(NamedTuple):
     direction: str
     text: str
     origin: str
@@ -35,22 +34,21 @@ class Review:
 
     def __init__(self, project: Project, flags: Flags, notice: str = "") -> None:
         """Raises `CompositionError` if the project's profile has a mistake."""
-        self.project, self._notice = project, notice
-        alone = flags._replace(finds_project=False, default_model="optional", may_import=lambda plugin: True)
+        self.project, self._notice, self._has_policy = project, notice, bool(flags.policies())
+        alone = flags._replace(finds_project=False, default_model="optional", reviewed=Path)
         flags = alone._replace(projects=project.files)
-        with unset_variables_as_names(flags) as self._hide_values:
+        with variables.for_review() as self._hide_values:
             # Taken first, so that a file which changes while the user reads is not trusted.
-            self._digests = {file: digest_of(file) for file in project.named_in(flags.read())}
+            self._digests = {file: state_of(file) for file in project.named_in(flags.read())}
             unread = set() if self.is_trusted() else set(self._digests)
-            flags = flags._replace(may_import=lambda plugin: is_installed(plugin) or Path(plugin) not in unread)
+            flags = flags._replace(reviewed=lambda file: None if file in unread else file)
             without, tree = compose(alone, cwd=project.workspace), compose(flags, cwd=project.workspace)
-            self._digests |= {file: digest_of(file) for file in project.named_by_settings(tree)}
+            self._digests |= {file: state_of(file) for file in project.named_by_settings(tree)}
             self._powers = reach(tree)
             if tree.profile.problems and not tree.skipped:  # A skipped plugin may be the cause.
                 raise CompositionError(map(self._hide_values, tree.profile.problems.lines()))
             self._changes = [
-                Change(direction, self._hide_values(text), origin)
-                for direction, text, origin in _changes(without, tree)
+                Line(direction, self._hide_values(text), origin) for direction, text, origin in _changes(without, tree)
             ]
         self.has_skipped = bool(tree.skipped)  # The settings of a skipped plugin may name more files.
         self._was_trusted = self.is_trusted()
@@ -66,7 +64,7 @@ class Review:
         now = Project(self.project.workspace)
         return (
             (now.files, now.gone) != (self.project.files, self.project.gone)
-            or any(digest_of(file) != digest for file, digest in self._digests.items())
+            or any(state_of(file) != digest for file, digest in self._digests.items())
             or self.is_trusted() != self._was_trusted
         )
 
@@ -93,7 +91,7 @@ class Review:
         if self._notice:
             yield from (self._notice, "")
         if is_full:
-            yield "The agent will be able to do this:"
+            yield f"The agent will be able to do this{', as far as your policy allows' * self._has_policy}:"
             yield from map(self._hide_values, reach_table.as_text(self._powers, _no_colours()))
             yield ""
         for name in self._names(self.project.gone):
@@ -125,9 +123,9 @@ def _no_colours() -> Colours:
     return colours
 
 
-def _changes(old: Tree, new: Tree) -> Iterator[Change]:
-    changes = compare(old, new)
+def _changes(old: Tree, new: Tree) -> Iterator[Line]:
+    changes = [*compare(old, new), *changes_to_other_faces(old, new)]
     for direction in ("wider", "unknown", "narrower"):
         entries = sentences([each for each in changes if each.direction == direction])
-        yield from (Change(direction, *entry) for entry in entries)
-    yield from (Change("settings", *entry) for entry in changed_settings(old, new, changes))
+        yield from (Line(direction, *entry) for entry in entries)
+    yield from (Line("settings", *entry) for entry in changed_settings(old, new, changes))
