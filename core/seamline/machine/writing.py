@@ -17,7 +17,7 @@ from seamline.machine.reading import read_source
 
 LOCK_SECONDS = 5
 # These errors mean that a new file cannot replace the old file, due to its folder, owner, attributes or a bind mount.
-_IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EBUSY)
+_IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EBUSY, errno.EROFS)
 _CONTENT_ATTRIBUTES = ("security.capability", "security.ima", "security.evm")  # The kernel drops or renews these.
 _GET_FLAGS, _CHATTR_FLAGS = 0x80086601, 0x028080CF  # Linux's FS_IOC_GETFLAGS, and those flags that a user can set.
 # The script waits for a line. If its input ends first, we have died. A shell starts ten times as fast as Python.
