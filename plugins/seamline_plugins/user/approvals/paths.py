@@ -20,6 +20,10 @@ def allows_path(rule: str, permit: Permit) -> bool:
     if rule.startswith(("/", "~")):
         return _compile_globs(*_add_resolved_globs([_trim(os.path.expanduser(rule))], not permit.world))(permit.target)
     relative = posixpath.relpath(permit.target, permit.workspace or "/")
+    if _trim(rule) == ".":
+        return not _is_inside(relative, "..")
+    if relative == ".." and not _is_inside(rule, ".."):  # A glob such as `.*` would take it for a name.
+        return False
     pattern = _trim(rule).removeprefix("./") if "/" in rule.rstrip("/") else f"**/{_trim(rule)}"
     return relative.startswith("../") == rule.startswith("../") and _compile_globs(pattern)(relative)
 

@@ -371,6 +371,16 @@ async def test_file_tools_ask_before_they_change_what_governs_the_run_or_what_gi
     assert refused == GOVERNING.split()
 
 
+@pytest.mark.parametrize("rule", ["./**", "./", ".", ".*"])
+async def test_an_allow_rule_for_the_workspace_covers_its_private_files_and_nothing_above(box, rule):
+    box.write(".env", "inner-value")
+    box.write("../beside.txt", "outer-value")
+    outside = calls("read", path="../beside.txt"), calls("grep", pattern="value", path="..")
+    inner, *outer = await play(calls("read", path=".env"), *outside, set={"approvals.allow.read": [rule]})
+    assert "inner-value" in inner.text
+    assert ["Not allowed" in each.text for each in outer] == [True, True]
+
+
 async def test_a_git_in_the_workspace_is_not_run_to_find_what_git_runs(box, monkeypatch):
     box.write(".git/HEAD", "ref: refs/heads/main")
     box.write(".venv/bin/git", f"#!/bin/sh\n: > '{box.root}/ran'").chmod(0o755)
