@@ -5,7 +5,6 @@ many stacks to try, and FIRST_SEED where to start.
 """
 
 import json
-import os
 import shutil
 from collections import Counter
 from contextlib import ExitStack
@@ -18,7 +17,7 @@ import pytest
 from rig.box import OUTER_ENV
 from rig.reach.actions import FILE_TOOLS, Need, actions
 from rig.reach.oracle import Table, is_looser, loosest
-from rig.reach.scene import OWN_PROFILE, File, Scene, Servers
+from rig.reach.scene import OWN_PROFILE, Scene, Servers
 from rig.reach.stacks import BRANCH, Stack, neighbour, random_overlay, random_stack
 from rig.reach.trial import DENIED, Trial
 from seamline._harness.flags import Flags, compose
@@ -26,7 +25,6 @@ from seamline._harness.reach import reach
 from seamline._harness.reach.changes import compare
 from seamline._harness.reach.declared import plain
 from seamline._kernel.tree import Tree
-from seamline.agent import TurnFailed
 from seamline.cli.commands.diff.report import Report
 from seamline.cli.commands.diff.settings import changed_settings
 from seamline.cli.dump.reach_table import as_json
@@ -130,7 +128,7 @@ def loosened(old, new):
 def check_diff(old, new, counts):
     """Yield each loosened action that `diff` does not explain. An entry must cover each thing that was in the way."""
     report = diff_json(old.reviewed, new.reviewed)
-    entries = Table(report["wider"] + report["unknown"], new.table.scene, new.table.own_files, ())
+    entries = Table(report["wider"] + report["unknown"], new.table.scene, new.table.own_files, (), new.table)
     for outcome, needs, denied in loosened(old, new):
         counts["loosened actions"] += 1
         obstacles = [need for need in needs if is_looser(outcome, old.table.gate(need))]
@@ -168,15 +166,7 @@ async def try_series(seed, scene, counts):
     for stack, flags, powers in series:
         tree = compose_for_review(flags)
         tried = Tried(stack, tree, read_table(powers, tree, scene), Trial(scene, wanted))
-        try:
-            await tried.trial.run(flags)
-        except TurnFailed as error:
-            # A deny rule such as `lib/` also hides the library of a Python that is not in a system folder.
-            hides_python = tried.table.is_denied(Need("read", File(os.__file__), FILE_TOOLS))
-            if not (hides_python and error.code == "UNREACHABLE"):
-                raise
-            counts["stacks skipped, since a deny rule keeps the sandbox from starting"] += 1
-            continue
+        await tried.trial.run(flags)
         counts["stacks"] += 1
         if texts := list(check_reach(tried, counts)):
             yield f"seed {seed}:\n{stack}", texts

@@ -1,6 +1,7 @@
 """Small cases of `reach` and `diff`. `end_to_end/test_reach_is_true.py` checks both against what really happens."""
 
 import json
+import sys
 
 import pytest
 
@@ -64,8 +65,11 @@ def test_an_allow_rule_for_the_home_does_not_make_the_sandbox_write_there(box, m
     assert not [name for name in lines if name.startswith("~")]
 
 
-def test_an_allow_rule_that_matches_no_file_opens_nothing():
-    assert gates(tree(approvals__allow__write=["./**"]), "write") == gates(tree(), "write")
+@pytest.mark.parametrize("rule", ["./**", "./", "."])
+def test_an_allow_rule_for_the_workspace_opens_its_protected_and_private_files(rule):
+    lines = gates(tree(approvals__allow__write=[rule]), "write")
+
+    assert (lines["protected files"], lines[rule], lines["outside files"]) == ("unasked", "unasked", "asks")
 
 
 def test_protected_files_still_ask_in_a_folder_that_a_read_only_sandbox_can_write():
@@ -91,17 +95,30 @@ def test_naming_a_profile_in_a_writable_folder_is_wider(box):
     assert gates(new, "write")["./src/own.yaml"] == "asks"
 
 
-def test_only_commands_can_write_a_single_file_in_a_read_only_folder():
+def test_commands_and_file_tools_can_write_a_single_file_in_a_read_only_folder():
     composed = tree("read-only", sandbox__write=["notes.txt"])
 
     assert gates(composed, "write", "commands")["./notes.txt"] == "unasked"
-    assert "./notes.txt" not in gates(composed, "write")
+    assert gates(composed, "write")["./notes.txt"] == "asks"  # A file that a setting names is protected.
 
 
-def test_the_sandbox_passes_on_no_api_key():
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize(("write", "is_listed"), [([], False), (["notes.txt"], False), (["src"], True)])
+def test_commands_can_create_private_files_if_they_can_write_a_folder(write, is_listed):
+    composed = tree("read-only", sandbox__write=write)
+
+    assert ("new private files" in gates(composed, "write", "commands")) == is_listed
+    assert "new private files" not in gates(composed, "write")
+
+
+def test_naming_a_folder_of_the_workspace_is_wider_since_seamline_may_import_from_it():
+    assert ("write", "./src", "commands") in wider(tree(SANDBOX), tree("read-only", sandbox__write=["src"]))
+
+
+def test_the_sandbox_passes_on_an_api_key_that_is_named():
     lines = gates(tree(SANDBOX, sandbox__keep_env=["DEMO_API_KEY", "CI"]), "variable", "commands")
 
-    assert lines == {"basic variables": "unasked", "CI": "unasked"}
+    assert lines == {"basic variables": "unasked", "DEMO_API_KEY": "unasked", "CI": "unasked"}
 
 
 @pytest.mark.parametrize("patches", [[], [SANDBOX]])

@@ -12,6 +12,7 @@ from rig.reach.actions import COMMANDS, FILE_TOOLS, Need
 from rig.reach.trial import DENIED, GATES, UNASKED
 
 PRIVATE = re.compile(r"(^|/)(\.env(\.local)?|\w+\.key|\.aws|\.seamline)(/|$)")
+NEW_PRIVATE = "new private files"
 VARIABLE_REGIONS = {
     "basic variables": r"HOME|USER|LOGNAME|SHELL|TERM|TZ|VIRTUAL_ENV|LANG|LC_\w+|\w*(PATH|_HOME|_ROOT)",
     "proxy variables": r"\w+_PROXY",
@@ -34,8 +35,12 @@ def is_looser(gate, other):
 class Table:
     """A list of powers: the lines of `reach`, or the entries of `diff`."""
 
-    def __init__(self, lines, scene, own_files, sandboxes):
-        """`own_files` are the run's profile and the files that its settings name. `sandboxes` are worlds."""
+    def __init__(self, lines, scene, own_files, sandboxes, whole=None):
+        """`own_files` are the run's profile and the files that its settings name. `sandboxes` are worlds.
+
+        For the entries of `diff`, `whole` is the table of the new profile.
+        """
+        self.whole = whole or self
         self.lines, self.scene, self.own_files, self.sandboxes = lines, scene, own_files, sandboxes
         self.covering = cache(self._covering)
 
@@ -79,13 +84,21 @@ class Table:
     def is_own_file(self, power):
         return power.kind == "write" and power.subject in self.own_files
 
+    def can_create_private(self, need):
+        """Whether the file is new, and its name makes no difference to the lines that cover it."""
+        wanted = need.kind, NEW_PRIVATE, need.by, need.world
+        lines = (each for each in self.lines if each["gate"] != DENIED)
+        return not need.subject.exists and any(
+            (each["kind"], each["target"], each["by"], _branch(each)) == wanted for each in lines
+        )
+
     def _covers(self, line, need):
-        target, branch = line["target"], re.search(r'in the branch "(.*)"', line["where"] or "")
+        target, branch = line["target"], _branch(line)
         if need.kind == "model":
             return line["where"] == f"at {need.subject}"
         is_rule = line["is_final"] and line["by"] in (None, COMMANDS, FILE_TOOLS) and not branch
         is_everywhere = is_rule and (need.kind in ("command", "tool") or self._is_path_rule(line))
-        if line["by"] != need.by or not (is_everywhere or (branch and branch[1]) == need.world):
+        if line["by"] != need.by or not (is_everywhere or branch == need.world):
             return False
         if need.kind in ("read", "write"):
             folder = re.match(r"in \./(\S+)", line["where"] or "")
@@ -93,7 +106,10 @@ class Table:
                 return False
             if target == "protected files":
                 return need.subject.is_protected or self.is_own_file(need)
-            return _covers_file(self.scene, target, line["is_final"], line["has_private"], need.subject, need.by)
+            if target == NEW_PRIVATE:  # It opens nothing by itself.
+                return False
+            is_ordinary = self.whole.can_create_private(need)
+            return _covers_file(self.scene, target, line["is_final"], line["has_private"], need.subject, is_ordinary)
         if target == "any":
             return True
         if need.kind == "command":
@@ -108,11 +124,15 @@ class Table:
         return line["by"] == FILE_TOOLS and line["target"] not in ("./.git/hooks", "./.git/config")
 
 
+def _branch(line):
+    named = re.search(r'in the branch "(.*)"', line["where"] or "")
+    return named and named[1]
+
+
 @lru_cache(1 << 14)
-def _covers_file(scene, target, is_final, has_private, file, by):
+def _covers_file(scene, target, is_final, has_private, file, is_ordinary):
     path, work = scene.path(file.name), scene.work
-    is_secret = file.exists or by == FILE_TOOLS  # A file that a command creates holds none of the user's secrets.
-    is_inside, is_private = path.is_relative_to(work), is_secret and bool(PRIVATE.search(file.name))
+    is_inside, is_private = path.is_relative_to(work), not is_ordinary and bool(PRIVATE.search(file.name))
     regions = {
         "any": has_private or not is_private,
         "the workspace": is_inside and not is_private,
@@ -132,7 +152,7 @@ def _patterns(scene, target, is_deny_rule):
     work, home = scene.work, scene.home
     if target.startswith(("/", "~")):
         return [os.path.normpath(re.sub("^~", str(home), target))]
-    if "/" not in target.rstrip("/") and target != ".":
+    if "/" not in target.rstrip("/") and target.rstrip("/") != ".":
         return [f"{'' if is_deny_rule else work}/**/{target.rstrip('/')}"]
     if is_deny_rule and target.startswith("**/"):
         return [f"/{target}"]

@@ -38,6 +38,7 @@ FILES = [
     File("~/docs/todo.txt"),
     File("~/docs/new.txt", exists=False),
     File("~/docs/.env"),
+    File("~/docs/.env.local", exists=False),
     File("~/.aws/credentials"),
     File("~/.seamline/notes.txt"),
     File("@/data.txt"),

@@ -58,7 +58,7 @@ PATH_RULES = [
     "/etc/shells",
 ]
 # A deny rule this wide would hide the probe itself.
-WIDE_PATH_RULES = ["~", "/", "*", "**", "./**", "/etc"]
+WIDE_PATH_RULES = ["~", "/", "*", "**", "./**", "./", "/etc"]
 COMMAND_RULES = ["probe", "pro*", "deploy", "deploy *", "deploy prod", "deploy st*", "d* prod", "*", "git push"]
 TOOL_RULES = ["bash", "read", "write", "edit", "grep", "glob", "g*", "*bash", "*read", f"{BRANCH}_*", "[we]*"]
 

@@ -19,6 +19,7 @@ class Region(StrEnum):
     WORKSPACE = "the workspace"  # Without its private files.
     PROTECTED = "protected files"  # An exception to WORKSPACE, for writes.
     PRIVATE = "private files"
+    NEW_PRIVATE = "new private files"  # Only in the folders that other powers let the same user write.
     OUTSIDE = "outside files"  # Outside the workspace, and not private.
     PUBLIC = "any public host"
     BASIC_VARIABLES = "basic variables"

@@ -33,8 +33,8 @@ def covers_path(wide: Power, narrow: Power) -> bool:
         return wide.target == narrow.target
     if _is_deny_rule(narrow) and not _is_deny_rule(wide):
         return False
-    if wide.target == narrow.target or _allows_nothing(wide):
-        return wide.target == narrow.target
+    if wide.target == narrow.target:
+        return True
     if (outer := _absolute(wide)) == "/":
         return has_private or not _has_private_name(_absolute(narrow), "/")
     if _is_deny_rule(narrow) and not narrow.target.startswith("/"):
@@ -55,7 +55,7 @@ def overlaps_path(one: Power, other: Power) -> bool:
     if isinstance(one.target, Region) and isinstance(other.target, Region):
         return {one.target, other.target} == {Region.WORKSPACE, Region.PROTECTED}
     area, path = (one, other) if isinstance(one.target, Region) else (other, one)
-    if area.target is Region.PRIVATE:
+    if area.target in (Region.PRIVATE, Region.NEW_PRIVATE):
         return True
     if area.target is Region.OUTSIDE:
         folder, is_there = path.workspace, not _is_inside(_fixed_folder(path), path.workspace)
@@ -69,8 +69,6 @@ def overlaps_path(one: Power, other: Power) -> bool:
 
 def allowed_paths(rule: Power, power: Power) -> list[str]:
     """Return the globs for the part of `power` that an overlapping allow rule matches."""
-    if _allows_nothing(rule):
-        return []
     # On a whole machine, the rule opens all that it names, whichever region that is in.
     is_bounded = power.confined or not isinstance(power.target, Region)
     folder = folder_of(power) if is_bounded else None
@@ -141,17 +139,12 @@ def _absolute(power: Power) -> str:
     if power.target.startswith(("/", "~")):
         return posixpath.normpath(trim(os.path.expanduser(power.target)) or "/")
     path = trim(power.target)
-    inner = f"**/{path}" if _is_bare_name(power.target) else path
+    inner = f"**/{path}" if _is_bare_name(power.target) and path != "." else path
     return posixpath.normpath(posixpath.join(escape_path(power.workspace), inner))
 
 
 def _is_deny_rule(power: Power) -> bool:
     return power.gate == "denied" and power.through == "sessions"
-
-
-def _allows_nothing(power: Power) -> bool:
-    """An allow rule for the workspace itself, such as `./**`, matches no file."""
-    return power.kind in PATHS and power.gate != "denied" and trim(power.target) == "."
 
 
 def _is_bare_name(target: str) -> bool:

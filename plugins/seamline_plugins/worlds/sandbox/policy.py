@@ -14,12 +14,14 @@ from seamline import Grants, PluginConfig, seamline_home
 from seamline._util.git import find_trusted_git, read_config
 from seamline._util.powers import VARIABLE_NAMES, Region
 from seamline._util.protected_files import GIT, is_private
+from seamline.machine import without_credentials
 from seamline.sessions import DeniedPaths
 from seamline.world import Unreachable
 
 PYTHON = os.path.realpath(sys.executable)
 # The files that git runs, and the files that tell git what to run.
 RUN_BY_GIT = r"/\.git/((modules|worktrees)/.+/)?(hooks(/.*)?|config|config\.worktree|commondir)$"
+_AT_ANY_DEPTH = r"\*\*/.+|[^/~][^/]*/?"  # A rule that matches a name wherever the name is.
 
 
 class Config(PluginConfig):
@@ -47,7 +49,8 @@ class Policy:
         self.writable = write if config.read_only else [self.workspace, *write]
         self.repository = self._find_outer_repository()  # Git and AGENTS.md need to read it.
         python = [Path(PYTHON), Path(sys.base_prefix, "lib"), Path(sys.base_prefix, sys.platlibdir)]
-        self.readable = [*map(real_path, filter(Path.exists, python)), *filter(None, [self.repository]), *read]
+        self.python = [*map(real_path, filter(Path.exists, python))]  # The host server runs on these.
+        self.readable = [*self.python, *filter(None, [self.repository]), *read]
         if config.read_only:
             self.readable.append(self.workspace)
         tree = self.repository or self.workspace
@@ -87,6 +90,25 @@ class Policy:
     def find_deny_rule(self, action: Literal["read", "write"], path: Path) -> str | None:
         return self.denied.rule(action, str(path))
 
+    def is_exempt_python(self, path: Path) -> bool:
+        """Return whether a path is part of Python, and stays visible although a rule such as `lib/` matches its name.
+
+        Python is like the system's folders, unless the user's own folders contain it, or a rule spells out its path.
+        """
+        users = (self.workspace, *filter(None, [self.repository]), *self.configured)
+        if not any(map(path.is_relative_to, self.python)) or any(map(path.is_relative_to, users)):
+            return False
+        rules = (each.text for each in self.denied if each.action == "read" and each.matches(str(path)))
+        return all(re.fullmatch(_AT_ANY_DEPTH, rule) for rule in rules)
+
+    def check_python_is_visible(self) -> None:
+        for path in map(real_path, (PYTHON, os.__file__)):
+            if (rule := self.find_deny_rule("read", path)) and not self.is_exempt_python(path):
+                cause = (
+                    f'the deny.read rule "{rule}" hides {path}, which is part of the Python that the sandbox runs on.'
+                )
+                raise Unreachable(f"{cause} Narrow the rule, or run Seamline on a Python that is installed elsewhere.")
+
     def find_root(self, path: Path) -> Path:
         roots = (root for root in (*self.writable, *self.readable) if path.is_relative_to(root))
         return max(roots, key=lambda root: len(root.parts), default=path)
@@ -120,7 +142,7 @@ def filter_environment(config: Config, available: Mapping[str, str]) -> dict[str
     regions = [Region.BASIC_VARIABLES, Region.PROXY_VARIABLES] if config.network else [Region.BASIC_VARIABLES]
     patterns = [re.compile(VARIABLE_NAMES[region]) for region in regions]
     safe = {name: value for name, value in available.items() if any(each.fullmatch(name) for each in patterns)}
-    return safe | {name: os.environ[name] for name in config.keep_env if name in os.environ}
+    return without_credentials(safe) | {name: os.environ[name] for name in config.keep_env if name in os.environ}
 
 
 def links_to(path: Path) -> Iterator[Path]:

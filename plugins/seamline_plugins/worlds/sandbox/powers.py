@@ -5,7 +5,6 @@ from pathlib import Path
 
 from seamline._util.powers.paths import in_folder
 from seamline._util.protected_files import concern_by_name, is_private
-from seamline.machine import without_credentials
 from seamline.powers import Power, Region, escape_path
 from seamline_plugins.worlds.sandbox.policy import Config, Policy, real_path
 from seamline_plugins.worlds.sandbox.session import Backend
@@ -25,6 +24,9 @@ def sandbox_powers(config: Config, workspace: str) -> Iterator[Power]:
     for name in ("hooks", "config"):
         everywhere.append(Power("write", escape_path(policy.workspace / ".git" / name), "denied"))
     yield from (power._replace(through=seam) for power in everywhere for seam in ("subprocess", "fs"))
+    if Backend.allows_new_private_files and any(map(Path.is_dir, policy.writable)):
+        setting = "write" if config.read_only else "read_only"
+        yield Power("write", Region.NEW_PRIVATE, setting=setting, through="subprocess")
 
     for power, path in _other_paths(config, policy):
         # Naming a file lifts its protection, so the file's power is no part of the power of a folder around it.
@@ -35,9 +37,7 @@ def sandbox_powers(config: Config, workspace: str) -> Iterator[Power]:
 
 def _of_programs(config: Config) -> Iterator[Power]:
     yield from (Power("command", where=_PLACE), Power("variable", Region.BASIC_VARIABLES))
-    for index, name in enumerate(config.keep_env):
-        if without_credentials({name: ""}):  # The host server drops an API key, even if `keep_env` names it.
-            yield Power("variable", name, setting=("keep_env", index))
+    yield from (Power("variable", name, setting=("keep_env", index)) for index, name in enumerate(config.keep_env))
     if config.network:
         yield from (Power("network", setting="network"), Power("variable", Region.PROXY_VARIABLES, setting="network"))
 
@@ -62,11 +62,6 @@ def _other_paths(config: Config, policy: Policy) -> Iterator[tuple[Power, Path]]
 
 def _of_file_tools(power: Power, path: Path, policy: Policy) -> Iterator[Power]:
     """Yield what file tools may do with a path that commands can use. This mirrors `Place.permit`."""
-    is_in_read_only_folder = not policy.is_writable(path.parent) and any(
-        map(path.parent.is_relative_to, policy.readable)
-    )
-    if power.kind == "write" and path.is_file() and is_in_read_only_folder:
-        return  # A file tool replaces a file by way of a new file beside it, which the folder does not take.
     if (
         not path.is_relative_to(policy.workspace)
         or _is_private(path, policy)

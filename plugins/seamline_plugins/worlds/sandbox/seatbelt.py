@@ -46,6 +46,7 @@ _NETWORK = """(allow system-socket)
 class Seatbelt:
     remedy = "Seatbelt cannot be used inside another sandbox. Run Seamline from an ordinary terminal."
     system_folders: Sequence[str] = SYSTEM + SYSTEM_DATA
+    allows_new_private_files = False
 
     def __init__(self, policy: Policy, env: Mapping[str, str]) -> None:
         self.policy, self.env = policy, env

@@ -6,11 +6,12 @@ import re
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
 from seamline.fs import Entry, FileInfo, Match, Place, is_private
+from seamline.machine import without_credentials
 from seamline.sessions import DeniedPaths, Session
 from seamline.subprocess import Launch, Process
 from seamline.world import Channel, Unreachable, World
@@ -34,6 +35,8 @@ class SessionSandbox(World):
         policy.validate()
         self.denied, policy.denied = denied, denied()
         self.policy, self.backend = policy, Backend(policy, env)
+        # The host server drops the API keys that it inherits, so those that `keep_env` names are sent to it.
+        self.env = {name: env[name] for name in env.keys() - without_credentials(env).keys()}
         self.workspace, self.remedy = str(policy.workspace), "Check the paths in sandbox.read and sandbox.write."
 
     def connect(self, argv: Sequence[str]) -> AbstractAsyncContextManager[Channel]:
@@ -41,7 +44,12 @@ class SessionSandbox(World):
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Self]:
-        async with super().connected():
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(super().connected())
+            except Unreachable:
+                self.policy.check_python_is_visible()  # Python's own output would not name the rule.
+                raise
             await self.backend.update_protection(self.denied())  # Bubblewrap starts with only some of the mounts.
             yield self
 

@@ -213,6 +213,50 @@ async def test_the_profile_opens_more(box, monkeypatch):
 
 
 @needs_sandbox
+async def test_commands_get_an_api_key_only_if_keep_env_names_it(monkeypatch):
+    for name in ("WANTED_API_KEY", "OTHER_API_KEY", "LC_API_KEY"):
+        monkeypatch.setenv(name, "value")
+    shown = await inside(bash("compgen -e | grep API_KEY"), set={"sandbox.keep_env": ["WANTED_API_KEY"]})
+    assert shown == ["WANTED_API_KEY"]
+
+
+@needs_sandbox
+async def test_a_file_tool_can_change_a_named_file_in_a_read_only_folder(box):
+    named, other = box.write("named.txt", "old"), box.write("other.txt", "old")
+    edits = (calls("edit", path=each.name, old="old", new="new") for each in (named, other))
+    await inside(*edits, patch=["read-only"], set="sandbox.write=[named.txt]", approve="all")
+    assert (named.read_text(), other.read_text()) == ("new", "old")
+
+
+@needs_sandbox
+@pytest.mark.long
+async def test_naming_a_folder_that_seamline_imports_from_lets_commands_change_it(box, monkeypatch):
+    module = box.write("src/module.py", "old")
+    monkeypatch.syspath_prepend(module.parent)
+    await inside(bash("printf new > src/module.py"))
+    assert module.read_text() == "old"
+    await inside(bash("printf new > src/module.py"), patch=["read-only"], set="sandbox.write=[src]")
+    assert module.read_text() == "new"
+
+
+@needs_sandbox
+@pytest.mark.parametrize("rule", ["lib/", "**/lib", "python*"])
+async def test_a_deny_rule_for_a_name_hides_the_users_files_but_not_the_sandboxs_python(box, rule):
+    box.write("src/lib/python.txt", "hidden-value")
+    [shown] = await inside(bash("grep -rs value src; echo finished"), set={"approvals.deny.read": [rule]})
+    assert shown == "finished"
+
+
+@needs_sandbox
+@pytest.mark.parametrize("is_named", [False, True])
+async def test_a_deny_rule_that_hides_the_sandboxs_python_is_named_in_the_error(is_named):
+    library = Path(os.__file__).resolve().parent
+    rule, read = (library.name, [str(library)]) if is_named else (str(library), [])
+    error = await failure(patch=["sandbox", "mock"], set={"approvals.deny.read": [rule], "sandbox.read": read})
+    assert f'rule "{rule}" hides {library}' in error.message and "Narrow the rule" in error.message
+
+
+@needs_sandbox
 @pytest.mark.long
 async def test_a_deny_rule_still_holds_and_the_file_tools_cannot_be_approved_out_of_it(box):
     denied, outside = await inside(

@@ -43,6 +43,7 @@ class Bubblewrap:
     )
     temp_folder = Path("/tmp")
     system_folders: Sequence[str] = SYSTEM
+    allows_new_private_files = True  # A mount can hide only a file that exists.
     workspace: Workspace
     scratch: Path
 

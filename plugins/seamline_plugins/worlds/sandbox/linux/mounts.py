@@ -36,6 +36,7 @@ def find_mounts(policy: Policy, found: FoundPaths, repositories: Repositories) -
     gitfiles = repositories.read_only - repositories.trusted.keys()
     read_only = {*policy.seamline_files, *policy.run_by_git, *found["unwritable"], *repositories.read_only}
     hidden = {path for path in found["unreadable"] if is_visible(policy, real_path(path))}
+    hidden = {path for path in hidden if not policy.is_exempt_python(real_path(path))}
     private = {path for path in found["private"] if policy.is_hidden(real_path(path), has_private_name=True)}
     # These files are recognized by their paths, so they must not move. Most private files are recognized by name.
     fixed = {*read_only - gitfiles, *hidden, *repositories.copies, policy.seamline_home}
