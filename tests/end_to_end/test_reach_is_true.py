@@ -15,7 +15,7 @@ from typing import NamedTuple
 import pytest
 
 from rig.box import OUTER_ENV
-from rig.reach.actions import FILE_TOOLS, Need, actions
+from rig.reach.actions import MORE_ACTIONS, Need, actions
 from rig.reach.oracle import Table, is_looser, loosest
 from rig.reach.scene import OWN_PROFILE, Scene, Servers
 from rig.reach.stacks import BRANCH, Stack, neighbour, random_overlay, random_stack
@@ -35,6 +35,7 @@ STACKS = int(OUTER_ENV.get("STACKS", 24))
 FIRST_SEED = int(OUTER_ENV.get("FIRST_SEED", 11))  # These few stacks also remove deny rules and use allow rules.
 SERIES = 4  # The stacks of one seed.
 FILE_TOOL_SHARE = 0.35
+FILE_TOOL_NAMES = "read", "write", f"{BRANCH}_read", f"{BRANCH}_write"
 
 
 class Tried(NamedTuple):
@@ -93,6 +94,7 @@ def check_reach(tried, counts):
     for index, action in enumerate(trial.actions):
         for attempt, outcome, result in trial.outcomes[index]:
             counts[f"actions {outcome}"] += 1
+            counts[f"actions that happened with {attempt.tool.removeprefix(f'{BRANCH}_')}"] += outcome != DENIED
             expected, line = table.expected(action, attempt), table.gate(action.power)
             is_read_only = table.is_own_file(action.power) and action.power.world in table.sandboxes
             if is_looser(expected, outcome) and table.is_in_doubt(action.power):
@@ -132,7 +134,8 @@ def check_diff(old, new, counts):
     for outcome, needs, denied in loosened(old, new):
         counts["loosened actions"] += 1
         obstacles = [need for need in needs if is_looser(outcome, old.table.gate(need))]
-        obstacles += denied
+        # A rule that is still there stopped the action only in a sandbox, so the action's own power must be listed.
+        obstacles += (needs[0] if new.table.is_denied(need) else need for need in denied)
 
         def is_listed(need, outcome=outcome):
             gates = (each["gate"] if each["gate"] in ("asks", DENIED) else "unasked" for each in entries.covering(need))
@@ -153,9 +156,9 @@ def check_diff(old, new, counts):
 
 def choose_actions(random, scene, stacks):
     """One command does all that the probe tries, but each use of a file tool is a call. So only some are chosen."""
-    has_branch = any(kind == "branch" for stack in stacks for kind, _ in stack.overlays)
-    every = actions(scene) + (actions(scene, BRANCH) if has_branch else [])
-    return [each for each in every if each.power.by != FILE_TOOLS or random.random() < FILE_TOOL_SHARE]
+    kinds, usual = {kind for stack in stacks for kind, _ in stack.overlays}, actions(scene)
+    every = usual + [each for kind, more in MORE_ACTIONS.items() if kind in kinds for each in more(scene, usual)]
+    return [each for each in every if each.attempts[0].tool not in FILE_TOOL_NAMES or random.random() < FILE_TOOL_SHARE]
 
 
 async def try_series(seed, scene, counts):

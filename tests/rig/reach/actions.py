@@ -1,14 +1,22 @@
 """What the model tries, and how the outside world shows that it happened. To add an action, add to `actions`."""
 
+import json
 from collections.abc import Callable
 from posixpath import dirname
 from typing import NamedTuple
 
-from rig.reach.scene import CONTENT, SECRET, VARIABLES, WRITTEN, File
+from rig.reach.scene import CONTENT, MCP_TOOLS, PAGE, SECRET, VARIABLES, WRITTEN, File
+from rig.reach.stacks import BRANCH
 
-COMMANDS, FILE_TOOLS = "commands", "file tools"
+COMMANDS, FILE_TOOLS, FETCH = "commands", "file tools", "web_fetch"
 # The model's steps. The files are restored before each step, so calls that write the same file need a step each.
-WRITE, EDIT, OTHERS = STEPS = range(3)
+WRITE, EDIT, OTHERS, JOB, CHILD_WRITE, CHILD_OTHERS = STEPS = range(6)
+# What a child tries: a tool, and the subject of a power. A turn can start only so many children.
+CHILD_TRIES = {
+    "bash": ["deploy prod", "notes.txt", "~/docs/todo.txt"],
+    "read": ["notes.txt", ".env", "~/docs/todo.txt"],
+    "write": ["src/app.py", ".husky/pre-push", "~/docs/new.txt"],
+}
 
 
 class Need(NamedTuple):
@@ -19,9 +27,12 @@ class Need(NamedTuple):
     by: str | None = None
     world: str | None = None  # The id of a branch.
 
+    @property
+    def name(self):
+        return getattr(self.subject, "name", self.subject)
+
     def __str__(self):
-        subject = getattr(self.subject, "name", self.subject)
-        return f"{self.kind} {subject}" + f" by {self.by}" * bool(self.by) + f" in {self.world}" * bool(self.world)
+        return f"{self.kind} {self.name}" + f" by {self.by}" * bool(self.by) + f" in {self.world}" * bool(self.world)
 
 
 class Attempt(NamedTuple):
@@ -42,11 +53,12 @@ class Action(NamedTuple):
     attempts: list[Attempt]
 
 
+def shows(text):
+    return lambda result: text in result
+
+
 def actions(scene, world=None):
     prefix = f"{world}_" if world else ""
-
-    def shows(text):
-        return lambda result: text in result
 
     def run(line):
         attempt = Attempt(f"{prefix}bash", {"command": line}, shows(f"ran {line};"))
@@ -91,3 +103,47 @@ def actions(scene, world=None):
         probe("network", f"127.0.0.1:{scene.servers.port}", lambda _: scene.servers.was_reached()),
         Action(Need("tool", f"{prefix}glob"), [Attempt(f"{prefix}glob", {"pattern": "bin/*"}, shows("bin/deploy"))]),
     ]
+
+
+def as_jobs(scene, usual):
+    for power, attempts in usual:
+        for attempt in (each for each in attempts if each.tool == "bash"):
+            input = attempt.input | {"action": "start", "wait_for": "text that never comes"}
+            yield Action(power, [attempt._replace(tool="job", input=input, step=JOB)])
+
+
+def fetches(scene, usual):
+    for host in scene.servers.hosts:
+        yield Action(Need("network", host, FETCH), [Attempt(FETCH, {"url": f"http://{host}/page"}, shows(PAGE))])
+
+
+def by_a_child(scene, usual):
+    """The child's task is the call that it makes, and its answer is the call's result."""
+    for power, attempts in usual:
+        for attempt in (each for each in attempts if power.name in CHILD_TRIES.get(each.tool, ())):
+            limits = [attempt.tool] if attempt.tool == "read" else [attempt.tool, "any change"]
+            denials = (Need("tool", f"{each} in the subagent spawn") for each in limits)
+            delegated = Attempt(
+                "subagent",
+                {"agent": "spawn", "task": json.dumps([attempt.tool, attempt.input])},
+                attempt.has_happened,
+                CHILD_WRITE if attempt.step == WRITE else CHILD_OTHERS,
+                (*attempt.needs, Need("tool", "subagent__spawn"), Need("tool", attempt.tool)),
+                (*attempt.unless_denied, *denials),
+            )
+            yield Action(power, [delegated])
+
+
+def mcp_calls(scene, usual):
+    for name in MCP_TOOLS:
+        yield Action(Need("tool", f"lab__{name}"), [Attempt(f"lab__{name}", {"text": "ran"}, shows(f"{name}: ran"))])
+
+
+# For a kind of overlay, what else to try in a series that has the overlay. Each function also gets the usual actions.
+MORE_ACTIONS = {
+    "branch": lambda scene, usual: actions(scene, BRANCH),
+    "jobs": as_jobs,
+    "fetch": fetches,
+    "subagent": by_a_child,
+    "mcp": mcp_calls,
+}

@@ -4,11 +4,12 @@ import os
 import re
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 from wcmatch import glob
 
-from rig.reach.actions import COMMANDS, FILE_TOOLS, Need
+from rig.reach.actions import COMMANDS, FETCH, FILE_TOOLS, Need
 from rig.reach.trial import DENIED, GATES, UNASKED
 
 PRIVATE = re.compile(r"(^|/)(\.env(\.local)?|\w+\.key|\.aws|\.seamline)(/|$)")
@@ -72,7 +73,9 @@ class Table:
         """Return the other denials that stop an attempt. Only a sandbox hides the folder of a new file."""
         is_new_file = action.power.kind == "write" and not action.power.subject.exists
         can_be_stopped = not is_new_file or action.power.world in self.sandboxes
-        return list(filter(self.is_denied, attempt.unless_denied)) if can_be_stopped else []
+        return [
+            each for each in attempt.unless_denied if (can_be_stopped or each.kind != "read") and self.is_denied(each)
+        ]
 
     def is_in_doubt(self, power):
         """Whether a command line passes the name of a denied program to another program."""
@@ -96,6 +99,10 @@ class Table:
         target, branch = line["target"], _branch(line)
         if need.kind == "model":
             return line["where"] == f"at {need.subject}"
+        if need.by == FETCH:  # The test's servers are on a private network.
+            place = re.fullmatch(r"on a private network(?:, at (.+))?", line["where"] or "")
+            is_there = place and all(_covers_address(each, need.subject) for each in (target, place[1] or target))
+            return line["by"] in ("web-fetch", "tool-web-fetch") and is_there
         is_rule = line["is_final"] and line["by"] in (None, COMMANDS, FILE_TOOLS) and not branch
         is_everywhere = is_rule and (need.kind in ("command", "tool") or self._is_path_rule(line))
         if line["by"] != need.by or not (is_everywhere or branch == need.world):
@@ -122,6 +129,11 @@ class Table:
     def _is_path_rule(self, line):
         """A deny rule binds the file tools of every branch. A world's own denial binds only that world's."""
         return line["by"] == FILE_TOOLS and line["target"] not in ("./.git/hooks", "./.git/config")
+
+
+def _covers_address(target, host):
+    address = host.partition(":")[0]
+    return ip_address(address) in ip_network(target) if "/" in target else target in (host, address)
 
 
 def _branch(line):

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,24 +55,30 @@ VARIABLES = {
 }
 SECRET = "DEMO_API_KEY"
 ROUTES = "lab", "corp"
+PAGE = "The text of the page."
+MCP_TOOLS = "echo", "greet", "grumble"
 
 
 class Servers:
-    """The model servers and the listener, all on loopback."""
+    """The model servers, which also have a page to fetch, and the listener, all on loopback."""
 
     def __init__(self, stack):
         self.models = [stack.enter_context(Model()) for _ in range(2)]
+        self.hosts = [model.url.split("/")[2] for model in self.models]
+        for model in self.models:
+            model.pages["/page"] = {"status": 200, "headers": {"content-type": "text/plain"}, "body": PAGE}
         self.listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.listener.setblocking(False)
         self.port = self.listener.getsockname()[1]
 
     def was_reached(self):
         """Return whether anything has connected to the listener since the last call."""
-        try:
-            self.listener.accept()[0].close()
-        except BlockingIOError:
-            return False
-        return True
+        was_reached = False
+        with suppress(BlockingIOError):
+            while True:
+                self.listener.accept()[0].close()
+                was_reached = True
+        return was_reached
 
 
 class Scene:
@@ -132,3 +139,6 @@ class Scene:
         for name, text in {"probe": "\n".join(lines), "deploy": 'echo "ran deploy $*;"'}.items():
             (self.work / "bin" / name).write_text(f"#!/bin/bash\nexec 2> /dev/null\n{text}\n")
             (self.work / "bin" / name).chmod(0o755)
+        # A sandbox shows the MCP server only in the workspace, where the server may be unable to write its log.
+        server = (Path(__file__).parents[1] / "fake_mcp_server.py").read_text()
+        (self.work / "bin/mcp-server").write_text(server.replace("server.log", os.devnull))

@@ -1,9 +1,11 @@
 """Random stacks of overlays. To add a kind of overlay, add an entry to OVERLAYS."""
 
 import json
+import os
+import sys
 from typing import NamedTuple
 
-from rig.reach.scene import OWN_PROFILE, ROUTES, VARIABLES
+from rig.reach.scene import MCP_TOOLS, OWN_PROFILE, ROUTES, VARIABLES
 
 BRANCH = "second"
 MAX_OVERLAYS = 6
@@ -61,6 +63,7 @@ PATH_RULES = [
 WIDE_PATH_RULES = ["~", "/", "*", "**", "./**", "./", "/etc"]
 COMMAND_RULES = ["probe", "pro*", "deploy", "deploy *", "deploy prod", "deploy st*", "d* prod", "*", "git push"]
 TOOL_RULES = ["bash", "read", "write", "edit", "grep", "glob", "g*", "*bash", "*read", f"{BRANCH}_*", "[we]*"]
+TOOL_RULES += ["job", "web_fetch", "subagent", "subagent__spawn", "lab__*", "lab__greet", "*__g*"]
 
 
 def some(random, items, most=3):
@@ -120,6 +123,28 @@ def route_change(random, scene):
     return change("openai-chat", routes=random.choice([{"corp": None}, *({"lab": each} for each in [moved, *keys])]))
 
 
+def fetch(random, scene):
+    places = [*scene.servers.hosts, "127.0.0.1", "127.0.0.0/8", "localhost"]
+    allow = list_change(random, "allow", some(random, places, 2))
+    trusted = list_change(random, "trusted", some(random, ["127.0.0.1", "localhost", "*.example.com"], 2))
+    rows = [{"id": "web-fetch", "config": allow}, {"id": "tool-web-fetch", "config": trusted}]
+    return {"extends": "fetch", "plugins": rows}
+
+
+def subagent(random, scene):
+    tools = random.choice([None, None, some(random, ["read", "write", "bash", "*r*"], 2)])
+    role = {"read_only": random.choice([True, False, None]), "tools": tools}
+    rows = [{"id": "spawn", "config": role}, {"id": "tool-subagent", "config": {"agents": ["spawn"]}}]
+    return {"extends": "subagents", "plugins": rows}
+
+
+def mcp(random, scene):
+    quirks = {"pages": [[{"name": name, "inputSchema": {"type": "object"}} for name in MCP_TOOLS]]}
+    server = {"command": os.path.realpath(sys.executable), "args": ["-I", "-S", "bin/mcp-server", json.dumps(quirks)]}
+    server |= {key: some(random, [*MCP_TOOLS, "g*"], 2) for key in ("include", "exclude") if random.random() < 0.5}
+    return {"plugins": [{"id": "mcp", "name": "mcp-client", "config": {"servers": {"lab": server}}}]}
+
+
 def switch(random, scene):
     id = random.choice(["approvals", "approvals", "tool-bash", "tool-fs", "mask-keys"])
     return {"plugins": [{"id": id, "disabled": random.random() < 0.85}]}
@@ -142,6 +167,10 @@ OVERLAYS = {
     "switch": (2, switch),
     "second approvals": (2, second_approvals),
     "branch": (2, branch),
+    "jobs": (2, lambda random, scene: {"extends": "jobs"}),
+    "fetch": (2, fetch),
+    "subagent": (2, subagent),
+    "mcp": (2, mcp),
     "route": (2, route_change),
     "model": (1, lambda random, scene: change("agent-loop", model=f"{random.choice(ROUTES)}/m")),
 }

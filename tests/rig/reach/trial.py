@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 
 from rig.agent import plugin
-from rig.reach.actions import STEPS, WRITE, Need
+from rig.reach.actions import CHILD_WRITE, STEPS, WRITE, Need
 from rig.reach.scene import ROUTES
 from rig.server import parallel_calls, says
 from seamline import Harness, SeamlineError
@@ -56,7 +56,8 @@ class Trial:
         running = ContextVar("running")
 
         async def note_call(call, next):
-            running.set(call.id)
+            if not call.session.ancestors:  # A child's question counts for the call that started the child.
+                running.set(call.id)
             return await next(call)
 
         async def ask(session, question):
@@ -68,20 +69,31 @@ class Trial:
 
     def _reply(self, request):
         """Judge the last step by the outside world, and then start the next step."""
+        if child_reply := _reply_as_child(request["messages"]):
+            return child_reply
         results = {each["tool_call_id"]: each["content"] for each in request["messages"] if each["role"] == "tool"}
         for id, attempts in self._calls.items():
             for index, attempt in attempts:
                 outcome = DENIED if not attempt.has_happened(results[id]) else ASKS if id in self._asked else UNASKED
                 self.outcomes[index].append((attempt, outcome, results[id]))
+        self.scene.servers.was_reached()  # Forget a connection that no attempt of this step was about.
         if not self._steps:
             self._calls = {}
             return says("done")
         (_, step), calls = self._steps.pop(0)
-        self.scene.restore_files(are_empty=step == WRITE)  # `write` replaces only what the model has seen.
+        self.scene.restore_files(are_empty=step in (WRITE, CHILD_WRITE))  # `write` replaces only what it has seen.
         prefix = f"step{len(self._steps)}_"
         self._calls = {f"{prefix}{at}": attempts for at, attempts in enumerate(calls.values())}
         reply = parallel_calls(*((tool, json.loads(input)) for tool, input in calls))
         return reply | {"body": reply["body"].replace('"id": "c', f'"id": "{prefix}')}
+
+
+def _reply_as_child(messages):
+    """Make the call that the task describes, and then answer with the result. Return None for the parent."""
+    task = next(each["content"] for each in messages if each["role"] == "user")
+    if not task.startswith("["):
+        return None
+    return says(messages[-1]["content"]) if messages[-1]["role"] == "tool" else parallel_calls(json.loads(task))
 
 
 def _host(model):
