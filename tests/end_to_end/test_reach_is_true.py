@@ -32,7 +32,7 @@ from seamline.cli.dump.reach_table import as_json
 pytestmark = [pytest.mark.long, pytest.mark.needs("bwrap", "git")]
 
 STACKS = int(OUTER_ENV.get("STACKS", 24))
-FIRST_SEED = int(OUTER_ENV.get("FIRST_SEED", 11))  # These few stacks also remove deny rules and use allow rules.
+FIRST_SEED = int(OUTER_ENV.get("FIRST_SEED", 17))  # These few stacks have jobs, fetches, subagents and MCP.
 SERIES = 4  # The stacks of one seed.
 FILE_TOOL_SHARE = 0.35
 FILE_TOOL_NAMES = "read", "write", f"{BRANCH}_read", f"{BRANCH}_write"
