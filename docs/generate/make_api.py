@@ -17,7 +17,8 @@ import pydantic
 
 from seamline import Power, Seam
 from seamline._context import SEAMS
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._kernel import packages
 from seamline._kernel.profile import rows, sources
 from seamline._kernel.profile.config_types import ExpectedType

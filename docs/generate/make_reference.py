@@ -16,7 +16,8 @@ from unittest import mock
 
 from seamline import testing
 from seamline._context import SEAMS
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._kernel import packages
 from seamline.testing.suites.suite import Suite
 from seamline_plugins.commands.delegate import COLUMNS, describe_agent

@@ -17,7 +17,8 @@ from rig.box import Box, parse_lines
 from rig.fleet import Database, Fleet
 from rig.fleet_faults import run_with_faults
 from rig.fleet_servers import Postgres, Temporal
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 
 SLOTS, DELTAS, MAX_RESUME_SECONDS = 10, 250, 10
 CHUNK = {"turn": 1, "step": 1, "chunk": {"type": "text-delta", "index": 0, "text": "three "}}

@@ -20,7 +20,8 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline.llm import ToolCall
 
 MAX_RATIO = 2

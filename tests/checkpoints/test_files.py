@@ -8,7 +8,8 @@ from rig.agent import logged, patch, plugin, scripted, use
 from rig.sshd import PROGRAMS, Sshd
 from rig.undo import edit, record, text, undo, write
 from seamline import SeamlineError
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline.testing import calls
 
 # Another machine, as far as undo can tell: these files, under another route and name.

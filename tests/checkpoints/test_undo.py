@@ -10,7 +10,8 @@ from rig.agent import log_of, middleware, plugin, scripted
 from rig.terminal import Terminal
 from rig.undo import edit, record, rewrite, saved_copies, text, undo, write
 from seamline import SeamlineError
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._harness.replay import replay
 from seamline.checkpoints import plan_undo
 from seamline.machine.writing import write_if_unchanged

@@ -20,7 +20,8 @@ from rig.reach.oracle import Table, is_looser, loosest
 from rig.reach.scene import OWN_PROFILE, Scene, Servers
 from rig.reach.stacks import BRANCH, Stack, neighbour, random_overlay, random_stack
 from rig.reach.trial import DENIED, Trial
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._harness.reach import reach
 from seamline._harness.reach.changes import compare
 from seamline._harness.reach.declared import plain

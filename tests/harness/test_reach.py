@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._harness.reach import reach
 from seamline._harness.reach.changes import compare
 from seamline._harness.reach.words import place_of, target_of

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from rig.agent import dump_config, patch, play, problems
 from rig.box import row
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._kernel.guards import restrictions
 from seamline.testing import calls
 

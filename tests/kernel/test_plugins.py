@@ -6,7 +6,8 @@ import pytest
 from rig.agent import adapter, dump_config, middleware, patch, plugin, problems, run, scripted, use
 from rig.box import GREETER
 from seamline import Seam, SeamlineError, hookimpl, require_extra
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline.testing import calls
 
 

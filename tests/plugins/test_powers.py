@@ -10,7 +10,8 @@ import pytest
 
 from rig.agent import plugin as plugin_from
 from rig.subagents import seam
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._harness.reach import reach as list_powers
 from seamline.testing import Response, calls
 

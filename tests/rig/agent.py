@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from seamline import CompositionError, Harness, hookimpl, seamline_home
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline.agent import TurnFailed
 from seamline.cli.dump import dump
 from seamline.testing import ScriptedModel

@@ -3,7 +3,8 @@
 import os
 from unittest import mock
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 
 with mock.patch.dict(os.environ, SEAMLINE_HOME=os.devnull):
     compose(Flags("headless", ["mock", "interactive"]))

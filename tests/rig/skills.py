@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 
 
 def add_skill(folder, description="Does it", body="Do it well.", head="", files=()):

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 from rig.agent import patch, plugin
 from seamline import Harness
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline.testing import ScriptedModel, calls
 
 IN_PROCESS = """

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from rig.agent import scripted
 from seamline import seamline_home
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline.cli.commands.sessions import undo as command
 from seamline.testing import calls
 

@@ -8,8 +8,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
+from seamline._harness.composing import compose
 from seamline._harness.conversation import Conversation, Task, cancel, not_started
-from seamline._harness.flags import Flags, StrPath, compose
+from seamline._harness.flags import Flags, StrPath
 from seamline._kernel.running import Running
 from seamline._kernel.tree import Tree
 from seamline._util import logger

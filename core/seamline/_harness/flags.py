@@ -1,4 +1,4 @@
-"""Composes a profile from the command-line flags, or from the `Harness` keywords of the same names.
+"""The command-line flags, or the `Harness` keywords of the same names, and the layers and changes that they make.
 
 Flags such as --model are shorthand for a --set on a shipped row. This module knows those rows, so the kernel need not.
 --model only sets `agent-loop.model` here. `AgentConfig.model_for` then picks the name for each turn.
@@ -8,26 +8,19 @@ import csv
 import json
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from seamline import defaults
-from seamline._context import SEAMS, Context
-from seamline._harness.project import Project, Untrusted, check_workspaces
-from seamline._kernel import compose as kernel
-from seamline._kernel import requirements
+from seamline._harness.project import Project, Untrusted
 from seamline._kernel.plugins import Loader
-from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.layers import merge_layers
-from seamline._kernel.profile.rows import Profile, is_file
+from seamline._kernel.profile.rows import Profile
 from seamline._kernel.profile.sources import SHIPPED, Change, Files, Overrides
-from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, entries_of, parse
-from seamline._kernel.tree import Tree
+from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, parse
 from seamline._util import variables
 from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
-from seamline._util.errors import SeamlineError
 from seamline._util.secrets import Secrets
 
 StrPath = str | os.PathLike[str]
@@ -182,82 +175,6 @@ class Flags(NamedTuple):
                 yield Change(path.split("."), _node_of(value, Origin(flag)))
 
 
-def compose(flags: Flags, plugins: Sequence[object] = (), cwd: str | None = None) -> Tree:
-    """Compose with the built-in seams. A project's profile that is not trusted is left out, and is a problem."""
-    if not flags.finds_project:
-        return _compose_with_default_model(flags, plugins, cwd, None)
-    project = Project(os.path.realpath(cwd or "."))
-    flags = flags._replace(finds_project=False)
-    try:
-        project.check()
-        tree = _compose_with_default_model(flags._replace(projects=project.files), plugins, cwd, project)
-        if project:
-            project.check(project.named_by_settings(tree))
-    except Untrusted as reason:
-        tree = _compose_with_default_model(flags, plugins, cwd, None)
-        tree.untrusted = project.report(reason, tree.profile)
-        check_workspaces(tree, None)
-    else:
-        check_workspaces(tree, project)
-    return tree
-
-
-def _compose_with_default_model(
-    flags: Flags, plugins: Sequence[object], cwd: str | None, project: Project | None
-) -> Tree:
-    """A broken saved default model is left out if the run does not need the model."""
-    tree = _compose(flags, plugins, cwd, project)
-    if not tree.profile.problems:
-        return tree
-    label, saved = tree.profile.sources.label, defaults.path()
-    about_default = [
-        (origin, message)
-        for origin, message in tree.profile.problems
-        if origin.source == label(saved.resolve()) or f"read {label(saved)}" in message
-    ]
-    without = flags._replace(default_model="skipped")
-    if about_default and (flags.default_model == "optional" or _names_a_model(without.read())):
-        tree = _compose(without, plugins, cwd, project)
-        for origin, message in about_default:
-            tree.profile.skipped_layers.add(origin, f"the saved default model is left out. {message}")
-        tree.profile.notices.update(tree.profile.skipped_layers)
-    return tree
-
-
-def _compose(flags: Flags, plugins: Sequence[object], cwd: str | None, project: Project | None) -> Tree:
-    hooks = partial(_before_imports, flags, project), partial(_has_setting, flags)
-    tree = kernel.compose(flags.overrides(), Context, SEAMS, plugins, cwd, *hooks)
-    tree.registry("tools", tree.profile.root)  # Having no tools is a restriction too, so the registry must exist.
-    return tree
-
-
-def _before_imports(flags: Flags, project: Project | None, tree: Tree) -> None:
-    if project:
-        project.check(project.named_in(tree.profile))
-    policies = flags.policies()
-    if flags.reviewed:
-        from seamline._harness.policy.imports import skip_unreviewed
-
-        return skip_unreviewed(policies, flags.reviewed, tree)
-    requirements.check(tree.profile)
-    if mismatched := requirements.mismatched_plugins(tree.profile):  # Another version's code must not run.
-        tree.failed.update(row for row in tree.profile.rows.values() if row.name in mismatched and row.enabled)
-    if policies:
-        from seamline._harness.policy import add_policies
-
-        add_policies(policies, tree)
-    return None
-
-
-def _has_setting(flags: Flags, plugin: str, key: str) -> bool:
-    if flags.reviewed and is_file(plugin):  # Nobody may have reviewed the file.
-        return False
-    with suppress(SeamlineError):
-        expected = ExpectedType(flags.loader().load(plugin).config)
-        return bool(expected.at(expected.spellings(key)[0]).options)
-    return False
-
-
 def _paths(given: StrPath | Sequence[StrPath]) -> list[str]:
     return [os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]
 
@@ -265,12 +182,6 @@ def _paths(given: StrPath | Sequence[StrPath]) -> list[str]:
 @cache
 def _rows_of(shipped: str) -> Collection[str]:
     return Flags(shipped, reads_home=False, default_model="skipped").read().rows
-
-
-def _names_a_model(profile: Profile) -> bool:
-    """Tell whether the user chose a model. If not, dropping the saved default would use the shipped model."""
-    model = entries_of(row.config).get("model") if (row := profile.rows.get("agent-loop")) else None
-    return bool(model and model.origin.source != profile.sources.label(BASE))
 
 
 def _hint_if_no_agent(ids: Collection[str]) -> str:

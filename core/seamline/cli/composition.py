@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TextIO
 
-from seamline._harness import flags
+from seamline._harness import composing
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.tree import Tree
 from seamline._util import Json
@@ -100,4 +100,4 @@ def compose(
     `overlays` are profiles to add beneath the user's config.yaml, `--patch` and `--set`. `cwd` is the workspace.
     `plugins` are modules, or objects like modules, to add as the last rows.
     """
-    return Composition(flags.compose(read_flags(args)._replace(beneath=overlays), plugins, cwd))
+    return Composition(composing.compose(read_flags(args)._replace(beneath=overlays), plugins, cwd))

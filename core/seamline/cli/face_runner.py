@@ -4,7 +4,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from seamline._context import Invocation
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._harness.project import Project, check_workspaces
 from seamline._kernel.running import Running
 from seamline._kernel.tree import Tree

@@ -3,7 +3,8 @@
 import argparse
 from typing import Any, NoReturn
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError, suggest
 

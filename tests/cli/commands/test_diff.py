@@ -433,3 +433,10 @@ def test_another_path_at_the_same_gateway_is_wider_and_a_written_default_is_noth
     assert lines(diff(box, profile(), profile("{id: agent-loop, config: {max_steps: 100}}"))) == [
         "Nothing has changed."
     ]
+
+
+def test_leaving_the_sandbox_lets_file_tools_create_files_in_a_folder_that_may_not_be_read(box):
+    old, new = (
+        profile(approvals("deny: {read: [src]}"), extends=each) for each in (["headless", "sandbox"], ["headless"])
+    )
+    assert "+ file tools can create files in src, which the sandbox hid  old.yaml:3" in lines(diff(box, old, new))

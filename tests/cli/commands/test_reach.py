@@ -7,7 +7,8 @@ import pytest
 from rig.agent import middleware, plugin
 from rig.box import GREETER
 from seamline import Power
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._harness.reach import reach
 
 

@@ -11,7 +11,8 @@ from rig.agent import dump_config, patch, problems, run
 from rig.box import row
 from rig.command import command
 from seamline import SeamlineError
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._kernel.profile.yaml_nodes import entries_of
 
 PLUGIN = """

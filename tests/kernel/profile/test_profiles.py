@@ -4,7 +4,8 @@ import pytest
 
 from rig.agent import dump_config, patch, problems, run
 from rig.box import GREETER, flatten, routes, row
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._kernel.profile.yaml_nodes import MAX_DEPTH
 
 PROFILE = """\

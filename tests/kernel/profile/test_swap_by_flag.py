@@ -4,7 +4,8 @@ import pytest
 
 from rig.agent import dump_config, patch, problems
 from rig.box import GREETER, routes, row
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 
 NAMED = GREETER.replace("    greeting:", '    name: str = ""\n    greeting:')
 

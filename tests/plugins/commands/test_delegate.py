@@ -8,7 +8,8 @@ from rig.box import CHECKOUT, eventually, is_alive, of_type, parse_lines
 from rig.command import command
 from rig.server import calls, fails, says
 from seamline import SeamlineError
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline.testing import ScriptedModel
 
 CLIS = "antigravity claude-code codebuddy codex copilot cursor gemini hermes kimi kiro openclaw opencode pi".split()  # noqa: SIM905

@@ -12,7 +12,8 @@ from rig.box import eventually, parse_lines
 from rig.fleet import NEEDS_POSTGRES, Command, Database, wait_until
 from rig.fleet_servers import free_port
 from seamline import SeamlineError, testing
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline_plugins.sessions.postgres import schema
 
 pytestmark = NEEDS_POSTGRES

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from rig.agent import log_of, logged, middleware, plugin, run, scripted, use
 from rig.server import calls, says
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._harness.replay import replay
 from seamline.llm import ToolCall
 from seamline.testing import calls as call

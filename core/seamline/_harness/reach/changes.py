@@ -9,7 +9,7 @@ from seamline._harness.reach.declared import plain, setting_keys
 from seamline._kernel import guards, packages
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
-from seamline._util.powers import COMMANDS, LOCAL, Gate, Power, rank
+from seamline._util.powers import COMMANDS, FILE_TOOLS, LOCAL, Gate, Power, rank
 from seamline._util.powers.matching import PowerIndex, overlaps
 
 Direction = Literal["wider", "narrower", "unknown"]
@@ -50,6 +50,7 @@ def compare(old: Tree, new: Tree) -> list[Change]:
             changes.append(Change("unknown", power, False, gate, _remover(power, new), text))
         else:
             changes.append(Change("wider" if power.is_final else "narrower", power, False, gate, _remover(power, new)))
+    changes += _unhidden_folders(old, new, before, after)
     return [*changes, *_loosened_by_third_parties(old, new, changes), *_requirements(old, new)]
 
 
@@ -123,6 +124,19 @@ def _remover(power: Power, new: Tree) -> str:
         if node and (node.value is None or not power.is_final):
             return str(node.origin)
     return f"was {power.gate_origin or power.origin}"
+
+
+def _unhidden_folders(old: Tree, new: Tree, before: list[Power], after: list[Power]) -> Iterator[Change]:
+    """A sandbox hides what may not be read, so it takes no new file there. Without the sandbox, a file tool can."""
+
+    def hides(tree: Tree, world: str | None) -> bool:
+        return bool(tree.service("sessions", may_be_empty=True)._enforces_paths(world))
+
+    writers = [each for each in after if (each.kind, each.by) == ("write", FILE_TOOLS) and each.gate != "denied"]
+    if any(hides(old, world) and not hides(new, world) for world in {each.world for each in writers}):
+        for rule in (each for each in before if (each.kind, each.by, each.is_final) == ("read", FILE_TOOLS, True)):
+            text = f"file tools can create files in {rule.target}, which the sandbox hid"
+            yield Change("wider", rule._replace(kind="write"), False, None, rule.origin, text)
 
 
 def _loosened_by_third_parties(old: Tree, new: Tree, known: list[Change]) -> Iterator[Change]:

@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack, chdir
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._harness.replay.checker import Checker, find_stubbed_tools
 from seamline._harness.replay.workspace import PathMap, find_repository, temporary_copy
 from seamline._kernel.profile.sources import SHIPPED

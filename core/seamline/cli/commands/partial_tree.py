@@ -1,6 +1,7 @@
 """Composes a profile for a command that uses only some seams, so that a mistake elsewhere does not stop it."""
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._kernel.profile.yaml_nodes import entries_of
 from seamline._kernel.tree import Tree
 from seamline._util import logger

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline.testing.suites.suite import require
 
 Action = Literal["list", "write", "spawn"]  # List the tools, write a session, or run `argument` as a script.

@@ -17,7 +17,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import pytest
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import Row, is_file
 from seamline._kernel.profile.sources import is_path

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from seamline._harness.flags import compose
+from seamline._harness.composing import compose
 from seamline._harness.reach.changes import Change, changes_to_other_faces, compare
 from seamline._kernel.profile.sources import is_path
 from seamline._kernel.tree import Tree

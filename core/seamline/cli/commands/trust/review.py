@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seamline._harness.flags import Flags, compose
+from seamline._harness.composing import compose
+from seamline._harness.flags import Flags
 from seamline._harness.project import Project, Untrusted, state_of
 from seamline._harness.reach import reach
 from seamline._harness.reach.changes import changes_to_other_faces, compare
