@@ -41,7 +41,8 @@ FILE_TOOL_NAMES = "read", "write", f"{BRANCH}_read", f"{BRANCH}_write"
 
 class Tried(NamedTuple):
     stack: Stack
-    reviewed: Tree  # As `diff` composes it.
+    flags: dict
+    reviewed: Tree  # As `diff --policy` composes it.
     table: Table
     trial: Trial
 
@@ -59,7 +60,7 @@ def reach_json(flags):
 
 
 def compose_for_review(flags):
-    return compose(Flags(flags["profile"], reads_home=False, default_model="skipped", reviewed=lambda file: file))
+    return compose(Flags(**flags, reads_home=False, default_model="skipped", reviewed=lambda file: file))
 
 
 def diff_json(old, new):
@@ -132,6 +133,10 @@ def check_diff(old, new, counts):
     """Yield each loosened action that `diff` does not explain. An entry must cover each thing that was in the way."""
     report = diff_json(old.reviewed, new.reviewed)
     entries = Table(report["wider"] + report["unknown"], new.table.scene, new.table.own_files, (), new.table)
+    if new.stack.policy and report["wider"] and any(loosened(old, new)):
+        without = diff_json(*(compose_for_review(each.flags | {"policy": []}) for each in (old, new)))
+        if not (without["wider"] or without["unknown"]):
+            yield f"without --policy, diff exits with 0, though {report['wider'][0]['text']}"
     for outcome, needs, denied in loosened(old, new):
         counts["loosened actions"] += 1
         obstacles = [need for need in needs if is_looser(outcome, old.table.gate(need))]
@@ -169,7 +174,7 @@ async def try_series(seed, scene, counts):
     wanted = choose_actions(random, scene, [stack for stack, _, _ in series])
     for stack, flags, powers in series:
         tree = compose_for_review(flags)
-        tried = Tried(stack, tree, read_table(powers, tree, scene), Trial(scene, wanted))
+        tried = Tried(stack, flags, tree, read_table(powers, tree, scene), Trial(scene, wanted))
         await tried.trial.run(flags)
         counts["stacks"] += 1
         if texts := list(check_reach(tried, counts)):
@@ -213,7 +218,9 @@ def test_the_commands_print_the_data_that_is_checked(box, servers, monkeypatch):
     new = Stack("headless", overlays[2:], {"deny": {"command": ["deploy"]}}).write(scene, "new")
 
     listed = box.run("reach", "--json", "--profile", new["profile"], "--policy", *new["policy"])
-    compared = box.run("diff", "--json", old["profile"], new["profile"], status=1)
+    compared = box.run("diff", "--json", old["profile"], new["profile"], "--policy", *new["policy"], status=1)
 
     assert json.loads(listed.stdout) == reach_json(new)
-    assert json.loads(compared.stdout) == diff_json(compose_for_review(old), compose_for_review(new))
+    assert json.loads(compared.stdout) == diff_json(
+        compose_for_review(old | {"policy": new["policy"]}), compose_for_review(new)
+    )

@@ -72,9 +72,12 @@ def _before_imports(flags: Flags, project: Project | None, tree: Tree) -> None:
         project.check(project.named_in(tree.profile))
     policies = flags.policies()
     if flags.reviewed:
+        from seamline._harness.policy import add_for_review
         from seamline._harness.policy.imports import skip_unreviewed
 
-        return skip_unreviewed(policies, flags.reviewed, tree)
+        skip_unreviewed(policies, flags.reviewed, tree)
+        # A machine's own policies are left out, so that every machine gets the same result.
+        return add_for_review(flags.named_policies(), tree)
     requirements.check(tree.profile)
     if mismatched := requirements.mismatched_plugins(tree.profile):  # Another version's code must not run.
         tree.failed.update(row for row in tree.profile.rows.values() if row.name in mismatched and row.enabled)

@@ -55,15 +55,18 @@ class Flags(NamedTuple):
     only_row: str | None = None  # If given, no other row's plugin is imported, except for shipped plugins.
     reads_home: bool = True
     files: Files = Files()
-    # Makes this a review, in which policies limit only imports. It returns the reviewed copy of a plugin file, or None.
+    # Makes this a review, which imports only accepted code. It returns the reviewed copy of a plugin file, or None.
     reviewed: Callable[[Path], Path | None] | None = None
 
     def patches(self) -> list[str]:
         return _paths(self.patch)
 
+    def named_policies(self) -> list[tuple[str, str]]:
+        return [(file, "--policy") for file in _paths(self.policy)]
+
     def policies(self) -> list[tuple[str, str]]:
         """Return the file of each policy that holds, with what named the file."""
-        files = [(file, "--policy") for file in _paths(self.policy)]
+        files = self.named_policies()
         files += [(file, "$SEAMLINE_POLICY")] if (file := os.environ.get("SEAMLINE_POLICY")) else []
         try:
             os.lstat(SYSTEM_POLICY)

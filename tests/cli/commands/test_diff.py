@@ -440,3 +440,17 @@ def test_leaving_the_sandbox_lets_file_tools_create_files_in_a_folder_that_may_n
         profile(approvals("deny: {read: [src]}"), extends=each) for each in (["headless", "sandbox"], ["headless"])
     )
     assert "+ file tools can create files in src, which the sandbox hid  old.yaml:3" in lines(diff(box, old, new))
+
+
+def test_a_named_policy_shows_the_ways_around_its_deny_rules(box):
+    box.write("policy.yaml", "routes: [corp]\ndeny: {tool: [bash], read: [src/**]}")
+    old, with_jobs, local = profile(), profile(extends=["headless", "sandbox", "jobs"]), profile(extends=["headless"])
+    old, with_jobs, local = (text.removesuffix("plugins:") for text in (old, with_jobs, local))
+
+    assert "commands can" in diff(box, old, with_jobs, "--policy", "policy.yaml", status=1).stdout
+    assert "can create files in src/**" in diff(box, old, local, "--policy", "policy.yaml", status=1).stdout
+    assert "policy" not in diff(box, old, old, "--policy", "policy.yaml", status=0).stdout
+    assert "cannot read the policy absent.yaml" in diff(box, old, old, "--policy", "absent.yaml", status=2).stderr
+
+    box.env["SEAMLINE_POLICY"] = "policy.yaml"
+    assert "commands can" not in diff(box, old, with_jobs, status=1).stdout

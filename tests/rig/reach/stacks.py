@@ -211,7 +211,7 @@ def random_stack(random, scene):
 
 
 def neighbour(stack, random, scene):
-    """Return the stack with one overlay added, removed or replaced. The policy stays, since `diff` reads none."""
+    """Return the stack with one overlay added, removed or replaced. The policy stays, as it does in `diff`."""
     while True:
         overlays, at = list(stack.overlays), random.randrange(len(stack.overlays))
         match random.choice(["add", "add", "remove", "replace"]):

@@ -6,7 +6,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from seamline._harness.policy.files import read_policies
+from seamline._harness.policy.files import Policy, read_policies
 from seamline._harness.policy.imports import limit_imports
 from seamline._harness.policy.limits import enforce
 from seamline._harness.reach.declared import plain
@@ -21,12 +21,24 @@ _GUARDED_SEAMS = {"sessions", "tools", "agent"}  # A branch that isolates one of
 
 
 def add_policies(files: Sequence[tuple[str, str]], tree: Tree) -> None:
-    """Call this before any plugin is imported. The deny rules get rows that come first, and that no layer can reach."""
+    """Call this before any plugin is imported."""
     policies = read_policies(files, tree.profile, tree.secrets)
     limit_imports(tree.loader, policies)
+    if policies:
+        _add_deny_rules(policies, tree)
+        tree.final_check = partial(enforce, policies, tree)
+
+
+def add_for_review(files: Sequence[tuple[str, str]], tree: Tree) -> None:
+    """Add only the deny rules. The other limits depend on the user's model and variables, which a review lacks."""
+    _add_deny_rules(read_policies(files, tree.profile, tree.secrets) or (), tree)
+
+
+def _add_deny_rules(policies: Sequence[Policy], tree: Tree) -> None:
+    """The rules get rows that come first, and that no layer can reach."""
     rows = [row for row in tree.profile.root.descendants() if row.enabled]
     scopes = [tree.profile.root, *(row for row in rows if _GUARDED_SEAMS.intersection(row.isolate))]
-    for policy in policies or ():
+    for policy in policies:
         tree.policies.append(policy.config.model_dump(exclude_unset=True))
         # A worker must have a row of the same id, and so a policy that says the same.
         id = f"policy-{fingerprint(plain(policy.node))[:8]}"
@@ -34,8 +46,6 @@ def add_policies(files: Sequence[tuple[str, str]], tree: Tree) -> None:
         config, plugin = Node({"deny": deny} if deny else {}, policy.node.origin), tree.loader.load(_DENY_PLUGIN)
         if settings.validate(Row("policy", config.origin), config, plugin.config, tree.profile, tree.secrets):
             tree.plugins |= {Row(id, config.origin, scope, _DENY_PLUGIN, config): plugin for scope in scopes}
-    if policies:
-        tree.final_check = partial(enforce, policies, tree)
 
 
 def _with_prefixes(deny: Node | None, prefixes: set[str]) -> Node | None:

@@ -50,6 +50,7 @@ def _parse_arguments(argv: list[str]) -> argparse.Namespace:
     add("profiles", metavar="NAME|FILE", nargs="*", help=profiles)
     add("--from", dest="ref", metavar="GITREF", help="compare with the past, as in --from main")
     add("--profile", metavar="NAME|FILE", help="what an overlay goes on (default: both headless and chat)")
+    add("--policy", metavar="FILE", action="append", default=[], help="add a policy's deny rules to both profiles")
     add("--import-new", action="store_true", help="also import new and changed plugin files, which runs their code")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print it as JSON")
@@ -89,7 +90,7 @@ def _compare_all(args: argparse.Namespace, past: GitFiles | None) -> Report:
     report = Report(clean := past.real_paths if past else str)
     unchecked: dict[tuple[str, str], Change | None] = {}  # By workspace and row. None if some face has the row.
     for pair in pairs:
-        old, new = _compose_both(pair, past, args.import_new)
+        old, new = _compose_both(pair, past, args.policy, args.import_new)
         changes = [] if old.profile.problems or new.profile.problems else compare(old, new)
         if problems := [*_problems(old, f"at {args.ref}: " if past else ""), *_problems(new, "")]:
             raise CompositionError(map(clean, dict.fromkeys(problems)))
@@ -100,10 +101,10 @@ def _compare_all(args: argparse.Namespace, past: GitFiles | None) -> Report:
     return report
 
 
-def _compose_both(pair: sides.Sides, past: GitFiles | None, imports_new: bool) -> tuple[Tree, Tree]:
+def _compose_both(pair: sides.Sides, past: GitFiles | None, policy: list[str], imports_new: bool) -> tuple[Tree, Tree]:
     """The old profile's code has been reviewed. A plugin file that is new, or has changed, has not."""
     locate = past.locate_plugin if past else Path
-    old = compose(pair.old._replace(reviewed=locate), cwd=pair.workspace)
+    old = compose(pair.old._replace(reviewed=locate, policy=policy), cwd=pair.workspace)
     copies = [locate(Path(row.name)) for row in old.plugins if row.name and row.name.startswith("/")]
     by_digest = {digest_of(copy): copy for copy in copies}
 
@@ -111,7 +112,7 @@ def _compose_both(pair: sides.Sides, past: GitFiles | None, imports_new: bool) -
         """An unchanged plugin runs from its old copy, since the files beside it may have changed."""
         return file if imports_new or not os.path.lexists(file) else by_digest.get(digest_of(file))
 
-    return old, compose(pair.new._replace(reviewed=reviewed), cwd=pair.workspace)
+    return old, compose(pair.new._replace(reviewed=reviewed, policy=policy), cwd=pair.workspace)
 
 
 def _moved_links(old: Tree, new: Tree, past: GitFiles) -> Iterator[Change]:
