@@ -93,7 +93,7 @@ def main():
     missed = []
     for name, (other, limit) in TARGETS.items():
         ratio = figures[name]["cpu_s"] / figures[other]["cpu_s"]
-        print(f"{name:15}{ratio:.2f} times the CPU of {other:12}{figures[name]['peak_mb']:.0f} MB")
+        print(f"{name:15}{ratio:.2f} times the CPU of {other:15}{figures[name]['peak_mb']:.0f} MB")
         if ratio >= limit:
             missed.append(name)
     sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
