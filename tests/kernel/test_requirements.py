@@ -155,7 +155,8 @@ def test_the_plugins_of_a_package_in_the_wrong_version_are_known_without_importi
 
 
 def test_a_profile_without_requires_does_not_import_packaging(box):
-    program = "import sys; from seamline._harness.flags import *; compose(Flags()); print('packaging' in sys.modules)"
+    imports = "import sys; from seamline._harness.composing import Flags, compose"
+    program = f"{imports}; compose(Flags()); print('packaging' in sys.modules)"
     assert box.run("-c", program, program=PYTHON).stdout == "False\n"
 
 

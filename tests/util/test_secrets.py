@@ -199,7 +199,13 @@ def test_the_dump_masks_a_secret_argument_and_refuses_to_load_the_mask(args):
 def test_the_dump_shows_ordinary_arguments():
     args = ["--max-tokens", "500", "--token-file", "/run/t", "--key", "name", "--auth", "oauth", "-e", "GITHUB_TOKEN"]
     args += ["-p", "8080", "http://localhost:4873/@scope/name", "https://a.example/?sort_key=name&design=flat"]
-    assert "<masked>" not in dump_config(patch=servers(args=[*args, "--user", "1000:1000", "--token=${HOME}"]))
+    assert "<masked>" not in dump_config(patch=servers(args=[*args, "--user", "1000:1000"]))
+
+
+def test_the_dump_keeps_a_variable_in_an_argument_and_its_reach_masks_the_value(monkeypatch):
+    monkeypatch.setenv("MINE", "hunter2hunter2")
+    dump = dump_config(patch=servers(args=["--token=${MINE}"]))
+    assert "--token=${MINE}" in dump and "hunter2" not in dump and dump.count("<masked>") == 1
 
 
 def test_the_dump_masks_a_plugins_short_password_its_pin_and_its_keys(box):

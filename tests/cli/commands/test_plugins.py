@@ -69,6 +69,7 @@ def test_the_schema_takes_every_good_profile_and_finds_mistakes(box):
         return [error.json_path for error in validator.iter_errors(yaml.safe_load(text))]
 
     manual = "".join(page.read_text() for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")])
+    manual = manual.replace("name: acme-audit", "name: ./mine.py")  # The schema knows only installed packages.
     good = [file.read_text() for file in CHECKOUT.glob("profiles/*.yaml")] + [dump_config(unfold=True), ""]
     not_profiles = "# typo", "# policy", "# .github"
     good += [text for text in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL) if not text.startswith(not_profiles)]
