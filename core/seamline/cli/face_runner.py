@@ -71,7 +71,9 @@ class FaceRunner:
         def review_project() -> "Review | None":
             has_project = self._flags.finds_project and not self._is_without_project and _project()
             untrusted = compose(self._flags).untrusted if has_project else None
-            return self._review(untrusted.notice) if untrusted else None
+            review = self._review(untrusted.notice) if untrusted else None
+            # The user may have run `seamline trust` in the meantime. Such a review would never become outdated.
+            return None if review and review.is_trusted() and not compose(self._flags).untrusted else review
 
         return Invocation(
             **self._arguments, dump=dump, reload=self._reload, review_project=review_project, carried=carried

@@ -8,6 +8,8 @@ import pytest
 from rig.box import eventually, flatten
 from rig.project import PLUGIN, PROFILE, change, is_trusted, marks, only_routes, own_plugin, write_project
 from rig.web import WebServer
+from seamline._harness.flags import Flags
+from seamline.cli.face_runner import FaceRunner
 
 pytestmark = pytest.mark.long
 
@@ -135,3 +137,18 @@ def test_a_closed_route_is_not_listed_and_a_session_keeps_its_model(box):
         refusal = served.call("PATCH", session := served.new(), {"model": "anthropic/claude-sonnet-4-6"}, 403)
         assert "the policy at policy.yaml:1 does not allow" in refusal["message"]
         assert served.get(session)["model"] == "mock/scripted"
+
+
+def test_trust_that_arrives_while_the_review_is_made_leaves_nothing_to_ask(box, monkeypatch):
+    write_project(box)
+    monkeypatch.chdir(box.work)
+    make_review = FaceRunner._review
+
+    def trust_first(runner, notice):
+        box.run("trust", "--yes")
+        return make_review(runner, notice)
+
+    invocation = FaceRunner(Flags("web", finds_project=True), {"stdout": None})._invocation(None, None)
+    assert invocation.review_project()
+    monkeypatch.setattr(FaceRunner, "_review", trust_first)
+    assert invocation.review_project() is None
