@@ -51,7 +51,7 @@ def compare(old: Tree, new: Tree) -> list[Change]:
         else:
             changes.append(Change("wider" if power.is_final else "narrower", power, False, gate, _remover(power, new)))
     changes += _unhidden_folders(old, new, before, after)
-    return [*changes, *_loosened_by_third_parties(old, new, changes), *_requirements(old, new)]
+    return [*changes, *_loosened_by_third_parties(old, new, changes), *_requirements(old, new, after)]
 
 
 def _lacking(powers: list[Power], others: list[Power]) -> Iterator[tuple[Power, Gate | None]]:
@@ -153,7 +153,7 @@ def _loosened_by_third_parties(old: Tree, new: Tree, known: list[Change]) -> Ite
                 yield Change("wider", power, True, None, power.origin, f"{name} is {'looser' if now else 'gone'}")
 
 
-def _requirements(old: Tree, new: Tree) -> Iterator[Change]:
+def _requirements(old: Tree, new: Tree, new_powers: list[Power]) -> Iterator[Change]:
     """Only one version of a package is installed, so the powers of another version cannot be known."""
     before, after = (
         {str(node.value): str(node.origin) for node in tree.profile.sources.requires} for tree in (old, new)
@@ -163,7 +163,7 @@ def _requirements(old: Tree, new: Tree) -> Iterator[Change]:
         yield Change("unknown", power, True, None, power.origin, f"{power.target} is newly required")
     names = {_package_name(text) for text in after}
     for text in (each for each in before if _package_name(each) not in names):
-        if any(_package_name(each.target) == _package_name(text) for each in reach(new) if each.kind == "code"):
+        if any(_package_name(each.target) == _package_name(text) for each in new_powers if each.kind == "code"):
             power = Power("code", old.secrets.masked(text), "unknown", origin=f"was {before[text]}")
             yield Change("unknown", power, False, None, power.origin, f"{power.target} is no longer pinned")
 
