@@ -28,6 +28,7 @@ class Place(NamedTuple):
     workspace: str
     zone: Literal["workspace", "scratch", "outside", "seamline"]  # "seamline" is Seamline's home.
     world: str | None = None  # Filled in by the seam.
+    is_remote: bool = False  # Filled in by the seam.
 
     @property
     def shown(self) -> str:
@@ -50,7 +51,15 @@ class Place(NamedTuple):
             concern = "it is outside the workspace"
         elif action == "write":
             concern = concern_by_name(self.path, self.workspace) or concern_by_name(self.requested, self.workspace)
-        return Permit(action, self.path, concern, world=self.world, workspace=self.workspace, requested=self.requested)
+        return Permit(
+            action,
+            self.path,
+            concern,
+            world=self.world,
+            workspace=self.workspace,
+            requested=self.requested,
+            is_remote=self.is_remote,
+        )
 
 
 class FileInfo(NamedTuple):
@@ -163,7 +172,8 @@ class Fs(Seam[FileSystem]):
         return permit
 
     async def resolve(self, session: Session, path: str) -> Place:
-        return (await self.adapter().resolve(session.host, path))._replace(world=self.branch)
+        place = await (adapter := self.adapter()).resolve(session.host, path)
+        return place._replace(world=self.branch, is_remote=not getattr(adapter, "is_local", False))
 
     async def stat(self, session: Session, path: str) -> FileInfo | None:
         return await self.adapter().stat(session.host, path)

@@ -2,8 +2,8 @@
 
 from urllib.parse import urlsplit
 
+from seamline._util.globs import escape_path
 from seamline._util.powers import LOCAL, PATHS, Power, Region
-from seamline._util.powers.paths import escape_path
 
 __all__ = ["Power", "Region", "escape_path", "file_powers", "host_of", "unconfined_powers"]
 

@@ -1,10 +1,13 @@
 """Matches paths against globs."""
 
+import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
 MAX_GLOB_CHARACTERS = 2000
 MAX_GLOBS = 1000
+WILDCARD = r"[*?\[{\\]"
 
 
 def glob_matcher(*patterns: str) -> Callable[[str], bool]:
@@ -21,6 +24,20 @@ def glob_expressions(*patterns: str) -> list[str]:
     from seamline.machine.globs import translate
 
     return [translate(glob) for pattern in patterns for glob in _expand_braces(pattern)]
+
+
+def escape_path(path: os.PathLike[str] | str) -> str:
+    """Return a path as a target, in which a character such as `*` would otherwise be a wildcard."""
+    return re.sub(WILDCARD, r"\\\g<0>", os.fspath(path))
+
+
+def trim(glob: str) -> str:
+    """Remove the ending of `a/**` or `a/`, since a rule for a folder covers everything in the folder."""
+    return glob.removesuffix("/**").rstrip("/")
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def _expand_braces(glob: str) -> list[str]:

@@ -46,6 +46,7 @@ class Permit:
     is_on_terminal: bool = False  # For a command: the shell may keep its directory from one line to the next.
     workspace: str | None = None  # For a path: the workspace in the path's world.
     requested: str | None = None  # For a path: the absolute path before symlinks were followed.
+    is_remote: bool = False  # For a path: the file is on another machine.
     detail: str = ""  # Shown to the user with the question, such as a tool's arguments. Rules ignore it.
     is_unforeseen: bool = False  # The call's arguments do not show the target, as with a redirect.
     agent: str | None = None  # The name of the subagent that asks, if any.

@@ -89,7 +89,8 @@ async def _overview(fs: Fs, session: Session, root: Place, max_bytes: int) -> tu
     """Return the name of the system, the top levels of the workspace, and whether its own entries were cut short."""
     if overview := getattr(type(fs.adapter()), "_overview", None):
         system, found, is_cut = await overview(fs.adapter(), session.host, max_bytes)
-        return system, [(name, Place(*place)._replace(world=root.world)) for name, place in found], is_cut
+        places = [(name, Place(*place)._replace(world=root.world, is_remote=root.is_remote)) for name, place in found]
+        return system, places, is_cut
     entries: list[tuple[str, Place]] = []  # Another package's provider has only `walk`, so list one level.
     if max_bytes:
         with suppress(OSError):

@@ -12,16 +12,15 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from seamline._util.globs import WILDCARD, trim
 from seamline._util.powers import PATHS, VARIABLE_NAMES, Power, Region
 from seamline._util.powers.paths import (
-    WILDCARD,
     allowed_paths,
     covers_path,
     folder_of,
     is_denied_anywhere,
     overlaps_path,
     plain_ending,
-    trim,
 )
 from seamline.machine import without_credentials
 

@@ -7,17 +7,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from itertools import takewhile
 
-from seamline._util.globs import glob_matcher
+from seamline._util.globs import WILDCARD, escape_path, glob_matcher, is_inside, trim
 from seamline._util.powers import PATHS, Power, Region
 from seamline._util.protected_files import is_private
 
-WILDCARD = r"[*?\[{\\]"
 _IN_FOLDER = "in ./"  # Starts the `where` of a region that is limited to one folder of the workspace.
-
-
-def escape_path(path: os.PathLike[str] | str) -> str:
-    """Return a path as a target, in which a character such as `*` would otherwise be a wildcard."""
-    return re.sub(WILDCARD, r"\\\g<0>", os.fspath(path))
 
 
 def in_folder(folder: os.PathLike[str] | str) -> str:
@@ -43,7 +37,7 @@ def covers_path(wide: Power, narrow: Power) -> bool:
         return False
     if wide.target.startswith("../") and wide.gate != "denied":  # Such an allow rule never leads back in.
         relative = posixpath.relpath(inner, wide.workspace)
-        return not _is_inside(wide.workspace, inner) and _matcher(trim(wide.target))(relative)
+        return not is_inside(wide.workspace, inner) and _matcher(trim(wide.target))(relative)
     if is_denied_anywhere(wide):  # It never matches the folders above the workspace.
         shared = posixpath.commonpath([inner, wide.workspace])
         return inner != shared and _matches(f"**/{trim(wide.target)}", posixpath.relpath(inner, shared))
@@ -58,10 +52,10 @@ def overlaps_path(one: Power, other: Power) -> bool:
     if area.target in (Region.PRIVATE, Region.NEW_PRIVATE):
         return True
     if area.target is Region.OUTSIDE:
-        folder, is_there = path.workspace, not _is_inside(_fixed_folder(path), path.workspace)
+        folder, is_there = path.workspace, not is_inside(_fixed_folder(path), path.workspace)
     else:
         folder = folder_of(area) or area.workspace
-        is_there = _is_inside(_fixed_folder(path), folder) or _is_inside(folder, _fixed_folder(path))
+        is_there = is_inside(_fixed_folder(path), folder) or is_inside(folder, _fixed_folder(path))
     if isinstance(area.target, Region):
         return is_there and not _has_private_name(_absolute(path), escape_path(path.workspace))
     return is_there and any(_fixed_folder(each) != _unescape(_absolute(each)) for each in (one, other))
@@ -72,9 +66,9 @@ def allowed_paths(rule: Power, power: Power) -> list[str]:
     # On a whole machine, the rule opens all that it names, whichever region that is in.
     is_bounded = power.confined or not isinstance(power.target, Region)
     folder = folder_of(power) if is_bounded else None
-    if folder and rule.target.startswith("../") and _is_inside(folder, rule.workspace):
+    if folder and rule.target.startswith("../") and is_inside(folder, rule.workspace):
         return []
-    if folder is None or _is_inside(_fixed_folder(rule), folder) or re.search(r"\{[^}]*/", rule.target):
+    if folder is None or is_inside(_fixed_folder(rule), folder) or re.search(r"\{[^}]*/", rule.target):
         return [rule.target]
     start = escape_path(folder)
     inner = (posixpath.join(start, *rest) for rest in _globs_below(_absolute(rule), folder))
@@ -102,10 +96,6 @@ def plain_ending(power: Power) -> str:
 
 def is_denied_anywhere(power: Power) -> bool:
     return power.gate == "denied" and not isinstance(power.target, Region) and _is_bare_name(power.target)
-
-
-def trim(glob: str) -> str:
-    return glob.removesuffix("/**").rstrip("/")
 
 
 def _covers_deny_rule(wide: str, narrow: str) -> bool:
@@ -162,18 +152,14 @@ def _unescape(glob: str) -> str:
 
 
 def _has_private_name(path: str, folder: str) -> bool:
-    inner = path.removeprefix(folder.rstrip("/")) if _is_inside(path, folder) else path
+    inner = path.removeprefix(folder.rstrip("/")) if is_inside(path, folder) else path
     return is_private(inner) or is_private(f"{inner}/")
-
-
-def _is_inside(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def _matches(glob: str, path: str) -> bool:
     """Whether the glob matches the path, or a folder that contains the path."""
     if not re.search(WILDCARD, glob):
-        return _is_inside(path, glob)
+        return is_inside(path, glob)
     return _matcher(glob)(path)
 
 

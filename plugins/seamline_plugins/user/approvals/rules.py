@@ -59,12 +59,12 @@ class Rules(PluginConfig):
             return commands.find_denying_rule(permit, self.command)
         if permit.action == "tool":
             return next((rule for rule in self.tool if fnmatchcase(permit.target, rule)), None)
-        rules = self.as_denied_paths(permit.workspace or "/", is_local=not permit.world)
+        rules = self.as_denied_paths(permit.workspace or "/")
         return rules.rule(permit.action, permit.target) or rules.rule(permit.action, permit.requested or permit.target)
 
-    def as_denied_paths(self, workspace: str, *, is_local: bool = True) -> DeniedPaths:
+    def as_denied_paths(self, workspace: str) -> DeniedPaths:
         from seamline_plugins.user.approvals.paths import compile_deny_rule
 
-        reads = (compile_deny_rule("read", rule, workspace, is_local) for rule in self.read)
-        writes = (compile_deny_rule("write", rule, workspace, is_local) for rule in self.write)
+        reads = (compile_deny_rule("read", rule, workspace) for rule in self.read)
+        writes = (compile_deny_rule("write", rule, workspace) for rule in self.write)
         return DeniedPaths([*reads, *writes])

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from rig.agent import patch, play, plugin, use
 from seamline.sessions import Permit
 from seamline.testing import calls
+from seamline_plugins.fs.local import Local
 from seamline_plugins.user.approvals.commands import find_denying_rule, find_doubt
 
 DENIED = r"""
@@ -334,6 +335,38 @@ async def test_the_folders_above_a_repository_are_not_its_own(box):
     box.write("build/app/.git/HEAD", ""), box.write("build/app/a", "text")
     rules = {"approvals.deny.read": ["build", "build/app"]}
     assert (await use(calls("read", path="a"), set=rules, cwd=box.work / "build/app")).text == "text"
+
+
+BRANCH = "plugins: [{id: far, isolate: [fs], prefix: far_, plugins: [{name: fs-local, id: f}, {name: tool-fs, id: t}]}]"
+
+
+@pytest.mark.parametrize("tool", ["read", "far_read"])
+@pytest.mark.parametrize(
+    ("rule", "path", "is_denied"),
+    [
+        ("linked/prod.txt", "../config/prod.txt", True),
+        ("~/linked", "../config/prod.txt", True),
+        ("*/prod.txt", "../config/prod.txt", True),
+        ("other/a.txt", "../../other/a.txt", False),
+    ],
+)
+async def test_a_deny_rule_follows_links_and_stops_at_the_repository_in_a_branch(project, tool, rule, path, is_denied):
+    project.write(".git/HEAD", "")
+    for folder in (project.work, project.home):
+        (folder / "linked").symlink_to(project.work / "config")
+    flags = {"patch": project.work / patch(BRANCH), "set": {"approvals.deny.read": [rule]}, "approve": "all"}
+    result = await use(calls(tool, path=path), cwd=project.work / "src", **flags)
+    assert ("denies it" if is_denied else "hidden-value") in result.text
+
+
+@pytest.mark.parametrize("tool", ["read", "far_read"])
+@pytest.mark.parametrize("is_local", [True, False])
+async def test_a_link_on_this_machine_widens_an_allow_rule_only_on_this_machine(project, monkeypatch, tool, is_local):
+    monkeypatch.setattr(Local, "is_local", is_local)
+    (project.home / "linked").symlink_to(project.work.parent / "other")
+    flags = {"patch": patch(BRANCH), "set": {"approvals.allow.read": ["~/linked"]}}
+    result = await use(calls(tool, path="../other/a.txt"), **flags)
+    assert ("hidden-value" if is_local else "nobody has approved") in result.text
 
 
 GOVERNING = """rules.yaml plugin.py settings.json hooks/guard.py link-to-rules .bashrc .config/fish/config.fish
