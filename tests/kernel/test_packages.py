@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rig.agent import dump_config, patch, problems, run
 from rig.box import CHECKOUT, GREETER
-from seamline._kernel.packages import without_credentials
+from seamline._kernel.packages import without_login
 
 HELLO = "plugins: [{name: hi}, {id: agent-loop, config: {model: greeter/m}}]"
 
@@ -105,8 +105,8 @@ async def test_the_record_has_no_credential_of_a_url(box, install):
 )
 def test_any_password_is_taken_out_of_a_url_and_the_rest_stays(scheme, password, host, path):
     plain = f"see {scheme}://{host}{path} now"
-    assert without_credentials(f"see {scheme}://me:x{password}@{host}{path} now") == without_credentials(plain) == plain
-    assert ("git@" in without_credentials(f"{scheme}://git@{host}{path}".replace(".git@", "@"))) == ("ssh" in scheme)
+    assert without_login(f"see {scheme}://me:x{password}@{host}{path} now") == without_login(plain) == plain
+    assert ("git@" in without_login(f"{scheme}://git@{host}{path}".replace(".git@", "@"))) == ("ssh" in scheme)
 
 
 def test_a_path_starts_from_the_file_or_the_flag_that_gives_it(box):

@@ -13,7 +13,6 @@ from seamline._harness.conversation import Conversation, Task, cancel, not_start
 from seamline._harness.flags import Flags, StrPath
 from seamline._kernel.running import Running
 from seamline._kernel.tree import Tree
-from seamline._util import logger
 from seamline._util.errors import SeamlineError
 from seamline.agent import Result
 from seamline.sessions import Event
@@ -183,8 +182,7 @@ class Harness:
 def _compose_checked(flags: Flags, plugins: Sequence[object], cwd: str) -> Tree:
     tree = compose(flags, plugins, cwd)
     tree.raise_problems()
-    for notice in tree.profile.notices.lines():
-        logger.warning("%s", notice)
+    tree.profile.log_notices()
     tree.service("agent")  # Raises if there is no provider.
     tree.service("sessions")
     return tree

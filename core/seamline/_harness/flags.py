@@ -18,7 +18,7 @@ from seamline._kernel.plugins import Loader
 from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.rows import Profile
 from seamline._kernel.profile.sources import SHIPPED, Change, Files, Overrides
-from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, parse
+from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, node_of, parse
 from seamline._util import variables
 from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
 from seamline._util.secrets import Secrets
@@ -140,7 +140,7 @@ class Flags(NamedTuple):
     def _settings(self, problems: Problems) -> Iterator[tuple[str, Node]]:
         origin = Origin("--set")
         if isinstance(self.set, Mapping):
-            yield from ((path, _node_of(value, origin)) for path, value in self.set.items())
+            yield from ((path, node_of(value, origin)) for path, value in self.set.items())
             return
         for setting in self._set_items():
             path, equals, text = setting.partition("=")
@@ -162,7 +162,7 @@ class Flags(NamedTuple):
         if self.base_url is not None:
             hint = "That row speaks the protocol that --api names. Check --api, or add the row."
             setting = split_path(f"{self.api or 'openai-chat'}.routes.{ADHOC_ROUTE}.base_url")
-            yield Change(setting, _node_of(self.base_url, Origin("--base-url")), hint)
+            yield Change(setting, node_of(self.base_url, Origin("--base-url")), hint)
         for flag, path, value in (
             ("--model", "agent-loop.model", qualify_adhoc(self.model) if self.base_url else self.model),
             ("--model", "agent-loop.keep_session_model", False if self.model else None),
@@ -175,7 +175,7 @@ class Flags(NamedTuple):
             ("--approve", "approvals.mode", self.approve),
         ):
             if value is not None:
-                yield Change(path.split("."), _node_of(value, Origin(flag)))
+                yield Change(path.split("."), node_of(value, Origin(flag)))
 
 
 def _paths(given: StrPath | Sequence[StrPath]) -> list[str]:
@@ -195,14 +195,3 @@ def _hint_if_no_agent(ids: Collection[str]) -> str:
 def split_path(path: str) -> list[str]:
     """Split ID.KEY into its parts. As in TOML, a key that contains a dot goes in double quotes."""
     return next(csv.reader([path.replace("\n", " ").replace("\r", " ")], delimiter="."))
-
-
-def _node_of(value: Any, origin: Origin) -> Node:
-    """Convert a Python value to a node, as if a profile held the value. Variables in it are not expanded."""
-    if isinstance(value, Mapping):
-        return Node({str(key): _node_of(item, origin) for key, item in value.items()}, origin)
-    if isinstance(value, list | tuple):
-        return Node([_node_of(item, origin) for item in value], origin)
-    if isinstance(value, bool | int | float):
-        return Node(str(value).lower(), origin, "plain")
-    return Node(None if value is None else variables.escape(str(value)), origin)

@@ -16,7 +16,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
-from seamline._kernel.packages import direct_url, normalize, without_credentials
+from seamline._kernel.packages import direct_url, normalize, without_login
 
 SEAMLINE = "seamline"
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]*://|file:")
@@ -75,7 +75,7 @@ class Spec(NamedTuple):
     is_editable: bool = False
 
     def __str__(self) -> str:
-        return without_credentials(self.argument())
+        return without_login(self.argument())
 
     def argument(self) -> str:
         """Return the spec for pip or uv. It starts with a name, a scheme or "/", so it is never read as a flag."""
@@ -145,7 +145,7 @@ def parse(text: str, folder: Path) -> Spec:
         wanted = Requirement(text)
         applies = _holds(wanted.marker, "")
     except InvalidRequirement as error:
-        cause = without_credentials(str(error).partition("\n")[0])
+        cause = without_login(str(error).partition("\n")[0])
         raise SpecError(f"this is not pip's syntax ({cause}). {_FORMS}") from None
     except (UndefinedComparison, UndefinedEnvironmentName, InvalidVersion, KeyError):
         raise SpecError('the marker after ";" cannot be evaluated. Write one like python_version >= "3.12".') from None

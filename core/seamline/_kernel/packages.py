@@ -78,7 +78,7 @@ def direct_url(package: metadata.Distribution) -> dict[str, Any]:
     return dict(from_json(package.read_text("direct_url.json") or "{}"))
 
 
-def without_credentials(text: str) -> str:
+def without_login(text: str) -> str:
     """Remove or mask each part of a URL that can be a credential: the user, the query and a random path segment."""
     return mask_in_url(re.sub(_QUERY, r"\1", without_user(text)))
 
@@ -133,7 +133,7 @@ def _record_of(package: metadata.Distribution) -> dict[str, list[str]]:
     if not (source := direct_url(package)):
         return {"install": [f"{package.name}=={package.version}"], "names": names}
     url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if (vcs := source.get("vcs_info")) else source["url"]
-    url = without_credentials(url) + (f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else "")
+    url = without_login(url) + (f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else "")
     is_editable = source.get("dir_info", {}).get("editable")
     return {"install": ["-e", url] if is_editable else [f"{package.name} @ {url}"], "names": names}
 
@@ -173,4 +173,4 @@ def _read_record() -> _Record:
 
 def _read_entry(entry: dict[str, Any]) -> dict[str, list[str]]:
     """Check an entry's shape. Format 1 kept the credentials of a URL, so they are removed here."""
-    return {"install": [*map(without_credentials, entry["install"])], "names": [*map(str, entry["names"])]}
+    return {"install": [*map(without_login, entry["install"])], "names": [*map(str, entry["names"])]}

@@ -9,7 +9,6 @@ from seamline._harness.flags import Flags
 from seamline._harness.project import Project, check_workspaces
 from seamline._kernel.running import Running
 from seamline._kernel.tree import Tree
-from seamline._util import logger
 from seamline._util.errors import CompositionError
 
 if TYPE_CHECKING:
@@ -117,5 +116,4 @@ def _check_runnable(tree: Tree) -> None:
     if not tree.face:
         advice = 'Write "extends: headless" in it, or give it with --patch and not --profile.'
         raise CompositionError([f"{tree.profile.name}: this profile has no face for the command line to run. {advice}"])
-    for line in tree.profile.notices.lines():
-        logger.warning("%s", line)
+    tree.profile.log_notices()

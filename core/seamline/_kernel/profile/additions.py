@@ -14,8 +14,7 @@ from pydantic_core import to_jsonable_python
 from seamline._kernel.profile import deny_lists
 from seamline._kernel.profile.config_types import ExpectedType
 from seamline._kernel.profile.rows import Row
-from seamline._kernel.profile.yaml_nodes import Node, Origin, Problems, entries_of
-from seamline._util import variables
+from seamline._kernel.profile.yaml_nodes import Node, Origin, Problems, entries_of, node_of
 
 DEFAULT = Origin("default")  # The origin of an item that comes from the plugin's default list.
 
@@ -127,8 +126,4 @@ def _node_of_default(value: Any) -> Node:
         return Node([_node_of_default(item) for item in items], DEFAULT)
     if hasattr(value, "get_secret_value"):
         return _node_of_default(value.get_secret_value())
-    if isinstance(value := to_jsonable_python(value, fallback=str), dict | list):
-        return _node_of_default(value)
-    if isinstance(value, bool | int | float):
-        return Node(str(value).lower(), DEFAULT, "plain")
-    return Node(None if value is None else variables.escape(value), DEFAULT)
+    return node_of(to_jsonable_python(value, fallback=str), DEFAULT)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from seamline._kernel.profile.sources import Overrides, Sources
 from seamline._kernel.profile.yaml_nodes import Node, Origin, Problems
+from seamline._util import logger
 
 KEYS = ("id", "name", "config", "disabled", "plugins", "isolate", "isolate+", "prefix", "keep_config")
 
@@ -80,6 +81,10 @@ class Profile:
         self.faulty: set[Row] = set()  # Rows with an error in their own keys.
         self.has_all_rows = True  # False if a problem may have kept a row out of the tree.
         self.sources = Sources(overrides, self.problems)
+
+    def log_notices(self) -> None:
+        for line in self.notices.lines():
+            logger.warning("%s", line)
 
     def add_row(self, id: str, origin: Origin, parent: Row) -> Row:
         row = self.rows[id] = Row(id, origin, parent)

@@ -5,10 +5,12 @@ Scalars stay text here. The setting that receives `no` or `1.10` decides later w
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
 import yaml
+
+from seamline._util import variables
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 64
@@ -43,6 +45,17 @@ class Node(NamedTuple):
 def entries_of(node: Node | None) -> dict[str, Node]:
     """Return a mapping's entries. Any other node has no entries."""
     return node.value if node and isinstance(node.value, dict) else {}
+
+
+def node_of(value: Any, origin: Origin) -> Node:
+    """Convert a Python value to a node, as if a profile held the value. Variables in it are not expanded."""
+    if isinstance(value, Mapping):
+        return Node({str(key): node_of(item, origin) for key, item in value.items()}, origin)
+    if isinstance(value, list | tuple):
+        return Node([node_of(item, origin) for item in value], origin)
+    if isinstance(value, bool | int | float):
+        return Node(str(value).lower(), origin, "plain")
+    return Node(None if value is None else variables.escape(str(value)), origin)
 
 
 def merge(old: Node | None, new: Node) -> Node:

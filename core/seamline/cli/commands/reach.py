@@ -3,7 +3,6 @@
 import json
 
 from seamline._harness.reach import reach
-from seamline._util import logger
 from seamline._util.terminal import Colours
 from seamline.cli import process
 from seamline.cli.dump import reach_table
@@ -21,8 +20,7 @@ def main(argv: list[str]) -> int:
         tree = compose_tree(args)
         powers = reach(tree)
         tree.raise_problems()  # The table of a broken profile would lack powers.
-        for line in tree.profile.notices.lines():
-            logger.warning("%s", line)
+        tree.profile.log_notices()
         if args.json:
             print(json.dumps({"powers": list(map(reach_table.as_json, powers))}, indent=2), file=out)
         else:

@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from seamline._kernel.package_specs import SEAMLINE, Spec
-from seamline._kernel.packages import normalize, without_credentials
+from seamline._kernel.packages import normalize, without_login
 from seamline._util.errors import SeamlineError
 from seamline._util.secrets import Secrets
 from seamline.cli.commands.plugins import uv_receipt
@@ -98,7 +98,7 @@ class Installer:
             try:
                 for line in process.stdout or ():
                     if not line.startswith("Requirement already satisfied"):
-                        print(inert(secrets.masked(without_credentials(line.rstrip()))), file=sys.stderr)
+                        print(inert(secrets.masked(without_login(line.rstrip()))), file=sys.stderr)
             except BaseException:
                 process.kill()  # It must write nothing more during the rollback.
                 process.wait()
