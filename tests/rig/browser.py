@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 DESKTOP = {"viewport": {"width": 1440, "height": 900}}
 PHONE = {"viewport": {"width": 390, "height": 780}, "is_mobile": True, "has_touch": True}
+HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)>[/bold]\x1b[2J\u202egpj.exe"
 
 
 @contextmanager
@@ -16,6 +17,14 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
         yield browser
         browser.close()
+
+
+def in_a_browser(test):
+    def run(box, model, browsing):
+        thread, browser = browsing
+        thread.submit(test, box, model, browser).result()
+
+    return run
 
 
 class Tab:
