@@ -112,7 +112,8 @@ class Table:
             if folder and not need.subject.name.startswith(f"{folder[1]}/"):
                 return False
             if target == "protected files":
-                return need.subject.is_protected or self.is_own_file(need)
+                is_inside = self.scene.path(need.subject.name).is_relative_to(self.scene.work)
+                return is_inside and (need.subject.is_protected or self.is_own_file(need))
             if target == NEW_PRIVATE:  # It opens nothing by itself.
                 return False
             is_ordinary = self.whole.can_create_private(need)
