@@ -2,6 +2,7 @@ import asyncio
 import os
 import re
 import shutil
+import shlex
 import socket
 import sys
 from pathlib import Path
@@ -375,6 +376,21 @@ async def test_git_works_around_a_hidden_file_that_it_tracks_and_never_commits_i
 
 
 DENY = {"approvals.deny.read": ["secrets", "conf/prod.txt"], "approvals.deny.write": ["*.lock", "vendor"]}
+
+
+@needs_sandbox
+@pytest.mark.parametrize("setting", ["read", "write"])
+async def test_a_denied_folder_stays_denied_although_a_setting_names_it(box, setting):
+    files = [
+        box.write(name, "hidden-value") for name in ("secrets/a.lock", "secrets/b/c.lock", "../out/secrets/d.lock")
+    ]
+    kept = box.write("vendor/a/secrets", "precious").with_name("lib.c")
+    named = [str(each) for each in (files[0].parent, files[2].parent, box.work / "vendor")]
+    [shown] = await inside(
+        bash(f"cat {shlex.join(map(str, files))}; touch {shlex.quote(str(kept))}; ls vendor/a"),
+        set={**DENY, f"sandbox.{setting}": named},
+    )
+    assert "hidden-value" not in shown and "Read-only file system" in shown and not kept.exists()
 
 
 @needs_sandbox

@@ -54,8 +54,9 @@ def find_mounts(policy: Policy, found: FoundPaths, repositories: Repositories) -
     mounts |= dict.fromkeys(_existing(hidden), HIDDEN)
 
     def is_needed(path: Path, mount: Mount) -> bool:
-        """Skip a mount that would undo the mount on a folder above it."""
-        above = {mounts.get(folder) for folder in takewhile(lambda folder: folder not in roots, path.parents)}
+        """Skip a mount that would undo the mount on a folder above it, up to and including the nearest root."""
+        depth = len([*takewhile(lambda folder: folder not in roots, path.parents)])
+        above = {mounts.get(folder) for folder in path.parents[: depth + 1]}
         return HIDDEN not in above and not (mount == PINNED and READ_ONLY in above)
 
     return {path: mount for path, mount in mounts.items() if path in roots or is_needed(path, mount)}
