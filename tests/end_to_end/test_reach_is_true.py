@@ -21,7 +21,7 @@ from rig.reach.scene import OWN_PROFILE, Scene, Servers
 from rig.reach.stacks import BRANCH, Stack, neighbour, random_overlay, random_stack
 from rig.reach.trial import DENIED, Trial
 from seamline._harness.composing import compose
-from seamline._harness.flags import Flags
+from seamline._harness.flags import Flags, Reviewed
 from seamline._harness.reach import reach
 from seamline._harness.reach.changes import compare
 from seamline._harness.reach.declared import plain
@@ -60,7 +60,7 @@ def reach_json(flags):
 
 
 def compose_for_review(flags):
-    return compose(Flags(**flags, reads_home=False, default_model="skipped", reviewed=lambda file: file))
+    return compose(Flags(**flags, reads_home=False, default_model="skipped", reviewed=Reviewed()))
 
 
 def diff_json(old, new):

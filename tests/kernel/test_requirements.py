@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from rig.box import GREETER, PYTHON
 from seamline._harness.composing import compose
 from seamline._harness.flags import Flags
-from seamline._kernel import requirements
 from seamline._kernel.package_specs import SpecError, parse
 
 COMMIT = "0123abcd" * 5
@@ -147,11 +146,19 @@ def test_no_message_has_the_credential_of_a_url(box, monkeypatch, requirement):
     assert "hunter2" not in problem
 
 
-def test_the_plugins_of_a_package_in_the_wrong_version_are_known_without_importing_them(box):
-    box.write("wrong.yaml", "requires: [acme-llm==2, seamline==99, absent]")
-    box.write("right.yaml", "requires: ['acme-llm[gpu]']")
-    assert requirements.mismatched_plugins(Flags(patch="wrong.yaml").read()) == {"hi"}
-    assert requirements.mismatched_plugins(Flags(patch="right.yaml").read()) == set()
+@pytest.mark.parametrize(("requires", "left_out"), [("acme-llm==2, seamline==99", {"hi"}), ("'acme-llm[gpu]'", set())])
+def test_the_plugins_of_a_package_in_the_wrong_version_are_not_imported(box, requires, left_out):
+    box.write("p.yaml", f"requires: [{requires}]\nplugins: [{{name: hi}}]")
+    tree = compose(Flags(patch="p.yaml"))
+    assert {
+        row.id for row in tree.profile.rows.values() if row.name and row.enabled and row not in tree.plugins
+    } == left_out
+
+
+def test_a_projects_missing_package_gives_one_error_with_the_plain_command(box):
+    file = box.write(".seamline/profile.yaml", "requires: [absent]\nplugins: [{name: absent}]")
+    [problem] = compose(Flags(projects=[file])).profile.problems.lines()
+    assert "it is not installed" in problem and problem.endswith("seamline plugins install")
 
 
 def test_a_profile_without_requires_does_not_import_packaging(box):

@@ -70,29 +70,24 @@ def _compose(flags: Flags, plugins: Sequence[object], cwd: str | None, project: 
 def _before_imports(flags: Flags, project: Project | None, tree: Tree) -> None:
     if project:
         project.check(project.named_in(tree.profile))
-    policies = flags.policies()
     if flags.reviewed:
-        from seamline._harness.policy import add_for_review
-        from seamline._harness.policy.imports import skip_unreviewed
+        from seamline._harness.unreviewed import prepare_review
 
-        skip_unreviewed(policies, flags.reviewed, tree)
-        # A machine's own policies are left out, so that every machine gets the same result.
-        return add_for_review(flags.named_policies(), tree)
-    requirements.check(tree.profile)
-    if mismatched := requirements.mismatched_plugins(tree.profile):  # Another version's code must not run.
-        tree.failed.update(row for row in tree.profile.rows.values() if row.name in mismatched and row.enabled)
-    if policies:
+        prepare_review(flags, flags.reviewed, tree)
+        return
+    requirements.check(tree)
+    if policies := flags.policies():
         from seamline._harness.policy import add_policies
 
         add_policies(policies, tree)
-    return None
 
 
 def _has_setting(flags: Flags, plugin: str, key: str) -> bool:
-    if flags.reviewed and is_file(plugin):  # Nobody may have reviewed the file.
-        return False
+    loader = flags.loader()
+    if flags.reviewed and (is_file(plugin) or not (flags.reviewed.are_packages_unchanged or loader.is_shipped(plugin))):
+        return False  # Nobody may have reviewed the code.
     with suppress(SeamlineError):
-        expected = ExpectedType(flags.loader().load(plugin).config)
+        expected = ExpectedType(loader.load(plugin).config)
         return bool(expected.at(expected.spellings(key)[0]).options)
     return False
 

@@ -29,6 +29,14 @@ SYSTEM_POLICY = "/etc/seamline/policy.yaml"
 _FACES = "chat", "web", "headless", "acp", "mcp-server", "worker"
 
 
+class Reviewed(NamedTuple):
+    """What a reviewer has accepted. A composition for a review imports no other code."""
+
+    plugin: Callable[[Path], Path | None] = Path  # Returns the accepted copy of a plugin file, if there is one.
+    policy: Callable[[Path], Path] = Path  # Returns the accepted copy of a file that --policy names.
+    are_packages_unchanged: bool = True  # False if an installed package has code that is under review.
+
+
 class Flags(NamedTuple):
     """The flags that shape a composition. `Harness` takes those up to `policy` as keywords."""
 
@@ -55,8 +63,7 @@ class Flags(NamedTuple):
     only_row: str | None = None  # If given, no other row's plugin is imported, except for shipped plugins.
     reads_home: bool = True
     files: Files = Files()
-    # Makes this a review, which imports only accepted code. It returns the reviewed copy of a plugin file, or None.
-    reviewed: Callable[[Path], Path | None] | None = None
+    reviewed: Reviewed | None = None  # Makes this a review.
 
     def patches(self) -> list[str]:
         return _paths(self.patch)

@@ -124,12 +124,14 @@ def check_repeated(tree: Tree) -> None:
             tree.profile.problems.add(row.repeated, f"{message} {advice}")
 
 
+def granting_settings(row: Row, tree: Tree) -> list[str]:
+    return [key for key, _, _ in _settings_with_grants(row, tree)]
+
+
 def granting_lists(row: Row, tree: Tree) -> list[str]:
     """Return the row's settings in which each item is a right, such as `sandbox.read`."""
-    marked = _settings_with_grants(row, tree)
-    return [
-        key for key, _, _ in marked if isinstance(entries_of(row.config).get(key, Node(None, row.origin)).value, list)
-    ]
+    nodes = entries_of(row.config)
+    return [key for key in granting_settings(row, tree) if key in nodes and isinstance(nodes[key].value, list)]
 
 
 def _is_guard(row: Row, tree: Tree) -> bool:

@@ -5,30 +5,38 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from seamline._kernel import packages
-from seamline._kernel.profile.rows import Profile
+from seamline._kernel.profile.rows import Profile, is_file
 from seamline._kernel.profile.sources import Layer, text_of
 from seamline._kernel.profile.yaml_nodes import Origin
+from seamline._kernel.tree import Tree
 from seamline._util.extras import install_command
 
 if TYPE_CHECKING:
     from seamline._kernel.package_specs import Spec
 
 
-def check(profile: Profile) -> None:
-    """Add a problem for each requirement that the installed packages do not meet."""
-    for spec, origin in required(profile).items():
+def check(tree: Tree) -> None:
+    """Add a problem for each requirement that is not met, and keep the rows that depend on it from loading."""
+    profile = tree.profile
+    if not (specs := parse_all(profile)):
+        return
+    for spec, origin in installable(specs, profile).items():
         if reason := spec.why_unmet():
             command = install_command(_flags(profile, origin))
             profile.problems.add(origin, f"this requires {spec}, but {reason}. Run: {command}")
+    wrong = [spec.find() for spec in specs if spec.mismatch()]
+    entries = (entry for package in wrong if package for entry in package.entry_points.select(group=packages.PLUGINS))
+    of_other_versions = {entry.name for entry in entries if not packages.is_shipped(entry)}  # That code must not run.
+    for row in (each for each in profile.rows.values() if wrong and each.enabled):
+        is_missing = row.name and not is_file(row.name) and row.name not in tree.loader.installed
+        if row.name in of_other_versions or is_missing:  # A second error, about the name, would bury the remedy.
+            tree.failed.add(row)
 
 
-def required(profile: Profile) -> dict[Spec, Origin]:
-    """Return the requirements of all layers for this machine. One that no install can meet becomes a problem."""
-    if not profile.sources.requires:
-        return {}
+def installable(specs: dict[Spec, Origin], profile: Profile) -> dict[Spec, Origin]:
+    """Return the requirements that an install can meet. Each of the others becomes a problem."""
     from seamline._kernel.package_specs import SEAMLINE
 
-    specs = _parse_all(profile)
     usable = dict(specs)
     for at, (spec, origin) in enumerate(listed := list(specs.items())):
         for earlier, earlier_origin in listed[:at]:
@@ -44,15 +52,10 @@ def required(profile: Profile) -> dict[Spec, Origin]:
     return usable
 
 
-def mismatched_plugins(profile: Profile) -> set[str]:
-    """Return the plugins of the required packages that are installed in another version or from another source."""
-    specs = _parse_all(profile) if profile.sources.requires else {}
-    wrong = filter(None, (spec.find() for spec in specs if spec.mismatch()))
-    entries = (entry for package in wrong for entry in package.entry_points.select(group=packages.PLUGINS))
-    return {entry.name for entry in entries if not packages.is_shipped(entry)}
-
-
-def _parse_all(profile: Profile) -> dict[Spec, Origin]:
+def parse_all(profile: Profile) -> dict[Spec, Origin]:
+    """Return the requirements of all layers for this machine."""
+    if not profile.sources.requires:
+        return {}
     from seamline._kernel.package_specs import SpecError, parse
 
     specs: dict[Spec, Origin] = {}
@@ -77,7 +80,8 @@ def _layer_of(profile: Profile, origin: Origin) -> Layer:
 
 def _flags(profile: Profile, origin: Origin) -> list[str]:
     """Return the flags with which `plugins install` reads the same requirements."""
-    layer = _layer_of(profile, origin)
+    if (layer := _layer_of(profile, origin)).is_project:
+        return []
     overlay = [] if layer.flag else [str(layer.top)]  # Another command added this layer, and no flag names it.
     patches = (word for patch in (*overlay, *profile.overrides.patches) for word in ("--patch", patch))
     return ["--profile", profile.overrides.profile, *patches]

@@ -54,7 +54,7 @@ class Tree:
         self.loader = Loader()
         self.plugins: dict[Row, Plugin] = {}
         self.failed: set[Row] = set()
-        self.skipped: set[Row] = set()  # Rows whose plugins were not imported, since nobody has reviewed them.
+        self.skipped: dict[Row, str] = {}  # Rows whose plugins a review did not import, with any policy's refusal.
         self.registries: dict[tuple[Row, str], Registry] = {}
         self.choices: dict[tuple[Row, str], str] = {}  # The route that a consumer's config names for a key.
         self.lifespans: dict[Row, list[Lifespan]] = {}

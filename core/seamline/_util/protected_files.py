@@ -46,6 +46,7 @@ EXEMPT_NAMES = (
     rf"[^/]*\.pub{_COPY}",
     rf"[^/.]*{_SSH_KEY}\.(py(c|i)?|(j|t)sx?|go|rs|(c|h)(pp)?|java|rb|php|sh|md|rst|html)",
 )
+PYTHON_SUFFIXES = ".py", ".pyc", ".so"
 PRIVATE_FOLDER = rf"/\.(ssh|aws|gnupg|kube|seamline|config/(gh|gcloud)){_COPY}"
 # This is compiled on first use, which saves some milliseconds in a run without file tools.
 _PRIVATE = f"(?i)/(?={COPY_PREFIX}({'|'.join(PRIVATE_NAMES)})$)(?!({'|'.join(EXEMPT_NAMES)})$)|{PRIVATE_FOLDER}(/|$)"
@@ -78,7 +79,7 @@ def local_concern(path: str, workspace: str, sources: Iterable[Path]) -> str | N
     packages = [Path(__file__).parents[1], *(source.parent for source in sources if source.name == "__init__.py")]
     environment = [] if Path(workspace).is_relative_to(os.path.realpath(sys.prefix)) else [Path(sys.prefix)]
     scripts = [source for source in sources if source.suffix == ".py" and source.name != "__init__.py"]
-    if is_among([*sources, *packages, *environment]) or any(_is_imported(target, script) for script in scripts):
+    if is_among([*sources, *packages, *environment]) or any(is_imported(target, script) for script in scripts):
         return RUN
     homes = filter(None, [os.path.expanduser("~"), os.environ.get("ZDOTDIR")])
     named = [Path(file) for name in ("BASH_ENV", "ENV") if os.path.isabs(file := os.environ.get(name, ""))]
@@ -94,10 +95,10 @@ def local_concern(path: str, workspace: str, sources: Iterable[Path]) -> str | N
     return GIT if is_among(run_by_git) else None
 
 
-def _is_imported(target: Path, script: Path) -> bool:
+def is_imported(target: Path, script: Path) -> bool:
     """Return whether `script` could import `target`. A new json.py beside a script replaces the real module."""
     folder = Path(os.path.realpath(script)).parent
-    if target.suffix not in (".py", ".pyc", ".so") or not target.is_relative_to(folder):
+    if target.suffix not in PYTHON_SUFFIXES or not target.is_relative_to(folder):
         return False
     modules, files = set[str](), [script]
     for file in files:

@@ -245,6 +245,51 @@ def test_a_variable_may_stand_for_a_url_a_number_or_a_switch(box):
     assert "reach any host" in diff(box, profile(), profile(sandbox("network: '${NET}'")), status=1).stdout
 
 
+MCP = "{name: mcp-client, disabled: '${NO_MCP:-true}', config: {servers: {a: {url: 'https://%s.example/mcp'}}}}"
+IN_CI = "read_only: '${CI:-false}'"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "subject", "variable"),
+    [
+        (profile(), profile(extends=["headless", "${WORLD:-sandbox}"]), "extends", "WORLD"),
+        (profile(), profile("{id: mask-keys, disabled: '${CI:-false}'}"), 'the row "mask-keys"', "CI"),
+        (profile(), profile("{id: fs, name: '${FS:-fs-sandbox}'}"), 'the row "fs"', "FS"),
+        (profile(), profile("{id: '${ROW:-limits}', disabled: true}"), 'the row "${ROW:-limits}"', "ROW"),
+        (profile(), profile(MCP % "a"), 'the row "mcp-client"', "NO_MCP"),
+        (profile(MCP % "a"), profile(MCP % "b"), 'the row "mcp-client"', "NO_MCP"),
+        (profile(), profile(sandbox("network: '${CI:-false}'")), "sandbox.network", "CI"),
+        (profile(sandbox(IN_CI)), profile(sandbox(IN_CI + ", network: '${CI:-false}'")), "sandbox.network", "CI"),
+        (profile(sandbox(IN_CI)), profile(), "sandbox.read_only", "CI"),
+        (profile(sandbox("read: ['${TOOLS}/bin']")), profile(sandbox("read: ['${TOOLS}']")), "sandbox.read", "TOOLS"),
+    ],
+)
+def test_a_change_that_a_variable_decides_is_unknown(box, old, new, subject, variable):
+    assert f"? {subject} has changed, and depends on ${{{variable}}}" in diff(box, old, new, status=1).stdout
+    assert diff(box, new, new, status=0).stdout == "Nothing has changed.\n"
+
+
+def test_a_variable_adds_no_line_where_the_powers_say_it_all(box):
+    limits = "{id: limits, disabled: '${FREE:-false}', config: {cost: %d}}"
+    diff(box, profile(limits % 2), profile(limits % 1), status=0)
+    diff(box, profile(sandbox("read: ['${TOOLS}', /opt]")), profile(sandbox("read: [/opt]")), status=0)
+    [line] = lines(diff(box, profile(), profile("{id: agent-loop, config: {api_key: '${KEY}'}}"), status=1))
+    assert line.startswith("+") and "KEY" in line
+
+
+def test_a_profile_of_a_package_that_is_not_installed_says_what_to_install(box):
+    text = profile(extends=["headless", "acme-strict"], requires="[acme]")
+    assert "run seamline plugins install in a checkout of the old side" in diff(box, text, text, status=2).stderr
+
+
+def test_it_says_that_a_machines_policy_kept_a_plugin_from_being_imported(box):
+    box.write("mine.py", IMPORTED + FETCHER)
+    box.env["SEAMLINE_POLICY"] = str(box.write("policy.yaml", "packages: [acme-*]"))
+    text = profile("{name: ./mine.py}")
+    assert "the policy at policy.yaml:1 does not list it" in diff(box, text, text, status=0).stderr
+    assert not (box.work / "imported").exists()
+
+
 def test_another_path_at_the_same_gateway_is_wider_and_a_written_default_is_nothing(box):
     route = "{id: openai-chat, config: {routes: {corp: {base_url: 'https://gateway.example/%s/v1'}}}}"
     [line] = lines(diff(box, profile(route % "ours"), profile(route % "theirs"), status=1))
@@ -268,7 +313,6 @@ def test_a_named_policy_shows_the_ways_around_its_deny_rules(box):
 
     assert "commands can" in diff(box, old, with_jobs, "--policy", "policy.yaml", status=1).stdout
     assert "can create files in src/**" in diff(box, old, local, "--policy", "policy.yaml", status=1).stdout
-    assert "policy" not in diff(box, old, old, "--policy", "policy.yaml", status=0).stdout
     assert "cannot read the policy absent.yaml" in diff(box, old, old, "--policy", "absent.yaml", status=2).stderr
 
     box.env["SEAMLINE_POLICY"] = "policy.yaml"

@@ -62,7 +62,7 @@ def test_a_projects_profile_can_be_added_changed_and_deleted(box):
 def test_with_no_file_it_compares_every_project_profile_of_the_repository(box):
     box.write("a.txt", "")
     commit(box)
-    assert against_main(box, status=0).stdout == "Nothing has changed.\n"
+    assert "this repository has no .seamline/profile.yaml" in against_main(box, status=2).stderr
     box.write(".seamline/profile.yaml", "extends: sandbox")
     commit(box)
     box.write("app/.seamline/profile.yaml", f"plugins: [{sandbox('keep_env: [A]')}]")
@@ -113,9 +113,10 @@ def test_an_unchanged_plugin_runs_with_the_files_that_were_beside_it(box):
     box.write(".seamline/lib/more.txt", FETCHER)
     box.write(".seamline/profile.yaml", "plugins: [{name: ./mine.py}]")
     commit(box)
+    box.write(".seamline/README.md", "No plugin reads this.")
     against_main(box, status=0)
     box.write(".seamline/lib/more.txt", IMPORTED + FETCHER)
-    against_main(box, status=None)
+    assert "? .seamline/lib/more.txt has changed, and .seamline/mine.py uses it" in against_main(box, status=1).stdout
     assert not (box.work / "imported").exists()
 
 
@@ -140,3 +141,98 @@ def test_a_scripts_change_is_found_from_any_folder(box):
     box.write("ls.py", "print()")
     box.work /= "sub"
     assert "ls.py has changed" in against_main(box, status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "changed", "said"),
+    [
+        ("python3 guard.py", "rules.py", "? rules.py has changed, and guard.py uses it"),
+        ("python3 guard.py", "json.py", "? json.py has changed, and guard.py uses it"),
+        ("python3 -u -m guard", "guard.py", "+ guard.py has changed"),
+        ("uv run python -m checks.shell", "checks/words.txt", "? checks/words.txt has changed"),
+        ("python3 guard.py", "app.py", "Nothing has changed."),
+    ],
+)
+def test_a_module_that_a_script_uses_is_part_of_the_script(box, command, changed, said):
+    for name in ("rules.py", "app.py", "checks/__init__.py", "checks/shell.py", "checks/words.txt"):
+        box.write(name, "")
+    box.write("guard.py", "import rules")
+    box.write(
+        "hooks.json", json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}})
+    )
+    box.write(".seamline/profile.yaml", "plugins: [{name: hooks-claude-code, config: {file: ../hooks.json}}]")
+    commit(box)
+    box.write(changed, "pass")
+    assert against_main(box, status=int(said[0] in "+?")).stdout.startswith(said)
+
+
+def test_naming_the_workspace_as_writable_is_wider_since_a_run_may_start_in_a_subfolder(box):
+    box.write(".seamline/profile.yaml", "extends: sandbox")
+    commit(box)
+    box.write(".seamline/profile.yaml", f"extends: sandbox\nplugins: [{sandbox('write: [..]')}]")
+    assert "+ commands can write ./, unasked" in against_main(box, status=1).stdout
+
+
+def test_a_change_to_a_required_folder_is_unknown(box):
+    box.write("vendor/acme/a.py", "")
+    box.write(".seamline/profile.yaml", "requires: ['acme @ ../vendor/acme']")
+    commit(box)
+    against_main(box, status=0)
+    box.write("vendor/acme/b.py", "")
+    assert "? vendor/acme/b.py has changed, and the package acme uses it" in against_main(box, status=1).stdout
+
+
+@pytest.mark.parametrize("name", ["mine", "./uses_it.py"])
+def test_changed_code_of_an_editable_install_is_not_imported(box, name):
+    site = box.install("acme", {"mine": FETCHER})
+    box.write(
+        "site/acme-1.0.dist-info/direct_url.json", json.dumps({"url": site.as_uri(), "dir_info": {"editable": True}})
+    )
+    box.write(".seamline/uses_it.py", "from acme_mine import *")
+    box.write(".seamline/profile.yaml", f"plugins: [{{name: {name}, config: {{deny: [a]}}}}]")
+    commit(box)
+    box.write("site/README.md", "")
+    against_main(box, status=0)
+    box.write("site/acme_mine.py", IMPORTED + FETCHER)
+    assert "? site/acme_mine.py has changed, and is in an editable install" in against_main(box, status=1).stdout
+    assert not (box.work / "imported").exists()
+    against_main(box, "--import-new", status=0)
+    assert (box.work / "imported").exists()
+
+
+@pytest.mark.parametrize("rule", ["./secrets", "secrets", "secrets/*.txt"])
+def test_a_denied_link_that_leads_elsewhere_is_unknown(box, rule):
+    box.write("real/a.txt", ""), box.write("other/a.txt", "")
+    for name in ("secrets", "harmless"):
+        (box.work / name).symlink_to("real")
+    box.write(".seamline/profile.yaml", f"plugins: [{approvals(f'deny: {{read: [{rule}]}}')}]")
+    commit(box)
+    (box.work / "harmless").unlink()
+    against_main(box, status=0)
+    (link := box.work / "secrets").unlink()
+    assert lines(against_main(box, status=1)) == ["? ./secrets is no longer a link  ./secrets"]
+    link.symlink_to("other")
+    assert lines(against_main(box, status=1)) == ["? a link now leads from ./secrets to ./other  ./secrets"]
+
+
+@pytest.mark.parametrize("old_policy", [None, "deny: {command: [rm]}"])
+def test_a_change_cannot_hide_behind_its_own_policy(box, old_policy):
+    box.write(".seamline/profile.yaml", "extends: sandbox")
+    if old_policy:
+        box.write("policy.yaml", old_policy)
+    commit(box)
+    box.write("policy.yaml", "deny: {tool: ['*']}")
+    said = "? the policy has changed" if old_policy else "~ the policy is new"
+    assert against_main(box, "--policy", "policy.yaml", status=int(bool(old_policy))).stdout.startswith(said)
+    box.write(".seamline/profile.yaml", f"extends: sandbox\nplugins: [{sandbox('network: true')}]")
+    assert "+ commands can reach any host" in against_main(box, "--policy", "policy.yaml", status=1).stdout
+
+
+def test_a_deleted_policy_is_unknown_and_a_misspelt_one_is_an_error(box):
+    box.write(".seamline/profile.yaml", "extends: sandbox")
+    policy = box.write("policy.yaml", "confined: true")
+    commit(box)
+    against_main(box, "--policy", "policy.yaml", status=0)
+    assert "cannot read the policy polcy.yaml" in against_main(box, "--policy", "polcy.yaml", status=2).stderr
+    policy.unlink()
+    assert "? the policy has changed" in against_main(box, "--policy", "policy.yaml", status=1).stdout

@@ -25,16 +25,11 @@ def add_policies(files: Sequence[tuple[str, str]], tree: Tree) -> None:
     policies = read_policies(files, tree.profile, tree.secrets)
     limit_imports(tree.loader, policies)
     if policies:
-        _add_deny_rules(policies, tree)
+        add_deny_rules(policies, tree)
         tree.final_check = partial(enforce, policies, tree)
 
 
-def add_for_review(files: Sequence[tuple[str, str]], tree: Tree) -> None:
-    """Add only the deny rules. The other limits depend on the user's model and variables, which a review lacks."""
-    _add_deny_rules(read_policies(files, tree.profile, tree.secrets) or (), tree)
-
-
-def _add_deny_rules(policies: Sequence[Policy], tree: Tree) -> None:
+def add_deny_rules(policies: Sequence[Policy], tree: Tree) -> None:
     """The rules get rows that come first, and that no layer can reach."""
     rows = [row for row in tree.profile.root.descendants() if row.enabled]
     scopes = [tree.profile.root, *(row for row in rows if _GUARDED_SEAMS.intersection(row.isolate))]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -50,7 +50,9 @@ class Policy(NamedTuple):
         return next(entries_of(self.node)[key].origin for key in keys if key in entries_of(self.node))
 
 
-def read_policies(files: Sequence[tuple[str, str]], profile: Profile, secrets: Secrets) -> list[Policy] | None:
+def read_policies(
+    files: Sequence[tuple[str, str]], profile: Profile, secrets: Secrets, locate: Callable[[Path], Path] = Path
+) -> list[Policy] | None:
     """Read each file, which is paired with what named it. If one is bad, add to the problems and return None."""
     before, policies, sources = len(profile.problems), [], profile.sources
     for file, named_by in {sources.folder / os.path.expanduser(file): named_by for file, named_by in files}.items():
@@ -59,7 +61,7 @@ def read_policies(files: Sequence[tuple[str, str]], profile: Profile, secrets: S
         sources.policies[label] = f"--policy {label}" if named_by == "--policy" else label, os.path.realpath(file)
         known = len(profile.problems)
         try:
-            with file.open("rb") as stream:
+            with locate(file).open("rb") as stream:
                 node = parse(stream.read(MAX_BYTES + 1), label, profile.problems)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)

@@ -2,16 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from importlib import metadata
-from pathlib import Path
 
-from seamline._harness.policy.files import Policy, read_policies
+from seamline._harness.policy.files import Policy
 from seamline._kernel import packages
 from seamline._kernel.plugins import Loader
-from seamline._kernel.profile.rows import is_file
-from seamline._kernel.tree import Tree
 from seamline._util.errors import SeamlineError
 
 
@@ -23,23 +19,6 @@ def limit_imports(loader: Loader, policies: list[Policy] | None) -> None:
             raise SeamlineError("BAD_PLUGIN", refusal)
 
     loader.before_import = check
-
-
-def skip_unreviewed(files: Sequence[tuple[str, str]], reviewed: Callable[[Path], Path | None], tree: Tree) -> None:
-    """For a review: skip each plugin that may not be imported, or whose required package is not installed yet."""
-    policies, loader = read_policies(files, tree.profile, tree.secrets), tree.loader
-    limit_imports(loader, policies)
-    for row in tree.profile.rows.values():
-        if not (row.name and row.enabled) or loader.is_shipped(row.name):
-            continue
-        if not (is_file(row.name) or row.name in loader.installed):
-            is_skipped = bool(tree.profile.sources.requires)
-        elif is_file(row.name) and (copy := reviewed(Path(row.name))):
-            loader.copies[row.name], is_skipped = copy, bool(import_refusal(row.name, policies))
-        else:
-            is_skipped = is_file(row.name) or bool(import_refusal(source_of(row.name, None, loader), policies))
-        if is_skipped:
-            tree.skipped.add(row)
 
 
 def source_of(name: str, module: object, loader: Loader) -> str:

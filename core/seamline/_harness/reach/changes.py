@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from seamline._harness.reach import reach, scope
+from seamline._harness.reach.by_variable import changed_dependences
 from seamline._harness.reach.declared import plain, setting_keys
+from seamline._harness.reach.words import join
 from seamline._kernel import guards, packages
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
@@ -51,6 +53,7 @@ def compare(old: Tree, new: Tree) -> list[Change]:
         else:
             changes.append(Change("wider" if power.is_final else "narrower", power, False, gate, _remover(power, new)))
     changes += _unhidden_folders(old, new, before, after)
+    changes += [*_left_to_variables(old, new, changes)]
     return [*changes, *_loosened_by_third_parties(old, new, changes), *_requirements(old, new, after)]
 
 
@@ -137,6 +140,16 @@ def _unhidden_folders(old: Tree, new: Tree, before: list[Power], after: list[Pow
         for rule in (each for each in before if (each.kind, each.by, each.is_final) == ("read", FILE_TOOLS, True)):
             text = f"file tools can create files in {rule.target}, which the sandbox hid"
             yield Change("wider", rule._replace(kind="write"), False, None, rule.origin, text)
+
+
+def _left_to_variables(old: Tree, new: Tree, known: list[Change]) -> Iterator[Change]:
+    """A setting such as a key needs no second line if the variable that it reads is already listed."""
+    listed = {(each.power.row, setting_keys(each.power.setting)) for each in known if each.direction == "wider"}
+    for each in changed_dependences(old, new):
+        if each.grants or (each.row, each.setting) not in listed:
+            power = Power("variable", each.variables[0], "unknown", each.setting, row=each.row, origin=each.origin)
+            names = join([f"${{{name}}}" for name in each.variables])
+            yield Change("unknown", power, True, None, each.origin, f"{each.name} has changed, and depends on {names}")
 
 
 def _loosened_by_third_parties(old: Tree, new: Tree, known: list[Change]) -> Iterator[Change]:

@@ -87,8 +87,8 @@ class Declared:
         self.deciders += [(row, each.decide) for each in declarations if each.decide and row not in tree.failed]
         named = {power.target for power in declared or () if power.kind == "tool"}
         yield from (Power("tool", name) for name in tree.registry("tools", row).routes_of(row) if name not in named)
-        for keys, text in variables_in(row.config):  # The row may pass a variable's value on.
-            yield from (Power("variable", name, setting=keys, tools=()) for name in variables.names(text))
+        for keys, node in variables_in(row.config):  # The row may pass a variable's value on.
+            yield from (Power("variable", name, setting=keys, tools=()) for name in variables.names(str(node.value)))
         for script in tree.scripts.get(row, ()):
             if digest := digest_of(tree.profile.sources.locate(script)):
                 yield Power("code", tree.profile.sources.label(script), fingerprint=digest, tools=())
@@ -154,10 +154,10 @@ def plain(node: Node | None) -> Any:
     return list(map(plain, node.value)) if node and isinstance(node.value, list) else node and node.value
 
 
-def variables_in(node: Node | None, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
+def variables_in(node: Node | None, keys: Keys = ()) -> Iterator[tuple[Keys, Node]]:
     """Yield each value that may name a variable, with its keys."""
     if node and isinstance(node.value, str) and "${" in node.value:
-        yield keys, node.value
+        yield keys, node
     children = enumerate(node.value) if node and isinstance(node.value, list) else entries_of(node).items()
     for key, child in children:
         yield from variables_in(child, (*keys, key))

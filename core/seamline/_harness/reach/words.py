@@ -29,7 +29,7 @@ def target_of(power: Power) -> str:
         target = re.sub(r"\\(.)", r"\1", target)
         for folder, short in ((power.workspace, "."), (os.path.realpath(os.path.expanduser("~")), "~")):
             if folder != "/" and f"{target}/".startswith(f"{folder}/"):
-                return short + target.removeprefix(folder)
+                return short + (target.removeprefix(folder) or "/" * (short == "."))
     return target
 
 

@@ -125,6 +125,7 @@ class Sources:
         self.policies: dict[str, tuple[str, str]] = {}  # The flag and the path of each policy, by its label.
         self.left_out = Problems()  # Warnings about the profiles that a project's profile cannot extend.
         self.requires: list[Node] = []  # The items of each layer's `requires`.
+        self.extends: list[Node] = []  # The items of each layer's `extends`.
         self.unknown: list[str] = []  # The profile names that were not found.
         self.complete = True  # False if a file is unreadable. Errors that would follow from that are not reported.
         self._by_label: dict[str, Layer] = {}
@@ -200,7 +201,8 @@ class Sources:
         self.named.append(found)
         entries = self._entries(content, self.label(file))
         self.requires += items_of(entries.get("requires"))
-        for parent in items_of(entries.get("extends")):
+        self.extends += (parents := items_of(entries.get("extends")))
+        for parent in parents:
             if name := text_of(parent, "extends", self.problems):
                 self._add(name, parent.origin, flag, (*chain, file))
         if not is_path(reference) and self._overrides.reads_home:

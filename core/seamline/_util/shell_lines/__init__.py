@@ -52,6 +52,9 @@ def script_files(line: str) -> list[str]:
         name = posixpath.basename(program)
         found += [program] * ("/" in program) + [word for word in operands if _SCRIPT.search(word)]
         found += operands[:1] if name in _SHELLS or _INTERPRETER.fullmatch(name) else []
+        for module in re.findall(r"\bpython[\d.]* (?:-\S+ )*?-m ([\w.]+)", " ".join([program, *arguments])):
+            path = module.replace(".", "/")  # Python looks for the module in the working directory first.
+            found += [f"{path}.py", f"{path}/__main__.py", f"{module.partition('.')[0]}/__init__.py"]
     return list(dict.fromkeys(found))
 
 

@@ -92,7 +92,7 @@ class _YamlDump:
         rows = [row for row in self.tree.profile.root.children if not self.is_as_shipped(row)]
         if self.folded:
             yield self.render(_Line("", "extends", VENDORS, "the shipped protocols and routes; --all unfolds them"))
-        for number, (spec, origin) in enumerate(requirements.required(self.tree.profile).items()):
+        for number, (spec, origin) in enumerate(requirements.parse_all(self.tree.profile).items()):
             if not number:
                 yield self.render(_Line("", "requires"))
             yield self.render(_Line("  - ", "", to_yaml(variables.escape(str(spec))), str(origin)))

@@ -340,7 +340,7 @@ async def test_the_folders_above_a_repository_are_not_its_own(box):
 BRANCH = "plugins: [{id: far, isolate: [fs], prefix: far_, plugins: [{name: fs-local, id: f}, {name: tool-fs, id: t}]}]"
 
 
-@pytest.mark.parametrize("tool", ["read", "far_read"])
+@pytest.mark.parametrize(("tool", "is_local"), [("read", True), ("far_read", True), ("far_read", False)])
 @pytest.mark.parametrize(
     ("rule", "path", "is_denied"),
     [
@@ -350,7 +350,10 @@ BRANCH = "plugins: [{id: far, isolate: [fs], prefix: far_, plugins: [{name: fs-l
         ("other/a.txt", "../../other/a.txt", False),
     ],
 )
-async def test_a_deny_rule_follows_links_and_stops_at_the_repository_in_a_branch(project, tool, rule, path, is_denied):
+async def test_a_deny_rule_follows_links_and_stops_at_the_repository_in_a_branch(
+    project, monkeypatch, tool, is_local, rule, path, is_denied
+):
+    monkeypatch.setattr(Local, "is_local", is_local)  # Another machine may share this machine's disk.
     project.write(".git/HEAD", "")
     for folder in (project.work, project.home):
         (folder / "linked").symlink_to(project.work / "config")

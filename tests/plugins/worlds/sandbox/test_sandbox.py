@@ -1,8 +1,8 @@
 import asyncio
 import os
 import re
-import shutil
 import shlex
+import shutil
 import socket
 import sys
 from pathlib import Path

@@ -9,19 +9,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from seamline._harness.composing import compose
+from seamline._harness.flags import Reviewed
 from seamline._harness.reach.changes import Change, changes_to_other_faces, compare
 from seamline._kernel.profile.sources import is_path
 from seamline._kernel.tree import Tree
-from seamline._util import variables
+from seamline._util import logger, variables
 from seamline._util.errors import CompositionError
-from seamline._util.powers import Power
 from seamline._util.storage import digest_of
 from seamline._util.terminal import Colours
 from seamline.cli import process
 from seamline.cli.commands.diff import sides
 from seamline.cli.commands.diff.git_files import GitFiles
 from seamline.cli.commands.diff.report import Report
+from seamline.cli.commands.diff.sentences import Entry
 from seamline.cli.commands.diff.settings import changed_settings
+from seamline.cli.commands.diff.used_files import changed_editable_code, changes_to_used_files, unknown_file
 from seamline.cli.options import Parser
 
 _KEPT_VARIABLES = "HOME", "SEAMLINE_HOME", "SEAMLINE_POLICY"
@@ -88,47 +90,58 @@ def _compare_all(args: argparse.Namespace, past: GitFiles | None) -> Report:
     else:
         pairs = sides.of_repository(past, args.profile)
     report = Report(clean := past.real_paths if past else str)
+    editable = changed_editable_code(past) if past and not args.import_new else None
+    accepted = Reviewed(past.locate_plugin, past.locate, not editable) if past else Reviewed()
+    policies = list(_accepted_policies(args.policy, past, report))
     unchecked: dict[tuple[str, str], Change | None] = {}  # By workspace and row. None if some face has the row.
+    refusals: dict[str, None] = {}
     for pair in pairs:
-        old, new = _compose_both(pair, past, args.policy, args.import_new)
+        old, new = _compose_both(pair, accepted, policies, args.import_new)
         changes = [] if old.profile.problems or new.profile.problems else compare(old, new)
+        in_files = list(changes_to_used_files(old, new, past, editable)) if past else []
         if problems := [*_problems(old, f"at {args.ref}: " if past else ""), *_problems(new, "")]:
             raise CompositionError(map(clean, dict.fromkeys(problems)))
-        report.add([*changes, *(_moved_links(old, new, past) if past else ())], changed_settings(old, new, changes))
+        report.add([*changes, *in_files], changed_settings(old, new, changes))
+        refusals |= dict.fromkeys(filter(None, new.skipped.values()))
         unchecked = {(pair.workspace, each.power.target): each for each in changes_to_other_faces(old, new)} | unchecked
         unchecked |= {(pair.workspace, id): None for id in old.profile.rows.keys() & new.profile.rows}
     report.add(filter(None, unchecked.values()), [])
+    for refusal in refusals:
+        logger.warning("%s", refusal)
     return report
 
 
-def _compose_both(pair: sides.Sides, past: GitFiles | None, policy: list[str], imports_new: bool) -> tuple[Tree, Tree]:
-    """The old profile's code has been reviewed. A plugin file that is new, or has changed, has not."""
-    locate = past.locate_plugin if past else Path
-    old = compose(pair.old._replace(reviewed=locate, policy=policy), cwd=pair.workspace)
-    copies = [locate(Path(row.name)) for row in old.plugins if row.name and row.name.startswith("/")]
-    by_digest = {digest_of(copy): copy for copy in copies}
+def _accepted_policies(names: list[str], past: GitFiles | None, report: Report) -> Iterator[str]:
+    """Yield the policies whose old content applies to both sides. A change's own rules could hide what it opens."""
+    for name in names:
+        file = Path(os.path.abspath(os.path.expanduser(name)))
+        old, new = digest_of(past.locate(file) if past else file), digest_of(file)
+        if old and old != new:
+            report.add([unknown_file(name, "the policy has changed, and only its old rules were applied")], [])
+        elif old != new:
+            report.add([], [Entry("the policy is new, and was not applied", name)])
+        if old or not new:  # A policy that neither side has is reported when it is read.
+            yield name
 
-    def reviewed(file: Path) -> Path | None:
+
+def _compose_both(pair: sides.Sides, accepted: Reviewed, policy: list[str], imports_new: bool) -> tuple[Tree, Tree]:
+    """The old profile's code has been reviewed. A plugin file that is new, or has changed, has not."""
+    old = compose(pair.old._replace(reviewed=accepted, policy=policy), cwd=pair.workspace)
+    by_digest = {digest_of(copy): copy for copy in old.loader.copies.values()}
+
+    def locate(file: Path) -> Path | None:
         """An unchanged plugin runs from its old copy, since the files beside it may have changed."""
         return file if imports_new or not os.path.lexists(file) else by_digest.get(digest_of(file))
 
-    return old, compose(pair.new._replace(reviewed=reviewed, policy=policy), cwd=pair.workspace)
-
-
-def _moved_links(old: Tree, new: Tree, past: GitFiles) -> Iterator[Change]:
-    """A row follows the links of today, so only git can tell that a path of both profiles led elsewhere."""
-    sources = new.profile.sources
-    for path in dict.fromkeys(old.profile.sources.named).keys() & sources.named:
-        is_profile = any(os.path.realpath(path) == str(layer.file) for layer in sources.layers)
-        if not is_profile and past.resolve(path) != (target := Path(os.path.realpath(path))):
-            name = sources.label(path)
-            power = Power("read", str(target), "unknown", origin=name)
-            yield Change("unknown", power, True, None, name, f"a link now leads from {name} to {sources.label(target)}")
+    return old, compose(pair.new._replace(reviewed=accepted._replace(plugin=locate), policy=policy), cwd=pair.workspace)
 
 
 def _problems(tree: Tree, prefix: str) -> list[str]:
     lines = [prefix + line.removeprefix("--profile: ") for line in tree.profile.problems.lines()]
-    if lines and tree.skipped:
+    if lines and tree.profile.sources.unknown and tree.profile.sources.requires:
+        advice = "Install the reviewed packages first: run seamline plugins install in a checkout of the old side."
+        lines.append(f"A profile that comes from a package can be compared only if it is installed. {advice}")
+    elif lines and "" in tree.skipped.values():
         advice = "To import the new plugin files, which runs their code, add --import-new."
         lines.append(f"Some plugins were not imported, which may be the cause. {advice}")
     return lines

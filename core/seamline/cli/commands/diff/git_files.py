@@ -9,6 +9,7 @@ import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ class GitFiles(Files):
             advice = "--from needs git, a repository, and a commit that has been fetched, such as origin/main."
             raise SeamlineError("USAGE", f'cannot read "{ref}" from git: {cause.rstrip(".")}. {advice}') from None
         top, _, commit = os.fsdecode(found).removesuffix("\n").rpartition("\n")
-        self.top, self._copies = Path(top), copies
+        self.top, self._commit, self._copies = Path(top), commit, copies
         self._entries: dict[str, _Entry] = {}  # By absolute path. Folders have no entry.
         self._folders: set[str] = set()
         self._add_tree(self.top, commit)
@@ -49,6 +50,15 @@ class GitFiles(Files):
         """Return the path of each file that the repository had then, or has now."""
         now = self._git(self.top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
         return {*self._entries, *(f"{self.top}/{name}" for name in os.fsdecode(now).split("\0") if name)}
+
+    def changed_in(self, path: Path) -> list[Path]:
+        """Return the changed files at or under a real path. A submodule that has changed counts as one file."""
+        return [each for each in self._changed if each.is_relative_to(path) or path.is_relative_to(each)]
+
+    def changed_links(self) -> list[Path]:
+        """Return the commit's links that now lead elsewhere, or are gone."""
+        links = {Path(name) for name, entry in self._entries.items() if entry.mode == _LINK}
+        return sorted(links.intersection(self._changed)) if links else []
 
     def resolve(self, path: Path) -> Path:
         done, rest, links = Path("/"), list(reversed(path.absolute().parts[1:])), 0
@@ -83,6 +93,13 @@ class GitFiles(Files):
     def real_paths(self, text: str) -> str:
         """Replace the path of each copy with the path of its file."""
         return text.replace(str(self._copies), "")
+
+    @cached_property
+    def _changed(self) -> list[Path]:
+        plainly = "--name-only", "-z", "--no-renames", "--ignore-submodules=none"
+        names = self._git(self.top, "--no-optional-locks", "diff", *plainly, self._commit, "--")
+        names += self._git(self.top, "ls-files", "-z", "--others", "--exclude-standard")
+        return [self.top / name for name in os.fsdecode(names).split("\0") if name and "__pycache__/" not in name]
 
     def _has_past(self, path: Path) -> bool:
         return path.is_relative_to(self.top) and not path.is_relative_to(SHIPPED)

@@ -55,9 +55,12 @@ def of_repository(past: GitFiles, base: str | None) -> Iterator[Sides]:
     """Compare each project profile of the repository with its past."""
     marker = f"/{Path(FILE).parent}/"  # The folder itself may be a link.
     folders = {f"{name}/".rpartition(marker)[0] for name in past.names() if marker in f"{name}/"}
-    for folder in sorted(map(Path, folders)):
-        if os.path.exists(folder / FILE) or os.path.exists(past.locate(folder / FILE)):
-            yield from _of_project(folder, past, base)
+    files = (folder / FILE for folder in sorted(map(Path, folders)))
+    if not (found := [file for file in files if os.path.exists(file) or os.path.exists(past.locate(file))]):
+        advice = "Name the profile to compare, as in: seamline diff team.yaml --from main"
+        raise SeamlineError("USAGE", f"this repository has no {FILE}, now or at that commit. {advice}")
+    for file in found:
+        yield from _of_project(file.parents[1], past, base)
 
 
 def _of_project(folder: Path, past: GitFiles, base: str | None) -> Iterator[Sides]:

@@ -52,7 +52,7 @@ def _install(args: argparse.Namespace, out: TextIO) -> None:
     if not (args.specs or args.editable):
         args.profile = "headless" if args.profile is None else args.profile
         install_required(read_flags(args), out)
-    elif args.profile or args.patch or args.set:
+    elif args.profile or args.patch or args.set or args.policy or not args.finds_project:
         raise SeamlineError("USAGE", "give either packages or a profile's flags. For both, run the command twice.")
     else:
         install_specs(args.specs, args.editable, out)

@@ -104,7 +104,7 @@ def _parse(text: str, is_editable: bool) -> Spec:
 def _left_to_install(flags: Flags) -> list[Spec]:
     """Return the unmet requirements, with the met version ranges so that the installer keeps to those too."""
     profile = flags.read()
-    specs = requirements.required(profile)
+    specs = requirements.installable(requirements.parse_all(profile), profile)
     is_met = not any(spec.why_unmet() for spec in specs)
     # A profile that is not found may be in one of the packages. Any other problem stops the install.
     if len(profile.problems) > (0 if is_met else len(profile.sources.unknown)):

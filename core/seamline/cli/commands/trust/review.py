@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seamline._harness.composing import compose
-from seamline._harness.flags import Flags
+from seamline._harness.flags import Flags, Reviewed
 from seamline._harness.project import Project, Untrusted, state_of
 from seamline._harness.reach import reach
 from seamline._harness.reach.changes import changes_to_other_faces, compare
@@ -36,13 +36,13 @@ class Review:
     def __init__(self, project: Project, flags: Flags, notice: str = "") -> None:
         """Raises `CompositionError` if the project's profile has a mistake."""
         self.project, self._notice, self._has_policy = project, notice, bool(flags.policies())
-        alone = flags._replace(finds_project=False, default_model="optional", reviewed=Path)
+        alone = flags._replace(finds_project=False, default_model="optional", reviewed=Reviewed())
         flags = alone._replace(projects=project.files)
         with variables.for_review() as self._hide_values:
             # Taken first, so that a file which changes while the user reads is not trusted.
             self._digests = {file: state_of(file) for file in project.named_in(flags.read())}
             unread = set() if self.is_trusted() else set(self._digests)
-            flags = flags._replace(reviewed=lambda file: None if file in unread else file)
+            flags = flags._replace(reviewed=Reviewed(lambda file: None if file in unread else file))
             without, tree = compose(alone, cwd=project.workspace), compose(flags, cwd=project.workspace)
             self._digests |= {file: state_of(file) for file in project.named_by_settings(tree)}
             self._powers = reach(tree)
@@ -77,7 +77,7 @@ class Review:
         return {
             "notice": self._notice,
             "changes": [change._asdict() for change in self._changes],
-            "files": self._names(self._digests),
+            "files": self._names(filter(self._digests.get, self._digests)),
             "gone": self._names(self.project.gone),
             "powers": [
                 {key: self._hide_values(value) if isinstance(value, str) else value for key, value in power}
@@ -108,7 +108,7 @@ class Review:
                 lines[MAX_HARMLESS_LINES:] = [f"{sign} and {len(lines) - MAX_HARMLESS_LINES} more"]
             yield from lines
         yield from ("", "Read these files first. Their code runs with your rights:")
-        names = self._names(self._digests)
+        names = self._names(filter(self._digests.get, self._digests))
         yield from names if is_full else [f"  {', '.join(names)}"]
         # A long list scrolls out of view, so the last line counts it.
         if risky := sum(each.direction in ("wider", "unknown") for each in self._changes):

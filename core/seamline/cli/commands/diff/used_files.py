@@ -1,0 +1,96 @@
+"""Finds the changed files that a profile's code or rules use, although no setting names them."""
+
+import os
+import re
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from seamline._harness.reach import reach
+from seamline._harness.reach.changes import Change
+from seamline._kernel import requirements
+from seamline._kernel.package_specs import Spec
+from seamline._kernel.packages import direct_url
+from seamline._kernel.tree import Tree
+from seamline._util.globs import escape_path, is_inside
+from seamline._util.powers import FILE_TOOLS, PATHS, Power
+from seamline._util.powers.paths import covers_path, folder_of
+from seamline._util.protected_files import PYTHON_SUFFIXES, is_imported
+from seamline.cli.commands.diff.git_files import GitFiles
+
+_PACKAGE_FILES = "__init__.py", "__main__.py"
+
+
+def changed_editable_code(past: GitFiles) -> Path | None:
+    """Return a changed file of a package that is installed from the repository, and that any plugin could import."""
+    sources = map(direct_url, metadata.distributions())
+    folders = [Spec("", url=each["url"]).path for each in sources if each.get("dir_info", {}).get("editable")]
+    for folder in (each for each in map(Path, map(os.path.realpath, folders)) if each.is_relative_to(past.top)):
+        for file in past.changed_in(folder):
+            if file.suffix in PYTHON_SUFFIXES or (file.parent / "__init__.py").exists() or file.is_dir():
+                return file
+    return None
+
+
+def changes_to_used_files(old: Tree, new: Tree, past: GitFiles, editable: Path | None) -> Iterator[Change]:
+    label = new.profile.sources.label
+    if editable and new.skipped:
+        news = f"{label(editable)} has changed, and is in an editable install. No third party's plugin was imported"
+        yield unknown_file(label(editable), news)
+    for user, file in (*_used_by_scripts(new, past), *_named_by_plugins(new, past), *_required(new, past)):
+        yield unknown_file(label(file), f"{label(file)} has changed, and {user} uses it")
+    for link, target in dict((*_named_links(old, new, past), *_denied_links(old, past))).items():
+        if os.path.islink(link) or any(map(os.path.islink, link.parents)):
+            yield unknown_file(label(link), f"a link now leads from {label(link)} to {label(target)}")
+        else:
+            yield unknown_file(label(link), f"{label(link)} is no longer a link")
+
+
+def unknown_file(name: str, text: str) -> Change:
+    return Change("unknown", Power("code", name, "unknown", origin=name), True, None, name, text)
+
+
+def _used_by_scripts(tree: Tree, past: GitFiles) -> Iterator[tuple[str, Path]]:
+    scripts = {Path(os.path.realpath(each)) for found in tree.scripts.values() for each in found}
+    for script in sorted(each for each in scripts if each.suffix == ".py" and each.is_file()):
+        for file in (each for each in past.changed_in(script.parent) if each not in scripts):
+            if script.name in _PACKAGE_FILES or is_imported(file, script):
+                yield tree.profile.sources.label(script), file
+
+
+def _named_by_plugins(tree: Tree, past: GitFiles) -> Iterator[tuple[str, Path]]:
+    """An unchanged plugin runs with the old files around it, so its powers do not show what those files now say."""
+    compared = {*map(os.path.realpath, tree.profile.sources.named), *map(os.path.realpath, tree.loader.copies)}
+    for name, copy in tree.loader.copies.items():
+        plugin = Path(os.path.realpath(name))
+        if copy != Path(name) and copy.is_file():
+            words = set(re.findall(r"[\w.-]+", copy.read_text("utf-8", "replace")))
+            for file in past.changed_in(plugin.parent):
+                if file.name in words and str(file) not in compared:
+                    yield tree.profile.sources.label(plugin), file
+
+
+def _required(tree: Tree, past: GitFiles) -> Iterator[tuple[str, Path]]:
+    for spec in (each for each in requirements.parse_all(tree.profile) if each.path):
+        for file in past.changed_in(Path(os.path.realpath(spec.path))):
+            yield f"the package {spec.name}", file
+
+
+def _named_links(old: Tree, new: Tree, past: GitFiles) -> Iterator[tuple[Path, Path]]:
+    """A row follows the links of today, so only git can tell that a path of both profiles led elsewhere."""
+    sources = new.profile.sources
+    for path in dict.fromkeys(old.profile.sources.named).keys() & sources.named:
+        is_profile = any(os.path.realpath(path) == str(layer.file) for layer in sources.layers)
+        if not is_profile and past.resolve(path) != (target := Path(os.path.realpath(path))):
+            yield path, target
+
+
+def _denied_links(old: Tree, past: GitFiles) -> Iterator[tuple[Path, Path]]:
+    """A deny rule that names a link also covers the link's target, so the old target loses the rule."""
+    links = past.changed_links()
+    rules = [each for each in reach(old) if each.is_final and each.kind in PATHS] if links else []
+    for link in links:
+        for rule in (each for each in rules if each.by == FILE_TOOLS):
+            named = Power(rule.kind, escape_path(link), workspace=rule.workspace)
+            if covers_path(rule, named) or is_inside(folder_of(rule) or "/", str(link)):
+                yield link, Path(os.path.realpath(link))
