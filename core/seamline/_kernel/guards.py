@@ -124,14 +124,17 @@ def check_repeated(tree: Tree) -> None:
             tree.profile.problems.add(row.repeated, f"{message} {advice}")
 
 
-def granting_settings(row: Row, tree: Tree) -> list[str]:
-    return [key for key, _, _ in _settings_with_grants(row, tree)]
+def granting_settings(row: Row, tree: Tree) -> dict[str, set[str]]:
+    """Return the rights that each setting with `Grants` gives. The strictest of a setting's choices gives one."""
+    nodes = entries_of(row.config)
+    return {key: _grants(nodes.get(key), field, marker) for key, field, marker in _settings_with_grants(row, tree)}
 
 
 def granting_lists(row: Row, tree: Tree) -> list[str]:
     """Return the row's settings in which each item is a right, such as `sandbox.read`."""
     nodes = entries_of(row.config)
-    return [key for key in granting_settings(row, tree) if key in nodes and isinstance(nodes[key].value, list)]
+    marked = (key for key, _, _ in _settings_with_grants(row, tree))
+    return [key for key in marked if key in nodes and isinstance(nodes[key].value, list)]
 
 
 def _is_guard(row: Row, tree: Tree) -> bool:

@@ -261,6 +261,12 @@ IN_CI = "read_only: '${CI:-false}'"
         (profile(), profile(sandbox("network: '${CI:-false}'")), "sandbox.network", "CI"),
         (profile(sandbox(IN_CI)), profile(sandbox(IN_CI + ", network: '${CI:-false}'")), "sandbox.network", "CI"),
         (profile(sandbox(IN_CI)), profile(), "sandbox.read_only", "CI"),
+        (
+            profile(approvals("deny: {tool: [edit, '${T:-edit}']}")),
+            profile(approvals("deny: {tool: [edit]}")),
+            "approvals.deny.tool",
+            "T",
+        ),
         (profile(sandbox("read: ['${TOOLS}/bin']")), profile(sandbox("read: ['${TOOLS}']")), "sandbox.read", "TOOLS"),
     ],
 )
@@ -273,6 +279,12 @@ def test_a_variable_adds_no_line_where_the_powers_say_it_all(box):
     limits = "{id: limits, disabled: '${FREE:-false}', config: {cost: %d}}"
     diff(box, profile(limits % 2), profile(limits % 1), status=0)
     diff(box, profile(sandbox("read: ['${TOOLS}', /opt]")), profile(sandbox("read: [/opt]")), status=0)
+    diff(box, profile(), profile(approvals("deny: {read: ['${HOME}/a']}")), status=0)
+    diff(box, profile(sandbox("network: '${NET:-false}'")), profile(sandbox("network: false")), status=0)
+    diff(box, profile(MCP.replace("true", "false") % "a"), profile(), status=0)
+    steps = "{id: agent-loop, config: {max_steps: '${STEPS:-%d}'}}"
+    diff(box, profile(steps % 50), profile(steps % 20), status=0)
+    diff(box, profile(steps % 50), profile(), status=0)
     [line] = lines(diff(box, profile(), profile("{id: agent-loop, config: {api_key: '${KEY}'}}"), status=1))
     assert line.startswith("+") and "KEY" in line
 

@@ -108,7 +108,8 @@ def test_a_submodules_past_is_the_commit_that_the_repository_named(box):
 
 def test_an_unchanged_plugin_runs_with_the_files_that_were_beside_it(box):
     box.write(
-        ".seamline/mine.py", "from pathlib import Path\nexec((Path(__file__).parent / 'lib/more.txt').read_text())"
+        ".seamline/mine.py",
+        "# See README.md\nfrom pathlib import Path\nexec((Path(__file__).parent / 'lib/more.txt').read_text())",
     )
     box.write(".seamline/lib/more.txt", FETCHER)
     box.write(".seamline/profile.yaml", "plugins: [{name: ./mine.py}]")
@@ -116,7 +117,17 @@ def test_an_unchanged_plugin_runs_with_the_files_that_were_beside_it(box):
     box.write(".seamline/README.md", "No plugin reads this.")
     against_main(box, status=0)
     box.write(".seamline/lib/more.txt", IMPORTED + FETCHER)
-    assert "? .seamline/lib/more.txt has changed, and .seamline/mine.py uses it" in against_main(box, status=1).stdout
+    assert "? .seamline/mine.py uses .seamline/lib/more.txt, which changed" in against_main(box, status=1).stdout
+    assert not (box.work / "imported").exists()
+
+
+def test_a_module_that_a_plugin_file_imports_is_part_of_the_plugin(box):
+    box.write(".seamline/mine.py", "import os, sys\nsys.path.append(os.path.dirname(__file__))\nfrom helper import *")
+    box.write(".seamline/helper.py", FETCHER)
+    box.write(".seamline/profile.yaml", "plugins: [{name: ./mine.py}]")
+    commit(box)
+    box.write(".seamline/helper.py", IMPORTED + FETCHER)
+    assert "? .seamline/mine.py uses .seamline/helper.py, which changed" in against_main(box, status=1).stdout
     assert not (box.work / "imported").exists()
 
 
@@ -146,15 +157,16 @@ def test_a_scripts_change_is_found_from_any_folder(box):
 @pytest.mark.parametrize(
     ("command", "changed", "said"),
     [
-        ("python3 guard.py", "rules.py", "? rules.py has changed, and guard.py uses it"),
-        ("python3 guard.py", "json.py", "? json.py has changed, and guard.py uses it"),
-        ("python3 -u -m guard", "guard.py", "+ guard.py has changed"),
-        ("uv run python -m checks.shell", "checks/words.txt", "? checks/words.txt has changed"),
+        ("python3 guard.py", "rules.py", "? guard.py uses rules.py, which changed"),
+        ("python3 guard.py", "json.py", "? guard.py uses json.py, which changed"),
+        ("python3 -X utf8 -m guard", "guard.py", "+ guard.py has changed"),
+        ("uv run -m checks.shell", "checks/shell.py", "+ checks/shell.py has changed"),
+        ("uv run python -m checks.shell", "checks/view.py", "Nothing has changed."),
         ("python3 guard.py", "app.py", "Nothing has changed."),
     ],
 )
 def test_a_module_that_a_script_uses_is_part_of_the_script(box, command, changed, said):
-    for name in ("rules.py", "app.py", "checks/__init__.py", "checks/shell.py", "checks/words.txt"):
+    for name in ("rules.py", "app.py", "checks/__init__.py", "checks/shell.py"):
         box.write(name, "")
     box.write("guard.py", "import rules")
     box.write(
@@ -178,25 +190,24 @@ def test_a_change_to_a_required_folder_is_unknown(box):
     box.write(".seamline/profile.yaml", "requires: ['acme @ ../vendor/acme']")
     commit(box)
     against_main(box, status=0)
-    box.write("vendor/acme/b.py", "")
-    assert "? vendor/acme/b.py has changed, and the package acme uses it" in against_main(box, status=1).stdout
+    for number in range(40):
+        box.write(f"vendor/acme/{number}.py", "")
+    [line] = lines(against_main(box, status=1))
+    assert line.startswith("? the package acme uses vendor/acme/0.py,") and "more, which changed" in line
 
 
 @pytest.mark.parametrize("name", ["mine", "./uses_it.py"])
 def test_changed_code_of_an_editable_install_is_not_imported(box, name):
-    site = box.install("acme", {"mine": FETCHER})
-    box.write(
-        "site/acme-1.0.dist-info/direct_url.json", json.dumps({"url": site.as_uri(), "dir_info": {"editable": True}})
-    )
+    box.install("acme", {"mine": FETCHER})
     box.write(".seamline/uses_it.py", "from acme_mine import *")
     box.write(".seamline/profile.yaml", f"plugins: [{{name: {name}, config: {{deny: [a]}}}}]")
     commit(box)
-    box.write("site/README.md", "")
+    box.write("site/README.md", ""), box.write("tests/test_acme.py", "")
     against_main(box, status=0)
     box.write("site/acme_mine.py", IMPORTED + FETCHER)
-    assert "? site/acme_mine.py has changed, and is in an editable install" in against_main(box, status=1).stdout
+    assert "? site/acme_mine.py has changed, and plugins can import it" in against_main(box, status=1).stdout
     assert not (box.work / "imported").exists()
-    against_main(box, "--import-new", status=0)
+    against_main(box, "--import-new", status=1)
     assert (box.work / "imported").exists()
 
 
@@ -228,11 +239,13 @@ def test_a_change_cannot_hide_behind_its_own_policy(box, old_policy):
     assert "+ commands can reach any host" in against_main(box, "--policy", "policy.yaml", status=1).stdout
 
 
-def test_a_deleted_policy_is_unknown_and_a_misspelt_one_is_an_error(box):
+def test_a_deleted_policy_is_unknown_and_a_mistaken_one_is_an_error(box):
     box.write(".seamline/profile.yaml", "extends: sandbox")
     policy = box.write("policy.yaml", "confined: true")
     commit(box)
     against_main(box, "--policy", "policy.yaml", status=0)
     assert "cannot read the policy polcy.yaml" in against_main(box, "--policy", "polcy.yaml", status=2).stderr
+    policy.write_text("confind: true")
+    assert "policy.yaml:1: a policy has no key" in against_main(box, "--policy", "policy.yaml", status=2).stderr
     policy.unlink()
     assert "? the policy has changed" in against_main(box, "--policy", "policy.yaml", status=1).stdout

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from seamline._harness.reach.declared import Keys, plain, variables_in
+from seamline._harness.reach.declared import Keys, plain, variable_names, variables_in
 from seamline._kernel import guards
+from seamline._kernel.profile import deny_lists
 from seamline._kernel.profile.rows import Profile, Row
 from seamline._kernel.profile.sources import items_of
 from seamline._kernel.profile.yaml_nodes import Node, entries_of
 from seamline._kernel.tree import Tree
-from seamline._util import variables
 
 
 class Dependence(NamedTuple):
@@ -35,7 +35,7 @@ def changed_dependences(old: Tree, new: Tree) -> Iterator[Dependence]:
 def _of_extends(old: Profile, new: Profile) -> Iterator[Dependence]:
     before, after = ({str(node.value): node for node in each.sources.extends} for each in (old, new))
     for text, node in (before | after).items():
-        if (text in before) != (text in after) and (names := variables.names(text)):
+        if (text in before) != (text in after) and (names := variable_names(text)):
             yield Dependence("extends", names, _origin(node, text in after))
 
 
@@ -46,8 +46,9 @@ def _of_rows(old: Profile, new: Profile) -> Iterator[Dependence]:
         nodes = [
             (node, side is after) for side in (after, before) for each in side[id] for node in _keys(each).values()
         ]
-        read = {name: _origin(*each) for each in reversed(nodes) for name in variables.names(str(plain(each[0])))}
-        if read and _unseen(id, before, old) != _unseen(id, after, new):
+        read = {name: _origin(*each) for each in reversed(nodes) for name in variable_names(plain(each[0]))}
+        is_gone = id not in new.rows and id in old.rows and old.rows[id].enabled  # Its powers show what that does.
+        if read and not is_gone and _unseen(id, before, old) != _unseen(id, after, new):
             yield Dependence(f'the row "{id}"', [*read], next(iter(read.values())))
 
 
@@ -75,16 +76,27 @@ def _unseen(id: str, written: dict[str, list[Node]], profile: Profile) -> list[o
 
 
 def _of_settings(was: Row | None, row: Row, tree: Tree) -> Iterator[Dependence]:
+    """A changed grant counts, and so does a removed deny rule. Another setting counts if it reads a new variable."""
     before, after = (
         {(tuple(key for key in keys if isinstance(key, str)), node.value): (keys, node) for keys, node in found}
         for found in (variables_in(was.config if was else None), variables_in(row.config))
     )
-    granting = guards.granting_settings(row, tree) if after and row in tree.plugins else []
-    for key, (keys, node) in (before | after).items():
-        is_removed_item = key not in after and isinstance(keys[-1], int)  # Its power, or its rule, is listed as gone.
-        if (key in before) != (key in after) and not is_removed_item and (names := variables.names(str(node.value))):
-            name, origin = ".".join((row.id, *key[0])), _origin(node, key in after)
-            yield Dependence(name, names, origin, row.id, keys, keys[0] in granting)
+    if before.keys() == after.keys():
+        return
+    granting = guards.granting_settings(row, tree) if row in tree.plugins else {}
+    were_read = {(path, name) for path, text in before for name in variable_names(text)}
+    for (path, text), (keys, node) in (before | after).items():
+        names, is_new = variable_names(text), (path, text) not in before
+        if path[0] == deny_lists.KEY:
+            names = [] if (path, text) in after else names
+        elif path[0] not in granting:
+            names = [name for name in names if (path, name) not in were_read]
+        elif not is_new:  # A list's removed item is listed as a power that is gone.
+            is_narrower = isinstance(keys[-1], int) or len(granting[path[0]]) == 1
+            names = [] if (path, text) in after or is_narrower else names
+        if names:
+            name, origin = ".".join((row.id, *path)), _origin(node, is_new)
+            yield Dependence(name, names, origin, row.id, keys, path[0] in granting)
 
 
 def _origin(node: Node, is_new: bool) -> str:

@@ -88,7 +88,7 @@ class Declared:
         named = {power.target for power in declared or () if power.kind == "tool"}
         yield from (Power("tool", name) for name in tree.registry("tools", row).routes_of(row) if name not in named)
         for keys, node in variables_in(row.config):  # The row may pass a variable's value on.
-            yield from (Power("variable", name, setting=keys, tools=()) for name in variables.names(str(node.value)))
+            yield from (Power("variable", name, setting=keys, tools=()) for name in variable_names(node.value))
         for script in tree.scripts.get(row, ()):
             if digest := digest_of(tree.profile.sources.locate(script)):
                 yield Power("code", tree.profile.sources.label(script), fingerprint=digest, tools=())
@@ -152,6 +152,11 @@ def plain(node: Node | None) -> Any:
     if node and isinstance(node.value, dict):
         return {key: plain(child) for key, child in sorted(node.value.items())}
     return list(map(plain, node.value)) if node and isinstance(node.value, list) else node and node.value
+
+
+def variable_names(value: object) -> list[str]:
+    """Return the variables that a value reads, but for HOME. That is no secret, and a review has its real value."""
+    return [name for name in variables.names(str(value)) if name != "HOME"]
 
 
 def variables_in(node: Node | None, keys: Keys = ()) -> Iterator[tuple[Keys, Node]]:

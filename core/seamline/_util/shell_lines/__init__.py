@@ -21,6 +21,7 @@ _WRAPPERS |= dict.fromkeys(["setpriv", "setsid", "taskset", "toybox", "unbuffer"
 _OPERAND_FIRST = frozenset(["chroot", "chrt", "flock", "setarch", "taskset", "timeout"])  # As in `timeout 5 ls`.
 _SCRIPT = re.compile(r"\.(sh|bash|zsh|fish|ps1|py|[cm]?[jt]s|rb|pl|php|lua|jq|awk)$")
 _INTERPRETER = re.compile(r"(python|node|deno|bun|ruby|perl|php|lua)[\d.]*|source|\.")
+_MODULE = re.compile(r"\b(?:python[\d.]*|uv run) (?:\S+ ){0,8}?-m (\w[\w.]*)")
 _UNKNOWN_WORDS = Word("$@", "*", is_computed=True, may_split=True)
 _MAX_DEPTH = 8
 _MAX_OFFSET = 16  # The command that a program such as ssh runs must start within this many words.
@@ -52,9 +53,8 @@ def script_files(line: str) -> list[str]:
         name = posixpath.basename(program)
         found += [program] * ("/" in program) + [word for word in operands if _SCRIPT.search(word)]
         found += operands[:1] if name in _SHELLS or _INTERPRETER.fullmatch(name) else []
-        for module in re.findall(r"\bpython[\d.]* (?:-\S+ )*?-m ([\w.]+)", " ".join([program, *arguments])):
-            path = module.replace(".", "/")  # Python looks for the module in the working directory first.
-            found += [f"{path}.py", f"{path}/__main__.py", f"{module.partition('.')[0]}/__init__.py"]
+        for module in _MODULE.findall(" ".join([program, *arguments])):  # Python tries the working directory first.
+            found += [module.replace(".", "/") + ending for ending in (".py", "/__main__.py")]
     return list(dict.fromkeys(found))
 
 

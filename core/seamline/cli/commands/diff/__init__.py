@@ -23,7 +23,7 @@ from seamline.cli.commands.diff.git_files import GitFiles
 from seamline.cli.commands.diff.report import Report
 from seamline.cli.commands.diff.sentences import Entry
 from seamline.cli.commands.diff.settings import changed_settings
-from seamline.cli.commands.diff.used_files import changed_editable_code, changes_to_used_files, unknown_file
+from seamline.cli.commands.diff.used_files import changed_importable_code, changes_to_used_files, unknown_file
 from seamline.cli.options import Parser
 
 _KEPT_VARIABLES = "HOME", "SEAMLINE_HOME", "SEAMLINE_POLICY"
@@ -90,17 +90,18 @@ def _compare_all(args: argparse.Namespace, past: GitFiles | None) -> Report:
     else:
         pairs = sides.of_repository(past, args.profile)
     report = Report(clean := past.real_paths if past else str)
-    editable = changed_editable_code(past) if past and not args.import_new else None
-    accepted = Reviewed(past.locate_plugin, past.locate, not editable) if past else Reviewed()
+    importable = changed_importable_code(past) if past else None
+    accepted = Reviewed(past.locate_plugin, past.locate, args.import_new or not importable) if past else Reviewed()
     policies = list(_accepted_policies(args.policy, past, report))
     unchecked: dict[tuple[str, str], Change | None] = {}  # By workspace and row. None if some face has the row.
     refusals: dict[str, None] = {}
     for pair in pairs:
         old, new = _compose_both(pair, accepted, policies, args.import_new)
-        changes = [] if old.profile.problems or new.profile.problems else compare(old, new)
-        in_files = list(changes_to_used_files(old, new, past, editable)) if past else []
-        if problems := [*_problems(old, f"at {args.ref}: " if past else ""), *_problems(new, "")]:
-            raise CompositionError(map(clean, dict.fromkeys(problems)))
+        is_broken = old.profile.problems or new.profile.problems
+        changes = [] if is_broken else compare(old, new)
+        in_files = list(changes_to_used_files(old, new, past, importable)) if past and not is_broken else []
+        if problems := [*_problems(old, new, f"at {args.ref}: " if past else "")]:
+            raise CompositionError(map(clean, problems))
         report.add([*changes, *in_files], changed_settings(old, new, changes))
         refusals |= dict.fromkeys(filter(None, new.skipped.values()))
         unchecked = {(pair.workspace, each.power.target): each for each in changes_to_other_faces(old, new)} | unchecked
@@ -116,6 +117,8 @@ def _accepted_policies(names: list[str], past: GitFiles | None, report: Report) 
     for name in names:
         file = Path(os.path.abspath(os.path.expanduser(name)))
         old, new = digest_of(past.locate(file) if past else file), digest_of(file)
+        if new and old != new:
+            compose(sides.PLAIN._replace(policy=name, reviewed=Reviewed())).raise_problems()
         if old and old != new:
             report.add([unknown_file(name, "the policy has changed, and only its old rules were applied")], [])
         elif old != new:
@@ -136,12 +139,17 @@ def _compose_both(pair: sides.Sides, accepted: Reviewed, policy: list[str], impo
     return old, compose(pair.new._replace(reviewed=accepted._replace(plugin=locate), policy=policy), cwd=pair.workspace)
 
 
-def _problems(tree: Tree, prefix: str) -> list[str]:
-    lines = [prefix + line.removeprefix("--profile: ") for line in tree.profile.problems.lines()]
-    if lines and tree.profile.sources.unknown and tree.profile.sources.requires:
+def _problems(old: Tree, new: Tree, old_prefix: str) -> Iterator[str]:
+    """A problem of both sides is given once, for the old side, since no change can mend it there."""
+    before, after = (
+        [line.removeprefix("--profile: ") for line in tree.profile.problems.lines()] for tree in (old, new)
+    )
+    yield from (old_prefix + line for line in before)
+    yield from (line for line in after if line not in before)
+    broken = [tree for tree in (old, new) if tree.profile.problems]
+    if any(tree.profile.sources.unknown and tree.profile.sources.requires for tree in broken):
         advice = "Install the reviewed packages first: run seamline plugins install in a checkout of the old side."
-        lines.append(f"A profile that comes from a package can be compared only if it is installed. {advice}")
-    elif lines and "" in tree.skipped.values():
+        yield f"A profile that comes from a package can be compared only if it is installed. {advice}"
+    elif any("" in tree.skipped.values() for tree in broken):
         advice = "To import the new plugin files, which runs their code, add --import-new."
-        lines.append(f"Some plugins were not imported, which may be the cause. {advice}")
-    return lines
+        yield f"Some plugins were not imported, which may be the cause. {advice}"

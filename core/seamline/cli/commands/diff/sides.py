@@ -12,7 +12,7 @@ from seamline.cli.commands.diff.git_files import GitFiles
 
 # An overlay can give `headless` what `chat` has already, and can change rows that only `chat` has.
 _BASES = "headless", "chat"
-_PLAIN = Flags(reads_home=False, default_model="skipped")
+PLAIN = Flags(reads_home=False, default_model="skipped")
 
 
 class Sides(NamedTuple):
@@ -22,7 +22,7 @@ class Sides(NamedTuple):
 
 
 def of_two(old: str, new: str, base: str | None) -> Iterator[Sides]:
-    flags = [_PLAIN._replace(profile=name) for name in (old, new)]
+    flags = [PLAIN._replace(profile=name) for name in (old, new)]
     overlays = list(map(_overlay_file, flags))
     whole = [name for name, file in zip((old, new), overlays, strict=True) if not file]
     for under in [base] if base else whole[:1] or _BASES:
@@ -35,7 +35,7 @@ def of_two(old: str, new: str, base: str | None) -> Iterator[Sides]:
 def of_file(name: str, past: GitFiles, base: str | None) -> Iterator[Sides]:
     """Compare a file with its past. A file that the change adds or deletes counts as an empty profile or overlay."""
     path = Path(os.path.abspath(os.path.expanduser(name)))
-    flags = _PLAIN._replace(profile=str(path), files=past), _PLAIN._replace(profile=str(path))
+    flags = PLAIN._replace(profile=str(path), files=past), PLAIN._replace(profile=str(path))
     exists = [os.path.exists(each.files.locate(path)) for each in flags]
     if not any(exists):
         raise SeamlineError("USAGE", f"there is no {name}, now or at that commit. Check the path.")
@@ -70,7 +70,7 @@ def _of_project(folder: Path, past: GitFiles, base: str | None) -> Iterator[Side
     for under in [base] if base else _BASES:
         old, new = (
             _over(flags, under, [file for file in files if os.path.exists(flags.files.locate(file))])
-            for flags in (_PLAIN._replace(files=past), _PLAIN)
+            for flags in (PLAIN._replace(files=past), PLAIN)
         )
         yield Sides(old, new, str(folder))
 

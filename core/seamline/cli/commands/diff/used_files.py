@@ -1,16 +1,18 @@
 """Finds the changed files that a profile's code or rules use, although no setting names them."""
 
+import ast
 import os
-import re
+from collections import defaultdict
 from collections.abc import Iterator
-from importlib import metadata
+from contextlib import suppress
+from functools import cache
+from importlib import util
 from pathlib import Path
 
 from seamline._harness.reach import reach
 from seamline._harness.reach.changes import Change
+from seamline._harness.reach.words import join
 from seamline._kernel import requirements
-from seamline._kernel.package_specs import Spec
-from seamline._kernel.packages import direct_url
 from seamline._kernel.tree import Tree
 from seamline._util.globs import escape_path, is_inside
 from seamline._util.powers import FILE_TOOLS, PATHS, Power
@@ -18,27 +20,38 @@ from seamline._util.powers.paths import covers_path, folder_of
 from seamline._util.protected_files import PYTHON_SUFFIXES, is_imported
 from seamline.cli.commands.diff.git_files import GitFiles
 
-_PACKAGE_FILES = "__init__.py", "__main__.py"
+MAX_NAMES = 3
 
 
-def changed_editable_code(past: GitFiles) -> Path | None:
-    """Return a changed file of a package that is installed from the repository, and that any plugin could import."""
-    sources = map(direct_url, metadata.distributions())
-    folders = [Spec("", url=each["url"]).path for each in sources if each.get("dir_info", {}).get("editable")]
-    for folder in (each for each in map(Path, map(os.path.realpath, folders)) if each.is_relative_to(past.top)):
-        for file in past.changed_in(folder):
-            if file.suffix in PYTHON_SUFFIXES or (file.parent / "__init__.py").exists() or file.is_dir():
-                return file
+def changed_importable_code(past: GitFiles) -> Path | None:
+    """Return a changed file that any plugin could import, as from an editable install of the repository."""
+    for file in past.changed_in(past.top):
+        is_code = file.suffix in PYTHON_SUFFIXES or (file.parent / "__init__.py").exists() or file.is_dir()
+        if is_code and any(str(each) in _module_paths(each.name.partition(".")[0]) for each in (file, *file.parents)):
+            return file
     return None
 
 
-def changes_to_used_files(old: Tree, new: Tree, past: GitFiles, editable: Path | None) -> Iterator[Change]:
+@cache
+def _module_paths(name: str) -> list[str]:
+    """Return the file or the folders of a top-level module. Finding such a module imports nothing."""
+    with suppress(ImportError, ValueError):
+        if name.isidentifier() and (spec := util.find_spec(name)):
+            return [*map(os.path.realpath, spec.submodule_search_locations or filter(None, [spec.origin]))]
+    return []
+
+
+def changes_to_used_files(old: Tree, new: Tree, past: GitFiles, importable: Path | None) -> Iterator[Change]:
     label = new.profile.sources.label
-    if editable and new.skipped:
-        news = f"{label(editable)} has changed, and is in an editable install. No third party's plugin was imported"
-        yield unknown_file(label(editable), news)
+    rows = (row for row in new.profile.rows.values() if row.enabled)
+    if importable and any(row.name and not new.loader.is_shipped(row.name) for row in rows):
+        news = f"{label(importable)} has changed, and plugins can import it. Their powers were not compared"
+        yield unknown_file(label(importable), news)
+    by_user = defaultdict[str, list[str]](list)
     for user, file in (*_used_by_scripts(new, past), *_named_by_plugins(new, past), *_required(new, past)):
-        yield unknown_file(label(file), f"{label(file)} has changed, and {user} uses it")
+        by_user[user].append(label(file))
+    for user, names in by_user.items():
+        yield unknown_file(names[0], f"{user} uses {join(names, MAX_NAMES)}, which changed")
     for link, target in dict((*_named_links(old, new, past), *_denied_links(old, past))).items():
         if os.path.islink(link) or any(map(os.path.islink, link.parents)):
             yield unknown_file(label(link), f"a link now leads from {label(link)} to {label(target)}")
@@ -54,7 +67,7 @@ def _used_by_scripts(tree: Tree, past: GitFiles) -> Iterator[tuple[str, Path]]:
     scripts = {Path(os.path.realpath(each)) for found in tree.scripts.values() for each in found}
     for script in sorted(each for each in scripts if each.suffix == ".py" and each.is_file()):
         for file in (each for each in past.changed_in(script.parent) if each not in scripts):
-            if script.name in _PACKAGE_FILES or is_imported(file, script):
+            if is_imported(file, script):
                 yield tree.profile.sources.label(script), file
 
 
@@ -64,9 +77,10 @@ def _named_by_plugins(tree: Tree, past: GitFiles) -> Iterator[tuple[str, Path]]:
     for name, copy in tree.loader.copies.items():
         plugin = Path(os.path.realpath(name))
         if copy != Path(name) and copy.is_file():
-            words = set(re.findall(r"[\w.-]+", copy.read_text("utf-8", "replace")))
+            constants = (each for each in ast.walk(ast.parse(copy.read_bytes())) if isinstance(each, ast.Constant))
+            names = {os.path.basename(each.value) for each in constants if isinstance(each.value, str)}
             for file in past.changed_in(plugin.parent):
-                if file.name in words and str(file) not in compared:
+                if str(file) not in compared and (file.name in names or is_imported(file, plugin)):
                     yield tree.profile.sources.label(plugin), file
 
 
