@@ -96,7 +96,11 @@ class Files:
         self.get_sandbox = get_sandbox
 
     async def resolve(self, session: Session, path: str) -> Place:
-        return await (await self.get_sandbox(session)).files.resolve(session, path)
+        sandbox = await self.get_sandbox(session)
+        place = await sandbox.files.resolve(session, path)
+        if "/.git/" in f"{place.path}/".removeprefix(place.workspace):  # The sandbox's copy may be out of date.
+            await sandbox.backend.update_protection(sandbox.denied())
+        return place
 
     async def stat(self, session: Session, path: str) -> FileInfo | None:
         sandbox = await self.get_sandbox(session)

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -373,6 +374,14 @@ async def test_git_works_around_a_hidden_file_that_it_tracks_and_never_commits_i
         bash(f"{GIT} commit -qam all"), bash(f"touch a && git add a && {GIT} commit -qm two && git ls-tree -l HEAD")
     )
     assert re.search(r" 7\t.npmrc\n.* 0\ta$", shown)
+
+
+@needs_sandbox
+async def test_a_file_tool_sees_what_the_user_has_changed_in_the_git_folder(box):
+    box.run("init", program="git")
+    switch = partial(box.run, "switch", "--create", "users-branch", program="git")
+    _, shown = await inside(bash("true"), meanwhile(switch, calls("read", path=".git/HEAD")))
+    assert "users-branch" in shown
 
 
 DENY = {"approvals.deny.read": ["secrets", "conf/prod.txt"], "approvals.deny.write": ["*.lock", "vendor"]}
