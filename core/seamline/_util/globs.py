@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 MAX_GLOB_CHARACTERS = 2000
 MAX_GLOBS = 1000
@@ -20,6 +21,12 @@ def glob_matcher(*patterns: str) -> Callable[[str], bool]:
     return AnyOf(glob_expressions(*patterns))
 
 
+@lru_cache(4096)
+def folder_matcher(*globs: str) -> Callable[[str], bool]:
+    """Like `glob_matcher`, but a glob that matches a folder also matches everything in the folder."""
+    return glob_matcher(*(each or "/" for each in globs), *(f"{each}/**" for each in globs))
+
+
 def glob_expressions(*patterns: str) -> list[str]:
     from seamline.machine.globs import translate
 
@@ -29,6 +36,10 @@ def glob_expressions(*patterns: str) -> list[str]:
 def escape_path(path: os.PathLike[str] | str) -> str:
     """Return a path as a target, in which a character such as `*` would otherwise be a wildcard."""
     return re.sub(WILDCARD, r"\\\g<0>", os.fspath(path))
+
+
+def unescape_path(glob: str) -> str:
+    return re.sub(r"(?s)\\(.)", r"\1", glob)
 
 
 def trim(glob: str) -> str:

@@ -86,15 +86,17 @@ def _of_settings(was: Row | None, row: Row, tree: Tree) -> Iterator[Dependence]:
     granting = guards.granting_settings(row, tree) if row in tree.plugins else {}
     were_read = {(path, name) for path, text in before for name in variable_names(text)}
     for (path, text), (keys, node) in (before | after).items():
-        names, is_new = variable_names(text), (path, text) not in before
+        is_new = (path, text) in after
+        if is_new and (path, text) in before:
+            continue
+        names = variable_names(text)
         if path[0] == deny_lists.KEY:
-            names = [] if (path, text) in after else names
-        elif path[0] not in granting:
-            names = [name for name in names if (path, name) not in were_read]
-        elif not is_new:  # A list's removed item is listed as a power that is gone.
-            is_narrower = isinstance(keys[-1], int) or len(granting[path[0]]) == 1
-            names = [] if (path, text) in after or is_narrower else names
-        if names:
+            may_widen = not is_new
+        elif path[0] in granting:  # A list's removed item is listed as a power that is gone.
+            may_widen = is_new or not (isinstance(keys[-1], int) or len(granting[path[0]]) == 1)
+        else:
+            may_widen, names = True, [name for name in names if (path, name) not in were_read]
+        if may_widen and names:
             name, origin = ".".join((row.id, *path)), _origin(node, is_new)
             yield Dependence(name, names, origin, row.id, keys, path[0] in granting)
 

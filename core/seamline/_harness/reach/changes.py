@@ -32,6 +32,11 @@ class Change(NamedTuple):
     is_skipped: bool = False  # The code was not imported.
 
 
+def unknown_change(target: str, text: str, origin: str) -> Change:
+    """Return a change whose effect no power shows."""
+    return Change("unknown", Power("code", target, "unknown", origin=origin), True, None, origin, text)
+
+
 def compare(old: Tree, new: Tree) -> list[Change]:
     before, after = reach(old), reach(new)
     changes, skipped = [], {row.id for row in new.skipped}
@@ -172,8 +177,7 @@ def _requirements(old: Tree, new: Tree, new_powers: list[Power]) -> Iterator[Cha
         {str(node.value): str(node.origin) for node in tree.profile.sources.requires} for tree in (old, new)
     )
     for text in (each for each in after if each not in before):
-        power = Power("code", new.secrets.masked(text), "unknown", origin=after[text])
-        yield Change("unknown", power, True, None, power.origin, f"{power.target} is newly required")
+        yield unknown_change(shown := new.secrets.masked(text), f"{shown} is newly required", after[text])
     names = {_package_name(text) for text in after}
     for text in (each for each in before if _package_name(each) not in names):
         if any(_package_name(each.target) == _package_name(text) for each in new_powers if each.kind == "code"):
@@ -192,4 +196,4 @@ def changes_to_other_faces(old: Tree, new: Tree) -> Iterator[Change]:
         if plain(before) != plain(after):
             origin = str(after.origin) if after else f"was {before and before.origin}"
             text = f'"{id}" has changed, and no such row is here. Compare with a --profile that has it'
-            yield Change("unknown", Power("code", id, "unknown", origin=origin), True, None, origin, text)
+            yield unknown_change(id, text, origin)

@@ -1,10 +1,10 @@
 """Puts powers into sentences for people."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from seamline._util.globs import unescape_path
 from seamline._util.powers import COMMANDS, PATHS, Power, Region
 from seamline.text import one_line
 
@@ -26,7 +26,7 @@ def target_of(power: Power) -> str:
     """Return the target as people write it. A path starts at the workspace or the home, if it can."""
     target = str(power.target)
     if power.kind in PATHS and power.through != "sessions" and target.startswith("/"):
-        target = re.sub(r"\\(.)", r"\1", target)
+        target = unescape_path(target)
         for folder, short in ((power.workspace, "."), (os.path.realpath(os.path.expanduser("~")), "~")):
             if folder != "/" and f"{target}/".startswith(f"{folder}/"):
                 return short + (target.removeprefix(folder) or "/" * (short == "."))

@@ -3,11 +3,9 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable
-from functools import lru_cache
 from itertools import takewhile
 
-from seamline._util.globs import WILDCARD, escape_path, glob_matcher, is_inside, trim
+from seamline._util.globs import WILDCARD, escape_path, folder_matcher, glob_matcher, is_inside, trim, unescape_path
 from seamline._util.powers import PATHS, Power, Region
 from seamline._util.protected_files import is_private
 
@@ -30,18 +28,18 @@ def covers_path(wide: Power, narrow: Power) -> bool:
     if wide.target == narrow.target:
         return True
     if (outer := _absolute(wide)) == "/":
-        return has_private or not _has_private_name(_absolute(narrow), "/")
+        return has_private or not has_private_name(_absolute(narrow), "/")
     if _is_deny_rule(narrow) and not narrow.target.startswith("/"):
         return _covers_deny_rule(wide.target, narrow.target)
     if (inner := folder_of(narrow)) is None:
         return False
     if wide.target.startswith("../") and wide.gate != "denied":  # Such an allow rule never leads back in.
         relative = posixpath.relpath(inner, wide.workspace)
-        return not is_inside(wide.workspace, inner) and _matcher(trim(wide.target))(relative)
+        return not is_inside(wide.workspace, inner) and folder_matcher(trim(wide.target))(relative)
     if is_denied_anywhere(wide):  # It never matches the folders above the workspace.
         shared = posixpath.commonpath([inner, wide.workspace])
         return inner != shared and _matches(f"**/{trim(wide.target)}", posixpath.relpath(inner, shared))
-    is_hidden = not has_private and _has_private_name(_absolute(narrow), _fixed_folder(wide))
+    is_hidden = not has_private and has_private_name(_absolute(narrow), _fixed_folder(wide))
     return (_matches(outer, inner) and not is_hidden) or (outer == _absolute(narrow) and not _is_bare_name(wide.target))
 
 
@@ -57,8 +55,8 @@ def overlaps_path(one: Power, other: Power) -> bool:
         folder = folder_of(area) or area.workspace
         is_there = is_inside(_fixed_folder(path), folder) or is_inside(folder, _fixed_folder(path))
     if isinstance(area.target, Region):
-        return is_there and not _has_private_name(_absolute(path), escape_path(path.workspace))
-    return is_there and any(_fixed_folder(each) != _unescape(_absolute(each)) for each in (one, other))
+        return is_there and not has_private_name(_absolute(path), escape_path(path.workspace))
+    return is_there and any(_fixed_folder(each) != unescape_path(_absolute(each)) for each in (one, other))
 
 
 def allowed_paths(rule: Power, power: Power) -> list[str]:
@@ -72,7 +70,7 @@ def allowed_paths(rule: Power, power: Power) -> list[str]:
         return [rule.target]
     start = escape_path(folder)
     inner = (posixpath.join(start, *rest) for rest in _globs_below(_absolute(rule), folder))
-    return [each for each in inner if power.has_private or not _has_private_name(each, start)]
+    return [each for each in inner if power.has_private or not has_private_name(each, start)]
 
 
 def folder_of(power: Power) -> str | None:
@@ -144,14 +142,11 @@ def _is_bare_name(target: str) -> bool:
 def _fixed_folder(power: Power) -> str:
     """Return the path of the target up to the first name that has a wildcard."""
     plain = re.match(r"(?:/(?:[^/*?\[{\\]|\\.)*(?![^/]))*", _absolute(power), re.DOTALL)
-    return _unescape(plain[0] if plain else "") or "/"
+    return unescape_path(plain[0] if plain else "") or "/"
 
 
-def _unescape(glob: str) -> str:
-    return re.sub(r"(?s)\\(.)", r"\1", glob)
-
-
-def _has_private_name(path: str, folder: str) -> bool:
+def has_private_name(path: str, folder: str) -> bool:
+    """Whether the path is private, judged only by its names below the folder."""
     inner = path.removeprefix(folder.rstrip("/")) if is_inside(path, folder) else path
     return is_private(inner) or is_private(f"{inner}/")
 
@@ -160,9 +155,4 @@ def _matches(glob: str, path: str) -> bool:
     """Whether the glob matches the path, or a folder that contains the path."""
     if not re.search(WILDCARD, glob):
         return is_inside(path, glob)
-    return _matcher(glob)(path)
-
-
-@lru_cache(4096)
-def _matcher(glob: str) -> Callable[[str], bool]:
-    return glob_matcher(glob, f"{glob}/**")
+    return folder_matcher(glob)(path)

@@ -1,17 +1,17 @@
 """The face that serves the routes of the `http` seam, behind a token. Needs the `server` extra."""
 
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import Field
 
-from seamline import Context, Finding, Invocation, SeamlineError, hookimpl, require_extra
+from seamline import Context, Finding, Invocation, Power, SeamlineError, hookimpl, require_extra
 from seamline._util import logger
 from seamline.serving import ListenConfig, serve
 from seamline.sessions import Session
-from seamline_plugins.faces.server.powers import server_powers
+from seamline_plugins._shared.listening import listening_powers
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -38,7 +38,7 @@ class _Entrance(NamedTuple):
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     require_extra("server", "starlette", "uvicorn")
-    ctx.declare_powers(lambda: server_powers(config, config.hosts))
+    ctx.declare_powers(lambda: _powers(config))
 
     async def run(invocation: Invocation) -> int:
         from seamline_plugins.faces.server.app import build_app
@@ -71,6 +71,12 @@ def apply(ctx: Context, config: Config) -> None:
     async def check(session: Session) -> AsyncIterator[Finding]:
         with config.listen(ctx.id) as listener:
             yield Finding("ok", f"it would serve {len(ctx.http.routes)} routes at {config.url(listener)}")
+
+
+def _powers(config: Config) -> Iterator[Power]:
+    yield from listening_powers(config)
+    for index, host in enumerate(config.hosts):
+        yield Power("code", f"a server for pages of {host}", setting=("hosts", index))
 
 
 def _open_entrance(ctx: Context, config: Config, invocation: Invocation) -> _Entrance:

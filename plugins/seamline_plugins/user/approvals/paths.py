@@ -3,12 +3,11 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Literal
 
-from seamline._util.globs import WILDCARD, escape_path, glob_matcher, is_inside, trim
+from seamline._util.globs import WILDCARD, escape_path, folder_matcher, is_inside, trim
 from seamline.sessions import DeniedPath, Permit
 
 _USUAL_HOMES = "/home/*", "/Users/*", "/root"
@@ -18,14 +17,14 @@ def allows_path(rule: str, permit: Permit) -> bool:
     """Whether an allow rule matches the permit's path. A relative rule starts only from the workspace."""
     if rule.startswith(("/", "~")):
         globs = [trim(os.path.expanduser(rule))]
-        return _compile_globs(*globs if permit.is_remote else _add_resolved_globs(globs))(permit.target)
+        return folder_matcher(*globs if permit.is_remote else _add_resolved_globs(globs))(permit.target)
     relative = posixpath.relpath(permit.target, permit.workspace or "/")
     if trim(rule) == ".":
         return not is_inside(relative, "..")
     if relative == ".." and not is_inside(rule, ".."):  # A glob such as `.*` would take it for a name.
         return False
     pattern = trim(rule).removeprefix("./") if "/" in rule.rstrip("/") else f"**/{trim(rule)}"
-    return relative.startswith("../") == rule.startswith("../") and _compile_globs(pattern)(relative)
+    return relative.startswith("../") == rule.startswith("../") and folder_matcher(pattern)(relative)
 
 
 @lru_cache(4096)
@@ -39,7 +38,7 @@ def compile_deny_rule(action: Literal["read", "write"], rule: str, workspace: st
         globs = _add_resolved_globs([path])
         if rule.startswith("~/"):  # The home on another machine is not known here.
             globs += [home + trim(rule)[1:] for home in _USUAL_HOMES if trim(rule) != "~"]
-        return DeniedPath(action, rule, globs, _compile_globs(*globs))
+        return DeniedPath(action, rule, globs, folder_matcher(*globs))
 
     repository = _find_repository(workspace)
     top = repository or (_home() if is_inside(workspace, _home()) else "/")
@@ -49,11 +48,11 @@ def compile_deny_rule(action: Literal["read", "write"], rule: str, workspace: st
         starts = (str(folder) for folder in (PurePosixPath(workspace), *PurePosixPath(workspace).parents))
         anchored = [posixpath.join(escape_path(start), path) for start in starts if is_inside(start, top)]
         globs = _add_resolved_globs(list(map(posixpath.normpath, anchored)))
-        return DeniedPath(action, rule, globs, _compile_globs(*globs))
+        return DeniedPath(action, rule, globs, folder_matcher(*globs))
 
-    named = _compile_globs(f"**/{path}")
+    named = folder_matcher(f"**/{path}")
     linked = _add_resolved_globs([posixpath.join(escape_path(each), path) for each in {workspace, top}])
-    is_linked = _compile_globs(*linked)
+    is_linked = folder_matcher(*linked)
 
     def matches(target: str) -> bool:
         """Match the name outside the project too, but never in the folders that contain the project."""
@@ -82,9 +81,3 @@ def _add_resolved_globs(globs: list[str]) -> list[str]:
         fixed, pattern = re.split(rf"(?=/[^/]*{WILDCARD})|\Z", each, maxsplit=1)
         forms.append(escape_path(os.path.realpath(fixed or "/")).rstrip("/") + pattern)
     return list(dict.fromkeys(forms))
-
-
-@lru_cache(4096)
-def _compile_globs(*globs: str) -> Callable[[str], bool]:
-    """Return a matcher for the globs. A glob that matches a folder also matches everything in the folder."""
-    return glob_matcher(*(each or "/" for each in globs), *(f"{each}/**" for each in globs))

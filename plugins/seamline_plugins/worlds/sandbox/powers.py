@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from seamline._util.powers.paths import in_folder
-from seamline._util.protected_files import concern_by_name, is_private
+from seamline._util.powers.paths import has_private_name, in_folder
+from seamline._util.protected_files import concern_by_name
 from seamline.powers import Power, Region, escape_path
 from seamline_plugins.worlds.sandbox.policy import Config, Policy, real_path
 from seamline_plugins.worlds.sandbox.session import Backend
@@ -47,7 +47,7 @@ def _other_paths(config: Config, policy: Policy) -> Iterator[tuple[Power, Path]]
         for index, path in enumerate(map(real_path, paths)):
             if path.is_relative_to(policy.seamline_home):  # That stays hidden.
                 continue
-            if not path.is_relative_to(policy.workspace) or _is_private(path, policy):
+            if not path.is_relative_to(policy.workspace) or has_private_name(str(path), str(policy.workspace)):
                 yield Power("read", setting=(setting, index)), path
             if setting == "write":
                 yield Power("write", setting=(setting, index)), path
@@ -64,7 +64,7 @@ def _of_file_tools(power: Power, path: Path, policy: Policy) -> Iterator[Power]:
     """Yield what file tools may do with a path that commands can use. This mirrors `Place.permit`."""
     if (
         not path.is_relative_to(policy.workspace)
-        or _is_private(path, policy)
+        or has_private_name(str(path), str(policy.workspace))
         or (power.kind == "write" and concern_by_name(str(path), str(policy.workspace)))
     ):
         yield power._replace(gate="asks")
@@ -74,8 +74,3 @@ def _of_file_tools(power: Power, path: Path, policy: Policy) -> Iterator[Power]:
         where = _PLACE if path == policy.workspace else in_folder(path.relative_to(policy.workspace))
         yield power._replace(target=Region.WORKSPACE, where=where, confined=True)
         yield power._replace(target=Region.PROTECTED, gate="asks", where=where, confined=True)
-
-
-def _is_private(path: Path, policy: Policy) -> bool:
-    inner = f"/{path.relative_to(policy.workspace)}"
-    return is_private(inner) or is_private(f"{inner}/")

@@ -24,24 +24,22 @@ class Report:
     def __init__(self, clean: Callable[[str], str] = str) -> None:
         """`clean` is applied to all text that is shown."""
         self._clean = clean
-        self._changes: list[Change] = []
+        self._changes: dict[object, Change] = {}
         self._settings: dict[Entry, None] = {}
-        self._seen: set[object] = set()
 
     @property
     def is_wider(self) -> bool:
-        return any(each.direction != "narrower" for each in self._changes)
+        return any(each.direction != "narrower" for each in self._changes.values())
 
     def add(self, changes: Iterable[Change], settings: Iterable[Entry]) -> None:
         """Add one comparison. A change that an earlier comparison has found is left out."""
         by_key = {(each.direction, each.is_new, each.text, _identity(each.power)): each for each in changes}
-        self._changes += (each for key, each in by_key.items() if key not in self._seen)
-        self._seen.update(by_key)
+        self._changes |= {key: each for key, each in by_key.items() if key not in self._changes}
         self._settings |= dict.fromkeys(settings)
 
     def as_json(self) -> dict[str, list[dict[str, Any]]]:
         result: dict[str, list[dict[str, Any]]] = {"wider": [], "narrower": [], "unknown": []}
-        for change in self._changes:
+        for change in self._changes.values():
             [entry] = sentences([change])
             gates = (change.other_gate, change.power.gate) if change.is_new else (change.power.gate, change.other_gate)
             power = reach_table.as_json(change.power) | {"gate": gates[1], "old_gate": gates[0]}
@@ -64,7 +62,7 @@ class Report:
     def as_markdown(self) -> Iterator[str]:
         """Put the lines in a code block, in which text from a profile cannot become a link, a mention or HTML."""
         lines = [line for _, line in self._lines()]
-        if any(each.direction == "wider" for each in self._changes):
+        if any(each.direction == "wider" for each in self._changes.values()):
             yield "**This change lets the agent do more.**"
         else:
             yield f"**This change {'may' if self.is_wider else 'does not'} let the agent do more.**"
@@ -86,7 +84,7 @@ class Report:
             for entry in (
                 self._settings
                 if direction == "settings"
-                else sentences([each for each in self._changes if each.direction == direction])
+                else sentences([each for each in self._changes.values() if each.direction == direction])
             )
         ]
         width = max((len(entry.text) for _, entry in entries if len(entry.text) <= ORIGIN_COLUMN), default=0)

@@ -10,7 +10,7 @@ from importlib import util
 from pathlib import Path
 
 from seamline._harness.reach import reach
-from seamline._harness.reach.changes import Change
+from seamline._harness.reach.changes import Change, unknown_change
 from seamline._harness.reach.words import join
 from seamline._kernel import requirements
 from seamline._kernel.tree import Tree
@@ -60,7 +60,7 @@ def changes_to_used_files(old: Tree, new: Tree, past: GitFiles, importable: Path
 
 
 def unknown_file(name: str, text: str) -> Change:
-    return Change("unknown", Power("code", name, "unknown", origin=name), True, None, name, text)
+    return unknown_change(name, text, origin=name)
 
 
 def _used_by_scripts(tree: Tree, past: GitFiles) -> Iterator[tuple[str, Path]]:
@@ -93,7 +93,7 @@ def _required(tree: Tree, past: GitFiles) -> Iterator[tuple[str, Path]]:
 def _named_links(old: Tree, new: Tree, past: GitFiles) -> Iterator[tuple[Path, Path]]:
     """A row follows the links of today, so only git can tell that a path of both profiles led elsewhere."""
     sources = new.profile.sources
-    for path in dict.fromkeys(old.profile.sources.named).keys() & sources.named:
+    for path in sorted({*old.profile.sources.named} & {*sources.named}):
         is_profile = any(os.path.realpath(path) == str(layer.file) for layer in sources.layers)
         if not is_profile and past.resolve(path) != (target := Path(os.path.realpath(path))):
             yield path, target

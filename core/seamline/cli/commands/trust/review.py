@@ -77,7 +77,7 @@ class Review:
         return {
             "notice": self._notice,
             "changes": [change._asdict() for change in self._changes],
-            "files": self._names(filter(self._digests.get, self._digests)),
+            "files": self._files_to_read(),
             "gone": self._names(self.project.gone),
             "powers": [
                 {key: self._hide_values(value) if isinstance(value, str) else value for key, value in power}
@@ -108,11 +108,14 @@ class Review:
                 lines[MAX_HARMLESS_LINES:] = [f"{sign} and {len(lines) - MAX_HARMLESS_LINES} more"]
             yield from lines
         yield from ("", "Read these files first. Their code runs with your rights:")
-        names = self._names(filter(self._digests.get, self._digests))
+        names = self._files_to_read()
         yield from names if is_full else [f"  {', '.join(names)}"]
         # A long list scrolls out of view, so the last line counts it.
         if risky := sum(each.direction in ("wider", "unknown") for each in self._changes):
             yield f"{counted(risky, 'change')} above, marked + or ?, may let the agent do more."
+
+    def _files_to_read(self) -> list[str]:
+        return self._names(file for file, state in self._digests.items() if state)  # A script need not exist.
 
     def _names(self, files: Iterable[Path]) -> list[str]:
         return [os.path.relpath(file, self.project.workspace) for file in files]

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Literal
 
 from seamline._util import logger
+from seamline._util.globs import folder_matcher, unescape_path
 from seamline._util.protected_files import GIT
-from seamline.fs import glob_matcher
 from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.text import one_line
 from seamline_plugins.worlds.sandbox.linux import nofollow
@@ -143,7 +143,7 @@ class Workspace:
                 found[kind].add(Path(name))
         found["git"] = set(filter(is_repository, found["git"]))
         for rule in self.policy.denied:  # These paths may be behind a link, or outside the scanned folders.
-            named = [Path(re.sub(r"\\(.)", r"\1", each)) for each in rule.globs if not _WILDCARD.search(each)]
+            named = [Path(unescape_path(each)) for each in rule.globs if not _WILDCARD.search(each)]
             named += [root for root in (*self.policy.writable, *self.policy.readable) if rule.matches(str(root))]
             found["unreadable" if rule.action == "read" else "unwritable"].update(filter(os.path.lexists, named))
         return found
@@ -195,4 +195,4 @@ class Workspace:
 
 def _rebuild_denied_path(action: Literal["read", "write"], text: str, globs: Sequence[str]) -> DeniedPath:
     """Rebuild a rule from its globs, since its `matches` function cannot be pickled."""
-    return DeniedPath(action, text, globs, glob_matcher(*globs, *(f"{each}/**" for each in globs)))
+    return DeniedPath(action, text, globs, folder_matcher(*globs))
