@@ -9,6 +9,7 @@ from types import ModuleType
 import pytest
 
 from rig.agent import plugin as plugin_from
+from rig.diff import commit
 from rig.subagents import seam
 from seamline._harness.composing import compose
 from seamline._harness.flags import Flags
@@ -353,8 +354,7 @@ def test_files_that_settings_name_are_compared_with_their_past_by_content(box):
     box.write("agent.sh", "echo one")
     rows = guard() | {"mcp=mcp-client": {"file": "keyed.json"}, "skills": {"folders": ["skills"]}}
     team = profile(box, "team.yaml", ["chat"], rows | {"acp": {"command": ["sh", "agent.sh"]}})
-    for command in ("init", "add .", "-c user.name=me -c user.email=me@example.com commit -m first"):
-        box.run(*command.split(), program="git")
+    commit(box)
     assert box.run("diff", team, "--from", "HEAD").stdout == "Nothing has changed.\n"
     box.write("agent.sh", "echo two")
     assert "agent.sh has changed" in box.run("diff", team, "--from", "HEAD", status=1).stdout

@@ -1,7 +1,6 @@
 import asyncio
 import os
 import re
-import shlex
 import shutil
 import socket
 import sys
@@ -9,35 +8,16 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from rig.agent import dump_config, failure, log_of, logged, patch, play, problems, run, scripted, use
+from rig.agent import dump_config, failure, log_of, logged, patch, problems, run, scripted, use
 from rig.box import eventually, is_alive
+from rig.sandbox import GIT, bash, inside, meanwhile, needs_sandbox
 from seamline import SeamlineError
-from seamline.fs import glob_matcher, is_private
-from seamline.sessions import DeniedPath, DeniedPaths
 from seamline.testing import calls
-from seamline_plugins.worlds.sandbox import Config, seatbelt
+from seamline_plugins.worlds.sandbox import Config
 from seamline_plugins.worlds.sandbox.linux import scanner
 from seamline_plugins.worlds.sandbox.policy import Policy
 from seamline_plugins.worlds.sandbox.session import SessionSandbox
-
-needs_sandbox = pytest.mark.needs("bwrap", "bash", "git")
-GIT = "git -c user.name=a -c user.email=a@example.com"
-
-
-def bash(command):
-    return calls("bash", command=command)
-
-
-async def inside(*replies, patch=(), **keywords):
-    return [result.text for result in await play(*replies, patch=["sandbox", *patch], **keywords)]
-
-
-def meanwhile(action, reply):
-    """The user does something outside, between two steps."""
-    return lambda request: (action(), reply)[1]
 
 
 @needs_sandbox
@@ -242,35 +222,6 @@ async def test_naming_a_folder_that_seamline_imports_from_lets_commands_change_i
 
 
 @needs_sandbox
-@pytest.mark.parametrize("rule", ["lib/", "**/lib", "python*"])
-async def test_a_deny_rule_for_a_name_hides_the_users_files_but_not_the_sandboxs_python(box, rule):
-    box.write("src/lib/python.txt", "hidden-value")
-    [shown] = await inside(bash("grep -rs value src; echo finished"), set={"approvals.deny.read": [rule]})
-    assert shown == "finished"
-
-
-@needs_sandbox
-@pytest.mark.parametrize("is_named", [False, True])
-async def test_a_deny_rule_that_hides_the_sandboxs_python_is_named_in_the_error(is_named):
-    library = Path(os.__file__).resolve().parent
-    rule, read = (library.name, [str(library)]) if is_named else (str(library), [])
-    error = await failure(patch=["sandbox", "mock"], set={"approvals.deny.read": [rule], "sandbox.read": read})
-    assert f'rule "{rule}" hides {library}' in error.message and "Narrow the rule" in error.message
-
-
-@needs_sandbox
-@pytest.mark.long
-async def test_a_deny_rule_still_holds_and_the_file_tools_cannot_be_approved_out_of_it(box):
-    denied, outside = await inside(
-        bash("rm -f x"),
-        calls("write", path="/usr/x", content=""),
-        set={"approvals.deny.command": ["rm"]},
-        approve="all",
-    )
-    assert 'the rule "rm" denies it' in denied and "writes only in the workspace" in outside
-
-
-@needs_sandbox
 @pytest.mark.long
 def test_nothing_is_left_after_the_harness_is_killed(box):
     reply = '[{tool: bash, input: {command: "touch started; exec -a seamline-test-sleeper sleep 300"}}]'
@@ -384,57 +335,6 @@ async def test_a_file_tool_sees_what_the_user_has_changed_in_the_git_folder(box)
     assert "users-branch" in shown
 
 
-DENY = {"approvals.deny.read": ["secrets", "conf/prod.txt"], "approvals.deny.write": ["*.lock", "vendor"]}
-
-
-@needs_sandbox
-@pytest.mark.parametrize("setting", ["read", "write"])
-async def test_a_denied_folder_stays_denied_although_a_setting_names_it(box, setting):
-    files = [
-        box.write(name, "hidden-value") for name in ("secrets/a.lock", "secrets/b/c.lock", "../out/secrets/d.lock")
-    ]
-    kept = box.write("vendor/a/secrets", "precious").with_name("lib.c")
-    named = [str(each) for each in (files[0].parent, files[2].parent, box.work / "vendor")]
-    [shown] = await inside(
-        bash(f"cat {shlex.join(map(str, files))}; touch {shlex.quote(str(kept))}; ls vendor/a"),
-        set={**DENY, f"sandbox.{setting}": named},
-    )
-    assert "hidden-value" not in shown and "Read-only file system" in shown and not kept.exists()
-
-
-@needs_sandbox
-async def test_deny_rules_for_paths_bind_commands(box):
-    secrets = [box.write(name, "hidden-value") for name in ("secrets/db.txt", "a/secrets", "conf/prod.txt")]
-    kept = [box.write(name, "precious") for name in ("uv.lock", "web/yarn.lock", "vendor/lib.c")]
-    box.write("../tools/deep/secrets/key", "hidden-value")
-    box.run("init", program="git")
-    names = " ".join(str(each.relative_to(box.work)) for each in (*secrets, *kept))
-    *tried, made, committed = await inside(
-        bash(f"cat {names} ../tools/deep/secrets/key; for f in {names}; do echo x > $f; ln $f l; mv $f m; rm $f; done"),
-        bash("for d in secrets a conf web vendor; do mv $d $d-moved; rm -rf $d; done; ln -s conf link; grep -R v ."),
-        bash("echo x > new.lock; mkdir -p b/vendor; touch b/vendor/x vendor/x b/fine"),
-        bash(f"git add b && {GIT} commit -qm one && git show --format= --name-only"),
-        set={**DENY, "sandbox.read": [str(box.root / "tools")]},
-    )
-    assert "hidden-value" not in "".join(tried) and "precious" in tried[0]
-    assert [each.read_text() for each in (*secrets, *kept)] == ["hidden-value"] * 3 + ["precious"] * 3
-    assert 'new.lock was removed, since the rule "*.lock" denies' in made and committed == "b/fine"
-    assert not [name for name in ("new.lock", "b/vendor", "vendor/x") if (box.work / name).exists()]
-
-
-@needs_sandbox
-@pytest.mark.long
-async def test_a_denied_file_that_the_user_adds_or_replaces_is_kept_and_protected(box):
-    box.write("uv.lock", "old")
-
-    def edit_outside():
-        box.write("draft", "mine").rename(box.work / "uv.lock")
-        box.write("new.lock", "mine")
-
-    await inside(bash("true"), meanwhile(edit_outside, bash("echo x | tee *.lock; rm *.lock")), set=DENY)
-    assert [each.read_text() for each in box.work.glob("*.lock")] == ["mine", "mine"]
-
-
 @needs_sandbox
 @pytest.mark.long
 async def test_a_socket_of_the_users_is_out_of_reach_and_a_commands_own_is_not(box, monkeypatch):
@@ -544,55 +444,3 @@ async def test_git_does_not_prune_the_worktrees_that_it_cannot_see(box):
     box.run("-c", f"git init -q . && {GIT} commit -qm one --allow-empty && git worktree add -q ../side", program="bash")
     await inside(bash("git worktree prune"))
     assert (box.work / ".git/worktrees/side/gitdir").exists()
-
-
-PARTS = [".env", "rc", ".", "-", "example", "dist", "a", ".pem", ".KEY", "id_rsa", ".ssh", ".netrc", "/"]
-PARTS += [
-    "~",
-    "#",
-    "_",
-    ".bak",
-    ".swp",
-    " copy",
-    " (1)",
-    ".1",
-    ".pub",
-    ".py",
-    "credentials.json",
-    ".docker/config.json",
-]
-
-
-@given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=5).map("".join))
-def test_seatbelts_patterns_hide_what_is_private_elsewhere(name):
-    def matches(pattern):
-        return re.search(seatbelt._regex(pattern).split('"')[1], f"/{name}")
-
-    is_named = any(map(matches, seatbelt.PRIVATE)) and not any(map(matches, seatbelt.SAMPLES))
-    assert bool(is_named or matches(seatbelt.PRIVATE_FOLDERS)) == is_private(f"/{name}")
-
-
-@given(
-    st.lists(
-        st.sampled_from(["a", "b", ".", "*", "?", "/a", "/**/", "{a,b.}", "[ab]", "[!a]", "\\*", "+"]), max_size=4
-    ),
-    st.lists(st.sampled_from(["a", "b", "a.", "*", "+", "ab"]), min_size=1, max_size=3),
-)
-def test_seatbelts_expression_for_a_deny_rule_matches_all_that_the_rule_does(parts, names):
-    glob, path = "/w/a" + "".join(parts).rstrip("/"), "/w/a" + "/".join(names)
-    assert re.search(seatbelt.glob_regex(glob), path) or not glob_matcher(glob, f"{glob}/**")(path)
-    assert not re.search(seatbelt.glob_regex(glob), f"/w/b{path}")
-
-
-@pytest.mark.parametrize("network", [False, True])
-def test_seatbelt_gets_paths_as_parameters_and_denies_last(box, network):
-    (workspace := box.work / '")) (allow default').mkdir()
-    profile = box.write(f"{workspace.name}/p.yaml", "")
-    policy = Policy(Config(network=network), str(workspace), [profile])
-    policy.denied = DeniedPaths([DeniedPath("read", "secrets", [f"{workspace}/**/secrets"], bool)])
-    _, _, rules, *words = seatbelt.Seatbelt(policy, {}).command()
-    given = dict(word.split("=", 1) for word in words if word.startswith("P"))
-    assert "allow default" not in rules and set(re.findall(r'\(param "(\w+)"\)', rules)) == set(given)
-    assert rules.rindex("(allow file-") < rules.index("(deny file-read-data")
-    assert {str(workspace), str(profile)} <= set(given.values()) and str(box.home) not in given.values()
-    assert ("network-outbound" in rules) == network

@@ -1,0 +1,22 @@
+"""Runs scripted calls in the real sandbox."""
+
+import pytest
+
+from rig.agent import play
+from seamline.testing import calls
+
+needs_sandbox = pytest.mark.needs("bwrap", "bash", "git")
+GIT = "git -c user.name=a -c user.email=a@example.com"
+
+
+def bash(command):
+    return calls("bash", command=command)
+
+
+async def inside(*replies, patch=(), **keywords):
+    return [result.text for result in await play(*replies, patch=["sandbox", *patch], **keywords)]
+
+
+def meanwhile(action, reply):
+    """The user does something outside, between two steps."""
+    return lambda request: (action(), reply)[1]
