@@ -132,7 +132,7 @@ WIDER = {
     "one more host": ("sandbox", hosts("a.example"), hosts("a.example", "b.example"), "reach b.example"),
     "every port of a host": ("sandbox", hosts("a.example:443"), hosts("a.example"), "reach a.example"),
     "a wider range": ("sandbox", hosts("10.0.0.0/16"), hosts("10.0.0.0/8"), "reach 10.0.0.0/8"),
-    "approving unlisted hosts": ("sandbox", hosts("a.example"), hosts("a.example", mode="all"), "any public host"),
+    "asking about unlisted hosts": ("sandbox", hosts("a.example", mode="none"), hosts("a.example"), "any public host"),
     "a private host": ("sandbox", hosts("a.b", mode="all"), hosts("localhost:80", mode="all"), "reach localhost:80"),
     "from a list to all": ("sandbox", hosts("a.example"), {"sandbox": {"network": True}}, "any host"),
     "another image": ("container", container(), container(image="other"), "the image other"),
@@ -305,6 +305,11 @@ def test_a_power_has_the_line_of_its_setting(box):
     powers = reach(box, ["headless", "fetch"], {"tool-web-fetch": {"trusted": ["a.example", "b.example"]}})
     [origin] = [each["origin"] for each in powers if each["target"] == "b.example"]
     assert "b.example" in (box.work / "team.yaml").read_text().splitlines()[int(origin.split(":")[1]) - 1]
+
+
+def test_approving_all_opens_any_host_to_web_fetch_and_none_to_commands(box):
+    for extends, wanted in (["base", "sandbox"], {"asks"}), (["base", "sandbox", "web-tools"], {"asks", "unasked"}):
+        assert gates(reach(box, extends, hosts("a.example", mode="all")), "network", "any public host") == wanted
 
 
 def test_an_mcp_server_starts_even_if_its_tools_are_denied(box):

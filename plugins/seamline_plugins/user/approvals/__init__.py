@@ -70,7 +70,9 @@ class Approvals:
             # Neither `--approve all` nor a sandbox approves a line that a rule might deny.
             granted = await self.ask(permit.session, replace(permit, concern=doubt), is_in_doubt=True)
         elif granted is False:
-            granted = settings.mode == "all" or await self.decide(permit.session, permit, review, settings)
+            # A list of hosts holds with `--approve all`, or else listing one host would open them all.
+            granted = settings.mode == "all" and permit.action != "network"
+            granted = granted or await self.decide(permit.session, permit, review, settings)
         if review and granted is True:
             review.remember_folders()
         return granted

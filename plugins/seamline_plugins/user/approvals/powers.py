@@ -21,7 +21,7 @@ def decide(power: Power, mode: str, allow: Rules, is_routine: bool) -> Iterator[
     power = power._replace(is_decided=True)
     if is_routine and power.by == COMMANDS and power.kind == "command":
         yield power._replace(gate="unasked")
-    elif mode == "all":
+    elif mode == "all" and not (power.kind == "network" and power.confined):  # A list of hosts still holds.
         yield power._replace(gate="unasked", setting="mode")
     else:
         parts = list(_allowed_parts(power, allow))

@@ -171,8 +171,8 @@ async def test_a_yes_ends_with_the_turn_and_a_jobs_later_host_is_logged(box, sit
         result = await session.run("go")
         box.write("go", "")
         assert await asyncio.to_thread(eventually, (box.work / "later").exists)
-    assert ("asked only during a tool call" in (box.work / "later").read_text()) == (approve == "ask")
-    assert [each["allowed"] for each in logged(result.session_id, "network/host")] == [True, approve == "all"]
+    assert "asked only during a tool call" in (box.work / "later").read_text()
+    assert [each["allowed"] for each in logged(result.session_id, "network/host")] == [True, False]
 
 
 async def test_a_server_that_never_closes_does_not_use_up_the_connections(site, monkeypatch):
@@ -205,13 +205,14 @@ async def test_an_abort_withdraws_the_question(site):
 
 async def test_no_approval_and_no_name_opens_a_private_address(site):
     private, public = site.start("127.0.0.1"), site.start()
+    keywords, _ = answering(*["yes"] * 7)
+    keywords["set"]["sandbox.network"] = ["private.test"]
     names = "private.test", "127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"
     request = r"exec 3<>/dev/tcp/127.0.0.1/%d; printf 'GET http://%s:%d/bird HTTP/1.0\r\n\r\n' >&3; cat <&3"
     *refused, approved = await inside(
         *(bash(request % (network.PROXY_PORT, name, private.port)) for name in names),
         bash(f"curl -s new.test:{public.port}/bird"),
-        set={"sandbox.network": ["private.test"]},
-        approve="all",
+        **keywords,
     )
     assert all(each.startswith("HTTP/1.1 403") for each in refused) and not private.seen and approved == "heron"
     assert "leads to the loopback address 127.0.0.1" in refused[0]
@@ -266,8 +267,16 @@ async def test_more_connections_than_the_limit_wait_their_turn(site, monkeypatch
 async def test_a_policy_is_the_most_that_an_approval_can_open(site):
     server, policy = site.start(), patch("network: [good.test, also.test]", "policy.yaml")
     fetches = (bash(f"curl -s {name}.test:{server.port}/bird") for name in ("also", "bad"))
-    also, bad = await inside(*fetches, policy=policy, approve="all", set={"sandbox.network": ["good.test"]})
-    assert also == "heron" and "a policy does not list it" in bad and len(server.seen) == 1
+    keywords, asked = answering("yes", "yes")
+    also, bad = await inside(*fetches, policy=policy, **keywords)
+    assert also == "heron" and "a policy does not list it" in bad and len(server.seen) == len(asked) == 1
+
+
+async def test_approving_all_does_not_open_a_host_that_the_list_lacks(site):
+    server = site.start()
+    fetches = (bash(f"curl -s {name}.test:{server.port}/bird") for name in ("good", "bad"))
+    good, bad = await inside(*fetches, approve="all", set={"sandbox.network": ["good.test"]})
+    assert good == "heron" and "nobody has approved it" in bad and len(server.seen) == 1
 
 
 async def test_a_guard_can_refuse_a_listed_host(site):
