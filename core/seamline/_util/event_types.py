@@ -34,6 +34,7 @@ TOOL_RESULT: Final = "tool/result"
 TOOL_DENIED: Final = "tool/denied"
 TOOL_REPAIRED: Final = "tool/repaired"
 TOOL_MASKED: Final = "tool/masked"
+GUARD_BROKEN: Final = "guard/broken"
 
 SUBAGENT_START: Final = "subagent/start"
 SUBAGENT_EVENT: Final = "subagent/event"

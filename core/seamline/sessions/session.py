@@ -61,6 +61,10 @@ class Denied(SeamlineError):
         super().__init__("DENIED", message)
 
 
+class BrokenGuard(Denied):
+    """A guard could not decide, which counts as a refusal."""
+
+
 class Session:
     """An open session: its log, its history, its live resources and its permit checks. See `Sessions.open`."""
 
@@ -264,7 +268,7 @@ class Session:
         except Denied:
             raise
         except Exception as error:
-            raise Denied(f"Not done: guard broken. {explain(error)}") from error
+            raise BrokenGuard(f"Not done: guard broken. {explain(error)}") from error
         if not granted:
             refusal = f"{one_line(permit.target)} ({permit.action}): {permit.concern}"
             if permit.may_ask:

@@ -1,7 +1,6 @@
 """Runs one trial: a fresh workspace and world, the agent's turn, and then the task's check."""
 
 import asyncio
-import re
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -24,7 +23,6 @@ from seamline_plugins.commands.eval.workspace import fresh_session
 MAX_ENTRIES, MAX_CHARACTERS = 200, 4000  # Of a transcript, and of each entry. The session's log has everything.
 MAX_SILENCE = 60  # At a task's timeout, a request that has been silent for this many seconds is the server's fault.
 _OUTAGES = {*get_args(ErrorCode), "UNREACHABLE", "UNAVAILABLE", "STORAGE"} - {*AGENT_ERRORS}
-_BROKEN_GUARD = re.compile(r"(Not done|The tool [\w ,]+): guard broken")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +60,7 @@ class TrialAttempt(Attempt):
         self._outside_error: SeamlineError | None = None  # This becomes `error`, unless the task is done anyway.
         self._silent_since: float | None = None
         self._is_retrying = False
+        self._broken_guards: set[str] = set()  # The ids of the calls that met one.
 
     @property
     def label(self) -> str:
@@ -142,9 +141,11 @@ class TrialAttempt(Attempt):
                 self._silent_since, self._is_retrying = None, False
             case event_types.SUBAGENT_END, {"error": {"code": code, "message": message}} if code in _OUTAGES:
                 self._outside_error = SeamlineError(code, f"a subagent failed: {message}")
-            case event_types.TOOL_RESULT, {"is_error": True, "content": [{"text": text}, *_]}:
-                if _BROKEN_GUARD.match(text):
-                    self._outside_error = SeamlineError("BAD_PLUGIN", one_line(text, 500))
+            case event_types.GUARD_BROKEN, {"id": id}:
+                self._broken_guards.add(id)
+            case event_types.TOOL_RESULT, {"id": id, "content": content} if id in self._broken_guards:
+                self._broken_guards.remove(id)
+                self._outside_error = SeamlineError("BAD_PLUGIN", one_line(_text_of(content), 500))
 
 
 def _entries_of(event: Event) -> Iterator[tuple[str, str]]:
@@ -156,9 +157,13 @@ def _entries_of(event: Event) -> Iterator[tuple[str, str]]:
     if event.type == event_types.TOOL_CALL:
         yield "call", f"{event.data['name']} {event.data['arguments']}"
     elif role := roles.get(event.type):
-        text = "".join(block["text"] for block in event.data["content"] if block["type"] == "text")
+        text = _text_of(event.data["content"])
         if text or role == "result":
             yield role, text
+
+
+def _text_of(content: list[Json]) -> str:
+    return "".join(block["text"] for block in content if block["type"] == "text")
 
 
 def _shorten(text: str) -> str:

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -103,6 +104,25 @@ def test_an_outage_that_does_not_end_the_turn_is_no_wrong_answer(evaluation, mod
         "child": "AUTH",
         "retried": "TIMEOUT",
     }
+
+
+@pytest.mark.parametrize("event", ["tools/call", "sessions/permit"])
+@pytest.mark.parametrize(("raised", "code"), [("KeyError", "BAD_PLUGIN"), ("Denied", None)])
+def test_a_guard_that_fails_is_an_error_and_a_refusal_in_any_words_is_not(evaluation, box, event, raised, code):
+    source = f"""
+        from seamline import hookimpl
+        from seamline.sessions import Denied
+        inject = ["sessions", "tools"]
+        async def guard(value, next):
+            raise {raised}("Not done: guard broken")
+        @hookimpl
+        def apply(ctx):
+            ctx.on("{event}", guard)
+    """
+    box.write("guard.py", textwrap.dedent(source))
+    evaluation.write(a=MAKE)
+    evaluation.run("--patch", str(box.write("g.yaml", "plugins: [{name: ./guard.py}]")), status=1 if code else 0)
+    assert [(each["error"] or {}).get("code") for each in evaluation.results] == [code]
 
 
 def test_a_hooks_script_is_copied_and_a_hook_that_cannot_work_is_no_wrong_answer(evaluation, box, model):
