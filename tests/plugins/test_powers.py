@@ -308,7 +308,7 @@ def test_a_power_has_the_line_of_its_setting(box):
 
 
 def test_approving_all_opens_any_host_to_web_fetch_and_none_to_commands(box):
-    for extends, wanted in (["base", "sandbox"], {"asks"}), (["base", "sandbox", "web-tools"], {"asks", "unasked"}):
+    for extends, wanted in (["base", "sandbox"], {"asks"}), (["base", "sandbox", "fetch"], {"asks", "unasked"}):
         assert gates(reach(box, extends, hosts("a.example", mode="all")), "network", "any public host") == wanted
 
 

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 from seamline import Context, Finding, Power, hookimpl
-from seamline._util.fingerprint import fingerprint
 from seamline.powers import Region, file_powers
 from seamline.sessions import Session
 from seamline.world import Unreachable
+from seamline_plugins._shared.remote_world import env_powers
 from seamline_plugins.worlds.container.config import Config
 from seamline_plugins.worlds.container.engine import Engine
 from seamline_plugins.worlds.container.mounted import MountedContainer
@@ -83,8 +83,7 @@ class Containers(Confinement):
     def powers(self) -> Iterator[Power]:
         config, place = self.config, "in the container"
         yield Power("code", f"the image {config.image}", setting="image", where=place)
-        for name, value in config.env.items():  # A value such as that of PATH decides which code runs.
-            yield Power("variable", name, setting=("env", name), through="subprocess", fingerprint=fingerprint(value))
+        yield from env_powers(config.env)
         if config.mount:
             powers = list(sandbox_powers(config, Policy(config, self.ctx.cwd, (), "container")))
         else:
