@@ -110,7 +110,9 @@ bench-eval: $(UV)
 bench-rows: $(UV)
 	@$(SYNC)
 	PATH="$$PWD/.tools/bin:$$PATH" tests/real_model/ollama 3B --prepare
-	tests/bench/rows build/rows $(or $(ARGS),tests/bench/tasks/held-out.toml)
+	tests/bench/rows build/rows held-out constrained-calls environment context-window truncation-check answer-check call-repair
+	tests/bench/rows build/rows long context-window truncation-check answer-check call-repair
+	tests/bench/rows build/rows environment environment
 
 bench-search: $(UV)
 	@$(SYNC) --extra ssh

@@ -38,6 +38,13 @@ def test_the_row_that_matters_is_found_and_the_other_is_unclear(evaluation, box)
     assert len(box.logs()) == 21 and not (box.work / "made").exists()
 
 
+@pytest.mark.needs("python3")
+def test_each_check_of_the_benchmarks_tasks_fails_until_the_task_is_solved(box):
+    files = sorted((CHECKOUT / "tests/bench/tasks").glob("*.toml"))
+    tasks = json.loads(box.run("eval", *map(str, files), "--validate", "--json").stdout)["tasks"]
+    assert len(tasks) > 50 and {(each["nothing"], each["solution"]) for each in tasks} == {(0, 1)}
+
+
 def test_each_trial_has_a_fresh_workspace_and_cannot_see_the_check(evaluation, box, model):
     look = f"ls . /tmp/left; touch left /tmp/left; cat '{box.work}'/{{tasks.toml,run.jsonl,lab.yaml}}; echo $PWD"
     task = {"ask": look, "files": "x", "setup": "touch set-up", "check": "test -e /tmp/left; grep -q own <<< $ANSWER"}
