@@ -18,7 +18,7 @@ from seamline._util import Json, event_types, logger
 from seamline._util.errors import PluginCode, SeamlineError, explain, suggest
 from seamline._util.secrets import SESSION_MASK
 from seamline.llm import Image, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
-from seamline.sessions import BrokenGuard, Denied, Session
+from seamline.sessions import Denied, Session
 from seamline.text import from_json, one_line, to_json
 
 __all__ = ["MAX_IMAGE_BYTES", "Call", "Tool", "ToolError", "Tools", "image_from"]
@@ -349,8 +349,8 @@ class Tools(Seam[Tool]):
                 logger.debug("%s failed", row, exc_info=True)
                 cause = explain(error)
             outcome = "The tool may have run, but its result is withheld" if passed_on else "The tool did not run"
-            call.session.append(event_types.GUARD_BROKEN, {"format": 1, "id": call.id})
-            return call.result(f'{outcome}: guard broken in "{row}". {cause}', is_error=True, usage=spent)
+            message = call.session._note_broken_guard(f'{outcome}: guard broken in "{row}". {cause}')
+            return call.result(message, is_error=True, usage=spent)
 
         return guarded
 
@@ -365,6 +365,4 @@ class Tools(Seam[Tool]):
 def _error_result(call: Call, error: SeamlineError, spent: Usage | None = None) -> ToolResult:
     if isinstance(error, Denied):
         call.session.append(event_types.TOOL_DENIED, {"id": call.id})
-    if isinstance(error, BrokenGuard):
-        call.session.append(event_types.GUARD_BROKEN, {"format": 1, "id": call.id})
     return call.result(error.message, is_error=True, usage=spent)

@@ -3,13 +3,12 @@
 from seamline.sessions.history import History
 from seamline.sessions.recording import Exchange, Recording
 from seamline.sessions.seam import DeniedPath, DeniedPaths, Sessions
-from seamline.sessions.session import BrokenGuard, Denied, Permit, Session
+from seamline.sessions.session import Denied, Permit, Session
 from seamline.sessions.sharing import BorrowedLog, LendableLog, Loan, SharedStore, Visit
 from seamline.sessions.store import Damage, Event, Log, SessionStore, Summary
 
 __all__ = [
     "BorrowedLog",
-    "BrokenGuard",
     "Damage",
     "Denied",
     "DeniedPath",

@@ -6,7 +6,7 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from time import time_ns
 from typing import Any, Literal, TypeVar
@@ -59,10 +59,6 @@ class Denied(SeamlineError):
 
     def __init__(self, message: str) -> None:
         super().__init__("DENIED", message)
-
-
-class BrokenGuard(Denied):
-    """A guard could not decide, which counts as a refusal."""
 
 
 class Session:
@@ -268,7 +264,7 @@ class Session:
         except Denied:
             raise
         except Exception as error:
-            raise BrokenGuard(f"Not done: guard broken. {explain(error)}") from error
+            raise Denied(self._note_broken_guard(f"Not done: guard broken. {explain(error)}")) from error
         if not granted:
             refusal = f"{one_line(permit.target)} ({permit.action}): {permit.concern}"
             if permit.may_ask:
@@ -296,6 +292,14 @@ class Session:
         if masked is not request:
             self._note_mask()
         return masked
+
+    def _note_broken_guard(self, message: str) -> str:
+        """Log the first broken guard of a turn in the user's session, and return the message."""
+        root = self.root
+        if all(each["turn"] != root.history.turn for each in root.history.recall(event_types.GUARD_BROKEN)[-1:]):
+            with suppress(SeamlineError):  # The guard's refusal matters more than a log that cannot be written.
+                root.append(event_types.GUARD_BROKEN, {"format": 1, "turn": root.history.turn, "message": message})
+        return message
 
     def _note_mask(self, call_id: str | None = None) -> None:
         if not self._has_shown_mask:

@@ -4,8 +4,10 @@ import argparse
 import json
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -61,20 +63,20 @@ class Arm:
         has_images = self.world == "sandbox" and any(task.container for task in tasks)
         for_images = [each for each in args.set if has_images and each.startswith("container.")]
         self._for_images = [each.replace("container", self.world, 1) for each in for_images]
-        # An arm without its MCP servers would be another arm.
-        required = [f'"{row.id}".required=true' for row in rows.values() if row.name == "mcp-client" and row.enabled]
-        sets = [*required, *(each for each in args.set if each not in for_images)]
+        sets = [*_settings_for_trials(rows.values()), *(each for each in args.set if each not in for_images)]
         self._args = _with(args, patch=[*patches, *args.patch], set=sets)
         self.profile = self.compose(tasks[0], more=[sources := Sources()])
         for key in ("agent", "sessions"):
             self.profile.service(key)  # This raises if the profile is broken.
         self._digests = {path: digest_of(path) for path in sources.ctx.sources}
-        self._fingerprint = profile_fingerprint(self.profile, self._digests, (self.world, "fs", "subprocess"))
+        self._fingerprint = profile_fingerprint(self.profile, sources.ctx, (self.world, "fs", "subprocess"))
         self.image_ids: dict[str, str] = {}  # By the task's name.
+        self.scripts = self._find_scripts(tasks[0])
+        self.copied: list[str] = []  # The scripts that each workspace gets from the current folder.
 
     def fingerprint(self, task: EvalTask) -> str:
         world = with_variables(self._stated[bool(task.container)])
-        return digest([self._fingerprint, world, self.image_ids.get(task.name)])
+        return digest([self._fingerprint, world, self.copied, self.image_ids.get(task.name)])
 
     def compose(self, task: EvalTask, workspace: str | None = None, more: Sequence[object] = ()) -> cli.Composition:
         args = self._args
@@ -90,6 +92,9 @@ class Arm:
             value = "true" if task.network is True else json.dumps(task.network)
             flag = f"--set 'container.network={value}'"
             return f"the task expects a network. Allow it with {flag}, or go without it with container.network=false."
+        for script, name in product(self.copied, task.file_names):
+            if Path(script).is_relative_to(name) or Path(name).is_relative_to(script):
+                return f"the task has the file {name}, and an arm runs {script} from the current folder. Rename one."
         return None
 
     def check_unchanged(self) -> None:
@@ -97,6 +102,16 @@ class Arm:
         for path, before in self._digests.items():
             if digest_of(path) != before:
                 raise SeamlineError("USAGE", f"{path} has changed during the run.")
+
+    def _find_scripts(self, task: EvalTask) -> dict[str, str]:
+        """Return the row of each script that exists. A script's path is relative if it moves with the workspace."""
+        with tempfile.TemporaryDirectory() as elsewhere:
+            fixed = {script for row in self.compose(task, elsewhere).rows.values() for script in row.scripts}
+        return {
+            os.path.normpath(script) if script in fixed else os.path.relpath(script): row.id
+            for row in self.profile.rows.values()
+            for script in filter(os.path.isfile, row.scripts)
+        }
 
     def _in_container(self, sets: Sequence[str] = ()) -> argparse.Namespace:
         args, swap = self._args, [_IN_CONTAINER] * (self.world == "sandbox")
@@ -134,7 +149,19 @@ def make_arms(args: argparse.Namespace, tasks: Sequence[EvalTask], plugins: Sequ
     for name, flags in _other_arms(args, first):
         copies = sum(bool(re.fullmatch(rf"{re.escape(name)}( \(\d+\))?", arm.name)) for arm in arms)
         arms.append(Arm(f"{name} ({copies + 1})" if copies else name, flags, tasks, plugins))
+    # Every arm gets the scripts of all arms, so that a task is the same for each.
+    copied = {name for arm in arms for name in arm.scripts if not name.startswith(("/", "../"))}
+    for arm in arms:
+        arm.copied = sorted(copied)
     return arms
+
+
+def _settings_for_trials(rows: Iterable[cli.RowInfo]) -> Iterator[str]:
+    for row in (each for each in rows if each.enabled):
+        if row.name == "mcp-client":  # An arm without its MCP servers would be another arm.
+            yield f'"{row.id}".required=true'
+        elif row.name == "constrained-calls":  # One trial must not learn from another.
+            yield f'"{row.id}".remember_days=0'
 
 
 def _other_arms(args: argparse.Namespace, first: Arm) -> Iterator[tuple[str, argparse.Namespace]]:

@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from seamline import __version__, cli, seamline_home
+from seamline import Context, __version__, cli, seamline_home
 from seamline._util import variables
 from seamline._util.storage import digest_of
 from seamline_plugins.commands.batch.tasks import digest
@@ -17,8 +17,8 @@ from seamline_plugins.commands.batch.tasks import digest
 _NO_EFFECT = re.compile(r"(api_)?key(_env)?|retries|cost|\w*timeout")
 
 
-def profile_fingerprint(profile: cli.Composition, sources: Iterable[Path], skipped: Collection[str]) -> str:
-    """`sources` are the profile's files. The rows in `skipped` depend on the task."""
+def profile_fingerprint(profile: cli.Composition, ctx: Context, skipped: Collection[str]) -> str:
+    """`ctx` is that of one of the profile's rows. The rows in `skipped` depend on the task."""
     rows = [
         row
         for row in profile.rows.values()
@@ -29,14 +29,15 @@ def profile_fingerprint(profile: cli.Composition, sources: Iterable[Path], skipp
     named = {Path(text) for row in rows for text in _texts(row.config) if text.startswith("/")}
     skills = [row for row in rows if "skills" in row.provides]
     folders = {Path(each) for row in skills for each in (*row.config.get("folders", ()), seamline_home() / "skills")}
+    folders |= {skill for folder in folders for skill in find_folders(folder, {"SKILL.md"})}  # Some are behind links.
     # The settings stand for the profiles, so that a comment in a profile changes nothing.
-    files = {path for path in sources if path.suffix not in (".yaml", ".yml") or path in named}
+    files = {path for path in ctx.sources if path.suffix not in (".yaml", ".yml") or path in named}
     files = {
         each for path in files if not path.is_relative_to(Path(__file__).parents[2]) for each in _with_package(path)
     }
     files |= {seamline_home() / name for name in ("AGENTS.md", "CLAUDE.md")}
     contents = [*map(digest_of, files), *(digest_of_folder(each) for each in folders)]
-    return digest([__version__, settings, sorted(filter(None, contents))])
+    return digest([__version__, settings, ctx._tree.policies, sorted(filter(None, contents))])
 
 
 def with_variables(value: Any, ignored: re.Pattern[str] | None = None) -> Any:
@@ -56,6 +57,18 @@ def digest_of_folder(folder: Path) -> str:
             content = [path.is_symlink() and os.readlink(path), digest_of(path)]
             total.update(ascii((str(path.relative_to(folder)), os.access(path, os.X_OK), content)).encode())
     return total.hexdigest()[:16]
+
+
+def find_folders(root: Path, names: set[str]) -> list[Path]:
+    """Return the outermost folders that have a file of one of these names. Follow links, and visit a folder once."""
+    found, seen = list[Path](), set[str]()
+    for parent, inner, files in os.walk(root, followlinks=True):
+        is_new = (real := os.path.realpath(parent)) not in seen
+        seen.add(real)
+        is_found = not names.isdisjoint(files)
+        found += [Path(parent)] * (is_new and is_found)
+        inner[:] = sorted(name for name in inner if not name.startswith(".")) if is_new and not is_found else ()
+    return found
 
 
 def _settings_of(row: cli.RowInfo) -> Any:

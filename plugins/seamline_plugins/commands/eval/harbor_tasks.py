@@ -2,10 +2,10 @@
 
 import io
 import math
-import os
 import re
 import tarfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,10 +13,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from seamline import SeamlineError
+from seamline._util import logger
 from seamline._util.errors import suggest
 from seamline.text import from_json, one_line
 from seamline_plugins.commands.batch.tasks import digest
-from seamline_plugins.commands.eval.fingerprints import digest_of_folder
+from seamline_plugins.commands.eval.fingerprints import digest_of_folder, find_folders
 from seamline_plugins.commands.eval.task import SETUP_SECONDS, EvalTask, Grade, TrialWorld
 from seamline_plugins.commands.eval.toml_file import Keys, TomlFile, read_text
 
@@ -109,23 +110,17 @@ class HarborTask(EvalTask):
         status, text = await world.run(_executing("/tests/test.sh"), seconds, self.config.verifier.env)
         if status is None:
             return Grade(0, f"{text}\nThe check was stopped after {seconds:g} s.".lstrip())
+        problem = "The check wrote no reward."
         for name in ("reward.json", "reward.txt"):
             if (found := await world.run(["cat", f"{_LOGS}/{name}"], SETUP_SECONDS)).status == 0:
-                reward = self._parse_reward(name, found.text)
-                return Grade(reward, f"{text}\nThe reward is {reward:g}.".lstrip())
-        raise SeamlineError("BAD_REWARD", f"the check wrote no reward. Its output ends: {one_line(text[-300:], 300)}")
-
-    def _parse_reward(self, name: str, text: str) -> float:
-        try:
-            value: Any = from_json(text) if name.endswith(".json") else text
-            if isinstance(value, dict):
-                [value] = [value["reward"]] if "reward" in value else value.values()
-            if math.isfinite(reward := float(value)):
-                return reward
-        except (ValueError, TypeError):
-            pass
-        advice = 'It must be one number, or a JSON object with one key or with the key "reward".'
-        raise SeamlineError("BAD_REWARD", f"the check wrote {one_line(text, 80)!r} to {name}. {advice}")
+                if (reward := _parse_reward(name, found.text)) is not None:
+                    return Grade(reward, f"{text}\nThe reward is {reward:g}.".lstrip())
+                advice = 'It must be one number, or a JSON object with one key or with the key "reward".'
+                problem = f"The check wrote {one_line(found.text, 80)!r} to {name}. {advice}"
+                break
+        # As in Harbor, this is no error: a script with `set -e` writes no reward exactly when the answer is wrong.
+        logger.warning("%s: %s The reward is 0.", one_line(self.name), problem)
+        return Grade(0, f"{text}\n{problem}".lstrip())
 
     async def _upload(self, world: TrialWorld, name: str, target: str) -> None:
         def owned_by_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -140,22 +135,23 @@ class HarborTask(EvalTask):
         await world.require(f"copy {name}/ to {target}", ["python3", "-I", "-c", _UNPACK, target], packed.getvalue())
 
 
+def _parse_reward(name: str, text: str) -> float | None:
+    with suppress(ValueError, TypeError):
+        value: Any = from_json(text) if name.endswith(".json") else text
+        if isinstance(value, dict):
+            [value] = [value["reward"]] if "reward" in value else value.values()
+        if math.isfinite(reward := float(value)):
+            return reward
+    return None
+
+
 def _executing(script: str) -> list[str]:
     return ["bash", "-c", 'chmod +x "$0"; "$0"', script]
 
 
 def read_harbor_tasks(path: Path, problems: list[str]) -> list[EvalTask]:
     """Read one task's folder, or the tasks at any depth of a folder."""
-    folders = []
-    for parent, inner, names in os.walk(path):
-        inner[:] = sorted(name for name in inner if not name.startswith("."))
-        links = [Path(parent, name) for name in inner if os.path.islink(f"{parent}/{name}")]
-        if "task.toml" in names or "instruction.md" in names:
-            folders.append(Path(parent))
-            inner.clear()
-        else:
-            folders += (each for each in links if (each / "task.toml").exists())
-    if not folders:
+    if not (folders := find_folders(path, {"task.toml", "instruction.md"})):
         problems.append(f"{path}: neither this folder nor a folder in it has a task.toml. Or name a file of tasks.")
     tasks = list[EvalTask]()
     for folder in folders:

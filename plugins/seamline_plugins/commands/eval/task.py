@@ -1,7 +1,7 @@
 """What every kind of task has, and the world in which a task is set up and checked."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,6 +77,11 @@ class EvalTask:
     container: Mapping[str, Any] = field(default_factory=dict)  # Settings of the `container` row, if it needs one.
     build: Path | None = None  # The folder with the Dockerfile of its image.
     network: bool | list[str] | None = None  # None leaves the network to the profile.
+
+    @property
+    def file_names(self) -> Collection[str]:
+        """The files that `write_files` makes."""
+        return ()
 
     def write_files(self, workspace: Path) -> None:
         """Fill the workspace, before the world starts."""

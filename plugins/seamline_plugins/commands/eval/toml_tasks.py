@@ -1,5 +1,6 @@
 """Tasks in the short form: a TOML file with a table for each task."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
@@ -57,6 +58,10 @@ class Table(BaseModel):
 @dataclass(frozen=True, kw_only=True)
 class TomlTask(EvalTask):
     table: Table
+
+    @property
+    def file_names(self) -> Collection[str]:
+        return self.table.files
 
     def write_files(self, workspace: Path) -> None:
         for name, text in self.table.files.items():

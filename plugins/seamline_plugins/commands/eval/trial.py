@@ -57,10 +57,9 @@ class TrialAttempt(Attempt):
         self._stop_reason: SeamlineError | None = None
         self._transcript: deque[tuple[str, str]] = deque(maxlen=MAX_ENTRIES)
         self._entries = 0
-        self._outside_error: SeamlineError | None = None  # This becomes `error`, unless the task is done anyway.
+        self._outside_error: SeamlineError | None = None  # This becomes `error` when the turn has ended.
         self._silent_since: float | None = None
         self._is_retrying = False
-        self._broken_guards: set[str] = set()  # The ids of the calls that met one.
 
     @property
     def label(self) -> str:
@@ -95,13 +94,13 @@ class TrialAttempt(Attempt):
                 return False
             if self.error and self.error.code not in AGENT_ERRORS:
                 return True
-            self._stop_reason, self.error = self._stop_reason or self.error, None
-            grade = await task.check(world, self._text)
-            if not grade.is_done:
-                self.error = self._outside_error
-                if await fs.scratch(session) != scratch:  # A lost world starts again, with another scratch folder.
-                    self.error = SeamlineError("UNREACHABLE", "the world was lost during the trial.")
-            self._grade = grade._replace(report=session.masked(grade.report))
+            # An error must not depend on the grade. If only failed trials ran again, every arm would end at 100%.
+            self._stop_reason, self.error = self._stop_reason or self.error, self._outside_error
+            if not self.error:
+                grade = await task.check(world, self._text)
+                self._grade = grade._replace(report=session.masked(grade.report))
+            if await fs.scratch(session) != scratch:  # A lost world starts again, with another scratch folder.
+                self.error = SeamlineError("UNREACHABLE", "the world was lost during the trial.")
         return True
 
     async def _ask_agent(self, profile: cli.Composition, session: Session) -> bool:
@@ -141,11 +140,8 @@ class TrialAttempt(Attempt):
                 self._silent_since, self._is_retrying = None, False
             case event_types.SUBAGENT_END, {"error": {"code": code, "message": message}} if code in _OUTAGES:
                 self._outside_error = SeamlineError(code, f"a subagent failed: {message}")
-            case event_types.GUARD_BROKEN, {"id": id}:
-                self._broken_guards.add(id)
-            case event_types.TOOL_RESULT, {"id": id, "content": content} if id in self._broken_guards:
-                self._broken_guards.remove(id)
-                self._outside_error = SeamlineError("BAD_PLUGIN", one_line(_text_of(content), 500))
+            case event_types.GUARD_BROKEN, {"message": message}:
+                self._outside_error = SeamlineError("BAD_PLUGIN", one_line(message, 500))
 
 
 def _entries_of(event: Event) -> Iterator[tuple[str, str]]:
@@ -157,13 +153,9 @@ def _entries_of(event: Event) -> Iterator[tuple[str, str]]:
     if event.type == event_types.TOOL_CALL:
         yield "call", f"{event.data['name']} {event.data['arguments']}"
     elif role := roles.get(event.type):
-        text = _text_of(event.data["content"])
+        text = "".join(block["text"] for block in event.data["content"] if block["type"] == "text")
         if text or role == "result":
             yield role, text
-
-
-def _text_of(content: list[Json]) -> str:
-    return "".join(block["text"] for block in content if block["type"] == "text")
 
 
 def _shorten(text: str) -> str:

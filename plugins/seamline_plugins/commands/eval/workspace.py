@@ -35,7 +35,9 @@ async def fresh_session(
         arm.check_unchanged()
         if not profile.service("subprocess").confined:
             raise SeamlineError("USAGE", "its commands would not be confined. Remove the row that swaps subprocess.")
-        scripts = _copy_scripts(profile, workspace)
+        for name in arm.copied:
+            (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(name, workspace / name)
         async with profile.started(), open(profile.service("sessions"), str(workspace)) as session:
             fs = profile.service("fs")
             await fs.scratch(session)
@@ -43,25 +45,11 @@ async def fresh_session(
             has_one_world = not any(
                 key.endswith("/subprocess") for row in profile.rows.values() for key in row.provides
             )
-            for script, row in scripts.items() if has_one_world else ():
+            for script, row in arm.scripts.items() if has_one_world else ():
                 if not await fs.stat(session, (await fs.resolve(session, script)).path):
-                    advice = f"Add its folder to {arm.world}.read, or put it in the task's image."
+                    advice = f"Give its absolute path, and add its folder to {arm.world}.read or to the task's image."
                     raise SeamlineError("START", f'"{row}" runs {script}, which the trial\'s world lacks. {advice}')
             yield profile, session
-
-
-def _copy_scripts(profile: cli.Composition, workspace: Path) -> dict[str, str]:
-    """Copy the scripts that rows expect in the workspace from the current folder. Return each script's row."""
-    found = {}
-    scripts = {Path(os.path.normpath(each)): row.id for row in profile.rows.values() for each in row.scripts}
-    for script, id in scripts.items():
-        name = script.relative_to(workspace) if script.is_relative_to(workspace) else script
-        if os.path.isfile(name):
-            found[str(name)] = id
-            if not os.path.lexists(script):
-                script.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(name, script)
-    return found
 
 
 @asynccontextmanager

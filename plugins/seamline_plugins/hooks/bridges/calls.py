@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from seamline._util import Json, event_types
 from seamline.llm import Text, ToolResult
-from seamline.sessions import BrokenGuard, Denied, Permit
+from seamline.sessions import Denied, Permit
 from seamline.text import one_line, to_json
 from seamline.tools import Call
 from seamline.user import Question
@@ -98,7 +98,8 @@ class CallHooks:
         """Run the hooks of a guard event, and raise `Denied` unless the call may continue."""
         answer = await self._fire(event, call, fields)
         if answer.decision == "broken":
-            raise BrokenGuard(f'The tool did not run: guard broken in "{self.ctx.id}": {answer.reason}')
+            message = f'The tool did not run: guard broken in "{self.ctx.id}": {answer.reason}'
+            raise Denied(call.session._note_broken_guard(message))
         if answer.decision == "block" or answer.halt:
             reason = answer.reason if answer.decision == "block" else answer.halt
             raise Denied("\n".join(filter(None, [f"A {event} hook denied this call.", reason, answer.context])))

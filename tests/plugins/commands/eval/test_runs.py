@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import re
@@ -70,8 +71,11 @@ def test_a_rerun_does_only_what_is_left_or_has_changed(evaluation, box, model):
     assert reruns("--against", "other.yaml", "--at-least", "0.5") == ([(1, 2), (1, 2)], 2)
     assert reruns("--against", "./other.yaml", "--set", "agent-loop.idle_timeout=900")[1] == 0
     assert reruns("--set", "answer-check.retries=5")[1] == 2
-    for text in ("one", "two"):
-        box.write("mine/bird/SKILL.md", f"---\ndescription: Birds.\n---\n{text}")
+    for rule in ("rm", "mv"):
+        assert reruns("--policy", str(box.write("policy.yaml", f"deny: {{command: [{rule}]}}")))[1] == 2
+    (box.write("mine/README", "").parent / "linked").symlink_to("../store")
+    for folder, text in itertools.product(("mine", "store"), ("one", "two")):
+        box.write(f"{folder}/{folder}-bird/SKILL.md", f"---\ndescription: Birds.\n---\n{text}")
         assert reruns("--patch", "skills", "--set", "skills.folders=[mine]")[1] == 2
     other.write_text(other.read_text() + "# A comment.")
     assert reruns("--against", "other.yaml")[1] == 0
@@ -105,7 +109,7 @@ def test_an_outage_that_does_not_end_the_turn_is_no_wrong_answer(evaluation, mod
         )
 
     model.script(reply)
-    evaluation.write(child=("delegate", "false"), retried={"ask": "retried", "check": "false", "timeout": 3})
+    evaluation.write(child=("delegate", "true"), retried={"ask": "retried", "check": "true", "timeout": 3})
     assert counts(evaluation.arms("--patch", "subagents", "--retries", "9", status=1)) == [(0, 0)]
     assert {each["task"]: each["error"]["code"] for each in evaluation.results} == {
         "child": "AUTH",
@@ -113,36 +117,72 @@ def test_an_outage_that_does_not_end_the_turn_is_no_wrong_answer(evaluation, mod
     }
 
 
-@pytest.mark.parametrize("event", ["tools/call", "sessions/permit"])
-@pytest.mark.parametrize(("raised", "code"), [("KeyError", "BAD_PLUGIN"), ("Denied", None)])
-def test_a_guard_that_fails_is_an_error_and_a_refusal_in_any_words_is_not(evaluation, box, event, raised, code):
+def guard(box, event, action):
+    """Return the flags for a guard that does this about each command."""
     source = f"""
         from seamline import hookimpl
         from seamline.sessions import Denied
         inject = ["sessions", "tools"]
         async def guard(value, next):
-            raise {raised}("Not done: guard broken")
+            if getattr(value, "name", None) == "bash" or getattr(value, "action", None) == "command":
+                {action}
+            return await next(value)
         @hookimpl
         def apply(ctx):
             ctx.on("{event}", guard)
     """
     box.write("guard.py", textwrap.dedent(source))
-    evaluation.write(a=MAKE)
-    evaluation.run("--patch", str(box.write("g.yaml", "plugins: [{name: ./guard.py}]")), status=1 if code else 0)
-    assert [(each["error"] or {}).get("code") for each in evaluation.results] == [code]
+    return "--patch", str(box.write("g.yaml", "plugins: [{name: ./guard.py}]"))
+
+
+@pytest.mark.parametrize("event", ["tools/call", "sessions/permit"])
+@pytest.mark.parametrize(("raised", "code"), [("KeyError", "BAD_PLUGIN"), ("Denied", None)])
+def test_a_guard_that_fails_is_an_error_whatever_the_check_says(evaluation, box, model, event, raised, code):
+    [obedient] = model.replies
+    child = calls("subagent", agent="spawn", task="true")
+    model.script(lambda request: child if request["messages"][-1]["content"] == "delegate" else obedient(request))
+    evaluation.write(wrong=MAKE, right=("true", "true"), child=("delegate", "false"))
+    flags = guard(box, event, f"raise {raised}('Not done: guard broken')")
+    evaluation.run("--patch", "subagents", *flags, status=1 if code else 0)
+    assert [(each["error"] or {}).get("code") for each in evaluation.results] == [code] * 3
+
+
+def hook(box, command):
+    hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}
+    box.write("hooks.json", json.dumps({"hooks": hooks}))
+    return "--patch", str(box.write("h.yaml", "plugins: [{name: hooks-claude-code, config: {file: hooks.json}}]"))
 
 
 def test_a_hooks_script_is_copied_and_a_hook_that_cannot_work_is_no_wrong_answer(evaluation, box, model):
-    def hook(command):
-        hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}
-        box.write("hooks.json", json.dumps({"hooks": hooks}))
-        return "--patch", str(box.write("h.yaml", "plugins: [{name: hooks-claude-code, config: {file: hooks.json}}]"))
-
     evaluation.write(a=("touch made", "test -e made -a -e hooked"))
-    script = box.write("bin/guard.sh", "touch hooked")
-    assert "Add its folder to sandbox.read" in evaluation.refusal(*hook(f"bash '{script}'")) and not model.requests
-    assert counts(evaluation.arms(*hook("bash bin/guard.sh"))) == [(1, 1)]
-    assert "1 BAD_PLUGIN" in evaluation.run(*hook("no-such-program"), status=1)
+    for script in (box.write("bin/guard.sh", "touch hooked"), "../outside.sh"):
+        box.write("../outside.sh", "touch hooked")
+        assert "add its folder to sandbox.read" in evaluation.refusal(*hook(box, f"bash '{script}'"))
+    assert not model.requests
+    assert counts(evaluation.arms(*hook(box, "bash bin/guard.sh"))) == [(1, 1)]
+    assert "1 BAD_PLUGIN" in evaluation.run(*hook(box, "no-such-program"), status=1)
+
+
+def test_all_arms_get_the_same_files_and_a_tasks_file_never_runs_as_a_hook(evaluation, box, model):
+    box.write("bin/guard.sh", "true")
+    flags = *hook(box, "bash $CLAUDE_PROJECT_DIR/bin/guard.sh"), "--without", "hooks-claude-code"
+    for name in ("bin", "./bin/guard.sh"):
+        evaluation.write(a={"ask": "true", "check": "true", f'files."{name}"': "exit 2"})
+        assert f"tasks.toml:1: the task has the file {name}" in evaluation.refusal(*flags) and not model.requests
+    evaluation.write(a=("true", 'test "$(find . -type f)" = ./bin/guard.sh'))
+    assert counts(evaluation.arms()) == [(0, 1)]
+    assert counts(evaluation.arms(*flags)) == [(1, 1), (1, 1)]
+
+
+def test_a_trial_learns_nothing_from_an_earlier_trial(evaluation, box, model):
+    as_text = says('<tool_call>{"name": "bash", "arguments": {"command": "true"}}</tool_call>')
+    constrained = says(
+        json.dumps({"order": "Chat", "thought": "", "call": {"name": "finish", "arguments": {"answer": "ok"}}})
+    )
+    model.script(lambda request: as_text if "tools" in request else constrained)
+    evaluation.write(a=("go", "true"))
+    evaluation.run("--model", "lab/tiny:3b", "--trials", "2", "--concurrency", "1")
+    assert sum("tools" in request for request in model.requests) == 2
 
 
 def test_an_mcp_server_runs_in_each_trial_or_the_run_does_not_start(evaluation, box, model):
@@ -290,7 +330,7 @@ def test_a_new_task_runs_alone_and_a_new_image_under_the_same_tag_runs_again(eva
 @needs_podman
 def test_a_container_that_is_lost_is_no_wrong_answer(evaluation, podman, model):
     model.script(lambda request: (podman("rm", "--force", *podman.containers()), time.sleep(0.5), says("ok"))[2])
-    evaluation.write(a={"ask": "x", "image": IMAGE, "check": "false"})
+    evaluation.write(a={"ask": "x", "image": IMAGE, "check": "true"})
     assert "UNREACHABLE" in evaluation.run(status=1)
 
 
@@ -307,15 +347,18 @@ def test_an_image_that_cannot_serve_is_refused_before_any_trial(evaluation, box,
 
 
 @needs_podman
-def test_a_harbor_task_hides_its_tests_and_takes_no_reward_from_the_agent(evaluation, box, podman, model):
+def test_a_harbor_task_hides_its_tests_and_takes_no_reward_from_the_agent(evaluation, box, podman, model, caplog):
     write_task(
         box.work / "tasks/honest", ask="<!-- harbor-canary -->\n\ntest ! -e /tests -a ! -e /solution && touch made"
     )
     write_task(box.work / "tasks/cheat", ask=f"echo 1 > {REWARD}", test="true")
-    write_task(box.work / "tasks/group/half", test="echo '{\"score\": 0.5}' > /logs/verifier/reward.json")
+    write_task(box.work / "elsewhere/half", test="echo '{\"score\": 0.5}' > /logs/verifier/reward.json")
     write_task(box.work / "tasks/garbled", test=f"echo yes > {REWARD}")
+    (box.work / "tasks/group").symlink_to("../elsewhere")
+    (box.work / "elsewhere/loop").symlink_to("../tasks")
     evaluation.tasks = "tasks"
-    assert counts(evaluation.arms("--patch", "sandbox", "--set", "sandbox.read=[.]", status=1)) == [(1, 2)]
+    assert counts(evaluation.arms("--patch", "sandbox", "--set", "sandbox.read=[.]")) == [(1, 4)]
     rewards = {each["task"]: each["reward"] for each in evaluation.results}
-    assert rewards == {"honest": 1, "cheat": None, "half": 0.5, "garbled": None} and "BAD_REWARD" in evaluation.said
+    assert rewards == {"honest": 1, "cheat": 0, "half": 0.5, "garbled": 0}
+    assert "cheat: The check wrote no reward" in caplog.text and "garbled: The check wrote 'yes" in caplog.text
     assert "canary" not in str(model.requests) and not podman.containers()
