@@ -5,3 +5,4 @@ from typing import Any
 
 Json = dict[str, Any]
 logger = logging.getLogger("seamline")
+NO_REPLY = "[No reply.]"  # Sent as the model's message where a protocol needs one, and the history has none.

@@ -10,11 +10,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from seamline._util import Json
+from seamline._util import NO_REPLY, Json
 from seamline.llm import Audio, Block, Image, Message, Request, Text, ToolCall, ToolResult
 from seamline.text import to_json
 
-_NO_REPLY = Message("assistant", (Text("[No reply.]"),))
+_NO_REPLY = Message("assistant", (Text(NO_REPLY),))
 _CONTINUE = Message("user", (Text("[Go on.]"),))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic import Field
 
 from seamline import Context, PluginConfig, SeamlineError, hookimpl
-from seamline._util import logger
+from seamline._util import NO_REPLY, logger
 from seamline.agent import Step
 from seamline.llm import Reply, Text
 from seamline_plugins._shared.notices import Notices
@@ -55,6 +55,6 @@ def apply(ctx: Context, config: Config) -> None:
 
 
 def _find_fault(reply: Reply, step: Step) -> str | None:
-    if not reply.message.text.strip():
+    if reply.message.text.strip() in ("", NO_REPLY):  # A small model may imitate that placeholder.
         return "reasoning" if any(not isinstance(block, Text) for block in reply.message.content) else "empty"
     return "text call" if is_text_call(reply.message.text, step.request) else None

@@ -67,7 +67,7 @@ async def test_a_call_that_is_quoted_from_a_file_is_an_answer_and_is_not_run():
     assert result.text == text and not Path("made.txt").exists()
 
 
-@pytest.mark.parametrize("reply", ["", " \n", JSON])
+@pytest.mark.parametrize("reply", ["", " \n", "[No reply.]\n", JSON])
 async def test_the_turn_fails_if_the_model_never_answers(reply):
     harness, model = scripted(reply, set=ALONE)
     async with harness:

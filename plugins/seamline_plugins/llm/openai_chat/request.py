@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from seamline._util import Json
+from seamline._util import NO_REPLY, Json
 from seamline.llm import Audio, Block, Image, Message, Reasoning, Request, Text, ToolSpec
 from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, object_schema, translated
 
@@ -95,7 +95,7 @@ def _messages(target: Target, round: Round) -> Iterator[Json]:
         yield {"role": "tool", "tool_call_id": result.id, "content": result.text or "[See the image.]"}
     if round.images:  # A tool message carries text only.
         if target.compat.assistant_after_tool:
-            yield _assistant(Message("assistant", [Text("[No reply.]")]), target)
+            yield _assistant(Message("assistant", [Text(NO_REPLY)]), target)
         yield _user([Text("The images from the tool results above:"), *round.images], target)
 
 
