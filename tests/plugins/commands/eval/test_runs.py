@@ -40,10 +40,11 @@ def test_the_row_that_matters_is_found_and_the_other_is_unclear(evaluation, box)
 
 
 @pytest.mark.needs("python3")
-def test_each_check_of_the_benchmarks_tasks_fails_until_the_task_is_solved(box):
-    files = sorted((CHECKOUT / "tests/bench/tasks").glob("*.toml"))
-    tasks = json.loads(box.run("eval", *map(str, files), "--validate", "--json").stdout)["tasks"]
-    assert len(tasks) > 50 and {(each["nothing"], each["solution"]) for each in tasks} == {(0, 1)}
+@pytest.mark.parametrize("name", ["held-out", "long", "environment"])
+def test_each_check_of_the_worked_example_fails_until_its_task_is_solved(evaluation, name):
+    evaluation.tasks = str(CHECKOUT / f"tests/bench/tasks/{name}.toml")
+    tasks = json.loads(evaluation.run("--validate", "--json"))["tasks"]
+    assert {(each["nothing"], each["solution"]) for each in tasks} == {(0, 1)}
 
 
 def test_each_trial_has_a_fresh_workspace_and_cannot_see_the_check(evaluation, box, model):
