@@ -296,7 +296,8 @@ class Session:
     def _note_broken_guard(self, message: str) -> str:
         """Log the first broken guard of a turn in the user's session, and return the message."""
         root = self.root
-        if all(each["turn"] != root.history.turn for each in root.history.recall(event_types.GUARD_BROKEN)[-1:]):
+        logged = root.history.recall(event_types.GUARD_BROKEN)
+        if not logged or logged[-1]["turn"] != root.history.turn:
             with suppress(SeamlineError):  # The guard's refusal matters more than a log that cannot be written.
                 root.append(event_types.GUARD_BROKEN, {"format": 1, "turn": root.history.turn, "message": message})
         return message

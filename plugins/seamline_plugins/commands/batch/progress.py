@@ -40,8 +40,9 @@ class Totals:
 
     def progress(self) -> str:
         failed = f", {self.failed:,} failed" if self.failed else ""
-        cost = self._cost() if self._cost().startswith("$") else f"cost {self._cost()}"
-        return f"{self.completed + self.failed:,}/{self.total:,}{failed}, {cost}"
+        cost = self._cost()
+        label = "" if cost.startswith("$") else "cost "
+        return f"{self.completed + self.failed:,}/{self.total:,}{failed}, {label}{cost}"
 
     def summary(self) -> str:
         counts = [f"{self.completed:,} completed"]
