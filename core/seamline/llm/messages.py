@@ -159,6 +159,7 @@ class Message:
     content: Sequence[Block]
     source: Source | None = None
     replay: Any = None  # JSON that the vendor wants back, such as signatures. Only `source` ever receives it.
+    is_unanswered: bool = False  # A turn ended with this message from the user's side, and the model gave no reply.
 
     @cached_property
     def text(self) -> str:
@@ -184,14 +185,16 @@ class Message:
         return 16 + len(self.text) + calls + 6000 * (len(self.images) + len(self.audio))
 
     def as_json(self) -> Json:
-        data = {"role": self.role, "content": [block.as_json() for block in self.content]}
-        replay = {} if self.replay is None else {"replay": self.replay}
-        return data | (self.source._asdict() if self.source else {}) | replay
+        data: Json = {"role": self.role, "content": [block.as_json() for block in self.content]}
+        data |= self.source._asdict() if self.source else {}
+        data |= {} if self.replay is None else {"replay": self.replay}
+        return data | ({"is_unanswered": True} if self.is_unanswered else {})
 
     @staticmethod
     def from_json(data: Json) -> Message:
         source = Source(data["route"], data["protocol"], data["model"]) if "route" in data else None
-        return Message(data["role"], tuple(map(_block_from_json, data["content"])), source, data.get("replay"))
+        content = tuple(map(_block_from_json, data["content"]))
+        return Message(data["role"], content, source, data.get("replay"), "is_unanswered" in data)
 
 
 def _text_of(blocks: Sequence[Block]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import get_args
 
 from seamline._util import Json, event_types
@@ -123,6 +124,10 @@ class History:
 
     def _turn_end(self, event: Event) -> None:
         self.turn_start = None
+        if self.messages and (last := self.messages[-1]).role == "user":
+            self.messages[-1] = replace(last, is_unanswered=True)
+            # Plugins find a message of `asked` in `messages` by its identity.
+            self.asked = [self.messages[-1] if each is last else each for each in self.asked]
 
     def _request_header(self, event: Event) -> None:
         self._header = {key: event.data[key] for key in ("route", "protocol", "model", "system", "tools", "options")}

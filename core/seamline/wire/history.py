@@ -1,7 +1,7 @@
 """Repairs a history from any protocol, and translates it into a protocol's format. The log is not changed.
 
-A repair depends only on earlier messages. So each request begins with the bytes of the previous request, which keeps
-the vendor's cache warm. The session can also cache the translation, so that each message is encoded only once.
+A repair never changes what a request has held. So each request begins with the bytes of the previous request, which
+keeps the vendor's cache warm. The session can also cache the translation, so that each message is encoded only once.
 """
 
 import hashlib
@@ -58,9 +58,13 @@ class HistoryRepairer:
         self.next_role = "user"
 
     def rounds(self, messages: Sequence[Message]) -> Iterator[Round]:
+        said: list[Block] = []
         for index, message in enumerate(messages):
             if message.role == "user":
-                yield from self._alternate(Round(Message("user", _non_blank(message.content, "[Empty.]"))))
+                said += message.content
+                if not _are_joined(messages[index : index + 2]):
+                    yield from self._alternate(Round(Message("user", _non_blank(said, "[Empty.]"))))
+                    said = []
             elif message.role == "assistant" and (message.tool_calls or message.text.strip()):
                 following = messages[index + 1 : index + 1 + len(message.tool_calls)]
                 yield from self._alternate(self._repair_reply(message, following))
@@ -90,6 +94,14 @@ class HistoryRepairer:
             id = hashlib.sha256(f"{len(self.used)} {id}".encode(errors="replace")).hexdigest()[: self.ids.length]
         self.used.add(id)
         return id
+
+
+def _are_joined(pair: Sequence[Message]) -> bool:
+    """Whether two neighbours are sent as one message, as a task and its summary are.
+
+    A filler between them would be a reply that the model never had a chance to give, and a small model imitates it.
+    """
+    return [message.role for message in pair] == ["user", "user"] and not pair[0].is_unanswered
 
 
 def _non_blank(blocks: Sequence[Block], placeholder: str) -> list[Any]:
@@ -160,6 +172,10 @@ class _Translation:
     def binding(self) -> str:
         return self._digest.hexdigest()[:32] if self._digest else ""
 
+    def is_start_of(self, messages: list[Message]) -> bool:
+        count = len(self.messages)
+        return messages[:count] == self.messages and not _are_joined(messages[count - 1 : count + 1])
+
     def extend(self, messages: list[Message], translate: Translate) -> None:
         for round in self._repairer.rounds(messages):
             if self._digest and round.message.replay and round.message.replay.get("binding") != self.binding:
@@ -177,7 +193,7 @@ def _update_cache(
     cache: dict[Hashable, _Translation] = request.session.memo(__name__, dict) if request.session else {}
     messages, settings = list(request.messages), (ids, request.route, request.model, opening)
     cached = cache.pop(key, None)  # Removed for now, so that a translation that fails halfway is not reused.
-    if not (cached and cached.settings == settings and messages[: len(cached.messages)] == cached.messages):
+    if not (cached and cached.settings == settings and cached.is_start_of(messages)):
         cached = _Translation(ids, opening, settings)
     cached.extend(messages[len(cached.messages) :], translate)
     cache[key] = cached

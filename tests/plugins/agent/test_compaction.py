@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.agent import adapter, log_of, logged, plugin
+from rig.server import calls, fails, says
 from seamline import Harness
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, LlmError, Message, Model, RouteInfo, Text, TextDelta, ToolCallDelta, Usage
-from seamline_plugins.agent.compaction.summary import INSTRUCTIONS, _find_cut, render_transcript
+from seamline_plugins.agent.compaction.summary import INSTRUCTIONS, OPENING, _find_cut, render_transcript
 
 TASK = "Fetch every page, and don't lose ü."
 
@@ -84,6 +85,30 @@ async def test_a_resumed_session_and_the_rebuilt_requests_have_the_summary(box):
     assert texts[1].endswith("NOTES") and texts[-1] == "And now?" and len(server.summaries) == 1
     assert "NOTES" in box.run("sessions", "show", id).stdout
     assert box.run("sessions", "show", id, "--requests").stdout.count("\n") == len(server.steps) + 1
+
+
+async def test_a_summary_goes_with_the_messages_beside_it_and_no_reply_is_made_up(box, model):
+    def sent():
+        return [(message["role"], message["content"]) for message in model.requests[-1]["messages"][1:]]
+
+    box.write("long.txt", "word\n" * 1000)
+    too_long, long = fails(400, "This model's maximum context length is 9 tokens"), says("Lengthy. " * 600)
+    found = []
+    plugins = [plugin(found.append, "agent", "sessions")]
+    async with Harness("base", plugins=plugins, set={"compaction.keep": 0}, **model.keywords) as harness:
+        model.script(calls("read", path="long.txt"), too_long, says("NOTES"), long)
+        id = (await harness.run("one")).session_id
+        assert sent() == [("user", f"one\n\n{OPENING}NOTES")]
+
+        model.script(too_long, says("MORE"), long)
+        await harness.run("two", resume=id)
+        assert sent() == [("user", f"{OPENING}MORE\n\ntwo")]
+
+        model.script(says("ALL"), says("ok"))
+        async with found[0].sessions.open(resume=id) as session:
+            assert await found[0].agent.compact(session)
+        await harness.run("three", resume=id)
+        assert sent() == [("user", f"{OPENING}ALL\n\nthree")], "a finished task is not given again"
 
 
 async def test_the_servers_own_count_is_respected_where_the_estimate_is_too_low():

@@ -50,7 +50,8 @@ async def summarise(
         budget = max(room // 4, unseen + ROUNDING if unseen <= spare else 0) // scale
         cut = _find_cut(history, min(keep, budget), estimate.tokens)
         old, kept = history.messages[:cut], history.messages[cut:]
-        asked = [message for message in history.asked if not any(message is each for each in kept)]
+        task = history.asked if history.turn_start else ()  # The model might do a finished task again.
+        asked = [message for message in task if not any(message is each for each in kept)]
         if (freed := estimate.tokens(old) - estimate.tokens(asked)) <= MIN_SUMMARY_TOKENS:
             return False
         if history.turn_start and not attempt:
