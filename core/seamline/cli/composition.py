@@ -77,6 +77,7 @@ class Composition:
         self._tree = tree
         self.rows = {id: RowInfo(row, tree) for id, row in tree.profile.rows.items()}
         self.notices = tree.profile.notices.lines()
+        self.policies = tree.policies
 
     def service(self, key: str, *, may_be_empty: bool = False) -> Any:
         """Return the seam that a plugin gets as `ctx.<key>`. Unless `may_be_empty`, the seam must have a provider."""

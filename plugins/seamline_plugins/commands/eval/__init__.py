@@ -37,7 +37,8 @@ def main(argv: list[str]) -> int:
     args = _parse_arguments(argv)
     out, budget = cli.take_stdout(), Budget(args.budget)
     tasks = _read_tasks(args.tasks)
-    hidden = HiddenChecks([*args.tasks, *filter(None, [args.out, args.out and f"{args.out}.journal", args.html])])
+    results = filter(None, [args.out, args.out and f"{args.out}.journal", args.html])
+    hidden = HiddenChecks([*args.tasks, *results, *(str(path) for task in tasks for path in task.private_paths)])
     arms = make_arms(args, tasks, [hidden, budget] if args.budget else [hidden])
     if (count := len(arms) * len(tasks) * args.trials) > MAX_TRIALS:
         raise SeamlineError(

@@ -32,7 +32,8 @@ class HiddenChecks:
     inject = ("sessions",)
 
     def __init__(self, paths: Sequence[str]) -> None:
-        globs = {path: escape_path(os.path.realpath(path)) for path in paths}
+        real = {Path(os.path.realpath(path)): path for path in paths}
+        globs = {path: escape_path(str(each)) for each, path in real.items() if real.keys().isdisjoint(each.parents)}
         self._rules = [DeniedPath("read", path, [glob], folder_matcher(glob)) for path, glob in globs.items()]
 
     @hookimpl
@@ -69,7 +70,7 @@ class Arm:
         for key in ("agent", "sessions"):
             self.profile.service(key)  # This raises if the profile is broken.
         self._digests = {path: digest_of(path) for path in sources.ctx.sources}
-        self._fingerprint = profile_fingerprint(self.profile, sources.ctx, (self.world, "fs", "subprocess"))
+        self._fingerprint = profile_fingerprint(self.profile, self._digests, (self.world, "fs", "subprocess"))
         self.image_ids: dict[str, str] = {}  # By the task's name.
         self.scripts = self._find_scripts(tasks[0])
         self.copied: list[str] = []  # The scripts that each workspace gets from the current folder.

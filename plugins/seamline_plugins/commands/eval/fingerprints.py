@@ -8,17 +8,18 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from seamline import Context, __version__, cli, seamline_home
+from seamline import __version__, cli, seamline_home
 from seamline._util import variables
 from seamline._util.storage import digest_of
+from seamline.skills import INSTRUCTIONS
 from seamline_plugins.commands.batch.tasks import digest
 
 # In the rows of the agent and its models, a user changes these to get past an error.
 _NO_EFFECT = re.compile(r"(api_)?key(_env)?|retries|cost|\w*timeout")
 
 
-def profile_fingerprint(profile: cli.Composition, ctx: Context, skipped: Collection[str]) -> str:
-    """`ctx` is that of one of the profile's rows. The rows in `skipped` depend on the task."""
+def profile_fingerprint(profile: cli.Composition, sources: Iterable[Path], skipped: Collection[str]) -> str:
+    """`sources` are the files that the profile is made of. The rows in `skipped` depend on the task."""
     rows = [
         row
         for row in profile.rows.values()
@@ -29,15 +30,16 @@ def profile_fingerprint(profile: cli.Composition, ctx: Context, skipped: Collect
     named = {Path(text) for row in rows for text in _texts(row.config) if text.startswith("/")}
     skills = [row for row in rows if "skills" in row.provides]
     folders = {Path(each) for row in skills for each in (*row.config.get("folders", ()), seamline_home() / "skills")}
-    folders |= {skill for folder in folders for skill in find_folders(folder, {"SKILL.md"})}  # Some are behind links.
+    found = {(folder, skill) for folder in folders for skill in find_folders(folder, {INSTRUCTIONS})}
+    folders |= {skill for folder, skill in found if not skill.resolve().is_relative_to(folder.resolve())}
     # The settings stand for the profiles, so that a comment in a profile changes nothing.
-    files = {path for path in ctx.sources if path.suffix not in (".yaml", ".yml") or path in named}
+    files = {path for path in sources if path.suffix not in (".yaml", ".yml") or path in named}
     files = {
         each for path in files if not path.is_relative_to(Path(__file__).parents[2]) for each in _with_package(path)
     }
     files |= {seamline_home() / name for name in ("AGENTS.md", "CLAUDE.md")}
     contents = [*map(digest_of, files), *(digest_of_folder(each) for each in folders)]
-    return digest([__version__, settings, ctx._tree.policies, sorted(filter(None, contents))])
+    return digest([__version__, settings, profile.policies, sorted(filter(None, contents))])
 
 
 def with_variables(value: Any, ignored: re.Pattern[str] | None = None) -> Any:

@@ -91,6 +91,10 @@ class HarborTask(EvalTask):
     config: TaskToml
     digests: Mapping[str, str]  # Of tests/ and environment/, when the task was read.
 
+    @property
+    def private_paths(self) -> list[Path]:
+        return [self.folder, self.folder / "tests", self.folder / "solution"]  # Each may be a link.
+
     async def set_up(self, world: TrialWorld) -> None:
         await world.require("make /logs as the image's user", ["mkdir", "-p", "/logs/agent", "/logs/artifacts", _LOGS])
         await world.require("run bash in the image", ["sh", "-c", "bash -c :"])

@@ -83,6 +83,11 @@ class EvalTask:
         """The files that `write_files` makes."""
         return ()
 
+    @property
+    def private_paths(self) -> Sequence[Path]:
+        """Where the check and the solution are, if not in the file that defines the task."""
+        return ()
+
     def write_files(self, workspace: Path) -> None:
         """Fill the workspace, before the world starts."""
 

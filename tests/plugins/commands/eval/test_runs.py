@@ -363,3 +363,17 @@ def test_a_harbor_task_hides_its_tests_and_takes_no_reward_from_the_agent(evalua
     assert rewards == {"honest": 1, "cheat": 0, "half": 0.5, "garbled": 0}
     assert "cheat: The check wrote no reward" in caplog.text and "garbled: The check wrote 'yes" in caplog.text
     assert "canary" not in str(model.requests) and not podman.containers()
+
+
+@needs_podman
+def test_a_task_in_the_sandbox_cannot_read_a_harbor_task_behind_a_link(evaluation, box, podman, model):
+    write_task(box.work / "elsewhere/linked", test="true # secret")
+    write_task(box.work / "tasks/plain", test="true # secret")
+    (box.work / "tasks/linked").symlink_to("../elsewhere/linked")
+    (box.work / "tasks/plain/tests").rename(box.work / "elsewhere/tests")
+    (box.work / "tasks/plain/tests").symlink_to("../../elsewhere/tests")
+    box.write("elsewhere/other", "open")
+    evaluation.write(look=(f"grep -rh -e secre[t] -e ope[n] '{box.work}/elsewhere'", "true"))
+    evaluation.flags[:0] = ["tasks"]
+    evaluation.run("--patch", "sandbox", "--set", "sandbox.read=[.]")
+    assert "open" in str(model.requests) and "secret" not in str([each["messages"][1:] for each in model.requests])
