@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import re
 import tarfile
 from collections.abc import Iterator, Mapping
@@ -240,6 +241,14 @@ def _file_problems(folder: Path, config: TaskToml) -> Iterator[str]:
         with script.open("rb") as file:
             if file.readline(1000).endswith(b"\r\n"):
                 yield f"{script}:1: a script with CRLF line endings cannot run. Save it with LF."
+    for part in (folder / "tests", folder / "solution"):
+        for link in (each for each in sorted(part.rglob("*")) if each.is_symlink() and _leads_out(each, part)):
+            cause = f"this link leads out of {part.name}/, so it would be broken in the container"
+            yield f"{link}: {cause}. Put a copy in its place."
     for name in ("tests", "solution") if has_dockerfile else ("tests", "solution", "environment"):
         if sum(each.lstat().st_size for each in (folder / name).rglob("*")) > MAX_UPLOAD_BYTES:
             yield f"{folder / name}: this has over {MAX_UPLOAD_BYTES >> 20} MiB. Put large files in the image."
+
+
+def _leads_out(link: Path, folder: Path) -> bool:
+    return link.readlink().is_absolute() or not Path(os.path.realpath(link)).is_relative_to(folder.resolve())

@@ -121,6 +121,19 @@ def test_a_harbor_task_with_a_wrong_file_is_refused(box, name, content, advice):
     assert len(problems) == 1 and advice in problems[0]
 
 
+@pytest.mark.parametrize("part", ["tests", "solution"])
+@pytest.mark.parametrize(
+    ("target", "is_refused"), [("../../shared", True), ("{here}/beside", True), ("beside", False), ("link", False)]
+)
+def test_a_link_that_would_break_in_the_container_is_refused(box, part, target, is_refused):
+    folder, problems = write_task(box.work / "one"), []
+    box.write("shared", "")
+    box.write(folder / part / "beside", "")
+    (link := folder / part / "link").symlink_to(target.format(here=folder / part))
+    read_harbor_tasks(folder, problems)
+    assert [each.split(", so")[0] for each in problems] == [f"{link}: this link leads out of {part}/"] * is_refused
+
+
 def test_a_harbor_task_does_not_get_the_network_by_asking(evaluation, box):
     write_task(box.work / "one", network="public")
     evaluation.tasks = "one"

@@ -148,7 +148,7 @@ class Scanner:
         inner = folder[len(self.root) :]
         checks_names = not (is_in_packages(inner) or is_private(f"{inner}/"))
         denials: dict[Literal["read", "write"], Kind] = {"read": "unreadable", "write": "unwritable"}
-        actions = {each.action for each in self.denied if not self.denied.rule(each.action, folder)}
+        actions = [each for each in denials if not self.denied.rule(each, folder)] if self.denied else []
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
             if entry.name.lower() == ".git" and not is_folder:
