@@ -9,7 +9,7 @@ import pytest
 from rig.agent import log_of, middleware, plugin, scripted
 from rig.terminal import Terminal
 from rig.undo import edit, record, rewrite, saved_copies, text, undo, write
-from seamline import SeamlineError
+from seamline import Harness, SeamlineError
 from seamline._harness.composing import compose
 from seamline._harness.flags import Flags
 from seamline._harness.replay import replay
@@ -186,6 +186,19 @@ async def test_a_replay_with_checkpoints_shows_no_difference(box):
     await undo(id)
     assert (await replay(id, Flags("base", ["checkpoints"]))).difference is None
     assert text("a") == "old"
+
+
+async def test_an_undo_after_a_crash_leaves_the_last_request_as_it_was_sent(box, model):
+    id = await record([write("a", "new")])
+    async with Harness("base", **model.keywords) as harness:
+        await harness.run("two", resume=id)
+        lines = log_of(id).read_text().splitlines(keepends=True)
+        last = max(at for at, line in enumerate(lines) if '"request/sent"' in line)
+        log_of(id).write_text("".join(lines[: last + 1]))
+        await undo(id)
+        await harness.run("three", resume=id)
+    before, after = (request["messages"] for request in model.requests)
+    assert after[: len(before)] == before and "The user undid" in str(after)
 
 
 async def test_a_replay_undoes_what_the_user_undid_between_turns(box):

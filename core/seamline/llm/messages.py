@@ -159,7 +159,7 @@ class Message:
     content: Sequence[Block]
     source: Source | None = None
     replay: Any = None  # JSON that the vendor wants back, such as signatures. Only `source` ever receives it.
-    is_unanswered: bool = False  # A turn ended with this message from the user's side, and the model gave no reply.
+    is_unanswered: bool = False  # The message is from the user's side, and the model's reply to it never came.
 
     @cached_property
     def text(self) -> str:
@@ -194,7 +194,7 @@ class Message:
     def from_json(data: Json) -> Message:
         source = Source(data["route"], data["protocol"], data["model"]) if "route" in data else None
         content = tuple(map(_block_from_json, data["content"]))
-        return Message(data["role"], content, source, data.get("replay"), "is_unanswered" in data)
+        return Message(data["role"], content, source, data.get("replay"), bool(data.get("is_unanswered")))
 
 
 def _text_of(blocks: Sequence[Block]) -> str:

@@ -36,12 +36,14 @@ class History:
         self.turn_usage = Usage(cost=0.0)
         self.turn_time = 0  # When work on the latest turn began, which is after any wait for a worker.
         self.has_asked_model = False  # Whether the latest turn has sent a request.
+        self.has_completed = False  # Whether the latest turn has ended with an answer.
         self.steps = 0  # The number of replies in the latest turn.
         self.asked: list[Message] = []  # The user's messages in the latest turn.
         self.measured = (0, 0)  # At the last counted reply: the number of messages, and the server's token count.
         self._turn_model: str | None = None
         self._turn_thinking: Thinking | None = None
         self._header: Json = {}
+        self._last_sent: Message | None = None  # The last message of the latest step's request.
         self._adapter_messages: dict[Source, AdapterMessageCache] = {}
         self._by_type: dict[str, list[Json]] = {}
 
@@ -105,7 +107,7 @@ class History:
     def _turn_start(self, event: Event) -> None:
         self._turn_model, self.asked, self.steps = _require_text(event.data.get("model") or "") or None, [], 0
         self.turn, self.turn_start, self.turn_usage = self.turn + 1, event, Usage(cost=0.0)
-        self.turn_time, self.has_asked_model = event.time, False
+        self.turn_time, self.has_asked_model, self.has_completed = event.time, False, False
         self._turn_thinking = _thinking_level(event.data)
 
     def _worker_start(self, event: Event) -> None:
@@ -115,15 +117,21 @@ class History:
 
     def _request_sent(self, event: Event) -> None:
         self.has_asked_model = True
+        if event.data.get("aside"):
+            return
+        self._last_sent = self.messages[-1] if self.messages else None
         # A turn of release 0.1.0 has no "by", and has its thinking level only in the header.
-        if self.turn_start and "by" not in self.turn_start.data and not event.data.get("aside"):
+        if self.turn_start and "by" not in self.turn_start.data:
             self._turn_thinking = _thinking_level(self._header.get("options"))
 
     def _model_resolved(self, event: Event) -> None:
         self._turn_model = _require_text(event.data["model"])
 
     def _turn_end(self, event: Event) -> None:
-        self.turn_start = None
+        self.turn_start, self.has_completed = None, event.data.get("outcome") == "completed"
+        self._mark_unanswered()
+
+    def _mark_unanswered(self) -> None:
         if self.messages and (last := self.messages[-1]).role == "user":
             self.messages[-1] = replace(last, is_unanswered=True)
             # Plugins find a message of `asked` in `messages` by its identity.
@@ -133,8 +141,11 @@ class History:
         self._header = {key: event.data[key] for key in ("route", "protocol", "model", "system", "tools", "options")}
 
     def _user_message(self, event: Event) -> None:
-        self._add_message(Message.from_json({"role": "user", "content": event.data["content"]}), event)
-        self.asked.append(self.messages[-1])
+        message = Message.from_json({"role": "user", "content": event.data["content"]})
+        if self.messages and self.messages[-1] is self._last_sent:  # The process ended during that request.
+            self._mark_unanswered()
+        self._add_message(message, event)
+        self.asked.append(message)
 
     def _assistant_message(self, event: Event) -> None:
         message = Message.from_json(event.data | {"role": "assistant"})

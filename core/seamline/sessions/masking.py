@@ -83,7 +83,7 @@ class StreamMasker:
 
 
 class RequestMasker:
-    """Masks one session's requests. New events are already masked, so it rescans history only if secrets change."""
+    """Masks one session's requests. New events are already masked, so it seldom rescans the history."""
 
     _latest: ClassVar[tuple[object, Json]] = None, {}  # Shared, as most sessions have the same prompt and tools.
 
@@ -93,7 +93,9 @@ class RequestMasker:
         self._remasked: dict[int, tuple[Message, Message]] = {}  # By id(): a history message and its masked form.
 
     def mask(self, secrets: Secrets, request: Request, history: Sequence[Message]) -> Request:
-        if self._matcher is not (matcher := secrets._matcher()):
+        # If a message with a secret has left the history, a copy of that message may have taken its place.
+        has_left = self._remasked and not self._remasked.keys() <= set(map(id, history))
+        if self._matcher is not (matcher := secrets._matcher()) or has_left:
             pairs = ((each, _mask_message(secrets, each)) for each in history)
             self._matcher, self._remasked = matcher, {id(old): (old, new) for old, new in pairs if new is not old}
         changes = self._header_changes(secrets, request)

@@ -111,6 +111,19 @@ async def test_a_summary_goes_with_the_messages_beside_it_and_no_reply_is_made_u
         assert sent() == [("user", f"{OPENING}ALL\n\nthree")], "a finished task is not given again"
 
 
+async def test_compacting_after_a_failed_turn_keeps_its_task(box, model):
+    box.write("long.txt", "word\n" * 1000)
+    model.script(calls("read", path="long.txt"), fails(400, "no"), says("NOTES"), says("ok"))
+    found = []
+    async with Harness("base", plugins=[plugin(found.append, "agent", "sessions")], **model.keywords):
+        agent = found[0].agent
+        async with found[0].sessions.open() as session:
+            assert (await agent.run(session, [Text(TASK)])).outcome == "failed"
+            assert await agent.compact(session)
+            await agent.run(session, [Text("Go on.")])
+    assert [each["content"] for each in model.requests[-1]["messages"][1:]] == [f"{TASK}\n\n{OPENING}NOTES\n\nGo on."]
+
+
 async def test_the_servers_own_count_is_respected_where_the_estimate_is_too_low():
     server = Server(16_000, page=100, density=3)
     await server.run(calls=80)

@@ -9,7 +9,7 @@ import pytest
 
 from rig import server
 from rig.agent import dump_config, log_of, logged, middleware, patch, play, plugin, scripted
-from seamline import SeamlineError
+from seamline import Harness, SeamlineError
 from seamline.llm import Finish, Message, Text, TextDelta, ToolCallDelta
 from seamline.testing import calls
 
@@ -353,6 +353,20 @@ async def test_a_secret_that_becomes_known_later_is_masked_in_the_history(box, m
     async with harness:
         await harness.run("go on", resume=box.logs()[0].stem)
     assert [request.messages[2].text for request in model.requests] == ["<masked credential>"] * 2
+
+
+async def test_such_a_secret_stays_masked_after_a_turn_with_no_reply(model):
+    def learn_the_secret(body):
+        session.secrets.add([SECRET])
+        return server.fails(500, "busy", headers={"retry-after": "0"})
+
+    model.script(learn_the_secret, server.fails(400, "no"), server.says("ok"))
+    found = []
+    harness = Harness("headless", plugins=[plugin(found.append, "agent", "sessions")], **model.keywords)
+    async with harness, found[0].sessions.open() as session:
+        for task in (f"use {SECRET}", "again"):
+            await found[0].agent.run(session, [Text(task)])
+    assert [SECRET in str(request) for request in model.requests] == [True, False, False]
 
 
 async def test_an_answer_for_a_program_is_exact_or_fails(box):

@@ -50,8 +50,7 @@ async def summarise(
         budget = max(room // 4, unseen + ROUNDING if unseen <= spare else 0) // scale
         cut = _find_cut(history, min(keep, budget), estimate.tokens)
         old, kept = history.messages[:cut], history.messages[cut:]
-        task = history.asked if history.turn_start else ()  # The model might do a finished task again.
-        asked = [message for message in task if not any(message is each for each in kept)]
+        asked = [message for message in _unfinished_task(history) if not any(message is each for each in kept)]
         if (freed := estimate.tokens(old) - estimate.tokens(asked)) <= MIN_SUMMARY_TOKENS:
             return False
         if history.turn_start and not attempt:
@@ -75,6 +74,15 @@ async def summarise(
     messages = [message.as_json() for message in (*asked, _as_message(notes))]
     step.session.append(event_types.HISTORY_REPLACE, covered | {"reason": "compaction", "messages": messages})
     return True
+
+
+def _unfinished_task(history: History) -> Sequence[Message]:
+    """Return the user's messages that stay word for word. The model might do a finished task again."""
+    if history.turn_start:
+        return history.asked
+    # A turn may have failed because its message was blocked. That message has left the history, and must not return.
+    present = [message.content for message in history.messages if message.role == "user"]
+    return () if history.has_completed else [message for message in history.asked if message.content in present]
 
 
 def _as_message(notes: str) -> Message:

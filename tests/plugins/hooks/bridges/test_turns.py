@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from rig import server
-from rig.agent import log_of, scripted
+from rig.agent import log_of, plugin, scripted
 from rig.web import WebServer
 from seamline.agent import TurnFailed
+from seamline.llm import Text
 from seamline.testing import Fails, assert_replays, calls
 
 long = pytest.mark.long
@@ -118,6 +119,23 @@ async def test_a_compaction_is_heard_of_and_context_comes_back(hooks):
     [seen] = hooks.seen
     assert seen["trigger"] == "auto" and seen["compact_summary"].endswith("Notes.")
     assert ["Use tabs." in texts(request) for request in model.requests][-2:] == [False, True]
+
+
+async def test_compacting_does_not_bring_a_blocked_prompt_back(hooks):
+    keywords, found = hooks(UserPromptSubmit="if grep -q secret; then exit 2; fi"), []
+    plugins = [plugin(found.append, "agent", "sessions")]
+    harness, model = scripted(
+        lambda request: "Long. " * 600 if request.is_step else "Notes.", plugins=plugins, **keywords
+    )
+    async with harness, found[0].sessions.open() as session:
+        agent = found[0].agent
+        assert [(await agent.run(session, [Text(task)])).outcome for task in ("go", "a secret")] == [
+            "completed",
+            "failed",
+        ]
+        assert await agent.compact(session)
+        await agent.run(session, [Text("more")])
+    assert "secret" not in str([texts(request) for request in model.requests])
 
 
 @long
