@@ -28,3 +28,8 @@ class Config(sandbox.Config):
         if not self.mount and (self.read or self.write or self.read_only):
             raise ValueError("read, write and read_only are about mounts, so remove them, or remove mount: false")
         return self
+
+    @model_validator(mode="after")
+    def _check_env(self) -> Self:
+        self._refuse_proxy_variables("env", self.env)
+        return self

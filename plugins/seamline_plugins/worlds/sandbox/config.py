@@ -2,15 +2,17 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from seamline import Grants, PluginConfig
 from seamline._util.hosts import NetworkSetting
 
 MIN_MEMORY = 64 << 20
+_PROXY_VARIABLE = re.compile(r"(https?|no)_proxy|(HTTPS?|NO|NODE_USE_ENV)_PROXY")
 _SIZE = re.compile(r"(?i)(\d{1,12}(?:\.\d+)?) ?(?:([kmgt])(?:i?b)?|%)")
 
 
@@ -47,3 +49,13 @@ class Config(PluginConfig):
     @property
     def hosts(self) -> list[str]:
         return self.network if isinstance(self.network, list) else []
+
+    @model_validator(mode="after")
+    def _check_keep_env(self) -> Self:
+        self._refuse_proxy_variables("keep_env", self.keep_env)
+        return self
+
+    def _refuse_proxy_variables(self, setting: str, names: Iterable[str]) -> None:
+        if self.hosts and (found := ", ".join(filter(_PROXY_VARIABLE.fullmatch, names))):
+            cause = "with a list of hosts, Seamline points the variables for proxies at its own proxy"
+            raise ValueError(f"{cause}. Remove {found} from {setting}, or set network to true")

@@ -6,6 +6,7 @@ from rig.agent import problems
 from rig.sandbox import bash, in_both_worlds, inside, needs_sandbox, python_inside
 from seamline.machine.limits import Watchdog
 from seamline.testing import calls
+from seamline_plugins.worlds.sandbox.network import HostList
 
 pytestmark = pytest.mark.long
 
@@ -79,9 +80,25 @@ def test_the_watchdog_refuses_to_run_among_the_users_own_programs():
         ("network: [pypi.org, 'https://pypi.org/simple']", "entry 2 is no host"),
         ("network: ['*']", "entry 1 is no host"),
         ("network: ['a.example:0']", "entry 1 is no host"),
+        ("network: true, keep_env: [NO_PROXY]", ""),
+        ("network: [pypi.org], keep_env: [GOPROXY, NPM_CONFIG_NO_PROXY]", ""),
         ("memory: 1.5 GiB, network: [PyPI.org., '[::1]:80', 10.0.0.0/8]", ""),
     ],
 )
 def test_a_bad_setting_is_refused_with_its_form(setting, advice):
     found = problems(f"extends: sandbox\nplugins: [{{id: sandbox, config: {{{setting}}}}}]")
     assert advice in found and bool(found) == bool(advice)
+
+
+@pytest.mark.parametrize("name", HostList([], None, "", None).variables(1, has_own_loopback=True))
+@pytest.mark.parametrize(
+    ("world", "setting"),
+    [
+        ("sandbox", "keep_env: [{}]"),
+        ("container", "image: a, keep_env: [{}]"),
+        ("container", "image: a, env: {{{}: a}}"),
+    ],
+)
+def test_a_variable_that_a_list_of_hosts_would_replace_is_refused(world, setting, name):
+    config = f"{{network: [pypi.org], {setting.format(name)}}}"
+    assert f"Remove {name} from" in problems(f"extends: {world}\nplugins: [{{id: {world}, config: {config}}}]")
