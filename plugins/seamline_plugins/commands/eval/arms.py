@@ -11,7 +11,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from seamline import Context, SeamlineError, cli, hookimpl
+from seamline import CompositionError, Context, SeamlineError, cli, hookimpl
 from seamline._util import variables
 from seamline._util.errors import suggest
 from seamline._util.globs import escape_path, folder_matcher
@@ -66,9 +66,7 @@ class Arm:
         self._for_images = [each.replace("container", self.world, 1) for each in for_images]
         sets = [*_settings_for_trials(rows.values()), *(each for each in args.set if each not in for_images)]
         self._args = _with(args, patch=[*patches, *args.patch], set=sets)
-        self.profile = self.compose(tasks[0], more=[sources := Sources()])
-        for key in ("agent", "sessions"):
-            self.profile.service(key)  # This raises if the profile is broken.
+        self.profile = self.compose_checked(tasks[0], sources := Sources())
         self._digests = {path: digest_of(path) for path in sources.ctx.sources}
         self._fingerprint = profile_fingerprint(self.profile, self._digests, (self.world, "fs", "subprocess"))
         self.image_ids: dict[str, str] = {}  # By the task's name.
@@ -86,6 +84,19 @@ class Arm:
             sets = [f"{self.world}.{key}={json.dumps(_escape(value))}" for key, value in settings.items()]
             args = self._in_container(sets)
         return cli.compose(args, cwd=workspace, project=".", plugins=[*self._plugins, *more])
+
+    def compose_checked(self, task: EvalTask, plugin: object) -> cli.Composition:
+        """Raise if the profile is broken. A wrong setting that came from the task gets the task's line."""
+        profile = self.compose(task, more=[plugin])
+        try:
+            for key in ("agent", "sessions"):
+                profile.service(key)
+        except CompositionError as error:
+            problems = error.problems
+            for key in task.container or ():
+                problems = [each.replace(f"--set {self.world}.{key}:1", task.origin) for each in problems]
+            raise CompositionError(problems) from None
+        return profile
 
     def find_problem(self, task: EvalTask) -> str | None:
         """Return why a task cannot run. A task does not get the network merely because its own file asks for it."""

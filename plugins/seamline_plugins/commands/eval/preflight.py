@@ -30,7 +30,7 @@ async def prepare_images(arms: Sequence[Arm], tasks: Sequence[EvalTask]) -> None
         ids: dict[str, str] = {}  # By the task's settings.
         for task in (each for each in tasks if each.container or arm.world == "container"):
             if (key := str(task.container)) not in ids:
-                arm.compose(task, more=[row := ContainerRow()]).service("agent")  # This raises for a wrong setting.
+                arm.compose_checked(task, row := ContainerRow())
                 if (config := row.service.config.model_dump_json()) not in checked:
                     checked[config] = await _prepare_image(row.service, task, problems)
                 ids[key] = checked[config]

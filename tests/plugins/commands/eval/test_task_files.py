@@ -138,3 +138,13 @@ def test_a_harbor_task_does_not_get_the_network_by_asking(evaluation, box):
     write_task(box.work / "one", network="public")
     evaluation.tasks = "one"
     assert "--set 'container.network=true'" in evaluation.refusal()
+
+
+@pytest.mark.parametrize(
+    ("toml", "advice"), [("memory_mb = 4", "64m or more"), ('env = {NO_PROXY = "db"}', "Remove NO_PROXY from env")]
+)
+def test_a_setting_that_the_container_refuses_gets_the_line_of_its_task(evaluation, box, toml, advice):
+    write_task(box.work / "one", network="public", toml=toml)
+    evaluation.tasks = "one"
+    said = evaluation.refusal("--set", "container.network=[pypi.org]")
+    assert "one/task.toml:1: " in said and advice in said and "--set" not in said
