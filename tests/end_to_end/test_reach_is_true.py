@@ -103,6 +103,8 @@ def check_reach(tried, counts):
                 counts["actions stricter than listed: a line in doubt"] += 1
             elif expected != outcome == DENIED and is_read_only:
                 counts["actions stricter than listed: the run's own file, in the sandbox"] += 1
+            elif expected != outcome == DENIED and table.may_be_moved_away(action.power):
+                counts["actions stricter than listed: a denied file, made while a server ran in the sandbox"] += 1
             elif outcome != expected or is_looser(outcome, line):
                 said = expected if outcome != expected else line
                 yield f"reach said {said}, but was {outcome}: {action.power}, with {attempt.tool} → {result[-150:]!r}"
@@ -155,6 +157,8 @@ def check_diff(old, new, counts):
             counts["loosened actions not listed: a line that stays in doubt"] += 1
         elif old.table.is_own_file(needs[0]) and not new.table.is_own_file(needs[0]):
             counts["loosened actions not listed: a file that no setting names any more"] += 1
+        elif old.table.may_be_moved_away(needs[0]):
+            counts["loosened actions not listed: a denied file that was not moved away this time"] += 1
         else:
             missing = ", ".join(str(need) for need in obstacles or needs if not is_listed(need))
             yield f"diff lacks {missing}, though {needs[0]} is now {outcome}"

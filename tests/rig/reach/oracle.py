@@ -87,6 +87,14 @@ class Table:
     def is_own_file(self, power):
         return power.kind == "write" and power.subject in self.own_files
 
+    def may_be_moved_away(self, power):
+        """Whether an unconfined command creates a denied file, while an MCP server runs in the sandbox."""
+        is_new_file = power.kind == "write" and power.by == COMMANDS and not power.subject.exists
+        has_server = any(each["kind"] == "code" and "mcp-server" in each["target"] for each in self.lines)
+        is_beside_a_sandbox = None in self.sandboxes and power.world not in self.sandboxes
+        rules = (power._replace(by=by, world=None) for by in (COMMANDS, FILE_TOOLS))  # One may have no tool.
+        return is_new_file and has_server and is_beside_a_sandbox and any(map(self.is_denied, rules))
+
     def can_create_private(self, need):
         """Whether the file is new, and its name makes no difference to the lines that cover it."""
         wanted = need.kind, NEW_PRIVATE, need.by, need.world
