@@ -48,7 +48,7 @@ def main():
     sources = [f"{name} {metadata.version(name)}" for name in ("genai-prices", "litellm")]
     found = {route: dict(sorted(find_entries(route, table).items())) for route in ROUTES}
     # Responses accepts no audio, so audio models are listed under openai-chat.
-    audio_models = [id for id, entry in found["openai"].items() if entry.get("supports_audio_input")]
+    audio_models = [id for id in found["openai"] if "audio" in id]
     found["openai-chat"] = {id: found["openai"].pop(id) for id in audio_models}
     for route, route_entries in (found | {route: {} for route in PATTERNS}).items():
         parts = {"models": dict(PATTERNS.get(route, {})), "retired": {}}
@@ -103,6 +103,8 @@ def describe(route, id, entry):
         "cost": (priced and genai_prices_cost(priced)) or litellm_cost(entry),
         "compat": compat or None,
     }
+    if model["cost"] and (search := search_price(priced, entry)) is not None:
+        model["cost"]["search"] = search
     known = {name: value for name, value in model.items() if value is not None}
     return Model.model_validate(known).model_dump(exclude_defaults=True)
 
@@ -153,6 +155,12 @@ def genai_prices_cost(model):
         }
         costs.append(cost_of(steps))
     return max(filter(None, costs), key=lambda cost: cost["input"], default=None)
+
+
+def search_price(priced, entry):
+    if priced and (thousand := getattr(priced.get_prices(datetime.now(UTC)), "web_searches_kcount", None)):
+        return float(thousand / 1000)
+    return entry.get("search_context_cost_per_query", {}).get("search_context_size_medium")
 
 
 def is_hourly(model):

@@ -232,3 +232,11 @@ def test_the_script_that_writes_the_catalog_describes_a_model(monkeypatch):
     entry = {"supports_reasoning": True, "input_cost_per_token": 1e-6, "output_cost_per_token": 5e-6}
     model = Model.model_validate(describe("anthropic", "claude-tern", entry))
     assert (model.setting_for("low"), model.cost) == (2048, Cost(input=1, output=5))
+
+
+@pytest.mark.parametrize(
+    ("name", "dollars"),
+    [("anthropic/claude-haiku-4-5", 0.01), ("openai/gpt-5.4", 0.01), ("google/gemini-3.8-flash", 0.014)],
+)
+def test_a_vendors_web_search_has_a_price(name, dollars):
+    assert llm_of().model(*name.split("/")).cost.search == dollars

@@ -57,6 +57,7 @@ class Cost(Rates):
     """A model's prices, in US dollars for a million tokens."""
 
     tiers: list[Tier] = Field([], description="Other rates, for long prompts.")
+    search: float | None = Field(None, ge=0, description="US dollars for one web search that the vendor runs.")
 
     def of(self, usage: Usage, long_cache: bool = False) -> float:
         """Return the price of `usage` in US dollars. `long_cache` says that the request had `cache: long`."""
