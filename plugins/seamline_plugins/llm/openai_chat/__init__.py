@@ -25,6 +25,7 @@ class Compat(wire.Compat):
     thinking: Literal[
         "reasoning_effort", "reasoning", "thinking", "enable_thinking", "chat_template_kwargs", "none"
     ] = Field("reasoning_effort", description="The field that sets thinking.")
+    thinking_with_tools: bool = Field(True, description="If false, a request with tools switches thinking off.")
     reasoning_field: Literal["reasoning_content", "reasoning"] | None = Field(
         None, description="The field in which the server expects earlier reasoning."
     )
