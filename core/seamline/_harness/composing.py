@@ -63,6 +63,7 @@ def _compose_with_default_model(
 def _compose(flags: Flags, plugins: Sequence[object], cwd: str | None, project: Project | None) -> Tree:
     hooks = partial(_before_imports, flags, project), partial(_has_setting, flags)
     tree = kernel.compose(flags.overrides(), Context, SEAMS, plugins, cwd, *hooks)
+    tree.flags_for = partial(flags.to_arguments, project is not None or bool(flags.projects))
     tree.registry("tools", tree.profile.root)  # Having no tools is a restriction too, so the registry must exist.
     return tree
 

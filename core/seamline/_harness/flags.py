@@ -16,8 +16,8 @@ from seamline import defaults
 from seamline._harness.project import Project, Untrusted
 from seamline._kernel.plugins import Loader
 from seamline._kernel.profile.layers import merge_layers
-from seamline._kernel.profile.rows import Profile
-from seamline._kernel.profile.sources import SHIPPED, Change, Files, Overrides
+from seamline._kernel.profile.rows import Profile, Row
+from seamline._kernel.profile.sources import SHIPPED, Change, Files, Overrides, is_path
 from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, node_of, parse
 from seamline._util import variables
 from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
@@ -100,6 +100,21 @@ class Flags(NamedTuple):
             return self._replace(patch=[*self.patches(), profile], set={**self.set, **settings})
         added = (f"{path}={json.dumps(variables.escape(text), ensure_ascii=False)}" for path, text in settings.items())
         return self._replace(patch=[*self.patches(), profile], set=[*self._set_items(), *added])
+
+    def to_arguments(self, uses_project: bool, row: Row) -> list[str]:
+        """Return the profile flags with which another command composes `row` as these flags do."""
+
+        def locate(name: str) -> str:  # A program's folder may not be the folder of the user's terminal.
+            return str(Path(self.folder or os.getcwd(), name)) if self.embedded and is_path(name) else name
+
+        words = [] if self.profile == "headless" else ["--profile", locate(os.fspath(self.profile))]
+        words += [word for patch in self.patches() for word in ("--patch", locate(patch))]
+        for item in self._set_items():
+            if split_path(item.partition("=")[0])[:1] == [row.id]:
+                value = f"={json.dumps(self.set[item], default=str)}" if isinstance(self.set, Mapping) else ""
+                words += ["--set", item + value]
+        words += [word for file in _paths(self.policy) for word in ("--policy", locate(file))]
+        return words if uses_project or self.embedded else [*words, "--no-project"]
 
     def read(self) -> Profile:
         """Merge the layers into rows, without importing any plugin."""

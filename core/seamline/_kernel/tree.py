@@ -66,6 +66,8 @@ class Tree:
         self.ask_trust: bool | Callable[[Any], Awaitable[None]] = False  # How the face asks about `untrusted`.
         self.final_check: Callable[[], None] = lambda: None  # Runs once every row has been composed.
         self.doctor_checks: list[tuple[Row, Callable[[Any], AsyncIterator[Finding]]]] = []
+        self.logins: list[Any] = []  # Each `seamline.auth.Login` that a row offers.
+        self.flags_for: Callable[[Row], list[str]] = lambda row: []  # The flags that give another command this row.
         self.face: tuple[Row, Callable[[Any], Awaitable[int]]] | None = None
         self.find_providers: Callable[[str], list[str]] = lambda key: []  # For the hint about a missing provider.
         self._caller = Row("caller", Origin(profile.name), profile.root)  # Stands in for a caller that is not a row.

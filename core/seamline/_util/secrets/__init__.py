@@ -266,7 +266,9 @@ def _find_in_environment(environment: Mapping[str, str], hidden: set[str]) -> It
 def _find_stored_keys(content: bytes) -> list[str]:
     """Return the keys in auth.json. A regular expression finds them even if the file is damaged."""
     keys = []
-    for text in re.findall(rb'"(?:api_key|\w+_token)"\s*:\s*("(?!!)(?:[^"\\]|\\.)*")', content) if content else ():
+    for text in (
+        re.findall(rb'"(?:api_key|\w+_token|\w+_secret)"\s*:\s*("(?!!)(?:[^"\\]|\\.)*")', content) if content else ()
+    ):
         with suppress(ValueError):
             keys.append(json.loads(text))
     return keys
