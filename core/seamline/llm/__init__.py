@@ -2,7 +2,7 @@
 
 from seamline._util.errors import ErrorCode, LlmError
 from seamline.llm.capabilities import Capabilities
-from seamline.llm.catalog import Cost, Model, RouteInfo, ThinkingSetting
+from seamline.llm.catalog import Cost, ImageLimits, Model, RouteInfo, ThinkingSetting
 from seamline.llm.chunks import BlockEnd, BlockStart, Chunk, Finish, ReasoningDelta, Reply, TextDelta, ToolCallDelta
 from seamline.llm.messages import (
     Audio,
@@ -32,6 +32,7 @@ __all__ = [
     "ErrorCode",
     "Finish",
     "Image",
+    "ImageLimits",
     "Input",
     "Llm",
     "LlmAdapter",

@@ -71,11 +71,27 @@ class Cost(Rates):
         return (fresh + usage.cache_read * read + usage.cache_write * write) / 1e6
 
 
+ImageFormat = Literal["png", "jpeg", "gif", "webp"]
+
+
+class ImageLimits(PluginConfig):
+    """The images that a model accepts. The defaults suit Claude, since any gateway may lead to Claude."""
+
+    formats: list[ImageFormat] = Field(list(get_args(ImageFormat)), min_length=1, description="The file formats.")
+    side: int = Field(8000, ge=64, description="The most pixels in the width or the height of an image.")
+    bytes: int = Field(3_750_000, ge=10_000, description="The most bytes in the file of an image.")
+    total_bytes: int = Field(14_000_000, ge=10_000, description="The most bytes in all the images of a request.")
+    count: int | None = Field(None, ge=1, description="The most images in a request.")
+    many: int | None = Field(20, ge=1, description="With more images than this, many_side replaces side.")
+    many_side: int = Field(2000, ge=64, description="The most pixels a side, in a request with many images.")
+
+
 class Model(PluginConfig):
     """What the catalog knows about a model. Any field may be unknown, since a model needs no entry to be used."""
 
     name: str | None = Field(None, description="The name to show to people.")
     inputs: list[Literal["text", "image", "audio"]] | None = Field(None, description="The input that it accepts.")
+    image_limits: ImageLimits | None = Field(None, description="The images that it accepts, if not the defaults.")
     context_window: int | None = Field(None, ge=1, description="The most tokens that it can read.")
     max_tokens: int | None = Field(None, ge=1, description="The most tokens that it can write in one reply.")
     thinking: dict[Thinking, ThinkingSetting] | list[Thinking] | None = Field(

@@ -179,6 +179,9 @@ class History:
         if not 0 < start <= end < event.seq:
             raise ValueError("a history/replace event must name a range of earlier events")
         covered = slice(bisect_left(self.seqs, start), bisect_right(self.seqs, end))
+        if event.data.get("reason") == "image":  # Compaction keeps `asked`, and must not restore an old image.
+            for old, new in zip(self.messages[covered], messages, strict=False):
+                self.asked = [new if each == old else each for each in self.asked]
         self.messages[covered] = messages
         self.seqs[covered] = [start] * len(messages)  # A later range that includes `start` replaces them all.
         if event.data.get("reason") != "notice" or covered.start < self.measured[0]:
