@@ -11,7 +11,8 @@ from seamline._util.errors import LlmError
 from seamline._util.secrets import register_credentials
 from seamline._util.version import USER_AGENT
 from seamline.auth import store
-from seamline.auth.config import LOOPBACK, OAuth
+from seamline.auth.config import OAuth
+from seamline.network import explain_failure, make_client
 from seamline.text import from_json, one_line
 
 REQUEST_SECONDS = 20
@@ -29,16 +30,13 @@ class OAuthError(LlmError):
 def post_form(oauth: OAuth, url: str, **form: str) -> Json:
     secret = {"client_secret": oauth.client_secret.get_secret_value()} if oauth.client_secret else {}
     host = urlsplit(url).hostname
+    fields = {name: value for name, value in form.items() if value} | {"client_id": oauth.client_id} | secret
     try:
-        response = httpx.post(
-            url,
-            data={name: value for name, value in form.items() if value} | {"client_id": oauth.client_id} | secret,
-            headers={"accept": "application/json", "user-agent": USER_AGENT},
-            timeout=REQUEST_SECONDS,
-            trust_env=host not in LOOPBACK,
-        )
+        with make_client(httpx.Client, timeout=REQUEST_SECONDS) as client:
+            response = client.post(url, data=fields, headers={"accept": "application/json", "user-agent": USER_AGENT})
     except httpx.HTTPError as error:
-        raise LlmError("TRANSPORT", f"cannot reach the login server {host} ({one_line(str(error))}).") from None
+        failure = explain_failure(error, url)
+        raise failure.reworded(f"cannot reach the login server {host}: {failure.message}") from None
     if response.is_server_error or response.status_code == 429:
         raise LlmError("SERVER", f"the login server {host} answered {response.status_code}.")
     try:

@@ -4,15 +4,14 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import httpx
 
-from seamline._util.errors import SeamlineError
-from seamline.auth.config import LOOPBACK
 from seamline.llm import LlmError
 from seamline.llm.request import RequestSession
+from seamline.network import explain_failure, make_client, proxy_for
 from seamline.text import from_json, one_line
 from seamline.wire.errors import error_from
 from seamline.wire.history import encode
@@ -102,9 +101,9 @@ async def respond(
         async with AsyncExitStack() as stack:
             url = _parse_url(address)
             if session:  # A client for each session is far cheaper than one large pool.
-                client = await session.resource((__name__, base_url), lambda: _client(url))
+                client = await session.resource((__name__, base_url), _client)
             else:
-                client = await stack.enter_async_context(_client(url))
+                client = await stack.enter_async_context(_client())
             method, content = ("GET", None) if body is None else ("POST", encode(body))
             request = client.build_request(method, url, content=content, headers=headers)
             if sign:
@@ -120,7 +119,7 @@ async def respond(
                 raise await _read_error(response)
             yield response
     except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
-        raise _transport_error(base_url, error) from error
+        raise explain_failure(error, address) from error
 
 
 async def read_json(response: httpx.Response) -> Any:
@@ -138,35 +137,18 @@ async def _json_or_text(response: httpx.Response) -> Any:
 
 
 async def _read_error(response: httpx.Response) -> LlmError:
-    error = error_from(response.status_code, await _json_or_text(response), response.headers)
+    content = await _json_or_text(response)
+    error = error_from(response.status_code, content, response.headers)
+    proxy = proxy_for(str(response.url)) if response.url.scheme == "http" and isinstance(content, str) else None
+    if proxy and not proxy.is_socks:  # With no tunnel, a proxy's error page looks like the server's.
+        advice = f"This may be the answer of {proxy}. If the host needs no proxy, add {response.url.host} to NO_PROXY."
+        error = error.reworded(f"{error.message.rstrip('.')}. {advice}")
     if response.is_redirect or (response.status_code in (404, 405) and error.code == "BAD_REQUEST"):
         advice = "Check the base URL, which usually ends in /v1."
         return error.reworded(f"{error.message} (at {response.url.path}). {advice}")
     return error
 
 
-def _client(url: httpx.URL) -> httpx.AsyncClient:
-    try:
-        return httpx.AsyncClient(
-            headers=_HEADERS,
-            verify=_tls_context(url.scheme),
-            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),  # After connecting, the seam's idle timeout applies.
-            trust_env=url.host not in LOOPBACK,  # A proxy cannot reach our loopback.
-        )
-    except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:  # Not an LlmError, since no retry can help.
-        advice = "Check the variables HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and SSL_CERT_FILE."
-        raise SeamlineError("TRANSPORT", f"cannot set up a connection ({one_line(str(error))}). {advice}") from None
-
-
-@cache
-def _tls_context(scheme: str) -> ssl.SSLContext:
-    """Return a shared context. Loading the certificates is slow, so plain HTTP skips them."""
-    return httpx.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
-def _transport_error(base_url: str, error: Exception) -> LlmError:
-    address = base_url.partition("//")[2].partition("/")[0].rpartition("@")[2]
-    cause = str(error) or type(error).__name__
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return LlmError("TRANSPORT", f"cannot connect to {address} ({cause}). Check that the server runs there.")
-    return LlmError("TRANSPORT", f"the connection to {address} failed ({cause}).")
+def _client() -> httpx.AsyncClient:
+    timeout = httpx.Timeout(None, connect=CONNECT_SECONDS)  # After connecting, the seam's idle timeout applies.
+    return make_client(httpx.AsyncClient, headers=_HEADERS, timeout=timeout)
