@@ -63,6 +63,10 @@ class Server(PluginConfig):
     transport: Literal["http", "sse"] | None = Field(None, description='By default, "sse" if url ends in /sse.')
     include: list[str] = Field(["*"], description="Globs of the tools to offer, by the server's names.")
     exclude: list[str] = Field([], description="Globs of the tools to leave out.")
+    roots: list[str] | None = Field(None, description="The folders that the server is told to work in.")
+    instruction_bytes: int | None = Field(
+        None, ge=0, le=100_000, description="The most of the server's instructions to give the model. 0 gives none."
+    )
     required: bool = Field(False, description="Whether the run stops if the server is unreachable at start.")
     disabled: bool = Field(False, description="Whether to skip the server.")
     handshake: bool = Field(False, description="Whether to skip the probe for the 2026 protocol.")

@@ -30,7 +30,7 @@ def mcp_powers(ctx: Context, config: Config, servers: Servers) -> Iterator[Power
 def _connection_powers(name: str, prefix: str, written: Written, url: object) -> Iterator[Power]:
     """A server starts or connects with the run, even if its tools are denied."""
     keys = "command", "args", "env", "cwd", "url", "headers"
-    digest = fingerprint([written.settings.get(key) or None for key in keys])
+    digest = fingerprint([*(written.settings.get(key) or None for key in keys), *_strings(written, "roots")])
     if argv := argv_of(written):
         yield Power("code", masked_argv(argv), tools=(), through="subprocess", fingerprint=digest)
     elif url:

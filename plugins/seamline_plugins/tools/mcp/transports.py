@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import Context
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -31,6 +32,7 @@ class StdioTransport:
     """A server that is a program. It starts through `subprocess`, so it gets no model key and ends with Seamline."""
 
     http_failure: ServerFailure | None = None  # Always None. `HttpTransport` has the same attribute.
+    sender_context: Context | None = None  # Likewise.
 
     def __init__(self, name: str, server: Server, subprocess: Subprocess, session: Session) -> None:
         self.name = name
@@ -155,6 +157,11 @@ class HttpTransport:
     async def receive(self) -> AsyncIterator[SessionMessage | Exception]:
         async for message in self._read:
             yield message
+
+    @property
+    def sender_context(self) -> Context | None:
+        """The context that sent the HTTP request whose response held the latest message."""
+        return getattr(self._read, "last_context", None)
 
     @property
     def http_failure(self) -> ServerFailure | None:
