@@ -29,7 +29,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/api.md"
 TOOLKITS = """
     wire auth world machine agent_cli dialogue serving defaults cli checkpoints command_lines diffs powers schemas text
-    scripted testing
+    network scripted testing
 """
 # Other providers build on these.
 PROTOCOLS = "llm.anthropic", "llm.anthropic.thinking", "llm.google", "subagents.claude_code"
