@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from seamline._util.errors import SeamlineError
-from seamline.llm import Input, Request, Thinking, Usage
+from seamline.llm import Citation, Input, Request, Thinking, Usage
 from seamline.sessions import Session
 
 Validator = Callable[[str], Awaitable[str | None]]  # Takes an answer. Returns what is wrong with it, or None.
@@ -52,6 +52,7 @@ class Result:
     _: KW_ONLY
     session_usage: Usage = field(default_factory=Usage)  # What all turns of the session used.
     output: Any = None  # The answer as an object, if `Harness.run` was given `output`.
+    citations: Sequence[Citation] = ()  # What the turn's replies cite, if the model's vendor searched the web.
 
     @staticmethod
     def of(session: Session, text: str, error: SeamlineError | None = None) -> "Result":
@@ -60,7 +61,8 @@ class Result:
         if error:
             error._reword(session.masked(error.message))
         outcome: Literal["completed", "failed"] = "failed" if error else "completed"
-        return Result(session.masked(text), turn, session.id, outcome, error, session_usage=total)
+        cited = tuple(session.history.citations)
+        return Result(session.masked(text), turn, session.id, outcome, error, session_usage=total, citations=cited)
 
 
 class TurnFailed(SeamlineError):

@@ -4,6 +4,7 @@ from seamline._util.errors import ErrorCode, LlmError
 from seamline.llm.capabilities import Capabilities
 from seamline.llm.catalog import Cost, ImageLimits, Model, RouteInfo, ThinkingSetting
 from seamline.llm.chunks import BlockEnd, BlockStart, Chunk, Finish, ReasoningDelta, Reply, TextDelta, ToolCallDelta
+from seamline.llm.citations import Citation, Search, SearchOptions, format_sources
 from seamline.llm.messages import (
     Audio,
     Block,
@@ -28,6 +29,7 @@ __all__ = [
     "Cache",
     "Capabilities",
     "Chunk",
+    "Citation",
     "Cost",
     "ErrorCode",
     "Finish",
@@ -45,6 +47,8 @@ __all__ = [
     "Reply",
     "Request",
     "RouteInfo",
+    "Search",
+    "SearchOptions",
     "Source",
     "Text",
     "TextDelta",
@@ -55,4 +59,5 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "Usage",
+    "format_sources",
 ]

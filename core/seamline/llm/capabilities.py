@@ -19,6 +19,7 @@ class Capabilities:
     audio: bool = False
     options: Collection[Option] = ()
     thinking: Collection[Thinking] = ()  # Used if the catalog has no levels for the model.
+    web_search: bool = False
 
     def narrowed_to(self, model: Model) -> Capabilities:
         """Return these capabilities, limited to the inputs and thinking levels that the catalog gives `model`."""
@@ -35,6 +36,8 @@ class Capabilities:
     def lacking(self, request: Request) -> list[str]:
         """Return a name for each thing that `request` asks for and that is not supported."""
         supported = {*self.options, "thinking"}
+        if self.web_search:
+            supported.add("web_search")
         if request.cache == "off":  # A protocol with no cache satisfies "off".
             supported.add("cache")
         lacking = [name for name in request.options if name not in supported]

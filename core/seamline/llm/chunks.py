@@ -2,12 +2,14 @@
 
 A consumer sees `BlockStart`, deltas and `BlockEnd` for each block, then `Usage`, then `Finish`. An adapter need only
 yield deltas and a `Finish`. An adapter sets `index`, to any number, only to keep two blocks of one kind apart.
+With `Request.web_search`, a `Search` may come between blocks, and each `Citation` comes just before the `Usage`.
 """
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from seamline._util import Json
+from seamline.llm.citations import Citation, Search
 from seamline.llm.messages import Message, Reasoning, Source, Text, ToolCall, Usage
 
 Kind = Literal["text", "reasoning", "tool-call"]
@@ -84,7 +86,7 @@ class Finish:
         return {"type": "finish", "reason": self.reason}
 
 
-Chunk = BlockStart | TextDelta | ReasoningDelta | ToolCallDelta | BlockEnd | Usage | Finish
+Chunk = BlockStart | TextDelta | ReasoningDelta | ToolCallDelta | BlockEnd | Search | Citation | Usage | Finish
 
 
 def chunk_from_json(data: Json) -> Chunk:
@@ -100,6 +102,10 @@ def chunk_from_json(data: Json) -> Chunk:
             return ToolCallDelta(id, name, text, index)
         case {"type": "block-end", "index": int(index)}:
             return BlockEnd(index)
+        case {"type": "search"}:
+            return Search.from_json(data)
+        case {"type": "citation"}:
+            return Citation.from_json(data)
         case {"type": "usage"}:
             return Usage.from_figures(data)
         case {"type": "finish", "reason": reason}:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from seamline._util import Json
-from seamline.text import from_json, one_line
+from seamline.llm.citations import Citation, Search, format_sources
+from seamline.text import from_json, one_line, to_json
 
 INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check what it did before you repeat it."
 
@@ -160,6 +161,8 @@ class Message:
     source: Source | None = None
     replay: Any = None  # JSON that the vendor wants back, such as signatures. Only `source` ever receives it.
     is_unanswered: bool = False  # The message is from the user's side, and the model's reply to it never came.
+    searches: Sequence[Search] = ()
+    citations: Sequence[Citation] = ()
 
     @cached_property
     def text(self) -> str:
@@ -182,19 +185,42 @@ class Message:
     @cached_property
     def _rough_characters(self) -> int:
         calls = sum(len(call.name) + len(call.arguments) for call in self.tool_calls)
-        return 16 + len(self.text) + calls + 6000 * (len(self.images) + len(self.audio))
+        results = len(to_json(self.replay)) if self.searches else 0  # The search results go back to the vendor.
+        return 16 + len(self.text) + calls + results + 6000 * (len(self.images) + len(self.audio))
+
+    def _with_sources_as_text(self) -> Message:
+        """Move the citations to the end of the text, for a model that does not get the vendor's own record of them."""
+        if not self.citations:
+            return self
+        content = list(self.content)
+        if sources := format_sources(each for each in self.citations if each.url not in self.text):
+            # The last text is extended, since the replay state describes the blocks by their order.
+            at = max((at for at, block in enumerate(content) if isinstance(block, Text)), default=None)
+            if at is None:
+                content.insert(0, Text(sources))
+            else:
+                content[at] = Text(f"{_text_of([content[at]])}\n\n{sources}")
+        return replace(self, content=tuple(content), citations=())
+
+    def _without_replay(self) -> Message:
+        return (self if self.replay is None else replace(self, replay=None))._with_sources_as_text()
 
     def as_json(self) -> Json:
         data: Json = {"role": self.role, "content": [block.as_json() for block in self.content]}
         data |= self.source._asdict() if self.source else {}
         data |= {} if self.replay is None else {"replay": self.replay}
+        data |= {"searches": [each.as_json() for each in self.searches]} if self.searches else {}
+        data |= {"citations": [each.as_json() for each in self.citations]} if self.citations else {}
         return data | ({"is_unanswered": True} if self.is_unanswered else {})
 
     @staticmethod
     def from_json(data: Json) -> Message:
         source = Source(data["route"], data["protocol"], data["model"]) if "route" in data else None
         content = tuple(map(_block_from_json, data["content"]))
-        return Message(data["role"], content, source, data.get("replay"), bool(data.get("is_unanswered")))
+        searches = tuple(map(Search.from_json, data.get("searches", ())))
+        citations = tuple(map(Citation.from_json, data.get("citations", ())))
+        is_unanswered = bool(data.get("is_unanswered"))
+        return Message(data["role"], content, source, data.get("replay"), is_unanswered, searches, citations)
 
 
 def _text_of(blocks: Sequence[Block]) -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Literal, Protocol, TypeVar, get_args
 
 from seamline._util import Json
 from seamline._util.secrets import Secrets
 from seamline.llm.chunks import Chunk
+from seamline.llm.citations import SearchOptions
 from seamline.llm.idle import WaitCounter
 from seamline.llm.messages import Message, Source, Usage, pair_calls_with_results
 
@@ -18,7 +19,7 @@ Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Option = Literal["temperature", "top_p", "max_tokens", "stop", "json_mode", "schema", "parallel_tools", "cache"]
 Cache = Literal["off", "short", "long"]
 Value = TypeVar("Value")
-_OPTIONS = (*get_args(Option), "thinking")
+_OPTIONS = (*get_args(Option), "thinking", "web_search")
 _rough_characters = attrgetter("_rough_characters")
 
 
@@ -91,6 +92,7 @@ class Request:
     schema: Json | None = None  # The answer is JSON that fits this JSON Schema.
     parallel_tools: bool = True  # If false, a reply calls one tool at most.
     cache: Cache | None = None  # How long the server caches the prompt. None means "short", if it can cache.
+    web_search: SearchOptions | None = None  # Lets the model search the web, on the vendor's side. {} has no limits.
 
     # The model sees none of these.
     is_step: bool = False  # True for a step of the agent, which logs the chunks. False for a summary, say.
@@ -103,7 +105,7 @@ class Request:
 
     @property
     def options(self) -> Json:
-        """The options, `thinking` among them, that are not at their defaults."""
+        """The options, `thinking` and `web_search` among them, that are not at their defaults."""
         values, defaults = vars(self) | {"stop": list(self.stop) if self.stop else None}, vars(Request)
         return {name: values[name] for name in _OPTIONS if values[name] is not defaults[name]}
 
@@ -122,7 +124,7 @@ class Request:
 def prepare_messages(source: Source, messages: Sequence[Message]) -> list[Message]:
     """Return `messages` for the adapter of `source`: calls paired with results, and no other source's replay state."""
     return [
-        message if message.replay is None or message.source == source else replace(message, replay=None)
+        message if message.replay is not None and message.source == source else message._without_replay()
         for message in pair_calls_with_results(messages)
     ]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -12,8 +12,9 @@ from seamline._kernel.registry import Next, Seam
 from seamline._util import event_types
 from seamline._util.errors import LlmError, SeamlineError, suggest
 from seamline.llm.capabilities import Capabilities
-from seamline.llm.catalog import Catalog, Model, PluginModels, RouteInfo, find_obstacle
+from seamline.llm.catalog import Catalog, Cost, Model, PluginModels, RouteInfo, find_obstacle
 from seamline.llm.chunks import BlockEnd, Chunk, Finish, Reply
+from seamline.llm.citations import Citation, Search
 from seamline.llm.idle import WaitCounter
 from seamline.llm.messages import Block, Message, Source, Usage
 from seamline.llm.request import AdapterMessageCache, MediaMessageCache, Request
@@ -185,6 +186,8 @@ class Llm(Seam[LlmAdapter]):
 
     async def _assemble(self, request: Request, on_chunk: OnChunk | None) -> Reply:
         blocks: dict[int, Block] = {}
+        searches: list[Search] = []
+        citations: list[Citation] = []
         async with aclosing(self.stream(request)) as chunks:
             async for chunk in chunks:
                 if on_chunk:
@@ -193,9 +196,14 @@ class Llm(Seam[LlmAdapter]):
                     blocks[chunk.index] = chunk.block
                 elif type(chunk) is Usage:
                     usage = chunk
+                elif type(chunk) is Search:
+                    searches.append(chunk)
+                elif type(chunk) is Citation:
+                    citations.append(chunk)
         assert isinstance(chunk, Finish)
         content = tuple(blocks[index] for index in sorted(blocks))
-        return Reply(Message("assistant", content, chunk.source, chunk.replay), chunk.reason, usage)
+        message = Message("assistant", content, chunk.source, chunk.replay, False, tuple(searches), tuple(citations))
+        return Reply(message, chunk.reason, usage)
 
     def _dispatch(self, request: Request) -> AsyncGenerator[Chunk, None]:
         self._check_allowed(request.route)  # Middleware may have changed the route.
@@ -211,7 +219,7 @@ class Llm(Seam[LlmAdapter]):
         cache = request.session.memo((AdapterMessageCache, source), make) if request.session else make()
         prepared = request._with(messages=cache.of(request.messages))
         cost = self.model(request.route, request.model).cost
-        price = partial(cost.of, long_cache=request.cache == "long") if cost else None
+        price = partial(_price, cost, request.cache == "long") if cost else None
         return read_stream(lambda: adapter.stream(prepared), source, request.idle_timeout, log, price)
 
     def _fit_to_capabilities(self, request: Request) -> Request:
@@ -256,3 +264,9 @@ class Llm(Seam[LlmAdapter]):
         finally:
             for stream in opened:  # Closing a middleware does not close the stream that it was reading.
                 await stream.aclose()
+
+
+def _price(cost: Cost, long_cache: bool, usage: Usage, searches: Sequence[Search]) -> float | None:
+    """Return the cost of a reply, or None if the reply has searches whose price is unknown."""
+    billed = sum(each.is_billed for each in searches)
+    return None if billed and cost.search is None else cost.of(usage, long_cache) + billed * (cost.search or 0)

@@ -20,6 +20,7 @@ from seamline.llm.chunks import (
     TextDelta,
     ToolCallDelta,
 )
+from seamline.llm.citations import Citation, Search
 from seamline.llm.idle import IdleTimer
 from seamline.llm.messages import Reasoning, Source, Text, ToolCall, Usage
 from seamline.llm.request import Request, RequestSession
@@ -49,6 +50,8 @@ class Framer:
         self.blocks = 0
         self.characters = 0
         self.call_ids: set[str] = set()
+        self.searches: list[Search] = []
+        self.citations: dict[Citation, None] = {}  # Held until the end, so that they split no block.
         self.usage = Usage()
         self.finish: Finish | None = None
 
@@ -67,6 +70,8 @@ class Framer:
             self._start(chunk.index, chunk.kind, out)
         elif isinstance(chunk, BlockEnd) and chunk.index in self.open:
             out.append(self._close(chunk.index))
+        elif isinstance(chunk, Search | Citation) and not self.finish:
+            self._feed_search(chunk, out)
         elif isinstance(chunk, Finish):
             if chunk.reason not in get_args(Reason):
                 raise self._error(f"finished with {chunk.reason!r}. The reasons are: {', '.join(get_args(Reason))}")
@@ -84,7 +89,19 @@ class Framer:
             raise self._error("ended its stream without a Finish, so the reply may be incomplete")
         # Servers confuse "stop" and "tool-calls", so the content decides between them.
         reason: Reason = "length" if self.finish.reason == "length" else "tool-calls" if self.call_ids else "stop"
-        return [self.usage, Finish(reason, self.finish.replay, self.finish.source or self.source)]
+        return [*self.citations, self.usage, Finish(reason, self.finish.replay, self.finish.source or self.source)]
+
+    def _feed_search(self, chunk: Search | Citation, out: list[Chunk]) -> None:
+        if not all(isinstance(value, str) for value in vars(chunk).values()):
+            raise self._error(f"sent a {type(chunk).__name__} with a field that is not text")
+        self.characters += sum(map(len, vars(chunk).values()))
+        if len(self.searches) + len(self.citations) >= MAX_BLOCKS or self.characters > MAX_CHARACTERS:
+            raise self._error(f"sent over {MAX_BLOCKS:,} searches and citations, or too long ones, in one reply")
+        if isinstance(chunk, Search):
+            self.searches.append(chunk)
+            out.append(chunk)
+        elif citation := chunk.cleaned():
+            self.citations[citation] = None
 
     def _feed_tool_call(self, delta: ToolCallDelta, out: list[Chunk]) -> None:
         if not (isinstance(delta.id or "", str) and isinstance(delta.name or "", str)):
@@ -184,7 +201,7 @@ async def read_stream(
     source: Source,
     idle_timeout: float,
     log: RequestLogger | None = None,
-    price: Callable[[Usage], float] | None = None,
+    price: Callable[[Usage, Sequence[Search]], float | None] | None = None,
     middleware_idle: Callable[[], float] | None = None,
 ) -> AsyncGenerator[Chunk, None]:
     if log:
@@ -203,7 +220,7 @@ async def read_stream(
                     yield each
                 idle.resume()
         if price and framer.usage.cost is None and framer.usage.total:  # With no token count, the cost is unknown.
-            framer.usage = replace(framer.usage, cost=price(framer.usage))
+            framer.usage = replace(framer.usage, cost=price(framer.usage, framer.searches))
         last_chunks = framer.end()
     except LlmError as error:
         if log:

@@ -9,7 +9,7 @@ from typing import get_args
 
 from seamline._util import Json, event_types
 from seamline._util.errors import SeamlineError
-from seamline.llm import Message, Request, Source, Thinking, ToolResult, ToolSpec, Usage
+from seamline.llm import Citation, Message, Request, Source, Thinking, ToolResult, ToolSpec, Usage
 from seamline.llm.request import AdapterMessageCache
 from seamline.sessions.store import Event
 from seamline.text import from_json, to_json
@@ -39,6 +39,7 @@ class History:
         self.has_completed = False  # Whether the latest turn has ended with an answer.
         self.steps = 0  # The number of replies in the latest turn.
         self.asked: list[Message] = []  # The user's messages in the latest turn.
+        self.citations: list[Citation] = []  # Those of the latest turn's replies.
         self.measured = (0, 0)  # At the last counted reply: the number of messages, and the server's token count.
         self._turn_model: str | None = None
         self._turn_thinking: Thinking | None = None
@@ -108,7 +109,7 @@ class History:
         self._turn_model, self.asked, self.steps = _require_text(event.data.get("model") or "") or None, [], 0
         self.turn, self.turn_start, self.turn_usage = self.turn + 1, event, Usage(cost=0.0)
         self.turn_time, self.has_asked_model, self.has_completed = event.time, False, False
-        self._turn_thinking = _thinking_level(event.data)
+        self._turn_thinking, self.citations = _thinking_level(event.data), []
 
     def _worker_start(self, event: Event) -> None:
         self._remember(event)
@@ -155,7 +156,9 @@ class History:
             self.thinking = self._turn_thinking
         self._add_message(message, event)
         self.steps += 1
-        if usage.total:  # Middleware may make a reply that no server has counted.
+        self.citations += message.citations
+        # Middleware may make a reply that no server has counted. A vendor counts the prompt again after each search.
+        if usage.total and not message.searches:
             self.measured = (len(self.messages), usage.total)
 
     def _add_usage(self, event: Event) -> Usage:

@@ -20,6 +20,7 @@ _UNMASKED_TYPES = (
     event_types.REQUEST_SENT,
 )
 _UNMASKED_KEYS = ("id", "route", "protocol", "model", "replay")
+_WHOLE_TEXT_KEYS = {"block", "query", "url"}  # A chunk with one of these holds text that is not a delta.
 
 
 def mask_event(secrets: Secrets, type: str, data: Json) -> Json:
@@ -62,7 +63,7 @@ class StreamMasker:
             ready = self.release(secrets)
             self._index, self._tail, self._tails = chunk.get("index"), "", secrets._matcher().stream_tails
         if not text:
-            return [*ready, _mask_json(secrets, data) if "block" in chunk else data]
+            return [*ready, _mask_json(secrets, data) if chunk.keys() & _WHOLE_TEXT_KEYS else data]
         if not self._held:
             self._tail_before_held = self._tail
         self._held.append(data)

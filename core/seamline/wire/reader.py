@@ -9,7 +9,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from seamline._util import Json
-from seamline.llm import BlockEnd, Chunk, LlmError, Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolCallDelta
+from seamline.llm import (
+    BlockEnd,
+    Chunk,
+    LlmError,
+    Message,
+    ReasoningDelta,
+    Search,
+    Text,
+    TextDelta,
+    ToolCall,
+    ToolCallDelta,
+)
 from seamline.text import to_json
 
 MAX_EVENT_BYTES = 32 << 20
@@ -52,9 +63,20 @@ class PartsReader(Reader):
     def __init__(self, binding: str | None = None) -> None:
         self._binding = binding
         self._parts: dict[int, _PartState] = {}
+        self._last_text = "\n"
+        self._has_just_searched = False
 
     def text(self, index: int, text: str | None) -> list[Chunk]:
-        return self._add(index, "text", TextDelta(text, index), text) if text else []
+        if not text:
+            return []
+        if self._has_just_searched and not (self._last_text.endswith("\n") or self.has_content(index)):
+            text = "\n\n" + text  # Otherwise the text would run on from the sentence before the search.
+        self._last_text, self._has_just_searched = text, False
+        return self._add(index, "text", TextDelta(text, index), text)
+
+    def _searched(self, *searches: Search) -> list[Chunk]:
+        self._has_just_searched = True
+        return list(searches)
 
     def reasoning(self, index: int, text: str | None) -> list[Chunk]:
         return self._add(index, None, ReasoningDelta(text, index), text) if text else []

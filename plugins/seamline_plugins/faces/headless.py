@@ -10,7 +10,7 @@ from typing import TextIO
 
 from seamline import Context, Invocation, hookimpl
 from seamline._util import event_types
-from seamline.llm import ToolCall, Usage
+from seamline.llm import Search, ToolCall, Usage, format_sources
 from seamline.sessions import Event, Session
 from seamline.text import inert, one_line
 
@@ -30,6 +30,8 @@ def apply(ctx: Context) -> None:
                 result = await ctx.agent.run(session, task, schema=invocation.schema)
         if result.text and not invocation.json:
             print(inert(result.text) if out.isatty() else result.text, file=out, flush=True)
+        if result.citations and not invocation.json:  # Not on stdout, where a program may expect JSON.
+            print(f"\n{format_sources(result.citations)}", file=sys.stderr)
         if result.error:
             raise result.error
         return 0
@@ -90,7 +92,10 @@ class Progress(AbstractContextManager["Progress"]):
         if not self.session_id:  # Skip the events that a fork copies.
             return
         if event.type == event_types.ASSISTANT_CHUNK:
-            if self.is_terminal:
+            if data["chunk"]["type"] == "search":
+                self._erase_tail()
+                self._write_line(f"→ web_search {Search.from_json(data['chunk']).gist}")
+            elif self.is_terminal:
                 self._draw_tail(data["chunk"].get("text") or data["chunk"].get("arguments") or "")
             return
         self._erase_tail()

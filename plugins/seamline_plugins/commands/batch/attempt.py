@@ -74,6 +74,7 @@ class Attempt:
         self.error: SeamlineError | None = None
         self._ledger, self._budget = ledger, budget
         self._text = ""
+        self._citations: list[Json] = []
         self._model: str | None = None
         self._usage = Usage(cost=0.0)
         self._turn: asyncio.Task[Result] | None = None
@@ -96,6 +97,7 @@ class Attempt:
         return {
             "outcome": "failed" if self.error else "completed",
             "text": self._text,
+            **({"citations": self._citations} if self._citations else {}),
             "error": self.error and {"code": self.error.code, "message": self.error.message},
             "refused": self.stats.refused,
             "usage": self._usage.figures(),
@@ -183,3 +185,4 @@ class Attempt:
                 yield session
             finally:
                 self._usage, self._model = session.history.usage, session.history.model
+                self._citations = [vars(each) for each in session.history.citations]

@@ -2,14 +2,14 @@
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from acp import schema
 
 from seamline import SeamlineError
-from seamline.llm import Image, Text
+from seamline.llm import Citation, Image, Text
 from seamline.text import well_formed
 from seamline.tools import MAX_IMAGE_BYTES, image_from
 
@@ -43,6 +43,15 @@ def code_block(text: str) -> str:
     """Put `text` in a fence. Editors render Markdown, which would mangle a file and could hide part of a command."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def sources_markdown(citations: Iterable[Citation]) -> str:
+    """List each cited page once, as a link. A stranger wrote its title and its URL, so both are escaped."""
+    links: dict[str, str] = {}
+    for each in citations:
+        title = re.sub(r"[\\`*_~\[\]<>&|$]", r"\\\g<0>", each.title or each.url)
+        links.setdefault(each.url, f"[{title}]({quote(each.url, safe='%:/?#@&=+,;', errors='replace')})")
+    return "Sources:\n\n" + "".join(f"{number}. {link}\n" for number, link in enumerate(links.values(), 1))
 
 
 def _parse_block(block: object) -> Text | Image:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from acp import schema
 
-from seamline.llm import ToolCall
+from seamline.llm import Search, ToolCall
 from seamline.text import one_line, well_formed
 from seamline.user import Display
 from seamline_plugins.faces.acp_server.content import code_block, text_block, to_acp_blocks
@@ -102,6 +102,14 @@ def display_update(id: str, display: Display) -> schema.ToolCallStart:
     content = [schema.ContentToolCallContent(content=block)]
     title = one_line(display.title) or display.kind.title()
     return schema.ToolCallStart(tool_call_id=id, title=title, status="completed", content=[*content])
+
+
+def search_update(id: str, search: Search) -> schema.ToolCallStart:
+    """Present a search that the model's vendor ran as a tool call that has ended."""
+    title = well_formed(f"web_search {search.gist}")
+    return schema.ToolCallStart(
+        tool_call_id=id, title=title, kind="fetch", status="failed" if search.error else "completed"
+    )
 
 
 def _markdown_table(rows: Sequence[Sequence[str]]) -> str:

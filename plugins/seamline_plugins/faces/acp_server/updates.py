@@ -10,14 +10,14 @@ from acp import CLIENT_METHODS, schema
 from acp.utils import serialize_params
 
 from seamline._util import event_types
-from seamline.llm import Llm, ToolCall, Usage
+from seamline.llm import Citation, Llm, Search, ToolCall, Usage
 from seamline.sessions import Event, Session
 from seamline.subagents import progress_line
 from seamline.text import one_line
 from seamline.user import Display
-from seamline_plugins.faces.acp_server.content import text_block, to_acp_blocks
+from seamline_plugins.faces.acp_server.content import sources_markdown, text_block, to_acp_blocks
 from seamline_plugins.faces.acp_server.stdio import Stdio
-from seamline_plugins.faces.acp_server.tool_calls import ToolCallView, code_content, display_update
+from seamline_plugins.faces.acp_server.tool_calls import ToolCallView, code_content, display_update, search_update
 
 # The id of the tool call that the current task works for. A question does not name its call, and calls run in parallel.
 _current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
@@ -73,6 +73,8 @@ class UpdateSender:
                     text, self.high_surrogate = text[:-1], text[-1]
                 self.message_id = self.message_id or str(event.seq)
                 self._send_text(text, is_thought=kind == "reasoning-delta")
+            case event_types.ASSISTANT_CHUNK, {"chunk": {"type": "search"} as search}:
+                self.send(search_update(new_id(), Search.from_json(search)))
             case event_types.REQUEST_RETRY, {"error": error, "attempt": attempt, "retries": retries, "wait": wait}:
                 # Sent text cannot be withdrawn, so an inline warning separates it from the next attempt.
                 prefix = "That reply broke off. " if self.has_sent_text else ""
@@ -80,6 +82,7 @@ class UpdateSender:
                 self.warn(title, f"{error['code']}: {error['message']}", inline=self.has_sent_text)
                 self._end_message()
             case event_types.ASSISTANT_MESSAGE | event_types.TURN_END, _:
+                self._send_sources(event)
                 self._end_message()
                 self._record_usage(event)
                 self._send_usage()
@@ -105,8 +108,11 @@ class UpdateSender:
                 for block in to_acp_blocks(event.data["content"]):
                     self.send(schema.UserMessageChunk(content=block, message_id=self.message_id))
             elif event.type == event_types.ASSISTANT_MESSAGE:
+                for search in event.data.get("searches", ()):
+                    self.send(search_update(new_id(), Search.from_json(search)))
                 for block in event.data["content"]:
                     self._send_text(block.get("text", ""), is_thought=block["type"] == "reasoning")
+                self._send_sources(event)
                 self._record_usage(event)
             else:
                 self._send_call(event)
@@ -120,6 +126,11 @@ class UpdateSender:
             self.has_sent_text = True
             chunk = schema.AgentThoughtChunk if is_thought else schema.AgentMessageChunk
             self.send(chunk(content=text_block(text), message_id=self.message_id))
+
+    def _send_sources(self, event: Event) -> None:
+        if citations := event.data.get("citations"):
+            self.message_id = self.message_id or str(event.seq)
+            self._send_text(f"\n\n{sources_markdown(map(Citation.from_json, citations))}", is_thought=False)
 
     def _end_message(self) -> None:
         self.message_id, self.high_surrogate, self.has_sent_text = "", "", False
@@ -138,6 +149,8 @@ class UpdateSender:
 
     def _record_usage(self, event: Event) -> None:
         match event.data:
+            case {"searches": _}:  # The vendor has counted the prompt again after each search.
+                pass
             case {"route": route, "model": model, "usage": usage} if route in self.llm.routes:  # Only replies match.
                 used, size = Usage.from_figures(usage).total, self.llm.model(route, model).context_window
                 self.context_usage = (used, size) if used and size else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from rich.text import Text
 
 from seamline._util import Json, event_types
-from seamline.llm import ToolCall
+from seamline.llm import Citation, Search, ToolCall, format_sources
 from seamline.sessions import Event
 from seamline.subagents import progress_line
 from seamline.text import counted, one_line
@@ -32,6 +32,7 @@ class Transcript:
         self.activity = _WORKING
         self._out = out
         self._reply: MarkdownStream | None = None
+        self._has_searched = False  # In the reply that is streaming.
         self._thought = ""
         self._awaits_task = False  # Whether the next message is from the user, and not a plugin's note to the model.
         self._last_failure = ""  # Kept so that an error which also ends the turn is not shown twice.
@@ -43,7 +44,11 @@ class Transcript:
                 self._on_chunk(chunk)
             case event_types.ASSISTANT_MESSAGE, {"content": content}:
                 if not self._end_reply():
+                    for search in event.data.get("searches", ()):
+                        self.calls.show_search(Search.from_json(search))
                     self._out.write(markdown(_text_of(content), width))
+                if sources := format_sources(map(Citation.from_json, event.data.get("citations", ()))):
+                    self._out.write(paragraph(sources, width))
             case event_types.TURN_START, _:
                 self._awaits_task, self._last_failure = True, ""
             case event_types.USER_MESSAGE, {"content": content} if self._awaits_task or event.data.get("steers"):
@@ -103,13 +108,18 @@ class Transcript:
                 self._thought, self.activity = self._thought + text[-MAX_THOUGHT_LENGTH:], "Thinking"
             case {"type": "tool-call-delta", "name": name} if name:
                 self.activity = f"Preparing {one_line(name, 40)}"
+            case {"type": "search"}:
+                self._end_reply()
+                self._has_searched = True
+                self.calls.show_search(Search.from_json(chunk))
 
     def _end_reply(self) -> bool:
         """Finish drawing the streamed reply, and return whether there was one."""
         reply, self._reply, self._thought, self.activity = self._reply, None, "", _WORKING
+        has_searched, self._has_searched = self._has_searched, False
         if reply:
             self._out.write(reply.rest(self._out.width), reply)
-        return reply is not None
+        return reply is not None or has_searched
 
     def _end_turn(self, outcome: str, error: dict[str, str] | None) -> None:
         self._end_reply()
@@ -164,6 +174,11 @@ class ToolCallRenderer:
                     self._announce(call)
         if line := progress_line(event):
             self._out.write([clip(styled(line, DIM), self._out.width)], self._group)
+
+    def show_search(self, search: Search) -> None:
+        mark = ("✗ ", ERROR) if search.error else ("● ", SUCCESS)
+        title = Text.assemble(mark, ("web_search", "bold"), " ", styled(search.gist))
+        self._out.write([clip(title, self._out.width)], self._group)
 
     def clear(self) -> None:
         self._running.clear()

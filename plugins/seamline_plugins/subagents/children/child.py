@@ -5,7 +5,7 @@ from contextlib import ExitStack, asynccontextmanager
 
 from seamline import Context, SeamlineError
 from seamline._util import event_types
-from seamline.llm import Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolResult, Usage
+from seamline.llm import Message, ReasoningDelta, Text, TextDelta, ToolCall, ToolResult, Usage, format_sources
 from seamline.sessions import Event, Session
 from seamline.subagents import AgentInfo, Job, Option, Started, ToolOutput, ToolUse
 from seamline_plugins.subagents.children.powers import child_powers
@@ -47,7 +47,7 @@ class ChildAgent:
             result = await self.ctx.agent.run(child, job.task, model)
         if result.error:
             raise result.error
-        return result.text
+        return "\n\n".join(filter(None, [result.text, format_sources(result.citations)]))
 
     @asynccontextmanager
     async def _open_session(self, job: Job) -> AsyncIterator[Session]:

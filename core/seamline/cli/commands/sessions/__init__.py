@@ -18,7 +18,7 @@ from seamline.cli import process
 from seamline.cli.commands.partial_tree import compose_for
 from seamline.cli.commands.sessions.copy import copy_sessions
 from seamline.cli.options import Parser, read_flags
-from seamline.llm import Message
+from seamline.llm import Message, format_sources
 from seamline.sessions import Event, Sessions
 from seamline.subagents import progress_line
 from seamline.text import counted, inert, one_line, to_json
@@ -160,8 +160,8 @@ def _transcript(event: Event) -> Iterator[str]:
             yield "\n> " + Message.from_json(data | {"role": "user"}).text.replace("\n", "\n> ") + "\n"
         case event_types.ASSISTANT_MESSAGE:
             message = Message.from_json(data | {"role": "assistant"})
-            if message.text:
-                yield message.text
+            yield from (f"→ web_search {each.gist}" for each in message.searches)
+            yield from filter(None, [message.text, format_sources(message.citations)])
             yield from (f"→ {each.name} {one_line(each.arguments)}" for each in message.tool_calls)
         case event_types.TOOL_RESULT:
             text = "".join(block.get("text", "[image]") for block in data["content"])

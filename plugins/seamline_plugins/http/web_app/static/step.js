@@ -3,7 +3,7 @@
 import { el, fill, lazyDetails, iconButton } from "./dom.js";
 import { Markdown } from "./markdown.js";
 import { ToolCard } from "./tool-card.js";
-import { formatUsage } from "./format.js";
+import { formatUsage, oneLine } from "./format.js";
 
 export class Step {
   calls = new Map(); // By id.
@@ -18,11 +18,12 @@ export class Step {
   onChunk(chunk) {
     if (chunk.type === "text-delta") this.#block(chunk.index, () => new Markdown()).add(chunk.text);
     if (chunk.type === "reasoning-delta") this.#block(chunk.index, () => new Reasoning()).add(chunk.text);
+    if (chunk.type === "search") this.#block(`search ${this.#blocks.size}`, () => searchLine(chunk));
     if (chunk.type === "tool-call-delta" && chunk.name) this.#block(chunk.index, () => new ToolCard(chunk.name));
   }
 
   /** Show the complete message. Streamed blocks that match it are kept, so that nothing flickers. */
-  complete({ content, usage }) {
+  complete({ content, usage, searches = [], citations }) {
     const streamed = [...this.#blocks.values()];
     const blocks = content.map(({ type, id, name, text, arguments: json }) => {
       if (type === "tool-call") {
@@ -33,6 +34,10 @@ export class Step {
       const found = streamed.findIndex((each) => each instanceof Kind && each.text === text);
       return text?.trim() && (found < 0 ? new Kind(text) : streamed.splice(found, 1)[0]);
     });
+    // A search stands before the answer, which is the last text. The message does not say more about the order.
+    const answerAt = Math.max(0, blocks.findLastIndex((each) => each instanceof Markdown));
+    blocks.splice(answerAt, 0, ...searches.map(searchLine));
+    blocks.push(citations && sources(citations));
     for (const stale of streamed) stale.element.remove();
     let previous = this.button;
     for (const { element } of blocks.filter(Boolean)) {
@@ -57,6 +62,23 @@ export class Step {
     if (!this.#blocks.has(index)) this.element.append(this.#blocks.set(index, make()).get(index).element);
     return this.#blocks.get(index);
   }
+}
+
+function searchLine({ query, action, error }) {
+  const text = `${action === "open" ? "open " : ""}${query}${error && ` (${error})`}`;
+  return { element: el("p.progress.search", { title: text }, el("span.tag", "web_search"), oneLine(text)) };
+}
+
+/** List each cited page once. The link's host is shown, since a stranger wrote the title. */
+function sources(citations) {
+  const items = [...Map.groupBy(citations, (each) => each.url)].map(([url, ofPage]) => {
+    const host = /^https?:\/\//i.test(url) && URL.parse(url)?.host;
+    const title = ofPage.find((each) => each.title)?.title ?? url;
+    const claims = ofPage.map((each) => each.claim).filter(Boolean);
+    const link = { href: url, title: [url, ...claims].join("\n\n"), target: "_blank", rel: "noopener noreferrer" };
+    return el("li", host ? [el("a", link, title), el("span.host", host)] : title);
+  });
+  return { element: el("div.sources", el("h5", "Sources"), el("ol", items)) };
 }
 
 class Reasoning {

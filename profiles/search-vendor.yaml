@@ -1,0 +1,3 @@
+# An overlay: lets Claude, GPT and Gemini search the web on their vendor's side, and cite what they find.
+plugins:
+  - name: vendor-search
