@@ -1,7 +1,7 @@
 """Lets the model search the web on its vendor's side, and cite the pages that it finds.
 
-The search is registered as a tool, so that deny rules, subagents' lists of tools and policies apply to it. Just before a
-request is sent, that tool is replaced by the request's `web_search`.
+The search is registered as a tool, so that deny rules, subagents' lists of tools and policies apply to it. Just before
+a request is sent, that tool is replaced by the request's `web_search`.
 """
 
 import re

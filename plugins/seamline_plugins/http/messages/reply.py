@@ -81,7 +81,7 @@ class ReplyWriter:
 
     def start(self) -> Json:
         """Return `message_start`. Its token counts are 0, since most protocols report them only at the end."""
-        model = f"{self.request.route}/{self.request.model}"
+        model = "/".join(filter(None, [self.request.route, self.request.model]))
         message = {"id": _new_id("msg"), "type": "message", "role": "assistant", "model": model, "content": []}
         unknown = {"stop_reason": None, "stop_sequence": None, "usage": _usage_json(Usage())}
         return {"type": "message_start", "message": message | unknown}

@@ -43,6 +43,7 @@ class Adjustments:
     def __init__(self) -> None:
         self.ignored: dict[str, None] = {}
         self.changed: dict[str, object] = {}
+        self.session_id = ""  # The stored session that answers, if any.
 
     def ignore(self, *names: str) -> None:
         for name in names:
@@ -55,13 +56,14 @@ class Adjustments:
         listed = {
             "seamline-ignored": names[:MAX_NAMES] + ["..."] * (len(names) > MAX_NAMES),
             "seamline-changed": [f"{name}={value}" for name, value in self.changed.items()],
+            "seamline-session": [self.session_id] * bool(self.session_id),
         }
         return {header: ", ".join(values) for header, values in listed.items() if values}
 
 
 def build_request(target: Request, body: schema.MessagesBody, llm: Llm, adjustments: Adjustments) -> Request:
     request = build_prompt(target, body, adjustments)
-    _check_answerable(request.messages)
+    check_answerable(request.messages)
     return _add_thinking(_add_options(request, body, llm, adjustments), body, llm, adjustments)
 
 
@@ -94,7 +96,7 @@ def _convert_messages(messages: Sequence[schema.AnyMessage], adjustments: Adjust
     return joined
 
 
-def _check_answerable(messages: Sequence[Message]) -> None:
+def check_answerable(messages: Sequence[Message]) -> None:
     """Refuse a prefill or an unpaired tool call. The seam would silently repair either, and so change the question."""
     if not messages or messages[-1].role == "assistant":
         raise SeamlineError("USAGE", "messages: a reply cannot be prefilled. End with a user message.")
@@ -160,7 +162,7 @@ def _user_side_messages(run: Iterable[schema.AnyMessage], calls: Sequence[ToolCa
     positions = {call.id: index for index, call in enumerate(calls)}
     results.sort(key=lambda result: positions.get(result.id, 0))
     if results and reminders:  # As a separate user message, reminders would end the model's run of calls.
-        results[-1] = replace(results[-1], content=_join_texts([*results[-1].content, *reminders]))
+        results[-1] = replace(results[-1], content=join_texts([*results[-1].content, *reminders]))
     else:
         inputs[:0] = reminders
     return [Message("tool", [result]) for result in results] + [Message("user", inputs)] * bool(inputs or not results)
@@ -168,10 +170,10 @@ def _user_side_messages(run: Iterable[schema.AnyMessage], calls: Sequence[ToolCa
 
 def _tool_result(block: schema.ToolResultBlock) -> ToolResult:
     is_error = bool(block.is_error) or block.status == "failed"
-    return ToolResult(block.tool_use_id, _join_texts(map(_input_block, block.content)), is_error)
+    return ToolResult(block.tool_use_id, join_texts(map(_input_block, block.content)), is_error)
 
 
-def _join_texts(blocks: Iterable[Text | Image]) -> list[Text | Image]:
+def join_texts(blocks: Iterable[Text | Image]) -> list[Text | Image]:
     """Join adjacent texts with blank lines. Some protocols send a result as one text, and would run them together."""
     joined: list[Text | Image] = []
     for kind, run in groupby(blocks, type):

@@ -1,23 +1,23 @@
 """The two routes of the Messages API, with their responses and errors. docs/messages-api.md describes them."""
 
 import asyncio
-import math
-import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from time import monotonic
+from typing import Protocol
 
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from seamline import Context, SeamlineError
-from seamline._util import Json, logger
+from seamline._util import Json
 from seamline.http import HttpError, json_response, read_body
 from seamline.llm import Llm, LlmError, Request
 from seamline.text import to_json
 from seamline_plugins._shared.race import first_of
+from seamline_plugins.http.messages.errors import to_http_error
 from seamline_plugins.http.messages.reply import ReplyWriter, assemble_message
 from seamline_plugins.http.messages.request import (
     Adjustments,
@@ -30,38 +30,36 @@ from seamline_plugins.http.messages.schema import MessagesBody, PromptBody
 from seamline_plugins.http.messages.sessions import SessionPool
 
 Emit = Callable[[list[Json]], Awaitable[None]]
+AGENT_MODEL = "seamline/agent"
 _STREAM_HEADERS = {"content-type": "text/event-stream", "x-accel-buffering": "no"}  # nginx must not buffer.
-_STATUSES = {
-    "AMBIGUOUS_MODEL": 400,
-    "BAD_REQUEST": 400,
-    "CONTENT_FILTER": 400,
-    "CONTEXT_OVERFLOW": 400,
-    "UNSUPPORTED": 400,
-    "USAGE": 400,
-    "QUOTA": 402,
-    "MODEL_NOT_FOUND": 404,
-    "RATE_LIMIT": 429,
-    "DENIED": 403,
-    "AUTH": 502,  # A 401 would blame the caller's token, but the caller's token is correct.
-    "BAD_CALL": 502,
-    "PROTOCOL": 502,
-    "SERVER": 502,
-    "TRANSPORT": 502,
-}
-_PREFIXES = {
-    "AUTH": "your token is right, but this server has no working credential for the model: ",
-    "CONTEXT_OVERFLOW": "prompt is too long: ",  # These words make Claude Code compact its history.
-}
 
 
-def add_routes(ctx: Context, ping_after: float, status_wait: float) -> None:
+class Exchange(Protocol):
+    """One request of a caller, from its body to the events of the reply."""
+
+    writer: ReplyWriter
+    adjustments: Adjustments
+
+    async def run(self, emit: Emit) -> None:
+        """Call `emit` with the events that follow `writer.start()`. The first call may have none, and sends a 200."""
+
+
+def add_routes(
+    ctx: Context, models: Mapping[str, Callable[[MessagesBody], Exchange]], ping_after: float, status_wait: float
+) -> None:
     pool = SessionPool(ctx.sessions)
     ctx.lifespan(pool.running)
 
     @ctx.http.route("POST /v1/messages")
     async def messages(request: HttpRequest) -> Response:
         body = await read_body(request, MessagesBody)
-        exchange = Exchange(ctx.llm, pool, await _resolve_model(ctx, body.model), body)
+        if body.model in models:
+            exchange = models[body.model](body)
+        elif body.model == AGENT_MODEL:  # A bare model must not pass for the agent.
+            advice = "Start the server with --patch messages-agent, or use the name that the row sets."
+            raise HttpError(404, "MODEL_NOT_FOUND", f'this server has no model "{AGENT_MODEL}". {advice}')
+        else:
+            exchange = ModelExchange(ctx.llm, pool, await _resolve_model(ctx, body.model), body)
         if "anthropic-beta" in request.headers:
             exchange.adjustments.ignore("anthropic-beta")
         return StreamedResponse(exchange, ping_after, status_wait) if body.stream else ExchangeResponse(exchange)
@@ -80,11 +78,11 @@ async def _resolve_model(ctx: Context, name: str) -> Request:
         try:
             return ctx.agent.request(scratch, name if id and route in ctx.llm.routes else None)
         except SeamlineError as error:
-            raise _to_http_error(error) from None
+            raise to_http_error(error) from None
 
 
-class Exchange:
-    """One request to a model, from the caller's body to the events of the reply."""
+class ModelExchange:
+    """Passes a caller's request to a model."""
 
     def __init__(self, llm: Llm, pool: SessionPool, target: Request, body: MessagesBody) -> None:
         self.llm = llm
@@ -96,7 +94,6 @@ class Exchange:
         self.has_begun = False
 
     async def run(self, emit: Emit) -> None:
-        """Call `emit` for each of the model's chunks, with the events (if any) that follow `writer.start()`."""
         async with self.pool.borrow(self.request) as session:
             request = replace(self.request, session=session)
             try:
@@ -125,7 +122,7 @@ class ExchangeResponse(Response):
             await response(scope, receive, send)
 
     def error_response(self, cause: Exception) -> Response:
-        error = _to_http_error(cause)
+        error = to_http_error(cause)
         headers = {**self.exchange.adjustments.headers(), **(error.headers or {})}
         return json_response(error.as_json(), error.status, headers)
 
@@ -162,7 +159,7 @@ class StreamedResponse(ExchangeResponse):
         except Exception as error:
             if not self.started.is_set():
                 return self.error_response(error)
-            await self._send(send, [_to_http_error(error).as_json()])
+            await self._send(send, [to_http_error(error).as_json()])
         finally:
             pinging.cancel()
         await send({"type": "http.response.body"})
@@ -195,19 +192,3 @@ class StreamedResponse(ExchangeResponse):
 async def _wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-def _to_http_error(error: Exception) -> HttpError:
-    """Convert a failure to the error that Anthropic would send, since clients act on its status and its words."""
-    if isinstance(error, HttpError):
-        return error
-    if not isinstance(error, SeamlineError):
-        error = SeamlineError.of(error)
-        logger.warning("The Messages API failed: %s", error.message)
-        logger.debug("", exc_info=error.__cause__)
-    is_overloaded = error.code == "SERVER" and re.search(r"(?i)overloaded|answered (503|529)", error.message)
-    headers = {"x-should-retry": "true" if isinstance(error, LlmError) and error.retryable else "false"}
-    if isinstance(error, LlmError) and error.retry_after is not None:
-        headers["retry-after"] = str(math.ceil(error.retry_after))
-    status = 529 if is_overloaded else _STATUSES.get(error.code, 500)
-    return HttpError(status, error.code, _PREFIXES.get(error.code, "") + error.message, headers=headers)
