@@ -54,6 +54,19 @@ class BaseContext:
         self._tree.profile.sources.named += scripts
         self._tree.scripts.setdefault(self._row, []).extend(scripts)
 
+    def _add_input(self, path: Path) -> Path:
+        """Like `add_sources`, for a file that this row reads. The file is protected even while it is missing.
+
+        Returns where to read the file: `seamline diff --from` composes the past from copies.
+        """
+        self.add_sources([str(path)])
+        self._tree.inputs.append(path)
+        return self._tree.profile.sources.locate(path)
+
+    def _original_path(self, file: Path) -> Path:
+        """Return the path that a setting names. Under `seamline diff --from`, the setting itself holds a copy."""
+        return Path(self._tree.profile.sources.copies.get(str(file), file))
+
     def declare_powers(self, powers: _Powers, *, decide: Decide | None = None) -> _Powers:
         """Declare what this row lets the agent do, or forbids, for `seamline reach`, `seamline diff` and policies.
 

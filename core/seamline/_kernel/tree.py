@@ -61,6 +61,7 @@ class Tree:
         self.checks: list[tuple[Row, Callable[[], str | None]]] = []
         self.declarations: dict[Row, list[Declaration]] = {}
         self.scripts: dict[Row, list[Path]] = {}  # The scripts that each row runs.
+        self.inputs: list[Path] = []  # Files that a row reads, or will read once they exist.
         self.policies: list[dict[str, Any]] = []  # The values of each policy that holds.
         self.untrusted: UntrustedProject | None = None
         self.ask_trust: bool | Callable[[Any], Awaitable[None]] = False  # How the face asks about `untrusted`.
@@ -83,7 +84,7 @@ class Tree:
     def sources(self) -> list[Path]:
         modules = (getattr(plugin.module, "__file__", None) for plugin in self.plugins.values())
         files = [*self.profile.sources.named, *map(Path, filter(None, modules))]
-        return [file for file in files if os.path.isfile(file)]
+        return [file for file in files if os.path.isfile(file) or file in self.inputs]
 
     def handles(self, key: str) -> list[Any]:
         """Return the seam `key` once for the root and once for each isolating branch, wherever it has a route."""

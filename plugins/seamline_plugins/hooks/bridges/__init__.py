@@ -10,6 +10,7 @@ from string import Template
 
 from seamline import Context
 from seamline._util.shell_lines import script_files
+from seamline_plugins._shared.agent_files import original_path
 from seamline_plugins.hooks.bridges.calls import CallHooks
 from seamline_plugins.hooks.bridges.config import Config, Dialect
 from seamline_plugins.hooks.bridges.file import read_hooks
@@ -22,10 +23,10 @@ SEAMS = ("shell", "fs", "tools", "agent", "sessions", "user")
 
 def install(ctx: Context, config: Config, dialect: Dialect) -> None:
     """Read the row's hook file, and register the middleware that runs its hooks."""
-    hooks, warnings = read_hooks(config, dialect, ctx.id)
+    hooks, warnings = read_hooks(config, dialect, ctx)
     for warning in warnings:
         ctx.warn_if(partial(str, warning))
-    env = dialect.environment(config.file, ctx.cwd)
+    env = dialect.environment(original_path(ctx, config.file), ctx.cwd)
     scripts = (script for hook in hooks for script in script_files(hook.command_line(env)))
     ctx.add_sources(Template(script).safe_substitute(env, HOME="~") for script in scripts)
     runner = HookRunner(ctx, config, dialect, hooks)

@@ -13,6 +13,7 @@ from seamline._util import Json
 from seamline.llm import ToolResult
 from seamline.sessions import Session
 from seamline.text import one_line
+from seamline_plugins._shared.agent_files import plugin_root
 
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
 TOOL_EVENTS = (*GUARD_EVENTS, "PostToolUse", "PostToolUseFailure")
@@ -115,5 +116,5 @@ class Dialect(NamedTuple):
 
 
 def plugin_env(file: Path, *names: str) -> dict[str, str]:
-    """Return variables that hold the root folder of an agent's plugin, if `file` is a plugin's hooks/hooks.json."""
-    return dict.fromkeys(names, str(file.parent.parent)) if file.match("hooks/hooks.json") else {}
+    """Return variables that hold the root folder of an agent's plugin, if `file` belongs to a plugin."""
+    return dict.fromkeys(names, str(root)) if (root := plugin_root(file)) else {}

@@ -11,11 +11,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
-from seamline import SeamlineError
+from seamline import Context, SeamlineError
 from seamline._util import Json
 from seamline.text import one_line
+from seamline_plugins._shared.agent_files import is_manifest, is_settings, manifest_parts, original_path
 from seamline_plugins._shared.json_file import read_json_file
-from seamline_plugins.hooks.bridges.config import GUARD_EVENTS, TOOL_EVENTS, Config, Dialect, Hook
+from seamline_plugins.hooks.bridges.config import EVENTS, GUARD_EVENTS, TOOL_EVENTS, Config, Dialect, Hook
 
 MAX_BYTES = 4 << 20
 DEFAULT_TIMEOUT = 600
@@ -45,9 +46,11 @@ class _File(BaseModel, defer_build=True):
     permissions: Any = None
 
 
-def read_hooks(config: Config, dialect: Dialect, row: str) -> tuple[list[Hook], list[str]]:
+def read_hooks(config: Config, dialect: Dialect, ctx: Context) -> tuple[list[Hook], list[str]]:
     """Return the hooks that can run, and a warning for each kind of hook that cannot."""
-    hooks, warnings, content = [], [], _load(config.file)
+    hooks, warnings, row, content = [], [], ctx.id, _load(ctx, config.file)
+    if not content.hooks:
+        warnings.append(f"{config.file} has no hooks, so this row does nothing.")
     if isinstance(content.permissions, dict) and content.permissions.get("deny") and "permissions" not in config.skip:
         fix = f'Write them in approvals.deny, and add "permissions" to {row}.skip.'
         raise _error(f"{config.file} has rules in permissions.deny, which Seamline does not enforce. {fix}")
@@ -108,8 +111,37 @@ def _compile_matcher(file: Path, event: str, written: str | None, dialect: Diale
         raise _error(f"{file}: {cause}. Fix the matcher.") from None
 
 
-def _load(file: Path) -> _File:
-    settings = read_json_file(file, lambda content: _parse(file, content), max_bytes=MAX_BYTES)
+def _load(ctx: Context, file: Path) -> _File:
+    named, settings = original_path(ctx, file), _read(file)
+    if not isinstance(settings, dict):
+        return _validate(file, settings)
+    if is_manifest(named) and not _has_misplaced_hooks(settings):
+        merged = _File(hooks={})
+        for part in manifest_parts(ctx, named, settings, "hooks", "hooks/hooks.json"):
+            if isinstance(part, Path):
+                content = _validate(part, _read(part))
+            else:
+                content = _validate(file, part if "hooks" in part else {"hooks": part})
+            for event, groups in content.hooks.items():
+                merged.hooks.setdefault(event, []).extend(groups)
+        return merged
+    if settings.get("hooks") is None and is_settings(named, settings) and not _has_misplaced_hooks(settings):
+        settings["hooks"] = {}
+    return _validate(file, settings)
+
+
+def _has_misplaced_hooks(settings: Json) -> bool:
+    """Whether a key is an event or a misspelling of "hooks". Such a file must not pass for a file without hooks."""
+    words = [word.lower() for word in ("hooks", *EVENTS)]
+    keys = (key for key, value in settings.items() if key != "hooks" and isinstance(value, dict | list))
+    return any(difflib.get_close_matches(key[:100].lower(), words, cutoff=0.8) for key in keys)
+
+
+def _read(file: Path) -> Any:
+    return read_json_file(file, lambda content: _parse(file, content), max_bytes=MAX_BYTES)
+
+
+def _validate(file: Path, settings: object) -> _File:
     try:
         return _File.model_validate(settings)
     except ValidationError as error:

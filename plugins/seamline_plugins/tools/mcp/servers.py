@@ -1,31 +1,25 @@
-"""Builds a row's servers: the entries of another client's `mcpServers` file, overridden by the profile."""
+"""Builds a row's servers: the entries of another client's file, with their variables, overridden by the profile."""
 
 import json
 import os
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from seamline import Context, SeamlineError, expand_variables
 from seamline._util import Json, variables
-from seamline_plugins._shared.json_file import read_json_file
+from seamline_plugins._shared.agent_files import plugin_root
+from seamline_plugins.tools.mcp.client_files import ClientFile, normalise_entry, read_client_file
 from seamline_plugins.tools.mcp.config import Config, Server, format_error
+from seamline_plugins.tools.mcp.env_file import read_env_file
 
-MAX_BYTES = 64 << 20  # Claude Code keeps its history in the same file.
-_KEYS = ("command", "args", "env", "cwd", "url", "headers", "transport", "disabled", "include", "exclude")
-_MAPPINGS = ("env", "headers")  # A profile adds to these, and replaces other keys.
-_KEY_ALIASES = {
-    "serverUrl": "url",
-    "httpUrl": "url",
-    "includeTools": "include",
-    "excludeTools": "exclude",
-    "disabledTools": "exclude",
-}
-_STRING = r'("(?:[^"\\]|\\.)*+"?)'
-_COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
-_TRAILING_COMMA = r",(?=\s*+[}\]])"
+_MAPPINGS = ("env", "headers", "oauth")  # A profile adds to these, and replaces other keys.
+_PLUGIN_ROOTS = ("CLAUDE_PLUGIN_ROOT", "CURSOR_PLUGIN_ROOT", "PLUGIN_ROOT", "extensionPath")
+_WORKSPACES = ("workspaceFolder", "workspaceRoot", "workspacePath", "CLAUDE_PROJECT_DIR")
+_GEMINI_FILES = (".gemini/*.json", "gemini-extension.json")
+_VARIABLE = r"\$\$\{|\$\{(?:env:)?(?P<name>[^${}]{1,200}?)(?::-[^{}]{0,4096})?\}"
 
 
 class Written(NamedTuple):
@@ -38,22 +32,23 @@ class Written(NamedTuple):
 class Servers(dict[str, Server]):
     """The servers that can start, by name."""
 
-    written: dict[str, Written]  # These, and each skipped server that may start where its variables are set.
+    written: dict[str, Written]  # These, and each skipped server that may start where it has its variables.
 
 
 def load_servers(config: Config, ctx: Context) -> Servers:
     """Return the enabled servers. An entry of the file that Seamline cannot use is skipped with a warning."""
-    entries = read_json_file(config.file, partial(_parse_entries, ctx.cwd), max_bytes=MAX_BYTES) if config.file else {}
-    servers, written = Servers(), {}
+    file = read_client_file(ctx, config.file) if config.file else ClientFile(Path(), {}, {})
+    entries, servers, written = file.entries, Servers(), {}
     for name in entries | config.servers:
         overrides = config.servers[name].model_dump(exclude_unset=True) if name in config.servers else {}
         try:
-            entry = _normalise_entry(entries.get(name, {}))
+            entry = normalise_entry(entries.get(name, {}))
             if overrides.get("disabled", entry.get("disabled")) is not True:
-                ctx.hide_variables(_credential_variables(entry.get("headers")))
-                entry = _map_strings(_without_overridden(overrides, entry), partial(_with_editor_variables, ctx.cwd))
+                entry = _with_usual_variables(entry, file.path)
+                ctx.hide_variables(_credential_variables(entry))
+                entry = _with_client_values(_without_overridden(overrides, entry), file, ctx.cwd)
                 written[name] = _as_written(entry, overrides)
-                servers[name] = _build_server(_map_strings(entry, expand_variables), overrides)
+                servers[name] = Server.from_settings(_merged(_expand(ctx, entry, overrides), overrides))
         except ValueError as error:
             where = f" in {config.file}" if name in entries else ""
             cause = f'the server "{name}"{where} cannot be used: {format_error(error)}'
@@ -65,7 +60,9 @@ def load_servers(config: Config, ctx: Context) -> Servers:
             ctx.warn_if(partial(str, f"{cause} It is skipped. {fix}"))
     if config.required:
         servers.update({name: server.model_copy(update={"required": True}) for name, server in servers.items()})
-    servers.written = {name: each for name, each in written.items() if name in servers or each.variables}
+    servers.written = {
+        name: each for name, each in written.items() if name in servers or each.variables or "envFile" in each.settings
+    }
     return servers
 
 
@@ -73,17 +70,17 @@ def _as_written(entry: Json, overrides: Json) -> Written:
     texts: list[str] = []
     _map_strings(entry, texts.append)
     names = dict.fromkeys(name for text in texts for name in variables.names(text))
-    joined = {
-        key: value | overrides.get(key, {})
-        for key, value in entry.items()
-        if key in _MAPPINGS and isinstance(value, dict)
-    }
-    return Written(entry | overrides | joined, list(names))
+    return Written(_merged(entry, overrides), list(names))
 
 
-def _credential_variables(headers: object) -> list[str]:
-    """Return the environment variables that credential headers use, so that commands do not get them."""
-    pairs = headers.items() if isinstance(headers, dict) else ()
+def _merged(entry: Json, overrides: Json) -> Json:
+    mappings = (key for key in _MAPPINGS if isinstance(entry.get(key), dict) and isinstance(overrides.get(key), dict))
+    return entry | overrides | {key: entry[key] | overrides[key] for key in mappings}
+
+
+def _credential_variables(entry: Json) -> list[str]:
+    """Return the variables of credential headers and of a client secret, so that commands do not get them."""
+    pairs = (pair for key in ("headers", "oauth") if isinstance(entry.get(key), dict) for pair in entry[key].items())
     values = " ".join(str(value) for name, value in pairs if re.search("(?i)auth|key|token|secret|cookie", name))
     return re.findall(r"\$\{(?:env:)?(\w+)", values)
 
@@ -107,63 +104,62 @@ def _map_strings(value: Any, change: Callable[[str], object]) -> Any:
     return change(value)
 
 
-def _with_editor_variables(workspace: str, text: str) -> str:
-    """Fill in the variables that editors define, and write the others as a profile does."""
-    if prompt := re.search(r"\$\{input:[^}]{0,100}\}", text):
-        raise ValueError(f"{prompt[0]} is a value that another client asks for")
-    known = {"workspaceFolder": workspace, "workspaceFolderBasename": os.path.basename(workspace)}
-    known |= {"userHome": os.path.expanduser("~"), "pathSeparator": "/", "/": "/"}
-    escaped = {name: value.replace("${", "$${") for name, value in known.items()}  # The text is expanded once more.
-    return re.sub(r"\$\{(\w+|/)\}", lambda found: escaped.get(found[1], found[0]), text).replace("${env:", "${")
+def _with_usual_variables(entry: Json, file: Path) -> Json:
+    """Rewrite Gemini CLI's `$NAME` and OpenCode's `{env:NAME}` as `${NAME}`."""
+
+    def rewrite(key: str, text: str) -> str:
+        if any(map(file.match, _GEMINI_FILES)):  # An argument may be a script, with variables of its own.
+            return re.sub(r"\$([A-Z_][A-Z0-9_]*)\b", r"${\1:-$\1}" if key == "args" else r"${\1}", text)
+        return re.sub(r"(?<!\$)\{env:(\w+)\}", r"${\1}", text)
+
+    return {key: _map_strings(value, partial(rewrite, key)) for key, value in entry.items()}
 
 
-def _build_server(entry: Json, overrides: Json) -> Server:
-    base = Server.model_validate(entry)
-    mappings = {key: getattr(base, key) | overrides.get(key, {}) for key in _MAPPINGS}
-    return Server.from_settings(entry | overrides | mappings)
+def _with_client_values(entry: Json, file: ClientFile, workspace: str) -> Json:
+    """Fill in the variables that clients define, and write the others as a profile does."""
+    root = plugin_root(file.path)
+    known = file.defaults | dict.fromkeys(_WORKSPACES, workspace) | dict.fromkeys(("pathSeparator", "/"), "/")
+    known |= {"workspaceFolderBasename": os.path.basename(workspace), "userHome": os.path.expanduser("~")}
+    known |= dict.fromkeys(_PLUGIN_ROOTS, str(root)) if root else {}
+
+    def fill(text: str) -> str:
+        text = _substitute(text, known)
+        if asked := re.search(r"(?<!\$)\$\{(input:|user_config\.)[^}]{0,100}\}", text):
+            raise ValueError(f"{asked[0]} is a value that another client asks for")
+        return text.replace("${env:", "${")
+
+    is_of_plugin = root and "${CLAUDE_PLUGIN_ROOT" in str(entry) and "command" in entry
+    if is_of_plugin and isinstance(env := entry.get("env", {}), dict):  # A plugin's scripts read the variable too.
+        entry = entry | {"env": {"CLAUDE_PLUGIN_ROOT": "${CLAUDE_PLUGIN_ROOT}"} | env}
+    filled: Json = _map_strings(entry, fill)
+    return filled
 
 
-def _parse_entries(workspace: str, content: bytes) -> Json:
-    """Return a file's entries by name, as written."""
-    text = strip_comments(content.decode(json.detect_encoding(content)))
-    document = json.loads(text, object_pairs_hook=_reject_duplicate_keys, parse_int=str, parse_float=str)
-    return _find_entries(document, workspace)
+def _expand(ctx: Context, entry: Json, overrides: Json) -> Json:
+    """Read the entry's `envFile`, and expand its variables. The file has the values that the environment lacks."""
+    entry = dict(entry)
+    values = read_env_file(ctx, _map_strings(entry.pop("envFile"), expand_variables)) if "envFile" in entry else {}
+    unset = {name: value for name, value in values.items() if name not in os.environ}
+    entry = _map_strings(entry, lambda text: _substitute(text, unset))
+    env = entry.get("env", {})
+    if "args" in entry and isinstance(env, dict):  # A program such as mcp-remote expands the variables of its `env`.
+        entry["args"] = _map_strings(entry["args"], partial(_keep_unset, {*env, *overrides.get("env", ())}))
+    expanded: Json = _map_strings(entry, expand_variables)
+    if values and "command" in entry | overrides and isinstance(env, dict):
+        expanded["env"] = values | expanded.get("env", {})
+    return expanded
 
 
-def strip_comments(text: str) -> str:
-    """Remove comments and trailing commas, which editors allow. Every line keeps its number."""
-    for removed in (_COMMENT, _TRAILING_COMMA):
-        pattern = re.compile(f"{_STRING}|{removed}", re.DOTALL)
-        text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
-    return text
+def _keep_unset(names: Collection[str], text: str) -> str:
+    return re.sub(
+        r"\$\$\{|\$\{(\w+)\}",
+        lambda found: f"${found[0]}" if found[1] in names and found[1] not in os.environ else found[0],
+        text,
+    )
 
 
-def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> Json:
-    if len(entries := dict(pairs)) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f'the key "{key}" appears twice in one object. Keep one of the two')
-    return entries
-
-
-def _find_entries(document: object, workspace: str) -> Json:
-    """Find the servers in any client's layout. Claude Code also keeps servers for each project."""
-    match document:
-        case {"projects": dict(projects), **rest}:
-            shared = _find_entries({"mcpServers": {}} | rest, workspace)
-            return shared | _find_entries({"mcpServers": {}} | (projects.get(workspace) or {}), workspace)
-        case {"mcpServers": dict(entries)} | {"servers": dict(entries)} | {"mcp": {"servers": dict(entries)}}:
-            return entries
-    raise ValueError('it has no "mcpServers". Its form is {"mcpServers": {"NAME": {"command": "..."}}}')
-
-
-def _normalise_entry(entry: object) -> Json:
-    """Translate an entry to Seamline's keys. Keys for other clients, such as tool approvals, are ignored."""
-    if not isinstance(entry, dict):
-        raise ValueError('it must be an object, such as {"command": "..."}')
-    renamed = {_KEY_ALIASES.get(key, key): value for key, value in entry.items() if value not in (None, "", [], {})}
-    kind = renamed.pop("transport", None) or renamed.get("type")
-    if "url" in renamed and kind:
-        renamed["transport"] = "sse" if kind == "sse" else "http"
-    if renamed.get("enabled") is False:
-        renamed["disabled"] = True
-    return {key: value for key, value in renamed.items() if key in _KEYS}
+def _substitute(text: str, values: Mapping[str, str]) -> str:
+    """Replace the variables that `values` has. Each value is escaped, since the text is expanded once more."""
+    return re.sub(
+        _VARIABLE, lambda found: variables.escape(values[found["name"]]) if found["name"] in values else found[0], text
+    )

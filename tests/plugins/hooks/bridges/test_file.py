@@ -1,6 +1,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from rig.agent import dump_config, problems, use
 from rig.box import parse_lines
+from rig.diff import commit
 from seamline import SeamlineError
 from seamline.testing import calls
 from seamline_plugins.hooks.bridges.answer import BrokenHook, CommandResult, parse_answer
@@ -20,8 +22,10 @@ CLEAN = '{\n"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "
 
 
 def read(content, name="hooks.json"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_hooks(Config(file=Path(name)), DIALECT, "hooks")
+    ctx = SimpleNamespace(id="hooks", _original_path=Path, _add_input=Path)
+    return read_hooks(Config(file=Path(name)), DIALECT, ctx)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -42,6 +46,57 @@ def test_a_matcher_with_our_name_for_a_tool_is_reported():
 def test_deny_rules_that_would_not_hold_stop_the_run():
     with pytest.raises(SeamlineError, match=r"Write them in approvals\.deny"):
         read(b'{"hooks": {}, "permissions": {"deny": ["Read(.env)"]}}')
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("mine.json", '{"permissions": {"allow": ["Bash(ls:*)"]}}'),
+        ("mine.json", '{"$schema": "x"}'),
+        ("mine.json", '{"hooks": null}'),
+        (".claude/settings.local.json", '{"aSettingOfTomorrow": 1}'),
+        ("config.toml", 'model = "x"'),
+        ("kit/.claude-plugin/plugin.json", '{"name": "kit"}'),
+    ],
+)
+def test_settings_without_hooks_only_warn(name, content):
+    assert read(content, name) == ([], [f"{name} has no hooks, so this row does nothing."])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("package.json", '{"name": "x", "env": {}}'),
+        (".vscode/settings.json", '{"editor.tabSize": 2}'),
+        (".claude/settings.json", '{"model": "x", "Hook": {"PreToolUse": []}}'),
+        (".claude/settings.json", '{"model": "x", "PreToolUse": []}'),
+        ("kit/.claude-plugin/plugin.json", '{"name": "kit", "Hooks": {"PreToolUse": []}}'),
+    ],
+)
+def test_another_kind_of_file_or_a_misplaced_guard_is_an_error(name, content):
+    with pytest.raises(SeamlineError, match="hooks is missing"):
+        read(content, name)
+
+
+def test_a_manifest_brings_its_usual_named_and_inline_hooks():
+    read(CLEAN.replace("é", "usual"), "kit/hooks/hooks.json")
+    read(CLEAN.replace("é", "named"), "kit/more.json")
+    listed = ["./hooks/hooks.json", "./more.json", json.loads(CLEAN)["hooks"]]
+    found, _ = read(json.dumps({"name": "kit", "hooks": listed}), "kit/.claude-plugin/plugin.json")
+    assert [hook.command for hook in found] == ["echo usual", "echo named", "echo é"]
+    with pytest.raises(SeamlineError, match=r"cannot read kit/gone\.json"):
+        read('{"hooks": "./gone.json"}', "kit/.claude-plugin/plugin.json")
+
+
+@long
+def test_diff_finds_a_plugins_folder_in_the_past_too(hooks, box):
+    box.write("kit/hooks/guard.sh", "true")
+    file = hooks.file({"PreToolUse": 'sh "$CLAUDE_PLUGIN_ROOT/hooks/guard.sh"'}, "kit/hooks/hooks.json")
+    box.write("team.yaml", f"extends: headless\nplugins: [{{name: hooks-claude-code, config: {{file: {file}}}}}]")
+    commit(box)
+    box.run("diff", "team.yaml", "--from", "HEAD")
+    box.write("kit/hooks/guard.sh", "false")
+    assert "guard.sh" in box.run("diff", "team.yaml", "--from", "HEAD", status=1).stdout
 
 
 def test_a_mistake_names_the_file_and_the_cause():
