@@ -103,6 +103,44 @@ async def test_signatures_go_back_unchanged_and_not_to_another_model(model):
     assert "opaque" not in str(model.requests[2])
 
 
+async def test_a_signature_on_the_message_goes_back_too(model):
+    extra = {"google": {"thought_signature": "opaque"}}
+    deltas = [{"content": "Hi"}, {"extra_content": extra}, {"extra_content": {"google": {"thought": False}}}]
+    model.script(sse(*({"choices": [{"delta": delta}]} for delta in deltas)), says("ok"))
+    id = (await ask(model, "vllm")).session_id
+    await ask(model, "vllm", resume=id)
+    assert model.requests[1]["messages"][2] == {"role": "assistant", "content": "Hi", "extra_content": extra}
+    await ask(model, "groq", resume=id)
+    assert "opaque" not in str(model.requests[2])
+
+
+async def test_kimi_gets_reasoning_that_is_not_empty_beside_a_call(model):
+    model.script(calls("glob", pattern="*"), says("ok"))
+    await ask(model, "kimi")
+    assert model.requests[1]["messages"][2]["reasoning_content"] == " "
+
+
+def tools_or_thinking(levels):
+    entry = "openai-chat.routes.vllm.models.m"
+    return f"{entry}.compat.thinking_with_tools=false", f"{entry}.thinking={levels}"
+
+
+async def test_a_model_that_takes_tools_only_without_thinking_is_told_not_to_think(model):
+    await ask(model, "vllm", *tools_or_thinking("[off, high]"))
+    no_tools = "tool-fs.disabled=true", "tool-bash.disabled=true"
+    await ask(model, "vllm", *tools_or_thinking("[off, high]"), *no_tools, thinking="high")
+    await ask(model, "vllm", *tools_or_thinking("[off, high]"), *no_tools)
+    assert [request.get("reasoning_effort") for request in model.requests] == ["none", "high", None]
+
+
+@pytest.mark.parametrize(("levels", "level"), [("[off, high]", "high"), ("[low, high]", None), ("[low, high]", "low")])
+async def test_thinking_that_rules_out_tools_gets_advice_that_can_be_followed(model, levels, level):
+    with pytest.raises(TurnFailed, match=r"UNSUPPORTED.*--model openai/m") as failed:
+        await ask(model, "vllm", *tools_or_thinking(levels), thinking=level)
+    assert ("--thinking off" in str(failed.value)) == ("off" in levels)
+    assert not model.requests
+
+
 async def test_mistral_gets_its_ids_and_no_user_message_straight_after_a_tools(box, model):
     box.write("shot.png", PNG)
     model.script(calls("read", id="call_" + "x" * 50, path="shot.png"), says("ok"))
@@ -196,7 +234,7 @@ async def test_a_long_id_is_shortened_and_another_routes_reasoning_is_left_out(m
     assistant, result = model.requests[-1]["messages"][2:4]
     assert len(result["tool_call_id"]) <= 40
     assert assistant["tool_calls"][0]["id"] == result["tool_call_id"]
-    assert (assistant["reasoning_content"], assistant["tool_calls"][0]["function"]["arguments"]) == ("", "{}")
+    assert (assistant["reasoning_content"], assistant["tool_calls"][0]["function"]["arguments"]) == (" ", "{}")
 
 
 async def test_a_key_never_follows_to_another_route(model):

@@ -11,6 +11,8 @@ from seamline.text import to_json
 from seamline.wire import Reader, error_from
 from seamline_plugins._shared.think_tags import ThinkSplitter
 
+_CACHED_NAMES = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")  # DeepSeek, Kimi and Mistral.
+
 
 @dataclass(eq=False, repr=False)
 class _Call:
@@ -28,6 +30,7 @@ class ReplyReader(Reader):
         self.calls: list[_Call] = []
         self.by_index: dict[int | None, _Call] = {}
         self.reasoning_details: list[Json] = []
+        self.extra: Json | None = None  # Gemini's thought signature, if it is on the message and not on a call.
         self.usage: Json = {}
         self.reason: str | None = None
         self.has_content = False
@@ -63,6 +66,8 @@ class ReplyReader(Reader):
         replay: Json = {"reasoning_details": self.reasoning_details} if self.reasoning_details else {}
         if any(call.extra for call in self.calls):
             replay["extra_content"] = [call.extra for call in self.calls]
+        if self.extra:
+            replay["message_extra_content"] = self.extra
         was_cut = self.reason in ("length", "model_length", "max_tokens")
         return [*self._end_text(), _parse_usage(self.usage), Finish("length" if was_cut else "stop", replay or None)]
 
@@ -83,6 +88,8 @@ class ReplyReader(Reader):
             yield ReasoningDelta(thought)
         for detail in delta.get("reasoning_details") or ():
             self._keep_detail(detail)
+        if isinstance(extra := delta.get("extra_content"), dict) and any(map(_has_signature, extra.values())):
+            self.extra = extra
         content = delta.get("content") or delta.get("refusal")
         if isinstance(content, list):
             for part in content:
@@ -120,11 +127,36 @@ class ReplyReader(Reader):
             self.reasoning_details.append(detail)
 
 
+def _has_signature(fields: object) -> bool:
+    return isinstance(fields, dict) and bool(fields.get("thought_signature"))
+
+
 def _parse_usage(usage: Json) -> Usage:
-    details = usage.get("prompt_tokens_details") or {}
-    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-    read, written = int(cached or 0), int(details.get("cache_write_tokens") or 0)
-    fresh = max(0, int(usage.get("prompt_tokens") or 0) - read - written)
-    cost = usage.get("cost")  # What a gateway such as OpenRouter charged.
-    is_price = isinstance(cost, int | float) and 0 <= cost < math.inf
-    return Usage(fresh, int(usage.get("completion_tokens") or 0), read, written, cost if is_price else None)
+    details = usage.get("prompt_tokens_details") or usage.get("prompt_token_details") or {}
+    cached = details.get("cached_tokens") or next(filter(None, map(usage.get, _CACHED_NAMES)), 0)
+    prompt, output = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+    read, written = int(cached), int(details.get("cache_write_tokens") or 0)
+    output += _uncounted_thinking(usage, int(usage.get("total_tokens") or 0) - prompt - output, read + written)
+    if max(read, written) <= prompt < read + written:  # OpenRouter counts what Gemini has just cached as read too.
+        read = max(0, read - written)
+    return Usage(max(0, prompt - read - written), output, read, written, _charged(usage))
+
+
+def _uncounted_thinking(usage: Json, surplus: int, cached: int) -> int:
+    """Return the thinking that `completion_tokens` lacks. xAI and Gemini count thinking only in the total.
+
+    `surplus` is what the total has beyond the prompt and the completion. At some gateways that is the cached tokens.
+    """
+    if thinking := int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0):
+        is_apart = thinking > int(usage.get("completion_tokens") or 0) or surplus in (thinking, thinking + cached)
+        return thinking if is_apart and (surplus or not usage.get("total_tokens")) else 0
+    is_complete = "prompt_tokens" in usage and "completion_tokens" in usage
+    return surplus if is_complete and 0 < surplus != cached else 0
+
+
+def _charged(usage: Json) -> float | None:
+    """Return the dollars that the server says it charged, as OpenRouter and xAI do."""
+    for name, per_dollar in (("cost", 1), ("cost_in_usd_ticks", 10**10)):
+        if isinstance(cost := usage.get(name), int | float) and 0 <= cost < math.inf:
+            return cost / per_dollar
+    return None

@@ -1,6 +1,7 @@
 """Builds the body of a Chat Completions request."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from seamline._util import NO_REPLY, Json
@@ -32,6 +33,8 @@ def request_body(request: Request, target: Target) -> Json:
         body["response_format"] = {"type": "json_schema", "json_schema": described}
     elif request.json_mode:
         body["response_format"] = {"type": "json_object"}
+    if request.tools and not compat.thinking_with_tools:
+        request = _without_thinking(request, target)
     if request.thinking:
         body |= _thinking(request, target)
     if compat.cache and request.cache != "off" and "cache" not in compat.lacks:
@@ -42,6 +45,20 @@ def request_body(request: Request, target: Target) -> Json:
 def _tool(tool: ToolSpec) -> Json:
     function = {"name": tool.name, "description": tool.description, "parameters": object_schema(tool.parameters)}
     return {"type": "function", "function": function}
+
+
+def _without_thinking(request: Request, target: Target) -> Request:
+    """Switch thinking off explicitly, since some models think by default. Never override the user's level."""
+    levels = target.model.levels
+    if levels == [] or target.compat.thinking == "none":
+        return request
+    both = "thinking together with tools over Chat Completions"
+    responses = f"a route of the plugin openai-responses, as in --model openai/{target.id}"
+    if levels and "off" not in levels:
+        raise target.unsupported(f"{both}, and it always thinks. Use {responses}")
+    if request.thinking not in (None, "off"):
+        raise target.unsupported(f"{both}. Use --thinking off, or {responses}")
+    return replace(request, thinking="off")
 
 
 def _thinking(request: Request, target: Target) -> Json:
@@ -121,7 +138,10 @@ def _assistant(message: Message, target: Target) -> Json:
     wire: Json = {"role": "assistant", "content": message.text if message.text.strip() else None}
     if field := target.compat.reasoning_field:
         is_own = message.source and message.source.route == target.route
-        wire[field] = "".join(block.text for block in message.content if is_own and isinstance(block, Reasoning))
+        thought = "".join(block.text for block in message.content if is_own and isinstance(block, Reasoning))
+        wire[field] = thought or (" " if message.tool_calls else "")  # Beside a call, Kimi counts "" as missing.
+    if "message_extra_content" in replay:
+        wire["extra_content"] = replay["message_extra_content"]
     if "reasoning_details" in replay:
         wire["reasoning_details"] = replay["reasoning_details"]
     if message.tool_calls:
