@@ -70,6 +70,8 @@ ErrorCode = Literal[
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 30
 LONGEST_WAIT = 120  # If a server asks for a longer wait, the user should decide.
+# In the message of a `CONTEXT_OVERFLOW`, a number follows these words if a rate limit caps the size of one request.
+ACCOUNT_LIMIT = "The account's rate limit allows one request at most"
 
 
 class LlmError(SeamlineError):

@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from seamline._util import logger
-from seamline._util.errors import explain
+from seamline._util.errors import ACCOUNT_LIMIT, explain
 from seamline._util.secrets import MASK, Secrets
 from seamline.auth import Credential, Credentials
 from seamline.auth.credentials import describe_sources
 from seamline.llm import ErrorCode, Llm, LlmError, Request
-from seamline.text import one_line, to_json
+from seamline.text import from_json, one_line, to_json
 
 # Not compiled here, since most runs have no error.
 _QUOTA = (
@@ -33,7 +33,17 @@ _BAD_CALL = (
     r"|while expecting start token|for list\[functiondefinition"
     r"|invalid sequence as part of tooluse"  # Bedrock
 )
-_FILTER = r"content.(filter|policy|management policy)|data_inspection_failed|content exists risk"
+_FILTER = (
+    r"content.(filter|policy|management policy)|data_inspection_failed|content exists risk"
+    r'|"(bio|cyber)_policy"|_policy_violation"|(prompt|input|content) was flagged|for safety reasons'
+)
+# The codes of a request that is at fault, for an error in a stream, which has no status.
+_INVALID = (
+    r'invalid_request|"(invalid_prompt|data_residency_mismatch)"'
+    r'|"(code|type)":"(\w+_)?image(_\w+)?"|"invalid_argument"'
+)
+_TOKEN_RATE = r"(output )?tokens per (min|hour|day)[^:]{0,20}: limit (\d{1,12}),( used \d+,)? requested ~?(\d{1,12})"
+_TOOLS_WITH_THINKING = r"function tools with reasoning_effort are not supported"
 _NO_MODEL = (
     r"model.not.(found|exist)|not a valid model|(invalid|unknown|no such).model\b"
     r'|\bmodels?\b.{0,160}(does not exist|not found|decommissioned)|"model: |model identifier is invalid'
@@ -47,17 +57,55 @@ _PUBLIC_HEADERS = r"user-agent|.*-(version|beta|title|referer)"
 
 def error_from(status: int, body: Any, headers: Mapping[str, str] | None = None) -> LlmError:
     """Return the error for a server's refusal. `body` is parsed JSON, or text. Pass 200 for an error in a stream."""
-    body = body[0] if isinstance(body, list) and body else body
-    detail = (body.get("error") or body) if isinstance(body, dict) else body
+    detail = _detail_of(body)
     fields = detail if isinstance(detail, dict) else {}
-    words = fields.get("message") or fields.get("Message") or fields.get("detail") or detail
-    message = " ".join((words if isinstance(words, str) else to_json(words).decode())[:4000].split())
+    message = " ".join((_words_of(detail) + _upstream_cause(fields))[:4000].split())
     text = to_json(detail)[:8000].decode(errors="replace").lower()
     inner_status = str(fields.get("code") or fields.get("status"))
     code = _classify(int(inner_status) if status == 200 and re.fullmatch(r"[45]\d\d", inner_status) else status, text)
     verb = f"answered {status}" if status != 200 else "reported an error"
     wait = float(found[1]) if (found := re.search(_DELAY, text)) else _retry_after(headers or {})
-    return LlmError(code, f"the server {verb}: {message or '(no message)'}", retry_after=wait)
+    error = LlmError(code, f"the server {verb}: {message or '(no message)'}", retry_after=wait)
+    return error if code == "BAD_CALL" else _add_advice(error)
+
+
+def _detail_of(body: Any) -> Any:
+    body = body[0] if isinstance(body, list) and body else body
+    return (body.get("error") or body) if isinstance(body, dict) else body
+
+
+def _words_of(detail: Any) -> str:
+    fields = detail if isinstance(detail, dict) else {}
+    words = fields.get("message") or fields.get("Message") or fields.get("detail") or detail
+    return words if isinstance(words, str) else to_json(words).decode()
+
+
+def _upstream_cause(fields: Mapping[str, Any]) -> str:
+    """Return what the vendor behind a gateway said. OpenRouter's own message is only a stock phrase."""
+    if not (isinstance(metadata := fields.get("metadata"), dict) and (raw := metadata.get("raw"))):
+        return ""
+    with suppress(ValueError):
+        raw = from_json(raw) if isinstance(raw, str) else raw
+    return f" ({metadata.get('provider_name') or 'upstream'}: {_words_of(_detail_of(raw))})"
+
+
+def _add_advice(error: LlmError) -> LlmError:
+    """Explain the refusals whose own words would mislead the user, or suggest a retry that cannot work."""
+    text = error.message.lower()
+    if re.search(_TOOLS_WITH_THINKING, text):
+        advice = "Use a route of the plugin openai-responses, such as openai. If the model can, use --thinking off."
+        return error.reworded(f"{error.message}\n  {advice}")
+    found = re.search(_TOKEN_RATE, text)
+    if not found or int(found[5]) <= (limit := int(found[3])):
+        return error
+    # The request alone is over the account's rate, so waiting gains nothing.
+    if not limit:
+        return error.reworded(f"{error.message}\n  The account may not use this model. Choose another.", "QUOTA")
+    if found[1]:
+        advice = f"Set agent-loop.max_tokens to at most {limit}, or raise the account's limit."
+        return error.reworded(f"{error.message}\n  {advice}", "BAD_REQUEST")
+    advice = f"{ACCOUNT_LIMIT} {limit:,} tokens, which may include agent-loop.max_tokens. Waiting does not help."
+    return error.reworded(f"{error.message}\n  {advice}", "CONTEXT_OVERFLOW")
 
 
 def _classify(status: int, text: str) -> ErrorCode:
@@ -79,7 +127,7 @@ def _classify(status: int, text: str) -> ErrorCode:
         return "MODEL_NOT_FOUND"
     if status == 200 and re.search(_RATE, text):
         return "RATE_LIMIT"
-    if status == 200 and "invalid_request" in text:
+    if status == 200 and re.search(_INVALID, text):
         return "BAD_REQUEST"
     if status == 413:
         return "CONTEXT_OVERFLOW"

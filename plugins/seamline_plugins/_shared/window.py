@@ -24,7 +24,7 @@ def known_window(llm: Llm, history: History, request: Request) -> int | None:
     if logged.get("model") != f"{request.route}/{request.model}" or logged["source"] == "default":
         return stated
     tokens: int | None = logged["tokens"]
-    return tokens if logged["source"] == "cut" else stated or tokens
+    return tokens if logged["source"] in ("cut", "account") else stated or tokens
 
 
 def texts_of(messages: Iterable[Message]) -> Iterator[str]:

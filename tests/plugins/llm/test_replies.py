@@ -21,6 +21,7 @@ async def test_what_real_servers_send_is_read_rightly(model, file):
         result = failed.result
     if "error" in expect:
         assert result.error.code in ([expect["error"]] if isinstance(expect["error"], str) else expect["error"])
+        assert expect.get("says", "") in result.error.message
         return
     [message] = logged(result.session_id, "assistant/message")
 

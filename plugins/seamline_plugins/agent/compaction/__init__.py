@@ -13,7 +13,7 @@ from seamline import Context, PluginConfig, Power, SeamlineError, hookimpl
 from seamline._util import logger
 from seamline.agent import Step
 from seamline.llm import Llm, LlmError, Reply
-from seamline_plugins._shared.window import drop_last_reply, known_window
+from seamline_plugins._shared.window import drop_last_reply, known_window, latest_window_event
 from seamline_plugins.agent.compaction.estimate import ContextEstimate
 
 inject = ["agent", "llm"]
@@ -81,7 +81,9 @@ class Compaction:
             turn.futile_summaries = 0
             return
         if estimate.fixed >= window or turn.futile_summaries >= MAX_FUTILE_SUMMARIES:
-            raise self.overflow_error(step, f"no summary can make room in a window of {window:,} tokens.")
+            is_rate_limit = latest_window_event(step.session.history).get("source") == "account"
+            room = "the account's rate limit" if is_rate_limit else "a window"
+            raise self.overflow_error(step, f"no summary can make room in {room} of {window:,} tokens.")
         if not turn.has_failed:  # After a failed summary, send the request anyway, since it may fit.
             outcome = await self.compact(step, estimate, window, limit)
             turn.has_failed = outcome == "failed"

@@ -1,12 +1,14 @@
 """Finds the context window of a session's model, and logs each change of the window as a `model/window` event."""
 
+import re
 from collections.abc import Sequence
 
 from seamline._util import Json, event_types
-from seamline.llm import Llm, Request
+from seamline._util.errors import ACCOUNT_LIMIT
+from seamline.llm import Llm, LlmError, Request
 from seamline.sessions import Recording, Session
 from seamline_plugins._shared.served_model import ServedModel, served_model
-from seamline_plugins._shared.window import FORMAT, SMALL_WINDOW, latest_window_event
+from seamline_plugins._shared.window import FORMAT, SMALL_WINDOW, known_window, latest_window_event
 
 
 class WindowTracker:
@@ -20,6 +22,7 @@ class WindowTracker:
         self.turn = 0
         self.awaits_loading = False  # The server can tell the window once a request has loaded the model.
         self.cut_at: dict[str, int] = {}  # The windows that cuts have shown, by model.
+        self.account_limits: dict[str, int] = {}  # Not restored from the log, since an account's limit may rise.
 
     @staticmethod
     def of(llm: Llm, session: Session) -> "WindowTracker":
@@ -54,6 +57,17 @@ class WindowTracker:
             self.cut_at[_name(request)] = tokens = told or min(guess, stated or guess)
             self._log(request, tokens, "cut", read=read)
 
+    def learn_from_refusal(self, request: Request, error: LlmError) -> None:
+        """If the account's rate limit caps the size of a request, use that size as the window."""
+        if self.is_replay:
+            self.repeat_events(request)
+        elif found := re.search(rf"{ACCOUNT_LIMIT} (\d[\d,]*)", error.message):
+            limit = int(found[1].replace(",", ""))
+            self.account_limits[_name(request)] = min(
+                limit, known_window(self.llm, self.session.history, request) or limit
+            )
+            self._log(request, self.account_limits[_name(request)], "account")
+
     def note_long_reply(self, request: Request, window: int, read: int, written: int) -> None:
         """Log that the server dropped the start of the prompt, to make room for a reply of `written` tokens."""
         self._log(request, window, "server", read=read, written=written)
@@ -76,8 +90,10 @@ class WindowTracker:
         stated = self.llm.model(request.route, request.model).context_window
         served = None if stated else await served_model(self.llm, request, refresh=True)
         logged = latest_window_event(self.session.history)
-        is_outdated = logged and (stated or logged.get("model") != _name(request))
-        if served and served.window and served.is_loaded:
+        is_outdated = logged and (stated or logged.get("model") != _name(request) or logged["source"] == "account")
+        if limit := self.account_limits.get(_name(request)):
+            self._log(request, limit, "account")
+        elif served and served.window and served.is_loaded:
             self._log(request, served.window, "server")
         elif cut_at := self.cut_at.get(_name(request)):
             self._log(request, cut_at, "cut")

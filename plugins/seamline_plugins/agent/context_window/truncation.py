@@ -164,6 +164,10 @@ class TruncationCheck:
             reply = await next(step)
             if not await check.judge():
                 return reply
+        except LlmError as error:  # This row is inside compaction, which needs the window before it summarises.
+            if error.code == "CONTEXT_OVERFLOW":
+                check.tracker.learn_from_refusal(step.template, error)
+            raise
         finally:
             check.template, check.sent, check.is_cut = None, None, False
         drop_last_reply(step.session)
