@@ -11,9 +11,11 @@ from seamline.wire.adapter import HttpAdapter
 from seamline.wire.config import BaseUrl, Compat, Config, Route, Routes
 from seamline.wire.endpoint import Endpoint, Post, Target, without_none
 from seamline.wire.errors import error_from
+from seamline.wire.fitting import stream_fitted
 from seamline.wire.history import CallIds, Round, bound, rounds, translated
 from seamline.wire.reader import MAX_EVENT_BYTES, MAX_REPLY_BYTES, PartsReader, Reader, parts
 from seamline.wire.schemas import closed_schema, is_strict, object_schema, plain_schema
+from seamline.wire.tool_schemas import SchemaRules
 
 __all__ = [
     "LOOPBACK",
@@ -33,6 +35,7 @@ __all__ = [
     "Round",
     "Route",
     "Routes",
+    "SchemaRules",
     "Target",
     "bound",
     "closed_schema",
@@ -42,6 +45,7 @@ __all__ = [
     "parts",
     "plain_schema",
     "rounds",
+    "stream_fitted",
     "translated",
     "without_none",
 ]

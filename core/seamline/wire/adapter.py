@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
+from time import monotonic
 from typing import Any, Generic
 from urllib.parse import urlsplit
 
@@ -16,12 +18,14 @@ from seamline._util.version import USER_AGENT
 from seamline.auth import Credential, Credentials
 from seamline.llm import Capabilities, Chunk, LlmError, Model, Request, RouteInfo, TextDelta
 from seamline.powers import Power, host_of
-from seamline.text import to_json
 from seamline.wire.config import AnyRoute, clean_url
 from seamline.wire.endpoint import Endpoint, Post, Target
 from seamline.wire.errors import add_key_source, missing_key_error, translate_errors
+from seamline.wire.fitting import stream_fitted
+from seamline.wire.tool_schemas import SchemaRules
 
 PROBE_HEADER = "seamline-probe"  # Lets a scripted server tell a probe from the requests of its script.
+PING_PATIENCE = 6  # A server that only pings gets this many idle timeouts. Hidden thinking sends nothing else.
 
 
 class HttpAdapter(ABC, Generic[AnyRoute]):
@@ -42,8 +46,12 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
     def prepare(self, request: Request, target: Target) -> Post:
         """Build the request, once for each try. Send only what was asked for: strict servers refuse unknown fields."""
 
+    def schema_rules(self, target: Target) -> SchemaRules:
+        """Return what the protocol demands of JSON Schemas. The request that `prepare` gets already follows them."""
+        return SchemaRules()
+
     def receive(self, endpoint: Endpoint, post: Post, target: Target) -> AsyncGenerator[Sequence[Chunk], None]:
-        """Send `post`, and yield its reader's chunks without calling `end`. For JSON lines, use `endpoint.lines`."""
+        """Send `post`, and yield its reader's chunks without calling `end`. An empty list counts as a ping."""
         return endpoint.events(post)
 
     async def read_listing(self, endpoint: Endpoint) -> Mapping[str, Model]:
@@ -110,12 +118,19 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         with translate_errors(endpoint.headers, credential, target.compat.overflow):
             return await self.read_listing(endpoint)
 
-    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        target, refused, retries = self._target(request.route, request.model), None, itertools.count(1)
+    def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        target = self._target(request.route, request.model)
+        rules = self.schema_rules(target)
+        rules = rules if target.compat.json_with_tools else replace(rules, json_with_tools=False)
+        return stream_fitted(request, partial(self._send, target), rules)
+
+    async def _send(self, target: Target, request: Request) -> AsyncGenerator[Chunk, None]:
+        refused, retries, patience = None, itertools.count(1), PING_PATIENCE * request.idle_timeout
         while True:
             credential = await self._credential(request.route, request.api_keys.get(request.route), refused)
-            post, has_begun = self.prepare(_schema_into_prompt(request, target), target), False
+            post, has_begun = self.prepare(request, target), False
             endpoint = self._endpoint(target, credential, post.headers, request)
+            deadline = monotonic() + patience
             try:
                 with translate_errors(endpoint.headers, credential, target.compat.overflow):
                     async with aclosing(self.receive(endpoint, post, target)) as batches:
@@ -123,6 +138,12 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
                             for chunk in batch:
                                 has_begun = True
                                 yield chunk
+                            if any(map(_has_content, batch)):
+                                deadline = monotonic() + patience
+                            elif not batch:
+                                if monotonic() > deadline:
+                                    raise _only_pings_error(request.route, patience)
+                                yield TextDelta("")  # Resets the idle timeout.
                     ending = list(post.reader.end())
                 break
             except LlmError as error:
@@ -204,10 +225,10 @@ class HttpAdapter(ABC, Generic[AnyRoute]):
         return Endpoint(self.base_url(target.route), headers, sign, request.session if request else None)
 
 
-def _schema_into_prompt(request: Request, target: Target) -> Request:
-    """Ask for JSON in the system prompt, if the request has tools and the server cannot combine the two."""
-    if target.compat.json_with_tools or not (request.tools and (request.json_mode or request.schema is not None)):
-        return request
-    schema = to_json(request.schema or {"type": "object"}).decode()
-    system = f"{request.system}\n\nYour final answer is JSON alone, with no code fence. It fits this schema: {schema}"
-    return replace(request, system=system.lstrip(), schema=None, json_mode=False)
+def _only_pings_error(route: str, seconds: float) -> LlmError:
+    advice = "For a model that thinks longer, raise agent-loop.idle_timeout."
+    return LlmError("TRANSPORT", f'"{route}" sent nothing but pings for {seconds:g} s. {advice}')
+
+
+def _has_content(chunk: Chunk) -> bool:
+    return bool(getattr(chunk, "text", None) or getattr(chunk, "arguments", None))

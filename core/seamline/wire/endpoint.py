@@ -114,12 +114,12 @@ class Endpoint:
 
     def events(self, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
         """Send `post`, pass each server-sent event to its reader, and yield the chunks."""
-        from seamline.wire.streams import read_events
+        from seamline.wire.streams import read_reply
 
-        return read_events(self.open(post.path, post.body), post.reader)
+        return read_reply(self.open(post.path, post.body), post.reader, may_be_whole=True)
 
     def lines(self, post: Post) -> AsyncGenerator[Sequence[Chunk], None]:
         """Like `events`, for a reply with one JSON object on each line."""
-        from seamline.wire.streams import read_lines
+        from seamline.wire.streams import read_reply
 
-        return read_lines(self.open(post.path, post.body), post.reader)
+        return read_reply(self.open(post.path, post.body), post.reader, may_be_whole=False)

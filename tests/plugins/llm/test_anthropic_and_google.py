@@ -141,3 +141,67 @@ async def test_googles_listing_is_followed_to_its_end_and_no_further(model):
     model.pages["/v1/models?pageSize=1000&pageToken=p%2F2"] = json_reply(first)
     with pytest.raises(Exception, match=r"PROTOCOL.*100 pages"):
         await llm.list_models("lab")
+
+
+async def test_a_refusal_says_why_and_what_to_try(model):
+    events = list(anthropic([], stop="refusal"))
+    events[-2]["delta"]["stop_details"] = {"type": "refusal", "category": "cyber", "explanation": "It is malware."}
+    model.script(sse(*events, done=False))
+    error = await failure(**claude(model))
+    assert error.code == "CONTENT_FILTER" and '"cyber". It is malware. Harmless work' in error.message
+
+
+@pytest.mark.parametrize(
+    ("levels", "thinking"),
+    [(["low", "high"], {"type": "adaptive", "display": "summarized"}), (["off", "high"], None), ({"low": 2048}, None)],
+)
+async def test_a_model_that_always_thinks_is_asked_for_a_summary(model, levels, thinking):
+    model.script(reply("anthropic", "done"))
+    await run(**claude(model, models={"m": {"thinking": levels}}))
+    assert model.requests[0].get("thinking") == thinking and "output_config" not in model.requests[0]
+
+
+@pytest.mark.parametrize(
+    ("id", "thinking", "limit"),
+    [("claude-new-9", None, 32_000), ("m", "high", 32_000), ("m", None, 8192), ("claude-3-5-haiku", None, 8192)],
+)
+async def test_an_unknown_claude_has_room_to_think_and_answer(model, id, thinking, limit):
+    model.script(reply("anthropic", "done"))
+    await run(**claude(model) | {"model": f"lab/{id}"}, thinking=thinking)
+    assert model.requests[0]["max_tokens"] == limit
+
+
+def paused(text, token):
+    candidate = {"content": {"parts": [{"text": text}]}, "finishReason": "CONTINUATION", "continuationToken": token}
+    return sse({"candidates": [candidate], "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 300}},
+               done=False)  # fmt: skip
+
+
+async def test_gemini_goes_on_from_a_pause(model):
+    model.script(paused("One, ", "dDE="), paused("two, ", "dDI="), reply("google", "three."))
+    result = await run(**gemini(model))
+    assert (result.text, result.usage.input, result.usage.output) == ("One, two, three.", 30, 605)
+    first, *later = model.requests
+    assert later == [first | {"continuationToken": token} for token in ("dDE=", "dDI=")]
+
+
+async def test_vertex_goes_on_from_a_pause_in_its_beta_version(model):
+    path = "/v1beta1/projects/p/locations/global/publishers/google/models/gemini-x:streamGenerateContent?alt=sse"
+    model.script(paused("One, ", "dDE="))
+    model.pages[path] = reply("google", "two.")
+    assert (await run(**VENDORS["vertex-gemini"].keywords(model))).text == "One, two."
+
+
+@pytest.mark.parametrize(
+    ("replies", "settings", "requests"),
+    [
+        ([paused("a", None)], {}, 1),
+        ([paused("a", "same")], {}, 2),
+        ([paused("a", "t"), fails(400, "Unknown name continuationToken.")], {}, 2),
+        ([paused("a", str(number)) for number in range(30)], {}, 17),
+        ([paused("a", str(number)) for number in range(30)], {"agent-loop.max_tokens": 500}, 2),
+    ],
+)
+async def test_a_pause_with_no_way_on_is_a_reply_that_was_cut_off(model, replies, settings, requests):
+    model.script(*replies)
+    assert (await failure(**gemini(model), set=settings)).code == "MAX_TOKENS" and len(model.requests) == requests

@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed
 from rig.agent import failure, logged, middleware, problems, run
 from rig.protocols import Thought, Use, reply, responses
 from rig.sdk_shapes import check_shape
-from rig.server import json_reply, sse
+from rig.server import fails, json_reply, sse
 from rig.vendors import VENDORS
 from seamline import Harness
 from seamline.llm import TextDelta
@@ -159,3 +159,12 @@ async def test_azure_takes_its_address_and_key_from_its_variables(model, monkeyp
     assert (await run(model="azure/mine")).text == "done"
     [(_, headers, content)] = model.received
     assert (headers["api-key"], headers["authorization"], json.loads(content)["model"]) == ("key", None, "mine")
+
+
+async def test_an_account_that_gets_no_summaries_still_thinks(model, caplog):
+    refusal = fails(400, "Your organization must be verified to generate reasoning summaries.")
+    model.script(refusal, reply("openai-responses", Use("a", "glob", "{}")), reply("openai-responses", "done"))
+    assert (await run(**VENDORS["responses"].keywords(model), thinking="high")).text == "done"
+    high = {"effort": "high"}
+    assert [body["reasoning"] for body in model.requests] == [high | {"summary": "auto"}, high, high]
+    assert caplog.text.count("refuses summaries") == 1

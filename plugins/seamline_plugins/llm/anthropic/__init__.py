@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from seamline import Context, hookimpl
 from seamline.llm import Capabilities, Model, Option, Request, Thinking
-from seamline.wire import Config, Endpoint, HttpAdapter, Post, Route, Target
+from seamline.wire import Config, Endpoint, HttpAdapter, Post, Route, SchemaRules, Target
 
 __all__ = ["Anthropic", "Config", "apply", "inject"]
 
@@ -14,7 +14,7 @@ inject = ["llm"]
 
 
 class Anthropic(HttpAdapter[Route]):
-    """The adapter for Messages. Another adapter can delegate its `offers` and `prepare` to this one."""
+    """The adapter for Messages. Another adapter can delegate its `offers`, `schema_rules` and `prepare` to this one."""
 
     key_header = "x-api-key"
     headers = {"anthropic-version": "2023-06-01"}  # Compatible servers know it, and it accepts temperature.
@@ -22,6 +22,9 @@ class Anthropic(HttpAdapter[Route]):
     def offers(self, target: Target) -> Capabilities:
         options = [option for option in get_args(Option) if option != "json_mode"]
         return Capabilities(images=True, options=options, thinking=[t for t in get_args(Thinking) if t != "minimal"])
+
+    def schema_rules(self, target: Target) -> SchemaRules:
+        return SchemaRules(plain_names=True, plain_answers=True)
 
     def prepare(self, request: Request, target: Target) -> Post:
         from seamline_plugins.llm.anthropic.reply import ReplyReader

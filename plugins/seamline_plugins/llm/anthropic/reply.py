@@ -5,6 +5,7 @@ from typing import Any
 
 from seamline._util import Json
 from seamline.llm import Chunk, Finish, LlmError, Model, Thinking, ThinkingSetting, Usage
+from seamline.text import one_line
 from seamline.wire import PartsReader, error_from
 from seamline_plugins.llm.anthropic.thinking import BUDGETS, EFFORTS
 
@@ -18,6 +19,7 @@ class ReplyReader(PartsReader):
         self.thoughts: defaultdict[int, list[str]] = defaultdict(list)
         self.counts = dict.fromkeys(_COUNTS, 0)
         self.reason: str | None = None
+        self.stop_details: Json = {}
 
     def read(self, event: Json) -> list[Chunk]:
         match event.get("type"):
@@ -45,7 +47,7 @@ class ReplyReader(PartsReader):
             case None:
                 raise self.unfinished()
             case "refusal":
-                raise LlmError("CONTENT_FILTER", 'the model stopped with the reason "refusal".')
+                raise LlmError("CONTENT_FILTER", _describe_refusal(self.stop_details))
             case "model_context_window_exceeded":
                 raise LlmError("CONTEXT_OVERFLOW", "the reply filled the model's context window.")
             case "schema_enforcement_failed":
@@ -58,6 +60,7 @@ class ReplyReader(PartsReader):
         usage = message.get("usage") or {}
         self.counts |= {name: int(usage[name]) for name in _COUNTS if usage.get(name)}
         self.reason = message.get("stop_reason") or self.reason
+        self.stop_details = message.get("stop_details") or self.stop_details
 
     def _start(self, index: int, block: Json) -> list[Chunk]:
         self.blocks[index] = block
@@ -87,6 +90,13 @@ class ReplyReader(PartsReader):
         elif block["type"] == "tool_use" and not self.has_content(index):
             chunks = self.call(index, arguments=block.get("input"))
         return chunks + self.close(index)
+
+
+def _describe_refusal(details: Json) -> str:
+    category = f', in the category "{one_line(str(details["category"]))}"' if details.get("category") else ""
+    explanation = one_line(str(details.get("explanation") or ""), 1000)
+    advice = "Harmless work can cause this too. Reword the task, or choose another model."
+    return " ".join(filter(None, [f'the model stopped with the reason "refusal"{category}.', explanation, advice]))
 
 
 def listed_models(listing: Any) -> dict[str, Model]:

@@ -1,10 +1,15 @@
 """Parses a Gemini reply. Its pieces are not numbered, so each run of text or of reasoning becomes one part."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
 
-from seamline._util import Json
+from seamline._util import Json, logger
 from seamline.llm import Chunk, Finish, LlmError, Usage
-from seamline.wire import PartsReader, error_from
+from seamline.wire import Endpoint, PartsReader, Post, error_from
+
+MAX_CONTINUATIONS = 16
 
 _COUNTS = ("promptTokenCount", "cachedContentTokenCount", "candidatesTokenCount", "thoughtsTokenCount")
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "MODEL_ARMOR")
@@ -15,7 +20,9 @@ class ReplyReader(PartsReader):
         super().__init__()
         self.index = 0
         self.kind: str | None = None
-        self.usage: Json = {}
+        self.usage: Json = {}  # Of the latest request.
+        self.earlier_usage: Counter[str] = Counter()
+        self.continuation: str | None = None
         self.last_candidate: Json = {}
 
     def read(self, event: Json) -> Iterator[Chunk]:
@@ -27,18 +34,29 @@ class ReplyReader(PartsReader):
         for candidate in (event.get("candidates") or [])[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
                 yield from self._read_part(part)
+            self.continuation = candidate.get("continuationToken") or self.continuation
             self.last_candidate = candidate if candidate.get("finishReason") else self.last_candidate
 
     def end(self) -> list[Chunk]:
         if not (reason := self.last_candidate.get("finishReason")):
             raise self.unfinished()
-        if reason not in ("STOP", "MAX_TOKENS"):
+        if reason not in ("STOP", "MAX_TOKENS", "CONTINUATION"):
             detail = self.last_candidate.get("finishMessage") or ""
             message = f'the reply ended with the reason "{reason}". {detail}'.strip()
             raise LlmError("CONTENT_FILTER" if reason.removeprefix("IMAGE_") in _FILTERS else "SERVER", message)
-        prompt, cached, answer, thoughts = (int(self.usage.get(name) or 0) for name in _COUNTS)
-        finish = Finish("stop" if reason == "STOP" else "length", self.replay())
-        return [Usage(max(0, prompt - cached), answer + thoughts, cached), finish]
+        return [self.total_usage(), Finish("stop" if reason == "STOP" else "length", self.replay())]
+
+    def total_usage(self) -> Usage:
+        prompt, cached, answer, thoughts = (self._count(name) for name in _COUNTS)
+        return Usage(max(0, prompt - cached), answer + thoughts, cached)
+
+    def begin_continuation(self) -> None:
+        """Get ready for the reply to one more request, which counts its tokens from 0."""
+        self.earlier_usage = Counter({name: self._count(name) for name in _COUNTS})
+        self.usage, self.last_candidate, self.continuation, self.done = {}, {}, None, False
+
+    def _count(self, name: str) -> int:
+        return self.earlier_usage[name] + int(self.usage.get(name) or 0)
 
     def _read_part(self, part: Json) -> Iterator[Chunk]:
         call, text, signature = part.get("functionCall"), part.get("text"), part.get("thoughtSignature")
@@ -60,3 +78,32 @@ class ReplyReader(PartsReader):
         if kind != self.kind or kind in ("call", "signature"):
             yield from self.close(self.index)
             self.index, self.kind = self.index + 1, kind
+
+
+async def read_to_the_end(
+    endpoint: Endpoint, post: Post, continue_at: Endpoint
+) -> AsyncGenerator[Sequence[Chunk], None]:
+    """Send `post`. While the server pauses a long reply, send `post` to `continue_at` with the token of the pause."""
+    reader, limit = post.reader, post.body.get("generationConfig", {}).get("maxOutputTokens")
+    async with aclosing(endpoint.events(post)) as batches:
+        async for batch in batches:
+            yield batch
+    if not isinstance(reader, ReplyReader):
+        return
+    used: list[str] = []
+    while (pause := reader.last_candidate).get("finishReason") == "CONTINUATION" and (token := reader.continuation):
+        if token in used or len(used) == MAX_CONTINUATIONS or (limit and reader.total_usage().output >= limit):
+            return
+        used.append(token)
+        reader.begin_continuation()
+        again = replace(post, body=post.body | {"continuationToken": token})
+        try:
+            async with aclosing(continue_at.events(again)) as batches:
+                async for batch in batches:
+                    yield batch
+        except LlmError as error:
+            if error.code not in ("BAD_REQUEST", "MODEL_NOT_FOUND"):
+                raise
+            logger.warning("The server refused to continue a long reply, so the reply is cut off.")
+            reader.last_candidate = pause
+            return

@@ -1,13 +1,17 @@
 """OpenAI's Responses protocol, over server-sent events or a WebSocket. Nothing is stored at the vendor."""
 
+import re
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Literal, get_args
 
 from pydantic import Field
 
 from seamline import Context, PluginConfig, hookimpl, require_extra, wire
-from seamline.llm import Capabilities, Chunk, Option, Request, Thinking
+from seamline._util import logger
+from seamline.llm import Capabilities, Chunk, LlmError, Option, Request, Thinking
 
 inject = ["llm"]
 
@@ -34,6 +38,37 @@ class OpenAIResponses(wire.HttpAdapter[Route]):
         return wire.Post("/responses", request_body(request, target), ReplyReader())
 
     def receive(
+        self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target
+    ) -> AsyncGenerator[Sequence[Chunk], None]:
+        has_summary = "summary" in post.body.get("reasoning", ())
+        return (self._exchange_with_summary if has_summary else self._exchange)(endpoint, post, target)
+
+    async def _exchange_with_summary(
+        self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target
+    ) -> AsyncGenerator[Sequence[Chunk], None]:
+        """Ask for a summary of the reasoning, until it is refused. OpenAI gives none to an unverified organization."""
+        refusing: set[tuple[str, str]] = endpoint.session.memo(__name__, set) if endpoint.session else set()
+        if (target.route, target.id) not in refusing:
+            has_begun = False
+            try:
+                async with aclosing(self._exchange(endpoint, post, target)) as batches:
+                    async for batch in batches:
+                        has_begun = has_begun or bool(batch)
+                        yield batch
+                return
+            except LlmError as error:
+                if has_begun or not re.search(r"(?i)reasoning.summar", error.message):
+                    raise
+            refusing.add((target.route, target.id))
+            note = "%s/%s will think unseen, since the server refuses summaries. OpenAI needs a verified organization."
+            logger.warning(note, target.route, target.id)
+        reasoning = {name: value for name, value in post.body["reasoning"].items() if name != "summary"}
+        plain = replace(post, body=post.body | {"reasoning": reasoning})
+        async with aclosing(self._exchange(endpoint, plain, target)) as batches:
+            async for batch in batches:
+                yield batch
+
+    def _exchange(
         self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target
     ) -> AsyncGenerator[Sequence[Chunk], None]:
         transport = self.routes[target.route].transport

@@ -1,7 +1,7 @@
 """Gemini and Claude on Google Cloud's Vertex AI. Needs the `vertex` extra."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -9,7 +9,7 @@ from pydantic import Field
 
 from seamline import Context, PluginConfig, Power, hookimpl, require_extra, wire
 from seamline.auth import Credentials
-from seamline.llm import Capabilities, Model, Request
+from seamline.llm import Capabilities, Chunk, Model, Request
 from seamline_plugins.llm.anthropic import Anthropic
 from seamline_plugins.llm.google import Google
 from seamline_plugins.llm.vertex.credentials import FILE_VARIABLE, ApplicationDefault, GoogleCredentials
@@ -37,6 +37,9 @@ class Vertex(wire.HttpAdapter[Route]):
     def offers(self, target: wire.Target) -> Capabilities:
         return (self.claude if _is_claude(target) else self.gemini).offers(target)
 
+    def schema_rules(self, target: wire.Target) -> wire.SchemaRules:
+        return (self.claude if _is_claude(target) else self.gemini).schema_rules(target)
+
     def prepare(self, request: Request, target: wire.Target) -> wire.Post:
         project, location = self._project(target.route), self.routes[target.route].location
         publishers = f"/projects/{quote(project or '', safe='')}/locations/{location}/publishers"
@@ -50,6 +53,15 @@ class Vertex(wire.HttpAdapter[Route]):
         path = f"{publishers}/anthropic/models/{quote(target.id, safe='@')}:streamRawPredict"
         return wire.Post(path, body | {"anthropic_version": "vertex-2023-10-16"}, post.reader, headers)
 
+    def receive(
+        self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target
+    ) -> AsyncGenerator[Sequence[Chunk], None]:
+        if _is_claude(target):
+            return endpoint.events(post)
+        from seamline_plugins.llm.google.reply import read_to_the_end
+
+        return read_to_the_end(endpoint, post, _beta(endpoint))
+
     def base_url(self, name: str) -> str:
         if not self._project(name):
             raise ValueError("set GOOGLE_CLOUD_PROJECT, or the route's project")
@@ -59,11 +71,10 @@ class Vertex(wire.HttpAdapter[Route]):
         return GoogleCredentials(**vars(super().credentials(name)), default=self.defaults[name])
 
     async def read_listing(self, endpoint: wire.Endpoint) -> Mapping[str, Model]:
-        beta = replace(endpoint, base_url=endpoint.base_url.removesuffix("/v1") + "/v1beta1")  # v1 has no listing.
         ids = []
         for publisher in ("google", "anthropic"):
             path = f"/publishers/{publisher}/models"
-            entries = await beta.get_all(path, "publisherModels", "nextPageToken", "pageToken")
+            entries = await _beta(endpoint).get_all(path, "publisherModels", "nextPageToken", "pageToken")
             ids += [entry["name"].rpartition("/")[2] for entry in entries]
         return {id: Model() for id in ids if id.startswith(("gemini", "claude"))}
 
@@ -90,6 +101,11 @@ class Vertex(wire.HttpAdapter[Route]):
 def _google_host(location: str) -> str:
     hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
     return f"{hosts.get(location, f'{location}-aiplatform')}.googleapis.com"
+
+
+def _beta(endpoint: wire.Endpoint) -> wire.Endpoint:
+    """Return the endpoint of the beta version. v1 lists no models, and continues no reply."""
+    return replace(endpoint, base_url=endpoint.base_url.removesuffix("/v1").removesuffix("/v1beta1") + "/v1beta1")
 
 
 def _is_claude(target: wire.Target) -> bool:
