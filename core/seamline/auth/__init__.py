@@ -1,6 +1,7 @@
-"""Credentials for routes: the order in which they are looked up, `auth.json`, and OAuth logins."""
+"""Credentials for routes and other servers: the order in which they are looked up, `auth.json`, and logins."""
 
 from seamline.auth.config import OAuth
 from seamline.auth.credentials import Credential, Credentials, store_key
+from seamline.auth.row_login import Login
 
-__all__ = ["Credential", "Credentials", "OAuth", "store_key"]
+__all__ = ["Credential", "Credentials", "Login", "OAuth", "store_key"]

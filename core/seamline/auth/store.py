@@ -1,4 +1,4 @@
-"""Reads and writes `auth.json`, which maps each route to `{"api_key": KEY}` or `{"oauth": TOKENS}`."""
+"""Reads and writes `auth.json`. A route's entry is `{"api_key": KEY}` or `{"oauth": TOKENS}`. `Login` has the others."""
 
 import json
 import stat

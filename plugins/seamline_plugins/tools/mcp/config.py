@@ -126,3 +126,7 @@ class ServerFailure(Exception):
         super().__init__(cause, fix)
         self.cause = cause
         self.fix = fix
+
+
+class NeedsLogin(ServerFailure):
+    """A server's login is missing or unusable. `fix` may end in a command, so nothing may follow it."""

@@ -29,7 +29,7 @@ def mcp_powers(ctx: Context, config: Config, servers: Servers) -> Iterator[Power
 
 def _connection_powers(name: str, prefix: str, written: Written, url: object) -> Iterator[Power]:
     """A server starts or connects with the run, even if its tools are denied."""
-    keys = "command", "args", "env", "cwd", "url", "headers"
+    keys = "command", "args", "env", "envFile", "cwd", "url", "headers", "oauth"
     digest = fingerprint([*(written.settings.get(key) or None for key in keys), *_strings(written, "roots")])
     if argv := argv_of(written):
         yield Power("code", masked_argv(argv), tools=(), through="subprocess", fingerprint=digest)
@@ -37,6 +37,10 @@ def _connection_powers(name: str, prefix: str, written: Written, url: object) ->
         host = _host(str(url))
         yield Power("network", host, setting=("url",), tools=(), fingerprint=digest)
         yield Power("network", host, setting=("url",), tools=[f"{prefix}*"], by=f"the tools of {name}")
+        match written.settings.get("oauth"):  # The host of a stored login is declared by `ServerLogin`.
+            case {"issuer": str(issuer)}:
+                by = f"the login of {name}"
+                yield Power("network", _host(issuer), setting=("oauth", "issuer"), tools=[f"{prefix}*"], by=by)
 
 
 def _tool_powers(prefix: str, written: Written) -> Iterator[Power]:

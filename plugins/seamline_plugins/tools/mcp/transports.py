@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context
 from typing import Any
@@ -16,11 +16,14 @@ from mcp.shared.message import SessionMessage
 
 from seamline import Secrets
 from seamline._util import logger
+from seamline.network import explain_failure, make_client
 from seamline.sessions import Session
 from seamline.subprocess import Launch, Process, Subprocess
 from seamline.text import from_json, inert, one_line, to_json
-from seamline.wire import LOOPBACK, MAX_EVENT_BYTES, USER_AGENT
-from seamline_plugins.tools.mcp.config import Server, ServerFailure
+from seamline.wire import MAX_EVENT_BYTES, USER_AGENT
+from seamline_plugins.tools.mcp.config import NeedsLogin, Server, ServerFailure
+from seamline_plugins.tools.mcp.login import ServerLogin
+from seamline_plugins.tools.mcp.oauth import StoredLoginAuth
 
 GRACE_SECONDS = 1
 TAIL_BYTES = 4000
@@ -132,11 +135,13 @@ class StdioTransport:
 
 
 class HttpTransport:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, login: ServerLogin | None = None) -> None:
         self.server = server
+        self.login = login
         self.url = server.url or ""
         self.address = urlsplit(self.url).netloc.rpartition("@")[2]  # The rest of the URL may hold a key.
         self.status = 200  # The latest HTTP status, which the SDK's errors omit.
+        self.connection_failure: str | None = None  # Why the latest request had no response. They omit that too.
         self._read: Any
         self._write: Any
 
@@ -165,9 +170,14 @@ class HttpTransport:
 
     @property
     def http_failure(self) -> ServerFailure | None:
+        if self.connection_failure:
+            return ServerFailure(f"cannot be reached: {self.connection_failure}", "")
         if self.status < 300:
             return None
         fix = f"Check its url, or try transport: {'http' if self.server.is_sse else 'sse'}."
+        if self.status == 403 and self.login:
+            fix = f"Give it a valid token in its headers, or log in as a user with access. Run: {self.login.command()}"
+            return NeedsLogin(f"at {self.address} answered 403.", fix)
         if self.status in (401, 403):
             fix = "Give it a valid token in its headers."
         elif self.status == 429 or self.status >= 500:
@@ -180,13 +190,34 @@ class HttpTransport:
 
     def _client(self, headers: object = None, timeout: object = None, auth: object = None) -> httpx2.AsyncClient:
         """Build the HTTP client. The SDK passes the arguments, which are ignored."""
-        return httpx2.AsyncClient(
+        client = make_client(
+            _ReportingClient,
             headers={"user-agent": USER_AGENT} | {name.lower(): value for name, value in self.server.headers.items()},
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # Calls have their own timeout.
-            trust_env=urlsplit(self.url).hostname not in LOOPBACK,
-            event_hooks={"response": [self._record_status]},
+            auth=self.login and StoredLoginAuth(self.login),
         )
+        client.report = self._record_outcome
+        return client
 
-    async def _record_status(self, response: httpx2.Response) -> None:
-        if response.request.method == "POST" or self.server.is_sse:  # A server may not support the other methods.
-            self.status = response.status_code
+    def _record_outcome(self, request: httpx2.Request, outcome: httpx2.Response | httpx2.TransportError) -> None:
+        if request.method != "POST" and not self.server.is_sse:  # A server may not support the other methods.
+            return
+        if isinstance(outcome, httpx2.Response):
+            self.status, self.connection_failure = outcome.status_code, None
+        else:
+            self.connection_failure = explain_failure(outcome, self.url).message
+
+
+class _ReportingClient(httpx2.AsyncClient):
+    """Reports how each request ended. httpx2 has no event hook for a request that gets no response."""
+
+    report: Callable[[httpx2.Request, httpx2.Response | httpx2.TransportError], None]
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        try:
+            response = await super().send(request, **options)
+        except httpx2.TransportError as error:
+            self.report(request, error)
+            raise
+        self.report(request, response)
+        return response
