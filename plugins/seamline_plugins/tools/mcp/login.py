@@ -78,7 +78,7 @@ def offer_logins(ctx: Context, toolsets: Sequence[Toolset]) -> None:
     async def connect_after_login(turn: Turn, next: Callable[[Turn], Awaitable[Result]]) -> Result:
         """A server that failed at start is tried again once its login has changed, as from another terminal."""
         changed = [each for each, login in logins.items() if each.failure and login.usable() != login.last_used]
-        await asyncio.gather(*(toolset.retry() for toolset in changed))
+        await asyncio.gather(*(toolset.connect() for toolset in changed))
         return await next(turn)
 
     async def doctor(session: Session) -> AsyncIterator[Finding]:
