@@ -1,4 +1,4 @@
-"""Reads and writes `auth.json`. A route's entry is `{"api_key": KEY}` or `{"oauth": TOKENS}`. `Login` has the others."""
+"""Reads and writes `auth.json`. A route's entry is `{"api_key": KEY}` or `{"oauth": TOKENS}`. See also `Login`."""
 
 import json
 import stat

@@ -28,6 +28,10 @@ _FIXES = {  # By the SDK's `reason`.
 class _RequestFailure(NeedsLogin, OAuthError):
     """The SDK hands an `OAuthError` to the request's caller, and keeps the connection."""
 
+    def __init__(self, cause: str, fix: str) -> None:
+        OAuthError.__init__(self, cause)
+        self.cause, self.fix = cause, fix
+
 
 def explain_request_error(login: ServerLogin, error: OAuthError | SeamlineError) -> ServerFailure:
     """Explain why a request of a run could not be authorized."""
