@@ -27,7 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _listeners: ContextVar[list[Callable[[ToolResult], None]]] = ContextVar("listeners")  # For `Tools.on_result`.
 MAX_RESULT_CHARACTERS = 200_000
-MAX_IMAGE_BYTES = 5_000_000
+MAX_IMAGE_BYTES = 20_000_000  # The row `image-fallback` fits an image to the lower limits of a model.
 _MAX_LISTED = 30  # The most names that an error lists.
 
 # By media type: the bytes that start such a file, and bytes that a complete file contains.

@@ -1,8 +1,10 @@
 """The read tool, which returns an image, or a page of a text file, a notebook, a PDF or a folder's listing."""
 
 import asyncio
+import base64
 import codecs
 import hashlib
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +29,9 @@ PAGE_LINES = 2000
 _MIN_PAGE_BYTES = 200
 _NOTE_BYTES = 160  # The most that the notes under a page take.
 _BLOCK_BYTES = 1 << 20
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".avif")
+# How files start that no vendor takes, and that the row `image-fallback` converts.
+_OTHER_IMAGES = {"image/bmp": rb"BM", "image/tiff": rb"II\*\0|MM\0\*", "image/avif": rb"(?s).{4}ftypavi[fs]"}
 _NOT_UTF8 = "[This file is not UTF-8. Each \ufffd stands for bytes that cannot be shown.]"
 
 # Models that count from 0 mean the start, and a limit of 0 means no limit.
@@ -155,4 +159,7 @@ def _image(place: Place, data: bytes) -> Image:
         raise ToolError(f"{place.shown} is over {MAX_IMAGE_BYTES // 1_000_000} MB. Make a smaller copy and read that.")
     if image := image_from(data):
         return image
+    for media_type, start in _OTHER_IMAGES.items():
+        if re.match(start, data):
+            return Image(media_type, base64.b64encode(data).decode())
     raise ToolError(f"{place.shown} is not a whole PNG, JPEG, GIF or WebP image. It starts with {data[:40]!r}.")
