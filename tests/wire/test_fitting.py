@@ -13,8 +13,11 @@ from rig.server import fails
 from rig.vendors import VENDORS
 from seamline import Harness
 from seamline.agent import TurnFailed
-from seamline.llm import Finish, TextDelta, ToolCallDelta
+from seamline.llm import Finish, Request, TextDelta, ToolCallDelta, ToolSpec
+from seamline.schemas import flaw
 from seamline.wire import SchemaRules, fitting, stream_fitted
+from seamline_plugins.agent.constrained_calls.offer import describe_tools
+from seamline_plugins.agent.constrained_calls.translation import Offer, reply_schema
 
 CLAUDES = ["anthropic", "vertex-claude"]
 ODD = {"properties": {"$filter": {"type": "string"}, "rows": {"type": "array"}}, "required": ["$filter", "absent"]}
@@ -184,3 +187,12 @@ async def test_an_answers_schema_goes_into_the_prompt_if_the_server_refuses_it(m
     async with Harness("base", **VENDORS["anthropic"].keywords(model)) as harness:
         assert (await harness.run("go", output=with_field({"type": "integer"}))).output == {"x": 1}
     assert ["output_config" in body for body in model.requests] == [True, False]
+
+
+def test_an_odd_tool_does_not_break_the_grammar_of_a_constrained_model():
+    odd = {"properties": {"a": {"$ref": "#/no"}, "b": {"type": "any", "required": True}}}
+    tools = [ToolSpec("odd", "", odd), ToolSpec("open", "", {"type": "object"})]
+    grammar = reply_schema(Offer(describe_tools(Request(route="r", model="m", tools=tools))))
+    calls = [each["properties"] for each in grammar["properties"]["call"]["anyOf"]]
+    arguments = {call["name"]["enum"][0]: call["arguments"] for call in calls}
+    assert not flaw(grammar) and arguments["odd"]["required"] == ["b"] and arguments["open"] == {"type": "object"}

@@ -15,7 +15,7 @@ from seamline.wire.fitting import stream_fitted
 from seamline.wire.history import CallIds, Round, bound, rounds, translated
 from seamline.wire.reader import MAX_EVENT_BYTES, MAX_REPLY_BYTES, PartsReader, Reader, parts
 from seamline.wire.schemas import closed_schema, is_strict, object_schema, plain_schema
-from seamline.wire.tool_schemas import SchemaRules
+from seamline.wire.tool_schemas import SchemaRules, fit_tool_schema
 
 __all__ = [
     "LOOPBACK",
@@ -40,6 +40,7 @@ __all__ = [
     "bound",
     "closed_schema",
     "error_from",
+    "fit_tool_schema",
     "is_strict",
     "object_schema",
     "parts",

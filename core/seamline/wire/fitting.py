@@ -13,10 +13,12 @@ from seamline._util import Json, logger
 from seamline.llm import (
     Block,
     BlockEnd,
+    BlockStart,
     Chunk,
     Finish,
     LlmError,
     Message,
+    ReasoningDelta,
     Request,
     TextDelta,
     ToolCall,
@@ -76,8 +78,8 @@ class _FittedTools:
         for tool in given:
             try:
                 parameters, aliases = fit_tool_schema(tool.parameters, rules)
-            except (ValueError, TypeError, RecursionError) as error:
-                self.unfit[tool.name] = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+            except ValueError as error:
+                self.unfit[tool.name] = str(error)
                 continue
             self.tools.append(replace(tool, parameters=parameters))
             self.aliases |= {tool.name: aliases} if aliases else {}
@@ -90,9 +92,9 @@ class _FittedTools:
         if messages[:done] != self._seen:
             done, self._renamed = 0, []
         for message in messages[done:]:
-            is_affected = any(call.name in self.aliases for call in message.tool_calls)
-            content = tuple(map(self._rename_block, message.content))
-            self._renamed.append(replace(message, content=content) if is_affected else message)
+            if any(call.name in self.aliases for call in message.tool_calls):
+                message = replace(message, content=tuple(map(self._rename_block, message.content)))
+            self._renamed.append(message)
         self._seen = messages
         return list(self._renamed)
 
@@ -218,4 +220,4 @@ def _ends_unnumbered_call(chunk: Chunk, call: ToolCallDelta) -> bool:
     """Whether `chunk` starts another block, as the seam sees it. That ends a call that has no index."""
     if isinstance(chunk, ToolCallDelta):
         return chunk.index is not None or bool(call.name and chunk.name and not (chunk.id and chunk.id == call.id))
-    return bool(getattr(chunk, "text", None) or getattr(chunk, "kind", None))
+    return isinstance(chunk, BlockStart) or (isinstance(chunk, TextDelta | ReasoningDelta) and bool(chunk.text))

@@ -39,7 +39,10 @@ def fit_tool_schema(schema: object, rules: SchemaRules) -> tuple[Json, dict[str,
     if not isinstance(schema, dict):
         raise ValueError("it is not a JSON object")
     rewriter = _Rewriter(schema, rules)
-    root = rewriter.rewrite_all()
+    try:
+        root = rewriter.rewrite_all()
+    except (TypeError, RecursionError):
+        raise ValueError("it has a value that is not JSON, or is nested too deeply") from None
     if "object" not in root.get("type", "object"):
         raise ValueError("it does not describe an object")
     choices = [form["required"] for key in ("anyOf", "oneOf") for form in root.get(key, ()) if "required" in form]

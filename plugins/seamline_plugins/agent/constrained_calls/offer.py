@@ -3,7 +3,9 @@
 import re
 from dataclasses import replace
 
+from seamline._util import Json
 from seamline.llm import Request, ToolSpec
+from seamline.wire import SchemaRules, fit_tool_schema
 from seamline_plugins.agent.constrained_calls.progress import SHELLS, Progress
 from seamline_plugins.agent.constrained_calls.task_kind import TaskKind
 from seamline_plugins.agent.constrained_calls.translation import FINISH, GIVE_UP, TEXT, Offer, object_of
@@ -90,8 +92,19 @@ def _may_finish(progress: Progress, kind: TaskKind) -> bool:
 def _narrow(tool: ToolSpec, last_result: str = "") -> ToolSpec:
     """Leave out the optional parameters of a shipped tool, unless the last result told the model to use them."""
     if tool.name not in _DESCRIPTIONS:
-        return tool
+        return replace(tool, parameters=_for_grammar(tool.parameters))
     required, properties = tool.parameters.get("required", ()), tool.parameters.get("properties", {})
     asked_for = re.findall(r"\b(offset|column)=|raise (timeout)", last_result[-500:])
     kept = {n: schema for n, schema in properties.items() if n in required or any(n in each for each in asked_for)}
     return replace(tool, parameters=object_of(**kept) | {"required": list(required)})
+
+
+def _for_grammar(parameters: Json) -> Json:
+    """Repair a tool's schema. All tools share one grammar, which one bad schema would break."""
+    try:
+        fitted, _ = fit_tool_schema(parameters, SchemaRules())
+    except ValueError:
+        return {"type": "object"}  # The tool checks its own arguments.
+    if not fitted["properties"] and "properties" not in parameters:
+        del fitted["properties"]  # A grammar would then allow no argument at all.
+    return fitted

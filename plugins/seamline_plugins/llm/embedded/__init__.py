@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from seamline import Context, PluginConfig, Power, hookimpl, require_extra
 from seamline._util.storage import digest_of
 from seamline.llm import Capabilities, Chunk, LlmError, Request, TextDelta
 from seamline.powers import host_of
+from seamline.wire import stream_fitted
 
 inject = ["llm"]
 
@@ -51,7 +52,10 @@ class Embedded:
     def capabilities(self, route: str, model: str) -> Capabilities:
         return Capabilities(options=("temperature", "top_p", "max_tokens", "stop", "json_mode", "schema"))
 
-    async def stream(self, request: Request) -> AsyncIterator[Chunk]:
+    def stream(self, request: Request) -> AsyncIterator[Chunk]:
+        return stream_fitted(request, self._generate)
+
+    async def _generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         from seamline_plugins.llm.embedded import engine
 
         model = self.config.model if request.model == "default" else request.model
