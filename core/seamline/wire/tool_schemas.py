@@ -195,7 +195,8 @@ def _cut_loops(references: dict[str, list[Json]]) -> None:
 
 def _without_unused_definitions(root: Json) -> Json:
     used: set[str] = set()
-    definitions, reached = root["$defs"], [root | {"$defs": {}}]
+    definitions: Json = root["$defs"]
+    reached: list[Json] = [root | {"$defs": {}}]
     for schema in reached:
         names = {node["$ref"].removeprefix("#/$defs/") for node in nodes(schema) if "$ref" in node} - used
         used |= names
