@@ -5,13 +5,13 @@ Turns run in the background. Messages sent during a turn wait in a queue, and qu
 
 import asyncio
 import itertools
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple, get_args
 
 from seamline._context import Context, ProjectReview
 from seamline._util import event_types, logger
 from seamline._util.errors import SeamlineError
-from seamline.llm import Request, Thinking
+from seamline.llm import Input, Request, Thinking
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
 from seamline.text import one_line, well_formed
@@ -104,7 +104,7 @@ class Dialogue:
 
     def run_command(self, name: str, argument: str = "") -> None:
         """Start a slash command in the background."""
-        self._ctx.slash.find(name)
+        self._ctx.slash.find(name, self.session)
         if self._work:
             raise SeamlineError("SESSION_BUSY", f"/{name} runs between turns. Wait for this turn, or cancel it.")
         self.failure = None
@@ -264,9 +264,9 @@ class Dialogue:
         else:
             self._on_change()
 
-    async def _take_turn(self, text: str) -> None:
+    async def _take_turn(self, task: str | Sequence[Input]) -> None:
         turn = self.session.history.turn
-        result = await self._ctx.agent.run(self.session, text, self.model, thinking=self.thinking or "profile")
+        result = await self._ctx.agent.run(self.session, task, self.model, thinking=self.thinking or "profile")
         if result.error and self.session.history.turn == turn:  # The turn was refused before it began.
             raise result.error
 
@@ -274,7 +274,7 @@ class Dialogue:
         try:
             result = await self._ctx.slash.run(Typed(self.session, argument, self.model, name))
             if isinstance(result, Prompt):
-                await self._take_turn(result.text)
+                await self._take_turn(result.content)
             elif result:
                 self.session.append(event_types.USER_DISPLAY, Display("markdown", str(result)).as_json())
         finally:

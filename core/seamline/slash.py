@@ -1,18 +1,21 @@
-"""The `slash` seam: commands, such as /undo, that the user types in the chat or the web app."""
+"""The `slash` seam: commands, such as /undo, that the user types in place of a message."""
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from seamline._kernel.registry import Seam
 from seamline._util.errors import PluginCode, SeamlineError, suggest
+from seamline.llm import Input, Text
 from seamline.sessions import Session
 
 __all__ = ["Command", "Prompt", "Slash", "Typed"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# A command's name, and then its argument. A name such as `github:review` starts with the source of the command.
+_LINE = re.compile(r"/([a-z][a-z0-9-]*|[A-Za-z][A-Za-z0-9_-]*:[A-Za-z0-9_-]+)(?:\s+(.*))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,14 @@ class Prompt:
     """A command returns this to start a turn, as if the user had typed `text`."""
 
     text: str
+    attachments: Sequence[Input] = ()  # Images, and more text, that follow `text` in the message.
+
+    @property
+    def content(self) -> str | list[Input]:
+        """The task for `ctx.agent.run`."""
+        if not self.attachments:
+            return self.text
+        return [Text(self.text), *self.attachments] if self.text.strip() else list(self.attachments)
 
 
 class Command(Protocol):
@@ -39,6 +50,10 @@ class Command(Protocol):
 
     async def run(self, typed: Typed) -> str | Prompt | None:
         """Return Markdown to show, a `Prompt`, or None. A `SeamlineError` is shown, and the session continues."""
+
+
+class _Sources(list[Callable[[Session | None], Mapping[str, Command]]]):
+    """The functions that rows passed to `Slash.add_source`."""
 
 
 class Slash(Seam[Command]):
@@ -54,17 +69,41 @@ class Slash(Seam[Command]):
         self.register([function.__name__.replace("_", "-")], _FunctionCommand(function))
         return function
 
-    def descriptions(self) -> dict[str, str]:
-        return {name: self.adapter(name).description for name in self.routes}
+    def add_source(self, source: Callable[[Session | None], Mapping[str, Command]]) -> None:
+        """Add commands that change during a run, or differ between sessions. They never replace a registered command.
 
-    def find(self, name: str) -> Command:
-        if name not in self.routes:
-            raise SeamlineError("USAGE", f'there is no command "/{name}". {suggest(name, self.routes)}')
-        return self.adapter(name)
+        `source` returns a session's commands by name. For None, it returns the commands that every session has.
+        """
+        self.shared(_Sources).append(source)
+        self.mark_as_middleware()
+
+    def descriptions(self, session: Session | None = None) -> dict[str, str]:
+        return {name: command.description for name, command in self._commands(session).items()}
+
+    def find(self, name: str, session: Session | None = None) -> Command:
+        if name not in (commands := self._commands(session)):
+            raise SeamlineError("USAGE", f'there is no command "/{name}". {suggest(name, commands)}')
+        return commands[name]
+
+    @staticmethod
+    def split(line: str) -> tuple[str, str] | None:
+        """Return the name and the argument, if the line has the form of a command."""
+        found = _LINE.fullmatch(line.rstrip())
+        return (found[1], found[2] or "") if found else None
+
+    def parse(self, session: Session, line: str, model: str | None = None) -> Typed | None:
+        """Return the command that a task calls, or None for a message such as "/tmp is full".
+
+        An unknown name of the form `/source:name` raises `USAGE`, because its source may have failed to start.
+        """
+        name, argument = self.split(line) or ("", "")
+        if ":" in name and self.shared(_Sources):
+            self.find(name, session)
+        return Typed(session, argument, model, name) if name and name in self._commands(session) else None
 
     async def run(self, typed: Typed) -> str | Prompt | None:
         """Run the command `typed.name` through the `slash/run` middleware."""
-        run = self.chain("run", lambda typed: self.find(typed.name).run(typed))
+        run = self.chain("run", lambda typed: self.find(typed.name, typed.session).run(typed))
         with PluginCode():
             result: str | Prompt | None = await run(typed)
         return result
@@ -73,6 +112,12 @@ class Slash(Seam[Command]):
         if not re.fullmatch(r"[a-z][a-z0-9-]*", route):
             raise SeamlineError("BAD_PLUGIN", f'"{route}" cannot name a command. Use a-z, 0-9 and -.')
         return route
+
+    def _commands(self, session: Session | None) -> dict[str, Command]:
+        commands = self.adapters
+        for source in self.shared(_Sources):
+            commands |= {name: command for name, command in source(session).items() if name not in commands}
+        return commands
 
 
 class _FunctionCommand:

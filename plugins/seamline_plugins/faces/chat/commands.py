@@ -41,7 +41,7 @@ class Commands:
 
     def descriptions(self) -> dict[str, str]:
         """Return the description of every command, including the plugins' commands."""
-        return dict(sorted((self._ctx.slash.descriptions() | BUILT_IN_COMMANDS).items()))
+        return dict(sorted((self._ctx.slash.descriptions(self._active.session) | BUILT_IN_COMMANDS).items()))
 
     async def run(self, name: str, argument: str) -> None:
         if name not in (known := self.descriptions()):

@@ -21,7 +21,7 @@ MAX_COMPLETIONS = 50
 WALK_SECONDS = 2
 CACHE_SECONDS = 5
 
-_COMMAND = re.compile(r"/([a-z0-9-]*)")
+_COMMAND = re.compile(r"/([\w:-]*)")
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
 
 
@@ -39,7 +39,7 @@ class Completions(Completer):
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         if typed := _COMMAND.fullmatch(document.text):
             for name, description in self._commands().items():
-                if name.startswith(typed[1]):
+                if name.startswith(typed[1]) or name.partition(":")[2].startswith(typed[1]):
                     yield Completion(f"/{name} ", -len(typed[0]), f"/{name}", description)
 
     async def get_completions_async(
