@@ -98,3 +98,22 @@ def test_unevaluated_properties_are_those_of_jsonschema(schema, others, value):
 )
 def test_items_are_unique_as_json_has_it(items, are_unique):
     assert (mismatch(items, {"uniqueItems": True}) is None) == are_unique
+
+
+@pytest.mark.parametrize(
+    ("pattern", "fits", "does_not"),
+    [
+        (r"^\p{L}+$", "héron", "h1"),
+        (r"^[\p{Script=Greek}\u{1F426}]+$", "λ🐦", "u"),
+        (r"^(?<bird>a|b)\k<bird>$", "bb", "ab"),
+        (r"^a[^]b[0-9]$", "a\nb1", "ab1"),
+        (r"^a[]|b", "b", "a"),
+        (r"^[^]]\cJ$", "a\n", "]\n"),
+        (r"(?<=a+)\\k<x>", r"aa\k<x>", "aa"),
+    ],
+)
+def test_a_pattern_in_the_syntax_of_javascript_is_valid_and_is_applied(pattern, fits, does_not):
+    schema = {"type": "string", "pattern": pattern}
+    assert not flaw(schema) and not mismatch(fits, schema) and mismatch(does_not, schema)
+    assert not flaw({"type": "object", "patternProperties": {pattern: {}}})
+    assert "regex" in flaw({"type": "string", "pattern": pattern + "("})

@@ -1,5 +1,6 @@
 """Validates values against untrusted JSON Schemas. A remote `$ref` is never fetched, and no check runs for long."""
 
+import re
 from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
@@ -14,11 +15,14 @@ MAX_RULES = 10_000  # The most rules that may apply to one value, once reference
 CHECK_SECONDS = 2  # Plus the same again for each megabyte of the value.
 
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+# An escape, JavaScript's `[]` or `[^]`, or any other class. In Python, `[^]]` is one class.
+_ESCAPE = r"\\(?:u\{[0-9A-Fa-f]{1,6}\}|k<\w+>|c[A-Za-z]|.)"
+_PATTERN_PART = re.compile(rf"{_ESCAPE}|\[\^?\](?![^\[]*\])|\[\^?\]?(?:\\.|[^\]\\])*+\]?", re.DOTALL)
 
 
 def flaw(schema: object) -> str | None:
     """Return why `schema` cannot be used, or None if it is valid."""
-    from jsonschema import SchemaError
+    from jsonschema import FormatChecker, SchemaError
     from referencing.exceptions import Unresolvable
 
     if not isinstance(schema, dict):
@@ -27,8 +31,10 @@ def flaw(schema: object) -> str | None:
         return 'it has no "type", so anything would fit. Give the schema itself, not an example or a wrapper'
     if _is_too_large(schema):
         return f"it contains itself, or has more than {MAX_VALUES:,} values"
+    formats = FormatChecker(())
+    formats.checks("regex")(_is_pattern)
     try:
-        _dialect(schema).check_schema(schema)
+        _dialect(schema).check_schema(schema, format_checker=formats)
         counts: dict[int, int] = {}
         for part, resolver in _subschemas(schema):
             _count_rules(part, resolver, counts)
@@ -61,6 +67,31 @@ def mismatch(value: object, schema: dict[str, Any]) -> str | None:
         message = f"the answer could not be checked against the schema within {seconds} s. {advice}"
         raise SeamlineError("BAD_OUTPUT", message) from None
     return one_line(f"at {error.json_path}, {error.message}", 500) if error else None
+
+
+def _is_pattern(pattern: object) -> bool:
+    import regex
+
+    try:
+        return not isinstance(pattern, str) or bool(regex.compile(_from_javascript(pattern)))
+    except (regex.error, OverflowError):
+        return False
+
+
+def _from_javascript(pattern: str) -> str:
+    """Rewrite the syntax that JavaScript has and the `regex` package lacks. Schemas are meant to use JavaScript's."""
+
+    def rewrite(found: re.Match[str]) -> str:
+        part = found[0]
+        if part.startswith("["):
+            return {"[^]": r"[\s\S]", "[]": r"[^\s\S]"}.get(part) or re.sub(_ESCAPE, rewrite, part)
+        if part.startswith("\\u{"):
+            return f"\\U{part[3:-1]:0>8}"
+        if part.startswith("\\k<"):
+            return f"(?P={part[3:-1]})"
+        return f"\\x{ord(part[2]) % 32:02x}" if len(part) == 3 else part
+
+    return _PATTERN_PART.sub(rewrite, pattern)
 
 
 def _dialect(schema: dict[str, Any]) -> Any:
@@ -131,7 +162,7 @@ def _with_deadline(dialect: Any, deadline: float) -> Any:
         return left
 
     def matches(pattern: str, text: str) -> bool:
-        return bool(regex.search(pattern, text, timeout=seconds_left()))
+        return bool(regex.search(_from_javascript(pattern), text, timeout=seconds_left()))
 
     def pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Any]:
         if isinstance(value, str) and not matches(pattern, value):
