@@ -6,6 +6,7 @@ The schema may come from an MCP server, so no part of it is trusted to be well f
 import math
 import re
 from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any
 
 from seamline._util import Json
@@ -30,6 +31,7 @@ _SYNONYMS = (
 _WRAPPERS = ("arguments", "parameters", "args", "input")
 _COMMENTS = ("description", "explanation", "justification", "reason", "thought")
 _OFF_BY_DEFAULT = ("runinbackground", "isbackground", "background", "dangerouslydisablesandbox")
+_IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array"}
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
@@ -78,8 +80,10 @@ class ArgumentRepair:
         [only] = fitting
         if isinstance(value, dict):
             return self._repair_object(value, only)
-        if isinstance(value, list) and "prefixItems" not in only and isinstance(only.get("items"), dict):
-            return [self._repair_value(item, only["items"]) for item in value]
+        if isinstance(value, list):
+            first = next((each for each in (only.get("prefixItems"), only.get("items")) if isinstance(each, list)), [])
+            parts = chain(first, repeat(only.get("items")))
+            return [self._repair_value(item, part) for item, part in zip(value, parts, strict=False)]
         if isinstance(value, str) and isinstance(choices := only.get("enum"), list) and value not in choices:
             found = [each for each in choices if isinstance(each, str) and each.lower() == value.lower()]
             return found[0] if len(found) == 1 else value
@@ -89,9 +93,10 @@ class ArgumentRepair:
         properties, required, repaired = _properties(schema), _required(schema), {}
         if not given.keys() <= properties.keys():
             given = self._rename(given, schema)
+        others = None if "patternProperties" in schema else schema.get("additionalProperties")
         for key, value in given.items():
             if value is not None:
-                repaired[key] = self._repair_value(value, properties[key]) if key in properties else value
+                repaired[key] = self._repair_value(value, properties.get(key, others))
             elif key in required or self._allows_null(key, schema):
                 repaired[key] = None
         return repaired
@@ -177,6 +182,10 @@ class ArgumentRepair:
                 pending.append(self._look_up(reference))
             elif isinstance(parts := part.get("anyOf") or part.get("oneOf"), list):
                 pending += parts
+            elif isinstance(parts := part.get("allOf"), list) and len(parts) == 1:  # A described `$ref` is written so.
+                pending += parts
+            elif kind := next((kind for keyword, kind in _IMPLIED_TYPES.items() if keyword in part), None):
+                options.append(part | {"type": kind})
             else:
                 options.append(part)
         return options
